@@ -1,0 +1,23 @@
+"""Throwaway PostgreSQL servers and Kafka clusters for the tests, the demo and the benchmarks."""
+
+from .install import Installation, Stage
+from .kafka import Broker, Kafka
+from .kafka_client import KafkaClient, Record
+from .ports import free_port
+from .postgres import Postgres
+from .relay import Relay, relay_settings
+from .wait import wait_until
+
+__all__ = [
+    "Broker",
+    "Installation",
+    "Kafka",
+    "KafkaClient",
+    "Postgres",
+    "Record",
+    "Relay",
+    "Stage",
+    "free_port",
+    "relay_settings",
+    "wait_until",
+]

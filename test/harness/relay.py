@@ -1,0 +1,162 @@
+"""The extension in one database, as a user drives it."""
+
+import urllib.error
+import urllib.request
+from typing import Any
+
+import psycopg
+
+from .install import Stage
+from .ports import free_port
+from .postgres import DATABASE, Parameters, Postgres, Query
+from .wait import wait_until
+
+OUTBOX_DDL = """
+CREATE SCHEMA queue;
+CREATE TABLE queue.events (
+    id       bigserial PRIMARY KEY,
+    added_at timestamp NOT NULL DEFAULT clock_timestamp(),
+    topic    text NOT NULL,
+    payload  json
+);
+"""
+
+
+def relay_settings(stage: Stage, brokers: str, **more: object) -> dict[str, object]:
+    """postgresql.conf to relay queue.events in shop; more holds pglsn_kafka.* settings."""
+    settings = {
+        "databases": DATABASE,
+        "tables": "queue.events",
+        "brokers": brokers,
+        "decoder": stage.installation.decoder,
+        **more,
+    }
+    return {"shared_preload_libraries": "pglsn_kafka", **_prefixed(settings)}
+
+
+def _prefixed(settings: dict[str, object]) -> dict[str, object]:
+    return {f"pglsn_kafka.{name}": value for name, value in settings.items()}
+
+
+class Relay:
+    """The relay of one database, on a server that has the relay_settings()."""
+
+    def __init__(self, server: Postgres, database: str = DATABASE, topic: str = "events") -> None:
+        self.server = server
+        self.database = database
+        self.topic = topic  # where emit() sends by default
+        self.emitted = 0
+
+    def create(self, *, encoding: str = "UTF8", wait: bool = True) -> "Relay":
+        """Create the outbox and the extension; first the database and its setting, if need be."""
+        if not self.server.sql("SELECT 1 FROM pg_database WHERE datname = %s", [self.database]):
+            self.server.create_database(self.database, encoding)
+        self.sql(OUTBOX_DDL)
+        names = [name.strip() for name in self.value("SHOW pglsn_kafka.databases").split(",")]
+        quoted = self.value("SELECT quote_ident(%s)", [self.database])
+        if quoted not in names:
+            self.set(databases=",".join(filter(None, [*names, quoted])))
+        self.sql("CREATE EXTENSION pglsn_kafka")
+        if wait:
+            self.wait_state("streaming")
+        return self
+
+    def connect(self, **options: Any) -> psycopg.Connection[tuple[Any, ...]]:
+        return self.server.connect(self.database, **options)
+
+    def sql(self, query: Query, params: Parameters = None, **options: Any) -> list[tuple[Any, ...]]:
+        return self.server.sql(query, params, database=self.database, **options)
+
+    def value(self, query: Query, params: Parameters = None, **options: Any) -> Any:
+        return self.server.value(query, params, database=self.database, **options)
+
+    def dicts(
+        self, query: Query, params: Parameters = None, **options: Any
+    ) -> list[dict[str, Any]]:
+        return self.server.dicts(query, params, database=self.database, **options)
+
+    def set(self, **settings: object) -> None:
+        """Change pglsn_kafka.* settings for the whole server, and reload."""
+        self.server.set(_prefixed(settings))
+
+    def insert(self, payload: str | None, topic: str | None = None) -> None:
+        self.sql(
+            "INSERT INTO queue.events (topic, payload) VALUES (%s, %s)",
+            [self.topic if topic is None else topic, payload],
+        )
+
+    def emit(self, count: int = 1, topic: str | None = None) -> list[bytes]:
+        """Insert rows in one transaction and return their payloads: {"n": 1}, {"n": 2} and on."""
+        first, last = self.emitted + 1, self.emitted + count
+        self.emitted = last
+        self.sql(
+            """INSERT INTO queue.events (topic, payload)
+               SELECT %s, ('{"n": ' || n || '}')::json FROM generate_series(%s::int8, %s) AS n""",
+            [self.topic if topic is None else topic, first, last],
+        )
+        return [b'{"n": %d}' % number for number in range(first, last + 1)]
+
+    def try_flush(self, timeout: float) -> bool:
+        return bool(self.value("SELECT pglsn_kafka.flush(make_interval(secs => %s))", [timeout]))
+
+    def flush(self, timeout: float = 30) -> None:
+        if not self.try_flush(timeout):
+            raise TimeoutError(f"flush() was false after {timeout:g} s; stats: {self.stats()}")
+
+    def stats(self) -> dict[str, Any]:
+        """This database's row of the stats view; empty if it has none."""
+        rows = self.dicts("SELECT * FROM pglsn_kafka.stats WHERE database = current_database()")
+        return rows[0] if rows else {}
+
+    def wait_state(
+        self, state: str, error: str | None = None, timeout: float = 30
+    ) -> dict[str, Any]:
+        """Wait for a state, with error somewhere in last_error, and return the stats."""
+
+        def matching_stats() -> dict[str, Any] | None:
+            stats = self.stats()
+            if stats.get("state") == state and (error or "") in (stats["last_error"] or ""):
+                return stats
+            return None
+
+        wanted = f"{state} with {error!r}" if error else state
+        return wait_until(matching_stats, timeout, lambda: f"{wanted}; stats: {self.stats()}")
+
+    def slot(self) -> dict[str, Any]:
+        """The relay's row of pg_replication_slots; empty if it has none."""
+        query = "SELECT * FROM pg_replication_slots WHERE slot_name = %s"
+        rows = self.dicts(query, [self.stats().get("slot")])
+        return rows[0] if rows else {}
+
+    def dead_letters(self) -> list[dict[str, Any]]:
+        return self.dicts("SELECT * FROM pglsn_kafka.dead_letters ORDER BY event_id")
+
+    def pause(self) -> None:
+        """Pause, and wait until the walsender has let go of the slot."""
+        self.set(enabled=False)
+        self.wait_state("paused")
+        wait_until(lambda: not self.slot().get("active"), 30, "the slot to be released")
+
+    def resume(self, wait: bool = True) -> None:
+        self.set(enabled=True)
+        if wait:
+            self.wait_state("streaming")
+
+    def http(self, path: str) -> tuple[int, str]:
+        """GET a path, turning the HTTP port on first if it is off; return status and body."""
+        port = int(self.value("SHOW pglsn_kafka.http_port"))
+        if port == 0:
+            port = free_port()
+            self.set(http_port=port)
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+        def get() -> tuple[int, str] | None:
+            try:
+                with opener.open(f"http://127.0.0.1:{port}{path}", timeout=10) as response:
+                    return response.status, response.read().decode()
+            except urllib.error.HTTPError as error:
+                return error.code, error.read().decode()
+            except urllib.error.URLError:
+                return None
+
+        return wait_until(get, 30, f"an answer on port {port}")

@@ -1,0 +1,140 @@
+#!/bin/bash
+# Installs what the demo, the tests or the linters need on Debian or Ubuntu: missing apt packages,
+# and a Python environment in the cache. It creates no PostgreSQL cluster and starts no service.
+#
+# usage: test/setup.sh [demo|test|lint|fuzz]...
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+cache=${PGLSN_KAFKA_CACHE:-$HOME/.cache/pglsn_kafka}
+pg_config=${PG_CONFIG:-pg_config}
+temporary_files=()
+
+die() {
+	echo "setup: $*" >&2
+	exit 1
+}
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+installed() {
+	[ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+}
+
+# The version that pg_config names, else the newest server here, else the distribution's.
+postgres_major() {
+	local major
+	major=$("$pg_config" --bindir 2>/dev/null | sed -n 's|^/usr/lib/postgresql/\(.*\)/bin$|\1|p') || true
+	if [ -z "$major" ] || { [ "$pg_config" = pg_config ] && ! installed "postgresql-$major"; }; then
+		major=$(printf '%s\n' /usr/lib/postgresql/*/bin/postgres | cut -d/ -f5 |
+			grep -x '[0-9]*' | sort -n | tail -1) || true
+	fi
+	if [ -z "$major" ]; then
+		major=$(apt-cache depends postgresql 2>/dev/null |
+			sed -n 's/.*Depends: postgresql-\([0-9]\+\)$/\1/p' | head -1) || true
+	fi
+	echo "$major"
+}
+
+# True if pg_config belongs to a server that apt did not install.
+foreign_postgres() {
+	local bindir
+	bindir=$("$pg_config" --bindir 2>/dev/null) &&
+		[[ $bindir != /usr/lib/postgresql/* && -x $bindir/postgres ]]
+}
+
+has_java_17() {
+	local major
+	major=$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p') && [ "${major:-0}" -ge 17 ]
+}
+
+wanted_packages() {
+	local major purpose
+	echo gcc libc6-dev make pkg-config librdkafka-dev libmicrohttpd-dev
+	if ! foreign_postgres; then
+		major=$(postgres_major)
+		echo "postgresql-$major postgresql-server-dev-$major postgresql-$major-wal2json"
+		echo libpq-dev libkrb5-dev
+	fi
+	if ! has_java_17; then
+		apt-cache pkgnames openjdk- | grep -xE 'openjdk-(17|21|25)-jre-headless' | sort | head -1
+	fi
+	command -v mvn >/dev/null || echo maven
+	python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv
+	for purpose in "$@"; do
+		case $purpose in
+			test) echo openssl prometheus ;;
+			lint) echo clang-format cppcheck shellcheck ;;
+			fuzz) echo clang libclang-rt-dev ;;
+		esac
+	done
+}
+
+missing_packages() {
+	local package
+	for package in $(wanted_packages "$@"); do
+		# Debian's pkg-config is only a transitional package for pkgconf.
+		if [ "$package" = pkg-config ] && command -v pkg-config >/dev/null; then continue; fi
+		installed "$package" || printf '%s ' "$package"
+	done
+}
+
+# Writes a system file that lasts until this script ends, unless it exists already.
+write_temporarily() {
+	[ ! -e "$1" ] || return 0
+	temporary_files+=("$1")
+	as_root mkdir -p "$(dirname "$1")"
+	printf '%b\n' "$2" | as_root tee "$1" >/dev/null
+	as_root chmod 755 "$1"
+}
+
+remove_temporary_files() {
+	[ ${#temporary_files[@]} = 0 ] || as_root rm -f "${temporary_files[@]}"
+}
+
+install_packages() {
+	local missing
+	command -v apt-get >/dev/null ||
+		die "only Debian and Ubuntu are supported; see wanted_packages in $0 for what is needed"
+	[ -n "$(missing_packages "$@")" ] || return 0
+	[ "$(id -u)" = 0 ] || command -v sudo >/dev/null ||
+		die "run this as root, or install: $(missing_packages "$@")"
+
+	echo "Some packages are missing. Updating the package lists."
+	as_root apt-get update -qq
+	read -ra missing <<<"$(missing_packages "$@")"
+	echo "Installing with apt: ${missing[*]}"
+	trap remove_temporary_files EXIT
+	write_temporarily /etc/postgresql-common/createcluster.d/pglsn_kafka.conf \
+		'create_main_cluster = false'
+	write_temporarily /usr/sbin/policy-rc.d '#!/bin/sh\nexit 101'
+	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+		apt-get install -y -q --no-install-recommends --no-upgrade "${missing[@]}"
+	# The tests start a Prometheus of their own; the packaged one should not start at boot.
+	if [[ " ${missing[*]} " = *" prometheus "* && -d /run/systemd/system ]]; then
+		as_root systemctl disable prometheus
+	fi
+}
+
+install_python_packages() {
+	local venv=$cache/venv
+	mkdir -p "$cache"
+	exec 9>"$venv.lock"
+	flock 9
+	if cmp -s "$here/requirements.txt" "$venv/requirements.txt" && [ -x "$venv/bin/python" ]; then
+		return
+	fi
+	echo "Installing Python packages in $venv"
+	[ -x "$venv/bin/python" ] || python3 -m venv --clear "$venv"
+	"$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$here/requirements.txt"
+	cp "$here/requirements.txt" "$venv/requirements.txt"
+}
+
+[ $# -gt 0 ] || set -- test
+for purpose in "$@"; do
+	[[ $purpose =~ ^(demo|test|lint|fuzz)$ ]] || die "usage: $0 [demo|test|lint|fuzz]..."
+done
+install_packages "$@"
+install_python_packages
