@@ -1,0 +1,18 @@
+/*
+ * Which Kafka properties a user may set. Needs only palloc and lists.
+ *
+ * This is a list of what is allowed and not of what is refused, because librdkafka has properties
+ * that load libraries, run commands or acknowledge records into memory, and gains more each year.
+ */
+#ifndef PGLSN_ALLOW_LIST_H
+#define PGLSN_ALLOW_LIST_H
+
+#include "settings/properties.h"
+
+/* Turns a list of Property into a list of KafkaOption. The last of each name wins. */
+extern Problem *allow_list_apply(const List *properties, List **options);
+
+/* Whether the value of this option is the path of a file. */
+extern bool allow_list_is_path(const char *name);
+
+#endif

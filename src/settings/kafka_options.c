@@ -1,0 +1,234 @@
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/hashfn.h"
+#include "lib/stringinfo.h"
+
+#include "settings/allow_list.h"
+#include "settings/kafka_options.h"
+
+#define MAX_FILE_SIZE (1024 * 1024)
+
+/* Shorter secrets are masked only as whole words, or the gaps in other words would spell them. */
+#define DISTINCTIVE_LENGTH 8
+
+/* Returns NULL, or why the file cannot be read. A server's working directory is its data's. */
+static const char *
+read_file(const char *path, StringInfo contents)
+{
+	/* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+	int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	const char *fault = NULL;
+	struct stat status;
+	char block[8192];
+	ssize_t length;
+
+	initStringInfo(contents);
+	if (descriptor < 0)
+		return pstrdup(strerror(errno));
+	if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+		fault = "Not a regular file";
+	while (!fault && (length = read(descriptor, block, sizeof(block))) != 0)
+	{
+		if (length < 0)
+			fault = pstrdup(strerror(errno));
+		else if (contents->len + length > MAX_FILE_SIZE)
+			fault = "File is larger than 1 MB";
+		else
+			appendBinaryStringInfo(contents, block, (int) length);
+	}
+	close(descriptor);
+	return fault;
+}
+
+static Problem *
+parse_file(const char *path, List **properties)
+{
+	StringInfoData contents;
+	const char *fault = read_file(path, &contents);
+	Problem *problem;
+
+	if (!fault)
+		return properties_parse_file(contents.data, contents.len, properties);
+	problem = problem_new(psprintf("Could not read file \"%s\": %s.", path, fault),
+						  "The server's operating system user must be able to read it. A relative "
+						  "path starts at the data directory.");
+	problem->in_file = true;
+	return problem;
+}
+
+static Problem *
+parse(const char *path, const char *text, List **options)
+{
+	List *properties = NIL;
+	Problem *problem = *path ? parse_file(path, &properties) : NULL;
+
+	*options = NIL;
+	if (!problem)
+		problem = properties_parse_setting(text, &properties);
+	return problem ? problem : allow_list_apply(properties, options);
+}
+
+/* What only the file and the setting together can tell. */
+static Problem *
+check_login(const List *options)
+{
+	const char *protocol = kafka_options_get(options, "security.protocol");
+	const char *mechanism = kafka_options_get(options, "sasl.mechanisms");
+
+	if (!protocol || pg_strncasecmp(protocol + strspn(protocol, " \t\n\v\f\r"), "sasl", 4) != 0)
+		return NULL;
+
+	/* librdkafka's default is GSSAPI, for which it runs a shell command. */
+	if (!mechanism)
+		return problem_new("Property \"security.protocol\" asks for SASL, but no mechanism is set.",
+						   "Set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or "
+						   "OAUTHBEARER.");
+	if (strcmp(mechanism, "OAUTHBEARER") != 0)
+	{
+		if (kafka_options_get(options, "sasl.username") &&
+			kafka_options_get(options, "sasl.password"))
+			return NULL;
+		return problem_new(psprintf("SASL %s needs a user name and a password.", mechanism),
+						   "Set sasl.username and sasl.password in the file that "
+						   "pglsn_kafka.kafka_options_file names.");
+	}
+	if (kafka_options_get(options, "sasl.oauthbearer.method") ||
+		kafka_options_get(options, "enable.sasl.oauthbearer.unsecure.jwt"))
+		return NULL;
+	return problem_new("SASL OAUTHBEARER has no source of tokens.",
+					   "Set sasl.oauthbearer.method=oidc, sasl.oauthbearer.token.endpoint.url, "
+					   "sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret.");
+}
+
+List *
+kafka_options_load(const RelaySettings *settings)
+{
+	List *options;
+	Problem *problem = parse(settings->kafka_options_file, settings->kafka_options, &options);
+
+	if (!problem && (problem = check_login(options)))
+		problem->in_file = settings->kafka_options_file[0] != '\0';
+	if (problem)
+		settings_raise(problem->in_file ? "kafka_options_file" : "kafka_options", problem);
+	return options;
+}
+
+Problem *
+kafka_options_check(const char *text)
+{
+	List *options;
+
+	return parse("", text, &options);
+}
+
+const char *
+kafka_options_find_secret(const char *text)
+{
+	List *options;
+	ListCell *cell;
+
+	if (parse("", text, &options))
+		return NULL;
+	foreach(cell, options)
+	{
+		const KafkaOption *option = lfirst(cell);
+
+		if (option->secret)
+			return option->name;
+	}
+
+	/* This one is dropped on the way to librdkafka, but whoever reads the setting sees it. */
+	options = NIL;
+	properties_parse_setting(text, &options);
+	return properties_get(options, "ssl.truststore.password") ? "ssl.truststore.password" : NULL;
+}
+
+const char *
+kafka_options_get(const List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		const KafkaOption *option = lfirst(cell);
+
+		if (strcmp(option->name, name) == 0)
+			return option->value;
+	}
+	return NULL;
+}
+
+/* The length of the longest secret that starts at text[offset], or 0. */
+static size_t
+secret_at(const List *options, const char *text, size_t offset)
+{
+	size_t longest = 0;
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		const KafkaOption *option = lfirst(cell);
+		size_t length = option->secret ? strlen(option->value) : 0;
+
+		if (length <= longest || strncmp(text + offset, option->value, length) != 0)
+			continue;
+		if (length >= DISTINCTIVE_LENGTH ||
+			((offset == 0 || !isalnum((unsigned char) text[offset - 1])) &&
+			 !isalnum((unsigned char) text[offset + length])))
+			longest = length;
+	}
+	return longest;
+}
+
+char *
+kafka_options_redact(const List *options, const char *text)
+{
+	StringInfoData redacted;
+
+	initStringInfo(&redacted);
+	for (size_t offset = 0; text[offset];)
+	{
+		size_t length = secret_at(options, text, offset);
+
+		if (length > 0)
+			appendStringInfoString(&redacted, "[redacted]");
+		else
+			appendStringInfoChar(&redacted, text[offset]);
+		offset += Max(length, 1);
+	}
+	return redacted.data;
+}
+
+static uint64
+digest_file(const char *path, uint64 digest)
+{
+	StringInfoData contents;
+
+	if (read_file(path, &contents))
+		return hash_combine64(digest, 0);
+	return hash_bytes_extended((const unsigned char *) contents.data, contents.len, digest);
+}
+
+uint64
+kafka_options_digest_files(const RelaySettings *settings, uint64 digest)
+{
+	List *options;
+	ListCell *cell;
+
+	if (settings->kafka_options_file[0] != '\0')
+		digest = digest_file(settings->kafka_options_file, digest);
+	if (parse(settings->kafka_options_file, settings->kafka_options, &options))
+		return digest;
+	foreach(cell, options)
+	{
+		const KafkaOption *option = lfirst(cell);
+
+		if (allow_list_is_path(option->name))
+			digest = digest_file(option->value, digest);
+	}
+	return digest;
+}

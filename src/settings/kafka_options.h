@@ -1,0 +1,38 @@
+/*
+ * The librdkafka properties that a user may set, from pglsn_kafka.kafka_options_file and
+ * pglsn_kafka.kafka_options. No error raised here shows a value.
+ */
+#ifndef PGLSN_KAFKA_OPTIONS_H
+#define PGLSN_KAFKA_OPTIONS_H
+
+#include "settings/settings.h"
+
+typedef struct KafkaOption
+{
+	char *name; /* librdkafka's own name for it, never an alias; but linger.ms is linger.ms */
+	char *value;
+	bool secret;
+} KafkaOption;
+
+/*
+ * Returns a list of KafkaOption with each name once: the file's, overridden by the setting's.
+ * Raises an error if either is malformed or names a property that is not allowed.
+ */
+extern List *kafka_options_load(const RelaySettings *settings);
+
+/* The value of a property, or NULL. */
+extern const char *kafka_options_get(const List *options, const char *name);
+
+/* A copy of text with the value of each secret option masked. */
+extern char *kafka_options_redact(const List *options, const char *text);
+
+/* Checks the text of pglsn_kafka.kafka_options alone. */
+extern Problem *kafka_options_check(const char *text);
+
+/* The name of a secret property in that text, or NULL if it has none or is malformed. */
+extern const char *kafka_options_find_secret(const char *text);
+
+/* Mixes into `digest` the contents of each file that the options are in or name. Never raises. */
+extern uint64 kafka_options_digest_files(const RelaySettings *settings, uint64 digest);
+
+#endif

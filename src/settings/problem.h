@@ -1,0 +1,27 @@
+/*
+ * What is wrong with the text of a setting. The parsers return one, or NULL, and raise no error,
+ * so they run in the postmaster's reload, in code that must not fail, and without a server.
+ *
+ * A problem gives a place, never the text at that place: any of it may be part of a secret.
+ */
+#ifndef PGLSN_PROBLEM_H
+#define PGLSN_PROBLEM_H
+
+typedef struct Problem
+{
+	const char *detail;
+	const char *hint;
+	bool in_file; /* the fault is in the options file */
+} Problem;
+
+static inline Problem *
+problem_new(const char *detail, const char *hint)
+{
+	Problem *problem = palloc0(sizeof(Problem));
+
+	problem->detail = detail;
+	problem->hint = hint;
+	return problem;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/*
+ * The two ways to write Kafka properties. Needs only palloc and lists.
+ */
+#ifndef PGLSN_PROPERTIES_H
+#define PGLSN_PROPERTIES_H
+
+#include "nodes/pg_list.h"
+
+#include "settings/problem.h"
+
+/* A property as the user wrote it. */
+typedef struct Property
+{
+	char *name;
+	char *value;
+	bool in_file;
+	int place; /* its line in the file, or its number in the setting */
+} Property;
+
+/* Reads name=value name='a value' name="a value", and appends each Property to the list. */
+extern Problem *properties_parse_setting(const char *text, List **properties);
+
+/* The same for a Java .properties file in UTF-8, UTF-16 or Latin-1. */
+extern Problem *properties_parse_file(const char *data, size_t length, List **properties);
+
+/* The value of the last property of this name, or NULL. */
+extern const char *properties_get(const List *properties, const char *name);
+
+/* A problem whose detail is the property's place, its name if that is safe, and `fault`. */
+extern Problem *properties_problem(const Property *property, const char *fault, const char *hint);
+
+#endif

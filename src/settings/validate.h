@@ -1,0 +1,15 @@
+/*
+ * The check of each setting that is text, by itself. Private to this folder.
+ */
+#ifndef PGLSN_VALIDATE_H
+#define PGLSN_VALIDATE_H
+
+#include "settings/problem.h"
+
+/* `name` has no prefix. NULL if the value is well-formed, or if any value would be. */
+extern Problem *validate_setting(const char *name, const char *value);
+
+/* Raises an error if the value holds a secret. */
+extern void validate_public_value(const char *name, const char *value);
+
+#endif
