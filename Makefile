@@ -1,0 +1,41 @@
+EXTENSION = pglsn_kafka
+MODULE_big = pglsn_kafka
+PGFILEDESC = "pglsn_kafka - relay a transactional outbox to Apache Kafka"
+
+TOP := $(patsubst %/,%,$(dir $(abspath $(lastword $(MAKEFILE_LIST)))))
+in_tree = $(sort $(patsubst $(TOP)/%,%,$(wildcard $(addprefix $(TOP)/,$(1)))))
+
+OBJS = $(patsubst %.c,%.o,$(call in_tree,src/*.c src/*/*.c))
+DATA = $(call in_tree,sql/pglsn_kafka--*.sql)
+REGRESS = $(basename $(notdir $(filter-out $(DATA),$(call in_tree,sql/*.sql))))
+REGRESS_OPTS = --encoding=UTF8
+
+LIBRARIES = rdkafka libmicrohttpd
+PG_CPPFLAGS = -I$(TOP)/src -I$(libpq_srcdir) $(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null)
+SHLIB_LINK = $(libpq) -pthread \
+	$(shell pkg-config --libs $(LIBRARIES) 2>/dev/null || echo -lrdkafka -lmicrohttpd)
+
+# Calls between this library's own files must not resolve to a namesake in another extension.
+SHLIB_LINK += -Wl,-Bsymbolic
+PG_CFLAGS = -fno-semantic-interposition -Wno-unused-parameter
+
+# Nothing here gains from JIT inlining, so do not ask for clang.
+override with_llvm = no
+
+PG_CONFIG ?= pg_config
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
+SERVER_HEADERS := $(wildcard $(shell $(PG_CONFIG) --includedir-server 2>/dev/null)/postgres.h)
+
+ifneq ($(and $(PGXS),$(SERVER_HEADERS)),)
+include $(PGXS)
+$(OBJS): $(wildcard $(TOP)/src/*.h $(TOP)/src/*/*.h) | $(sort $(dir $(OBJS)))
+$(sort $(dir $(OBJS))):
+	mkdir -p $@
+else
+all install installcheck:
+	@echo "PostgreSQL's development files were not found through '$(PG_CONFIG)'." >&2
+	@echo "Install postgresql-server-dev-<version>, set PG_CONFIG, or run 'make demo'." >&2
+	@exit 1
+endif
+
+-include $(TOP)/test/test.mk
