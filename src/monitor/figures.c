@@ -1,0 +1,73 @@
+#include "postgres.h"
+
+#include "utils/timestamp.h"
+
+#include "compat.h"
+#include "monitor/figures.h"
+#include "source/slot.h"
+
+int64
+figures_wal_since(XLogRecPtr lsn)
+{
+	XLogRecPtr end = compat_wal_end();
+
+	if (XLogRecPtrIsInvalid(lsn))
+		return FIGURE_UNKNOWN;
+	return end > lsn ? (int64) (end - lsn) : 0;
+}
+
+static Figures *
+figures_of(const RelayStatus *status)
+{
+	Figures *figures = palloc(sizeof(Figures));
+	SlotInfo slot;
+
+	figures->status = status;
+	figures->confirmed_lsn = status->confirmed_lsn;
+	figures->retained_wal_bytes = FIGURE_UNKNOWN;
+	if (status->slot[0] != '\0' && slot_inspect(status->slot, &slot))
+	{
+		if (XLogRecPtrIsInvalid(figures->confirmed_lsn))
+			figures->confirmed_lsn = slot.confirmed_lsn;
+		figures->retained_wal_bytes = slot.invalidated ? 0 : figures_wal_since(slot.restart_lsn);
+	}
+	figures->lag_bytes = figures_wal_since(figures->confirmed_lsn);
+
+	/* A relay that is not reading cannot know whether anything waits for it. */
+	if (status->oldest_commit_at != 0)
+		figures->lag_us = Max(GetCurrentTimestamp() - status->oldest_commit_at, 0);
+	else
+		figures->lag_us = status->state == RELAY_STREAMING ? 0 : FIGURE_UNKNOWN;
+	return figures;
+}
+
+List *
+figures_collect(void)
+{
+	List *statuses = shared_snapshot();
+	List *all = NIL;
+	ListCell *cell;
+
+	foreach(cell, statuses)
+		all = lappend(all, figures_of(lfirst(cell)));
+	return all;
+}
+
+List *
+figures_topics(const RelayStatus *status)
+{
+	const RelayCounters *counters = &status->counters;
+	List *topics = NIL;
+
+	for (int i = 0; i < counters->topic_count; i++)
+		topics = lappend(topics, unconstify(TopicStats *, &counters->topics[i]));
+	if (counters->other_topics.events_delivered > 0 || counters->other_topics.dead_letters > 0)
+	{
+		TopicStats *other = palloc(sizeof(TopicStats));
+
+		*other = counters->other_topics;
+		strlcpy(other->topic, OTHER_TOPICS, sizeof(other->topic));
+		topics = lappend(topics, other);
+	}
+	return topics;
+}
