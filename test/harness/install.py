@@ -167,7 +167,8 @@ def _redirect(executable: Path, directory: Path, root: Path) -> None:
 
 def _not_postgres(_directory: str, names: list[str]) -> list[str]:
     """bindir may be shared with other software."""
-    return [name for name in names if not name.startswith(("pg", "postgres", "psql", "initdb"))]
+    ours = ("pg", "postgres", "psql", "initdb", "vacuumdb")  # pg_upgrade runs the last
+    return [name for name in names if not name.startswith(ours)]
 
 
 def _link_missing(real: Path, staged: Path, hidden: tuple[str, ...]) -> None:
