@@ -21,6 +21,7 @@
 #include "monitor/shared.h"
 
 #define MAX_CLIENTS 32
+#define MAX_SOCKETS (MAX_CLIENTS + 8) /* a dismissed client's takes a few steps to close */
 #define MAX_REQUEST_BYTES ((size_t) 16 * 1024)
 #define IDLE_SECONDS 5
 #define TOTAL_MS 10000
@@ -32,6 +33,7 @@
 typedef struct Client
 {
 	bool connected;
+	bool dismissed;
 	pgsocket socket;
 	TimestampTz deadline;
 } Client;
@@ -44,7 +46,7 @@ typedef struct Answer
 } Answer;
 
 static struct MHD_Daemon *server;
-static Client clients[MAX_CLIENTS];
+static Client clients[MAX_SOCKETS];
 static MemoryContext answer_context;
 
 static Answer
@@ -143,11 +145,12 @@ on_connection(void *unused, struct MHD_Connection *connection, void **state,
 			((Client *) *state)->connected = false;
 		return;
 	}
-	for (Client *client = clients; client < clients + MAX_CLIENTS; client++)
+	for (Client *client = clients; client < clients + MAX_SOCKETS; client++)
 	{
 		if (client->connected)
 			continue;
 		client->connected = true;
+		client->dismissed = false;
 		client->socket =
 			MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 		client->deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TOTAL_MS);
@@ -156,25 +159,34 @@ on_connection(void *unused, struct MHD_Connection *connection, void **state,
 	}
 }
 
-/* Ends the overdue connections, and the oldest if none is free, so that a scrape always gets in. */
+/* The library sees the end of the stream, and closes the socket itself. */
+static void
+dismiss(Client *client)
+{
+	shutdown(client->socket, SHUT_RDWR);
+	client->dismissed = true;
+}
+
+/* The overdue ones, and the oldest if there are too many, so that a scrape always gets in. */
 static void
 dismiss_clients(void)
 {
 	TimestampTz now = GetCurrentTimestamp();
-	const Client *oldest = clients;
-	bool full = true;
+	Client *oldest = NULL;
+	int count = 0;
 
-	for (const Client *client = clients; client < clients + MAX_CLIENTS; client++)
+	for (Client *client = clients; client < clients + MAX_SOCKETS; client++)
 	{
-		if (!client->connected)
-			full = false;
-		else if (client->deadline <= now)
-			shutdown(client->socket, SHUT_RDWR);
-		else if (client->deadline < oldest->deadline)
+		if (client->connected && client->deadline <= now)
+			dismiss(client);
+		if (!client->connected || client->dismissed)
+			continue;
+		count++;
+		if (!oldest || client->deadline < oldest->deadline)
 			oldest = client;
 	}
-	if (full)
-		shutdown(oldest->socket, SHUT_RDWR);
+	if (count > MAX_CLIENTS)
+		dismiss(oldest);
 }
 
 bool
@@ -185,7 +197,7 @@ http_server_start(pgsocket listener)
 			AllocSetContextCreate(TopMemoryContext, "pglsn_kafka answer", ALLOCSET_DEFAULT_SIZES);
 	server = MHD_start_daemon(
 		MHD_NO_FLAG, 0, NULL, NULL, on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener,
-		MHD_OPTION_CONNECTION_LIMIT, (unsigned int) MAX_CLIENTS, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+		MHD_OPTION_CONNECTION_LIMIT, (unsigned int) MAX_SOCKETS, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
 		MAX_REQUEST_BYTES, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned int) IDLE_SECONDS,
 		MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL, MHD_OPTION_END);
 
@@ -236,7 +248,7 @@ void
 http_server_step(long timeout_ms)
 {
 	/* Room for the latch, the postmaster, the listener and the library's own wake-up pipe. */
-	WaitEventSet *events = compat_wait_event_set(MAX_CLIENTS + 4);
+	WaitEventSet *events = compat_wait_event_set(MAX_SOCKETS + 4);
 	MHD_UNSIGNED_LONG_LONG due_ms;
 	WaitEvent event;
 
