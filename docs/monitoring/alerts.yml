@@ -1,0 +1,60 @@
+# Prometheus alert rules for pglsn_kafka. They expect a scrape job named pglsn_kafka.
+groups:
+  - name: pglsn_kafka
+    rules:
+      - alert: PglsnKafkaUnreachable
+        expr: up{job="pglsn_kafka"} == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} does not answer, so no other alert can fire."
+
+      - alert: PglsnKafkaBlocked
+        expr: pglsn_kafka_state{state="blocked"} == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The relay of {{ $labels.database }} needs a person; see last_error in pglsn_kafka.stats."
+
+      - alert: PglsnKafkaLauncherError
+        expr: pglsn_kafka_launcher_error == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "pglsn_kafka.databases cannot be obeyed on {{ $labels.instance }}; see /healthz."
+
+      # A relay that fails and restarts passes through other states, so go by the share of time.
+      - alert: PglsnKafkaRetrying
+        expr: avg_over_time(pglsn_kafka_state{state="retrying"}[5m]) > 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The relay of {{ $labels.database }} keeps failing; see last_error in pglsn_kafka.stats."
+
+      - alert: PglsnKafkaLagging
+        expr: pglsn_kafka_lag_seconds > 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Events of {{ $labels.database }} have waited {{ $value | humanizeDuration }} for Kafka."
+
+      # Set this to about half of max_slot_wal_keep_size.
+      - alert: PglsnKafkaRetainedWal
+        expr: pglsn_kafka_retained_wal_bytes > 5 * 2^30
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The slot of {{ $labels.database }} retains {{ $value | humanize1024 }}B of WAL."
+
+      - alert: PglsnKafkaDeadLetters
+        expr: increase(pglsn_kafka_dead_letters_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Events of {{ $labels.database }} were not delivered; see pglsn_kafka.dead_letters."

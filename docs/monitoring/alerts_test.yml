@@ -1,0 +1,103 @@
+# promtool test rules alerts_test.yml
+# Each rule is quiet at the first time and fires at the second.
+rule_files:
+  - alerts.yml
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'up{job="pglsn_kafka", instance="db:9938"}'
+        values: 1x9 0x20
+    alert_rule_test:
+      - alertname: PglsnKafkaUnreachable
+        eval_time: 14m
+      - alertname: PglsnKafkaUnreachable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pglsn_kafka, instance: "db:9938"}
+            exp_annotations:
+              summary: "db:9938 does not answer, so no other alert can fire."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_state{database="shop", state="blocked"}'
+        values: 0x9 1x20
+    alert_rule_test:
+      - alertname: PglsnKafkaBlocked
+        eval_time: 9m
+      - alertname: PglsnKafkaBlocked
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, database: shop, state: blocked}
+            exp_annotations:
+              summary: "The relay of shop needs a person; see last_error in pglsn_kafka.stats."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_launcher_error{instance="db:9938"}'
+        values: 0x9 1x20
+    alert_rule_test:
+      - alertname: PglsnKafkaLauncherError
+        eval_time: 9m
+      - alertname: PglsnKafkaLauncherError
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "db:9938"}
+            exp_annotations:
+              summary: "pglsn_kafka.databases cannot be obeyed on db:9938; see /healthz."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_state{database="shop", state="retrying"}'
+        values: 0 0 1 1 0x5 1 1 1 1 0 1 1 1 1 0 1 1 1
+    alert_rule_test:
+      - alertname: PglsnKafkaRetrying
+        eval_time: 9m
+      - alertname: PglsnKafkaRetrying
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: shop, state: retrying}
+            exp_annotations:
+              summary: "The relay of shop keeps failing; see last_error in pglsn_kafka.stats."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_lag_seconds{database="shop"}'
+        values: 0 300 0x7 120x20
+    alert_rule_test:
+      - alertname: PglsnKafkaLagging
+        eval_time: 9m
+      - alertname: PglsnKafkaLagging
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: shop}
+            exp_annotations:
+              summary: "Events of shop have waited 2m 0s for Kafka."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_retained_wal_bytes{database="shop"}'
+        values: 1073741824x9 6442450944x20
+    alert_rule_test:
+      - alertname: PglsnKafkaRetainedWal
+        eval_time: 9m
+      - alertname: PglsnKafkaRetainedWal
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, database: shop}
+            exp_annotations:
+              summary: "The slot of shop retains 6GiB of WAL."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_dead_letters_total{database="shop"}'
+        values: 7x4 0x4 1x20
+    alert_rule_test:
+      - alertname: PglsnKafkaDeadLetters
+        eval_time: 9m
+      - alertname: PglsnKafkaDeadLetters
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: shop}
+            exp_annotations:
+              summary: "Events of shop were not delivered; see pglsn_kafka.dead_letters."
