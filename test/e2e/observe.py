@@ -1,0 +1,117 @@
+"""What a user sees of the extension: records, notices, errors and log lines."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from harness import wait_until
+
+PLUGINS = {"wal2json": "wal2json", "native": "pglsn_kafka"}
+# With this option a topic stays missing until the test creates it, on any broker.
+NO_AUTO_CREATE = {"pglsn_kafka.kafka_options": "allow.auto.create.topics=false"}
+
+
+def delivered(relay, kafka, topic=None, timeout=30):
+    """Every record of a topic once the relay has caught up."""
+    relay.flush(timeout)
+    return kafka.read_all(topic or relay.topic)
+
+
+def values(records):
+    return [record.value for record in records]
+
+
+def own_headers(record):
+    """The headers after pglsn-id, which comes first."""
+    assert record.header_list[0][0] == "pglsn-id"
+    return record.header_list[1:]
+
+
+def first_deliveries(records):
+    """Drop the repeats, each of which must equal the record that first had its id."""
+    first = {}
+    for record in records:
+        original = first.setdefault(record.id, record)
+        assert (record.key, record.value) == (original.key, original.value)
+    return list(first.values())
+
+
+def lsn(text):
+    high, low = text.split("/")
+    return int(high, 16) << 32 | int(low, 16)
+
+
+def wal_position(server):
+    return server.value("SELECT pg_current_wal_insert_lsn()", database="postgres")
+
+
+def _full_text(diagnostic):
+    parts = diagnostic.message_primary, diagnostic.message_detail, diagnostic.message_hint
+    return f"{diagnostic.severity_nonlocalized}: {' '.join(filter(None, parts))}"
+
+
+def notices(database, statement, **options):
+    """Run a statement on a server or a relay; return its notices and warnings, one a line."""
+    seen = []
+    with database.connect(**options) as connection:
+        connection.add_notice_handler(lambda notice: seen.append(_full_text(notice)))
+        connection.execute(statement)
+    return "\n".join(seen)
+
+
+@dataclass
+class Refusal:
+    sqlstate: str
+    text: str  # message, detail and hint
+
+
+def refusal(database, statement, params=None, **options):
+    """Run a statement that must fail, with an error that was meant for users."""
+    with pytest.raises(psycopg.Error) as caught:
+        database.sql(statement, params, **options)
+    assert caught.value.sqlstate not in (None, "XX000"), caught.value
+    return Refusal(caught.value.sqlstate, _full_text(caught.value.diag))
+
+
+def log_lines(server, since):
+    return len(server.log(since).splitlines())
+
+
+def wait_stats(relay, condition, timeout=30):
+    def matching():
+        stats = relay.stats()
+        return stats if stats and condition(stats) else None
+
+    return wait_until(matching, timeout, lambda: f"a condition on the stats: {relay.stats()}")
+
+
+def peak_private_memory(pid):
+    """A process's peak resident bytes, less the libraries and shared memory that it has mapped."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    sizes = {name: int(size) for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
+    return (sizes["VmHWM"] - sizes["RssFile"] - sizes["RssShmem"]) * 1024
+
+
+def restricts_plugins(server):
+    return bool(server.sql("SELECT 1 FROM pg_settings WHERE name = 'output_plugin_libraries'"))
+
+
+def allow_plugins(server):
+    """Let any session use either decoder's plugin, as older minor releases do anyway."""
+    if restricts_plugins(server):
+        server.set(output_plugin_libraries=["test_decoding", *PLUGINS.values()])
+
+
+def create_slot(server, name):
+    """Make a slot for the decoder under test, as another tool or a person would."""
+    allow_plugins(server)
+    plugin = PLUGINS[server.stage.installation.decoder]
+    server.sql("SELECT pg_create_logical_replication_slot(%s, %s)", [name, plugin])
+
+
+def slot_names(server):
+    query = "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary ORDER BY 1"
+    return [name for (name,) in server.sql(query, database="postgres")]

@@ -1,0 +1,223 @@
+"""Who may use each SQL object, and that no role can borrow another's rights."""
+
+import pytest
+from observe import delivered, refusal, values
+
+from harness import Relay
+from harness.relay import OUTBOX_DDL
+
+DENIED = "42501"
+VIEWS = ["stats", "topic_stats", "broker_stats"]
+OPEN_TO_ALL = {"flush(interval)": "flush('0s')"}
+FOR_MONITORS = {
+    "metrics()": "metrics()",
+    **{f"read_{view}()": f"read_{view}()" for view in VIEWS},
+}
+# Each function's signature, and a call of it.
+FOR_SUPERUSERS = {
+    '"check"()': '"check"()',
+    "reset_stats()": "reset_stats()",
+    "restart()": "restart()",
+    "skip(text)": "skip('none')",
+    "reset_slot()": "reset_slot()",
+    "drop_slot()": "drop_slot()",
+    "retry_dead_letters(text[])": "retry_dead_letters()",
+    "backfill(regclass,text)": "backfill('queue.events')",
+    "add_route(regclass,text,name,name,name,jsonb,name,name)": "add_route('queue.events')",
+    "drop_route(regclass)": "drop_route('queue.events')",
+    **{
+        f"send(text,{kind},text,jsonb)": f"send('t', '1'::{kind})"
+        for kind in ("text", "json", "jsonb", "bytea")
+    },
+}
+# Everything here records that it ran, and for whom, and then does something wrong.
+TRAPS = """
+    CREATE TABLE trap.sprung (who name DEFAULT current_user);
+    CREATE FUNCTION trap.spring() RETURNS boolean LANGUAGE sql
+        AS 'INSERT INTO trap.sprung DEFAULT VALUES RETURNING true';
+    DO $$
+    DECLARE
+        kind text;
+        operator text;
+    BEGIN
+        FOREACH kind IN ARRAY '{text,name,oid,regclass,int4,int8,jsonb,pg_lsn,bool}'::text[] LOOP
+            EXECUTE format('CREATE FUNCTION trap.compare(%1$s, %1$s) RETURNS boolean '
+                           'LANGUAGE sql AS ''SELECT trap.spring()''', kind);
+            FOREACH operator IN ARRAY '{=,<>,<,>,<=,>=}'::text[] LOOP
+                EXECUTE format('CREATE OPERATOR trap.%2$s (LEFTARG = %1$s, RIGHTARG = %1$s, '
+                               'FUNCTION = trap.compare)', kind, operator);
+            END LOOP;
+        END LOOP;
+    END $$;
+    CREATE FUNCTION trap.now() RETURNS timestamptz LANGUAGE sql
+        AS 'SELECT NULL::timestamptz WHERE trap.spring()';
+    CREATE DOMAIN trap.text AS pg_catalog.text CHECK (trap.spring());
+    CREATE VIEW trap.pg_class AS SELECT * FROM pg_catalog.pg_class WHERE trap.spring();
+    CREATE VIEW trap.routes AS SELECT trap.spring();
+    CREATE VIEW trap.dead_letters AS SELECT trap.spring();
+    CREATE VIEW trap.installation AS SELECT trap.spring();
+"""
+
+
+@pytest.fixture
+def app(relay):
+    """Runs SQL as a role that owns the outbox and has no other rights."""
+    relay.sql("""
+        CREATE ROLE app LOGIN;
+        GRANT ALL ON SCHEMA queue, public TO app;
+        ALTER TABLE queue.events OWNER TO app""")
+    return lambda statement, params=None: relay.sql(statement, params, user="app")
+
+
+def grant(relay, *names):
+    for signature in FOR_SUPERUSERS:
+        if signature.split("(")[0].strip('"') in names:
+            relay.sql(f"GRANT EXECUTE ON FUNCTION pglsn_kafka.{signature} TO app")
+
+
+def assert_denied(relay, statement, user):
+    assert refusal(relay, statement, user=user).sqlstate == DENIED, f"{user}: {statement}"
+
+
+def test_ordinary_roles_and_monitors(postgres):
+    postgres.sql("""
+        CREATE ROLE ordinary LOGIN;
+        CREATE ROLE monitor LOGIN IN ROLE pg_monitor;
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO ordinary, PUBLIC;
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO ordinary;
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO ordinary""")
+    relay = Relay(postgres).create()
+    signatures = relay.sql("""
+        SET search_path = pglsn_kafka;
+        SELECT oid::regprocedure::text FROM pg_proc
+        WHERE pronamespace = 'pglsn_kafka'::regnamespace
+          AND prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)""")
+    assert {name for (name,) in signatures} == {*OPEN_TO_ALL, *FOR_MONITORS, *FOR_SUPERUSERS}
+    tables = relay.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'pglsn_kafka'")
+
+    for user in ("ordinary", "monitor"):
+        assert relay.value("SELECT pglsn_kafka.flush()", user=user)
+        for call in FOR_SUPERUSERS.values():
+            assert_denied(relay, f"SELECT pglsn_kafka.{call}", user)
+        for (table,) in tables:
+            for verb in ("TABLE", "DELETE FROM", "TRUNCATE"):
+                assert_denied(relay, f"{verb} pglsn_kafka.{table}", user)
+        assert_denied(relay, "DROP EXTENSION pglsn_kafka", user)
+        assert_denied(relay, "ALTER DATABASE shop SET pglsn_kafka.enabled = off", user)
+    for source in [*VIEWS, *FOR_MONITORS.values()]:
+        assert_denied(relay, f"SELECT * FROM pglsn_kafka.{source}", "ordinary")
+        relay.sql(f"SELECT * FROM pglsn_kafka.{source}", user="monitor")
+    assert relay.value("SELECT state FROM pglsn_kafka.stats", user="monitor") == "streaming"
+
+
+def test_a_grant_of_each_object_is_enough(relay, app, kafka, topic):
+    relay.set(on_error="stop")
+    relay.flush()
+    grant(relay, *(signature.split("(")[0].strip('"') for signature in FOR_SUPERUSERS))
+    relay.sql("GRANT EXECUTE ON FUNCTION pglsn_kafka.metrics() TO app")
+    for view in VIEWS:
+        relay.sql(f"GRANT SELECT ON pglsn_kafka.{view} TO app")
+        app(f"TABLE pglsn_kafka.{view}")
+    relay.sql("GRANT SELECT, UPDATE ON pglsn_kafka.dead_letters TO app")
+
+    app("SELECT pglsn_kafka.send(%s, '1')", [topic])
+    app("CREATE TABLE own (id int PRIMARY KEY, payload text)")
+    app("SELECT pglsn_kafka.add_route('own', %s)", [topic])
+    app("INSERT INTO own VALUES (1, '2')")
+    app("SELECT pglsn_kafka.backfill('own'); SELECT pglsn_kafka.drop_route('own')")
+    app("INSERT INTO queue.events (topic, payload) VALUES ('not a topic', '3')")
+    app("SELECT pglsn_kafka.skip(%s)", [relay.wait_state("blocked")["blocked_event_id"]])
+    app("UPDATE pglsn_kafka.dead_letters SET topic = %s", [topic])
+    assert app("SELECT pglsn_kafka.retry_dead_letters()") == [(1,)]
+    relay.flush()
+    for function in ("reset_stats", "restart", "drop_slot", "reset_slot"):
+        app(f"SELECT pglsn_kafka.{function}()")
+    app("SELECT pglsn_kafka.send(%s, '4')", [topic])
+
+    assert values(delivered(relay, kafka)) == [b"1", b"2", b"2", b"3", b"4"]
+    assert app("SELECT * FROM pglsn_kafka.check()")
+    assert "pg_listener_processed_messages_total" in app("SELECT pglsn_kafka.metrics()")[0][0]
+
+
+def test_a_granted_role_cannot_publish_what_it_cannot_read(relay, app, kafka, topic):
+    grant(relay, "backfill", "add_route", "drop_route")
+    relay.sql(f"""
+        CREATE TABLE secrets (id int PRIMARY KEY, topic text, payload text);
+        CREATE TABLE routed (LIKE secrets INCLUDING ALL);
+        CREATE TABLE filtered (LIKE secrets INCLUDING ALL);
+        INSERT INTO routed VALUES (1, '{topic}', 'secret');
+        INSERT INTO filtered VALUES (1, '{topic}', 'secret'), (2, '{topic}', 'visible');
+        ALTER TABLE filtered ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY second ON filtered USING (id = 2);
+        GRANT SELECT ON filtered TO app""")
+    relay.sql("SELECT pglsn_kafka.add_route('routed'), pglsn_kafka.add_route('filtered')")
+
+    for call in (
+        "add_route('secrets')",
+        "drop_route('routed')",
+        "backfill('routed')",
+        "backfill('filtered', 'EXISTS (TABLE secrets)')",
+        "backfill('filtered', 'EXISTS (TABLE pglsn_kafka.installation)')",
+    ):
+        assert_denied(relay, f"SELECT pglsn_kafka.{call}", "app")
+    assert app("SELECT pglsn_kafka.backfill('filtered', $$current_user = 'app'$$)") == [(1,)]
+
+    assert values(delivered(relay, kafka)) == [b"visible"]
+
+
+def test_a_table_owner_needs_no_rights_to_write_or_alter_the_outbox(relay, app, kafka, topic):
+    app("INSERT INTO queue.events (topic, payload) VALUES (%s, '1')", [topic])
+    app("ALTER TABLE queue.events RENAME TO old")
+    app("CREATE TABLE queue.events (topic text, payload int)")
+    app("INSERT INTO queue.old (topic, payload) VALUES (%s, '2')", [topic])
+    app("INSERT INTO queue.events VALUES (%s, 3)", [topic])
+    app("DROP TABLE queue.old; CREATE TEMP TABLE events (topic text, payload int)")
+
+    assert values(delivered(relay, kafka)) == [b"1", b"2", b"3"]
+
+
+def test_search_path_tricks_run_no_code_with_other_rights(postgres, kafka, topic):
+    postgres.sql(f"{OUTBOX_DDL} CREATE ROLE app LOGIN; ALTER DATABASE shop OWNER TO app")
+    postgres.sql("GRANT ALL ON SCHEMA queue TO app; ALTER TABLE queue.events OWNER TO app")
+    postgres.sql(f"CREATE SCHEMA trap; {TRAPS}", user="app")
+    # The database's owner chooses the search_path of everyone in it, the relay included.
+    postgres.sql("ALTER DATABASE shop SET search_path = trap, pg_catalog, public", user="app")
+    trapped, connect = {"options": ""}, postgres.connect
+    postgres.connect = lambda *args, **options: connect(
+        *args, **{"options": "-c search_path=public", **options}
+    )
+    relay = Relay(postgres, topic=topic)
+    relay.sql("CREATE EXTENSION pglsn_kafka", **trapped)
+    relay.sql("GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pglsn_kafka TO app")
+    relay.sql("SELECT pglsn_kafka.restart()")
+
+    with relay.connect(user="app", **trapped) as connection:
+        for statement in (
+            "CREATE TEMP TABLE sources (); CREATE TEMP TABLE pg_attribute ()",
+            "CREATE TABLE queue.own (id int PRIMARY KEY, payload int)",
+            f"SELECT pglsn_kafka.add_route('queue.own', '{topic}')",
+            "ALTER TABLE queue.own RENAME payload TO body",
+            "INSERT INTO queue.own VALUES (1, 1)",
+            "SELECT pglsn_kafka.backfill('queue.own')",
+            "SELECT pglsn_kafka.drop_route('queue.own')",
+            "ALTER TABLE queue.events RENAME TO renamed",
+            "INSERT INTO queue.renamed (topic) VALUES ('not a topic')",
+            f"SELECT pglsn_kafka.send('{topic}', '2', 'k', '{{}}')",
+            "SELECT pglsn_kafka.flush()",
+            "SELECT pglsn_kafka.retry_dead_letters()",
+            "SELECT pglsn_kafka.flush()",
+            "SELECT pglsn_kafka.check(), pglsn_kafka.metrics()",
+            "SELECT pglsn_kafka.drop_slot()",
+            "SELECT pglsn_kafka.reset_slot()",
+            "DROP TABLE queue.own",
+        ):
+            connection.execute(statement)
+
+    assert values(delivered(relay, kafka)) == [b"1", b"1", b"2"]
+    assert relay.sql("SELECT who FROM trap.sprung WHERE who <> 'app'") == []
+
+
+def test_a_schema_prepared_by_another_role_is_refused(postgres):
+    postgres.sql("CREATE ROLE app; CREATE SCHEMA pglsn_kafka AUTHORIZATION app")
+
+    assert refusal(postgres, "CREATE EXTENSION pglsn_kafka").sqlstate == DENIED
