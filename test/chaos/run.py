@@ -1,0 +1,157 @@
+"""One run: load, faults, a last flush and the verdict."""
+
+import itertools
+import random
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import Kafka, Stage, relay_settings, wait_until
+
+from .checker import Verdict, check
+from .faults import FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
+from .servers import Servers
+from .workload import Topics, Workload
+
+_PATIENCE = 8  # seconds without a delivery, after which the next fault comes anyway
+_STALL_LIMIT = 180  # seconds without a delivery, after which the run fails
+
+
+@dataclass(frozen=True)
+class Plan:
+    faults: int
+    seed: int
+    delivery: str = "at_least_once"
+    failover: bool = False
+    weights: Mapping[str, int] | None = None  # instead of the usual mix
+
+
+@dataclass
+class Tally:
+    injected: Counter[str] = field(default_factory=Counter)
+    in_flight: Counter[str] = field(default_factory=Counter)  # those that hit work in flight
+    seconds: dict[str, float] = field(default_factory=dict)  # until the next fault could come
+
+
+@dataclass(frozen=True)
+class Result:
+    tally: Tally
+    verdict: Verdict
+    log_problems: list[str]  # crashes that were not ours, and sanitizer reports
+
+    def problems(self) -> list[str]:
+        return self.log_problems + [
+            f"{name}: {offender}"
+            for name, offenders in self.verdict.violations().items()
+            for offender in offenders[:5]
+        ]
+
+
+def make_kafka() -> Kafka:
+    return Kafka(3, auto_create=False)
+
+
+def run(
+    plan: Plan,
+    stage: Stage,
+    kafka: Kafka,
+    log_path: Path,
+    progress: Callable[[str], None] = print,
+) -> Result:
+    """The servers' logs end up in log_path, whatever happens."""
+    topics = Topics.create(kafka, f"chaos-{uuid.uuid4().hex[:8]}")
+    servers = Servers(stage, relay_settings(stage, kafka.bootstrap, delivery=plan.delivery))
+    workload = Workload(lambda: servers.primary, topics, plan.seed)
+    with ExitStack() as cleanup:
+        cleanup.callback(lambda: log_path.write_text("\n".join(servers.logs)))
+        cleanup.callback(workload.stop)
+        cleanup.callback(servers.destroy)
+        servers.start(with_standby=plan.failover)
+        workload.start()
+        tally = _inject_all(plan, servers, kafka, workload, progress)
+        workload.stop()
+        workload.raise_failure()
+        # flush() does not wait for asynchronous commits that are not on disk yet.
+        servers.primary.sql("CHECKPOINT")
+        servers.relay.flush(_STALL_LIMIT)
+        verdict = check(
+            workload.committed_rows(),
+            itertools.chain(kafka.scan(topics.wide), kafka.scan(topics.narrow)),
+            workload.dead_letters(),
+            exactly_once=plan.delivery == "exactly_once",
+        )
+    return Result(tally, verdict, servers.log_problems)
+
+
+def _inject_all(
+    plan: Plan, servers: Servers, kafka: Kafka, workload: Workload, progress: Callable[[str], None]
+) -> Tally:
+    chance = random.Random(plan.seed)
+    weights = plan.weights or (FAILOVER_WEIGHTS if plan.failover else WEIGHTS)
+    watch = _Watch(servers)
+    faults = Faults(servers, kafka, chance, watch.await_delivery)
+    tally = Tally()
+    started = time.monotonic()
+    try:
+        watch.await_delivery()
+        for number, kind in enumerate(draw(weights, plan.faults, chance), 1):
+            before = time.monotonic()
+            faults.prepare(kind)
+            tally.in_flight[kind] += watch.catch_in_flight()
+            faults.inject(kind)
+            tally.injected[kind] += 1
+            watch.await_recovery(kind)
+            workload.raise_failure()
+            tally.seconds[kind] = tally.seconds.get(kind, 0) + time.monotonic() - before
+            if number % 50 == 0:
+                progress(f"{number} faults after {time.monotonic() - started:.0f} s")
+    finally:
+        faults.heal()
+    watch.await_delivery()
+    return tally
+
+
+class _Watch:
+    """Paces the faults by the relay's statistics, which play no part in the verdict."""
+
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+        self._delivered_at = time.monotonic()
+        self._delivering = False
+
+    def await_delivery(self, timeout: float = _STALL_LIMIT) -> None:
+        """Wait until one and the same relay process is seen to deliver more."""
+        seen: dict[int, int] = {}
+
+        def delivers() -> bool:
+            stats = self._servers.stats()
+            if stats.get("state") != "streaming":
+                return False
+            delivered = stats["events_delivered"]
+            return bool(delivered > seen.setdefault(stats["pid"], delivered))
+
+        self._delivering = False
+        wait_until(delivers, timeout, lambda: f"a delivery; stats: {self._servers.stats()}")
+        self._delivering = True
+        self._delivered_at = time.monotonic()
+
+    def await_recovery(self, kind: str) -> None:
+        try:
+            self.await_delivery(_PATIENCE)
+        except TimeoutError as error:
+            if time.monotonic() - self._delivered_at > _STALL_LIMIT:
+                raise TimeoutError(f"the relay has stalled; last fault {kind}: {error}") from None
+
+    def catch_in_flight(self) -> bool:
+        """Look for a moment when a relay that has been delivering has events that await Kafka."""
+        deadline = time.monotonic() + 0.5
+        while self._delivering and time.monotonic() < deadline:
+            stats = self._servers.stats()
+            if stats.get("state") == "streaming" and stats["events_in_flight"]:
+                return True
+            time.sleep(0.003)
+        return False

@@ -1,0 +1,95 @@
+"""A proxy in front of one broker that can lose the commit of a Kafka transaction."""
+
+import socket
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from .kafka import Kafka
+from .ports import free_port, release_port
+
+LISTENER = "PROXIED"
+_PRODUCE = 0
+_END_TRANSACTION = 26
+
+
+class CommitProxy:
+    """Make it before starting a one-broker cluster that has the plain-text listener LISTENER."""
+
+    def __init__(self, kafka: Kafka) -> None:
+        (broker,) = kafka.brokers
+        self._target = ("127.0.0.1", broker.ports[LISTENER])
+        self._port = free_port()
+        self.address = f"127.0.0.1:{self._port}"
+        kafka.properties["advertised.listeners"] = ",".join(
+            f"{name}://{self.address if name == LISTENER else broker.address(name)}"
+            for name in broker.ports
+        )
+        self.lose: Literal["request", "response"] | None = None  # of every commit from now on
+        self.lost = threading.Event()
+        self.produce_delay = 0.0  # seconds for each request
+        self._clients: list[socket.socket] = []
+        self._listener = socket.create_server(("127.0.0.1", self._port))
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def heal(self) -> None:
+        """Stop interfering, and cut the connections so that clients stop waiting for answers."""
+        self.lose = None
+        self.produce_delay = 0
+        while self._clients:
+            _shut(self._clients.pop())
+        self.lost.clear()
+
+    def close(self) -> None:
+        _shut(self._listener)
+        self._listener.close()
+        self.heal()
+        release_port(self._port)
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                self._clients.append(client)
+                threading.Thread(target=self._serve, args=[client], daemon=True).start()
+
+    def _serve(self, client: socket.socket) -> None:
+        """One request at a time, as the broker itself takes them. Each has an answer."""
+        with client, suppress(OSError), socket.create_connection(self._target) as broker:
+            for end in (client, broker):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            responses = _frames(broker)
+            requests = _frames(client)
+            for request in requests:
+                (api,) = struct.unpack_from("!h", request, 4)
+                lose = self.lose if api == _END_TRANSACTION else None
+                if api == _PRODUCE:
+                    time.sleep(self.produce_delay)
+                if lose != "request":
+                    broker.sendall(request)
+                    if not (response := next(responses, None)):
+                        return
+                if lose:
+                    self.lost.set()
+                    for _ in requests:
+                        pass
+                    return
+                client.sendall(response or b"")
+
+
+def _frames(connection: socket.socket) -> Iterator[bytes]:
+    """Kafka's messages, each with its length in front, until the connection ends."""
+    with connection.makefile("rb") as stream:
+        while len(prefix := stream.read(4)) == 4:
+            size = int.from_bytes(prefix, "big")
+            if len(body := stream.read(size)) < size:
+                return
+            yield prefix + body
+
+
+def _shut(connection: socket.socket) -> None:
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
