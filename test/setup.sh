@@ -2,7 +2,7 @@
 # Installs what the demo, the tests or the linters need on Debian or Ubuntu: missing apt packages,
 # and a Python environment in the cache. It creates no PostgreSQL cluster and starts no service.
 #
-# usage: test/setup.sh [demo|test|lint|fuzz]...
+# usage: test/setup.sh [demo|test|lint|fuzz|deb]...
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -68,6 +68,7 @@ wanted_packages() {
 			test) echo openssl prometheus ;;
 			lint) echo clang-format cppcheck shellcheck ;;
 			fuzz) echo clang libclang-rt-dev ;;
+			deb) echo build-essential debhelper git unzip zip ;;
 		esac
 	done
 }
@@ -134,7 +135,7 @@ install_python_packages() {
 
 [ $# -gt 0 ] || set -- test
 for purpose in "$@"; do
-	[[ $purpose =~ ^(demo|test|lint|fuzz)$ ]] || die "usage: $0 [demo|test|lint|fuzz]..."
+	[[ $purpose =~ ^(demo|test|lint|fuzz|deb)$ ]] || die "usage: $0 [demo|test|lint|fuzz]..."
 done
 install_packages "$@"
 install_python_packages
