@@ -1,0 +1,163 @@
+"""The contenders. Each is started on a new server, and streams from queue.events."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import Postgres, Relay, relay_settings, wait_until
+from harness.debezium import router_options
+from harness.process import spawn
+from harness.relay import OUTBOX_DDL
+
+from .lab import END_TOPIC, Lab, program, socket_conninfo
+
+LABELS = {
+    "native": "pglsn_kafka, native",
+    "exactly-once": "pglsn_kafka, native, exactly once",
+    "wal2json": "pglsn_kafka, wal2json",
+    "debezium": "Debezium",
+    "one-at-a-time": "one record at a time",
+    "wal2json-ceiling": "wal2json ceiling",
+    "pgoutput-ceiling": "pgoutput ceiling",
+    "direct": "straight to Kafka",
+}
+RELAYS = ("native", "exactly-once", "wal2json")
+NEED_WAL2JSON = ("wal2json", "one-at-a-time", "wal2json-ceiling")
+MAX_BUFFER_MB = 64
+
+# Debezium's router needs a key column; it stays NULL. Without compression, writing is quicker.
+_OUTBOX = f"""{OUTBOX_DDL}
+ALTER TABLE queue.events ADD COLUMN key text, ALTER COLUMN payload SET STORAGE EXTERNAL;
+"""
+_READER_OPTIONS = {
+    "wal2json": """"format-version" '2', "include-types" '0', "actions" 'insert',
+                   "add-tables" 'queue.events'""",
+    "pgoutput": """proto_version '1', publication_names 'bench', "binary" 'true'""",
+}
+_session_numbers = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Session:
+    """A contender that is streaming."""
+
+    server: Postgres
+    pid: int
+    walsender: int
+    check: Callable[[], None]  # raises if the contender has failed
+    tally: Path | None = None  # where a reader that discards reports, as Kafka gets nothing
+
+
+def debezium_tuning(topics: int = 1, low_latency: bool = False) -> dict[str, object]:
+    return {
+        "max.batch.size": 8192,
+        "max.queue.size": 32768,
+        "max.queue.size.in.bytes": 128 << 20,
+        "poll.interval.ms": 1 if low_latency else 10,
+        "skipped.operations": "u,d,t",
+        "tombstones.on.delete": "false",
+        "column.exclude.list": "queue.events.added_at",
+        "extended.headers.enabled": "false",
+        "producer.override.acks": "all",
+        "producer.override.enable.idempotence": "true",
+        "producer.override.max.in.flight.requests.per.connection": 5,
+        "producer.override.compression.type": "none",
+        "producer.override.linger.ms": 0 if low_latency else 10,
+        # Each open batch takes its whole size from buffer.memory.
+        "producer.override.batch.size": min(512 << 10, (32 << 20) // topics),
+        "producer.override.buffer.memory": MAX_BUFFER_MB << 20,
+        "producer.override.send.buffer.bytes": -1,
+    }
+
+
+@contextmanager
+def start(lab: Lab, name: str, topics: int = 1, low_latency: bool = False) -> Iterator[Session]:
+    if name in RELAYS:
+        contender = _relay(lab, name)
+    elif name == "debezium":
+        contender = _debezium(lab, debezium_tuning(topics, low_latency))
+    else:
+        contender = _reader(lab, name)
+    with contender as session:
+        yield session
+        session.check()
+
+
+@contextmanager
+def _relay(lab: Lab, name: str) -> Iterator[Session]:
+    settings = relay_settings(
+        lab.stage,
+        lab.kafka.bootstrap,
+        decoder="wal2json" if name == "wal2json" else "native",
+        delivery="exactly_once" if name == "exactly-once" else "at_least_once",
+        transactional_id=f"bench-{next(_session_numbers)}",
+        max_buffer=f"{MAX_BUFFER_MB}MB",
+        kafka_options=f"compression.codec=none {lab.options.kafka_options}",
+    )
+    with lab.server(settings) as server:
+        server.sql(_OUTBOX)
+        server.sql("CREATE EXTENSION pglsn_kafka")
+        relay = Relay(server)
+        pid = relay.wait_state("streaming", timeout=120)["pid"]
+        walsender = _walsender(server)
+
+        def check() -> None:
+            stats = relay.stats()
+            if stats["state"] == "blocked" or stats["pid"] != pid or stats["dead_letters"]:
+                raise RuntimeError(f"the relay failed: {stats}\n{server.log()[-4000:]}")
+
+        yield Session(server, pid, walsender, check)
+
+
+@contextmanager
+def _debezium(lab: Lab, tuning: dict[str, object]) -> Iterator[Session]:
+    name = f"bench_{next(_session_numbers)}"
+    routing = {
+        "route.by.field": "topic",
+        "route.topic.replacement": "${routedByValue}",
+        "table.field.event.key": "key",
+    }
+    worker = lab.debezium
+    with lab.server() as server:
+        server.sql(_OUTBOX)
+        with worker.connector(name, server, "queue.events", {**tuning, **router_options(routing)}):
+            yield Session(server, worker.pid, _walsender(server), lambda: worker.check(name))
+
+
+@contextmanager
+def _reader(lab: Lab, name: str) -> Iterator[Session]:
+    plugin = "wal2json" if name in NEED_WAL2JSON else "pgoutput"
+    discards = name.endswith("-ceiling")
+    with lab.server() as server:
+        server.sql(_OUTBOX)
+        server.sql("CREATE PUBLICATION bench FOR TABLE queue.events WITH (publish = 'insert')")
+        if server.value("SELECT current_setting('output_plugin_libraries', true)") is not None:
+            server.set(output_plugin_libraries=plugin)
+        server.sql("SELECT pg_create_logical_replication_slot('bench', %s)", [plugin])
+        output = server.directory / "reader.log"
+        command: list[str | Path] = [
+            program("reader"),
+            socket_conninfo(server, replication="database"),
+            f"START_REPLICATION SLOT bench LOGICAL 0/0 ({_READER_OPTIONS[plugin]})",
+            END_TOPIC,
+        ]
+        reader = spawn(command if discards else [*command, lab.kafka.bootstrap], output)
+
+        def check() -> None:
+            if reader.poll() is not None:
+                raise RuntimeError(f"the reader failed: {output.read_text()[-2000:]}")
+
+        try:
+            yield Session(
+                server, reader.pid, _walsender(server), check, output if discards else None
+            )
+        finally:
+            reader.kill()
+            reader.wait()
+
+
+def _walsender(server: Postgres) -> int:
+    query = "SELECT pid FROM pg_stat_replication WHERE state = 'streaming'"
+    return int(wait_until(lambda: server.value(query), 60, lambda: f"a walsender:\n{server.log()}"))

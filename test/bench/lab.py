@@ -1,0 +1,130 @@
+"""What all sections share: the options, the broker, the C programs and throwaway servers."""
+
+import functools
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import OffsetSpec
+from confluent_kafka.cimpl import NewTopic
+
+from harness import Installation, Kafka, Postgres, Stage, wait_until
+from harness.debezium import Debezium
+from harness.paths import cache_dir, fingerprint, locked
+from harness.process import run
+
+END_TOPIC = "bench.end"  # of the event that ends a run
+DEBEZIUM_JVM = ("-Xms256m", "-Xmx1g", "-XX:+UseParallelGC")
+
+_SERVER = {
+    "shared_buffers": "256MB",
+    # Neither a checkpoint nor a vacuum should fall into one contender's run and not another's.
+    "max_wal_size": "32GB",
+    "checkpoint_timeout": "1h",
+    "autovacuum": False,
+    "wal_init_zero": False,
+    "wal_sender_timeout": 0,
+}
+_BROKER = {
+    "log.message.timestamp.type": "LogAppendTime",
+    "log.segment.delete.delay.ms": 0,
+    "log.initial.task.delay.ms": 0,
+    "socket.send.buffer.bytes": -1,
+    "socket.receive.buffer.bytes": -1,
+    "broker.session.timeout.ms": 60_000,
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    contenders: Sequence[str]
+    scale: float
+    repeats: int
+    kafka_options: str
+    perf: Path | None
+
+
+class Lab(ExitStack):
+    """Starts each shared thing when it is first needed, and ends them all with the `with` block."""
+
+    def __init__(self, installation: Installation, options: Options) -> None:
+        super().__init__()
+        self.installation = installation
+        self.options = options
+        self.debezium_is_warm = False
+
+    def scaled(self, amount: int, least: int = 1) -> int:
+        return max(round(amount * self.options.scale), least)
+
+    def chosen(self, contenders: Sequence[str]) -> list[str]:
+        return [name for name in contenders if name in self.options.contenders]
+
+    @functools.cached_property
+    def stage(self) -> Stage:
+        return self.installation.stage()
+
+    @functools.cached_property
+    def kafka(self) -> Kafka:
+        kafka = self.enter_context(Kafka(auto_create=False, properties=_BROKER, fast=True))
+        kafka.create_topic(END_TOPIC)
+        # Let the broker's JVM compile its hot paths before the first contender meets it.
+        topic = kafka.create_topic("bench.warm-up")
+        run([program("latency"), kafka.bootstrap, topic, "20000", str(self.scaled(100_000))])
+        kafka.delete_topic(topic)
+        return kafka
+
+    @functools.cached_property
+    def debezium(self) -> Debezium:
+        return self.enter_context(Debezium(self.kafka, DEBEZIUM_JVM))
+
+    def server(self, settings: Mapping[str, object] | None = None) -> Postgres:
+        return Postgres(self.stage, {**_SERVER, **(settings or {})})
+
+    @contextmanager
+    def topics(self, count: int) -> Iterator[list[str]]:
+        """Empty topics of one partition each, deleted afterwards."""
+        names = [f"bench.{number}" for number in range(count)]
+        admin = self.kafka.admin()
+        created = admin.create_topics([NewTopic(name, 1) for name in names], request_timeout=300)
+        for future in created.values():
+            future.result()
+        wait_until(lambda: self.kafka.topics() >= set(names), 300, "the topics")
+        self.end_offsets(names)  # answered only once the broker has made every log
+        yield names
+        for future in admin.delete_topics(names, request_timeout=300).values():
+            future.result()
+        wait_until(lambda: self.kafka.topics().isdisjoint(names), 300, "the topics to go")
+
+    def end_offsets(self, topics: Sequence[str]) -> list[int]:
+        admin = self.kafka.admin()
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+
+        def ask() -> list[int] | None:
+            requests = {TopicPartition(topic, 0): latest for topic in topics}
+            futures = admin.list_offsets(requests, request_timeout=60)
+            if any(future.exception() for future in futures.values()):
+                return None
+            offsets = {where.topic: future.result().offset for where, future in futures.items()}
+            return [offsets[topic] for topic in topics]
+
+        return wait_until(ask, 300, "the topics' end offsets")
+
+
+def socket_conninfo(server: Postgres, **options: str) -> str:
+    return server.conninfo(host=str(server.directory), **options)
+
+
+@functools.cache
+def program(name: str) -> Path:
+    """Compile one of the C programs beside this file, unless it is cached."""
+    source = Path(__file__).with_name(f"{name}.c")
+    flags = shlex.split(run(["pkg-config", "--cflags", "--libs", "rdkafka", "libpq"]).stdout)
+    key = fingerprint(source.read_text(), source.with_name("common.h").read_text(), flags)
+    binary = cache_dir() / "bench" / f"{name}-{key}"
+    with locked(binary):
+        if not binary.exists():
+            run(["gcc", "-O2", "-Wall", "-Wextra", "-pthread", "-o", binary, source, *flags])
+    return binary

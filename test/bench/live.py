@@ -1,0 +1,130 @@
+"""The sections in which contenders keep up with a live load: latency, and the cost to pgbench."""
+
+import re
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from statistics import median
+
+from harness import Postgres
+from harness.process import run
+
+from . import contenders
+from .contenders import LABELS
+from .drain import Workload, warm_debezium, warm_up
+from .lab import Lab, program, socket_conninfo
+from .meter import Meter
+from .report import Report, number, spread
+
+_DECODERS = ("native", "wal2json")
+_RATES = (100, 5000)
+_WARM_UP_SECONDS = 2
+_NO_RELAY = "no relay"
+
+
+def latency(lab: Lab) -> Report:
+    seconds = lab.scaled(3)
+    report = Report(
+        f"200-byte events, one a transaction; runs of each: {lab.options.repeats}, of {seconds} s.",
+        ["", "events a second", "median ms", "99th percentile ms"],
+    )
+    p50: dict[tuple[str, int], float] = {}
+    p99: dict[tuple[str, int], float] = {}
+    warm_debezium(lab)
+    for rate in _RATES:
+        for name in lab.chosen((*_DECODERS, "debezium", "direct")):
+            achieved, runs = _latencies(lab, name, rate, seconds)
+            medians = [median(each) for each in runs]
+            tails = [sorted(each)[len(each) * 99 // 100] for each in runs]
+            p50[name, rate], p99[name, rate] = median(medians), median(tails)
+            report.rows.append([LABELS[name], number(achieved), spread(medians), spread(tails)])
+            print(f"  {name}, {rate} a second: {spread(medians)} ms", file=sys.stderr)
+    for name in _DECODERS:
+        what = f"median at 100 a second, {name} / direct"
+        report.at_most(2, what, p50.get((name, 100)), p50.get(("direct", 100)))
+        what = f"99th percentile at 5,000 a second, {name} / debezium"
+        report.at_most(1 / 3, what, p99.get((name, 5000)), p99.get(("debezium", 5000)))
+    return report
+
+
+def _latencies(lab: Lab, name: str, rate: int, seconds: int) -> tuple[float, list[list[float]]]:
+    """The rate that the sender reached, and each run's latencies in milliseconds."""
+    skipped, each = rate * _WARM_UP_SECONDS, rate * seconds
+    events = skipped + each * lab.options.repeats
+    with lab.topics(1) as (topic,), ExitStack() as stack:
+        command = [str(program("latency")), lab.kafka.bootstrap, topic, str(rate), str(events)]
+        if name != "direct":
+            session = stack.enter_context(contenders.start(lab, name, low_latency=True))
+            command.append(socket_conninfo(session.server))
+        lines = run(command).stdout.splitlines()[skipped:]
+    stamps, delays = zip(*(map(int, line.split()) for line in lines), strict=True)
+    achieved = (len(stamps) - 1) * 1e6 / (stamps[-1] - stamps[0])
+    starts = range(0, len(delays), each)
+    return achieved, [[delay / 1000 for delay in delays[at : at + each]] for at in starts]
+
+
+def pgbench(lab: Lab) -> Report:
+    seconds = lab.scaled(4)
+    report = Report(
+        "pgbench's default script at scale 4 with 4 clients, beside one event a second; "
+        f"runs of each: {lab.options.repeats}, of {seconds} s.",
+        ["", "transactions a second", "loss", "contender's and walsender's CPU"],
+    )
+    names = [_NO_RELAY, *lab.chosen((*_DECODERS, "debezium"))]
+    runs: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
+    warm_debezium(lab)
+    # In turns, so that a slow minute of the machine does not fall on one contender.
+    for _ in range(lab.options.repeats):
+        for name in names:
+            runs[name].append(_beside_pgbench(lab, name, seconds))
+            print(f"  {name}: {runs[name][-1][0]:,.0f} transactions a second", file=sys.stderr)
+    baseline = median(tps for tps, _ in runs[_NO_RELAY])
+    for name in names:
+        rates, cores = zip(*runs[name], strict=True)
+        cost = [f"{1 - median(rates) / baseline:.1%}", f"{median(cores):.1%} of a core"]
+        report.rows.append(
+            [LABELS.get(name, name), spread(rates), *(["", ""] if name == _NO_RELAY else cost)]
+        )
+    return report
+
+
+def _beside_pgbench(lab: Lab, name: str, seconds: int) -> tuple[float, float]:
+    """pgbench's transactions a second, and the cores that the contender took meanwhile."""
+    if name == _NO_RELAY:
+        with lab.server() as server:
+            _prepare_pgbench(server)
+            return _run_pgbench(server, seconds), 0
+    with lab.topics(1) as topics, contenders.start(lab, name) as session:
+        _prepare_pgbench(session.server)
+        warm_up(lab, session, Workload(1, rows=1), topics)  # also reads past pgbench's load
+        sent: list[bytes] = []
+        insert = "INSERT INTO queue.events (topic, payload) VALUES (%s, %s)"
+        with (
+            session.server.connect() as connection,
+            Meter(session.pid, session.walsender) as meter,
+            ThreadPoolExecutor(1) as pool,
+        ):
+            load = pool.submit(_run_pgbench, session.server, seconds)
+            while not load.done():
+                sent.append(b'{"tick": %d}' % len(sent))
+                connection.execute(insert, [topics[0], sent[-1].decode()])
+                wait([load], timeout=1)
+        _check_ticks(lab, topics[0], sent)
+        return load.result(), sum(meter.cpu.values()) / seconds
+
+
+def _check_ticks(lab: Lab, topic: str, sent: Sequence[bytes]) -> None:
+    _warm_up_event, *values = (record.value for record in lab.kafka.consume(topic, 1 + len(sent)))
+    if values != sent:
+        raise RuntimeError(f"sent {sent} beside pgbench, but Kafka has {values}")
+
+
+def _prepare_pgbench(server: Postgres) -> None:
+    server.tool("pgbench", "--initialize", "--scale=4", "--init-steps=dtGvp", "--quiet")
+
+
+def _run_pgbench(server: Postgres, seconds: int) -> float:
+    options = ["--no-vacuum", "--protocol=prepared", "--client=4", f"--time={seconds}"]
+    output = server.tool("pgbench", f"--host={server.directory}", *options).stdout
+    return float(re.findall(r"tps = ([\d.]+)", output)[0])

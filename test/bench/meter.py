@@ -1,0 +1,73 @@
+"""CPU time and memory of other processes."""
+
+import re
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.process import spawn
+
+_SAMPLE_SECONDS = 0.02
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all threads. The clock's id is what clock_getcpuclockid() gives."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def private_mb(pid: int) -> float:
+    """Resident anonymous memory: heaps and stacks, but neither shared buffers nor mapped files."""
+    found = re.search(r"^RssAnon:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.M)
+    if not found:
+        raise ProcessLookupError(f"process {pid} has ended")
+    return int(found[1]) / 1024
+
+
+class Meter:
+    """The CPU time and peak memory of each process during a `with` block."""
+
+    def __init__(self, *pids: int) -> None:
+        self.cpu = dict.fromkeys(pids, 0.0)
+        self.peak_mb = dict.fromkeys(pids, 0.0)
+        self._done = threading.Event()
+        self._sampler = threading.Thread(target=self._sample_until_done, daemon=True)
+
+    def __enter__(self) -> "Meter":
+        self.cpu = {pid: cpu_seconds(pid) for pid in self.cpu}
+        self._sampler.start()
+        return self
+
+    def __exit__(self, kind: object, *_exception: object) -> None:
+        self._done.set()
+        self._sampler.join()
+        if kind is None:
+            self.cpu = {pid: cpu_seconds(pid) - before for pid, before in self.cpu.items()}
+            self._sample()
+
+    def _sample(self) -> None:
+        for pid, peak in self.peak_mb.items():
+            self.peak_mb[pid] = max(peak, private_mb(pid))
+
+    def _sample_until_done(self) -> None:
+        while not self._done.wait(_SAMPLE_SECONDS):
+            self._sample()
+
+
+@contextmanager
+def profiled(pids: Sequence[int], output: Path | None) -> Iterator[None]:
+    """Run `perf record` on the processes, if there is a file for it."""
+    if output is None:
+        yield
+        return
+    log = output.with_name(f"{output.name}.log")
+    perf = spawn(["perf", "record", "-g", "-o", output, "-p", ",".join(map(str, pids))], log)
+    try:
+        yield
+    finally:
+        perf.send_signal(signal.SIGINT)
+        status = perf.wait()
+    if status not in (0, -signal.SIGINT):
+        raise RuntimeError(f"perf failed: {log.read_text()}")

@@ -1,0 +1,64 @@
+"""Writing results into the marked regions of docs/performance.md and its chart."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import median
+
+from harness.paths import CHECKOUT
+
+from .contenders import LABELS, RELAYS
+from .report import number
+
+PAGE = CHECKOUT / "docs/performance.md"
+CHART = CHECKOUT / "docs/performance.svg"
+PANELS = {"rows-100": "100 rows a transaction", "rows-1": "1 row a transaction"}
+
+_WIDTH = 760
+_PANEL_HEIGHT = 220
+_ROW_HEIGHT = 24
+_BAR_LEFT = 240
+_BAR_ROOM = 440
+
+
+def write_region(name: str, text: str, path: Path = PAGE) -> None:
+    opening, closing = f"<!-- bench:{name} -->", f"<!-- /bench:{name} -->"
+    pattern = re.compile(f"{re.escape(opening)}.*?{re.escape(closing)}", re.S)
+    content, count = pattern.subn(lambda _: f"{opening}\n{text}\n{closing}", path.read_text())
+    if count != 1:
+        raise RuntimeError(f"{path} must have {opening} and {closing}, once")
+    path.write_text(content)
+
+
+def draw_panel(section: str, rates: Mapping[str, Sequence[float]]) -> None:
+    """A bar for each contender's median, and a line from its lowest run to its highest."""
+    if not CHART.exists():
+        CHART.write_text(_empty_chart())
+    pixels = _BAR_ROOM / max(map(max, rates.values()))
+    title = f"Events a second: 200 bytes each, {PANELS[section]}"
+    shapes = [f'<text x="16" y="28" font-weight="bold">{title}</text>']
+    for row, name in enumerate(sorted(rates, key=lambda name: -median(rates[name]))):
+        middle, y = median(rates[name]), 54 + row * _ROW_HEIGHT
+        low, high = (_BAR_LEFT + pick(rates[name]) * pixels for pick in (min, max))
+        colour = "#2f6db5" if name in RELAYS else "#ccc" if "ceiling" in name else "#d9904a"
+        shapes += [
+            f'<text x="{_BAR_LEFT - 8}" y="{y + 4}" text-anchor="end">{LABELS[name]}</text>',
+            f'<rect x="{_BAR_LEFT}" y="{y - 8}" width="{middle * pixels:.1f}" height="16" '
+            f'fill="{colour}"/>',
+            f'<path d="M{low:.1f} {y}H{high:.1f}" stroke="#222"/>',
+            f'<text x="{high + 6:.1f}" y="{y + 4}">{number(middle)}</text>',
+        ]
+    write_region(section, "\n".join(shapes), CHART)
+
+
+def _empty_chart() -> str:
+    panels = "".join(
+        f'<g transform="translate(0 {index * _PANEL_HEIGHT})">\n'
+        f"<!-- bench:{name} --><!-- /bench:{name} -->\n</g>\n"
+        for index, name in enumerate(PANELS)
+    )
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" '
+        f'height="{len(PANELS) * _PANEL_HEIGHT}" font-family="sans-serif" font-size="13" '
+        f'fill="#222">\n<rect width="100%" height="100%" fill="#fff"/>\n{panels}</svg>\n'
+    )

@@ -1,0 +1,153 @@
+"""The sections that drain backlogs."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+from . import contenders
+from .contenders import LABELS, MAX_BUFFER_MB
+from .drain import Run, Workload, drain, warm_debezium, warm_up
+from .lab import Lab
+from .report import Report, number, spread
+
+_DECODERS = ("native", "wal2json")
+_PRODUCERS = (*_DECODERS, "debezium")
+_CEILINGS = ("wal2json-ceiling", "pgoutput-ceiling")
+_EVERYONE = ("native", "exactly-once", "wal2json", "debezium", "one-at-a-time", *_CEILINGS)
+_ONE_AT_A_TIME_EVENTS = 5000  # its rate does not depend on the backlog, and it is slow
+_MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
+_COLUMNS = (
+    "events a second",
+    "CPU µs an event",
+    "of which walsender",
+    "peak MB",
+    "walsender's MB",
+)
+
+Runs = dict[str, list[Run]]
+
+
+def rows_1(lab: Lab) -> Report:
+    report, runs = _compare(lab, Workload(120_000, rows=1), _EVERYONE)
+    _rate_target(report, runs, 1.4, "native", "wal2json-ceiling")
+    _rate_target(report, runs, 2, "native", "debezium")
+    _rate_target(report, runs, 0.8, "exactly-once", "native")
+    return report
+
+
+def rows_100(lab: Lab) -> Report:
+    report, runs = _compare(lab, Workload(400_000, rows=100), _EVERYONE)
+    _rate_target(report, runs, 2.5, "native", "wal2json-ceiling")
+    _rate_target(report, runs, 5, "native", "debezium")
+    _rate_target(report, runs, 0.8, "exactly-once", "native")
+    _rate_target(report, runs, 0.85, "wal2json", "wal2json-ceiling")
+    _rate_target(report, runs, 1, "wal2json", "debezium")
+    _rate_target(report, runs, 5, "wal2json", "one-at-a-time")
+    peaks = {name: max(run.peak_mb for run in each) for name, each in runs.items()}
+    for name in _DECODERS:
+        what = f"peak memory, {name} / debezium"
+        report.at_most(1 / 20, what, peaks.get(name), peaks.get("debezium"))
+    return report
+
+
+def rows_100000(lab: Lab) -> Report:
+    return _compare(lab, Workload(200_000, rows=100_000), (*_PRODUCERS, *_CEILINGS))[0]
+
+
+def payload_10kb(lab: Lab) -> Report:
+    return _compare(lab, Workload(10_000, rows=100, size=10_000), (*_PRODUCERS, *_CEILINGS))[0]
+
+
+def payload_500kb(lab: Lab) -> Report:
+    return _compare(lab, Workload(200, rows=1, size=500_000), (*_PRODUCERS, *_CEILINGS))[0]
+
+
+def topics_1000(lab: Lab) -> Report:
+    return _compare(lab, Workload(150_000, rows=100, topics=1000), _PRODUCERS)[0]
+
+
+def soak(lab: Lab) -> Report:
+    small = Workload(lab.scaled(1_000_000), rows=100)
+    large = replace(small, events=10 * small.events)
+    report = Report(f"{_describe(small)}, then ten times as many; one run each.", ["", *_COLUMNS])
+    for name in lab.chosen(_DECODERS):
+        short, long = (_run_once(lab, report, name, workload) for workload in (small, large))
+        report.at_most(11, f"{name}: time, ten times the backlog", long.seconds, short.seconds)
+        report.at_most(1.1, f"{name}: memory, ten times the backlog", long.peak_mb, short.peak_mb)
+        _memory_target(report, name, long)
+    return report
+
+
+def huge_transaction(lab: Lab) -> Report:
+    events = lab.scaled(150_000)
+    workload = Workload(events, rows=events, size=10_000)
+    gigabytes = number(events * workload.size / 1e9)
+    report = Report(f"{_describe(workload)}: {gigabytes} GB; one run each.", ["", *_COLUMNS])
+    for name in lab.chosen(_DECODERS):
+        _memory_target(report, name, _run_once(lab, report, name, workload))
+    return report
+
+
+def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report, Runs]:
+    workload = replace(workload, events=lab.scaled(workload.events, least=workload.topics))
+    workload = replace(workload, rows=min(workload.rows, workload.events))
+    repeats = lab.options.repeats
+    report = Report(f"{_describe(workload)}; runs of each: {repeats}.", ["", *_COLUMNS])
+    runs: Runs = {}
+    warm_debezium(lab)
+    with lab.topics(workload.topics) as topics:
+        for name in lab.chosen(names):
+            own = workload
+            if name == "one-at-a-time":
+                own = replace(workload, events=lab.scaled(_ONE_AT_A_TIME_EVENTS))
+            runs[name] = _measure(lab, name, own, topics, repeats)
+            report.rows.append([LABELS[name], *_cells(runs[name])])
+            report.rates[name] = [run.rate for run in runs[name]]
+    return report, runs
+
+
+def _run_once(lab: Lab, report: Report, name: str, workload: Workload) -> Run:
+    with lab.topics(1) as topics:
+        runs = _measure(lab, name, workload, topics, repeats=1)
+    report.rows.append([f"{LABELS[name]}, {workload.events:,} events", *_cells(runs)])
+    return runs[0]
+
+
+def _measure(
+    lab: Lab, name: str, workload: Workload, topics: Sequence[str], repeats: int
+) -> list[Run]:
+    runs = []
+    with contenders.start(lab, name, workload.topics) as session:
+        warm_up(lab, session, workload, topics)
+        for _ in range(repeats):
+            runs.append(run := drain(lab, session, workload, topics, lab.options.perf))
+            print(f"  {name}: {run.events:,} events in {run.seconds:.2f} s", file=sys.stderr)
+    return runs
+
+
+def _describe(workload: Workload) -> str:
+    topics = f", over {workload.topics:,} topics" if workload.topics > 1 else ""
+    return (
+        f"{workload.events:,} events of {workload.size:,} bytes, "
+        f"{workload.rows:,} a transaction{topics}"
+    )
+
+
+def _cells(runs: Sequence[Run]) -> list[str]:
+    return [
+        spread(run.rate for run in runs),
+        number(median(1e6 * run.cpu_seconds / run.events for run in runs)),
+        number(median(1e6 * run.walsender_cpu_seconds / run.events for run in runs)),
+        f"{max(run.peak_mb for run in runs):.1f}",
+        f"{max(run.walsender_peak_mb for run in runs):.1f}",
+    ]
+
+
+def _rate_target(report: Report, runs: Runs, limit: float, top: str, bottom: str) -> None:
+    rates = {name: median(run.rate for run in each) for name, each in runs.items()}
+    report.at_least(limit, f"events a second, {top} / {bottom}", rates.get(top), rates.get(bottom))
+
+
+def _memory_target(report: Report, name: str, run: Run) -> None:
+    report.at_most(1, f"{name}: peak memory / (max_buffer + 32 MB)", run.peak_mb, _MEMORY_LIMIT_MB)

@@ -1,0 +1,176 @@
+"""Debezium's PostgreSQL connector and outbox router, on a standalone Kafka Connect worker."""
+
+import json
+import shutil
+import urllib.error
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from .kafka_client import KafkaClient
+from .maven import classpath, resolve_artifacts
+from .paths import scratch_dir
+from .ports import free_port, release_port
+from .postgres import DATABASE, Postgres
+from .process import Process, spawn
+from .wait import wait_until
+
+DEBEZIUM_VERSION = "3.7.1.Final"
+CONNECT_VERSION = "4.3.1"  # the one that this Debezium is built against
+STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
+BINARY_CONVERTER = "io.debezium.converters.BinaryDataConverter"
+
+_HOST = "127.0.0.1"
+_QUICK_START_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+_OUTBOX_CONNECTOR = {
+    "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+    "plugin.name": "pgoutput",
+    "snapshot.mode": "no_data",
+    "publication.autocreate.mode": "filtered",
+    "key.converter": STRING_CONVERTER,
+    "value.converter": STRING_CONVERTER,
+    "transforms": "outbox",
+    "transforms.outbox.type": "io.debezium.transforms.outbox.EventRouter",
+}
+
+
+def router_options(options: Mapping[str, object]) -> dict[str, object]:
+    """EventRouter options as settings of the connector."""
+    return {f"transforms.outbox.{name}": value for name, value in options.items()}
+
+
+class Debezium:
+    """A worker, which outlives its connectors. `with` starts it and destroys it."""
+
+    def __init__(self, kafka: KafkaClient, jvm_args: Sequence[str] = _QUICK_START_JVM) -> None:
+        self.kafka = kafka
+        self.jvm_args = jvm_args
+        self.directory = scratch_dir("debezium")
+        self.log_path = self.directory / "connect.log"
+        self.port = free_port()
+        self._process: Process | None = None
+
+    def __enter__(self) -> "Debezium":
+        try:
+            self.start()
+        except BaseException:
+            self.destroy()
+            raise
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.destroy()
+
+    @property
+    def pid(self) -> int:
+        assert self._process, "the worker was never started"
+        return self._process.pid
+
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def start(self) -> None:
+        runtime = [
+            f"org.apache.kafka:connect-runtime:{CONNECT_VERSION}",
+            "org.slf4j:slf4j-simple:1.7.36",
+        ]
+        connector = [f"io.debezium:debezium-connector-postgres:{DEBEZIUM_VERSION}"]
+        plugins = self.directory / "plugins"
+        shutil.copytree(resolve_artifacts("debezium", connector), plugins / "debezium")
+        properties = {
+            "bootstrap.servers": self.kafka.bootstrap,
+            "listeners": f"http://{_HOST}:{self.port}",
+            "rest.advertised.host.name": _HOST,
+            "plugin.path": plugins,
+            "plugin.discovery": "service_load",
+            "key.converter": STRING_CONVERTER,
+            "value.converter": STRING_CONVERTER,
+            "offset.storage.file.filename": self.directory / "offsets",
+            "offset.flush.interval.ms": 1000,
+        }
+        path = self.directory / "worker.properties"
+        path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
+        command = [
+            "java",
+            *self.jvm_args,
+            "-XX:-UsePerfData",
+            "-Djava.net.preferIPv4Stack=true",
+            f"-Djava.io.tmpdir={self.directory}",
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+            *("-cp", classpath(resolve_artifacts("connect", runtime))),
+            *("org.apache.kafka.connect.cli.ConnectStandalone", str(path)),
+        ]
+        self._process = spawn(command, self.log_path)
+        wait_until(self._is_ready, 180, lambda: f"Kafka Connect:\n{self.log()[-4000:]}")
+
+    def _is_ready(self) -> bool:
+        assert self._process
+        if self._process.poll() is not None:
+            raise RuntimeError(f"Kafka Connect exited:\n{self.log()[-4000:]}")
+        with suppress(OSError, RuntimeError):
+            return bool(self._request("GET", "/health")["status"] == "healthy")
+        return False
+
+    def destroy(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        shutil.rmtree(self.directory, ignore_errors=True)
+        release_port(self.port)
+
+    @contextmanager
+    def connector(
+        self, name: str, server: Postgres, table: str, settings: Mapping[str, object] | None = None
+    ) -> Iterator[None]:
+        """Relay a table for the length of the block. The slot, also called name, stays behind."""
+        config = {
+            **_OUTBOX_CONNECTOR,
+            "database.hostname": server.host,
+            "database.port": server.port,
+            "database.user": "postgres",
+            "database.dbname": DATABASE,
+            "database.sslmode": "disable",
+            "table.include.list": table,
+            "topic.prefix": name,
+            "slot.name": name,
+            "publication.name": name,
+            **(settings or {}),
+        }
+        texts = {key: str(value) for key, value in config.items()}
+        self._request("POST", "/connectors", {"name": name, "config": texts})
+
+        def is_streaming() -> bool:
+            self.check(name)
+            query = """SELECT r.state = 'streaming' FROM pg_replication_slots s
+                       JOIN pg_stat_replication r ON r.pid = s.active_pid WHERE slot_name = %s"""
+            return bool(server.value(query, [name]))
+
+        try:
+            wait_until(is_streaming, 120, lambda: f"Debezium to stream:\n{self.log()[-4000:]}")
+            yield
+        finally:
+            self._request("DELETE", f"/connectors/{name}")
+        released = "SELECT NOT active FROM pg_replication_slots WHERE slot_name = %s"
+        wait_until(lambda: server.value(released, [name]), 60, "Debezium to release its slot")
+
+    def check(self, name: str) -> None:
+        """Raise the reason if a connector has failed."""
+        status = self._request("GET", f"/connectors/{name}/status")
+        for part in (status["connector"], *status["tasks"]):
+            if part["state"] == "FAILED":
+                raise RuntimeError(f"Debezium's connector {name} failed:\n{part.get('trace')}")
+
+    def _request(self, method: str, path: str, body: object = None) -> Any:
+        request = urllib.request.Request(
+            f"http://{_HOST}:{self.port}{path}",
+            data=None if body is None else json.dumps(body).encode(),
+            headers={"Content-Type": "application/json"},
+            method=method,
+        )
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(request, timeout=120) as response:
+                return json.loads(response.read() or "null")
+        except urllib.error.HTTPError as error:
+            raise RuntimeError(f"{method} {path}: {error.read().decode()}") from None
