@@ -1,0 +1,38 @@
+"""Compare pglsn_kafka's records with Debezium's, and cut over from one to the other."""
+
+import argparse
+
+from harness import Installation, Kafka
+from harness.debezium import DEBEZIUM_VERSION, Debezium
+
+from . import cutover, records
+from .peers import Peers
+
+CASES = {
+    case.__name__: case
+    for case in (
+        records.default_outbox,
+        records.binary_payloads_and_other_columns,
+        records.deliberate_differences,
+        cutover.cut_over,
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="compare", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    names = parser.parse_args().only
+    installation = Installation()
+    stage = installation.stage()
+    decoders = ["wal2json", "native"] if installation.has_wal2json else ["native"]
+    print(f"{installation.version}, Debezium {DEBEZIUM_VERSION}", flush=True)
+    with Kafka(auto_create=False) as kafka, Debezium(kafka) as debezium:
+        for decoder in decoders:
+            for name in names:
+                CASES[name](Peers(stage, kafka, debezium, decoder))
+                print(f"ok: {name}, {decoder}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
