@@ -1,0 +1,19 @@
+"""Installing a source tree as its user would, but into a private copy of PostgreSQL."""
+
+import os
+import re
+from pathlib import Path
+
+from harness import Installation, Stage
+
+
+def install(installation: Installation, source: Path) -> Stage:
+    stage = installation.stage(extension=False)
+    installation.make(source, f"-j{os.cpu_count()}")
+    installation.make(source, "install", f"DESTDIR={stage.root}")
+    return stage
+
+
+def default_version(source: Path) -> str:
+    control = (source / "pglsn_kafka.control").read_text()
+    return str(re.findall(r"^default_version = '(.*)'$", control, re.M)[0])
