@@ -19,7 +19,8 @@ from .report import Report, number, spread
 
 _DECODERS = ("native", "wal2json")
 _RATES = (100, 5000)
-_WARM_UP_SECONDS = 2
+_WARM_UP_SECONDS = 1
+_JVM_WARM_UP_SECONDS = 5
 _NO_RELAY = "no relay"
 
 
@@ -50,7 +51,8 @@ def latency(lab: Lab) -> Report:
 
 def _latencies(lab: Lab, name: str, rate: int, seconds: int) -> tuple[float, list[list[float]]]:
     """The rate that the sender reached, and each run's latencies in milliseconds."""
-    skipped, each = rate * _WARM_UP_SECONDS, rate * seconds
+    skipped = rate * (_JVM_WARM_UP_SECONDS if name == "debezium" else _WARM_UP_SECONDS)
+    each = rate * seconds
     events = skipped + each * lab.options.repeats
     with lab.topics(1) as (topic,), ExitStack() as stack:
         command = [str(program("latency")), lab.kafka.bootstrap, topic, str(rate), str(events)]

@@ -15,7 +15,7 @@ _DECODERS = ("native", "wal2json")
 _PRODUCERS = (*_DECODERS, "debezium")
 _CEILINGS = ("wal2json-ceiling", "pgoutput-ceiling")
 _EVERYONE = ("native", "exactly-once", "wal2json", "debezium", "one-at-a-time", *_CEILINGS)
-_ONE_AT_A_TIME_EVENTS = 5000  # its rate does not depend on the backlog, and it is slow
+_ONE_AT_A_TIME_EVENTS = 3000  # its rate does not depend on the backlog, and it is slow
 _MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
 _COLUMNS = (
     "events a second",
@@ -29,7 +29,7 @@ Runs = dict[str, list[Run]]
 
 
 def rows_1(lab: Lab) -> Report:
-    report, runs = _compare(lab, Workload(120_000, rows=1), _EVERYONE)
+    report, runs = _compare(lab, Workload(80_000, rows=1), _EVERYONE)
     _rate_target(report, runs, 1.4, "native", "wal2json-ceiling")
     _rate_target(report, runs, 2, "native", "debezium")
     _rate_target(report, runs, 0.8, "exactly-once", "native")
@@ -37,7 +37,7 @@ def rows_1(lab: Lab) -> Report:
 
 
 def rows_100(lab: Lab) -> Report:
-    report, runs = _compare(lab, Workload(400_000, rows=100), _EVERYONE)
+    report, runs = _compare(lab, Workload(300_000, rows=100), _EVERYONE)
     _rate_target(report, runs, 2.5, "native", "wal2json-ceiling")
     _rate_target(report, runs, 5, "native", "debezium")
     _rate_target(report, runs, 0.8, "exactly-once", "native")
