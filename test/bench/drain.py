@@ -158,9 +158,11 @@ def _write(server: Postgres, workload: Workload) -> None:
 @contextmanager
 def _end_watch(lab: Lab, session: Session) -> Iterator[Callable[[], float]]:
     """Gives a function that waits until a read_committed consumer has the end event."""
-    config = {"isolation.level": "read_committed", "fetch.wait.max.ms": 500}
+    config = {"isolation.level": "read_committed", "enable.partition.eof": True}
     with closing(lab.kafka.consumer(config)) as consumer:
         consumer.assign([TopicPartition(END_TOPIC, 0, lab.end_offsets([END_TOPIC])[0])])
+        # Its first answer, the end of the partition, shows that its own start-up is over.
+        wait_until(lambda: consumer.poll(1) is not None, 60, "the consumer to start")
 
         def arrival() -> float | None:
             message = consumer.poll(3)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from confluent_kafka import TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
 from harness import Installation, Kafka, Postgres, Stage, wait_until
@@ -77,6 +77,10 @@ class Lab(ExitStack):
         return kafka
 
     @functools.cached_property
+    def admin(self) -> AdminClient:
+        return self.kafka.admin()
+
+    @functools.cached_property
     def debezium(self) -> Debezium:
         return self.enter_context(Debezium(self.kafka, DEBEZIUM_JVM))
 
@@ -87,24 +91,24 @@ class Lab(ExitStack):
     def topics(self, count: int) -> Iterator[list[str]]:
         """Empty topics of one partition each, deleted afterwards."""
         names = [f"bench.{number}" for number in range(count)]
-        admin = self.kafka.admin()
-        created = admin.create_topics([NewTopic(name, 1) for name in names], request_timeout=300)
+        created = self.admin.create_topics(
+            [NewTopic(name, 1) for name in names], request_timeout=300
+        )
         for future in created.values():
             future.result()
         wait_until(lambda: self.kafka.topics() >= set(names), 300, "the topics")
         self.end_offsets(names)  # answered only once the broker has made every log
         yield names
-        for future in admin.delete_topics(names, request_timeout=300).values():
+        for future in self.admin.delete_topics(names, request_timeout=300).values():
             future.result()
         wait_until(lambda: self.kafka.topics().isdisjoint(names), 300, "the topics to go")
 
     def end_offsets(self, topics: Sequence[str]) -> list[int]:
-        admin = self.kafka.admin()
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
         def ask() -> list[int] | None:
             requests = {TopicPartition(topic, 0): latest for topic in topics}
-            futures = admin.list_offsets(requests, request_timeout=60)
+            futures = self.admin.list_offsets(requests, request_timeout=60)
             if any(future.exception() for future in futures.values()):
                 return None
             offsets = {where.topic: future.result().offset for where, future in futures.items()}

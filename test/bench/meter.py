@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from harness import wait_until
 from harness.process import spawn
 
 _SAMPLE_SECONDS = 0.02
@@ -63,8 +64,10 @@ def profiled(pids: Sequence[int], output: Path | None) -> Iterator[None]:
         yield
         return
     log = output.with_name(f"{output.name}.log")
+    output.unlink(missing_ok=True)
     perf = spawn(["perf", "record", "-g", "-o", output, "-p", ",".join(map(str, pids))], log)
     try:
+        wait_until(lambda: output.exists() and output.stat().st_size, 30, log.read_text)
         yield
     finally:
         perf.send_signal(signal.SIGINT)
