@@ -67,7 +67,7 @@ check_relay(Check *check)
 		return;
 	}
 	detail = psprintf("the relay is %s", shared_state_name(relay->state));
-	if (relay->state != RELAY_STREAMING && relay->state != RELAY_PAUSED && relay->last_error[0])
+	if (relay->state != RELAY_STREAMING && check->settings->enabled && relay->last_error[0])
 		detail = psprintf("%s: %s", detail, readable_utf8(relay->last_error));
 
 	if (relay->state == RELAY_STREAMING || (relay->state == RELAY_WAITING && RecoveryInProgress()))

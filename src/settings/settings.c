@@ -365,7 +365,7 @@ settings_for_database(void)
 	apply_catalog_row(settings, MyDatabaseId, InvalidOid, stale);
 	apply_catalog_row(settings, InvalidOid, BOOTSTRAP_SUPERUSERID, stale);
 	apply_catalog_row(settings, MyDatabaseId, BOOTSTRAP_SUPERUSERID, stale);
-	if (memchr(stale, true, sizeof(stale)))
+	if (memchr(stale, 1, sizeof(stale)))
 		apply_config_files(settings, stale);
 	return settings;
 }

@@ -267,7 +267,7 @@ syntax_slot(const char *text)
 {
 	size_t length = strspn(text, LOWER_CASE DIGITS "_");
 
-	if (text[length] == '\0' && length < NAMEDATALEN)
+	if (length < NAMEDATALEN && text[length] == '\0')
 		return NULL;
 	return problem_new(
 		"The value is not a legal name for a replication slot.",
