@@ -28,8 +28,9 @@ SERVER_HEADERS := $(wildcard $(shell $(PG_CONFIG) --includedir-server 2>/dev/nul
 
 ifneq ($(and $(PGXS),$(SERVER_HEADERS)),)
 include $(PGXS)
-$(OBJS): $(wildcard $(TOP)/src/*.h $(TOP)/src/*/*.h) | $(sort $(dir $(OBJS)))
-$(sort $(dir $(OBJS))):
+OBJECT_DIRS = $(addprefix $(CURDIR)/,$(sort $(dir $(OBJS))))
+$(OBJS): $(wildcard $(TOP)/src/*.h $(TOP)/src/*/*.h) | $(OBJECT_DIRS)
+$(OBJECT_DIRS):
 	mkdir -p $@
 else
 all install installcheck:

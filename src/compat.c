@@ -1,7 +1,6 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "catalog/pg_class.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "replication/logical.h"
@@ -67,16 +66,6 @@ compat_materialize(FunctionCallInfo fcinfo)
 	result->setResult = tuplestore_begin_heap(true, false, work_mem);
 	result->returnMode = SFRM_Materialize;
 	MemoryContextSwitchTo(caller);
-#endif
-}
-
-bool
-compat_owns_table(Oid table, Oid role)
-{
-#if PG_VERSION_NUM >= 160000
-	return object_ownercheck(RelationRelationId, table, role);
-#else
-	return pg_class_ownercheck(table, role);
 #endif
 }
 

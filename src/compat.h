@@ -9,7 +9,6 @@
 #include "replication/output_plugin.h"
 #include "replication/slot.h"
 #include "storage/latch.h"
-#include "utils/acl.h"
 
 #if PG_VERSION_NUM < 140000
 #error "pglsn_kafka needs PostgreSQL 14 or later"
@@ -27,7 +26,6 @@ extern void compat_reserve_guc_prefix(const char *prefix);
 /* Prepares a set-returning function to fill its ReturnSetInfo's setResult and setDesc. */
 extern void compat_materialize(FunctionCallInfo fcinfo);
 
-extern bool compat_owns_table(Oid table, Oid role);
 extern MemoryContext compat_queue_context(MemoryContext parent);
 extern WaitEventSet *compat_wait_event_set(int size);
 

@@ -6,6 +6,7 @@
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
 
 #define EXTENSION_NAME "pglsn_kafka" /* and that of its schema, library and output plugin */
 
@@ -40,6 +41,9 @@ typedef struct EventId
 	uint32 history;
 	uint16 index; /* among the rows that share row_lsn */
 } EventId;
+
+#define HEADER_ID "pglsn-id"
+#define HEADER_ORIGINAL_ID "pglsn-original-id"
 
 #define EVENT_ID_LENGTH 47
 #define EVENT_ID_SIZE (EVENT_ID_LENGTH + 1)
@@ -87,6 +91,22 @@ typedef struct Row
 	bool oversized; /* the values that made it so are null */
 } Row;
 
+/* A column of a table, or of any partition below it. */
+typedef struct TableColumn
+{
+	Oid table;
+	char *name;
+} TableColumn;
+
+/* What a decoder must at least deliver, said in both of the ways that plugins understand. */
+typedef struct Interest
+{
+	List *names;			/* of TableName, partitions spelled out; NULL parts are wildcards */
+	const char *table_list; /* pglsn_kafka.tables */
+	List *columns;			/* of TableColumn, for what that list does not cover */
+	const char *message_prefix;
+} Interest;
+
 #define RECORD_ANY_PARTITION (-1)
 #define RECORD_COMMIT_TIME 0
 
@@ -103,7 +123,18 @@ typedef struct Record
 	Bytes bad_headers; /* the text of headers that could not be read */
 } Record;
 
+#define RECORD_INIT                                                                                \
+	{                                                                                              \
+		.partition = RECORD_ANY_PARTITION, .timestamp_ms = RECORD_COMMIT_TIME                      \
+	}
+
 /* Whether Kafka accepts this as the name of a topic. */
 extern bool topic_is_legal(Bytes topic);
+
+#define TOPIC_RULE                                                                                 \
+	"A topic has 1 to 249 ASCII letters, digits, dots, hyphens and underscores, and is not . or .."
+
+/* Kafka counts milliseconds from 1970. */
+extern int64 timestamp_to_unix_ms(TimestampTz timestamp);
 
 #endif

@@ -106,11 +106,12 @@ typedef struct RelayLegacy
 {
 	bool needs_person; /* start no other until restart() or reset_slot() */
 	bool needs_reload; /* likewise, but a reload is enough */
+	bool failed;
 	bool made_progress;
-	int pause_ms;			/* least time before the next start */
+	int pause_ms;			  /* least time before the next start */
 	XLogRecPtr commit_before; /* exactly_once: end a Kafka transaction before this commit */
-	int batch_bytes;		/* largest batch that the topics proved to take; 0 for any */
-	uint32 logged_hash;		/* the last problem logged, and when */
+	int batch_bytes;		  /* largest batch that the topics proved to take; 0 for any */
+	uint32 logged_hash;		  /* the last problem logged, and when */
 	TimestampTz logged_at;
 } RelayLegacy;
 

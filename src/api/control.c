@@ -1,0 +1,166 @@
+/*
+ * flush(), restart(), skip(), reset_slot() and drop_slot().
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "tcop/utility.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "api/requests.h"
+#include "catalog/installation.h"
+
+#include "source/slot.h"
+
+#define ANSWER_TIMEOUT_MS 30000
+
+PG_FUNCTION_INFO_V1(pglsn_kafka_flush);
+PG_FUNCTION_INFO_V1(pglsn_kafka_restart);
+PG_FUNCTION_INFO_V1(pglsn_kafka_skip);
+PG_FUNCTION_INFO_V1(pglsn_kafka_reset_slot);
+PG_FUNCTION_INFO_V1(pglsn_kafka_drop_slot);
+
+Datum
+pglsn_kafka_flush(PG_FUNCTION_ARGS)
+{
+	TimestampTz deadline = DatumGetTimestampTz(DirectFunctionCall2(
+		timestamptz_pl_interval, TimestampTzGetDatum(GetCurrentTimestamp()), PG_GETARG_DATUM(0)));
+
+	shared_require();
+	PG_RETURN_BOOL(requests_flush(deadline));
+}
+
+/* Applies pending reloads, and makes sure that there is a relay to ask. */
+static void
+find_relay(RelayView *view)
+{
+	shared_require();
+	requests_sync_settings(requests_deadline(ANSWER_TIMEOUT_MS));
+	requests_view_or_fail(view);
+}
+
+Datum
+pglsn_kafka_restart(PG_FUNCTION_ARGS)
+{
+	TimestampTz deadline = requests_deadline(ANSWER_TIMEOUT_MS);
+	RelayView view;
+	uint64 ticket;
+
+	find_relay(&view);
+
+	/* The transaction may hold the ALTER DATABASE that the new relay is meant to see. */
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+	{
+		requests_after_commit(AFTER_COMMIT_RESTART);
+		PG_RETURN_VOID();
+	}
+	ticket = ++requests_begin()->restart.asked;
+	requests_end();
+	while (requests_view(&view) && view.control.restart.done < ticket && requests_pause(deadline))
+		continue;
+	PG_RETURN_VOID();
+}
+
+Datum
+pglsn_kafka_skip(PG_FUNCTION_ARGS)
+{
+	const char *id = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
+	TimestampTz deadline = requests_deadline(ANSWER_TIMEOUT_MS);
+	RelayControl *control;
+	RelayView view;
+	uint64 ticket;
+
+	find_relay(&view);
+	if (!id[0] || strcmp(id, view.blocked_event_id) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("event \"%s\" does not block the relay", id),
+				errhint("Pass the blocked_event_id that pglsn_kafka.stats shows."));
+	control = requests_begin();
+	strlcpy(control->skip_id, id, sizeof(control->skip_id));
+	ticket = ++control->skip.asked;
+	requests_end();
+	while (requests_view(&view) && view.control.skip.done < ticket)
+		if (!requests_pause(deadline))
+			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+					errmsg("the relay has not skipped event \"%s\" yet", id),
+					errhint("It will when it next reaches the event. See pglsn_kafka.stats."));
+	PG_RETURN_VOID();
+}
+
+static void
+withdraw_reset(int code, Datum argument)
+{
+	RelayControl *control = requests_begin();
+
+	control->reset_slot.asked = control->reset_slot.done;
+	requests_end();
+}
+
+static void
+await_reset(uint64 ticket, uint64 failures)
+{
+	RelayView view;
+
+	for (requests_view_or_fail(&view); view.control.reset_slot.done < ticket;
+		 requests_view_or_fail(&view))
+	{
+		if (view.control.failures > failures)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the relay could not reset its slot"),
+					errdetail_internal("%s", view.last_error),
+					errhint("Mend that, then call pglsn_kafka.reset_slot() again."));
+		requests_pause(DT_NOEND);
+	}
+}
+
+Datum
+pglsn_kafka_reset_slot(PG_FUNCTION_ARGS)
+{
+	RelayControl *control;
+	RelayView view;
+	uint64 ticket, failures;
+
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("reset_slot() cannot run in a transaction that has written"),
+				errdetail("A new slot waits for every such transaction to end."),
+				errhint("Commit first."));
+	find_relay(&view);
+	control = requests_begin();
+	ticket = ++control->reset_slot.asked;
+	failures = control->failures;
+	control->restart.asked++;
+	requests_end();
+
+	/* A request left behind would one day accept a gap that no one had looked at. */
+	PG_ENSURE_ERROR_CLEANUP(withdraw_reset, 0);
+	await_reset(ticket, failures);
+	PG_END_ENSURE_ERROR_CLEANUP(withdraw_reset, 0);
+	PG_RETURN_VOID();
+}
+
+Datum
+pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
+{
+	TimestampTz deadline = requests_deadline(5000);
+	Installation installation;
+	SlotInfo slot;
+
+	PreventCommandIfReadOnly("drop_slot()");
+	requests_hold_relay();
+	if (!installation_read(&installation))
+		PG_RETURN_VOID();
+	while (slot_inspect(installation.slot, &slot) && slot.database == MyDatabaseId &&
+		   !slot_try_drop(installation.slot))
+		if (!requests_pause(deadline))
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("slot \"%s\" is in use by process %d", installation.slot, slot.active_pid),
+				errhint("Stop the other reader first."));
+	installation.status = INSTALLATION_DROPPED;
+	installation_write(&installation);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,198 @@
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/namespace.h"
+#include "commands/dbcommands.h"
+#include "commands/event_trigger.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/acl.h"
+#include "utils/rls.h"
+
+#include "api/lifecycle.h"
+#include "api/requests.h"
+#include "catalog/installation.h"
+#include "catalog/sql.h"
+#include "catalog/tracking.h"
+#include "source/slot.h"
+
+#define PATIENCE_MS 5000
+
+PG_FUNCTION_INFO_V1(pglsn_kafka_install);
+PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_start);
+
+static ProcessUtility_hook_type previous_utility_hook;
+
+/* The extension's script runs under a search path of its own, so the hook looks beforehand. */
+static bool had_search_path;
+
+static bool
+is_restoring(void)
+{
+	return !row_security && !had_search_path;
+}
+
+static bool
+has_slot(const RelayView *view)
+{
+	SlotInfo slot;
+
+	return view->slot[0] && slot_inspect(view->slot, &slot) && slot.database == MyDatabaseId &&
+		   !XLogRecPtrIsInvalid(slot.confirmed_lsn);
+}
+
+/* A slot cannot be made while our transaction has an id, so this is the last chance to wait. */
+static void
+await_relay(void)
+{
+	TimestampTz deadline = requests_deadline(PATIENCE_MS);
+	uint64 ticket, failures;
+	RelayView view;
+
+	failures = requests_view(&view) ? view.control.failures : 0;
+	ticket = requests_sync_settings(deadline);
+	while (requests_view(&view) && view.control.failures == failures &&
+		   !(view.control.synced >= ticket && (view.control.slot_in_reserve || has_slot(&view))) &&
+		   !TransactionIdIsValid(GetTopTransactionIdIfAny()) && requests_pause(deadline))
+		continue;
+}
+
+static void
+utility_hook(PlannedStmt *statement, const char *text, bool read_only_tree,
+			 ProcessUtilityContext context, ParamListInfo parameters, QueryEnvironment *environment,
+			 DestReceiver *destination, QueryCompletion *completion)
+{
+	Node *node = statement->utilityStmt;
+
+	if (IsA(node, CreateExtensionStmt) &&
+		strcmp(castNode(CreateExtensionStmt, node)->extname, EXTENSION_NAME) == 0)
+	{
+		had_search_path = namespace_search_path[0] && strcmp(namespace_search_path, "\"\"") != 0;
+		if (!is_restoring() && superuser() && !XactReadOnly && IsUnderPostmaster &&
+			!OidIsValid(sql_own_table("installation")))
+			await_relay();
+	}
+	(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
+		statement, text, read_only_tree, context, parameters, environment, destination, completion);
+}
+
+void
+lifecycle_install_hooks(void)
+{
+	previous_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = utility_hook;
+}
+
+/* Has the relay turn the slot that it keeps in reserve into a lasting one, before we commit. */
+static bool
+secure_slot(RelayView *view)
+{
+	TimestampTz deadline = requests_deadline(2 * PATIENCE_MS);
+	uint64 ticket;
+
+	if (has_slot(view) || !view->control.slot_in_reserve)
+		return has_slot(view);
+	ticket = ++requests_begin()->make_slot.asked;
+	requests_end();
+	while (requests_view(view) && view->control.slot_in_reserve &&
+		   view->control.make_slot.done < ticket && requests_pause(deadline))
+		continue;
+	return has_slot(view);
+}
+
+static void
+warn_not_ready(const RelayView *view)
+{
+	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the relay is not ready, so events are not kept for it yet"),
+			!shared ? errdetail("pglsn_kafka is not preloaded.")
+			: !view ? errdetail("Database \"%s\" is not relayed.", get_database_name(MyDatabaseId))
+			: view->last_error[0] ? errdetail_internal("%s", view->last_error)
+								  : errdetail("It has no slot yet."),
+			errhint("%s Rows inserted until pglsn_kafka.flush() returns true are sent only by "
+					"pglsn_kafka.backfill().",
+					!shared ? "Add pglsn_kafka to shared_preload_libraries and restart the server."
+					: !view ? "Add it to pglsn_kafka.databases and reload."
+							: "See pglsn_kafka.stats."));
+}
+
+/* Called once, by the extension's script. */
+Datum
+pglsn_kafka_install(PG_FUNCTION_ARGS)
+{
+	Installation installation = {.start_lsn = GetXLogInsertRecPtr()};
+	List *tables = NIL;
+	ListCell *cell;
+	RelayView view;
+
+	installation_lock(true);
+	if (!pg_strong_random(&installation.id, sizeof(installation.id)) ||
+		!pg_strong_random(installation.secret, sizeof(installation.secret)))
+		elog(ERROR, "could not generate random values");
+	installation.id |= 1;
+	installation_settle(&installation);
+	if (is_restoring())
+		installation.status = INSTALLATION_RESTORED;
+	else if (!requests_view(&view))
+		warn_not_ready(NULL);
+	else if ((installation.promised = secure_slot(&view)))
+		strlcpy(installation.slot, view.slot, sizeof(installation.slot));
+	else
+		warn_not_ready(&view);
+	installation_write(&installation);
+
+	foreach(cell, sql("SELECT attrelid FROM pg_attribute WHERE attname = 'payload'"))
+		tables = lappend_oid(tables, atooid(*(char **) lfirst(cell)));
+	tracking_follow(tables);
+	requests_after_commit(AFTER_COMMIT_NUDGE);
+	PG_RETURN_VOID();
+}
+
+static bool
+drops_extension(Node *statement)
+{
+	List *owners;
+	ListCell *cell;
+
+	if (IsA(statement, DropStmt))
+	{
+		DropStmt *drop = castNode(DropStmt, statement);
+
+		foreach(cell, drop->objects)
+			if (strcmp(strVal(lfirst(cell)), EXTENSION_NAME) == 0)
+				return drop->removeType == OBJECT_EXTENSION || drop->behavior == DROP_CASCADE;
+		return false;
+	}
+	owners = sql("SELECT extowner FROM pg_extension WHERE extname = $1", EXTENSION_NAME);
+	foreach(cell, castNode(DropOwnedStmt, statement)->roles)
+		if (get_rolespec_oid(lfirst(cell), true) == atooid(sql_value(owners)))
+			return true;
+	return false;
+}
+
+Datum
+pglsn_kafka_on_ddl_start(PG_FUNCTION_ARGS)
+{
+	Installation installation;
+	RelayView view;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) ||
+		!drops_extension(((EventTriggerData *) fcinfo->context)->parsetree) || !superuser())
+		PG_RETURN_VOID();
+	if (sql("SELECT FROM pglsn_kafka.installation") && installation_read(&installation) &&
+		installation_has_slot(&installation) && installation.status != INSTALLATION_ADOPTED &&
+		!(requests_view(&view) && view.state != RELAY_PAUSED &&
+		  requests_flush(requests_deadline(PATIENCE_MS))))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot drop extension pglsn_kafka while events may be undelivered"),
+				errhint("Let the relay run until pglsn_kafka.flush() returns true, or give up the "
+						"events with pglsn_kafka.drop_slot()."));
+	if (sql("SELECT FROM pglsn_kafka.dead_letters LIMIT 1"))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot drop extension pglsn_kafka while dead letters remain"),
+				errhint("Send them with pglsn_kafka.retry_dead_letters(), or give them up with "
+						"DELETE FROM pglsn_kafka.dead_letters."));
+	requests_after_commit(AFTER_COMMIT_RESTART);
+	PG_RETURN_VOID();
+}

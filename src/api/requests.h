@@ -1,0 +1,58 @@
+/*
+ * How a session asks things of this database's relay, and waits for them.
+ */
+#ifndef PGLSN_REQUESTS_H
+#define PGLSN_REQUESTS_H
+
+#include "monitor/shared.h"
+
+/* What a session needs to know of a relay's entry. */
+typedef struct RelayView
+{
+	RelayState state;
+	int pid;
+	char slot[NAMEDATALEN];
+	XLogRecPtr confirmed_lsn;
+	char blocked_event_id[EVENT_ID_SIZE];
+	char last_error[SHARED_ERROR_SIZE];
+	RelayControl control;
+} RelayView;
+
+/* False if this database has no relay. */
+extern bool requests_view(RelayView *view);
+
+/* The same, but that raises an error with the fix, as does a standby. */
+extern void requests_view_or_fail(RelayView *view);
+
+/*
+ * Locks and returns this database's controls; without a relay, controls that no one reads.
+ * requests_end() unlocks them and wakes the workers.
+ */
+extern RelayControl *requests_begin(void);
+extern void requests_end(void);
+
+/*
+ * Waits until the launcher has seen every reload asked for so far. The relay has seen them too
+ * once its `synced` reaches the result.
+ */
+extern uint64 requests_sync_settings(TimestampTz deadline);
+
+/* Sleeps a moment. False once the deadline has passed. */
+extern bool requests_pause(TimestampTz deadline);
+extern TimestampTz requests_deadline(int milliseconds);
+
+/* Whether everything committed so far was delivered or dead-lettered by the deadline. */
+extern bool requests_flush(TimestampTz deadline);
+
+typedef enum AfterCommit
+{
+	AFTER_COMMIT_NUDGE = 1,
+	AFTER_COMMIT_RESTART = 2
+} AfterCommit;
+
+extern void requests_after_commit(AfterCommit action);
+
+/* Keeps the relay stopped until this transaction ends. */
+extern void requests_hold_relay(void);
+
+#endif

@@ -1,0 +1,201 @@
+/*
+ * add_route() and drop_route(), and the triggers that pass changes of routes and tables on to
+ * catalog/tracking.c.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_inherits.h"
+#include "commands/event_trigger.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/rls.h"
+
+#include "api/requests.h"
+#include "catalog/sources.h"
+#include "catalog/sql.h"
+#include "catalog/tracking.h"
+
+PG_FUNCTION_INFO_V1(pglsn_kafka_add_route);
+PG_FUNCTION_INFO_V1(pglsn_kafka_drop_route);
+PG_FUNCTION_INFO_V1(pglsn_kafka_on_route_change);
+PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_end);
+PG_FUNCTION_INFO_V1(pglsn_kafka_on_sql_drop);
+
+/* Keeps out DDL, and so new partitions, but not writers. */
+static void
+lock_for_route(Oid table)
+{
+	LockRelationOid(table, ShareUpdateExclusiveLock);
+	find_all_inheritors(table, ShareUpdateExclusiveLock, NULL);
+}
+
+/* A route publishes every row, so it is only for those who may read them all. */
+static Oid
+source_argument(FunctionCallInfo fcinfo)
+{
+	Oid table = PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0);
+
+	if (!get_rel_name(table))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("a route needs an existing table"),
+				errhint("Pass the table's name as the first argument."));
+	if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK ||
+		check_enable_rls(table, InvalidOid, true) == RLS_ENABLED)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to route table \"%s\"", get_rel_name(table)),
+				errhint("The role needs SELECT on the table, with no row-level security."));
+	lock_for_route(table);
+	return table;
+}
+
+static const char *
+argument(FunctionCallInfo fcinfo, int number, PGFunction output)
+{
+	if (PG_ARGISNULL(number))
+		return NULL;
+	return DatumGetCString(DirectFunctionCall1(output, PG_GETARG_DATUM(number)));
+}
+
+Datum
+pglsn_kafka_add_route(PG_FUNCTION_ARGS)
+{
+	const char *table = OID_TEXT(source_argument(fcinfo));
+
+	if (PG_ARGISNULL(1) || PG_ARGISNULL(2))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("a route needs a topic and a payload column"),
+				errhint("Leave them out to use the columns topic and payload."));
+	sql("INSERT INTO pglsn_kafka.routes VALUES ($1::oid, $2, $3, $4, $5, $6::jsonb, $7, $8) "
+		"ON CONFLICT (source) DO UPDATE SET (topic, payload_column, key_column, headers_column, "
+		"header_columns, partition_column, timestamp_column, automatic) = "
+		"($2, $3, $4, $5, $6::jsonb, $7, $8, false)",
+		table, argument(fcinfo, 1, textout), argument(fcinfo, 2, nameout),
+		argument(fcinfo, 3, nameout), argument(fcinfo, 4, nameout), argument(fcinfo, 5, jsonb_out),
+		argument(fcinfo, 6, nameout), argument(fcinfo, 7, nameout));
+	PG_RETURN_VOID();
+}
+
+Datum
+pglsn_kafka_drop_route(PG_FUNCTION_ARGS)
+{
+	Oid table = source_argument(fcinfo);
+
+	if (!sql("DELETE FROM pglsn_kafka.routes WHERE source = $1::oid RETURNING 1", OID_TEXT(table)))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("table \"%s\" has no route", get_rel_name(table)),
+				errhint("See pglsn_kafka.routes. A table in pglsn_kafka.tables is relayed until it "
+						"is taken out of that setting."));
+	sql("DELETE FROM pglsn_kafka.vacant_routes WHERE left_by = $1::oid", OID_TEXT(table));
+	PG_RETURN_VOID();
+}
+
+static List *
+oids_of(List *rows)
+{
+	List *oids = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+		oids = lappend_oid(oids, atooid(*(char **) lfirst(cell)));
+	return oids;
+}
+
+static Oid
+source_of(const TriggerData *trigger, HeapTuple tuple)
+{
+	bool is_null;
+
+	return DatumGetObjectId(
+		heap_getattr(tuple, 1, RelationGetDescr(trigger->tg_relation), &is_null));
+}
+
+static void
+validate_route(Oid table)
+{
+	Description *description = sources_describe(table);
+
+	if (!description)
+		ereport(
+			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			errmsg("\"%s\" cannot have a route", get_rel_name(table) ? get_rel_name(table) : ""),
+			errhint("Route an ordinary or partitioned table of your own that is not "
+					"temporary."));
+	if (description->route)
+		route_validate(description->route, description);
+}
+
+/* Routes also change by plain SQL, which is how a dump restores them. */
+Datum
+pglsn_kafka_on_route_change(PG_FUNCTION_ARGS)
+{
+	const TriggerData *trigger = (TriggerData *) fcinfo->context;
+	List *tables;
+	ListCell *cell;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) || tracking_in_progress())
+		return PointerGetDatum(NULL);
+	if (TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
+		tables = oids_of(
+			sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' <> 'null'"));
+	else
+		tables = list_make1_oid(source_of(trigger, trigger->tg_trigtuple));
+	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+		tables = list_append_unique_oid(tables, source_of(trigger, trigger->tg_newtuple));
+	foreach(cell, tables)
+		lock_for_route(lfirst_oid(cell));
+	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+		validate_route(llast_oid(tables));
+	tracking_follow(tables);
+	requests_after_commit(AFTER_COMMIT_NUDGE);
+	return PointerGetDatum(NULL);
+}
+
+/*
+ * Renaming a schema does not lock its tables, so a writer could put a row in the WAL under the old
+ * name and commit it after the new one was announced.
+ */
+static List *
+tables_of_renamed_schema(void)
+{
+	List *tables = oids_of(sql("SELECT s.relid FROM pg_event_trigger_ddl_commands() d "
+							   "JOIN pg_class c ON c.relnamespace = d.objid "
+							   "JOIN pglsn_kafka.sources s ON s.relid = c.oid "
+							   "WHERE d.classid = 'pg_namespace'::regclass ORDER BY 1"));
+	ListCell *cell;
+
+	foreach(cell, tables)
+		LockRelationOid(lfirst_oid(cell), ShareLock);
+	return tables;
+}
+
+Datum
+pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
+{
+	Node *statement;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !OidIsValid(sql_own_table("sources")))
+		PG_RETURN_VOID();
+	statement = ((EventTriggerData *) fcinfo->context)->parsetree;
+	if (IsA(statement, RenameStmt) && castNode(RenameStmt, statement)->renameType == OBJECT_SCHEMA)
+		tracking_follow(tables_of_renamed_schema());
+	else if (!IsA(statement, DropStmt))
+		tracking_follow(oids_of(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
+									"WHERE object_type IN ('table', 'table column') "
+									"AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1")));
+	PG_RETURN_VOID();
+}
+
+Datum
+pglsn_kafka_on_sql_drop(PG_FUNCTION_ARGS)
+{
+	if (CALLED_AS_EVENT_TRIGGER(fcinfo) && OidIsValid(sql_own_table("sources")))
+		tracking_follow(oids_of(sql("SELECT relid FROM pglsn_kafka.sources WHERE relid IN "
+									"(SELECT objid FROM pg_event_trigger_dropped_objects() "
+									"WHERE classid = 'pg_class'::regclass) ORDER BY 1")));
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,88 @@
+/*
+ * send(): an event with no table.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "utils/builtins.h"
+
+#include "api/emit.h"
+#include "route/headers.h"
+#include "route/mapping.h"
+#include "text/packing.h"
+
+PG_FUNCTION_INFO_V1(pglsn_kafka_send);
+PG_FUNCTION_INFO_V1(pglsn_kafka_send_jsonb);
+PG_FUNCTION_INFO_V1(pglsn_kafka_send_bytea);
+
+static Bytes
+bytea_argument(FunctionCallInfo fcinfo, int number)
+{
+	struct varlena *value;
+
+	if (PG_ARGISNULL(number))
+		return NULL_BYTES;
+	value = PG_GETARG_VARLENA_PP(number);
+	return (Bytes){VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value)};
+}
+
+static Bytes
+text_argument(FunctionCallInfo fcinfo, int number)
+{
+	return emit_utf8(bytea_argument(fcinfo, number));
+}
+
+static Bytes
+jsonb_argument(FunctionCallInfo fcinfo, int number)
+{
+	if (PG_ARGISNULL(number))
+		return NULL_BYTES;
+	return emit_utf8(
+		bytes_of(DatumGetCString(DirectFunctionCall1(jsonb_out, PG_GETARG_DATUM(number)))));
+}
+
+static Datum
+send_event(FunctionCallInfo fcinfo, Bytes (*payload_argument)(FunctionCallInfo, int))
+{
+	Record record = RECORD_INIT;
+	StringInfoData headers;
+
+	if (!topic_is_legal(bytea_argument(fcinfo, 0)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				PG_ARGISNULL(0)
+					? errmsg("the topic is NULL")
+					: errmsg("invalid topic \"%s\"", text_to_cstring(PG_GETARG_TEXT_PP(0))),
+				errhint(TOPIC_RULE "."));
+	emit_prepare("send()", WARNING);
+	record.source = bytes_of("send()");
+	record.topic = bytea_argument(fcinfo, 0);
+	record.value = payload_argument(fcinfo, 1);
+	record.key = text_argument(fcinfo, 2);
+	initStringInfo(&headers);
+	if (!PG_ARGISNULL(3) && !headers_add_json(&headers, jsonb_argument(fcinfo, 3)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("the headers are not a JSON object"),
+				errhint("Write them as {\"name\": \"value\"}."));
+	record.headers = packed_bytes(&headers);
+	mapping_finish(&record);
+	emit_record(&record);
+	PG_RETURN_VOID();
+}
+
+Datum
+pglsn_kafka_send(PG_FUNCTION_ARGS)
+{
+	return send_event(fcinfo, text_argument);
+}
+
+Datum
+pglsn_kafka_send_jsonb(PG_FUNCTION_ARGS)
+{
+	return send_event(fcinfo, jsonb_argument);
+}
+
+Datum
+pglsn_kafka_send_bytea(PG_FUNCTION_ARGS)
+{
+	return send_event(fcinfo, bytea_argument);
+}

@@ -1,0 +1,51 @@
+/*
+ * The one row of pglsn_kafka.installation. All of these need a transaction.
+ */
+#ifndef PGLSN_INSTALLATION_H
+#define PGLSN_INSTALLATION_H
+
+#include "route/envelope.h"
+
+typedef enum InstallationStatus
+{
+	INSTALLATION_NEW,	   /* no relay has seen it yet */
+	INSTALLATION_RESTORED, /* created by a dump, whose rows must not be sent */
+	INSTALLATION_ADOPTED,  /* its slot has someone else's backlog, still unread */
+	INSTALLATION_ACTIVE,
+	INSTALLATION_DROPPED /* by drop_slot() */
+} InstallationStatus;
+
+typedef struct Installation
+{
+	uint64 id;
+	uint8 secret[ENVELOPE_SECRET_SIZE];
+	InstallationStatus status;
+	bool promised;
+	uint64 system_identifier;
+	Oid database;
+	TimeLineID timeline;
+	XLogRecPtr start_lsn;
+	XLogRecPtr applied_start_lsn;
+	char slot[NAMEDATALEN];
+	char default_slot[NAMEDATALEN];
+	char transactional_id[NAMEDATALEN];
+	bool take_over;
+} Installation;
+
+/* False if the extension is not in this database. Quick enough for each send(). */
+extern bool installation_read(Installation *installation);
+extern void installation_write(const Installation *installation);
+
+/* Records this cluster and database as its home, and names what is named after them. */
+extern void installation_settle(Installation *installation);
+
+/*
+ * CREATE EXTENSION holds this lock until it ends, so a relay that gets it and finds no extension
+ * knows that none is on its way.
+ */
+extern bool installation_lock(bool wait);
+
+/* Whether a slot keeps what is written to the WAL now for the relay. */
+extern bool installation_has_slot(const Installation *installation);
+
+#endif

@@ -1,0 +1,34 @@
+/*
+ * The tables that are or could be outboxes: as the catalog has them, as pglsn_kafka.sources has
+ * them, and as they were at the relay's position. All of these need a transaction.
+ */
+#ifndef PGLSN_SOURCES_H
+#define PGLSN_SOURCES_H
+
+#include "route/description.h"
+#include "route/router.h"
+
+/* From the catalog and pglsn_kafka.routes. NULL unless it is a user's lasting table. */
+extern Description *sources_describe(Oid table);
+
+/* That of the table and of each above it. */
+extern List *sources_lineage(Oid table);
+
+/* As last recorded, or NULL. */
+extern Description *sources_recorded(Oid table);
+extern List *sources_recorded_partitions(Oid table); /* their OIDs */
+
+/* Records a table's new state, or with NULL its end, and so tells the relay. */
+extern void sources_record(Oid table, const Description *description);
+
+/* Teaches a router the present state. */
+extern void sources_load_present(Router *router);
+
+/* Teaches a router the state that held for transactions that commit at `position`. */
+extern void sources_load_history(Router *router, XLogRecPtr position);
+extern void sources_add_to_history(const SourceChange *change, XLogRecPtr commit_lsn);
+
+/* Makes the present state hold for the whole backlog. */
+extern void sources_restart_history(void);
+
+#endif

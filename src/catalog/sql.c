@@ -1,0 +1,113 @@
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_type.h"
+#include "commands/extension.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+#include "catalog/sql.h"
+#include "event.h"
+
+static List *
+copy_rows(MemoryContext target)
+{
+	List *rows = NIL;
+	MemoryContext spi = MemoryContextSwitchTo(target);
+
+	for (uint64 i = 0; SPI_tuptable && i < SPI_processed; i++)
+	{
+		TupleDesc descriptor = SPI_tuptable->tupdesc;
+		char **row = palloc(sizeof(char *) * descriptor->natts);
+
+		for (int column = 0; column < descriptor->natts; column++)
+			row[column] = SPI_getvalue(SPI_tuptable->vals[i], descriptor, column + 1);
+		rows = lappend(rows, row);
+	}
+	MemoryContextSwitchTo(spi);
+	return rows;
+}
+
+List *
+sql_run(const char *const *query_and_arguments, int count)
+{
+	const char *const *arguments = query_and_arguments + 1;
+	MemoryContext caller = CurrentMemoryContext;
+	Oid user, *types;
+	int security, settings, result;
+	Datum *values;
+	char *nulls;
+	List *rows;
+
+	GetUserIdAndSecContext(&user, &security);
+	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID,
+						   security | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	settings = NewGUCNestLevel();
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+	SPI_connect();
+	types = palloc(sizeof(Oid) * count);
+	values = palloc(sizeof(Datum) * count);
+	nulls = palloc(count);
+	for (int i = 0; i < count; i++)
+	{
+		types[i] = TEXTOID;
+		values[i] = arguments[i] ? CStringGetTextDatum(arguments[i]) : (Datum) 0;
+		nulls[i] = arguments[i] ? ' ' : 'n';
+	}
+	{
+		SPIPlanPtr plan = SPI_prepare(query_and_arguments[0], count, types);
+
+		result = SPI_execute_snapshot(plan, values, nulls, GetLatestSnapshot(), InvalidSnapshot,
+									  false, true, 0);
+	}
+	if (result < 0)
+		elog(ERROR, "pglsn_kafka could not run a query: %s", SPI_result_code_string(result));
+	rows = copy_rows(caller);
+	SPI_finish();
+	AtEOXact_GUC(false, settings);
+	SetUserIdAndSecContext(user, security);
+	return rows;
+}
+
+char *
+sql_value(List *rows)
+{
+	return rows ? *(char **) linitial(rows) : NULL;
+}
+
+void
+sql_begin(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(caller);
+}
+
+void
+sql_commit(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+}
+
+Oid
+sql_own_table(const char *name)
+{
+	/* Without the extension, anyone who may create a schema could have made the table. */
+	if (!OidIsValid(get_extension_oid(EXTENSION_NAME, true)))
+		return InvalidOid;
+	return get_relname_relid(name, get_namespace_oid(EXTENSION_NAME, true));
+}

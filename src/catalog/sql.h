@@ -1,0 +1,34 @@
+/*
+ * SQL on the extension's own tables.
+ *
+ * It runs as the bootstrap superuser with only pg_catalog on the search path, whoever called, and
+ * sees everything committed so far whatever the caller's isolation level, as catalog reads do.
+ */
+#ifndef PGLSN_SQL_H
+#define PGLSN_SQL_H
+
+#include "nodes/pg_list.h"
+
+/*
+ * sql("SELECT ...", "argument", ...): each argument is text, or NULL. Returns a list of rows, each
+ * an array (char **) of text or NULL, in the current memory context.
+ */
+#define sql(...)                                                                                   \
+	sql_run((const char *const[]){__VA_ARGS__}, lengthof(((const char *const[]){__VA_ARGS__})) - 1)
+extern List *sql_run(const char *const *query_and_arguments, int argument_count);
+
+/* The first value of the first row, or NULL. */
+extern char *sql_value(List *rows);
+
+#define OID_TEXT(oid) psprintf("%u", oid)
+#define LSN_TEXT(lsn) psprintf("%X/%X", LSN_FORMAT_ARGS(lsn))
+#define BOOL_TEXT(flag) ((flag) ? "true" : "false")
+
+/* A worker's short transactions. Both leave the current memory context as it was. */
+extern void sql_begin(void);
+extern void sql_commit(void);
+
+/* The OID of one of the extension's tables, or InvalidOid. */
+extern Oid sql_own_table(const char *name);
+
+#endif

@@ -1,0 +1,27 @@
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+
+#include "api/lifecycle.h"
+#include "monitor/shared.h"
+#include "relay/launcher.h"
+#include "settings/settings.h"
+
+PG_MODULE_MAGIC;
+
+extern PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	settings_define();
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+	shared_install_hooks();
+	lifecycle_install_hooks();
+
+	/* pg_upgrade must find the cluster as it left it. */
+	if (!IsBinaryUpgrade)
+		launcher_register();
+}

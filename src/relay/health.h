@@ -1,0 +1,12 @@
+/*
+ * Works out the state that a running relay shows.
+ */
+#ifndef PGLSN_HEALTH_H
+#define PGLSN_HEALTH_H
+
+#include "relay/intake.h"
+
+/* Looks a few times a second, or with `at_once` now. */
+extern void health_check(const Intake *intake, TimestampTz now, bool at_once);
+
+#endif

@@ -1,0 +1,24 @@
+/*
+ * This cluster's line of timelines. An LSN means something only within one such history.
+ */
+#ifndef PGLSN_HISTORY_H
+#define PGLSN_HISTORY_H
+
+#include "access/timeline.h"
+
+/* NULL unless the timeline is the present one or one that it came from. */
+extern const TimeLineHistoryEntry *history_timeline(TimeLineID timeline);
+
+/* The first part of an event's id: the CRC-32C of the system identifier and the timeline. */
+extern uint32 history_of_commit(XLogRecPtr commit_lsn);
+
+/*
+ * A checksum of the start of the commit record, which has its transaction and its time; 0 if the
+ * WAL does not hold that place. It tells two commits apart that have the same LSN.
+ */
+extern uint32 history_fingerprint(XLogRecPtr commit_lsn);
+
+/* Whether the standbys that a failover would rely on have the WAL up to here. */
+extern bool history_is_replicated(XLogRecPtr lsn);
+
+#endif

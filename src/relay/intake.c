@@ -1,0 +1,203 @@
+#include "postgres.h"
+
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "catalog/sources.h"
+#include "catalog/sql.h"
+#include "relay/history.h"
+#include "relay/intake.h"
+#include "relay/keeper.h"
+#include "relay/report.h"
+#include "relay/worker.h"
+#include "settings/settings.h"
+
+#define CHANGES_PER_TURN 1000
+#define BYTES_PER_TURN (2 * 1024 * 1024)
+
+static Oid
+base_type(Oid type)
+{
+	sql_begin();
+	type = SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)) ? getBaseType(type) : InvalidOid;
+	sql_commit();
+	return type;
+}
+
+static Router *
+new_router(void)
+{
+	return router_create(settings_relay.tables, sql_own_table("sources"), base_type);
+}
+
+/* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
+static void
+open_stream(Intake *intake, XLogRecPtr position)
+{
+	const char *slot = intake->start->file.slot;
+	Interest interest = {.message_prefix = envelope_prefix(&intake->sealer)};
+	Connection *connection;
+	Router *present;
+
+	sql_begin();
+	present = new_router();
+	sources_load_present(present);
+	sql_commit();
+	router_add_interest(present, &interest);
+	router_add_interest(intake->router, &interest);
+
+	worker_refuse_to_be_standby();
+	connection = connection_open(settings_relay.conninfo, intake->start->plugin, worker_idle);
+	establish_await_release(slot);
+	intake->stream = stream_open(connection, slot, position, &interest);
+	intake->streams_opened++;
+
+	/* Only now is the slot ours, and the walsender says nothing if it has been moved. */
+	establish_verify_slot(slot, intake->start->file.delivered);
+}
+
+void
+intake_open(Intake *intake, const Start *start, EventBuffer *buffer)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch = AllocSetContextCreate(caller, "opening", ALLOCSET_DEFAULT_SIZES);
+
+	*intake = (Intake){.start = start,
+					   .buffer = buffer,
+					   .received = start->file.delivered,
+					   .seen = start->file.last_event};
+	memcpy(intake->sealer.secret, start->installation.secret, ENVELOPE_SECRET_SIZE);
+	sql_begin();
+	intake->router = new_router();
+	MemoryContextSwitchTo(scratch);
+	sources_load_history(intake->router, start->file.delivered);
+	sql_commit();
+	open_stream(intake, start->file.delivered);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}
+
+/* Gives the next row or message its id, and returns whether it is new. */
+static bool
+advance(Intake *intake, XLogRecPtr lsn)
+{
+	intake->id.index = lsn == intake->id.row_lsn ? intake->id.index + 1 : 0;
+	intake->id.row_lsn = lsn;
+	if (event_id_compare(&intake->id, &intake->seen) <= 0)
+		return false;
+	intake->seen = intake->id;
+	return true;
+}
+
+static void
+take_record(Intake *intake, Record *record)
+{
+	bool dead = keeper_has_dead_letter(&intake->id);
+	Event *event;
+
+	if (dead)
+		record->fault = bytes_of("it was made a dead letter before");
+	event = buffer_add(intake->buffer, record, intake->id, intake->commit_time);
+	event->skipped = dead;
+	queue_push(&intake->ready, event);
+	report_received();
+}
+
+static void
+take_source_change(Intake *intake, const SourceChange *change)
+{
+	Record record = {.value = bytes_of(change->description)};
+	Interest interest = {0};
+	Event *event;
+
+	if (!router_learn(intake->router, change))
+		return;
+	event = buffer_add(intake->buffer, &record, intake->id, intake->commit_time);
+	event->source_table = change->table;
+	event->source_version = change->version;
+	keeper_add(event);
+
+	/* The plugin's filter is fixed, so it takes a new stream, from this transaction again. */
+	router_add_interest(intake->router, &interest);
+	if (stream_covers(intake->stream, &interest))
+		return;
+	stream_close(intake->stream);
+	intake->stream = NULL;
+	open_stream(intake, intake->commit_lsn);
+}
+
+static void
+take_row(Intake *intake, Change *change)
+{
+	SourceChange source;
+	Record record;
+
+	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
+	if (!advance(intake, change->lsn) && !router_is_own(change->row.shape))
+		return;
+	switch (router_route(intake->router, &change->row, &record, &source))
+	{
+		case ROUTED_RECORD:
+			take_record(intake, &record);
+			break;
+		case ROUTED_SOURCE_CHANGE:
+			take_source_change(intake, &source);
+			break;
+		case ROUTED_NOWHERE:
+			break;
+	}
+}
+
+static void
+take(Intake *intake, Change *change)
+{
+	Record record;
+
+	switch (change->kind)
+	{
+		case CHANGE_BEGIN:
+			intake->commit_lsn = change->lsn;
+			intake->commit_time = change->commit_time;
+			intake->xid = change->xid;
+			intake->id =
+				(EventId){change->lsn, InvalidXLogRecPtr, history_of_commit(change->lsn), 0};
+			return;
+		case CHANGE_ROW:
+			take_row(intake, change);
+			return;
+		case CHANGE_MESSAGE:
+			if (envelope_open(&intake->sealer, intake->xid, change->message, &record) &&
+				advance(intake, change->lsn))
+				take_record(intake, &record);
+			return;
+		case CHANGE_COMMIT:
+			intake->commit_lsn = InvalidXLogRecPtr;
+			break;
+		case CHANGE_KEEPALIVE:
+			report_heartbeat();
+			if (intake->commit_lsn)
+				return;
+			break;
+	}
+	intake->received = Max(intake->received, change->lsn);
+	ledger_mark(&intake->buffer->ledger, change->lsn);
+}
+
+int
+intake_read(Intake *intake, bool *more)
+{
+	size_t enough = intake->buffer->bytes + BYTES_PER_TURN;
+	Change change;
+	int count = 0;
+
+	*more = false;
+	while (buffer_has_room(intake->buffer) && stream_next(intake->stream, &change))
+	{
+		take(intake, &change);
+		if ((*more = ++count == CHANGES_PER_TURN || intake->buffer->bytes > enough ||
+					 MemoryContextMemAllocated(CurrentMemoryContext, false) > BYTES_PER_TURN))
+			break;
+	}
+	return count;
+}

@@ -1,0 +1,34 @@
+/*
+ * Reads the slot, routes what comes, and puts the events in the buffer.
+ */
+#ifndef PGLSN_INTAKE_H
+#define PGLSN_INTAKE_H
+
+#include "relay/buffer.h"
+#include "relay/establish.h"
+#include "source/stream.h"
+
+typedef struct Intake
+{
+	const Start *start;
+	EventBuffer *buffer;
+	Router *router;
+	Sealer sealer;
+	Stream *stream;
+	uint64 streams_opened;
+	EventQueue ready; /* events for the dispatcher */
+	XLogRecPtr received;
+
+	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */
+	TimestampTz commit_time;
+	TransactionId xid;
+	EventId id;	  /* of the last row or message */
+	EventId seen; /* nothing up to this is taken again */
+} Intake;
+
+extern void intake_open(Intake *intake, const Start *start, EventBuffer *buffer);
+
+/* Reads a bounded amount. Returns how many changes; *more is set unless it ran dry or is full. */
+extern int intake_read(Intake *intake, bool *more);
+
+#endif

@@ -1,0 +1,319 @@
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "pgstat.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/timestamp.h"
+
+#include "catalog/sources.h"
+#include "catalog/sql.h"
+#include "compat.h"
+#include "relay/history.h"
+#include "relay/keeper.h"
+#include "relay/report.h"
+#include "route/headers.h"
+#include "text/encoding.h"
+
+#define BATCH_EVENTS 2000
+#define BATCH_INTERVAL_MS 20
+#define LOG_INTERVAL_MS 10000
+#define KNOWN_LETTERS 1024
+
+static const char *const insert_letter =
+	"INSERT INTO pglsn_kafka.dead_letters (event_id, source, topic, key, payload, headers, error, "
+	"partition, timestamp, raw_headers) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, "
+	"timestamptz 'epoch' + $9 * interval '1 millisecond', $10) ON CONFLICT DO NOTHING";
+static Oid letter_types[] = {TEXTOID,  TEXTOID, TEXTOID, BYTEAOID, BYTEAOID,
+							 JSONBOID, TEXTOID, INT4OID, INT8OID,  BYTEAOID};
+
+static EventQueue unstored;
+static EventQueue stored;
+static TimestampTz stored_at;
+static XLogRecPtr last_safe_write;
+static uint64 unlogged_letters;
+static TimestampTz logged_at;
+
+/* The ids of the next dead letters that the stream will come to. */
+static struct
+{
+	bool loaded;
+	uint32 history;
+	int count;
+	int next;
+	EventId ids[KNOWN_LETTERS];
+} known;
+
+void
+keeper_add(Event *event)
+{
+	event->state = EVENT_KEPT;
+	queue_push(&unstored, event);
+}
+
+bool
+keeper_is_idle(void)
+{
+	return !unstored.head && !stored.head;
+}
+
+bool
+keeper_has_unstored(void)
+{
+	return unstored.head != NULL;
+}
+
+XLogRecPtr
+keeper_last_safe_write(void)
+{
+	return last_safe_write;
+}
+
+char *
+keeper_reason(const Event *event)
+{
+	const Parcel *parcel = &event->parcel;
+
+	if (parcel->record.fault.data)
+		return encoding_from_utf8(parcel->record.fault);
+	switch (parcel->outcome)
+	{
+		case OUTCOME_OVER_LIMIT:
+			return psprintf(
+				"the record is too large for message.max.bytes: its payload is %zu bytes",
+				parcel->record.value.length);
+		case OUTCOME_TOO_LARGE:
+			return psprintf(
+				"the record is too large for the topic's max.message.bytes: its payload "
+				"is %zu bytes (%s)",
+				parcel->record.value.length, parcel->reason);
+		case OUTCOME_NO_TOPIC:
+			return psprintf("topic \"%s\" does not exist after missing_topic_timeout",
+							parcel->record.topic.data);
+		case OUTCOME_NO_PARTITION:
+			return psprintf("topic \"%s\" has no partition %d", parcel->record.topic.data,
+							parcel->record.partition);
+		default:
+			return psprintf("the broker rejected the record (%s)", parcel->reason);
+	}
+}
+
+static Datum
+bytea_of(Bytes bytes)
+{
+	return bytes.data ? PointerGetDatum(cstring_to_text_with_len(bytes.data, (int) bytes.length))
+					  : 0;
+}
+
+static Datum
+text_of(Bytes utf8)
+{
+	return utf8.data ? CStringGetTextDatum(encoding_from_utf8(utf8)) : 0;
+}
+
+/* As they were if jsonb can hold them, or else as a JSON string. */
+static Datum
+bad_headers_of(Bytes utf8)
+{
+	const char *text = encoding_from_utf8(utf8);
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	volatile Datum headers = 0;
+	StringInfoData quoted;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		headers = DirectFunctionCall1(jsonb_in, CStringGetDatum(text));
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	if (headers)
+		return headers;
+	initStringInfo(&quoted);
+	escape_json(&quoted, text);
+	return DirectFunctionCall1(jsonb_in, CStringGetDatum(quoted.data));
+}
+
+static Datum
+headers_of(const Record *record)
+{
+	/* jsonb cannot hold much more, and raw_headers has them anyway. */
+	const size_t most = (size_t) 32 * 1024 * 1024;
+
+	if (record->bad_headers.data)
+		return bad_headers_of(
+			(Bytes){record->bad_headers.data, Min(record->bad_headers.length, most)});
+	if (record->headers.length == 0 || record->headers.length > most)
+		return 0;
+	return DirectFunctionCall1(jsonb_in, CStringGetDatum(headers_to_json(record->headers)));
+}
+
+/* False if it was there already. */
+static bool
+store_letter(SPIPlanPtr plan, const Event *event)
+{
+	const Record *record = &event->parcel.record;
+	char id[EVENT_ID_SIZE];
+	char nulls[lengthof(letter_types)];
+	Datum values[] = {(event_id_format(&event->parcel.id, id), CStringGetTextDatum(id)),
+					  text_of(record->source),
+					  text_of(record->topic),
+					  bytea_of(record->key),
+					  bytea_of(record->value),
+					  headers_of(record),
+					  CStringGetTextDatum(keeper_reason(event)),
+					  Int32GetDatum(record->partition),
+					  Int64GetDatum(record->timestamp_ms),
+					  bytea_of(record->headers.length ? record->headers : NULL_BYTES)};
+
+	for (size_t i = 0; i < lengthof(values); i++)
+		nulls[i] = values[i] ? ' ' : 'n';
+	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
+	nulls[8] = record->timestamp_ms == timestamp_to_unix_ms(event->commit_time) ? 'n' : ' ';
+	if (SPI_execute_plan(plan, values, nulls, false, 0) != SPI_OK_INSERT)
+		elog(ERROR, "could not store a dead letter");
+	return SPI_processed == 1;
+}
+
+static void
+log_letters(const Event *latest, TimestampTz now)
+{
+	char id[EVENT_ID_SIZE];
+
+	if (!TimestampDifferenceExceeds(logged_at, now, LOG_INTERVAL_MS))
+		return;
+	event_id_format(&latest->parcel.id, id);
+	ereport(WARNING,
+			errmsg_plural("pglsn_kafka stored %llu dead letter in database \"%s\"",
+						  "pglsn_kafka stored %llu dead letters in database \"%s\"",
+						  unlogged_letters, (unsigned long long) unlogged_letters,
+						  report_entry->status.database),
+			errdetail("Event %s: %s.", id, keeper_reason(latest)),
+			errhint("See pglsn_kafka.dead_letters, and pglsn_kafka.retry_dead_letters()."));
+	logged_at = now;
+	unlogged_letters = 0;
+}
+
+/* Returns the events that became new dead letters. */
+static List *
+store_batch(const Event *end)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch = AllocSetContextCreate(caller, "dead letter", ALLOCSET_DEFAULT_SIZES);
+	List *letters = NIL;
+	SPIPlanPtr plan;
+
+	sql_begin();
+	SPI_connect();
+	plan = SPI_prepare(insert_letter, lengthof(letter_types), letter_types);
+	for (Event *event = unstored.head; event != end; event = event->next)
+	{
+		Bytes value = event->parcel.record.value;
+
+		MemoryContextSwitchTo(scratch);
+		if (OidIsValid(event->source_table))
+		{
+			SourceChange change = {event->source_table, event->source_version,
+								   value.data ? pnstrdup(value.data, value.length) : NULL};
+
+			sources_add_to_history(&change, event->parcel.id.commit_lsn);
+		}
+		else if (store_letter(plan, event))
+		{
+			MemoryContextSwitchTo(caller);
+			letters = lappend(letters, event);
+		}
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	SPI_finish();
+	sql_commit();
+	pgstat_report_stat(false);
+	return letters;
+}
+
+static void
+store(TimestampTz now)
+{
+	Event *end = unstored.head;
+	XLogRecPtr before = XactLastCommitEnd;
+	XLogRecPtr written;
+	List *letters;
+	ListCell *cell;
+
+	for (int i = 0; end && i < BATCH_EVENTS; i++)
+		end = end->next;
+	letters = store_batch(end);
+
+	/* If it wrote nothing, an earlier relay did, some time before now. */
+	written = XactLastCommitEnd != before ? XactLastCommitEnd : compat_wal_end();
+	while (unstored.head != end)
+	{
+		Event *event = queue_pop(&unstored);
+
+		event->stored_at = written;
+		queue_push(&stored, event);
+	}
+	foreach(cell, letters)
+		report_dead_letter(lfirst(cell));
+	unlogged_letters += list_length(letters);
+	if (letters)
+		log_letters(llast(letters), now);
+	stored_at = end ? 0 : now;
+}
+
+void
+keeper_work(TimestampTz now)
+{
+	if (unstored.head && TimestampDifferenceExceeds(stored_at, now, BATCH_INTERVAL_MS))
+		store(now);
+	while (stored.head && history_is_replicated(stored.head->stored_at))
+	{
+		last_safe_write = stored.head->stored_at;
+		while (stored.head && stored.head->stored_at <= last_safe_write)
+			ledger_settle(&queue_pop(&stored)->entry);
+	}
+}
+
+static void
+load_known(const EventId *from)
+{
+	char first[EVENT_ID_SIZE];
+	ListCell *cell;
+
+	event_id_format(from, first);
+	known.loaded = true;
+	known.history = from->history;
+	known.count = known.next = 0;
+	sql_begin();
+	foreach(cell, sql("SELECT event_id FROM pglsn_kafka.dead_letters WHERE event_id >= $1 "
+					  "AND event_id < left($1, 8) || '.' AND event_id ~ '^[-0-9A-F]{47}$' "
+					  "ORDER BY 1 LIMIT " CppAsString2(KNOWN_LETTERS),
+					  first))
+		known.count += event_id_parse(*(char **) lfirst(cell), &known.ids[known.count]);
+	sql_commit();
+}
+
+bool
+keeper_has_dead_letter(const EventId *id)
+{
+	while (known.next < known.count && event_id_compare(&known.ids[known.next], id) < 0)
+		known.next++;
+	if (!known.loaded || known.history != id->history || known.next == KNOWN_LETTERS)
+		load_known(id);
+	return known.next < known.count && event_id_compare(&known.ids[known.next], id) == 0;
+}

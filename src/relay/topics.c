@@ -1,0 +1,150 @@
+#include "postgres.h"
+
+#include "utils/timestamp.h"
+
+#include "relay/topics.h"
+
+/* Far less than the time after which a broker forgets a producer. */
+#define TRUST_US (60 * USECS_PER_SEC)
+
+void
+topics_init(Topics *topics)
+{
+	HASHCTL control = {
+		.keysize = TOPIC_MAX_LENGTH + 1, .entrysize = sizeof(Topic), .hcxt = CurrentMemoryContext};
+
+	*topics = (Topics){
+		.context = CurrentMemoryContext,
+		.table = hash_create("topics", 16, &control, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT)};
+}
+
+Topic *
+topics_find(Topics *topics, Bytes name)
+{
+	Topic *topic = topics->last_found;
+	bool found;
+
+	if (topic && memcmp(topic->name, name.data, name.length + 1) == 0)
+		return topic;
+	topic = hash_search(topics->table, name.data, HASH_ENTER, &found);
+	if (!found)
+	{
+		memset(topic, 0, sizeof(Topic));
+		memcpy(topic->name, name.data, name.length);
+		topic->tally.topic = topic->name;
+	}
+	return topics->last_found = topic;
+}
+
+void
+topics_enqueue(Topics *topics, Event *event, bool at_front)
+{
+	Topic *topic = event->topic;
+
+	event->state = EVENT_QUEUED;
+	if (at_front)
+		queue_push_front(&topic->queue, event);
+	else
+		queue_push(&topic->queue, event);
+	if (topic->waiting)
+		return;
+	topic->waiting = true;
+	topic->next_waiting = topics->waiting;
+	topics->waiting = topic;
+}
+
+void
+topics_reset(Topics *topics, bool handles)
+{
+	HASH_SEQ_STATUS scan;
+	Topic *topic;
+
+	hash_seq_init(&scan, topics->table);
+	while ((topic = hash_seq_search(&scan)))
+	{
+		if (handles)
+			topic->handle = NULL;
+		topic->queue = (EventQueue){0};
+		topic->waiting = topic->scouting = false;
+		topic->in_flight = 0;
+		for (int i = 0; i < topic->lane_count; i++)
+			topic->lanes[i] = (Lane){0};
+	}
+	topics->waiting = NULL;
+}
+
+static void
+widen(const Topics *topics, Topic *topic)
+{
+	int count = Max(producer_partition_count(topic->handle), topic->partitions_seen);
+	Lane *lanes;
+
+	if (count <= topic->lane_count)
+		return;
+	lanes = MemoryContextAllocZero(topics->context, sizeof(Lane) * count);
+	if (topic->lanes)
+	{
+		memcpy(lanes, topic->lanes, sizeof(Lane) * topic->lane_count);
+		pfree(topic->lanes);
+	}
+	topic->lanes = lanes;
+	topic->lane_count = count;
+}
+
+bool
+topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
+{
+	Event *event = topic->queue.head;
+	int32 partition = producer_partition_for(topic->handle, &event->parcel);
+	const Lane *lane;
+
+	if (topic->scouting)
+		return false;
+	if (partition >= topic->lane_count)
+		widen(topics, topic);
+	if (partition < 0 || partition >= topic->lane_count || topic->obstacle)
+	{
+		event->lane = -1;
+		event->alone = true;
+		return topic->in_flight == 0;
+	}
+	lane = &topic->lanes[partition];
+	event->lane = partition;
+	event->alone = careful || (lane->in_flight == 0 && now - lane->delivered_at > TRUST_US);
+	return lane->in_flight == 0 || !(lane->exclusive || careful);
+}
+
+void
+topics_note_sent(Topic *topic)
+{
+	Event *event = queue_pop(&topic->queue);
+
+	event->state = EVENT_SENT;
+	topic->in_flight++;
+	if (event->lane < 0)
+		topic->scouting = true;
+	else
+	{
+		topic->lanes[event->lane].in_flight++;
+		topic->lanes[event->lane].exclusive = event->alone;
+	}
+}
+
+void
+topics_note_report(Event *event, TimestampTz now)
+{
+	Topic *topic = event->topic;
+	int32 partition = event->parcel.partition;
+
+	topic->in_flight--;
+	if (event->lane < 0)
+		topic->scouting = false;
+	else
+		topic->lanes[event->lane].in_flight--;
+	if (event->parcel.outcome != OUTCOME_OK)
+		return;
+	topic->obstacle = OUTCOME_OK;
+	topic->partitions_seen = Max(topic->partitions_seen, partition + 1);
+	if (partition >= 0 && partition < topic->lane_count)
+		topic->lanes[partition].delivered_at = now;
+}

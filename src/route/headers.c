@@ -1,0 +1,74 @@
+#include "postgres.h"
+
+#include "utils/json.h"
+
+#include "route/headers.h"
+#include "text/encoding.h"
+#include "text/json_scan.h"
+#include "text/packing.h"
+
+void
+headers_add(StringInfo headers, Bytes name, Bytes value)
+{
+	pack_bytes(headers, name);
+	pack_bytes(headers, value);
+}
+
+bool
+headers_add_json(StringInfo headers, Bytes json)
+{
+	/* The scanner writes over its text, and the column may serve as the payload too. */
+	char *copy = memcpy(palloc(json.length + 1), json.data, json.length);
+	JsonScan scan = json_scan(copy, json.length);
+	int before = headers->len;
+	Bytes name;
+
+	json_open(&scan, '{');
+	while (json_next_member(&scan, &name))
+	{
+		Bytes value = json_value(&scan);
+
+		if (!JSON_IS(name, HEADER_ID))
+			headers_add(headers, name, value);
+	}
+	if (json_finished(&scan))
+		return true;
+	headers->len = before;
+	return false;
+}
+
+bool
+headers_contain(Bytes headers, const char *wanted)
+{
+	Unpacker in = unpacker_of(headers);
+	Bytes name, value;
+
+	while (unpack_header(&in, &name, &value))
+		if (bytes_equal(name, bytes_of(wanted)))
+			return true;
+	return false;
+}
+
+char *
+headers_to_json(Bytes headers)
+{
+	Unpacker in = unpacker_of(headers);
+	StringInfoData json;
+	Bytes name, value;
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	while (unpack_header(&in, &name, &value))
+	{
+		if (json.len > 1)
+			appendStringInfoChar(&json, ',');
+		escape_json(&json, encoding_from_utf8(name));
+		appendStringInfoChar(&json, ':');
+		if (value.data)
+			escape_json(&json, encoding_from_utf8(value));
+		else
+			appendStringInfoString(&json, "null");
+	}
+	appendStringInfoChar(&json, '}');
+	return json.data;
+}

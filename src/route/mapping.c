@@ -1,0 +1,271 @@
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+
+#include "route/headers.h"
+#include "route/mapping.h"
+#include "route/template.h"
+#include "text/encoding.h"
+#include "text/packing.h"
+#include "text/value.h"
+
+#define NO_COLUMN (-1)
+#define LATEST_TIMESTAMP_MS INT64CONST(253402300799999) /* the end of the year 9999 */
+
+/* A piece of the topic, or a header. */
+typedef struct Field
+{
+	Bytes text; /* the fixed text, or the header's name */
+	int column;
+} Field;
+
+struct Mapping
+{
+	const RowColumn *decoded; /* as the decoder names their types */
+	const RowColumn *columns;
+	Bytes source;
+	List *used;
+	List *topic;   /* of Field */
+	List *headers; /* of Field */
+	int roles[ROLE_COUNT];
+};
+
+static Bytes
+utf8_of(const char *text)
+{
+	Bytes bytes = bytes_of(pstrdup(text));
+
+	encoding_to_utf8(&bytes);
+	return bytes;
+}
+
+static int
+use_column(Mapping *mapping, const RowShape *shape, const char *name)
+{
+	int at;
+
+	if (!name)
+		return NO_COLUMN;
+	if ((at = columns_find(shape->columns, shape->column_count, name)) < 0)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("a row of relayed table %s has no column \"%s\"",
+					   quote_qualified_identifier(shape->lineage->schema, shape->lineage->name),
+					   name),
+				errhint("Take the table out of pglsn_kafka.tables, or give it a route with "
+						"pglsn_kafka.add_route() and then call pglsn_kafka.reset_slot(), which "
+						"applies the present routes to the backlog."));
+	mapping->used = list_append_unique_int(mapping->used, at);
+	return at;
+}
+
+static List *
+add_field(List *fields, const char *text, int column)
+{
+	Field *field = palloc(sizeof(Field));
+
+	*field = (Field){utf8_of(text), column};
+	return lappend(fields, field);
+}
+
+Mapping *
+mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
+{
+	Mapping *mapping = palloc0(sizeof(Mapping));
+	ListCell *cell;
+
+	mapping->decoded = shape->columns;
+	mapping->columns = columns;
+	mapping->source =
+		utf8_of(quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
+	foreach(cell, route->topic)
+	{
+		TemplatePart *part = lfirst(cell);
+
+		mapping->topic = add_field(mapping->topic, part->text,
+								   use_column(mapping, shape, part->is_column ? part->text : NULL));
+	}
+	for (int role = 0; role < ROLE_COUNT; role++)
+		mapping->roles[role] = use_column(mapping, shape, route->columns[role]);
+	foreach(cell, route->header_columns)
+	{
+		HeaderColumn *header = lfirst(cell);
+
+		mapping->headers =
+			add_field(mapping->headers, header->header, use_column(mapping, shape, header->column));
+	}
+	return mapping;
+}
+
+const List *
+mapping_columns(const Mapping *mapping)
+{
+	return mapping->used;
+}
+
+static void
+set_fault(Record *record, const char *fault)
+{
+	if (!record->fault.data)
+		record->fault = bytes_of(fault);
+}
+
+/* Brings a value to the bytes that Kafka gets. */
+static void
+normalize(const Mapping *mapping, int column, Bytes *value, Record *record)
+{
+	Oid type = mapping->columns[column].type;
+	bool is_domain = mapping->decoded[column].type != type;
+
+	if (!value->data)
+		return;
+	if (type == BYTEAOID)
+	{
+		if (is_domain && value->length >= 2)
+			*value = value_from_hex((Bytes){value->data + 2, value->length - 2});
+	}
+	else if (type == BOOLOID)
+		*value = bytes_of(value->length > 0 && value->data[0] == 't' ? "true" : "false");
+	else if (!encoding_to_utf8(value))
+		set_fault(record, "a value has a character with no equivalent in UTF-8");
+}
+
+static Bytes
+topic_piece(const Mapping *mapping, const Row *row, const Field *field)
+{
+	Bytes value;
+
+	if (field->column == NO_COLUMN)
+		return field->text;
+	value = row->values[field->column];
+	if (mapping->columns[field->column].type == BPCHAROID)
+		while (value.length > 0 && value.data[value.length - 1] == ' ')
+			value.length--;
+	return value;
+}
+
+static Bytes
+make_topic(const Mapping *mapping, const Row *row, Record *record)
+{
+	StringInfoData topic;
+	ListCell *cell;
+
+	if (list_length(mapping->topic) == 1)
+		return topic_piece(mapping, row, linitial(mapping->topic));
+	initStringInfo(&topic);
+	foreach(cell, mapping->topic)
+	{
+		const Field *field = lfirst(cell);
+		Bytes piece = topic_piece(mapping, row, field);
+
+		if (!piece.data)
+		{
+			set_fault(record, psprintf("column \"%s\" of the topic is NULL", field->text.data));
+			return NULL_BYTES;
+		}
+		appendBinaryStringInfo(&topic, piece.data, (int) piece.length);
+	}
+	return packed_bytes(&topic);
+}
+
+static Bytes
+role_value(const Mapping *mapping, const Row *row, ColumnRole role)
+{
+	return mapping->roles[role] == NO_COLUMN ? NULL_BYTES : row->values[mapping->roles[role]];
+}
+
+void
+mapping_add_headers(Record *record, StringInfo headers, Bytes json)
+{
+	if (json.data && !headers_add_json(headers, json))
+	{
+		set_fault(record, "the headers are not a JSON object");
+		record->bad_headers = json;
+	}
+}
+
+static void
+map_headers(const Mapping *mapping, const Row *row, Record *record)
+{
+	Bytes json = role_value(mapping, row, ROLE_HEADERS);
+	StringInfoData headers;
+	ListCell *cell;
+
+	if (!json.data && !mapping->headers)
+		return;
+	initStringInfo(&headers);
+	mapping_add_headers(record, &headers, json);
+	foreach(cell, mapping->headers)
+	{
+		const Field *field = lfirst(cell);
+
+		headers_add(&headers, field->text, row->values[field->column]);
+	}
+	record->headers = packed_bytes(&headers);
+}
+
+static void
+map_placement(const Mapping *mapping, const Row *row, Record *record)
+{
+	Bytes partition = role_value(mapping, row, ROLE_PARTITION);
+	Bytes time = role_value(mapping, row, ROLE_TIMESTAMP);
+	TimestampTz timestamp;
+	int64 number = 0;
+
+	if (partition.data)
+	{
+		if (value_to_integer(partition, &number) && number >= 0 && number <= PG_INT32_MAX)
+			record->partition = (int32) number;
+		else
+			set_fault(record, psprintf("%.*s is not a partition number",
+									   (int) Min(partition.length, 40), partition.data));
+	}
+	if (!time.data)
+		return;
+	if (!value_to_integer(time, &number))
+		number = value_to_timestamp(time, &timestamp) ? timestamp_to_unix_ms(timestamp) : 0;
+	if (number > 0 && number <= LATEST_TIMESTAMP_MS)
+		record->timestamp_ms = number;
+	else
+		set_fault(record, psprintf("timestamp %.*s is not between 1970 and 9999",
+								   (int) Min(time.length, 40), time.data));
+}
+
+void
+mapping_finish(Record *record)
+{
+	if (!record->topic.data)
+		set_fault(record, "the topic is NULL");
+	else if (!topic_is_legal(record->topic))
+		set_fault(record, "the topic is invalid. " TOPIC_RULE);
+	if (!record->value.data && !record->key.data)
+		record->value = bytes_of("null");
+}
+
+void
+mapping_apply(const Mapping *mapping, Row *row, Record *record)
+{
+	ListCell *cell;
+
+	*record = (Record) RECORD_INIT;
+	record->source = mapping->source;
+	foreach(cell, mapping->used)
+		normalize(mapping, lfirst_int(cell), &row->values[lfirst_int(cell)], record);
+	record->topic = make_topic(mapping, row, record);
+	record->key = role_value(mapping, row, ROLE_KEY);
+	record->value = role_value(mapping, row, ROLE_PAYLOAD);
+	map_headers(mapping, row, record);
+	map_placement(mapping, row, record);
+	if (!row->oversized)
+	{
+		mapping_finish(record);
+		return;
+	}
+
+	/* With no topic, a retry cannot pass off the missing payload as a tombstone. */
+	record->fault = bytes_of(psprintf("the row for topic \"%.*s\" is too large to send or to keep "
+									  "whole: it takes more than 1 GB as text",
+									  (int) Min(record->topic.length, TOPIC_MAX_LENGTH),
+									  record->topic.data ? record->topic.data : ""));
+	record->topic = NULL_BYTES;
+}

@@ -1,0 +1,265 @@
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "route/mapping.h"
+#include "route/router.h"
+#include "text/json_scan.h"
+
+#define SOURCES_NAME "sources"
+#define MAX_DEPTH 1000
+
+static const char *const sources_columns[] = {"relid", "version", "description"};
+
+typedef struct Source
+{
+	Oid table;
+	int64 version;
+	Description *description; /* NULL once dropped */
+	MemoryContext context;
+} Source;
+
+struct Router
+{
+	MemoryContext context;
+	const char *table_list;
+	List *patterns;
+	Oid sources_table;
+	Oid (*base_type)(Oid);
+	HTAB *sources;
+	uint64 generation; /* grows with each change, which outdates all bindings */
+};
+
+typedef struct Binding
+{
+	MemoryContext context;
+	uint64 generation;
+	Routed kind;
+	Mapping *mapping;
+} Binding;
+
+Router *
+router_create(const char *table_list, Oid sources_table, Oid (*base_type)(Oid))
+{
+	Router *router = palloc0(sizeof(Router));
+	HASHCTL control = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(Source), .hcxt = CurrentMemoryContext};
+
+	router->context = CurrentMemoryContext;
+	router->table_list = pstrdup(table_list);
+	router->patterns = table_list_parse(table_list);
+	router->sources_table = sources_table;
+	router->base_type = base_type;
+	router->sources = hash_create("sources", 32, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	return router;
+}
+
+bool
+router_learn(Router *router, const SourceChange *change)
+{
+	bool known;
+	Source *source = hash_search(router->sources, &change->table, HASH_ENTER, &known);
+
+	if (known && source->version >= change->version)
+		return false;
+	if (known && source->context)
+		MemoryContextDelete(source->context);
+	*source = (Source){.table = change->table, .version = change->version};
+	if (change->description)
+	{
+		MemoryContext caller;
+
+		source->context = AllocSetContextCreate(router->context, "source", ALLOCSET_SMALL_SIZES);
+		caller = MemoryContextSwitchTo(source->context);
+		source->description = description_parse(change->table, change->description);
+		MemoryContextSwitchTo(caller);
+	}
+	router->generation++;
+	return true;
+}
+
+static Description *
+find_by_oid(const Router *router, Oid table)
+{
+	Source *source = hash_search(router->sources, &table, HASH_FIND, NULL);
+
+	return source ? source->description : NULL;
+}
+
+static Description *
+find_by_name(const Router *router, const TableName *name)
+{
+	const Source *best = NULL;
+	const Source *source;
+	HASH_SEQ_STATUS scan;
+
+	hash_seq_init(&scan, router->sources);
+	while ((source = hash_seq_search(&scan)))
+		if (source->description && strcmp(source->description->table.name, name->name) == 0 &&
+			strcmp(source->description->table.schema, name->schema) == 0 &&
+			(!best || source->version > best->version))
+			best = source;
+	return best ? best->description : NULL;
+}
+
+static List *
+known_lineage(const Router *router, Description *table)
+{
+	List *lineage = NIL;
+
+	for (; table && list_length(lineage) < MAX_DEPTH; table = find_by_oid(router, table->parent))
+		lineage = lappend(lineage, table);
+	return lineage;
+}
+
+/* A decoder that gives OIDs has read the lineage from the catalog, and only routes are missing. */
+static List *
+lineage_of(const Router *router, const RowShape *shape)
+{
+	List *lineage = NIL;
+
+	if (!OidIsValid(shape->lineage->oid) &&
+		(lineage = known_lineage(router, find_by_name(router, shape->lineage))))
+		return lineage;
+	for (int i = 0; i < shape->depth; i++)
+	{
+		const Description *known = find_by_oid(router, shape->lineage[i].oid);
+		Description *link = palloc0(sizeof(Description));
+
+		link->table = shape->lineage[i];
+		link->route = known ? known->route : NULL;
+		lineage = lappend(lineage, link);
+	}
+	return lineage;
+}
+
+/* A domain may have been dropped since the row was written; the description remembers its base. */
+static RowColumn *
+base_columns(const Router *router, const RowShape *shape, const Description *table)
+{
+	RowColumn *columns = palloc(sizeof(RowColumn) * shape->column_count);
+
+	for (int i = 0; i < shape->column_count; i++)
+	{
+		columns[i] = shape->columns[i];
+		if (columns[i].type >= FirstGenbkiObjectId)
+		{
+			Oid base = router->base_type(columns[i].type);
+			int at = columns_find(table->columns, table->column_count, columns[i].name);
+
+			if (OidIsValid(base) || at >= 0)
+				columns[i].type = OidIsValid(base) ? base : table->columns[at].type;
+		}
+	}
+	return columns;
+}
+
+bool
+router_is_own(const RowShape *shape)
+{
+	return strcmp(shape->lineage->schema, EXTENSION_NAME) == 0 &&
+		   strcmp(shape->lineage->name, SOURCES_NAME) == 0 &&
+		   shape->column_count >= (int) lengthof(sources_columns);
+}
+
+static void
+bind_shape(const Router *router, RowShape *shape)
+{
+	MemoryContext context = AllocSetContextCreate(shape->context, "binding", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Binding *binding = palloc0(sizeof(Binding));
+
+	binding->context = context;
+	binding->generation = router->generation;
+	if (router_is_own(shape))
+		binding->kind = ROUTED_SOURCE_CHANGE;
+	else
+	{
+		List *lineage = lineage_of(router, shape);
+		RowColumn *columns = base_columns(router, shape, linitial(lineage));
+		Route *route = route_resolve(lineage, router->patterns, columns, shape->column_count);
+
+		if (route)
+		{
+			binding->kind = ROUTED_RECORD;
+			binding->mapping = mapping_create(route, shape, columns);
+		}
+	}
+	MemoryContextSwitchTo(caller);
+	if (shape->binding)
+		MemoryContextDelete(shape->binding->context);
+	shape->binding = binding;
+}
+
+Routed
+router_route(Router *router, Row *row, Record *record, SourceChange *change)
+{
+	RowShape *shape = row->shape;
+
+	if (!shape->binding || shape->binding->generation != router->generation)
+		bind_shape(router, shape);
+	if (shape->binding->kind == ROUTED_RECORD)
+		mapping_apply(shape->binding->mapping, row, record);
+	else if (shape->binding->kind == ROUTED_SOURCE_CHANGE)
+	{
+		Bytes description = row->values[2];
+
+		change->table = (Oid) json_digits(row->values[0], 10);
+		change->version = (int64) json_digits(row->values[1], 10);
+		change->description =
+			description.data ? pnstrdup(description.data, description.length) : NULL;
+	}
+	return shape->binding->kind;
+}
+
+static void
+want_name(Interest *interest, char *schema, char *name)
+{
+	TableName *table = palloc(sizeof(TableName));
+
+	*table = (TableName){InvalidOid, schema, name};
+	interest->names = lappend(interest->names, table);
+}
+
+static void
+want_column(Interest *interest, Oid table, const char *name)
+{
+	TableColumn *column = palloc(sizeof(TableColumn));
+
+	*column = (TableColumn){table, pstrdup(name)};
+	interest->columns = lappend(interest->columns, column);
+}
+
+void
+router_add_interest(const Router *router, Interest *interest)
+{
+	HASH_SEQ_STATUS scan;
+	const Source *source;
+	ListCell *cell;
+
+	interest->table_list = router->table_list;
+	want_name(interest, EXTENSION_NAME, SOURCES_NAME);
+	for (size_t i = 0; i < lengthof(sources_columns); i++)
+		want_column(interest, router->sources_table, sources_columns[i]);
+	foreach(cell, router->patterns)
+		want_name(interest, ((TablePattern *) lfirst(cell))->schema,
+				  ((TablePattern *) lfirst(cell))->table);
+
+	hash_seq_init(&scan, router->sources);
+	while ((source = hash_seq_search(&scan)))
+	{
+		Description *table = source->description;
+
+		if (!table)
+			continue;
+		if (table->route)
+			foreach(cell, route_references(table->route))
+				want_column(interest, source->table, *(char **) lfirst(cell));
+		if (!table_list_match(router->patterns, table->table.schema, table->table.name) &&
+			route_resolve(known_lineage(router, table), router->patterns, table->columns,
+						  table->column_count))
+			want_name(interest, table->table.schema, table->table.name);
+	}
+}

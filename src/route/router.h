@@ -1,0 +1,45 @@
+/*
+ * Decides which rows are events, by what was true of their tables when they were written.
+ *
+ * The catalog and pglsn_kafka.routes tell only the present, and wal2json gives only a table's own
+ * name. So each change to a table that may be an outbox is inserted into pglsn_kafka.sources by the
+ * transaction that makes it, and reaches the router through the slot, in order with the rows.
+ */
+#ifndef PGLSN_ROUTER_H
+#define PGLSN_ROUTER_H
+
+#include "event.h"
+
+typedef struct Router Router;
+
+/* A row of pglsn_kafka.sources. */
+typedef struct SourceChange
+{
+	Oid table;
+	int64 version;
+	const char *description; /* NULL if the table is gone */
+} SourceChange;
+
+typedef enum Routed
+{
+	ROUTED_NOWHERE,
+	ROUTED_RECORD,
+	ROUTED_SOURCE_CHANGE
+} Routed;
+
+/* `base_type` takes the domains off a type, or gives InvalidOid if it does not know the type. */
+extern Router *router_create(const char *table_list, Oid sources_table, Oid (*base_type)(Oid));
+
+/* False if it knew this version or a later one. */
+extern bool router_learn(Router *router, const SourceChange *change);
+
+/* Whether the row is one of pglsn_kafka.sources. */
+extern bool router_is_own(const RowShape *shape);
+
+/* Fills in the record or the change, from the row and the current memory context. */
+extern Routed router_route(Router *router, Row *row, Record *record, SourceChange *change);
+
+/* Adds what a decoder must deliver for this router. */
+extern void router_add_interest(const Router *router, Interest *interest);
+
+#endif

@@ -1,0 +1,174 @@
+/*
+ * Decodes the frames of the native plugin; see plugin/frame.h.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "utils/memutils.h"
+
+#include "plugin/frame.h"
+#include "source/decoder.h"
+#include "text/packing.h"
+
+typedef struct Native
+{
+	MemoryContext context;
+	Unpacker frame;
+	StringInfoData pieces; /* of an item that spans frames */
+	bool pieces_used;	   /* the last change was read from them */
+	RowShape *shapes[FRAME_SHAPES];
+	Bytes values[MaxHeapAttributeNumber];
+} Native;
+
+static void *
+create(void)
+{
+	Native *decoder = palloc0(sizeof(Native));
+
+	decoder->context = CurrentMemoryContext;
+	initStringInfo(&decoder->pieces);
+	return decoder;
+}
+
+static void
+feed(void *state, char *data, size_t length, XLogRecPtr lsn)
+{
+	Native *decoder = state;
+
+	decoder->frame = unpacker_of((Bytes){data, length});
+	if (unpack_uint8(&decoder->frame) != FRAME_VERSION)
+		decoder->frame.failed = true;
+}
+
+/* The size of the item that starts these bytes, or that of a header if they do not tell yet. */
+static size_t
+item_size(Bytes start)
+{
+	Unpacker header = unpacker_of(start);
+
+	unpack_uint8(&header);
+	return ITEM_HEADER_SIZE + (size_t) unpack_uint32(&header);
+}
+
+static Decoded
+next_item(Native *decoder, Bytes *item)
+{
+	StringInfo pieces = &decoder->pieces;
+	Unpacker *frame = &decoder->frame;
+	size_t size;
+
+	if (decoder->pieces_used)
+	{
+		if (pieces->maxlen > 16 * FRAME_SIZE)
+			pieces->data = repalloc(pieces->data, pieces->maxlen = FRAME_SIZE);
+		resetStringInfo(pieces);
+		decoder->pieces_used = false;
+	}
+	if (frame->failed)
+		return DECODED_NONSENSE;
+	if (pieces->len == 0 && (size = item_size((Bytes){frame->at, frame->left})) <= frame->left)
+	{
+		*item = unpack_raw(frame, size);
+		return DECODED_CHANGE;
+	}
+	while ((size = item_size(packed_bytes(pieces))) > (size_t) pieces->len)
+	{
+		Bytes piece;
+
+		if (size > ITEM_MAX_BYTES)
+			return DECODED_NONSENSE;
+		if (frame->left == 0)
+			return DECODED_ALL;
+		piece = unpack_raw(frame, Min(frame->left, size - pieces->len));
+		appendBinaryStringInfoNT(pieces, piece.data, (int) piece.length);
+	}
+	*item = packed_bytes(pieces);
+	decoder->pieces_used = true;
+	return DECODED_CHANGE;
+}
+
+static bool
+read_shape(Native *decoder, Unpacker *body)
+{
+	RowShape **place = &decoder->shapes[unpack_uint8(body)];
+	uint32 depth = unpack_uint32(body);
+	uint32 count = unpack_uint32(body);
+	RowShape *shape;
+
+	if (depth == 0 || depth > body->left || count > MaxHeapAttributeNumber)
+		return false;
+	if (*place)
+		MemoryContextDelete((*place)->context);
+	shape = *place = shape_create(decoder->context, (int) depth, (int) count);
+	for (uint32 i = 0; i < depth; i++)
+	{
+		shape->lineage[i].oid = unpack_uint32(body);
+		shape->lineage[i].schema = shape_copy_name(shape, unpack_bytes(body));
+		shape->lineage[i].name = shape_copy_name(shape, unpack_bytes(body));
+	}
+	for (uint32 i = 0; i < count; i++)
+	{
+		shape->columns[i].name = shape_copy_name(shape, unpack_bytes(body));
+		shape->columns[i].type = unpack_uint32(body);
+	}
+	return true;
+}
+
+static bool
+read_item(Native *decoder, ItemType type, Unpacker *body, Change *change)
+{
+	switch (type)
+	{
+		case ITEM_BEGIN:
+			change->kind = CHANGE_BEGIN;
+			change->lsn = unpack_uint64(body);
+			change->commit_time = (TimestampTz) unpack_uint64(body);
+			change->xid = unpack_uint32(body);
+			return true;
+		case ITEM_SHAPE:
+			return read_shape(decoder, body);
+		case ITEM_ROW:
+			change->kind = CHANGE_ROW;
+			if (!(change->row.shape = decoder->shapes[unpack_uint8(body)]))
+				return false;
+			change->lsn = unpack_uint64(body);
+			change->row.oversized = unpack_uint8(body) != 0;
+			change->row.values = decoder->values;
+			for (int i = 0; i < change->row.shape->column_count; i++)
+				decoder->values[i] = unpack_bytes(body);
+			return true;
+		case ITEM_MESSAGE:
+			change->kind = CHANGE_MESSAGE;
+			change->lsn = unpack_uint64(body) - 1;
+			change->message = unpack_bytes(body);
+			return true;
+		case ITEM_COMMIT:
+			change->kind = CHANGE_COMMIT;
+			change->lsn = unpack_uint64(body);
+			return true;
+	}
+	return false;
+}
+
+static Decoded
+next(void *state, Change *change)
+{
+	Native *decoder = state;
+	Decoded result;
+	Bytes item;
+
+	while ((result = next_item(decoder, &item)) == DECODED_CHANGE)
+	{
+		Unpacker body = unpacker_of(item);
+		ItemType type = (ItemType) unpack_uint8(&body);
+
+		unpack_uint32(&body);
+		if (!read_item(decoder, type, &body, change) || body.failed || body.left != 0)
+			return DECODED_NONSENSE;
+		if (type != ITEM_SHAPE)
+			break;
+	}
+	return result;
+}
+
+const Decoder native_decoder = {create, feed, next};
