@@ -2,10 +2,11 @@
 
 #include <signal.h>
 
+#include "access/heapam.h"
 #include "access/htup_details.h"
+#include "access/tableam.h"
 #include "access/xlog.h"
 #include "catalog/pg_database.h"
-#include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
@@ -14,7 +15,6 @@
 #include "storage/latch.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "catalog/sql.h"
@@ -171,27 +171,38 @@ want(const char *database)
 	shared_unlock();
 }
 
+/* By name, or else by OID; NULL if there is none. With no database there are no indexes. */
+static Form_pg_database
+look_up_database(const char *name, Oid oid)
+{
+	Form_pg_database found = NULL;
+	Relation catalog;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	sql_begin();
+	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(catalog, 0, NULL);
+	while (!found && (tuple = heap_getnext(scan, ForwardScanDirection)))
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+
+		if (name ? strcmp(NameStr(form->datname), name) == 0 : form->oid == oid)
+			found = (Form_pg_database) GETSTRUCT(heap_copytuple(tuple));
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	sql_commit();
+	return found;
+}
+
 /* Sets the entry's OID, and returns why no relay can connect, or NULL. */
 static const char *
 find_database(SharedRelay *entry)
 {
-	const char *problem =
-		"the database does not exist. Create it, or correct pglsn_kafka.databases.";
-	HeapTuple tuple;
-	Oid oid;
+	Form_pg_database database = look_up_database(entry->status.database, InvalidOid);
+	Oid oid = database ? database->oid : InvalidOid;
 
-	sql_begin();
-	oid = get_database_oid(entry->status.database, true);
-	if ((tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(oid))))
-	{
-		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
-
-		problem = form->datallowconn && form->datconnlimit >= -1
-					  ? NULL
-					  : "the database does not allow connections.";
-		ReleaseSysCache(tuple);
-	}
-	sql_commit();
 	shared_lock(LW_EXCLUSIVE);
 	if (entry->status.database_oid != oid)
 	{
@@ -202,7 +213,11 @@ find_database(SharedRelay *entry)
 		entry->control.legacy = (RelayLegacy){0};
 	}
 	shared_unlock();
-	return problem;
+	if (!database)
+		return "the database does not exist. Create it, or correct pglsn_kafka.databases.";
+	return database->datallowconn && database->datconnlimit >= -1
+			   ? NULL
+			   : "the database does not allow connections.";
 }
 
 static void
@@ -337,10 +352,10 @@ warn_of_orphans(void)
 {
 	ListCell *cell, *listed;
 
-	sql_begin();
 	foreach(cell, position_file_databases())
 	{
-		const char *name = get_database_name(lfirst_oid(cell));
+		Form_pg_database database = look_up_database(NULL, lfirst_oid(cell));
+		const char *name = database ? NameStr(database->datname) : NULL;
 		bool wanted = false;
 		PositionFile file;
 		SlotInfo slot;
@@ -357,7 +372,6 @@ warn_of_orphans(void)
 						   name, file.slot),
 					errhint("List it again, or run SELECT pglsn_kafka.drop_slot() in it."));
 	}
-	sql_commit();
 }
 
 static TimestampTz

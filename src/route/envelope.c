@@ -4,6 +4,7 @@
 #include "common/hmac.h"
 #include "common/sha2.h"
 #include "utils/builtins.h"
+#include "utils/resowner.h"
 
 #include "route/envelope.h"
 #include "text/packing.h"
@@ -19,14 +20,22 @@ static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key)
 static void
 sign(const Sealer *sealer, const char *text, char *seal)
 {
-	pg_hmac_ctx *hmac = pg_hmac_create(PG_SHA256);
+	static ResourceOwner own;
+	ResourceOwner caller = CurrentResourceOwner;
 	uint8 digest[PG_SHA256_DIGEST_LENGTH];
+	pg_hmac_ctx *hmac;
+
+	/* An HMAC needs a resource owner, and between transactions the relay has none. */
+	if (!caller)
+		CurrentResourceOwner = own = own ? own : ResourceOwnerCreate(NULL, EXTENSION_NAME);
+	hmac = pg_hmac_create(PG_SHA256);
 
 	if (!hmac || pg_hmac_init(hmac, sealer->secret, sizeof(sealer->secret)) < 0 ||
 		pg_hmac_update(hmac, (const uint8 *) text, strlen(text)) < 0 ||
 		pg_hmac_final(hmac, digest, sizeof(digest)) < 0)
 		elog(ERROR, "could not compute an HMAC");
 	pg_hmac_free(hmac);
+	CurrentResourceOwner = caller;
 	hex_encode((const char *) digest, ENVELOPE_SEAL_SIZE / 2, seal);
 }
 
