@@ -247,6 +247,8 @@ transactions_work(TimestampTz now, bool stopping)
 			watch_the_clock(now);
 		else if (dispatcher_blames_events())
 			t.phase = PHASE_ABORTING;
+		else if (dispatcher_in_flight() > 0 && now - t.moved_at < STALL_US)
+			return false; /* the report with the cause can follow those that it purged */
 		else
 			fail((trouble = dispatcher_trouble(now, &kind)) ? trouble
 															: producer_last_error(t.producer));
