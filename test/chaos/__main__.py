@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import math
 import random
 import sys
 import time
@@ -18,6 +19,7 @@ def parse_plan() -> Plan:
     parser = argparse.ArgumentParser(prog="chaos")
     parser.add_argument("--mode", choices=[*_DELIVERIES, "failover"], default="at_least_once")
     parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="end the faults sooner")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument(
         "--delivery", choices=_DELIVERIES, help="for --mode failover; exactly_once by default"
@@ -25,12 +27,11 @@ def parse_plan() -> Plan:
     arguments = parser.parse_args()
     if arguments.faults < 1:
         parser.error("--faults must be at least 1")
-    if arguments.mode == "failover":
-        delivery = arguments.delivery or "exactly_once"
-        return Plan(arguments.faults, arguments.seed, delivery, failover=True)
-    if arguments.delivery:
+    failover = arguments.mode == "failover"
+    if arguments.delivery and not failover:
         parser.error("--delivery is only for --mode failover")
-    return Plan(arguments.faults, arguments.seed, arguments.mode)
+    delivery = (arguments.delivery or "exactly_once") if failover else arguments.mode
+    return Plan(arguments.faults, arguments.seed, delivery, failover, arguments.minutes)
 
 
 def print_figures(result: Result) -> None:

@@ -12,6 +12,7 @@ from harness import Broker, Kafka, Relay, wait_until
 from harness.process import is_alive
 
 from .servers import Servers
+from .workload import MOST_BATCH
 
 # Each name is a method of Faults. Those that stop delivery for seconds are rare, so that most of
 # a run is spent with events in flight.
@@ -95,7 +96,7 @@ class Faults:
 
     def reload(self) -> None:
         linger = self._random.randint(0, 30)
-        batch = self._random.choice([20, 200, 10_000])
+        batch = self._random.choice([20, 50, MOST_BATCH])
         changes: list[dict[str, object]] = [
             {"kafka_options": f"linger.ms={linger} batch.num.messages={batch}"},
             {"max_buffer": f"{self._random.choice([2, 8, 64])}MB"},

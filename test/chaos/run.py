@@ -1,6 +1,7 @@
 """One run: load, faults, a last flush and the verdict."""
 
 import itertools
+import math
 import random
 import time
 import uuid
@@ -15,7 +16,7 @@ from harness import Kafka, Stage, relay_settings, wait_until
 from .checker import Verdict, check
 from .faults import FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
 from .servers import Servers
-from .workload import Topics, Workload
+from .workload import MOST_BATCH, Topics, Workload
 
 _PATIENCE = 8  # seconds without a delivery, after which the next fault comes anyway
 _STALL_LIMIT = 180  # seconds without a delivery, after which the run fails
@@ -27,6 +28,7 @@ class Plan:
     seed: int
     delivery: str = "at_least_once"
     failover: bool = False
+    minutes: float = math.inf  # after which no more faults come
     weights: Mapping[str, int] | None = None  # instead of the usual mix
 
 
@@ -64,7 +66,8 @@ def run(
 ) -> Result:
     """The servers' logs end up in log_path, whatever happens."""
     topics = Topics.create(kafka, f"chaos-{uuid.uuid4().hex[:8]}")
-    servers = Servers(stage, relay_settings(stage, kafka.bootstrap, delivery=plan.delivery))
+    settings = {"delivery": plan.delivery, "kafka_options": f"batch.num.messages={MOST_BATCH}"}
+    servers = Servers(stage, relay_settings(stage, kafka.bootstrap, **settings))
     workload = Workload(lambda: servers.primary, topics, plan.seed)
     with ExitStack() as cleanup:
         cleanup.callback(lambda: log_path.write_text("\n".join(servers.logs)))
@@ -100,6 +103,8 @@ def _inject_all(
         watch.await_delivery()
         for number, kind in enumerate(draw(weights, plan.faults, chance), 1):
             before = time.monotonic()
+            if before - started > plan.minutes * 60:
+                break
             faults.prepare(kind)
             tally.in_flight[kind] += watch.catch_in_flight()
             faults.inject(kind)

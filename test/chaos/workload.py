@@ -27,8 +27,9 @@ CREATE TABLE queue.events (topic text, key text, payload text);
 CREATE TABLE queue.sent (LIKE queue.events);
 """
 _WRITERS = 4
-_MEAN_PAUSE = 0.04  # seconds between one writer's transactions
+_MEAN_PAUSE = 0.06  # seconds between one writer's transactions
 _TOPIC_LIMIT = 200_000
+MOST_BATCH = 200  # records; so many good rows stay within the topic's limit
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class _Writer:
 
     def run(self) -> None:
         stopping = self._workload.stopping
-        while not stopping.wait(0.02):
+        while not stopping.wait(0.2):
             server = self._workload.primary()
             with suppress(psycopg.OperationalError), server.connect() as connection:
                 self._finish_prepared(connection)
@@ -168,7 +169,7 @@ class _Writer:
         if self._chance(0.002):
             return self._row(self._random.choice([None, "no such topic"]), None, 10, bad=True)
         # Only the broker knows that this one is too large, and it refuses the whole batch.
-        if self._chance(0.0001):
+        if self._chance(0.00005):
             return self._row(self._workload.topics.narrow, None, _TOPIC_LIMIT * 3, bad=True)
         return self._good_row()
 
