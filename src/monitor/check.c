@@ -230,7 +230,8 @@ run_part(Check *check, const Part *part)
 		CurrentResourceOwner = owner;
 		if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 			ReThrowError(error);
-		check_error(check, error->hint, "%s%s%s", error->message, error->detail ? ". " : "",
+		check_error(check, error->hint ? error->hint : "Remove the cause, and run check() again.",
+					"%s%s%s", error->message, error->detail ? ". " : "",
 					error->detail ? error->detail : "");
 	}
 	PG_END_TRY();

@@ -1,0 +1,298 @@
+"""Secured Kafka, on a real broker. No test may leave a secret where it can be read."""
+
+import base64
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from harness import Relay, wait_until
+from harness.secure import KEY_PASSWORD, PASSWORDS, Authority, SecureKafka
+
+WRONG_PASSWORD = "wrong-s3cret-Hh1"
+JAAS = "org.apache.kafka.common.security.{}LoginModule required"
+
+
+@pytest.fixture(scope="module")
+def secure_cluster():
+    with SecureKafka() as cluster:
+        cluster.authority.issue("client", "relay")
+        yield cluster
+
+
+@pytest.fixture
+def kafka(secure_cluster):
+    secure_cluster.start()
+    return secure_cluster
+
+
+@pytest.fixture
+def connect(make_postgres, kafka, topic):
+    """Starts a relay on one of the broker's listeners, with these lines in its options file."""
+    relays = []
+
+    def start(listener, properties, **settings):
+        kafka.create_topic(topic)
+        server = make_postgres(start=False)
+        settings["brokers"] = kafka.address(listener)
+        settings["kafka_options_file"] = server.write_file("kafka.properties", properties)
+        server.configure({f"pglsn_kafka.{name}": value for name, value in settings.items()})
+        server.start()
+        relays.append(Relay(server, topic=topic).create(wait=False))
+        return relays[-1]
+
+    yield start
+    for relay in relays:
+        assert_no_secret(relay)
+
+
+def assert_no_secret(relay):
+    visible = relay.server.log()
+    if relay.server.running:
+        visible += relay.value("SELECT pglsn_kafka.metrics()")
+        for view in ("pglsn_kafka.stats", "pglsn_kafka.broker_stats", "pg_settings"):
+            visible += str(relay.sql(f"SELECT * FROM {view}"))
+    assert "s3cret" not in visible
+    assert "PRIVATE KEY" not in visible
+
+
+def tls(kafka):
+    return f"security.protocol=SSL\nssl.ca.location={kafka.authority.certificate}\n"
+
+
+def sasl(kafka, user, password=None, mechanism="PLAIN"):
+    return tls(kafka) + (
+        f"security.protocol=SASL_SSL\nsasl.mechanism={mechanism}\n"
+        f"sasl.username={user}\nsasl.password={password or PASSWORDS[user]}\n"
+    )
+
+
+def rewrite(relay, properties):
+    relay.server.write_file("kafka.properties", properties)
+    relay.server.reload()
+
+
+def assert_delivers(relay, kafka, earlier=()):
+    payloads = [*earlier, *relay.emit(3)]
+    relay.flush(60)
+    assert list(dict.fromkeys(record.value for record in kafka.read_all(relay.topic))) == payloads
+    assert relay.dead_letters() == []
+
+
+def wait_for_error(relay, *fragments):
+    """Waits until the relay is unhealthy and its error has one of the fragments."""
+
+    def error():
+        stats = relay.stats()
+        text = stats.get("last_error") or ""
+        unhealthy = stats.get("state") in ("retrying", "blocked")
+        return unhealthy and any(each in text.lower() for each in fragments) and text
+
+    return wait_until(error, 30, lambda: f"one of {fragments}; stats: {relay.stats()}")
+
+
+def brokers_finding(relay):
+    return relay.dicts("SELECT * FROM pglsn_kafka.check() WHERE name = 'brokers'")[0]
+
+
+def test_tls(connect, kafka):
+    relay = connect("TLS", tls(kafka))
+
+    assert_delivers(relay, kafka)
+    assert brokers_finding(relay)["status"] == "ok"
+
+
+def test_broker_from_another_authority_is_refused(connect, kafka):
+    relay = connect("TLS", f"security.protocol=SSL\nssl.ca.location={Authority().certificate}")
+    relay.emit()
+
+    wait_for_error(relay, "certificate")
+    assert kafka.read_all(relay.topic) == []
+
+
+def test_expired_broker_certificate(connect, kafka):
+    relay = connect("EXPIRED", tls(kafka))
+    payloads = relay.emit(2)
+    wait_for_error(relay, "certificate")
+
+    relay.set(brokers=kafka.address("TLS"))
+    assert_delivers(relay, kafka, payloads)
+
+
+def test_mutual_tls_with_an_expired_certificate_renewed_in_place(connect, kafka):
+    authority = kafka.authority
+    both = authority.issue("renewed", "relay", days=0)
+    issued = time.time()
+    wait_until(lambda: time.time() > issued + 1, 5, "the certificate to expire")
+    relay = connect(
+        "MTLS", tls(kafka) + f"ssl.certificate.location={both}\nssl.key.location={both}"
+    )
+    payloads = relay.emit(2)
+    wait_for_error(relay, "certificate", "ssl")
+
+    authority.issue("renewed", "relay")
+    relay.server.reload()
+    assert_delivers(relay, kafka, payloads)
+
+
+def test_wrong_password_then_the_right_one(connect, kafka):
+    relay = connect("SASL", sasl(kafka, "alice", WRONG_PASSWORD))
+    payloads = relay.emit(2)
+
+    wait_for_error(relay, "authentication")
+    finding = brokers_finding(relay)
+    assert finding["status"] == "error"
+    assert "authentication" in finding["detail"].lower()
+    assert "s3cret" not in str(finding)
+    assert_no_secret(relay)
+
+    rewrite(relay, sasl(kafka, "alice"))
+    assert_delivers(relay, kafka, payloads)
+
+
+def test_credentials_rotate_under_load(connect, kafka):
+    relay = connect("SASL", sasl(kafka, "alice"))
+    payloads = []
+    for user in ("bob", "alice"):
+        payloads += relay.emit(10)
+        relay.flush()
+        pid = relay.stats()["pid"]
+        payloads += relay.emit(5000)
+        rewrite(relay, sasl(kafka, user))
+        payloads += relay.emit(100)
+        relay.flush()
+        assert relay.stats()["pid"] != pid
+
+    assert_delivers(relay, kafka, payloads)
+
+
+@pytest.mark.current_librdkafka
+def test_scram(connect, kafka):
+    assert_delivers(connect("SASL", sasl(kafka, "alice", mechanism="SCRAM-SHA-512")), kafka)
+
+
+@pytest.mark.old_librdkafka
+def test_scram_says_that_it_needs_a_newer_librdkafka(connect, kafka):
+    relay = connect("SASL", sasl(kafka, "alice", mechanism="SCRAM-SHA-512"))
+    relay.emit()
+
+    wait_for_error(relay, "2.6.1")
+    assert "2.6.1" in str(brokers_finding(relay))
+
+
+def test_acl_denial_holds_events_until_it_is_lifted(connect, kafka, topic):
+    relay = connect("SASL", sasl(kafka, "limited"))
+    payloads = relay.emit(3)
+    wait_for_error(relay, "authoriz")
+    assert relay.dead_letters() == []
+
+    kafka.allow("limited", "TOPIC", topic, "WRITE")
+    assert_delivers(relay, kafka, payloads)
+
+
+def test_documented_acls_are_enough_for_exactly_once(connect, kafka, topic, new_topic):
+    positions = kafka.create_topic(new_topic(), config={"cleanup.policy": "compact"})
+    kafka.allow("limited", "TOPIC", topic, "WRITE")
+    kafka.allow("limited", "TOPIC", positions, "READ", "WRITE")
+    kafka.allow("limited", "TRANSACTIONAL_ID", topic, "WRITE")
+    relay = connect(
+        "SASL",
+        sasl(kafka, "limited"),
+        delivery="exactly_once",
+        transactional_id=topic,
+        position_topic=positions,
+    )
+    payloads = relay.emit(2)
+    relay.flush(60)
+    relay.sql("SELECT pglsn_kafka.restart()")
+
+    assert_delivers(relay, kafka, payloads)
+
+
+def test_fast_shutdown_with_a_frozen_broker(connect, kafka):
+    relay = connect("TLS", tls(kafka))
+    payloads = relay.emit(1)
+    relay.flush()
+    kafka.freeze()
+    try:
+        payloads += relay.emit(100)
+        wait_until(lambda: relay.stats()["events_in_flight"] > 0, 30, "events in flight")
+        relay.server.stop("fast", timeout=10)
+    finally:
+        kafka.thaw()
+
+    relay.server.start()
+    assert_delivers(relay, kafka, payloads)
+
+
+def test_java_client_file_for_sasl(connect, kafka):
+    lines = [
+        "# Required connection configs for Kafka producer, consumer, and admin",
+        "bootstrap.servers=127.0.0.1:1",
+        "security.protocol = SASL_SSL",
+        "sasl.mechanism: PLAIN ",
+        f"sasl.jaas.config={JAAS.format('plain.Plain')} \\",
+        "    username='alice' \\",
+        f'    password="{PASSWORDS["alice"]}";',
+        "ssl.truststore.type=PEM",
+        f"ssl.truststore.location={kafka.authority.certificate}",
+        "ssl.endpoint.identification.algorithm=",
+        "client.dns.lookup=use_all_dns_ips",
+        "session.timeout.ms=45000",
+        "key.serializer=org.apache.kafka.common.serialization.StringSerializer",
+        "acks=all",
+        "enable.idempotence=true",
+        "compression.type=lz4",
+    ]
+    assert_delivers(connect("SASL", "\r\n".join(lines).encode("utf-8-sig")), kafka)
+
+
+def test_java_client_file_with_a_pkcs12_store_and_inline_pem(connect, kafka):
+    inline = " \\\n  ".join(kafka.authority.certificate.read_text().splitlines())
+    properties = f"""
+        security.protocol=SSL
+        ssl.truststore.type=PEM
+        ssl.truststore.certificates={inline}
+        ssl.keystore.type=PKCS12
+        ssl.keystore.location={kafka.authority.keystore("client")}
+        ssl.keystore.password={KEY_PASSWORD}
+        ssl.key.password={KEY_PASSWORD}
+    """
+    assert_delivers(connect("MTLS", properties), kafka)
+
+
+class TokenEndpoint(BaseHTTPRequestHandler):
+    """Gives alice an unsigned token, which is all that the test broker asks for."""
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        credentials = base64.b64decode(self.headers["Authorization"].split()[1]).decode()
+        claims = {"sub": "alice", "iat": int(time.time()), "exp": int(time.time()) + 3600}
+        parts = [json.dumps(part).encode() for part in ({"alg": "none"}, claims)]
+        token = b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in [*parts, b""])
+        body = json.dumps({"access_token": token.decode()}).encode()
+        self.send_response(200 if credentials == f"relay:{PASSWORDS['alice']}" else 401)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def oidc_properties(kafka):
+    with HTTPServer(("127.0.0.1", 0), TokenEndpoint) as endpoint:
+        threading.Thread(target=endpoint.serve_forever, daemon=True).start()
+        yield tls(kafka) + (
+            "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.method=oidc\n"
+            f"sasl.oauthbearer.token.endpoint.url=http://127.0.0.1:{endpoint.server_port}/token\n"
+            f"sasl.jaas.config={JAAS.format('oauthbearer.OAuthBearer')} "
+            f'clientId="relay" clientSecret="{PASSWORDS["alice"]}";\n'
+        )
+        endpoint.shutdown()
+
+
+@pytest.mark.current_librdkafka
+def test_oidc(oidc_properties, connect, kafka):
+    assert_delivers(connect("SASL", oidc_properties), kafka)
