@@ -14,6 +14,10 @@
 #error "pglsn_kafka needs PostgreSQL 14 or later"
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
 #define NORETURN __attribute__((noreturn))
 
 #define HAVE_FAILOVER_SLOTS (PG_VERSION_NUM >= 170000)

@@ -132,7 +132,7 @@ typedef struct Record
 extern bool topic_is_legal(Bytes topic);
 
 #define TOPIC_RULE                                                                                 \
-	"A topic has 1 to 249 ASCII letters, digits, dots, hyphens and underscores, and is not . or .."
+	"A topic has 1 to 249 ASCII letters, digits, dots, hyphens and underscores, and is not \".\" or \"..\""
 
 /* Kafka counts milliseconds from 1970. */
 extern int64 timestamp_to_unix_ms(TimestampTz timestamp);

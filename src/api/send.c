@@ -7,6 +7,7 @@
 #include "utils/builtins.h"
 
 #include "api/emit.h"
+#include "compat.h"
 #include "route/headers.h"
 #include "route/mapping.h"
 #include "text/packing.h"

@@ -22,9 +22,10 @@ struct Positions
 char *
 positions_acl_hint(const char *topic, const char *transactional_id)
 {
-	return psprintf("Grant Describe, Read and Write on topic \"%s\", and Describe and Write on "
-					"transactional id \"%s\".",
-					topic, transactional_id);
+	return psprintf(
+		"Its ACLs must allow Describe, Read and Write on topic \"%s\", and Describe and Write on "
+		"transactional id \"%s\".",
+		topic, transactional_id);
 }
 
 static NORETURN void

@@ -387,12 +387,11 @@ producer_step_error(Producer *producer)
 }
 
 int
-producer_transaction_timeout_ms(Producer *producer)
+producer_setting(Producer *producer, const char *name)
 {
 	char value[32];
 	size_t size = sizeof(value);
 
-	rd_kafka_conf_get(rd_kafka_conf(producer->client->handle), "transaction.timeout.ms", value,
-					  &size);
+	rd_kafka_conf_get(rd_kafka_conf(producer->client->handle), name, value, &size);
 	return atoi(value);
 }

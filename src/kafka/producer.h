@@ -101,7 +101,8 @@ extern Step producer_commit(Producer *producer, int timeout_ms);
 extern Step producer_abort(Producer *producer, int timeout_ms);
 extern char *producer_step_error(Producer *producer);
 extern bool producer_is_fenced(Producer *producer);
-extern int producer_transaction_timeout_ms(Producer *producer);
+/* The value of a numeric property. */
+extern int producer_setting(Producer *producer, const char *name);
 
 /* For the other files in this folder. */
 extern struct Client *producer_client(Producer *producer);

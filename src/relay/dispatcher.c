@@ -14,7 +14,7 @@
 #define DRAIN_US (3 * USECS_PER_SEC)
 #define CALM_US (500 * 1000) /* without a rejection, before batches are tried again */
 #define MOST_BACKOFF_MS 10000
-#define DEFAULT_BATCH_BYTES 1000000
+#define RECORD_OVERHEAD 24
 
 static struct
 {
@@ -31,7 +31,8 @@ static struct
 
 	bool careful;
 	int suspects;
-	size_t oversize_bytes; /* in the batches refused for size, while no event is to blame */
+	size_t oversize_bytes; /* in batches of several events that were refused for their size */
+	size_t usual_batch_bytes;
 	TimestampTz rejected_at;
 
 	TimestampTz failed_at; /* 0 unless the producer is to be replaced */
@@ -75,7 +76,6 @@ finish(Event *event)
 static void
 convict(Event *event)
 {
-	d.oversize_bytes = 0;
 	if (event->skipped || settings_relay.on_error == ON_ERROR_DEAD_LETTER)
 	{
 		finish(event);
@@ -111,6 +111,21 @@ note_obstacle(Event *event)
 		set_suspect(event, true);
 }
 
+/* At least; an event that is larger than a batch always has one to itself. */
+static size_t
+wire_size(const Event *event)
+{
+	const Record *record = &event->parcel.record;
+
+	return record->key.length + record->value.length + record->headers.length / 8 + EVENT_ID_LENGTH;
+}
+
+static size_t
+batch_limit(void)
+{
+	return d.config.batch_bytes ? (size_t) d.config.batch_bytes : d.usual_batch_bytes;
+}
+
 static void
 on_failure(Event *event)
 {
@@ -118,17 +133,15 @@ on_failure(Event *event)
 	bool keeps_order = !is_transactional() && event->alone;
 
 	event->state = EVENT_RETURNED;
-	if (outcome == OUTCOME_TOO_LARGE || outcome == OUTCOME_REJECTED)
+	if (outcome == OUTCOME_TOO_LARGE && !event->alone && wire_size(event) <= batch_limit())
+		d.oversize_bytes += wire_size(event) + RECORD_OVERHEAD;
+	else if (outcome == OUTCOME_TOO_LARGE || outcome == OUTCOME_REJECTED)
 	{
 		d.rejected_at = d.now;
-		if (event->alone)
+		if (event->alone || outcome == OUTCOME_TOO_LARGE)
 			convict(event);
 		else
-		{
 			set_suspect(event, true);
-			if (outcome == OUTCOME_TOO_LARGE)
-				d.oversize_bytes += event->parcel.record.value.length + EVENT_ID_SIZE;
-		}
 		keeps_order &= !d.config.gapless;
 	}
 	else if (outcome == OUTCOME_NO_TOPIC || outcome == OUTCOME_NO_PARTITION ||
@@ -188,8 +201,10 @@ dispatcher_init(EventBuffer *buffer, ProducerConfig config)
 	d.config.report = on_report;
 	d.config.gapless = !is_transactional();
 	topics_init(&d.topics);
-	if (config.brokers[0])
-		d.producer = producer_open(&d.config);
+	if (!config.brokers[0])
+		return;
+	d.producer = producer_open(&d.config);
+	d.usual_batch_bytes = (size_t) producer_setting(d.producer, "batch.size");
 }
 
 Producer *
@@ -364,11 +379,9 @@ dispatcher_try_suspects(void)
 int
 dispatcher_batch_bytes(void)
 {
-	size_t batch = d.config.batch_bytes ? (size_t) d.config.batch_bytes : DEFAULT_BATCH_BYTES;
-
-	if (d.oversize_bytes == 0 || d.suspects > 0)
+	if (d.oversize_bytes == 0)
 		return d.config.batch_bytes;
-	return (int) Max(Min(d.oversize_bytes, batch) / 2, 1);
+	return (int) Max(Min(d.oversize_bytes, batch_limit()) / 2, 1);
 }
 
 static bool
@@ -389,7 +402,7 @@ replace_producer(void)
 		producer_withdraw(d.producer);
 		return;
 	}
-	if (d.rejected_at < d.failed_at && (fatal || !d.careful || d.failure[0]))
+	if (!dispatcher_blames_events() && (fatal || !d.careful || d.failure[0]))
 	{
 		d.reopen_at = d.now + (int64) backoff_ms(++d.failures, MOST_BACKOFF_MS, random()) * 1000;
 		if (fatal && !d.failure[0])
@@ -401,8 +414,7 @@ replace_producer(void)
 	d.careful = !is_calm();
 	d.config.gapless = !d.careful;
 	d.config.batch_bytes = dispatcher_batch_bytes();
-	if (d.suspects == 0)
-		d.oversize_bytes = 0;
+	d.oversize_bytes = 0;
 }
 
 void
@@ -460,7 +472,8 @@ dispatcher_has_failed(void)
 bool
 dispatcher_blames_events(void)
 {
-	return d.suspects > 0 || (d.rejected_at && d.rejected_at >= d.failed_at);
+	return d.oversize_bytes > 0 || d.rejected_at >= d.failed_at ||
+		   (is_transactional() && d.suspects > 0);
 }
 
 bool

@@ -1,9 +1,10 @@
 /*
  * Takes events to Kafka in order, and finds out whose fault a failure is.
  *
- * A broker refuses a whole batch for one record. The events of that batch become suspects and are
- * sent again one at a time; only an event that fails alone is convicted, and goes to the keeper or
- * blocks the relay, as on_error says. No other failure ever convicts.
+ * A broker refuses a whole batch for one record. If it was for size, batches are halved until
+ * they fit or the record has one to itself. Otherwise its events become suspects and are sent again
+ * one at a time. Only an event that fails alone is convicted, and goes to the keeper or blocks the
+ * relay, as on_error says. No other failure ever convicts.
  *
  * Without transactions, a failure stops the producer and a new one sends again all that was not
  * acknowledged. With them, a failure spoils all that the transaction holds, so the dispatcher only
@@ -55,7 +56,7 @@ extern void dispatcher_try_suspects(void);
  */
 extern bool dispatcher_send_own(ProducerTopic *topic, Parcel *parcel);
 
-/* The batch size that the suspects' acquittal calls for, or 0. */
+/* The batch size that the refusals so far call for, or 0. */
 extern int dispatcher_batch_bytes(void);
 
 #endif

@@ -161,9 +161,9 @@ deliver(TimestampTz now, bool stopping)
 	retire();
 	if (!stopping)
 		admit(now);
-	answer_skip();
 	dispatcher_work(now);
 	keeper_work(now);
+	answer_skip();
 	retire();
 	if (p.exactly_once)
 	{

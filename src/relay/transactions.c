@@ -51,7 +51,7 @@ transactions_init(Intake *intake)
 {
 	t.intake = intake;
 	t.producer = dispatcher_producer();
-	t.timeout_us = (int64) producer_transaction_timeout_ms(t.producer) * 1000;
+	t.timeout_us = (int64) producer_setting(t.producer, "transaction.timeout.ms") * 1000;
 	t.commit_before = worker_control()->legacy.commit_before;
 }
 
@@ -172,7 +172,7 @@ watch_the_clock(TimestampTz now)
 	t.stalled |= now - t.moved_at > Min(STALL_US, t.timeout_us / 2);
 	if (now - t.begun_at < t.timeout_us)
 		return;
-	if (!t.stalled && t.phase == PHASE_FILLING && t.first_commit == t.last_commit)
+	if (!t.stalled && t.first_commit == t.last_commit)
 		too_large();
 	if (!t.stalled)
 	{

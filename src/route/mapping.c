@@ -237,7 +237,8 @@ mapping_finish(Record *record)
 	if (!record->topic.data)
 		set_fault(record, "the topic is NULL");
 	else if (!topic_is_legal(record->topic))
-		set_fault(record, "the topic is invalid. " TOPIC_RULE);
+		set_fault(record, psprintf("the topic \"%.*s\" is invalid (" TOPIC_RULE ")",
+								   (int) Min(record->topic.length, 300), record->topic.data));
 	if (!record->value.data && !record->key.data)
 		record->value = bytes_of("null");
 }

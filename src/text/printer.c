@@ -3,6 +3,7 @@
 #include "catalog/pg_type.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "text/printer.h"
 
 void
