@@ -11,7 +11,8 @@ REGRESS = $(basename $(notdir $(filter-out $(DATA),$(call in_tree,sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8
 
 LIBRARIES = rdkafka libmicrohttpd
-PG_CPPFLAGS = -I$(TOP)/src -I$(libpq_srcdir) $(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null)
+PG_CPPFLAGS = -I$(TOP)/src -I$(libpq_srcdir) \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
 SHLIB_LINK = $(libpq) -pthread \
 	$(shell pkg-config --libs $(LIBRARIES) 2>/dev/null || echo -lrdkafka -lmicrohttpd)
 
