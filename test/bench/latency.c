@@ -11,6 +11,7 @@
 #include "common.h"
 
 #include <libpq-fe.h>
+#include <poll.h>
 #include <pthread.h>
 
 #define EVENT_SIZE 200
@@ -106,6 +107,12 @@ send_to_postgres(void *conninfo)
 		pending++;
 		pending -= take_results(connection, pending);
 	}
+	/* The server stops working through its queue if nobody reads its answers. */
+	while (pending > 0)
+	{
+		poll(&(struct pollfd){.fd = PQsocket(connection), .events = POLLIN}, 1, -1);
+		pending -= take_results(connection, pending);
+	}
 	return NULL;
 }
 
@@ -144,6 +151,8 @@ main(int argc, char **argv)
 											 "true", NULL};
 	rd_kafka_topic_t *source;
 	pthread_t sender;
+	int64_t *stamps;
+	int64_t *arrivals;
 
 	if (argc != 5 && argc != 6)
 		errx(2, "usage: latency BROKERS TOPIC RATE EVENTS [CONNINFO]");
@@ -151,8 +160,8 @@ main(int argc, char **argv)
 	topic = argv[2];
 	rate = atoi(argv[3]);
 	events = atoi(argv[4]);
-	/* Print only at the end: a full pipe would stall the consumer. */
-	setvbuf(stdout, malloc(events * 40L), _IOFBF, events * 40L);
+	stamps = calloc(events, sizeof(int64_t));
+	arrivals = calloc(events, sizeof(int64_t));
 
 	source = rd_kafka_topic_new(open_client(RD_KAFKA_CONSUMER, brokers, properties), topic, NULL);
 	if (rd_kafka_consume_start(source, 0, 0))
@@ -167,13 +176,14 @@ main(int argc, char **argv)
 
 		if (!message->err)
 		{
-			int64_t now = now_us();
-			int64_t stamp = read_stamp(message, event++);
-
-			printf("%" PRId64 " %" PRId64 "\n", stamp, now - stamp);
+			arrivals[event] = now_us();
+			stamps[event] = read_stamp(message, event);
+			event++;
 		}
 		rd_kafka_message_destroy(message);
 	}
+	for (int event = 0; event < events; event++)
+		printf("%" PRId64 " %" PRId64 "\n", stamps[event], arrivals[event] - stamps[event]);
 	fflush(stdout);
 	_Exit(0); /* without waiting for the clients' threads */
 }
