@@ -1,6 +1,9 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_control.h"
 #include "miscadmin.h"
 
 #include "api/emit.h"
@@ -12,6 +15,26 @@
 static FullTransactionId prepared_for;
 static Sealer sealer;
 static char prefix[NAMEDATALEN];
+
+static XLogRecPtr last_message_end;
+
+/*
+ * Decoding merges subtransactions by LSN, and a message's LSN is its end, which is also the LSN of
+ * a row written next. If that row is in another subtransaction, the tie may put it first. An empty
+ * WAL record between the two keeps them in order.
+ */
+static void
+separate_from_next_row(SubXactEvent event, SubTransactionId own, SubTransactionId parent, void *arg)
+{
+	char filler = 0;
+
+	if ((event != SUBXACT_EVENT_START_SUB && event != SUBXACT_EVENT_PRE_COMMIT_SUB) ||
+		XactLastRecEnd != last_message_end)
+		return;
+	XLogBeginInsert();
+	XLogRegisterData(&filler, sizeof(filler));
+	XLogInsert(RM_XLOG_ID, XLOG_NOOP);
+}
 
 void
 emit_prepare(const char *function, int level)
@@ -44,6 +67,9 @@ emit_record(const Record *record)
 	Bytes message = envelope_wrap(&sealer, GetTopTransactionId(), record);
 
 	compat_log_message(prefix, message.data, message.length, true);
+	if (!last_message_end)
+		RegisterSubXactCallback(separate_from_next_row, NULL);
+	last_message_end = XactLastRecEnd;
 }
 
 Bytes

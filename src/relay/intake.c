@@ -12,6 +12,7 @@
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
+#include "source/commit_record.h"
 
 #define CHANGES_PER_TURN 1000
 #define BYTES_PER_TURN (2 * 1024 * 1024)
@@ -91,6 +92,13 @@ advance(Intake *intake, XLogRecPtr lsn)
 }
 
 static void
+learn_commit(Intake *intake)
+{
+	if (!TransactionIdIsValid(intake->xid))
+		commit_record_read(intake->commit_lsn, &intake->xid, &intake->commit_time);
+}
+
+static void
 take_record(Intake *intake, Record *record)
 {
 	bool dead = keeper_has_dead_letter(&intake->id);
@@ -133,6 +141,8 @@ take_row(Intake *intake, Change *change)
 	SourceChange source;
 	Record record;
 
+	learn_commit(intake);
+
 	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
 	if (!advance(intake, change->lsn) && !router_is_own(change->row.shape))
 		return;
@@ -167,6 +177,7 @@ take(Intake *intake, Change *change)
 			take_row(intake, change);
 			return;
 		case CHANGE_MESSAGE:
+			learn_commit(intake);
 			if (envelope_open(&intake->sealer, intake->xid, change->message, &record) &&
 				advance(intake, change->lsn))
 				take_record(intake, &record);

@@ -10,6 +10,7 @@
 
 /* How long a transaction takes in more commits while there is a backlog. */
 #define FILL_US (200 * 1000)
+#define FIRST_QUOTA 2000
 #define BEHIND_BYTES (256 * 1024)
 #define SLICE_MS 2
 #define TRIAL_US USECS_PER_SEC
@@ -39,6 +40,8 @@ static struct
 	XLogRecPtr last_commit;
 	TimestampTz first_commit_time;
 	bool position_sent;
+	int64 events;
+	int64 quota; /* of events, after which it takes no further commit */
 
 	/* To tell a transaction that is too large from one that Kafka kept waiting */
 	EventId last_retired;
@@ -52,6 +55,7 @@ transactions_init(Intake *intake)
 	t.intake = intake;
 	t.producer = dispatcher_producer();
 	t.timeout_us = (int64) producer_setting(t.producer, "transaction.timeout.ms") * 1000;
+	t.quota = FIRST_QUOTA;
 	t.commit_before = worker_control()->legacy.commit_before;
 }
 
@@ -137,16 +141,18 @@ transactions_admit(const Event *event, TimestampTz now)
 	if (t.phase == PHASE_NONE)
 	{
 		begin(PHASE_FILLING, now);
+		t.events = 0;
 		t.first_commit = commit;
 		t.first_commit_time = event->commit_time;
 	}
 	else if (t.phase == PHASE_FILLING && commit != t.last_commit &&
-			 (now - t.begun_at > FILL_US ||
+			 (now - t.begun_at > FILL_US || t.events >= t.quota ||
 			  (t.first_commit < t.commit_before && commit >= t.commit_before)))
 		t.phase = PHASE_SEALED;
 	if (t.phase != PHASE_FILLING)
 		return false;
 	t.last_commit = commit;
+	t.events++;
 	return true;
 }
 
@@ -263,6 +269,9 @@ transactions_work(TimestampTz now, bool stopping)
 	{
 		t.phase = PHASE_NONE;
 		t.first_commit_time = 0;
+
+		/* Reading can outrun Kafka, so size the next by how fast this one was delivered. */
+		t.quota = Max(t.events * 2 * FILL_US / Max(now - t.begun_at, FILL_US / 8), FIRST_QUOTA);
 		return true;
 	}
 	if (t.phase == PHASE_ABORTING && take_step(producer_abort(t.producer, 5 * SLICE_MS)))

@@ -27,8 +27,8 @@ typedef struct Change
 	 * far the walsender has read.
 	 */
 	XLogRecPtr lsn;
-	TransactionId xid;		 /* BEGIN */
-	TimestampTz commit_time; /* BEGIN */
+	TransactionId xid; /* BEGIN; invalid if it and the time are left to commit_record.h */
+	TimestampTz commit_time;
 	Row row;
 	Bytes message;
 } Change;

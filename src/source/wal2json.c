@@ -128,7 +128,7 @@ next(void *state, Change *change)
 {
 	Wal2json *decoder = state;
 	JsonScan *scan = &decoder->scan;
-	Bytes member, action = NULL_BYTES, xid = NULL_BYTES, time = NULL_BYTES, lsn = NULL_BYTES;
+	Bytes member, action = NULL_BYTES, transactional = NULL_BYTES, lsn = NULL_BYTES;
 
 	if (!decoder->fed)
 		return DECODED_ALL;
@@ -149,16 +149,15 @@ next(void *state, Change *change)
 		value = json_value(scan);
 		if (JSON_IS(member, "action"))
 			action = value;
-		else if (JSON_IS(member, "xid"))
-			xid = value;
-		else if (JSON_IS(member, "timestamp"))
-			time = value;
+
 		else if (JSON_IS(member, "lsn"))
 			lsn = value;
 		else if (JSON_IS(member, "schema"))
 			decoder->schema = value;
 		else if (JSON_IS(member, "table"))
 			decoder->table = value;
+		else if (JSON_IS(member, "transactional"))
+			transactional = value;
 		else if (JSON_IS(member, "content"))
 			change->message = value;
 	}
@@ -171,9 +170,8 @@ next(void *state, Change *change)
 		case 'B':
 			change->kind = CHANGE_BEGIN;
 			change->lsn = value_to_lsn(lsn);
-			change->xid = (TransactionId) json_digits(xid, 10);
-			return change->lsn && value_to_timestamp(time, &change->commit_time) ? DECODED_CHANGE
-																				 : DECODED_NONSENSE;
+			change->xid = InvalidTransactionId;
+			return change->lsn ? DECODED_CHANGE : DECODED_NONSENSE;
 		case 'I':
 			change->kind = CHANGE_ROW;
 			change->row = (Row){find_shape(decoder), decoder->values, false};
@@ -181,7 +179,7 @@ next(void *state, Change *change)
 		case 'M':
 			change->kind = CHANGE_MESSAGE;
 			change->lsn--;
-			return xid.data ? DECODED_CHANGE : DECODED_ALL; /* no xid: not transactional */
+			return JSON_IS(transactional, "true") ? DECODED_CHANGE : DECODED_ALL;
 		case 'C':
 			change->kind = CHANGE_COMMIT;
 			return DECODED_CHANGE;

@@ -1,0 +1,36 @@
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xlogreader.h"
+#include "access/xlogutils.h"
+#include "utils/memutils.h"
+
+#include "source/commit_record.h"
+
+void
+commit_record_read(XLogRecPtr lsn, TransactionId *xid, TimestampTz *time)
+{
+	static XLogReaderState *reader;
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	xl_xact_parsed_commit commit;
+	char *problem = NULL;
+
+	if (!reader)
+		reader = XLogReaderAllocate(wal_segment_size, NULL,
+									XL_ROUTINE(.page_read = read_local_xlog_page,
+											   .segment_open = wal_segment_open,
+											   .segment_close = wal_segment_close),
+									NULL);
+	if (!reader)
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+	XLogBeginRead(reader, lsn);
+	if (!XLogReadRecord(reader, &problem) || XLogRecGetRmid(reader) != RM_XACT_ID)
+		ereport(ERROR, errcode(ERRCODE_IO_ERROR),
+				errmsg("could not read the commit record at %X/%X: %s", LSN_FORMAT_ARGS(lsn),
+					   problem ? problem : "it is another kind of record"));
+	MemoryContextSwitchTo(caller);
+	ParseCommitRecord(XLogRecGetInfo(reader), (xl_xact_commit *) XLogRecGetData(reader), &commit);
+	*xid = TransactionIdIsValid(commit.twophase_xid) ? commit.twophase_xid : XLogRecGetXid(reader);
+	*time = commit.xinfo & XACT_XINFO_HAS_ORIGIN ? commit.origin_timestamp : commit.xact_time;
+}
