@@ -53,10 +53,10 @@ def _full_text(diagnostic):
     return f"{diagnostic.severity_nonlocalized}: {' '.join(filter(None, parts))}"
 
 
-def notices(database, statement, **options):
+def notices(target, statement, **options):
     """Run a statement on a server or a relay; return its notices and warnings, one a line."""
     seen = []
-    with database.connect(**options) as connection:
+    with target.connect(**options) as connection:
         connection.add_notice_handler(lambda notice: seen.append(_full_text(notice)))
         connection.execute(statement)
     return "\n".join(seen)
@@ -68,10 +68,10 @@ class Refusal:
     text: str  # message, detail and hint
 
 
-def refusal(database, statement, params=None, **options):
+def refusal(target, statement, params=None, **options):
     """Run a statement that must fail, with an error that was meant for users."""
     with pytest.raises(psycopg.Error) as caught:
-        database.sql(statement, params, **options)
+        target.sql(statement, params, **options)
     assert caught.value.sqlstate not in (None, "XX000"), caught.value
     return Refusal(caught.value.sqlstate, _full_text(caught.value.diag))
 

@@ -15,11 +15,11 @@ SLOT = "pglsn_kafka_shop"
 ALL_OF_QUEUE = {"pglsn_kafka.tables": "queue.*"}
 WAL2JSON = {"pglsn_kafka.decoder": "wal2json"}
 NATIVE = {"pglsn_kafka.decoder": "native"}
-# As hexadecimal text, this is more than PostgreSQL can hold in one value.
+# At a character a bit, the text of this value is more than the 1 GB that PostgreSQL can hold.
 INSERT_HUGE_ROW = """
-    CREATE TABLE queue.blobs (topic text, payload bytea);
-    INSERT INTO queue.blobs
-    VALUES ('{topic}', convert_to(repeat(repeat('x', 1000), 540000), 'UTF8'))
+    CREATE TABLE queue.blobs (topic text, payload varbit);
+    INSERT INTO queue.blobs SELECT '{topic}', b || b || b || b
+    FROM (SELECT a || a || a || a FROM CAST(0 AS bit(68000000)) a) quarter (b)
 """
 
 
@@ -37,9 +37,18 @@ def test_bad_plugin_options_get_an_error(relay, kafka):
     payloads = relay.emit(3)
     peek = "SELECT pg_logical_slot_peek_binary_changes('own', NULL, NULL, VARIADIC %s::text[])"
     junk = ["", "-1", "0", "999", "9" * 30, "1x", '"', "é", "x" * 100_000]
+    bad = [[name, value] for name in ("unknown", "version", "column") for value in junk]
+    bad += [["column", "1:"], ["column", ":a"], ["tables", '"open'], ["tables", "a.b.c"]]
 
-    for options in [["unknown", "1"], *(["version", value] for value in junk)]:
+    for options in bad:
         refusal(relay, peek, [options], user="reader")
+    for options in [
+        [],
+        ["prefix", "x" * 100_000],
+        ["tables", "*.*", "tables", "queue.events", "column", "9999999999:" + "x" * 1000],
+        ["column", f"{relay.value('SELECT %s::regclass::oid', ['queue.events'])}:absent"],
+    ]:
+        relay.sql(peek, [options], user="reader")
     as_text = "SELECT pg_logical_slot_peek_changes('own', NULL, NULL, 'version', '1')"
     assert "binary" in refusal(relay, as_text, user="reader").text
     for options in ('("version")', '("unknown")', """("version" '1', "unknown")"""):
@@ -148,7 +157,8 @@ def test_frames_hold_many_rows_and_only_what_records_need(relay):
     relay.sql("CREATE TABLE unrelated (n int)")
     relay.flush()
     relay.sql("SELECT pg_create_logical_replication_slot('own', 'pglsn_kafka')")
-    peek = "SELECT data FROM pg_logical_slot_peek_binary_changes('own', NULL, NULL, 'version', '1')"
+    peek = """
+        SELECT data FROM pg_logical_slot_peek_binary_changes('own', NULL, NULL, 'tables', '*.*')"""
 
     relay.sql("INSERT INTO unrelated VALUES (1)")
     assert relay.sql(peek) == []
@@ -252,7 +262,7 @@ class Workload:
             ALTER TABLE queue.texts ADD c{day} int DEFAULT 1, DROP IF EXISTS c{day - 1};
             CREATE TABLE day{day} (payload jsonb, key blob, topic text, day int);
             ALTER TABLE queue.parts ATTACH PARTITION day{day} FOR VALUES IN ({day});
-            DROP TABLE IF EXISTS day{day - 2}""")
+            DROP TABLE IF EXISTS day{day - 2 if day > 2 else 0}""")
 
     def steps(self, connection, depth=0):
         actions = [self.insert_text, self.copy_parts, self.insert_shaped, self.send, self.distract]

@@ -26,8 +26,9 @@ def insert(topic, payload, table="queue.events"):
 
 
 def copy_numbers(connection, topic, numbers):
-    with connection.cursor().copy("COPY queue.events (topic, payload) FROM STDIN") as copy:
-        copy.write("".join(f"{topic}\t{number}\n" for number in numbers))
+    """Giving added_at spares COPY its volatile default, so that it writes a page at a time."""
+    with connection.cursor().copy("COPY queue.events (added_at, topic, payload) FROM STDIN") as copy:
+        copy.write("".join(f"epoch\t{topic}\t{number}\n" for number in numbers))
 
 
 @pytest.mark.settings({"track_commit_timestamp": True})
@@ -224,6 +225,7 @@ def test_start_lsn_skips_once_and_never_into_the_future(relay, kafka):
 def test_tables_are_named_as_in_sql(relay, kafka, topic):
     relayed = ["plain", '"Up"', '"a, b"."c.d*"', '"it\'s"', "wild.one", "queue.anywhere"]
     ignored = ['"PLAIN"', "up", '"a, b"."c.dx"', "queue.events", "queue.plain"]
+    relay.sql("DROP TABLE queue.events")
     relay.sql('CREATE SCHEMA "a, b"; CREATE SCHEMA wild; CREATE TABLE wild.no_outbox (topic text)')
     for table in relayed + ignored:
         relay.sql(f"CREATE TABLE IF NOT EXISTS {table} (topic text, payload text)")

@@ -1,5 +1,6 @@
 """Events that travel as logical messages: send() and backfill()."""
 
+import itertools
 import re
 
 import pytest
@@ -36,6 +37,22 @@ def test_send_is_part_of_the_transaction_and_in_order_with_rows(relay, kafka, to
     assert values(records) == [b"%d" % number for number in range(1, 9)]
     ids = [record.id for record in records]
     assert ids == sorted(set(ids))
+
+
+def test_send_keeps_its_place_across_subtransactions(relay, kafka, topic):
+    """A message has the LSN of the row after it, so decoding could put either of them first."""
+    send = f"PERFORM pglsn_kafka.send('{topic}', nextval('counter')::text);"
+    insert = f"""INSERT INTO queue.events (topic, payload)
+                 VALUES ('{topic}', to_json(nextval('counter')));"""
+    steps = []
+    for first, second in itertools.product([send, insert], repeat=2):
+        nested = [f"BEGIN {step} EXCEPTION WHEN raise_exception THEN END;" for step in (first, second)]
+        steps += [first, nested[1], nested[0], second, *nested]
+    relay.sql(f"""
+        CREATE SEQUENCE counter;
+        DO $$ BEGIN FOR round IN 1..10 LOOP {" ".join(steps)} END LOOP; END $$""")
+
+    assert [int(value) for value in values(delivered(relay, kafka))] == [*range(1, 241)]
 
 
 @pytest.mark.settings({"pglsn_kafka.tables": None})
@@ -92,6 +109,9 @@ def genuine_message(relay, topic):
 def test_forged_and_foreign_messages_are_ignored(relay, kafka, topic):
     # A database that the role controls would show it exactly what a message looks like.
     elsewhere = Relay(relay.server, "elsewhere").create()
+    elsewhere.sql("ALTER DATABASE elsewhere SET pglsn_kafka.enabled = off")
+    elsewhere.sql("SELECT pglsn_kafka.restart()")
+    elsewhere.wait_state("paused")
     prefix, content = genuine_message(elsewhere, f"{topic}.forged")
     relay.sql("CREATE ROLE outsider LOGIN")
     contents = [content, content * 2, b"", b"\0", b'\xff\xfe"\\', b"{}", b"\x01" * 3_000_000]

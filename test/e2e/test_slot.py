@@ -60,14 +60,13 @@ def test_reset_slot_reads_an_adopted_backlog_despite_a_missing_table(heir, kafka
     assert values(delivered(heir, kafka)) == [b"1"]
 
 
-def test_a_slot_in_use_elsewhere_is_retried(relay, stage, kafka):
+def test_a_slot_in_use_elsewhere_is_retried(relay, kafka):
     server = relay.server
     relay.pause()
     allow_plugins(server)
     with server.connect(replication="database") as other:
         # A walsender holds a slot for as long as it streams from it.
-        options = "" if stage.installation.decoder == "wal2json" else """ ("version" '1')"""
-        other.pgconn.send_query(f"START_REPLICATION SLOT {SLOT} LOGICAL 0/0{options}".encode())
+        other.pgconn.send_query(f"START_REPLICATION SLOT {SLOT} LOGICAL 0/0".encode())
         wait_until(lambda: relay.slot()["active"], 30, "the other reader")
         payloads = relay.emit(3)
         relay.resume(wait=False)
