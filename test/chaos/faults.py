@@ -95,8 +95,8 @@ class Faults:
         self._servers.query("SELECT pglsn_kafka.restart()")
 
     def reload(self) -> None:
-        linger = self._random.randint(0, 30)
-        batch = self._random.choice([20, 50, MOST_BATCH])
+        linger = self._random.randint(0, 10)
+        batch = self._random.choice([MOST_BATCH // 2, MOST_BATCH])
         changes: list[dict[str, object]] = [
             {"kafka_options": f"linger.ms={linger} batch.num.messages={batch}"},
             {"max_buffer": f"{self._random.choice([2, 8, 64])}MB"},

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
 from harness import Kafka, Stage, relay_settings, wait_until
@@ -19,6 +20,7 @@ from .servers import Servers
 from .workload import MOST_BATCH, Topics, Workload
 
 _PATIENCE = 8  # seconds without a delivery, after which the next fault comes anyway
+_FAR_BEHIND = timedelta(seconds=3)  # the writers slow down, or a busy machine never catches up
 _STALL_LIMIT = 180  # seconds without a delivery, after which the run fails
 
 
@@ -95,7 +97,7 @@ def _inject_all(
 ) -> Tally:
     chance = random.Random(plan.seed)
     weights = plan.weights or (FAILOVER_WEIGHTS if plan.failover else WEIGHTS)
-    watch = _Watch(servers)
+    watch = _Watch(servers, workload)
     faults = Faults(servers, kafka, chance, watch.await_delivery)
     tally = Tally()
     started = time.monotonic()
@@ -121,10 +123,11 @@ def _inject_all(
 
 
 class _Watch:
-    """Paces the faults by the relay's statistics, which play no part in the verdict."""
+    """Paces faults and writers by the relay's statistics, which play no part in the verdict."""
 
-    def __init__(self, servers: Servers) -> None:
+    def __init__(self, servers: Servers, workload: Workload) -> None:
         self._servers = servers
+        self._workload = workload
         self._delivered_at = time.monotonic()
         self._delivering = False
 
@@ -134,6 +137,7 @@ class _Watch:
 
         def delivers() -> bool:
             stats = self._servers.stats()
+            self._workload.slow = (stats.get("lag") or timedelta()) > _FAR_BEHIND
             if stats.get("state") != "streaming":
                 return False
             delivered = stats["events_delivered"]

@@ -52,6 +52,7 @@ class Workload:
         self.primary = primary
         self.topics = topics
         self.stopping = threading.Event()
+        self.slow = False  # while the relay is far behind
         self._seed = seed
         self._commit_lock = threading.Lock()
         self._commit_numbers = itertools.count()
@@ -109,7 +110,8 @@ class _Writer:
                 self._finish_prepared(connection)
                 while server is self._workload.primary() and not stopping.is_set():
                     self._transact(connection)
-                    stopping.wait(self._random.expovariate(1 / _MEAN_PAUSE))
+                    pause = self._random.expovariate(1 / _MEAN_PAUSE)
+                    stopping.wait(pause * 10 if self._workload.slow else pause)
 
     def _finish_prepared(self, connection: Connection) -> None:
         query = "SELECT gid FROM pg_prepared_xacts WHERE gid LIKE %s"

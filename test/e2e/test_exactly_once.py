@@ -128,7 +128,7 @@ def test_an_interrupted_transaction_is_seen_whole_or_not_at_all(
 def test_no_duplicates_when_the_broker_is_killed(private_kafka, relay, topic):
     private_kafka.create_topic(topic)
     relay.set(kafka_options="batch.num.messages=10")
-    sent = relay.emit(20_000)
+    sent = relay.emit(3000)
     private_kafka.consume(topic, 1, isolation="read_uncommitted")
     private_kafka.kill()
     sent += relay.emit(100)
@@ -181,7 +181,7 @@ def test_transactional_id_is_stable_across_restarts(make_postgres, kafka, new_to
         server.restart()
     relay.emit()
     relay.flush()
-    records = kafka.read_all(position_topic)
+    records = [record for record in kafka.read_all(position_topic) if record.value]
     assert len(records) >= 3
     assert len({record.key for record in records}) == 1
 

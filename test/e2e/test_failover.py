@@ -40,16 +40,17 @@ def assert_delivered(kafka, topic, sent, delivery):
     assert [record.value for record in records] == sent
 
 
-def assert_recovers(relay, kafka, *, delivered, undelivered):
-    """The relay is blocked, and reset_slot() with backfill() makes up for the gap."""
+def assert_recovers(relay, kafka, *, delivered, undelivered, has_slot=False):
+    """The relay is blocked until reset_slot(). Without its slot, backfill() makes up the gap."""
     relay.wait_state("blocked", "reset_slot()")
     undelivered = undelivered + relay.emit(5)
     assert not relay.try_flush(1)
     assert values(kafka, relay.topic) == delivered
 
     relay.sql("SELECT pglsn_kafka.reset_slot()")
-    query = "SELECT pglsn_kafka.backfill('queue.events', %s)"
-    assert relay.value(query, [f"id > {len(delivered)}"]) == len(undelivered)
+    if not has_slot:
+        query = "SELECT pglsn_kafka.backfill('queue.events', %s)"
+        assert relay.value(query, [f"id > {len(delivered)}"]) == len(undelivered)
     later = relay.emit(5)
     relay.flush()
     assert values(kafka, relay.topic) == delivered + undelivered + later
@@ -221,6 +222,11 @@ def test_pg_upgrade_blocks(delivery, relay, make_postgres, stage, kafka):
     # Other arguments mean another run of initdb, and so another system identifier.
     new = make_postgres({"pglsn_kafka.databases": ""}, initdb_args=["--no-instructions"])
     new.sql("DROP DATABASE shop", database="postgres")
+    # From 17, pg_upgrade carries the slot over, and wants its plugin to be allowed.
+    if new.sql(
+        "SELECT 1 FROM pg_settings WHERE name = 'output_plugin_libraries'", database="postgres"
+    ):
+        new.configure({"output_plugin_libraries": "pglsn_kafka, wal2json"})
     new.stop()
     new.configure({"pglsn_kafka.databases": "shop"})
 
@@ -229,7 +235,8 @@ def test_pg_upgrade_blocks(delivery, relay, make_postgres, stage, kafka):
     command += ["-D", new.data, "-p", str(old.port), "-P", str(new.port)]
     run(command, cwd=new.directory, env=stage.server_env(), as_server=True)
     new.start()
-    assert_recovers(relay_on(new, relay), kafka, delivered=delivered, undelivered=[])
+    upgraded = relay_on(new, relay)
+    assert_recovers(upgraded, kafka, delivered=delivered, undelivered=[], has_slot=old.major >= 17)
 
 
 @both_deliveries
