@@ -27,7 +27,9 @@ def insert(topic, payload, table="queue.events"):
 
 def copy_numbers(connection, topic, numbers):
     """Giving added_at spares COPY its volatile default, so that it writes a page at a time."""
-    with connection.cursor().copy("COPY queue.events (added_at, topic, payload) FROM STDIN") as copy:
+    with connection.cursor().copy(
+        "COPY queue.events (added_at, topic, payload) FROM STDIN"
+    ) as copy:
         copy.write("".join(f"epoch\t{topic}\t{number}\n" for number in numbers))
 
 

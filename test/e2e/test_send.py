@@ -46,7 +46,9 @@ def test_send_keeps_its_place_across_subtransactions(relay, kafka, topic):
                  VALUES ('{topic}', to_json(nextval('counter')));"""
     steps = []
     for first, second in itertools.product([send, insert], repeat=2):
-        nested = [f"BEGIN {step} EXCEPTION WHEN raise_exception THEN END;" for step in (first, second)]
+        nested = [
+            f"BEGIN {step} EXCEPTION WHEN raise_exception THEN END;" for step in (first, second)
+        ]
         steps += [first, nested[1], nested[0], second, *nested]
     relay.sql(f"""
         CREATE SEQUENCE counter;

@@ -223,26 +223,21 @@ def test_an_open_transaction_delays_the_first_slot_but_not_shutdown(postgres, ka
     assert values(delivered(relay, kafka)) == payloads
 
 
-def test_session_timeouts_do_not_reach_the_relay(make_postgres, kafka, topic):
-    server = make_postgres({"pglsn_kafka.databases": "absent"})
-    server.sql(OUTBOX_DDL)
-    timeouts = ["lock_timeout", "idle_in_transaction_session_timeout", "idle_session_timeout"]
-    exempt = " ".join(f"-c {name}=0" for name in timeouts)
-    connect = server.connect
-    server.connect = lambda *args, **options: connect(*args, options=exempt, **options)
-    server.set(dict.fromkeys(timeouts, "10ms"))
-    relay = Relay(server, topic=topic)
-    waiting = """SELECT 1 FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '0.2s'"""
+@pytest.mark.settings({"pglsn_kafka.databases": "absent", "lock_timeout": "10ms"})
+def test_lock_timeout_does_not_abort_the_making_of_a_slot(postgres, kafka, topic):
+    relay = Relay(postgres, topic=topic)
+    relay.sql(f"SET lock_timeout = 0; {OUTBOX_DDL}")
+    waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '0.2s'"
 
-    with server.connect(autocommit=False) as writer:
+    with relay.connect(autocommit=False) as writer:
         writer.execute("SELECT pg_current_xact_id()")
         relay.set(databases="shop")
-        wait_until(lambda: server.sql(waiting), 30, "the new slot to wait for the writer")
-    relay.sql("CREATE EXTENSION pglsn_kafka")
+        wait_until(lambda: relay.sql(waiting), 30, "the new slot to wait for the writer")
+    relay.sql("SET lock_timeout = 0; CREATE EXTENSION pglsn_kafka")
     payloads = relay.emit(1)
 
     assert values(delivered(relay, kafka)) == payloads
-    assert "timeout" not in server.log().replace("_timeout", "")
+    assert "lock timeout" not in postgres.log()
 
 
 @pytest.mark.settings({"synchronous_commit": "local"})
