@@ -55,9 +55,8 @@ fuzz: setup-fuzz
 lint: setup-lint
 	@echo clang-format && clang-format --dry-run --Werror $(C_SOURCES)
 	cppcheck --quiet --error-exitcode=1 --inline-suppr --std=c11 \
-		--enable=warning,performance,portability -DPG_VERSION_NUM=150000 \
-		'-Dpg_attribute_printf(f,a)=' '-Dpg_attribute_noreturn()=' '-DUINT64_FORMAT="%lu"' \
-		'-DINT64_FORMAT="%ld"' -I $(TOP_DIR)/src $(TOP_DIR)/src
+		--enable=warning,performance,portability --include=$(TEST_DIR)/cppcheck.h \
+		-I $(TOP_DIR)/src $(TOP_DIR)/src $(TEST_DIR)
 	cd $(TEST_DIR) && $(VENV_BIN)/ruff check && $(VENV_BIN)/ruff format --check
 	cd $(TEST_DIR) && $(VENV_BIN)/mypy
 	shellcheck $(SHELL_SCRIPTS)

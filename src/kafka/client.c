@@ -133,7 +133,7 @@ on_statistics(rd_kafka_t *handle, char *json, size_t length, void *opaque)
 {
 	Client *client = opaque;
 	JsonScan scan = json_scan(json, length);
-	BrokerStats found[SHARED_MAX_BROKERS], broker;
+	BrokerStats found[SHARED_MAX_BROKERS] = {0}, broker;
 	int count = 0;
 	bool any_up = false;
 	Bytes name;

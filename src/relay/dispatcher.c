@@ -10,7 +10,6 @@
 
 #define TOPIC_RETRY_US (250 * 1000)
 #define BLOCKED_RETRY_US (5 * USECS_PER_SEC)
-#define COUNT_VALID_US USECS_PER_SEC
 #define DRAIN_US (3 * USECS_PER_SEC)
 #define CALM_US (500 * 1000) /* without a rejection, before batches are tried again */
 #define MOST_BACKOFF_MS 10000
@@ -254,27 +253,6 @@ dispatcher_poll(TimestampTz now)
 		report_brokers(brokers, count);
 }
 
-/* librdkafka's word may be stale, or date from before an outage, so a broker must confirm it. */
-static bool
-is_really_missing(Topic *topic, const Event *event)
-{
-	int64 patience = (int64) settings_relay.missing_topic_timeout_ms * 1000;
-
-	if (topic->obstacle == OUTCOME_DENIED ||
-		(topic->obstacle == OUTCOME_NO_TOPIC &&
-		 (patience == 0 || d.now - topic->obstacle_since < patience)))
-		return false;
-	if (d.now - topic->counted_at > COUNT_VALID_US)
-	{
-		topic->counted_partitions = producer_count_partitions(topic->handle);
-		topic->counted_at = GetCurrentTimestamp();
-	}
-	if (topic->obstacle == OUTCOME_NO_TOPIC)
-		return topic->counted_partitions == 0;
-	return topic->counted_partitions > 0 &&
-		   event->parcel.record.partition >= topic->counted_partitions;
-}
-
 /* While suspects are tried, the rest of a missing topic's events can be judged with the first. */
 static void
 suspect_topic(const Topic *topic)
@@ -299,7 +277,7 @@ on_refusal(Topic *topic)
 		note_obstacle(event);
 		if (is_transactional() && !d.careful)
 			fail_producer();
-		else if (is_really_missing(topic, event))
+		else if (topics_is_beyond_hope(topic, d.now))
 		{
 			topic->retry_at = 0;
 			convict(queue_pop(&topic->queue));
@@ -505,22 +483,10 @@ dispatcher_skip(void)
 	return true;
 }
 
-static const Event *
-first_obstructed(void)
-{
-	const Event *first = NULL;
-
-	for (const Topic *topic = d.topics.waiting; topic; topic = topic->next_waiting)
-		if (topic->obstacle && topic->queue.head && topic->retry_at &&
-			(!first || event_precedes(topic->queue.head, first)))
-			first = topic->queue.head;
-	return first;
-}
-
 const Event *
 dispatcher_stuck_event(void)
 {
-	const Event *first = first_obstructed();
+	const Event *first = topics_first_obstructed(&d.topics);
 
 	return first && !(d.blocked && event_precedes(d.blocked, first)) ? first : d.blocked;
 }
@@ -528,30 +494,13 @@ dispatcher_stuck_event(void)
 char *
 dispatcher_trouble(TimestampTz now, const char **kind)
 {
-	const Event *oldest = buffer_oldest(d.buffer);
-	const Event *event = oldest && oldest->topic && oldest->topic->obstacle &&
-								 oldest->state != EVENT_KEPT && oldest->topic->retry_at
-							 ? oldest
-							 : first_obstructed();
 	char *text;
 
+	*kind = "outage";
 	if (d.producer && (text = producer_outage(d.producer, now)))
-	{
-		*kind = "outage";
 		return text;
-	}
-	if (event && event->topic->obstacle == OUTCOME_DENIED)
-		text = psprintf("not authorized to write to topic \"%s\". Grant Describe and Write on it.",
-						event->topic->name);
-	else if (event && event->topic->obstacle == OUTCOME_NO_TOPIC)
-		text = psprintf("topic \"%s\" does not exist. Create it, or set "
-						"pglsn_kafka.missing_topic_timeout to stop waiting for it.",
-						event->topic->name);
-	else
-	{
-		*kind = "failure";
-		return d.failure[0] && (d.unfinished > 0 || !d.producer) ? d.failure : NULL;
-	}
-	*kind = text;
-	return text;
+	if ((*kind = text = topics_trouble(&d.topics, buffer_oldest(d.buffer))))
+		return text;
+	*kind = "failure";
+	return d.failure[0] && (d.unfinished > 0 || !d.producer) ? d.failure : NULL;
 }

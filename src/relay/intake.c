@@ -14,6 +14,7 @@
 #include "settings/settings.h"
 #include "source/commit_record.h"
 
+#define BEHIND_BYTES (256 * 1024)
 #define CHANGES_PER_TURN 1000
 #define BYTES_PER_TURN (2 * 1024 * 1024)
 
@@ -67,7 +68,7 @@ intake_open(Intake *intake, const Start *start, EventBuffer *buffer)
 	*intake = (Intake){.start = start,
 					   .buffer = buffer,
 					   .received = start->file.delivered,
-					   .seen = start->file.last_event};
+					   .resume_after = start->file.last_event};
 	memcpy(intake->sealer.secret, start->installation.secret, ENVELOPE_SECRET_SIZE);
 	sql_begin();
 	intake->router = new_router();
@@ -85,10 +86,7 @@ advance(Intake *intake, XLogRecPtr lsn)
 {
 	intake->id.index = lsn == intake->id.row_lsn ? intake->id.index + 1 : 0;
 	intake->id.row_lsn = lsn;
-	if (event_id_compare(&intake->id, &intake->seen) <= 0)
-		return false;
-	intake->seen = intake->id;
-	return true;
+	return event_id_compare(&intake->id, &intake->resume_after) > 0;
 }
 
 static void
@@ -130,6 +128,8 @@ take_source_change(Intake *intake, const SourceChange *change)
 	router_add_interest(intake->router, &interest);
 	if (stream_covers(intake->stream, &interest))
 		return;
+	if (event_id_compare(&intake->id, &intake->resume_after) > 0)
+		intake->resume_after = intake->id;
 	stream_close(intake->stream);
 	intake->stream = NULL;
 	open_stream(intake, intake->commit_lsn);
@@ -193,6 +193,14 @@ take(Intake *intake, Change *change)
 	}
 	intake->received = Max(intake->received, change->lsn);
 	ledger_mark(&intake->buffer->ledger, change->lsn);
+}
+
+bool
+intake_is_behind(const Intake *intake)
+{
+	XLogRecPtr reached = intake->commit_lsn ? intake->id.row_lsn : intake->received;
+
+	return reached + BEHIND_BYTES < compat_wal_end();
 }
 
 int

@@ -22,11 +22,14 @@ typedef struct Intake
 	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */
 	TimestampTz commit_time;
 	TransactionId xid;
-	EventId id;	  /* of the last row or message */
-	EventId seen; /* nothing up to this is taken again */
+	EventId id;			  /* of the last row or message */
+	EventId resume_after; /* an earlier stream gave all up to this */
 } Intake;
 
 extern void intake_open(Intake *intake, const Start *start, EventBuffer *buffer);
+
+/* Whether much WAL is still to be read. */
+extern bool intake_is_behind(const Intake *intake);
 
 /* Reads a bounded amount. Returns how many changes; *more is set unless it ran dry or is full. */
 extern int intake_read(Intake *intake, bool *more);

@@ -23,6 +23,14 @@
 #define IDLE_WAIT_MS 250
 #define BUSY_WAIT_MS 20
 
+/*
+ * With a backlog, throughput counts and latency does not. The relay then naps instead of having the
+ * walsender wake it for each message, for less time than the socket takes to fill, and lets events
+ * gather so that Kafka gets few large requests.
+ */
+#define NAP_US 150
+#define GATHER_US 4000
+
 /* On the way out: for how long to deliver in all, and with nothing coming back. */
 #define SHUTDOWN_US (2 * USECS_PER_SEC)
 #define RESTART_US (10 * USECS_PER_SEC)
@@ -37,6 +45,7 @@ static struct
 	MemoryContext turn;
 	XLogRecPtr safe; /* may be confirmed */
 	TimestampTz confirmed_at;
+	TimestampTz admitted_at;
 	uint64 skip_ticket; /* of a skip() whose dead letter is not stored yet */
 	WaitEventSet *reading_set;
 	WaitEventSet *holding_set;
@@ -127,6 +136,8 @@ admit(TimestampTz now)
 {
 	EventQueue *ready = &p.intake.ready;
 
+	p.admitted_at = now;
+
 	while (ready->head && dispatcher_is_open() &&
 		   (!p.exactly_once || transactions_admit(ready->head, now)))
 		dispatcher_add(queue_pop(ready));
@@ -153,13 +164,13 @@ answer_skip(void)
 
 /* One turn of all but reading. Returns whether there is more to do at once. */
 static bool
-deliver(TimestampTz now, bool stopping)
+deliver(TimestampTz now, bool admitting, bool stopping)
 {
 	bool again = false;
 
 	dispatcher_poll(now);
 	retire();
-	if (!stopping)
+	if (admitting)
 		admit(now);
 	dispatcher_work(now);
 	keeper_work(now);
@@ -188,13 +199,13 @@ run(void)
 	{
 		XLogRecPtr wanted = worker_control()->flush_lsn;
 		TimestampTz now;
-		bool more, had_room, again;
+		bool more, had_room, busy, again;
 
 		worker_refuse_to_be_standby();
-		intake_read(&p.intake, &more);
+		busy = intake_read(&p.intake, &more) > 0 && intake_is_behind(&p.intake);
 		had_room = buffer_has_room(&p.buffer);
 		now = GetCurrentTimestamp();
-		again = deliver(now, false);
+		again = deliver(now, !busy || !had_room || now - p.admitted_at >= GATHER_US, false);
 		if (now - p.confirmed_at >= CONFIRM_US || now < p.confirmed_at ||
 			(wanted > p.start.file.delivered && p.safe >= wanted))
 		{
@@ -206,7 +217,11 @@ run(void)
 		MemoryContextReset(p.turn);
 
 		/* libpq may hold messages that came while the buffer was full. */
-		if (!again && !(buffer_has_room(&p.buffer) && (more || !had_room)))
+		if (again || (buffer_has_room(&p.buffer) && (more || !had_room)))
+			continue;
+		if (busy && had_room)
+			pg_usleep(NAP_US);
+		else
 			await(had_room, wait_time());
 	}
 }
@@ -223,7 +238,7 @@ drain(void)
 	while (now - heard_at < SILENCE_US &&
 		   now - began < (ShutdownRequestPending ? SHUTDOWN_US : RESTART_US))
 	{
-		bool again = deliver(now, true);
+		bool again = deliver(now, false, true);
 
 		if (p.exactly_once ? !transactions_can_commit() : dispatcher_is_idle() && keeper_is_idle())
 			break;

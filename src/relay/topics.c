@@ -3,6 +3,9 @@
 #include "utils/timestamp.h"
 
 #include "relay/topics.h"
+#include "settings/settings.h"
+
+#define COUNT_VALID_US USECS_PER_SEC
 
 /* Far less than the time after which a broker forgets a producer. */
 #define TRUST_US (60 * USECS_PER_SEC)
@@ -147,4 +150,60 @@ topics_note_report(Event *event, TimestampTz now)
 	topic->partitions_seen = Max(topic->partitions_seen, partition + 1);
 	if (partition >= 0 && partition < topic->lane_count)
 		topic->lanes[partition].delivered_at = now;
+}
+
+/* librdkafka's word may be stale, or date from before an outage, so a broker must confirm it. */
+bool
+topics_is_beyond_hope(Topic *topic, TimestampTz now)
+{
+	int64 patience = (int64) settings_relay.missing_topic_timeout_ms * 1000;
+
+	if (topic->obstacle == OUTCOME_DENIED ||
+		(topic->obstacle == OUTCOME_NO_TOPIC &&
+		 (patience == 0 || now - topic->obstacle_since < patience)))
+		return false;
+	if (now - topic->counted_at > COUNT_VALID_US)
+	{
+		topic->counted_partitions = producer_count_partitions(topic->handle);
+		topic->counted_at = GetCurrentTimestamp();
+	}
+	if (topic->obstacle == OUTCOME_NO_TOPIC)
+		return topic->counted_partitions == 0;
+	return topic->counted_partitions > 0 &&
+		   topic->queue.head->parcel.record.partition >= topic->counted_partitions;
+}
+
+static bool
+is_obstructed(const Event *event)
+{
+	return event && event->topic && event->topic->obstacle && event->topic->retry_at &&
+		   event->state != EVENT_KEPT;
+}
+
+const Event *
+topics_first_obstructed(const Topics *topics)
+{
+	const Event *first = NULL;
+
+	for (const Topic *topic = topics->waiting; topic; topic = topic->next_waiting)
+		if (is_obstructed(topic->queue.head) &&
+			(!first || event_precedes(topic->queue.head, first)))
+			first = topic->queue.head;
+	return first;
+}
+
+char *
+topics_trouble(const Topics *topics, const Event *oldest)
+{
+	/* The oldest event is on no queue while it is being tried again. */
+	const Event *event = is_obstructed(oldest) ? oldest : topics_first_obstructed(topics);
+
+	if (event && event->topic->obstacle == OUTCOME_DENIED)
+		return psprintf("not authorized to write to topic \"%s\". Grant Describe and Write on it.",
+						event->topic->name);
+	if (event && event->topic->obstacle == OUTCOME_NO_TOPIC)
+		return psprintf("topic \"%s\" does not exist. Create it, or set "
+						"pglsn_kafka.missing_topic_timeout to stop waiting for it.",
+						event->topic->name);
+	return NULL;
 }

@@ -65,4 +65,11 @@ extern bool topics_may_send(Topics *topics, Topic *topic, bool careful, Timestam
 extern void topics_note_sent(Topic *topic);
 extern void topics_note_report(Event *event, TimestampTz now);
 
+/* Whether the first event's topic or partition is missing, and has been waited for long enough. */
+extern bool topics_is_beyond_hope(Topic *topic, TimestampTz now);
+
+/* The earliest event that Kafka has no place for, and that in words; NULL if there is none. */
+extern const Event *topics_first_obstructed(const Topics *topics);
+extern char *topics_trouble(const Topics *topics, const Event *oldest);
+
 #endif

@@ -11,8 +11,7 @@
 /* How long a transaction takes in more commits while there is a backlog. */
 #define FILL_US (200 * 1000)
 #define FIRST_QUOTA 2000
-#define BEHIND_BYTES (256 * 1024)
-#define SLICE_MS 2
+#define SLICE_MS 1
 #define TRIAL_US USECS_PER_SEC
 #define STALL_US (3 * USECS_PER_SEC)
 #define FENCED_PAUSE_MS 2000
@@ -198,7 +197,7 @@ fill(TimestampTz now, bool stopping)
 		(intake->ready.head && intake->ready.head->parcel.id.commit_lsn == t.last_commit))
 		return;
 	if (stopping || now - t.begun_at > FILL_US ||
-		(!intake->ready.head && intake->received + BEHIND_BYTES > compat_wal_end()))
+		(!intake->ready.head && !intake_is_behind(intake)))
 		t.phase = PHASE_SEALED;
 }
 
@@ -274,7 +273,7 @@ transactions_work(TimestampTz now, bool stopping)
 		t.quota = Max(t.events * 2 * FILL_US / Max(now - t.begun_at, FILL_US / 8), FIRST_QUOTA);
 		return true;
 	}
-	if (t.phase == PHASE_ABORTING && take_step(producer_abort(t.producer, 5 * SLICE_MS)))
+	if (t.phase == PHASE_ABORTING && take_step(producer_abort(t.producer, 10 * SLICE_MS)))
 	{
 		dispatcher_try_suspects();
 		begin(PHASE_TRYING, now);

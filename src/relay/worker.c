@@ -11,6 +11,7 @@
 #include "storage/latch.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "catalog/sql.h"
 #include "relay/establish.h"
@@ -84,12 +85,15 @@ worker_sleep(int milliseconds)
 void
 worker_refuse_to_be_standby(void)
 {
-	if (connection_would_be_synchronous(settings_relay.conninfo))
+	static TimestampTz cleared_for; /* the reload under which it was last found safe */
+
+	if (cleared_for != PgReloadTime && connection_would_be_synchronous(settings_relay.conninfo))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("synchronous_standby_names would count the relay as a synchronous standby"),
 				errdetail("Commits would then wait for Kafka, and not for a standby."),
 				errhint("List the standbys by name in synchronous_standby_names, without * and "
 						"without the relay's application_name, and reload."));
+	cleared_for = PgReloadTime;
 }
 
 static void
