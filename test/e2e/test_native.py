@@ -123,7 +123,8 @@ def test_a_huge_row_is_a_dead_letter(relay, kafka, topic):
     assert values(delivered(relay, kafka, timeout=120)) == payloads
     (letter,) = relay.dicts("SELECT source, topic, error FROM pglsn_kafka.dead_letters")
     assert "blobs" in letter["source"] and "large" in letter["error"]
-    assert letter["topic"] == topic
+    assert topic in letter["error"]
+    assert letter["topic"] is None, "a retry must not send the event without its payload"
 
 
 @pytest.mark.wal2json
