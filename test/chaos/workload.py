@@ -155,17 +155,24 @@ class _Writer:
                 for _ in range(count):
                     copy.write_row(self._any_row())
         elif self._chance(0.1):
-            connection.execute(
-                """WITH sent AS (INSERT INTO queue.sent VALUES (%s, %s, %s) RETURNING *)
-                   SELECT pglsn_kafka.send(topic, payload, key) FROM sent""",
-                self._good_row(),
-            )
+            self._send(connection)
         else:
             rows = [self._any_row() for _ in range(self._random.randint(1, 4))]
             places = ", ".join(["(%s, %s, %s)"] * len(rows))
             connection.execute(
                 f"INSERT INTO queue.events VALUES {places}", [*itertools.chain(*rows)]
             )
+
+    def _send(self, connection: Connection) -> None:
+        topic, key, payload = self._good_row()
+        connection.execute("INSERT INTO queue.sent VALUES (%s, %s, %s)", [topic, key, payload])
+        # A message that is alone in a subtransaction shares its LSN with the parent's next row.
+        alone = self._chance(0.5)
+        if alone:
+            connection.execute("SAVEPOINT alone")
+        connection.execute("SELECT pglsn_kafka.send(%s, %s::text, %s)", [topic, payload, key])
+        if alone:
+            connection.execute("RELEASE alone")
 
     def _any_row(self) -> Values:
         if self._chance(0.002):
