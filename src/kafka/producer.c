@@ -16,6 +16,7 @@ struct Producer
 {
 	Client *client;
 	void (*report)(Parcel *parcel);
+	bool may_hurry; /* the user has not chosen a linger */
 	char step_error[512];
 };
 
@@ -27,11 +28,11 @@ struct ProducerTopic
 };
 
 /*
- * With no linger a lone record leaves at once, and under load batches form behind the requests in
- * flight. The size limit is high so that each topic's own limit decides.
+ * The linger lets a burst of records leave as one batch, and producer_hurry() cuts it short. The
+ * size limit is high so that each topic's own limit decides.
  */
 static const char *const defaults[] = {"linger.ms",
-									   "0",
+									   "5",
 									   "message.max.bytes",
 									   "67108864",
 									   "queue.buffering.max.messages",
@@ -167,6 +168,7 @@ producer_open(const ProducerConfig *settings)
 	producer = client->owner = MemoryContextAllocZero(client->context, sizeof(Producer));
 	producer->client = client;
 	producer->report = settings->report;
+	producer->may_hurry = !kafka_options_get(settings->options, "linger.ms");
 	rd_kafka_queue_io_event_enable(client->queue, wakeup_pipe[1], "", 1);
 	return producer;
 }
@@ -258,6 +260,14 @@ producer_send(ProducerTopic *topic, Parcel *parcel)
 		error == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? OUTCOME_OVER_LIMIT : outcome_of(error);
 	parcel->reason = rd_kafka_err2str(error);
 	return false;
+}
+
+/* The linger is off only while a flush lasts, and a millisecond is the shortest there is. */
+void
+producer_hurry(Producer *producer)
+{
+	if (producer->may_hurry)
+		rd_kafka_flush(producer->client->handle, 1);
 }
 
 void

@@ -69,6 +69,9 @@ extern int32 producer_partition_for(const ProducerTopic *topic, const Parcel *pa
 /* True if a report will follow; otherwise the parcel has its outcome. */
 extern bool producer_send(ProducerTopic *topic, Parcel *parcel);
 
+/* Has what was sent leave now. It takes reports, and up to a millisecond. */
+extern void producer_hurry(Producer *producer);
+
 /* Reports as withdrawn all that has not left yet. */
 extern void producer_withdraw(Producer *producer);
 

@@ -298,6 +298,7 @@ send_topic(Topic *topic)
 
 	if (!topic->handle)
 		topic->handle = producer_topic(d.producer, topic->name);
+	topics_start_burst(topic);
 	while ((event = topic->queue.head) && !d.failed_at && topic->retry_at <= d.now &&
 		   !(d.blocked && event_precedes(d.blocked, event)) &&
 		   topics_may_send(&d.topics, topic, d.careful, d.now))
@@ -395,9 +396,11 @@ replace_producer(void)
 	d.oversize_bytes = 0;
 }
 
-void
-dispatcher_work(TimestampTz now)
+bool
+dispatcher_work(TimestampTz now, bool backlog)
 {
+	int before;
+
 	d.now = now;
 	if (d.producer && producer_fatal_error(d.producer))
 	{
@@ -411,7 +414,7 @@ dispatcher_work(TimestampTz now)
 		if (d.producer && d.careful && is_calm() && !d.failed_at)
 		{
 			if (d.in_flight > 0)
-				return;
+				return false;
 			fail_producer();
 		}
 		if (d.producer && d.failed_at)
@@ -419,8 +422,14 @@ dispatcher_work(TimestampTz now)
 		if (!d.producer && d.config.brokers[0] && now >= d.reopen_at)
 			d.producer = producer_open(&d.config);
 	}
-	if (d.producer && !d.failed_at)
-		send_all();
+	if (!d.producer || d.failed_at)
+		return false;
+	before = d.in_flight;
+	send_all();
+	if (d.in_flight == before || (backlog && !d.careful))
+		return false;
+	producer_hurry(d.producer);
+	return true;
 }
 
 bool

@@ -26,8 +26,11 @@ extern void dispatcher_add(Event *event);
 /* Takes the producer's reports. */
 extern void dispatcher_poll(TimestampTz now);
 
-/* Recovers from a failure, or sends what may be sent. */
-extern void dispatcher_work(TimestampTz now);
+/*
+ * Recovers from a failure, or sends what may be sent: at once, unless there is a backlog. Returns
+ * whether to call again without waiting.
+ */
+extern bool dispatcher_work(TimestampTz now, bool backlog);
 
 /* Whether every event given to it is delivered or with the keeper. */
 extern bool dispatcher_is_idle(void);

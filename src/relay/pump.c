@@ -166,19 +166,19 @@ answer_skip(void)
 static bool
 deliver(TimestampTz now, bool admitting, bool stopping)
 {
-	bool again = false;
+	bool again;
 
 	dispatcher_poll(now);
 	retire();
 	if (admitting)
 		admit(now);
-	dispatcher_work(now);
+	again = dispatcher_work(now, !stopping && intake_is_behind(&p.intake));
 	keeper_work(now);
 	answer_skip();
 	retire();
 	if (p.exactly_once)
 	{
-		again = transactions_work(now, stopping);
+		again |= transactions_work(now, stopping);
 		retire();
 	}
 	return again;

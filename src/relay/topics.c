@@ -6,6 +6,8 @@
 #include "settings/settings.h"
 
 #define COUNT_VALID_US USECS_PER_SEC
+#define MOST_IN_FLIGHT 5
+#define BURST_BYTES_PER_LANE (4 * 1000 * 1000)
 
 /* Far less than the time after which a broker forgets a producer. */
 #define TRUST_US (60 * USECS_PER_SEC)
@@ -94,6 +96,14 @@ widen(const Topics *topics, Topic *topic)
 	topic->lane_count = count;
 }
 
+void
+topics_start_burst(Topic *topic)
+{
+	topic->burst_room = topic->in_flight < MOST_IN_FLIGHT
+							? (int64) BURST_BYTES_PER_LANE * Max(topic->lane_count, 1)
+							: 0;
+}
+
 bool
 topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
 {
@@ -114,7 +124,11 @@ topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
 	lane = &topic->lanes[partition];
 	event->lane = partition;
 	event->alone = careful || (lane->in_flight == 0 && now - lane->delivered_at > TRUST_US);
-	return lane->in_flight == 0 || !(lane->exclusive || careful);
+	if (lane->in_flight > 0 && (lane->exclusive || careful))
+		return false;
+
+	/* A lone event need not wait for the topic's other partitions. */
+	return topic->burst_room > 0 || (!event->next && lane->in_flight < MOST_IN_FLIGHT);
 }
 
 void
@@ -124,6 +138,7 @@ topics_note_sent(Topic *topic)
 
 	event->state = EVENT_SENT;
 	topic->in_flight++;
+	topic->burst_room -= (int64) event->parcel.record.value.length + EVENT_ID_SIZE;
 	if (event->lane < 0)
 		topic->scouting = true;
 	else

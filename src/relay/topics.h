@@ -5,6 +5,9 @@
  * Until then it accepts any batch, even one that follows a batch it refused. So the first event for
  * a partition, or the first in a while, travels alone, and so does each event of a topic whose
  * partitions are still unknown. A topic that is held up does not hold up the others.
+ *
+ * librdkafka sends nothing more to a partition that has five records in flight, and its thread
+ * spins for as long as others wait. So they wait here, and go in bursts.
  */
 #ifndef PGLSN_TOPICS_H
 #define PGLSN_TOPICS_H
@@ -28,7 +31,8 @@ typedef struct Topic
 	struct Topic *next_waiting;
 	bool waiting; /* on Topics.waiting */
 	int in_flight;
-	bool scouting; /* the event in flight has no lane */
+	int64 burst_room; /* bytes that the burst under way may still take */
+	bool scouting;	  /* the event in flight has no lane */
 	int lane_count;
 	Lane *lanes;
 	int partitions_seen;
@@ -56,6 +60,9 @@ extern void topics_enqueue(Topics *topics, Event *event, bool at_front);
 
 /* Empties the queues and forgets what is in flight, and with `handles` the producer too. */
 extern void topics_reset(Topics *topics, bool handles);
+
+/* Call before a run of sends. */
+extern void topics_start_burst(Topic *topic);
 
 /*
  * Whether the topic's first event may be sent now; if so, sets its lane. With `careful`, every
