@@ -4,7 +4,6 @@ import psycopg
 import pytest
 
 from harness import Relay, wait_until
-from harness.relay import OUTBOX_DDL
 
 SECRET = "s3cret-Xy12"
 
@@ -257,8 +256,8 @@ def test_least_privilege_role_with_a_password_file(relay, kafka, topic):
 def test_output_plugin_libraries(postgres, kafka, topic):
     """Minor releases without the setting allow every plugin, so both roles just work there."""
     restricted = postgres.value("SELECT current_setting('output_plugin_libraries', true)")
-    postgres.sql(f"CREATE ROLE relay LOGIN REPLICATION; {OUTBOX_DDL} CREATE EXTENSION pglsn_kafka")
-    relay = Relay(postgres, topic=topic)
+    postgres.sql("CREATE ROLE relay LOGIN REPLICATION")
+    relay = Relay(postgres, topic=topic).create()
     payloads = relay.emit()
     relay.flush()
     assert postgres.value("SELECT current_setting('output_plugin_libraries', true)") == restricted
