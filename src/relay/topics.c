@@ -108,11 +108,12 @@ bool
 topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
 {
 	Event *event = topic->queue.head;
-	int32 partition = producer_partition_for(topic->handle, &event->parcel);
 	const Lane *lane;
+	int32 partition;
 
-	if (topic->scouting)
+	if (topic->scouting || (topic->burst_room <= 0 && event != topic->queue.tail))
 		return false;
+	partition = producer_partition_for(topic->handle, &event->parcel);
 	if (partition >= topic->lane_count)
 		widen(topics, topic);
 	if (partition < 0 || partition >= topic->lane_count || topic->obstacle)
@@ -128,7 +129,7 @@ topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
 		return false;
 
 	/* A lone event need not wait for the topic's other partitions. */
-	return topic->burst_room > 0 || (!event->next && lane->in_flight < MOST_IN_FLIGHT);
+	return topic->burst_room > 0 || lane->in_flight < MOST_IN_FLIGHT;
 }
 
 void

@@ -12,7 +12,6 @@ from harness import Broker, Kafka, Relay, wait_until
 from harness.process import is_alive
 
 from .servers import Servers
-from .workload import MOST_BATCH
 
 # Each name is a method of Faults. Those that stop delivery for seconds are rare, so that most of
 # a run is spent with events in flight.
@@ -95,10 +94,10 @@ class Faults:
         self._servers.query("SELECT pglsn_kafka.restart()")
 
     def reload(self) -> None:
-        linger = self._random.randint(0, 10)
-        batch = self._random.choice([MOST_BATCH // 2, MOST_BATCH])
+        linger = self._random.choice(["", "", "linger.ms=0", "linger.ms=10"])
+        batch = self._random.choice([20, 200, 10_000])
         changes: list[dict[str, object]] = [
-            {"kafka_options": f"linger.ms={linger} batch.num.messages={batch}"},
+            {"kafka_options": f"{linger} batch.num.messages={batch}"},
             {"max_buffer": f"{self._random.choice([2, 8, 64])}MB"},
             {"missing_topic_timeout": f"{self._random.randint(10, 60)}min"},
         ]

@@ -17,7 +17,7 @@ from harness import Kafka, Stage, relay_settings, wait_until
 from .checker import Verdict, check
 from .faults import FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
 from .servers import Servers
-from .workload import MOST_BATCH, Topics, Workload
+from .workload import Topics, Workload
 
 _PATIENCE = 8  # seconds without a delivery, after which the next fault comes anyway
 _FAR_BEHIND = timedelta(seconds=3)  # the writers slow down, or a busy machine never catches up
@@ -68,8 +68,7 @@ def run(
 ) -> Result:
     """The servers' logs end up in log_path, whatever happens."""
     topics = Topics.create(kafka, f"chaos-{uuid.uuid4().hex[:8]}")
-    settings = {"delivery": plan.delivery, "kafka_options": f"batch.num.messages={MOST_BATCH}"}
-    servers = Servers(stage, relay_settings(stage, kafka.bootstrap, **settings))
+    servers = Servers(stage, relay_settings(stage, kafka.bootstrap, delivery=plan.delivery))
     workload = Workload(lambda: servers.primary, topics, plan.seed)
     with ExitStack() as cleanup:
         cleanup.callback(lambda: log_path.write_text("\n".join(servers.logs)))

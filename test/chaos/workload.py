@@ -29,7 +29,6 @@ CREATE TABLE queue.sent (LIKE queue.events);
 _WRITERS = 4
 _MEAN_PAUSE = 0.06  # seconds between one writer's transactions
 _TOPIC_LIMIT = 200_000
-MOST_BATCH = 200  # records; so many good rows stay within the topic's limit
 
 
 @dataclass(frozen=True)
