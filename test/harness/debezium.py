@@ -14,6 +14,7 @@ from .paths import scratch_dir
 from .ports import free_port, release_port
 from .postgres import DATABASE, Postgres
 from .process import Process, spawn
+from .service import Service
 from .wait import wait_until
 
 DEBEZIUM_VERSION = "3.7.1.Final"
@@ -40,8 +41,8 @@ def router_options(options: Mapping[str, object]) -> dict[str, object]:
     return {f"transforms.outbox.{name}": value for name, value in options.items()}
 
 
-class Debezium:
-    """A worker, which outlives its connectors. `with` starts it and destroys it."""
+class Debezium(Service):
+    """A worker, which outlives its connectors."""
 
     def __init__(self, kafka: KafkaClient, jvm_args: Sequence[str] = _QUICK_START_JVM) -> None:
         self.kafka = kafka
@@ -50,17 +51,6 @@ class Debezium:
         self.log_path = self.directory / "connect.log"
         self.port = free_port()
         self._process: Process | None = None
-
-    def __enter__(self) -> "Debezium":
-        try:
-            self.start()
-        except BaseException:
-            self.destroy()
-            raise
-        return self
-
-    def __exit__(self, *_exception: object) -> None:
-        self.destroy()
 
     @property
     def pid(self) -> int:

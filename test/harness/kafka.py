@@ -14,6 +14,7 @@ from .maven import classpath, resolve_pom
 from .paths import cache_dir, fingerprint, locked, scratch_dir
 from .ports import free_port, release_port
 from .process import Process, run, spawn
+from .service import Service
 from .wait import wait_until
 
 _HOST = "127.0.0.1"
@@ -25,7 +26,7 @@ def kafka_jars() -> Path:
     return resolve_pom("kafka", Path(__file__).with_name("pom.xml").read_text())
 
 
-class Kafka(KafkaClient):
+class Kafka(KafkaClient, Service):
     """`with` starts the cluster and destroys it. The constructor alone leaves it stopped.
 
     listeners maps further listener names to security protocols, such as {"TLS": "SSL"}; the
@@ -94,17 +95,6 @@ class Kafka(KafkaClient):
             # Tests send records with old timestamps.
             "log.retention.ms": -1,
         }
-
-    def __enter__(self) -> "Kafka":
-        try:
-            self.start()
-        except BaseException:
-            self.destroy()
-            raise
-        return self
-
-    def __exit__(self, *_exception: object) -> None:
-        self.destroy()
 
     def address(self, listener: str) -> str:
         """The bootstrap list for one listener."""

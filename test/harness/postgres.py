@@ -18,6 +18,7 @@ from .install import Stage
 from .paths import fingerprint, locked, public_dir, scratch_dir
 from .ports import free_port, release_port
 from .process import Process, children, give_to_server, is_alive, run, spawn
+from .service import Service
 from .wait import wait_until
 
 Settings = Mapping[str, object]
@@ -44,10 +45,10 @@ _BUG = re.compile(r"AddressSanitizer|UndefinedBehaviorSanitizer|: runtime error:
 _CRASH = re.compile(r"terminated by signal|terminating any other active server processes|PANIC: ")
 
 
-class Postgres:
+class Postgres(Service):
     """A cluster with the databases postgres and shop, which trusts the superuser postgres.
 
-    `with` starts it and destroys it. The constructor alone leaves it stopped.
+    The constructor alone leaves it stopped.
     """
 
     host = "127.0.0.1"
@@ -83,17 +84,6 @@ class Postgres:
                 **(settings or {}),
             }
         )
-
-    def __enter__(self) -> "Postgres":
-        try:
-            self.start()
-        except BaseException:
-            self.destroy()
-            raise
-        return self
-
-    def __exit__(self, *_exception: object) -> None:
-        self.destroy()
 
     # Life cycle
 
