@@ -92,14 +92,14 @@ sources_recorded_partitions(Oid table)
 void
 sources_record(Oid table, const Description *description)
 {
-	const char *delete = "DELETE FROM pglsn_kafka.sources WHERE relid = $1::oid";
+	const char *removal = "DELETE FROM pglsn_kafka.sources WHERE relid = $1::oid";
 
 	/* The relay reads only inserts. */
-	sql(delete, OID_TEXT(table));
+	sql(removal, OID_TEXT(table));
 	sql("INSERT INTO pglsn_kafka.sources (relid, description) VALUES ($1::oid, $2::jsonb)",
 		OID_TEXT(table), description ? description_print(description) : NULL);
 	if (!description)
-		sql(delete, OID_TEXT(table));
+		sql(removal, OID_TEXT(table));
 }
 
 static void

@@ -76,24 +76,24 @@ is_relayed(const Description *table, const List *patterns)
 
 /* What a column is called now: its new name, or that of one added in its place, or NULL. */
 static char *
-new_name(const Description *old, const Description *new, char *name)
+new_name(const Description *old, const Description *current, char *name)
 {
 	int at = name ? columns_find(old->columns, old->column_count, name) : -1;
 
-	if (at >= 0 && at < new->column_count &&new->columns[at].name)
-		return new->columns[at].name;
-	return name && has_column(new, name) ? name : NULL;
+	if (at >= 0 && at < current->column_count && current->columns[at].name)
+		return current->columns[at].name;
+	return name && has_column(current, name) ? name : NULL;
 }
 
 static char *
-kept_name(const Description *old, const Description *new, char *name)
+kept_name(const Description *old, const Description *current, char *name)
 {
-	char *kept = new_name(old, new, name);
+	char *kept = new_name(old, current, name);
 
 	if (!kept)
 		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 				errmsg("cannot drop column \"%s\" of table %s because pglsn_kafka relays it", name,
-					   name_of(new)),
+					   name_of(current)),
 				errhint("First change the table's route with pglsn_kafka.add_route(), or stop "
 						"relaying it: pglsn_kafka.drop_route(), or edit pglsn_kafka.tables."));
 	return kept;
@@ -104,22 +104,22 @@ kept_name(const Description *old, const Description *new, char *name)
  * standard name takes that role, even from one that was renamed to make way for it.
  */
 static Route *
-follow_automatic(const Route *route, const Description *old, const Description *new,
+follow_automatic(const Route *route, const Description *old, const Description *current,
 				 const List *patterns)
 {
-	Route *standard = route_standard(new->columns, new->column_count);
+	Route *standard = route_standard(current->columns, current->column_count);
 	TemplatePart *topic = linitial(standard->topic);
 	bool renamed = false;
 
-	if (!has_column(new, "topic"))
-		topic->text = kept_name(old, new, ((TemplatePart *) linitial(route->topic))->text);
-	if (!has_column(new, "payload"))
-		standard->columns[ROLE_PAYLOAD] = kept_name(old, new, route->columns[ROLE_PAYLOAD]);
+	if (!has_column(current, "topic"))
+		topic->text = kept_name(old, current, ((TemplatePart *) linitial(route->topic))->text);
+	if (!has_column(current, "payload"))
+		standard->columns[ROLE_PAYLOAD] = kept_name(old, current, route->columns[ROLE_PAYLOAD]);
 	for (int role = ROLE_KEY; role <= ROLE_HEADERS; role++)
 		if (!standard->columns[role] &&
-			(standard->columns[role] = new_name(old, new, route->columns[role])))
+			(standard->columns[role] = new_name(old, current, route->columns[role])))
 			renamed = true;
-	return renamed || !is_listed(new, patterns) ? standard : NULL;
+	return renamed || !is_listed(current, patterns) ? standard : NULL;
 }
 
 static void
@@ -133,9 +133,9 @@ vacate(const Description *old, const Route *route, bool still_exists)
 }
 
 static Route *
-follow_route(const Description *old, const Description *new, const List *patterns)
+follow_route(const Description *old, const Description *current, const List *patterns)
 {
-	Route *route = new->route;
+	Route *route = current->route;
 	ListCell *cell;
 
 	if (!route && is_listed(old, patterns) && !is_relayed(sources_recorded(old->parent), patterns))
@@ -143,11 +143,11 @@ follow_route(const Description *old, const Description *new, const List *pattern
 	if (!route)
 		return NULL;
 	if (route->automatic)
-		return follow_automatic(route, old, new, patterns);
-	if (strcmp(name_of(old), name_of(new)) != 0)
+		return follow_automatic(route, old, current, patterns);
+	if (strcmp(name_of(old), name_of(current)) != 0)
 		vacate(old, route, true);
 	foreach(cell, route_references(route))
-		*(char **) lfirst(cell) = kept_name(old, new, *(char **) lfirst(cell));
+		*(char **) lfirst(cell) = kept_name(old, current, *(char **) lfirst(cell));
 	return route;
 }
 
@@ -195,22 +195,23 @@ store_route(Oid table, const Route *route)
 }
 
 static void
-update_route(const Description *old, Description *new, const List *patterns)
+update_route(const Description *old, Description *current, const List *patterns)
 {
-	const char *before = new->route ? route_print(new->route) : "";
+	const char *before = current->route ? route_print(current->route) : "";
 
 	if (old)
-		new->route = follow_route(old, new, patterns);
-	inherit_route(new);
-	if (new->route)
-		route_validate(route_parse(route_print(new->route)), new);
-	if (strcmp(before, new->route ? route_print(new->route) : "") == 0)
+		current->route = follow_route(old, current, patterns);
+	inherit_route(current);
+	if (current->route)
+		route_validate(route_parse(route_print(current->route)), current);
+	if (strcmp(before, current->route ? route_print(current->route) : "") == 0)
 		return;
-	store_route(new->table.oid, new->route);
-	if (new->route && !before[0])
-		ereport(NOTICE, errmsg("pglsn_kafka added a route to relay table %s", name_of(new)),
-				errdetail(new->route->automatic ? "The table was relayed before this change."
-												: "The last table of that name had this route."),
+	store_route(current->table.oid, current->route);
+	if (current->route && !before[0])
+		ereport(NOTICE, errmsg("pglsn_kafka added a route to relay table %s", name_of(current)),
+				errdetail(current->route->automatic
+							  ? "The table was relayed before this change."
+							  : "The last table of that name had this route."),
 				errhint("pglsn_kafka.drop_route() removes it."));
 }
 
@@ -233,24 +234,26 @@ has_rows(Oid table)
 }
 
 static void
-announce(const Description *old, const Description *new, bool attached, const List *patterns)
+announce(const Description *old, const Description *current, bool attached, const List *patterns)
 {
-	if (!is_relayed(new, patterns))
+	if (!is_relayed(current, patterns))
 	{
-		if (old && old->parent && !new->parent &&is_relayed(old, patterns))
-			ereport(NOTICE, errmsg("table %s is no longer relayed by pglsn_kafka", name_of(new)));
+		if (old && old->parent && !current->parent && is_relayed(old, patterns))
+			ereport(NOTICE,
+					errmsg("table %s is no longer relayed by pglsn_kafka", name_of(current)));
 		return;
 	}
-	if (new->unlogged)
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("table %s is unlogged, so pglsn_kafka cannot relay its rows", name_of(new)),
-				errhint("Run ALTER TABLE %s SET LOGGED.", name_of(new)));
-	else if ((attached || (old && old->unlogged)) && has_rows(new->table.oid))
+	if (current->unlogged)
+		ereport(
+			WARNING, errcode(ERRCODE_WARNING),
+			errmsg("table %s is unlogged, so pglsn_kafka cannot relay its rows", name_of(current)),
+			errhint("Run ALTER TABLE %s SET LOGGED.", name_of(current)));
+	else if ((attached || (old && old->unlogged)) && has_rows(current->table.oid))
 		ereport(NOTICE,
 				errmsg("rows already in table %s are sent only by pglsn_kafka.backfill()",
-					   name_of(new)),
+					   name_of(current)),
 				errhint("To send them, run SELECT pglsn_kafka.backfill(%s).",
-						quote_literal_cstr(name_of(new))));
+						quote_literal_cstr(name_of(current))));
 }
 
 static void
@@ -287,26 +290,27 @@ follow(Oid table, bool attached, const List *patterns)
 		AllocSetContextCreate(CurrentMemoryContext, "pglsn_kafka tracking", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Description *old = sources_recorded(table);
-	Description *new = sources_describe(table);
+	Description *current = sources_describe(table);
 
 	check_stack_depth();
-	if (new)
-		update_route(old, new, patterns);
+	if (current)
+		update_route(old, current, patterns);
 	else if (old)
 		forget(old);
-	if (new && (old || new->route || columns_are_standard(new->columns, new->column_count) ||
-				sources_recorded(new->parent)))
+	if (current &&
+		(old || current->route || columns_are_standard(current->columns, current->column_count) ||
+		 sources_recorded(current->parent)))
 	{
-		bool changed = !old || strcmp(description_print(old), description_print(new)) != 0;
+		bool changed = !old || strcmp(description_print(old), description_print(current)) != 0;
 
 		if (changed)
 		{
-			announce(old, new, attached, patterns);
-			sources_record(table, new);
+			announce(old, current, attached, patterns);
+			sources_record(table, current);
 		}
 		follow_children(table, changed, patterns);
 	}
-	else if (new &&has_subclass(table))
+	else if (current && has_subclass(table))
 	{
 		ListCell *cell;
 

@@ -3,6 +3,7 @@
 #include "utils/timestamp.h"
 
 #include "relay/backoff.h"
+#include "relay/batching.h"
 #include "relay/dispatcher.h"
 #include "relay/keeper.h"
 #include "relay/topics.h"
@@ -13,7 +14,6 @@
 #define DRAIN_US (3 * USECS_PER_SEC)
 #define CALM_US (500 * 1000) /* without a rejection, before batches are tried again */
 #define MOST_BACKOFF_MS 10000
-#define RECORD_OVERHEAD 24
 
 static struct
 {
@@ -30,8 +30,7 @@ static struct
 
 	bool careful;
 	int suspects;
-	size_t oversize_bytes; /* in batches of several events that were refused for their size */
-	size_t usual_batch_bytes;
+	Batching batching;
 	TimestampTz rejected_at;
 
 	TimestampTz failed_at; /* 0 unless the producer is to be replaced */
@@ -110,21 +109,6 @@ note_obstacle(Event *event)
 		set_suspect(event, true);
 }
 
-/* At least; an event that is larger than a batch always has one to itself. */
-static size_t
-wire_size(const Event *event)
-{
-	const Record *record = &event->parcel.record;
-
-	return record->key.length + record->value.length + record->headers.length / 8 + EVENT_ID_LENGTH;
-}
-
-static size_t
-batch_limit(void)
-{
-	return d.config.batch_bytes ? (size_t) d.config.batch_bytes : d.usual_batch_bytes;
-}
-
 static void
 on_failure(Event *event)
 {
@@ -132,8 +116,8 @@ on_failure(Event *event)
 	bool keeps_order = !is_transactional() && event->alone;
 
 	event->state = EVENT_RETURNED;
-	if (outcome == OUTCOME_TOO_LARGE && !event->alone && wire_size(event) <= batch_limit())
-		d.oversize_bytes += wire_size(event) + RECORD_OVERHEAD;
+	if (outcome == OUTCOME_TOO_LARGE && batching_blame_batch(&d.batching, event))
+		keeps_order = false;
 	else if (outcome == OUTCOME_TOO_LARGE || outcome == OUTCOME_REJECTED)
 	{
 		d.rejected_at = d.now;
@@ -192,6 +176,13 @@ on_report(Parcel *parcel)
 	}
 }
 
+static void
+open_producer(void)
+{
+	d.producer = producer_open(&d.config);
+	d.batching = (Batching){.limit = (size_t) producer_setting(d.producer, "batch.size")};
+}
+
 void
 dispatcher_init(EventBuffer *buffer, ProducerConfig config)
 {
@@ -200,10 +191,8 @@ dispatcher_init(EventBuffer *buffer, ProducerConfig config)
 	d.config.report = on_report;
 	d.config.gapless = !is_transactional();
 	topics_init(&d.topics);
-	if (!config.brokers[0])
-		return;
-	d.producer = producer_open(&d.config);
-	d.usual_batch_bytes = (size_t) producer_setting(d.producer, "batch.size");
+	if (config.brokers[0])
+		open_producer();
 }
 
 Producer *
@@ -358,9 +347,9 @@ dispatcher_try_suspects(void)
 int
 dispatcher_batch_bytes(void)
 {
-	if (d.oversize_bytes == 0)
-		return d.config.batch_bytes;
-	return (int) Max(Min(d.oversize_bytes, batch_limit()) / 2, 1);
+	int smaller = batching_smaller_size(&d.batching);
+
+	return smaller ? smaller : d.config.batch_bytes;
 }
 
 static bool
@@ -393,7 +382,6 @@ replace_producer(void)
 	d.careful = !is_calm();
 	d.config.gapless = !d.careful;
 	d.config.batch_bytes = dispatcher_batch_bytes();
-	d.oversize_bytes = 0;
 }
 
 bool
@@ -420,7 +408,7 @@ dispatcher_work(TimestampTz now, bool backlog)
 		if (d.producer && d.failed_at)
 			replace_producer();
 		if (!d.producer && d.config.brokers[0] && now >= d.reopen_at)
-			d.producer = producer_open(&d.config);
+			open_producer();
 	}
 	if (!d.producer || d.failed_at)
 		return false;
@@ -459,7 +447,7 @@ dispatcher_has_failed(void)
 bool
 dispatcher_blames_events(void)
 {
-	return d.oversize_bytes > 0 || d.rejected_at >= d.failed_at ||
+	return d.batching.refused > 0 || d.rejected_at >= d.failed_at ||
 		   (is_transactional() && d.suspects > 0);
 }
 

@@ -55,8 +55,7 @@ extern bool dispatcher_blames_events(void);
 extern bool dispatcher_has_suspects(void);
 extern void dispatcher_try_suspects(void);
 
-/* With transactions: a parcel that is not an event. Its outcome is OUTCOME_QUEUE_FULL until then.
- */
+/* With transactions: sends what is no event. Its outcome is OUTCOME_QUEUE_FULL until reported. */
 extern bool dispatcher_send_own(ProducerTopic *topic, Parcel *parcel);
 
 /* The batch size that the refusals so far call for, or 0. */

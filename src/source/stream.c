@@ -124,7 +124,6 @@ append_options(StringInfo command, const Stream *stream, const Interest *interes
 	/* Type names are off because wal2json prints some of them as invalid JSON. */
 	appendStringInfoString(command,
 						   "\"format-version\" '2', \"actions\" 'insert', \"include-lsn\" '1', "
-
 						   "\"include-types\" '0', \"include-type-oids\" '1', "
 						   "\"filter-tables\" 'pglsn_kafka.dead_letters', \"add-tables\" ");
 	initStringInfo(&tables);

@@ -149,7 +149,6 @@ next(void *state, Change *change)
 		value = json_value(scan);
 		if (JSON_IS(member, "action"))
 			action = value;
-
 		else if (JSON_IS(member, "lsn"))
 			lsn = value;
 		else if (JSON_IS(member, "schema"))
