@@ -42,7 +42,10 @@ has_slot(const RelayView *view)
 		   !XLogRecPtrIsInvalid(slot.confirmed_lsn);
 }
 
-/* A slot cannot be made while our transaction has an id, so this is the last chance to wait. */
+/*
+ * A slot cannot be made while our transaction has an id, so this is the last chance to wait. That
+ * one exists proves nothing: it may be a dropped extension's, and about to go.
+ */
 static void
 await_relay(void)
 {
@@ -53,7 +56,7 @@ await_relay(void)
 	failures = requests_view(&view) ? view.control.failures : 0;
 	ticket = requests_sync_settings(deadline);
 	while (requests_view(&view) && view.control.failures == failures &&
-		   !(view.control.synced >= ticket && (view.control.slot_in_reserve || has_slot(&view))) &&
+		   !(view.control.synced >= ticket && view.control.slot_in_reserve) &&
 		   !TransactionIdIsValid(GetTopTransactionIdIfAny()) && requests_pause(deadline))
 		continue;
 }

@@ -198,8 +198,11 @@ def test_drop_extension_drops_the_slot_only_after_the_commit(relay, kafka):
 
 
 def test_the_extension_can_be_dropped_and_created_back_to_back(relay, kafka):
-    relay.server.psql("DROP EXTENSION pglsn_kafka; CREATE EXTENSION pglsn_kafka;")
-    payloads = relay.emit(1)
+    payloads = []
+    for _ in range(10):
+        script = "DROP EXTENSION pglsn_kafka; CREATE EXTENSION pglsn_kafka;"
+        assert relay.server.psql(script).stderr == ""
+        payloads += relay.emit(1)
 
     assert values(delivered(relay, kafka)) == payloads
 
