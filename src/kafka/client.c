@@ -1,13 +1,12 @@
 #include "postgres.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "kafka/call.h"
 #include "kafka/client.h"
 #include "settings/kafka_options.h"
 #include "text/json_scan.h"
@@ -38,10 +37,8 @@ is_login_error(int code)
 }
 
 static void
-on_error(rd_kafka_t *handle, int code, const char *reason, void *opaque)
+note_error(Client *client, int code, const char *reason)
 {
-	Client *client = opaque;
-
 	if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
 		client->any_up = false;
 	if (!client->any_up && !client->down_since)
@@ -56,12 +53,22 @@ on_error(rd_kafka_t *handle, int code, const char *reason, void *opaque)
 }
 
 static void
+on_error(rd_kafka_t *handle, int code, const char *reason, void *client)
+{
+	call_enter_callback();
+	note_error(client, code, reason);
+	call_leave_callback();
+}
+
+static void
 on_log(const rd_kafka_t *handle, int level, const char *facility, const char *text)
 {
 	Client *client = rd_kafka_opaque(handle);
 
+	call_enter_callback();
 	if (!client->last_code && strcmp(facility, "CONFWARN") != 0)
 		strlcpy(client->last_error, text, sizeof(client->last_error));
+	call_leave_callback();
 }
 
 static void
@@ -138,6 +145,7 @@ on_statistics(rd_kafka_t *handle, char *json, size_t length, void *opaque)
 	bool any_up = false;
 	Bytes name;
 
+	call_enter_callback();
 	json_open(&scan, '{');
 	while (json_next_member(&scan, &name) && !JSON_IS(name, "brokers"))
 		json_value(&scan);
@@ -163,6 +171,7 @@ on_statistics(rd_kafka_t *handle, char *json, size_t length, void *opaque)
 	if (any_up && client->down_since)
 		client_note_contact(client);
 	client->any_up = any_up;
+	call_leave_callback();
 	return 0;
 }
 
@@ -295,20 +304,17 @@ destroy(void *argument)
 
 /*
  * rd_kafka_destroy() waits without limit for a thread that is stuck, say in a name look-up, and the
- * postmaster would wait for us. So another thread calls it, and we wait only so long.
+ * postmaster would wait for us. So another thread calls it, and we wait only so long. A handle
+ * that is still in a call cannot be destroyed at all.
  */
 bool
 client_close(Client *client)
 {
-	sigset_t all, before;
 	pthread_t thread;
 	bool started;
 
 	dlist_delete(&client->node);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	started = pthread_create(&thread, NULL, destroy, client) == 0;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	started = !call_is_using(client->handle) && call_start_thread(&thread, destroy, client);
 	for (int waited = 0; started && !client->destroyed && waited < CLOSE_TIMEOUT_MS; waited++)
 		pg_usleep(1000);
 	if (!client->destroyed)

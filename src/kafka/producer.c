@@ -5,18 +5,21 @@
 
 #include "port/atomics.h"
 
+#include "kafka/call.h"
 #include "kafka/client.h"
 #include "kafka/producer.h"
 #include "settings/kafka_options.h"
 #include "text/packing.h"
 
 #define METADATA_TIMEOUT_MS 1000
+#define INIT_TIMEOUT_MS 10000
 
 struct Producer
 {
 	Client *client;
 	void (*report)(Parcel *parcel);
 	bool may_hurry; /* the user has not chosen a linger */
+	int transaction_timeout_ms;
 	char step_error[512];
 };
 
@@ -110,6 +113,7 @@ on_report(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
 	Client *client = opaque;
 	Parcel *parcel = message->_private;
 
+	call_enter_callback();
 	parcel->outcome = outcome_of(message->err);
 	parcel->partition = message->partition;
 	parcel->offset = message->offset;
@@ -118,6 +122,7 @@ on_report(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
 	else
 		client_note_contact(client);
 	((Producer *) client->owner)->report(parcel);
+	call_leave_callback();
 }
 
 /*
@@ -168,6 +173,7 @@ producer_open(const ProducerConfig *settings)
 	producer = client->owner = MemoryContextAllocZero(client->context, sizeof(Producer));
 	producer->client = client;
 	producer->report = settings->report;
+	producer->transaction_timeout_ms = producer_setting(producer, "transaction.timeout.ms");
 	producer->may_hurry = !kafka_options_get(settings->options, "linger.ms");
 	rd_kafka_queue_io_event_enable(client->queue, wakeup_pipe[1], "", 1);
 	return producer;
@@ -244,15 +250,23 @@ bool
 producer_send(ProducerTopic *topic, Parcel *parcel)
 {
 	const Record *record = &parcel->record;
-	rd_kafka_headers_t *headers = make_headers(parcel);
-	rd_kafka_resp_err_t error = rd_kafka_producev(
+	rd_kafka_headers_t *headers;
+	rd_kafka_resp_err_t error;
+
+	/* It could slip past an abort's purge and into the next transaction. */
+	if (call_is_using(topic->producer->client->handle))
+	{
+		parcel->outcome = OUTCOME_QUEUE_FULL;
+		return false;
+	}
+	headers = make_headers(parcel);
+	error = rd_kafka_producev(
 		topic->producer->client->handle, RD_KAFKA_V_RKT(topic->handle),
 		RD_KAFKA_V_PARTITION(record->partition),
 		RD_KAFKA_V_KEY(record->key.data, record->key.length),
 		RD_KAFKA_V_VALUE(unconstify(char *, record->value.data), record->value.length),
 		RD_KAFKA_V_TIMESTAMP(record->timestamp_ms), RD_KAFKA_V_HEADERS(headers),
 		RD_KAFKA_V_OPAQUE(parcel), RD_KAFKA_V_END);
-
 	if (!error)
 		return true;
 	rd_kafka_headers_destroy(headers);
@@ -349,12 +363,12 @@ static Step
 step_of(Producer *producer, rd_kafka_error_t *error)
 {
 	rd_kafka_resp_err_t code;
-	bool again;
+	bool timed_out;
 
 	if (!error)
 		return STEP_DONE;
 	code = rd_kafka_error_code(error);
-	again = rd_kafka_error_is_retriable(error);
+	timed_out = rd_kafka_error_is_retriable(error);
 	strlcpy(producer->step_error, rd_kafka_error_string(error), sizeof(producer->step_error));
 	rd_kafka_error_destroy(error);
 	if (means_fenced(code) || producer_is_fenced(producer))
@@ -363,13 +377,26 @@ step_of(Producer *producer, rd_kafka_error_t *error)
 		code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
 		code == RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED)
 		return STEP_DENIED;
-	return again ? STEP_AGAIN : STEP_FAILED;
+	return timed_out ? STEP_TIMED_OUT : STEP_FAILED;
+}
+
+static Step
+await_step(Producer *producer, CallFunction function, int timeout_ms, int slice_ms)
+{
+	rd_kafka_error_t *error;
+
+	if (!call_is_using(producer->client->handle))
+	{
+		strlcpy(producer->step_error, "no answer", sizeof(producer->step_error));
+		call_start(function, producer->client->handle, timeout_ms);
+	}
+	return call_await(slice_ms, &error) ? step_of(producer, error) : STEP_AGAIN;
 }
 
 Step
-producer_init_transactions(Producer *producer, int timeout_ms)
+producer_init_transactions(Producer *producer, int slice_ms)
 {
-	return step_of(producer, rd_kafka_init_transactions(producer->client->handle, timeout_ms));
+	return await_step(producer, rd_kafka_init_transactions, INIT_TIMEOUT_MS, slice_ms);
 }
 
 Step
@@ -379,15 +406,17 @@ producer_begin(Producer *producer)
 }
 
 Step
-producer_commit(Producer *producer, int timeout_ms)
+producer_commit(Producer *producer, int slice_ms)
 {
-	return step_of(producer, rd_kafka_commit_transaction(producer->client->handle, timeout_ms));
+	return await_step(producer, rd_kafka_commit_transaction, producer->transaction_timeout_ms,
+					  slice_ms);
 }
 
 Step
-producer_abort(Producer *producer, int timeout_ms)
+producer_abort(Producer *producer, int slice_ms)
 {
-	return step_of(producer, rd_kafka_abort_transaction(producer->client->handle, timeout_ms));
+	return await_step(producer, rd_kafka_abort_transaction, producer->transaction_timeout_ms,
+					  slice_ms);
 }
 
 char *

@@ -91,19 +91,21 @@ extern const BrokerStats *producer_broker_stats(Producer *producer, int *count);
 typedef enum Step
 {
 	STEP_DONE,
-	STEP_AGAIN, /* not finished in the time given; make the same call again */
+	STEP_AGAIN,		/* not finished in the slice; make the same call again, and no other step */
+	STEP_TIMED_OUT, /* with its outcome unknown */
 	STEP_FENCED,
 	STEP_DENIED,
 	STEP_FAILED
 } Step;
 
 /* Kafka's transactions. After a failure, producer_step_error() tells why. */
-extern Step producer_init_transactions(Producer *producer, int timeout_ms);
+extern Step producer_init_transactions(Producer *producer, int slice_ms);
 extern Step producer_begin(Producer *producer);
-extern Step producer_commit(Producer *producer, int timeout_ms);
-extern Step producer_abort(Producer *producer, int timeout_ms);
+extern Step producer_commit(Producer *producer, int slice_ms);
+extern Step producer_abort(Producer *producer, int slice_ms);
 extern char *producer_step_error(Producer *producer);
 extern bool producer_is_fenced(Producer *producer);
+
 /* The value of a numeric property. */
 extern int producer_setting(Producer *producer, const char *name);
 

@@ -170,14 +170,14 @@ complete(Step (*step)(Producer *, int), const char *action)
 	if (result != STEP_DONE)
 		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 				errmsg("could not %s in Kafka: %s", action, producer_step_error(producer)),
-				result == STEP_AGAIN
+				result == STEP_AGAIN || result == STEP_TIMED_OUT
 					? 0
 					: errhint("%s",
 							  positions_acl_hint(settings_relay.position_topic, transactional_id)));
 }
 
 static Step
-begin(Producer *producer, int timeout_ms)
+begin(Producer *producer, int slice_ms)
 {
 	return producer_begin(producer);
 }

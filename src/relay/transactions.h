@@ -1,8 +1,8 @@
 /*
  * exactly_once: puts whole PostgreSQL transactions into Kafka transactions, each with the position.
  *
- * It never guesses. A commit is repeated until Kafka answers, and after any other trouble the relay
- * starts over from the position that Kafka has.
+ * It never guesses. After a commit without an answer, or any other trouble, the relay starts over
+ * from the position that Kafka has.
  */
 #ifndef PGLSN_TRANSACTIONS_H
 #define PGLSN_TRANSACTIONS_H

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from confluent_kafka import TopicPartition
@@ -19,6 +20,7 @@ from confluent_kafka.admin import (
 
 from harness import Kafka, Relay, wait_until
 from harness.commit_proxy import LISTENER, CommitProxy
+from harness.process import spawn
 
 pytestmark = pytest.mark.settings({"pglsn_kafka.delivery": "exactly_once"})
 
@@ -306,6 +308,30 @@ def test_a_commit_of_unknown_outcome_is_resolved(
     sent += relay.emit(5)
     relay.flush(TIMEOUT)
     assert values(strict_kafka, topic) == sent
+
+
+def test_commits_succeed_while_librdkafka_is_short_of_cpu(relay, kafka, topic):
+    """Its answers then come late, and none may be taken for the answer to something else."""
+    sent = relay.emit()
+    relay.flush()
+    threads = Path(f"/proc/{relay.stats()['pid']}/task").iterdir()
+    (main,) = (int(each.name) for each in threads if (each / "comm").read_text() == "rdk:main\n")
+    cpu = {min(os.sched_getaffinity(0))}
+    hog = spawn(["sh", "-c", "while :; do :; done"], relay.server.directory / "hog.log")
+    try:
+        os.sched_setaffinity(hog.pid, cpu)
+        os.sched_setaffinity(main, cpu)
+        os.sched_setscheduler(main, os.SCHED_BATCH, os.sched_param(0))
+        for _ in range(60):
+            sent += relay.emit()
+            relay.flush()
+    finally:
+        hog.kill()
+        hog.wait()
+
+    stats = relay.stats()
+    assert (stats["last_error"], stats["restarts"]) == (None, 0)
+    assert values(kafka, topic) == sent
 
 
 def test_feedback_and_shutdown_stay_live_while_a_commit_hangs(
