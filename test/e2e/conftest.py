@@ -7,12 +7,13 @@ workers. Each test has a server of its own, whose log must show no crash afterwa
 import functools
 import re
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from harness import Installation, Kafka, KafkaClient, Postgres, Relay, Stage, relay_settings
+from harness.commit_proxy import LISTENER, CommitProxy
 from harness.process import CommandError
 
 SERVERS = pytest.StashKey[list[Postgres]]()
@@ -187,3 +188,40 @@ def postgres(make_postgres):
 def relay(postgres, topic):
     """A streaming relay, whose emit() sends to the topic fixture."""
     return Relay(postgres, topic=topic).create()
+
+
+@pytest.fixture(scope="session")
+def strict_cluster():
+    """A broker that has ACLs, aborts overdue transactions promptly, and has a proxy in front."""
+    properties = {
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": True,
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms": 250,
+    }
+    kafka = Kafka(auto_create=False, properties=properties, listeners={LISTENER: "PLAINTEXT"})
+    with closing(CommitProxy(kafka)) as proxy, kafka:
+        yield kafka, proxy
+
+
+@pytest.fixture
+def strict_kafka(strict_cluster, topic):
+    strict_cluster[0].create_topic(topic)
+    return strict_cluster[0]
+
+
+@pytest.fixture
+def proxy(strict_cluster):
+    yield strict_cluster[1]
+    strict_cluster[1].heal()
+
+
+@pytest.fixture
+def make_proxied_relay(make_postgres, strict_kafka, proxy, topic):
+    def make(kafka_options=None):
+        settings = {
+            "pglsn_kafka.brokers": proxy.address,
+            "pglsn_kafka.kafka_options": kafka_options,
+        }
+        return Relay(make_postgres(settings), topic=topic).create()
+
+    return make

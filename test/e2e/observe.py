@@ -24,6 +24,11 @@ def values(records):
     return [record.value for record in records]
 
 
+def values_in(kafka, topic):
+    """What a read_committed consumer finds in a topic now."""
+    return values(kafka.read_all(topic))
+
+
 def own_headers(record):
     """The headers after pglsn-id, which comes first."""
     assert record.header_list[0][0] == "pglsn-id"
@@ -115,3 +120,7 @@ def create_slot(server, name):
 def slot_names(server):
     query = "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary ORDER BY 1"
     return [name for (name,) in server.sql(query, database="postgres")]
+
+
+def default_transactional_id(relay):
+    return relay.value("SELECT transactional_id FROM pglsn_kafka.installation")

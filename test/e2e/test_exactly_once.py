@@ -1,14 +1,9 @@
-"""delivery = exactly_once on one server. test_exactly_once_history.py has copies of a server."""
+"""delivery = exactly_once: crashes, the position, bad rows and ACLs."""
 
 import json
 import os
-import signal
-import time
-from contextlib import closing
-from pathlib import Path
 
 import pytest
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import (
     AclBinding,
     AclBindingFilter,
@@ -17,10 +12,9 @@ from confluent_kafka.admin import (
     ResourcePatternType,
     ResourceType,
 )
+from observe import default_transactional_id, values_in
 
-from harness import Kafka, Relay, wait_until
-from harness.commit_proxy import LISTENER, CommitProxy
-from harness.process import spawn
+from harness import Relay, wait_until
 
 pytestmark = pytest.mark.settings({"pglsn_kafka.delivery": "exactly_once"})
 
@@ -28,17 +22,9 @@ POSITIONS = "pglsn_kafka.positions"
 TIMEOUT = 90
 
 
-def values(kafka, topic, isolation="read_committed"):
-    return [record.value for record in kafka.read_all(topic, isolation)]
-
-
 def positions(kafka, transactional_id, topic=POSITIONS):
     records = kafka.read_all(topic)
     return [json.loads(each.value) for each in records if each.key == transactional_id.encode()]
-
-
-def default_transactional_id(relay):
-    return relay.value("SELECT transactional_id FROM pglsn_kafka.installation")
 
 
 def terminate(relay):
@@ -49,43 +35,6 @@ def insert_together(relay, rows):
     with relay.connect(autocommit=False) as connection:
         query = "INSERT INTO queue.events (topic, payload) VALUES (%s, %s)"
         connection.cursor().executemany(query, rows)
-
-
-@pytest.fixture(scope="module")
-def strict_cluster():
-    """A broker that has ACLs, aborts overdue transactions promptly, and has a proxy in front."""
-    properties = {
-        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "allow.everyone.if.no.acl.found": True,
-        "transaction.abort.timed.out.transaction.cleanup.interval.ms": 250,
-    }
-    kafka = Kafka(auto_create=False, properties=properties, listeners={LISTENER: "PLAINTEXT"})
-    with closing(CommitProxy(kafka)) as proxy, kafka:
-        yield kafka, proxy
-
-
-@pytest.fixture
-def strict_kafka(strict_cluster, topic):
-    strict_cluster[0].create_topic(topic)
-    return strict_cluster[0]
-
-
-@pytest.fixture
-def proxy(strict_cluster):
-    yield strict_cluster[1]
-    strict_cluster[1].heal()
-
-
-@pytest.fixture
-def make_proxied_relay(make_postgres, strict_kafka, proxy, topic):
-    def make(kafka_options=None):
-        settings = {
-            "pglsn_kafka.brokers": proxy.address,
-            "pglsn_kafka.kafka_options": kafka_options,
-        }
-        return Relay(make_postgres(settings), topic=topic).create()
-
-    return make
 
 
 # Crashes and restarts
@@ -100,7 +49,7 @@ def test_no_duplicates_when_a_crash_moves_the_slot_back(relay, kafka, topic):
         relay.server.crash()
         relay.server.start()
     relay.flush(TIMEOUT)
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
 
 @pytest.mark.parametrize("fault", ["relay", "walsender", "server"])
@@ -111,7 +60,7 @@ def test_an_interrupted_transaction_is_seen_whole_or_not_at_all(
     proxy.produce_delay = 0.2
     sent = relay.emit(3000)
     strict_kafka.consume(topic, 1, isolation="read_uncommitted")
-    assert values(strict_kafka, topic) == []
+    assert values_in(strict_kafka, topic) == []
 
     if fault == "relay":
         terminate(relay)
@@ -122,9 +71,9 @@ def test_an_interrupted_transaction_is_seen_whole_or_not_at_all(
         relay.server.start()
     proxy.heal()
 
-    assert values(strict_kafka, topic) in ([], sent)
+    assert values_in(strict_kafka, topic) in ([], sent)
     relay.flush(TIMEOUT)
-    assert values(strict_kafka, topic) == sent
+    assert values_in(strict_kafka, topic) == sent
 
 
 def test_no_duplicates_when_the_broker_is_killed(private_kafka, relay, topic):
@@ -136,7 +85,7 @@ def test_no_duplicates_when_the_broker_is_killed(private_kafka, relay, topic):
     sent += relay.emit(100)
     private_kafka.start()
     relay.flush(TIMEOUT)
-    assert values(private_kafka, topic) == sent
+    assert values_in(private_kafka, topic) == sent
     assert relay.dead_letters() == []
 
 
@@ -194,7 +143,7 @@ def test_databases_have_their_own_transactional_ids(relay, kafka, new_topic):
     for each in [relay, other] * 2:
         sent[each] += each.emit(5)
         each.flush()
-    assert [values(kafka, each.topic) for each in sent] == list(sent.values())
+    assert [values_in(kafka, each.topic) for each in sent] == list(sent.values())
 
 
 def test_a_position_of_unknown_version_blocks(relay, kafka, topic):
@@ -209,7 +158,7 @@ def test_a_position_of_unknown_version_blocks(relay, kafka, topic):
     relay.resume(wait=False)
     relay.emit()
     relay.wait_state("blocked", "version")
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
 
 def test_switching_modes_loses_nothing(relay, kafka, topic):
@@ -219,7 +168,7 @@ def test_switching_modes_loses_nothing(relay, kafka, topic):
         relay.set(delivery=delivery)
         sent += relay.emit(10)
         relay.flush()
-    assert list(dict.fromkeys(values(kafka, topic))) == sent
+    assert list(dict.fromkeys(values_in(kafka, topic))) == sent
 
 
 def test_switching_an_idle_relay_repeats_nothing(relay, kafka, topic):
@@ -229,154 +178,7 @@ def test_switching_an_idle_relay_repeats_nothing(relay, kafka, topic):
         relay.flush()
         sent += relay.emit(10)
         relay.flush()
-    assert values(kafka, topic) == sent
-
-
-# Fencing, timeouts and unknown outcomes
-
-
-def test_a_fenced_relay_blocks_and_does_not_fence_back(relay, kafka, new_topic, topic):
-    sent = relay.emit(5)
-    relay.flush()
-    rival = kafka.producer({"transactional.id": default_transactional_id(relay)})
-    rival.init_transactions(30)
-    held = relay.emit(5)
-    relay.wait_state("blocked", "fenced")
-    assert "reset_slot()" in relay.stats()["last_error"]
-
-    relay.server.reload()
-    assert not relay.try_flush(2)
-    rival.begin_transaction()
-    rival.produce(kafka.create_topic(new_topic()), b"still in charge")
-    rival.commit_transaction(30)
-    assert values(kafka, topic) == sent
-
-    relay.sql("SELECT pglsn_kafka.reset_slot()")
-    later = relay.emit(5)
-    relay.flush()
-    assert values(kafka, topic) == sent + held + later
-
-
-@pytest.mark.parametrize("stalled", ["network", "relay"])
-def test_a_timed_out_transaction_is_not_taken_for_fencing(
-    stalled, make_proxied_relay, proxy, strict_kafka, topic
-):
-    relay = make_proxied_relay("transaction.timeout.ms=3000")
-    sent = relay.emit(5)
-    relay.flush()
-    pid = relay.stats()["pid"]
-    proxy.lose = "request"
-    sent += relay.emit(5)
-    assert proxy.lost.wait(30)
-    if stalled == "relay":
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        with closing(strict_kafka.consumer()) as consumer:
-            partition = TopicPartition(topic, 0)
-
-            def is_aborted():
-                return consumer.get_watermark_offsets(partition, 10)[1] > len(sent) + 1
-
-            wait_until(is_aborted, 30, "the broker to abort the transaction")
-    finally:
-        proxy.heal()
-        if stalled == "relay":
-            os.kill(pid, signal.SIGCONT)
-
-    strict_kafka.consume(topic, len(sent), TIMEOUT)
-    relay.flush()
-    assert values(strict_kafka, topic) == sent
-
-
-@pytest.mark.parametrize("lost", ["request", "response"])
-@pytest.mark.parametrize("then", ["nothing", "crash"])
-def test_a_commit_of_unknown_outcome_is_resolved(
-    lost, then, make_proxied_relay, proxy, strict_kafka, topic
-):
-    relay = make_proxied_relay()
-    sent = relay.emit(5)
-    relay.flush()
-    proxy.lose = lost
-    sent += relay.emit(5)
-    assert proxy.lost.wait(30)
-    assert not relay.try_flush(0.3)
-    if then == "crash":
-        relay.server.crash()
-    proxy.heal()
-    if then == "crash":
-        relay.server.start()
-    sent += relay.emit(5)
-    relay.flush(TIMEOUT)
-    assert values(strict_kafka, topic) == sent
-
-
-def test_commits_succeed_while_librdkafka_is_short_of_cpu(relay, kafka, topic):
-    """Its answers then come late, and none may be taken for the answer to something else."""
-    sent = relay.emit()
-    relay.flush()
-    threads = Path(f"/proc/{relay.stats()['pid']}/task").iterdir()
-    (main,) = (int(each.name) for each in threads if (each / "comm").read_text() == "rdk:main\n")
-    cpu = {min(os.sched_getaffinity(0))}
-    hog = spawn(["sh", "-c", "while :; do :; done"], relay.server.directory / "hog.log")
-    try:
-        os.sched_setaffinity(hog.pid, cpu)
-        os.sched_setaffinity(main, cpu)
-        os.sched_setscheduler(main, os.SCHED_BATCH, os.sched_param(0))
-        for _ in range(60):
-            sent += relay.emit()
-            relay.flush()
-    finally:
-        hog.kill()
-        hog.wait()
-
-    stats = relay.stats()
-    assert (stats["last_error"], stats["restarts"]) == (None, 0)
-    assert values(kafka, topic) == sent
-
-
-def test_feedback_and_shutdown_stay_live_while_a_commit_hangs(
-    make_proxied_relay, proxy, strict_kafka, topic
-):
-    relay = make_proxied_relay()
-    relay.flush()
-    proxy.lose = "response"
-    sent = relay.emit(5)
-    assert proxy.lost.wait(30)
-
-    replies = set()
-
-    def replied_thrice():
-        replies.update(relay.sql("SELECT pid, reply_time FROM pg_stat_replication"))
-        return len(replies) >= 3
-
-    wait_until(replied_thrice, 30, "feedback to the walsender")
-    assert len({pid for pid, _ in replies}) == 1
-
-    started = time.monotonic()
-    relay.server.stop("fast")
-    assert time.monotonic() - started < 5
-    proxy.heal()
-    relay.server.start()
-    relay.flush(TIMEOUT)
-    assert values(strict_kafka, topic) == sent
-
-
-def test_too_large_a_transaction_blocks_until_the_timeout_is_raised(
-    make_proxied_relay, proxy, strict_kafka, topic
-):
-    relay = make_proxied_relay("transaction.timeout.ms=2000 batch.num.messages=50")
-    relay.pause()
-    small = relay.emit(5)
-    large = relay.emit(10_000)
-    proxy.produce_delay = 0.05
-    relay.resume(wait=False)
-    relay.wait_state("blocked", "transaction.timeout.ms", TIMEOUT)
-    assert values(strict_kafka, topic) == small
-
-    relay.set(kafka_options="transaction.timeout.ms=60000")
-    relay.flush(TIMEOUT)
-    assert values(strict_kafka, topic) == small + large
-    assert relay.dead_letters() == []
+    assert values_in(kafka, topic) == sent
 
 
 # Bad rows
@@ -397,7 +199,7 @@ def test_batch_mates_of_a_dead_letter_arrive_once(fault, relay, kafka, topic):
     relay.server.crash()
     relay.server.start()
     relay.flush(TIMEOUT)
-    assert values(kafka, topic) == [payload.encode() for _, payload in good]
+    assert values_in(kafka, topic) == [payload.encode() for _, payload in good]
     assert [(row["topic"], row["payload"].decode()) for row in relay.dead_letters()] == [bad]
 
 
@@ -410,7 +212,7 @@ def test_a_retried_dead_letter_arrives_once(relay, kafka, topic):
     relay.server.crash()
     relay.server.start()
     relay.flush(TIMEOUT)
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
     assert relay.dead_letters() == []
 
 
@@ -421,12 +223,12 @@ def test_a_missing_topic_holds_its_whole_transaction(
     missing = new_topic()
     insert_together(relay, [(topic, "1"), (missing, "2"), (topic, "3")])
     relay.wait_state("retrying", missing, TIMEOUT)
-    assert values(strict_kafka, topic) == []
+    assert values_in(strict_kafka, topic) == []
 
     strict_kafka.create_topic(missing)
     relay.flush(TIMEOUT)
-    assert values(strict_kafka, topic) == [b"1", b"3"]
-    assert values(strict_kafka, missing) == [b"2"]
+    assert values_in(strict_kafka, topic) == [b"1", b"3"]
+    assert values_in(strict_kafka, missing) == [b"2"]
     assert relay.dead_letters() == []
 
 
@@ -437,7 +239,7 @@ def test_a_topic_that_stays_missing_makes_a_dead_letter(
     relay = make_proxied_relay()
     insert_together(relay, [(topic, "1"), (new_topic(), "2"), (topic, "3")])
     relay.flush(TIMEOUT)
-    assert values(strict_kafka, topic) == [b"1", b"3"]
+    assert values_in(strict_kafka, topic) == [b"1", b"3"]
     assert [row["payload"] for row in relay.dead_letters()] == [b"2"]
 
 
@@ -450,11 +252,11 @@ def test_stop_holds_the_whole_transaction_until_skip(relay, kafka, topic):
     relay.resume(wait=False)
     event_id = relay.wait_state("blocked", "a b")["blocked_event_id"]
     kafka.consume(topic, 1)
-    assert values(kafka, topic) == [b"1"]
+    assert values_in(kafka, topic) == [b"1"]
 
     relay.sql("SELECT pglsn_kafka.skip(%s)", [event_id])
     relay.flush(TIMEOUT)
-    assert values(kafka, topic) == [b"1", b"2", b"4", b"5"]
+    assert values_in(kafka, topic) == [b"1", b"2", b"4", b"5"]
     assert [row["event_id"] for row in relay.dead_letters()] == [event_id]
 
 
@@ -505,10 +307,10 @@ def test_a_missing_acl_is_named(denied, deny, make_postgres, strict_kafka, new_t
         return name in error and "ACL" in error
 
     wait_until(names_the_acl, 30, lambda: f"an error that names the ACL: {relay.stats()}")
-    assert values(strict_kafka, topic) == []
+    assert values_in(strict_kafka, topic) == []
     deny.lift()
     relay.flush(TIMEOUT)
-    assert values(strict_kafka, topic) == sent
+    assert values_in(strict_kafka, topic) == sent
     assert relay.dead_letters() == []
 
 
@@ -521,5 +323,5 @@ def test_a_deleted_position_topic_is_made_again(make_proxied_relay, strict_kafka
     sent += relay.emit(5)
     relay.resume(wait=False)
     relay.flush(TIMEOUT)
-    assert values(strict_kafka, topic) == sent
+    assert values_in(strict_kafka, topic) == sent
     assert strict_kafka.topic_config(POSITIONS)["cleanup.policy"] == "compact"

@@ -3,16 +3,13 @@
 import shutil
 
 import pytest
+from observe import values_in
 
 from harness import Relay
 from harness.process import run
 from harness.standby import wait_slot_synced
 
 pytestmark = pytest.mark.settings({"pglsn_kafka.delivery": "exactly_once"})
-
-
-def values(kafka, topic):
-    return [record.value for record in kafka.read_all(topic)]
 
 
 def relay_on(server, original):
@@ -55,7 +52,7 @@ def test_a_base_backup_blocks_and_leaves_the_original_alone(relay, make_postgres
     clone.wait_state("blocked", "reset_slot()")
     assert not clone.try_flush(1)
     sent += deliver(relay)
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
 
 def test_a_snapshot_blocks_and_leaves_the_original_alone(relay, snapshot, kafka, topic):
@@ -67,7 +64,7 @@ def test_a_snapshot_blocks_and_leaves_the_original_alone(relay, snapshot, kafka,
     clone.wait_state("blocked", "reset_slot()")
     assert not clone.try_flush(1)
     sent += deliver(relay)
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
 
 def test_a_clone_runs_beside_the_original_under_its_own_id(relay, snapshot, kafka, new_topic):
@@ -79,8 +76,8 @@ def test_a_clone_runs_beside_the_original_under_its_own_id(relay, snapshot, kafk
     for _ in range(2):
         cloned += deliver(clone)
         sent += deliver(relay)
-    assert values(kafka, relay.topic) == sent
-    assert values(kafka, clone.topic) == cloned
+    assert values_in(kafka, relay.topic) == sent
+    assert values_in(kafka, clone.topic) == cloned
 
 
 @pytest.mark.parametrize("wal", ["behind the position", "past the position"])
@@ -100,11 +97,11 @@ def test_a_restored_snapshot_skips_no_new_event(wal, relay, snapshot, kafka, top
         held += restored.emit(5)
     restored.resume(wait=False)
     restored.wait_state("blocked", "reset_slot()")
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
     restored.sql("SELECT pglsn_kafka.reset_slot()")
     later = deliver(restored)
-    assert values(kafka, topic) == sent + held + later
+    assert values_in(kafka, topic) == sent + held + later
 
 
 def test_point_in_time_restore_skips_no_new_event(relay, kafka, topic):
@@ -124,7 +121,7 @@ def test_point_in_time_restore_skips_no_new_event(relay, kafka, topic):
     server.crash()
     server.start()
     sent += deliver(restored)
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
 
 @pytest.mark.min_pg(17)
@@ -149,11 +146,11 @@ def test_a_failover_that_lost_published_commits_blocks(wal, relay, kafka, topic)
             move_wal_ahead(promoted)
     promoted.resume(wait=False)
     promoted.wait_state("blocked", "reset_slot()")
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
     promoted.sql("SELECT pglsn_kafka.reset_slot()")
     later = deliver(promoted)
-    assert values(kafka, topic) == sent + held + later
+    assert values_in(kafka, topic) == sent + held + later
 
 
 def test_an_unrelated_cluster_with_the_same_id_blocks(make_postgres, kafka, new_topic, topic):
@@ -165,7 +162,7 @@ def test_an_unrelated_cluster_with_the_same_id_blocks(make_postgres, kafka, new_
     second.create(wait=False).emit(5)
     second.wait_state("blocked", "transactional_id")
     sent += deliver(first)
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
 
 @pytest.mark.min_pg(17)
@@ -187,4 +184,4 @@ def test_a_promoted_server_fences_the_old_primary_for_good(relay, kafka, topic):
     relay.wait_state("blocked", "reset_slot()")
     sent += deliver(promoted)
     assert promoted.stats()["errors"] == 0
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent

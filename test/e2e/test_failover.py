@@ -1,6 +1,7 @@
 """Standbys, promotion, and the moves that leave the slot behind: pg_upgrade, dump and restore."""
 
 import pytest
+from observe import values_in
 
 from harness import Relay
 from harness.process import run
@@ -13,10 +14,6 @@ both_deliveries = pytest.mark.parametrize(
         for name in ("at_least_once", "exactly_once")
     ],
 )
-
-
-def values(kafka, topic):
-    return [record.value for record in kafka.read_all(topic)]
 
 
 def relay_on(server, original):
@@ -45,7 +42,7 @@ def assert_recovers(relay, kafka, *, delivered, undelivered, has_slot=False):
     relay.wait_state("blocked", "reset_slot()")
     undelivered = undelivered + relay.emit(5)
     assert not relay.try_flush(1)
-    assert values(kafka, relay.topic) == delivered
+    assert values_in(kafka, relay.topic) == delivered
 
     relay.sql("SELECT pglsn_kafka.reset_slot()")
     if not has_slot:
@@ -53,7 +50,7 @@ def assert_recovers(relay, kafka, *, delivered, undelivered, has_slot=False):
         assert relay.value(query, [f"id > {len(delivered)}"]) == len(undelivered)
     later = relay.emit(5)
     relay.flush()
-    assert values(kafka, relay.topic) == delivered + undelivered + later
+    assert values_in(kafka, relay.topic) == delivered + undelivered + later
 
 
 def test_a_standby_waits_for_promotion(relay, kafka, topic):
@@ -66,7 +63,7 @@ def test_a_standby_waits_for_promotion(relay, kafka, topic):
     stats = follower.stats()
     assert (stats["state"], stats["events_delivered"], stats["errors"]) == ("waiting", 0, 0)
     assert follower.http("/healthz")[0] == 200
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
 
 @pytest.mark.min_pg(17)
@@ -138,10 +135,10 @@ def test_delivery_resumes_when_the_standby_returns(relay, kafka, topic):
     standby.stop()
     sent = relay.emit(10)
     assert not relay.try_flush(1)
-    assert values(kafka, topic) == []
+    assert values_in(kafka, topic) == []
     standby.start()
     relay.flush()
-    assert values(kafka, topic) == sent
+    assert values_in(kafka, topic) == sent
 
 
 @pytest.mark.min_pg(17)

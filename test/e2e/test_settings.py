@@ -2,14 +2,11 @@
 
 import psycopg
 import pytest
+from observe import values_in
 
 from harness import Relay, wait_until
 
 SECRET = "s3cret-Xy12"
-
-
-def values(kafka, topic):
-    return [record.value for record in kafka.read_all(topic)]
 
 
 def wait_unhealthy(relay, fragment):
@@ -50,7 +47,7 @@ def test_malformed_settings_in_the_file_block_the_relay_and_lose_nothing(relay, 
         relay.flush()
         assert server.log().count(f'invalid value for parameter "pglsn_kafka.{name}"') == 1
 
-    assert values(kafka, topic) == payloads
+    assert values_in(kafka, topic) == payloads
 
 
 @pytest.mark.settings({"pglsn_kafka.tables": '"queue.events'})
@@ -114,7 +111,7 @@ def test_reload_applies_new_settings_and_leaves_an_unchanged_relay_alone(relay, 
     relay.flush()
     relay.sql("INSERT INTO more (topic, payload) VALUES (%s, '1')", [topic])
     relay.flush()
-    assert values(kafka, topic) == [b"1"]
+    assert values_in(kafka, topic) == [b"1"]
 
 
 def test_values_for_one_database(relay, kafka, topic, new_topic):
@@ -124,14 +121,14 @@ def test_values_for_one_database(relay, kafka, topic, new_topic):
     other.wait_state("paused")
     held, sent = other.emit(), relay.emit()
     relay.flush()
-    assert (values(kafka, topic), values(kafka, other.topic)) == (sent, [])
+    assert (values_in(kafka, topic), values_in(kafka, other.topic)) == (sent, [])
 
     # This session inherits the value that it then resets.
     with other.connect() as session:
         session.execute('ALTER DATABASE "Other-DB" RESET pglsn_kafka.enabled')
         session.execute("SELECT pglsn_kafka.restart()")
         assert session.execute("SELECT pglsn_kafka.flush()").fetchone() == (True,)
-    assert values(kafka, other.topic) == held
+    assert values_in(kafka, other.topic) == held
 
 
 def test_database_names_need_no_quotes(make_postgres):
@@ -227,7 +224,7 @@ def test_wal2json_missing(make_postgres, stage_without_wal2json, kafka, topic):
     relay.wait_state("streaming")
     payloads = relay.emit()
     relay.flush()
-    assert values(kafka, topic) == payloads
+    assert values_in(kafka, topic) == payloads
 
 
 def test_least_privilege_role_with_a_password_file(relay, kafka, topic):
@@ -249,7 +246,7 @@ def test_least_privilege_role_with_a_password_file(relay, kafka, topic):
     passfile = server.write_file("pgpass", f"*:*:*:relay:{SECRET}\n")
     relay.set(conninfo=f"user=relay passfile={passfile}")
     relay.flush()
-    assert values(kafka, topic) == payloads
+    assert values_in(kafka, topic) == payloads
     assert server.value("SELECT usename FROM pg_stat_replication") == "relay"
 
 
@@ -270,4 +267,4 @@ def test_output_plugin_libraries(postgres, kafka, topic):
         relay.sql("SELECT pglsn_kafka.restart()")
     payloads += relay.emit()
     relay.flush()
-    assert values(kafka, topic) == payloads
+    assert values_in(kafka, topic) == payloads
