@@ -1,7 +1,8 @@
 """The sections that drain backlogs."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from statistics import median
 
@@ -94,35 +95,40 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
     workload = replace(workload, rows=min(workload.rows, workload.events))
     repeats = lab.options.repeats
     report = Report(f"{_describe(workload)}; runs of each: {repeats}.", ["", *_COLUMNS])
-    runs: Runs = {}
+    workloads = dict.fromkeys(lab.chosen(names), workload)
+    if "one-at-a-time" in workloads:
+        workloads["one-at-a-time"] = replace(workload, events=lab.scaled(_ONE_AT_A_TIME_EVENTS))
     warm_debezium(lab)
     with lab.topics(workload.topics) as topics:
-        for name in lab.chosen(names):
-            own = workload
-            if name == "one-at-a-time":
-                own = replace(workload, events=lab.scaled(_ONE_AT_A_TIME_EVENTS))
-            runs[name] = _measure(lab, name, own, topics, repeats)
-            report.rows.append([LABELS[name], *_cells(runs[name])])
-            report.rates[name] = [run.rate for run in runs[name]]
+        runs = _measure(lab, workloads, topics, repeats)
+    for name, each in runs.items():
+        report.rows.append([LABELS[name], *_cells(each)])
+        report.rates[name] = [run.rate for run in each]
     return report, runs
 
 
 def _run_once(lab: Lab, report: Report, name: str, workload: Workload) -> Run:
     with lab.topics(1) as topics:
-        runs = _measure(lab, name, workload, topics, repeats=1)
+        runs = _measure(lab, {name: workload}, topics, repeats=1)[name]
     report.rows.append([f"{LABELS[name]}, {workload.events:,} events", *_cells(runs)])
     return runs[0]
 
 
 def _measure(
-    lab: Lab, name: str, workload: Workload, topics: Sequence[str], repeats: int
-) -> list[Run]:
-    runs = []
-    with contenders.start(lab, name, workload.topics) as session:
-        warm_up(lab, session, workload, topics)
+    lab: Lab, workloads: Mapping[str, Workload], topics: Sequence[str], repeats: int
+) -> Runs:
+    runs: Runs = {name: [] for name in workloads}
+    with ExitStack() as stack:
+        sessions = {}
+        for name, workload in workloads.items():
+            sessions[name] = stack.enter_context(contenders.start(lab, name, workload.topics))
+            warm_up(lab, sessions[name], workload, topics)
+        # In turns, so that a slow minute of the machine does not fall on one contender.
         for _ in range(repeats):
-            runs.append(run := drain(lab, session, workload, topics, lab.options.perf))
-            print(f"  {name}: {run.events:,} events in {run.seconds:.2f} s", file=sys.stderr)
+            for name, workload in workloads.items():
+                run = drain(lab, sessions[name], workload, topics, lab.options.perf)
+                runs[name].append(run)
+                print(f"  {name}: {run.events:,} events in {run.seconds:.2f} s", file=sys.stderr)
     return runs
 
 
