@@ -4,11 +4,16 @@
  */
 #include "postgres.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "access/detoast.h"
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "commands/defrem.h"
 #include "replication/logical.h"
+#include "replication/walsender.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 
@@ -21,6 +26,7 @@
 /* Smaller values are trusted to print within PostgreSQL's limit of 1 GB. */
 #define RISKY_VALUE_BYTES (32 * 1024)
 #define CHANGES_PER_PROGRESS 100
+#define KEPT_BYTES (16 * 1024 * 1024)
 
 typedef struct Plugin
 {
@@ -75,6 +81,16 @@ read_option(Plugin *plugin, DefElem *option)
 		bad_option(option, "The options are version, tables, column and prefix.");
 }
 
+/* Otherwise glibc gives each large value's memory back, and the next one faults it in again. */
+static void
+keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+	mallopt(M_MMAP_THRESHOLD, KEPT_BYTES / 2);
+	mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
+#endif
+}
+
 static void
 on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool is_init)
 {
@@ -90,6 +106,8 @@ on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool i
 	relations_init(&plugin->relations);
 	foreach(cell, context->output_plugin_options)
 		read_option(plugin, lfirst(cell));
+	if (am_walsender)
+		keep_freed_memory();
 	MemoryContextSwitchTo(caller);
 }
 
