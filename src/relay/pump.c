@@ -31,6 +31,10 @@
 #define NAP_US 150
 #define GATHER_US 4000
 
+/* Other tables' commits bring messages too. While they come thick and fast, it reads in rounds. */
+#define CHATTER_US 3000
+#define CHATTER_NAP_MS 1
+
 /* On the way out: for how long to deliver in all, and with nothing coming back. */
 #define SHUTDOWN_US (2 * USECS_PER_SEC)
 #define RESTART_US (10 * USECS_PER_SEC)
@@ -46,6 +50,7 @@ static struct
 	XLogRecPtr safe; /* may be confirmed */
 	TimestampTz confirmed_at;
 	TimestampTz admitted_at;
+	TimestampTz chatter_at;
 	uint64 skip_ticket; /* of a skip() whose dead letter is not stored yet */
 	WaitEventSet *reading_set;
 	WaitEventSet *holding_set;
@@ -192,6 +197,17 @@ wait_time(void)
 			   : BUSY_WAIT_MS;
 }
 
+static bool
+is_chatter(TimestampTz now)
+{
+	bool frequent = now - p.chatter_at < CHATTER_US;
+
+	if (buffer_oldest(&p.buffer))
+		return false;
+	p.chatter_at = now;
+	return frequent;
+}
+
 static void
 run(void)
 {
@@ -199,12 +215,14 @@ run(void)
 	{
 		XLogRecPtr wanted = worker_control()->flush_lsn;
 		TimestampTz now;
-		bool more, had_room, busy, again;
+		bool heard, more, had_room, busy, chatter, again;
 
 		worker_refuse_to_be_standby();
-		busy = intake_read(&p.intake, &more) > 0 && intake_is_behind(&p.intake);
+		heard = intake_read(&p.intake, &more) > 0;
+		busy = heard && intake_is_behind(&p.intake);
 		had_room = buffer_has_room(&p.buffer);
 		now = GetCurrentTimestamp();
+		chatter = heard && is_chatter(now);
 		again = deliver(now, !busy || !had_room || now - p.admitted_at >= GATHER_US, false);
 		if (now - p.confirmed_at >= CONFIRM_US || now < p.confirmed_at ||
 			(wanted > p.start.file.delivered && p.safe >= wanted))
@@ -221,6 +239,8 @@ run(void)
 			continue;
 		if (busy && had_room)
 			pg_usleep(NAP_US);
+		else if (chatter)
+			await(false, CHATTER_NAP_MS);
 		else
 			await(had_room, wait_time());
 	}
