@@ -287,7 +287,7 @@ send_topic(Topic *topic)
 
 	if (!topic->handle)
 		topic->handle = producer_topic(d.producer, topic->name);
-	topics_start_burst(topic);
+	topics_start_burst(topic, d.batching.limit);
 	while ((event = topic->queue.head) && !d.failed_at && topic->retry_at <= d.now &&
 		   !(d.blocked && event_precedes(d.blocked, event)) &&
 		   topics_may_send(&d.topics, topic, d.careful, d.now))
@@ -304,21 +304,26 @@ send_topic(Topic *topic)
 	}
 }
 
-static void
+/* Returns whether a burst left events behind. */
+static bool
 send_all(void)
 {
 	Topic **link = &d.topics.waiting;
+	bool cut_short = false;
 
 	while (*link)
 	{
 		Topic *topic = *link;
+		int before = topic->in_flight;
 
 		send_topic(topic);
+		cut_short |= topic->queue.head && topic->in_flight > before;
 		if (!(topic->waiting = topic->queue.head != NULL))
 			*link = topic->next_waiting;
 		else
 			link = &topic->next_waiting;
 	}
+	return cut_short;
 }
 
 /* Rebuilds the queues, in the order of the stream, once nothing can be in flight. */
@@ -388,6 +393,7 @@ bool
 dispatcher_work(TimestampTz now, bool backlog)
 {
 	int before;
+	bool cut_short;
 
 	d.now = now;
 	if (d.producer && producer_fatal_error(d.producer))
@@ -413,8 +419,8 @@ dispatcher_work(TimestampTz now, bool backlog)
 	if (!d.producer || d.failed_at)
 		return false;
 	before = d.in_flight;
-	send_all();
-	if (d.in_flight == before || (backlog && !d.careful))
+	cut_short = send_all();
+	if (d.in_flight == before || (backlog && !cut_short))
 		return false;
 	producer_hurry(d.producer);
 	return true;

@@ -7,7 +7,7 @@
 
 #define COUNT_VALID_US USECS_PER_SEC
 #define MOST_IN_FLIGHT 5
-#define BURST_BYTES_PER_LANE (4 * 1000 * 1000)
+#define RECORD_OVERHEAD 128 /* at most, with the id header */
 
 /* Far less than the time after which a broker forgets a producer. */
 #define TRUST_US (60 * USECS_PER_SEC)
@@ -97,11 +97,18 @@ widen(const Topics *topics, Topic *topic)
 }
 
 void
-topics_start_burst(Topic *topic)
+topics_start_burst(Topic *topic, size_t batch_bytes)
 {
-	topic->burst_room = topic->in_flight < MOST_IN_FLIGHT
-							? (int64) BURST_BYTES_PER_LANE * Max(topic->lane_count, 1)
-							: 0;
+	topic->batch_bytes = topic->in_flight < MOST_IN_FLIGHT ? batch_bytes : 0;
+	topic->burst++;
+}
+
+static size_t
+most_bytes(const Event *event)
+{
+	const Record *record = &event->parcel.record;
+
+	return record->key.length + record->value.length + record->headers.length + RECORD_OVERHEAD;
 }
 
 bool
@@ -111,7 +118,7 @@ topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
 	const Lane *lane;
 	int32 partition;
 
-	if (topic->scouting || (topic->burst_room <= 0 && event != topic->queue.tail))
+	if (topic->scouting || (topic->batch_bytes == 0 && event != topic->queue.tail))
 		return false;
 	partition = producer_partition_for(topic->handle, &event->parcel);
 	if (partition >= topic->lane_count)
@@ -129,24 +136,29 @@ topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
 		return false;
 
 	/* A lone event need not wait for the topic's other partitions. */
-	return topic->burst_room > 0 || lane->in_flight < MOST_IN_FLIGHT;
+	if (topic->batch_bytes == 0)
+		return lane->in_flight < MOST_IN_FLIGHT;
+	return lane->burst != topic->burst || lane->bytes + most_bytes(event) <= topic->batch_bytes;
 }
 
 void
 topics_note_sent(Topic *topic)
 {
 	Event *event = queue_pop(&topic->queue);
+	Lane *lane;
 
 	event->state = EVENT_SENT;
 	topic->in_flight++;
-	topic->burst_room -= (int64) event->parcel.record.value.length + EVENT_ID_SIZE;
 	if (event->lane < 0)
-		topic->scouting = true;
-	else
 	{
-		topic->lanes[event->lane].in_flight++;
-		topic->lanes[event->lane].exclusive = event->alone;
+		topic->scouting = true;
+		return;
 	}
+	lane = &topic->lanes[event->lane];
+	lane->in_flight++;
+	lane->exclusive = event->alone;
+	lane->bytes = (lane->burst == topic->burst ? lane->bytes : 0) + most_bytes(event);
+	lane->burst = topic->burst;
 }
 
 void

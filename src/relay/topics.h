@@ -7,7 +7,8 @@
  * partitions are still unknown. A topic that is held up does not hold up the others.
  *
  * librdkafka sends nothing more to a partition that has five records in flight, and its thread
- * spins for as long as others wait. So they wait here, and go in bursts.
+ * spins for as long as others wait. So they wait here, and go in bursts of one batch for each
+ * partition.
  */
 #ifndef PGLSN_TOPICS_H
 #define PGLSN_TOPICS_H
@@ -21,6 +22,8 @@ typedef struct Lane
 	int in_flight;
 	bool exclusive; /* the event in flight travels alone */
 	TimestampTz delivered_at;
+	uint64 burst; /* the last that it had a part in */
+	size_t bytes; /* of that part */
 } Lane;
 
 typedef struct Topic
@@ -31,8 +34,9 @@ typedef struct Topic
 	struct Topic *next_waiting;
 	bool waiting; /* on Topics.waiting */
 	int in_flight;
-	int64 burst_room; /* bytes that the burst under way may still take */
-	bool scouting;	  /* the event in flight has no lane */
+	uint64 burst;
+	size_t batch_bytes; /* for each lane in this burst; 0 while the last one is in flight */
+	bool scouting;		/* the event in flight has no lane */
 	int lane_count;
 	Lane *lanes;
 	int partitions_seen;
@@ -62,7 +66,7 @@ extern void topics_enqueue(Topics *topics, Event *event, bool at_front);
 extern void topics_reset(Topics *topics, bool handles);
 
 /* Call before a run of sends. */
-extern void topics_start_burst(Topic *topic);
+extern void topics_start_burst(Topic *topic, size_t batch_bytes);
 
 /*
  * Whether the topic's first event may be sent now; if so, sets its lane. With `careful`, every
