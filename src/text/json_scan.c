@@ -44,7 +44,7 @@ json_peek(JsonScan *scan)
 static inline bool
 take(JsonScan *scan, char token)
 {
-	if (json_peek(scan) != token)
+	if ((scan->at == scan->end || *scan->at != token) && json_peek(scan) != token)
 		return false;
 	scan->at++;
 	return true;
