@@ -27,6 +27,8 @@
 #define RISKY_VALUE_BYTES (32 * 1024)
 #define CHANGES_PER_PROGRESS 100
 #define KEPT_BYTES (16 * 1024 * 1024)
+#define FREQUENT_US 3000
+#define NAP_US 1000
 
 typedef struct Plugin
 {
@@ -37,6 +39,7 @@ typedef struct Plugin
 	bool begun; /* this transaction's BEGIN is written */
 	uint64 shapes_sent;
 	uint32 changes_skipped;
+	TimestampTz skipped_at; /* the last commit, if it had no events */
 } Plugin;
 
 extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
@@ -309,6 +312,21 @@ on_begin(LogicalDecodingContext *context, ReorderBufferTXN *transaction)
 	((Plugin *) context->output_plugin_private)->begun = false;
 }
 
+/*
+ * A walsender that has caught up is woken by each commit in the database, which costs more than
+ * decoding it. So while commits without events come quickly, let a few gather.
+ */
+static void
+nap_if_caught_up(Plugin *plugin, ReorderBufferTXN *transaction)
+{
+	TimestampTz before = plugin->skipped_at;
+
+	plugin->skipped_at = plugin->begun ? 0 : compat_commit_time(transaction);
+	if (am_walsender && !plugin->begun && plugin->skipped_at - before < FREQUENT_US &&
+		transaction->end_lsn >= compat_wal_end())
+		pg_usleep(NAP_US);
+}
+
 static void
 on_commit(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr commit_lsn)
 {
@@ -323,6 +341,7 @@ on_commit(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRe
 
 	/* Only after the last frame: this may send a keepalive that lies beyond the commit. */
 	compat_report_progress(context, !plugin->begun);
+	nap_if_caught_up(plugin, transaction);
 }
 
 void
