@@ -159,5 +159,7 @@ def _reader(lab: Lab, name: str) -> Iterator[Session]:
 
 
 def _walsender(server: Postgres) -> int:
-    query = "SELECT pid FROM pg_stat_replication WHERE state = 'streaming'"
+    # That of the relay's temporary slot may not have exited yet.
+    query = """SELECT pid FROM pg_stat_replication JOIN pg_replication_slots ON pid = active_pid
+               WHERE state = 'streaming' AND NOT temporary"""
     return int(wait_until(lambda: server.value(query), 60, lambda: f"a walsender:\n{server.log()}"))
