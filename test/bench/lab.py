@@ -26,7 +26,8 @@ _SERVER = {
     "checkpoint_timeout": "1h",
     "autovacuum": False,
     "wal_init_zero": False,
-    "wal_sender_timeout": 0,
+    # Not 0: the walsender would then look for a reply after each write, which slows every peer.
+    "wal_sender_timeout": "1h",
 }
 _BROKER = {
     "log.message.timestamp.type": "LogAppendTime",
