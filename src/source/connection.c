@@ -24,6 +24,13 @@
 #include "text/value.h"
 
 #define CONNECT_TIMEOUT_MS 30000
+
+/*
+ * The server's wal_sender_timeout is chosen for standbys across a network. A short one would cut
+ * off a relay that waits for the disk, and with 0 the walsender looks for a reply after each write.
+ */
+#define WALSENDER_TIMEOUT "1min"
+
 #define PLUGIN_SETTING "output_plugin_libraries"
 
 struct Connection
@@ -298,6 +305,7 @@ configure(Connection *connection)
 	for (size_t i = 0; i < lengthof(timeouts); i++)
 		if (GetConfigOption(timeouts[i], true, false))
 			append_setting(&query, timeouts[i], "0");
+	append_setting(&query, "wal_sender_timeout", WALSENDER_TIMEOUT);
 	if (superuser && strcmp(superuser, "on") == 0)
 	{
 		if (plugins_with(connection->plugin))

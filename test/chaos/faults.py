@@ -1,15 +1,13 @@
 """The faults, and how often each is drawn."""
 
-import os
 import random
-import signal
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from harness import Broker, Kafka, Relay, wait_until
-from harness.process import is_alive
+from harness.process import frozen, is_alive
 
 from .servers import Servers
 
@@ -198,9 +196,5 @@ class Faults:
 
     def _freeze(self, pid: int) -> None:
         length = self._random.uniform(0.02, 0.2)
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGSTOP)
-            try:
-                time.sleep(length)
-            finally:
-                os.kill(pid, signal.SIGCONT)
+        with suppress(ProcessLookupError), frozen(pid):
+            time.sleep(length)

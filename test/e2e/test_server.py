@@ -21,6 +21,7 @@ from observe import (
 )
 
 from harness import Relay, wait_until
+from harness.process import frozen
 from harness.relay import OUTBOX_DDL
 
 MB = 1 << 20
@@ -104,13 +105,30 @@ def test_a_full_buffer_outlasts_wal_sender_timeout(relay, private_kafka, topic):
     private_kafka.freeze()
     emit_large(relay, 10_000, 1000)
     wait_stats(relay, lambda stats: stats["buffer_bytes"] > MB / 2)
-    assert not relay.try_flush(3.5)
+    full_at = relay.value("SELECT now()")
+    heard = "SELECT reply_time > %s + interval '3s' FROM pg_stat_replication WHERE pid = %s"
+    wait_until(lambda: relay.value(heard, [full_at, processes[1]]), 30, "feedback while it is full")
+    assert not relay.try_flush(0.1)
     assert relay.stats()["buffer_bytes"] <= MB + 2000
     private_kafka.thaw()
 
     records = private_kafka.consume(topic, 10_001, timeout=60)
     assert [int(value) for value in values(records)] == [*range(10_001)]
     assert (relay.stats()["pid"], relay.slot()["active_pid"]) == processes
+
+
+@pytest.mark.settings({"wal_sender_timeout": "1s"})
+def test_a_stalled_relay_outlasts_wal_sender_timeout(relay, kafka):
+    relay.flush()
+    pid, walsender = relay.stats()["pid"], relay.slot()["active_pid"]
+    overdue = "SELECT reply_time < now() - interval '2s' FROM pg_stat_replication WHERE pid = %s"
+
+    with frozen(pid):
+        wait_until(lambda: relay.sql(overdue, [walsender]) != [(False,)], 30, "2 s of silence")
+    payloads = relay.emit(1)
+
+    assert values(delivered(relay, kafka)) == payloads
+    assert (relay.stats()["pid"], relay.slot()["active_pid"]) == (pid, walsender)
 
 
 @pytest.mark.settings({"pglsn_kafka.kafka_options": "queue.buffering.max.messages=100"})
