@@ -147,6 +147,16 @@ on_partition(const rd_kafka_topic_t *handle, const void *key, size_t length, int
 	return choose_partition(parcel, count);
 }
 
+static int
+number_property(const Client *client, const char *name)
+{
+	char value[32];
+	size_t size = sizeof(value);
+
+	rd_kafka_conf_get(rd_kafka_conf(client->handle), name, value, &size);
+	return atoi(value);
+}
+
 Producer *
 producer_open(const ProducerConfig *settings)
 {
@@ -173,7 +183,7 @@ producer_open(const ProducerConfig *settings)
 	producer = client->owner = MemoryContextAllocZero(client->context, sizeof(Producer));
 	producer->client = client;
 	producer->report = settings->report;
-	producer->transaction_timeout_ms = producer_setting(producer, "transaction.timeout.ms");
+	producer->transaction_timeout_ms = number_property(client, "transaction.timeout.ms");
 	producer->may_hurry = !kafka_options_get(settings->options, "linger.ms");
 	rd_kafka_queue_io_event_enable(client->queue, wakeup_pipe[1], "", 1);
 	return producer;
@@ -425,12 +435,14 @@ producer_step_error(Producer *producer)
 	return kafka_options_redact(producer->client->options, producer->step_error);
 }
 
-int
-producer_setting(Producer *producer, const char *name)
+size_t
+producer_batch_bytes(const Producer *producer)
 {
-	char value[32];
-	size_t size = sizeof(value);
+	return (size_t) number_property(producer->client, "batch.size");
+}
 
-	rd_kafka_conf_get(rd_kafka_conf(producer->client->handle), name, value, &size);
-	return atoi(value);
+int
+producer_transaction_timeout_ms(const Producer *producer)
+{
+	return producer->transaction_timeout_ms;
 }

@@ -106,8 +106,9 @@ extern Step producer_abort(Producer *producer, int slice_ms);
 extern char *producer_step_error(Producer *producer);
 extern bool producer_is_fenced(Producer *producer);
 
-/* The value of a numeric property. */
-extern int producer_setting(Producer *producer, const char *name);
+/* As librdkafka has them, whoever set them. */
+extern size_t producer_batch_bytes(const Producer *producer);
+extern int producer_transaction_timeout_ms(const Producer *producer);
 
 /* For the other files in this folder. */
 extern struct Client *producer_client(Producer *producer);

@@ -2,11 +2,20 @@
 
 #include "relay/batching.h"
 
-#define RECORD_OVERHEAD 24
+/* What a record takes in a batch beyond its contents; the larger includes the id header. */
+#define USUAL_OVERHEAD 24
+#define MOST_OVERHEAD 128
 
-/* At least; an event that is larger than a batch always has one to itself. */
+size_t
+batching_most_bytes(const Event *event)
+{
+	const Record *record = &event->parcel.record;
+
+	return record->key.length + record->value.length + record->headers.length + MOST_OVERHEAD;
+}
+
 static size_t
-wire_size(const Event *event)
+least_bytes(const Event *event)
 {
 	const Record *record = &event->parcel.record;
 
@@ -16,9 +25,10 @@ wire_size(const Event *event)
 bool
 batching_blame_batch(Batching *batching, const Event *event)
 {
-	if (event->alone || wire_size(event) > batching->limit)
+	/* An event that is larger than a batch always has one to itself. */
+	if (event->alone || least_bytes(event) > batching->limit)
 		return false;
-	batching->refused += wire_size(event) + RECORD_OVERHEAD;
+	batching->refused += least_bytes(event) + USUAL_OVERHEAD;
 	return true;
 }
 

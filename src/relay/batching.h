@@ -13,6 +13,9 @@ typedef struct Batching
 	size_t refused; /* bytes in its refused batches of several events */
 } Batching;
 
+/* The most that an event can take of a batch. */
+extern size_t batching_most_bytes(const Event *event);
+
 /* Takes an event that was refused for size. False if it had the batch to itself. */
 extern bool batching_blame_batch(Batching *batching, const Event *event);
 

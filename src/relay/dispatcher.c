@@ -180,7 +180,7 @@ static void
 open_producer(void)
 {
 	d.producer = producer_open(&d.config);
-	d.batching = (Batching){.limit = (size_t) producer_setting(d.producer, "batch.size")};
+	d.batching = (Batching){.limit = producer_batch_bytes(d.producer)};
 }
 
 void
@@ -304,12 +304,12 @@ send_topic(Topic *topic)
 	}
 }
 
-/* Returns whether a burst left events behind. */
+/* Returns whether what was sent should leave now. With a backlog only a full burst need do so. */
 static bool
-send_all(void)
+send_all(bool backlog)
 {
 	Topic **link = &d.topics.waiting;
-	bool cut_short = false;
+	bool urgent = false;
 
 	while (*link)
 	{
@@ -317,13 +317,13 @@ send_all(void)
 		int before = topic->in_flight;
 
 		send_topic(topic);
-		cut_short |= topic->queue.head && topic->in_flight > before;
+		urgent |= topic->in_flight > before && (!backlog || topic->queue.head);
 		if (!(topic->waiting = topic->queue.head != NULL))
 			*link = topic->next_waiting;
 		else
 			link = &topic->next_waiting;
 	}
-	return cut_short;
+	return urgent;
 }
 
 /* Rebuilds the queues, in the order of the stream, once nothing can be in flight. */
@@ -392,9 +392,6 @@ replace_producer(void)
 bool
 dispatcher_work(TimestampTz now, bool backlog)
 {
-	int before;
-	bool cut_short;
-
 	d.now = now;
 	if (d.producer && producer_fatal_error(d.producer))
 	{
@@ -416,11 +413,7 @@ dispatcher_work(TimestampTz now, bool backlog)
 		if (!d.producer && d.config.brokers[0] && now >= d.reopen_at)
 			open_producer();
 	}
-	if (!d.producer || d.failed_at)
-		return false;
-	before = d.in_flight;
-	cut_short = send_all();
-	if (d.in_flight == before || (backlog && !cut_short))
+	if (!d.producer || d.failed_at || !send_all(backlog))
 		return false;
 	producer_hurry(d.producer);
 	return true;

@@ -2,12 +2,12 @@
 
 #include "utils/timestamp.h"
 
+#include "relay/batching.h"
 #include "relay/topics.h"
 #include "settings/settings.h"
 
 #define COUNT_VALID_US USECS_PER_SEC
 #define MOST_IN_FLIGHT 5
-#define RECORD_OVERHEAD 128 /* at most, with the id header */
 
 /* Far less than the time after which a broker forgets a producer. */
 #define TRUST_US (60 * USECS_PER_SEC)
@@ -100,15 +100,8 @@ void
 topics_start_burst(Topic *topic, size_t batch_bytes)
 {
 	topic->batch_bytes = topic->in_flight < MOST_IN_FLIGHT ? batch_bytes : 0;
-	topic->burst++;
-}
-
-static size_t
-most_bytes(const Event *event)
-{
-	const Record *record = &event->parcel.record;
-
-	return record->key.length + record->value.length + record->headers.length + RECORD_OVERHEAD;
+	for (int i = 0; topic->batch_bytes > 0 && i < topic->lane_count; i++)
+		topic->lanes[i].bytes = 0;
 }
 
 bool
@@ -138,7 +131,7 @@ topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
 	/* A lone event need not wait for the topic's other partitions. */
 	if (topic->batch_bytes == 0)
 		return lane->in_flight < MOST_IN_FLIGHT;
-	return lane->burst != topic->burst || lane->bytes + most_bytes(event) <= topic->batch_bytes;
+	return lane->bytes == 0 || lane->bytes + batching_most_bytes(event) <= topic->batch_bytes;
 }
 
 void
@@ -157,8 +150,7 @@ topics_note_sent(Topic *topic)
 	lane = &topic->lanes[event->lane];
 	lane->in_flight++;
 	lane->exclusive = event->alone;
-	lane->bytes = (lane->burst == topic->burst ? lane->bytes : 0) + most_bytes(event);
-	lane->burst = topic->burst;
+	lane->bytes += batching_most_bytes(event);
 }
 
 void

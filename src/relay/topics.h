@@ -22,8 +22,7 @@ typedef struct Lane
 	int in_flight;
 	bool exclusive; /* the event in flight travels alone */
 	TimestampTz delivered_at;
-	uint64 burst; /* the last that it had a part in */
-	size_t bytes; /* of that part */
+	size_t bytes; /* sent in this burst */
 } Lane;
 
 typedef struct Topic
@@ -34,7 +33,6 @@ typedef struct Topic
 	struct Topic *next_waiting;
 	bool waiting; /* on Topics.waiting */
 	int in_flight;
-	uint64 burst;
 	size_t batch_bytes; /* for each lane in this burst; 0 while the last one is in flight */
 	bool scouting;		/* the event in flight has no lane */
 	int lane_count;

@@ -53,7 +53,7 @@ transactions_init(Intake *intake)
 {
 	t.intake = intake;
 	t.producer = dispatcher_producer();
-	t.timeout_us = (int64) producer_setting(t.producer, "transaction.timeout.ms") * 1000;
+	t.timeout_us = (int64) producer_transaction_timeout_ms(t.producer) * 1000;
 	t.quota = FIRST_QUOTA;
 	t.commit_before = worker_control()->legacy.commit_before;
 }
