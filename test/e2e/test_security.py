@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from harness import Relay, wait_until
-from harness.secure import KEY_PASSWORD, PASSWORDS, Authority, SecureKafka
+from harness.secure import KEY_PASSWORD, PASSWORDS, SCRAM, Authority, SecureKafka
 
 WRONG_PASSWORD = "wrong-s3cret-Hh1"
 JAAS = "org.apache.kafka.common.security.{}LoginModule required"
@@ -169,8 +169,9 @@ def test_credentials_rotate_under_load(connect, kafka):
 
 
 @pytest.mark.current_librdkafka
-def test_scram(connect, kafka):
-    assert_delivers(connect("SASL", sasl(kafka, "alice", mechanism="SCRAM-SHA-512")), kafka)
+@pytest.mark.parametrize("mechanism", SCRAM)
+def test_scram(mechanism, connect, kafka):
+    assert_delivers(connect("SASL", sasl(kafka, "alice", mechanism=mechanism)), kafka)
 
 
 @pytest.mark.old_librdkafka

@@ -21,6 +21,7 @@ PASSWORDS = {
     "limited": "third-s3cret-Lm5",
 }
 KEY_PASSWORD = "key-s3cret-Vb9"
+SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 
 _NEW_KEY = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
 _MODULES = "org.apache.kafka.common.security"
@@ -67,7 +68,7 @@ class SecureKafka(Kafka):
 
     TLS      asks nothing of the client
     MTLS     asks for a certificate from `authority`
-    SASL     PLAIN, SCRAM-SHA-512 or unsigned OAUTHBEARER tokens, over TLS
+    SASL     PLAIN, SCRAM or unsigned OAUTHBEARER tokens, over TLS
     EXPIRED  shows a certificate that has expired
     """
 
@@ -75,12 +76,12 @@ class SecureKafka(Kafka):
         self.authority = Authority()
         users = " ".join(f'user_{name}="{password}"' for name, password in PASSWORDS.items())
         sasl = "listener.name.sasl"
+        scram = f"{_MODULES}.scram.ScramLoginModule required;"
         super().__init__(
             auto_create=False,
             listeners={"TLS": "SSL", "MTLS": "SSL", "SASL": "SASL_SSL", "EXPIRED": "SSL"},
             format_args=[
-                "--add-scram",
-                f"SCRAM-SHA-512=[name=alice,password={PASSWORDS['alice']}]",
+                f"--add-scram={each}=[name=alice,password={PASSWORDS['alice']}]" for each in SCRAM
             ],
             properties={
                 "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -93,13 +94,11 @@ class SecureKafka(Kafka):
                 "listener.name.expired.ssl.keystore.location": self.authority.issue(
                     "expired", "broker", days=0
                 ),
-                f"{sasl}.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+                f"{sasl}.sasl.enabled.mechanisms": ",".join(["PLAIN", *SCRAM, "OAUTHBEARER"]),
                 f"{sasl}.plain.sasl.jaas.config": (
                     f"{_MODULES}.plain.PlainLoginModule required {users};"
                 ),
-                f"{sasl}.scram-sha-512.sasl.jaas.config": (
-                    f"{_MODULES}.scram.ScramLoginModule required;"
-                ),
+                **{f"{sasl}.{each.lower()}.sasl.jaas.config": scram for each in SCRAM},
                 f"{sasl}.oauthbearer.sasl.jaas.config": (
                     f"{_MODULES}.oauthbearer.OAuthBearerLoginModule required "
                     'unsecuredLoginStringClaim_sub="broker";'
