@@ -134,6 +134,16 @@ compat_slot_is_failover(const ReplicationSlot *slot)
 #endif
 }
 
+bool
+compat_slot_is_synced(const ReplicationSlot *slot)
+{
+#if PG_VERSION_NUM >= 170000
+	return slot->data.synced;
+#else
+	return false;
+#endif
+}
+
 const char *
 compat_slot_invalidation(const ReplicationSlot *slot)
 {

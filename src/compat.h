@@ -40,6 +40,7 @@ extern XLogRecPtr compat_log_message(const char *prefix, const char *data, size_
 									 bool transactional);
 
 extern bool compat_slot_is_failover(const ReplicationSlot *slot);
+extern bool compat_slot_is_synced(const ReplicationSlot *slot);
 extern const char *compat_slot_invalidation(const ReplicationSlot *slot);
 
 /* Whether every standby in synchronized_standby_slots has this WAL. */

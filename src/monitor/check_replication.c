@@ -191,8 +191,14 @@ check_synchronous_standby(Check *check)
 static void
 check_failover_on_standby(Check *check)
 {
-	if (check->slot && check->slot->failover && !check->slot->temporary &&
-		!check->slot->invalidated)
+	const SlotInfo *slot = check->slot;
+
+	if (slot && !slot->synced)
+		check_warning(check, "Drop it as the row orphaned_slots says; it is then copied anew.",
+					  "slot \"%s\" is not synchronized from the primary, because this server has "
+					  "one of its own by that name",
+					  check->slot_name);
+	else if (slot && !slot->temporary && !slot->invalidated)
 		check_ok(check, "slot \"%s\" is synchronized from the primary", check->slot_name);
 	else
 		check_warning(check,

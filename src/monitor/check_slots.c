@@ -163,6 +163,9 @@ is_orphan(const Check *check, const char *name, const char *database, const Slot
 	bool last_read = was_last_read(name, slot->database);
 	bool named_as_ours = strncmp(name, EXTENSION_NAME "_", strlen(EXTENSION_NAME "_")) == 0;
 
+	/* On a standby, copies of the primary's slots are idle by design. A former primary's stay. */
+	if (RecoveryInProgress())
+		return !slot->synced && (last_read || named_as_ours || strcmp(name, check->slot_name) == 0);
 	if (!check_is_listed(database))
 		return last_read || named_as_ours;
 	if (slot->database == MyDatabaseId)
@@ -173,11 +176,10 @@ is_orphan(const Check *check, const char *name, const char *database, const Slot
 void
 check_orphaned_slots(Check *check)
 {
-	/* On a standby, the copies of the primary's slots are idle by design. */
 	List *rows = check_rows("SELECT slot_name, database FROM pg_replication_slots "
-							"WHERE database IS NOT NULL AND NOT active AND NOT pg_is_in_recovery() "
-							"ORDER BY slot_name",
+							"WHERE database IS NOT NULL AND NOT active ORDER BY slot_name",
 							NULL, NULL);
+	const char *caution = RecoveryInProgress() ? " -- once another server is the primary" : "";
 	bool found = false;
 	ListCell *cell;
 
@@ -189,7 +191,7 @@ check_orphaned_slots(Check *check)
 		if (!slot_inspect(row[0], &slot) || !is_orphan(check, row[0], row[1], &slot))
 			continue;
 		found = true;
-		check_warning(check, psprintf("SELECT pg_drop_replication_slot('%s');", row[0]),
+		check_warning(check, psprintf("SELECT pg_drop_replication_slot('%s');%s", row[0], caution),
 					  "no relay reads slot \"%s\" of database \"%s\", which retains %s of WAL",
 					  row[0], row[1], pretty_size(figures_wal_since(slot.restart_lsn)));
 	}

@@ -28,6 +28,7 @@ slot_inspect(const char *name, SlotInfo *info)
 		info->restart_lsn = copy.data.restart_lsn;
 		info->temporary = copy.data.persistency != RS_PERSISTENT;
 		info->failover = compat_slot_is_failover(&copy);
+		info->synced = compat_slot_is_synced(&copy);
 		info->invalidated = compat_slot_invalidation(&copy);
 	}
 	LWLockRelease(ReplicationSlotControlLock);

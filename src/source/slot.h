@@ -15,6 +15,7 @@ typedef struct SlotInfo
 	XLogRecPtr restart_lsn;
 	bool temporary;
 	bool failover;
+	bool synced;			 /* it began as a copy of a primary's */
 	const char *invalidated; /* the cause, or NULL */
 } SlotInfo;
 

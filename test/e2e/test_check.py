@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from harness import Relay, free_port, wait_until
+from harness.standby import wait_slot_synced
 
 pytestmark = pytest.mark.settings({"max_slot_wal_keep_size": "1GB"})
 
@@ -323,6 +324,29 @@ def test_failover_readiness(relay):
     query = "SELECT NOT active FROM pg_replication_slots WHERE slot_name = 'standby'"
     wait_until(lambda: server.value(query), 30, "the standby's slot to be released")
     find(server, "failover", "error", "no standby is using")
+
+
+@pytest.mark.min_pg(17)
+def test_a_synchronized_slot_is_no_orphan(relay):
+    standby = relay.server.make_standby()
+    wait_slot_synced(relay.server, standby, relay.stats()["slot"])
+
+    rows = check(standby)
+    find(standby, "failover", "ok", "is synchronized", rows)
+    find(standby, "orphaned_slots", "ok", rows=rows)
+
+
+def test_the_slot_of_a_former_primary(relay):
+    server = relay.server
+    relay.flush()
+    server.stop()
+    server.write_file("data/standby.signal", "")
+    server.start()
+
+    rows = check(server)
+    find(server, "failover", "warning", "of its own" if server.major >= 17 else "before", rows)
+    follow(server, find(server, "orphaned_slots", "warning", '"pglsn_kafka_shop"', rows))
+    assert server.sql("SELECT FROM pg_replication_slots") == []
 
 
 def test_orphaned_slots(relay):
