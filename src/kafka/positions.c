@@ -53,7 +53,9 @@ keep_waiting(Positions *positions)
 		ereport(
 			ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 			errmsg("could not read position topic \"%s\" to its end in time", positions->name),
-			errdetail("A broker is not answering, or another producer has a transaction open."));
+			errdetail("A broker is not answering, or another producer has a transaction open."),
+			errhint("A crashed relay's transaction ends at its transaction.timeout.ms. With a "
+					"pglsn_kafka.position_topic of its own, this relay need not wait for that."));
 }
 
 static rd_kafka_event_t *
