@@ -422,11 +422,20 @@ producer_commit(Producer *producer, int slice_ms)
 					  slice_ms);
 }
 
+/*
+ * An abort purges the queue once and then waits for it to be empty. A batch that was in flight and
+ * fails afterwards is queued again, never to be sent, and would hold the abort up until its
+ * timeout.
+ */
 Step
 producer_abort(Producer *producer, int slice_ms)
 {
-	return await_step(producer, rd_kafka_abort_transaction, producer->transaction_timeout_ms,
-					  slice_ms);
+	Step step = await_step(producer, rd_kafka_abort_transaction, producer->transaction_timeout_ms,
+						   slice_ms);
+
+	if (step == STEP_AGAIN)
+		producer_withdraw(producer);
+	return step;
 }
 
 char *

@@ -12,6 +12,8 @@
 #define FILL_US (200 * 1000)
 #define FIRST_QUOTA 2000
 #define SLICE_MS 1
+#define ABORT_SLICE_MS 10
+#define ABANDON_MS 500
 #define TRIAL_US USECS_PER_SEC
 #define STALL_US (3 * USECS_PER_SEC)
 #define FENCED_PAUSE_MS 2000
@@ -218,14 +220,14 @@ static void
 try_suspects(TimestampTz now)
 {
 	const Event *stuck = dispatcher_stuck_event();
+	int64 patience = dispatcher_in_flight() > 0 ? t.timeout_us : Min(TRIAL_US, t.timeout_us / 2);
 
 	/* What committed before an event that has to wait need not wait with it. */
 	if (stuck && stuck->parcel.id.commit_lsn > t.first_commit)
 		restart(stuck->parcel.id.commit_lsn);
 	else if (!dispatcher_has_suspects() && keeper_is_idle())
 		restart(t.commit_before);
-	else if (dispatcher_has_failed() ||
-			 (dispatcher_in_flight() == 0 && now - t.begun_at > Min(TRIAL_US, t.timeout_us / 2)))
+	else if (dispatcher_has_failed() || now - t.begun_at > patience)
 		t.phase = PHASE_ABORTING;
 }
 
@@ -273,7 +275,7 @@ transactions_work(TimestampTz now, bool stopping)
 		t.quota = Max(t.events * 2 * FILL_US / Max(now - t.begun_at, FILL_US / 8), FIRST_QUOTA);
 		return true;
 	}
-	if (t.phase == PHASE_ABORTING && take_step(producer_abort(t.producer, 10 * SLICE_MS)))
+	if (t.phase == PHASE_ABORTING && take_step(producer_abort(t.producer, ABORT_SLICE_MS)))
 	{
 		dispatcher_try_suspects();
 		begin(PHASE_TRYING, now);
@@ -285,6 +287,9 @@ transactions_work(TimestampTz now, bool stopping)
 void
 transactions_abandon(void)
 {
-	if (t.phase != PHASE_NONE && t.phase != PHASE_COMMITTING)
-		producer_abort(t.producer, 500);
+	if (t.phase == PHASE_NONE || t.phase == PHASE_COMMITTING)
+		return;
+	for (int waited = 0; waited < ABANDON_MS; waited += ABORT_SLICE_MS)
+		if (producer_abort(t.producer, ABORT_SLICE_MS) != STEP_AGAIN)
+			return;
 }

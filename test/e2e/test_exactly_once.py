@@ -203,6 +203,23 @@ def test_batch_mates_of_a_dead_letter_arrive_once(fault, relay, kafka, topic):
     assert [(row["topic"], row["payload"].decode()) for row in relay.dead_letters()] == [bad]
 
 
+def test_an_abort_does_not_wait_for_a_batch_that_fails_late(
+    make_proxied_relay, proxy, strict_kafka, topic
+):
+    """The batch behind a refused one is answered after the abort has begun, and queued again."""
+    strict_kafka.alter_topic(topic, {"max.message.bytes": 20_000})
+    relay = make_proxied_relay("batch.size=10000 transaction.timeout.ms=600000")
+    sent = relay.emit(5)  # a partition's first events travel alone
+    relay.flush()
+    proxy.produce_delay = 0.3
+
+    insert_together(relay, [(topic, json.dumps("x" * 30_000)), (topic, "1"), (topic, "2")])
+
+    relay.flush(TIMEOUT)
+    assert values_in(strict_kafka, topic) == [*sent, b"1", b"2"]
+    assert len(relay.dead_letters()) == 1
+
+
 def test_a_retried_dead_letter_arrives_once(relay, kafka, topic):
     sent = relay.emit(1, "a b")
     relay.flush()
