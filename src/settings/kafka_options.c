@@ -72,14 +72,23 @@ parse(const char *path, const char *text, List **options)
 	return problem ? problem : allow_list_apply(properties, options);
 }
 
+/* librdkafka skips leading space, ignores case, and itself refuses a value that goes on wrongly. */
+static bool
+value_begins(const List *options, const char *name, const char *prefix)
+{
+	const char *value = kafka_options_get(options, name);
+
+	return value &&
+		   pg_strncasecmp(value + strspn(value, " \t\n\v\f\r"), prefix, strlen(prefix)) == 0;
+}
+
 /* What only the file and the setting together can tell. */
 static Problem *
 check_login(const List *options)
 {
-	const char *protocol = kafka_options_get(options, "security.protocol");
 	const char *mechanism = kafka_options_get(options, "sasl.mechanisms");
 
-	if (!protocol || pg_strncasecmp(protocol + strspn(protocol, " \t\n\v\f\r"), "sasl", 4) != 0)
+	if (!value_begins(options, "security.protocol", "sasl"))
 		return NULL;
 
 	/* librdkafka's default is GSSAPI, for which it runs a shell command. */
@@ -96,8 +105,9 @@ check_login(const List *options)
 						   "Set sasl.username and sasl.password in the file that "
 						   "pglsn_kafka.kafka_options_file names.");
 	}
-	if (kafka_options_get(options, "sasl.oauthbearer.method") ||
-		kafka_options_get(options, "enable.sasl.oauthbearer.unsecure.jwt"))
+	if (value_begins(options, "sasl.oauthbearer.method", "oidc") ||
+		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "t") ||
+		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "1"))
 		return NULL;
 	return problem_new("SASL OAUTHBEARER has no source of tokens.",
 					   "Set sasl.oauthbearer.method=oidc, sasl.oauthbearer.token.endpoint.url, "

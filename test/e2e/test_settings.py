@@ -165,6 +165,7 @@ def test_files_that_cannot_work_are_told_why(postgres):
     postgres.sql("CREATE EXTENSION pglsn_kafka")
     postgres.sql("ALTER DATABASE shop SET pglsn_kafka.kafka_options_file = 'kafka.properties'")
     postgres.sql("ALTER DATABASE shop SET pglsn_kafka.brokers = ''")
+    oauth = "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n"
     for content, fragment in [
         ("ssl.truststore.location=/etc/kafka/trust.jks", "set ssl.ca.location=ca.pem"),
         ("ssl.keystore.location=/etc/kafka/client.jks", "keytool -importkeystore"),
@@ -172,7 +173,9 @@ def test_files_that_cannot_work_are_told_why(postgres):
         (f'sasl.jaas.config=a.PlainLoginModule required password="{SECRET};', "is malformed"),
         ("security.protocol=SASL_SSL", "no mechanism is set"),
         ("security.protocol=SASL_SSL\nsasl.mechanism=plain", "needs a user name and a password"),
-        ("security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER", "no source of tokens"),
+        (oauth, "no source of tokens"),
+        (f"{oauth}sasl.oauthbearer.method=default", "no source of tokens"),
+        (f"{oauth}enable.sasl.oauthbearer.unsecure.jwt=false", "no source of tokens"),
         (f"sasl.password=\n{SECRET}", "The property on line 2 is not one"),
         ("ssl.ca.location=C:\\users\\ca.pem", "malformed \\u escape"),
         (b"\xfe\xed\xfe\xed\0\0\0\2", "not text"),
