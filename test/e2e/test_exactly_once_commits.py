@@ -1,9 +1,8 @@
 """delivery = exactly_once: fencing, timeouts and commits of unknown outcome."""
 
 import os
-import signal
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from confluent_kafka import TopicPartition
 from observe import default_transactional_id, values_in
 
 from harness import wait_until
-from harness.process import spawn
+from harness.process import frozen, spawn
 
 pytestmark = pytest.mark.settings({"pglsn_kafka.delivery": "exactly_once"})
 
@@ -51,20 +50,17 @@ def test_a_timed_out_transaction_is_not_taken_for_fencing(
     proxy.lose = "request"
     sent += relay.emit(5)
     assert proxy.lost.wait(30)
-    if stalled == "relay":
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        with closing(strict_kafka.consumer()) as consumer:
-            partition = TopicPartition(topic, 0)
+    partition = TopicPartition(topic, 0)
+    with frozen(pid) if stalled == "relay" else nullcontext():
+        try:
+            with closing(strict_kafka.consumer()) as consumer:
 
-            def is_aborted():
-                return consumer.get_watermark_offsets(partition, 10)[1] > len(sent) + 1
+                def is_aborted():
+                    return consumer.get_watermark_offsets(partition, 10)[1] > len(sent) + 1
 
-            wait_until(is_aborted, 30, "the broker to abort the transaction")
-    finally:
-        proxy.heal()
-        if stalled == "relay":
-            os.kill(pid, signal.SIGCONT)
+                wait_until(is_aborted, 30, "the broker to abort the transaction")
+        finally:
+            proxy.heal()
 
     strict_kafka.consume(topic, len(sent), TIMEOUT)
     relay.flush()
