@@ -111,6 +111,7 @@ def test_stream_begins_with_the_transaction_that_creates_the_extension(postgres,
     postgres.sql(OUTBOX_DDL + insert(topic, 0))
     postgres.psql("BEGIN; CREATE EXTENSION pglsn_kafka; ROLLBACK;")
     postgres.sql(insert(topic, 0))
+    postgres.wait_log("whose extension is gone")
     assert slot_names(postgres) == [], "a database without the extension holds no WAL for good"
 
     script = f"BEGIN; {insert(topic, 1)} CREATE EXTENSION pglsn_kafka; {insert(topic, 2)} COMMIT"
