@@ -104,7 +104,7 @@ typedef struct Interest
 	List *names;			/* of TableName, partitions spelled out; NULL parts are wildcards */
 	const char *table_list; /* pglsn_kafka.tables */
 	List *columns;			/* of TableColumn, for what that list does not cover */
-	const char *message_prefix;
+	List *message_prefixes; /* at least one */
 } Interest;
 
 #define RECORD_ANY_PARTITION (-1)

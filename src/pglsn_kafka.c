@@ -1,9 +1,11 @@
 #include "postgres.h"
 
+#include "commands/extension.h"
 #include "fmgr.h"
 #include "miscadmin.h"
 
 #include "api/lifecycle.h"
+#include "catalog/intruders.h"
 #include "monitor/shared.h"
 #include "relay/launcher.h"
 #include "settings/settings.h"
@@ -15,6 +17,10 @@ extern PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
+	/* Without preloading there is no hook, and this is the last moment before the script's calls.
+	 */
+	if (creating_extension)
+		intruders_refuse();
 	settings_define();
 	if (!process_shared_preload_libraries_in_progress)
 		return;

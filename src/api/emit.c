@@ -11,10 +11,10 @@
 #include "compat.h"
 #include "text/encoding.h"
 
-/* The transaction that these were read for. The lock taken then keeps them true. */
+/* The subtransaction that the sealer was chosen in. The lock taken then keeps it the right one. */
 static FullTransactionId prepared_for;
+static SubTransactionId prepared_in;
 static Sealer sealer;
-static char prefix[NAMEDATALEN];
 
 static XLogRecPtr last_message_end;
 
@@ -40,33 +40,41 @@ void
 emit_prepare(const char *function, int level)
 {
 	Installation installation;
+	bool again;
 
 	PreventCommandIfReadOnly(function);
-	if (level < ERROR && FullTransactionIdEquals(prepared_for, GetTopFullTransactionId()))
+	again = level < ERROR && FullTransactionIdEquals(prepared_for, GetTopFullTransactionId());
+	if (again && prepared_in == GetCurrentSubTransactionId())
 		return;
 	if (!installation_read(&installation))
 		elog(ERROR, "extension pglsn_kafka is not installed");
-	if (!installation_has_slot(&installation))
+	if (!again && !installation_has_slot(&installation))
 		ereport(level, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the relay has no slot, so events from %s cannot be delivered", function),
 				errhint("pglsn_kafka.check() says what is missing."));
 	encoding_init();
-	if (!prefix[0] || memcmp(sealer.secret, installation.secret, sizeof(sealer.secret)) != 0)
-	{
-		prefix[0] = '\0';
-		sealer.xid = InvalidTransactionId;
-		memcpy(sealer.secret, installation.secret, sizeof(sealer.secret));
-		strlcpy(prefix, envelope_prefix(&sealer), sizeof(prefix));
-	}
+
+	/* Until the update, the library of 0.1.0 may come back and must be able to read the message. */
+	if (installation.has_secret && !installation.updated_lsn)
+		seal_init_version_1(&sealer, installation.secret);
+	else
+		seal_init(&sealer, installation.id);
 	prepared_for = GetTopFullTransactionId();
+	prepared_in = GetCurrentSubTransactionId();
+}
+
+void
+emit_forget(void)
+{
+	prepared_in = InvalidSubTransactionId;
 }
 
 void
 emit_record(const Record *record)
 {
-	Bytes message = envelope_wrap(&sealer, GetTopTransactionId(), record);
+	Bytes message = envelope_wrap(sealer.version, seal_for(&sealer, GetTopTransactionId()), record);
 
-	compat_log_message(prefix, message.data, message.length, true);
+	compat_log_message(sealer.prefix, message.data, message.length, true);
 	if (!last_message_end)
 		RegisterSubXactCallback(separate_from_next_row, NULL);
 	last_message_end = XactLastRecEnd;

@@ -10,6 +10,9 @@
 extern void emit_prepare(const char *function, int level);
 extern void emit_record(const Record *record);
 
+/* Call when this transaction has changed the installation. */
+extern void emit_forget(void);
+
 /* Text in the database's encoding, as UTF-8. Raises an error if it has no such form. */
 extern Bytes emit_utf8(Bytes text);
 

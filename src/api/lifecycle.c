@@ -10,9 +10,11 @@
 #include "utils/acl.h"
 #include "utils/rls.h"
 
+#include "api/emit.h"
 #include "api/lifecycle.h"
 #include "api/requests.h"
 #include "catalog/installation.h"
+#include "catalog/intruders.h"
 #include "catalog/sql.h"
 #include "catalog/tracking.h"
 #include "source/slot.h"
@@ -20,6 +22,7 @@
 #define PATIENCE_MS 5000
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_install);
+PG_FUNCTION_INFO_V1(pglsn_kafka_finish_update);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_start);
 
 static ProcessUtility_hook_type previous_utility_hook;
@@ -75,6 +78,8 @@ utility_hook(PlannedStmt *statement, const char *text, bool read_only_tree,
 		if (!is_restoring() && superuser() && !XactReadOnly && IsUnderPostmaster &&
 			!OidIsValid(sql_own_table("installation")))
 			await_relay();
+		if (superuser() && !OidIsValid(sql_own_table("installation")))
+			intruders_refuse();
 	}
 	(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
 		statement, text, read_only_tree, context, parameters, environment, destination, completion);
@@ -130,8 +135,8 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 	RelayView view;
 
 	installation_lock(true);
-	if (!pg_strong_random(&installation.id, sizeof(installation.id)) ||
-		!pg_strong_random(installation.secret, sizeof(installation.secret)))
+	intruders_refuse();
+	if (!pg_strong_random(&installation.id, sizeof(installation.id)))
 		elog(ERROR, "could not generate random values");
 	installation.id |= 1;
 	installation_settle(&installation);
@@ -149,6 +154,21 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 		tables = lappend_oid(tables, atooid(*(char **) lfirst(cell)));
 	tracking_follow(tables);
 	requests_after_commit(AFTER_COMMIT_NUDGE);
+	PG_RETURN_VOID();
+}
+
+/* Called by the update script, which a new installation runs too. */
+Datum
+pglsn_kafka_finish_update(PG_FUNCTION_ARGS)
+{
+	Installation installation;
+
+	intruders_refuse();
+	emit_forget();
+
+	/* The relay reads both seals already. It has only to learn where the first one ends. */
+	if (installation_read(&installation) && installation.has_secret)
+		requests_after_commit(AFTER_COMMIT_RESTART);
 	PG_RETURN_VOID();
 }
 

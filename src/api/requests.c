@@ -194,6 +194,7 @@ on_transaction_end(XactEvent event, void *argument)
 	control->nudges++;
 	if (holding || (event == XACT_EVENT_COMMIT && (pending_actions & AFTER_COMMIT_RESTART)))
 		control->restart.asked++;
+	control->letters_changed += (pending_actions & AFTER_COMMIT_COUNT_LETTERS) != 0;
 	if (holding)
 		control->stopped_by = 0;
 	requests_end();

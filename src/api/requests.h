@@ -47,7 +47,8 @@ extern bool requests_flush(TimestampTz deadline);
 typedef enum AfterCommit
 {
 	AFTER_COMMIT_NUDGE = 1,
-	AFTER_COMMIT_RESTART = 2
+	AFTER_COMMIT_RESTART = 2,
+	AFTER_COMMIT_COUNT_LETTERS = 4
 } AfterCommit;
 
 extern void requests_after_commit(AfterCommit action);

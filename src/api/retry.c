@@ -10,9 +10,11 @@
 #include "utils/memutils.h"
 
 #include "api/emit.h"
+#include "api/requests.h"
 #include "catalog/sql.h"
 #include "route/headers.h"
 #include "route/mapping.h"
+#include "route/record.h"
 #include "text/packing.h"
 #include "text/value.h"
 
@@ -84,7 +86,7 @@ retry(char **letter)
 	if (!headers_contain(packed_bytes(&headers), HEADER_ORIGINAL_ID))
 		headers_add(&headers, bytes_of(HEADER_ORIGINAL_ID), bytes_of(letter[EVENT_ID]));
 	record.headers = packed_bytes(&headers);
-	mapping_finish(&record);
+	record_finish(&record);
 	emit_record(&record);
 }
 
@@ -104,6 +106,7 @@ pglsn_kafka_retry_dead_letters(PG_FUNCTION_ARGS)
 	if (!last)
 		PG_RETURN_INT64(0);
 	emit_prepare("retry_dead_letters()", ERROR);
+	requests_after_commit(AFTER_COMMIT_COUNT_LETTERS);
 	MemoryContextSwitchTo(batch);
 	while ((letters = sql(take_batch, after, last, ids)))
 	{

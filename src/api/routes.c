@@ -27,15 +27,21 @@ PG_FUNCTION_INFO_V1(pglsn_kafka_on_route_change);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_end);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_sql_drop);
 
-/* Keeps out DDL, and so new partitions, but not writers. */
+/* A route publishes every row, so it is only for those who may read them all. */
 static void
-lock_for_route(Oid table)
+claim_for_route(Oid table)
 {
+	if (get_rel_name(table) && (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK ||
+								check_enable_rls(table, InvalidOid, true) == RLS_ENABLED))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to route table \"%s\"", get_rel_name(table)),
+				errhint("The role needs SELECT on the table, with no row-level security."));
+
+	/* This keeps out DDL, and so new partitions, but not writers. */
 	LockRelationOid(table, ShareUpdateExclusiveLock);
 	find_all_inheritors(table, ShareUpdateExclusiveLock, NULL);
 }
 
-/* A route publishes every row, so it is only for those who may read them all. */
 static Oid
 source_argument(FunctionCallInfo fcinfo)
 {
@@ -44,12 +50,7 @@ source_argument(FunctionCallInfo fcinfo)
 	if (!get_rel_name(table))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("a route needs an existing table"),
 				errhint("Pass the table's name as the first argument."));
-	if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK ||
-		check_enable_rls(table, InvalidOid, true) == RLS_ENABLED)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to route table \"%s\"", get_rel_name(table)),
-				errhint("The role needs SELECT on the table, with no row-level security."));
-	lock_for_route(table);
+	claim_for_route(table);
 	return table;
 }
 
@@ -137,7 +138,8 @@ pglsn_kafka_on_route_change(PG_FUNCTION_ARGS)
 	List *tables;
 	ListCell *cell;
 
-	if (!CALLED_AS_TRIGGER(fcinfo) || tracking_in_progress())
+	if (!CALLED_AS_TRIGGER(fcinfo) || tracking_in_progress() ||
+		RelationGetRelid(trigger->tg_relation) != sql_own_table("routes"))
 		return PointerGetDatum(NULL);
 	if (TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
 		tables = oids_of(
@@ -147,7 +149,7 @@ pglsn_kafka_on_route_change(PG_FUNCTION_ARGS)
 	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 		tables = list_append_unique_oid(tables, source_of(trigger, trigger->tg_newtuple));
 	foreach(cell, tables)
-		lock_for_route(lfirst_oid(cell));
+		claim_for_route(lfirst_oid(cell));
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 		validate_route(llast_oid(tables));
 	tracking_follow(tables);

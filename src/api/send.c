@@ -9,7 +9,7 @@
 #include "api/emit.h"
 #include "compat.h"
 #include "route/headers.h"
-#include "route/mapping.h"
+#include "route/record.h"
 #include "text/packing.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_send);
@@ -65,7 +65,7 @@ send_event(FunctionCallInfo fcinfo, Bytes (*payload_argument)(FunctionCallInfo, 
 				errmsg("the headers are not a JSON object"),
 				errhint("Write them as {\"name\": \"value\"}."));
 	record.headers = packed_bytes(&headers);
-	mapping_finish(&record);
+	record_finish(&record);
 	emit_record(&record);
 	PG_RETURN_VOID();
 }

@@ -1,8 +1,10 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/heapam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_extension.h"
 #include "commands/dbcommands.h"
@@ -22,30 +24,70 @@
 
 static const char *const status_names[] = {"new", "restored", "adopted", "active", "dropped"};
 
-/* `values` are the table's columns, in order. */
-static void
-unpack(const Datum *values, Installation *installation)
+/* The table's columns, in order. Schema 0.1.0 ends before COLUMN_UPDATED_LSN. */
+enum
 {
-	bytea *secret = DatumGetByteaPP(values[1]);
-	const char *status = TextDatumGetCString(values[2]);
+	COLUMN_ID,
+	COLUMN_SECRET,
+	COLUMN_STATUS,
+	COLUMN_PROMISED,
+	COLUMN_SYSTEM_IDENTIFIER,
+	COLUMN_DATABASE,
+	COLUMN_TIMELINE,
+	COLUMN_START_LSN,
+	COLUMN_APPLIED_START_LSN,
+	COLUMN_SLOT,
+	COLUMN_DEFAULT_SLOT,
+	COLUMN_TRANSACTIONAL_ID,
+	COLUMN_TAKE_OVER,
+	COLUMN_UPDATED_LSN
+};
+
+static void
+unpack(const Datum *values, int count, Installation *installation)
+{
+	bytea *secret = DatumGetByteaPP(values[COLUMN_SECRET]);
+	const char *status = TextDatumGetCString(values[COLUMN_STATUS]);
 
 	memset(installation, 0, sizeof(Installation));
-	installation->id = (uint64) DatumGetInt64(values[0]);
-	memcpy(installation->secret, VARDATA_ANY(secret),
-		   Min(VARSIZE_ANY_EXHDR(secret), sizeof(installation->secret)));
+	installation->id = (uint64) DatumGetInt64(values[COLUMN_ID]);
+	if ((installation->has_secret = VARSIZE_ANY_EXHDR(secret) == SEAL_KEY_SIZE))
+		memcpy(installation->secret, VARDATA_ANY(secret), SEAL_KEY_SIZE);
 	for (size_t i = 0; i < lengthof(status_names); i++)
 		if (strcmp(status, status_names[i]) == 0)
 			installation->status = (InstallationStatus) i;
-	installation->promised = DatumGetBool(values[3]);
-	installation->system_identifier = (uint64) DatumGetInt64(values[4]);
-	installation->database = DatumGetObjectId(values[5]);
-	installation->timeline = (TimeLineID) DatumGetInt64(values[6]);
-	installation->start_lsn = DatumGetLSN(values[7]);
-	installation->applied_start_lsn = DatumGetLSN(values[8]);
-	strlcpy(installation->slot, NameStr(*DatumGetName(values[9])), NAMEDATALEN);
-	strlcpy(installation->default_slot, NameStr(*DatumGetName(values[10])), NAMEDATALEN);
-	strlcpy(installation->transactional_id, TextDatumGetCString(values[11]), NAMEDATALEN);
-	installation->take_over = DatumGetBool(values[12]);
+	installation->promised = DatumGetBool(values[COLUMN_PROMISED]);
+	installation->system_identifier = (uint64) DatumGetInt64(values[COLUMN_SYSTEM_IDENTIFIER]);
+	installation->database = DatumGetObjectId(values[COLUMN_DATABASE]);
+	installation->timeline = (TimeLineID) DatumGetInt64(values[COLUMN_TIMELINE]);
+	installation->start_lsn = DatumGetLSN(values[COLUMN_START_LSN]);
+	installation->applied_start_lsn = DatumGetLSN(values[COLUMN_APPLIED_START_LSN]);
+	strlcpy(installation->slot, NameStr(*DatumGetName(values[COLUMN_SLOT])), NAMEDATALEN);
+	strlcpy(installation->default_slot, NameStr(*DatumGetName(values[COLUMN_DEFAULT_SLOT])),
+			NAMEDATALEN);
+	strlcpy(installation->transactional_id, TextDatumGetCString(values[COLUMN_TRANSACTIONAL_ID]),
+			NAMEDATALEN);
+	installation->take_over = DatumGetBool(values[COLUMN_TAKE_OVER]);
+	if (count > COLUMN_UPDATED_LSN)
+		installation->updated_lsn = DatumGetLSN(values[COLUMN_UPDATED_LSN]);
+}
+
+static void
+pack(const Installation *installation, Datum *values)
+{
+	values[COLUMN_ID] = Int64GetDatum((int64) installation->id);
+	values[COLUMN_STATUS] = CStringGetTextDatum(status_names[installation->status]);
+	values[COLUMN_PROMISED] = BoolGetDatum(installation->promised);
+	values[COLUMN_SYSTEM_IDENTIFIER] = Int64GetDatum((int64) installation->system_identifier);
+	values[COLUMN_DATABASE] = ObjectIdGetDatum(installation->database);
+	values[COLUMN_TIMELINE] = Int64GetDatum(installation->timeline);
+	values[COLUMN_START_LSN] = LSNGetDatum(installation->start_lsn);
+	values[COLUMN_APPLIED_START_LSN] = LSNGetDatum(installation->applied_start_lsn);
+	values[COLUMN_SLOT] = DirectFunctionCall1(namein, CStringGetDatum(installation->slot));
+	values[COLUMN_DEFAULT_SLOT] =
+		DirectFunctionCall1(namein, CStringGetDatum(installation->default_slot));
+	values[COLUMN_TRANSACTIONAL_ID] = CStringGetTextDatum(installation->transactional_id);
+	values[COLUMN_TAKE_OVER] = BoolGetDatum(installation->take_over);
 }
 
 bool
@@ -65,7 +107,7 @@ installation_read(Installation *installation)
 		Datum *values = palloc(sizeof(Datum) * descriptor->natts);
 
 		heap_deform_tuple(tuple, descriptor, values, palloc(sizeof(bool) * descriptor->natts));
-		unpack(values, installation);
+		unpack(values, descriptor->natts, installation);
 	}
 	else
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
@@ -79,20 +121,26 @@ installation_read(Installation *installation)
 void
 installation_write(const Installation *installation)
 {
-	char secret[2 * ENVELOPE_SECRET_SIZE + 1] = {0};
+	Relation table = table_open(sql_own_table("installation"), ExclusiveLock);
+	TupleDesc descriptor = RelationGetDescr(table);
+	SysScanDesc scan = systable_beginscan(table, InvalidOid, false, NULL, 0, NULL);
+	HeapTuple old = systable_getnext(scan);
+	Datum *values = palloc0(sizeof(Datum) * descriptor->natts);
+	bool *nulls = palloc0(sizeof(bool) * descriptor->natts);
 
-	hex_encode((const char *) installation->secret, ENVELOPE_SECRET_SIZE, secret);
-	sql("LOCK pglsn_kafka.installation IN EXCLUSIVE MODE");
-	sql("WITH old AS (DELETE FROM pglsn_kafka.installation) "
-		"INSERT INTO pglsn_kafka.installation VALUES ($1::int8, decode($2, 'hex'), $3, $4::bool, "
-		"$5::int8, $6::oid, $7::int8, $8::pg_lsn, $9::pg_lsn, $10, $11, $12, $13::bool)",
-		psprintf(INT64_FORMAT, (int64) installation->id), secret,
-		status_names[installation->status], BOOL_TEXT(installation->promised),
-		psprintf(INT64_FORMAT, (int64) installation->system_identifier),
-		OID_TEXT(installation->database), psprintf("%u", installation->timeline),
-		LSN_TEXT(installation->start_lsn), LSN_TEXT(installation->applied_start_lsn),
-		installation->slot, installation->default_slot, installation->transactional_id,
-		BOOL_TEXT(installation->take_over));
+	values[COLUMN_SECRET] = CStringGetTextDatum("");
+	if (old)
+		heap_deform_tuple(heap_copytuple(old), descriptor, values, nulls);
+	for (; old; old = systable_getnext(scan))
+		simple_heap_delete(table, &old->t_self);
+	systable_endscan(scan);
+
+	/* With no replica identity, the delete leaves nothing to decode either. */
+	pack(installation, values);
+	heap_insert(table, heap_form_tuple(descriptor, values, nulls), GetCurrentCommandId(true),
+				HEAP_INSERT_NO_LOGICAL, NULL);
+	table_close(table, NoLock);
+	CommandCounterIncrement();
 }
 
 void

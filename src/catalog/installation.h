@@ -4,7 +4,7 @@
 #ifndef PGLSN_INSTALLATION_H
 #define PGLSN_INSTALLATION_H
 
-#include "route/envelope.h"
+#include "route/seal.h"
 
 typedef enum InstallationStatus
 {
@@ -18,7 +18,6 @@ typedef enum InstallationStatus
 typedef struct Installation
 {
 	uint64 id;
-	uint8 secret[ENVELOPE_SECRET_SIZE];
 	InstallationStatus status;
 	bool promised;
 	uint64 system_identifier;
@@ -30,10 +29,17 @@ typedef struct Installation
 	char default_slot[NAMEDATALEN];
 	char transactional_id[NAMEDATALEN];
 	bool take_over;
+
+	/* Only the extension's scripts set these, and installation_write() leaves them as they are. */
+	bool has_secret; /* see route/seal.h */
+	uint8 secret[SEAL_KEY_SIZE];
+	XLogRecPtr updated_lsn; /* where it got, or was made with, a schema later than 0.1.0 */
 } Installation;
 
 /* False if the extension is not in this database. Quick enough for each send(). */
 extern bool installation_read(Installation *installation);
+
+/* Bypasses logical decoding, so that no publication shows the row or forbids the change. */
 extern void installation_write(const Installation *installation);
 
 /* Records this cluster and database as its home, and names what is named after them. */

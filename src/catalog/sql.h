@@ -3,11 +3,12 @@
  *
  * It runs as the bootstrap superuser with only pg_catalog on the search path, whoever called, and
  * sees everything committed so far whatever the caller's isolation level, as catalog reads do.
+ * On a table with a trigger that another role may have made, only ENABLE ALWAYS triggers fire.
  */
 #ifndef PGLSN_SQL_H
 #define PGLSN_SQL_H
 
-#include "nodes/pg_list.h"
+#include "executor/spi.h"
 
 /*
  * sql("SELECT ...", "argument", ...): each argument is text, or NULL. Returns a list of rows, each
@@ -16,6 +17,15 @@
 #define sql(...)                                                                                   \
 	sql_run((const char *const[]){__VA_ARGS__}, lengthof(((const char *const[]){__VA_ARGS__})) - 1)
 extern List *sql_run(const char *const *query_and_arguments, int argument_count);
+
+/* Runs one statement that SPI_prepare() gave in this transaction, as the present role. */
+extern void sql_execute(SPIPlanPtr plan, Datum *values, const char *nulls);
+
+/* Whether a statement of the extension's own is what fired a trigger. */
+extern bool sql_is_running(void);
+
+/* The name of a trigger on the table that must not fire for those statements, or NULL. */
+extern char *sql_untrusted_trigger(Oid table);
 
 /* The first value of the first row, or NULL. */
 extern char *sql_value(List *rows);

@@ -31,6 +31,8 @@ figures_of(const RelayStatus *status)
 			figures->confirmed_lsn = slot.confirmed_lsn;
 		figures->retained_wal_bytes = slot.invalidated ? 0 : figures_wal_since(slot.restart_lsn);
 	}
+	figures->dead_letters_waiting =
+		status->letters_counted ? (int64) status->dead_letters_waiting : FIGURE_UNKNOWN;
 	figures->lag_bytes = figures_wal_since(figures->confirmed_lsn);
 
 	/* A relay that is not reading cannot know whether anything waits for it. */

@@ -17,6 +17,7 @@ typedef struct Figures
 	int64 lag_bytes;
 	int64 lag_us;
 	int64 retained_wal_bytes;
+	int64 dead_letters_waiting;
 } Figures;
 
 /* A list of Figures, ordered by database. Needs neither a database nor a transaction. */

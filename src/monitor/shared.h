@@ -84,6 +84,8 @@ typedef struct RelayStatus
 	TimestampTz oldest_commit_at; /* of the oldest event known to be undelivered */
 	uint64 events_in_flight;
 	uint64 buffer_bytes;
+	bool letters_counted;
+	uint64 dead_letters_waiting;
 	char blocked_event_id[EVENT_ID_SIZE];
 	char last_error[SHARED_ERROR_SIZE]; /* also says what a starting or waiting relay waits for */
 	TimestampTz last_error_at;
@@ -122,12 +124,13 @@ typedef struct RelayControl
 	Request make_slot; /* from CREATE EXTENSION */
 	Request skip;
 	char skip_id[EVENT_ID_SIZE];
-	uint64 synced;		  /* the SharedState.sync.asked under whose settings the relay runs */
-	uint64 nudges;		  /* grows when an attempt that failed is worth repeating now */
-	uint64 failures;	  /* relays that ended in an error */
-	XLogRecPtr flush_lsn; /* confirm as soon as this is reached */
-	bool slot_in_reserve; /* CREATE EXTENSION would miss nothing */
-	int stopped_by;		  /* pid of a session that keeps the relay stopped */
+	uint64 synced;			/* the SharedState.sync.asked under whose settings the relay runs */
+	uint64 nudges;			/* grows when an attempt that failed is worth repeating now */
+	uint64 letters_changed; /* grows when a session has changed dead_letters */
+	uint64 failures;		/* relays that ended in an error */
+	XLogRecPtr flush_lsn;	/* confirm as soon as this is reached */
+	bool slot_in_reserve;	/* CREATE EXTENSION would miss nothing */
+	int stopped_by;			/* pid of a session that keeps the relay stopped */
 	RelayLegacy legacy;
 } RelayControl;
 

@@ -19,7 +19,7 @@
 #include "monitor/prometheus.h"
 #include "monitor/readable.h"
 
-#define MAX_COLUMNS 24
+#define MAX_COLUMNS 25
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_stats);
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_topic_stats);
@@ -157,6 +157,7 @@ add_stats(ViewRow *row, const Figures *figures)
 	put_text(row, status->last_error);
 	put_time(row, status->last_error_at);
 	put_time(row, status->stats_reset);
+	put_number(row, figures->dead_letters_waiting);
 	finish_row(row);
 }
 

@@ -12,8 +12,9 @@
  *   MESSAGE  end LSN 64, content
  *   COMMIT   end LSN 64
  *
- * The plugin's options are `version`, `tables` (as pglsn_kafka.tables), `prefix` (of the logical
- * messages to pass on) and any number of `column` (as "table OID:column name").
+ * The plugin's options are `version`, `tables` (as pglsn_kafka.tables), `prefix` (those of the
+ * logical messages to pass on, with commas between) and any number of `column` (as "table
+ * OID:column name").
  */
 #ifndef PGLSN_FRAME_H
 #define PGLSN_FRAME_H

@@ -16,6 +16,7 @@
 #include "replication/walsender.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
+#include "utils/varlena.h"
 
 #include "compat.h"
 #include "plugin/frame.h"
@@ -33,7 +34,7 @@
 typedef struct Plugin
 {
 	Relations relations;
-	const char *prefix;
+	List *prefixes;
 	MemoryContext row_context;
 	StringInfoData frame;
 	bool begun; /* this transaction's BEGIN is written */
@@ -68,7 +69,10 @@ read_option(Plugin *plugin, DefElem *option)
 	else if (strcmp(option->defname, "tables") == 0)
 		plugin->relations.patterns = table_list_parse(value);
 	else if (strcmp(option->defname, "prefix") == 0)
-		plugin->prefix = pstrdup(value);
+	{
+		if (!SplitGUCList(pstrdup(value), ',', &plugin->prefixes))
+			bad_option(option, "Separate prefixes with commas.");
+	}
 	else if (strcmp(option->defname, "column") == 0)
 	{
 		TableColumn *column = palloc(sizeof(TableColumn));
@@ -286,6 +290,17 @@ on_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Relati
 	MemoryContextReset(plugin->row_context);
 }
 
+static bool
+wants_prefix(const Plugin *plugin, const char *prefix)
+{
+	ListCell *cell;
+
+	foreach(cell, plugin->prefixes)
+		if (strcmp(prefix, lfirst(cell)) == 0)
+			return true;
+	return false;
+}
+
 static void
 on_message(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr lsn,
 		   bool transactional, const char *prefix, Size size, const char *content)
@@ -294,7 +309,7 @@ on_message(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogR
 
 	if (!transactional)
 		return;
-	if (!plugin->prefix || strcmp(prefix, plugin->prefix) != 0 || size > ROW_MAX_BYTES)
+	if (!wants_prefix(plugin, prefix) || size > ROW_MAX_BYTES)
 	{
 		skip_change(context);
 		return;

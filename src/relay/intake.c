@@ -33,12 +33,33 @@ new_router(void)
 	return router_create(settings_relay.tables, sql_own_table("sources"), base_type);
 }
 
+/* Whether version 1's seal holds for a message at this place. */
+static bool
+honours_old_seal(const Intake *intake, XLogRecPtr lsn)
+{
+	const Installation *installation = &intake->start->installation;
+
+	return installation->has_secret &&
+		   (!installation->updated_lsn || lsn < installation->updated_lsn);
+}
+
+static List *
+message_prefixes(Intake *intake)
+{
+	List *prefixes = list_make1(intake->sealer.prefix);
+	SlotInfo slot;
+
+	if (slot_inspect(intake->start->file.slot, &slot) && honours_old_seal(intake, slot.restart_lsn))
+		prefixes = lappend(prefixes, intake->old_sealer.prefix);
+	return prefixes;
+}
+
 /* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
 static void
 open_stream(Intake *intake, XLogRecPtr position)
 {
 	const char *slot = intake->start->file.slot;
-	Interest interest = {.message_prefix = envelope_prefix(&intake->sealer)};
+	Interest interest = {.message_prefixes = message_prefixes(intake)};
 	Connection *connection;
 	Router *present;
 
@@ -69,7 +90,9 @@ intake_open(Intake *intake, const Start *start, EventBuffer *buffer)
 					   .buffer = buffer,
 					   .received = start->file.delivered,
 					   .resume_after = start->file.last_event};
-	memcpy(intake->sealer.secret, start->installation.secret, ENVELOPE_SECRET_SIZE);
+	seal_init(&intake->sealer, start->installation.id);
+	if (start->installation.has_secret)
+		seal_init_version_1(&intake->old_sealer, start->installation.secret);
 	sql_begin();
 	intake->router = new_router();
 	MemoryContextSwitchTo(scratch);
@@ -113,10 +136,14 @@ take_record(Intake *intake, Record *record)
 static void
 take_source_change(Intake *intake, const SourceChange *change)
 {
+	const Installation *installation = &intake->start->installation;
 	Record record = {.value = bytes_of(change->description)};
 	Interest interest = {0};
 	Event *event;
 
+	/* In an adopted backlog, a table of that name was an earlier installation's, or anybody's. */
+	if (!installation->has_secret && intake->commit_lsn < installation->updated_lsn)
+		return;
 	if (!router_learn(intake->router, change))
 		return;
 	event = buffer_add(intake->buffer, &record, intake->id, intake->commit_time);
@@ -160,10 +187,30 @@ take_row(Intake *intake, Change *change)
 }
 
 static void
-take(Intake *intake, Change *change)
+take_message(Intake *intake, const Change *change)
 {
+	Bytes message = change->message;
+	bool is_new;
 	Record record;
 
+	learn_commit(intake);
+	is_new = envelope_has_seal(message, seal_for(&intake->sealer, intake->xid));
+	if (is_new && message.data[0] != intake->sealer.version)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("an event in the WAL is in an unknown format"),
+				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
+	if (!is_new && !(honours_old_seal(intake, change->lsn) &&
+					 envelope_has_seal(message, seal_for(&intake->old_sealer, intake->xid))))
+		return;
+	if (!advance(intake, change->lsn))
+		return;
+	envelope_open(message, &record);
+	take_record(intake, &record);
+}
+
+static void
+take(Intake *intake, Change *change)
+{
 	switch (change->kind)
 	{
 		case CHANGE_BEGIN:
@@ -177,10 +224,7 @@ take(Intake *intake, Change *change)
 			take_row(intake, change);
 			return;
 		case CHANGE_MESSAGE:
-			learn_commit(intake);
-			if (envelope_open(&intake->sealer, intake->xid, change->message, &record) &&
-				advance(intake, change->lsn))
-				take_record(intake, &record);
+			take_message(intake, change);
 			return;
 		case CHANGE_COMMIT:
 			intake->commit_lsn = InvalidXLogRecPtr;

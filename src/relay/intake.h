@@ -14,6 +14,7 @@ typedef struct Intake
 	EventBuffer *buffer;
 	Router *router;
 	Sealer sealer;
+	Sealer old_sealer; /* version 1, if the installation has a secret */
 	Stream *stream;
 	uint64 streams_opened;
 	EventQueue ready; /* events for the dispatcher */

@@ -184,8 +184,7 @@ store_letter(SPIPlanPtr plan, const Event *event)
 		nulls[i] = values[i] ? ' ' : 'n';
 	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
 	nulls[8] = record->timestamp_ms == timestamp_to_unix_ms(event->commit_time) ? 'n' : ' ';
-	if (SPI_execute_plan(plan, values, nulls, false, 0) != SPI_OK_INSERT)
-		elog(ERROR, "could not store a dead letter");
+	sql_execute(plan, values, nulls);
 	return SPI_processed == 1;
 }
 

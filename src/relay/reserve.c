@@ -72,7 +72,7 @@ open_reserve(Reserve *reserve)
 {
 	Connection *connection = connection_open(settings_relay.conninfo, reserve->plugin, worker_idle);
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
-	Interest interest = {list_make1(&nothing), "", NIL, psprintf("%ld", random())};
+	Interest interest = {list_make1(&nothing), "", NIL, list_make1(psprintf("%ld", random()))};
 
 	worker_refuse_to_be_standby();
 	establish_make_slot(connection, reserve->temporary_name, reserve->plugin, true);

@@ -5,13 +5,13 @@
 
 #include "route/headers.h"
 #include "route/mapping.h"
+#include "route/record.h"
 #include "route/template.h"
 #include "text/encoding.h"
 #include "text/packing.h"
 #include "text/value.h"
 
 #define NO_COLUMN (-1)
-#define LATEST_TIMESTAMP_MS INT64CONST(253402300799999) /* the end of the year 9999 */
 
 /* A piece of the topic, or a header. */
 typedef struct Field
@@ -103,13 +103,6 @@ mapping_columns(const Mapping *mapping)
 	return mapping->used;
 }
 
-static void
-set_fault(Record *record, const char *fault)
-{
-	if (!record->fault.data)
-		record->fault = bytes_of(fault);
-}
-
 /* Brings a value to the bytes that Kafka gets. */
 static void
 normalize(const Mapping *mapping, int column, Bytes *value, Record *record)
@@ -127,7 +120,7 @@ normalize(const Mapping *mapping, int column, Bytes *value, Record *record)
 	else if (type == BOOLOID)
 		*value = bytes_of(value->length > 0 && value->data[0] == 't' ? "true" : "false");
 	else if (!encoding_to_utf8(value))
-		set_fault(record, "a value has a character with no equivalent in UTF-8");
+		record_set_fault(record, "a value has a character with no equivalent in UTF-8");
 }
 
 static Bytes
@@ -160,7 +153,8 @@ make_topic(const Mapping *mapping, const Row *row, Record *record)
 
 		if (!piece.data)
 		{
-			set_fault(record, psprintf("column \"%s\" of the topic is NULL", field->text.data));
+			record_set_fault(record,
+							 psprintf("column \"%s\" of the topic is NULL", field->text.data));
 			return NULL_BYTES;
 		}
 		appendBinaryStringInfo(&topic, piece.data, (int) piece.length);
@@ -179,7 +173,7 @@ mapping_add_headers(Record *record, StringInfo headers, Bytes json)
 {
 	if (json.data && !headers_add_json(headers, json))
 	{
-		set_fault(record, "the headers are not a JSON object");
+		record_set_fault(record, "the headers are not a JSON object");
 		record->bad_headers = json;
 	}
 }
@@ -217,30 +211,18 @@ map_placement(const Mapping *mapping, const Row *row, Record *record)
 		if (value_to_integer(partition, &number) && number >= 0 && number <= PG_INT32_MAX)
 			record->partition = (int32) number;
 		else
-			set_fault(record, psprintf("%.*s is not a partition number",
-									   (int) Min(partition.length, 40), partition.data));
+			record_set_fault(record, psprintf("%.*s is not a partition number",
+											  (int) Min(partition.length, 40), partition.data));
 	}
 	if (!time.data)
 		return;
 	if (!value_to_integer(time, &number))
 		number = value_to_timestamp(time, &timestamp) ? timestamp_to_unix_ms(timestamp) : 0;
-	if (number > 0 && number <= LATEST_TIMESTAMP_MS)
+	if (number > 0 && number <= RECORD_LATEST_TIMESTAMP_MS)
 		record->timestamp_ms = number;
 	else
-		set_fault(record, psprintf("timestamp %.*s is not between 1970 and 9999",
-								   (int) Min(time.length, 40), time.data));
-}
-
-void
-mapping_finish(Record *record)
-{
-	if (!record->topic.data)
-		set_fault(record, "the topic is NULL");
-	else if (!topic_is_legal(record->topic))
-		set_fault(record, psprintf("the topic \"%.*s\" is invalid (" TOPIC_RULE ")",
-								   (int) Min(record->topic.length, 300), record->topic.data));
-	if (!record->value.data && !record->key.data)
-		record->value = bytes_of("null");
+		record_set_fault(record, psprintf("timestamp %.*s is not between 1970 and 9999",
+										  (int) Min(time.length, 40), time.data));
 }
 
 void
@@ -259,7 +241,7 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 	map_placement(mapping, row, record);
 	if (!row->oversized)
 	{
-		mapping_finish(record);
+		record_finish(record);
 		return;
 	}
 

@@ -25,9 +25,6 @@ extern const List *mapping_columns(const Mapping *mapping);
  */
 extern void mapping_apply(const Mapping *mapping, Row *row, Record *record);
 
-/* The rules for a record from any source: a legal topic, and no tombstone without a key. */
-extern void mapping_finish(Record *record);
-
 /* Adds the members of `json`, which is UTF-8 or null, or else gives the record a fault. */
 extern void mapping_add_headers(Record *record, StringInfo headers, Bytes json);
 

@@ -60,8 +60,12 @@ bool
 router_learn(Router *router, const SourceChange *change)
 {
 	bool known;
-	Source *source = hash_search(router->sources, &change->table, HASH_ENTER, &known);
+	Source *source;
 
+	/* That row is no table's; the update script says what it is for. */
+	if (!OidIsValid(change->table))
+		return false;
+	source = hash_search(router->sources, &change->table, HASH_ENTER, &known);
 	if (known && source->version >= change->version)
 		return false;
 	if (known && source->context)

@@ -103,10 +103,21 @@ stream_covers(const Stream *stream, const Interest *interest)
 	return true;
 }
 
+static char *
+joined(const List *texts)
+{
+	StringInfoData all;
+	ListCell *cell;
+
+	initStringInfo(&all);
+	foreach(cell, texts)
+		appendStringInfo(&all, "%s%s", all.len ? "," : "", (char *) lfirst(cell));
+	return all.data;
+}
+
 static void
 append_options(StringInfo command, const Stream *stream, const Interest *interest)
 {
-	StringInfoData tables;
 	ListCell *cell;
 
 	if (stream->decoder == &native_decoder)
@@ -126,10 +137,7 @@ append_options(StringInfo command, const Stream *stream, const Interest *interes
 						   "\"format-version\" '2', \"actions\" 'insert', \"include-lsn\" '1', "
 						   "\"include-types\" '0', \"include-type-oids\" '1', "
 						   "\"filter-tables\" 'pglsn_kafka.dead_letters', \"add-tables\" ");
-	initStringInfo(&tables);
-	foreach(cell, stream->wishes)
-		appendStringInfo(&tables, "%s%s", tables.len ? "," : "", (char *) lfirst(cell));
-	append_literal(command, tables.data);
+	append_literal(command, joined(stream->wishes));
 }
 
 Stream *
@@ -163,7 +171,7 @@ stream_open(Connection *connection, const char *slot, XLogRecPtr start, const In
 	appendStringInfoChar(&command, ',');
 	appendStringInfoSpaces(&command, Max(pgstat_track_activity_query_size - command.len, 1));
 	appendStringInfoString(&command, native ? "\"prefix\" " : "\"add-msg-prefixes\" ");
-	append_literal(&command, interest->message_prefix);
+	append_literal(&command, joined(interest->message_prefixes));
 	appendStringInfoChar(&command, ')');
 	connection_run(connection, command.data);
 	return stream;

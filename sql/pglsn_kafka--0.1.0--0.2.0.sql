@@ -1,0 +1,107 @@
+\echo Use "ALTER EXTENSION pglsn_kafka UPDATE" to load this file. \quit
+
+-- Another role may have been allowed to create functions in our schema, so it is kept off the path.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+DO $$
+BEGIN
+    CREATE FUNCTION pglsn_kafka.finish_update() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_finish_update';
+EXCEPTION WHEN undefined_function THEN
+    RAISE EXCEPTION 'the loaded pglsn_kafka library is older than this update'
+        USING ERRCODE = 'object_not_in_prerequisite_state',
+              HINT = 'Restart the server, then run ALTER EXTENSION pglsn_kafka UPDATE again.';
+END
+$$;
+
+---- Who may change our tables; see src/api/guard.c
+
+CREATE FUNCTION pglsn_kafka.guard() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_guard';
+
+DO $$
+DECLARE
+    own text;
+BEGIN
+    FOREACH own IN ARRAY
+        '{sources,source_history,routes,vacant_routes,dead_letters,installation}'::text[]
+    LOOP
+        EXECUTE format(
+            'CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.%1$I '
+            'FOR EACH ROW EXECUTE FUNCTION pglsn_kafka.guard();'
+            'CREATE TRIGGER guard_truncate BEFORE TRUNCATE ON pglsn_kafka.%1$I '
+            'EXECUTE FUNCTION pglsn_kafka.guard();'
+            'ALTER TABLE pglsn_kafka.%1$I '
+            'ENABLE ALWAYS TRIGGER guard, ENABLE ALWAYS TRIGGER guard_truncate', own);
+    END LOOP;
+END
+$$;
+
+DROP INDEX pglsn_kafka.sources_expr_idx;
+
+---- The seal on send()'s messages; see src/route/seal.h
+
+-- installation.secret seals only the messages before this place. Adding the column waits for the
+-- transactions that have used it, and the default is computed after that.
+ALTER TABLE pglsn_kafka.installation
+    ADD updated_lsn pg_lsn NOT NULL DEFAULT pg_current_wal_insert_lsn();
+ALTER TABLE pglsn_kafka.installation ALTER updated_lsn DROP DEFAULT;
+
+-- The library of 0.1.0 would pass over the messages after it. This row, which it cannot read,
+-- blocks its relay instead.
+INSERT INTO pglsn_kafka.sources (relid, description) VALUES (0, '{"format": 2}');
+
+---- Monitoring
+
+ALTER FUNCTION pglsn_kafka.read_stats() RENAME TO read_stats_0_1_0;
+
+CREATE FUNCTION pglsn_kafka.read_stats(
+    OUT database text, OUT pid integer, OUT state text, OUT slot text, OUT decoder text,
+    OUT received_lsn pg_lsn, OUT confirmed_lsn pg_lsn, OUT lag_bytes bigint, OUT lag interval,
+    OUT retained_wal_bytes bigint, OUT events_received bigint, OUT events_delivered bigint,
+    OUT bytes_delivered bigint, OUT events_in_flight bigint, OUT buffer_bytes bigint,
+    OUT dead_letters bigint, OUT errors bigint, OUT heartbeats bigint, OUT restarts bigint,
+    OUT last_delivery_at timestamptz, OUT blocked_event_id text, OUT last_error text,
+    OUT last_error_at timestamptz, OUT stats_reset timestamptz, OUT dead_letters_waiting bigint)
+RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_stats';
+
+CREATE OR REPLACE VIEW pglsn_kafka.stats AS SELECT * FROM pglsn_kafka.read_stats();
+
+DO $$
+BEGIN
+    DROP FUNCTION pglsn_kafka.read_stats_0_1_0();
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    NULL; -- a user's view goes on reading it
+END
+$$;
+
+---- Privileges. ALTER DEFAULT PRIVILEGES may have granted the schema and the new objects to anyone.
+
+DO $$
+DECLARE
+    grantee text;
+BEGIN
+    FOR grantee IN
+        SELECT 'PUBLIC'
+        UNION
+        SELECT a.grantee::regrole::text
+        FROM (SELECT defaclacl FROM pg_default_acl
+              UNION ALL
+              SELECT nspacl FROM pg_namespace WHERE nspname = 'pglsn_kafka') AS d (acl),
+             aclexplode(d.acl) a JOIN pg_roles r ON r.oid = a.grantee
+        WHERE NOT r.rolsuper
+    LOOP
+        EXECUTE format('REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s CASCADE', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.guard(), pglsn_kafka.read_stats() '
+                       'FROM %s', grantee);
+    END LOOP;
+END
+$$;
+
+GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats() TO PUBLIC;
+-- pg_dump reads these.
+GRANT SELECT ON pglsn_kafka.dead_letters, pglsn_kafka.routes, pglsn_kafka.vacant_routes
+TO pg_database_owner;
+
+SELECT pglsn_kafka.finish_update();
+DROP FUNCTION pglsn_kafka.finish_update();

@@ -1,0 +1,34 @@
+#include "postgres.h"
+
+#include "route/record.h"
+
+void
+record_set_fault(Record *record, const char *fault)
+{
+	if (!record->fault.data)
+		record->fault = bytes_of(fault);
+}
+
+void
+record_finish(Record *record)
+{
+	if (!record->topic.data)
+		record_set_fault(record, "the topic is NULL");
+	else if (!topic_is_legal(record->topic))
+		record_set_fault(record,
+						 psprintf("the topic \"%.*s\" is invalid (" TOPIC_RULE ")",
+								  (int) Min(record->topic.length, 300), record->topic.data));
+	if (record->partition < RECORD_ANY_PARTITION)
+	{
+		record_set_fault(record, psprintf("%d is not a partition number", record->partition));
+		record->partition = RECORD_ANY_PARTITION;
+	}
+	if (record->timestamp_ms < 0 || record->timestamp_ms > RECORD_LATEST_TIMESTAMP_MS)
+	{
+		record_set_fault(record, psprintf("timestamp %lld is not between 1970 and 9999",
+										  (long long) record->timestamp_ms));
+		record->timestamp_ms = RECORD_COMMIT_TIME;
+	}
+	if (!record->value.data && !record->key.data)
+		record->value = bytes_of("null");
+}

@@ -1,0 +1,20 @@
+/*
+ * The rules that a record from any source keeps.
+ */
+#ifndef PGLSN_RECORD_H
+#define PGLSN_RECORD_H
+
+#include "event.h"
+
+#define RECORD_LATEST_TIMESTAMP_MS INT64CONST(253402300799999) /* the end of the year 9999 */
+
+/* The first fault stands. */
+extern void record_set_fault(Record *record, const char *fault);
+
+/*
+ * Gives it a fault unless it has a legal topic, partition and timestamp. A null value without a key
+ * becomes the text null, as a tombstone needs a key.
+ */
+extern void record_finish(Record *record);
+
+#endif
