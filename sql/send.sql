@@ -20,7 +20,7 @@ SELECT pglsn_kafka.send(NULL, 'p');
 SELECT pglsn_kafka.send('', 'p');
 SELECT pglsn_kafka.send('.', 'p');
 SELECT pglsn_kafka.send('a b', 'p');
-SELECT pglsn_kafka.send('t', 'p', headers => '[]');
+SELECT pglsn_kafka.send('t', 'p', headers => '[1]');
 SELECT pglsn_kafka.send('t', 'p', headers => '"h"');
 BEGIN READ ONLY;
 SELECT pglsn_kafka.send('t', 'p');

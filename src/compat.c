@@ -1,12 +1,14 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "commands/event_trigger.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "replication/logical.h"
 #include "replication/message.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #if PG_VERSION_NUM >= 150000
 #include "access/xlogrecovery.h"
@@ -46,6 +48,16 @@ compat_reserve_guc_prefix(const char *prefix)
 	MarkGUCPrefixReserved(prefix);
 #else
 	EmitWarningsOnPlaceholders(prefix);
+#endif
+}
+
+void *
+compat_setting_alloc(size_t size)
+{
+#if PG_VERSION_NUM >= 160000
+	return guc_malloc(LOG, size);
+#else
+	return malloc(size);
 #endif
 }
 
@@ -171,6 +183,55 @@ compat_standbys_have(XLogRecPtr lsn)
 	return StandbySlotsHaveCaughtup(lsn, DEBUG1);
 #else
 	return true;
+#endif
+}
+
+bool
+compat_event_triggers_fire(void)
+{
+#if PG_VERSION_NUM >= 170000
+	return IsUnderPostmaster && event_triggers;
+#else
+	return IsUnderPostmaster;
+#endif
+}
+
+bool
+compat_is_virtual(const FormData_pg_attribute *column)
+{
+#if PG_VERSION_NUM >= 180000
+	return column->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL;
+#else
+	return false;
+#endif
+}
+
+int
+compat_idle_slot_timeout(void)
+{
+#if PG_VERSION_NUM >= 180000
+	return idle_replication_slot_timeout_secs;
+#else
+	return 0;
+#endif
+}
+
+void
+compat_slot_keep_alive(const char *name)
+{
+#if PG_VERSION_NUM >= 180000
+	TimestampTz now = GetCurrentTimestamp();
+	ReplicationSlot *slot;
+
+	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
+	if ((slot = SearchNamedReplicationSlot(name, false)))
+	{
+		SpinLockAcquire(&slot->mutex);
+		if (slot->active_pid == 0)
+			ReplicationSlotSetInactiveSince(slot, now, false);
+		SpinLockRelease(&slot->mutex);
+	}
+	LWLockRelease(ReplicationSlotControlLock);
 #endif
 }
 

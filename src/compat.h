@@ -27,6 +27,9 @@ extern void compat_request_shmem(void (*request)(void));
 
 extern void compat_reserve_guc_prefix(const char *prefix);
 
+/* Memory for a setting's extra data, or NULL. */
+extern void *compat_setting_alloc(size_t size);
+
 /* Prepares a set-returning function to fill its ReturnSetInfo's setResult and setDesc. */
 extern void compat_materialize(FunctionCallInfo fcinfo);
 
@@ -45,6 +48,15 @@ extern const char *compat_slot_invalidation(const ReplicationSlot *slot);
 
 /* Whether every standby in synchronized_standby_slots has this WAL. */
 extern bool compat_standbys_have(XLogRecPtr lsn);
+
+/* Whether the server fires event triggers at all in this session. */
+extern bool compat_event_triggers_fire(void);
+
+extern bool compat_is_virtual(const FormData_pg_attribute *column);
+
+/* idle_replication_slot_timeout in seconds, or 0; and the way to start that time anew. */
+extern int compat_idle_slot_timeout(void);
+extern void compat_slot_keep_alive(const char *name);
 
 extern HeapTuple compat_inserted_tuple(ReorderBufferChange *change);
 extern TimestampTz compat_commit_time(ReorderBufferTXN *transaction);

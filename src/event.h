@@ -9,6 +9,7 @@
 #include "nodes/pg_list.h"
 
 #define EXTENSION_NAME "pglsn_kafka" /* and that of its schema, library and output plugin */
+#define EXTENSION_VERSION "0.2.0"
 
 #define TOPIC_MAX_LENGTH 249
 
@@ -60,6 +61,9 @@ typedef struct TableName
 	char *name;
 } TableName;
 
+/* Stands for the type of a virtual generated column, whose value is not in the WAL. */
+#define VIRTUAL_COLUMN InvalidOid
+
 typedef struct RowColumn
 {
 	char *name;
@@ -105,6 +109,14 @@ typedef struct Interest
 	const char *table_list; /* pglsn_kafka.tables */
 	List *columns;			/* of TableColumn, for what that list does not cover */
 	List *message_prefixes; /* at least one */
+
+	/*
+	 * A filter of names cannot know a partition that is yet to be made, and changing it means
+	 * reading all the WAL that the slot holds again. So it takes these schemas whole, less the
+	 * bystanders.
+	 */
+	List *schemas;	  /* of char * */
+	List *bystanders; /* of TableName */
 } Interest;
 
 #define RECORD_ANY_PARTITION (-1)

@@ -4,6 +4,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "api/ddl.h"
 #include "api/lifecycle.h"
 #include "catalog/intruders.h"
 #include "monitor/shared.h"
@@ -28,6 +29,8 @@ _PG_init(void)
 	lifecycle_install_hooks();
 
 	/* pg_upgrade must find the cluster as it left it. */
-	if (!IsBinaryUpgrade)
-		launcher_register();
+	if (IsBinaryUpgrade)
+		return;
+	ddl_install_hooks();
+	launcher_register();
 }

@@ -18,6 +18,7 @@
 #include "catalog/sql.h"
 #include "catalog/tracking.h"
 #include "route/mapping.h"
+#include "route/rules.h"
 #include "text/encoding.h"
 #include "text/printer.h"
 #include "text/value.h"

@@ -91,11 +91,15 @@ pglsn_kafka_skip(PG_FUNCTION_ARGS)
 }
 
 static void
-withdraw_reset(int code, Datum argument)
+leave_reset(int code, Datum argument)
 {
 	RelayControl *control = requests_begin();
 
-	control->reset_slot.asked = control->reset_slot.done;
+	control->reset_callers = Max(control->reset_callers - 1, 0);
+
+	/* The relay may be at work on it. */
+	if (control->reset_callers == 0 && request_pending(&control->reset_slot))
+		control->restart.asked++;
 	requests_end();
 }
 
@@ -131,14 +135,16 @@ pglsn_kafka_reset_slot(PG_FUNCTION_ARGS)
 	find_relay(&view);
 	control = requests_begin();
 	ticket = ++control->reset_slot.asked;
+	control->reset_callers++;
 	failures = control->failures;
 	control->restart.asked++;
 	requests_end();
 
 	/* A request left behind would one day accept a gap that no one had looked at. */
-	PG_ENSURE_ERROR_CLEANUP(withdraw_reset, 0);
+	PG_ENSURE_ERROR_CLEANUP(leave_reset, 0);
 	await_reset(ticket, failures);
-	PG_END_ENSURE_ERROR_CLEANUP(withdraw_reset, 0);
+	PG_END_ENSURE_ERROR_CLEANUP(leave_reset, 0);
+	leave_reset(0, 0);
 	PG_RETURN_VOID();
 }
 
@@ -150,7 +156,7 @@ pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
 	SlotInfo slot;
 
 	PreventCommandIfReadOnly("drop_slot()");
-	requests_hold_relay();
+	requests_hold_relay(MyDatabaseId);
 	if (!installation_read(&installation))
 		PG_RETURN_VOID();
 	while (slot_inspect(installation.slot, &slot) && slot.database == MyDatabaseId &&

@@ -1,20 +1,25 @@
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_database.h"
 #include "commands/dbcommands.h"
+#include "commands/defrem.h"
 #include "commands/event_trigger.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/rls.h"
+#include "utils/syscache.h"
 
 #include "api/emit.h"
 #include "api/lifecycle.h"
 #include "api/requests.h"
 #include "catalog/installation.h"
 #include "catalog/intruders.h"
+#include "catalog/sources.h"
 #include "catalog/sql.h"
 #include "catalog/tracking.h"
 #include "source/slot.h"
@@ -64,13 +69,54 @@ await_relay(void)
 		continue;
 }
 
+/* The database that a statement needs to itself, or NULL. */
+static const char *
+database_wanted_alone(const Node *node)
+{
+	ListCell *cell;
+
+	if (IsA(node, DropdbStmt))
+		return ((const DropdbStmt *) node)->dbname;
+	if (IsA(node, RenameStmt) && ((const RenameStmt *) node)->renameType == OBJECT_DATABASE)
+		return ((const RenameStmt *) node)->subname;
+	foreach(cell, IsA(node, CreatedbStmt) ? ((const CreatedbStmt *) node)->options : NIL)
+	{
+		DefElem *option = lfirst(cell);
+
+		if (strcmp(option->defname, "template") == 0 && option->arg)
+			return defGetString(option);
+	}
+	return NULL;
+}
+
+/* A relay that only waits for CREATE EXTENSION has nothing to lose, so it makes way. */
+static void
+dismiss_waiting_relay(const char *name)
+{
+	Oid database = get_database_oid(name, true);
+	HeapTuple tuple = SearchSysCacheCopy1(DATABASEOID, ObjectIdGetDatum(database));
+	TimestampTz deadline = requests_deadline(PATIENCE_MS);
+	RelayView view;
+	SlotInfo slot;
+
+	if (!tuple || !has_privs_of_role(GetUserId(), ((Form_pg_database) GETSTRUCT(tuple))->datdba) ||
+		!requests_view_of(database, &view) || view.control.has_extension)
+		return;
+	requests_hold_relay(database);
+	while (slot_inspect(slot_reserve_name(view.pid), &slot) && requests_pause(deadline))
+		continue;
+}
+
 static void
 utility_hook(PlannedStmt *statement, const char *text, bool read_only_tree,
 			 ProcessUtilityContext context, ParamListInfo parameters, QueryEnvironment *environment,
 			 DestReceiver *destination, QueryCompletion *completion)
 {
 	Node *node = statement->utilityStmt;
+	const char *database = database_wanted_alone(node);
 
+	if (database && !RecoveryInProgress())
+		dismiss_waiting_relay(database);
 	if (IsA(node, CreateExtensionStmt) &&
 		strcmp(castNode(CreateExtensionStmt, node)->extname, EXTENSION_NAME) == 0)
 	{
@@ -130,8 +176,6 @@ Datum
 pglsn_kafka_install(PG_FUNCTION_ARGS)
 {
 	Installation installation = {.start_lsn = GetXLogInsertRecPtr()};
-	List *tables = NIL;
-	ListCell *cell;
 	RelayView view;
 
 	installation_lock(true);
@@ -150,9 +194,7 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 		warn_not_ready(&view);
 	installation_write(&installation);
 
-	foreach(cell, sql("SELECT attrelid FROM pg_attribute WHERE attname = 'payload'"))
-		tables = lappend_oid(tables, atooid(*(char **) lfirst(cell)));
-	tracking_follow(tables);
+	tracking_follow(sources_candidates(), TRACKING_DDL);
 	requests_after_commit(AFTER_COMMIT_NUDGE);
 	PG_RETURN_VOID();
 }

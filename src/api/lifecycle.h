@@ -1,5 +1,5 @@
 /*
- * CREATE, ALTER and DROP EXTENSION.
+ * CREATE, ALTER and DROP EXTENSION, and statements on a database that does not have it yet.
  */
 #ifndef PGLSN_LIFECYCLE_H
 #define PGLSN_LIFECYCLE_H

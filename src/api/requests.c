@@ -15,17 +15,17 @@
 #include "text/encoding.h"
 
 static int pending_actions;
-static bool holding;
+static Oid held; /* the database whose relay this transaction keeps stopped */
 
 bool
-requests_view(RelayView *view)
+requests_view_of(Oid database, RelayView *view)
 {
 	const SharedRelay *relay;
 
 	if (!shared)
 		return false;
 	shared_lock(LW_SHARED);
-	if ((relay = shared_find(MyDatabaseId)))
+	if ((relay = shared_find(database)))
 	{
 		view->state = relay->status.state;
 		view->pid = relay->status.pid;
@@ -51,6 +51,12 @@ requests_view(RelayView *view)
 	return relay != NULL;
 }
 
+bool
+requests_view(RelayView *view)
+{
+	return requests_view_of(MyDatabaseId, view);
+}
+
 void
 requests_view_or_fail(RelayView *view)
 {
@@ -65,27 +71,39 @@ requests_view_or_fail(RelayView *view)
 				errhint("Add it to pglsn_kafka.databases and reload."));
 }
 
-RelayControl *
-requests_begin(void)
+static RelayControl *
+begin_for(Oid database)
 {
 	static RelayControl unread;
 	SharedRelay *relay;
 
 	shared_lock(LW_EXCLUSIVE);
-	relay = shared_find(MyDatabaseId);
+	relay = shared_find(database);
 	return relay ? &relay->control : &unread;
 }
 
-void
-requests_end(void)
+static void
+end_for(Oid database)
 {
-	const SharedRelay *relay = shared_find(MyDatabaseId);
+	const SharedRelay *relay = shared_find(database);
 	int relay_pid = relay ? relay->status.pid : 0;
 	int launcher_pid = shared->launcher_pid;
 
 	shared_unlock();
 	shared_wake(relay_pid);
 	shared_wake(launcher_pid);
+}
+
+RelayControl *
+requests_begin(void)
+{
+	return begin_for(MyDatabaseId);
+}
+
+void
+requests_end(void)
+{
+	end_for(MyDatabaseId);
 }
 
 TimestampTz
@@ -180,55 +198,76 @@ requests_flush(TimestampTz deadline)
 }
 
 static void
+release_relay(void)
+{
+	RelayControl *control = begin_for(held);
+
+	control->nudges++;
+	control->restart.asked++;
+	control->stopped_by = 0;
+	end_for(held);
+	held = InvalidOid;
+}
+
+static void
 on_transaction_end(XactEvent event, void *argument)
 {
 	RelayControl *control;
 
-	if (event == XACT_EVENT_PRE_PREPARE && holding)
+	if (event == XACT_EVENT_PRE_PREPARE && OidIsValid(held))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot PREPARE a transaction that has called pglsn_kafka.drop_slot()"));
-	if ((event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE) ||
-		(!pending_actions && !holding))
+				errmsg("cannot PREPARE a transaction that keeps the relay of pglsn_kafka stopped"),
+				errhint("Call pglsn_kafka.drop_slot() in a transaction of its own."));
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
+		return;
+	if (OidIsValid(held))
+		release_relay();
+	if (!pending_actions)
 		return;
 	control = requests_begin();
 	control->nudges++;
-	if (holding || (event == XACT_EVENT_COMMIT && (pending_actions & AFTER_COMMIT_RESTART)))
-		control->restart.asked++;
+	control->restart.asked +=
+		event == XACT_EVENT_COMMIT && (pending_actions & AFTER_COMMIT_RESTART);
 	control->letters_changed += (pending_actions & AFTER_COMMIT_COUNT_LETTERS) != 0;
-	if (holding)
-		control->stopped_by = 0;
 	requests_end();
 	pending_actions = 0;
-	holding = false;
+}
+
+static void
+watch_transactions(void)
+{
+	static bool registered;
+
+	if (!registered)
+		RegisterXactCallback(on_transaction_end, NULL);
+	registered = true;
 }
 
 void
 requests_after_commit(AfterCommit action)
 {
-	static bool registered;
-
 	if (!shared)
 		return;
-	if (!registered)
-		RegisterXactCallback(on_transaction_end, NULL);
-	registered = true;
+	watch_transactions();
 	pending_actions |= action;
 }
 
 void
-requests_hold_relay(void)
+requests_hold_relay(Oid database)
 {
 	RelayControl *control;
 	RelayView view;
 
 	if (!shared)
 		return;
-	requests_after_commit(AFTER_COMMIT_RESTART);
-	holding = true;
-	control = requests_begin();
+	watch_transactions();
+	if (OidIsValid(held) && held != database)
+		release_relay();
+	held = database;
+	control = begin_for(database);
 	control->stopped_by = MyProcPid;
 	control->restart.asked++;
-	requests_end();
-	while (requests_view(&view) && view.pid != 0)
+	end_for(database);
+	while (requests_view_of(database, &view) && view.pid != 0)
 		requests_pause(DT_NOEND);
 }

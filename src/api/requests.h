@@ -20,6 +20,7 @@ typedef struct RelayView
 
 /* False if this database has no relay. */
 extern bool requests_view(RelayView *view);
+extern bool requests_view_of(Oid database, RelayView *view);
 
 /* The same, but that raises an error with the fix, as does a standby. */
 extern void requests_view_or_fail(RelayView *view);
@@ -53,7 +54,7 @@ typedef enum AfterCommit
 
 extern void requests_after_commit(AfterCommit action);
 
-/* Keeps the relay stopped until this transaction ends. */
-extern void requests_hold_relay(void);
+/* Keeps one database's relay stopped until this transaction ends. */
+extern void requests_hold_relay(Oid database);
 
 #endif

@@ -1,12 +1,11 @@
 /*
- * add_route() and drop_route(), and the triggers that pass changes of routes and tables on to
+ * add_route() and drop_route(), and the trigger that passes changes of routes on to
  * catalog/tracking.c.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "catalog/pg_inherits.h"
-#include "commands/event_trigger.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -20,12 +19,11 @@
 #include "catalog/sources.h"
 #include "catalog/sql.h"
 #include "catalog/tracking.h"
+#include "route/rules.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_add_route);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_route);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_route_change);
-PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_end);
-PG_FUNCTION_INFO_V1(pglsn_kafka_on_sql_drop);
 
 /* A route publishes every row, so it is only for those who may read them all. */
 static void
@@ -95,17 +93,6 @@ pglsn_kafka_drop_route(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-static List *
-oids_of(List *rows)
-{
-	List *oids = NIL;
-	ListCell *cell;
-
-	foreach(cell, rows)
-		oids = lappend_oid(oids, atooid(*(char **) lfirst(cell)));
-	return oids;
-}
-
 static Oid
 source_of(const TriggerData *trigger, HeapTuple tuple)
 {
@@ -142,7 +129,7 @@ pglsn_kafka_on_route_change(PG_FUNCTION_ARGS)
 		RelationGetRelid(trigger->tg_relation) != sql_own_table("routes"))
 		return PointerGetDatum(NULL);
 	if (TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
-		tables = oids_of(
+		tables = sql_oids(
 			sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' <> 'null'"));
 	else
 		tables = list_make1_oid(source_of(trigger, trigger->tg_trigtuple));
@@ -152,52 +139,7 @@ pglsn_kafka_on_route_change(PG_FUNCTION_ARGS)
 		claim_for_route(lfirst_oid(cell));
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 		validate_route(llast_oid(tables));
-	tracking_follow(tables);
+	tracking_follow(tables, TRACKING_ROUTE);
 	requests_after_commit(AFTER_COMMIT_NUDGE);
 	return PointerGetDatum(NULL);
-}
-
-/*
- * Renaming a schema does not lock its tables, so a writer could put a row in the WAL under the old
- * name and commit it after the new one was announced.
- */
-static List *
-tables_of_renamed_schema(void)
-{
-	List *tables = oids_of(sql("SELECT s.relid FROM pg_event_trigger_ddl_commands() d "
-							   "JOIN pg_class c ON c.relnamespace = d.objid "
-							   "JOIN pglsn_kafka.sources s ON s.relid = c.oid "
-							   "WHERE d.classid = 'pg_namespace'::regclass ORDER BY 1"));
-	ListCell *cell;
-
-	foreach(cell, tables)
-		LockRelationOid(lfirst_oid(cell), ShareLock);
-	return tables;
-}
-
-Datum
-pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
-{
-	Node *statement;
-
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !OidIsValid(sql_own_table("sources")))
-		PG_RETURN_VOID();
-	statement = ((EventTriggerData *) fcinfo->context)->parsetree;
-	if (IsA(statement, RenameStmt) && castNode(RenameStmt, statement)->renameType == OBJECT_SCHEMA)
-		tracking_follow(tables_of_renamed_schema());
-	else if (!IsA(statement, DropStmt))
-		tracking_follow(oids_of(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
-									"WHERE object_type IN ('table', 'table column') "
-									"AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1")));
-	PG_RETURN_VOID();
-}
-
-Datum
-pglsn_kafka_on_sql_drop(PG_FUNCTION_ARGS)
-{
-	if (CALLED_AS_EVENT_TRIGGER(fcinfo) && OidIsValid(sql_own_table("sources")))
-		tracking_follow(oids_of(sql("SELECT relid FROM pglsn_kafka.sources WHERE relid IN "
-									"(SELECT objid FROM pg_event_trigger_dropped_objects() "
-									"WHERE classid = 'pg_class'::regclass) ORDER BY 1")));
-	PG_RETURN_VOID();
 }

@@ -61,9 +61,10 @@ send_event(FunctionCallInfo fcinfo, Bytes (*payload_argument)(FunctionCallInfo, 
 	record.key = text_argument(fcinfo, 2);
 	initStringInfo(&headers);
 	if (!PG_ARGISNULL(3) && !headers_add_json(&headers, jsonb_argument(fcinfo, 3)))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("the headers are not a JSON object"),
-				errhint("Write them as {\"name\": \"value\"}."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg(HEADERS_FAULT),
+			errhint(
+				"Write them as {\"name\": \"value\"} or [{\"key\": \"name\", \"value\": \"value\"}]."));
 	record.headers = packed_bytes(&headers);
 	record_finish(&record);
 	emit_record(&record);

@@ -5,11 +5,20 @@
 #include "catalog/partition.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_class.h"
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "catalog/own_scan.h"
+#include "catalog/routes.h"
 #include "catalog/sources.h"
 #include "catalog/sql.h"
+#include "compat.h"
+#include "route/rules.h"
+
+#define SOURCES_RELID 1
+#define SOURCES_DESCRIPTION 3
 
 static void
 describe_columns(Description *description, int count)
@@ -25,7 +34,8 @@ describe_columns(Description *description, int count)
 			Form_pg_attribute attribute = (Form_pg_attribute) GETSTRUCT(tuple);
 
 			description->columns[i].name = pstrdup(NameStr(attribute->attname));
-			description->columns[i].type = getBaseType(attribute->atttypid);
+			description->columns[i].type =
+				compat_is_virtual(attribute) ? VIRTUAL_COLUMN : getBaseType(attribute->atttypid);
 			ReleaseSysCache(tuple);
 		}
 	}
@@ -37,7 +47,7 @@ sources_describe(Oid table)
 	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
 	Form_pg_class form = tuple ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
 	Description *description;
-	char *schema, *route;
+	char *schema;
 
 	if (!form || table < FirstNormalObjectId || form->relpersistence == RELPERSISTENCE_TEMP ||
 		(form->relkind != RELKIND_RELATION && form->relkind != RELKIND_PARTITIONED_TABLE) ||
@@ -48,9 +58,7 @@ sources_describe(Oid table)
 	description->parent = form->relispartition ? get_partition_parent(table, true) : InvalidOid;
 	description->unlogged = form->relpersistence == RELPERSISTENCE_UNLOGGED;
 	describe_columns(description, form->relnatts);
-	route = sql_value(sql("SELECT to_jsonb(r) FROM pglsn_kafka.routes r WHERE source = $1::oid",
-						  OID_TEXT(table)));
-	description->route = route ? route_parse(route) : NULL;
+	description->route = routes_read(table);
 	return description;
 }
 
@@ -67,39 +75,96 @@ sources_lineage(Oid table)
 Description *
 sources_recorded(Oid table)
 {
-	char *json;
+	Datum key = ObjectIdGetDatum(table);
+	const char *json =
+		OidIsValid(table) ? own_scan_find_json("sources", 1, &key, SOURCES_DESCRIPTION) : NULL;
 
-	if (!OidIsValid(table))
-		return NULL;
-	json = sql_value(
-		sql("SELECT description FROM pglsn_kafka.sources WHERE relid = $1::oid", OID_TEXT(table)));
 	return json ? description_parse(table, json) : NULL;
+}
+
+static Oid
+parent_in(Datum description)
+{
+	JsonbValue parent;
+
+	if (!description ||
+		!getKeyJsonValueFromContainer(&DatumGetJsonbP(description)->root, "parent",
+									  (int) strlen("parent"), &parent) ||
+		parent.type != jbvNumeric)
+		return InvalidOid;
+	return (Oid) DatumGetInt64(
+		DirectFunctionCall1(numeric_int8, NumericGetDatum(parent.val.numeric)));
 }
 
 List *
 sources_recorded_partitions(Oid table)
 {
 	List *partitions = NIL;
-	ListCell *cell;
+	OwnScan scan;
 
-	foreach(cell,
-			sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'parent' = $1::jsonb",
-				OID_TEXT(table)))
-		partitions = lappend_oid(partitions, atooid(*(char **) lfirst(cell)));
+	if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
+		return NIL;
+	for (scan = own_scan_begin("sources", 0, NULL); own_scan_next(&scan);)
+		if (parent_in(own_scan_value(&scan, SOURCES_DESCRIPTION)) == table)
+			partitions =
+				lappend_oid(partitions, DatumGetObjectId(own_scan_value(&scan, SOURCES_RELID)));
 	return partitions;
 }
 
 void
 sources_record(Oid table, const Description *description)
 {
-	const char *removal = "DELETE FROM pglsn_kafka.sources WHERE relid = $1::oid";
+	Datum key = ObjectIdGetDatum(table);
 
 	/* The relay reads only inserts. */
-	sql(removal, OID_TEXT(table));
+	own_scan_delete_all("sources", 1, &key);
 	sql("INSERT INTO pglsn_kafka.sources (relid, description) VALUES ($1::oid, $2::jsonb)",
 		OID_TEXT(table), description ? description_print(description) : NULL);
 	if (!description)
-		sql(removal, OID_TEXT(table));
+		own_scan_delete_all("sources", 1, &key);
+}
+
+bool
+sources_is_worth_recording(const Description *table)
+{
+	return table->route || columns_are_standard(table->columns, table->column_count) ||
+		   sources_recorded(table->parent);
+}
+
+List *
+sources_candidates(void)
+{
+	return sql_oids(
+		sql("WITH RECURSIVE candidate (relid) AS ("
+			"  SELECT relid FROM pglsn_kafka.sources UNION SELECT source FROM pglsn_kafka.routes "
+			"  UNION SELECT attrelid FROM pg_attribute WHERE attname = 'payload' "
+			"  UNION SELECT inhrelid FROM pg_inherits JOIN candidate ON inhparent = relid) "
+			"SELECT relid FROM candidate ORDER BY 1"));
+}
+
+bool
+sources_is_listed(const Description *table, const List *patterns)
+{
+	return columns_are_standard(table->columns, table->column_count) &&
+		   table_list_match(patterns, table->table.schema, table->table.name);
+}
+
+bool
+sources_is_relayed(const Description *table, const List *patterns)
+{
+	for (; table; table = sources_recorded(table->parent))
+		if (table->route || sources_is_listed(table, patterns))
+			return true;
+	return false;
+}
+
+Route *
+sources_own_route(const Description *table, const List *patterns)
+{
+	if (table->route || !sources_is_listed(table, patterns) ||
+		sources_is_relayed(sources_recorded(table->parent), patterns))
+		return table->route;
+	return route_standard(table->columns, table->column_count);
 }
 
 static void

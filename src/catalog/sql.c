@@ -158,6 +158,17 @@ sql_value(List *rows)
 	return rows ? *(char **) linitial(rows) : NULL;
 }
 
+List *
+sql_oids(const List *rows)
+{
+	List *oids = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+		oids = lappend_oid(oids, atooid(*(char **) lfirst(cell)));
+	return oids;
+}
+
 void
 sql_begin(void)
 {

@@ -30,6 +30,9 @@ extern char *sql_untrusted_trigger(Oid table);
 /* The first value of the first row, or NULL. */
 extern char *sql_value(List *rows);
 
+/* The first value of each row, as a list of OIDs. */
+extern List *sql_oids(const List *rows);
+
 #define OID_TEXT(oid) psprintf("%u", oid)
 #define LSN_TEXT(lsn) psprintf("%X/%X", LSN_FORMAT_ARGS(lsn))
 #define BOOL_TEXT(flag) ((flag) ? "true" : "false")

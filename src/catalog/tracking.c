@@ -9,11 +9,21 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "catalog/route_following.h"
 #include "catalog/sources.h"
-#include "catalog/sql.h"
 #include "catalog/tracking.h"
-#include "route/template.h"
+#include "monitor/shared.h"
+#include "route/risks.h"
+#include "route/rules.h"
 #include "settings/settings.h"
+
+/* One call of tracking_follow(). */
+typedef struct Tracking
+{
+	TrackingCause cause;
+	List *patterns;
+	bool wal2json;
+} Tracking;
 
 static bool in_progress;
 
@@ -46,173 +56,22 @@ tracking_patterns(void)
 	return patterns;
 }
 
-static const char *
-name_of(const Description *table)
+bool
+tracking_uses_wal2json(void)
 {
-	return quote_qualified_identifier(table->table.schema, table->table.name);
-}
+	const SharedRelay *relay;
+	char decoder[NAMEDATALEN] = "";
 
-static bool
-has_column(const Description *table, const char *name)
-{
-	return columns_find(table->columns, table->column_count, name) >= 0;
-}
-
-static bool
-is_listed(const Description *table, const List *patterns)
-{
-	return columns_are_standard(table->columns, table->column_count) &&
-		   table_list_match(patterns, table->table.schema, table->table.name);
-}
-
-static bool
-is_relayed(const Description *table, const List *patterns)
-{
-	for (; table; table = sources_recorded(table->parent))
-		if (table->route || is_listed(table, patterns))
-			return true;
-	return false;
-}
-
-/* What a column is called now: its new name, or that of one added in its place, or NULL. */
-static char *
-new_name(const Description *old, const Description *current, char *name)
-{
-	int at = name ? columns_find(old->columns, old->column_count, name) : -1;
-
-	if (at >= 0 && at < current->column_count && current->columns[at].name)
-		return current->columns[at].name;
-	return name && has_column(current, name) ? name : NULL;
-}
-
-static char *
-kept_name(const Description *old, const Description *current, char *name)
-{
-	char *kept = new_name(old, current, name);
-
-	if (!kept)
-		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-				errmsg("cannot drop column \"%s\" of table %s because pglsn_kafka relays it", name,
-					   name_of(current)),
-				errhint("First change the table's route with pglsn_kafka.add_route(), or stop "
-						"relaying it: pglsn_kafka.drop_route(), or edit pglsn_kafka.tables."));
-	return kept;
-}
-
-/*
- * The route that keeps a listed table relayed, or NULL if the list still does. A column that has a
- * standard name takes that role, even from one that was renamed to make way for it.
- */
-static Route *
-follow_automatic(const Route *route, const Description *old, const Description *current,
-				 const List *patterns)
-{
-	Route *standard = route_standard(current->columns, current->column_count);
-	TemplatePart *topic = linitial(standard->topic);
-	bool renamed = false;
-
-	if (!has_column(current, "topic"))
-		topic->text = kept_name(old, current, ((TemplatePart *) linitial(route->topic))->text);
-	if (!has_column(current, "payload"))
-		standard->columns[ROLE_PAYLOAD] = kept_name(old, current, route->columns[ROLE_PAYLOAD]);
-	for (int role = ROLE_KEY; role <= ROLE_HEADERS; role++)
-		if (!standard->columns[role] &&
-			(standard->columns[role] = new_name(old, current, route->columns[role])))
-			renamed = true;
-	return renamed || !is_listed(current, patterns) ? standard : NULL;
-}
-
-static void
-vacate(const Description *old, const Route *route, bool still_exists)
-{
-	sql("INSERT INTO pglsn_kafka.vacant_routes VALUES ($1, $2, $3::jsonb, $4::oid) "
-		"ON CONFLICT (schema_name, table_name) "
-		"DO UPDATE SET route = excluded.route, left_by = excluded.left_by",
-		old->table.schema, old->table.name, route_print(route),
-		still_exists ? OID_TEXT(old->table.oid) : NULL);
-}
-
-static Route *
-follow_route(const Description *old, const Description *current, const List *patterns)
-{
-	Route *route = current->route;
-	ListCell *cell;
-
-	if (!route && is_listed(old, patterns) && !is_relayed(sources_recorded(old->parent), patterns))
-		route = route_standard(old->columns, old->column_count);
-	if (!route)
-		return NULL;
-	if (route->automatic)
-		return follow_automatic(route, old, current, patterns);
-	if (strcmp(name_of(old), name_of(current)) != 0)
-		vacate(old, route, true);
-	foreach(cell, route_references(route))
-		*(char **) lfirst(cell) = kept_name(old, current, *(char **) lfirst(cell));
-	return route;
-}
-
-/* Gives a table the route of the last one to have its name, once it has the columns for it. */
-static void
-inherit_route(Description *table)
-{
-	const char *json = sql_value(sql(
-		"SELECT route FROM pglsn_kafka.vacant_routes WHERE (schema_name, table_name) = ($1, $2)",
-		table->table.schema, table->table.name));
-	ListCell *cell;
-
-	if (!json)
-		return;
-	if (!table->route)
+	/* An existing slot keeps its own, whatever the setting says. */
+	if (shared)
 	{
-		Route *route = route_parse(json);
-
-		foreach(cell, route_references(route))
-			if (!has_column(table, *(char **) lfirst(cell)))
-			{
-				ereport(
-					WARNING, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("table %s has a relayed table's name but is not relayed",
-						   name_of(table)),
-					errdetail("That table's route needs a column \"%s\".", *(char **) lfirst(cell)),
-					errhint("Add the column, call pglsn_kafka.add_route(), or delete the name "
-							"from pglsn_kafka.vacant_routes."));
-				return;
-			}
-		table->route = route;
+		shared_lock(LW_SHARED);
+		if ((relay = shared_find(MyDatabaseId)))
+			strlcpy(decoder, relay->status.decoder, sizeof(decoder));
+		shared_unlock();
 	}
-	sql("DELETE FROM pglsn_kafka.vacant_routes WHERE (schema_name, table_name) = ($1, $2)",
-		table->table.schema, table->table.name);
-}
-
-static void
-store_route(Oid table, const Route *route)
-{
-	sql("DELETE FROM pglsn_kafka.routes WHERE source = $1::oid", OID_TEXT(table));
-	if (route)
-		sql("INSERT INTO pglsn_kafka.routes SELECT * FROM jsonb_populate_record("
-			"NULL::pglsn_kafka.routes, $2::jsonb || jsonb_build_object('source', $1))",
-			OID_TEXT(table), route_print(route));
-}
-
-static void
-update_route(const Description *old, Description *current, const List *patterns)
-{
-	const char *before = current->route ? route_print(current->route) : "";
-
-	if (old)
-		current->route = follow_route(old, current, patterns);
-	inherit_route(current);
-	if (current->route)
-		route_validate(route_parse(route_print(current->route)), current);
-	if (strcmp(before, current->route ? route_print(current->route) : "") == 0)
-		return;
-	store_route(current->table.oid, current->route);
-	if (current->route && !before[0])
-		ereport(NOTICE, errmsg("pglsn_kafka added a route to relay table %s", name_of(current)),
-				errdetail(current->route->automatic
-							  ? "The table was relayed before this change."
-							  : "The last table of that name had this route."),
-				errhint("pglsn_kafka.drop_route() removes it."));
+	return decoder[0] ? strcmp(decoder, settings_decoder_name(DECODER_WAL2JSON)) == 0
+					  : settings_for_database()->decoder == DECODER_WAL2JSON;
 }
 
 static bool
@@ -236,55 +95,95 @@ has_rows(Oid table)
 static void
 announce(const Description *old, const Description *current, bool attached, const List *patterns)
 {
-	if (!is_relayed(current, patterns))
+	if (!sources_is_relayed(current, patterns))
 	{
-		if (old && old->parent && !current->parent && is_relayed(old, patterns))
-			ereport(NOTICE,
-					errmsg("table %s is no longer relayed by pglsn_kafka", name_of(current)));
+		if (old && old->parent && !current->parent && sources_is_relayed(old, patterns))
+			ereport(NOTICE, errmsg("table %s is no longer relayed by pglsn_kafka",
+								   description_name(current)));
 		return;
 	}
 	if (current->unlogged)
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg("table %s is unlogged, so pglsn_kafka cannot relay its rows", name_of(current)),
-			errhint("Run ALTER TABLE %s SET LOGGED.", name_of(current)));
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("table %s is unlogged, so pglsn_kafka cannot relay its rows",
+					   description_name(current)),
+				errhint("Run ALTER TABLE %s SET LOGGED.", description_name(current)));
 	else if ((attached || (old && old->unlogged)) && has_rows(current->table.oid))
 		ereport(NOTICE,
 				errmsg("rows already in table %s are sent only by pglsn_kafka.backfill()",
-					   name_of(current)),
+					   description_name(current)),
 				errhint("To send them, run SELECT pglsn_kafka.backfill(%s).",
-						quote_literal_cstr(name_of(current))));
+						quote_literal_cstr(description_name(current))));
 }
 
-static void
-forget(const Description *old)
+static bool
+has_risk(const List *risks, const Risk *risk)
 {
-	if (old->route && !old->route->automatic)
-		vacate(old, old->route, false);
-	sql("UPDATE pglsn_kafka.vacant_routes SET left_by = NULL WHERE left_by = $1::oid",
-		OID_TEXT(old->table.oid));
-	store_route(old->table.oid, NULL);
-	sources_record(old->table.oid, NULL);
+	ListCell *cell;
+
+	foreach(cell, risks)
+		if (strcmp(((Risk *) lfirst(cell))->message, risk->message) == 0)
+			return true;
+	return false;
 }
 
-static void follow(Oid table, bool attached, const List *patterns);
+/* Tells of the risks that the change brings, and refuses one that no row could get past. */
+static void
+tell_risks(const Tracking *tracking, const Description *old, const Description *current)
+{
+	Route *route = sources_own_route(current, tracking->patterns);
+	Route *old_route = old ? sources_own_route(old, tracking->patterns) : NULL;
+	List *known = NIL;
+	List *risks;
+	ListCell *cell;
+
+	if (!route)
+		return;
+	risks = risks_of_table(current, route, tracking->wal2json);
+	if (old_route && tracking->cause != TRACKING_ROUTE)
+	{
+		known = risks_of_table(old, old_route, tracking->wal2json);
+		risks = list_concat(risks, risks_of_change(old, old_route, current, route));
+	}
+	foreach(cell, risks)
+		if (!has_risk(known, lfirst(cell)))
+			risks_report(lfirst(cell), ((Risk *) lfirst(cell))->fatal ? ERROR : WARNING);
+	if (tracking->cause == TRACKING_COPY && !old &&
+		sources_is_listed(current, tracking->patterns) && has_rows(current->table.oid))
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("the rows copied into table %s are events, because pglsn_kafka.tables "
+					   "matches it",
+					   description_name(current)),
+				errhint("To keep a copy without sending it, roll back and make it in a schema "
+						"that the setting does not match."));
+}
+
+static void follow(const Tracking *tracking, Oid table, bool attached);
 
 /* After a change to the table all need a look; otherwise only those that came or went. */
 static void
-follow_children(Oid table, bool changed, const List *patterns)
+follow_children(const Tracking *tracking, Oid table, bool changed)
 {
 	List *present = find_inheritance_children(table, NoLock);
 	List *recorded = sources_recorded_partitions(table);
 	ListCell *cell;
 
 	foreach(cell, changed ? present : list_difference_oid(present, recorded))
-		follow(lfirst_oid(cell), !changed && get_rel_relispartition(lfirst_oid(cell)), patterns);
+		follow(tracking, lfirst_oid(cell), !changed && get_rel_relispartition(lfirst_oid(cell)));
 	foreach(cell, list_difference_oid(recorded, present))
-		follow(lfirst_oid(cell), false, patterns);
+		follow(tracking, lfirst_oid(cell), false);
+}
+
+/* jsonb has put the recorded one's members in an order of its own. */
+static bool
+is_same(const Description *old, const Description *current)
+{
+	return DatumGetBool(DirectFunctionCall2(
+		jsonb_eq, DirectFunctionCall1(jsonb_in, CStringGetDatum(description_print(old))),
+		DirectFunctionCall1(jsonb_in, CStringGetDatum(description_print(current)))));
 }
 
 static void
-follow(Oid table, bool attached, const List *patterns)
+follow(const Tracking *tracking, Oid table, bool attached)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pglsn_kafka tracking", ALLOCSET_SMALL_SIZES);
@@ -294,48 +193,56 @@ follow(Oid table, bool attached, const List *patterns)
 
 	check_stack_depth();
 	if (current)
-		update_route(old, current, patterns);
+		route_following_update(old, current, tracking->patterns);
 	else if (old)
-		forget(old);
-	if (current &&
-		(old || current->route || columns_are_standard(current->columns, current->column_count) ||
-		 sources_recorded(current->parent)))
 	{
-		bool changed = !old || strcmp(description_print(old), description_print(current)) != 0;
+		route_following_drop(old);
+		sources_record(table, NULL);
+	}
+	if (current && (old || sources_is_worth_recording(current)))
+	{
+		bool changed;
 
-		if (changed)
+		/* Whoever gives the route anew has seen the columns as they are. */
+		if (tracking->cause == TRACKING_ROUTE)
+			current->former_names = NIL;
+		if ((changed = !old || !is_same(old, current)))
 		{
-			announce(old, current, attached, patterns);
+			tell_risks(tracking, old, current);
+			announce(old, current, attached, tracking->patterns);
 			sources_record(table, current);
 		}
-		follow_children(table, changed, patterns);
+		follow_children(tracking, table, changed);
 	}
 	else if (current && has_subclass(table))
 	{
 		ListCell *cell;
 
-		/* A partition can have a route of its own, and its columns change with its parent's. */
+		/* A child can be an outbox by itself, and its columns change with its parent's. */
+		foreach(cell, find_inheritance_children(table, NoLock))
+			if (sources_recorded(lfirst_oid(cell)) || has_subclass(lfirst_oid(cell)))
+				follow(tracking, lfirst_oid(cell), false);
 		foreach(cell, sources_recorded_partitions(table))
-			follow(lfirst_oid(cell), false, patterns);
+			if (!get_rel_relispartition(lfirst_oid(cell)))
+				follow(tracking, lfirst_oid(cell), false);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 }
 
 void
-tracking_follow(const List *tables)
+tracking_follow(const List *tables, TrackingCause cause)
 {
-	List *patterns;
-	ListCell *cell;
+	Tracking tracking;
 
 	if (!tables)
 		return;
-	patterns = tracking_patterns();
+	tracking = (Tracking){cause, tracking_patterns(), tracking_uses_wal2json()};
 	in_progress = true;
 	PG_TRY();
 	{
-		foreach(cell, tables)
-			follow(lfirst_oid(cell), false, patterns);
+		for (int i = 0; i < list_length(tables); i++)
+			follow(&tracking, list_nth_oid(tables, i), false);
 	}
 	PG_FINALLY();
 	{

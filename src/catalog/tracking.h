@@ -7,13 +7,23 @@
 
 #include "nodes/pg_list.h"
 
+typedef enum TrackingCause
+{
+	TRACKING_DDL,
+	TRACKING_COPY, /* CREATE TABLE AS */
+	TRACKING_ROUTE /* somebody has set or removed the tables' routes */
+} TrackingCause;
+
 /* Call after anything that may have changed or dropped these tables (OIDs) or their routes. */
-extern void tracking_follow(const List *tables);
+extern void tracking_follow(const List *tables, TrackingCause cause);
 
 /* Whether tracking_follow() is running, and so is the one that changes a route. */
 extern bool tracking_in_progress(void);
 
 /* This database's pglsn_kafka.tables; none if that is malformed, which the relay reports. */
 extern List *tracking_patterns(void);
+
+/* Whether this database's relay reads wal2json, or would. */
+extern bool tracking_uses_wal2json(void);
 
 #endif

@@ -284,6 +284,18 @@ client_topic(Client *client, const char *name, rd_kafka_topic_conf_t *config)
 	return topic;
 }
 
+const char *
+client_config_value(const rd_kafka_ConfigResource_t *topic, const char *name)
+{
+	size_t count;
+	const rd_kafka_ConfigEntry_t **entries = rd_kafka_ConfigResource_configs(topic, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (strcmp(rd_kafka_ConfigEntry_name(entries[i]), name) == 0)
+			return rd_kafka_ConfigEntry_value(entries[i]);
+	return NULL;
+}
+
 static void *
 destroy(void *argument)
 {

@@ -54,6 +54,9 @@ extern bool client_close(Client *client);
 extern rd_kafka_topic_t *client_topic(Client *client, const char *name,
 									  rd_kafka_topic_conf_t *config);
 
+/* One of a described topic's settings, or NULL. */
+extern const char *client_config_value(const rd_kafka_ConfigResource_t *topic, const char *name);
+
 /* Notes that a broker has just answered. */
 extern void client_note_contact(Client *client);
 

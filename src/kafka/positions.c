@@ -70,7 +70,7 @@ await_result(Positions *positions)
 }
 
 static rd_kafka_resp_err_t
-create_topic(Positions *positions)
+try_to_create(Positions *positions, const char *segment_bytes)
 {
 	char problem[256];
 	rd_kafka_NewTopic_t *topic =
@@ -82,8 +82,8 @@ create_topic(Positions *positions)
 	if (!topic)
 		fail(positions, "create", problem);
 	rd_kafka_NewTopic_set_config(topic, "cleanup.policy", "compact");
-	rd_kafka_NewTopic_set_config(topic, "segment.bytes",
-								 "16777216"); /* the last is not compacted */
+	if (segment_bytes)
+		rd_kafka_NewTopic_set_config(topic, "segment.bytes", segment_bytes);
 	rd_kafka_CreateTopics(positions->client->handle, &topic, 1, NULL, positions->client->results);
 	rd_kafka_NewTopic_destroy(topic);
 	event = await_result(positions);
@@ -94,16 +94,27 @@ create_topic(Positions *positions)
 	return error;
 }
 
+/*
+ * The last segment is never compacted and each start may read all of it, so smaller is better. But
+ * managed clusters have a least size, or do not let the size be chosen.
+ */
+static rd_kafka_resp_err_t
+create_topic(Positions *positions)
+{
+	static const char *const sizes[] = {"16777216", "67108864", NULL};
+	rd_kafka_resp_err_t error = RD_KAFKA_RESP_ERR_POLICY_VIOLATION;
+
+	for (size_t i = 0; i < lengthof(sizes) && (error == RD_KAFKA_RESP_ERR_POLICY_VIOLATION ||
+											   error == RD_KAFKA_RESP_ERR_INVALID_CONFIG);
+		 i++)
+		error = try_to_create(positions, sizes[i]);
+	return error;
+}
+
 static bool
 has_config(const rd_kafka_ConfigResource_t *topic, const char *name, const char *value)
 {
-	size_t count;
-	const rd_kafka_ConfigEntry_t **entries = rd_kafka_ConfigResource_configs(topic, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (strcmp(rd_kafka_ConfigEntry_name(entries[i]), name) == 0)
-			return bytes_equal(bytes_of(rd_kafka_ConfigEntry_value(entries[i])), bytes_of(value));
-	return false;
+	return bytes_equal(bytes_of(client_config_value(topic, name)), bytes_of(value));
 }
 
 /* Without the right to describe its configuration, the topic is taken on trust. */

@@ -87,9 +87,10 @@ outcome_of(rd_kafka_resp_err_t error)
 #endif
 		case RD_KAFKA_RESP_ERR_INVALID_RECORD:
 		case RD_KAFKA_RESP_ERR_INVALID_MSG:
-		case RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP:
 		case RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION:
 			return OUTCOME_REJECTED;
+		case RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP:
+			return OUTCOME_BAD_TIMESTAMP;
 		case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
 		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
 			return OUTCOME_NO_TOPIC;
@@ -115,6 +116,11 @@ on_report(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
 
 	call_enter_callback();
 	parcel->outcome = outcome_of(message->err);
+
+	/* From 2.4 on, a batch with several bad records tells their reasons only as text. */
+	if (message->err == RD_KAFKA_RESP_ERR_INVALID_RECORD &&
+		strncmp(rd_kafka_message_errstr(message), "Timestamp ", strlen("Timestamp ")) == 0)
+		parcel->outcome = OUTCOME_BAD_TIMESTAMP;
 	parcel->partition = message->partition;
 	parcel->offset = message->offset;
 	if (message->err)
@@ -317,6 +323,17 @@ producer_count_partitions(ProducerTopic *topic)
 		count = metadata->topics->partition_cnt;
 	rd_kafka_metadata_destroy(metadata);
 	return count;
+}
+
+bool
+producer_was_answered(Producer *producer)
+{
+	/* The statistics that tell of a connection come only once a second. */
+	char *cluster = rd_kafka_clusterid(producer->client->handle, 0);
+
+	if (cluster)
+		rd_kafka_mem_free(producer->client->handle, cluster);
+	return cluster || producer->client->any_up;
 }
 
 char *

@@ -14,9 +14,10 @@ typedef enum Outcome
 {
 	OUTCOME_OK,
 	OUTCOME_QUEUE_FULL,
-	OUTCOME_OVER_LIMIT, /* larger than message.max.bytes, so never sent */
-	OUTCOME_TOO_LARGE,	/* the broker refused the batch for its size */
-	OUTCOME_REJECTED,	/* the broker refused the batch for a record in it */
+	OUTCOME_OVER_LIMIT,	   /* larger than message.max.bytes, so never sent */
+	OUTCOME_TOO_LARGE,	   /* the broker refused the batch for its size */
+	OUTCOME_REJECTED,	   /* the broker refused the batch for a record in it */
+	OUTCOME_BAD_TIMESTAMP, /* likewise, for its timestamp */
 	OUTCOME_NO_TOPIC,
 	OUTCOME_NO_PARTITION,
 	OUTCOME_DENIED,
@@ -77,6 +78,20 @@ extern void producer_withdraw(Producer *producer);
 
 /* Asks a broker, briefly waiting: 0 if the topic does not exist, -1 if there is no clear answer. */
 extern int producer_count_partitions(ProducerTopic *topic);
+
+/* How far a record's timestamp may be from a broker's clock. */
+typedef struct TimestampLimits
+{
+	int64 before_ms;
+	int64 after_ms;
+} TimestampLimits;
+
+#define LIMIT_UNKNOWN (-1)
+
+/* Asks a broker, briefly waiting. */
+extern TimestampLimits producer_timestamp_limits(Producer *producer, const char *name);
+
+extern bool producer_was_answered(Producer *producer);
 
 /* Why the producer can send no more, or NULL. */
 extern char *producer_fatal_error(Producer *producer);

@@ -66,11 +66,19 @@ extern void check_failover(Check *check);
 /* check_slots.c */
 extern void check_free_slots(Check *check);
 extern void check_slot(Check *check);
+extern void check_start_lsn(Check *check);
+extern void check_idle_timeout(Check *check);
 extern void check_retained_wal(Check *check);
 extern void check_orphaned_slots(Check *check);
 
 /* check_tables.c */
 extern void check_tables(Check *check);
+extern void check_recorded_tables(Check *check);
+
+/* check_neighbours.c */
+extern void check_version(Check *check);
+extern void check_privileges(Check *check);
+extern void check_publications(Check *check);
 
 /* check_delivery.c */
 extern void check_brokers(Check *check);

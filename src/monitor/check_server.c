@@ -122,7 +122,7 @@ check_secrets(Check *check)
 	const RelaySettings *settings = check->settings;
 	const char *in_conninfo = settings_find_conninfo_secret(settings->conninfo);
 	const char *in_options = kafka_options_find_secret(settings->kafka_options);
-	const char *exposed = "which members of pg_monitor can read and a reload writes to the log";
+	const char *exposed = "which a reload may write to the log";
 
 	if (in_conninfo)
 		check_warning(check, "Put the password in a file, and name that with passfile=.",

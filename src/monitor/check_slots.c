@@ -17,9 +17,6 @@
 	"SELECT pglsn_kafka.reset_slot(); -- accepts the gap; pglsn_kafka.backfill() can then send "   \
 	"the rows again"
 
-/* The first slot is a copy of a temporary one. */
-#define SLOTS_TO_MAKE_ONE 2
-
 static const char *
 pretty_size(int64 bytes)
 {
@@ -29,19 +26,24 @@ pretty_size(int64 bytes)
 void
 check_free_slots(Check *check)
 {
-	int used = atoi(check_value("SELECT count(*) FROM pg_replication_slots WHERE NOT (temporary "
-								"AND database IS NOT DISTINCT FROM current_database() "
-								"AND starts_with(slot_name, 'pglsn_kafka'))",
-								NULL, NULL));
-	const char *detail =
-		psprintf("%d of %d replication slots are in use", used, max_replication_slots);
+	int spare = slot_count_free();
+	int reserves = atoi(check_value("SELECT count(*) FROM pg_replication_slots "
+									"WHERE temporary AND starts_with(slot_name, $1)",
+									SLOT_RESERVE_PREFIX, NULL));
+	const char *detail = psprintf("%d of %d replication slots are in use",
+								  max_replication_slots - spare, max_replication_slots);
 
-	if (check->slot || used + SLOTS_TO_MAKE_ONE <= max_replication_slots)
+	if (reserves > 0)
+		detail = psprintf("%s, %d of them in reserve for listed databases that lack the extension",
+						  detail, reserves);
+	if (check->slot || spare >= SLOTS_TO_MAKE_ONE)
 		check_ok(check, "%s", detail);
 	else
-		check_error(
-			check, psprintf("ALTER SYSTEM SET max_replication_slots = %d;" THEN_RESTART, used + 4),
-			"%s, and making the relay's needs %d free for a moment", detail, SLOTS_TO_MAKE_ONE);
+		check_error(check,
+					psprintf("ALTER SYSTEM SET max_replication_slots = %d;" THEN_RESTART,
+							 max_replication_slots + 4),
+					"%s, and making the relay's needs %d free for a moment", detail,
+					SLOTS_TO_MAKE_ONE);
 }
 
 static void
@@ -120,6 +122,32 @@ check_slot(Check *check)
 		check_ok(check, "slot \"%s\" is at %X/%X, %s behind", name,
 				 LSN_FORMAT_ARGS(slot->confirmed_lsn),
 				 pretty_size(figures_wal_since(slot->confirmed_lsn)));
+}
+
+void
+check_start_lsn(Check *check)
+{
+	XLogRecPtr wanted = settings_parse_start_lsn(check->settings->start_lsn);
+
+	if (wanted && check->slot && wanted < check->slot->confirmed_lsn &&
+		check_value("SELECT 1 FROM pglsn_kafka.installation WHERE applied_start_lsn <> $1::pg_lsn",
+					psprintf("%X/%X", LSN_FORMAT_ARGS(wanted)), NULL))
+		check_warning(check, START_LSN_HINT, START_LSN_PASSED, LSN_FORMAT_ARGS(wanted),
+					  LSN_FORMAT_ARGS(check->slot->confirmed_lsn));
+	else
+		check_ok(check, "pglsn_kafka.start_lsn does not ask the slot to go back");
+}
+
+void
+check_idle_timeout(Check *check)
+{
+	if (compat_idle_slot_timeout() == 0)
+		check_ok(check, "no slot is invalidated for being idle");
+	else
+		check_warning(check, "ALTER SYSTEM SET idle_replication_slot_timeout = 0;" THEN_RELOAD,
+					  "idle_replication_slot_timeout invalidates the slot, with its undelivered "
+					  "events, if the relay is paused or its database unlisted for %d seconds",
+					  compat_idle_slot_timeout());
 }
 
 void

@@ -1,6 +1,6 @@
 /*
- * The part of check() that looks at the outbox tables: a row for each name and each route. It
- * reads only the catalogs, so it does not wait for a lock on any of them.
+ * The parts of check() that look at the outbox tables, with a row for each name and each route. It
+ * reads only the catalogs and our own tables, so it does not wait for a lock on any of them.
  */
 #include "postgres.h"
 
@@ -8,7 +8,12 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/drift.h"
+#include "catalog/sources.h"
+#include "catalog/spelling.h"
 #include "monitor/check.h"
+#include "route/risks.h"
+#include "route/rules.h"
 #include "settings/table_list.h"
 
 typedef struct Outbox
@@ -69,6 +74,36 @@ check_storage(Check *check, const Outbox *outbox)
 	return false;
 }
 
+static bool
+uses_wal2json(const Check *check)
+{
+	return strcmp(check->plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0;
+}
+
+/* Returns whether there are any. */
+static bool
+report_risks(Check *check, Oid oid)
+{
+	Description *table = sources_describe(oid);
+	const Description *recorded = sources_recorded(oid);
+	List *risks;
+	ListCell *cell;
+
+	if (!table)
+		return false;
+	table->former_names = recorded ? recorded->former_names : NIL;
+	risks = risks_of_table(
+		table, table->route ? table->route : route_standard(table->columns, table->column_count),
+		uses_wal2json(check));
+	foreach(cell, risks)
+	{
+		const Risk *risk = lfirst(cell);
+
+		(risk->fatal ? check_error : check_warning)(check, risk->hint, "%s", risk->message);
+	}
+	return risks != NIL;
+}
+
 static void
 check_outbox(Check *check, char **row)
 {
@@ -79,6 +114,8 @@ check_outbox(Check *check, char **row)
 		return;
 	missing = check_value(outbox.routed ? MISSING_ROUTE_COLUMN_QUERY : MISSING_COLUMN_QUERY,
 						  outbox.oid, NULL);
+	if (!missing && report_risks(check, atooid(outbox.oid)))
+		return;
 	if (!missing)
 		check_ok(check, "%s is relayed%s", outbox.name, outbox.routed ? " by its route" : "");
 	else if (outbox.routed)
@@ -109,10 +146,7 @@ report_no_match(Check *check, const TablePattern *pattern)
 		return;
 	}
 
-	/* The usual slips are a missing schema and missing quotes. */
-	similar = check_value("SELECT oid::regclass FROM pg_class WHERE relkind IN ('r', 'p') "
-						  "AND lower(relname::text) = lower($1 COLLATE \"C\") ORDER BY oid",
-						  pattern->table, NULL);
+	similar = spelling_nearest_table(pattern->schema, pattern->table);
 	check_warning(check,
 				  similar ? psprintf("Did you mean %s in pglsn_kafka.tables?", similar)
 						  : psprintf("CREATE TABLE %s (id bigserial PRIMARY KEY, "
@@ -161,4 +195,25 @@ check_tables(Check *check)
 	if (patterns == NIL && routes == NIL)
 		check_warning(check, "ALTER SYSTEM SET pglsn_kafka.tables = 'queue.events';" THEN_RELOAD,
 					  "no table or route is configured, so only send() makes events");
+}
+
+void
+check_recorded_tables(Check *check)
+{
+	const char *problem =
+		drift_problem(drift_find(table_list_parse(check->settings->tables), uses_wal2json(check)));
+	const char *disabled =
+		check_value("SELECT evtname FROM pg_event_trigger WHERE evtenabled <> 'A' "
+					"AND starts_with(evtname, 'pglsn_kafka_') ORDER BY 1",
+					NULL, NULL);
+
+	if (problem)
+		check_error(check, DRIFT_HINT, "%s", problem);
+	else if (disabled)
+		check_warning(
+			check, psprintf("ALTER EVENT TRIGGER %s ENABLE ALWAYS;", quote_identifier(disabled)),
+			"event trigger %s does not always fire, so DDL on an outbox may block the relay",
+			disabled);
+	else
+		check_ok(check, "the relay's record of its tables agrees with the catalog");
 }

@@ -55,6 +55,43 @@ figures_collect(void)
 	return all;
 }
 
+static bool
+has_database(const List *all, const char *database)
+{
+	ListCell *cell;
+
+	foreach(cell, all)
+		if (strcmp(((Figures *) lfirst(cell))->status->database, database) == 0)
+			return true;
+	return false;
+}
+
+List *
+figures_unlisted(const List *listed)
+{
+	UnlistedSlot slots[SHARED_MAX_UNLISTED];
+	List *all = NIL;
+	int count;
+
+	shared_lock(LW_SHARED);
+	count = shared->unlisted_count;
+	memcpy(slots, shared->unlisted, sizeof(slots));
+	shared_unlock();
+	for (int i = 0; i < count; i++)
+	{
+		RelayStatus *status = palloc0(sizeof(RelayStatus));
+		Figures *figures;
+
+		strlcpy(status->database, slots[i].database, NAMEDATALEN);
+		strlcpy(status->slot, slots[i].slot, NAMEDATALEN);
+		figures = figures_of(status);
+		if (figures->retained_wal_bytes != FIGURE_UNKNOWN &&
+			!has_database(listed, status->database))
+			all = lappend(all, figures);
+	}
+	return all;
+}
+
 List *
 figures_topics(const RelayStatus *status)
 {

@@ -23,6 +23,9 @@ typedef struct Figures
 /* A list of Figures, ordered by database. Needs neither a database nor a transaction. */
 extern List *figures_collect(void);
 
+/* A list of Figures, with only the names and the retained WAL, for databases not among `listed`. */
+extern List *figures_unlisted(const List *listed);
+
 /* A list of TopicStats, which ends with the overflow row once that has been used. */
 extern List *figures_topics(const RelayStatus *status);
 

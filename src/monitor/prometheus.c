@@ -141,6 +141,14 @@ add_pg_listener(Page *page, const List *all)
 }
 
 static void
+add_retained_wal(Page *page, const Figures *figures)
+{
+	add_if_known(page, PREFIX "retained_wal_bytes",
+				 with_label("", "database", figures->status->database), figures->retained_wal_bytes,
+				 "WAL that the server keeps for the slot.");
+}
+
+static void
 add_gauges(Page *page, const char *labels, const Figures *figures)
 {
 	const RelayStatus *status = figures->status;
@@ -162,8 +170,9 @@ add_gauges(Page *page, const char *labels, const Figures *figures)
 	if (figures->lag_us != FIGURE_UNKNOWN)
 		add_sample(page, PREFIX "lag_seconds", labels, seconds(figures->lag_us),
 				   "Age of the oldest commit known to be undelivered.");
-	add_if_known(page, PREFIX "retained_wal_bytes", labels, figures->retained_wal_bytes,
-				 "WAL that the server keeps for the slot.");
+	add_retained_wal(page, figures);
+	add_if_known(page, PREFIX "dead_letters_waiting", labels, figures->dead_letters_waiting,
+				 "Rows in the table of dead letters.");
 	add_number(page, PREFIX "events_in_flight", labels, status->events_in_flight,
 			   "Events that await Kafka.");
 	add_number(page, PREFIX "buffer_bytes", labels, status->buffer_bytes,
@@ -271,6 +280,7 @@ char *
 prometheus_text(void)
 {
 	List *all = figures_collect();
+	List *unlisted = figures_unlisted(all);
 	Page page = {0};
 	bool launcher_failed;
 	StringInfoData text;
@@ -285,6 +295,10 @@ prometheus_text(void)
 			   "1 while pglsn_kafka.databases cannot be obeyed.");
 	foreach(cell, all)
 		add_relay(&page, lfirst(cell));
+	add_number(&page, PREFIX "unlisted_slots", "", list_length(unlisted),
+			   "Slots of databases that have been taken out of pglsn_kafka.databases.");
+	foreach(cell, unlisted)
+		add_retained_wal(&page, lfirst(cell));
 
 	initStringInfo(&text);
 	for (int i = 0; i < page.count; i++)

@@ -18,6 +18,7 @@
 
 #define SHARED_MAX_TOPICS 200
 #define SHARED_MAX_BROKERS 64
+#define SHARED_MAX_UNLISTED 64
 #define SHARED_ERROR_SIZE 1536
 
 /* Upper bounds of the commit-to-acknowledgement histogram, in microseconds. */
@@ -103,24 +104,34 @@ typedef struct Request
 	uint64 done;
 } Request;
 
+/* The events that get the time of their sending; see relay/timestamps.h. */
+typedef struct Restamping
+{
+	TimestampTz through; /* committed until this, */
+	bool topics[1024];	 /* and for a topic whose name hashes to one of these */
+} Restamping;
+
 /* What a relay leaves for its successor. */
 typedef struct RelayLegacy
 {
 	bool needs_person; /* start no other until restart() or reset_slot() */
 	bool needs_reload; /* likewise, but a reload is enough */
 	bool failed;
+	bool exceeded_limit; /* one failed on something too large; until restart() */
 	bool made_progress;
 	int pause_ms;			  /* least time before the next start */
 	XLogRecPtr commit_before; /* exactly_once: end a Kafka transaction before this commit */
 	int batch_bytes;		  /* largest batch that the topics proved to take; 0 for any */
 	uint32 logged_hash;		  /* the last problem logged, and when */
 	TimestampTz logged_at;
+	Restamping restamping;
 } RelayLegacy;
 
 typedef struct RelayControl
 {
 	Request restart;
 	Request reset_slot;
+	int reset_callers; /* sessions that still wait for it; with none it does not count */
 	Request make_slot; /* from CREATE EXTENSION */
 	Request skip;
 	char skip_id[EVENT_ID_SIZE];
@@ -130,6 +141,7 @@ typedef struct RelayControl
 	uint64 failures;		/* relays that ended in an error */
 	XLogRecPtr flush_lsn;	/* confirm as soon as this is reached */
 	bool slot_in_reserve;	/* CREATE EXTENSION would miss nothing */
+	bool has_extension;		/* a relay has found it, and none has missed it since */
 	int stopped_by;			/* pid of a session that keeps the relay stopped */
 	RelayLegacy legacy;
 } RelayControl;
@@ -141,6 +153,13 @@ typedef struct SharedRelay
 	RelayControl control;
 } SharedRelay;
 
+/* The slot of a database that is not in pglsn_kafka.databases any more. */
+typedef struct UnlistedSlot
+{
+	char database[NAMEDATALEN];
+	char slot[NAMEDATALEN];
+} UnlistedSlot;
+
 typedef struct SharedState
 {
 	LWLock *lock;
@@ -148,6 +167,8 @@ typedef struct SharedState
 	Request sync; /* done once the launcher has applied every reload sent before it was asked */
 	char launcher_error[SHARED_ERROR_SIZE]; /* a malformed or overlong list of databases */
 	char http_error[SHARED_ERROR_SIZE];		/* why the HTTP port is not open */
+	int unlisted_count;
+	UnlistedSlot unlisted[SHARED_MAX_UNLISTED]; /* as of the last reload */
 	int capacity;
 	SharedRelay relays[FLEXIBLE_ARRAY_MEMBER];
 } SharedState;

@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "commands/defrem.h"
 #include "replication/logical.h"
+#include "replication/origin.h"
 #include "replication/walsender.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
@@ -175,7 +176,9 @@ begin_once(Plugin *plugin, ReorderBufferTXN *transaction)
 	start_item(plugin, ITEM_BEGIN, 8 + 8 + 4);
 	pack_uint64(&plugin->frame, transaction->final_lsn);
 	pack_uint64(&plugin->frame, (uint64) compat_commit_time(transaction));
-	pack_uint32(&plugin->frame, transaction->xid);
+	pack_uint32(&plugin->frame, transaction->origin_id == InvalidRepOriginId
+									? transaction->xid
+									: InvalidTransactionId);
 	plugin->begun = true;
 }
 

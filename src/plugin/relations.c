@@ -6,6 +6,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "plugin/relations.h"
 #include "settings/table_list.h"
 #include "text/packing.h"
@@ -116,7 +117,7 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 		column->number = attribute->attnum;
 		printer_init(&column->printer, attribute->atttypid);
 		pack_bytes(&names, bytes_of(name));
-		pack_uint32(&names, column->printer.type);
+		pack_uint32(&names, compat_is_virtual(attribute) ? VIRTUAL_COLUMN : column->printer.type);
 		entry->column_count++;
 	}
 	initStringInfo(&entry->shape);

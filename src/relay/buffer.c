@@ -38,8 +38,7 @@ buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz co
 	char *room = (char *) (event + 1);
 
 	*event = (Event){.parcel = {.record = *record, .id = id}, .commit_time = commit_time};
-	if (copy->timestamp_ms == RECORD_COMMIT_TIME)
-		copy->timestamp_ms = timestamp_to_unix_ms(commit_time);
+	event->own_timestamp = record->timestamp_ms != RECORD_COMMIT_TIME;
 	room = keep(&copy->topic, room);
 	*room++ = '\0';
 	room = keep(&copy->key, room);

@@ -33,6 +33,13 @@ typedef struct Event
 	bool suspect; /* it failed, and the fault may be its own */
 	bool skipped; /* it is a dead letter whatever on_error says */
 
+	/* See relay/timestamps.h */
+	bool own_timestamp;
+	bool restamped;
+	bool unjudged; /* its own was refused */
+	bool overdue;  /* through no fault of its own, so it is held whatever on_error says */
+	int64 timestamp_limit_ms;
+
 	/* A change to a table takes its turn as an event, with its description as the value. */
 	Oid source_table;
 	int64 source_version;

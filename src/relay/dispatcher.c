@@ -6,6 +6,7 @@
 #include "relay/batching.h"
 #include "relay/dispatcher.h"
 #include "relay/keeper.h"
+#include "relay/timestamps.h"
 #include "relay/topics.h"
 #include "settings/settings.h"
 
@@ -22,6 +23,7 @@ static struct
 	Producer *producer;
 	Topics topics;
 	TimestampTz now;
+	bool answered; /* by a broker, at some time */
 	int in_flight;
 	int unfinished; /* in flight, queued or returned */
 	Parcel *own_parcel;
@@ -74,7 +76,7 @@ finish(Event *event)
 static void
 convict(Event *event)
 {
-	if (event->skipped || settings_relay.on_error == ON_ERROR_DEAD_LETTER)
+	if (event->skipped || (settings_relay.on_error == ON_ERROR_DEAD_LETTER && !event->overdue))
 	{
 		finish(event);
 		keeper_add(event);
@@ -109,6 +111,28 @@ note_obstacle(Event *event)
 		set_suspect(event, true);
 }
 
+/* Returns whether the event can wait at the front of its topic's queue, with the same producer. */
+static bool
+on_bad_timestamp(Event *event)
+{
+	/* In a batch with rows' own timestamps, any of those may be the one. */
+	if (!event->own_timestamp && (event->alone || !event->topic->has_own_timestamps))
+	{
+		if (timestamps_note_refusal(event, d.now))
+			d.rejected_at = d.now;
+		else
+			snprintf(d.failure, sizeof(d.failure),
+					 "topic \"%s\" refuses the present time as a timestamp. Check this server's "
+					 "clock against the brokers', and the topic's message.timestamp.* limits.",
+					 event->topic->name);
+		return false;
+	}
+	d.rejected_at = d.now;
+	set_suspect(event, true);
+	event->unjudged = event->alone;
+	return !d.config.gapless;
+}
+
 static void
 on_failure(Event *event)
 {
@@ -118,9 +142,15 @@ on_failure(Event *event)
 	event->state = EVENT_RETURNED;
 	if (outcome == OUTCOME_TOO_LARGE && batching_blame_batch(&d.batching, event))
 		keeps_order = false;
+	else if (outcome == OUTCOME_BAD_TIMESTAMP)
+	{
+		if ((keeps_order &= on_bad_timestamp(event)))
+			topics_enqueue(&d.topics, event, true);
+	}
 	else if (outcome == OUTCOME_TOO_LARGE || outcome == OUTCOME_REJECTED)
 	{
 		d.rejected_at = d.now;
+		event->overdue = false;
 		if (event->alone || outcome == OUTCOME_TOO_LARGE)
 			convict(event);
 		else
@@ -202,6 +232,12 @@ dispatcher_producer(void)
 }
 
 bool
+dispatcher_was_answered(void)
+{
+	return d.answered = d.answered || (d.producer && producer_was_answered(d.producer));
+}
+
+bool
 dispatcher_is_open(void)
 {
 	return d.config.brokers[0] && !d.blocked && !(is_transactional() && (d.failed_at || d.careful));
@@ -217,6 +253,7 @@ dispatcher_add(Event *event)
 		return;
 	}
 	event->topic = topics_find(&d.topics, event->parcel.record.topic);
+	event->topic->has_own_timestamps |= event->own_timestamp;
 	topics_enqueue(&d.topics, event, false);
 }
 
@@ -292,7 +329,14 @@ send_topic(Topic *topic)
 		   !(d.blocked && event_precedes(d.blocked, event)) &&
 		   topics_may_send(&d.topics, topic, d.careful, d.now))
 	{
-		if (producer_send(topic->handle, &event->parcel))
+		timestamps_stamp(event, d.now);
+		if (event->unjudged)
+		{
+			event->unjudged = false;
+			timestamps_judge(event, d.producer, d.now);
+			convict(queue_pop(&topic->queue));
+		}
+		else if (producer_send(topic->handle, &event->parcel))
 		{
 			topics_note_sent(topic);
 			d.in_flight++;

@@ -4,7 +4,8 @@
  * A broker refuses a whole batch for one record. If it was for size, batches are halved until
  * they fit or the record has one to itself. Otherwise its events become suspects and are sent again
  * one at a time. Only an event that fails alone is convicted, and goes to the keeper or blocks the
- * relay, as on_error says. No other failure ever convicts.
+ * relay, as on_error says. No other failure ever convicts, nor does a timestamp that is not
+ * the event's fault; see relay/timestamps.h.
  *
  * Without transactions, a failure stops the producer and a new one sends again all that was not
  * acknowledged. With them, a failure spoils all that the transaction holds, so the dispatcher only
@@ -18,6 +19,9 @@
 /* Starts a producer, unless no brokers are set. */
 extern void dispatcher_init(EventBuffer *buffer, ProducerConfig config);
 extern Producer *dispatcher_producer(void);
+
+/* Whether any broker has answered this relay yet. */
+extern bool dispatcher_was_answered(void);
 
 /* Whether it takes more events; not while one blocks it. */
 extern bool dispatcher_is_open(void);

@@ -1,19 +1,18 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "storage/procarray.h"
-#include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
 #include "catalog/sources.h"
 #include "catalog/sql.h"
 #include "relay/establish.h"
 #include "relay/history.h"
+#include "relay/letter_count.h"
 #include "relay/report.h"
 #include "relay/reserve.h"
+#include "relay/start_tables.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
 
@@ -134,8 +133,8 @@ pause_for_good(Survey *survey, const char *note)
 	if (survey->connection)
 		connection_close(survey->connection);
 	report_state(RELAY_PAUSED, note);
-	for (;;)
-		worker_sleep(10000);
+	for (;; worker_sleep(10000))
+		letter_count_refresh();
 }
 
 /* Why this database's past says nothing about this cluster's WAL, or NULL. */
@@ -202,45 +201,6 @@ secure_slot(Survey *survey, SlotInfo *slot)
 	return true;
 }
 
-/* The names in the list that are spelled out and that no table has. Needs a transaction. */
-static List *
-missing_tables(const List *patterns)
-{
-	List *missing = NIL;
-	ListCell *cell;
-
-	foreach(cell, patterns)
-	{
-		const TablePattern *name = lfirst(cell);
-
-		if (name->schema && name->table &&
-			!OidIsValid(get_relname_relid(name->table, get_namespace_oid(name->schema, true))))
-			missing = lappend(missing, quote_qualified_identifier(name->schema, name->table));
-	}
-	return missing;
-}
-
-/* A wrong list of tables would read past the backlog and so discard it. */
-static void
-check_ready_for_backlog(const char *slot)
-{
-	List *patterns = table_list_parse(settings_relay.tables);
-	const char *problem = NULL;
-	List *missing;
-
-	sql_begin();
-	if (!patterns && !sql("SELECT FROM pglsn_kafka.routes LIMIT 1"))
-		problem = "no table or route is configured";
-	if ((missing = missing_tables(patterns)))
-		problem = psprintf("table %s does not exist", (char *) linitial(missing));
-	sql_commit();
-	if (problem)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the backlog of adopted slot \"%s\" is not read because %s", slot, problem),
-				errhint("Correct pglsn_kafka.tables or add a route. To read it as things are, and "
-						"pass over other tables' rows, call pglsn_kafka.reset_slot()."));
-}
-
 static XLogRecPtr
 apply_start_lsn(Survey *survey, XLogRecPtr start)
 {
@@ -254,12 +214,19 @@ apply_start_lsn(Survey *survey, XLogRecPtr start)
 			errmsg("pglsn_kafka.start_lsn %X/%X is beyond the end of WAL", LSN_FORMAT_ARGS(wanted)),
 			errdetail("Events not yet written would be skipped."),
 			errhint("Use an LSN of this cluster, or reset the setting."));
+	if (wanted < start)
+	{
+		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg(START_LSN_PASSED, LSN_FORMAT_ARGS(wanted), LSN_FORMAT_ARGS(start)),
+				errhint(START_LSN_HINT));
+		return start;
+	}
 	survey->installation->applied_start_lsn = wanted;
 	survey->afresh |= wanted > start;
 	ereport(LOG, errmsg("pglsn_kafka.start_lsn applied: transactions that commit before %X/%X are "
 						"skipped",
 						LSN_FORMAT_ARGS(wanted)));
-	return Max(start, wanted);
+	return wanted;
 }
 
 static void
@@ -288,7 +255,7 @@ adopt(Survey *survey)
 		return;
 	if (!settings_relay.enabled)
 		pause_for_good(survey, NULL);
-	check_ready_for_backlog(survey->name);
+	start_tables_check_backlog(survey->name);
 }
 
 /* Works out where to start, and leaves the installation and the file saying so. */
@@ -368,18 +335,10 @@ read_file(Survey *survey)
 		position_file_remove(MyDatabaseId); /* of an extension that was dropped */
 }
 
-static void
-warn_of_missing_tables(void)
+static bool
+is_wal2json(const char *plugin)
 {
-	ListCell *cell;
-
-	sql_begin();
-	foreach(cell, missing_tables(table_list_parse(settings_relay.tables)))
-		ereport(WARNING, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("table %s in pglsn_kafka.tables does not exist in database \"%s\"",
-					   (char *) lfirst(cell), report_entry->status.database),
-				errdetail("It is relayed once it is created."));
-	sql_commit();
+	return strcmp(plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0;
 }
 
 void
@@ -392,7 +351,8 @@ establish(Start *start)
 	const char *moved;
 	SlotInfo slot;
 
-	survey.reset = request_pending(&worker_control()->reset_slot);
+	survey.reset =
+		request_pending(&worker_control()->reset_slot) && worker_control()->reset_callers > 0;
 	survey.afresh = survey.reset && report_entry->status.state == RELAY_BLOCKED;
 	reserve_await_extension(installation);
 	memcpy(&before, installation, sizeof(Installation));
@@ -425,6 +385,8 @@ establish(Start *start)
 	if (HAVE_FAILOVER_SLOTS && !slot.failover)
 		connection_run(connect_once(&survey, slot.plugin),
 					   psprintf("ALTER_REPLICATION_SLOT \"%s\" (FAILOVER true)", survey.name));
+	if (settings_relay.enabled || survey.reset)
+		survey.afresh |= start_tables_compare(is_wal2json(start->plugin), survey.reset);
 	record_start(&survey, &before);
 	if (survey.reset)
 	{
@@ -437,5 +399,5 @@ establish(Start *start)
 	if (survey.connection)
 		connection_close(survey.connection);
 	if (report_entry->status.state != RELAY_RETRYING && report_entry->status.state != RELAY_BLOCKED)
-		warn_of_missing_tables();
+		start_tables_warn(is_wal2json(start->plugin));
 }

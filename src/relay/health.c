@@ -10,10 +10,10 @@
 #include "settings/settings.h"
 
 #define INTERVAL_US (100 * 1000)
+#define LOCK_US USECS_PER_SEC
 #define STALL_US (5 * USECS_PER_SEC)
 
 static TimestampTz checked_at;
-static bool shown_well;
 
 /* The oldest event, and since when it has been that. */
 static EventId oldest_id;
@@ -27,6 +27,7 @@ static char *
 stall(const Intake *intake, TimestampTz now, const char **kind)
 {
 	const Event *oldest = buffer_oldest(intake->buffer);
+	char *obstacle;
 
 	if (!oldest || event_id_compare(&oldest->parcel.id, &oldest_id) != 0)
 	{
@@ -38,6 +39,9 @@ stall(const Intake *intake, TimestampTz now, const char **kind)
 		unreplicated = compat_wal_end();
 		unreplicated_since = now;
 	}
+	*kind = "lock";
+	if (now - oldest_since > LOCK_US && (obstacle = keeper_obstacle()))
+		return obstacle;
 	*kind = "standbys";
 	if (now - unreplicated_since > STALL_US)
 		return "waiting for the standbys in synchronized_standby_slots. Check that each of those "
@@ -61,9 +65,10 @@ show_blocked(const Event *event)
 	event_id_format(&event->parcel.id, id);
 	report_blocked_event(event);
 	report_trouble(RELAY_BLOCKED, id,
-				   psprintf("event %s cannot be delivered: %s. on_error is stop; SELECT "
+				   psprintf("event %s cannot be delivered: %s. %sSELECT "
 							"pglsn_kafka.skip('%s') makes it a dead letter.",
-							id, keeper_reason(event), id));
+							id, keeper_reason(event), event->overdue ? "" : "on_error is stop; ",
+							id));
 }
 
 void
@@ -71,12 +76,10 @@ health_check(const Intake *intake, TimestampTz now, bool at_once)
 {
 	const Event *blocked = dispatcher_blocked_event();
 	const char *kind, *trouble;
-	bool was_well = shown_well;
 
 	if (!at_once && now - checked_at < INTERVAL_US && now >= checked_at)
 		return;
 	checked_at = now;
-	shown_well = false;
 	if (!settings_relay.brokers[0])
 		report_state(RELAY_WAITING, "waiting for pglsn_kafka.brokers to be set");
 
@@ -85,10 +88,8 @@ health_check(const Intake *intake, TimestampTz now, bool at_once)
 		show_blocked(blocked);
 	else if ((trouble = dispatcher_trouble(now, &kind)) || (trouble = stall(intake, now, &kind)))
 		report_trouble(RELAY_RETRYING, kind, trouble);
-	else
-	{
-		if (!was_well)
-			report_state(RELAY_STREAMING, NULL);
-		shown_well = true;
-	}
+	else if (!dispatcher_was_answered())
+		report_state(RELAY_STARTING, "waiting for a Kafka broker to answer");
+	else if (report_entry->status.state != RELAY_STREAMING)
+		report_state(RELAY_STREAMING, NULL);
 }

@@ -1,5 +1,7 @@
 #include "postgres.h"
 
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -18,6 +20,9 @@
 #define CHANGES_PER_TURN 1000
 #define BYTES_PER_TURN (2 * 1024 * 1024)
 
+/* wal2json compares each change with each of them. Leaving one in costs only time. */
+#define MOST_BYSTANDERS "200"
+
 static Oid
 base_type(Oid type)
 {
@@ -27,10 +32,63 @@ base_type(Oid type)
 	return type;
 }
 
+static bool
+is_materialized_view(const TableName *name)
+{
+	char kind;
+
+	sql_begin();
+	kind = get_rel_relkind(get_relname_relid(name->name, get_namespace_oid(name->schema, true)));
+	sql_commit();
+	return kind == RELKIND_MATVIEW;
+}
+
 static Router *
 new_router(void)
 {
-	return router_create(settings_relay.tables, sql_own_table("sources"), base_type);
+	static const RouterCatalog catalog = {base_type, is_materialized_view};
+
+	return router_create(settings_relay.tables, sql_own_table("sources"), &catalog);
+}
+
+/* Asks for the schemas in which partitions are to be expected. Needs a transaction. */
+static void
+expect_partitions(Interest *interest, const Router *present)
+{
+	List *schemas = NIL;
+	StringInfoData array;
+	ListCell *cell;
+
+	initStringInfo(&array);
+	foreach(cell, router_relayed_tables(present))
+	{
+		const Description *table = lfirst(cell);
+		Oid schema = get_namespace_oid(table->table.schema, true);
+
+		if (list_member_oid(schemas, schema) ||
+			(!table->parent && get_rel_relkind(table->table.oid) != RELKIND_PARTITIONED_TABLE))
+			continue;
+		schemas = lappend_oid(schemas, schema);
+		appendStringInfo(&array, "%s%u", array.len ? "," : "", schema);
+		interest->schemas = lappend(interest->schemas, table->table.schema);
+	}
+	if (!schemas)
+		return;
+	foreach(cell,
+			sql("SELECT nspname, relname FROM pg_class c "
+				"JOIN pg_namespace n ON n.oid = relnamespace "
+				"WHERE n.oid = ANY (string_to_array($1, ',')::oid[]) AND relkind IN ('r', 'm') "
+				"AND c.oid NOT IN (SELECT relid FROM pglsn_kafka.sources) "
+				"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC "
+				"LIMIT " MOST_BYSTANDERS,
+				array.data))
+	{
+		char **row = lfirst(cell);
+		TableName *table = palloc(sizeof(TableName));
+
+		*table = (TableName){InvalidOid, row[0], row[1]};
+		interest->bystanders = lappend(interest->bystanders, table);
+	}
 }
 
 /* Whether version 1's seal holds for a message at this place. */
@@ -66,6 +124,8 @@ open_stream(Intake *intake, XLogRecPtr position)
 	sql_begin();
 	present = new_router();
 	sources_load_present(present);
+	if (intake->expects_partitions)
+		expect_partitions(&interest, present);
 	sql_commit();
 	router_add_interest(present, &interest);
 	router_add_interest(intake->router, &interest);
@@ -90,6 +150,11 @@ intake_open(Intake *intake, const Start *start, EventBuffer *buffer)
 					   .buffer = buffer,
 					   .received = start->file.delivered,
 					   .resume_after = start->file.last_event};
+
+	/* The row that wal2json failed on may be of a table that only the wider filter let in. */
+	intake->expects_partitions =
+		strcmp(start->plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0 &&
+		!worker_control()->legacy.exceeded_limit;
 	seal_init(&intake->sealer, start->installation.id);
 	if (start->installation.has_secret)
 		seal_init_version_1(&intake->old_sealer, start->installation.secret);

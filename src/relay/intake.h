@@ -17,7 +17,8 @@ typedef struct Intake
 	Sealer old_sealer; /* version 1, if the installation has a secret */
 	Stream *stream;
 	uint64 streams_opened;
-	EventQueue ready; /* events for the dispatcher */
+	bool expects_partitions; /* see Interest.schemas */
+	EventQueue ready;		 /* events for the dispatcher */
 	XLogRecPtr received;
 
 	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */

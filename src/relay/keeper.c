@@ -5,6 +5,7 @@
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "pgstat.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
 #include "utils/memutils.h"
@@ -17,12 +18,15 @@
 #include "relay/history.h"
 #include "relay/keeper.h"
 #include "relay/report.h"
+#include "relay/timestamps.h"
+#include "relay/worker.h"
 #include "route/headers.h"
 #include "text/encoding.h"
 
 #define BATCH_EVENTS 2000
 #define BATCH_INTERVAL_MS 20
 #define LOG_INTERVAL_MS 10000
+#define LOCK_RETRY_MS 250
 #define KNOWN_LETTERS 1024
 
 static const char *const insert_letter =
@@ -38,6 +42,7 @@ static TimestampTz stored_at;
 static XLogRecPtr last_safe_write;
 static uint64 unlogged_letters;
 static TimestampTz logged_at;
+static const char *locked_table; /* the one that another session keeps it from, or NULL */
 
 /* The ids of the next dead letters that the stream will come to. */
 static struct
@@ -92,6 +97,8 @@ keeper_reason(const Event *event)
 				"the record is too large for the topic's max.message.bytes: its payload "
 				"is %zu bytes (%s)",
 				parcel->record.value.length, parcel->reason);
+		case OUTCOME_BAD_TIMESTAMP:
+			return timestamps_reason(event);
 		case OUTCOME_NO_TOPIC:
 			return psprintf("topic \"%s\" does not exist after missing_topic_timeout",
 							parcel->record.topic.data);
@@ -183,7 +190,7 @@ store_letter(SPIPlanPtr plan, const Event *event)
 	for (size_t i = 0; i < lengthof(values); i++)
 		nulls[i] = values[i] ? ' ' : 'n';
 	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
-	nulls[8] = record->timestamp_ms == timestamp_to_unix_ms(event->commit_time) ? 'n' : ' ';
+	nulls[8] = event->own_timestamp ? ' ' : 'n';
 	sql_execute(plan, values, nulls);
 	return SPI_processed == 1;
 }
@@ -207,18 +214,60 @@ log_letters(const Event *latest, TimestampTz now)
 	unlogged_letters = 0;
 }
 
-/* Returns the events that became new dead letters. */
+/* Waiting for the lock would stop delivery, and a timeout would cost a restart. */
+static bool
+try_lock(const char *table, LOCKMODE mode)
+{
+	locked_table = ConditionalLockRelationOid(sql_own_table(table), mode) ? NULL : table;
+	return !locked_table;
+}
+
+static bool
+lock_for_batch(const Event *end)
+{
+	bool letters = false, changes = false;
+
+	for (const Event *event = unstored.head; event != end; event = event->next)
+		*(OidIsValid(event->source_table) ? &changes : &letters) = true;
+	return (!letters || try_lock("dead_letters", RowExclusiveLock)) &&
+		   (!changes || try_lock("source_history", RowExclusiveLock));
+}
+
+static char *
+describe_lock(const char *table)
+{
+	const char *holders;
+
+	sql_begin();
+	holders =
+		sql_value(sql("SELECT string_agg(DISTINCT pid::text, ', ') FROM pg_locks l "
+					  "JOIN pg_database d ON d.oid = l.database AND datname = current_database() "
+					  "WHERE relation = $1::oid AND mode ~ '^(Share|ShareRowExclusive|Exclusive|"
+					  "AccessExclusive)Lock$'",
+					  OID_TEXT(sql_own_table(table))));
+	sql_commit();
+	return psprintf(
+		"waiting for a lock on table pglsn_kafka.%s, which %s%s holds or waits for. See "
+		"pg_stat_activity and pg_prepared_xacts.",
+		table, holders ? "process " : "another transaction", holders ? holders : "");
+}
+
+char *
+keeper_obstacle(void)
+{
+	return locked_table ? describe_lock(locked_table) : NULL;
+}
+
+/* Returns the events that became new dead letters. Needs a transaction. */
 static List *
 store_batch(const Event *end)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = AllocSetContextCreate(caller, "dead letter", ALLOCSET_DEFAULT_SIZES);
 	List *letters = NIL;
-	SPIPlanPtr plan;
+	SPIPlanPtr plan = NULL;
 
-	sql_begin();
 	SPI_connect();
-	plan = SPI_prepare(insert_letter, lengthof(letter_types), letter_types);
 	for (Event *event = unstored.head; event != end; event = event->next)
 	{
 		Bytes value = event->parcel.record.value;
@@ -231,17 +280,21 @@ store_batch(const Event *end)
 
 			sources_add_to_history(&change, event->parcel.id.commit_lsn);
 		}
-		else if (store_letter(plan, event))
+		else
 		{
-			MemoryContextSwitchTo(caller);
-			letters = lappend(letters, event);
+			if (!plan)
+				plan = SPI_prepare(insert_letter, lengthof(letter_types), letter_types);
+			MemoryContextSwitchTo(scratch);
+			if (store_letter(plan, event))
+			{
+				MemoryContextSwitchTo(caller);
+				letters = lappend(letters, event);
+			}
 		}
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}
 	SPI_finish();
-	sql_commit();
-	pgstat_report_stat(false);
 	return letters;
 }
 
@@ -251,12 +304,19 @@ store(TimestampTz now)
 	Event *end = unstored.head;
 	XLogRecPtr before = XactLastCommitEnd;
 	XLogRecPtr written;
-	List *letters;
+	List *letters = NIL;
 	ListCell *cell;
 
 	for (int i = 0; end && i < BATCH_EVENTS; i++)
 		end = end->next;
-	letters = store_batch(end);
+	stored_at = now;
+	sql_begin();
+	if (lock_for_batch(end))
+		letters = store_batch(end);
+	sql_commit();
+	if (locked_table)
+		return;
+	pgstat_report_stat(false);
 
 	/* If it wrote nothing, an earlier relay did, some time before now. */
 	written = XactLastCommitEnd != before ? XactLastCommitEnd : compat_wal_end();
@@ -272,7 +332,8 @@ store(TimestampTz now)
 	unlogged_letters += list_length(letters);
 	if (letters)
 		log_letters(llast(letters), now);
-	stored_at = end ? 0 : now;
+	if (end)
+		stored_at = 0;
 }
 
 void
@@ -288,6 +349,19 @@ keeper_work(TimestampTz now)
 	}
 }
 
+/* Returns in a transaction. No event can be told from a dead letter until then. */
+static void
+await_reading(void)
+{
+	for (sql_begin(); !ConditionalLockRelationOid(sql_own_table("dead_letters"), AccessShareLock);
+		 sql_begin())
+	{
+		sql_commit();
+		report_trouble(RELAY_RETRYING, "lock", describe_lock("dead_letters"));
+		worker_sleep(LOCK_RETRY_MS);
+	}
+}
+
 static void
 load_known(const EventId *from)
 {
@@ -298,7 +372,7 @@ load_known(const EventId *from)
 	known.loaded = true;
 	known.history = from->history;
 	known.count = known.next = 0;
-	sql_begin();
+	await_reading();
 	foreach(cell, sql("SELECT event_id FROM pglsn_kafka.dead_letters WHERE event_id >= $1 "
 					  "AND event_id < left($1, 8) || '.' AND event_id ~ '^[-0-9A-F]{47}$' "
 					  "ORDER BY 1 LIMIT " CppAsString2(KNOWN_LETTERS),

@@ -14,6 +14,9 @@ extern void keeper_work(TimestampTz now);
 extern bool keeper_is_idle(void);
 extern bool keeper_has_unstored(void);
 
+/* The lock that keeps it from storing, in words, or NULL. */
+extern char *keeper_obstacle(void);
+
 /* The end of its last commit that has reached the standbys, or invalid. */
 extern XLogRecPtr keeper_last_safe_write(void);
 

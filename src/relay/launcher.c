@@ -18,6 +18,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/sql.h"
+#include "compat.h"
 #include "relay/backoff.h"
 #include "relay/launcher.h"
 #include "relay/position_file.h"
@@ -26,6 +27,7 @@
 #include "source/slot.h"
 
 #define NAP_MS 1000
+#define KEEP_ALIVE_MS 500 /* the least idle_replication_slot_timeout is a second */
 #define PROMOTION_NAP_MS 200
 #define LEAST_GAP_MS 100
 #define MOST_RETRYING_MS 5000
@@ -210,6 +212,7 @@ find_database(SharedRelay *entry)
 		entry->status.state = RELAY_STARTING;
 		entry->status.confirmed_lsn = entry->status.received_lsn = InvalidXLogRecPtr;
 		entry->status.last_error[0] = '\0';
+		entry->status.letters_counted = entry->control.has_extension = false;
 		entry->control.legacy = (RelayLegacy){0};
 	}
 	shared_unlock();
@@ -248,7 +251,7 @@ next_start(Child *child, SharedRelay *entry, bool reloaded)
 
 	shared_lock(LW_EXCLUSIVE);
 	if (request_pending(&control->restart))
-		control->legacy.needs_person = false;
+		control->legacy.needs_person = control->legacy.exceeded_limit = false;
 	if (request_pending(&control->restart) || reloaded)
 		control->legacy.needs_reload = false;
 	if (request_pending(&control->restart) || reloaded || control->nudges != child->nudges)
@@ -347,9 +350,22 @@ tend_http(void)
 										 "port. Raise max_worker_processes and restart.");
 }
 
+/* Between two relays, and while one waits for Kafka before it reads, nobody holds the slot. */
 static void
-warn_of_orphans(void)
+keep_slot_alive(const SharedRelay *entry)
 {
+	PositionFile file;
+
+	if (entry->status.state != RELAY_PAUSED && !RecoveryInProgress() &&
+		position_file_read(entry->status.database_oid, &file))
+		compat_slot_keep_alive(file.slot);
+}
+
+static void
+find_unlisted_slots(void)
+{
+	UnlistedSlot found[SHARED_MAX_UNLISTED];
+	int count = 0;
 	ListCell *cell, *listed;
 
 	foreach(cell, position_file_databases())
@@ -365,26 +381,35 @@ warn_of_orphans(void)
 		if (!name)
 			position_file_remove(lfirst_oid(cell));
 		else if (!wanted && position_file_read(lfirst_oid(cell), &file) &&
-				 slot_inspect(file.slot, &slot))
+				 slot_inspect(file.slot, &slot) && count < SHARED_MAX_UNLISTED)
+		{
+			strlcpy(found[count].database, name, NAMEDATALEN);
+			strlcpy(found[count++].slot, file.slot, NAMEDATALEN);
 			ereport(WARNING,
 					errmsg("database \"%s\" is not in pglsn_kafka.databases, but its slot \"%s\" "
 						   "still holds WAL",
 						   name, file.slot),
 					errhint("List it again, or run SELECT pglsn_kafka.drop_slot() in it."));
+		}
 	}
+	shared_lock(LW_EXCLUSIVE);
+	memcpy(shared->unlisted, found, sizeof(UnlistedSlot) * count);
+	shared->unlisted_count = count;
+	shared_unlock();
 }
 
 static TimestampTz
 tend_all(bool reloaded)
 {
-	TimestampTz wake = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), NAP_MS);
+	int nap_ms = compat_idle_slot_timeout() ? KEEP_ALIVE_MS : NAP_MS;
+	TimestampTz wake = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), nap_ms);
 	ListCell *cell;
 
 	if (reloaded)
 	{
 		read_databases();
 		if (!RecoveryInProgress())
-			warn_of_orphans();
+			find_unlisted_slots();
 	}
 	for (int i = 0; i < shared->capacity; i++)
 		children[i].wanted = false;
@@ -399,6 +424,8 @@ tend_all(bool reloaded)
 			children[i].nudges -= reloaded;
 			when = tend(&children[i], &shared->relays[i], reloaded);
 			wake = Min(wake, when);
+			if (compat_idle_slot_timeout())
+				keep_slot_alive(&shared->relays[i]);
 		}
 	tend_http();
 	return wake;

@@ -13,8 +13,10 @@
 #include "relay/health.h"
 #include "relay/intake.h"
 #include "relay/keeper.h"
+#include "relay/letter_count.h"
 #include "relay/pump.h"
 #include "relay/report.h"
+#include "relay/timestamps.h"
 #include "relay/transactions.h"
 #include "relay/worker.h"
 #include "settings/kafka_options.h"
@@ -192,7 +194,9 @@ deliver(TimestampTz now, bool admitting, bool stopping)
 static long
 wait_time(void)
 {
-	return dispatcher_is_idle() && keeper_is_idle() && !(p.exactly_once && transactions_are_open())
+	return dispatcher_is_idle() && keeper_is_idle() &&
+				   !(p.exactly_once && transactions_are_open()) &&
+				   report_entry->status.state != RELAY_STARTING
 			   ? IDLE_WAIT_MS
 			   : BUSY_WAIT_MS;
 }
@@ -218,6 +222,7 @@ run(void)
 		bool heard, more, had_room, busy, chatter, again;
 
 		worker_refuse_to_be_standby();
+		letter_count_refresh();
 		heard = intake_read(&p.intake, &more) > 0;
 		busy = heard && intake_is_behind(&p.intake);
 		had_room = buffer_has_room(&p.buffer);
@@ -320,6 +325,7 @@ pump_run(const Start *start)
 {
 	p.start = *start;
 	worker_refuse_to_be_standby();
+	timestamps_init();
 	open_producer();
 	p.safe = p.start.file.delivered;
 	buffer_init(&p.buffer, (size_t) settings_relay.max_buffer_kb * 1024, p.safe,

@@ -222,8 +222,18 @@ report_dead_letter(const Event *event)
 
 	shared_lock(LW_EXCLUSIVE);
 	counters->dead_letters++;
+	report_entry->status.dead_letters_waiting++;
 	(topic_is_legal(topic) ? find_topic(counters, topic.data, &place) : &counters->other_topics)
 		->dead_letters++;
+	shared_unlock();
+}
+
+void
+report_letters_waiting(uint64 count)
+{
+	shared_lock(LW_EXCLUSIVE);
+	report_entry->status.letters_counted = true;
+	report_entry->status.dead_letters_waiting = count;
 	shared_unlock();
 }
 

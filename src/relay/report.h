@@ -39,6 +39,7 @@ extern void report_received(void);
 extern void report_heartbeat(void);
 extern void report_delivered(Tally *tally, const Event *event, TimestampTz now);
 extern void report_dead_letter(const Event *event);
+extern void report_letters_waiting(uint64 count);
 
 /* Deliveries inside a Kafka transaction do not count until it commits. */
 extern void report_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confirmed,

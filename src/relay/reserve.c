@@ -64,6 +64,8 @@ find_extension(Installation *installation, bool *settled)
 	found = installation_read(installation);
 	*settled = alone && !found && drop_leftover();
 	sql_commit();
+	worker_lock_control()->has_extension = found;
+	shared_unlock();
 	return found;
 }
 
@@ -72,7 +74,9 @@ open_reserve(Reserve *reserve)
 {
 	Connection *connection = connection_open(settings_relay.conninfo, reserve->plugin, worker_idle);
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
-	Interest interest = {list_make1(&nothing), "", NIL, list_make1(psprintf("%ld", random()))};
+	Interest interest = {.names = list_make1(&nothing),
+						 .table_list = "",
+						 .message_prefixes = list_make1(psprintf("%ld", random()))};
 
 	worker_refuse_to_be_standby();
 	establish_make_slot(connection, reserve->temporary_name, reserve->plugin, true);
@@ -115,11 +119,22 @@ static void
 get_ready(Reserve *reserve)
 {
 	SlotInfo slot;
+	bool adopting = establish_find_slot(reserve->name, &slot);
+	bool has_room = slot_count_free() + (reserve->stream != NULL) >= SLOTS_TO_MAKE_ONE;
 
-	/* A slot that has the name already will be adopted. */
-	if (!reserve->stream && !establish_find_slot(reserve->name, &slot))
+	/* A reserve that will not or cannot be copied would only take a slot that somebody needs. */
+	if (!reserve->stream && !adopting && has_room)
 		open_reserve(reserve);
-	report_state(RELAY_WAITING, "waiting for CREATE EXTENSION pglsn_kafka");
+	else if (reserve->stream && (adopting || !has_room))
+	{
+		stream_close(reserve->stream);
+		reserve->stream = NULL;
+	}
+	report_state(RELAY_WAITING,
+				 adopting || has_room
+					 ? "waiting for CREATE EXTENSION pglsn_kafka"
+					 : "waiting for CREATE EXTENSION pglsn_kafka, with no slot in reserve: fewer "
+					   "than two of max_replication_slots are free.");
 	worker_lock_control()->slot_in_reserve = true;
 	shared_unlock();
 }
@@ -138,6 +153,16 @@ answer_request(const Reserve *reserve)
 	shared_unlock();
 }
 
+/* Its place may be the one that the lasting slot needs. */
+static void
+await_end_of(const char *name)
+{
+	SlotInfo slot;
+
+	while (slot_count_free() == 0 && slot_inspect(name, &slot))
+		worker_sleep(2);
+}
+
 static void
 name_slots(Reserve *reserve)
 {
@@ -145,7 +170,7 @@ name_slots(Reserve *reserve)
 			settings_relay.slot[0] ? settings_relay.slot
 								   : slot_default_name(report_entry->status.database),
 			NAMEDATALEN);
-	snprintf(reserve->temporary_name, NAMEDATALEN, "pglsn_kafka_reserve_%d", MyProcPid);
+	strlcpy(reserve->temporary_name, slot_reserve_name(MyProcPid), NAMEDATALEN);
 	reserve->plugin = settings_plugin_name(settings_relay.decoder);
 }
 
@@ -189,7 +214,10 @@ reserve_await_extension(Installation *installation)
 		worker_idle();
 	}
 	if (reserve.stream)
+	{
 		stream_close(reserve.stream);
+		await_end_of(reserve.temporary_name);
+	}
 	worker_lock_control()->slot_in_reserve = false;
 	shared_unlock();
 	MemoryContextSwitchTo(caller);

@@ -5,6 +5,8 @@
  * transaction may insert events. So the waiting relay keeps a temporary slot moving, and copies it
  * to a lasting one when the extension's script asks. If that transaction then fails, or the
  * extension is dropped later, the relay finds its slot without an extension and drops it.
+ *
+ * It keeps no reserve beside a slot that it will adopt, or without room for the copy.
  */
 #ifndef PGLSN_RESERVE_H
 #define PGLSN_RESERVE_H

@@ -39,6 +39,9 @@ typedef struct Topic
 	Lane *lanes;
 	int partitions_seen;
 	Tally tally;
+	bool has_own_timestamps; /* some event has had one */
+	TimestampLimits limits;
+	TimestampTz limits_at;
 
 	/* While Kafka will not take its first event */
 	TimestampTz retry_at;

@@ -15,6 +15,7 @@
 
 #include "catalog/sql.h"
 #include "relay/establish.h"
+#include "relay/letter_count.h"
 #include "relay/pump.h"
 #include "relay/report.h"
 #include "relay/worker.h"
@@ -97,11 +98,12 @@ worker_refuse_to_be_standby(void)
 }
 
 static void
-note_failure(void)
+note_failure(int code)
 {
 	RelayControl *live = worker_lock_control();
 
 	live->legacy.failed = true;
+	live->legacy.exceeded_limit |= code == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
 	live->failures += live->restart.asked == restart_ticket;
 	shared_unlock();
 }
@@ -115,7 +117,7 @@ leave(int code, Datum argument)
 	if (code != 0)
 	{
 		report_trouble(RELAY_RETRYING, "fatal", "the relay exited; the server's log says why");
-		note_failure();
+		note_failure(ERRCODE_INTERNAL_ERROR);
 	}
 	shared_lock(LW_EXCLUSIVE);
 	if (status->state == RELAY_STREAMING)
@@ -175,11 +177,14 @@ run(void)
 	sql_begin();
 	encoding_init();
 	sql_commit();
+	letter_count_refresh();
 	if (wal_level < WAL_LEVEL_LOGICAL)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("wal_level is too low for the relay"),
 				errhint("Set wal_level = logical and restart the server."));
-	settings_validate(&settings_relay);
+
+	/* Pausing must work, whatever else is wrong. */
+	(settings_relay.enabled ? settings_validate : settings_validate_slot)(&settings_relay);
 	establish(&start);
 	pump_run(&start);
 }
@@ -219,7 +224,7 @@ pglsn_kafka_relay_main(Datum database)
 		LWLockReleaseAll();
 		MemoryContextSwitchTo(context);
 		report_error(error);
-		note_failure();
+		note_failure(error->sqlerrcode);
 	}
 	PG_END_TRY();
 	proc_exit(0);

@@ -1,18 +1,16 @@
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "utils/builtins.h"
+#include "access/htup_details.h"
 #include "utils/json.h"
 
 #include "route/description.h"
-#include "route/headers.h"
 #include "route/template.h"
 #include "text/json_scan.h"
 
 #define DESCRIPTION_FORMAT 1
 
-static const char *const role_fields[ROLE_COUNT] = {
-	"payload_column", "key_column", "headers_column", "partition_column", "timestamp_column"};
+const char *const route_role_fields[ROLE_COUNT] = {"payload_column", "key_column", "headers_column",
+												   "partition_column", "timestamp_column"};
 
 static char *
 string_of(Bytes bytes)
@@ -89,7 +87,7 @@ route_parse(const char *json)
 		else if (JSON_IS(name, "automatic"))
 			route->automatic = JSON_IS(value, "true");
 		for (int role = 0; role < ROLE_COUNT; role++)
-			if (bytes_equal(name, bytes_of(role_fields[role])))
+			if (bytes_equal(name, bytes_of(route_role_fields[role])))
 				route->columns[role] = string_of(value);
 	}
 	if (!json_finished(&scan) || !route->topic || !route->columns[ROLE_PAYLOAD])
@@ -105,6 +103,7 @@ parse_columns(JsonScan *scan, Description *description)
 	int room = 8;
 
 	description->columns = palloc(sizeof(RowColumn) * room);
+	description->column_count = 0;
 	json_open(scan, '[');
 	while (json_next_element(scan))
 	{
@@ -117,10 +116,42 @@ parse_columns(JsonScan *scan, Description *description)
 				column.name = string_of(json_value(scan));
 			else
 				column.type = (Oid) json_digits(json_value(scan), 10);
+		if (description->column_count == MaxHeapAttributeNumber)
+		{
+			scan->failed = true;
+			return;
+		}
 		if (description->column_count == room)
 			description->columns = repalloc(description->columns, sizeof(RowColumn) * (room *= 2));
 		description->columns[description->column_count++] = column;
 	}
+}
+
+static void
+parse_former_names(JsonScan *scan, Description *description)
+{
+	Bytes name;
+
+	json_open(scan, '{');
+	while (json_next_member(scan, &name))
+	{
+		FormerName *former = palloc(sizeof(FormerName));
+
+		former->name = string_of(name);
+		former->column = (uint16) json_digits(json_value(scan), 10);
+		description->former_names = lappend(description->former_names, former);
+	}
+}
+
+static bool
+is_whole(const Description *description)
+{
+	ListCell *cell;
+
+	foreach(cell, description->former_names)
+		if (((FormerName *) lfirst(cell))->column >= description->column_count)
+			return false;
+	return description->table.schema && description->table.name;
 }
 
 Description *
@@ -141,6 +172,11 @@ description_parse(Oid table, const char *json)
 			parse_columns(&scan, description);
 			continue;
 		}
+		if (JSON_IS(name, "former_names"))
+		{
+			parse_former_names(&scan, description);
+			continue;
+		}
 		value = json_value(&scan);
 		if (JSON_IS(name, "format"))
 			format = json_digits(value, 10);
@@ -155,8 +191,7 @@ description_parse(Oid table, const char *json)
 		else if (JSON_IS(name, "route") && value.data)
 			description->route = route_parse(string_of(value));
 	}
-	if (!json_finished(&scan) || format != DESCRIPTION_FORMAT || !description->table.schema ||
-		!description->table.name)
+	if (!json_finished(&scan) || format != DESCRIPTION_FORMAT || !is_whole(description))
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("the stored description of table %u is in an unknown format", table),
 				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
@@ -186,7 +221,7 @@ route_print(const Route *route)
 	appendStringInfo(&json, "{\"automatic\":%s", route->automatic ? "true" : "false");
 	print_member(&json, "topic", template_print(route->topic));
 	for (int role = 0; role < ROLE_COUNT; role++)
-		print_member(&json, role_fields[role], route->columns[role]);
+		print_member(&json, route_role_fields[role], route->columns[role]);
 	if (route->header_columns)
 	{
 		appendStringInfoString(&json, ",\"header_columns\":{");
@@ -203,6 +238,7 @@ char *
 description_print(const Description *description)
 {
 	StringInfoData json;
+	ListCell *cell;
 
 	initStringInfo(&json);
 	appendStringInfo(&json, "{\"format\":%d,\"parent\":%u,\"unlogged\":%s,\"route\":%s",
@@ -211,6 +247,14 @@ description_print(const Description *description)
 					 description->route ? route_print(description->route) : "null");
 	print_member(&json, "schema", description->table.schema);
 	print_member(&json, "name", description->table.name);
+	if (description->former_names)
+	{
+		appendStringInfoString(&json, ",\"former_names\":{");
+		foreach(cell, description->former_names)
+			print_member(&json, ((FormerName *) lfirst(cell))->name,
+						 psprintf("%d", ((FormerName *) lfirst(cell))->column));
+		appendStringInfoChar(&json, '}');
+	}
 	appendStringInfoString(&json, ",\"columns\":[");
 	for (int i = 0; i < description->column_count; i++)
 	{
@@ -231,46 +275,6 @@ columns_find(const RowColumn *columns, int count, const char *name)
 	return -1;
 }
 
-bool
-columns_are_standard(const RowColumn *columns, int count)
-{
-	return columns_find(columns, count, "topic") >= 0 &&
-		   columns_find(columns, count, "payload") >= 0;
-}
-
-static bool
-suits(ColumnRole role, Oid type)
-{
-	switch (role)
-	{
-		case ROLE_HEADERS:
-			return type == JSONBOID || type == JSONOID || type == TEXTOID || type == VARCHAROID;
-		case ROLE_PARTITION:
-			return type == INT2OID || type == INT4OID || type == INT8OID;
-		case ROLE_TIMESTAMP:
-			return type == TIMESTAMPTZOID || type == TIMESTAMPOID || type == DATEOID ||
-				   type == INT8OID;
-		default:
-			return true;
-	}
-}
-
-Route *
-route_standard(const RowColumn *columns, int count)
-{
-	Route *route = palloc0(sizeof(Route));
-	int headers = columns_find(columns, count, "headers");
-
-	route->automatic = true;
-	route->topic = parse_topic("${topic}");
-	route->columns[ROLE_PAYLOAD] = "payload";
-	if (columns_find(columns, count, "key") >= 0)
-		route->columns[ROLE_KEY] = "key";
-	if (headers >= 0 && suits(ROLE_HEADERS, columns[headers].type))
-		route->columns[ROLE_HEADERS] = "headers";
-	return route;
-}
-
 List *
 route_references(Route *route)
 {
@@ -286,56 +290,4 @@ route_references(Route *route)
 	foreach(cell, route->header_columns)
 		references = lappend(references, &((HeaderColumn *) lfirst(cell))->column);
 	return references;
-}
-
-void
-route_validate(Route *route, const Description *table)
-{
-	static const char *const wanted[ROLE_COUNT] = {
-		[ROLE_HEADERS] = "json, jsonb or text",
-		[ROLE_PARTITION] = "an integer",
-		[ROLE_TIMESTAMP] = "timestamptz, timestamp, date, or bigint milliseconds since 1970"};
-	const char *name = quote_qualified_identifier(table->table.schema, table->table.name);
-	ListCell *cell;
-
-	foreach(cell, route_references(route))
-	{
-		const char *column = *(char **) lfirst(cell);
-
-		if (columns_find(table->columns, table->column_count, column) < 0)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("table %s has no column \"%s\" for its route", name, column),
-					errhint("Name columns exactly, without quotes, in pglsn_kafka.add_route()."));
-	}
-	for (int role = 0; role < ROLE_COUNT; role++)
-	{
-		const char *column = route->columns[role];
-		int at = column ? columns_find(table->columns, table->column_count, column) : -1;
-
-		if (at >= 0 && !suits(role, table->columns[at].type))
-			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-					errmsg("column \"%s\" of table %s cannot be its route's %s", column, name,
-						   role_fields[role]),
-					errhint("That column must be %s.", wanted[role]));
-	}
-}
-
-Route *
-route_resolve(const List *lineage, const List *patterns, const RowColumn *columns, int count)
-{
-	TableMatch match = TABLE_MATCH_NONE;
-	ListCell *cell;
-
-	foreach(cell, lineage)
-	{
-		Description *link = lfirst(cell);
-
-		if (link->route)
-			return link->route;
-		match = Max(match, table_list_match(patterns, link->table.schema, link->table.name));
-	}
-	if (match == TABLE_MATCH_LITERAL ||
-		(match == TABLE_MATCH_WILDCARD && columns_are_standard(columns, count)))
-		return route_standard(columns, count);
-	return NULL;
 }

@@ -2,13 +2,15 @@
  * A table and its route at one moment, and their JSON form in pglsn_kafka.sources and the WAL:
  *
  *   {"format": 1, "schema": "s", "name": "t", "parent": OID or 0, "unlogged": false,
- *    "columns": [{"name": "c", "type": OID}, ...], "route": null or a row of pglsn_kafka.routes}
+ *    "columns": [{"name": "c", "type": OID}, ...], "route": null or a row of pglsn_kafka.routes,
+ *    "former_names": {"name": "position in columns", ...}}
+ *
+ * former_names is left out when there are none. A virtual generated column has type 0.
  */
 #ifndef PGLSN_DESCRIPTION_H
 #define PGLSN_DESCRIPTION_H
 
 #include "event.h"
-#include "settings/table_list.h"
 
 typedef enum ColumnRole
 {
@@ -19,6 +21,9 @@ typedef enum ColumnRole
 	ROLE_TIMESTAMP,
 	ROLE_COUNT
 } ColumnRole;
+
+/* Their names in pglsn_kafka.routes. */
+extern const char *const route_role_fields[ROLE_COUNT];
 
 typedef struct HeaderColumn
 {
@@ -34,6 +39,13 @@ typedef struct Route
 	bool automatic;
 } Route;
 
+/* A name that one of the route's columns had since the route was given. */
+typedef struct FormerName
+{
+	char *name;
+	int column; /* its position in Description.columns */
+} FormerName;
+
 typedef struct Description
 {
 	TableName table;
@@ -42,6 +54,7 @@ typedef struct Description
 	int column_count;
 	RowColumn *columns; /* by number, so a dropped one has a NULL name; domains are taken off */
 	Route *route;
+	List *former_names; /* of FormerName */
 } Description;
 
 /* These raise an error over a route that is malformed in itself. */
@@ -54,23 +67,7 @@ extern char *route_print(const Route *route);
 /* The position of a column, or -1. */
 extern int columns_find(const RowColumn *columns, int count, const char *name);
 
-/* Whether there are columns named topic and payload. */
-extern bool columns_are_standard(const RowColumn *columns, int count);
-
-/* The route of a table in pglsn_kafka.tables. */
-extern Route *route_standard(const RowColumn *columns, int count);
-
 /* A pointer (char **) to each place where the route names a column. */
 extern List *route_references(Route *route);
-
-/* Raises an error unless the table has the route's columns, of types that suit their roles. */
-extern void route_validate(Route *route, const Description *table);
-
-/*
- * How rows with these columns are sent, or NULL if they are not. The lineage is the Description of
- * their table and of each above it; the nearest route wins, and any route wins over the list.
- */
-extern Route *route_resolve(const List *lineage, const List *patterns, const RowColumn *columns,
-							int count);
 
 #endif

@@ -14,6 +14,43 @@ headers_add(StringInfo headers, Bytes name, Bytes value)
 	pack_bytes(headers, value);
 }
 
+static void
+add_unless_own(StringInfo headers, Bytes name, Bytes value)
+{
+	if (!JSON_IS(name, HEADER_ID))
+		headers_add(headers, name, value);
+}
+
+static void
+add_members(StringInfo headers, JsonScan *scan)
+{
+	Bytes name;
+
+	json_open(scan, '{');
+	while (json_next_member(scan, &name))
+		add_unless_own(headers, name, json_value(scan));
+}
+
+/* An object with any other member is not what we take it for, so it fails the scan. */
+static void
+add_pair(StringInfo headers, JsonScan *scan)
+{
+	Bytes member, name = NULL_BYTES, value = NULL_BYTES;
+
+	json_open(scan, '{');
+	while (json_next_member(scan, &member))
+		if (JSON_IS(member, "key") && json_peek(scan) == '"')
+			name = json_value(scan);
+		else if (JSON_IS(member, "value"))
+			value = json_value(scan);
+		else
+			scan->failed = true;
+	if (name.data)
+		add_unless_own(headers, name, value);
+	else
+		scan->failed = true;
+}
+
 bool
 headers_add_json(StringInfo headers, Bytes json)
 {
@@ -21,16 +58,15 @@ headers_add_json(StringInfo headers, Bytes json)
 	char *copy = memcpy(palloc(json.length + 1), json.data, json.length);
 	JsonScan scan = json_scan(copy, json.length);
 	int before = headers->len;
-	Bytes name;
+	char first = json_peek(&scan);
 
-	json_open(&scan, '{');
-	while (json_next_member(&scan, &name))
-	{
-		Bytes value = json_value(&scan);
-
-		if (!JSON_IS(name, HEADER_ID))
-			headers_add(headers, name, value);
-	}
+	if (first == '[')
+		for (json_open(&scan, '['); json_next_element(&scan);)
+			add_pair(headers, &scan);
+	else if (first == 'n')
+		scan.failed = json_value(&scan).data != NULL;
+	else if (first)
+		add_members(headers, &scan);
 	if (json_finished(&scan))
 		return true;
 	headers->len = before;

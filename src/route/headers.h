@@ -1,5 +1,5 @@
 /*
- * Record headers to and from JSON objects.
+ * Record headers to and from JSON.
  */
 #ifndef PGLSN_HEADERS_H
 #define PGLSN_HEADERS_H
@@ -10,9 +10,12 @@
 
 extern void headers_add(StringInfo headers, Bytes name, Bytes value);
 
+#define HEADERS_FAULT "the headers are neither a JSON object nor an array of keys and values"
+
 /*
- * Adds a header for each member of an object in UTF-8, except one named like the relay's own id.
- * False, with nothing added, if the text is not an object.
+ * Adds the headers in UTF-8 text, except one named like the relay's own id: {"name": value, ...} or
+ * [{"key": "name", "value": value}, ...]. Blank text and null have none. False, with nothing added,
+ * if the text is anything else.
  */
 extern bool headers_add_json(StringInfo headers, Bytes json);
 

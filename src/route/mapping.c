@@ -12,6 +12,7 @@
 #include "text/value.h"
 
 #define NO_COLUMN (-1)
+#define LIKELY_SECONDS INT64CONST(10000000000)
 
 /* A piece of the topic, or a header. */
 typedef struct Field
@@ -55,6 +56,15 @@ use_column(Mapping *mapping, const RowShape *shape, const char *name)
 				errhint("Take the table out of pglsn_kafka.tables, or give it a route with "
 						"pglsn_kafka.add_route() and then call pglsn_kafka.reset_slot(), which "
 						"applies the present routes to the backlog."));
+	if (mapping->columns[at].type == VIRTUAL_COLUMN)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("column \"%s\" of relayed table %s is a virtual generated column, whose "
+					   "value never reaches the WAL",
+					   name,
+					   quote_qualified_identifier(shape->lineage->schema, shape->lineage->name)),
+				errhint("Take the table out of pglsn_kafka.tables or drop its route, and call "
+						"pglsn_kafka.reset_slot(). Then make the column STORED, relay the table "
+						"again, and send its rows with pglsn_kafka.backfill()."));
 	mapping->used = list_append_unique_int(mapping->used, at);
 	return at;
 }
@@ -173,7 +183,7 @@ mapping_add_headers(Record *record, StringInfo headers, Bytes json)
 {
 	if (json.data && !headers_add_json(headers, json))
 	{
-		record_set_fault(record, "the headers are not a JSON object");
+		record_set_fault(record, HEADERS_FAULT);
 		record->bad_headers = json;
 	}
 }
@@ -198,6 +208,22 @@ map_headers(const Mapping *mapping, const Row *row, Record *record)
 	record->headers = packed_bytes(&headers);
 }
 
+/* Nothing tells seconds from milliseconds but the result, which retention would delete at once. */
+static void
+warn_of_seconds(const Mapping *mapping, int64 milliseconds)
+{
+	static bool warned;
+	const RowColumn *column = &mapping->columns[mapping->roles[ROLE_TIMESTAMP]];
+
+	if (warned || column->type != INT8OID || milliseconds > LIKELY_SECONDS)
+		return;
+	warned = true;
+	ereport(WARNING, errcode(ERRCODE_WARNING),
+			errmsg("column \"%s\" of table %s gives a record a timestamp in 1970", column->name,
+				   encoding_from_utf8(mapping->source)),
+			errhint("The column must count milliseconds, not seconds."));
+}
+
 static void
 map_placement(const Mapping *mapping, const Row *row, Record *record)
 {
@@ -219,7 +245,10 @@ map_placement(const Mapping *mapping, const Row *row, Record *record)
 	if (!value_to_integer(time, &number))
 		number = value_to_timestamp(time, &timestamp) ? timestamp_to_unix_ms(timestamp) : 0;
 	if (number > 0 && number <= RECORD_LATEST_TIMESTAMP_MS)
+	{
 		record->timestamp_ms = number;
+		warn_of_seconds(mapping, number);
+	}
 	else
 		record_set_fault(record, psprintf("timestamp %.*s is not between 1970 and 9999",
 										  (int) Min(time.length, 40), time.data));

@@ -6,6 +6,7 @@
 
 #include "route/mapping.h"
 #include "route/router.h"
+#include "route/rules.h"
 #include "text/json_scan.h"
 
 #define SOURCES_NAME "sources"
@@ -27,7 +28,7 @@ struct Router
 	const char *table_list;
 	List *patterns;
 	Oid sources_table;
-	Oid (*base_type)(Oid);
+	const RouterCatalog *catalog;
 	HTAB *sources;
 	uint64 generation; /* grows with each change, which outdates all bindings */
 };
@@ -41,7 +42,7 @@ typedef struct Binding
 } Binding;
 
 Router *
-router_create(const char *table_list, Oid sources_table, Oid (*base_type)(Oid))
+router_create(const char *table_list, Oid sources_table, const RouterCatalog *catalog)
 {
 	Router *router = palloc0(sizeof(Router));
 	HASHCTL control = {
@@ -51,7 +52,7 @@ router_create(const char *table_list, Oid sources_table, Oid (*base_type)(Oid))
 	router->table_list = pstrdup(table_list);
 	router->patterns = table_list_parse(table_list);
 	router->sources_table = sources_table;
-	router->base_type = base_type;
+	router->catalog = catalog;
 	router->sources = hash_create("sources", 32, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	return router;
 }
@@ -147,14 +148,17 @@ base_columns(const Router *router, const RowShape *shape, const Description *tab
 
 	for (int i = 0; i < shape->column_count; i++)
 	{
-		columns[i] = shape->columns[i];
-		if (columns[i].type >= FirstGenbkiObjectId)
-		{
-			Oid base = router->base_type(columns[i].type);
-			int at = columns_find(table->columns, table->column_count, columns[i].name);
+		const RowColumn *recorded = description_column(table, shape->columns[i].name);
 
-			if (OidIsValid(base) || at >= 0)
-				columns[i].type = OidIsValid(base) ? base : table->columns[at].type;
+		columns[i] = shape->columns[i];
+		if (recorded && recorded->type == VIRTUAL_COLUMN)
+			columns[i].type = VIRTUAL_COLUMN;
+		else if (columns[i].type >= FirstGenbkiObjectId)
+		{
+			Oid base = router->catalog->base_type(columns[i].type);
+
+			if (OidIsValid(base) || recorded)
+				columns[i].type = OidIsValid(base) ? base : recorded->type;
 		}
 	}
 	return columns;
@@ -166,6 +170,14 @@ router_is_own(const RowShape *shape)
 	return strcmp(shape->lineage->schema, EXTENSION_NAME) == 0 &&
 		   strcmp(shape->lineage->name, SOURCES_NAME) == 0 &&
 		   shape->column_count >= (int) lengthof(sources_columns);
+}
+
+/* Making or refreshing one inserts rows that were some table's events already. */
+static bool
+is_view_under_wildcard(const Router *router, const TableName *name)
+{
+	return table_list_match(router->patterns, name->schema, name->name) == TABLE_MATCH_WILDCARD &&
+		   !find_by_name(router, name) && router->catalog->is_materialized_view(name);
 }
 
 static void
@@ -185,7 +197,7 @@ bind_shape(const Router *router, RowShape *shape)
 		RowColumn *columns = base_columns(router, shape, linitial(lineage));
 		Route *route = route_resolve(lineage, router->patterns, columns, shape->column_count);
 
-		if (route)
+		if (route && !is_view_under_wildcard(router, shape->lineage))
 		{
 			binding->kind = ROUTED_RECORD;
 			binding->mapping = mapping_create(route, shape, columns);
@@ -218,6 +230,25 @@ router_route(Router *router, Row *row, Record *record, SourceChange *change)
 	return shape->binding->kind;
 }
 
+List *
+router_relayed_tables(const Router *router)
+{
+	List *tables = NIL;
+	HASH_SEQ_STATUS scan;
+	const Source *source;
+
+	hash_seq_init(&scan, router->sources);
+	while ((source = hash_seq_search(&scan)))
+	{
+		Description *table = source->description;
+
+		if (table && route_resolve(known_lineage(router, table), router->patterns, table->columns,
+								   table->column_count))
+			tables = lappend(tables, table);
+	}
+	return tables;
+}
+
 static void
 want_name(Interest *interest, char *schema, char *name)
 {
@@ -239,9 +270,7 @@ want_column(Interest *interest, Oid table, const char *name)
 void
 router_add_interest(const Router *router, Interest *interest)
 {
-	HASH_SEQ_STATUS scan;
-	const Source *source;
-	ListCell *cell;
+	ListCell *cell, *column;
 
 	interest->table_list = router->table_list;
 	want_name(interest, EXTENSION_NAME, SOURCES_NAME);
@@ -251,19 +280,13 @@ router_add_interest(const Router *router, Interest *interest)
 		want_name(interest, ((TablePattern *) lfirst(cell))->schema,
 				  ((TablePattern *) lfirst(cell))->table);
 
-	hash_seq_init(&scan, router->sources);
-	while ((source = hash_seq_search(&scan)))
+	foreach(cell, router_relayed_tables(router))
 	{
-		Description *table = source->description;
+		const Description *table = lfirst(cell);
 
-		if (!table)
-			continue;
-		if (table->route)
-			foreach(cell, route_references(table->route))
-				want_column(interest, source->table, *(char **) lfirst(cell));
-		if (!table_list_match(router->patterns, table->table.schema, table->table.name) &&
-			route_resolve(known_lineage(router, table), router->patterns, table->columns,
-						  table->column_count))
+		foreach(column, table->route ? route_references(table->route) : NIL)
+			want_column(interest, table->table.oid, *(char **) lfirst(column));
+		if (!table_list_match(router->patterns, table->table.schema, table->table.name))
 			want_name(interest, table->table.schema, table->table.name);
 	}
 }

@@ -27,8 +27,15 @@ typedef enum Routed
 	ROUTED_SOURCE_CHANGE
 } Routed;
 
-/* `base_type` takes the domains off a type, or gives InvalidOid if it does not know the type. */
-extern Router *router_create(const char *table_list, Oid sources_table, Oid (*base_type)(Oid));
+/* What a router asks of the present catalog. */
+typedef struct RouterCatalog
+{
+	Oid (*base_type)(Oid type); /* without its domains; InvalidOid if there is no such type */
+	bool (*is_materialized_view)(const TableName *name);
+} RouterCatalog;
+
+extern Router *router_create(const char *table_list, Oid sources_table,
+							 const RouterCatalog *catalog);
 
 /* False if it knew this version or a later one. */
 extern bool router_learn(Router *router, const SourceChange *change);
@@ -41,5 +48,8 @@ extern Routed router_route(Router *router, Row *row, Record *record, SourceChang
 
 /* Adds what a decoder must deliver for this router. */
 extern void router_add_interest(const Router *router, Interest *interest);
+
+/* The Description of each table that it relays. */
+extern List *router_relayed_tables(const Router *router);
 
 #endif

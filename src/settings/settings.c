@@ -17,6 +17,7 @@
 
 #include "compat.h"
 #include "event.h"
+#include "settings/hidden.h"
 #include "settings/kafka_options.h"
 #include "settings/settings.h"
 #include "settings/validate.h"
@@ -48,6 +49,11 @@ typedef struct Setting
 		GucBoolCheckHook of_bool;
 		GucIntCheckHook of_int;
 	} check;
+
+	/* For one that may hold a secret; see settings/hidden.h */
+	char **stored;
+	GucStringAssignHook assign;
+	GucShowHook show;
 } Setting;
 
 RelaySettings settings_relay;
@@ -123,9 +129,25 @@ check_relay_setting(const char *name, size_t offset, const char *text, GucSource
 	}
 #define STRING_HOOK(member) CHECK_HOOK(member, #member, char **, *value)
 
+#define SECRET_HOOKS(member)                                                                       \
+	static char *stored_##member;                                                                  \
+	static bool check_##member(char **value, void **extra, GucSource source)                       \
+	{                                                                                              \
+		return check_relay_setting(#member, offsetof(RelaySettings, member), *value, source) &&    \
+			   hidden_check(#member, value, extra);                                                \
+	}                                                                                              \
+	static void assign_##member(const char *value, void *extra)                                    \
+	{                                                                                              \
+		settings_relay.member = extra ? extra : unconstify(char *, value);                         \
+	}                                                                                              \
+	static const char *show_##member(void)                                                         \
+	{                                                                                              \
+		return hidden_show(settings_relay.member, stored_##member);                                \
+	}
+
+SECRET_HOOKS(conninfo)
+SECRET_HOOKS(kafka_options)
 STRING_HOOK(brokers)
-STRING_HOOK(conninfo)
-STRING_HOOK(kafka_options)
 STRING_HOOK(kafka_options_file)
 STRING_HOOK(position_topic)
 STRING_HOOK(slot)
@@ -142,11 +164,14 @@ CHECK_HOOK(on_error, "on_error", int *, NULL)
 #define MEMBER(member, kind, hook)                                                                 \
 	.offset = offsetof(RelaySettings, member), .type = (kind), .check.hook = check_##member
 #define STRING(member) .name = PREFIX #member, MEMBER(member, SETTING_STRING, of_string)
+#define SECRET(member)                                                                             \
+	STRING(member), .flags = GUC_SUPERUSER_ONLY, .stored = &stored_##member,                       \
+					.assign = assign_##member, .show = show_##member
 #define ENUM(member)                                                                               \
 	.name = PREFIX #member, MEMBER(member, SETTING_ENUM, of_int), .choices = member##_choices
 
 static const Setting definitions[] = {
-	{STRING(conninfo), .initial = "", .flags = GUC_SUPERUSER_ONLY,
+	{SECRET(conninfo), .initial = "",
 	 .description = "Connection string for the relay's replication connection to this server."},
 	{STRING(tables), .initial = "", .flags = GUC_LIST_INPUT,
 	 .description = "Outbox tables whose new rows are sent to Kafka."},
@@ -156,7 +181,7 @@ static const Setting definitions[] = {
 	 .description = "Skips the transactions that commit before this WAL position."},
 	{STRING(brokers), .initial = "", .flags = GUC_LIST_INPUT,
 	 .description = "Kafka brokers to connect to first, as host:port."},
-	{STRING(kafka_options), .initial = "", .flags = GUC_SUPERUSER_ONLY,
+	{SECRET(kafka_options), .initial = "",
 	 .description = "librdkafka properties, as name=value pairs."},
 	{STRING(kafka_options_file), .initial = "",
 	 .description = "File of librdkafka properties, which is the place for secrets."},
@@ -234,9 +259,10 @@ define(const Setting *setting)
 	switch (setting->type)
 	{
 		case SETTING_STRING:
-			DefineCustomStringVariable(setting->name, setting->description, NULL, member,
-									   setting->initial, PGC_SUSET, setting->flags,
-									   setting->check.of_string, NULL, NULL);
+			DefineCustomStringVariable(setting->name, setting->description, NULL,
+									   setting->stored ? setting->stored : member, setting->initial,
+									   PGC_SUSET, setting->flags, setting->check.of_string,
+									   setting->assign, setting->show);
 			break;
 		case SETTING_BOOL:
 			DefineCustomBoolVariable(setting->name, setting->description, NULL, member,

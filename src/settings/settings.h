@@ -71,10 +71,16 @@ extern RelaySettings *settings_for_database(void);
  */
 extern uint64 settings_digest(void);
 
+/* What the log and check() say of a start_lsn that the slot has passed, given both. */
+#define START_LSN_PASSED                                                                           \
+	"pglsn_kafka.start_lsn %X/%X is not applied: the slot is at %X/%X, and cannot go back"
+#define START_LSN_HINT "Send earlier rows again with pglsn_kafka.backfill(), and reset the setting."
+
 /* Each of these raises an error that names the setting and the fix if the value is malformed. */
 extern List *settings_parse_databases(const char *text); /* of char *, without repeats */
 extern XLogRecPtr settings_parse_start_lsn(const char *text);
-extern void settings_validate(const RelaySettings *settings); /* all of them, the file too */
+extern void settings_validate(const RelaySettings *settings);	   /* all of them, the file too */
+extern void settings_validate_slot(const RelaySettings *settings); /* those that make the slot */
 
 /* Raises the problem, if there is one, as an error in pglsn_kafka.<name>. */
 extern void settings_raise(const char *name, const Problem *problem);

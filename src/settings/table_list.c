@@ -31,6 +31,16 @@ table_list_parse(const char *text)
 	return patterns;
 }
 
+/* pg_repack inserts all of a table's rows into one of this name. */
+static bool
+is_working_copy(const char *schema, const char *table)
+{
+	const size_t prefix = strlen("table_");
+
+	return strcmp(schema, "repack") == 0 && strncmp(table, "table_", prefix) == 0 &&
+		   strspn(table + prefix, "0123456789") == strlen(table + prefix);
+}
+
 TableMatch
 table_list_match(const List *patterns, const char *schema, const char *table)
 {
@@ -48,7 +58,8 @@ table_list_match(const List *patterns, const char *schema, const char *table)
 			continue;
 		if (pattern->schema && pattern->table)
 			return TABLE_MATCH_LITERAL;
-		match = TABLE_MATCH_WILDCARD;
+		if (!is_working_copy(schema, table))
+			match = TABLE_MATCH_WILDCARD;
 	}
 	return match;
 }

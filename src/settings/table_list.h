@@ -25,7 +25,7 @@ typedef enum TableMatch
 /* Returns a list of TablePattern. Malformed text raises an error with the place and the fix. */
 extern List *table_list_parse(const char *text);
 
-/* Nothing in the extension's own schema ever matches. */
+/* Nothing in the extension's own schema ever matches, and no wildcard matches pg_repack's copy. */
 extern TableMatch table_list_match(const List *patterns, const char *schema, const char *table);
 
 #endif

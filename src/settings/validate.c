@@ -86,22 +86,22 @@ validate_setting(const char *name, const char *value)
 	return NULL;
 }
 
+const char *
+validate_find_secret(const char *name, const char *value)
+{
+	if (strcmp(name, "conninfo") == 0)
+		return settings_find_conninfo_secret(value);
+	return strcmp(name, "kafka_options") == 0 ? kafka_options_find_secret(value) : NULL;
+}
+
 void
 validate_public_value(const char *name, const char *value)
 {
-	const char *secret = NULL;
-	const char *hint = NULL;
+	const char *secret = validate_find_secret(name, value);
+	const char *hint = strcmp(name, "conninfo") == 0
+						   ? "Put the password in a file, and name that with passfile=."
+						   : "Put it in a file, and name that with pglsn_kafka.kafka_options_file.";
 
-	if (strcmp(name, "conninfo") == 0)
-	{
-		secret = settings_find_conninfo_secret(value);
-		hint = "Put the password in a file, and name that with passfile=.";
-	}
-	else if (strcmp(name, "kafka_options") == 0)
-	{
-		secret = kafka_options_find_secret(value);
-		hint = "Put it in a file, and name that with pglsn_kafka.kafka_options_file.";
-	}
 	if (secret)
 		settings_raise(name, problem_new(psprintf("\"%s\" is a secret, and every role can read the "
 												  "settings of a database or role.",
@@ -134,12 +134,18 @@ require_valid(const char *name, const char *value)
 }
 
 void
+settings_validate_slot(const RelaySettings *settings)
+{
+	require_valid("conninfo", settings->conninfo);
+	require_valid("slot", settings->slot);
+}
+
+void
 settings_validate(const RelaySettings *settings)
 {
 	require_valid("brokers", settings->brokers);
-	require_valid("conninfo", settings->conninfo);
+	settings_validate_slot(settings);
 	require_valid("position_topic", settings->position_topic);
-	require_valid("slot", settings->slot);
 	require_valid("start_lsn", settings->start_lsn);
 	require_valid("tables", settings->tables);
 	(void) kafka_options_load(settings);

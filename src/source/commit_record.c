@@ -32,5 +32,5 @@ commit_record_read(XLogRecPtr lsn, TransactionId *xid, TimestampTz *time)
 	MemoryContextSwitchTo(caller);
 	ParseCommitRecord(XLogRecGetInfo(reader), (xl_xact_commit *) XLogRecGetData(reader), &commit);
 	*xid = TransactionIdIsValid(commit.twophase_xid) ? commit.twophase_xid : XLogRecGetXid(reader);
-	*time = commit.xinfo & XACT_XINFO_HAS_ORIGIN ? commit.origin_timestamp : commit.xact_time;
+	*time = commit.xact_time;
 }

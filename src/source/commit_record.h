@@ -10,7 +10,10 @@
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
 
-/* The slot must still hold that WAL. The time is the one that logical decoding reports. */
+/*
+ * The slot must still hold that WAL. The time is this server's own, where logical decoding
+ * reports that of a replication origin, which is 2000-01-01 unless the session has set it.
+ */
 extern void commit_record_read(XLogRecPtr lsn, TransactionId *xid, TimestampTz *time);
 
 #endif

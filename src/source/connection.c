@@ -1,6 +1,8 @@
 #include "postgres.h"
 
 #include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
@@ -238,25 +240,69 @@ start_connecting(const char *conninfo)
 	}
 }
 
+static char *
+option_of(PQconninfoOption *options, const char *keyword)
+{
+	char *value = NULL;
+
+	for (const PQconninfoOption *option = options; option && option->keyword; option++)
+		if (strcmp(option->keyword, keyword) == 0 && option->val)
+			value = pstrdup(option->val);
+	PQconninfoFree(options);
+	return value;
+}
+
+/* Why libpq took no password from the file, which it tells only the standard error; or NULL. */
+static const char *
+passfile_hint(PGconn *libpq, const char *conninfo)
+{
+	const char *path = option_of(PQconninfo(libpq), "passfile");
+	struct stat status;
+
+	if (!path || !PQconnectionNeedsPassword(libpq))
+		return NULL;
+	if (stat(path, &status) != 0 || access(path, R_OK) != 0)
+	{
+		const char *reason = strerror(errno);
+
+		return option_of(PQconninfoParse(conninfo, NULL), "passfile")
+				   ? psprintf("The passfile \"%s\" of pglsn_kafka.conninfo cannot be read: %s.",
+							  path, reason)
+				   : NULL;
+	}
+	if (status.st_mode & (S_IRWXG | S_IRWXO))
+		return psprintf(
+			"The passfile \"%s\" has mode %04o, and is ignored unless only its owner may "
+			"read it. Run chmod 0600 on it.",
+			path, (unsigned) status.st_mode & 07777);
+	return psprintf("The passfile \"%s\" has no line for this login. Add *:*:*:%s:<password>, or "
+					"name another user in pglsn_kafka.conninfo.",
+					path, PQuser(libpq));
+}
+
 /* libpq shows the SQLSTATE of a refused login only inside its verbose message. */
 static NORETURN void
-refused(PGconn *libpq)
+refused(PGconn *libpq, const char *conninfo)
 {
+	const char *hint = passfile_hint(libpq, conninfo);
 	const char *message = first_line(PQerrorMessage(libpq));
 
 	if (PQconnectionNeedsPassword(libpq) || strstr(message, " 28000: ") ||
 		strstr(message, " 28P01: ") || strstr(message, " 42501: "))
-		ereport(ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
-				errmsg("authentication of the replication connection was refused: %s", message),
-				errhint("Name a role with REPLICATION, and a passfile, in pglsn_kafka.conninfo. In "
-						"pg_hba.conf its line must name the database, not \"replication\"."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
+			errmsg("authentication of the replication connection was refused: %s", message),
+			hint ? errhint("%s", hint)
+				 : errhint(
+					   "Name a role with REPLICATION, and a passfile, in pglsn_kafka.conninfo. In "
+					   "pg_hba.conf its line must name the database, not \"replication\"."));
 	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 			errmsg("could not open the replication connection: %s", message),
 			errhint("Check pglsn_kafka.conninfo and max_wal_senders."));
 }
 
 static void
-log_in(Connection *connection)
+log_in(Connection *connection, const char *conninfo)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CONNECT_TIMEOUT_MS);
 	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
@@ -266,7 +312,7 @@ log_in(Connection *connection)
 	while (status != PGRES_POLLING_OK)
 	{
 		if (status == PGRES_POLLING_FAILED || PQstatus(libpq) == CONNECTION_BAD)
-			refused(libpq);
+			refused(libpq, conninfo);
 		if (await(connection,
 				  status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE))
 			status = PQconnectPoll(libpq);
@@ -341,7 +387,7 @@ connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle)
 		if (!(connection->libpq = start_connecting(conninfo)))
 			ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
 		PQsetNoticeProcessor(connection->libpq, ignore_notice, NULL);
-		log_in(connection);
+		log_in(connection, conninfo);
 		configure(connection);
 	}
 	PG_CATCH();
@@ -356,20 +402,16 @@ connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle)
 bool
 connection_would_be_synchronous(const char *conninfo)
 {
-	PQconninfoOption *options;
-	const char *own_name = CONNECTION_APPLICATION_NAME;
+	const char *own_name;
 	const char *name;
 	bool listed = false;
 
 	if (!SyncRepConfig || !SyncRepStandbyNames || !SyncRepStandbyNames[0])
 		return false;
-	options = PQconninfoParse(conninfo, NULL);
-	for (PQconninfoOption *option = options; option && option->keyword; option++)
-		if (strcmp(option->keyword, "application_name") == 0 && option->val)
-			own_name = option->val;
+	if (!(own_name = option_of(PQconninfoParse(conninfo, NULL), "application_name")))
+		own_name = CONNECTION_APPLICATION_NAME;
 	name = SyncRepConfig->member_names;
 	for (int i = 0; i < SyncRepConfig->nmembers; i++, name += strlen(name) + 1)
 		listed |= strcmp(name, "*") == 0 || pg_strcasecmp(name, own_name) == 0;
-	PQconninfoFree(options);
 	return listed;
 }

@@ -70,3 +70,21 @@ slot_default_name(const char *database)
 		name = psprintf("%.52s_%u", name, MyDatabaseId);
 	return name;
 }
+
+char *
+slot_reserve_name(int pid)
+{
+	return psprintf(SLOT_RESERVE_PREFIX "%d", pid);
+}
+
+int
+slot_count_free(void)
+{
+	int count = 0;
+
+	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
+	for (int i = 0; i < max_replication_slots; i++)
+		count += !ReplicationSlotCtl->replication_slots[i].in_use;
+	LWLockRelease(ReplicationSlotControlLock);
+	return count;
+}

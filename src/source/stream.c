@@ -17,6 +17,8 @@ struct Stream
 	const Decoder *decoder;
 	void *state;
 	List *wishes;		   /* what the plugin was asked for, sorted */
+	List *schemas;		   /* those that wal2json takes whole, in its spelling, */
+	List *left_out;		   /* but for these tables */
 	char *message;		   /* libpq's copy of the one being decoded */
 	XLogRecPtr commit_lsn; /* of the transaction being read */
 	XLogRecPtr confirmed;
@@ -49,6 +51,65 @@ append_wal2json_name(StringInfo out, const char *name)
 	}
 }
 
+static char *
+wal2json_name(const char *schema, const char *table)
+{
+	StringInfoData text;
+	char *name;
+
+	initStringInfo(&text);
+	append_wal2json_name(&text, schema);
+	appendStringInfoChar(&text, '.');
+	append_wal2json_name(&text, table);
+	name = pstrdup(text.data);
+	pfree(text.data);
+	return name;
+}
+
+static bool
+has_text(const List *texts, const char *text)
+{
+	ListCell *cell;
+
+	foreach(cell, texts)
+		if (strcmp(lfirst(cell), text) == 0)
+			return true;
+	return false;
+}
+
+static bool
+is_wanted(const Interest *interest, const TableName *table)
+{
+	ListCell *cell;
+
+	foreach(cell, interest->names)
+	{
+		const TableName *name = lfirst(cell);
+
+		if ((!name->schema || strcmp(name->schema, table->schema) == 0) &&
+			(!name->name || strcmp(name->name, table->name) == 0))
+			return true;
+	}
+	return false;
+}
+
+static void
+take_schemas(Stream *stream, const Interest *interest)
+{
+	ListCell *cell;
+
+	foreach(cell, interest->schemas)
+		stream->schemas = lappend(stream->schemas, wal2json_name(lfirst(cell), NULL));
+	stream->left_out = list_make1(wal2json_name(EXTENSION_NAME, "dead_letters"));
+	foreach(cell, interest->bystanders)
+	{
+		const TableName *table = lfirst(cell);
+
+		if (!is_wanted(interest, table))
+			stream->left_out = lappend(stream->left_out, wal2json_name(table->schema, table->name));
+	}
+}
+
 static int
 compare_wishes(const ListCell *a, const ListCell *b)
 {
@@ -73,14 +134,11 @@ wishes_for(const Stream *stream, const Interest *interest)
 		foreach(cell, interest->names)
 		{
 			TableName *table = lfirst(cell);
-			StringInfoData wish;
+			char *name = wal2json_name(table->schema, table->name);
 
-			initStringInfo(&wish);
-			append_wal2json_name(&wish, table->schema);
-			appendStringInfoChar(&wish, '.');
-			append_wal2json_name(&wish, table->name);
-			wishes = lappend(wishes, pstrdup(wish.data));
-			pfree(wish.data);
+			if (!has_text(stream->schemas, wal2json_name(table->schema, NULL)) ||
+				has_text(stream->left_out, name))
+				wishes = lappend(wishes, name);
 		}
 	list_sort(wishes, compare_wishes);
 	return wishes;
@@ -136,8 +194,10 @@ append_options(StringInfo command, const Stream *stream, const Interest *interes
 	appendStringInfoString(command,
 						   "\"format-version\" '2', \"actions\" 'insert', \"include-lsn\" '1', "
 						   "\"include-types\" '0', \"include-type-oids\" '1', "
-						   "\"filter-tables\" 'pglsn_kafka.dead_letters', \"add-tables\" ");
-	append_literal(command, joined(stream->wishes));
+						   "\"filter-tables\" ");
+	append_literal(command, joined(stream->left_out));
+	appendStringInfoString(command, ", \"add-tables\" ");
+	append_literal(command, joined(list_concat_copy(stream->schemas, stream->wishes)));
 }
 
 Stream *
@@ -156,6 +216,7 @@ stream_open(Connection *connection, const char *slot, XLogRecPtr start, const In
 	stream->slot = pstrdup(slot);
 	stream->decoder = native ? &native_decoder : &wal2json_decoder;
 	stream->state = stream->decoder->create();
+	take_schemas(stream, interest);
 	stream->wishes = wishes_for(stream, interest);
 	MemoryContextSwitchTo(caller);
 

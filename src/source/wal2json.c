@@ -49,6 +49,15 @@ feed(void *state, char *data, size_t length, XLogRecPtr lsn)
 	decoder->fed = true;
 }
 
+/* wal2json prints an OID as a signed number. */
+static Oid
+oid_of(Bytes text)
+{
+	if (text.length > 0 && text.data[0] == '-')
+		return -(Oid) json_digits((Bytes){text.data + 1, text.length - 1}, 10);
+	return (Oid) json_digits(text, 10);
+}
+
 static bool
 read_columns(Wal2json *decoder)
 {
@@ -68,7 +77,7 @@ read_columns(Wal2json *decoder)
 			if (JSON_IS(member, "name"))
 				name = text;
 			else if (JSON_IS(member, "typeoid"))
-				type = (Oid) json_digits(text, 10);
+				type = oid_of(text);
 			else if (JSON_IS(member, "value"))
 				value = text;
 		}

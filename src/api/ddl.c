@@ -1,0 +1,216 @@
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "commands/event_trigger.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "api/ddl.h"
+#include "api/requests.h"
+#include "catalog/drift.h"
+#include "catalog/sources.h"
+#include "catalog/sql.h"
+#include "catalog/tracking.h"
+#include "catalog/writers.h"
+#include "compat.h"
+
+PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_end);
+PG_FUNCTION_INFO_V1(pglsn_kafka_on_sql_drop);
+
+/* A statement that is under way. */
+typedef struct Statement
+{
+	List *relations; /* the OIDs of those that it made, changed or dropped; in TopMemoryContext */
+	bool followed;	 /* by the event trigger */
+} Statement;
+
+static ProcessUtility_hook_type previous_utility_hook;
+static object_access_hook_type previous_access_hook;
+static Statement *innermost;
+
+static List *
+recorded_among(const List *tables)
+{
+	List *recorded = NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+		if (sources_recorded(lfirst_oid(cell)))
+			recorded = lappend_oid(recorded, lfirst_oid(cell));
+	return recorded;
+}
+
+static const char *
+new_schema_name(const Node *statement)
+{
+	const RenameStmt *rename = (const RenameStmt *) statement;
+
+	return IsA(statement, RenameStmt) && rename->renameType == OBJECT_SCHEMA ? rename->newname
+																			 : NULL;
+}
+
+/*
+ * Renaming a schema does not lock its tables, so a writer could put a row in the WAL under the old
+ * name and commit it after the new one was announced.
+ */
+static void
+follow_schema(const char *name)
+{
+	List *tables =
+		recorded_among(sql_oids(sql("SELECT oid FROM pg_class WHERE relnamespace = $1::oid "
+									"AND relkind IN ('r', 'p') ORDER BY 1",
+									OID_TEXT(get_namespace_oid(name, false)))));
+
+	writers_lock_out(tables);
+	tracking_follow(tables, TRACKING_DDL);
+}
+
+static void
+follow(const Node *statement, const List *tables)
+{
+	if (new_schema_name(statement))
+		follow_schema(new_schema_name(statement));
+	else
+		tracking_follow(tables, IsA(statement, CreateTableAsStmt) ? TRACKING_COPY : TRACKING_DDL);
+}
+
+/* The TRIGGER privilege is enough to replace a trigger, and so to switch off one of ours. */
+static void
+protect_triggers(const Node *statement)
+{
+	const CreateTrigStmt *create = (const CreateTrigStmt *) statement;
+
+	if (IsA(statement, CreateTrigStmt) && create->replace && !superuser() &&
+		sql("SELECT FROM pg_event_trigger_ddl_commands() d JOIN pg_trigger t ON t.oid = d.objid "
+			"JOIN pg_class c ON c.oid = t.tgrelid WHERE d.classid = 'pg_trigger'::regclass "
+			"AND c.relnamespace = 'pglsn_kafka'::regnamespace"))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to replace a trigger on a table of pglsn_kafka"),
+				errhint("Leave out OR REPLACE, and give the trigger a new name."));
+}
+
+Datum
+pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
+{
+	Node *statement;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !OidIsValid(sql_own_table("sources")))
+		PG_RETURN_VOID();
+	statement = ((EventTriggerData *) fcinfo->context)->parsetree;
+	if (innermost)
+		innermost->followed = true;
+	protect_triggers(statement);
+	if (!IsA(statement, DropStmt))
+		follow(statement, sql_oids(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
+									   "WHERE object_type IN ('table', 'table column') "
+									   "AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1")));
+	PG_RETURN_VOID();
+}
+
+Datum
+pglsn_kafka_on_sql_drop(PG_FUNCTION_ARGS)
+{
+	if (CALLED_AS_EVENT_TRIGGER(fcinfo) && OidIsValid(sql_own_table("sources")))
+		tracking_follow(
+			recorded_among(sql_oids(sql("SELECT DISTINCT objid "
+										"FROM pg_event_trigger_dropped_objects() "
+										"WHERE classid = 'pg_class'::regclass ORDER BY 1"))),
+			TRACKING_DDL);
+	PG_RETURN_VOID();
+}
+
+static void
+note_relation(Oid relation)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	innermost->relations = lappend_oid(innermost->relations, relation);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argument)
+{
+	if (previous_access_hook)
+		previous_access_hook(access, class, object, part, argument);
+	if (!innermost || (access != OAT_POST_CREATE && access != OAT_POST_ALTER && access != OAT_DROP))
+		return;
+	if (class == RelationRelationId)
+		note_relation(object);
+	else if (class == InheritsRelationId && access == OAT_POST_ALTER)
+		note_relation(((ObjectAccessPostAlter *) argument)->auxiliary_id); /* the parent */
+}
+
+/*
+ * Somebody who disables the event triggers by name wants this DDL left alone. The relay then starts
+ * again to compare, so that it does not pass over rows without a word.
+ */
+static void
+catch_up(const Node *statement, List *relations)
+{
+	if ((!relations && !new_schema_name(statement)) || !OidIsValid(sql_own_table("sources")) ||
+		(creating_extension && CurrentExtensionObject == get_extension_oid(EXTENSION_NAME, false)))
+		return;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	CommandCounterIncrement();
+	if (!compat_event_triggers_fire())
+	{
+		relations = list_copy(relations);
+		list_sort(relations, list_oid_cmp);
+		list_deduplicate_oid(relations);
+		follow(statement, relations);
+	}
+	else if (drift_problem(drift_find(tracking_patterns(), tracking_uses_wal2json())))
+		requests_after_commit(AFTER_COMMIT_RESTART);
+	PopActiveSnapshot();
+}
+
+static void
+utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
+			 ProcessUtilityContext context, ParamListInfo parameters, QueryEnvironment *environment,
+			 DestReceiver *destination, QueryCompletion *completion)
+{
+	Node *node = planned->utilityStmt;
+	Statement *outer = innermost;
+
+	if (context != PROCESS_UTILITY_SUBCOMMAND)
+		innermost = GetCommandLogLevel(node) == LOGSTMT_DDL &&
+							command_tag_event_trigger_ok(CreateCommandTag(node))
+						? MemoryContextAllocZero(TopMemoryContext, sizeof(Statement))
+						: NULL;
+	PG_TRY();
+	{
+		(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
+			planned, text, read_only_tree, context, parameters, environment, destination,
+			completion);
+		if (innermost && innermost != outer && !innermost->followed)
+			catch_up(node, innermost->relations);
+	}
+	PG_FINALLY();
+	{
+		if (innermost && innermost != outer)
+		{
+			list_free(innermost->relations);
+			pfree(innermost);
+		}
+		innermost = outer;
+	}
+	PG_END_TRY();
+}
+
+void
+ddl_install_hooks(void)
+{
+	previous_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = utility_hook;
+	previous_access_hook = object_access_hook;
+	object_access_hook = access_hook;
+}

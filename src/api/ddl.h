@@ -1,0 +1,10 @@
+/*
+ * Passes DDL on to catalog/tracking.c: from the extension's event triggers, and from hooks where
+ * the server fires none, as with event_triggers = off.
+ */
+#ifndef PGLSN_DDL_H
+#define PGLSN_DDL_H
+
+extern void ddl_install_hooks(void);
+
+#endif

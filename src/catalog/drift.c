@@ -1,0 +1,115 @@
+#include "postgres.h"
+
+#include "storage/lmgr.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+
+#include "catalog/drift.h"
+#include "catalog/sources.h"
+#include "catalog/tracking.h"
+#include "route/rules.h"
+
+static bool
+has_lost_name(const Description *old, const Description *current)
+{
+	for (int i = 0; i < old->column_count; i++)
+		if (old->columns[i].name &&
+			(i >= current->column_count ||
+			 !bytes_equal(bytes_of(old->columns[i].name), bytes_of(current->columns[i].name))))
+			return true;
+	return false;
+}
+
+/* The native plugin reads a partition's parents from the catalog; wal2json gives only its name. */
+static const char *
+problem_of(const Description *old, const Description *current, const List *patterns, bool wal2json)
+{
+	const char *name = description_name(current);
+
+	if (!sources_is_relayed(old, patterns) &&
+		!route_resolve(sources_lineage(current->table.oid), patterns, current->columns,
+					   current->column_count))
+		return NULL;
+	if (wal2json && current->parent && (!old || old->parent != current->parent) &&
+		!sources_is_listed(current, patterns))
+		return psprintf("table %s became a partition unnoticed, so its rows may have been missed",
+						name);
+	if (old && (strcmp(description_name(old), name) != 0 || has_lost_name(old, current)))
+		return psprintf("table %s or one of its columns was renamed or dropped unnoticed, so its "
+						"rows may have been missed",
+						name);
+	return NULL;
+}
+
+static bool
+differs(Oid table, Description **old, Description **current)
+{
+	*old = sources_recorded(table);
+	*current = sources_describe(table);
+	if (!*old || !*current)
+		return *old || (*current && sources_is_worth_recording(*current));
+	(*current)->former_names = (*old)->former_names;
+	return strcmp(description_print(*old), description_print(*current)) != 0;
+}
+
+List *
+drift_find(const List *patterns, bool wal2json)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch = AllocSetContextCreate(caller, "drift", ALLOCSET_DEFAULT_SIZES);
+	List *drifts = NIL;
+	ListCell *cell;
+
+	foreach(cell, sources_candidates())
+	{
+		Oid table = lfirst_oid(cell);
+		Description *old, *current;
+
+		/* The lock is for the second look, which rules out DDL that was just committing. */
+		MemoryContextSwitchTo(scratch);
+		if (differs(table, &old, &current) && ConditionalLockRelationOid(table, RowExclusiveLock))
+		{
+			AcceptInvalidationMessages();
+			if (differs(table, &old, &current))
+			{
+				const char *problem = current ? problem_of(old, current, patterns, wal2json) : NULL;
+				Drift *drift;
+
+				MemoryContextSwitchTo(caller);
+				drift = palloc(sizeof(Drift));
+				*drift = (Drift){table, problem ? pstrdup(problem) : NULL};
+				drifts = lappend(drifts, drift);
+			}
+			UnlockRelationOid(table, RowExclusiveLock);
+		}
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextDelete(scratch);
+	return drifts;
+}
+
+const char *
+drift_problem(const List *drifts)
+{
+	ListCell *cell;
+
+	foreach(cell, drifts)
+		if (((Drift *) lfirst(cell))->problem)
+			return ((Drift *) lfirst(cell))->problem;
+	return NULL;
+}
+
+void
+drift_repair(const List *drifts)
+{
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, drifts)
+	{
+		LockRelationOid(((Drift *) lfirst(cell))->table, RowExclusiveLock);
+		tables = lappend_oid(tables, ((Drift *) lfirst(cell))->table);
+	}
+	tracking_follow(tables, TRACKING_DDL);
+}

@@ -1,0 +1,29 @@
+/*
+ * Compares pglsn_kafka.sources with the catalog. They differ after DDL that nothing followed, as
+ * when the extension's event triggers were disabled. These need a transaction.
+ */
+#ifndef PGLSN_DRIFT_H
+#define PGLSN_DRIFT_H
+
+#include "nodes/pg_list.h"
+
+typedef struct Drift
+{
+	Oid table;
+	const char *problem; /* why rows may have been missed, or NULL if none can have been */
+} Drift;
+
+#define DRIFT_HINT                                                                                 \
+	"Enable the event triggers pglsn_kafka_ddl_end and pglsn_kafka_sql_drop, and call "            \
+	"pglsn_kafka.reset_slot(). Then send the rows that Kafka lacks with pglsn_kafka.backfill()."
+
+/* A list of Drift. It waits for no lock, and passes over a table that DDL is changing just now. */
+extern List *drift_find(const List *patterns, bool wal2json);
+
+/* The first problem in such a list, or NULL. */
+extern const char *drift_problem(const List *drifts);
+
+/* Records the tables as they are. */
+extern void drift_repair(const List *drifts);
+
+#endif

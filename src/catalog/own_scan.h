@@ -1,0 +1,35 @@
+/*
+ * Reads and deletes rows of the extension's tables as the server does with its catalogs.
+ *
+ * DDL is followed inside the application's transaction. A query there would take predicate locks,
+ * and two SERIALIZABLE transactions that change unrelated tables would then conflict over ours.
+ * These scans take none, and see all that is committed as well as this transaction's own changes.
+ */
+#ifndef PGLSN_OWN_SCAN_H
+#define PGLSN_OWN_SCAN_H
+
+#include "access/genam.h"
+
+typedef struct OwnScan
+{
+	Relation table;
+	SysScanDesc scan;
+	HeapTuple row;
+} OwnScan;
+
+/* The rows whose leading columns, each an OID or a name, equal the keys. With no keys, all rows. */
+extern OwnScan own_scan_begin(const char *table, int key_count, const Datum *keys);
+
+/* False after the last row, which also ends the scan. */
+extern bool own_scan_next(OwnScan *scan);
+
+/* Of the present row. Columns count from 1, and a null is 0. */
+extern Datum own_scan_value(const OwnScan *scan, int column);
+extern char *own_scan_json(const OwnScan *scan, int column); /* jsonb; 0 for the whole row */
+extern void own_scan_delete(const OwnScan *scan);
+
+/* Of the last row with these keys, or NULL. */
+extern char *own_scan_find_json(const char *table, int key_count, const Datum *keys, int column);
+extern void own_scan_delete_all(const char *table, int key_count, const Datum *keys);
+
+#endif

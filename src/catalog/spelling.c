@@ -1,0 +1,43 @@
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/formatting.h"
+#include "utils/varlena.h"
+
+#include "catalog/spelling.h"
+#include "catalog/sql.h"
+
+#define MOST_SLIPS 3
+
+/* Missing quotes are a usual slip, so case does not count. */
+static int
+distance(const char *a, const char *b)
+{
+	return varstr_levenshtein(asc_tolower(a, strlen(a)), (int) strlen(a), asc_tolower(b, strlen(b)),
+							  (int) strlen(b), 1, 1, 1, true);
+}
+
+char *
+spelling_nearest_table(const char *schema, const char *table)
+{
+	int allowed = Min(((int) strlen(table) + 1) / 3, MOST_SLIPS);
+	int least = INT_MAX;
+	char **nearest = NULL;
+	ListCell *cell;
+
+	foreach(cell, sql("SELECT nspname, relname FROM pg_class c "
+					  "JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') "
+					  "AND nspname !~ '^(pg_|information_schema$|pglsn_kafka$)' ORDER BY c.oid"))
+	{
+		char **row = lfirst(cell);
+		int slips = distance(table, row[1]);
+
+		/* A schema that was left out or is quite wrong is one more slip, or two. */
+		if (slips <= allowed && (slips += Min(distance(schema, row[0]), 2)) < least)
+		{
+			least = slips;
+			nearest = row;
+		}
+	}
+	return nearest ? quote_qualified_identifier(nearest[0], nearest[1]) : NULL;
+}

@@ -1,0 +1,127 @@
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "catalog/drift.h"
+#include "catalog/sources.h"
+#include "catalog/spelling.h"
+#include "catalog/sql.h"
+#include "relay/report.h"
+#include "relay/start_tables.h"
+#include "route/risks.h"
+#include "settings/settings.h"
+#include "settings/table_list.h"
+
+/* Begins a transaction, in a memory context of its own. Returns the caller's. */
+static MemoryContext
+begin(void)
+{
+	sql_begin();
+	return MemoryContextSwitchTo(CurTransactionContext);
+}
+
+static void
+commit(MemoryContext caller)
+{
+	MemoryContextSwitchTo(caller);
+	sql_commit();
+}
+
+/* The names (TablePattern) in the list that are spelled out and that no table has. */
+static List *
+missing_tables(const List *patterns)
+{
+	List *missing = NIL;
+	ListCell *cell;
+
+	foreach(cell, patterns)
+	{
+		TablePattern *name = lfirst(cell);
+
+		if (name->schema && name->table &&
+			!OidIsValid(get_relname_relid(name->table, get_namespace_oid(name->schema, true))))
+			missing = lappend(missing, name);
+	}
+	return missing;
+}
+
+/* A sentence with a space after it, or nothing. */
+static const char *
+suggestion(const TablePattern *name)
+{
+	const char *nearest = spelling_nearest_table(name->schema, name->table);
+
+	return nearest ? psprintf("Did you mean %s? ", nearest) : "";
+}
+
+void
+start_tables_check_backlog(const char *slot)
+{
+	MemoryContext caller = begin();
+	List *patterns = table_list_parse(settings_relay.tables);
+	List *missing = missing_tables(patterns);
+	const TablePattern *name = missing ? linitial(missing) : NULL;
+
+	if (name || (!patterns && !sql("SELECT FROM pglsn_kafka.routes LIMIT 1")))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the backlog of adopted slot \"%s\" is not read because %s", slot,
+				   name ? psprintf("table %s does not exist",
+								   quote_qualified_identifier(name->schema, name->table))
+						: "no table or route is configured"),
+			errhint("%sCorrect pglsn_kafka.tables or add a route. To read it as things are, and "
+					"pass over other tables' rows, call pglsn_kafka.reset_slot().",
+					name ? suggestion(name) : ""));
+	commit(caller);
+}
+
+bool
+start_tables_compare(bool wal2json, bool accepted)
+{
+	MemoryContext caller = begin();
+	List *drifts = drift_find(table_list_parse(settings_relay.tables), wal2json);
+	const char *problem = drift_problem(drifts);
+
+	if (problem && !accepted)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg_internal("%s", problem), errhint(DRIFT_HINT));
+	drift_repair(drifts);
+	commit(caller);
+	return problem != NULL;
+}
+
+static void
+warn_of_risks(const Description *table, const List *patterns, bool wal2json)
+{
+	Route *route = table ? sources_own_route(table, patterns) : NULL;
+	ListCell *cell;
+
+	foreach(cell, route ? risks_of_table(table, route, wal2json) : NIL)
+		risks_report(lfirst(cell), WARNING);
+}
+
+void
+start_tables_warn(bool wal2json)
+{
+	MemoryContext caller = begin();
+	List *patterns = table_list_parse(settings_relay.tables);
+	ListCell *cell;
+
+	foreach(cell, missing_tables(patterns))
+	{
+		const TablePattern *name = lfirst(cell);
+
+		ereport(WARNING, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("table %s in pglsn_kafka.tables does not exist in database \"%s\"",
+					   quote_qualified_identifier(name->schema, name->table),
+					   report_entry->status.database),
+				errdetail("%sIt is relayed once it is created.", suggestion(name)));
+	}
+	foreach(cell, sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' "
+							   "<> 'null' OR description->'parent' = '0' ORDER BY 1")))
+		warn_of_risks(sources_recorded(lfirst_oid(cell)), patterns, wal2json);
+	commit(caller);
+}

@@ -1,0 +1,19 @@
+/*
+ * What a starting relay makes sure of about its tables, before it reads past any row.
+ */
+#ifndef PGLSN_START_TABLES_H
+#define PGLSN_START_TABLES_H
+
+/* Raises an error if the list of tables looks so wrong that it would discard a slot's backlog. */
+extern void start_tables_check_backlog(const char *slot);
+
+/*
+ * Brings the recorded tables in line with the catalog. If rows may have been missed, it raises an
+ * error instead, unless that is `accepted`; it then returns true.
+ */
+extern bool start_tables_compare(bool wal2json, bool accepted);
+
+/* Logs the listed tables that do not exist, and the risks of those that do. */
+extern void start_tables_warn(bool wal2json);
+
+#endif
