@@ -6,9 +6,10 @@ BUILD = $(PGLSN_KAFKA_CACHE)/fuzz
 SRC = $(abspath ../../src)
 TARGETS = $(patsubst fuzz_%.c,%,$(wildcard fuzz_*.c))
 PARSERS = event.c text/json_scan.c text/value.c source/decoder.c source/wal2json.c \
-	source/native.c route/template.c settings/syntax.c settings/properties.c \
+	source/native.c route/description.c route/envelope.c route/headers.c route/record.c \
+	route/template.c settings/syntax.c settings/properties.c \
 	settings/java_client.c settings/allow_list.c
-FLAGS = -O1 -g -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -I$(SRC) \
+FLAGS = -O1 -g -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections -I$(SRC) \
 	-isystem $(shell $(PG_CONFIG) --includedir-server)
 
 run: $(TARGETS)
@@ -16,12 +17,12 @@ run: $(TARGETS)
 parsers:
 	mkdir -p $(BUILD)
 	cd $(BUILD) && clang $(FLAGS) -fsanitize=fuzzer-no-link,address,undefined -c \
-		$(CURDIR)/support.c $(addprefix $(SRC)/,$(PARSERS))
+		$(CURDIR)/support.c $(CURDIR)/errors.c $(addprefix $(SRC)/,$(PARSERS))
 
 $(TARGETS): parsers
 	clang $(FLAGS) -fsanitize=fuzzer,address,undefined -o $(BUILD)/$@ fuzz_$@.c \
-		$(addprefix $(BUILD)/,support.o $(notdir $(PARSERS:.c=.o))) \
-		-L$(shell $(PG_CONFIG) --pkglibdir) -lpgcommon -lpgport
+		$(addprefix $(BUILD)/,support.o errors.o $(notdir $(PARSERS:.c=.o))) \
+		-L$(shell $(PG_CONFIG) --pkglibdir) -lpgcommon -lpgport -Wl,--gc-sections
 	mkdir -p $(BUILD)/corpus-$@
 	$(BUILD)/$@ -seed=1 -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 \
 		-dict=words.dict -artifact_prefix=$(BUILD)/ $(BUILD)/corpus-$@

@@ -1,6 +1,7 @@
 /* JSON objects as headers and positions have them, and the values that are read from text. */
 #include "postgres.h"
 
+#include "route/headers.h"
 #include "support.h"
 #include "text/json_scan.h"
 #include "text/packing.h"
@@ -15,12 +16,16 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	TimestampTz timestamp;
 	Bytes name, value;
 	int64 number;
+	StringInfoData headers;
 	EventId id;
 
 	json_open(&scan, '{');
 	while (json_next_member(&scan, &name))
 		if ((value = json_value(&scan)).data)
 			support_copy(value.data, value.length);
+	initStringInfo(&headers);
+	if (headers_add_json(&headers, text))
+		headers_to_json(packed_bytes(&headers));
 	while (unpack_header(&packed, &name, &value))
 		support_copy(name.data, name.length);
 	if (value_to_timestamp(text, &timestamp))

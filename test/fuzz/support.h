@@ -1,13 +1,18 @@
 /*
- * Just enough of the server for the parsers: memory contexts and lists. Each allocation is a
- * malloc() of its exact size, so the sanitizer sees every overrun.
+ * Just enough of the server for the parsers: memory contexts, lists and errors. Each allocation is
+ * a malloc() of its exact size, so the sanitizer sees every overrun.
  */
 #ifndef PGLSN_FUZZ_SUPPORT_H
 #define PGLSN_FUZZ_SUPPORT_H
 
+#include <setjmp.h>
+
 #include "source/decoder.h"
 
 extern int LLVMFuzzerTestOneInput(const uint8 *data, size_t size);
+
+/* Where an error goes, for a parser that may raise one. Otherwise an error is a crash. */
+extern jmp_buf *support_on_error;
 
 /* Frees all that was allocated. */
 extern void support_reset(void);

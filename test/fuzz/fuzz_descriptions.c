@@ -1,0 +1,52 @@
+/* Table descriptions and their routes. One that is accepted must survive printing and reading. */
+#include "postgres.h"
+
+#include "route/description.h"
+#include "support.h"
+
+#define START "{\"format\":1,\"schema\":\"s\",\"name\":\"t\","
+
+/* NULL if it is refused. */
+static Description *
+try_to_parse(const char *json)
+{
+	jmp_buf refused;
+	Description *volatile description = NULL;
+
+	support_on_error = &refused;
+	if (setjmp(refused) == 0)
+		description = description_parse(1, json);
+	support_on_error = NULL;
+	return description;
+}
+
+static void
+check(const char *json)
+{
+	Description *description = try_to_parse(json);
+	const char *printed;
+	ListCell *cell;
+
+	if (!description)
+		return;
+	foreach(cell, description->former_names)
+		if (((FormerName *) lfirst(cell))->column >= description->column_count)
+			abort();
+	foreach(cell, description->route ? route_references(description->route) : NIL)
+		columns_find(description->columns, description->column_count, *(char **) lfirst(cell));
+	printed = description_print(description);
+	if (strcmp(printed, description_print(description_parse(1, printed))) != 0)
+		abort();
+}
+
+int
+LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
+{
+	const char *text = pnstrdup((const char *) data, size);
+
+	check(text);
+	check(psprintf(START "%s}", text));
+	check(psprintf(START "\"route\":{\"topic\":\"t\",\"payload_column\":\"p\",%s}}", text));
+	support_reset();
+	return 0;
+}

@@ -1,0 +1,49 @@
+/* Sealed messages. Whatever one holds, the record must be safe to send or have a fault. */
+#include "postgres.h"
+
+#include "common/base64.h"
+
+#include "route/envelope.h"
+#include "route/headers.h"
+#include "route/record.h"
+#include "support.h"
+#include "text/packing.h"
+
+#define SEAL "0123456789abcdef0123456789abcdef"
+
+static void
+open_and_check(Bytes content)
+{
+	StringInfoData text;
+	Bytes message;
+	Record record;
+
+	initStringInfo(&text);
+	appendStringInfoString(&text, "2" SEAL);
+	appendBinaryStringInfo(&text, content.data, (int) content.length);
+	message = (Bytes){support_copy(text.data, text.len), (size_t) text.len};
+	if (!envelope_has_seal(message, SEAL))
+		return;
+	envelope_open(message, &record);
+	if (!record.source.data || record.partition < RECORD_ANY_PARTITION || record.timestamp_ms < 0 ||
+		record.timestamp_ms > RECORD_LATEST_TIMESTAMP_MS ||
+		(!record.fault.data && !topic_is_legal(record.topic)))
+		abort();
+	headers_to_json(record.headers);
+
+	/* It reads every byte of every field. */
+	envelope_wrap('2', SEAL, &record);
+}
+
+int
+LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
+{
+	int room = pg_b64_enc_len((int) size);
+	char *encoded = palloc(room);
+
+	room = pg_b64_encode((const void *) data, (int) size, encoded, room);
+	open_and_check((Bytes){encoded, (size_t) room});
+	open_and_check((Bytes){(const char *) data, size});
+	support_reset();
+	return 0;
+}
