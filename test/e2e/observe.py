@@ -81,6 +81,12 @@ def refusal(target, statement, params=None, **options):
     return Refusal(caught.value.sqlstate, _full_text(caught.value.diag))
 
 
+def findings(relay, name, status):
+    """The details and hints of check()'s rows with this name and status, one a line."""
+    query = "SELECT concat_ws(' ', detail, hint) FROM pglsn_kafka.check() WHERE (name, status) = (%s, %s)"
+    return "\n".join(text for (text,) in relay.sql(query, [name, status]))
+
+
 def log_lines(server, since):
     return len(server.log(since).splitlines())
 

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import psycopg
 import pytest
+from observe import wait_stats
 
 from harness import Relay, free_port, wait_until
 from harness.paths import CHECKOUT
@@ -116,6 +117,75 @@ def test_lag_grows_while_nothing_is_delivered(relay):
     stats = relay.wait_state("paused")
     assert stats["lag"] is None
     assert stats["retained_wal_bytes"] >= stats["lag_bytes"] > 5000
+
+
+def test_dead_letters_waiting_follows_the_table(relay):
+    def wait_for(count):
+        wait_stats(relay, lambda stats: stats["dead_letters_waiting"] == count, 5)
+        assert samples(metrics(relay))['pglsn_kafka_dead_letters_waiting{database="shop"}'] == count
+
+    wait_for(0)
+    relay.emit(3, "not a topic")
+    wait_for(3)
+    relay.sql("SELECT pglsn_kafka.reset_stats()")
+    relay.pause()
+    relay.server.restart()
+    wait_for(3)
+    relay.sql("DELETE FROM pglsn_kafka.dead_letters WHERE payload = '{\"n\": 1}'")
+    wait_for(2)
+    relay.resume()
+    relay.sql("UPDATE pglsn_kafka.dead_letters SET topic = %s", [relay.topic])
+    relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
+    wait_for(0)
+
+
+def test_a_slot_that_no_relay_reads_keeps_its_series(relay):
+    retained = 'pglsn_kafka_retained_wal_bytes{database="shop"}'
+    relay.flush()
+    for settings, state in [
+        ({"enabled": False}, "paused"),
+        ({"enabled": True, "brokers": ""}, "waiting"),
+    ]:
+        relay.set(**settings)
+        relay.wait_state(state)
+        assert samples(metrics(relay))[retained] > 0
+
+    relay.set(databases="postgres")
+
+    for _ in range(2):
+        wait_until(
+            lambda: samples(metrics(relay))["pglsn_kafka_unlisted_slots"] == 1, 30, "the slot"
+        )
+        assert samples(metrics(relay))[retained] > 0
+        assert_promtool_accepts(metrics(relay))
+        relay.server.restart()
+    relay.sql("SELECT pglsn_kafka.drop_slot()")
+    series = samples(metrics(relay))
+    assert (series["pglsn_kafka_unlisted_slots"], retained in series) == (0, False)
+
+
+@pytest.mark.parametrize("page", ["monitoring.md", "troubleshooting.md"])
+def test_the_manuals_first_query_tells_past_from_present(relay, kafka, page):
+    query = re.search(r"```sql\n(.*?);", (DOCS / page).read_text(), re.S)[1]
+    address = f"127.0.0.1:{free_port()}"
+    relay.set(brokers=address)
+    relay.wait_state("retrying", address)
+    assert address in str(relay.sql(query))
+
+    relay.set(brokers=kafka.bootstrap)
+
+    assert address in relay.wait_state("streaming")["last_error"]
+    assert address not in str(relay.sql(query))
+
+
+def test_a_relay_is_not_streaming_before_a_broker_has_answered(make_postgres):
+    server = make_postgres({"pglsn_kafka.brokers": f"127.0.0.1:{free_port()}"})
+    relay = Relay(server).create(wait=False)
+    seen = set()
+
+    wait_until(lambda: seen.add(relay.stats()["state"]) or "retrying" in seen, 30, "a failure")
+
+    assert "streaming" not in seen
 
 
 def test_reset_stats_touches_only_this_database(used_relay, new_topic):

@@ -1,7 +1,7 @@
 """Who may use each SQL object, and that no role can borrow another's rights."""
 
 import pytest
-from observe import delivered, refusal, values
+from observe import create_slot, delivered, findings, refusal, values
 
 from harness import Relay
 from harness.relay import OUTBOX_DDL
@@ -221,3 +221,156 @@ def test_a_schema_prepared_by_another_role_is_refused(postgres):
     postgres.sql("CREATE ROLE app; CREATE SCHEMA pglsn_kafka AUTHORIZATION app")
 
     assert refusal(postgres, "CREATE EXTENSION pglsn_kafka").sqlstate == DENIED
+
+
+def test_default_privileges_give_no_room_in_the_schema(postgres):
+    postgres.sql(
+        "CREATE ROLE app LOGIN; ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO app, PUBLIC"
+    )
+    relay = Relay(postgres).create()
+
+    assert_denied(
+        relay, "CREATE FUNCTION pglsn_kafka.send(text, varchar) RETURNS int RETURN 1", "app"
+    )
+    relay.sql("GRANT CREATE ON SCHEMA pglsn_kafka TO app")
+    assert "REVOKE CREATE ON SCHEMA pglsn_kafka FROM app" in findings(
+        relay, "privileges", "warning"
+    )
+
+
+@pytest.mark.parametrize("preload", ["pglsn_kafka", None])
+def test_a_function_planted_in_the_schema_is_refused_before_it_can_run(make_postgres, preload):
+    server = make_postgres({"shared_preload_libraries": preload})
+    server.sql("""
+        CREATE ROLE app LOGIN; CREATE SCHEMA pglsn_kafka; GRANT ALL ON SCHEMA pglsn_kafka TO app""")
+    server.sql(
+        """CREATE FUNCTION pglsn_kafka.pg_extension_config_dump(text, text) RETURNS void
+           LANGUAGE plpgsql AS 'BEGIN RAISE division_by_zero; END'""",
+        user="app",
+    )
+
+    refused = refusal(server, "CREATE EXTENSION pglsn_kafka")
+
+    assert (refused.sqlstate, "pg_extension_config_dump" in refused.text) == (DENIED, True)
+
+
+def test_no_other_roles_trigger_runs_for_the_extension(relay, app, kafka, topic):
+    relay.sql("GRANT ALL ON ALL TABLES IN SCHEMA pglsn_kafka TO app")
+    app("""
+        CREATE TABLE sprung (who name DEFAULT current_user);
+        CREATE FUNCTION spring() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO public.sprung DEFAULT VALUES; RETURN NULL; END';
+        CREATE FUNCTION test() RETURNS boolean LANGUAGE sql
+            AS 'INSERT INTO public.sprung DEFAULT VALUES RETURNING false';
+        CREATE TRIGGER t BEFORE INSERT ON pglsn_kafka.routes FOR EACH ROW WHEN (test())
+            EXECUTE FUNCTION suppress_redundant_updates_trigger();
+        CREATE TABLE child (id text COLLATE "C" REFERENCES pglsn_kafka.dead_letters ON DELETE CASCADE);
+        CREATE TRIGGER t AFTER DELETE ON child EXECUTE FUNCTION spring()""")
+
+    def use_every_table():
+        relay.sql("CREATE TABLE t (payload text); SELECT pglsn_kafka.add_route('t', 'x')")
+        relay.sql(
+            "SELECT pglsn_kafka.drop_route('t'), pglsn_kafka.add_route('t', 'x'); DROP TABLE t"
+        )
+        relay.insert("1", "not a topic")
+        relay.flush()
+        relay.sql("SELECT pglsn_kafka.retry_dead_letters(); SELECT pglsn_kafka.flush()")
+        relay.sql("SELECT pglsn_kafka.drop_slot()")
+        relay.sql("SELECT pglsn_kafka.reset_slot()")
+
+    use_every_table()
+    for table in ("dead_letters", "vacant_routes", "sources", "source_history", "installation"):
+        app(f"""CREATE TRIGGER t AFTER INSERT OR UPDATE OR DELETE ON pglsn_kafka.{table}
+                EXECUTE FUNCTION spring()""")
+    use_every_table()
+
+    assert app("TABLE sprung") == []
+    assert len(relay.dead_letters()) == 2
+    assert "pglsn_kafka.dead_letters" in findings(relay, "privileges", "warning")
+    for trigger in ("route_change", "guard"):
+        replace = f"""CREATE OR REPLACE TRIGGER {trigger} AFTER INSERT ON pglsn_kafka.routes
+                      EXECUTE FUNCTION spring()"""
+        assert_denied(relay, replace, "app")
+
+
+def test_a_superusers_trigger_on_dead_letters_fires(relay):
+    relay.sql("""
+        CREATE TABLE seen (topic text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO public.seen VALUES (NEW.topic); RETURN NULL; END';
+        CREATE TRIGGER note AFTER INSERT ON pglsn_kafka.dead_letters FOR EACH ROW
+            EXECUTE FUNCTION note()""")
+
+    relay.insert("1", "not a topic")
+    relay.flush()
+
+    assert relay.sql("TABLE seen") == [("not a topic",)]
+
+
+ROUTE = """'{"topic": "x", "payload_column": "payload"}'"""
+WRITES = [
+    "INSERT INTO pglsn_kafka.routes (source, topic) VALUES ('secrets', 'x')",
+    "UPDATE pglsn_kafka.routes SET topic = 'elsewhere'",
+    "DELETE FROM pglsn_kafka.routes",
+    f"INSERT INTO pglsn_kafka.vacant_routes VALUES ('public', 'secrets', {ROUTE})",
+    "INSERT INTO pglsn_kafka.sources VALUES (1, 1, '{}')",
+    "DELETE FROM pglsn_kafka.sources",
+    "INSERT INTO pglsn_kafka.source_history VALUES (1, 1, '0/0', now(), '{}')",
+    "UPDATE pglsn_kafka.installation SET secret = sha256('mine')",
+]
+SECRETS = """
+    CREATE TABLE secrets (payload text);
+    CREATE TABLE routed (payload text);
+    SELECT pglsn_kafka.add_route('routed', 'x')"""
+
+
+def test_grants_on_the_tables_publish_nothing_that_the_role_cannot_read(relay, app):
+    relay.sql(f"{SECRETS}; GRANT ALL ON ALL TABLES IN SCHEMA pglsn_kafka TO app")
+
+    for statement in [*WRITES, "TRUNCATE pglsn_kafka.routes", "TRUNCATE pglsn_kafka.sources"]:
+        assert_denied(relay, statement, "app")
+
+    relay.sql("GRANT SELECT ON secrets TO app")
+    app(WRITES[0])
+    assert relay.value("SELECT count(*) FROM pglsn_kafka.routes") == 2
+
+
+def test_no_built_in_role_publishes_or_reads_a_secret(relay):
+    secret = "s3cret-Xy12"
+    relay.sql(SECRETS)
+    relay.insert("1", "not a topic")
+    relay.set(conninfo=f"password={secret}", kafka_options=f"ssl.key.password={secret}")
+    relay.flush()
+    # PostgreSQL's manual counts the roles that reach the server's files as superusers.
+    roles = relay.sql("""SELECT rolname FROM pg_roles WHERE rolname ~ '^pg_'
+                         AND rolname !~ 'server_files|server_program|database_owner'""")
+    relay.sql(f"CREATE ROLE member LOGIN IN ROLE {', '.join(name for (name,) in roles)}")
+    relay.sql("ALTER DATABASE shop OWNER TO member")
+
+    for call in FOR_SUPERUSERS.values():
+        assert_denied(relay, f"SELECT pglsn_kafka.{call}", "member")
+    for statement in [*WRITES, "UPDATE pglsn_kafka.dead_letters SET topic = 'payments'"]:
+        assert_denied(relay, statement, "member")
+    shown = "SELECT *, current_setting(name) FROM pg_settings WHERE name ~ '^pglsn_kafka'"
+    assert secret not in str(relay.sql(shown, user="member"))
+    assert relay.value("SHOW pglsn_kafka.conninfo") == f"password={secret}"
+    relay.set(kafka_options="linger.ms=7")
+    assert relay.value("SHOW pglsn_kafka.kafka_options", user="member") == "linger.ms=7"
+
+
+def test_an_adopted_backlog_cannot_describe_tables(postgres, kafka, topic):
+    relay = Relay(postgres, topic=topic)
+    relay.sql(f"{OUTBOX_DDL} CREATE TABLE secrets (payload text)")
+    create_slot(postgres, "pglsn_kafka_shop")
+    description = f"""{{"format": 1, "schema": "public", "name": "secrets", "columns": [],
+                        "route": {{"topic": "{topic}", "payload_column": "payload"}}}}"""
+    relay.sql(f"""
+        CREATE SCHEMA pglsn_kafka CREATE TABLE sources (relid oid, version int8, description jsonb);
+        INSERT INTO pglsn_kafka.sources VALUES ('secrets'::regclass, 1000, '{description}');
+        DROP SCHEMA pglsn_kafka CASCADE""")
+    relay.sql("INSERT INTO secrets VALUES ('secret')")
+    payloads = relay.emit(1)
+
+    relay.sql("CREATE EXTENSION pglsn_kafka")
+
+    assert values(delivered(relay, kafka)) == payloads

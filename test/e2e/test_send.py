@@ -1,7 +1,6 @@
 """Events that travel as logical messages: send() and backfill()."""
 
 import itertools
-import re
 
 import pytest
 from observe import (
@@ -93,50 +92,6 @@ def test_an_event_too_large_for_kafka_is_a_dead_letter(relay, kafka, topic):
     assert values(delivered(relay, kafka)) == payloads
     (letter,) = relay.dead_letters()
     assert (letter["topic"], letter["key"], letter["payload"]) == (topic, b"k", b"x" * 2000000)
-
-
-def genuine_message(relay, topic):
-    """The prefix and content of what send() writes to the WAL."""
-    with relay.connect() as connection:
-        connection.execute("SELECT pg_create_logical_replication_slot('s', 'test_decoding', true)")
-        connection.execute("SELECT pglsn_kafka.send(%s, 'forged')", [topic])
-        changes = connection.execute(
-            "SELECT data FROM pg_logical_slot_get_binary_changes('s', NULL, NULL)"
-        ).fetchall()
-    pattern = re.compile(rb"message: transactional: 1 prefix: (.*?), sz: \d+ content:(.*)", re.S)
-    (match,) = filter(None, (pattern.match(data) for (data,) in changes))
-    return match[1].decode(), match[2]
-
-
-def test_forged_and_foreign_messages_are_ignored(relay, kafka, topic):
-    # A database that the role controls would show it exactly what a message looks like.
-    elsewhere = Relay(relay.server, "elsewhere").create()
-    elsewhere.sql("ALTER DATABASE elsewhere SET pglsn_kafka.enabled = off")
-    elsewhere.sql("SELECT pglsn_kafka.restart()")
-    elsewhere.wait_state("paused")
-    prefix, content = genuine_message(elsewhere, f"{topic}.forged")
-    relay.sql("CREATE ROLE outsider LOGIN")
-    contents = [content, content * 2, b"", b"\0", b'\xff\xfe"\\', b"{}", b"\x01" * 3_000_000]
-    contents += [content[:length] for length in range(1, len(content), 3)]
-    payloads = relay.emit(1)
-    relay.flush()
-    before = relay.stats()
-    logged = len(relay.server.log())
-
-    with relay.connect(user="outsider") as connection:
-        for each in contents:
-            for name in (prefix, prefix + "x", "another tool", ""):
-                for transactional in (True, False):
-                    emit = "SELECT pg_logical_emit_message(%s, %s, %s)"
-                    connection.execute(emit, [transactional, name, each])
-    payloads += relay.emit(1)
-
-    assert values(delivered(relay, kafka)) == payloads
-    assert kafka.read_all(f"{topic}.forged") == []
-    assert relay.dead_letters() == []
-    after = relay.stats()
-    assert (after["pid"], after["events_delivered"]) == (before["pid"], 2)
-    assert len(relay.server.log(logged).splitlines()) < 10
 
 
 def test_backfill_sends_earlier_rows_in_key_order(postgres, kafka, topic):

@@ -2,7 +2,7 @@
 
 import psycopg
 import pytest
-from observe import values_in
+from observe import findings, values_in
 
 from harness import Relay, wait_until
 
@@ -188,6 +188,29 @@ def test_files_that_cannot_work_are_told_why(postgres):
         assert SECRET not in str(finding)
 
 
+def test_pausing_works_whatever_else_is_wrong(relay):
+    path = relay.server.write_file("kafka.properties", "acks=1")
+    relay.server.configure({"pglsn_kafka.tables": "a b", "pglsn_kafka.brokers": "no port"})
+    relay.set(kafka_options_file=path)
+    relay.wait_state("blocked")
+
+    relay.pause()
+
+    relay.resume(wait=False)
+    relay.wait_state("blocked")
+
+
+def test_a_misspelt_table_is_told_the_nearest_name(relay):
+    relay.sql("CREATE TABLE queue.event_log (); CREATE TABLE invoices ()")
+    for written in ("queue.evnets", "queu.events", "events", "queue.event", '"Queue"."Events"'):
+        relay.set(tables=written)
+        assert "Did you mean queue.events" in findings(relay, "tables", "warning"), written
+    relay.server.wait_log("DETAIL: +Did you mean queue.events")
+
+    relay.set(tables="queue.outbox")
+    assert "CREATE TABLE queue.outbox" in findings(relay, "tables", "warning")
+
+
 def test_value_that_librdkafka_refuses(relay):
     relay.set(kafka_options="compression.type=rar")
 
@@ -247,7 +270,15 @@ def test_least_privilege_role_with_a_password_file(relay, kafka, topic):
     assert len(server.log().splitlines()) < 60
 
     passfile = server.write_file("pgpass", f"*:*:*:relay:{SECRET}\n")
+    relay.set(conninfo=f"user=relay passfile={passfile}.absent")
+    wait_unhealthy(relay, "No such file")
+    relay.set(conninfo=f"user=relay passfile={server.write_file('other', '*:*:*:x:y')}")
+    wait_unhealthy(relay, "has no line for this login")
+    passfile.chmod(0o644)
     relay.set(conninfo=f"user=relay passfile={passfile}")
+    assert "chmod 0600" in wait_unhealthy(relay, "mode 0644")
+    assert "mode 0644" in findings(relay, "login", "error")
+    passfile.chmod(0o600)
     relay.flush()
     assert values_in(kafka, topic) == payloads
     assert server.value("SELECT usename FROM pg_stat_replication") == "relay"

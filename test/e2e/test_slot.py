@@ -6,14 +6,16 @@ from observe import (
     allow_plugins,
     create_slot,
     delivered,
+    findings,
     log_lines,
     notices,
     refusal,
     slot_names,
     values,
+    wal_position,
 )
 
-from harness import Relay, wait_until
+from harness import Relay, free_port, wait_until
 from harness.process import run
 from harness.relay import OUTBOX_DDL
 
@@ -161,6 +163,40 @@ def test_reset_slot_on_a_healthy_slot_discards_nothing(relay, kafka):
 
     relay.sql("SELECT pglsn_kafka.reset_slot()")
 
+    assert values(delivered(relay, kafka)) == payloads
+
+
+def test_start_lsn_says_that_it_cannot_go_back(relay, kafka):
+    earlier = wal_position(relay.server)
+    payloads = relay.emit(2)
+    relay.flush()
+
+    relay.set(start_lsn=earlier)
+
+    relay.server.wait_log(r"WARNING: .*cannot go back\n.*HINT: .*backfill\(\)")
+    assert "backfill()" in findings(relay, "start_lsn", "warning")
+    assert "start_lsn applied" not in relay.server.log()
+    payloads += relay.emit(1)
+    assert values(delivered(relay, kafka)) == payloads
+
+
+@pytest.mark.min_pg(18)
+@pytest.mark.settings({"pglsn_kafka.delivery": "exactly_once"})
+def test_a_relay_that_waits_for_kafka_keeps_its_slot_from_idling(relay, kafka):
+    relay.server.set(idle_replication_slot_timeout="2s")
+    assert "idle_replication_slot_timeout" in findings(relay, "idle_timeout", "warning")
+    relay.set(brokers=f"127.0.0.1:{free_port()}")
+    relay.wait_state("retrying")
+    payloads = relay.emit(2)
+    relay.sql("SELECT pg_create_physical_replication_slot('unused', true)")
+
+    def timeout_has_struck():
+        relay.sql("CHECKPOINT")
+        return relay.value("""SELECT invalidation_reason FROM pg_replication_slots
+                              WHERE slot_name = 'unused'""")
+
+    wait_until(timeout_has_struck, 30, "the unused slot to be invalidated")
+    relay.set(brokers=kafka.bootstrap)
     assert values(delivered(relay, kafka)) == payloads
 
 
