@@ -58,3 +58,30 @@ groups:
           severity: warning
         annotations:
           summary: "Events of {{ $labels.database }} were not delivered; see pglsn_kafka.dead_letters."
+
+      - alert: PglsnKafkaDeadLettersWaiting
+        expr: pglsn_kafka_dead_letters_waiting > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} dead letters of {{ $labels.database }} wait to be retried or deleted."
+
+      # A standby's relay waits too, but has no slot of its own to report.
+      - alert: PglsnKafkaNotRelaying
+        expr: >
+          pglsn_kafka_state{state=~"paused|waiting"} == 1
+          and ignoring (state) pglsn_kafka_retained_wal_bytes
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The relay of {{ $labels.database }} is {{ $labels.state }} while its slot holds WAL."
+
+      - alert: PglsnKafkaUnlistedSlot
+        expr: pglsn_kafka_unlisted_slots > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A database on {{ $labels.instance }} is not in pglsn_kafka.databases, but its slot holds WAL."

@@ -101,3 +101,49 @@ tests:
           - exp_labels: {severity: warning, database: shop}
             exp_annotations:
               summary: "Events of shop were not delivered; see pglsn_kafka.dead_letters."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_dead_letters_waiting{database="shop"}'
+        values: 0x9 3x80
+    alert_rule_test:
+      - alertname: PglsnKafkaDeadLettersWaiting
+        eval_time: 60m
+      - alertname: PglsnKafkaDeadLettersWaiting
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: shop}
+            exp_annotations:
+              summary: "3 dead letters of shop wait to be retried or deleted."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_state{database="shop", state="paused"}'
+        values: 0x9 1x30
+      - series: 'pglsn_kafka_retained_wal_bytes{database="shop"}'
+        values: 1000x40
+      - series: 'pglsn_kafka_state{database="standby", state="waiting"}'
+        values: 1x40
+    alert_rule_test:
+      - alertname: PglsnKafkaNotRelaying
+        eval_time: 20m
+      - alertname: PglsnKafkaNotRelaying
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: shop, state: paused}
+            exp_annotations:
+              summary: "The relay of shop is paused while its slot holds WAL."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_unlisted_slots{instance="db:9938"}'
+        values: 0x9 1x30
+    alert_rule_test:
+      - alertname: PglsnKafkaUnlistedSlot
+        eval_time: 20m
+      - alertname: PglsnKafkaUnlistedSlot
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "db:9938"}
+            exp_annotations:
+              summary: "A database on db:9938 is not in pglsn_kafka.databases, but its slot holds WAL."
