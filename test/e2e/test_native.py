@@ -1,15 +1,22 @@
 """The native output plugin, and that it gives the same records as wal2json."""
 
 import json
+import math
 import random
+import select
 import shutil
+import struct
+import time
+from contextlib import closing
+from itertools import takewhile
 
 import psycopg
 import pytest
 from observe import allow_plugins, delivered, refusal, slot_names, values, wait_stats
 
-from harness import Relay
+from harness import Relay, wait_until
 from harness.process import run
+from harness.relay import OUTBOX_DDL
 
 SLOT = "pglsn_kafka_shop"
 ALL_OF_QUEUE = {"pglsn_kafka.tables": "queue.*"}
@@ -140,15 +147,64 @@ def test_a_row_that_wal2json_cannot_print_blocks_and_names_the_way_out(relay, ka
     assert relay.value("SELECT count(*) FROM pglsn_kafka.dead_letters") == 1
 
 
-@pytest.mark.settings({"wal_sender_timeout": "1s"})
-def test_a_huge_unrelated_transaction_causes_no_timeout(relay, kafka):
-    processes = relay.stats()["pid"], relay.slot()["active_pid"]
+def stream_messages(connection, slot):
+    """Read a slot as a client that speaks only when asked to, and confirms nothing."""
+    libpq = connection.pgconn
+    command = f"""START_REPLICATION SLOT {slot} LOGICAL 0/0 ("tables" 'queue.events')"""
+    assert libpq.exec_(command.encode()).status == psycopg.pq.ExecStatus.COPY_BOTH
+    while (message := libpq.get_copy_data(1))[0] >= 0:
+        if not (data := bytes(message[1])):
+            assert select.select([libpq.socket], [], [], 120)[0], "the walsender is silent"
+            libpq.consume_input()
+        elif data.startswith(b"w"):
+            yield "frame"
+        elif data[-1]:
+            libpq.put_copy_data(struct.pack("!c4q?", b"r", 0, 0, 0, 0, False))
+            libpq.flush()
+            yield "keepalive"
+    raise psycopg.OperationalError("the stream ended")
 
-    relay.sql("CREATE TABLE busy (n int); INSERT INTO busy SELECT generate_series(1, 1000000)")
-    payloads = relay.emit(1)
 
-    assert values(delivered(relay, kafka, timeout=120)) == payloads
-    assert (relay.stats()["pid"], relay.slot()["active_pid"]) == processes
+def between_two_frames(server, slot, timeout_ms):
+    """The seconds and the keepalives between a slot's first two frames."""
+    active = "SELECT active FROM pg_replication_slots WHERE slot_name = %s"
+    wait_until(lambda: not server.value(active, [slot]), 60, "the slot to be released")
+    options = f"-c wal_sender_timeout={timeout_ms}"
+    with closing(server.connect(replication="database", options=options)) as connection:
+        messages = stream_messages(connection, slot)
+        next(message for message in messages if message == "frame")
+        start = time.monotonic()
+        keepalives = len(list(takewhile(lambda message: message != "frame", messages)))
+        return time.monotonic() - start, keepalives
+
+
+# The server sends nothing while it spills changes to disk, so it must spill few at a time.
+@pytest.mark.settings({"shared_preload_libraries": None, "logical_decoding_work_mem": "1MB"})
+def test_a_huge_unrelated_transaction_causes_no_timeout(postgres):
+    """From PostgreSQL 16 the server sends these keepalives even if the plugin does nothing."""
+    allow_plugins(postgres)
+    postgres.sql(f"{OUTBOX_DDL} CREATE TABLE busy (n int)")
+    postgres.sql("SELECT pg_create_logical_replication_slot('own', 'pglsn_kafka')")
+    event = "INSERT INTO queue.events (topic) VALUES ('t')"
+    with postgres.connect(autocommit=False) as huge:
+        huge.execute("INSERT INTO busy SELECT generate_series(1, 1500000)")
+        postgres.sql(event)  # its frame marks the start of the huge transaction's replay
+        huge.execute(event)
+
+    # The timeout is a third of the replay, however fast the machine is just now. A stall can still
+    # spoil an attempt, but no attempt succeeds unless the walsender speaks during the replay.
+    outcomes = []
+    for _ in range(6):
+        seconds, _ = between_two_frames(postgres, "own", timeout_ms=0)
+        try:
+            _, keepalives = between_two_frames(postgres, "own", math.ceil(seconds * 1000 / 3))
+        except psycopg.OperationalError:
+            outcomes.append("timed out")
+            continue
+        if keepalives >= 3:
+            return
+        outcomes.append(f"{keepalives} keepalives in {seconds:.1f} s")
+    pytest.fail(f"the walsender did not keep its client alive: {outcomes}")
 
 
 @pytest.mark.settings(NATIVE)
