@@ -2,13 +2,14 @@
 
 import argparse
 import fcntl
+import io
 import os
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 from harness import (
@@ -36,7 +37,7 @@ LOG = PID_FILE.with_suffix(".log")
 
 
 def step(text: str) -> None:
-    print(f"\n==> {text}", flush=True)
+    print(f"==> {text}", flush=True)
 
 
 @contextmanager
@@ -48,7 +49,8 @@ def running_stack() -> Iterator[tuple[Relay, Kafka]]:
         kafka.start(wait=False)
         installation = Installation()
         step(f"Building pglsn_kafka for {installation.version}")
-        stage = installation.stage()
+        with redirect_stdout(io.StringIO()):  # make's warnings; a failure's error has them too
+            stage = installation.stage()
         kafka.start()
         step("Starting PostgreSQL and running CREATE EXTENSION pglsn_kafka")
         settings = relay_settings(stage, kafka.bootstrap, http_port=free_port())

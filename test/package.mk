@@ -1,21 +1,24 @@
 # Packages and their tests. Both packages are made from the last commit, and land in dist/.
 #
 #   make dist                      the PGXN archive
-#   make deb                       the Debian package for the PostgreSQL of PG_CONFIG
+#   make deb                       the Debian package for the PostgreSQL of PG_CONFIG; installs nothing
 #   make test-packages             installs from each and from a git URL, and relays an event
-#   make test-upgrade FROM=commit  updates from that commit to the work tree
+#   make test-upgrade FROM=commit  updates from that commit (by default 0.1.0) to the work tree
 
-FROM ?= HEAD
+# The oldest version that must still update to the work tree.
+FROM ?= 6435a5424e101378d683917ef477c7565d430eae
 
 .PHONY: dist deb test-packages test-upgrade
 
 dist:
 	@$(TEST_DIR)/packages/build.sh zip '$(TOP_DIR)/dist'
 
-deb: setup-deb
+deb:
+	@$(TEST_ENV) $(TEST_DIR)/setup.sh --check deb
 	@$(TEST_ENV) $(TEST_DIR)/packages/build.sh deb '$(TOP_DIR)/dist'
 
-test-packages: setup-deb
+test-packages:
+	@$(TEST_ENV) $(TEST_DIR)/setup.sh deb packages
 	@$(TEST_PYTHON) -m packages.install
 
 test-upgrade: setup-demo

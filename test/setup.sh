@@ -1,8 +1,9 @@
 #!/bin/bash
 # Installs what the demo, the tests or the linters need on Debian or Ubuntu: missing apt packages,
 # and a Python environment in the cache. It creates no PostgreSQL cluster and starts no service.
+# With --check it installs nothing, and fails with the command that installs the missing packages.
 #
-# usage: test/setup.sh [demo|test|lint|fuzz|deb]...
+# usage: test/setup.sh [--check] [demo|test|compare|lint|fuzz|deb|packages]...
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -17,6 +18,12 @@ die() {
 
 as_root() {
 	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+	local output
+	output=$("$@" 2>&1) || die "this failed: $*"$'\n'"$output"
 }
 
 installed() {
@@ -50,25 +57,37 @@ has_java_17() {
 	major=$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p') && [ "${major:-0}" -ge 17 ]
 }
 
-wanted_packages() {
-	local major purpose
-	echo gcc libc6-dev make pkg-config librdkafka-dev libmicrohttpd-dev
-	if ! foreign_postgres; then
-		major=$(postgres_major)
-		echo "postgresql-$major postgresql-server-dev-$major postgresql-$major-wal2json"
-		echo libpq-dev libkrb5-dev
-	fi
+# What it takes to run servers and the harness, which making a package does not.
+harness_packages() {
+	[ -z "$1" ] || echo "postgresql-$1 postgresql-$1-wal2json"
 	if ! has_java_17; then
 		apt-cache pkgnames openjdk- | grep -xE 'openjdk-(17|21|25)-jre-headless' | sort | head -1
 	fi
 	command -v mvn >/dev/null || echo maven
 	python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv
+}
+
+wanted_packages() {
+	local major='' purpose
+	echo gcc libc6-dev make pkg-config librdkafka-dev libmicrohttpd-dev
+	if ! foreign_postgres; then
+		major=$(postgres_major)
+		# Before the first `apt-get update` the version is unknown, and these count as missing.
+		major=${major:-VERSION}
+		echo "postgresql-server-dev-$major libpq-dev libkrb5-dev"
+	fi
+	[ "$*" = deb ] || harness_packages "$major"
 	for purpose in "$@"; do
 		case $purpose in
-			test) echo openssl prometheus ;;
+			test)
+				echo openssl prometheus
+				[ -z "$major" ] || echo "postgresql-$major-repack postgresql-$major-partman"
+				;;
+			compare) echo curl ;;
 			lint) echo clang-format cppcheck shellcheck ;;
 			fuzz) echo clang libclang-rt-dev ;;
-			deb) echo build-essential debhelper git unzip zip ;;
+			deb) echo build-essential debhelper postgresql-common git ;;
+			packages) echo unzip zip ;;
 		esac
 	done
 }
@@ -95,27 +114,32 @@ remove_temporary_files() {
 	[ ${#temporary_files[@]} = 0 ] || as_root rm -f "${temporary_files[@]}"
 }
 
+check_packages() {
+	local missing
+	read -ra missing <<<"$(missing_packages "$@")"
+	[ ${#missing[@]} = 0 ] || die "some packages are missing. Install them with:
+    sudo apt-get install --no-install-recommends ${missing[*]}"
+}
+
 install_packages() {
 	local missing
-	command -v apt-get >/dev/null ||
-		die "only Debian and Ubuntu are supported; see wanted_packages in $0 for what is needed"
 	[ -n "$(missing_packages "$@")" ] || return 0
 	[ "$(id -u)" = 0 ] || command -v sudo >/dev/null ||
 		die "run this as root, or install: $(missing_packages "$@")"
 
 	echo "Some packages are missing. Updating the package lists."
-	as_root apt-get update -qq
+	quietly as_root apt-get update -q
 	read -ra missing <<<"$(missing_packages "$@")"
 	echo "Installing with apt: ${missing[*]}"
 	trap remove_temporary_files EXIT
 	write_temporarily /etc/postgresql-common/createcluster.d/pglsn_kafka.conf \
 		'create_main_cluster = false'
 	write_temporarily /usr/sbin/policy-rc.d '#!/bin/sh\nexit 101'
-	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+	quietly as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
 		apt-get install -y -q --no-install-recommends --no-upgrade "${missing[@]}"
 	# The tests start a Prometheus of their own; the packaged one should not start at boot.
 	if [[ " ${missing[*]} " = *" prometheus "* && -d /run/systemd/system ]]; then
-		as_root systemctl disable prometheus
+		quietly as_root systemctl disable prometheus
 	fi
 }
 
@@ -128,14 +152,26 @@ install_python_packages() {
 		return
 	fi
 	echo "Installing Python packages in $venv"
-	[ -x "$venv/bin/python" ] || python3 -m venv --clear "$venv"
-	"$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$here/requirements.txt"
+	[ -x "$venv/bin/python" ] || quietly python3 -m venv --clear "$venv"
+	quietly "$venv/bin/python" -m pip install --disable-pip-version-check -r "$here/requirements.txt"
 	cp "$here/requirements.txt" "$venv/requirements.txt"
 }
 
+check=false
+if [ "${1:-}" = --check ]; then
+	check=true
+	shift
+fi
 [ $# -gt 0 ] || set -- test
+purposes='demo|test|compare|lint|fuzz|deb|packages'
 for purpose in "$@"; do
-	[[ $purpose =~ ^(demo|test|lint|fuzz|deb)$ ]] || die "usage: $0 [demo|test|lint|fuzz]..."
+	[[ $purpose =~ ^($purposes)$ ]] || die "usage: $0 [--check] [$purposes]..."
 done
-install_packages "$@"
-install_python_packages
+command -v apt-get >/dev/null ||
+	die "only Debian and Ubuntu are supported; see wanted_packages in $0 for what is needed"
+if $check; then
+	check_packages "$@"
+else
+	install_packages "$@"
+	install_python_packages
+fi

@@ -46,7 +46,9 @@ unit: setup-demo
 e2e: setup-test
 	@cd $(TEST_DIR) && $(TEST_PYTHON) -m pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 
-bench compare chaos: setup-demo
+compare: setup-compare
+bench chaos: setup-demo
+bench compare chaos:
 	@$(TEST_PYTHON) -m $@ $(ARGS)
 
 fuzz: setup-fuzz

@@ -1,13 +1,12 @@
 """Java libraries from Maven Central, cached."""
 
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from .paths import cache_dir, fingerprint, locked
-from .process import CommandError
+from .process import CommandError, run
 
 _COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 
@@ -44,20 +43,11 @@ def classpath(*jar_directories: Path) -> str:
 
 
 def _download(name: str, directory: Path) -> None:
-    print(f"Downloading {name} with Maven, once ", end="", file=sys.stderr, flush=True)
-    output = []
-    with subprocess.Popen(
-        ["mvn", "--batch-mode", _COPY_DEPENDENCIES, "-DincludeScope=runtime"],
-        cwd=directory,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as maven:
-        assert maven.stdout
-        for line in maven.stdout:
-            output.append(line)
-            if "Downloaded from" in line:
-                print(".", end="", file=sys.stderr, flush=True)
-    print(file=sys.stderr)
+    print(f"Downloading {name} with Maven, once", file=sys.stderr, flush=True)
+    command = ["mvn", "--batch-mode", _COPY_DEPENDENCIES, "-DincludeScope=runtime"]
+    maven = run(command, cwd=directory, check=False)
     if maven.returncode != 0:
-        raise CommandError(f"Maven could not fetch {name}:\n{''.join(output[-30:])}")
+        log = directory / "maven.log"
+        log.write_text(output := maven.stdout + maven.stderr)
+        ending = "\n".join(output.splitlines()[-15:])
+        raise CommandError(f"Maven could not fetch {name}. The end of {log}:\n{ending}")
