@@ -15,6 +15,8 @@ CASES = {
         records.binary_payloads_and_other_columns,
         records.deliberate_differences,
         cutover.cut_over,
+        cutover.back_before_the_slot_is_dropped,
+        cutover.connector_with_other_tables,
     )
 }
 
@@ -27,7 +29,7 @@ def main() -> None:
     stage = installation.stage()
     decoders = ["wal2json", "native"] if installation.has_wal2json else ["native"]
     print(f"{installation.version}, Debezium {DEBEZIUM_VERSION}", flush=True)
-    with Kafka(auto_create=False) as kafka, Debezium(kafka) as debezium:
+    with Kafka(auto_create=False) as kafka, Debezium(kafka, flush_interval_ms=None) as debezium:
         for decoder in decoders:
             for name in names:
                 CASES[name](Peers(stage, kafka, debezium, decoder))

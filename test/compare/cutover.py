@@ -1,98 +1,206 @@
-"""The manual's cut-over, run from its own text while an application keeps writing."""
+"""The manual's cut-over and way back, run from its own text while an application keeps writing."""
 
-import re
+import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from harness import Postgres, Relay, wait_until
-from harness.paths import CHECKOUT
+from harness import Postgres, Record, Relay, wait_until
+from harness.postgres import Settings
 
-from .peers import DEFAULT_TABLE, Peers
+from .manual import Reader
+from .peers import DEFAULT_TABLE, ONLY_THE_OUTBOX, Peers, comparable
 
-_TOPICS = ["outbox.event.order"]
-_INSERT = """INSERT INTO outboxevent (aggregatetype, aggregateid, payload)
-             SELECT 'order', n %% 20, to_jsonb(n) FROM generate_series(%s::int, %s) AS n"""
+_TOPIC = "outbox.event.order"
+_OTHER_TOPIC = "shop.public.orders"
+_WRITE = """
+    WITH made AS (INSERT INTO orders SELECT generate_series(%s::int, %s) RETURNING n)
+    INSERT INTO outboxevent (aggregatetype, aggregateid, payload)
+    SELECT 'order', n %% 20, to_jsonb(n) FROM made"""
+_ALL_TABLES = {
+    "topic.prefix": "shop",
+    "transforms.outbox.predicate": "outbox",
+    "predicates": "outbox",
+    "predicates.outbox.type": "org.apache.kafka.connect.transforms.predicates.TopicNameMatches",
+    "predicates.outbox.pattern": r"shop\.public\.outboxevent",
+}
 
 
-def _manual_steps(peers: Peers, slot: str) -> list[str]:
-    section = (CHECKOUT / "docs/from-debezium.md").read_text().partition("\n## Cut-over\n")[2]
-    blocks = re.findall(r"```pgsql\n(.*?)```", section, re.S)
-    if peers.decoder == "native":
-        blocks = [block.replace("wal2json", "pglsn_kafka") for block in blocks]
-    return [block.replace("debezium", slot).replace("dbz_publication", slot) for block in blocks]
+class _Application:
+    """Commits orders and their events, numbered from 0, three at a time."""
+
+    def __init__(self, server: Postgres) -> None:
+        self.server = server
+        self.committed = 0
+
+    def commit(self) -> None:
+        self.server.sql(_WRITE, [self.committed, self.committed + 2])
+        self.committed += 3
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def write() -> None:
+            while not stop.wait(0.02):
+                self.commit()
+
+        with ThreadPoolExecutor(1) as pool:
+            writer = pool.submit(write)
+            try:
+                yield
+            finally:
+                stop.set()
+                writer.result()
+
+    def let_it_write(self) -> None:
+        goal = self.committed + 60
+        wait_until(lambda: self.committed >= goal, 60, "the application")
+
+
+class _Migration:
+    """One server's move from Debezium to the relay and back."""
+
+    def __init__(self, reader: Reader, application: _Application) -> None:
+        self.reader = reader
+        self.peers = reader.peers
+        self.server = reader.server
+        self.application = application
+
+    def follow(self, *headings: str) -> None:
+        """Follow sections of the page, with events committed before, during and after each."""
+        with self.application.writing():
+            for heading in headings:
+                self.application.let_it_write()
+                self.reader.follow(heading)
+            self.application.let_it_write()
+
+    def look_around(self) -> set[str]:
+        """Returns the topics that the page shows the connector to write to."""
+        self.wait_for_debezium()
+        free_slots, config, topics = self.reader.follow("Before you start")
+        assert free_slots == "1", free_slots
+        assert not {"slot.name", "publication.name"} & json.loads(config).keys(), config
+        return set(json.loads(topics)[self.reader.connector]["topics"])
+
+    def start_the_relay(self) -> None:
+        self.reader.follow("1. Load the library")
+        self.wait_for_debezium()
+        self.follow(
+            "2. Stop the connector", "3. Copy its slot", "4. Create the extension and its routes"
+        )
+        stats = Relay(self.server).stats()
+        assert stats["decoder"] == self.peers.decoder, stats
+
+    def check_the_relay_took_over(self, slots: Sequence[str]) -> None:
+        Relay(self.server).flush()
+        theirs, ours = self.check_stream(slots)
+        assert self.application.committed - 1 in ours - theirs, "Debezium still has the outbox"
+        assert 0 in theirs - ours, "the relay did not start where Debezium had confirmed"
+
+    def go_back(self, heading: str) -> None:
+        self.follow(heading)
+        self.wait_for_debezium()
+        self.follow("Remove the relay")
+        self.wait_for_debezium()
+        theirs, ours = self.check_stream(["debezium"])
+        assert self.application.committed - 1 in theirs - ours, "the relay still has the outbox"
+
+    def wait_for_debezium(self) -> None:
+        """Commit events, and wait until Debezium has sent them."""
+        self.application.commit()
+        newest = set(range(self.application.committed)[-3:])
+        debezium = self.peers.debezium
+
+        def have_arrived() -> bool:
+            debezium.check(self.reader.connector)
+            return newest <= _numbers(self.peers.read([_TOPIC])[0])
+
+        wait_until(have_arrived, 120, lambda: f"Debezium to send:\n{debezium.log()[-4000:]}")
+
+    def check_stream(self, slots: Sequence[str]) -> tuple[set[int], set[int]]:
+        """Kafka has the table's events and no others. Returns Debezium's numbers and ours."""
+        present = self.server.sql("SELECT slot_name FROM pg_replication_slots ORDER BY 1")
+        assert [name for (name,) in present] == list(slots), present
+        theirs, ours = self.peers.read([_TOPIC])
+        records = sorted([*theirs, *ours], key=lambda record: record.offset)
+        missing = set(range(self.application.committed)) - _numbers(records)
+        assert not missing, f"{len(missing)} events fell into a gap, from {min(missing)}"
+        rows = self.server.sql("SELECT id::text, aggregateid, payload::text FROM outboxevent")
+        assert {(record.headers["id"], record.key, record.value) for record in records} == {
+            tuple(column.encode() for column in row) for row in rows
+        }, "the records are not the table's rows"
+        _check_repeats_and_order(records)
+        sent = _numbers(theirs), _numbers(ours)
+        print(f"  {len(rows)} events, none missing, {len(sent[0] & sent[1])} sent by both")
+        return sent
+
+
+def _numbers(records: Sequence[Record]) -> set[int]:
+    return {int(record.value or b"") for record in records}
+
+
+def _check_repeats_and_order(records: Sequence[Record]) -> None:
+    first: dict[int, Record] = {}
+    for record in records:
+        original = first.setdefault(int(record.value or b""), record)
+        assert comparable(record) == comparable(original), (original, record)
+    for key in {record.key for record in records}:
+        events = [(each.partition, number) for number, each in first.items() if each.key == key]
+        assert len({partition for partition, _ in events}) == 1, f"{key!r} changed its partition"
+        assert events == sorted(events), f"{key!r} is out of order"
 
 
 @contextmanager
-def _application(server: Postgres) -> Iterator[Callable[[], int]]:
-    """Commits events numbered from 0, three at a time. Gives a function that counts them."""
-    committed = 0
-    stop = threading.Event()
-
-    def write() -> None:
-        nonlocal committed
-        with server.connect() as connection:
-            while not stop.wait(0.01):
-                connection.execute(_INSERT, [committed, committed + 2])
-                committed += 3
-
-    with ThreadPoolExecutor(1) as pool:
-        writer = pool.submit(write)
-        try:
-            yield lambda: committed
-        finally:
-            stop.set()
-            writer.result()
+def _migration(peers: Peers, connector: Settings) -> Iterator[_Migration]:
+    """Debezium at work on a server that has never loaded the library, and has one slot to spare."""
+    with peers.server([_TOPIC, _OTHER_TOPIC], {"max_replication_slots": 2}) as server:
+        server.sql(DEFAULT_TABLE)
+        server.sql("CREATE TABLE orders (n int PRIMARY KEY)")
+        with peers.connector(server, connector) as name:
+            yield _Migration(Reader(peers, server, name), _Application(server))
 
 
 def cut_over(peers: Peers) -> None:
-    with peers.server(_TOPICS) as server:
-        server.sql(DEFAULT_TABLE)
-        with ExitStack() as debezium:
-            slot = debezium.enter_context(peers.connector(server))
-            copy_slot, start_relay, clean_up = _manual_steps(peers, slot)
-            confirmed = "SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = %s"
-            first_position = server.value(confirmed, [slot])
-            with _application(server) as committed:
-
-                def let_it_write() -> None:
-                    goal = committed() + 150
-                    wait_until(lambda: committed() >= goal, 60, "the application")
-
-                let_it_write()
-                wait_until(
-                    lambda: server.value(confirmed, [slot]) != first_position,
-                    120,
-                    "Debezium to confirm",
-                )
-                debezium.close()
-                for step in (copy_slot, start_relay, clean_up):
-                    let_it_write()
-                    server.psql(step)
-                let_it_write()
-        relay = Relay(server)
-        relay.flush()
-        assert relay.stats()["decoder"] == peers.decoder, relay.stats()
-        slots = server.sql("SELECT slot_name FROM pg_replication_slots WHERE NOT temporary")
-        assert slots == [("pglsn_kafka_shop",)], slots
-        _check_stream(peers, committed())
+    """All five steps, and back from there."""
+    with _migration(peers, ONLY_THE_OUTBOX) as migration:
+        assert migration.look_around() == {_TOPIC}
+        migration.start_the_relay()
+        migration.follow("5. Drop Debezium's slot")
+        migration.check_the_relay_took_over(["pglsn_kafka_shop"])
+        migration.go_back("If Debezium's slot was dropped")
+        theirs, ours = peers.read([_TOPIC])
+        assert _numbers(ours) - _numbers(theirs), "Debezium sent the whole table again"
 
 
-def _check_stream(peers: Peers, count: int) -> None:
-    theirs, ours = peers.read(_TOPICS)
-    before, after = ({int(record.value or b"") for record in side} for side in (theirs, ours))
-    missing = set(range(count)) - before - after
-    assert not missing, f"{len(missing)} events fell into a gap, from {min(missing)}"
-    assert before | after == set(range(count)), "Kafka has events that were not committed"
-    assert 0 in before - after, "the relay did not start where Debezium had confirmed"
-    assert len(after - before) >= 450, "the relay did not send what was written meanwhile"
+def back_before_the_slot_is_dropped(peers: Peers) -> None:
+    with _migration(peers, ONLY_THE_OUTBOX) as migration:
+        migration.wait_for_debezium()
+        migration.start_the_relay()
+        migration.check_the_relay_took_over(["debezium", "pglsn_kafka_shop"])
+        migration.go_back("If Debezium's slot is still there")
 
-    by_key: dict[bytes | None, list[tuple[int, int]]] = {}
-    for record in sorted([*theirs, *ours], key=lambda record: record.offset):
-        by_key.setdefault(record.key, []).append((record.partition, int(record.value or b"")))
-    for key, events in by_key.items():
-        first_deliveries = list(dict.fromkeys(events))
-        assert len({partition for partition, _ in events}) == 1, f"{key!r} changed its partition"
-        assert first_deliveries == sorted(first_deliveries), f"{key!r} is out of order"
-    print(f"  {count} events, none missing, {len(before & after)} sent by both")
+
+def connector_with_other_tables(peers: Peers) -> None:
+    """The other table's topic misses nothing, whichever relay has the outbox."""
+    with _migration(peers, _ALL_TABLES) as migration:
+
+        def wait_for_all_orders() -> None:
+            wanted = {b"Struct{n=%d}" % n for n in range(migration.application.committed)}
+
+            def missing() -> set[bytes]:
+                peers.debezium.check(migration.reader.connector)
+                return wanted - {record.key for record in peers.kafka.read_all(_OTHER_TOPIC)}
+
+            wait_until(lambda: not missing(), 120, lambda: f"{len(missing())} more orders")
+
+        migration.application.commit()
+        wait_for_all_orders()
+        assert migration.look_around() == {_TOPIC, _OTHER_TOPIC}
+        migration.start_the_relay()
+        migration.follow("Keep the connector for other tables")
+        wait_for_all_orders()
+        migration.check_the_relay_took_over(["debezium", "pglsn_kafka_shop"])
+        migration.go_back("If the connector kept running for other tables")
+        wait_for_all_orders()

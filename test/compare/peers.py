@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 from harness import Kafka, Postgres, Record, Relay, Stage, relay_settings, wait_until
 from harness.debezium import Debezium
+from harness.postgres import Settings
 
 PARTITIONS = 10
+CONTEXT_HEADERS = "__debezium.context."
+ONLY_THE_OUTBOX = {"table.include.list": "public.outboxevent"}
 DEFAULT_TABLE = """
 CREATE TABLE outboxevent (
     id            uuid PRIMARY KEY DEFAULT gen_random_uuid(),
@@ -24,6 +27,16 @@ SELECT pglsn_kafka.add_route('outboxevent', topic => 'outbox.event.${aggregatety
 _connector_numbers = itertools.count(1)
 
 
+def comparable(record: Record) -> tuple[object, ...]:
+    """A record less what tells which relay sent it."""
+    headers = [
+        (name, value)
+        for name, value in record.header_list
+        if name != "pglsn-id" and not name.startswith(CONTEXT_HEADERS)
+    ]
+    return record.topic, record.partition, record.key, record.value, sorted(headers)
+
+
 @dataclass(frozen=True)
 class Peers:
     stage: Stage
@@ -32,14 +45,11 @@ class Peers:
     decoder: str
 
     @contextmanager
-    def server(self, topics: Sequence[str], **settings: object) -> Iterator[Postgres]:
+    def server(self, topics: Sequence[str], settings: Settings) -> Iterator[Postgres]:
         """A server without the extension, and topics that last as long as it does."""
-        settings = {"tables": "", "decoder": self.decoder, **settings}
         for topic in topics:
             self.kafka.create_topic(topic, PARTITIONS)
-        with Postgres(
-            self.stage, relay_settings(self.stage, self.kafka.bootstrap, **settings)
-        ) as server:
+        with Postgres(self.stage, settings) as server:
             yield server
             server.stop()
             assert not server.log_problems(), server.log()
@@ -47,13 +57,12 @@ class Peers:
             self.kafka.delete_topic(topic)
 
     @contextmanager
-    def connector(
-        self, server: Postgres, settings: Mapping[str, object] | None = None
-    ) -> Iterator[str]:
-        """Debezium on outboxevent. Gives its name, which is also its slot's."""
-        name = f"debezium_{next(_connector_numbers)}"
-        settings = {"poll.interval.ms": 10, **(settings or {})}
-        with self.debezium.connector(name, server, "public.outboxevent", settings):
+    def connector(self, server: Postgres, settings: Settings) -> Iterator[str]:
+        """Debezium with its default slot and publication. Gives the connector's name."""
+        name = f"outbox_{next(_connector_numbers)}"  # the worker remembers a position for each
+        with self.debezium.default_connector(name, server, settings):
+            publications = server.sql("SELECT pubname, puballtables FROM pg_publication")
+            assert publications == [("dbz_publication", True)], publications
             yield name
 
     def read(self, topics: Sequence[str]) -> tuple[list[Record], list[Record]]:
@@ -75,13 +84,14 @@ class Peers:
         count: int,
     ) -> tuple[list[Record], list[Record]]:
         """Run a psql script that commits count events, and return what each relay made of them."""
-        with self.server(topics) as server:
+        settings = relay_settings(self.stage, self.kafka.bootstrap, tables="", decoder=self.decoder)
+        with self.server(topics, settings) as server:
             server.sql(table)
             server.sql("CREATE EXTENSION pglsn_kafka")
             server.sql(route)
             relay = Relay(server)
             relay.wait_state("streaming")
-            with self.connector(server, connector) as name:
+            with self.connector(server, {**ONLY_THE_OUTBOX, **connector}) as name:
                 server.psql(script)
                 relay.flush()
 

@@ -5,26 +5,16 @@ from collections.abc import Sequence
 from harness import Record
 from harness.debezium import BINARY_CONVERTER, router_options
 
-from .peers import DEFAULT_ROUTE, DEFAULT_TABLE, PARTITIONS, Peers
+from .peers import CONTEXT_HEADERS, DEFAULT_ROUTE, DEFAULT_TABLE, PARTITIONS, Peers, comparable
 
 _ORDER = "outbox.event.order"
 _INSERT = "INSERT INTO outboxevent (aggregatetype, aggregateid, payload)"
-_CONTEXT_HEADERS = "__debezium.context."
-
-
-def _comparable(record: Record) -> tuple[object, ...]:
-    headers = [
-        (name, value)
-        for name, value in record.header_list
-        if name != "pglsn-id" and not name.startswith(_CONTEXT_HEADERS)
-    ]
-    return record.topic, record.partition, record.key, record.value, sorted(headers)
 
 
 def _assert_same(theirs: Sequence[Record], ours: Sequence[Record]) -> None:
     """The same topic, partition, key, value and headers, in the same order in each partition."""
     for their, our in zip(theirs, ours, strict=True):
-        assert _comparable(their) == _comparable(our), (
+        assert comparable(their) == comparable(our), (
             f"\nDebezium:    {str(their)[:1000]}\npglsn_kafka: {str(our)[:1000]}"
         )
 
@@ -112,18 +102,21 @@ def binary_payloads_and_other_columns(peers: Peers) -> None:
 
 def deliberate_differences(peers: Peers) -> None:
     """The rows of the manual's table that a record can show."""
+    columns = "text, at timestamp, zoned timestamptz, amount numeric(10, 2)"
+    headers = '"id": "id", "at": "at", "zoned": "zoned", "amount": "amount"'
     theirs, ours = peers.relay_both(
-        table=DEFAULT_TABLE.replace("jsonb", "text, at timestamp, amount numeric(10, 2)"),
-        route=DEFAULT_ROUTE.replace('"id": "id"', '"id": "id", "at": "at", "amount": "amount"'),
+        table=DEFAULT_TABLE.replace("jsonb", columns),
+        route=DEFAULT_ROUTE.replace('"id": "id"', headers),
         connector=router_options(
             {
                 "route.tombstone.on.empty.payload": "true",
-                "table.fields.additional.placement": "at:header,amount:header",
+                "table.fields.additional.placement": "at:header,zoned:header,amount:header",
             }
         ),
-        script="""INSERT INTO outboxevent (aggregatetype, aggregateid, payload, at, amount) VALUES
-                  ('order', NULL, NULL, NULL, NULL),
-                  ('order', 'blank', ' ', '2024-02-29 12:00:00', 12.50)""",
+        script="""
+            INSERT INTO outboxevent (aggregatetype, aggregateid, payload, at, zoned, amount) VALUES
+                ('order', NULL, NULL, NULL, NULL, NULL),
+                ('order', 'blank', ' ', '2024-02-29 12:00:00', '2024-02-29 14:00:00+02', 12.50)""",
         topics=[_ORDER],
         count=2,
     )
@@ -132,9 +125,10 @@ def deliberate_differences(peers: Peers) -> None:
         "NULL without a key": (their[None].value, our[None].value),
         "blank payload": (their[b"blank"].value, our[b"blank"].value),
         "timestamp header": (their[b"blank"].headers["at"], our[b"blank"].headers["at"]),
+        "timestamptz header": (their[b"blank"].headers["zoned"], our[b"blank"].headers["zoned"]),
         "numeric header": (their[b"blank"].headers["amount"], our[b"blank"].headers["amount"]),
         "context headers": tuple(
-            any(name.startswith(_CONTEXT_HEADERS) for name in side[None].headers)
+            any(name.startswith(CONTEXT_HEADERS) for name in side[None].headers)
             for side in (their, our)
         ),
     }
@@ -142,6 +136,7 @@ def deliberate_differences(peers: Peers) -> None:
         "NULL without a key": (None, b"null"),
         "blank payload": (None, b" "),
         "timestamp header": (b"1709208000000000", b"2024-02-29 12:00:00"),
+        "timestamptz header": (b"2024-02-29T12:00:00.000000Z", b"2024-02-29 12:00:00+00"),
         "numeric header": (b"12.50", b"12.50"),
         "context headers": (True, False),
     }, seen

@@ -21,14 +21,14 @@ DEBEZIUM_VERSION = "3.7.1.Final"
 CONNECT_VERSION = "4.3.1"  # the one that this Debezium is built against
 STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
 BINARY_CONVERTER = "io.debezium.converters.BinaryDataConverter"
+DEFAULT_SLOT = "debezium"
 
 _HOST = "127.0.0.1"
 _QUICK_START_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+# Only what an outbox cannot do without: the default plugin is not part of PostgreSQL.
 _OUTBOX_CONNECTOR = {
     "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
     "plugin.name": "pgoutput",
-    "snapshot.mode": "no_data",
-    "publication.autocreate.mode": "filtered",
     "key.converter": STRING_CONVERTER,
     "value.converter": STRING_CONVERTER,
     "transforms": "outbox",
@@ -42,11 +42,18 @@ def router_options(options: Mapping[str, object]) -> dict[str, object]:
 
 
 class Debezium(Service):
-    """A worker, which outlives its connectors."""
+    """A worker, which outlives its connectors. flush_interval_ms=None keeps Connect's default."""
 
-    def __init__(self, kafka: KafkaClient, jvm_args: Sequence[str] = _QUICK_START_JVM) -> None:
+    def __init__(
+        self,
+        kafka: KafkaClient,
+        jvm_args: Sequence[str] = _QUICK_START_JVM,
+        *,
+        flush_interval_ms: int | None = 1000,
+    ) -> None:
         self.kafka = kafka
         self.jvm_args = jvm_args
+        self.flush_interval_ms = flush_interval_ms
         self.directory = scratch_dir("debezium")
         self.log_path = self.directory / "connect.log"
         self.port = free_port()
@@ -56,6 +63,9 @@ class Debezium(Service):
     def pid(self) -> int:
         assert self._process, "the worker was never started"
         return self._process.pid
+
+    def url(self, name: str) -> str:
+        return f"http://{_HOST}:{self.port}/connectors/{name}"
 
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
@@ -77,8 +87,9 @@ class Debezium(Service):
             "key.converter": STRING_CONVERTER,
             "value.converter": STRING_CONVERTER,
             "offset.storage.file.filename": self.directory / "offsets",
-            "offset.flush.interval.ms": 1000,
         }
+        if self.flush_interval_ms is not None:
+            properties["offset.flush.interval.ms"] = self.flush_interval_ms
         path = self.directory / "worker.properties"
         path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
         command = [
@@ -113,36 +124,57 @@ class Debezium(Service):
     def connector(
         self, name: str, server: Postgres, table: str, settings: Mapping[str, object] | None = None
     ) -> Iterator[None]:
-        """Relay a table for the length of the block. The slot, also called name, stays behind."""
+        """Relay a table with the least work for Debezium, through a slot also called name."""
+        least_work = {
+            "table.include.list": table,
+            "snapshot.mode": "no_data",
+            "publication.autocreate.mode": "filtered",
+            "publication.name": name,
+            "slot.name": name,
+            "database.sslmode": "disable",
+        }
+        with self.default_connector(name, server, {**least_work, **(settings or {})}):
+            yield
+
+    @contextmanager
+    def default_connector(
+        self, name: str, server: Postgres, settings: Mapping[str, object]
+    ) -> Iterator[None]:
+        """An outbox router with Debezium's defaults, for the length of the block.
+
+        Its slot and its publication stay behind.
+        """
         config = {
             **_OUTBOX_CONNECTOR,
             "database.hostname": server.host,
             "database.port": server.port,
             "database.user": "postgres",
             "database.dbname": DATABASE,
-            "database.sslmode": "disable",
-            "table.include.list": table,
             "topic.prefix": name,
-            "slot.name": name,
-            "publication.name": name,
-            **(settings or {}),
+            **settings,
         }
         texts = {key: str(value) for key, value in config.items()}
+        slot = texts.get("slot.name", DEFAULT_SLOT)
         self._request("POST", "/connectors", {"name": name, "config": texts})
+        try:
+            self.wait_streaming(name, server, slot)
+            yield
+        finally:
+            self._request("DELETE", f"/connectors/{name}")
+        self.wait_released(server, slot)
 
+    def wait_streaming(self, name: str, server: Postgres, slot: str = DEFAULT_SLOT) -> None:
         def is_streaming() -> bool:
             self.check(name)
             query = """SELECT r.state = 'streaming' FROM pg_replication_slots s
                        JOIN pg_stat_replication r ON r.pid = s.active_pid WHERE slot_name = %s"""
-            return bool(server.value(query, [name]))
+            return bool(server.value(query, [slot]))
 
-        try:
-            wait_until(is_streaming, 120, lambda: f"Debezium to stream:\n{self.log()[-4000:]}")
-            yield
-        finally:
-            self._request("DELETE", f"/connectors/{name}")
-        released = "SELECT NOT active FROM pg_replication_slots WHERE slot_name = %s"
-        wait_until(lambda: server.value(released, [name]), 60, "Debezium to release its slot")
+        wait_until(is_streaming, 120, lambda: f"Debezium to stream:\n{self.log()[-4000:]}")
+
+    def wait_released(self, server: Postgres, slot: str = DEFAULT_SLOT) -> None:
+        active = "SELECT active FROM pg_replication_slots WHERE slot_name = %s"
+        wait_until(lambda: not server.value(active, [slot]), 60, "Debezium to release its slot")
 
     def check(self, name: str) -> None:
         """Raise the reason if a connector has failed."""
