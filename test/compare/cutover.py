@@ -14,6 +14,7 @@ from .peers import DEFAULT_TABLE, ONLY_THE_OUTBOX, Peers, comparable
 
 _TOPIC = "outbox.event.order"
 _OTHER_TOPIC = "shop.public.orders"
+_SEND_TOPIC = "sent"
 _WRITE = """
     WITH made AS (INSERT INTO orders SELECT generate_series(%s::int, %s) RETURNING n)
     INSERT INTO outboxevent (aggregatetype, aggregateid, payload)
@@ -90,6 +91,8 @@ class _Migration:
         self.follow(
             "2. Stop the connector", "3. Copy its slot", "4. Create the extension and its routes"
         )
+        # Kafka creates no topics here, so a connector that captured this would stall.
+        self.server.sql("SELECT pglsn_kafka.send(%s, 'not for Debezium')", [_SEND_TOPIC])
         stats = Relay(self.server).stats()
         assert stats["decoder"] == self.peers.decoder, stats
 
@@ -155,7 +158,7 @@ def _check_repeats_and_order(records: Sequence[Record]) -> None:
 @contextmanager
 def _migration(peers: Peers, connector: Settings) -> Iterator[_Migration]:
     """Debezium at work on a server that has never loaded the library, and has one slot to spare."""
-    with peers.server([_TOPIC, _OTHER_TOPIC], {"max_replication_slots": 2}) as server:
+    with peers.server([_TOPIC, _OTHER_TOPIC, _SEND_TOPIC], {"max_replication_slots": 2}) as server:
         server.sql(DEFAULT_TABLE)
         server.sql("CREATE TABLE orders (n int PRIMARY KEY)")
         with peers.connector(server, connector) as name:

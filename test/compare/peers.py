@@ -24,6 +24,7 @@ DEFAULT_ROUTE = """
 SELECT pglsn_kafka.add_route('outboxevent', topic => 'outbox.event.${aggregatetype}',
        key_column => 'aggregateid', header_columns => '{"id": "id"}')"""
 
+_BESIDE_US = {"message.prefix.exclude.list": "pglsn_kafka.*"}  # as the manual says
 _connector_numbers = itertools.count(1)
 
 
@@ -91,7 +92,7 @@ class Peers:
             server.sql(route)
             relay = Relay(server)
             relay.wait_state("streaming")
-            with self.connector(server, {**ONLY_THE_OUTBOX, **connector}) as name:
+            with self.connector(server, {**ONLY_THE_OUTBOX, **_BESIDE_US, **connector}) as name:
                 server.psql(script)
                 relay.flush()
 
