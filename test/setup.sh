@@ -34,7 +34,8 @@ installed() {
 postgres_major() {
 	local major
 	major=$("$pg_config" --bindir 2>/dev/null | sed -n 's|^/usr/lib/postgresql/\(.*\)/bin$|\1|p') || true
-	if [ -z "$major" ] || { [ "$pg_config" = pg_config ] && ! installed "postgresql-$major"; }; then
+	if [ -z "$major" ] ||
+		{ $runs_servers && [ "$pg_config" = pg_config ] && ! installed "postgresql-$major"; }; then
 		major=$(printf '%s\n' /usr/lib/postgresql/*/bin/postgres | cut -d/ -f5 |
 			grep -x '[0-9]*' | sort -n | tail -1) || true
 	fi
@@ -76,7 +77,7 @@ wanted_packages() {
 		major=${major:-VERSION}
 		echo "postgresql-server-dev-$major libpq-dev libkrb5-dev"
 	fi
-	[ "$*" = deb ] || harness_packages "$major"
+	if $runs_servers; then harness_packages "$major"; fi
 	for purpose in "$@"; do
 		case $purpose in
 			test)
@@ -167,11 +168,13 @@ purposes='demo|test|compare|lint|fuzz|deb|packages'
 for purpose in "$@"; do
 	[[ $purpose =~ ^($purposes)$ ]] || die "usage: $0 [--check] [$purposes]..."
 done
+runs_servers=true
+[ "$*" != deb ] || runs_servers=false
 command -v apt-get >/dev/null ||
 	die "only Debian and Ubuntu are supported; see wanted_packages in $0 for what is needed"
 if $check; then
 	check_packages "$@"
 else
 	install_packages "$@"
-	install_python_packages
+	if $runs_servers; then install_python_packages; fi
 fi
