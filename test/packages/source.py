@@ -5,6 +5,17 @@ import re
 from pathlib import Path
 
 from harness import Installation, Stage
+from harness.paths import CHECKOUT, scratch_dir
+from harness.process import run
+
+
+def export(commit: str) -> Path:
+    """The source tree of one of the checkout's commits."""
+    source = scratch_dir("commit")
+    archive = source / "source.tar"
+    run(["git", "-C", CHECKOUT, "archive", "--output", archive, "--end-of-options", commit])
+    run(["tar", "-xf", archive], cwd=source)
+    return source
 
 
 def install(installation: Installation, source: Path) -> Stage:

@@ -1,139 +1,363 @@
-"""Update from an earlier commit to the work tree, with a backlog, routes and dead letters."""
+"""Upgrade from a release to the work tree, in each of the ways that docs/upgrading.md allows.
+
+Every scenario starts with a relay of the old version on a server of its own, and runs once for each
+decoder. What a new feature stores belongs in leftovers.py; a new order of steps is a scenario here.
+"""
 
 import argparse
+import shutil
 import sys
-from pathlib import Path
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
-from harness import Installation, Kafka, Postgres, Relay, Stage, relay_settings
-from harness.paths import CHECKOUT, scratch_dir, source_dir
-from harness.process import CommandError, run
+import psycopg
 
-from .source import default_version, install
+from harness import Installation, Kafka, KafkaClient, Relay, wait_until
+from harness.paths import source_dir
+from harness.process import CommandError
 
-_VERSION = "SELECT extversion FROM pg_extension WHERE extname = 'pglsn_kafka'"
-_ROUTED_TABLE = """
-CREATE TABLE orders (id int PRIMARY KEY, kind text, body jsonb);
-SELECT pglsn_kafka.add_route('orders', topic => 'orders.${kind}', payload_column => 'body',
-                             key_column => 'id', header_columns => '{"kind": "kind"}');
-"""
-# A line for each of the extension's objects and columns, with its definition and privileges.
-_DEFINITIONS = """
-WITH member AS (
-    SELECT classid, objid, pg_describe_object(classid, objid, 0) AS name FROM pg_depend
-    WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pglsn_kafka')
-), relation AS (
-    SELECT c.*, name FROM member JOIN pg_class c ON classid = c.tableoid AND objid = c.oid
-)
-SELECT name FROM member
-UNION ALL
-SELECT concat_ws(' ', pg_get_functiondef(p.oid), proacl)
-FROM member JOIN pg_proc p ON classid = p.tableoid AND objid = p.oid
-UNION ALL
-SELECT concat_ws(' ', name, relacl, pg_get_viewdef(oid)) FROM relation
-UNION ALL
-SELECT concat_ws(' ', name, attname, format_type(atttypid, atttypmod), attnotnull,
-                 pg_get_expr(adbin, adrelid))
-FROM relation r
-JOIN pg_attribute ON attrelid = r.oid AND attnum > 0 AND NOT attisdropped
-LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-UNION ALL
-SELECT pg_get_indexdef(indexrelid) FROM relation r JOIN pg_index ON indrelid = r.oid
-UNION ALL
-SELECT concat_ws(' ', name, pg_get_constraintdef(c.oid))
-FROM relation r JOIN pg_constraint c ON conrelid = r.oid
-UNION ALL
-SELECT pg_get_triggerdef(t.oid) FROM relation r JOIN pg_trigger t ON tgrelid = r.oid
-"""
+from .definitions import check_same
+from .deployment import PAGE, Deployment, Versions, deploy
+from .forgery import Forger
+from .leftovers import leave_all
+from .manual import recipe
+from .source import default_version, export, install
+
+RELEASE = "6435a5424e101378d683917ef477c7565d430eae"  # 0.1.0
+
+Scenario = Callable[[Deployment], None]
+SCENARIOS: list[tuple[Scenario, str]] = []
 
 
-def build_commit(installation: Installation, commit: str) -> Stage:
-    source = scratch_dir("commit")
-    archive = source / "source.tar"
-    run(["git", "-C", CHECKOUT, "archive", "--output", archive, "--end-of-options", commit])
-    run(["tar", "-xf", archive], cwd=source)
-    return install(installation, source)
+def scenario(*deliveries: str) -> Callable[[Scenario], Scenario]:
+    def register(function: Scenario) -> Scenario:
+        SCENARIOS.extend((function, delivery) for delivery in deliveries)
+        return function
+
+    return register
 
 
-def leave_work(relay: Relay) -> list[bytes]:
-    """Deliver some events, fail some and hold others back. Return the plain ones' payloads."""
-    relay.sql(_ROUTED_TABLE)
-    payloads = relay.emit(100)
-    relay.insert('"dead 1"', topic="not a topic")
-    relay.insert('"dead 2"', topic="not a topic")
-    relay.flush()
-    assert len(relay.dead_letters()) == 2, relay.dead_letters()
-
-    relay.pause()
-    payloads += relay.emit(1000)
-    relay.sql("""INSERT INTO orders VALUES (1, 'new', '{"when": "before"}')""")
-    relay.sql("SELECT pglsn_kafka.send(%s, 'sent before')", [relay.topic])
-    return [*payloads, b"sent before"]
+def leave_backlog(site: Deployment) -> str:
+    """Pause and write. Return the payload of a send() in the prepared transaction 'old'."""
+    site.write("delivered")
+    site.check_delivery()
+    site.relay.pause()
+    site.write("backlog", rows=1000)
+    with site.relay.connect() as session:
+        session.execute("BEGIN")
+        prepared = site.send_in(session, "prepared")
+        session.execute("PREPARE TRANSACTION 'old'")
+    site.write("backlog")
+    return prepared
 
 
-def update(relay: Relay, stage: Stage, source: Path) -> None:
-    """Restart on the new files and update. Columns may be added, but stored values must stay."""
-    queries = [
-        f"SELECT * FROM pglsn_kafka.{table} ORDER BY 1" for table in ("routes", "dead_letters")
-    ]
-    before = [relay.dicts(query) for query in queries]
-    relay.server.stop()
-    relay.server.stage = stage
-    relay.server.start()
-    relay.sql("ALTER EXTENSION pglsn_kafka UPDATE")
-    assert relay.value(_VERSION) == default_version(source)
-    for query, old_rows in zip(queries, before, strict=True):
-        new_rows = relay.dicts(query)
-        assert len(old_rows) == len(new_rows), f"{query}: {old_rows} became {new_rows}"
-        for old, new in zip(old_rows, new_rows, strict=True):
-            assert old.items() <= new.items(), f"{query}: {old} became {new}"
+def commit_prepared(site: Deployment, payload: str) -> None:
+    site.relay.sql("COMMIT PREPARED 'old'")
+    site.expect(payload)
 
 
-def check_delivery(relay: Relay, kafka: Kafka, payloads: list[bytes]) -> None:
-    relay.resume()
-    payloads = [*payloads, *relay.emit(10), b'"dead 1"', b'"dead 2"']
-    relay.sql("""INSERT INTO orders VALUES (2, 'new', '{"when": "after"}')""")
-    relay.sql("UPDATE pglsn_kafka.dead_letters SET topic = %s", [relay.topic])
-    assert relay.value("SELECT pglsn_kafka.retry_dead_letters()") == 2
-    relay.flush()
-
-    values = [record.value for record in kafka.read_all(relay.topic)]
-    assert values == payloads, f"Kafka has {len(values)} events for {len(payloads)}: {values[-20:]}"
-    routed = [(each.key, each.value, each.headers["kind"]) for each in kafka.read_all("orders.new")]
-    assert routed == [
-        (b"1", b'{"when": "before"}', b"new"),
-        (b"2", b'{"when": "after"}', b"new"),
-    ], routed
-    assert relay.dead_letters() == [], relay.dead_letters()
+def version_check(site: Deployment) -> str:
+    ((status, flushed),) = site.relay.sql(recipe(PAGE, "name = 'version'"))
+    assert flushed
+    return str(status)
 
 
-def check_same_as_fresh(relay: Relay) -> None:
-    fresh = Relay(relay.server, "fresh").create()
-    updated, wanted = ({line for (line,) in each.sql(_DEFINITIONS)} for each in (relay, fresh))
-    assert updated == wanted, (
-        "the update script does not give what CREATE EXTENSION does.\n"
-        f"Missing: {sorted(wanted - updated)}\nLeft over: {sorted(updated - wanted)}"
+def refused_update(site: Deployment) -> str:
+    before = site.version()
+    result = site.server.psql(recipe(PAGE, "ALTER EXTENSION").replace("5s", "200ms"), check=False)
+    assert result.returncode != 0 and site.version() == before, "the update went through"
+    return result.stderr
+
+
+@scenario("at_least_once", "exactly_once")
+def step_by_step(site: Deployment) -> None:
+    """The new library delivers the old one's backlog on the old schema, and then is updated."""
+    use_leftovers = leave_all(site)
+    prepared = leave_backlog(site)
+
+    site.restart_on(site.versions.new)
+    site.relay.resume()
+    site.write("old schema")
+    site.check_delivery()
+    commit_prepared(site, prepared)
+    use_leftovers()
+    assert version_check(site) == "warning"
+
+    site.update()
+    site.write("new schema")
+    use_leftovers()
+    assert version_check(site) == "ok"
+    waiting = len(site.relay.dead_letters())
+    wait_until(lambda: site.relay.stats()["dead_letters_waiting"] == waiting, 30, "the count")
+    site.server.restart()
+    site.write("restarted")
+    use_leftovers()
+
+
+@scenario("exactly_once")
+def unread_backlog(site: Deployment) -> None:
+    """The update comes before anything has read the old version's messages."""
+    use_leftovers = leave_all(site)
+    forger = Forger(site)
+    prepared = leave_backlog(site)
+
+    site.restart_on(site.versions.new)
+    site.write("old schema")
+    site.expect(forger.write("forged before the update"))
+    assert "canceling statement due to lock timeout" in refused_update(site)
+    assert (None, None, None) in site.relay.sql(recipe(PAGE, "pg_locks"))
+    commit_prepared(site, prepared)
+    site.update()
+    forger.write("forged after the update")
+    site.write("new schema")
+
+    assert len(site.in_kafka()[None]) < 1000, "the backlog was read too early"
+    site.relay.resume()
+    site.check_delivery()
+    use_leftovers()
+
+
+@contextmanager
+def writers(site: Deployment) -> Iterator[Callable[[], None]]:
+    """Sessions that send() without a break. Yields a function that waits for more from each."""
+    keys = ["first", "second"]
+    stop = threading.Event()
+
+    def write(key: str) -> None:
+        with site.relay.connect() as session:
+            while not stop.is_set():
+                with session.transaction():
+                    payloads = [site.send_in(session, "busy", key) for _ in range(2)]
+                for payload in payloads:
+                    site.expect(payload, key)
+
+    def wait_for_more() -> None:
+        goals = {key.encode(): len(site.owed[key.encode()]) + 200 for key in keys}
+        wait_until(lambda: all(len(site.owed[key]) > goal for key, goal in goals.items()))
+
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(write, key) for key in keys]
+        try:
+            yield wait_for_more
+        finally:
+            stop.set()
+            for job in jobs:
+                job.result()
+
+
+@scenario("at_least_once", "exactly_once")
+def under_load(site: Deployment) -> None:
+    """The relay runs, and sessions and transactions last from before the update until after it."""
+    site.restart_on(site.versions.new)
+    site.relay.wait_state("streaming")
+    waiting = (
+        "SELECT 1 FROM pg_stat_activity WHERE query ~ '^ALTER EXT' AND wait_event = 'relation'"
     )
+
+    with (
+        ThreadPoolExecutor() as pool,
+        writers(site) as wait_for_more,
+        site.relay.connect(autocommit=False) as has_sent,
+        site.relay.connect(autocommit=False) as has_snapshot,
+        site.relay.connect(autocommit=False) as rolled_back,
+    ):
+        wait_for_more()
+        early = site.send_in(has_sent, "holds up the update")
+        has_snapshot.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        # The rollback gives up the lock that would make the update wait.
+        rolled_back.execute("SAVEPOINT attempt")
+        site.send_in(rolled_back, "rolled back")
+        rolled_back.execute("ROLLBACK TO attempt")
+
+        update = pool.submit(site.update)
+        wait_until(lambda: site.relay.sql(waiting), 30, "the update to wait")
+        has_sent.commit()
+        site.expect(early)
+        update.result()
+
+        for session, label in ((has_snapshot, "old snapshot"), (rolled_back, "second attempt")):
+            site.expect(site.send_in(session, label))
+            session.commit()
+        wait_for_more()
+    site.check_delivery()
+
+
+@scenario("at_least_once")
+def old_secret(site: Deployment) -> None:
+    """The same forgery is delivered before the update, and ignored after it."""
+    forger = Forger(site)
+    site.expect(forger.write("forged on the old library"))
+    site.check_delivery()
+    site.restart_on(site.versions.new)
+    site.expect(forger.write("forged on the old schema"))
+    site.check_delivery()
+
+    with site.relay.connect(autocommit=False) as session:
+        session.execute("SELECT pg_current_xact_id()")
+        site.update()
+        forger.write_in(session, "forged in a transaction that is older than the update")
+    forger.write("forged after the update")
+    site.write("genuine")
+    site.check_delivery()
+    site.server.restart()
+    forger.write("forged after a restart")
+    site.write("genuine")
+    site.check_delivery()
+
+
+@scenario("exactly_once")
+def position_in_kafka(site: Deployment) -> None:
+    """The old version crashes when only its position in Kafka tells what it has delivered."""
+    site.write("recorded everywhere")
+    site.check_delivery()
+    database = site.relay.slot()["datoid"]
+    names = [f"pglsn_kafka/{database}", f"pg_replslot/{site.relay.stats()['slot']}/state"]
+    saved = {name: (site.server.data / name).read_bytes() for name in names}
+    site.write("recorded in Kafka alone")
+    site.check_delivery()
+    site.server.crash()
+    for name, content in saved.items():
+        site.server.write_file(f"data/{name}", content)
+
+    site.restart_on(site.versions.new)
+    site.update()
+    site.write("new schema")
+    site.check_delivery()
+
+
+@scenario("exactly_once")
+def way_back(site: Deployment) -> None:
+    """The old files work until the update. After it they deliver nothing, and lose nothing."""
+    use_leftovers = leave_all(site)
+    site.restart_on(site.versions.new)
+    use_leftovers()
+    prepared = leave_backlog(site)
+
+    site.restart_on(site.versions.old)
+    site.relay.resume()
+    commit_prepared(site, prepared)
+    use_leftovers()
+
+    site.restart_on(site.versions.new)
+    site.update()
+    site.check_delivery()
+    delivered = site.in_kafka()
+    site.restart_on(site.versions.old)
+    site.owed[None] += site.relay.emit(3)
+    # send() may refuse, but what it accepts is owed.
+    with suppress(psycopg.DatabaseError), site.relay.connect() as session:
+        site.expect(site.send_in(session, "old library on the new schema"))
+    site.relay.wait_state("blocked")
+    assert site.in_kafka() == delivered
+
+    site.restart_on(site.versions.new)
+    use_leftovers()
+
+
+@scenario("exactly_once")
+def standby_first(site: Deployment) -> None:
+    """A standby gets the new files, follows the old primary and its update, and is promoted."""
+    site.relay.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+    forger = Forger(site)
+    standby = site.server.make_standby(sync_slots=False)
+    site.restart_on(site.versions.new, standby)
+    site.write("old primary")
+    site.check_delivery()
+    standby.wait_replay(site.server)
+    Relay(standby).wait_state("waiting")
+
+    site.restart_on(site.versions.new)
+    site.update()
+    site.write("updated primary")
+    site.check_delivery()
+
+    site.fail_over(standby)
+    site.relay.wait_state("blocked", "reset_slot()")
+    site.relay.sql("SELECT pglsn_kafka.reset_slot()")
+    forger.write("forged after the promotion")
+    site.write("promoted")
+    site.check_delivery()
+
+
+@scenario("at_least_once")
+def restart_forgotten(site: Deployment) -> None:
+    """The new files are installed under a server that goes on running the old library."""
+    old, new = site.versions.old, site.versions.new
+    stage = new.installation.stage()
+    library = stage.pkglibdir / "pglsn_kafka.so"
+    shutil.copy(old.pkglibdir / library.name, library)
+    site.restart_on(stage)
+    library.unlink()
+    shutil.copy(new.pkglibdir / library.name, library)
+
+    assert "the loaded pglsn_kafka library is older" in refused_update(site)
+    site.write("old library")
+    site.check_delivery()
+
+    site.server.restart()
+    site.update()
+    site.write("new schema")
+    site.check_delivery()
+
+
+@scenario("at_least_once")
+def same_as_new(site: Deployment) -> None:
+    """The update clears the schema of other roles, and gives what CREATE EXTENSION does."""
+    site.relay.sql("""
+        CREATE ROLE app;
+        GRANT CREATE ON SCHEMA pglsn_kafka TO app, PUBLIC;
+        SET ROLE app;
+        CREATE FUNCTION pglsn_kafka.my_function() RETURNS int RETURN 1""")
+    site.restart_on(site.versions.new)
+    assert "my_function" in refused_update(site)
+    site.relay.sql(recipe(PAGE, "SET SCHEMA"))
+
+    site.update()
+
+    check_same(site.relay, Relay(site.server, "fresh").create())
+
+
+def run_scenarios(versions: Versions, kafka: KafkaClient, only: list[str] | None) -> int:
+    """Return how many failed."""
+    decoders = ["wal2json", "native"] if versions.new.installation.has_wal2json else ["native"]
+    failures = 0
+    for function, delivery in SCENARIOS:
+        for decoder in decoders if not only or function.__name__ in only else []:
+            started, outcome = time.monotonic(), "ok"
+            try:
+                with deploy(versions, kafka, decoder, delivery) as site:
+                    function(site)
+            except Exception:
+                traceback.print_exc(file=sys.stdout)
+                failures, outcome = failures + 1, "FAILED"
+            seconds = time.monotonic() - started
+            print(f"{outcome}: {function.__name__}, {decoder}, {delivery} ({seconds:.0f} s)")
+            sys.stdout.flush()
+    return failures
 
 
 def main() -> None:
+    names = sorted({function.__name__ for function, _ in SCENARIOS})
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commit")
-    commit = parser.parse_args().commit
+    parser.add_argument("commit", nargs="?", default=RELEASE)
+    parser.add_argument("--only", action="append", choices=names, help="run this scenario")
+    arguments = parser.parse_args()
+    old_source = export(arguments.commit)
+    old_version, new_version = default_version(old_source), default_version(source_dir())
+    if old_version == new_version:
+        sys.exit(f"{arguments.commit} is version {new_version} too; start from an earlier release")
+
     installation = Installation()
-    old, new = build_commit(installation, commit), installation.stage()
-    with Kafka() as kafka, Postgres(old, relay_settings(old, kafka.bootstrap)) as server:
-        relay = Relay(server).create()
-        old_version = relay.value(_VERSION)
-        payloads = leave_work(relay)
-        update(relay, new, source_dir())
-        check_delivery(relay, kafka, payloads)
-        check_same_as_fresh(relay)
-        server.stop()
-        assert not server.log_problems(), server.log()
-    print(
-        f"ok: from {old_version} ({commit}) to {default_version(source_dir())}, with the backlog, "
-        "routes and dead letters whole"
-    )
+    versions = Versions(install(installation, old_source), installation.stage(), new_version)
+    with Kafka() as kafka:
+        failures = run_scenarios(versions, kafka, arguments.only)
+    if failures:
+        sys.exit(f"{failures} upgrades from {old_version} to {new_version} failed")
+    print(f"ok: from {old_version} ({arguments.commit}) to {new_version}")
 
 
 if __name__ == "__main__":
