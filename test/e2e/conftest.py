@@ -61,6 +61,7 @@ def pytest_collection_modifyitems(config, items):
         "wal2json": lambda: target.decoder == "wal2json",
         "native": lambda: target.decoder == "native",
         "both_decoders": lambda: target.has_wal2json,
+        "debian_server": lambda: target.bindir.is_relative_to("/usr/lib/postgresql"),
         "current_librdkafka": lambda: current_librdkafka,
         "old_librdkafka": lambda: not current_librdkafka,
         "unsanitized": lambda: not target.sanitize,
