@@ -199,6 +199,23 @@ def test_a_route_for_a_table_that_the_subscriber_lacks_does_not_stop_it(relay, p
     assert plain.sql("TABLE pglsn_kafka.routes") == []
 
 
+@pytest.mark.min_pg(15)
+def test_truncating_routes_stops_a_subscriber_until_that_is_skipped(relay, plain):
+    relay.sql(PUBLISH_ALL)
+    plain.sql(f"CREATE EXTENSION pglsn_kafka; {ORDERS}")
+    plain.sql("SELECT pglsn_kafka.add_route('orders', 'its.own', 'note')")
+    before = own_rows(plain)
+    subscribe(plain, relay.server)
+
+    relay.sql("TRUNCATE pglsn_kafka.routes")
+
+    plain.wait_log("permission denied to change table pglsn_kafka.routes")
+    lsn = plain.wait_log(r"finished at ([0-9A-F]+/[0-9A-F]+)")[1]
+    plain.sql(recipe(PAGE, "SKIP").replace("0/1A23940", lsn))
+    catch_up(plain, relay)
+    assert own_rows(plain) == before
+
+
 def test_a_subscriber_relays_replicated_rows_at_its_own_time(relay, plain, kafka, topic):
     origin = Relay(plain, topic=topic)
     plain.sql(PUBLISH_ALL)

@@ -251,7 +251,9 @@ def way_back(site: Deployment) -> None:
     # send() may refuse, but what it accepts is owed.
     with suppress(psycopg.DatabaseError), site.relay.connect() as session:
         site.expect(site.send_in(session, "old library on the new schema"))
-    site.relay.wait_state("blocked")
+    # The old library cannot fill the new stats view.
+    blocked = """SELECT pglsn_kafka.metrics() ~ 'state="blocked"} 1'"""
+    wait_until(lambda: site.relay.value(blocked), 30, "the old library to block")
     assert site.in_kafka() == delivered
 
     site.restart_on(site.versions.new)
