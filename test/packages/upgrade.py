@@ -248,9 +248,6 @@ def way_back(site: Deployment) -> None:
     delivered = site.in_kafka()
     site.restart_on(site.versions.old)
     site.owed[None] += site.relay.emit(3)
-    # send() may refuse, but what it accepts is owed.
-    with suppress(psycopg.DatabaseError), site.relay.connect() as session:
-        site.expect(site.send_in(session, "old library on the new schema"))
     # The old library cannot fill the new stats view.
     blocked = """SELECT pglsn_kafka.metrics() ~ 'state="blocked"} 1'"""
     wait_until(lambda: site.relay.value(blocked), 30, "the old library to block")
@@ -258,6 +255,33 @@ def way_back(site: Deployment) -> None:
 
     site.restart_on(site.versions.new)
     use_leftovers()
+
+
+@scenario("at_least_once")
+def send_on_old_library(site: Deployment) -> None:
+    """After the update the old library may refuse an event, but what it accepts is owed."""
+    letter = site.payload("dead letter")
+    site.relay.insert(letter, "not a topic")
+    site.write("old schema")
+    site.check_delivery()
+    site.relay.sql("UPDATE pglsn_kafka.dead_letters SET topic = %s", [site.topic])
+    site.restart_on(site.versions.new)
+    site.update()
+    site.check_delivery()
+
+    site.restart_on(site.versions.old)
+    with site.relay.connect() as session:
+        with suppress(psycopg.DatabaseError):
+            site.expect(site.send_in(session, "old library on the new schema"))
+        with suppress(psycopg.DatabaseError):
+            session.execute("SELECT pglsn_kafka.backfill('queue.events', 'id = 2')")
+            site.expect('{"n": 1}')
+        with suppress(psycopg.DatabaseError):
+            session.execute("SELECT pglsn_kafka.retry_dead_letters()")
+            site.expect(letter)
+
+    site.restart_on(site.versions.new)
+    site.check_delivery()
 
 
 @scenario("exactly_once")
