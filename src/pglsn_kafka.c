@@ -7,8 +7,8 @@
 #include "api/ddl.h"
 #include "api/lifecycle.h"
 #include "catalog/intruders.h"
-#include "monitor/shared.h"
-#include "relay/launcher.h"
+#include "server/shared.h"
+#include "jobs/launcher.h"
 #include "settings/settings.h"
 
 PG_MODULE_MAGIC;

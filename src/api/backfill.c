@@ -15,13 +15,13 @@
 
 #include "api/emit.h"
 #include "catalog/sources.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 #include "catalog/tracking.h"
 #include "route/mapping.h"
-#include "route/rules.h"
-#include "text/encoding.h"
-#include "text/printer.h"
-#include "text/value.h"
+#include "catalog/rules.h"
+#include "server/encoding.h"
+#include "server/printer.h"
+#include "server/value.h"
 
 #define BATCH_ROWS 500
 #define ROWS_PER_NOTICE 100000

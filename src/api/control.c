@@ -13,7 +13,7 @@
 #include "api/requests.h"
 #include "catalog/installation.h"
 
-#include "source/slot.h"
+#include "server/slot.h"
 
 #define ANSWER_TIMEOUT_MS 30000
 

@@ -17,10 +17,10 @@
 #include "api/requests.h"
 #include "catalog/drift.h"
 #include "catalog/sources.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 #include "catalog/tracking.h"
 #include "catalog/writers.h"
-#include "compat.h"
+#include "server/compat.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_end);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_sql_drop);

@@ -8,8 +8,8 @@
 
 #include "api/emit.h"
 #include "catalog/installation.h"
-#include "compat.h"
-#include "text/encoding.h"
+#include "server/compat.h"
+#include "server/encoding.h"
 
 /* The subtransaction that the sealer was chosen in. The lock taken then keeps it the right one. */
 static FullTransactionId prepared_for;

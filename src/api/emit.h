@@ -4,7 +4,7 @@
 #ifndef PGLSN_EMIT_H
 #define PGLSN_EMIT_H
 
-#include "event.h"
+#include "server/row.h"
 
 /* Call before the first record. `level` is that of the complaint if no slot would keep them. */
 extern void emit_prepare(const char *function, int level);

@@ -16,7 +16,7 @@
 #include "utils/syscache.h"
 
 #include "api/requests.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_guard);
 

@@ -20,9 +20,9 @@
 #include "catalog/installation.h"
 #include "catalog/intruders.h"
 #include "catalog/sources.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 #include "catalog/tracking.h"
-#include "source/slot.h"
+#include "server/slot.h"
 
 #define PATIENCE_MS 5000
 

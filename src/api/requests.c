@@ -10,9 +10,9 @@
 #include "utils/timestamp.h"
 
 #include "api/requests.h"
-#include "compat.h"
-#include "source/slot.h"
-#include "text/encoding.h"
+#include "server/compat.h"
+#include "server/slot.h"
+#include "server/encoding.h"
 
 static int pending_actions;
 static Oid held; /* the database whose relay this transaction keeps stopped */

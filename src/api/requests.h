@@ -4,7 +4,7 @@
 #ifndef PGLSN_REQUESTS_H
 #define PGLSN_REQUESTS_H
 
-#include "monitor/shared.h"
+#include "server/shared.h"
 
 /* What a session needs to know of a relay's entry. */
 typedef struct RelayView

@@ -11,12 +11,12 @@
 
 #include "api/emit.h"
 #include "api/requests.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 #include "route/headers.h"
 #include "route/mapping.h"
 #include "route/record.h"
-#include "text/packing.h"
-#include "text/value.h"
+#include "server/packing.h"
+#include "server/value.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_retry_dead_letters);
 

@@ -17,9 +17,9 @@
 
 #include "api/requests.h"
 #include "catalog/sources.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 #include "catalog/tracking.h"
-#include "route/rules.h"
+#include "catalog/rules.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_add_route);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_route);

@@ -7,10 +7,10 @@
 #include "utils/builtins.h"
 
 #include "api/emit.h"
-#include "compat.h"
+#include "server/compat.h"
 #include "route/headers.h"
 #include "route/record.h"
-#include "text/packing.h"
+#include "server/packing.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_send);
 PG_FUNCTION_INFO_V1(pglsn_kafka_send_jsonb);

@@ -7,7 +7,7 @@
 #include "catalog/drift.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
-#include "route/rules.h"
+#include "catalog/rules.h"
 
 static bool
 has_lost_name(const Description *old, const Description *current)

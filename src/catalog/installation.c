@@ -16,9 +16,9 @@
 #include "utils/rel.h"
 
 #include "catalog/installation.h"
-#include "catalog/sql.h"
-#include "compat.h"
-#include "source/slot.h"
+#include "server/sql.h"
+#include "server/compat.h"
+#include "server/slot.h"
 
 #define LOCK_SUBJECT 0x706b
 

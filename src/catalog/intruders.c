@@ -1,7 +1,7 @@
 #include "postgres.h"
 
 #include "catalog/intruders.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 
 void
 intruders_refuse(void)

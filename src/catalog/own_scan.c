@@ -11,7 +11,7 @@
 #include "utils/snapmgr.h"
 
 #include "catalog/own_scan.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 
 OwnScan
 own_scan_begin(const char *table, int key_count, const Datum *keys)

@@ -7,8 +7,8 @@
 #include "catalog/route_following.h"
 #include "catalog/routes.h"
 #include "catalog/sources.h"
-#include "route/rules.h"
-#include "route/template.h"
+#include "catalog/rules.h"
+#include "catalog/template.h"
 
 /* What a column is called now: its new name, or that of one added in its place, or NULL. */
 static char *

@@ -5,7 +5,7 @@
 #ifndef PGLSN_ROUTE_FOLLOWING_H
 #define PGLSN_ROUTE_FOLLOWING_H
 
-#include "route/description.h"
+#include "catalog/description.h"
 
 /*
  * Sets and stores current->route, and sets its former names. `old` is the table as last recorded,

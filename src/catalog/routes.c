@@ -4,7 +4,7 @@
 
 #include "catalog/own_scan.h"
 #include "catalog/routes.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 
 #define VACANT_ROUTE 3
 #define VACANT_LEFT_BY 4

@@ -4,7 +4,7 @@
 #ifndef PGLSN_ROUTES_H
 #define PGLSN_ROUTES_H
 
-#include "route/description.h"
+#include "catalog/description.h"
 
 /* NULL if the table has none. */
 extern Route *routes_read(Oid table);

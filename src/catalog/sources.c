@@ -13,9 +13,9 @@
 #include "catalog/own_scan.h"
 #include "catalog/routes.h"
 #include "catalog/sources.h"
-#include "catalog/sql.h"
-#include "compat.h"
-#include "route/rules.h"
+#include "server/sql.h"
+#include "server/compat.h"
+#include "catalog/rules.h"
 
 #define SOURCES_RELID 1
 #define SOURCES_DESCRIPTION 3

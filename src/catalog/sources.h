@@ -5,7 +5,7 @@
 #ifndef PGLSN_SOURCES_H
 #define PGLSN_SOURCES_H
 
-#include "route/description.h"
+#include "catalog/description.h"
 #include "route/router.h"
 
 /* From the catalog and pglsn_kafka.routes. NULL unless it is a user's lasting table. */

@@ -5,7 +5,7 @@
 #include "utils/varlena.h"
 
 #include "catalog/spelling.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 
 #define MOST_SLIPS 3
 

@@ -12,9 +12,9 @@
 #include "catalog/route_following.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
-#include "monitor/shared.h"
-#include "route/risks.h"
-#include "route/rules.h"
+#include "server/shared.h"
+#include "catalog/risks.h"
+#include "catalog/rules.h"
 #include "settings/settings.h"
 
 /* One call of tracking_follow(). */

@@ -2,7 +2,7 @@
 
 #include "utils/memutils.h"
 
-#include "compat.h"
+#include "server/compat.h"
 #include "relay/buffer.h"
 
 /* What librdkafka allocates for a message and its id header, and for each further header. */

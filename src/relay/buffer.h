@@ -4,7 +4,7 @@
 #ifndef PGLSN_BUFFER_H
 #define PGLSN_BUFFER_H
 
-#include "kafka/producer.h"
+#include "sender/producer.h"
 #include "relay/ledger.h"
 #include "route/router.h"
 

@@ -2,11 +2,11 @@
 
 #include "utils/timestamp.h"
 
-#include "relay/dispatcher.h"
+#include "sender/dispatcher.h"
 #include "relay/health.h"
-#include "relay/keeper.h"
+#include "relay/catalog_writer.h"
 #include "relay/report.h"
-#include "relay/transactions.h"
+#include "sender/transactions.h"
 #include "settings/settings.h"
 
 #define INTERVAL_US (100 * 1000)

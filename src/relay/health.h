@@ -4,7 +4,7 @@
 #ifndef PGLSN_HEALTH_H
 #define PGLSN_HEALTH_H
 
-#include "relay/intake.h"
+#include "relay/stream_reader.h"
 
 /* Looks a few times a second, or with `at_once` now. */
 extern void health_check(const Intake *intake, TimestampTz now, bool at_once);

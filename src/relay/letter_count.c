@@ -4,7 +4,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "catalog/sql.h"
+#include "server/sql.h"
 #include "relay/letter_count.h"
 #include "relay/report.h"
 #include "relay/worker.h"

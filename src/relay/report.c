@@ -6,7 +6,7 @@
 
 #include "relay/report.h"
 #include "settings/settings.h"
-#include "text/encoding.h"
+#include "server/encoding.h"
 
 #define REPEAT_LOG_MS (5 * 60 * 1000)
 

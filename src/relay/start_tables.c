@@ -8,10 +8,10 @@
 #include "catalog/drift.h"
 #include "catalog/sources.h"
 #include "catalog/spelling.h"
-#include "catalog/sql.h"
+#include "server/sql.h"
 #include "relay/report.h"
 #include "relay/start_tables.h"
-#include "route/risks.h"
+#include "catalog/risks.h"
 #include "settings/settings.h"
 #include "settings/table_list.h"
 

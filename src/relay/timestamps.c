@@ -5,7 +5,7 @@
 #include "utils/timestamp.h"
 
 #include "relay/timestamps.h"
-#include "relay/topics.h"
+#include "sender/topics.h"
 #include "relay/worker.h"
 
 #define LIMITS_VALID_US (3 * USECS_PER_SEC)

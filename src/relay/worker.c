@@ -13,14 +13,14 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "catalog/sql.h"
-#include "relay/establish.h"
+#include "server/sql.h"
+#include "relay/start_position.h"
 #include "relay/letter_count.h"
-#include "relay/pump.h"
+#include "relay/main_loop.h"
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
-#include "text/encoding.h"
+#include "server/encoding.h"
 
 static RelayControl control;
 static uint64 restart_ticket; /* the last restart() that this process answers */

@@ -5,7 +5,7 @@
 #ifndef PGLSN_WORKER_H
 #define PGLSN_WORKER_H
 
-#include "monitor/shared.h"
+#include "server/shared.h"
 
 extern PGDLLEXPORT void pglsn_kafka_relay_main(Datum database);
 

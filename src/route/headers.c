@@ -3,9 +3,9 @@
 #include "utils/json.h"
 
 #include "route/headers.h"
-#include "text/encoding.h"
-#include "text/json_scan.h"
-#include "text/packing.h"
+#include "server/encoding.h"
+#include "common/json_scan.h"
+#include "server/packing.h"
 
 void
 headers_add(StringInfo headers, Bytes name, Bytes value)

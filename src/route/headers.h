@@ -6,7 +6,7 @@
 
 #include "lib/stringinfo.h"
 
-#include "event.h"
+#include "server/row.h"
 
 extern void headers_add(StringInfo headers, Bytes name, Bytes value);
 

@@ -6,10 +6,10 @@
 #include "route/headers.h"
 #include "route/mapping.h"
 #include "route/record.h"
-#include "route/template.h"
-#include "text/encoding.h"
-#include "text/packing.h"
-#include "text/value.h"
+#include "catalog/template.h"
+#include "server/encoding.h"
+#include "server/packing.h"
+#include "server/value.h"
 
 #define NO_COLUMN (-1)
 #define LIKELY_SECONDS INT64CONST(10000000000)

@@ -6,7 +6,7 @@
 
 #include "lib/stringinfo.h"
 
-#include "route/description.h"
+#include "catalog/description.h"
 
 typedef struct Mapping Mapping;
 

@@ -4,7 +4,7 @@
 #ifndef PGLSN_RECORD_H
 #define PGLSN_RECORD_H
 
-#include "event.h"
+#include "server/row.h"
 
 #define RECORD_LATEST_TIMESTAMP_MS INT64CONST(253402300799999) /* the end of the year 9999 */
 

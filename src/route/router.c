@@ -6,8 +6,8 @@
 
 #include "route/mapping.h"
 #include "route/router.h"
-#include "route/rules.h"
-#include "text/json_scan.h"
+#include "catalog/rules.h"
+#include "common/json_scan.h"
 
 #define SOURCES_NAME "sources"
 #define MAX_DEPTH 1000

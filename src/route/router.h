@@ -8,7 +8,7 @@
 #ifndef PGLSN_ROUTER_H
 #define PGLSN_ROUTER_H
 
-#include "event.h"
+#include "server/row.h"
 
 typedef struct Router Router;
 

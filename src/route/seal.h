@@ -15,7 +15,7 @@
 
 #include "access/transam.h"
 
-#include "route/envelope.h"
+#include "route/wal_message.h"
 
 #define SEAL_KEY_SIZE 32
 

@@ -3,7 +3,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 
-#include "compat.h"
+#include "server/compat.h"
 #include "settings/hidden.h"
 #include "settings/validate.h"
 

@@ -15,8 +15,8 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "compat.h"
-#include "event.h"
+#include "server/compat.h"
+#include "server/row.h"
 #include "settings/hidden.h"
 #include "settings/kafka_options.h"
 #include "settings/settings.h"

@@ -2,7 +2,7 @@
 
 #include "parser/scansup.h"
 
-#include "event.h"
+#include "server/row.h"
 #include "settings/settings.h"
 #include "settings/syntax.h"
 #include "settings/table_list.h"

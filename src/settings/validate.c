@@ -2,7 +2,7 @@
 
 #include "libpq-fe.h"
 
-#include "event.h"
+#include "server/row.h"
 #include "settings/kafka_options.h"
 #include "settings/settings.h"
 #include "settings/syntax.h"

@@ -23,7 +23,7 @@
 #include "utils/varlena.h"
 
 #include "source/connection.h"
-#include "text/value.h"
+#include "server/value.h"
 
 #define CONNECT_TIMEOUT_MS 30000
 

@@ -10,7 +10,7 @@
 
 #include "libpq-fe.h"
 
-#include "compat.h"
+#include "server/compat.h"
 
 #define CONNECTION_APPLICATION_NAME "pglsn_kafka"
 

@@ -5,7 +5,7 @@
 #ifndef PGLSN_DECODER_H
 #define PGLSN_DECODER_H
 
-#include "event.h"
+#include "server/row.h"
 
 typedef enum ChangeKind
 {

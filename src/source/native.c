@@ -1,14 +1,14 @@
 /*
- * Decodes the frames of the native plugin; see plugin/frame.h.
+ * Decodes the frames of the native plugin; see decoder/frame.h.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "utils/memutils.h"
 
-#include "plugin/frame.h"
+#include "decoder/frame.h"
 #include "source/decoder.h"
-#include "text/packing.h"
+#include "server/packing.h"
 
 typedef struct Native
 {

@@ -4,10 +4,10 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "plugin/frame.h"
-#include "source/slot.h"
+#include "decoder/frame.h"
+#include "server/slot.h"
 #include "source/stream.h"
-#include "text/packing.h"
+#include "server/packing.h"
 
 struct Stream
 {

@@ -8,8 +8,8 @@
 #include "utils/memutils.h"
 
 #include "source/decoder.h"
-#include "text/json_scan.h"
-#include "text/value.h"
+#include "common/json_scan.h"
+#include "server/value.h"
 
 #define CACHED_SHAPES 128
 

@@ -4,7 +4,7 @@
 #include "utils/json.h"
 
 #include "support.h"
-#include "text/encoding.h"
+#include "server/encoding.h"
 
 jmp_buf *support_on_error;
 

@@ -1,7 +1,7 @@
 /* The first byte says into frames of what size to cut the rest. */
 #include "postgres.h"
 
-#include "plugin/frame.h"
+#include "decoder/frame.h"
 #include "support.h"
 
 int

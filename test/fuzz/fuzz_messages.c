@@ -3,11 +3,11 @@
 
 #include "common/base64.h"
 
-#include "route/envelope.h"
+#include "route/wal_message.h"
 #include "route/headers.h"
 #include "route/record.h"
 #include "support.h"
-#include "text/packing.h"
+#include "server/packing.h"
 
 #define SEAL "0123456789abcdef0123456789abcdef"
 

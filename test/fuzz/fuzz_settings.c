@@ -1,7 +1,7 @@
 /* What people type into settings and routes. A template must also print back as it was. */
 #include "postgres.h"
 
-#include "route/template.h"
+#include "catalog/template.h"
 #include "settings/syntax.h"
 #include "support.h"
 

@@ -3,9 +3,9 @@
 
 #include "route/headers.h"
 #include "support.h"
-#include "text/json_scan.h"
-#include "text/packing.h"
-#include "text/value.h"
+#include "common/json_scan.h"
+#include "server/packing.h"
+#include "server/value.h"
 
 int
 LLVMFuzzerTestOneInput(const uint8 *data, size_t size)

@@ -1,6 +1,6 @@
 #include "postgres.h"
 
-#include "relay/backoff.h"
+#include "common/backoff.h"
 #include "relay/ledger.h"
 #include "unit.h"
 

@@ -2,9 +2,9 @@
 
 #include <time.h>
 
-#include "text/json_scan.h"
-#include "text/packing.h"
-#include "text/value.h"
+#include "common/json_scan.h"
+#include "server/packing.h"
+#include "server/value.h"
 #include "unit.h"
 
 static int

@@ -1,0 +1,293 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "utils/json.h"
+
+#include "catalog/description.h"
+#include "catalog/template.h"
+#include "common/json_scan.h"
+
+#define DESCRIPTION_FORMAT 1
+
+const char *const route_role_fields[ROLE_COUNT] = {"payload_column", "key_column", "headers_column",
+												   "partition_column", "timestamp_column"};
+
+static char *
+string_of(Bytes bytes)
+{
+	return bytes.data ? pnstrdup(bytes.data, bytes.length) : NULL;
+}
+
+static JsonScan
+open_object(const char *json)
+{
+	JsonScan scan = json_scan(pstrdup(json), strlen(json));
+
+	json_open(&scan, '{');
+	return scan;
+}
+
+static List *
+parse_topic(const char *text)
+{
+	const char *problem;
+	List *parts = template_parse(text ? text : "", &problem);
+
+	if (!parts)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid topic template \"%s\"", text ? text : ""), errdetail("%s", problem),
+				errhint("Write a topic with ${column} where a column's value belongs."));
+	return parts;
+}
+
+static List *
+parse_header_columns(JsonScan *scan)
+{
+	List *list = NIL;
+	Bytes name;
+
+	if (json_peek(scan) == 'n' && !json_value(scan).data)
+		return NIL;
+	json_open(scan, '{');
+	while (json_next_member(scan, &name))
+	{
+		HeaderColumn *header = palloc(sizeof(HeaderColumn));
+
+		scan->failed |= json_peek(scan) != '"' || JSON_IS(name, HEADER_ID);
+		header->header = string_of(name);
+		header->column = string_of(json_value(scan));
+		list = lappend(list, header);
+	}
+	if (scan->failed)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid header_columns"),
+				errhint("Write a JSON object from header names, other than " HEADER_ID
+						", to column names, such as {\"type\": \"event_type\"}."));
+	return list;
+}
+
+Route *
+route_parse(const char *json)
+{
+	JsonScan scan = open_object(json);
+	Route *route = palloc0(sizeof(Route));
+	Bytes name;
+
+	while (json_next_member(&scan, &name))
+	{
+		Bytes value;
+
+		if (JSON_IS(name, "header_columns"))
+		{
+			route->header_columns = parse_header_columns(&scan);
+			continue;
+		}
+		value = json_value(&scan);
+		if (JSON_IS(name, "topic"))
+			route->topic = parse_topic(string_of(value));
+		else if (JSON_IS(name, "automatic"))
+			route->automatic = JSON_IS(value, "true");
+		for (int role = 0; role < ROLE_COUNT; role++)
+			if (bytes_equal(name, bytes_of(route_role_fields[role])))
+				route->columns[role] = string_of(value);
+	}
+	if (!json_finished(&scan) || !route->topic || !route->columns[ROLE_PAYLOAD])
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a route needs a topic and a payload column"),
+				errhint("Leave them out of add_route() to use the columns topic and payload."));
+	return route;
+}
+
+static void
+parse_columns(JsonScan *scan, Description *description)
+{
+	int room = 8;
+
+	description->columns = palloc(sizeof(RowColumn) * room);
+	description->column_count = 0;
+	json_open(scan, '[');
+	while (json_next_element(scan))
+	{
+		RowColumn column = {0};
+		Bytes name;
+
+		json_open(scan, '{');
+		while (json_next_member(scan, &name))
+			if (JSON_IS(name, "name"))
+				column.name = string_of(json_value(scan));
+			else
+				column.type = (Oid) json_digits(json_value(scan), 10);
+		if (description->column_count == MaxHeapAttributeNumber)
+		{
+			scan->failed = true;
+			return;
+		}
+		if (description->column_count == room)
+			description->columns = repalloc(description->columns, sizeof(RowColumn) * (room *= 2));
+		description->columns[description->column_count++] = column;
+	}
+}
+
+static void
+parse_former_names(JsonScan *scan, Description *description)
+{
+	Bytes name;
+
+	json_open(scan, '{');
+	while (json_next_member(scan, &name))
+	{
+		FormerName *former = palloc(sizeof(FormerName));
+
+		former->name = string_of(name);
+		former->column = (uint16) json_digits(json_value(scan), 10);
+		description->former_names = lappend(description->former_names, former);
+	}
+}
+
+static bool
+is_whole(const Description *description)
+{
+	ListCell *cell;
+
+	foreach(cell, description->former_names)
+		if (((FormerName *) lfirst(cell))->column >= description->column_count)
+			return false;
+	return description->table.schema && description->table.name;
+}
+
+Description *
+description_parse(Oid table, const char *json)
+{
+	JsonScan scan = open_object(json);
+	Description *description = palloc0(sizeof(Description));
+	uint64 format = 0;
+	Bytes name;
+
+	description->table.oid = table;
+	while (json_next_member(&scan, &name))
+	{
+		Bytes value;
+
+		if (JSON_IS(name, "columns"))
+		{
+			parse_columns(&scan, description);
+			continue;
+		}
+		if (JSON_IS(name, "former_names"))
+		{
+			parse_former_names(&scan, description);
+			continue;
+		}
+		value = json_value(&scan);
+		if (JSON_IS(name, "format"))
+			format = json_digits(value, 10);
+		else if (JSON_IS(name, "schema"))
+			description->table.schema = string_of(value);
+		else if (JSON_IS(name, "name"))
+			description->table.name = string_of(value);
+		else if (JSON_IS(name, "parent"))
+			description->parent = (Oid) json_digits(value, 10);
+		else if (JSON_IS(name, "unlogged"))
+			description->unlogged = JSON_IS(value, "true");
+		else if (JSON_IS(name, "route") && value.data)
+			description->route = route_parse(string_of(value));
+	}
+	if (!json_finished(&scan) || format != DESCRIPTION_FORMAT || !is_whole(description))
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("the stored description of table %u is in an unknown format", table),
+				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
+	return description;
+}
+
+static void
+print_member(StringInfo json, const char *name, const char *value)
+{
+	if (json->data[json->len - 1] != '{')
+		appendStringInfoChar(json, ',');
+	escape_json(json, name);
+	appendStringInfoChar(json, ':');
+	if (value)
+		escape_json(json, value);
+	else
+		appendStringInfoString(json, "null");
+}
+
+char *
+route_print(const Route *route)
+{
+	StringInfoData json;
+	ListCell *cell;
+
+	initStringInfo(&json);
+	appendStringInfo(&json, "{\"automatic\":%s", route->automatic ? "true" : "false");
+	print_member(&json, "topic", template_print(route->topic));
+	for (int role = 0; role < ROLE_COUNT; role++)
+		print_member(&json, route_role_fields[role], route->columns[role]);
+	if (route->header_columns)
+	{
+		appendStringInfoString(&json, ",\"header_columns\":{");
+		foreach(cell, route->header_columns)
+			print_member(&json, ((HeaderColumn *) lfirst(cell))->header,
+						 ((HeaderColumn *) lfirst(cell))->column);
+		appendStringInfoChar(&json, '}');
+	}
+	appendStringInfoChar(&json, '}');
+	return json.data;
+}
+
+char *
+description_print(const Description *description)
+{
+	StringInfoData json;
+	ListCell *cell;
+
+	initStringInfo(&json);
+	appendStringInfo(&json, "{\"format\":%d,\"parent\":%u,\"unlogged\":%s,\"route\":%s",
+					 DESCRIPTION_FORMAT, description->parent,
+					 description->unlogged ? "true" : "false",
+					 description->route ? route_print(description->route) : "null");
+	print_member(&json, "schema", description->table.schema);
+	print_member(&json, "name", description->table.name);
+	if (description->former_names)
+	{
+		appendStringInfoString(&json, ",\"former_names\":{");
+		foreach(cell, description->former_names)
+			print_member(&json, ((FormerName *) lfirst(cell))->name,
+						 psprintf("%d", ((FormerName *) lfirst(cell))->column));
+		appendStringInfoChar(&json, '}');
+	}
+	appendStringInfoString(&json, ",\"columns\":[");
+	for (int i = 0; i < description->column_count; i++)
+	{
+		appendStringInfo(&json, "%s{\"type\":%u", i ? "," : "", description->columns[i].type);
+		print_member(&json, "name", description->columns[i].name);
+		appendStringInfoChar(&json, '}');
+	}
+	appendStringInfoString(&json, "]}");
+	return json.data;
+}
+
+int
+columns_find(const RowColumn *columns, int count, const char *name)
+{
+	for (int i = 0; i < count; i++)
+		if (columns[i].name && strcmp(columns[i].name, name) == 0)
+			return i;
+	return -1;
+}
+
+List *
+route_references(Route *route)
+{
+	List *references = NIL;
+	ListCell *cell;
+
+	foreach(cell, route->topic)
+		if (((TemplatePart *) lfirst(cell))->is_column)
+			references = lappend(references, &((TemplatePart *) lfirst(cell))->text);
+	for (int role = 0; role < ROLE_COUNT; role++)
+		if (route->columns[role])
+			references = lappend(references, &route->columns[role]);
+	foreach(cell, route->header_columns)
+		references = lappend(references, &((HeaderColumn *) lfirst(cell))->column);
+	return references;
+}

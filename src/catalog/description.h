@@ -1,0 +1,73 @@
+/*
+ * A table and its route at one moment, and their JSON form in pglsn_kafka.sources and the WAL:
+ *
+ *   {"format": 1, "schema": "s", "name": "t", "parent": OID or 0, "unlogged": false,
+ *    "columns": [{"name": "c", "type": OID}, ...], "route": null or a row of pglsn_kafka.routes,
+ *    "former_names": {"name": "position in columns", ...}}
+ *
+ * former_names is left out when there are none. A virtual generated column has type 0.
+ */
+#ifndef PGLSN_DESCRIPTION_H
+#define PGLSN_DESCRIPTION_H
+
+#include "server/row.h"
+
+typedef enum ColumnRole
+{
+	ROLE_PAYLOAD,
+	ROLE_KEY,
+	ROLE_HEADERS,
+	ROLE_PARTITION,
+	ROLE_TIMESTAMP,
+	ROLE_COUNT
+} ColumnRole;
+
+/* Their names in pglsn_kafka.routes. */
+extern const char *const route_role_fields[ROLE_COUNT];
+
+typedef struct HeaderColumn
+{
+	char *header;
+	char *column;
+} HeaderColumn;
+
+typedef struct Route
+{
+	List *topic;			   /* of TemplatePart */
+	char *columns[ROLE_COUNT]; /* NULL where unused */
+	List *header_columns;	   /* of HeaderColumn */
+	bool automatic;
+} Route;
+
+/* A name that one of the route's columns had since the route was given. */
+typedef struct FormerName
+{
+	char *name;
+	int column; /* its position in Description.columns */
+} FormerName;
+
+typedef struct Description
+{
+	TableName table;
+	Oid parent; /* if it is a partition */
+	bool unlogged;
+	int column_count;
+	RowColumn *columns; /* by number, so a dropped one has a NULL name; domains are taken off */
+	Route *route;
+	List *former_names; /* of FormerName */
+} Description;
+
+/* These raise an error over a route that is malformed in itself. */
+extern Description *description_parse(Oid table, const char *json);
+extern Route *route_parse(const char *json);
+
+extern char *description_print(const Description *description);
+extern char *route_print(const Route *route);
+
+/* The position of a column, or -1. */
+extern int columns_find(const RowColumn *columns, int count, const char *name);
+
+/* A pointer (char **) to each place where the route names a column. */
+extern List *route_references(Route *route);
+
+#endif

@@ -1,0 +1,180 @@
+#include "postgres.h"
+
+#include <time.h>
+
+#include "catalog/pg_type.h"
+#include "pgtime.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "catalog/risks.h"
+#include "catalog/rules.h"
+
+static List *
+add_risk(List *risks, const Description *table, const char *column, const char *problem,
+		 const char *hint)
+{
+	Risk *risk = palloc0(sizeof(Risk));
+
+	risk->message =
+		psprintf("column \"%s\" of table %s %s", column, description_name(table), problem);
+	risk->hint = hint;
+	return lappend(risks, risk);
+}
+
+static List *
+add_risks_of_column(List *risks, const Description *table, const RowColumn *column)
+{
+	ListCell *cell;
+
+	if (column->type == VIRTUAL_COLUMN)
+	{
+		risks = add_risk(risks, table, column->name,
+						 "is a virtual generated column, whose value never reaches the WAL",
+						 "Declare it GENERATED ALWAYS AS (...) STORED.");
+		((Risk *) llast(risks))->fatal = true;
+	}
+	if (column->type == MONEYOID)
+		risks = add_risk(risks, table, column->name,
+						 "is money, which is sent as dollars and cents whatever lc_monetary says",
+						 "Change its type to numeric.");
+	foreach(cell, table->former_names)
+	{
+		const FormerName *former = lfirst(cell);
+
+		if (&table->columns[former->column] == column && description_column(table, former->name))
+			risks = add_risk(
+				risks, table, column->name,
+				psprintf("is still relayed, and not the new column \"%s\" that has its old name",
+						 former->name),
+				"Call pglsn_kafka.add_route() again, with the column that the application writes.");
+	}
+	return risks;
+}
+
+static List *
+add_risks_of_payload(List *risks, const Description *table, const RowColumn *payload, bool wal2json)
+{
+	Oid type = payload ? payload->type : InvalidOid;
+
+	if (type == OIDOID)
+		return add_risk(risks, table, payload->name,
+						"has type oid, so a large object's number is sent and not its contents",
+						"Make it text, jsonb or bytea. In Hibernate, replace @Lob with "
+						"@JdbcTypeCode(SqlTypes.LONG32VARCHAR) or SqlTypes.LONG32VARBINARY.");
+	if (wal2json && (type == FLOAT4OID || type == FLOAT8OID || type == NUMERICOID))
+		return add_risk(risks, table, payload->name,
+						"can hold NaN or infinity, which wal2json turns into NULL",
+						"Make it text or jsonb, or switch to the native decoder.");
+	return risks;
+}
+
+/* A listed table's columns are found by name and type, so a near miss is left out. */
+static List *
+add_risks_of_standard(List *risks, const Description *table, const Route *route)
+{
+	for (int i = 0; i < table->column_count; i++)
+	{
+		const char *name = table->columns[i].name;
+
+		if (!name)
+			continue;
+		if (!route->columns[ROLE_HEADERS] && strcmp(name, "headers") == 0)
+			risks = add_risk(risks, table, name, "is not sent, because of its type",
+							 "Change it to json, jsonb or text. If it is not meant for Kafka, give "
+							 "the table a route with pglsn_kafka.add_route().");
+		else if ((!route->columns[ROLE_HEADERS] && pg_strcasecmp(name, "headers") == 0) ||
+				 (!route->columns[ROLE_KEY] && pg_strcasecmp(name, "key") == 0))
+			risks = add_risk(risks, table, name, "is not sent, because of its capitals",
+							 "Name it in pglsn_kafka.add_route(), or rename it to lower case.");
+	}
+	return risks;
+}
+
+static bool
+session_is_in_utc(void)
+{
+	pg_time_t now = (pg_time_t) time(NULL);
+	pg_time_t later = now + (pg_time_t) 183 * SECS_PER_DAY; /* on the other side of summer time */
+
+	return pg_localtime(&now, session_timezone)->tm_gmtoff == 0 &&
+		   pg_localtime(&later, session_timezone)->tm_gmtoff == 0;
+}
+
+List *
+risks_of_table(const Description *table, Route *route, bool wal2json)
+{
+	const RowColumn *moment = description_column(table, route->columns[ROLE_TIMESTAMP]);
+	List *risks = NIL;
+	List *used = NIL;
+	ListCell *cell;
+
+	foreach(cell, route_references(route))
+	{
+		const RowColumn *column = description_column(table, *(char **) lfirst(cell));
+
+		if (column)
+			used = list_append_unique_ptr(used, unconstify(RowColumn *, column));
+	}
+	foreach(cell, used)
+		risks = add_risks_of_column(risks, table, lfirst(cell));
+	risks = add_risks_of_payload(risks, table,
+								 description_column(table, route->columns[ROLE_PAYLOAD]), wal2json);
+	if (route->automatic)
+		risks = add_risks_of_standard(risks, table, route);
+	if (moment && moment->type == TIMESTAMPOID && !session_is_in_utc())
+		risks = add_risk(risks, table, moment->name,
+						 psprintf("has no time zone and is taken as UTC, but TimeZone is %s",
+								  pg_get_timezone_name(session_timezone)),
+						 "Change it to timestamptz, or see that the application writes UTC. Kafka "
+						 "refuses a record whose time is too far from its own.");
+	return risks;
+}
+
+/* Types of one family print a value alike. */
+static Oid
+family_of(Oid type)
+{
+	if (type == INT2OID || type == INT4OID)
+		return INT8OID;
+	return type == VARCHAROID ? TEXTOID : type;
+}
+
+static bool
+may_print_otherwise(Oid before, Oid after)
+{
+	before = family_of(before);
+	after = family_of(after);
+	return before != after && before != VIRTUAL_COLUMN &&
+		   !(after == TEXTOID && (before == INT8OID || before == UUIDOID));
+}
+
+List *
+risks_of_change(const Description *old, const Route *old_route, const Description *current,
+				const Route *route)
+{
+	const RowColumn *old_key = description_column(old, old_route->columns[ROLE_KEY]);
+	const RowColumn *key = description_column(current, route->columns[ROLE_KEY]);
+	List *risks = NIL;
+
+	for (int role = ROLE_KEY; role <= ROLE_HEADERS; role++)
+		if (old_route->automatic && route->automatic && old_route->columns[role] &&
+			!route->columns[role] && !description_column(current, old_route->columns[role]))
+			risks = add_risk(risks, current, old_route->columns[role],
+							 psprintf("is gone, so its records have no %s from now on",
+									  role == ROLE_KEY ? "key" : "headers"),
+							 "If that is not meant, add the column again.");
+	if (old_key && key && may_print_otherwise(old_key->type, key->type))
+		risks = add_risk(risks, current, key->name,
+						 "is the key and has another type now, so a key's bytes and its partition "
+						 "may change",
+						 "Events of one key keep their order only if its text stays the same.");
+	return risks;
+}
+
+void
+risks_report(const Risk *risk, int level)
+{
+	ereport(level, errcode(risk->fatal ? ERRCODE_FEATURE_NOT_SUPPORTED : ERRCODE_WARNING),
+			errmsg_internal("%s", risk->message), errhint("%s", risk->hint));
+}

@@ -1,0 +1,26 @@
+/*
+ * What about a relayed table's columns would give records that its author cannot have meant. DDL,
+ * add_route(), the relay's start and check() all tell of the same risks.
+ */
+#ifndef PGLSN_RISKS_H
+#define PGLSN_RISKS_H
+
+#include "catalog/description.h"
+
+typedef struct Risk
+{
+	bool fatal; /* no row can be sent */
+	const char *message;
+	const char *hint;
+} Risk;
+
+/* A list of Risk, for a table whose rows take this route. Needs a transaction. */
+extern List *risks_of_table(const Description *table, Route *route, bool wal2json);
+
+/* A list of Risk that only the change itself shows. */
+extern List *risks_of_change(const Description *old, const Route *old_route,
+							 const Description *current, const Route *route);
+
+extern void risks_report(const Risk *risk, int level);
+
+#endif

@@ -1,0 +1,88 @@
+/*
+ * The parts of check(). Each reports at least one row under its own name, or raises an error,
+ * which becomes that row. None depends on the relay, on preloading or on another part's success.
+ */
+#ifndef PGLSN_CHECK_H
+#define PGLSN_CHECK_H
+
+#include "nodes/execnodes.h"
+
+#include "server/shared.h"
+#include "settings/settings.h"
+#include "server/slot.h"
+
+#define THEN_RELOAD " SELECT pg_reload_conf();"
+#define THEN_RESTART " -- then restart the server"
+
+typedef struct Check
+{
+	ReturnSetInfo *result;
+	const char *name; /* of the part that is running */
+	const RelaySettings *settings;
+	const char *database;
+	const RelayStatus *relay; /* NULL if this database has none */
+	const char *installation; /* its status */
+	const char *slot_name;
+	const SlotInfo *slot; /* NULL if it does not exist */
+	const char *plugin;
+	const char *role; /* that the relay logs in as; NULL until a login has succeeded */
+} Check;
+
+extern void check_ok(Check *check, const char *detail, ...) pg_attribute_printf(2, 3);
+extern void check_warning(Check *check, const char *hint, const char *detail, ...)
+	pg_attribute_printf(3, 4);
+extern void check_error(Check *check, const char *hint, const char *detail, ...)
+	pg_attribute_printf(3, 4);
+
+/* The rows of a query with text parameters $1 and $2, each an array of strings or NULLs. */
+extern List *check_rows(const char *query, const char *first, const char *second);
+
+/* The first column of its first row, or NULL. */
+extern const char *check_value(const char *query, const char *first, const char *second);
+
+/* One of the server's settings, or NULL if this version lacks it. */
+extern const char *check_setting(const char *name);
+
+/* Whether pglsn_kafka.databases has this name. */
+extern bool check_is_listed(const char *database);
+
+/* check_server.c */
+extern void check_preload(Check *check);
+extern void check_database(Check *check);
+extern void check_wal_level(Check *check);
+extern void check_settings(Check *check);
+extern void check_secrets(Check *check);
+extern void check_workers(Check *check);
+extern void check_http(Check *check);
+
+/* check_replication.c */
+extern void check_wal_senders(Check *check);
+extern void check_login(Check *check);
+extern void check_plugin(Check *check);
+extern void check_plugin_allowed(Check *check);
+extern void check_synchronous_standby(Check *check);
+extern void check_failover(Check *check);
+
+/* check_slots.c */
+extern void check_free_slots(Check *check);
+extern void check_slot(Check *check);
+extern void check_start_lsn(Check *check);
+extern void check_idle_timeout(Check *check);
+extern void check_retained_wal(Check *check);
+extern void check_orphaned_slots(Check *check);
+
+/* check_tables.c */
+extern void check_tables(Check *check);
+extern void check_recorded_tables(Check *check);
+
+/* check_neighbours.c */
+extern void check_version(Check *check);
+extern void check_privileges(Check *check);
+extern void check_publications(Check *check);
+
+/* check_delivery.c */
+extern void check_brokers(Check *check);
+extern void check_dead_letters(Check *check);
+extern void check_relay(Check *check);
+
+#endif

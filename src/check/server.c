@@ -1,0 +1,199 @@
+/*
+ * The parts of check() that look at the server's settings and processes.
+ */
+#include "postgres.h"
+
+#include <sys/stat.h>
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "storage/proc.h"
+#include "utils/builtins.h"
+#include "utils/varlena.h"
+
+#include "check/check.h"
+#include "server/readable.h"
+#include "settings/kafka_options.h"
+
+void
+check_preload(Check *check)
+{
+	const char *list = "";
+	List *libraries = NIL;
+	ListCell *cell;
+
+	if (shared)
+	{
+		check_ok(check, "the library is preloaded");
+		return;
+	}
+	SplitDirectoriesString(pstrdup(shared_preload_libraries_string), ',', &libraries);
+	foreach(cell, libraries)
+		list = psprintf("%s%s, ", list, quote_literal_cstr(lfirst(cell)));
+	check_error(
+		check,
+		psprintf("ALTER SYSTEM SET shared_preload_libraries = %s'pglsn_kafka';" THEN_RESTART, list),
+		"pglsn_kafka is not in shared_preload_libraries, so no relay runs");
+}
+
+void
+check_wal_level(Check *check)
+{
+	if (wal_level >= WAL_LEVEL_LOGICAL)
+		check_ok(check, "wal_level is logical");
+	else
+		check_error(check, "ALTER SYSTEM SET wal_level = logical;" THEN_RESTART,
+					"wal_level is %s, so changes cannot be decoded", check_setting("wal_level"));
+}
+
+static void
+copy_shared_error(char *copy, const char *error)
+{
+	shared_lock(LW_SHARED);
+	strlcpy(copy, error, SHARED_ERROR_SIZE);
+	shared_unlock();
+}
+
+void
+check_database(Check *check)
+{
+	List *names = settings_parse_databases(settings_databases);
+	char launcher_error[SHARED_ERROR_SIZE] = "";
+	const char *list = "";
+	ListCell *cell;
+
+	if (shared)
+		copy_shared_error(launcher_error, shared->launcher_error);
+	foreach(cell, names)
+		list = psprintf("%s%s, ", list, quote_identifier(lfirst(cell)));
+	list = psprintf("%s%s", list, quote_identifier(check->database));
+
+	if (!check_is_listed(check->database))
+		check_error(check,
+					psprintf("ALTER SYSTEM SET pglsn_kafka.databases = %s;" THEN_RELOAD,
+							 quote_literal_cstr(list)),
+					"database \"%s\" is not in pglsn_kafka.databases", check->database);
+	else if (launcher_error[0] != '\0')
+		check_error(check, "Correct pglsn_kafka.databases, and reload.", "%s",
+					readable_utf8(launcher_error));
+	else
+		check_ok(check, "database \"%s\" is in pglsn_kafka.databases", check->database);
+}
+
+void
+check_settings(Check *check)
+{
+	/* The server itself refuses a value that is not of its type, and keeps the one before. */
+	const char *refused = check_value(
+		"SELECT format('%s in %s, line %s', name, sourcefile, sourceline) FROM pg_file_settings "
+		"WHERE name ILIKE 'pglsn\\_kafka.%' AND error IS NOT NULL ORDER BY seqno",
+		NULL, NULL);
+
+	settings_validate(check->settings);
+	if (refused)
+		check_error(check, "Correct the line, and run SELECT pg_reload_conf();",
+					"the server could not apply %s", refused);
+	else
+		check_ok(check, "the settings are well-formed");
+}
+
+static bool
+file_shows_secrets(const RelaySettings *settings)
+{
+	struct stat status;
+	List *options;
+	ListCell *cell;
+
+	if (stat(settings->kafka_options_file, &status) != 0 || !(status.st_mode & S_IROTH))
+		return false;
+	options = kafka_options_load(settings);
+	foreach(cell, options)
+	{
+		if (((KafkaOption *) lfirst(cell))->secret)
+			return true;
+	}
+	return false;
+}
+
+void
+check_secrets(Check *check)
+{
+	const RelaySettings *settings = check->settings;
+	const char *in_conninfo = settings_find_conninfo_secret(settings->conninfo);
+	const char *in_options = kafka_options_find_secret(settings->kafka_options);
+	const char *exposed = "which a reload may write to the log";
+
+	if (in_conninfo)
+		check_warning(check, "Put the password in a file, and name that with passfile=.",
+					  "pglsn_kafka.conninfo holds \"%s\", %s", in_conninfo, exposed);
+	if (in_options)
+		check_warning(check, "Put it in a file, and name that with pglsn_kafka.kafka_options_file.",
+					  "pglsn_kafka.kafka_options holds \"%s\", %s", in_options, exposed);
+	else if (file_shows_secrets(settings))
+		check_warning(check, psprintf("chmod o-r '%s'", settings->kafka_options_file),
+					  "every user of this machine may read the secrets in \"%s\"",
+					  settings->kafka_options_file);
+	else if (!in_conninfo)
+		check_ok(check, "no setting holds a secret");
+}
+
+/* pg_stat_activity would miss the workers that connect to no database. */
+static int
+count_other_workers(void)
+{
+	int count = 0;
+
+	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
+	{
+		int pid = ProcGlobal->allProcs[i].pid;
+		const char *type = pid != 0 ? GetBackgroundWorkerTypeByPid(pid) : NULL;
+
+		if (type && !strstr(type, EXTENSION_NAME) && strcmp(type, "parallel worker") != 0)
+			count++;
+	}
+	return count;
+}
+
+void
+check_workers(Check *check)
+{
+	int relays = list_length(settings_parse_databases(settings_databases));
+	int own = 1 + relays + (settings_http_port != 0);
+	int others = count_other_workers();
+	const char *detail = psprintf("pglsn_kafka needs %d background workers and others use %d; "
+								  "max_worker_processes is %d",
+								  own, others, max_worker_processes);
+
+	if (own + others <= max_worker_processes)
+		check_ok(check, "%s", detail);
+	else
+		check_error(check,
+					psprintf("ALTER SYSTEM SET max_worker_processes = %d;" THEN_RESTART,
+							 Max(own + others, max_worker_processes + own)),
+					"%s", detail);
+}
+
+void
+check_http(Check *check)
+{
+	char error[SHARED_ERROR_SIZE];
+
+	if (settings_http_port == 0)
+	{
+		check_ok(check, "the HTTP port is off");
+		return;
+	}
+	if (!shared)
+	{
+		check_warning(check, "Follow the hint for preload.", "no worker opens the HTTP port");
+		return;
+	}
+	copy_shared_error(error, shared->http_error);
+	if (error[0] != '\0')
+		check_error(check, "Change pglsn_kafka.http_port or pglsn_kafka.http_address, and reload.",
+					"%s", readable_utf8(error));
+	else
+		check_ok(check, "metrics are served on \"%s\" port %d", settings_http_address,
+				 settings_http_port);
+}

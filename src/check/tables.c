@@ -1,0 +1,219 @@
+/*
+ * The parts of check() that look at the outbox tables, with a row for each name and each route. It
+ * reads only the catalogs and our own tables, so it does not wait for a lock on any of them.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "catalog/drift.h"
+#include "catalog/sources.h"
+#include "catalog/spelling.h"
+#include "check/check.h"
+#include "catalog/risks.h"
+#include "catalog/rules.h"
+#include "settings/table_list.h"
+
+typedef struct Outbox
+{
+	const char *oid;
+	const char *name; /* qualified and quoted */
+	bool routed;
+} Outbox;
+
+/* Those that have the shape of an outbox, or all if the pattern has no wildcard. */
+#define MATCHES_QUERY                                                                              \
+	"SELECT c.oid, c.oid::regclass, c.oid IN (SELECT source FROM pglsn_kafka.routes) "             \
+	"FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace "                         \
+	"WHERE coalesce(n.nspname = $1, true) AND coalesce(c.relname = $2, true) "                     \
+	"AND n.nspname <> 'pglsn_kafka' AND ($1 || $2 IS NOT NULL OR (c.relkind IN ('r', 'p') "        \
+	"AND c.relpersistence <> 't' AND NOT ($2 IS NULL AND c.relispartition) "                       \
+	"AND (SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid "                               \
+	"AND attname IN ('topic', 'payload')) = 2)) ORDER BY n.nspname, c.relname"
+
+/* The table or a partition whose rows never reach this server's WAL. */
+#define UNLOGGED_QUERY                                                                             \
+	"WITH RECURSIVE tree(oid) AS (SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits "          \
+	"JOIN tree ON inhparent = tree.oid JOIN pg_class AS c ON c.oid = inhrelid "                    \
+	"WHERE c.relispartition) "                                                                     \
+	"SELECT oid::regclass, relkind FROM tree JOIN pg_class USING (oid) "                           \
+	"WHERE relkind = 'f' OR (relkind = 'r' AND relpersistence <> 'p') ORDER BY oid"
+
+#define MISSING_ROUTE_COLUMN_QUERY                                                                 \
+	"SELECT wanted FROM pglsn_kafka.routes, LATERAL ("                                             \
+	"SELECT unnest(ARRAY[payload_column, key_column, headers_column, partition_column, "           \
+	"timestamp_column]::text[]) UNION ALL SELECT value FROM jsonb_each_text(header_columns) "      \
+	"UNION ALL SELECT (regexp_matches(topic, '\\$\\{([^}]*)\\}', 'g'))[1]) AS w(wanted) "          \
+	"WHERE source = $1::oid AND wanted IS NOT NULL AND NOT EXISTS (SELECT FROM pg_attribute "      \
+	"WHERE attrelid = source AND attname::text = wanted COLLATE \"C\")"
+
+#define MISSING_COLUMN_QUERY                                                                       \
+	"SELECT wanted FROM unnest('{topic,payload}'::name[]) AS wanted WHERE NOT EXISTS "             \
+	"(SELECT FROM pg_attribute WHERE attrelid = $1::oid AND attname = wanted)"
+
+static bool
+check_storage(Check *check, const Outbox *outbox)
+{
+	char kind = get_rel_relkind(atooid(outbox->oid));
+	List *unlogged = check_rows(UNLOGGED_QUERY, outbox->oid, NULL);
+	char **first = unlogged ? linitial(unlogged) : NULL;
+
+	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+		check_error(check, "In pglsn_kafka.tables, name the table that the rows are inserted into.",
+					"%s is not a table", outbox->name);
+	else if (first && first[1][0] == RELKIND_FOREIGN_TABLE)
+		check_error(check, "Relay that partition from the server that holds it.",
+					"%s is a foreign table, so its rows never reach the WAL", first[0]);
+	else if (first)
+		check_error(check, psprintf("ALTER TABLE %s SET LOGGED;", first[0]),
+					"%s is unlogged, so its rows never reach the WAL", first[0]);
+	else
+		return true;
+	return false;
+}
+
+static bool
+uses_wal2json(const Check *check)
+{
+	return strcmp(check->plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0;
+}
+
+/* Returns whether there are any. */
+static bool
+report_risks(Check *check, Oid oid)
+{
+	Description *table = sources_describe(oid);
+	const Description *recorded = sources_recorded(oid);
+	List *risks;
+	ListCell *cell;
+
+	if (!table)
+		return false;
+	table->former_names = recorded ? recorded->former_names : NIL;
+	risks = risks_of_table(
+		table, table->route ? table->route : route_standard(table->columns, table->column_count),
+		uses_wal2json(check));
+	foreach(cell, risks)
+	{
+		const Risk *risk = lfirst(cell);
+
+		(risk->fatal ? check_error : check_warning)(check, risk->hint, "%s", risk->message);
+	}
+	return risks != NIL;
+}
+
+static void
+check_outbox(Check *check, char **row)
+{
+	Outbox outbox = {.oid = row[0], .name = row[1], .routed = row[2][0] == 't'};
+	const char *missing;
+
+	if (!check_storage(check, &outbox))
+		return;
+	missing = check_value(outbox.routed ? MISSING_ROUTE_COLUMN_QUERY : MISSING_COLUMN_QUERY,
+						  outbox.oid, NULL);
+	if (!missing && report_risks(check, atooid(outbox.oid)))
+		return;
+	if (!missing)
+		check_ok(check, "%s is relayed%s", outbox.name, outbox.routed ? " by its route" : "");
+	else if (outbox.routed)
+		check_error(check,
+					psprintf("SELECT pglsn_kafka.drop_route(%s); -- then add_route() with the "
+							 "columns that it has now",
+							 quote_literal_cstr(outbox.name)),
+					"%s has no column \"%s\", which its route needs", outbox.name, missing);
+	else
+		check_error(check,
+					psprintf("ALTER TABLE %s ADD COLUMN %s text; -- or name its own columns with "
+							 "pglsn_kafka.add_route()",
+							 outbox.name, missing),
+					"%s has no column \"%s\"", outbox.name, missing);
+}
+
+static void
+report_no_match(Check *check, const TablePattern *pattern)
+{
+	const char *name = psprintf("%s.%s", pattern->schema ? quote_identifier(pattern->schema) : "*",
+								pattern->table ? quote_identifier(pattern->table) : "*");
+	const char *similar;
+
+	if (!pattern->schema || !pattern->table)
+	{
+		check_warning(check, "Create such a table, or correct pglsn_kafka.tables.",
+					  "%s matches no table with the columns topic and payload", name);
+		return;
+	}
+
+	similar = spelling_nearest_table(pattern->schema, pattern->table);
+	check_warning(check,
+				  similar ? psprintf("Did you mean %s in pglsn_kafka.tables?", similar)
+						  : psprintf("CREATE TABLE %s (id bigserial PRIMARY KEY, "
+									 "topic text NOT NULL, payload json);",
+									 name),
+				  "table %s does not exist", name);
+}
+
+/* Skips the tables in `seen`, and returns it with these added. */
+static List *
+check_outboxes(Check *check, const List *rows, List *seen)
+{
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+
+		if (list_member_oid(seen, atooid(row[0])))
+			continue;
+		seen = lappend_oid(seen, atooid(row[0]));
+		check_outbox(check, row);
+	}
+	return seen;
+}
+
+void
+check_tables(Check *check)
+{
+	List *patterns = table_list_parse(check->settings->tables);
+	List *routes = check_rows("SELECT source::oid, source, true FROM pglsn_kafka.routes ORDER BY 1",
+							  NULL, NULL);
+	List *seen = NIL;
+	ListCell *cell;
+
+	foreach(cell, patterns)
+	{
+		const TablePattern *pattern = lfirst(cell);
+		List *matches = check_rows(MATCHES_QUERY, pattern->schema, pattern->table);
+
+		if (matches == NIL)
+			report_no_match(check, pattern);
+		seen = check_outboxes(check, matches, seen);
+	}
+	check_outboxes(check, routes, seen);
+	if (patterns == NIL && routes == NIL)
+		check_warning(check, "ALTER SYSTEM SET pglsn_kafka.tables = 'queue.events';" THEN_RELOAD,
+					  "no table or route is configured, so only send() makes events");
+}
+
+void
+check_recorded_tables(Check *check)
+{
+	const char *problem =
+		drift_problem(drift_find(table_list_parse(check->settings->tables), uses_wal2json(check)));
+	const char *disabled =
+		check_value("SELECT evtname FROM pg_event_trigger WHERE evtenabled <> 'A' "
+					"AND starts_with(evtname, 'pglsn_kafka_') ORDER BY 1",
+					NULL, NULL);
+
+	if (problem)
+		check_error(check, DRIFT_HINT, "%s", problem);
+	else if (disabled)
+		check_warning(
+			check, psprintf("ALTER EVENT TRIGGER %s ENABLE ALWAYS;", quote_identifier(disabled)),
+			"event trigger %s does not always fire, so DDL on an outbox may block the relay",
+			disabled);
+	else
+		check_ok(check, "the relay's record of its tables agrees with the catalog");
+}

@@ -1,0 +1,373 @@
+/*
+ * The native output plugin, which runs in the walsender; frame.h has its format and options.
+ * Any role with REPLICATION can load it and choose those options.
+ */
+#include "postgres.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+#include "access/detoast.h"
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "commands/defrem.h"
+#include "replication/logical.h"
+#include "replication/origin.h"
+#include "replication/walsender.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/varlena.h"
+
+#include "server/compat.h"
+#include "decoder/frame.h"
+#include "decoder/relations.h"
+#include "settings/table_list.h"
+#include "server/packing.h"
+
+/* Smaller values are trusted to print within PostgreSQL's limit of 1 GB. */
+#define RISKY_VALUE_BYTES (32 * 1024)
+#define CHANGES_PER_PROGRESS 100
+#define KEPT_BYTES (16 * 1024 * 1024)
+#define FREQUENT_US 3000
+#define NAP_US 1000
+
+typedef struct Plugin
+{
+	Relations relations;
+	List *prefixes;
+	MemoryContext row_context;
+	StringInfoData frame;
+	bool begun; /* this transaction's BEGIN is written */
+	uint64 shapes_sent;
+	uint32 changes_skipped;
+	TimestampTz skipped_at; /* the last commit, if it had no events */
+} Plugin;
+
+extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
+
+static NORETURN void
+bad_option(const DefElem *option, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid option \"%s\" for output plugin pglsn_kafka", option->defname),
+			errhint("%s", hint));
+}
+
+static void
+read_option(Plugin *plugin, DefElem *option)
+{
+	char *value;
+
+	if (!option->arg)
+		bad_option(option, "Give it a value.");
+	value = defGetString(option);
+	if (strcmp(option->defname, "version") == 0)
+	{
+		if (strcmp(value, CppAsString2(FRAME_VERSION)) != 0)
+			bad_option(option, "This plugin writes version " CppAsString2(FRAME_VERSION) ".");
+	}
+	else if (strcmp(option->defname, "tables") == 0)
+		plugin->relations.patterns = table_list_parse(value);
+	else if (strcmp(option->defname, "prefix") == 0)
+	{
+		if (!SplitGUCList(pstrdup(value), ',', &plugin->prefixes))
+			bad_option(option, "Separate prefixes with commas.");
+	}
+	else if (strcmp(option->defname, "column") == 0)
+	{
+		TableColumn *column = palloc(sizeof(TableColumn));
+		size_t digits = strspn(value, "0123456789");
+
+		if (digits == 0 || digits > 10 || value[digits] != ':' || !value[digits + 1])
+			bad_option(option, "Write the table's OID, a colon and the column's name.");
+		column->table = atooid(value);
+		column->name = pstrdup(value + digits + 1);
+		plugin->relations.columns = lappend(plugin->relations.columns, column);
+	}
+	else
+		bad_option(option, "The options are version, tables, column and prefix.");
+}
+
+/* Otherwise glibc gives each large value's memory back, and the next one faults it in again. */
+static void
+keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+	mallopt(M_MMAP_THRESHOLD, KEPT_BYTES / 2);
+	mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
+#endif
+}
+
+static void
+on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool is_init)
+{
+	MemoryContext caller = MemoryContextSwitchTo(context->context);
+	Plugin *plugin = palloc0(sizeof(Plugin));
+	ListCell *cell;
+
+	options->output_type = OUTPUT_PLUGIN_BINARY_OUTPUT;
+	context->output_plugin_private = plugin;
+	plugin->row_context =
+		AllocSetContextCreate(context->context, "pglsn_kafka row", ALLOCSET_DEFAULT_SIZES);
+	initStringInfo(&plugin->frame);
+	relations_init(&plugin->relations);
+	foreach(cell, context->output_plugin_options)
+		read_option(plugin, lfirst(cell));
+	if (am_walsender)
+		keep_freed_memory();
+	MemoryContextSwitchTo(caller);
+}
+
+/* Sends the whole frames that are ready, and with `all` what is left too. */
+static void
+send_frames(LogicalDecodingContext *context, bool all)
+{
+	StringInfo frame = &((Plugin *) context->output_plugin_private)->frame;
+	int sent = 0;
+
+	while (frame->len - sent >= (all ? 1 : FRAME_SIZE))
+	{
+		int size = Min(frame->len - sent, FRAME_SIZE);
+
+		OutputPluginPrepareWrite(context, true);
+		appendStringInfoChar(context->out, FRAME_VERSION);
+		appendBinaryStringInfoNT(context->out, frame->data + sent, size);
+		OutputPluginWrite(context, true);
+		sent += size;
+	}
+	if (sent > 0)
+		memmove(frame->data, frame->data + sent, frame->len -= sent);
+}
+
+/* Like pack_bytes, but a large value leaves a frame at a time. */
+static void
+put_bytes(LogicalDecodingContext *context, Bytes value)
+{
+	StringInfo frame = &((Plugin *) context->output_plugin_private)->frame;
+
+	pack_uint32(frame, value.data ? (uint32) value.length : PACKED_NULL);
+	while (value.length > 0)
+	{
+		size_t size;
+
+		if (frame->len >= FRAME_SIZE)
+			send_frames(context, false);
+		size = Min(value.length, (size_t) (FRAME_SIZE - frame->len));
+		appendBinaryStringInfoNT(frame, value.data, (int) size);
+		value.data += size;
+		value.length -= size;
+	}
+}
+
+static void
+start_item(Plugin *plugin, ItemType type, size_t size)
+{
+	appendStringInfoCharMacro(&plugin->frame, (char) type);
+	pack_uint32(&plugin->frame, (uint32) size);
+}
+
+/* BEGIN waits for the first event, so a transaction with none sends nothing. */
+static void
+begin_once(Plugin *plugin, ReorderBufferTXN *transaction)
+{
+	if (plugin->begun)
+		return;
+	start_item(plugin, ITEM_BEGIN, 8 + 8 + 4);
+	pack_uint64(&plugin->frame, transaction->final_lsn);
+	pack_uint64(&plugin->frame, (uint64) compat_commit_time(transaction));
+	pack_uint32(&plugin->frame, transaction->origin_id == InvalidRepOriginId
+									? transaction->xid
+									: InvalidTransactionId);
+	plugin->begun = true;
+}
+
+/* A long run of unwanted changes must still give the walsender a chance to send keepalives. */
+static void
+skip_change(LogicalDecodingContext *context)
+{
+	Plugin *plugin = context->output_plugin_private;
+
+	if (++plugin->changes_skipped % CHANGES_PER_PROGRESS == 0)
+		compat_report_progress(context, false);
+}
+
+/* Null if the value's text would be longer than PostgreSQL can hold. */
+static Bytes
+print_guarded(Printer *printer, Datum datum)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	const char *volatile text = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		text = printer_print(printer, datum).data;
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		int code = geterrcode();
+
+		if (code != ERRCODE_PROGRAM_LIMIT_EXCEEDED && code != ERRCODE_INTERNAL_ERROR)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	return bytes_of(text);
+}
+
+/* Returns the size of the values; those that do not fit are left null and set *oversized. */
+static size_t
+print_row(WantedRelation *wanted, HeapTuple tuple, TupleDesc descriptor, Bytes *values,
+		  bool *oversized)
+{
+	size_t total = 0;
+
+	for (int i = 0; i < wanted->column_count; i++)
+	{
+		Printer *printer = &wanted->columns[i].printer;
+		bool is_null;
+		Datum datum = heap_getattr(tuple, wanted->columns[i].number, descriptor, &is_null);
+
+		values[i] = NULL_BYTES;
+		if (is_null)
+			continue;
+		if (!printer->stored && printer->varlena && toast_raw_datum_size(datum) > RISKY_VALUE_BYTES)
+			values[i] = print_guarded(printer, datum);
+		else
+			values[i] = printer_print(printer, datum);
+		if (!values[i].data || total + values[i].length > ROW_MAX_BYTES)
+		{
+			values[i] = NULL_BYTES;
+			*oversized = true;
+		}
+		total += values[i].length;
+	}
+	return total;
+}
+
+static void
+on_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Relation relation,
+		  ReorderBufferChange *change)
+{
+	Plugin *plugin = context->output_plugin_private;
+	WantedRelation *wanted;
+	MemoryContext caller;
+	bool oversized = false;
+	Bytes *values;
+	size_t size;
+
+	if (change->action != REORDER_BUFFER_CHANGE_INSERT || !compat_inserted_tuple(change) ||
+		!(wanted = relations_find(&plugin->relations, relation)))
+	{
+		skip_change(context);
+		return;
+	}
+	caller = MemoryContextSwitchTo(plugin->row_context);
+	begin_once(plugin, transaction);
+	if (wanted->sent_as == 0 || plugin->shapes_sent - wanted->sent_as >= FRAME_SHAPES)
+	{
+		wanted->sent_as = ++plugin->shapes_sent;
+		start_item(plugin, ITEM_SHAPE, 1 + wanted->shape.len);
+		appendStringInfoChar(&plugin->frame, (char) (wanted->sent_as % FRAME_SHAPES));
+		appendBinaryStringInfoNT(&plugin->frame, wanted->shape.data, wanted->shape.len);
+	}
+	values = palloc(sizeof(Bytes) * wanted->column_count);
+	size = print_row(wanted, compat_inserted_tuple(change), RelationGetDescr(relation), values,
+					 &oversized);
+	start_item(plugin, ITEM_ROW, 1 + 8 + 1 + 4 * wanted->column_count + size);
+	appendStringInfoCharMacro(&plugin->frame, (char) (wanted->sent_as % FRAME_SHAPES));
+	pack_uint64(&plugin->frame, change->lsn);
+	appendStringInfoCharMacro(&plugin->frame, (char) oversized);
+	for (int i = 0; i < wanted->column_count; i++)
+		put_bytes(context, values[i]);
+	send_frames(context, false);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(plugin->row_context);
+}
+
+static bool
+wants_prefix(const Plugin *plugin, const char *prefix)
+{
+	ListCell *cell;
+
+	foreach(cell, plugin->prefixes)
+		if (strcmp(prefix, lfirst(cell)) == 0)
+			return true;
+	return false;
+}
+
+static void
+on_message(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr lsn,
+		   bool transactional, const char *prefix, Size size, const char *content)
+{
+	Plugin *plugin = context->output_plugin_private;
+
+	if (!transactional)
+		return;
+	if (!wants_prefix(plugin, prefix) || size > ROW_MAX_BYTES)
+	{
+		skip_change(context);
+		return;
+	}
+	begin_once(plugin, transaction);
+	start_item(plugin, ITEM_MESSAGE, 8 + 4 + size);
+	pack_uint64(&plugin->frame, lsn);
+	put_bytes(context, (Bytes){content, size});
+	send_frames(context, false);
+}
+
+static void
+on_begin(LogicalDecodingContext *context, ReorderBufferTXN *transaction)
+{
+	((Plugin *) context->output_plugin_private)->begun = false;
+}
+
+/*
+ * A walsender that has caught up is woken by each commit in the database, which costs more than
+ * decoding it. So while commits without events come quickly, let a few gather.
+ */
+static void
+nap_if_caught_up(Plugin *plugin, ReorderBufferTXN *transaction)
+{
+	TimestampTz before = plugin->skipped_at;
+
+	plugin->skipped_at = plugin->begun ? 0 : compat_commit_time(transaction);
+	if (am_walsender && !plugin->begun && plugin->skipped_at - before < FREQUENT_US &&
+		transaction->end_lsn >= compat_wal_end())
+		pg_usleep(NAP_US);
+}
+
+static void
+on_commit(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr commit_lsn)
+{
+	Plugin *plugin = context->output_plugin_private;
+
+	if (plugin->begun)
+	{
+		start_item(plugin, ITEM_COMMIT, 8);
+		pack_uint64(&plugin->frame, transaction->end_lsn);
+		send_frames(context, true);
+	}
+
+	/* Only after the last frame: this may send a keepalive that lies beyond the commit. */
+	compat_report_progress(context, !plugin->begun);
+	nap_if_caught_up(plugin, transaction);
+}
+
+void
+_PG_output_plugin_init(OutputPluginCallbacks *callbacks)
+{
+	callbacks->startup_cb = on_startup;
+	callbacks->begin_cb = on_begin;
+	callbacks->change_cb = on_change;
+	callbacks->message_cb = on_message;
+	callbacks->commit_cb = on_commit;
+}

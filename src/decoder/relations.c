@@ -1,0 +1,157 @@
+#include "postgres.h"
+
+#include "catalog/partition.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "server/compat.h"
+#include "decoder/relations.h"
+#include "settings/table_list.h"
+#include "server/packing.h"
+
+/*
+ * Renaming a parent or a schema does not invalidate the tables below it, so any invalidation
+ * empties the whole cache. The callbacks outlive a decoding session and touch only this counter.
+ */
+static uint64 catalog_generation = 1;
+
+static void
+on_relation_change(Datum arg, Oid relation)
+{
+	catalog_generation++;
+}
+
+static void
+on_catalog_change(Datum arg, int cache, uint32 hash)
+{
+	catalog_generation++;
+}
+
+void
+relations_init(Relations *relations)
+{
+	static bool registered;
+
+	relations->context = AllocSetContextCreate(CurrentMemoryContext, "pglsn_kafka relations",
+											   ALLOCSET_DEFAULT_SIZES);
+	if (registered)
+		return;
+	CacheRegisterRelcacheCallback(on_relation_change, 0);
+	CacheRegisterSyscacheCallback(NAMESPACEOID, on_catalog_change, 0);
+	CacheRegisterSyscacheCallback(TYPEOID, on_catalog_change, 0);
+	registered = true;
+}
+
+/* The table and those above it. A partition that is half detached still gets its parent's rows. */
+static List *
+lineage_of(Oid table)
+{
+	List *lineage = list_make1_oid(table);
+
+	while (get_rel_relispartition(table))
+		lineage = lappend_oid(lineage, table = get_partition_parent(table, true));
+	return lineage;
+}
+
+static bool
+is_routed_column(const Relations *relations, const List *lineage, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, relations->columns)
+	{
+		TableColumn *column = lfirst(cell);
+
+		if (list_member_oid(lineage, column->table) && (!name || strcmp(column->name, name) == 0))
+			return true;
+	}
+	return false;
+}
+
+static bool
+is_standard_column(const char *name)
+{
+	return strcmp(name, "topic") == 0 || strcmp(name, "payload") == 0 || strcmp(name, "key") == 0 ||
+		   strcmp(name, "headers") == 0;
+}
+
+static void
+describe(const Relations *relations, Relation relation, WantedRelation *entry)
+{
+	TupleDesc descriptor = RelationGetDescr(relation);
+	List *lineage = lineage_of(entry->oid);
+	TableMatch match = TABLE_MATCH_NONE;
+	StringInfoData names;
+	ListCell *cell;
+
+	initStringInfo(&names);
+	foreach(cell, lineage)
+	{
+		char *schema = get_namespace_name(get_rel_namespace(lfirst_oid(cell)));
+		char *name = get_rel_name(lfirst_oid(cell));
+
+		match = Max(match, table_list_match(relations->patterns, schema, name));
+		pack_uint32(&names, lfirst_oid(cell));
+		pack_bytes(&names, bytes_of(schema));
+		pack_bytes(&names, bytes_of(name));
+	}
+	if (match == TABLE_MATCH_WILDCARD &&
+		(!get_attnum(entry->oid, "topic") || !get_attnum(entry->oid, "payload")))
+		match = TABLE_MATCH_NONE;
+	entry->wanted = match != TABLE_MATCH_NONE || is_routed_column(relations, lineage, NULL);
+	if (!entry->wanted)
+		return;
+
+	entry->columns = palloc(sizeof(WantedColumn) * descriptor->natts);
+	for (int i = 0; i < descriptor->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
+		const char *name = NameStr(attribute->attname);
+		WantedColumn *column = &entry->columns[entry->column_count];
+
+		if (attribute->attisdropped || !((match != TABLE_MATCH_NONE && is_standard_column(name)) ||
+										 is_routed_column(relations, lineage, name)))
+			continue;
+		column->number = attribute->attnum;
+		printer_init(&column->printer, attribute->atttypid);
+		pack_bytes(&names, bytes_of(name));
+		pack_uint32(&names, compat_is_virtual(attribute) ? VIRTUAL_COLUMN : column->printer.type);
+		entry->column_count++;
+	}
+	initStringInfo(&entry->shape);
+	pack_uint32(&entry->shape, list_length(lineage));
+	pack_uint32(&entry->shape, entry->column_count);
+	appendBinaryStringInfo(&entry->shape, names.data, names.len);
+}
+
+WantedRelation *
+relations_find(Relations *relations, Relation relation)
+{
+	Oid oid = RelationGetRelid(relation);
+	WantedRelation *entry;
+	bool found;
+
+	if (relations->generation != catalog_generation)
+	{
+		HASHCTL control = {.keysize = sizeof(Oid),
+						   .entrysize = sizeof(WantedRelation),
+						   .hcxt = relations->context};
+
+		MemoryContextReset(relations->context);
+		relations->cache = hash_create("pglsn_kafka relations", 32, &control,
+									   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		relations->generation = catalog_generation;
+	}
+	entry = hash_search(relations->cache, &oid, HASH_ENTER, &found);
+	if (!found)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(relations->context);
+
+		*entry = (WantedRelation){.oid = oid};
+		describe(relations, relation, entry);
+		MemoryContextSwitchTo(caller);
+	}
+	return entry->wanted ? entry : NULL;
+}

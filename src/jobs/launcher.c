@@ -1,0 +1,486 @@
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/tableam.h"
+#include "access/xlog.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "server/sql.h"
+#include "server/compat.h"
+#include "common/backoff.h"
+#include "jobs/launcher.h"
+#include "server/position_file.h"
+#include "relay/report.h"
+#include "settings/settings.h"
+#include "server/slot.h"
+
+#define NAP_MS 1000
+#define KEEP_ALIVE_MS 500 /* the least idle_replication_slot_timeout is a second */
+#define PROMOTION_NAP_MS 200
+#define LEAST_GAP_MS 100
+#define MOST_RETRYING_MS 5000
+#define MOST_BLOCKED_MS 30000
+#define STEADY_MS 30000 /* a relay that ran this long was well */
+
+/* The launcher's own notes on the shared entry with the same index. */
+typedef struct Child
+{
+	BackgroundWorkerHandle *handle;
+	bool wanted;
+	bool has_run;
+	int failures;
+	uint64 nudges; /* as of its last start */
+	TimestampTz started_at;
+	TimestampTz earliest;
+	TimestampTz due;
+} Child;
+
+static Child *children;
+static List *databases; /* the last list that was well formed */
+static BackgroundWorkerHandle *http_worker;
+
+static BackgroundWorker
+describe_worker(const char *role)
+{
+	BackgroundWorker worker = {.bgw_flags =
+								   BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+							   .bgw_start_time = BgWorkerStart_ConsistentState,
+							   .bgw_restart_time = BGW_NEVER_RESTART,
+							   .bgw_library_name = EXTENSION_NAME};
+
+	snprintf(worker.bgw_type, BGW_MAXLEN, EXTENSION_NAME " %s", role);
+	snprintf(worker.bgw_name, BGW_MAXLEN, EXTENSION_NAME " %s", role);
+	snprintf(worker.bgw_function_name, BGW_MAXLEN, EXTENSION_NAME "_%s_main", role);
+	return worker;
+}
+
+void
+launcher_register(void)
+{
+	BackgroundWorker worker = describe_worker("launcher");
+
+	worker.bgw_restart_time = 1;
+	RegisterBackgroundWorker(&worker);
+}
+
+static BackgroundWorkerHandle *
+start_worker(BackgroundWorker *worker)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	BackgroundWorkerHandle *handle = NULL;
+
+	worker->bgw_notify_pid = MyProcPid;
+	RegisterDynamicBackgroundWorker(worker, &handle);
+	MemoryContextSwitchTo(caller);
+	return handle;
+}
+
+/* Forgets the worker if it has stopped, and returns whether it did. */
+static bool
+reap(BackgroundWorkerHandle **handle)
+{
+	pid_t pid;
+
+	if (!*handle || GetBackgroundWorkerPid(*handle, &pid) != BGWH_STOPPED)
+		return false;
+	pfree(*handle);
+	*handle = NULL;
+	return true;
+}
+
+/* Logs a problem when it is new. `place` is a message in shared memory. */
+static void
+show_problem(char *place, const char *problem)
+{
+	bool is_new = strncmp(place, problem, SHARED_ERROR_SIZE - 1) != 0;
+
+	shared_lock(LW_EXCLUSIVE);
+	strlcpy(place, problem, SHARED_ERROR_SIZE);
+	shared_unlock();
+	if (is_new && problem[0])
+		ereport(WARNING, errmsg_internal("%s", problem));
+}
+
+/* A malformed list leaves the relays as they are. */
+static void
+read_databases(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	const char *volatile problem = "";
+
+	PG_TRY();
+	{
+		List *names = settings_parse_databases(settings_databases);
+		ListCell *cell;
+
+		if (list_length(names) > shared->capacity)
+			problem = "pglsn_kafka.databases lists more databases than max_worker_processes allows";
+		list_free_deep(databases);
+		databases = NIL;
+		MemoryContextSwitchTo(TopMemoryContext);
+		foreach(cell, names)
+			databases = lappend(databases, pstrdup(lfirst(cell)));
+	}
+	PG_CATCH();
+	{
+		const ErrorData *error;
+
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		problem = psprintf("%s. %s %s", error->message, error->detail ? error->detail : "",
+						   error->hint ? error->hint : "");
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	show_problem(shared->launcher_error, problem);
+}
+
+/* Only the launcher changes in_use and the name, so it reads them without the lock. */
+static void
+want(const char *database)
+{
+	int free_entry = -1;
+
+	for (int i = shared->capacity - 1; i >= 0; i--)
+		if (!shared->relays[i].in_use)
+			free_entry = i;
+		else if (strcmp(shared->relays[i].status.database, database) == 0)
+		{
+			children[i].wanted = true;
+			return;
+		}
+	if (free_entry < 0)
+		return;
+	children[free_entry] = (Child){.wanted = true};
+	shared_lock(LW_EXCLUSIVE);
+	memset(&shared->relays[free_entry], 0, sizeof(SharedRelay));
+	shared->relays[free_entry].in_use = true;
+	shared->relays[free_entry].status.stats_reset = GetCurrentTimestamp();
+	strlcpy(shared->relays[free_entry].status.database, database, NAMEDATALEN);
+	shared_unlock();
+}
+
+/* By name, or else by OID; NULL if there is none. With no database there are no indexes. */
+static Form_pg_database
+look_up_database(const char *name, Oid oid)
+{
+	Form_pg_database found = NULL;
+	Relation catalog;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	sql_begin();
+	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(catalog, 0, NULL);
+	while (!found && (tuple = heap_getnext(scan, ForwardScanDirection)))
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+
+		if (name ? strcmp(NameStr(form->datname), name) == 0 : form->oid == oid)
+			found = (Form_pg_database) GETSTRUCT(heap_copytuple(tuple));
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	sql_commit();
+	return found;
+}
+
+/* Sets the entry's OID, and returns why no relay can connect, or NULL. */
+static const char *
+find_database(SharedRelay *entry)
+{
+	Form_pg_database database = look_up_database(entry->status.database, InvalidOid);
+	Oid oid = database ? database->oid : InvalidOid;
+
+	shared_lock(LW_EXCLUSIVE);
+	if (entry->status.database_oid != oid)
+	{
+		entry->status.database_oid = oid;
+		entry->status.state = RELAY_STARTING;
+		entry->status.confirmed_lsn = entry->status.received_lsn = InvalidXLogRecPtr;
+		entry->status.last_error[0] = '\0';
+		entry->status.letters_counted = entry->control.has_extension = false;
+		entry->control.legacy = (RelayLegacy){0};
+	}
+	shared_unlock();
+	if (!database)
+		return "the database does not exist. Create it, or correct pglsn_kafka.databases.";
+	return database->datallowconn && database->datconnlimit >= -1
+			   ? NULL
+			   : "the database does not allow connections.";
+}
+
+static void
+schedule(Child *child, SharedRelay *entry, TimestampTz now)
+{
+	RelayLegacy *legacy = &entry->control.legacy;
+	int most = entry->status.state == RELAY_BLOCKED ? MOST_BLOCKED_MS : MOST_RETRYING_MS;
+
+	shared_lock(LW_EXCLUSIVE);
+	if (!legacy->failed || legacy->made_progress ||
+		TimestampDifferenceExceeds(child->started_at, now, STEADY_MS))
+		child->failures = 0;
+	child->failures += legacy->failed;
+	child->earliest =
+		TimestampTzPlusMilliseconds(now, Max(legacy->pause_ms, legacy->failed ? LEAST_GAP_MS : 0));
+	child->due = TimestampTzPlusMilliseconds(now, backoff_ms(child->failures, most, random()));
+	legacy->failed = legacy->made_progress = false;
+	legacy->pause_ms = 0;
+	shared_unlock();
+}
+
+/* When the next relay may start; never while it must wait for a person. */
+static TimestampTz
+next_start(Child *child, SharedRelay *entry, bool reloaded)
+{
+	RelayControl *control = &entry->control;
+	TimestampTz when;
+
+	shared_lock(LW_EXCLUSIVE);
+	if (request_pending(&control->restart))
+		control->legacy.needs_person = control->legacy.exceeded_limit = false;
+	if (request_pending(&control->restart) || reloaded)
+		control->legacy.needs_reload = false;
+	if (request_pending(&control->restart) || reloaded || control->nudges != child->nudges)
+		child->due = 0;
+	when = control->legacy.needs_person || control->legacy.needs_reload || control->stopped_by
+			   ? DT_NOEND
+			   : Max(child->earliest, child->due);
+	shared_unlock();
+	return when;
+}
+
+static void
+start_relay(Child *child, SharedRelay *entry, TimestampTz now)
+{
+	BackgroundWorker worker = describe_worker("relay");
+
+	snprintf(worker.bgw_name, BGW_MAXLEN, EXTENSION_NAME " relay for %s", entry->status.database);
+	worker.bgw_main_arg = ObjectIdGetDatum(entry->status.database_oid);
+	child->nudges = entry->control.nudges;
+	child->started_at = now;
+	if (!(child->handle = start_worker(&worker)))
+	{
+		report_trouble(RELAY_RETRYING, "workers",
+					   "no background worker is free. Raise max_worker_processes and restart.");
+		child->earliest = TimestampTzPlusMilliseconds(now, LEAST_GAP_MS);
+		return;
+	}
+	shared_lock(LW_EXCLUSIVE);
+	entry->status.counters.restarts += child->has_run;
+	shared_unlock();
+	child->has_run = true;
+}
+
+/* Returns when to look at it again. */
+static TimestampTz
+tend(Child *child, SharedRelay *entry, bool reloaded)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz when;
+	const char *problem;
+	int pid = entry->status.pid;
+
+	if (reap(&child->handle))
+		schedule(child, entry, now);
+
+	/* A relay without a handle was started by a launcher before this one. */
+	if (child->handle || pid != 0)
+	{
+		if (!child->wanted && child->handle)
+			TerminateBackgroundWorker(child->handle);
+		else if (!child->wanted)
+			kill(pid, SIGTERM);
+		return DT_NOEND;
+	}
+	if (!child->wanted)
+	{
+		shared_lock(LW_EXCLUSIVE);
+		entry->in_use = false;
+		shared_unlock();
+		return now; /* its place may be needed */
+	}
+	report_entry = entry;
+	problem = find_database(entry);
+	if (RecoveryInProgress())
+	{
+		report_state(RELAY_WAITING, "waiting for this standby to be promoted");
+		return TimestampTzPlusMilliseconds(now, PROMOTION_NAP_MS);
+	}
+	if (problem)
+	{
+		if (entry->status.state != RELAY_BLOCKED || strcmp(entry->status.last_error, problem) != 0)
+			report_trouble(RELAY_BLOCKED, problem, problem);
+		return DT_NOEND;
+	}
+	if ((when = next_start(child, entry, reloaded)) > now)
+		return when;
+	start_relay(child, entry, now);
+	return child->handle ? DT_NOEND : child->earliest;
+}
+
+static void
+tend_http(void)
+{
+	static TimestampTz started_at;
+	TimestampTz now = GetCurrentTimestamp();
+	BackgroundWorker worker = describe_worker("http");
+
+	reap(&http_worker);
+	if (http_worker || settings_http_port == 0 ||
+		!TimestampDifferenceExceeds(started_at, now, NAP_MS))
+		return;
+	worker.bgw_flags = BGWORKER_SHMEM_ACCESS;
+	started_at = now;
+	if (!(http_worker = start_worker(&worker)))
+		show_problem(shared->http_error, "pglsn_kafka has no background worker free for its HTTP "
+										 "port. Raise max_worker_processes and restart.");
+}
+
+/* Between two relays, and while one waits for Kafka before it reads, nobody holds the slot. */
+static void
+keep_slot_alive(const SharedRelay *entry)
+{
+	PositionFile file;
+
+	if (entry->status.state != RELAY_PAUSED && !RecoveryInProgress() &&
+		position_file_read(entry->status.database_oid, &file))
+		compat_slot_keep_alive(file.slot);
+}
+
+static void
+find_unlisted_slots(void)
+{
+	UnlistedSlot found[SHARED_MAX_UNLISTED];
+	int count = 0;
+	ListCell *cell, *listed;
+
+	foreach(cell, position_file_databases())
+	{
+		Form_pg_database database = look_up_database(NULL, lfirst_oid(cell));
+		const char *name = database ? NameStr(database->datname) : NULL;
+		bool wanted = false;
+		PositionFile file;
+		SlotInfo slot;
+
+		foreach(listed, databases)
+			wanted |= name && strcmp(name, lfirst(listed)) == 0;
+		if (!name)
+			position_file_remove(lfirst_oid(cell));
+		else if (!wanted && position_file_read(lfirst_oid(cell), &file) &&
+				 slot_inspect(file.slot, &slot) && count < SHARED_MAX_UNLISTED)
+		{
+			strlcpy(found[count].database, name, NAMEDATALEN);
+			strlcpy(found[count++].slot, file.slot, NAMEDATALEN);
+			ereport(WARNING,
+					errmsg("database \"%s\" is not in pglsn_kafka.databases, but its slot \"%s\" "
+						   "still holds WAL",
+						   name, file.slot),
+					errhint("List it again, or run SELECT pglsn_kafka.drop_slot() in it."));
+		}
+	}
+	shared_lock(LW_EXCLUSIVE);
+	memcpy(shared->unlisted, found, sizeof(UnlistedSlot) * count);
+	shared->unlisted_count = count;
+	shared_unlock();
+}
+
+static TimestampTz
+tend_all(bool reloaded)
+{
+	int nap_ms = compat_idle_slot_timeout() ? KEEP_ALIVE_MS : NAP_MS;
+	TimestampTz wake = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), nap_ms);
+	ListCell *cell;
+
+	if (reloaded)
+	{
+		read_databases();
+		if (!RecoveryInProgress())
+			find_unlisted_slots();
+	}
+	for (int i = 0; i < shared->capacity; i++)
+		children[i].wanted = false;
+	foreach(cell, databases)
+		want(lfirst(cell));
+	for (int i = 0; i < shared->capacity; i++)
+		if (shared->relays[i].in_use)
+		{
+			TimestampTz when;
+
+			/* A relay that is just failing must not wait out its back-off either. */
+			children[i].nudges -= reloaded;
+			when = tend(&children[i], &shared->relays[i], reloaded);
+			wake = Min(wake, when);
+			if (compat_idle_slot_timeout())
+				keep_slot_alive(&shared->relays[i]);
+		}
+	tend_http();
+	return wake;
+}
+
+/* Relays carry on without a launcher, but the next one could not find the HTTP worker. */
+static void
+leave(int code, Datum argument)
+{
+	shared->launcher_pid = 0;
+	if (http_worker)
+		TerminateBackgroundWorker(http_worker);
+}
+
+void
+pglsn_kafka_launcher_main(Datum argument)
+{
+	MemoryContext turn = AllocSetContextCreate(TopMemoryContext, "launcher", ALLOCSET_SMALL_SIZES);
+	bool reloaded = true;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	pgstat_report_appname("pglsn_kafka launcher");
+	children = MemoryContextAllocZero(TopMemoryContext, sizeof(Child) * shared->capacity);
+	before_shmem_exit(leave, 0);
+	shared->launcher_pid = MyProcPid;
+	for (MemoryContextSwitchTo(turn); !ShutdownRequestPending; MemoryContextReset(turn))
+	{
+		TimestampTz wake;
+		uint64 ticket;
+
+		shared_lock(LW_SHARED);
+		ticket = shared->sync.asked;
+		shared_unlock();
+		if (ConfigReloadPending)
+		{
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+			reloaded = true;
+		}
+		wake = tend_all(reloaded);
+		reloaded = false;
+		shared_lock(LW_EXCLUSIVE);
+		shared->sync.done = ticket;
+		shared_unlock();
+		pgstat_report_activity(STATE_IDLE,
+							   psprintf("watching %d databases", list_length(databases)));
+		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+				  TimestampDifferenceMilliseconds(GetCurrentTimestamp(), wake), PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+
+	/* Anything but 0 has the postmaster start another, unless it is stopping. */
+	proc_exit(1);
+}

@@ -1,0 +1,225 @@
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "server/sql.h"
+#include "relay/start_position.h"
+#include "relay/report.h"
+#include "relay/bootstrap_slot.h"
+#include "relay/worker.h"
+#include "settings/settings.h"
+#include "server/slot.h"
+#include "source/stream.h"
+
+#define LOOK_INTERVAL_MS 1000
+
+typedef struct Reserve
+{
+	char name[NAMEDATALEN];
+	char temporary_name[NAMEDATALEN];
+	const char *plugin;
+	Stream *stream;
+	XLogRecPtr position;
+} Reserve;
+
+bool
+reserve_owns_slot(const PositionFile *file)
+{
+	SlotInfo slot;
+
+	return slot_inspect(file->slot, &slot) && slot.database == MyDatabaseId &&
+		   slot.confirmed_lsn <= file->delivered;
+}
+
+/* False if the slot is still there for now. */
+static bool
+drop_leftover(void)
+{
+	PositionFile file;
+
+	if (!position_file_read(MyDatabaseId, &file))
+		return true;
+	if (reserve_owns_slot(&file))
+	{
+		if (!slot_try_drop(file.slot))
+			return false;
+		ereport(LOG, errmsg("pglsn_kafka dropped slot \"%s\", whose extension is gone", file.slot));
+	}
+	position_file_remove(MyDatabaseId);
+	return true;
+}
+
+/* Sets *settled if there is no slot left over, and no CREATE EXTENSION under way. */
+static bool
+find_extension(Installation *installation, bool *settled)
+{
+	bool alone, found;
+
+	sql_begin();
+	alone = installation_lock(false);
+	found = installation_read(installation);
+	*settled = alone && !found && drop_leftover();
+	sql_commit();
+	worker_lock_control()->has_extension = found;
+	shared_unlock();
+	return found;
+}
+
+static void
+open_reserve(Reserve *reserve)
+{
+	Connection *connection = connection_open(settings_relay.conninfo, reserve->plugin, worker_idle);
+	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
+	Interest interest = {.names = list_make1(&nothing),
+						 .table_list = "",
+						 .message_prefixes = list_make1(psprintf("%ld", random()))};
+
+	worker_refuse_to_be_standby();
+	establish_make_slot(connection, reserve->temporary_name, reserve->plugin, true);
+	reserve->stream =
+		stream_open(connection, reserve->temporary_name, InvalidXLogRecPtr, &interest);
+}
+
+/* The file comes first: it marks the slot as ours to drop if CREATE EXTENSION fails. */
+static void
+make_lasting(const Reserve *reserve)
+{
+	Connection *connection = connection_open(settings_relay.conninfo, reserve->plugin, worker_idle);
+	PositionFile file = {.system_identifier = GetSystemIdentifier(),
+						 .database = MyDatabaseId,
+						 .timeline = compat_timeline(),
+						 .delivered = GetXLogInsertRecPtr()};
+
+	strlcpy(file.slot, reserve->name, NAMEDATALEN);
+	position_file_write(&file);
+	connection_run(connection,
+				   psprintf("SELECT pg_copy_logical_replication_slot('%s', '%s', false)",
+							reserve->temporary_name, reserve->name));
+	connection_close(connection);
+}
+
+static void
+follow_wal(Reserve *reserve, bool confirm)
+{
+	Change change;
+
+	for (int i = 0; i < 10000 && stream_next(reserve->stream, &change); i++)
+		if (change.kind == CHANGE_KEEPALIVE || change.kind == CHANGE_COMMIT)
+			reserve->position = change.lsn;
+	worker_refuse_to_be_standby();
+	if (confirm)
+		stream_confirm(reserve->stream, reserve->position);
+}
+
+static void
+get_ready(Reserve *reserve)
+{
+	SlotInfo slot;
+	bool adopting = establish_find_slot(reserve->name, &slot);
+	bool has_room = slot_count_free() + (reserve->stream != NULL) >= SLOTS_TO_MAKE_ONE;
+
+	/* A reserve that will not or cannot be copied would only take a slot that somebody needs. */
+	if (!reserve->stream && !adopting && has_room)
+		open_reserve(reserve);
+	else if (reserve->stream && (adopting || !has_room))
+	{
+		stream_close(reserve->stream);
+		reserve->stream = NULL;
+	}
+	report_state(RELAY_WAITING,
+				 adopting || has_room
+					 ? "waiting for CREATE EXTENSION pglsn_kafka"
+					 : "waiting for CREATE EXTENSION pglsn_kafka, with no slot in reserve: fewer "
+					   "than two of max_replication_slots are free.");
+	worker_lock_control()->slot_in_reserve = true;
+	shared_unlock();
+}
+
+static void
+answer_request(const Reserve *reserve)
+{
+	uint64 ticket = worker_control()->make_slot.asked;
+	SlotInfo slot;
+
+	if (!request_pending(&worker_control()->make_slot))
+		return;
+	if (reserve->stream && !slot_inspect(reserve->name, &slot))
+		make_lasting(reserve);
+	worker_lock_control()->make_slot.done = ticket;
+	shared_unlock();
+}
+
+/* Its place may be the one that the lasting slot needs. */
+static void
+await_end_of(const char *name)
+{
+	SlotInfo slot;
+
+	while (slot_count_free() == 0 && slot_inspect(name, &slot))
+		worker_sleep(2);
+}
+
+static void
+name_slots(Reserve *reserve)
+{
+	strlcpy(reserve->name,
+			settings_relay.slot[0] ? settings_relay.slot
+								   : slot_default_name(report_entry->status.database),
+			NAMEDATALEN);
+	strlcpy(reserve->temporary_name, slot_reserve_name(MyProcPid), NAMEDATALEN);
+	reserve->plugin = settings_plugin_name(settings_relay.decoder);
+}
+
+void
+reserve_await_extension(Installation *installation)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "wait", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	Reserve reserve = {0};
+	TimestampTz looked_at = 0;
+	uint64 nudges = 0;
+	bool settled = false;
+
+	name_slots(&reserve);
+	for (;; MemoryContextReset(scratch))
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		bool look = worker_control()->nudges != nudges ||
+					TimestampDifferenceExceeds(looked_at, now, settled ? LOOK_INTERVAL_MS : 20);
+
+		if (look)
+		{
+			looked_at = now;
+			nudges = worker_control()->nudges;
+			if (find_extension(installation, &settled))
+				break;
+			report_slot(reserve.name, reserve.plugin);
+			if (settled)
+				get_ready(&reserve);
+		}
+		answer_request(&reserve);
+		if (reserve.stream)
+			follow_wal(&reserve, look && settled);
+		WaitLatchOrSocket(MyLatch,
+						  WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH |
+							  (reserve.stream ? WL_SOCKET_READABLE : 0),
+						  reserve.stream ? stream_socket(reserve.stream) : PGINVALID_SOCKET,
+						  settled ? LOOK_INTERVAL_MS : 20, PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		worker_idle();
+	}
+	if (reserve.stream)
+	{
+		stream_close(reserve.stream);
+		await_end_of(reserve.temporary_name);
+	}
+	worker_lock_control()->slot_in_reserve = false;
+	shared_unlock();
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}

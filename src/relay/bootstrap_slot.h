@@ -1,0 +1,22 @@
+/*
+ * The relay's wait for CREATE EXTENSION.
+ *
+ * A slot cannot be made while the transaction that creates the extension runs, yet that same
+ * transaction may insert events. So the waiting relay keeps a temporary slot moving, and copies it
+ * to a lasting one when the extension's script asks. If that transaction then fails, or the
+ * extension is dropped later, the relay finds its slot without an extension and drops it.
+ *
+ * It keeps no reserve beside a slot that it will adopt, or without room for the copy.
+ */
+#ifndef PGLSN_RESERVE_H
+#define PGLSN_RESERVE_H
+
+#include "catalog/installation.h"
+#include "server/position_file.h"
+
+extern void reserve_await_extension(Installation *installation);
+
+/* Whether the file's slot is still the one that a relay left, and not another of that name. */
+extern bool reserve_owns_slot(const PositionFile *file);
+
+#endif

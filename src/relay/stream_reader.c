@@ -1,0 +1,331 @@
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "catalog/sources.h"
+#include "server/sql.h"
+#include "server/history.h"
+#include "relay/stream_reader.h"
+#include "relay/catalog_writer.h"
+#include "relay/report.h"
+#include "relay/worker.h"
+#include "settings/settings.h"
+#include "source/commit_record.h"
+
+#define BEHIND_BYTES (256 * 1024)
+#define CHANGES_PER_TURN 1000
+#define BYTES_PER_TURN (2 * 1024 * 1024)
+
+/* wal2json compares each change with each of them. Leaving one in costs only time. */
+#define MOST_BYSTANDERS "200"
+
+static Oid
+base_type(Oid type)
+{
+	sql_begin();
+	type = SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)) ? getBaseType(type) : InvalidOid;
+	sql_commit();
+	return type;
+}
+
+static bool
+is_materialized_view(const TableName *name)
+{
+	char kind;
+
+	sql_begin();
+	kind = get_rel_relkind(get_relname_relid(name->name, get_namespace_oid(name->schema, true)));
+	sql_commit();
+	return kind == RELKIND_MATVIEW;
+}
+
+static Router *
+new_router(void)
+{
+	static const RouterCatalog catalog = {base_type, is_materialized_view};
+
+	return router_create(settings_relay.tables, sql_own_table("sources"), &catalog);
+}
+
+/* Asks for the schemas in which partitions are to be expected. Needs a transaction. */
+static void
+expect_partitions(Interest *interest, const Router *present)
+{
+	List *schemas = NIL;
+	StringInfoData array;
+	ListCell *cell;
+
+	initStringInfo(&array);
+	foreach(cell, router_relayed_tables(present))
+	{
+		const Description *table = lfirst(cell);
+		Oid schema = get_namespace_oid(table->table.schema, true);
+
+		if (list_member_oid(schemas, schema) ||
+			(!table->parent && get_rel_relkind(table->table.oid) != RELKIND_PARTITIONED_TABLE))
+			continue;
+		schemas = lappend_oid(schemas, schema);
+		appendStringInfo(&array, "%s%u", array.len ? "," : "", schema);
+		interest->schemas = lappend(interest->schemas, table->table.schema);
+	}
+	if (!schemas)
+		return;
+	foreach(cell,
+			sql("SELECT nspname, relname FROM pg_class c "
+				"JOIN pg_namespace n ON n.oid = relnamespace "
+				"WHERE n.oid = ANY (string_to_array($1, ',')::oid[]) AND relkind IN ('r', 'm') "
+				"AND c.oid NOT IN (SELECT relid FROM pglsn_kafka.sources) "
+				"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC "
+				"LIMIT " MOST_BYSTANDERS,
+				array.data))
+	{
+		char **row = lfirst(cell);
+		TableName *table = palloc(sizeof(TableName));
+
+		*table = (TableName){InvalidOid, row[0], row[1]};
+		interest->bystanders = lappend(interest->bystanders, table);
+	}
+}
+
+/* Whether version 1's seal holds for a message at this place. */
+static bool
+honours_old_seal(const Intake *intake, XLogRecPtr lsn)
+{
+	const Installation *installation = &intake->start->installation;
+
+	return installation->has_secret &&
+		   (!installation->updated_lsn || lsn < installation->updated_lsn);
+}
+
+static List *
+message_prefixes(Intake *intake)
+{
+	List *prefixes = list_make1(intake->sealer.prefix);
+	SlotInfo slot;
+
+	if (slot_inspect(intake->start->file.slot, &slot) && honours_old_seal(intake, slot.restart_lsn))
+		prefixes = lappend(prefixes, intake->old_sealer.prefix);
+	return prefixes;
+}
+
+/* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
+static void
+open_stream(Intake *intake, XLogRecPtr position)
+{
+	const char *slot = intake->start->file.slot;
+	Interest interest = {.message_prefixes = message_prefixes(intake)};
+	Connection *connection;
+	Router *present;
+
+	sql_begin();
+	present = new_router();
+	sources_load_present(present);
+	if (intake->expects_partitions)
+		expect_partitions(&interest, present);
+	sql_commit();
+	router_add_interest(present, &interest);
+	router_add_interest(intake->router, &interest);
+
+	worker_refuse_to_be_standby();
+	connection = connection_open(settings_relay.conninfo, intake->start->plugin, worker_idle);
+	establish_await_release(slot);
+	intake->stream = stream_open(connection, slot, position, &interest);
+	intake->streams_opened++;
+
+	/* Only now is the slot ours, and the walsender says nothing if it has been moved. */
+	establish_verify_slot(slot, intake->start->file.delivered);
+}
+
+void
+intake_open(Intake *intake, const Start *start, EventBuffer *buffer)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch = AllocSetContextCreate(caller, "opening", ALLOCSET_DEFAULT_SIZES);
+
+	*intake = (Intake){.start = start,
+					   .buffer = buffer,
+					   .received = start->file.delivered,
+					   .resume_after = start->file.last_event};
+
+	/* The row that wal2json failed on may be of a table that only the wider filter let in. */
+	intake->expects_partitions =
+		strcmp(start->plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0 &&
+		!worker_control()->legacy.exceeded_limit;
+	seal_init(&intake->sealer, start->installation.id);
+	if (start->installation.has_secret)
+		seal_init_version_1(&intake->old_sealer, start->installation.secret);
+	sql_begin();
+	intake->router = new_router();
+	MemoryContextSwitchTo(scratch);
+	sources_load_history(intake->router, start->file.delivered);
+	sql_commit();
+	open_stream(intake, start->file.delivered);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}
+
+/* Gives the next row or message its id, and returns whether it is new. */
+static bool
+advance(Intake *intake, XLogRecPtr lsn)
+{
+	intake->id.index = lsn == intake->id.row_lsn ? intake->id.index + 1 : 0;
+	intake->id.row_lsn = lsn;
+	return event_id_compare(&intake->id, &intake->resume_after) > 0;
+}
+
+static void
+learn_commit(Intake *intake)
+{
+	if (!TransactionIdIsValid(intake->xid))
+		commit_record_read(intake->commit_lsn, &intake->xid, &intake->commit_time);
+}
+
+static void
+take_record(Intake *intake, Record *record)
+{
+	bool dead = keeper_has_dead_letter(&intake->id);
+	Event *event;
+
+	if (dead)
+		record->fault = bytes_of("it was made a dead letter before");
+	event = buffer_add(intake->buffer, record, intake->id, intake->commit_time);
+	event->skipped = dead;
+	queue_push(&intake->ready, event);
+	report_received();
+}
+
+static void
+take_source_change(Intake *intake, const SourceChange *change)
+{
+	const Installation *installation = &intake->start->installation;
+	Record record = {.value = bytes_of(change->description)};
+	Interest interest = {0};
+	Event *event;
+
+	/* In an adopted backlog, a table of that name was an earlier installation's, or anybody's. */
+	if (!installation->has_secret && intake->commit_lsn < installation->updated_lsn)
+		return;
+	if (!router_learn(intake->router, change))
+		return;
+	event = buffer_add(intake->buffer, &record, intake->id, intake->commit_time);
+	event->source_table = change->table;
+	event->source_version = change->version;
+	keeper_add(event);
+
+	/* The plugin's filter is fixed, so it takes a new stream, from this transaction again. */
+	router_add_interest(intake->router, &interest);
+	if (stream_covers(intake->stream, &interest))
+		return;
+	if (event_id_compare(&intake->id, &intake->resume_after) > 0)
+		intake->resume_after = intake->id;
+	stream_close(intake->stream);
+	intake->stream = NULL;
+	open_stream(intake, intake->commit_lsn);
+}
+
+static void
+take_row(Intake *intake, Change *change)
+{
+	SourceChange source;
+	Record record;
+
+	learn_commit(intake);
+
+	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
+	if (!advance(intake, change->lsn) && !router_is_own(change->row.shape))
+		return;
+	switch (router_route(intake->router, &change->row, &record, &source))
+	{
+		case ROUTED_RECORD:
+			take_record(intake, &record);
+			break;
+		case ROUTED_SOURCE_CHANGE:
+			take_source_change(intake, &source);
+			break;
+		case ROUTED_NOWHERE:
+			break;
+	}
+}
+
+static void
+take_message(Intake *intake, const Change *change)
+{
+	Bytes message = change->message;
+	bool is_new;
+	Record record;
+
+	learn_commit(intake);
+	is_new = envelope_has_seal(message, seal_for(&intake->sealer, intake->xid));
+	if (is_new && message.data[0] != intake->sealer.version)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("an event in the WAL is in an unknown format"),
+				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
+	if (!is_new && !(honours_old_seal(intake, change->lsn) &&
+					 envelope_has_seal(message, seal_for(&intake->old_sealer, intake->xid))))
+		return;
+	if (!advance(intake, change->lsn))
+		return;
+	envelope_open(message, &record);
+	take_record(intake, &record);
+}
+
+static void
+take(Intake *intake, Change *change)
+{
+	switch (change->kind)
+	{
+		case CHANGE_BEGIN:
+			intake->commit_lsn = change->lsn;
+			intake->commit_time = change->commit_time;
+			intake->xid = change->xid;
+			intake->id =
+				(EventId){change->lsn, InvalidXLogRecPtr, history_of_commit(change->lsn), 0};
+			return;
+		case CHANGE_ROW:
+			take_row(intake, change);
+			return;
+		case CHANGE_MESSAGE:
+			take_message(intake, change);
+			return;
+		case CHANGE_COMMIT:
+			intake->commit_lsn = InvalidXLogRecPtr;
+			break;
+		case CHANGE_KEEPALIVE:
+			report_heartbeat();
+			if (intake->commit_lsn)
+				return;
+			break;
+	}
+	intake->received = Max(intake->received, change->lsn);
+	ledger_mark(&intake->buffer->ledger, change->lsn);
+}
+
+bool
+intake_is_behind(const Intake *intake)
+{
+	XLogRecPtr reached = intake->commit_lsn ? intake->id.row_lsn : intake->received;
+
+	return reached + BEHIND_BYTES < compat_wal_end();
+}
+
+int
+intake_read(Intake *intake, bool *more)
+{
+	size_t enough = intake->buffer->bytes + BYTES_PER_TURN;
+	Change change;
+	int count = 0;
+
+	*more = false;
+	while (buffer_has_room(intake->buffer) && stream_next(intake->stream, &change))
+	{
+		take(intake, &change);
+		if ((*more = ++count == CHANGES_PER_TURN || intake->buffer->bytes > enough ||
+					 MemoryContextMemAllocated(CurrentMemoryContext, false) > BYTES_PER_TURN))
+			break;
+	}
+	return count;
+}

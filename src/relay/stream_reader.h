@@ -1,0 +1,39 @@
+/*
+ * Reads the slot, routes what comes, and puts the events in the buffer.
+ */
+#ifndef PGLSN_INTAKE_H
+#define PGLSN_INTAKE_H
+
+#include "relay/buffer.h"
+#include "relay/start_position.h"
+#include "source/stream.h"
+
+typedef struct Intake
+{
+	const Start *start;
+	EventBuffer *buffer;
+	Router *router;
+	Sealer sealer;
+	Sealer old_sealer; /* version 1, if the installation has a secret */
+	Stream *stream;
+	uint64 streams_opened;
+	bool expects_partitions; /* see Interest.schemas */
+	EventQueue ready;		 /* events for the dispatcher */
+	XLogRecPtr received;
+
+	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */
+	TimestampTz commit_time;
+	TransactionId xid;
+	EventId id;			  /* of the last row or message */
+	EventId resume_after; /* an earlier stream gave all up to this */
+} Intake;
+
+extern void intake_open(Intake *intake, const Start *start, EventBuffer *buffer);
+
+/* Whether much WAL is still to be read. */
+extern bool intake_is_behind(const Intake *intake);
+
+/* Reads a bounded amount. Returns how many changes; *more is set unless it ran dry or is full. */
+extern int intake_read(Intake *intake, bool *more);
+
+#endif

@@ -1,0 +1,85 @@
+#include "postgres.h"
+
+#include "common/base64.h"
+
+#include "route/wal_message.h"
+#include "route/record.h"
+#include "server/packing.h"
+
+#define HEAD_SIZE (1 + ENVELOPE_SEAL_SIZE)
+
+static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key),
+								offsetof(Record, value),	  offsetof(Record, headers),
+								offsetof(Record, source),	  offsetof(Record, fault),
+								offsetof(Record, bad_headers)};
+
+Bytes
+envelope_wrap(char version, const char *seal, const Record *record)
+{
+	StringInfoData body;
+	char *message;
+	int room;
+
+	initStringInfo(&body);
+	pack_uint32(&body, (uint32) record->partition);
+	pack_uint64(&body, (uint64) record->timestamp_ms);
+	for (size_t i = 0; i < lengthof(fields); i++)
+	{
+		const Bytes *field = (const Bytes *) ((const char *) record + fields[i]);
+
+		if (body.len + field->length > ENVELOPE_MAX_BYTES)
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("an event of more than 256 MB cannot be sent"),
+					errhint("Store the data elsewhere and send a reference to it."));
+		pack_bytes(&body, *field);
+	}
+	room = pg_b64_enc_len(body.len);
+	message = palloc(HEAD_SIZE + room);
+	message[0] = version;
+	memcpy(message + 1, seal, ENVELOPE_SEAL_SIZE);
+	room = pg_b64_encode((void *) body.data, body.len, message + HEAD_SIZE, room);
+	pfree(body.data);
+	return (Bytes){message, (size_t) (HEAD_SIZE + room)};
+}
+
+bool
+envelope_has_seal(Bytes message, const char *seal)
+{
+	return message.length > HEAD_SIZE && memcmp(message.data + 1, seal, ENVELOPE_SEAL_SIZE) == 0;
+}
+
+static bool
+headers_are_whole(Bytes headers)
+{
+	Unpacker in = unpacker_of(headers);
+	Bytes name, value;
+
+	while (in.left > 0)
+		if (!unpack_header(&in, &name, &value))
+			return false;
+	return true;
+}
+
+void
+envelope_open(Bytes message, Record *record)
+{
+	int length = (int) message.length - HEAD_SIZE;
+	int room = (length / 4 + 1) * 3;
+	char *body = palloc(room);
+	Unpacker in;
+
+	length = pg_b64_decode(message.data + HEAD_SIZE, length, (void *) body, room);
+	in = unpacker_of((Bytes){body, (size_t) Max(length, 0)});
+	record->partition = (int32) unpack_uint32(&in);
+	record->timestamp_ms = (int64) unpack_uint64(&in);
+	for (size_t i = 0; i < lengthof(fields); i++)
+		*(Bytes *) ((char *) record + fields[i]) = unpack_bytes(&in);
+	if (in.failed || in.left > 0 || !record->source.data || !headers_are_whole(record->headers))
+	{
+		*record = (Record) RECORD_INIT;
+		record->source = bytes_of("send()");
+		record->value = message;
+		record_set_fault(record, "a sealed message in the WAL is malformed; it is the payload");
+	}
+	record_finish(record);
+}

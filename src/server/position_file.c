@@ -1,0 +1,143 @@
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "access/xlog.h"
+#include "port/pg_crc32c.h"
+#include "storage/fd.h"
+
+#include "server/position_file.h"
+#include "server/packing.h"
+
+#define DIRECTORY EXTENSION_NAME
+#define FORMAT_VERSION 1
+
+/* The file fits one disk sector, so it is overwritten in place, whole or not at all. */
+#define MOST_BYTES 512
+
+static uint32
+checksum(const char *data, size_t length)
+{
+	pg_crc32c crc;
+
+	INIT_CRC32C(crc);
+	COMP_CRC32C(crc, data, length);
+	FIN_CRC32C(crc);
+	return crc;
+}
+
+static void
+path_of(Oid database, char *path)
+{
+	snprintf(path, MAXPGPATH, DIRECTORY "/%u", database);
+}
+
+bool
+position_file_read(Oid database, PositionFile *file)
+{
+	char path[MAXPGPATH], data[MOST_BYTES];
+	ssize_t length;
+	Unpacker in;
+	Bytes slot;
+	int descriptor;
+
+	memset(file, 0, sizeof(PositionFile));
+	path_of(database, path);
+	if ((descriptor = OpenTransientFile(path, O_RDONLY | PG_BINARY)) < 0)
+		return false;
+	length = read(descriptor, data, sizeof(data));
+	CloseTransientFile(descriptor);
+	in = unpacker_of((Bytes){data, (size_t) Max(length, 0)});
+	if (unpack_uint32(&in) != FORMAT_VERSION)
+		return false;
+	file->system_identifier = unpack_uint64(&in);
+	file->installation = unpack_uint64(&in);
+	file->database = unpack_uint32(&in);
+	file->timeline = unpack_uint32(&in);
+	if ((slot = unpack_raw(&in, NAMEDATALEN)).data)
+		memcpy(file->slot, slot.data, NAMEDATALEN - 1);
+	file->delivered = unpack_uint64(&in);
+	file->last_event.commit_lsn = unpack_uint64(&in);
+	file->last_event.row_lsn = unpack_uint64(&in);
+	file->last_event.index = (uint16) unpack_uint32(&in);
+	file->claims[0] = unpack_uint64(&in);
+	file->claims[1] = unpack_uint64(&in);
+	length = in.at - data;
+	return unpack_uint32(&in) == checksum(data, (size_t) length) && !in.failed &&
+		   file->system_identifier == GetSystemIdentifier() && file->database == database;
+}
+
+static void
+pack(const PositionFile *file, StringInfo out)
+{
+	initStringInfo(out);
+	pack_uint32(out, FORMAT_VERSION);
+	pack_uint64(out, file->system_identifier);
+	pack_uint64(out, file->installation);
+	pack_uint32(out, file->database);
+	pack_uint32(out, file->timeline);
+	appendBinaryStringInfo(out, file->slot, NAMEDATALEN);
+	pack_uint64(out, file->delivered);
+	pack_uint64(out, file->last_event.commit_lsn);
+	pack_uint64(out, file->last_event.row_lsn);
+	pack_uint32(out, file->last_event.index);
+	pack_uint64(out, file->claims[0]);
+	pack_uint64(out, file->claims[1]);
+	pack_uint32(out, checksum(out->data, (size_t) out->len));
+}
+
+void
+position_file_write(const PositionFile *file)
+{
+	char path[MAXPGPATH];
+	StringInfoData data;
+	int descriptor;
+	bool is_new;
+
+	pack(file, &data);
+	path_of(file->database, path);
+	if ((is_new = (descriptor = OpenTransientFile(path, O_WRONLY | PG_BINARY)) < 0))
+	{
+		(void) MakePGDirectory(DIRECTORY);
+		descriptor = OpenTransientFile(path, O_WRONLY | O_CREAT | PG_BINARY);
+	}
+	errno = descriptor < 0 ? errno : ENOSPC; /* a short write sets none */
+	if (descriptor < 0 || write(descriptor, data.data, data.len) != data.len ||
+		pg_fdatasync(descriptor) != 0)
+		ereport(ERROR, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", path));
+	CloseTransientFile(descriptor);
+	pfree(data.data);
+
+	/* Not fsync_fname(), which answers a failure with a PANIC. */
+	if (is_new)
+	{
+		fsync_fname_ext(DIRECTORY, true, false, ERROR);
+		fsync_fname_ext(".", true, false, ERROR);
+	}
+}
+
+void
+position_file_remove(Oid database)
+{
+	char path[MAXPGPATH];
+
+	path_of(database, path);
+	unlink(path);
+}
+
+List *
+position_file_databases(void)
+{
+	DIR *directory = AllocateDir(DIRECTORY);
+	const struct dirent *entry;
+	List *databases = NIL;
+
+	if (!directory)
+		return NIL;
+	while ((entry = ReadDirExtended(directory, DIRECTORY, LOG)))
+		if (OidIsValid(atooid(entry->d_name)))
+			databases = lappend_oid(databases, atooid(entry->d_name));
+	FreeDir(directory);
+	return databases;
+}

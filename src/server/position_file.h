@@ -1,0 +1,37 @@
+/*
+ * How far this server's relay has delivered, in $PGDATA/pglsn_kafka/<database oid>.
+ *
+ * The file is written before each confirmation, so a slot that stands beyond it was moved by
+ * someone else. It also outlasts a restart, which a slot's own position may not. It is a file and
+ * not a row because writing a row would give the relay more WAL to confirm, without end.
+ */
+#ifndef PGLSN_POSITION_FILE_H
+#define PGLSN_POSITION_FILE_H
+
+#include "nodes/pg_list.h"
+
+#include "server/row.h"
+
+typedef struct PositionFile
+{
+	uint64 system_identifier;
+	uint64 installation; /* of the extension; 0 while CREATE EXTENSION has yet to commit */
+	Oid database;
+	TimeLineID timeline;
+	char slot[NAMEDATALEN];
+	XLogRecPtr delivered; /* every transaction that commits before this is done with */
+	EventId last_event;	  /* and so is every event up to this one */
+	uint64 claims[2];	  /* exactly_once: the latest claim tried in Kafka, and the one before */
+} PositionFile;
+
+/* False if this cluster has no readable file for the database. */
+extern bool position_file_read(Oid database, PositionFile *file);
+
+/* Durable on return. */
+extern void position_file_write(const PositionFile *file);
+extern void position_file_remove(Oid database);
+
+/* The OIDs of the databases that have a file. */
+extern List *position_file_databases(void);
+
+#endif

@@ -1,0 +1,147 @@
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "storage/shmem.h"
+
+#include "server/compat.h"
+#include "server/shared.h"
+
+const int64 shared_latency_bounds[SHARED_LATENCY_BOUNDS] = {
+	1000,	2500,	5000,	 10000,	  25000,   50000,	 100000,
+	250000, 500000, 1000000, 2500000, 5000000, 30000000, 300000000};
+
+SharedState *shared;
+
+static shmem_startup_hook_type previous_startup_hook;
+
+/* Each relay is a background worker, so there cannot be more of them. */
+static int
+capacity(void)
+{
+	return Min(max_worker_processes, 256);
+}
+
+static Size
+shared_size(void)
+{
+	return offsetof(SharedState, relays) + sizeof(SharedRelay) * capacity();
+}
+
+static void
+request(void)
+{
+	RequestAddinShmemSpace(shared_size());
+	RequestNamedLWLockTranche(EXTENSION_NAME, 1);
+}
+
+static void
+startup(void)
+{
+	bool found;
+
+	if (previous_startup_hook)
+		previous_startup_hook();
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	shared = ShmemInitStruct(EXTENSION_NAME, shared_size(), &found);
+	if (!found)
+	{
+		memset(shared, 0, shared_size());
+		shared->lock = &GetNamedLWLockTranche(EXTENSION_NAME)->lock;
+		shared->capacity = capacity();
+	}
+	LWLockRelease(AddinShmemInitLock);
+}
+
+void
+shared_install_hooks(void)
+{
+	compat_request_shmem(request);
+	previous_startup_hook = shmem_startup_hook;
+	shmem_startup_hook = startup;
+}
+
+void
+shared_require(void)
+{
+	if (!shared)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("pglsn_kafka is not preloaded"),
+				errhint("Add pglsn_kafka to shared_preload_libraries and restart the server."));
+}
+
+void
+shared_lock(LWLockMode mode)
+{
+	LWLockAcquire(shared->lock, mode);
+}
+
+void
+shared_unlock(void)
+{
+	LWLockRelease(shared->lock);
+}
+
+SharedRelay *
+shared_find(Oid database)
+{
+	for (int i = 0; i < shared->capacity; i++)
+		if (shared->relays[i].in_use && shared->relays[i].status.database_oid == database)
+			return &shared->relays[i];
+	return NULL;
+}
+
+static int
+by_database(const ListCell *a, const ListCell *b)
+{
+	return strcmp(((RelayStatus *) lfirst(a))->database, ((RelayStatus *) lfirst(b))->database);
+}
+
+List *
+shared_snapshot(void)
+{
+	List *copies = NIL;
+	RelayStatus *copy = NULL;
+
+	for (int i = 0; i < shared->capacity; i++)
+	{
+		bool in_use;
+
+		if (!copy)
+			copy = palloc(sizeof(RelayStatus));
+		shared_lock(LW_SHARED);
+		if ((in_use = shared->relays[i].in_use))
+			*copy = shared->relays[i].status;
+		shared_unlock();
+		if (in_use)
+		{
+			copies = lappend(copies, copy);
+			copy = NULL;
+		}
+	}
+	list_sort(copies, by_database);
+	return copies;
+}
+
+void
+shared_wake(int pid)
+{
+	PGPROC *process = BackendPidGetProc(pid);
+
+	if (process)
+		SetLatch(&process->procLatch);
+}
+
+const char *
+shared_state_name(RelayState state)
+{
+	static const char *const names[] = {
+		[RELAY_STARTING] = "starting", [RELAY_STREAMING] = "streaming",
+		[RELAY_RETRYING] = "retrying", [RELAY_BLOCKED] = "blocked",
+		[RELAY_PAUSED] = "paused",	   [RELAY_WAITING] = "waiting",
+	};
+
+	return names[state];
+}

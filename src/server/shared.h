@@ -1,0 +1,204 @@
+/*
+ * What the launcher, the relays, the HTTP worker and SQL sessions share: one entry a database.
+ *
+ * Locking: one LWLock covers everything. Hold it only to copy values in or out; nothing that waits
+ * or can raise an error runs under it. Only the launcher assigns and frees entries, and it frees
+ * one only after its relay has exited, so a relay may keep a pointer to its own. Everyone else
+ * looks the entry up anew each time that they take the lock.
+ */
+#ifndef PGLSN_SHARED_H
+#define PGLSN_SHARED_H
+
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+#include "storage/lwlock.h"
+
+#include "server/row.h"
+
+#define SHARED_MAX_TOPICS 200
+#define SHARED_MAX_BROKERS 64
+#define SHARED_MAX_UNLISTED 64
+#define SHARED_ERROR_SIZE 1536
+
+/* Upper bounds of the commit-to-acknowledgement histogram, in microseconds. */
+#define SHARED_LATENCY_BOUNDS 14
+extern const int64 shared_latency_bounds[SHARED_LATENCY_BOUNDS];
+
+typedef enum RelayState
+{
+	RELAY_STARTING,
+	RELAY_STREAMING,
+	RELAY_RETRYING,
+	RELAY_BLOCKED,
+	RELAY_PAUSED,
+	RELAY_WAITING
+} RelayState;
+
+typedef struct TopicStats
+{
+	char topic[TOPIC_MAX_LENGTH + 1]; /* a legal Kafka name, so ASCII */
+	uint64 events_delivered;
+	uint64 bytes_delivered;
+	uint64 dead_letters;
+	TimestampTz last_delivery_at;
+} TopicStats;
+
+typedef struct BrokerStats
+{
+	char address[256]; /* printable ASCII */
+	char state[32];	   /* librdkafka's, in lower case: up, down, connect, auth, ... */
+	int32 node_id;	   /* -1 for a bootstrap address */
+	int64 rtt_us;	   /* mean over the last second with requests; 0 if there was none yet */
+	uint64 errors;	   /* since this producer was made */
+} BrokerStats;
+
+/* All that reset_stats() zeroes. */
+typedef struct RelayCounters
+{
+	uint64 events_received;
+	uint64 events_delivered;
+	uint64 bytes_delivered;
+	uint64 dead_letters;
+	uint64 errors;
+	uint64 heartbeats;
+	uint64 restarts;
+	uint64 latency_counts[SHARED_LATENCY_BOUNDS + 1]; /* not cumulative; the last is unbounded */
+	uint64 latency_sum_us;
+	TimestampTz last_delivery_at;
+	int topic_count;
+	TopicStats topics[SHARED_MAX_TOPICS];
+	TopicStats other_topics; /* invalid names, and those that found no room */
+} RelayCounters;
+
+/* What the views show. Zero and the empty string stand for unknown. Text is valid UTF-8. */
+typedef struct RelayStatus
+{
+	char database[NAMEDATALEN];
+	Oid database_oid;
+	int pid;
+	RelayState state;
+	char slot[NAMEDATALEN];
+	char decoder[NAMEDATALEN];
+	XLogRecPtr received_lsn;
+	XLogRecPtr confirmed_lsn;
+	TimestampTz oldest_commit_at; /* of the oldest event known to be undelivered */
+	uint64 events_in_flight;
+	uint64 buffer_bytes;
+	bool letters_counted;
+	uint64 dead_letters_waiting;
+	char blocked_event_id[EVENT_ID_SIZE];
+	char last_error[SHARED_ERROR_SIZE]; /* also says what a starting or waiting relay waits for */
+	TimestampTz last_error_at;
+	TimestampTz stats_reset;
+	uint32 reset_count; /* grows with each reset_stats() */
+	RelayCounters counters;
+	int broker_count;
+	BrokerStats brokers[SHARED_MAX_BROKERS];
+} RelayStatus;
+
+/* Something asked of another process, which is pending until `done` catches up. */
+typedef struct Request
+{
+	uint64 asked;
+	uint64 done;
+} Request;
+
+/* The events that get the time of their sending; see relay/timestamps.h. */
+typedef struct Restamping
+{
+	TimestampTz through; /* committed until this, */
+	bool topics[1024];	 /* and for a topic whose name hashes to one of these */
+} Restamping;
+
+/* What a relay leaves for its successor. */
+typedef struct RelayLegacy
+{
+	bool needs_person; /* start no other until restart() or reset_slot() */
+	bool needs_reload; /* likewise, but a reload is enough */
+	bool failed;
+	bool exceeded_limit; /* one failed on something too large; until restart() */
+	bool made_progress;
+	int pause_ms;			  /* least time before the next start */
+	XLogRecPtr commit_before; /* exactly_once: end a Kafka transaction before this commit */
+	int batch_bytes;		  /* largest batch that the topics proved to take; 0 for any */
+	uint32 logged_hash;		  /* the last problem logged, and when */
+	TimestampTz logged_at;
+	Restamping restamping;
+} RelayLegacy;
+
+typedef struct RelayControl
+{
+	Request restart;
+	Request reset_slot;
+	int reset_callers; /* sessions that still wait for it; with none it does not count */
+	Request make_slot; /* from CREATE EXTENSION */
+	Request skip;
+	char skip_id[EVENT_ID_SIZE];
+	uint64 synced;			/* the SharedState.sync.asked under whose settings the relay runs */
+	uint64 nudges;			/* grows when an attempt that failed is worth repeating now */
+	uint64 letters_changed; /* grows when a session has changed dead_letters */
+	uint64 failures;		/* relays that ended in an error */
+	XLogRecPtr flush_lsn;	/* confirm as soon as this is reached */
+	bool slot_in_reserve;	/* CREATE EXTENSION would miss nothing */
+	bool has_extension;		/* a relay has found it, and none has missed it since */
+	int stopped_by;			/* pid of a session that keeps the relay stopped */
+	RelayLegacy legacy;
+} RelayControl;
+
+typedef struct SharedRelay
+{
+	bool in_use;
+	RelayStatus status;
+	RelayControl control;
+} SharedRelay;
+
+/* The slot of a database that is not in pglsn_kafka.databases any more. */
+typedef struct UnlistedSlot
+{
+	char database[NAMEDATALEN];
+	char slot[NAMEDATALEN];
+} UnlistedSlot;
+
+typedef struct SharedState
+{
+	LWLock *lock;
+	int launcher_pid;
+	Request sync; /* done once the launcher has applied every reload sent before it was asked */
+	char launcher_error[SHARED_ERROR_SIZE]; /* a malformed or overlong list of databases */
+	char http_error[SHARED_ERROR_SIZE];		/* why the HTTP port is not open */
+	int unlisted_count;
+	UnlistedSlot unlisted[SHARED_MAX_UNLISTED]; /* as of the last reload */
+	int capacity;
+	SharedRelay relays[FLEXIBLE_ARRAY_MEMBER];
+} SharedState;
+
+/* NULL unless the library was preloaded. */
+extern SharedState *shared;
+
+extern void shared_install_hooks(void);
+
+/* Raises an error with the fix unless the library was preloaded. */
+extern void shared_require(void);
+
+extern void shared_lock(LWLockMode mode);
+extern void shared_unlock(void);
+
+/* The entry of a database, or NULL. The caller holds the lock. */
+extern SharedRelay *shared_find(Oid database);
+
+/* A list of copies of each RelayStatus, ordered by database. Takes the lock. */
+extern List *shared_snapshot(void);
+
+/* Sets the latch of a worker, if it still runs. Call without the lock. */
+extern void shared_wake(int pid);
+
+extern const char *shared_state_name(RelayState state);
+
+static inline bool
+request_pending(const Request *request)
+{
+	return request->asked > request->done;
+}
+
+#endif

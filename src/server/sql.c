@@ -1,0 +1,200 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "commands/extension.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/plancache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "server/sql.h"
+#include "server/row.h"
+
+static int running;
+
+/*
+ * Whoever was granted TRIGGER or REFERENCES can have made a trigger, and the catalog does not say
+ * who did. So it counts only if all that it runs is a superuser's.
+ */
+static bool
+is_trusted(const Trigger *trigger)
+{
+	HeapTuple tuple;
+
+	if (trigger->tgisinternal && OidIsValid(trigger->tgconstrrelid))
+		return (tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(trigger->tgconstrrelid))) &&
+			   superuser_arg(((Form_pg_class) GETSTRUCT(tuple))->relowner);
+	return !trigger->tgqual && trigger->tgnargs == 0 &&
+		   (tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(trigger->tgfoid))) &&
+		   superuser_arg(((Form_pg_proc) GETSTRUCT(tuple))->proowner);
+}
+
+char *
+sql_untrusted_trigger(Oid table)
+{
+	Relation relation = relation_open(table, AccessShareLock);
+	const TriggerDesc *triggers = CopyTriggerDesc(relation->trigdesc);
+
+	relation_close(relation, NoLock);
+	for (int i = 0; triggers && i < triggers->numtriggers; i++)
+		if (triggers->triggers[i].tgenabled == TRIGGER_FIRES_ON_ORIGIN &&
+			!is_trusted(&triggers->triggers[i]))
+			return triggers->triggers[i].tgname;
+	return NULL;
+}
+
+/* Preparing the plan has locked what it writes to, so no trigger can be added meanwhile. */
+static bool
+has_untrusted_trigger(SPIPlanPtr plan)
+{
+	const CachedPlanSource *source = linitial(SPI_plan_get_plan_sources(plan));
+	ListCell *cell;
+
+	foreach(cell, list_copy(source->relationOids))
+		if (lfirst_oid(cell) >= FirstNormalObjectId && sql_untrusted_trigger(lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+void
+sql_execute(SPIPlanPtr plan, Datum *values, const char *nulls)
+{
+	int role = SessionReplicationRole;
+
+	/* Not through the setting, which would discard all of the session's cached plans. */
+	if (has_untrusted_trigger(plan))
+		SessionReplicationRole = SESSION_REPLICATION_ROLE_REPLICA;
+	running++;
+	PG_TRY();
+	{
+		int result = SPI_execute_snapshot(plan, values, nulls, GetLatestSnapshot(), InvalidSnapshot,
+										  false, true, 0);
+
+		if (result < 0)
+			elog(ERROR, "pglsn_kafka could not run a query: %s", SPI_result_code_string(result));
+	}
+	PG_FINALLY();
+	{
+		running--;
+		SessionReplicationRole = role;
+	}
+	PG_END_TRY();
+}
+
+bool
+sql_is_running(void)
+{
+	return running > 0;
+}
+
+static List *
+copy_rows(MemoryContext target)
+{
+	List *rows = NIL;
+	MemoryContext spi = MemoryContextSwitchTo(target);
+
+	for (uint64 i = 0; SPI_tuptable && i < SPI_processed; i++)
+	{
+		TupleDesc descriptor = SPI_tuptable->tupdesc;
+		char **row = palloc(sizeof(char *) * descriptor->natts);
+
+		for (int column = 0; column < descriptor->natts; column++)
+			row[column] = SPI_getvalue(SPI_tuptable->vals[i], descriptor, column + 1);
+		rows = lappend(rows, row);
+	}
+	MemoryContextSwitchTo(spi);
+	return rows;
+}
+
+List *
+sql_run(const char *const *query_and_arguments, int count)
+{
+	const char *const *arguments = query_and_arguments + 1;
+	MemoryContext caller = CurrentMemoryContext;
+	Oid user, *types;
+	int security, settings;
+	Datum *values;
+	char *nulls;
+	List *rows;
+
+	GetUserIdAndSecContext(&user, &security);
+	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID,
+						   security | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	settings = NewGUCNestLevel();
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+	SPI_connect();
+	types = palloc(sizeof(Oid) * count);
+	values = palloc(sizeof(Datum) * count);
+	nulls = palloc(count);
+	for (int i = 0; i < count; i++)
+	{
+		types[i] = TEXTOID;
+		values[i] = arguments[i] ? CStringGetTextDatum(arguments[i]) : (Datum) 0;
+		nulls[i] = arguments[i] ? ' ' : 'n';
+	}
+	sql_execute(SPI_prepare(query_and_arguments[0], count, types), values, nulls);
+	rows = copy_rows(caller);
+	SPI_finish();
+	AtEOXact_GUC(false, settings);
+	SetUserIdAndSecContext(user, security);
+	return rows;
+}
+
+char *
+sql_value(List *rows)
+{
+	return rows ? *(char **) linitial(rows) : NULL;
+}
+
+List *
+sql_oids(const List *rows)
+{
+	List *oids = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+		oids = lappend_oid(oids, atooid(*(char **) lfirst(cell)));
+	return oids;
+}
+
+void
+sql_begin(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(caller);
+}
+
+void
+sql_commit(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+}
+
+Oid
+sql_own_table(const char *name)
+{
+	/* Without the extension, anyone who may create a schema could have made the table. */
+	if (!OidIsValid(get_extension_oid(EXTENSION_NAME, true)))
+		return InvalidOid;
+	return get_relname_relid(name, get_namespace_oid(EXTENSION_NAME, true));
+}

@@ -1,0 +1,23 @@
+/*
+ * Column values as a Row holds them, and the ways between that form and others.
+ */
+#ifndef PGLSN_VALUE_H
+#define PGLSN_VALUE_H
+
+#include "server/row.h"
+
+/* The settings that change how a value prints, as name and value; a null name ends the list. */
+extern const char *const value_settings[][2];
+
+/* Decodes hex digits over themselves. */
+extern Bytes value_from_hex(Bytes hex);
+
+/* Reads PostgreSQL's ISO form of a date or timestamp, taking one without a zone as UTC. */
+extern bool value_to_timestamp(Bytes text, TimestampTz *timestamp);
+
+extern bool value_to_integer(Bytes text, int64 *number);
+
+/* Reads an LSN in its X/X form. */
+extern XLogRecPtr value_to_lsn(Bytes text);
+
+#endif
