@@ -72,7 +72,8 @@ emit_forget(void)
 void
 emit_record(const Record *record)
 {
-	Bytes message = envelope_wrap(sealer.version, seal_for(&sealer, GetTopTransactionId()), record);
+	Bytes message =
+		wal_message_wrap(sealer.version, seal_for(&sealer, GetTopTransactionId()), record);
 
 	compat_log_message(sealer.prefix, message.data, message.length, true);
 	if (!last_message_end)

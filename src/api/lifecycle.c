@@ -64,7 +64,7 @@ await_relay(void)
 	failures = requests_view(&view) ? view.control.failures : 0;
 	ticket = requests_sync_settings(deadline);
 	while (requests_view(&view) && view.control.failures == failures &&
-		   !(view.control.synced >= ticket && view.control.slot_in_reserve) &&
+		   !(view.control.synced >= ticket && view.control.has_bootstrap_slot) &&
 		   !TransactionIdIsValid(GetTopTransactionIdIfAny()) && requests_pause(deadline))
 		continue;
 }
@@ -103,7 +103,7 @@ dismiss_waiting_relay(const char *name)
 		!requests_view_of(database, &view) || view.control.has_extension)
 		return;
 	requests_hold_relay(database);
-	while (slot_inspect(slot_reserve_name(view.pid), &slot) && requests_pause(deadline))
+	while (slot_inspect(slot_bootstrap_name(view.pid), &slot) && requests_pause(deadline))
 		continue;
 }
 
@@ -145,11 +145,11 @@ secure_slot(RelayView *view)
 	TimestampTz deadline = requests_deadline(2 * PATIENCE_MS);
 	uint64 ticket;
 
-	if (has_slot(view) || !view->control.slot_in_reserve)
+	if (has_slot(view) || !view->control.has_bootstrap_slot)
 		return has_slot(view);
 	ticket = ++requests_begin()->make_slot.asked;
 	requests_end();
-	while (requests_view(view) && view->control.slot_in_reserve &&
+	while (requests_view(view) && view->control.has_bootstrap_slot &&
 		   view->control.make_slot.done < ticket && requests_pause(deadline))
 		continue;
 	return has_slot(view);

@@ -22,7 +22,7 @@ PG_FUNCTION_INFO_V1(pglsn_kafka_retry_dead_letters);
 
 /*
  * The next letters after $1 and up to $2, about 16 MB of them. A payload is cut so that its hex
- * fits a text, but only where it is beyond ENVELOPE_MAX_BYTES, which fails the call.
+ * fits a text, but only where it is beyond WAL_MESSAGE_MAX_BYTES, which fails the call.
  */
 static const char *const take_batch =
 	"WITH next AS (SELECT event_id, coalesce(octet_length(payload), 0)::int8 AS size "

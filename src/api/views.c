@@ -237,7 +237,6 @@ pglsn_kafka_reset_stats(PG_FUNCTION_ARGS)
 
 		memset(&status->counters, 0, sizeof(status->counters));
 		status->stats_reset = now;
-		status->reset_count++;
 
 		/* In the other states the text is not history: it says what is wrong now. */
 		if (status->state == RELAY_STREAMING || status->state == RELAY_PAUSED)

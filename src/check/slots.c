@@ -29,7 +29,7 @@ check_free_slots(Check *check)
 	int spare = slot_count_free();
 	int reserves = atoi(check_value("SELECT count(*) FROM pg_replication_slots "
 									"WHERE temporary AND starts_with(slot_name, $1)",
-									SLOT_RESERVE_PREFIX, NULL));
+									SLOT_BOOTSTRAP_PREFIX, NULL));
 	const char *detail = psprintf("%d of %d replication slots are in use",
 								  max_replication_slots - spare, max_replication_slots);
 

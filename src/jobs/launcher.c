@@ -213,7 +213,7 @@ find_database(SharedRelay *entry)
 		entry->status.confirmed_lsn = entry->status.received_lsn = InvalidXLogRecPtr;
 		entry->status.last_error[0] = '\0';
 		entry->status.letters_counted = entry->control.has_extension = false;
-		entry->control.legacy = (RelayLegacy){0};
+		entry->control.restart_state = (RestartState){0};
 	}
 	shared_unlock();
 	if (!database)
@@ -226,19 +226,19 @@ find_database(SharedRelay *entry)
 static void
 schedule(Child *child, SharedRelay *entry, TimestampTz now)
 {
-	RelayLegacy *legacy = &entry->control.legacy;
+	RestartState *restart_state = &entry->control.restart_state;
 	int most = entry->status.state == RELAY_BLOCKED ? MOST_BLOCKED_MS : MOST_RETRYING_MS;
 
 	shared_lock(LW_EXCLUSIVE);
-	if (!legacy->failed || legacy->made_progress ||
+	if (!restart_state->failed || restart_state->made_progress ||
 		TimestampDifferenceExceeds(child->started_at, now, STEADY_MS))
 		child->failures = 0;
-	child->failures += legacy->failed;
-	child->earliest =
-		TimestampTzPlusMilliseconds(now, Max(legacy->pause_ms, legacy->failed ? LEAST_GAP_MS : 0));
+	child->failures += restart_state->failed;
+	child->earliest = TimestampTzPlusMilliseconds(
+		now, Max(restart_state->pause_ms, restart_state->failed ? LEAST_GAP_MS : 0));
 	child->due = TimestampTzPlusMilliseconds(now, backoff_ms(child->failures, most, random()));
-	legacy->failed = legacy->made_progress = false;
-	legacy->pause_ms = 0;
+	restart_state->failed = restart_state->made_progress = false;
+	restart_state->pause_ms = 0;
 	shared_unlock();
 }
 
@@ -251,12 +251,13 @@ next_start(Child *child, SharedRelay *entry, bool reloaded)
 
 	shared_lock(LW_EXCLUSIVE);
 	if (request_pending(&control->restart))
-		control->legacy.needs_person = control->legacy.exceeded_limit = false;
+		control->restart_state.needs_person = control->restart_state.exceeded_limit = false;
 	if (request_pending(&control->restart) || reloaded)
-		control->legacy.needs_reload = false;
+		control->restart_state.needs_reload = false;
 	if (request_pending(&control->restart) || reloaded || control->nudges != child->nudges)
 		child->due = 0;
-	when = control->legacy.needs_person || control->legacy.needs_reload || control->stopped_by
+	when = control->restart_state.needs_person || control->restart_state.needs_reload ||
+				   control->stopped_by
 			   ? DT_NOEND
 			   : Max(child->earliest, child->due);
 	shared_unlock();

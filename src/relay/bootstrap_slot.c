@@ -27,7 +27,7 @@ typedef struct Reserve
 } Reserve;
 
 bool
-reserve_owns_slot(const PositionFile *file)
+bootstrap_slot_was_kept(const PositionFile *file)
 {
 	SlotInfo slot;
 
@@ -43,7 +43,7 @@ drop_leftover(void)
 
 	if (!position_file_read(MyDatabaseId, &file))
 		return true;
-	if (reserve_owns_slot(&file))
+	if (bootstrap_slot_was_kept(&file))
 	{
 		if (!slot_try_drop(file.slot))
 			return false;
@@ -70,7 +70,7 @@ find_extension(Installation *installation, bool *settled)
 }
 
 static void
-open_reserve(Reserve *reserve)
+open_bootstrap_slot(Reserve *reserve)
 {
 	Connection *connection = connection_open(settings_relay.conninfo, reserve->plugin, worker_idle);
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
@@ -79,7 +79,7 @@ open_reserve(Reserve *reserve)
 						 .message_prefixes = list_make1(psprintf("%ld", random()))};
 
 	worker_refuse_to_be_standby();
-	establish_make_slot(connection, reserve->temporary_name, reserve->plugin, true);
+	start_position_make_slot(connection, reserve->temporary_name, reserve->plugin, true);
 	reserve->stream =
 		stream_open(connection, reserve->temporary_name, InvalidXLogRecPtr, &interest);
 }
@@ -119,12 +119,12 @@ static void
 get_ready(Reserve *reserve)
 {
 	SlotInfo slot;
-	bool adopting = establish_find_slot(reserve->name, &slot);
+	bool adopting = start_position_find_slot(reserve->name, &slot);
 	bool has_room = slot_count_free() + (reserve->stream != NULL) >= SLOTS_TO_MAKE_ONE;
 
 	/* A reserve that will not or cannot be copied would only take a slot that somebody needs. */
 	if (!reserve->stream && !adopting && has_room)
-		open_reserve(reserve);
+		open_bootstrap_slot(reserve);
 	else if (reserve->stream && (adopting || !has_room))
 	{
 		stream_close(reserve->stream);
@@ -135,7 +135,7 @@ get_ready(Reserve *reserve)
 					 ? "waiting for CREATE EXTENSION pglsn_kafka"
 					 : "waiting for CREATE EXTENSION pglsn_kafka, with no slot in reserve: fewer "
 					   "than two of max_replication_slots are free.");
-	worker_lock_control()->slot_in_reserve = true;
+	worker_lock_control()->has_bootstrap_slot = true;
 	shared_unlock();
 }
 
@@ -170,12 +170,12 @@ name_slots(Reserve *reserve)
 			settings_relay.slot[0] ? settings_relay.slot
 								   : slot_default_name(report_entry->status.database),
 			NAMEDATALEN);
-	strlcpy(reserve->temporary_name, slot_reserve_name(MyProcPid), NAMEDATALEN);
+	strlcpy(reserve->temporary_name, slot_bootstrap_name(MyProcPid), NAMEDATALEN);
 	reserve->plugin = settings_plugin_name(settings_relay.decoder);
 }
 
 void
-reserve_await_extension(Installation *installation)
+bootstrap_slot_await_extension(Installation *installation)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "wait", ALLOCSET_SMALL_SIZES);
@@ -218,7 +218,7 @@ reserve_await_extension(Installation *installation)
 		stream_close(reserve.stream);
 		await_end_of(reserve.temporary_name);
 	}
-	worker_lock_control()->slot_in_reserve = false;
+	worker_lock_control()->has_bootstrap_slot = false;
 	shared_unlock();
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);

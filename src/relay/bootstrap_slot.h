@@ -8,15 +8,15 @@
  *
  * It keeps no reserve beside a slot that it will adopt, or without room for the copy.
  */
-#ifndef PGLSN_RESERVE_H
-#define PGLSN_RESERVE_H
+#ifndef PGLSN_BOOTSTRAP_SLOT_H
+#define PGLSN_BOOTSTRAP_SLOT_H
 
 #include "catalog/installation.h"
 #include "server/position_file.h"
 
-extern void reserve_await_extension(Installation *installation);
+extern void bootstrap_slot_await_extension(Installation *installation);
 
 /* Whether the file's slot is still the one that a relay left, and not another of that name. */
-extern bool reserve_owns_slot(const PositionFile *file);
+extern bool bootstrap_slot_was_kept(const PositionFile *file);
 
 #endif

@@ -14,7 +14,7 @@ typedef enum EventState
 	EVENT_QUEUED, /* with its topic */
 	EVENT_SENT,
 	EVENT_RETURNED, /* by a producer that failed */
-	EVENT_KEPT,		/* with the keeper */
+	EVENT_KEPT,		/* with the catalog writer */
 	EVENT_DELIVERED
 } EventState;
 
@@ -43,7 +43,7 @@ typedef struct Event
 	/* A change to a table takes its turn as an event, with its description as the value. */
 	Oid source_table;
 	int64 source_version;
-	XLogRecPtr stored_at; /* the keeper's commit */
+	XLogRecPtr stored_at; /* the catalog writer's commit */
 } Event;
 
 typedef struct EventQueue

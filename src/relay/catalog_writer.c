@@ -55,32 +55,32 @@ static struct
 } known;
 
 void
-keeper_add(Event *event)
+catalog_writer_add(Event *event)
 {
 	event->state = EVENT_KEPT;
 	queue_push(&unstored, event);
 }
 
 bool
-keeper_is_idle(void)
+catalog_writer_is_idle(void)
 {
 	return !unstored.head && !stored.head;
 }
 
 bool
-keeper_has_unstored(void)
+catalog_writer_has_unstored(void)
 {
 	return unstored.head != NULL;
 }
 
 XLogRecPtr
-keeper_last_safe_write(void)
+catalog_writer_last_safe_write(void)
 {
 	return last_safe_write;
 }
 
 char *
-keeper_reason(const Event *event)
+catalog_writer_reason(const Event *event)
 {
 	const Parcel *parcel = &event->parcel;
 
@@ -182,7 +182,7 @@ store_letter(SPIPlanPtr plan, const Event *event)
 					  bytea_of(record->key),
 					  bytea_of(record->value),
 					  headers_of(record),
-					  CStringGetTextDatum(keeper_reason(event)),
+					  CStringGetTextDatum(catalog_writer_reason(event)),
 					  Int32GetDatum(record->partition),
 					  Int64GetDatum(record->timestamp_ms),
 					  bytea_of(record->headers.length ? record->headers : NULL_BYTES)};
@@ -208,7 +208,7 @@ log_letters(const Event *latest, TimestampTz now)
 						  "pglsn_kafka stored %llu dead letters in database \"%s\"",
 						  unlogged_letters, (unsigned long long) unlogged_letters,
 						  report_entry->status.database),
-			errdetail("Event %s: %s.", id, keeper_reason(latest)),
+			errdetail("Event %s: %s.", id, catalog_writer_reason(latest)),
 			errhint("See pglsn_kafka.dead_letters, and pglsn_kafka.retry_dead_letters()."));
 	logged_at = now;
 	unlogged_letters = 0;
@@ -253,7 +253,7 @@ describe_lock(const char *table)
 }
 
 char *
-keeper_obstacle(void)
+catalog_writer_obstacle(void)
 {
 	return locked_table ? describe_lock(locked_table) : NULL;
 }
@@ -337,7 +337,7 @@ store(TimestampTz now)
 }
 
 void
-keeper_work(TimestampTz now)
+catalog_writer_work(TimestampTz now)
 {
 	if (unstored.head && TimestampDifferenceExceeds(stored_at, now, BATCH_INTERVAL_MS))
 		store(now);
@@ -382,7 +382,7 @@ load_known(const EventId *from)
 }
 
 bool
-keeper_has_dead_letter(const EventId *id)
+catalog_writer_has_dead_letter(const EventId *id)
 {
 	while (known.next < known.count && event_id_compare(&known.ids[known.next], id) < 0)
 		known.next++;

@@ -2,28 +2,28 @@
  * Stores what the relay must remember, dead letters and changes to tables, a batch to a
  * transaction. It settles each only when a crash or a failover could no longer lose it.
  */
-#ifndef PGLSN_KEEPER_H
-#define PGLSN_KEEPER_H
+#ifndef PGLSN_CATALOG_WRITER_H
+#define PGLSN_CATALOG_WRITER_H
 
 #include "relay/buffer.h"
 
-extern void keeper_add(Event *event);
+extern void catalog_writer_add(Event *event);
 
 /* Stores what is due, and settles what is safe. */
-extern void keeper_work(TimestampTz now);
-extern bool keeper_is_idle(void);
-extern bool keeper_has_unstored(void);
+extern void catalog_writer_work(TimestampTz now);
+extern bool catalog_writer_is_idle(void);
+extern bool catalog_writer_has_unstored(void);
 
 /* The lock that keeps it from storing, in words, or NULL. */
-extern char *keeper_obstacle(void);
+extern char *catalog_writer_obstacle(void);
 
 /* The end of its last commit that has reached the standbys, or invalid. */
-extern XLogRecPtr keeper_last_safe_write(void);
+extern XLogRecPtr catalog_writer_last_safe_write(void);
 
 /* Whether an earlier relay made this event a dead letter. Ask in the order of the stream. */
-extern bool keeper_has_dead_letter(const EventId *id);
+extern bool catalog_writer_has_dead_letter(const EventId *id);
 
 /* Why an event cannot be delivered, in the database's encoding. */
-extern char *keeper_reason(const Event *event);
+extern char *catalog_writer_reason(const Event *event);
 
 #endif

@@ -77,9 +77,9 @@ send_record(const char *key, const char *value)
 }
 
 bool
-claim_send_position(XLogRecPtr commit_lsn)
+fencing_send_position(XLogRecPtr commit_lsn)
 {
-	stored_lsn = Max(stored_lsn, keeper_last_safe_write());
+	stored_lsn = Max(stored_lsn, catalog_writer_last_safe_write());
 	snprintf(value_text, sizeof(value_text),
 			 "{\"version\":%d,\"system_identifier\":\"" UINT64_FORMAT "\",\"timeline\":%u,"
 			 "\"timeline_start\":\"%X/%X\",\"claim\":\"" UINT64_FORMAT
@@ -194,7 +194,7 @@ commit_record(bool sent)
 }
 
 void
-claim_take(Start *start, const ProducerConfig *config)
+fencing_take(Start *start, const ProducerConfig *config)
 {
 	Positions *positions = positions_open(config, settings_relay.position_topic, worker_idle);
 	PositionFile *file = &start->file;
@@ -221,7 +221,7 @@ claim_take(Start *start, const ProducerConfig *config)
 	file->delivered = Max(file->delivered, reached + 1);
 	position_file_write(file);
 	complete(begin, "begin a transaction");
-	commit_record(claim_send_position(reached));
+	commit_record(fencing_send_position(reached));
 	if (start->installation.take_over)
 	{
 		start->installation.take_over = false;

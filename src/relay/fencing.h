@@ -10,8 +10,8 @@
  * stored_lsn. `claim` is drawn anew by each relay that takes the id, which tells a server from its
  * clone; `fingerprint` tells its WAL from that of a restored past (see history.h).
  */
-#ifndef PGLSN_CLAIM_H
-#define PGLSN_CLAIM_H
+#ifndef PGLSN_FENCING_H
+#define PGLSN_FENCING_H
 
 #include "sender/producer.h"
 #include "relay/start_position.h"
@@ -20,9 +20,9 @@
  * Takes the transactional id, unless a relay with a better right holds it, and moves the start
  * past what Kafka has. The dispatcher's producer is then ready for transactions.
  */
-extern void claim_take(Start *start, const ProducerConfig *config);
+extern void fencing_take(Start *start, const ProducerConfig *config);
 
 /* Adds the position after this commit to the open transaction. False if it was not accepted. */
-extern bool claim_send_position(XLogRecPtr commit_lsn);
+extern bool fencing_send_position(XLogRecPtr commit_lsn);
 
 #endif

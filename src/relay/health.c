@@ -24,9 +24,9 @@ static XLogRecPtr unreplicated;
 static TimestampTz unreplicated_since;
 
 static char *
-stall(const Intake *intake, TimestampTz now, const char **kind)
+stall(const StreamReader *reader, TimestampTz now, const char **kind)
 {
-	const Event *oldest = buffer_oldest(intake->buffer);
+	const Event *oldest = buffer_oldest(reader->buffer);
 	char *obstacle;
 
 	if (!oldest || event_id_compare(&oldest->parcel.id, &oldest_id) != 0)
@@ -40,7 +40,7 @@ stall(const Intake *intake, TimestampTz now, const char **kind)
 		unreplicated_since = now;
 	}
 	*kind = "lock";
-	if (now - oldest_since > LOCK_US && (obstacle = keeper_obstacle()))
+	if (now - oldest_since > LOCK_US && (obstacle = catalog_writer_obstacle()))
 		return obstacle;
 	*kind = "standbys";
 	if (now - unreplicated_since > STALL_US)
@@ -67,12 +67,12 @@ show_blocked(const Event *event)
 	report_trouble(RELAY_BLOCKED, id,
 				   psprintf("event %s cannot be delivered: %s. %sSELECT "
 							"pglsn_kafka.skip('%s') makes it a dead letter.",
-							id, keeper_reason(event), event->overdue ? "" : "on_error is stop; ",
-							id));
+							id, catalog_writer_reason(event),
+							event->overdue ? "" : "on_error is stop; ", id));
 }
 
 void
-health_check(const Intake *intake, TimestampTz now, bool at_once)
+health_check(const StreamReader *reader, TimestampTz now, bool at_once)
 {
 	const Event *blocked = dispatcher_blocked_event();
 	const char *kind, *trouble;
@@ -84,9 +84,9 @@ health_check(const Intake *intake, TimestampTz now, bool at_once)
 		report_state(RELAY_WAITING, "waiting for pglsn_kafka.brokers to be set");
 
 	/* It is shown once all before it are delivered, as its own way out may not be theirs. */
-	else if (blocked && (buffer_oldest(intake->buffer) == blocked || transactions_are_open()))
+	else if (blocked && (buffer_oldest(reader->buffer) == blocked || transactions_are_open()))
 		show_blocked(blocked);
-	else if ((trouble = dispatcher_trouble(now, &kind)) || (trouble = stall(intake, now, &kind)))
+	else if ((trouble = dispatcher_trouble(now, &kind)) || (trouble = stall(reader, now, &kind)))
 		report_trouble(RELAY_RETRYING, kind, trouble);
 	else if (!dispatcher_was_answered())
 		report_state(RELAY_STARTING, "waiting for a Kafka broker to answer");

@@ -7,6 +7,6 @@
 #include "relay/stream_reader.h"
 
 /* Looks a few times a second, or with `at_once` now. */
-extern void health_check(const Intake *intake, TimestampTz now, bool at_once);
+extern void health_check(const StreamReader *reader, TimestampTz now, bool at_once);
 
 #endif

@@ -46,7 +46,7 @@ static struct
 {
 	Start start;
 	EventBuffer buffer;
-	Intake intake;
+	StreamReader reader;
 	bool exactly_once;
 	MemoryContext turn;
 	XLogRecPtr safe; /* may be confirmed */
@@ -79,12 +79,12 @@ await(bool reading, long timeout_ms)
 	WaitEvent events[4];
 	int count;
 
-	if (reading && p.reading_set_stream != p.intake.streams_opened)
+	if (reading && p.reading_set_stream != p.reader.streams_opened)
 	{
 		if (p.reading_set)
 			FreeWaitEventSet(p.reading_set);
-		p.reading_set = make_wait_set(stream_socket(p.intake.stream));
-		p.reading_set_stream = p.intake.streams_opened;
+		p.reading_set = make_wait_set(stream_socket(p.reader.stream));
+		p.reading_set_stream = p.reader.streams_opened;
 	}
 	count = WaitEventSetWait(reading ? p.reading_set : p.holding_set, timeout_ms, events,
 							 lengthof(events), PG_WAIT_EXTENSION);
@@ -121,7 +121,7 @@ confirm(TimestampTz now)
 {
 	worker_refuse_to_be_standby();
 	save_position();
-	stream_confirm(p.intake.stream, p.start.file.delivered);
+	stream_confirm(p.reader.stream, p.start.file.delivered);
 	p.confirmed_at = now;
 }
 
@@ -131,7 +131,7 @@ publish(void)
 	bool provisional = p.exactly_once && transactions_are_open();
 	const Event *oldest = buffer_oldest(&p.buffer);
 
-	report_progress(&p.buffer, p.intake.received, p.start.file.delivered,
+	report_progress(&p.buffer, p.reader.received, p.start.file.delivered,
 					provisional ? transactions_oldest_commit()
 					: oldest	? oldest->commit_time
 								: 0,
@@ -141,7 +141,7 @@ publish(void)
 static void
 admit(TimestampTz now)
 {
-	EventQueue *ready = &p.intake.ready;
+	EventQueue *ready = &p.reader.ready;
 
 	p.admitted_at = now;
 
@@ -157,9 +157,9 @@ answer_skip(void)
 	const Event *blocked = dispatcher_blocked_event();
 	EventId id;
 
-	if (p.skip_ticket && !keeper_has_unstored())
+	if (p.skip_ticket && !catalog_writer_has_unstored())
 	{
-		health_check(&p.intake, GetCurrentTimestamp(), true);
+		health_check(&p.reader, GetCurrentTimestamp(), true);
 		worker_lock_control()->skip.done = p.skip_ticket;
 		shared_unlock();
 		p.skip_ticket = 0;
@@ -179,8 +179,8 @@ deliver(TimestampTz now, bool admitting, bool stopping)
 	retire();
 	if (admitting)
 		admit(now);
-	again = dispatcher_work(now, !stopping && intake_is_behind(&p.intake));
-	keeper_work(now);
+	again = dispatcher_work(now, !stopping && stream_reader_is_behind(&p.reader));
+	catalog_writer_work(now);
 	answer_skip();
 	retire();
 	if (p.exactly_once)
@@ -194,7 +194,7 @@ deliver(TimestampTz now, bool admitting, bool stopping)
 static long
 wait_time(void)
 {
-	return dispatcher_is_idle() && keeper_is_idle() &&
+	return dispatcher_is_idle() && catalog_writer_is_idle() &&
 				   !(p.exactly_once && transactions_are_open()) &&
 				   report_entry->status.state != RELAY_STARTING
 			   ? IDLE_WAIT_MS
@@ -223,8 +223,8 @@ run(void)
 
 		worker_refuse_to_be_standby();
 		letter_count_refresh();
-		heard = intake_read(&p.intake, &more) > 0;
-		busy = heard && intake_is_behind(&p.intake);
+		heard = stream_reader_read(&p.reader, &more) > 0;
+		busy = heard && stream_reader_is_behind(&p.reader);
 		had_room = buffer_has_room(&p.buffer);
 		now = GetCurrentTimestamp();
 		chatter = heard && is_chatter(now);
@@ -232,10 +232,10 @@ run(void)
 		if (now - p.confirmed_at >= CONFIRM_US || now < p.confirmed_at ||
 			(wanted > p.start.file.delivered && p.safe >= wanted))
 		{
-			health_check(&p.intake, now, true);
+			health_check(&p.reader, now, true);
 			confirm(now);
 		}
-		health_check(&p.intake, now, false);
+		health_check(&p.reader, now, false);
 		publish();
 		MemoryContextReset(p.turn);
 
@@ -265,7 +265,8 @@ drain(void)
 	{
 		bool again = deliver(now, false, true);
 
-		if (p.exactly_once ? !transactions_can_commit() : dispatcher_is_idle() && keeper_is_idle())
+		if (p.exactly_once ? !transactions_can_commit()
+						   : dispatcher_is_idle() && catalog_writer_is_idle())
 			break;
 		if (count != p.buffer.ledger.count)
 			heard_at = now;
@@ -280,7 +281,7 @@ drain(void)
 
 /* Runs at every exit. After an error it trusts nothing but the delivery reports. */
 static void
-salvage(int code, Datum argument)
+save_position_at_exit(int code, Datum argument)
 {
 	TimestampTz began = GetCurrentTimestamp();
 
@@ -305,7 +306,7 @@ open_producer(void)
 {
 	ProducerConfig config = {.brokers = pstrdup(settings_relay.brokers),
 							 .options = kafka_options_load(&settings_relay),
-							 .batch_bytes = worker_control()->legacy.batch_bytes};
+							 .batch_bytes = worker_control()->restart_state.batch_bytes};
 
 	p.exactly_once = settings_relay.delivery == DELIVERY_EXACTLY_ONCE && config.brokers[0];
 	if (p.exactly_once)
@@ -315,13 +316,13 @@ open_producer(void)
 	dispatcher_init(&p.buffer, config);
 	if (p.exactly_once)
 	{
-		claim_take(&p.start, &config);
-		transactions_init(&p.intake);
+		fencing_take(&p.start, &config);
+		transactions_init(&p.reader);
 	}
 }
 
 void
-pump_run(const Start *start)
+main_loop_run(const Start *start)
 {
 	p.start = *start;
 	worker_refuse_to_be_standby();
@@ -330,10 +331,10 @@ pump_run(const Start *start)
 	p.safe = p.start.file.delivered;
 	buffer_init(&p.buffer, (size_t) settings_relay.max_buffer_kb * 1024, p.safe,
 				p.start.file.last_event);
-	intake_open(&p.intake, &p.start, &p.buffer);
+	stream_reader_open(&p.reader, &p.start, &p.buffer);
 	p.holding_set = make_wait_set(PGINVALID_SOCKET);
 	p.turn = AllocSetContextCreate(CurrentMemoryContext, "turn", 64 * 1024, 64 * 1024, 1024 * 1024);
-	before_shmem_exit(salvage, 0);
+	before_shmem_exit(save_position_at_exit, 0);
 	MemoryContextSwitchTo(p.turn);
 	run();
 	drain();

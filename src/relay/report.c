@@ -70,19 +70,19 @@ report_state(RelayState state, const char *note)
 static bool
 publish_trouble(RelayState state, const char *kind, const char *text)
 {
-	RelayLegacy *legacy = &report_entry->control.legacy;
+	RestartState *restart_state = &report_entry->control.restart_state;
 	uint32 hash = hash_bytes((const unsigned char *) kind, (int) strlen(kind)) | 1;
 	TimestampTz now = GetCurrentTimestamp();
 	bool due;
 
 	publish_state(state, text);
 	shared_lock(LW_EXCLUSIVE);
-	due = hash != legacy->logged_hash ||
-		  TimestampDifferenceExceeds(legacy->logged_at, now, REPEAT_LOG_MS);
+	due = hash != restart_state->logged_hash ||
+		  TimestampDifferenceExceeds(restart_state->logged_at, now, REPEAT_LOG_MS);
 	if (due)
 	{
-		legacy->logged_hash = hash;
-		legacy->logged_at = now;
+		restart_state->logged_hash = hash;
+		restart_state->logged_at = now;
 	}
 	report_entry->status.counters.errors += due || hash != trouble_hash;
 	shared_unlock();
@@ -259,7 +259,7 @@ publish_deliveries(RelayCounters *counters)
 	counters->latency_sum_us += pending.latency_sum_us;
 	pending.latency_sum_us = 0;
 	pending.changed = NULL;
-	report_entry->control.legacy.made_progress = true;
+	report_entry->control.restart_state.made_progress = true;
 }
 
 void

@@ -42,7 +42,7 @@ gap(const char *problem)
 }
 
 bool
-establish_find_slot(const char *name, SlotInfo *slot)
+start_position_find_slot(const char *name, SlotInfo *slot)
 {
 	if (!slot_inspect(name, slot))
 		return false;
@@ -77,7 +77,8 @@ idle_making_slot(void)
 }
 
 void
-establish_make_slot(Connection *connection, const char *name, const char *plugin, bool temporary)
+start_position_make_slot(Connection *connection, const char *name, const char *plugin,
+						 bool temporary)
 {
 	connection_set_idle(connection, idle_making_slot);
 	connection_run(connection, psprintf("SELECT pg_create_logical_replication_slot('%s', '%s', %s)",
@@ -86,7 +87,7 @@ establish_make_slot(Connection *connection, const char *name, const char *plugin
 }
 
 void
-establish_await_release(const char *name)
+start_position_await_release(const char *name)
 {
 	TimestampTz since = GetCurrentTimestamp();
 	SlotInfo slot;
@@ -106,7 +107,7 @@ slot_problem(const char *name, XLogRecPtr delivered)
 {
 	SlotInfo slot;
 
-	if (!establish_find_slot(name, &slot))
+	if (!start_position_find_slot(name, &slot))
 		return psprintf("slot \"%s\" does not exist: it was dropped, or did not survive a failover",
 						name);
 	if (slot.invalidated)
@@ -119,7 +120,7 @@ slot_problem(const char *name, XLogRecPtr delivered)
 }
 
 void
-establish_verify_slot(const char *name, XLogRecPtr delivered)
+start_position_verify_slot(const char *name, XLogRecPtr delivered)
 {
 	const char *problem = slot_problem(name, delivered);
 
@@ -181,22 +182,22 @@ secure_slot(Survey *survey, SlotInfo *slot)
 {
 	const Installation *installation = survey->installation;
 	const char *plugin = settings_plugin_name(settings_relay.decoder);
-	bool exists = establish_find_slot(survey->name, slot);
+	bool exists = start_position_find_slot(survey->name, slot);
 	const char *problem;
 
 	if (exists)
-		establish_await_release(survey->name);
+		start_position_await_release(survey->name);
 	problem = slot_problem(survey->name, known_position(survey));
 	if (problem && !survey->reset &&
 		(exists || installation->status != INSTALLATION_NEW || installation->promised))
 		gap(problem);
 	survey->afresh |= problem != NULL;
-	if (establish_find_slot(survey->name, slot) && !slot->invalidated)
+	if (start_position_find_slot(survey->name, slot) && !slot->invalidated)
 		return false;
 	connect_once(survey, plugin);
 	slot_try_drop(survey->name);
-	establish_make_slot(survey->connection, survey->name, plugin, false);
-	if (!establish_find_slot(survey->name, slot))
+	start_position_make_slot(survey->connection, survey->name, plugin, false);
+	if (!start_position_find_slot(survey->name, slot))
 		gap(slot_problem(survey->name, InvalidXLogRecPtr));
 	return true;
 }
@@ -329,9 +330,9 @@ read_file(Survey *survey)
 							 file->timeline == compat_timeline() &&
 							 file->delivered <= GetXLogInsertRecPtr();
 	else if (installation->status == INSTALLATION_NEW && strcmp(file->slot, survey->name) == 0 &&
-			 ((installation->promised && file->installation == 0) || reserve_owns_slot(file)))
+			 ((installation->promised && file->installation == 0) || bootstrap_slot_was_kept(file)))
 		survey->own_slot = true;
-	else if (reserve_owns_slot(file) && slot_try_drop(file->slot))
+	else if (bootstrap_slot_was_kept(file) && slot_try_drop(file->slot))
 		position_file_remove(MyDatabaseId); /* of an extension that was dropped */
 }
 
@@ -342,7 +343,7 @@ is_wal2json(const char *plugin)
 }
 
 void
-establish(Start *start)
+start_position_find(Start *start)
 {
 	Installation *installation = &start->installation;
 	Survey survey = {.installation = installation, .file = &start->file};
@@ -354,7 +355,7 @@ establish(Start *start)
 	survey.reset =
 		request_pending(&worker_control()->reset_slot) && worker_control()->reset_callers > 0;
 	survey.afresh = survey.reset && report_entry->status.state == RELAY_BLOCKED;
-	reserve_await_extension(installation);
+	bootstrap_slot_await_extension(installation);
 	memcpy(&before, installation, sizeof(Installation));
 	if ((moved = origin_problem(installation)))
 	{

@@ -2,8 +2,8 @@
  * Finds or makes the relay's slot, and the place in it from which nothing is missing. Where that
  * cannot be known it raises an error, unless reset_slot() has accepted the gap.
  */
-#ifndef PGLSN_ESTABLISH_H
-#define PGLSN_ESTABLISH_H
+#ifndef PGLSN_START_POSITION_H
+#define PGLSN_START_POSITION_H
 
 #include "catalog/installation.h"
 #include "server/position_file.h"
@@ -18,18 +18,18 @@ typedef struct Start
 } Start;
 
 /* Does not return while the relay is paused or waits for the extension. */
-extern void establish(Start *start);
+extern void start_position_find(Start *start);
 
 /* False if it is missing. Raises an error if it is not one that this relay can read. */
-extern bool establish_find_slot(const char *name, SlotInfo *slot);
+extern bool start_position_find_slot(const char *name, SlotInfo *slot);
 
-extern void establish_make_slot(Connection *connection, const char *name, const char *plugin,
-								bool temporary);
+extern void start_position_make_slot(Connection *connection, const char *name, const char *plugin,
+									 bool temporary);
 
 /* Gives the last reader a moment to let go, and raises an error if it does not. */
-extern void establish_await_release(const char *name);
+extern void start_position_await_release(const char *name);
 
 /* Raises an error if the slot is gone or stands beyond `delivered`. */
-extern void establish_verify_slot(const char *name, XLogRecPtr delivered);
+extern void start_position_verify_slot(const char *name, XLogRecPtr delivered);
 
 #endif

@@ -93,158 +93,158 @@ expect_partitions(Interest *interest, const Router *present)
 
 /* Whether version 1's seal holds for a message at this place. */
 static bool
-honours_old_seal(const Intake *intake, XLogRecPtr lsn)
+honours_old_seal(const StreamReader *reader, XLogRecPtr lsn)
 {
-	const Installation *installation = &intake->start->installation;
+	const Installation *installation = &reader->start->installation;
 
 	return installation->has_secret &&
 		   (!installation->updated_lsn || lsn < installation->updated_lsn);
 }
 
 static List *
-message_prefixes(Intake *intake)
+message_prefixes(StreamReader *reader)
 {
-	List *prefixes = list_make1(intake->sealer.prefix);
+	List *prefixes = list_make1(reader->sealer.prefix);
 	SlotInfo slot;
 
-	if (slot_inspect(intake->start->file.slot, &slot) && honours_old_seal(intake, slot.restart_lsn))
-		prefixes = lappend(prefixes, intake->old_sealer.prefix);
+	if (slot_inspect(reader->start->file.slot, &slot) && honours_old_seal(reader, slot.restart_lsn))
+		prefixes = lappend(prefixes, reader->old_sealer.prefix);
 	return prefixes;
 }
 
 /* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
 static void
-open_stream(Intake *intake, XLogRecPtr position)
+open_stream(StreamReader *reader, XLogRecPtr position)
 {
-	const char *slot = intake->start->file.slot;
-	Interest interest = {.message_prefixes = message_prefixes(intake)};
+	const char *slot = reader->start->file.slot;
+	Interest interest = {.message_prefixes = message_prefixes(reader)};
 	Connection *connection;
 	Router *present;
 
 	sql_begin();
 	present = new_router();
 	sources_load_present(present);
-	if (intake->expects_partitions)
+	if (reader->expects_partitions)
 		expect_partitions(&interest, present);
 	sql_commit();
 	router_add_interest(present, &interest);
-	router_add_interest(intake->router, &interest);
+	router_add_interest(reader->router, &interest);
 
 	worker_refuse_to_be_standby();
-	connection = connection_open(settings_relay.conninfo, intake->start->plugin, worker_idle);
-	establish_await_release(slot);
-	intake->stream = stream_open(connection, slot, position, &interest);
-	intake->streams_opened++;
+	connection = connection_open(settings_relay.conninfo, reader->start->plugin, worker_idle);
+	start_position_await_release(slot);
+	reader->stream = stream_open(connection, slot, position, &interest);
+	reader->streams_opened++;
 
 	/* Only now is the slot ours, and the walsender says nothing if it has been moved. */
-	establish_verify_slot(slot, intake->start->file.delivered);
+	start_position_verify_slot(slot, reader->start->file.delivered);
 }
 
 void
-intake_open(Intake *intake, const Start *start, EventBuffer *buffer)
+stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = AllocSetContextCreate(caller, "opening", ALLOCSET_DEFAULT_SIZES);
 
-	*intake = (Intake){.start = start,
-					   .buffer = buffer,
-					   .received = start->file.delivered,
-					   .resume_after = start->file.last_event};
+	*reader = (StreamReader){.start = start,
+							 .buffer = buffer,
+							 .received = start->file.delivered,
+							 .resume_after = start->file.last_event};
 
 	/* The row that wal2json failed on may be of a table that only the wider filter let in. */
-	intake->expects_partitions =
+	reader->expects_partitions =
 		strcmp(start->plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0 &&
-		!worker_control()->legacy.exceeded_limit;
-	seal_init(&intake->sealer, start->installation.id);
+		!worker_control()->restart_state.exceeded_limit;
+	seal_init(&reader->sealer, start->installation.id);
 	if (start->installation.has_secret)
-		seal_init_version_1(&intake->old_sealer, start->installation.secret);
+		seal_init_version_1(&reader->old_sealer, start->installation.secret);
 	sql_begin();
-	intake->router = new_router();
+	reader->router = new_router();
 	MemoryContextSwitchTo(scratch);
-	sources_load_history(intake->router, start->file.delivered);
+	sources_load_history(reader->router, start->file.delivered);
 	sql_commit();
-	open_stream(intake, start->file.delivered);
+	open_stream(reader, start->file.delivered);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 }
 
 /* Gives the next row or message its id, and returns whether it is new. */
 static bool
-advance(Intake *intake, XLogRecPtr lsn)
+advance(StreamReader *reader, XLogRecPtr lsn)
 {
-	intake->id.index = lsn == intake->id.row_lsn ? intake->id.index + 1 : 0;
-	intake->id.row_lsn = lsn;
-	return event_id_compare(&intake->id, &intake->resume_after) > 0;
+	reader->id.index = lsn == reader->id.row_lsn ? reader->id.index + 1 : 0;
+	reader->id.row_lsn = lsn;
+	return event_id_compare(&reader->id, &reader->resume_after) > 0;
 }
 
 static void
-learn_commit(Intake *intake)
+learn_commit(StreamReader *reader)
 {
-	if (!TransactionIdIsValid(intake->xid))
-		commit_record_read(intake->commit_lsn, &intake->xid, &intake->commit_time);
+	if (!TransactionIdIsValid(reader->xid))
+		commit_record_read(reader->commit_lsn, &reader->xid, &reader->commit_time);
 }
 
 static void
-take_record(Intake *intake, Record *record)
+take_record(StreamReader *reader, Record *record)
 {
-	bool dead = keeper_has_dead_letter(&intake->id);
+	bool dead = catalog_writer_has_dead_letter(&reader->id);
 	Event *event;
 
 	if (dead)
 		record->fault = bytes_of("it was made a dead letter before");
-	event = buffer_add(intake->buffer, record, intake->id, intake->commit_time);
+	event = buffer_add(reader->buffer, record, reader->id, reader->commit_time);
 	event->skipped = dead;
-	queue_push(&intake->ready, event);
+	queue_push(&reader->ready, event);
 	report_received();
 }
 
 static void
-take_source_change(Intake *intake, const SourceChange *change)
+take_source_change(StreamReader *reader, const SourceChange *change)
 {
-	const Installation *installation = &intake->start->installation;
+	const Installation *installation = &reader->start->installation;
 	Record record = {.value = bytes_of(change->description)};
 	Interest interest = {0};
 	Event *event;
 
 	/* In an adopted backlog, a table of that name was an earlier installation's, or anybody's. */
-	if (!installation->has_secret && intake->commit_lsn < installation->updated_lsn)
+	if (!installation->has_secret && reader->commit_lsn < installation->updated_lsn)
 		return;
-	if (!router_learn(intake->router, change))
+	if (!router_learn(reader->router, change))
 		return;
-	event = buffer_add(intake->buffer, &record, intake->id, intake->commit_time);
+	event = buffer_add(reader->buffer, &record, reader->id, reader->commit_time);
 	event->source_table = change->table;
 	event->source_version = change->version;
-	keeper_add(event);
+	catalog_writer_add(event);
 
 	/* The plugin's filter is fixed, so it takes a new stream, from this transaction again. */
-	router_add_interest(intake->router, &interest);
-	if (stream_covers(intake->stream, &interest))
+	router_add_interest(reader->router, &interest);
+	if (stream_covers(reader->stream, &interest))
 		return;
-	if (event_id_compare(&intake->id, &intake->resume_after) > 0)
-		intake->resume_after = intake->id;
-	stream_close(intake->stream);
-	intake->stream = NULL;
-	open_stream(intake, intake->commit_lsn);
+	if (event_id_compare(&reader->id, &reader->resume_after) > 0)
+		reader->resume_after = reader->id;
+	stream_close(reader->stream);
+	reader->stream = NULL;
+	open_stream(reader, reader->commit_lsn);
 }
 
 static void
-take_row(Intake *intake, Change *change)
+take_row(StreamReader *reader, Change *change)
 {
 	SourceChange source;
 	Record record;
 
-	learn_commit(intake);
+	learn_commit(reader);
 
 	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
-	if (!advance(intake, change->lsn) && !router_is_own(change->row.shape))
+	if (!advance(reader, change->lsn) && !router_is_own(change->row.shape))
 		return;
-	switch (router_route(intake->router, &change->row, &record, &source))
+	switch (router_route(reader->router, &change->row, &record, &source))
 	{
 		case ROUTED_RECORD:
-			take_record(intake, &record);
+			take_record(reader, &record);
 			break;
 		case ROUTED_SOURCE_CHANGE:
-			take_source_change(intake, &source);
+			take_source_change(reader, &source);
 			break;
 		case ROUTED_NOWHERE:
 			break;
@@ -252,78 +252,78 @@ take_row(Intake *intake, Change *change)
 }
 
 static void
-take_message(Intake *intake, const Change *change)
+take_message(StreamReader *reader, const Change *change)
 {
 	Bytes message = change->message;
 	bool is_new;
 	Record record;
 
-	learn_commit(intake);
-	is_new = envelope_has_seal(message, seal_for(&intake->sealer, intake->xid));
-	if (is_new && message.data[0] != intake->sealer.version)
+	learn_commit(reader);
+	is_new = wal_message_has_seal(message, seal_for(&reader->sealer, reader->xid));
+	if (is_new && message.data[0] != reader->sealer.version)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("an event in the WAL is in an unknown format"),
 				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
-	if (!is_new && !(honours_old_seal(intake, change->lsn) &&
-					 envelope_has_seal(message, seal_for(&intake->old_sealer, intake->xid))))
+	if (!is_new && !(honours_old_seal(reader, change->lsn) &&
+					 wal_message_has_seal(message, seal_for(&reader->old_sealer, reader->xid))))
 		return;
-	if (!advance(intake, change->lsn))
+	if (!advance(reader, change->lsn))
 		return;
-	envelope_open(message, &record);
-	take_record(intake, &record);
+	wal_message_open(message, &record);
+	take_record(reader, &record);
 }
 
 static void
-take(Intake *intake, Change *change)
+take(StreamReader *reader, Change *change)
 {
 	switch (change->kind)
 	{
 		case CHANGE_BEGIN:
-			intake->commit_lsn = change->lsn;
-			intake->commit_time = change->commit_time;
-			intake->xid = change->xid;
-			intake->id =
+			reader->commit_lsn = change->lsn;
+			reader->commit_time = change->commit_time;
+			reader->xid = change->xid;
+			reader->id =
 				(EventId){change->lsn, InvalidXLogRecPtr, history_of_commit(change->lsn), 0};
 			return;
 		case CHANGE_ROW:
-			take_row(intake, change);
+			take_row(reader, change);
 			return;
 		case CHANGE_MESSAGE:
-			take_message(intake, change);
+			take_message(reader, change);
 			return;
 		case CHANGE_COMMIT:
-			intake->commit_lsn = InvalidXLogRecPtr;
+			reader->commit_lsn = InvalidXLogRecPtr;
 			break;
 		case CHANGE_KEEPALIVE:
 			report_heartbeat();
-			if (intake->commit_lsn)
+			if (reader->commit_lsn)
 				return;
 			break;
 	}
-	intake->received = Max(intake->received, change->lsn);
-	ledger_mark(&intake->buffer->ledger, change->lsn);
+	reader->received = Max(reader->received, change->lsn);
+	ledger_mark(&reader->buffer->ledger, change->lsn);
 }
 
 bool
-intake_is_behind(const Intake *intake)
+stream_reader_is_behind(const StreamReader *reader)
 {
-	XLogRecPtr reached = intake->commit_lsn ? intake->id.row_lsn : intake->received;
+	XLogRecPtr reached = reader->commit_lsn ? reader->id.row_lsn : reader->received;
 
 	return reached + BEHIND_BYTES < compat_wal_end();
 }
 
 int
-intake_read(Intake *intake, bool *more)
+stream_reader_read(StreamReader *reader, bool *more)
 {
-	size_t enough = intake->buffer->bytes + BYTES_PER_TURN;
+	size_t enough = reader->buffer->bytes + BYTES_PER_TURN;
 	Change change;
 	int count = 0;
 
 	*more = false;
-	while (buffer_has_room(intake->buffer) && stream_next(intake->stream, &change))
+	while (buffer_has_room(reader->buffer) && stream_next(reader->stream, &change))
 	{
-		take(intake, &change);
-		if ((*more = ++count == CHANGES_PER_TURN || intake->buffer->bytes > enough ||
+		take(reader, &change);
+		if ((*more = ++count == CHANGES_PER_TURN || reader->buffer->bytes > enough ||
 					 MemoryContextMemAllocated(CurrentMemoryContext, false) > BYTES_PER_TURN))
 			break;
 	}

@@ -1,14 +1,14 @@
 /*
  * Reads the slot, routes what comes, and puts the events in the buffer.
  */
-#ifndef PGLSN_INTAKE_H
-#define PGLSN_INTAKE_H
+#ifndef PGLSN_STREAM_READER_H
+#define PGLSN_STREAM_READER_H
 
 #include "relay/buffer.h"
 #include "relay/start_position.h"
 #include "source/stream.h"
 
-typedef struct Intake
+typedef struct StreamReader
 {
 	const Start *start;
 	EventBuffer *buffer;
@@ -26,14 +26,14 @@ typedef struct Intake
 	TransactionId xid;
 	EventId id;			  /* of the last row or message */
 	EventId resume_after; /* an earlier stream gave all up to this */
-} Intake;
+} StreamReader;
 
-extern void intake_open(Intake *intake, const Start *start, EventBuffer *buffer);
+extern void stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer);
 
 /* Whether much WAL is still to be read. */
-extern bool intake_is_behind(const Intake *intake);
+extern bool stream_reader_is_behind(const StreamReader *reader);
 
 /* Reads a bounded amount. Returns how many changes; *more is set unless it ran dry or is full. */
-extern int intake_read(Intake *intake, bool *more);
+extern int stream_reader_read(StreamReader *reader, bool *more);
 
 #endif

@@ -16,14 +16,14 @@ static void
 bequeath(int code, Datum argument)
 {
 	LWLockReleaseAll();
-	worker_lock_control()->legacy.restamping = restamping;
+	worker_lock_control()->restart_state.restamping = restamping;
 	shared_unlock();
 }
 
 void
 timestamps_init(void)
 {
-	restamping = worker_control()->legacy.restamping;
+	restamping = worker_control()->restart_state.restamping;
 	before_shmem_exit(bequeath, 0);
 }
 

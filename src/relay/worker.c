@@ -102,8 +102,8 @@ note_failure(int code)
 {
 	RelayControl *live = worker_lock_control();
 
-	live->legacy.failed = true;
-	live->legacy.exceeded_limit |= code == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+	live->restart_state.failed = true;
+	live->restart_state.exceeded_limit |= code == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
 	live->failures += live->restart.asked == restart_ticket;
 	shared_unlock();
 }
@@ -125,7 +125,7 @@ leave(int code, Datum argument)
 	status->pid = 0;
 	status->events_in_flight = status->buffer_bytes = 0;
 	status->broker_count = 0;
-	report_entry->control.slot_in_reserve = false;
+	report_entry->control.has_bootstrap_slot = false;
 	launcher = shared->launcher_pid;
 	shared_unlock();
 	shared_wake(launcher);
@@ -155,7 +155,8 @@ pin_settings(void)
 {
 	static const char *const pinned[][2] = {
 		{"search_path", "pg_catalog, pg_temp"},
-		{"synchronous_commit", "local"}, /* the keeper waits for standbys without blocking */
+		{"synchronous_commit",
+		 "local"}, /* the catalog writer waits for standbys without blocking */
 		{"lock_timeout", "1s"},
 		{"default_transaction_isolation", "read committed"},
 		{"default_transaction_read_only", "off"},
@@ -185,8 +186,8 @@ run(void)
 
 	/* Pausing must work, whatever else is wrong. */
 	(settings_relay.enabled ? settings_validate : settings_validate_slot)(&settings_relay);
-	establish(&start);
-	pump_run(&start);
+	start_position_find(&start);
+	main_loop_run(&start);
 }
 
 void

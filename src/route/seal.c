@@ -38,7 +38,7 @@ sign_in_hex(const Sealer *sealer, const char *text, char *seal)
 	uint8 digest[PG_SHA256_DIGEST_LENGTH];
 
 	sign(sealer->key, text, digest);
-	hex_encode((const char *) digest, ENVELOPE_SEAL_SIZE / 2, seal);
+	hex_encode((const char *) digest, WAL_MESSAGE_SEAL_SIZE / 2, seal);
 }
 
 /* A session prepares its sealer for each transaction, nearly always with the same key. */
@@ -46,7 +46,7 @@ static void
 use_key(Sealer *sealer, char version, const uint8 *key)
 {
 	Sealer fresh = {.version = version};
-	char seal[ENVELOPE_SEAL_SIZE];
+	char seal[WAL_MESSAGE_SEAL_SIZE];
 
 	if (sealer->version == version && memcmp(sealer->key, key, SEAL_KEY_SIZE) == 0)
 		return;

@@ -25,13 +25,14 @@ typedef struct Sealer
 	uint8 key[SEAL_KEY_SIZE];
 	char prefix[NAMEDATALEN];
 	FullTransactionId xid; /* whose seal this is */
-	char seal[ENVELOPE_SEAL_SIZE];
+	char seal[WAL_MESSAGE_SEAL_SIZE];
 } Sealer;
 
 extern void seal_init(Sealer *sealer, uint64 installation);
 extern void seal_init_version_1(Sealer *sealer, const uint8 *secret);
 
-/* ENVELOPE_SEAL_SIZE characters, for a transaction that is running or that a slot still holds. */
+/* WAL_MESSAGE_SEAL_SIZE characters, for a transaction that is running or that a slot still holds.
+ */
 extern const char *seal_for(Sealer *sealer, TransactionId xid);
 
 #endif

@@ -6,7 +6,7 @@
 #include "route/record.h"
 #include "server/packing.h"
 
-#define HEAD_SIZE (1 + ENVELOPE_SEAL_SIZE)
+#define HEAD_SIZE (1 + WAL_MESSAGE_SEAL_SIZE)
 
 static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key),
 								offsetof(Record, value),	  offsetof(Record, headers),
@@ -14,7 +14,7 @@ static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key)
 								offsetof(Record, bad_headers)};
 
 Bytes
-envelope_wrap(char version, const char *seal, const Record *record)
+wal_message_wrap(char version, const char *seal, const Record *record)
 {
 	StringInfoData body;
 	char *message;
@@ -27,7 +27,7 @@ envelope_wrap(char version, const char *seal, const Record *record)
 	{
 		const Bytes *field = (const Bytes *) ((const char *) record + fields[i]);
 
-		if (body.len + field->length > ENVELOPE_MAX_BYTES)
+		if (body.len + field->length > WAL_MESSAGE_MAX_BYTES)
 			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 					errmsg("an event of more than 256 MB cannot be sent"),
 					errhint("Store the data elsewhere and send a reference to it."));
@@ -36,16 +36,16 @@ envelope_wrap(char version, const char *seal, const Record *record)
 	room = pg_b64_enc_len(body.len);
 	message = palloc(HEAD_SIZE + room);
 	message[0] = version;
-	memcpy(message + 1, seal, ENVELOPE_SEAL_SIZE);
+	memcpy(message + 1, seal, WAL_MESSAGE_SEAL_SIZE);
 	room = pg_b64_encode((void *) body.data, body.len, message + HEAD_SIZE, room);
 	pfree(body.data);
 	return (Bytes){message, (size_t) (HEAD_SIZE + room)};
 }
 
 bool
-envelope_has_seal(Bytes message, const char *seal)
+wal_message_has_seal(Bytes message, const char *seal)
 {
-	return message.length > HEAD_SIZE && memcmp(message.data + 1, seal, ENVELOPE_SEAL_SIZE) == 0;
+	return message.length > HEAD_SIZE && memcmp(message.data + 1, seal, WAL_MESSAGE_SEAL_SIZE) == 0;
 }
 
 static bool
@@ -61,7 +61,7 @@ headers_are_whole(Bytes headers)
 }
 
 void
-envelope_open(Bytes message, Record *record)
+wal_message_open(Bytes message, Record *record)
 {
 	int length = (int) message.length - HEAD_SIZE;
 	int room = (length / 4 + 1) * 3;

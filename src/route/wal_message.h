@@ -6,23 +6,23 @@
  * zero byte: partition 32, timestamp 64, topic, key, value, headers, source, fault, bad headers.
  * Versions 1 and 2 differ only in the seal; see route/seal.h.
  */
-#ifndef PGLSN_ENVELOPE_H
-#define PGLSN_ENVELOPE_H
+#ifndef PGLSN_WAL_MESSAGE_H
+#define PGLSN_WAL_MESSAGE_H
 
 #include "server/row.h"
 
-#define ENVELOPE_SEAL_SIZE 32
-#define ENVELOPE_MAX_BYTES (256 * 1024 * 1024)
+#define WAL_MESSAGE_SEAL_SIZE 32
+#define WAL_MESSAGE_MAX_BYTES (256 * 1024 * 1024)
 
-/* Raises an error if the record is larger than ENVELOPE_MAX_BYTES. */
-extern Bytes envelope_wrap(char version, const char *seal, const Record *record);
+/* Raises an error if the record is larger than WAL_MESSAGE_MAX_BYTES. */
+extern Bytes wal_message_wrap(char version, const char *seal, const Record *record);
 
-extern bool envelope_has_seal(Bytes message, const char *seal);
+extern bool wal_message_has_seal(Bytes message, const char *seal);
 
 /*
  * Reads a message that has a seal, into the current memory context. Whatever it holds, the record
  * either keeps the rules of route/record.h or has a fault.
  */
-extern void envelope_open(Bytes message, Record *record);
+extern void wal_message_open(Bytes message, Record *record);
 
 #endif

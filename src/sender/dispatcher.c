@@ -79,7 +79,7 @@ convict(Event *event)
 	if (event->skipped || (settings_relay.on_error == ON_ERROR_DEAD_LETTER && !event->overdue))
 	{
 		finish(event);
-		keeper_add(event);
+		catalog_writer_add(event);
 		return;
 	}
 	set_suspect(event, true);

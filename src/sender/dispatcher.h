@@ -3,9 +3,9 @@
  *
  * A broker refuses a whole batch for one record. If it was for size, batches are halved until
  * they fit or the record has one to itself. Otherwise its events become suspects and are sent again
- * one at a time. Only an event that fails alone is convicted, and goes to the keeper or blocks the
- * relay, as on_error says. No other failure ever convicts, nor does a timestamp that is not
- * the event's fault; see relay/timestamps.h.
+ * one at a time. Only an event that fails alone is convicted, and goes to the catalog writer or
+ * blocks the relay, as on_error says. No other failure ever convicts, nor does a timestamp that is
+ * not the event's fault; see relay/timestamps.h.
  *
  * Without transactions, a failure stops the producer and a new one sends again all that was not
  * acknowledged. With them, a failure spoils all that the transaction holds, so the dispatcher only
@@ -36,7 +36,7 @@ extern void dispatcher_poll(TimestampTz now);
  */
 extern bool dispatcher_work(TimestampTz now, bool backlog);
 
-/* Whether every event given to it is delivered or with the keeper. */
+/* Whether every event given to it is delivered or with the catalog writer. */
 extern bool dispatcher_is_idle(void);
 extern bool dispatcher_all_sent(void);
 extern int dispatcher_in_flight(void);

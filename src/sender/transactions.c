@@ -31,7 +31,7 @@ typedef enum Phase
 
 static struct
 {
-	Intake *intake;
+	StreamReader *reader;
 	Producer *producer;
 	Phase phase;
 	int64 timeout_us;
@@ -51,13 +51,13 @@ static struct
 } t;
 
 void
-transactions_init(Intake *intake)
+transactions_init(StreamReader *reader)
 {
-	t.intake = intake;
+	t.reader = reader;
 	t.producer = dispatcher_producer();
 	t.timeout_us = (int64) producer_transaction_timeout_ms(t.producer) * 1000;
 	t.quota = FIRST_QUOTA;
-	t.commit_before = worker_control()->legacy.commit_before;
+	t.commit_before = worker_control()->restart_state.commit_before;
 }
 
 bool
@@ -93,7 +93,7 @@ transactions_want_restart(void)
 static NORETURN void
 too_large(void)
 {
-	worker_lock_control()->legacy.needs_reload = true;
+	worker_lock_control()->restart_state.needs_reload = true;
 	shared_unlock();
 	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 			errmsg("the transaction that commits at %X/%X is too large to deliver within Kafka's "
@@ -109,10 +109,10 @@ fail(const char *reason)
 {
 	bool overdue = GetCurrentTimestamp() - t.begun_at >= t.timeout_us;
 	bool fenced = producer_is_fenced(t.producer);
-	RelayLegacy *legacy = &worker_lock_control()->legacy;
+	RestartState *restart_state = &worker_lock_control()->restart_state;
 
-	legacy->needs_person = fenced && !overdue;
-	legacy->pause_ms = fenced ? FENCED_PAUSE_MS : 0; /* lets a successor write its claim */
+	restart_state->needs_person = fenced && !overdue;
+	restart_state->pause_ms = fenced ? FENCED_PAUSE_MS : 0; /* lets a successor write its claim */
 	shared_unlock();
 	if (fenced && !overdue)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -160,10 +160,10 @@ transactions_admit(const Event *event, TimestampTz now)
 static void
 restart(XLogRecPtr commit_before)
 {
-	RelayLegacy *legacy = &worker_lock_control()->legacy;
+	RestartState *restart_state = &worker_lock_control()->restart_state;
 
-	legacy->commit_before = commit_before;
-	legacy->batch_bytes = dispatcher_batch_bytes();
+	restart_state->commit_before = commit_before;
+	restart_state->batch_bytes = dispatcher_batch_bytes();
 	shared_unlock();
 	t.phase = PHASE_RESTART;
 }
@@ -171,7 +171,7 @@ restart(XLogRecPtr commit_before)
 static void
 watch_the_clock(TimestampTz now)
 {
-	const EventBuffer *buffer = t.intake->buffer;
+	const EventBuffer *buffer = t.reader->buffer;
 
 	if (event_id_compare(&buffer->last_retired, &t.last_retired) != 0 || !buffer_oldest(buffer))
 		t.moved_at = now;
@@ -184,7 +184,7 @@ watch_the_clock(TimestampTz now)
 	if (!t.stalled)
 	{
 		/* Try the last one by itself. */
-		worker_lock_control()->legacy.commit_before = t.last_commit;
+		worker_lock_control()->restart_state.commit_before = t.last_commit;
 		shared_unlock();
 	}
 	fail(t.stalled ? producer_last_error(t.producer) : "it held too much");
@@ -193,25 +193,26 @@ watch_the_clock(TimestampTz now)
 static void
 fill(TimestampTz now, bool stopping)
 {
-	const Intake *intake = t.intake;
+	const StreamReader *reader = t.reader;
 
-	if (intake->commit_lsn == t.last_commit ||
-		(intake->ready.head && intake->ready.head->parcel.id.commit_lsn == t.last_commit))
+	if (reader->commit_lsn == t.last_commit ||
+		(reader->ready.head && reader->ready.head->parcel.id.commit_lsn == t.last_commit))
 		return;
 	if (stopping || now - t.begun_at > FILL_US ||
-		(!intake->ready.head && !intake_is_behind(intake)))
+		(!reader->ready.head && !stream_reader_is_behind(reader)))
 		t.phase = PHASE_SEALED;
 }
 
-/* The position names the keeper's last write, so it waits for that, but not for the events. */
+/* The position names the catalog writer's last write, so it waits for that, but not for the events.
+ */
 static void
 finish(void)
 {
-	const Event *oldest = buffer_oldest(t.intake->buffer);
+	const Event *oldest = buffer_oldest(t.reader->buffer);
 	bool settled = !oldest || oldest->parcel.id.commit_lsn > t.last_commit;
 
-	if (!t.position_sent && (settled || (keeper_is_idle() && dispatcher_all_sent())))
-		t.position_sent = claim_send_position(t.last_commit);
+	if (!t.position_sent && (settled || (catalog_writer_is_idle() && dispatcher_all_sent())))
+		t.position_sent = fencing_send_position(t.last_commit);
 	if (settled && t.position_sent)
 		t.phase = PHASE_COMMITTING;
 }
@@ -225,7 +226,7 @@ try_suspects(TimestampTz now)
 	/* What committed before an event that has to wait need not wait with it. */
 	if (stuck && stuck->parcel.id.commit_lsn > t.first_commit)
 		restart(stuck->parcel.id.commit_lsn);
-	else if (!dispatcher_has_suspects() && keeper_is_idle())
+	else if (!dispatcher_has_suspects() && catalog_writer_is_idle())
 		restart(t.commit_before);
 	else if (dispatcher_has_failed() || now - t.begun_at > patience)
 		t.phase = PHASE_ABORTING;

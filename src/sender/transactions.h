@@ -9,7 +9,7 @@
 
 #include "relay/stream_reader.h"
 
-extern void transactions_init(Intake *intake);
+extern void transactions_init(StreamReader *reader);
 
 /* Whether the event may go to the dispatcher now, in the open transaction or a new one. */
 extern bool transactions_admit(const Event *event, TimestampTz now);

@@ -1,8 +1,8 @@
 /*
  * The types that cross folders: a row as a decoder gives it, and a record as Kafka takes it.
  */
-#ifndef PGLSN_EVENT_H
-#define PGLSN_EVENT_H
+#ifndef PGLSN_ROW_H
+#define PGLSN_ROW_H
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"

@@ -91,7 +91,6 @@ typedef struct RelayStatus
 	char last_error[SHARED_ERROR_SIZE]; /* also says what a starting or waiting relay waits for */
 	TimestampTz last_error_at;
 	TimestampTz stats_reset;
-	uint32 reset_count; /* grows with each reset_stats() */
 	RelayCounters counters;
 	int broker_count;
 	BrokerStats brokers[SHARED_MAX_BROKERS];
@@ -112,7 +111,7 @@ typedef struct Restamping
 } Restamping;
 
 /* What a relay leaves for its successor. */
-typedef struct RelayLegacy
+typedef struct RestartState
 {
 	bool needs_person; /* start no other until restart() or reset_slot() */
 	bool needs_reload; /* likewise, but a reload is enough */
@@ -125,7 +124,7 @@ typedef struct RelayLegacy
 	uint32 logged_hash;		  /* the last problem logged, and when */
 	TimestampTz logged_at;
 	Restamping restamping;
-} RelayLegacy;
+} RestartState;
 
 typedef struct RelayControl
 {
@@ -135,15 +134,15 @@ typedef struct RelayControl
 	Request make_slot; /* from CREATE EXTENSION */
 	Request skip;
 	char skip_id[EVENT_ID_SIZE];
-	uint64 synced;			/* the SharedState.sync.asked under whose settings the relay runs */
-	uint64 nudges;			/* grows when an attempt that failed is worth repeating now */
-	uint64 letters_changed; /* grows when a session has changed dead_letters */
-	uint64 failures;		/* relays that ended in an error */
-	XLogRecPtr flush_lsn;	/* confirm as soon as this is reached */
-	bool slot_in_reserve;	/* CREATE EXTENSION would miss nothing */
-	bool has_extension;		/* a relay has found it, and none has missed it since */
-	int stopped_by;			/* pid of a session that keeps the relay stopped */
-	RelayLegacy legacy;
+	uint64 synced;			 /* the SharedState.sync.asked under whose settings the relay runs */
+	uint64 nudges;			 /* grows when an attempt that failed is worth repeating now */
+	uint64 letters_changed;	 /* grows when a session has changed dead_letters */
+	uint64 failures;		 /* relays that ended in an error */
+	XLogRecPtr flush_lsn;	 /* confirm as soon as this is reached */
+	bool has_bootstrap_slot; /* CREATE EXTENSION would miss nothing */
+	bool has_extension;		 /* a relay has found it, and none has missed it since */
+	int stopped_by;			 /* pid of a session that keeps the relay stopped */
+	RestartState restart_state;
 } RelayControl;
 
 typedef struct SharedRelay

@@ -72,9 +72,9 @@ slot_default_name(const char *database)
 }
 
 char *
-slot_reserve_name(int pid)
+slot_bootstrap_name(int pid)
 {
-	return psprintf(SLOT_RESERVE_PREFIX "%d", pid);
+	return psprintf(SLOT_BOOTSTRAP_PREFIX "%d", pid);
 }
 
 int

@@ -29,8 +29,8 @@ extern bool slot_try_drop(const char *name);
 extern char *slot_default_name(const char *database);
 
 /* The temporary slot that the relay with this process id keeps while it awaits the extension. */
-#define SLOT_RESERVE_PREFIX "pglsn_kafka_reserve_"
-extern char *slot_reserve_name(int pid);
+#define SLOT_BOOTSTRAP_PREFIX "pglsn_kafka_reserve_"
+extern char *slot_bootstrap_name(int pid);
 
 /* Making a database's first slot from its reserve takes two for a moment. */
 #define SLOTS_TO_MAKE_ONE 2

@@ -16,7 +16,7 @@ struct Stream
 	const char *slot;
 	const Decoder *decoder;
 	void *state;
-	List *wishes;		   /* what the plugin was asked for, sorted */
+	List *table_filter;	   /* what the plugin was asked for, sorted */
 	List *schemas;		   /* those that wal2json takes whole, in its spelling, */
 	List *left_out;		   /* but for these tables */
 	char *message;		   /* libpq's copy of the one being decoded */
@@ -111,16 +111,16 @@ take_schemas(Stream *stream, const Interest *interest)
 }
 
 static int
-compare_wishes(const ListCell *a, const ListCell *b)
+compare_entries(const ListCell *a, const ListCell *b)
 {
 	return strcmp(lfirst(a), lfirst(b));
 }
 
 /* The part of an interest that can grow while a stream runs, in the plugin's own terms. */
 static List *
-wishes_for(const Stream *stream, const Interest *interest)
+table_filter_for(const Stream *stream, const Interest *interest)
 {
-	List *wishes = NIL;
+	List *table_filter = NIL;
 	ListCell *cell;
 
 	if (stream->decoder == &native_decoder)
@@ -128,7 +128,7 @@ wishes_for(const Stream *stream, const Interest *interest)
 		{
 			TableColumn *column = lfirst(cell);
 
-			wishes = lappend(wishes, psprintf("%u:%s", column->table, column->name));
+			table_filter = lappend(table_filter, psprintf("%u:%s", column->table, column->name));
 		}
 	else
 		foreach(cell, interest->names)
@@ -138,24 +138,24 @@ wishes_for(const Stream *stream, const Interest *interest)
 
 			if (!has_text(stream->schemas, wal2json_name(table->schema, NULL)) ||
 				has_text(stream->left_out, name))
-				wishes = lappend(wishes, name);
+				table_filter = lappend(table_filter, name);
 		}
-	list_sort(wishes, compare_wishes);
-	return wishes;
+	list_sort(table_filter, compare_entries);
+	return table_filter;
 }
 
 bool
 stream_covers(const Stream *stream, const Interest *interest)
 {
-	List *wishes = wishes_for(stream, interest);
-	ListCell *granted = list_head(stream->wishes);
-	ListCell *wish;
+	List *table_filter = table_filter_for(stream, interest);
+	ListCell *granted = list_head(stream->table_filter);
+	ListCell *entry;
 
-	foreach(wish, wishes)
+	foreach(entry, table_filter)
 	{
-		while (granted && compare_wishes(granted, wish) < 0)
-			granted = lnext(stream->wishes, granted);
-		if (!granted || compare_wishes(granted, wish) != 0)
+		while (granted && compare_entries(granted, entry) < 0)
+			granted = lnext(stream->table_filter, granted);
+		if (!granted || compare_entries(granted, entry) != 0)
 			return false;
 	}
 	return true;
@@ -182,7 +182,7 @@ append_options(StringInfo command, const Stream *stream, const Interest *interes
 	{
 		appendStringInfo(command, "\"version\" '%d', \"tables\" ", FRAME_VERSION);
 		append_literal(command, interest->table_list);
-		foreach(cell, stream->wishes)
+		foreach(cell, stream->table_filter)
 		{
 			appendStringInfoString(command, ", \"column\" ");
 			append_literal(command, lfirst(cell));
@@ -197,7 +197,7 @@ append_options(StringInfo command, const Stream *stream, const Interest *interes
 						   "\"filter-tables\" ");
 	append_literal(command, joined(stream->left_out));
 	appendStringInfoString(command, ", \"add-tables\" ");
-	append_literal(command, joined(list_concat_copy(stream->schemas, stream->wishes)));
+	append_literal(command, joined(list_concat_copy(stream->schemas, stream->table_filter)));
 }
 
 Stream *
@@ -217,7 +217,7 @@ stream_open(Connection *connection, const char *slot, XLogRecPtr start, const In
 	stream->decoder = native ? &native_decoder : &wal2json_decoder;
 	stream->state = stream->decoder->create();
 	take_schemas(stream, interest);
-	stream->wishes = wishes_for(stream, interest);
+	stream->table_filter = table_filter_for(stream, interest);
 	MemoryContextSwitchTo(caller);
 
 	initStringInfo(&command);

@@ -22,9 +22,9 @@ open_and_check(Bytes content)
 	appendStringInfoString(&text, "2" SEAL);
 	appendBinaryStringInfo(&text, content.data, (int) content.length);
 	message = (Bytes){support_copy(text.data, text.len), (size_t) text.len};
-	if (!envelope_has_seal(message, SEAL))
+	if (!wal_message_has_seal(message, SEAL))
 		return;
-	envelope_open(message, &record);
+	wal_message_open(message, &record);
 	if (!record.source.data || record.partition < RECORD_ANY_PARTITION || record.timestamp_ms < 0 ||
 		record.timestamp_ms > RECORD_LATEST_TIMESTAMP_MS ||
 		(!record.fault.data && !topic_is_legal(record.topic)))
@@ -32,7 +32,7 @@ open_and_check(Bytes content)
 	headers_to_json(record.headers);
 
 	/* It reads every byte of every field. */
-	envelope_wrap('2', SEAL, &record);
+	wal_message_wrap('2', SEAL, &record);
 }
 
 int
