@@ -14,7 +14,7 @@
 #include "server/sql.h"
 #include "route/headers.h"
 #include "route/mapping.h"
-#include "route/record.h"
+#include "route/record_rules.h"
 #include "server/packing.h"
 #include "server/value.h"
 

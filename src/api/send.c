@@ -9,7 +9,7 @@
 #include "api/emit.h"
 #include "server/compat.h"
 #include "route/headers.h"
-#include "route/record.h"
+#include "route/record_rules.h"
 #include "server/packing.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_send);

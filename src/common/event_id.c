@@ -1,6 +1,6 @@
-#include "postgres.h"
+#include <stdlib.h>
 
-#include "server/row.h"
+#include "common/event_id.h"
 
 int
 event_id_compare(const EventId *a, const EventId *b)
@@ -14,7 +14,7 @@ event_id_compare(const EventId *a, const EventId *b)
 
 /* This runs for every event, where snprintf would cost more than the rest of the routing. */
 static char *
-put_hex(char *text, uint64 value, int digits, char after)
+put_hex(char *text, uint64_t value, int digits, char after)
 {
 	for (int i = digits - 1; i >= 0; i--, value >>= 4)
 		text[i] = "0123456789ABCDEF"[value & 15];
@@ -38,35 +38,10 @@ event_id_parse(const char *text, EventId *id)
 
 	if (strlen(text) != EVENT_ID_LENGTH)
 		return false;
-	id->history = (uint32) strtoull(text, NULL, 16);
+	id->history = (uint32_t) strtoull(text, NULL, 16);
 	id->commit_lsn = strtoull(text + 9, NULL, 16);
 	id->row_lsn = strtoull(text + 26, NULL, 16);
-	id->index = (uint16) strtoull(text + 43, NULL, 16);
+	id->index = (uint16_t) strtoull(text + 43, NULL, 16);
 	event_id_format(id, canonical);
 	return strcmp(text, canonical) == 0;
-}
-
-bool
-topic_is_legal(Bytes topic)
-{
-	if (topic.length == 0 || topic.length > TOPIC_MAX_LENGTH)
-		return false;
-	if (topic.length <= 2 && memcmp(topic.data, "..", topic.length) == 0)
-		return false;
-	for (size_t i = 0; i < topic.length; i++)
-	{
-		char c = topic.data[i];
-
-		if (!((c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-			  c == '.' || c == '_' || c == '-'))
-			return false;
-	}
-	return true;
-}
-
-int64
-timestamp_to_unix_ms(TimestampTz timestamp)
-{
-	return timestamp / 1000 - (timestamp % 1000 < 0) +
-		   (int64) (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * SECS_PER_DAY * 1000;
 }

@@ -1,8 +1,8 @@
-#include "postgres.h"
-
-#include "mb/pg_wchar.h"
-
 #include "common/json_scan.h"
+
+/* Where each kind of UTF-16 surrogate begins. */
+#define FIRST_HALF 0xD800
+#define SECOND_HALF 0xDC00
 
 static Bytes
 fail(JsonScan *scan)
@@ -73,6 +73,23 @@ read_code_unit(char **at, const char *end)
 	return unit;
 }
 
+static inline bool
+is_surrogate(int code, int half)
+{
+	return (code & ~0x3FF) == half;
+}
+
+static char *
+put_utf8(char *to, int code)
+{
+	int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+
+	*to++ = (char) ("\x00\xC0\xE0\xF0"[more] | code >> 6 * more);
+	while (more-- > 0)
+		*to++ = (char) (0x80 | (code >> 6 * more & 0x3F));
+	return to;
+}
+
 /* Decodes the escape after a backslash. Its output is never longer than its input. */
 static bool
 unescape(char **from, const char *end, char **to)
@@ -87,31 +104,30 @@ unescape(char **from, const char *end, char **to)
 			*(*to)++ = "\b\f\n\r\t/"[letter - letters];
 		return letter != NULL;
 	}
-	if ((code = read_code_unit(from, end)) < 0 || is_utf16_surrogate_second(code))
+	if ((code = read_code_unit(from, end)) < 0 || is_surrogate(code, SECOND_HALF))
 		return false;
-	if (is_utf16_surrogate_first(code))
+	if (is_surrogate(code, FIRST_HALF))
 	{
 		int second;
 
 		if (end - *from < 2 || memcmp(*from, "\\u", 2) != 0)
 			return false;
 		*from += 2;
-		if ((second = read_code_unit(from, end)) < 0 || !is_utf16_surrogate_second(second))
+		if ((second = read_code_unit(from, end)) < 0 || !is_surrogate(second, SECOND_HALF))
 			return false;
-		code = (int) surrogate_pair_to_codepoint(code, second);
+		code = 0x10000 + ((code - FIRST_HALF) << 10) + (second - SECOND_HALF);
 	}
-	unicode_to_utf8(code, (unsigned char *) *to);
-	*to += code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+	*to = put_utf8(*to, code);
 	return true;
 }
 
 /* Whether any of eight bytes is a quote or a backslash. */
 static inline bool
-has_special(uint64 word)
+has_special(uint64_t word)
 {
-	const uint64 ones = UINT64CONST(0x0101010101010101);
-	uint64 quotes = word ^ (ones * '"');
-	uint64 slashes = word ^ (ones * '\\');
+	const uint64_t ones = UINT64_C(0x0101010101010101);
+	uint64_t quotes = word ^ (ones * '"');
+	uint64_t slashes = word ^ (ones * '\\');
 
 	return (((quotes - ones) & ~quotes) | ((slashes - ones) & ~slashes)) & (ones * 0x80);
 }
@@ -127,7 +143,7 @@ read_string(JsonScan *scan)
 
 	for (;;)
 	{
-		uint64 word;
+		uint64_t word;
 
 		while (end - from >= 8 && (memcpy(&word, from, 8), !has_special(word)))
 		{
@@ -243,12 +259,12 @@ json_finished(JsonScan *scan)
 	return !scan->failed && scan->at == scan->end;
 }
 
-uint64
+uint64_t
 json_digits(Bytes text, int base)
 {
-	uint64 value = 0;
+	uint64_t value = 0;
 
 	for (size_t i = 0; i < text.length && digit_value(text.data[i]) < base; i++)
-		value = value * (uint64) base + (uint64) digit_value(text.data[i]);
+		value = value * (uint64_t) base + (uint64_t) digit_value(text.data[i]);
 	return value;
 }

@@ -8,7 +8,7 @@
 #ifndef PGLSN_JSON_SCAN_H
 #define PGLSN_JSON_SCAN_H
 
-#include "server/row.h"
+#include "common/bytes.h"
 
 typedef struct JsonScan
 {
@@ -37,7 +37,7 @@ extern Bytes json_value(JsonScan *scan);
 extern bool json_finished(JsonScan *scan);
 
 /* The value of a run of digits in base 10 or 16. Stops at the first other character. */
-extern uint64 json_digits(Bytes text, int base);
+extern uint64_t json_digits(Bytes text, int base);
 
 #define JSON_IS(bytes, literal)                                                                    \
 	((bytes).length == sizeof(literal) - 1 &&                                                      \

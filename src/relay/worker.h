@@ -1,13 +1,19 @@
 /*
- * The relay's process. There is one way to recover: on an error it records it and exits, and the
- * launcher starts another, which replays from the slot. It does the same when settings change.
+ * What every part of a relay asks of its process: whether to stop, and what sessions want of it.
  */
 #ifndef PGLSN_WORKER_H
 #define PGLSN_WORKER_H
 
 #include "server/shared.h"
 
-extern PGDLLEXPORT void pglsn_kafka_relay_main(Datum database);
+/* Sets report_entry. False if the database has been taken off the list, or has another relay. */
+extern bool worker_claim_entry(Oid database);
+
+/* From now on, a change to the settings makes the relay stop. */
+extern void worker_note_settings(void);
+
+/* Tells the launcher that this relay ends in an error with this SQLSTATE. */
+extern void worker_note_failure(int code);
 
 /* Handles signals. True once the relay should make way for another, or the server is stopping. */
 extern bool worker_must_stop(void);

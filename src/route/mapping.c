@@ -5,7 +5,7 @@
 
 #include "route/headers.h"
 #include "route/mapping.h"
-#include "route/record.h"
+#include "route/record_rules.h"
 #include "catalog/template.h"
 #include "server/encoding.h"
 #include "server/packing.h"

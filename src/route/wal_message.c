@@ -3,7 +3,7 @@
 #include "common/base64.h"
 
 #include "route/wal_message.h"
-#include "route/record.h"
+#include "route/record_rules.h"
 #include "server/packing.h"
 
 #define HEAD_SIZE (1 + WAL_MESSAGE_SEAL_SIZE)

@@ -21,7 +21,7 @@ extern bool wal_message_has_seal(Bytes message, const char *seal);
 
 /*
  * Reads a message that has a seal, into the current memory context. Whatever it holds, the record
- * either keeps the rules of route/record.h or has a fault.
+ * either keeps the rules of route/record_rules.h or has a fault.
  */
 extern void wal_message_open(Bytes message, Record *record);
 

@@ -1,9 +1,5 @@
 /*
- * The building blocks of every binary format here: big-endian integers, and byte strings behind a
- * 32-bit length that is all ones for null.
- *
- * An Unpacker never reads past its end. After an overrun it yields zeros and nulls and stays
- * `failed`, so a caller checks once, when it has read everything.
+ * Writes what common/unpacker.h reads.
  */
 #ifndef PGLSN_PACKING_H
 #define PGLSN_PACKING_H
@@ -11,16 +7,8 @@
 #include "lib/stringinfo.h"
 #include "port/pg_bswap.h"
 
+#include "common/unpacker.h"
 #include "server/row.h"
-
-#define PACKED_NULL PG_UINT32_MAX
-
-typedef struct Unpacker
-{
-	const char *at;
-	size_t left;
-	bool failed;
-} Unpacker;
 
 static inline void
 pack_uint32(StringInfo out, uint32 value)
@@ -48,74 +36,6 @@ static inline Bytes
 packed_bytes(const StringInfoData *packed)
 {
 	return (Bytes){packed->data, (size_t) packed->len};
-}
-
-static inline Unpacker
-unpacker_of(Bytes bytes)
-{
-	return (Unpacker){bytes.data, bytes.length, false};
-}
-
-static inline Bytes
-unpack_raw(Unpacker *in, size_t length)
-{
-	Bytes bytes = {in->at, length};
-
-	if (length > in->left || in->failed)
-	{
-		in->failed = true;
-		in->left = 0;
-		return NULL_BYTES;
-	}
-	in->at += length;
-	in->left -= length;
-	return bytes;
-}
-
-static inline uint8
-unpack_uint8(Unpacker *in)
-{
-	Bytes bytes = unpack_raw(in, 1);
-
-	return bytes.data ? (uint8) bytes.data[0] : 0;
-}
-
-static inline uint32
-unpack_uint32(Unpacker *in)
-{
-	uint32 value = 0;
-	Bytes bytes = unpack_raw(in, sizeof(value));
-
-	if (bytes.data)
-		memcpy(&value, bytes.data, sizeof(value));
-	return pg_ntoh32(value);
-}
-
-static inline uint64
-unpack_uint64(Unpacker *in)
-{
-	uint64 high = unpack_uint32(in);
-
-	return high << 32 | unpack_uint32(in);
-}
-
-static inline Bytes
-unpack_bytes(Unpacker *in)
-{
-	uint32 length = unpack_uint32(in);
-
-	return length == PACKED_NULL ? NULL_BYTES : unpack_raw(in, length);
-}
-
-/* Steps through Record.headers. */
-static inline bool
-unpack_header(Unpacker *in, Bytes *name, Bytes *value)
-{
-	if (in->left == 0)
-		return false;
-	*name = unpack_bytes(in);
-	*value = unpack_bytes(in);
-	return !in->failed && name->data;
 }
 
 #endif

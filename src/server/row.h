@@ -1,5 +1,5 @@
 /*
- * The types that cross folders: a row as a decoder gives it, and a record as Kafka takes it.
+ * A row as a decoder gives it, and what a decoder is asked for.
  */
 #ifndef PGLSN_ROW_H
 #define PGLSN_ROW_H
@@ -8,50 +8,9 @@
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
-#define EXTENSION_NAME "pglsn_kafka" /* and that of its schema, library and output plugin */
-#define EXTENSION_VERSION "0.2.0"
-
-#define TOPIC_MAX_LENGTH 249
-
-/* Bytes that belong to someone else. A NULL pointer is SQL's and Kafka's null. */
-typedef struct Bytes
-{
-	const char *data;
-	size_t length;
-} Bytes;
-
-#define NULL_BYTES ((Bytes){NULL, 0})
-
-static inline Bytes
-bytes_of(const char *string)
-{
-	return (Bytes){string, string ? strlen(string) : 0};
-}
-
-static inline bool
-bytes_equal(Bytes a, Bytes b)
-{
-	return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
-}
-
-/* An event's place in the WAL. Within one history it orders events as they are delivered. */
-typedef struct EventId
-{
-	XLogRecPtr commit_lsn;
-	XLogRecPtr row_lsn;
-	uint32 history;
-	uint16 index; /* among the rows that share row_lsn */
-} EventId;
-
-#define HEADER_ID "pglsn-id"
-#define HEADER_ORIGINAL_ID "pglsn-original-id"
-
-#define EVENT_ID_LENGTH 47
-#define EVENT_ID_SIZE (EVENT_ID_LENGTH + 1)
-
-extern int event_id_compare(const EventId *a, const EventId *b);
-extern void event_id_format(const EventId *id, char *text);
-extern bool event_id_parse(const char *text, EventId *id);
+#include "common/event_id.h"
+#include "common/record.h"
+#include "common/version.h"
 
 /* A table under the name that it had when a row was written. */
 typedef struct TableName
@@ -119,34 +78,12 @@ typedef struct Interest
 	List *bystanders; /* of TableName */
 } Interest;
 
-#define RECORD_ANY_PARTITION (-1)
-#define RECORD_COMMIT_TIME 0
-
-typedef struct Record
-{
-	Bytes topic;
-	Bytes key;
-	Bytes value;
-	Bytes headers; /* pairs of name and value; see server/packing.h */
-	int32 partition;
-	int64 timestamp_ms;
-	Bytes source;	   /* where it came from, in UTF-8 */
-	Bytes fault;	   /* why it cannot be sent; null if it can */
-	Bytes bad_headers; /* the text of headers that could not be read */
-} Record;
-
-#define RECORD_INIT                                                                                \
-	{                                                                                              \
-		.partition = RECORD_ANY_PARTITION, .timestamp_ms = RECORD_COMMIT_TIME                      \
-	}
-
-/* Whether Kafka accepts this as the name of a topic. */
-extern bool topic_is_legal(Bytes topic);
-
-#define TOPIC_RULE                                                                                 \
-	"A topic has 1 to 249 ASCII letters, digits, dots, hyphens and underscores, and is not \".\" or \"..\""
-
 /* Kafka counts milliseconds from 1970. */
-extern int64 timestamp_to_unix_ms(TimestampTz timestamp);
+static inline int64
+timestamp_to_unix_ms(TimestampTz timestamp)
+{
+	return timestamp / 1000 - (timestamp % 1000 < 0) +
+		   (int64) (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * SECS_PER_DAY * 1000;
+}
 
 #endif

@@ -5,8 +5,8 @@ PGLSN_KAFKA_CACHE ?= $(HOME)/.cache/pglsn_kafka
 BUILD = $(PGLSN_KAFKA_CACHE)/fuzz
 SRC = $(abspath ../../src)
 TARGETS = $(patsubst fuzz_%.c,%,$(wildcard fuzz_*.c))
-PARSERS = common/event_id.c common/json_scan.c server/value.c source/decoder.c source/wal2json.c \
-	source/native.c catalog/description.c route/wal_message.c route/headers.c route/record.c \
+PARSERS = common/event_id.c common/record.c common/json_scan.c server/value.c source/decoder.c source/wal2json.c \
+	source/native.c catalog/description.c route/wal_message.c route/headers.c route/record_rules.c \
 	catalog/template.c settings/syntax.c settings/properties.c \
 	settings/java_client.c settings/allow_list.c
 FLAGS = -O1 -g -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections -I$(SRC) \

@@ -5,7 +5,7 @@
 
 #include "route/wal_message.h"
 #include "route/headers.h"
-#include "route/record.h"
+#include "route/record_rules.h"
 #include "support.h"
 #include "server/packing.h"
 

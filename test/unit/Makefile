@@ -1,7 +1,7 @@
 # Tests of the parts that need no server. SEED=n repeats or varies the random ones.
 PG_CONFIG ?= pg_config
 SRC = ../../src
-UNITS = $(SRC)/relay/ledger.c $(SRC)/common/event_id.c $(SRC)/common/json_scan.c $(SRC)/server/value.c
+UNITS = $(SRC)/relay/ledger.c $(SRC)/common/event_id.c $(SRC)/common/record.c $(SRC)/common/json_scan.c $(SRC)/server/value.c
 BUILD := $(shell mktemp -d)
 
 run:

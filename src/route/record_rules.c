@@ -1,6 +1,6 @@
 #include "postgres.h"
 
-#include "route/record.h"
+#include "route/record_rules.h"
 
 void
 record_set_fault(Record *record, const char *fault)

@@ -1,0 +1,33 @@
+/*
+ * A view of bytes, and the C library's headers that all of this folder needs.
+ */
+#ifndef PGLSN_BYTES_H
+#define PGLSN_BYTES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Bytes that belong to someone else. A NULL pointer is SQL's and Kafka's null. */
+typedef struct Bytes
+{
+	const char *data;
+	size_t length;
+} Bytes;
+
+#define NULL_BYTES ((Bytes){NULL, 0})
+
+static inline Bytes
+bytes_of(const char *string)
+{
+	return (Bytes){string, string ? strlen(string) : 0};
+}
+
+static inline bool
+bytes_equal(Bytes a, Bytes b)
+{
+	return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
+}
+
+#endif

@@ -1,0 +1,28 @@
+/*
+ * An event's id, which is its place in the WAL.
+ */
+#ifndef PGLSN_EVENT_ID_H
+#define PGLSN_EVENT_ID_H
+
+#include "common/bytes.h"
+
+/* Within one history it orders events as they are delivered. */
+typedef struct EventId
+{
+	uint64_t commit_lsn;
+	uint64_t row_lsn;
+	uint32_t history;
+	uint16_t index; /* among the rows that share row_lsn */
+} EventId;
+
+#define HEADER_ID "pglsn-id"
+#define HEADER_ORIGINAL_ID "pglsn-original-id"
+
+#define EVENT_ID_LENGTH 47
+#define EVENT_ID_SIZE (EVENT_ID_LENGTH + 1)
+
+extern int event_id_compare(const EventId *a, const EventId *b);
+extern void event_id_format(const EventId *id, char *text);
+extern bool event_id_parse(const char *text, EventId *id);
+
+#endif

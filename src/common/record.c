@@ -1,0 +1,19 @@
+#include "common/record.h"
+
+bool
+topic_is_legal(Bytes topic)
+{
+	if (topic.length == 0 || topic.length > TOPIC_MAX_LENGTH)
+		return false;
+	if (topic.length <= 2 && memcmp(topic.data, "..", topic.length) == 0)
+		return false;
+	for (size_t i = 0; i < topic.length; i++)
+	{
+		char c = topic.data[i];
+
+		if (!((c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+			  c == '.' || c == '_' || c == '-'))
+			return false;
+	}
+	return true;
+}

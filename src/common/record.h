@@ -1,0 +1,38 @@
+/*
+ * A record as Kafka takes it.
+ */
+#ifndef PGLSN_RECORD_H
+#define PGLSN_RECORD_H
+
+#include "common/bytes.h"
+
+#define TOPIC_MAX_LENGTH 249
+
+#define RECORD_ANY_PARTITION (-1)
+#define RECORD_COMMIT_TIME 0
+
+typedef struct Record
+{
+	Bytes topic;
+	Bytes key;
+	Bytes value;
+	Bytes headers; /* pairs of name and value; see common/unpacker.h */
+	int32_t partition;
+	int64_t timestamp_ms;
+	Bytes source;	   /* where it came from, in UTF-8 */
+	Bytes fault;	   /* why it cannot be sent; null if it can */
+	Bytes bad_headers; /* the text of headers that could not be read */
+} Record;
+
+#define RECORD_INIT                                                                                \
+	{                                                                                              \
+		.partition = RECORD_ANY_PARTITION, .timestamp_ms = RECORD_COMMIT_TIME                      \
+	}
+
+/* Whether Kafka accepts this as the name of a topic. */
+extern bool topic_is_legal(Bytes topic);
+
+#define TOPIC_RULE                                                                                 \
+	"A topic has 1 to 249 ASCII letters, digits, dots, hyphens and underscores, and is not \".\" or \"..\""
+
+#endif

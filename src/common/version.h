@@ -1,0 +1,10 @@
+/*
+ * The product's name and version.
+ */
+#ifndef PGLSN_VERSION_H
+#define PGLSN_VERSION_H
+
+#define EXTENSION_NAME "pglsn_kafka" /* and that of its schema, library and output plugin */
+#define EXTENSION_VERSION "0.2.0"
+
+#endif
