@@ -1,29 +1,21 @@
-#include "postgres.h"
+/* usage: unit [seed [part of the names of the tests to run]] */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "unit.h"
 
-#define TEST(name)                                                                                 \
-	{                                                                                              \
-#name, name                                                                                \
-	}
-
-static const struct
-{
-	const char *name;
-	void (*run)(void);
-} tests[] = {
-	TEST(test_ledger_matches_its_model),
-	TEST(test_backoff_grows_within_bounds),
-	TEST(test_event_ids_sort_as_text),
-	TEST(test_topic_names),
-	TEST(test_json_values),
-	TEST(test_json_mistakes),
-	TEST(test_timestamps_match_the_c_library),
-	TEST(test_unpacker_stops_at_its_end),
-};
-
-static uint64 state;
+static UnitTest *tests;
+static UnitTest **end_of_tests = &tests;
+static uint64_t state;
 static int failures;
+
+void
+unit_register(UnitTest *test)
+{
+	*end_of_tests = test;
+	end_of_tests = &test->next;
+}
 
 void
 unit_expect(bool holds, const char *text, const char *file, int line)
@@ -32,27 +24,32 @@ unit_expect(bool holds, const char *text, const char *file, int line)
 		printf("%s:%d: expected %s\n", file, line, text);
 }
 
-uint64
-unit_random(uint64 bound)
+uint64_t
+unit_random(uint64_t bound)
 {
-	state = state * UINT64CONST(6364136223846793005) + 1;
+	state = state * UINT64_C(6364136223846793005) + 1;
 	return (state >> 16) % bound;
 }
 
 int
 main(int argc, char **argv)
 {
-	uint64 seed = argc > 1 ? strtoull(argv[1], NULL, 10) : 1;
-	int failed = 0;
+	uint64_t seed = argc > 1 ? strtoull(argv[1], NULL, 10) : 1;
+	int passed = 0, failed = 0;
 
-	for (size_t i = 0; i < lengthof(tests); i++)
+	/* A sanitizer ends the process without flushing. */
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	for (const UnitTest *test = tests; test; test = test->next)
 	{
+		if (argc > 2 && !strstr(test->name, argv[2]))
+			continue;
 		state = seed;
 		failures = 0;
-		tests[i].run();
+		test->run();
+		passed += failures == 0;
 		failed += failures > 0;
-		printf("%s %s\n", failures ? "FAILED" : "ok", tests[i].name);
+		printf("%s %s\n", failures ? "FAILED" : "ok", test->name);
 	}
-	printf("%d passed, %d failed\n", (int) lengthof(tests) - failed, failed);
-	return failed > 0;
+	printf("%d passed, %d failed\n", passed, failed);
+	return failed > 0 || passed == 0;
 }

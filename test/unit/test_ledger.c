@@ -71,15 +71,13 @@ run_one_stream(void)
 	EXPECT(ledger.count == 0 && ledger_confirmable_lsn(&ledger) == model(items, count));
 }
 
-void
-test_ledger_matches_its_model(void)
+TEST(ledger_matches_its_model)
 {
 	for (int i = 0; i < 2000; i++)
 		run_one_stream();
 }
 
-void
-test_backoff_grows_within_bounds(void)
+TEST(backoff_grows_within_bounds)
 {
 	EXPECT(backoff_ms(0, 5000, 7) == 0);
 	EXPECT(backoff_ms(1, 5000, 0) == 100);

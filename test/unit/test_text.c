@@ -20,8 +20,7 @@ random_id(void)
 					 (uint16) unit_random(300)};
 }
 
-void
-test_event_ids_sort_as_text(void)
+TEST(event_ids_sort_as_text)
 {
 	char first[EVENT_ID_SIZE], second[EVENT_ID_SIZE];
 	EventId parsed;
@@ -41,8 +40,7 @@ test_event_ids_sort_as_text(void)
 	}
 }
 
-void
-test_topic_names(void)
+TEST(topic_names)
 {
 	static const char *const illegal[] = {NULL, "", ".", "..", "a b", "\xc3\xa9", "a/b"};
 	char letters[250];
@@ -70,8 +68,7 @@ scans_as(const char *json, const char *expected, size_t length)
 
 #define SCANS_AS(json, expected) scans_as(json, expected, sizeof(expected) - 1)
 
-void
-test_json_values(void)
+TEST(json_values)
 {
 	EXPECT(SCANS_AS("\"a\\\"b\\\\c\\/\\n\\t and eight more\"", "a\"b\\c/\n\t and eight more"));
 	EXPECT(SCANS_AS("\"\\u0000\\u00e9\\u20AC\\ud83d\\ude00\"",
@@ -81,8 +78,7 @@ test_json_values(void)
 	EXPECT(SCANS_AS("{\"a\": [\"}\\\"\", {}]}", "{\"a\": [\"}\\\"\", {}]}"));
 }
 
-void
-test_json_mistakes(void)
+TEST(json_mistakes)
 {
 	static const char *const wrong[] = {"\"open",	   "\"a\\",		  "\"\\x\"",	 "\"\\u12\"",
 										"\"\\ud83d\"", "\"\\ude00\"", "{\"a\": [1}", "1 2"};
@@ -91,8 +87,7 @@ test_json_mistakes(void)
 		EXPECT(!scans_as(wrong[i], NULL, 0));
 }
 
-void
-test_timestamps_match_the_c_library(void)
+TEST(timestamps_match_the_c_library)
 {
 	TimestampTz timestamp;
 
@@ -112,8 +107,7 @@ test_timestamps_match_the_c_library(void)
 	EXPECT(!value_to_timestamp(bytes_of("2001-01-01 00:00:00+02"), &timestamp));
 }
 
-void
-test_unpacker_stops_at_its_end(void)
+TEST(unpacker_stops_at_its_end)
 {
 	static const char packed[] = "\xff\xff\xff\xff\0\0\0\2ab\0\0\0\3c";
 	Unpacker in = unpacker_of((Bytes){packed, sizeof(packed) - 1});
