@@ -8,6 +8,7 @@
 
 #include "api/emit.h"
 #include "catalog/installation.h"
+#include "route/seal.h"
 #include "server/compat.h"
 #include "server/encoding.h"
 

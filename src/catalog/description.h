@@ -57,6 +57,14 @@ typedef struct Description
 	List *former_names; /* of FormerName */
 } Description;
 
+/* A row of pglsn_kafka.sources. */
+typedef struct SourceChange
+{
+	Oid table;
+	int64 version;
+	const char *description; /* NULL if the table is gone */
+} SourceChange;
+
 /* These raise an error over a route that is malformed in itself. */
 extern Description *description_parse(Oid table, const char *json);
 extern Route *route_parse(const char *json);

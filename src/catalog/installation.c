@@ -16,9 +16,10 @@
 #include "utils/rel.h"
 
 #include "catalog/installation.h"
-#include "server/sql.h"
+#include "common/version.h"
 #include "server/compat.h"
 #include "server/slot.h"
+#include "server/sql.h"
 
 #define LOCK_SUBJECT 0x706b
 
@@ -51,8 +52,8 @@ unpack(const Datum *values, int count, Installation *installation)
 
 	memset(installation, 0, sizeof(Installation));
 	installation->id = (uint64) DatumGetInt64(values[COLUMN_ID]);
-	if ((installation->has_secret = VARSIZE_ANY_EXHDR(secret) == SEAL_KEY_SIZE))
-		memcpy(installation->secret, VARDATA_ANY(secret), SEAL_KEY_SIZE);
+	if ((installation->has_secret = VARSIZE_ANY_EXHDR(secret) == INSTALLATION_SECRET_SIZE))
+		memcpy(installation->secret, VARDATA_ANY(secret), INSTALLATION_SECRET_SIZE);
 	for (size_t i = 0; i < lengthof(status_names); i++)
 		if (strcmp(status, status_names[i]) == 0)
 			installation->status = (InstallationStatus) i;

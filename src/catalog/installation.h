@@ -4,7 +4,9 @@
 #ifndef PGLSN_INSTALLATION_H
 #define PGLSN_INSTALLATION_H
 
-#include "route/seal.h"
+#include "access/xlogdefs.h"
+
+#define INSTALLATION_SECRET_SIZE 32
 
 typedef enum InstallationStatus
 {
@@ -32,7 +34,7 @@ typedef struct Installation
 
 	/* Only the extension's scripts set these, and installation_write() leaves them as they are. */
 	bool has_secret; /* see route/seal.h */
-	uint8 secret[SEAL_KEY_SIZE];
+	uint8 secret[INSTALLATION_SECRET_SIZE];
 	XLogRecPtr updated_lsn; /* where it got, or was made with, a schema later than 0.1.0 */
 } Installation;
 

@@ -167,28 +167,31 @@ sources_own_route(const Description *table, const List *patterns)
 	return route_standard(table->columns, table->column_count);
 }
 
-static void
-teach(Router *router, List *rows)
+static List *
+changes_of(const List *rows)
 {
+	List *changes = NIL;
 	ListCell *cell;
 
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		SourceChange change = {atooid(row[0]), strtoll(row[1], NULL, 10), row[2]};
+		SourceChange *change = palloc(sizeof(SourceChange));
 
-		router_learn(router, &change);
+		*change = (SourceChange){atooid(row[0]), strtoll(row[1], NULL, 10), row[2]};
+		changes = lappend(changes, change);
 	}
+	return changes;
 }
 
-void
-sources_load_present(Router *router)
+List *
+sources_load_present(void)
 {
-	teach(router, sql("SELECT relid, version, description FROM pglsn_kafka.sources"));
+	return changes_of(sql("SELECT relid, version, description FROM pglsn_kafka.sources"));
 }
 
-void
-sources_load_history(Router *router, XLogRecPtr position)
+List *
+sources_load_history(XLogRecPtr position)
 {
 	/* A promoted standby's slot can be behind ours, so what is outdated stays for a month. */
 	sql("DELETE FROM pglsn_kafka.source_history old USING pglsn_kafka.source_history new "
@@ -196,10 +199,10 @@ sources_load_history(Router *router, XLogRecPtr position)
 		"AND new.read_at < now() - interval '30 days' "
 		"AND (new.version > old.version OR new.version = old.version AND new.description IS NULL)",
 		LSN_TEXT(position));
-	teach(router, sql("SELECT DISTINCT ON (relid) relid, version, description "
-					  "FROM pglsn_kafka.source_history WHERE commit_lsn < $1::pg_lsn "
-					  "ORDER BY relid, version DESC",
-					  LSN_TEXT(position)));
+	return changes_of(sql("SELECT DISTINCT ON (relid) relid, version, description "
+						  "FROM pglsn_kafka.source_history WHERE commit_lsn < $1::pg_lsn "
+						  "ORDER BY relid, version DESC",
+						  LSN_TEXT(position)));
 }
 
 void

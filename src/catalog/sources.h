@@ -6,7 +6,6 @@
 #define PGLSN_SOURCES_H
 
 #include "catalog/description.h"
-#include "route/router.h"
 
 /* From the catalog and pglsn_kafka.routes. NULL unless it is a user's lasting table. */
 extern Description *sources_describe(Oid table);
@@ -36,11 +35,11 @@ extern bool sources_is_relayed(const Description *table, const List *patterns);
 /* The route that its rows take, unless they take none or a parent's. */
 extern Route *sources_own_route(const Description *table, const List *patterns);
 
-/* Teaches a router the present state. */
-extern void sources_load_present(Router *router);
+/* The present state, as a list of SourceChange. */
+extern List *sources_load_present(void);
 
-/* Teaches a router the state that held for transactions that commit at `position`. */
-extern void sources_load_history(Router *router, XLogRecPtr position);
+/* Likewise, the state that held for transactions that commit at `position`. */
+extern List *sources_load_history(XLogRecPtr position);
 extern void sources_add_to_history(const SourceChange *change, XLogRecPtr commit_lsn);
 
 /* Makes the present state hold for the whole backlog. */

@@ -123,7 +123,7 @@ open_stream(StreamReader *reader, XLogRecPtr position)
 
 	sql_begin();
 	present = new_router();
-	sources_load_present(present);
+	router_learn_all(present, sources_load_present());
 	if (reader->expects_partitions)
 		expect_partitions(&interest, present);
 	sql_commit();
@@ -161,7 +161,7 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	sql_begin();
 	reader->router = new_router();
 	MemoryContextSwitchTo(scratch);
-	sources_load_history(reader->router, start->file.delivered);
+	router_learn_all(reader->router, sources_load_history(start->file.delivered));
 	sql_commit();
 	open_stream(reader, start->file.delivered);
 	MemoryContextSwitchTo(caller);

@@ -6,6 +6,7 @@
 
 #include "relay/buffer.h"
 #include "relay/start_position.h"
+#include "route/seal.h"
 #include "source/stream.h"
 
 typedef struct StreamReader

@@ -85,6 +85,15 @@ router_learn(Router *router, const SourceChange *change)
 	return true;
 }
 
+void
+router_learn_all(Router *router, const List *changes)
+{
+	ListCell *cell;
+
+	foreach(cell, changes)
+		router_learn(router, lfirst(cell));
+}
+
 static Description *
 find_by_oid(const Router *router, Oid table)
 {

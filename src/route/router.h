@@ -8,17 +8,9 @@
 #ifndef PGLSN_ROUTER_H
 #define PGLSN_ROUTER_H
 
-#include "server/row.h"
+#include "catalog/description.h"
 
 typedef struct Router Router;
-
-/* A row of pglsn_kafka.sources. */
-typedef struct SourceChange
-{
-	Oid table;
-	int64 version;
-	const char *description; /* NULL if the table is gone */
-} SourceChange;
 
 typedef enum Routed
 {
@@ -39,6 +31,7 @@ extern Router *router_create(const char *table_list, Oid sources_table,
 
 /* False if it knew this version or a later one. */
 extern bool router_learn(Router *router, const SourceChange *change);
+extern void router_learn_all(Router *router, const List *changes);
 
 /* Whether the row is one of pglsn_kafka.sources. */
 extern bool router_is_own(const RowShape *shape);

@@ -7,10 +7,12 @@
 #include "utils/builtins.h"
 #include "utils/resowner.h"
 
+#include "catalog/installation.h"
 #include "route/seal.h"
 
 StaticAssertDecl(MOCK_AUTH_NONCE_LEN == SEAL_KEY_SIZE && PG_SHA256_DIGEST_LENGTH == SEAL_KEY_SIZE,
 				 "the control file's nonce and a digest both serve as keys");
+StaticAssertDecl(INSTALLATION_SECRET_SIZE == SEAL_KEY_SIZE, "the secret is version 1's key");
 
 static void
 sign(const uint8 *key, const char *text, uint8 *digest)
