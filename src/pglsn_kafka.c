@@ -7,9 +7,9 @@
 #include "api/ddl.h"
 #include "api/lifecycle.h"
 #include "catalog/intruders.h"
-#include "server/shared.h"
 #include "jobs/launcher.h"
-#include "settings/settings.h"
+#include "server/shared.h"
+#include "settings/definitions.h"
 
 PG_MODULE_MAGIC;
 
@@ -22,7 +22,7 @@ _PG_init(void)
 	 */
 	if (creating_extension)
 		intruders_refuse();
-	settings_define();
+	definitions_install();
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 	shared_install_hooks();

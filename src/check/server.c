@@ -15,6 +15,7 @@
 #include "check/check.h"
 #include "server/readable.h"
 #include "settings/kafka_options.h"
+#include "settings/validate.h"
 
 void
 check_preload(Check *check)
@@ -120,7 +121,7 @@ void
 check_secrets(Check *check)
 {
 	const RelaySettings *settings = check->settings;
-	const char *in_conninfo = settings_find_conninfo_secret(settings->conninfo);
+	const char *in_conninfo = validate_find_secret("conninfo", settings->conninfo);
 	const char *in_options = kafka_options_find_secret(settings->kafka_options);
 	const char *exposed = "which a reload may write to the log";
 

@@ -2,7 +2,6 @@
 
 #include "settings/allow_list.h"
 #include "settings/java_client.h"
-#include "settings/kafka_options.h"
 
 typedef enum ValueKind
 {

@@ -9,6 +9,13 @@
 
 #include "settings/properties.h"
 
+typedef struct KafkaOption
+{
+	char *name; /* librdkafka's own name for it, never an alias; but linger.ms is linger.ms */
+	char *value;
+	bool secret;
+} KafkaOption;
+
 /* Turns a list of Property into a list of KafkaOption. The last of each name wins. */
 extern Problem *allow_list_apply(const List *properties, List **options);
 

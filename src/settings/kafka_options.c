@@ -123,7 +123,7 @@ kafka_options_load(const RelaySettings *settings)
 	if (!problem && (problem = check_login(options)))
 		problem->in_file = settings->kafka_options_file[0] != '\0';
 	if (problem)
-		settings_raise(problem->in_file ? "kafka_options_file" : "kafka_options", problem);
+		problem_raise(problem->in_file ? "kafka_options_file" : "kafka_options", problem);
 	return options;
 }
 

@@ -5,14 +5,8 @@
 #ifndef PGLSN_KAFKA_OPTIONS_H
 #define PGLSN_KAFKA_OPTIONS_H
 
-#include "settings/settings.h"
-
-typedef struct KafkaOption
-{
-	char *name; /* librdkafka's own name for it, never an alias; but linger.ms is linger.ms */
-	char *value;
-	bool secret;
-} KafkaOption;
+#include "settings/allow_list.h"
+#include "settings/values.h"
 
 /*
  * Returns a list of KafkaOption with each name once: the file's, overridden by the setting's.

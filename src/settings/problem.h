@@ -24,4 +24,7 @@ problem_new(const char *detail, const char *hint)
 	return problem;
 }
 
+/* Raises the problem, if there is one, as an error in pglsn_kafka.<name>. */
+extern void problem_raise(const char *name, const Problem *problem);
+
 #endif

@@ -3,7 +3,6 @@
 #include "lib/stringinfo.h"
 
 #include "settings/syntax.h"
-#include "settings/table_list.h"
 
 #define DIGITS "0123456789"
 #define HEX_DIGITS DIGITS "abcdefABCDEF"

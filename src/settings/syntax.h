@@ -10,6 +10,13 @@
 
 #include "settings/problem.h"
 
+/* A part is NULL where it is a wildcard. */
+typedef struct TablePattern
+{
+	char *schema;
+	char *table;
+} TablePattern;
+
 /* Gives a list of TablePattern, whose names are not yet cut to the length of an identifier. */
 extern Problem *syntax_tables(const char *text, List **patterns);
 

@@ -3,8 +3,6 @@
 #include "parser/scansup.h"
 
 #include "server/row.h"
-#include "settings/settings.h"
-#include "settings/syntax.h"
 #include "settings/table_list.h"
 
 static void
@@ -20,7 +18,7 @@ table_list_parse(const char *text)
 	List *patterns;
 	ListCell *cell;
 
-	settings_raise("tables", syntax_tables(text, &patterns));
+	problem_raise("tables", syntax_tables(text, &patterns));
 	foreach(cell, patterns)
 	{
 		TablePattern *pattern = lfirst(cell);

@@ -5,14 +5,7 @@
 #ifndef PGLSN_TABLE_LIST_H
 #define PGLSN_TABLE_LIST_H
 
-#include "nodes/pg_list.h"
-
-/* A part is NULL where it is a wildcard. */
-typedef struct TablePattern
-{
-	char *schema;
-	char *table;
-} TablePattern;
+#include "settings/syntax.h"
 
 /* Ordered, so that the strongest of several matches is their maximum. */
 typedef enum TableMatch

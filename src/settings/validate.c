@@ -2,25 +2,10 @@
 
 #include "libpq-fe.h"
 
-#include "server/row.h"
+#include "common/record.h"
 #include "settings/kafka_options.h"
-#include "settings/settings.h"
 #include "settings/syntax.h"
 #include "settings/validate.h"
-
-/* The statement that set a value may hold a secret, so none of these errors logs it. */
-
-void
-settings_raise(const char *name, const Problem *problem)
-{
-	if (problem)
-		ereport(
-			ERROR,
-			errcode(problem->in_file ? ERRCODE_CONFIG_FILE_ERROR : ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("invalid value for parameter \"" EXTENSION_NAME ".%s\"", name),
-			errdetail("%s", problem->detail), errhint("%s", problem->hint), errhidestmt(true),
-			errhidecontext(true));
-}
 
 /* libpq's own message quotes the text around the fault, so it is not passed on. */
 static Problem *
@@ -36,8 +21,8 @@ check_conninfo(const char *conninfo)
 	return NULL;
 }
 
-const char *
-settings_find_conninfo_secret(const char *conninfo)
+static const char *
+find_conninfo_secret(const char *conninfo)
 {
 	PQconninfoOption *options = PQconninfoParse(conninfo, NULL);
 	char keyword[NAMEDATALEN] = "";
@@ -90,7 +75,7 @@ const char *
 validate_find_secret(const char *name, const char *value)
 {
 	if (strcmp(name, "conninfo") == 0)
-		return settings_find_conninfo_secret(value);
+		return find_conninfo_secret(value);
 	return strcmp(name, "kafka_options") == 0 ? kafka_options_find_secret(value) : NULL;
 }
 
@@ -103,50 +88,8 @@ validate_public_value(const char *name, const char *value)
 						   : "Put it in a file, and name that with pglsn_kafka.kafka_options_file.";
 
 	if (secret)
-		settings_raise(name, problem_new(psprintf("\"%s\" is a secret, and every role can read the "
-												  "settings of a database or role.",
-												  secret),
-										 hint));
-}
-
-List *
-settings_parse_databases(const char *text)
-{
-	List *names;
-
-	settings_raise("databases", syntax_databases(text, &names));
-	return names;
-}
-
-XLogRecPtr
-settings_parse_start_lsn(const char *text)
-{
-	XLogRecPtr lsn;
-
-	settings_raise("start_lsn", syntax_lsn(text, &lsn));
-	return lsn;
-}
-
-static void
-require_valid(const char *name, const char *value)
-{
-	settings_raise(name, validate_setting(name, value));
-}
-
-void
-settings_validate_slot(const RelaySettings *settings)
-{
-	require_valid("conninfo", settings->conninfo);
-	require_valid("slot", settings->slot);
-}
-
-void
-settings_validate(const RelaySettings *settings)
-{
-	require_valid("brokers", settings->brokers);
-	settings_validate_slot(settings);
-	require_valid("position_topic", settings->position_topic);
-	require_valid("start_lsn", settings->start_lsn);
-	require_valid("tables", settings->tables);
-	(void) kafka_options_load(settings);
+		problem_raise(name, problem_new(psprintf("\"%s\" is a secret, and every role can read the "
+												 "settings of a database or role.",
+												 secret),
+										hint));
 }

@@ -1,5 +1,5 @@
 /*
- * The check of each setting that is text, by itself. Private to this folder.
+ * The check of each setting that is text, by itself.
  */
 #ifndef PGLSN_VALIDATE_H
 #define PGLSN_VALIDATE_H
