@@ -14,13 +14,13 @@
 #include "utils/memutils.h"
 
 #include "api/emit.h"
+#include "catalog/rules.h"
 #include "catalog/sources.h"
-#include "server/sql.h"
 #include "catalog/tracking.h"
 #include "route/mapping.h"
-#include "catalog/rules.h"
 #include "server/encoding.h"
 #include "server/printer.h"
+#include "server/sql.h"
 #include "server/value.h"
 
 #define BATCH_ROWS 500
@@ -62,7 +62,7 @@ part_for(Backfill *backfill, Oid table)
 			return lfirst(cell);
 	caller = MemoryContextSwitchTo(backfill->context);
 	lineage = sources_lineage(table);
-	if (!(route = route_resolve(lineage, backfill->patterns, backfill->columns,
+	if (!(route = rules_resolve(lineage, backfill->patterns, backfill->columns,
 								backfill->column_count)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("table \"%s\" is not relayed", get_rel_name(table)),

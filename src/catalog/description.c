@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "utils/builtins.h"
 #include "utils/json.h"
 
 #include "catalog/description.h"
@@ -290,4 +291,18 @@ route_references(Route *route)
 	foreach(cell, route->header_columns)
 		references = lappend(references, &((HeaderColumn *) lfirst(cell))->column);
 	return references;
+}
+
+char *
+description_name(const Description *table)
+{
+	return quote_qualified_identifier(table->table.schema, table->table.name);
+}
+
+const RowColumn *
+description_column(const Description *table, const char *name)
+{
+	int at = name ? columns_find(table->columns, table->column_count, name) : -1;
+
+	return at >= 0 ? &table->columns[at] : NULL;
 }

@@ -72,6 +72,12 @@ extern Route *route_parse(const char *json);
 extern char *description_print(const Description *description);
 extern char *route_print(const Route *route);
 
+/* The table's name, qualified and quoted. */
+extern char *description_name(const Description *table);
+
+/* The column of that name, or NULL, as for no name. */
+extern const RowColumn *description_column(const Description *table, const char *name);
+
 /* The position of a column, or -1. */
 extern int columns_find(const RowColumn *columns, int count, const char *name);
 

@@ -5,9 +5,9 @@
 #include "utils/memutils.h"
 
 #include "catalog/drift.h"
+#include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
-#include "catalog/rules.h"
 
 static bool
 has_lost_name(const Description *old, const Description *current)
@@ -26,12 +26,12 @@ problem_of(const Description *old, const Description *current, const List *patte
 {
 	const char *name = description_name(current);
 
-	if (!sources_is_relayed(old, patterns) &&
-		!route_resolve(sources_lineage(current->table.oid), patterns, current->columns,
+	if (!rules_is_relayed(old, patterns, sources_recorded) &&
+		!rules_resolve(sources_lineage(current->table.oid), patterns, current->columns,
 					   current->column_count))
 		return NULL;
 	if (wal2json && current->parent && (!old || old->parent != current->parent) &&
-		!sources_is_listed(current, patterns))
+		!rules_is_listed(current, patterns))
 		return psprintf("table %s became a partition unnoticed, so its rows may have been missed",
 						name);
 	if (old && (strcmp(description_name(old), name) != 0 || has_lost_name(old, current)))
@@ -47,7 +47,7 @@ differs(Oid table, Description **old, Description **current)
 	*old = sources_recorded(table);
 	*current = sources_describe(table);
 	if (!*old || !*current)
-		return *old || (*current && sources_is_worth_recording(*current));
+		return *old || (*current && rules_could_be_relayed(*current, sources_recorded));
 	(*current)->former_names = (*old)->former_names;
 	return strcmp(description_print(*old), description_print(*current)) != 0;
 }

@@ -6,8 +6,8 @@
 
 #include "catalog/route_following.h"
 #include "catalog/routes.h"
-#include "catalog/sources.h"
 #include "catalog/rules.h"
+#include "catalog/sources.h"
 #include "catalog/template.h"
 
 /* What a column is called now: its new name, or that of one added in its place, or NULL. */
@@ -47,15 +47,15 @@ follow_automatic(const Route *route, const Description *old, const Description *
 	TemplatePart *topic = linitial(standard->topic);
 	bool renamed = false;
 
-	if (!description_column(current, "topic"))
+	if (!description_column(current, STANDARD_TOPIC))
 		topic->text = kept_name(old, current, ((TemplatePart *) linitial(route->topic))->text);
-	if (!description_column(current, "payload"))
+	if (!description_column(current, STANDARD_PAYLOAD))
 		standard->columns[ROLE_PAYLOAD] = kept_name(old, current, route->columns[ROLE_PAYLOAD]);
 	for (int role = ROLE_KEY; role <= ROLE_HEADERS; role++)
 		if (!standard->columns[role] &&
 			(standard->columns[role] = new_name(old, current, route->columns[role])))
 			renamed = true;
-	return renamed || !sources_is_listed(current, patterns) ? standard : NULL;
+	return renamed || !rules_is_listed(current, patterns) ? standard : NULL;
 }
 
 static bool
@@ -139,7 +139,7 @@ follow_route(const Description *old, Description *current, const List *patterns)
 		Description without_route = *old;
 
 		without_route.route = NULL;
-		route = sources_own_route(&without_route, patterns);
+		route = rules_own_route(&without_route, patterns, sources_recorded);
 	}
 	if (!route)
 		return NULL;

@@ -1,30 +1,124 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "utils/builtins.h"
 
 #include "catalog/rules.h"
 #include "catalog/template.h"
 
-char *
-description_name(const Description *table)
+/* pg_repack inserts all of a table's rows into one of this name. */
+static bool
+is_working_copy(const char *schema, const char *table)
 {
-	return quote_qualified_identifier(table->table.schema, table->table.name);
+	const size_t prefix = strlen("table_");
+
+	return strcmp(schema, "repack") == 0 && strncmp(table, "table_", prefix) == 0 &&
+		   strspn(table + prefix, "0123456789") == strlen(table + prefix);
 }
 
-const RowColumn *
-description_column(const Description *table, const char *name)
+TableMatch
+rules_strength(const TablePattern *pattern)
 {
-	int at = name ? columns_find(table->columns, table->column_count, name) : -1;
+	return pattern->schema && pattern->table ? TABLE_MATCH_LITERAL : TABLE_MATCH_WILDCARD;
+}
 
-	return at >= 0 ? &table->columns[at] : NULL;
+TableMatch
+rules_match(const List *patterns, const char *schema, const char *table)
+{
+	TableMatch match = TABLE_MATCH_NONE;
+	ListCell *cell;
+
+	if (strcmp(schema, EXTENSION_NAME) == 0)
+		return TABLE_MATCH_NONE;
+	foreach(cell, patterns)
+	{
+		const TablePattern *pattern = lfirst(cell);
+
+		if ((pattern->schema && strcmp(pattern->schema, schema) != 0) ||
+			(pattern->table && strcmp(pattern->table, table) != 0))
+			continue;
+		if (rules_strength(pattern) == TABLE_MATCH_LITERAL)
+			return TABLE_MATCH_LITERAL;
+		if (!is_working_copy(schema, table))
+			match = TABLE_MATCH_WILDCARD;
+	}
+	return match;
+}
+
+const char *
+rules_missing_column(const RowColumn *columns, int count)
+{
+	if (columns_find(columns, count, STANDARD_TOPIC) < 0)
+		return STANDARD_TOPIC;
+	return columns_find(columns, count, STANDARD_PAYLOAD) < 0 ? STANDARD_PAYLOAD : NULL;
 }
 
 bool
-columns_are_standard(const RowColumn *columns, int count)
+rules_is_standard_column(const char *name)
 {
-	return columns_find(columns, count, "topic") >= 0 &&
-		   columns_find(columns, count, "payload") >= 0;
+	return strcmp(name, STANDARD_TOPIC) == 0 || strcmp(name, STANDARD_PAYLOAD) == 0 ||
+		   strcmp(name, STANDARD_KEY) == 0 || strcmp(name, STANDARD_HEADERS) == 0;
+}
+
+bool
+rules_list_takes(TableMatch match, const RowColumn *columns, int count)
+{
+	return match == TABLE_MATCH_LITERAL ||
+		   (match == TABLE_MATCH_WILDCARD && !rules_missing_column(columns, count));
+}
+
+bool
+rules_skips_view(const List *patterns, const TableName *name)
+{
+	return rules_match(patterns, name->schema, name->name) == TABLE_MATCH_WILDCARD;
+}
+
+Route *
+rules_resolve(const List *lineage, const List *patterns, const RowColumn *columns, int count)
+{
+	TableMatch match = TABLE_MATCH_NONE;
+	ListCell *cell;
+
+	foreach(cell, lineage)
+	{
+		Description *link = lfirst(cell);
+
+		if (link->route)
+			return link->route;
+		match = Max(match, rules_match(patterns, link->table.schema, link->table.name));
+	}
+	return rules_list_takes(match, columns, count) ? route_standard(columns, count) : NULL;
+}
+
+bool
+rules_is_listed(const Description *table, const List *patterns)
+{
+	return !rules_missing_column(table->columns, table->column_count) &&
+		   rules_match(patterns, table->table.schema, table->table.name) != TABLE_MATCH_NONE;
+}
+
+bool
+rules_is_relayed(const Description *table, const List *patterns, FindTable find)
+{
+	for (; table; table = find(table->parent))
+		if (table->route || rules_is_listed(table, patterns))
+			return true;
+	return false;
+}
+
+Route *
+rules_own_route(const Description *table, const List *patterns, FindTable find)
+{
+	if (table->route || !rules_is_listed(table, patterns) ||
+		rules_is_relayed(find(table->parent), patterns, find))
+		return table->route;
+	return route_standard(table->columns, table->column_count);
+}
+
+bool
+rules_could_be_relayed(const Description *table, FindTable find)
+{
+	return table->route || !rules_missing_column(table->columns, table->column_count) ||
+		   find(table->parent);
 }
 
 static bool
@@ -51,16 +145,16 @@ Route *
 route_standard(const RowColumn *columns, int count)
 {
 	Route *route = palloc0(sizeof(Route));
-	int headers = columns_find(columns, count, "headers");
+	int headers = columns_find(columns, count, STANDARD_HEADERS);
 	const char *problem;
 
 	route->automatic = true;
-	route->topic = template_parse("${topic}", &problem);
-	route->columns[ROLE_PAYLOAD] = "payload";
-	if (columns_find(columns, count, "key") >= 0)
-		route->columns[ROLE_KEY] = "key";
+	route->topic = template_parse("${" STANDARD_TOPIC "}", &problem);
+	route->columns[ROLE_PAYLOAD] = STANDARD_PAYLOAD;
+	if (columns_find(columns, count, STANDARD_KEY) >= 0)
+		route->columns[ROLE_KEY] = STANDARD_KEY;
 	if (headers >= 0 && suits(ROLE_HEADERS, columns[headers].type))
-		route->columns[ROLE_HEADERS] = "headers";
+		route->columns[ROLE_HEADERS] = STANDARD_HEADERS;
 	return route;
 }
 
@@ -94,24 +188,4 @@ route_validate(Route *route, const Description *table)
 						   route_role_fields[role]),
 					errhint("That column must be %s.", wanted[role]));
 	}
-}
-
-Route *
-route_resolve(const List *lineage, const List *patterns, const RowColumn *columns, int count)
-{
-	TableMatch match = TABLE_MATCH_NONE;
-	ListCell *cell;
-
-	foreach(cell, lineage)
-	{
-		Description *link = lfirst(cell);
-
-		if (link->route)
-			return link->route;
-		match = Max(match, table_list_match(patterns, link->table.schema, link->table.name));
-	}
-	if (match == TABLE_MATCH_LITERAL ||
-		(match == TABLE_MATCH_WILDCARD && columns_are_standard(columns, count)))
-		return route_standard(columns, count);
-	return NULL;
 }

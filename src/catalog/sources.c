@@ -12,10 +12,10 @@
 
 #include "catalog/own_scan.h"
 #include "catalog/routes.h"
-#include "catalog/sources.h"
-#include "server/sql.h"
-#include "server/compat.h"
 #include "catalog/rules.h"
+#include "catalog/sources.h"
+#include "server/compat.h"
+#include "server/sql.h"
 
 #define SOURCES_RELID 1
 #define SOURCES_DESCRIPTION 3
@@ -124,47 +124,16 @@ sources_record(Oid table, const Description *description)
 		own_scan_delete_all("sources", 1, &key);
 }
 
-bool
-sources_is_worth_recording(const Description *table)
-{
-	return table->route || columns_are_standard(table->columns, table->column_count) ||
-		   sources_recorded(table->parent);
-}
-
 List *
 sources_candidates(void)
 {
 	return sql_oids(
 		sql("WITH RECURSIVE candidate (relid) AS ("
 			"  SELECT relid FROM pglsn_kafka.sources UNION SELECT source FROM pglsn_kafka.routes "
-			"  UNION SELECT attrelid FROM pg_attribute WHERE attname = 'payload' "
+			"  UNION SELECT attrelid FROM pg_attribute WHERE "
+			"  attname = '" STANDARD_PAYLOAD "' "
 			"  UNION SELECT inhrelid FROM pg_inherits JOIN candidate ON inhparent = relid) "
 			"SELECT relid FROM candidate ORDER BY 1"));
-}
-
-bool
-sources_is_listed(const Description *table, const List *patterns)
-{
-	return columns_are_standard(table->columns, table->column_count) &&
-		   table_list_match(patterns, table->table.schema, table->table.name);
-}
-
-bool
-sources_is_relayed(const Description *table, const List *patterns)
-{
-	for (; table; table = sources_recorded(table->parent))
-		if (table->route || sources_is_listed(table, patterns))
-			return true;
-	return false;
-}
-
-Route *
-sources_own_route(const Description *table, const List *patterns)
-{
-	if (table->route || !sources_is_listed(table, patterns) ||
-		sources_is_relayed(sources_recorded(table->parent), patterns))
-		return table->route;
-	return route_standard(table->columns, table->column_count);
 }
 
 static List *

@@ -20,20 +20,8 @@ extern List *sources_recorded_partitions(Oid table); /* their OIDs */
 /* Records a table's new state, or with NULL its end, and so tells the relay. */
 extern void sources_record(Oid table, const Description *description);
 
-/* Whether a table that is not recorded should be: it has a route, or a setting could relay it. */
-extern bool sources_is_worth_recording(const Description *table);
-
-/* The OIDs of all tables that are recorded or may be worth it, and some others. */
+/* The OIDs of all tables that are recorded or could be relayed, and some others. */
 extern List *sources_candidates(void);
-
-/* Whether pglsn_kafka.tables has this very table, and it has the columns for that. */
-extern bool sources_is_listed(const Description *table, const List *patterns);
-
-/* Whether the table, which may be NULL, or one recorded above it is listed or has a route. */
-extern bool sources_is_relayed(const Description *table, const List *patterns);
-
-/* The route that its rows take, unless they take none or a parent's. */
-extern Route *sources_own_route(const Description *table, const List *patterns);
 
 /* The present state, as a list of SourceChange. */
 extern List *sources_load_present(void);

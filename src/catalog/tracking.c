@@ -9,12 +9,12 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "catalog/risks.h"
 #include "catalog/route_following.h"
+#include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
 #include "server/shared.h"
-#include "catalog/risks.h"
-#include "catalog/rules.h"
 #include "settings/settings.h"
 
 /* One call of tracking_follow(). */
@@ -95,9 +95,10 @@ has_rows(Oid table)
 static void
 announce(const Description *old, const Description *current, bool attached, const List *patterns)
 {
-	if (!sources_is_relayed(current, patterns))
+	if (!rules_is_relayed(current, patterns, sources_recorded))
 	{
-		if (old && old->parent && !current->parent && sources_is_relayed(old, patterns))
+		if (old && old->parent && !current->parent &&
+			rules_is_relayed(old, patterns, sources_recorded))
 			ereport(NOTICE, errmsg("table %s is no longer relayed by pglsn_kafka",
 								   description_name(current)));
 		return;
@@ -130,8 +131,8 @@ has_risk(const List *risks, const Risk *risk)
 static void
 tell_risks(const Tracking *tracking, const Description *old, const Description *current)
 {
-	Route *route = sources_own_route(current, tracking->patterns);
-	Route *old_route = old ? sources_own_route(old, tracking->patterns) : NULL;
+	Route *route = rules_own_route(current, tracking->patterns, sources_recorded);
+	Route *old_route = old ? rules_own_route(old, tracking->patterns, sources_recorded) : NULL;
 	List *known = NIL;
 	List *risks;
 	ListCell *cell;
@@ -147,8 +148,8 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 	foreach(cell, risks)
 		if (!has_risk(known, lfirst(cell)))
 			risks_report(lfirst(cell), ((Risk *) lfirst(cell))->fatal ? ERROR : WARNING);
-	if (tracking->cause == TRACKING_COPY && !old &&
-		sources_is_listed(current, tracking->patterns) && has_rows(current->table.oid))
+	if (tracking->cause == TRACKING_COPY && !old && rules_is_listed(current, tracking->patterns) &&
+		has_rows(current->table.oid))
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("the rows copied into table %s are events, because pglsn_kafka.tables "
 					   "matches it",
@@ -199,7 +200,7 @@ follow(const Tracking *tracking, Oid table, bool attached)
 		route_following_drop(old);
 		sources_record(table, NULL);
 	}
-	if (current && (old || sources_is_worth_recording(current)))
+	if (current && (old || rules_could_be_relayed(current, sources_recorded)))
 	{
 		bool changed;
 

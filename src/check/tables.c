@@ -9,11 +9,11 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/drift.h"
+#include "catalog/risks.h"
+#include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/spelling.h"
 #include "check/check.h"
-#include "catalog/risks.h"
-#include "catalog/rules.h"
 #include "settings/table_list.h"
 
 typedef struct Outbox
@@ -23,15 +23,15 @@ typedef struct Outbox
 	bool routed;
 } Outbox;
 
-/* Those that have the shape of an outbox, or all if the pattern has no wildcard. */
-#define MATCHES_QUERY                                                                              \
+/* Whatever has the name, or for a wildcard the tables worth putting to the rules. */
+#define CANDIDATES_QUERY                                                                           \
 	"SELECT c.oid, c.oid::regclass, c.oid IN (SELECT source FROM pglsn_kafka.routes) "             \
 	"FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace "                         \
 	"WHERE coalesce(n.nspname = $1, true) AND coalesce(c.relname = $2, true) "                     \
 	"AND n.nspname <> 'pglsn_kafka' AND ($1 || $2 IS NOT NULL OR (c.relkind IN ('r', 'p') "        \
 	"AND c.relpersistence <> 't' AND NOT ($2 IS NULL AND c.relispartition) "                       \
-	"AND (SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid "                               \
-	"AND attname IN ('topic', 'payload')) = 2)) ORDER BY n.nspname, c.relname"
+	"AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid "                                 \
+	"AND attname = '" STANDARD_PAYLOAD "'))) ORDER BY n.nspname, c.relname"
 
 /* The table or a partition whose rows never reach this server's WAL. */
 #define UNLOGGED_QUERY                                                                             \
@@ -49,9 +49,43 @@ typedef struct Outbox
 	"WHERE source = $1::oid AND wanted IS NOT NULL AND NOT EXISTS (SELECT FROM pg_attribute "      \
 	"WHERE attrelid = source AND attname::text = wanted COLLATE \"C\")"
 
-#define MISSING_COLUMN_QUERY                                                                       \
-	"SELECT wanted FROM unnest('{topic,payload}'::name[]) AS wanted WHERE NOT EXISTS "             \
-	"(SELECT FROM pg_attribute WHERE attrelid = $1::oid AND attname = wanted)"
+/* What is not a user's lasting table counts as one without columns. */
+static const Description *
+describe(const char *oid)
+{
+	static const Description nothing;
+	const Description *table = sources_describe(atooid(oid));
+
+	return table ? table : &nothing;
+}
+
+static const char *
+missing_column(const Outbox *outbox)
+{
+	const Description *table;
+
+	if (outbox->routed)
+		return check_value(MISSING_ROUTE_COLUMN_QUERY, outbox->oid, NULL);
+	table = describe(outbox->oid);
+	return rules_missing_column(table->columns, table->column_count);
+}
+
+static List *
+find_matches(const TablePattern *pattern)
+{
+	List *matches = NIL;
+	ListCell *cell;
+
+	foreach(cell, check_rows(CANDIDATES_QUERY, pattern->schema, pattern->table))
+	{
+		char **row = lfirst(cell);
+		const Description *table = describe(row[0]);
+
+		if (rules_list_takes(rules_strength(pattern), table->columns, table->column_count))
+			matches = lappend(matches, row);
+	}
+	return matches;
+}
 
 static bool
 check_storage(Check *check, const Outbox *outbox)
@@ -112,8 +146,7 @@ check_outbox(Check *check, char **row)
 
 	if (!check_storage(check, &outbox))
 		return;
-	missing = check_value(outbox.routed ? MISSING_ROUTE_COLUMN_QUERY : MISSING_COLUMN_QUERY,
-						  outbox.oid, NULL);
+	missing = missing_column(&outbox);
 	if (!missing && report_risks(check, atooid(outbox.oid)))
 		return;
 	if (!missing)
@@ -139,7 +172,7 @@ report_no_match(Check *check, const TablePattern *pattern)
 								pattern->table ? quote_identifier(pattern->table) : "*");
 	const char *similar;
 
-	if (!pattern->schema || !pattern->table)
+	if (rules_strength(pattern) == TABLE_MATCH_WILDCARD)
 	{
 		check_warning(check, "Create such a table, or correct pglsn_kafka.tables.",
 					  "%s matches no table with the columns topic and payload", name);
@@ -185,7 +218,7 @@ check_tables(Check *check)
 	foreach(cell, patterns)
 	{
 		const TablePattern *pattern = lfirst(cell);
-		List *matches = check_rows(MATCHES_QUERY, pattern->schema, pattern->table);
+		List *matches = find_matches(pattern);
 
 		if (matches == NIL)
 			report_no_match(check, pattern);

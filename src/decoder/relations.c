@@ -6,9 +6,9 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "server/compat.h"
+#include "catalog/rules.h"
 #include "decoder/relations.h"
-#include "settings/table_list.h"
+#include "server/compat.h"
 #include "server/packing.h"
 
 /*
@@ -71,10 +71,17 @@ is_routed_column(const Relations *relations, const List *lineage, const char *na
 }
 
 static bool
-is_standard_column(const char *name)
+is_taken_by_list(TableMatch match, TupleDesc descriptor)
 {
-	return strcmp(name, "topic") == 0 || strcmp(name, "payload") == 0 || strcmp(name, "key") == 0 ||
-		   strcmp(name, "headers") == 0;
+	RowColumn *columns = palloc0(sizeof(RowColumn) * descriptor->natts);
+	bool taken;
+
+	for (int i = 0; i < descriptor->natts; i++)
+		if (!TupleDescAttr(descriptor, i)->attisdropped)
+			columns[i].name = NameStr(TupleDescAttr(descriptor, i)->attname);
+	taken = rules_list_takes(match, columns, descriptor->natts);
+	pfree(columns);
+	return taken;
 }
 
 static void
@@ -85,6 +92,7 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 	TableMatch match = TABLE_MATCH_NONE;
 	StringInfoData names;
 	ListCell *cell;
+	bool listed;
 
 	initStringInfo(&names);
 	foreach(cell, lineage)
@@ -92,15 +100,13 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 		char *schema = get_namespace_name(get_rel_namespace(lfirst_oid(cell)));
 		char *name = get_rel_name(lfirst_oid(cell));
 
-		match = Max(match, table_list_match(relations->patterns, schema, name));
+		match = Max(match, rules_match(relations->patterns, schema, name));
 		pack_uint32(&names, lfirst_oid(cell));
 		pack_bytes(&names, bytes_of(schema));
 		pack_bytes(&names, bytes_of(name));
 	}
-	if (match == TABLE_MATCH_WILDCARD &&
-		(!get_attnum(entry->oid, "topic") || !get_attnum(entry->oid, "payload")))
-		match = TABLE_MATCH_NONE;
-	entry->wanted = match != TABLE_MATCH_NONE || is_routed_column(relations, lineage, NULL);
+	listed = is_taken_by_list(match, descriptor);
+	entry->wanted = listed || is_routed_column(relations, lineage, NULL);
 	if (!entry->wanted)
 		return;
 
@@ -111,7 +117,7 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 		const char *name = NameStr(attribute->attname);
 		WantedColumn *column = &entry->columns[entry->column_count];
 
-		if (attribute->attisdropped || !((match != TABLE_MATCH_NONE && is_standard_column(name)) ||
+		if (attribute->attisdropped || !((listed && rules_is_standard_column(name)) ||
 										 is_routed_column(relations, lineage, name)))
 			continue;
 		column->number = attribute->attnum;

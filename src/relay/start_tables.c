@@ -6,12 +6,13 @@
 #include "utils/memutils.h"
 
 #include "catalog/drift.h"
+#include "catalog/risks.h"
+#include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/spelling.h"
-#include "server/sql.h"
 #include "relay/report.h"
 #include "relay/start_tables.h"
-#include "catalog/risks.h"
+#include "server/sql.h"
 #include "settings/settings.h"
 #include "settings/table_list.h"
 
@@ -96,7 +97,7 @@ start_tables_compare(bool wal2json, bool accepted)
 static void
 warn_of_risks(const Description *table, const List *patterns, bool wal2json)
 {
-	Route *route = table ? sources_own_route(table, patterns) : NULL;
+	Route *route = table ? rules_own_route(table, patterns, sources_recorded) : NULL;
 	ListCell *cell;
 
 	foreach(cell, route ? risks_of_table(table, route, wal2json) : NIL)

@@ -4,10 +4,10 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "route/mapping.h"
-#include "route/router.h"
 #include "catalog/rules.h"
 #include "common/json_scan.h"
+#include "route/mapping.h"
+#include "route/router.h"
 
 #define SOURCES_NAME "sources"
 #define MAX_DEPTH 1000
@@ -181,12 +181,12 @@ router_is_own(const RowShape *shape)
 		   shape->column_count >= (int) lengthof(sources_columns);
 }
 
-/* Making or refreshing one inserts rows that were some table's events already. */
+/* A recorded name is a table's, whatever has that name now. */
 static bool
 is_view_under_wildcard(const Router *router, const TableName *name)
 {
-	return table_list_match(router->patterns, name->schema, name->name) == TABLE_MATCH_WILDCARD &&
-		   !find_by_name(router, name) && router->catalog->is_materialized_view(name);
+	return rules_skips_view(router->patterns, name) && !find_by_name(router, name) &&
+		   router->catalog->is_materialized_view(name);
 }
 
 static void
@@ -204,7 +204,7 @@ bind_shape(const Router *router, RowShape *shape)
 	{
 		List *lineage = lineage_of(router, shape);
 		RowColumn *columns = base_columns(router, shape, linitial(lineage));
-		Route *route = route_resolve(lineage, router->patterns, columns, shape->column_count);
+		Route *route = rules_resolve(lineage, router->patterns, columns, shape->column_count);
 
 		if (route && !is_view_under_wildcard(router, shape->lineage))
 		{
@@ -251,7 +251,7 @@ router_relayed_tables(const Router *router)
 	{
 		Description *table = source->description;
 
-		if (table && route_resolve(known_lineage(router, table), router->patterns, table->columns,
+		if (table && rules_resolve(known_lineage(router, table), router->patterns, table->columns,
 								   table->column_count))
 			tables = lappend(tables, table);
 	}
@@ -295,7 +295,7 @@ router_add_interest(const Router *router, Interest *interest)
 
 		foreach(column, table->route ? route_references(table->route) : NIL)
 			want_column(interest, table->table.oid, *(char **) lfirst(column));
-		if (!table_list_match(router->patterns, table->table.schema, table->table.name))
+		if (!rules_match(router->patterns, table->table.schema, table->table.name))
 			want_name(interest, table->table.schema, table->table.name);
 	}
 }
