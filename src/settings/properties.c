@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
+#include "mb/pg_wchar.h"
 
 #include "settings/properties.h"
 #include "settings/syntax.h"
@@ -120,35 +121,35 @@ properties_parse_setting(const char *text, List **properties)
 	return NULL;
 }
 
+/* The server's conversions of whole strings need a transaction, which the postmaster never has. */
 static void
-append_utf8(StringInfo text, uint32 code)
+append_utf8(StringInfo text, pg_wchar code)
 {
-	static const uint8 lead[] = {0x00, 0xC0, 0xE0, 0xF0};
-	int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+	unsigned char bytes[MAX_MULTIBYTE_CHAR_LEN + 1] = {0};
 
-	appendStringInfoChar(text, (char) (lead[extra] | code >> (6 * extra)));
-	while (extra-- > 0)
-		appendStringInfoChar(text, (char) (0x80 | ((code >> (6 * extra)) & 0x3F)));
+	appendStringInfoString(text, (char *) unicode_to_utf8(code, bytes));
 }
 
 /* Appends a UTF-16 code unit. `high` holds the first half of a surrogate pair between calls. */
 static bool
-append_utf16(StringInfo text, uint32 unit, uint32 *high)
+append_utf16(StringInfo text, pg_wchar unit, pg_wchar *high)
 {
-	bool is_low = unit >= 0xDC00 && unit <= 0xDFFF;
-
-	if (unit == 0 || is_low != (*high != 0))
+	if (unit == 0 || is_utf16_surrogate_second(unit) != (*high != 0))
 		return false;
-	if (unit >= 0xD800 && unit <= 0xDBFF)
+	if (is_utf16_surrogate_first(unit))
 	{
 		*high = unit;
 		return true;
 	}
-	append_utf8(text, is_low ? 0x10000 + ((*high - 0xD800) << 10) + (unit - 0xDC00) : unit);
+	append_utf8(text, *high ? surrogate_pair_to_codepoint(*high, unit) : unit);
 	*high = 0;
 	return true;
 }
 
+/*
+ * Tells UTF-8 from Latin-1, and is laxer than the server's check on purpose. That refuses the
+ * surrogates that Java's modified UTF-8 has, and such a password would then be read as Latin-1.
+ */
 static bool
 is_utf8(const uint8 *data, size_t length)
 {
@@ -174,7 +175,7 @@ decode_file(const uint8 *data, size_t length)
 {
 	bool big_endian = length >= 2 && (data[0] == 0 || (data[0] == 0xFE && data[1] == 0xFF));
 	bool little_endian = length >= 2 && (data[1] == 0 || (data[0] == 0xFF && data[1] == 0xFE));
-	uint32 high = 0;
+	pg_wchar high = 0;
 	StringInfoData text;
 
 	initStringInfo(&text);
@@ -235,7 +236,7 @@ read_escaped(const char **at, const char *ends)
 {
 	static const char letters[] = "tnrf";
 	const char *next = *at;
-	uint32 high = 0;
+	pg_wchar high = 0;
 	int kept = 0;
 	StringInfoData text;
 
@@ -251,7 +252,7 @@ read_escaped(const char **at, const char *ends)
 
 			snprintf(digits, sizeof(digits), "%.4s", next + 1);
 			if (strspn(digits, "0123456789abcdefABCDEF") != 4 ||
-				!append_utf16(&text, (uint32) strtoul(digits, NULL, 16), &high))
+				!append_utf16(&text, (pg_wchar) strtoul(digits, NULL, 16), &high))
 				return NULL;
 			next += 4;
 		}
