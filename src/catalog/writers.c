@@ -11,14 +11,14 @@
 #include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/resowner.h"
-#include "utils/timestamp.h"
 
 #include "catalog/writers.h"
+#include "server/clock.h"
 
 static void
-lock_by(Oid table, TimestampTz deadline)
+lock_by(Oid table, Instant deadline)
 {
-	long left_ms = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+	long left_ms = clock_ms_until(deadline);
 	int level;
 
 	if (ConditionalLockRelationOid(table, ShareLock))
@@ -35,7 +35,7 @@ lock_by(Oid table, TimestampTz deadline)
 
 /* Locks all of the tables, or else none and returns the one that was busy. */
 static Oid
-lock_all_by(const List *tables, TimestampTz deadline)
+lock_all_by(const List *tables, Instant deadline)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -74,8 +74,7 @@ writers_lock_out(List *tables)
 
 	while (OidIsValid(busy))
 	{
-		TimestampTz deadline =
-			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DeadlockTimeout / 4);
+		Instant deadline = clock_after(clock_now(), DeadlockTimeout / 4);
 		Oid first = busy;
 
 		LockRelationOid(first, ShareLock);

@@ -7,15 +7,15 @@
 #include "miscadmin.h"
 #include "replication/walsender.h"
 #include "utils/builtins.h"
-#include "utils/timestamp.h"
 #include "utils/varlena.h"
 
 #include "check/check.h"
+#include "server/clock.h"
 #include "source/connection.h"
 
 #define LOGIN_TIMEOUT_MS 3000
 
-static TimestampTz login_deadline;
+static Instant login_deadline;
 
 static int
 count_senders(void)
@@ -53,7 +53,7 @@ static void
 watch_login(void)
 {
 	CHECK_FOR_INTERRUPTS();
-	if (GetCurrentTimestamp() > login_deadline)
+	if (clock_now() > login_deadline)
 		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 				errmsg("the replication login took more than %d seconds", LOGIN_TIMEOUT_MS / 1000),
 				errhint("Check the host and port in pglsn_kafka.conninfo."));
@@ -67,7 +67,7 @@ check_login(Check *check)
 	{
 		Connection *connection;
 
-		login_deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LOGIN_TIMEOUT_MS);
+		login_deadline = clock_after(clock_now(), LOGIN_TIMEOUT_MS);
 		connection = connection_open(check->settings->conninfo, check->plugin, watch_login);
 		check->role = pstrdup(PQuser(connection_libpq(connection)));
 		connection_close(connection);

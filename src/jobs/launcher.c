@@ -17,14 +17,15 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "server/sql.h"
-#include "server/compat.h"
 #include "common/backoff.h"
 #include "jobs/launcher.h"
-#include "server/position_file.h"
 #include "relay/report.h"
-#include "settings/settings.h"
+#include "server/clock.h"
+#include "server/compat.h"
+#include "server/position_file.h"
 #include "server/slot.h"
+#include "server/sql.h"
+#include "settings/settings.h"
 
 #define NAP_MS 1000
 #define KEEP_ALIVE_MS 500 /* the least idle_replication_slot_timeout is a second */
@@ -42,9 +43,9 @@ typedef struct Child
 	bool has_run;
 	int failures;
 	uint64 nudges; /* as of its last start */
-	TimestampTz started_at;
-	TimestampTz earliest;
-	TimestampTz due;
+	Instant started_at;
+	Instant earliest;
+	Instant due;
 } Child;
 
 static Child *children;
@@ -224,30 +225,30 @@ find_database(SharedRelay *entry)
 }
 
 static void
-schedule(Child *child, SharedRelay *entry, TimestampTz now)
+schedule(Child *child, SharedRelay *entry, Instant now)
 {
 	RestartState *restart_state = &entry->control.restart_state;
 	int most = entry->status.state == RELAY_BLOCKED ? MOST_BLOCKED_MS : MOST_RETRYING_MS;
 
 	shared_lock(LW_EXCLUSIVE);
 	if (!restart_state->failed || restart_state->made_progress ||
-		TimestampDifferenceExceeds(child->started_at, now, STEADY_MS))
+		now >= clock_after(child->started_at, STEADY_MS))
 		child->failures = 0;
 	child->failures += restart_state->failed;
-	child->earliest = TimestampTzPlusMilliseconds(
-		now, Max(restart_state->pause_ms, restart_state->failed ? LEAST_GAP_MS : 0));
-	child->due = TimestampTzPlusMilliseconds(now, backoff_ms(child->failures, most, random()));
+	child->earliest =
+		clock_after(now, Max(restart_state->pause_ms, restart_state->failed ? LEAST_GAP_MS : 0));
+	child->due = clock_after(now, backoff_ms(child->failures, most, random()));
 	restart_state->failed = restart_state->made_progress = false;
 	restart_state->pause_ms = 0;
 	shared_unlock();
 }
 
 /* When the next relay may start; never while it must wait for a person. */
-static TimestampTz
+static Instant
 next_start(Child *child, SharedRelay *entry, bool reloaded)
 {
 	RelayControl *control = &entry->control;
-	TimestampTz when;
+	Instant when;
 
 	shared_lock(LW_EXCLUSIVE);
 	if (request_pending(&control->restart))
@@ -258,14 +259,14 @@ next_start(Child *child, SharedRelay *entry, bool reloaded)
 		child->due = 0;
 	when = control->restart_state.needs_person || control->restart_state.needs_reload ||
 				   control->stopped_by
-			   ? DT_NOEND
+			   ? INSTANT_NEVER
 			   : Max(child->earliest, child->due);
 	shared_unlock();
 	return when;
 }
 
 static void
-start_relay(Child *child, SharedRelay *entry, TimestampTz now)
+start_relay(Child *child, SharedRelay *entry, Instant now)
 {
 	BackgroundWorker worker = describe_worker("relay");
 
@@ -277,7 +278,7 @@ start_relay(Child *child, SharedRelay *entry, TimestampTz now)
 	{
 		report_trouble(RELAY_RETRYING, "workers",
 					   "no background worker is free. Raise max_worker_processes and restart.");
-		child->earliest = TimestampTzPlusMilliseconds(now, LEAST_GAP_MS);
+		child->earliest = clock_after(now, LEAST_GAP_MS);
 		return;
 	}
 	shared_lock(LW_EXCLUSIVE);
@@ -287,11 +288,11 @@ start_relay(Child *child, SharedRelay *entry, TimestampTz now)
 }
 
 /* Returns when to look at it again. */
-static TimestampTz
+static Instant
 tend(Child *child, SharedRelay *entry, bool reloaded)
 {
-	TimestampTz now = GetCurrentTimestamp();
-	TimestampTz when;
+	Instant now = clock_now();
+	Instant when;
 	const char *problem;
 	int pid = entry->status.pid;
 
@@ -305,7 +306,7 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 			TerminateBackgroundWorker(child->handle);
 		else if (!child->wanted)
 			kill(pid, SIGTERM);
-		return DT_NOEND;
+		return INSTANT_NEVER;
 	}
 	if (!child->wanted)
 	{
@@ -319,30 +320,29 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 	if (RecoveryInProgress())
 	{
 		report_state(RELAY_WAITING, "waiting for this standby to be promoted");
-		return TimestampTzPlusMilliseconds(now, PROMOTION_NAP_MS);
+		return clock_after(now, PROMOTION_NAP_MS);
 	}
 	if (problem)
 	{
 		if (entry->status.state != RELAY_BLOCKED || strcmp(entry->status.last_error, problem) != 0)
 			report_trouble(RELAY_BLOCKED, problem, problem);
-		return DT_NOEND;
+		return INSTANT_NEVER;
 	}
 	if ((when = next_start(child, entry, reloaded)) > now)
 		return when;
 	start_relay(child, entry, now);
-	return child->handle ? DT_NOEND : child->earliest;
+	return child->handle ? INSTANT_NEVER : child->earliest;
 }
 
 static void
 tend_http(void)
 {
-	static TimestampTz started_at;
-	TimestampTz now = GetCurrentTimestamp();
+	static Instant started_at;
+	Instant now = clock_now();
 	BackgroundWorker worker = describe_worker("http");
 
 	reap(&http_worker);
-	if (http_worker || settings_http_port == 0 ||
-		!TimestampDifferenceExceeds(started_at, now, NAP_MS))
+	if (http_worker || settings_http_port == 0 || now < clock_after(started_at, NAP_MS))
 		return;
 	worker.bgw_flags = BGWORKER_SHMEM_ACCESS;
 	started_at = now;
@@ -399,11 +399,11 @@ find_unlisted_slots(void)
 	shared_unlock();
 }
 
-static TimestampTz
+static Instant
 tend_all(bool reloaded)
 {
 	int nap_ms = compat_idle_slot_timeout() ? KEEP_ALIVE_MS : NAP_MS;
-	TimestampTz wake = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), nap_ms);
+	Instant wake = clock_after(clock_now(), nap_ms);
 	ListCell *cell;
 
 	if (reloaded)
@@ -419,7 +419,7 @@ tend_all(bool reloaded)
 	for (int i = 0; i < shared->capacity; i++)
 		if (shared->relays[i].in_use)
 		{
-			TimestampTz when;
+			Instant when;
 
 			/* A relay that is just failing must not wait out its back-off either. */
 			children[i].nudges -= reloaded;
@@ -457,7 +457,7 @@ pglsn_kafka_launcher_main(Datum argument)
 	shared->launcher_pid = MyProcPid;
 	for (MemoryContextSwitchTo(turn); !ShutdownRequestPending; MemoryContextReset(turn))
 	{
-		TimestampTz wake;
+		Instant wake;
 		uint64 ticket;
 
 		shared_lock(LW_SHARED);
@@ -476,8 +476,8 @@ pglsn_kafka_launcher_main(Datum argument)
 		shared_unlock();
 		pgstat_report_activity(STATE_IDLE,
 							   psprintf("watching %d databases", list_length(databases)));
-		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-				  TimestampDifferenceMilliseconds(GetCurrentTimestamp(), wake), PG_WAIT_EXTENSION);
+		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, clock_ms_until(wake),
+				  PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}

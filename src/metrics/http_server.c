@@ -11,12 +11,12 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
-#include "server/compat.h"
 #include "metrics/http_server.h"
 #include "metrics/prometheus.h"
+#include "server/clock.h"
+#include "server/compat.h"
 #include "server/readable.h"
 #include "server/shared.h"
 
@@ -35,7 +35,7 @@ typedef struct Client
 	bool connected;
 	bool dismissed;
 	pgsocket socket;
-	TimestampTz deadline;
+	Instant deadline;
 } Client;
 
 typedef struct Answer
@@ -153,7 +153,7 @@ on_connection(void *unused, struct MHD_Connection *connection, void **state,
 		client->dismissed = false;
 		client->socket =
 			MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-		client->deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TOTAL_MS);
+		client->deadline = clock_after(clock_now(), TOTAL_MS);
 		*state = client;
 		return;
 	}
@@ -171,7 +171,7 @@ dismiss(Client *client)
 static void
 dismiss_clients(void)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = clock_now();
 	Client *oldest = NULL;
 	int count = 0;
 

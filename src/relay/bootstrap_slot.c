@@ -4,15 +4,15 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
-#include "server/sql.h"
-#include "relay/start_position.h"
-#include "relay/report.h"
 #include "relay/bootstrap_slot.h"
+#include "relay/report.h"
+#include "relay/start_position.h"
 #include "relay/worker.h"
-#include "settings/settings.h"
+#include "server/clock.h"
 #include "server/slot.h"
+#include "server/sql.h"
+#include "settings/settings.h"
 #include "source/stream.h"
 
 #define LOOK_INTERVAL_MS 1000
@@ -181,16 +181,16 @@ bootstrap_slot_await_extension(Installation *installation)
 		AllocSetContextCreate(CurrentMemoryContext, "wait", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	Reserve reserve = {0};
-	TimestampTz looked_at = 0;
+	Instant looked_at = 0;
 	uint64 nudges = 0;
 	bool settled = false;
 
 	name_slots(&reserve);
 	for (;; MemoryContextReset(scratch))
 	{
-		TimestampTz now = GetCurrentTimestamp();
+		Instant now = clock_now();
 		bool look = worker_control()->nudges != nudges ||
-					TimestampDifferenceExceeds(looked_at, now, settled ? LOOK_INTERVAL_MS : 20);
+					now >= clock_after(looked_at, settled ? LOOK_INTERVAL_MS : 20);
 
 		if (look)
 		{

@@ -3,17 +3,17 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/procarray.h"
-#include "utils/timestamp.h"
 
 #include "catalog/sources.h"
-#include "server/sql.h"
-#include "relay/start_position.h"
-#include "server/history.h"
+#include "relay/bootstrap_slot.h"
 #include "relay/letter_count.h"
 #include "relay/report.h"
-#include "relay/bootstrap_slot.h"
+#include "relay/start_position.h"
 #include "relay/start_tables.h"
 #include "relay/worker.h"
+#include "server/clock.h"
+#include "server/history.h"
+#include "server/sql.h"
 #include "settings/settings.h"
 
 #define RELEASE_TIMEOUT_MS 1500
@@ -89,12 +89,12 @@ start_position_make_slot(Connection *connection, const char *name, const char *p
 void
 start_position_await_release(const char *name)
 {
-	TimestampTz since = GetCurrentTimestamp();
+	Instant since = clock_now();
 	SlotInfo slot;
 
 	while (slot_inspect(name, &slot) && slot.active_pid != 0)
 	{
-		if (TimestampDifferenceExceeds(since, GetCurrentTimestamp(), RELEASE_TIMEOUT_MS))
+		if (clock_now() >= clock_after(since, RELEASE_TIMEOUT_MS))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 					errmsg("slot \"%s\" is in use by process %d", name, slot.active_pid),
 					errhint("Stop the other reader; the relay will then go on by itself."));

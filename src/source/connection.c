@@ -19,11 +19,11 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 #include "utils/varlena.h"
 
-#include "source/connection.h"
+#include "server/clock.h"
 #include "server/value.h"
+#include "source/connection.h"
 
 #define CONNECT_TIMEOUT_MS 30000
 
@@ -304,7 +304,7 @@ refused(PGconn *libpq, const char *conninfo)
 static void
 log_in(Connection *connection, const char *conninfo)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CONNECT_TIMEOUT_MS);
+	Instant deadline = clock_after(clock_now(), CONNECT_TIMEOUT_MS);
 	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
 	PGconn *libpq = connection->libpq;
 
@@ -316,7 +316,7 @@ log_in(Connection *connection, const char *conninfo)
 		if (await(connection,
 				  status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE))
 			status = PQconnectPoll(libpq);
-		else if (GetCurrentTimestamp() > deadline)
+		else if (clock_now() > deadline)
 			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 					errmsg("the replication connection was not answered in time"),
 					errhint("Check pglsn_kafka.conninfo."));
