@@ -2,11 +2,7 @@
 
 #include <signal.h>
 
-#include "access/heapam.h"
-#include "access/htup_details.h"
-#include "access/tableam.h"
 #include "access/xlog.h"
-#include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
@@ -18,13 +14,12 @@
 #include "utils/timestamp.h"
 
 #include "common/backoff.h"
+#include "jobs/databases.h"
 #include "jobs/launcher.h"
 #include "relay/report.h"
 #include "server/clock.h"
 #include "server/compat.h"
 #include "server/position_file.h"
-#include "server/slot.h"
-#include "server/sql.h"
 #include "settings/settings.h"
 
 #define NAP_MS 1000
@@ -174,36 +169,11 @@ want(const char *database)
 	shared_unlock();
 }
 
-/* By name, or else by OID; NULL if there is none. With no database there are no indexes. */
-static Form_pg_database
-look_up_database(const char *name, Oid oid)
-{
-	Form_pg_database found = NULL;
-	Relation catalog;
-	TableScanDesc scan;
-	HeapTuple tuple;
-
-	sql_begin();
-	catalog = table_open(DatabaseRelationId, AccessShareLock);
-	scan = table_beginscan_catalog(catalog, 0, NULL);
-	while (!found && (tuple = heap_getnext(scan, ForwardScanDirection)))
-	{
-		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
-
-		if (name ? strcmp(NameStr(form->datname), name) == 0 : form->oid == oid)
-			found = (Form_pg_database) GETSTRUCT(heap_copytuple(tuple));
-	}
-	table_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	sql_commit();
-	return found;
-}
-
 /* Sets the entry's OID, and returns why no relay can connect, or NULL. */
 static const char *
 find_database(SharedRelay *entry)
 {
-	Form_pg_database database = look_up_database(entry->status.database, InvalidOid);
+	Form_pg_database database = databases_look_up(entry->status.database, InvalidOid);
 	Oid oid = database ? database->oid : InvalidOid;
 
 	shared_lock(LW_EXCLUSIVE);
@@ -362,43 +332,6 @@ keep_slot_alive(const SharedRelay *entry)
 		compat_slot_keep_alive(file.slot);
 }
 
-static void
-find_unlisted_slots(void)
-{
-	UnlistedSlot found[SHARED_MAX_UNLISTED];
-	int count = 0;
-	ListCell *cell, *listed;
-
-	foreach(cell, position_file_databases())
-	{
-		Form_pg_database database = look_up_database(NULL, lfirst_oid(cell));
-		const char *name = database ? NameStr(database->datname) : NULL;
-		bool wanted = false;
-		PositionFile file;
-		SlotInfo slot;
-
-		foreach(listed, databases)
-			wanted |= name && strcmp(name, lfirst(listed)) == 0;
-		if (!name)
-			position_file_remove(lfirst_oid(cell));
-		else if (!wanted && position_file_read(lfirst_oid(cell), &file) &&
-				 slot_inspect(file.slot, &slot) && count < SHARED_MAX_UNLISTED)
-		{
-			strlcpy(found[count].database, name, NAMEDATALEN);
-			strlcpy(found[count++].slot, file.slot, NAMEDATALEN);
-			ereport(WARNING,
-					errmsg("database \"%s\" is not in pglsn_kafka.databases, but its slot \"%s\" "
-						   "still holds WAL",
-						   name, file.slot),
-					errhint("List it again, or run SELECT pglsn_kafka.drop_slot() in it."));
-		}
-	}
-	shared_lock(LW_EXCLUSIVE);
-	memcpy(shared->unlisted, found, sizeof(UnlistedSlot) * count);
-	shared->unlisted_count = count;
-	shared_unlock();
-}
-
 static Instant
 tend_all(bool reloaded)
 {
@@ -410,7 +343,7 @@ tend_all(bool reloaded)
 	{
 		read_databases();
 		if (!RecoveryInProgress())
-			find_unlisted_slots();
+			databases_find_unlisted_slots(databases);
 	}
 	for (int i = 0; i < shared->capacity; i++)
 		children[i].wanted = false;
