@@ -6,8 +6,8 @@
 #include "utils/memutils.h"
 
 #include "relay/bootstrap_slot.h"
+#include "relay/relay_slot.h"
 #include "relay/report.h"
-#include "relay/start_position.h"
 #include "relay/worker.h"
 #include "server/clock.h"
 #include "server/slot.h"
@@ -79,7 +79,7 @@ open_bootstrap_slot(Reserve *reserve)
 						 .message_prefixes = list_make1(psprintf("%ld", random()))};
 
 	worker_refuse_to_be_standby();
-	start_position_make_slot(connection, reserve->temporary_name, reserve->plugin, true);
+	relay_slot_make(connection, reserve->temporary_name, reserve->plugin, true);
 	reserve->stream =
 		stream_open(connection, reserve->temporary_name, InvalidXLogRecPtr, &interest);
 }
@@ -119,7 +119,7 @@ static void
 get_ready(Reserve *reserve)
 {
 	SlotInfo slot;
-	bool adopting = start_position_find_slot(reserve->name, &slot);
+	bool adopting = relay_slot_find(reserve->name, &slot);
 	bool has_room = slot_count_free() + (reserve->stream != NULL) >= SLOTS_TO_MAKE_ONE;
 
 	/* A reserve that will not or cannot be copied would only take a slot that somebody needs. */

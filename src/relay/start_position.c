@@ -2,11 +2,11 @@
 
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "storage/procarray.h"
 
 #include "catalog/sources.h"
 #include "relay/bootstrap_slot.h"
 #include "relay/letter_count.h"
+#include "relay/relay_slot.h"
 #include "relay/report.h"
 #include "relay/start_position.h"
 #include "relay/start_tables.h"
@@ -41,51 +41,6 @@ gap(const char *problem)
 				"with pglsn_kafka.backfill()."));
 }
 
-bool
-start_position_find_slot(const char *name, SlotInfo *slot)
-{
-	if (!slot_inspect(name, slot))
-		return false;
-	if (slot->database != MyDatabaseId)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("slot \"%s\" is not a logical slot of this database", name),
-				errhint("Give each database a pglsn_kafka.slot of its own, or leave it unset."));
-	if (strcmp(slot->plugin, settings_plugin_name(DECODER_WAL2JSON)) != 0 &&
-		strcmp(slot->plugin, settings_plugin_name(DECODER_NATIVE)) != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("slot \"%s\" uses plugin \"%s\", which the relay cannot read", name,
-					   slot->plugin),
-				errhint("Run SELECT pg_copy_logical_replication_slot('%s', 'new_slot', false, "
-						"'pglsn_kafka') and set pglsn_kafka.slot = 'new_slot'.",
-						name));
-	return true;
-}
-
-static void
-idle_making_slot(void)
-{
-	TransactionId oldest = GetOldestTransactionIdConsideredRunning();
-	static int waits;
-
-	worker_idle();
-	if (++waits % 5 == 0)
-		report_state(RELAY_STARTING,
-					 psprintf("making the slot, which waits for every open transaction that has "
-							  "written to end; the oldest in view is transaction %u. See "
-							  "pg_stat_activity and pg_prepared_xacts.",
-							  oldest));
-}
-
-void
-start_position_make_slot(Connection *connection, const char *name, const char *plugin,
-						 bool temporary)
-{
-	connection_set_idle(connection, idle_making_slot);
-	connection_run(connection, psprintf("SELECT pg_create_logical_replication_slot('%s', '%s', %s)",
-										name, plugin, BOOL_TEXT(temporary)));
-	connection_set_idle(connection, worker_idle);
-}
-
 void
 start_position_await_release(const char *name)
 {
@@ -107,7 +62,7 @@ slot_problem(const char *name, XLogRecPtr delivered)
 {
 	SlotInfo slot;
 
-	if (!start_position_find_slot(name, &slot))
+	if (!relay_slot_find(name, &slot))
 		return psprintf("slot \"%s\" does not exist: it was dropped, or did not survive a failover",
 						name);
 	if (slot.invalidated)
@@ -182,7 +137,7 @@ secure_slot(Survey *survey, SlotInfo *slot)
 {
 	const Installation *installation = survey->installation;
 	const char *plugin = settings_plugin_name(settings_relay.decoder);
-	bool exists = start_position_find_slot(survey->name, slot);
+	bool exists = relay_slot_find(survey->name, slot);
 	const char *problem;
 
 	if (exists)
@@ -192,12 +147,12 @@ secure_slot(Survey *survey, SlotInfo *slot)
 		(exists || installation->status != INSTALLATION_NEW || installation->promised))
 		gap(problem);
 	survey->afresh |= problem != NULL;
-	if (start_position_find_slot(survey->name, slot) && !slot->invalidated)
+	if (relay_slot_find(survey->name, slot) && !slot->invalidated)
 		return false;
 	connect_once(survey, plugin);
 	slot_try_drop(survey->name);
-	start_position_make_slot(survey->connection, survey->name, plugin, false);
-	if (!start_position_find_slot(survey->name, slot))
+	relay_slot_make(survey->connection, survey->name, plugin, false);
+	if (!relay_slot_find(survey->name, slot))
 		gap(slot_problem(survey->name, InvalidXLogRecPtr));
 	return true;
 }

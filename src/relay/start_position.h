@@ -20,12 +20,6 @@ typedef struct Start
 /* Does not return while the relay is paused or waits for the extension. */
 extern void start_position_find(Start *start);
 
-/* False if it is missing. Raises an error if it is not one that this relay can read. */
-extern bool start_position_find_slot(const char *name, SlotInfo *slot);
-
-extern void start_position_make_slot(Connection *connection, const char *name, const char *plugin,
-									 bool temporary);
-
 /* Gives the last reader a moment to let go, and raises an error if it does not. */
 extern void start_position_await_release(const char *name);
 
