@@ -138,7 +138,7 @@ lifecycle_install_hooks(void)
 	ProcessUtility_hook = utility_hook;
 }
 
-/* Has the relay turn the slot that it keeps in reserve into a lasting one, before we commit. */
+/* Has the relay turn its bootstrap slot into a lasting one, before we commit. */
 static bool
 secure_slot(RelayView *view)
 {

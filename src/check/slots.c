@@ -27,15 +27,15 @@ void
 check_free_slots(Check *check)
 {
 	int spare = slot_count_free();
-	int reserves = atoi(check_value("SELECT count(*) FROM pg_replication_slots "
-									"WHERE temporary AND starts_with(slot_name, $1)",
-									SLOT_BOOTSTRAP_PREFIX, NULL));
+	int bootstrapping = atoi(check_value("SELECT count(*) FROM pg_replication_slots "
+										 "WHERE temporary AND starts_with(slot_name, $1)",
+										 SLOT_BOOTSTRAP_PREFIX, NULL));
 	const char *detail = psprintf("%d of %d replication slots are in use",
 								  max_replication_slots - spare, max_replication_slots);
 
-	if (reserves > 0)
+	if (bootstrapping > 0)
 		detail = psprintf("%s, %d of them in reserve for listed databases that lack the extension",
-						  detail, reserves);
+						  detail, bootstrapping);
 	if (check->slot || spare >= SLOTS_TO_MAKE_ONE)
 		check_ok(check, "%s", detail);
 	else

@@ -17,14 +17,14 @@
 
 #define LOOK_INTERVAL_MS 1000
 
-typedef struct Reserve
+typedef struct Bootstrap
 {
 	char name[NAMEDATALEN];
 	char temporary_name[NAMEDATALEN];
 	const char *plugin;
 	Stream *stream;
 	XLogRecPtr position;
-} Reserve;
+} Bootstrap;
 
 bool
 bootstrap_slot_was_kept(const PositionFile *file)
@@ -70,65 +70,67 @@ find_extension(Installation *installation, bool *settled)
 }
 
 static void
-open_bootstrap_slot(Reserve *reserve)
+open_bootstrap_slot(Bootstrap *bootstrap)
 {
-	Connection *connection = connection_open(settings_relay.conninfo, reserve->plugin, worker_idle);
+	Connection *connection =
+		connection_open(settings_relay.conninfo, bootstrap->plugin, worker_idle);
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
 	Interest interest = {.names = list_make1(&nothing),
 						 .table_list = "",
 						 .message_prefixes = list_make1(psprintf("%ld", random()))};
 
 	worker_refuse_to_be_standby();
-	relay_slot_make(connection, reserve->temporary_name, reserve->plugin, true);
-	reserve->stream =
-		stream_open(connection, reserve->temporary_name, InvalidXLogRecPtr, &interest);
+	relay_slot_make(connection, bootstrap->temporary_name, bootstrap->plugin, true);
+	bootstrap->stream =
+		stream_open(connection, bootstrap->temporary_name, InvalidXLogRecPtr, &interest);
 }
 
 /* The file comes first: it marks the slot as ours to drop if CREATE EXTENSION fails. */
 static void
-make_lasting(const Reserve *reserve)
+make_lasting(const Bootstrap *bootstrap)
 {
-	Connection *connection = connection_open(settings_relay.conninfo, reserve->plugin, worker_idle);
+	Connection *connection =
+		connection_open(settings_relay.conninfo, bootstrap->plugin, worker_idle);
 	PositionFile file = {.system_identifier = GetSystemIdentifier(),
 						 .database = MyDatabaseId,
 						 .timeline = compat_timeline(),
 						 .delivered = GetXLogInsertRecPtr()};
 
-	strlcpy(file.slot, reserve->name, NAMEDATALEN);
+	strlcpy(file.slot, bootstrap->name, NAMEDATALEN);
 	position_file_write(&file);
 	connection_run(connection,
 				   psprintf("SELECT pg_copy_logical_replication_slot('%s', '%s', false)",
-							reserve->temporary_name, reserve->name));
+							bootstrap->temporary_name, bootstrap->name));
 	connection_close(connection);
 }
 
 static void
-follow_wal(Reserve *reserve, bool confirm)
+follow_wal(Bootstrap *bootstrap, bool confirm)
 {
 	Change change;
 
-	for (int i = 0; i < 10000 && stream_next(reserve->stream, &change); i++)
+	for (int i = 0; i < 10000 && stream_next(bootstrap->stream, &change); i++)
 		if (change.kind == CHANGE_KEEPALIVE || change.kind == CHANGE_COMMIT)
-			reserve->position = change.lsn;
+			bootstrap->position = change.lsn;
 	worker_refuse_to_be_standby();
 	if (confirm)
-		stream_confirm(reserve->stream, reserve->position);
+		stream_confirm(bootstrap->stream, bootstrap->position);
 }
 
 static void
-get_ready(Reserve *reserve)
+get_ready(Bootstrap *bootstrap)
 {
 	SlotInfo slot;
-	bool adopting = relay_slot_find(reserve->name, &slot);
-	bool has_room = slot_count_free() + (reserve->stream != NULL) >= SLOTS_TO_MAKE_ONE;
+	bool adopting = relay_slot_find(bootstrap->name, &slot);
+	bool has_room = slot_count_free() + (bootstrap->stream != NULL) >= SLOTS_TO_MAKE_ONE;
 
-	/* A reserve that will not or cannot be copied would only take a slot that somebody needs. */
-	if (!reserve->stream && !adopting && has_room)
-		open_bootstrap_slot(reserve);
-	else if (reserve->stream && (adopting || !has_room))
+	/* A slot that will not or cannot be copied would only take a place that somebody needs. */
+	if (!bootstrap->stream && !adopting && has_room)
+		open_bootstrap_slot(bootstrap);
+	else if (bootstrap->stream && (adopting || !has_room))
 	{
-		stream_close(reserve->stream);
-		reserve->stream = NULL;
+		stream_close(bootstrap->stream);
+		bootstrap->stream = NULL;
 	}
 	report_state(RELAY_WAITING,
 				 adopting || has_room
@@ -140,15 +142,15 @@ get_ready(Reserve *reserve)
 }
 
 static void
-answer_request(const Reserve *reserve)
+answer_request(const Bootstrap *bootstrap)
 {
 	uint64 ticket = worker_control()->make_slot.asked;
 	SlotInfo slot;
 
 	if (!request_pending(&worker_control()->make_slot))
 		return;
-	if (reserve->stream && !slot_inspect(reserve->name, &slot))
-		make_lasting(reserve);
+	if (bootstrap->stream && !slot_inspect(bootstrap->name, &slot))
+		make_lasting(bootstrap);
 	worker_lock_control()->make_slot.done = ticket;
 	shared_unlock();
 }
@@ -164,14 +166,14 @@ await_end_of(const char *name)
 }
 
 static void
-name_slots(Reserve *reserve)
+name_slots(Bootstrap *bootstrap)
 {
-	strlcpy(reserve->name,
+	strlcpy(bootstrap->name,
 			settings_relay.slot[0] ? settings_relay.slot
 								   : slot_default_name(report_entry->status.database),
 			NAMEDATALEN);
-	strlcpy(reserve->temporary_name, slot_bootstrap_name(MyProcPid), NAMEDATALEN);
-	reserve->plugin = settings_plugin_name(settings_relay.decoder);
+	strlcpy(bootstrap->temporary_name, slot_bootstrap_name(MyProcPid), NAMEDATALEN);
+	bootstrap->plugin = settings_plugin_name(settings_relay.decoder);
 }
 
 void
@@ -180,12 +182,12 @@ bootstrap_slot_await_extension(Installation *installation)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "wait", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	Reserve reserve = {0};
+	Bootstrap bootstrap = {0};
 	Instant looked_at = 0;
 	uint64 nudges = 0;
 	bool settled = false;
 
-	name_slots(&reserve);
+	name_slots(&bootstrap);
 	for (;; MemoryContextReset(scratch))
 	{
 		Instant now = clock_now();
@@ -198,25 +200,25 @@ bootstrap_slot_await_extension(Installation *installation)
 			nudges = worker_control()->nudges;
 			if (find_extension(installation, &settled))
 				break;
-			report_slot(reserve.name, reserve.plugin);
+			report_slot(bootstrap.name, bootstrap.plugin);
 			if (settled)
-				get_ready(&reserve);
+				get_ready(&bootstrap);
 		}
-		answer_request(&reserve);
-		if (reserve.stream)
-			follow_wal(&reserve, look && settled);
+		answer_request(&bootstrap);
+		if (bootstrap.stream)
+			follow_wal(&bootstrap, look && settled);
 		WaitLatchOrSocket(MyLatch,
 						  WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH |
-							  (reserve.stream ? WL_SOCKET_READABLE : 0),
-						  reserve.stream ? stream_socket(reserve.stream) : PGINVALID_SOCKET,
+							  (bootstrap.stream ? WL_SOCKET_READABLE : 0),
+						  bootstrap.stream ? stream_socket(bootstrap.stream) : PGINVALID_SOCKET,
 						  settled ? LOOK_INTERVAL_MS : 20, PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
 		worker_idle();
 	}
-	if (reserve.stream)
+	if (bootstrap.stream)
 	{
-		stream_close(reserve.stream);
-		await_end_of(reserve.temporary_name);
+		stream_close(bootstrap.stream);
+		await_end_of(bootstrap.temporary_name);
 	}
 	worker_lock_control()->has_bootstrap_slot = false;
 	shared_unlock();

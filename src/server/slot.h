@@ -32,7 +32,7 @@ extern char *slot_default_name(const char *database);
 #define SLOT_BOOTSTRAP_PREFIX "pglsn_kafka_reserve_"
 extern char *slot_bootstrap_name(int pid);
 
-/* Making a database's first slot from its reserve takes two for a moment. */
+/* Making a database's first slot from the bootstrap slot takes two for a moment. */
 #define SLOTS_TO_MAKE_ONE 2
 extern int slot_count_free(void);
 
