@@ -1,3 +1,6 @@
+/*
+ * The I/O around relay/start_decision.c: gathers its facts, and does what it says.
+ */
 #include "postgres.h"
 
 #include "access/xlog.h"
@@ -8,6 +11,7 @@
 #include "relay/letter_count.h"
 #include "relay/relay_slot.h"
 #include "relay/report.h"
+#include "relay/start_decision.h"
 #include "relay/start_position.h"
 #include "relay/start_tables.h"
 #include "relay/worker.h"
@@ -15,30 +19,60 @@
 #include "server/history.h"
 #include "server/sql.h"
 #include "settings/settings.h"
+#include "settings/syntax.h"
 
 #define RELEASE_TIMEOUT_MS 1500
 
-/* What is known while the start is worked out. */
+/* One call of start_position_find(). */
 typedef struct Survey
 {
+	StartFacts facts;
 	Installation *installation;
+	Installation before; /* as it was read */
 	PositionFile *file;
-	const char *name;
-	bool reset;		 /* reset_slot() is waiting */
-	bool file_valid; /* it speaks of this installation on this timeline */
-	bool own_slot;	 /* made for a new installation */
-	bool afresh;	 /* the stream does not go on from where the last relay stopped */
+	SlotInfo slot;
+	uint64 reset_ticket;
+	Problem *start_lsn_problem; /* raised only when the setting would be applied */
 	Connection *connection;
 } Survey;
 
+static const char *const origin_problems[] = {
+	[START_ORIGIN_DUMP] = "the extension was restored from a dump",
+	[START_ORIGIN_OTHER_CLUSTER] =
+		"the database came from another cluster, as it does with pg_upgrade",
+	[START_ORIGIN_OTHER_DATABASE] = "the database is a copy of another"};
+
 static NORETURN void
-gap(const char *problem)
+raise_gap(const char *problem)
 {
 	ereport(
 		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", problem),
 		errdetail("There may be a gap: events in it cannot be read from the WAL."),
 		errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), then send the missing rows "
 				"with pglsn_kafka.backfill()."));
+}
+
+static NORETURN void
+raise_slot_gap(StartGap gap, const char *name, const SlotInfo *slot, XLogRecPtr reached)
+{
+	if (gap == START_GAP_SLOT_MISSING)
+		raise_gap(psprintf(
+			"slot \"%s\" does not exist: it was dropped, or did not survive a failover", name));
+	if (gap == START_GAP_SLOT_INVALIDATED)
+		raise_gap(psprintf("slot \"%s\" was invalidated: %s", name, slot->invalidated));
+	Assert(gap == START_GAP_SLOT_AHEAD);
+	raise_gap(psprintf("slot \"%s\" was recreated or advanced: it is at %X/%X, but the relay had "
+					   "reached only %X/%X",
+					   name, LSN_FORMAT_ARGS(slot->confirmed_lsn), LSN_FORMAT_ARGS(reached)));
+}
+
+static StartSlot
+look_at_slot(const char *name, SlotInfo *slot)
+{
+	*slot = (SlotInfo){0};
+	if (!relay_slot_find(name, slot))
+		return START_SLOT_MISSING;
+	return slot->invalidated ? START_SLOT_INVALIDATED : START_SLOT_FOUND;
 }
 
 void
@@ -57,30 +91,27 @@ start_position_await_release(const char *name)
 	}
 }
 
-static const char *
-slot_problem(const char *name, XLogRecPtr delivered)
-{
-	SlotInfo slot;
-
-	if (!relay_slot_find(name, &slot))
-		return psprintf("slot \"%s\" does not exist: it was dropped, or did not survive a failover",
-						name);
-	if (slot.invalidated)
-		return psprintf("slot \"%s\" was invalidated: %s", name, slot.invalidated);
-	if (slot.confirmed_lsn > delivered)
-		return psprintf("slot \"%s\" was recreated or advanced: it is at %X/%X, but the relay had "
-						"reached only %X/%X",
-						name, LSN_FORMAT_ARGS(slot.confirmed_lsn), LSN_FORMAT_ARGS(delivered));
-	return NULL;
-}
-
 void
 start_position_verify_slot(const char *name, XLogRecPtr delivered)
 {
-	const char *problem = slot_problem(name, delivered);
+	SlotInfo slot;
+	StartSlot state = look_at_slot(name, &slot);
+	StartGap gap = start_decision_slot_gap(state, slot.confirmed_lsn, delivered);
 
-	if (problem)
-		gap(problem);
+	if (gap != START_GAP_NONE)
+		raise_slot_gap(gap, name, &slot, delivered);
+}
+
+static bool
+is_reset(const Survey *survey)
+{
+	return survey->facts.reset != START_RESET_NONE;
+}
+
+static bool
+is_wal2json(const char *plugin)
+{
+	return strcmp(plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0;
 }
 
 static NORETURN void
@@ -93,36 +124,6 @@ pause_for_good(Survey *survey, const char *note)
 		letter_count_refresh();
 }
 
-/* Why this database's past says nothing about this cluster's WAL, or NULL. */
-static const char *
-origin_problem(const Installation *installation)
-{
-	if (installation->status == INSTALLATION_RESTORED)
-		return "the extension was restored from a dump";
-	if (installation->system_identifier != GetSystemIdentifier())
-		return "the database came from another cluster, as it does with pg_upgrade";
-	if (installation->database != MyDatabaseId)
-		return "the database is a copy of another";
-	return NULL;
-}
-
-/* The furthest that the slot can have come without anyone else's doing. */
-static XLogRecPtr
-known_position(const Survey *survey)
-{
-	const Installation *installation = survey->installation;
-
-	if (survey->own_slot || survey->file_valid)
-		return Max(survey->file->delivered, installation->start_lsn);
-	if (installation->status != INSTALLATION_ACTIVE)
-		return PG_UINT64_MAX; /* until it is adopted, its last owner may move it */
-
-	/* A slot that came with a promotion cannot be beyond it; one made since must be. */
-	if (installation->timeline != compat_timeline())
-		return history_timeline(compat_timeline())->begin;
-	return installation->start_lsn;
-}
-
 static Connection *
 connect_once(Survey *survey, const char *plugin)
 {
@@ -131,58 +132,96 @@ connect_once(Survey *survey, const char *plugin)
 	return survey->connection;
 }
 
-/* Leaves a usable slot, and returns whether it made it. */
-static bool
-secure_slot(Survey *survey, SlotInfo *slot)
+static void
+read_reset_request(Survey *survey)
 {
-	const Installation *installation = survey->installation;
-	const char *plugin = settings_plugin_name(settings_relay.decoder);
-	bool exists = relay_slot_find(survey->name, slot);
-	const char *problem;
+	const RelayControl *control = worker_control();
 
-	if (exists)
-		start_position_await_release(survey->name);
-	problem = slot_problem(survey->name, known_position(survey));
-	if (problem && !survey->reset &&
-		(exists || installation->status != INSTALLATION_NEW || installation->promised))
-		gap(problem);
-	survey->afresh |= problem != NULL;
-	if (relay_slot_find(survey->name, slot) && !slot->invalidated)
-		return false;
-	connect_once(survey, plugin);
-	slot_try_drop(survey->name);
-	relay_slot_make(survey->connection, survey->name, plugin, false);
-	if (!relay_slot_find(survey->name, slot))
-		gap(slot_problem(survey->name, InvalidXLogRecPtr));
-	return true;
+	survey->reset_ticket = control->reset_slot.asked;
+	if (request_pending(&control->reset_slot) && control->reset_callers > 0)
+		survey->facts.reset =
+			report_entry->status.state == RELAY_BLOCKED ? START_RESET_UNBLOCKS : START_RESET_ASKED;
 }
 
-static XLogRecPtr
-apply_start_lsn(Survey *survey, XLogRecPtr start)
+static void
+read_installation(Survey *survey)
 {
-	XLogRecPtr wanted = settings_parse_start_lsn(settings_relay.start_lsn);
+	Installation *installation = survey->installation;
 
-	if (wanted == InvalidXLogRecPtr || wanted == survey->installation->applied_start_lsn)
-		return start;
-	if (wanted > GetXLogInsertRecPtr())
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("pglsn_kafka.start_lsn %X/%X is beyond the end of WAL", LSN_FORMAT_ARGS(wanted)),
-			errdetail("Events not yet written would be skipped."),
-			errhint("Use an LSN of this cluster, or reset the setting."));
-	if (wanted < start)
+	bootstrap_slot_await_extension(installation);
+	memcpy(&survey->before, installation, sizeof(Installation));
+	survey->facts.installation = installation;
+	survey->facts.origin = start_decision_origin(installation, GetSystemIdentifier(), MyDatabaseId);
+	if (survey->facts.origin != START_ORIGIN_HERE)
 	{
-		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg(START_LSN_PASSED, LSN_FORMAT_ARGS(wanted), LSN_FORMAT_ARGS(start)),
-				errhint(START_LSN_HINT));
-		return start;
+		sql_begin();
+		installation_settle(installation);
+		sql_commit();
 	}
-	survey->installation->applied_start_lsn = wanted;
-	survey->afresh |= wanted > start;
-	ereport(LOG, errmsg("pglsn_kafka.start_lsn applied: transactions that commit before %X/%X are "
-						"skipped",
-						LSN_FORMAT_ARGS(wanted)));
-	return wanted;
+}
+
+static void
+read_settings(Survey *survey)
+{
+	survey->facts.enabled = settings_relay.enabled;
+	survey->facts.slot_name =
+		pstrdup(settings_relay.slot[0] ? settings_relay.slot : survey->installation->default_slot);
+	survey->start_lsn_problem = syntax_lsn(settings_relay.start_lsn, &survey->facts.wanted_lsn);
+}
+
+static void
+read_wal_positions(StartFacts *facts)
+{
+	facts->timeline = compat_timeline();
+	facts->wal_flushed = compat_wal_end();
+	facts->wal_inserted = GetXLogInsertRecPtr();
+}
+
+static void
+read_file(Survey *survey)
+{
+	StartFacts *facts = &survey->facts;
+	PositionFile *file = survey->file;
+
+	if (!position_file_read(MyDatabaseId, file))
+		return;
+	facts->file = start_decision_file(facts, file, bootstrap_slot_was_kept(file));
+	facts->delivered = file->delivered;
+	if (facts->file == START_FILE_LEFTOVER && slot_try_drop(file->slot))
+		position_file_remove(MyDatabaseId);
+}
+
+/* The slot's position counts only once its last reader has let go. */
+static void
+inspect_slot(Survey *survey)
+{
+	StartFacts *facts = &survey->facts;
+
+	if ((facts->slot = look_at_slot(facts->slot_name, &survey->slot)) != START_SLOT_MISSING)
+	{
+		start_position_await_release(facts->slot_name);
+		if ((facts->slot = look_at_slot(facts->slot_name, &survey->slot)) == START_SLOT_MISSING)
+			facts->slot = START_SLOT_VANISHED;
+	}
+	facts->confirmed = survey->slot.confirmed_lsn;
+	if (survey->installation->timeline != facts->timeline)
+		facts->timeline_begin = history_timeline(facts->timeline)->begin;
+}
+
+static void
+make_slot(Survey *survey)
+{
+	StartFacts *facts = &survey->facts;
+	const char *plugin = settings_plugin_name(settings_relay.decoder);
+
+	Assert(facts->slot != START_SLOT_MADE);
+	connect_once(survey, plugin);
+	slot_try_drop(facts->slot_name);
+	relay_slot_make(survey->connection, facts->slot_name, plugin, false);
+	if (look_at_slot(facts->slot_name, &survey->slot) == START_SLOT_MISSING)
+		raise_slot_gap(START_GAP_SLOT_MISSING, facts->slot_name, &survey->slot, InvalidXLogRecPtr);
+	facts->slot = START_SLOT_MADE;
+	facts->confirmed = survey->slot.confirmed_lsn;
 }
 
 static void
@@ -201,68 +240,106 @@ adopt(Survey *survey)
 	Installation *installation = survey->installation;
 
 	if (installation->status != INSTALLATION_ADOPTED ||
-		strcmp(installation->slot, survey->name) != 0)
+		strcmp(installation->slot, survey->facts.slot_name) != 0)
 	{
 		installation->status = INSTALLATION_ADOPTED;
-		strlcpy(installation->slot, survey->name, NAMEDATALEN);
+		strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
 		save_installation(installation, false);
 	}
-	if (survey->reset)
+	if (is_reset(survey))
 		return;
 	if (!settings_relay.enabled)
 		pause_for_good(survey, NULL);
-	start_tables_check_backlog(survey->name);
+	start_tables_check_backlog(survey->facts.slot_name);
 }
 
-/* Works out where to start, and leaves the installation and the file saying so. */
-static void
-choose_start(Survey *survey, SlotInfo *slot, bool moved)
+/* Returns once there is a slot to read, and a position in it. */
+static StartDecision
+follow_decisions(Survey *survey)
 {
-	Installation *installation = survey->installation;
-	InstallationStatus status = installation->status;
-	bool made = secure_slot(survey, slot);
-	XLogRecPtr start = slot->confirmed_lsn;
+	StartFacts *facts = &survey->facts;
 
-	if (!made && !moved && !survey->own_slot &&
-		(status == INSTALLATION_NEW || status == INSTALLATION_ADOPTED))
+	for (;; read_wal_positions(facts))
 	{
-		adopt(survey);
-		survey->afresh = true;
+		StartDecision decision = start_decision_make(facts);
+
+		switch (decision.action)
+		{
+			case START_STAY_DROPPED:
+				pause_for_good(
+					survey, "drop_slot() stopped the relay. pglsn_kafka.reset_slot() starts it.");
+			case START_PAUSE:
+				pause_for_good(survey, NULL);
+			case START_GAP:
+				if (decision.gap == START_GAP_ORIGIN)
+					raise_gap(origin_problems[facts->origin]);
+				raise_slot_gap(decision.gap, facts->slot_name, &survey->slot, decision.reached);
+			case START_INSPECT_SLOT:
+				inspect_slot(survey);
+				break;
+			case START_MAKE_SLOT:
+				make_slot(survey);
+				break;
+			case START_ADOPT:
+				adopt(survey);
+				return decision;
+			case START_GO_ON:
+				return decision;
+		}
 	}
-	else if (status == INSTALLATION_RESTORED)
-		start = Max(start, compat_wal_end());
-	else if (!moved)
-		start = Max(start, installation->start_lsn);
-	if (survey->file_valid)
-		start = Max(start, survey->file->delivered);
-	else
-		*survey->file = (PositionFile){0};
-	survey->file->delivered = apply_start_lsn(survey, start);
 }
 
 static void
-record_start(Survey *survey, const Installation *before)
+apply_start_lsn(Survey *survey, const StartDecision *decision)
+{
+	XLogRecPtr wanted = survey->facts.wanted_lsn;
+
+	problem_raise("start_lsn", survey->start_lsn_problem);
+	if (decision->skip == START_SKIP_BEYOND_WAL)
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("pglsn_kafka.start_lsn %X/%X is beyond the end of WAL", LSN_FORMAT_ARGS(wanted)),
+			errdetail("Events not yet written would be skipped."),
+			errhint("Use an LSN of this cluster, or reset the setting."));
+	else if (decision->skip == START_SKIP_PASSED)
+		ereport(
+			WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(START_LSN_PASSED, LSN_FORMAT_ARGS(wanted), LSN_FORMAT_ARGS(decision->position)),
+			errhint(START_LSN_HINT));
+	else if (decision->skip == START_SKIP_APPLIED)
+	{
+		survey->installation->applied_start_lsn = wanted;
+		ereport(LOG, errmsg("pglsn_kafka.start_lsn applied: transactions that commit before %X/%X "
+							"are skipped",
+							LSN_FORMAT_ARGS(wanted)));
+	}
+}
+
+static void
+record_start(Survey *survey, bool afresh)
 {
 	Installation *installation = survey->installation;
+	const Installation *before = &survey->before;
 	PositionFile *file = survey->file;
 	SlotInfo old;
 
-	if (before->status == INSTALLATION_ACTIVE && strcmp(before->slot, survey->name) != 0 &&
-		slot_inspect(before->slot, &old) && old.database == MyDatabaseId)
+	if (before->status == INSTALLATION_ACTIVE &&
+		strcmp(before->slot, survey->facts.slot_name) != 0 && slot_inspect(before->slot, &old) &&
+		old.database == MyDatabaseId)
 		ereport(WARNING, errmsg("slot \"%s\" is no longer used by pglsn_kafka", before->slot),
 				errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s').",
 						before->slot));
 	installation->status = INSTALLATION_ACTIVE;
 	installation->timeline = compat_timeline();
-	installation->take_over |= survey->reset && settings_relay.delivery == DELIVERY_EXACTLY_ONCE;
+	installation->take_over |= is_reset(survey) && settings_relay.delivery == DELIVERY_EXACTLY_ONCE;
 	memset(installation->slot, 0, NAMEDATALEN);
-	strlcpy(installation->slot, survey->name, NAMEDATALEN);
+	strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
 
 	/* The row goes first, since the file alone does not vouch for a new start. */
-	if (survey->afresh || memcmp(installation, before, sizeof(Installation)) != 0)
+	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0)
 	{
 		installation->start_lsn = file->delivered;
-		save_installation(installation, survey->afresh);
+		save_installation(installation, afresh);
 	}
 	file->system_identifier = GetSystemIdentifier();
 	file->installation = installation->id;
@@ -272,84 +349,51 @@ record_start(Survey *survey, const Installation *before)
 	position_file_write(file);
 }
 
+/* Leaves the slot, the installation and the file as the decision has them. */
 static void
-read_file(Survey *survey)
+take_up(Survey *survey, const StartDecision *decision)
 {
-	const Installation *installation = survey->installation;
-	PositionFile *file = survey->file;
+	const SlotInfo *slot = &survey->slot;
+	bool afresh = decision->afresh;
 
-	if (!position_file_read(MyDatabaseId, file))
-		return;
-	if (file->installation == installation->id)
-		survey->file_valid = installation->status == INSTALLATION_ACTIVE &&
-							 file->timeline == compat_timeline() &&
-							 file->delivered <= GetXLogInsertRecPtr();
-	else if (installation->status == INSTALLATION_NEW && strcmp(file->slot, survey->name) == 0 &&
-			 ((installation->promised && file->installation == 0) || bootstrap_slot_was_kept(file)))
-		survey->own_slot = true;
-	else if (bootstrap_slot_was_kept(file) && slot_try_drop(file->slot))
-		position_file_remove(MyDatabaseId); /* of an extension that was dropped */
-}
-
-static bool
-is_wal2json(const char *plugin)
-{
-	return strcmp(plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0;
+	if (survey->facts.file != START_FILE_CURRENT)
+		*survey->file = (PositionFile){0};
+	survey->file->delivered = decision->position;
+	if (HAVE_FAILOVER_SLOTS && !slot->failover)
+		connection_run(
+			connect_once(survey, slot->plugin),
+			psprintf("ALTER_REPLICATION_SLOT \"%s\" (FAILOVER true)", survey->facts.slot_name));
+	if (settings_relay.enabled || is_reset(survey))
+		afresh |= start_tables_compare(is_wal2json(slot->plugin), is_reset(survey));
+	record_start(survey, afresh);
+	if (is_reset(survey))
+	{
+		report_state(RELAY_STARTING, NULL);
+		worker_lock_control()->reset_slot.done = survey->reset_ticket;
+		shared_unlock();
+	}
 }
 
 void
 start_position_find(Start *start)
 {
-	Installation *installation = &start->installation;
-	Survey survey = {.installation = installation, .file = &start->file};
-	uint64 reset_ticket = worker_control()->reset_slot.asked;
-	Installation before;
-	const char *moved;
+	Survey survey = {.installation = &start->installation, .file = &start->file};
+	StartDecision decision;
 	SlotInfo slot;
 
-	survey.reset =
-		request_pending(&worker_control()->reset_slot) && worker_control()->reset_callers > 0;
-	survey.afresh = survey.reset && report_entry->status.state == RELAY_BLOCKED;
-	bootstrap_slot_await_extension(installation);
-	memcpy(&before, installation, sizeof(Installation));
-	if ((moved = origin_problem(installation)))
-	{
-		sql_begin();
-		installation_settle(installation);
-		sql_commit();
-	}
-	survey.name =
-		pstrdup(settings_relay.slot[0] ? settings_relay.slot : installation->default_slot);
+	read_reset_request(&survey);
+	read_installation(&survey);
+	read_settings(&survey);
+	read_wal_positions(&survey.facts);
 	read_file(&survey);
-	strlcpy(start->plugin,
-			slot_inspect(survey.name, &slot) ? slot.plugin
-											 : settings_plugin_name(settings_relay.decoder),
-			NAMEDATALEN);
-	report_slot(survey.name, start->plugin);
-	if (!survey.reset && installation->status == INSTALLATION_DROPPED)
-		pause_for_good(&survey,
-					   "drop_slot() stopped the relay. pglsn_kafka.reset_slot() starts it.");
-	if (!survey.reset && moved)
-		gap(moved);
-	if (!survey.reset && !settings_relay.enabled && installation->status == INSTALLATION_ACTIVE &&
-		strcmp(installation->slot, survey.name) == 0)
-		pause_for_good(&survey, NULL);
-	survey.afresh |= moved != NULL;
-	choose_start(&survey, &slot, moved != NULL);
-	strlcpy(start->plugin, slot.plugin, NAMEDATALEN);
-	report_slot(survey.name, start->plugin);
-	if (HAVE_FAILOVER_SLOTS && !slot.failover)
-		connection_run(connect_once(&survey, slot.plugin),
-					   psprintf("ALTER_REPLICATION_SLOT \"%s\" (FAILOVER true)", survey.name));
-	if (settings_relay.enabled || survey.reset)
-		survey.afresh |= start_tables_compare(is_wal2json(start->plugin), survey.reset);
-	record_start(&survey, &before);
-	if (survey.reset)
-	{
-		report_state(RELAY_STARTING, NULL);
-		worker_lock_control()->reset_slot.done = reset_ticket;
-		shared_unlock();
-	}
+	report_slot(survey.facts.slot_name, slot_inspect(survey.facts.slot_name, &slot)
+											? slot.plugin
+											: settings_plugin_name(settings_relay.decoder));
+	decision = follow_decisions(&survey);
+	apply_start_lsn(&survey, &decision);
+	strlcpy(start->plugin, survey.slot.plugin, NAMEDATALEN);
+	report_slot(survey.facts.slot_name, start->plugin);
+	take_up(&survey, &decision);
 	if (!settings_relay.enabled)
 		pause_for_good(&survey, NULL);
 	if (survey.connection)
