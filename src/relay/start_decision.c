@@ -1,6 +1,7 @@
 /*
  * Where a relay starts. It never starts beyond what was delivered, unless reset_slot() or
- * pglsn_kafka.start_lsn says so.
+ * pglsn_kafka.start_lsn says so. The one blind spot is the first start after a promotion, which has
+ * no file and cannot tell who moved the slot to a place before the promotion.
  *
  * The caller gathers StartFacts and asks. Two of the answers have it learn more and ask again, so
  * the slot goes from UNSEEN to what was found, and from there at most once to MADE.

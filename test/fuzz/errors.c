@@ -34,6 +34,8 @@ UNREACHED(int, errcode, int code)
 UNREACHED(int, errmsg, const char *format, ...)
 UNREACHED(int, errdetail, const char *format, ...)
 UNREACHED(int, errhint, const char *format, ...)
+UNREACHED(int, errhidestmt, bool hide)
+UNREACHED(int, errhidecontext, bool hide)
 
 void
 escape_json(StringInfo out, const char *text)

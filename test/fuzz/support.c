@@ -112,6 +112,7 @@ lappend(List *list, void *datum)
 	if (!list)
 	{
 		list = palloc0(sizeof(List));
+		list->type = T_List;
 		list->elements = palloc(0);
 	}
 	list->elements = repalloc(list->elements, sizeof(ListCell) * (list->length + 1));

@@ -6,14 +6,14 @@
 PG_CONFIG ?= pg_config
 SEED ?= 1
 SRC = ../../src
-UNITS = $(addprefix $(SRC)/,$(shell cat sources.txt))
+UNITS = $(addprefix $(SRC)/,$(shell cat sources.txt)) ../fuzz/support.c ../fuzz/errors.c
 BUILD := $(shell mktemp -d)
 
 run:
 	trap 'rm -rf $(BUILD)' EXIT && \
 	$(CC) -O1 -g -fwrapv -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter -Werror \
 		-fsanitize=address,undefined -fno-sanitize-recover=all \
-		-ffunction-sections -Wl,--gc-sections \
+		-DUSE_ASSERT_CHECKING -ffunction-sections -Wl,--gc-sections \
 		-I$(SRC) -isystem $(shell $(PG_CONFIG) --includedir-server) \
 		-isystem $(shell $(PG_CONFIG) --includedir) -o $(BUILD)/unit *.c $(UNITS) \
 		-L$(shell $(PG_CONFIG) --pkglibdir) -L$(shell $(PG_CONFIG) --libdir) -lpgcommon -lpgport -lm && \

@@ -1,4 +1,5 @@
 /* usage: unit [seed [part of the names of the tests to run]] */
+#include <sanitizer/common_interface_defs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,4 +53,13 @@ main(int argc, char **argv)
 	}
 	printf("%d passed, %d failed\n", passed, failed);
 	return failed > 0 || passed == 0;
+}
+
+/* A failed Assert(). The arguments after the first differ between versions of the server. */
+void
+ExceptionalCondition(const char *condition)
+{
+	printf("assertion failed: %s\n", condition);
+	__sanitizer_print_stack_trace();
+	abort();
 }

@@ -1,0 +1,92 @@
+/* What the units need of the server beyond fuzz/support.c and fuzz/errors.c. */
+#include "postgres.h"
+
+#include "parser/scansup.h"
+#include "utils/builtins.h"
+#include "utils/hsearch.h"
+
+#include "server/encoding.h"
+
+/* A list of entries, searched from the front. */
+struct HTAB
+{
+	HASHCTL control;
+	List *entries;
+};
+
+HTAB *
+hash_create(const char *name, long size, const HASHCTL *control, int flags)
+{
+	HTAB *table = palloc0(sizeof(HTAB));
+
+	table->control = *control;
+	return table;
+}
+
+void *
+hash_search(HTAB *table, const void *key, HASHACTION action, bool *found)
+{
+	void *entry = NULL;
+	ListCell *cell;
+
+	Assert(action == HASH_FIND || action == HASH_ENTER);
+	foreach(cell, table->entries)
+		if (memcmp(lfirst(cell), key, table->control.keysize) == 0)
+			entry = lfirst(cell);
+	if (found)
+		*found = entry != NULL;
+	if (!entry && action == HASH_ENTER)
+	{
+		entry = memcpy(palloc(table->control.entrysize), key, table->control.keysize);
+		table->entries = lappend(table->entries, entry);
+	}
+	return entry;
+}
+
+void
+hash_seq_init(HASH_SEQ_STATUS *scan, HTAB *table)
+{
+	*scan = (HASH_SEQ_STATUS){.hashp = table};
+}
+
+void *
+hash_seq_search(HASH_SEQ_STATUS *scan)
+{
+	const List *entries = scan->hashp->entries;
+
+	return (int) scan->curBucket < list_length(entries) ? list_nth(entries, scan->curBucket++)
+														: NULL;
+}
+
+List *
+list_append_unique_int(List *list, int number)
+{
+	ListCell *cell;
+
+	foreach(cell, list)
+		if (lfirst_int(cell) == number)
+			return list;
+	list = lappend(list, NULL);
+	list->type = T_IntList;
+	llast_int(list) = number;
+	return list;
+}
+
+char *
+quote_qualified_identifier(const char *schema, const char *name)
+{
+	return psprintf("%s.%s", schema, name);
+}
+
+void
+truncate_identifier(char *name, int length, bool warn)
+{
+	name[Min(length, NAMEDATALEN - 1)] = '\0';
+}
+
+/* A database in which only the byte FF has no UTF-8 form. */
+bool
+encoding_to_utf8(Bytes *text)
+{
+	return !memchr(text->data, 0xFF, text->length);
+}
