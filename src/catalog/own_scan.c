@@ -49,8 +49,9 @@ own_scan_value(const OwnScan *scan, int column)
 	return is_null ? (Datum) 0 : value;
 }
 
-char *
-own_scan_json(const OwnScan *scan, int column)
+/* Of a jsonb column of the present row; 0 for the whole row. */
+static char *
+json_of(const OwnScan *scan, int column)
 {
 	Datum value;
 
@@ -61,8 +62,8 @@ own_scan_json(const OwnScan *scan, int column)
 	return value ? DatumGetCString(DirectFunctionCall1(jsonb_out, value)) : NULL;
 }
 
-void
-own_scan_delete(const OwnScan *scan)
+static void
+delete_row(const OwnScan *scan)
 {
 	TM_FailureData failure;
 
@@ -81,7 +82,7 @@ own_scan_find_json(const char *table, int key_count, const Datum *keys, int colu
 	char *json = NULL;
 
 	while (own_scan_next(&scan))
-		json = own_scan_json(&scan, column);
+		json = json_of(&scan, column);
 	return json;
 }
 
@@ -91,5 +92,5 @@ own_scan_delete_all(const char *table, int key_count, const Datum *keys)
 	OwnScan scan = own_scan_begin(table, key_count, keys);
 
 	while (own_scan_next(&scan))
-		own_scan_delete(&scan);
+		delete_row(&scan);
 }
