@@ -3,7 +3,7 @@
 #
 #   PG_CONFIG=path    the PostgreSQL to use; `make pg-config-18` fetches one and prints its path
 #   DECODER=native    the decoder under test; by default wal2json, where it is installed
-#   SANITIZE=1        run the extension under AddressSanitizer and UBSan
+#   SANITIZE=1        run the extension under AddressSanitizer and UBSan, with its assertions on
 #   PYTEST_ARGS=...   for the end-to-end tests, with paths relative to test/
 #   WORKERS=n         how many end-to-end tests run at once; 0 runs them in pytest's own process
 #   ARGS=, QUICK=1    for bench, compare and chaos

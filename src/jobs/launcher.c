@@ -240,6 +240,7 @@ start_relay(Child *child, SharedRelay *entry, Instant now)
 {
 	BackgroundWorker worker = describe_worker("relay");
 
+	Assert(child->wanted && !child->handle);
 	snprintf(worker.bgw_name, BGW_MAXLEN, EXTENSION_NAME " relay for %s", entry->status.database);
 	worker.bgw_main_arg = ObjectIdGetDatum(entry->status.database_oid);
 	child->nudges = entry->control.nudges;

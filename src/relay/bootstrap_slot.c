@@ -79,6 +79,7 @@ open_bootstrap_slot(Bootstrap *bootstrap)
 						 .table_list = "",
 						 .message_prefixes = list_make1(psprintf("%ld", random()))};
 
+	Assert(!bootstrap->stream);
 	worker_refuse_to_be_standby();
 	relay_slot_make(connection, bootstrap->temporary_name, bootstrap->plugin, true);
 	bootstrap->stream =

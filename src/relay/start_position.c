@@ -335,6 +335,8 @@ record_start(Survey *survey, bool afresh)
 	memset(installation->slot, 0, NAMEDATALEN);
 	strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
 
+	Assert(file->delivered >= survey->slot.confirmed_lsn);
+
 	/* The row goes first, since the file alone does not vouch for a new start. */
 	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0)
 	{

@@ -31,4 +31,5 @@ record_finish(Record *record)
 	}
 	if (!record->value.data && !record->key.data)
 		record->value = bytes_of("null");
+	Assert(record->fault.data || topic_is_legal(record->topic));
 }

@@ -223,6 +223,7 @@ router_route(Router *router, Row *row, Record *record, SourceChange *change)
 {
 	RowShape *shape = row->shape;
 
+	Assert(shape->depth > 0);
 	if (!shape->binding || shape->binding->generation != router->generation)
 		bind_shape(router, shape);
 	if (shape->binding->kind == ROUTED_RECORD)

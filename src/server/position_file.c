@@ -96,6 +96,7 @@ position_file_write(const PositionFile *file)
 	bool is_new;
 
 	pack(file, &data);
+	Assert(data.len <= MOST_BYTES);
 	path_of(file->database, path);
 	if ((is_new = (descriptor = OpenTransientFile(path, O_WRONLY | PG_BINARY)) < 0))
 	{

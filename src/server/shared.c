@@ -75,6 +75,7 @@ shared_require(void)
 void
 shared_lock(LWLockMode mode)
 {
+	Assert(!LWLockHeldByMe(shared->lock));
 	LWLockAcquire(shared->lock, mode);
 }
 
@@ -87,6 +88,7 @@ shared_unlock(void)
 SharedRelay *
 shared_find(Oid database)
 {
+	Assert(LWLockHeldByMe(shared->lock));
 	for (int i = 0; i < shared->capacity; i++)
 		if (shared->relays[i].in_use && shared->relays[i].status.database_oid == database)
 			return &shared->relays[i];
@@ -130,6 +132,7 @@ shared_wake(int pid)
 {
 	PGPROC *process = BackendPidGetProc(pid);
 
+	Assert(!LWLockHeldByMe(shared->lock));
 	if (process)
 		SetLatch(&process->procLatch);
 }

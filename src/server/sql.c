@@ -128,6 +128,7 @@ sql_run(const char *const *query_and_arguments, int count)
 	char *nulls;
 	List *rows;
 
+	Assert(IsTransactionState());
 	GetUserIdAndSecContext(&user, &security);
 	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID,
 						   security | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
@@ -174,6 +175,7 @@ sql_begin(void)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	Assert(!IsTransactionState());
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());

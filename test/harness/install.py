@@ -16,7 +16,9 @@ from pathlib import Path
 from .paths import cache_dir, fingerprint, locked, scratch_dir, source_dir
 from .process import run
 
-_SANITIZER_FLAGS = "-g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined"
+_SANITIZER_FLAGS = (
+    "-g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -DUSE_ASSERT_CHECKING"
+)
 _ASAN_STARTER = "asan_starter.so"
 _BUILD_INPUTS = ("Makefile", "*.control", "*.json", "*.md", "sql", "expected", "docs", "test")
 
