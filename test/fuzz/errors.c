@@ -1,6 +1,7 @@
 /* What else the readers of sealed messages and table descriptions need of the server. */
 #include "postgres.h"
 
+#include "utils/builtins.h"
 #include "utils/json.h"
 
 #include "support.h"
@@ -53,4 +54,10 @@ char *
 encoding_from_utf8(Bytes text)
 {
 	return pnstrdup(text.data, text.length);
+}
+
+char *
+quote_qualified_identifier(const char *schema, const char *name)
+{
+	return psprintf("%s.%s", schema, name);
 }

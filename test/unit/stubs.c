@@ -2,7 +2,6 @@
 #include "postgres.h"
 
 #include "parser/scansup.h"
-#include "utils/builtins.h"
 #include "utils/hsearch.h"
 
 #include "server/encoding.h"
@@ -70,12 +69,6 @@ list_append_unique_int(List *list, int number)
 	list->type = T_IntList;
 	llast_int(list) = number;
 	return list;
-}
-
-char *
-quote_qualified_identifier(const char *schema, const char *name)
-{
-	return psprintf("%s.%s", schema, name);
 }
 
 void
