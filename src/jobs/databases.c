@@ -38,7 +38,7 @@ databases_look_up(const char *name, Oid oid)
 void
 databases_find_unlisted_slots(const List *databases)
 {
-	UnlistedSlot found[SHARED_MAX_UNLISTED];
+	UnlistedSlot found[SHARED_MAX_UNLISTED] = {0};
 	int count = 0;
 	ListCell *cell, *listed;
 
