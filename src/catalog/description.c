@@ -130,28 +130,21 @@ parse_columns(JsonScan *scan, Description *description)
 static void
 parse_former_names(JsonScan *scan, Description *description)
 {
-	Bytes name;
-
-	json_open(scan, '{');
-	while (json_next_member(scan, &name))
+	json_open(scan, '[');
+	while (json_next_element(scan))
 	{
-		FormerName *former = palloc(sizeof(FormerName));
+		FormerName *former = palloc0(sizeof(FormerName));
+		Bytes name;
 
-		former->name = string_of(name);
-		former->column = (uint16) json_digits(json_value(scan), 10);
+		json_open(scan, '{');
+		while (json_next_member(scan, &name))
+			if (JSON_IS(name, "name"))
+				former->name = string_of(json_value(scan));
+			else
+				former->reference = (uint16) json_digits(json_value(scan), 10);
+		scan->failed |= !former->name;
 		description->former_names = lappend(description->former_names, former);
 	}
-}
-
-static bool
-is_whole(const Description *description)
-{
-	ListCell *cell;
-
-	foreach(cell, description->former_names)
-		if (((FormerName *) lfirst(cell))->column >= description->column_count)
-			return false;
-	return description->table.schema && description->table.name;
 }
 
 Description *
@@ -191,7 +184,8 @@ description_parse(Oid table, const char *json)
 		else if (JSON_IS(name, "route") && value.data)
 			description->route = route_parse(string_of(value));
 	}
-	if (!json_finished(&scan) || format != DESCRIPTION_FORMAT || !is_whole(description))
+	if (!json_finished(&scan) || format != DESCRIPTION_FORMAT || !description->table.schema ||
+		!description->table.name)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("the stored description of table %u is in an unknown format", table),
 				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
@@ -234,11 +228,25 @@ route_print(const Route *route)
 	return json.data;
 }
 
+static void
+print_former_names(StringInfo json, const List *names)
+{
+	appendStringInfoString(json, ",\"former_names\":[");
+	for (int i = 0; i < list_length(names); i++)
+	{
+		const FormerName *former = list_nth(names, i);
+
+		appendStringInfo(json, "%s{\"reference\":%d", i ? "," : "", former->reference);
+		print_member(json, "name", former->name);
+		appendStringInfoChar(json, '}');
+	}
+	appendStringInfoChar(json, ']');
+}
+
 char *
 description_print(const Description *description)
 {
 	StringInfoData json;
-	ListCell *cell;
 
 	initStringInfo(&json);
 	appendStringInfo(&json, "{\"format\":%d,\"parent\":%u,\"unlogged\":%s,\"route\":%s",
@@ -248,13 +256,7 @@ description_print(const Description *description)
 	print_member(&json, "schema", description->table.schema);
 	print_member(&json, "name", description->table.name);
 	if (description->former_names)
-	{
-		appendStringInfoString(&json, ",\"former_names\":{");
-		foreach(cell, description->former_names)
-			print_member(&json, ((FormerName *) lfirst(cell))->name,
-						 psprintf("%d", ((FormerName *) lfirst(cell))->column));
-		appendStringInfoChar(&json, '}');
-	}
+		print_former_names(&json, description->former_names);
 	appendStringInfoString(&json, ",\"columns\":[");
 	for (int i = 0; i < description->column_count; i++)
 	{

@@ -3,7 +3,7 @@
  *
  *   {"format": 1, "schema": "s", "name": "t", "parent": OID or 0, "unlogged": false,
  *    "columns": [{"name": "c", "type": OID}, ...], "route": null or a row of pglsn_kafka.routes,
- *    "former_names": {"name": "position in columns", ...}}
+ *    "former_names": [{"name": "c", "reference": 0}, ...]}
  *
  * former_names is left out when there are none. A virtual generated column has type 0.
  */
@@ -39,11 +39,14 @@ typedef struct Route
 	bool automatic;
 } Route;
 
-/* A name that one of the route's columns had since the route was given. */
+/*
+ * A name by which the route has known one of its columns. It belongs to the place in the route, not
+ * to the column, since two places can use one column for a while, as when two columns trade names.
+ */
 typedef struct FormerName
 {
 	char *name;
-	int column; /* its position in Description.columns */
+	int reference; /* a position in route_references(), which may have fewer by now */
 } FormerName;
 
 typedef struct Description

@@ -25,8 +25,6 @@ add_risk(List *risks, const Description *table, const char *column, const char *
 static List *
 add_risks_of_column(List *risks, const Description *table, const RowColumn *column)
 {
-	ListCell *cell;
-
 	if (column->type == VIRTUAL_COLUMN)
 	{
 		risks = add_risk(risks, table, column->name,
@@ -38,16 +36,28 @@ add_risks_of_column(List *risks, const Description *table, const RowColumn *colu
 		risks = add_risk(risks, table, column->name,
 						 "is money, which is sent as dollars and cents whatever lc_monetary says",
 						 "Change its type to numeric.");
+	return risks;
+}
+
+static List *
+add_risks_of_former_names(List *risks, const Description *table, const List *references)
+{
+	List *told = NIL;
+	ListCell *cell;
+
 	foreach(cell, table->former_names)
 	{
 		const FormerName *former = lfirst(cell);
+		const RowColumn *heir = description_column(table, former->name);
 
-		if (&table->columns[former->column] == column && description_column(table, former->name))
-			risks = add_risk(
-				risks, table, column->name,
-				psprintf("is still relayed, and not the new column \"%s\" that has its old name",
-						 former->name),
-				"Call pglsn_kafka.add_route() again, with the column that the application writes.");
+		if (!heir || list_member_ptr(told, heir) || former->reference >= list_length(references))
+			continue;
+		told = lappend(told, unconstify(RowColumn *, heir));
+		risks = add_risk(
+			risks, table, *(char **) list_nth(references, former->reference),
+			psprintf("is still relayed, and not the new column \"%s\" that has its old name",
+					 former->name),
+			"Call pglsn_kafka.add_route() again, with the column that the application writes.");
 	}
 	return risks;
 }
@@ -118,6 +128,7 @@ risks_of_table(const Description *table, Route *route, bool wal2json)
 	}
 	foreach(cell, used)
 		risks = add_risks_of_column(risks, table, lfirst(cell));
+	risks = add_risks_of_former_names(risks, table, route_references(route));
 	risks = add_risks_of_payload(risks, table,
 								 description_column(table, route->columns[ROLE_PAYLOAD]), wal2json);
 	if (route->automatic)

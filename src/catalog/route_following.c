@@ -67,12 +67,12 @@ has_default(const Description *table, int column)
 }
 
 /*
- * The column that this change gave a former name of `column`, or -1. The application goes on
- * writing to that name, so the route moves with it. But a column that is added with a default has
- * values whether or not anyone writes it, so that case is left to a warning.
+ * The column that this change gave a former name of the reference to `column`, or -1. The
+ * application goes on writing to that name, so the route moves with it. But a column that is added
+ * with a default has values whether or not anyone writes it, so that case is left to a warning.
  */
 static int
-find_heir(const Description *old, const Description *current, int column)
+find_heir(const Description *old, const Description *current, int reference, int column)
 {
 	ListCell *cell;
 
@@ -81,7 +81,7 @@ find_heir(const Description *old, const Description *current, int column)
 		const FormerName *former = lfirst(cell);
 		int heir = columns_find(current->columns, current->column_count, former->name);
 
-		if (former->column == column && heir >= 0 && heir != column &&
+		if (former->reference == reference && heir >= 0 && heir != column &&
 			heir != columns_find(old->columns, old->column_count, former->name) &&
 			(heir < old->column_count || !has_default(current, heir)))
 			return heir;
@@ -90,42 +90,45 @@ find_heir(const Description *old, const Description *current, int column)
 }
 
 static void
-remember(Description *table, char *name, int column)
+remember(Description *table, char *name, int reference)
 {
 	FormerName *former = palloc(sizeof(FormerName));
-	ListCell *cell;
 
-	foreach(cell, table->former_names)
-		if (strcmp(((FormerName *) lfirst(cell))->name, name) == 0)
-			return;
-	*former = (FormerName){name, column};
-	if (strcmp(name, table->columns[column].name) != 0)
-		table->former_names = lappend(table->former_names, former);
+	*former = (FormerName){name, reference};
+	table->former_names = lappend(table->former_names, former);
 }
 
-static void
-follow_column(const Description *old, Description *current, char **reference)
+/* Returns the name that the route's reference, which was `name`, has after the change. */
+static char *
+follow_column(const Description *old, Description *current, int reference, char *name)
 {
-	char *name = *reference;
 	int before = columns_find(old->columns, old->column_count, name);
-	int heir = find_heir(old, current, before);
-	int after;
+	int heir = find_heir(old, current, reference, before);
+	char *kept;
 	ListCell *cell;
 
-	*reference = heir >= 0 ? current->columns[heir].name : kept_name(old, current, name);
-	after = columns_find(current->columns, current->column_count, *reference);
 	if (heir >= 0)
+	{
 		ereport(NOTICE,
 				errmsg("the route of table %s now uses column \"%s\" in place of \"%s\"",
-					   description_name(current), *reference, name),
+					   description_name(current), current->columns[heir].name, name),
 				errdetail("The new column has the name that the old one had."),
 				errhint("pglsn_kafka.add_route() changes the route."));
-	if (after != before)
-		return;
+		return current->columns[heir].name;
+	}
+	kept = kept_name(old, current, name);
+	if (columns_find(current->columns, current->column_count, kept) != before)
+		return kept;
 	foreach(cell, old->former_names)
-		if (((FormerName *) lfirst(cell))->column == before)
-			remember(current, ((FormerName *) lfirst(cell))->name, after);
-	remember(current, name, after);
+	{
+		const FormerName *former = lfirst(cell);
+
+		if (former->reference == reference && strcmp(former->name, kept) != 0)
+			remember(current, former->name, reference);
+	}
+	if (strcmp(name, kept) != 0)
+		remember(current, name, reference);
+	return kept;
 }
 
 static Route *
@@ -148,7 +151,11 @@ follow_route(const Description *old, Description *current, const List *patterns)
 	if (strcmp(description_name(old), description_name(current)) != 0)
 		routes_vacate(&old->table, route);
 	foreach(cell, route_references(route))
-		follow_column(old, current, lfirst(cell));
+	{
+		char **name = lfirst(cell);
+
+		*name = follow_column(old, current, foreach_current_index(cell), *name);
+	}
 	return route;
 }
 

@@ -30,7 +30,7 @@ check(const char *json)
 	if (!description)
 		return;
 	foreach(cell, description->former_names)
-		if (((FormerName *) lfirst(cell))->column >= description->column_count)
+		if (!((FormerName *) lfirst(cell))->name || ((FormerName *) lfirst(cell))->reference < 0)
 			abort();
 	foreach(cell, description->route ? route_references(description->route) : NIL)
 		columns_find(description->columns, description->column_count, *(char **) lfirst(cell));
