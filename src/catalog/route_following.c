@@ -52,9 +52,16 @@ follow_automatic(const Route *route, const Description *old, const Description *
 	if (!description_column(current, "payload"))
 		standard->columns[ROLE_PAYLOAD] = kept_name(old, current, route->columns[ROLE_PAYLOAD]);
 	for (int role = ROLE_KEY; role <= ROLE_HEADERS; role++)
-		if (!standard->columns[role] &&
-			(standard->columns[role] = new_name(old, current, route->columns[role])))
-			renamed = true;
+	{
+		char *name = new_name(old, current, route->columns[role]);
+
+		/* With its standard name and the wrong type it is left out, as in a new table. */
+		if (standard->columns[role] || !name ||
+			(role == ROLE_HEADERS && strcmp(name, "headers") == 0))
+			continue;
+		standard->columns[role] = name;
+		renamed = true;
+	}
 	return renamed || !sources_is_listed(current, patterns) ? standard : NULL;
 }
 
