@@ -188,13 +188,16 @@ def test_a_subscriber_gets_dead_letters_and_keeps_its_own_state(relay, plain, to
     assert Relay(plain).dead_letters() == relay.dead_letters()
 
 
-def test_a_route_for_a_table_that_the_subscriber_lacks_does_not_stop_it(relay, plain, topic):
+def test_a_route_holds_a_subscriber_only_until_it_has_the_table(relay, plain, topic):
+    """The subscriber reads a regclass before any trigger could pass over the row."""
     relay.sql(PUBLISH_ALL)
     plain.sql("CREATE EXTENSION pglsn_kafka")
     subscribe(plain, relay.server)
 
     relay.sql(f"{ORDERS}; SELECT pglsn_kafka.add_route('orders', '{topic}', 'body')")
 
+    plain.wait_log('relation "(public.)?orders" does not exist')
+    plain.sql(ORDERS)
     catch_up(plain, relay)
     assert plain.sql("TABLE pglsn_kafka.routes") == []
 
