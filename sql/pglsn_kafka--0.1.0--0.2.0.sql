@@ -51,6 +51,29 @@ ALTER TABLE pglsn_kafka.installation ALTER updated_lsn DROP DEFAULT;
 -- blocks its relay instead.
 INSERT INTO pglsn_kafka.sources (relid, description) VALUES (0, '{"format": 2}');
 
+-- Nor may that library write messages, which nobody would deliver. It lacks these symbols.
+CREATE OR REPLACE FUNCTION pglsn_kafka.send(
+    topic text, payload text, key text DEFAULT NULL, headers jsonb DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_send_v2';
+
+CREATE OR REPLACE FUNCTION pglsn_kafka.send(
+    topic text, payload json, key text DEFAULT NULL, headers jsonb DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_send_v2';
+
+CREATE OR REPLACE FUNCTION pglsn_kafka.send(
+    topic text, payload jsonb, key text DEFAULT NULL, headers jsonb DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_send_jsonb_v2';
+
+CREATE OR REPLACE FUNCTION pglsn_kafka.send(
+    topic text, payload bytea, key text DEFAULT NULL, headers jsonb DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_send_bytea_v2';
+
+CREATE OR REPLACE FUNCTION pglsn_kafka.backfill(source regclass, condition text DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_backfill_v2';
+
+CREATE OR REPLACE FUNCTION pglsn_kafka.retry_dead_letters(event_ids text[] DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_retry_dead_letters_v2';
+
 ---- Monitoring
 
 ALTER FUNCTION pglsn_kafka.read_stats() RENAME TO read_stats_0_1_0;

@@ -26,7 +26,7 @@
 #define BATCH_ROWS 500
 #define ROWS_PER_NOTICE 100000
 
-PG_FUNCTION_INFO_V1(pglsn_kafka_backfill);
+EMITTING_FUNCTION(pglsn_kafka_backfill);
 
 /* One for each partition, since each may have a route of its own. */
 typedef struct Part

@@ -4,7 +4,23 @@
 #ifndef PGLSN_EMIT_H
 #define PGLSN_EMIT_H
 
+#include "fmgr.h"
+
 #include "server/row.h"
+
+/*
+ * Declares an SQL function that emits, under its own name and as name_v2. The update script moves
+ * to the second, which the library of 0.1.0 lacks: it would seal with a secret that no longer
+ * counts.
+ */
+#define EMITTING_FUNCTION(name)                                                                    \
+	PG_FUNCTION_INFO_V1(name);                                                                     \
+	PG_FUNCTION_INFO_V1(name##_v2);                                                                \
+	Datum name##_v2(PG_FUNCTION_ARGS)                                                              \
+	{                                                                                              \
+		return name(fcinfo);                                                                       \
+	}                                                                                              \
+	extern int no_such_variable
 
 /* Call before the first record. `level` is that of the complaint if no slot would keep them. */
 extern void emit_prepare(const char *function, int level);

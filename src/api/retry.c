@@ -18,7 +18,7 @@
 #include "server/packing.h"
 #include "server/value.h"
 
-PG_FUNCTION_INFO_V1(pglsn_kafka_retry_dead_letters);
+EMITTING_FUNCTION(pglsn_kafka_retry_dead_letters);
 
 /*
  * The next letters after $1 and up to $2, about 16 MB of them. A payload is cut so that its hex
