@@ -365,7 +365,7 @@ keep_slot_alive(const SharedRelay *entry)
 static void
 find_unlisted_slots(void)
 {
-	UnlistedSlot found[SHARED_MAX_UNLISTED];
+	UnlistedSlot found[SHARED_MAX_UNLISTED] = {0};
 	int count = 0;
 	ListCell *cell, *listed;
 

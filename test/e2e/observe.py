@@ -83,7 +83,8 @@ def refusal(target, statement, params=None, **options):
 
 def findings(relay, name, status):
     """The details and hints of check()'s rows with this name and status, one a line."""
-    query = "SELECT concat_ws(' ', detail, hint) FROM pglsn_kafka.check() WHERE (name, status) = (%s, %s)"
+    query = """SELECT concat_ws(' ', detail, hint) FROM pglsn_kafka.check()
+               WHERE (name, status) = (%s, %s)"""
     return "\n".join(text for (text,) in relay.sql(query, [name, status]))
 
 

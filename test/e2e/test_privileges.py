@@ -264,7 +264,8 @@ def test_no_other_roles_trigger_runs_for_the_extension(relay, app, kafka, topic)
             AS 'INSERT INTO public.sprung DEFAULT VALUES RETURNING false';
         CREATE TRIGGER t BEFORE INSERT ON pglsn_kafka.routes FOR EACH ROW WHEN (test())
             EXECUTE FUNCTION suppress_redundant_updates_trigger();
-        CREATE TABLE child (id text COLLATE "C" REFERENCES pglsn_kafka.dead_letters ON DELETE CASCADE);
+        CREATE TABLE child (
+            id text COLLATE "C" REFERENCES pglsn_kafka.dead_letters ON DELETE CASCADE);
         CREATE TRIGGER t AFTER DELETE ON child EXECUTE FUNCTION spring()""")
 
     def use_every_table():
