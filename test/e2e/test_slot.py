@@ -184,9 +184,9 @@ def test_start_lsn_says_that_it_cannot_go_back(relay, kafka):
 @pytest.mark.settings({"pglsn_kafka.delivery": "exactly_once"})
 def test_a_relay_that_waits_for_kafka_keeps_its_slot_from_idling(relay, kafka):
     relay.server.set(idle_replication_slot_timeout="2s")
-    assert "idle_replication_slot_timeout" in findings(relay, "idle_timeout", "warning")
     relay.set(brokers=f"127.0.0.1:{free_port()}")
     relay.wait_state("retrying")
+    relay.sql("SELECT pglsn_kafka.restart()")
     payloads = relay.emit(2)
     relay.sql("SELECT pg_create_physical_replication_slot('unused', true)")
 
@@ -196,8 +196,10 @@ def test_a_relay_that_waits_for_kafka_keeps_its_slot_from_idling(relay, kafka):
                               WHERE slot_name = 'unused'""")
 
     wait_until(timeout_has_struck, 30, "the unused slot to be invalidated")
+    assert relay.slot()["invalidation_reason"] is None
     relay.set(brokers=kafka.bootstrap)
     assert values(delivered(relay, kafka)) == payloads
+    assert "idle_replication_slot_timeout" in findings(relay, "idle_timeout", "warning")
 
 
 def test_drop_slot_stops_the_relay_until_reset_slot(relay, kafka):
