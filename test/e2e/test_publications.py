@@ -199,6 +199,12 @@ def test_a_route_holds_a_subscriber_only_until_it_has_the_table(relay, plain, to
     plain.wait_log('relation "(public.)?orders" does not exist')
     plain.sql(ORDERS)
     catch_up(plain, relay)
+
+    relay.sql("ALTER TABLE orders RENAME TO passing; ALTER TABLE passing RENAME TO orders")
+
+    plain.wait_log('relation "(public.)?passing" does not exist')
+    plain.sql("CREATE TABLE passing ()")
+    catch_up(plain, relay)
     assert plain.sql("TABLE pglsn_kafka.routes") == []
 
 
