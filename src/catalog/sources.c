@@ -18,6 +18,7 @@
 #include "server/sql.h"
 
 #define SOURCES_RELID 1
+#define SOURCES_VERSION 2
 #define SOURCES_DESCRIPTION 3
 
 static void
@@ -111,15 +112,29 @@ sources_recorded_partitions(Oid table)
 	return partitions;
 }
 
+int64
+sources_version(Oid table)
+{
+	Datum key = ObjectIdGetDatum(table);
+	OwnScan scan = own_scan_begin("sources", 1, &key);
+	int64 version = 0;
+
+	while (own_scan_next(&scan))
+		version = DatumGetInt64(own_scan_value(&scan, SOURCES_VERSION));
+	return version;
+}
+
 void
 sources_record(Oid table, const Description *description)
 {
 	Datum key = ObjectIdGetDatum(table);
+	const char *last = psprintf(INT64_FORMAT, sources_version(table));
 
-	/* The relay reads only inserts. */
+	/* The relay reads only inserts, and only of a higher version. The sequence can be set back. */
 	own_scan_delete_all("sources", 1, &key);
-	sql("INSERT INTO pglsn_kafka.sources (relid, description) VALUES ($1::oid, $2::jsonb)",
-		OID_TEXT(table), description ? description_print(description) : NULL);
+	sql("INSERT INTO pglsn_kafka.sources (relid, version, description) VALUES ($1::oid, "
+		"greatest(nextval('pglsn_kafka.source_versions'), $2::int8 + 1), $3::jsonb)",
+		OID_TEXT(table), last, description ? description_print(description) : NULL);
 	if (!description)
 		own_scan_delete_all("sources", 1, &key);
 }

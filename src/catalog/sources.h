@@ -15,6 +15,7 @@ extern List *sources_lineage(Oid table);
 
 /* As last recorded, or NULL. */
 extern Description *sources_recorded(Oid table);
+extern int64 sources_version(Oid table);			 /* 0 if it is not recorded */
 extern List *sources_recorded_partitions(Oid table); /* their OIDs */
 
 /* Records a table's new state, or with NULL its end, and so tells the relay. */
