@@ -82,19 +82,58 @@ follow(const Node *statement, const List *tables)
 		tracking_follow(tables, IsA(statement, CreateTableAsStmt) ? TRACKING_COPY : TRACKING_DDL);
 }
 
-/* The TRIGGER privilege is enough to replace a trigger, and so to switch off one of ours. */
+/*
+ * The TRIGGER privilege is enough to replace a trigger, and so to switch off one of ours, and to
+ * make one that would pass for a superuser's.
+ */
 static void
 protect_triggers(const Node *statement)
 {
-	const CreateTrigStmt *create = (const CreateTrigStmt *) statement;
+	const char *borrowed;
 
-	if (IsA(statement, CreateTrigStmt) && create->replace && !superuser() &&
-		sql("SELECT FROM pg_event_trigger_ddl_commands() d JOIN pg_trigger t ON t.oid = d.objid "
-			"JOIN pg_class c ON c.oid = t.tgrelid WHERE d.classid = 'pg_trigger'::regclass "
-			"AND c.relnamespace = 'pglsn_kafka'::regnamespace"))
+	if (!IsA(statement, CreateTrigStmt) || superuser())
+		return;
+	borrowed = sql_value(
+		sql("SELECT r.rolsuper AND t.tgqual IS NULL AND t.tgnargs = 0 "
+			"FROM pg_event_trigger_ddl_commands() d JOIN pg_trigger t ON t.oid = d.objid "
+			"JOIN pg_class c ON c.oid = t.tgrelid JOIN pg_proc p ON p.oid = t.tgfoid "
+			"JOIN pg_authid r ON r.oid = p.proowner WHERE d.classid = 'pg_trigger'::regclass "
+			"AND c.relnamespace = 'pglsn_kafka'::regnamespace"));
+	if (borrowed && ((const CreateTrigStmt *) statement)->replace)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied to replace a trigger on a table of pglsn_kafka"),
 				errhint("Leave out OR REPLACE, and give the trigger a new name."));
+	if (borrowed && borrowed[0] == 't')
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to put a superuser's function on a table of pglsn_kafka"),
+				errdetail("The trigger would run as a superuser for the extension's changes."),
+				errhint("Have a superuser create the trigger."));
+}
+
+/*
+ * The tables that the statement names, and then those that changed with something else, as a typed
+ * table does with its type, or a member with its extension.
+ */
+static List *
+changed_tables(void)
+{
+	List *named = sql_oids(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
+							   "WHERE object_type IN ('table', 'table column') "
+							   "AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1"));
+	List *others = innermost ? list_difference_oid(innermost->relations, named) : NIL;
+	ListCell *cell;
+
+	list_sort(others, list_oid_cmp);
+	list_deduplicate_oid(others);
+	foreach(cell, others)
+	{
+		char kind = get_rel_relkind(lfirst_oid(cell));
+
+		if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
+			get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_TEMP)
+			named = lappend_oid(named, lfirst_oid(cell));
+	}
+	return named;
 }
 
 Datum

@@ -73,8 +73,8 @@ check_privileges(Check *check)
 				check,
 				"Drop the trigger. If its code may run as a superuser, use ALTER TABLE ... "
 				"ENABLE ALWAYS TRIGGER instead.",
-				"trigger \"%s\" may be another role's, so no ordinary trigger on %s fires "
-				"for the extension's changes",
+				"trigger \"%s\" may be another role's or drop rows, so no ordinary trigger on %s "
+				"fires for the extension's changes",
 				trigger, table[1]);
 		found |= trigger != NULL;
 	}

@@ -192,7 +192,18 @@ store_letter(SPIPlanPtr plan, const Event *event)
 	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
 	nulls[8] = event->own_timestamp ? ' ' : 'n';
 	sql_execute(plan, values, nulls);
-	return SPI_processed == 1;
+	if (SPI_processed == 1)
+		return true;
+	if (sql("SELECT FROM pglsn_kafka.dead_letters WHERE event_id = $1", id))
+		return false;
+
+	/* A trigger has dropped the row, which is all that is left of the event. */
+	sql_execute_past_triggers(plan, values, nulls);
+	if (SPI_processed != 1)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("a trigger on pglsn_kafka.dead_letters kept event %s from being stored", id),
+				errhint("Drop the trigger, make it an AFTER trigger, or have it return NEW."));
+	return true;
 }
 
 static void

@@ -6,10 +6,12 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
@@ -23,12 +25,46 @@
 
 static int running;
 
+/* Whether a role other than a superuser may create triggers on the table. */
+static bool
+is_open_to_triggers(Oid table)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+	bool no_grants;
+	Datum datum = SysCacheGetAttr(RELOID, tuple, Anum_pg_class_relacl, &no_grants);
+	Oid *roles;
+	int count = no_grants ? 0 : aclmembers(DatumGetAclP(datum), &roles);
+
+	for (int i = 0; i < count; i++)
+		if (!superuser_arg(roles[i]) &&
+			pg_class_aclcheck(table, roles[i], ACL_TRIGGER) == ACLCHECK_OK)
+			return true;
+	return pg_class_aclcheck(table, ACL_ID_PUBLIC, ACL_TRIGGER) == ACLCHECK_OK;
+}
+
+/*
+ * Another role could borrow a superuser's function on 0.1.0. A built-in one fails where it does not
+ * belong, and any that runs before a row is written can drop or change that row. Only for a dead
+ * letter is the result checked.
+ */
+static bool
+could_be_misused(const Trigger *trigger, Oid table)
+{
+	bool letters = table == sql_own_table("dead_letters");
+
+	if (letters && !TRIGGER_FOR_INSERT(trigger->tgtype) && !TRIGGER_FOR_DELETE(trigger->tgtype))
+		return false;
+	return (trigger->tgfoid < FirstNormalObjectId && !trigger->tgisinternal) ||
+		   (TRIGGER_FOR_BEFORE(trigger->tgtype) && TRIGGER_FOR_ROW(trigger->tgtype) &&
+			(!letters || is_open_to_triggers(table)));
+}
+
 /*
  * Whoever was granted TRIGGER or REFERENCES can have made a trigger, and the catalog does not say
  * who did. So it counts only if all that it runs is a superuser's.
  */
 static bool
-is_trusted(const Trigger *trigger)
+is_trusted(const Trigger *trigger, Oid table)
 {
 	HeapTuple tuple;
 
@@ -37,7 +73,8 @@ is_trusted(const Trigger *trigger)
 			   superuser_arg(((Form_pg_class) GETSTRUCT(tuple))->relowner);
 	return !trigger->tgqual && trigger->tgnargs == 0 &&
 		   (tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(trigger->tgfoid))) &&
-		   superuser_arg(((Form_pg_proc) GETSTRUCT(tuple))->proowner);
+		   superuser_arg(((Form_pg_proc) GETSTRUCT(tuple))->proowner) &&
+		   !could_be_misused(trigger, table);
 }
 
 char *
@@ -49,7 +86,7 @@ sql_untrusted_trigger(Oid table)
 	relation_close(relation, NoLock);
 	for (int i = 0; triggers && i < triggers->numtriggers; i++)
 		if (triggers->triggers[i].tgenabled == TRIGGER_FIRES_ON_ORIGIN &&
-			!is_trusted(&triggers->triggers[i]))
+			!is_trusted(&triggers->triggers[i], table))
 			return triggers->triggers[i].tgname;
 	return NULL;
 }
@@ -67,13 +104,13 @@ has_untrusted_trigger(SPIPlanPtr plan)
 	return false;
 }
 
-void
-sql_execute(SPIPlanPtr plan, Datum *values, const char *nulls)
+static void
+execute(SPIPlanPtr plan, Datum *values, const char *nulls, bool ordinary_triggers)
 {
 	int role = SessionReplicationRole;
 
 	/* Not through the setting, which would discard all of the session's cached plans. */
-	if (has_untrusted_trigger(plan))
+	if (!ordinary_triggers)
 		SessionReplicationRole = SESSION_REPLICATION_ROLE_REPLICA;
 	running++;
 	PG_TRY();
@@ -90,6 +127,18 @@ sql_execute(SPIPlanPtr plan, Datum *values, const char *nulls)
 		SessionReplicationRole = role;
 	}
 	PG_END_TRY();
+}
+
+void
+sql_execute(SPIPlanPtr plan, Datum *values, const char *nulls)
+{
+	execute(plan, values, nulls, !has_untrusted_trigger(plan));
+}
+
+void
+sql_execute_past_triggers(SPIPlanPtr plan, Datum *values, const char *nulls)
+{
+	execute(plan, values, nulls, false);
 }
 
 bool

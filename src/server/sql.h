@@ -21,6 +21,9 @@ extern List *sql_run(const char *const *query_and_arguments, int argument_count)
 /* Runs one statement that SPI_prepare() gave in this transaction, as the present role. */
 extern void sql_execute(SPIPlanPtr plan, Datum *values, const char *nulls);
 
+/* Likewise, but only ENABLE ALWAYS triggers fire, whoever made the others. */
+extern void sql_execute_past_triggers(SPIPlanPtr plan, Datum *values, const char *nulls);
+
 /* Whether a statement of the extension's own is what fired a trigger. */
 extern bool sql_is_running(void);
 

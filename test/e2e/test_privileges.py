@@ -294,8 +294,9 @@ def test_no_other_roles_trigger_runs_for_the_extension(relay, app, kafka, topic)
         assert_denied(relay, replace, "app")
 
 
-def test_a_superusers_trigger_on_dead_letters_fires(relay):
+def test_a_superusers_trigger_on_dead_letters_fires(relay, app):
     relay.sql("""
+        GRANT ALL ON pglsn_kafka.dead_letters TO app;
         CREATE TABLE seen (topic text);
         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN INSERT INTO public.seen VALUES (NEW.topic); RETURN NULL; END';
@@ -306,6 +307,79 @@ def test_a_superusers_trigger_on_dead_letters_fires(relay):
     relay.flush()
 
     assert relay.sql("TABLE seen") == [("not a topic",)]
+
+
+SWALLOW = """CREATE FUNCTION swallow() RETURNS trigger LANGUAGE plpgsql
+              AS 'BEGIN RETURN NULL; END'"""
+
+
+def trigger_on(table, when, function):
+    return (
+        f"CREATE TRIGGER t {when} ON pglsn_kafka.{table} FOR EACH ROW EXECUTE FUNCTION {function}"
+    )
+
+
+def assert_keeps_both(relay, kafka):
+    """A bad event and a good one end where they belong, with no error on the way."""
+    relay.insert("1", "not a topic")
+    payloads = relay.emit(1)
+    assert values(delivered(relay, kafka, timeout=10)) == payloads
+    assert [letter["payload"] for letter in relay.dead_letters()] == [b"1"]
+    assert relay.stats()["last_error"] is None
+
+
+def test_another_role_cannot_borrow_a_superusers_function_for_a_trigger(relay, app):
+    relay.sql(f"{SWALLOW}; GRANT ALL ON pglsn_kafka.dead_letters TO app")
+
+    assert_denied(relay, trigger_on("dead_letters", "AFTER INSERT", "swallow()"), "app")
+
+
+@pytest.mark.parametrize(
+    ("table", "when", "function"),
+    [
+        ("dead_letters", "BEFORE INSERT", "swallow()"),
+        ("dead_letters", "BEFORE INSERT OR UPDATE", "suppress_redundant_updates_trigger()"),
+        ("dead_letters", "AFTER INSERT", "suppress_redundant_updates_trigger()"),
+        ("sources", "BEFORE INSERT", "swallow()"),
+    ],
+)
+def test_a_trigger_that_another_role_may_have_borrowed_does_not_fire(
+    relay, app, kafka, table, when, function
+):
+    relay.sql(f"{SWALLOW}; GRANT ALL ON pglsn_kafka.{table} TO app")
+
+    relay.sql(trigger_on(table, when, function))  # 0.1.0 let app do this
+
+    relay.sql("ALTER TABLE queue.events RENAME payload TO body")
+    relay.sql("ALTER TABLE queue.events RENAME body TO payload")
+    assert_keeps_both(relay, kafka)
+    assert f"pglsn_kafka.{table}" in findings(relay, "privileges", "warning")
+
+
+def test_a_superusers_trigger_may_change_a_dead_letter_but_not_drop_it(relay, kafka):
+    relay.sql("""
+        CREATE FUNCTION edit() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+            NEW.error = 'edited';
+            RETURN CASE WHEN NEW.payload = '2' THEN NEW END;
+        END$$""")
+    relay.sql(trigger_on("dead_letters", "BEFORE INSERT", "edit()"))
+
+    assert_keeps_both(relay, kafka)
+    relay.insert("2", "not a topic")
+    relay.flush()
+    assert relay.dead_letters()[1]["error"] == "edited"
+
+
+def test_a_trigger_that_always_drops_dead_letters_blocks(relay):
+    relay.sql(f"{SWALLOW}; {trigger_on('dead_letters', 'BEFORE INSERT', 'swallow()')}")
+    relay.sql("ALTER TABLE pglsn_kafka.dead_letters ENABLE ALWAYS TRIGGER t")
+
+    relay.insert("1", "not a topic")
+
+    relay.wait_state("blocked", "trigger", timeout=10)
+    relay.sql("DROP TRIGGER t ON pglsn_kafka.dead_letters; SELECT pglsn_kafka.restart()")
+    relay.flush()
+    assert [letter["payload"] for letter in relay.dead_letters()] == [b"1"]
 
 
 ROUTE = """'{"topic": "x", "payload_column": "payload"}'"""
