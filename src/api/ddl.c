@@ -57,6 +57,14 @@ new_schema_name(const Node *statement)
 																			 : NULL;
 }
 
+static List *
+recorded_in(Oid schema)
+{
+	return recorded_among(sql_oids(sql("SELECT oid FROM pg_class WHERE relnamespace = $1::oid "
+									   "AND relkind IN ('r', 'p') ORDER BY 1",
+									   OID_TEXT(schema))));
+}
+
 /*
  * Renaming a schema does not lock its tables, so a writer could put a row in the WAL under the old
  * name and commit it after the new one was announced.
@@ -64,12 +72,22 @@ new_schema_name(const Node *statement)
 static void
 follow_schema(const char *name)
 {
-	List *tables =
-		recorded_among(sql_oids(sql("SELECT oid FROM pg_class WHERE relnamespace = $1::oid "
-									"AND relkind IN ('r', 'p') ORDER BY 1",
-									OID_TEXT(get_namespace_oid(name, false)))));
+	Oid schema = get_namespace_oid(name, false);
+	List *tables = recorded_in(schema);
 
-	writers_lock_out(tables);
+	for (;;)
+	{
+		List *locks = list_make1(writers_schema_lock(schema, ExclusiveLock));
+		List *locked = tables;
+		ListCell *cell;
+
+		foreach(cell, locked)
+			locks = lappend(locks, writers_table_lock(lfirst_oid(cell), ShareLock));
+		writers_lock_out(locks);
+		if (equal(tables = recorded_in(schema), locked))
+			break;
+		writers_let_in(locks);
+	}
 	tracking_follow(tables, TRACKING_DDL);
 }
 
@@ -148,9 +166,7 @@ pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
 		innermost->followed = true;
 	protect_triggers(statement);
 	if (!IsA(statement, DropStmt))
-		follow(statement, sql_oids(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
-									   "WHERE object_type IN ('table', 'table column') "
-									   "AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1")));
+		follow(statement, changed_tables());
 	PG_RETURN_VOID();
 }
 

@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
@@ -8,12 +9,15 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/syscache.h"
 
 #include "catalog/risks.h"
 #include "catalog/route_following.h"
+#include "catalog/routes.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
+#include "catalog/writers.h"
 #include "server/shared.h"
 #include "settings/settings.h"
 
@@ -183,6 +187,29 @@ is_same(const Description *old, const Description *current)
 		DirectFunctionCall1(jsonb_in, CStringGetDatum(description_print(current)))));
 }
 
+/* A rename of the schema cannot see a table that is only about to be recorded in it. */
+static Description *
+describe_for_recording(Oid table, const Description *old)
+{
+	Description *current = sources_describe(table);
+
+	if (!current || (old ? strcmp(old->table.schema, current->table.schema) == 0
+						 : !rules_could_be_relayed(current, sources_recorded) &&
+							   !routes_read_vacant(&current->table)))
+		return current;
+	writers_lock(writers_schema_lock(get_rel_namespace(table), ShareLock));
+	return sources_describe(table);
+}
+
+/* Unlike has_subclass(), this takes a table that is not locked, and may just have been dropped. */
+static bool
+may_have_children(Oid table)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+
+	return tuple && ((Form_pg_class) GETSTRUCT(tuple))->relhassubclass;
+}
+
 static void
 follow(const Tracking *tracking, Oid table, bool attached)
 {
@@ -190,7 +217,7 @@ follow(const Tracking *tracking, Oid table, bool attached)
 		AllocSetContextCreate(CurrentMemoryContext, "pglsn_kafka tracking", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Description *old = sources_recorded(table);
-	Description *current = sources_describe(table);
+	Description *current = describe_for_recording(table, old);
 
 	check_stack_depth();
 	if (current)
@@ -215,13 +242,13 @@ follow(const Tracking *tracking, Oid table, bool attached)
 		}
 		follow_children(tracking, table, changed);
 	}
-	else if (current && has_subclass(table))
+	else if (current && may_have_children(table))
 	{
 		ListCell *cell;
 
 		/* A child can be an outbox by itself, and its columns change with its parent's. */
 		foreach(cell, find_inheritance_children(table, NoLock))
-			if (sources_recorded(lfirst_oid(cell)) || has_subclass(lfirst_oid(cell)))
+			if (sources_recorded(lfirst_oid(cell)) || may_have_children(lfirst_oid(cell)))
 				follow(tracking, lfirst_oid(cell), false);
 		foreach(cell, sources_recorded_partitions(table))
 			if (!get_rel_relispartition(lfirst_oid(cell)))

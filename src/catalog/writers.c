@@ -6,48 +6,80 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_namespace.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
 #include "utils/resowner.h"
 
 #include "catalog/writers.h"
 #include "server/clock.h"
 
+/* Sets our lock on a schema apart from the server's. */
+#define LOCK_SUBJECT 0x706b
+
+TableLock *
+writers_table_lock(Oid table, LOCKMODE mode)
+{
+	TableLock *lock = palloc(sizeof(TableLock));
+
+	SET_LOCKTAG_RELATION(lock->tag, MyDatabaseId, table);
+	lock->mode = mode;
+	return lock;
+}
+
+TableLock *
+writers_schema_lock(Oid schema, LOCKMODE mode)
+{
+	TableLock *lock = palloc(sizeof(TableLock));
+
+	SET_LOCKTAG_OBJECT(lock->tag, MyDatabaseId, NamespaceRelationId, schema, LOCK_SUBJECT);
+	lock->mode = mode;
+	return lock;
+}
+
+void
+writers_lock(const TableLock *lock)
+{
+	LockAcquire(&lock->tag, lock->mode, false, false);
+	AcceptInvalidationMessages();
+}
+
 static void
-lock_by(Oid table, Instant deadline)
+lock_by(const TableLock *lock, Instant deadline)
 {
 	long left_ms = clock_ms_until(deadline);
 	int level;
 
-	if (ConditionalLockRelationOid(table, ShareLock))
+	if (LockAcquire(&lock->tag, lock->mode, false, true) != LOCKACQUIRE_NOT_AVAIL)
 		return;
 	if (left_ms == 0)
 		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("the table is busy"));
 	level = NewGUCNestLevel();
 	set_config_option("lock_timeout", psprintf("%ld", left_ms), PGC_USERSET, PGC_S_SESSION,
 					  GUC_ACTION_SAVE, true, 0, false);
-	LockRelationOid(table, ShareLock);
+	writers_lock(lock);
 	CHECK_FOR_INTERRUPTS(); /* the timeout may have struck as the lock was granted */
 	AtEOXact_GUC(true, level);
 }
 
-/* Locks all of the tables, or else none and returns the one that was busy. */
-static Oid
-lock_all_by(const List *tables, Instant deadline)
+/* Takes all of the locks, or else none and returns the one that was busy. */
+static const TableLock *
+lock_all_by(const List *locks, Instant deadline)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
-	volatile Oid busy = InvalidOid;
+	const TableLock *volatile busy = NULL;
 
 	BeginInternalSubTransaction(NULL);
 	PG_TRY();
 	{
-		for (int i = 0; i < list_length(tables); i++)
-			lock_by(busy = list_nth_oid(tables, i), deadline);
+		for (int i = 0; i < list_length(locks); i++)
+			lock_by(busy = list_nth(locks, i), deadline);
 		ReleaseCurrentSubTransaction();
-		busy = InvalidOid;
+		busy = NULL;
 	}
 	PG_CATCH();
 	{
@@ -68,17 +100,27 @@ lock_all_by(const List *tables, Instant deadline)
 }
 
 void
-writers_lock_out(List *tables)
+writers_lock_out(const List *locks)
 {
-	Oid busy = tables ? linitial_oid(tables) : InvalidOid;
+	const TableLock *busy = locks ? linitial(locks) : NULL;
 
-	while (OidIsValid(busy))
+	while (busy)
 	{
 		Instant deadline = clock_after(clock_now(), DeadlockTimeout / 4);
-		Oid first = busy;
+		const TableLock *first = busy;
 
-		LockRelationOid(first, ShareLock);
-		if (OidIsValid(busy = lock_all_by(tables, deadline)))
-			UnlockRelationOid(first, ShareLock);
+		writers_lock(first);
+		busy = lock_all_by(locks, deadline);
+		LockRelease(&first->tag, first->mode, false); /* after a success it is held twice */
 	}
+	AcceptInvalidationMessages();
+}
+
+void
+writers_let_in(const List *locks)
+{
+	ListCell *cell;
+
+	foreach(cell, locks)
+		LockRelease(&((TableLock *) lfirst(cell))->tag, ((TableLock *) lfirst(cell))->mode, false);
 }

@@ -5,8 +5,28 @@
 #define PGLSN_WRITERS_H
 
 #include "nodes/pg_list.h"
+#include "storage/lock.h"
 
-/* Takes a share lock on each table (OID), which keeps writers out until the transaction ends. */
-extern void writers_lock_out(List *tables);
+typedef struct TableLock
+{
+	LOCKTAG tag;
+	LOCKMODE mode;
+} TableLock;
+
+/* These two only describe a lock. */
+extern TableLock *writers_table_lock(Oid table, LOCKMODE mode);
+
+/*
+ * On the set of a schema's recorded tables. Whoever adds to it takes ShareLock before reading the
+ * schema's name, and whoever renames the schema takes ExclusiveLock before listing them.
+ */
+extern TableLock *writers_schema_lock(Oid schema, LOCKMODE mode);
+
+/* Takes one lock, or all of a list of TableLock, until the transaction ends. */
+extern void writers_lock(const TableLock *lock);
+extern void writers_lock_out(const List *locks);
+
+/* Undoes writers_lock_out(). */
+extern void writers_let_in(const List *locks);
 
 #endif

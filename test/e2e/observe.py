@@ -100,6 +100,11 @@ def wait_stats(relay, condition, timeout=30):
     return wait_until(matching, timeout, lambda: f"a condition on the stats: {relay.stats()}")
 
 
+def wait_for_lock(relay, session):
+    query = "SELECT 1 FROM pg_locks WHERE pid = %s AND NOT granted"
+    wait_until(lambda: relay.value(query, [session.info.backend_pid]), 30, "a lock to be awaited")
+
+
 def peak_private_memory(pid):
     """A process's peak resident bytes, less the libraries and shared memory that it has mapped."""
     status = Path(f"/proc/{pid}/status").read_text()

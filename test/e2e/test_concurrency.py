@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from observe import create_slot, delivered, findings, slot_names, values, wait_stats
+from observe import create_slot, delivered, findings, slot_names, values, wait_for_lock, wait_stats
 
 from harness import Relay, wait_until
 
@@ -12,11 +12,6 @@ PARTITIONED = """
     CREATE TABLE queue.parts (day int, topic text, payload text) PARTITION BY LIST (day);
     CREATE TABLE queue.day1 PARTITION OF queue.parts FOR VALUES IN (1)"""
 WITH_PARTS = pytest.mark.settings({"pglsn_kafka.tables": "queue.events, queue.parts"})
-
-
-def wait_for_lock(relay, session):
-    query = "SELECT 1 FROM pg_locks WHERE pid = %s AND NOT granted"
-    wait_until(lambda: relay.value(query, [session.info.backend_pid]), 30, "a lock to be awaited")
 
 
 @pytest.mark.parametrize("order", [("a", "b"), ("b", "a")])
@@ -40,6 +35,44 @@ def test_renaming_a_schema_lets_a_writer_of_two_tables_commit(relay, kafka, topi
     relay.sql("INSERT INTO line.a VALUES ('3')")
 
     assert values(delivered(relay, kafka)) == [b"1", b"2", b"3"]
+
+
+@pytest.mark.parametrize(
+    ("change", "table", "rename_first"),
+    [
+        ("SELECT pglsn_kafka.add_route('a.plain', '{topic}')", "b.plain", False),
+        ("SELECT pglsn_kafka.add_route('a.plain', '{topic}')", "b.plain", True),
+        ("ALTER TABLE routed SET SCHEMA a", "b.routed", False),
+        ("CREATE TABLE a.rest PARTITION OF parted DEFAULT", "parted", False),
+    ],
+    ids=["route", "route after", "move", "partition"],
+)
+def test_a_schema_is_renamed_while_it_gets_an_outbox(
+    relay, kafka, topic, change, table, rename_first
+):
+    relay.sql(f"""
+        CREATE SCHEMA a CREATE TABLE plain (payload text);
+        CREATE TABLE routed (payload text);
+        CREATE TABLE parted (payload text) PARTITION BY LIST (payload);
+        SELECT pglsn_kafka.add_route('routed', '{topic}');
+        SELECT pglsn_kafka.add_route('parted', '{topic}')""")
+    statements = [change.format(topic=topic), "ALTER SCHEMA a RENAME TO b"]
+    waits = "SELECT 1 FROM pg_locks WHERE NOT granted"
+    with (
+        ThreadPoolExecutor() as pool,
+        relay.connect() as second,
+        relay.connect(autocommit=False) as first,
+    ):
+        first.execute(statements.pop(rename_first))
+        job = pool.submit(second.execute, statements.pop())
+        wait_until(lambda: job.done() or relay.value(waits), 30, "the second to end or wait")
+        first.commit()
+        job.result()
+
+    relay.sql(f"INSERT INTO {table} VALUES ('1')")
+
+    assert values(delivered(relay, kafka)) == [b"1"]
+    assert findings(relay, "recorded_tables", "ok")
 
 
 def test_serializable_migrations_of_unrelated_tables_both_commit(relay, kafka, topic):

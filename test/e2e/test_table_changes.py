@@ -138,6 +138,40 @@ def test_columns_change_and_tables_are_rewritten(play):
     assert [record.key for record in records] == [None, b"k", b"k", b"k", b"k"]
 
 
+@pytest.mark.settings({"pglsn_kafka.tables": "queue.*"})
+def test_tables_that_change_with_their_type_or_their_extension(play):
+    records = play("""
+        CREATE TYPE shape AS (topic text, payload text);
+        CREATE TABLE queue.typed OF shape;
+        INSERT INTO queue.typed VALUES ('{topic}', '1');
+        ALTER TYPE shape RENAME ATTRIBUTE payload TO body CASCADE;
+        INSERT INTO queue.typed VALUES ('{topic}', '2');
+        CREATE EXTENSION hstore SCHEMA queue;
+        CREATE TABLE queue.member (topic text, payload text);
+        ALTER EXTENSION hstore ADD TABLE queue.member;
+        ALTER EXTENSION hstore SET SCHEMA public;
+        INSERT INTO public.member VALUES ('{topic}', '3');
+        """)
+
+    assert values(records) == numbers(3)
+
+
+def test_a_version_sequence_that_was_set_back_hides_no_change(play):
+    records = play("""
+        CREATE TABLE t (payload text, body text);
+        SELECT pglsn_kafka.add_route('t', '{topic}');
+        INSERT INTO t VALUES ('1');
+        SELECT setval('pglsn_kafka.source_versions', 1, false);
+        ALTER TABLE t RENAME TO u;
+        INSERT INTO u VALUES ('2');
+        SELECT setval('pglsn_kafka.source_versions', 1, false);
+        SELECT pglsn_kafka.add_route('u', '{topic}', 'body');
+        INSERT INTO u VALUES ('no longer the payload', '3');
+        """)
+
+    assert values(records) == numbers(3)
+
+
 def test_dropping_a_needed_column_is_refused(relay, kafka, topic):
     relay.sql(f"""
         CREATE DOMAIN owner AS text;
