@@ -5,6 +5,8 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 
 DO $$
 BEGIN
+    CREATE FUNCTION pglsn_kafka.begin_update() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_begin_update';
     CREATE FUNCTION pglsn_kafka.finish_update() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_finish_update';
 EXCEPTION WHEN undefined_function THEN
@@ -13,6 +15,11 @@ EXCEPTION WHEN undefined_function THEN
               HINT = 'Restart the server, then run ALTER EXTENSION pglsn_kafka UPDATE again.';
 END
 $$;
+
+-- This locks each relation that is changed below. Rows are written only by finish_update(), since
+-- a statement here would fire other roles' triggers.
+SELECT pglsn_kafka.begin_update();
+DROP FUNCTION pglsn_kafka.begin_update();
 
 ---- Who may change our tables; see src/api/guard.c
 
@@ -47,11 +54,7 @@ ALTER TABLE pglsn_kafka.installation
     ADD updated_lsn pg_lsn NOT NULL DEFAULT pg_current_wal_insert_lsn();
 ALTER TABLE pglsn_kafka.installation ALTER updated_lsn DROP DEFAULT;
 
--- The library of 0.1.0 would pass over the messages after it. This row, which it cannot read,
--- blocks its relay instead.
-INSERT INTO pglsn_kafka.sources (relid, description) VALUES (0, '{"format": 2}');
-
--- Nor may that library write messages, which nobody would deliver. It lacks these symbols.
+-- The library of 0.1.0 must not write messages, which nobody would deliver. It lacks these symbols.
 CREATE OR REPLACE FUNCTION pglsn_kafka.send(
     topic text, payload text, key text DEFAULT NULL, headers jsonb DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_send_v2';

@@ -22,11 +22,13 @@
 #include "catalog/sources.h"
 #include "server/sql.h"
 #include "catalog/tracking.h"
+#include "catalog/writers.h"
 #include "server/slot.h"
 
 #define PATIENCE_MS 5000
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_install);
+PG_FUNCTION_INFO_V1(pglsn_kafka_begin_update);
 PG_FUNCTION_INFO_V1(pglsn_kafka_finish_update);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_start);
 
@@ -199,13 +201,45 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Called by the update script, which a new installation runs too. */
+/*
+ * The update script, which a new installation runs too, calls this first. It takes all the locks
+ * that the script needs, since an application may come to these relations in any order.
+ */
+Datum
+pglsn_kafka_begin_update(PG_FUNCTION_ARGS)
+{
+	static const struct
+	{
+		const char *name;
+		LOCKMODE mode;
+	} needed[] = {{"installation", AccessExclusiveLock},  {"sources", AccessExclusiveLock},
+				  {"stats", AccessExclusiveLock},		  {"source_history", ShareRowExclusiveLock},
+				  {"routes", ShareRowExclusiveLock},	  {"vacant_routes", ShareRowExclusiveLock},
+				  {"dead_letters", ShareRowExclusiveLock}};
+	List *locks = NIL;
+
+	intruders_refuse();
+	for (size_t i = 0; i < lengthof(needed); i++)
+		locks = lappend(locks, writers_table_lock(sql_own_table(needed[i].name), needed[i].mode));
+	writers_lock_out(locks);
+	PG_RETURN_VOID();
+}
+
+/* It calls this last. */
 Datum
 pglsn_kafka_finish_update(PG_FUNCTION_ARGS)
 {
 	Installation installation;
 
+	/* Another role could create objects in the schema until the script revoked that. */
 	intruders_refuse();
+
+	/*
+	 * The library of 0.1.0 would pass over the messages with the new seal. This row, which it
+	 * cannot read, blocks its relay instead. A subscriber may have its publisher's.
+	 */
+	sql("INSERT INTO pglsn_kafka.sources (relid, description) VALUES (0, '{\"format\": 2}') "
+		"ON CONFLICT DO NOTHING");
 	emit_forget();
 
 	/* The relay reads both seals already. It has only to learn where the first one ends. */

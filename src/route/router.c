@@ -63,7 +63,7 @@ router_learn(Router *router, const SourceChange *change)
 	bool known;
 	Source *source;
 
-	/* That row is no table's; the update script says what it is for. */
+	/* That row is no table's; finish_update() says what it is for. */
 	if (!OidIsValid(change->table))
 		return false;
 	source = hash_search(router->sources, &change->table, HASH_ENTER, &known);
