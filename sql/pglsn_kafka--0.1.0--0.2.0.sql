@@ -79,6 +79,7 @@ RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_retry_dead_letters_
 
 ---- Monitoring
 
+-- A user's view may read it, and a dump of that view must restore into any installation.
 ALTER FUNCTION pglsn_kafka.read_stats() RENAME TO read_stats_0_1_0;
 
 CREATE FUNCTION pglsn_kafka.read_stats(
@@ -92,14 +93,6 @@ CREATE FUNCTION pglsn_kafka.read_stats(
 RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_stats';
 
 CREATE OR REPLACE VIEW pglsn_kafka.stats AS SELECT * FROM pglsn_kafka.read_stats();
-
-DO $$
-BEGIN
-    DROP FUNCTION pglsn_kafka.read_stats_0_1_0();
-EXCEPTION WHEN dependent_objects_still_exist THEN
-    NULL; -- a user's view goes on reading it
-END
-$$;
 
 ---- Privileges. ALTER DEFAULT PRIVILEGES may have granted the schema and the new objects to anyone.
 
@@ -128,6 +121,28 @@ GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats() TO PUBLIC;
 -- pg_dump reads these.
 GRANT SELECT ON pglsn_kafka.dead_letters, pglsn_kafka.routes, pglsn_kafka.vacant_routes
 TO pg_database_owner;
+
+-- A GRANT or REVOKE in this script records all of an object's privileges as the extension's own,
+-- users' grants among them, and pg_dump leaves those out. No statement but this one corrects that.
+WITH own (classoid, objoid, owner, privileges) AS (
+    SELECT tableoid, oid, nspowner,
+           acldefault('n', nspowner) || makeaclitem(0, nspowner, 'USAGE', false)
+    FROM pg_namespace WHERE nspname = 'pglsn_kafka'
+    UNION ALL
+    SELECT tableoid, oid, relowner,
+           acldefault('r', relowner)
+               || makeaclitem('pg_database_owner'::regrole, relowner, 'SELECT', false)
+    FROM pg_class
+    WHERE relnamespace = 'pglsn_kafka'::regnamespace
+      AND relname IN ('dead_letters', 'routes', 'vacant_routes')
+), corrected AS (
+    UPDATE pg_init_privs p SET initprivs = own.privileges
+    FROM own WHERE (p.classoid, p.objoid, p.objsubid) = (own.classoid, own.objoid, 0)
+)
+-- From PostgreSQL 17 on, each role that was named there could not be dropped.
+DELETE FROM pg_shdepend d USING own, pg_database b
+WHERE b.datname = current_database() AND d.deptype = 'i' AND d.refobjid <> own.owner
+  AND (d.dbid, d.classid, d.objid, d.objsubid) = (b.oid, own.classoid, own.objoid, 0);
 
 SELECT pglsn_kafka.finish_update();
 DROP FUNCTION pglsn_kafka.finish_update();

@@ -29,6 +29,9 @@ LEFT JOIN pg_description ON (classoid, objoid) = (classid, objid)
 UNION ALL
 SELECT concat_ws(' ', 'privilege', name, unnest(acl)) FROM privilege
 UNION ALL
+SELECT concat_ws(' ', 'not dumped', pg_describe_object(classoid, objoid, objsubid), privilege)
+FROM pg_init_privs, unnest(initprivs) AS privilege WHERE privtype = 'e'
+UNION ALL
 SELECT concat_ws(' ', 'dumped', relid::regclass, condition)
 FROM extension, unnest(extconfig, extcondition) AS config (relid, condition)
 UNION ALL

@@ -347,6 +347,20 @@ def same_as_new(site: Deployment) -> None:
     check_same(site.relay, Relay(site.server, "fresh").create())
 
 
+@scenario("at_least_once")
+def dump_after_update(site: Deployment) -> None:
+    """A dump of an updated database restores the grants and views made on the old version."""
+    leave_all(site)
+    site.relay.sql("CREATE VIEW my_states AS SELECT state FROM pglsn_kafka.read_stats()")
+    site.restart_on(site.versions.new)
+    site.update()
+
+    site.server.create_database("copy")
+    site.server.psql(site.server.pg_dump(), database="copy")
+
+    check_same(site.relay, Relay(site.server, "copy"))
+
+
 def run_scenarios(versions: Versions, kafka: KafkaClient, only: list[str] | None) -> int:
     """Return how many failed."""
     decoders = ["wal2json", "native"] if versions.new.installation.has_wal2json else ["native"]
