@@ -141,6 +141,8 @@ parse_former_names(JsonScan *scan, Description *description)
 		while (json_next_member(scan, &name))
 			if (JSON_IS(name, "name"))
 				former->name = string_of(json_value(scan));
+			else if (JSON_IS(name, "transaction"))
+				former->transaction = json_digits(json_value(scan), 10);
 			else
 				former->reference = (uint16) json_digits(json_value(scan), 10);
 		scan->failed |= !former->name;
@@ -154,6 +156,7 @@ description_parse(Oid table, const char *json)
 	JsonScan scan = open_object(json);
 	Description *description = palloc0(sizeof(Description));
 	uint64 format = 0;
+	char *stand_in = NULL;
 	Bytes name;
 
 	description->table.oid = table;
@@ -184,7 +187,11 @@ description_parse(Oid table, const char *json)
 			description->unlogged = JSON_IS(value, "true");
 		else if (JSON_IS(name, "route") && value.data)
 			description->route = route_parse(string_of(value));
+		else if (JSON_IS(name, "stand_in"))
+			stand_in = string_of(value);
 	}
+	if (description->route)
+		description->route->stand_in = stand_in;
 	if (!json_finished(&scan) || format != DESCRIPTION_FORMAT || !description->table.schema ||
 		!description->table.name)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
@@ -237,7 +244,8 @@ print_former_names(StringInfo json, const List *names)
 	{
 		const FormerName *former = list_nth(names, i);
 
-		appendStringInfo(json, "%s{\"reference\":%d", i ? "," : "", former->reference);
+		appendStringInfo(json, "%s{\"reference\":%d,\"transaction\":" UINT64_FORMAT, i ? "," : "",
+						 former->reference, former->transaction);
 		print_member(json, "name", former->name);
 		appendStringInfoChar(json, '}');
 	}
@@ -258,6 +266,8 @@ description_print(const Description *description)
 	print_member(&json, "name", description->table.name);
 	if (description->former_names)
 		print_former_names(&json, description->former_names);
+	if (description->route && description->route->stand_in)
+		print_member(&json, "stand_in", description->route->stand_in);
 	appendStringInfoString(&json, ",\"columns\":[");
 	for (int i = 0; i < description->column_count; i++)
 	{
@@ -267,6 +277,14 @@ description_print(const Description *description)
 	}
 	appendStringInfoString(&json, "]}");
 	return json.data;
+}
+
+void
+description_take_past(Description *table, const Description *recorded)
+{
+	table->former_names = recorded ? recorded->former_names : NIL;
+	if (table->route)
+		table->route->stand_in = recorded && recorded->route ? recorded->route->stand_in : NULL;
 }
 
 int

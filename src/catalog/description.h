@@ -3,9 +3,9 @@
  *
  *   {"format": 1, "schema": "s", "name": "t", "parent": OID or 0, "unlogged": false,
  *    "columns": [{"name": "c", "type": OID}, ...], "route": null or a row of pglsn_kafka.routes,
- *    "former_names": [{"name": "c", "reference": 0}, ...]}
+ *    "former_names": [{"name": "c", "reference": 0, "transaction": ID}, ...], "stand_in": "c"}
  *
- * former_names is left out when there are none. A virtual generated column has type 0.
+ * The last two are left out when there are none. A virtual generated column has type 0.
  */
 #ifndef PGLSN_DESCRIPTION_H
 #define PGLSN_DESCRIPTION_H
@@ -37,6 +37,12 @@ typedef struct Route
 	char *columns[ROLE_COUNT]; /* NULL where unused */
 	List *header_columns;	   /* of HeaderColumn */
 	bool automatic;
+
+	/*
+	 * After a migration that leaves it open which of two columns the application writes, the other
+	 * one. It is the payload where the route's own is NULL. Not a part of pglsn_kafka.routes.
+	 */
+	char *stand_in;
 } Route;
 
 /*
@@ -46,7 +52,8 @@ typedef struct Route
 typedef struct FormerName
 {
 	char *name;
-	int reference; /* a position in route_references(), which may have fewer by now */
+	int reference;		/* a position in route_references(), which may have fewer by now */
+	uint64 transaction; /* the one that took the name away */
 } FormerName;
 
 typedef struct Description
@@ -74,6 +81,9 @@ extern Route *route_parse(const char *json);
 
 extern char *description_print(const Description *description);
 extern char *route_print(const Route *route);
+
+/* Gives a table what only its record knows: former names and a stand-in. That may be NULL. */
+extern void description_take_past(Description *table, const Description *recorded);
 
 /* The table's name, qualified and quoted. */
 extern char *description_name(const Description *table);

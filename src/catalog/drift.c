@@ -48,7 +48,7 @@ differs(Oid table, Description **old, Description **current)
 	*current = sources_describe(table);
 	if (!*old || !*current)
 		return *old || (*current && rules_could_be_relayed(*current, sources_recorded));
-	(*current)->former_names = (*old)->former_names;
+	description_take_past(*current, *old);
 	return strcmp(description_print(*old), description_print(*current)) != 0;
 }
 

@@ -40,11 +40,23 @@ add_risks_of_column(List *risks, const Description *table, const RowColumn *colu
 }
 
 static List *
-add_risks_of_former_names(List *risks, const Description *table, const List *references)
+add_risks_of_former_names(List *risks, const Description *table, Route *route)
 {
+	const char *hint =
+		"Call pglsn_kafka.add_route() again, with the column that the application writes.";
+	const List *references = route_references(route);
 	List *told = NIL;
 	ListCell *cell;
 
+	if (route->stand_in)
+	{
+		told = list_make1(unconstify(RowColumn *, description_column(table, route->stand_in)));
+		risks = add_risk(risks, table, route->columns[ROLE_PAYLOAD],
+						 psprintf("is the payload, but where it is NULL column \"%s\" is sent, "
+								  "since a migration gave one the other's name",
+								  route->stand_in),
+						 hint);
+	}
 	foreach(cell, table->former_names)
 	{
 		const FormerName *former = lfirst(cell);
@@ -57,7 +69,7 @@ add_risks_of_former_names(List *risks, const Description *table, const List *ref
 			risks, table, *(char **) list_nth(references, former->reference),
 			psprintf("is still relayed, and not the new column \"%s\" that has its old name",
 					 former->name),
-			"Call pglsn_kafka.add_route() again, with the column that the application writes.");
+			hint);
 	}
 	return risks;
 }
@@ -128,7 +140,7 @@ risks_of_table(const Description *table, Route *route, bool wal2json)
 	}
 	foreach(cell, used)
 		risks = add_risks_of_column(risks, table, lfirst(cell));
-	risks = add_risks_of_former_names(risks, table, route_references(route));
+	risks = add_risks_of_former_names(risks, table, route);
 	risks = add_risks_of_payload(risks, table,
 								 description_column(table, route->columns[ROLE_PAYLOAD]), wal2json);
 	if (route->automatic)

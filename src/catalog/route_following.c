@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "catalog/pg_attribute.h"
 #include "utils/syscache.h"
 
@@ -65,84 +66,165 @@ follow_automatic(const Route *route, const Description *old, const Description *
 	return renamed || !rules_is_listed(current, patterns) ? standard : NULL;
 }
 
+/* Whether the column has values even if nobody writes it. */
 static bool
-has_default(const Description *table, int column)
+fills_itself(const Description *table, int column)
 {
 	HeapTuple tuple = SearchSysCacheCopyAttNum(table->table.oid, (int16) (column + 1));
+	Form_pg_attribute attribute = tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
 
-	return tuple && ((Form_pg_attribute) GETSTRUCT(tuple))->atthasdef;
+	return attribute && (attribute->atthasdef || attribute->attidentity);
 }
 
-/*
- * The column that this change gave a former name of the reference to `column`, or -1. The
- * application goes on writing to that name, so the route moves with it. But a column that is added
- * with a default has values whether or not anyone writes it, so that case is left to a warning.
- */
-static int
-find_heir(const Description *old, const Description *current, int reference, int column)
+static uint64
+this_transaction(void)
 {
+	return U64FromFullTransactionId(GetTopFullTransactionId());
+}
+
+/* One place where a route names a column, across one change to the table. */
+typedef struct Reference
+{
+	const Description *old;
+	Description *current;
+	int position; /* in route_references() */
+	char *name;	  /* before the change */
+	bool is_payload;
+} Reference;
+
+/* The former name of the reference that this change gave to another column, or NULL. */
+static const FormerName *
+find_taken_name(const Reference *reference)
+{
+	const Description *old = reference->old, *current = reference->current;
 	ListCell *cell;
 
 	foreach(cell, old->former_names)
 	{
 		const FormerName *former = lfirst(cell);
-		int heir = columns_find(current->columns, current->column_count, former->name);
+		int taker = columns_find(current->columns, current->column_count, former->name);
 
-		if (former->reference == reference && heir >= 0 && heir != column &&
-			heir != columns_find(old->columns, old->column_count, former->name) &&
-			(heir < old->column_count || !has_default(current, heir)))
-			return heir;
+		if (former->reference == reference->position && taker >= 0 &&
+			taker != columns_find(old->columns, old->column_count, reference->name) &&
+			taker != columns_find(old->columns, old->column_count, former->name))
+			return former;
 	}
-	return -1;
+	return NULL;
+}
+
+static bool
+had_name(const Reference *reference, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, reference->old->former_names)
+	{
+		const FormerName *former = lfirst(cell);
+
+		if (former->reference == reference->position && strcmp(former->name, name) == 0)
+			return true;
+	}
+	return false;
 }
 
 static void
-remember(Description *table, char *name, int reference)
+remember(const Reference *reference, char *name, uint64 transaction)
 {
 	FormerName *former = palloc(sizeof(FormerName));
 
-	*former = (FormerName){name, reference};
-	table->former_names = lappend(table->former_names, former);
+	*former = (FormerName){name, reference->position, transaction};
+	reference->current->former_names = lappend(reference->current->former_names, former);
 }
 
-/* Returns the name that the route's reference, which was `name`, has after the change. */
+/* Returns the new name of the reference's column. */
 static char *
-follow_column(const Description *old, Description *current, int reference, char *name)
+stay(const Reference *reference)
 {
-	int before = columns_find(old->columns, old->column_count, name);
-	int heir = find_heir(old, current, reference, before);
-	char *kept;
+	const Description *old = reference->old, *current = reference->current;
+	char *kept = kept_name(old, current, reference->name);
 	ListCell *cell;
 
-	if (heir >= 0)
-	{
-		ereport(NOTICE,
-				errmsg("the route of table %s now uses column \"%s\" in place of \"%s\"",
-					   description_name(current), current->columns[heir].name, name),
-				errdetail("The new column has the name that the old one had."),
-				errhint("pglsn_kafka.add_route() changes the route."));
-		return current->columns[heir].name;
-	}
-	kept = kept_name(old, current, name);
-	if (columns_find(current->columns, current->column_count, kept) != before)
+	if (columns_find(current->columns, current->column_count, kept) !=
+		columns_find(old->columns, old->column_count, reference->name))
 		return kept;
 	foreach(cell, old->former_names)
 	{
 		const FormerName *former = lfirst(cell);
 
-		if (former->reference == reference && strcmp(former->name, kept) != 0)
-			remember(current, former->name, reference);
+		if (former->reference == reference->position && strcmp(former->name, kept) != 0)
+			remember(reference, former->name, former->transaction);
 	}
-	if (strcmp(name, kept) != 0)
-		remember(current, name, reference);
+	if (strcmp(reference->name, kept) != 0)
+		remember(reference, reference->name, this_transaction());
 	return kept;
+}
+
+static char *
+move(const Reference *reference, char *name, Route *route)
+{
+	ereport(NOTICE,
+			errmsg("the route of table %s now uses column \"%s\" in place of \"%s\"",
+				   description_name(reference->current), name, reference->name),
+			errdetail("The new column has the name that the old one had."),
+			errhint("pglsn_kafka.add_route() changes the route."));
+	if (reference->is_payload)
+		route->stand_in = new_name(reference->old, reference->current, reference->name);
+	return name;
+}
+
+/*
+ * Returns the name that the reference has after the change.
+ *
+ * When a column takes a former name, the application may write either. One that is renamed into the
+ * name is most likely a replacement, so the route moves. One that is added may be anything, so the
+ * route stays. A wrong guess about the payload would send tombstones, so the other column stands in
+ * for it: always after a move, and otherwise if the migration that freed the name also filled it.
+ */
+static char *
+follow_column(const Reference *reference, Route *route)
+{
+	const Description *old = reference->old, *current = reference->current;
+	const FormerName *taken = find_taken_name(reference);
+	int taker = taken ? columns_find(current->columns, current->column_count, taken->name) : -1;
+
+	if (taken && taker < old->column_count)
+		return move(reference, taken->name, route);
+	if (!reference->is_payload)
+		return stay(reference);
+	if (taken && taken->transaction == this_transaction() && !fills_itself(current, taker))
+		route->stand_in = taken->name;
+	if (route->stand_in && had_name(reference, route->stand_in) &&
+		!new_name(old, current, reference->name))
+		return move(reference, route->stand_in, route);
+	return stay(reference);
+}
+
+static void
+follow_columns(const Description *old, Description *current, Route *route)
+{
+	List *places = route_references(route);
+	ListCell *cell;
+
+	route->stand_in = old->route ? new_name(old, current, old->route->stand_in) : NULL;
+	foreach(cell, places)
+	{
+		char **name = lfirst(cell);
+		Reference reference = {old, current, foreach_current_index(cell), *name,
+							   name == &route->columns[ROLE_PAYLOAD]};
+
+		*name = follow_column(&reference, route);
+	}
+
+	/* One that has a role of its own, as when two columns trade names, is no payload. */
+	foreach(cell, places)
+		if (route->stand_in && strcmp(route->stand_in, *(char **) lfirst(cell)) == 0)
+			route->stand_in = NULL;
 }
 
 static Route *
 follow_route(const Description *old, Description *current, const List *patterns)
 {
 	Route *route = current->route;
-	ListCell *cell;
 
 	if (!route)
 	{
@@ -157,12 +239,7 @@ follow_route(const Description *old, Description *current, const List *patterns)
 		return follow_automatic(route, old, current, patterns);
 	if (strcmp(description_name(old), description_name(current)) != 0)
 		routes_vacate(&old->table, route);
-	foreach(cell, route_references(route))
-	{
-		char **name = lfirst(cell);
-
-		*name = follow_column(old, current, foreach_current_index(cell), *name);
-	}
+	follow_columns(old, current, route);
 	return route;
 }
 

@@ -69,7 +69,10 @@ sources_lineage(Oid table)
 	List *lineage = NIL;
 
 	for (Description *link; (link = sources_describe(table)); table = link->parent)
+	{
+		description_take_past(link, sources_recorded(table));
 		lineage = lappend(lineage, link);
+	}
 	return lineage;
 }
 

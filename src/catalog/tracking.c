@@ -233,7 +233,7 @@ follow(const Tracking *tracking, Oid table, bool attached)
 
 		/* Whoever gives the route anew has seen the columns as they are. */
 		if (tracking->cause == TRACKING_ROUTE)
-			current->former_names = NIL;
+			description_take_past(current, NULL);
 		if ((changed = !old || !is_same(old, current)))
 		{
 			tell_risks(tracking, old, current);

@@ -125,7 +125,7 @@ report_risks(Check *check, Oid oid)
 
 	if (!table)
 		return false;
-	table->former_names = recorded ? recorded->former_names : NIL;
+	description_take_past(table, recorded);
 	risks = risks_of_table(
 		table, table->route ? table->route : route_standard(table->columns, table->column_count),
 		uses_wal2json(check));

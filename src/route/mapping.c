@@ -30,6 +30,7 @@ struct Mapping
 	List *topic;   /* of Field */
 	List *headers; /* of Field */
 	int roles[ROLE_COUNT];
+	int stand_in;
 };
 
 static Bytes
@@ -97,6 +98,10 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 	}
 	for (int role = 0; role < ROLE_COUNT; role++)
 		mapping->roles[role] = use_column(mapping, shape, route->columns[role]);
+	mapping->stand_in =
+		route->stand_in && columns_find(shape->columns, shape->column_count, route->stand_in) >= 0
+			? use_column(mapping, shape, route->stand_in)
+			: NO_COLUMN;
 	foreach(cell, route->header_columns)
 	{
 		HeaderColumn *header = lfirst(cell);
@@ -266,6 +271,8 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 	record->topic = make_topic(mapping, row, record);
 	record->key = role_value(mapping, row, ROLE_KEY);
 	record->value = role_value(mapping, row, ROLE_PAYLOAD);
+	if (!record->value.data && mapping->stand_in != NO_COLUMN)
+		record->value = row->values[mapping->stand_in];
 	map_headers(mapping, row, record);
 	map_placement(mapping, row, record);
 	if (!row->oversized)

@@ -276,10 +276,23 @@ want_column(Interest *interest, Oid table, const char *name)
 	interest->columns = lappend(interest->columns, column);
 }
 
+static void
+want_table(const Router *router, Interest *interest, const Description *table)
+{
+	ListCell *cell;
+
+	foreach(cell, table->route ? route_references(table->route) : NIL)
+		want_column(interest, table->table.oid, *(char **) lfirst(cell));
+	if (table->route && table->route->stand_in)
+		want_column(interest, table->table.oid, table->route->stand_in);
+	if (!rules_match(router->patterns, table->table.schema, table->table.name))
+		want_name(interest, table->table.schema, table->table.name);
+}
+
 void
 router_add_interest(const Router *router, Interest *interest)
 {
-	ListCell *cell, *column;
+	ListCell *cell;
 
 	interest->table_list = router->table_list;
 	want_name(interest, EXTENSION_NAME, SOURCES_NAME);
@@ -290,12 +303,5 @@ router_add_interest(const Router *router, Interest *interest)
 				  ((TablePattern *) lfirst(cell))->table);
 
 	foreach(cell, router_relayed_tables(router))
-	{
-		const Description *table = lfirst(cell);
-
-		foreach(column, table->route ? route_references(table->route) : NIL)
-			want_column(interest, table->table.oid, *(char **) lfirst(column));
-		if (!rules_match(router->patterns, table->table.schema, table->table.name))
-			want_name(interest, table->table.schema, table->table.name);
-	}
+		want_table(router, interest, lfirst(cell));
 }

@@ -76,6 +76,8 @@ def test_a_column_that_takes_an_old_name_takes_its_role(relay, kafka, topic, rou
     expected = []
     for number, steps in enumerate(SWAPS.values()):
         for column in ("payload", "key", "topic", "headers"):
+            if routed and steps == SWAPS["by adding"]:
+                continue  # a route stays with its column then
             table = f"queue.t_{number}_{column}"
             relay.sql(f"CREATE TABLE {table} (topic text, key text, headers text, payload text)")
             if routed:
@@ -97,14 +99,66 @@ def test_a_column_that_takes_an_old_name_takes_its_role(relay, kafka, topic, rou
     assert [(each.key, own_headers(each), each.value) for each in records] == expected
 
 
+def route_and_migrate(relay, *transactions):
+    """Route t (k, data, spare), and run each migration in a transaction. Returns their notices."""
+    relay.sql(f"""
+        CREATE TABLE t (k text DEFAULT 'k', data text, spare int);
+        SELECT pglsn_kafka.add_route('t', '{relay.topic}', 'data', 'k')""")
+    return "\n".join(notices(relay, each) for each in transactions)
+
+
+RENAME = "ALTER TABLE t RENAME data TO body"
+ADD = "ALTER TABLE t ADD data int"
+TAKEOVERS = {
+    "added later": [RENAME, ADD],
+    "added at once": [f"{RENAME}; {ADD}"],
+    "renamed": [RENAME, "ALTER TABLE t RENAME spare TO data"],
+}
+
+
+@pytest.mark.parametrize("how", TAKEOVERS)
+def test_an_application_that_goes_on_with_a_renamed_column_sends_no_tombstone(relay, kafka, how):
+    said = route_and_migrate(relay, *TAKEOVERS[how])
+
+    relay.sql("INSERT INTO t (body) VALUES ('1'), (NULL)")
+    relay.sql("SELECT pglsn_kafka.backfill('t')")
+
+    assert values(delivered(relay, kafka)) == [b"1", None] * 2
+    assert "WARNING" in said and "add_route()" in said
+    assert '"body"' in findings(relay, "tables", "warning")
+    assert findings(relay, "recorded_tables", "ok")
+    relay.sql("SELECT pglsn_kafka.add_route('t', %s, 'body', 'k')", [relay.topic])
+    assert findings(relay, "tables", "warning") == ""
+
+
+def test_a_column_that_is_added_later_under_an_old_name_is_never_sent(relay, kafka):
+    route_and_migrate(relay, *TAKEOVERS["added later"])
+
+    relay.sql("INSERT INTO t (body, data) VALUES ('1', 7), (NULL, 7)")
+
+    assert values(delivered(relay, kafka)) == [b"1", None]
+    assert "body" in refusal(relay, "ALTER TABLE t DROP body").text
+
+
+def test_a_column_that_is_added_with_the_rename_stands_in_until_the_old_one_goes(relay, kafka):
+    route_and_migrate(relay, *TAKEOVERS["added at once"])
+
+    relay.sql("INSERT INTO t (body, data) VALUES ('1', 7), (NULL, 2)")
+    relay.sql("ALTER TABLE t DROP body; INSERT INTO t (data) VALUES (3)")
+
+    assert values(delivered(relay, kafka)) == [b"1", b"2", b"3"]
+    assert findings(relay, "tables", "warning") == ""
+
+
 def test_two_columns_of_a_route_trade_names(relay, kafka, topic):
     relay.sql(f"""
         CREATE TABLE t (a text, b text);
         SELECT pglsn_kafka.add_route('t', '{topic}', 'a', 'b');
         ALTER TABLE t RENAME a TO tmp; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME tmp TO b;
-        INSERT INTO t (a, b) VALUES ('value', 'key')""")
+        INSERT INTO t (a, b) VALUES ('value', 'key'), (NULL, 'key')""")
 
-    assert [(each.key, each.value) for each in delivered(relay, kafka)] == [(b"key", b"value")]
+    records = [(each.key, each.value) for each in delivered(relay, kafka)]
+    assert records == [(b"key", b"value"), (b"key", None)]
 
 
 def test_an_old_name_with_a_default_is_warned_of_until_the_route_is_given_anew(relay):
