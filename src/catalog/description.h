@@ -75,6 +75,18 @@ typedef struct SourceChange
 	const char *description; /* NULL if the table is gone */
 } SourceChange;
 
+/*
+ * One that a relay loads at its start. A repair was recorded late, and the stream has yet to come
+ * to it: it has held since some unknown moment after the table's version `after`, or 0 if it had
+ * none.
+ */
+typedef struct StoredChange
+{
+	SourceChange change;
+	bool is_repair;
+	int64 after;
+} StoredChange;
+
 /* These raise an error over a route that is malformed in itself. */
 extern Description *description_parse(Oid table, const char *json);
 extern Route *route_parse(const char *json);

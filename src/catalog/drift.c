@@ -9,14 +9,21 @@
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
 
+/* Whether a column that the table's records use no longer has the name that the relay reads. */
 static bool
-has_lost_name(const Description *old, const Description *current)
+has_lost_name(const Description *old, const Description *current, const List *patterns)
 {
-	for (int i = 0; i < old->column_count; i++)
-		if (old->columns[i].name &&
-			(i >= current->column_count ||
-			 !bytes_equal(bytes_of(old->columns[i].name), bytes_of(current->columns[i].name))))
+	Route *route = rules_own_route(old, patterns, sources_recorded);
+	ListCell *cell;
+
+	foreach(cell, route ? route_references(route) : NIL)
+	{
+		const char *name = *(char **) lfirst(cell);
+
+		if (columns_find(old->columns, old->column_count, name) !=
+			columns_find(current->columns, current->column_count, name))
 			return true;
+	}
 	return false;
 }
 
@@ -34,7 +41,7 @@ problem_of(const Description *old, const Description *current, const List *patte
 		!rules_is_listed(current, patterns))
 		return psprintf("table %s became a partition unnoticed, so its rows may have been missed",
 						name);
-	if (old && (strcmp(description_name(old), name) != 0 || has_lost_name(old, current)))
+	if (old && (strcmp(description_name(old), name) != 0 || has_lost_name(old, current, patterns)))
 		return psprintf("table %s or one of its columns was renamed or dropped unnoticed, so its "
 						"rows may have been missed",
 						name);
@@ -103,13 +110,21 @@ drift_problem(const List *drifts)
 void
 drift_repair(const List *drifts)
 {
+	int64 *versions = palloc(sizeof(int64) * list_length(drifts));
 	List *tables = NIL;
 	ListCell *cell;
 
 	foreach(cell, drifts)
 	{
-		LockRelationOid(((Drift *) lfirst(cell))->table, RowExclusiveLock);
-		tables = lappend_oid(tables, ((Drift *) lfirst(cell))->table);
+		Oid table = ((Drift *) lfirst(cell))->table;
+
+		LockRelationOid(table, RowExclusiveLock);
+		versions[foreach_current_index(cell)] = sources_version(table);
+		tables = lappend_oid(tables, table);
 	}
 	tracking_follow(tables, TRACKING_DDL);
+	foreach(cell, drifts)
+		if (((Drift *) lfirst(cell))->problem)
+			sources_add_repair(((Drift *) lfirst(cell))->table,
+							   versions[foreach_current_index(cell)]);
 }

@@ -23,7 +23,10 @@ extern List *drift_find(const List *patterns, bool wal2json);
 /* The first problem in such a list, or NULL. */
 extern const char *drift_problem(const List *drifts);
 
-/* Records the tables as they are. */
+/*
+ * Records the tables as they are. The backlog keeps its descriptions; those of its rows that were
+ * written after the unnoticed DDL get the new ones.
+ */
 extern void drift_repair(const List *drifts);
 
 #endif

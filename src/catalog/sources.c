@@ -163,10 +163,12 @@ changes_of(const List *rows)
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		SourceChange *change = palloc(sizeof(SourceChange));
+		StoredChange *stored = palloc(sizeof(StoredChange));
 
-		*change = (SourceChange){atooid(row[0]), strtoll(row[1], NULL, 10), row[2]};
-		changes = lappend(changes, change);
+		stored->change = (SourceChange){atooid(row[0]), strtoll(row[1], NULL, 10), row[2]};
+		stored->is_repair = row[3] != NULL;
+		stored->after = row[3] ? strtoll(row[3], NULL, 10) : 0;
+		changes = lappend(changes, stored);
 	}
 	return changes;
 }
@@ -174,7 +176,7 @@ changes_of(const List *rows)
 List *
 sources_load_present(void)
 {
-	return changes_of(sql("SELECT relid, version, description FROM pglsn_kafka.sources"));
+	return changes_of(sql("SELECT relid, version, description, NULL FROM pglsn_kafka.sources"));
 }
 
 List *
@@ -186,10 +188,24 @@ sources_load_history(XLogRecPtr position)
 		"AND new.read_at < now() - interval '30 days' "
 		"AND (new.version > old.version OR new.version = old.version AND new.description IS NULL)",
 		LSN_TEXT(position));
-	return changes_of(sql("SELECT DISTINCT ON (relid) relid, version, description "
+	return changes_of(sql("(SELECT DISTINCT ON (relid) relid, version, description, NULL "
 						  "FROM pglsn_kafka.source_history WHERE commit_lsn < $1::pg_lsn "
-						  "ORDER BY relid, version DESC",
+						  "ORDER BY relid, version DESC) UNION ALL "
+						  "SELECT relid, version, description, description->>'repair_after' "
+						  "FROM pglsn_kafka.source_history WHERE commit_lsn >= $1::pg_lsn "
+						  "AND description ? 'repair_after'",
 						  LSN_TEXT(position)));
+}
+
+/* The row that the relay would add on reading the change, with one more member. */
+void
+sources_add_repair(Oid table, int64 after)
+{
+	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
+		"SELECT relid, version, pg_current_wal_insert_lsn(), "
+		"description || jsonb_build_object('repair_after', $2::int8) FROM pglsn_kafka.sources "
+		"WHERE relid = $1::oid AND version > $2::int8 ON CONFLICT DO NOTHING",
+		OID_TEXT(table), psprintf(INT64_FORMAT, after));
 }
 
 void

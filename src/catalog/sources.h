@@ -24,12 +24,15 @@ extern void sources_record(Oid table, const Description *description);
 /* The OIDs of all tables that are recorded or could be relayed, and some others. */
 extern List *sources_candidates(void);
 
-/* The present state, as a list of SourceChange. */
+/* The present state, as a list of StoredChange. */
 extern List *sources_load_present(void);
 
-/* Likewise, the state that held for transactions that commit at `position`. */
+/* Likewise, the state that held for transactions that commit at `position`, and later repairs. */
 extern List *sources_load_history(XLogRecPtr position);
 extern void sources_add_to_history(const SourceChange *change, XLogRecPtr commit_lsn);
+
+/* Notes that what this transaction recorded of the table is a repair; see StoredChange. */
+extern void sources_add_repair(Oid table, int64 after);
 
 /* Makes the present state hold for the whole backlog. */
 extern void sources_restart_history(void);

@@ -137,10 +137,12 @@ read_reset_request(Survey *survey)
 {
 	const RelayControl *control = worker_control();
 
+	/* Unnoticed DDL on one table is no reason to read the others' backlog with present routes. */
+	bool takes_routes = report_entry->status.state == RELAY_BLOCKED && !control->found_drift;
+
 	survey->reset_ticket = control->reset_slot.asked;
 	if (request_pending(&control->reset_slot) && control->reset_callers > 0)
-		survey->facts.reset =
-			report_entry->status.state == RELAY_BLOCKED ? START_RESET_UNBLOCKS : START_RESET_ASKED;
+		survey->facts.reset = takes_routes ? START_RESET_UNBLOCKS : START_RESET_ASKED;
 }
 
 static void
@@ -354,7 +356,6 @@ static void
 take_up(Survey *survey, const StartDecision *decision)
 {
 	const SlotInfo *slot = &survey->slot;
-	bool afresh = decision->afresh;
 
 	if (survey->facts.file != START_FILE_CURRENT)
 		*survey->file = (PositionFile){0};
@@ -364,8 +365,8 @@ take_up(Survey *survey, const StartDecision *decision)
 			connect_once(survey, slot->plugin),
 			psprintf("ALTER_REPLICATION_SLOT \"%s\" (FAILOVER true)", survey->facts.slot_name));
 	if (settings_relay.enabled || is_reset(survey))
-		afresh |= start_tables_compare(is_wal2json(slot->plugin), is_reset(survey));
-	record_start(survey, afresh);
+		start_tables_compare(is_wal2json(slot->plugin), is_reset(survey));
+	record_start(survey, decision->afresh);
 	if (is_reset(survey))
 	{
 		report_state(RELAY_STARTING, NULL);

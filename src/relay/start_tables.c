@@ -12,6 +12,7 @@
 #include "catalog/spelling.h"
 #include "relay/report.h"
 #include "relay/start_tables.h"
+#include "relay/worker.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "settings/table_list.h"
@@ -79,19 +80,20 @@ start_tables_check_backlog(const char *slot)
 	commit(caller);
 }
 
-bool
+void
 start_tables_compare(bool wal2json, bool accepted)
 {
 	MemoryContext caller = begin();
 	List *drifts = drift_find(table_list_parse(settings_relay.tables), wal2json);
 	const char *problem = drift_problem(drifts);
 
+	worker_lock_control()->found_drift = problem && !accepted;
+	shared_unlock();
 	if (problem && !accepted)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg_internal("%s", problem), errhint(DRIFT_HINT));
 	drift_repair(drifts);
 	commit(caller);
-	return problem != NULL;
 }
 
 static void

@@ -9,9 +9,9 @@ extern void start_tables_check_backlog(const char *slot);
 
 /*
  * Brings the recorded tables in line with the catalog. If rows may have been missed, it raises an
- * error instead, unless that is `accepted`; it then returns true.
+ * error instead, unless that is `accepted`.
  */
-extern bool start_tables_compare(bool wal2json, bool accepted);
+extern void start_tables_compare(bool wal2json, bool accepted);
 
 /* Logs the listed tables that do not exist, and the risks of those that do. */
 extern void start_tables_warn(bool wal2json);

@@ -22,6 +22,14 @@ typedef struct Source
 	MemoryContext context;
 } Source;
 
+/* See StoredChange. */
+typedef struct Repair
+{
+	int64 after;
+	int64 version;
+	Description *description;
+} Repair;
+
 struct Router
 {
 	MemoryContext context;
@@ -30,6 +38,7 @@ struct Router
 	Oid sources_table;
 	const RouterCatalog *catalog;
 	HTAB *sources;
+	List *repairs;
 	uint64 generation; /* grows with each change, which outdates all bindings */
 };
 
@@ -85,13 +94,32 @@ router_learn(Router *router, const SourceChange *change)
 	return true;
 }
 
+static void
+learn_repair(Router *router, const SourceChange *change, int64 after)
+{
+	MemoryContext caller = MemoryContextSwitchTo(router->context);
+	Repair *repair = palloc(sizeof(Repair));
+
+	*repair =
+		(Repair){after, change->version, description_parse(change->table, change->description)};
+	router->repairs = lappend(router->repairs, repair);
+	MemoryContextSwitchTo(caller);
+}
+
 void
 router_learn_all(Router *router, const List *changes)
 {
 	ListCell *cell;
 
 	foreach(cell, changes)
-		router_learn(router, lfirst(cell));
+	{
+		const StoredChange *stored = lfirst(cell);
+
+		if (stored->is_repair)
+			learn_repair(router, &stored->change, stored->after);
+		else
+			router_learn(router, &stored->change);
+	}
 }
 
 static Description *
@@ -149,6 +177,81 @@ lineage_of(const Router *router, const RowShape *shape)
 	return lineage;
 }
 
+/* The repair that may already hold for the table with this OID or name, or both; or NULL. */
+static Description *
+find_repair(const Router *router, const TableName *wanted)
+{
+	ListCell *cell;
+
+	foreach(cell, router->repairs)
+	{
+		const Repair *repair = lfirst(cell);
+		const TableName *name = &repair->description->table;
+		const Source *source = hash_search(router->sources, &name->oid, HASH_FIND, NULL);
+		int64 version = source ? source->version : 0;
+
+		if (version >= repair->after && version < repair->version &&
+			(!OidIsValid(wanted->oid) || wanted->oid == name->oid) &&
+			(!wanted->name ||
+			 (strcmp(wanted->name, name->name) == 0 && strcmp(wanted->schema, name->schema) == 0)))
+			return repair->description;
+	}
+	return NULL;
+}
+
+/* The lineage as it would be after the DDL that went unnoticed. */
+static List *
+repaired_lineage(const Router *router, const RowShape *shape, const List *recorded)
+{
+	Description *table = find_repair(router, shape->lineage);
+	List *lineage = NIL;
+
+	if (OidIsValid(shape->lineage->oid))
+	{
+		for (int i = 0; i < shape->depth; i++)
+			lineage = lappend(lineage, (table = find_repair(router, &shape->lineage[i]))
+										   ? table
+										   : list_nth(recorded, i));
+		return lineage;
+	}
+	for (table = table ? table : linitial(recorded); table && list_length(lineage) < MAX_DEPTH;)
+	{
+		TableName parent = {.oid = table->parent};
+
+		lineage = lappend(lineage, table);
+		if (!OidIsValid(parent.oid))
+			break;
+		if (!(table = find_repair(router, &parent)))
+			table = find_by_oid(router, parent.oid);
+	}
+	return lineage;
+}
+
+/* How many of the row's columns the route reads; 0 if there is no route, or the row lacks one. */
+static int
+fit_of(const Router *router, const RowShape *shape, const List *lineage)
+{
+	Route *route = rules_resolve(lineage, router->patterns, shape->columns, shape->column_count);
+	List *references = route ? route_references(route) : NIL;
+	ListCell *cell;
+
+	foreach(cell, references)
+		if (columns_find(shape->columns, shape->column_count, *(char **) lfirst(cell)) < 0)
+			return 0;
+	return list_length(references);
+}
+
+/* Only a row's own names tell whether it was written before DDL that went unnoticed, or after. */
+static List *
+best_lineage(const Router *router, const RowShape *shape)
+{
+	List *recorded = lineage_of(router, shape);
+	List *repaired = router->repairs ? repaired_lineage(router, shape, recorded) : NIL;
+
+	return repaired && fit_of(router, shape, repaired) > fit_of(router, shape, recorded) ? repaired
+																						 : recorded;
+}
+
 /* A domain may have been dropped since the row was written; the description remembers its base. */
 static RowColumn *
 base_columns(const Router *router, const RowShape *shape, const Description *table)
@@ -202,7 +305,7 @@ bind_shape(const Router *router, RowShape *shape)
 		binding->kind = ROUTED_SOURCE_CHANGE;
 	else
 	{
-		List *lineage = lineage_of(router, shape);
+		List *lineage = best_lineage(router, shape);
 		RowColumn *columns = base_columns(router, shape, linitial(lineage));
 		Route *route = rules_resolve(lineage, router->patterns, columns, shape->column_count);
 
@@ -304,4 +407,6 @@ router_add_interest(const Router *router, Interest *interest)
 
 	foreach(cell, router_relayed_tables(router))
 		want_table(router, interest, lfirst(cell));
+	foreach(cell, router->repairs)
+		want_table(router, interest, ((Repair *) lfirst(cell))->description);
 }

@@ -31,7 +31,7 @@ extern Router *router_create(const char *table_list, Oid sources_table,
 
 /* False if it knew this version or a later one. */
 extern bool router_learn(Router *router, const SourceChange *change);
-extern void router_learn_all(Router *router, const List *changes);
+extern void router_learn_all(Router *router, const List *changes); /* of StoredChange */
 
 /* Whether the row is one of pglsn_kafka.sources. */
 extern bool router_is_own(const RowShape *shape);

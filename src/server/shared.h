@@ -141,6 +141,7 @@ typedef struct RelayControl
 	XLogRecPtr flush_lsn;	 /* confirm as soon as this is reached */
 	bool has_bootstrap_slot; /* CREATE EXTENSION would miss nothing */
 	bool has_extension;		 /* a relay has found it, and none has missed it since */
+	bool found_drift;		 /* the last relay to compare its tables with the catalog blocked */
 	int stopped_by;			 /* pid of a session that keeps the relay stopped */
 	RestartState restart_state;
 } RelayControl;
