@@ -1,6 +1,7 @@
 /* What else the readers of sealed messages and table descriptions need of the server. */
 #include "postgres.h"
 
+#include "utils/builtins.h"
 #include "utils/json.h"
 
 #include "support.h"
@@ -34,6 +35,8 @@ UNREACHED(int, errcode, int code)
 UNREACHED(int, errmsg, const char *format, ...)
 UNREACHED(int, errdetail, const char *format, ...)
 UNREACHED(int, errhint, const char *format, ...)
+UNREACHED(int, errhidestmt, bool hide)
+UNREACHED(int, errhidecontext, bool hide)
 
 void
 escape_json(StringInfo out, const char *text)
@@ -51,4 +54,10 @@ char *
 encoding_from_utf8(Bytes text)
 {
 	return pnstrdup(text.data, text.length);
+}
+
+char *
+quote_qualified_identifier(const char *schema, const char *name)
+{
+	return psprintf("%s.%s", schema, name);
 }
