@@ -1,4 +1,4 @@
-"""ALTER EXTENSION UPDATE beside what users have made. `make test-upgrade` has the old library too."""
+"""ALTER EXTENSION UPDATE beside what users have made, under the new library."""
 
 from concurrent.futures import ThreadPoolExecutor
 
