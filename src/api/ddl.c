@@ -57,6 +57,14 @@ new_schema_name(const Node *statement)
 																			 : NULL;
 }
 
+static List *
+recorded_in(Oid schema)
+{
+	return recorded_among(sql_oids(sql("SELECT oid FROM pg_class WHERE relnamespace = $1::oid "
+									   "AND relkind IN ('r', 'p') ORDER BY 1",
+									   OID_TEXT(schema))));
+}
+
 /*
  * Renaming a schema does not lock its tables, so a writer could put a row in the WAL under the old
  * name and commit it after the new one was announced.
@@ -64,12 +72,22 @@ new_schema_name(const Node *statement)
 static void
 follow_schema(const char *name)
 {
-	List *tables =
-		recorded_among(sql_oids(sql("SELECT oid FROM pg_class WHERE relnamespace = $1::oid "
-									"AND relkind IN ('r', 'p') ORDER BY 1",
-									OID_TEXT(get_namespace_oid(name, false)))));
+	Oid schema = get_namespace_oid(name, false);
+	List *tables = recorded_in(schema);
 
-	writers_lock_out(tables);
+	for (;;)
+	{
+		List *locks = list_make1(writers_schema_lock(schema, ExclusiveLock));
+		List *locked = tables;
+		ListCell *cell;
+
+		foreach(cell, locked)
+			locks = lappend(locks, writers_table_lock(lfirst_oid(cell), ShareLock));
+		writers_lock_out(locks);
+		if (equal(tables = recorded_in(schema), locked))
+			break;
+		writers_let_in(locks);
+	}
 	tracking_follow(tables, TRACKING_DDL);
 }
 
@@ -82,19 +100,58 @@ follow(const Node *statement, const List *tables)
 		tracking_follow(tables, IsA(statement, CreateTableAsStmt) ? TRACKING_COPY : TRACKING_DDL);
 }
 
-/* The TRIGGER privilege is enough to replace a trigger, and so to switch off one of ours. */
+/*
+ * The TRIGGER privilege is enough to replace a trigger, and so to switch off one of ours, and to
+ * make one that would pass for a superuser's.
+ */
 static void
 protect_triggers(const Node *statement)
 {
-	const CreateTrigStmt *create = (const CreateTrigStmt *) statement;
+	const char *borrowed;
 
-	if (IsA(statement, CreateTrigStmt) && create->replace && !superuser() &&
-		sql("SELECT FROM pg_event_trigger_ddl_commands() d JOIN pg_trigger t ON t.oid = d.objid "
-			"JOIN pg_class c ON c.oid = t.tgrelid WHERE d.classid = 'pg_trigger'::regclass "
-			"AND c.relnamespace = 'pglsn_kafka'::regnamespace"))
+	if (!IsA(statement, CreateTrigStmt) || superuser())
+		return;
+	borrowed = sql_value(
+		sql("SELECT r.rolsuper AND t.tgqual IS NULL AND t.tgnargs = 0 "
+			"FROM pg_event_trigger_ddl_commands() d JOIN pg_trigger t ON t.oid = d.objid "
+			"JOIN pg_class c ON c.oid = t.tgrelid JOIN pg_proc p ON p.oid = t.tgfoid "
+			"JOIN pg_authid r ON r.oid = p.proowner WHERE d.classid = 'pg_trigger'::regclass "
+			"AND c.relnamespace = 'pglsn_kafka'::regnamespace"));
+	if (borrowed && ((const CreateTrigStmt *) statement)->replace)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied to replace a trigger on a table of pglsn_kafka"),
 				errhint("Leave out OR REPLACE, and give the trigger a new name."));
+	if (borrowed && borrowed[0] == 't')
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to put a superuser's function on a table of pglsn_kafka"),
+				errdetail("The trigger would run as a superuser for the extension's changes."),
+				errhint("Have a superuser create the trigger."));
+}
+
+/*
+ * The tables that the statement names, and then those that changed with something else, as a typed
+ * table does with its type, or a member with its extension.
+ */
+static List *
+changed_tables(void)
+{
+	List *named = sql_oids(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
+							   "WHERE object_type IN ('table', 'table column') "
+							   "AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1"));
+	List *others = innermost ? list_difference_oid(innermost->relations, named) : NIL;
+	ListCell *cell;
+
+	list_sort(others, list_oid_cmp);
+	list_deduplicate_oid(others);
+	foreach(cell, others)
+	{
+		char kind = get_rel_relkind(lfirst_oid(cell));
+
+		if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
+			get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_TEMP)
+			named = lappend_oid(named, lfirst_oid(cell));
+	}
+	return named;
 }
 
 Datum
@@ -109,9 +166,7 @@ pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
 		innermost->followed = true;
 	protect_triggers(statement);
 	if (!IsA(statement, DropStmt))
-		follow(statement, sql_oids(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
-									   "WHERE object_type IN ('table', 'table column') "
-									   "AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1")));
+		follow(statement, changed_tables());
 	PG_RETURN_VOID();
 }
 

@@ -18,6 +18,7 @@
 #include "server/sql.h"
 
 #define SOURCES_RELID 1
+#define SOURCES_VERSION 2
 #define SOURCES_DESCRIPTION 3
 
 static void
@@ -68,7 +69,10 @@ sources_lineage(Oid table)
 	List *lineage = NIL;
 
 	for (Description *link; (link = sources_describe(table)); table = link->parent)
+	{
+		description_take_past(link, sources_recorded(table));
 		lineage = lappend(lineage, link);
+	}
 	return lineage;
 }
 
@@ -111,15 +115,29 @@ sources_recorded_partitions(Oid table)
 	return partitions;
 }
 
+int64
+sources_version(Oid table)
+{
+	Datum key = ObjectIdGetDatum(table);
+	OwnScan scan = own_scan_begin("sources", 1, &key);
+	int64 version = 0;
+
+	while (own_scan_next(&scan))
+		version = DatumGetInt64(own_scan_value(&scan, SOURCES_VERSION));
+	return version;
+}
+
 void
 sources_record(Oid table, const Description *description)
 {
 	Datum key = ObjectIdGetDatum(table);
+	const char *last = psprintf(INT64_FORMAT, sources_version(table));
 
-	/* The relay reads only inserts. */
+	/* The relay reads only inserts, and only of a higher version. The sequence can be set back. */
 	own_scan_delete_all("sources", 1, &key);
-	sql("INSERT INTO pglsn_kafka.sources (relid, description) VALUES ($1::oid, $2::jsonb)",
-		OID_TEXT(table), description ? description_print(description) : NULL);
+	sql("INSERT INTO pglsn_kafka.sources (relid, version, description) VALUES ($1::oid, "
+		"greatest(nextval('pglsn_kafka.source_versions'), $2::int8 + 1), $3::jsonb)",
+		OID_TEXT(table), last, description ? description_print(description) : NULL);
 	if (!description)
 		own_scan_delete_all("sources", 1, &key);
 }
@@ -145,10 +163,12 @@ changes_of(const List *rows)
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		SourceChange *change = palloc(sizeof(SourceChange));
+		StoredChange *stored = palloc(sizeof(StoredChange));
 
-		*change = (SourceChange){atooid(row[0]), strtoll(row[1], NULL, 10), row[2]};
-		changes = lappend(changes, change);
+		stored->change = (SourceChange){atooid(row[0]), strtoll(row[1], NULL, 10), row[2]};
+		stored->is_repair = row[3] != NULL;
+		stored->after = row[3] ? strtoll(row[3], NULL, 10) : 0;
+		changes = lappend(changes, stored);
 	}
 	return changes;
 }
@@ -156,7 +176,7 @@ changes_of(const List *rows)
 List *
 sources_load_present(void)
 {
-	return changes_of(sql("SELECT relid, version, description FROM pglsn_kafka.sources"));
+	return changes_of(sql("SELECT relid, version, description, NULL FROM pglsn_kafka.sources"));
 }
 
 List *
@@ -168,10 +188,24 @@ sources_load_history(XLogRecPtr position)
 		"AND new.read_at < now() - interval '30 days' "
 		"AND (new.version > old.version OR new.version = old.version AND new.description IS NULL)",
 		LSN_TEXT(position));
-	return changes_of(sql("SELECT DISTINCT ON (relid) relid, version, description "
+	return changes_of(sql("(SELECT DISTINCT ON (relid) relid, version, description, NULL "
 						  "FROM pglsn_kafka.source_history WHERE commit_lsn < $1::pg_lsn "
-						  "ORDER BY relid, version DESC",
+						  "ORDER BY relid, version DESC) UNION ALL "
+						  "SELECT relid, version, description, description->>'repair_after' "
+						  "FROM pglsn_kafka.source_history WHERE commit_lsn >= $1::pg_lsn "
+						  "AND description ? 'repair_after'",
 						  LSN_TEXT(position)));
+}
+
+/* The row that the relay would add on reading the change, with one more member. */
+void
+sources_add_repair(Oid table, int64 after)
+{
+	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
+		"SELECT relid, version, pg_current_wal_insert_lsn(), "
+		"description || jsonb_build_object('repair_after', $2::int8) FROM pglsn_kafka.sources "
+		"WHERE relid = $1::oid AND version > $2::int8 ON CONFLICT DO NOTHING",
+		OID_TEXT(table), psprintf(INT64_FORMAT, after));
 }
 
 void
