@@ -96,8 +96,10 @@ def test_a_published_database_can_be_operated_and_shows_no_secret(relay, kafka, 
     stream = relay.sql("""
         SELECT data FROM pg_logical_slot_get_binary_changes(
             'reader', NULL, NULL, 'proto_version', '1', 'publication_names', 'everything')""")
-    # A table's first change follows a message of R, its OID, its schema and its name.
-    tables = {tuple(data[5:].split(b"\0")[:2]) for (data,) in stream if data.startswith(b"R")}
+    # A message starts with its kind and the table's OID. One of kind R goes on with the table's
+    # schema and name; PostgreSQL 14 sends that even for a delete that it then leaves out.
+    names = {data[1:5]: data[5:].split(b"\0")[:2] for (data,) in stream if data.startswith(b"R")}
+    tables = {tuple(names[data[1:5]]) for (data,) in stream if data[:1] in b"IUD"}
     assert {(b"queue", b"events"), (b"pglsn_kafka", b"dead_letters")} <= tables
     assert (b"pglsn_kafka", b"installation") not in tables
     # A subscriber's first copy reads the table itself.
