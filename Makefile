@@ -5,7 +5,12 @@ PGFILEDESC = "pglsn_kafka - relay a transactional outbox to Apache Kafka"
 TOP := $(patsubst %/,%,$(dir $(abspath $(lastword $(MAKEFILE_LIST)))))
 in_tree = $(sort $(patsubst $(TOP)/%,%,$(wildcard $(addprefix $(TOP)/,$(1)))))
 
-OBJS = $(patsubst %.c,%.o,$(call in_tree,src/*.c src/*/*.c))
+# Only the sender, a program of its own, links librdkafka.
+SENDER = pglsn_kafka_sender
+objects_of = $(patsubst %.c,%.o,$(call in_tree,$(1)))
+SENDER_OBJS = $(call objects_of,src/common/*.c src/sender/*.c)
+OBJS = $(filter-out src/sender/%,$(call objects_of,src/*.c src/*/*.c))
+EXTRA_CLEAN = $(SENDER) $(SENDER_OBJS)
 DATA = $(call in_tree,sql/pglsn_kafka--*.sql)
 REGRESS = $(basename $(notdir $(filter-out $(DATA),$(call in_tree,sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8
@@ -13,8 +18,9 @@ REGRESS_OPTS = --encoding=UTF8
 LIBRARIES = rdkafka libmicrohttpd
 PG_CPPFLAGS = -I$(TOP)/src -I$(libpq_srcdir) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
-SHLIB_LINK = $(libpq) -pthread \
-	$(shell pkg-config --libs $(LIBRARIES) 2>/dev/null || echo -lrdkafka -lmicrohttpd)
+SHLIB_LINK = $(libpq) -ldl -pthread \
+	$(shell pkg-config --libs libmicrohttpd 2>/dev/null || echo -lmicrohttpd)
+SENDER_LINK = -pthread $(shell pkg-config --libs rdkafka 2>/dev/null || echo -lrdkafka)
 
 # Calls between this library's own files must not resolve to a namesake in another extension.
 SHLIB_LINK += -Wl,-Bsymbolic
@@ -29,8 +35,23 @@ SERVER_HEADERS := $(wildcard $(shell $(PG_CONFIG) --includedir-server 2>/dev/nul
 
 ifneq ($(and $(PGXS),$(SERVER_HEADERS)),)
 include $(PGXS)
-OBJECT_DIRS = $(addprefix $(CURDIR)/,$(sort $(dir $(OBJS))))
-$(OBJS): $(wildcard $(TOP)/src/*.h $(TOP)/src/*/*.h) | $(OBJECT_DIRS)
+all: $(SENDER)
+$(SENDER): $(SENDER_OBJS)
+	$(CC) $(CFLAGS) -o $@ $^ $(LDFLAGS) $(LDFLAGS_EX) $(SENDER_LINK)
+
+install: install-sender
+install-sender: $(SENDER)
+	$(MKDIR_P) '$(DESTDIR)$(pkglibdir)'
+	$(INSTALL_PROGRAM) $(SENDER) '$(DESTDIR)$(pkglibdir)/$(SENDER)'
+
+uninstall: uninstall-sender
+uninstall-sender:
+	rm -f '$(DESTDIR)$(pkglibdir)/$(SENDER)'
+
+.PHONY: install-sender uninstall-sender
+
+OBJECT_DIRS = $(addprefix $(CURDIR)/,$(sort $(dir $(OBJS) $(SENDER_OBJS))))
+$(OBJS) $(SENDER_OBJS): $(wildcard $(TOP)/src/*.h $(TOP)/src/*/*.h) | $(OBJECT_DIRS)
 $(OBJECT_DIRS):
 	mkdir -p $@
 else

@@ -94,6 +94,14 @@ RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_stats';
 
 CREATE OR REPLACE VIEW pglsn_kafka.stats AS SELECT * FROM pglsn_kafka.read_stats();
 
+---- Delivery
+
+-- Compressing a huge payload would take the relay nearly its size again.
+ALTER TABLE pglsn_kafka.dead_letters ALTER payload SET STORAGE EXTERNAL;
+
+CREATE FUNCTION pglsn_kafka.skip_topic(topic text) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_skip_topic';
+
 ---- Privileges. ALTER DEFAULT PRIVILEGES may have granted the schema and the new objects to anyone.
 
 DO $$
@@ -111,8 +119,8 @@ BEGIN
         WHERE NOT r.rolsuper
     LOOP
         EXECUTE format('REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s CASCADE', grantee);
-        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.guard(), pglsn_kafka.read_stats() '
-                       'FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.guard(), pglsn_kafka.read_stats(), '
+                       'pglsn_kafka.skip_topic(text) FROM %s', grantee);
     END LOOP;
 END
 $$;

@@ -1,5 +1,5 @@
 /*
- * flush(), restart(), skip(), reset_slot() and drop_slot().
+ * flush(), restart(), reset_slot() and drop_slot().
  */
 #include "postgres.h"
 
@@ -15,11 +15,8 @@
 
 #include "server/slot.h"
 
-#define ANSWER_TIMEOUT_MS 30000
-
 PG_FUNCTION_INFO_V1(pglsn_kafka_flush);
 PG_FUNCTION_INFO_V1(pglsn_kafka_restart);
-PG_FUNCTION_INFO_V1(pglsn_kafka_skip);
 PG_FUNCTION_INFO_V1(pglsn_kafka_reset_slot);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_slot);
 
@@ -33,15 +30,6 @@ pglsn_kafka_flush(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(requests_flush(deadline));
 }
 
-/* Applies pending reloads, and makes sure that there is a relay to ask. */
-static void
-find_relay(RelayView *view)
-{
-	shared_require();
-	requests_sync_settings(requests_deadline(ANSWER_TIMEOUT_MS));
-	requests_view_or_fail(view);
-}
-
 Datum
 pglsn_kafka_restart(PG_FUNCTION_ARGS)
 {
@@ -49,7 +37,7 @@ pglsn_kafka_restart(PG_FUNCTION_ARGS)
 	RelayView view;
 	uint64 ticket;
 
-	find_relay(&view);
+	requests_find_relay(&view);
 
 	/* The transaction may hold the ALTER DATABASE that the new relay is meant to see. */
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
@@ -61,32 +49,6 @@ pglsn_kafka_restart(PG_FUNCTION_ARGS)
 	requests_end();
 	while (requests_view(&view) && view.control.restart.done < ticket && requests_pause(deadline))
 		continue;
-	PG_RETURN_VOID();
-}
-
-Datum
-pglsn_kafka_skip(PG_FUNCTION_ARGS)
-{
-	const char *id = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
-	TimestampTz deadline = requests_deadline(ANSWER_TIMEOUT_MS);
-	RelayControl *control;
-	RelayView view;
-	uint64 ticket;
-
-	find_relay(&view);
-	if (!id[0] || strcmp(id, view.blocked_event_id) != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("event \"%s\" does not block the relay", id),
-				errhint("Pass the blocked_event_id that pglsn_kafka.stats shows."));
-	control = requests_begin();
-	strlcpy(control->skip_id, id, sizeof(control->skip_id));
-	ticket = ++control->skip.asked;
-	requests_end();
-	while (requests_view(&view) && view.control.skip.done < ticket)
-		if (!requests_pause(deadline))
-			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
-					errmsg("the relay has not skipped event \"%s\" yet", id),
-					errhint("It will when it next reaches the event. See pglsn_kafka.stats."));
 	PG_RETURN_VOID();
 }
 
@@ -132,7 +94,7 @@ pglsn_kafka_reset_slot(PG_FUNCTION_ARGS)
 				errmsg("reset_slot() cannot run in a transaction that has written"),
 				errdetail("A new slot waits for every such transaction to end."),
 				errhint("Commit first."));
-	find_relay(&view);
+	requests_find_relay(&view);
 	control = requests_begin();
 	ticket = ++control->reset_slot.asked;
 	control->reset_callers++;

@@ -271,3 +271,11 @@ requests_hold_relay(Oid database)
 	while (requests_view_of(database, &view) && view.pid != 0)
 		requests_pause(DT_NOEND);
 }
+
+void
+requests_find_relay(RelayView *view)
+{
+	shared_require();
+	requests_sync_settings(requests_deadline(ANSWER_TIMEOUT_MS));
+	requests_view_or_fail(view);
+}

@@ -25,6 +25,11 @@ extern bool requests_view_of(Oid database, RelayView *view);
 /* The same, but that raises an error with the fix, as does a standby. */
 extern void requests_view_or_fail(RelayView *view);
 
+#define ANSWER_TIMEOUT_MS 30000
+
+/* The same again, once pending reloads have been applied. */
+extern void requests_find_relay(RelayView *view);
+
 /*
  * Locks and returns this database's controls; without a relay, controls that no one reads.
  * requests_end() unlocks them and wakes the workers.

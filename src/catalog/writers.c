@@ -15,7 +15,7 @@
 #include "utils/resowner.h"
 
 #include "catalog/writers.h"
-#include "server/clock.h"
+#include "common/clock.h"
 
 /* Sets our lock on a schema apart from the server's. */
 #define LOCK_SUBJECT 0x706b

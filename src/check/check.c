@@ -51,6 +51,7 @@ static const Part parts[] = {
 	{"synchronous_standby", check_synchronous_standby},
 	{"failover", check_failover},
 	{"orphaned_slots", check_orphaned_slots},
+	{"sender", check_sender},
 	{"brokers", check_brokers},
 	{"dead_letters", check_dead_letters},
 	{"http", check_http},

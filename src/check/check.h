@@ -81,6 +81,7 @@ extern void check_privileges(Check *check);
 extern void check_publications(Check *check);
 
 /* check_delivery.c */
+extern void check_sender(Check *check);
 extern void check_brokers(Check *check);
 extern void check_dead_letters(Check *check);
 extern void check_relay(Check *check);

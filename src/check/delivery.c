@@ -4,23 +4,87 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
 
-#include "sender/probe.h"
+#include "relay/sender_link.h"
 #include "check/check.h"
+#include "server/encoding.h"
 #include "server/readable.h"
-#include "settings/kafka_options.h"
 #include "settings/syntax.h"
-
-#define PROBE_TIMEOUT_MS 4000
 
 /* Counting stops here, to keep within the time limit. */
 #define MANY_DEAD_LETTERS 10000
+
+static void
+allow_cancel(void)
+{
+	CHECK_FOR_INTERRUPTS();
+}
+
+static void
+close_link(int code, Datum link)
+{
+	sender_link_close((SenderLink *) DatumGetPointer(link), 0);
+}
+
+/* Starts a sender of this session's own, and gives its first message of this type to `judge`. */
+static void
+ask_sender(Check *check, const RelaySettings *settings, MessageType type,
+		   void (*judge)(Check *, const SenderLink *, const Message *))
+{
+	SenderLink *link = palloc(sizeof(SenderLink));
+	Message reply;
+
+	encoding_init();
+	sender_link_init(link, settings, MODE_PROBE);
+	PG_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(link));
+	sender_link_open(link);
+	sender_link_await(link, type, &reply, allow_cancel);
+	judge(check, link, &reply);
+	PG_END_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(link));
+	sender_link_close(link, 0);
+}
+
+static void
+judge_hello(Check *check, const SenderLink *link, const Message *hello)
+{
+	if (strcmp(link->release, EXTENSION_VERSION) == 0)
+		check_ok(check, "the sender is version %s, with librdkafka %s", link->release,
+				 link->library);
+	else
+		check_warning(check, SENDER_VERSION_HINT,
+					  "the sender is version %s, and the loaded library is " EXTENSION_VERSION,
+					  link->release);
+}
+
+void
+check_sender(Check *check)
+{
+	RelaySettings settings = *check->settings;
+
+	/* It is asked for nothing that needs them, and their faults have a row of their own. */
+	settings.kafka_options = settings.kafka_options_file = "";
+	ask_sender(check, &settings, MESSAGE_HELLO, judge_hello);
+}
+
+static void
+judge_probe(Check *check, const SenderLink *link, const Message *reply)
+{
+	const Probed *probed = &reply->probed;
+
+	if (probed->brokers > 0)
+		check_ok(check, "connected to a Kafka cluster of %u broker%s", probed->brokers,
+				 probed->brokers == 1 ? "" : "s");
+	else
+		check_error(check, sender_link_text(link, probed->hint), "%s",
+					sender_link_text(link, probed->problem));
+}
 
 void
 check_brokers(Check *check)
 {
 	const char *brokers = check->settings->brokers;
-	ProbeResult result;
 
 	problem_raise("brokers", syntax_brokers(brokers));
 	if (*syntax_skip_space(brokers) == '\0')
@@ -29,12 +93,7 @@ check_brokers(Check *check)
 					"pglsn_kafka.brokers is not set");
 		return;
 	}
-	result = probe_brokers(brokers, kafka_options_load(check->settings), PROBE_TIMEOUT_MS);
-	if (result.brokers > 0)
-		check_ok(check, "connected to a Kafka cluster of %d broker%s", result.brokers,
-				 result.brokers == 1 ? "" : "s");
-	else
-		check_error(check, result.hint, "%s", result.problem);
+	ask_sender(check, check->settings, MESSAGE_PROBED, judge_probe);
 }
 
 void

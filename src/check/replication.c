@@ -10,7 +10,7 @@
 #include "utils/varlena.h"
 
 #include "check/check.h"
-#include "server/clock.h"
+#include "common/clock.h"
 #include "source/connection.h"
 
 #define LOGIN_TIMEOUT_MS 3000

@@ -17,7 +17,7 @@
 #include "jobs/databases.h"
 #include "jobs/launcher.h"
 #include "relay/report.h"
-#include "server/clock.h"
+#include "common/clock.h"
 #include "server/compat.h"
 #include "server/position_file.h"
 #include "settings/settings.h"

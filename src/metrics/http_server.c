@@ -15,7 +15,7 @@
 
 #include "metrics/http_server.h"
 #include "metrics/prometheus.h"
-#include "server/clock.h"
+#include "common/clock.h"
 #include "server/compat.h"
 #include "server/readable.h"
 #include "server/shared.h"

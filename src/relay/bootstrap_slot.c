@@ -9,7 +9,7 @@
 #include "relay/relay_slot.h"
 #include "relay/report.h"
 #include "relay/worker.h"
-#include "server/clock.h"
+#include "common/clock.h"
 #include "server/slot.h"
 #include "server/sql.h"
 #include "settings/settings.h"

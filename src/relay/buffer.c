@@ -1,21 +1,34 @@
+/*
+ * Events are in malloc's memory. They end in any order, and in a memory context one that waits
+ * would keep its whole block.
+ */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
-#include "server/compat.h"
 #include "relay/buffer.h"
+#include "server/compat.h"
 
-/* What librdkafka allocates for a message and its id header, and for each further header. */
-#define MESSAGE_OVERHEAD 448
+/* What the sender and librdkafka allocate for a record, and for each further header. */
+#define SENDER_OVERHEAD 640
 #define HEADER_OVERHEAD_FACTOR 8
 
-void
-buffer_init(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_done)
+static void *
+allocated(void *pointer, size_t size)
 {
-	*buffer = (EventBuffer){.context = compat_queue_context(CurrentMemoryContext),
-							.limit = limit,
-							.last_retired = last_done};
-	ledger_init(&buffer->ledger, start);
+	if (!pointer)
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"),
+				errdetail("Failed on a request of %zu bytes for an event.", size));
+	return pointer;
+}
+
+void
+buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_done)
+{
+	while (buffer_oldest(buffer))
+		buffer_settle(buffer, buffer_oldest(buffer));
+	Assert(buffer->bytes == 0);
+	buffer->ready = (EventQueue){0};
+	buffer->limit = limit;
+	ledger_init(&buffer->ledger, start, last_done);
 }
 
 static inline char *
@@ -30,42 +43,59 @@ keep(Bytes *bytes, char *room)
 Event *
 buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz commit_time)
 {
-	size_t size = record->topic.length + 1 + record->key.length + record->value.length +
+	size_t size = VARHDRSZ + record->value.length + record->topic.length + 1 + record->key.length +
 				  record->headers.length + record->source.length + record->fault.length +
 				  record->bad_headers.length;
-	Event *event = MemoryContextAllocHuge(buffer->context, sizeof(Event) + size);
-	Record *copy = &event->parcel.record;
+	Event *event = allocated(malloc(sizeof(Event) + size), size);
+	Record *copy = &event->record;
 	char *room = (char *) (event + 1);
 
-	*event = (Event){.parcel = {.record = *record, .id = id}, .commit_time = commit_time};
-	event->own_timestamp = record->timestamp_ms != RECORD_COMMIT_TIME;
+	*event = (Event){.record = *record, .commit_time = commit_time};
+	SET_VARSIZE(room, VARHDRSZ + record->value.length);
+	room = keep(&copy->value, room + VARHDRSZ);
 	room = keep(&copy->topic, room);
 	*room++ = '\0';
 	room = keep(&copy->key, room);
-	room = keep(&copy->value, room);
 	room = keep(&copy->headers, room);
 	room = keep(&copy->source, room);
 	room = keep(&copy->fault, room);
 	keep(&copy->bad_headers, room);
 
-	/* The bytes are held a second time in the request that carries them. */
-	event->cost = sizeof(Event) + MESSAGE_OVERHEAD + 2 * size + record->key.length +
+	/* The bytes are held again by the sender, and in the request that carries them. */
+	event->cost = sizeof(Event) + SENDER_OVERHEAD + 3 * size + record->key.length +
 				  HEADER_OVERHEAD_FACTOR * record->headers.length;
 	buffer->bytes += event->cost;
-	ledger_add(&buffer->ledger, &event->entry);
+	ledger_add(&buffer->ledger, &event->entry, id);
 	return event;
 }
 
 void
-buffer_retire(EventBuffer *buffer)
+buffer_set_reason(Event *event, const char *reason)
 {
-	Event *event;
+	char *copy = allocated(strdup(reason), strlen(reason));
 
-	while ((event = (Event *) ledger_retire(&buffer->ledger)))
-	{
-		if (event_id_compare(&event->parcel.id, &buffer->last_retired) > 0)
-			buffer->last_retired = event->parcel.id;
-		buffer->bytes -= event->cost;
-		pfree(event);
-	}
+	free(event->reason);
+	event->reason = copy;
+}
+
+void
+buffer_settle(EventBuffer *buffer, Event *event)
+{
+	ledger_settle(&buffer->ledger, &event->entry);
+	buffer->bytes -= event->cost;
+	buffer->settled++;
+	free(event->reason);
+	free(event);
+}
+
+void
+buffer_take_back(EventBuffer *buffer)
+{
+	buffer->ready = (EventQueue){0};
+	for (Event *event = buffer_oldest(buffer); event; event = (Event *) event->entry.link.next)
+		if (event->state != EVENT_STORING)
+		{
+			event->state = EVENT_READY;
+			queue_push(&buffer->ready, event);
+		}
 }

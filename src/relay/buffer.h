@@ -4,41 +4,28 @@
 #ifndef PGLSN_BUFFER_H
 #define PGLSN_BUFFER_H
 
-#include "sender/producer.h"
 #include "relay/ledger.h"
-#include "route/router.h"
+#include "server/row.h"
 
 typedef enum EventState
 {
-	EVENT_NEW,
-	EVENT_QUEUED, /* with its topic */
-	EVENT_SENT,
-	EVENT_RETURNED, /* by a producer that failed */
-	EVENT_KEPT,		/* with the catalog writer */
-	EVENT_DELIVERED
+	EVENT_READY,
+	EVENT_SENT,	  /* to the sender */
+	EVENT_STORING /* with the catalog writer */
 } EventState;
 
 typedef struct Event
 {
 	LedgerEntry entry;
 	struct Event *next; /* in the one queue that it is on */
-	Parcel parcel;		/* its topic ends in a zero byte */
+	Record record;		/* its topic ends in a zero byte, and its value is a bytea's data */
 	TimestampTz commit_time;
 	size_t cost;
 	EventState state;
 
-	struct Topic *topic;
-	int32 lane;	  /* the partition that it was counted on, or -1 */
-	bool alone;	  /* it was sent with nothing else for its partition */
-	bool suspect; /* it failed, and the fault may be its own */
+	char *reason; /* why it cannot be delivered, in the database's encoding, or NULL */
+	bool aged;	  /* it is held whatever on_error says */
 	bool skipped; /* it is a dead letter whatever on_error says */
-
-	/* See relay/timestamps.h */
-	bool own_timestamp;
-	bool restamped;
-	bool unjudged; /* its own was refused */
-	bool overdue;  /* through no fault of its own, so it is held whatever on_error says */
-	int64 timestamp_limit_ms;
 
 	/* A change to a table takes its turn as an event, with its description as the value. */
 	Oid source_table;
@@ -54,21 +41,26 @@ typedef struct EventQueue
 
 typedef struct EventBuffer
 {
-	MemoryContext context;
 	Ledger ledger;
+	EventQueue ready;
 	size_t bytes;
 	size_t limit;
-	EventId last_retired;
+	uint64 settled; /* events, ever */
 } EventBuffer;
 
-extern void buffer_init(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_done);
+/* Frees any events that it had. A new buffer must be all zeros. */
+extern void buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_done);
 
 /* Copies the record. */
 extern Event *buffer_add(EventBuffer *buffer, const Record *record, EventId id,
 						 TimestampTz commit_time);
+extern void buffer_set_reason(Event *event, const char *reason);
 
-/* Frees the settled events at the front. */
-extern void buffer_retire(EventBuffer *buffer);
+/* Frees an event that is on no queue. */
+extern void buffer_settle(EventBuffer *buffer, Event *event);
+
+/* Makes the events that were sent ready again, in their order. */
+extern void buffer_take_back(EventBuffer *buffer);
 
 static inline bool
 buffer_has_room(const EventBuffer *buffer)
@@ -79,19 +71,7 @@ buffer_has_room(const EventBuffer *buffer)
 static inline Event *
 buffer_oldest(const EventBuffer *buffer)
 {
-	return (Event *) buffer->ledger.head;
-}
-
-static inline Event *
-buffer_after(const Event *event)
-{
-	return (Event *) event->entry.next;
-}
-
-static inline bool
-event_precedes(const Event *a, const Event *b)
-{
-	return event_id_compare(&a->parcel.id, &b->parcel.id) < 0;
+	return (Event *) buffer->ledger.unsettled.first;
 }
 
 static inline void
@@ -100,14 +80,6 @@ queue_push(EventQueue *queue, Event *event)
 	event->next = NULL;
 	*(queue->head ? &queue->tail->next : &queue->head) = event;
 	queue->tail = event;
-}
-
-static inline void
-queue_push_front(EventQueue *queue, Event *event)
-{
-	if (!(event->next = queue->head))
-		queue->tail = event;
-	queue->head = event;
 }
 
 static inline Event *

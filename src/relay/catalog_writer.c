@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_type.h"
@@ -10,7 +11,6 @@
 #include "utils/json.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
-#include "utils/timestamp.h"
 
 #include "catalog/sources.h"
 #include "server/sql.h"
@@ -18,7 +18,6 @@
 #include "server/history.h"
 #include "relay/catalog_writer.h"
 #include "relay/report.h"
-#include "relay/timestamps.h"
 #include "relay/worker.h"
 #include "route/headers.h"
 #include "server/encoding.h"
@@ -38,10 +37,12 @@ static Oid letter_types[] = {TEXTOID,  TEXTOID, TEXTOID, BYTEAOID, BYTEAOID,
 
 static EventQueue unstored;
 static EventQueue stored;
-static TimestampTz stored_at;
+static uint64 added;
+static uint64 settled;
+static Instant stored_at;
 static XLogRecPtr last_safe_write;
 static uint64 unlogged_letters;
-static TimestampTz logged_at;
+static Instant logged_at;
 static const char *locked_table; /* the one that another session keeps it from, or NULL */
 
 /* The ids of the next dead letters that the stream will come to. */
@@ -57,7 +58,8 @@ static struct
 void
 catalog_writer_add(Event *event)
 {
-	event->state = EVENT_KEPT;
+	event->state = EVENT_STORING;
+	added++;
 	queue_push(&unstored, event);
 }
 
@@ -79,35 +81,32 @@ catalog_writer_last_safe_write(void)
 	return last_safe_write;
 }
 
-char *
-catalog_writer_reason(const Event *event)
+uint64
+catalog_writer_added(void)
 {
-	const Parcel *parcel = &event->parcel;
+	return added;
+}
 
-	if (parcel->record.fault.data)
-		return encoding_from_utf8(parcel->record.fault);
-	switch (parcel->outcome)
-	{
-		case OUTCOME_OVER_LIMIT:
-			return psprintf(
-				"the record is too large for message.max.bytes: its payload is %zu bytes",
-				parcel->record.value.length);
-		case OUTCOME_TOO_LARGE:
-			return psprintf(
-				"the record is too large for the topic's max.message.bytes: its payload "
-				"is %zu bytes (%s)",
-				parcel->record.value.length, parcel->reason);
-		case OUTCOME_BAD_TIMESTAMP:
-			return timestamps_reason(event);
-		case OUTCOME_NO_TOPIC:
-			return psprintf("topic \"%s\" does not exist after missing_topic_timeout",
-							parcel->record.topic.data);
-		case OUTCOME_NO_PARTITION:
-			return psprintf("topic \"%s\" has no partition %d", parcel->record.topic.data,
-							parcel->record.partition);
-		default:
-			return psprintf("the broker rejected the record (%s)", parcel->reason);
-	}
+uint64
+catalog_writer_settled(void)
+{
+	return settled;
+}
+
+/* A payload can be huge, and on its way into the table a pointer to it is copied less often. */
+static Datum
+payload_of(const Event *event)
+{
+	varatt_indirect target;
+	char *pointer;
+
+	if (!event->record.value.data)
+		return 0;
+	target.pointer = (struct varlena *) unconstify(char *, event->record.value.data - VARHDRSZ);
+	pointer = palloc(INDIRECT_POINTER_SIZE);
+	SET_VARTAG_EXTERNAL(pointer, VARTAG_INDIRECT);
+	memcpy(VARDATA_EXTERNAL(pointer), &target, sizeof(target));
+	return PointerGetDatum(pointer);
 }
 
 static Datum
@@ -173,16 +172,16 @@ headers_of(const Record *record)
 static bool
 store_letter(SPIPlanPtr plan, const Event *event)
 {
-	const Record *record = &event->parcel.record;
+	const Record *record = &event->record;
 	char id[EVENT_ID_SIZE];
 	char nulls[lengthof(letter_types)];
-	Datum values[] = {(event_id_format(&event->parcel.id, id), CStringGetTextDatum(id)),
+	Datum values[] = {(event_id_format(&event->entry.id, id), CStringGetTextDatum(id)),
 					  text_of(record->source),
 					  text_of(record->topic),
 					  bytea_of(record->key),
-					  bytea_of(record->value),
+					  payload_of(event),
 					  headers_of(record),
-					  CStringGetTextDatum(catalog_writer_reason(event)),
+					  CStringGetTextDatum(event->reason),
 					  Int32GetDatum(record->partition),
 					  Int64GetDatum(record->timestamp_ms),
 					  bytea_of(record->headers.length ? record->headers : NULL_BYTES)};
@@ -190,7 +189,7 @@ store_letter(SPIPlanPtr plan, const Event *event)
 	for (size_t i = 0; i < lengthof(values); i++)
 		nulls[i] = values[i] ? ' ' : 'n';
 	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
-	nulls[8] = event->own_timestamp ? ' ' : 'n';
+	nulls[8] = record->timestamp_ms != RECORD_COMMIT_TIME ? ' ' : 'n';
 	sql_execute(plan, values, nulls);
 	if (SPI_processed == 1)
 		return true;
@@ -207,19 +206,19 @@ store_letter(SPIPlanPtr plan, const Event *event)
 }
 
 static void
-log_letters(const Event *latest, TimestampTz now)
+log_letters(const Event *latest, Instant now)
 {
 	char id[EVENT_ID_SIZE];
 
-	if (!TimestampDifferenceExceeds(logged_at, now, LOG_INTERVAL_MS))
+	if (now < clock_after(logged_at, LOG_INTERVAL_MS))
 		return;
-	event_id_format(&latest->parcel.id, id);
+	event_id_format(&latest->entry.id, id);
 	ereport(WARNING,
 			errmsg_plural("pglsn_kafka stored %llu dead letter in database \"%s\"",
 						  "pglsn_kafka stored %llu dead letters in database \"%s\"",
 						  unlogged_letters, (unsigned long long) unlogged_letters,
 						  report_entry->status.database),
-			errdetail("Event %s: %s.", id, catalog_writer_reason(latest)),
+			errdetail("Event %s: %s.", id, latest->reason),
 			errhint("See pglsn_kafka.dead_letters, and pglsn_kafka.retry_dead_letters()."));
 	logged_at = now;
 	unlogged_letters = 0;
@@ -281,7 +280,7 @@ store_batch(const Event *end)
 	SPI_connect();
 	for (Event *event = unstored.head; event != end; event = event->next)
 	{
-		Bytes value = event->parcel.record.value;
+		Bytes value = event->record.value;
 
 		MemoryContextSwitchTo(scratch);
 		if (OidIsValid(event->source_table))
@@ -289,12 +288,13 @@ store_batch(const Event *end)
 			SourceChange change = {event->source_table, event->source_version,
 								   value.data ? pnstrdup(value.data, value.length) : NULL};
 
-			sources_add_to_history(&change, event->parcel.id.commit_lsn);
+			sources_add_to_history(&change, event->entry.id.commit_lsn);
 		}
 		else
 		{
 			if (!plan)
-				plan = SPI_prepare(insert_letter, lengthof(letter_types), letter_types);
+				plan = SPI_prepare_cursor(insert_letter, lengthof(letter_types), letter_types,
+										  CURSOR_OPT_GENERIC_PLAN);
 			MemoryContextSwitchTo(scratch);
 			if (store_letter(plan, event))
 			{
@@ -310,7 +310,7 @@ store_batch(const Event *end)
 }
 
 static void
-store(TimestampTz now)
+store(Instant now)
 {
 	Event *end = unstored.head;
 	XLogRecPtr before = XactLastCommitEnd;
@@ -347,16 +347,22 @@ store(TimestampTz now)
 		stored_at = 0;
 }
 
-void
-catalog_writer_work(TimestampTz now)
+bool
+catalog_writer_is_due(Instant now)
 {
-	if (unstored.head && TimestampDifferenceExceeds(stored_at, now, BATCH_INTERVAL_MS))
+	return unstored.head && now >= clock_after(stored_at, BATCH_INTERVAL_MS);
+}
+
+void
+catalog_writer_work(EventBuffer *buffer, Instant now)
+{
+	if (catalog_writer_is_due(now))
 		store(now);
 	while (stored.head && history_is_replicated(stored.head->stored_at))
 	{
 		last_safe_write = stored.head->stored_at;
-		while (stored.head && stored.head->stored_at <= last_safe_write)
-			ledger_settle(&queue_pop(&stored)->entry);
+		for (; stored.head && stored.head->stored_at <= last_safe_write; settled++)
+			buffer_settle(buffer, queue_pop(&stored));
 	}
 }
 
@@ -400,4 +406,10 @@ catalog_writer_has_dead_letter(const EventId *id)
 	if (!known.loaded || known.history != id->history || known.next == KNOWN_LETTERS)
 		load_known(id);
 	return known.next < known.count && event_id_compare(&known.ids[known.next], id) == 0;
+}
+
+void
+catalog_writer_forget_letters(void)
+{
+	known.loaded = false;
 }

@@ -5,14 +5,21 @@
 #ifndef PGLSN_CATALOG_WRITER_H
 #define PGLSN_CATALOG_WRITER_H
 
+#include "common/clock.h"
 #include "relay/buffer.h"
 
+/* Takes a change to a table, or an event that has its reason. */
 extern void catalog_writer_add(Event *event);
 
 /* Stores what is due, and settles what is safe. */
-extern void catalog_writer_work(TimestampTz now);
+extern void catalog_writer_work(EventBuffer *buffer, Instant now);
+extern bool catalog_writer_is_due(Instant now);
 extern bool catalog_writer_is_idle(void);
 extern bool catalog_writer_has_unstored(void);
+
+/* How many events it has been given, and how many it has settled, which it does in order. */
+extern uint64 catalog_writer_added(void);
+extern uint64 catalog_writer_settled(void);
 
 /* The lock that keeps it from storing, in words, or NULL. */
 extern char *catalog_writer_obstacle(void);
@@ -23,7 +30,7 @@ extern XLogRecPtr catalog_writer_last_safe_write(void);
 /* Whether an earlier relay made this event a dead letter. Ask in the order of the stream. */
 extern bool catalog_writer_has_dead_letter(const EventId *id);
 
-/* Why an event cannot be delivered, in the database's encoding. */
-extern char *catalog_writer_reason(const Event *event);
+/* Before the stream is read again. */
+extern void catalog_writer_forget_letters(void);
 
 #endif

@@ -1,60 +1,63 @@
 #include "postgres.h"
 
-#include "utils/timestamp.h"
-
-#include "sender/dispatcher.h"
-#include "relay/health.h"
 #include "relay/catalog_writer.h"
+#include "relay/health.h"
 #include "relay/report.h"
-#include "sender/transactions.h"
-#include "settings/settings.h"
 
-#define INTERVAL_US (100 * 1000)
-#define LOCK_US USECS_PER_SEC
-#define STALL_US (5 * USECS_PER_SEC)
+#define INTERVAL_US MILLISECONDS(100)
+#define LOCK_US SECONDS(1)
+#define STALL_US SECONDS(5)
 
-static TimestampTz checked_at;
-
-/* The oldest event, and since when it has been that. */
-static EventId oldest_id;
-static TimestampTz oldest_since;
-
-/* WAL that the standbys lacked, and since when. */
-static XLogRecPtr unreplicated;
-static TimestampTz unreplicated_since;
-
-static char *
-stall(const StreamReader *reader, TimestampTz now, const char **kind)
+static void
+note_ages(Health *health, const Event *oldest, Instant now)
 {
-	const Event *oldest = buffer_oldest(reader->buffer);
+	if (!oldest || event_id_compare(&oldest->entry.id, &health->oldest_id) != 0)
+	{
+		health->oldest_id = oldest ? oldest->entry.id : (EventId){0};
+		health->oldest_since = now;
+	}
+	if (!health->unreplicated || compat_standbys_have(health->unreplicated))
+	{
+		health->unreplicated = compat_wal_end();
+		health->unreplicated_since = now;
+	}
+}
+
+/* Why things do not move, where the sender does not say, or NULL. */
+static const char *
+stall(const Health *health, const Delivery *delivery, Instant now, const char **kind)
+{
+	const Event *oldest = buffer_oldest(delivery->buffer);
+	int64 waited = now - health->oldest_since;
 	char *obstacle;
 
-	if (!oldest || event_id_compare(&oldest->parcel.id, &oldest_id) != 0)
-	{
-		oldest_id = oldest ? oldest->parcel.id : (EventId){0};
-		oldest_since = now;
-	}
-	if (!unreplicated || compat_standbys_have(unreplicated))
-	{
-		unreplicated = compat_wal_end();
-		unreplicated_since = now;
-	}
 	*kind = "lock";
-	if (now - oldest_since > LOCK_US && (obstacle = catalog_writer_obstacle()))
+	if (waited > LOCK_US && (obstacle = catalog_writer_obstacle()))
 		return obstacle;
 	*kind = "standbys";
-	if (now - unreplicated_since > STALL_US)
+	if (now - health->unreplicated_since > STALL_US)
 		return "waiting for the standbys in synchronized_standby_slots. Check that each of those "
 			   "slots exists and that its standby is streaming.";
-	if (oldest && oldest->state == EVENT_KEPT && now - oldest_since > STALL_US)
+	if (oldest && oldest->state == EVENT_STORING && waited > STALL_US)
 		return "waiting for a dead letter or a change of route to reach the synchronous standbys.";
 	*kind = "silence";
-	if (now - oldest_since > STALL_US || transactions_commit_age(now) > STALL_US)
-		return psprintf("Kafka has not acknowledged for several seconds: %s. Check the brokers and "
-						"the topic's in-sync replicas.",
-						dispatcher_producer() ? producer_last_error(dispatcher_producer())
-											  : "no answer");
+	if (waited > STALL_US || MILLISECONDS(delivery->commit_age_ms) > STALL_US)
+		return psprintf("Kafka has not acknowledged%s for several seconds: %s. Check the brokers "
+						"and the topic's in-sync replicas.",
+						oldest ? psprintf(" a record for topic \"%s\"", oldest->record.topic.data)
+							   : "",
+						delivery->last_error[0] ? delivery->last_error : "no answer");
 	return NULL;
+}
+
+/* It is shown once all before it are delivered, as its own way out may not be theirs. */
+static bool
+is_in_front(const Delivery *delivery, const Event *event)
+{
+	const Event *oldest = buffer_oldest(delivery->buffer);
+
+	return oldest == event ||
+		   (delivery->exactly_once && oldest->entry.id.commit_lsn == event->entry.id.commit_lsn);
 }
 
 static void
@@ -62,34 +65,47 @@ show_blocked(const Event *event)
 {
 	char id[EVENT_ID_SIZE];
 
-	event_id_format(&event->parcel.id, id);
+	event_id_format(&event->entry.id, id);
 	report_blocked_event(event);
 	report_trouble(RELAY_BLOCKED, id,
 				   psprintf("event %s cannot be delivered: %s. %sSELECT "
 							"pglsn_kafka.skip('%s') makes it a dead letter.",
-							id, catalog_writer_reason(event),
-							event->overdue ? "" : "on_error is stop; ", id));
+							id, event->reason, event->aged ? "" : "on_error is stop; ", id));
 }
 
 void
-health_check(const StreamReader *reader, TimestampTz now, bool at_once)
+health_check(Health *health, const Delivery *delivery, Instant now, bool at_once)
 {
-	const Event *blocked = dispatcher_blocked_event();
+	const Event *blocked;
 	const char *kind, *trouble;
 
-	if (!at_once && now - checked_at < INTERVAL_US && now >= checked_at)
+	if (!at_once && now - health->checked_at < INTERVAL_US &&
+		delivery->state != DELIVERY_RECOVERING &&
+		!(report_entry->status.state == RELAY_STARTING && delivery->answered))
 		return;
-	checked_at = now;
-	if (!settings_relay.brokers[0])
+	health->checked_at = now;
+	note_ages(health, buffer_oldest(delivery->buffer), now);
+	if (delivery->state == DELIVERY_OFF)
 		report_state(RELAY_WAITING, "waiting for pglsn_kafka.brokers to be set");
-
-	/* It is shown once all before it are delivered, as its own way out may not be theirs. */
-	else if (blocked && (buffer_oldest(reader->buffer) == blocked || transactions_are_open()))
+	else if (delivery->loss[0])
+		report_trouble(RELAY_RETRYING, delivery->loss,
+					   psprintf("%s. Another takes its place. If this repeats, see the server's "
+								"log, and the kernel's for a lack of memory.",
+								delivery->loss));
+	else if ((blocked = delivery_blocked_event(delivery)) && is_in_front(delivery, blocked))
 		show_blocked(blocked);
-	else if ((trouble = dispatcher_trouble(now, &kind)) || (trouble = stall(reader, now, &kind)))
+	else if (delivery->trouble)
+		report_trouble(RELAY_RETRYING,
+					   delivery->trouble == TROUBLE_OUTAGE	? "outage"
+					   : delivery->trouble == TROUBLE_TOPIC ? "topic"
+															: "failure",
+					   delivery->trouble_text);
+	else if ((trouble = stall(health, delivery, now, &kind)))
 		report_trouble(RELAY_RETRYING, kind, trouble);
-	else if (!dispatcher_was_answered())
-		report_state(RELAY_STARTING, "waiting for a Kafka broker to answer");
+	else if (!delivery->answered)
+		report_state(RELAY_STARTING, report_entry->status.last_error_at
+										 ? NULL /* it stays on view */
+										 : "waiting for a Kafka broker to answer");
 	else if (report_entry->status.state != RELAY_STREAMING)
 		report_state(RELAY_STREAMING, NULL);
 }

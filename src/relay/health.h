@@ -4,9 +4,22 @@
 #ifndef PGLSN_HEALTH_H
 #define PGLSN_HEALTH_H
 
-#include "relay/stream_reader.h"
+#include "relay/delivery.h"
+
+typedef struct Health
+{
+	Instant checked_at;
+
+	/* The oldest event, and since when it has been that. */
+	EventId oldest_id;
+	Instant oldest_since;
+
+	/* WAL that the standbys lacked, and since when. */
+	XLogRecPtr unreplicated;
+	Instant unreplicated_since;
+} Health;
 
 /* Looks a few times a second, or with `at_once` now. */
-extern void health_check(const StreamReader *reader, TimestampTz now, bool at_once);
+extern void health_check(Health *health, const Delivery *delivery, Instant now, bool at_once);
 
 #endif

@@ -1,43 +1,64 @@
-#include "postgres.h"
-
 #include "relay/ledger.h"
 
-void
-ledger_init(Ledger *ledger, XLogRecPtr start)
+static inline void
+extend(LedgerStretch *stretch, uint64_t mark, const EventId *event)
 {
-	*ledger = (Ledger){.confirmable = start};
+	if (mark > stretch->mark)
+		stretch->mark = mark;
+	if (event_id_compare(event, &stretch->last_event) > 0)
+		stretch->last_event = *event;
+}
+
+static inline LedgerStretch *
+stretch_after(Ledger *ledger, ChainLink *link)
+{
+	return link ? &LEDGER_ENTRY_OF(link)->after : &ledger->done;
 }
 
 void
-ledger_add(Ledger *ledger, LedgerEntry *entry)
+ledger_init(Ledger *ledger, uint64_t start, EventId last_event)
 {
-	*entry = (LedgerEntry){0};
-	if (ledger->tail)
-		ledger->tail->next = entry;
-	else
-		ledger->head = entry;
-	ledger->tail = entry;
-	ledger->count++;
+	*ledger = (Ledger){.done = {start, last_event}};
 }
 
 void
-ledger_mark(Ledger *ledger, XLogRecPtr lsn)
+ledger_add(Ledger *ledger, LedgerEntry *entry, EventId id)
 {
-	XLogRecPtr *mark = ledger->tail ? &ledger->tail->mark : &ledger->confirmable;
-
-	*mark = Max(*mark, lsn);
+	*entry = (LedgerEntry){.id = id, .after = {.last_event = id}};
+	chain_append(&ledger->unsettled, &entry->link);
 }
 
-LedgerEntry *
-ledger_retire(Ledger *ledger)
+void
+ledger_mark(Ledger *ledger, uint64_t lsn)
 {
-	LedgerEntry *entry = ledger->head;
+	extend(stretch_after(ledger, ledger->unsettled.last), lsn, &(EventId){0});
+}
 
-	if (!entry || !entry->settled)
-		return NULL;
-	if (!(ledger->head = entry->next))
-		ledger->tail = NULL;
-	ledger->count--;
-	ledger->confirmable = Max(ledger->confirmable, entry->mark);
-	return entry;
+void
+ledger_pass(Ledger *ledger, EventId id)
+{
+	extend(stretch_after(ledger, ledger->unsettled.last), 0, &id);
+}
+
+void
+ledger_settle(Ledger *ledger, LedgerEntry *entry)
+{
+	extend(stretch_after(ledger, entry->link.previous), entry->after.mark,
+		   &entry->after.last_event);
+	chain_remove(&ledger->unsettled, &entry->link);
+}
+
+size_t
+ledger_settled_runs(const Ledger *ledger, SettledRun *runs)
+{
+	size_t count = 0;
+
+	for (ChainLink *link = ledger->unsettled.first; link; link = link->next)
+	{
+		const LedgerEntry *entry = LEDGER_ENTRY_OF(link);
+
+		if (event_id_compare(&entry->after.last_event, &entry->id) > 0)
+			runs[count++] = (SettledRun){entry->id, entry->after.last_event};
+	}
+	return count;
 }

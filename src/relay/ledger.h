@@ -3,46 +3,54 @@
  *
  * Entries are added in the order of the stream. A mark is a position at which the stream could
  * resume: the end of a commit, or a keepalive between transactions. It is safe once every entry
- * added before it has been settled and retired. The ledger does no I/O and allocates nothing.
+ * added before it has been settled. A settled entry leaves at once, and hands what it knew to the
+ * one before it, so one that waits keeps no other in memory. The ledger does no I/O and allocates
+ * nothing.
  */
 #ifndef PGLSN_LEDGER_H
 #define PGLSN_LEDGER_H
 
-#include "access/xlogdefs.h"
+#include "common/chain.h"
+#include "common/event_id.h"
+
+/* What is done with, after one unsettled entry and before the next. */
+typedef struct LedgerStretch
+{
+	uint64_t mark;
+	EventId last_event;
+} LedgerStretch;
 
 typedef struct LedgerEntry
 {
-	struct LedgerEntry *next;
-	XLogRecPtr mark; /* the highest between this entry and the next */
-	bool settled;
+	ChainLink link;
+	EventId id;
+	LedgerStretch after;
 } LedgerEntry;
 
 typedef struct Ledger
 {
-	LedgerEntry *head;
-	LedgerEntry *tail;
-	uint64 count;
-	XLogRecPtr confirmable;
+	Chain unsettled;
+	LedgerStretch done; /* before the first of them; it never goes back */
 } Ledger;
 
-extern void ledger_init(Ledger *ledger, XLogRecPtr start);
-extern void ledger_add(Ledger *ledger, LedgerEntry *entry);
-extern void ledger_mark(Ledger *ledger, XLogRecPtr lsn);
-
-static inline void
-ledger_settle(LedgerEntry *entry)
+/* The events after `after`, up to and with `through`, are done with. */
+typedef struct SettledRun
 {
-	entry->settled = true;
-}
+	EventId after;
+	EventId through;
+} SettledRun;
 
-/* Removes and returns the oldest entry if it is settled. */
-extern LedgerEntry *ledger_retire(Ledger *ledger);
+#define LEDGER_ENTRY_OF(entry_link) CHAIN_MEMBER(LedgerEntry, link, entry_link)
 
-/* Never goes back. */
-static inline XLogRecPtr
-ledger_confirmable_lsn(const Ledger *ledger)
-{
-	return ledger->confirmable;
-}
+extern void ledger_init(Ledger *ledger, uint64_t start, EventId last_event);
+extern void ledger_add(Ledger *ledger, LedgerEntry *entry, EventId id);
+extern void ledger_mark(Ledger *ledger, uint64_t lsn);
+
+/* Notes an event that needs no entry, since an earlier relay settled it. */
+extern void ledger_pass(Ledger *ledger, EventId id);
+extern void ledger_settle(Ledger *ledger, LedgerEntry *entry);
+
+/* Fills in a run for each unsettled entry that has settled ones after it, and returns how many. */
+extern size_t ledger_settled_runs(const Ledger *ledger, SettledRun *runs);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * The relay's event loop: slot to reader to dispatcher, and the ledger's LSN back to the slot.
+ * The relay's event loop: from the slot to the sender, and the ledger's LSN back to the slot.
  */
 #ifndef PGLSN_MAIN_LOOP_H
 #define PGLSN_MAIN_LOOP_H

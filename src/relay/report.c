@@ -2,6 +2,7 @@
 
 #include "common/hashfn.h"
 #include "pgstat.h"
+#include "utils/hsearch.h"
 #include "utils/timestamp.h"
 
 #include "relay/report.h"
@@ -9,6 +10,18 @@
 #include "server/encoding.h"
 
 #define REPEAT_LOG_MS (5 * 60 * 1000)
+
+#define MOST_IDLE_TALLIES 1000
+
+/* One topic's counts since they were last published. */
+typedef struct Tally
+{
+	char topic[TOPIC_MAX_LENGTH + 1];
+	uint64 events;
+	uint64 bytes;
+	struct Tally *next_changed;
+	int place; /* in RelayCounters.topics when last seen there */
+} Tally;
 
 SharedRelay *report_entry;
 
@@ -19,7 +32,9 @@ static struct
 	uint64 latency_counts[SHARED_LATENCY_BOUNDS + 1];
 	uint64 latency_sum_us;
 	TimestampTz delivered_at;
+	HTAB *tallies;
 	Tally *changed;
+	Tally *last_found;
 } pending;
 
 static uint32 trouble_hash; /* of the trouble being shown, or 0 */
@@ -116,6 +131,15 @@ is_transient(int code)
 	}
 }
 
+/* The sender's errors come as text, whose start says what kind they are. */
+static const char *
+kind_of(const ErrorData *error)
+{
+	return strcmp(error->message_id, "%s") == 0
+			   ? pnstrdup(error->message, strcspn(error->message, ":"))
+			   : error->message_id;
+}
+
 void
 report_error(const ErrorData *error)
 {
@@ -125,7 +149,7 @@ report_error(const ErrorData *error)
 						  error->hint ? error->hint : "");
 
 	report_blocked_event(NULL);
-	if (publish_trouble(state, state == RELAY_BLOCKED ? error->message : error->message_id, text))
+	if (publish_trouble(state, state == RELAY_BLOCKED ? error->message : kind_of(error), text))
 		ereport(WARNING, errcode(error->sqlerrcode),
 				errmsg("pglsn_kafka relay of database \"%s\" is %s: %s",
 					   report_entry->status.database, shared_state_name(state), error->message),
@@ -139,7 +163,7 @@ report_blocked_event(const Event *event)
 	shared_lock(LW_EXCLUSIVE);
 	report_entry->status.blocked_event_id[0] = '\0';
 	if (event)
-		event_id_format(&event->parcel.id, report_entry->status.blocked_event_id);
+		event_id_format(&event->entry.id, report_entry->status.blocked_event_id);
 	shared_unlock();
 }
 
@@ -177,9 +201,27 @@ report_heartbeat(void)
 	pending.heartbeats++;
 }
 
-void
-report_delivered(Tally *tally, const Event *event, TimestampTz now)
+static Tally *
+find_tally(const char *topic)
 {
+	HASHCTL control = {.keysize = TOPIC_MAX_LENGTH + 1, .entrysize = sizeof(Tally)};
+	Tally *tally = pending.last_found;
+	bool found;
+
+	if (tally && strcmp(tally->topic, topic) == 0)
+		return tally;
+	if (!pending.tallies)
+		pending.tallies = hash_create("tallies", 16, &control, HASH_ELEM | HASH_STRINGS);
+	tally = hash_search(pending.tallies, topic, HASH_ENTER, &found);
+	if (!found)
+		tally->events = tally->bytes = tally->place = 0;
+	return pending.last_found = tally;
+}
+
+void
+report_delivered(const Event *event, TimestampTz now)
+{
+	Tally *tally = find_tally(event->record.topic.data);
 	int64 latency = Max(now - event->commit_time, 0);
 	int bucket = 0;
 
@@ -193,7 +235,7 @@ report_delivered(Tally *tally, const Event *event, TimestampTz now)
 		tally->next_changed = pending.changed;
 		pending.changed = tally;
 	}
-	tally->bytes += event->parcel.record.value.length;
+	tally->bytes += event->record.value.length;
 }
 
 /* `place` is where to look first, and receives where the topic is. The caller holds the lock. */
@@ -217,7 +259,7 @@ void
 report_dead_letter(const Event *event)
 {
 	RelayCounters *counters = &report_entry->status.counters;
-	Bytes topic = event->parcel.record.topic;
+	Bytes topic = event->record.topic;
 	int place = 0;
 
 	shared_lock(LW_EXCLUSIVE);
@@ -237,9 +279,30 @@ report_letters_waiting(uint64 count)
 	shared_unlock();
 }
 
-static void
-publish_deliveries(RelayCounters *counters)
+void
+report_forget_deliveries(void)
 {
+	for (Tally *tally = pending.changed; tally; tally = tally->next_changed)
+		tally->events = tally->bytes = 0;
+	memset(pending.latency_counts, 0, sizeof(pending.latency_counts));
+	pending.latency_sum_us = 0;
+	pending.changed = NULL;
+	if (pending.tallies && hash_get_num_entries(pending.tallies) > MOST_IDLE_TALLIES)
+	{
+		hash_destroy(pending.tallies);
+		pending.tallies = NULL;
+		pending.last_found = NULL;
+	}
+}
+
+void
+report_publish_deliveries(void)
+{
+	RelayCounters *counters = &report_entry->status.counters;
+
+	if (!pending.changed)
+		return;
+	shared_lock(LW_EXCLUSIVE);
 	for (Tally *tally = pending.changed; tally; tally = tally->next_changed)
 	{
 		TopicStats *topic = find_topic(counters, tally->topic, &tally->place);
@@ -249,22 +312,21 @@ publish_deliveries(RelayCounters *counters)
 		counters->events_delivered += tally->events;
 		counters->bytes_delivered += tally->bytes;
 		counters->last_delivery_at = topic->last_delivery_at = pending.delivered_at;
-		tally->events = tally->bytes = 0;
 	}
 	for (int i = 0; i <= SHARED_LATENCY_BOUNDS; i++)
-	{
 		counters->latency_counts[i] += pending.latency_counts[i];
-		pending.latency_counts[i] = 0;
-	}
 	counters->latency_sum_us += pending.latency_sum_us;
-	pending.latency_sum_us = 0;
-	pending.changed = NULL;
+	counters->events_received += pending.received;
+	pending.received = 0;
 	report_entry->control.restart_state.made_progress = true;
+	report_entry->control.restart_state.small_transactions = false;
+	shared_unlock();
+	report_forget_deliveries();
 }
 
 void
 report_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confirmed,
-				TimestampTz oldest_commit, bool with_deliveries)
+				TimestampTz oldest_commit)
 {
 	RelayStatus *status = &report_entry->status;
 
@@ -272,12 +334,10 @@ report_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confi
 	status->received_lsn = received;
 	status->confirmed_lsn = confirmed;
 	status->oldest_commit_at = oldest_commit;
-	status->events_in_flight = buffer->ledger.count;
+	status->events_in_flight = buffer->ledger.unsettled.length;
 	status->buffer_bytes = buffer->bytes;
 	status->counters.events_received += pending.received;
 	status->counters.heartbeats += pending.heartbeats;
 	pending.received = pending.heartbeats = 0;
-	if (with_deliveries && pending.changed)
-		publish_deliveries(&status->counters);
 	shared_unlock();
 }

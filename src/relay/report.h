@@ -1,22 +1,13 @@
 /*
  * What the relay tells the world: its entry in shared memory, pg_stat_activity and the log.
  *
- * Counts gather here, where any callback may add to them, and go out in report_progress().
+ * Counts gather here, and go out once a turn.
  */
 #ifndef PGLSN_REPORT_H
 #define PGLSN_REPORT_H
 
 #include "relay/buffer.h"
-
-/* One topic's counts since they were last published. */
-typedef struct Tally
-{
-	const char *topic;
-	uint64 events;
-	uint64 bytes;
-	struct Tally *next_changed;
-	int place; /* in RelayCounters.topics when last seen there */
-} Tally;
+#include "server/shared.h"
 
 /* This process's entry, which stays its own until it exits. */
 extern SharedRelay *report_entry;
@@ -37,12 +28,15 @@ extern void report_brokers(const BrokerStats *brokers, int count);
 
 extern void report_received(void);
 extern void report_heartbeat(void);
-extern void report_delivered(Tally *tally, const Event *event, TimestampTz now);
+extern void report_delivered(const Event *event, TimestampTz now);
 extern void report_dead_letter(const Event *event);
 extern void report_letters_waiting(uint64 count);
 
-/* Deliveries inside a Kafka transaction do not count until it commits. */
+/* Deliveries inside a Kafka transaction do not count until it commits, so they go out apart. */
+extern void report_publish_deliveries(void);
+extern void report_forget_deliveries(void);
+
 extern void report_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confirmed,
-							TimestampTz oldest_commit, bool with_deliveries);
+							TimestampTz oldest_commit);
 
 #endif

@@ -15,7 +15,7 @@
 #include "relay/start_position.h"
 #include "relay/start_tables.h"
 #include "relay/worker.h"
-#include "server/clock.h"
+#include "common/clock.h"
 #include "server/history.h"
 #include "server/sql.h"
 #include "settings/settings.h"

@@ -18,6 +18,7 @@
 
 #define BEHIND_BYTES (256 * 1024)
 #define CHANGES_PER_TURN 1000
+#define HUGE_ROW_REST_US SECONDS(3)
 #define BYTES_PER_TURN (2 * 1024 * 1024)
 
 /* wal2json compares each change with each of them. Leaving one in costs only time. */
@@ -141,15 +142,30 @@ open_stream(StreamReader *reader, XLogRecPtr position)
 }
 
 void
-stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer)
+stream_reader_close(StreamReader *reader)
+{
+	if (reader->stream)
+		stream_close(reader->stream);
+	reader->stream = NULL;
+	reader->huge_row_at = 0;
+}
+
+void
+stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer, Settled *settled)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	MemoryContext scratch = AllocSetContextCreate(caller, "opening", ALLOCSET_DEFAULT_SIZES);
 
-	*reader = (StreamReader){.start = start,
-							 .buffer = buffer,
-							 .received = start->file.delivered,
-							 .resume_after = start->file.last_event};
+	stream_reader_close(reader);
+	if (reader->context)
+		MemoryContextDelete(reader->context);
+	*reader = (StreamReader){
+		.start = start,
+		.buffer = buffer,
+		.settled = settled,
+		.context = AllocSetContextCreate(TopMemoryContext, "reader", ALLOCSET_DEFAULT_SIZES),
+		.streams_opened = reader->streams_opened,
+		.received = start->file.delivered,
+		.resume_after = start->file.last_event};
 
 	/* The row that wal2json failed on may be of a table that only the wider filter let in. */
 	reader->expects_partitions =
@@ -159,13 +175,21 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	if (start->installation.has_secret)
 		seal_init_version_1(&reader->old_sealer, start->installation.secret);
 	sql_begin();
+	MemoryContextSwitchTo(reader->context);
 	reader->router = new_router();
-	MemoryContextSwitchTo(scratch);
+	MemoryContextSwitchTo(caller);
 	router_learn_all(reader->router, sources_load_history(start->file.delivered));
 	sql_commit();
 	open_stream(reader, start->file.delivered);
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
+}
+
+void
+stream_reader_shed_memory(StreamReader *reader, Instant now)
+{
+	if (!reader->huge_row_at || now - reader->huge_row_at < HUGE_ROW_REST_US || reader->commit_lsn)
+		return;
+	stream_reader_close(reader);
+	open_stream(reader, reader->received);
 }
 
 /* Gives the next row or message its id, and returns whether it is new. */
@@ -174,7 +198,12 @@ advance(StreamReader *reader, XLogRecPtr lsn)
 {
 	reader->id.index = lsn == reader->id.row_lsn ? reader->id.index + 1 : 0;
 	reader->id.row_lsn = lsn;
-	return event_id_compare(&reader->id, &reader->resume_after) > 0;
+	if (event_id_compare(&reader->id, &reader->resume_after) <= 0)
+		return false;
+	if (!settled_has(reader->settled, &reader->id))
+		return true;
+	ledger_pass(&reader->buffer->ledger, reader->id);
+	return false;
 }
 
 static void
@@ -194,7 +223,7 @@ take_record(StreamReader *reader, Record *record)
 		record->fault = bytes_of("it was made a dead letter before");
 	event = buffer_add(reader->buffer, record, reader->id, reader->commit_time);
 	event->skipped = dead;
-	queue_push(&reader->ready, event);
+	queue_push(&reader->buffer->ready, event);
 	report_received();
 }
 
@@ -222,8 +251,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 		return;
 	if (event_id_compare(&reader->id, &reader->resume_after) > 0)
 		reader->resume_after = reader->id;
-	stream_close(reader->stream);
-	reader->stream = NULL;
+	stream_reader_close(reader);
 	open_stream(reader, reader->commit_lsn);
 }
 
@@ -323,6 +351,8 @@ stream_reader_read(StreamReader *reader, bool *more)
 	while (buffer_has_room(reader->buffer) && stream_next(reader->stream, &change))
 	{
 		take(reader, &change);
+		if (stream_release_change(reader->stream))
+			reader->huge_row_at = clock_now();
 		if ((*more = ++count == CHANGES_PER_TURN || reader->buffer->bytes > enough ||
 					 MemoryContextMemAllocated(CurrentMemoryContext, false) > BYTES_PER_TURN))
 			break;

@@ -4,7 +4,10 @@
 #ifndef PGLSN_STREAM_READER_H
 #define PGLSN_STREAM_READER_H
 
+#include "common/clock.h"
 #include "relay/buffer.h"
+#include "relay/settled.h"
+#include "route/router.h"
 #include "relay/start_position.h"
 #include "route/seal.h"
 #include "source/stream.h"
@@ -13,14 +16,16 @@ typedef struct StreamReader
 {
 	const Start *start;
 	EventBuffer *buffer;
+	Settled *settled;
+	MemoryContext context;
 	Router *router;
 	Sealer sealer;
 	Sealer old_sealer; /* version 1, if the installation has a secret */
 	Stream *stream;
 	uint64 streams_opened;
 	bool expects_partitions; /* see Interest.schemas */
-	EventQueue ready;		 /* events for the dispatcher */
 	XLogRecPtr received;
+	Instant huge_row_at; /* when this stream last brought one, or 0 */
 
 	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */
 	TimestampTz commit_time;
@@ -29,7 +34,14 @@ typedef struct StreamReader
 	EventId resume_after; /* an earlier stream gave all up to this */
 } StreamReader;
 
-extern void stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer);
+/* Reads from the start's position. A reader is all zeros at first, and may be opened again. */
+extern void stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer,
+							   Settled *settled);
+
+extern void stream_reader_close(StreamReader *reader);
+
+/* Call it while idle. libpq keeps the room that a huge row took, so this takes a new connection. */
+extern void stream_reader_shed_memory(StreamReader *reader, Instant now);
 
 /* Whether much WAL is still to be read. */
 extern bool stream_reader_is_behind(const StreamReader *reader);

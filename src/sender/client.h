@@ -1,58 +1,51 @@
 /*
- * A librdkafka handle that is safe to keep in a PostgreSQL process. Private to this folder.
+ * A librdkafka handle, and what its events have told of the brokers. One thread uses it at a time.
  *
- * Its threads must be gone before exit() tears down OpenSSL, or the process dies of a signal and
- * takes the cluster with it; so each client is closed at exit, on every path. Its callbacks only
- * note what happened: they never allocate from a memory context or raise an error.
+ * Nothing is done in callbacks, which librdkafka would run on whichever thread commits or flushes.
  */
 #ifndef PGLSN_CLIENT_H
 #define PGLSN_CLIENT_H
 
 #include <librdkafka/rdkafka.h>
 
-#include "lib/ilist.h"
-
-#include "server/compat.h"
-#include "server/shared.h"
+#include "sender/config.h"
 
 typedef struct Client
 {
-	dlist_node node;
-	MemoryContext context;
+	const Config *config;
 	rd_kafka_t *handle;
 	rd_kafka_queue_t *queue;
-	rd_kafka_queue_t *results;	/* of admin requests, if it makes any */
-	List *topics;				/* their handles */
-	rd_kafka_topic_t *consumed; /* whose partition 0 is being read */
-	const List *options;
-	void *owner;
-	volatile bool destroyed;
+	rd_kafka_topic_t **topics;
+	size_t topic_count;
 
 	char last_error[512];
 	rd_kafka_resp_err_t last_code;
-	TimestampTz down_since; /* 0 while some broker may be up */
+	Instant down_since; /* 0 while some broker may be up */
 	bool any_up;
 	int broker_count;
-	BrokerStats brokers[SHARED_MAX_BROKERS];
+	BrokerStats brokers[MAX_BROKERS];
 	bool brokers_changed;
 } Client;
 
 /*
- * The settings that every client shares, under `defaults` and then the user's options. `defaults`
- * is names and values in turn, ending in NULL.
+ * What every client shares, under `defaults`, then the user's options, then `fixed`. The two are
+ * names and values in turn, ending in NULL. NULL on a failure.
  */
-extern rd_kafka_conf_t *client_configure(const char *brokers, const List *options,
-										 const char *const *defaults);
-extern void client_set(rd_kafka_conf_t *config, const char *name, const char *value);
+extern rd_kafka_conf_t *client_configure(const Config *config, const char *const *defaults,
+										 const char *const *fixed, Failure *failure);
 
-/* Takes over the configuration. The options must outlive the client. */
-extern Client *client_open(rd_kafka_type_t type, rd_kafka_conf_t *config, const List *options);
+/* Takes over the properties, which may be NULL. It reads files, so it blocks. NULL on a failure. */
+extern Client *client_open(rd_kafka_type_t type, const Config *config, rd_kafka_conf_t *properties,
+						   Failure *failure);
 
-/* False if its threads would not stop; they may then still read what was produced. */
-extern bool client_close(Client *client);
+/* It waits without limit for a thread that is stuck, say in a name look-up. */
+extern void client_close(Client *client);
 
-extern rd_kafka_topic_t *client_topic(Client *client, const char *name,
-									  rd_kafka_topic_conf_t *config);
+/* Lasts as long as the client. NULL on a failure. */
+extern rd_kafka_topic_t *client_topic(Client *client, const char *name, Failure *failure);
+
+/* Takes note of errors and statistics, until it can return a delivery report or has to wait. */
+extern rd_kafka_event_t *client_poll(Client *client, int timeout_ms);
 
 /* One of a described topic's settings, or NULL. */
 extern const char *client_config_value(const rd_kafka_ConfigResource_t *topic, const char *name);
@@ -61,10 +54,10 @@ extern const char *client_config_value(const rd_kafka_ConfigResource_t *topic, c
 extern void client_note_contact(Client *client);
 
 /* Whether no broker has been in reach for more than a moment. */
-extern bool client_is_down(const Client *client, TimestampTz now);
+extern bool client_is_down(const Client *client, Instant now);
 
-/* The last error, free of secrets, and what to do about it. */
-extern char *client_problem(const Client *client);
+/* The last error, and what to do about it. The relay masks any secret in them. */
+extern const char *client_problem(const Client *client);
 extern const char *client_hint(const Client *client);
 
 #endif

@@ -1,546 +1,258 @@
-#include "postgres.h"
+#include <stdio.h>
 
-#include "utils/timestamp.h"
-
-#include "common/backoff.h"
-#include "sender/batching.h"
+#include "sender/bursts.h"
 #include "sender/dispatcher.h"
-#include "relay/catalog_writer.h"
-#include "relay/timestamps.h"
-#include "sender/topics.h"
-#include "settings/settings.h"
+#include "sender/memory.h"
+#include "sender/metadata.h"
 
-#define TOPIC_RETRY_US (250 * 1000)
-#define BLOCKED_RETRY_US (5 * USECS_PER_SEC)
-#define DRAIN_US (3 * USECS_PER_SEC)
-#define CALM_US (500 * 1000) /* without a rejection, before batches are tried again */
-#define MOST_BACKOFF_MS 10000
+/* The timers are looked at in sweeps over the busy topics, which get rarer as those get many. */
+#define SWEEP_US MILLISECONDS(20)
+#define SWEEP_US_PER_TOPIC 20
+#define MOST_SWEEP_US SECONDS(1)
 
-static struct
+/* A topic that a broker is making on demand is no trouble. */
+#define QUIET_US SECONDS(2)
+
+void
+dispatcher_init(Dispatch *dispatch, const Config *config, Replies *replies, Failure *failure)
 {
-	EventBuffer *buffer;
-	ProducerConfig config;
-	Producer *producer;
-	Topics topics;
-	TimestampTz now;
-	bool answered; /* by a broker, at some time */
-	int in_flight;
-	int unfinished; /* in flight, queued or returned */
-	Parcel *own_parcel;
-	Event *blocked; /* the first that on_error = stop holds */
-	Event *faulty;	/* one held for what it is, and so on no topic's queue */
-
-	bool careful;
-	int suspects;
-	Batching batching;
-	TimestampTz rejected_at;
-
-	TimestampTz failed_at; /* 0 unless the producer is to be replaced */
-	int failures;
-	TimestampTz reopen_at;
-	char failure[600]; /* why the last producer was, if through no event's fault */
-} d;
-
-static bool
-is_transactional(void)
-{
-	return d.config.transactional_id != NULL;
+	dispatch->config = config;
+	dispatch->replies = replies;
+	dispatch->failure = failure;
+	pool_init(&dispatch->pool, config, failure);
 }
 
-static void
-fail_producer(void)
+HeldRecord *
+dispatcher_receive(Dispatch *dispatch, const RecordMessage *message)
 {
-	if (!d.failed_at)
-		d.failed_at = d.now;
-}
+	HeldRecord *record = topics_hold(&dispatch->topics, message);
 
-static void
-set_suspect(Event *event, bool suspect)
-{
-	d.suspects += (int) suspect - (int) event->suspect;
-	event->suspect = suspect;
-}
-
-static void
-finish(Event *event)
-{
-	set_suspect(event, false);
-	d.unfinished--;
-	if (d.faulty == event)
-		d.faulty = NULL;
-	if (d.blocked == event)
-		d.blocked = d.faulty;
-}
-
-/* The event, which is on no queue, cannot be delivered through its own fault. */
-static void
-convict(Event *event)
-{
-	if (event->skipped || (settings_relay.on_error == ON_ERROR_DEAD_LETTER && !event->overdue))
-	{
-		finish(event);
-		catalog_writer_add(event);
-		return;
-	}
-	set_suspect(event, true);
-	if (!d.blocked || event_precedes(event, d.blocked))
-		d.blocked = event;
-	if (is_transactional() && !d.careful)
-		fail_producer();
-
-	if (!event->topic)
-		d.faulty = event;
-	else
-	{
-		/* Kafka may change its mind, once a limit is raised or a topic made. */
-		topics_enqueue(&d.topics, event, true);
-		event->topic->retry_at = d.now + BLOCKED_RETRY_US;
-	}
-}
-
-static void
-note_obstacle(Event *event)
-{
-	Topic *topic = event->topic;
-
-	if (topic->obstacle != event->parcel.outcome)
-		topic->obstacle_since = d.now;
-	topic->obstacle = event->parcel.outcome;
-	topic->retry_at = d.now + TOPIC_RETRY_US;
-	if (is_transactional())
-		set_suspect(event, true);
-}
-
-/* Returns whether the event can wait at the front of its topic's queue, with the same producer. */
-static bool
-on_bad_timestamp(Event *event)
-{
-	/* In a batch with rows' own timestamps, any of those may be the one. */
-	if (!event->own_timestamp && (event->alone || !event->topic->has_own_timestamps))
-	{
-		if (timestamps_note_refusal(event, d.now))
-			d.rejected_at = d.now;
-		else
-			snprintf(d.failure, sizeof(d.failure),
-					 "topic \"%s\" refuses the present time as a timestamp. Check this server's "
-					 "clock against the brokers', and the topic's message.timestamp.* limits.",
-					 event->topic->name);
-		return false;
-	}
-	d.rejected_at = d.now;
-	set_suspect(event, true);
-	event->unjudged = event->alone;
-	return !d.config.gapless;
-}
-
-static void
-on_failure(Event *event)
-{
-	Outcome outcome = event->parcel.outcome;
-	bool keeps_order = !is_transactional() && event->alone;
-
-	event->state = EVENT_RETURNED;
-	if (outcome == OUTCOME_TOO_LARGE && batching_blame_batch(&d.batching, event))
-		keeps_order = false;
-	else if (outcome == OUTCOME_BAD_TIMESTAMP)
-	{
-		if ((keeps_order &= on_bad_timestamp(event)))
-			topics_enqueue(&d.topics, event, true);
-	}
-	else if (outcome == OUTCOME_TOO_LARGE || outcome == OUTCOME_REJECTED)
-	{
-		d.rejected_at = d.now;
-		event->overdue = false;
-		if (event->alone || outcome == OUTCOME_TOO_LARGE)
-			convict(event);
-		else
-			set_suspect(event, true);
-		keeps_order &= !d.config.gapless;
-	}
-	else if (outcome == OUTCOME_NO_TOPIC || outcome == OUTCOME_NO_PARTITION ||
-			 outcome == OUTCOME_DENIED)
-	{
-		note_obstacle(event);
-		if ((keeps_order &= event->lane < 0))
-			topics_enqueue(&d.topics, event, true);
-	}
-	else
-	{
-		if (outcome == OUTCOME_FAILED)
-			snprintf(d.failure, sizeof(d.failure),
-					 "Kafka did not take a record for topic \"%s\": %s", event->topic->name,
-					 event->parcel.reason);
-		keeps_order = false;
-	}
-	if (!keeps_order)
-		fail_producer();
-}
-
-static void
-on_report(Parcel *parcel)
-{
-	Event *event;
-
-	if (parcel == d.own_parcel)
-	{
-		if (parcel->outcome != OUTCOME_OK)
-			fail_producer();
-		return;
-	}
-	event = (Event *) ((char *) parcel - offsetof(Event, parcel));
-	d.in_flight--;
-	topics_note_report(event, d.now);
-	if (parcel->outcome != OUTCOME_OK)
-	{
-		on_failure(event);
-		return;
-	}
-	finish(event);
-	event->state = EVENT_DELIVERED;
-	ledger_settle(&event->entry);
-	report_delivered(&event->topic->tally, event, d.now);
-	if (!d.failed_at)
-	{
-		d.failures = 0;
-		d.failure[0] = '\0';
-	}
-}
-
-static void
-open_producer(void)
-{
-	d.producer = producer_open(&d.config);
-	d.batching = (Batching){.limit = producer_batch_bytes(d.producer)};
+	metadata_note_record(dispatch, record, false);
+	return record;
 }
 
 void
-dispatcher_init(EventBuffer *buffer, ProducerConfig config)
+dispatcher_admit(Dispatch *dispatch, HeldRecord *record)
 {
-	d.buffer = buffer;
-	d.config = config;
-	d.config.report = on_report;
-	d.config.gapless = !is_transactional();
-	topics_init(&d.topics);
-	if (config.brokers[0])
-		open_producer();
-}
-
-Producer *
-dispatcher_producer(void)
-{
-	return d.producer;
-}
-
-bool
-dispatcher_was_answered(void)
-{
-	return d.answered = d.answered || (d.producer && producer_was_answered(d.producer));
-}
-
-bool
-dispatcher_is_open(void)
-{
-	return d.config.brokers[0] && !d.blocked && !(is_transactional() && (d.failed_at || d.careful));
+	topics_admit(&dispatch->topics, record);
+	metadata_note_record(dispatch, record, true);
 }
 
 void
-dispatcher_add(Event *event)
+dispatcher_poll(Dispatch *dispatch, const ProduceMessage *own)
 {
-	d.unfinished++;
-	if (event->parcel.record.fault.data)
+	for (ChainLink *link = dispatch->pool.members.first; link; link = link->next)
 	{
-		convict(event);
-		return;
+		PoolMember *member = CHAIN_MEMBER(PoolMember, link, link);
+		ProduceMessage *message;
+
+		while ((message = producer_poll(member->producer)))
+		{
+			member->in_flight--;
+			if (message != own)
+				bursts_take_report(dispatch, member, (HeldRecord *) message);
+			else if (message->outcome != OUTCOME_OK)
+				dispatch_give_up(dispatch, member, false);
+		}
 	}
-	event->topic = topics_find(&d.topics, event->parcel.record.topic);
-	event->topic->has_own_timestamps |= event->own_timestamp;
-	topics_enqueue(&d.topics, event, false);
 }
 
-bool
-dispatcher_send_own(ProducerTopic *topic, Parcel *parcel)
+static void
+sweep(Dispatch *dispatch)
 {
-	d.own_parcel = parcel;
-	parcel->outcome = OUTCOME_QUEUE_FULL;
-	return producer_send(topic, parcel);
+	Topics *topics = &dispatch->topics;
+	size_t obstructed = 0;
+
+	for (ChainLink *link = topics->busy.first; link; link = link->next)
+		obstructed += topic_is_obstructed(TOPIC_OF(link));
+	dispatch->obstructed_topics = obstructed;
+	for (ChainLink *link = topics->busy.first; link; link = link->next)
+	{
+		Topic *topic = TOPIC_OF(link);
+
+		metadata_review(dispatch, topic);
+		for (int32_t i = 0; i < topic->partition_count; i++)
+			if (topic->partitions[i] && topic->partitions[i]->in_flight == 0)
+				topics_wake(topics, topic->partitions[i]);
+	}
+	topics_forget_idle(topics, dispatch->config, dispatch->now);
+	dispatch->sweep_at =
+		dispatch->now +
+		MIN(SWEEP_US + (int64_t) topics->busy.length * SWEEP_US_PER_TOPIC, MOST_SWEEP_US);
 }
 
 void
-dispatcher_poll(TimestampTz now)
+dispatcher_tend(Dispatch *dispatch)
 {
-	const BrokerStats *brokers;
-	int count;
-
-	d.now = now;
-	if (!d.producer)
-		return;
-	producer_poll(d.producer);
-	if ((brokers = producer_broker_stats(d.producer, &count)))
-		report_brokers(brokers, count);
+	metadata_work(dispatch);
+	if (dispatch->now >= dispatch->sweep_at)
+		sweep(dispatch);
+	pool_tend(&dispatch->pool, topics_count(&dispatch->topics), dispatch->now);
 }
 
-/* While suspects are tried, the rest of a missing topic's events can be judged with the first. */
-static void
-suspect_topic(const Topic *topic)
+int64_t
+dispatcher_rest_us(const Dispatch *dispatch)
 {
-	for (Event *event = buffer_oldest(d.buffer); event; event = buffer_after(event))
-		if (event->topic == topic && event->state == EVENT_RETURNED)
-		{
-			set_suspect(event, true);
-			topics_enqueue(&d.topics, event, false);
-		}
+	if (dispatch->topics.busy.first)
+		return MIN(MAX(dispatch->sweep_at - dispatch->now, 0), SWEEP_US);
+	return pool_main(&dispatch->pool) ? MOST_SWEEP_US : SWEEP_US;
 }
 
-/* The producer would not even take the topic's first event. */
 static void
-on_refusal(Topic *topic)
+skip_record(void *argument, HeldRecord *record)
 {
-	Event *event = topic->queue.head;
-	Outcome outcome = event->parcel.outcome;
+	Dispatch *dispatch = argument;
 
-	if (outcome == OUTCOME_NO_TOPIC || outcome == OUTCOME_NO_PARTITION || outcome == OUTCOME_DENIED)
+	if (!record->in_flight)
+		dispatch_reject_skipped(dispatch, record);
+	else if (!record->skipped)
 	{
-		note_obstacle(event);
-		if (is_transactional() && !d.careful)
-			fail_producer();
-		else if (topics_is_beyond_hope(topic, d.now))
-		{
-			topic->retry_at = 0;
-			convict(queue_pop(&topic->queue));
-			if (is_transactional() && outcome == OUTCOME_NO_TOPIC && !topic->queue.head)
-				suspect_topic(topic);
-		}
+		record->skipped = true;
+		dispatch->skipped++;
 	}
-	else if (outcome == OUTCOME_OVER_LIMIT || outcome == OUTCOME_REJECTED)
-		convict(queue_pop(&topic->queue));
-	else if (outcome != OUTCOME_QUEUE_FULL)
-		fail_producer();
-}
-
-static void
-send_topic(Topic *topic)
-{
-	Event *event;
-
-	if (!topic->handle)
-		topic->handle = producer_topic(d.producer, topic->name);
-	topics_start_burst(topic, d.batching.limit);
-	while ((event = topic->queue.head) && !d.failed_at && topic->retry_at <= d.now &&
-		   !(d.blocked && event_precedes(d.blocked, event)) &&
-		   topics_may_send(&d.topics, topic, d.careful, d.now))
-	{
-		timestamps_stamp(event, d.now);
-		if (event->unjudged)
-		{
-			event->unjudged = false;
-			timestamps_judge(event, d.producer, d.now);
-			convict(queue_pop(&topic->queue));
-		}
-		else if (producer_send(topic->handle, &event->parcel))
-		{
-			topics_note_sent(topic);
-			d.in_flight++;
-		}
-		else if (event->parcel.outcome == OUTCOME_QUEUE_FULL)
-			return;
-		else
-			on_refusal(topic);
-	}
-}
-
-/* Returns whether what was sent should leave now. With a backlog only a full burst need do so. */
-static bool
-send_all(bool backlog)
-{
-	Topic **link = &d.topics.waiting;
-	bool urgent = false;
-
-	while (*link)
-	{
-		Topic *topic = *link;
-		int before = topic->in_flight;
-
-		send_topic(topic);
-		urgent |= topic->in_flight > before && (!backlog || topic->queue.head);
-		if (!(topic->waiting = topic->queue.head != NULL))
-			*link = topic->next_waiting;
-		else
-			link = &topic->next_waiting;
-	}
-	return urgent;
-}
-
-/* Rebuilds the queues, in the order of the stream, once nothing can be in flight. */
-static void
-requeue(bool only_suspects)
-{
-	topics_reset(&d.topics, !is_transactional());
-	for (Event *event = buffer_oldest(d.buffer); event; event = buffer_after(event))
-		if (event->topic && event->state != EVENT_KEPT && event->state != EVENT_DELIVERED)
-		{
-			event->state = EVENT_RETURNED;
-			if (event->suspect || !only_suspects)
-				topics_enqueue(&d.topics, event, false);
-		}
-	d.in_flight = 0;
-	d.failed_at = 0;
 }
 
 void
-dispatcher_try_suspects(void)
+dispatcher_skip(Dispatch *dispatch, const EventId *id)
 {
-	d.careful = true;
-	requeue(true);
-}
+	HeldRecord *record = dispatch->blocked;
 
-int
-dispatcher_batch_bytes(void)
-{
-	int smaller = batching_smaller_size(&d.batching);
-
-	return smaller ? smaller : d.config.batch_bytes;
-}
-
-static bool
-is_calm(void)
-{
-	return d.suspects == 0 && d.now - d.rejected_at > CALM_US;
-}
-
-/* Waits a while for the last reports first, since each one spares a duplicate. */
-static void
-replace_producer(void)
-{
-	const char *fatal = producer_fatal_error(d.producer);
-	Producer *old = d.producer;
-
-	if (d.in_flight > 0 && d.now - d.failed_at < DRAIN_US)
-	{
-		producer_withdraw(d.producer);
+	if (!record || event_id_compare(&record->message.id, id) != 0)
 		return;
-	}
-	if (!dispatcher_blames_events() && (fatal || !d.careful || d.failure[0]))
-	{
-		d.reopen_at = d.now + (int64) backoff_ms(++d.failures, MOST_BACKOFF_MS, random()) * 1000;
-		if (fatal && !d.failure[0])
-			snprintf(d.failure, sizeof(d.failure), "the Kafka producer failed: %s", fatal);
-	}
-	d.producer = NULL;
-	producer_close(old);
-	requeue(false);
-	d.careful = !is_calm();
-	d.config.gapless = !d.careful;
-	d.config.batch_bytes = dispatcher_batch_bytes();
+	if (record->partition)
+		record->partition->retry_at = 0;
+	skip_record(dispatch, record);
 }
 
-bool
-dispatcher_work(TimestampTz now, bool backlog)
+void
+dispatcher_skip_topic(Dispatch *dispatch, Topic *topic)
 {
-	d.now = now;
-	if (d.producer && producer_fatal_error(d.producer))
+	topics_visit(topic, skip_record, dispatch);
+	for (int32_t i = 0; i < topic->partition_count; i++)
+		if (topic->partitions[i])
+			topic->partitions[i]->retry_at = 0;
+	dispatch_recall(dispatch, topic);
+}
+
+static void
+drop_record(void *dispatch, HeldRecord *record)
+{
+	dispatch_drop(dispatch, record);
+}
+
+void
+dispatcher_drop_all(Dispatch *dispatch)
+{
+	ChainLink *next;
+
+	assert(dispatch->topics.in_flight == 0);
+	for (ChainLink *link = dispatch->topics.busy.first; link; link = next)
 	{
-		/* The reports that explain it may have come since the last poll. */
-		producer_poll(d.producer);
-		fail_producer();
+		Topic *topic = TOPIC_OF(link);
+
+		next = link->next;
+		topics_visit(topic, drop_record, dispatch);
 	}
-	if (!is_transactional())
-	{
-		/* Going back to batches takes a new producer too, when nothing is in flight. */
-		if (d.producer && d.careful && is_calm() && !d.failed_at)
+}
+
+static Partition *
+take_withdrawn_partition(Topic *topic)
+{
+	Partition *found = NULL;
+
+	for (int32_t i = 0; i < topic->partition_count; i++)
+		if (topic->partitions[i] && topic->partitions[i]->withdrawn)
+			(found = topic->partitions[i])->withdrawn = false;
+	return found;
+}
+
+void
+dispatcher_note_abort(Dispatch *dispatch, bool denied)
+{
+	Partition *suspect = NULL, *found;
+	size_t suspects = 0;
+
+	for (ChainLink *link = dispatch->topics.busy.first; link; link = link->next)
+		if ((found = take_withdrawn_partition(TOPIC_OF(link))) && denied)
 		{
-			if (d.in_flight > 0)
-				return false;
-			fail_producer();
+			suspect = found;
+			suspect->window = suspect->suspects = 1;
+			suspects++;
 		}
-		if (d.producer && d.failed_at)
-			replace_producer();
-		if (!d.producer && d.config.brokers[0] && now >= d.reopen_at)
-			open_producer();
-	}
-	if (!d.producer || d.failed_at || !send_all(backlog))
-		return false;
-	producer_hurry(d.producer);
-	return true;
+	if (suspects == 1)
+		bursts_note_denial(dispatch, suspect);
+	dispatch->one_topic_at_a_time |= denied;
+	dispatch->damage = DAMAGE_NONE;
+	dispatch->trying = true;
+	dispatch->pool.roles[ROLE_MAIN].member->epoch = ++dispatch->pool.generations;
+	sweep(dispatch);
 }
 
-bool
-dispatcher_is_idle(void)
+static const HeldRecord *
+first_obstructed(const Dispatch *dispatch, int64_t patience_us)
 {
-	return d.unfinished == 0;
-}
+	const HeldRecord *first = NULL;
 
-bool
-dispatcher_all_sent(void)
-{
-	return d.unfinished == d.in_flight;
-}
-
-int
-dispatcher_in_flight(void)
-{
-	return d.in_flight;
-}
-
-bool
-dispatcher_has_failed(void)
-{
-	return d.failed_at != 0;
-}
-
-bool
-dispatcher_blames_events(void)
-{
-	return d.batching.refused > 0 || d.rejected_at >= d.failed_at ||
-		   (is_transactional() && d.suspects > 0);
-}
-
-bool
-dispatcher_has_suspects(void)
-{
-	return d.suspects > 0;
-}
-
-Event *
-dispatcher_blocked_event(void)
-{
-	return d.blocked;
-}
-
-bool
-dispatcher_skip(void)
-{
-	Event *event = d.blocked;
-
-	if (event->topic)
+	for (ChainLink *link = dispatch->topics.busy.first; link; link = link->next)
 	{
-		if (event->topic->queue.head != event)
-			return false;
-		queue_pop(&event->topic->queue);
-		event->topic->retry_at = 0;
+		const Topic *topic = TOPIC_OF(link);
+		const HeldRecord *record;
+
+		if (topic_is_obstructed(topic) &&
+			(topic->state != TOPIC_MISSING ||
+			 dispatch->now - topic->obstacle_since >= patience_us) &&
+			(record = topics_first_record(topic)) && (!first || record->sequence < first->sequence))
+			first = record;
 	}
-	event->skipped = true;
-	convict(event);
-	return true;
+	return first;
 }
 
-const Event *
-dispatcher_stuck_event(void)
+const HeldRecord *
+dispatcher_stuck_record(const Dispatch *dispatch, int64_t patience_us)
 {
-	const Event *first = topics_first_obstructed(&d.topics);
+	const HeldRecord *blocked = dispatch->blocked;
+	const HeldRecord *first =
+		dispatch->obstructed_topics > 0 ? first_obstructed(dispatch, patience_us) : NULL;
 
-	return first && !(d.blocked && event_precedes(d.blocked, first)) ? first : d.blocked;
+	return first && !(blocked && blocked->sequence < first->sequence) ? first : blocked;
 }
 
-char *
-dispatcher_trouble(TimestampTz now, const char **kind)
+static void
+describe_obstacle(const Dispatch *dispatch, const Topic *topic, char *text, size_t size)
 {
-	char *text;
+	char others[64] = "";
 
-	*kind = "outage";
-	if (d.producer && (text = producer_outage(d.producer, now)))
-		return text;
-	if ((*kind = text = topics_trouble(&d.topics, buffer_oldest(d.buffer))))
-		return text;
-	*kind = "failure";
-	return d.failure[0] && (d.unfinished > 0 || !d.producer) ? d.failure : NULL;
+	if (dispatch->obstructed_topics > 1)
+		snprintf(others, sizeof(others), " In all, %zu topics are missing or forbidden.",
+				 dispatch->obstructed_topics);
+	snprintf(text, size,
+			 topic->state == TOPIC_MISSING
+				 ? "topic \"%1$s\" does not exist. Create it, or set "
+				   "pglsn_kafka.missing_topic_timeout to stop waiting for it. SELECT "
+				   "pglsn_kafka.skip_topic('%1$s') makes dead letters of its events.%2$s"
+				 : "not authorized to write to topic \"%1$s\". Grant Describe and Write on it. "
+				   "SELECT pglsn_kafka.skip_topic('%1$s') makes dead letters of its events.%2$s",
+			 topic->name, others);
+}
+
+Trouble
+dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size)
+{
+	Producer *producer = pool_main(&dispatch->pool);
+	const char *hint = producer ? producer_outage_hint(producer, dispatch->now) : NULL;
+	const HeldRecord *record;
+
+	if (hint)
+	{
+		snprintf(text, size, "no Kafka broker can be reached: %s. %s",
+				 producer_last_error(producer), hint);
+		return TROUBLE_OUTAGE;
+	}
+	if ((record = first_obstructed(dispatch, QUIET_US)))
+	{
+		describe_obstacle(dispatch, record->topic, text, size);
+		return TROUBLE_TOPIC;
+	}
+	snprintf(text, size, "%s", dispatch->pool.last_failure);
+	return text[0] && (dispatch->topics.admitted > 0 || !producer) ? TROUBLE_FAILURE : TROUBLE_NONE;
 }

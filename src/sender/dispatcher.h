@@ -1,68 +1,48 @@
 /*
- * Takes events to Kafka in order, and finds out whose fault a failure is.
- *
- * A broker refuses a whole batch for one record. If it was for size, batches are halved until
- * they fit or the record has one to itself. Otherwise its events become suspects and are sent again
- * one at a time. Only an event that fails alone is convicted, and goes to the catalog writer or
- * blocks the relay, as on_error says. No other failure ever convicts, nor does a timestamp that is
- * not the event's fault; see relay/timestamps.h.
- *
- * Without transactions, a failure stops the producer and a new one sends again all that was not
- * acknowledged. With them, a failure spoils all that the transaction holds, so the dispatcher only
- * tries the suspects, in transactions that are thrown away, and the relay then starts over.
+ * Takes records to Kafka in order, and keeps each topic's and each partition's trouble to itself.
+ * It does no I/O and never waits: sender/metadata.h finds out where a record goes, sender/bursts.h
+ * when it may leave, and sender/pool.h through which producer.
  */
 #ifndef PGLSN_DISPATCHER_H
 #define PGLSN_DISPATCHER_H
 
-#include "relay/buffer.h"
+#include "sender/dispatch.h"
 
-/* Starts a producer, unless no brokers are set. */
-extern void dispatcher_init(EventBuffer *buffer, ProducerConfig config);
-extern Producer *dispatcher_producer(void);
+extern void dispatcher_init(Dispatch *dispatch, const Config *config, Replies *replies,
+							Failure *failure);
 
-/* Whether any broker has answered this relay yet. */
-extern bool dispatcher_was_answered(void);
+/* Holds a record, and begins to find out about its topic. */
+extern HeldRecord *dispatcher_receive(Dispatch *dispatch, const RecordMessage *message);
+extern void dispatcher_admit(Dispatch *dispatch, HeldRecord *record);
 
-/* Whether it takes more events; not while one blocks it. */
-extern bool dispatcher_is_open(void);
-extern void dispatcher_add(Event *event);
+/* Takes the producers' reports. One for `own`, which is no event, only gets its outcome. */
+extern void dispatcher_poll(Dispatch *dispatch, const ProduceMessage *own);
 
-/* Takes the producer's reports. */
-extern void dispatcher_poll(TimestampTz now);
+/* Takes answers about topics and sees to the timers. Call it before each round of sending. */
+extern void dispatcher_tend(Dispatch *dispatch);
+
+/* For how long nothing is due, unless a report or an answer comes. */
+extern int64_t dispatcher_rest_us(const Dispatch *dispatch);
+
+/* Rejects the blocked record, if it is this one. */
+extern void dispatcher_skip(Dispatch *dispatch, const EventId *id);
+
+/* Rejects a topic's admitted records. Those in flight are recalled, and count in `skipped`. */
+extern void dispatcher_skip_topic(Dispatch *dispatch, Topic *topic);
+
+/* Drops every admitted record without a word. */
+extern void dispatcher_drop_all(Dispatch *dispatch);
 
 /*
- * Recovers from a failure, or sends what may be sent: at once, unless there is a backlog. Returns
- * whether to call again without waiting.
+ * After an abort. If the transaction was `denied` a topic, that is one of those whose records were
+ * withdrawn: they become suspects, and if there is only one, it is the one.
  */
-extern bool dispatcher_work(TimestampTz now, bool backlog);
+extern void dispatcher_note_abort(Dispatch *dispatch, bool denied);
 
-/* Whether every event given to it is delivered or with the catalog writer. */
-extern bool dispatcher_is_idle(void);
-extern bool dispatcher_all_sent(void);
-extern int dispatcher_in_flight(void);
+/* The earliest record that has waited `patience_us` for its topic, or waits for a person. */
+extern const HeldRecord *dispatcher_stuck_record(const Dispatch *dispatch, int64_t patience_us);
 
-/* The first event that is held by on_error = stop, or NULL. */
-extern Event *dispatcher_blocked_event(void);
-
-/* Makes that event a dead letter. False if it is in flight just now. */
-extern bool dispatcher_skip(void);
-
-/* The first event that waits for its topic or for a person, or NULL. */
-extern const Event *dispatcher_stuck_event(void);
-
-/* What keeps events from Kafka, or NULL. *kind is the same while the trouble is. */
-extern char *dispatcher_trouble(TimestampTz now, const char **kind);
-
-/* With transactions: whether a failure awaits an abort, its kind, and what follows the abort. */
-extern bool dispatcher_has_failed(void);
-extern bool dispatcher_blames_events(void);
-extern bool dispatcher_has_suspects(void);
-extern void dispatcher_try_suspects(void);
-
-/* With transactions: sends what is no event. Its outcome is OUTCOME_QUEUE_FULL until reported. */
-extern bool dispatcher_send_own(ProducerTopic *topic, Parcel *parcel);
-
-/* The batch size that the refusals so far call for, or 0. */
-extern int dispatcher_batch_bytes(void);
+/* What keeps records from Kafka. */
+extern Trouble dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size);
 
 #endif

@@ -1,28 +1,33 @@
 /*
- * The compacted topic in which exactly_once keeps each relay's position, in partition 0.
- *
- * These wait for Kafka in short slices and call `idle` between them, which may exit. They raise an
- * error if Kafka does not answer.
+ * Reads the compacted topic in which exactly_once keeps each relay's position, in partition 0.
  */
 #ifndef PGLSN_POSITIONS_H
 #define PGLSN_POSITIONS_H
 
-#include "sender/producer.h"
+#include "sender/config.h"
 
-typedef struct Positions Positions;
+typedef struct PositionRead
+{
+	/*
+	 * Another producer's open transaction hides all that follows it, so the read goes on until it
+	 * has come to this offset. With -1 it does not wait, and a second read is to follow.
+	 */
+	int64_t through;
 
-/* Creates the topic if it is missing, and makes sure that its records do not expire. */
-extern Positions *positions_open(const ProducerConfig *config, const char *topic,
-								 void (*idle)(void));
-extern void positions_close(Positions *positions);
+	char *value; /* the last that was committed for the transactional id, or NULL; free it */
+	Failure failure;
+} PositionRead;
 
 /*
- * The last committed value for a key, or NULL. Another producer's open transaction hides all that
- * follows it, so this waits until it has read up to offset `through`; pass -1 not to wait.
+ * The first read creates the topic if it is missing, and makes sure that its records do not expire.
+ * The read is not the caller's until positions_read_ends() is true, which it is once.
  */
-extern char *positions_read(Positions *positions, const char *key, int64 through);
+extern void positions_start_read(const Config *config, PositionRead *read);
+extern bool positions_read_ends(PositionRead *read);
 
-/* The sentence that names the ACLs that exactly_once needs. */
-extern char *positions_acl_hint(const char *topic, const char *transactional_id);
+/* The sentence that names the ACLs that exactly_once needs, for the topic and the id. */
+#define POSITIONS_ACL_HINT                                                                         \
+	"Its ACLs must allow Describe, Read and Write on topic \"%s\", and Describe and Write on "     \
+	"transactional id \"%s\"."
 
 #endif

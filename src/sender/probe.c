@@ -1,51 +1,52 @@
-#include "postgres.h"
-
-#include "miscadmin.h"
-#include "utils/timestamp.h"
+#include <stdio.h>
 
 #include "sender/client.h"
+#include "sender/errand.h"
 #include "sender/probe.h"
 
 #define ATTEMPT_MS 1000
 
-static ProbeResult
-ask(Client *client, int timeout_ms)
+static struct
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
+	Errand errand;
+	const Config *config;
+	Client *client; /* it holds the problem's text until the sender exits */
+} visit;
 
-	do
+static void
+ask(void *argument)
+{
+	Probe *probe = argument;
+	Instant deadline = clock_now() + MILLISECONDS(PROTOCOL_PROBE_MS);
+	Client *client = visit.client =
+		client_open(RD_KAFKA_PRODUCER, visit.config,
+					client_configure(visit.config, NULL, NULL, &probe->failure), &probe->failure);
+
+	while (client && clock_now() < deadline && !client_is_down(client, clock_now()))
 	{
 		const struct rd_kafka_metadata *metadata;
 
-		if (!rd_kafka_metadata(client->handle, false, NULL, &metadata, Min(timeout_ms, ATTEMPT_MS)))
+		if (!rd_kafka_metadata(client->handle, false, NULL, &metadata, ATTEMPT_MS))
 		{
-			ProbeResult result = {.brokers = metadata->broker_cnt};
-
+			probe->brokers = metadata->broker_cnt;
 			rd_kafka_metadata_destroy(metadata);
-			return result;
+			return;
 		}
-		rd_kafka_poll(client->handle, 10);
-		CHECK_FOR_INTERRUPTS();
-	} while (GetCurrentTimestamp() < deadline && !client_is_down(client, GetCurrentTimestamp()));
-	return (ProbeResult){0, client_problem(client), client_hint(client)};
+		client_poll(client, 10);
+		probe->problem = client_problem(client);
+		snprintf(probe->hint, sizeof(probe->hint), "%s", client_hint(client));
+	}
 }
 
-ProbeResult
-probe_brokers(const char *brokers, const List *options, int timeout_ms)
+void
+probe_start(const Config *config, Probe *probe)
 {
-	static const char *const no_defaults[] = {NULL};
-	Client *client =
-		client_open(RD_KAFKA_PRODUCER, client_configure(brokers, options, no_defaults), options);
-	ProbeResult result;
+	visit.config = config;
+	errand_start(&visit.errand, ask, probe);
+}
 
-	PG_TRY();
-	{
-		result = ask(client, timeout_ms);
-	}
-	PG_FINALLY();
-	{
-		client_close(client);
-	}
-	PG_END_TRY();
-	return result;
+bool
+probe_ends(Probe *probe)
+{
+	return errand_ends(&visit.errand);
 }

@@ -4,19 +4,21 @@
 #ifndef PGLSN_PROBE_H
 #define PGLSN_PROBE_H
 
-#include "nodes/pg_list.h"
+#include "sender/config.h"
 
-typedef struct ProbeResult
+typedef struct Probe
 {
-	int brokers;		 /* in the cluster; 0 if none answered */
-	const char *problem; /* why none did, free of secrets */
-	const char *hint;
-} ProbeResult;
+	int brokers; /* in the cluster; 0 if none answered, and then these say why */
+	const char *problem;
+	char hint[256];
+	Failure failure;
+} Probe;
 
 /*
- * Connects, logs in and asks for the list of brokers, within about timeout_ms. `options` is a list
- * of KafkaOption. Raises an error if librdkafka refuses them.
+ * Connects, logs in and asks for the list of brokers, within about PROTOCOL_PROBE_MS. The probe is
+ * not the caller's until probe_ends() is true, which it is once.
  */
-extern ProbeResult probe_brokers(const char *brokers, const List *options, int timeout_ms);
+extern void probe_start(const Config *config, Probe *probe);
+extern bool probe_ends(Probe *probe);
 
 #endif

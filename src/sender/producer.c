@@ -1,73 +1,210 @@
-#include "postgres.h"
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include "port/atomics.h"
-
-#include "sender/call.h"
+#include "common/unpacker.h"
 #include "sender/client.h"
+#include "sender/errand.h"
+#include "sender/memory.h"
 #include "sender/producer.h"
-#include "settings/kafka_options.h"
-#include "server/packing.h"
 
-#define METADATA_TIMEOUT_MS 1000
-#define INIT_TIMEOUT_MS 10000
+#define DEFAULT_REFRESH_US SECONDS(300)
+#define FIRST_VERSION_TO_RETRY_INVALID_MSG 0x02040000
 
 struct Producer
 {
+	const Config *config;
+	ProducerKind kind;
+	Errand errand; /* opens it, and then takes the steps of transactions */
+	bool open;
+	Failure failure;
 	Client *client;
-	void (*report)(Parcel *parcel);
-	bool may_hurry; /* the user has not chosen a linger */
-	int transaction_timeout_ms;
-	char step_error[512];
-};
+	rd_kafka_event_t *reports; /* being read */
+	int64_t last_offset;
+	char fatal_error[512];
 
-struct ProducerTopic
-{
-	Producer *producer;
-	rd_kafka_topic_t *handle;
-	pg_atomic_uint32 partition_count; /* set by the partitioner, on any thread */
+	/* The linger is off only while a flush lasts, so a thread makes those. */
+	bool hurries;
+	pthread_t flusher;
+	sem_t flush_wanted;
+	atomic_bool closing;
+
+	Step step;
+	int step_timeout_ms;
+	StepResult step_result;
+	char step_error[512];
+	bool denied;
 };
 
 /*
  * The linger lets a burst of records leave as one batch, and producer_hurry() cuts it short. The
  * size limit is high so that each topic's own limit decides.
  */
-static const char *const defaults[] = {"linger.ms",
-									   "5",
-									   "message.max.bytes",
-									   "67108864",
-									   "queue.buffering.max.messages",
-									   "10000000",
-									   "queue.buffering.max.kbytes",
-									   "2097151",
-									   "retry.backoff.ms",
-									   "20",
-									   "topic.metadata.refresh.fast.interval.ms",
-									   "50",
-									   NULL};
+/* clang-format off */
+static const char *const defaults[] = {
+	"linger.ms", "5",
+	"message.max.bytes", "67108864",
+	"queue.buffering.max.messages", "10000000",
+	"queue.buffering.max.kbytes", "2097151",
+	"retry.backoff.ms", "20",
+	"topic.metadata.refresh.fast.interval.ms", "50",
+	NULL};
 
-static int wakeup_pipe[2] = {-1, -1};
+#define FOR_EVERY_KIND \
+	"acks", "all", \
+	"message.timeout.ms", "0", \
+	"sticky.partitioning.linger.ms", "0", \
+	"topic.metadata.propagation.max.ms", "2000"
 
-int
-producer_descriptor(void)
+static rd_kafka_conf_t *
+configure(const Config *config, ProducerKind kind, Failure *failure)
 {
-	if (wakeup_pipe[0] < 0 &&
-		(pipe(wakeup_pipe) != 0 || fcntl(wakeup_pipe[0], F_SETFL, O_NONBLOCK) != 0 ||
-		 fcntl(wakeup_pipe[1], F_SETFL, O_NONBLOCK) != 0))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_RESOURCES),
-				errmsg("could not make a pipe: %m"));
-	return wakeup_pipe[0];
+	/*
+	 * From 2.4 on, librdkafka retries a batch that a broker calls invalid. A transaction may give
+	 * up, since any failure aborts it. A gapless producer may not, for that leaves a gap.
+	 */
+	bool gives_up = rd_kafka_version() >= FIRST_VERSION_TO_RETRY_INVALID_MSG;
+	const char *const *const fixed[] = {
+		[PRODUCER_GAPLESS] = (const char *[]){FOR_EVERY_KIND,
+			"enable.idempotence", "true",
+			"enable.gapless.guarantee", "true",
+			"statistics.interval.ms", "1000",
+			NULL},
+		[PRODUCER_PLAIN] = (const char *[]){FOR_EVERY_KIND,
+			"enable.idempotence", "false",
+			"retries", "0",
+			"linger.ms", "0",
+			NULL},
+		[PRODUCER_TRANSACTIONAL] = (const char *[]){FOR_EVERY_KIND,
+			"enable.idempotence", "true",
+			"transactional.id", config->transactional_id,
+			"retries", gives_up ? "10" : "2147483647",
+			"statistics.interval.ms", "1000",
+			NULL}};
+
+	return client_configure(config, defaults, fixed[kind], failure);
+}
+/* clang-format on */
+
+const char *
+producer_library_version(void)
+{
+	return rd_kafka_version_str();
 }
 
 void
-producer_clear_descriptor(void)
+producer_set_environment(const Config *config)
 {
-	char bytes[256];
+	for (const Property *variable = config->environment; variable->name; variable++)
+		setenv(variable->name, variable->value, true);
+}
 
-	while (read(wakeup_pipe[0], bytes, sizeof(bytes)) == sizeof(bytes))
-		continue;
+static int64_t
+number_in(const rd_kafka_conf_t *properties, const char *name)
+{
+	char value[32] = "";
+	size_t size = sizeof(value);
+
+	rd_kafka_conf_get(properties, name, value, &size);
+	return strtoll(value, NULL, 10);
+}
+
+bool
+producer_read_config(Config *config, Failure *failure)
+{
+	rd_kafka_conf_t *properties = configure(config, PRODUCER_GAPLESS, failure);
+	char codec[16] = "";
+	size_t size = sizeof(codec);
+
+	if (!properties)
+		return false;
+	rd_kafka_conf_get(properties, "compression.codec", codec, &size);
+	config->compresses = strcmp(codec, "none") != 0;
+	config->most_record_bytes = (size_t) number_in(properties, "message.max.bytes");
+	config->batch_bytes =
+		MIN((size_t) number_in(properties, "batch.size"), config->most_record_bytes);
+	config->transaction_timeout_us = MILLISECONDS(number_in(properties, "transaction.timeout.ms"));
+	config->refresh_us = MILLISECONDS(number_in(properties, "topic.metadata.refresh.interval.ms"));
+	if (config->refresh_us <= 0)
+		config->refresh_us = DEFAULT_REFRESH_US;
+	rd_kafka_conf_destroy(properties);
+	return true;
+}
+
+static void *
+flush_on_demand(void *argument)
+{
+	Producer *producer = argument;
+
+	while (!atomic_load(&producer->closing))
+		if (sem_wait(&producer->flush_wanted) == 0)
+		{
+			while (sem_trywait(&producer->flush_wanted) == 0)
+				continue;
+			rd_kafka_flush(producer->client->handle, 1);
+		}
+	return NULL;
+}
+
+static void
+open_client(void *argument)
+{
+	Producer *producer = argument;
+	const Config *config = producer->config;
+
+	producer->client =
+		client_open(RD_KAFKA_PRODUCER, config,
+					configure(config, producer->kind, &producer->failure), &producer->failure);
+	if (!producer->client)
+		return;
+	rd_kafka_queue_io_event_enable(producer->client->queue, errand_pipe_for_writing(), "", 1);
+	producer->hurries = producer->kind != PRODUCER_PLAIN && !config_option(config, "linger.ms");
+	sem_init(&producer->flush_wanted, 0, 0);
+	if (producer->hurries && pthread_create(&producer->flusher, NULL, flush_on_demand, producer))
+		memory_exhausted();
+}
+
+Producer *
+producer_open(const Config *config, ProducerKind kind)
+{
+	Producer *producer = memory_zeroed(1, sizeof(Producer));
+
+	producer->config = config;
+	producer->kind = kind;
+	errand_start(&producer->errand, open_client, producer);
+	return producer;
+}
+
+bool
+producer_is_open(Producer *producer, Failure *failure)
+{
+	if (!producer->open && errand_ends(&producer->errand) &&
+		!(producer->open = producer->client != NULL) && !failure_is_set(failure))
+		*failure = producer->failure;
+	return producer->open;
+}
+
+static void *
+close_client(void *argument)
+{
+	Producer *producer = argument;
+
+	atomic_store(&producer->closing, true);
+	sem_post(&producer->flush_wanted);
+	if (producer->hurries)
+		pthread_join(producer->flusher, NULL);
+	sem_destroy(&producer->flush_wanted);
+	if (producer->reports)
+		rd_kafka_event_destroy(producer->reports);
+	client_close(producer->client);
+	free(producer);
+	return NULL;
+}
+
+void
+producer_close(Producer *producer)
+{
+	errand_send_off(close_client, producer);
 }
 
 static Outcome
@@ -93,9 +230,8 @@ outcome_of(rd_kafka_resp_err_t error)
 			return OUTCOME_BAD_TIMESTAMP;
 		case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
 		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
-			return OUTCOME_NO_TOPIC;
 		case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
-			return OUTCOME_NO_PARTITION;
+			return OUTCOME_NO_TOPIC;
 		case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
 			return OUTCOME_DENIED;
 		case RD_KAFKA_RESP_ERR__PURGE_QUEUE:
@@ -108,153 +244,64 @@ outcome_of(rd_kafka_resp_err_t error)
 	}
 }
 
-static void
-on_report(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
+static ProduceMessage *
+take_report(Producer *producer, const rd_kafka_message_t *report)
 {
-	Client *client = opaque;
-	Parcel *parcel = message->_private;
+	ProduceMessage *message = report->_private;
 
-	call_enter_callback();
-	parcel->outcome = outcome_of(message->err);
+	message->outcome = outcome_of(report->err);
 
 	/* From 2.4 on, a batch with several bad records tells their reasons only as text. */
-	if (message->err == RD_KAFKA_RESP_ERR_INVALID_RECORD &&
-		strncmp(rd_kafka_message_errstr(message), "Timestamp ", strlen("Timestamp ")) == 0)
-		parcel->outcome = OUTCOME_BAD_TIMESTAMP;
-	parcel->partition = message->partition;
-	parcel->offset = message->offset;
-	if (message->err)
-		parcel->reason = rd_kafka_err2str(message->err);
+	if (report->err == RD_KAFKA_RESP_ERR_INVALID_RECORD &&
+		strncmp(rd_kafka_message_errstr(report), "Timestamp ", strlen("Timestamp ")) == 0)
+		message->outcome = OUTCOME_BAD_TIMESTAMP;
+	if (report->err)
+		message->reason = rd_kafka_err2str(report->err);
 	else
-		client_note_contact(client);
-	((Producer *) client->owner)->report(parcel);
-	call_leave_callback();
+	{
+		producer->last_offset = report->offset;
+		client_note_contact(producer->client);
+	}
+	return message;
 }
 
-/*
- * A keyless record's partition must be the same on every attempt, or after a fault it could land
- * behind a later one. Its place in the WAL decides, 64 kB at a time so that batches stay large.
- */
-static int32
-choose_partition(const Parcel *parcel, int32 count)
-{
-	const Bytes *key = &parcel->record.key;
-
-	if (!key->data)
-		return (int32) ((parcel->id.row_lsn >> 16) % (uint64) count);
-	return rd_kafka_msg_partitioner_murmur2(NULL, key->data, key->length, count, NULL, NULL);
-}
-
-static int32_t
-on_partition(const rd_kafka_topic_t *handle, const void *key, size_t length, int32_t count,
-			 void *topic, void *parcel)
-{
-	pg_atomic_write_u32(&((ProducerTopic *) topic)->partition_count, (uint32) count);
-	return choose_partition(parcel, count);
-}
-
-static int
-number_property(const Client *client, const char *name)
-{
-	char value[32];
-	size_t size = sizeof(value);
-
-	rd_kafka_conf_get(rd_kafka_conf(client->handle), name, value, &size);
-	return atoi(value);
-}
-
-Producer *
-producer_open(const ProducerConfig *settings)
-{
-	rd_kafka_conf_t *config;
-	Producer *producer;
-	Client *client;
-
-	producer_descriptor();
-	config = client_configure(settings->brokers, settings->options, defaults);
-	client_set(config, "enable.idempotence", "true");
-	client_set(config, "acks", "all");
-	client_set(config, "message.timeout.ms", "0");
-	client_set(config, "enable.gapless.guarantee", settings->gapless ? "true" : "false");
-	client_set(config, "sticky.partitioning.linger.ms", "0");
-	client_set(config, "statistics.interval.ms", "1000");
-	client_set(config, "topic.metadata.propagation.max.ms", "2000");
-	if (settings->batch_bytes > 0)
-		client_set(config, "batch.size", psprintf("%d", settings->batch_bytes));
-	if (settings->transactional_id)
-		client_set(config, "transactional.id", settings->transactional_id);
-	rd_kafka_conf_set_dr_msg_cb(config, on_report);
-
-	client = client_open(RD_KAFKA_PRODUCER, config, settings->options);
-	producer = client->owner = MemoryContextAllocZero(client->context, sizeof(Producer));
-	producer->client = client;
-	producer->report = settings->report;
-	producer->transaction_timeout_ms = number_property(client, "transaction.timeout.ms");
-	producer->may_hurry = !kafka_options_get(settings->options, "linger.ms");
-	rd_kafka_queue_io_event_enable(client->queue, wakeup_pipe[1], "", 1);
-	return producer;
-}
-
-void
-producer_close(Producer *producer)
-{
-	if (!client_close(producer->client))
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the Kafka producer did not stop in time"));
-}
-
-Client *
-producer_client(Producer *producer)
-{
-	return producer->client;
-}
-
-void
+ProduceMessage *
 producer_poll(Producer *producer)
 {
-	while (rd_kafka_poll(producer->client->handle, 0) > 0)
-		continue;
+	while (producer->open &&
+		   (producer->reports || (producer->reports = client_poll(producer->client, 0))))
+	{
+		const rd_kafka_message_t *report = rd_kafka_event_message_next(producer->reports);
+
+		if (report)
+			return take_report(producer, report);
+		rd_kafka_event_destroy(producer->reports);
+		producer->reports = NULL;
+	}
+	return NULL;
 }
 
 ProducerTopic *
-producer_topic(Producer *producer, const char *name)
+producer_topic(Producer *producer, const char *name, Failure *failure)
 {
-	ProducerTopic *topic = MemoryContextAlloc(producer->client->context, sizeof(ProducerTopic));
-	rd_kafka_topic_conf_t *config = rd_kafka_default_topic_conf_dup(producer->client->handle);
-
-	topic->producer = producer;
-	pg_atomic_init_u32(&topic->partition_count, 0);
-	rd_kafka_topic_conf_set_opaque(config, topic);
-	rd_kafka_topic_conf_set_partitioner_cb(config, on_partition);
-	topic->handle = client_topic(producer->client, name, config);
-	return topic;
+	return (ProducerTopic *) client_topic(producer->client, name, failure);
 }
 
-int
-producer_partition_count(const ProducerTopic *topic)
+int32_t
+producer_partition_for_key(Bytes key, int32_t count)
 {
-	return (int) pg_atomic_read_u32(unconstify(pg_atomic_uint32 *, &topic->partition_count));
-}
-
-int32
-producer_partition_for(const ProducerTopic *topic, const Parcel *parcel)
-{
-	int count = producer_partition_count(topic);
-
-	if (parcel->record.partition != RECORD_ANY_PARTITION)
-		return parcel->record.partition;
-	return count <= 1 ? count - 1 : choose_partition(parcel, count);
+	return rd_kafka_msg_partitioner_murmur2(NULL, key.data, key.length, count, NULL, NULL);
 }
 
 static rd_kafka_headers_t *
-make_headers(const Parcel *parcel)
+make_headers(const ProduceMessage *message)
 {
-	rd_kafka_headers_t *headers = rd_kafka_headers_new(parcel->record.headers.length ? 4 : 1);
-	Unpacker packed = unpacker_of(parcel->record.headers);
+	rd_kafka_headers_t *headers = rd_kafka_headers_new(message->headers.length ? 4 : 1);
+	Unpacker packed = unpacker_of(message->headers);
 	char id[EVENT_ID_SIZE];
 	Bytes name, value;
 
-	event_id_format(&parcel->id, id);
+	event_id_format(&message->id, id);
 	rd_kafka_header_add(headers, HEADER_ID, strlen(HEADER_ID), id, EVENT_ID_LENGTH);
 	while (unpack_header(&packed, &name, &value))
 		rd_kafka_header_add(headers, name.data, (ssize_t) name.length, value.data,
@@ -263,212 +310,160 @@ make_headers(const Parcel *parcel)
 }
 
 bool
-producer_send(ProducerTopic *topic, Parcel *parcel)
+producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message)
 {
-	const Record *record = &parcel->record;
-	rd_kafka_headers_t *headers;
-	rd_kafka_resp_err_t error;
+	rd_kafka_headers_t *headers = make_headers(message);
+	rd_kafka_resp_err_t error =
+		rd_kafka_producev(producer->client->handle, RD_KAFKA_V_RKT((rd_kafka_topic_t *) topic),
+						  RD_KAFKA_V_PARTITION(message->partition),
+						  RD_KAFKA_V_KEY(message->key.data, message->key.length),
+						  RD_KAFKA_V_VALUE((char *) message->value.data, message->value.length),
+						  RD_KAFKA_V_TIMESTAMP(message->timestamp_ms), RD_KAFKA_V_HEADERS(headers),
+						  RD_KAFKA_V_OPAQUE(message), RD_KAFKA_V_END);
 
-	/* It could slip past an abort's purge and into the next transaction. */
-	if (call_is_using(topic->producer->client->handle))
-	{
-		parcel->outcome = OUTCOME_QUEUE_FULL;
-		return false;
-	}
-	headers = make_headers(parcel);
-	error = rd_kafka_producev(
-		topic->producer->client->handle, RD_KAFKA_V_RKT(topic->handle),
-		RD_KAFKA_V_PARTITION(record->partition),
-		RD_KAFKA_V_KEY(record->key.data, record->key.length),
-		RD_KAFKA_V_VALUE(unconstify(char *, record->value.data), record->value.length),
-		RD_KAFKA_V_TIMESTAMP(record->timestamp_ms), RD_KAFKA_V_HEADERS(headers),
-		RD_KAFKA_V_OPAQUE(parcel), RD_KAFKA_V_END);
 	if (!error)
 		return true;
 	rd_kafka_headers_destroy(headers);
-	parcel->outcome =
+	message->outcome =
 		error == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? OUTCOME_OVER_LIMIT : outcome_of(error);
-	parcel->reason = rd_kafka_err2str(error);
+	message->reason = rd_kafka_err2str(error);
 	return false;
 }
 
-/* The linger is off only while a flush lasts, and a millisecond is the shortest there is. */
 void
 producer_hurry(Producer *producer)
 {
-	if (producer->may_hurry)
-		rd_kafka_flush(producer->client->handle, 1);
+	if (producer->hurries)
+		sem_post(&producer->flush_wanted);
 }
 
 void
-producer_withdraw(Producer *producer)
+producer_withdraw(Producer *producer, bool unanswered)
 {
-	rd_kafka_purge(producer->client->handle,
-				   RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_NON_BLOCKING);
-}
-
-int
-producer_count_partitions(ProducerTopic *topic)
-{
-	const struct rd_kafka_metadata *metadata;
-	int count = -1;
-
-	if (rd_kafka_metadata(topic->producer->client->handle, false, topic->handle, &metadata,
-						  METADATA_TIMEOUT_MS))
-		return -1;
-	if (metadata->topic_cnt == 1 &&
-		metadata->topics->err == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)
-		count = 0;
-	else if (metadata->topic_cnt == 1 && !metadata->topics->err && metadata->topics->partition_cnt)
-		count = metadata->topics->partition_cnt;
-	rd_kafka_metadata_destroy(metadata);
-	return count;
+	rd_kafka_purge(producer->client->handle, RD_KAFKA_PURGE_F_QUEUE |
+												 RD_KAFKA_PURGE_F_NON_BLOCKING |
+												 (unanswered ? RD_KAFKA_PURGE_F_INFLIGHT : 0));
 }
 
 bool
 producer_was_answered(Producer *producer)
 {
 	/* The statistics that tell of a connection come only once a second. */
-	char *cluster = rd_kafka_clusterid(producer->client->handle, 0);
+	char *cluster = producer->open ? rd_kafka_clusterid(producer->client->handle, 0) : NULL;
 
 	if (cluster)
 		rd_kafka_mem_free(producer->client->handle, cluster);
-	return cluster || producer->client->any_up;
+	return cluster || (producer->open && producer->client->any_up);
 }
 
-char *
+static rd_kafka_resp_err_t
+fatal_code(Producer *producer)
+{
+	return producer->open ? rd_kafka_fatal_error(producer->client->handle, producer->fatal_error,
+												 sizeof(producer->fatal_error))
+						  : RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+const char *
 producer_fatal_error(Producer *producer)
 {
-	char text[512];
-
-	if (!rd_kafka_fatal_error(producer->client->handle, text, sizeof(text)))
-		return NULL;
-	return kafka_options_redact(producer->client->options, text);
+	return fatal_code(producer) ? producer->fatal_error : NULL;
 }
 
-char *
-producer_outage(Producer *producer, TimestampTz now)
+bool
+producer_is_fenced(Producer *producer)
 {
-	if (!client_is_down(producer->client, now))
-		return NULL;
-	return psprintf("no Kafka broker can be reached: %s. %s", client_problem(producer->client),
-					client_hint(producer->client));
+	rd_kafka_resp_err_t code = fatal_code(producer);
+
+	return code == RD_KAFKA_RESP_ERR__FENCED || code == RD_KAFKA_RESP_ERR_PRODUCER_FENCED ||
+		   code == RD_KAFKA_RESP_ERR_INVALID_PRODUCER_EPOCH;
 }
 
-char *
+const char *
+producer_outage_hint(Producer *producer, Instant now)
+{
+	return producer->open && client_is_down(producer->client, now) ? client_hint(producer->client)
+																   : NULL;
+}
+
+const char *
 producer_last_error(Producer *producer)
 {
-	return client_problem(producer->client);
+	return producer->open ? client_problem(producer->client) : "no answer";
 }
 
 const BrokerStats *
 producer_broker_stats(Producer *producer, int *count)
 {
-	if (!producer->client->brokers_changed)
+	if (!producer->open || !producer->client->brokers_changed)
 		return NULL;
 	producer->client->brokers_changed = false;
 	*count = producer->client->broker_count;
 	return producer->client->brokers;
 }
 
+/* Inside a transaction, beginning another changes nothing, and fails with what spoilt this one. */
 static bool
-means_fenced(rd_kafka_resp_err_t code)
+is_denied(rd_kafka_t *handle)
 {
-	return code == RD_KAFKA_RESP_ERR__FENCED || code == RD_KAFKA_RESP_ERR_PRODUCER_FENCED ||
-		   code == RD_KAFKA_RESP_ERR_INVALID_PRODUCER_EPOCH;
+	rd_kafka_error_t *error = rd_kafka_begin_transaction(handle);
+	bool denied = rd_kafka_error_code(error) == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+
+	rd_kafka_error_destroy(error);
+	return denied;
+}
+
+static void
+take_step(void *argument)
+{
+	static rd_kafka_error_t *(*const calls[])(rd_kafka_t *,
+											  int) = {[STEP_INIT] = rd_kafka_init_transactions,
+													  [STEP_COMMIT] = rd_kafka_commit_transaction,
+													  [STEP_ABORT] = rd_kafka_abort_transaction};
+	Producer *producer = argument;
+	rd_kafka_t *handle = producer->client->handle;
+	rd_kafka_error_t *error;
+
+	producer->denied = producer->step == STEP_ABORT && is_denied(handle);
+	error = calls[producer->step](handle, producer->step_timeout_ms);
+	producer->step_result = STEP_DONE;
+	if (!error && !(error = rd_kafka_begin_transaction(handle)))
+		return;
+	producer->step_result = rd_kafka_error_is_retriable(error) ? STEP_TIMED_OUT : STEP_FAILED;
+	snprintf(producer->step_error, sizeof(producer->step_error), "%s",
+			 rd_kafka_error_string(error));
+	rd_kafka_error_destroy(error);
+}
+
+void
+producer_start_step(Producer *producer, Step step, int64_t timeout_us)
+{
+	producer->step = step;
+	producer->step_timeout_ms = (int) (timeout_us / 1000);
+	errand_start(&producer->errand, take_step, producer);
+}
+
+StepResult
+producer_step_result(Producer *producer)
+{
+	return producer->errand.started && !errand_ends(&producer->errand) ? STEP_RUNNING
+																	   : producer->step_result;
+}
+
+const char *
+producer_step_error(const Producer *producer)
+{
+	return producer->step_error;
+}
+
+int64_t
+producer_last_offset(const Producer *producer)
+{
+	return producer->last_offset;
 }
 
 bool
-producer_is_fenced(Producer *producer)
+producer_was_denied(const Producer *producer)
 {
-	char text[8];
-
-	return means_fenced(rd_kafka_fatal_error(producer->client->handle, text, sizeof(text)));
-}
-
-static Step
-step_of(Producer *producer, rd_kafka_error_t *error)
-{
-	rd_kafka_resp_err_t code;
-	bool timed_out;
-
-	if (!error)
-		return STEP_DONE;
-	code = rd_kafka_error_code(error);
-	timed_out = rd_kafka_error_is_retriable(error);
-	strlcpy(producer->step_error, rd_kafka_error_string(error), sizeof(producer->step_error));
-	rd_kafka_error_destroy(error);
-	if (means_fenced(code) || producer_is_fenced(producer))
-		return STEP_FENCED;
-	if (code == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED ||
-		code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
-		code == RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED)
-		return STEP_DENIED;
-	return timed_out ? STEP_TIMED_OUT : STEP_FAILED;
-}
-
-static Step
-await_step(Producer *producer, CallFunction function, int timeout_ms, int slice_ms)
-{
-	rd_kafka_error_t *error;
-
-	if (!call_is_using(producer->client->handle))
-	{
-		strlcpy(producer->step_error, "no answer", sizeof(producer->step_error));
-		call_start(function, producer->client->handle, timeout_ms);
-	}
-	return call_await(slice_ms, &error) ? step_of(producer, error) : STEP_AGAIN;
-}
-
-Step
-producer_init_transactions(Producer *producer, int slice_ms)
-{
-	return await_step(producer, rd_kafka_init_transactions, INIT_TIMEOUT_MS, slice_ms);
-}
-
-Step
-producer_begin(Producer *producer)
-{
-	return step_of(producer, rd_kafka_begin_transaction(producer->client->handle));
-}
-
-Step
-producer_commit(Producer *producer, int slice_ms)
-{
-	return await_step(producer, rd_kafka_commit_transaction, producer->transaction_timeout_ms,
-					  slice_ms);
-}
-
-/*
- * An abort purges the queue once and then waits for it to be empty. A batch that was in flight and
- * fails afterwards is queued again, never to be sent, and would hold the abort up until its
- * timeout.
- */
-Step
-producer_abort(Producer *producer, int slice_ms)
-{
-	Step step = await_step(producer, rd_kafka_abort_transaction, producer->transaction_timeout_ms,
-						   slice_ms);
-
-	if (step == STEP_AGAIN)
-		producer_withdraw(producer);
-	return step;
-}
-
-char *
-producer_step_error(Producer *producer)
-{
-	return kafka_options_redact(producer->client->options, producer->step_error);
-}
-
-size_t
-producer_batch_bytes(const Producer *producer)
-{
-	return (size_t) number_property(producer->client, "batch.size");
-}
-
-int
-producer_transaction_timeout_ms(const Producer *producer)
-{
-	return producer->transaction_timeout_ms;
+	return producer->denied;
 }

@@ -1,131 +1,125 @@
 /*
- * An idempotent Kafka producer that never waits for a record.
+ * A Kafka producer, none of whose calls waits. With sender/lookup.h and sender/positions.h, this is
+ * all that the sender's decisions know of Kafka, so tests put a model behind the three.
  */
 #ifndef PGLSN_PRODUCER_H
 #define PGLSN_PRODUCER_H
 
-#include "server/row.h"
-#include "server/shared.h"
+#include "sender/config.h"
 
 typedef struct Producer Producer;
 typedef struct ProducerTopic ProducerTopic;
 
+typedef enum ProducerKind
+{
+	/* Idempotent. A batch that fails ends it, so that no later one can pass. */
+	PRODUCER_GAPLESS,
+
+	/* It outlives a failure and never retries: for one record at a time in each partition. */
+	PRODUCER_PLAIN,
+	PRODUCER_TRANSACTIONAL
+} ProducerKind;
+
+/* In rising order of what a failure tells. */
 typedef enum Outcome
 {
 	OUTCOME_OK,
 	OUTCOME_QUEUE_FULL,
-	OUTCOME_OVER_LIMIT,	   /* larger than message.max.bytes, so never sent */
-	OUTCOME_TOO_LARGE,	   /* the broker refused the batch for its size */
-	OUTCOME_REJECTED,	   /* the broker refused the batch for a record in it */
-	OUTCOME_BAD_TIMESTAMP, /* likewise, for its timestamp */
-	OUTCOME_NO_TOPIC,
-	OUTCOME_NO_PARTITION,
+	OUTCOME_OVER_LIMIT, /* larger than message.max.bytes, so never sent */
+	OUTCOME_WITHDRAWN,	/* because of some other record's failure */
+	OUTCOME_FAILED,
+	OUTCOME_NO_TOPIC, /* or no such partition */
 	OUTCOME_DENIED,
-	OUTCOME_WITHDRAWN, /* because of some other record's failure */
-	OUTCOME_FAILED
+	OUTCOME_TOO_LARGE,	  /* the broker refused the batch for its size */
+	OUTCOME_REJECTED,	  /* the broker refused the batch for a record in it */
+	OUTCOME_BAD_TIMESTAMP /* likewise, for its timestamp */
 } Outcome;
 
-/* A record on its way. It must stay in place until it is reported or the producer is closed. */
-typedef struct Parcel
+/* A record on its way. It and its bytes stay in place until it is reported. */
+typedef struct ProduceMessage
 {
-	Record record; /* with its timestamp filled in */
 	EventId id;
+	Bytes key;
+	Bytes value;
+	Bytes headers;
+	int32_t partition;
+	int64_t timestamp_ms;
+
 	Outcome outcome;
 	const char *reason; /* static text for an outcome other than OK */
-	int32 partition;	/* where it was delivered */
-	int64 offset;
-} Parcel;
+} ProduceMessage;
 
-typedef struct ProducerConfig
-{
-	const char *brokers;
-	const List *options;
-	const char *transactional_id; /* or NULL */
+extern const char *producer_library_version(void);
 
-	/* Whether a failed batch stops the producer, so that nothing later can pass it. */
-	bool gapless;
-	int batch_bytes; /* 0 for the default */
+/* Gives the libraries the variables that they read. Call it before any thread is started. */
+extern void producer_set_environment(const Config *config);
 
-	/* Called from producer_poll(), inside librdkafka: it must not allocate or raise an error. */
-	void (*report)(Parcel *parcel);
-} ProducerConfig;
+/* Checks the options, and fills in the rest of the configuration. */
+extern bool producer_read_config(Config *config, Failure *failure);
 
-extern Producer *producer_open(const ProducerConfig *config);
+/* Until producer_is_open(), only producer_poll() and the calls that ask about it may be made. */
+extern Producer *producer_open(const Config *config, ProducerKind kind);
+extern bool producer_is_open(Producer *producer, Failure *failure);
+
+/* It must be open, with every message reported. */
 extern void producer_close(Producer *producer);
 
-/* Becomes readable when producer_poll() has work. The same for every producer. */
-extern int producer_descriptor(void);
-extern void producer_clear_descriptor(void);
-extern void producer_poll(Producer *producer);
+/* The next message that has its outcome, or NULL. Each that was taken comes back once. */
+extern ProduceMessage *producer_poll(Producer *producer);
 
-/* Lasts as long as the producer. */
-extern ProducerTopic *producer_topic(Producer *producer, const char *name);
+/* Lasts as long as the producer. NULL on a failure. */
+extern ProducerTopic *producer_topic(Producer *producer, const char *name, Failure *failure);
 
-/* The number of partitions that the topic was last seen with, or 0. */
-extern int producer_partition_count(const ProducerTopic *topic);
+/* The partition that the Java client gives a key. */
+extern int32_t producer_partition_for_key(Bytes key, int32_t count);
 
-/* Where the parcel will go, or -1 if that is not known yet. */
-extern int32 producer_partition_for(const ProducerTopic *topic, const Parcel *parcel);
+/* True if it was taken; otherwise it has its outcome. */
+extern bool producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message);
 
-/* True if a report will follow; otherwise the parcel has its outcome. */
-extern bool producer_send(ProducerTopic *topic, Parcel *parcel);
-
-/* Has what was sent leave now. It takes reports, and up to a millisecond. */
+/* Has what was sent leave now. */
 extern void producer_hurry(Producer *producer);
 
-/* Reports as withdrawn all that has not left yet. */
-extern void producer_withdraw(Producer *producer);
-
-/* Asks a broker, briefly waiting: 0 if the topic does not exist, -1 if there is no clear answer. */
-extern int producer_count_partitions(ProducerTopic *topic);
-
-/* How far a record's timestamp may be from a broker's clock. */
-typedef struct TimestampLimits
-{
-	int64 before_ms;
-	int64 after_ms;
-} TimestampLimits;
-
-#define LIMIT_UNKNOWN (-1)
-
-/* Asks a broker, briefly waiting. */
-extern TimestampLimits producer_timestamp_limits(Producer *producer, const char *name);
+/* Reports as withdrawn all that has not left, and with `unanswered` the rest too. */
+extern void producer_withdraw(Producer *producer, bool unanswered);
 
 extern bool producer_was_answered(Producer *producer);
 
 /* Why the producer can send no more, or NULL. */
-extern char *producer_fatal_error(Producer *producer);
+extern const char *producer_fatal_error(Producer *producer);
+extern bool producer_is_fenced(Producer *producer);
 
-/* Why no broker is in reach, with a hint, or NULL if one is. */
-extern char *producer_outage(Producer *producer, TimestampTz now);
-extern char *producer_last_error(Producer *producer);
+/* What to do about it if no broker is in reach, or NULL. */
+extern const char *producer_outage_hint(Producer *producer, Instant now);
+extern const char *producer_last_error(Producer *producer);
 
 /* NULL unless there are new figures. */
 extern const BrokerStats *producer_broker_stats(Producer *producer, int *count);
 
+/* Each step ends with a new transaction begun, which costs nothing until it holds a record. */
 typedef enum Step
 {
-	STEP_DONE,
-	STEP_AGAIN,		/* not finished in the slice; make the same call again, and no other step */
-	STEP_TIMED_OUT, /* with its outcome unknown */
-	STEP_FENCED,
-	STEP_DENIED,
-	STEP_FAILED
+	STEP_INIT,
+	STEP_COMMIT,
+	STEP_ABORT
 } Step;
 
-/* Kafka's transactions. After a failure, producer_step_error() tells why. */
-extern Step producer_init_transactions(Producer *producer, int slice_ms);
-extern Step producer_begin(Producer *producer);
-extern Step producer_commit(Producer *producer, int slice_ms);
-extern Step producer_abort(Producer *producer, int slice_ms);
-extern char *producer_step_error(Producer *producer);
-extern bool producer_is_fenced(Producer *producer);
+typedef enum StepResult
+{
+	STEP_RUNNING,
+	STEP_DONE,
+	STEP_TIMED_OUT, /* with its outcome unknown */
+	STEP_FAILED
+} StepResult;
 
-/* As librdkafka has them, whoever set them. */
-extern size_t producer_batch_bytes(const Producer *producer);
-extern int producer_transaction_timeout_ms(const Producer *producer);
+/* Nothing may be sent until the step has ended. After a failure, producer_step_error() says why. */
+extern void producer_start_step(Producer *producer, Step step, int64_t timeout_us);
+extern StepResult producer_step_result(Producer *producer);
+extern const char *producer_step_error(const Producer *producer);
 
-/* For the other files in this folder. */
-extern struct Client *producer_client(Producer *producer);
+/* After an abort: whether the transaction had been refused a topic. */
+extern bool producer_was_denied(const Producer *producer);
+
+/* Where the message that was last reported as delivered went. */
+extern int64_t producer_last_offset(const Producer *producer);
 
 #endif

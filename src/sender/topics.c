@@ -1,229 +1,305 @@
-#include "postgres.h"
+#include <search.h>
 
-#include "utils/timestamp.h"
-
-#include "sender/batching.h"
+#include "sender/memory.h"
 #include "sender/topics.h"
-#include "settings/settings.h"
 
-#define COUNT_VALID_US USECS_PER_SEC
-#define MOST_IN_FLIGHT 5
+/* So many idle topics are kept for good, to spare their next record a lookup. */
+#define KEPT_IDLE_TOPICS 100
 
-/* Far less than the time after which a broker forgets a producer. */
-#define TRUST_US (60 * USECS_PER_SEC)
-
-void
-topics_init(Topics *topics)
+static int
+compare_names(const void *a, const void *b)
 {
-	HASHCTL control = {
-		.keysize = TOPIC_MAX_LENGTH + 1, .entrysize = sizeof(Topic), .hcxt = CurrentMemoryContext};
-
-	*topics = (Topics){
-		.context = CurrentMemoryContext,
-		.table = hash_create("topics", 16, &control, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT)};
+	return strcmp(a, b);
 }
 
 Topic *
 topics_find(Topics *topics, Bytes name)
 {
-	Topic *topic = topics->last_found;
-	bool found;
+	const Topic *last = topics->last_found;
+	char key[TOPIC_MAX_LENGTH + 1];
+	char **found;
 
-	if (topic && memcmp(topic->name, name.data, name.length + 1) == 0)
-		return topic;
-	topic = hash_search(topics->table, name.data, HASH_ENTER, &found);
-	if (!found)
+	if (last && strncmp(last->name, name.data, name.length) == 0 && !last->name[name.length])
+		return topics->last_found;
+	assert(name.length < sizeof(key));
+	memcpy(key, name.data, name.length);
+	key[name.length] = '\0';
+	if (!(found = tfind(key, &topics->tree, compare_names)))
+		return NULL;
+	return topics->last_found = (Topic *) (*found - offsetof(Topic, name));
+}
+
+static Topic *
+make_topic(Topics *topics, Bytes name)
+{
+	Topic *topic = memory_zeroed(1, sizeof(Topic) + name.length + 1);
+
+	memcpy(topic->name, name.data, name.length);
+	topic->limits = NO_TOPIC_LIMITS;
+	memory_checked(tsearch(topic->name, &topics->tree, compare_names));
+	chain_append(&topics->idle, &topic->link);
+	return topic;
+}
+
+static inline Bytes
+keep(Bytes bytes, char **room)
+{
+	if (!bytes.data)
+		return bytes;
+	bytes.data = memcpy(*room, bytes.data, bytes.length);
+	*room += bytes.length;
+	return bytes;
+}
+
+HeldRecord *
+topics_hold(Topics *topics, const RecordMessage *message)
+{
+	const Record *record = &message->record;
+	Topic *topic = topics_find(topics, record->topic);
+	HeldRecord *held = memory_checked(malloc(sizeof(HeldRecord) + record->key.length +
+											 record->value.length + record->headers.length));
+	char *room = (char *) (held + 1);
+
+	if (!topic)
+		topic = make_topic(topics, record->topic);
+	if (topic->held++ == 0)
 	{
-		memset(topic, 0, sizeof(Topic));
-		memcpy(topic->name, name.data, name.length);
-		topic->tally.topic = topic->name;
+		chain_remove(&topics->idle, &topic->link);
+		chain_append(&topics->busy, &topic->link);
 	}
-	return topics->last_found = topic;
+	*held = (HeldRecord){.message = {.id = message->id, .timestamp_ms = record->timestamp_ms},
+						 .topic = topic,
+						 .sequence = topics->next_sequence++,
+						 .ticket = message->ticket,
+						 .wanted_partition = record->partition,
+						 .commit_time_ms = message->commit_time_ms,
+						 .own_timestamp = record->timestamp_ms != RECORD_COMMIT_TIME};
+	held->message.key = keep(record->key, &room);
+	held->message.value = keep(record->value, &room);
+	held->message.headers = keep(record->headers, &room);
+	return held;
 }
 
-void
-topics_enqueue(Topics *topics, Event *event, bool at_front)
+/*
+ * A keyless record's partition must be the same on every attempt, or after a fault it could land
+ * behind a later one. Its place in the WAL decides, 64 kB at a time so that batches stay large.
+ */
+static int32_t
+choose_partition(const HeldRecord *record, int32_t count)
 {
-	Topic *topic = event->topic;
-
-	event->state = EVENT_QUEUED;
-	if (at_front)
-		queue_push_front(&topic->queue, event);
-	else
-		queue_push(&topic->queue, event);
-	if (topic->waiting)
-		return;
-	topic->waiting = true;
-	topic->next_waiting = topics->waiting;
-	topics->waiting = topic;
-}
-
-void
-topics_reset(Topics *topics, bool handles)
-{
-	HASH_SEQ_STATUS scan;
-	Topic *topic;
-
-	hash_seq_init(&scan, topics->table);
-	while ((topic = hash_seq_search(&scan)))
-	{
-		if (handles)
-			topic->handle = NULL;
-		topic->queue = (EventQueue){0};
-		topic->waiting = topic->scouting = false;
-		topic->in_flight = 0;
-		for (int i = 0; i < topic->lane_count; i++)
-			topic->lanes[i] = (Lane){0};
-	}
-	topics->waiting = NULL;
-}
-
-static void
-widen(const Topics *topics, Topic *topic)
-{
-	int count = Max(producer_partition_count(topic->handle), topic->partitions_seen);
-	Lane *lanes;
-
-	if (count <= topic->lane_count)
-		return;
-	lanes = MemoryContextAllocZero(topics->context, sizeof(Lane) * count);
-	if (topic->lanes)
-	{
-		memcpy(lanes, topic->lanes, sizeof(Lane) * topic->lane_count);
-		pfree(topic->lanes);
-	}
-	topic->lanes = lanes;
-	topic->lane_count = count;
-}
-
-void
-topics_start_burst(Topic *topic, size_t batch_bytes)
-{
-	topic->batch_bytes = topic->in_flight < MOST_IN_FLIGHT ? batch_bytes : 0;
-	for (int i = 0; topic->batch_bytes > 0 && i < topic->lane_count; i++)
-		topic->lanes[i].bytes = 0;
-}
-
-bool
-topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now)
-{
-	Event *event = topic->queue.head;
-	const Lane *lane;
-	int32 partition;
-
-	if (topic->scouting || (topic->batch_bytes == 0 && event != topic->queue.tail))
-		return false;
-	partition = producer_partition_for(topic->handle, &event->parcel);
-	if (partition >= topic->lane_count)
-		widen(topics, topic);
-	if (partition < 0 || partition >= topic->lane_count || topic->obstacle)
-	{
-		event->lane = -1;
-		event->alone = true;
-		return topic->in_flight == 0;
-	}
-	lane = &topic->lanes[partition];
-	event->lane = partition;
-	event->alone = careful || (lane->in_flight == 0 && now - lane->delivered_at > TRUST_US);
-	if (lane->in_flight > 0 && (lane->exclusive || careful))
-		return false;
-
-	/* A lone event need not wait for the topic's other partitions. */
-	if (topic->batch_bytes == 0)
-		return lane->in_flight < MOST_IN_FLIGHT;
-	return lane->bytes == 0 || lane->bytes + batching_most_bytes(event) <= topic->batch_bytes;
-}
-
-void
-topics_note_sent(Topic *topic)
-{
-	Event *event = queue_pop(&topic->queue);
-	Lane *lane;
-
-	event->state = EVENT_SENT;
-	topic->in_flight++;
-	if (event->lane < 0)
-	{
-		topic->scouting = true;
-		return;
-	}
-	lane = &topic->lanes[event->lane];
-	lane->in_flight++;
-	lane->exclusive = event->alone;
-	lane->bytes += batching_most_bytes(event);
-}
-
-void
-topics_note_report(Event *event, TimestampTz now)
-{
-	Topic *topic = event->topic;
-	int32 partition = event->parcel.partition;
-
-	topic->in_flight--;
-	if (event->lane < 0)
-		topic->scouting = false;
-	else
-		topic->lanes[event->lane].in_flight--;
-	if (event->parcel.outcome != OUTCOME_OK)
-		return;
-	topic->obstacle = OUTCOME_OK;
-	topic->partitions_seen = Max(topic->partitions_seen, partition + 1);
-	if (partition >= 0 && partition < topic->lane_count)
-		topic->lanes[partition].delivered_at = now;
-}
-
-/* librdkafka's word may be stale, or date from before an outage, so a broker must confirm it. */
-bool
-topics_is_beyond_hope(Topic *topic, TimestampTz now)
-{
-	int64 patience = (int64) settings_relay.missing_topic_timeout_ms * 1000;
-
-	if (topic->obstacle == OUTCOME_DENIED ||
-		(topic->obstacle == OUTCOME_NO_TOPIC &&
-		 (patience == 0 || now - topic->obstacle_since < patience)))
-		return false;
-	if (now - topic->counted_at > COUNT_VALID_US)
-	{
-		topic->counted_partitions = producer_count_partitions(topic->handle);
-		topic->counted_at = GetCurrentTimestamp();
-	}
-	if (topic->obstacle == OUTCOME_NO_TOPIC)
-		return topic->counted_partitions == 0;
-	return topic->counted_partitions > 0 &&
-		   topic->queue.head->parcel.record.partition >= topic->counted_partitions;
+	if (record->wanted_partition != RECORD_ANY_PARTITION)
+		return record->wanted_partition;
+	if (count == 1)
+		return 0;
+	if (record->message.key.data)
+		return producer_partition_for_key(record->message.key, count);
+	return (int32_t) ((record->message.id.row_lsn >> 16) % (uint64_t) count);
 }
 
 static bool
-is_obstructed(const Event *event)
+can_place(const HeldRecord *record)
 {
-	return event && event->topic && event->topic->obstacle && event->topic->retry_at &&
-		   event->state != EVENT_KEPT;
+	return record->topic->state == TOPIC_READY &&
+		   record->wanted_partition < record->topic->partition_count;
 }
 
-const Event *
-topics_first_obstructed(const Topics *topics)
+static void
+place(Topics *topics, HeldRecord *record)
 {
-	const Event *first = NULL;
+	Topic *topic = record->topic;
+	int32_t number = choose_partition(record, topic->partition_count);
+	Partition *partition = topic->partitions[number];
 
-	for (const Topic *topic = topics->waiting; topic; topic = topic->next_waiting)
-		if (is_obstructed(topic->queue.head) &&
-			(!first || event_precedes(topic->queue.head, first)))
-			first = topic->queue.head;
+	if (!partition)
+	{
+		partition = topic->partitions[number] = memory_zeroed(1, sizeof(Partition));
+		partition->topic = topic;
+		partition->number = number;
+		partition->window = WINDOW_UNLIMITED;
+	}
+	record->partition = partition;
+	record->message.partition = number;
+	chain_append(&partition->records, &record->link);
+	if (!partition->unsent)
+		partition->unsent = record;
+	topics_wake(topics, partition);
+}
+
+void
+topics_admit(Topics *topics, HeldRecord *record)
+{
+	topics->admitted++;
+	if (can_place(record))
+		place(topics, record);
+	else
+	{
+		chain_append(&record->topic->unplaced, &record->link);
+		topics->unplaced++;
+	}
+}
+
+void
+topics_dismiss(Topics *topics, HeldRecord *record)
+{
+	Partition *partition = record->partition;
+
+	assert(!record->in_flight);
+	topics->admitted--;
+	topics->unplaced -= !partition;
+	if (partition && partition->unsent == record)
+		partition->unsent = RECORD_OF(record->link.next);
+	if (partition && partition->setback.first == record)
+		partition->setback.first = NULL;
+	chain_remove(partition ? &partition->records : &record->topic->unplaced, &record->link);
+}
+
+void
+topics_release(Topics *topics, HeldRecord *record, Instant now)
+{
+	Topic *topic = record->topic;
+
+	free(record);
+	if (--topic->held > 0)
+		return;
+	topic->idle_since = now;
+	chain_remove(&topics->busy, &topic->link);
+	chain_append(&topics->idle, &topic->link);
+}
+
+void
+topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument)
+{
+	for (int32_t i = -1; i < topic->partition_count; i++)
+	{
+		ChainLink *link = i < 0					 ? topic->unplaced.first
+						  : topic->partitions[i] ? topic->partitions[i]->records.first
+												 : NULL;
+
+		for (ChainLink *next; link; link = next)
+		{
+			next = link->next;
+			visit(argument, RECORD_OF(link));
+		}
+	}
+}
+
+static void
+collect(void *next, HeldRecord *record)
+{
+	*(*(HeldRecord ***) next)++ = record;
+}
+
+static int
+compare_sequences(const void *a, const void *b)
+{
+	return (*(HeldRecord *const *) a)->sequence < (*(HeldRecord *const *) b)->sequence ? -1 : 1;
+}
+
+static void
+drop_partitions(Topics *topics, Topic *topic)
+{
+	for (int32_t i = 0; i < topic->partition_count; i++)
+	{
+		Partition *partition = topic->partitions[i];
+
+		assert(!partition || partition->records.length == 0);
+		if (partition && chain_has(&topics->runnable, &partition->runnable_link))
+			chain_remove(&topics->runnable, &partition->runnable_link);
+		free(partition);
+	}
+	free(topic->partitions);
+	topic->partitions = NULL;
+	topic->partition_count = 0;
+}
+
+void
+topics_unplace(Topics *topics, Topic *topic)
+{
+	HeldRecord **records, **end;
+
+	assert(topic->state != TOPIC_READY && topic->in_flight == 0);
+	if (topic->partition_count == 0)
+		return;
+	records = end = memory_zeroed(topic->held, sizeof(HeldRecord *));
+	topics_visit(topic, collect, &end);
+	qsort(records, (size_t) (end - records), sizeof(HeldRecord *), compare_sequences);
+	for (HeldRecord **record = records; record < end; record++)
+	{
+		topics_dismiss(topics, *record);
+		(*record)->partition = NULL;
+		topics_admit(topics, *record);
+	}
+	free(records);
+	drop_partitions(topics, topic);
+}
+
+void
+topics_set_partitions(Topics *topics, Topic *topic, int32_t count)
+{
+	ChainLink *next;
+
+	assert(count >= topic->partition_count);
+	topic->state = TOPIC_READY;
+	topic->partitions = memory_checked(realloc(topic->partitions, sizeof(Partition *) * count));
+	while (topic->partition_count < count)
+		topic->partitions[topic->partition_count++] = NULL;
+	for (ChainLink *link = topic->unplaced.first; link; link = next)
+	{
+		next = link->next;
+		if (!can_place(RECORD_OF(link)))
+			continue;
+		chain_remove(&topic->unplaced, link);
+		topics->unplaced--;
+		place(topics, RECORD_OF(link));
+	}
+}
+
+void
+topics_wake(Topics *topics, Partition *partition)
+{
+	if (partition->unsent && !chain_has(&topics->runnable, &partition->runnable_link))
+		chain_append(&topics->runnable, &partition->runnable_link);
+}
+
+void
+topics_want_lookup(Topics *topics, Topic *topic)
+{
+	if (!topic->being_asked && !chain_has(&topics->to_look_up, &topic->lookup_link))
+		chain_append(&topics->to_look_up, &topic->lookup_link);
+}
+
+HeldRecord *
+topics_first_record(const Topic *topic)
+{
+	HeldRecord *first = RECORD_OF(topic->unplaced.first);
+
+	for (int32_t i = 0; i < topic->partition_count; i++)
+	{
+		HeldRecord *head =
+			topic->partitions[i] ? RECORD_OF(topic->partitions[i]->records.first) : NULL;
+
+		if (head && (!first || head->sequence < first->sequence))
+			first = head;
+	}
 	return first;
 }
 
-char *
-topics_trouble(const Topics *topics, const Event *oldest)
+void
+topics_forget_idle(Topics *topics, const Config *config, Instant now)
 {
-	/* The oldest event is on no queue while it is being tried again. */
-	const Event *event = is_obstructed(oldest) ? oldest : topics_first_obstructed(topics);
+	Topic *topic;
 
-	if (event && event->topic->obstacle == OUTCOME_DENIED)
-		return psprintf("not authorized to write to topic \"%s\". Grant Describe and Write on it.",
-						event->topic->name);
-	if (event && event->topic->obstacle == OUTCOME_NO_TOPIC)
-		return psprintf("topic \"%s\" does not exist. Create it, or set "
-						"pglsn_kafka.missing_topic_timeout to stop waiting for it.",
-						event->topic->name);
-	return NULL;
+	while (
+		topics->idle.length > KEPT_IDLE_TOPICS &&
+		!(topic = TOPIC_OF(topics->idle.first))->being_asked &&
+		(now - topic->idle_since > config->refresh_us || topics->idle.length > config->most_topics))
+	{
+		chain_remove(&topics->idle, &topic->link);
+		if (chain_has(&topics->to_look_up, &topic->lookup_link))
+			chain_remove(&topics->to_look_up, &topic->lookup_link);
+		tdelete(topic->name, &topics->tree, compare_names);
+		drop_partitions(topics, topic);
+		free(topic);
+		topics->last_found = NULL;
+	}
 }

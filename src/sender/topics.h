@@ -1,87 +1,193 @@
 /*
- * A queue for each topic, and the rule for when its first event may be handed to the producer.
+ * The records that the sender holds, by topic and partition.
  *
- * Idempotence keeps a partition's batches in order only once the broker knows the producer there.
- * Until then it accepts any batch, even one that follows a batch it refused. So the first event for
- * a partition, or the first in a while, travels alone, and so does each event of a topic whose
- * partitions are still unknown. A topic that is held up does not hold up the others.
+ * A record is held from its arrival until it is answered. Once admitted, it is `unplaced` until a
+ * broker has told of its topic and partition, and then in its partition's queue, sent or not.
  *
- * librdkafka sends nothing more to a partition that has five records in flight, and its thread
- * spins for as long as others wait. So they wait here, and go in bursts of one batch for each
- * partition.
+ *   UNKNOWN -> READY      a lookup found it
+ *   any     -> MISSING    a lookup did not, or was not sure
+ *   any     -> DENIED     a lookup was not allowed
+ *   READY   -> UNKNOWN    a producer found it gone, or it has fewer partitions than it had
+ *
+ * A topic without records is forgotten after a while, so that its cost ends.
  */
 #ifndef PGLSN_TOPICS_H
 #define PGLSN_TOPICS_H
 
-#include "utils/hsearch.h"
+#include "sender/lookup.h"
+#include "sender/pool.h"
 
-#include "relay/report.h"
+#define WINDOW_UNLIMITED UINT32_MAX
 
-typedef struct Lane
+typedef struct Partition Partition;
+typedef struct Topic Topic;
+
+typedef struct HeldRecord
 {
-	int in_flight;
-	bool exclusive; /* the event in flight travels alone */
-	TimestampTz delivered_at;
-	size_t bytes; /* sent in this burst */
-} Lane;
+	ProduceMessage message;
+	ChainLink link;
+	Topic *topic;
+	Partition *partition; /* NULL unless it is placed */
+	uint64_t sequence;	  /* in the order of arrival, which is that of the stream */
+	uint32_t ticket;
+	int32_t wanted_partition;
+	int64_t commit_time_ms;
+	Outcome refusal; /* what a broker said when it travelled alone; it awaits its verdict */
+	bool own_timestamp;
+	bool restamped; /* it was last sent with the time of sending */
+	bool in_flight;
+	bool skipped; /* it is rejected unless it is on the wire and gets through */
+} HeldRecord;
 
-typedef struct Topic
+/* What the failed records of a partition have told, until the last one in flight is back. */
+typedef struct Setback
 {
-	char name[TOPIC_MAX_LENGTH + 1];
-	ProducerTopic *handle;
-	EventQueue queue;
-	struct Topic *next_waiting;
-	bool waiting; /* on Topics.waiting */
-	int in_flight;
-	size_t batch_bytes; /* for each lane in this burst; 0 while the last one is in flight */
-	bool scouting;		/* the event in flight has no lane */
-	int lane_count;
-	Lane *lanes;
-	int partitions_seen;
-	Tally tally;
-	bool has_own_timestamps; /* some event has had one */
-	TimestampLimits limits;
-	TimestampTz limits_at;
+	Outcome outcome; /* the most telling one; OK if there is no setback */
+	HeldRecord *first;
+	uint32_t count;
+	size_t bytes;
+	bool any_own_timestamp;
+	bool any_commit_time;
+} Setback;
 
-	/* While Kafka will not take its first event */
-	TimestampTz retry_at;
-	Outcome obstacle;
-	TimestampTz obstacle_since;
-	int counted_partitions; /* a broker's word, or -1 */
-	TimestampTz counted_at;
-} Topic;
+struct Partition
+{
+	ChainLink runnable_link;
+	Topic *topic;
+	int32_t number;
+	Chain records;		/* in order */
+	HeldRecord *unsent; /* the first of them that is not in flight */
+
+	uint32_t in_flight;
+	PoolMember *via;
+	bool alone; /* the record in flight takes no company */
+	Instant moved_at;
+	Setback setback;
+
+	uint64_t known_to; /* the epoch of the producer that last delivered here, and when */
+	Instant delivered_at;
+
+	uint32_t window;   /* the most records in a burst; 1 isolates each */
+	uint32_t suspects; /* deliveries before the window may grow */
+	int failures;
+	int stalls;
+	bool withdrawn; /* its records were, in the open transaction */
+	Instant retry_at;
+};
+
+typedef enum TopicState
+{
+	TOPIC_UNKNOWN,
+	TOPIC_READY,
+	TOPIC_MISSING,
+	TOPIC_DENIED
+} TopicState;
+
+/* What a lookup said holds for the records that had arrived when it began. */
+typedef struct Answer
+{
+	Instant at;
+	uint64_t before_sequence;
+} Answer;
+
+struct Topic
+{
+	ChainLink link; /* among the busy or the idle */
+	size_t held;
+	size_t in_flight;
+	Instant idle_since;
+	Chain unplaced;
+	Partition **partitions; /* each made when first needed */
+	int32_t partition_count;
+	Handle handles[ROLE_COUNT];
+
+	TopicState state;
+	Finding finding;
+	bool write_denied;
+	int absences; /* times in a row that a producer found it gone */
+	Instant retry_at;
+	Instant obstacle_since;
+	Answer answer;
+	ChainLink lookup_link;
+	bool being_asked;
+
+	Instant troubled_until;
+	unsigned refusals; /* a bit for each Outcome that a broker has given */
+	bool awaits_limits;
+	TopicLimits limits;
+	Answer limits_answer;
+	size_t batch_bytes;		 /* 0 until a batch was too large */
+	int64_t restamp_through; /* what committed until then gets the time of its sending */
+
+	char name[];
+};
 
 typedef struct Topics
 {
-	MemoryContext context;
-	HTAB *table;
+	void *tree;
 	Topic *last_found;
-	Topic *waiting; /* every topic with a queue, and some that had one */
+	Chain busy;
+	Chain idle; /* the longest idle first */
+	Chain runnable;
+	Chain to_look_up;
+	uint64_t next_sequence;
+	size_t admitted; /* records, of which these are unplaced or in flight: */
+	size_t unplaced;
+	size_t in_flight;
 } Topics;
 
-extern void topics_init(Topics *topics);
+#define RECORD_OF(record_link) CHAIN_MEMBER(HeldRecord, link, record_link)
+#define TOPIC_OF(topic_link) CHAIN_MEMBER(Topic, link, topic_link)
+
+/* NULL if it is not known. */
 extern Topic *topics_find(Topics *topics, Bytes name);
-extern void topics_enqueue(Topics *topics, Event *event, bool at_front);
 
-/* Empties the queues and forgets what is in flight, and with `handles` the producer too. */
-extern void topics_reset(Topics *topics, bool handles);
+/* Copies the record. It is on no list until it is admitted. */
+extern HeldRecord *topics_hold(Topics *topics, const RecordMessage *message);
 
-/* Call before a run of sends. */
-extern void topics_start_burst(Topic *topic, size_t batch_bytes);
+/* Places it, if that can be done. */
+extern void topics_admit(Topics *topics, HeldRecord *record);
 
-/*
- * Whether the topic's first event may be sent now; if so, sets its lane. With `careful`, every
- * event travels alone.
- */
-extern bool topics_may_send(Topics *topics, Topic *topic, bool careful, TimestampTz now);
-extern void topics_note_sent(Topic *topic);
-extern void topics_note_report(Event *event, TimestampTz now);
+/* Takes an admitted record that is not in flight off its list. */
+extern void topics_dismiss(Topics *topics, HeldRecord *record);
 
-/* Whether the first event's topic or partition is missing, and has been waited for long enough. */
-extern bool topics_is_beyond_hope(Topic *topic, TimestampTz now);
+/* Frees a record that is on no list. */
+extern void topics_release(Topics *topics, HeldRecord *record, Instant now);
 
-/* The earliest event that Kafka has no place for, and that in words; NULL if there is none. */
-extern const Event *topics_first_obstructed(const Topics *topics);
-extern char *topics_trouble(const Topics *topics, const Event *oldest);
+/* Takes every record out of the topic's partitions, and drops those. None may be in flight. */
+extern void topics_unplace(Topics *topics, Topic *topic);
+
+/* Makes the topic ready, with at least the partitions that it had, and places what it can. */
+extern void topics_set_partitions(Topics *topics, Topic *topic, int32_t count);
+
+/* Has the partition looked at in the next round. */
+extern void topics_wake(Topics *topics, Partition *partition);
+extern void topics_want_lookup(Topics *topics, Topic *topic);
+
+/* Calls `visit` for each admitted record of the topic, which it may dismiss. */
+extern void topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument);
+
+/* The earliest admitted record of the topic, or NULL. */
+extern HeldRecord *topics_first_record(const Topic *topic);
+
+extern void topics_forget_idle(Topics *topics, const Config *config, Instant now);
+
+static inline size_t
+topics_count(const Topics *topics)
+{
+	return topics->busy.length + topics->idle.length;
+}
+
+static inline bool
+topic_is_obstructed(const Topic *topic)
+{
+	return topic->state == TOPIC_MISSING || topic->state == TOPIC_DENIED || topic->write_denied;
+}
+
+static inline bool
+answer_holds_for(const Answer *answer, const HeldRecord *record, Instant now)
+{
+	return record->sequence < answer->before_sequence && now - answer->at < SECONDS(3);
+}
 
 #endif

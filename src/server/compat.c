@@ -81,18 +81,6 @@ compat_materialize(FunctionCallInfo fcinfo)
 #endif
 }
 
-MemoryContext
-compat_queue_context(MemoryContext parent)
-{
-	const Size block = (Size) 256 * 1024;
-
-#if PG_VERSION_NUM >= 150000
-	return GenerationContextCreate(parent, "pglsn_kafka events", 0, block, block);
-#else
-	return GenerationContextCreate(parent, "pglsn_kafka events", block);
-#endif
-}
-
 WaitEventSet *
 compat_wait_event_set(int size)
 {

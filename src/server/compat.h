@@ -33,7 +33,6 @@ extern void *compat_setting_alloc(size_t size);
 /* Prepares a set-returning function to fill its ReturnSetInfo's setResult and setDesc. */
 extern void compat_materialize(FunctionCallInfo fcinfo);
 
-extern MemoryContext compat_queue_context(MemoryContext parent);
 extern WaitEventSet *compat_wait_event_set(int size);
 
 /* The end of flushed WAL, or of replayed WAL on a standby. */

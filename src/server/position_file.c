@@ -6,6 +6,7 @@
 #include "access/xlog.h"
 #include "port/pg_crc32c.h"
 #include "storage/fd.h"
+#include "utils/memutils.h"
 
 #include "server/position_file.h"
 #include "server/packing.h"
@@ -116,6 +117,73 @@ position_file_write(const PositionFile *file)
 		fsync_fname_ext(DIRECTORY, true, false, ERROR);
 		fsync_fname_ext(".", true, false, ERROR);
 	}
+}
+
+static uint32
+appendix_checksum(const PositionFile *file, Bytes appendix)
+{
+	StringInfoData position;
+	pg_crc32c crc;
+
+	/* With its own checksum at its end, every position would give the same result. */
+	pack(file, &position);
+	INIT_CRC32C(crc);
+	COMP_CRC32C(crc, position.data, position.len - sizeof(uint32));
+	COMP_CRC32C(crc, appendix.data, appendix.length);
+	FIN_CRC32C(crc);
+	pfree(position.data);
+	return crc;
+}
+
+Bytes
+position_file_read_appendix(const PositionFile *file)
+{
+	char path[MAXPGPATH];
+	Bytes appendix = NULL_BYTES;
+	off_t length;
+	int descriptor;
+
+	path_of(file->database, path);
+	if ((descriptor = OpenTransientFile(path, O_RDONLY | PG_BINARY)) < 0)
+		return NULL_BYTES;
+	if ((length = lseek(descriptor, 0, SEEK_END) - MOST_BYTES) > 0 && AllocSizeIsValid(length))
+	{
+		char *data = palloc((size_t) length);
+		Unpacker in = unpacker_of((Bytes){
+			data, pread(descriptor, data, (size_t) length, MOST_BYTES) == length ? length : 0});
+		Bytes found = unpack_bytes(&in);
+
+		if (found.data && unpack_uint32(&in) == appendix_checksum(file, found) && !in.failed)
+			appendix = (Bytes){memmove(data, found.data, found.length), found.length};
+		else
+			pfree(data);
+	}
+	CloseTransientFile(descriptor);
+	return appendix;
+}
+
+void
+position_file_write_appendix(const PositionFile *file, Bytes appendix)
+{
+	char path[MAXPGPATH];
+	StringInfoData data;
+	int descriptor;
+
+	path_of(file->database, path);
+	if ((descriptor = BasicOpenFile(path, O_WRONLY | PG_BINARY)) < 0)
+		return;
+	initStringInfo(&data);
+	if (appendix.data)
+	{
+		pack_bytes(&data, appendix);
+		pack_uint32(&data, appendix_checksum(file, appendix));
+	}
+	if (pwrite(descriptor, data.data, data.len, MOST_BYTES) != data.len ||
+		(lseek(descriptor, 0, SEEK_END) > MOST_BYTES + data.len &&
+		 ftruncate(descriptor, MOST_BYTES + data.len) != 0))
+		ereport(LOG, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", path));
+	close(descriptor);
+	pfree(data.data);
 }
 
 void

@@ -4,6 +4,9 @@
  * The file is written before each confirmation, so a slot that stands beyond it was moved by
  * someone else. It also outlasts a restart, which a slot's own position may not. It is a file and
  * not a row because writing a row would give the relay more WAL to confirm, without end.
+ *
+ * The position fills the first sector. An appendix may follow: its length 32, its bytes, and a
+ * checksum of the position and those, so that it holds only until the position changes.
  */
 #ifndef PGLSN_POSITION_FILE_H
 #define PGLSN_POSITION_FILE_H
@@ -29,6 +32,13 @@ extern bool position_file_read(Oid database, PositionFile *file);
 
 /* Durable on return. */
 extern void position_file_write(const PositionFile *file);
+
+/* Null unless there is one for this very position. */
+extern Bytes position_file_read_appendix(const PositionFile *file);
+
+/* Neither durable nor sure to succeed, so only for what may be lost. Null removes it. */
+extern void position_file_write_appendix(const PositionFile *file, Bytes appendix);
+
 extern void position_file_remove(Oid database);
 
 /* The OIDs of the databases that have a file. */

@@ -14,10 +14,10 @@
 #include "nodes/pg_list.h"
 #include "storage/lwlock.h"
 
+#include "common/broker_stats.h"
 #include "server/row.h"
 
 #define SHARED_MAX_TOPICS 200
-#define SHARED_MAX_BROKERS 64
 #define SHARED_MAX_UNLISTED 64
 #define SHARED_ERROR_SIZE 1536
 
@@ -43,15 +43,6 @@ typedef struct TopicStats
 	uint64 dead_letters;
 	TimestampTz last_delivery_at;
 } TopicStats;
-
-typedef struct BrokerStats
-{
-	char address[256]; /* printable ASCII */
-	char state[32];	   /* librdkafka's, in lower case: up, down, connect, auth, ... */
-	int32 node_id;	   /* -1 for a bootstrap address */
-	int64 rtt_us;	   /* mean over the last second with requests; 0 if there was none yet */
-	uint64 errors;	   /* since this producer was made */
-} BrokerStats;
 
 /* All that reset_stats() zeroes. */
 typedef struct RelayCounters
@@ -93,7 +84,7 @@ typedef struct RelayStatus
 	TimestampTz stats_reset;
 	RelayCounters counters;
 	int broker_count;
-	BrokerStats brokers[SHARED_MAX_BROKERS];
+	BrokerStats brokers[MAX_BROKERS];
 } RelayStatus;
 
 /* Something asked of another process, which is pending until `done` catches up. */
@@ -103,12 +94,14 @@ typedef struct Request
 	uint64 done;
 } Request;
 
-/* The events that get the time of their sending; see relay/timestamps.h. */
-typedef struct Restamping
+typedef struct TopicSkip
 {
-	TimestampTz through; /* committed until this, */
-	bool topics[1024];	 /* and for a topic whose name hashes to one of these */
-} Restamping;
+	bool taken; /* by a session, until it has read the answer */
+	Request request;
+	char topic[TOPIC_MAX_LENGTH + 1];
+	XLogRecPtr before_lsn; /* it covers the events that commit before this */
+	uint64 letters;		   /* stored so far */
+} TopicSkip;
 
 /* What a relay leaves for its successor. */
 typedef struct RestartState
@@ -118,12 +111,10 @@ typedef struct RestartState
 	bool failed;
 	bool exceeded_limit; /* one failed on something too large; until restart() */
 	bool made_progress;
-	int pause_ms;			  /* least time before the next start */
-	XLogRecPtr commit_before; /* exactly_once: end a Kafka transaction before this commit */
-	int batch_bytes;		  /* largest batch that the topics proved to take; 0 for any */
-	uint32 logged_hash;		  /* the last problem logged, and when */
+	int pause_ms;			 /* least time before the next start */
+	bool small_transactions; /* exactly_once: one held too many commits for its timeout */
+	uint32 logged_hash;		 /* the last problem logged, and when */
 	TimestampTz logged_at;
-	Restamping restamping;
 } RestartState;
 
 typedef struct RelayControl
@@ -134,6 +125,7 @@ typedef struct RelayControl
 	Request make_slot; /* from CREATE EXTENSION */
 	Request skip;
 	char skip_id[EVENT_ID_SIZE];
+	TopicSkip topic_skip;
 	uint64 synced;			 /* the SharedState.sync.asked under whose settings the relay runs */
 	uint64 nudges;			 /* grows when an attempt that failed is worth repeating now */
 	uint64 letters_changed;	 /* grows when a session has changed dead_letters */

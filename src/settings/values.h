@@ -12,11 +12,11 @@ typedef enum OnError
 	ON_ERROR_STOP
 } OnError;
 
-typedef enum Delivery
+typedef enum DeliveryMode
 {
 	DELIVERY_AT_LEAST_ONCE,
 	DELIVERY_EXACTLY_ONCE
-} Delivery;
+} DeliveryMode;
 
 typedef enum DecoderKind
 {
@@ -40,7 +40,7 @@ typedef struct RelaySettings
 	int max_buffer_kb;
 	int missing_topic_timeout_ms;
 	int on_error; /* OnError */
-	int delivery; /* Delivery */
+	int delivery; /* DeliveryMode */
 	int decoder;  /* DecoderKind */
 } RelaySettings;
 

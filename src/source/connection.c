@@ -21,7 +21,7 @@
 #include "utils/memutils.h"
 #include "utils/varlena.h"
 
-#include "server/clock.h"
+#include "common/clock.h"
 #include "server/value.h"
 #include "source/connection.h"
 

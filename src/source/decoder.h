@@ -48,6 +48,9 @@ typedef struct Decoder
 	/* The decoder may overwrite the data, which must last until it has decoded all of it. */
 	void (*feed)(void *state, char *data, size_t length, XLogRecPtr lsn);
 	Decoded (*next)(void *state, Change *change);
+
+	/* Lets go of the last change early. NULL if each lies in a message of its own. */
+	void (*release)(void *state);
 } Decoder;
 
 extern const Decoder wal2json_decoder;

@@ -50,6 +50,20 @@ item_size(Bytes start)
 	return ITEM_HEADER_SIZE + (size_t) unpack_uint32(&header);
 }
 
+static void
+release(void *state)
+{
+	Native *decoder = state;
+	StringInfo pieces = &decoder->pieces;
+
+	if (!decoder->pieces_used)
+		return;
+	if (pieces->maxlen > 16 * FRAME_SIZE)
+		pieces->data = repalloc(pieces->data, pieces->maxlen = FRAME_SIZE);
+	resetStringInfo(pieces);
+	decoder->pieces_used = false;
+}
+
 static Decoded
 next_item(Native *decoder, Bytes *item)
 {
@@ -57,13 +71,7 @@ next_item(Native *decoder, Bytes *item)
 	Unpacker *frame = &decoder->frame;
 	size_t size;
 
-	if (decoder->pieces_used)
-	{
-		if (pieces->maxlen > 16 * FRAME_SIZE)
-			pieces->data = repalloc(pieces->data, pieces->maxlen = FRAME_SIZE);
-		resetStringInfo(pieces);
-		decoder->pieces_used = false;
-	}
+	release(decoder);
 	if (frame->failed)
 		return DECODED_NONSENSE;
 	if (pieces->len == 0 && (size = item_size((Bytes){frame->at, frame->left})) <= frame->left)
@@ -171,4 +179,4 @@ next(void *state, Change *change)
 	return result;
 }
 
-const Decoder native_decoder = {create, feed, next};
+const Decoder native_decoder = {create, feed, next, release};

@@ -9,6 +9,8 @@
 #include "source/stream.h"
 #include "server/packing.h"
 
+#define HUGE_MESSAGE_BYTES (16 * 1024 * 1024)
+
 struct Stream
 {
 	MemoryContext context;
@@ -16,10 +18,11 @@ struct Stream
 	const char *slot;
 	const Decoder *decoder;
 	void *state;
-	List *table_filter;	   /* what the plugin was asked for, sorted */
-	List *schemas;		   /* those that wal2json takes whole, in its spelling, */
-	List *left_out;		   /* but for these tables */
-	char *message;		   /* libpq's copy of the one being decoded */
+	List *table_filter; /* what the plugin was asked for, sorted */
+	List *schemas;		/* those that wal2json takes whole, in its spelling, */
+	List *left_out;		/* but for these tables */
+	char *message;		/* libpq's copy of the one being decoded */
+	int message_length;
 	XLogRecPtr commit_lsn; /* of the transaction being read */
 	XLogRecPtr confirmed;
 };
@@ -289,7 +292,7 @@ receive(Stream *stream)
 	}
 	if (length < 0)
 		fail(stream, length == -1 && !PQisBusy(libpq) ? PQgetResult(libpq) : NULL);
-	return length;
+	return stream->message_length = length;
 }
 
 bool
@@ -349,4 +352,17 @@ stream_confirm(Stream *stream, XLogRecPtr lsn)
 	if (PQputCopyData(libpq, update.data, update.len) > 0)
 		PQflush(libpq);
 	pfree(update.data);
+}
+
+bool
+stream_release_change(Stream *stream)
+{
+	if (stream->decoder->release)
+		stream->decoder->release(stream->state);
+	if (stream->decoder->release || stream->message_length < HUGE_MESSAGE_BYTES)
+		return false;
+	PQfreemem(stream->message);
+	stream->message = NULL;
+	stream->message_length = 0;
+	return true;
 }

@@ -22,6 +22,9 @@ extern bool stream_covers(const Stream *stream, const Interest *interest);
 
 /* False if nothing more has arrived. Then wait for stream_socket() to become readable. */
 extern bool stream_next(Stream *stream, Change *change);
+
+/* Frees what a huge last change took. Returns whether libpq still keeps as much. */
+extern bool stream_release_change(Stream *stream);
 extern pgsocket stream_socket(const Stream *stream);
 
 /*

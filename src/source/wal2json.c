@@ -196,4 +196,4 @@ next(void *state, Change *change)
 	}
 }
 
-const Decoder wal2json_decoder = {create, feed, next};
+const Decoder wal2json_decoder = {create, feed, next, NULL};

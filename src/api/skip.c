@@ -1,0 +1,114 @@
+/*
+ * skip() and skip_topic().
+ */
+#include "postgres.h"
+
+#include "storage/ipc.h"
+#include "utils/builtins.h"
+
+#include "api/requests.h"
+#include "server/compat.h"
+
+PG_FUNCTION_INFO_V1(pglsn_kafka_skip);
+PG_FUNCTION_INFO_V1(pglsn_kafka_skip_topic);
+
+Datum
+pglsn_kafka_skip(PG_FUNCTION_ARGS)
+{
+	const char *id = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
+	TimestampTz deadline = requests_deadline(ANSWER_TIMEOUT_MS);
+	RelayControl *control;
+	RelayView view;
+	uint64 ticket;
+
+	requests_find_relay(&view);
+	if (!id[0] || strcmp(id, view.blocked_event_id) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("event \"%s\" does not block the relay", id),
+				errhint("Pass the blocked_event_id that pglsn_kafka.stats shows."));
+	control = requests_begin();
+	strlcpy(control->skip_id, id, sizeof(control->skip_id));
+	ticket = ++control->skip.asked;
+	requests_end();
+	while (requests_view(&view) && view.control.skip.done < ticket)
+		if (!requests_pause(deadline))
+			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+					errmsg("the relay has not skipped event \"%s\" yet", id),
+					errhint("It will when it next reaches the event. See pglsn_kafka.stats."));
+	PG_RETURN_VOID();
+}
+
+/* The relay serves one at a time. Returns 0 while another session has the turn. */
+static uint64
+ask_to_skip(const char *topic)
+{
+	XLogRecPtr wal_end = compat_wal_end();
+	TopicSkip *skip = &requests_begin()->topic_skip;
+	uint64 ticket = skip->taken ? 0 : ++skip->request.asked;
+
+	if (ticket)
+	{
+		strlcpy(skip->topic, topic, sizeof(skip->topic));
+		skip->before_lsn = wal_end;
+		skip->letters = 0;
+		skip->taken = true;
+	}
+	requests_end();
+	return ticket;
+}
+
+/* A request left behind would make dead letters that nobody expects any more. */
+static void
+withdraw(int code, Datum argument)
+{
+	TopicSkip *skip = &requests_begin()->topic_skip;
+
+	skip->request.done = skip->request.asked;
+	skip->taken = false;
+	requests_end();
+}
+
+/* The time runs anew as long as the relay gets on with it. */
+static uint64
+await_skip(const char *topic, uint64 ticket)
+{
+	TimestampTz deadline = requests_deadline(ANSWER_TIMEOUT_MS);
+	RelayView view, before = {0};
+	const TopicSkip *skip = &view.control.topic_skip;
+
+	for (requests_view_or_fail(&view); skip->request.done < ticket; requests_view_or_fail(&view))
+	{
+		if (skip->letters != before.control.topic_skip.letters)
+			deadline = requests_deadline(ANSWER_TIMEOUT_MS);
+		before = view;
+		if (view.state == RELAY_PAUSED || !requests_pause(deadline))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the relay did not finish skipping topic \"%s\"", topic),
+					errdetail("It is %s, and has made %llu dead letters.",
+							  shared_state_name(view.state), (unsigned long long) skip->letters),
+					errhint("It must be reading its slot. See pglsn_kafka.stats."));
+	}
+	return skip->letters;
+}
+
+Datum
+pglsn_kafka_skip_topic(PG_FUNCTION_ARGS)
+{
+	const char *topic = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
+	volatile uint64 letters = 0;
+	RelayView view;
+	uint64 ticket;
+
+	if (!topic_is_legal(bytes_of(topic)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" is not the name of a topic", topic), errdetail(TOPIC_RULE "."),
+				errhint("Pass the topic that last_error in pglsn_kafka.stats names."));
+	requests_find_relay(&view);
+	while (!(ticket = ask_to_skip(topic)))
+		requests_pause(DT_NOEND);
+	PG_ENSURE_ERROR_CLEANUP(withdraw, 0);
+	letters = await_skip(topic, ticket);
+	PG_END_ENSURE_ERROR_CLEANUP(withdraw, 0);
+	withdraw(0, 0);
+	PG_RETURN_INT64((int64) letters);
+}

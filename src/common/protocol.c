@@ -1,0 +1,352 @@
+/*
+ * One description of each message's fields serves to measure, to write and to read it, so that the
+ * three cannot differ.
+ */
+#include "common/protocol.h"
+#include "common/unpacker.h"
+
+#define LENGTH_SIZE sizeof(uint32_t)
+
+/* Beyond any time that a server can hold, and far from overflow. */
+#define MOST_TIME_MS ((int64_t) 1 << 56)
+
+typedef enum Pass
+{
+	PASS_MEASURE,
+	PASS_WRITE,
+	PASS_READ
+} Pass;
+
+typedef struct Codec
+{
+	Pass pass;
+	size_t length; /* measured or written so far */
+	char *out;
+	Unpacker in;
+} Codec;
+
+static inline void
+put(Codec *codec, const void *data, size_t length)
+{
+	if (codec->pass == PASS_WRITE)
+		memcpy(codec->out + codec->length, data, length);
+	codec->length += length;
+}
+
+static inline void
+require(Codec *codec, bool condition)
+{
+	codec->in.failed |= !condition;
+}
+
+static inline void
+code_uint32(Codec *codec, uint32_t *value)
+{
+	if (codec->pass == PASS_READ)
+		*value = unpack_uint32(&codec->in);
+	else
+		put(codec, &(uint32_t){htonl(*value)}, sizeof(uint32_t));
+}
+
+static inline void
+code_uint64(Codec *codec, uint64_t *value)
+{
+	if (codec->pass == PASS_READ)
+		*value = unpack_uint64(&codec->in);
+	else
+		put(codec, (uint32_t[]){htonl((uint32_t) (*value >> 32)), htonl((uint32_t) *value)},
+			sizeof(uint64_t));
+}
+
+static void
+code_up_to(Codec *codec, uint32_t *value, uint32_t most)
+{
+	code_uint32(codec, value);
+	require(codec, *value <= most);
+}
+
+static void
+code_bool(Codec *codec, bool *value)
+{
+	uint8_t byte;
+
+	if (codec->pass != PASS_READ)
+	{
+		put(codec, &(uint8_t){*value}, 1);
+		return;
+	}
+	*value = (byte = unpack_uint8(&codec->in)) != 0;
+	require(codec, byte <= 1);
+}
+
+static inline void
+code_bytes(Codec *codec, Bytes *bytes)
+{
+	uint32_t length;
+
+	if (codec->pass == PASS_READ)
+	{
+		*bytes = unpack_bytes(&codec->in);
+		return;
+	}
+	length = bytes->data ? (uint32_t) bytes->length : PACKED_NULL;
+	code_uint32(codec, &length);
+	if (bytes->data)
+		put(codec, bytes->data, bytes->length);
+}
+
+/* A string in an array of `size`, of printable ASCII. */
+static void
+code_ascii(Codec *codec, char *text, size_t size)
+{
+	Bytes bytes = codec->pass == PASS_READ ? NULL_BYTES : bytes_of(text);
+
+	code_bytes(codec, &bytes);
+	if (codec->pass != PASS_READ)
+		return;
+	require(codec, bytes.data && bytes.length < size);
+	memset(text, 0, size);
+	for (size_t i = 0; i < bytes.length && !codec->in.failed; i++)
+		require(codec, (text[i] = bytes.data[i]) >= ' ' && text[i] <= '~');
+}
+
+static inline void
+code_pairs(Codec *codec, Bytes *pairs)
+{
+	Unpacker in;
+	Bytes name, value;
+
+	code_bytes(codec, pairs);
+	for (in = unpacker_of(*pairs); codec->pass == PASS_READ && in.left > 0 && !codec->in.failed;)
+		require(codec, unpack_header(&in, &name, &value));
+}
+
+static inline void
+code_topic(Codec *codec, Bytes *topic)
+{
+	code_bytes(codec, topic);
+	require(codec, codec->pass != PASS_READ || topic_is_legal(*topic));
+}
+
+static inline void
+code_time(Codec *codec, int64_t *milliseconds)
+{
+	code_uint64(codec, (uint64_t *) milliseconds);
+	require(codec, *milliseconds > -MOST_TIME_MS && *milliseconds < MOST_TIME_MS);
+}
+
+static inline void
+code_id(Codec *codec, EventId *id)
+{
+	uint32_t index = codec->pass == PASS_READ ? 0 : id->index;
+
+	code_uint64(codec, &id->commit_lsn);
+	code_uint64(codec, &id->row_lsn);
+	code_uint32(codec, &id->history);
+	code_up_to(codec, &index, UINT16_MAX);
+	if (codec->pass == PASS_READ)
+		id->index = (uint16_t) index;
+}
+
+static void
+code_record(Codec *codec, RecordMessage *message)
+{
+	Record *record = &message->record;
+
+	code_uint32(codec, &message->ticket);
+	code_id(codec, &message->id);
+	code_time(codec, &message->commit_time_ms);
+	code_time(codec, &record->timestamp_ms);
+	code_uint32(codec, (uint32_t *) &record->partition);
+	require(codec, record->partition >= RECORD_ANY_PARTITION);
+	code_topic(codec, &record->topic);
+	code_bytes(codec, &record->key);
+	code_bytes(codec, &record->value);
+	code_pairs(codec, &record->headers);
+	if (codec->pass == PASS_READ)
+		record->source = record->fault = record->bad_headers = NULL_BYTES;
+}
+
+static void
+code_hello(Codec *codec, Hello *hello)
+{
+	code_uint32(codec, &hello->protocol);
+	code_bytes(codec, &hello->release);
+	if (codec->pass != PASS_READ || hello->protocol == PROTOCOL_VERSION)
+		code_bytes(codec, &hello->library);
+	else
+	{
+		hello->library = NULL_BYTES;
+		unpack_raw(&codec->in, codec->in.left);
+	}
+}
+
+static void
+code_configure(Codec *codec, Configure *configure)
+{
+	code_up_to(codec, &configure->mode, MODE_EXACTLY_ONCE);
+	code_bytes(codec, &configure->brokers);
+	code_pairs(codec, &configure->options);
+	code_pairs(codec, &configure->environment);
+	code_bytes(codec, &configure->transactional_id);
+	code_bytes(codec, &configure->position_topic);
+	code_bool(codec, &configure->hold_rejected);
+	code_bool(codec, &configure->small_transactions);
+	code_uint32(codec, &configure->missing_topic_timeout_ms);
+	code_uint64(codec, &configure->buffer_bytes);
+}
+
+static void
+code_rejection(Codec *codec, Rejection *rejection)
+{
+	code_uint32(codec, &rejection->ticket);
+	code_up_to(codec, &rejection->verdict.cause, CAUSE_TOPIC_SKIPPED);
+	require(codec, rejection->verdict.cause != CAUSE_NONE);
+	code_uint64(codec, (uint64_t *) &rejection->verdict.limit_ms);
+	code_bytes(codec, &rejection->verdict.reason);
+}
+
+static void
+code_status(Codec *codec, Status *status)
+{
+	code_bool(codec, &status->answered);
+	code_up_to(codec, &status->trouble, TROUBLE_FAILURE);
+	code_bytes(codec, &status->trouble_text);
+	code_bytes(codec, &status->last_error);
+	code_uint32(codec, &status->commit_age_ms);
+}
+
+static void
+code_broker(Codec *codec, BrokerMessage *broker)
+{
+	code_uint32(codec, &broker->index);
+	code_up_to(codec, &broker->count, MAX_BROKERS);
+	require(codec, broker->index < broker->count);
+	code_ascii(codec, broker->stats.address, sizeof(broker->stats.address));
+	code_ascii(codec, broker->stats.state, sizeof(broker->stats.state));
+	code_uint32(codec, (uint32_t *) &broker->stats.node_id);
+	code_uint64(codec, (uint64_t *) &broker->stats.rtt_us);
+	code_uint64(codec, &broker->stats.errors);
+}
+
+static void
+code_to_relay(Codec *codec, Message *message)
+{
+	switch (message->type)
+	{
+		case MESSAGE_HELLO:
+			code_hello(codec, &message->hello);
+			break;
+		case MESSAGE_STARTED:
+			code_uint64(codec, &message->most_record_bytes);
+			break;
+		case MESSAGE_DELIVERED:
+			code_bytes(codec, &message->tickets);
+			require(codec, message->tickets.length % sizeof(uint32_t) == 0);
+			break;
+		case MESSAGE_REJECTED:
+		case MESSAGE_BLOCKED:
+			code_rejection(codec, &message->rejection);
+			break;
+		case MESSAGE_STATUS:
+			code_status(codec, &message->status);
+			break;
+		case MESSAGE_BROKER:
+			code_broker(codec, &message->broker);
+			break;
+		case MESSAGE_POSITION:
+			code_bytes(codec, &message->position);
+			break;
+		case MESSAGE_SEALED:
+			code_uint64(codec, &message->commit_lsn);
+			break;
+		case MESSAGE_PROBED:
+			code_uint32(codec, &message->probed.brokers);
+			code_bytes(codec, &message->probed.problem);
+			code_bytes(codec, &message->probed.hint);
+			break;
+		case MESSAGE_FAILED:
+			code_up_to(codec, &message->failed.kind, FAILURE_TOO_MANY_COMMITS);
+			code_bytes(codec, &message->failed.message);
+			code_bytes(codec, &message->failed.detail);
+			code_bytes(codec, &message->failed.hint);
+			break;
+		default:
+			require(codec, message->type >= MESSAGE_HELLO && message->type <= MESSAGE_FAILED);
+	}
+}
+
+static void
+code_to_sender(Codec *codec, Message *message)
+{
+	switch (message->type)
+	{
+		case MESSAGE_CONFIGURE:
+			code_configure(codec, &message->configure);
+			break;
+		case MESSAGE_RECORD:
+			code_record(codec, &message->record);
+			break;
+		case MESSAGE_PROGRESS:
+			code_bool(codec, &message->progress.backlog);
+			code_bool(codec, &message->progress.commit_ended);
+			code_bool(codec, &message->progress.held);
+			code_bool(codec, &message->progress.stopping);
+			break;
+		case MESSAGE_SKIP:
+			code_id(codec, &message->skip);
+			break;
+		case MESSAGE_SKIP_TOPIC:
+			code_topic(codec, &message->topic);
+			break;
+		case MESSAGE_CLAIM:
+		case MESSAGE_WRITE_POSITION:
+			code_bytes(codec, &message->position);
+			require(codec, message->position.data != NULL);
+			break;
+		default:
+			require(codec,
+					message->type >= MESSAGE_CONFIGURE && message->type <= MESSAGE_WRITE_POSITION);
+	}
+}
+
+void
+protocol_write(ByteQueue *out, const Message *message)
+{
+	/* Only a pass that reads changes the message. */
+	Message *fields = (Message *) message;
+	void (*code)(Codec *, Message *) =
+		message->type < MESSAGE_CONFIGURE ? code_to_relay : code_to_sender;
+	Codec codec = {.pass = PASS_MEASURE, .length = 1};
+	uint32_t length;
+
+	code(&codec, fields);
+	length = (uint32_t) codec.length;
+	codec = (Codec){.pass = PASS_WRITE, .out = byte_queue_reserve(out, LENGTH_SIZE + length)};
+	if (!codec.out)
+		return;
+	code_uint32(&codec, &length);
+	put(&codec, &(uint8_t){(uint8_t) message->type}, 1);
+	code(&codec, fields);
+	out->end += codec.length;
+}
+
+Reading
+protocol_read(ByteQueue *in, Direction direction, Message *message)
+{
+	Unpacker frame = unpacker_of(byte_queue_contents(in));
+	size_t length = unpack_uint32(&frame);
+	Codec codec = {.pass = PASS_READ};
+
+	if (length > (direction == TO_RELAY ? PROTOCOL_MOST_TO_RELAY : PROTOCOL_MOST_TO_SENDER))
+		return READ_MALFORMED;
+	codec.in = unpacker_of(unpack_raw(&frame, length));
+	if (frame.failed)
+		return READ_INCOMPLETE;
+	message->type = unpack_uint8(&codec.in);
+	(direction == TO_RELAY ? code_to_relay : code_to_sender)(&codec, message);
+	if (codec.in.failed || codec.in.left > 0)
+		return READ_MALFORMED;
+	byte_queue_consume(in, LENGTH_SIZE + length);
+	return READ_MESSAGE;
+}

@@ -1,0 +1,241 @@
+/*
+ * What a relay and its sender say to each other, over a socket that is the sender's standard input.
+ *
+ * A message is a 32-bit length, a type byte, and its struct's fields in order, packed as in
+ * common/unpacker.h. The sender begins with HELLO, whose type and first two fields are the same in
+ * every version. The relay begins with CONFIGURE, and ends the sender by closing the socket.
+ *
+ * Each RECORD is answered once, by its ticket: DELIVERED or REJECTED. With transactions, a delivery
+ * is provisional until the next COMMITTED, and REWIND takes back all since the last one:
+ *
+ *   relay                          sender
+ *   READ_POSITION, TAKE_ID         POSITION                at the start
+ *   CLAIM                          COMMITTED
+ *   RECORD..., PROGRESS            DELIVERED..., SEALED    for each Kafka transaction
+ *   WRITE_POSITION                 COMMITTED
+ *                                  REWIND                  after an abort. It drops all that comes
+ *                                                          until the relay starts over
+ */
+#ifndef PGLSN_PROTOCOL_H
+#define PGLSN_PROTOCOL_H
+
+#include "common/broker_stats.h"
+#include "common/byte_queue.h"
+#include "common/event_id.h"
+#include "common/record.h"
+
+#define PROTOCOL_VERSION 1
+#define SENDER_PROGRAM "pglsn_kafka_sender"
+
+/* A sender that has nothing else to say sends its STATUS this often. */
+#define PROTOCOL_HEARTBEAT_MS 1000
+
+/* For how long it tries the brokers for check(). */
+#define PROTOCOL_PROBE_MS 4000
+
+/* The longest messages. librdkafka takes no record over a billion bytes. */
+#define PROTOCOL_MOST_TO_SENDER ((size_t) 1 << 30)
+#define PROTOCOL_MOST_TO_RELAY ((size_t) 1 << 20)
+
+typedef enum MessageType
+{
+	/* To the relay */
+	MESSAGE_HELLO = 1,
+	MESSAGE_STARTED,
+	MESSAGE_DELIVERED,
+	MESSAGE_REJECTED,
+	MESSAGE_BLOCKED, /* the earliest record that is held for a person, until it is answered */
+	MESSAGE_TOPIC_SKIPPED,
+	MESSAGE_STATUS,
+	MESSAGE_BROKER,
+	MESSAGE_POSITION,
+	MESSAGE_SEALED,
+	MESSAGE_COMMITTED,
+	MESSAGE_REWIND,
+	MESSAGE_STOPPED, /* no transaction will commit any more */
+	MESSAGE_PROBED,
+	MESSAGE_FAILED, /* it does no more work */
+
+	/* To the sender */
+	MESSAGE_CONFIGURE = 64,
+	MESSAGE_RECORD,
+	MESSAGE_PROGRESS,
+	MESSAGE_SKIP,
+	MESSAGE_SKIP_TOPIC,
+	MESSAGE_READ_POSITION,
+	MESSAGE_TAKE_ID, /* fences the id's last holder, and reads the position that it left */
+	MESSAGE_CLAIM,	 /* commits a position by itself */
+	MESSAGE_WRITE_POSITION
+} MessageType;
+
+typedef enum Direction
+{
+	TO_RELAY,
+	TO_SENDER
+} Direction;
+
+typedef struct Hello
+{
+	uint32_t protocol;
+	Bytes release;
+	Bytes library; /* librdkafka's version */
+} Hello;
+
+typedef enum SenderMode
+{
+	MODE_PROBE, /* visit the brokers once, for check() */
+	MODE_AT_LEAST_ONCE,
+	MODE_EXACTLY_ONCE
+} SenderMode;
+
+typedef struct Configure
+{
+	uint32_t mode;
+	Bytes brokers;
+	Bytes options;	   /* names and values in turn, as in Record.headers */
+	Bytes environment; /* likewise */
+	Bytes transactional_id;
+	Bytes position_topic;
+	bool hold_rejected;		 /* on_error = stop */
+	bool small_transactions; /* begin with them */
+	uint32_t missing_topic_timeout_ms;
+	uint64_t buffer_bytes;
+} Configure;
+
+typedef struct RecordMessage
+{
+	uint32_t ticket;
+	EventId id;
+	int64_t commit_time_ms;
+	Record record; /* with a legal topic, and without source and faults */
+} RecordMessage;
+
+/* Where the relay stands, after the records before this message. */
+typedef struct Progress
+{
+	bool backlog;	   /* much is still to come, so throughput counts and latency does not */
+	bool commit_ended; /* the last record's transaction has no more */
+	bool held;		   /* the next event waits for a person */
+	bool stopping;
+} Progress;
+
+typedef enum Cause
+{
+	CAUSE_NONE,
+	CAUSE_OVER_LIMIT, /* larger than message.max.bytes, so never sent */
+	CAUSE_TOO_LARGE,  /* for its topic */
+	CAUSE_REJECTED,
+	CAUSE_BAD_TIMESTAMP,
+	CAUSE_AGED_TIMESTAMP, /* through no fault of its own, so it is held whatever on_error says */
+	CAUSE_NO_TOPIC,
+	CAUSE_NO_PARTITION,
+	CAUSE_TOPIC_SKIPPED
+} Cause;
+
+#define LIMIT_UNKNOWN (-1)
+
+/* Why a record cannot be delivered. */
+typedef struct Verdict
+{
+	uint32_t cause;
+	int64_t limit_ms; /* the topic's, for a timestamp */
+	Bytes reason;	  /* in Kafka's words */
+} Verdict;
+
+typedef struct Rejection
+{
+	uint32_t ticket;
+	Verdict verdict;
+} Rejection;
+
+typedef enum Trouble
+{
+	TROUBLE_NONE,
+	TROUBLE_OUTAGE,
+	TROUBLE_TOPIC,
+	TROUBLE_FAILURE
+} Trouble;
+
+typedef struct Status
+{
+	bool answered; /* by a broker, at some time */
+	uint32_t trouble;
+	Bytes trouble_text;
+	Bytes last_error;
+	uint32_t commit_age_ms; /* for how long a commit or an abort has had no answer */
+} Status;
+
+typedef struct BrokerMessage
+{
+	uint32_t index;
+	uint32_t count;
+	BrokerStats stats;
+} BrokerMessage;
+
+typedef struct Probed
+{
+	uint32_t brokers; /* in the cluster; 0 if none answered */
+	Bytes problem;
+	Bytes hint;
+} Probed;
+
+typedef enum FailureKind
+{
+	FAILURE_KAFKA, /* it may pass by itself */
+	FAILURE_OPTIONS,
+	FAILURE_POSITION_TOPIC, /* it exists, and is not fit for the purpose */
+	FAILURE_FENCED,
+	FAILURE_FENCED_OR_LATE,	  /* a broker ends an overdue transaction the way it fences */
+	FAILURE_COMMIT_TOO_LARGE, /* for transaction.timeout.ms */
+	FAILURE_TOO_MANY_COMMITS  /* likewise */
+} FailureKind;
+
+typedef struct Failed
+{
+	uint32_t kind;
+	Bytes message;
+	Bytes detail;
+	Bytes hint;
+} Failed;
+
+typedef struct Message
+{
+	MessageType type;
+	union
+	{
+		Hello hello;
+		uint64_t most_record_bytes; /* STARTED */
+		Bytes tickets;				/* DELIVERED: 32 bits each */
+		Rejection rejection;		/* REJECTED, BLOCKED */
+		Status status;
+		BrokerMessage broker;
+		Bytes position;		 /* POSITION, where null is none; CLAIM; WRITE_POSITION */
+		uint64_t commit_lsn; /* SEALED: the last one in the transaction */
+		Probed probed;
+		Failed failed;
+		Configure configure;
+		RecordMessage record;
+		Progress progress;
+		EventId skip;
+		Bytes topic; /* SKIP_TOPIC */
+	};
+} Message;
+
+/* Check the queue's out_of_memory afterwards. */
+extern void protocol_write(ByteQueue *out, const Message *message);
+
+typedef enum Reading
+{
+	READ_MESSAGE,
+	READ_INCOMPLETE,
+	READ_MALFORMED
+} Reading;
+
+/*
+ * Takes the next message, whose bytes point into the queue. Its enums, indexes and numbers are in
+ * range, and its topics and packed lists are well formed. Of another version's HELLO, only the
+ * first two fields are read.
+ */
+extern Reading protocol_read(ByteQueue *in, Direction direction, Message *message);
+
+#endif

@@ -1,0 +1,80 @@
+#include "postgres.h"
+
+#include "common/json_scan.h"
+#include "relay/kafka_position.h"
+#include "server/value.h"
+
+KafkaPosition
+kafka_position_parse(char *json)
+{
+	JsonScan scan = json_scan(json, strlen(json));
+	KafkaPosition position = {0};
+	Bytes name;
+
+	json_open(&scan, '{');
+	while (json_next_member(&scan, &name))
+	{
+		Bytes value = json_value(&scan);
+
+		if (JSON_IS(name, "version"))
+			position.version = json_digits(value, 10);
+		else if (JSON_IS(name, "system_identifier"))
+			position.system_identifier = json_digits(value, 10);
+		else if (JSON_IS(name, "timeline"))
+			position.timeline = (TimeLineID) json_digits(value, 10);
+		else if (JSON_IS(name, "timeline_start"))
+			position.timeline_start = value_to_lsn(value);
+		else if (JSON_IS(name, "claim"))
+			position.claim = json_digits(value, 10);
+		else if (JSON_IS(name, "commit_lsn"))
+			position.commit_lsn = value_to_lsn(value);
+		else if (JSON_IS(name, "fingerprint"))
+			position.fingerprint = (uint32) json_digits(value, 10);
+		else if (JSON_IS(name, "stored_lsn"))
+			position.stored_lsn = value_to_lsn(value);
+	}
+	return json_finished(&scan) ? position : (KafkaPosition){0};
+}
+
+void
+kafka_position_format(const KafkaPosition *position, char *text)
+{
+	snprintf(text, KAFKA_POSITION_SIZE,
+			 "{\"version\":%d,\"system_identifier\":\"%llu\",\"timeline\":%u,"
+			 "\"timeline_start\":\"%X/%X\",\"claim\":\"%llu\",\"commit_lsn\":\"%X/%X\","
+			 "\"fingerprint\":%u,\"stored_lsn\":\"%X/%X\"}",
+			 KAFKA_POSITION_VERSION, (unsigned long long) position->system_identifier,
+			 position->timeline, LSN_FORMAT_ARGS(position->timeline_start),
+			 (unsigned long long) position->claim, LSN_FORMAT_ARGS(position->commit_lsn),
+			 position->fingerprint, LSN_FORMAT_ARGS(position->stored_lsn));
+}
+
+Standing
+kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogRecPtr *reached)
+{
+	const TimeLineHistoryEntry *timeline = own->timeline;
+	const PositionFile *file = own->file;
+
+	*reached = InvalidXLogRecPtr;
+	if (position->version != KAFKA_POSITION_VERSION)
+		return STANDING_UNKNOWN_FORMAT;
+	if (position->system_identifier != own->system_identifier)
+		return STANDING_OTHER_CLUSTER;
+	if (!timeline || timeline->begin != position->timeline_start)
+		return STANDING_OTHER_TIMELINE;
+	if (timeline->end && position->commit_lsn >= timeline->end)
+	{
+		if (position->stored_lsn <= timeline->end)
+			*reached = timeline->end - 1;
+		return STANDING_LOST_COMMITS;
+	}
+	if (position->commit_lsn >= file->delivered &&
+		(!position->fingerprint || own->fingerprint != position->fingerprint))
+		return STANDING_OTHER_WAL;
+	if (timeline->end && position->stored_lsn > timeline->end)
+		return STANDING_LOST_LETTERS;
+	*reached = position->commit_lsn;
+	if (!timeline->end && position->claim != file->claims[0] && position->claim != file->claims[1])
+		return STANDING_OTHER_CLAIM;
+	return STANDING_OURS;
+}

@@ -1,0 +1,65 @@
+/*
+ * The position that exactly_once keeps in Kafka, and whether it is this server's to use. No I/O.
+ *
+ * It is a JSON object under the transactional id as key:
+ *
+ *   {"version": 1, "system_identifier": "...", "timeline": 2, "timeline_start": "X/X",
+ *    "claim": "...", "commit_lsn": "X/X", "fingerprint": 123, "stored_lsn": "X/X"}
+ *
+ * Every transaction that commits at or before commit_lsn is in Kafka, or in dead letters stored by
+ * stored_lsn. `claim` is drawn anew by each relay that takes the id, which tells a server from its
+ * clone; `fingerprint` tells its WAL from that of a restored past (see server/history.h).
+ */
+#ifndef PGLSN_KAFKA_POSITION_H
+#define PGLSN_KAFKA_POSITION_H
+
+#include "access/timeline.h"
+
+#include "server/position_file.h"
+
+#define KAFKA_POSITION_VERSION 1
+#define KAFKA_POSITION_SIZE 512
+
+typedef struct KafkaPosition
+{
+	uint64 version;
+	uint64 system_identifier;
+	TimeLineID timeline;
+	XLogRecPtr timeline_start;
+	uint64 claim;
+	XLogRecPtr commit_lsn;
+	uint32 fingerprint;
+	XLogRecPtr stored_lsn;
+} KafkaPosition;
+
+/* What this server knows of the places that a position names. */
+typedef struct OwnHistory
+{
+	uint64 system_identifier;
+	const TimeLineHistoryEntry *timeline; /* the position's, or NULL */
+	uint32 fingerprint;					  /* at its commit */
+	const PositionFile *file;
+} OwnHistory;
+
+typedef enum Standing
+{
+	STANDING_OURS,
+	STANDING_UNKNOWN_FORMAT,
+	STANDING_OTHER_CLUSTER,
+	STANDING_OTHER_TIMELINE,
+	STANDING_LOST_COMMITS,
+	STANDING_OTHER_WAL,
+	STANDING_LOST_LETTERS,
+	STANDING_OTHER_CLAIM
+} Standing;
+
+/* Overwrites the text. All zeros if it is malformed. */
+extern KafkaPosition kafka_position_parse(char *json);
+extern void kafka_position_format(const KafkaPosition *position, char *text);
+
+/* Whatever the result, *reached is the last commit of this history that Kafka provably has, or 0.
+ */
+extern Standing kafka_position_judge(const KafkaPosition *position, const OwnHistory *own,
+									 XLogRecPtr *reached);
+
+#endif

@@ -1,0 +1,83 @@
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "common/unpacker.h"
+#include "sender/config.h"
+#include "sender/memory.h"
+
+/* What librdkafka keeps for a topic's handle, until its producer is closed. */
+#define HANDLE_BYTES (32 * 1024)
+#define LEAST_TOPICS 1000
+
+static Property *
+properties_of(Bytes pairs)
+{
+	Property *properties = memory_zeroed(pairs.length / 8 + 1, sizeof(Property));
+	Unpacker in = unpacker_of(pairs);
+	Bytes name, value;
+
+	for (Property *next = properties; unpack_header(&in, &name, &value); next++)
+		*next = (Property){memory_string(name), memory_string(value)};
+	return properties;
+}
+
+void
+config_read(Config *config, const Configure *message)
+{
+	*config = (Config){.mode = message->mode,
+					   .brokers = memory_string(message->brokers),
+					   .options = properties_of(message->options),
+					   .environment = properties_of(message->environment),
+					   .transactional_id = memory_string(message->transactional_id),
+					   .position_topic = memory_string(message->position_topic),
+					   .hold_rejected = message->hold_rejected,
+					   .small_transactions = message->small_transactions,
+					   .missing_topic_timeout_us = MILLISECONDS(message->missing_topic_timeout_ms),
+					   .most_topics = MAX(message->buffer_bytes / HANDLE_BYTES, LEAST_TOPICS)};
+}
+
+static void
+free_properties(Property *properties)
+{
+	for (Property *each = properties; each && each->name; each++)
+	{
+		free(each->name);
+		free(each->value);
+	}
+	free(properties);
+}
+
+void
+config_free(Config *config)
+{
+	free(config->brokers);
+	free(config->transactional_id);
+	free(config->position_topic);
+	free_properties(config->options);
+	free_properties(config->environment);
+}
+
+const char *
+config_option(const Config *config, const char *name)
+{
+	const Property *option = config->options;
+
+	while (option->name && strcmp(option->name, name) != 0)
+		option++;
+	return option->value;
+}
+
+bool
+failure_set(Failure *failure, FailureKind kind, const char *hint, const char *format, ...)
+{
+	va_list arguments;
+
+	if (failure_is_set(failure))
+		return false;
+	failure->kind = kind;
+	snprintf(failure->hint, sizeof(failure->hint), "%s", hint ? hint : "");
+	va_start(arguments, format);
+	vsnprintf(failure->message, sizeof(failure->message), format, arguments);
+	va_end(arguments);
+	return false;
+}

@@ -1,0 +1,62 @@
+/*
+ * What the relay has configured. It never changes, so any thread may read it.
+ */
+#ifndef PGLSN_CONFIG_H
+#define PGLSN_CONFIG_H
+
+#include "common/clock.h"
+#include "common/protocol.h"
+
+typedef struct Property
+{
+	char *name;
+	char *value;
+} Property;
+
+typedef struct Config
+{
+	SenderMode mode;
+	char *brokers;
+	Property *options; /* the user's, ending in one without a name */
+	Property *environment;
+	char *transactional_id;
+	char *position_topic;
+	bool hold_rejected;
+	bool small_transactions;
+	int64_t missing_topic_timeout_us; /* 0 waits for ever */
+	size_t most_topics;				  /* for which one producer keeps a handle */
+
+	/* As librdkafka has them, whoever set them; see producer_read_config() */
+	size_t most_record_bytes;
+	size_t batch_bytes;
+	bool compresses;
+	int64_t refresh_us;
+	int64_t transaction_timeout_us;
+} Config;
+
+extern void config_read(Config *config, const Configure *message);
+extern void config_free(Config *config);
+
+/* One of the user's options, or NULL. */
+extern const char *config_option(const Config *config, const char *name);
+
+/* Why the sender can do no more. It is set once `message` is not empty. */
+typedef struct Failure
+{
+	FailureKind kind;
+	char message[1024];
+	const char *detail;
+	char hint[1024];
+} Failure;
+
+/* The first failure stands. Returns false, for the caller to return. */
+extern bool failure_set(Failure *failure, FailureKind kind, const char *hint, const char *format,
+						...) __attribute__((format(printf, 4, 5)));
+
+static inline bool
+failure_is_set(const Failure *failure)
+{
+	return failure->message[0] != '\0';
+}
+
+#endif

@@ -1,0 +1,74 @@
+/*
+ * The state that the parts of the dispatcher share, and the ways in which a record leaves it.
+ */
+#ifndef PGLSN_DISPATCH_H
+#define PGLSN_DISPATCH_H
+
+#include "sender/replies.h"
+#include "sender/topics.h"
+
+/* What has gone wrong in the open Kafka transaction. */
+typedef enum Damage
+{
+	DAMAGE_NONE,
+	DAMAGE_UNEXPLAINED,
+	DAMAGE_EXPLAINED /* by a record or a topic */
+} Damage;
+
+typedef struct Dispatch
+{
+	const Config *config;
+	Replies *replies;
+	Failure *failure;
+	Instant now;
+	int64_t wall_ms; /* since 1970 */
+
+	Topics topics;
+	Pool pool;
+	uint64_t sent; /* records, ever */
+	uint64_t finished;
+	Damage damage;
+	bool one_topic_at_a_time; /* since a transaction was denied some topic, and did not say which */
+	bool only_obstructed;	  /* the others would be sent in vain */
+	bool trying;			  /* the transaction will be thrown away, so only suspects are sent */
+
+	/* The earliest record that is held for a person. Nothing after it is sent. */
+	HeldRecord *blocked;
+	Verdict blocked_verdict;
+	size_t skipped; /* records that were skipped in flight and are not back */
+
+	Lookup lookup;
+	Topic *asked[LOOKUP_MOST_TOPICS];
+	Answer asking; /* `at` is 0 unless a lookup runs */
+	Instant asked_at;
+	bool lookup_has_client;
+	Instant unreachable_at; /* when a lookup last had no answer */
+	size_t obstructed_topics;
+
+	Instant sweep_at;
+} Dispatch;
+
+/* Each of these takes an admitted record that is not in flight. */
+extern void dispatch_deliver(Dispatch *dispatch, HeldRecord *record);
+extern void dispatch_drop(Dispatch *dispatch, HeldRecord *record); /* without a word */
+extern void dispatch_reject_skipped(Dispatch *dispatch, HeldRecord *record);
+
+/* Rejects it, or holds it for a person and returns false. */
+extern bool dispatch_condemn(Dispatch *dispatch, HeldRecord *record, Verdict verdict);
+
+/* Keeps the topic off the main producer for a while. */
+extern void dispatch_note_trouble(Dispatch *dispatch, Topic *topic);
+
+/* Has a member take no more, and bring its records back. With transactions, that is an abort. */
+extern void dispatch_give_up(Dispatch *dispatch, PoolMember *member, bool explained);
+
+/* The same for each member that has records of the topic in flight. */
+extern void dispatch_recall(Dispatch *dispatch, const Topic *topic);
+
+static inline bool
+dispatch_is_troubled(const Dispatch *dispatch, const Topic *topic)
+{
+	return dispatch->now < topic->troubled_until;
+}
+
+#endif

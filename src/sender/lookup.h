@@ -1,0 +1,55 @@
+/*
+ * Asks the brokers about topics, through a client of its own that it renews often. A producer never
+ * lets go of a topic that it has heard of, so it hears only of those that exist.
+ */
+#ifndef PGLSN_LOOKUP_H
+#define PGLSN_LOOKUP_H
+
+#include "sender/config.h"
+
+#define LOOKUP_MOST_TOPICS 200
+
+typedef enum Finding
+{
+	FOUND_NOTHING_SURE, /* as while a topic is being made */
+	FOUND_TOPIC,
+	FOUND_MISSING,
+	FOUND_DENIED,
+	FOUND_INVALID /* it can never exist */
+} Finding;
+
+/* What a topic's configuration refuses. Numbers are LIMIT_UNKNOWN without the right to read it. */
+typedef struct TopicLimits
+{
+	int64_t batch_bytes;
+	int64_t before_ms; /* how far a timestamp may be from a broker's clock */
+	int64_t after_ms;
+	bool needs_key;
+} TopicLimits;
+
+#define NO_TOPIC_LIMITS ((TopicLimits){LIMIT_UNKNOWN, LIMIT_UNKNOWN, LIMIT_UNKNOWN, false})
+
+typedef struct LookupTopic
+{
+	char name[TOPIC_MAX_LENGTH + 1];
+	bool wants_limits;
+
+	Finding finding;
+	int32_t partition_count;
+	bool *has_leader; /* for each partition; the asker frees it */
+	TopicLimits limits;
+} LookupTopic;
+
+typedef struct Lookup
+{
+	int count; /* none has it close its client */
+	LookupTopic topics[LOOKUP_MOST_TOPICS];
+	bool answered;
+	Failure failure;
+} Lookup;
+
+/* One at a time. The lookup is not the caller's until lookup_ends() is true, which it is once. */
+extern void lookup_start(const Config *config, Lookup *lookup);
+extern bool lookup_ends(Lookup *lookup);
+
+#endif

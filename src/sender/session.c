@@ -1,0 +1,225 @@
+#include "sender/bursts.h"
+#include "sender/dispatcher.h"
+#include "sender/memory.h"
+#include "sender/metadata.h"
+#include "sender/session.h"
+
+/* While there is work or doubt, the relay hears how things stand this often. */
+#define BUSY_STATUS_US MILLISECONDS(100)
+#define MANY_TOPICS 1000 /* make a status too costly for that */
+#define REREAD_US SECONDS(1)
+#define BUSY_REST_US MILLISECONDS(10)
+
+void
+session_set_time(Session *session, Instant now, int64_t wall_ms)
+{
+	session->dispatch.now = now;
+	session->dispatch.wall_ms = wall_ms;
+}
+
+static bool
+is_transactional(const Session *session)
+{
+	return session->config.mode == MODE_EXACTLY_ONCE;
+}
+
+static void
+configure(Session *session, const Configure *message)
+{
+	Config *config = &session->config;
+
+	config_read(config, message);
+	dispatcher_init(&session->dispatch, config, &session->replies, &session->failure);
+	transactions_init(&session->kafka_txn, &session->dispatch, &session->fencing);
+	session->state = config->mode == MODE_PROBE ? SESSION_PROBING : SESSION_DELIVERING;
+	producer_set_environment(config);
+	if (!producer_read_config(config, &session->failure))
+		return;
+	if (config->mode == MODE_PROBE)
+		probe_start(config, &session->probe);
+	else
+		replies_add(&session->replies,
+					&(Message){MESSAGE_STARTED, .most_record_bytes = config->most_record_bytes});
+}
+
+static void
+skip_topic(Session *session, Bytes name)
+{
+	Topic *topic = topics_find(&session->dispatch.topics, name);
+
+	if (topic)
+	{
+		transactions_skip_topic(&session->kafka_txn, topic);
+		dispatcher_skip_topic(&session->dispatch, topic);
+	}
+	session->topics_skipped++;
+}
+
+static bool
+take_for_transactions(Session *session, const Message *message)
+{
+	Transactions *kafka_txn = &session->kafka_txn;
+
+	/* What was on its way when the relay was told to rewind is dropped. */
+	if (session->fencing.state != FENCING_CLAIMED)
+		return fencing_take_request(&session->fencing, &session->dispatch, message) ||
+			   (session->fencing.state == FENCING_NEW && kafka_txn->phase == PHASE_REWINDING);
+	if (message->type == MESSAGE_RECORD)
+		transactions_receive(kafka_txn, &message->record);
+	else if (message->type == MESSAGE_PROGRESS)
+		kafka_txn->progress = message->progress;
+	else if (message->type == MESSAGE_WRITE_POSITION)
+		transactions_take_position(kafka_txn, message->position);
+	else
+		return false;
+	return true;
+}
+
+bool
+session_take(Session *session, const Message *message)
+{
+	Dispatch *dispatch = &session->dispatch;
+
+	if (session->state == SESSION_DONE || failure_is_set(&session->failure))
+		return true;
+	if (session->state == SESSION_NEW && message->type == MESSAGE_CONFIGURE)
+		configure(session, &message->configure);
+	else if (session->state != SESSION_DELIVERING)
+		return false;
+	else if (message->type == MESSAGE_SKIP)
+		dispatcher_skip(dispatch, &message->skip);
+	else if (message->type == MESSAGE_SKIP_TOPIC)
+		skip_topic(session, message->topic);
+	else if (is_transactional(session))
+		return take_for_transactions(session, message);
+	else if (message->type == MESSAGE_RECORD)
+		dispatcher_admit(dispatch, dispatcher_receive(dispatch, &message->record));
+	else if (message->type == MESSAGE_PROGRESS)
+		session->backlog = message->progress.backlog;
+	else
+		return false;
+	return true;
+}
+
+static void
+deliver(Session *session)
+{
+	Dispatch *dispatch = &session->dispatch;
+
+	dispatcher_poll(dispatch, &session->fencing.record);
+	dispatcher_tend(dispatch);
+	if (failure_is_set(&session->failure))
+		return;
+	if (!is_transactional(session))
+		bursts_send(dispatch, session->backlog);
+	else if (session->fencing.state != FENCING_CLAIMED)
+		fencing_work(&session->fencing, dispatch);
+	else
+		transactions_work(&session->kafka_txn);
+	pool_hurry(&dispatch->pool);
+
+	/* Sending may have raised a question. */
+	metadata_work(dispatch);
+	for (; session->topics_skipped > 0 && dispatch->skipped == 0; session->topics_skipped--)
+		replies_add(&session->replies, &(Message){.type = MESSAGE_TOPIC_SKIPPED});
+}
+
+static void
+finish_probe(Session *session)
+{
+	const Probe *probe = &session->probe;
+
+	session->failure = probe->failure;
+	if (failure_is_set(&probe->failure))
+		return;
+	replies_add(&session->replies, &(Message){MESSAGE_PROBED, .probed = {(uint32_t) probe->brokers,
+																		 bytes_of(probe->problem),
+																		 bytes_of(probe->hint)}});
+	session->state = SESSION_DONE;
+}
+
+static void
+tell_of_brokers(Session *session, Producer *producer)
+{
+	int count;
+	const BrokerStats *brokers = producer_broker_stats(producer, &count);
+
+	for (int i = 0; brokers && i < count; i++)
+		replies_add(
+			&session->replies,
+			&(Message){MESSAGE_BROKER, .broker = {(uint32_t) i, (uint32_t) count, brokers[i]}});
+}
+
+/* Returns when the next is due. */
+static Instant
+tell_status(Session *session)
+{
+	const Dispatch *dispatch = &session->dispatch;
+	Producer *producer = session->state == SESSION_DELIVERING ? pool_main(&dispatch->pool) : NULL;
+	bool first_answer = !session->answered && producer && producer_was_answered(producer);
+	bool is_calm = dispatch->topics.busy.length == 0 && !session->had_trouble;
+	int64_t interval = is_calm || dispatch->topics.busy.length > MANY_TOPICS
+						   ? MILLISECONDS(PROTOCOL_HEARTBEAT_MS)
+						   : BUSY_STATUS_US;
+	Message message = {.type = MESSAGE_STATUS};
+
+	if (producer)
+		tell_of_brokers(session, producer);
+	if (!first_answer && dispatch->now < session->status_at + interval)
+		return session->status_at + interval;
+	message.status.answered = session->answered |= first_answer;
+	if (session->state == SESSION_DELIVERING)
+	{
+		/* While the relay reads again, the records that showed the trouble are not here. */
+		if (dispatch->topics.busy.first ||
+			(session->kafka_txn.phase != PHASE_REWINDING &&
+			 dispatch->now - session->kafka_txn.rewound_at > REREAD_US))
+			session->trouble =
+				dispatcher_trouble(dispatch, session->trouble_text, sizeof(session->trouble_text));
+		message.status.trouble = session->trouble;
+		message.status.trouble_text = bytes_of(session->trouble_text);
+		message.status.last_error = bytes_of(producer ? producer_last_error(producer) : NULL);
+		message.status.commit_age_ms =
+			(uint32_t) (transactions_step_age(&session->kafka_txn) / 1000);
+	}
+	replies_add(&session->replies, &message);
+	session->had_trouble = message.status.trouble || message.status.commit_age_ms;
+	return (session->status_at = dispatch->now) + interval;
+}
+
+int64_t
+session_work(Session *session)
+{
+	const Failure *failure = &session->failure;
+	int64_t rest_us;
+
+	if (session->state == SESSION_DELIVERING && !failure_is_set(failure))
+		deliver(session);
+	else if (session->state == SESSION_PROBING && !failure_is_set(failure) &&
+			 probe_ends(&session->probe))
+		finish_probe(session);
+	if (session->state != SESSION_DONE && failure_is_set(failure))
+	{
+		replies_add(&session->replies,
+					&(Message){MESSAGE_FAILED,
+							   .failed = {failure->kind, bytes_of(failure->message),
+										  bytes_of(failure->detail), bytes_of(failure->hint)}});
+		session->state = SESSION_DONE;
+	}
+	rest_us = tell_status(session) - session->dispatch.now;
+	replies_flush(&session->replies);
+	if (session->state != SESSION_DELIVERING)
+		return rest_us;
+	if ((!session->answered && !session->had_trouble) || session->kafka_txn.phase != PHASE_IDLE)
+		rest_us = MIN(rest_us, BUSY_REST_US);
+	return MIN(rest_us, dispatcher_rest_us(&session->dispatch));
+}
+
+bool
+session_wind_up(Session *session)
+{
+	if (session->fencing.state != FENCING_CLAIMED)
+		return true;
+	dispatcher_poll(&session->dispatch, &session->fencing.record);
+	return transactions_abandon(&session->kafka_txn);
+}

@@ -1,0 +1,54 @@
+/*
+ * A sender's whole life, as messages in and messages out. It does no I/O and reads no clock.
+ *
+ *   NEW -> PROBING or DELIVERING    at CONFIGURE
+ *   either -> DONE                  once it has said PROBED or FAILED; it then ignores what comes
+ */
+#ifndef PGLSN_SESSION_H
+#define PGLSN_SESSION_H
+
+#include "sender/probe.h"
+#include "sender/transactions.h"
+
+typedef enum SessionState
+{
+	SESSION_NEW,
+	SESSION_PROBING,
+	SESSION_DELIVERING,
+	SESSION_DONE
+} SessionState;
+
+/* All zeros is a new one. */
+typedef struct Session
+{
+	SessionState state;
+	Config config;
+	Failure failure;
+	Replies replies;
+	Probe probe;
+	Dispatch dispatch;
+	Fencing fencing;
+	Transactions kafka_txn;
+	bool backlog;
+	int topics_skipped; /* requests that are not answered yet */
+
+	bool answered;
+	Trouble trouble;
+	char trouble_text[1536];
+	bool had_trouble; /* in the last status */
+	Instant status_at;
+} Session;
+
+/* Call it before each round of the others. */
+extern void session_set_time(Session *session, Instant now, int64_t wall_ms);
+
+/* False if the message is out of turn. */
+extern bool session_take(Session *session, const Message *message);
+
+/* Does all that can be done. Returns for how many microseconds it may rest, unless it is woken. */
+extern int64_t session_work(Session *session);
+
+/* Once the relay has hung up. True when the sender may exit. */
+extern bool session_wind_up(Session *session);
+
+#endif
