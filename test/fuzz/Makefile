@@ -5,10 +5,12 @@ PGLSN_KAFKA_CACHE ?= $(HOME)/.cache/pglsn_kafka
 BUILD = $(PGLSN_KAFKA_CACHE)/fuzz
 SRC = $(abspath ../../src)
 TARGETS = $(patsubst fuzz_%.c,%,$(wildcard fuzz_*.c))
-PARSERS = common/event_id.c common/record.c common/json_scan.c server/value.c source/decoder.c source/wal2json.c \
-	source/native.c catalog/description.c route/wal_message.c route/headers.c route/record_rules.c \
-	catalog/template.c settings/syntax.c settings/properties.c \
-	settings/java_client.c settings/allow_list.c
+PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protocol.c \
+	common/record.c server/value.c settings/allow_list.c settings/java_client.c \
+	settings/properties.c settings/syntax.c catalog/description.c catalog/template.c \
+	source/decoder.c source/native.c source/wal2json.c route/headers.c route/record_rules.c \
+	route/wal_message.c $(shell grep ^sender/ ../unit/sources.txt) sender/statistics.c
+SUPPORT = support.c errors.c ../unit/model_kafka.c
 FLAGS = -O1 -g -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections -I$(SRC) \
 	-isystem $(shell $(PG_CONFIG) --includedir-server)
 
@@ -17,11 +19,11 @@ run: $(TARGETS)
 parsers:
 	mkdir -p $(BUILD)
 	cd $(BUILD) && clang $(FLAGS) -fsanitize=fuzzer-no-link,address,undefined -c \
-		$(CURDIR)/support.c $(CURDIR)/errors.c $(addprefix $(SRC)/,$(PARSERS))
+		$(addprefix $(CURDIR)/,$(SUPPORT)) $(addprefix $(SRC)/,$(PARSERS))
 
 $(TARGETS): parsers
 	clang $(FLAGS) -fsanitize=fuzzer,address,undefined -o $(BUILD)/$@ fuzz_$@.c \
-		$(addprefix $(BUILD)/,support.o errors.o $(notdir $(PARSERS:.c=.o))) \
+		$(addprefix $(BUILD)/,$(notdir $(SUPPORT:.c=.o) $(PARSERS:.c=.o))) \
 		-L$(shell $(PG_CONFIG) --pkglibdir) -lpgcommon -lpgport -Wl,--gc-sections
 	mkdir -p $(BUILD)/corpus-$@
 	$(BUILD)/$@ -seed=1 -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 \

@@ -1,5 +1,3 @@
-#include "postgres.h"
-
 #include "common/backoff.h"
 #include "relay/ledger.h"
 #include "unit.h"
@@ -7,30 +5,55 @@
 #define STEPS 300
 #define START 1000
 
-/* The whole stream as it was read: an entry, or a mark where `lsn` is set. */
+/* The whole stream as it was read: an event, or a mark where `lsn` is set. */
 typedef struct Item
 {
 	LedgerEntry entry;
-	XLogRecPtr lsn;
+	uint64_t lsn;
 	bool settled;
 } Item;
 
-/* The highest mark that has no unsettled entry before it. */
-static XLogRecPtr
-model(const Item *items, int count)
+static EventId
+id_of(int index)
 {
-	XLogRecPtr safe = START;
+	return (EventId){.commit_lsn = 1 + (uint64_t) index / 7, .row_lsn = (uint64_t) index};
+}
+
+/* The highest mark that has no unsettled event before it. */
+static uint64_t
+safe_mark(const Item *items, int count)
+{
+	uint64_t safe = START;
 
 	for (int i = 0; i < count && (items[i].lsn || items[i].settled); i++)
-		safe = Max(safe, items[i].lsn);
+		safe = items[i].lsn > safe ? items[i].lsn : safe;
 	return safe;
 }
 
+/* What a relay leaves for its successor must name exactly the settled events. */
 static void
-settle(Item *item)
+check_what_is_left(const Ledger *ledger, const Item *items, int count)
+{
+	SettledRun runs[STEPS];
+	size_t run_count = ledger_settled_runs(ledger, runs);
+
+	for (int i = 0; i < count; i++)
+	{
+		EventId id = id_of(i);
+		bool covered = event_id_compare(&id, &ledger->done.last_event) <= 0;
+
+		for (size_t run = 0; run < run_count; run++)
+			covered |= event_id_compare(&id, &runs[run].after) > 0 &&
+					   event_id_compare(&id, &runs[run].through) <= 0;
+		EXPECT(items[i].lsn || covered == items[i].settled);
+	}
+}
+
+static void
+settle(Ledger *ledger, Item *item)
 {
 	if (!item->lsn && !item->settled)
-		ledger_settle(&item->entry);
+		ledger_settle(ledger, &item->entry);
 	item->settled = true;
 }
 
@@ -38,42 +61,35 @@ static void
 run_one_stream(void)
 {
 	Item items[STEPS] = {0};
-	XLogRecPtr lsn = START, last = START;
+	uint64_t lsn = START;
 	int count = 0;
 	Ledger ledger;
 
-	ledger_init(&ledger, START);
+	ledger_init(&ledger, START, (EventId){0});
 	for (int step = 0; step < STEPS; step++)
 	{
-		uint64 choice = unit_random(10);
+		uint64_t choice = unit_random(10);
 
-		if (choice < 3)
-			ledger_add(&ledger, &items[count++].entry);
-		else if (choice < 5) /* a keepalive can be behind what came before it */
-			ledger_mark(&ledger, items[count++].lsn = (lsn += unit_random(50)) - unit_random(40));
-		else if (choice < 9)
-			for (int i = 0; i < 4 && count > 0; i++)
-				settle(&items[unit_random(count)]);
-		else
-		{
-			while (ledger_retire(&ledger))
-				continue;
-			EXPECT(ledger_confirmable_lsn(&ledger) == model(items, count));
-		}
-		EXPECT(ledger_confirmable_lsn(&ledger) <= model(items, count));
-		EXPECT(ledger_confirmable_lsn(&ledger) >= last);
-		last = ledger_confirmable_lsn(&ledger);
+		if (choice < 4)
+			ledger_add(&ledger, &items[count].entry, id_of(count));
+		else if (choice < 6) /* a keepalive can be behind what came before it */
+			ledger_mark(&ledger, items[count].lsn = (lsn += unit_random(50)) - unit_random(40));
+		else if ((items[count].settled = choice == 6))
+			ledger_pass(&ledger, id_of(count));
+		count += choice <= 6;
+		for (int i = 0; choice > 6 && i < 4 && count > 0; i++)
+			settle(&ledger, &items[unit_random((uint64_t) count)]);
+		EXPECT(ledger.done.mark == safe_mark(items, count));
 	}
-	for (int i = 0; i < count; i++)
-		settle(&items[i]);
-	while (ledger_retire(&ledger))
-		continue;
-	EXPECT(ledger.count == 0 && ledger_confirmable_lsn(&ledger) == model(items, count));
+	check_what_is_left(&ledger, items, count);
+	for (int i = count - 1; i >= 0; i--)
+		settle(&ledger, &items[i]);
+	EXPECT(ledger.unsettled.length == 0 && ledger.done.mark == safe_mark(items, count));
 }
 
 TEST(ledger_matches_its_model)
 {
-	for (int i = 0; i < 2000; i++)
+	for (int i = 0; i < 1000; i++)
 		run_one_stream();
 }
 
@@ -85,7 +101,7 @@ TEST(backoff_grows_within_bounds)
 	EXPECT(backoff_ms(4, 5000, 400) == 400);
 	for (int failures = 7; failures < 1000; failures++)
 	{
-		int wait = backoff_ms(failures, 5000, (uint32) unit_random(PG_UINT32_MAX));
+		int wait = backoff_ms(failures, 5000, (uint32_t) unit_random(UINT32_MAX));
 
 		EXPECT(wait >= 2500 && wait <= 5000);
 	}

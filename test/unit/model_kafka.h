@@ -1,0 +1,66 @@
+/*
+ * A model of librdkafka and a cluster, behind the headers through which the sender's decisions
+ * reach Kafka. It batches, delays and fails at random, in each way that the real ones can.
+ *
+ * Topics are named by one digit. An event's number is its row LSN divided by MODEL_LSN_STEP.
+ */
+#ifndef PGLSN_MODEL_KAFKA_H
+#define PGLSN_MODEL_KAFKA_H
+
+#include "sender/session.h"
+
+#define MODEL_TOPICS 5
+#define MODEL_PARTITIONS 3
+#define MODEL_LSN_STEP 20000
+#define MODEL_LOG_SIZE 20000
+
+typedef struct ModelTopic
+{
+	int partitions;
+	bool missing;
+	bool hidden; /* no right to describe it */
+	bool read_only;
+	bool limits_hidden;
+	bool needs_key;
+	size_t batch_bytes;
+	int64_t before_ms;
+	bool leaderless[MODEL_PARTITIONS];
+} ModelTopic;
+
+typedef struct ModelEntry
+{
+	int topic;
+	int partition;
+	int event;
+} ModelEntry;
+
+typedef struct ModelKafka
+{
+	ModelTopic topics[MODEL_TOPICS];
+	bool down;
+	int fault_odds; /* one request in so many goes wrong; 0 for none */
+	int64_t wall_ms;
+
+	ModelEntry log[MODEL_LOG_SIZE]; /* what a consumer can read, in order */
+	int log_length;
+	char position[64];
+	int producers_opened;
+	int refusals;
+} ModelKafka;
+
+extern ModelKafka model;
+
+extern void model_reset(uint64_t seed);
+extern uint64_t model_random(uint64_t bound);
+
+/* Lets Kafka do a little. */
+extern void model_step(void);
+
+/* What a record takes of a batch, and a batch of itself. */
+extern size_t model_record_bytes(size_t key, size_t value);
+#define MODEL_BATCH_OVERHEAD 61
+
+/* As when the process dies: what was on the wire may still arrive. Frees the session. */
+extern void model_kill(Session *session);
+
+#endif

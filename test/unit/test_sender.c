@@ -1,0 +1,535 @@
+/*
+ * The sender's decisions and the ledger, between a model relay and a model Kafka. Each run draws
+ * its events, its topics and its faults from the seed, and ends with everything mended.
+ */
+#include <stdio.h>
+
+#include "common/unpacker.h"
+#include "model_kafka.h"
+#include "relay/ledger.h"
+#include "sender/memory.h"
+#include "unit.h"
+
+#define EVENTS 400
+#define RUNS 150
+#define TROUBLED_STEPS 3000
+#define MOST_STEPS 60000
+#define START_MS INT64_C(1000000000000)
+
+typedef struct Event
+{
+	LedgerEntry entry;
+	EventId id;
+	int topic;
+	int partition;
+	char key; /* 0 for none */
+	size_t size;
+	int64_t timestamp_ms;
+	bool in_ledger;
+	bool dead;
+	bool may_be_skipped;
+} Event;
+
+typedef enum RelayState
+{
+	AWAITING_START,
+	AWAITING_LOOK,
+	AWAITING_POSITION,
+	AWAITING_CLAIM,
+	STREAMING
+} RelayState;
+
+typedef struct Run
+{
+	Configure configuration;
+	Event events[EVENTS];
+	size_t buffer; /* events that the relay holds at most */
+	Instant now;
+	Session *session;
+	ByteQueue to_sender;
+
+	RelayState state;
+	Ledger ledger;
+	int next;
+	uint64_t last_commit;
+	bool provisional;
+	uint64_t confirmed; /* every commit before this is done with */
+	int restarts;
+	int checked; /* entries of the model's log */
+	int copies[EVENTS];
+	int newest[MODEL_TOPICS][MODEL_PARTITIONS];
+} Run;
+
+static bool
+is_exactly_once(const Run *run)
+{
+	return run->configuration.mode == MODE_EXACTLY_ONCE;
+}
+
+static bool
+is_bad(const Event *event)
+{
+	const ModelTopic *topic = &model.topics[event->topic];
+
+	return (topic->needs_key && !event->key) || event->partition >= topic->partitions ||
+		   (event->timestamp_ms && START_MS - event->timestamp_ms > topic->before_ms) ||
+		   model_record_bytes(event->key != 0, event->size) + MODEL_BATCH_OVERHEAD >
+			   MIN(topic->batch_bytes, 5000);
+}
+
+static void
+draw_events(Run *run, int bad_odds)
+{
+	uint64_t commit_odds = 1 + model_random(60);
+	int commit = 0;
+
+	for (int i = EVENTS - 1; i >= 0; i--)
+	{
+		Event *event = &run->events[i];
+		uint64_t fault = bad_odds && model_random(bad_odds) == 0 ? 1 + model_random(5) : 0;
+
+		if (i == EVENTS - 1 || model_random(commit_odds) == 0)
+			commit = i;
+		event->id = (EventId){.commit_lsn = (uint64_t) commit * MODEL_LSN_STEP + 1,
+							  .row_lsn = (uint64_t) i * MODEL_LSN_STEP};
+		event->topic = (int) model_random(MODEL_TOPICS);
+		event->key = fault == 1 ? 0 : (char) (1 + model_random(9));
+		event->size = fault == 2 ? 2500 : fault == 3 ? 6000 : model_random(100);
+		event->partition = fault == 4 ? (int) model_random(5) : RECORD_ANY_PARTITION;
+		event->timestamp_ms = fault == 5 ? 1000 : RECORD_COMMIT_TIME;
+	}
+}
+
+static void
+draw_limits(void)
+{
+	for (int i = 0; i < MODEL_TOPICS; i++)
+	{
+		model.topics[i].needs_key = model_random(2);
+		model.topics[i].limits_hidden = model_random(3) == 0;
+		if (model_random(2))
+			model.topics[i].batch_bytes = 400 + model_random(2000);
+		if (model_random(3) == 0)
+			model.topics[i].before_ms = 3000;
+	}
+}
+
+static void
+tell(Run *run, Message message)
+{
+	protocol_write(&run->to_sender, &message);
+}
+
+static void
+read_from_confirmed(Run *run)
+{
+	ledger_init(&run->ledger, run->confirmed, (EventId){0});
+	for (int i = 0; i < EVENTS; i++)
+		run->events[i].in_ledger = false;
+	for (run->next = 0;
+		 run->next < EVENTS && run->events[run->next].id.commit_lsn < run->confirmed;)
+		run->next++;
+	run->provisional = false;
+	run->last_commit = 0;
+	run->state = STREAMING;
+}
+
+static void
+start_sender(Run *run)
+{
+	if (run->session)
+	{
+		model_kill(run->session);
+		run->restarts++;
+	}
+	byte_queue_free(&run->to_sender);
+	run->session = memory_zeroed(1, sizeof(Session));
+	run->state = AWAITING_START;
+	tell(run, (Message){MESSAGE_CONFIGURE, .configure = run->configuration});
+}
+
+static void
+send_position(Run *run, MessageType type, uint64_t commit_lsn)
+{
+	char text[32];
+
+	snprintf(text, sizeof(text), "%llu", (unsigned long long) commit_lsn);
+	tell(run, (Message){type, .position = bytes_of(text)});
+}
+
+static void
+settle(Run *run, uint32_t ticket)
+{
+	EXPECT(ticket < EVENTS && run->events[ticket].in_ledger && run->state == STREAMING);
+	run->events[ticket].in_ledger = false;
+	ledger_settle(&run->ledger, &run->events[ticket].entry);
+}
+
+static void
+take_rejection(Run *run, const Rejection *rejection, bool is_final)
+{
+	Event *event = &run->events[rejection->ticket];
+
+	EXPECT(is_bad(event) || event->may_be_skipped);
+	EXPECT(rejection->verdict.cause != CAUSE_AGED_TIMESTAMP);
+	EXPECT(is_final || run->configuration.hold_rejected);
+	if (is_final)
+	{
+		EXPECT(!run->configuration.hold_rejected || event->may_be_skipped);
+		event->dead = true;
+		settle(run, rejection->ticket);
+	}
+	else if (model_random(3) > 0)
+	{
+		event->may_be_skipped = true;
+		tell(run, (Message){MESSAGE_SKIP, .skip = event->id});
+	}
+}
+
+static void
+take_position(Run *run)
+{
+	uint64_t reached = strtoull(model.position, NULL, 10);
+
+	if (run->state == AWAITING_LOOK)
+		tell(run, (Message){.type = MESSAGE_TAKE_ID});
+	else
+	{
+		run->confirmed = MAX(run->confirmed, reached + 1);
+		send_position(run, MESSAGE_CLAIM, reached);
+	}
+	run->state++;
+}
+
+static void
+take(Run *run, const Message *message)
+{
+	Unpacker tickets;
+
+	switch (message->type)
+	{
+		case MESSAGE_STARTED:
+		case MESSAGE_REWIND:
+			run->state = AWAITING_LOOK;
+			if (is_exactly_once(run))
+				tell(run, (Message){.type = MESSAGE_READ_POSITION});
+			else
+				read_from_confirmed(run);
+			break;
+		case MESSAGE_POSITION:
+			take_position(run);
+			break;
+		case MESSAGE_DELIVERED:
+			for (tickets = unpacker_of(message->tickets); tickets.left > 0;)
+				settle(run, unpack_uint32(&tickets));
+			run->provisional = is_exactly_once(run);
+			break;
+		case MESSAGE_REJECTED:
+		case MESSAGE_BLOCKED:
+			take_rejection(run, &message->rejection, message->type == MESSAGE_REJECTED);
+			break;
+		case MESSAGE_SEALED:
+			send_position(run, MESSAGE_WRITE_POSITION, message->commit_lsn);
+			break;
+		case MESSAGE_COMMITTED:
+			if (run->state == AWAITING_CLAIM)
+				read_from_confirmed(run);
+			run->provisional = false;
+			run->confirmed = run->ledger.done.mark;
+			break;
+		default:
+			break;
+	}
+}
+
+static void
+send_event(Run *run, Event *event)
+{
+	static const char payload[6000];
+	char topic = (char) ('0' + event->topic);
+
+	event->in_ledger = true;
+	ledger_add(&run->ledger, &event->entry, event->id);
+	run->last_commit = event->id.commit_lsn;
+	tell(run, (Message){MESSAGE_RECORD,
+						.record = {(uint32_t) (event - run->events),
+								   event->id,
+								   START_MS,
+								   {.topic = {&topic, 1},
+									.key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
+									.value = {payload, event->size},
+									.partition = event->partition,
+									.timestamp_ms = event->timestamp_ms}}});
+}
+
+static void
+read_stream(Run *run)
+{
+	for (uint64_t left = model_random(40);
+		 left > 0 && run->next < EVENTS && run->ledger.unsettled.length < run->buffer; left--)
+	{
+		Event *event = &run->events[run->next++];
+
+		if (!event->dead)
+			send_event(run, event);
+		if (run->next == EVENTS || event[1].id.commit_lsn != event->id.commit_lsn)
+			ledger_mark(&run->ledger, event->id.commit_lsn + 1);
+	}
+	tell(run, (Message){MESSAGE_PROGRESS,
+						.progress = {.backlog = run->next < EVENTS,
+									 .commit_ended = run->next == EVENTS ||
+													 run->events[run->next].id.commit_lsn !=
+														 run->last_commit}});
+	if (!run->provisional)
+		run->confirmed = run->ledger.done.mark;
+}
+
+/* The promises that must hold at every moment. */
+static void
+check_log(Run *run)
+{
+	bool all_or_none = is_exactly_once(run) && run->checked < model.log_length;
+
+	for (; run->checked < model.log_length; run->checked++)
+	{
+		const ModelEntry *entry = &model.log[run->checked];
+		const Event *event = &run->events[entry->event];
+		int *newest = &run->newest[entry->topic][entry->partition];
+
+		EXPECT(entry->topic == event->topic);
+		EXPECT(event->partition >= 0
+				   ? entry->partition == event->partition
+				   : !event->key ||
+						 entry->partition == event->key % model.topics[event->topic].partitions);
+		EXPECT(!is_exactly_once(run) || (run->copies[entry->event] == 0 && !event->dead));
+		if (run->copies[entry->event]++ == 0)
+		{
+			EXPECT(entry->event >= *newest);
+			*newest = entry->event;
+		}
+	}
+	for (int i = 0; i < EVENTS; i++)
+	{
+		const Event *event = &run->events[i];
+
+		if (event->id.commit_lsn < run->confirmed ||
+			(all_or_none && event->id.commit_lsn <= strtoull(model.position, NULL, 10)))
+			EXPECT(run->copies[i] > 0 || event->dead);
+		else if (!all_or_none)
+			break;
+		else
+			EXPECT(run->copies[i] == 0);
+	}
+}
+
+static void
+step(Run *run)
+{
+	Message message;
+	bool failed = false;
+
+	run->now += MILLISECONDS(1 + model_random(20));
+	model.wall_ms = START_MS + (run->now - SECONDS(1000)) / 1000;
+	session_set_time(run->session, run->now, model.wall_ms);
+	while (model_random(50) > 0 &&
+		   protocol_read(&run->to_sender, TO_SENDER, &message) == READ_MESSAGE)
+		EXPECT(session_take(run->session, &message));
+	session_work(run->session);
+	model_step();
+	while (model_random(10) > 0 &&
+		   protocol_read(&run->session->replies.out, TO_RELAY, &message) == READ_MESSAGE)
+	{
+		take(run, &message);
+		failed |= message.type == MESSAGE_FAILED;
+	}
+	if (run->state == STREAMING)
+		read_stream(run);
+	check_log(run);
+	if (failed)
+		start_sender(run);
+}
+
+static void
+skip_topic(Run *run, int topic)
+{
+	for (int i = 0; i < EVENTS; i++)
+		run->events[i].may_be_skipped |= run->events[i].topic == topic;
+	tell(run, (Message){MESSAGE_SKIP_TOPIC, .topic = {&(char){(char) ('0' + topic)}, 1}});
+}
+
+static void
+make_trouble(Run *run)
+{
+	ModelTopic *topic = &model.topics[model_random(MODEL_TOPICS)];
+	bool *conditions[] = {&model.down, &topic->missing, &topic->hidden, &topic->read_only,
+						  &topic->leaderless[model_random(MODEL_PARTITIONS)]};
+	bool *condition = conditions[model_random(COUNT_OF(conditions))];
+
+	if (model_random(*condition ? 6 : 40) == 0)
+		*condition = !*condition;
+	if (model_random(400) == 0)
+		start_sender(run);
+	if (model_random(1500) == 0 && run->state == STREAMING)
+		skip_topic(run, (int) model_random(MODEL_TOPICS));
+}
+
+static void
+mend(void)
+{
+	model.down = false;
+	model.fault_odds = 0;
+	for (int i = 0; i < MODEL_TOPICS; i++)
+	{
+		model.topics[i].missing = model.topics[i].hidden = model.topics[i].read_only = false;
+		memset(model.topics[i].leaderless, 0, sizeof(model.topics[i].leaderless));
+	}
+}
+
+static Run *
+new_run(SenderMode mode, int bad_odds)
+{
+	Run *run = memory_zeroed(1, sizeof(Run));
+
+	model_reset(unit_random(UINT32_MAX));
+	run->configuration = (Configure){.mode = mode, .position_topic = bytes_of("positions")};
+	run->buffer = 5 + model_random(EVENTS);
+	run->now = SECONDS(1000);
+	draw_events(run, bad_odds);
+	return run;
+}
+
+static bool
+is_done(const Run *run)
+{
+	return run->confirmed > run->events[EVENTS - 1].id.commit_lsn;
+}
+
+static void
+finish(Run *run)
+{
+	mend();
+	for (int steps = 0; steps < MOST_STEPS && !is_done(run); steps++)
+		step(run);
+	EXPECT(is_done(run));
+}
+
+static void
+end_run(Run *run)
+{
+	model_kill(run->session);
+	byte_queue_free(&run->to_sender);
+	free(run);
+}
+
+static void
+run_with_faults(SenderMode mode)
+{
+	for (int i = 0; i < RUNS; i++)
+	{
+		Run *run = new_run(mode, 1 + (int) unit_random(40));
+
+		run->configuration.hold_rejected = model_random(4) == 0;
+		model.fault_odds = 10 + (int) model_random(200);
+		draw_limits();
+		start_sender(run);
+		for (int steps = 0; steps < TROUBLED_STEPS && !is_done(run); steps++)
+		{
+			make_trouble(run);
+			step(run);
+		}
+		finish(run);
+		end_run(run);
+	}
+}
+
+TEST(at_least_once_keeps_its_promises_under_faults)
+{
+	run_with_faults(MODE_AT_LEAST_ONCE);
+}
+
+TEST(exactly_once_keeps_its_promises_under_faults)
+{
+	run_with_faults(MODE_EXACTLY_ONCE);
+}
+
+TEST(rejected_records_cost_no_restart)
+{
+	for (int i = 0; i < RUNS; i++)
+	{
+		Run *run = new_run(i % 2 ? MODE_EXACTLY_ONCE : MODE_AT_LEAST_ONCE, 1 + i % 30);
+
+		draw_limits();
+		start_sender(run);
+		finish(run);
+		EXPECT(run->restarts == 0);
+		for (int number = 0; number < EVENTS; number++)
+			EXPECT(run->copies[number] == !is_bad(&run->events[number]));
+		end_run(run);
+	}
+}
+
+TEST(a_limit_that_can_be_read_is_met_once)
+{
+	for (int i = 0; i < 20; i++)
+	{
+		Run *run = new_run(i % 2 ? MODE_EXACTLY_ONCE : MODE_AT_LEAST_ONCE, 0);
+
+		model.topics[0].needs_key = true;
+		for (int number = 0; number < EVENTS; number += 2)
+			run->events[number].key = 0;
+		start_sender(run);
+		finish(run);
+		EXPECT(model.refusals == 1);
+		end_run(run);
+	}
+}
+
+TEST(a_stuck_topic_or_partition_holds_up_no_other)
+{
+	for (int i = 0; i < 40; i++)
+	{
+		Run *run = new_run(MODE_AT_LEAST_ONCE, 0);
+
+		run->buffer = EVENTS;
+		model.topics[0].missing = model.topics[1].hidden = model.topics[3].read_only = true;
+		model.topics[2].leaderless[1] = true;
+		start_sender(run);
+		for (int steps = 0; steps < 500; steps++)
+			step(run);
+		for (int number = 0; number < EVENTS; number++)
+		{
+			const Event *event = &run->events[number];
+
+			EXPECT(run->copies[number] ==
+				   (event->topic == 4 || (event->topic == 2 && event->key % 3 != 1)));
+		}
+		finish(run);
+		end_run(run);
+	}
+}
+
+TEST(only_a_brokers_word_makes_a_topic_missing)
+{
+	for (int i = 0; i < 40; i++)
+	{
+		Run *run = new_run(i % 2 ? MODE_EXACTLY_ONCE : MODE_AT_LEAST_ONCE, 0);
+		bool stays_missing = i % 4 < 2;
+
+		run->configuration.missing_topic_timeout_ms = 4000;
+		model.topics[0].missing = model.topics[1].hidden = true;
+		for (int number = 0; number < EVENTS; number++)
+			run->events[number].may_be_skipped = stays_missing && run->events[number].topic == 0;
+		start_sender(run);
+		for (int steps = 0; steps < 1000; steps++)
+		{
+			model.down = steps > 100;
+			step(run);
+		}
+		mend();
+		model.topics[0].missing = stays_missing;
+		for (int steps = 0; steps < MOST_STEPS && !is_done(run); steps++)
+			step(run);
+		EXPECT(is_done(run) && run->restarts == 0);
+		end_run(run);
+	}
+}
