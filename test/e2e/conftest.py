@@ -11,6 +11,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
 
 from harness import Installation, Kafka, KafkaClient, Postgres, Relay, Stage, relay_settings
 from harness.commit_proxy import LISTENER, CommitProxy
@@ -226,3 +234,28 @@ def make_proxied_relay(make_postgres, strict_kafka, proxy, topic):
         return Relay(make_postgres(settings), topic=topic).create()
 
     return make
+
+
+@pytest.fixture
+def deny(strict_kafka):
+    """Denies one operation on a resource to everyone; deny.lift() ends all denials."""
+    admin = strict_kafka.admin()
+    everything = AclBindingFilter(
+        ResourceType.ANY,
+        None,
+        ResourcePatternType.ANY,
+        None,
+        None,
+        AclOperation.ANY,
+        AclPermissionType.ANY,
+    )
+
+    def add(kind, name, operation):
+        rules = [(AclOperation.ALL, AclPermissionType.ALLOW), (operation, AclPermissionType.DENY)]
+        for rule in rules:
+            acl = AclBinding(kind, name, ResourcePatternType.LITERAL, "User:*", "*", *rule)
+            admin.create_acls([acl])[acl].result()
+
+    add.lift = lambda: admin.delete_acls([everything])[everything].result()
+    yield add
+    add.lift()

@@ -100,6 +100,15 @@ def wait_stats(relay, condition, timeout=30):
     return wait_until(matching, timeout, lambda: f"a condition on the stats: {relay.stats()}")
 
 
+def _memory_sizes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return {name: int(size) for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
+
+
+def private_memory(pid):
+    return _memory_sizes(pid)["RssAnon"] * 1024
+
+
 def wait_for_lock(relay, session):
     query = "SELECT 1 FROM pg_locks WHERE pid = %s AND NOT granted"
     wait_until(lambda: relay.value(query, [session.info.backend_pid]), 30, "a lock to be awaited")
@@ -107,8 +116,7 @@ def wait_for_lock(relay, session):
 
 def peak_private_memory(pid):
     """A process's peak resident bytes, less the libraries and shared memory that it has mapped."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    sizes = {name: int(size) for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
+    sizes = _memory_sizes(pid)
     return (sizes["VmHWM"] - sizes["RssFile"] - sizes["RssShmem"]) * 1024
 
 

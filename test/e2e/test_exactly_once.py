@@ -4,14 +4,7 @@ import json
 import os
 
 import pytest
-from confluent_kafka.admin import (
-    AclBinding,
-    AclBindingFilter,
-    AclOperation,
-    AclPermissionType,
-    ResourcePatternType,
-    ResourceType,
-)
+from confluent_kafka.admin import AclOperation, ResourceType
 from observe import default_transactional_id, values_in
 
 from harness import Relay, wait_until
@@ -278,31 +271,6 @@ def test_stop_holds_the_whole_transaction_until_skip(relay, kafka, topic):
 
 
 # The position topic and ACLs
-
-
-@pytest.fixture
-def deny(strict_kafka):
-    """Denies one operation on a resource to everyone; deny.lift() ends all denials."""
-    admin = strict_kafka.admin()
-    everything = AclBindingFilter(
-        ResourceType.ANY,
-        None,
-        ResourcePatternType.ANY,
-        None,
-        None,
-        AclOperation.ANY,
-        AclPermissionType.ANY,
-    )
-
-    def add(kind, name, operation):
-        rules = [(AclOperation.ALL, AclPermissionType.ALLOW), (operation, AclPermissionType.DENY)]
-        for rule in rules:
-            acl = AclBinding(kind, name, ResourcePatternType.LITERAL, "User:*", "*", *rule)
-            admin.create_acls([acl])[acl].result()
-
-    add.lift = lambda: admin.delete_acls([everything])[everything].result()
-    yield add
-    add.lift()
 
 
 @pytest.mark.parametrize("denied", ["create", "read", "write", "transactional id"])

@@ -93,8 +93,9 @@ def test_commits_succeed_while_librdkafka_is_short_of_cpu(relay, kafka, topic):
     """Its answers then come late, and none may be taken for the answer to something else."""
     sent = relay.emit()
     relay.flush()
-    threads = Path(f"/proc/{relay.stats()['pid']}/task").iterdir()
-    (main,) = (int(each.name) for each in threads if (each / "comm").read_text() == "rdk:main\n")
+    threads = Path(f"/proc/{relay.sender_pid()}/task").iterdir()
+    # The first is the producer's. A later one is that of the client that asks about topics.
+    main = min(int(each.name) for each in threads if (each / "comm").read_text() == "rdk:main\n")
     cpu = {min(os.sched_getaffinity(0))}
     hog = spawn(["sh", "-c", "while :; do :; done"], relay.server.directory / "hog.log")
     try:

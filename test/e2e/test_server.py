@@ -149,7 +149,7 @@ def test_a_transaction_far_larger_than_the_buffer(relay, kafka, topic):
     emit_large(relay, 10_000, 10_000)
     relay.flush(120)
 
-    assert peak_private_memory(pid) < (4 + 32) * MB
+    assert peak_private_memory(pid) + peak_private_memory(relay.sender_pid()) < (4 + 32) * MB
     assert [int(record.value) for record in kafka.scan(topic)] == [*range(1, 10_001)]
 
 

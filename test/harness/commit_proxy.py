@@ -12,6 +12,7 @@ from .kafka import Kafka
 from .ports import free_port, release_port
 
 LISTENER = "PROXIED"
+POISON = b"a-poisoned-payload"  # it is garbled on the way, so the broker finds its batch corrupt
 _PRODUCE = 0
 _END_TRANSACTION = 26
 
@@ -31,6 +32,7 @@ class CommitProxy:
         self.lose: Literal["request", "response"] | None = None  # of every commit from now on
         self.lost = threading.Event()
         self.produce_delay = 0.0  # seconds for each request
+        self.largest_request = 0  # of those that produce, in bytes
         self._clients: list[socket.socket] = []
         self._listener = socket.create_server(("127.0.0.1", self._port))
         threading.Thread(target=self._accept, daemon=True).start()
@@ -68,8 +70,9 @@ class CommitProxy:
                 lose = self.lose if api == _END_TRANSACTION else None
                 if api == _PRODUCE:
                     time.sleep(self.produce_delay)
+                    self.largest_request = max(self.largest_request, len(request))
                 if lose != "request":
-                    broker.sendall(request)
+                    broker.sendall(request.replace(POISON, POISON.upper()))
                     if not (response := next(responses, None)):
                         return
                 if lose:

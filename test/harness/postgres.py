@@ -67,6 +67,7 @@ class Postgres(Service):
         self.directory = give_to_server(scratch_dir("postgres"))  # also holds the socket
         self.data = self.directory / "data"
         self.log_path = self.directory / "postgres.log"
+        self.launcher: list[str] = []  # a command that execs the postmaster
         self.expect_crash = False  # set by a test that kills a server process on purpose
         self.standbys: list[Postgres] = []
         self._process: Process | None = None
@@ -99,7 +100,8 @@ class Postgres(Service):
     def start(self, timeout: float = 60) -> None:
         assert not self.running, "the server is already running"
         env = [f"{name}={value}" for name, value in self.stage.server_env().items()]
-        command: list[str | Path] = ["env", *env, self.stage.bindir / "postgres", "-D", self.data]
+        command: list[str | Path] = [*self.launcher, "env", *env]
+        command += [self.stage.bindir / "postgres", "-D", self.data]
         self._process = spawn(command, self.log_path, death_signal="QUIT", as_server=True)
         wait_until(self._is_ready, timeout, "PostgreSQL to start")
 

@@ -9,6 +9,7 @@ import psycopg
 from .install import Stage
 from .ports import free_port
 from .postgres import DATABASE, Parameters, Postgres, Query
+from .process import children
 from .wait import wait_until
 
 OUTBOX_DDL = """
@@ -107,6 +108,13 @@ class Relay:
         """This database's row of the stats view; empty if it has none."""
         rows = self.dicts("SELECT * FROM pglsn_kafka.stats WHERE database = current_database()")
         return rows[0] if rows else {}
+
+    def sender_pid(self) -> int:
+        def find() -> list[int]:
+            pid = self.stats().get("pid")
+            return children(pid) if pid else []
+
+        return wait_until(find, 30, "a sender")[0]
 
     def wait_state(
         self, state: str, error: str | None = None, timeout: float = 30
