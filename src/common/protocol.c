@@ -317,6 +317,7 @@ protocol_write(ByteQueue *out, const Message *message)
 	Message *fields = (Message *) message;
 	void (*code)(Codec *, Message *) =
 		message->type < MESSAGE_CONFIGURE ? code_to_relay : code_to_sender;
+	uint8_t type = (uint8_t) message->type;
 	Codec codec = {.pass = PASS_MEASURE, .length = 1};
 	uint32_t length;
 
@@ -326,7 +327,7 @@ protocol_write(ByteQueue *out, const Message *message)
 	if (!codec.out)
 		return;
 	code_uint32(&codec, &length);
-	put(&codec, &(uint8_t){(uint8_t) message->type}, 1);
+	put(&codec, &type, 1);
 	code(&codec, fields);
 	out->end += codec.length;
 }
