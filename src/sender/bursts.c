@@ -121,6 +121,7 @@ recover_from_absence(Dispatch *dispatch, Partition *partition)
 	if (topic->state != TOPIC_READY)
 		return;
 	topic->state = TOPIC_UNKNOWN;
+	dispatch_recall(dispatch, topic);
 	topic->retry_at = dispatch->now + MILLISECONDS(backoff_ms(topic->absences++, MOST_BACKOFF_MS,
 															  (uint32_t) random()));
 }

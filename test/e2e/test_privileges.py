@@ -20,6 +20,7 @@ FOR_SUPERUSERS = {
     "reset_stats()": "reset_stats()",
     "restart()": "restart()",
     "skip(text)": "skip('none')",
+    "skip_topic(text)": "skip_topic('none')",
     "reset_slot()": "reset_slot()",
     "drop_slot()": "drop_slot()",
     "retry_dead_letters(text[])": "retry_dead_letters()",

@@ -18,6 +18,7 @@ typedef struct ModelTopic
 {
 	int partitions;
 	bool missing;
+	bool being_made;
 	bool hidden; /* no right to describe it */
 	bool read_only;
 	bool limits_hidden;

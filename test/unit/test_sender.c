@@ -11,7 +11,7 @@
 #include "unit.h"
 
 #define EVENTS 400
-#define RUNS 150
+#define RUNS 400
 #define TROUBLED_STEPS 3000
 #define MOST_STEPS 60000
 #define START_MS INT64_C(1000000000000)
@@ -302,7 +302,9 @@ check_log(Run *run)
 				   : !event->key ||
 						 entry->partition == event->key % model.topics[event->topic].partitions);
 		EXPECT(!is_exactly_once(run) || (run->copies[entry->event] == 0 && !event->dead));
-		if (run->copies[entry->event]++ == 0)
+
+		/* An event that is skipped gives up its place, even if the word of that is then lost. */
+		if (run->copies[entry->event]++ == 0 && !event->may_be_skipped)
 		{
 			EXPECT(entry->event >= *newest);
 			*newest = entry->event;
@@ -381,6 +383,7 @@ mend(void)
 	for (int i = 0; i < MODEL_TOPICS; i++)
 	{
 		model.topics[i].missing = model.topics[i].hidden = model.topics[i].read_only = false;
+		model.topics[i].being_made = false;
 		memset(model.topics[i].leaderless, 0, sizeof(model.topics[i].leaderless));
 	}
 }
@@ -516,13 +519,13 @@ TEST(only_a_brokers_word_makes_a_topic_missing)
 		bool stays_missing = i % 4 < 2;
 
 		run->configuration.missing_topic_timeout_ms = 4000;
-		model.topics[0].missing = model.topics[1].hidden = true;
+		model.topics[0].missing = model.topics[1].hidden = model.topics[2].being_made = true;
 		for (int number = 0; number < EVENTS; number++)
 			run->events[number].may_be_skipped = stays_missing && run->events[number].topic == 0;
 		start_sender(run);
 		for (int steps = 0; steps < 1000; steps++)
 		{
-			model.down = steps > 100;
+			model.down = steps > 100 && !stays_missing;
 			step(run);
 		}
 		mend();
