@@ -77,7 +77,8 @@ def test_an_outage_longer_than_the_topic_allows(make_relay, private_kafka, topic
     private_kafka.create_topic(topic, config=STRICT)
     relay = make_relay(delivery)
     payloads = relay.emit(1)
-    relay.flush()
+    # A broker that is frozen before it has written the commit's marker refuses that for its age.
+    private_kafka.consume(topic, 1)
 
     private_kafka.freeze()
     for _ in range(5):
