@@ -14,6 +14,7 @@
 #include "utils/snapmgr.h"
 
 #include "api/ddl.h"
+#include "api/matviews.h"
 #include "api/requests.h"
 #include "catalog/drift.h"
 #include "catalog/sources.h"
@@ -264,6 +265,7 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 void
 ddl_install_hooks(void)
 {
+	matviews_install_hooks();
 	previous_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = utility_hook;
 	previous_access_hook = object_access_hook;

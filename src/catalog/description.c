@@ -185,6 +185,8 @@ description_parse(Oid table, const char *json)
 			description->parent = (Oid) json_digits(value, 10);
 		else if (JSON_IS(name, "unlogged"))
 			description->unlogged = JSON_IS(value, "true");
+		else if (JSON_IS(name, "view"))
+			description->is_view = JSON_IS(value, "true");
 		else if (JSON_IS(name, "route") && value.data)
 			description->route = route_parse(string_of(value));
 		else if (JSON_IS(name, "stand_in"))
@@ -268,6 +270,8 @@ description_print(const Description *description)
 		print_former_names(&json, description->former_names);
 	if (description->route && description->route->stand_in)
 		print_member(&json, "stand_in", description->route->stand_in);
+	if (description->is_view)
+		appendStringInfoString(&json, ",\"view\":true");
 	appendStringInfoString(&json, ",\"columns\":[");
 	for (int i = 0; i < description->column_count; i++)
 	{

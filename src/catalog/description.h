@@ -3,9 +3,10 @@
  *
  *   {"format": 1, "schema": "s", "name": "t", "parent": OID or 0, "unlogged": false,
  *    "columns": [{"name": "c", "type": OID}, ...], "route": null or a row of pglsn_kafka.routes,
- *    "former_names": [{"name": "c", "reference": 0, "transaction": ID}, ...], "stand_in": "c"}
+ *    "former_names": [{"name": "c", "reference": 0, "transaction": ID}, ...], "stand_in": "c",
+ *    "view": true}
  *
- * The last two are left out when there are none. A virtual generated column has type 0.
+ * The last three are left out where they do not apply. A virtual generated column has type 0.
  */
 #ifndef PGLSN_DESCRIPTION_H
 #define PGLSN_DESCRIPTION_H
@@ -61,6 +62,7 @@ typedef struct Description
 	TableName table;
 	Oid parent; /* if it is a partition */
 	bool unlogged;
+	bool is_view; /* a materialized one that is being filled; see api/matviews.h */
 	int column_count;
 	RowColumn *columns; /* by number, so a dropped one has a NULL name; domains are taken off */
 	Route *route;

@@ -42,8 +42,8 @@ describe_columns(Description *description, int count)
 	}
 }
 
-Description *
-sources_describe(Oid table)
+static Description *
+describe(Oid table, bool is_view)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
 	Form_pg_class form = tuple ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
@@ -51,7 +51,9 @@ sources_describe(Oid table)
 	char *schema;
 
 	if (!form || table < FirstNormalObjectId || form->relpersistence == RELPERSISTENCE_TEMP ||
-		(form->relkind != RELKIND_RELATION && form->relkind != RELKIND_PARTITIONED_TABLE) ||
+		(is_view
+			 ? form->relkind != RELKIND_MATVIEW
+			 : form->relkind != RELKIND_RELATION && form->relkind != RELKIND_PARTITIONED_TABLE) ||
 		!(schema = get_namespace_name(form->relnamespace)) || strcmp(schema, EXTENSION_NAME) == 0)
 		return NULL;
 	description = palloc0(sizeof(Description));
@@ -59,8 +61,21 @@ sources_describe(Oid table)
 	description->parent = form->relispartition ? get_partition_parent(table, true) : InvalidOid;
 	description->unlogged = form->relpersistence == RELPERSISTENCE_UNLOGGED;
 	describe_columns(description, form->relnatts);
-	description->route = routes_read(table);
+	description->is_view = is_view;
+	description->route = is_view ? NULL : routes_read(table);
 	return description;
+}
+
+Description *
+sources_describe(Oid table)
+{
+	return describe(table, false);
+}
+
+Description *
+sources_describe_view(Oid view)
+{
+	return describe(view, true);
 }
 
 List *
@@ -138,7 +153,7 @@ sources_record(Oid table, const Description *description)
 	sql("INSERT INTO pglsn_kafka.sources (relid, version, description) VALUES ($1::oid, "
 		"greatest(nextval('pglsn_kafka.source_versions'), $2::int8 + 1), $3::jsonb)",
 		OID_TEXT(table), last, description ? description_print(description) : NULL);
-	if (!description)
+	if (!description || description->is_view)
 		own_scan_delete_all("sources", 1, &key);
 }
 

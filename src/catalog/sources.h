@@ -10,6 +10,9 @@
 /* From the catalog and pglsn_kafka.routes. NULL unless it is a user's lasting table. */
 extern Description *sources_describe(Oid table);
 
+/* Likewise, NULL unless it is a materialized view. */
+extern Description *sources_describe_view(Oid view);
+
 /* That of the table and of each above it. */
 extern List *sources_lineage(Oid table);
 
@@ -18,7 +21,8 @@ extern Description *sources_recorded(Oid table);
 extern int64 sources_version(Oid table);			 /* 0 if it is not recorded */
 extern List *sources_recorded_partitions(Oid table); /* their OIDs */
 
-/* Records a table's new state, or with NULL its end, and so tells the relay. */
+/* Records a table's new state, or with NULL its end, and so tells the relay. An end and a view go
+ * to the WAL alone, and leave no row. */
 extern void sources_record(Oid table, const Description *description);
 
 /* The OIDs of all tables that are recorded or could be relayed, and some others. */

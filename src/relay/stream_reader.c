@@ -33,21 +33,10 @@ base_type(Oid type)
 	return type;
 }
 
-static bool
-is_materialized_view(const TableName *name)
-{
-	char kind;
-
-	sql_begin();
-	kind = get_rel_relkind(get_relname_relid(name->name, get_namespace_oid(name->schema, true)));
-	sql_commit();
-	return kind == RELKIND_MATVIEW;
-}
-
 static Router *
 new_router(void)
 {
-	static const RouterCatalog catalog = {base_type, is_materialized_view};
+	static const RouterCatalog catalog = {base_type};
 
 	return router_create(settings_relay.tables, sql_own_table("sources"), &catalog);
 }

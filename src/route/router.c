@@ -22,6 +22,13 @@ typedef struct Source
 	MemoryContext context;
 } Source;
 
+/* A materialized view that is being filled. It lives in its source's context. */
+typedef struct View
+{
+	Source source;
+	struct View *next;
+} View;
+
 /* See StoredChange. */
 typedef struct Repair
 {
@@ -39,6 +46,7 @@ struct Router
 	const RouterCatalog *catalog;
 	HTAB *sources;
 	List *repairs;
+	View *views;
 	uint64 generation; /* grows with each change, which outdates all bindings */
 };
 
@@ -66,30 +74,83 @@ router_create(const char *table_list, Oid sources_table, const RouterCatalog *ca
 	return router;
 }
 
+static Source
+parse_source(const Router *router, const SourceChange *change)
+{
+	Source source = {.table = change->table, .version = change->version};
+
+	if (change->description)
+	{
+		MemoryContext caller;
+
+		source.context = AllocSetContextCreate(router->context, "source", ALLOCSET_SMALL_SIZES);
+		caller = MemoryContextSwitchTo(source.context);
+		source.description = description_parse(change->table, change->description);
+		MemoryContextSwitchTo(caller);
+	}
+	return source;
+}
+
+/* Returns whether it was being filled. */
+static bool
+end_view(Router *router, Oid oid)
+{
+	for (View **link = &router->views; *link; link = &(*link)->next)
+	{
+		View *view = *link;
+
+		if (view->source.table != oid)
+			continue;
+		*link = view->next;
+		MemoryContextDelete(view->source.context);
+		router->generation++;
+		return true;
+	}
+	return false;
+}
+
+static void
+begin_view(Router *router, const Source *source)
+{
+	MemoryContext caller = MemoryContextSwitchTo(source->context);
+	View *view = palloc(sizeof(View));
+
+	*view = (View){*source, router->views};
+	router->views = view;
+	router->generation++;
+	MemoryContextSwitchTo(caller);
+}
+
 bool
 router_learn(Router *router, const SourceChange *change)
 {
 	bool known;
 	Source *source;
+	Source learnt;
 
 	/* That row is no table's; finish_update() says what it is for. */
 	if (!OidIsValid(change->table))
 		return false;
+
+	/* A view's versions are not compared, since a transaction may be read again from its start. */
+	if (end_view(router, change->table) && !change->description)
+		return false;
+	learnt = parse_source(router, change);
+	if (learnt.description && learnt.description->is_view)
+	{
+		begin_view(router, &learnt);
+		return false;
+	}
 	source = hash_search(router->sources, &change->table, HASH_ENTER, &known);
 	if (known && source->version >= change->version)
+	{
+		if (learnt.context)
+			MemoryContextDelete(learnt.context);
 		return false;
+	}
 	if (known && source->context)
 		MemoryContextDelete(source->context);
-	*source = (Source){.table = change->table, .version = change->version};
-	if (change->description)
-	{
-		MemoryContext caller;
-
-		source->context = AllocSetContextCreate(router->context, "source", ALLOCSET_SMALL_SIZES);
-		caller = MemoryContextSwitchTo(source->context);
-		source->description = description_parse(change->table, change->description);
-		MemoryContextSwitchTo(caller);
-	}
+	*source = learnt;
 	router->generation++;
 	return true;
 }
@@ -120,6 +181,10 @@ router_learn_all(Router *router, const List *changes)
 		else
 			router_learn(router, &stored->change);
 	}
+
+	/* Version 0.1.0 stores a view like any table, but between transactions none is being filled. */
+	while (router->views)
+		end_view(router, router->views->source.table);
 }
 
 static Description *
@@ -284,12 +349,21 @@ router_is_own(const RowShape *shape)
 		   shape->column_count >= (int) lengthof(sources_columns);
 }
 
-/* A recorded name is a table's, whatever has that name now. */
+/* Without an OID to go by, a name that a table is recorded under too counts as the table's. */
 static bool
 is_view_under_wildcard(const Router *router, const TableName *name)
 {
-	return rules_skips_view(router->patterns, name) && !find_by_name(router, name) &&
-		   router->catalog->is_materialized_view(name);
+	for (const View *each = router->views; each; each = each->next)
+	{
+		const TableName *view = &each->source.description->table;
+
+		if (OidIsValid(name->oid)
+				? name->oid == view->oid
+				: strcmp(name->name, view->name) == 0 && strcmp(name->schema, view->schema) == 0 &&
+					  !find_by_name(router, name))
+			return rules_skips_view(router->patterns, name);
+	}
+	return false;
 }
 
 static void

@@ -23,13 +23,15 @@ typedef enum Routed
 typedef struct RouterCatalog
 {
 	Oid (*base_type)(Oid type); /* without its domains; InvalidOid if there is no such type */
-	bool (*is_materialized_view)(const TableName *name);
 } RouterCatalog;
 
 extern Router *router_create(const char *table_list, Oid sources_table,
 							 const RouterCatalog *catalog);
 
-/* False if it knew this version or a later one. */
+/*
+ * False if there is nothing to keep for the next start: it knew this version or a later one, or the
+ * change is a materialized view's, which ends within its transaction.
+ */
 extern bool router_learn(Router *router, const SourceChange *change);
 extern void router_learn_all(Router *router, const List *changes); /* of StoredChange */
 

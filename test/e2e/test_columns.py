@@ -1,9 +1,11 @@
 """Columns and migrations that would give a wrong record: each is handled, refused or warned of."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from observe import delivered, findings, notices, own_headers, refusal, values
 
-from harness import Relay
+from harness import Relay, wait_until
 
 pytestmark = pytest.mark.settings({"pglsn_kafka.tables": "queue.*"})
 
@@ -255,6 +257,75 @@ def test_copies_of_an_outbox_under_a_wildcard(relay, kafka):
     assert "WARNING: the rows copied into table queue.backup are events" in said
     assert notices(relay, "CREATE TABLE public.backup AS TABLE queue.events") == ""
     assert values(delivered(relay, kafka)) == payloads
+
+
+VIEW = "MATERIALIZED VIEW queue.recent AS SELECT id, topic, payload::text FROM queue.events"
+
+
+def test_a_view_is_known_before_its_commit_is_visible(relay, kafka):
+    payloads = relay.emit(2)
+    relay.flush()
+    relay.server.set(synchronous_standby_names="nobody", synchronous_commit="local")
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+
+    with ThreadPoolExecutor() as pool, relay.connect() as session:
+        session.execute("SET synchronous_commit = on")
+        job = pool.submit(session.execute, f"CREATE {VIEW}")
+        try:
+            wait_until(lambda: relay.sql(waiting), 30, "the commit to wait")
+            written = relay.value("SELECT pg_current_wal_flush_lsn()")
+            read = "SELECT received_lsn >= %s::pg_lsn FROM pglsn_kafka.stats"
+            wait_until(lambda: relay.value(read, [written]), 30, "the relay to read the commit")
+        finally:
+            session.cancel()
+        job.result()
+    relay.server.set(synchronous_standby_names="")
+
+    assert values(delivered(relay, kafka)) == payloads
+
+
+@pytest.mark.parametrize("create", ["CREATE", "EXPLAIN ANALYZE CREATE"])
+def test_a_view_that_is_gone_when_the_backlog_is_read(relay, kafka, create):
+    relay.sql("""
+        CREATE ROLE app;
+        GRANT ALL ON SCHEMA queue TO app;
+        GRANT SELECT ON queue.events TO app""")
+    relay.pause()
+    payloads = relay.emit(2)
+    relay.sql(f"SET ROLE app; {create} {VIEW}; CREATE UNIQUE INDEX ON queue.recent (id)")
+    relay.sql("ALTER MATERIALIZED VIEW queue.recent RENAME TO latest")
+    for how in ("CONCURRENTLY", ""):
+        payloads += relay.emit(1)
+        relay.sql(f"SET ROLE app; REFRESH MATERIALIZED VIEW {how} queue.latest")
+    relay.sql("DROP MATERIALIZED VIEW queue.latest")
+    relay.resume()
+
+    assert values(delivered(relay, kafka)) == payloads
+    assert relay.value("SELECT count(DISTINCT relid) FROM pglsn_kafka.source_history") == 1
+
+
+@pytest.mark.parametrize("triggers", ["ENABLE ALWAYS", "DISABLE"])
+def test_a_table_that_has_a_views_name_before_or_after_it(relay, kafka, topic, triggers):
+    def table(payload):
+        return f"""
+            CREATE TABLE queue.recent (topic text, payload text);
+            INSERT INTO queue.recent VALUES ('{topic}', '{payload}');
+            DROP TABLE queue.recent"""
+
+    for trigger in ("pglsn_kafka_ddl_end", "pglsn_kafka_sql_drop"):
+        relay.sql(f"ALTER EVENT TRIGGER {trigger} {triggers}")
+    relay.pause()
+    payloads = relay.emit(2)
+    relay.sql(f"""
+        {table("before")};
+        CREATE {VIEW};
+        DROP MATERIALIZED VIEW queue.recent;
+        {table("after")}""")
+    assert refusal(relay, f"CREATE {VIEW} WHERE 1 / (id - 2) < 1").sqlstate == "22012"
+    relay.sql(f"{table('after a failure')}; CREATE {VIEW}")
+    relay.resume()
+
+    assert values(delivered(relay, kafka)) == [*payloads, b"before", b"after", b"after a failure"]
 
 
 def test_oids_beyond_the_signed_range(make_postgres, kafka, topic):

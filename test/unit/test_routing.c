@@ -242,13 +242,7 @@ base_type(Oid type)
 	return type == BYTEA_DOMAIN ? BYTEAOID : InvalidOid;
 }
 
-static bool
-is_materialized_view(const TableName *name)
-{
-	return strcmp(name->name, "view") == 0;
-}
-
-static const RouterCatalog catalog = {base_type, is_materialized_view};
+static const RouterCatalog catalog = {base_type};
 
 static bool
 learn(Router *router, int64 version, const Description *description)
@@ -301,16 +295,49 @@ TEST(router_finds_a_parent_with_either_decoder)
 	EXPECT(is(routed(router, by_name).topic, "later") && is(routed(router, by_oid).topic, "above"));
 }
 
+static Description *
+view(void)
+{
+	Description *description = table(CHILD, "s", "view", standard, 0, NULL);
+
+	description->is_view = true;
+	return description;
+}
+
 TEST(router_passes_over_a_view_under_a_wildcard)
 {
 	Router *router = router_create("s.*", SOURCES, &catalog);
+	Row by_name = row_of(InvalidOid, "view", standard, "a", "x");
+	Row by_oid = row_of(CHILD, "view", standard, "a", "x");
 
-	EXPECT(is(routed(router, row_of(CHILD, "t", standard, "a", "x")).topic, "a"));
-	EXPECT(is(routed(router, row_of(CHILD, "view", standard, "a", "x")).topic, "nowhere"));
-	learn(router, 1, table(CHILD, "s", "view", standard, 0, NULL));
-	EXPECT(is(routed(router, row_of(CHILD, "view", standard, "a", "x")).topic, "a"));
+	/* The second time, the transaction is read again. */
+	for (int i = 0; i < 2; i++)
+	{
+		EXPECT(is(routed(router, by_name).topic, "a"));
+		EXPECT(!learn(router, 1, view()) && !learn(router, 1, view()));
+		EXPECT(is(routed(router, by_name).topic, "nowhere"));
+		EXPECT(is(routed(router, by_oid).topic, "nowhere"));
+		EXPECT(is(routed(router, row_of(InvalidOid, "t", standard, "a", "x")).topic, "a"));
+		EXPECT(is(routed(router, row_of(PARENT, "view", standard, "a", "x")).topic, "a"));
+		EXPECT(!router_relayed_tables(router));
+		EXPECT(!router_learn(router, &(SourceChange){CHILD, 2, NULL}));
+	}
 	router = router_create("s.view", SOURCES, &catalog);
+	learn(router, 1, view());
 	EXPECT(is(routed(router, row_of(CHILD, "view", standard, "a", "x")).topic, "a"));
+}
+
+TEST(router_lets_no_view_hide_a_table)
+{
+	Router *router = router_create("s.*", SOURCES, &catalog);
+	Row row = row_of(InvalidOid, "view", standard, "a", "x");
+	StoredChange stored = {.change = {CHILD, 1, description_print(view())}};
+
+	router_learn_all(router, lappend(NIL, &stored));
+	EXPECT(is(routed(router, row).topic, "a"));
+	learn(router, 2, view());
+	learn(router, 3, table(PARENT, "s", "view", standard, 0, NULL));
+	EXPECT(is(routed(router, row).topic, "a"));
 }
 
 TEST(router_takes_domains_off)
