@@ -25,7 +25,8 @@ typedef struct Outbox
 
 /* Whatever has the name, or for a wildcard the tables worth putting to the rules. */
 #define CANDIDATES_QUERY                                                                           \
-	"SELECT c.oid, c.oid::regclass, c.oid IN (SELECT source FROM pglsn_kafka.routes) "             \
+	"SELECT c.oid, c.oid::regclass, c.oid IN (SELECT source FROM pglsn_kafka.routes), "            \
+	"n.nspname, c.relname "                                                                        \
 	"FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace "                         \
 	"WHERE coalesce(n.nspname = $1, true) AND coalesce(c.relname = $2, true) "                     \
 	"AND n.nspname <> 'pglsn_kafka' AND ($1 || $2 IS NOT NULL OR (c.relkind IN ('r', 'p') "        \
@@ -71,7 +72,7 @@ missing_column(const Outbox *outbox)
 }
 
 static List *
-find_matches(const TablePattern *pattern)
+find_matches(TablePattern *pattern)
 {
 	List *matches = NIL;
 	ListCell *cell;
@@ -80,8 +81,9 @@ find_matches(const TablePattern *pattern)
 	{
 		char **row = lfirst(cell);
 		const Description *table = describe(row[0]);
+		TableMatch match = rules_match(list_make1(pattern), row[3], row[4]);
 
-		if (rules_list_takes(rules_strength(pattern), table->columns, table->column_count))
+		if (rules_list_takes(match, table->columns, table->column_count))
 			matches = lappend(matches, row);
 	}
 	return matches;
@@ -217,7 +219,7 @@ check_tables(Check *check)
 
 	foreach(cell, patterns)
 	{
-		const TablePattern *pattern = lfirst(cell);
+		TablePattern *pattern = lfirst(cell);
 		List *matches = find_matches(pattern);
 
 		if (matches == NIL)

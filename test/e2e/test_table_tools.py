@@ -65,6 +65,13 @@ class TestRepack:
         assert values(delivered(relay, kafka)) == sent
         assert relay.value("SELECT count(*) FROM queue.events") == 30
 
+    def test_check_does_not_call_the_working_copy_relayed(self, relay):
+        with repacking(relay, "queue.events"):
+            said = [row[0] for row in relay.sql("SELECT c::text FROM pglsn_kafka.check() c")]
+
+        assert [line for line in said if "queue.events is relayed" in line]
+        assert not [line for line in said if "repack.table_" in line]
+
     def test_a_routed_table_keeps_its_route_and_its_backlog(self, relay, kafka, topic):
         relay.sql(f"""
             CREATE TABLE orders (id int PRIMARY KEY, unused int, body text);
