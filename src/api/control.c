@@ -20,11 +20,22 @@ PG_FUNCTION_INFO_V1(pglsn_kafka_restart);
 PG_FUNCTION_INFO_V1(pglsn_kafka_reset_slot);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_slot);
 
+/* An interval's fields can differ in sign, and their sum can overflow any integer. */
+static Instant
+deadline_after(const Interval *timeout)
+{
+	double days = (double) timeout->month * DAYS_PER_MONTH + timeout->day;
+	double microseconds = days * USECS_PER_DAY + (double) timeout->time;
+
+	if (microseconds >= (double) (INSTANT_NEVER / 2))
+		return INSTANT_NEVER;
+	return clock_now() + (int64) Max(microseconds, 0);
+}
+
 Datum
 pglsn_kafka_flush(PG_FUNCTION_ARGS)
 {
-	TimestampTz deadline = DatumGetTimestampTz(DirectFunctionCall2(
-		timestamptz_pl_interval, TimestampTzGetDatum(GetCurrentTimestamp()), PG_GETARG_DATUM(0)));
+	Instant deadline = deadline_after(PG_GETARG_INTERVAL_P(0));
 
 	shared_require();
 	PG_RETURN_BOOL(requests_flush(deadline));
@@ -33,7 +44,7 @@ pglsn_kafka_flush(PG_FUNCTION_ARGS)
 Datum
 pglsn_kafka_restart(PG_FUNCTION_ARGS)
 {
-	TimestampTz deadline = requests_deadline(ANSWER_TIMEOUT_MS);
+	Instant deadline = requests_deadline(ANSWER_TIMEOUT_MS);
 	RelayView view;
 	uint64 ticket;
 
@@ -78,7 +89,7 @@ await_reset(uint64 ticket, uint64 failures)
 					errmsg("the relay could not reset its slot"),
 					errdetail_internal("%s", view.last_error),
 					errhint("Mend that, then call pglsn_kafka.reset_slot() again."));
-		requests_pause(DT_NOEND);
+		requests_pause(INSTANT_NEVER);
 	}
 }
 
@@ -113,7 +124,7 @@ pglsn_kafka_reset_slot(PG_FUNCTION_ARGS)
 Datum
 pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
 {
-	TimestampTz deadline = requests_deadline(5000);
+	Instant deadline = requests_deadline(5000);
 	Installation installation;
 	SlotInfo slot;
 

@@ -59,7 +59,7 @@ has_slot(const RelayView *view)
 static void
 await_relay(void)
 {
-	TimestampTz deadline = requests_deadline(PATIENCE_MS);
+	Instant deadline = requests_deadline(PATIENCE_MS);
 	uint64 ticket, failures;
 	RelayView view;
 
@@ -97,7 +97,7 @@ dismiss_waiting_relay(const char *name)
 {
 	Oid database = get_database_oid(name, true);
 	HeapTuple tuple = SearchSysCacheCopy1(DATABASEOID, ObjectIdGetDatum(database));
-	TimestampTz deadline = requests_deadline(PATIENCE_MS);
+	Instant deadline = requests_deadline(PATIENCE_MS);
 	RelayView view;
 	SlotInfo slot;
 
@@ -144,7 +144,7 @@ lifecycle_install_hooks(void)
 static bool
 secure_slot(RelayView *view)
 {
-	TimestampTz deadline = requests_deadline(2 * PATIENCE_MS);
+	Instant deadline = requests_deadline(2 * PATIENCE_MS);
 	uint64 ticket;
 
 	if (has_slot(view) || !view->control.has_bootstrap_slot)

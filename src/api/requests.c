@@ -7,7 +7,6 @@
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "storage/ipc.h"
-#include "utils/timestamp.h"
 
 #include "api/requests.h"
 #include "server/compat.h"
@@ -106,16 +105,16 @@ requests_end(void)
 	end_for(MyDatabaseId);
 }
 
-TimestampTz
+Instant
 requests_deadline(int milliseconds)
 {
-	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), (int64) milliseconds);
+	return clock_after(clock_now(), milliseconds);
 }
 
 bool
-requests_pause(TimestampTz deadline)
+requests_pause(Instant deadline)
 {
-	if (GetCurrentTimestamp() >= deadline)
+	if (clock_now() >= deadline)
 		return false;
 	WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 3, PG_WAIT_EXTENSION);
 	ResetLatch(MyLatch);
@@ -152,7 +151,7 @@ await_postmaster(void)
 }
 
 uint64
-requests_sync_settings(TimestampTz deadline)
+requests_sync_settings(Instant deadline)
 {
 	uint64 ticket;
 	bool done;
@@ -171,7 +170,7 @@ requests_sync_settings(TimestampTz deadline)
 }
 
 bool
-requests_flush(TimestampTz deadline)
+requests_flush(Instant deadline)
 {
 	uint64 ticket = requests_sync_settings(deadline);
 	RelayControl *control;
@@ -269,7 +268,7 @@ requests_hold_relay(Oid database)
 	control->restart.asked++;
 	end_for(database);
 	while (requests_view_of(database, &view) && view.pid != 0)
-		requests_pause(DT_NOEND);
+		requests_pause(INSTANT_NEVER);
 }
 
 void

@@ -4,6 +4,7 @@
 #ifndef PGLSN_REQUESTS_H
 #define PGLSN_REQUESTS_H
 
+#include "common/clock.h"
 #include "server/shared.h"
 
 /* What a session needs to know of a relay's entry. */
@@ -41,14 +42,14 @@ extern void requests_end(void);
  * Waits until the launcher has seen every reload asked for so far. The relay has seen them too
  * once its `synced` reaches the result.
  */
-extern uint64 requests_sync_settings(TimestampTz deadline);
+extern uint64 requests_sync_settings(Instant deadline);
 
 /* Sleeps a moment. False once the deadline has passed. */
-extern bool requests_pause(TimestampTz deadline);
-extern TimestampTz requests_deadline(int milliseconds);
+extern bool requests_pause(Instant deadline);
+extern Instant requests_deadline(int milliseconds);
 
 /* Whether everything committed so far was delivered or dead-lettered by the deadline. */
-extern bool requests_flush(TimestampTz deadline);
+extern bool requests_flush(Instant deadline);
 
 typedef enum AfterCommit
 {

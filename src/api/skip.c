@@ -16,7 +16,7 @@ Datum
 pglsn_kafka_skip(PG_FUNCTION_ARGS)
 {
 	const char *id = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
-	TimestampTz deadline = requests_deadline(ANSWER_TIMEOUT_MS);
+	Instant deadline = requests_deadline(ANSWER_TIMEOUT_MS);
 	RelayControl *control;
 	RelayView view;
 	uint64 ticket;
@@ -72,7 +72,7 @@ withdraw(int code, Datum argument)
 static uint64
 await_skip(const char *topic, uint64 ticket)
 {
-	TimestampTz deadline = requests_deadline(ANSWER_TIMEOUT_MS);
+	Instant deadline = requests_deadline(ANSWER_TIMEOUT_MS);
 	RelayView view, before = {0};
 	const TopicSkip *skip = &view.control.topic_skip;
 
@@ -105,7 +105,7 @@ pglsn_kafka_skip_topic(PG_FUNCTION_ARGS)
 				errhint("Pass the topic that last_error in pglsn_kafka.stats names."));
 	requests_find_relay(&view);
 	while (!(ticket = ask_to_skip(topic)))
-		requests_pause(DT_NOEND);
+		requests_pause(INSTANT_NEVER);
 	PG_ENSURE_ERROR_CLEANUP(withdraw, 0);
 	letters = await_skip(topic, ticket);
 	PG_END_ENSURE_ERROR_CLEANUP(withdraw, 0);

@@ -1,4 +1,4 @@
-"""pg_repack and pg_partman, from Debian's packages and with their default settings."""
+"""pg_repack and pg_partman, from Debian's packages with their defaults, and a clock that is set."""
 
 import shlex
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import pytest
 from observe import delivered, values
 
-from harness import wait_until
+from harness import Relay, wait_until
+from harness.process import run
 from packages.manual import recipe
 
 PAGE = "other-software.md"
@@ -187,3 +188,56 @@ class TestPartman:
         records = delivered(relay, kafka)
         assert values(records) == [b"1", b"2", b"3", b"2"]
         assert records[1].id != records[3].id
+
+
+# For one server alone, the time of day is an hour earlier once its data directory has this file.
+CLOCK_SET_BACK = """
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+int gettimeofday(struct timeval *restrict time, void *restrict zone)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    time->tv_sec = now.tv_sec - (access("set_back", F_OK) == 0 ? 3600 : 0);
+    time->tv_usec = now.tv_nsec / 1000;
+    return 0;
+}
+"""
+
+
+class TestClock:
+    def test_setting_it_back_does_not_stretch_a_timeout(self, make_postgres, stage, topic):
+        if stage.installation.sanitize:
+            pytest.skip("the sanitizer needs LD_PRELOAD for itself")
+        server = make_postgres(start=False)
+        library = server.directory / "clock.so"
+        run(["gcc", "-shared", "-fPIC", "-o", library, "-xc", "-"], stdin=CLOCK_SET_BACK)
+        server.launcher = [*server.launcher, "env", f"LD_PRELOAD={library}"]
+        server.start()
+        relay = Relay(server, topic=topic).create()
+        relay.pause()
+        before = relay.value("SELECT now()")
+        waiting = (
+            "SELECT 1 FROM pg_stat_activity WHERE query ~ 'flush' AND wait_event = 'Extension'"
+        )
+
+        with ThreadPoolExecutor() as pool, relay.connect() as session:
+            job = pool.submit(session.execute, "SELECT pglsn_kafka.flush('3s')")
+            try:
+                wait_until(lambda: job.done() or relay.sql(waiting), 30, "flush() to wait")
+                server.write_file("data/set_back", "")
+                assert relay.value("SELECT now()") < before
+                assert job.result(timeout=15).fetchone() == (False,)
+            finally:
+                session.cancel()
+
+    def test_flush_takes_any_interval(self, relay):
+        relay.emit(1)
+        for interval in ("178000000 years", "2147483647 days", "2562047788 hours"):
+            assert relay.value("SELECT pglsn_kafka.flush(%s::interval)", [interval])
+        relay.pause()
+        for interval in ("0", "-1s", "-178000000 years", "-2562047788 hours", "1 day -25 hours"):
+            assert not relay.value("SELECT pglsn_kafka.flush(%s::interval)", [interval])
