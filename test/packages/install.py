@@ -18,6 +18,7 @@ from harness.process import CommandError, run
 from .source import default_version, install
 
 _AS_ROOT = [] if os.geteuid() == 0 else ["sudo"]
+_SENDER = "pglsn_kafka_sender"
 _META_KEYS = {"name", "version", "abstract", "maintainer", "license", "provides", "meta-spec"}
 
 
@@ -38,6 +39,8 @@ def from_deb(installation: Installation) -> Iterator[Stage]:
         sys.exit(f"{present[0]} exists, and this test would replace and then remove it.")
     name = f"postgresql-{installation.major}-pglsn-kafka"
     (package,) = (path for path in build(installation, "deb") if path.name.startswith(f"{name}_"))
+    depends = run(["dpkg-deb", "--field", package, "Depends"]).stdout
+    assert re.search(r"(^|, )librdkafka\d", depends), f"the package depends only on {depends}"
     try:
         run([*_AS_ROOT, "dpkg", "--install", package])
         yield Stage(installation, Path("/"))
@@ -76,6 +79,16 @@ def check_metadata(source: Path) -> None:
     assert set(versions.values()) == {version}, f"the control file has {version}, but {versions}"
 
 
+def check_sender(stage: Stage) -> None:
+    """The sender is beside the library, and keeps librdkafka out of the server's processes."""
+    sender = stage.pkglibdir / _SENDER
+    assert sender.is_file(), f"{sender} was not installed"
+    assert sender.stat().st_mode & 0o777 == 0o755, f"{sender} has the wrong mode"
+    assert "librdkafka" in run(["ldd", sender]).stdout, "the sender does not link librdkafka"
+    linked = run(["ldd", stage.pkglibdir / "pglsn_kafka.so"]).stdout
+    assert "librdkafka" not in linked, "the library links librdkafka"
+
+
 def relay_an_event(stage: Stage, kafka: Kafka, topic: str) -> None:
     with Postgres(stage, relay_settings(stage, kafka.bootstrap)) as server:
         relay = Relay(server, topic=topic).create()
@@ -92,6 +105,7 @@ def main() -> None:
     with Kafka() as kafka:
         for origin, installer in {"deb": from_deb, "zip": from_archive, "git": from_git}.items():
             with installer(installation) as stage:
+                check_sender(stage)
                 relay_an_event(stage, kafka, origin)
             print(f"ok: installed from {origin} and relayed an event", flush=True)
 
