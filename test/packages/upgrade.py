@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 
-from harness import Installation, Kafka, KafkaClient, Relay, wait_until
+from harness import Installation, Kafka, KafkaClient, Relay, Stage, wait_until
 from harness.paths import source_dir
 from harness.process import CommandError
 
@@ -28,6 +28,7 @@ from .manual import recipe
 from .source import default_version, export, install
 
 RELEASE = "6435a5424e101378d683917ef477c7565d430eae"  # 0.1.0
+SECTOR = 512  # where a position file's appendix begins
 
 Scenario = Callable[[Deployment], None]
 SCENARIOS: list[tuple[Scenario, str]] = []
@@ -258,6 +259,61 @@ def way_back(site: Deployment) -> None:
 
 
 @scenario("at_least_once")
+def way_back_with_appendix(site: Deployment) -> None:
+    """The old library reads a position file with an appendix. It repeats what that alone tells."""
+    missing = f"{site.topic}-missing"
+    site.restart_on(site.versions.new)
+    site.relay.set(kafka_options="allow.auto.create.topics=false")
+    site.write("before the position")
+    site.check_delivery()
+    before = list(site.owed[None])
+    file = site.server.data / "pglsn_kafka" / str(site.relay.slot()["datoid"])
+    waiting = site.relay.emit(2, missing)
+    site.write("in the appendix")
+    site.kafka.consume(site.topic, len(site.owed[None]))
+    site.server.stop()
+    assert file.stat().st_size > SECTOR, "the relay left no appendix"
+
+    site.kafka.create_topic(missing)
+    site.restart_on(site.versions.old)
+    site.owed[None] += site.owed[None][len(before) :]
+    site.write("old library")
+    site.check_delivery()
+
+    # The old library wrote its position in front of the appendix, which must no longer count.
+    site.server.stop()
+    assert file.stat().st_size > SECTOR, "the old library made a new file"
+    site.restart_on(site.versions.new)
+    site.write("new library")
+    site.check_delivery()
+    assert [record.value for record in site.kafka.read_all(missing)] == waiting
+
+
+@scenario("at_least_once")
+def way_back_with_view(site: Deployment) -> None:
+    """The old library reads the records of a materialized view, and the new one reads its copies."""
+    site.restart_on(site.versions.new)
+    site.relay.set(tables="queue.*")
+    site.relay.pause()
+    site.relay.sql("CREATE MATERIALIZED VIEW queue.recent AS TABLE queue.events")
+    site.write("backlog")
+
+    site.restart_on(site.versions.old)
+    site.relay.resume()
+    site.check_delivery()
+    assert site.relay.sql("SELECT 1 FROM pglsn_kafka.source_history WHERE description ? 'view'")
+    site.relay.sql("""
+        DROP MATERIALIZED VIEW queue.recent;
+        CREATE TABLE queue.recent (topic text, payload text)""")
+
+    site.restart_on(site.versions.new)
+    payload = site.payload("under the view's name")
+    site.relay.sql("INSERT INTO queue.recent VALUES (%s, %s)", [site.topic, payload])
+    site.expect(payload)
+    site.check_delivery()
+
+
+@scenario("at_least_once")
 def send_on_old_library(site: Deployment) -> None:
     """After the update the old library may refuse an event, but what it accepts is owed."""
     letter = site.payload("dead letter")
@@ -315,10 +371,17 @@ def restart_forgotten(site: Deployment) -> None:
     old, new = site.versions.old, site.versions.new
     stage = new.installation.stage()
     library = stage.pkglibdir / "pglsn_kafka.so"
-    shutil.copy(old.pkglibdir / library.name, library)
+    sender = stage.pkglibdir / "pglsn_kafka_sender"
+
+    def put_in_place(files: Stage) -> None:
+        for path in (library, sender):
+            path.unlink(missing_ok=True)
+            if (files.pkglibdir / path.name).exists():
+                shutil.copy(files.pkglibdir / path.name, path)
+
+    put_in_place(old)
     site.restart_on(stage)
-    library.unlink()
-    shutil.copy(new.pkglibdir / library.name, library)
+    put_in_place(new)
 
     assert "the loaded pglsn_kafka library is older" in refused_update(site)
     site.write("old library")
@@ -345,6 +408,25 @@ def same_as_new(site: Deployment) -> None:
     site.update()
 
     check_same(site.relay, Relay(site.server, "fresh").create())
+
+
+@scenario("at_least_once")
+def default_privileges(site: Deployment) -> None:
+    """Neither PUBLIC nor a role with default privileges may call the update's skip_topic()."""
+    site.relay.sql("""
+        CREATE ROLE anybody;
+        CREATE ROLE everywhere;
+        CREATE ROLE in_schema;
+        ALTER DEFAULT PRIVILEGES GRANT EXECUTE ON FUNCTIONS TO everywhere WITH GRANT OPTION;
+        ALTER DEFAULT PRIVILEGES IN SCHEMA pglsn_kafka
+            GRANT EXECUTE ON FUNCTIONS TO in_schema, PUBLIC""")
+    site.restart_on(site.versions.new)
+
+    site.update()
+
+    allowed = "SELECT has_function_privilege(%s::name, 'pglsn_kafka.skip_topic(text)', 'EXECUTE')"
+    for role in ("public", "anybody", "everywhere", "in_schema"):
+        assert not site.relay.value(allowed, [role]), f"{role} may call skip_topic()"
 
 
 @scenario("at_least_once")
