@@ -15,10 +15,27 @@
 #include "route/headers.h"
 #include "route/mapping.h"
 #include "route/record_rules.h"
+#include "server/compat.h"
+#include "server/history.h"
 #include "server/packing.h"
+#include "server/position_file.h"
+#include "settings/settings.h"
 #include "server/value.h"
 
 EMITTING_FUNCTION(pglsn_kafka_retry_dead_letters);
+
+#define POSITION_WAIT_MS 2500
+
+/* The letters whose events the relay may yet read again: of two histories, and from an LSN on. */
+typedef struct Unpassed
+{
+	char *histories;
+	char *lsn;
+} Unpassed;
+
+#define IS_UNPASSED(histories, lsn)                                                                \
+	"coalesce(left(event_id, 8) = ANY (" histories                                                 \
+	"::text[]) AND substr(event_id, 10, 16) >= " lsn " COLLATE \"C\", false) "
 
 /*
  * The next letters after $1 and up to $2, about 16 MB of them. A payload is cut so that its hex
@@ -27,15 +44,18 @@ EMITTING_FUNCTION(pglsn_kafka_retry_dead_letters);
 static const char *const take_batch =
 	"WITH next AS (SELECT event_id, coalesce(octet_length(payload), 0)::int8 AS size "
 	"  FROM pglsn_kafka.dead_letters WHERE event_id > $1 AND event_id <= $2 "
-	"  AND ($3 IS NULL OR event_id = ANY ($3::text[])) ORDER BY event_id LIMIT 1000 FOR UPDATE), "
-	"batch AS (SELECT *, sum(size) OVER (ORDER BY event_id) - size AS before FROM next), "
-	"gone AS (DELETE FROM pglsn_kafka.dead_letters d USING batch b "
-	"  WHERE d.event_id = b.event_id AND b.before < 16000000 RETURNING d.*, b.size) "
-	"SELECT event_id, source, topic, encode(key, 'hex'), "
-	"  encode(substr(payload, 1, 300000000), 'hex'), headers, encode(raw_headers, 'hex'), "
-	"  partition, CASE WHEN isfinite(timestamp) "
-	"  THEN floor(extract(epoch FROM timestamp) * 1000)::int8 END "
-	"FROM gone ORDER BY event_id";
+	"  AND ($3 IS NULL OR event_id = ANY ($3::text[])) "
+	"  AND NOT " IS_UNPASSED(
+		"$4",
+		"$5") "ORDER BY event_id LIMIT 1000 FOR UPDATE), "
+			  "batch AS (SELECT *, sum(size) OVER (ORDER BY event_id) - size AS before FROM next), "
+			  "gone AS (DELETE FROM pglsn_kafka.dead_letters d USING batch b "
+			  "  WHERE d.event_id = b.event_id AND b.before < 16000000 RETURNING d.*, b.size) "
+			  "SELECT event_id, source, topic, encode(key, 'hex'), "
+			  "  encode(substr(payload, 1, 300000000), 'hex'), headers, encode(raw_headers, 'hex'), "
+			  "  partition, CASE WHEN isfinite(timestamp) "
+			  "  THEN floor(extract(epoch FROM timestamp) * 1000)::int8 END "
+			  "FROM gone ORDER BY event_id";
 
 enum
 {
@@ -90,6 +110,52 @@ retry(char **letter)
 	emit_record(&record);
 }
 
+/* Returns how many of the letters with these ids, or of all, are such. */
+static int64
+find_unpassed(Unpassed *unpassed, const char *ids)
+{
+	PositionFile file;
+
+	*unpassed = (Unpassed){0};
+	if (settings_relay.delivery != DELIVERY_EXACTLY_ONCE ||
+		!position_file_read(MyDatabaseId, &file))
+		return 0;
+	unpassed->histories = psprintf("{%08X,%08X}", history_of_commit(file.delivered),
+								   history_of_commit(compat_wal_end()));
+	unpassed->lsn = psprintf("%08X%08X", LSN_FORMAT_ARGS(file.delivered));
+	return atoll(sql_value(
+		sql("SELECT count(*) FROM pglsn_kafka.dead_letters "
+			"WHERE ($1 IS NULL OR event_id = ANY ($1::text[])) AND " IS_UNPASSED("$2", "$3"),
+			ids, unpassed->histories, unpassed->lsn)));
+}
+
+/*
+ * A relay that reads an event again knows it for a dead letter only by its row. Without the row it
+ * would send the event, and the retry too.
+ */
+static Unpassed
+await_position(const char *ids)
+{
+	Unpassed unpassed;
+	int64 count = find_unpassed(&unpassed, ids);
+	RelayView view;
+
+	if (count > 0 && requests_view(&view))
+	{
+		requests_flush(requests_deadline(POSITION_WAIT_MS));
+		count = find_unpassed(&unpassed, ids);
+	}
+	if (count > 0)
+		ereport(
+			WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg_plural("%lld dead letter is not retried yet",
+						  "%lld dead letters are not retried yet", count, (long long) count),
+			errdetail("With exactly_once, the relay must first get past the events before them."),
+			errhint("Clear what pglsn_kafka.stats says it waits for, and call "
+					"pglsn_kafka.retry_dead_letters() again."));
+	return unpassed;
+}
+
 Datum
 pglsn_kafka_retry_dead_letters(PG_FUNCTION_ARGS)
 {
@@ -101,14 +167,16 @@ pglsn_kafka_retry_dead_letters(PG_FUNCTION_ARGS)
 	MemoryContext caller = CurrentMemoryContext;
 	const char *after = "";
 	int64 count = 0;
+	Unpassed unpassed;
 	List *letters;
 
 	if (!last)
 		PG_RETURN_INT64(0);
 	emit_prepare("retry_dead_letters()", ERROR);
+	unpassed = await_position(ids);
 	requests_after_commit(AFTER_COMMIT_COUNT_LETTERS);
 	MemoryContextSwitchTo(batch);
-	while ((letters = sql(take_batch, after, last, ids)))
+	while ((letters = sql(take_batch, after, last, ids, unpassed.histories, unpassed.lsn)))
 	{
 		ListCell *cell;
 

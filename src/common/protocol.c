@@ -292,6 +292,7 @@ code_to_sender(Codec *codec, Message *message)
 			code_bool(codec, &message->progress.commit_ended);
 			code_bool(codec, &message->progress.held);
 			code_bool(codec, &message->progress.stopping);
+			code_bool(codec, &message->progress.storing);
 			break;
 		case MESSAGE_SKIP:
 			code_id(codec, &message->skip);

@@ -117,6 +117,7 @@ typedef struct Progress
 	bool commit_ended; /* the last record's transaction has no more */
 	bool held;		   /* the next event waits for a person */
 	bool stopping;
+	bool storing; /* its buffer is full, and dead letters wait to be stored */
 } Progress;
 
 typedef enum Cause

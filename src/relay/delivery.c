@@ -133,8 +133,8 @@ take_rejection(Delivery *delivery, const Rejection *rejection, bool is_final)
 	reasons_give(event, &rejection->verdict);
 	if (is_final)
 		make_dead_letter(delivery, tickets_redeem(&delivery->tickets, rejection->ticket));
-	else
-		delivery->refused = event;
+	else if ((delivery->refused = event)->skipped) /* it heeds a SKIP only for the one it names */
+		sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP, .skip = event->entry.id});
 	return true;
 }
 
@@ -399,6 +399,7 @@ delivery_send(Delivery *delivery, bool forwarding, XLogRecPtr open_commit, Progr
 		const Event *next = delivery->buffer->ready.head;
 
 		progress.held = held_here(delivery) != NULL;
+		progress.storing = !buffer_has_room(delivery->buffer) && !catalog_writer_is_idle();
 		progress.backlog |= next && !progress.held && !progress.stopping;
 		progress.commit_ended =
 			!delivery->exactly_once || !delivery->last_commit ||

@@ -28,6 +28,16 @@ pack_pair(StringInfo out, const char *name, const char *value)
 	pack_bytes(out, bytes_of(value));
 }
 
+static void
+pass_variable(SenderLink *link, StringInfo environment, const char *name)
+{
+	KafkaOption *masked = palloc(sizeof(KafkaOption));
+
+	*masked = (KafkaOption){pstrdup(name), getenv(name), strchr(getenv(name), '@') != NULL};
+	link->options = lappend(link->options, masked);
+	pack_pair(environment, name, masked->value);
+}
+
 void
 sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mode)
 {
@@ -43,7 +53,7 @@ sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mod
 	initStringInfo(&environment);
 	for (size_t i = 0; i < lengthof(variables); i++)
 		if (getenv(variables[i]))
-			pack_pair(&environment, variables[i], getenv(variables[i]));
+			pass_variable(link, &environment, variables[i]);
 	link->configuration =
 		(Configure){.mode = mode,
 					.brokers = bytes_of(pstrdup(settings->brokers)),

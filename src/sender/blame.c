@@ -71,3 +71,26 @@ blame_predict(const HeldRecord *record, const Config *config, int64_t wall_ms)
 		return judge_timestamp(record, wall_ms);
 	return (Verdict){CAUSE_NONE, LIMIT_UNKNOWN, NULL_BYTES};
 }
+
+void
+blame_learn(const HeldRecord *record, Verdict verdict)
+{
+	Topic *topic = record->topic;
+	size_t bytes = blame_most_bytes(&record->message) / 4 * 3;
+
+	if (verdict.cause == CAUSE_REJECTED && !record->message.key.data)
+		topic->suspects_keyless = true;
+	if (verdict.cause == CAUSE_TOO_LARGE && (!topic->suspect_bytes || bytes < topic->suspect_bytes))
+		topic->suspect_bytes = bytes;
+}
+
+void
+blame_unlearn(const HeldRecord *delivered)
+{
+	Topic *topic = delivered->topic;
+	size_t bytes = blame_most_bytes(&delivered->message);
+
+	topic->suspects_keyless &= delivered->message.key.data != NULL;
+	if (topic->suspect_bytes && bytes >= topic->suspect_bytes)
+		topic->suspect_bytes = bytes + 1;
+}

@@ -26,4 +26,17 @@ extern Verdict blame_judge(const HeldRecord *record, int64_t wall_ms);
  */
 extern Verdict blame_predict(const HeldRecord *record, const Config *config, int64_t wall_ms);
 
+/* Where the limits cannot tell, records like one that was refused are at least sent alone. */
+extern void blame_learn(const HeldRecord *record, Verdict verdict);
+extern void blame_unlearn(const HeldRecord *delivered);
+
+static inline bool
+blame_is_likely(const HeldRecord *record)
+{
+	const Topic *topic = record->topic;
+
+	return (topic->suspects_keyless && !record->message.key.data) ||
+		   (topic->suspect_bytes && blame_most_bytes(&record->message) >= topic->suspect_bytes);
+}
+
 #endif

@@ -1,244 +1,11 @@
-#include <stdio.h>
-
-#include "common/backoff.h"
 #include "sender/blame.h"
 #include "sender/bursts.h"
 #include "sender/memory.h"
-
-#define MOST_IN_FLIGHT 5
+#include "sender/recovery.h"
 
 /* Far less than the time after which a broker forgets a producer. */
 #define TRUST_US SECONDS(60)
-
-/* A batch that fails costs about as much as this many records one at a time. */
-#define FEW_RECORDS 32
-#define NARROWING 8
-#define WIDENING 4
-
-#define MOST_BACKOFF_MS 3000
 #define HELD_RETRY_US SECONDS(5)
-#define LIMITS_VALID_US SECONDS(3)
-#define STALL_US SECONDS(5)
-#define MOST_STALL_DOUBLINGS 4
-
-static void
-back_off(Dispatch *dispatch, Partition *partition)
-{
-	partition->retry_at =
-		dispatch->now +
-		MILLISECONDS(backoff_ms(++partition->failures, MOST_BACKOFF_MS, (uint32_t) random()));
-}
-
-static void
-isolate(Partition *partition, uint32_t suspects)
-{
-	partition->window = 1;
-	partition->suspects = suspects;
-}
-
-static void
-acquit(Partition *partition)
-{
-	partition->window = WINDOW_UNLIMITED;
-	partition->suspects = 0;
-}
-
-void
-bursts_review_suspects(const Dispatch *dispatch, Partition *partition)
-{
-	HeldRecord *record = RECORD_OF(partition->records.first);
-
-	for (uint32_t i = 0; record && i < partition->suspects && !record->refusal; i++)
-	{
-		if (blame_predict(record, dispatch->config, dispatch->wall_ms).cause)
-			acquit(partition);
-		record = RECORD_OF(record->link.next);
-	}
-}
-
-static void
-ask_for_limits(Dispatch *dispatch, Topic *topic)
-{
-	topic->awaits_limits = true;
-	topics_want_lookup(&dispatch->topics, topic);
-}
-
-static void
-restamp(Dispatch *dispatch, Partition *partition)
-{
-	Topic *topic = partition->topic;
-	const HeldRecord *first = RECORD_OF(partition->records.first);
-
-	topic->restamp_through = MAX(dispatch->wall_ms, first ? first->commit_time_ms : 0);
-	if (partition->setback.any_commit_time)
-		return;
-	snprintf(dispatch->pool.last_failure, sizeof(dispatch->pool.last_failure),
-			 "topic \"%s\" refuses the present time as a timestamp. Check this server's clock "
-			 "against the brokers', and the topic's message.timestamp.* limits.",
-			 topic->name);
-	back_off(dispatch, partition);
-}
-
-static void
-recover_from_refusal(Dispatch *dispatch, Partition *partition)
-{
-	const Setback *setback = &partition->setback;
-	Topic *topic = partition->topic;
-	bool is_new = !(topic->refusals & 1U << setback->outcome);
-
-	if (setback->outcome == OUTCOME_BAD_TIMESTAMP && !setback->any_own_timestamp)
-	{
-		restamp(dispatch, partition);
-		return;
-	}
-	topic->refusals |= 1U << setback->outcome;
-	topic->write_denied = false;
-	if (is_new || dispatch->now - topic->limits_answer.at > LIMITS_VALID_US)
-		ask_for_limits(dispatch, topic);
-	if (partition->alone && setback->first)
-	{
-		setback->first->refusal = setback->outcome;
-		isolate(partition, FEW_RECORDS / 2);
-	}
-	else if (setback->outcome == OUTCOME_TOO_LARGE && setback->count > 1)
-		topic->batch_bytes = setback->bytes / 2;
-	else if (setback->count <= FEW_RECORDS)
-		isolate(partition, setback->count);
-	else
-	{
-		partition->window = setback->count / NARROWING;
-		partition->suspects = setback->count;
-	}
-	if (!topic->awaits_limits)
-		bursts_review_suspects(dispatch, partition);
-}
-
-static void
-recover_from_absence(Dispatch *dispatch, Partition *partition)
-{
-	Topic *topic = partition->topic;
-
-	if (topic->state != TOPIC_READY)
-		return;
-	topic->state = TOPIC_UNKNOWN;
-	dispatch_recall(dispatch, topic);
-	topic->retry_at = dispatch->now + MILLISECONDS(backoff_ms(topic->absences++, MOST_BACKOFF_MS,
-															  (uint32_t) random()));
-}
-
-void
-bursts_note_denial(Dispatch *dispatch, Partition *partition)
-{
-	partition->topic->write_denied = true;
-	dispatch->sweep_at = 0;
-	isolate(partition, 1);
-	back_off(dispatch, partition);
-}
-
-/* Nothing of the partition is in flight any more. */
-static void
-recover(Dispatch *dispatch, Partition *partition)
-{
-	const Setback *setback = &partition->setback;
-	Topic *topic = partition->topic;
-
-	if (setback->outcome != OUTCOME_WITHDRAWN)
-		dispatch_note_trouble(dispatch, topic);
-	switch (setback->outcome)
-	{
-		case OUTCOME_WITHDRAWN:
-			partition->withdrawn = true;
-			break;
-		case OUTCOME_FAILED:
-			back_off(dispatch, partition);
-			break;
-		case OUTCOME_NO_TOPIC:
-			recover_from_absence(dispatch, partition);
-			break;
-		case OUTCOME_DENIED:
-			bursts_note_denial(dispatch, partition);
-			break;
-		default:
-			recover_from_refusal(dispatch, partition);
-	}
-	partition->setback = (Setback){0};
-	partition->unsent = RECORD_OF(partition->records.first);
-}
-
-/* Takes a record that failed, on its way out or back. */
-static void
-note_failure(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
-{
-	Setback *setback = &record->partition->setback;
-	Outcome outcome = record->message.outcome;
-
-	/* After one denial a producer takes no more for the topic, and so never learns of a grant. */
-	if (outcome == OUTCOME_DENIED && !record->in_flight && pool_is_transactional(&dispatch->pool))
-		outcome = OUTCOME_NO_TOPIC;
-	if (outcome == OUTCOME_FAILED)
-		snprintf(dispatch->pool.last_failure, sizeof(dispatch->pool.last_failure),
-				 "Kafka did not take a record for topic \"%s\": %s", record->topic->name,
-				 record->message.reason);
-	if (outcome > setback->outcome)
-		*setback = (Setback){.outcome = outcome, .first = record};
-	if (outcome == setback->outcome)
-	{
-		setback->count++;
-		setback->bytes += blame_most_bytes(&record->message);
-		setback->any_own_timestamp |= record->own_timestamp;
-		setback->any_commit_time |= !record->own_timestamp && !record->restamped;
-	}
-
-	/* A plain producer goes on, unless what it knows of the topic may be stale. */
-	if (member->role != ROLE_ISOLATED || outcome == OUTCOME_NO_TOPIC ||
-		(outcome == OUTCOME_DENIED && !record->in_flight))
-		dispatch_give_up(dispatch, member, outcome > OUTCOME_FAILED);
-}
-
-static void
-note_delivery(Dispatch *dispatch, PoolMember *member, Partition *partition)
-{
-	partition->known_to = member->epoch;
-	partition->delivered_at = dispatch->now;
-	partition->failures = partition->topic->absences = 0;
-	partition->topic->write_denied = false;
-	if (!partition->alone)
-		partition->stalls = 0;
-	if (partition->suspects > 0)
-		partition->suspects--;
-	if (partition->suspects == 0 && partition->in_flight == 0 &&
-		partition->window != WINDOW_UNLIMITED)
-		partition->window =
-			partition->window < UINT16_MAX ? partition->window * WIDENING : WINDOW_UNLIMITED;
-	pool_note_delivery(&dispatch->pool, member);
-}
-
-void
-bursts_take_report(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
-{
-	Partition *partition = record->partition;
-	bool delivered = record->message.outcome == OUTCOME_OK;
-
-	assert(record->in_flight && partition->via == member);
-	if (!delivered)
-		note_failure(dispatch, member, record);
-	record->in_flight = false;
-	partition->in_flight--;
-	partition->topic->in_flight--;
-	dispatch->topics.in_flight--;
-	partition->moved_at = dispatch->now;
-	if (delivered)
-	{
-		note_delivery(dispatch, member, partition);
-		dispatch_deliver(dispatch, record);
-	}
-	else if (record->skipped)
-		dispatch_reject_skipped(dispatch, record);
-	if (partition->in_flight == 0 && partition->setback.outcome)
-		recover(dispatch, partition);
-	if (partition->in_flight < MOST_IN_FLIGHT)
-		topics_wake(&dispatch->topics, partition);
-}
 
 static bool
 is_free_to_send(const Dispatch *dispatch, const Partition *partition)
@@ -248,7 +15,8 @@ is_free_to_send(const Dispatch *dispatch, const Partition *partition)
 	return record && !partition->setback.outcome && dispatch->damage == DAMAGE_NONE &&
 		   partition->topic->state == TOPIC_READY && !partition->topic->awaits_limits &&
 		   partition->retry_at <= dispatch->now &&
-		   !(dispatch->blocked && record->sequence > dispatch->blocked->sequence);
+		   !(dispatch->blocked && record->sequence > dispatch->blocked->sequence &&
+			 (dispatch->config->hold_rejected || pool_is_transactional(&dispatch->pool)));
 }
 
 static void
@@ -273,19 +41,16 @@ next_record(Dispatch *dispatch, Partition *partition)
 		if (!topic->refusals)
 			return record;
 		if (record->refusal)
-		{
-			verdict = blame_judge(record, dispatch->wall_ms);
-			record->refusal = OUTCOME_OK;
-		}
+			verdict = recovery_judge(dispatch, record);
 		else if (!(verdict = blame_predict(record, dispatch->config, dispatch->wall_ms)).cause)
 			return record;
 		else if (!answer_holds_for(&topic->limits_answer, record, dispatch->now))
 		{
-			ask_for_limits(dispatch, topic);
+			topics_want_limits(&dispatch->topics, topic);
 			break;
 		}
-		if (blame_predict(record, dispatch->config, dispatch->wall_ms).cause)
-			acquit(partition);
+		else
+			recovery_review_suspects(dispatch, partition);
 		condemn(dispatch, partition, verdict);
 	}
 	return NULL;
@@ -335,40 +100,70 @@ on_refusal_to_take(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 		condemn(dispatch, partition, (Verdict){CAUSE_OVER_LIMIT, LIMIT_UNKNOWN, NULL_BYTES});
 		return BURST_AGAIN;
 	}
-	note_failure(dispatch, member, record);
-	if (partition->in_flight == 0)
-		recover(dispatch, partition);
+	recovery_take_refusal(dispatch, member, record);
 	return BURST_DONE;
 }
 
+static size_t
+batch_bytes_of(const Dispatch *dispatch, const Topic *topic)
+{
+	return MIN(dispatch->config->batch_bytes, topic->batch_bytes ? topic->batch_bytes : SIZE_MAX);
+}
+
+/* Hands over the partition's first unsent record, and as many more as make a batch with it. */
 static BurstEnd
-send_burst(Dispatch *dispatch, Partition *partition, bool backlog)
+hand_over(Dispatch *dispatch, PoolMember *member, Partition *partition, bool backlog)
 {
 	Topic *topic = partition->topic;
-	size_t room =
-		MIN(dispatch->config->batch_bytes, topic->batch_bytes ? topic->batch_bytes : SIZE_MAX);
+	Handle *handle = &topic->handles[member->role];
+	size_t room = batch_bytes_of(dispatch, topic);
+	HeldRecord *record = partition->unsent;
+	uint32_t left = partition->alone ? 1 : partition->window;
+
+	if (!pool_get_handle(&dispatch->pool, member, handle, topic->name, dispatch->now))
+		return BURST_STARVED;
+	do
+	{
+		room -= MIN(blame_most_bytes(&record->message), room);
+		if (!send_record(dispatch, member, handle->topic, record))
+		{
+			member->wants_hurry = true;
+			return on_refusal_to_take(dispatch, member, record);
+		}
+	} while (--left > 0 && (record = next_record(dispatch, partition)) &&
+			 blame_most_bytes(&record->message) <= room && !blame_is_likely(record));
+	member->wants_hurry |= !backlog || partition->unsent;
+	return BURST_AGAIN;
+}
+
+static bool
+is_in_scope(const Dispatch *dispatch, Scope scope, const Topic *topic)
+{
+	return scope == SCOPE_ALL || (dispatch->topics.in_flight == topic->in_flight &&
+								  (scope != SCOPE_OBSTRUCTED || topic_is_obstructed(topic)));
+}
+
+static BurstEnd
+send_burst(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
+{
+	const Topic *topic = partition->topic;
 	bool is_narrow = partition->window != WINDOW_UNLIMITED || topic->batch_bytes;
 	HeldRecord *record = next_record(dispatch, partition);
 	bool isolated, alone;
 	PoolMember *member;
-	Handle *handle;
 
 	if (!record || (partition->in_flight > 0 &&
 					(partition->alone || is_narrow || partition->in_flight >= MOST_IN_FLIGHT)))
 		return BURST_DONE;
-	if (dispatch->trying && partition->suspects == 0 && partition->in_flight == 0)
+	if (scope == SCOPE_SUSPECTS && partition->suspects == 0 && !blame_is_likely(record))
 	{
 		dispatch_drop(dispatch, record);
 		return BURST_AGAIN;
 	}
-
-	if (dispatch->only_obstructed && !topic_is_obstructed(topic))
+	if (!is_in_scope(dispatch, scope, topic))
 		return BURST_STARVED;
-	if ((dispatch->trying || dispatch->one_topic_at_a_time) &&
-		dispatch->topics.in_flight > topic->in_flight)
-		return BURST_STARVED;
-	alone = blame_most_bytes(&record->message) > room;
-	isolated = partition->window == 1 || (alone && topic->batch_bytes);
+	alone = blame_most_bytes(&record->message) > batch_bytes_of(dispatch, topic);
+	isolated = partition->window == 1 || (alone && topic->batch_bytes) || blame_is_likely(record);
 	member = pool_member(&dispatch->pool,
 						 isolated								 ? ROLE_ISOLATED
 						 : dispatch_is_troubled(dispatch, topic) ? ROLE_TROUBLED
@@ -380,29 +175,12 @@ send_burst(Dispatch *dispatch, Partition *partition, bool backlog)
 			 dispatch->now - partition->delivered_at > TRUST_US;
 	if (partition->in_flight > 0 && (alone || partition->via != member))
 		return BURST_DONE;
-	handle = &topic->handles[member->role];
-	if (!pool_get_handle(&dispatch->pool, member, handle, topic->name, dispatch->now))
-		return BURST_STARVED;
-
 	partition->alone = alone;
-	for (uint32_t left = alone ? 1 : partition->window; record;)
-	{
-		room -= MIN(blame_most_bytes(&record->message), room);
-		if (!send_record(dispatch, member, handle->topic, record))
-		{
-			member->wants_hurry = true;
-			return on_refusal_to_take(dispatch, member, record);
-		}
-		if (--left == 0 || ((record = next_record(dispatch, partition)) &&
-							blame_most_bytes(&record->message) > room))
-			break;
-	}
-	member->wants_hurry |= !backlog || partition->unsent;
-	return BURST_AGAIN;
+	return hand_over(dispatch, member, partition, backlog);
 }
 
 void
-bursts_send(Dispatch *dispatch, bool backlog)
+bursts_send(Dispatch *dispatch, Scope scope, bool backlog)
 {
 	Chain *runnable = &dispatch->topics.runnable;
 
@@ -412,32 +190,9 @@ bursts_send(Dispatch *dispatch, bool backlog)
 		BurstEnd end;
 
 		chain_remove(runnable, &partition->runnable_link);
-		while ((end = send_burst(dispatch, partition, backlog)) == BURST_AGAIN)
+		while ((end = send_burst(dispatch, partition, scope, backlog)) == BURST_AGAIN)
 			continue;
 		if (end == BURST_STARVED)
 			topics_wake(&dispatch->topics, partition);
 	}
-}
-
-bool
-bursts_are_overdue(const Dispatch *dispatch, const Partition *partition)
-{
-	return partition->in_flight > 0 && !partition->via->withdrawing_since &&
-		   !pool_is_transactional(&dispatch->pool) &&
-		   dispatch->now - MAX(partition->moved_at, dispatch->unreachable_at) >
-			   STALL_US << MIN(partition->stalls, MOST_STALL_DOUBLINGS);
-}
-
-/*
- * librdkafka can retry for ever: with a leader's epoch from a topic that was deleted since, or with
- * a batch that the broker calls invalid. A new producer mends the first, and a plain one shows the
- * second.
- */
-void
-bursts_note_stall(Dispatch *dispatch, Partition *partition)
-{
-	if (++partition->stalls > 1 || partition->alone)
-		isolate(partition, partition->in_flight);
-	dispatch_note_trouble(dispatch, partition->topic);
-	dispatch_give_up(dispatch, partition->via, true);
 }

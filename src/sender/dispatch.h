@@ -28,11 +28,9 @@ typedef struct Dispatch
 	uint64_t sent; /* records, ever */
 	uint64_t finished;
 	Damage damage;
-	bool one_topic_at_a_time; /* since a transaction was denied some topic, and did not say which */
-	bool only_obstructed;	  /* the others would be sent in vain */
-	bool trying;			  /* the transaction will be thrown away, so only suspects are sent */
 
-	/* The earliest record that is held for a person. Nothing after it is sent. */
+	/* The earliest record that is held for a person. With on_error = stop, nothing after it is
+	 * sent. */
 	HeldRecord *blocked;
 	Verdict blocked_verdict;
 	size_t skipped; /* records that were skipped in flight and are not back */

@@ -1,9 +1,9 @@
 #include <stdio.h>
 
-#include "sender/bursts.h"
 #include "sender/dispatcher.h"
 #include "sender/memory.h"
 #include "sender/metadata.h"
+#include "sender/recovery.h"
 
 /* The timers are looked at in sweeps over the busy topics, which get rarer as those get many. */
 #define SWEEP_US MILLISECONDS(20)
@@ -50,7 +50,7 @@ dispatcher_poll(Dispatch *dispatch, const ProduceMessage *own)
 		{
 			member->in_flight--;
 			if (message != own)
-				bursts_take_report(dispatch, member, (HeldRecord *) message);
+				recovery_take_report(dispatch, member, (HeldRecord *) message);
 			else if (message->outcome != OUTCOME_OK)
 				dispatch_give_up(dispatch, member, false);
 		}
@@ -75,10 +75,10 @@ sweep(Dispatch *dispatch)
 			if (topic->partitions[i] && topic->partitions[i]->in_flight == 0)
 				topics_wake(topics, topic->partitions[i]);
 	}
-	topics_forget_idle(topics, dispatch->config, dispatch->now);
+	topics_tend_idle(topics, dispatch->config, dispatch->now);
 	dispatch->sweep_at =
 		dispatch->now +
-		MIN(SWEEP_US + (int64_t) topics->busy.length * SWEEP_US_PER_TOPIC, MOST_SWEEP_US);
+		MIN(SWEEP_US + (int64_t) topics_count(topics) * SWEEP_US_PER_TOPIC, MOST_SWEEP_US);
 }
 
 void
@@ -180,10 +180,8 @@ dispatcher_note_abort(Dispatch *dispatch, bool denied)
 			suspects++;
 		}
 	if (suspects == 1)
-		bursts_note_denial(dispatch, suspect);
-	dispatch->one_topic_at_a_time |= denied;
+		recovery_note_denial(dispatch, suspect);
 	dispatch->damage = DAMAGE_NONE;
-	dispatch->trying = true;
 	dispatch->pool.roles[ROLE_MAIN].member->epoch = ++dispatch->pool.generations;
 	sweep(dispatch);
 }

@@ -1,6 +1,6 @@
-#include "sender/bursts.h"
 #include "sender/memory.h"
 #include "sender/metadata.h"
+#include "sender/recovery.h"
 
 /* A topic that a broker makes on demand is there in a moment. */
 #define EARLY_US SECONDS(2)
@@ -10,6 +10,7 @@
 /* However many topics are missing, so many are asked about again in a second. */
 #define RETRIES_PER_SECOND 200
 
+#define ANSWER_VALID_US SECONDS(3)
 #define AFTER_FAILURE_US MILLISECONDS(100)
 #define CLIENT_IDLE_US SECONDS(5)
 #define BATCH_HEADER_BYTES 128
@@ -74,7 +75,7 @@ static bool
 has_overdue_partition(const Dispatch *dispatch, const Topic *topic)
 {
 	for (int32_t i = 0; topic->in_flight > 0 && i < topic->partition_count; i++)
-		if (topic->partitions[i] && bursts_are_overdue(dispatch, topic->partitions[i]))
+		if (topic->partitions[i] && recovery_is_overdue(dispatch, topic->partitions[i]))
 			return true;
 	return false;
 }
@@ -126,9 +127,9 @@ review_partitions(Dispatch *dispatch, Topic *topic, const bool *has_leader)
 			continue;
 		if (!has_leader[i])
 			partition->moved_at = dispatch->now;
-		else if (bursts_are_overdue(dispatch, partition))
-			bursts_note_stall(dispatch, partition);
-		bursts_review_suspects(dispatch, partition);
+		else if (recovery_is_overdue(dispatch, partition))
+			recovery_note_stall(dispatch, partition);
+		recovery_review_suspects(dispatch, partition);
 		topics_wake(&dispatch->topics, partition);
 	}
 }
@@ -140,7 +141,7 @@ state_for(const Topic *topic, const LookupTopic *found)
 		return topic->state == TOPIC_READY && found->partition_count >= topic->partition_count
 				   ? TOPIC_READY
 				   : TOPIC_UNKNOWN;
-	if (found->finding == FOUND_NOTHING_SURE && topic->state == TOPIC_READY)
+	if (topic->held == 0 || (found->finding == FOUND_NOTHING_SURE && topic->state == TOPIC_READY))
 		return TOPIC_UNKNOWN;
 	return found->finding == FOUND_DENIED ? TOPIC_DENIED : TOPIC_MISSING;
 }
@@ -183,6 +184,7 @@ end_lookup(Dispatch *dispatch)
 {
 	Lookup *lookup = &dispatch->lookup;
 
+	dispatch->asking.valid_until = dispatch->now + ANSWER_VALID_US;
 	if (failure_is_set(&lookup->failure) && !failure_is_set(dispatch->failure))
 		*dispatch->failure = lookup->failure;
 	if (!(dispatch->lookup_has_client = lookup->answered) && lookup->count > 0)
@@ -222,7 +224,8 @@ start_lookup(Dispatch *dispatch)
 		strcpy(question->name, topic->name);
 	}
 	lookup->answered = false;
-	dispatch->asking = (Answer){dispatch->now, dispatch->topics.next_sequence};
+	dispatch->asking =
+		(Answer){.at = dispatch->now, .before_sequence = dispatch->topics.next_sequence};
 	lookup_start(dispatch->config, lookup);
 }
 

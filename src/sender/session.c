@@ -111,7 +111,7 @@ deliver(Session *session)
 	if (failure_is_set(&session->failure))
 		return;
 	if (!is_transactional(session))
-		bursts_send(dispatch, session->backlog);
+		bursts_send(dispatch, SCOPE_ALL, session->backlog);
 	else if (session->fencing.state != FENCING_CLAIMED)
 		fencing_work(&session->fencing, dispatch);
 	else
@@ -120,7 +120,9 @@ deliver(Session *session)
 
 	/* Sending may have raised a question. */
 	metadata_work(dispatch);
-	for (; session->topics_skipped > 0 && dispatch->skipped == 0; session->topics_skipped--)
+	for (; session->topics_skipped > 0 && dispatch->skipped == 0 &&
+		   !transactions_are_spoilt(&session->kafka_txn);
+		 session->topics_skipped--)
 		replies_add(&session->replies, &(Message){.type = MESSAGE_TOPIC_SKIPPED});
 }
 

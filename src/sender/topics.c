@@ -268,6 +268,13 @@ topics_want_lookup(Topics *topics, Topic *topic)
 		chain_append(&topics->to_look_up, &topic->lookup_link);
 }
 
+void
+topics_want_limits(Topics *topics, Topic *topic)
+{
+	topic->awaits_limits = true;
+	topics_want_lookup(topics, topic);
+}
+
 HeldRecord *
 topics_first_record(const Topic *topic)
 {
@@ -285,7 +292,7 @@ topics_first_record(const Topic *topic)
 }
 
 void
-topics_forget_idle(Topics *topics, const Config *config, Instant now)
+topics_tend_idle(Topics *topics, const Config *config, Instant now)
 {
 	Topic *topic;
 
@@ -302,4 +309,13 @@ topics_forget_idle(Topics *topics, const Config *config, Instant now)
 		free(topic);
 		topics->last_found = NULL;
 	}
+	for (topic = TOPIC_OF(topics->idle.first); topic; topic = TOPIC_OF(topic->link.next))
+		if (now - topic->answer.at > config->refresh_us)
+		{
+			/* Its next record must neither go by an old count, nor find its timeout used up. */
+			if (topic->state == TOPIC_READY)
+				topics_want_lookup(topics, topic);
+			else if (now - topic->idle_since > config->refresh_us)
+				topic->state = TOPIC_UNKNOWN;
+		}
 }

@@ -17,6 +17,7 @@
 #include "sender/lookup.h"
 #include "sender/pool.h"
 
+#define MOST_IN_FLIGHT 5 /* see sender/bursts.h */
 #define WINDOW_UNLIMITED UINT32_MAX
 
 typedef struct Partition Partition;
@@ -86,7 +87,8 @@ typedef enum TopicState
 /* What a lookup said holds for the records that had arrived when it began. */
 typedef struct Answer
 {
-	Instant at;
+	Instant at; /* when it began */
+	Instant valid_until;
 	uint64_t before_sequence;
 } Answer;
 
@@ -116,6 +118,8 @@ struct Topic
 	bool awaits_limits;
 	TopicLimits limits;
 	Answer limits_answer;
+	bool suspects_keyless;	 /* after a refusal that its limits do not explain */
+	size_t suspect_bytes;	 /* likewise, from this size on; or 0 */
 	size_t batch_bytes;		 /* 0 until a batch was too large */
 	int64_t restamp_through; /* what committed until then gets the time of its sending */
 
@@ -164,13 +168,17 @@ extern void topics_set_partitions(Topics *topics, Topic *topic, int32_t count);
 extern void topics_wake(Topics *topics, Partition *partition);
 extern void topics_want_lookup(Topics *topics, Topic *topic);
 
+/* The topic sends nothing until the answer has come. */
+extern void topics_want_limits(Topics *topics, Topic *topic);
+
 /* Calls `visit` for each admitted record of the topic, which it may dismiss. */
 extern void topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument);
 
 /* The earliest admitted record of the topic, or NULL. */
 extern HeldRecord *topics_first_record(const Topic *topic);
 
-extern void topics_forget_idle(Topics *topics, const Config *config, Instant now);
+/* Forgets the topics that have been idle for long, and has the others looked up in time. */
+extern void topics_tend_idle(Topics *topics, const Config *config, Instant now);
 
 static inline size_t
 topics_count(const Topics *topics)
@@ -187,7 +195,7 @@ topic_is_obstructed(const Topic *topic)
 static inline bool
 answer_holds_for(const Answer *answer, const HeldRecord *record, Instant now)
 {
-	return record->sequence < answer->before_sequence && now - answer->at < SECONDS(3);
+	return record->sequence < answer->before_sequence && now < answer->valid_until;
 }
 
 #endif

@@ -107,7 +107,7 @@ rewind_relay(Transactions *kafka_txn)
 		chain_remove(&kafka_txn->waiting, &record->link);
 		topics_release(&dispatch->topics, record, dispatch->now);
 	}
-	dispatch->trying = false;
+	kafka_txn->in_trial = false;
 	pool_discard_main(&dispatch->pool);
 	kafka_txn->fencing->state = FENCING_NEW;
 	kafka_txn->progress = (Progress){.commit_ended = true};
@@ -230,7 +230,10 @@ time_out(Transactions *kafka_txn)
 	const Dispatch *dispatch = kafka_txn->dispatch;
 
 	if (kafka_txn->stalled)
-		fail(kafka_txn, FAILURE_KAFKA, producer_last_error(member_of(kafka_txn)->producer));
+		fail(kafka_txn, FAILURE_KAFKA,
+			 member_of(kafka_txn)->in_flight == 0 && dispatch->topics.admitted == 0
+				 ? "it waited for dead letters to be stored"
+				 : producer_last_error(member_of(kafka_txn)->producer));
 	else if (kafka_txn->first_commit != kafka_txn->last_commit)
 		fail(kafka_txn, FAILURE_TOO_MANY_COMMITS, "it held too much");
 	else
@@ -250,11 +253,12 @@ watch(Transactions *kafka_txn)
 	const Dispatch *dispatch = kafka_txn->dispatch;
 	int64_t timeout = dispatch->config->transaction_timeout_us;
 	const char *fatal = producer_fatal_error(member_of(kafka_txn)->producer);
-	bool awaits_kafka = dispatch->topics.admitted > 0 || member_of(kafka_txn)->in_flight > 0;
+	bool is_kept_waiting = dispatch->topics.admitted > 0 || member_of(kafka_txn)->in_flight > 0 ||
+						   kafka_txn->phase == PHASE_AWAITING || kafka_txn->progress.storing;
 
 	kafka_txn->stalled |= dispatch->now - kafka_txn->moved_at > MIN(STALL_US, timeout / 2) &&
 						  kafka_txn->sending_since;
-	if (dispatch->finished != kafka_txn->finished || !awaits_kafka || !kafka_txn->sending_since)
+	if (dispatch->finished != kafka_txn->finished || !is_kept_waiting || !kafka_txn->sending_since)
 		kafka_txn->moved_at = dispatch->now;
 	kafka_txn->finished = dispatch->finished;
 	if (fatal)
@@ -269,14 +273,25 @@ watch(Transactions *kafka_txn)
 	return false;
 }
 
+static Scope
+scope_of(const Transactions *kafka_txn)
+{
+	const Dispatch *dispatch = kafka_txn->dispatch;
+
+	if (kafka_txn->phase == PHASE_TRYING)
+		return SCOPE_SUSPECTS;
+	if (!dispatch->blocked && dispatcher_stuck_record(dispatch, patience(kafka_txn)))
+		return SCOPE_OBSTRUCTED;
+	return kafka_txn->was_denied ? SCOPE_ONE_TOPIC : SCOPE_ALL;
+}
+
 static void
 send_records(Transactions *kafka_txn)
 {
 	Dispatch *dispatch = kafka_txn->dispatch;
 
-	dispatch->only_obstructed = kafka_txn->phase != PHASE_TRYING && !dispatch->blocked &&
-								dispatcher_stuck_record(dispatch, patience(kafka_txn));
-	bursts_send(dispatch, kafka_txn->progress.backlog && kafka_txn->phase == PHASE_FILLING);
+	bursts_send(dispatch, scope_of(kafka_txn),
+				kafka_txn->progress.backlog && kafka_txn->phase == PHASE_FILLING);
 	if (has_sent(kafka_txn) && !kafka_txn->sending_since)
 		kafka_txn->sending_since = dispatch->now;
 }
@@ -330,10 +345,10 @@ step_is_done(Transactions *kafka_txn)
 static void
 end_commit(Transactions *kafka_txn)
 {
-	Dispatch *dispatch = kafka_txn->dispatch;
+	const Dispatch *dispatch = kafka_txn->dispatch;
 	int64_t took = MAX(dispatch->now - kafka_txn->opened_at, FILL_US / 8);
 
-	dispatch->one_topic_at_a_time = false;
+	kafka_txn->was_denied = false;
 	replies_add(dispatch->replies, &(Message){.type = MESSAGE_COMMITTED});
 	begin(kafka_txn, PHASE_IDLE);
 
@@ -367,6 +382,8 @@ end_abort(Transactions *kafka_txn)
 	Producer *producer = member_of(kafka_txn)->producer;
 	bool denied = producer_was_denied(producer);
 
+	kafka_txn->was_denied |= denied;
+
 	/*
 	 * If its first partition was denied, the broker knows of no transaction, and its refusal to
 	 * abort ends the producer. The next one settles whatever is left when it takes the id.
@@ -383,11 +400,12 @@ end_abort(Transactions *kafka_txn)
 	/* A refused batch leaves a gap in its sequence, which spoils the next transaction too. */
 	kafka_txn->unexplained =
 		dispatch->damage == DAMAGE_UNEXPLAINED && !denied ? kafka_txn->unexplained + 1 : 0;
-	if (kafka_txn->unexplained > (dispatch->trying ? MOST_UNEXPLAINED_TRIALS : 0))
+	if (kafka_txn->unexplained > (kafka_txn->in_trial ? MOST_UNEXPLAINED_TRIALS : 0))
 		fail(kafka_txn, FAILURE_KAFKA,
 			 dispatch->pool.last_failure[0] ? dispatch->pool.last_failure
 											: producer_last_error(producer));
 	dispatcher_note_abort(dispatch, denied);
+	kafka_txn->in_trial = true;
 	begin(kafka_txn, PHASE_TRYING);
 }
 
@@ -487,6 +505,7 @@ transactions_skip_topic(Transactions *kafka_txn, const Topic *topic)
 {
 	ChainLink *next;
 
+	kafka_txn->trial_is_over = true;
 	for (ChainLink *link = kafka_txn->waiting.first; link; link = next)
 	{
 		HeldRecord *record = RECORD_OF(link);
@@ -498,6 +517,13 @@ transactions_skip_topic(Transactions *kafka_txn, const Topic *topic)
 		topics_admit(&kafka_txn->dispatch->topics, record);
 		dispatch_reject_skipped(kafka_txn->dispatch, record);
 	}
+}
+
+bool
+transactions_are_spoilt(const Transactions *kafka_txn)
+{
+	return kafka_txn->dispatch->damage || kafka_txn->phase == PHASE_ABORTING ||
+		   kafka_txn->phase == PHASE_TRYING;
 }
 
 int64_t

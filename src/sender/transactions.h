@@ -9,10 +9,11 @@
  *   AWAITING -> POSITIONED -> COMMITTING -> IDLE
  *
  *   any of these -> ABORTING   a record was refused, or has to wait while others are out
- *   ABORTING <-> TRYING        the suspects are sent in transactions that are thrown away, until
- * each is rejected or accepted, and nothing has to wait TRYING -> REWINDING        the trial is
- * over, and the relay is to read the commits again IDLE -> REWINDING          the producer holds
- * too many idle topics REWINDING -> IDLE          a new producer has taken the id
+ *   ABORTING <-> TRYING        the suspects are sent in transactions that are thrown away,
+ *                              until each is rejected or accepted, and nothing has to wait
+ *   TRYING -> REWINDING        the trial is over, and the relay is to read the commits again
+ *   IDLE -> REWINDING          the producer holds too many idle topics
+ *   REWINDING -> IDLE          a new producer has taken the id
  *
  * Nothing is committed by a producer that has aborted. librdkafka can then number its next records
  * like those that were on the wire, and a broker would take them for repeats and drop them.
@@ -56,6 +57,8 @@ typedef struct Transactions
 	Instant opened_at;
 	uint64_t sent_before; /* Dispatch.sent when it began */
 	Instant sending_since;
+	bool was_denied; /* some topic, since the last commit */
+	bool in_trial;
 	bool trial_is_over;
 	int unexplained; /* aborts in a row */
 	Instant withdrawn_at;
@@ -70,7 +73,11 @@ typedef struct Transactions
 extern void transactions_init(Transactions *kafka_txn, Dispatch *dispatch, Fencing *fencing);
 extern void transactions_receive(Transactions *kafka_txn, const RecordMessage *message);
 extern void transactions_take_position(Transactions *kafka_txn, Bytes position);
+
+/* A trial may have dropped some of the topic's records, so it ends, and the relay reads them again.
+ */
 extern void transactions_skip_topic(Transactions *kafka_txn, const Topic *topic);
+extern bool transactions_are_spoilt(const Transactions *kafka_txn);
 
 /* Admits, sends, and ends the open transaction when it is time. */
 extern void transactions_work(Transactions *kafka_txn);

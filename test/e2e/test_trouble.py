@@ -8,6 +8,7 @@ from observe import (
     NO_AUTO_CREATE,
     delivered,
     first_deliveries,
+    notices,
     peak_private_memory,
     private_memory,
     refusal,
@@ -210,6 +211,25 @@ def test_skip_topic_with_on_error_stop(make_relay, kafka, topic, new_topic, deli
     assert values(delivered(relay, kafka)) == payloads
 
 
+def test_a_retry_waits_for_the_position_to_pass_its_letter(make_relay, private_kafka, new_topic):
+    relay = make_relay("exactly_once")
+    private_kafka.create_topic(relay.topic)
+    skipped, missing = new_topic(), new_topic()
+    insert_numbers(relay, 2, f"CASE n WHEN 1 THEN '{relay.topic}' ELSE '{missing}' END")
+    payloads = relay.emit(1, skipped)
+    relay.wait_state("retrying", missing)
+    assert skip_topic(relay, skipped) == 1
+    private_kafka.create_topic(skipped)
+
+    said = notices(relay, "SELECT pglsn_kafka.retry_dead_letters()")
+    private_kafka.create_topic(missing)
+    relay.flush()
+    relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
+
+    assert values(delivered(relay, private_kafka, skipped)) == payloads
+    assert "1 dead letter is not retried yet" in said
+
+
 # Rejected records
 
 FAULTS = {
@@ -252,7 +272,8 @@ def test_rejected_records_where_the_topics_limits_cannot_be_read(
     deny(ResourceType.TOPIC, topic + "-strict", AclOperation.DESCRIBE_CONFIGS)
     relay = make_relay(delivery, brokers=strict_kafka.bootstrap)
 
-    check_rejections(relay, strict_kafka, fault, 500, 130)
+    check_rejections(relay, strict_kafka, fault, 3000, 100)
+    assert relay.server.log().count("starting logical decoding") < 10, "not one for each record"
 
 
 def test_a_limit_that_was_raised_holds_at_once(make_relay, kafka, topic):
@@ -291,7 +312,58 @@ def test_a_record_that_the_broker_calls_corrupt(make_relay, strict_kafka, proxy,
     assert [letter["payload"] for letter in relay.dead_letters()] == [POISON]
 
 
+@pytest.mark.parametrize("bad_rows", [1, 2000], ids=["for the position", "for the buffer"])
+def test_a_transaction_that_waits_for_a_dead_letter_is_not_too_large(
+    make_relay, kafka, topic, bad_rows
+):
+    kafka.create_topic(topic)
+    options = "transaction.timeout.ms=2000"
+    relay = make_relay("exactly_once", kafka_options=options, max_buffer="256kB")
+    with relay.connect(autocommit=False) as locker:
+        locker.execute("LOCK pglsn_kafka.dead_letters IN SHARE MODE")
+        insert_numbers(relay, 1 + bad_rows, f"CASE n WHEN 1 THEN '{topic}' ELSE 'a b' END")
+        wait_stats(relay, lambda stats: stats["restarts"] > 0 or stats["state"] == "blocked")
+
+    assert numbers(delivered(relay, kafka)) == [1]
+    assert letter_count(relay) == bad_rows
+
+
+def test_a_timestamp_that_grew_too_old_holds_up_no_other_topic(make_relay, kafka, topic, new_topic):
+    strict = kafka.create_topic(new_topic(), config={"message.timestamp.before.max.ms": 1000})
+    relay = make_relay()
+    relay.sql(f"""
+        CREATE TABLE timed (payload text, at timestamptz);
+        SELECT pglsn_kafka.add_route('timed', '{strict}', timestamp_column => 'at')""")
+    relay.pause()
+    relay.sql("INSERT INTO timed VALUES ('1', now())")
+    aged = "SELECT now() > at + '1.2s' FROM timed"
+    wait_until(lambda: relay.value(aged), 30, "the row to grow old")
+    relay.resume(wait=False)
+    relay.wait_state("blocked", "too old")
+
+    payloads = relay.emit(3)
+
+    assert values(kafka.consume(topic, 3)) == payloads
+
+
 # Partitions and leaders
+
+
+def test_a_quiet_topics_keys_follow_its_new_partitions(make_relay, kafka, topic):
+    kafka.create_topic(topic)
+    relay = make_relay(kafka_options="topic.metadata.refresh.interval.ms=200")
+    relay.emit(1)
+    relay.flush()
+    admin = kafka.admin()
+    admin.create_partitions([NewPartitions(topic, 8)])[topic].result()
+    quiet = "SELECT now() > last_delivery_at + '3s' FROM pglsn_kafka.stats"
+    wait_until(lambda: relay.value(quiet), 30, "the topic to be quiet for many intervals")
+
+    for _ in range(2):
+        insert_numbers(relay, 20, f"'{topic}'")
+        relay.flush()
+
+    assert len({(record.key, record.partition) for record in kafka.read_all(topic)}) == 21
 
 
 @BOTH_MODES

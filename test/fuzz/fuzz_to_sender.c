@@ -25,7 +25,7 @@ compose(ByteQueue *out, Unpacker in, SenderMode mode)
 		EventId id = {.commit_lsn = b / 16};
 
 		if (message.type == MESSAGE_PROGRESS)
-			message.progress = (Progress){a & 1, a & 2, a & 4, a == 255};
+			message.progress = (Progress){a & 1, a & 2, a & 4, a == 255, a & 8};
 		else if (message.type == MESSAGE_SKIP)
 			message.skip = id;
 		else if (message.type == MESSAGE_SKIP_TOPIC)

@@ -271,7 +271,7 @@ answer_lookup(Lookup *lookup)
 		int number = topic_number(found->name);
 		const ModelTopic *topic = &model.topics[number % MODEL_TOPICS];
 
-		found->finding = goes_wrong() || topic->being_made								  ? FOUND_NOTHING_SURE
+		found->finding = goes_wrong() || topic->being_made			  ? FOUND_NOTHING_SURE
 						 : number == POSITION_TOPIC || topic->missing ? FOUND_MISSING
 						 : topic->hidden							  ? FOUND_DENIED
 																	  : FOUND_TOPIC;
