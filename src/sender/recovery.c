@@ -88,7 +88,10 @@ recover_from_refusal(Dispatch *dispatch, Partition *partition)
 		isolate(partition, FEW_RECORDS / 2);
 	}
 	else if (setback->outcome == OUTCOME_TOO_LARGE && setback->count > 1)
+	{
 		topic->batch_bytes = setback->bytes / 2;
+		partition->suspects = setback->count;
+	}
 	else if (setback->count <= FEW_RECORDS)
 		isolate(partition, setback->count);
 	else
