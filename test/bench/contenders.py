@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import Postgres, Relay, relay_settings, wait_until
 from harness.debezium import router_options
-from harness.process import spawn
+from harness.process import children, spawn
 from harness.relay import OUTBOX_DDL
 
 from .lab import END_TOPIC, Lab, program, socket_conninfo
@@ -44,7 +44,7 @@ class Session:
     """A contender that is streaming."""
 
     server: Postgres
-    pid: int
+    pids: tuple[int, ...]  # all of its own processes: for a relay, its sender too
     walsender: int
     check: Callable[[], None]  # raises if the contender has failed
     tally: Path | None = None  # where a reader that discards reports, as Kafka gets nothing
@@ -101,14 +101,16 @@ def _relay(lab: Lab, name: str) -> Iterator[Session]:
         server.sql("CREATE EXTENSION pglsn_kafka")
         relay = Relay(server)
         pid = relay.wait_state("streaming", timeout=120)["pid"]
+        pids = (pid, relay.sender_pid())
         walsender = _walsender(server)
 
         def check() -> None:
             stats = relay.stats()
-            if stats["state"] == "blocked" or stats["pid"] != pid or stats["dead_letters"]:
+            replaced = (stats["pid"], *children(pid)) != pids
+            if stats["state"] == "blocked" or replaced or stats["dead_letters"]:
                 raise RuntimeError(f"the relay failed: {stats}\n{server.log()[-4000:]}")
 
-        yield Session(server, pid, walsender, check)
+        yield Session(server, pids, walsender, check)
 
 
 @contextmanager
@@ -123,7 +125,7 @@ def _debezium(lab: Lab, tuning: dict[str, object]) -> Iterator[Session]:
     with lab.server() as server:
         server.sql(_OUTBOX)
         with worker.connector(name, server, "queue.events", {**tuning, **router_options(routing)}):
-            yield Session(server, worker.pid, _walsender(server), lambda: worker.check(name))
+            yield Session(server, (worker.pid,), _walsender(server), lambda: worker.check(name))
 
 
 @contextmanager
@@ -151,7 +153,7 @@ def _reader(lab: Lab, name: str) -> Iterator[Session]:
 
         try:
             yield Session(
-                server, reader.pid, _walsender(server), check, output if discards else None
+                server, (reader.pid,), _walsender(server), check, output if discards else None
             )
         finally:
             reader.kill()

@@ -90,13 +90,16 @@ def warm_up(lab: Lab, session: Session, workload: Workload, topics: Sequence[str
 def drain(
     lab: Lab, session: Session, workload: Workload, topics: Sequence[str], perf: Path | None = None
 ) -> Run:
-    pids = (session.pid, session.walsender)
     finish = _tally_watch(session.tally, session) if session.tally else None
     offsets = lab.end_offsets(topics)
     with _end_watch(lab, session) as await_end_event:
         _freeze_walsender(session)
         _write(session.server, workload)
-        with profiled(pids, perf), Meter(*pids) as meter:
+        with (
+            profiled((*session.pids, session.walsender), perf),
+            Meter(*session.pids) as contender,
+            Meter(session.walsender) as walsender,
+        ):
             start = time.time()
             os.kill(session.walsender, signal.SIGCONT)
             if finish:
@@ -111,10 +114,10 @@ def drain(
     return Run(
         events=workload.events,
         seconds=end - start,
-        cpu_seconds=sum(meter.cpu.values()),
-        walsender_cpu_seconds=meter.cpu[session.walsender],
-        peak_mb=meter.peak_mb[session.pid],
-        walsender_peak_mb=meter.peak_mb[session.walsender],
+        cpu_seconds=contender.cpu_seconds + walsender.cpu_seconds,
+        walsender_cpu_seconds=walsender.cpu_seconds,
+        peak_mb=contender.peak_mb,
+        walsender_peak_mb=walsender.peak_mb,
     )
 
 

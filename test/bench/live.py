@@ -104,7 +104,7 @@ def _beside_pgbench(lab: Lab, name: str, seconds: int) -> tuple[float, float]:
         insert = "INSERT INTO queue.events (topic, payload) VALUES (%s, %s)"
         with (
             session.server.connect() as connection,
-            Meter(session.pid, session.walsender) as meter,
+            Meter(*session.pids, session.walsender) as meter,
             ThreadPoolExecutor(1) as pool,
         ):
             load = pool.submit(_run_pgbench, session.server, seconds)
@@ -113,7 +113,7 @@ def _beside_pgbench(lab: Lab, name: str, seconds: int) -> tuple[float, float]:
                 connection.execute(insert, [topics[0], sent[-1].decode()])
                 wait([load], timeout=1)
         _check_ticks(lab, topics[0], sent)
-        return load.result(), sum(meter.cpu.values()) / seconds
+        return load.result(), meter.cpu_seconds / seconds
 
 
 def _check_ticks(lab: Lab, topic: str, sent: Sequence[bytes]) -> None:
