@@ -115,7 +115,7 @@ def main() -> None:
             print(f"\n{report.markdown()}", flush=True)
             targets += [[section, *target.cells()] for target in report.targets]
             if arguments.publish:
-                publish.write_region(section, f"{report.markdown()}\n\n`{command}` on {setup}.")
+                publish.write_region(section, f"{report.figures()}\n\n`{command}` on {setup}.")
                 if section in publish.PANELS:
                     publish.draw_panel(section, report.rates)
     print(f"\n## Every run's records were verified [{time.monotonic() - started:.0f} s]")

@@ -38,6 +38,10 @@ class Report:
         if top is not None and bottom is not None:
             self.targets.append(Target(what, top / bottom, limit, at_most=True))
 
+    def figures(self) -> str:
+        """What the manual shows."""
+        return f"{self.caption}\n\n{table(self.columns, self.rows)}"
+
     def markdown(self) -> str:
         parts = [self.caption, table(self.columns, self.rows)]
         if self.targets:
