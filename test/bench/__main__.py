@@ -17,8 +17,8 @@ from harness import Installation
 from harness.debezium import CONNECT_VERSION, DEBEZIUM_VERSION
 from harness.kafka import kafka_jars
 
-from . import live, publish, throughput
-from .contenders import LABELS, NEED_WAL2JSON, debezium_tuning
+from . import live, publish, release, throughput
+from .contenders import LABELS, NEED_WAL2JSON, RELEASED, debezium_tuning
 from .lab import DEBEZIUM_JVM, Lab, Options
 from .report import Report, table
 
@@ -93,6 +93,9 @@ def main() -> None:
     if not installation.has_wal2json:
         print(f"wal2json is not installed; leaving out {', '.join(NEED_WAL2JSON)}.")
         names = [name for name in names if name not in NEED_WAL2JSON]
+    if not release.is_available():
+        print(f"git does not have commit {release.COMMIT}; leaving out {release.VERSION}.")
+        names = [name for name in names if name not in RELEASED.values()]
     perf = arguments.perf and arguments.perf.resolve()
     options = Options(names, arguments.scale, arguments.repeats, arguments.kafka_options, perf)
     setup = describe_setup(installation)
@@ -109,12 +112,12 @@ def main() -> None:
         for section in (name for name in SECTIONS if name in arguments.only):
             print(f"\n## {section} [{time.monotonic() - started:.0f} s]\n", flush=True)
             report = SECTIONS[section](lab)
-            if not report.rows:
+            if not report.rows and not report.unpublished_rows:
                 print("None of these contenders runs in this section.")
                 continue
             print(f"\n{report.markdown()}", flush=True)
             targets += [[section, *target.cells()] for target in report.targets]
-            if arguments.publish:
+            if arguments.publish and report.rows:
                 publish.write_region(section, f"{report.figures()}\n\n`{command}` on {setup}.")
                 if section in publish.PANELS:
                     publish.draw_panel(section, report.rates)

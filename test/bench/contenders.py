@@ -11,6 +11,7 @@ from harness.debezium import router_options
 from harness.process import children, spawn
 from harness.relay import OUTBOX_DDL
 
+from . import release
 from .lab import END_TOPIC, Lab, program, socket_conninfo
 
 LABELS = {
@@ -24,7 +25,10 @@ LABELS = {
     "direct": "straight to Kafka",
 }
 RELAYS = ("native", "exactly-once", "wal2json")
-NEED_WAL2JSON = ("wal2json", "one-at-a-time", "wal2json-ceiling")
+# Each of those as it was released. They are in the benchmark's output, but not in the manual.
+RELEASED = {name: f"{name}-{release.VERSION}" for name in RELAYS}
+LABELS |= {old: f"{LABELS[name]}, {release.VERSION}" for name, old in RELEASED.items()}
+NEED_WAL2JSON = ("wal2json", RELEASED["wal2json"], "one-at-a-time", "wal2json-ceiling")
 MAX_BUFFER_MB = 64
 
 # Debezium's router needs a key column; it stays NULL. Without compression, writing is quicker.
@@ -48,6 +52,7 @@ class Session:
     walsender: int
     check: Callable[[], None]  # raises if the contender has failed
     tally: Path | None = None  # where a reader that discards reports, as Kafka gets nothing
+    transactional: Relay | None = None  # the relay, if its records count only once committed
 
 
 def debezium_tuning(topics: int = 1, low_latency: bool = False) -> dict[str, object]:
@@ -74,7 +79,7 @@ def debezium_tuning(topics: int = 1, low_latency: bool = False) -> dict[str, obj
 
 @contextmanager
 def start(lab: Lab, name: str, topics: int = 1, low_latency: bool = False) -> Iterator[Session]:
-    if name in RELAYS:
+    if name in (*RELAYS, *RELEASED.values()):
         contender = _relay(lab, name)
     elif name == "debezium":
         contender = _debezium(lab, debezium_tuning(topics, low_latency))
@@ -86,31 +91,46 @@ def start(lab: Lab, name: str, topics: int = 1, low_latency: bool = False) -> It
 
 
 @contextmanager
-def _relay(lab: Lab, name: str) -> Iterator[Session]:
+def start_relay(lab: Lab, name: str, **more_settings: object) -> Iterator[Relay]:
+    stage = lab.stage if name in RELAYS else lab.release_stage
     settings = relay_settings(
-        lab.stage,
+        stage,
         lab.kafka.bootstrap,
-        decoder="wal2json" if name == "wal2json" else "native",
-        delivery="exactly_once" if name == "exactly-once" else "at_least_once",
+        decoder="wal2json" if name in NEED_WAL2JSON else "native",
+        delivery="exactly_once" if name.startswith("exactly-once") else "at_least_once",
         transactional_id=f"bench-{next(_session_numbers)}",
         max_buffer=f"{MAX_BUFFER_MB}MB",
         kafka_options=f"compression.codec=none {lab.options.kafka_options}",
+        **more_settings,
     )
-    with lab.server(settings) as server:
+    with lab.server(settings, stage) as server:
         server.sql(_OUTBOX)
         server.sql("CREATE EXTENSION pglsn_kafka")
         relay = Relay(server)
-        pid = relay.wait_state("streaming", timeout=120)["pid"]
-        pids = (pid, relay.sender_pid())
-        walsender = _walsender(server)
+        relay.wait_state("streaming", timeout=120)
+        yield relay
 
-        def check() -> None:
-            stats = relay.stats()
-            replaced = (stats["pid"], *children(pid)) != pids
-            if stats["state"] == "blocked" or replaced or stats["dead_letters"]:
-                raise RuntimeError(f"the relay failed: {stats}\n{server.log()[-4000:]}")
 
-        yield Session(server, pids, walsender, check)
+def relay_session(relay: Relay, has_sender: bool = True) -> Session:
+    """The relay's processes as they are now. Its check fails if one is replaced."""
+    server, pid = relay.server, relay.stats()["pid"]
+    pids = (pid, relay.sender_pid()) if has_sender else (pid,)
+    exactly_once = relay.value("SHOW pglsn_kafka.delivery") == "exactly_once"
+
+    def check() -> None:
+        stats = relay.stats()
+        replaced = (stats["pid"], *children(pid)) != pids
+        if stats["state"] == "blocked" or replaced or stats["dead_letters"]:
+            raise RuntimeError(f"the relay failed: {stats}\n{server.log()[-4000:]}")
+
+    transactional = relay if exactly_once else None
+    return Session(server, pids, _walsender(server), check, transactional=transactional)
+
+
+@contextmanager
+def _relay(lab: Lab, name: str) -> Iterator[Session]:
+    with start_relay(lab, name) as relay:
+        yield relay_session(relay, has_sender=name in RELAYS)
 
 
 @contextmanager

@@ -109,6 +109,10 @@ def drain(
                 # Kafka keeps no order between topics, so the end event may have overtaken others.
                 total = sum(offsets) + workload.events
                 wait_until(lambda: sum(lab.end_offsets(topics)) >= total, 120, "the last events")
+    if session.transactional:
+        # Commit markers take offsets too, so the count above may have been reached early.
+        session.transactional.flush(_TIMEOUT)
+        lab.await_commit(topics)
     if not finish:
         end = max(end, verify(lab, session.server, workload, offsets))
     return Run(

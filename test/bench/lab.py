@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import IsolationLevel, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
@@ -15,6 +15,8 @@ from harness import Installation, Kafka, Postgres, Stage, wait_until
 from harness.debezium import Debezium
 from harness.paths import cache_dir, fingerprint, locked
 from harness.process import run
+
+from . import release
 
 END_TOPIC = "bench.end"  # of the event that ends a run
 DEBEZIUM_JVM = ("-Xms256m", "-Xmx1g", "-XX:+UseParallelGC")
@@ -68,6 +70,10 @@ class Lab(ExitStack):
         return self.installation.stage()
 
     @functools.cached_property
+    def release_stage(self) -> Stage:
+        return self.installation.stage(source=release.source())
+
+    @functools.cached_property
     def kafka(self) -> Kafka:
         kafka = self.enter_context(Kafka(auto_create=False, properties=_BROKER, fast=True))
         kafka.create_topic(END_TOPIC)
@@ -85,8 +91,8 @@ class Lab(ExitStack):
     def debezium(self) -> Debezium:
         return self.enter_context(Debezium(self.kafka, DEBEZIUM_JVM))
 
-    def server(self, settings: Mapping[str, object] | None = None) -> Postgres:
-        return Postgres(self.stage, {**_SERVER, **(settings or {})})
+    def server(self, settings: Mapping[str, object] | None = None, stage: Stage | None = None) -> Postgres:
+        return Postgres(stage or self.stage, {**_SERVER, **(settings or {})})
 
     @contextmanager
     def topics(self, count: int) -> Iterator[list[str]]:
@@ -104,12 +110,24 @@ class Lab(ExitStack):
             future.result()
         wait_until(lambda: self.kafka.topics().isdisjoint(names), 300, "the topics to go")
 
-    def end_offsets(self, topics: Sequence[str]) -> list[int]:
+    def await_commit(self, topics: Sequence[str]) -> None:
+        """A commit reaches each topic a moment after the producer has heard of it."""
+        ends = self.end_offsets(topics)
+
+        def is_readable() -> bool:
+            stable = self.end_offsets(topics, IsolationLevel.READ_COMMITTED)
+            return all(offset >= end for offset, end in zip(stable, ends, strict=True))
+
+        wait_until(is_readable, 120, "the last commit to reach every topic")
+
+    def end_offsets(
+        self, topics: Sequence[str], isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
+    ) -> list[int]:
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
         def ask() -> list[int] | None:
             requests = {TopicPartition(topic, 0): latest for topic in topics}
-            futures = self.admin.list_offsets(requests, request_timeout=60)
+            futures = self.admin.list_offsets(requests, isolation_level=isolation, request_timeout=60)
             if any(future.exception() for future in futures.values()):
                 return None
             offsets = {where.topic: future.result().offset for where, future in futures.items()}

@@ -26,6 +26,7 @@ class Report:
     caption: str
     columns: Sequence[str]
     rows: list[list[str]] = field(default_factory=list)
+    unpublished_rows: list[list[str]] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     rates: dict[str, list[float]] = field(default_factory=dict)  # by contender, for the chart
 
@@ -43,7 +44,7 @@ class Report:
         return f"{self.caption}\n\n{table(self.columns, self.rows)}"
 
     def markdown(self) -> str:
-        parts = [self.caption, table(self.columns, self.rows)]
+        parts = [self.caption, table(self.columns, self.rows + self.unpublished_rows)]
         if self.targets:
             rows = [target.cells() for target in self.targets]
             parts.append(table(["target", "ratio", "goal", "result"], rows))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import median
 
 from . import contenders
-from .contenders import LABELS, MAX_BUFFER_MB
+from .contenders import LABELS, MAX_BUFFER_MB, RELEASED
 from .drain import Run, Workload, drain, warm_debezium, warm_up
 from .lab import Lab
 from .report import Report, number, spread
@@ -15,7 +15,9 @@ from .report import Report, number, spread
 _DECODERS = ("native", "wal2json")
 _PRODUCERS = (*_DECODERS, "debezium")
 _CEILINGS = ("wal2json-ceiling", "pgoutput-ceiling")
-_EVERYONE = ("native", "exactly-once", "wal2json", "debezium", "one-at-a-time", *_CEILINGS)
+# Each runs right beside its released self, so that both meet the machine in the same state.
+_OLD_AND_NEW = tuple(name for pair in RELEASED.items() for name in pair)
+_EVERYONE = (*_OLD_AND_NEW, "debezium", "one-at-a-time", *_CEILINGS)
 _ONE_AT_A_TIME_EVENTS = 3000  # its rate does not depend on the backlog, and it is slow
 _MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
 _COLUMNS = (
@@ -57,7 +59,8 @@ def rows_100000(lab: Lab) -> Report:
 
 
 def payload_10kb(lab: Lab) -> Report:
-    return _compare(lab, Workload(10_000, rows=100, size=10_000), (*_PRODUCERS, *_CEILINGS))[0]
+    names = (*_OLD_AND_NEW, "debezium", *_CEILINGS)
+    return _compare(lab, Workload(10_000, rows=100, size=10_000), names)[0]
 
 
 def payload_500kb(lab: Lab) -> Report:
@@ -65,7 +68,7 @@ def payload_500kb(lab: Lab) -> Report:
 
 
 def topics_1000(lab: Lab) -> Report:
-    return _compare(lab, Workload(150_000, rows=100, topics=1000), _PRODUCERS)[0]
+    return _compare(lab, Workload(150_000, rows=100, topics=1000), (*_OLD_AND_NEW, "debezium"))[0]
 
 
 def soak(lab: Lab) -> Report:
@@ -102,8 +105,13 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
     with lab.topics(workload.topics) as topics:
         runs = _measure(lab, workloads, topics, repeats)
     for name, each in runs.items():
-        report.rows.append([LABELS[name], *_cells(each)])
-        report.rates[name] = [run.rate for run in each]
+        if name in RELEASED.values():
+            report.unpublished_rows.append([LABELS[name], *_cells(each)])
+        else:
+            report.rows.append([LABELS[name], *_cells(each)])
+            report.rates[name] = [run.rate for run in each]
+    for name, released in RELEASED.items():
+        _rate_target(report, runs, 0.9, name, released)
     return report, runs
 
 
