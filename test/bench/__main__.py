@@ -17,7 +17,7 @@ from harness import Installation
 from harness.debezium import CONNECT_VERSION, DEBEZIUM_VERSION
 from harness.kafka import kafka_jars
 
-from . import live, publish, release, throughput
+from . import live, publish, release, throughput, trouble
 from .contenders import LABELS, NEED_WAL2JSON, RELEASED, debezium_tuning
 from .lab import DEBEZIUM_JVM, Lab, Options
 from .report import Report, table
@@ -32,6 +32,7 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "rows-100000": throughput.rows_100000,
     "payload-10kB": throughput.payload_10kb,
     "payload-500kB": throughput.payload_500kb,
+    "trouble": trouble.trouble,
     "transaction": throughput.huge_transaction,
     "soak": throughput.soak,
     "topics-1000": throughput.topics_1000,
@@ -123,7 +124,7 @@ def main() -> None:
                     publish.draw_panel(section, report.rates)
     print(f"\n## Every run's records were verified [{time.monotonic() - started:.0f} s]")
     if targets:
-        print(f"\n{table(['section', 'target', 'ratio', 'goal', 'result'], targets)}")
+        print(f"\n{table(['section', 'target', 'figure', 'goal', 'result'], targets)}")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ RELEASED = {name: f"{name}-{release.VERSION}" for name in RELAYS}
 LABELS |= {old: f"{LABELS[name]}, {release.VERSION}" for name, old in RELEASED.items()}
 NEED_WAL2JSON = ("wal2json", RELEASED["wal2json"], "one-at-a-time", "wal2json-ceiling")
 MAX_BUFFER_MB = 64
+MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
 
 # Debezium's router needs a key column; it stays NULL. Without compression, writing is quicker.
 _OUTBOX = f"""{OUTBOX_DDL}

@@ -93,7 +93,7 @@ def drain(
     finish = _tally_watch(session.tally, session) if session.tally else None
     offsets = lab.end_offsets(topics)
     with _end_watch(lab, session) as await_end_event:
-        _freeze_walsender(session)
+        freeze_walsender(session)
         _write(session.server, workload)
         with (
             profiled((*session.pids, session.walsender), perf),
@@ -132,7 +132,7 @@ def verify(lab: Lab, server: Postgres, workload: Workload, offsets: Sequence[int
     return int(run([str(word) for word in command]).stdout) / 1000
 
 
-def _freeze_walsender(session: Session) -> None:
+def freeze_walsender(session: Session) -> None:
     """Stop it while it waits for WAL: at any other moment it might hold a lock."""
     query = "SELECT wait_event ILIKE 'WalSenderWaitForWal' FROM pg_stat_activity WHERE pid = %s"
     status = Path(f"/proc/{session.walsender}/status")

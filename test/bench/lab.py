@@ -1,6 +1,7 @@
 """What all sections share: the options, the broker, the C programs and throwaway servers."""
 
 import functools
+import itertools
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -53,11 +54,18 @@ class Options:
 class Lab(ExitStack):
     """Starts each shared thing when it is first needed, and ends them all with the `with` block."""
 
-    def __init__(self, installation: Installation, options: Options) -> None:
+    def __init__(
+        self,
+        installation: Installation,
+        options: Options,
+        broker: Mapping[str, object] | None = None,
+    ) -> None:
         super().__init__()
+        self._broker = {**_BROKER, **(broker or {})}
         self.installation = installation
         self.options = options
         self.debezium_is_warm = False
+        self._topic_numbers = itertools.count(1)
 
     def scaled(self, amount: int, least: int = 1) -> int:
         return max(round(amount * self.options.scale), least)
@@ -75,7 +83,7 @@ class Lab(ExitStack):
 
     @functools.cached_property
     def kafka(self) -> Kafka:
-        kafka = self.enter_context(Kafka(auto_create=False, properties=_BROKER, fast=True))
+        kafka = self.enter_context(Kafka(auto_create=False, properties=self._broker, fast=True))
         kafka.create_topic(END_TOPIC)
         # Let the broker's JVM compile its hot paths before the first contender meets it.
         topic = kafka.create_topic("bench.warm-up")
@@ -91,8 +99,16 @@ class Lab(ExitStack):
     def debezium(self) -> Debezium:
         return self.enter_context(Debezium(self.kafka, DEBEZIUM_JVM))
 
-    def server(self, settings: Mapping[str, object] | None = None, stage: Stage | None = None) -> Postgres:
+    def server(
+        self, settings: Mapping[str, object] | None = None, stage: Stage | None = None
+    ) -> Postgres:
         return Postgres(stage or self.stage, {**_SERVER, **(settings or {})})
+
+    def new_topic(self, config: Mapping[str, object] | None = None) -> str:
+        """An empty topic of one partition, with a name that no producer has met."""
+        topic = self.kafka.create_topic(f"bench.new-{next(self._topic_numbers)}", config=config)
+        self.end_offsets([topic])
+        return topic
 
     @contextmanager
     def topics(self, count: int) -> Iterator[list[str]]:
@@ -127,7 +143,9 @@ class Lab(ExitStack):
 
         def ask() -> list[int] | None:
             requests = {TopicPartition(topic, 0): latest for topic in topics}
-            futures = self.admin.list_offsets(requests, isolation_level=isolation, request_timeout=60)
+            futures = self.admin.list_offsets(
+                requests, isolation_level=isolation, request_timeout=60
+            )
             if any(future.exception() for future in futures.values()):
                 return None
             offsets = {where.topic: future.result().offset for where, future in futures.items()}

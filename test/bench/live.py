@@ -15,7 +15,7 @@ from .contenders import LABELS
 from .drain import Workload, warm_debezium, warm_up
 from .lab import Lab, program, socket_conninfo
 from .meter import Meter
-from .report import Report, number, spread
+from .report import Report, number, percentile_99, spread
 
 _DECODERS = ("native", "wal2json")
 _RATES = (100, 5000)
@@ -37,7 +37,7 @@ def latency(lab: Lab) -> Report:
         for name in lab.chosen((*_DECODERS, "debezium", "direct")):
             achieved, runs = _latencies(lab, name, rate, seconds)
             medians = [median(each) for each in runs]
-            tails = [sorted(each)[len(each) * 99 // 100] for each in runs]
+            tails = [percentile_99(each) for each in runs]
             p50[name, rate], p99[name, rate] = median(medians), median(tails)
             report.rows.append([LABELS[name], number(achieved), spread(medians), spread(tails)])
             print(f"  {name}, {rate} a second: {spread(medians)} ms", file=sys.stderr)

@@ -21,10 +21,20 @@ def cpu_seconds(pid: int) -> float:
 
 def private_mb(pid: int) -> float:
     """Resident anonymous memory: heaps and stacks, but neither shared buffers nor mapped files."""
-    found = re.search(r"^RssAnon:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.M)
+    return _sizes_mb(pid)["RssAnon"]
+
+
+def highest_private_mb(pid: int) -> float:
+    """The kernel's record of a process's whole life, which misses no peak however short."""
+    sizes = _sizes_mb(pid)
+    return sizes["VmHWM"] - sizes["RssFile"] - sizes["RssShmem"]
+
+
+def _sizes_mb(pid: int) -> dict[str, float]:
+    found = re.findall(r"^(\w+):\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.M)
     if not found:
         raise ProcessLookupError(f"process {pid} has ended")
-    return int(found[1]) / 1024
+    return {name: int(size) / 1024 for name, size in found}
 
 
 class Meter:

@@ -35,7 +35,7 @@ class Report:
         if top is not None and bottom is not None:
             self.targets.append(Target(what, top / bottom, limit, at_most=False))
 
-    def at_most(self, limit: float, what: str, top: float | None, bottom: float | None) -> None:
+    def at_most(self, limit: float, what: str, top: float | None, bottom: float | None = 1) -> None:
         if top is not None and bottom is not None:
             self.targets.append(Target(what, top / bottom, limit, at_most=True))
 
@@ -47,7 +47,7 @@ class Report:
         parts = [self.caption, table(self.columns, self.rows + self.unpublished_rows)]
         if self.targets:
             rows = [target.cells() for target in self.targets]
-            parts.append(table(["target", "ratio", "goal", "result"], rows))
+            parts.append(table(["target", "figure", "goal", "result"], rows))
         return "\n\n".join(parts)
 
 
@@ -56,6 +56,10 @@ def number(value: float) -> str:
     if abs(value) >= 100:
         return f"{float(f'{value:.3g}'):,.0f}"
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
+def percentile_99(values: Sequence[float]) -> float:
+    return sorted(values)[len(values) * 99 // 100]
 
 
 def spread(values: Iterable[float]) -> str:

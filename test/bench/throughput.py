@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import median
 
 from . import contenders
-from .contenders import LABELS, MAX_BUFFER_MB, RELEASED
+from .contenders import LABELS, MEMORY_LIMIT_MB, RELEASED
 from .drain import Run, Workload, drain, warm_debezium, warm_up
 from .lab import Lab
 from .report import Report, number, spread
@@ -19,7 +19,6 @@ _CEILINGS = ("wal2json-ceiling", "pgoutput-ceiling")
 _OLD_AND_NEW = tuple(name for pair in RELEASED.items() for name in pair)
 _EVERYONE = (*_OLD_AND_NEW, "debezium", "one-at-a-time", *_CEILINGS)
 _ONE_AT_A_TIME_EVENTS = 3000  # its rate does not depend on the backlog, and it is slow
-_MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
 _COLUMNS = (
     "events a second",
     "CPU µs an event",
@@ -164,4 +163,4 @@ def _rate_target(report: Report, runs: Runs, limit: float, top: str, bottom: str
 
 
 def _memory_target(report: Report, name: str, run: Run) -> None:
-    report.at_most(1, f"{name}: peak memory / (max_buffer + 32 MB)", run.peak_mb, _MEMORY_LIMIT_MB)
+    report.at_most(1, f"{name}: peak memory / (max_buffer + 32 MB)", run.peak_mb, MEMORY_LIMIT_MB)
