@@ -90,13 +90,16 @@ def warm_up(lab: Lab, session: Session, workload: Workload, topics: Sequence[str
 def drain(
     lab: Lab, session: Session, workload: Workload, topics: Sequence[str], perf: Path | None = None
 ) -> Run:
-    pids = (session.pid, session.walsender)
     finish = _tally_watch(session.tally, session) if session.tally else None
     offsets = lab.end_offsets(topics)
     with _end_watch(lab, session) as await_end_event:
-        _freeze_walsender(session)
+        freeze_walsender(session)
         _write(session.server, workload)
-        with profiled(pids, perf), Meter(*pids) as meter:
+        with (
+            profiled((*session.pids, session.walsender), perf),
+            Meter(*session.pids) as contender,
+            Meter(session.walsender) as walsender,
+        ):
             start = time.time()
             os.kill(session.walsender, signal.SIGCONT)
             if finish:
@@ -106,15 +109,19 @@ def drain(
                 # Kafka keeps no order between topics, so the end event may have overtaken others.
                 total = sum(offsets) + workload.events
                 wait_until(lambda: sum(lab.end_offsets(topics)) >= total, 120, "the last events")
+    if session.transactional:
+        # Commit markers take offsets too, so the count above may have been reached early.
+        session.transactional.flush(_TIMEOUT)
+        lab.await_commit(topics)
     if not finish:
         end = max(end, verify(lab, session.server, workload, offsets))
     return Run(
         events=workload.events,
         seconds=end - start,
-        cpu_seconds=sum(meter.cpu.values()),
-        walsender_cpu_seconds=meter.cpu[session.walsender],
-        peak_mb=meter.peak_mb[session.pid],
-        walsender_peak_mb=meter.peak_mb[session.walsender],
+        cpu_seconds=contender.cpu_seconds + walsender.cpu_seconds,
+        walsender_cpu_seconds=walsender.cpu_seconds,
+        peak_mb=contender.peak_mb,
+        walsender_peak_mb=walsender.peak_mb,
     )
 
 
@@ -125,7 +132,7 @@ def verify(lab: Lab, server: Postgres, workload: Workload, offsets: Sequence[int
     return int(run([str(word) for word in command]).stdout) / 1000
 
 
-def _freeze_walsender(session: Session) -> None:
+def freeze_walsender(session: Session) -> None:
     """Stop it while it waits for WAL: at any other moment it might hold a lock."""
     query = "SELECT wait_event ILIKE 'WalSenderWaitForWal' FROM pg_stat_activity WHERE pid = %s"
     status = Path(f"/proc/{session.walsender}/status")

@@ -21,23 +21,34 @@ def cpu_seconds(pid: int) -> float:
 
 def private_mb(pid: int) -> float:
     """Resident anonymous memory: heaps and stacks, but neither shared buffers nor mapped files."""
-    found = re.search(r"^RssAnon:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.M)
+    return _sizes_mb(pid)["RssAnon"]
+
+
+def highest_private_mb(pid: int) -> float:
+    """The kernel's record of a process's whole life, which misses no peak however short."""
+    sizes = _sizes_mb(pid)
+    return sizes["VmHWM"] - sizes["RssFile"] - sizes["RssShmem"]
+
+
+def _sizes_mb(pid: int) -> dict[str, float]:
+    found = re.findall(r"^(\w+):\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.M)
     if not found:
         raise ProcessLookupError(f"process {pid} has ended")
-    return int(found[1]) / 1024
+    return {name: int(size) / 1024 for name, size in found}
 
 
 class Meter:
-    """The CPU time and peak memory of each process during a `with` block."""
+    """The CPU time and peak memory of some processes together, during a `with` block."""
 
     def __init__(self, *pids: int) -> None:
-        self.cpu = dict.fromkeys(pids, 0.0)
-        self.peak_mb = dict.fromkeys(pids, 0.0)
+        self.cpu_seconds = 0.0
+        self.peak_mb = 0.0
+        self._pids = pids
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample_until_done, daemon=True)
 
     def __enter__(self) -> "Meter":
-        self.cpu = {pid: cpu_seconds(pid) for pid in self.cpu}
+        self._cpu_before = sum(map(cpu_seconds, self._pids))
         self._sampler.start()
         return self
 
@@ -45,12 +56,11 @@ class Meter:
         self._done.set()
         self._sampler.join()
         if kind is None:
-            self.cpu = {pid: cpu_seconds(pid) - before for pid, before in self.cpu.items()}
+            self.cpu_seconds = sum(map(cpu_seconds, self._pids)) - self._cpu_before
             self._sample()
 
     def _sample(self) -> None:
-        for pid, peak in self.peak_mb.items():
-            self.peak_mb[pid] = max(peak, private_mb(pid))
+        self.peak_mb = max(self.peak_mb, sum(map(private_mb, self._pids)))
 
     def _sample_until_done(self) -> None:
         while not self._done.wait(_SAMPLE_SECONDS):

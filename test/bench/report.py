@@ -26,6 +26,7 @@ class Report:
     caption: str
     columns: Sequence[str]
     rows: list[list[str]] = field(default_factory=list)
+    unpublished_rows: list[list[str]] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     rates: dict[str, list[float]] = field(default_factory=dict)  # by contender, for the chart
 
@@ -34,15 +35,19 @@ class Report:
         if top is not None and bottom is not None:
             self.targets.append(Target(what, top / bottom, limit, at_most=False))
 
-    def at_most(self, limit: float, what: str, top: float | None, bottom: float | None) -> None:
+    def at_most(self, limit: float, what: str, top: float | None, bottom: float | None = 1) -> None:
         if top is not None and bottom is not None:
             self.targets.append(Target(what, top / bottom, limit, at_most=True))
 
+    def figures(self) -> str:
+        """What the manual shows."""
+        return f"{self.caption}\n\n{table(self.columns, self.rows)}"
+
     def markdown(self) -> str:
-        parts = [self.caption, table(self.columns, self.rows)]
+        parts = [self.caption, table(self.columns, self.rows + self.unpublished_rows)]
         if self.targets:
             rows = [target.cells() for target in self.targets]
-            parts.append(table(["target", "ratio", "goal", "result"], rows))
+            parts.append(table(["target", "figure", "goal", "result"], rows))
         return "\n\n".join(parts)
 
 
@@ -51,6 +56,10 @@ def number(value: float) -> str:
     if abs(value) >= 100:
         return f"{float(f'{value:.3g}'):,.0f}"
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
+def percentile_99(values: Sequence[float]) -> float:
+    return sorted(values)[len(values) * 99 // 100]
 
 
 def spread(values: Iterable[float]) -> str:
