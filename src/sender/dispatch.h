@@ -39,6 +39,7 @@ typedef struct Dispatch
 	Topic *asked[LOOKUP_MOST_TOPICS];
 	Answer asking; /* `at` is 0 unless a lookup runs */
 	Instant asked_at;
+	uint64_t lookups;
 	bool lookup_has_client;
 	Instant unreachable_at; /* when a lookup last had no answer */
 	size_t obstructed_topics;

@@ -132,7 +132,9 @@ serve(Session *session)
 			return;
 		has_input = rest(RELAY, byte_queue_length(out) > 0, rest_us);
 		if (!has_input && session->dispatch.topics.busy.length == 0)
-			heap_trim(&trim, session->dispatch.finished + session->dispatch.pool.closed,
+			heap_trim(&trim,
+					  session->dispatch.finished + session->dispatch.pool.closed +
+						  session->dispatch.lookups,
 					  session->dispatch.now);
 	}
 }

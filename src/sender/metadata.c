@@ -202,6 +202,7 @@ end_lookup(Dispatch *dispatch)
 	}
 	dispatch->asking.at = 0;
 	dispatch->asked_at = dispatch->now;
+	dispatch->lookups++;
 }
 
 /* From both ends of the queue, so that a flood of new topics does not hold up the one after it. */
@@ -238,6 +239,8 @@ metadata_work(Dispatch *dispatch)
 		return;
 	if (dispatch->topics.to_look_up.first
 			? dispatch->now - dispatch->unreachable_at >= AFTER_FAILURE_US
-			: dispatch->lookup_has_client && dispatch->now - dispatch->asked_at > CLIENT_IDLE_US)
+			: dispatch->lookup_has_client &&
+				  dispatch->now - dispatch->asked_at >
+					  (dispatch->topics.busy.first ? CLIENT_IDLE_US : CLIENT_IDLE_US / 5))
 		start_lookup(dispatch);
 }

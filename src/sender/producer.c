@@ -231,6 +231,7 @@ outcome_of(rd_kafka_resp_err_t error)
 		case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
 		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
 		case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
+		case RD_KAFKA_RESP_ERR__DESTROY: /* its partition went with the topic */
 			return OUTCOME_NO_TOPIC;
 		case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
 			return OUTCOME_DENIED;

@@ -309,13 +309,14 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 		free(topic);
 		topics->last_found = NULL;
 	}
+	if (now - topics->refreshed_at < config->refresh_us)
+		return;
+
+	/* A topic's next record must neither go by an old count, nor find its timeout used up. */
+	topics->refreshed_at = now;
 	for (topic = TOPIC_OF(topics->idle.first); topic; topic = TOPIC_OF(topic->link.next))
-		if (now - topic->answer.at > config->refresh_us)
-		{
-			/* Its next record must neither go by an old count, nor find its timeout used up. */
-			if (topic->state == TOPIC_READY)
-				topics_want_lookup(topics, topic);
-			else if (now - topic->idle_since > config->refresh_us)
-				topic->state = TOPIC_UNKNOWN;
-		}
+		if (topic->state == TOPIC_READY)
+			topics_want_lookup(topics, topic);
+		else if (now - topic->idle_since > config->refresh_us)
+			topic->state = TOPIC_UNKNOWN;
 }

@@ -134,6 +134,7 @@ typedef struct Topics
 	Chain idle; /* the longest idle first */
 	Chain runnable;
 	Chain to_look_up;
+	Instant refreshed_at; /* the idle ones, all together */
 	uint64_t next_sequence;
 	size_t admitted; /* records, of which these are unplaced or in flight: */
 	size_t unplaced;

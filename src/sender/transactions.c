@@ -385,12 +385,14 @@ end_abort(Transactions *kafka_txn)
 	kafka_txn->was_denied |= denied;
 
 	/*
-	 * If its first partition was denied, the broker knows of no transaction, and its refusal to
-	 * abort ends the producer. The next one settles whatever is left when it takes the id.
+	 * If its first partition was denied or is gone, the broker knows of no transaction, and its
+	 * refusal to abort ends the producer. The next one settles whatever is left when it takes the
+	 * id.
 	 */
-	if (denied && producer_step_result(producer) == STEP_FAILED && !producer_is_fenced(producer))
+	if ((denied || dispatch->damage == DAMAGE_EXPLAINED) &&
+		producer_step_result(producer) == STEP_FAILED && !producer_is_fenced(producer))
 	{
-		dispatcher_note_abort(dispatch, true);
+		dispatcher_note_abort(dispatch, denied);
 		rewind_relay(kafka_txn);
 		return;
 	}

@@ -1,6 +1,7 @@
 """The sender process: nothing that becomes of it touches the server or an event."""
 
 import os
+import re
 import signal
 import struct
 from contextlib import suppress
@@ -236,7 +237,8 @@ def test_a_frozen_sender_does_not_outlive_its_relay(make_postgres, topic, end):
     wait_until(lambda: not is_alive(sender), 3, "the sender to end")
     if server.running:
         relay.flush()
-    assert f"(PID {sender})" not in server.log()
+    assert not re.search(rf"\(PID {sender}\) (?!exited with exit code 0)", server.log())
+    assert server.log().count("reinitializing") == (end == "relay killed")
 
 
 def test_a_check_that_is_cancelled_leaves_no_sender(relay, private_kafka):

@@ -424,7 +424,7 @@ def test_idle_topics_are_let_go(make_relay, private_kafka, topic):
     admin = private_kafka.admin()
     for made in admin.create_topics([NewTopic(name, 1) for name in names]).values():
         made.result()
-    relay = make_relay(kafka_options="topic.metadata.refresh.interval.ms=3000")
+    relay = make_relay(kafka_options="topic.metadata.refresh.interval.ms=5000")
     sender = relay.sender_pid()
     before = private_memory(sender)
 
