@@ -10,7 +10,8 @@ import time
 from harness import Installation
 from harness.paths import cache_dir
 
-from .run import Plan, Result, make_kafka, run
+from .cluster import make_kafka
+from .run import Plan, Result, run
 
 _DELIVERIES = ["at_least_once", "exactly_once"]
 
@@ -42,10 +43,12 @@ def print_figures(result: Result) -> None:
     seconds = sum(tally.seconds.values())
     print(f"{'all':<24}{tally.injected.total():>9}{tally.in_flight.total():>11}{seconds:>9.0f}\n")
     figures = {
+        "leaders moved": tally.leaders_moved,
         "transactions committed": verdict.transactions,
         "rows committed": verdict.rows,
         "records": verdict.records,
         "dead letters": verdict.dead_letters,
+        **{f"  {flaw}": count for flaw, count in result.flaws.most_common()},
         **{name: len(offenders) for name, offenders in verdict.findings().items()},
     }
     for name, figure in figures.items():

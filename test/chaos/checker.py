@@ -17,6 +17,8 @@ class Row:
     commit: int  # its transaction's place in commit order
     index: int  # its place in the transaction
     bad: bool = False  # Kafka cannot take it
+    skipped: bool = False  # it waited for its topic when skip_topic() was called
+    partition: int | None = None  # if the row names one
 
 
 @dataclass
@@ -71,8 +73,15 @@ def check(
     dead = _check_dead_letters(committed, dead_letters, verdict)
 
     absent = [row for row in committed.values() if row not in delivered and row not in dead]
+    verdict.wrong_dead_letters += [
+        f"{_describe(row.event)} was skipped, and is not stored"
+        for row in committed.values()
+        if row.skipped and row not in dead
+    ]
     verdict.missing = [_describe(row.event) for row in absent]
-    torn = {row.commit for row in absent if not row.bad} & {row.commit for row in delivered}
+    torn = {row.commit for row in absent if not (row.bad or row.skipped)} & {
+        row.commit for row in delivered
+    }
     if exactly_once:
         torn |= _split_commits(delivered)
     verdict.torn = [f"commit {commit}" for commit in sorted(torn)]
@@ -96,8 +105,11 @@ def _check_records(
     for record in records:
         verdict.records += 1
         row = committed.get((record.topic, record.key, record.value))
-        if row is None:
+        if row is None or row.bad or row.partition not in (None, record.partition):
             verdict.invented.append(_locate(record))
+            continue
+        if row.skipped:
+            verdict.duplicates.append(f"{_locate(record)} came after it was skipped")
             continue
         delivery = _Delivery((record.topic, record.partition), record.offset, record.id)
         if row in first:
@@ -129,7 +141,7 @@ def _check_dead_letters(
             continue
         if row in dead:
             verdict.wrong_dead_letters.append(f"{_describe(event)} is stored twice")
-        elif not row.bad:
+        elif not (row.bad or row.skipped):
             verdict.wrong_dead_letters.append(f"{_describe(event)} is a good row")
         dead.add(row)
     return dead

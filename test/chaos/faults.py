@@ -1,31 +1,45 @@
 """The faults, and how often each is drawn."""
 
+import os
 import random
+import signal
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
-from harness import Broker, Kafka, Relay, wait_until
-from harness.process import frozen, is_alive
+from confluent_kafka.admin import AclOperation
 
-from .servers import Servers
+from harness import Broker, Relay, wait_until
+from harness.process import children, frozen, is_alive
+
+from .cluster import Cluster
+from .servers import SENDER_SIGNALS, Servers
+from .workload import Workload
 
 # Each name is a method of Faults. Those that stop delivery for seconds are rare, so that most of
 # a run is spent with events in flight.
 WEIGHTS = {
-    "terminate_relay": 190,
-    "terminate_walsender": 150,
-    "restart_relay": 100,
-    "reload": 130,
-    "pause": 50,
-    "freeze_broker": 170,
-    "freeze_relay": 80,
-    "freeze_walsender": 60,
-    "crash_server": 40,
-    "restart_server": 15,
+    "terminate_relay": 130,
+    "terminate_walsender": 100,
+    "restart_relay": 70,
+    "reload": 90,
+    "pause": 35,
+    "freeze_relay": 55,
+    "freeze_walsender": 40,
+    "kill_sender": 110,
+    "freeze_sender": 55,
+    "hang_sender": 5,
+    "freeze_broker": 120,
     "kill_broker": 10,
     "terminate_in_outage": 5,
+    "move_leaders": 70,
+    "forbid_topic": 25,
+    "recreate_topic": 15,
+    "skip_topic": 10,
+    "crash_server": 40,
+    "restart_server": 15,
 }
 FAILOVER_WEIGHTS = {
     **WEIGHTS,
@@ -33,6 +47,14 @@ FAILOVER_WEIGHTS = {
     "promote_after_shutdown": 50,
     "promote_beside_primary": 100,
 }
+# The only ones that may cut a connection.
+AIMED_AT_SERVER = {
+    "crash_server",
+    "restart_server",
+    "promote_after_crash",
+    "promote_after_shutdown",
+}
+_DRAIN_LIMIT = 180  # seconds for the fleeting topic's rows to arrive
 
 
 def draw(weights: Mapping[str, int], count: int, chance: random.Random) -> list[str]:
@@ -48,28 +70,36 @@ def draw(weights: Mapping[str, int], count: int, chance: random.Random) -> list[
 
 
 class Faults:
-    """Brokers come back in the background, so later faults overlap their absence."""
+    """Brokers and topics come back in the background, so later faults overlap their absence."""
 
     def __init__(
         self,
         servers: Servers,
-        kafka: Kafka,
+        cluster: Cluster,
+        workload: Workload,
         chance: random.Random,
         await_delivery: Callable[[], object],
     ) -> None:
+        self.problems: list[str] = []
         self._servers = servers
-        self._kafka = kafka
+        self._cluster = cluster
+        self._kafka = cluster.kafka
+        self._workload = workload
         self._random = chance
         self._await_delivery = await_delivery
-        self._pool = ThreadPoolExecutor(len(kafka.brokers), "recovery")
-        self._recoveries: dict[Broker, Future[None]] = {}
+        self._pool = ThreadPoolExecutor(
+            len(self._kafka.brokers) + len([*cluster.topics]), "recovery"
+        )
+        self._recoveries: dict[Broker | str, Future[None]] = {}  # a string is a topic
 
     def prepare(self, kind: str) -> None:
         """Do the waiting that a fault needs, so that inject() strikes at once."""
         if kind.startswith("promote"):
             self._servers.prepare_failover()
-        elif kind in ("kill_broker", "terminate_in_outage"):
-            self._await_brokers()
+        elif kind in ("kill_broker", "terminate_in_outage", "recreate_topic", "skip_topic"):
+            self._await_recoveries()
+        elif kind == "forbid_topic":
+            self._await_recoveries(*self._cluster.topics)
         elif kind == "freeze_broker":
             wait_until(self._healthy_brokers, 240, "a healthy broker")
 
@@ -77,7 +107,7 @@ class Faults:
         getattr(self, kind)()
 
     def heal(self) -> None:
-        self._await_brokers()
+        self._await_recoveries()
         self._pool.shutdown()
 
     # The relay
@@ -111,6 +141,22 @@ class Faults:
 
     def freeze_walsender(self) -> None:
         self._freeze(self._walsender_pid())
+
+    # The sender
+
+    def kill_sender(self) -> None:
+        number = self._random.choice(SENDER_SIGNALS)
+        with suppress(ProcessLookupError):
+            os.kill(self._sender_pid(), number)
+
+    def freeze_sender(self) -> None:
+        self._freeze(self._sender_pid())
+
+    def hang_sender(self) -> None:
+        pid = self._sender_pid()
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGSTOP)
+        wait_until(lambda: not is_alive(pid), 60, "the relay to end its frozen sender")
 
     # The server
 
@@ -164,22 +210,77 @@ class Faults:
         finally:
             self._kafka.thaw()
 
-    def _recover(self, broker: Broker, delay: float, remedy: Callable[[], None]) -> None:
+    def move_leaders(self) -> None:
+        # A generator of its own, since the number of draws depends on the cluster's state.
+        self._cluster.move_leaders(random.Random(self._random.random()))
+
+    # Topics
+
+    def forbid_topic(self) -> None:
+        topic = self._random.choice([*self._cluster.topics])
+        operation = self._random.choice([AclOperation.WRITE, AclOperation.ALL])
+        self._cluster.forbid(topic, operation)
+        length = self._random.uniform(0.3, 1.5)
+        self._recover(topic, length, lambda: self._cluster.permit(topic, operation))
+
+    def recreate_topic(self) -> None:
+        """No row can vanish with the topic: none commits between its reading and its deletion."""
+        with self._workload.fleeting_withheld() as rows:
+            self._cluster.save_fleeting(rows - self._workload.skipped, _DRAIN_LIMIT)
+            self._cluster.delete_fleeting()
+        self._restore_fleeting(self._random.uniform(0, 1.5))
+
+    def skip_topic(self) -> None:
+        """Exactly the rows that commit while the topic is gone must become dead letters."""
+        workload, topic = self._workload, self._cluster.topics.fleeting
+        with workload.fleeting_withheld() as before:
+            # Or the relay might still wait for the acknowledgement of an earlier row.
+            self._servers.flush(_DRAIN_LIMIT)
+            self._cluster.save_fleeting(before - workload.skipped, _DRAIN_LIMIT)
+            self._cluster.delete_fleeting()
+        time.sleep(self._random.uniform(0.1, 0.6))
+        with workload.fleeting_withheld() as rows:
+            waiting = rows - before
+            workload.skipped |= waiting
+            self._servers.primary.sql("CHECKPOINT")
+            count = self._servers.relay.value("SELECT pglsn_kafka.skip_topic(%s)", [topic])
+        if count != len(waiting):
+            self.problems.append(f"skip_topic() returned {count} when {len(waiting)} rows waited")
+        self._restore_fleeting(0)
+
+    def _restore_fleeting(self, delay: float) -> None:
+        topic, partitions = self._cluster.topics.fleeting, self._random.randint(1, 4)
+        self._recover(topic, delay, lambda: self._cluster.create(topic, partitions))
+
+    def _recover(self, victim: Broker | str, delay: float, remedy: Callable[[], None]) -> None:
         def recover() -> None:
             time.sleep(delay)
             remedy()
 
-        self._recoveries[broker] = self._pool.submit(recover)
+        self._recoveries[victim] = self._pool.submit(recover)
 
     def _healthy_brokers(self) -> list[Broker]:
-        for broker, recovery in list(self._recoveries.items()):
+        for victim, recovery in list(self._recoveries.items()):
             if recovery.done():
-                self._recoveries.pop(broker).result()
+                self._recoveries.pop(victim).result()
         return [broker for broker in self._kafka.brokers if broker not in self._recoveries]
 
-    def _await_brokers(self) -> None:
-        while self._recoveries:
-            self._recoveries.popitem()[1].result()
+    def _await_recoveries(self, *only: str) -> None:
+        for victim in list(self._recoveries):
+            if not only or victim in only:
+                self._recoveries.pop(victim).result()
+
+    def _sender_pid(self) -> int:
+        def is_sender(pid: int) -> bool:
+            """Not so before its exec, when to freeze it would freeze the relay too."""
+            with suppress(OSError):
+                return b"pglsn_kafka_sender" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            return False
+
+        def find() -> int | None:
+            return next(filter(is_sender, children(self._relay_pid())), None)
+
+        return wait_until(find, 120, lambda: f"a sender; stats: {self._servers.stats()}")
 
     def _relay_pid(self) -> int:
         return self._await_pid("SELECT pid FROM pglsn_kafka.stats", "a relay")

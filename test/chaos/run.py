@@ -1,23 +1,23 @@
 """One run: load, faults, a last flush and the verdict."""
 
-import itertools
 import math
 import random
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from harness import Kafka, Stage, relay_settings, wait_until
 
 from .checker import Verdict, check
-from .faults import FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
-from .servers import Servers
-from .workload import Topics, Workload
+from .cluster import RELAY_LISTENER, Cluster
+from .faults import AIMED_AT_SERVER, FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
+from .servers import Servers, Witness
+from .workload import Workload
 
 _PATIENCE = 8  # seconds without a delivery, after which the next fault comes anyway
 _FAR_BEHIND = timedelta(seconds=3)  # the writers slow down, or a busy machine never catches up
@@ -39,24 +39,22 @@ class Tally:
     injected: Counter[str] = field(default_factory=Counter)
     in_flight: Counter[str] = field(default_factory=Counter)  # those that hit work in flight
     seconds: dict[str, float] = field(default_factory=dict)  # until the next fault could come
+    leaders_moved: int = 0
 
 
 @dataclass(frozen=True)
 class Result:
     tally: Tally
     verdict: Verdict
-    log_problems: list[str]  # crashes that were not ours, and sanitizer reports
+    flaws: Counter[str]  # the reasons why committed rows should be dead letters
+    incidents: list[str]  # such as crashes that were not ours, and the loss of the witness
 
     def problems(self) -> list[str]:
-        return self.log_problems + [
+        return self.incidents + [
             f"{name}: {offender}"
             for name, offenders in self.verdict.violations().items()
             for offender in offenders[:5]
         ]
-
-
-def make_kafka() -> Kafka:
-    return Kafka(3, auto_create=False)
 
 
 def run(
@@ -66,38 +64,50 @@ def run(
     log_path: Path,
     progress: Callable[[str], None] = print,
 ) -> Result:
-    """The servers' logs end up in log_path, whatever happens."""
-    topics = Topics.create(kafka, f"chaos-{uuid.uuid4().hex[:8]}")
-    servers = Servers(stage, relay_settings(stage, kafka.bootstrap, delivery=plan.delivery))
-    workload = Workload(lambda: servers.primary, topics, plan.seed)
+    """The times of the faults and the servers' logs end up in log_path, whatever happens."""
+    cluster = Cluster(kafka, f"chaos-{uuid.uuid4().hex[:8]}")
+    cluster.create_topics()
+    brokers = kafka.address(RELAY_LISTENER)
+    servers = Servers(stage, relay_settings(stage, brokers, delivery=plan.delivery))
+    workload = Workload(lambda: servers.primary, cluster.topics, plan.seed)
+    diary: list[str] = []
     with ExitStack() as cleanup:
-        cleanup.callback(lambda: log_path.write_text("\n".join(servers.logs)))
+        cleanup.callback(
+            lambda: log_path.write_text("\n".join(["==== faults", *diary, *servers.logs]))
+        )
         cleanup.callback(workload.stop)
         cleanup.callback(servers.destroy)
         servers.start(with_standby=plan.failover)
+        witness = cleanup.enter_context(closing(Witness(servers.primary)))
         workload.start()
-        tally = _inject_all(plan, servers, kafka, workload, progress)
+        tally, problems = _inject_all(plan, servers, cluster, workload, witness, diary, progress)
         workload.stop()
         workload.raise_failure()
-        # flush() does not wait for asynchronous commits that are not on disk yet.
-        servers.primary.sql("CHECKPOINT")
-        servers.relay.flush(_STALL_LIMIT)
+        servers.flush(_STALL_LIMIT)
+        witness.check("by the end")
+        flaws = workload.flaws()
         verdict = check(
             workload.committed_rows(),
-            itertools.chain(kafka.scan(topics.wide), kafka.scan(topics.narrow)),
+            cluster.records(),
             workload.dead_letters(),
             exactly_once=plan.delivery == "exactly_once",
         )
-    return Result(tally, verdict, servers.log_problems)
+    return Result(tally, verdict, flaws, [*servers.log_problems, *witness.losses, *problems])
 
 
 def _inject_all(
-    plan: Plan, servers: Servers, kafka: Kafka, workload: Workload, progress: Callable[[str], None]
-) -> Tally:
+    plan: Plan,
+    servers: Servers,
+    cluster: Cluster,
+    workload: Workload,
+    witness: Witness,
+    diary: list[str],
+    progress: Callable[[str], None],
+) -> tuple[Tally, list[str]]:
     chance = random.Random(plan.seed)
     weights = plan.weights or (FAILOVER_WEIGHTS if plan.failover else WEIGHTS)
     watch = _Watch(servers, workload)
-    faults = Faults(servers, kafka, chance, watch.await_delivery)
+    faults = Faults(servers, cluster, workload, chance, watch.await_delivery)
     tally = Tally()
     started = time.monotonic()
     try:
@@ -108,7 +118,13 @@ def _inject_all(
                 break
             faults.prepare(kind)
             tally.in_flight[kind] += watch.catch_in_flight()
+            diary.append(f"{datetime.now(timezone.utc):%F %T.%f} UTC {number} {kind}")
+            witness.check(f"before fault {number}, {kind}")
             faults.inject(kind)
+            if kind not in AIMED_AT_SERVER:
+                witness.check(f"in fault {number}, {kind}")
+            if kind in AIMED_AT_SERVER or kind.startswith("promote"):
+                witness.move_to(servers.primary)
             tally.injected[kind] += 1
             watch.await_recovery(kind)
             workload.raise_failure()
@@ -118,7 +134,8 @@ def _inject_all(
     finally:
         faults.heal()
     watch.await_delivery()
-    return tally
+    tally.leaders_moved = cluster.leaders_moved
+    return tally, faults.problems
 
 
 class _Watch:

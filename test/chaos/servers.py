@@ -1,5 +1,7 @@
 """The PostgreSQL side of a run: a primary, and for failover its standby and its predecessor."""
 
+import re
+import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,9 +12,58 @@ from psycopg.rows import dict_row
 from harness import Postgres, Relay, Stage, wait_until
 from harness.standby import wait_slot_synced
 
-from .workload import SCHEMA, Connection
+from .cluster import RELAY_OPTIONS
+from .workload import ROUTE, SCHEMA, Connection
 
 _STANDBY_SLOT = "standby"
+_OPTIONS_FILE = "kafka.properties"
+
+# None of these is the signal of a bug, so that a sender's own crash stands out in the log.
+SENDER_SIGNALS = [
+    signal.SIGKILL,
+    signal.SIGTERM,
+    signal.SIGINT,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+]
+_OURS = "|".join(str(number.value) for number in SENDER_SIGNALS)
+_SENDER_BUG = re.compile(
+    rf"the sender process (was ended by signal (?!({_OURS}) )|sent a message that makes no sense)"
+)
+
+
+def sender_bugs(log: str) -> list[str]:
+    return [line for line in log.splitlines() if _SENDER_BUG.search(line)]
+
+
+class Witness:
+    """A connection that has nothing to do with the relay, and so must never be cut."""
+
+    def __init__(self, server: Postgres) -> None:
+        self.losses: list[str] = []
+        self._server = server
+        self._connection = server.connect()
+
+    def check(self, when: str) -> None:
+        try:
+            self._connection.execute("SELECT 1")
+        except psycopg.Error as error:
+            self.losses.append(f"the witness connection was lost {when}: {error}")
+            self.move_to(self._server)
+
+    def move_to(self, server: Postgres) -> None:
+        def connect() -> Connection | None:
+            with suppress(psycopg.OperationalError):
+                return server.connect()
+            return None
+
+        self.close()
+        self._server = server
+        self._connection = wait_until(connect, 60, "a connection for the witness")
+
+    def close(self) -> None:
+        self._connection.close()
 
 
 class Servers:
@@ -27,11 +78,14 @@ class Servers:
     def start(self, *, with_standby: bool) -> None:
         if with_standby:
             self.primary.configure({"synchronized_standby_slots": _STANDBY_SLOT})
+        self.primary.write_file(f"data/{_OPTIONS_FILE}", RELAY_OPTIONS)
+        self.primary.configure({"pglsn_kafka.kafka_options_file": _OPTIONS_FILE})
         self.primary.start()
         if with_standby:
             self._add_standby()
         self.primary.sql(SCHEMA)
         self.primary.sql("CREATE EXTENSION pglsn_kafka")
+        self.primary.sql(ROUTE)
         self.relay.wait_state("streaming", timeout=120)
 
     def destroy(self) -> None:
@@ -58,6 +112,11 @@ class Servers:
         rows = self.query("SELECT * FROM pglsn_kafka.stats")
         return rows[0] if rows else {}
 
+    def flush(self, timeout: float) -> None:
+        # flush() does not wait for asynchronous commits that are not on disk yet.
+        self.primary.sql("CHECKPOINT")
+        self.relay.flush(timeout)
+
     def prepare_failover(self) -> None:
         """Wait for what an operator must see before trusting a standby."""
         assert self.standby
@@ -81,6 +140,6 @@ class Servers:
         if server:
             server.stop("immediate")
             self.logs.append(f"==== server on port {server.port}\n{server.log()}")
-            self.log_problems += server.log_problems()
+            self.log_problems += server.log_problems() + sender_bugs(server.log())
             server.standbys.clear()
             server.destroy()

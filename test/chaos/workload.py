@@ -4,18 +4,19 @@ import itertools
 import json
 import random
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from psycopg.sql import SQL
 
-from harness import KafkaClient, Postgres
+from harness import Postgres, wait_until
 
 from .checker import Event, Row
+from .cluster import CLIENT_LIMIT, TOPIC_LIMIT, WIDE_PARTITIONS, Topics
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Values = tuple[str | None, str | None, str]  # topic, key, payload
@@ -25,23 +26,17 @@ SCHEMA = """
 CREATE SCHEMA queue;
 CREATE TABLE queue.events (topic text, key text, payload text);
 CREATE TABLE queue.sent (LIKE queue.events);
+CREATE TABLE queue.placed (LIKE queue.events, part int);
+"""
+ROUTE = """
+SELECT pglsn_kafka.add_route('queue.placed', key_column => 'key', partition_column => 'part')
+"""
+_ROWS = """
+SELECT *, NULL::int AS part FROM (TABLE queue.events UNION ALL TABLE queue.sent) AS unplaced
+UNION ALL TABLE queue.placed
 """
 _WRITERS = 4
 _MEAN_PAUSE = 0.06  # seconds between one writer's transactions
-_TOPIC_LIMIT = 200_000
-
-
-@dataclass(frozen=True)
-class Topics:
-    wide: str  # several partitions, and records with keys
-    narrow: str  # one partition, which shows the order of all that goes there
-
-    @classmethod
-    def create(cls, kafka: KafkaClient, prefix: str) -> "Topics":
-        return cls(
-            kafka.create_topic(f"{prefix}-wide", 6),
-            kafka.create_topic(f"{prefix}-narrow", 1, {"max.message.bytes": _TOPIC_LIMIT}),
-        )
 
 
 class Workload:
@@ -52,21 +47,40 @@ class Workload:
         self.topics = topics
         self.stopping = threading.Event()
         self.slow = False  # while the relay is far behind
-        self._seed = seed
+        self.withholding = False  # rows for the fleeting topic
+        self.skipped: set[Event] = set()
         self._commit_lock = threading.Lock()
         self._commit_numbers = itertools.count()
         self._commit_order: dict[str, int] = {}
         self._pool = ThreadPoolExecutor(_WRITERS, "writer")
-        self._writers: list[Future[None]] = []
+        self._writers = [_Writer(self, f"w{number}", seed) for number in range(_WRITERS)]
+        self._runs: list[Future[None]] = []
 
     def start(self) -> None:
-        writers = [_Writer(self, f"w{number}", self._seed) for number in range(_WRITERS)]
-        self._writers = [self._pool.submit(writer.run) for writer in writers]
+        self._runs = [self._pool.submit(writer.run) for writer in self._writers]
 
     def raise_failure(self) -> None:
-        for writer in self._writers:
-            if writer.done():
-                writer.result()
+        for run in self._runs:
+            if run.done():
+                run.result()
+
+    @contextmanager
+    def fleeting_withheld(self) -> Iterator[set[Event]]:
+        """Gives all rows of the fleeting topic, and no more of them commit until the block ends."""
+        self.withholding = True
+        try:
+            wait_until(
+                lambda: not any(writer.may_write_fleeting for writer in self._writers),
+                120,
+                "the writers to end their transactions",
+            )
+            yield self.fleeting_rows()
+        finally:
+            self.withholding = False
+
+    def fleeting_rows(self) -> set[Event]:
+        query = f"SELECT topic, key, payload FROM ({_ROWS}) AS rows WHERE topic = %s"
+        return {_event(*row) for row in self.primary().sql(query, [self.topics.fleeting])}
 
     def stop(self) -> None:
         self.stopping.set()
@@ -82,18 +96,29 @@ class Workload:
 
     def committed_rows(self) -> Iterator[Row]:
         """The tables decide: a writer cannot know the fate of a commit that a crash cut off."""
-        query = "TABLE queue.events UNION ALL TABLE queue.sent"
-        for topic, key, payload in self.primary().sql(query):
-            transaction, index, bad, _padding = json.loads(payload)
-            event = (topic, key and key.encode(), payload.encode())
-            yield Row(event, self._commit_order[transaction], index, bad)
+        for topic, key, payload, partition in self.primary().sql(_ROWS):
+            transaction, index, flaw, _padding = json.loads(payload)
+            event = _event(topic, key, payload)
+            commit = self._commit_order[transaction]
+            yield Row(event, commit, index, bool(flaw), event in self.skipped, partition)
 
     def dead_letters(self) -> list[Event]:
         return self.primary().sql("SELECT topic, key, payload FROM pglsn_kafka.dead_letters")
 
+    def flaws(self) -> Counter[str]:
+        """How many committed rows should be dead letters, for each reason."""
+        query = f"SELECT payload::json->>2, count(*) FROM ({_ROWS}) AS rows GROUP BY 1"
+        flaws = Counter({flaw: count for flaw, count in self.primary().sql(query) if flaw})
+        return flaws + Counter(skipped=len(self.skipped))
+
+
+def _event(topic: str | None, key: str | None, payload: str) -> Event:
+    return topic, None if key is None else key.encode(), payload.encode()
+
 
 class _Writer:
     def __init__(self, workload: Workload, name: str, seed: int) -> None:
+        self.may_write_fleeting = False  # in a transaction that is open, or that a crash cut off
         self._workload = workload
         self._name = name
         self._random = random.Random(f"{seed}-{name}")
@@ -108,7 +133,11 @@ class _Writer:
             with suppress(psycopg.OperationalError), server.connect() as connection:
                 self._finish_prepared(connection)
                 while server is self._workload.primary() and not stopping.is_set():
+                    # Set before the look, so that fleeting_withheld() cannot come in between.
+                    self.may_write_fleeting = True
+                    self.may_write_fleeting = not self._workload.withholding
                     self._transact(connection)
+                    self.may_write_fleeting = False
                     pause = self._random.expovariate(1 / _MEAN_PAUSE)
                     stopping.wait(pause * 10 if self._workload.slow else pause)
 
@@ -155,6 +184,8 @@ class _Writer:
                     copy.write_row(self._any_row())
         elif self._chance(0.1):
             self._send(connection)
+        elif self._chance(0.1):
+            self._place(connection)
         else:
             rows = [self._any_row() for _ in range(self._random.randint(1, 4))]
             places = ", ".join(["(%s, %s, %s)"] * len(rows))
@@ -173,21 +204,43 @@ class _Writer:
         if alone:
             connection.execute("RELEASE alone")
 
+    def _place(self, connection: Connection) -> None:
+        flaw = "no such partition" if self._chance(0.01) else None
+        partition = self._random.randrange(WIDE_PARTITIONS) + (WIDE_PARTITIONS if flaw else 0)
+        row = self._row(self._workload.topics.wide, self._key(), 10, flaw)
+        connection.execute("INSERT INTO queue.placed VALUES (%s, %s, %s, %s)", [*row, partition])
+
     def _any_row(self) -> Values:
         if self._chance(0.002):
-            return self._row(self._random.choice([None, "no such topic"]), None, 10, bad=True)
-        # Only the broker knows that this one is too large, and it refuses the whole batch.
-        if self._chance(0.00005):
-            return self._row(self._workload.topics.narrow, None, _TOPIC_LIMIT * 3, bad=True)
-        return self._good_row()
+            return self._row(self._random.choice([None, "no such topic"]), None, 10, "bad topic")
+        return self._refused_row() if self._chance(0.0006) else self._good_row()
+
+    def _refused_row(self) -> Values:
+        """But for the first kind, only a broker can tell, and it refuses the whole batch."""
+        topics = self._workload.topics
+        kinds = [
+            (topics.wide, self._key(), CLIENT_LIMIT + 2, "too large to send"),
+            (topics.narrow, None, TOPIC_LIMIT * 2, "too large"),
+            (topics.opaque, self._key(), TOPIC_LIMIT * 2, "too large, opaque"),
+            (topics.compacted, None, 10, "no key"),
+            (topics.opaque, None, 10, "no key, opaque"),
+        ]
+        return self._row(*self._random.choice(kinds))
 
     def _good_row(self) -> Values:
         topics = self._workload.topics
         size = 10_000 if self._chance(0.002) else self._random.randint(0, 100)
-        if self._chance(0.4):
-            return self._row(topics.narrow, None, size)
-        return self._row(topics.wide, f"key-{self._random.randrange(50)}", size)
+        (topic,) = self._random.choices([*topics], weights=[40, 30, 10, 10, 10])
+        key = self._key()
+        if topic == topics.fleeting and not self.may_write_fleeting:
+            topic = topics.wide
+        return self._row(topic, None if topic == topics.narrow else key, size)
 
-    def _row(self, topic: str | None, key: str | None, size: int, bad: bool = False) -> Values:
+    def _key(self) -> str:
+        return f"key-{self._random.randrange(50)}"
+
+    def _row(
+        self, topic: str | None, key: str | None, size: int, flaw: str | None = None
+    ) -> Values:
         padding = self._random.randbytes(size // 2).hex()
-        return topic, key, json.dumps([self._transaction, next(self._indexes), bad, padding])
+        return topic, key, json.dumps([self._transaction, next(self._indexes), flaw, padding])

@@ -1,13 +1,18 @@
 """Short chaos runs, and evidence that their checker notices what it should."""
 
 import shutil
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from chaos.checker import Row, check
-from chaos.run import Plan, make_kafka, run
-from harness import Record
+from chaos.cluster import make_kafka
+from chaos.faults import FAILOVER_WEIGHTS, WEIGHTS
+from chaos.run import Plan, run
+from chaos.servers import Witness, sender_bugs
+from harness import Postgres, Record
 from harness.paths import cache_dir, locked, source_dir
 
 
@@ -30,14 +35,30 @@ def run_chaos(started_cluster, stage, tmp_path):
     return run_plan
 
 
+def once_each(weights: Mapping[str, int], *but: str) -> dict[str, int]:
+    return {kind: 1 for kind in weights if kind not in but}
+
+
+# The slow faults are shared out. test_sender.py has a sender that hangs, in both modes.
+AT_LEAST_ONCE = once_each(WEIGHTS, "hang_sender", "kill_broker")
+EXACTLY_ONCE = once_each(WEIGHTS, "hang_sender", "terminate_in_outage", "skip_topic")
+FAILOVER = once_each(
+    FAILOVER_WEIGHTS,
+    *("hang_sender", "kill_broker", "terminate_in_outage", "restart_server"),
+    *("forbid_topic", "recreate_topic", "skip_topic"),
+)
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "plan",
     [
-        pytest.param(Plan(20, seed=1), id="at_least_once"),
-        pytest.param(Plan(20, seed=2, delivery="exactly_once"), id="exactly_once"),
+        pytest.param(Plan(len(AT_LEAST_ONCE), 1, weights=AT_LEAST_ONCE), id="at_least_once"),
         pytest.param(
-            Plan(15, seed=3, delivery="exactly_once", failover=True),
+            Plan(len(EXACTLY_ONCE), 2, "exactly_once", weights=EXACTLY_ONCE), id="exactly_once"
+        ),
+        pytest.param(
+            Plan(len(FAILOVER), 3, "exactly_once", failover=True, weights=FAILOVER),
             id="failover",
             marks=pytest.mark.min_pg(17),
         ),
@@ -60,9 +81,9 @@ def hasty_stage(stage):
         shutil.copytree(source_dir(), copy, ignore=shutil.ignore_patterns(".*", "test"))
         (copy / "test").symlink_to(source_dir() / "test")
         ledger = copy / "src/relay/ledger.c"
-        careful = "ledger->tail ? &ledger->tail->mark : &ledger->confirmable"
+        careful = "stretch_after(ledger, ledger->unsettled.last), lsn,"
         assert ledger.read_text().count(careful) == 1, "ledger_mark() changed; mutate it anew"
-        ledger.write_text(ledger.read_text().replace(careful, "&ledger->confirmable"))
+        ledger.write_text(ledger.read_text().replace(careful, "&ledger->done, lsn,"))
         return stage.installation.stage(source=copy)
 
 
@@ -70,6 +91,22 @@ def hasty_stage(stage):
 def test_a_relay_that_confirms_early_is_caught(run_chaos, hasty_stage):
     result = run_chaos(Plan(2, seed=4, weights={"terminate_in_outage": 1}), hasty_stage)
     assert "missing" in result.verdict.violations()
+
+
+def test_the_witness_notices_a_cut(postgres: Postgres) -> None:
+    with closing(Witness(postgres)) as witness:
+        witness.check("at first")
+        postgres.restart()
+        witness.check("in a restart")
+        witness.check("afterwards")
+
+    (loss,) = witness.losses
+    assert "in a restart" in loss
+
+
+def test_a_senders_own_crash_is_told_from_a_kill() -> None:
+    lines = [f"the sender process was ended by signal {number} (...)" for number in (9, 10, 6, 11)]
+    assert sender_bugs("\n".join(lines)) == lines[2:]
 
 
 # The checker, on made-up data: two commits of two rows each, then one bad row.
@@ -88,8 +125,8 @@ def partition(*rows, number=0):
     ]
 
 
-def violations(records, dead=(BAD,), exactly_once=False):
-    verdict = check(ROWS, records, [row.event for row in dead], exactly_once=exactly_once)
+def violations(records, dead=(BAD,), exactly_once=False, rows=ROWS):
+    verdict = check(rows, records, [row.event for row in dead], exactly_once=exactly_once)
     return {name: len(offenders) for name, offenders in verdict.violations().items()}
 
 
@@ -139,6 +176,25 @@ def test_checker_finds_a_commit_in_two_kafka_transactions():
 def test_checker_finds_wrong_dead_letters():
     assert violations(partition(A1, A2, B1), dead=[BAD, B2]) == {"wrong dead letters": 1}
     assert violations(partition(A1, A2, B1, B2), dead=[BAD, BAD]) == {"wrong dead letters": 1}
+
+
+def test_checker_finds_a_bad_row_that_was_delivered() -> None:
+    records = partition(A1, A2, B1, B2, BAD)
+    records[-1] = replace(records[-1], topic=BAD.event[0])
+    assert violations(records) == {"invented": 1}
+
+
+def test_checker_finds_a_record_outside_the_partition_it_named() -> None:
+    rows = [replace(A1, partition=1), BAD]
+    assert violations(partition(A1, number=1), rows=rows) == {}
+    assert violations(partition(A1), rows=rows) == {"invented": 1, "missing": 1}
+
+
+def test_checker_wants_a_skipped_row_as_a_dead_letter() -> None:
+    rows = [replace(A1, skipped=True), A2]
+    assert violations(partition(A2), [A1], True, rows) == {}
+    assert violations(partition(A2), [], True, rows) == {"missing": 1, "wrong dead letters": 1}
+    assert violations(partition(A2, A1), [A1], True, rows) == {"duplicates": 1}
 
 
 def test_checker_finds_wrong_ids():
