@@ -11,6 +11,9 @@
 #define SENDER_OVERHEAD 640
 #define HEADER_OVERHEAD_FACTOR 8
 
+#define EPOCH_US MILLISECONDS(200)
+#define LEAST_RECENT_BYTES ((size_t) 16 * 1024 * 1024)
+
 static void *
 allocated(void *pointer, size_t size)
 {
@@ -28,6 +31,7 @@ buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_d
 	Assert(buffer->bytes == 0);
 	buffer->ready = (EventQueue){0};
 	buffer->limit = limit;
+	buffer->recent_limit = Max(limit / 4, LEAST_RECENT_BYTES);
 	ledger_init(&buffer->ledger, start, last_done);
 }
 
@@ -50,7 +54,7 @@ buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz co
 	Record *copy = &event->record;
 	char *room = (char *) (event + 1);
 
-	*event = (Event){.record = *record, .commit_time = commit_time};
+	*event = (Event){.record = *record, .commit_time = commit_time, .epoch = buffer->epoch};
 	SET_VARSIZE(room, VARHDRSZ + record->value.length);
 	room = keep(&copy->value, room + VARHDRSZ);
 	room = keep(&copy->topic, room);
@@ -65,6 +69,7 @@ buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz co
 	event->cost = sizeof(Event) + SENDER_OVERHEAD + 3 * size + record->key.length +
 				  HEADER_OVERHEAD_FACTOR * record->headers.length;
 	buffer->bytes += event->cost;
+	buffer->recent_bytes[event->epoch % 2] += event->cost;
 	ledger_add(&buffer->ledger, &event->entry, id);
 	return event;
 }
@@ -83,6 +88,8 @@ buffer_settle(EventBuffer *buffer, Event *event)
 {
 	ledger_settle(&buffer->ledger, &event->entry);
 	buffer->bytes -= event->cost;
+	if (buffer->epoch - event->epoch < 2)
+		buffer->recent_bytes[event->epoch % 2] -= event->cost;
 	buffer->settled++;
 	free(event->reason);
 	free(event);
@@ -98,4 +105,13 @@ buffer_take_back(EventBuffer *buffer)
 			event->state = EVENT_READY;
 			queue_push(&buffer->ready, event);
 		}
+}
+
+void
+buffer_note_time(EventBuffer *buffer, Instant now)
+{
+	if (now < buffer->epoch_ends)
+		return;
+	buffer->recent_bytes[++buffer->epoch % 2] = 0;
+	buffer->epoch_ends = now + EPOCH_US;
 }

@@ -1,9 +1,14 @@
 /*
  * The events that the relay has read and is not done with, in the order of the stream.
+ *
+ * Reading far ahead of Kafka gains nothing, and costs memory and cache. So only a part of the
+ * buffer is for events that were read in this epoch or the last. The rest is for those that have to
+ * wait.
  */
 #ifndef PGLSN_BUFFER_H
 #define PGLSN_BUFFER_H
 
+#include "common/clock.h"
 #include "relay/ledger.h"
 #include "server/row.h"
 
@@ -22,6 +27,7 @@ typedef struct Event
 	TimestampTz commit_time;
 	size_t cost;
 	EventState state;
+	uint32 epoch;
 
 	char *reason; /* why it cannot be delivered, in the database's encoding, or NULL */
 	bool aged;	  /* it is held whatever on_error says */
@@ -45,6 +51,10 @@ typedef struct EventBuffer
 	EventQueue ready;
 	size_t bytes;
 	size_t limit;
+	uint32 epoch;
+	Instant epoch_ends;
+	size_t recent_bytes[2]; /* of this epoch and the last, by their parity */
+	size_t recent_limit;
 	uint64 settled; /* events, ever */
 } EventBuffer;
 
@@ -62,10 +72,19 @@ extern void buffer_settle(EventBuffer *buffer, Event *event);
 /* Makes the events that were sent ready again, in their order. */
 extern void buffer_take_back(EventBuffer *buffer);
 
+extern void buffer_note_time(EventBuffer *buffer, Instant now);
+
+static inline bool
+buffer_is_full(const EventBuffer *buffer)
+{
+	return buffer->bytes >= buffer->limit;
+}
+
 static inline bool
 buffer_has_room(const EventBuffer *buffer)
 {
-	return buffer->bytes < buffer->limit;
+	return !buffer_is_full(buffer) &&
+		   buffer->recent_bytes[0] + buffer->recent_bytes[1] < buffer->recent_limit;
 }
 
 static inline Event *

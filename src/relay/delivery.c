@@ -399,7 +399,7 @@ delivery_send(Delivery *delivery, bool forwarding, XLogRecPtr open_commit, Progr
 		const Event *next = delivery->buffer->ready.head;
 
 		progress.held = held_here(delivery) != NULL;
-		progress.storing = !buffer_has_room(delivery->buffer) && !catalog_writer_is_idle();
+		progress.storing = buffer_is_full(delivery->buffer) && !catalog_writer_is_idle();
 		progress.backlog |= next && !progress.held && !progress.stopping;
 		progress.commit_ended =
 			!delivery->exactly_once || !delivery->last_commit ||

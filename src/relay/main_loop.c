@@ -194,6 +194,7 @@ take_turn(Loop *loop)
 	deliver(loop, now, !gathering || now - loop->forwarded_at >= GATHER_US,
 			(Progress){.backlog = behind});
 	rewind_stream(loop, now);
+	buffer_note_time(&loop->buffer, now);
 	look_after_position(loop, now);
 	if (!heard && !buffer_oldest(&loop->buffer))
 	{

@@ -29,7 +29,7 @@ topic_is_done(const Skipping *skipping, const Delivery *delivery, XLogRecPtr rec
 	return skipping->topic_ticket && delivery->skips_unanswered == 0 &&
 		   delivery->state != DELIVERY_REWINDING && !catalog_writer_has_unstored() &&
 		   (received >= worker_control()->topic_skip.before_lsn ||
-			(!buffer_has_room(delivery->buffer) && now - skipping->settled_at > STUCK_US));
+			(buffer_is_full(delivery->buffer) && now - skipping->settled_at > STUCK_US));
 }
 
 /* The count is kept in shared memory, since another relay may have to finish the work. */

@@ -21,7 +21,6 @@
 #include "sender/session.h"
 
 #define RELAY STDIN_FILENO
-#define READS_PER_TURN 8
 #define WIND_UP_US MILLISECONDS(500)
 #define WIND_UP_REST_US MILLISECONDS(5)
 
@@ -95,24 +94,19 @@ rest(int relay, bool has_output, int64_t microseconds)
 static bool
 listen_to_relay(Session *session, ByteQueue *in)
 {
-	Transfer transfer = TRANSFER_SOME;
+	Transfer transfer = byte_queue_receive(in, RELAY);
+	Message message;
+	Reading reading;
 
-	for (int i = 0; i < READS_PER_TURN && transfer == TRANSFER_SOME; i++)
-	{
-		Message message;
-		Reading reading;
-
-		transfer = byte_queue_receive(in, RELAY);
-		if (in->out_of_memory)
-			memory_exhausted();
-		while ((reading = protocol_read(in, TO_SENDER, &message)) != READ_INCOMPLETE)
-			if (reading == READ_MALFORMED || !session_take(session, &message))
-			{
-				fputs("the relay sent a message that is malformed or out of turn\n", stderr);
-				_exit(EXIT_FAILURE);
-			}
-		byte_queue_trim(in);
-	}
+	if (in->out_of_memory)
+		memory_exhausted();
+	while ((reading = protocol_read(in, TO_SENDER, &message)) != READ_INCOMPLETE)
+		if (reading == READ_MALFORMED || !session_take(session, &message))
+		{
+			fputs("the relay sent a message that is malformed or out of turn\n", stderr);
+			_exit(EXIT_FAILURE);
+		}
+	byte_queue_trim(in);
 	return transfer != TRANSFER_CLOSED;
 }
 

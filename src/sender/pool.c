@@ -189,7 +189,7 @@ pool_tend(Pool *pool, size_t known_topics, Instant now)
 }
 
 void
-pool_hurry(Pool *pool)
+pool_end_turn(Pool *pool)
 {
 	for (ChainLink *link = pool->members.first; link; link = link->next)
 	{
@@ -198,5 +198,6 @@ pool_hurry(Pool *pool)
 		if (member->wants_hurry)
 			producer_hurry(member->producer);
 		member->wants_hurry = false;
+		producer_tidy(member->producer);
 	}
 }

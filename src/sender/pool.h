@@ -94,7 +94,7 @@ extern bool pool_is_worn(const PoolMember *member, size_t known);
 /* Retires those that have failed, are worn or idle, and closes the retired that are done. */
 extern void pool_tend(Pool *pool, size_t known_topics, Instant now);
 
-/* Has what was sent leave now, from each member that wants_hurry. */
-extern void pool_hurry(Pool *pool);
+/* Has what was sent leave now, from each member that wants_hurry, and then tidies up. */
+extern void pool_end_turn(Pool *pool);
 
 #endif

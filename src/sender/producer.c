@@ -20,6 +20,7 @@ struct Producer
 	Failure failure;
 	Client *client;
 	rd_kafka_event_t *reports; /* being read */
+	rd_kafka_event_t *spent;   /* the last that was read */
 	int64_t last_offset;
 	char fatal_error[512];
 
@@ -196,6 +197,7 @@ close_client(void *argument)
 	sem_destroy(&producer->flush_wanted);
 	if (producer->reports)
 		rd_kafka_event_destroy(producer->reports);
+	producer_tidy(producer);
 	client_close(producer->client);
 	free(producer);
 	return NULL;
@@ -266,6 +268,14 @@ take_report(Producer *producer, const rd_kafka_message_t *report)
 	return message;
 }
 
+void
+producer_tidy(Producer *producer)
+{
+	if (producer->spent)
+		rd_kafka_event_destroy(producer->spent);
+	producer->spent = NULL;
+}
+
 ProduceMessage *
 producer_poll(Producer *producer)
 {
@@ -276,7 +286,8 @@ producer_poll(Producer *producer)
 
 		if (report)
 			return take_report(producer, report);
-		rd_kafka_event_destroy(producer->reports);
+		producer_tidy(producer);
+		producer->spent = producer->reports;
 		producer->reports = NULL;
 	}
 	return NULL;
@@ -325,6 +336,11 @@ producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message)
 	if (!error)
 		return true;
 	rd_kafka_headers_destroy(headers);
+	if (error == RD_KAFKA_RESP_ERR__QUEUE_FULL && producer->spent)
+	{
+		producer_tidy(producer);
+		return producer_send(producer, topic, message);
+	}
 	message->outcome =
 		error == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? OUTCOME_OVER_LIMIT : outcome_of(error);
 	message->reason = rd_kafka_err2str(error);

@@ -67,6 +67,9 @@ extern void producer_close(Producer *producer);
 /* The next message that has its outcome, or NULL. Each that was taken comes back once. */
 extern ProduceMessage *producer_poll(Producer *producer);
 
+/* Frees what the reported messages took. That takes a while, so the next burst goes first. */
+extern void producer_tidy(Producer *producer);
+
 /* Lasts as long as the producer. NULL on a failure. */
 extern ProducerTopic *producer_topic(Producer *producer, const char *name, Failure *failure);
 

@@ -116,7 +116,7 @@ deliver(Session *session)
 		fencing_work(&session->fencing, dispatch);
 	else
 		transactions_work(&session->kafka_txn);
-	pool_hurry(&dispatch->pool);
+	pool_end_turn(&dispatch->pool);
 
 	/* Sending may have raised a question. */
 	metadata_work(dispatch);
@@ -223,5 +223,6 @@ session_wind_up(Session *session)
 	if (session->fencing.state != FENCING_CLAIMED)
 		return true;
 	dispatcher_poll(&session->dispatch, &session->fencing.record);
+	pool_end_turn(&session->dispatch.pool);
 	return transactions_abandon(&session->kafka_txn);
 }

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "sender/blame.h"
 #include "sender/bursts.h"
 #include "sender/dispatcher.h"
 #include "sender/memory.h"
@@ -8,6 +9,7 @@
 /* How long a transaction takes in more commits while there is a backlog. */
 #define FILL_US MILLISECONDS(200)
 #define FIRST_QUOTA 2000
+#define LARGE_COMMIT_BYTES ((size_t) 1024 * 1024)
 
 /* An open transaction hides all that follows it from consumers, so it waits no longer than this. */
 #define PATIENCE_US SECONDS(1)
@@ -166,6 +168,7 @@ fit_of_next_commit(const Transactions *kafka_txn)
 	const Dispatch *dispatch = kafka_txn->dispatch;
 	uint64_t commit = record ? record->message.id.commit_lsn : 0;
 	size_t records = kafka_txn->records;
+	size_t bytes = 0;
 
 	if (kafka_txn->progress.stopping || dispatch->now - kafka_txn->opened_at > FILL_US ||
 		dispatch->blocked)
@@ -181,9 +184,13 @@ fit_of_next_commit(const Transactions *kafka_txn)
 			return FIT_NO;
 		else if (record->topic->state != TOPIC_READY)
 			return FIT_NOT_KNOWN;
-	return has_ended(kafka_txn, commit) ? FIT_YES
-		   : kafka_txn->progress.held	? FIT_NO
-										: FIT_NOT_KNOWN;
+		else
+			bytes += blame_most_bytes(&record->message);
+	if (has_ended(kafka_txn, commit))
+		return FIT_YES;
+
+	/* The relay may not be able to bring the end of a large one until its start is delivered. */
+	return kafka_txn->progress.held || bytes > LARGE_COMMIT_BYTES ? FIT_NO : FIT_NOT_KNOWN;
 }
 
 static void

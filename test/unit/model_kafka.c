@@ -412,6 +412,11 @@ producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message)
 }
 
 void
+producer_tidy(Producer *producer)
+{
+}
+
+void
 producer_hurry(Producer *producer)
 {
 }
