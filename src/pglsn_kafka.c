@@ -18,8 +18,7 @@ extern PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
-	/* Without preloading there is no hook, and this is the last moment before the script's calls.
-	 */
+	/* Without preloading there is no hook: this is the last moment before the script's calls. */
 	if (creating_extension)
 		intruders_refuse();
 	definitions_install();

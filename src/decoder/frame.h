@@ -7,9 +7,11 @@
  *
  *   BEGIN    commit LSN 64, commit time 64, xid 32; the xid is 0 where the time is an origin's
  *   SHAPE    number 8, tables 32, columns 32, each table (OID 32, schema, name), each column
- *            (name, type OID 32, or 0 if it is virtual). It replaces the last shape with that
- * number. ROW      shape number 8, LSN 64, oversized 8, a value for each column MESSAGE  end LSN
- * 64, content COMMIT   end LSN 64
+ *            (name, type OID 32, or 0 if it is virtual). It replaces the last shape with
+ *            that number.
+ *   ROW      shape number 8, LSN 64, oversized 8, a value for each column
+ *   MESSAGE  end LSN 64, content
+ *   COMMIT   end LSN 64
  *
  * The plugin's options are `version`, `tables` (as pglsn_kafka.tables), `prefix` (those of the
  * logical messages to pass on, with commas between) and any number of `column` (as "table

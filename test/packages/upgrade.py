@@ -291,7 +291,7 @@ def way_back_with_appendix(site: Deployment) -> None:
 
 @scenario("at_least_once")
 def way_back_with_view(site: Deployment) -> None:
-    """The old library reads the records of a materialized view, and the new one reads its copies."""
+    """The old library reads the records of a materialized view; the new one reads its copies."""
     site.restart_on(site.versions.new)
     site.relay.set(tables="queue.*")
     site.relay.pause()
