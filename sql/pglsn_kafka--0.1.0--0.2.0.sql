@@ -102,6 +102,9 @@ ALTER TABLE pglsn_kafka.dead_letters ALTER payload SET STORAGE EXTERNAL;
 CREATE FUNCTION pglsn_kafka.skip_topic(topic text) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_skip_topic';
 
+CREATE FUNCTION pglsn_kafka.switch_decoder(decoder text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_switch_decoder';
+
 ---- Privileges. ALTER DEFAULT PRIVILEGES may have granted the schema and the new objects to anyone.
 
 DO $$
@@ -120,7 +123,8 @@ BEGIN
     LOOP
         EXECUTE format('REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s CASCADE', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.guard(), pglsn_kafka.read_stats(), '
-                       'pglsn_kafka.skip_topic(text) FROM %s', grantee);
+                       'pglsn_kafka.skip_topic(text), pglsn_kafka.switch_decoder(text) FROM %s',
+                       grantee);
     END LOOP;
 END
 $$;

@@ -9,6 +9,7 @@
 #include "catalog/intruders.h"
 #include "jobs/launcher.h"
 #include "server/shared.h"
+#include "server/wakeup.h"
 #include "settings/definitions.h"
 
 PG_MODULE_MAGIC;
@@ -31,5 +32,6 @@ _PG_init(void)
 	if (IsBinaryUpgrade)
 		return;
 	ddl_install_hooks();
+	wakeup_install_hooks();
 	launcher_register();
 }

@@ -1,5 +1,5 @@
 /*
- * flush(), restart(), reset_slot() and drop_slot().
+ * flush(), restart(), reset_slot(), drop_slot() and switch_decoder().
  */
 #include "postgres.h"
 
@@ -12,13 +12,17 @@
 
 #include "api/requests.h"
 #include "catalog/installation.h"
-
+#include "server/compat.h"
 #include "server/slot.h"
+#include "settings/settings.h"
+
+#define RELEASE_TIMEOUT_MS 5000
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_flush);
 PG_FUNCTION_INFO_V1(pglsn_kafka_restart);
 PG_FUNCTION_INFO_V1(pglsn_kafka_reset_slot);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_slot);
+PG_FUNCTION_INFO_V1(pglsn_kafka_switch_decoder);
 
 /* An interval's fields can differ in sign, and their sum can overflow any integer. */
 static Instant
@@ -121,10 +125,18 @@ pglsn_kafka_reset_slot(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+static NORETURN void
+raise_in_use(const char *name, const SlotInfo *slot)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+			errmsg("slot \"%s\" is in use by process %d", name, slot->active_pid),
+			errhint("Stop the other reader first."));
+}
+
 Datum
 pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
 {
-	Instant deadline = requests_deadline(5000);
+	Instant deadline = requests_deadline(RELEASE_TIMEOUT_MS);
 	Installation installation;
 	SlotInfo slot;
 
@@ -135,11 +147,63 @@ pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
 	while (slot_inspect(installation.slot, &slot) && slot.database == MyDatabaseId &&
 		   !slot_try_drop(installation.slot))
 		if (!requests_pause(deadline))
-			ereport(
-				ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("slot \"%s\" is in use by process %d", installation.slot, slot.active_pid),
-				errhint("Stop the other reader first."));
+			raise_in_use(installation.slot, &slot);
 	installation.status = INSTALLATION_DROPPED;
 	installation_write(&installation);
+	PG_RETURN_VOID();
+}
+
+static DecoderKind
+decoder_named(const char *name)
+{
+	for (const struct config_enum_entry *choice = settings_decoder_choices; choice->name; choice++)
+		if (pg_strcasecmp(choice->name, name) == 0)
+			return (DecoderKind) choice->val;
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("there is no decoder \"%s\"", name), errhint("Pass native or wal2json."));
+}
+
+static void
+find_own_slot(Installation *installation, SlotInfo *slot)
+{
+	if (!installation_read(installation) || !installation_has_slot(installation) ||
+		!slot_inspect(installation->slot, slot) || slot->database != MyDatabaseId ||
+		slot->invalidated)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the relay has no slot that can be read"),
+				errhint("A new slot gets the decoder in pglsn_kafka.decoder. pglsn_kafka.check() "
+						"says what is missing."));
+}
+
+/* Both plugins give an event the same id, so the position holds even in mid-transaction. */
+Datum
+pglsn_kafka_switch_decoder(PG_FUNCTION_ARGS)
+{
+	DecoderKind decoder =
+		decoder_named(PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0)));
+	const char *plugin = settings_plugin_name(decoder);
+	Installation installation;
+	Instant deadline;
+	RelayView view;
+	SlotInfo slot;
+
+	requests_find_relay(&view);
+	PreventCommandIfReadOnly("switch_decoder()");
+	find_own_slot(&installation, &slot);
+	if (strcmp(slot.plugin, plugin) != 0)
+	{
+		if (decoder == DECODER_WAL2JSON)
+			slot_require_wal2json("");
+		requests_hold_relay(MyDatabaseId);
+		deadline = requests_deadline(RELEASE_TIMEOUT_MS);
+		for (find_own_slot(&installation, &slot); slot.active_pid != 0;
+			 find_own_slot(&installation, &slot))
+			if (!requests_pause(deadline))
+				raise_in_use(installation.slot, &slot);
+		slot_change_plugin(installation.slot, plugin);
+	}
+	if (settings_for_database()->decoder != (int) decoder)
+		ereport(NOTICE, errmsg("a new slot would still get the other decoder"),
+				errhint("Set pglsn_kafka.decoder = %s too.", settings_decoder_name(decoder)));
 	PG_RETURN_VOID();
 }

@@ -11,6 +11,7 @@
 #include "route/seal.h"
 #include "server/compat.h"
 #include "server/encoding.h"
+#include "server/wakeup.h"
 
 /* The subtransaction that the sealer was chosen in. The lock taken then keeps it the right one. */
 static FullTransactionId prepared_for;
@@ -77,6 +78,7 @@ emit_record(const Record *record)
 		wal_message_wrap(sealer.version, seal_for(&sealer, GetTopTransactionId()), record);
 
 	compat_log_message(sealer.prefix, message.data, message.length, true);
+	wakeup_note_event();
 	if (!last_message_end)
 		RegisterSubXactCallback(separate_from_next_row, NULL);
 	last_message_end = XactLastRecEnd;

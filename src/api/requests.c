@@ -12,6 +12,8 @@
 #include "server/compat.h"
 #include "server/slot.h"
 #include "server/encoding.h"
+#include "server/wakeup.h"
+#include "server/workers.h"
 
 static int pending_actions;
 static Oid held; /* the database whose relay this transaction keeps stopped */
@@ -91,6 +93,7 @@ end_for(Oid database)
 	shared_unlock();
 	shared_wake(relay_pid);
 	shared_wake(launcher_pid);
+	wakeup_ping(database);
 }
 
 RelayControl *
@@ -137,15 +140,11 @@ pglsn_kafka_fence_main(Datum argument)
 static void
 await_postmaster(void)
 {
-	BackgroundWorker worker = {.bgw_name = "pglsn_kafka fence",
-							   .bgw_flags = BGWORKER_SHMEM_ACCESS,
-							   .bgw_start_time = BgWorkerStart_ConsistentState,
-							   .bgw_restart_time = BGW_NEVER_RESTART,
-							   .bgw_library_name = EXTENSION_NAME,
-							   .bgw_function_name = "pglsn_kafka_fence_main",
-							   .bgw_notify_pid = MyProcPid};
+	BackgroundWorker worker = workers_describe("fence");
 	BackgroundWorkerHandle *handle;
 
+	worker.bgw_flags = BGWORKER_SHMEM_ACCESS;
+	worker.bgw_notify_pid = MyProcPid;
 	if (RegisterDynamicBackgroundWorker(&worker, &handle))
 		WaitForBackgroundWorkerShutdown(handle);
 }
@@ -214,9 +213,12 @@ on_transaction_end(XactEvent event, void *argument)
 	RelayControl *control;
 
 	if (event == XACT_EVENT_PRE_PREPARE && OidIsValid(held))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot PREPARE a transaction that keeps the relay of pglsn_kafka stopped"),
-				errhint("Call pglsn_kafka.drop_slot() in a transaction of its own."));
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot PREPARE a transaction that keeps the relay of pglsn_kafka stopped"),
+			errhint(
+				"Call pglsn_kafka.drop_slot() or pglsn_kafka.switch_decoder() in a transaction of "
+				"its own."));
 	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
 		return;
 	if (OidIsValid(held))

@@ -249,7 +249,7 @@ run_part(Check *check, const Part *part)
 Datum
 pglsn_kafka_check(PG_FUNCTION_ARGS)
 {
-	Check check = {.result = (ReturnSetInfo *) fcinfo->resultinfo};
+	Check check = {.result = (ReturnSetInfo *) fcinfo->resultinfo, .needs_walsender = true};
 	int guc_level = NewGUCNestLevel();
 
 	/* With the login's and the brokers' limits, this keeps the whole under ten seconds. */

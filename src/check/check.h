@@ -25,7 +25,8 @@ typedef struct Check
 	const char *slot_name;
 	const SlotInfo *slot; /* NULL if it does not exist */
 	const char *plugin;
-	const char *role; /* that the relay logs in as; NULL until a login has succeeded */
+	bool needs_walsender; /* as check_workers() found */
+	const char *role;	  /* that the relay logs in as; NULL until a login has succeeded */
 } Check;
 
 extern void check_ok(Check *check, const char *detail, ...) pg_attribute_printf(2, 3);

@@ -33,6 +33,15 @@ streaming_role(const Check *check)
 					   psprintf("%d", check->slot->active_pid), NULL);
 }
 
+/* Reports the row if there is nothing to look at. */
+static bool
+needs_walsender(Check *check)
+{
+	if (!check->needs_walsender)
+		check_ok(check, "the decoder needs no replication connection");
+	return check->needs_walsender;
+}
+
 void
 check_wal_senders(Check *check)
 {
@@ -41,6 +50,8 @@ check_wal_senders(Check *check)
 	const char *hint =
 		psprintf("ALTER SYSTEM SET max_wal_senders = %d;" THEN_RESTART, max_wal_senders + 4);
 
+	if (!needs_walsender(check))
+		return;
 	if (used < max_wal_senders)
 		check_ok(check, "%s", detail);
 	else if (streaming_role(check))
@@ -62,6 +73,9 @@ watch_login(void)
 void
 check_login(Check *check)
 {
+	if (!needs_walsender(check))
+		return;
+
 	/* With no sender to spare, the relay's own connection is the only test there can be. */
 	if (count_senders() < max_wal_senders || !(check->role = streaming_role(check)))
 	{
@@ -75,45 +89,20 @@ check_login(Check *check)
 	check_ok(check, "role \"%s\" can log in for replication", check->role);
 }
 
-/* Loading the library is the only test that follows dynamic_library_path and finds a bad build. */
-static const char *
-load_wal2json(void)
-{
-	MemoryContext context = CurrentMemoryContext;
-	const char *volatile failure = NULL;
-
-	PG_TRY();
-	{
-		load_external_function("wal2json", "_PG_output_plugin_init", true, NULL);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		failure = CopyErrorData()->message;
-		FlushErrorState();
-	}
-	PG_END_TRY();
-	return failure;
-}
-
 void
 check_plugin(Check *check)
 {
-	const char *failure;
-
 	if (strcmp(check->plugin, EXTENSION_NAME) == 0)
 		check_ok(check, "the native decoder is built in");
 	else if (strcmp(check->plugin, "wal2json") != 0)
 		check_error(check, "Set pglsn_kafka.slot to another name.",
 					"slot \"%s\" uses the output plugin \"%s\", which the relay cannot read",
 					check->slot_name, check->plugin);
-	else if ((failure = load_wal2json()))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FILE),
-				errmsg("the output plugin wal2json is not installed: %s", failure),
-				errhint("apt install postgresql-" PG_MAJORVERSION "-wal2json%s",
-						check->slot ? "" : " # or set pglsn_kafka.decoder = native"));
 	else
+	{
+		slot_require_wal2json(check->slot ? "" : " # or set pglsn_kafka.decoder = native");
 		check_ok(check, "the output plugin wal2json is installed");
+	}
 }
 
 /* A role that is no superuser may not SHOW this, so it is worked out here as a login would. */
@@ -141,6 +130,8 @@ check_plugin_allowed(Check *check)
 	List *plugins;
 	ListCell *cell;
 
+	if (!needs_walsender(check))
+		return;
 	if (!check_setting("output_plugin_libraries"))
 	{
 		check_ok(check, "this server allows every output plugin");
@@ -177,7 +168,7 @@ check_plugin_allowed(Check *check)
 void
 check_synchronous_standby(Check *check)
 {
-	if (connection_would_be_synchronous(check->settings->conninfo))
+	if (check->needs_walsender && connection_would_be_synchronous(check->settings->conninfo))
 		check_error(
 			check,
 			"List the real standbys by name: ALTER SYSTEM SET synchronous_standby_names = "

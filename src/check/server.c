@@ -13,6 +13,7 @@
 #include "utils/varlena.h"
 
 #include "check/check.h"
+#include "server/wakeup.h"
 #include "server/readable.h"
 #include "settings/kafka_options.h"
 #include "settings/validate.h"
@@ -156,23 +157,51 @@ count_other_workers(void)
 	return count;
 }
 
+/* One for each database with a slot of the native plugin, and for this one even before it has. */
+static int
+count_decoders(bool is_native)
+{
+	return is_native +
+		   atoi(check_value("SELECT count(DISTINCT database) FROM pg_replication_slots "
+							"WHERE plugin = $1 AND active AND database <> current_database()",
+							EXTENSION_NAME, NULL));
+}
+
+static bool
+reads_through_walsender(const Check *check)
+{
+	return check->relay && check->relay->state == RELAY_STREAMING && check->slot &&
+		   check->slot->active_pid != 0 && !wakeup_has_decoder(MyDatabaseId);
+}
+
 void
 check_workers(Check *check)
 {
-	int relays = list_length(settings_parse_databases(settings_databases));
-	int own = 1 + relays + (settings_http_port != 0);
+	bool is_native = strcmp(check->plugin, EXTENSION_NAME) == 0;
+	int needed =
+		1 + list_length(settings_parse_databases(settings_databases)) + (settings_http_port != 0);
+	int own = needed + count_decoders(is_native);
 	int others = count_other_workers();
+	bool has_room = own + others <= max_worker_processes;
 	const char *detail = psprintf("pglsn_kafka needs %d background workers and others use %d; "
 								  "max_worker_processes is %d",
 								  own, others, max_worker_processes);
+	const char *hint = psprintf("ALTER SYSTEM SET max_worker_processes = %d;" THEN_RESTART,
+								Max(own + others, max_worker_processes + own));
 
-	if (own + others <= max_worker_processes)
-		check_ok(check, "%s", detail);
+	check->needs_walsender = !is_native || reads_through_walsender(check) ||
+							 (!has_room && !(shared && wakeup_has_decoder(MyDatabaseId)));
+	if (needed + others > max_worker_processes)
+		check_error(check, hint, "%s", detail);
+	else if (!has_room)
+		check_warning(check, hint,
+					  "%s, so a native slot is read through a walsender, which is slower", detail);
+	else if (is_native && check->needs_walsender)
+		check_warning(check, "SELECT pglsn_kafka.restart();",
+					  "no background worker was spare when the relay started, so its slot is read "
+					  "through a walsender, which is slower");
 	else
-		check_error(check,
-					psprintf("ALTER SYSTEM SET max_worker_processes = %d;" THEN_RESTART,
-							 Max(own + others, max_worker_processes + own)),
-					"%s", detail);
+		check_ok(check, "%s", detail);
 }
 
 void

@@ -1,6 +1,6 @@
 /*
- * The native output plugin, which runs in the walsender; frame.h has its format and options.
- * Any role with REPLICATION can load it and choose those options.
+ * The native output plugin, which runs in the decoder or in a walsender; frame.h has its format and
+ * options. Any role with REPLICATION can load it and choose those options.
  */
 #include "postgres.h"
 
@@ -12,6 +12,7 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "commands/defrem.h"
+#include "miscadmin.h"
 #include "replication/logical.h"
 #include "replication/origin.h"
 #include "replication/walsender.h"
@@ -21,7 +22,7 @@
 
 #include "server/compat.h"
 #include "decoder/frame.h"
-#include "decoder/relations.h"
+#include "decoder/plugin.h"
 #include "settings/table_list.h"
 #include "server/packing.h"
 
@@ -114,7 +115,7 @@ on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool i
 	relations_init(&plugin->relations);
 	foreach(cell, context->output_plugin_options)
 		read_option(plugin, lfirst(cell));
-	if (am_walsender)
+	if (am_walsender || MyBackendType == B_BG_WORKER)
 		keep_freed_memory();
 	MemoryContextSwitchTo(caller);
 }
@@ -182,7 +183,7 @@ begin_once(Plugin *plugin, ReorderBufferTXN *transaction)
 	plugin->begun = true;
 }
 
-/* A long run of unwanted changes must still give the walsender a chance to send keepalives. */
+/* A long run of unwanted changes must still give its process a chance to send keepalives. */
 static void
 skip_change(LogicalDecodingContext *context)
 {
@@ -360,6 +361,12 @@ on_commit(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRe
 	/* Only after the last frame: this may send a keepalive that lies beyond the commit. */
 	compat_report_progress(context, !plugin->begun);
 	nap_if_caught_up(plugin, transaction);
+}
+
+Relations *
+plugin_relations(LogicalDecodingContext *context)
+{
+	return &((Plugin *) context->output_plugin_private)->relations;
 }
 
 void

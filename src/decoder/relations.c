@@ -29,6 +29,12 @@ on_catalog_change(Datum arg, int cache, uint32 hash)
 	catalog_generation++;
 }
 
+uint64
+relations_generation(void)
+{
+	return catalog_generation;
+}
+
 void
 relations_init(Relations *relations)
 {
@@ -110,6 +116,7 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 	if (!entry->wanted)
 		return;
 
+	entry->root = llast_oid(lineage);
 	entry->columns = palloc(sizeof(WantedColumn) * descriptor->natts);
 	for (int i = 0; i < descriptor->natts; i++)
 	{

@@ -19,6 +19,7 @@ typedef struct WantedColumn
 typedef struct WantedRelation
 {
 	Oid oid;
+	Oid root; /* itself, or the topmost table that it is a partition of */
 	bool wanted;
 	int column_count;
 	WantedColumn *columns;
@@ -36,6 +37,9 @@ typedef struct Relations
 } Relations;
 
 extern void relations_init(Relations *relations);
+
+/* Changes whenever the catalog may have. */
+extern uint64 relations_generation(void);
 
 /* NULL if the table is not wanted. The result lasts until the next call. */
 extern WantedRelation *relations_find(Relations *relations, Relation relation);

@@ -20,6 +20,8 @@
 #include "common/clock.h"
 #include "server/compat.h"
 #include "server/position_file.h"
+#include "server/wakeup.h"
+#include "server/workers.h"
 #include "settings/settings.h"
 
 #define NAP_MS 1000
@@ -46,26 +48,12 @@ typedef struct Child
 static Child *children;
 static List *databases; /* the last list that was well formed */
 static BackgroundWorkerHandle *http_worker;
-
-static BackgroundWorker
-describe_worker(const char *role)
-{
-	BackgroundWorker worker = {.bgw_flags =
-								   BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-							   .bgw_start_time = BgWorkerStart_ConsistentState,
-							   .bgw_restart_time = BGW_NEVER_RESTART,
-							   .bgw_library_name = EXTENSION_NAME};
-
-	snprintf(worker.bgw_type, BGW_MAXLEN, EXTENSION_NAME " %s", role);
-	snprintf(worker.bgw_name, BGW_MAXLEN, EXTENSION_NAME " %s", role);
-	snprintf(worker.bgw_function_name, BGW_MAXLEN, EXTENSION_NAME "_%s_main", role);
-	return worker;
-}
+static bool lacks_worker; /* in this round */
 
 void
 launcher_register(void)
 {
-	BackgroundWorker worker = describe_worker("launcher");
+	BackgroundWorker worker = workers_describe("launcher");
 
 	worker.bgw_restart_time = 1;
 	RegisterBackgroundWorker(&worker);
@@ -78,7 +66,7 @@ start_worker(BackgroundWorker *worker)
 	BackgroundWorkerHandle *handle = NULL;
 
 	worker->bgw_notify_pid = MyProcPid;
-	RegisterDynamicBackgroundWorker(worker, &handle);
+	lacks_worker |= !RegisterDynamicBackgroundWorker(worker, &handle);
 	MemoryContextSwitchTo(caller);
 	return handle;
 }
@@ -238,7 +226,7 @@ next_start(Child *child, SharedRelay *entry, bool reloaded)
 static void
 start_relay(Child *child, SharedRelay *entry, Instant now)
 {
-	BackgroundWorker worker = describe_worker("relay");
+	BackgroundWorker worker = workers_describe("relay");
 
 	Assert(child->wanted && !child->handle);
 	snprintf(worker.bgw_name, BGW_MAXLEN, EXTENSION_NAME " relay for %s", entry->status.database);
@@ -310,7 +298,7 @@ tend_http(void)
 {
 	static Instant started_at;
 	Instant now = clock_now();
-	BackgroundWorker worker = describe_worker("http");
+	BackgroundWorker worker = workers_describe("http");
 
 	reap(&http_worker);
 	if (http_worker || settings_http_port == 0 || now < clock_after(started_at, NAP_MS))
@@ -331,6 +319,48 @@ keep_slot_alive(const SharedRelay *entry)
 	if (entry->status.state != RELAY_PAUSED && !RecoveryInProgress() &&
 		position_file_read(entry->status.database_oid, &file))
 		compat_slot_keep_alive(file.slot);
+}
+
+/* That relay starts again, and finding no worker spare, reads through a walsender. */
+static void
+evict_a_decoder(void)
+{
+	for (int i = shared->capacity - 1; i >= 0; i--)
+	{
+		SharedRelay *entry = &shared->relays[i];
+
+		if (!entry->in_use || !wakeup_has_decoder(entry->status.database_oid))
+			continue;
+		shared_lock(LW_EXCLUSIVE);
+		entry->control.restart.asked += !request_pending(&entry->control.restart);
+		shared_unlock();
+		shared_wake(entry->status.pid);
+		return;
+	}
+}
+
+/* A shortage counts once it has lasted, since a parallel query may hold every worker for a moment.
+ */
+static void
+make_room(void)
+{
+	static Instant lacking_since, lacked_at;
+	Instant now = clock_now();
+
+	if (lacks_worker)
+	{
+		lacked_at = now;
+		lacking_since = lacking_since ? lacking_since : now;
+	}
+	else if (now >= clock_after(lacked_at, 2 * NAP_MS))
+		lacking_since = 0;
+	shared->lacks_worker = lacking_since != 0;
+	if (lacks_worker && now >= clock_after(lacking_since, NAP_MS))
+	{
+		evict_a_decoder();
+		lacking_since = now;
+	}
+	lacks_worker = false;
 }
 
 static Instant
@@ -363,6 +393,7 @@ tend_all(bool reloaded)
 				keep_slot_alive(&shared->relays[i]);
 		}
 	tend_http();
+	make_room();
 	return wake;
 }
 

@@ -10,6 +10,7 @@
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "common/clock.h"
+#include "server/compat.h"
 #include "server/slot.h"
 #include "server/sql.h"
 #include "settings/settings.h"
@@ -72,26 +73,23 @@ find_extension(Installation *installation, bool *settled)
 static void
 open_bootstrap_slot(Bootstrap *bootstrap)
 {
-	Connection *connection =
-		connection_open(settings_relay.conninfo, bootstrap->plugin, worker_idle);
+	Channel *channel = relay_slot_open_channel(bootstrap->plugin);
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
 	Interest interest = {.names = list_make1(&nothing),
 						 .table_list = "",
 						 .message_prefixes = list_make1(psprintf("%ld", random()))};
 
 	Assert(!bootstrap->stream);
-	worker_refuse_to_be_standby();
-	relay_slot_make(connection, bootstrap->temporary_name, bootstrap->plugin, true);
+	relay_slot_refuse_to_be_standby(channel);
+	relay_slot_make(channel, bootstrap->temporary_name, true);
 	bootstrap->stream =
-		stream_open(connection, bootstrap->temporary_name, InvalidXLogRecPtr, &interest);
+		stream_open(channel, bootstrap->temporary_name, InvalidXLogRecPtr, &interest);
 }
 
 /* The file comes first: it marks the slot as ours to drop if CREATE EXTENSION fails. */
 static void
 make_lasting(const Bootstrap *bootstrap)
 {
-	Connection *connection =
-		connection_open(settings_relay.conninfo, bootstrap->plugin, worker_idle);
 	PositionFile file = {.system_identifier = GetSystemIdentifier(),
 						 .database = MyDatabaseId,
 						 .timeline = compat_timeline(),
@@ -99,10 +97,11 @@ make_lasting(const Bootstrap *bootstrap)
 
 	strlcpy(file.slot, bootstrap->name, NAMEDATALEN);
 	position_file_write(&file);
-	connection_run(connection,
-				   psprintf("SELECT pg_copy_logical_replication_slot('%s', '%s', false)",
-							bootstrap->temporary_name, bootstrap->name));
-	connection_close(connection);
+	slot_allow_plugin(bootstrap->plugin);
+	sql_begin();
+	sql("SELECT FROM pg_copy_logical_replication_slot($1, $2, false)", bootstrap->temporary_name,
+		bootstrap->name);
+	sql_commit();
 }
 
 static void
@@ -113,7 +112,7 @@ follow_wal(Bootstrap *bootstrap, bool confirm)
 	for (int i = 0; i < 10000 && stream_next(bootstrap->stream, &change); i++)
 		if (change.kind == CHANGE_KEEPALIVE || change.kind == CHANGE_COMMIT)
 			bootstrap->position = change.lsn;
-	worker_refuse_to_be_standby();
+	relay_slot_refuse_to_be_standby(stream_channel(bootstrap->stream));
 	if (confirm)
 		stream_confirm(bootstrap->stream, bootstrap->position);
 }
@@ -167,6 +166,19 @@ await_end_of(const char *name)
 }
 
 static void
+await_news(const Bootstrap *bootstrap, long milliseconds)
+{
+	pgsocket socket =
+		bootstrap->stream ? stream_channel(bootstrap->stream)->socket : PGINVALID_SOCKET;
+
+	WaitLatchOrSocket(MyLatch,
+					  WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH |
+						  (socket != PGINVALID_SOCKET ? WL_SOCKET_READABLE : 0),
+					  socket, milliseconds, PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+}
+
+static void
 name_slots(Bootstrap *bootstrap)
 {
 	strlcpy(bootstrap->name,
@@ -208,12 +220,7 @@ bootstrap_slot_await_extension(Installation *installation)
 		answer_request(&bootstrap);
 		if (bootstrap.stream)
 			follow_wal(&bootstrap, look && settled);
-		WaitLatchOrSocket(MyLatch,
-						  WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH |
-							  (bootstrap.stream ? WL_SOCKET_READABLE : 0),
-						  bootstrap.stream ? stream_socket(bootstrap.stream) : PGINVALID_SOCKET,
-						  settled ? LOOK_INTERVAL_MS : 20, PG_WAIT_EXTENSION);
-		ResetLatch(MyLatch);
+		await_news(&bootstrap, settled ? LOOK_INTERVAL_MS : 20);
 		worker_idle();
 	}
 	if (bootstrap.stream)

@@ -11,6 +11,7 @@
 #include "relay/health.h"
 #include "relay/letter_count.h"
 #include "relay/main_loop.h"
+#include "relay/relay_slot.h"
 #include "relay/report.h"
 #include "relay/skipping.h"
 #include "relay/waiting.h"
@@ -74,7 +75,7 @@ save_position(Loop *loop)
 static void
 confirm(Loop *loop, Instant now)
 {
-	worker_refuse_to_be_standby();
+	relay_slot_refuse_to_be_standby(stream_channel(loop->reader.stream));
 	save_position(loop);
 	stream_confirm(loop->reader.stream, loop->start.file.delivered);
 	loop->confirmed_at = now;
@@ -203,7 +204,7 @@ take_turn(Loop *loop)
 	}
 	MemoryContextReset(loop->turn);
 
-	/* libpq may hold messages that came while the buffer was full. */
+	/* The channel may hold messages that came while the buffer was full. */
 	if (can_read(loop) && (more || !could_read))
 		return;
 	if (gathering)
@@ -272,7 +273,6 @@ main_loop_run(const Start *start)
 	Loop *loop = palloc0(sizeof(Loop));
 
 	loop->start = *start;
-	worker_refuse_to_be_standby();
 	settled_load(&loop->settled, &start->file);
 	delivery_open(&loop->delivery, &loop->buffer, &loop->start);
 	loop->turn =
@@ -282,10 +282,11 @@ main_loop_run(const Start *start)
 	before_shmem_exit(save_position_at_exit, PointerGetDatum(loop));
 	while (!worker_must_stop())
 	{
-		worker_refuse_to_be_standby();
+		relay_slot_refuse_to_be_standby(stream_channel(loop->reader.stream));
 		letter_count_refresh();
 		take_turn(loop);
 	}
 	drain(loop);
 	confirm(loop, clock_now());
+	stream_reader_close(&loop->reader);
 }

@@ -2,12 +2,16 @@
 
 #include "miscadmin.h"
 #include "storage/procarray.h"
+#include "utils/timestamp.h"
 
 #include "relay/relay_slot.h"
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "server/sql.h"
-#include "settings/values.h"
+#include "settings/settings.h"
+#include "source/connection.h"
+#include "source/decoder_channel.h"
+#include "source/walsender_channel.h"
 
 bool
 relay_slot_find(const char *name, SlotInfo *slot)
@@ -45,10 +49,41 @@ idle_making_slot(void)
 }
 
 void
-relay_slot_make(Connection *connection, const char *name, const char *plugin, bool temporary)
+relay_slot_make(Channel *channel, const char *name, bool temporary)
 {
-	connection_set_idle(connection, idle_making_slot);
-	connection_run(connection, psprintf("SELECT pg_create_logical_replication_slot('%s', '%s', %s)",
-										name, plugin, BOOL_TEXT(temporary)));
-	connection_set_idle(connection, worker_idle);
+	channel->methods->make_slot(channel, name, temporary, idle_making_slot);
+}
+
+Channel *
+relay_slot_open_channel(const char *plugin)
+{
+	if (strcmp(plugin, settings_plugin_name(DECODER_NATIVE)) == 0)
+	{
+		Channel *channel = decoder_channel_open(worker_idle);
+
+		if (channel)
+			return channel;
+		ereport(LOG,
+				errmsg("pglsn_kafka has no background worker spare for the decoder of database "
+					   "\"%s\", and uses a walsender",
+					   report_entry->status.database),
+				errhint("Raise max_worker_processes and restart."));
+	}
+	return walsender_channel_open(plugin, settings_relay.conninfo, worker_idle);
+}
+
+void
+relay_slot_refuse_to_be_standby(const Channel *channel)
+{
+	static TimestampTz cleared_for; /* the reload under which it was last found safe */
+
+	if (!channel->is_walsender)
+		return;
+	if (cleared_for != PgReloadTime && connection_would_be_synchronous(settings_relay.conninfo))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("synchronous_standby_names would count the relay as a synchronous standby"),
+				errdetail("Commits would then wait for Kafka, and not for a standby."),
+				errhint("List the standbys by name in synchronous_standby_names, without * and "
+						"without the relay's application_name, and reload."));
+	cleared_for = PgReloadTime;
 }

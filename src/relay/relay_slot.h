@@ -1,16 +1,21 @@
 /*
- * Finding and making a slot that the relay can read.
+ * Finding and making a slot that the relay can read, and choosing what reads it.
  */
 #ifndef PGLSN_RELAY_SLOT_H
 #define PGLSN_RELAY_SLOT_H
 
 #include "server/slot.h"
-#include "source/connection.h"
+#include "source/channel.h"
 
 /* False if it is missing. Raises an error if it is not one that this relay can read. */
 extern bool relay_slot_find(const char *name, SlotInfo *slot);
 
-extern void relay_slot_make(Connection *connection, const char *name, const char *plugin,
-							bool temporary);
+/* To a decoder worker for the native plugin, as long as one is spare; otherwise to a walsender. */
+extern Channel *relay_slot_open_channel(const char *plugin);
+
+extern void relay_slot_make(Channel *channel, const char *name, bool temporary);
+
+/* Raises an error if the server would take this channel, once it streams, for a standby. */
+extern void relay_slot_refuse_to_be_standby(const Channel *channel);
 
 #endif

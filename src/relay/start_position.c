@@ -16,6 +16,7 @@
 #include "relay/start_tables.h"
 #include "relay/worker.h"
 #include "common/clock.h"
+#include "server/compat.h"
 #include "server/history.h"
 #include "server/sql.h"
 #include "settings/settings.h"
@@ -33,7 +34,6 @@ typedef struct Survey
 	SlotInfo slot;
 	uint64 reset_ticket;
 	Problem *start_lsn_problem; /* raised only when the setting would be applied */
-	Connection *connection;
 } Survey;
 
 static const char *const origin_problems[] = {
@@ -115,21 +115,11 @@ is_wal2json(const char *plugin)
 }
 
 static NORETURN void
-pause_for_good(Survey *survey, const char *note)
+pause_for_good(const char *note)
 {
-	if (survey->connection)
-		connection_close(survey->connection);
 	report_state(RELAY_PAUSED, note);
 	for (;; worker_sleep(10000))
 		letter_count_refresh();
-}
-
-static Connection *
-connect_once(Survey *survey, const char *plugin)
-{
-	if (!survey->connection)
-		survey->connection = connection_open(settings_relay.conninfo, plugin, worker_idle);
-	return survey->connection;
 }
 
 static void
@@ -214,12 +204,12 @@ static void
 make_slot(Survey *survey)
 {
 	StartFacts *facts = &survey->facts;
-	const char *plugin = settings_plugin_name(settings_relay.decoder);
+	Channel *channel = relay_slot_open_channel(settings_plugin_name(settings_relay.decoder));
 
 	Assert(facts->slot != START_SLOT_MADE);
-	connect_once(survey, plugin);
 	slot_try_drop(facts->slot_name);
-	relay_slot_make(survey->connection, facts->slot_name, plugin, false);
+	relay_slot_make(channel, facts->slot_name, false);
+	channel->methods->close(channel);
 	if (look_at_slot(facts->slot_name, &survey->slot) == START_SLOT_MISSING)
 		raise_slot_gap(START_GAP_SLOT_MISSING, facts->slot_name, &survey->slot, InvalidXLogRecPtr);
 	facts->slot = START_SLOT_MADE;
@@ -251,7 +241,7 @@ adopt(Survey *survey)
 	if (is_reset(survey))
 		return;
 	if (!settings_relay.enabled)
-		pause_for_good(survey, NULL);
+		pause_for_good(NULL);
 	start_tables_check_backlog(survey->facts.slot_name);
 }
 
@@ -269,9 +259,9 @@ follow_decisions(Survey *survey)
 		{
 			case START_STAY_DROPPED:
 				pause_for_good(
-					survey, "drop_slot() stopped the relay. pglsn_kafka.reset_slot() starts it.");
+					"drop_slot() stopped the relay. pglsn_kafka.reset_slot() starts it.");
 			case START_PAUSE:
-				pause_for_good(survey, NULL);
+				pause_for_good(NULL);
 			case START_GAP:
 				if (decision.gap == START_GAP_ORIGIN)
 					raise_gap(origin_problems[facts->origin]);
@@ -363,9 +353,7 @@ take_up(Survey *survey, const StartDecision *decision)
 		*survey->file = (PositionFile){0};
 	survey->file->delivered = decision->position;
 	if (HAVE_FAILOVER_SLOTS && !slot->failover)
-		connection_run(
-			connect_once(survey, slot->plugin),
-			psprintf("ALTER_REPLICATION_SLOT \"%s\" (FAILOVER true)", survey->facts.slot_name));
+		slot_enable_failover(survey->facts.slot_name);
 	if (settings_relay.enabled || is_reset(survey))
 		start_tables_compare(is_wal2json(slot->plugin), is_reset(survey));
 	record_start(survey, decision->afresh);
@@ -398,9 +386,7 @@ start_position_find(Start *start)
 	report_slot(survey.facts.slot_name, start->plugin);
 	take_up(&survey, &decision);
 	if (!settings_relay.enabled)
-		pause_for_good(&survey, NULL);
-	if (survey.connection)
-		connection_close(survey.connection);
+		pause_for_good(NULL);
 	if (report_entry->status.state != RELAY_RETRYING && report_entry->status.state != RELAY_BLOCKED)
 		start_tables_warn(is_wal2json(start->plugin));
 }

@@ -7,7 +7,6 @@
 
 #include "catalog/installation.h"
 #include "server/position_file.h"
-#include "source/connection.h"
 #include "server/slot.h"
 
 typedef struct Start

@@ -7,10 +7,12 @@
 #include "utils/syscache.h"
 
 #include "catalog/sources.h"
+#include "server/compat.h"
 #include "server/sql.h"
 #include "server/history.h"
 #include "relay/stream_reader.h"
 #include "relay/catalog_writer.h"
+#include "relay/relay_slot.h"
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
@@ -108,7 +110,7 @@ open_stream(StreamReader *reader, XLogRecPtr position)
 {
 	const char *slot = reader->start->file.slot;
 	Interest interest = {.message_prefixes = message_prefixes(reader)};
-	Connection *connection;
+	Channel *channel;
 	Router *present;
 
 	sql_begin();
@@ -120,13 +122,13 @@ open_stream(StreamReader *reader, XLogRecPtr position)
 	router_add_interest(present, &interest);
 	router_add_interest(reader->router, &interest);
 
-	worker_refuse_to_be_standby();
-	connection = connection_open(settings_relay.conninfo, reader->start->plugin, worker_idle);
+	channel = relay_slot_open_channel(reader->start->plugin);
+	relay_slot_refuse_to_be_standby(channel);
 	start_position_await_release(slot);
-	reader->stream = stream_open(connection, slot, position, &interest);
+	reader->stream = stream_open(channel, slot, position, &interest);
 	reader->streams_opened++;
 
-	/* Only now is the slot ours, and the walsender says nothing if it has been moved. */
+	/* Only now is the slot ours, and its reader says nothing if it has been moved. */
 	start_position_verify_slot(slot, reader->start->file.delivered);
 }
 

@@ -4,6 +4,7 @@
 #include "pgstat.h"
 
 #include "relay/waiting.h"
+#include "server/compat.h"
 
 #define MOST_EVENTS 4
 #define SENDER_EVENT 2
@@ -35,7 +36,8 @@ waiting_sleep(Waiting *waiting, const SenderLink *link, const StreamReader *read
 	{
 		if (waiting->sets[i])
 			FreeWaitEventSet(waiting->sets[i]);
-		waiting->sets[i] = make_set(sender, i ? stream_socket(reader->stream) : PGINVALID_SOCKET);
+		waiting->sets[i] =
+			make_set(sender, i ? stream_channel(reader->stream)->socket : PGINVALID_SOCKET);
 	}
 	waiting->socket_changes = socket_changes;
 	if (sender != PGINVALID_SOCKET)

@@ -6,12 +6,10 @@
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "utils/guc.h"
-#include "utils/timestamp.h"
 
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
-#include "source/connection.h"
 
 static RelayControl control;
 static uint64 restart_ticket; /* the last restart() that this process answers */
@@ -72,20 +70,6 @@ worker_sleep(int milliseconds)
 			  PG_WAIT_EXTENSION);
 	ResetLatch(MyLatch);
 	worker_idle();
-}
-
-void
-worker_refuse_to_be_standby(void)
-{
-	static TimestampTz cleared_for; /* the reload under which it was last found safe */
-
-	if (cleared_for != PgReloadTime && connection_would_be_synchronous(settings_relay.conninfo))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("synchronous_standby_names would count the relay as a synchronous standby"),
-				errdetail("Commits would then wait for Kafka, and not for a standby."),
-				errhint("List the standbys by name in synchronous_standby_names, without * and "
-						"without the relay's application_name, and reload."));
-	cleared_for = PgReloadTime;
 }
 
 void

@@ -28,7 +28,4 @@ extern const RelayControl *worker_control(void);
 /* Locks and returns the live controls; release them with shared_unlock(). */
 extern RelayControl *worker_lock_control(void);
 
-/* Raises an error if the server would take the replication connection for a standby. */
-extern void worker_refuse_to_be_standby(void);
-
 #endif

@@ -4,14 +4,23 @@
 #include "commands/event_trigger.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "replication/logical.h"
 #include "replication/message.h"
+#include "replication/walsender_private.h"
+#include "storage/lock.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #if PG_VERSION_NUM >= 150000
 #include "access/xlogrecovery.h"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "utils/relfilenumbermap.h"
+#else
+#include "utils/relfilenodemap.h"
 #endif
 
 #include "server/compat.h"
@@ -174,6 +183,59 @@ compat_standbys_have(XLogRecPtr lsn)
 #endif
 }
 
+void
+compat_await_standbys(XLogRecPtr lsn, long milliseconds)
+{
+#if PG_VERSION_NUM >= 170000
+	ConditionVariablePrepareToSleep(&WalSndCtl->wal_confirm_rcv_cv);
+	if (!compat_standbys_have(lsn))
+		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
+				  WAIT_EVENT_WAIT_FOR_STANDBY_CONFIRMATION);
+	ConditionVariableCancelSleep();
+#endif
+}
+
+void
+compat_slot_acquire(const char *name)
+{
+#if PG_VERSION_NUM >= 180000
+	ReplicationSlotAcquire(name, true, false);
+#else
+	ReplicationSlotAcquire(name, true);
+#endif
+}
+
+void
+compat_slot_set_failover(ReplicationSlot *slot)
+{
+#if PG_VERSION_NUM >= 170000
+	slot->data.failover = true;
+#endif
+}
+
+bool
+compat_holds_write_lock(Oid table)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, table);
+#if PG_VERSION_NUM >= 170000
+	return LockHeldByMe(&tag, RowExclusiveLock, false);
+#else
+	return LockHeldByMe(&tag, RowExclusiveLock);
+#endif
+}
+
+shm_mq_result
+compat_queue_send(shm_mq_handle *queue, Bytes message)
+{
+#if PG_VERSION_NUM >= 150000
+	return shm_mq_send(queue, message.length, message.data, true, true);
+#else
+	return shm_mq_send(queue, message.length, message.data, true);
+#endif
+}
+
 bool
 compat_event_triggers_fire(void)
 {
@@ -250,5 +312,41 @@ compat_report_progress(LogicalDecodingContext *context, bool skipped)
 	OutputPluginUpdateProgress(context, skipped);
 #else
 	OutputPluginUpdateProgress(context);
+#endif
+}
+
+Snapshot
+compat_builder_snapshot(SnapBuild *builder)
+{
+#if PG_VERSION_NUM >= 160000
+	return SnapBuildGetOrBuildSnapshot(builder);
+#else
+	return SnapBuildGetOrBuildSnapshot(builder, InvalidTransactionId);
+#endif
+}
+
+RelationFile
+compat_file_of_record(XLogReaderState *record)
+{
+#if PG_VERSION_NUM >= 160000
+	RelFileLocator file;
+
+	XLogRecGetBlockTag(record, 0, &file, NULL, NULL);
+	return (RelationFile){file.spcOid, file.relNumber};
+#else
+	RelFileNode file;
+
+	XLogRecGetBlockTag(record, 0, &file, NULL, NULL);
+	return (RelationFile){file.spcNode, file.relNode};
+#endif
+}
+
+Oid
+compat_relation_of_file(RelationFile file)
+{
+#if PG_VERSION_NUM >= 160000
+	return RelidByRelfilenumber(file.tablespace, file.number);
+#else
+	return RelidByRelfilenode(file.tablespace, file.number);
 #endif
 }

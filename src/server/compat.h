@@ -8,7 +8,11 @@
 #include "fmgr.h"
 #include "replication/output_plugin.h"
 #include "replication/slot.h"
+#include "replication/snapbuild.h"
 #include "storage/latch.h"
+#include "storage/shm_mq.h"
+
+#include "common/bytes.h"
 
 #if PG_VERSION_NUM < 140000
 #error "pglsn_kafka needs PostgreSQL 14 or later"
@@ -21,6 +25,21 @@
 #define NORETURN __attribute__((noreturn))
 
 #define HAVE_FAILOVER_SLOTS (PG_VERSION_NUM >= 170000)
+
+/* Those of a LogicalOutputPluginWriterUpdateProgress. */
+#if PG_VERSION_NUM >= 150000
+#define COMPAT_PROGRESS_PARAMETERS                                                                 \
+	struct LogicalDecodingContext *context, XLogRecPtr lsn, TransactionId xid, bool skipped
+#else
+#define COMPAT_PROGRESS_PARAMETERS                                                                 \
+	struct LogicalDecodingContext *context, XLogRecPtr lsn, TransactionId xid
+#endif
+
+#if PG_VERSION_NUM < 170000
+#define WAIT_EVENT_QUEUE_SEND WAIT_EVENT_MQ_SEND
+#else
+#define WAIT_EVENT_QUEUE_SEND WAIT_EVENT_MESSAGE_QUEUE_SEND
+#endif
 
 /* Calls `request` at the moment when this version lets a library ask for shared memory. */
 extern void compat_request_shmem(void (*request)(void));
@@ -48,6 +67,19 @@ extern const char *compat_slot_invalidation(const ReplicationSlot *slot);
 /* Whether every standby in synchronized_standby_slots has this WAL. */
 extern bool compat_standbys_have(XLogRecPtr lsn);
 
+/* Sleeps until they may have it, the latch is set or the time is up. */
+extern void compat_await_standbys(XLogRecPtr lsn, long milliseconds);
+
+/* Makes it MyReplicationSlot, or raises an error if it is in use. */
+extern void compat_slot_acquire(const char *name);
+extern void compat_slot_set_failover(ReplicationSlot *slot);
+
+/* Whether this transaction holds the lock that an INSERT into the table takes. */
+extern bool compat_holds_write_lock(Oid table);
+
+/* Does not wait. After SHM_MQ_WOULD_BLOCK, call it again with the same message. */
+extern shm_mq_result compat_queue_send(shm_mq_handle *queue, Bytes message);
+
 /* Whether the server fires event triggers at all in this session. */
 extern bool compat_event_triggers_fire(void);
 
@@ -60,5 +92,18 @@ extern void compat_slot_keep_alive(const char *name);
 extern HeapTuple compat_inserted_tuple(ReorderBufferChange *change);
 extern TimestampTz compat_commit_time(ReorderBufferTXN *transaction);
 extern void compat_report_progress(struct LogicalDecodingContext *context, bool skipped);
+
+/* The catalog as the transactions that have been decoded so far left it. */
+extern Snapshot compat_builder_snapshot(struct SnapBuild *builder);
+
+/* Where in this database a relation is stored. */
+typedef struct RelationFile
+{
+	Oid tablespace;
+	Oid number;
+} RelationFile;
+
+extern RelationFile compat_file_of_record(XLogReaderState *record);
+extern Oid compat_relation_of_file(RelationFile file);
 
 #endif

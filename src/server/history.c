@@ -60,7 +60,13 @@ history_of_commit(XLogRecPtr commit_lsn)
 	return crc;
 }
 
-/* Within one page. The segment in which a timeline begins also holds the end of the last. */
+TimeLineID
+history_timeline_of_segment(XLogRecPtr lsn)
+{
+	return tliOfPointInHistory(lsn | (XLogRecPtr) (wal_segment_size - 1), timelines());
+}
+
+/* Within one page. */
 static bool
 read_wal(XLogRecPtr lsn, char *bytes, size_t length)
 {
@@ -70,8 +76,7 @@ read_wal(XLogRecPtr lsn, char *bytes, size_t length)
 	bool complete;
 
 	XLByteToSeg(lsn, segment, wal_segment_size);
-	XLogFilePath(path, tliOfPointInHistory((segment + 1) * wal_segment_size - 1, timelines()),
-				 segment, wal_segment_size);
+	XLogFilePath(path, history_timeline_of_segment(lsn), segment, wal_segment_size);
 	if (lsn + length > compat_wal_end() ||
 		(descriptor = OpenTransientFile(path, O_RDONLY | PG_BINARY)) < 0)
 		return false;

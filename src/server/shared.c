@@ -21,7 +21,7 @@ static shmem_startup_hook_type previous_startup_hook;
 static int
 capacity(void)
 {
-	return Min(max_worker_processes, 256);
+	return Min(max_worker_processes, SHARED_MAX_RELAYS);
 }
 
 static Size
@@ -51,6 +51,11 @@ startup(void)
 		memset(shared, 0, shared_size());
 		shared->lock = &GetNamedLWLockTranche(EXTENSION_NAME)->lock;
 		shared->capacity = capacity();
+		for (int i = 0; i < SHARED_MAX_RELAYS; i++)
+		{
+			pg_atomic_init_u32(&shared->decoders[i].sleep, 0);
+			pg_atomic_init_u32(&shared->decoders[i].pings, 0);
+		}
 	}
 	LWLockRelease(AddinShmemInitLock);
 }

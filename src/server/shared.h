@@ -12,11 +12,15 @@
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
+#include "port/atomics.h"
+#include "storage/latch.h"
 #include "storage/lwlock.h"
 
 #include "common/broker_stats.h"
 #include "server/row.h"
 
+#define SHARED_MAX_RELAYS 256
+#define SHARED_MAX_OUTBOXES 32
 #define SHARED_MAX_TOPICS 200
 #define SHARED_MAX_UNLISTED 64
 #define SHARED_ERROR_SIZE 1536
@@ -145,6 +149,16 @@ typedef struct SharedRelay
 	RelayControl control;
 } SharedRelay;
 
+/* See server/wakeup.h. */
+typedef struct SharedDecoder
+{
+	Oid database; /* invalid if the entry is free */
+	Latch *latch;
+	pg_atomic_uint32 sleep;
+	pg_atomic_uint32 pings;
+	Oid outboxes[SHARED_MAX_OUTBOXES];
+} SharedDecoder;
+
 /* The slot of a database that is not in pglsn_kafka.databases any more. */
 typedef struct UnlistedSlot
 {
@@ -161,6 +175,9 @@ typedef struct SharedState
 	char http_error[SHARED_ERROR_SIZE];		/* why the HTTP port is not open */
 	int unlisted_count;
 	UnlistedSlot unlisted[SHARED_MAX_UNLISTED]; /* as of the last reload */
+	bool lacks_worker;							/* the launcher does, so no decoder may take one */
+	int decoders_used;							/* no entry beyond has ever been */
+	SharedDecoder decoders[SHARED_MAX_RELAYS];
 	int capacity;
 	SharedRelay relays[FLEXIBLE_ARRAY_MEMBER];
 } SharedState;

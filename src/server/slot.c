@@ -2,7 +2,10 @@
 
 #include "common/hashfn.h"
 #include "miscadmin.h"
+#include "replication/logical.h"
 #include "replication/slot.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
 
 #include "server/compat.h"
 #include "server/slot.h"
@@ -46,6 +49,107 @@ slot_try_drop(const char *name)
 		return false;
 	ReplicationSlotDrop(name, true);
 	return true;
+}
+
+/* The server writes a slot whose restart_lsn moves. Any other it writes only if that is dirty. */
+void
+slot_confirm_own(XLogRecPtr lsn)
+{
+	XLogRecPtr before = MyReplicationSlot->data.confirmed_flush;
+
+	if (lsn >= before)
+		LogicalConfirmReceivedLocation(lsn);
+	if (lsn > before)
+		ReplicationSlotMarkDirty();
+}
+
+void
+slot_confirm(const char *name, XLogRecPtr lsn)
+{
+	SlotInfo info;
+
+	if (!slot_inspect(name, &info) || info.database != MyDatabaseId || info.active_pid != 0 ||
+		info.invalidated || info.confirmed_lsn >= lsn)
+		return;
+	compat_slot_acquire(name);
+	slot_confirm_own(lsn);
+	ReplicationSlotRelease();
+}
+
+static void
+save_and_release(void)
+{
+	ReplicationSlotMarkDirty();
+	ReplicationSlotSave();
+	ReplicationSlotRelease();
+}
+
+/* ReplicationSlotAlter() would wait for another reader, where a shutdown cannot reach it. */
+void
+slot_enable_failover(const char *name)
+{
+	compat_slot_acquire(name);
+	SpinLockAcquire(&MyReplicationSlot->mutex);
+	compat_slot_set_failover(MyReplicationSlot);
+	SpinLockRelease(&MyReplicationSlot->mutex);
+	save_and_release();
+}
+
+/* Nothing else in a slot depends on its plugin. A standby's copy is changed in just this way. */
+void
+slot_change_plugin(const char *name, const char *plugin)
+{
+	NameData plugin_name;
+
+	namestrcpy(&plugin_name, plugin);
+	compat_slot_acquire(name);
+	SpinLockAcquire(&MyReplicationSlot->mutex);
+	MyReplicationSlot->data.plugin = plugin_name;
+	SpinLockRelease(&MyReplicationSlot->mutex);
+	save_and_release();
+}
+
+char *
+slot_plugins_with(const char *plugin)
+{
+	const char *allowed = GetConfigOption(SLOT_PLUGIN_SETTING, true, false);
+
+	if (!allowed)
+		return NULL;
+	return allowed[0] ? psprintf("%s, %s", allowed, plugin) : pstrdup(plugin);
+}
+
+/* Loading the library is the only test that follows dynamic_library_path and finds a bad build. */
+void
+slot_require_wal2json(const char *remark)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		load_external_function("wal2json", "_PG_output_plugin_init", true, NULL);
+	}
+	PG_CATCH();
+	{
+		const char *failure;
+
+		MemoryContextSwitchTo(context);
+		failure = CopyErrorData()->message;
+		FlushErrorState();
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FILE),
+				errmsg("the output plugin wal2json is not installed: %s", failure),
+				errhint("apt install postgresql-" PG_MAJORVERSION "-wal2json%s", remark));
+	}
+	PG_END_TRY();
+}
+
+void
+slot_allow_plugin(const char *plugin)
+{
+	const char *plugins = slot_plugins_with(plugin);
+
+	if (plugins)
+		SetConfigOption(SLOT_PLUGIN_SETTING, plugins, PGC_SUSET, PGC_S_OVERRIDE);
 }
 
 char *

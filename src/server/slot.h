@@ -25,6 +25,26 @@ extern bool slot_inspect(const char *name, SlotInfo *info);
 /* Drops the slot if it exists. False if it is in use. */
 extern bool slot_try_drop(const char *name);
 
+/* Lets MyReplicationSlot move to `lsn`, if that is not back. */
+extern void slot_confirm_own(XLogRecPtr lsn);
+
+/* The same for a slot that nobody reads. It passes over one that is gone, invalid or in use. */
+extern void slot_confirm(const char *name, XLogRecPtr lsn);
+
+/* These raise an error if the slot is in use. Their changes are on disk when they return. */
+extern void slot_enable_failover(const char *name);
+extern void slot_change_plugin(const char *name, const char *plugin);
+
+/* The value of SLOT_PLUGIN_SETTING that would allow `plugin` too; NULL if this server lacks it. */
+#define SLOT_PLUGIN_SETTING "output_plugin_libraries"
+extern char *slot_plugins_with(const char *plugin);
+
+/* Raises an error unless that plugin can be loaded. The remark goes at the end of the hint. */
+extern void slot_require_wal2json(const char *remark);
+
+/* Allows it for the rest of this worker's life. */
+extern void slot_allow_plugin(const char *plugin);
+
 /* A legal name for a new slot of this database that no other database's slot has. */
 extern char *slot_default_name(const char *database);
 
@@ -34,6 +54,9 @@ extern char *slot_bootstrap_name(int pid);
 
 /* Making a database's first slot from the bootstrap slot takes two for a moment. */
 #define SLOTS_TO_MAKE_ONE 2
+#define SLOT_SHORTAGE_HINT                                                                          \
+	"Raise max_replication_slots and restart the server, or drop an unused slot. Making the first " \
+	"slot takes two for a moment."
 extern int slot_count_free(void);
 
 #endif

@@ -22,6 +22,7 @@
 #include "utils/varlena.h"
 
 #include "common/clock.h"
+#include "server/slot.h"
 #include "server/value.h"
 #include "source/connection.h"
 
@@ -32,8 +33,6 @@
  * off a relay that waits for the disk, and with 0 the walsender looks for a reply after each write.
  */
 #define WALSENDER_TIMEOUT "1min"
-
-#define PLUGIN_SETTING "output_plugin_libraries"
 
 struct Connection
 {
@@ -104,33 +103,20 @@ first_line(const char *text)
 	return pnstrdup(text, strcspn(text, "\n"));
 }
 
-static char *
-plugins_with(const char *plugin)
-{
-	const char *allowed = GetConfigOption(PLUGIN_SETTING, true, false);
-
-	if (!allowed)
-		return NULL;
-	return allowed[0] ? psprintf("%s, %s", allowed, plugin) : pstrdup(plugin);
-}
-
 static const char *
 hint_for(Connection *connection, int code, const char *message)
 {
 	const char *plugin = connection->plugin;
 
 	if (!strstr(message, plugin))
-		return code == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED
-				   ? "Raise max_replication_slots and restart the server, or drop an unused slot. "
-					 "Making the first slot takes two for a moment."
-				   : NULL;
+		return code == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ? SLOT_SHORTAGE_HINT : NULL;
 	if (code == ERRCODE_UNDEFINED_FILE)
 		return psprintf("Install wal2json (postgresql-%s-wal2json on Debian and Ubuntu), or set "
 						"pglsn_kafka.decoder = native, which needs nothing more.",
 						PG_MAJORVERSION);
-	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE && plugins_with(plugin))
-		return psprintf("As a superuser, run: ALTER ROLE %s SET " PLUGIN_SETTING " = %s;",
-						quote_identifier(PQuser(connection->libpq)), plugins_with(plugin));
+	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE && slot_plugins_with(plugin))
+		return psprintf("As a superuser, run: ALTER ROLE %s SET " SLOT_PLUGIN_SETTING " = %s;",
+						quote_identifier(PQuser(connection->libpq)), slot_plugins_with(plugin));
 	return NULL;
 }
 
@@ -354,8 +340,8 @@ configure(Connection *connection)
 	append_setting(&query, "wal_sender_timeout", WALSENDER_TIMEOUT);
 	if (superuser && strcmp(superuser, "on") == 0)
 	{
-		if (plugins_with(connection->plugin))
-			append_setting(&query, PLUGIN_SETTING, plugins_with(connection->plugin));
+		if (slot_plugins_with(connection->plugin))
+			append_setting(&query, SLOT_PLUGIN_SETTING, slot_plugins_with(connection->plugin));
 
 		/* The relay reports each error itself, and its command holds the message prefix. */
 		append_setting(&query, "log_min_error_statement", "panic");

@@ -13,7 +13,7 @@ typedef enum ChangeKind
 	CHANGE_ROW,
 	CHANGE_MESSAGE,
 	CHANGE_COMMIT,
-	CHANGE_KEEPALIVE /* from the walsender, not from a decoder */
+	CHANGE_KEEPALIVE /* from the channel, not from a decoder */
 } ChangeKind;
 
 /* Valid until the next change is asked for. */
@@ -24,7 +24,7 @@ typedef struct Change
 	/*
 	 * BEGIN: the start of the commit record. ROW: the start of its record. MESSAGE: the last byte
 	 * of its record, which no row can share. COMMIT: the end of the commit record. KEEPALIVE: how
-	 * far the walsender has read.
+	 * far the WAL has been read.
 	 */
 	XLogRecPtr lsn;
 	TransactionId xid; /* BEGIN; invalid if it and the time are left to commit_record.h */

@@ -1,0 +1,54 @@
+/*
+ * What a relay and its decoder share: a segment of dynamic shared memory, with an Exchange and then
+ * a queue in each direction. Both are the same library, so it has no version.
+ *
+ * A message is its type byte and a body, built as in server/packing.h. The decoder answers each
+ * request with DONE, and after START it streams until the relay lets go of the segment.
+ */
+#ifndef PGLSN_EXCHANGE_H
+#define PGLSN_EXCHANGE_H
+
+#include "port/atomics.h"
+#include "storage/shm_mq.h"
+
+#define EXCHANGE_REQUESTS_SIZE (8 * 1024)
+#define EXCHANGE_ANSWERS_SIZE (1024 * 1024)
+#define EXCHANGE_TEXT_SIZE 1024
+
+typedef enum ExchangeType
+{
+	EXCHANGE_MAKE_SLOT = 'm', /* name, temporary 8 */
+	EXCHANGE_START = 's',	  /* slot, LSN 64, the name and value of each of the plugin's options */
+
+	EXCHANGE_DONE = 'd',
+	EXCHANGE_FRAME = 'f',	 /* as in frame.h */
+	EXCHANGE_KEEPALIVE = 'k' /* LSN 64: every commit that ends at or before it has been sent */
+} ExchangeType;
+
+typedef struct Exchange
+{
+	Oid database;
+	pg_atomic_uint64 confirmed; /* where the slot may move; the decoder puts 0 in its place */
+
+	/* The decoder's last words, to be read once it has left the queue. The code is 0 if none. */
+	int error_code;
+	char message[EXCHANGE_TEXT_SIZE];
+	char detail[EXCHANGE_TEXT_SIZE];
+	char hint[EXCHANGE_TEXT_SIZE];
+} Exchange;
+
+#define EXCHANGE_SIZE (MAXALIGN(sizeof(Exchange)) + EXCHANGE_REQUESTS_SIZE + EXCHANGE_ANSWERS_SIZE)
+
+static inline void *
+exchange_requests(Exchange *exchange)
+{
+	return (char *) exchange + MAXALIGN(sizeof(Exchange));
+}
+
+static inline void *
+exchange_answers(Exchange *exchange)
+{
+	return (char *) exchange_requests(exchange) + EXCHANGE_REQUESTS_SIZE;
+}
+
+#endif

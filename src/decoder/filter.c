@@ -1,0 +1,227 @@
+#include "postgres.h"
+
+#include "access/heapam_xlog.h"
+#include "access/xact.h"
+#include "catalog/catalog.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_namespace.h"
+#include "replication/snapbuild.h"
+#include "utils/catcache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "decoder/filter.h"
+#include "server/wakeup.h"
+
+/* A record's part in its row. */
+typedef enum RowPart
+{
+	PART_NONE,
+	PART_FIRST, /* more records of the row, or of its batch, follow */
+	PART_WHOLE, /* the row itself, after any TOAST chunks */
+	PART_DELETE,
+	PART_CONFIRMATION, /* of a speculative insert */
+	PART_RETRACTION	   /* likewise */
+} RowPart;
+
+void
+filter_init(Filter *filter, Relations *relations)
+{
+	*filter = (Filter){.relations = relations,
+					   .context = AllocSetContextCreate(CurrentMemoryContext, "pglsn_kafka filter",
+														ALLOCSET_DEFAULT_SIZES)};
+}
+
+static RowPart
+part_of(XLogReaderState *record)
+{
+	uint8 operation = XLogRecGetInfo(record) & XLOG_HEAP_OPMASK;
+	const void *data = XLogRecGetData(record);
+
+	if (XLogRecGetRmid(record) == RM_HEAP2_ID && operation == XLOG_HEAP2_MULTI_INSERT)
+		return ((const xl_heap_multi_insert *) data)->flags & XLH_INSERT_LAST_IN_MULTI ? PART_WHOLE
+																					   : PART_FIRST;
+	if (XLogRecGetRmid(record) != RM_HEAP_ID)
+		return PART_NONE;
+	switch (operation)
+	{
+		case XLOG_HEAP_INSERT:
+			return ((const xl_heap_insert *) data)->flags & XLH_INSERT_IS_SPECULATIVE ? PART_FIRST
+																					  : PART_WHOLE;
+		case XLOG_HEAP_UPDATE:
+		case XLOG_HEAP_HOT_UPDATE:
+			return PART_WHOLE;
+		case XLOG_HEAP_DELETE:
+			return ((const xl_heap_delete *) data)->flags & XLH_DELETE_IS_SUPER ? PART_RETRACTION
+																				: PART_DELETE;
+		case XLOG_HEAP_CONFIRM:
+			return PART_CONFIRMATION;
+		default:
+			return PART_NONE;
+	}
+}
+
+/* The reorder buffer exports no look-up, but it remembers its last. NULL if it has no such one. */
+static ReorderBufferTXN *
+find_transaction(ReorderBuffer *buffer, TransactionId xid)
+{
+	if (!TransactionIdIsValid(xid))
+		return NULL;
+	(void) ReorderBufferXidHasCatalogChanges(buffer, xid);
+	return buffer->by_txn_last_xid == xid ? buffer->by_txn_last_txn : NULL;
+}
+
+static bool
+has_changed_catalog(const ReorderBufferTXN *transaction)
+{
+	return rbtxn_has_catalog_changes(transaction) ||
+		   (transaction->toptxn && rbtxn_has_catalog_changes(transaction->toptxn));
+}
+
+static void
+judge(Filter *filter, FileVerdict *verdict)
+{
+	Oid oid = compat_relation_of_file(verdict->file);
+	Relation relation = OidIsValid(oid) ? RelationIdGetRelation(oid) : NULL;
+	const WantedRelation *wanted;
+	int32 column;
+
+	if (relation && (verdict->is_toast = relation->rd_rel->relkind == RELKIND_TOASTVALUE))
+	{
+		Oid owner;
+
+		/* Despite its name, this finds the table that any relation is a part of. */
+		RelationClose(relation);
+		relation = sequenceIsOwned(oid, DEPENDENCY_INTERNAL, &owner, &column)
+					   ? RelationIdGetRelation(owner)
+					   : NULL;
+	}
+	if (!relation)
+		return;
+	if (!IsCatalogRelation(relation) &&
+		(!verdict->is_toast || relation->rd_rel->reltoastrelid == oid))
+	{
+		verdict->table = RelationGetRelid(relation);
+		if ((wanted = relations_find(filter->relations, relation)))
+			wakeup_note_outbox(wanted->root);
+		verdict->unwanted = !wanted;
+	}
+	RelationClose(relation);
+}
+
+/*
+ * A schema or a parent can be renamed while a transaction has rows of its table waiting. The name
+ * that their replay needs and the present one must not find each other in the server's caches.
+ */
+static void
+forget_names(void)
+{
+	CatalogCacheFlushCatalog(NamespaceRelationId);
+	CatalogCacheFlushCatalog(RelationRelationId);
+}
+
+/* By all the transactions that have committed before this place in the WAL, and no others. */
+static void
+judge_in_history(Filter *filter, LogicalDecodingContext *context, FileVerdict *verdict)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	SetupHistoricSnapshot(compat_builder_snapshot(context->snapshot_builder), NULL);
+	StartTransactionCommand();
+	forget_names();
+	judge(filter, verdict);
+	forget_names();
+	TeardownHistoricSnapshot(false);
+	AbortCurrentTransaction();
+	MemoryContextSwitchTo(caller);
+
+	/* Nothing was replayed meanwhile, so these invalidations say nothing of the WAL's catalog. */
+	filter->generation = relations_generation();
+}
+
+static const FileVerdict *
+find_verdict(Filter *filter, LogicalDecodingContext *context)
+{
+	RelationFile file = compat_file_of_record(context->reader);
+	FileVerdict *verdict;
+	bool found;
+
+	if (filter->generation != relations_generation())
+	{
+		HASHCTL control = {.keysize = sizeof(RelationFile),
+						   .entrysize = sizeof(FileVerdict),
+						   .hcxt = filter->context};
+
+		MemoryContextReset(filter->context);
+		filter->verdicts = hash_create("pglsn_kafka verdicts", 32, &control,
+									   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		filter->last = NULL;
+		filter->generation = relations_generation();
+	}
+	if (filter->last && memcmp(&filter->last->file, &file, sizeof(file)) == 0)
+		return filter->last;
+	verdict = hash_search(filter->verdicts, &file, HASH_ENTER, &found);
+	if (!found)
+	{
+		*verdict = (FileVerdict){.file = file};
+		judge_in_history(filter, context, verdict);
+	}
+	return filter->last = verdict;
+}
+
+/*
+ * The table whose row is half dropped is noted on the subtransaction, so that the note ends with it
+ * if an error cuts the row short.
+ */
+static bool
+drops_change(Filter *filter, LogicalDecodingContext *context, ReorderBufferTXN *transaction,
+			 RowPart part)
+{
+	Oid half_dropped = (Oid) (uintptr_t) transaction->output_plugin_private;
+	bool can_judge = part != PART_CONFIRMATION && !has_changed_catalog(transaction);
+	const FileVerdict *verdict;
+	bool drop;
+
+	if (!can_judge && !OidIsValid(half_dropped))
+		return false;
+	verdict = find_verdict(filter, context);
+	drop = (OidIsValid(half_dropped) && verdict->table == half_dropped) ||
+		   (can_judge && verdict->unwanted);
+	transaction->output_plugin_private = drop && (part == PART_FIRST || verdict->is_toast)
+											 ? (void *) (uintptr_t) verdict->table
+											 : NULL;
+	return drop;
+}
+
+/* Replaying even nothing takes a transaction of the decoder's own. */
+static bool
+is_empty_commit(XLogReaderState *record, const ReorderBufferTXN *transaction)
+{
+	return (XLogRecGetInfo(record) & XLOG_XACT_OPMASK) == XLOG_XACT_COMMIT &&
+		   transaction->nentries == 0 && transaction->nsubtxns == 0 &&
+		   !has_changed_catalog(transaction);
+}
+
+bool
+filter_drops(Filter *filter, LogicalDecodingContext *context)
+{
+	XLogReaderState *record = context->reader;
+	ReorderBufferTXN *transaction = find_transaction(context->reorder, XLogRecGetXid(record));
+	RowPart part = part_of(record);
+
+	if (part == PART_DELETE)
+		return true;
+	if (!transaction || SnapBuildCurrentState(context->snapshot_builder) != SNAPBUILD_CONSISTENT ||
+		SnapBuildXactNeedsSkip(context->snapshot_builder, record->ReadRecPtr))
+		return false;
+	if (XLogRecGetRmid(record) == RM_XACT_ID)
+		return is_empty_commit(record, transaction);
+
+	/* Replay ignores one whose insert it has not seen. */
+	if (part == PART_RETRACTION)
+		transaction->output_plugin_private = NULL;
+	else if (part != PART_NONE)
+		return drops_change(filter, context, transaction, part);
+	return false;
+}

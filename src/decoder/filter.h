@@ -1,0 +1,48 @@
+/*
+ * The WAL filter: tells which records need not be queued, because the plugin would pass over them.
+ *
+ * The server asks as it asks about replication origins, which is after its own bookkeeping for the
+ * record. So the slot holds WAL and catalog rows just as it would with no filter, and any later
+ * reader, with any plugin or a wider interest, finds all that it needs.
+ *
+ * A change is dropped only if it is a DELETE, or if its table is known to be unwanted by the
+ * catalog that its replay would see. Everything else is kept:
+ *
+ * - The changes of a transaction that has changed the catalog, since that catalog is not known yet.
+ * - What comes before the stream's start, where the catalog of the time may have been vacuumed.
+ *
+ * A row can take several records: TOAST chunks, a speculative insert and its confirmation. If one
+ * is dropped, so is the rest of that row, even if another session renames its schema in between.
+ */
+#ifndef PGLSN_FILTER_H
+#define PGLSN_FILTER_H
+
+#include "replication/logical.h"
+
+#include "decoder/relations.h"
+#include "server/compat.h"
+
+/* What a file of this database holds. */
+typedef struct FileVerdict
+{
+	RelationFile file;
+	Oid table; /* whose rows, or TOAST chunks; invalid if that is not known */
+	bool is_toast;
+	bool unwanted;
+} FileVerdict;
+
+typedef struct Filter
+{
+	Relations *relations;
+	MemoryContext context;
+	HTAB *verdicts;
+	const FileVerdict *last;
+	uint64 generation; /* of the catalog that the verdicts are about */
+} Filter;
+
+extern void filter_init(Filter *filter, Relations *relations);
+
+/* For the record that is being decoded. Needs to be outside a transaction. */
+extern bool filter_drops(Filter *filter, LogicalDecodingContext *context);
+
+#endif

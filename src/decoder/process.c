@@ -1,0 +1,192 @@
+/*
+ * The decoder: a background worker that does for one relay what a walsender would, with no socket.
+ * It cannot be the relay itself, since one call replays a whole transaction and may write nothing.
+ *
+ * It keeps nothing that the slot and the relay do not have, so SIGTERM and any error just end it.
+ */
+#include "postgres.h"
+
+#include "access/xlogutils.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "replication/decode.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "decoder/filter.h"
+#include "decoder/plugin.h"
+#include "decoder/wal_reader.h"
+#include "server/packing.h"
+#include "server/slot.h"
+#include "server/sql.h"
+#include "server/value.h"
+#include "server/wakeup.h"
+
+PGDLLEXPORT void pglsn_kafka_decoder_main(Datum segment);
+
+typedef struct Worker
+{
+	RelayLink link;
+	WalReader wal;
+	Filter filter;
+} Worker;
+
+/* The server's callbacks have no argument for it. */
+static Worker worker;
+
+static int
+read_page(XLogReaderState *state, XLogRecPtr page, int needed, XLogRecPtr record, char *into)
+{
+	return wal_reader_read_page(&worker.wal, state, page, needed, into);
+}
+
+static void
+prepare_write(LogicalDecodingContext *context, XLogRecPtr lsn, TransactionId xid, bool last)
+{
+	resetStringInfo(context->out);
+}
+
+static void
+write_frame(LogicalDecodingContext *context, XLogRecPtr lsn, TransactionId xid, bool last)
+{
+	relay_link_write(&worker.link, packed_bytes(context->out));
+}
+
+static void
+note_progress(COMPAT_PROGRESS_PARAMETERS)
+{
+	relay_link_keep_up(&worker.link);
+}
+
+static bool
+ask_filter(LogicalDecodingContext *context, RepOriginId origin)
+{
+	return filter_drops(&worker.filter, context);
+}
+
+static char *
+unpack_text(Unpacker *request)
+{
+	Bytes text = unpack_bytes(request);
+
+	return pnstrdup(text.data, text.length);
+}
+
+static void
+make_slot(Unpacker *request)
+{
+	const char *name = unpack_text(request);
+	bool temporary = unpack_uint8(request);
+
+	sql_begin();
+	sql("SELECT FROM pg_create_logical_replication_slot($1, $2, $3::boolean)", name, EXTENSION_NAME,
+		BOOL_TEXT(temporary));
+	sql_commit();
+}
+
+static void
+acquire_slot(const char *name)
+{
+	const char *invalidated;
+
+	CheckLogicalDecodingRequirements();
+	compat_slot_acquire(name);
+	if ((invalidated = compat_slot_invalidation(MyReplicationSlot)))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("slot \"%s\" was invalidated: %s", name, invalidated));
+	if (strcmp(NameStr(MyReplicationSlot->data.plugin), EXTENSION_NAME) != 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("slot \"%s\" was replaced by one with another plugin", name));
+}
+
+static LogicalDecodingContext *
+start_decoding(Unpacker *request)
+{
+	const char *slot = unpack_text(request);
+	XLogRecPtr start = unpack_uint64(request);
+	LogicalDecodingContext *context;
+	List *options = NIL;
+
+	while (request->left > 0)
+	{
+		char *name = unpack_text(request);
+
+		options =
+			lappend(options, makeDefElem(name, (Node *) makeString(unpack_text(request)), -1));
+	}
+	acquire_slot(slot);
+	wal_reader_init(&worker.wal, &worker.link);
+	context =
+		CreateDecodingContext(start, options, false,
+							  XL_ROUTINE(.page_read = read_page, .segment_open = wal_segment_open,
+										 .segment_close = wal_segment_close),
+							  prepare_write, write_frame, note_progress);
+	filter_init(&worker.filter, plugin_relations(context));
+	context->callbacks.filter_by_origin_cb = ask_filter;
+	XLogBeginRead(context->reader, MyReplicationSlot->data.restart_lsn);
+	worker.link.decoded = MyReplicationSlot->data.confirmed_flush;
+	pgstat_report_activity(STATE_RUNNING, psprintf("decoding slot %s", slot));
+	return context;
+}
+
+static NORETURN void
+decode(LogicalDecodingContext *context)
+{
+	for (;;)
+	{
+		char *problem = NULL;
+
+		if (!XLogReadRecord(context->reader, &problem))
+			ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("could not read the WAL after %X/%X: %s",
+						   LSN_FORMAT_ARGS(context->reader->EndRecPtr),
+						   problem ? problem : "there is no record"));
+		LogicalDecodingProcessRecord(context, context->reader);
+		worker.link.decoded = Max(worker.link.decoded, context->reader->EndRecPtr);
+	}
+}
+
+static void
+pin_settings(void)
+{
+	static const char *const timeouts[] = {"lock_timeout", "transaction_timeout"};
+
+	for (int i = 0; value_settings[i][0]; i++)
+		SetConfigOption(value_settings[i][0], value_settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+	for (size_t i = 0; i < lengthof(timeouts); i++)
+		if (GetConfigOption(timeouts[i], true, false))
+			SetConfigOption(timeouts[i], "0", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+	slot_allow_plugin(EXTENSION_NAME);
+}
+
+void
+pglsn_kafka_decoder_main(Datum segment)
+{
+	LogicalDecodingContext *context = NULL;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	MemoryContextSwitchTo(TopMemoryContext);
+	relay_link_attach(&worker.link, DatumGetUInt32(segment));
+	BackgroundWorkerInitializeConnectionByOid(worker.link.exchange->database, InvalidOid, 0);
+	pgstat_report_appname("pglsn_kafka decoder");
+	pin_settings();
+	wakeup_enlist();
+	while (!context)
+	{
+		Unpacker request = relay_link_await_request(&worker.link);
+
+		if (unpack_uint8(&request) == EXCHANGE_MAKE_SLOT)
+			make_slot(&request);
+		else
+			context = start_decoding(&request);
+		relay_link_answer_done(&worker.link);
+	}
+	decode(context);
+}

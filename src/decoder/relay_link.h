@@ -1,0 +1,52 @@
+/*
+ * The decoder's end of exchange.h. Every call that can wait ends the process if the relay has gone.
+ *
+ * The plugin's frames are gathered into larger ones, which leave when they are full, when the
+ * decoder has caught up, and otherwise within a few milliseconds.
+ */
+#ifndef PGLSN_RELAY_LINK_H
+#define PGLSN_RELAY_LINK_H
+
+#include "access/xlogdefs.h"
+#include "lib/stringinfo.h"
+#include "storage/dsm.h"
+
+#include "common/clock.h"
+#include "common/unpacker.h"
+#include "decoder/exchange.h"
+
+typedef struct RelayLink
+{
+	Exchange *exchange;
+	shm_mq_handle *requests;
+	shm_mq_handle *answers;
+	StringInfoData gathered; /* a FRAME message, or nothing */
+	XLogRecPtr decoded;		 /* the end of the last record that is done with */
+	XLogRecPtr reported;	 /* by the last keepalive */
+	Instant reported_at;
+	Instant tended_at;
+	uint32 pings_answered;
+} RelayLink;
+
+/* From now on, the error that ends this process is left for the relay to report. */
+extern void relay_link_attach(RelayLink *link, dsm_handle handle);
+
+/* Valid until the next call of any function here. */
+extern Unpacker relay_link_await_request(RelayLink *link);
+extern void relay_link_answer_done(RelayLink *link);
+
+extern void relay_link_write(RelayLink *link, Bytes frame);
+
+/* Call it often while busy, in a transaction or outside; it returns at once unless it is time. */
+extern void relay_link_keep_up(RelayLink *link);
+
+/* Takes the relay's confirmation, and handles signals. */
+extern void relay_link_listen(RelayLink *link);
+
+/*
+ * All WAL is decoded that there was after wakeup_pings() gave `pings`. With `quiet`, no more is
+ * expected soon.
+ */
+extern void relay_link_caught_up(RelayLink *link, uint32 pings, bool quiet);
+
+#endif

@@ -1,0 +1,12 @@
+/*
+ * A channel to a decoder worker of the relay's own; decoder/exchange.h has what passes.
+ */
+#ifndef PGLSN_DECODER_CHANNEL_H
+#define PGLSN_DECODER_CHANNEL_H
+
+#include "source/channel.h"
+
+/* NULL if no background worker is spare. */
+extern Channel *decoder_channel_open(ChannelIdle idle);
+
+#endif

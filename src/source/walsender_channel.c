@@ -1,0 +1,198 @@
+#include "postgres.h"
+
+#include "pgstat.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "server/packing.h"
+#include "server/sql.h"
+#include "source/connection.h"
+#include "source/walsender_channel.h"
+
+#define HUGE_MESSAGE_BYTES (16 * 1024 * 1024)
+
+typedef struct WalsenderChannel
+{
+	Channel channel;
+	Connection *connection;
+	ChannelIdle idle;
+	char *message; /* libpq's copy of the last one */
+	int message_length;
+	XLogRecPtr confirmed;
+} WalsenderChannel;
+
+static void
+make_slot(Channel *channel, const char *name, bool temporary, ChannelIdle idle)
+{
+	WalsenderChannel *own = (WalsenderChannel *) channel;
+
+	connection_set_idle(own->connection, idle);
+	connection_run(own->connection,
+				   psprintf("SELECT pg_create_logical_replication_slot('%s', '%s', %s)", name,
+							channel->plugin, BOOL_TEXT(temporary)));
+	connection_set_idle(own->connection, own->idle);
+}
+
+/* The replication grammar knows no backslash escapes, so quote_literal's E'' will not do. */
+static void
+append_literal(StringInfo out, const char *text)
+{
+	appendStringInfoChar(out, '\'');
+	for (; *text; text++)
+	{
+		if (*text == '\'')
+			appendStringInfoChar(out, '\'');
+		appendStringInfoChar(out, *text);
+	}
+	appendStringInfoChar(out, '\'');
+}
+
+static void
+start(Channel *channel, const char *slot, XLogRecPtr lsn, const List *options)
+{
+	StringInfoData command;
+
+	initStringInfo(&command);
+	appendStringInfo(&command, "START_REPLICATION SLOT \"%s\" LOGICAL %X/%X (", slot,
+					 LSN_FORMAT_ARGS(lsn));
+	for (int i = 0; i < list_length(options); i += 2)
+	{
+		bool is_last = i + 2 == list_length(options);
+
+		/* The secret goes past the end of what pg_stat_activity shows. */
+		if (is_last)
+			appendStringInfoSpaces(&command,
+								   Max(pgstat_track_activity_query_size - command.len, 0));
+		appendStringInfo(&command, "\"%s\" ", (char *) list_nth(options, i));
+		append_literal(&command, list_nth(options, i + 1));
+		appendStringInfoString(&command, is_last ? ")" : ", ");
+	}
+	connection_run(((WalsenderChannel *) channel)->connection, command.data);
+}
+
+static NORETURN void
+fail(WalsenderChannel *own, PGresult *result)
+{
+	const char *state = result ? PQresultErrorField(result, PG_DIAG_SQLSTATE) : NULL;
+	const char *context = result ? PQresultErrorField(result, PG_DIAG_CONTEXT) : NULL;
+	XLogRecPtr commit_lsn = own->channel.commit_lsn;
+
+	if (strcmp(own->channel.plugin, "wal2json") == 0 && commit_lsn && state && context &&
+		strstr(context, "wal2json") && (strcmp(state, "XX000") == 0 || strcmp(state, "54000") == 0))
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("wal2json cannot print a row of the transaction that commits at %X/%X: %s",
+					   LSN_FORMAT_ARGS(commit_lsn),
+					   PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)),
+				errhint("The native decoder makes such a row a dead letter: run SELECT "
+						"pglsn_kafka.switch_decoder('native'). To give up the rest of that "
+						"transaction instead, set pglsn_kafka.start_lsn = '%X/%X'.",
+						LSN_FORMAT_ARGS(commit_lsn + 1)));
+	connection_fail(own->connection, result);
+}
+
+static void
+confirm(Channel *channel, XLogRecPtr lsn)
+{
+	WalsenderChannel *own = (WalsenderChannel *) channel;
+	PGconn *libpq = connection_libpq(own->connection);
+	StringInfoData update;
+
+	own->confirmed = Max(own->confirmed, lsn);
+	initStringInfo(&update);
+	appendStringInfoChar(&update, 'r');
+	for (int i = 0; i < 3; i++) /* written, flushed, applied */
+		pack_uint64(&update, own->confirmed);
+	pack_uint64(&update, (uint64) GetCurrentTimestamp());
+	appendStringInfoChar(&update, 1);
+
+	/* If the connection has broken, reading from it will tell why. */
+	if (PQputCopyData(libpq, update.data, update.len) > 0)
+		PQflush(libpq);
+	pfree(update.data);
+}
+
+/* The length of the next message, now in own->message, or 0. */
+static int
+take_message(WalsenderChannel *own)
+{
+	PGconn *libpq = connection_libpq(own->connection);
+	int length;
+
+	PQfreemem(own->message);
+	own->message = NULL;
+	if ((length = PQgetCopyData(libpq, &own->message, true)) == 0)
+	{
+		if (!PQconsumeInput(libpq))
+			fail(own, NULL);
+		length = PQgetCopyData(libpq, &own->message, true);
+	}
+	if (length < 0)
+		fail(own, length == -1 && !PQisBusy(libpq) ? PQgetResult(libpq) : NULL);
+	return own->message_length = length;
+}
+
+static Received
+receive(Channel *channel, Bytes *data, XLogRecPtr *lsn)
+{
+	WalsenderChannel *own = (WalsenderChannel *) channel;
+	int length = take_message(own);
+	Unpacker message = unpacker_of((Bytes){own->message, (size_t) length});
+	char type = (char) unpack_uint8(&message);
+
+	if (length == 0)
+		return RECEIVED_NOTHING;
+	*lsn = unpack_uint64(&message);
+	if (type == 'k')
+	{
+		unpack_uint64(&message);
+		if (unpack_uint8(&message))
+			confirm(channel, own->confirmed);
+		return RECEIVED_KEEPALIVE;
+	}
+	unpack_raw(&message, 2 * sizeof(uint64));
+	if (type != 'w' || message.failed)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("the walsender sent a message of an unknown kind"));
+	*data = (Bytes){message.at, message.left};
+	return RECEIVED_DATA;
+}
+
+static bool
+release(Channel *channel)
+{
+	WalsenderChannel *own = (WalsenderChannel *) channel;
+
+	if (own->message_length < HUGE_MESSAGE_BYTES)
+		return false;
+	PQfreemem(own->message);
+	own->message = NULL;
+	own->message_length = 0;
+	return true;
+}
+
+static void
+close_channel(Channel *channel)
+{
+	WalsenderChannel *own = (WalsenderChannel *) channel;
+
+	PQfreemem(own->message);
+	connection_close(own->connection);
+	pfree(own);
+}
+
+Channel *
+walsender_channel_open(const char *plugin, const char *conninfo, ChannelIdle idle)
+{
+	static const ChannelMethods methods = {make_slot, start,   receive,
+										   release,	  confirm, close_channel};
+	Connection *connection = connection_open(conninfo, plugin, idle);
+	WalsenderChannel *own = MemoryContextAlloc(TopMemoryContext, sizeof(WalsenderChannel));
+
+	*own = (WalsenderChannel){.channel = {.methods = &methods,
+										  .is_walsender = true,
+										  .socket = PQsocket(connection_libpq(connection))},
+							  .connection = connection,
+							  .idle = idle};
+	strlcpy(own->channel.plugin, plugin, NAMEDATALEN);
+	return &own->channel;
+}
