@@ -22,12 +22,12 @@ from .workload import Workload
 # a run is spent with events in flight.
 WEIGHTS = {
     "terminate_relay": 130,
-    "terminate_walsender": 100,
+    "terminate_reader": 100,
     "restart_relay": 70,
     "reload": 90,
     "pause": 35,
     "freeze_relay": 55,
-    "freeze_walsender": 40,
+    "freeze_reader": 40,
     "kill_sender": 110,
     "freeze_sender": 55,
     "hang_sender": 5,
@@ -115,8 +115,8 @@ class Faults:
     def terminate_relay(self) -> None:
         self._servers.query(f"SELECT pg_terminate_backend({self._relay_pid()})")
 
-    def terminate_walsender(self) -> None:
-        self._servers.query(f"SELECT pg_terminate_backend({self._walsender_pid()})")
+    def terminate_reader(self) -> None:
+        self._servers.query(f"SELECT pg_terminate_backend({self._reader_pid()})")
 
     def restart_relay(self) -> None:
         self._servers.query("SELECT pglsn_kafka.restart()")
@@ -139,8 +139,8 @@ class Faults:
     def freeze_relay(self) -> None:
         self._freeze(self._relay_pid())
 
-    def freeze_walsender(self) -> None:
-        self._freeze(self._walsender_pid())
+    def freeze_reader(self) -> None:
+        self._freeze(self._reader_pid())
 
     # The sender
 
@@ -285,9 +285,9 @@ class Faults:
     def _relay_pid(self) -> int:
         return self._await_pid("SELECT pid FROM pglsn_kafka.stats", "a relay")
 
-    def _walsender_pid(self) -> int:
+    def _reader_pid(self) -> int:
         query = "SELECT active_pid AS pid FROM pg_replication_slots WHERE slot_type = 'logical'"
-        return self._await_pid(query, "a walsender")
+        return self._await_pid(query, "the slot's reader")
 
     def _await_pid(self, query: str, what: str) -> int:
         def find() -> int | None:

@@ -12,6 +12,8 @@ from harness import wait_until
 PLUGINS = {"wal2json": "wal2json", "native": "pglsn_kafka"}
 # With this option a topic stays missing until the test creates it, on any broker.
 NO_AUTO_CREATE = {"pglsn_kafka.kafka_options": "allow.auto.create.topics=false"}
+# The two launchers and one relay. With this, either decoder is read through a walsender.
+NO_SPARE_WORKER = {"max_worker_processes": 3}
 
 
 def delivered(relay, kafka, topic=None, timeout=30):

@@ -1,6 +1,5 @@
 """Short chaos runs, and evidence that their checker notices what it should."""
 
-import shutil
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -13,7 +12,7 @@ from chaos.faults import FAILOVER_WEIGHTS, WEIGHTS
 from chaos.run import Plan, run
 from chaos.servers import Witness, sender_bugs
 from harness import Postgres, Record
-from harness.paths import cache_dir, locked, source_dir
+from harness.paths import source_dir
 
 
 @pytest.fixture(scope="module")
@@ -75,16 +74,11 @@ def test_promises_hold_under_faults(plan, run_chaos):
 @pytest.fixture
 def hasty_stage(stage):
     """A build whose ledger yields a commit's LSN on receipt, before Kafka has its events."""
-    copy = cache_dir() / "hasty-source"
-    with locked(copy):
-        shutil.rmtree(copy, ignore_errors=True)
-        shutil.copytree(source_dir(), copy, ignore=shutil.ignore_patterns(".*", "test"))
-        (copy / "test").symlink_to(source_dir() / "test")
-        ledger = copy / "src/relay/ledger.c"
-        careful = "stretch_after(ledger, ledger->unsettled.last), lsn,"
-        assert ledger.read_text().count(careful) == 1, "ledger_mark() changed; mutate it anew"
-        ledger.write_text(ledger.read_text().replace(careful, "&ledger->done, lsn,"))
-        return stage.installation.stage(source=copy)
+    name = "src/relay/ledger.c"
+    ledger = (source_dir() / name).read_text()
+    careful = "stretch_after(ledger, ledger->unsettled.last), lsn,"
+    assert ledger.count(careful) == 1, "ledger_mark() changed; mutate it anew"
+    return stage.installation.stage(replaced={name: ledger.replace(careful, "&ledger->done, lsn,")})
 
 
 @pytest.mark.timeout(600)

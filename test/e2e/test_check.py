@@ -6,6 +6,7 @@ from contextlib import closing
 
 import psycopg
 import pytest
+from observe import NO_SPARE_WORKER
 
 from harness import Relay, free_port, wait_until
 from harness.standby import wait_slot_synced
@@ -164,6 +165,7 @@ def test_settings_and_secrets(relay):
     assert "s3cret" not in str(rows)
 
 
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_login_refused(relay):
     relay.sql("CREATE ROLE plain LOGIN")
     relay.sql("ALTER DATABASE shop SET pglsn_kafka.conninfo = 'user=plain'")
@@ -171,6 +173,7 @@ def test_login_refused(relay):
     assert "REPLICATION" in str(find(relay.server, "login", "error")).upper()
 
 
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_answers_in_time_when_nothing_else_does(relay):
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
@@ -206,6 +209,7 @@ def test_plugin_missing(make_postgres, stage_without_wal2json):
 
 
 @pytest.mark.settings({"max_wal_senders": 1})
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_last_sender_is_the_relays(relay):
     rows = check(relay.server)
 

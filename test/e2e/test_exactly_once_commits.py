@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from confluent_kafka import TopicPartition
-from observe import default_transactional_id, values_in
+from observe import default_transactional_id, values_in, wait_stats
 
 from harness import wait_until
 from harness.process import frozen, spawn
@@ -123,14 +123,12 @@ def test_feedback_and_shutdown_stay_live_while_a_commit_hangs(
     sent = relay.emit(5)
     assert proxy.lost.wait(30)
 
-    replies = set()
-
-    def replied_thrice():
-        replies.update(relay.sql("SELECT pid, reply_time FROM pg_stat_replication"))
-        return len(replies) >= 3
-
-    wait_until(replied_thrice, 30, "feedback to the walsender")
-    assert len({pid for pid, _ in replies}) == 1
+    reader, heartbeats = relay.slot()["active_pid"], relay.stats()["heartbeats"]
+    for _ in range(3):
+        heartbeats = wait_stats(relay, lambda stats, last=heartbeats: stats["heartbeats"] > last)[
+            "heartbeats"
+        ]
+    assert relay.slot()["active_pid"] == reader
 
     started = time.monotonic()
     relay.server.stop("fast")

@@ -31,9 +31,7 @@ INSERT_HUGE_ROW = """
 
 
 def switch_to_native(relay):
-    allow_plugins(relay.server)
-    relay.sql("SELECT pg_copy_logical_replication_slot(%s, 'new', false, 'pglsn_kafka')", [SLOT])
-    relay.set(slot="new")
+    relay.sql("SELECT pglsn_kafka.switch_decoder('native')")
 
 
 @pytest.mark.settings(NATIVE)
@@ -139,7 +137,7 @@ def test_a_huge_row_is_a_dead_letter(relay, kafka, topic):
 def test_a_row_that_wal2json_cannot_print_blocks_and_names_the_way_out(relay, kafka, topic):
     relay.sql(INSERT_HUGE_ROW.format(topic=topic))
     payloads = relay.emit(1)
-    relay.wait_state("blocked", "pg_copy_logical_replication_slot", timeout=120)
+    relay.wait_state("blocked", "switch_decoder('native')", timeout=120)
 
     switch_to_native(relay)
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from observe import (
     NO_AUTO_CREATE,
+    NO_SPARE_WORKER,
     delivered,
     first_deliveries,
     log_lines,
@@ -96,6 +97,7 @@ def test_a_frozen_broker_holds_up_neither_ddl_nor_shutdown(relay, private_kafka,
 
 
 @pytest.mark.settings({"pglsn_kafka.max_buffer": "1MB", "wal_sender_timeout": "2s"})
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_a_full_buffer_outlasts_wal_sender_timeout(relay, private_kafka, topic):
     private_kafka.create_topic(topic)
     relay.insert("0")
@@ -118,6 +120,7 @@ def test_a_full_buffer_outlasts_wal_sender_timeout(relay, private_kafka, topic):
 
 
 @pytest.mark.settings({"wal_sender_timeout": "1s"})
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_a_stalled_relay_outlasts_wal_sender_timeout(relay, kafka):
     relay.flush()
     pid, walsender = relay.stats()["pid"], relay.slot()["active_pid"]
@@ -259,6 +262,7 @@ def test_lock_timeout_does_not_abort_the_making_of_a_slot(postgres, kafka, topic
 
 
 @pytest.mark.settings({"synchronous_commit": "local"})
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_the_relay_never_counts_as_a_synchronous_standby(relay, kafka, topic):
     server = relay.server
     waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
@@ -282,6 +286,7 @@ def test_the_relay_never_counts_as_a_synchronous_standby(relay, kafka, topic):
     assert values(first_deliveries(delivered(relay, kafka))) == [b"1", b"1"]
 
 
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_a_replication_role_is_told_how_to_allow_the_plugin(relay, kafka):
     server = relay.server
     server.sql("CREATE ROLE reader LOGIN REPLICATION")

@@ -2,7 +2,7 @@
 
 import psycopg
 import pytest
-from observe import findings, values_in
+from observe import NO_SPARE_WORKER, findings, values_in
 
 from harness import Relay, wait_until
 
@@ -253,6 +253,7 @@ def test_wal2json_missing(make_postgres, stage_without_wal2json, kafka, topic):
     assert values_in(kafka, topic) == payloads
 
 
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_least_privilege_role_with_a_password_file(relay, kafka, topic):
     server = relay.server
     server.sql(f"CREATE ROLE relay LOGIN REPLICATION PASSWORD '{SECRET}'")
@@ -284,6 +285,7 @@ def test_least_privilege_role_with_a_password_file(relay, kafka, topic):
     assert server.value("SELECT usename FROM pg_stat_replication") == "relay"
 
 
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_output_plugin_libraries(postgres, kafka, topic):
     """Minor releases without the setting allow every plugin, so both roles just work there."""
     restricted = postgres.value("SELECT current_setting('output_plugin_libraries', true)")

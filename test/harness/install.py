@@ -8,7 +8,7 @@ import functools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,12 +67,22 @@ class Installation:
             yield directory
 
     def stage(
-        self, *, wal2json: bool = True, extension: bool = True, source: Path | None = None
+        self,
+        *,
+        wal2json: bool = True,
+        extension: bool = True,
+        source: Path | None = None,
+        replaced: Mapping[str, str] | None = None,
     ) -> "Stage":
-        """Make a private installation, which later builds do not change."""
+        """Make a private installation, which later builds do not change.
+
+        replaced gives other text for some of the source's files.
+        """
         root = scratch_dir("stage")
         if extension:
             with self.build(source) as directory:
+                if replaced:
+                    directory = _copy_with(directory, replaced)
                 self.make(directory, "install", f"DESTDIR={root}")
         stage = Stage(self, root)
         shutil.copytree(self.bindir, stage.bindir, ignore=_not_postgres, dirs_exist_ok=True)
@@ -138,6 +148,14 @@ class Stage:
             "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1",
             "UBSAN_OPTIONS": "print_stacktrace=1",
         }
+
+
+def _copy_with(build: Path, replaced: Mapping[str, str]) -> Path:
+    copy = shutil.copytree(build, scratch_dir("build") / "copy", symlinks=True)
+    for name, text in replaced.items():
+        (copy / name).unlink()
+        (copy / name).write_text(text)
+    return Path(copy)
 
 
 def _build_asan_starter(library: Path) -> None:

@@ -140,7 +140,7 @@ class Relay:
         return self.dicts("SELECT * FROM pglsn_kafka.dead_letters ORDER BY event_id")
 
     def pause(self) -> None:
-        """Pause, and wait until the walsender has let go of the slot."""
+        """Pause, and wait until its reader has let go of the slot."""
         self.set(enabled=False)
         self.wait_state("paused")
         wait_until(lambda: not self.slot().get("active"), 30, "the slot to be released")

@@ -1,0 +1,182 @@
+"""The decoder worker: what it needs, when it wakes, and how it gives way to a walsender."""
+
+import re
+import statistics
+import time
+from pathlib import Path
+
+import pytest
+from observe import (
+    NO_SPARE_WORKER,
+    delivered,
+    findings,
+    lsn,
+    notices,
+    refusal,
+    slot_names,
+    values,
+    wait_stats,
+)
+
+from harness import Relay, wait_until
+
+pytestmark = pytest.mark.settings({"pglsn_kafka.decoder": "native"})
+
+
+def reader_type(relay):
+    query = "SELECT backend_type FROM pg_stat_activity WHERE pid = %s"
+    return relay.value(query, [relay.slot().get("active_pid")])
+
+
+def wait_reader(relay, backend_type):
+    wait_until(lambda: reader_type(relay) == backend_type, 30, lambda: str(relay.stats()))
+
+
+@pytest.mark.settings(
+    {
+        "max_wal_senders": 0,
+        "max_slot_wal_keep_size": "1GB",
+        "pglsn_kafka.conninfo": "user=nobody",
+        "synchronous_commit": "local",
+        "synchronous_standby_names": "*",
+    }
+)
+def test_it_needs_no_replication_connection(relay, kafka):
+    payloads = relay.emit(2)
+    relay.sql("SELECT pglsn_kafka.flush()")
+    relay.sql("SELECT pglsn_kafka.drop_slot()")
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    payloads += relay.emit(2)
+
+    assert values(delivered(relay, kafka)) == payloads
+    assert reader_type(relay) == "pglsn_kafka decoder"
+    assert relay.sql("SELECT * FROM pglsn_kafka.check() WHERE status <> 'ok'") == []
+
+
+@pytest.mark.settings(NO_SPARE_WORKER)
+def test_with_no_worker_spare_a_walsender_reads_and_check_says_what_to_raise(relay, kafka):
+    payloads = relay.emit(2)
+    assert values(delivered(relay, kafka)) == payloads
+    assert reader_type(relay) == "walsender"
+
+    finding = findings(relay, "workers", "warning")
+    assert "walsender" in finding
+    relay.sql(re.search(r"ALTER SYSTEM[^;]*", finding)[0])
+    relay.server.restart()
+    payloads += relay.emit(2)
+
+    assert values(delivered(relay, kafka)) == payloads
+    assert reader_type(relay) == "pglsn_kafka decoder"
+    assert findings(relay, "workers", "ok")
+
+
+@pytest.mark.settings({"max_worker_processes": 4})
+def test_a_decoder_gives_its_worker_to_another_relay(relay, kafka, new_topic):
+    payloads = relay.emit(2)
+    wait_reader(relay, "pglsn_kafka decoder")
+
+    other = Relay(relay.server, "other", new_topic()).create()
+
+    other_payloads = other.emit(2)
+    payloads += relay.emit(2)
+    assert values(delivered(other, kafka)) == other_payloads
+    assert values(delivered(relay, kafka)) == payloads
+    assert (reader_type(relay), reader_type(other)) == ("walsender", "walsender")
+
+
+def test_it_sleeps_while_idle_and_a_commit_wakes_it(relay):
+    relay.emit(1)
+    relay.flush()
+    status = Path(f"/proc/{relay.slot()['active_pid']}/status")
+
+    def sleeps_in_a_heartbeat():
+        before = int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", status.read_text())[1])
+        heartbeats = relay.stats()["heartbeats"]
+        wait_stats(relay, lambda stats: stats["heartbeats"] > heartbeats + 1)
+        return int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", status.read_text())[1]) - before
+
+    def seconds_to_be_read():
+        """Just after a heartbeat, nothing else would wake it for a second."""
+        before = relay.stats()
+        wait_stats(relay, lambda stats: stats["heartbeats"] > before["heartbeats"] + 1)
+        relay.emit(1)
+        started = time.monotonic()
+        wait_stats(relay, lambda stats: stats["events_received"] > before["events_received"])
+        return time.monotonic() - started
+
+    wait_until(lambda: sleeps_in_a_heartbeat() < 20, 30, "the decoder to stop polling")
+    assert statistics.median(seconds_to_be_read() for _ in range(3)) < 0.5
+
+
+def test_a_clean_shutdown_leaves_the_slot_at_the_last_delivery(relay, kafka, topic):
+    relay.flush()
+    payloads = relay.emit(3)
+    wait_stats(relay, lambda stats: stats["events_delivered"] == 3)
+    last_commit = int(kafka.read_all(topic)[-1].id.split("-")[1], 16)
+    relay.server.configure({"pglsn_kafka.enabled": False})
+    since = len(relay.server.log())
+
+    relay.server.restart()
+
+    relay.wait_state("paused")
+    assert lsn(relay.slot()["confirmed_flush_lsn"]) > last_commit
+    assert "WARNING" not in relay.server.log(since)
+    relay.resume()
+    assert values(delivered(relay, kafka)) == payloads
+
+
+def test_a_databases_own_settings_do_not_reach_the_values(relay, kafka, topic):
+    relay.sql(f"""
+        ALTER DATABASE shop SET DateStyle = 'German';
+        ALTER DATABASE shop SET TimeZone = 'Asia/Tokyo';
+        ALTER DATABASE shop SET default_transaction_isolation = 'serializable';
+        ALTER DATABASE shop SET default_transaction_read_only = on;
+        CREATE TABLE times (topic text DEFAULT '{topic}', payload timestamptz);
+        SELECT pglsn_kafka.add_route('times'), pglsn_kafka.restart()""")
+    relay.sql(
+        "INSERT INTO times (payload) VALUES ('2026-01-02 03:04:05+00')",
+        options="-c default_transaction_read_only=off",
+    )
+
+    assert values(kafka.consume(topic, 1)) == [b"2026-01-02 03:04:05+00"]
+
+
+@pytest.mark.both_decoders
+@pytest.mark.settings({"pglsn_kafka.max_buffer": "1MB"})
+@pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
+def test_switch_decoder_leaves_no_gap_and_repeats_nothing(relay, kafka, delivery):
+    relay.set(delivery=delivery, transactional_id=relay.topic)
+    slots = slot_names(relay.server)
+    payloads = []
+    for decoder in ("wal2json", "NATIVE", "native", "wal2json"):
+        done = relay.stats()["events_received"]
+        payloads += relay.emit(15_000)
+        wait_stats(relay, lambda stats, done=done: stats["events_received"] > done)
+
+        said = notices(relay, f"SELECT pglsn_kafka.switch_decoder('{decoder}')")
+
+        assert ("Set pglsn_kafka.decoder = wal2json" in said) == (decoder == "wal2json")
+        wait_stats(relay, lambda stats, decoder=decoder: stats["decoder"] == decoder.lower())
+    assert values(delivered(relay, kafka, timeout=60)) == payloads
+
+    relay.server.restart("immediate")
+    assert relay.wait_state("streaming")["decoder"] == "wal2json"
+    assert slot_names(relay.server) == slots
+
+
+def test_switch_decoder_refuses_what_cannot_work(
+    make_postgres, stage_without_wal2json, kafka, topic
+):
+    relay = Relay(make_postgres(stage=stage_without_wal2json), topic=topic).create()
+    switch = "SELECT pglsn_kafka.switch_decoder(%s)"
+    relay.sql("CREATE ROLE plain LOGIN")
+
+    for name in ("pgoutput", "", None):
+        assert "native or wal2json" in refusal(relay, switch, [name]).text
+    assert "apt install" in refusal(relay, switch, ["wal2json"]).text
+    assert refusal(relay, switch, ["native"], user="plain").sqlstate == "42501"
+    payloads = relay.emit(1)
+    assert values(delivered(relay, kafka)) == payloads
+
+    relay.sql("SELECT pglsn_kafka.drop_slot()")
+    assert "no slot" in refusal(relay, switch, ["native"]).text
