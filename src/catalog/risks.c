@@ -9,6 +9,7 @@
 
 #include "catalog/risks.h"
 #include "catalog/rules.h"
+#include "catalog/template.h"
 
 static List *
 add_risk(List *risks, const Description *table, const char *column, const char *problem,
@@ -172,9 +173,34 @@ may_print_otherwise(Oid before, Oid after)
 		   !(after == TEXTOID && (before == INT8OID || before == UUIDOID));
 }
 
+/* A column that takes a standard name takes the role, though the application may write the other. */
+static List *
+add_risks_of_takeover(List *risks, const Description *old, Route *old_route,
+					  const Description *current, Route *route)
+{
+	const char *before[] = {((TemplatePart *) linitial(old_route->topic))->text,
+							old_route->columns[ROLE_PAYLOAD], old_route->columns[ROLE_KEY],
+							old_route->columns[ROLE_HEADERS]};
+	const char *after[] = {((TemplatePart *) linitial(route->topic))->text,
+						   route->columns[ROLE_PAYLOAD], route->columns[ROLE_KEY],
+						   route->columns[ROLE_HEADERS]};
+
+	for (size_t i = 0; i < lengthof(before); i++)
+	{
+		int at = before[i] ? columns_find(old->columns, old->column_count, before[i]) : -1;
+		const char *former = at >= 0 && at < current->column_count ? current->columns[at].name : NULL;
+
+		if (former && after[i] && strcmp(former, after[i]) != 0)
+			risks = add_risk(risks, current, after[i],
+							 psprintf("is relayed from now on, in place of \"%s\"", former),
+							 "If the application still writes that one, name it in "
+							 "pglsn_kafka.add_route(). A NULL payload with a key is a tombstone.");
+	}
+	return risks;
+}
+
 List *
-risks_of_change(const Description *old, const Route *old_route, const Description *current,
-				const Route *route)
+risks_of_change(const Description *old, Route *old_route, const Description *current, Route *route)
 {
 	const RowColumn *old_key = description_column(old, old_route->columns[ROLE_KEY]);
 	const RowColumn *key = description_column(current, route->columns[ROLE_KEY]);
@@ -187,11 +213,44 @@ risks_of_change(const Description *old, const Route *old_route, const Descriptio
 							 psprintf("is gone, so its records have no %s from now on",
 									  role == ROLE_KEY ? "key" : "headers"),
 							 "If that is not meant, add the column again.");
+	if (old_route->automatic && route->automatic)
+		risks = add_risks_of_takeover(risks, old, old_route, current, route);
 	if (old_key && key && may_print_otherwise(old_key->type, key->type))
 		risks = add_risk(risks, current, key->name,
 						 "is the key and has another type now, so a key's bytes and its partition "
 						 "may change",
 						 "Events of one key keep their order only if its text stays the same.");
+	return risks;
+}
+
+static List *
+add_loss(List *risks, const Description *table, const char *argument, const char *value)
+{
+	Risk *risk = palloc0(sizeof(Risk));
+
+	risk->message = psprintf("the route of table %s no longer has %s as its %s",
+							 description_name(table), quote_literal_cstr(value), argument);
+	risk->hint = "pglsn_kafka.add_route() resets each argument that is left out. If that is not "
+				 "meant, call it again with all of them.";
+	return lappend(risks, risk);
+}
+
+List *
+risks_of_new_route(const Route *old_route, const Description *table, const Route *route)
+{
+	const char *old_topic = template_print(old_route->topic);
+	const char *default_topic = "${" STANDARD_TOPIC "}";
+	List *risks = NIL;
+	ListCell *cell;
+
+	if (strcmp(template_print(route->topic), default_topic) == 0 &&
+		strcmp(old_topic, default_topic) != 0)
+		risks = add_loss(risks, table, "topic", old_topic);
+	for (int role = 0; role < ROLE_COUNT; role++)
+		if (old_route->columns[role] && !route->columns[role])
+			risks = add_loss(risks, table, route_role_fields[role], old_route->columns[role]);
+	foreach(cell, route->header_columns ? NIL : old_route->header_columns)
+		risks = add_loss(risks, table, "header_columns", ((HeaderColumn *) lfirst(cell))->column);
 	return risks;
 }
 

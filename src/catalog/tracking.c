@@ -144,7 +144,9 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 	if (!route)
 		return;
 	risks = risks_of_table(current, route, tracking->wal2json);
-	if (old_route && tracking->cause != TRACKING_ROUTE)
+	if (old_route && tracking->cause == TRACKING_ROUTE)
+		risks = list_concat(risks, risks_of_new_route(old_route, current, route));
+	else if (old_route)
 	{
 		known = risks_of_table(old, old_route, tracking->wal2json);
 		risks = list_concat(risks, risks_of_change(old, old_route, current, route));

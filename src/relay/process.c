@@ -40,6 +40,7 @@ leave(int code, Datum argument)
 	if (status->state == RELAY_STREAMING)
 		status->state = RELAY_STARTING;
 	status->pid = 0;
+	status->catalog_settings = 0;
 	status->events_in_flight = status->buffer_bytes = 0;
 	status->broker_count = 0;
 	report_entry->control.has_bootstrap_slot = false;
@@ -71,11 +72,16 @@ static void
 run(void)
 {
 	Start start;
+	uint64 catalog_settings;
 
 	pin_settings();
 	sql_begin();
 	encoding_init();
+	catalog_settings = settings_catalog_digest();
 	sql_commit();
+	shared_lock(LW_EXCLUSIVE);
+	report_entry->status.catalog_settings = catalog_settings;
+	shared_unlock();
 	letter_count_refresh();
 	if (wal_level < WAL_LEVEL_LOGICAL)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -47,11 +47,9 @@ skip_topic(Session *session, Bytes name)
 {
 	Topic *topic = topics_find(&session->dispatch.topics, name);
 
+	transactions_skip_topic(&session->kafka_txn, topic);
 	if (topic)
-	{
-		transactions_skip_topic(&session->kafka_txn, topic);
 		dispatcher_skip_topic(&session->dispatch, topic);
-	}
 	session->topics_skipped++;
 }
 

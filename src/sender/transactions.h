@@ -74,7 +74,9 @@ extern void transactions_init(Transactions *kafka_txn, Dispatch *dispatch, Fenci
 extern void transactions_receive(Transactions *kafka_txn, const RecordMessage *message);
 extern void transactions_take_position(Transactions *kafka_txn, Bytes position);
 
-/* A trial may have dropped some of the topic's records, so it ends, and the relay reads them again.
+/*
+ * A trial may have dropped some of the topic's records, so it ends, and the relay reads them again.
+ * That holds too for a topic that the sender does not know, which is NULL.
  */
 extern void transactions_skip_topic(Transactions *kafka_txn, const Topic *topic);
 extern bool transactions_are_spoilt(const Transactions *kafka_txn);

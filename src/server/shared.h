@@ -75,6 +75,7 @@ typedef struct RelayStatus
 	RelayState state;
 	char slot[NAMEDATALEN];
 	char decoder[NAMEDATALEN];
+	uint64 catalog_settings; /* settings_catalog_digest() when the running relay started */
 	XLogRecPtr received_lsn;
 	XLogRecPtr confirmed_lsn;
 	TimestampTz oldest_commit_at; /* of the oldest event known to be undelivered */

@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "server/compat.h"
+#include "server/sql.h"
 #include "settings/definitions.h"
 #include "settings/kafka_options.h"
 #include "settings/settings.h"
@@ -119,6 +120,19 @@ settings_for_database(void)
 	if (memchr(stale, 1, sizeof(stale)))
 		apply_config_files(settings, stale);
 	return settings;
+}
+
+uint64
+settings_catalog_digest(void)
+{
+	const char *entries = sql_value(
+		sql("SELECT coalesce(string_agg(entry, ' ' ORDER BY setrole, setdatabase, entry), '') "
+			"FROM pg_db_role_setting, unnest(setconfig) AS entry "
+			"WHERE setdatabase IN (0, $1::oid) AND setrole IN (0, $2::oid) "
+			"AND starts_with(lower(entry), 'pglsn_kafka.')",
+			OID_TEXT(MyDatabaseId), OID_TEXT(BOOTSTRAP_SUPERUSERID)));
+
+	return hash_bytes_extended((const unsigned char *) entries, (int) strlen(entries), 0) | 1;
 }
 
 uint64

@@ -25,6 +25,12 @@ extern RelaySettings *settings_for_database(void);
  */
 extern uint64 settings_digest(void);
 
+/*
+ * A digest of our settings in ALTER DATABASE and ALTER ROLE, which a running relay does not see
+ * change. Never 0. Needs a transaction.
+ */
+extern uint64 settings_catalog_digest(void);
+
 /* What the log and check() say of a start_lsn that the slot has passed, given both. */
 #define START_LSN_PASSED                                                                           \
 	"pglsn_kafka.start_lsn %X/%X is not applied: the slot is at %X/%X, and cannot go back"

@@ -165,6 +165,17 @@ def test_settings_and_secrets(relay):
     assert "s3cret" not in str(rows)
 
 
+def test_a_forgotten_restart(relay):
+    relay.sql("ALTER DATABASE shop SET work_mem = '5MB'")
+    find(relay.server, "settings", "ok")
+    relay.sql("ALTER DATABASE shop SET pglsn_kafka.tables = 'queue.*'")
+
+    follow(relay.server, find(relay.server, "settings", "error", "ALTER DATABASE"))
+
+    relay.flush()
+    assert problems(relay.server) == []
+
+
 @pytest.mark.settings(NO_SPARE_WORKER)
 def test_login_refused(relay):
     relay.sql("CREATE ROLE plain LOGIN")

@@ -1,6 +1,7 @@
 """Columns and migrations that would give a wrong record: each is handled, refused or warned of."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 from observe import delivered, findings, notices, own_headers, refusal, values
@@ -363,3 +364,33 @@ def test_headers_as_frameworks_write_them(relay, kafka, topic):
     seen = [own_headers(record) for record in delivered(relay, kafka)]
     assert seen == [[], [], [], [], [], in_order, [], [], in_order]
     assert [letter["payload"].decode() for letter in relay.dead_letters()] == wrong
+
+
+def test_a_column_that_takes_a_standard_name_is_warned_of(relay):
+    migrations = [
+        ["RENAME {} TO former", "ADD {} text"],
+        ["ADD later text", "RENAME {} TO former", "RENAME later TO {}"],
+    ]
+    for column, steps in product(["topic", "payload", "key", "headers"], migrations):
+        relay.sql("CREATE TABLE queue.t (topic text, key text, headers text, payload text)")
+
+        *before, last = (notices(relay, f"ALTER TABLE queue.t {s.format(column)}") for s in steps)
+
+        assert "WARNING" not in "".join(before)
+        assert f'WARNING: column "{column}" of table queue.t is relayed from now on' in last
+        assert '"former"' in last
+        relay.sql("DROP TABLE queue.t")
+
+
+def test_a_route_that_leaves_out_what_the_last_had_is_warned_of(relay):
+    relay.sql("CREATE TABLE queue.t (topic text, key text, headers text, payload text, p2 text)")
+    route = "SELECT pglsn_kafka.add_route('queue.t', {})"
+    whole = """'fixed', 'p2', 'key', 'headers', '{"h": "p2"}'"""
+
+    said = notices(relay, route.format("payload_column => 'p2'"))
+    assert "'key' as its key_column" in said and "'headers' as its headers_column" in said
+    assert notices(relay, route.format(whole)) == notices(relay, route.format(whole)) == ""
+
+    said = notices(relay, route.format("key_column => 'key', headers_column => 'headers'"))
+    assert "'fixed' as its topic" in said and "'p2' as its header_columns" in said
+    assert "key_column" not in said

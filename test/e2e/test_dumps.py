@@ -83,12 +83,23 @@ def test_a_superuser_restores_the_owners_dump(original, copy, kafka, tmp_path):
 def test_the_owner_restores_and_no_row_is_sent(original, copy, shell, kafka, listed):
     copy.set(databases=listed)
 
-    copy.server.psql(recipe(PAGE, "drop_slot();"))
+    copy.server.psql(recipe(PAGE, "GRANT INSERT"))
     assert shell(copy.server, "--use-list").stderr == ""
     copy.set(databases="shop")
     copy.server.psql(recipe(PAGE, "REVOKE INSERT"))
 
     assert_goes_on(copy, original, kafka)
+
+
+def test_a_restore_over_the_database_itself_sends_nothing(original, kafka, tmp_path):
+    """The dead letter would keep pg_restore from dropping the extension."""
+    original.server.psql(recipe(PAGE, "DELETE FROM pglsn_kafka.dead_letters"))
+    clean = ["--clean", "--if-exists", "--exit-on-error"]
+    original.server.tool("pg_restore", "--dbname=shop", *clean, tmp_path / "shop.dump")
+
+    original.wait_state("blocked", "reset_slot()")
+    original.sql("SELECT pglsn_kafka.reset_slot()")
+    assert_goes_on(original, original, kafka)
 
 
 def test_the_owner_cannot_restore_routes_without_the_grant(original, copy, shell):

@@ -197,6 +197,22 @@ def test_skip_topic_with_nothing_to_skip(relay, kafka, topic):
     assert values(delivered(relay, kafka)) == payloads
 
 
+def test_a_mistyped_topic_is_answered_while_a_transaction_is_stuck(
+    make_relay, private_kafka, topic, new_topic
+):
+    relay = make_relay("exactly_once")
+    private_kafka.create_topic(topic)
+    payloads = relay.emit(1)
+    relay.flush()
+    missing = new_topic()
+    insert_numbers(relay, 2, f"CASE n WHEN 1 THEN '{topic}' ELSE '{missing}' END")
+    assert not relay.try_flush(2.5), "by now the half that was sent has been aborted"
+
+    assert skip_topic(relay, "mistyped") == 0
+    assert skip_topic(relay, missing) == 1
+    assert values(delivered(relay, private_kafka)) == [*payloads, b"1"]
+
+
 @BOTH_MODES
 def test_skip_topic_with_on_error_stop(make_relay, kafka, topic, new_topic, delivery):
     kafka.create_topic(topic)

@@ -412,7 +412,7 @@ def same_as_new(site: Deployment) -> None:
 
 @scenario("at_least_once")
 def default_privileges(site: Deployment) -> None:
-    """Neither PUBLIC nor a role with default privileges may call the update's skip_topic()."""
+    """Neither PUBLIC nor a role with default privileges may call the update's new functions."""
     site.relay.sql("""
         CREATE ROLE anybody;
         CREATE ROLE everywhere;
@@ -424,9 +424,10 @@ def default_privileges(site: Deployment) -> None:
 
     site.update()
 
-    allowed = "SELECT has_function_privilege(%s::name, 'pglsn_kafka.skip_topic(text)', 'EXECUTE')"
+    allowed = "SELECT has_function_privilege(%s::name, %s, 'EXECUTE')"
     for role in ("public", "anybody", "everywhere", "in_schema"):
-        assert not site.relay.value(allowed, [role]), f"{role} may call skip_topic()"
+        for function in ("pglsn_kafka.skip_topic(text)", "pglsn_kafka.switch_decoder(text)"):
+            assert not site.relay.value(allowed, [role, function]), f"{role} may call {function}"
 
 
 @scenario("at_least_once")
