@@ -17,18 +17,23 @@ from harness import Installation
 from harness.debezium import CONNECT_VERSION, DEBEZIUM_VERSION
 from harness.kafka import kafka_jars
 
-from . import live, publish, release, throughput, trouble
+from . import live, publish, release, throughput, trouble, unrelated
 from .contenders import LABELS, NEED_WAL2JSON, RELEASED, debezium_tuning
-from .lab import DEBEZIUM_JVM, Lab, Options
+from .lab import LARGE_HEAP_MB, Lab, Options, debezium_jvm
 from .report import Report, table
 
 # Debezium's JVM keeps the memory that it has once used, so the section that compares memory is
-# first. Large backlogs and many topics leave the machine busy for a while, so they are last.
+# first, and those that need a large heap come late. Large backlogs and many topics leave the
+# machine busy for a while, so they are last.
 SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "rows-100": throughput.rows_100,
     "rows-1": throughput.rows_1,
     "latency": live.latency,
     "pgbench": live.pgbench,
+    "round-trip": throughput.round_trip,
+    "busy": unrelated.busy,
+    "bulk-load": unrelated.bulk_load,
+    "idle": unrelated.idle,
     "rows-100000": throughput.rows_100000,
     "payload-10kB": throughput.payload_10kb,
     "payload-500kB": throughput.payload_500kb,
@@ -37,6 +42,7 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "soak": throughput.soak,
     "topics-1000": throughput.topics_1000,
 }
+DEBEZIUM_HEAP_MB = 192
 QUICK_SECTIONS = ("rows-100", "rows-1", "latency", "pgbench")
 
 
@@ -49,6 +55,7 @@ def parse_arguments(quick: bool) -> argparse.Namespace:
     add("--scale", type=float, default=0.5 if quick else 1, help="of backlogs and durations")
     add("--repeats", type=int, default=1 if quick else 3, help="timed runs of each contender")
     add("--kafka-options", default="", help="added to pglsn_kafka.kafka_options")
+    add("--debezium-heap", type=int, default=DEBEZIUM_HEAP_MB, help="in MB, for small events")
     add("--perf", type=Path, help="a file for `perf record` of the last drain")
     add("--publish", action="store_true", help="update docs/performance.md and its chart")
     arguments = parser.parse_args()
@@ -70,18 +77,19 @@ def describe_setup(installation: Installation) -> str:
     )
 
 
-def describe_debezium() -> str:
+def describe_debezium(heap_mb: int) -> str:
     usual = debezium_tuning()
     lines = [f"{name}={value}" for name, value in usual.items()]
     for case, tuning in {
         "for latency": debezium_tuning(low_latency=True),
-        "for 1,000 topics": debezium_tuning(topics=1000),
+        "for 1,000 topics": debezium_tuning(partitions=1000),
     }.items():
         lines.append(f"# {case}")
         lines += (f"{name}={value}" for name, value in tuning.items() if value != usual[name])
     return (
         f"Debezium {DEBEZIUM_VERSION} with pgoutput, its outbox router and string converters, on "
-        f"standalone Kafka Connect {CONNECT_VERSION} with `{' '.join(DEBEZIUM_JVM)}`:\n\n"
+        f"standalone Kafka Connect {CONNECT_VERSION} with `{' '.join(debezium_jvm(heap_mb))}`. "
+        f"For large payloads and 1,000 topics the heap is {LARGE_HEAP_MB} MB.\n\n"
         + "\n".join(["```properties", *lines, "```"])
     )
 
@@ -98,14 +106,25 @@ def main() -> None:
         print(f"git does not have commit {release.COMMIT}; leaving out {release.VERSION}.")
         names = [name for name in names if name not in RELEASED.values()]
     perf = arguments.perf and arguments.perf.resolve()
-    options = Options(names, arguments.scale, arguments.repeats, arguments.kafka_options, perf)
+    options = Options(
+        names,
+        arguments.scale,
+        arguments.repeats,
+        arguments.kafka_options,
+        perf,
+        arguments.debezium_heap,
+    )
     setup = describe_setup(installation)
     command = f"make bench{' QUICK=1' * quick} ARGS={shlex.quote(shlex.join(sys.argv[1:]))}"
     print(setup)
+    if arguments.publish:
+        publish.write_region("setup", f"`{command}` on {setup}.")
     if "debezium" in names:
-        print(f"\n{describe_debezium()}")
+        print(f"\n{describe_debezium(arguments.debezium_heap)}")
         if arguments.publish:
-            publish.write_region("debezium", describe_debezium())
+            publish.write_region(
+                "debezium", describe_debezium(arguments.debezium_heap), publish.METHOD
+            )
 
     started = time.monotonic()
     targets = []
@@ -119,7 +138,7 @@ def main() -> None:
             print(f"\n{report.markdown()}", flush=True)
             targets += [[section, *target.cells()] for target in report.targets]
             if arguments.publish and report.rows:
-                publish.write_region(section, f"{report.figures()}\n\n`{command}` on {setup}.")
+                publish.write_region(section, report.figures())
                 if section in publish.PANELS:
                     publish.draw_panel(section, report.rates)
     print(f"\n## Every run's records were verified [{time.monotonic() - started:.0f} s]")

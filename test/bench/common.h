@@ -12,6 +12,26 @@
 #include <string.h>
 #include <time.h>
 
+/* Event n has the key n modulo KEYS, and the value HEAD, n and a tail that all events share. */
+#define KEYS 10000
+#define KEY_SIZE 4
+#define HEAD "{\"n\":\""
+#define DIGITS 10
+#define HEAD_SIZE (sizeof(HEAD) - 1 + DIGITS)
+
+static inline char *
+read_line(const char *path)
+{
+	FILE *file = fopen(path, "r");
+	size_t capacity = 0;
+	char *line = NULL;
+
+	if (!file || getline(&line, &capacity, file) < 0)
+		err(1, "%s", path);
+	fclose(file);
+	return line;
+}
+
 /* The wall clock, which PostgreSQL and the broker read too. */
 static inline int64_t
 now_us(void)
@@ -53,14 +73,20 @@ open_producer(const char *brokers)
 }
 
 static inline void
-produce(rd_kafka_t *producer, const char *topic, char *value, size_t size)
+produce_keyed(rd_kafka_t *producer, const char *topic, const char *key, char *value, size_t size)
 {
-	rd_kafka_resp_err_t error =
-		rd_kafka_producev(producer, RD_KAFKA_V_TOPIC(topic), RD_KAFKA_V_VALUE(value, size),
-						  RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_END);
+	rd_kafka_resp_err_t error = rd_kafka_producev(
+		producer, RD_KAFKA_V_TOPIC(topic), RD_KAFKA_V_KEY(key, key ? strlen(key) : 0),
+		RD_KAFKA_V_VALUE(value, size), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_END);
 
 	if (error)
 		errx(1, "cannot produce to %s: %s", topic, rd_kafka_err2str(error));
+}
+
+static inline void
+produce(rd_kafka_t *producer, const char *topic, char *value, size_t size)
+{
+	produce_keyed(producer, topic, NULL, value, size);
 }
 
 /* Takes the next event of a producer's main queue; true if it was a delivery report. */

@@ -22,7 +22,7 @@ LABELS = {
     "one-at-a-time": "one record at a time",
     "wal2json-ceiling": "wal2json ceiling",
     "pgoutput-ceiling": "pgoutput ceiling",
-    "direct": "straight to Kafka",
+    "direct": "librdkafka alone",
 }
 RELAYS = ("native", "exactly-once", "wal2json")
 # Each of those as it was released. They are in the benchmark's output, but not in the manual.
@@ -32,9 +32,10 @@ NEED_WAL2JSON = ("wal2json", RELEASED["wal2json"], "one-at-a-time", "wal2json-ce
 MAX_BUFFER_MB = 64
 MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
 
-# Debezium's router needs a key column; it stays NULL. Without compression, writing is quicker.
+# Without compression, writing is quicker.
 _OUTBOX = f"""{OUTBOX_DDL}
 ALTER TABLE queue.events ADD COLUMN key text, ALTER COLUMN payload SET STORAGE EXTERNAL;
+CREATE TABLE other (id int, note text);
 """
 _READER_OPTIONS = {
     "wal2json": """"format-version" '2', "include-types" '0', "actions" 'insert',
@@ -49,14 +50,14 @@ class Session:
     """A contender that is streaming."""
 
     server: Postgres
-    pids: tuple[int, ...]  # all of its own processes: for a relay, its sender too
-    walsender: int
+    pids: tuple[int, ...]  # its own processes: for a relay, its sender and the launcher too
+    reader: int  # the decoder or walsender that reads its slot
     check: Callable[[], None]  # raises if the contender has failed
     tally: Path | None = None  # where a reader that discards reports, as Kafka gets nothing
     transactional: Relay | None = None  # the relay, if its records count only once committed
 
 
-def debezium_tuning(topics: int = 1, low_latency: bool = False) -> dict[str, object]:
+def debezium_tuning(partitions: int = 12, low_latency: bool = False) -> dict[str, object]:
     return {
         "max.batch.size": 8192,
         "max.queue.size": 32768,
@@ -72,18 +73,20 @@ def debezium_tuning(topics: int = 1, low_latency: bool = False) -> dict[str, obj
         "producer.override.compression.type": "none",
         "producer.override.linger.ms": 0 if low_latency else 10,
         # Each open batch takes its whole size from buffer.memory.
-        "producer.override.batch.size": min(512 << 10, (32 << 20) // topics),
+        "producer.override.batch.size": min(512 << 10, (32 << 20) // partitions),
         "producer.override.buffer.memory": MAX_BUFFER_MB << 20,
         "producer.override.send.buffer.bytes": -1,
     }
 
 
 @contextmanager
-def start(lab: Lab, name: str, topics: int = 1, low_latency: bool = False) -> Iterator[Session]:
+def start(
+    lab: Lab, name: str, partitions: int = 12, low_latency: bool = False
+) -> Iterator[Session]:
     if name in (*RELAYS, *RELEASED.values()):
         contender = _relay(lab, name)
     elif name == "debezium":
-        contender = _debezium(lab, debezium_tuning(topics, low_latency))
+        contender = _debezium(lab, debezium_tuning(partitions, low_latency))
     else:
         contender = _reader(lab, name)
     with contender as session:
@@ -96,7 +99,7 @@ def start_relay(lab: Lab, name: str, **more_settings: object) -> Iterator[Relay]
     stage = lab.stage if name in RELAYS else lab.release_stage
     settings = relay_settings(
         stage,
-        lab.kafka.bootstrap,
+        lab.bootstrap,
         decoder="wal2json" if name in NEED_WAL2JSON else "native",
         delivery="exactly_once" if name.startswith("exactly-once") else "at_least_once",
         transactional_id=f"bench-{next(_session_numbers)}",
@@ -125,7 +128,12 @@ def relay_session(relay: Relay, has_sender: bool = True) -> Session:
             raise RuntimeError(f"the relay failed: {stats}\n{server.log()[-4000:]}")
 
     transactional = relay if exactly_once else None
-    return Session(server, pids, _walsender(server), check, transactional=transactional)
+    launcher = server.value(
+        "SELECT pid FROM pg_stat_activity WHERE backend_type = 'pglsn_kafka launcher'"
+    )
+    return Session(
+        server, (*pids, launcher), _slot_reader(server), check, transactional=transactional
+    )
 
 
 @contextmanager
@@ -142,11 +150,18 @@ def _debezium(lab: Lab, tuning: dict[str, object]) -> Iterator[Session]:
         "route.topic.replacement": "${routedByValue}",
         "table.field.event.key": "key",
     }
+    settings = {
+        **tuning,
+        **router_options(routing),
+        "producer.override.bootstrap.servers": lab.bootstrap,
+    }
     worker = lab.debezium
     with lab.server() as server:
         server.sql(_OUTBOX)
-        with worker.connector(name, server, "queue.events", {**tuning, **router_options(routing)}):
-            yield Session(server, (worker.pid,), _walsender(server), lambda: worker.check(name))
+        with worker.connector(name, server, "queue.events", settings):
+            if server.value("SELECT client_port FROM pg_stat_replication") != -1:
+                raise RuntimeError("Debezium does not use the Unix socket")
+            yield Session(server, (worker.pid,), _slot_reader(server), lambda: worker.check(name))
 
 
 @contextmanager
@@ -174,15 +189,16 @@ def _reader(lab: Lab, name: str) -> Iterator[Session]:
 
         try:
             yield Session(
-                server, (reader.pid,), _walsender(server), check, output if discards else None
+                server, (reader.pid,), _slot_reader(server), check, output if discards else None
             )
         finally:
             reader.kill()
             reader.wait()
 
 
-def _walsender(server: Postgres) -> int:
+def _slot_reader(server: Postgres) -> int:
     # That of the relay's temporary slot may not have exited yet.
-    query = """SELECT pid FROM pg_stat_replication JOIN pg_replication_slots ON pid = active_pid
-               WHERE state = 'streaming' AND NOT temporary"""
-    return int(wait_until(lambda: server.value(query), 60, lambda: f"a walsender:\n{server.log()}"))
+    query = """SELECT active_pid FROM pg_replication_slots
+               LEFT JOIN pg_stat_replication ON pid = active_pid
+               WHERE NOT temporary AND coalesce(state, 'streaming') = 'streaming'"""
+    return int(wait_until(lambda: server.value(query), 60, lambda: f"a reader:\n{server.log()}"))

@@ -1,10 +1,11 @@
 """One timed drain of a backlog.
 
-The contender is already streaming, so its start-up is over. Its walsender is stopped while the
-backlog is written, so nothing is read ahead. The clock runs from letting the walsender go until the
+The contender is already streaming, so its start-up is over. Its slot's reader is stopped while the
+backlog is written, so nothing is read ahead. The clock runs from letting the reader go until the
 last event is in Kafka.
 """
 
+import functools
 import os
 import random
 import signal
@@ -18,6 +19,7 @@ from confluent_kafka import TopicPartition
 from psycopg.sql import SQL
 
 from harness import Postgres, wait_until
+from harness.paths import scratch_dir
 from harness.process import run
 
 from . import contenders
@@ -33,8 +35,13 @@ DECLARE
     tail text := {tail};
 BEGIN
     FOR start IN 0 .. {events} - 1 BY {rows} LOOP
-        INSERT INTO queue.events (topic, payload)
-        SELECT 'bench.' || n % {topics}, ('{{"n":"' || lpad(n::text, 10, '0') || tail)::json
+        FOR commits IN 1 .. {other_commits} LOOP
+            INSERT INTO other SELECT generate_series(1, {other_rows}), 'a row of no interest';
+            COMMIT;
+        END LOOP;
+        INSERT INTO queue.events (topic, key, payload)
+        SELECT 'bench.' || n % {topics}, lpad((n % 10000)::text, 4, '0'),
+               ('{{"n":"' || lpad(n::text, 10, '0') || tail)::json
         FROM generate_series(start, least(start + {rows}, {events}) - 1) AS n;
         COMMIT;
     END LOOP;
@@ -48,6 +55,9 @@ class Workload:
     rows: int  # a transaction
     size: int = 200
     topics: int = 1
+    partitions: int = 1  # of each
+    other_commits: int = 0  # before each transaction of events
+    other_rows: int = 0  # in each of those
 
     def tail(self) -> str:
         """What follows the event's number: short members with random values, up to the size."""
@@ -62,10 +72,11 @@ class Workload:
 class Run:
     events: int
     seconds: float
-    cpu_seconds: float  # of the contender and its walsender
-    walsender_cpu_seconds: float
-    peak_mb: float
-    walsender_peak_mb: float
+    cpu_seconds: float  # of the contender and its reader
+    reader_cpu_seconds: float
+    peak_mb: float  # likewise
+    reader_peak_mb: float
+    spilled_mb: float
 
     @property
     def rate(self) -> float:
@@ -75,16 +86,16 @@ class Run:
 def warm_debezium(lab: Lab) -> None:
     """Have the JVM compile the paths for long and short transactions. Call it before topics()."""
     if "debezium" in lab.options.contenders and not lab.debezium_is_warm:
-        with lab.topics(1) as topics, contenders.start(lab, "debezium") as session:
+        with lab.topics(1, 12) as topics, contenders.start(lab, "debezium") as session:
             for events, rows in ((300_000, 100), (50_000, 1), (200_000, 100)):
-                drain(lab, session, Workload(lab.scaled(events), rows), topics)
+                drain(lab, session, Workload(lab.scaled(events), rows, partitions=12), topics)
         lab.debezium_is_warm = True
 
 
 def warm_up(lab: Lab, session: Session, workload: Workload, topics: Sequence[str]) -> None:
     """A short untimed run, after which the producer is connected and knows every topic."""
     events = max(min(workload.events // 20, (4 << 20) // workload.size), workload.topics)
-    drain(lab, session, replace(workload, events=events), topics)
+    drain(lab, session, replace(workload, events=events, other_commits=0), topics)
 
 
 def drain(
@@ -92,16 +103,17 @@ def drain(
 ) -> Run:
     finish = _tally_watch(session.tally, session) if session.tally else None
     offsets = lab.end_offsets(topics)
+    spilled = _spilled_mb(session.server)
     with _end_watch(lab, session) as await_end_event:
-        freeze_walsender(session)
+        freeze_reader(session)
         _write(session.server, workload)
         with (
-            profiled((*session.pids, session.walsender), perf),
+            profiled((*session.pids, session.reader), perf),
             Meter(*session.pids) as contender,
-            Meter(session.walsender) as walsender,
+            Meter(session.reader) as reader,
         ):
             start = time.time()
-            os.kill(session.walsender, signal.SIGCONT)
+            os.kill(session.reader, signal.SIGCONT)
             if finish:
                 end = finish(workload.events)
             else:
@@ -114,40 +126,59 @@ def drain(
         session.transactional.flush(_TIMEOUT)
         lab.await_commit(topics)
     if not finish:
-        end = max(end, verify(lab, session.server, workload, offsets))
+        end = max(end, verify(lab, workload, offsets))
     return Run(
         events=workload.events,
         seconds=end - start,
-        cpu_seconds=contender.cpu_seconds + walsender.cpu_seconds,
-        walsender_cpu_seconds=walsender.cpu_seconds,
-        peak_mb=contender.peak_mb,
-        walsender_peak_mb=walsender.peak_mb,
+        cpu_seconds=contender.cpu_seconds + reader.cpu_seconds,
+        reader_cpu_seconds=reader.cpu_seconds,
+        peak_mb=contender.peak_mb + reader.peak_mb,
+        reader_peak_mb=reader.peak_mb,
+        spilled_mb=_spilled_mb(session.server) - spilled,
     )
 
 
-def verify(lab: Lab, server: Postgres, workload: Workload, offsets: Sequence[int]) -> float:
+def produce_directly(lab: Lab, workload: Workload, topics: Sequence[str]) -> Run:
+    offsets = lab.end_offsets(topics)
+    command = [program("produce"), lab.bootstrap, workload.events, _tail_file(workload), END_TOPIC]
+    start, cpu = (int(word) / 1e6 for word in run([*map(str, command)]).stdout.split())
+    return Run(workload.events, verify(lab, workload, offsets) - start, cpu, 0, 0, 0, 0)
+
+
+def _spilled_mb(server: Postgres) -> float:
+    return float(server.value("SELECT sum(spill_bytes) FROM pg_stat_replication_slots") or 0) / 1e6
+
+
+@functools.cache
+def _tail_file(workload: Workload) -> Path:
+    path = scratch_dir("bench") / "tail"
+    path.write_text(workload.tail())
+    return path
+
+
+def verify(lab: Lab, workload: Workload, offsets: Sequence[int]) -> float:
     """Check every record from the offsets on, and return when the broker appended the last."""
-    tail = server.write_file("tail", workload.tail())
-    command = [program("verify"), lab.kafka.bootstrap, workload.events, tail, *offsets]
-    return int(run([str(word) for word in command]).stdout) / 1000
+    command = [program("verify"), lab.kafka.bootstrap, workload.events, _tail_file(workload)]
+    return int(run([*map(str, (*command, workload.partitions, *offsets))]).stdout) / 1000
 
 
-def freeze_walsender(session: Session) -> None:
+def freeze_reader(session: Session) -> None:
     """Stop it while it waits for WAL: at any other moment it might hold a lock."""
-    query = "SELECT wait_event ILIKE 'WalSenderWaitForWal' FROM pg_stat_activity WHERE pid = %s"
-    status = Path(f"/proc/{session.walsender}/status")
+    query = """SELECT lower(wait_event) IN ('walsenderwaitforwal', 'extension')
+               FROM pg_stat_activity WHERE pid = %s"""
+    status = Path(f"/proc/{session.reader}/status")
 
     with session.server.connect() as connection:
 
         def stop_if_idle() -> bool:
-            os.kill(session.walsender, signal.SIGSTOP)
-            wait_until(lambda: "(stopped)" in status.read_text(), 30, "the walsender to stop")
-            if connection.execute(query, [session.walsender]).fetchone() == (True,):
+            os.kill(session.reader, signal.SIGSTOP)
+            wait_until(lambda: "(stopped)" in status.read_text(), 30, "the reader to stop")
+            if connection.execute(query, [session.reader]).fetchone() == (True,):
                 return True
-            os.kill(session.walsender, signal.SIGCONT)
+            os.kill(session.reader, signal.SIGCONT)
             return False
 
-        wait_until(stop_if_idle, 60, "the walsender to be idle")
+        wait_until(stop_if_idle, 60, "the reader to be idle")
 
 
 def _write(server: Postgres, workload: Workload) -> None:
@@ -155,10 +186,10 @@ def _write(server: Postgres, workload: Workload) -> None:
         connection.execute("SET synchronous_commit = off")
         connection.execute(_WRITE.format(tail=workload.tail(), **vars(workload)))
         # Only the WAL is needed, and the kernel would write the table out during the run.
-        connection.execute("TRUNCATE queue.events")
+        connection.execute("TRUNCATE queue.events, other")
         connection.execute("RESET synchronous_commit")
         connection.execute(
-            "INSERT INTO queue.events (topic, payload) VALUES (%s, '0')", [END_TOPIC]
+            "INSERT INTO queue.events (topic, key, payload) VALUES (%s, '', '0')", [END_TOPIC]
         )
 
 

@@ -12,15 +12,18 @@ from confluent_kafka import IsolationLevel, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
-from harness import Installation, Kafka, Postgres, Stage, wait_until
+from harness import Installation, Kafka, Postgres, Stage, free_port, wait_until
 from harness.debezium import Debezium
 from harness.paths import cache_dir, fingerprint, locked
-from harness.process import run
+from harness.process import run, spawn
 
 from . import release
 
 END_TOPIC = "bench.end"  # of the event that ends a run
-DEBEZIUM_JVM = ("-Xms256m", "-Xmx1g", "-XX:+UseParallelGC")
+ROUND_TRIP_MS = 2
+# Large payloads and many topics fill Debezium's queue and its producer's buffer.
+LARGE_HEAP_MB = 768
+_DISTANT = "DISTANT"  # the broker's listener behind the delay
 
 _SERVER = {
     "shared_buffers": "256MB",
@@ -49,6 +52,7 @@ class Options:
     repeats: int
     kafka_options: str
     perf: Path | None
+    debezium_heap_mb: int
 
 
 class Lab(ExitStack):
@@ -65,6 +69,11 @@ class Lab(ExitStack):
         self.installation = installation
         self.options = options
         self.debezium_is_warm = False
+        self._debezium: Debezium | None = None
+        self._heap_mb = options.debezium_heap_mb
+        self._partitions: dict[str, int] = {}
+        self._distant_port = free_port()
+        self.is_distant = False  # whether contenders reach the broker through the delay
         self._topic_numbers = itertools.count(1)
 
     def scaled(self, amount: int, least: int = 1) -> int:
@@ -83,7 +92,15 @@ class Lab(ExitStack):
 
     @functools.cached_property
     def kafka(self) -> Kafka:
-        kafka = self.enter_context(Kafka(auto_create=False, properties=self._broker, fast=True))
+        listeners = {_DISTANT: "PLAINTEXT"}
+        kafka = Kafka(auto_create=False, properties=self._broker, listeners=listeners, fast=True)
+        (broker,) = kafka.brokers
+        kafka.advertise(_DISTANT, f"127.0.0.1:{self._distant_port}")
+        self.enter_context(kafka)
+        arguments = (self._distant_port, broker.ports[_DISTANT], ROUND_TRIP_MS * 1000 // 2)
+        delay = spawn([program("delay"), *map(str, arguments)], kafka.directory / "delay.log")
+        self.callback(delay.wait)
+        self.callback(delay.kill)
         kafka.create_topic(END_TOPIC)
         # Let the broker's JVM compile its hot paths before the first contender meets it.
         topic = kafka.create_topic("bench.warm-up")
@@ -91,13 +108,29 @@ class Lab(ExitStack):
         kafka.delete_topic(topic)
         return kafka
 
+    @property
+    def bootstrap(self) -> str:
+        """The brokers, for a contender."""
+        near = self.kafka.bootstrap
+        return f"127.0.0.1:{self._distant_port}" if self.is_distant else near
+
     @functools.cached_property
     def admin(self) -> AdminClient:
         return self.kafka.admin()
 
-    @functools.cached_property
+    @property
     def debezium(self) -> Debezium:
-        return self.enter_context(Debezium(self.kafka, DEBEZIUM_JVM))
+        if not self._debezium:
+            worker = Debezium(self.kafka, debezium_jvm(self._heap_mb), unix_socket=True)
+            self._debezium = self.enter_context(worker)
+        return self._debezium
+
+    def enlarge_debezium(self) -> None:
+        """From now on it has the large heap."""
+        if self._heap_mb < LARGE_HEAP_MB and self._debezium:
+            self._debezium.destroy()
+            self._debezium, self.debezium_is_warm = None, False
+        self._heap_mb = max(self._heap_mb, LARGE_HEAP_MB)
 
     def server(
         self, settings: Mapping[str, object] | None = None, stage: Stage | None = None
@@ -111,11 +144,12 @@ class Lab(ExitStack):
         return topic
 
     @contextmanager
-    def topics(self, count: int) -> Iterator[list[str]]:
-        """Empty topics of one partition each, deleted afterwards."""
+    def topics(self, count: int, partitions: int = 1) -> Iterator[list[str]]:
+        """Empty topics, deleted afterwards."""
         names = [f"bench.{number}" for number in range(count)]
+        self._partitions = dict.fromkeys(names, partitions)
         created = self.admin.create_topics(
-            [NewTopic(name, 1) for name in names], request_timeout=300
+            [NewTopic(name, partitions) for name in names], request_timeout=300
         )
         for future in created.values():
             future.result()
@@ -139,19 +173,28 @@ class Lab(ExitStack):
     def end_offsets(
         self, topics: Sequence[str], isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
     ) -> list[int]:
+        """Of each partition of each topic, in order."""
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        places = [
+            TopicPartition(topic, partition)
+            for topic in topics
+            for partition in range(self._partitions.get(topic, 1))
+        ]
 
         def ask() -> list[int] | None:
-            requests = {TopicPartition(topic, 0): latest for topic in topics}
+            requests = dict.fromkeys(places, latest)
             futures = self.admin.list_offsets(
                 requests, isolation_level=isolation, request_timeout=60
             )
             if any(future.exception() for future in futures.values()):
                 return None
-            offsets = {where.topic: future.result().offset for where, future in futures.items()}
-            return [offsets[topic] for topic in topics]
+            return [futures[place].result().offset for place in places]
 
         return wait_until(ask, 300, "the topics' end offsets")
+
+
+def debezium_jvm(heap_mb: int) -> list[str]:
+    return [f"-Xms{heap_mb}m", f"-Xmx{heap_mb}m", "-XX:+UseParallelGC"]
 
 
 def socket_conninfo(server: Postgres, **options: str) -> str:

@@ -25,35 +25,33 @@ _NO_RELAY = "no relay"
 
 
 def latency(lab: Lab) -> Report:
-    seconds = lab.scaled(3)
+    seconds = lab.scaled(30)
     report = Report(
-        f"200-byte events, one a transaction; runs of each: {lab.options.repeats}, of {seconds} s.",
-        ["", "events a second", "median ms", "99th percentile ms"],
+        f"200-byte events, one a transaction; one run of {seconds} s each.",
+        ["", "events a second", "median ms", "99th percentile ms", "most ms"],
     )
     p50: dict[tuple[str, int], float] = {}
     p99: dict[tuple[str, int], float] = {}
     warm_debezium(lab)
     for rate in _RATES:
         for name in lab.chosen((*_DECODERS, "debezium", "direct")):
-            achieved, runs = _latencies(lab, name, rate, seconds)
-            medians = [median(each) for each in runs]
-            tails = [percentile_99(each) for each in runs]
-            p50[name, rate], p99[name, rate] = median(medians), median(tails)
-            report.rows.append([LABELS[name], number(achieved), spread(medians), spread(tails)])
-            print(f"  {name}, {rate} a second: {spread(medians)} ms", file=sys.stderr)
+            achieved, delays = _latencies(lab, name, rate, seconds)
+            p50[name, rate], p99[name, rate] = median(delays), percentile_99(delays)
+            figures = (achieved, p50[name, rate], p99[name, rate], max(delays))
+            report.rows.append([LABELS[name], *map(number, figures)])
+            print(f"  {name}, {rate} a second: {number(p50[name, rate])} ms", file=sys.stderr)
     for name in _DECODERS:
         what = f"median at 100 a second, {name} / direct"
         report.at_most(2, what, p50.get((name, 100)), p50.get(("direct", 100)))
         what = f"99th percentile at 5,000 a second, {name} / debezium"
-        report.at_most(1 / 3, what, p99.get((name, 5000)), p99.get(("debezium", 5000)))
+        report.at_most(1 / 5, what, p99.get((name, 5000)), p99.get(("debezium", 5000)))
     return report
 
 
-def _latencies(lab: Lab, name: str, rate: int, seconds: int) -> tuple[float, list[list[float]]]:
-    """The rate that the sender reached, and each run's latencies in milliseconds."""
+def _latencies(lab: Lab, name: str, rate: int, seconds: int) -> tuple[float, list[float]]:
+    """The rate that the writer reached, and the latencies in milliseconds."""
     skipped = rate * (_JVM_WARM_UP_SECONDS if name == "debezium" else _WARM_UP_SECONDS)
-    each = rate * seconds
-    events = skipped + each * lab.options.repeats
+    events = skipped + rate * seconds
     with lab.topics(1) as (topic,), ExitStack() as stack:
         command = [str(program("latency")), lab.kafka.bootstrap, topic, str(rate), str(events)]
         if name != "direct":
@@ -62,41 +60,45 @@ def _latencies(lab: Lab, name: str, rate: int, seconds: int) -> tuple[float, lis
         lines = run(command).stdout.splitlines()[skipped:]
     stamps, delays = zip(*(map(int, line.split()) for line in lines), strict=True)
     achieved = (len(stamps) - 1) * 1e6 / (stamps[-1] - stamps[0])
-    starts = range(0, len(delays), each)
-    return achieved, [[delay / 1000 for delay in delays[at : at + each]] for at in starts]
+    return achieved, [delay / 1000 for delay in delays]
 
 
 def pgbench(lab: Lab) -> Report:
     seconds = lab.scaled(4)
     report = Report(
-        "pgbench's default script at scale 4 with 4 clients, beside one event a second; "
+        "pgbench's default script at scale 4 with 4 clients, beside 20 events a second; "
         f"runs of each: {lab.options.repeats}, of {seconds} s.",
-        ["", "transactions a second", "loss", "contender's and walsender's CPU"],
+        ["", "transactions a second", "loss", "CPU µs a transaction", "of which reader"],
     )
-    names = [_NO_RELAY, *lab.chosen((*_DECODERS, "debezium"))]
-    runs: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
+    names = [_NO_RELAY, *lab.chosen((*_DECODERS, "debezium", "pgoutput-ceiling"))]
+    runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in names}
     warm_debezium(lab)
     # In turns, so that a slow minute of the machine does not fall on one contender.
     for _ in range(lab.options.repeats):
         for name in names:
             runs[name].append(_beside_pgbench(lab, name, seconds))
             print(f"  {name}: {runs[name][-1][0]:,.0f} transactions a second", file=sys.stderr)
-    baseline = median(tps for tps, _ in runs[_NO_RELAY])
+    baseline = median(tps for tps, _, _ in runs[_NO_RELAY])
+    whole: dict[str, float] = {}
+    reader: dict[str, float] = {}
     for name in names:
-        rates, cores = zip(*runs[name], strict=True)
-        cost = [f"{1 - median(rates) / baseline:.1%}", f"{median(cores):.1%} of a core"]
+        rates, wholes, readers = zip(*runs[name], strict=True)
+        whole[name], reader[name] = median(wholes), median(readers)
+        cost = [f"{1 - median(rates) / baseline:.1%}", number(whole[name]), number(reader[name])]
         report.rows.append(
-            [LABELS.get(name, name), spread(rates), *(["", ""] if name == _NO_RELAY else cost)]
+            [LABELS.get(name, name), spread(rates), *([""] * 3 if name == _NO_RELAY else cost)]
         )
+    what = "CPU, native / a pgoutput walsender alone"
+    report.at_most(1 / 3, what, whole.get("native"), reader.get("pgoutput-ceiling"))
     return report
 
 
-def _beside_pgbench(lab: Lab, name: str, seconds: int) -> tuple[float, float]:
-    """pgbench's transactions a second, and the cores that the contender took meanwhile."""
+def _beside_pgbench(lab: Lab, name: str, seconds: int) -> tuple[float, float, float]:
+    """pgbench's rate, and for each of its transactions the CPU µs of all and of the reader."""
     if name == _NO_RELAY:
         with lab.server() as server:
             _prepare_pgbench(server)
-            return _run_pgbench(server, seconds), 0
+            return _run_pgbench(server, seconds), 0, 0
     with lab.topics(1) as topics, contenders.start(lab, name) as session:
         _prepare_pgbench(session.server)
         warm_up(lab, session, Workload(1, rows=1), topics)  # also reads past pgbench's load
@@ -104,16 +106,19 @@ def _beside_pgbench(lab: Lab, name: str, seconds: int) -> tuple[float, float]:
         insert = "INSERT INTO queue.events (topic, payload) VALUES (%s, %s)"
         with (
             session.server.connect() as connection,
-            Meter(*session.pids, session.walsender) as meter,
+            Meter(*session.pids, session.reader) as meter,
+            Meter(session.reader) as reader,
             ThreadPoolExecutor(1) as pool,
         ):
             load = pool.submit(_run_pgbench, session.server, seconds)
             while not load.done():
                 sent.append(b'{"tick": %d}' % len(sent))
                 connection.execute(insert, [topics[0], sent[-1].decode()])
-                wait([load], timeout=1)
-        _check_ticks(lab, topics[0], sent)
-        return load.result(), meter.cpu_seconds / seconds
+                wait([load], timeout=0.05)
+        if not session.tally:
+            _check_ticks(lab, topics[0], sent)
+        each = 1e6 / (load.result() * seconds)
+        return load.result(), meter.cpu_seconds * each, reader.cpu_seconds * each
 
 
 def _check_ticks(lab: Lab, topic: str, sent: Sequence[bytes]) -> None:

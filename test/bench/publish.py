@@ -1,4 +1,4 @@
-"""Writing results into the marked regions of docs/performance.md and its chart."""
+"""Writing results into the marked regions of the manual and its chart."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,13 @@ from .contenders import LABELS, RELAYS
 from .report import number
 
 PAGE = CHECKOUT / "docs/performance.md"
+METHOD = CHECKOUT / "docs/benchmark.md"
 CHART = CHECKOUT / "docs/performance.svg"
 PANELS = {"rows-100": "100 rows a transaction", "rows-1": "1 row a transaction"}
 
+_LIMITS = ("wal2json-ceiling", "pgoutput-ceiling", "direct")
 _WIDTH = 760
-_PANEL_HEIGHT = 220
+_PANEL_HEIGHT = 244
 _ROW_HEIGHT = 24
 _BAR_LEFT = 240
 _BAR_ROOM = 440
@@ -40,7 +42,7 @@ def draw_panel(section: str, rates: Mapping[str, Sequence[float]]) -> None:
     for row, name in enumerate(sorted(rates, key=lambda name: -median(rates[name]))):
         middle, y = median(rates[name]), 54 + row * _ROW_HEIGHT
         low, high = (_BAR_LEFT + pick(rates[name]) * pixels for pick in (min, max))
-        colour = "#2f6db5" if name in RELAYS else "#ccc" if "ceiling" in name else "#d9904a"
+        colour = "#2f6db5" if name in RELAYS else "#ccc" if name in _LIMITS else "#d9904a"
         shapes += [
             f'<text x="{_BAR_LEFT - 8}" y="{y + 4}" text-anchor="end">{LABELS[name]}</text>',
             f'<rect x="{_BAR_LEFT}" y="{y - 8}" width="{middle * pixels:.1f}" height="16" '

@@ -53,8 +53,9 @@ relay_row(char *row)
 {
 	char *topic = take_string(&row, "\"name\":\"topic\",\"value\":\"");
 	char *payload = take_string(&row, "\"name\":\"payload\",\"value\":\"");
+	char *key = take_string(&row, "\"name\":\"key\",\"value\":\"");
 
-	produce(producer, topic, payload, strlen(payload));
+	produce_keyed(producer, topic, key, payload, strlen(payload));
 	while (!take_report(reports, 1000))
 		;
 }

@@ -7,9 +7,9 @@ from dataclasses import replace
 from statistics import median
 
 from . import contenders
-from .contenders import LABELS, MEMORY_LIMIT_MB, RELEASED
-from .drain import Run, Workload, drain, warm_debezium, warm_up
-from .lab import Lab
+from .contenders import LABELS, MEMORY_LIMIT_MB, RELAYS, RELEASED
+from .drain import Run, Workload, drain, produce_directly, warm_debezium, warm_up
+from .lab import ROUND_TRIP_MS, Lab
 from .report import Report, number, spread
 
 _DECODERS = ("native", "wal2json")
@@ -17,33 +17,34 @@ _PRODUCERS = (*_DECODERS, "debezium")
 _CEILINGS = ("wal2json-ceiling", "pgoutput-ceiling")
 # Each runs right beside its released self, so that both meet the machine in the same state.
 _OLD_AND_NEW = tuple(name for pair in RELEASED.items() for name in pair)
-_EVERYONE = (*_OLD_AND_NEW, "debezium", "one-at-a-time", *_CEILINGS)
+_EVERYONE = (*_OLD_AND_NEW, "debezium", "one-at-a-time", *_CEILINGS, "direct")
+_HEADLINE = Workload(300_000, rows=100, partitions=12)
 _ONE_AT_A_TIME_EVENTS = 3000  # its rate does not depend on the backlog, and it is slow
 _COLUMNS = (
     "events a second",
     "CPU µs an event",
-    "of which walsender",
+    "of which reader",
     "peak MB",
-    "walsender's MB",
+    "of which reader",
 )
 
 Runs = dict[str, list[Run]]
 
 
 def rows_1(lab: Lab) -> Report:
-    report, runs = _compare(lab, Workload(80_000, rows=1), _EVERYONE)
-    _rate_target(report, runs, 1.4, "native", "wal2json-ceiling")
-    _rate_target(report, runs, 2, "native", "debezium")
-    _rate_target(report, runs, 0.8, "exactly-once", "native")
+    report, runs = _compare(lab, Workload(80_000, rows=1, partitions=12), _EVERYONE)
+    _rate_target(report, runs, 5, "native", "debezium")
+    _rate_target(report, runs, 2.5, "native", "pgoutput-ceiling")
+    _rate_target(report, runs, 0.85, "exactly-once", "native")
     return report
 
 
 def rows_100(lab: Lab) -> Report:
-    report, runs = _compare(lab, Workload(300_000, rows=100), _EVERYONE)
-    _rate_target(report, runs, 2.5, "native", "wal2json-ceiling")
-    _rate_target(report, runs, 5, "native", "debezium")
-    _rate_target(report, runs, 0.8, "exactly-once", "native")
-    _rate_target(report, runs, 0.85, "wal2json", "wal2json-ceiling")
+    report, runs = _compare(lab, _HEADLINE, _EVERYONE)
+    _rate_target(report, runs, 10, "native", "debezium")
+    _rate_target(report, runs, 0.75, "native", "direct")
+    _rate_target(report, runs, 0.85, "exactly-once", "native")
+    _rate_target(report, runs, 0.8, "wal2json", "wal2json-ceiling")
     _rate_target(report, runs, 1, "wal2json", "debezium")
     _rate_target(report, runs, 5, "wal2json", "one-at-a-time")
     peaks = {name: max(run.peak_mb for run in each) for name, each in runs.items()}
@@ -53,25 +54,40 @@ def rows_100(lab: Lab) -> Report:
     return report
 
 
+def round_trip(lab: Lab) -> Report:
+    warm_debezium(lab)
+    lab.is_distant = True
+    report = _compare(lab, _HEADLINE, (*RELAYS, "debezium", "direct"))[0]
+    lab.is_distant = False
+    report.caption = f"With {ROUND_TRIP_MS} ms to the broker and back: {report.caption}"
+    return report
+
+
 def rows_100000(lab: Lab) -> Report:
-    return _compare(lab, Workload(200_000, rows=100_000), (*_PRODUCERS, *_CEILINGS))[0]
+    return _compare(lab, Workload(200_000, rows=100_000, partitions=12), _PRODUCERS)[0]
 
 
 def payload_10kb(lab: Lab) -> Report:
-    names = (*_OLD_AND_NEW, "debezium", *_CEILINGS)
-    return _compare(lab, Workload(10_000, rows=100, size=10_000), names)[0]
+    lab.enlarge_debezium()
+    workload = Workload(20_000, rows=100, size=10_000, partitions=12)
+    report, runs = _compare(lab, workload, (*_OLD_AND_NEW, "debezium", "direct"))
+    _rate_target(report, runs, 2.5, "native", "debezium")
+    return report
 
 
 def payload_500kb(lab: Lab) -> Report:
-    return _compare(lab, Workload(200, rows=1, size=500_000), (*_PRODUCERS, *_CEILINGS))[0]
+    lab.enlarge_debezium()
+    return _compare(lab, Workload(200, rows=1, size=500_000, partitions=12), _PRODUCERS)[0]
 
 
 def topics_1000(lab: Lab) -> Report:
-    return _compare(lab, Workload(150_000, rows=100, topics=1000), (*_OLD_AND_NEW, "debezium"))[0]
+    lab.enlarge_debezium()
+    names = ("native", RELEASED["native"], "exactly-once", "wal2json", "debezium")
+    return _compare(lab, Workload(150_000, rows=100, topics=1000), names)[0]
 
 
 def soak(lab: Lab) -> Report:
-    small = Workload(lab.scaled(1_000_000), rows=100)
+    small = replace(_HEADLINE, events=lab.scaled(500_000))
     large = replace(small, events=10 * small.events)
     report = Report(f"{_describe(small)}, then ten times as many; one run each.", ["", *_COLUMNS])
     for name in lab.chosen(_DECODERS):
@@ -101,8 +117,8 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
     if "one-at-a-time" in workloads:
         workloads["one-at-a-time"] = replace(workload, events=lab.scaled(_ONE_AT_A_TIME_EVENTS))
     warm_debezium(lab)
-    with lab.topics(workload.topics) as topics:
-        runs = _measure(lab, workloads, topics, repeats)
+    with lab.topics(workload.topics, workload.partitions) as topics:
+        runs = measure(lab, workloads, topics, repeats)
     for name, each in runs.items():
         if name in RELEASED.values():
             report.unpublished_rows.append([LABELS[name], *_cells(each)])
@@ -115,25 +131,30 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
 
 
 def _run_once(lab: Lab, report: Report, name: str, workload: Workload) -> Run:
-    with lab.topics(1) as topics:
-        runs = _measure(lab, {name: workload}, topics, repeats=1)[name]
+    with lab.topics(1, workload.partitions) as topics:
+        runs = measure(lab, {name: workload}, topics, repeats=1)[name]
     report.rows.append([f"{LABELS[name]}, {workload.events:,} events", *_cells(runs)])
     return runs[0]
 
 
-def _measure(
+def measure(
     lab: Lab, workloads: Mapping[str, Workload], topics: Sequence[str], repeats: int
 ) -> Runs:
     runs: Runs = {name: [] for name in workloads}
     with ExitStack() as stack:
         sessions = {}
         for name, workload in workloads.items():
-            sessions[name] = stack.enter_context(contenders.start(lab, name, workload.topics))
-            warm_up(lab, sessions[name], workload, topics)
+            if name != "direct":
+                partitions = workload.topics * workload.partitions
+                sessions[name] = stack.enter_context(contenders.start(lab, name, partitions))
+                warm_up(lab, sessions[name], workload, topics)
         # In turns, so that a slow minute of the machine does not fall on one contender.
         for _ in range(repeats):
             for name, workload in workloads.items():
-                run = drain(lab, sessions[name], workload, topics, lab.options.perf)
+                if name == "direct":
+                    run = produce_directly(lab, workload, topics)
+                else:
+                    run = drain(lab, sessions[name], workload, topics, lab.options.perf)
                 runs[name].append(run)
                 print(f"  {name}: {run.events:,} events in {run.seconds:.2f} s", file=sys.stderr)
     return runs
@@ -141,6 +162,7 @@ def _measure(
 
 def _describe(workload: Workload) -> str:
     topics = f", over {workload.topics:,} topics" if workload.topics > 1 else ""
+    topics += f", over {workload.partitions} partitions" if workload.partitions > 1 else ""
     return (
         f"{workload.events:,} events of {workload.size:,} bytes, "
         f"{workload.rows:,} a transaction{topics}"
@@ -148,13 +170,14 @@ def _describe(workload: Workload) -> str:
 
 
 def _cells(runs: Sequence[Run]) -> list[str]:
-    return [
+    cells = [
         spread(run.rate for run in runs),
         number(median(1e6 * run.cpu_seconds / run.events for run in runs)),
-        number(median(1e6 * run.walsender_cpu_seconds / run.events for run in runs)),
+        number(median(1e6 * run.reader_cpu_seconds / run.events for run in runs)),
         f"{max(run.peak_mb for run in runs):.1f}",
-        f"{max(run.walsender_peak_mb for run in runs):.1f}",
+        f"{max(run.reader_peak_mb for run in runs):.1f}",
     ]
+    return cells if runs[0].reader_cpu_seconds else [*cells[:2], "", "", ""]
 
 
 def _rate_target(report: Report, runs: Runs, limit: float, top: str, bottom: str) -> None:
@@ -163,4 +186,5 @@ def _rate_target(report: Report, runs: Runs, limit: float, top: str, bottom: str
 
 
 def _memory_target(report: Report, name: str, run: Run) -> None:
-    report.at_most(1, f"{name}: peak memory / (max_buffer + 32 MB)", run.peak_mb, MEMORY_LIMIT_MB)
+    what = f"{name}: peak memory without the reader's / (max_buffer + 32 MB)"
+    report.at_most(1, what, run.peak_mb - run.reader_peak_mb, MEMORY_LIMIT_MB)

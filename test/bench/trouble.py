@@ -25,7 +25,7 @@ from harness import Relay, wait_until
 from harness.process import run
 
 from .contenders import MEMORY_LIMIT_MB, relay_session, start_relay
-from .drain import Workload, drain, freeze_walsender, warm_up
+from .drain import Workload, drain, freeze_reader, warm_up
 from .lab import Lab, program, socket_conninfo
 from .meter import Meter, highest_private_mb, private_mb
 from .report import Report, number, percentile_99, spread
@@ -326,13 +326,13 @@ def _payloads(numbers: Sequence[int]) -> list[bytes]:
 
 
 def _time_delivery(relay: Relay, insert: str) -> float:
-    """Seconds from letting the walsender go until each row is in Kafka or a dead letter."""
+    """Seconds from letting the reader go until each row is in Kafka or a dead letter."""
     session = relay_session(relay)
     with relay.connect() as connection:
-        freeze_walsender(session)
+        freeze_reader(session)
         connection.execute(insert)
         start = time.monotonic()
-        os.kill(session.walsender, signal.SIGCONT)
+        os.kill(session.reader, signal.SIGCONT)
         flush = "SELECT pglsn_kafka.flush(make_interval(secs => %s))"
         if connection.execute(flush, [_TIMEOUT]).fetchone() != (True,):
             raise TimeoutError(f"the rows were not delivered: {relay.stats()}")

@@ -25,10 +25,7 @@ class CommitProxy:
         self._target = ("127.0.0.1", broker.ports[LISTENER])
         self._port = free_port()
         self.address = f"127.0.0.1:{self._port}"
-        kafka.properties["advertised.listeners"] = ",".join(
-            f"{name}://{self.address if name == LISTENER else broker.address(name)}"
-            for name in broker.ports
-        )
+        kafka.advertise(LISTENER, self.address)
         self.lose: Literal["request", "response"] | None = None  # of every commit from now on
         self.lost = threading.Event()
         self.produce_delay = 0.0  # seconds for each request

@@ -25,6 +25,10 @@ DEFAULT_SLOT = "debezium"
 
 _HOST = "127.0.0.1"
 _QUICK_START_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+_JUNIXSOCKET = [
+    f"com.kohlschutter.junixsocket:junixsocket-{part}:2.10.1"
+    for part in ("common", "native-common")
+]
 # Only what an outbox cannot do without: the default plugin is not part of PostgreSQL.
 _OUTBOX_CONNECTOR = {
     "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -50,10 +54,12 @@ class Debezium(Service):
         jvm_args: Sequence[str] = _QUICK_START_JVM,
         *,
         flush_interval_ms: int | None = 1000,
+        unix_socket: bool = False,
     ) -> None:
         self.kafka = kafka
         self.jvm_args = jvm_args
         self.flush_interval_ms = flush_interval_ms
+        self.unix_socket = unix_socket  # to PostgreSQL, in place of TCP
         self.directory = scratch_dir("debezium")
         self.log_path = self.directory / "connect.log"
         self.port = free_port()
@@ -77,7 +83,10 @@ class Debezium(Service):
         ]
         connector = [f"io.debezium:debezium-connector-postgres:{DEBEZIUM_VERSION}"]
         plugins = self.directory / "plugins"
-        shutil.copytree(resolve_artifacts("debezium", connector), plugins / "debezium")
+        if self.unix_socket:
+            shutil.copytree(resolve_artifacts("junixsocket", _JUNIXSOCKET), plugins / "debezium")
+        jars = resolve_artifacts("debezium", connector)
+        shutil.copytree(jars, plugins / "debezium", dirs_exist_ok=True)
         properties = {
             "bootstrap.servers": self.kafka.bootstrap,
             "listeners": f"http://{_HOST}:{self.port}",
@@ -153,6 +162,9 @@ class Debezium(Service):
             "topic.prefix": name,
             **settings,
         }
+        if self.unix_socket:
+            config["driver.socketFactory"] = "org.newsclub.net.unix.AFUNIXSocketFactory$FactoryArg"
+            config["driver.socketFactoryArg"] = server.directory / f".s.PGSQL.{server.port}"
         texts = {key: str(value) for key, value in config.items()}
         slot = texts.get("slot.name", DEFAULT_SLOT)
         self._request("POST", "/connectors", {"name": name, "config": texts})

@@ -100,6 +100,14 @@ class Kafka(KafkaClient, Service):
         """The bootstrap list for one listener."""
         return ",".join(broker.address(listener) for broker in self.brokers)
 
+    def advertise(self, listener: str, address: str) -> None:
+        """Have the only broker send a listener's clients to a proxy. Call it before start()."""
+        (broker,) = self.brokers
+        self.properties["advertised.listeners"] = ",".join(
+            f"{name}://{address if name == listener else broker.address(name)}"
+            for name in broker.ports
+        )
+
     def start(self, wait: bool = True) -> None:
         """Bring every broker up, be it stopped, killed or frozen."""
         for broker in self.brokers:
