@@ -173,7 +173,8 @@ may_print_otherwise(Oid before, Oid after)
 		   !(after == TEXTOID && (before == INT8OID || before == UUIDOID));
 }
 
-/* A column that takes a standard name takes the role, though the application may write the other. */
+/* A column that takes a standard name takes the role, though the application may write the other.
+ */
 static List *
 add_risks_of_takeover(List *risks, const Description *old, Route *old_route,
 					  const Description *current, Route *route)
@@ -188,7 +189,8 @@ add_risks_of_takeover(List *risks, const Description *old, Route *old_route,
 	for (size_t i = 0; i < lengthof(before); i++)
 	{
 		int at = before[i] ? columns_find(old->columns, old->column_count, before[i]) : -1;
-		const char *former = at >= 0 && at < current->column_count ? current->columns[at].name : NULL;
+		const char *former =
+			at >= 0 && at < current->column_count ? current->columns[at].name : NULL;
 
 		if (former && after[i] && strcmp(former, after[i]) != 0)
 			risks = add_risk(risks, current, after[i],

@@ -19,10 +19,11 @@ extern List *risks_of_table(const Description *table, Route *route, bool wal2jso
 
 /* A list of Risk that only the change itself shows. */
 extern List *risks_of_change(const Description *old, Route *old_route, const Description *current,
-Route *route);
+							 Route *route);
 
 /* A list of Risk for what the records had by the old route, and lack by the new one. */
-extern List *risks_of_new_route(const Route *old_route, const Description *table, const Route *route);
+extern List *risks_of_new_route(const Route *old_route, const Description *table,
+								const Route *route);
 
 extern void risks_report(const Risk *risk, int level);
 

@@ -98,9 +98,10 @@ check_settings(Check *check)
 					"the server could not apply %s", refused);
 	else if (check->relay && check->relay->catalog_settings &&
 			 check->relay->catalog_settings != settings_catalog_digest())
-		check_error(check, "SELECT pglsn_kafka.restart();",
-					"the relay has not seen an ALTER DATABASE or ALTER ROLE of its settings, so the "
-					"other rows may not be true of it");
+		check_error(
+			check, "SELECT pglsn_kafka.restart();",
+			"the relay has not seen an ALTER DATABASE or ALTER ROLE of its settings, so the "
+			"other rows may not be true of it");
 	else
 		check_ok(check, "the settings are well-formed");
 }

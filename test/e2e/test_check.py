@@ -313,6 +313,7 @@ def test_slot_nearly_lost_then_lost(relay):
     find(relay.server, "slot", "error", "max_slot_wal_keep_size")
 
 
+@pytest.mark.settings(NO_SPARE_WORKER)
 def test_synchronous_standby_capture(relay):
     relay.server.set(synchronous_standby_names="*", synchronous_commit="local")
 

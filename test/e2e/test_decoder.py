@@ -38,12 +38,13 @@ def wait_reader(relay, backend_type):
         "max_slot_wal_keep_size": "1GB",
         "pglsn_kafka.conninfo": "user=nobody",
         "synchronous_commit": "local",
-        "synchronous_standby_names": "*",
     }
 )
 def test_it_needs_no_replication_connection(relay, kafka):
+    relay.flush()
+    relay.server.set(synchronous_standby_names="*")
     payloads = relay.emit(2)
-    relay.sql("SELECT pglsn_kafka.flush()")
+    relay.flush()
     relay.sql("SELECT pglsn_kafka.drop_slot()")
     relay.sql("SELECT pglsn_kafka.reset_slot()")
     payloads += relay.emit(2)

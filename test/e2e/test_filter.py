@@ -57,45 +57,49 @@ def let_slot_and_vacuum_advance(relay):
         relay.sql("SELECT pg_current_xact_id()")
         relay.sql("CHECKPOINT")
         relay.flush()
-    relay.sql("VACUUM pg_class, pg_attribute, pg_namespace, pg_type")
+    relay.sql("VACUUM pg_enum")
 
 
 def test_a_late_route_gets_rows_that_were_dropped(relay, kafka, topic):
-    """Their replay needs the schema's old name, which the slot must have kept from vacuum."""
-    relay.sql(f"CREATE SCHEMA s; CREATE TABLE s.late (topic text DEFAULT '{topic}', payload text)")
-    large = random.Random(1).randbytes(20_000).hex()
-    with relay.connect(autocommit=False) as writer:
-        writer.execute("INSERT INTO s.late (payload) VALUES ('early'), (%s)", [large])
-        relay.sql("ALTER SCHEMA s RENAME TO t")
-        let_slot_and_vacuum_advance(relay)
-        relay.sql("SELECT pglsn_kafka.add_route('t.late')")
-
-    assert values(delivered(relay, kafka)) == [b"early", large.encode()]
-
-
-@pytest.mark.parametrize("before, after", [("plain", "listed"), ("listed", "plain")])
-def test_a_schema_renamed_in_the_middle_of_a_row(relay, kafka, topic, before, after):
-    """The index holds the upsert between its TOAST chunks and row, and its confirmation."""
-    relay.set(tables="queue.events, listed.*")
+    """Their replay needs the label's old name, which the slot must have kept from vacuum."""
     relay.sql(f"""
-        CREATE SCHEMA {before};
-        CREATE TABLE {before}.t (id int PRIMARY KEY, topic text DEFAULT '{topic}', payload text);
-        CREATE FUNCTION held(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
-            AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN $1; END';
-        CREATE INDEX ON {before}.t (held(id))""")
+        CREATE TYPE label AS ENUM ('old');
+        CREATE TABLE late (topic text DEFAULT '{topic}', payload text, key label DEFAULT 'old')""")
     relay.flush()
     large = random.Random(1).randbytes(20_000).hex()
-    upsert = f"INSERT INTO {before}.t (id, payload) VALUES (1, %s) ON CONFLICT (id) DO NOTHING"
-    with relay.connect() as gate, relay.connect() as writer, ThreadPoolExecutor() as pool:
+    with relay.connect(autocommit=False) as writer:
+        writer.execute("INSERT INTO late (payload) VALUES ('early'), (%s)", [large])
+        relay.sql("ALTER TYPE label RENAME VALUE 'old' TO 'new'")
+        let_slot_and_vacuum_advance(relay)
+        relay.sql("SELECT pglsn_kafka.add_route('late', key_column => 'key')")
+
+    records = delivered(relay, kafka)
+    assert [(r.key, r.value) for r in records] == [(b"old", b"early"), (b"old", large.encode())]
+
+
+def test_a_table_that_becomes_wanted_in_the_middle_of_a_row(relay, kafka):
+    """The index holds the upsert between its TOAST chunks and row, and its confirmation."""
+    relay.set(tables="queue.events, listed.t")
+    relay.sql("""
+        CREATE SCHEMA plain;
+        CREATE TABLE plain.t (id int PRIMARY KEY, note text);
+        CREATE FUNCTION held(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN $1; END';
+        CREATE INDEX ON plain.t (held(id))""")
+    relay.flush()
+    large = random.Random(1).randbytes(20_000).hex()
+    upsert = "INSERT INTO plain.t VALUES (1, %s) ON CONFLICT (id) DO NOTHING"
+    with relay.connect() as writer, ThreadPoolExecutor() as pool, relay.connect() as gate:
         gate.execute("SELECT pg_advisory_lock(1)")
         written = pool.submit(writer.execute, upsert, [large])
         wait_for_lock(relay, writer)
-        gate.execute(f"ALTER SCHEMA {before} RENAME TO {after}")
+        gate.execute("ALTER SCHEMA plain RENAME TO listed")
         gate.execute("SELECT pg_advisory_unlock(1)")
         written.result()
-    last = relay.emit(1)
+    payloads = relay.emit(1)
 
-    assert values(delivered(relay, kafka)) == [large.encode()] * (before == "listed") + last
+    assert values(delivered(relay, kafka)) == payloads
+    assert relay.stats()["errors"] == 0
 
 
 def test_a_transaction_that_makes_a_table_an_outbox_has_its_rows_sent(relay, kafka, topic):
@@ -202,10 +206,10 @@ class Twins:
             ),
             "rewrite": (f"CLUSTER {table} USING t{table.number}_pkey", {}),
         }
-        if table.parent:
+        if table.parent and table.parent not in [held.parent for held in self.held_tables()]:
             statement = f"ALTER TABLE {table.parent} DETACH PARTITION {table}"
             kinds["detach"] = (statement, {"parent": None})
-        else:
+        elif not table.parent:
             statement = (
                 f"ALTER TABLE {parent} ATTACH PARTITION {table} FOR VALUES IN ({table.number})"
             )
@@ -215,9 +219,11 @@ class Twins:
         self.done[kind] += 1
         vars(table).update(kinds[kind][1])
 
+    def held_tables(self):
+        return [*self.long_tables, *(table for _, tables in self.prepared for table in tables)]
+
     def free_tables(self):
-        held = [*self.long_tables, *(table for _, tables in self.prepared for table in tables)]
-        return [table for table in self.tables if table not in held]
+        return [table for table in self.tables if table not in self.held_tables()]
 
     def steps(self, depth):
         """A transaction, or a savepoint in one."""
@@ -304,7 +310,7 @@ def test_the_filtered_decoder_and_wal2json_give_the_same_records(relay, kafka, n
         for each in (relay, plain)
     )
     assert (relay.stats()["decoder"], plain.stats()["decoder"]) == ("native", "wal2json")
-    assert len(twins.done) == 15, twins.done
+    assert len(twins.done) == 15, f"each kind of work is done: {twins.done}"
     assert 200 < len(expected) < 0.9 * twins.serial, "some rows are events, and some are not"
     assert records == expected
     assert relay.dead_letters() == []

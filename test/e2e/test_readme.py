@@ -28,15 +28,12 @@ class Recipe:
             assert theirs in section
             section = section.replace(theirs, ours)
         blocks = re.findall(r"^```\w+\n(.*?)^```", section, re.M | re.S)
-        _install, self.password_file, self.settings, self.first_event, self.diagnosis = blocks
+        _install, self.settings, self.first_event, self.diagnosis = blocks[:4]
+        self.password_file, self.conninfo = blocks[4:]
 
-    def restart_with(self, *uncommented):
-        if self.server.stage.installation.decoder == "native":
-            uncommented += ("decoder",)
-        settings = self.settings
-        for name in uncommented:
-            settings = settings.replace(f"#pglsn_kafka.{name}", f"pglsn_kafka.{name}")
-        self.server.append_conf(settings)
+    def restart(self, *more, native=True):
+        lines = [line for line in self.settings.splitlines() if native or ".decoder" not in line]
+        self.server.append_conf(*lines, *more)
         self.server.restart()
 
     def psql(self, script):
@@ -57,9 +54,13 @@ def recipe(make_postgres, kafka, topic):
     return Recipe(server, kafka, topic)
 
 
-def test_the_recipe_works_where_passwords_are_wanted(recipe, kafka, topic):
-    run(["sh", "-ec", recipe.password_file])
-    recipe.restart_with("conninfo")
+@pytest.mark.parametrize("native", [True, pytest.param(False, marks=pytest.mark.both_decoders)])
+def test_the_recipe_works_where_passwords_are_wanted(recipe, kafka, topic, native):
+    if native:
+        recipe.restart()
+    else:
+        run(["sh", "-ec", recipe.password_file])
+        recipe.restart(recipe.conninfo, native=False)
 
     flushed, stats = recipe.psql(recipe.first_event).splitlines()
 
@@ -69,7 +70,7 @@ def test_the_recipe_works_where_passwords_are_wanted(recipe, kafka, topic):
 
 
 def test_without_the_password_file_the_recipe_says_what_is_missing(recipe):
-    recipe.restart_with()
+    recipe.restart(native=False)
     recipe.server.wait_log("authentication of the replication connection was refused")
     recipe.psql("CREATE EXTENSION pglsn_kafka")
 
