@@ -163,6 +163,7 @@ class Debezium(Service):
             **settings,
         }
         if self.unix_socket:
+            config["database.hostname"] = "localhost"  # the only name that this factory takes
             config["driver.socketFactory"] = "org.newsclub.net.unix.AFUNIXSocketFactory$FactoryArg"
             config["driver.socketFactoryArg"] = server.directory / f".s.PGSQL.{server.port}"
         texts = {key: str(value) for key, value in config.items()}
