@@ -168,7 +168,9 @@ find_own_slot(Installation *installation, SlotInfo *slot)
 {
 	if (!installation_read(installation) || !installation_has_slot(installation) ||
 		!slot_inspect(installation->slot, slot) || slot->database != MyDatabaseId ||
-		slot->invalidated)
+		slot->invalidated ||
+		(strcmp(slot->plugin, settings_plugin_name(DECODER_NATIVE)) != 0 &&
+		 strcmp(slot->plugin, settings_plugin_name(DECODER_WAL2JSON)) != 0))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the relay has no slot that can be read"),
 				errhint("A new slot gets the decoder in pglsn_kafka.decoder. pglsn_kafka.check() "

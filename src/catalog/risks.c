@@ -173,8 +173,7 @@ may_print_otherwise(Oid before, Oid after)
 		   !(after == TEXTOID && (before == INT8OID || before == UUIDOID));
 }
 
-/* A column that takes a standard name takes the role, though the application may write the other.
- */
+/* A column with a standard name takes the role, though the application may write the other. */
 static List *
 add_risks_of_takeover(List *risks, const Description *old, Route *old_route,
 					  const Description *current, Route *route)

@@ -203,9 +203,9 @@ check_workers(Check *check)
 		check_warning(check, hint,
 					  "%s, so a native slot is read through a walsender, which is slower", detail);
 	else if (is_native && check->needs_walsender)
-		check_warning(check, "SELECT pglsn_kafka.restart();",
-					  "no background worker was spare when the relay started, so its slot is read "
-					  "through a walsender, which is slower");
+		check_warning(
+			check, "It tries for one every ten seconds. If this lasts, lower max_parallel_workers.",
+			"no background worker was spare just now, so the slot is read through a walsender, which is slower");
 	else
 		check_ok(check, "%s", detail);
 }

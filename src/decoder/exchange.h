@@ -30,7 +30,7 @@ typedef struct Exchange
 	Oid database;
 	pg_atomic_uint64 confirmed; /* where the slot may move; the decoder puts 0 in its place */
 
-	/* The decoder's last words, to be read once it has left the queue. The code is 0 if none. */
+	/* The error that ended the decoder, or a code of 0. Read it once that has left the queue. */
 	int error_code;
 	char message[EXCHANGE_TEXT_SIZE];
 	char detail[EXCHANGE_TEXT_SIZE];

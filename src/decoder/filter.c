@@ -14,6 +14,9 @@
 #include "decoder/filter.h"
 #include "server/wakeup.h"
 
+/* Stands for the table of a row whose first records were kept. No table has this OID. */
+#define HALF_KEPT ((Oid) 1)
+
 /* A record's part in its row. */
 typedef enum RowPart
 {
@@ -47,8 +50,10 @@ part_of(XLogReaderState *record)
 	switch (operation)
 	{
 		case XLOG_HEAP_INSERT:
-			return ((const xl_heap_insert *) data)->flags & XLH_INSERT_IS_SPECULATIVE ? PART_FIRST
-																					  : PART_WHOLE;
+			return ((const xl_heap_insert *) data)->flags &
+						   (XLH_INSERT_IS_SPECULATIVE | XLH_INSERT_ON_TOAST_RELATION)
+					   ? PART_FIRST
+					   : PART_WHOLE;
 		case XLOG_HEAP_UPDATE:
 		case XLOG_HEAP_HOT_UPDATE:
 			return PART_WHOLE;
@@ -84,10 +89,11 @@ judge(Filter *filter, FileVerdict *verdict)
 {
 	Oid oid = compat_relation_of_file(verdict->file);
 	Relation relation = OidIsValid(oid) ? RelationIdGetRelation(oid) : NULL;
+	bool is_toast = relation && relation->rd_rel->relkind == RELKIND_TOASTVALUE;
 	const WantedRelation *wanted;
 	int32 column;
 
-	if (relation && (verdict->is_toast = relation->rd_rel->relkind == RELKIND_TOASTVALUE))
+	if (is_toast)
 	{
 		Oid owner;
 
@@ -99,8 +105,7 @@ judge(Filter *filter, FileVerdict *verdict)
 	}
 	if (!relation)
 		return;
-	if (!IsCatalogRelation(relation) &&
-		(!verdict->is_toast || relation->rd_rel->reltoastrelid == oid))
+	if (!IsCatalogRelation(relation) && (!is_toast || relation->rd_rel->reltoastrelid == oid))
 	{
 		verdict->table = RelationGetRelid(relation);
 		if ((wanted = relations_find(filter->relations, relation)))
@@ -170,28 +175,37 @@ find_verdict(Filter *filter, LogicalDecodingContext *context)
 	return filter->last = verdict;
 }
 
+static bool
+is_past_start(LogicalDecodingContext *context)
+{
+	return SnapBuildCurrentState(context->snapshot_builder) == SNAPBUILD_CONSISTENT &&
+		   !SnapBuildXactNeedsSkip(context->snapshot_builder, context->reader->ReadRecPtr);
+}
+
 /*
- * The table whose row is half dropped is noted on the subtransaction, so that the note ends with it
- * if an error cuts the row short.
+ * The row that is under way is noted on its subtransaction, as HALF_KEPT or as the table that it is
+ * dropped from. So the note ends with the subtransaction if an error cuts the row short.
  */
 static bool
 drops_change(Filter *filter, LogicalDecodingContext *context, ReorderBufferTXN *transaction,
 			 RowPart part)
 {
-	Oid half_dropped = (Oid) (uintptr_t) transaction->output_plugin_private;
-	bool can_judge = part != PART_CONFIRMATION && !has_changed_catalog(transaction);
-	const FileVerdict *verdict;
-	bool drop;
+	Oid begun = (Oid) (uintptr_t) transaction->output_plugin_private;
+	bool can_judge = (part == PART_FIRST || part == PART_WHOLE) && is_past_start(context) &&
+					 !has_changed_catalog(transaction);
+	Oid dropped_from = InvalidOid;
 
-	if (!can_judge && !OidIsValid(half_dropped))
-		return false;
-	verdict = find_verdict(filter, context);
-	drop = (OidIsValid(half_dropped) && verdict->table == half_dropped) ||
-		   (can_judge && verdict->unwanted);
-	transaction->output_plugin_private = drop && (part == PART_FIRST || verdict->is_toast)
-											 ? (void *) (uintptr_t) verdict->table
-											 : NULL;
-	return drop;
+	/* Replay ignores a retraction whose insert it has not seen. */
+	if (begun != HALF_KEPT && part != PART_RETRACTION && (can_judge || OidIsValid(begun)))
+	{
+		const FileVerdict *verdict = find_verdict(filter, context);
+
+		if (verdict->table == begun || (can_judge && verdict->unwanted))
+			dropped_from = verdict->table;
+	}
+	begun = part != PART_FIRST ? InvalidOid : OidIsValid(dropped_from) ? dropped_from : HALF_KEPT;
+	transaction->output_plugin_private = (void *) (uintptr_t) begun;
+	return OidIsValid(dropped_from);
 }
 
 /* Replaying even nothing takes a transaction of the decoder's own. */
@@ -212,16 +226,9 @@ filter_drops(Filter *filter, LogicalDecodingContext *context)
 
 	if (part == PART_DELETE)
 		return true;
-	if (!transaction || SnapBuildCurrentState(context->snapshot_builder) != SNAPBUILD_CONSISTENT ||
-		SnapBuildXactNeedsSkip(context->snapshot_builder, record->ReadRecPtr))
+	if (!transaction)
 		return false;
 	if (XLogRecGetRmid(record) == RM_XACT_ID)
 		return is_empty_commit(record, transaction);
-
-	/* Replay ignores one whose insert it has not seen. */
-	if (part == PART_RETRACTION)
-		transaction->output_plugin_private = NULL;
-	else if (part != PART_NONE)
-		return drops_change(filter, context, transaction, part);
-	return false;
+	return part != PART_NONE && drops_change(filter, context, transaction, part);
 }

@@ -11,8 +11,9 @@
  * - The changes of a transaction that has changed the catalog, since that catalog is not known yet.
  * - What comes before the stream's start, where the catalog of the time may have been vacuumed.
  *
- * A row can take several records: TOAST chunks, a speculative insert and its confirmation. If one
- * is dropped, so is the rest of that row, even if another session renames its schema in between.
+ * A row can take several records: TOAST chunks, a speculative insert and its confirmation. Replay
+ * fails on a part of them, so all follow the first, even if the stream's start or the rename of a
+ * schema lies between.
  */
 #ifndef PGLSN_FILTER_H
 #define PGLSN_FILTER_H
@@ -27,7 +28,6 @@ typedef struct FileVerdict
 {
 	RelationFile file;
 	Oid table; /* whose rows, or TOAST chunks; invalid if that is not known */
-	bool is_toast;
 	bool unwanted;
 } FileVerdict;
 

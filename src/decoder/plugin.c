@@ -12,7 +12,6 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "commands/defrem.h"
-#include "miscadmin.h"
 #include "replication/logical.h"
 #include "replication/origin.h"
 #include "replication/walsender.h"
@@ -90,9 +89,8 @@ read_option(Plugin *plugin, DefElem *option)
 		bad_option(option, "The options are version, tables, column and prefix.");
 }
 
-/* Otherwise glibc gives each large value's memory back, and the next one faults it in again. */
-static void
-keep_freed_memory(void)
+void
+plugin_keep_freed_memory(void)
 {
 #ifdef __GLIBC__
 	mallopt(M_MMAP_THRESHOLD, KEPT_BYTES / 2);
@@ -115,8 +113,8 @@ on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool i
 	relations_init(&plugin->relations);
 	foreach(cell, context->output_plugin_options)
 		read_option(plugin, lfirst(cell));
-	if (am_walsender || MyBackendType == B_BG_WORKER)
-		keep_freed_memory();
+	if (am_walsender)
+		plugin_keep_freed_memory();
 	MemoryContextSwitchTo(caller);
 }
 

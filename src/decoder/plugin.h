@@ -8,6 +8,12 @@
 
 #include "decoder/relations.h"
 
+/*
+ * For a process that does nothing but decode. Otherwise glibc gives each large value's memory back,
+ * and the next one faults it in again.
+ */
+extern void plugin_keep_freed_memory(void);
+
 /* What the plugin's options ask for. The context must be of a slot with this plugin. */
 extern Relations *plugin_relations(LogicalDecodingContext *context);
 

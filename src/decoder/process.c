@@ -177,6 +177,7 @@ pglsn_kafka_decoder_main(Datum segment)
 	BackgroundWorkerInitializeConnectionByOid(worker.link.exchange->database, InvalidOid, 0);
 	pgstat_report_appname("pglsn_kafka decoder");
 	pin_settings();
+	plugin_keep_freed_memory();
 	wakeup_enlist();
 	while (!context)
 	{

@@ -34,7 +34,7 @@ copy_text(char *place, const char *text)
 
 /* Only an error that nothing has caught is logged. */
 static void
-leave_last_words(ErrorData *error)
+save_error_for_relay(ErrorData *error)
 {
 	if (attached && error->elevel >= ERROR && attached->error_code == 0)
 	{
@@ -64,7 +64,7 @@ relay_link_attach(RelayLink *link, dsm_handle handle)
 	initStringInfo(&link->gathered);
 	on_dsm_detach(segment, forget_exchange, 0);
 	previous_log_hook = emit_log_hook;
-	emit_log_hook = leave_last_words;
+	emit_log_hook = save_error_for_relay;
 	shm_mq_set_receiver(exchange_requests(link->exchange), MyProc);
 	shm_mq_set_sender(exchange_answers(link->exchange), MyProc);
 	link->requests = shm_mq_attach(exchange_requests(link->exchange), segment, NULL);
@@ -165,8 +165,7 @@ relay_link_keep_up(RelayLink *link)
 		return;
 	link->tended_at = now;
 
-	/* Or else pg_stat_activity would date each transaction that is replayed to the worker's start.
-	 */
+	/* Or pg_stat_activity would date each replayed transaction to the worker's start. */
 	SetCurrentStatementStartTimestamp();
 	relay_link_listen(link);
 	send_gathered(link);

@@ -20,7 +20,6 @@
 #include "common/clock.h"
 #include "server/compat.h"
 #include "server/position_file.h"
-#include "server/wakeup.h"
 #include "server/workers.h"
 #include "settings/settings.h"
 
@@ -39,7 +38,8 @@ typedef struct Child
 	bool wanted;
 	bool has_run;
 	int failures;
-	uint64 nudges; /* as of its last start */
+	uint64 nudges;		   /* as of its last start */
+	Instant lacking_since; /* a worker to run in, or 0 */
 	Instant started_at;
 	Instant earliest;
 	Instant due;
@@ -48,7 +48,6 @@ typedef struct Child
 static Child *children;
 static List *databases; /* the last list that was well formed */
 static BackgroundWorkerHandle *http_worker;
-static bool lacks_worker; /* in this round */
 
 void
 launcher_register(void)
@@ -66,7 +65,7 @@ start_worker(BackgroundWorker *worker)
 	BackgroundWorkerHandle *handle = NULL;
 
 	worker->bgw_notify_pid = MyProcPid;
-	lacks_worker |= !RegisterDynamicBackgroundWorker(worker, &handle);
+	RegisterDynamicBackgroundWorker(worker, &handle);
 	MemoryContextSwitchTo(caller);
 	return handle;
 }
@@ -223,6 +222,20 @@ next_start(Child *child, SharedRelay *entry, bool reloaded)
 	return when;
 }
 
+/* Only after a while, since a parallel query may hold every worker for a moment. */
+static void
+ask_for_worker(Child *child, Instant now)
+{
+	if (!child->lacking_since)
+		child->lacking_since = now;
+	if (now < clock_after(child->lacking_since, NAP_MS))
+		return;
+	child->lacking_since = now;
+	shared_lock(LW_EXCLUSIVE);
+	shared->worker_wanted = true;
+	shared_unlock();
+}
+
 static void
 start_relay(Child *child, SharedRelay *entry, Instant now)
 {
@@ -238,9 +251,12 @@ start_relay(Child *child, SharedRelay *entry, Instant now)
 		report_trouble(RELAY_RETRYING, "workers",
 					   "no background worker is free. Raise max_worker_processes and restart.");
 		child->earliest = clock_after(now, LEAST_GAP_MS);
+		ask_for_worker(child, now);
 		return;
 	}
+	child->lacking_since = 0;
 	shared_lock(LW_EXCLUSIVE);
+	shared->worker_wanted = false;
 	entry->status.counters.restarts += child->has_run;
 	shared_unlock();
 	child->has_run = true;
@@ -321,48 +337,6 @@ keep_slot_alive(const SharedRelay *entry)
 		compat_slot_keep_alive(file.slot);
 }
 
-/* That relay starts again, and finding no worker spare, reads through a walsender. */
-static void
-evict_a_decoder(void)
-{
-	for (int i = shared->capacity - 1; i >= 0; i--)
-	{
-		SharedRelay *entry = &shared->relays[i];
-
-		if (!entry->in_use || !wakeup_has_decoder(entry->status.database_oid))
-			continue;
-		shared_lock(LW_EXCLUSIVE);
-		entry->control.restart.asked += !request_pending(&entry->control.restart);
-		shared_unlock();
-		shared_wake(entry->status.pid);
-		return;
-	}
-}
-
-/* A shortage counts once it has lasted, since a parallel query may hold every worker for a moment.
- */
-static void
-make_room(void)
-{
-	static Instant lacking_since, lacked_at;
-	Instant now = clock_now();
-
-	if (lacks_worker)
-	{
-		lacked_at = now;
-		lacking_since = lacking_since ? lacking_since : now;
-	}
-	else if (now >= clock_after(lacked_at, 2 * NAP_MS))
-		lacking_since = 0;
-	shared->lacks_worker = lacking_since != 0;
-	if (lacks_worker && now >= clock_after(lacking_since, NAP_MS))
-	{
-		evict_a_decoder();
-		lacking_since = now;
-	}
-	lacks_worker = false;
-}
-
 static Instant
 tend_all(bool reloaded)
 {
@@ -393,7 +367,6 @@ tend_all(bool reloaded)
 				keep_slot_alive(&shared->relays[i]);
 		}
 	tend_http();
-	make_room();
 	return wake;
 }
 

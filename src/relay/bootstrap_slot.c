@@ -71,9 +71,8 @@ find_extension(Installation *installation, bool *settled)
 }
 
 static void
-open_bootstrap_slot(Bootstrap *bootstrap)
+open_bootstrap_slot(Bootstrap *bootstrap, Channel *channel)
 {
-	Channel *channel = relay_slot_open_channel(bootstrap->plugin);
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
 	Interest interest = {.names = list_make1(&nothing),
 						 .table_list = "",
@@ -117,6 +116,20 @@ follow_wal(Bootstrap *bootstrap, bool confirm)
 		stream_confirm(bootstrap->stream, bootstrap->position);
 }
 
+/* The slot goes with its decoder, and the walsender makes another. */
+static void
+give_way(Bootstrap *bootstrap)
+{
+	const Channel *present = stream_channel(bootstrap->stream);
+	Channel *other = present->is_walsender ? NULL : relay_slot_better_channel(present, clock_now());
+
+	if (!other)
+		return;
+	stream_close(bootstrap->stream);
+	bootstrap->stream = NULL;
+	open_bootstrap_slot(bootstrap, other);
+}
+
 static void
 get_ready(Bootstrap *bootstrap)
 {
@@ -126,12 +139,14 @@ get_ready(Bootstrap *bootstrap)
 
 	/* A slot that will not or cannot be copied would only take a place that somebody needs. */
 	if (!bootstrap->stream && !adopting && has_room)
-		open_bootstrap_slot(bootstrap);
+		open_bootstrap_slot(bootstrap, relay_slot_open_channel(bootstrap->plugin));
 	else if (bootstrap->stream && (adopting || !has_room))
 	{
 		stream_close(bootstrap->stream);
 		bootstrap->stream = NULL;
 	}
+	else if (bootstrap->stream)
+		give_way(bootstrap);
 	report_state(RELAY_WAITING,
 				 adopting || has_room
 					 ? "waiting for CREATE EXTENSION pglsn_kafka"

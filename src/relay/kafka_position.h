@@ -57,7 +57,8 @@ typedef enum Standing
 extern KafkaPosition kafka_position_parse(char *json);
 extern void kafka_position_format(const KafkaPosition *position, char *text);
 
-/* Whatever the result, *reached is the last commit of this history that Kafka provably has, or 0.
+/*
+ * Whatever the result, *reached is the last commit of this history that Kafka provably has, or 0.
  */
 extern Standing kafka_position_judge(const KafkaPosition *position, const OwnHistory *own,
 									 XLogRecPtr *reached);

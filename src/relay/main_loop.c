@@ -197,6 +197,7 @@ take_turn(Loop *loop)
 	rewind_stream(loop, now);
 	buffer_note_time(&loop->buffer, now);
 	look_after_position(loop, now);
+	stream_reader_review_channel(reader, now);
 	if (!heard && !buffer_oldest(&loop->buffer))
 	{
 		stream_reader_shed_memory(reader, now);

@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/procarray.h"
 #include "utils/timestamp.h"
@@ -12,6 +13,10 @@
 #include "source/connection.h"
 #include "source/decoder_channel.h"
 #include "source/walsender_channel.h"
+
+/* The place of a worker that has just ended is free only once the postmaster has seen that. */
+#define PLACE_PATIENCE_MS 300
+#define CHANGE_INTERVAL_MS 10000
 
 bool
 relay_slot_find(const char *name, SlotInfo *slot)
@@ -54,22 +59,89 @@ relay_slot_make(Channel *channel, const char *name, bool temporary)
 	channel->methods->make_slot(channel, name, temporary, idle_making_slot);
 }
 
+static void
+log_fallback(void)
+{
+	ereport(LOG,
+			errmsg("pglsn_kafka has no background worker spare for the decoder of database "
+				   "\"%s\", and uses a walsender",
+				   report_entry->status.database),
+			errhint("Raise max_worker_processes and restart."));
+}
+
 Channel *
 relay_slot_open_channel(const char *plugin)
 {
 	if (strcmp(plugin, settings_plugin_name(DECODER_NATIVE)) == 0)
 	{
-		Channel *channel = decoder_channel_open(worker_idle);
+		Channel *channel = decoder_channel_open(worker_idle, PLACE_PATIENCE_MS);
 
 		if (channel)
 			return channel;
-		ereport(LOG,
-				errmsg("pglsn_kafka has no background worker spare for the decoder of database "
-					   "\"%s\", and uses a walsender",
-					   report_entry->status.database),
-				errhint("Raise max_worker_processes and restart."));
+		log_fallback();
 	}
 	return walsender_channel_open(plugin, settings_relay.conninfo, worker_idle);
+}
+
+static bool
+claim_wish_for_worker(void)
+{
+	bool wanted;
+
+	if (!shared->worker_wanted)
+		return false;
+	shared_lock(LW_EXCLUSIVE);
+	wanted = shared->worker_wanted;
+	shared->worker_wanted = false;
+	shared_unlock();
+	return wanted;
+}
+
+/* NULL if the relay could not go on that way. */
+static Channel *
+try_walsender(const char *plugin)
+{
+	MemoryContext context = CurrentMemoryContext;
+	Channel *volatile channel = NULL;
+	const char *volatile problem = "it would count as a synchronous standby";
+	static bool told;
+
+	PG_TRY();
+	{
+		if (!connection_would_be_synchronous(settings_relay.conninfo))
+			channel = walsender_channel_open(plugin, settings_relay.conninfo, worker_idle);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		problem = CopyErrorData()->message;
+		FlushErrorState();
+		AbortOutOfAnyTransaction();
+		MemoryContextSwitchTo(context);
+	}
+	PG_END_TRY();
+	if (channel)
+		log_fallback();
+	else if (!told)
+		ereport(LOG, errmsg("pglsn_kafka relay of database \"%s\" keeps its decoder, though "
+							"another needs a worker, because no walsender can take over: %s",
+							report_entry->status.database, problem));
+	told |= !channel;
+	return channel;
+}
+
+Channel *
+relay_slot_better_channel(const Channel *present, Instant now)
+{
+	static Instant tried_at;
+
+	if (strcmp(present->plugin, settings_plugin_name(DECODER_NATIVE)) != 0 ||
+		now < clock_after(tried_at, CHANGE_INTERVAL_MS) ||
+		(!present->is_walsender && !claim_wish_for_worker()))
+		return NULL;
+	tried_at = now;
+	return present->is_walsender ? decoder_channel_open(worker_idle, 0)
+								 : try_walsender(present->plugin);
 }
 
 void

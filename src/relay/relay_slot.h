@@ -4,6 +4,7 @@
 #ifndef PGLSN_RELAY_SLOT_H
 #define PGLSN_RELAY_SLOT_H
 
+#include "common/clock.h"
 #include "server/slot.h"
 #include "source/channel.h"
 
@@ -12,6 +13,12 @@ extern bool relay_slot_find(const char *name, SlotInfo *slot);
 
 /* To a decoder worker for the native plugin, as long as one is spare; otherwise to a walsender. */
 extern Channel *relay_slot_open_channel(const char *plugin);
+
+/*
+ * A channel to read on with, or NULL: a decoder's if a worker has become spare, and a walsender's
+ * if another relay needs this decoder's worker. Cheap enough for each turn.
+ */
+extern Channel *relay_slot_better_channel(const Channel *present, Instant now);
 
 extern void relay_slot_make(Channel *channel, const char *name, bool temporary);
 

@@ -104,13 +104,15 @@ message_prefixes(StreamReader *reader)
 	return prefixes;
 }
 
-/* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
+/*
+ * It asks for what the present tables need too, to spare reopening on the way through a backlog.
+ * The channel may be NULL, for a new one.
+ */
 static void
-open_stream(StreamReader *reader, XLogRecPtr position)
+open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
 {
 	const char *slot = reader->start->file.slot;
 	Interest interest = {.message_prefixes = message_prefixes(reader)};
-	Channel *channel;
 	Router *present;
 
 	sql_begin();
@@ -122,7 +124,8 @@ open_stream(StreamReader *reader, XLogRecPtr position)
 	router_add_interest(present, &interest);
 	router_add_interest(reader->router, &interest);
 
-	channel = relay_slot_open_channel(reader->start->plugin);
+	if (!channel)
+		channel = relay_slot_open_channel(reader->start->plugin);
 	relay_slot_refuse_to_be_standby(channel);
 	start_position_await_release(slot);
 	reader->stream = stream_open(channel, slot, position, &interest);
@@ -171,7 +174,7 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	MemoryContextSwitchTo(caller);
 	router_learn_all(reader->router, sources_load_history(start->file.delivered));
 	sql_commit();
-	open_stream(reader, start->file.delivered);
+	open_stream(reader, start->file.delivered, NULL);
 }
 
 void
@@ -180,7 +183,19 @@ stream_reader_shed_memory(StreamReader *reader, Instant now)
 	if (!reader->huge_row_at || now - reader->huge_row_at < HUGE_ROW_REST_US || reader->commit_lsn)
 		return;
 	stream_reader_close(reader);
-	open_stream(reader, reader->received);
+	open_stream(reader, reader->received, NULL);
+}
+
+void
+stream_reader_review_channel(StreamReader *reader, Instant now)
+{
+	Channel *better =
+		reader->commit_lsn ? NULL : relay_slot_better_channel(stream_channel(reader->stream), now);
+
+	if (!better)
+		return;
+	stream_reader_close(reader);
+	open_stream(reader, reader->received, better);
 }
 
 /* Gives the next row or message its id, and returns whether it is new. */
@@ -243,7 +258,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	if (event_id_compare(&reader->id, &reader->resume_after) > 0)
 		reader->resume_after = reader->id;
 	stream_reader_close(reader);
-	open_stream(reader, reader->commit_lsn);
+	open_stream(reader, reader->commit_lsn, NULL);
 }
 
 static void

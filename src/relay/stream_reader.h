@@ -43,6 +43,9 @@ extern void stream_reader_close(StreamReader *reader);
 /* Call it while idle. libpq keeps the room that a huge row took, so this takes a new connection. */
 extern void stream_reader_shed_memory(StreamReader *reader, Instant now);
 
+/* Between transactions, goes over from a walsender to a decoder or back, if that is called for. */
+extern void stream_reader_review_channel(StreamReader *reader, Instant now);
+
 /* Whether much WAL is still to be read. */
 extern bool stream_reader_is_behind(const StreamReader *reader);
 

@@ -31,7 +31,8 @@ typedef struct Sealer
 extern void seal_init(Sealer *sealer, uint64 installation);
 extern void seal_init_version_1(Sealer *sealer, const uint8 *secret);
 
-/* WAL_MESSAGE_SEAL_SIZE characters, for a transaction that is running or that a slot still holds.
+/*
+ * WAL_MESSAGE_SEAL_SIZE characters, for a transaction that is running or that a slot still holds.
  */
 extern const char *seal_for(Sealer *sealer, TransactionId xid);
 

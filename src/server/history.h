@@ -9,8 +9,7 @@
 /* NULL unless the timeline is the present one or one that it came from. */
 extern const TimeLineHistoryEntry *history_timeline(TimeLineID timeline);
 
-/* That of the file to read. The segment in which a timeline begins also holds the end of the last.
- */
+/* The segment in which a timeline begins also holds the end of the last. */
 extern TimeLineID history_timeline_of_segment(XLogRecPtr lsn);
 
 /* The first part of an event's id: the CRC-32C of the system identifier and the timeline. */

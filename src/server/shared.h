@@ -176,8 +176,8 @@ typedef struct SharedState
 	char http_error[SHARED_ERROR_SIZE];		/* why the HTTP port is not open */
 	int unlisted_count;
 	UnlistedSlot unlisted[SHARED_MAX_UNLISTED]; /* as of the last reload */
-	bool lacks_worker;							/* the launcher does, so no decoder may take one */
-	int decoders_used;							/* no entry beyond has ever been */
+	bool worker_wanted; /* for a relay; another that gives up its decoder resets it */
+	int decoders_used;	/* no entry beyond has ever been */
 	SharedDecoder decoders[SHARED_MAX_RELAYS];
 	int capacity;
 	SharedRelay relays[FLEXIBLE_ARRAY_MEMBER];

@@ -13,14 +13,10 @@
 #include "decoder/exchange.h"
 #include "server/compat.h"
 #include "server/packing.h"
-#include "server/shared.h"
 #include "server/slot.h"
 #include "server/wakeup.h"
 #include "server/workers.h"
 #include "source/decoder_channel.h"
-
-/* The place of a worker that has just ended is free only once the postmaster has seen that. */
-#define PLACE_PATIENCE_MS 300
 
 /* A stopping server signals its workers one after another, the decoder before its relay. */
 #define SHUTDOWN_PATIENCE_MS 200
@@ -55,7 +51,7 @@ nap(long milliseconds)
 
 /* Returns only if this process is stopping as well. */
 static void
-mourn(const DecoderChannel *own)
+raise_decoder_error(const DecoderChannel *own)
 {
 	const Exchange *exchange = own->exchange;
 	int code = exchange->error_code;
@@ -85,7 +81,7 @@ take_answer(DecoderChannel *own, Unpacker *answer)
 	shm_mq_result result = shm_mq_receive(own->answers, &length, &data, true);
 
 	if (result == SHM_MQ_DETACHED)
-		mourn(own);
+		raise_decoder_error(own);
 	else if (result == SHM_MQ_SUCCESS)
 		*answer = unpacker_of((Bytes){data, length});
 	return result == SHM_MQ_SUCCESS;
@@ -216,16 +212,15 @@ close_channel(Channel *channel)
 	MemoryContextDelete(own->context);
 }
 
-/* A relay or the HTTP port needs its worker more than a decoder does. */
 static bool
-start_worker(DecoderChannel *own)
+start_worker(DecoderChannel *own, int patience_ms)
 {
 	BackgroundWorker worker = workers_describe("decoder");
-	Instant deadline = clock_after(clock_now(), PLACE_PATIENCE_MS);
+	Instant deadline = clock_after(clock_now(), patience_ms);
 
 	worker.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(own->segment));
 	worker.bgw_notify_pid = MyProcPid;
-	while (shared->lacks_worker || !RegisterDynamicBackgroundWorker(&worker, &own->worker))
+	while (!RegisterDynamicBackgroundWorker(&worker, &own->worker))
 	{
 		if (clock_now() >= deadline)
 			return false;
@@ -259,7 +254,7 @@ make_exchange(DecoderChannel *own)
 }
 
 Channel *
-decoder_channel_open(ChannelIdle idle)
+decoder_channel_open(ChannelIdle idle, int patience_ms)
 {
 	static const ChannelMethods methods = {make_slot, start,   receive,
 										   release,	  confirm, close_channel};
@@ -278,7 +273,7 @@ decoder_channel_open(ChannelIdle idle)
 		before_shmem_exit(let_all_go, 0);
 	closes_at_exit = true;
 	make_exchange(own);
-	started = start_worker(own);
+	started = start_worker(own, patience_ms);
 	MemoryContextSwitchTo(caller);
 	if (!started)
 	{

@@ -6,7 +6,7 @@
 
 #include "source/channel.h"
 
-/* NULL if no background worker is spare. */
-extern Channel *decoder_channel_open(ChannelIdle idle);
+/* NULL if no background worker is spare within that time. */
+extern Channel *decoder_channel_open(ChannelIdle idle, int patience_ms);
 
 #endif

@@ -159,8 +159,7 @@ with_option(List *options, const char *name, const char *value)
 	return lappend(lappend(options, unconstify(char *, name)), unconstify(char *, value));
 }
 
-/* The prefixes come last, as a secret: with one, anybody could write a message too long to print.
- */
+/* The prefixes go last, as a secret: with one, anybody could write too long a message. */
 static List *
 options_for(const Stream *stream, const Interest *interest)
 {

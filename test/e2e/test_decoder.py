@@ -75,6 +75,7 @@ def test_with_no_worker_spare_a_walsender_reads_and_check_says_what_to_raise(rel
 def test_a_decoder_gives_its_worker_to_another_relay(relay, kafka, new_topic):
     payloads = relay.emit(2)
     wait_reader(relay, "pglsn_kafka decoder")
+    pid = relay.stats()["pid"]
 
     other = Relay(relay.server, "other", new_topic()).create()
 
@@ -83,6 +84,24 @@ def test_a_decoder_gives_its_worker_to_another_relay(relay, kafka, new_topic):
     assert values(delivered(other, kafka)) == other_payloads
     assert values(delivered(relay, kafka)) == payloads
     assert (reader_type(relay), reader_type(other)) == ("walsender", "walsender")
+    assert relay.stats()["pid"] == pid
+
+    relay.set(databases="shop")
+    wait_reader(relay, "pglsn_kafka decoder")
+    payloads += relay.emit(2)
+    assert values(delivered(relay, kafka)) == payloads
+    assert relay.stats()["pid"] == pid
+
+
+@pytest.mark.settings({"max_worker_processes": 4, "max_wal_senders": 0})
+def test_a_decoder_keeps_its_worker_if_no_walsender_could_take_over(relay, kafka):
+    relay.server.create_database("other")
+    relay.set(databases="shop, other")
+    relay.server.wait_log("keeps its decoder")
+
+    payloads = relay.emit(2)
+    assert values(delivered(relay, kafka)) == payloads
+    assert reader_type(relay) == "pglsn_kafka decoder"
 
 
 def test_it_sleeps_while_idle_and_a_commit_wakes_it(relay):
@@ -181,3 +200,13 @@ def test_switch_decoder_refuses_what_cannot_work(
 
     relay.sql("SELECT pglsn_kafka.drop_slot()")
     assert "no slot" in refusal(relay, switch, ["native"]).text
+
+
+def test_switch_decoder_leaves_another_tools_slot_alone(relay):
+    slot = relay.stats()["slot"]
+    relay.pause()
+    relay.sql("SELECT pg_drop_replication_slot(%s)", [slot])
+    relay.sql("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [slot])
+
+    assert "no slot" in refusal(relay, "SELECT pglsn_kafka.switch_decoder('native')").text
+    assert relay.slot()["plugin"] == "pgoutput"

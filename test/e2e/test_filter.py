@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from observe import delivered, first_deliveries, values, wait_for_lock
+from observe import delivered, first_deliveries, lsn, values, wait_for_lock, wal_position
 
 from harness import Relay, wait_until
 
@@ -100,6 +100,25 @@ def test_a_table_that_becomes_wanted_in_the_middle_of_a_row(relay, kafka):
 
     assert values(delivered(relay, kafka)) == payloads
     assert relay.stats()["errors"] == 0
+
+
+def test_a_stream_that_starts_in_the_middle_of_a_row(relay, kafka, topic):
+    """The chunks before the start are queued, so the row that uses them up must be too."""
+    relay.sql("""
+        CREATE TABLE busy (note text);
+        CREATE TABLE queue.short (topic varchar(100), payload int)""")
+    relay.flush()
+    relay.pause()
+    with relay.connect(autocommit=False) as writer:
+        writer.execute("SAVEPOINT inner_work")
+        before = lsn(wal_position(relay.server))
+        writer.execute("INSERT INTO busy VALUES (%s)", [random.Random(1).randbytes(50_000).hex()])
+        middle = (before + lsn(wal_position(relay.server))) // 2
+        writer.execute("INSERT INTO queue.short VALUES (%s, 1)", [topic])
+
+    relay.set(start_lsn=f"{middle >> 32:X}/{middle & 0xFFFFFFFF:X}", enabled=True)
+
+    assert values(delivered(relay, kafka, timeout=10)) == [b"1"]
 
 
 def test_a_transaction_that_makes_a_table_an_outbox_has_its_rows_sent(relay, kafka, topic):
