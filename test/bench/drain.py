@@ -83,6 +83,14 @@ class Run:
         return self.events / self.seconds
 
 
+@functools.cache
+def warm_broker(lab: Lab) -> None:
+    """Have its JVM compile the paths for batches with keys and headers. Call it before topics()."""
+    with lab.topics(1, 12) as topics:
+        for _ in range(6):
+            produce_directly(lab, Workload(lab.scaled(300_000), rows=1, partitions=12), topics)
+
+
 def warm_debezium(lab: Lab) -> None:
     """Have the JVM compile the paths for long and short transactions. Call it before topics()."""
     if "debezium" in lab.options.contenders and not lab.debezium_is_warm:

@@ -8,7 +8,7 @@ from statistics import median
 
 from . import contenders
 from .contenders import LABELS, MEMORY_LIMIT_MB, RELAYS, RELEASED
-from .drain import Run, Workload, drain, produce_directly, warm_debezium, warm_up
+from .drain import Run, Workload, drain, produce_directly, warm_broker, warm_debezium, warm_up
 from .lab import ROUND_TRIP_MS, Lab
 from .report import Report, number, spread
 
@@ -116,6 +116,7 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
     workloads = dict.fromkeys(lab.chosen(names), workload)
     if "one-at-a-time" in workloads:
         workloads["one-at-a-time"] = replace(workload, events=lab.scaled(_ONE_AT_A_TIME_EVENTS))
+    warm_broker(lab)
     warm_debezium(lab)
     with lab.topics(workload.topics, workload.partitions) as topics:
         runs = measure(lab, workloads, topics, repeats)

@@ -178,6 +178,7 @@ def between_two_frames(server, slot, timeout_ms):
 
 # The server sends nothing while it spills changes to disk, so it must spill few at a time.
 @pytest.mark.settings({"shared_preload_libraries": None, "logical_decoding_work_mem": "1MB"})
+@pytest.mark.unsanitized
 def test_a_huge_unrelated_transaction_causes_no_timeout(postgres):
     """From PostgreSQL 16 the server sends these keepalives even if the plugin does nothing."""
     allow_plugins(postgres)
