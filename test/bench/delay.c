@@ -41,6 +41,7 @@ carry(void *argument)
 	{
 		const Piece *oldest = given < taken ? &way->pieces[given % PIECES] : NULL;
 		int64_t left = oldest ? oldest->due - now_us() : 0;
+		struct timespec timeout = {.tv_nsec = left * 1000};
 		struct pollfd input = {.fd = way->from, .events = taken - given < PIECES ? POLLIN : 0};
 
 		if (oldest && left <= 0)
@@ -48,7 +49,7 @@ carry(void *argument)
 			open = send(way->to, oldest->data, oldest->size, MSG_NOSIGNAL) == oldest->size;
 			given++;
 		}
-		else if (ppoll(&input, 1, oldest ? &(struct timespec){.tv_nsec = left * 1000} : NULL, NULL))
+		else if (ppoll(&input, 1, oldest ? &timeout : NULL, NULL))
 		{
 			Piece *piece = &way->pieces[taken++ % PIECES];
 
