@@ -209,13 +209,12 @@ int gettimeofday(struct timeval *restrict time, void *restrict zone)
 
 
 class TestClock:
-    def test_setting_it_back_does_not_stretch_a_timeout(self, make_postgres, stage, topic):
-        if stage.installation.sanitize:
-            pytest.skip("the sanitizer needs LD_PRELOAD for itself")
+    def test_setting_it_back_does_not_stretch_a_timeout(self, make_postgres, topic):
         server = make_postgres(start=False)
         library = server.directory / "clock.so"
         run(["gcc", "-shared", "-fPIC", "-o", library, "-xc", "-"], stdin=CLOCK_SET_BACK)
-        server.launcher = [*server.launcher, "env", f"LD_PRELOAD={library}"]
+        after_any_sanitizer = 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"'
+        server.launcher = [*server.launcher, "sh", "-c", after_any_sanitizer, str(library)]
         server.start()
         relay = Relay(server, topic=topic).create()
         relay.pause()
