@@ -244,6 +244,9 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 	List *risks = NIL;
 	ListCell *cell;
 
+	/* The route was dropped, and pglsn_kafka.tables names the table: that is meant. */
+	if (route->automatic)
+		return NIL;
 	if (strcmp(template_print(route->topic), default_topic) == 0 &&
 		strcmp(old_topic, default_topic) != 0)
 		risks = add_loss(risks, table, "topic", old_topic);
