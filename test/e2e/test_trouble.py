@@ -447,7 +447,7 @@ def test_idle_topics_are_let_go(make_relay, private_kafka, topic):
     insert_numbers(relay, len(names), f"'{topic}-' || n")
     relay.flush(90)
 
-    cost = private_memory(sender) - before
+    cost = peak_private_memory(sender) - before
     wait_until(lambda: private_memory(sender) - before < cost / 2, 30, "the memory to come back")
     for deleted in admin.delete_topics(names).values():
         deleted.result()
