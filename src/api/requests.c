@@ -69,7 +69,8 @@ requests_view_or_fail(RelayView *view)
 	if (!requests_view(view))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("database \"%s\" is not relayed", get_database_name(MyDatabaseId)),
-				errhint("Add it to pglsn_kafka.databases and reload."));
+				errhint("Add it to pglsn_kafka.databases and reload. If it is there, "
+						"pglsn_kafka.check() says what is wrong."));
 }
 
 static RelayControl *

@@ -47,7 +47,7 @@ extern const char *check_setting(const char *name);
 /* Whether pglsn_kafka.databases has this name. */
 extern bool check_is_listed(const char *database);
 
-/* check_server.c */
+/* server.c */
 extern void check_preload(Check *check);
 extern void check_database(Check *check);
 extern void check_wal_level(Check *check);
@@ -56,7 +56,7 @@ extern void check_secrets(Check *check);
 extern void check_workers(Check *check);
 extern void check_http(Check *check);
 
-/* check_replication.c */
+/* replication.c */
 extern void check_wal_senders(Check *check);
 extern void check_login(Check *check);
 extern void check_plugin(Check *check);
@@ -64,7 +64,7 @@ extern void check_plugin_allowed(Check *check);
 extern void check_synchronous_standby(Check *check);
 extern void check_failover(Check *check);
 
-/* check_slots.c */
+/* slots.c */
 extern void check_free_slots(Check *check);
 extern void check_slot(Check *check);
 extern void check_start_lsn(Check *check);
@@ -72,16 +72,16 @@ extern void check_idle_timeout(Check *check);
 extern void check_retained_wal(Check *check);
 extern void check_orphaned_slots(Check *check);
 
-/* check_tables.c */
+/* tables.c */
 extern void check_tables(Check *check);
 extern void check_recorded_tables(Check *check);
 
-/* check_neighbours.c */
+/* neighbours.c */
 extern void check_version(Check *check);
 extern void check_privileges(Check *check);
 extern void check_publications(Check *check);
 
-/* check_delivery.c */
+/* delivery.c */
 extern void check_sender(Check *check);
 extern void check_brokers(Check *check);
 extern void check_dead_letters(Check *check);

@@ -101,7 +101,12 @@ check_plugin(Check *check)
 	else
 	{
 		slot_require_wal2json(check->slot ? "" : " # or set pglsn_kafka.decoder = native");
-		check_ok(check, "the output plugin wal2json is installed");
+		if (check->settings->decoder == DECODER_NATIVE)
+			check_warning(check, "SELECT pglsn_kafka.switch_decoder('native');",
+						  "pglsn_kafka.decoder is native, but slot \"%s\" still uses wal2json",
+						  check->slot_name);
+		else
+			check_ok(check, "the output plugin wal2json is installed");
 	}
 }
 

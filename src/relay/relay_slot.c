@@ -69,18 +69,43 @@ log_fallback(void)
 			errhint("Raise max_worker_processes and restart."));
 }
 
+/* One more worker mends whatever is wrong with the login, so the error says that too. */
+static Channel *
+fall_back_to_walsender(const char *plugin)
+{
+	MemoryContext context = CurrentMemoryContext;
+	Channel *volatile channel = NULL;
+
+	log_fallback();
+	PG_TRY();
+	{
+		channel = walsender_channel_open(plugin, settings_relay.conninfo, worker_idle);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		error->hint = psprintf("The native decoder needs no login once it has a background worker: "
+							   "raise max_worker_processes and restart.%s%s",
+							   error->hint ? " Otherwise: " : "", error->hint ? error->hint : "");
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	return channel;
+}
+
 Channel *
 relay_slot_open_channel(const char *plugin)
 {
-	if (strcmp(plugin, settings_plugin_name(DECODER_NATIVE)) == 0)
-	{
-		Channel *channel = decoder_channel_open(worker_idle, PLACE_PATIENCE_MS);
+	Channel *channel;
 
-		if (channel)
-			return channel;
-		log_fallback();
-	}
-	return walsender_channel_open(plugin, settings_relay.conninfo, worker_idle);
+	if (strcmp(plugin, settings_plugin_name(DECODER_NATIVE)) != 0)
+		return walsender_channel_open(plugin, settings_relay.conninfo, worker_idle);
+	channel = decoder_channel_open(worker_idle, PLACE_PATIENCE_MS);
+	return channel ? channel : fall_back_to_walsender(plugin);
 }
 
 static bool

@@ -210,3 +210,34 @@ def test_switch_decoder_leaves_another_tools_slot_alone(relay):
 
     assert "no slot" in refusal(relay, "SELECT pglsn_kafka.switch_decoder('native')").text
     assert relay.slot()["plugin"] == "pgoutput"
+
+
+def test_check_names_the_transaction_that_keeps_the_relay_stopped(relay):
+    relay.flush()
+    with relay.connect() as session, session.transaction():
+        session.execute("SELECT pglsn_kafka.switch_decoder('wal2json')")
+
+        assert f"process {session.info.backend_pid} " in findings(relay, "relay", "warning")
+    relay.flush()
+    assert findings(relay, "relay", "ok")
+
+
+@pytest.mark.settings({"pglsn_kafka.decoder": "wal2json"})
+def test_check_says_that_the_setting_alone_switches_no_slot(relay):
+    relay.flush()
+    relay.set(decoder="native")
+
+    relay.sql(re.search(r"SELECT [^;]*", findings(relay, "plugin", "warning"))[0])
+
+    relay.flush()
+    assert reader_type(relay) == "pglsn_kafka decoder"
+    assert findings(relay, "plugin", "ok")
+
+
+@pytest.mark.settings(NO_SPARE_WORKER)
+def test_a_refused_login_names_the_missing_worker_too(relay):
+    relay.set(conninfo="user=nobody")
+
+    error = relay.wait_state("blocked")["last_error"]
+
+    assert "conninfo" in error and "max_worker_processes" in error
