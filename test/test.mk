@@ -28,6 +28,10 @@ OUTER_DEFAULT_GOAL := $(.DEFAULT_GOAL)
 setup-%:
 	@$(TEST_ENV) $(TEST_DIR)/setup.sh $*
 
+pg-config-cassert:
+	@$(TEST_ENV) $(TEST_DIR)/setup.sh cassert >&2
+	@$(TEST_PYTHON) -m harness.cassert
+
 pg-config-%:
 	@$(TEST_ENV) $(TEST_DIR)/setup.sh demo >&2
 	@$(TEST_PYTHON) -m harness.conda $*
