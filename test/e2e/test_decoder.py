@@ -212,6 +212,7 @@ def test_switch_decoder_leaves_another_tools_slot_alone(relay):
     assert relay.slot()["plugin"] == "pgoutput"
 
 
+@pytest.mark.both_decoders
 def test_check_names_the_transaction_that_keeps_the_relay_stopped(relay):
     relay.flush()
     with relay.connect() as session, session.transaction():
@@ -222,6 +223,7 @@ def test_check_names_the_transaction_that_keeps_the_relay_stopped(relay):
     assert findings(relay, "relay", "ok")
 
 
+@pytest.mark.both_decoders
 @pytest.mark.settings({"pglsn_kafka.decoder": "wal2json"})
 def test_check_says_that_the_setting_alone_switches_no_slot(relay):
     relay.flush()
