@@ -72,7 +72,8 @@ struct Partition
 	uint32_t suspects; /* deliveries before the window may grow */
 	int failures;
 	int stalls;
-	bool withdrawn; /* its records were, in the open transaction */
+	uint64_t counted_in; /* the first commit of the last transaction that it was in */
+	bool withdrawn;		 /* its records were, in the open transaction */
 	Instant retry_at;
 };
 

@@ -9,6 +9,7 @@
 /* How long a transaction takes in more commits while there is a backlog. */
 #define FILL_US MILLISECONDS(200)
 #define FIRST_QUOTA 2000
+#define QUOTA_PER_PARTITION 32
 #define LARGE_COMMIT_BYTES ((size_t) 1024 * 1024)
 
 /* An open transaction hides all that follows it from consumers, so it waits no longer than this. */
@@ -126,8 +127,13 @@ admit_commit(Transactions *kafka_txn)
 		   record->message.id.commit_lsn == kafka_txn->last_commit)
 	{
 		chain_remove(&kafka_txn->waiting, &record->link);
-		dispatcher_admit(kafka_txn->dispatch, record);
 		kafka_txn->records++;
+		dispatcher_admit(kafka_txn->dispatch, record);
+		if (record->partition && record->partition->counted_in != kafka_txn->first_commit)
+		{
+			record->partition->counted_in = kafka_txn->first_commit;
+			kafka_txn->partitions++;
+		}
 	}
 }
 
@@ -148,7 +154,7 @@ open_transaction(Transactions *kafka_txn)
 	{
 		begin(kafka_txn, PHASE_FILLING);
 		kafka_txn->first_commit = kafka_txn->last_commit = record->message.id.commit_lsn;
-		kafka_txn->records = 0;
+		kafka_txn->records = kafka_txn->partitions = 0;
 		kafka_txn->trial_is_over = false;
 	}
 }
@@ -349,19 +355,28 @@ step_is_done(Transactions *kafka_txn)
 	return result == STEP_DONE;
 }
 
-static void
-end_commit(Transactions *kafka_txn)
+/*
+ * Reading can outrun Kafka, so a transaction is sized by how fast the last was delivered. But each
+ * partition costs a request and a marker however few its records, and fewer would be no quicker.
+ */
+static size_t
+next_quota(const Transactions *kafka_txn)
 {
 	const Dispatch *dispatch = kafka_txn->dispatch;
 	int64_t took = MAX(dispatch->now - kafka_txn->opened_at, FILL_US / 8);
+	size_t least = MAX(FIRST_QUOTA, kafka_txn->partitions * QUOTA_PER_PARTITION);
 
+	return MAX(kafka_txn->records * 2 * FILL_US / (size_t) took,
+			   dispatch->config->small_transactions ? 1 : least);
+}
+
+static void
+end_commit(Transactions *kafka_txn)
+{
 	kafka_txn->was_denied = false;
-	replies_add(dispatch->replies, &(Message){.type = MESSAGE_COMMITTED});
+	kafka_txn->quota = next_quota(kafka_txn);
+	replies_add(kafka_txn->dispatch->replies, &(Message){.type = MESSAGE_COMMITTED});
 	begin(kafka_txn, PHASE_IDLE);
-
-	/* Reading can outrun Kafka, so size the next by how fast this one was delivered. */
-	kafka_txn->quota = MAX(kafka_txn->records * 2 * FILL_US / (size_t) took,
-						   dispatch->config->small_transactions ? 1 : FIRST_QUOTA);
 }
 
 /*

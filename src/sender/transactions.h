@@ -54,6 +54,7 @@ typedef struct Transactions
 	uint64_t first_commit;
 	uint64_t last_commit;
 	size_t records;
+	size_t partitions; /* that its records were placed in at once */
 	Instant opened_at;
 	uint64_t sent_before; /* Dispatch.sent when it began */
 	Instant sending_since;

@@ -82,7 +82,8 @@ def payload_500kb(lab: Lab) -> Report:
 
 def topics_1000(lab: Lab) -> Report:
     lab.enlarge_debezium()
-    names = ("native", RELEASED["native"], "exactly-once", "wal2json", "debezium")
+    ours = ("native", "exactly-once")
+    names = (*ours, *(RELEASED[name] for name in ours), "wal2json", "debezium")
     return _compare(lab, Workload(150_000, rows=100, topics=1000), names)[0]
 
 
