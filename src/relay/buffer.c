@@ -11,7 +11,7 @@
 #define SENDER_OVERHEAD 640
 #define HEADER_OVERHEAD_FACTOR 8
 
-#define EPOCH_US MILLISECONDS(200)
+#define EPOCH_US MILLISECONDS(100)
 #define LEAST_RECENT_BYTES ((size_t) 16 * 1024 * 1024)
 
 static void *
