@@ -31,11 +31,15 @@ dispatcher_receive(Dispatch *dispatch, const RecordMessage *message)
 	return record;
 }
 
-void
+Partition *
 dispatcher_admit(Dispatch *dispatch, HeldRecord *record)
 {
+	Partition *partition;
+
 	topics_admit(&dispatch->topics, record);
+	partition = record->partition;
 	metadata_note_record(dispatch, record, true);
+	return partition;
 }
 
 void

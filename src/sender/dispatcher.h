@@ -13,7 +13,9 @@ extern void dispatcher_init(Dispatch *dispatch, const Config *config, Replies *r
 
 /* Holds a record, and begins to find out about its topic. */
 extern HeldRecord *dispatcher_receive(Dispatch *dispatch, const RecordMessage *message);
-extern void dispatcher_admit(Dispatch *dispatch, HeldRecord *record);
+
+/* Returns where it was placed. If that is NULL, it may have been rejected and freed. */
+extern Partition *dispatcher_admit(Dispatch *dispatch, HeldRecord *record);
 
 /* Takes the producers' reports. One for `own`, which is no event, only gets its outcome. */
 extern void dispatcher_poll(Dispatch *dispatch, const ProduceMessage *own);

@@ -126,12 +126,14 @@ admit_commit(Transactions *kafka_txn)
 	while ((record = RECORD_OF(kafka_txn->waiting.first)) &&
 		   record->message.id.commit_lsn == kafka_txn->last_commit)
 	{
+		Partition *partition;
+
 		chain_remove(&kafka_txn->waiting, &record->link);
 		kafka_txn->records++;
-		dispatcher_admit(kafka_txn->dispatch, record);
-		if (record->partition && record->partition->counted_in != kafka_txn->first_commit)
+		partition = dispatcher_admit(kafka_txn->dispatch, record);
+		if (partition && partition->counted_in != kafka_txn->first_commit)
 		{
-			record->partition->counted_in = kafka_txn->first_commit;
+			partition->counted_in = kafka_txn->first_commit;
 			kafka_txn->partitions++;
 		}
 	}
