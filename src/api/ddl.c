@@ -165,21 +165,27 @@ pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
 	statement = ((EventTriggerData *) fcinfo->context)->parsetree;
 	if (innermost)
 		innermost->followed = true;
+
+	/* A statement that works CONCURRENTLY commits on its way, and gets here without a snapshot. */
+	PushActiveSnapshot(GetTransactionSnapshot());
 	protect_triggers(statement);
 	if (!IsA(statement, DropStmt))
 		follow(statement, changed_tables());
+	PopActiveSnapshot();
 	PG_RETURN_VOID();
 }
 
 Datum
 pglsn_kafka_on_sql_drop(PG_FUNCTION_ARGS)
 {
-	if (CALLED_AS_EVENT_TRIGGER(fcinfo) && OidIsValid(sql_own_table("sources")))
-		tracking_follow(
-			recorded_among(sql_oids(sql("SELECT DISTINCT objid "
-										"FROM pg_event_trigger_dropped_objects() "
-										"WHERE classid = 'pg_class'::regclass ORDER BY 1"))),
-			TRACKING_DDL);
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !OidIsValid(sql_own_table("sources")))
+		PG_RETURN_VOID();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	tracking_follow(
+		recorded_among(sql_oids(sql("SELECT DISTINCT objid FROM pg_event_trigger_dropped_objects() "
+									"WHERE classid = 'pg_class'::regclass ORDER BY 1"))),
+		TRACKING_DDL);
+	PopActiveSnapshot();
 	PG_RETURN_VOID();
 }
 

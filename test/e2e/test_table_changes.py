@@ -1,5 +1,7 @@
 """DDL on relayed tables: no row is missed without a word."""
 
+from hashlib import sha224
+
 import pytest
 from observe import delivered, notices, own_headers, refusal, values
 
@@ -63,6 +65,22 @@ def test_partitions_come_and_go(play):
     )
 
     assert values(records) == numbers(7)
+
+
+def test_a_wide_partition_is_detached_concurrently(play):
+    """The statement ends without a snapshot, and a description this long is stored out of line."""
+    wide = ", ".join(f"ADD c{sha224(b'%d' % number).hexdigest()} int" for number in range(200))
+    records = play(
+        PARTITIONED
+        + f"""
+        ALTER TABLE queue.parts {wide};
+        INSERT INTO queue.parts (day, payload) VALUES (1, '1');
+        ALTER TABLE queue.parts DETACH PARTITION queue.day1 CONCURRENTLY;
+        INSERT INTO queue.day1 (day, payload) VALUES (1, 'after it is detached');
+        """
+    )
+
+    assert values(records) == numbers(1)
 
 
 def test_a_listed_table_is_followed_through_renames(play, relay):
