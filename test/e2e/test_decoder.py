@@ -219,8 +219,7 @@ def test_check_names_the_transaction_that_keeps_the_relay_stopped(relay):
         session.execute("SELECT pglsn_kafka.switch_decoder('wal2json')")
 
         assert f"process {session.info.backend_pid} " in findings(relay, "relay", "warning")
-    relay.flush()
-    assert findings(relay, "relay", "ok")
+    wait_until(lambda: findings(relay, "relay", "ok"), 30, "the relay to stream again")
 
 
 @pytest.mark.both_decoders
