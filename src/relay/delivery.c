@@ -171,17 +171,25 @@ note_commit(Delivery *delivery)
 }
 
 static NORETURN void
-take_failure(Delivery *delivery, const Failed *failed)
+take_failure(Delivery *delivery, Failed failed)
 {
-	RestartState *next = &worker_lock_control()->restart_state;
+	RestartState *next;
 
-	next->needs_person = failed->kind == FAILURE_FENCED;
-	next->needs_reload = failed->kind == FAILURE_COMMIT_TOO_LARGE;
-	next->small_transactions |= failed->kind == FAILURE_TOO_MANY_COMMITS;
-	if (failed->kind == FAILURE_FENCED || failed->kind == FAILURE_FENCED_OR_LATE)
+	if (failed.kind == FAILURE_FENCED && fencing_may_be_by_predecessor(&delivery->claim))
+	{
+		failed.kind = FAILURE_FENCED_OR_LATE;
+		failed.hint =
+			bytes_of("This server has just taken over, so that may have been the old "
+					 "primary. The relay goes on unless another has claimed the position.");
+	}
+	next = &worker_lock_control()->restart_state;
+	next->needs_person = failed.kind == FAILURE_FENCED;
+	next->needs_reload = failed.kind == FAILURE_COMMIT_TOO_LARGE;
+	next->small_transactions |= failed.kind == FAILURE_TOO_MANY_COMMITS;
+	if (failed.kind == FAILURE_FENCED || failed.kind == FAILURE_FENCED_OR_LATE)
 		next->pause_ms = FENCED_PAUSE_MS;
 	shared_unlock();
-	sender_link_raise(&delivery->link, failed);
+	sender_link_raise(&delivery->link, &failed);
 }
 
 static bool
@@ -242,7 +250,7 @@ take(Delivery *delivery, const Message *message)
 			take_broker(delivery, &message->broker);
 			return true;
 		case MESSAGE_FAILED:
-			take_failure(delivery, &message->failed);
+			take_failure(delivery, message->failed);
 		default:
 			return delivery->exactly_once && take_for_transactions(delivery, message);
 	}

@@ -8,6 +8,9 @@
 #include "server/history.h"
 #include "server/sql.h"
 
+/* Several times as long as a sender goes on asking for the id. */
+#define HANDOVER_US SECONDS(60)
+
 static void
 send_position(const Claim *claim, SenderLink *link, MessageType type, XLogRecPtr commit_lsn)
 {
@@ -38,6 +41,13 @@ fencing_note_commit(Claim *claim)
 	Assert(claim->offered_lsn > claim->commit_lsn);
 	claim->commit_lsn = claim->offered_lsn;
 	claim->offered_lsn = InvalidXLogRecPtr;
+	claim->committed_at = clock_now();
+}
+
+bool
+fencing_may_be_by_predecessor(const Claim *claim)
+{
+	return claim->committed_at - worker_control()->restart_state.took_over_at < HANDOVER_US;
 }
 
 static const char *
@@ -123,6 +133,12 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 	file->claims[1] = position.claim;
 	file->delivered = Max(file->delivered, reached + 1);
 	position_file_write(file);
+	if (position.version && position.timeline < compat_timeline())
+	{
+		worker_lock_control()->restart_state.took_over_at = clock_now();
+		shared_unlock();
+	}
+	claim->committed_at = clock_now();
 	send_position(claim, link, MESSAGE_CLAIM, reached);
 	sender_link_await(link, MESSAGE_COMMITTED, &reply, worker_idle);
 	if (start->installation.take_over)

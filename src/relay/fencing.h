@@ -14,6 +14,7 @@ typedef struct Claim
 	XLogRecPtr commit_lsn;	/* of the position in Kafka */
 	XLogRecPtr offered_lsn; /* of the one in the open transaction, or invalid */
 	XLogRecPtr stored_lsn;
+	Instant committed_at; /* when the id was last known to be ours */
 } Claim;
 
 /*
@@ -26,5 +27,12 @@ extern void fencing_take(Claim *claim, SenderLink *link, Start *start);
 extern void fencing_offer(Claim *claim, SenderLink *link, XLogRecPtr commit_lsn,
 						  XLogRecPtr stored_lsn);
 extern void fencing_note_commit(Claim *claim);
+
+/*
+ * Whether the id may have been lost to the server that this one replaced. To look and to take are
+ * two steps, so a relay that looked before our first claim can take the id after it. It then reads
+ * that claim and stands down, and nobody would publish unless we tried again.
+ */
+extern bool fencing_may_be_by_predecessor(const Claim *claim);
 
 #endif

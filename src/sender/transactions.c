@@ -61,11 +61,16 @@ fail(Transactions *kafka_txn, FailureKind kind, const char *reason)
 	Failure *failure = kafka_txn->dispatch->failure;
 	bool fenced = producer_is_fenced(member_of(kafka_txn)->producer);
 
+	if (failure_is_set(failure))
+		return;
 	if (fenced && !is_overdue(kafka_txn))
+	{
 		failure_set(failure, FAILURE_FENCED,
 					"After a failover that is as it should be. If this server is the one to "
 					"publish, stop the other and call pglsn_kafka.reset_slot().",
 					"the relay was fenced: another producer has taken its transactional id");
+		failure->detail = producer_fatal_error(member_of(kafka_txn)->producer);
+	}
 	else
 		failure_set(failure, fenced ? FAILURE_FENCED_OR_LATE : kind, NULL,
 					"a Kafka transaction %s: %s", is_overdue(kafka_txn) ? "timed out" : "failed",

@@ -17,6 +17,7 @@
 #include "storage/lwlock.h"
 
 #include "common/broker_stats.h"
+#include "common/clock.h"
 #include "server/row.h"
 
 #define SHARED_MAX_RELAYS 256
@@ -118,6 +119,7 @@ typedef struct RestartState
 	bool made_progress;
 	int pause_ms;			 /* least time before the next start */
 	bool small_transactions; /* exactly_once: one held too many commits for its timeout */
+	Instant took_over_at;	 /* exactly_once: when one claimed the id from an earlier timeline */
 	uint32 logged_hash;		 /* the last problem logged, and when */
 	TimestampTz logged_at;
 } RestartState;

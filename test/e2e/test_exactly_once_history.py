@@ -185,3 +185,25 @@ def test_a_promoted_server_fences_the_old_primary_for_good(relay, kafka, topic):
     sent += deliver(promoted)
     assert promoted.stats()["errors"] == 0
     assert values_in(kafka, topic) == sent
+
+
+@pytest.mark.min_pg(17)
+def test_a_promoted_server_outlasts_an_old_primary_that_was_just_starting(
+    make_proxied_relay, proxy, strict_kafka, topic
+):
+    """The old relay looks before the promotion, and its request for the id arrives after it."""
+    relay = make_proxied_relay()
+    standby = relay.server.make_standby()
+    sent = deliver(relay)
+    wait_slot_synced(relay.server, standby, relay.stats()["slot"])
+    standby.wait_replay(relay.server)
+    promoted = relay_on(standby, relay)
+    with proxy.late_init(lambda: relay.sql("SELECT pglsn_kafka.restart()")):
+        standby.promote()
+        sent += deliver(promoted)
+
+    relay.emit(5)
+    relay.wait_state("blocked", "reset_slot()")
+    sent += deliver(promoted)
+    assert "fenced" in promoted.stats()["last_error"]
+    assert values_in(strict_kafka, topic) == sent

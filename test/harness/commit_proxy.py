@@ -1,11 +1,11 @@
-"""A proxy in front of one broker that can lose the commit of a Kafka transaction."""
+"""A proxy in front of one broker that can lose or delay the steps of a Kafka transaction."""
 
 import socket
 import struct
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 from .kafka import Kafka
@@ -14,6 +14,7 @@ from .ports import free_port, release_port
 LISTENER = "PROXIED"
 POISON = b"a-poisoned-payload"  # it is garbled on the way, so the broker finds its batch corrupt
 _PRODUCE = 0
+_INIT_PRODUCER_ID = 22
 _END_TRANSACTION = 26
 
 
@@ -30,6 +31,7 @@ class CommitProxy:
         self.lost = threading.Event()
         self.produce_delay = 0.0  # seconds for each request
         self.largest_request = 0  # of those that produce, in bytes
+        self._hold: threading.Barrier | None = None
         self._clients: list[socket.socket] = []
         self._listener = socket.create_server(("127.0.0.1", self._port))
         threading.Thread(target=self._accept, daemon=True).start()
@@ -41,6 +43,18 @@ class CommitProxy:
         while self._clients:
             _shut(self._clients.pop())
         self.lost.clear()
+
+    @contextmanager
+    def late_init(self, cause: Callable[[], object]) -> Iterator[None]:
+        """The request for a transactional id that this causes reaches the broker only on exit."""
+        hold = self._hold = threading.Barrier(2, timeout=120)
+        cause()
+        hold.wait()
+        try:
+            yield
+        finally:
+            hold.wait()
+        hold.wait()
 
     def close(self) -> None:
         _shut(self._listener)
@@ -68,10 +82,16 @@ class CommitProxy:
                 if api == _PRODUCE:
                     time.sleep(self.produce_delay)
                     self.largest_request = max(self.largest_request, len(request))
+                if hold := api == _INIT_PRODUCER_ID and self._hold:
+                    self._hold = None
+                    hold.wait()  # it has come
+                    hold.wait()  # it may go on
                 if lose != "request":
                     broker.sendall(request.replace(POISON, POISON.upper()))
                     if not (response := next(responses, None)):
                         return
+                if hold:
+                    hold.wait()  # it is answered
                 if lose:
                     self.lost.set()
                     for _ in requests:
