@@ -440,6 +440,12 @@ def test_idle_topics_are_let_go(make_relay, private_kafka, topic):
     admin = private_kafka.admin()
     for made in admin.create_topics([NewTopic(name, 1) for name in names]).values():
         made.result()
+
+    # Were some slow to come up, a second producer would send to those, and may keep that few.
+    producer = private_kafka.producer()
+    for name in names:
+        producer.produce(name, b"ready?")
+    assert producer.flush(120) == 0
     relay = make_relay(kafka_options="topic.metadata.refresh.interval.ms=5000")
     sender = relay.sender_pid()
     before = private_memory(sender)
