@@ -186,7 +186,7 @@ typedef enum FailureKind
 	FAILURE_OPTIONS,
 	FAILURE_POSITION_TOPIC, /* it exists, and is not fit for the purpose */
 	FAILURE_FENCED,
-	FAILURE_FENCED_OR_LATE,	  /* a broker ends an overdue transaction the way it fences */
+	FAILURE_FENCED_OR_LATE,	  /* perhaps only by a timeout, or by a deposed relay */
 	FAILURE_COMMIT_TOO_LARGE, /* for transaction.timeout.ms */
 	FAILURE_TOO_MANY_COMMITS  /* likewise */
 } FailureKind;

@@ -441,7 +441,7 @@ def test_idle_topics_are_let_go(make_relay, private_kafka, topic):
     for made in admin.create_topics([NewTopic(name, 1) for name in names]).values():
         made.result()
 
-    # Were some slow to come up, a second producer would send to those, and may keep that few.
+    # Topics that come up late would go through a second producer, which keeps their handles.
     producer = private_kafka.producer()
     for name in names:
         producer.produce(name, b"ready?")
