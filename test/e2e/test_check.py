@@ -33,6 +33,11 @@ def problems(server):
     return [row for row in check(server) if row["status"] != "ok"]
 
 
+def wait_for_no_problems(server):
+    """A relay that has just been started again is a finding until a broker has answered it."""
+    wait_until(lambda: not problems(server), 30, lambda: f"no findings: {problems(server)}")
+
+
 def follow(server, finding):
     server.psql(finding["hint"])
     server.reload()
@@ -173,7 +178,7 @@ def test_a_forgotten_restart(relay):
     follow(relay.server, find(relay.server, "settings", "error", "ALTER DATABASE"))
 
     relay.flush()
-    assert problems(relay.server) == []
+    wait_for_no_problems(relay.server)
 
 
 @pytest.mark.settings(NO_SPARE_WORKER)
@@ -379,7 +384,7 @@ def test_orphaned_slots(relay):
     rows = check(server)
     for name in ("custom", "pglsn_kafka_old"):
         follow(server, find(server, "orphaned_slots", "warning", f'"{name}"', rows))
-    assert problems(server) == []
+    wait_for_no_problems(server)
 
 
 def test_dead_letters_waiting(relay):
