@@ -105,6 +105,11 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_skip_topic';
 CREATE FUNCTION pglsn_kafka.switch_decoder(decoder text) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_switch_decoder';
 
+---- Outboxes
+
+CREATE FUNCTION pglsn_kafka.suppress() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_suppress';
+
 ---- Privileges. ALTER DEFAULT PRIVILEGES may have granted the schema and the new objects to anyone.
 
 DO $$
@@ -123,8 +128,8 @@ BEGIN
     LOOP
         EXECUTE format('REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s CASCADE', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.guard(), pglsn_kafka.read_stats(), '
-                       'pglsn_kafka.skip_topic(text), pglsn_kafka.switch_decoder(text) FROM %s',
-                       grantee);
+                       'pglsn_kafka.skip_topic(text), pglsn_kafka.switch_decoder(text), '
+                       'pglsn_kafka.suppress() FROM %s', grantee);
     END LOOP;
 END
 $$;

@@ -72,16 +72,20 @@ emit_forget(void)
 }
 
 void
-emit_record(const Record *record)
+emit_message(const char *prefix, Bytes message)
 {
-	Bytes message =
-		wal_message_wrap(sealer.version, seal_for(&sealer, GetTopTransactionId()), record);
-
-	compat_log_message(sealer.prefix, message.data, message.length, true);
-	wakeup_note_event();
+	compat_log_message(prefix, message.data, message.length, true);
 	if (!last_message_end)
 		RegisterSubXactCallback(separate_from_next_row, NULL);
 	last_message_end = XactLastRecEnd;
+}
+
+void
+emit_record(const Record *record)
+{
+	emit_message(sealer.prefix, wal_message_wrap(sealer.version,
+												 seal_for(&sealer, GetTopTransactionId()), record));
+	wakeup_note_event();
 }
 
 Bytes

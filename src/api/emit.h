@@ -26,6 +26,9 @@
 extern void emit_prepare(const char *function, int level);
 extern void emit_record(const Record *record);
 
+/* A logical message that keeps its place among the transaction's rows. */
+extern void emit_message(const char *prefix, Bytes message);
+
 /* Call when this transaction has changed the installation. */
 extern void emit_forget(void);
 

@@ -270,7 +270,7 @@ take_row(StreamReader *reader, Change *change)
 	learn_commit(reader);
 
 	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
-	if (!advance(reader, change->lsn) && !router_is_own(change->row.shape))
+	if ((!advance(reader, change->lsn) || reader->suppressed) && !router_is_own(change->row.shape))
 		return;
 	switch (router_route(reader->router, &change->row, &record, &source))
 	{
@@ -293,6 +293,11 @@ take_message(StreamReader *reader, const Change *change)
 	Record record;
 
 	learn_commit(reader);
+	if (message.length > 0 && message.data[0] == SEAL_SUPPRESSION)
+	{
+		reader->suppressed |= bytes_equal(message, seal_suppression(&reader->sealer, reader->xid));
+		return;
+	}
 	is_new = wal_message_has_seal(message, seal_for(&reader->sealer, reader->xid));
 	if (is_new && message.data[0] != reader->sealer.version)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
@@ -316,6 +321,7 @@ take(StreamReader *reader, Change *change)
 			reader->commit_lsn = change->lsn;
 			reader->commit_time = change->commit_time;
 			reader->xid = change->xid;
+			reader->suppressed = false;
 			reader->id =
 				(EventId){change->lsn, InvalidXLogRecPtr, history_of_commit(change->lsn), 0};
 			return;

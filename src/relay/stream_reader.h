@@ -30,6 +30,7 @@ typedef struct StreamReader
 	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */
 	TimestampTz commit_time;
 	TransactionId xid;
+	bool suppressed;	  /* its later rows are not events */
 	EventId id;			  /* of the last row or message */
 	EventId resume_after; /* an earlier stream gave all up to this */
 } StreamReader;

@@ -96,3 +96,15 @@ seal_for(Sealer *sealer, TransactionId xid)
 	sealer->xid = full;
 	return sealer->seal;
 }
+
+Bytes
+seal_suppression(const Sealer *sealer, TransactionId xid)
+{
+	char *mark = palloc(1 + WAL_MESSAGE_SEAL_SIZE);
+
+	mark[0] = SEAL_SUPPRESSION;
+	sign_in_hex(sealer,
+				psprintf("suppress " UINT64_FORMAT, U64FromFullTransactionId(with_epoch(xid))),
+				mark + 1);
+	return (Bytes){mark, 1 + WAL_MESSAGE_SEAL_SIZE};
+}

@@ -36,4 +36,11 @@ extern void seal_init_version_1(Sealer *sealer, const uint8 *secret);
  */
 extern const char *seal_for(Sealer *sealer, TransactionId xid);
 
+/*
+ * The whole message of suppress() in that transaction: SEAL_SUPPRESSION and an HMAC of its own, so
+ * that the seal of an event cannot be made into one. Only version 2 has it.
+ */
+#define SEAL_SUPPRESSION 'S'
+extern Bytes seal_suppression(const Sealer *sealer, TransactionId xid);
+
 #endif

@@ -22,6 +22,7 @@ FOR_SUPERUSERS = {
     "skip(text)": "skip('none')",
     "skip_topic(text)": "skip_topic('none')",
     "switch_decoder(text)": "switch_decoder('native')",
+    "suppress()": "suppress()",
     "reset_slot()": "reset_slot()",
     "drop_slot()": "drop_slot()",
     "retry_dead_letters(text[])": "retry_dead_letters()",
