@@ -1,5 +1,6 @@
 /*
- * backfill(): reads a table with the caller's rights and writes its rows to the WAL as records.
+ * backfill(): reads a table or view with the caller's rights and writes its rows to the WAL as
+ * records.
  */
 #include "postgres.h"
 
@@ -13,15 +14,15 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "api/backfill_order.h"
 #include "api/emit.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
 #include "route/mapping.h"
 #include "server/encoding.h"
+#include "server/fixed_settings.h"
 #include "server/printer.h"
-#include "server/sql.h"
-#include "server/value.h"
 
 #define BATCH_ROWS 500
 #define ROWS_PER_NOTICE 100000
@@ -39,6 +40,7 @@ typedef struct Backfill
 {
 	MemoryContext context;
 	MemoryContext row_context;
+	const Description *source;
 	const char *name;
 	List *patterns;
 	int column_count;
@@ -47,6 +49,18 @@ typedef struct Backfill
 	List *parts;
 	int64 rows;
 } Backfill;
+
+static Route *
+route_of(const Backfill *backfill, const List *lineage)
+{
+	const Description *view;
+
+	if (!backfill->source->query)
+		return rules_resolve(lineage, backfill->patterns, backfill->columns,
+							 backfill->column_count);
+	view = sources_recorded(backfill->source->table.oid);
+	return view ? sources_view_route(view, backfill->patterns) : NULL;
+}
 
 static Part *
 part_for(Backfill *backfill, Oid table)
@@ -62,11 +76,13 @@ part_for(Backfill *backfill, Oid table)
 			return lfirst(cell);
 	caller = MemoryContextSwitchTo(backfill->context);
 	lineage = sources_lineage(table);
-	if (!(route = rules_resolve(lineage, backfill->patterns, backfill->columns,
-								backfill->column_count)))
+	if (!(route = route_of(backfill, lineage)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table \"%s\" is not relayed", get_rel_name(table)),
-				errhint("Add it to pglsn_kafka.tables, or call pglsn_kafka.add_route()."));
+				errmsg("%s \"%s\" is not relayed", description_noun(backfill->source),
+					   get_rel_name(table)),
+				sources_is_relayed(backfill->source, backfill->patterns)
+					? errhint("Its rows are sent through a view. Pass the name of that.")
+					: errhint("Add it to pglsn_kafka.tables, or call pglsn_kafka.add_route()."));
 	part = palloc0(sizeof(Part));
 	part->shape.lineage = &((Description *) linitial(lineage))->table;
 	part->shape.column_count = backfill->column_count;
@@ -77,7 +93,7 @@ part_for(Backfill *backfill, Oid table)
 	return part;
 }
 
-/* The query's first column is tableoid. */
+/* The query's first column is tableoid, or a view's own OID. */
 static void
 learn_columns(Backfill *backfill, TupleDesc descriptor)
 {
@@ -116,37 +132,44 @@ send_row(Backfill *backfill, HeapTuple tuple, TupleDesc descriptor)
 							   (long long) backfill->rows));
 }
 
-/* Values print under the relay's settings, while the condition runs under the caller's. */
-static void
-send_batch(Backfill *backfill, SPITupleTable *batch)
+/*
+ * Values print under the relay's settings, and a view is computed under them. A table's condition
+ * runs under the caller's.
+ */
+static bool
+send_batch(Backfill *backfill, Portal cursor)
 {
-	MemoryContext caller = MemoryContextSwitchTo(backfill->row_context);
-	int level = NewGUCNestLevel();
+	int level = backfill->source->query ? fixed_settings_push(true) : 0;
+	SPITupleTable *batch;
+	uint64 count;
 
-	for (int i = 0; value_settings[i][0]; i++)
-		set_config_option(value_settings[i][0], value_settings[i][1], PGC_USERSET, PGC_S_SESSION,
-						  GUC_ACTION_SAVE, true, 0, false);
-	for (uint64 i = 0; i < batch->numvals; i++)
+	SPI_cursor_fetch(cursor, true, BATCH_ROWS);
+	batch = SPI_tuptable;
+	count = batch->numvals;
+	if (!backfill->source->query)
+		level = fixed_settings_push(false);
+	MemoryContextSwitchTo(backfill->row_context);
+	for (uint64 i = 0; i < count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
 		send_row(backfill, batch->vals[i], batch->tupdesc);
 		MemoryContextReset(backfill->row_context);
 	}
 	AtEOXact_GUC(true, level);
-	MemoryContextSwitchTo(caller);
+	MemoryContextSwitchTo(backfill->context);
+	SPI_freetuptable(batch);
+	return count > 0;
 }
 
 static char *
-build_query(Oid table, const char *name, const char *condition)
+build_query(const Backfill *backfill, const char *condition)
 {
-	const char *order = sql_value(sql(
-		"SELECT string_agg(quote_ident(attname), ', ' ORDER BY n) "
-		"FROM pg_constraint, unnest(conkey) WITH ORDINALITY k (number, n), pg_attribute "
-		"WHERE conrelid = $1::oid AND contype = 'p' AND attrelid = conrelid AND attnum = number",
-		OID_TEXT(table)));
-	char *query =
-		psprintf("SELECT tableoid, * FROM %s%s WHERE (%s\n)",
-				 get_rel_relkind(table) == RELKIND_RELATION ? "ONLY " : "", name, condition);
+	Oid table = backfill->source->table.oid;
+	const char *order = backfill_order_of(table);
+	char *query = psprintf(
+		"SELECT %s, * FROM %s%s WHERE (%s\n)",
+		backfill->source->query ? psprintf("%u::pg_catalog.oid", table) : "tableoid",
+		get_rel_relkind(table) == RELKIND_RELATION ? "ONLY " : "", backfill->name, condition);
 	List *statements = raw_parser(query, RAW_PARSE_DEFAULT);
 	SelectStmt *select = (SelectStmt *) linitial_node(RawStmt, statements)->stmt;
 
@@ -164,32 +187,28 @@ pglsn_kafka_backfill(PG_FUNCTION_ARGS)
 	Oid table = PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0);
 	const char *condition = PG_ARGISNULL(1) ? "true" : text_to_cstring(PG_GETARG_TEXT_PP(1));
 	const Description *source = sources_describe(table);
-	Backfill backfill = {0};
+	Backfill backfill = {.source = source};
 	Portal cursor;
 
 	if (!source)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("the source is not a table"),
-				errhint("Pass the name of a relayed table."));
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("the source is not a table or an ordinary view"),
+				errhint("Pass the name of a relayed table or view."));
 	encoding_init();
 	backfill.name = quote_qualified_identifier(source->table.schema, source->table.name);
 	backfill.patterns = tracking_patterns();
 	SPI_connect();
 	backfill.context = CurrentMemoryContext;
 	backfill.row_context = AllocSetContextCreate(backfill.context, "row", ALLOCSET_DEFAULT_SIZES);
-	cursor = SPI_cursor_open_with_args(NULL, build_query(table, backfill.name, condition), 0, NULL,
-									   NULL, NULL, false, CURSOR_OPT_NO_SCROLL);
+	cursor = SPI_cursor_open_with_args(NULL, build_query(&backfill, condition), 0, NULL, NULL, NULL,
+									   false, CURSOR_OPT_NO_SCROLL);
 	MemoryContextSwitchTo(backfill.context);
 	learn_columns(&backfill, cursor->tupDesc);
 	part_for(&backfill, table);
 	emit_prepare("backfill()", ERROR);
-	for (SPI_cursor_fetch(cursor, true, BATCH_ROWS); SPI_processed > 0;
-		 SPI_cursor_fetch(cursor, true, BATCH_ROWS))
-	{
-		SPITupleTable *batch = SPI_tuptable;
-
-		send_batch(&backfill, batch);
-		SPI_freetuptable(batch);
-	}
+	backfill_order_warn(source);
+	while (send_batch(&backfill, cursor))
+		continue;
 	SPI_cursor_close(cursor);
 	SPI_finish();
 	PG_RETURN_INT64(backfill.rows);

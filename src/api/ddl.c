@@ -62,7 +62,7 @@ static List *
 recorded_in(Oid schema)
 {
 	return recorded_among(sql_oids(sql("SELECT oid FROM pg_class WHERE relnamespace = $1::oid "
-									   "AND relkind IN ('r', 'p') ORDER BY 1",
+									   "AND relkind IN ('r', 'p', 'v') ORDER BY 1",
 									   OID_TEXT(schema))));
 }
 
@@ -92,9 +92,33 @@ follow_schema(const char *name)
 	tracking_follow(tables, TRACKING_DDL);
 }
 
-static void
-follow(const Node *statement, const List *tables)
+/* The views that a statement may change with no word to the hooks. */
+static List *
+redefined_views(const Node *statement)
 {
+	const RangeVar *name = IsA(statement, ViewStmt)	  ? ((const ViewStmt *) statement)->view
+						   : IsA(statement, RuleStmt) ? ((const RuleStmt *) statement)->relation
+													  : NULL;
+
+	if (name)
+		return list_make1_oid(RangeVarGetRelid(name, NoLock, true));
+	if (IsA(statement, AlterEnumStmt) && ((const AlterEnumStmt *) statement)->oldVal)
+		return sql_oids(
+			sql("SELECT relid FROM pglsn_kafka.sources WHERE description ? 'query' ORDER BY 1"));
+	return NIL;
+}
+
+static bool
+may_redefine_views(const Node *statement)
+{
+	return IsA(statement, ViewStmt) || IsA(statement, RuleStmt) || IsA(statement, AlterEnumStmt);
+}
+
+static void
+follow(const Node *statement, const List *changed)
+{
+	List *tables = list_concat_unique_oid(list_copy(changed), redefined_views(statement));
+
 	if (new_schema_name(statement))
 		follow_schema(new_schema_name(statement));
 	else
@@ -136,9 +160,10 @@ protect_triggers(const Node *statement)
 static List *
 changed_tables(void)
 {
-	List *named = sql_oids(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
-							   "WHERE object_type IN ('table', 'table column') "
-							   "AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1"));
+	List *named =
+		sql_oids(sql("SELECT objid FROM pg_event_trigger_ddl_commands() "
+					 "WHERE object_type IN ('table', 'table column', 'view', 'view column') "
+					 "AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1"));
 	List *others = innermost ? list_difference_oid(innermost->relations, named) : NIL;
 	ListCell *cell;
 
@@ -148,7 +173,8 @@ changed_tables(void)
 	{
 		char kind = get_rel_relkind(lfirst_oid(cell));
 
-		if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
+		if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE ||
+			 kind == RELKIND_VIEW) &&
 			get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_TEMP)
 			named = lappend_oid(named, lfirst_oid(cell));
 	}
@@ -218,7 +244,8 @@ access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argu
 static void
 catch_up(const Node *statement, List *relations)
 {
-	if ((!relations && !new_schema_name(statement)) || !OidIsValid(sql_own_table("sources")) ||
+	if ((!relations && !new_schema_name(statement) && !may_redefine_views(statement)) ||
+		!OidIsValid(sql_own_table("sources")) ||
 		(creating_extension && CurrentExtensionObject == get_extension_oid(EXTENSION_NAME, false)))
 		return;
 	PushActiveSnapshot(GetTransactionSnapshot());

@@ -66,7 +66,7 @@ access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argu
 	innermost->awaits_view = false;
 	if (!OidIsValid(sql_own_table("sources")))
 		return;
-	view = sources_describe_view(view_behind(object));
+	view = sources_describe_matview(view_behind(object));
 	if (!view || rules_missing_column(view->columns, view->column_count))
 		return;
 	sources_record(view->table.oid, view);

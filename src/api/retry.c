@@ -10,10 +10,11 @@
 #include "utils/memutils.h"
 
 #include "api/emit.h"
+#include "api/held_rows.h"
 #include "api/requests.h"
 #include "server/sql.h"
 #include "route/headers.h"
-#include "route/mapping.h"
+#include "route/evaluation.h"
 #include "route/record_rules.h"
 #include "server/compat.h"
 #include "server/history.h"
@@ -81,12 +82,25 @@ is_unedited(const char *json, Bytes raw)
 	return strcmp(json, DatumGetCString(DirectFunctionCall1(jsonb_out, stored))) == 0;
 }
 
+static Bytes
+with_original_id(Bytes headers, Bytes id)
+{
+	StringInfoData all;
+
+	initStringInfo(&all);
+	if (headers.length > 0)
+		appendBinaryStringInfo(&all, headers.data, (int) headers.length);
+	headers_add(&all, bytes_of(HEADER_ORIGINAL_ID), id);
+	return packed_bytes(&all);
+}
+
 static void
 retry(char **letter)
 {
 	Record record = RECORD_INIT;
 	Bytes raw = value_from_hex(bytes_of(letter[RAW_HEADERS]));
 	StringInfoData headers;
+	Bytes first_id;
 
 	record.source = emit_utf8(bytes_of(letter[SOURCE]));
 	record.topic = emit_utf8(bytes_of(letter[TOPIC]));
@@ -101,11 +115,16 @@ retry(char **letter)
 		appendBinaryStringInfo(&headers, raw.data, (int) raw.length);
 	else
 		mapping_add_headers(&record, &headers, emit_utf8(bytes_of(letter[HEADERS])));
+	record.headers = packed_bytes(&headers);
+	first_id = headers_find(record.headers, HEADER_ORIGINAL_ID);
+	if (headers_find(record.headers, HEADER_HELD_ROW).data &&
+		!held_rows_evaluate(letter[SOURCE], &record))
+		return;
 
 	/* After several retries it still names the first. */
-	if (!headers_contain(packed_bytes(&headers), HEADER_ORIGINAL_ID))
-		headers_add(&headers, bytes_of(HEADER_ORIGINAL_ID), bytes_of(letter[EVENT_ID]));
-	record.headers = packed_bytes(&headers);
+	if (!headers_find(record.headers, HEADER_ORIGINAL_ID).data)
+		record.headers =
+			with_original_id(record.headers, first_id.data ? first_id : bytes_of(letter[EVENT_ID]));
 	record_finish(&record);
 	emit_record(&record);
 }

@@ -20,6 +20,7 @@
 #include "server/sql.h"
 #include "catalog/tracking.h"
 #include "catalog/rules.h"
+#include "catalog/view_query.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_add_route);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_route);
@@ -38,6 +39,16 @@ claim_for_route(Oid table)
 	/* This keeps out DDL, and so new partitions, but not writers. */
 	LockRelationOid(table, ShareUpdateExclusiveLock);
 	find_all_inheritors(table, ShareUpdateExclusiveLock, NULL);
+}
+
+static void
+claim_table_behind(Oid source)
+{
+	const Description *view = sources_describe(source);
+	Oid table = view && view->query ? view_query_describe(view)->table : InvalidOid;
+
+	if (OidIsValid(table))
+		claim_for_route(table);
 }
 
 static Oid
@@ -63,8 +74,10 @@ argument(FunctionCallInfo fcinfo, int number, PGFunction output)
 Datum
 pglsn_kafka_add_route(PG_FUNCTION_ARGS)
 {
-	const char *table = OID_TEXT(source_argument(fcinfo));
+	Oid source = source_argument(fcinfo);
+	const char *table = OID_TEXT(source);
 
+	claim_table_behind(source);
 	if (PG_ARGISNULL(1) || PG_ARGISNULL(2))
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("a route needs a topic and a payload column"),
@@ -111,8 +124,7 @@ validate_route(Oid table)
 		ereport(
 			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			errmsg("\"%s\" cannot have a route", get_rel_name(table) ? get_rel_name(table) : ""),
-			errhint("Route an ordinary or partitioned table of your own that is not "
-					"temporary."));
+			errhint("Route a table or an ordinary view of your own that is not temporary."));
 	if (description->route)
 		route_validate(description->route, description);
 }
@@ -138,7 +150,10 @@ pglsn_kafka_on_route_change(PG_FUNCTION_ARGS)
 	foreach(cell, tables)
 		claim_for_route(lfirst_oid(cell));
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+	{
+		claim_table_behind(llast_oid(tables));
 		validate_route(llast_oid(tables));
+	}
 	tracking_follow(tables, TRACKING_ROUTE);
 	requests_after_commit(AFTER_COMMIT_NUDGE);
 	return PointerGetDatum(NULL);

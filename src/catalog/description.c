@@ -87,6 +87,8 @@ route_parse(const char *json)
 			route->topic = parse_topic(string_of(value));
 		else if (JSON_IS(name, "automatic"))
 			route->automatic = JSON_IS(value, "true");
+		else if (JSON_IS(name, "of_view"))
+			route->of_view = JSON_IS(value, "true");
 		for (int role = 0; role < ROLE_COUNT; role++)
 			if (bytes_equal(name, bytes_of(route_role_fields[role])))
 				route->columns[role] = string_of(value);
@@ -150,6 +152,82 @@ parse_former_names(JsonScan *scan, Description *description)
 	}
 }
 
+static List *
+parse_inputs(JsonScan *scan)
+{
+	List *inputs = NIL;
+
+	json_open(scan, '[');
+	while (json_next_element(scan))
+	{
+		ViewInput *input = palloc0(sizeof(ViewInput));
+		Bytes name;
+
+		json_open(scan, '{');
+		while (json_next_member(scan, &name))
+		{
+			Bytes value = json_value(scan);
+
+			if (JSON_IS(name, "name"))
+				input->name = string_of(value);
+			else if (JSON_IS(name, "type"))
+				input->type = (Oid) json_digits(value, 10);
+			else if (JSON_IS(name, "not_null"))
+				input->not_null = JSON_IS(value, "true");
+		}
+		scan->failed |= !input->name || list_length(inputs) == MaxHeapAttributeNumber;
+		inputs = lappend(inputs, input);
+	}
+	return inputs;
+}
+
+static ViewQuery *
+parse_query(JsonScan *scan)
+{
+	ViewQuery *query = palloc0(sizeof(ViewQuery));
+	Bytes name;
+
+	json_open(scan, '{');
+	while (json_next_member(scan, &name))
+	{
+		Bytes value;
+
+		if (JSON_IS(name, "inputs"))
+		{
+			query->inputs = parse_inputs(scan);
+			continue;
+		}
+		value = json_value(scan);
+		if (JSON_IS(name, "table"))
+			query->table = (Oid) json_digits(value, 10);
+		else if (JSON_IS(name, "text"))
+			query->text = string_of(value);
+		else if (JSON_IS(name, "definition"))
+			query->definition = string_of(value);
+		else if (JSON_IS(name, "passed_topic"))
+			query->passed_topic = string_of(value);
+		else if (JSON_IS(name, "passed_payload"))
+			query->passed_payload = string_of(value);
+	}
+	scan->failed |= !query->text || !query->definition;
+	return query;
+}
+
+/* False unless the member is one that holds others. */
+static bool
+parse_container(JsonScan *scan, Bytes name, Description *description)
+{
+	if (JSON_IS(name, "columns"))
+		parse_columns(scan, description);
+	else if (JSON_IS(name, "former_names"))
+		parse_former_names(scan, description);
+	else if (JSON_IS(name, "query"))
+		description->query = parse_query(scan);
+	else
+		return false;
+	return true;
+}
+
 Description *
 description_parse(Oid table, const char *json)
 {
@@ -164,16 +242,8 @@ description_parse(Oid table, const char *json)
 	{
 		Bytes value;
 
-		if (JSON_IS(name, "columns"))
-		{
-			parse_columns(&scan, description);
+		if (parse_container(&scan, name, description))
 			continue;
-		}
-		if (JSON_IS(name, "former_names"))
-		{
-			parse_former_names(&scan, description);
-			continue;
-		}
 		value = json_value(&scan);
 		if (JSON_IS(name, "format"))
 			format = json_digits(value, 10);
@@ -186,7 +256,7 @@ description_parse(Oid table, const char *json)
 		else if (JSON_IS(name, "unlogged"))
 			description->unlogged = JSON_IS(value, "true");
 		else if (JSON_IS(name, "view"))
-			description->is_view = JSON_IS(value, "true");
+			description->is_matview = JSON_IS(value, "true");
 		else if (JSON_IS(name, "route") && value.data)
 			description->route = route_parse(string_of(value));
 		else if (JSON_IS(name, "stand_in"))
@@ -223,6 +293,8 @@ route_print(const Route *route)
 
 	initStringInfo(&json);
 	appendStringInfo(&json, "{\"automatic\":%s", route->automatic ? "true" : "false");
+	if (route->of_view)
+		appendStringInfoString(&json, ",\"of_view\":true");
 	print_member(&json, "topic", template_print(route->topic));
 	for (int role = 0; role < ROLE_COUNT; role++)
 		print_member(&json, route_role_fields[role], route->columns[role]);
@@ -254,6 +326,27 @@ print_former_names(StringInfo json, const List *names)
 	appendStringInfoChar(json, ']');
 }
 
+static void
+print_query(StringInfo json, const ViewQuery *query)
+{
+	appendStringInfo(json, ",\"query\":{\"table\":%u", query->table);
+	print_member(json, "text", query->text);
+	print_member(json, "definition", query->definition);
+	print_member(json, "passed_topic", query->passed_topic);
+	print_member(json, "passed_payload", query->passed_payload);
+	appendStringInfoString(json, ",\"inputs\":[");
+	for (int i = 0; i < list_length(query->inputs); i++)
+	{
+		const ViewInput *input = list_nth(query->inputs, i);
+
+		appendStringInfo(json, "%s{\"type\":%u,\"not_null\":%s", i ? "," : "", input->type,
+						 input->not_null ? "true" : "false");
+		print_member(json, "name", input->name);
+		appendStringInfoChar(json, '}');
+	}
+	appendStringInfoString(json, "]}");
+}
+
 char *
 description_print(const Description *description)
 {
@@ -270,8 +363,10 @@ description_print(const Description *description)
 		print_former_names(&json, description->former_names);
 	if (description->route && description->route->stand_in)
 		print_member(&json, "stand_in", description->route->stand_in);
-	if (description->is_view)
+	if (description->is_matview)
 		appendStringInfoString(&json, ",\"view\":true");
+	if (description->query)
+		print_query(&json, description->query);
 	appendStringInfoString(&json, ",\"columns\":[");
 	for (int i = 0; i < description->column_count; i++)
 	{
@@ -321,6 +416,12 @@ char *
 description_name(const Description *table)
 {
 	return quote_qualified_identifier(table->table.schema, table->table.name);
+}
+
+const char *
+description_noun(const Description *table)
+{
+	return table->query ? "view" : "table";
 }
 
 const RowColumn *

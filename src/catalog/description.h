@@ -1,12 +1,16 @@
 /*
- * A table and its route at one moment, and their JSON form in pglsn_kafka.sources and the WAL:
+ * A table or view and its route at one moment, and their JSON form in pglsn_kafka.sources and the
+ * WAL:
  *
  *   {"format": 1, "schema": "s", "name": "t", "parent": OID or 0, "unlogged": false,
  *    "columns": [{"name": "c", "type": OID}, ...], "route": null or a row of pglsn_kafka.routes,
  *    "former_names": [{"name": "c", "reference": 0, "transaction": ID}, ...], "stand_in": "c",
- *    "view": true}
+ *    "view": true,
+ *    "query": {"table": OID, "text": "SELECT ...", "definition": "15:123", "passed_topic": "c",
+ *              "passed_payload": "c", "inputs": [{"name": "c", "type": OID, "not_null": true}]}}
  *
- * The last three are left out where they do not apply. A virtual generated column has type 0.
+ * The last four are left out where they do not apply: "view" marks a materialized view, and "query"
+ * an ordinary one. A virtual generated column has type 0.
  */
 #ifndef PGLSN_DESCRIPTION_H
 #define PGLSN_DESCRIPTION_H
@@ -38,6 +42,7 @@ typedef struct Route
 	char *columns[ROLE_COUNT]; /* NULL where unused */
 	List *header_columns;	   /* of HeaderColumn */
 	bool automatic;
+	bool of_view; /* a view that takes a table's name does not get its route, nor the reverse */
 
 	/*
 	 * After a migration that leaves it open which of two columns the application writes, the other
@@ -57,16 +62,44 @@ typedef struct FormerName
 	uint64 transaction; /* the one that took the name away */
 } FormerName;
 
+/* A column of its table that a view reads. */
+typedef struct ViewInput
+{
+	char *name;
+	Oid type; /* the built-in one that the view's text gives it */
+	bool not_null;
+} ViewInput;
+
+typedef struct ViewQuery
+{
+	Oid table;
+	char *text; /* see catalog/view_query.h */
+	char
+		*definition; /* the server's major version, and a hash that only a new definition changes */
+	List *inputs;	 /* of ViewInput */
+
+	/* If it has no condition, the inputs that are its columns topic and payload as they stand. */
+	char *passed_topic;
+	char *passed_payload;
+
+	/* The rest is not recorded. */
+	bool is_ordered;
+	const char *problem; /* why it cannot be relayed, as a clause that follows "because" */
+	const char *hint;
+	bool lacks_rights; /* that is its only problem */
+} ViewQuery;
+
 typedef struct Description
 {
 	TableName table;
 	Oid parent; /* if it is a partition */
 	bool unlogged;
-	bool is_view; /* a materialized one that is being filled; see api/matviews.h */
+	bool is_matview; /* a materialized one that is being filled; see api/matviews.h */
 	int column_count;
 	RowColumn *columns; /* by number, so a dropped one has a NULL name; domains are taken off */
 	Route *route;
 	List *former_names; /* of FormerName */
+	ViewQuery *query;	/* if it is an ordinary view */
 } Description;
 
 /* A row of pglsn_kafka.sources. */
@@ -101,6 +134,9 @@ extern void description_take_past(Description *table, const Description *recorde
 
 /* The table's name, qualified and quoted. */
 extern char *description_name(const Description *table);
+
+/* "table" or "view". */
+extern const char *description_noun(const Description *table);
 
 /* The column of that name, or NULL, as for no name. */
 extern const RowColumn *description_column(const Description *table, const char *name);

@@ -27,13 +27,31 @@ has_lost_name(const Description *old, const Description *current, const List *pa
 	return false;
 }
 
+/* After pg_upgrade every view has another definition and perhaps another text, with no harm. */
+static bool
+is_other_view(const Description *old, const Description *current)
+{
+	const ViewQuery *before = old->query, *after = current->query;
+
+	return !before || after->problem ||
+		   (atoi(before->definition) == atoi(after->definition) &&
+			(strcmp(before->definition, after->definition) != 0 ||
+			 strcmp(before->text, after->text) != 0));
+}
+
 /* The native plugin reads a partition's parents from the catalog; wal2json gives only its name. */
 static const char *
 problem_of(const Description *old, const Description *current, const List *patterns, bool wal2json)
 {
 	const char *name = description_name(current);
 
-	if (!rules_is_relayed(old, patterns, sources_recorded) &&
+	if (current->query && !sources_is_relayed(old, patterns))
+		return NULL;
+	if (current->query && is_other_view(old, current))
+		return psprintf("view %s or its table was changed unnoticed, so rows may have been sent "
+						"under its old definition",
+						name);
+	if (!sources_is_relayed(old, patterns) && !sources_is_relayed(current, patterns) &&
 		!rules_resolve(sources_lineage(current->table.oid), patterns, current->columns,
 					   current->column_count))
 		return NULL;
@@ -42,9 +60,9 @@ problem_of(const Description *old, const Description *current, const List *patte
 		return psprintf("table %s became a partition unnoticed, so its rows may have been missed",
 						name);
 	if (old && (strcmp(description_name(old), name) != 0 || has_lost_name(old, current, patterns)))
-		return psprintf("table %s or one of its columns was renamed or dropped unnoticed, so its "
+		return psprintf("%s %s or one of its columns was renamed or dropped unnoticed, so its "
 						"rows may have been missed",
-						name);
+						description_noun(current), name);
 	return NULL;
 }
 
@@ -54,7 +72,8 @@ differs(Oid table, Description **old, Description **current)
 	*old = sources_recorded(table);
 	*current = sources_describe(table);
 	if (!*old || !*current)
-		return *old || (*current && rules_could_be_relayed(*current, sources_recorded));
+		return *old || (*current && rules_could_be_relayed(*current, sources_recorded) &&
+						!((*current)->query && (*current)->query->problem));
 	description_take_past(*current, *old);
 	return strcmp(description_print(*old), description_print(*current)) != 0;
 }

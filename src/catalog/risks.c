@@ -17,8 +17,8 @@ add_risk(List *risks, const Description *table, const char *column, const char *
 {
 	Risk *risk = palloc0(sizeof(Risk));
 
-	risk->message =
-		psprintf("column \"%s\" of table %s %s", column, description_name(table), problem);
+	risk->message = psprintf("column \"%s\" of %s %s %s", column, description_noun(table),
+							 description_name(table), problem);
 	risk->hint = hint;
 	return lappend(risks, risk);
 }
@@ -75,6 +75,36 @@ add_risks_of_former_names(List *risks, const Description *table, Route *route)
 	return risks;
 }
 
+static bool
+can_be_nan(Oid type)
+{
+	return type == FLOAT4OID || type == FLOAT8OID || type == NUMERICOID;
+}
+
+/* Where the column is NOT NULL, such a value shows itself and the row becomes a dead letter. */
+static List *
+add_risks_of_inputs(List *risks, const Description *view)
+{
+	ListCell *cell;
+
+	foreach(cell, view->query->inputs)
+	{
+		const ViewInput *input = lfirst(cell);
+		Risk *risk;
+
+		if (input->not_null || !can_be_nan(input->type))
+			continue;
+		risk = palloc0(sizeof(Risk));
+		risk->message = psprintf("view %s reads column \"%s\", in which wal2json would turn NaN or "
+								 "infinity into NULL",
+								 description_name(view), input->name);
+		risk->hint = "If the column can hold those, make it NOT NULL, so that such a row becomes a "
+					 "dead letter, or switch to the native decoder.";
+		risks = lappend(risks, risk);
+	}
+	return risks;
+}
+
 static List *
 add_risks_of_payload(List *risks, const Description *table, const RowColumn *payload, bool wal2json)
 {
@@ -85,7 +115,7 @@ add_risks_of_payload(List *risks, const Description *table, const RowColumn *pay
 						"has type oid, so a large object's number is sent and not its contents",
 						"Make it text, jsonb or bytea. In Hibernate, replace @Lob with "
 						"@JdbcTypeCode(SqlTypes.LONG32VARCHAR) or SqlTypes.LONG32VARBINARY.");
-	if (wal2json && (type == FLOAT4OID || type == FLOAT8OID || type == NUMERICOID))
+	if (wal2json && !table->query && can_be_nan(type))
 		return add_risk(risks, table, payload->name,
 						"can hold NaN or infinity, which wal2json turns into NULL",
 						"Make it text or jsonb, or switch to the native decoder.");
@@ -144,7 +174,9 @@ risks_of_table(const Description *table, Route *route, bool wal2json)
 	risks = add_risks_of_former_names(risks, table, route);
 	risks = add_risks_of_payload(risks, table,
 								 description_column(table, route->columns[ROLE_PAYLOAD]), wal2json);
-	if (route->automatic)
+	if (table->query && wal2json)
+		risks = add_risks_of_inputs(risks, table);
+	if (route->automatic || table->query)
 		risks = add_risks_of_standard(risks, table, route);
 	if (moment && moment->type == TIMESTAMPOID && !session_is_in_utc())
 		risks = add_risk(risks, table, moment->name,
@@ -229,8 +261,9 @@ add_loss(List *risks, const Description *table, const char *argument, const char
 {
 	Risk *risk = palloc0(sizeof(Risk));
 
-	risk->message = psprintf("the route of table %s no longer has %s as its %s",
-							 description_name(table), quote_literal_cstr(value), argument);
+	risk->message =
+		psprintf("the route of %s %s no longer has %s as its %s", description_noun(table),
+				 description_name(table), quote_literal_cstr(value), argument);
 	risk->hint = "pglsn_kafka.add_route() resets each argument that is left out. If that is not "
 				 "meant, call it again with all of them.";
 	return lappend(risks, risk);

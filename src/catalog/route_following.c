@@ -250,25 +250,37 @@ inherit_route(Description *table)
 	Route *route = routes_read_vacant(&table->table);
 	ListCell *cell;
 
-	if (!route)
+	if (!route || route->of_view != (table->query != NULL))
 		return;
 	if (!table->route)
 	{
 		foreach(cell, route_references(route))
 			if (!description_column(table, *(char **) lfirst(cell)))
 			{
-				ereport(
-					WARNING, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("table %s has a relayed table's name but is not relayed",
-						   description_name(table)),
-					errdetail("That table's route needs a column \"%s\".", *(char **) lfirst(cell)),
-					errhint("Add the column, call pglsn_kafka.add_route(), or delete the name "
-							"from pglsn_kafka.vacant_routes."));
+				ereport(WARNING, errcode(ERRCODE_UNDEFINED_COLUMN),
+						errmsg("%s %s has a relayed %s's name but is not relayed",
+							   description_noun(table), description_name(table),
+							   description_noun(table)),
+						errdetail("The route needs a column \"%s\".", *(char **) lfirst(cell)),
+						errhint("Add the column, call pglsn_kafka.add_route(), or delete the name "
+								"from pglsn_kafka.vacant_routes."));
 				return;
 			}
 		table->route = route;
 	}
 	routes_remove_vacant(&table->table);
+}
+
+/* A view's columns are chosen for its records, so the standard ones need not be named. */
+static void
+complete_for_view(Route *route, const Description *view)
+{
+	const Route *standard = route_standard(view->columns, view->column_count);
+
+	route->of_view = true;
+	for (int role = ROLE_KEY; role <= ROLE_HEADERS; role++)
+		if (!route->columns[role])
+			route->columns[role] = standard->columns[role];
 }
 
 void
@@ -279,6 +291,8 @@ route_following_update(const Description *old, Description *current, const List 
 	if (old)
 		current->route = follow_route(old, current, patterns);
 	inherit_route(current);
+	if (current->route && current->query)
+		complete_for_view(current->route, current);
 	if (current->route)
 		route_validate(route_parse(route_print(current->route)), current);
 	if (strcmp(before, current->route ? route_print(current->route) : "") == 0)
@@ -286,10 +300,11 @@ route_following_update(const Description *old, Description *current, const List 
 	routes_store(current->table.oid, current->route);
 	if (current->route && !before[0])
 		ereport(NOTICE,
-				errmsg("pglsn_kafka added a route to relay table %s", description_name(current)),
-				errdetail(current->route->automatic
-							  ? "The table was relayed before this change."
-							  : "The last table of that name had this route."),
+				errmsg("pglsn_kafka added a route to relay %s %s", description_noun(current),
+					   description_name(current)),
+				errdetail(current->route->automatic ? "The %s was relayed before this change."
+													: "The last %s of that name had this route.",
+						  description_noun(current)),
 				errhint("pglsn_kafka.drop_route() removes it."));
 }
 

@@ -67,7 +67,7 @@ rules_list_takes(TableMatch match, const RowColumn *columns, int count)
 }
 
 bool
-rules_skips_view(const List *patterns, const TableName *name)
+rules_skips_matview(const List *patterns, const TableName *name)
 {
 	return rules_match(patterns, name->schema, name->name) == TABLE_MATCH_WILDCARD;
 }
@@ -89,11 +89,35 @@ rules_resolve(const List *lineage, const List *patterns, const RowColumn *column
 	return rules_list_takes(match, columns, count) ? route_standard(columns, count) : NULL;
 }
 
+static bool
+repeats_table(const ViewQuery *query, const List *lineage, const List *patterns)
+{
+	const Description *table = lineage ? linitial(lineage) : NULL;
+	const Route *route =
+		table ? rules_resolve(lineage, patterns, table->columns, table->column_count) : NULL;
+
+	return route && query->passed_topic && query->passed_payload &&
+		   strcmp(template_print(route->topic), psprintf("${%s}", query->passed_topic)) == 0 &&
+		   strcmp(route->columns[ROLE_PAYLOAD], query->passed_payload) == 0;
+}
+
+Route *
+rules_resolve_view(const Description *view, const List *lineage, const List *patterns)
+{
+	if (view->route && !view->route->automatic)
+		return view->route;
+	if ((!view->route && !rules_is_listed(view, patterns)) ||
+		repeats_table(view->query, lineage, patterns))
+		return NULL;
+	return view->route ? view->route : route_standard(view->columns, view->column_count);
+}
+
 bool
 rules_is_listed(const Description *table, const List *patterns)
 {
 	return !rules_missing_column(table->columns, table->column_count) &&
-		   rules_match(patterns, table->table.schema, table->table.name) != TABLE_MATCH_NONE;
+		   rules_match(patterns, table->table.schema, table->table.name) >=
+			   (table->query ? TABLE_MATCH_LITERAL : TABLE_MATCH_WILDCARD);
 }
 
 bool
@@ -174,7 +198,8 @@ route_validate(Route *route, const Description *table)
 
 		if (!description_column(table, column))
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("table %s has no column \"%s\" for its route", name, column),
+					errmsg("%s %s has no column \"%s\" for its route", description_noun(table),
+						   name, column),
 					errhint("Name columns exactly, without quotes, in pglsn_kafka.add_route()."));
 	}
 	for (int role = 0; role < ROLE_COUNT; role++)
@@ -184,8 +209,8 @@ route_validate(Route *route, const Description *table)
 
 		if (found && !suits(role, found->type))
 			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-					errmsg("column \"%s\" of table %s cannot be its route's %s", column, name,
-						   route_role_fields[role]),
+					errmsg("column \"%s\" of %s %s cannot be its route's %s", column,
+						   description_noun(table), name, route_role_fields[role]),
 					errhint("That column must be %s.", wanted[role]));
 	}
 }

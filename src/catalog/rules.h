@@ -8,6 +8,9 @@
  *    the relay and loses nothing. A wildcard takes it only with the columns topic and payload.
  * 3. The list never matches in the extension's own schema, and a wildcard takes neither pg_repack's
  *    copy nor a materialized view: their rows were some table's events already.
+ * 4. A view is relayed if it has a route or the list spells out its name, beside its table and
+ *    whatever becomes of that. But the list does not take a view that only repeats its table's
+ *    records, as one does that a migration leaves under a renamed table's old name.
  */
 #ifndef PGLSN_RULES_H
 #define PGLSN_RULES_H
@@ -39,6 +42,10 @@ typedef Description *(*FindTable)(Oid table);
 extern Route *rules_resolve(const List *lineage, const List *patterns, const RowColumn *columns,
 							int count);
 
+/* How a view's rows are sent, or NULL. The lineage is that of its table. */
+extern Route *rules_resolve_view(const Description *view, const List *lineage,
+								 const List *patterns);
+
 /* The steps of rules_resolve(), for those who know of routes in another way. */
 extern TableMatch rules_strength(const TablePattern *pattern);
 extern TableMatch rules_match(const List *patterns, const char *schema, const char *table);
@@ -49,14 +56,14 @@ extern const char *rules_missing_column(const RowColumn *columns, int count);
 extern bool rules_is_standard_column(const char *name);
 
 /* Whether the rows under this name are passed over if it is that of a materialized view. */
-extern bool rules_skips_view(const List *patterns, const TableName *name);
+extern bool rules_skips_matview(const List *patterns, const TableName *name);
 
 /*
  * The next four are for following DDL, where a table that lacks the standard columns does not count
  * as listed even if its name is spelled out: it has no route to keep.
  */
 
-/* Whether pglsn_kafka.tables has this very table. */
+/* Whether pglsn_kafka.tables has this very table or view. */
 extern bool rules_is_listed(const Description *table, const List *patterns);
 
 /* Whether the table, which may be NULL, or one above it is listed or has a route. */

@@ -1,19 +1,26 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "access/transam.h"
 #include "catalog/partition.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_depend.h"
+#include "catalog/pg_rewrite.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/jsonb.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
 
 #include "catalog/own_scan.h"
 #include "catalog/routes.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
+#include "catalog/view_query.h"
 #include "server/compat.h"
 #include "server/sql.h"
 
@@ -42,8 +49,52 @@ describe_columns(Description *description, int count)
 	}
 }
 
+/*
+ * A view reads with its owner's rights. They are looked at when it is defined, as a role's are when
+ * it routes a table, so that a later REVOKE does not stop the table's DDL or its events.
+ */
+static void
+check_rights(const Description *view, Oid owner)
+{
+	ViewQuery *query = view->query;
+	const Description *recorded = sources_recorded(view->table.oid);
+	bool missing = false;
+
+	if ((recorded && recorded->query &&
+		 strcmp(recorded->query->definition, query->definition) == 0) ||
+		(pg_class_aclcheck_ext(query->table, owner, ACL_SELECT, &missing) == ACLCHECK_OK &&
+		 check_enable_rls(query->table, owner, true) != RLS_ENABLED))
+		return;
+	query->lacks_rights = true;
+	query->problem = "its owner may not read all of its table";
+	query->hint = "The view's owner needs SELECT on the table, with no row-level security.";
+}
+
+static void
+describe_query(Description *view, Oid owner)
+{
+	const char *missing = rules_missing_column(view->columns, view->column_count);
+
+	if (view->route)
+		view->route->of_view = true;
+
+	/* Most views have nothing to do with us, and their DDL should not pay for a look. */
+	if (missing && !view->route && !sources_recorded(view->table.oid) &&
+		!routes_read_vacant(&view->table))
+	{
+		view->query = palloc0(sizeof(ViewQuery));
+		view->query->problem = psprintf("it has no column \"%s\"", missing);
+		view->query->hint = "Name a column so with AS, or name its own columns with "
+							"pglsn_kafka.add_route().";
+		return;
+	}
+	view->query = view_query_describe(view);
+	if (!view->query->problem)
+		check_rights(view, owner);
+}
+
 static Description *
-describe(Oid table, bool is_view)
+describe(Oid table, bool is_matview)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
 	Form_pg_class form = tuple ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
@@ -51,9 +102,10 @@ describe(Oid table, bool is_view)
 	char *schema;
 
 	if (!form || table < FirstNormalObjectId || form->relpersistence == RELPERSISTENCE_TEMP ||
-		(is_view
+		(is_matview
 			 ? form->relkind != RELKIND_MATVIEW
-			 : form->relkind != RELKIND_RELATION && form->relkind != RELKIND_PARTITIONED_TABLE) ||
+			 : form->relkind != RELKIND_RELATION && form->relkind != RELKIND_PARTITIONED_TABLE &&
+				   form->relkind != RELKIND_VIEW) ||
 		!(schema = get_namespace_name(form->relnamespace)) || strcmp(schema, EXTENSION_NAME) == 0)
 		return NULL;
 	description = palloc0(sizeof(Description));
@@ -61,8 +113,10 @@ describe(Oid table, bool is_view)
 	description->parent = form->relispartition ? get_partition_parent(table, true) : InvalidOid;
 	description->unlogged = form->relpersistence == RELPERSISTENCE_UNLOGGED;
 	describe_columns(description, form->relnatts);
-	description->is_view = is_view;
-	description->route = is_view ? NULL : routes_read(table);
+	description->is_matview = is_matview;
+	description->route = is_matview ? NULL : routes_read(table);
+	if (form->relkind == RELKIND_VIEW)
+		describe_query(description, form->relowner);
 	return description;
 }
 
@@ -73,7 +127,7 @@ sources_describe(Oid table)
 }
 
 Description *
-sources_describe_view(Oid view)
+sources_describe_matview(Oid view)
 {
 	return describe(view, true);
 }
@@ -130,6 +184,91 @@ sources_recorded_partitions(Oid table)
 	return partitions;
 }
 
+static Oid
+view_of_rule(Oid rule)
+{
+	Relation rules = table_open(RewriteRelationId, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	Oid view;
+
+	ScanKeyInit(&key, Anum_pg_rewrite_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(rule));
+	scan = systable_beginscan(rules, RewriteOidIndexId, true, NULL, 1, &key);
+	tuple = systable_getnext(scan);
+	view = tuple ? ((Form_pg_rewrite) GETSTRUCT(tuple))->ev_class : InvalidOid;
+	systable_endscan(scan);
+	table_close(rules, AccessShareLock);
+	return view;
+}
+
+/* The OIDs of the relations whose rules use the table. */
+static List *
+dependent_views(Oid table)
+{
+	Relation dependencies = table_open(DependRelationId, AccessShareLock);
+	List *views = NIL;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(RelationRelationId));
+	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(table));
+	scan = systable_beginscan(dependencies, DependReferenceIndexId, true, NULL, 2, keys);
+	while ((tuple = systable_getnext(scan)))
+		if (((Form_pg_depend) GETSTRUCT(tuple))->classid == RewriteRelationId)
+			views = list_append_unique_oid(
+				views, view_of_rule(((Form_pg_depend) GETSTRUCT(tuple))->objid));
+	systable_endscan(scan);
+	table_close(dependencies, AccessShareLock);
+	return views;
+}
+
+List *
+sources_recorded_views(Oid table)
+{
+	List *views = NIL;
+	ListCell *cell;
+
+	foreach(cell, dependent_views(table))
+	{
+		Description *view = sources_recorded(lfirst_oid(cell));
+
+		if (view && view->query && view->query->table == table)
+			views = lappend(views, view);
+	}
+	return views;
+}
+
+Route *
+sources_view_route(const Description *view, const List *patterns)
+{
+	List *lineage = NIL;
+
+	for (Description *link = sources_recorded(view->query->table); link;
+		 link = sources_recorded(link->parent))
+		lineage = lappend(lineage, link);
+	return rules_resolve_view(view, lineage, patterns);
+}
+
+bool
+sources_is_relayed(const Description *table, const List *patterns)
+{
+	ListCell *cell;
+
+	if (table && table->query)
+		return sources_view_route(table, patterns) != NULL;
+	if (rules_is_relayed(table, patterns, sources_recorded))
+		return true;
+	for (; table; table = sources_recorded(table->parent))
+		foreach(cell, sources_recorded_views(table->table.oid))
+			if (sources_view_route(lfirst(cell), patterns))
+				return true;
+	return false;
+}
+
 int64
 sources_version(Oid table)
 {
@@ -153,7 +292,7 @@ sources_record(Oid table, const Description *description)
 	sql("INSERT INTO pglsn_kafka.sources (relid, version, description) VALUES ($1::oid, "
 		"greatest(nextval('pglsn_kafka.source_versions'), $2::int8 + 1), $3::jsonb)",
 		OID_TEXT(table), last, description ? description_print(description) : NULL);
-	if (!description || description->is_view)
+	if (!description || description->is_matview)
 		own_scan_delete_all("sources", 1, &key);
 }
 

@@ -7,11 +7,11 @@
 
 #include "catalog/description.h"
 
-/* From the catalog and pglsn_kafka.routes. NULL unless it is a user's lasting table. */
+/* From the catalog and pglsn_kafka.routes. NULL unless it is a user's lasting table or view. */
 extern Description *sources_describe(Oid table);
 
 /* Likewise, NULL unless it is a materialized view. */
-extern Description *sources_describe_view(Oid view);
+extern Description *sources_describe_matview(Oid view);
 
 /* That of the table and of each above it. */
 extern List *sources_lineage(Oid table);
@@ -20,6 +20,15 @@ extern List *sources_lineage(Oid table);
 extern Description *sources_recorded(Oid table);
 extern int64 sources_version(Oid table);			 /* 0 if it is not recorded */
 extern List *sources_recorded_partitions(Oid table); /* their OIDs */
+
+/* The recorded views that read this very table. */
+extern List *sources_recorded_views(Oid table);
+
+/* How a view's rows are sent, or NULL, by its table as that is recorded. */
+extern Route *sources_view_route(const Description *view, const List *patterns);
+
+/* Whether the table's rows, or the view's, are events: by themselves, or through any view. */
+extern bool sources_is_relayed(const Description *table, const List *patterns);
 
 /* Records a table's new state, or with NULL its end, and so tells the relay. An end and a view go
  * to the WAL alone, and leave no row. */

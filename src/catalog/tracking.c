@@ -6,6 +6,7 @@
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -17,6 +18,7 @@
 #include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
+#include "catalog/view_following.h"
 #include "catalog/writers.h"
 #include "server/shared.h"
 #include "settings/settings.h"
@@ -28,6 +30,14 @@ typedef struct Tracking
 	List *patterns;
 	bool wal2json;
 } Tracking;
+
+/* Why a table is looked at. */
+typedef enum Occasion
+{
+	OCCASION_CHANGED,
+	OCCASION_ATTACHED, /* it has become a partition */
+	OCCASION_VIEWED	   /* a view that is being recorded reads it */
+} Occasion;
 
 static bool in_progress;
 
@@ -99,10 +109,9 @@ has_rows(Oid table)
 static void
 announce(const Description *old, const Description *current, bool attached, const List *patterns)
 {
-	if (!rules_is_relayed(current, patterns, sources_recorded))
+	if (!sources_is_relayed(current, patterns))
 	{
-		if (old && old->parent && !current->parent &&
-			rules_is_relayed(old, patterns, sources_recorded))
+		if (old && old->parent && !current->parent && sources_is_relayed(old, patterns))
 			ereport(NOTICE, errmsg("table %s is no longer relayed by pglsn_kafka",
 								   description_name(current)));
 		return;
@@ -164,7 +173,7 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 						"that the setting does not match."));
 }
 
-static void follow(const Tracking *tracking, Oid table, bool attached);
+static void follow(const Tracking *tracking, Oid table, Occasion occasion);
 
 /* After a change to the table all need a look; otherwise only those that came or went. */
 static void
@@ -175,9 +184,11 @@ follow_children(const Tracking *tracking, Oid table, bool changed)
 	ListCell *cell;
 
 	foreach(cell, changed ? present : list_difference_oid(present, recorded))
-		follow(tracking, lfirst_oid(cell), !changed && get_rel_relispartition(lfirst_oid(cell)));
+		follow(tracking, lfirst_oid(cell),
+			   !changed && get_rel_relispartition(lfirst_oid(cell)) ? OCCASION_ATTACHED
+																	: OCCASION_CHANGED);
 	foreach(cell, list_difference_oid(recorded, present))
-		follow(tracking, lfirst_oid(cell), false);
+		follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
 }
 
 /* jsonb has put the recorded one's members in an order of its own. */
@@ -191,13 +202,21 @@ is_same(const Description *old, const Description *current)
 
 /* A rename of the schema cannot see a table that is only about to be recorded in it. */
 static Description *
-describe_for_recording(Oid table, const Description *old)
+describe_for_recording(Oid table, const Description *old, Occasion occasion)
 {
 	Description *current = sources_describe(table);
 
-	if (!current || (old ? strcmp(old->table.schema, current->table.schema) == 0
-						 : !rules_could_be_relayed(current, sources_recorded) &&
-							   !routes_read_vacant(&current->table)))
+	/* The view's text has the names of its table's columns, which must hold until it commits. */
+	if (current && current->query && OidIsValid(current->query->table))
+	{
+		LockRelationOid(table, AccessShareLock);
+		LockRelationOid(current->query->table, AccessShareLock);
+		current = sources_describe(table);
+	}
+	if (!current ||
+		(old ? strcmp(old->table.schema, current->table.schema) == 0
+			 : occasion != OCCASION_VIEWED && !rules_could_be_relayed(current, sources_recorded) &&
+				   !routes_read_vacant(&current->table)))
 		return current;
 	writers_lock(writers_schema_lock(get_rel_namespace(table), ShareLock));
 	return sources_describe(table);
@@ -212,49 +231,104 @@ may_have_children(Oid table)
 	return tuple && ((Form_pg_class) GETSTRUCT(tuple))->relhassubclass;
 }
 
+/* A child can be an outbox by itself, and its columns change with its parent's. */
 static void
-follow(const Tracking *tracking, Oid table, bool attached)
+follow_below_bystander(const Tracking *tracking, Oid table)
+{
+	ListCell *cell;
+
+	foreach(cell, find_inheritance_children(table, NoLock))
+		if (sources_recorded(lfirst_oid(cell)) || may_have_children(lfirst_oid(cell)))
+			follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
+	foreach(cell, sources_recorded_partitions(table))
+		if (!get_rel_relispartition(lfirst_oid(cell)))
+			follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
+}
+
+static void
+follow_table(const Tracking *tracking, const Description *old, const Description *current,
+			 Occasion occasion)
+{
+	Oid table = current->table.oid;
+	bool changed;
+	ListCell *cell;
+
+	if (!old && occasion != OCCASION_VIEWED && !rules_could_be_relayed(current, sources_recorded))
+	{
+		if (may_have_children(table))
+			follow_below_bystander(tracking, table);
+		return;
+	}
+	if ((changed = !old || !is_same(old, current)))
+	{
+		tell_risks(tracking, old, current);
+		announce(old, current, occasion == OCCASION_ATTACHED, tracking->patterns);
+		sources_record(table, current);
+	}
+	follow_children(tracking, table, changed);
+
+	/* A view also goes by what the table's description lacks, such as NOT NULL. */
+	foreach(cell, sources_recorded_views(table))
+		follow(tracking, ((Description *) lfirst(cell))->table.oid, OCCASION_CHANGED);
+}
+
+static void
+follow_view(const Tracking *tracking, const Description *old, const Description *view)
+{
+	Oid table = view->query->table;
+
+	if (!view_following_admit(old, view, tracking->patterns, tracking->cause == TRACKING_ROUTE))
+	{
+		if (old)
+			sources_record(view->table.oid, NULL);
+		return;
+	}
+	if (old ? is_same(old, view) : !rules_could_be_relayed(view, sources_recorded))
+		return;
+
+	/* wal2json gives only a partition's name. The lock keeps new ones out until they are followed.
+	 */
+	if (!sources_recorded(table))
+	{
+		LockRelationOid(table, ShareUpdateExclusiveLock);
+		find_all_inheritors(table, ShareUpdateExclusiveLock, NULL);
+		follow(tracking, table, OCCASION_VIEWED);
+	}
+	view_following_prepare(old, view, tracking->patterns);
+	if (sources_view_route(view, tracking->patterns))
+		tell_risks(tracking, old, view);
+	sources_record(view->table.oid, view);
+	announce(NULL, sources_recorded(table), false, tracking->patterns);
+}
+
+static void
+follow(const Tracking *tracking, Oid table, Occasion occasion)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pglsn_kafka tracking", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Description *old = sources_recorded(table);
-	Description *current = describe_for_recording(table, old);
+	Description *current = describe_for_recording(table, old, occasion);
 
 	check_stack_depth();
 	if (current)
+	{
 		route_following_update(old, current, tracking->patterns);
-	else if (old)
-	{
-		route_following_drop(old);
-		sources_record(table, NULL);
-	}
-	if (current && (old || rules_could_be_relayed(current, sources_recorded)))
-	{
-		bool changed;
 
 		/* Whoever gives the route anew has seen the columns as they are. */
 		if (tracking->cause == TRACKING_ROUTE)
 			description_take_past(current, NULL);
-		if ((changed = !old || !is_same(old, current)))
-		{
-			tell_risks(tracking, old, current);
-			announce(old, current, attached, tracking->patterns);
-			sources_record(table, current);
-		}
-		follow_children(tracking, table, changed);
+		if (current->query)
+			follow_view(tracking, old, current);
+		else
+			follow_table(tracking, old, current, occasion);
 	}
-	else if (current && may_have_children(table))
+	else if (old)
 	{
-		ListCell *cell;
-
-		/* A child can be an outbox by itself, and its columns change with its parent's. */
-		foreach(cell, find_inheritance_children(table, NoLock))
-			if (sources_recorded(lfirst_oid(cell)) || may_have_children(lfirst_oid(cell)))
-				follow(tracking, lfirst_oid(cell), false);
-		foreach(cell, sources_recorded_partitions(table))
-			if (!get_rel_relispartition(lfirst_oid(cell)))
-				follow(tracking, lfirst_oid(cell), false);
+		if (old->query)
+			view_following_drop(old, tracking->patterns);
+		route_following_drop(old);
+		sources_record(table, NULL);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
@@ -272,7 +346,7 @@ tracking_follow(const List *tables, TrackingCause cause)
 	PG_TRY();
 	{
 		for (int i = 0; i < list_length(tables); i++)
-			follow(&tracking, list_nth_oid(tables, i), false);
+			follow(&tracking, list_nth_oid(tables, i), OCCASION_CHANGED);
 	}
 	PG_FINALLY();
 	{

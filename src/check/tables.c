@@ -14,6 +14,7 @@
 #include "catalog/sources.h"
 #include "catalog/spelling.h"
 #include "check/check.h"
+#include "server/sql.h"
 #include "settings/table_list.h"
 
 typedef struct Outbox
@@ -98,7 +99,7 @@ check_storage(Check *check, const Outbox *outbox)
 
 	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
 		check_error(check, "In pglsn_kafka.tables, name the table that the rows are inserted into.",
-					"%s is not a table", outbox->name);
+					"%s is not a table or an ordinary view", outbox->name);
 	else if (first && first[1][0] == RELKIND_FOREIGN_TABLE)
 		check_error(check, "Relay that partition from the server that holds it.",
 					"%s is a foreign table, so its rows never reach the WAL", first[0]);
@@ -140,13 +141,33 @@ report_risks(Check *check, Oid oid)
 	return risks != NIL;
 }
 
+static bool
+check_view(Check *check, const Description *view)
+{
+	const char *name = description_name(view);
+
+	if (view->query->problem)
+		check_error(check, view->query->hint, "view %s is not relayed because %s", name,
+					view->query->problem);
+	else if (!sources_recorded(view->table.oid))
+		check_error(check, "SELECT pglsn_kafka.restart(); -- then backfill() its rows",
+					"view %s is not relayed yet", name);
+	else if (!sources_view_route(view, table_list_parse(check->settings->tables)))
+		check_ok(check, "view %s is passed over, as it would repeat the records of its table",
+				 name);
+	else
+		return check_storage(check, &(Outbox){OID_TEXT(view->query->table), name, false});
+	return false;
+}
+
 static void
 check_outbox(Check *check, char **row)
 {
 	Outbox outbox = {.oid = row[0], .name = row[1], .routed = row[2][0] == 't'};
+	const Description *source = describe(outbox.oid);
 	const char *missing;
 
-	if (!check_storage(check, &outbox))
+	if (!(source->query ? check_view(check, source) : check_storage(check, &outbox)))
 		return;
 	missing = missing_column(&outbox);
 	if (!missing && report_risks(check, atooid(outbox.oid)))

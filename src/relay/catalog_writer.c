@@ -18,6 +18,7 @@
 #include "server/history.h"
 #include "relay/catalog_writer.h"
 #include "relay/report.h"
+#include "relay/view_runner.h"
 #include "relay/worker.h"
 #include "route/headers.h"
 #include "server/encoding.h"
@@ -370,6 +371,7 @@ catalog_writer_work(EventBuffer *buffer, Instant now)
 static void
 await_reading(void)
 {
+	view_runner_rest();
 	for (sql_begin(); !ConditionalLockRelationOid(sql_own_table("dead_letters"), AccessShareLock);
 		 sql_begin())
 	{

@@ -106,6 +106,27 @@ warn_of_risks(const Description *table, const List *patterns, bool wal2json)
 		risks_report(lfirst(cell), WARNING);
 }
 
+static void
+warn_of_listed_views(const List *patterns)
+{
+	ListCell *cell;
+
+	foreach(cell, patterns)
+	{
+		const TablePattern *name = lfirst(cell);
+		const Description *view = rules_strength(name) == TABLE_MATCH_LITERAL
+									  ? sources_describe(get_relname_relid(
+											name->table, get_namespace_oid(name->schema, true)))
+									  : NULL;
+
+		if (view && view->query && view->query->problem)
+			ereport(WARNING, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("view %s in pglsn_kafka.tables is not relayed because %s",
+						   description_name(view), view->query->problem),
+					errhint("%s", view->query->hint));
+	}
+}
+
 void
 start_tables_warn(bool wal2json)
 {
@@ -123,6 +144,7 @@ start_tables_warn(bool wal2json)
 					   report_entry->status.database),
 				errdetail("%sIt is relayed once it is created.", suggestion(name)));
 	}
+	warn_of_listed_views(patterns);
 	foreach(cell, sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' "
 							   "<> 'null' OR description->'parent' = '0' ORDER BY 1")))
 		warn_of_risks(sources_recorded(lfirst_oid(cell)), patterns, wal2json);

@@ -14,6 +14,7 @@
 #include "relay/catalog_writer.h"
 #include "relay/relay_slot.h"
 #include "relay/report.h"
+#include "relay/view_runner.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
 #include "source/commit_record.h"
@@ -29,6 +30,7 @@
 static Oid
 base_type(Oid type)
 {
+	view_runner_rest();
 	sql_begin();
 	type = SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)) ? getBaseType(type) : InvalidOid;
 	sql_commit();
@@ -38,7 +40,7 @@ base_type(Oid type)
 static Router *
 new_router(void)
 {
-	static const RouterCatalog catalog = {base_type};
+	static const RouterCatalog catalog = {base_type, evaluation_create, view_runner_apply};
 
 	return router_create(settings_relay.tables, sql_own_table("sources"), &catalog);
 }
@@ -115,6 +117,7 @@ open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
 	Interest interest = {.message_prefixes = message_prefixes(reader)};
 	Router *present;
 
+	view_runner_rest();
 	sql_begin();
 	present = new_router();
 	router_learn_all(present, sources_load_present());
@@ -171,6 +174,8 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	sql_begin();
 	MemoryContextSwitchTo(reader->context);
 	reader->router = new_router();
+	reader->view_context =
+		AllocSetContextCreate(reader->context, "view row", 32 * 1024, 32 * 1024, 1024 * 1024);
 	MemoryContextSwitchTo(caller);
 	router_learn_all(reader->router, sources_load_history(start->file.delivered));
 	sql_commit();
@@ -198,12 +203,20 @@ stream_reader_review_channel(StreamReader *reader, Instant now)
 	open_stream(reader, reader->received, better);
 }
 
-/* Gives the next row or message its id, and returns whether it is new. */
+/*
+ * Gives the next message, or a row's next outlet, its id, and returns whether it is new. Many views
+ * of the rows of one COPY record can use up the index. The id then takes the record's next byte.
+ */
 static bool
 advance(StreamReader *reader, XLogRecPtr lsn)
 {
-	reader->id.index = lsn == reader->id.row_lsn ? reader->id.index + 1 : 0;
-	reader->id.row_lsn = lsn;
+	if (lsn != reader->row_lsn)
+	{
+		reader->row_lsn = reader->id.row_lsn = lsn;
+		reader->id.index = 0;
+	}
+	else if (++reader->id.index == 0)
+		reader->id.row_lsn++;
 	if (event_id_compare(&reader->id, &reader->resume_after) <= 0)
 		return false;
 	if (!settled_has(reader->settled, &reader->id))
@@ -262,17 +275,12 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 }
 
 static void
-take_row(StreamReader *reader, Change *change)
+take_outlet(StreamReader *reader, Row *row, int number)
 {
 	SourceChange source;
 	Record record;
 
-	learn_commit(reader);
-
-	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
-	if ((!advance(reader, change->lsn) || reader->suppressed) && !router_is_own(change->row.shape))
-		return;
-	switch (router_route(reader->router, &change->row, &record, &source))
+	switch (router_route(reader->router, row, number, &record, &source))
 	{
 		case ROUTED_RECORD:
 			take_record(reader, &record);
@@ -283,6 +291,27 @@ take_row(StreamReader *reader, Change *change)
 		case ROUTED_NOWHERE:
 			break;
 	}
+}
+
+static void
+take_row(StreamReader *reader, Change *change)
+{
+	int outlets = router_count_outlets(reader->router, change->row.shape);
+
+	learn_commit(reader);
+
+	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
+	if ((advance(reader, change->lsn) && !reader->suppressed) || router_is_own(change->row.shape))
+		take_outlet(reader, &change->row, 0);
+	for (int number = 1; number < outlets; number++)
+		if (advance(reader, change->lsn) && !reader->suppressed)
+		{
+			MemoryContext caller = MemoryContextSwitchTo(reader->view_context);
+
+			take_outlet(reader, &change->row, number);
+			MemoryContextSwitchTo(caller);
+			MemoryContextReset(reader->view_context);
+		}
 }
 
 static void
@@ -322,6 +351,7 @@ take(StreamReader *reader, Change *change)
 			reader->commit_time = change->commit_time;
 			reader->xid = change->xid;
 			reader->suppressed = false;
+			reader->row_lsn = InvalidXLogRecPtr;
 			reader->id =
 				(EventId){change->lsn, InvalidXLogRecPtr, history_of_commit(change->lsn), 0};
 			return;
@@ -366,8 +396,10 @@ stream_reader_read(StreamReader *reader, bool *more)
 		if (stream_release_change(reader->stream))
 			reader->huge_row_at = clock_now();
 		if ((*more = ++count == CHANGES_PER_TURN || reader->buffer->bytes > enough ||
-					 MemoryContextMemAllocated(CurrentMemoryContext, false) > BYTES_PER_TURN))
+					 MemoryContextMemAllocated(CurrentMemoryContext, false) > BYTES_PER_TURN ||
+					 view_runner_has_had_its_turn()))
 			break;
 	}
+	view_runner_rest();
 	return count;
 }

@@ -18,6 +18,7 @@ typedef struct StreamReader
 	EventBuffer *buffer;
 	Settled *settled;
 	MemoryContext context;
+	MemoryContext view_context; /* for one view's work on one row */
 	Router *router;
 	Sealer sealer;
 	Sealer old_sealer; /* version 1, if the installation has a secret */
@@ -31,7 +32,8 @@ typedef struct StreamReader
 	TimestampTz commit_time;
 	TransactionId xid;
 	bool suppressed;	  /* its later rows are not events */
-	EventId id;			  /* of the last row or message */
+	XLogRecPtr row_lsn;	  /* of the last row or message */
+	EventId id;			  /* the last that was given */
 	EventId resume_after; /* an earlier stream gave all up to this */
 } StreamReader;
 

@@ -73,16 +73,16 @@ headers_add_json(StringInfo headers, Bytes json)
 	return false;
 }
 
-bool
-headers_contain(Bytes headers, const char *wanted)
+Bytes
+headers_find(Bytes headers, const char *wanted)
 {
 	Unpacker in = unpacker_of(headers);
 	Bytes name, value;
 
 	while (unpack_header(&in, &name, &value))
 		if (bytes_equal(name, bytes_of(wanted)))
-			return true;
-	return false;
+			return value;
+	return NULL_BYTES;
 }
 
 char *

@@ -19,7 +19,8 @@ extern void headers_add(StringInfo headers, Bytes name, Bytes value);
  */
 extern bool headers_add_json(StringInfo headers, Bytes json);
 
-extern bool headers_contain(Bytes headers, const char *name);
+/* The value of the first header of that name; null if there is none. */
+extern Bytes headers_find(Bytes headers, const char *name);
 
 /* An object of strings and nulls in the database's encoding. */
 extern char *headers_to_json(Bytes headers);

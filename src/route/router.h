@@ -8,7 +8,7 @@
 #ifndef PGLSN_ROUTER_H
 #define PGLSN_ROUTER_H
 
-#include "catalog/description.h"
+#include "route/evaluation.h"
 
 typedef struct Router Router;
 
@@ -23,6 +23,8 @@ typedef enum Routed
 typedef struct RouterCatalog
 {
 	Oid (*base_type)(Oid type); /* without its domains; InvalidOid if there is no such type */
+	Evaluation *(*prepare_view)(const Description *view, Route *route, const RowShape *shape);
+	bool (*run_view)(Evaluation *evaluation, const Row *row, Record *record);
 } RouterCatalog;
 
 extern Router *router_create(const char *table_list, Oid sources_table,
@@ -38,13 +40,24 @@ extern void router_learn_all(Router *router, const List *changes); /* of StoredC
 /* Whether the row is one of pglsn_kafka.sources. */
 extern bool router_is_own(const RowShape *shape);
 
-/* Fills in the record or the change, from the row and the current memory context. */
-extern Routed router_route(Router *router, Row *row, Record *record, SourceChange *change);
+/*
+ * A row's outlets are its table, and then each recorded view of that by name. Each takes an event
+ * id, so their number must be the same whenever the row is read. It therefore includes those that
+ * are not relayed, since pglsn_kafka.tables may change between two readings.
+ */
+extern int router_count_outlets(Router *router, RowShape *shape);
+
+/*
+ * Fills in the record or the change for one of the outlets that were just counted, from the row and
+ * the current memory context.
+ */
+extern Routed router_route(Router *router, Row *row, int number, Record *record,
+						   SourceChange *change);
 
 /* Adds what a decoder must deliver for this router. */
 extern void router_add_interest(const Router *router, Interest *interest);
 
-/* The Description of each table that it relays. */
+/* The Description of each table that it relays, by itself or through a view. */
 extern List *router_relayed_tables(const Router *router);
 
 #endif

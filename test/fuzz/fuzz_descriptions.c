@@ -46,6 +46,8 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 
 	check(text);
 	check(psprintf(START "%s}", text));
+	check(psprintf(START "\"query\":{\"text\":\"\",\"definition\":\"\",%s}}", text));
+	check(psprintf(START "\"query\":{\"text\":\"\",\"definition\":\"\",\"inputs\":[{%s}]}}", text));
 	check(psprintf(START "\"route\":{\"topic\":\"t\",\"payload_column\":\"p\",%s}}", text));
 	support_reset();
 	return 0;

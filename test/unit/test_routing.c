@@ -242,7 +242,21 @@ base_type(Oid type)
 	return type == BYTEA_DOMAIN ? BYTEAOID : InvalidOid;
 }
 
-static const RouterCatalog catalog = {base_type};
+static Evaluation *
+prepare_view(const Description *view, Route *route, const RowShape *shape)
+{
+	return (Evaluation *) view->table.name;
+}
+
+/* The topic is the view's name, and the value is the row's second as the view got it. */
+static bool
+run_view(Evaluation *evaluation, const Row *row, Record *record)
+{
+	*record = (Record){.topic = bytes_of((char *) evaluation), .value = row->values[1]};
+	return true;
+}
+
+static const RouterCatalog catalog = {base_type, prepare_view, run_view};
 
 static bool
 learn(Router *router, int64 version, const Description *description)
@@ -258,7 +272,8 @@ routed(Router *router, Row row)
 	Record record = {.topic = bytes_of("nowhere")};
 	SourceChange change;
 
-	router_route(router, &row, &record, &change);
+	router_count_outlets(router, row.shape);
+	router_route(router, &row, 0, &record, &change);
 	return record;
 }
 
@@ -300,7 +315,7 @@ view(void)
 {
 	Description *description = table(CHILD, "s", "view", standard, 0, NULL);
 
-	description->is_view = true;
+	description->is_matview = true;
 	return description;
 }
 
@@ -359,9 +374,11 @@ TEST(router_reads_a_row_of_sources)
 	Bytes values[] = {bytes_of("20002"), bytes_of("9"), NULL_BYTES};
 	SourceChange change;
 	Record record;
+	Router *router = router_create("*.*", SOURCES, &catalog);
 
-	EXPECT(router_route(router_create("*.*", SOURCES, &catalog), &(Row){&shape, values, false},
-						&record, &change) == ROUTED_SOURCE_CHANGE);
+	EXPECT(router_count_outlets(router, &shape) == 1);
+	EXPECT(router_route(router, &(Row){&shape, values, false}, 0, &record, &change) ==
+		   ROUTED_SOURCE_CHANGE);
 	EXPECT(change.table == CHILD && change.version == 9 && !change.description);
 }
 
@@ -389,4 +406,55 @@ TEST(router_asks_the_decoder_for_what_it_relays)
 			asked,
 			"pglsn_kafka.sources listed.* s.parent s.child relid version description kind body ") ==
 		0);
+}
+
+static Description *
+view_over(Oid oid, char *name, Oid base, Route *route)
+{
+	Description *description = table(oid, "s", name, standard, 0, route);
+
+	description->query = palloc(sizeof(ViewQuery));
+	*description->query = (ViewQuery){.table = base, .text = "", .definition = ""};
+	return description;
+}
+
+/* Each outlet's topic and value, or a dash. */
+static const char *
+outlets_of(Router *router, Row row)
+{
+	int count = router_count_outlets(router, row.shape);
+	const char *text = "";
+
+	for (int i = 0; i < count; i++)
+	{
+		Record record;
+
+		text = router_route(router, &row, i, &record, NULL) == ROUTED_NOWHERE
+				   ? psprintf("%s- ", text)
+				   : psprintf("%s%.*s=%.*s ", text, (int) record.topic.length, record.topic.data,
+							  (int) record.value.length, record.value.data);
+	}
+	return text;
+}
+
+TEST(router_keeps_an_outlet_for_each_view_whatever_is_listed)
+{
+	static const char *const cases[][2] = {{"", "- - routed=\\x6869 "},
+										   {"s.*", "t=hi - routed=\\x6869 "},
+										   {"s.listed", "- listed=\\x6869 routed=\\x6869 "}};
+	RowColumn columns[] = {{"topic", TEXTOID}, {"payload", BYTEA_DOMAIN}};
+
+	for (size_t i = 0; i < lengthof(cases); i++)
+	{
+		Router *router = router_create(cases[i][0], SOURCES, &catalog);
+
+		learn(router, 1, table(PARENT, "s", "parent", columns, 0, NULL));
+		learn(router, 2, table(CHILD, "s", "child", columns, PARENT, NULL));
+		learn(router, 3, view_over(CHILD + 1, "routed", PARENT, route_to("t", "")));
+		learn(router, 4, view_over(CHILD + 2, "listed", CHILD, NULL));
+		learn(router, 5, view_over(CHILD + 3, "elsewhere", CHILD + 9, route_to("t", "")));
+		EXPECT(strcmp(outlets_of(router, row_of(InvalidOid, "child", columns, "t", "\\x6869")),
+					  cases[i][1]) == 0);
+		EXPECT(list_length(router_relayed_tables(router)) == 2);
+	}
 }

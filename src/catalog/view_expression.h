@@ -1,0 +1,36 @@
+/*
+ * Which expressions a relayed view may have, and the form in which they are kept.
+ *
+ * The relay runs them as a superuser, perhaps days after the commit and more than once. So they may
+ * call only what is built in and depends on the row alone, under the fixed settings.
+ *
+ * Nor may they need anything that a user could rename or drop meanwhile. A domain becomes its base
+ * type, and an enum its label as text. A column of any other type that is not built in is known
+ * only by its text, and can be selected as it is, cast or tested for NULL.
+ */
+#ifndef PGLSN_VIEW_EXPRESSION_H
+#define PGLSN_VIEW_EXPRESSION_H
+
+#include "nodes/primnodes.h"
+
+typedef struct ViewCheck
+{
+	Oid table;
+	const List *numbers; /* of the table's columns that the view reads */
+	const char *refused; /* the first construct that is not allowed, in words */
+	const char *hint;	 /* or NULL for the general one */
+	int takes;			 /* private */
+} ViewCheck;
+
+/*
+ * Rewrites an item of the select list or the condition in place, so that its Vars count within
+ * `numbers` and it has only built-in types. False if something is refused.
+ */
+extern bool view_expression_rewrite(Node *expression, ViewCheck *check);
+
+/* The built-in type that stands for a column's. */
+extern Oid view_expression_type(Oid type);
+
+extern bool view_expression_is_own_collation(Oid collation);
+
+#endif

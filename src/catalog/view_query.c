@@ -1,0 +1,269 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/sysattr.h"
+#include "access/transam.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_rewrite.h"
+#include "common/hashfn.h"
+#include "nodes/makefuncs.h"
+#include "nodes/plannodes.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/tlist.h"
+#include "parser/analyze.h"
+#include "parser/parser.h"
+#include "parser/parsetree.h"
+#include "rewrite/rewriteSupport.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
+#include "utils/syscache.h"
+
+#include "catalog/rules.h"
+#include "catalog/view_expression.h"
+#include "catalog/view_query.h"
+#include "server/compat.h"
+#include "server/fixed_settings.h"
+
+#define ROW_ALIAS "t"
+
+#define SHAPE_HINT                                                                                 \
+	"A relayed view selects from one table, a row at a time. Have the application write the "      \
+	"other values into that table."
+#define EXPRESSION_HINT                                                                            \
+	"Use only built-in functions and operators whose result depends on the row alone. Other "      \
+	"values can come from a column's DEFAULT."
+
+static ViewQuery *
+refused(ViewQuery *query, const char *construct, const char *hint)
+{
+	query->problem = psprintf("it uses %s", construct);
+	query->hint = hint;
+	return query;
+}
+
+static const char *
+refused_clause(const Query *tree)
+{
+	const struct
+	{
+		bool present;
+		const char *name;
+	} clauses[] = {
+		{tree->setOperations != NULL, "UNION, INTERSECT or EXCEPT"},
+		{tree->cteList != NIL, "WITH"},
+		{tree->groupClause || tree->groupingSets, "GROUP BY"},
+		{tree->hasAggs || tree->havingQual, "an aggregate"},
+		{tree->hasWindowFuncs, "a window function"},
+		{tree->hasSubLinks, "a subquery"},
+		{tree->hasTargetSRFs, "a function that returns a set"},
+		{tree->distinctClause != NIL, "DISTINCT"},
+		{tree->limitCount || tree->limitOffset, "LIMIT or OFFSET"},
+		{tree->rowMarks != NIL, "FOR UPDATE or FOR SHARE"},
+		{!tree->jointree->fromlist, "no table"},
+		{list_length(tree->jointree->fromlist) != 1 ||
+			 !IsA(linitial(tree->jointree->fromlist), RangeTblRef),
+		 "a join"},
+	};
+
+	for (size_t i = 0; i < lengthof(clauses); i++)
+		if (clauses[i].present)
+			return clauses[i].name;
+	return NULL;
+}
+
+static const char *
+refused_source(const RangeTblEntry *source)
+{
+	const char *schema;
+
+	if (source->rtekind != RTE_RELATION)
+		return source->rtekind == RTE_SUBQUERY ? "a subquery" : "a function or VALUES in FROM";
+	if (source->tablesample)
+		return "TABLESAMPLE";
+	if (source->relkind == RELKIND_PARTITIONED_TABLE && !source->inh)
+		return "ONLY with a partitioned table";
+	schema = get_namespace_name(get_rel_namespace(source->relid));
+	if ((source->relkind == RELKIND_RELATION || source->relkind == RELKIND_PARTITIONED_TABLE) &&
+		source->relid >= FirstNormalObjectId && schema && strcmp(schema, EXTENSION_NAME) != 0)
+		return NULL;
+	return psprintf("\"%s\", which is not a table of your own",
+					schema ? get_rel_name(source->relid) : "");
+}
+
+static Form_pg_attribute
+column_of(Oid table, int number)
+{
+	HeapTuple tuple = SearchSysCacheCopyAttNum(table, (int16) number);
+
+	return tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
+}
+
+/* The numbers of the table's columns that these expressions read, in order. */
+static List *
+numbers_read(Oid table, Index place, List *expressions)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+	int count = tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relnatts : 0;
+	Bitmapset *read = NULL;
+	List *numbers = NIL;
+
+	pull_varattnos((Node *) expressions, place, &read);
+	for (int number = 1; number <= count; number++)
+		if ((bms_is_member(number - FirstLowInvalidHeapAttributeNumber, read) ||
+			 bms_is_member(-FirstLowInvalidHeapAttributeNumber, read)) &&
+			column_of(table, number))
+			numbers = lappend_int(numbers, number);
+	return numbers;
+}
+
+/* Sets the inputs and prints the subquery's select list. False if a column is refused. */
+static bool
+describe_inputs(ViewQuery *query, const List *numbers, StringInfo row)
+{
+	ListCell *cell;
+
+	foreach(cell, numbers)
+	{
+		Form_pg_attribute column = column_of(query->table, lfirst_int(cell));
+		ViewInput *input = palloc(sizeof(ViewInput));
+
+		if (!column || compat_is_virtual(column))
+			return !refused(query,
+							psprintf("the virtual generated column \"%s\"",
+									 column ? NameStr(column->attname) : ""),
+							"Write the column's expression in the view.");
+		*input = (ViewInput){NameStr(column->attname), view_expression_type(column->atttypid),
+							 column->attnotnull};
+		query->inputs = lappend(query->inputs, input);
+		appendStringInfo(row, "%s NULL::%s", row->len ? "," : "",
+						 format_type_with_typemod(input->type, -1));
+		if (OidIsValid(column->attcollation) && column->attcollation != DEFAULT_COLLATION_OID &&
+			!view_expression_is_own_collation(column->attcollation))
+			appendStringInfo(row, " COLLATE %s",
+							 quote_identifier(get_collation_name(column->attcollation)));
+		appendStringInfo(row, " AS %s", quote_identifier(input->name));
+	}
+	return true;
+}
+
+/* deparse_context_for() would lock the table. */
+static List *
+row_context(const ViewQuery *query)
+{
+	PlannedStmt *statement = makeNode(PlannedStmt);
+	RangeTblEntry *row = makeNode(RangeTblEntry);
+	ListCell *cell;
+
+	row->rtekind = RTE_VALUES;
+	row->eref = makeAlias(ROW_ALIAS, NIL);
+	foreach(cell, query->inputs)
+		row->eref->colnames =
+			lappend(row->eref->colnames, makeString(((ViewInput *) lfirst(cell))->name));
+	statement->rtable = list_make1(row);
+	return deparse_context_for_plan_tree(statement, list_make1(ROW_ALIAS));
+}
+
+static char *
+print_query(const ViewQuery *query, const List *outputs, Node *condition, const char *row)
+{
+	List *context = row_context(query);
+	StringInfoData text;
+	ListCell *cell;
+
+	initStringInfo(&text);
+	appendStringInfoString(&text, "SELECT");
+	foreach(cell, outputs)
+		appendStringInfo(&text, "%s %s", foreach_current_index(cell) ? "," : "",
+						 deparse_expression(lfirst(cell), context, true, true));
+	appendStringInfo(&text, " FROM (SELECT%s) " ROW_ALIAS, row);
+	if (condition)
+		appendStringInfo(&text, " WHERE %s", deparse_expression(condition, context, true, true));
+	return text.data;
+}
+
+/* The name of the input that this column of the view is, unchanged; or NULL. */
+static char *
+passed_input(const Description *view, const ViewQuery *query, const List *outputs, const char *name)
+{
+	int at = columns_find(view->columns, Min(view->column_count, list_length(outputs)), name);
+	const Var *var = at >= 0 ? list_nth(outputs, at) : NULL;
+
+	return var && IsA(var, Var) ? ((ViewInput *) list_nth(query->inputs, var->varattno - 1))->name
+								: NULL;
+}
+
+static ViewQuery *
+describe_expressions(const Description *view, ViewQuery *query, const Query *tree, Index place)
+{
+	Node *condition = tree->jointree->quals;
+	List *outputs = get_tlist_exprs(tree->targetList, false);
+	List *all = lappend(list_copy(outputs), condition);
+	ViewCheck check = {.table = query->table, .numbers = numbers_read(query->table, place, all)};
+	StringInfoData row;
+	ListCell *cell;
+
+	initStringInfo(&row);
+	if (!describe_inputs(query, check.numbers, &row))
+		return query;
+	foreach(cell, all)
+		if (!view_expression_rewrite(lfirst(cell), &check))
+			return refused(query, check.refused, check.hint ? check.hint : EXPRESSION_HINT);
+	query->text = print_query(query, outputs, condition, row.data);
+	if (!condition)
+	{
+		query->passed_topic = passed_input(view, query, outputs, STANDARD_TOPIC);
+		query->passed_payload = passed_input(view, query, outputs, STANDARD_PAYLOAD);
+	}
+	return query;
+}
+
+ViewQuery *
+view_query_describe(const Description *view)
+{
+	HeapTuple rule = SearchSysCacheCopy2(RULERELNAME, ObjectIdGetDatum(view->table.oid),
+										 PointerGetDatum(ViewSelectRuleName));
+	ViewQuery *query = palloc0(sizeof(ViewQuery));
+	const RangeTblEntry *source;
+	const char *construct;
+	const char *action;
+	const Query *tree;
+	bool is_null;
+	Index place;
+	int level;
+
+	if (!rule)
+		return refused(query, "no table", SHAPE_HINT);
+	action = TextDatumGetCString(
+		SysCacheGetAttr(RULERELNAME, rule, Anum_pg_rewrite_ev_action, &is_null));
+	tree = linitial((List *) stringToNode(action));
+	if ((construct = refused_clause(tree)))
+		return refused(query, construct, SHAPE_HINT);
+	place = (Index) linitial_node(RangeTblRef, tree->jointree->fromlist)->rtindex;
+	source = rt_fetch(place, tree->rtable);
+	if ((construct = refused_source(source)))
+		return refused(query, construct, SHAPE_HINT);
+	query->table = source->relid;
+	query->is_ordered = tree->sortClause != NIL;
+	query->definition =
+		psprintf(PG_MAJORVERSION ":" UINT64_FORMAT,
+				 hash_bytes_extended((const unsigned char *) action, (int) strlen(action), 0));
+
+	/* Constants are printed, and must read back the same in the relay. */
+	level = fixed_settings_push(true);
+	describe_expressions(view, query, tree, place);
+	AtEOXact_GUC(true, level);
+	return query;
+}
+
+Query *
+view_query_parse(const ViewQuery *query)
+{
+	ParseState *state = make_parsestate(NULL);
+
+	state->p_sourcetext = query->text;
+	return transformTopLevelStmt(
+		state, linitial_node(RawStmt, raw_parser(query->text, RAW_PARSE_DEFAULT)));
+}

@@ -1,0 +1,22 @@
+/*
+ * A view's definition as a statement that needs nothing of the catalog but what is built in:
+ *
+ *   SELECT <select list> FROM (SELECT NULL::<type> AS <column>, ...) t WHERE <condition>
+ *
+ * The subquery stands for a row of the table. It is kept as SQL, since the server's own trees
+ * change with its major version. Both functions need a transaction, and neither takes a lock.
+ */
+#ifndef PGLSN_VIEW_QUERY_H
+#define PGLSN_VIEW_QUERY_H
+
+#include "nodes/parsenodes.h"
+
+#include "catalog/description.h"
+
+/* Of a view whose columns are described. If it cannot be relayed, only `problem` may be set. */
+extern ViewQuery *view_query_describe(const Description *view);
+
+/* Call it under the fixed settings of server/fixed_settings.h. */
+extern Query *view_query_parse(const ViewQuery *query);
+
+#endif

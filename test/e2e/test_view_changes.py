@@ -1,0 +1,144 @@
+"""A relayed view through DDL, a backlog and a dump."""
+
+import threading
+
+import pytest
+from observe import delivered, findings, notices, values, wait_for_lock
+
+from harness import Relay
+
+DISABLE = "ALTER EVENT TRIGGER pglsn_kafka_ddl_end DISABLE"
+ENABLE = "ALTER EVENT TRIGGER pglsn_kafka_ddl_end ENABLE ALWAYS"
+
+
+def view(topic, select, name="v"):
+    return f"CREATE OR REPLACE VIEW {name} AS SELECT '{topic}' AS topic, {select}"
+
+
+@pytest.mark.parametrize("backlog", [False, True])
+def test_each_row_takes_the_view_as_it_was_at_its_commit(relay, kafka, topic, backlog):
+    if backlog:
+        relay.pause()
+    steps = [
+        "CREATE TYPE mood AS ENUM ('good', 'bad'); CREATE DOMAIN blob AS bytea",
+        "CREATE SCHEMA s",
+        "CREATE TABLE s.t (n int, mood mood DEFAULT 'good', b blob DEFAULT 'b') PARTITION BY LIST (n)",
+        "CREATE TABLE s.rest PARTITION OF s.t DEFAULT",
+        "INSERT INTO s.t VALUES (0)",
+        view(topic, "concat(n, mood, encode(b, 'escape')) AS payload FROM s.t WHERE mood = 'good'"),
+        "INSERT INTO s.t VALUES (-1)",
+        "SELECT pglsn_kafka.add_route('v')",
+        "INSERT INTO s.t VALUES (1, 'good'), (-2, 'bad')",
+        "ALTER TABLE s.t RENAME n TO number; ALTER TABLE s.t RENAME TO u; INSERT INTO s.u VALUES (2)",
+        "ALTER TYPE mood RENAME VALUE 'good' TO 'fine'; INSERT INTO s.u VALUES (3)",
+        "CREATE TABLE other (b blob, x int, mood mood, number int); ALTER TABLE other DROP x",
+        "ALTER TABLE s.u ATTACH PARTITION other FOR VALUES IN (4); INSERT INTO s.u VALUES (4)",
+        "ALTER TABLE s.u DETACH PARTITION other; INSERT INTO other VALUES ('', 'fine', 4)",
+        "ALTER SCHEMA s RENAME TO z; ALTER VIEW v RENAME TO w; ALTER VIEW w RENAME payload TO body",
+        "INSERT INTO z.u VALUES (5)",
+        view(topic, "row_to_json(u)::text AS body FROM z.u", "w"),
+        "ALTER TABLE z.u DROP b; ALTER TABLE z.u ADD c int; INSERT INTO z.u VALUES (6, 'bad', 7)",
+        f"""DROP VIEW w; ALTER TABLE z.u ALTER c TYPE text; INSERT INTO z.u VALUES (-3);
+            {view(topic, "c AS body FROM z.u", "w")}; INSERT INTO z.u VALUES (7, NULL, 'last')""",
+        "DROP VIEW w; INSERT INTO z.u VALUES (-4)",
+        "DROP SCHEMA z CASCADE; DROP TYPE mood CASCADE; DROP DOMAIN blob CASCADE",
+    ]
+    for step in steps:
+        relay.sql(step)
+        if not backlog:
+            relay.flush()
+    relay.resume()
+
+    assert values(delivered(relay, kafka)) == [
+        *(b"1goodb", b"2goodb", b"3fineb", b"4fineb", b"5fineb"),
+        *(b'{"number":6,"mood":"bad","c":7}', b"last"),
+    ]
+    assert relay.dead_letters() == []
+
+
+def test_a_writer_that_is_open_while_the_view_changes(relay, kafka, topic):
+    relay.sql("CREATE TYPE mood AS ENUM ('good'); CREATE TABLE t (a text, b text, mood mood)")
+    relay.sql(view(topic, "a AS payload FROM t") + "; SELECT pglsn_kafka.add_route('v')")
+    relay.flush()
+    with relay.connect(autocommit=False) as writer, relay.connect() as migration:
+        writer.execute("INSERT INTO t VALUES ('a', 'b', 'good')")
+        relay.sql(view(topic, "b AS payload FROM t WHERE mood = 'good'"))
+        renaming = threading.Thread(
+            target=migration.execute, args=["ALTER TYPE mood RENAME VALUE 'good' TO 'fine'"]
+        )
+        renaming.start()
+        wait_for_lock(relay, migration)
+        writer.commit()
+        renaming.join()
+
+    assert values(delivered(relay, kafka)) == [b"b"]
+
+
+def test_a_listed_view_follows_a_rename_and_gains_a_key(relay, kafka, topic):
+    relay.set(tables="v")
+    relay.sql("CREATE TABLE t (a text);" + view(topic, "'constant' AS payload FROM t"))
+    relay.sql("INSERT INTO t VALUES ('1')")
+    assert "added a route" in notices(relay, "ALTER VIEW v RENAME TO w")
+    relay.sql(view(topic, "'constant' AS payload, a AS key FROM t", "w"))
+    relay.sql("INSERT INTO t VALUES ('2')")
+
+    assert "no longer sent" in notices(relay, "ALTER TABLE t DROP a CASCADE")
+    relay.sql("INSERT INTO t DEFAULT VALUES")
+    records = [(record.key, record.value) for record in delivered(relay, kafka)]
+    assert records == [(None, b"constant"), (b"2", b"constant")]
+
+
+def test_a_view_under_a_renamed_tables_name_repeats_nothing(relay, kafka, topic):
+    relay.sql(f"CREATE TABLE t (payload text); SELECT pglsn_kafka.add_route('t', '{topic}')")
+    relay.sql("ALTER TABLE t RENAME TO u; CREATE VIEW t AS TABLE u")
+    told = notices(
+        relay,
+        "ALTER TABLE queue.events RENAME TO outbox; CREATE VIEW queue.events AS TABLE queue.outbox",
+    )
+    payloads = relay.emit()
+    relay.sql("INSERT INTO t VALUES ('routed')")
+
+    assert "would repeat" in told
+    assert values(delivered(relay, kafka)) == [*payloads, b"routed"]
+    assert findings(relay, "tables", "error") == ""
+
+
+def test_a_change_that_went_unnoticed_blocks(relay, kafka, topic):
+    relay.sql("CREATE TABLE t (a text)")
+    relay.sql(view(topic, "a AS payload FROM t") + "; SELECT pglsn_kafka.add_route('v')")
+    relay.sql(f"{DISABLE}; {view(topic, 'upper(a) AS payload FROM t')}; {ENABLE}")
+
+    relay.wait_state("blocked", "view public.v")
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    relay.sql("INSERT INTO t VALUES ('a')")
+
+    assert values(delivered(relay, kafka)) == [b"A"]
+
+
+@pytest.mark.min_pg(17)
+def test_with_event_triggers_off(relay, kafka, topic):
+    relay.sql("CREATE TABLE t (a text)")
+    relay.sql(view(topic, "a AS payload FROM t") + "; SELECT pglsn_kafka.add_route('v')")
+    relay.sql(f"SET event_triggers = off; {view(topic, 'upper(a) AS payload FROM t')}")
+    relay.sql("INSERT INTO t VALUES ('a')")
+
+    assert values(delivered(relay, kafka)) == [b"A"]
+
+
+def test_it_survives_a_dump(relay, kafka, topic, make_postgres):
+    """A dump restores privileges last, so the owner cannot read the table when the route comes."""
+    relay.sql("CREATE ROLE app; CREATE TABLE t (a text PRIMARY KEY); GRANT SELECT ON t TO app")
+    relay.sql(f"""
+        CREATE VIEW v AS SELECT a AS key, a || '!' AS body FROM t; ALTER VIEW v OWNER TO app;
+        SELECT pglsn_kafka.add_route('v', '{topic}', 'body');
+        INSERT INTO t VALUES ('old')""")
+    relay.flush()
+    copy = Relay(make_postgres(), topic=topic)
+    copy.server.sql("CREATE ROLE app")
+
+    copy.server.psql(relay.server.pg_dump())
+    copy.sql("SELECT pglsn_kafka.reset_slot()")
+    copy.sql("INSERT INTO t VALUES ('new')")
+
+    records = [(record.key, record.value) for record in delivered(copy, kafka)]
+    assert records == [(b"old", b"old!"), (b"new", b"new!")]
