@@ -10,7 +10,7 @@ RESET client_min_messages;
 CREATE TABLE plain (topic text, payload json);
 CREATE TABLE wide (
     "Region" text, shard int, body bytea, owner uuid, meta jsonb, part int2, at timestamptz);
-CREATE VIEW plain_view AS SELECT DISTINCT * FROM plain;
+CREATE VIEW plain_view AS TABLE plain LIMIT 1;
 
 SELECT pglsn_kafka.add_route('plain');
 SELECT pglsn_kafka.add_route('wide', 'orders.${Region}-${shard}', 'body', 'owner', 'meta',
