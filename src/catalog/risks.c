@@ -30,7 +30,7 @@ add_risks_of_column(List *risks, const Description *table, const RowColumn *colu
 	{
 		risks = add_risk(risks, table, column->name,
 						 "is a virtual generated column, whose value never reaches the WAL",
-						 "Declare it GENERATED ALWAYS AS (...) STORED.");
+						 "Relay a view that has its expression, or declare it STORED.");
 		((Risk *) llast(risks))->fatal = true;
 	}
 	if (column->type == MONEYOID)

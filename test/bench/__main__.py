@@ -28,6 +28,7 @@ from .report import Report, table
 SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "rows-100": throughput.rows_100,
     "rows-1": throughput.rows_1,
+    "view": throughput.view,
     "latency": live.latency,
     "pgbench": live.pgbench,
     "round-trip": throughput.round_trip,

@@ -18,6 +18,7 @@ LABELS = {
     "native": "pglsn_kafka, native",
     "exactly-once": "pglsn_kafka, native, exactly once",
     "wal2json": "pglsn_kafka, wal2json",
+    "view": "pglsn_kafka, native, through a view",
     "debezium": "Debezium",
     "one-at-a-time": "one record at a time",
     "wal2json-ceiling": "wal2json ceiling",
@@ -36,6 +37,16 @@ MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
 _OUTBOX = f"""{OUTBOX_DDL}
 ALTER TABLE queue.events ADD COLUMN key text, ALTER COLUMN payload SET STORAGE EXTERNAL;
 CREATE TABLE other (id int, note text);
+CREATE TABLE facts (
+    id bigserial PRIMARY KEY, added_at timestamp NOT NULL DEFAULT clock_timestamp(),
+    topic text, key text, n text, first text, second text, last text);
+"""
+VIEW = """
+CREATE VIEW built AS
+SELECT topic, key,
+       jsonb_build_object('n', n, 'f00000', first, 'f00001', second, 'end', last) AS payload
+FROM facts;
+SELECT pglsn_kafka.add_route('built');
 """
 _READER_OPTIONS = {
     "wal2json": """"format-version" '2', "include-types" '0', "actions" 'insert',
@@ -83,7 +94,9 @@ def debezium_tuning(partitions: int = 12, low_latency: bool = False) -> dict[str
 def start(
     lab: Lab, name: str, partitions: int = 12, low_latency: bool = False
 ) -> Iterator[Session]:
-    if name in (*RELAYS, *RELEASED.values()):
+    if name == "view":
+        contender = _relay(lab, "native", VIEW)
+    elif name in (*RELAYS, *RELEASED.values()):
         contender = _relay(lab, name)
     elif name == "debezium":
         contender = _debezium(lab, debezium_tuning(partitions, low_latency))
@@ -137,8 +150,11 @@ def relay_session(relay: Relay, has_sender: bool = True) -> Session:
 
 
 @contextmanager
-def _relay(lab: Lab, name: str) -> Iterator[Session]:
+def _relay(lab: Lab, name: str, statements: str | None = None) -> Iterator[Session]:
     with start_relay(lab, name) as relay:
+        if statements:
+            relay.sql(statements)
+            relay.flush()
         yield relay_session(relay, has_sender=name in RELAYS)
 
 

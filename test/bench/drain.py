@@ -6,6 +6,7 @@ last event is in Kafka.
 """
 
 import functools
+import json
 import os
 import random
 import signal
@@ -16,7 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confluent_kafka import TopicPartition
-from psycopg.sql import SQL
+from psycopg.sql import SQL, Composable
 
 from harness import Postgres, wait_until
 from harness.paths import scratch_dir
@@ -39,14 +40,17 @@ BEGIN
             INSERT INTO other SELECT generate_series(1, {other_rows}), 'a row of no interest';
             COMMIT;
         END LOOP;
-        INSERT INTO queue.events (topic, key, payload)
-        SELECT 'bench.' || n % {topics}, lpad((n % 10000)::text, 4, '0'),
-               ('{{"n":"' || lpad(n::text, 10, '0') || tail)::json
+        INSERT INTO {table}
+        SELECT 'bench.' || n % {topics}, lpad((n % 10000)::text, 4, '0'), {values}
         FROM generate_series(start, least(start + {rows}, {events}) - 1) AS n;
         COMMIT;
     END LOOP;
 END
 $$""")
+_PAYLOAD = {
+    "table": SQL("queue.events (topic, key, payload)"),
+    "values": SQL("""('{"n":"' || lpad(n::text, 10, '0') || tail)::json"""),
+}
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,17 @@ class Workload:
     partitions: int = 1  # of each
     other_commits: int = 0  # before each transaction of events
     other_rows: int = 0  # in each of those
+    built: bool = False  # the members are columns, of which contenders.VIEW builds the payload
+
+    def members(self) -> dict[str, str]:
+        """Those after the event's number, in jsonb's order."""
+        members = json.loads('{"n":"' + replace(self, built=False).tail())
+        return {name: members[name] for name in sorted(members, key=len)[1:]}
 
     def tail(self) -> str:
         """What follows the event's number: short members with random values, up to the size."""
+        if self.built:
+            return '", ' + json.dumps(self.members())[1:]
         chance = random.Random(self.size)
         room = self.size - _HEAD_SIZE - len('","end":""}')
         count = room // len(',"f00000":"0123456789abcdef"')
@@ -189,12 +201,18 @@ def freeze_reader(session: Session) -> None:
         wait_until(stop_if_idle, 60, "the reader to be idle")
 
 
+def _columns(workload: Workload) -> dict[str, Composable]:
+    values = SQL("lpad(n::text, 10, '0'), {}, {}, {}").format(*workload.members().values())
+    return {"table": SQL("facts (topic, key, n, last, first, second)"), "values": values}
+
+
 def _write(server: Postgres, workload: Workload) -> None:
     with server.connect() as connection:
         connection.execute("SET synchronous_commit = off")
-        connection.execute(_WRITE.format(tail=workload.tail(), **vars(workload)))
+        row = _columns(workload) if workload.built else _PAYLOAD
+        connection.execute(_WRITE.format(tail=workload.tail(), **row, **vars(workload)))
         # Only the WAL is needed, and the kernel would write the table out during the run.
-        connection.execute("TRUNCATE queue.events, other")
+        connection.execute("TRUNCATE queue.events, facts, other")
         connection.execute("RESET synchronous_commit")
         connection.execute(
             "INSERT INTO queue.events (topic, key, payload) VALUES (%s, '', '0')", [END_TOPIC]

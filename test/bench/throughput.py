@@ -54,6 +54,13 @@ def rows_100(lab: Lab) -> Report:
     return report
 
 
+def view(lab: Lab) -> Report:
+    workload = replace(_HEADLINE, size=100)
+    report, runs = _compare(lab, workload, ("view", "native", "debezium"))
+    _rate_target(report, runs, 3, "view", "debezium")
+    return report
+
+
 def round_trip(lab: Lab) -> Report:
     warm_debezium(lab)
     lab.is_distant = True
@@ -117,6 +124,8 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
     workloads = dict.fromkeys(lab.chosen(names), workload)
     if "one-at-a-time" in workloads:
         workloads["one-at-a-time"] = replace(workload, events=lab.scaled(_ONE_AT_A_TIME_EVENTS))
+    if "view" in workloads:
+        workloads["view"] = replace(workload, built=True)
     warm_broker(lab)
     warm_debezium(lab)
     with lab.topics(workload.topics, workload.partitions) as topics:

@@ -10,6 +10,7 @@
 #include "common.h"
 
 #define SILENCE_US 60000000
+#define JSONB_HEAD "{\"n\": \"" /* goes with a tail that has jsonb's spaces too */
 #define TOPIC_STEM "bench."
 
 typedef struct Partition
@@ -50,13 +51,15 @@ static int64_t
 event_of(const Check *check, const rd_kafka_message_t *message)
 {
 	const char *value = message->payload;
+	const char *head = check->tail[2] == ' ' ? JSONB_HEAD : HEAD;
+	size_t head_size = strlen(head) + DIGITS;
 	int64_t number;
 
-	if (message->len != HEAD_SIZE + check->tail_size || message->key_len != KEY_SIZE ||
-		memcmp(value, HEAD, strlen(HEAD)) != 0 ||
-		memcmp(value + HEAD_SIZE, check->tail, check->tail_size) != 0)
+	if (message->len != head_size + check->tail_size || message->key_len != KEY_SIZE ||
+		memcmp(value, head, strlen(head)) != 0 ||
+		memcmp(value + head_size, check->tail, check->tail_size) != 0)
 		return -1;
-	number = number_at(value + strlen(HEAD), DIGITS);
+	number = number_at(value + strlen(head), DIGITS);
 	return number < check->events && number_at(message->key, KEY_SIZE) == number % KEYS ? number
 																						: -1;
 }
