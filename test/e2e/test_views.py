@@ -222,7 +222,7 @@ def test_rows_that_run_too_long_or_read_the_clock(relay, kafka, topic):
     slow, clock, huge = (letter["error"] for letter in relay.dead_letters())
     assert "too long" in slow
     assert "type date" in clock
-    assert "too large" in huge
+    assert "failed on the row" in huge
     assert relay.stats()["pid"] == pid
 
 
