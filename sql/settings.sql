@@ -49,7 +49,16 @@ SELECT pg_temp.try('kafka_options', value) FROM unnest(ARRAY[
     'bootstrap.servers=a:1', 'transactional.id=x', 'partitioner=random', 'sasl.password=x',
     $$sasl.jaas.config='a.ScramLoginModule required password="x";'$$]) AS value;
 
+SELECT pg_temp.try('new_topics', value) FROM unnest(ARRAY[
+    '', 'partitions=6 replication.factor=3 retention.ms=604800000', '6', 'partitions 6',
+    'partitions=', 'partitions= replicas=3', 'partitions=6replicas=3', '--partitions --replicas 3',
+    'partitions=0', 'partitions=6.0', 'replicas=99999999999999999999', 'max_per_day=-1',
+    'partitions=6 num.partitions=3', 'a.b=1 A_B=2', 'partition=6', 'retention.ms=7d',
+    'retention.ms=604,800,000', 'segment.bytes=1GB', 'a.b="c', 'a.b="c"d', 'partitions=“6”',
+    '--create --topic orders', '{"partitions": 6}', 'replicas=1 min.insync.replicas=2']) AS value;
+
 -- The whole message, once.
+ALTER SYSTEM SET pglsn_kafka.new_topics = 'partitions=many';
 ALTER ROLE regress_pglsn_settings SET pglsn_kafka.tables = 'queue events';
 ALTER SYSTEM SET pglsn_kafka.databases = 'a,,b';
 

@@ -64,8 +64,49 @@ check_sender(Check *check)
 	RelaySettings settings = *check->settings;
 
 	/* It is asked for nothing that needs them, and their faults have a row of their own. */
-	settings.kafka_options = settings.kafka_options_file = "";
+	settings.kafka_options = settings.kafka_options_file = settings.new_topics = "";
 	ask_sender(check, &settings, MESSAGE_HELLO, judge_hello);
+}
+
+static char *
+count_of(int count, const char *noun)
+{
+	return count == BROKERS_DEFAULT ? psprintf("the brokers' default number of %ss", noun)
+									: psprintf("%d %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+/* An ACL or a policy may go by a topic's name, so their word on the trial's proves little. */
+static void
+judge_new_topics(Check *check, const SenderLink *link, const Probed *probed)
+{
+	const NewTopics *asked = &link->configuration.new_topics;
+	const char *words = sender_link_text(link, probed->trial_words);
+	const char *plan = psprintf("new_topics creates topics with %s and %s, up to %u a day",
+								count_of(asked->partitions, "partition"),
+								count_of(asked->replicas, "replica"), asked->most_per_day);
+
+	if (probed->trial == CREATE_INVALID)
+		check_error(check, "Correct pglsn_kafka.new_topics.", "Kafka refuses new_topics: %s",
+					words);
+	else if (asked->replicas > (int64) probed->brokers)
+		check_error(check, "Correct pglsn_kafka.new_topics, or start more brokers.",
+					"the replication.factor in new_topics is %d, which is more than there are "
+					"brokers",
+					asked->replicas);
+	else if (probed->trial == CREATE_DONE)
+		check_ok(check, "%s, and Kafka accepts that", plan);
+	else if (probed->trial == CREATE_DENIED || probed->trial == CREATE_EXISTS)
+		check_ok(check,
+				 "%s. The relay needs Create on each. Kafka would not try the settings on a topic "
+				 "\"" PROTOCOL_TRIAL_TOPIC "\": %s",
+				 plan, words);
+	else
+		check_warning(
+			check,
+			probed->trial == CREATE_REFUSED
+				? "Correct pglsn_kafka.new_topics, unless only the name is refused."
+				: "Check the controllers, and try again.",
+			"Kafka did not accept new_topics for a topic \"" PROTOCOL_TRIAL_TOPIC "\": %s", words);
 }
 
 static void
@@ -79,6 +120,8 @@ judge_probe(Check *check, const SenderLink *link, const Message *reply)
 	else
 		check_error(check, sender_link_text(link, probed->hint), "%s",
 					sender_link_text(link, probed->problem));
+	if (probed->brokers > 0 && link->configuration.new_topics.enabled)
+		judge_new_topics(check, link, probed);
 }
 
 void

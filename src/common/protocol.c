@@ -182,6 +182,32 @@ code_hello(Codec *codec, Hello *hello)
 }
 
 static void
+code_count_or_default(Codec *codec, int32_t *count, int32_t most, bool is_used)
+{
+	code_uint32(codec, (uint32_t *) count);
+	require(codec, !is_used || *count == BROKERS_DEFAULT || (*count >= 1 && *count <= most));
+}
+
+static void
+code_new_topics(Codec *codec, NewTopics *new_topics)
+{
+	code_bool(codec, &new_topics->enabled);
+	code_count_or_default(codec, &new_topics->partitions, MOST_NEW_PARTITIONS, new_topics->enabled);
+	code_count_or_default(codec, &new_topics->replicas, MOST_NEW_REPLICAS, new_topics->enabled);
+	code_up_to(codec, &new_topics->most_per_day, MOST_TOPICS_PER_DAY);
+	require(codec, !new_topics->enabled || new_topics->most_per_day > 0);
+	code_pairs(codec, &new_topics->configs);
+}
+
+static void
+code_allowance(Codec *codec, Allowance *allowance)
+{
+	code_uint64(codec, (uint64_t *) &allowance->spent);
+	code_uint64(codec, (uint64_t *) &allowance->at);
+	require(codec, allowance->spent >= 0 && allowance->at >= 0);
+}
+
+static void
 code_configure(Codec *codec, Configure *configure)
 {
 	code_up_to(codec, &configure->mode, MODE_EXACTLY_ONCE);
@@ -194,6 +220,8 @@ code_configure(Codec *codec, Configure *configure)
 	code_bool(codec, &configure->small_transactions);
 	code_uint32(codec, &configure->missing_topic_timeout_ms);
 	code_uint64(codec, &configure->buffer_bytes);
+	code_new_topics(codec, &configure->new_topics);
+	code_allowance(codec, &configure->allowance);
 }
 
 static void
@@ -214,6 +242,7 @@ code_status(Codec *codec, Status *status)
 	code_bytes(codec, &status->trouble_text);
 	code_bytes(codec, &status->last_error);
 	code_uint32(codec, &status->commit_age_ms);
+	code_allowance(codec, &status->allowance);
 }
 
 static void
@@ -264,6 +293,8 @@ code_to_relay(Codec *codec, Message *message)
 			code_uint32(codec, &message->probed.brokers);
 			code_bytes(codec, &message->probed.problem);
 			code_bytes(codec, &message->probed.hint);
+			code_up_to(codec, &message->probed.trial, CREATE_REFUSED);
+			code_bytes(codec, &message->probed.trial_words);
 			break;
 		case MESSAGE_FAILED:
 			code_up_to(codec, &message->failed.kind, FAILURE_TOO_MANY_COMMITS);

@@ -30,8 +30,10 @@
 /* A sender that has nothing else to say sends its STATUS this often. */
 #define PROTOCOL_HEARTBEAT_MS 1000
 
-/* For how long it tries the brokers for check(). */
+/* For how long it tries the brokers for check(), and then new_topics on a topic of this name. */
 #define PROTOCOL_PROBE_MS 4000
+#define PROTOCOL_TRIAL_MS 2000
+#define PROTOCOL_TRIAL_TOPIC "pglsn-kafka-check"
 
 /* The longest messages. librdkafka takes no record over a billion bytes. */
 #define PROTOCOL_MOST_TO_SENDER ((size_t) 1 << 30)
@@ -88,6 +90,38 @@ typedef enum SenderMode
 	MODE_EXACTLY_ONCE
 } SenderMode;
 
+#define BROKERS_DEFAULT (-1)
+#define MOST_NEW_PARTITIONS 100000
+#define MOST_NEW_REPLICAS 1000
+#define MOST_TOPICS_PER_DAY 1000000
+
+/* How to create missing topics. */
+typedef struct NewTopics
+{
+	bool enabled;
+	int32_t partitions; /* or BROKERS_DEFAULT */
+	int32_t replicas;	/* likewise */
+	uint32_t most_per_day;
+	Bytes configs; /* names and values in turn */
+} NewTopics;
+
+/* How much of most_per_day is used up. Only sender/creation.c reads it; all zeros is none. */
+typedef struct Allowance
+{
+	int64_t spent;
+	int64_t at; /* on the monotonic clock, which the two programs share */
+} Allowance;
+
+typedef enum CreateResult
+{
+	CREATE_UNSURE, /* it may have been created, or may yet be */
+	CREATE_DONE,
+	CREATE_EXISTS,
+	CREATE_DENIED,
+	CREATE_INVALID, /* whatever its name */
+	CREATE_REFUSED	/* perhaps only for its name */
+} CreateResult;
+
 typedef struct Configure
 {
 	uint32_t mode;
@@ -100,6 +134,8 @@ typedef struct Configure
 	bool small_transactions; /* begin with them */
 	uint32_t missing_topic_timeout_ms;
 	uint64_t buffer_bytes;
+	NewTopics new_topics;
+	Allowance allowance; /* as the last sender left it */
 } Configure;
 
 typedef struct RecordMessage
@@ -164,6 +200,7 @@ typedef struct Status
 	Bytes trouble_text;
 	Bytes last_error;
 	uint32_t commit_age_ms; /* for how long a commit or an abort has had no answer */
+	Allowance allowance;	/* all zeros until the sender is configured */
 } Status;
 
 typedef struct BrokerMessage
@@ -178,6 +215,8 @@ typedef struct Probed
 	uint32_t brokers; /* in the cluster; 0 if none answered */
 	Bytes problem;
 	Bytes hint;
+	uint32_t trial; /* a CreateResult, with new_topics */
+	Bytes trial_words;
 } Probed;
 
 typedef enum FailureKind

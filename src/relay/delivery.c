@@ -65,6 +65,8 @@ delivery_open(Delivery *delivery, EventBuffer *buffer, Start *start)
 														   ? settings_relay.transactional_id
 														   : start->installation.transactional_id));
 	configuration->small_transactions = worker_control()->restart_state.small_transactions;
+	configuration->allowance = (Allowance){worker_control()->restart_state.topics_spent,
+										   worker_control()->restart_state.topics_spent_at};
 	on_shmem_exit(close_at_exit, PointerGetDatum(delivery));
 	if (settings_relay.brokers[0])
 		start_sender(delivery, clock_now());
@@ -138,11 +140,28 @@ take_rejection(Delivery *delivery, const Rejection *rejection, bool is_final)
 	return true;
 }
 
+/* For the next sender, be it this relay's or its successor's. */
+static void
+keep_allowance(Delivery *delivery, Allowance allowance)
+{
+	Allowance *kept = &delivery->link.configuration.allowance;
+	RestartState *next;
+
+	if (allowance.at == 0 || (allowance.at == kept->at && allowance.spent == kept->spent))
+		return;
+	*kept = allowance;
+	next = &worker_lock_control()->restart_state;
+	next->topics_spent = allowance.spent;
+	next->topics_spent_at = allowance.at;
+	shared_unlock();
+}
+
 static void
 take_status(Delivery *delivery, const Status *status)
 {
 	const SenderLink *link = &delivery->link;
 
+	keep_allowance(delivery, status->allowance);
 	delivery->answered |= status->answered;
 	if (status->answered || status->trouble)
 		delivery->loss[0] = '\0';

@@ -57,6 +57,10 @@ describe(const Event *event, const Verdict *verdict)
 				"the topic's message.timestamp.before.max.ms, and the relay goes on",
 				in_utc(record->timestamp_ms), record->topic.data);
 		case CAUSE_NO_TOPIC:
+			if (verdict->reason.length > 0)
+				return psprintf("topic \"%s\" does not exist after missing_topic_timeout, and "
+								"could not be created: %s",
+								record->topic.data, encoding_from_utf8(verdict->reason));
 			return psprintf("topic \"%s\" does not exist after missing_topic_timeout",
 							record->topic.data);
 		case CAUSE_NO_PARTITION:

@@ -10,6 +10,7 @@
 #include "server/encoding.h"
 #include "server/packing.h"
 #include "settings/kafka_options.h"
+#include "settings/new_topics.h"
 
 #define SILENCE_SECONDS 5
 #define AWAIT_MS 20
@@ -38,6 +39,21 @@ pass_variable(SenderLink *link, StringInfo environment, const char *name)
 	pack_pair(environment, name, masked->value);
 }
 
+static NewTopics
+pack_new_topics(const char *text)
+{
+	NewTopicsSetting setting;
+	StringInfoData configs;
+	ListCell *cell;
+
+	problem_raise("new_topics", new_topics_parse(text, &setting));
+	initStringInfo(&configs);
+	foreach(cell, setting.configs)
+		pack_pair(&configs, ((Property *) lfirst(cell))->name, ((Property *) lfirst(cell))->value);
+	return (NewTopics){setting.enabled, setting.partitions, setting.replicas,
+					   (uint32) setting.most_per_day, packed_bytes(&configs)};
+}
+
 void
 sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mode)
 {
@@ -62,7 +78,8 @@ sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mod
 					.position_topic = bytes_of(pstrdup(settings->position_topic)),
 					.hold_rejected = settings->on_error == ON_ERROR_STOP,
 					.missing_topic_timeout_ms = (uint32) settings->missing_topic_timeout_ms,
-					.buffer_bytes = (uint64) settings->max_buffer_kb * 1024};
+					.buffer_bytes = (uint64) settings->max_buffer_kb * 1024,
+					.new_topics = pack_new_topics(settings->new_topics)};
 }
 
 void

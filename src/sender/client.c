@@ -130,6 +130,9 @@ client_configure(const Config *config, const char *const *defaults, const char *
 		"log_level", "4",
 		NULL};
 	/* clang-format on */
+
+	/* Merely asking about a topic would otherwise have a broker create it with its own defaults. */
+	static const char *const as_creator[] = {"allow.auto.create.topics", "false", NULL};
 	rd_kafka_conf_t *properties = rd_kafka_conf_new();
 	bool good = set_properties(properties, shared_defaults, failure) &&
 				set_properties(properties, defaults, failure);
@@ -137,6 +140,7 @@ client_configure(const Config *config, const char *const *defaults, const char *
 	for (const Property *option = config->options; good && option->name; option++)
 		good = set_property(properties, option->name, option->value, failure);
 	if (!good || !set_properties(properties, shared_fixed, failure) ||
+		!set_properties(properties, config->creates_topics ? as_creator : NULL, failure) ||
 		!set_properties(properties, fixed, failure))
 	{
 		rd_kafka_conf_destroy(properties);

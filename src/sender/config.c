@@ -33,7 +33,12 @@ config_read(Config *config, const Configure *message)
 					   .hold_rejected = message->hold_rejected,
 					   .small_transactions = message->small_transactions,
 					   .missing_topic_timeout_us = MILLISECONDS(message->missing_topic_timeout_ms),
-					   .most_topics = MAX(message->buffer_bytes / HANDLE_BYTES, LEAST_TOPICS)};
+					   .most_topics = MAX(message->buffer_bytes / HANDLE_BYTES, LEAST_TOPICS),
+					   .creates_topics = message->new_topics.enabled,
+					   .new_partitions = message->new_topics.partitions,
+					   .new_replicas = message->new_topics.replicas,
+					   .new_configs = properties_of(message->new_topics.configs),
+					   .topics_per_day = message->new_topics.most_per_day};
 }
 
 static void
@@ -55,6 +60,7 @@ config_free(Config *config)
 	free(config->position_topic);
 	free_properties(config->options);
 	free_properties(config->environment);
+	free_properties(config->new_configs);
 }
 
 const char *

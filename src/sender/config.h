@@ -26,6 +26,13 @@ typedef struct Config
 	int64_t missing_topic_timeout_us; /* 0 waits for ever */
 	size_t most_topics;				  /* for which one producer keeps a handle */
 
+	/* new_topics */
+	bool creates_topics;
+	int32_t new_partitions;
+	int32_t new_replicas;
+	Property *new_configs;
+	int64_t topics_per_day;
+
 	/* As librdkafka has them, whoever set them; see producer_read_config() */
 	size_t most_record_bytes;
 	size_t batch_bytes;

@@ -40,6 +40,17 @@ dispatch_reject_skipped(Dispatch *dispatch, HeldRecord *record)
 									   : (Verdict){CAUSE_TOPIC_SKIPPED, LIMIT_UNKNOWN, NULL_BYTES});
 }
 
+static void
+keep_verdict(Dispatch *dispatch, Verdict verdict)
+{
+	Bytes *reason = &verdict.reason;
+
+	reason->length = MIN(reason->length, sizeof(dispatch->blocked_reason));
+	if (reason->data)
+		reason->data = memcpy(dispatch->blocked_reason, reason->data, reason->length);
+	dispatch->blocked_verdict = verdict;
+}
+
 bool
 dispatch_condemn(Dispatch *dispatch, HeldRecord *record, Verdict verdict)
 {
@@ -53,7 +64,7 @@ dispatch_condemn(Dispatch *dispatch, HeldRecord *record, Verdict verdict)
 	if (!dispatch->blocked || record->sequence <= dispatch->blocked->sequence)
 	{
 		dispatch->blocked = record;
-		dispatch->blocked_verdict = verdict;
+		keep_verdict(dispatch, verdict);
 		replies_add(dispatch->replies,
 					&(Message){MESSAGE_BLOCKED, .rejection = {record->ticket, verdict}});
 	}

@@ -4,6 +4,7 @@
 #ifndef PGLSN_DISPATCH_H
 #define PGLSN_DISPATCH_H
 
+#include "sender/admin.h"
 #include "sender/replies.h"
 #include "sender/topics.h"
 
@@ -14,6 +15,21 @@ typedef enum Damage
 	DAMAGE_UNEXPLAINED,
 	DAMAGE_EXPLAINED /* by a record or a topic */
 } Damage;
+
+/* See sender/creation.h. */
+typedef struct Creator
+{
+	Allowance allowance;
+	size_t limited_topics; /* that wait for it, as of the last sweep */
+
+	bool asking;
+	AdminRequest request;
+	bool paid_now[ADMIN_MOST_TOPICS]; /* and not for an earlier request */
+	int at_stake;					  /* how many of those there are, until the answer */
+	uint64_t before_sequence;
+	Instant answered_at;
+	Instant failed_at;
+} Creator;
 
 typedef struct Dispatch
 {
@@ -33,6 +49,7 @@ typedef struct Dispatch
 	 * sent. */
 	HeldRecord *blocked;
 	Verdict blocked_verdict;
+	char blocked_reason[ADMIN_WORDS_SIZE]; /* holds its text */
 	size_t skipped; /* records that were skipped in flight and are not back */
 
 	Lookup lookup;
@@ -43,6 +60,7 @@ typedef struct Dispatch
 	bool lookup_has_client;
 	Instant unreachable_at; /* when a lookup last had no answer */
 	size_t obstructed_topics;
+	Creator creator;
 
 	Instant sweep_at;
 } Dispatch;

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "sender/creation.h"
 #include "sender/dispatcher.h"
 #include "sender/memory.h"
 #include "sender/metadata.h"
@@ -10,7 +11,7 @@
 #define SWEEP_US_PER_TOPIC 20
 #define MOST_SWEEP_US SECONDS(1)
 
-/* A topic that a broker is making on demand is no trouble. */
+/* A topic that is being made on demand is no trouble. */
 #define QUIET_US SECONDS(2)
 
 void
@@ -70,6 +71,7 @@ sweep(Dispatch *dispatch)
 	for (ChainLink *link = topics->busy.first; link; link = link->next)
 		obstructed += topic_is_obstructed(TOPIC_OF(link));
 	dispatch->obstructed_topics = obstructed;
+	creation_review(dispatch);
 	for (ChainLink *link = topics->busy.first; link; link = link->next)
 	{
 		Topic *topic = TOPIC_OF(link);
@@ -88,6 +90,7 @@ sweep(Dispatch *dispatch)
 void
 dispatcher_tend(Dispatch *dispatch)
 {
+	creation_work(dispatch);
 	metadata_work(dispatch);
 	if (dispatch->now >= dispatch->sweep_at)
 		sweep(dispatch);
@@ -222,19 +225,26 @@ dispatcher_stuck_record(const Dispatch *dispatch, int64_t patience_us)
 static void
 describe_obstacle(const Dispatch *dispatch, const Topic *topic, char *text, size_t size)
 {
+	char advice[ADMIN_WORDS_SIZE + 128] =
+		"Create it, or set pglsn_kafka.new_topics to have it created, or "
+		"pglsn_kafka.missing_topic_timeout to stop waiting for it.";
 	char others[64] = "";
+	char limit[128];
 
+	if (topic->state != TOPIC_MISSING)
+		strcpy(advice, "Grant Describe and Write on it.");
+	else if (dispatch->config->creates_topics)
+		creation_describe(dispatch, topic, advice, sizeof(advice));
 	if (dispatch->obstructed_topics > 1)
 		snprintf(others, sizeof(others), " In all, %zu topics are missing or forbidden.",
 				 dispatch->obstructed_topics);
+	creation_describe_others(dispatch, topic, limit, sizeof(limit));
 	snprintf(text, size,
-			 topic->state == TOPIC_MISSING
-				 ? "topic \"%1$s\" does not exist. Create it, or set "
-				   "pglsn_kafka.missing_topic_timeout to stop waiting for it. SELECT "
-				   "pglsn_kafka.skip_topic('%1$s') makes dead letters of its events.%2$s"
-				 : "not authorized to write to topic \"%1$s\". Grant Describe and Write on it. "
-				   "SELECT pglsn_kafka.skip_topic('%1$s') makes dead letters of its events.%2$s",
-			 topic->name, others);
+			 "%stopic \"%s\"%s. %s SELECT pglsn_kafka.skip_topic('%s') makes dead letters of its "
+			 "events.%s%s",
+			 topic->state == TOPIC_MISSING ? "" : "not authorized to write to ", topic->name,
+			 topic->state == TOPIC_MISSING ? " does not exist" : "", advice, topic->name, others,
+			 limit);
 }
 
 Trouble

@@ -1,3 +1,4 @@
+#include "sender/creation.h"
 #include "sender/memory.h"
 #include "sender/metadata.h"
 #include "sender/recovery.h"
@@ -10,6 +11,7 @@
 /* However many topics are missing, so many are asked about again in a second. */
 #define RETRIES_PER_SECOND 200
 
+#define SILENCE_US SECONDS(1)
 #define ANSWER_VALID_US SECONDS(3)
 #define AFTER_FAILURE_US MILLISECONDS(100)
 #define CLIENT_IDLE_US SECONDS(5)
@@ -53,7 +55,9 @@ condemn_unplaced(Dispatch *dispatch, Topic *topic)
 			topics_want_lookup(&dispatch->topics, topic);
 			break;
 		}
-		if (!dispatch_condemn(dispatch, record, verdict))
+		topic->reprieved = verdict.cause == CAUSE_NO_TOPIC &&
+						   !creation_has_failed(dispatch, record, &verdict.reason);
+		if (topic->reprieved || !dispatch_condemn(dispatch, record, verdict))
 			break;
 	}
 }
@@ -71,11 +75,23 @@ metadata_note_record(Dispatch *dispatch, const HeldRecord *record, bool admitted
 		topics_want_lookup(&dispatch->topics, topic);
 }
 
+/*
+ * A transaction asks again and again to add a partition whose topic was deleted, and reports
+ * nothing until it times out. Only a lookup tells.
+ */
+static bool
+is_overdue(const Dispatch *dispatch, const Partition *partition)
+{
+	if (pool_is_transactional(&dispatch->pool))
+		return partition->in_flight > 0 && dispatch->now - partition->moved_at > SILENCE_US;
+	return recovery_is_overdue(dispatch, partition);
+}
+
 static bool
 has_overdue_partition(const Dispatch *dispatch, const Topic *topic)
 {
 	for (int32_t i = 0; topic->in_flight > 0 && i < topic->partition_count; i++)
-		if (topic->partitions[i] && recovery_is_overdue(dispatch, topic->partitions[i]))
+		if (topic->partitions[i] && is_overdue(dispatch, topic->partitions[i]))
 			return true;
 	return false;
 }
@@ -86,6 +102,7 @@ is_due(const Dispatch *dispatch, const Topic *topic)
 	int64_t age = dispatch->now - topic->answer.at;
 	Instant deadline = deadline_of(dispatch, topic);
 	bool is_early = dispatch->now - topic->obstacle_since < EARLY_US;
+	Bytes reason;
 
 	if (topic->state == TOPIC_UNKNOWN)
 		return topic->retry_at <= dispatch->now && topic->in_flight == 0;
@@ -93,6 +110,9 @@ is_due(const Dispatch *dispatch, const Topic *topic)
 		return topic->awaits_limits || (age > RETRY_US && (topic->unplaced.length > 0 ||
 														   has_overdue_partition(dispatch, topic)));
 	if (topic->unplaced.length > 0 && topic->answer.at < deadline && deadline <= dispatch->now)
+		return true;
+	if (topic->reprieved && topic->unplaced.first &&
+		creation_has_failed(dispatch, RECORD_OF(topic->unplaced.first), &reason))
 		return true;
 	return age > MAX(is_early ? EARLY_RETRY_US : RETRY_US,
 					 SECONDS(dispatch->obstructed_topics) / RETRIES_PER_SECOND);
@@ -156,6 +176,9 @@ take_answer(Dispatch *dispatch, Topic *topic, const LookupTopic *found)
 	topic->state = state;
 	topic->finding = found->finding;
 	topic->answer = dispatch->asking;
+	topic->reprieved = false;
+	if (found->finding == FOUND_TOPIC)
+		creation_note_found(topic);
 	if (state != TOPIC_READY)
 	{
 		/* It may come back with other partitions, so all its records are placed anew. */

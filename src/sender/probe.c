@@ -30,6 +30,9 @@ ask(void *argument)
 		{
 			probe->brokers = metadata->broker_cnt;
 			rd_kafka_metadata_destroy(metadata);
+			strcpy(probe->trial.name, PROTOCOL_TRIAL_TOPIC);
+			if (visit.config->creates_topics)
+				admin_try(client, &probe->trial);
 			return;
 		}
 		client_poll(client, 10);

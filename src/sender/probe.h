@@ -4,13 +4,14 @@
 #ifndef PGLSN_PROBE_H
 #define PGLSN_PROBE_H
 
-#include "sender/config.h"
+#include "sender/admin.h"
 
 typedef struct Probe
 {
 	int brokers; /* in the cluster; 0 if none answered, and then these say why */
 	const char *problem;
 	char hint[256];
+	AdminTopic trial; /* of new_topics, if that is set and a broker answered */
 	Failure failure;
 } Probe;
 

@@ -30,6 +30,7 @@ configure(Session *session, const Configure *message)
 
 	config_read(config, message);
 	dispatcher_init(&session->dispatch, config, &session->replies, &session->failure);
+	session->dispatch.creator.allowance = message->allowance;
 	transactions_init(&session->kafka_txn, &session->dispatch, &session->fencing);
 	session->state = config->mode == MODE_PROBE ? SESSION_PROBING : SESSION_DELIVERING;
 	producer_set_environment(config);
@@ -132,9 +133,11 @@ finish_probe(Session *session)
 	session->failure = probe->failure;
 	if (failure_is_set(&probe->failure))
 		return;
-	replies_add(&session->replies, &(Message){MESSAGE_PROBED, .probed = {(uint32_t) probe->brokers,
-																		 bytes_of(probe->problem),
-																		 bytes_of(probe->hint)}});
+	replies_add(
+		&session->replies,
+		&(Message){MESSAGE_PROBED, .probed = {(uint32_t) probe->brokers, bytes_of(probe->problem),
+											  bytes_of(probe->hint), probe->trial.result,
+											  bytes_of(probe->trial.words)}});
 	session->state = SESSION_DONE;
 }
 
@@ -161,11 +164,12 @@ tell_status(Session *session)
 	int64_t interval = is_calm || dispatch->topics.busy.length > MANY_TOPICS
 						   ? MILLISECONDS(PROTOCOL_HEARTBEAT_MS)
 						   : BUSY_STATUS_US;
-	Message message = {.type = MESSAGE_STATUS};
+	Message message = {MESSAGE_STATUS, .status = {.allowance = dispatch->creator.allowance}};
 
 	if (producer)
 		tell_of_brokers(session, producer);
-	if (!first_answer && dispatch->now < session->status_at + interval)
+	if (!first_answer && session->told_spent == message.status.allowance.spent &&
+		dispatch->now < session->status_at + interval)
 		return session->status_at + interval;
 	message.status.answered = session->answered |= first_answer;
 	if (session->state == SESSION_DELIVERING)
@@ -183,6 +187,7 @@ tell_status(Session *session)
 			(uint32_t) (transactions_step_age(&session->kafka_txn) / 1000);
 	}
 	replies_add(&session->replies, &message);
+	session->told_spent = message.status.allowance.spent;
 	session->had_trouble = message.status.trouble || message.status.commit_age_ms;
 	return (session->status_at = dispatch->now) + interval;
 }

@@ -35,7 +35,8 @@ typedef struct Session
 	bool answered;
 	Trouble trouble;
 	char trouble_text[1536];
-	bool had_trouble; /* in the last status */
+	bool had_trouble;	/* in the last status */
+	int64_t told_spent; /* likewise */
 	Instant status_at;
 } Session;
 

@@ -306,6 +306,7 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 			chain_remove(&topics->to_look_up, &topic->lookup_link);
 		tdelete(topic->name, &topics->tree, compare_names);
 		drop_partitions(topics, topic);
+		free(topic->creation.words);
 		free(topic);
 		topics->last_found = NULL;
 	}

@@ -93,6 +93,27 @@ typedef struct Answer
 	uint64_t before_sequence;
 } Answer;
 
+typedef enum CreationState
+{
+	CREATION_UNTRIED,
+	CREATION_ASKED,
+	CREATION_ANSWERED
+} CreationState;
+
+/* See sender/creation.h. */
+typedef struct Creation
+{
+	CreationState state;
+	bool paid; /* for an attempt whose outcome is not known */
+
+	/* Of the last answer */
+	CreateResult result;
+	char *words;			  /* NULL unless it was a failure */
+	uint64_t before_sequence; /* of the records that had arrived when it was asked */
+	int failures;			  /* in a row */
+	Instant retry_at;
+} Creation;
+
 struct Topic
 {
 	ChainLink link; /* among the busy or the idle */
@@ -113,6 +134,8 @@ struct Topic
 	Answer answer;
 	ChainLink lookup_link;
 	bool being_asked;
+	Creation creation;
+	bool reprieved; /* its timeout has passed, and its records wait for an attempt to create it */
 
 	Instant troubled_until;
 	unsigned refusals; /* a bit for each Outcome that a broker has given */

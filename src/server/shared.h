@@ -122,6 +122,7 @@ typedef struct RestartState
 	Instant took_over_at;	 /* exactly_once: when one claimed the id from an earlier timeline */
 	uint32 logged_hash;		 /* the last problem logged, and when */
 	TimestampTz logged_at;
+	int64 topics_spent, topics_spent_at; /* the Allowance of common/protocol.h */
 } RestartState;
 
 typedef struct RelayControl

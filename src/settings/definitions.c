@@ -87,6 +87,7 @@ SECRET_HOOKS(conninfo)
 SECRET_HOOKS(kafka_options)
 STRING_HOOK(brokers)
 STRING_HOOK(kafka_options_file)
+STRING_HOOK(new_topics)
 STRING_HOOK(position_topic)
 STRING_HOOK(slot)
 STRING_HOOK(start_lsn)
@@ -128,6 +129,8 @@ const Setting definitions_table[] = {
 	 .description = "Kafka transactional id for exactly_once; empty for a generated one."},
 	{STRING(position_topic), .initial = "pglsn_kafka.positions",
 	 .description = "Topic in which exactly_once keeps its position."},
+	{STRING(new_topics), .initial = "", .flags = GUC_LIST_INPUT,
+	 .description = "Creates missing topics with these name=value pairs; empty for none."},
 	{.name = PREFIX "enabled",
 	 MEMBER(enabled, SETTING_BOOL, of_bool),
 	 .initial = "on",

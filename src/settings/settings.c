@@ -197,6 +197,7 @@ settings_validate(const RelaySettings *settings)
 {
 	require_valid("brokers", settings->brokers);
 	settings_validate_slot(settings);
+	require_valid("new_topics", settings->new_topics);
 	require_valid("position_topic", settings->position_topic);
 	require_valid("start_lsn", settings->start_lsn);
 	require_valid("tables", settings->tables);

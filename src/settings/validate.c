@@ -4,6 +4,7 @@
 
 #include "common/record.h"
 #include "settings/kafka_options.h"
+#include "settings/new_topics.h"
 #include "settings/syntax.h"
 #include "settings/validate.h"
 
@@ -51,6 +52,7 @@ validate_setting(const char *name, const char *value)
 {
 	List *list;
 	XLogRecPtr lsn;
+	NewTopicsSetting new_topics;
 
 	if (strcmp(name, "brokers") == 0)
 		return syntax_brokers(value);
@@ -60,6 +62,8 @@ validate_setting(const char *name, const char *value)
 		return syntax_databases(value, &list);
 	if (strcmp(name, "kafka_options") == 0)
 		return kafka_options_check(value);
+	if (strcmp(name, "new_topics") == 0)
+		return new_topics_parse(value, &new_topics);
 	if (strcmp(name, "position_topic") == 0)
 		return check_topic(value);
 	if (strcmp(name, "slot") == 0)

@@ -36,6 +36,7 @@ typedef struct RelaySettings
 	char *kafka_options_file;
 	char *transactional_id;
 	char *position_topic;
+	char *new_topics;
 	bool enabled;
 	int max_buffer_kb;
 	int missing_topic_timeout_ms;

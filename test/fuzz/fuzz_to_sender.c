@@ -12,9 +12,11 @@ static void
 compose(ByteQueue *out, Unpacker in, SenderMode mode)
 {
 	static const char payload[255 * 32];
+	uint8_t per_day = unpack_uint8(&in) % 4;
 
 	protocol_write(out, &(Message){MESSAGE_CONFIGURE,
 								   .configure = {.mode = mode,
+												 .new_topics = {per_day > 0, 1, 1, per_day},
 												 .hold_rejected = unpack_uint8(&in) & 1,
 												 .missing_topic_timeout_ms = unpack_uint8(&in)}});
 	while (in.left > 0)
@@ -82,6 +84,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	model_reset(choice);
 	model.fault_odds = choice & 64 ? 20 : 0;
 	model.topics[0].needs_key = model.topics[1].missing = model.topics[2].read_only = true;
+	model.controller.refuses_others = choice & 32;
 	model.topics[3].batch_bytes = 500;
 	model.topics[4].before_ms = 100;
 	if (choice % 4 < 3)

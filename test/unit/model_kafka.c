@@ -73,8 +73,8 @@ model_random(uint64_t bound)
 	return (inside.random >> 24) % bound;
 }
 
-static bool
-goes_wrong(void)
+bool
+model_goes_wrong(void)
 {
 	return model.fault_odds > 0 && model_random((uint64_t) model.fault_odds) == 0;
 }
@@ -84,6 +84,12 @@ topic_number(const char *name)
 {
 	return name[0] >= '0' && name[0] < '0' + MODEL_TOPICS && !name[1] ? name[0] - '0'
 																	  : POSITION_TOPIC;
+}
+
+ModelTopic *
+model_topic(const char *name)
+{
+	return topic_number(name) < MODEL_TOPICS ? &model.topics[topic_number(name)] : NULL;
 }
 
 size_t
@@ -210,11 +216,11 @@ serve_request(Producer *producer)
 	if (waiting > 1 && (producer->kind == PRODUCER_PLAIN ||
 						!producer->known[first->topic][first->message->partition]))
 		batch++, count = 1;
-	outcome =
-		goes_wrong() && model_random(4) == 0 ? OUTCOME_FAILED : judge_batch(producer, batch, count);
+	outcome = model_goes_wrong() && model_random(4) == 0 ? OUTCOME_FAILED
+														 : judge_batch(producer, batch, count);
 	for (int i = 0; i < count && outcome == OUTCOME_OK; i++)
 		persist(producer, &producer->queue[batch[i]]);
-	if (outcome == OUTCOME_OK && goes_wrong())
+	if (outcome == OUTCOME_OK && model_goes_wrong())
 	{
 		if (producer->kind != PRODUCER_PLAIN)
 			return;
@@ -243,7 +249,7 @@ end_transaction(bool commit)
 static void
 finish_step(Producer *producer)
 {
-	bool unknown = goes_wrong() && model_random(4) == 0;
+	bool unknown = model_goes_wrong() && model_random(4) == 0;
 
 	assert(producer->step != STEP_COMMIT || !producer->has_aborted);
 	producer->result = unknown											   ? STEP_TIMED_OUT
@@ -264,17 +270,18 @@ finish_step(Producer *producer)
 static void
 answer_lookup(Lookup *lookup)
 {
-	lookup->answered = !model.down && lookup->count > 0 && !goes_wrong();
+	lookup->answered = !model.down && lookup->count > 0 && !model_goes_wrong();
 	for (int i = 0; lookup->answered && i < lookup->count; i++)
 	{
 		LookupTopic *found = &lookup->topics[i];
 		int number = topic_number(found->name);
 		const ModelTopic *topic = &model.topics[number % MODEL_TOPICS];
+		bool missing = number == POSITION_TOPIC ? !model_has_created(found->name) : topic->missing;
 
-		found->finding = goes_wrong() || topic->being_made			  ? FOUND_NOTHING_SURE
-						 : number == POSITION_TOPIC || topic->missing ? FOUND_MISSING
-						 : topic->hidden							  ? FOUND_DENIED
-																	  : FOUND_TOPIC;
+		found->finding = model_goes_wrong() || topic->being_made ? FOUND_NOTHING_SURE
+						 : missing								 ? FOUND_MISSING
+						 : topic->hidden						 ? FOUND_DENIED
+																 : FOUND_TOPIC;
 		if (found->finding != FOUND_TOPIC)
 			continue;
 		found->partition_count = topic->partitions;
@@ -298,7 +305,7 @@ model_step(void)
 		Producer *producer = inside.producers[i];
 
 		producer->open |= model_random(2) == 0;
-		if (producer->kind == PRODUCER_GAPLESS && producer->queued > 0 && goes_wrong() &&
+		if (producer->kind == PRODUCER_GAPLESS && producer->queued > 0 && model_goes_wrong() &&
 			model_random(8) == 0)
 			*(model_random(2) ? &producer->fatal : &producer->wedged) = true;
 		for (uint64_t requests = model_random(4);
@@ -401,7 +408,7 @@ producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message)
 	else if (model_record_bytes(message->key.length, message->value.length) > 5000)
 		message->outcome = OUTCOME_OVER_LIMIT;
 	else if (producer->queued + producer->reported >= MOST_QUEUED / 2 ||
-			 (producer->queued > 0 && goes_wrong()))
+			 (producer->queued > 0 && model_goes_wrong()))
 		message->outcome = OUTCOME_QUEUE_FULL;
 	else
 	{
@@ -562,6 +569,7 @@ free_topic(void *name)
 		free(topic->partitions[i]);
 	}
 	free(topic->partitions);
+	free(topic->creation.words);
 	free(topic);
 }
 
@@ -574,6 +582,7 @@ model_kill(Session *session)
 	for (int i = 0; inside.lookup && i < inside.lookup->count; i++)
 		free(inside.lookup->topics[i].has_leader);
 	inside.lookup = NULL;
+	model.controller.busy = false;
 	end_transaction(false);
 	for (ChainLink *link = session->dispatch.pool.members.first, *next; link; link = next)
 	{

@@ -2,7 +2,8 @@
  * A model of librdkafka and a cluster, behind the headers through which the sender's decisions
  * reach Kafka. It batches, delays and fails at random, in each way that the real ones can.
  *
- * Topics are named by one digit. An event's number is its row LSN divided by MODEL_LSN_STEP.
+ * Topics are named by one digit; any other is missing until it is created, and keeps no log. An
+ * event's number is its row LSN divided by MODEL_LSN_STEP.
  */
 #ifndef PGLSN_MODEL_KAFKA_H
 #define PGLSN_MODEL_KAFKA_H
@@ -13,12 +14,14 @@
 #define MODEL_PARTITIONS 3
 #define MODEL_LSN_STEP 20000
 #define MODEL_LOG_SIZE 20000
+#define MODEL_MOST_CREATED 512
 
 typedef struct ModelTopic
 {
 	int partitions;
 	bool missing;
 	bool being_made;
+	bool not_creatable;
 	bool hidden; /* no right to describe it */
 	bool read_only;
 	bool limits_hidden;
@@ -35,8 +38,22 @@ typedef struct ModelEntry
 	int event;
 } ModelEntry;
 
+typedef struct ModelController
+{
+	bool hangs;
+	bool refuses_others; /* than the topics with a digit */
+	bool has_rival;		 /* who creates each of those just before us */
+
+	bool busy;
+	bool has_client;
+	int asked; /* topics */
+	int created;
+	char names[MODEL_MOST_CREATED][16];
+} ModelController;
+
 typedef struct ModelKafka
 {
+	ModelController controller;
 	ModelTopic topics[MODEL_TOPICS];
 	bool down;
 	int fault_odds; /* one request in so many goes wrong; 0 for none */
@@ -53,6 +70,11 @@ extern ModelKafka model;
 
 extern void model_reset(uint64_t seed);
 extern uint64_t model_random(uint64_t bound);
+extern bool model_goes_wrong(void);
+
+/* NULL unless the name is one of the digits. */
+extern ModelTopic *model_topic(const char *name);
+extern bool model_has_created(const char *name);
 
 /* Lets Kafka do a little. */
 extern void model_step(void);

@@ -363,8 +363,10 @@ static void
 make_trouble(Run *run)
 {
 	ModelTopic *topic = &model.topics[model_random(MODEL_TOPICS)];
-	bool *conditions[] = {&model.down, &topic->missing, &topic->hidden, &topic->read_only,
-						  &topic->leaderless[model_random(MODEL_PARTITIONS)]};
+	bool *conditions[] = {
+		&model.down,		   &topic->missing,
+		&topic->hidden,		   &topic->read_only,
+		&topic->not_creatable, &topic->leaderless[model_random(MODEL_PARTITIONS)]};
 	bool *condition = conditions[model_random(COUNT_OF(conditions))];
 
 	if (model_random(*condition ? 6 : 40) == 0)
@@ -432,6 +434,8 @@ run_with_faults(SenderMode mode)
 		Run *run = new_run(mode, 1 + (int) unit_random(40));
 
 		run->configuration.hold_rejected = model_random(4) == 0;
+		run->configuration.new_topics =
+			(NewTopics){model_random(2), 1, 1, 1 + (uint32_t) model_random(20), NULL_BYTES};
 		model.fault_odds = 10 + (int) model_random(200);
 		draw_limits();
 		start_sender(run);
@@ -507,6 +511,27 @@ TEST(a_stuck_topic_or_partition_holds_up_no_other)
 				   (event->topic == 4 || (event->topic == 2 && event->key % 3 != 1)));
 		}
 		finish(run);
+		end_run(run);
+	}
+}
+
+TEST(missing_topics_are_created_in_either_mode)
+{
+	for (int i = 0; i < 40; i++)
+	{
+		Run *run = new_run(i % 2 ? MODE_EXACTLY_ONCE : MODE_AT_LEAST_ONCE, 0);
+
+		run->configuration.missing_topic_timeout_ms = 1;
+		run->configuration.new_topics = (NewTopics){true, 1, 1, MODEL_TOPICS, NULL_BYTES};
+		for (int topic = 0; topic < MODEL_TOPICS; topic++)
+			model.topics[topic].missing = true;
+		start_sender(run);
+		for (int steps = 0; steps < MOST_STEPS && !is_done(run); steps++)
+		{
+			model.controller.hangs = i % 4 < 2 && steps < 500;
+			step(run);
+		}
+		EXPECT(is_done(run) && run->restarts == 0 && model.controller.created == MODEL_TOPICS);
 		end_run(run);
 	}
 }

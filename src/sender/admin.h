@@ -1,0 +1,35 @@
+/*
+ * Asks Kafka to create topics as new_topics describes them. It has a client and a thread of its
+ * own, so that a slow controller holds up no lookup.
+ */
+#ifndef PGLSN_ADMIN_H
+#define PGLSN_ADMIN_H
+
+#include "sender/config.h"
+
+#define ADMIN_MOST_TOPICS 20
+#define ADMIN_WORDS_SIZE 512
+
+typedef struct AdminTopic
+{
+	char name[TOPIC_MAX_LENGTH + 1];
+	CreateResult result;
+	char words[ADMIN_WORDS_SIZE]; /* Kafka's, unless it was created */
+} AdminTopic;
+
+typedef struct AdminRequest
+{
+	int count; /* none has it close its client */
+	AdminTopic topics[ADMIN_MOST_TOPICS];
+	Failure failure;
+} AdminRequest;
+
+/* One at a time. The request is not the caller's until admin_ends() is true, which it is once. */
+extern void admin_start(const Config *config, AdminRequest *request);
+extern bool admin_ends(AdminRequest *request);
+
+/* Asks what would become of a topic, and creates nothing. It blocks for up to PROTOCOL_TRIAL_MS. */
+struct Client;
+extern void admin_try(struct Client *client, AdminTopic *topic);
+
+#endif
