@@ -21,6 +21,43 @@ $$;
 SELECT pglsn_kafka.begin_update();
 DROP FUNCTION pglsn_kafka.begin_update();
 
+---- Retention; see src/catalog/retention.h
+
+CREATE TABLE pglsn_kafka.retention (
+    source      regclass PRIMARY KEY,
+    keep        interval NOT NULL,
+    time_column name
+);
+-- The drop of a table that could never be an outbox is not followed.
+SELECT pg_extension_config_dump('pglsn_kafka.retention',
+                                'WHERE source IN (SELECT oid FROM pg_catalog.pg_class)');
+
+-- It describes this cluster's WAL, so it is not dumped.
+CREATE TABLE pglsn_kafka.retention_state (
+    source oid NOT NULL,
+    term   bigint NOT NULL,
+    note   text
+);
+
+CREATE FUNCTION pglsn_kafka.set_retention(
+    source regclass, keep interval, time_column name DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_set_retention';
+
+CREATE FUNCTION pglsn_kafka.on_retention_change() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_on_retention_change';
+
+CREATE TRIGGER retention_change AFTER INSERT OR UPDATE OR DELETE ON pglsn_kafka.retention
+FOR EACH ROW EXECUTE FUNCTION pglsn_kafka.on_retention_change();
+ALTER TABLE pglsn_kafka.retention ENABLE ALWAYS TRIGGER retention_change;
+
+CREATE FUNCTION pglsn_kafka.read_retention_stats(
+    OUT source regclass, OUT keep interval, OUT time_column name, OUT state text, OUT reason text,
+    OUT rows_deleted bigint, OUT partitions_dropped bigint, OUT last_pass_at timestamptz,
+    OUT caught_up_to timestamptz)
+RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_retention_stats';
+
+CREATE VIEW pglsn_kafka.retention_stats AS SELECT * FROM pglsn_kafka.read_retention_stats();
+
 ---- Who may change our tables; see src/api/guard.c
 
 CREATE FUNCTION pglsn_kafka.guard() RETURNS trigger
@@ -30,8 +67,8 @@ DO $$
 DECLARE
     own text;
 BEGIN
-    FOREACH own IN ARRAY
-        '{sources,source_history,routes,vacant_routes,dead_letters,installation}'::text[]
+    FOREACH own IN ARRAY '{sources, source_history, routes, vacant_routes, dead_letters,
+                           installation, retention, retention_state}'::text[]
     LOOP
         EXECUTE format(
             'CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.%1$I '
@@ -130,13 +167,20 @@ BEGIN
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.guard(), pglsn_kafka.read_stats(), '
                        'pglsn_kafka.skip_topic(text), pglsn_kafka.switch_decoder(text), '
                        'pglsn_kafka.suppress() FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.set_retention(regclass, interval, name), '
+                       'pglsn_kafka.on_retention_change(), pglsn_kafka.read_retention_stats() '
+                       'FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON pglsn_kafka.retention, pglsn_kafka.retention_state, '
+                       'pglsn_kafka.retention_stats FROM %s', grantee);
     END LOOP;
 END
 $$;
 
-GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats() TO PUBLIC;
+GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats(), pglsn_kafka.read_retention_stats() TO PUBLIC;
+GRANT SELECT ON pglsn_kafka.retention_stats TO pg_monitor;
 -- pg_dump reads these.
-GRANT SELECT ON pglsn_kafka.dead_letters, pglsn_kafka.routes, pglsn_kafka.vacant_routes
+GRANT SELECT ON pglsn_kafka.dead_letters, pglsn_kafka.routes, pglsn_kafka.vacant_routes,
+                pglsn_kafka.retention
 TO pg_database_owner;
 
 -- A GRANT or REVOKE in this script records all of an object's privileges as the extension's own,

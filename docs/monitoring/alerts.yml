@@ -78,6 +78,14 @@ groups:
         annotations:
           summary: "The relay of {{ $labels.database }} is {{ $labels.state }} while its slot holds WAL."
 
+      - alert: PglsnKafkaRetentionStalled
+        expr: pglsn_kafka_retention_state{state="running"} == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Retention of {{ $labels.table }} in {{ $labels.database }} is not running; see pglsn_kafka.retention_stats."
+
       - alert: PglsnKafkaUnlistedSlot
         expr: pglsn_kafka_unlisted_slots > 0
         for: 15m

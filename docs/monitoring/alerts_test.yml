@@ -147,3 +147,17 @@ tests:
           - exp_labels: {severity: warning, instance: "db:9938"}
             exp_annotations:
               summary: "A database on db:9938 is not in pglsn_kafka.databases, but its slot holds WAL."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_retention_state{database="shop", table="queue.events", state="running"}'
+        values: 1x9 0x80
+    alert_rule_test:
+      - alertname: PglsnKafkaRetentionStalled
+        eval_time: 65m
+      - alertname: PglsnKafkaRetentionStalled
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: shop, table: queue.events, state: running}
+            exp_annotations:
+              summary: "Retention of queue.events in shop is not running; see pglsn_kafka.retention_stats."

@@ -12,6 +12,7 @@
 
 #include "api/requests.h"
 #include "catalog/installation.h"
+#include "catalog/retention.h"
 #include "server/compat.h"
 #include "server/slot.h"
 #include "settings/settings.h"
@@ -150,6 +151,7 @@ pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
 			raise_in_use(installation.slot, &slot);
 	installation.status = INSTALLATION_DROPPED;
 	installation_write(&installation);
+	retention_stop_all("drop_slot() was called");
 	PG_RETURN_VOID();
 }
 

@@ -50,10 +50,13 @@ refusal(Relation table, AclMode privilege)
 {
 	const char *name = RelationGetRelationName(table);
 	bool vacant = strcmp(name, "vacant_routes") == 0;
+	bool retention = strcmp(name, "retention") == 0;
 
 	if (superuser())
 		return NULL;
-	if (!vacant && strcmp(name, "routes") != 0 && strcmp(name, "dead_letters") != 0)
+	if (retention && privilege == ACL_TRUNCATE)
+		return "Use DELETE, which asks for the rights of each table's owner.";
+	if (!vacant && !retention && strcmp(name, "routes") != 0 && strcmp(name, "dead_letters") != 0)
 		return "Only the extension changes this table.";
 	if (!is_granted(table, privilege))
 		return "The role needs a GRANT on this table; pg_write_all_data is not enough.";

@@ -17,6 +17,7 @@
 #include "server/compat.h"
 #include "metrics/figures.h"
 #include "metrics/prometheus.h"
+#include "metrics/retention_state.h"
 #include "server/readable.h"
 
 #define MAX_COLUMNS 25
@@ -24,6 +25,7 @@
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_stats);
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_topic_stats);
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_broker_stats);
+PG_FUNCTION_INFO_V1(pglsn_kafka_read_retention_stats);
 PG_FUNCTION_INFO_V1(pglsn_kafka_metrics);
 PG_FUNCTION_INFO_V1(pglsn_kafka_reset_stats);
 
@@ -216,6 +218,39 @@ pglsn_kafka_read_broker_stats(PG_FUNCTION_ARGS)
 	return read_view(fcinfo, "broker_stats", add_broker_stats);
 }
 
+static void
+add_retention_stats(ViewRow *row, const RetentionReport *report)
+{
+	const Retention *retention = report->retention;
+	const char *column = retention->time_column;
+	const char *reason =
+		report->hint ? psprintf("%s. %s", report->reason, report->hint) : report->reason;
+
+	put(row, ObjectIdGetDatum(retention->source), true);
+	put(row, PointerGetDatum(&retention->keep), true);
+	put(row, DirectFunctionCall1(namein, CStringGetDatum(column ? column : "")), column != NULL);
+	put_text(row, retention_state_name(report->state));
+	put(row, CStringGetTextDatum(reason ? reason : ""), reason != NULL);
+	put_number(row, (int64) report->progress.rows_deleted);
+	put_number(row, (int64) report->progress.partitions_dropped);
+	put_time(row, report->progress.last_pass_at);
+	put_time(row, report->progress.caught_up_to);
+	finish_row(row);
+}
+
+Datum
+pglsn_kafka_read_retention_stats(PG_FUNCTION_ARGS)
+{
+	ViewRow row = {.result = (ReturnSetInfo *) fcinfo->resultinfo};
+	ListCell *cell;
+
+	require_select("retention_stats");
+	compat_materialize(fcinfo);
+	foreach(cell, retention_state_collect())
+		add_retention_stats(&row, lfirst(cell));
+	return (Datum) 0;
+}
+
 Datum
 pglsn_kafka_metrics(PG_FUNCTION_ARGS)
 {
@@ -236,6 +271,9 @@ pglsn_kafka_reset_stats(PG_FUNCTION_ARGS)
 		RelayStatus *status = &relay->status;
 
 		memset(&status->counters, 0, sizeof(status->counters));
+		for (int i = 0; i < status->retention_count; i++)
+			status->retentions[i].progress.rows_deleted =
+				status->retentions[i].progress.partitions_dropped = 0;
 		status->stats_reset = now;
 
 		/* In the other states the text is not history: it says what is wrong now. */

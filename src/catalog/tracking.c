@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "catalog/retention_following.h"
 #include "catalog/risks.h"
 #include "catalog/route_following.h"
 #include "catalog/routes.h"
@@ -311,6 +312,7 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 	Description *current = describe_for_recording(table, old, occasion);
 
 	check_stack_depth();
+	retention_following_update(old, current);
 	if (current)
 	{
 		route_following_update(old, current, tracking->patterns);
@@ -347,6 +349,7 @@ tracking_follow(const List *tables, TrackingCause cause)
 	{
 		for (int i = 0; i < list_length(tables); i++)
 			follow(&tracking, list_nth_oid(tables, i), OCCASION_CHANGED);
+		retention_following_stop_unrelayed(tracking.patterns);
 	}
 	PG_FINALLY();
 	{

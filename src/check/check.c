@@ -54,6 +54,7 @@ static const Part parts[] = {
 	{"sender", check_sender},
 	{"brokers", check_brokers},
 	{"dead_letters", check_dead_letters},
+	{"retention", check_retention},
 	{"http", check_http},
 	{"relay", check_relay},
 };

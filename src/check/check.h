@@ -76,6 +76,9 @@ extern void check_orphaned_slots(Check *check);
 extern void check_tables(Check *check);
 extern void check_recorded_tables(Check *check);
 
+/* retention.c */
+extern void check_retention(Check *check);
+
 /* neighbours.c */
 extern void check_version(Check *check);
 extern void check_privileges(Check *check);

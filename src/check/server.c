@@ -14,6 +14,7 @@
 
 #include "check/check.h"
 #include "server/wakeup.h"
+#include "server/workers.h"
 #include "server/readable.h"
 #include "settings/kafka_options.h"
 #include "settings/validate.h"
@@ -146,23 +147,6 @@ check_secrets(Check *check)
 		check_ok(check, "no setting holds a secret");
 }
 
-/* pg_stat_activity would miss the workers that connect to no database. */
-static int
-count_other_workers(void)
-{
-	int count = 0;
-
-	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
-	{
-		int pid = ProcGlobal->allProcs[i].pid;
-		const char *type = pid != 0 ? GetBackgroundWorkerTypeByPid(pid) : NULL;
-
-		if (type && !strstr(type, EXTENSION_NAME) && strcmp(type, "parallel worker") != 0)
-			count++;
-	}
-	return count;
-}
-
 /* One for each database with a slot of the native plugin, and for this one even before it has. */
 static int
 count_decoders(bool is_native)
@@ -187,7 +171,7 @@ check_workers(Check *check)
 	int needed =
 		1 + list_length(settings_parse_databases(settings_databases)) + (settings_http_port != 0);
 	int own = needed + count_decoders(is_native);
-	int others = count_other_workers();
+	int others = workers_count_others();
 	bool has_room = own + others <= max_worker_processes;
 	const char *detail = psprintf("pglsn_kafka needs %d background workers and others use %d; "
 								  "max_worker_processes is %d",

@@ -16,6 +16,7 @@
 #include "common/backoff.h"
 #include "jobs/databases.h"
 #include "jobs/launcher.h"
+#include "jobs/retention_launch.h"
 #include "relay/report.h"
 #include "common/clock.h"
 #include "server/compat.h"
@@ -56,31 +57,6 @@ launcher_register(void)
 
 	worker.bgw_restart_time = 1;
 	RegisterBackgroundWorker(&worker);
-}
-
-static BackgroundWorkerHandle *
-start_worker(BackgroundWorker *worker)
-{
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	BackgroundWorkerHandle *handle = NULL;
-
-	worker->bgw_notify_pid = MyProcPid;
-	RegisterDynamicBackgroundWorker(worker, &handle);
-	MemoryContextSwitchTo(caller);
-	return handle;
-}
-
-/* Forgets the worker if it has stopped, and returns whether it did. */
-static bool
-reap(BackgroundWorkerHandle **handle)
-{
-	pid_t pid;
-
-	if (!*handle || GetBackgroundWorkerPid(*handle, &pid) != BGWH_STOPPED)
-		return false;
-	pfree(*handle);
-	*handle = NULL;
-	return true;
 }
 
 /* Logs a problem when it is new. `place` is a message in shared memory. */
@@ -170,6 +146,7 @@ find_database(SharedRelay *entry)
 		entry->status.state = RELAY_STARTING;
 		entry->status.confirmed_lsn = entry->status.received_lsn = InvalidXLogRecPtr;
 		entry->status.last_error[0] = '\0';
+		entry->status.retention_count = 0;
 		entry->status.letters_counted = entry->control.has_extension = false;
 		entry->control.restart_state = (RestartState){0};
 	}
@@ -246,7 +223,7 @@ start_relay(Child *child, SharedRelay *entry, Instant now)
 	worker.bgw_main_arg = ObjectIdGetDatum(entry->status.database_oid);
 	child->nudges = entry->control.nudges;
 	child->started_at = now;
-	if (!(child->handle = start_worker(&worker)))
+	if (!(child->handle = workers_start(&worker)))
 	{
 		report_trouble(RELAY_RETRYING, "workers",
 					   "no background worker is free. Raise max_worker_processes and restart.");
@@ -271,7 +248,7 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 	const char *problem;
 	int pid = entry->status.pid;
 
-	if (reap(&child->handle))
+	if (workers_reap(&child->handle))
 		schedule(child, entry, now);
 
 	/* A relay without a handle was started by a launcher before this one. */
@@ -316,12 +293,12 @@ tend_http(void)
 	Instant now = clock_now();
 	BackgroundWorker worker = workers_describe("http");
 
-	reap(&http_worker);
+	workers_reap(&http_worker);
 	if (http_worker || settings_http_port == 0 || now < clock_after(started_at, NAP_MS))
 		return;
 	worker.bgw_flags = BGWORKER_SHMEM_ACCESS;
 	started_at = now;
-	if (!(http_worker = start_worker(&worker)))
+	if (!(http_worker = workers_start(&worker)))
 		show_problem(shared->http_error, "pglsn_kafka has no background worker free for its HTTP "
 										 "port. Raise max_worker_processes and restart.");
 }
@@ -367,6 +344,7 @@ tend_all(bool reloaded)
 				keep_slot_alive(&shared->relays[i]);
 		}
 	tend_http();
+	retention_launch_tend();
 	return wake;
 }
 

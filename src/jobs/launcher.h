@@ -1,5 +1,6 @@
 /*
- * The launcher keeps one relay running for each listed database, and the HTTP worker.
+ * The launcher keeps one relay running for each listed database, the retention workers and the
+ * HTTP worker.
  */
 #ifndef PGLSN_LAUNCHER_H
 #define PGLSN_LAUNCHER_H

@@ -6,10 +6,11 @@
 
 #include "metrics/figures.h"
 #include "metrics/prometheus.h"
+#include "metrics/retention_state.h"
 #include "server/readable.h"
 
 #define PREFIX EXTENSION_NAME "_"
-#define MAX_FAMILIES 48
+#define MAX_FAMILIES 64
 
 /* The format wants the samples of a series together, so each gathers its own. */
 typedef struct Family
@@ -260,6 +261,28 @@ add_broker(Page *page, const char *relay_labels, const BrokerStats *broker)
 }
 
 static void
+add_retention(Page *page, const char *relay_labels, const RelayStatus *relay,
+			  const RetentionStatus *status)
+{
+	const char *labels = with_label(relay_labels, "table", status->table);
+	const RetentionProgress *progress = &status->progress;
+
+	for (int state = RETENTION_RUNNING; state <= RETENTION_STOPPED; state++)
+		add_number(page, PREFIX "retention_state",
+				   with_label(labels, "state", retention_state_name(state)),
+				   state == (int) retention_state_of(relay, status),
+				   "1 for the state that the table's retention is in.");
+	add_number(page, PREFIX "retention_rows_deleted_total", labels, progress->rows_deleted,
+			   "Rows that retention removed, those of dropped partitions too.");
+	add_number(page, PREFIX "retention_partitions_dropped_total", labels,
+			   progress->partitions_dropped, "Partitions that retention dropped.");
+	add_time(page, PREFIX "retention_last_pass_timestamp_seconds", labels, progress->last_pass_at,
+			 "When retention last finished a pass over the table.");
+	add_time(page, PREFIX "retention_caught_up_timestamp_seconds", labels, progress->caught_up_to,
+			 "Retention has dealt with the rows that were committed and old enough by then.");
+}
+
+static void
 add_relay(Page *page, const Figures *figures)
 {
 	const RelayStatus *status = figures->status;
@@ -274,6 +297,8 @@ add_relay(Page *page, const Figures *figures)
 		add_topic(page, labels, lfirst(cell));
 	for (int i = 0; i < status->broker_count; i++)
 		add_broker(page, labels, &status->brokers[i]);
+	for (int i = 0; i < status->retention_count; i++)
+		add_retention(page, labels, status, &status->retentions[i]);
 }
 
 char *

@@ -13,6 +13,7 @@
 #include "relay/main_loop.h"
 #include "relay/relay_slot.h"
 #include "relay/report.h"
+#include "relay/retention_review.h"
 #include "relay/skipping.h"
 #include "relay/waiting.h"
 #include "relay/worker.h"
@@ -285,6 +286,7 @@ main_loop_run(const Start *start)
 	{
 		relay_slot_refuse_to_be_standby(stream_channel(loop->reader.stream));
 		letter_count_refresh();
+		retention_review_refresh();
 		take_turn(loop);
 	}
 	drain(loop);

@@ -11,7 +11,6 @@
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "server/sql.h"
@@ -19,9 +18,11 @@
 #include "relay/letter_count.h"
 #include "relay/main_loop.h"
 #include "relay/report.h"
+#include "relay/retention_review.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
 #include "server/encoding.h"
+#include "server/workers.h"
 
 PGDLLEXPORT void pglsn_kafka_relay_main(Datum database);
 
@@ -50,31 +51,13 @@ leave(int code, Datum argument)
 }
 
 static void
-pin_settings(void)
-{
-	static const char *const pinned[][2] = {
-		{"search_path", "pg_catalog, pg_temp"},
-		{"synchronous_commit",
-		 "local"}, /* the catalog writer waits for standbys without blocking */
-		{"lock_timeout", "1s"},
-		{"default_transaction_isolation", "read committed"},
-		{"default_transaction_read_only", "off"},
-		{"jit", "off"},
-	};
-
-	for (size_t i = 0; i < lengthof(pinned); i++)
-		SetConfigOption(pinned[i][0], pinned[i][1], PGC_SUSET, PGC_S_OVERRIDE);
-	if (GetConfigOption("transaction_timeout", true, false))
-		SetConfigOption("transaction_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
-}
-
-static void
 run(void)
 {
 	Start start;
 	uint64 catalog_settings;
 
-	pin_settings();
+	/* The catalog writer waits for standbys without blocking. */
+	workers_pin_settings("local");
 	sql_begin();
 	encoding_init();
 	catalog_settings = settings_catalog_digest();
@@ -83,6 +66,7 @@ run(void)
 	report_entry->status.catalog_settings = catalog_settings;
 	shared_unlock();
 	letter_count_refresh();
+	retention_review_refresh();
 	if (wal_level < WAL_LEVEL_LOGICAL)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("wal_level is too low for the relay"),

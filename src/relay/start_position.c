@@ -11,6 +11,7 @@
 #include "relay/letter_count.h"
 #include "relay/relay_slot.h"
 #include "relay/report.h"
+#include "relay/retention_review.h"
 #include "relay/start_decision.h"
 #include "relay/start_position.h"
 #include "relay/start_tables.h"
@@ -119,7 +120,10 @@ pause_for_good(const char *note)
 {
 	report_state(RELAY_PAUSED, note);
 	for (;; worker_sleep(10000))
+	{
 		letter_count_refresh();
+		retention_review_refresh();
+	}
 }
 
 static void
@@ -343,12 +347,27 @@ record_start(Survey *survey, bool afresh)
 	position_file_write(file);
 }
 
+/* Why a row that committed before the new position may not have been delivered, or NULL. */
+static const char *
+doubt_of(const Survey *survey, const StartDecision *decision)
+{
+	if (is_reset(survey))
+		return "reset_slot() was called";
+	if (decision->afresh)
+		return decision->skip == START_SKIP_APPLIED ? "pglsn_kafka.start_lsn skipped some WAL"
+													: "the relay began on a new slot";
+	return survey->before.timeline != survey->facts.timeline ? "the server was promoted" : NULL;
+}
+
 /* Leaves the slot, the installation and the file as the decision has them. */
 static void
 take_up(Survey *survey, const StartDecision *decision)
 {
 	const SlotInfo *slot = &survey->slot;
+	const char *doubt = doubt_of(survey, decision);
 
+	if (doubt)
+		retention_review_gap(doubt);
 	if (survey->facts.file != START_FILE_CURRENT)
 		*survey->file = (PositionFile){0};
 	survey->file->delivered = decision->position;
@@ -387,6 +406,7 @@ start_position_find(Start *start)
 	take_up(&survey, &decision);
 	if (!settings_relay.enabled)
 		pause_for_good(NULL);
+	retention_review_start(start->file.delivered);
 	if (report_entry->status.state != RELAY_RETRYING && report_entry->status.state != RELAY_BLOCKED)
 		start_tables_warn(is_wal2json(start->plugin));
 }

@@ -100,6 +100,26 @@ shared_find(Oid database)
 	return NULL;
 }
 
+RetentionStatus *
+shared_find_retention(RelayStatus *status, Oid source)
+{
+	for (int i = 0; i < status->retention_count; i++)
+		if (status->retentions[i].source == source)
+			return &status->retentions[i];
+	return NULL;
+}
+
+bool
+shared_wants_retention(const RelayStatus *status)
+{
+	if (status->pid == 0 || (status->state != RELAY_STREAMING && status->state != RELAY_RETRYING))
+		return false;
+	for (int i = 0; i < status->retention_count; i++)
+		if (status->retentions[i].approved)
+			return true;
+	return false;
+}
+
 static int
 by_database(const ListCell *a, const ListCell *b)
 {

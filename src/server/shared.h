@@ -24,7 +24,9 @@
 #define SHARED_MAX_OUTBOXES 32
 #define SHARED_MAX_TOPICS 200
 #define SHARED_MAX_UNLISTED 64
+#define SHARED_MAX_RETENTIONS 100
 #define SHARED_ERROR_SIZE 1536
+#define SHARED_PROBLEM_SIZE 512
 
 /* Upper bounds of the commit-to-acknowledgement histogram, in microseconds. */
 #define SHARED_LATENCY_BOUNDS 14
@@ -67,6 +69,27 @@ typedef struct RelayCounters
 	TopicStats other_topics; /* invalid names, and those that found no room */
 } RelayCounters;
 
+/* Written by the retention worker. */
+typedef struct RetentionProgress
+{
+	uint64 rows_deleted;
+	uint64 partitions_dropped;
+	TimestampTz last_pass_at;
+	TimestampTz caught_up_to; /* a pass without problems has seen all that committed by then */
+	char problem[SHARED_PROBLEM_SIZE];
+} RetentionProgress;
+
+/* A table that has retention, as the relay last found it; see catalog/retention.h. */
+typedef struct RetentionStatus
+{
+	Oid source;
+	uint64 term;
+	char table[4 * NAMEDATALEN + 2]; /* qualified and quoted */
+	bool stopped;
+	bool approved; /* a relay that reads has found that it takes the table's rows */
+	RetentionProgress progress;
+} RetentionStatus;
+
 /* What the views show. Zero and the empty string stand for unknown. Text is valid UTF-8. */
 typedef struct RelayStatus
 {
@@ -91,6 +114,9 @@ typedef struct RelayStatus
 	RelayCounters counters;
 	int broker_count;
 	BrokerStats brokers[MAX_BROKERS];
+	bool retention_lacks_worker;
+	int retention_count;
+	RetentionStatus retentions[SHARED_MAX_RETENTIONS];
 } RelayStatus;
 
 /* Something asked of another process, which is pending until `done` catches up. */
@@ -134,15 +160,17 @@ typedef struct RelayControl
 	Request skip;
 	char skip_id[EVENT_ID_SIZE];
 	TopicSkip topic_skip;
-	uint64 synced;			 /* the SharedState.sync.asked under whose settings the relay runs */
-	uint64 nudges;			 /* grows when an attempt that failed is worth repeating now */
-	uint64 letters_changed;	 /* grows when a session has changed dead_letters */
-	uint64 failures;		 /* relays that ended in an error */
-	XLogRecPtr flush_lsn;	 /* confirm as soon as this is reached */
-	bool has_bootstrap_slot; /* CREATE EXTENSION would miss nothing */
-	bool has_extension;		 /* a relay has found it, and none has missed it since */
-	bool found_drift;		 /* the last relay to compare its tables with the catalog blocked */
-	int stopped_by;			 /* pid of a session that keeps the relay stopped */
+	uint64 synced;			  /* the SharedState.sync.asked under whose settings the relay runs */
+	uint64 nudges;			  /* grows when an attempt that failed is worth repeating now */
+	uint64 letters_changed;	  /* grows when a session has changed dead_letters */
+	uint64 failures;		  /* relays that ended in an error */
+	XLogRecPtr flush_lsn;	  /* confirm as soon as this is reached */
+	bool has_bootstrap_slot;  /* CREATE EXTENSION would miss nothing */
+	bool has_extension;		  /* a relay has found it, and none has missed it since */
+	bool found_drift;		  /* the last relay to compare its tables with the catalog blocked */
+	int stopped_by;			  /* pid of a session that keeps the relay stopped */
+	uint64 retention_changed; /* grows when a transaction has changed or stopped a retention */
+	int retention_pid;		  /* of the retention worker */
 	RestartState restart_state;
 } RelayControl;
 
@@ -199,6 +227,10 @@ extern void shared_unlock(void);
 
 /* The entry of a database, or NULL. The caller holds the lock. */
 extern SharedRelay *shared_find(Oid database);
+
+/* These two take a copy, or the entry's own status under the lock. */
+extern RetentionStatus *shared_find_retention(RelayStatus *status, Oid source);
+extern bool shared_wants_retention(const RelayStatus *status);
 
 /* A list of copies of each RelayStatus, ordered by database. Takes the lock. */
 extern List *shared_snapshot(void);

@@ -9,4 +9,16 @@
 /* One that runs pglsn_kafka_<role>_main, may connect to a database, and is not restarted. */
 extern BackgroundWorker workers_describe(const char *role);
 
+/* The handle is in TopMemoryContext, and this process is told of the exit. NULL if none is free. */
+extern BackgroundWorkerHandle *workers_start(BackgroundWorker *worker);
+
+/* Forgets the worker if it has stopped, and returns whether it did. */
+extern bool workers_reap(BackgroundWorkerHandle **handle);
+
+/* Overrides the settings of the server and the database that would upset this worker's SQL. */
+extern void workers_pin_settings(const char *synchronous_commit);
+
+/* Those that run now, but for the extension's own and those of parallel queries. */
+extern int workers_count_others(void);
+
 #endif

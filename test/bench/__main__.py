@@ -17,7 +17,7 @@ from harness import Installation
 from harness.debezium import CONNECT_VERSION, DEBEZIUM_VERSION
 from harness.kafka import kafka_jars
 
-from . import live, publish, release, throughput, trouble, unrelated
+from . import live, publish, release, retention, throughput, trouble, unrelated
 from .contenders import LABELS, NEED_WAL2JSON, RELEASED, debezium_tuning
 from .lab import LARGE_HEAP_MB, Lab, Options, debezium_jvm
 from .report import Report, table
@@ -35,6 +35,7 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "busy": unrelated.busy,
     "bulk-load": unrelated.bulk_load,
     "idle": unrelated.idle,
+    "retention": retention.retention,
     "rows-100000": throughput.rows_100000,
     "payload-10kB": throughput.payload_10kb,
     "payload-500kB": throughput.payload_500kb,

@@ -12,7 +12,7 @@ from packages.manual import recipe
 PAGE = "other-software.md"
 OWNER = "CREATE ROLE shop_owner LOGIN; ALTER DATABASE shop OWNER TO shop_owner"
 DUMPED = ["queue.events", "orders", "pglsn_kafka.dead_letters"]
-DUMPED += ["pglsn_kafka.routes", "pglsn_kafka.vacant_routes"]
+DUMPED += ["pglsn_kafka.routes", "pglsn_kafka.vacant_routes", "pglsn_kafka.retention"]
 
 
 @pytest.fixture
@@ -39,6 +39,7 @@ def original(relay, shell, topic):
     relay.sql(f"""
         SELECT pglsn_kafka.add_route('orders', '{topic}', 'body');
         SELECT pglsn_kafka.add_route('gone', '{topic}', 'body');
+        SELECT pglsn_kafka.set_retention('queue.events', '1 year', 'added_at');
         INSERT INTO orders VALUES ('old');
         DROP TABLE gone""")
     relay.insert("1")
@@ -69,6 +70,7 @@ def assert_goes_on(copy, original, kafka):
     )
     assert values(delivered(copy, kafka)) == [b"old", b"1", b"3", b"new", b"back"]
     assert len(copy.dead_letters()) == 1
+    assert "restored" in copy.value("SELECT reason FROM pglsn_kafka.retention_stats")
 
 
 def test_a_superuser_restores_the_owners_dump(original, copy, kafka, tmp_path):
@@ -105,7 +107,7 @@ def test_a_restore_over_the_database_itself_sends_nothing(original, kafka, tmp_p
 def test_the_owner_cannot_restore_routes_without_the_grant(original, copy, shell):
     copy.sql("CREATE EXTENSION pglsn_kafka")
     copy.sql("SELECT pglsn_kafka.drop_slot()")
-    copy.sql("GRANT INSERT ON pglsn_kafka.dead_letters TO shop_owner")
+    copy.sql("GRANT INSERT ON pglsn_kafka.dead_letters, pglsn_kafka.retention TO shop_owner")
 
     with pytest.raises(CommandError, match="permission denied for table routes"):
         shell(copy.server, "--use-list")

@@ -46,6 +46,7 @@ def wait_for_broker(relay):
 @pytest.fixture
 def used_relay(relay):
     """Has delivered ten events and dead-lettered one, so that every series has a sample."""
+    relay.sql("SELECT pglsn_kafka.set_retention('queue.events', '1 day', 'added_at')")
     relay.emit(10)
     relay.insert("1", topic="not a topic")
     relay.flush()

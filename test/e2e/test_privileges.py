@@ -7,7 +7,7 @@ from harness import Relay
 from harness.relay import OUTBOX_DDL
 
 DENIED = "42501"
-VIEWS = ["stats", "topic_stats", "broker_stats"]
+VIEWS = ["stats", "topic_stats", "broker_stats", "retention_stats"]
 OPEN_TO_ALL = {"flush(interval)": "flush('0s')"}
 FOR_MONITORS = {
     "metrics()": "metrics()",
@@ -28,6 +28,7 @@ FOR_SUPERUSERS = {
     "retry_dead_letters(text[])": "retry_dead_letters()",
     "backfill(regclass,text)": "backfill('queue.events')",
     "add_route(regclass,text,name,name,name,jsonb,name,name)": "add_route('queue.events')",
+    "set_retention(regclass,interval,name)": "set_retention('queue.events', NULL)",
     "drop_route(regclass)": "drop_route('queue.events')",
     **{
         f"send(text,{kind},text,jsonb)": f"send('t', '1'::{kind})"

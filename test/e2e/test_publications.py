@@ -13,6 +13,7 @@ PAGE = "other-software.md"
 PUBLISH_ALL = "CREATE PUBLICATION everything FOR ALL TABLES"
 ORDERS = "CREATE TABLE orders (id int PRIMARY KEY, body text, note text)"
 OWN_TABLES = ["installation", "sources", "source_history", "routes", "vacant_routes"]
+OWN_TABLES += ["retention", "retention_state"]
 
 # Without this, a subscription's workers start five seconds apart.
 pytestmark = pytest.mark.settings({"wal_retrieve_retry_interval": "100ms"})
@@ -160,6 +161,7 @@ def test_a_subscriber_gets_dead_letters_and_keeps_its_own_state(relay, plain, to
         CREATE TABLE gone (body text);
         SELECT pglsn_kafka.add_route('orders', '{topic}', 'body');
         SELECT pglsn_kafka.add_route('gone', '{topic}', 'body');
+        SELECT pglsn_kafka.set_retention('orders', '0');
         DROP TABLE gone""")
     relay.insert('"copied"', "not a topic")
     relay.flush()
@@ -174,6 +176,7 @@ def test_a_subscriber_gets_dead_letters_and_keeps_its_own_state(relay, plain, to
     assert own_rows(plain) == before
     for change in [
         "UPDATE pglsn_kafka.routes SET key_column = 'id'",
+        "SELECT pglsn_kafka.set_retention('orders', '0')",
         "SELECT pglsn_kafka.drop_route('orders')",
         f"SELECT pglsn_kafka.add_route('orders', '{topic}', 'body')",
         "DELETE FROM pglsn_kafka.vacant_routes",
