@@ -156,13 +156,10 @@ turn_on(const Retention *retention)
 	(void) retention_time_column(retention, retention->source);
 	require_fit(retention, members);
 	require_room(retention->source);
-
-	/* Field by field, since the text of an interval depends on the session. */
-	sql("INSERT INTO pglsn_kafka.retention VALUES ($1::oid, "
-		"make_interval(months => $2::int4, days => $3::int4) + ($4 || ' us')::interval, $5) "
-		"ON CONFLICT (source) DO UPDATE SET keep = excluded.keep, time_column = $5",
-		OID_TEXT(retention->source), psprintf("%d", retention->keep.month),
-		psprintf("%d", retention->keep.day), psprintf(INT64_FORMAT, retention->keep.time),
+	sql("INSERT INTO pglsn_kafka.retention VALUES ($1::oid, $2::interval, $3) "
+		"ON CONFLICT (source) DO UPDATE SET keep = excluded.keep, time_column = $3",
+		OID_TEXT(retention->source),
+		DatumGetCString(DirectFunctionCall1(interval_out, PointerGetDatum(&retention->keep))),
 		retention->time_column);
 
 	/* Before the count, so that a gap either stops this term or has its rows counted. */

@@ -68,7 +68,7 @@ def test_no_row_goes_before_it_is_delivered(relay, kafka, topic, new_topic, deli
     relay.set(delivery=delivery, position_topic=new_topic())
     retain(relay, keep="1 hour", column="added_at")
     with relay.connect(autocommit=False) as long, relay.connect() as prepared:
-        with long.transaction(force_rollback=False):
+        with long.transaction():
             long.execute(INSERT, [missing, "1"])
             with long.transaction():
                 long.execute(INSERT, [missing, "2"])

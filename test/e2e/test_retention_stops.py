@@ -122,14 +122,11 @@ def test_a_table_that_left_the_list_for_a_while(relay):
     wait_reason(relay, "stopped", "while it had a backlog", "queue.routed")
     assert payloads(relay) == payloads(relay, "queue.routed") == ["1"]
 
-
-def test_a_list_that_the_relay_has_yet_to_read(relay):
-    relay.sql("CREATE TABLE queue.later (LIKE queue.events)")
-    relay.sql("ALTER DATABASE shop SET pglsn_kafka.tables = 'queue.*'")
-
-    retain(relay, "queue.later")
-
-    wait_reason(relay, "stopped", "relayed", "queue.later")
+    # The running relay has yet to read this list.
+    relay.sql("CREATE TABLE unread (LIKE queue.events)")
+    relay.sql("ALTER DATABASE shop SET pglsn_kafka.tables = 'unread'")
+    retain(relay, "unread")
+    wait_reason(relay, "stopped", "relayed", "unread")
 
 
 @pytest.mark.settings({"pglsn_kafka.on_error": "stop"})
