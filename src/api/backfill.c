@@ -181,6 +181,29 @@ build_query(const Backfill *backfill, const char *condition)
 	return order ? psprintf("%s ORDER BY %s", query, order) : query;
 }
 
+/*
+ * The condition is read under the caller's settings. A view is planned under the relay's, since
+ * that is when partitions are ruled out. Another search path would have the condition read again.
+ */
+static Portal
+open_cursor(const Backfill *backfill, const char *condition)
+{
+	SPIPlanPtr plan =
+		SPI_prepare_cursor(build_query(backfill, condition), 0, NULL, CURSOR_OPT_NO_SCROLL);
+	const char *path = pstrdup(GetConfigOption("search_path", false, false));
+	Portal cursor;
+	int level;
+
+	if (!backfill->source->query)
+		return SPI_cursor_open(NULL, plan, NULL, NULL, false);
+	level = fixed_settings_push(true);
+	set_config_option("search_path", path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+					  false);
+	cursor = SPI_cursor_open(NULL, plan, NULL, NULL, false);
+	AtEOXact_GUC(true, level);
+	return cursor;
+}
+
 Datum
 pglsn_kafka_backfill(PG_FUNCTION_ARGS)
 {
@@ -200,8 +223,7 @@ pglsn_kafka_backfill(PG_FUNCTION_ARGS)
 	SPI_connect();
 	backfill.context = CurrentMemoryContext;
 	backfill.row_context = AllocSetContextCreate(backfill.context, "row", ALLOCSET_DEFAULT_SIZES);
-	cursor = SPI_cursor_open_with_args(NULL, build_query(&backfill, condition), 0, NULL, NULL, NULL,
-									   false, CURSOR_OPT_NO_SCROLL);
+	cursor = open_cursor(&backfill, condition);
 	MemoryContextSwitchTo(backfill.context);
 	learn_columns(&backfill, cursor->tupDesc);
 	part_for(&backfill, table);

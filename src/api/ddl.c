@@ -8,6 +8,8 @@
 #include "commands/event_trigger.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_type.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -20,6 +22,7 @@
 #include "catalog/sources.h"
 #include "server/sql.h"
 #include "catalog/tracking.h"
+#include "catalog/view_following.h"
 #include "catalog/writers.h"
 #include "server/compat.h"
 
@@ -103,8 +106,10 @@ redefined_views(const Node *statement)
 	if (name)
 		return list_make1_oid(RangeVarGetRelid(name, NoLock, true));
 	if (IsA(statement, AlterEnumStmt) && ((const AlterEnumStmt *) statement)->oldVal)
-		return sql_oids(
-			sql("SELECT relid FROM pglsn_kafka.sources WHERE description ? 'query' ORDER BY 1"));
+		return view_following_enum(
+			typenameTypeId(NULL,
+						   makeTypeNameFromNameList(((const AlterEnumStmt *) statement)->typeName)),
+			tracking_patterns());
 	return NIL;
 }
 
@@ -112,6 +117,17 @@ static bool
 may_redefine_views(const Node *statement)
 {
 	return IsA(statement, ViewStmt) || IsA(statement, RuleStmt) || IsA(statement, AlterEnumStmt);
+}
+
+static TrackingCause
+cause_of(const Node *statement)
+{
+	if (IsA(statement, CreateTableAsStmt))
+		return TRACKING_COPY;
+	return may_redefine_views(statement) || IsA(statement, RenameStmt) ||
+				   IsA(statement, AlterObjectSchemaStmt) || IsA(statement, CreateSchemaStmt)
+			   ? TRACKING_DEFINITION
+			   : TRACKING_DDL;
 }
 
 static void
@@ -122,7 +138,7 @@ follow(const Node *statement, const List *changed)
 	if (new_schema_name(statement))
 		follow_schema(new_schema_name(statement));
 	else
-		tracking_follow(tables, IsA(statement, CreateTableAsStmt) ? TRACKING_COPY : TRACKING_DDL);
+		tracking_follow(tables, cause_of(statement));
 }
 
 /*

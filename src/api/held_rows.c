@@ -2,12 +2,15 @@
 
 #include "access/xact.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/resowner.h"
 
 #include "api/emit.h"
 #include "api/held_rows.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
+#include "common/json_scan.h"
+#include "route/headers.h"
 #include "server/encoding.h"
 #include "server/fixed_settings.h"
 #include "server/sql.h"
@@ -21,6 +24,54 @@ find_view(const char *name)
 					 name));
 
 	return found ? sources_recorded(linitial_oid(found)) : NULL;
+}
+
+static const Bytes *
+value_in(const Row *row, const char *column)
+{
+	int at = columns_find(row->shape->columns, row->shape->column_count, column);
+
+	return at >= 0 && row->values[at].data ? &row->values[at] : NULL;
+}
+
+/* The view reads a label as text, and would pass over one that has since been renamed. */
+static void
+check_labels(Oid table, const ViewInput *input, const Bytes *value)
+{
+	Oid type = get_atttype(table, (AttrNumber) input->number);
+	Oid reader, parameter;
+
+	if (!OidIsValid(type))
+		return;
+	type = getBaseType(type);
+	if (!type_is_enum(type_is_array(type) ? get_element_type(type) : type))
+		return;
+	getTypeInputInfo(type, &reader, &parameter);
+	OidInputFunctionCall(reader, pnstrdup(value->data, value->length), parameter, -1);
+}
+
+/* The row is in the names of its own time, which must still mean the same. */
+static void
+check_names(const ViewQuery *query, const Row *row, Bytes header)
+{
+	Row numbers;
+	bool has_numbers = evaluation_read_held_row(encoding_from_utf8(header), &numbers);
+	ListCell *cell;
+
+	foreach(cell, query->inputs)
+	{
+		const ViewInput *input = lfirst(cell);
+		const Bytes *number = has_numbers ? value_in(&numbers, input->name) : NULL;
+		const Bytes *value = value_in(row, input->name);
+
+		if (number && json_digits(*number, 10) != (uint64) input->number)
+			ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_COLUMN),
+					errmsg("%s may be another column now; correct the names in the payload, and "
+						   "make the header " HEADER_HELD_ROW " empty",
+						   input->name));
+		if (value)
+			check_labels(query->table, input, value);
+	}
 }
 
 static bool
@@ -37,6 +88,7 @@ evaluate(const char *view_name, Record *record)
 	if (!record->value.data || !evaluation_read_held_row(encoding_from_utf8(record->value), &row))
 		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
 				errmsg("the payload is not a JSON object"));
+	check_names(view->query, &row, headers_find(record->headers, HEADER_HELD_ROW));
 	if (!evaluation_apply(evaluation_create(view, route, row.shape), &row, &result))
 		return false;
 	*record = result;

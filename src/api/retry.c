@@ -94,7 +94,8 @@ with_original_id(Bytes headers, Bytes id)
 	return packed_bytes(&all);
 }
 
-static void
+/* False if it holds a row that its view now leaves out. */
+static bool
 retry(char **letter)
 {
 	Record record = RECORD_INIT;
@@ -119,7 +120,7 @@ retry(char **letter)
 	first_id = headers_find(record.headers, HEADER_ORIGINAL_ID);
 	if (headers_find(record.headers, HEADER_HELD_ROW).data &&
 		!held_rows_evaluate(letter[SOURCE], &record))
-		return;
+		return false;
 
 	/* After several retries it still names the first. */
 	if (!headers_find(record.headers, HEADER_ORIGINAL_ID).data)
@@ -127,6 +128,7 @@ retry(char **letter)
 			with_original_id(record.headers, first_id.data ? first_id : bytes_of(letter[EVENT_ID]));
 	record_finish(&record);
 	emit_record(&record);
+	return true;
 }
 
 /* Returns how many of the letters with these ids, or of all, are such. */
@@ -185,7 +187,7 @@ pglsn_kafka_retry_dead_letters(PG_FUNCTION_ARGS)
 		AllocSetContextCreate(CurrentMemoryContext, "retry", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = CurrentMemoryContext;
 	const char *after = "";
-	int64 count = 0;
+	int64 count = 0, left_out = 0;
 	Unpassed unpassed;
 	List *letters;
 
@@ -200,12 +202,19 @@ pglsn_kafka_retry_dead_letters(PG_FUNCTION_ARGS)
 		ListCell *cell;
 
 		foreach(cell, letters)
-			retry(lfirst(cell));
+			left_out += !retry(lfirst(cell));
 		count += list_length(letters);
 		after = MemoryContextStrdup(caller, ((char **) llast(letters))[EVENT_ID]);
 		MemoryContextReset(batch);
 		CHECK_FOR_INTERRUPTS();
 	}
 	MemoryContextSwitchTo(caller);
+	if (left_out > 0)
+		ereport(
+			NOTICE,
+			errmsg_plural(
+				"%lld dead letter was deleted and not sent, since its view now leaves the row out",
+				"%lld dead letters were deleted and not sent, since their views now leave the rows out",
+				left_out, (long long) left_out));
 	PG_RETURN_INT64(count);
 }

@@ -172,6 +172,8 @@ parse_inputs(JsonScan *scan)
 				input->name = string_of(value);
 			else if (JSON_IS(name, "type"))
 				input->type = (Oid) json_digits(value, 10);
+			else if (JSON_IS(name, "number"))
+				input->number = (uint16) json_digits(value, 10);
 			else if (JSON_IS(name, "not_null"))
 				input->not_null = JSON_IS(value, "true");
 		}
@@ -339,8 +341,8 @@ print_query(StringInfo json, const ViewQuery *query)
 	{
 		const ViewInput *input = list_nth(query->inputs, i);
 
-		appendStringInfo(json, "%s{\"type\":%u,\"not_null\":%s", i ? "," : "", input->type,
-						 input->not_null ? "true" : "false");
+		appendStringInfo(json, "%s{\"number\":%d,\"type\":%u,\"not_null\":%s", i ? "," : "",
+						 input->number, input->type, input->not_null ? "true" : "false");
 		print_member(json, "name", input->name);
 		appendStringInfoChar(json, '}');
 	}
@@ -416,6 +418,12 @@ char *
 description_name(const Description *table)
 {
 	return quote_qualified_identifier(table->table.schema, table->table.name);
+}
+
+bool
+description_is_from_same_major(const ViewQuery *a, const ViewQuery *b)
+{
+	return atoi(a->definition) == atoi(b->definition);
 }
 
 const char *

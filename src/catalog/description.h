@@ -7,7 +7,8 @@
  *    "former_names": [{"name": "c", "reference": 0, "transaction": ID}, ...], "stand_in": "c",
  *    "view": true,
  *    "query": {"table": OID, "text": "SELECT ...", "definition": "15:123", "passed_topic": "c",
- *              "passed_payload": "c", "inputs": [{"name": "c", "type": OID, "not_null": true}]}}
+ *              "passed_payload": "c",
+ *              "inputs": [{"name": "c", "number": 1, "type": OID, "not_null": true}]}}
  *
  * The last four are left out where they do not apply: "view" marks a materialized view, and "query"
  * an ordinary one. A virtual generated column has type 0.
@@ -66,7 +67,8 @@ typedef struct FormerName
 typedef struct ViewInput
 {
 	char *name;
-	Oid type; /* the built-in one that the view's text gives it */
+	int number; /* in the table */
+	Oid type;	/* the built-in one that the view's text gives it */
 	bool not_null;
 } ViewInput;
 
@@ -84,6 +86,9 @@ typedef struct ViewQuery
 
 	/* The rest is not recorded. */
 	bool is_ordered;
+	bool takes_children; /* by inheritance */
+	List *enums;		 /* see ViewCheck for this and the next */
+	Oid restricted;
 	const char *problem; /* why it cannot be relayed, as a clause that follows "because" */
 	const char *hint;
 	bool lacks_rights; /* that is its only problem */
@@ -134,6 +139,9 @@ extern void description_take_past(Description *table, const Description *recorde
 
 /* The table's name, qualified and quoted. */
 extern char *description_name(const Description *table);
+
+/* If not, pg_upgrade has given the view another definition, and perhaps another text. */
+extern bool description_is_from_same_major(const ViewQuery *a, const ViewQuery *b);
 
 /* "table" or "view". */
 extern const char *description_noun(const Description *table);

@@ -27,14 +27,13 @@ has_lost_name(const Description *old, const Description *current, const List *pa
 	return false;
 }
 
-/* After pg_upgrade every view has another definition and perhaps another text, with no harm. */
 static bool
 is_other_view(const Description *old, const Description *current)
 {
 	const ViewQuery *before = old->query, *after = current->query;
 
 	return !before || after->problem ||
-		   (atoi(before->definition) == atoi(after->definition) &&
+		   (description_is_from_same_major(before, after) &&
 			(strcmp(before->definition, after->definition) != 0 ||
 			 strcmp(before->text, after->text) != 0));
 }

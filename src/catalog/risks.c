@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "pgtime.h"
 #include "utils/builtins.h"
@@ -106,6 +107,21 @@ add_risks_of_inputs(List *risks, const Description *view)
 }
 
 static List *
+add_risks_of_children(List *risks, const Description *view)
+{
+	Risk *risk;
+
+	if (!view->query->takes_children || !find_inheritance_children(view->query->table, NoLock))
+		return risks;
+	risk = palloc0(sizeof(Risk));
+	risk->message = psprintf("view %s shows the rows of its table's children by inheritance, which "
+							 "are not relayed, though backfill() sends them",
+							 description_name(view));
+	risk->hint = "Write FROM ONLY, and give each child a view of its own.";
+	return lappend(risks, risk);
+}
+
+static List *
 add_risks_of_payload(List *risks, const Description *table, const RowColumn *payload, bool wal2json)
 {
 	Oid type = payload ? payload->type : InvalidOid;
@@ -174,6 +190,8 @@ risks_of_table(const Description *table, Route *route, bool wal2json)
 	risks = add_risks_of_former_names(risks, table, route);
 	risks = add_risks_of_payload(risks, table,
 								 description_column(table, route->columns[ROLE_PAYLOAD]), wal2json);
+	if (table->query)
+		risks = add_risks_of_children(risks, table);
 	if (table->query && wal2json)
 		risks = add_risks_of_inputs(risks, table);
 	if (route->automatic || table->query)

@@ -89,6 +89,12 @@ rules_resolve(const List *lineage, const List *patterns, const RowColumn *column
 	return rules_list_takes(match, columns, count) ? route_standard(columns, count) : NULL;
 }
 
+bool
+rules_has_automatic_route(const Description *table)
+{
+	return table && table->route && table->route->automatic;
+}
+
 static bool
 repeats_table(const ViewQuery *query, const List *lineage, const List *patterns)
 {
@@ -96,6 +102,8 @@ repeats_table(const ViewQuery *query, const List *lineage, const List *patterns)
 	const Route *route =
 		table ? rules_resolve(lineage, patterns, table->columns, table->column_count) : NULL;
 
+	if (rules_has_automatic_route(table))
+		return true;
 	return route && query->passed_topic && query->passed_payload &&
 		   strcmp(template_print(route->topic), psprintf("${%s}", query->passed_topic)) == 0 &&
 		   strcmp(route->columns[ROLE_PAYLOAD], query->passed_payload) == 0;

@@ -9,8 +9,9 @@
  * 3. The list never matches in the extension's own schema, and a wildcard takes neither pg_repack's
  *    copy nor a materialized view: their rows were some table's events already.
  * 4. A view is relayed if it has a route or the list spells out its name, beside its table and
- *    whatever becomes of that. But the list does not take a view that only repeats its table's
- *    records, as one does that a migration leaves under a renamed table's old name.
+ *    whatever becomes of that. But a migration may rename an outbox and leave a view under its
+ * name. So the list takes no view of a table with an automatic route, nor one that only repeats its
+ *    table's topic and payload.
  */
 #ifndef PGLSN_RULES_H
 #define PGLSN_RULES_H
@@ -45,6 +46,9 @@ extern Route *rules_resolve(const List *lineage, const List *patterns, const Row
 /* How a view's rows are sent, or NULL. The lineage is that of its table. */
 extern Route *rules_resolve_view(const Description *view, const List *lineage,
 								 const List *patterns);
+
+/* The table may be NULL. */
+extern bool rules_has_automatic_route(const Description *table);
 
 /* The steps of rules_resolve(), for those who know of routes in another way. */
 extern TableMatch rules_strength(const TablePattern *pattern);

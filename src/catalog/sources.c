@@ -13,6 +13,7 @@
 #include "utils/fmgroids.h"
 #include "utils/jsonb.h"
 #include "utils/lsyscache.h"
+#include "utils/regproc.h"
 #include "utils/rls.h"
 #include "utils/syscache.h"
 
@@ -60,14 +61,24 @@ check_rights(const Description *view, Oid owner)
 	const Description *recorded = sources_recorded(view->table.oid);
 	bool missing = false;
 
-	if ((recorded && recorded->query &&
-		 strcmp(recorded->query->definition, query->definition) == 0) ||
-		(pg_class_aclcheck_ext(query->table, owner, ACL_SELECT, &missing) == ACLCHECK_OK &&
-		 check_enable_rls(query->table, owner, true) != RLS_ENABLED))
+	if (recorded && recorded->query && recorded->query->table == query->table &&
+		(strcmp(recorded->query->definition, query->definition) == 0 ||
+		 !description_is_from_same_major(recorded->query, query)))
 		return;
-	query->lacks_rights = true;
-	query->problem = "its owner may not read all of its table";
-	query->hint = "The view's owner needs SELECT on the table, with no row-level security.";
+	if (OidIsValid(query->restricted))
+	{
+		query->problem = psprintf("it uses the function %s, which not every role may call",
+								  format_procedure(query->restricted));
+		query->hint = "Grant EXECUTE on the function to PUBLIC, or do without it.";
+	}
+	else if (pg_class_aclcheck_ext(query->table, owner, ACL_SELECT, &missing) != ACLCHECK_OK ||
+			 check_enable_rls(query->table, owner, true) == RLS_ENABLED)
+	{
+		query->lacks_rights = true;
+		query->problem = "its owner may not read all of its table";
+		query->hint = "The view's owner needs SELECT on the table, with no row-level security. "
+					  "After a GRANT, relay the view with pglsn_kafka.add_route().";
+	}
 }
 
 static void

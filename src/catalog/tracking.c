@@ -6,7 +6,6 @@
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -207,13 +206,6 @@ describe_for_recording(Oid table, const Description *old, Occasion occasion)
 {
 	Description *current = sources_describe(table);
 
-	/* The view's text has the names of its table's columns, which must hold until it commits. */
-	if (current && current->query && OidIsValid(current->query->table))
-	{
-		LockRelationOid(table, AccessShareLock);
-		LockRelationOid(current->query->table, AccessShareLock);
-		current = sources_describe(table);
-	}
 	if (!current ||
 		(old ? strcmp(old->table.schema, current->table.schema) == 0
 			 : occasion != OCCASION_VIEWED && !rules_could_be_relayed(current, sources_recorded) &&
@@ -252,6 +244,7 @@ follow_table(const Tracking *tracking, const Description *old, const Description
 {
 	Oid table = current->table.oid;
 	bool changed;
+	List *views;
 	ListCell *cell;
 
 	if (!old && occasion != OCCASION_VIEWED && !rules_could_be_relayed(current, sources_recorded))
@@ -260,6 +253,7 @@ follow_table(const Tracking *tracking, const Description *old, const Description
 			follow_below_bystander(tracking, table);
 		return;
 	}
+	views = view_following_table(old, current, tracking->patterns, tracking->cause);
 	if ((changed = !old || !is_same(old, current)))
 	{
 		tell_risks(tracking, old, current);
@@ -267,10 +261,8 @@ follow_table(const Tracking *tracking, const Description *old, const Description
 		sources_record(table, current);
 	}
 	follow_children(tracking, table, changed);
-
-	/* A view also goes by what the table's description lacks, such as NOT NULL. */
-	foreach(cell, sources_recorded_views(table))
-		follow(tracking, ((Description *) lfirst(cell))->table.oid, OCCASION_CHANGED);
+	foreach(cell, views)
+		follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
 }
 
 static void
@@ -278,7 +270,7 @@ follow_view(const Tracking *tracking, const Description *old, const Description 
 {
 	Oid table = view->query->table;
 
-	if (!view_following_admit(old, view, tracking->patterns, tracking->cause == TRACKING_ROUTE))
+	if (!view_following_admit(old, view, tracking->patterns, tracking->cause))
 	{
 		if (old)
 			sources_record(view->table.oid, NULL);
@@ -287,15 +279,18 @@ follow_view(const Tracking *tracking, const Description *old, const Description 
 	if (old ? is_same(old, view) : !rules_could_be_relayed(view, sources_recorded))
 		return;
 
-	/* wal2json gives only a partition's name. The lock keeps new ones out until they are followed.
-	 */
+	/* wal2json gives only a partition's name, so the table and all below it are recorded too. */
 	if (!sources_recorded(table))
 	{
-		LockRelationOid(table, ShareUpdateExclusiveLock);
-		find_all_inheritors(table, ShareUpdateExclusiveLock, NULL);
+		if (!view_following_hold_table(view, tracking->patterns))
+		{
+			if (old)
+				sources_record(view->table.oid, NULL);
+			return;
+		}
 		follow(tracking, table, OCCASION_VIEWED);
 	}
-	view_following_prepare(old, view, tracking->patterns);
+	view_following_prepare(view, tracking->patterns);
 	if (sources_view_route(view, tracking->patterns))
 		tell_risks(tracking, old, view);
 	sources_record(view->table.oid, view);
@@ -308,10 +303,12 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pglsn_kafka tracking", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	Description *old = sources_recorded(table);
-	Description *current = describe_for_recording(table, old, occasion);
+	Description *old, *current;
 
 	check_stack_depth();
+	view_following_lock(table);
+	old = sources_recorded(table);
+	current = describe_for_recording(table, old, occasion);
 	retention_following_update(old, current);
 	if (current)
 	{

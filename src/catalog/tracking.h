@@ -10,8 +10,9 @@
 typedef enum TrackingCause
 {
 	TRACKING_DDL,
-	TRACKING_COPY, /* CREATE TABLE AS */
-	TRACKING_ROUTE /* somebody has set or removed the tables' routes */
+	TRACKING_DEFINITION, /* DDL that may give a view its definition or its name */
+	TRACKING_COPY,		 /* CREATE TABLE AS */
+	TRACKING_ROUTE		 /* somebody has set or removed the tables' routes */
 } TrackingCause;
 
 /* Call after anything that may have changed or dropped these tables (OIDs) or their routes. */

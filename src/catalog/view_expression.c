@@ -69,8 +69,12 @@ kind_of(Oid type)
 	Oid element = get_element_type(base);
 	Oid scalar = OidIsValid(element) ? element : base;
 
+	/* The JSON builders would call the cast. */
 	if (type_is_enum(scalar))
-		return KIND_LABEL;
+		return SearchSysCacheExists2(CASTSOURCETARGET, ObjectIdGetDatum(scalar),
+									 ObjectIdGetDatum(JSONOID))
+				   ? KIND_TEXT_ONLY
+				   : KIND_LABEL;
 	if (scalar == RECORDOID || scalar == UNKNOWNOID)
 		return KIND_BUILT_IN;
 
@@ -112,16 +116,23 @@ compares_times(const FormData_pg_proc *function)
 }
 
 static bool
+is_open_to_all(HeapTuple function)
+{
+	bool by_default;
+	Datum acl = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_proacl, &by_default);
+
+	return by_default ||
+		   aclmask(DatumGetAclP(acl), ACL_ID_PUBLIC, ((Form_pg_proc) GETSTRUCT(function))->proowner,
+				   ACL_EXECUTE, ACLMASK_ANY);
+}
+
+static bool
 depends_on_row_alone(HeapTuple tuple)
 {
 	const FormData_pg_proc *function = (Form_pg_proc) GETSTRUCT(tuple);
 	const char *name = NameStr(function->proname);
-	bool open_to_all;
-	Datum acl = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_proacl, &open_to_all);
 
-	if (function->oid >= FirstGenbkiObjectId ||
-		!(open_to_all ||
-		  aclmask(DatumGetAclP(acl), ACL_ID_PUBLIC, function->proowner, ACL_EXECUTE, ACLMASK_ANY)))
+	if (function->oid >= FirstGenbkiObjectId)
 		return false;
 
 	/* These are marked IMMUTABLE, and read the catalog. */
@@ -144,6 +155,8 @@ check_function(ViewCheck *check, Oid function, Oid operator)
 						  ? psprintf("the operator %s", format_operator(operator))
 						  : psprintf("the function %s", format_procedure(function)),
 					  NULL);
+	if (!is_open_to_all(tuple))
+		check->restricted = function;
 	if (function == F_ENUM_EQ || function == F_ENUM_NE)
 		check->takes = TAKES_LABELS;
 	else if (is_among(printing_functions, NameStr(((Form_pg_proc) GETSTRUCT(tuple))->proname)))
@@ -172,6 +185,15 @@ refuse_type(ViewCheck *check, const char *what, Oid type)
 				  "Cast a column of that type to text before anything else is done with it.");
 }
 
+static void
+note_enum(ViewCheck *check, Oid type)
+{
+	type = getBaseType(type);
+	type = type_is_array(type) ? getBaseType(get_element_type(type)) : type;
+	if (type_is_enum(type))
+		check->enums = list_append_unique_oid(check->enums, type);
+}
+
 static bool
 rewrite_whole_row(Var *var, ViewCheck *check)
 {
@@ -184,6 +206,7 @@ rewrite_whole_row(Var *var, ViewCheck *check)
 	{
 		Oid type = get_atttype(check->table, (AttrNumber) lfirst_int(cell));
 
+		note_enum(check, type);
 		if (kind_of(type) == KIND_TEXT_ONLY)
 			return refuse(
 				check,
@@ -207,6 +230,7 @@ rewrite_var(Var *var, ViewCheck *check)
 		return refuse(check,
 					  psprintf("the system column %s", get_attname(check->table, number, false)),
 					  NULL);
+	note_enum(check, var->vartype);
 	if (!(check->takes & kind_of(var->vartype)))
 		return refuse_type(check,
 						   psprintf("column \"%s\"", get_attname(check->table, number, false)),
@@ -273,6 +297,12 @@ check_other(Node *node, ViewCheck *check)
 	name[strcspn(name, " }")] = '\0';
 	if (!is_among(json_nodes, name))
 		return refuse(check, psprintf("an expression of the kind %s", name), NULL);
+
+	/* It would check a domain's constraints by itself, and those may call anything. */
+	if (strcmp(name, "JSONVALUEEXPR") != 0 && exprType(node) >= FirstGenbkiObjectId)
+		return refuse(check,
+					  psprintf("a JSON function that returns %s", format_type_be(exprType(node))),
+					  "Have it return a built-in type.");
 	if (strcmp(name, "JSONEXPR") == 0 && is_about_time(exprType(node)))
 		return refuse(check, "a JSON function that returns a date or time",
 					  "Have it return text, and cast that.");
@@ -307,6 +337,7 @@ check_cast(Node *node, ViewCheck *check)
 static bool
 check_node(Node *node, ViewCheck *check)
 {
+	bool is_printed = check->takes & KIND_WHOLE_ROW;
 	ListCell *cell;
 
 	check->takes = KIND_BUILT_IN;
@@ -340,8 +371,11 @@ check_node(Node *node, ViewCheck *check)
 		case T_CaseExpr:
 		case T_CoalesceExpr:
 		case T_SubscriptingRef:
-		case T_RowExpr:
 			check->takes = TAKES_LABELS;
+			return false;
+		case T_RowExpr:
+			/* Rows that are compared would have their labels in the order of text. */
+			check->takes = is_printed ? TAKES_LABELS : KIND_BUILT_IN;
 			return false;
 		case T_NullTest:
 			check->takes = ((NullTest *) node)->argisrow ? KIND_BUILT_IN : TAKES_COLUMNS;
@@ -382,6 +416,7 @@ rewrite(Node *node, void *context)
 	if (IsA(node, Var))
 		return rewrite_var((Var *) node, check);
 	type = exprType(node);
+	note_enum(check, type);
 	if (check_node(node, check) || check_collation(check, exprInputCollation(node)))
 		return true;
 	if (!(taken & TAKES_LABELS & kind_of(type)))
@@ -399,4 +434,26 @@ view_expression_rewrite(Node *expression, ViewCheck *check)
 {
 	check->takes = TAKES_COLUMNS;
 	return !rewrite(expression, check);
+}
+
+static bool
+is_users_function(Oid function, void *context)
+{
+	return function >= FirstGenbkiObjectId;
+}
+
+static bool
+has_users_object(Node *node, void *context)
+{
+	if (!node)
+		return false;
+	return (!IsA(node, List) && (exprType(node) >= FirstGenbkiObjectId ||
+								 check_functions_in_node(node, is_users_function, NULL))) ||
+		   expression_tree_walker(node, has_users_object, NULL);
+}
+
+bool
+view_expression_is_built_in(Node *expression)
+{
+	return !has_users_object(expression, NULL);
 }

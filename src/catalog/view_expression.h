@@ -19,6 +19,8 @@ typedef struct ViewCheck
 	const List *numbers; /* of the table's columns that the view reads */
 	const char *refused; /* the first construct that is not allowed, in words */
 	const char *hint;	 /* or NULL for the general one */
+	List *enums;		 /* the OIDs of those whose labels it reads or names */
+	Oid restricted;		 /* a function that it calls and that PUBLIC may not, if any */
 	int takes;			 /* private */
 } ViewCheck;
 
@@ -27,6 +29,9 @@ typedef struct ViewCheck
  * `numbers` and it has only built-in types. False if something is refused.
  */
 extern bool view_expression_rewrite(Node *expression, ViewCheck *check);
+
+/* Whether all the types and functions in a tree are built in. */
+extern bool view_expression_is_built_in(Node *expression);
 
 /* The built-in type that stands for a column's. */
 extern Oid view_expression_type(Oid type);

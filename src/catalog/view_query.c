@@ -135,8 +135,8 @@ describe_inputs(ViewQuery *query, const List *numbers, StringInfo row)
 							psprintf("the virtual generated column \"%s\"",
 									 column ? NameStr(column->attname) : ""),
 							"Write the column's expression in the view.");
-		*input = (ViewInput){NameStr(column->attname), view_expression_type(column->atttypid),
-							 column->attnotnull};
+		*input = (ViewInput){NameStr(column->attname), column->attnum,
+							 view_expression_type(column->atttypid), column->attnotnull};
 		query->inputs = lappend(query->inputs, input);
 		appendStringInfo(row, "%s NULL::%s", row->len ? "," : "",
 						 format_type_with_typemod(input->type, -1));
@@ -208,9 +208,13 @@ describe_expressions(const Description *view, ViewQuery *query, const Query *tre
 	initStringInfo(&row);
 	if (!describe_inputs(query, check.numbers, &row))
 		return query;
-	foreach(cell, all)
+
+	/* What is only in ORDER BY is checked too, since backfill() runs it. */
+	foreach(cell, lappend(get_tlist_exprs(tree->targetList, true), condition))
 		if (!view_expression_rewrite(lfirst(cell), &check))
 			return refused(query, check.refused, check.hint ? check.hint : EXPRESSION_HINT);
+	query->enums = check.enums;
+	query->restricted = check.restricted;
 	query->text = print_query(query, outputs, condition, row.data);
 	if (!condition)
 	{
@@ -246,6 +250,7 @@ view_query_describe(const Description *view)
 	if ((construct = refused_source(source)))
 		return refused(query, construct, SHAPE_HINT);
 	query->table = source->relid;
+	query->takes_children = source->inh && source->relkind == RELKIND_RELATION;
 	query->is_ordered = tree->sortClause != NIL;
 	query->definition =
 		psprintf(PG_MAJORVERSION ":" UINT64_FORMAT,
@@ -262,8 +267,18 @@ Query *
 view_query_parse(const ViewQuery *query)
 {
 	ParseState *state = make_parsestate(NULL);
+	Query *tree;
 
 	state->p_sourcetext = query->text;
-	return transformTopLevelStmt(
+	tree = transformTopLevelStmt(
 		state, linitial_node(RawStmt, raw_parser(query->text, RAW_PARSE_DEFAULT)));
+
+	/* The relay is a superuser, so it does not rely on the text having been made without a fault.
+	 */
+	if (!view_expression_is_built_in(
+			(Node *) lappend(get_tlist_exprs(tree->targetList, true), tree->jointree->quals)))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("the view uses a type or function that is not built in"),
+				errhint(EXPRESSION_HINT));
+	return tree;
 }

@@ -7,6 +7,7 @@
 
 #include "access/xact.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
@@ -17,7 +18,7 @@
 #include "catalog/writers.h"
 #include "common/clock.h"
 
-/* Sets our lock on a schema apart from the server's. */
+/* Sets our lock on an object apart from the server's. */
 #define LOCK_SUBJECT 0x706b
 
 TableLock *
@@ -30,14 +31,26 @@ writers_table_lock(Oid table, LOCKMODE mode)
 	return lock;
 }
 
-TableLock *
-writers_schema_lock(Oid schema, LOCKMODE mode)
+static TableLock *
+object_lock(Oid catalog, Oid object, LOCKMODE mode)
 {
 	TableLock *lock = palloc(sizeof(TableLock));
 
-	SET_LOCKTAG_OBJECT(lock->tag, MyDatabaseId, NamespaceRelationId, schema, LOCK_SUBJECT);
+	SET_LOCKTAG_OBJECT(lock->tag, MyDatabaseId, catalog, object, LOCK_SUBJECT);
 	lock->mode = mode;
 	return lock;
+}
+
+TableLock *
+writers_schema_lock(Oid schema, LOCKMODE mode)
+{
+	return object_lock(NamespaceRelationId, schema, mode);
+}
+
+TableLock *
+writers_enum_lock(Oid type, LOCKMODE mode)
+{
+	return object_lock(TypeRelationId, type, mode);
 }
 
 void

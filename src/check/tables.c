@@ -13,6 +13,7 @@
 #include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/spelling.h"
+#include "catalog/view_following.h"
 #include "check/check.h"
 #include "server/sql.h"
 #include "settings/table_list.h"
@@ -153,8 +154,7 @@ check_view(Check *check, const Description *view)
 		check_error(check, "SELECT pglsn_kafka.restart(); -- then backfill() its rows",
 					"view %s is not relayed yet", name);
 	else if (!sources_view_route(view, table_list_parse(check->settings->tables)))
-		check_ok(check, "view %s is passed over, as it would repeat the records of its table",
-				 name);
+		check_warning(check, VIEW_PASSED_OVER_HINT, VIEW_PASSED_OVER, name);
 	else
 		return check_storage(check, &(Outbox){OID_TEXT(view->query->table), name, false});
 	return false;

@@ -334,6 +334,24 @@ utf8_of(Bytes text)
 	return text;
 }
 
+static Bytes
+column_numbers(const ViewQuery *query)
+{
+	StringInfoData json;
+	ListCell *cell;
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	foreach(cell, query->inputs)
+	{
+		appendStringInfoString(&json, json.len > 1 ? ", " : "");
+		escape_json(&json, ((ViewInput *) lfirst(cell))->name);
+		appendStringInfo(&json, ": %d", ((ViewInput *) lfirst(cell))->number);
+	}
+	appendStringInfoChar(&json, '}');
+	return utf8_of(packed_bytes(&json));
+}
+
 void
 evaluation_hold_row(const Evaluation *evaluation, const Row *row, const char *reason,
 					Record *record)
@@ -345,7 +363,7 @@ evaluation_hold_row(const Evaluation *evaluation, const Row *row, const char *re
 	initStringInfo(&json);
 	initStringInfo(&headers);
 	whole = print_row(&json, evaluation, row);
-	headers_add(&headers, bytes_of(HEADER_HELD_ROW), view);
+	headers_add(&headers, bytes_of(HEADER_HELD_ROW), column_numbers(evaluation->view->query));
 	*record = (Record) RECORD_INIT;
 	record->source = view;
 	record->value = utf8_of(packed_bytes(&json));

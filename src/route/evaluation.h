@@ -22,15 +22,16 @@ extern Evaluation *evaluation_create(const Description *view, Route *route, cons
 extern bool evaluation_apply(Evaluation *evaluation, const Row *row, Record *record);
 
 /*
- * The dead letter for a row that it failed on. That has no topic, the header HEADER_HELD_ROW, and
- * for its payload a JSON object with the text of each column that the view reads.
+ * The dead letter for a row that it failed on. That has no topic. Its payload is a JSON object with
+ * the text of each column that the view reads, and its header HEADER_HELD_ROW one with their
+ * numbers.
  */
 #define HEADER_HELD_ROW "pglsn-row"
 #define HELD_ROW_FAULT "view %s failed on the row"
 extern void evaluation_hold_row(const Evaluation *evaluation, const Row *row, const char *reason,
 								Record *record);
 
-/* The row in such a payload, which is in the database's encoding. False if it is malformed. */
+/* The row in such an object, which is in the database's encoding. False if it is malformed. */
 extern bool evaluation_read_held_row(char *payload, Row *row);
 
 /* Whether the error is the row's own, and would come again. If so it has this reason. */

@@ -62,7 +62,7 @@ def test_a_writer_that_is_open_while_the_view_changes(relay, kafka, topic):
     relay.flush()
     with relay.connect(autocommit=False) as writer, relay.connect() as migration:
         writer.execute("INSERT INTO t VALUES ('a', 'b', 'good')")
-        relay.sql(view(topic, "b AS payload FROM t WHERE mood = 'good'"))
+        relay.sql(view(topic, "b || mood AS payload FROM t"))
         renaming = threading.Thread(
             target=migration.execute, args=["ALTER TYPE mood RENAME VALUE 'good' TO 'fine'"]
         )
@@ -71,7 +71,54 @@ def test_a_writer_that_is_open_while_the_view_changes(relay, kafka, topic):
         writer.commit()
         renaming.join()
 
-    assert values(delivered(relay, kafka)) == [b"b"]
+    assert values(delivered(relay, kafka)) == [b"bgood"]
+
+
+def test_a_label_is_renamed_while_a_view_is_made(relay, kafka, topic):
+    relay.sql("CREATE TYPE mood AS ENUM ('good'); CREATE TABLE t (a text, mood mood)")
+    with relay.connect(autocommit=False) as maker, relay.connect() as migration:
+        maker.execute(view(topic, "a AS payload FROM t WHERE mood = 'good'"))
+        maker.execute("SELECT pglsn_kafka.add_route('v')")
+        renaming = threading.Thread(
+            target=migration.execute, args=["ALTER TYPE mood RENAME VALUE 'good' TO 'fine'"]
+        )
+        renaming.start()
+        wait_for_lock(relay, migration)
+        maker.commit()
+        renaming.join()
+    relay.sql("INSERT INTO t VALUES ('a', 'fine')")
+
+    assert values(delivered(relay, kafka)) == [b"a"]
+
+
+def test_a_view_that_is_not_relayed_waits_for_no_lock(relay, kafka, topic):
+    relay.sql("CREATE TYPE mood AS ENUM ('good'); CREATE TABLE t (a text); CREATE TABLE u (a text)")
+    relay.sql(view(topic, "a AS payload FROM u", "w"))
+    with relay.connect(autocommit=False) as maintenance:
+        maintenance.execute("LOCK t IN SHARE UPDATE EXCLUSIVE MODE; LOCK u")
+        relay.sql(f"""SET lock_timeout = '1s'; {view(topic, "a AS payload FROM t")};
+                      ALTER TYPE mood RENAME VALUE 'good' TO 'fine'; SELECT pglsn_kafka.restart()""")
+        payloads = relay.emit()
+
+        assert values(delivered(relay, kafka)) == payloads
+
+
+def test_the_table_changes_while_its_view_is_made_again(relay, kafka, topic):
+    relay.sql("CREATE TABLE t (a text)")
+    relay.sql(view(topic, "a AS payload FROM t") + "; SELECT pglsn_kafka.add_route('v')")
+    with relay.connect(autocommit=False) as migration, relay.connect() as other:
+        migration.execute("DROP VIEW v")
+        assert notices(relay, "SET lock_timeout = '5s'; ALTER TABLE t SET (fillfactor = 80)") == ""
+        renaming = threading.Thread(target=other.execute, args=["ALTER TABLE t RENAME a TO b"])
+        renaming.start()
+        wait_for_lock(relay, other)
+        migration.execute(view(topic, "upper(a) AS payload FROM t"))
+        migration.commit()
+        renaming.join()
+    relay.sql("INSERT INTO t VALUES ('a')")
+    relay.sql("SELECT pglsn_kafka.drop_route('v'); INSERT INTO t VALUES ('late')")
+
+    assert values(delivered(relay, kafka)) == [b"A"]
 
 
 def test_a_listed_view_follows_a_rename_and_gains_a_key(relay, kafka, topic):
@@ -89,18 +136,22 @@ def test_a_listed_view_follows_a_rename_and_gains_a_key(relay, kafka, topic):
 
 
 def test_a_view_under_a_renamed_tables_name_repeats_nothing(relay, kafka, topic):
+    relay.set(tables="queue.events, v")
+    relay.sql(view(topic, "'viewed' AS payload FROM queue.events"))
     relay.sql(f"CREATE TABLE t (payload text); SELECT pglsn_kafka.add_route('t', '{topic}')")
     relay.sql("ALTER TABLE t RENAME TO u; CREATE VIEW t AS TABLE u")
     told = notices(
         relay,
-        "ALTER TABLE queue.events RENAME TO outbox; CREATE VIEW queue.events AS TABLE queue.outbox",
+        """ALTER TABLE queue.events RENAME TO outbox;
+           CREATE VIEW queue.events AS SELECT * FROM queue.outbox WHERE id > 0""",
     )
     payloads = relay.emit()
     relay.sql("INSERT INTO t VALUES ('routed')")
 
-    assert "would repeat" in told
-    assert values(delivered(relay, kafka)) == [*payloads, b"routed"]
-    assert findings(relay, "tables", "error") == ""
+    assert "view queue.events is not relayed" in told
+    assert "added a route to relay view public.v" in told
+    assert values(delivered(relay, kafka)) == [*payloads, b"viewed", b"routed"]
+    assert "stand in" in findings(relay, "tables", "warning")
 
 
 def test_a_change_that_went_unnoticed_blocks(relay, kafka, topic):

@@ -98,6 +98,9 @@ REFUSED = {
     "domain public.checked": "payload::checked AS payload FROM t",
     "cast to public.mood": "payload::mood AS payload FROM t",
     'column "mood" of type': "payload FROM t WHERE mood < 'sad'",
+    "of type public.mood": "greatest(ROW(mood), ROW(mood))::text AS payload FROM t",
+    'column "rank" of type': "to_json(rank) AS payload FROM t",
+    "function public.mine": "payload FROM t ORDER BY mine(payload)",
     'column "pair" of type': "to_jsonb(pair) AS payload FROM t",
     "whole row, which": "to_jsonb(t) AS payload FROM t",
     "whole row as a value": "other AS payload FROM other",
@@ -110,8 +113,10 @@ def test_each_refusal_names_the_construct(relay, kafka, topic):
     relay.set(tables="listed")
     relay.sql("""
         CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE pair AS (a int, b int);
-        CREATE DOMAIN checked AS text; CREATE COLLATION own FROM "C";
-        CREATE TABLE t (n int, payload text, at timestamptz, mood mood, pair pair);
+        CREATE TYPE rank AS ENUM ('low'); CREATE DOMAIN checked AS text; CREATE COLLATION own FROM "C";
+        CREATE TABLE t (n int, payload text, at timestamptz, mood mood, pair pair, rank rank);
+        CREATE FUNCTION number(rank) RETURNS json RETURN '1'::json;
+        CREATE CAST (rank AS json) WITH FUNCTION number;
         CREATE TABLE other (n int);
         CREATE VIEW inner_view AS SELECT payload FROM t;
         CREATE FUNCTION mine(text) RETURNS text IMMUTABLE RETURN $1;
@@ -135,7 +140,40 @@ def test_each_refusal_names_the_construct(relay, kafka, topic):
     assert values(delivered(relay, kafka)) == [b"kept"]
 
 
-def test_a_listed_view_that_cannot_be_relayed_is_named(relay):
+@pytest.mark.min_pg(17)
+def test_a_json_function_cannot_bring_in_a_domains_check(relay):
+    relay.sql("CREATE DOMAIN d AS text; CREATE TYPE e AS ENUM (); CREATE TABLE t (j jsonb)")
+
+    for call in (
+        "VALUE(j, '$' RETURNING d)",
+        "QUERY(j, '$' RETURNING d[])",
+        "VALUE(j, '$' RETURNING e)",
+    ):
+        statement = f"""CREATE VIEW v AS SELECT 'a' AS topic, JSON_{call}::text AS payload FROM t;
+                        SELECT pglsn_kafka.add_route('v')"""
+        assert "a JSON function that returns" in refusal(relay, statement).text
+
+
+def test_a_function_that_is_revoked(relay, kafka, topic):
+    relay.sql("CREATE TABLE t (a text)")
+    route_view(relay, topic, "upper(a) AS payload FROM t")
+    relay.sql("REVOKE EXECUTE ON FUNCTION upper(text) FROM PUBLIC; ALTER TABLE t RENAME a TO b")
+    relay.sql("SELECT pglsn_kafka.restart(); INSERT INTO t VALUES ('a')")
+
+    statement = "CREATE OR REPLACE VIEW v AS SELECT 'a' AS topic, upper(b) AS payload FROM t"
+    assert "not every role may call" in refusal(relay, statement).text
+    assert values(delivered(relay, kafka)) == [b"A"]
+
+
+def test_children_by_inheritance_get_a_warning(relay):
+    relay.sql("CREATE TABLE t (topic text, payload text); CREATE TABLE child () INHERITS (t)")
+    route = "CREATE VIEW {0} AS TABLE {1} t; SELECT pglsn_kafka.add_route('{0}')".format
+
+    assert "FROM ONLY" in notices(relay, route("v", ""))
+    assert notices(relay, route("w", "ONLY")) == ""
+
+
+def test_a_listed_view_that_cannot_be_relayed_is_named(relay, make_postgres):
     relay.sql("CREATE VIEW timed AS SELECT topic, now() AS payload FROM queue.events")
     relay.set(tables="timed, bare")
     relay.flush()
@@ -143,6 +181,8 @@ def test_a_listed_view_that_cannot_be_relayed_is_named(relay):
     assert "now()" in findings(relay, "tables", "error")
     assert "view public.timed in pglsn_kafka.tables is not relayed" in relay.server.log()
     assert 'no column "payload"' in notices(relay, "CREATE VIEW bare AS SELECT 'a' AS topic")
+    assert "now()" in notices(relay, "ALTER VIEW timed OWNER TO pg_monitor")
+    make_postgres({"pglsn_kafka.tables": "timed, bare"}).psql(relay.server.pg_dump())
 
 
 def test_a_view_gives_its_owner_no_new_rights(relay, kafka, topic):
@@ -201,13 +241,54 @@ def test_a_row_that_fails_is_held_and_can_be_retried(relay, kafka, topic, delive
     assert relay.dead_letters()[0]["error"] == letter["error"]
     relay.sql(f"""CREATE OR REPLACE VIEW v AS SELECT '{topic}' AS topic,
                   n || encode(raw, 'hex') AS payload, note AS key FROM t WHERE n <> ''""")
-    assert relay.value("SELECT pglsn_kafka.retry_dead_letters()") == 2
+    assert "1 dead letter was deleted" in notices(relay, "SELECT pglsn_kafka.retry_dead_letters()")
 
     (retried,) = delivered(relay, kafka)[2:]
     assert retried.value == b"card-411100ff"
     assert own_headers(retried) == [("pglsn-original-id", letter["event_id"].encode())]
     assert relay.dead_letters() == []
     assert relay.stats()["pid"] == pid
+
+
+def test_a_held_row_is_not_read_under_names_that_have_moved(relay, kafka, topic):
+    relay.sql("CREATE TYPE mood AS ENUM ('good'); CREATE TABLE t (a text, b text, m mood)")
+    route_view(relay, topic, "a::int || b AS payload FROM t WHERE m = 'good'")
+    relay.sql("INSERT INTO t VALUES ('A', 'B', 'good')")
+
+    def retry(change):
+        relay.flush()
+        relay.sql(f"{change}; SELECT pglsn_kafka.retry_dead_letters()")
+        relay.flush()
+        return "".join(letter["error"] for letter in relay.dead_letters())
+
+    def edit(row):
+        return f"UPDATE pglsn_kafka.dead_letters SET payload = '{json.dumps(row)}'"
+
+    assert "for enum" in retry(f"""
+        ALTER TYPE mood RENAME VALUE 'good' TO 'fine';
+        CREATE OR REPLACE VIEW v AS SELECT '{topic}' AS topic, a || b AS payload FROM t
+        WHERE m = 'fine'""")
+    swap = "ALTER TABLE t RENAME a TO c; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME c TO b"
+    assert "another column" in retry(f"{edit({'a': 'A', 'b': 'B', 'm': 'fine'})}; {swap}")
+    assert (
+        retry(edit({"b": "A", "a": "B", "m": "fine"}) + """, headers = '{"pglsn-row": ""}'""") == ""
+    )
+    assert values(delivered(relay, kafka)) == [b"AB"]
+
+
+def test_backfill_rules_out_partitions_in_utc(relay, kafka, topic):
+    relay.sql("""
+        CREATE TABLE t (payload int, at timestamptz) PARTITION BY RANGE (at);
+        CREATE TABLE early PARTITION OF t FOR VALUES FROM (MINVALUE) TO ('2030-01-01 03:00+00');
+        CREATE TABLE late PARTITION OF t FOR VALUES FROM ('2030-01-01 03:00+00') TO (MAXVALUE);
+        INSERT INTO t VALUES (1, '2030-01-01 01:00+00'), (2, '2030-01-01 09:00+00'),
+                             (3, '2030-01-01 11:00+00')""")
+    route_view(relay, topic, "* FROM t WHERE at >= date '2030-01-01' ORDER BY at")
+
+    relay.sql("""SET timezone = 'America/New_York';
+                 SELECT pglsn_kafka.backfill('v', $$at < '2030-01-01 05:00'$$)""")
+
+    assert values(delivered(relay, kafka)) == [b"1", b"2"]
 
 
 def test_rows_that_run_too_long_or_read_the_clock(relay, kafka, topic):
