@@ -1,1 +1,1 @@
-"""pglsn_kafka against Debezium: `make compare`. docs/from-debezium.md rests on it."""
+"""pglsn_kafka against Debezium: `make compare`. from-debezium.md and recipes.md rest on it."""

@@ -5,7 +5,7 @@ import argparse
 from harness import Installation, Kafka
 from harness.debezium import DEBEZIUM_VERSION, Debezium
 
-from . import cutover, records
+from . import cutover, recipes, records
 from .peers import Peers
 
 CASES = {
@@ -14,6 +14,11 @@ CASES = {
         records.default_outbox,
         records.binary_payloads_and_other_columns,
         records.deliberate_differences,
+        recipes.quarkus_outbox,
+        recipes.json_without_schemas,
+        recipes.json_with_schemas,
+        recipes.expanded_payload,
+        recipes.envelope_and_topic_regex,
         cutover.cut_over,
         cutover.back_before_the_slot_is_dropped,
         cutover.connector_with_other_tables,

@@ -1,7 +1,8 @@
-"""A reader who follows docs/from-debezium.md, changing only what the page says to change."""
+"""A reader who follows the manual, changing only what the page says to change."""
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness import Postgres, wait_until
 from harness.paths import CHECKOUT
@@ -10,8 +11,36 @@ from harness.process import run
 from .peers import Peers
 
 _PAGE = CHECKOUT / "docs/from-debezium.md"
+_RECIPES = CHECKOUT / "docs/recipes.md"
 _BLOCK = re.compile(r"(.*?)^```(\w+)\n(.*?)^```", re.M | re.S)
 _REPEAT = re.compile(r"Repeat this until [^.]*?gives `(\w)`")
+_COLUMN = re.compile(r"(.*? AS (\w+),)\n", re.S)
+
+
+def _blocks(page: Path, heading: str) -> list[tuple[str, str, str]]:
+    """The prose before, the language and the text of each block, up to the next heading."""
+    rest = page.read_text().partition(f"## {heading}\n")[2]
+    blocks = _BLOCK.findall(re.split(r"^##+ ", rest, flags=re.M)[0])
+    assert blocks, f"{page.name} has nothing to do under {heading!r}"
+    return blocks
+
+
+def recipe(heading: str) -> list[str]:
+    """The SQL blocks under a heading of docs/recipes.md."""
+    return [text for _, language, text in _blocks(_RECIPES, heading) if language.endswith("sql")]
+
+
+def quarkus_recipe(*settings: str) -> tuple[str, str]:
+    """The table, and its routed view with the columns that these headings put in."""
+    table, view = recipe("Debezium's Quarkus outbox")
+    for heading in settings:
+        (block,) = recipe(heading)
+        columns = _COLUMN.findall(block)
+        assert columns, block
+        for column, name in columns:
+            (old,) = re.findall(rf"^(?:SELECT)? +(.* AS {name},)$", view, re.M)
+            view = view.replace(old, column)
+    return table, view
 
 
 @dataclass(frozen=True)
@@ -22,10 +51,7 @@ class Reader:
 
     def follow(self, heading: str) -> list[str]:
         """Carry out each block under a heading, and return what they printed."""
-        rest = _PAGE.read_text().partition(f"\n### {heading}\n")[2]
-        blocks = _BLOCK.findall(re.split(r"^##+ ", rest, flags=re.M)[0])
-        assert blocks, f"{_PAGE.name} has nothing to do under {heading!r}"
-        return [self._carry_out(*block) for block in blocks]
+        return [self._carry_out(*block) for block in _blocks(_PAGE, heading)]
 
     def _carry_out(self, prose: str, language: str, text: str) -> str:
         action = {"ini": self._configure, "pgsql": self._psql, "sh": self._shell}[language]

@@ -11,7 +11,7 @@ _ORDER = "outbox.event.order"
 _INSERT = "INSERT INTO outboxevent (aggregatetype, aggregateid, payload)"
 
 
-def _assert_same(theirs: Sequence[Record], ours: Sequence[Record]) -> None:
+def assert_same(theirs: Sequence[Record], ours: Sequence[Record]) -> None:
     """The same topic, partition, key, value and headers, in the same order in each partition."""
     for their, our in zip(theirs, ours, strict=True):
         assert comparable(their) == comparable(our), (
@@ -54,7 +54,7 @@ customer,copied,6
         topics=[_ORDER, "outbox.event.customer"],
         count=1008,
     )
-    _assert_same(theirs, ours)
+    assert_same(theirs, ours)
     assert {record.partition for record in ours} == set(range(PARTITIONS))
 
 
@@ -95,7 +95,7 @@ def binary_payloads_and_other_columns(peers: Peers) -> None:
         topics=["shop.stock.v1"],
         count=257,
     )
-    _assert_same(theirs, ours)
+    assert_same(theirs, ours)
     assert [record.timestamp for record in theirs] == [record.timestamp for record in ours]
     assert {b"", bytes(range(256))} <= {record.value for record in ours}
 

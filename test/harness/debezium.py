@@ -20,6 +20,7 @@ from .wait import wait_until
 DEBEZIUM_VERSION = "3.7.1.Final"
 CONNECT_VERSION = "4.3.1"  # the one that this Debezium is built against
 STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
+JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 BINARY_CONVERTER = "io.debezium.converters.BinaryDataConverter"
 DEFAULT_SLOT = "debezium"
 
