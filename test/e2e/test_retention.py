@@ -1,5 +1,7 @@
 """Which rows and partitions retention removes, and that it stays out of the way."""
 
+from itertools import pairwise
+
 import pytest
 from observe import NO_AUTO_CREATE, delivered, findings, notices, refusal, values
 from retaining import (
@@ -147,8 +149,20 @@ def test_a_partition_is_dropped_once_it_is_past_and_delivered(relay, kafka, topi
         CREATE TABLE journal (payload text, at timestamptz) PARTITION BY RANGE (at);
         SELECT pglsn_kafka.add_route('journal', '{topic}');
         CREATE TABLE journal_rest PARTITION OF journal DEFAULT; {year(2999)}""")
+    # A bound that counts seconds says nothing.
+    for table, kind, bounds in [
+        ("dated", "date", ["MINVALUE", "'2001-01-01'", "current_date + 2"]),
+        ("counted", "bigint", ["0", "4e9", "1e12", "MAXVALUE"]),
+    ]:
+        relay.sql(outbox(table, f"at {kind}", "PARTITION BY RANGE (at)"))
+        for n, (low, high) in enumerate(pairwise(bounds)):
+            bound = f"FOR VALUES FROM ({low}) TO ({high})"
+            relay.sql(f"CREATE TABLE {table}_{n} PARTITION OF {table} {bound}")
+        retain(relay, table, "0", "at")
     retain(relay, "journal", "1 day", "at")
-    catch_up(relay, "journal")
+    catch_up(relay, "journal", "dated", "counted")
+    assert partitions(relay, "dated") == ["dated_1"]
+    assert partitions(relay, "counted") == ["counted_0", "counted_2"]
     relay.sql(f"""
         {year(2001)} {year(2002, rest="PARTITION BY HASH (payload)")} {year(2003)}
         CREATE TABLE part PARTITION OF journal_2002 FOR VALUES WITH (MODULUS 1, REMAINDER 0);
