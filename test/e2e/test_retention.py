@@ -285,6 +285,9 @@ def test_a_slow_trigger_holds_up_neither_delivery_nor_shutdown(relay, kafka):
     relay.sql("SELECT pglsn_kafka.drop_slot()")
     relay.sql("DROP EXTENSION pglsn_kafka")
     wait_until(lambda: not workers(relay), 30, "the worker to exit")
+    idle = """SELECT 1 FROM pg_stat_activity
+              WHERE backend_type = 'pglsn_kafka relay' AND query LIKE 'waiting%'"""
+    wait_until(lambda: relay.value(idle), 30, "the relay to await the extension")
     relay.server.sql("DROP DATABASE shop", database="postgres")
 
 

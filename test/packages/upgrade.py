@@ -426,7 +426,11 @@ def default_privileges(site: Deployment) -> None:
 
     allowed = "SELECT has_function_privilege(%s::name, %s, 'EXECUTE')"
     for role in ("public", "anybody", "everywhere", "in_schema"):
-        for function in ("pglsn_kafka.skip_topic(text)", "pglsn_kafka.switch_decoder(text)"):
+        for function in (
+            "pglsn_kafka.skip_topic(text)",
+            "pglsn_kafka.switch_decoder(text)",
+            "pglsn_kafka.set_retention(regclass, interval, name)",
+        ):
             assert not site.relay.value(allowed, [role, function]), f"{role} may call {function}"
 
 
