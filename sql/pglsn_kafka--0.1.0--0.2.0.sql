@@ -147,6 +147,9 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_switch_decoder';
 CREATE FUNCTION pglsn_kafka.suppress() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_suppress';
 
+CREATE FUNCTION pglsn_kafka.jackson_json(json) RETURNS json
+LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pglsn_kafka_jackson_json';
+
 ---- Privileges. ALTER DEFAULT PRIVILEGES may have granted the schema and the new objects to anyone.
 
 DO $$
@@ -166,7 +169,7 @@ BEGIN
         EXECUTE format('REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s CASCADE', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.guard(), pglsn_kafka.read_stats(), '
                        'pglsn_kafka.skip_topic(text), pglsn_kafka.switch_decoder(text), '
-                       'pglsn_kafka.suppress() FROM %s', grantee);
+                       'pglsn_kafka.suppress(), pglsn_kafka.jackson_json(json) FROM %s', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.set_retention(regclass, interval, name), '
                        'pglsn_kafka.on_retention_change(), pglsn_kafka.read_retention_stats() '
                        'FROM %s', grantee);
@@ -176,7 +179,8 @@ BEGIN
 END
 $$;
 
-GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats(), pglsn_kafka.read_retention_stats() TO PUBLIC;
+GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats(), pglsn_kafka.read_retention_stats(),
+                          pglsn_kafka.jackson_json(json) TO PUBLIC;
 GRANT SELECT ON pglsn_kafka.retention_stats TO pg_monitor;
 -- pg_dump reads these.
 GRANT SELECT ON pglsn_kafka.dead_letters, pglsn_kafka.routes, pglsn_kafka.vacant_routes,

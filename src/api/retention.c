@@ -201,8 +201,9 @@ claim_row(const TriggerData *trigger, HeapTuple tuple)
 	Retention retention;
 
 	heap_deform_tuple(tuple, RelationGetDescr(trigger->tg_relation), values, nulls);
-	retention = (Retention){DatumGetObjectId(values[0]), *DatumGetIntervalP(values[1]),
-							nulls[2] ? NULL : NameStr(*DatumGetName(values[2]))};
+	retention = (Retention){.source = DatumGetObjectId(values[0]),
+							.keep = *DatumGetIntervalP(values[1]),
+							.time_column = nulls[2] ? NULL : NameStr(*DatumGetName(values[2]))};
 	require_owner(retention.source);
 	retention_lock(retention.source);
 	return retention;

@@ -24,7 +24,10 @@
 bool
 retention_is_relayed(Oid table, const List *patterns)
 {
-	return rules_is_relayed(sources_describe(table), patterns, sources_describe);
+	const Description *description = sources_describe(table);
+
+	return rules_is_relayed(description, patterns, sources_describe) ||
+		   sources_has_relayed_view(description, patterns);
 }
 
 void

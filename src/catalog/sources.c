@@ -265,19 +265,24 @@ sources_view_route(const Description *view, const List *patterns)
 }
 
 bool
-sources_is_relayed(const Description *table, const List *patterns)
+sources_has_relayed_view(const Description *table, const List *patterns)
 {
 	ListCell *cell;
 
-	if (table && table->query)
-		return sources_view_route(table, patterns) != NULL;
-	if (rules_is_relayed(table, patterns, sources_recorded))
-		return true;
 	for (; table; table = sources_recorded(table->parent))
 		foreach(cell, sources_recorded_views(table->table.oid))
 			if (sources_view_route(lfirst(cell), patterns))
 				return true;
 	return false;
+}
+
+bool
+sources_is_relayed(const Description *table, const List *patterns)
+{
+	if (table && table->query)
+		return sources_view_route(table, patterns) != NULL;
+	return rules_is_relayed(table, patterns, sources_recorded) ||
+		   sources_has_relayed_view(table, patterns);
 }
 
 int64

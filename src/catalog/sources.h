@@ -27,6 +27,9 @@ extern List *sources_recorded_views(Oid table);
 /* How a view's rows are sent, or NULL, by its table as that is recorded. */
 extern Route *sources_view_route(const Description *view, const List *patterns);
 
+/* Whether a relayed view reads the table or one above it. */
+extern bool sources_has_relayed_view(const Description *table, const List *patterns);
+
 /* Whether the table's rows, or the view's, are events: by themselves, or through any view. */
 extern bool sources_is_relayed(const Description *table, const List *patterns);
 

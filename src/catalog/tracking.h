@@ -7,13 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-typedef enum TrackingCause
-{
-	TRACKING_DDL,
-	TRACKING_DEFINITION, /* DDL that may give a view its definition or its name */
-	TRACKING_COPY,		 /* CREATE TABLE AS */
-	TRACKING_ROUTE		 /* somebody has set or removed the tables' routes */
-} TrackingCause;
+#include "catalog/tracking_cause.h"
 
 /* Call after anything that may have changed or dropped these tables (OIDs) or their routes. */
 extern void tracking_follow(const List *tables, TrackingCause cause);

@@ -2,7 +2,9 @@
 
 #include "access/htup_details.h"
 #include "access/transam.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_collation.h"
+#include "catalog/pg_language.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -17,6 +19,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/view_expression.h"
+#include "common/version.h"
 
 /* What a value is to the relay. An expression takes some of these as its arguments. */
 typedef enum Kind
@@ -115,6 +118,20 @@ compares_times(const FormData_pg_proc *function)
 		   (types[0] == TIMESTAMPTZOID || types[1] == TIMESTAMPTZOID);
 }
 
+/* Only a superuser can have made a function in C. */
+static bool
+is_users_function(Oid oid, void *context)
+{
+	HeapTuple tuple =
+		oid >= FirstGenbkiObjectId ? SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(oid)) : NULL;
+	const FormData_pg_proc *function = tuple ? (Form_pg_proc) GETSTRUCT(tuple) : NULL;
+
+	return oid >= FirstGenbkiObjectId &&
+		   !(function && function->prolang == ClanguageId &&
+			 function->pronamespace == get_namespace_oid(EXTENSION_NAME, true) &&
+			 strcmp(NameStr(function->proname), "jackson_json") == 0);
+}
+
 static bool
 is_open_to_all(HeapTuple function)
 {
@@ -132,7 +149,7 @@ depends_on_row_alone(HeapTuple tuple)
 	const FormData_pg_proc *function = (Form_pg_proc) GETSTRUCT(tuple);
 	const char *name = NameStr(function->proname);
 
-	if (function->oid >= FirstGenbkiObjectId)
+	if (is_users_function(function->oid, NULL))
 		return false;
 
 	/* These are marked IMMUTABLE, and read the catalog. */
@@ -434,12 +451,6 @@ view_expression_rewrite(Node *expression, ViewCheck *check)
 {
 	check->takes = TAKES_COLUMNS;
 	return !rewrite(expression, check);
-}
-
-static bool
-is_users_function(Oid function, void *context)
-{
-	return function >= FirstGenbkiObjectId;
 }
 
 static bool

@@ -10,7 +10,7 @@
 #define PGLSN_VIEW_FOLLOWING_H
 
 #include "catalog/description.h"
-#include "catalog/tracking.h"
+#include "catalog/tracking_cause.h"
 
 #define VIEW_PASSED_OVER                                                                           \
 	"view %s is not relayed, since it may only stand in for its table, which is"

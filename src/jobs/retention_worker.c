@@ -93,8 +93,8 @@ read_orders(Worker *worker, Job *jobs)
 		worker->confirmed_lsn = relay->status.confirmed_lsn;
 		for (int i = 0; i < relay->status.retention_count; i++)
 			if (relay->status.retentions[i].approved)
-				jobs[count++] =
-					(Job){relay->status.retentions[i].source, relay->status.retentions[i].term};
+				jobs[count++] = (Job){.source = relay->status.retentions[i].source,
+									  .term = relay->status.retentions[i].term};
 	}
 	shared_unlock();
 	return count;

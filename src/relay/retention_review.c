@@ -103,12 +103,19 @@ backlog_may_need(const Description *table, const List *lost, XLogRecPtr position
 static void
 review_backlog(Retention *retention, const List *lost, XLogRecPtr position)
 {
+	List *lineage = sources_lineage(retention->source);
+	List *sources = list_copy(lineage);
 	ListCell *cell;
 
-	foreach(cell, sources_lineage(retention->source))
+	foreach(cell, lineage)
+		sources =
+			list_concat(sources, sources_recorded_views(((Description *) lfirst(cell))->table.oid));
+	foreach(cell, sources)
 		if (backlog_may_need(lfirst(cell), lost, position))
-			retention_stop(retention, "the table was taken out of pglsn_kafka.tables while it had "
-									  "a backlog");
+			retention_stop(
+				retention,
+				psprintf("the %s was taken out of pglsn_kafka.tables while it had a backlog",
+						 description_noun(lfirst(cell))));
 }
 
 void

@@ -20,12 +20,11 @@ _WITHOUT_SCHEMAS = {
     "key.converter.schemas.enable": "false",
     "value.converter.schemas.enable": "false",
 }
-_OTHER_CONTROLS = "\x0b\x0e\x0f\x1a\x1b\x1c\x1d\x1e\x1f"
-_SPELT_ALIKE = "".join(chr(code) for code in range(1, 0x250) if chr(code) not in _OTHER_CONTROLS)
+_CHARACTERS = "".join(map(chr, range(1, 0x250)))
 _TEXTS = [
-    _SPELT_ALIKE[:255],
-    _SPELT_ALIKE[255:510],
-    "\u2028 日本 \ufeff\uffff",
+    _CHARACTERS[:255],
+    _CHARACTERS[255:510],
+    "\u2028 日本 \ufeff\uffff 🐘 \U00010000\U0010ffff",
     r'{"a": "\u001f \\ %s"}',
     "null",
     "",
@@ -68,20 +67,11 @@ def _take(records: list[Record], key: str) -> Record:
 
 
 def quarkus_outbox(peers: Peers) -> None:
-    events = [*_EVENTS, ("order", f"🐘{_OTHER_CONTROLS}", f"🐘{_OTHER_CONTROLS}")]
-    assert_same(*_relay_both(peers, [], {}, events))
+    assert_same(*_relay_both(peers, [], {}, _EVENTS))
 
 
 def json_without_schemas(peers: Peers) -> None:
-    """Also the page's table of the characters that are spelt differently."""
-    odd = f"🐘{_OTHER_CONTROLS}"
-    events = [*_EVENTS, ("order", odd, odd)]
-    theirs, ours = _relay_both(peers, ["JsonConverter without schemas"], _WITHOUT_SCHEMAS, events)
-    their, our = _take(theirs, odd), _take(ours, odd)
-    assert_same(theirs, ours)
-    upper = "".join(rf"\u{ord(control):04X}" for control in _OTHER_CONTROLS)
-    assert their.key == their.value == rf'"\uD83D\uDC18{upper}"'.encode(), their
-    assert our.key == our.value == f'"🐘{upper.lower()}"'.encode(), our
+    assert_same(*_relay_both(peers, ["JsonConverter without schemas"], _WITHOUT_SCHEMAS, _EVENTS))
 
 
 def json_with_schemas(peers: Peers) -> None:

@@ -91,7 +91,7 @@ def test_tables(relay):
     relay.sql("""
         CREATE UNLOGGED TABLE fast (topic text, payload json);
         CREATE TABLE bare (topic text);
-        CREATE VIEW seen AS TABLE queue.events;
+        CREATE MATERIALIZED VIEW seen AS TABLE queue.events;
         CREATE TABLE "Mixed" (topic text, payload json);
         CREATE TABLE parted (n int, topic text, payload json) PARTITION BY LIST (n);
         CREATE UNLOGGED TABLE part PARTITION OF parted DEFAULT;
@@ -107,7 +107,7 @@ def test_tables(relay):
 
     find(server, "tables", "ok", "queue.events is relayed", rows)
     find(server, "tables", "ok", "public.routed is relayed by its route", rows)
-    find(server, "tables", "error", "public.seen is not a table", rows)
+    find(server, "tables", "error", "public.seen is not a table or an ordinary view", rows)
     find(server, "tables", "warning", "no.* matches no table", rows)
     assert '"Mixed"' in find(server, "tables", "warning", "mixed does not exist", rows)["hint"]
     for fragment in ("fast is unlogged", "part is unlogged", 'bare has no column "payload"'):

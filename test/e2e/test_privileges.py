@@ -12,6 +12,7 @@ OPEN_TO_ALL = {"flush(interval)": "flush('0s')"}
 FOR_MONITORS = {
     "metrics()": "metrics()",
     **{f"read_{view}()": f"read_{view}()" for view in VIEWS},
+    "jackson_json(json)": "jackson_json('1')",
     "read_stats_0_1_0()": "read_stats_0_1_0()",
 }
 # Each function's signature, and a call of it.

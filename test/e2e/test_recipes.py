@@ -89,19 +89,20 @@ def test_quarkus_with_each_setting(relay, run, kafka, topic):
     """One view for each, all on one table, so that a row gives a record of each kind."""
     quoted, regex = "JsonConverter without schemas", "A topic from a regular expression"
     payload = f'{{"a": {QUOTED}, "b": null}}'
-    string = json.dumps(payload, ensure_ascii=False)
+    as_java = QUOTED.replace("🐘", r"\uD83D\uDC18")
+    string = json.dumps(payload, ensure_ascii=False).replace("🐘", r"\uD83D\uDC18")
     schema = '{"schema":{"type":"string","optional":%s},"payload":%s}'
     envelope = '{"payload":%s,"eventType":"Placed"}'
     # The key, and the values for that payload and for NULL.
     variants = {
-        (quoted,): (QUOTED, string, "null"),
+        (quoted,): (as_java, string, "null"),
         ("JsonConverter with schemas",): (
-            schema % ("false", QUOTED),
+            schema % ("false", as_java),
             schema % ("true", string),
             schema % ("true", "null"),
         ),
-        (quoted, "Fields in the envelope"): (QUOTED, envelope % string, envelope % "null"),
-        (quoted, "An expanded payload"): (QUOTED, f'{{"a":{QUOTED}}}', "null"),
+        (quoted, "Fields in the envelope"): (as_java, envelope % string, envelope % "null"),
+        (quoted, "An expanded payload"): (as_java, f'{{"a":{as_java}}}', "null"),
     }
     views = [
         quarkus_recipe(regex, *settings)[1].replace("outbox_records", f"v{number}")

@@ -4,8 +4,9 @@ import threading
 
 import pytest
 from observe import delivered, findings, notices, values, wait_for_lock
+from retaining import retain
 
-from harness import Relay
+from harness import Relay, wait_until
 
 DISABLE = "ALTER EVENT TRIGGER pglsn_kafka_ddl_end DISABLE"
 ENABLE = "ALTER EVENT TRIGGER pglsn_kafka_ddl_end ENABLE ALWAYS"
@@ -22,14 +23,16 @@ def test_each_row_takes_the_view_as_it_was_at_its_commit(relay, kafka, topic, ba
     steps = [
         "CREATE TYPE mood AS ENUM ('good', 'bad'); CREATE DOMAIN blob AS bytea",
         "CREATE SCHEMA s",
-        "CREATE TABLE s.t (n int, mood mood DEFAULT 'good', b blob DEFAULT 'b') PARTITION BY LIST (n)",
+        """CREATE TABLE s.t (n int, mood mood DEFAULT 'good', b blob DEFAULT 'b')
+           PARTITION BY LIST (n)""",
         "CREATE TABLE s.rest PARTITION OF s.t DEFAULT",
         "INSERT INTO s.t VALUES (0)",
         view(topic, "concat(n, mood, encode(b, 'escape')) AS payload FROM s.t WHERE mood = 'good'"),
         "INSERT INTO s.t VALUES (-1)",
         "SELECT pglsn_kafka.add_route('v')",
         "INSERT INTO s.t VALUES (1, 'good'), (-2, 'bad')",
-        "ALTER TABLE s.t RENAME n TO number; ALTER TABLE s.t RENAME TO u; INSERT INTO s.u VALUES (2)",
+        "ALTER TABLE s.t RENAME n TO number; ALTER TABLE s.t RENAME TO u",
+        "INSERT INTO s.u VALUES (2)",
         "ALTER TYPE mood RENAME VALUE 'good' TO 'fine'; INSERT INTO s.u VALUES (3)",
         "CREATE TABLE other (b blob, x int, mood mood, number int); ALTER TABLE other DROP x",
         "ALTER TABLE s.u ATTACH PARTITION other FOR VALUES IN (4); INSERT INTO s.u VALUES (4)",
@@ -97,7 +100,8 @@ def test_a_view_that_is_not_relayed_waits_for_no_lock(relay, kafka, topic):
     with relay.connect(autocommit=False) as maintenance:
         maintenance.execute("LOCK t IN SHARE UPDATE EXCLUSIVE MODE; LOCK u")
         relay.sql(f"""SET lock_timeout = '1s'; {view(topic, "a AS payload FROM t")};
-                      ALTER TYPE mood RENAME VALUE 'good' TO 'fine'; SELECT pglsn_kafka.restart()""")
+                      ALTER TYPE mood RENAME VALUE 'good' TO 'fine';
+                      SELECT pglsn_kafka.restart()""")
         payloads = relay.emit()
 
         assert values(delivered(relay, kafka)) == payloads
@@ -193,3 +197,22 @@ def test_it_survives_a_dump(relay, kafka, topic, make_postgres):
 
     records = [(record.key, record.value) for record in delivered(copy, kafka)]
     assert records == [(b"old", b"old!"), (b"new", b"new!")]
+
+
+def test_retention_of_a_table_that_only_views_relay(relay, kafka, topic):
+    relay.set(tables="v, w")
+    relay.sql("CREATE TABLE t (payload text)")
+    relay.sql(view(topic, "payload FROM t WHERE payload <> 'left out'"))
+    retain(relay, "t")
+    relay.sql("INSERT INTO t VALUES ('sent'), ('left out')")
+    wait_until(lambda: not relay.sql("TABLE t"), 30, "the rows to be deleted")
+    assert values(kafka.read_all(topic)) == [b"sent"]
+
+    relay.pause()
+    relay.sql("INSERT INTO t VALUES ('never sent'); SELECT pglsn_kafka.add_route('v')")
+    relay.set(tables="w")
+    relay.resume()
+    relay.flush()
+
+    assert "the view was taken out" in findings(relay, "retention", "warning")
+    assert relay.sql("TABLE t") == [("never sent",)]

@@ -105,6 +105,7 @@ FORMS = {
         "json_build_array({any}, 1, NULL)::jsonb",
         "jsonb_strip_nulls({json}) -> 'a'",
         "to_jsonb({any})",
+        "pglsn_kafka.jackson_json(to_json({text}))::jsonb",
         "to_jsonb(ROW({any}, {any}))",
         "to_jsonb(ARRAY[mood, 'sad'])",
     ],

@@ -51,16 +51,17 @@ def test_several_views_and_their_table(relay, kafka, topic):
     """COPY gives many rows one place in the WAL, and the views enough to use up the index."""
     relay.sql(
         ";".join(
-            f"CREATE VIEW queue.v{n:03} AS SELECT topic, '{n}:' || payload AS payload FROM queue.events"
+            f"""CREATE VIEW queue.v{n:03} AS SELECT topic, '{n}:' || payload AS payload
+                FROM queue.events"""
             for n in range(700)
         )
     )
     relay.sql("CREATE VIEW queue.unlisted AS SELECT topic, 'no' AS payload FROM queue.events")
     relay.set(tables="queue.*, queue.v699, queue.v001")
-    with relay.connect() as connection, connection.cursor() as cursor:
-        with cursor.copy("COPY queue.events (id, added_at, topic, payload) FROM STDIN") as copy:
-            for number in range(100):
-                copy.write_row((number, "2030-01-01", topic, number))
+    statement = "COPY queue.events (id, added_at, topic, payload) FROM STDIN"
+    with relay.connect() as connection, connection.cursor().copy(statement) as copy:
+        for number in range(100):
+            copy.write_row((number, "2030-01-01", topic, number))
 
     records = delivered(relay, kafka)
 
@@ -113,7 +114,8 @@ def test_each_refusal_names_the_construct(relay, kafka, topic):
     relay.set(tables="listed")
     relay.sql("""
         CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE pair AS (a int, b int);
-        CREATE TYPE rank AS ENUM ('low'); CREATE DOMAIN checked AS text; CREATE COLLATION own FROM "C";
+        CREATE TYPE rank AS ENUM ('low'); CREATE DOMAIN checked AS text;
+        CREATE COLLATION own FROM "C";
         CREATE TABLE t (n int, payload text, at timestamptz, mood mood, pair pair, rank rank);
         CREATE FUNCTION number(rank) RETURNS json RETURN '1'::json;
         CREATE CAST (rank AS json) WITH FUNCTION number;

@@ -1,6 +1,7 @@
 /* JSON objects as headers and positions have them, and the values that are read from text. */
 #include "postgres.h"
 
+#include "format/jackson.h"
 #include "route/headers.h"
 #include "support.h"
 #include "common/json_scan.h"
@@ -34,6 +35,7 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	value_to_lsn(text);
 	value_from_hex((Bytes){support_copy(data, size), size});
 	event_id_parse(pnstrdup(text.data, size), &id);
+	jackson_respell(&headers, text);
 	support_reset();
 	return 0;
 }

@@ -54,7 +54,7 @@ def cassert_pg_config(packaged: Installation) -> Path:
             tree = _fetch_source(f"postgresql-{packaged.major}")
             run(["./configure", f"--prefix={prefix}", *_CONFIGURE], cwd=tree)
             run(["make", f"-j{os.cpu_count()}", "install"], cwd=tree)
-            for module in ("hstore", "test_decoding"):
+            for module in ("citext", "hstore", "test_decoding"):
                 run(["make", "-C", f"contrib/{module}", "install"], cwd=tree)
             # Assertions change no structure that an output plugin sees.
             shutil.copy(packaged.pkglibdir / "wal2json.so", Installation(pg_config).pkglibdir)

@@ -427,9 +427,10 @@ outlets_of(Router *router, Row row)
 
 	for (int i = 0; i < count; i++)
 	{
+		SourceChange change;
 		Record record;
 
-		text = router_route(router, &row, i, &record, NULL) == ROUTED_NOWHERE
+		text = router_route(router, &row, i, &record, &change) == ROUTED_NOWHERE
 				   ? psprintf("%s- ", text)
 				   : psprintf("%s%.*s=%.*s ", text, (int) record.topic.length, record.topic.data,
 							  (int) record.value.length, record.value.data);

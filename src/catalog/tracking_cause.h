@@ -1,0 +1,15 @@
+/*
+ * Why tables are followed; see catalog/tracking.h.
+ */
+#ifndef PGLSN_TRACKING_CAUSE_H
+#define PGLSN_TRACKING_CAUSE_H
+
+typedef enum TrackingCause
+{
+	TRACKING_DDL,
+	TRACKING_DEFINITION, /* DDL that may give a view its definition or its name */
+	TRACKING_COPY,		 /* CREATE TABLE AS */
+	TRACKING_ROUTE		 /* somebody has set or removed the tables' routes */
+} TrackingCause;
+
+#endif

@@ -1,0 +1,42 @@
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+
+#include "format/jackson.h"
+
+#define ESCAPE_LENGTH 6
+#define LONGEST_CHARACTER 4
+
+/* Returns how many bytes it took. */
+static size_t
+respell_next(StringInfo out, const unsigned char *at, size_t left)
+{
+	if (left >= ESCAPE_LENGTH && at[0] == '\\' && at[1] == 'u')
+	{
+		appendStringInfoString(out, "\\u");
+		for (int i = 2; i < ESCAPE_LENGTH; i++)
+			appendStringInfoChar(out, (char) pg_ascii_toupper(at[i]));
+		return ESCAPE_LENGTH;
+	}
+	if (left >= 2 && at[0] == '\\' && at[1] == '\\')
+	{
+		appendStringInfoString(out, "\\\\");
+		return 2;
+	}
+	if (left >= LONGEST_CHARACTER && at[0] >= 0xF0 && pg_utf8_islegal(at, LONGEST_CHARACTER))
+	{
+		pg_wchar beyond = utf8_to_unicode(at) - 0x10000;
+
+		appendStringInfo(out, "\\u%04X\\u%04X", 0xD800 + (beyond >> 10), 0xDC00 + (beyond & 0x3FF));
+		return LONGEST_CHARACTER;
+	}
+	appendStringInfoCharMacro(out, (char) at[0]);
+	return 1;
+}
+
+void
+jackson_respell(StringInfo out, Bytes json)
+{
+	for (size_t done = 0; done < json.length;)
+		done += respell_next(out, (const unsigned char *) json.data + done, json.length - done);
+}
