@@ -8,11 +8,10 @@ from harness.relay import OUTBOX_DDL
 
 DENIED = "42501"
 VIEWS = ["stats", "topic_stats", "broker_stats", "retention_stats"]
-OPEN_TO_ALL = {"flush(interval)": "flush('0s')"}
+OPEN_TO_ALL = {"flush(interval)": "flush('0s')", "jackson_json(json)": "jackson_json('1')"}
 FOR_MONITORS = {
     "metrics()": "metrics()",
     **{f"read_{view}()": f"read_{view}()" for view in VIEWS},
-    "jackson_json(json)": "jackson_json('1')",
     "read_stats_0_1_0()": "read_stats_0_1_0()",
 }
 # Each function's signature, and a call of it.
