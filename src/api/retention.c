@@ -131,15 +131,19 @@ tell_of_rows(const Retention *retention, const List *members)
 			retention_scan_end(&scan);
 			relation_close(member, NoLock);
 		}
-	ereport(NOTICE,
-			errmsg_plural("retention covers the %lld row already in table %s",
-						  "retention covers the %lld rows already in table %s", rows,
-						  (long long) rows, retention_table_name(retention->source)),
-			rows == 0 ? 0
-					  : errdetail("Old enough to go now: %lld. A row from before the table was "
-								  "relayed, or from a gap, goes without being sent.",
-								  (long long) old),
-			rows == 0 ? 0 : errhint("pglsn_kafka.backfill() sends such rows."));
+	ereport(
+		NOTICE,
+		errmsg_plural("retention covers the %lld row already in table %s",
+					  "retention covers the %lld rows already in table %s", rows, (long long) rows,
+					  retention_table_name(retention->source)),
+		rows == 0
+			? 0
+			: errdetail("Older than %s, and so to go now: %lld. A row from before the table was "
+						"relayed, or from a gap, goes without being sent.",
+						DatumGetCString(
+							DirectFunctionCall1(interval_out, PointerGetDatum(&retention->keep))),
+						(long long) old),
+		rows == 0 ? 0 : errhint("pglsn_kafka.backfill() sends such rows."));
 	return rows;
 }
 

@@ -204,6 +204,8 @@ parse_query(JsonScan *scan)
 			query->table = (Oid) json_digits(value, 10);
 		else if (JSON_IS(name, "text"))
 			query->text = string_of(value);
+		else if (JSON_IS(name, "table_name"))
+			query->table_name = string_of(value);
 		else if (JSON_IS(name, "definition"))
 			query->definition = string_of(value);
 		else if (JSON_IS(name, "passed_topic"))
@@ -332,6 +334,7 @@ static void
 print_query(StringInfo json, const ViewQuery *query)
 {
 	appendStringInfo(json, ",\"query\":{\"table\":%u", query->table);
+	print_member(json, "table_name", query->table_name);
 	print_member(json, "text", query->text);
 	print_member(json, "definition", query->definition);
 	print_member(json, "passed_topic", query->passed_topic);
@@ -381,9 +384,18 @@ description_print(const Description *description)
 }
 
 void
+description_take_table_name(Description *view, const Description *recorded)
+{
+	if (view->query && view->query->definition && recorded && recorded->query &&
+		strcmp(view->query->definition, recorded->query->definition) == 0)
+		view->query->table_name = recorded->query->table_name;
+}
+
+void
 description_take_past(Description *table, const Description *recorded)
 {
 	table->former_names = recorded ? recorded->former_names : NIL;
+	description_take_table_name(table, recorded);
 	if (table->route)
 		table->route->stand_in = recorded && recorded->route ? recorded->route->stand_in : NULL;
 }

@@ -7,7 +7,7 @@
  *    "former_names": [{"name": "c", "reference": 0, "transaction": ID}, ...], "stand_in": "c",
  *    "view": true,
  *    "query": {"table": OID, "text": "SELECT ...", "definition": "15:123", "passed_topic": "c",
- *              "passed_payload": "c",
+ *              "passed_payload": "c", "table_name": "s.t",
  *              "inputs": [{"name": "c", "number": 1, "type": OID, "not_null": true}]}}
  *
  * The last four are left out where they do not apply: "view" marks a materialized view, and "query"
@@ -75,7 +75,8 @@ typedef struct ViewInput
 typedef struct ViewQuery
 {
 	Oid table;
-	char *text; /* see catalog/view_query.h */
+	char *table_name; /* qualified and quoted, as it was when the view was defined or routed */
+	char *text;		  /* see catalog/view_query.h */
 	char
 		*definition; /* the server's major version, and a hash that only a new definition changes */
 	List *inputs;	 /* of ViewInput */
@@ -134,8 +135,11 @@ extern Route *route_parse(const char *json);
 extern char *description_print(const Description *description);
 extern char *route_print(const Route *route);
 
-/* Gives a table what only its record knows: former names and a stand-in. That may be NULL. */
+/* Gives a table what only its record knows: former names and a stand-in. The record may be NULL. */
 extern void description_take_past(Description *table, const Description *recorded);
+
+/* The part of that which is for a view. */
+extern void description_take_table_name(Description *view, const Description *recorded);
 
 /* The table's name, qualified and quoted. */
 extern char *description_name(const Description *table);

@@ -25,8 +25,8 @@ typedef struct Retention
 } Retention;
 
 #define RETENTION_RESUME_HINT                                                                      \
-	"Send the rows that Kafka may lack with pglsn_kafka.backfill(), then call "                    \
-	"pglsn_kafka.set_retention() again."
+	"Call pglsn_kafka.set_retention() again. If the table has rows that were never sent, first "   \
+	"send those with pglsn_kafka.backfill()."
 
 /* A list of Retention, ordered by OID. It leaves out tables that are gone. */
 extern List *retention_list(void);

@@ -89,7 +89,12 @@ retention_following_update(const Description *old, const Description *current)
 	List *above;
 
 	if (own && !current)
+	{
+		ereport(
+			NOTICE, errmsg("the retention of table %s ends with it", description_name(old)),
+			errhint("A table that takes its place needs pglsn_kafka.set_retention() of its own."));
 		follow_drop(own->source);
+	}
 	if (!current)
 		return;
 	if (own)

@@ -11,6 +11,7 @@
 #include "catalog/risks.h"
 #include "catalog/rules.h"
 #include "catalog/template.h"
+#include "server/sql.h"
 
 static List *
 add_risk(List *risks, const Description *table, const char *column, const char *problem,
@@ -121,6 +122,27 @@ add_risks_of_children(List *risks, const Description *view)
 	return lappend(risks, risk);
 }
 
+/* A view is bound to its table and not to the name, which a migration may give to another. */
+static List *
+add_risks_of_swap(List *risks, const Description *view)
+{
+	Risk *risk;
+
+	if (!sql("SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+			 "WHERE nspname = (parse_ident($1))[1]::name AND relname = (parse_ident($1))[2]::name "
+			 "AND relkind IN ('r', 'p') AND c.oid <> $2::oid",
+			 view->query->table_name, OID_TEXT(view->query->table)))
+		return risks;
+	risk = palloc0(sizeof(Risk));
+	risk->message =
+		psprintf("view %s does not read table %s, but the one that had that name before",
+				 description_name(view), view->query->table_name);
+	risk->hint =
+		"Point it at the new table with CREATE OR REPLACE VIEW, and backfill() that. If the "
+		"old one is meant, call pglsn_kafka.add_route() again.";
+	return lappend(risks, risk);
+}
+
 static List *
 add_risks_of_payload(List *risks, const Description *table, const RowColumn *payload, bool wal2json)
 {
@@ -156,6 +178,10 @@ add_risks_of_standard(List *risks, const Description *table, const Route *route)
 				 (!route->columns[ROLE_KEY] && pg_strcasecmp(name, "key") == 0))
 			risks = add_risk(risks, table, name, "is not sent, because of its capitals",
 							 "Name it in pglsn_kafka.add_route(), or rename it to lower case.");
+		else if (table->query && ((!route->columns[ROLE_HEADERS] && strcmp(name, "header") == 0) ||
+								  (!route->columns[ROLE_KEY] && strcmp(name, "keys") == 0)))
+			risks = add_risk(risks, table, name, "is not sent, because of its name",
+							 "Call it key or headers, or name it in pglsn_kafka.add_route().");
 	}
 	return risks;
 }
@@ -191,7 +217,7 @@ risks_of_table(const Description *table, Route *route, bool wal2json)
 	risks = add_risks_of_payload(risks, table,
 								 description_column(table, route->columns[ROLE_PAYLOAD]), wal2json);
 	if (table->query)
-		risks = add_risks_of_children(risks, table);
+		risks = add_risks_of_swap(add_risks_of_children(risks, table), table);
 	if (table->query && wal2json)
 		risks = add_risks_of_inputs(risks, table);
 	if (route->automatic || table->query)

@@ -243,6 +243,40 @@ follow_route(const Description *old, Description *current, const List *patterns)
 	return route;
 }
 
+/* A view that is made again in one transaction is meant to go on, so that is refused. */
+static void
+tell_of_missing_column(const Description *table, const char *column)
+{
+	bool is_remade = table->query && routes_read_vacancy(&table->table).is_new;
+
+	ereport(is_remade ? ERROR : WARNING, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("%s %s has a relayed %s's name but is not relayed", description_noun(table),
+				   description_name(table), description_noun(table)),
+			errdetail("The route needs a column \"%s\".", column),
+			is_remade ? errhint("Add the column. For another route, or none, call "
+								"pglsn_kafka.drop_route() before the old view goes.")
+					  : errhint("Add the column, call pglsn_kafka.add_route(), or delete the name "
+								"from pglsn_kafka.vacant_routes."));
+}
+
+static void
+tell_of_last_view(const Description *view)
+{
+	Vacancy vacancy = routes_read_vacancy(&view->table);
+	const Description *last = sources_recorded(vacancy.left_by);
+
+	if (last && last->route && vacancy.left_by != view->table.oid)
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("view %s is still relayed, beside the view that has taken its name",
+					   description_name(last)),
+				errhint("If the new one replaces it, drop it or its route in this transaction."));
+	else if (!last && !vacancy.is_new)
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("rows that were inserted while there was no view %s were not sent",
+					   description_name(view)),
+				errhint("Send them with pglsn_kafka.backfill()."));
+}
+
 /* Gives a table the route of the last one to have its name, once it has the columns for it. */
 static void
 inherit_route(Description *table)
@@ -257,15 +291,11 @@ inherit_route(Description *table)
 		foreach(cell, route_references(route))
 			if (!description_column(table, *(char **) lfirst(cell)))
 			{
-				ereport(WARNING, errcode(ERRCODE_UNDEFINED_COLUMN),
-						errmsg("%s %s has a relayed %s's name but is not relayed",
-							   description_noun(table), description_name(table),
-							   description_noun(table)),
-						errdetail("The route needs a column \"%s\".", *(char **) lfirst(cell)),
-						errhint("Add the column, call pglsn_kafka.add_route(), or delete the name "
-								"from pglsn_kafka.vacant_routes."));
+				tell_of_missing_column(table, *(char **) lfirst(cell));
 				return;
 			}
+		if (table->query)
+			tell_of_last_view(table);
 		table->route = route;
 	}
 	routes_remove_vacant(&table->table);

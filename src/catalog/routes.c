@@ -1,5 +1,7 @@
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/xact.h"
 #include "utils/builtins.h"
 
 #include "catalog/own_scan.h"
@@ -40,6 +42,19 @@ routes_read_vacant(const TableName *name)
 	const char *json = own_scan_find_json("vacant_routes", 2, NAME_KEYS(name), VACANT_ROUTE);
 
 	return json ? route_parse(json) : NULL;
+}
+
+Vacancy
+routes_read_vacancy(const TableName *name)
+{
+	OwnScan scan = own_scan_begin("vacant_routes", 2, NAME_KEYS(name));
+	Vacancy vacancy = {0};
+
+	while (own_scan_next(&scan))
+		vacancy = (Vacancy){
+			DatumGetObjectId(own_scan_value(&scan, VACANT_LEFT_BY)),
+			TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.row->t_data))};
+	return vacancy;
 }
 
 void

@@ -15,6 +15,14 @@ extern void routes_store(Oid table, const Route *route);
 /* The route that waits for the next table of this name, or NULL. */
 extern Route *routes_read_vacant(const TableName *name);
 
+typedef struct Vacancy
+{
+	Oid left_by; /* invalid if that was dropped */
+	bool is_new; /* this transaction made it */
+} Vacancy;
+
+extern Vacancy routes_read_vacancy(const TableName *name);
+
 /* Keeps a route for the name. With an OID, the table lives on under another. */
 extern void routes_vacate(const TableName *name, const Route *route);
 extern void routes_remove_vacant(const TableName *name);

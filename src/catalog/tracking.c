@@ -266,10 +266,12 @@ follow_table(const Tracking *tracking, const Description *old, const Description
 }
 
 static void
-follow_view(const Tracking *tracking, const Description *old, const Description *view)
+follow_view(const Tracking *tracking, const Description *old, Description *view)
 {
 	Oid table = view->query->table;
 
+	if (tracking->cause != TRACKING_ROUTE)
+		description_take_table_name(view, old);
 	if (!view_following_admit(old, view, tracking->patterns, tracking->cause))
 	{
 		if (old)

@@ -157,6 +157,15 @@ view_following_table(const Description *old, const Description *table, const Lis
 		Route *route = renamed ? sources_view_route(view, patterns) : NULL;
 
 		views = lappend_oid(views, view->table.oid);
+		if (old && strcmp(description_name(old), description_name(table)) != 0 &&
+			sources_view_route(view, patterns))
+			ereport(
+				WARNING, errcode(ERRCODE_WARNING),
+				errmsg(
+					"relayed view %s goes on reading table %s, and not a table that takes its old name",
+					description_name(view), description_name(table)),
+				errhint(
+					"If one does, point the view at it with CREATE OR REPLACE VIEW in this transaction."));
 		if (!route || !route->automatic)
 			continue;
 		route->automatic = false;

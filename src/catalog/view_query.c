@@ -250,6 +250,8 @@ view_query_describe(const Description *view)
 	if ((construct = refused_source(source)))
 		return refused(query, construct, SHAPE_HINT);
 	query->table = source->relid;
+	query->table_name = quote_qualified_identifier(
+		get_namespace_name(get_rel_namespace(source->relid)), get_rel_name(source->relid));
 	query->takes_children = source->inh && source->relkind == RELKIND_RELATION;
 	query->is_ordered = tree->sortClause != NIL;
 	query->definition =

@@ -132,8 +132,12 @@ writers_lock_out(const List *locks)
 void
 writers_let_in(const List *locks)
 {
+	ResourceOwner owner = CurrentResourceOwner;
 	ListCell *cell;
 
+	/* The subtransaction that took them has left them to its parent, not to our statement. */
+	CurrentResourceOwner = CurTransactionResourceOwner;
 	foreach(cell, locks)
 		LockRelease(&((TableLock *) lfirst(cell))->tag, ((TableLock *) lfirst(cell))->mode, false);
+	CurrentResourceOwner = owner;
 }

@@ -52,6 +52,11 @@ typedef struct Outbox
 	"WHERE source = $1::oid AND wanted IS NOT NULL AND NOT EXISTS (SELECT FROM pg_attribute "      \
 	"WHERE attrelid = source AND attname::text = wanted COLLATE \"C\")"
 
+#define NAME_TAKERS_QUERY                                                                                 \
+	"SELECT c.oid::regclass FROM pglsn_kafka.vacant_routes JOIN pg_namespace n ON nspname = schema_name " \
+	"JOIN pg_class c ON relnamespace = n.oid AND relname = table_name "                                   \
+	"WHERE relkind IN ('r', 'p', 'v') AND (relkind = 'v') = (route ? 'of_view') ORDER BY 1"
+
 /* What is not a user's lasting table counts as one without columns. */
 static const Description *
 describe(const char *oid)
@@ -229,6 +234,20 @@ check_outboxes(Check *check, const List *rows, List *seen)
 	return seen;
 }
 
+static void
+check_vacant_routes(Check *check)
+{
+	ListCell *cell;
+
+	foreach(cell, check_rows(NAME_TAKERS_QUERY, NULL, NULL))
+		check_warning(
+			check,
+			"Give it a route with pglsn_kafka.add_route() and backfill() its rows, or delete "
+			"the name from pglsn_kafka.vacant_routes.",
+			"%s has the name of one that was relayed, but lacks a column of that route",
+			*(char **) lfirst(cell));
+}
+
 void
 check_tables(Check *check)
 {
@@ -248,6 +267,7 @@ check_tables(Check *check)
 		seen = check_outboxes(check, matches, seen);
 	}
 	check_outboxes(check, routes, seen);
+	check_vacant_routes(check);
 	if (patterns == NIL && routes == NIL)
 		check_warning(check, "ALTER SYSTEM SET pglsn_kafka.tables = 'queue.events';" THEN_RELOAD,
 					  "no table or route is configured, so only send() makes events");

@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from observe import delivered, findings, notices, values, wait_for_lock
+from observe import delivered, findings, notices, refusal, values, wait_for_lock
 from retaining import retain
 
 from harness import Relay, wait_until
@@ -216,3 +216,32 @@ def test_retention_of_a_table_that_only_views_relay(relay, kafka, topic):
 
     assert "the view was taken out" in findings(relay, "retention", "warning")
     assert relay.sql("TABLE t") == [("never sent",)]
+
+
+def test_a_table_that_takes_the_name_of_a_views_table(relay, kafka, topic):
+    relay.sql("CREATE TYPE mood AS ENUM ('a'); CREATE TABLE t (a mood); CREATE TABLE new (LIKE t)")
+    relay.sql(view(topic, "a AS payload FROM t") + "; SELECT pglsn_kafka.add_route('v')")
+    assert notices(relay, "ALTER TYPE mood RENAME VALUE 'a' TO 'b'") == ""
+
+    told = notices(relay, "ALTER TABLE t RENAME TO old; ALTER TABLE new RENAME TO t")
+
+    assert "goes on reading table public.old" in told
+    assert "does not read table public.t" in findings(relay, "tables", "warning")
+    relay.sql(view(topic, "a AS payload FROM t") + "; INSERT INTO t VALUES ('b')")
+    assert values(delivered(relay, kafka)) == [b"b"]
+    assert findings(relay, "tables", "warning") == ""
+
+
+def test_mistakes_in_making_a_view_again_are_named(relay, topic):
+    relay.sql("CREATE TABLE t (a text)")
+    right, misspelt = view(topic, "a AS payload FROM t"), view(topic, "a AS paylod FROM t")
+    relay.sql(f"{right}; SELECT pglsn_kafka.add_route('v')")
+
+    assert 'a column "payload"' in refusal(relay, f"DROP VIEW v; {misspelt}").text
+    assert "public.w is still relayed" in notices(relay, f"ALTER VIEW v RENAME TO w; {right}")
+    assert "were not sent" not in notices(relay, f"DROP VIEW v; {right}")
+    relay.sql("DROP VIEW v")
+    assert "is not relayed" in notices(relay, misspelt)
+    assert "public.v has the name" in findings(relay, "tables", "warning")
+    assert "were not sent" in notices(relay, "ALTER VIEW v RENAME paylod TO payload")
+    assert '"keys"' in notices(relay, view(topic, "a AS payload, a AS keys FROM t"))
