@@ -81,8 +81,9 @@ tell_of_zone(const Retention *retention)
 			pg_get_timezone_offset(session_timezone, &offset) && offset == 0 ? NOTICE : WARNING,
 			errmsg("column \"%s\" of table %s has no time zone", retention->time_column,
 				   retention_table_name(retention->source)),
-			errdetail("A row goes once it is old enough both in UTC and in the database's "
-					  "TimeZone. One that is written in a zone west of both goes early."),
+			errdetail(
+				"A row goes once it is old enough in UTC and in each TimeZone that is set "
+				"for the database or a role. One that is written in a zone west of those goes early."),
 			errhint("If sessions set a TimeZone of their own, change the column to timestamptz, "
 					"or add a day to keep."));
 }
@@ -154,9 +155,10 @@ turn_on(const Retention *retention)
 
 	retention_validate(retention);
 
-	/* This keeps out DDL and changes of the route, but not writers. */
+	/* This keeps out DDL, but not writers. */
 	LockRelationOid(retention->source, ShareUpdateExclusiveLock);
 	members = retention_members(retention->source, ShareUpdateExclusiveLock);
+	retention_lock_routes(retention->source);
 	(void) retention_time_column(retention, retention->source);
 	require_fit(retention, members);
 	require_room(retention->source);

@@ -3,10 +3,12 @@
 #include "access/heapam.h"
 #include "access/htup_details.h"
 #include "access/xact.h"
+#include "catalog/partition.h"
 #include "catalog/pg_extension.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/resowner.h"
@@ -18,7 +20,8 @@
 #include "server/shared.h"
 #include "server/sql.h"
 
-#define LOCK_SUBJECT 0x7072
+#define LOCK_POLICY 0x7072
+#define LOCK_ROUTES 0x7073
 
 #define POLICIES "retention"
 #define POLICY_SOURCE 1
@@ -224,24 +227,32 @@ retention_exchange_tables(const char *tables)
 }
 
 static bool
-acquire(Oid source, LOCKMODE mode, bool wait)
+acquire(Oid source, uint16 subject, LOCKMODE mode, bool wait)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, source, LOCK_SUBJECT);
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, source, subject);
 	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
 void
 retention_lock(Oid source)
 {
-	(void) acquire(source, ExclusiveLock, true);
+	(void) acquire(source, LOCK_POLICY, ExclusiveLock, true);
 }
 
 bool
 retention_try_share_lock(Oid source)
 {
-	return acquire(source, ShareLock, false);
+	return acquire(source, LOCK_POLICY, ShareLock, false);
+}
+
+void
+retention_lock_routes(Oid table)
+{
+	(void) acquire(llast_oid(lcons_oid(table, get_partition_ancestors(table))), LOCK_ROUTES,
+				   ExclusiveLock, true);
+	AcceptInvalidationMessages();
 }
 
 /* A transaction's own callback comes too early: others have yet to hear of its DDL then. */

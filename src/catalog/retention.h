@@ -54,6 +54,13 @@ extern const char *retention_exchange_tables(const char *tables);
 extern void retention_lock(Oid source);
 extern bool retention_try_share_lock(Oid source);
 
+/*
+ * Whoever takes away one of the ways in which a table is relayed, or begins a term, takes this
+ * before judging whether it is relayed. Otherwise two could each count on what the other is
+ * removing.
+ */
+extern void retention_lock_routes(Oid table);
+
 /* Has the relay look at the policies again once this transaction ends. */
 extern void retention_announce(void);
 

@@ -88,6 +88,8 @@ retention_following_update(const Description *old, const Description *current)
 	Retention *own = old ? retention_find(old->table.oid) : NULL;
 	List *above;
 
+	if (old && (current ? old->route && !current->route : old->query != NULL))
+		retention_lock_routes(old->query ? old->query->table : old->table.oid);
 	if (own && !current)
 	{
 		ereport(

@@ -158,12 +158,30 @@ refuse_superuser(Relation member, const char *culprit)
 			errhint("Give the table to a role that is not a superuser."));
 }
 
+/* A table that a foreign key's action would change, and on which another role may have code. */
+static char *
+reached_with_others_code(Oid table)
+{
+	return sql_value(sql(
+		"WITH RECURSIVE link AS (SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f' "
+		"  AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))), "
+		"reached AS (SELECT conrelid FROM link WHERE confrelid = $1::oid UNION "
+		"  SELECT l.conrelid FROM link l JOIN reached r ON l.confrelid = r.conrelid), "
+		"other AS (SELECT oid FROM pg_roles WHERE NOT rolsuper) "
+		"SELECT c.oid::regclass FROM reached JOIN pg_class c ON c.oid = conrelid "
+		"WHERE relowner IN (TABLE other) OR EXISTS (SELECT FROM pg_trigger "
+		"  JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid AND tgenabled <> 'D' "
+		"  AND (tgqual IS NOT NULL OR proowner IN (TABLE other)))",
+		OID_TEXT(table)));
+}
+
 static void
 check_cascades(Relation member)
 {
 	Oid table = RelationGetRelid(member);
 	List *reached = retention_cascades(table);
 	List *patterns = reached ? table_list_parse(settings_for_database()->tables) : NIL;
+	const char *culprit;
 	ListCell *cell;
 
 	foreach(cell, reached)
@@ -176,9 +194,9 @@ check_cascades(Relation member)
 						   "undelivered",
 						   retention_table_name(table), name),
 					errhint("Take ON DELETE CASCADE off the foreign key."));
-		if (!superuser_arg(owner_of_table(lfirst_oid(cell))))
-			refuse_superuser(member, psprintf("table %s", name));
 	}
+	if (superuser_arg(member->rd_rel->relowner) && (culprit = reached_with_others_code(table)))
+		refuse_superuser(member, psprintf("table %s", culprit));
 }
 
 void

@@ -22,6 +22,7 @@ typedef struct Record
 	Bytes source;	   /* where it came from, in UTF-8 */
 	Bytes fault;	   /* why it cannot be sent; null if it can */
 	Bytes bad_headers; /* the text of headers that could not be read */
+	bool is_partial;   /* its row is too large even for a dead letter */
 } Record;
 
 #define RECORD_INIT                                                                                \

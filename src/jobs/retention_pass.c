@@ -24,6 +24,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/sources.h"
+#include "catalog/tracking.h"
 #include "jobs/retention_pass.h"
 #include "jobs/retention_removal.h"
 #include "server/encoding.h"
@@ -35,6 +36,7 @@
 #define MOST_BATCH 1000
 #define BATCH_US MILLISECONDS(50) /* a batch that takes longer is too large */
 
+#define MOST_DROP_DELAY_US SECONDS(300)
 #define LEAST_REST_US MILLISECONDS(500)
 #define REST_FACTOR 20
 #define FULL_PASS_FACTOR 100
@@ -68,6 +70,8 @@ struct Pass
 	int batch;
 	int failures; /* in a row */
 	Instant full_pass_due;
+	Instant drops_due; /* each try locks the parent, so one that fails is not soon repeated */
+	int64 drop_delay_us;
 	int64 worked_us; /* since the last pause */
 	uint32 logged;	 /* the line and code of the last error in the log */
 
@@ -176,6 +180,13 @@ plan(Pass *pass, const Retention *retention)
 			tables = lappend_oid(tables, member);
 		if (kind != RELKIND_FOREIGN_TABLE && retention_removal_is_past(retention, member))
 			past = lappend_oid(past, member);
+	}
+	if (!past)
+		pass->drop_delay_us = 0;
+	else if (clock_now() < pass->drops_due)
+	{
+		past = NIL;
+		pass->is_clean = false;
 	}
 	caller = MemoryContextSwitchTo(pass->context);
 	pass->partitions = list_copy(past);
@@ -307,7 +318,8 @@ work(Pass *pass, const Mark *mark, Outcome *outcome)
 		return false;
 	retention_removal_lock(pass->source, AccessShareLock);
 	retention = retention_find(pass->source);
-	if (!retention || retention->term != pass->term || retention->stop)
+	if (!retention || retention->term != pass->term || retention->stop ||
+		!retention_is_relayed(pass->source, tracking_patterns()))
 		return false;
 	if (pass->phase == PHASE_PLAN)
 		plan(pass, retention);
@@ -378,6 +390,11 @@ recover(Pass *pass, Phase phase, int code, const Outcome *outcome)
 	if (phase == PHASE_DROP && code == ERRCODE_LOCK_NOT_AVAILABLE &&
 		pass->failures >= MOST_LOCKED_DROPS)
 		pass->partitions = list_truncate(pass->partitions, 1);
+	if (phase == PHASE_DROP && code != ERRCODE_LOCK_NOT_AVAILABLE)
+	{
+		pass->drop_delay_us = Min(2 * pass->drop_delay_us + LEAST_REST_US, MOST_DROP_DELAY_US);
+		pass->drops_due = clock_now() + pass->drop_delay_us;
+	}
 	if (phase != PHASE_DELETE || is_over(pass))
 		return;
 	pass->earliest = TIME_ALWAYS;

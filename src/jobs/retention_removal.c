@@ -135,9 +135,18 @@ static char *
 delete_target(Oid source, Oid member)
 {
 	Relation table;
+	ListCell *cell;
 
 	if (member == source || !source_has_own_say(source))
 		return psprintf("ONLY %s", retention_table_name(member));
+
+	/* Planning that runs the index expressions of every partition. */
+	foreach(cell, retention_members(source, NoLock))
+		if ((table = retention_removal_open(source, lfirst_oid(cell), RowExclusiveLock)))
+		{
+			retention_check_member(source, table);
+			relation_close(table, NoLock);
+		}
 	table = relation_open(source, NoLock);
 	retention_check_deletion(table);
 	relation_close(table, NoLock);
@@ -344,11 +353,14 @@ retention_removal_drop(const Retention *retention, Oid partition, const Mark *ma
 {
 	Drop drop = {retention, mark, .has_effects = source_has_own_say(retention->source)};
 	bool may_go = open_members(&drop, partition) && retention_removal_is_past(retention, partition);
+	const Retention *latest = retention_find(retention->source);
 	Oid parent = InvalidOid, owner = InvalidOid;
 	Disguise disguise;
 	const char *name;
 	ListCell *cell;
 
+	/* A table with rows may have been attached below it just before those locks. */
+	may_go = may_go && latest && !latest->stop;
 	foreach(cell, drop.members)
 		if (may_go && ((Relation) lfirst(cell))->rd_rel->relkind == RELKIND_RELATION)
 			may_go = may_all_rows_go(&drop, lfirst(cell));

@@ -13,6 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "jobs/retention_scan.h"
+#include "server/sql.h"
 
 #define UNIX_EPOCH_MS ((int64) (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * SECS_PER_DAY * 1000)
 
@@ -43,10 +44,26 @@ retention_scan_time(Oid type, Datum value)
 	return time;
 }
 
+/* The earliest that a clock shows, in our zone and in each that is set for the database or a role.
+ */
 static Timestamp
-local_time(TimestampTz time)
+local_time(TimestampTz time, const List *zones)
 {
-	return DatumGetTimestamp(DirectFunctionCall1(timestamptz_timestamp, TimestampTzGetDatum(time)));
+	Timestamp local =
+		DatumGetTimestamp(DirectFunctionCall1(timestamptz_timestamp, TimestampTzGetDatum(time)));
+	ListCell *cell;
+
+	foreach(cell, zones)
+	{
+		pg_tz *zone = pg_tzset(*(char **) lfirst(cell));
+		struct pg_tm parts;
+		fsec_t fraction;
+		int west;
+
+		if (zone && timestamp2tm(time, &west, &parts, &fraction, NULL, zone) == 0)
+			local = Min(local, time - west * USECS_PER_SEC);
+	}
+	return local;
 }
 
 int64
@@ -56,13 +73,19 @@ retention_scan_limit(Oid type, const Interval *keep)
 		DirectFunctionCall2(timestamptz_mi_interval, TimestampTzGetDatum(GetCurrentTimestamp()),
 							PointerGetDatum(keep)));
 	Timestamp local;
+	List *zones;
 
 	if (type != TIMESTAMPOID && type != DATEOID)
 		return limit;
+	zones = sql("SELECT DISTINCT split_part(setting, '=', 2) "
+				"FROM pg_db_role_setting, unnest(setconfig) setting "
+				"WHERE setdatabase IN (0, $1::oid) AND setting ~* '^timezone=[a-z]'",
+				OID_TEXT(MyDatabaseId));
 
 	/* A row must be old enough as UTC and as local time, also in an hour that is about to repeat.
 	 */
-	local = Min(local_time(limit), local_time(limit + CLOCK_CHANGE_US) - CLOCK_CHANGE_US);
+	local =
+		Min(local_time(limit, zones), local_time(limit + CLOCK_CHANGE_US, zones) - CLOCK_CHANGE_US);
 	return Min(limit, local);
 }
 

@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 
+#include "catalog/retention.h"
 #include "catalog/sources.h"
 #include "server/sql.h"
 #include "server/compat.h"
@@ -191,6 +192,8 @@ store_letter(SPIPlanPtr plan, const Event *event)
 		nulls[i] = values[i] ? ' ' : 'n';
 	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
 	nulls[8] = record->timestamp_ms != RECORD_COMMIT_TIME ? ' ' : 'n';
+	if (record->is_partial)
+		retention_stop_all("a row is too large for its dead letter, so only its table has it");
 	sql_execute(plan, values, nulls);
 	if (SPI_processed == 1)
 		return true;

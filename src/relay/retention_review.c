@@ -100,22 +100,41 @@ backlog_may_need(const Description *table, const List *lost, XLogRecPtr position
 		   rules_match(lost, table->table.schema, table->table.name);
 }
 
+/* Of a view that read the table at the relay's position or later, whatever has become of it. */
+static bool
+backlog_may_need_view(const Description *table, const List *lost, XLogRecPtr position)
+{
+	ListCell *cell;
+
+	foreach(cell, sources_recorded_views(table->table.oid))
+		if (backlog_may_need(lfirst(cell), lost, position))
+			return true;
+	foreach(cell,
+			sql("SELECT description->>'schema', description->>'name' "
+				"FROM pglsn_kafka.source_history h WHERE description->'query'->>'table' = $1 "
+				"AND description->'route' = 'null' AND NOT EXISTS (SELECT "
+				"  FROM pglsn_kafka.source_history WHERE relid = h.relid "
+				"  AND version > h.version AND commit_lsn < $2::pg_lsn) "
+				"AND (relid, version) NOT IN (SELECT relid, version FROM pglsn_kafka.sources)",
+				OID_TEXT(table->table.oid), LSN_TEXT(position)))
+		if (rules_match(lost, ((char **) lfirst(cell))[0], ((char **) lfirst(cell))[1]) ==
+			TABLE_MATCH_LITERAL)
+			return true;
+	return false;
+}
+
 static void
 review_backlog(Retention *retention, const List *lost, XLogRecPtr position)
 {
-	List *lineage = sources_lineage(retention->source);
-	List *sources = list_copy(lineage);
 	ListCell *cell;
 
-	foreach(cell, lineage)
-		sources =
-			list_concat(sources, sources_recorded_views(((Description *) lfirst(cell))->table.oid));
-	foreach(cell, sources)
+	foreach(cell, sources_lineage(retention->source))
 		if (backlog_may_need(lfirst(cell), lost, position))
-			retention_stop(
-				retention,
-				psprintf("the %s was taken out of pglsn_kafka.tables while it had a backlog",
-						 description_noun(lfirst(cell))));
+			retention_stop(retention, "the table was taken out of pglsn_kafka.tables while it had "
+									  "a backlog");
+		else if (backlog_may_need_view(lfirst(cell), lost, position))
+			retention_stop(retention, "a view of it was taken out of pglsn_kafka.tables while it "
+									  "had a backlog");
 }
 
 void

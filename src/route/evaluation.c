@@ -366,6 +366,7 @@ evaluation_hold_row(const Evaluation *evaluation, const Row *row, const char *re
 	headers_add(&headers, bytes_of(HEADER_HELD_ROW), column_numbers(evaluation->view->query));
 	*record = (Record) RECORD_INIT;
 	record->source = view;
+	record->is_partial = !whole;
 	record->value = utf8_of(packed_bytes(&json));
 	record->headers = packed_bytes(&headers);
 	record->fault =

@@ -287,4 +287,5 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 									  (int) Min(record->topic.length, TOPIC_MAX_LENGTH),
 									  record->topic.data ? record->topic.data : ""));
 	record->topic = NULL_BYTES;
+	record->is_partial = true;
 }

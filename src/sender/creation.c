@@ -46,7 +46,9 @@ spend(Dispatch *dispatch, int topics)
 static int64_t
 shortfall(const Dispatch *dispatch, const Topic *topic)
 {
-	int64_t reserved = topic->held > 1 ? 0 : dispatch->config->topics_per_day / RESERVED_PART;
+	int64_t reserved = topic->held > 1 || pool_is_transactional(&dispatch->pool)
+						   ? 0
+						   : dispatch->config->topics_per_day / RESERVED_PART;
 
 	return topic->creation.paid
 			   ? 0

@@ -13,7 +13,7 @@
  * keeps what is spent for the next sender, so a restart brings no new burst.
  *
  * A topic for each row has one record each. So the last tenth of the bucket is only for topics with
- * more, and those with the most go first.
+ * more, and those with the most go first. With transactions that would only hold up every topic.
  */
 #ifndef PGLSN_CREATION_H
 #define PGLSN_CREATION_H

@@ -136,3 +136,13 @@ def test_a_topic_for_each_row_meets_the_limit(make_relay, kafka, topic, new_topi
     relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
     relay.flush()
     assert len(topics_like(kafka, junk)) == 10
+
+
+def test_exactly_once_keeps_none_of_the_allowance_back(make_relay, kafka, new_topic):
+    stem = f"{new_topic()}-"
+    relay = make_relay("max_per_day=10", delivery="exactly_once")
+
+    relay.sql("INSERT INTO queue.events (topic) SELECT %s || generate_series(1, 10)", [stem])
+
+    relay.flush()
+    assert len(topics_like(kafka, stem)) == 10

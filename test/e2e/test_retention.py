@@ -363,3 +363,42 @@ def test_bad_input_and_other_roles_are_refused(relay):
         f"{outbox(f't{n}')} SELECT pglsn_kafka.set_retention('t{n}', '0');" for n in range(100)
     )
     assert refusal(relay, many).sqlstate == "54000"
+
+
+def test_no_other_roles_code_runs_as_a_superuser_from_afar(relay):
+    """It lies on a table that a foreign key's action changes, or on a neighbouring partition."""
+    relay.sql(f"""
+        CREATE ROLE app;
+        CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        ALTER FUNCTION fire OWNER TO app;
+        {outbox("parted", "n int", "PARTITION BY LIST (n)")}
+        CREATE TABLE ours PARTITION OF parted FOR VALUES IN (1);
+        CREATE TABLE theirs PARTITION OF parted FOR VALUES IN (2);
+        ALTER TABLE parted ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
+    for number, action in enumerate(["CASCADE", "SET NULL"]):
+        relay.sql(f"""
+            {outbox(f"o{number}", "id int UNIQUE")}
+            CREATE TABLE c{number} (id int REFERENCES o{number} (id) ON DELETE {action});
+            CREATE TRIGGER t AFTER UPDATE OR DELETE ON c{number} EXECUTE FUNCTION fire()""")
+        statement = f"SELECT pglsn_kafka.set_retention('o{number}', '0')"
+        assert f"through table public.c{number}" in refusal(relay, statement).text
+
+    retain(relay, "parted")
+    relay.sql("ALTER TABLE theirs OWNER TO app; INSERT INTO parted VALUES ('kept', 1)")
+    relay.flush()
+    wait_reason(relay, "retrying", "another owner", "parted")
+    for _ in range(2):
+        whole_pass(relay, "parted")
+    assert payloads(relay, "parted") == ["kept"]
+
+
+def test_a_roles_time_zone_keeps_its_rows(relay):
+    relay.sql("CREATE ROLE west LOGIN SUPERUSER; ALTER ROLE west SET timezone = 'Pacific/Honolulu'")
+    relay.sql(outbox("local", "at timestamp"))
+    retain(relay, "local", "1 hour", "at")
+
+    relay.sql(
+        "INSERT INTO local VALUES ('fresh', now()), ('old', now() - interval '3 h')", user="west"
+    )
+
+    wait_payloads(relay, ["fresh"], "local")

@@ -4,9 +4,8 @@ import threading
 
 import pytest
 from observe import delivered, findings, notices, refusal, values, wait_for_lock
-from retaining import retain
 
-from harness import Relay, wait_until
+from harness import Relay
 
 DISABLE = "ALTER EVENT TRIGGER pglsn_kafka_ddl_end DISABLE"
 ENABLE = "ALTER EVENT TRIGGER pglsn_kafka_ddl_end ENABLE ALWAYS"
@@ -197,25 +196,6 @@ def test_it_survives_a_dump(relay, kafka, topic, make_postgres):
 
     records = [(record.key, record.value) for record in delivered(copy, kafka)]
     assert records == [(b"old", b"old!"), (b"new", b"new!")]
-
-
-def test_retention_of_a_table_that_only_views_relay(relay, kafka, topic):
-    relay.set(tables="v, w")
-    relay.sql("CREATE TABLE t (payload text)")
-    relay.sql(view(topic, "payload FROM t WHERE payload <> 'left out'"))
-    retain(relay, "t")
-    relay.sql("INSERT INTO t VALUES ('sent'), ('left out')")
-    wait_until(lambda: not relay.sql("TABLE t"), 30, "the rows to be deleted")
-    assert values(kafka.read_all(topic)) == [b"sent"]
-
-    relay.pause()
-    relay.sql("INSERT INTO t VALUES ('never sent'); SELECT pglsn_kafka.add_route('v')")
-    relay.set(tables="w")
-    relay.resume()
-    relay.flush()
-
-    assert "the view was taken out" in findings(relay, "retention", "warning")
-    assert relay.sql("TABLE t") == [("never sent",)]
 
 
 def test_a_table_that_takes_the_name_of_a_views_table(relay, kafka, topic):

@@ -1,0 +1,62 @@
+"""Retention of a table that only views relay."""
+
+import threading
+
+import pytest
+from observe import values, wait_for_lock
+from retaining import payloads, retain, wait_payloads, wait_reason
+
+ROUTE = "SELECT pglsn_kafka.add_route('{}')".format
+
+
+@pytest.fixture
+def log(relay, topic):
+    select = f"AS SELECT '{topic}' AS topic, payload FROM log WHERE payload <> 'left out'"
+    relay.sql(f"CREATE TABLE log (payload text); CREATE VIEW v {select}; CREATE VIEW w {select}")
+
+
+@pytest.mark.parametrize("change", [ROUTE("v"), f"{ROUTE('w')}; DROP VIEW v"])
+def test_a_view_leaves_the_list_during_a_backlog(relay, log, kafka, topic, change):
+    relay.set(tables="v")
+    retain(relay, "log")
+    relay.sql("INSERT INTO log VALUES ('sent'), ('left out')")
+    wait_payloads(relay, [], "log")
+    assert values(kafka.read_all(topic)) == [b"sent"]
+
+    relay.pause()
+    relay.sql(f"INSERT INTO log VALUES ('never sent'); {change}")
+    relay.set(tables="", enabled=True)
+
+    wait_reason(relay, "stopped", "a view of it was taken out", "log")
+    assert payloads(relay, "log") == ["never sent"]
+
+
+def test_two_transactions_cannot_count_on_each_others_view(relay, log):
+    def meanwhile(first, second):
+        with relay.connect(autocommit=False) as one, relay.connect() as other:
+            one.execute(first)
+            waiting = threading.Thread(target=other.execute, args=[second])
+            waiting.start()
+            wait_for_lock(relay, other)
+            one.commit()
+            waiting.join()
+
+    relay.sql(f"{ROUTE('v')}; {ROUTE('w')}; {ROUTE('log')[:-1]}, 'direct')")
+    meanwhile("DROP VIEW w", "SELECT pglsn_kafka.set_retention('log', '0')")
+    meanwhile("DROP VIEW v", "SELECT pglsn_kafka.drop_route('log')")
+
+    wait_reason(relay, "stopped", "ceased to be relayed", "log")
+
+
+@pytest.mark.unsanitized
+def test_a_row_that_its_dead_letter_cannot_hold_stays(relay, topic):
+    relay.sql(f"""
+        CREATE TABLE log (n int, payload text);
+        CREATE VIEW v AS SELECT '{topic}' AS topic, 1 / n || left(payload, 1) AS payload FROM log;
+        {ROUTE("v")}""")
+    retain(relay, "log")
+    relay.sql("INSERT INTO log VALUES (0, repeat('x', 151000000))")
+
+    wait_reason(relay, "stopped", "too large for its dead letter", "log")
+    assert "too large to keep whole" in relay.dead_letters()[0]["error"]
+    assert relay.value("SELECT count(*) FROM log") == 1
