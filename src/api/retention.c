@@ -82,7 +82,7 @@ tell_of_zone(const Retention *retention)
 			errmsg("column \"%s\" of table %s has no time zone", retention->time_column,
 				   retention_table_name(retention->source)),
 			errdetail(
-				"A row goes once it is old enough in UTC and in each TimeZone that is set "
+				"A row goes once it is old enough in UTC and in each named TimeZone that is set "
 				"for the database or a role. One that is written in a zone west of those goes early."),
 			errhint("If sessions set a TimeZone of their own, change the column to timestamptz, "
 					"or add a day to keep."));
@@ -170,6 +170,7 @@ turn_on(const Retention *retention)
 
 	/* Before the count, so that a gap either stops this term or has its rows counted. */
 	retention_begin_term(retention->source);
+	tracking_note_tables();
 	tell_of_zone(retention);
 	tell_of_other_tables(retention, members);
 	return tell_of_rows(retention, members);

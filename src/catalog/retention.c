@@ -28,7 +28,7 @@
 #define POLICY_KEEP 2
 #define POLICY_TIME_COLUMN 3
 
-/* A row with no note begins a term, and one with a note stops it. That of no table has the list. */
+/* A row with no note begins a term, and one with a note stops it. Those of no table have lists. */
 #define STATE "retention_state"
 #define STATE_SOURCE 1
 #define STATE_TERM 2
@@ -208,22 +208,43 @@ retention_stop_all(const char *reason)
 		retention_stop(lfirst(cell), reason);
 }
 
-const char *
+static List *
+noted_tables(void)
+{
+	Datum key = ObjectIdGetDatum(InvalidOid);
+	List *values = NIL;
+
+	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
+		values = lappend(values, note_of(&scan));
+	return values;
+}
+
+void
+retention_note_tables(const char *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, noted_tables())
+		if (strcmp(lfirst(cell), tables) == 0)
+			return;
+	add_state(InvalidOid, 0, tables);
+}
+
+List *
 retention_exchange_tables(const char *tables)
 {
 	Datum key = ObjectIdGetDatum(InvalidOid);
-	const char *last = "";
+	List *values;
 
 	if (!is_installed())
-		return tables;
-	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
-		last = note_of(&scan);
-	if (strcmp(last, tables) != 0)
+		return NIL;
+	values = noted_tables();
+	if (list_length(values) != 1 || strcmp(linitial(values), tables) != 0)
 	{
 		own_scan_delete_all(STATE, 1, &key);
 		add_state(InvalidOid, 0, tables);
 	}
-	return last;
+	return values;
 }
 
 static bool

@@ -44,8 +44,11 @@ extern void retention_forget_terms(Oid source);
 extern void retention_stop(Retention *retention, const char *reason);
 extern void retention_stop_all(const char *reason);
 
-/* Records the pglsn_kafka.tables of a relay that is about to read, and returns the last one's. */
-extern const char *retention_exchange_tables(const char *tables);
+/* Records a value of pglsn_kafka.tables by which a table was judged to be relayed. */
+extern void retention_note_tables(const char *tables);
+
+/* Returns all those values, as strings, and leaves only that of a relay that is about to read. */
+extern List *retention_exchange_tables(const char *tables);
 
 /*
  * Whoever changes a policy waits here for the batch that is under way, and keeps out the next.

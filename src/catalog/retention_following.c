@@ -82,13 +82,21 @@ stop_each(const List *retentions, const char *reason)
 		retention_stop(lfirst(cell), reason);
 }
 
+static bool
+may_relay_less(const Description *old, const Description *current)
+{
+	if (old->query && (!current || !current->query || current->query->table != old->query->table))
+		return true;
+	return old->route && current && !current->route;
+}
+
 void
 retention_following_update(const Description *old, const Description *current)
 {
 	Retention *own = old ? retention_find(old->table.oid) : NULL;
 	List *above;
 
-	if (old && (current ? old->route && !current->route : old->query != NULL))
+	if (old && may_relay_less(old, current))
 		retention_lock_routes(old->query ? old->query->table : old->table.oid);
 	if (own && !current)
 	{

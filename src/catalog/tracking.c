@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "catalog/retention.h"
 #include "catalog/retention_following.h"
 #include "catalog/risks.h"
 #include "catalog/route_following.h"
@@ -47,10 +48,9 @@ tracking_in_progress(void)
 	return in_progress;
 }
 
-List *
-tracking_patterns(void)
+static List *
+patterns_of(const char *text)
 {
-	const char *text = settings_for_database()->tables;
 	MemoryContext caller = CurrentMemoryContext;
 	List *volatile patterns = NIL;
 
@@ -68,6 +68,21 @@ tracking_patterns(void)
 	}
 	PG_END_TRY();
 	return patterns;
+}
+
+List *
+tracking_patterns(void)
+{
+	return patterns_of(settings_for_database()->tables);
+}
+
+void
+tracking_note_tables(void)
+{
+	const char *text = retention_list() ? settings_for_database()->tables : "";
+
+	if (patterns_of(text))
+		retention_note_tables(text);
 }
 
 bool
@@ -349,6 +364,7 @@ tracking_follow(const List *tables, TrackingCause cause)
 		for (int i = 0; i < list_length(tables); i++)
 			follow(&tracking, list_nth_oid(tables, i), OCCASION_CHANGED);
 		retention_following_stop_unrelayed(tracking.patterns);
+		tracking_note_tables();
 	}
 	PG_FINALLY();
 	{

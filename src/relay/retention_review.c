@@ -56,12 +56,15 @@ same_name(const char *a, const char *b)
 	return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-/* The TablePatterns of `before` that `now` lacks. */
+/* The TablePatterns that these values of the setting have and `now` lacks. */
 static List *
-lost_patterns(List *before, const List *now)
+lost_patterns(const List *values, const List *now)
 {
+	List *before = NIL;
 	ListCell *cell, *other;
 
+	foreach(cell, values)
+		before = list_concat(before, table_list_parse(lfirst(cell)));
 	foreach(cell, before)
 	{
 		const TablePattern *pattern = lfirst(cell);
@@ -76,6 +79,14 @@ lost_patterns(List *before, const List *now)
 	return before;
 }
 
+static bool
+is_unchanged_since(const Description *table, XLogRecPtr position)
+{
+	return sql("SELECT FROM pglsn_kafka.source_history JOIN pglsn_kafka.sources "
+			   "USING (relid, version) WHERE relid = $1::oid AND commit_lsn < $2::pg_lsn",
+			   OID_TEXT(table->table.oid), LSN_TEXT(position)) != NIL;
+}
+
 /*
  * The list applies to the whole backlog, but a route only from its commit on. So a table that has
  * a route now may still have rows in the backlog that only a lost pattern would have taken.
@@ -86,9 +97,7 @@ backlog_may_need(const Description *table, const List *lost, XLogRecPtr position
 	const char *oid = OID_TEXT(table->table.oid);
 	ListCell *cell;
 
-	if (sql("SELECT FROM pglsn_kafka.source_history JOIN pglsn_kafka.sources "
-			"USING (relid, version) WHERE relid = $1::oid AND commit_lsn < $2::pg_lsn",
-			oid, LSN_TEXT(position)))
+	if (is_unchanged_since(table, position))
 		return false;
 	foreach(cell, sql("SELECT description->>'schema', description->>'name' "
 					  "FROM pglsn_kafka.source_history WHERE relid = $1::oid "
@@ -123,8 +132,30 @@ backlog_may_need_view(const Description *table, const List *lost, XLogRecPtr pos
 	return false;
 }
 
+/* What came and went within the backlog has left no trace yet, so only this is proof. */
+static bool
+is_relayed_throughout(Oid source, const List *patterns, XLogRecPtr position)
+{
+	ListCell *cell, *view;
+
+	foreach(cell, sources_lineage(source))
+	{
+		const Description *table = lfirst(cell);
+
+		foreach(view, sources_recorded_views(table->table.oid))
+			if (sources_view_route(lfirst(view), patterns) &&
+				is_unchanged_since(lfirst(view), position))
+				return true;
+		if (!is_unchanged_since(table, position))
+			return false;
+		if (table->route || rules_is_listed(table, patterns))
+			return true;
+	}
+	return false;
+}
+
 static void
-review_backlog(Retention *retention, const List *lost, XLogRecPtr position)
+review_backlog(Retention *retention, const List *patterns, const List *lost, XLogRecPtr position)
 {
 	ListCell *cell;
 
@@ -135,6 +166,9 @@ review_backlog(Retention *retention, const List *lost, XLogRecPtr position)
 		else if (backlog_may_need_view(lfirst(cell), lost, position))
 			retention_stop(retention, "a view of it was taken out of pglsn_kafka.tables while it "
 									  "had a backlog");
+	if (!is_relayed_throughout(retention->source, patterns, position))
+		retention_stop(retention, "pglsn_kafka.tables lost an entry while the backlog held a "
+								  "change to the table or to how it is relayed");
 }
 
 void
@@ -142,8 +176,7 @@ retention_review_start(XLogRecPtr position)
 {
 	MemoryContext caller = begin();
 	List *patterns = table_list_parse(settings_relay.tables);
-	List *lost =
-		lost_patterns(table_list_parse(retention_exchange_tables(settings_relay.tables)), patterns);
+	List *lost = lost_patterns(retention_exchange_tables(settings_relay.tables), patterns);
 	ListCell *cell;
 
 	/* This relay may be gone again by the time that such a term commits. */
@@ -157,7 +190,7 @@ retention_review_start(XLogRecPtr position)
 	}
 	retention_following_stop_unrelayed(patterns);
 	foreach(cell, lost ? retention_list() : NIL)
-		review_backlog(lfirst(cell), lost, position);
+		review_backlog(lfirst(cell), patterns, lost, position);
 	commit(caller);
 	review.is_reading = true;
 	review.due = 0;

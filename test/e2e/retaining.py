@@ -31,18 +31,21 @@ def now(relay):
     return relay.value("SELECT clock_timestamp()")
 
 
+def _wait_past(relay, column, moment, table):
+    wait_status(relay, lambda row: row[column] and row[column] > moment, table)
+
+
 def catch_up(relay, *tables):
     """Wait until retention has dealt with all that has been committed."""
     moment = now(relay)
     for table in tables or [EVENTS]:
-        wait_status(relay, lambda row: row["caught_up_to"] and row["caught_up_to"] > moment, table)
+        _wait_past(relay, "caught_up_to", moment, table)
 
 
 def whole_pass(relay, table=EVENTS):
     """Wait for a pass that began after this call."""
     for _ in range(2):
-        moment = now(relay)
-        wait_status(relay, lambda row, moment=moment: row["last_pass_at"] > moment, table)
+        _wait_past(relay, "last_pass_at", now(relay), table)
 
 
 def payloads(relay, table=EVENTS):

@@ -202,6 +202,20 @@ def test_locks_are_not_waited_for(relay):
     assert "retention: LOG:  process" not in relay.server.log()
 
 
+def test_a_partition_that_cannot_be_dropped_is_emptied(relay):
+    relay.sql(f"""{JOURNAL} {year(2001)} {year(2999)}
+        CREATE VIEW dependent AS SELECT at FROM journal_2001;
+        INSERT INTO journal VALUES ('old', '2001-06-01')""")
+    retain(relay, "journal", "1 day", "at")
+
+    wait_reason(relay, "retrying", "depend on it", "journal")
+    wait_payloads(relay, [], "journal")
+    assert partitions(relay) == ["journal_2001", "journal_2999"]
+    relay.sql("DROP VIEW dependent")
+    wait_status(relay, lambda row: row["partitions_dropped"] == 1, "journal")
+    assert partitions(relay) == ["journal_2999"]
+
+
 def test_the_owners_code_runs_as_the_owner_and_its_errors_hold_up_nothing(relay):
     relay.sql("""
         CREATE ROLE app LOGIN; GRANT ALL ON SCHEMA public TO app;

@@ -31,8 +31,49 @@ def test_a_view_leaves_the_list_during_a_backlog(relay, log, kafka, topic, chang
     assert payloads(relay, "log") == ["never sent"]
 
 
-def test_two_transactions_cannot_count_on_each_others_view(relay, log):
-    def meanwhile(first, second):
+def test_a_listed_table_gives_way_to_a_view_during_a_backlog(relay, log):
+    relay.sql(ROUTE("v"))
+    retain(relay)
+    retain(relay, "log")
+    relay.flush()
+    relay.pause()
+    relay.insert("1")
+    relay.sql(f"CREATE VIEW e AS SELECT topic, payload FROM queue.events; {ROUTE('e')}")
+    relay.sql("INSERT INTO log VALUES ('sent')")
+    relay.set(tables="", enabled=True)
+
+    wait_reason(relay, "stopped", "backlog")
+    wait_payloads(relay, [], "log")
+    assert payloads(relay) == ["1"]
+
+
+def test_a_list_that_no_relay_has_read(relay, log):
+    relay.pause()
+    relay.set(tables="queue.events, v")
+    retain(relay, "log")
+    relay.sql(f"INSERT INTO log VALUES ('never sent'); {ROUTE('w')}; DROP VIEW v")
+    relay.set(tables="queue.events", enabled=True)
+
+    wait_reason(relay, "stopped", "backlog", "log")
+    assert payloads(relay, "log") == ["never sent"]
+
+
+def test_a_list_that_only_a_migration_has_counted_on(relay, log):
+    relay.sql(ROUTE("w"))
+    retain(relay, "log")
+    relay.pause()
+    relay.set(tables="queue.events, v")
+    relay.sql("SELECT pglsn_kafka.drop_route('w')")
+    relay.sql(f"INSERT INTO log VALUES ('never sent'); {ROUTE('w')}")
+    relay.set(tables="queue.events", enabled=True)
+
+    wait_reason(relay, "stopped", "backlog", "log")
+    assert payloads(relay, "log") == ["never sent"]
+
+
+@pytest.fixture
+def meanwhile(relay):
+    def run(first, second):
         with relay.connect(autocommit=False) as one, relay.connect() as other:
             one.execute(first)
             waiting = threading.Thread(target=other.execute, args=[second])
@@ -41,6 +82,20 @@ def test_two_transactions_cannot_count_on_each_others_view(relay, log):
             one.commit()
             waiting.join()
 
+    return run
+
+
+def test_a_view_that_turns_to_another_table_is_not_counted_on(relay, log, topic, meanwhile):
+    turn = f"CREATE OR REPLACE VIEW v AS SELECT '{topic}' AS topic, payload FROM {{}}".format
+    relay.sql(f"CREATE TABLE other (LIKE log); {ROUTE('v')}; {ROUTE('w')}")
+    retain(relay, "log")
+    meanwhile(turn("other"), "DROP VIEW w")
+    relay.sql(turn("log"))
+
+    wait_reason(relay, "stopped", "ceased to be relayed", "log")
+
+
+def test_two_transactions_cannot_count_on_each_others_view(relay, log, meanwhile):
     relay.sql(f"{ROUTE('v')}; {ROUTE('w')}; {ROUTE('log')[:-1]}, 'direct')")
     meanwhile("DROP VIEW w", "SELECT pglsn_kafka.set_retention('log', '0')")
     meanwhile("DROP VIEW v", "SELECT pglsn_kafka.drop_route('log')")

@@ -225,3 +225,8 @@ def test_mistakes_in_making_a_view_again_are_named(relay, topic):
     assert "public.v has the name" in findings(relay, "tables", "warning")
     assert "were not sent" in notices(relay, "ALTER VIEW v RENAME paylod TO payload")
     assert '"keys"' in notices(relay, view(topic, "a AS payload, a AS keys FROM t"))
+
+    relay.set(tables="listed")
+    relay.sql(view(topic, "a AS payload FROM t", "listed"))
+    misspelt = view(topic, "a AS paylod FROM t", "listed")
+    assert "is not relayed" in notices(relay, f"DROP VIEW listed; {misspelt}")
