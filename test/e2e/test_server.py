@@ -111,7 +111,9 @@ def test_a_full_buffer_outlasts_wal_sender_timeout(relay, private_kafka, topic):
     heard = "SELECT reply_time > %s + interval '3s' FROM pg_stat_replication WHERE pid = %s"
     wait_until(lambda: relay.value(heard, [full_at, processes[1]]), 30, "feedback while it is full")
     assert not relay.try_flush(0.1)
-    assert relay.stats()["buffer_bytes"] <= MB + 2000
+    stats = relay.stats()
+    one_event = stats["buffer_bytes"] / stats["events_in_flight"]
+    assert stats["buffer_bytes"] < MB + one_event
     private_kafka.thaw()
 
     records = private_kafka.consume(topic, 10_001, timeout=60)
