@@ -117,7 +117,7 @@ def test_values_that_cannot_fill_their_role_make_dead_letters(relay, kafka, topi
 def test_wrong_routes_are_refused_at_the_call(relay):
     relay.sql("""
         CREATE TABLE t (topic text, payload text, n int, note text);
-        CREATE VIEW v AS TABLE t""")
+        CREATE SEQUENCE s""")
     for arguments, named in [
         ("'t', payload_column => 'absent'", "absent"),
         ("'t', key_column => 'absent'", "absent"),
@@ -131,7 +131,7 @@ def test_wrong_routes_are_refused_at_the_call(relay):
         ("'t', 'a.${n'", "topic"),
         ("'t', 'a b.${n}'", "topic"),
         ("'t', ''", "topic"),
-        ("'v'", "table"),
+        ("'s'", "table"),
         ("'pglsn_kafka.dead_letters'", "dead_letters"),
     ]:
         assert named in refusal(relay, f"SELECT pglsn_kafka.add_route({arguments})").text, arguments
