@@ -13,7 +13,7 @@ from harness import Postgres, Relay, Stage, wait_until
 from harness.standby import wait_slot_synced
 
 from .cluster import RELAY_OPTIONS
-from .workload import ROUTE, SCHEMA, Connection
+from .workload import ROUTES, SCHEMA, Connection
 
 _STANDBY_SLOT = "standby"
 _OPTIONS_FILE = "kafka.properties"
@@ -85,7 +85,7 @@ class Servers:
             self._add_standby()
         self.primary.sql(SCHEMA)
         self.primary.sql("CREATE EXTENSION pglsn_kafka")
-        self.primary.sql(ROUTE)
+        self.primary.sql(ROUTES)
         self.relay.wait_state("streaming", timeout=120)
 
     def destroy(self) -> None:

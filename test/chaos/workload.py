@@ -22,17 +22,24 @@ Connection = psycopg.Connection[tuple[Any, ...]]
 Values = tuple[str | None, str | None, str]  # topic, key, payload
 
 # queue.sent is not relayed. It has a row for each call of send(), in the same transaction.
+# queue.repaired is relayed, but all its rows are suppressed.
 SCHEMA = """
 CREATE SCHEMA queue;
 CREATE TABLE queue.events (topic text, key text, payload text);
 CREATE TABLE queue.sent (LIKE queue.events);
 CREATE TABLE queue.placed (LIKE queue.events, part int);
+CREATE TABLE queue.repaired (LIKE queue.events);
+CREATE TABLE queue.logged (topic text, key text, backwards text, draft boolean);
+CREATE VIEW queue.viewed AS
+    SELECT topic, key, reverse(backwards) AS payload FROM queue.logged WHERE NOT draft;
 """
-ROUTE = """
-SELECT pglsn_kafka.add_route('queue.placed', key_column => 'key', partition_column => 'part')
+ROUTES = """
+SELECT pglsn_kafka.add_route('queue.placed', key_column => 'key', partition_column => 'part'),
+       pglsn_kafka.add_route('queue.repaired'), pglsn_kafka.add_route('queue.viewed')
 """
 _ROWS = """
-SELECT *, NULL::int AS part FROM (TABLE queue.events UNION ALL TABLE queue.sent) AS unplaced
+SELECT *, NULL::int AS part
+FROM (TABLE queue.events UNION ALL TABLE queue.sent UNION ALL TABLE queue.viewed) AS unplaced
 UNION ALL TABLE queue.placed
 """
 _WRITERS = 4
@@ -159,9 +166,14 @@ class _Writer:
             if self._chance(0.2):
                 connection.execute("SAVEPOINT step")
                 self._write(connection)
-                connection.execute("ROLLBACK TO step" if self._chance(0.5) else "RELEASE step")
+                undone = self._chance(0.5)
+                if undone and self._chance(0.3):
+                    self._repair(connection)
+                connection.execute("ROLLBACK TO step" if undone else "RELEASE step")
             else:
                 self._write(connection)
+        if self._chance(0.05):
+            self._repair(connection)
 
         prepared = self._chance(0.1)
         if prepared:
@@ -186,6 +198,8 @@ class _Writer:
             self._send(connection)
         elif self._chance(0.1):
             self._place(connection)
+        elif self._chance(0.15):
+            self._log(connection)
         else:
             rows = [self._any_row() for _ in range(self._random.randint(1, 4))]
             places = ", ".join(["(%s, %s, %s)"] * len(rows))
@@ -209,6 +223,15 @@ class _Writer:
         partition = self._random.randrange(WIDE_PARTITIONS) + (WIDE_PARTITIONS if flaw else 0)
         row = self._row(self._workload.topics.wide, self._key(), 10, flaw)
         connection.execute("INSERT INTO queue.placed VALUES (%s, %s, %s, %s)", [*row, partition])
+
+    def _log(self, connection: Connection) -> None:
+        topic, key, payload = self._any_row()
+        row = [topic, key, payload[::-1], self._chance(0.2)]
+        connection.execute("INSERT INTO queue.logged VALUES (%s, %s, %s, %s)", row)
+
+    def _repair(self, connection: Connection) -> None:
+        connection.execute("SELECT pglsn_kafka.suppress()")
+        connection.execute("INSERT INTO queue.repaired VALUES (%s, %s, %s)", self._good_row())
 
     def _any_row(self) -> Values:
         if self._chance(0.002):
