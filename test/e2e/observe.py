@@ -1,6 +1,8 @@
 """What a user sees of the extension: records, notices, errors and log lines."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,6 +116,19 @@ def private_memory(pid):
 def wait_for_lock(relay, session):
     query = "SELECT 1 FROM pg_locks WHERE pid = %s AND NOT granted"
     wait_until(lambda: relay.value(query, [session.info.backend_pid]), 30, "a lock to be awaited")
+
+
+@contextmanager
+def held_up(relay, statement):
+    """Run a statement that waits for a lock, which the block must release."""
+    with relay.connect() as session, ThreadPoolExecutor() as pool:
+        running = pool.submit(session.execute, statement)
+        try:
+            wait_for_lock(relay, session)
+            yield
+            running.result()
+        finally:
+            session.cancel()
 
 
 def peak_private_memory(pid):

@@ -1,9 +1,7 @@
 """Retention of a table that only views relay."""
 
-import threading
-
 import pytest
-from observe import values, wait_for_lock
+from observe import held_up, values
 from retaining import payloads, retain, wait_payloads, wait_reason
 
 ROUTE = "SELECT pglsn_kafka.add_route('{}')".format
@@ -71,34 +69,27 @@ def test_a_list_that_only_a_migration_has_counted_on(relay, log):
     assert payloads(relay, "log") == ["never sent"]
 
 
-@pytest.fixture
-def meanwhile(relay):
-    def run(first, second):
-        with relay.connect(autocommit=False) as one, relay.connect() as other:
-            one.execute(first)
-            waiting = threading.Thread(target=other.execute, args=[second])
-            waiting.start()
-            wait_for_lock(relay, other)
+def meanwhile(relay, first, second):
+    with relay.connect(autocommit=False) as one:
+        one.execute(first)
+        with held_up(relay, second):
             one.commit()
-            waiting.join()
-
-    return run
 
 
-def test_a_view_that_turns_to_another_table_is_not_counted_on(relay, log, topic, meanwhile):
+def test_a_view_that_turns_to_another_table_is_not_counted_on(relay, log, topic):
     turn = f"CREATE OR REPLACE VIEW v AS SELECT '{topic}' AS topic, payload FROM {{}}".format
     relay.sql(f"CREATE TABLE other (LIKE log); {ROUTE('v')}; {ROUTE('w')}")
     retain(relay, "log")
-    meanwhile(turn("other"), "DROP VIEW w")
+    meanwhile(relay, turn("other"), "DROP VIEW w")
     relay.sql(turn("log"))
 
     wait_reason(relay, "stopped", "ceased to be relayed", "log")
 
 
-def test_two_transactions_cannot_count_on_each_others_view(relay, log, meanwhile):
+def test_two_transactions_cannot_count_on_each_others_view(relay, log):
     relay.sql(f"{ROUTE('v')}; {ROUTE('w')}; {ROUTE('log')[:-1]}, 'direct')")
-    meanwhile("DROP VIEW w", "SELECT pglsn_kafka.set_retention('log', '0')")
-    meanwhile("DROP VIEW v", "SELECT pglsn_kafka.drop_route('log')")
+    meanwhile(relay, "DROP VIEW w", "SELECT pglsn_kafka.set_retention('log', '0')")
+    meanwhile(relay, "DROP VIEW v", "SELECT pglsn_kafka.drop_route('log')")
 
     wait_reason(relay, "stopped", "ceased to be relayed", "log")
 

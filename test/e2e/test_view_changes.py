@@ -1,9 +1,7 @@
 """A relayed view through DDL, a backlog and a dump."""
 
-import threading
-
 import pytest
-from observe import delivered, findings, notices, refusal, values, wait_for_lock
+from observe import delivered, findings, held_up, notices, refusal, values
 
 from harness import Relay
 
@@ -62,32 +60,22 @@ def test_a_writer_that_is_open_while_the_view_changes(relay, kafka, topic):
     relay.sql("CREATE TYPE mood AS ENUM ('good'); CREATE TABLE t (a text, b text, mood mood)")
     relay.sql(view(topic, "a AS payload FROM t") + "; SELECT pglsn_kafka.add_route('v')")
     relay.flush()
-    with relay.connect(autocommit=False) as writer, relay.connect() as migration:
+    with relay.connect(autocommit=False) as writer:
         writer.execute("INSERT INTO t VALUES ('a', 'b', 'good')")
         relay.sql(view(topic, "b || mood AS payload FROM t"))
-        renaming = threading.Thread(
-            target=migration.execute, args=["ALTER TYPE mood RENAME VALUE 'good' TO 'fine'"]
-        )
-        renaming.start()
-        wait_for_lock(relay, migration)
-        writer.commit()
-        renaming.join()
+        with held_up(relay, "ALTER TYPE mood RENAME VALUE 'good' TO 'fine'"):
+            writer.commit()
 
     assert values(delivered(relay, kafka)) == [b"bgood"]
 
 
 def test_a_label_is_renamed_while_a_view_is_made(relay, kafka, topic):
     relay.sql("CREATE TYPE mood AS ENUM ('good'); CREATE TABLE t (a text, mood mood)")
-    with relay.connect(autocommit=False) as maker, relay.connect() as migration:
+    with relay.connect(autocommit=False) as maker:
         maker.execute(view(topic, "a AS payload FROM t WHERE mood = 'good'"))
         maker.execute("SELECT pglsn_kafka.add_route('v')")
-        renaming = threading.Thread(
-            target=migration.execute, args=["ALTER TYPE mood RENAME VALUE 'good' TO 'fine'"]
-        )
-        renaming.start()
-        wait_for_lock(relay, migration)
-        maker.commit()
-        renaming.join()
+        with held_up(relay, "ALTER TYPE mood RENAME VALUE 'good' TO 'fine'"):
+            maker.commit()
     relay.sql("INSERT INTO t VALUES ('a', 'fine')")
 
     assert values(delivered(relay, kafka)) == [b"a"]
@@ -109,15 +97,12 @@ def test_a_view_that_is_not_relayed_waits_for_no_lock(relay, kafka, topic):
 def test_the_table_changes_while_its_view_is_made_again(relay, kafka, topic):
     relay.sql("CREATE TABLE t (a text)")
     relay.sql(view(topic, "a AS payload FROM t") + "; SELECT pglsn_kafka.add_route('v')")
-    with relay.connect(autocommit=False) as migration, relay.connect() as other:
+    with relay.connect(autocommit=False) as migration:
         migration.execute("DROP VIEW v")
         assert notices(relay, "SET lock_timeout = '5s'; ALTER TABLE t SET (fillfactor = 80)") == ""
-        renaming = threading.Thread(target=other.execute, args=["ALTER TABLE t RENAME a TO b"])
-        renaming.start()
-        wait_for_lock(relay, other)
-        migration.execute(view(topic, "upper(a) AS payload FROM t"))
-        migration.commit()
-        renaming.join()
+        with held_up(relay, "ALTER TABLE t RENAME a TO b"):
+            migration.execute(view(topic, "upper(a) AS payload FROM t"))
+            migration.commit()
     relay.sql("INSERT INTO t VALUES ('a')")
     relay.sql("SELECT pglsn_kafka.drop_route('v'); INSERT INTO t VALUES ('late')")
 
