@@ -58,6 +58,83 @@ RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_retentio
 
 CREATE VIEW pglsn_kafka.retention_stats AS SELECT * FROM pglsn_kafka.read_retention_stats();
 
+---- Captured tables; see src/catalog/capture.h
+
+CREATE TABLE pglsn_kafka.captures (
+    source      regclass PRIMARY KEY,
+    topic       text, -- null for <topic_prefix>.<schema>.<table>
+    format      text NOT NULL DEFAULT 'json',
+    envelope    text NOT NULL DEFAULT 'debezium',
+    columns     name[],
+    key_columns name[],
+    filter      text,
+    options     jsonb
+);
+SELECT pg_extension_config_dump('pglsn_kafka.captures', '');
+
+CREATE FUNCTION pglsn_kafka.capture(
+    source regclass, topic text DEFAULT NULL, format text DEFAULT 'json',
+    envelope text DEFAULT 'debezium', columns name[] DEFAULT NULL, key_columns name[] DEFAULT NULL,
+    filter text DEFAULT NULL, snapshot boolean DEFAULT true, options jsonb DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_capture';
+
+CREATE FUNCTION pglsn_kafka.drop_capture(source regclass) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_drop_capture';
+
+CREATE FUNCTION pglsn_kafka.on_capture_change() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_on_capture_change';
+
+CREATE TRIGGER capture_change AFTER INSERT OR UPDATE OR DELETE ON pglsn_kafka.captures
+FOR EACH ROW EXECUTE FUNCTION pglsn_kafka.on_capture_change();
+CREATE TRIGGER capture_truncate AFTER TRUNCATE ON pglsn_kafka.captures
+EXECUTE FUNCTION pglsn_kafka.on_capture_change();
+ALTER TABLE pglsn_kafka.captures
+    ENABLE ALWAYS TRIGGER capture_change, ENABLE ALWAYS TRIGGER capture_truncate;
+
+---- Snapshots; see src/catalog/snapshot_jobs.h. They go with this cluster's WAL, and are not dumped.
+
+CREATE TABLE pglsn_kafka.snapshot_jobs (
+    id             bigint PRIMARY KEY DEFAULT nextval('pglsn_kafka.source_versions'),
+    source         oid NOT NULL,
+    part           oid NOT NULL,
+    condition      text,
+    role           oid,
+    settings       jsonb,
+    keys           text,
+    position       text,
+    rows_sent      bigint NOT NULL DEFAULT 0,
+    rows_estimated bigint NOT NULL,
+    started_at     timestamptz,
+    finished_at    timestamptz,
+    error          text,
+    failed_at      timestamptz
+);
+
+CREATE TABLE pglsn_kafka.snapshot_chunks (
+    xid      bigint PRIMARY KEY,
+    job      bigint NOT NULL,
+    position text,
+    rows     bigint NOT NULL
+);
+
+CREATE VIEW pglsn_kafka.snapshots AS
+SELECT source::regclass,
+       CASE WHEN finished_at IS NOT NULL THEN 'done'
+            WHEN started_at IS NULL OR error IS NOT NULL THEN 'waiting'
+            ELSE 'running' END AS state,
+       rows_sent, rows_estimated, started_at, finished_at,
+       CASE WHEN keys IS NOT NULL THEN 'retried dead letters'
+            WHEN part <> source THEN concat_ws(': ', 'partition ' || part::regclass, condition)
+            ELSE condition END AS scope,
+       error
+FROM pglsn_kafka.snapshot_jobs ORDER BY id;
+
+CREATE FUNCTION pglsn_kafka.snapshot(source regclass, condition text DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_snapshot';
+
+CREATE FUNCTION pglsn_kafka.cancel_snapshot(source regclass) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_cancel_snapshot';
+
 ---- Who may change our tables; see src/api/guard.c
 
 CREATE FUNCTION pglsn_kafka.guard() RETURNS trigger
@@ -68,7 +145,8 @@ DECLARE
     own text;
 BEGIN
     FOREACH own IN ARRAY '{sources, source_history, routes, vacant_routes, dead_letters,
-                           installation, retention, retention_state}'::text[]
+                           installation, retention, retention_state, captures, snapshot_jobs,
+                           snapshot_chunks}'::text[]
     LOOP
         EXECUTE format(
             'CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.%1$I '
@@ -174,17 +252,22 @@ BEGIN
                        'pglsn_kafka.on_retention_change(), pglsn_kafka.read_retention_stats() '
                        'FROM %s', grantee);
         EXECUTE format('REVOKE ALL ON pglsn_kafka.retention, pglsn_kafka.retention_state, '
-                       'pglsn_kafka.retention_stats FROM %s', grantee);
+                       'pglsn_kafka.retention_stats, pglsn_kafka.captures, pglsn_kafka.snapshots, '
+                       'pglsn_kafka.snapshot_jobs, pglsn_kafka.snapshot_chunks FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.capture(regclass, text, text, text, '
+                       'name[], name[], text, boolean, jsonb), pglsn_kafka.drop_capture(regclass), '
+                       'pglsn_kafka.snapshot(regclass, text), pglsn_kafka.cancel_snapshot(regclass), '
+                       'pglsn_kafka.on_capture_change() FROM %s', grantee);
     END LOOP;
 END
 $$;
 
 GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats(), pglsn_kafka.read_retention_stats(),
                           pglsn_kafka.jackson_json(json) TO PUBLIC;
-GRANT SELECT ON pglsn_kafka.retention_stats TO pg_monitor;
+GRANT SELECT ON pglsn_kafka.retention_stats, pglsn_kafka.snapshots TO pg_monitor;
 -- pg_dump reads these.
 GRANT SELECT ON pglsn_kafka.dead_letters, pglsn_kafka.routes, pglsn_kafka.vacant_routes,
-                pglsn_kafka.retention
+                pglsn_kafka.retention, pglsn_kafka.captures
 TO pg_database_owner;
 
 -- A GRANT or REVOKE in this script records all of an object's privileges as the extension's own,

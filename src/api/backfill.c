@@ -113,7 +113,9 @@ send_row(Backfill *backfill, HeapTuple tuple, TupleDesc descriptor)
 {
 	bool is_null;
 	Part *part = part_for(backfill, DatumGetObjectId(heap_getattr(tuple, 1, descriptor, &is_null)));
-	Row row = {&part->shape, palloc0(sizeof(Bytes) * backfill->column_count), false};
+	Row row = {.shape = &part->shape,
+			   .values = palloc0(sizeof(Bytes) * backfill->column_count),
+			   .oversized = false};
 	Record record;
 	ListCell *cell;
 

@@ -43,7 +43,7 @@ pglsn_kafka_flush(PG_FUNCTION_ARGS)
 	Instant deadline = deadline_after(PG_GETARG_INTERVAL_P(0));
 
 	shared_require();
-	PG_RETURN_BOOL(requests_flush(deadline));
+	PG_RETURN_BOOL(requests_flush_retries(deadline));
 }
 
 Datum

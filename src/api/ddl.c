@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_class.h"
@@ -18,7 +19,10 @@
 #include "api/ddl.h"
 #include "api/matviews.h"
 #include "api/requests.h"
+#include "catalog/capture_following.h"
+#include "catalog/captures.h"
 #include "catalog/drift.h"
+#include "catalog/unique_indexes.h"
 #include "catalog/sources.h"
 #include "server/sql.h"
 #include "catalog/tracking.h"
@@ -33,6 +37,7 @@ PG_FUNCTION_INFO_V1(pglsn_kafka_on_sql_drop);
 typedef struct Statement
 {
 	List *relations; /* the OIDs of those that it made, changed or dropped; in TopMemoryContext */
+	List *unkeyed;	 /* those of them that lost the index of a key */
 	bool followed;	 /* by the event trigger */
 } Statement;
 
@@ -135,6 +140,7 @@ follow(const Node *statement, const List *changed)
 {
 	List *tables = list_concat_unique_oid(list_copy(changed), redefined_views(statement));
 
+	tables = list_concat_unique_oid(tables, capture_following_statement(statement, changed));
 	if (new_schema_name(statement))
 		follow_schema(new_schema_name(statement));
 	else
@@ -224,8 +230,10 @@ pglsn_kafka_on_sql_drop(PG_FUNCTION_ARGS)
 		PG_RETURN_VOID();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	tracking_follow(
-		recorded_among(sql_oids(sql("SELECT DISTINCT objid FROM pg_event_trigger_dropped_objects() "
-									"WHERE classid = 'pg_class'::regclass ORDER BY 1"))),
+		recorded_among(list_concat_unique_oid(
+			sql_oids(sql("SELECT DISTINCT objid FROM pg_event_trigger_dropped_objects() "
+						 "WHERE classid = 'pg_class'::regclass ORDER BY 1")),
+			innermost ? innermost->unkeyed : NIL)),
 		TRACKING_DDL);
 	PopActiveSnapshot();
 	PG_RETURN_VOID();
@@ -240,6 +248,23 @@ note_relation(Oid relation)
 	MemoryContextSwitchTo(caller);
 }
 
+/* The event triggers name only the index, and with CONCURRENTLY come too late to refuse. */
+static void
+note_dropped_index(Oid index, const ObjectAccessDrop *drop)
+{
+	Oid table = unique_indexes_keyed_table(index);
+	MemoryContext caller;
+
+	if (!OidIsValid(table) || !OidIsValid(captures_find_above(table)))
+		return;
+	if (drop->dropflags & PERFORM_DELETION_CONCURRENTLY)
+		capture_following_refuse_index_drop(table);
+	note_relation(table);
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	innermost->unkeyed = lappend_oid(innermost->unkeyed, table);
+	MemoryContextSwitchTo(caller);
+}
+
 static void
 access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argument)
 {
@@ -247,6 +272,8 @@ access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argu
 		previous_access_hook(access, class, object, part, argument);
 	if (!innermost || (access != OAT_POST_CREATE && access != OAT_POST_ALTER && access != OAT_DROP))
 		return;
+	if (class == RelationRelationId && access == OAT_DROP && part == 0)
+		note_dropped_index(object, argument);
 	if (class == RelationRelationId)
 		note_relation(object);
 	else if (class == InheritsRelationId && access == OAT_POST_ALTER)
@@ -260,7 +287,8 @@ access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argu
 static void
 catch_up(const Node *statement, List *relations)
 {
-	if ((!relations && !new_schema_name(statement) && !may_redefine_views(statement)) ||
+	if ((!relations && !new_schema_name(statement) && !may_redefine_views(statement) &&
+		 !IsA(statement, AlterDomainStmt)) ||
 		!OidIsValid(sql_own_table("sources")) ||
 		(creating_extension && CurrentExtensionObject == get_extension_oid(EXTENSION_NAME, false)))
 		return;
@@ -304,6 +332,7 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 		if (innermost && innermost != outer)
 		{
 			list_free(innermost->relations);
+			list_free(innermost->unkeyed);
 			pfree(innermost);
 		}
 		innermost = outer;

@@ -282,7 +282,7 @@ pglsn_kafka_on_ddl_start(PG_FUNCTION_ARGS)
 	if (sql("SELECT FROM pglsn_kafka.installation") && installation_read(&installation) &&
 		installation_has_slot(&installation) && installation.status != INSTALLATION_ADOPTED &&
 		!(requests_view(&view) && view.state != RELAY_PAUSED &&
-		  requests_flush(requests_deadline(PATIENCE_MS))))
+		  requests_flush_retries(requests_deadline(PATIENCE_MS))))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("cannot drop extension pglsn_kafka while events may be undelivered"),
 				errhint("Let the relay run until pglsn_kafka.flush() returns true, or give up the "

@@ -9,6 +9,7 @@
 #include "storage/ipc.h"
 
 #include "api/requests.h"
+#include "catalog/snapshot_jobs.h"
 #include "server/compat.h"
 #include "server/slot.h"
 #include "server/encoding.h"
@@ -194,6 +195,17 @@ requests_flush(Instant deadline)
 			return true;
 	} while (requests_pause(deadline));
 	return false;
+}
+
+bool
+requests_flush_retries(Instant deadline)
+{
+	if (!requests_flush(deadline))
+		return false;
+	while (snapshot_jobs_have_retry())
+		if (!requests_pause(deadline))
+			return false;
+	return true;
 }
 
 static void

@@ -51,6 +51,9 @@ extern Instant requests_deadline(int milliseconds);
 /* Whether everything committed so far was delivered or dead-lettered by the deadline. */
 extern bool requests_flush(Instant deadline);
 
+/* The same, and the rows that retried dead letters of captured tables stand for. */
+extern bool requests_flush_retries(Instant deadline);
+
 typedef enum AfterCommit
 {
 	AFTER_COMMIT_NUDGE = 1,

@@ -9,12 +9,13 @@
 #include "utils/fmgroids.h"
 #include "utils/memutils.h"
 
+#include "api/captured_letters.h"
 #include "api/emit.h"
 #include "api/held_rows.h"
 #include "api/requests.h"
 #include "server/sql.h"
 #include "route/headers.h"
-#include "route/evaluation.h"
+#include "route/captured.h"
 #include "route/record_rules.h"
 #include "server/compat.h"
 #include "server/history.h"
@@ -96,7 +97,7 @@ with_original_id(Bytes headers, Bytes id)
 
 /* False if it holds a row that its view now leaves out. */
 static bool
-retry(char **letter)
+retry(char **letter, CapturedLetters *captured)
 {
 	Record record = RECORD_INIT;
 	Bytes raw = value_from_hex(bytes_of(letter[RAW_HEADERS]));
@@ -123,9 +124,13 @@ retry(char **letter)
 		return false;
 
 	/* After several retries it still names the first. */
+	if (!first_id.data)
+		first_id = bytes_of(letter[EVENT_ID]);
+	if (headers_find(record.headers, HEADER_CAPTURED_KEY).data &&
+		captured_letters_add(captured, &record, letter[SOURCE], first_id))
+		return true;
 	if (!headers_find(record.headers, HEADER_ORIGINAL_ID).data)
-		record.headers =
-			with_original_id(record.headers, first_id.data ? first_id : bytes_of(letter[EVENT_ID]));
+		record.headers = with_original_id(record.headers, first_id);
 	record_finish(&record);
 	emit_record(&record);
 	return true;
@@ -199,10 +204,12 @@ pglsn_kafka_retry_dead_letters(PG_FUNCTION_ARGS)
 	MemoryContextSwitchTo(batch);
 	while ((letters = sql(take_batch, after, last, ids, unpassed.histories, unpassed.lsn)))
 	{
+		CapturedLetters captured = {0};
 		ListCell *cell;
 
 		foreach(cell, letters)
-			left_out += !retry(lfirst(cell));
+			left_out += !retry(lfirst(cell), &captured);
+		captured_letters_submit(&captured);
 		count += list_length(letters);
 		after = MemoryContextStrdup(caller, ((char **) llast(letters))[EVENT_ID]);
 		MemoryContextReset(batch);

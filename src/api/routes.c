@@ -4,17 +4,12 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
-#include "miscadmin.h"
-#include "storage/lmgr.h"
-#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/rls.h"
 
+#include "api/claims.h"
 #include "api/requests.h"
 #include "catalog/sources.h"
 #include "server/sql.h"
@@ -26,21 +21,6 @@ PG_FUNCTION_INFO_V1(pglsn_kafka_add_route);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_route);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_route_change);
 
-/* A route publishes every row, so it is only for those who may read them all. */
-static void
-claim_for_route(Oid table)
-{
-	if (get_rel_name(table) && (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK ||
-								check_enable_rls(table, InvalidOid, true) == RLS_ENABLED))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to route table \"%s\"", get_rel_name(table)),
-				errhint("The role needs SELECT on the table, with no row-level security."));
-
-	/* This keeps out DDL, and so new partitions, but not writers. */
-	LockRelationOid(table, ShareUpdateExclusiveLock);
-	find_all_inheritors(table, ShareUpdateExclusiveLock, NULL);
-}
-
 static void
 claim_table_behind(Oid source)
 {
@@ -48,7 +28,7 @@ claim_table_behind(Oid source)
 	Oid table = view && view->query ? view_query_describe(view)->table : InvalidOid;
 
 	if (OidIsValid(table))
-		claim_for_route(table);
+		claims_take(table, "route");
 }
 
 static Oid
@@ -59,7 +39,7 @@ source_argument(FunctionCallInfo fcinfo)
 	if (!get_rel_name(table))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("a route needs an existing table"),
 				errhint("Pass the table's name as the first argument."));
-	claim_for_route(table);
+	claims_take(table, "route");
 	return table;
 }
 
@@ -106,15 +86,6 @@ pglsn_kafka_drop_route(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-static Oid
-source_of(const TriggerData *trigger, HeapTuple tuple)
-{
-	bool is_null;
-
-	return DatumGetObjectId(
-		heap_getattr(tuple, 1, RelationGetDescr(trigger->tg_relation), &is_null));
-}
-
 static void
 validate_route(Oid table)
 {
@@ -135,20 +106,11 @@ pglsn_kafka_on_route_change(PG_FUNCTION_ARGS)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
 	List *tables;
-	ListCell *cell;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || tracking_in_progress() ||
 		RelationGetRelid(trigger->tg_relation) != sql_own_table("routes"))
 		return PointerGetDatum(NULL);
-	if (TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
-		tables = sql_oids(
-			sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' <> 'null'"));
-	else
-		tables = list_make1_oid(source_of(trigger, trigger->tg_trigtuple));
-	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
-		tables = list_append_unique_oid(tables, source_of(trigger, trigger->tg_newtuple));
-	foreach(cell, tables)
-		claim_for_route(lfirst_oid(cell));
+	tables = claims_take_for_trigger(trigger, "route");
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 	{
 		claim_table_behind(llast_oid(tables));

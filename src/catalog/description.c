@@ -2,31 +2,15 @@
 
 #include "access/htup_details.h"
 #include "utils/builtins.h"
-#include "utils/json.h"
 
 #include "catalog/description.h"
+#include "catalog/stored_json.h"
 #include "catalog/template.h"
-#include "common/json_scan.h"
 
 #define DESCRIPTION_FORMAT 1
 
 const char *const route_role_fields[ROLE_COUNT] = {"payload_column", "key_column", "headers_column",
 												   "partition_column", "timestamp_column"};
-
-static char *
-string_of(Bytes bytes)
-{
-	return bytes.data ? pnstrdup(bytes.data, bytes.length) : NULL;
-}
-
-static JsonScan
-open_object(const char *json)
-{
-	JsonScan scan = json_scan(pstrdup(json), strlen(json));
-
-	json_open(&scan, '{');
-	return scan;
-}
 
 static List *
 parse_topic(const char *text)
@@ -55,8 +39,8 @@ parse_header_columns(JsonScan *scan)
 		HeaderColumn *header = palloc(sizeof(HeaderColumn));
 
 		scan->failed |= json_peek(scan) != '"' || JSON_IS(name, HEADER_ID);
-		header->header = string_of(name);
-		header->column = string_of(json_value(scan));
+		header->header = stored_json_string(name);
+		header->column = stored_json_string(json_value(scan));
 		list = lappend(list, header);
 	}
 	if (scan->failed)
@@ -69,7 +53,7 @@ parse_header_columns(JsonScan *scan)
 Route *
 route_parse(const char *json)
 {
-	JsonScan scan = open_object(json);
+	JsonScan scan = stored_json_open(json);
 	Route *route = palloc0(sizeof(Route));
 	Bytes name;
 
@@ -84,14 +68,14 @@ route_parse(const char *json)
 		}
 		value = json_value(&scan);
 		if (JSON_IS(name, "topic"))
-			route->topic = parse_topic(string_of(value));
+			route->topic = parse_topic(stored_json_string(value));
 		else if (JSON_IS(name, "automatic"))
 			route->automatic = JSON_IS(value, "true");
 		else if (JSON_IS(name, "of_view"))
 			route->of_view = JSON_IS(value, "true");
 		for (int role = 0; role < ROLE_COUNT; role++)
 			if (bytes_equal(name, bytes_of(route_role_fields[role])))
-				route->columns[role] = string_of(value);
+				route->columns[role] = stored_json_string(value);
 	}
 	if (!json_finished(&scan) || !route->topic || !route->columns[ROLE_PAYLOAD])
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -116,7 +100,7 @@ parse_columns(JsonScan *scan, Description *description)
 		json_open(scan, '{');
 		while (json_next_member(scan, &name))
 			if (JSON_IS(name, "name"))
-				column.name = string_of(json_value(scan));
+				column.name = stored_json_string(json_value(scan));
 			else
 				column.type = (Oid) json_digits(json_value(scan), 10);
 		if (description->column_count == MaxHeapAttributeNumber)
@@ -142,7 +126,7 @@ parse_former_names(JsonScan *scan, Description *description)
 		json_open(scan, '{');
 		while (json_next_member(scan, &name))
 			if (JSON_IS(name, "name"))
-				former->name = string_of(json_value(scan));
+				former->name = stored_json_string(json_value(scan));
 			else if (JSON_IS(name, "transaction"))
 				former->transaction = json_digits(json_value(scan), 10);
 			else
@@ -169,7 +153,7 @@ parse_inputs(JsonScan *scan)
 			Bytes value = json_value(scan);
 
 			if (JSON_IS(name, "name"))
-				input->name = string_of(value);
+				input->name = stored_json_string(value);
 			else if (JSON_IS(name, "type"))
 				input->type = (Oid) json_digits(value, 10);
 			else if (JSON_IS(name, "number"))
@@ -203,15 +187,15 @@ parse_query(JsonScan *scan)
 		if (JSON_IS(name, "table"))
 			query->table = (Oid) json_digits(value, 10);
 		else if (JSON_IS(name, "text"))
-			query->text = string_of(value);
+			query->text = stored_json_string(value);
 		else if (JSON_IS(name, "table_name"))
-			query->table_name = string_of(value);
+			query->table_name = stored_json_string(value);
 		else if (JSON_IS(name, "definition"))
-			query->definition = string_of(value);
+			query->definition = stored_json_string(value);
 		else if (JSON_IS(name, "passed_topic"))
-			query->passed_topic = string_of(value);
+			query->passed_topic = stored_json_string(value);
 		else if (JSON_IS(name, "passed_payload"))
-			query->passed_payload = string_of(value);
+			query->passed_payload = stored_json_string(value);
 	}
 	scan->failed |= !query->text || !query->definition;
 	return query;
@@ -227,6 +211,18 @@ parse_container(JsonScan *scan, Bytes name, Description *description)
 		parse_former_names(scan, description);
 	else if (JSON_IS(name, "query"))
 		description->query = parse_query(scan);
+	else if (JSON_IS(name, "filter"))
+		description->filter = parse_query(scan);
+	else if (JSON_IS(name, "capture"))
+		description->capture = capture_read(scan);
+	else if (JSON_IS(name, "identity"))
+	{
+		description->is_captured = true;
+		if ((description->has_full_identity = json_peek(scan) == '"'))
+			json_value(scan);
+		else
+			description->identity = stored_json_read_names(scan);
+	}
 	else
 		return false;
 	return true;
@@ -235,7 +231,7 @@ parse_container(JsonScan *scan, Bytes name, Description *description)
 Description *
 description_parse(Oid table, const char *json)
 {
-	JsonScan scan = open_object(json);
+	JsonScan scan = stored_json_open(json);
 	Description *description = palloc0(sizeof(Description));
 	uint64 format = 0;
 	char *stand_in = NULL;
@@ -252,9 +248,9 @@ description_parse(Oid table, const char *json)
 		if (JSON_IS(name, "format"))
 			format = json_digits(value, 10);
 		else if (JSON_IS(name, "schema"))
-			description->table.schema = string_of(value);
+			description->table.schema = stored_json_string(value);
 		else if (JSON_IS(name, "name"))
-			description->table.name = string_of(value);
+			description->table.name = stored_json_string(value);
 		else if (JSON_IS(name, "parent"))
 			description->parent = (Oid) json_digits(value, 10);
 		else if (JSON_IS(name, "unlogged"))
@@ -262,9 +258,9 @@ description_parse(Oid table, const char *json)
 		else if (JSON_IS(name, "view"))
 			description->is_matview = JSON_IS(value, "true");
 		else if (JSON_IS(name, "route") && value.data)
-			description->route = route_parse(string_of(value));
+			description->route = route_parse(stored_json_string(value));
 		else if (JSON_IS(name, "stand_in"))
-			stand_in = string_of(value);
+			stand_in = stored_json_string(value);
 	}
 	if (description->route)
 		description->route->stand_in = stand_in;
@@ -274,19 +270,6 @@ description_parse(Oid table, const char *json)
 				errmsg("the stored description of table %u is in an unknown format", table),
 				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
 	return description;
-}
-
-static void
-print_member(StringInfo json, const char *name, const char *value)
-{
-	if (json->data[json->len - 1] != '{')
-		appendStringInfoChar(json, ',');
-	escape_json(json, name);
-	appendStringInfoChar(json, ':');
-	if (value)
-		escape_json(json, value);
-	else
-		appendStringInfoString(json, "null");
 }
 
 char *
@@ -299,15 +282,15 @@ route_print(const Route *route)
 	appendStringInfo(&json, "{\"automatic\":%s", route->automatic ? "true" : "false");
 	if (route->of_view)
 		appendStringInfoString(&json, ",\"of_view\":true");
-	print_member(&json, "topic", template_print(route->topic));
+	stored_json_print(&json, "topic", template_print(route->topic));
 	for (int role = 0; role < ROLE_COUNT; role++)
-		print_member(&json, route_role_fields[role], route->columns[role]);
+		stored_json_print(&json, route_role_fields[role], route->columns[role]);
 	if (route->header_columns)
 	{
 		appendStringInfoString(&json, ",\"header_columns\":{");
 		foreach(cell, route->header_columns)
-			print_member(&json, ((HeaderColumn *) lfirst(cell))->header,
-						 ((HeaderColumn *) lfirst(cell))->column);
+			stored_json_print(&json, ((HeaderColumn *) lfirst(cell))->header,
+							  ((HeaderColumn *) lfirst(cell))->column);
 		appendStringInfoChar(&json, '}');
 	}
 	appendStringInfoChar(&json, '}');
@@ -324,21 +307,21 @@ print_former_names(StringInfo json, const List *names)
 
 		appendStringInfo(json, "%s{\"reference\":%d,\"transaction\":" UINT64_FORMAT, i ? "," : "",
 						 former->reference, former->transaction);
-		print_member(json, "name", former->name);
+		stored_json_print(json, "name", former->name);
 		appendStringInfoChar(json, '}');
 	}
 	appendStringInfoChar(json, ']');
 }
 
 static void
-print_query(StringInfo json, const ViewQuery *query)
+print_query(StringInfo json, const char *member, const ViewQuery *query)
 {
-	appendStringInfo(json, ",\"query\":{\"table\":%u", query->table);
-	print_member(json, "table_name", query->table_name);
-	print_member(json, "text", query->text);
-	print_member(json, "definition", query->definition);
-	print_member(json, "passed_topic", query->passed_topic);
-	print_member(json, "passed_payload", query->passed_payload);
+	appendStringInfo(json, ",\"%s\":{\"table\":%u", member, query->table);
+	stored_json_print(json, "table_name", query->table_name);
+	stored_json_print(json, "text", query->text);
+	stored_json_print(json, "definition", query->definition);
+	stored_json_print(json, "passed_topic", query->passed_topic);
+	stored_json_print(json, "passed_payload", query->passed_payload);
 	appendStringInfoString(json, ",\"inputs\":[");
 	for (int i = 0; i < list_length(query->inputs); i++)
 	{
@@ -346,7 +329,7 @@ print_query(StringInfo json, const ViewQuery *query)
 
 		appendStringInfo(json, "%s{\"number\":%d,\"type\":%u,\"not_null\":%s", i ? "," : "",
 						 input->number, input->type, input->not_null ? "true" : "false");
-		print_member(json, "name", input->name);
+		stored_json_print(json, "name", input->name);
 		appendStringInfoChar(json, '}');
 	}
 	appendStringInfoString(json, "]}");
@@ -362,21 +345,29 @@ description_print(const Description *description)
 					 DESCRIPTION_FORMAT, description->parent,
 					 description->unlogged ? "true" : "false",
 					 description->route ? route_print(description->route) : "null");
-	print_member(&json, "schema", description->table.schema);
-	print_member(&json, "name", description->table.name);
+	stored_json_print(&json, "schema", description->table.schema);
+	stored_json_print(&json, "name", description->table.name);
 	if (description->former_names)
 		print_former_names(&json, description->former_names);
 	if (description->route && description->route->stand_in)
-		print_member(&json, "stand_in", description->route->stand_in);
+		stored_json_print(&json, "stand_in", description->route->stand_in);
 	if (description->is_matview)
 		appendStringInfoString(&json, ",\"view\":true");
 	if (description->query)
-		print_query(&json, description->query);
+		print_query(&json, "query", description->query);
+	if (description->capture)
+		appendStringInfo(&json, ",\"capture\":%s", capture_print(description->capture));
+	if (description->filter)
+		print_query(&json, "filter", description->filter);
+	if (description->has_full_identity)
+		stored_json_print(&json, "identity", "full");
+	else if (description->is_captured)
+		stored_json_print_names(&json, "identity", description->identity);
 	appendStringInfoString(&json, ",\"columns\":[");
 	for (int i = 0; i < description->column_count; i++)
 	{
 		appendStringInfo(&json, "%s{\"type\":%u", i ? "," : "", description->columns[i].type);
-		print_member(&json, "name", description->columns[i].name);
+		stored_json_print(&json, "name", description->columns[i].name);
 		appendStringInfoChar(&json, '}');
 	}
 	appendStringInfoString(&json, "]}");
@@ -396,8 +387,21 @@ description_take_past(Description *table, const Description *recorded)
 {
 	table->former_names = recorded ? recorded->former_names : NIL;
 	description_take_table_name(table, recorded);
+	if (recorded && table->capture && table->capture->filter)
+		table->filter = recorded->filter;
 	if (table->route)
 		table->route->stand_in = recorded && recorded->route ? recorded->route->stand_in : NULL;
+}
+
+const Description *
+description_find_captured(const List *lineage)
+{
+	ListCell *cell;
+
+	foreach(cell, lineage)
+		if (((const Description *) lfirst(cell))->capture)
+			return lfirst(cell);
+	return NULL;
 }
 
 int

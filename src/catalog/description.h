@@ -10,12 +10,17 @@
  *              "passed_payload": "c", "table_name": "s.t",
  *              "inputs": [{"name": "c", "number": 1, "type": OID, "not_null": true}]}}
  *
+ * A captured table also has "capture", as in catalog/capture.h, and "filter", which is like
+ * "query". It and its partitions have "identity": "full" or the names of their replica identity's
+ * columns.
+ *
  * The last four are left out where they do not apply: "view" marks a materialized view, and "query"
  * an ordinary one. A virtual generated column has type 0.
  */
 #ifndef PGLSN_DESCRIPTION_H
 #define PGLSN_DESCRIPTION_H
 
+#include "catalog/capture.h"
 #include "server/row.h"
 
 typedef enum ColumnRole
@@ -106,6 +111,12 @@ typedef struct Description
 	Route *route;
 	List *former_names; /* of FormerName */
 	ViewQuery *query;	/* if it is an ordinary view */
+
+	Capture *capture;
+	ViewQuery *filter; /* the capture's, as a query with no select list */
+	bool is_captured;  /* by its own capture, or by one above it; only then is the rest set */
+	bool has_full_identity;
+	List *identity; /* otherwise the names of its columns, if it has one */
 } Description;
 
 /* A row of pglsn_kafka.sources. */
@@ -135,7 +146,8 @@ extern Route *route_parse(const char *json);
 extern char *description_print(const Description *description);
 extern char *route_print(const Route *route);
 
-/* Gives a table what only its record knows: former names and a stand-in. The record may be NULL. */
+/* Gives a table what only its record knows: former names, a stand-in and a filter. The record may
+ * be NULL. */
 extern void description_take_past(Description *table, const Description *recorded);
 
 /* The part of that which is for a view. */
@@ -152,6 +164,9 @@ extern const char *description_noun(const Description *table);
 
 /* The column of that name, or NULL, as for no name. */
 extern const RowColumn *description_column(const Description *table, const char *name);
+
+/* The first in a lineage of Description that has a capture, or NULL. */
+extern const Description *description_find_captured(const List *lineage);
 
 /* The position of a column, or -1. */
 extern int columns_find(const RowColumn *columns, int count, const char *name);

@@ -4,6 +4,7 @@
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
+#include "catalog/capture_rules.h"
 #include "catalog/drift.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
@@ -44,6 +45,9 @@ problem_of(const Description *old, const Description *current, const List *patte
 {
 	const char *name = description_name(current);
 
+	if (capture_rules_differ(old, current))
+		return psprintf(
+			"captured table %s was changed unnoticed, so its changes may have been missed", name);
 	if (current->query && !sources_is_relayed(old, patterns))
 		return NULL;
 	if (current->query && is_other_view(old, current))

@@ -15,7 +15,8 @@ typedef struct Drift
 
 #define DRIFT_HINT                                                                                 \
 	"Enable the event triggers pglsn_kafka_ddl_end and pglsn_kafka_sql_drop, and call "            \
-	"pglsn_kafka.reset_slot(). Then send the rows that Kafka lacks with pglsn_kafka.backfill()."
+	"pglsn_kafka.reset_slot(). Then send the rows that Kafka lacks with pglsn_kafka.backfill(), "  \
+	"or for a captured table pglsn_kafka.snapshot()."
 
 /* A list of Drift. It waits for no lock, and passes over a table that DDL is changing just now. */
 extern List *drift_find(const List *patterns, bool wal2json);

@@ -149,8 +149,8 @@ rules_own_route(const Description *table, const List *patterns, FindTable find)
 bool
 rules_could_be_relayed(const Description *table, FindTable find)
 {
-	return table->route || !rules_missing_column(table->columns, table->column_count) ||
-		   find(table->parent);
+	return table->route || table->capture ||
+		   !rules_missing_column(table->columns, table->column_count) || find(table->parent);
 }
 
 static bool

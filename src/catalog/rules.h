@@ -76,7 +76,8 @@ extern bool rules_is_relayed(const Description *table, const List *patterns, Fin
 /* The route that its rows take, unless they take none or a parent's. */
 extern Route *rules_own_route(const Description *table, const List *patterns, FindTable find);
 
-/* Whether it has a route or a known parent, or some value of the setting would list it. */
+/* Whether it has a route, a capture or a known parent, or some value of the setting would list it.
+ */
 extern bool rules_could_be_relayed(const Description *table, FindTable find);
 
 /* The route of a table in pglsn_kafka.tables. */

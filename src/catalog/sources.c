@@ -17,6 +17,7 @@
 #include "utils/rls.h"
 #include "utils/syscache.h"
 
+#include "catalog/captures.h"
 #include "catalog/own_scan.h"
 #include "catalog/routes.h"
 #include "catalog/rules.h"
@@ -128,6 +129,8 @@ describe(Oid table, bool is_matview)
 	description->route = is_matview ? NULL : routes_read(table);
 	if (form->relkind == RELKIND_VIEW)
 		describe_query(description, form->relowner);
+	else if (!is_matview)
+		captures_describe(description);
 	return description;
 }
 
@@ -315,13 +318,14 @@ sources_record(Oid table, const Description *description)
 List *
 sources_candidates(void)
 {
-	return sql_oids(
-		sql("WITH RECURSIVE candidate (relid) AS ("
-			"  SELECT relid FROM pglsn_kafka.sources UNION SELECT source FROM pglsn_kafka.routes "
-			"  UNION SELECT attrelid FROM pg_attribute WHERE "
-			"  attname = '" STANDARD_PAYLOAD "' "
-			"  UNION SELECT inhrelid FROM pg_inherits JOIN candidate ON inhparent = relid) "
-			"SELECT relid FROM candidate ORDER BY 1"));
+	return sql_oids(sql(psprintf(
+		"WITH RECURSIVE candidate (relid) AS (%s"
+		"  SELECT relid FROM pglsn_kafka.sources UNION SELECT source FROM pglsn_kafka.routes "
+		"  UNION SELECT attrelid FROM pg_attribute WHERE "
+		"  attname = '" STANDARD_PAYLOAD "' "
+		"  UNION SELECT inhrelid FROM pg_inherits JOIN candidate ON inhparent = relid) "
+		"SELECT relid FROM candidate ORDER BY 1",
+		captures_list() ? "SELECT source::oid FROM pglsn_kafka.captures UNION" : "")));
 }
 
 static List *

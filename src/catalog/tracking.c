@@ -11,6 +11,8 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "catalog/capture_following.h"
+#include "catalog/captures.h"
 #include "catalog/retention.h"
 #include "catalog/retention_following.h"
 #include "catalog/risks.h"
@@ -330,6 +332,8 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 	if (current)
 	{
 		route_following_update(old, current, tracking->patterns);
+		if (!current->query)
+			capture_following_update(old, current, tracking->cause);
 
 		/* Whoever gives the route anew has seen the columns as they are. */
 		if (tracking->cause == TRACKING_ROUTE)
@@ -344,10 +348,21 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 		if (old->query)
 			view_following_drop(old, tracking->patterns);
 		route_following_drop(old);
+		capture_following_drop(old);
 		sources_record(table, NULL);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
+}
+
+/* A partition is judged by its captured table as that is recorded. */
+static List *
+captured_first(const List *tables)
+{
+	List *captured = captures_list();
+
+	return list_concat(list_difference_oid(captured, list_difference_oid(captured, tables)),
+					   list_difference_oid(tables, captured));
 }
 
 void
@@ -361,8 +376,10 @@ tracking_follow(const List *tables, TrackingCause cause)
 	in_progress = true;
 	PG_TRY();
 	{
-		for (int i = 0; i < list_length(tables); i++)
-			follow(&tracking, list_nth_oid(tables, i), OCCASION_CHANGED);
+		const List *ordered = captured_first(tables);
+
+		for (int i = 0; i < list_length(ordered); i++)
+			follow(&tracking, list_nth_oid(ordered, i), OCCASION_CHANGED);
 		retention_following_stop_unrelayed(tracking.patterns);
 		tracking_note_tables();
 	}

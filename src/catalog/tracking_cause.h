@@ -9,7 +9,7 @@ typedef enum TrackingCause
 	TRACKING_DDL,
 	TRACKING_DEFINITION, /* DDL that may give a view its definition or its name */
 	TRACKING_COPY,		 /* CREATE TABLE AS */
-	TRACKING_ROUTE		 /* somebody has set or removed the tables' routes */
+	TRACKING_ROUTE		 /* somebody has set or removed the tables' routes or captures */
 } TrackingCause;
 
 #endif

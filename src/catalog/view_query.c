@@ -265,6 +265,28 @@ view_query_describe(const Description *view)
 	return query;
 }
 
+ViewQuery *
+view_query_of_condition(Oid table, Node *condition, char **printed)
+{
+	ViewCheck check = {.table = table, .numbers = numbers_read(table, 1, list_make1(condition))};
+	ViewQuery *query = palloc(sizeof(ViewQuery));
+	int level = fixed_settings_push(true);
+	StringInfoData row;
+
+	*query = (ViewQuery){.table = table, .definition = ""};
+	initStringInfo(&row);
+	if (describe_inputs(query, check.numbers, &row) && !view_expression_rewrite(condition, &check))
+		refused(query, check.refused, check.hint ? check.hint : EXPRESSION_HINT);
+	if (!query->problem)
+	{
+		query->restricted = check.restricted;
+		query->text = print_query(query, NIL, condition, row.data);
+		*printed = deparse_expression(condition, row_context(query), false, true);
+	}
+	AtEOXact_GUC(true, level);
+	return query;
+}
+
 Query *
 view_query_parse(const ViewQuery *query)
 {

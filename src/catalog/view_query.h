@@ -4,7 +4,7 @@
  *   SELECT <select list> FROM (SELECT NULL::<type> AS <column>, ...) t WHERE <condition>
  *
  * The subquery stands for a row of the table. It is kept as SQL, since the server's own trees
- * change with its major version. Both functions need a transaction, and neither takes a lock.
+ * change with its major version. These need a transaction, and take no lock.
  */
 #ifndef PGLSN_VIEW_QUERY_H
 #define PGLSN_VIEW_QUERY_H
@@ -15,6 +15,12 @@
 
 /* Of a view whose columns are described. If it cannot be relayed, only `problem` may be set. */
 extern ViewQuery *view_query_describe(const Description *view);
+
+/*
+ * The same for a bare condition, whose Vars are the table's columns and which it rewrites in place.
+ * Unless there is a problem, *printed is the condition as it has become.
+ */
+extern ViewQuery *view_query_of_condition(Oid table, Node *condition, char **printed);
 
 /* Call it under the fixed settings of server/fixed_settings.h. */
 extern Query *view_query_parse(const ViewQuery *query);

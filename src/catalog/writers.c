@@ -6,6 +6,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -51,6 +52,12 @@ TableLock *
 writers_enum_lock(Oid type, LOCKMODE mode)
 {
 	return object_lock(TypeRelationId, type, mode);
+}
+
+TableLock *
+writers_snapshot_lock(void)
+{
+	return object_lock(RelationRelationId, InvalidOid, ExclusiveLock);
 }
 
 void

@@ -13,7 +13,7 @@ typedef struct TableLock
 	LOCKMODE mode;
 } TableLock;
 
-/* These three only describe a lock. */
+/* These four only describe a lock. */
 extern TableLock *writers_table_lock(Oid table, LOCKMODE mode);
 
 /*
@@ -24,6 +24,9 @@ extern TableLock *writers_schema_lock(Oid schema, LOCKMODE mode);
 
 /* On an enum's labels: ShareLock to record a view that has them, ExclusiveLock to rename one. */
 extern TableLock *writers_enum_lock(Oid type, LOCKMODE mode);
+
+/* That of the database's snapshot worker. */
+extern TableLock *writers_snapshot_lock(void);
 
 /* Takes one lock, or all of a list of TableLock, until the transaction ends. */
 extern void writers_lock(const TableLock *lock);

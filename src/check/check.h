@@ -27,6 +27,7 @@ typedef struct Check
 	const char *plugin;
 	bool needs_walsender; /* as check_workers() found */
 	const char *role;	  /* that the relay logs in as; NULL until a login has succeeded */
+	Bytes policies;		  /* as check_brokers() found them for check_captured_topics() */
 } Check;
 
 extern void check_ok(Check *check, const char *detail, ...) pg_attribute_printf(2, 3);
@@ -75,6 +76,11 @@ extern void check_orphaned_slots(Check *check);
 /* tables.c */
 extern void check_tables(Check *check);
 extern void check_recorded_tables(Check *check);
+
+/* captures.c */
+extern void check_captures(Check *check);
+extern Bytes check_captured_topics(const Check *check);
+extern void check_capture_topics(Check *check);
 
 /* retention.c */
 extern void check_retention(Check *check);

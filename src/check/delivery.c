@@ -38,6 +38,8 @@ ask_sender(Check *check, const RelaySettings *settings, MessageType type,
 
 	encoding_init();
 	sender_link_init(link, settings, MODE_PROBE);
+	if (type == MESSAGE_PROBED)
+		link->configuration.probed_topics = check_captured_topics(check);
 	PG_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(link));
 	sender_link_open(link);
 	sender_link_await(link, type, &reply, allow_cancel);
@@ -114,6 +116,10 @@ judge_probe(Check *check, const SenderLink *link, const Message *reply)
 {
 	const Probed *probed = &reply->probed;
 
+	if (probed->policies.length > 0)
+		check->policies = (Bytes){
+			memcpy(palloc(probed->policies.length), probed->policies.data, probed->policies.length),
+			probed->policies.length};
 	if (probed->brokers > 0)
 		check_ok(check, "connected to a Kafka cluster of %u broker%s", probed->brokers,
 				 probed->brokers == 1 ? "" : "s");

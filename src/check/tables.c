@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/captures.h"
 #include "catalog/drift.h"
 #include "catalog/risks.h"
 #include "catalog/rules.h"
@@ -268,7 +269,9 @@ check_tables(Check *check)
 	}
 	check_outboxes(check, routes, seen);
 	check_vacant_routes(check);
-	if (patterns == NIL && routes == NIL)
+	if (patterns == NIL && routes == NIL && captures_list())
+		check_ok(check, "no outbox is configured");
+	else if (patterns == NIL && routes == NIL)
 		check_warning(check, "ALTER SYSTEM SET pglsn_kafka.tables = 'queue.events';" THEN_RELOAD,
 					  "no table or route is configured, so only send() makes events");
 }

@@ -163,8 +163,9 @@ code_record(Codec *codec, RecordMessage *message)
 	code_bytes(codec, &record->key);
 	code_bytes(codec, &record->value);
 	code_pairs(codec, &record->headers);
+	code_bool(codec, &record->is_state);
 	if (codec->pass == PASS_READ)
-		record->source = record->fault = record->bad_headers = NULL_BYTES;
+		record->source = record->fault = record->bad_headers = record->row_key = NULL_BYTES;
 }
 
 static void
@@ -222,6 +223,7 @@ code_configure(Codec *codec, Configure *configure)
 	code_uint64(codec, &configure->buffer_bytes);
 	code_new_topics(codec, &configure->new_topics);
 	code_allowance(codec, &configure->allowance);
+	code_pairs(codec, &configure->probed_topics);
 }
 
 static void
@@ -295,6 +297,7 @@ code_to_relay(Codec *codec, Message *message)
 			code_bytes(codec, &message->probed.hint);
 			code_up_to(codec, &message->probed.trial, CREATE_REFUSED);
 			code_bytes(codec, &message->probed.trial_words);
+			code_bytes(codec, &message->probed.policies);
 			break;
 		case MESSAGE_FAILED:
 			code_up_to(codec, &message->failed.kind, FAILURE_TOO_MANY_COMMITS);

@@ -24,7 +24,7 @@
 #include "common/event_id.h"
 #include "common/record.h"
 
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 #define SENDER_PROGRAM "pglsn_kafka_sender"
 
 /* A sender that has nothing else to say sends its STATUS this often. */
@@ -136,6 +136,7 @@ typedef struct Configure
 	uint64_t buffer_bytes;
 	NewTopics new_topics;
 	Allowance allowance; /* as the last sender left it */
+	Bytes probed_topics; /* as names with empty values: those whose cleanup policy check() wants */
 } Configure;
 
 typedef struct RecordMessage
@@ -210,6 +211,17 @@ typedef struct BrokerMessage
 	BrokerStats stats;
 } BrokerMessage;
 
+#define PROTOCOL_MOST_PROBED_TOPICS 1000
+
+typedef enum CleanupPolicy
+{
+	POLICY_UNKNOWN,
+	POLICY_NO_TOPIC,
+	POLICY_DELETE,
+	POLICY_COMPACT,
+	POLICY_BOTH
+} CleanupPolicy;
+
 typedef struct Probed
 {
 	uint32_t brokers; /* in the cluster; 0 if none answered */
@@ -217,6 +229,7 @@ typedef struct Probed
 	Bytes hint;
 	uint32_t trial; /* a CreateResult, with new_topics */
 	Bytes trial_words;
+	Bytes policies; /* a CleanupPolicy 8 for each of the first probed topics */
 } Probed;
 
 typedef enum FailureKind

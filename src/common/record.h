@@ -22,6 +22,8 @@ typedef struct Record
 	Bytes source;	   /* where it came from, in UTF-8 */
 	Bytes fault;	   /* why it cannot be sent; null if it can */
 	Bytes bad_headers; /* the text of headers that could not be read */
+	Bytes row_key;	   /* of a captured row, by which a retry finds it; see route/capture.h */
+	bool is_state;	   /* only the last of its key matters, so a topic made for it is compacted */
 	bool is_partial;   /* its row is too large even for a dead letter */
 } Record;
 

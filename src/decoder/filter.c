@@ -111,6 +111,7 @@ judge(Filter *filter, FileVerdict *verdict)
 		if ((wanted = relations_find(filter->relations, relation)))
 			wakeup_note_outbox(wanted->root);
 		verdict->unwanted = !wanted;
+		verdict->only_inserts = !wanted || !wanted->changes;
 	}
 	RelationClose(relation);
 }
@@ -224,10 +225,13 @@ filter_drops(Filter *filter, LogicalDecodingContext *context)
 	ReorderBufferTXN *transaction = find_transaction(context->reorder, XLogRecGetXid(record));
 	RowPart part = part_of(record);
 
-	if (part == PART_DELETE)
+	if (part == PART_DELETE && !filter->relations->captured)
 		return true;
 	if (!transaction)
 		return false;
+	if (part == PART_DELETE)
+		return is_past_start(context) && !has_changed_catalog(transaction) &&
+			   find_verdict(filter, context)->only_inserts;
 	if (XLogRecGetRmid(record) == RM_XACT_ID)
 		return is_empty_commit(record, transaction);
 	return part != PART_NONE && drops_change(filter, context, transaction, part);

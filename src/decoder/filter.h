@@ -5,8 +5,8 @@
  * record. So the slot holds WAL and catalog rows just as it would with no filter, and any later
  * reader, with any plugin or a wider interest, finds all that it needs.
  *
- * A change is dropped only if it is a DELETE, or if its table is known to be unwanted by the
- * catalog that its replay would see. Everything else is kept:
+ * A change is dropped only if it is known to be unwanted by the catalog that its replay would see,
+ * or if it is a DELETE and no table is captured. Everything else is kept:
  *
  * - The changes of a transaction that has changed the catalog, since that catalog is not known yet.
  * - What comes before the stream's start, where the catalog of the time may have been vacuumed.
@@ -29,6 +29,7 @@ typedef struct FileVerdict
 	RelationFile file;
 	Oid table; /* whose rows, or TOAST chunks; invalid if that is not known */
 	bool unwanted;
+	bool only_inserts; /* are wanted, if anything is */
 } FileVerdict;
 
 typedef struct Filter

@@ -54,6 +54,25 @@ bad_option(const DefElem *option, const char *hint)
 			errhint("%s", hint));
 }
 
+static Oid
+table_in(const DefElem *option, const char *value)
+{
+	size_t digits = strspn(value, "0123456789");
+
+	if (digits == 0 || digits > 10 || value[digits])
+		bad_option(option, "Write the table's OID.");
+	return atooid(value);
+}
+
+static void
+want_column(Plugin *plugin, Oid table, const char *name)
+{
+	TableColumn *column = palloc(sizeof(TableColumn));
+
+	*column = (TableColumn){table, name ? pstrdup(name) : NULL};
+	plugin->relations.columns = lappend(plugin->relations.columns, column);
+}
+
 static void
 read_option(Plugin *plugin, DefElem *option)
 {
@@ -76,17 +95,20 @@ read_option(Plugin *plugin, DefElem *option)
 	}
 	else if (strcmp(option->defname, "column") == 0)
 	{
-		TableColumn *column = palloc(sizeof(TableColumn));
 		size_t digits = strspn(value, "0123456789");
 
 		if (digits == 0 || digits > 10 || value[digits] != ':' || !value[digits + 1])
 			bad_option(option, "Write the table's OID, a colon and the column's name.");
-		column->table = atooid(value);
-		column->name = pstrdup(value + digits + 1);
-		plugin->relations.columns = lappend(plugin->relations.columns, column);
+		want_column(plugin, atooid(value), value + digits + 1);
 	}
+	else if (strcmp(option->defname, "all_columns") == 0)
+		want_column(plugin, table_in(option, value), NULL);
+	else if (strcmp(option->defname, "changes") == 0)
+		plugin->relations.captured =
+			lappend_oid(plugin->relations.captured, table_in(option, value));
 	else
-		bad_option(option, "The options are version, tables, column and prefix.");
+		bad_option(option,
+				   "The options are version, tables, column, all_columns, changes and prefix.");
 }
 
 void
@@ -145,8 +167,10 @@ put_bytes(LogicalDecodingContext *context, Bytes value)
 {
 	StringInfo frame = &((Plugin *) context->output_plugin_private)->frame;
 
-	pack_uint32(frame, value.data ? (uint32) value.length : PACKED_NULL);
-	while (value.length > 0)
+	pack_uint32(frame, value.data				? (uint32) value.length
+					   : value_is_absent(value) ? PACKED_ABSENT
+												: PACKED_NULL);
+	while (value.data && value.length > 0)
 	{
 		size_t size;
 
@@ -222,74 +246,115 @@ print_guarded(Printer *printer, Datum datum)
 	return bytes_of(text);
 }
 
-/* Returns the size of the values; those that do not fit are left null and set *oversized. */
-static size_t
-print_row(WantedRelation *wanted, HeapTuple tuple, TupleDesc descriptor, Bytes *values,
-		  bool *oversized)
+/* A change on its way into an item. */
+typedef struct Printed
 {
-	size_t total = 0;
+	Bytes *values; /* of the new row, and then of the old */
+	int count;
+	size_t size;
+	bool is_insert;
+	bool oversized; /* the values that did not fit are null */
+} Printed;
 
-	for (int i = 0; i < wanted->column_count; i++)
+static void
+print_row(Printed *row, WantedRelation *wanted, HeapTuple tuple, TupleDesc descriptor)
+{
+	for (int i = 0; tuple && i < wanted->column_count; i++)
 	{
 		Printer *printer = &wanted->columns[i].printer;
+		Bytes *value = &row->values[row->count++];
 		bool is_null;
 		Datum datum = heap_getattr(tuple, wanted->columns[i].number, descriptor, &is_null);
 
-		values[i] = NULL_BYTES;
+		*value = NULL_BYTES;
 		if (is_null)
 			continue;
-		if (!printer->stored && printer->varlena && toast_raw_datum_size(datum) > RISKY_VALUE_BYTES)
-			values[i] = print_guarded(printer, datum);
-		else
-			values[i] = printer_print(printer, datum);
-		if (!values[i].data || total + values[i].length > ROW_MAX_BYTES)
+		if (!row->is_insert && printer->varlena &&
+			VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(datum)))
 		{
-			values[i] = NULL_BYTES;
-			*oversized = true;
+			*value = ABSENT_VALUE;
+			continue;
 		}
-		total += values[i].length;
+		if (!printer->stored && printer->varlena && toast_raw_datum_size(datum) > RISKY_VALUE_BYTES)
+			*value = print_guarded(printer, datum);
+		else
+			*value = printer_print(printer, datum);
+		if (!value->data || row->size + value->length > ROW_MAX_BYTES)
+		{
+			*value = NULL_BYTES;
+			row->oversized = true;
+		}
+		row->size += value->length;
 	}
-	return total;
 }
 
 static void
-on_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Relation relation,
-		  ReorderBufferChange *change)
+describe_once(Plugin *plugin, WantedRelation *wanted)
+{
+	if (wanted->sent_as != 0 && plugin->shapes_sent - wanted->sent_as < FRAME_SHAPES)
+		return;
+	wanted->sent_as = ++plugin->shapes_sent;
+	start_item(plugin, ITEM_SHAPE, 1 + wanted->shape.len);
+	appendStringInfoChar(&plugin->frame, (char) (wanted->sent_as % FRAME_SHAPES));
+	appendBinaryStringInfoNT(&plugin->frame, wanted->shape.data, wanted->shape.len);
+}
+
+static void
+send_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Relation relation,
+			ReorderBufferChange *change, RowAction action)
 {
 	Plugin *plugin = context->output_plugin_private;
-	WantedRelation *wanted;
+	WantedRelation *wanted = relations_find(&plugin->relations, relation);
+	HeapTuple new = action == ROW_INSERT || action == ROW_UPDATE ? compat_new_tuple(change) : NULL;
+	HeapTuple old = action == ROW_UPDATE || action == ROW_DELETE ? compat_old_tuple(change) : NULL;
 	MemoryContext caller;
-	bool oversized = false;
-	Bytes *values;
-	size_t size;
+	Printed row = {.is_insert = action == ROW_INSERT};
 
-	if (change->action != REORDER_BUFFER_CHANGE_INSERT || !compat_inserted_tuple(change) ||
-		!(wanted = relations_find(&plugin->relations, relation)))
+	if (!wanted || (action == ROW_INSERT ? !new : !wanted->changes))
 	{
 		skip_change(context);
 		return;
 	}
 	caller = MemoryContextSwitchTo(plugin->row_context);
 	begin_once(plugin, transaction);
-	if (wanted->sent_as == 0 || plugin->shapes_sent - wanted->sent_as >= FRAME_SHAPES)
-	{
-		wanted->sent_as = ++plugin->shapes_sent;
-		start_item(plugin, ITEM_SHAPE, 1 + wanted->shape.len);
-		appendStringInfoChar(&plugin->frame, (char) (wanted->sent_as % FRAME_SHAPES));
-		appendBinaryStringInfoNT(&plugin->frame, wanted->shape.data, wanted->shape.len);
-	}
-	values = palloc(sizeof(Bytes) * wanted->column_count);
-	size = print_row(wanted, compat_inserted_tuple(change), RelationGetDescr(relation), values,
-					 &oversized);
-	start_item(plugin, ITEM_ROW, 1 + 8 + 1 + 4 * wanted->column_count + size);
+	describe_once(plugin, wanted);
+	row.values = palloc(sizeof(Bytes) * 2 * wanted->column_count);
+	print_row(&row, wanted, new, RelationGetDescr(relation));
+	print_row(&row, wanted, old, RelationGetDescr(relation));
+	start_item(plugin, action == ROW_INSERT ? ITEM_ROW : ITEM_CHANGE,
+			   1 + 8 + 1 + (action == ROW_INSERT ? 0 : 2) + 4 * row.count + row.size);
 	appendStringInfoCharMacro(&plugin->frame, (char) (wanted->sent_as % FRAME_SHAPES));
 	pack_uint64(&plugin->frame, change->lsn);
-	appendStringInfoCharMacro(&plugin->frame, (char) oversized);
-	for (int i = 0; i < wanted->column_count; i++)
-		put_bytes(context, values[i]);
+	appendStringInfoCharMacro(&plugin->frame, (char) row.oversized);
+	if (action != ROW_INSERT)
+	{
+		appendStringInfoCharMacro(&plugin->frame, (char) action);
+		appendStringInfoCharMacro(&plugin->frame,
+								  (new ? PART_NEW_ROW : 0) | (old ? PART_OLD_ROW : 0));
+	}
+	for (int i = 0; i < row.count; i++)
+		put_bytes(context, row.values[i]);
 	send_frames(context, false);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(plugin->row_context);
+}
+
+static void
+on_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Relation relation,
+		  ReorderBufferChange *change)
+{
+	send_change(context, transaction, relation, change,
+				change->action == REORDER_BUFFER_CHANGE_INSERT	 ? ROW_INSERT
+				: change->action == REORDER_BUFFER_CHANGE_UPDATE ? ROW_UPDATE
+																 : ROW_DELETE);
+}
+
+static void
+on_truncate(LogicalDecodingContext *context, ReorderBufferTXN *transaction, int count,
+			Relation relations[], ReorderBufferChange *change)
+{
+	for (int i = 0; i < count; i++)
+		send_change(context, transaction, relations[i], change, ROW_TRUNCATE);
 }
 
 static bool
@@ -373,6 +438,7 @@ _PG_output_plugin_init(OutputPluginCallbacks *callbacks)
 	callbacks->startup_cb = on_startup;
 	callbacks->begin_cb = on_begin;
 	callbacks->change_cb = on_change;
+	callbacks->truncate_cb = on_truncate;
 	callbacks->message_cb = on_message;
 	callbacks->commit_cb = on_commit;
 }

@@ -70,7 +70,8 @@ is_routed_column(const Relations *relations, const List *lineage, const char *na
 	{
 		TableColumn *column = lfirst(cell);
 
-		if (list_member_oid(lineage, column->table) && (!name || strcmp(column->name, name) == 0))
+		if (list_member_oid(lineage, column->table) &&
+			(!name || !column->name || strcmp(column->name, name) == 0))
 			return true;
 	}
 	return false;
@@ -107,6 +108,7 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 		char *name = get_rel_name(lfirst_oid(cell));
 
 		match = Max(match, rules_match(relations->patterns, schema, name));
+		entry->changes |= list_member_oid(relations->captured, lfirst_oid(cell));
 		pack_uint32(&names, lfirst_oid(cell));
 		pack_bytes(&names, bytes_of(schema));
 		pack_bytes(&names, bytes_of(name));

@@ -21,6 +21,7 @@ typedef struct WantedRelation
 	Oid oid;
 	Oid root; /* itself, or the topmost table that it is a partition of */
 	bool wanted;
+	bool changes; /* and not only its inserts */
 	int column_count;
 	WantedColumn *columns;
 	StringInfoData shape; /* the body of its SHAPE item, after the number */
@@ -31,6 +32,7 @@ typedef struct Relations
 {
 	List *patterns; /* of TablePattern */
 	List *columns;	/* of TableColumn */
+	List *captured; /* the OIDs of the tables whose changes are wanted */
 	MemoryContext context;
 	HTAB *cache;
 	uint64 generation;

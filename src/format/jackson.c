@@ -40,3 +40,50 @@ jackson_respell(StringInfo out, Bytes json)
 	for (size_t done = 0; done < json.length;)
 		done += respell_next(out, (const unsigned char *) json.data + done, json.length - done);
 }
+
+/* Returns how many bytes it took. */
+static size_t
+escape_next(StringInfo out, const unsigned char *at, size_t left)
+{
+	static const char plain[] = "\"\\\b\t\n\f\r", escaped[] = "\"\\btnfr";
+	const char *known = at[0] ? strchr(plain, at[0]) : NULL;
+
+	if (known)
+		appendBinaryStringInfo(out, (char[]){'\\', escaped[known - plain]}, 2);
+	else if (at[0] < ' ')
+		appendStringInfo(out, "\\u%04X", at[0]);
+	else
+		return respell_next(out, at, left);
+	return 1;
+}
+
+static inline void
+append_string(StringInfo out, Bytes text, bool with_pairs)
+{
+	const unsigned char *at = (const unsigned char *) text.data, *end = at + text.length;
+
+	appendStringInfoCharMacro(out, '"');
+	while (at < end)
+	{
+		const unsigned char *run = at;
+
+		while (at < end && *at >= ' ' && *at != '"' && *at != '\\' && (*at < 0xF0 || !with_pairs))
+			at++;
+		appendBinaryStringInfo(out, (const char *) run, (int) (at - run));
+		if (at < end)
+			at += escape_next(out, at, (size_t) (end - at));
+	}
+	appendStringInfoCharMacro(out, '"');
+}
+
+void
+jackson_append_string(StringInfo out, Bytes text)
+{
+	append_string(out, text, true);
+}
+
+void
+jackson_append_inner_string(StringInfo out, Bytes text)
+{
+	append_string(out, text, false);
+}

@@ -14,4 +14,10 @@
  */
 extern void jackson_respell(StringInfo out, Bytes json);
 
+/* Appends UTF-8 as a string in that spelling. */
+extern void jackson_append_string(StringInfo out, Bytes text);
+
+/* The same as Jackson writes it into a Java string, where no character needs a pair of escapes. */
+extern void jackson_append_inner_string(StringInfo out, Bytes text);
+
 #endif

@@ -26,6 +26,7 @@ typedef struct Event
 	Record record;		/* its topic ends in a zero byte, and its value is a bytea's data */
 	TimestampTz commit_time;
 	size_t cost;
+	int *unsettled; /* counts the events of its snapshot's chunk, if it has one */
 	EventState state;
 	uint32 epoch;
 
@@ -36,6 +37,7 @@ typedef struct Event
 	/* A change to a table takes its turn as an event, with its description as the value. */
 	Oid source_table;
 	int64 source_version;
+	uint64 lost_chunk;	  /* so does the news that a snapshot's chunk was not sent */
 	XLogRecPtr stored_at; /* the catalog writer's commit */
 } Event;
 

@@ -13,6 +13,7 @@
 #include "utils/resowner.h"
 
 #include "catalog/retention.h"
+#include "catalog/snapshot_jobs.h"
 #include "catalog/sources.h"
 #include "server/sql.h"
 #include "server/compat.h"
@@ -21,7 +22,9 @@
 #include "relay/report.h"
 #include "relay/view_runner.h"
 #include "relay/worker.h"
+#include "route/captured.h"
 #include "route/headers.h"
+#include "server/packing.h"
 #include "server/encoding.h"
 
 #define BATCH_EVENTS 2000
@@ -170,11 +173,26 @@ headers_of(const Record *record)
 	return DirectFunctionCall1(jsonb_in, CStringGetDatum(headers_to_json(record->headers)));
 }
 
+static Record
+with_row_key(Record record)
+{
+	StringInfoData headers;
+
+	if (!record.row_key.data)
+		return record;
+	initStringInfo(&headers);
+	if (record.headers.length > 0)
+		appendBinaryStringInfo(&headers, record.headers.data, (int) record.headers.length);
+	headers_add(&headers, bytes_of(HEADER_CAPTURED_KEY), record.row_key);
+	record.headers = packed_bytes(&headers);
+	return record;
+}
+
 /* False if it was there already. */
 static bool
 store_letter(SPIPlanPtr plan, const Event *event)
 {
-	const Record *record = &event->record;
+	const Record kept = with_row_key(event->record), *record = &kept;
 	char id[EVENT_ID_SIZE];
 	char nulls[lengthof(letter_types)];
 	Datum values[] = {(event_id_format(&event->entry.id, id), CStringGetTextDatum(id)),
@@ -239,11 +257,14 @@ try_lock(const char *table, LOCKMODE mode)
 static bool
 lock_for_batch(const Event *end)
 {
-	bool letters = false, changes = false;
+	bool letters = false, changes = false, chunks = false;
 
 	for (const Event *event = unstored.head; event != end; event = event->next)
-		*(OidIsValid(event->source_table) ? &changes : &letters) = true;
+		*(OidIsValid(event->source_table) ? &changes
+		  : event->lost_chunk			  ? &chunks
+										  : &letters) = true;
 	return (!letters || try_lock("dead_letters", RowExclusiveLock)) &&
+		   (!chunks || try_lock("snapshot_chunks", RowExclusiveLock)) &&
 		   (!changes || try_lock("source_history", RowExclusiveLock));
 }
 
@@ -294,6 +315,8 @@ store_batch(const Event *end)
 
 			sources_add_to_history(&change, event->entry.id.commit_lsn);
 		}
+		else if (event->lost_chunk)
+			snapshot_jobs_forget_chunk(event->lost_chunk);
 		else
 		{
 			if (!plan)

@@ -8,7 +8,7 @@
 #include "common/clock.h"
 #include "relay/buffer.h"
 
-/* Takes a change to a table, or an event that has its reason. */
+/* Takes a change to a table, a lost chunk, or an event that has its reason. */
 extern void catalog_writer_add(Event *event);
 
 /* Stores what is due, and settles what is safe. */

@@ -48,6 +48,7 @@ typedef struct Loop
 	StreamReader reader;
 	Delivery delivery;
 	Skipping skipping;
+	Snapshots snapshots;
 	Health health;
 	Waiting waiting;
 	HeapTrim trim;
@@ -102,7 +103,8 @@ start_reading(Loop *loop)
 	buffer_reset(&loop->buffer, (size_t) settings_relay.max_buffer_kb * 1024, file->delivered,
 				 file->last_event);
 	loop->settled.next = 0;
-	stream_reader_open(&loop->reader, &loop->start, &loop->buffer, &loop->settled);
+	stream_reader_open(&loop->reader, &loop->start, &loop->buffer, &loop->settled,
+					   &loop->snapshots);
 }
 
 /* The dead letters must be stored first, for they are how the second reading knows them. */
@@ -132,7 +134,7 @@ deliver(Loop *loop, Instant now, bool forwarding, Progress progress)
 		skipping_answer(&loop->skipping, delivery, loop->reader.received, now);
 	}
 	catalog_writer_work(&loop->buffer, now);
-	delivery_send(delivery, forwarding, loop->reader.commit_lsn, progress);
+	delivery_send(delivery, forwarding, loop->reader.events.commit_lsn, progress);
 	if (forwarding)
 		loop->forwarded_at = now;
 }
@@ -183,6 +185,18 @@ look_after_position(Loop *loop, Instant now)
 }
 
 static void
+tend_snapshots(Loop *loop, bool behind, Instant now)
+{
+	const Delivery *delivery = &loop->delivery;
+	SnapshotView view = {loop->reader.has_captures, loop->reader.received,
+						 delivery->exactly_once ? delivery->safe : PG_UINT64_MAX, can_read(loop),
+						 behind};
+
+	if (snapshots_tend(&loop->snapshots, &view, now))
+		confirm(loop, now);
+}
+
+static void
 take_turn(Loop *loop)
 {
 	StreamReader *reader = &loop->reader;
@@ -198,6 +212,7 @@ take_turn(Loop *loop)
 	rewind_stream(loop, now);
 	buffer_note_time(&loop->buffer, now);
 	look_after_position(loop, now);
+	tend_snapshots(loop, behind, now);
 	stream_reader_review_channel(reader, now);
 	if (!heard && !buffer_oldest(&loop->buffer))
 	{
@@ -213,7 +228,9 @@ take_turn(Loop *loop)
 		pg_usleep(NAP_US);
 	else if (!delivery_can_forward(&loop->delivery))
 		waiting_sleep(&loop->waiting, &loop->delivery.link, reader, can_read(loop) && !chatter,
-					  chatter ? CHATTER_NAP_MS : wait_time(loop));
+					  chatter
+						  ? CHATTER_NAP_MS
+						  : Min(wait_time(loop), clock_ms_until(snapshots_due(&loop->snapshots))));
 }
 
 static bool

@@ -108,8 +108,8 @@ relay_slot_open_channel(const char *plugin)
 	return channel ? channel : fall_back_to_walsender(plugin);
 }
 
-static bool
-claim_wish_for_worker(void)
+bool
+relay_slot_claim_wish_for_worker(void)
 {
 	bool wanted;
 
@@ -162,7 +162,7 @@ relay_slot_better_channel(const Channel *present, Instant now)
 
 	if (strcmp(present->plugin, settings_plugin_name(DECODER_NATIVE)) != 0 ||
 		now < clock_after(tried_at, CHANGE_INTERVAL_MS) ||
-		(!present->is_walsender && !claim_wish_for_worker()))
+		(!present->is_walsender && !relay_slot_claim_wish_for_worker()))
 		return NULL;
 	tried_at = now;
 	return present->is_walsender ? decoder_channel_open(worker_idle, 0)

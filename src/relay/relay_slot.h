@@ -20,6 +20,9 @@ extern Channel *relay_slot_open_channel(const char *plugin);
  */
 extern Channel *relay_slot_better_channel(const Channel *present, Instant now);
 
+/* Whether another database's relay lacks a background worker. If so, the caller must free one. */
+extern bool relay_slot_claim_wish_for_worker(void);
+
 extern void relay_slot_make(Channel *channel, const char *name, bool temporary);
 
 /* Raises an error if the server would take this channel, once it streams, for a standby. */

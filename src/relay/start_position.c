@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "catalog/sources.h"
+#include "catalog/snapshot_jobs.h"
 #include "relay/bootstrap_slot.h"
 #include "relay/letter_count.h"
 #include "relay/relay_slot.h"
@@ -368,6 +369,13 @@ take_up(Survey *survey, const StartDecision *decision)
 
 	if (doubt)
 		retention_review_gap(doubt);
+	if (decision->afresh || is_reset(survey))
+	{
+		/* Their marks may lie in the gap. */
+		sql_begin();
+		snapshot_jobs_forget_all_chunks();
+		sql_commit();
+	}
 	if (survey->facts.file != START_FILE_CURRENT)
 		*survey->file = (PositionFile){0};
 	survey->file->delivered = decision->position;

@@ -5,6 +5,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "catalog/captures.h"
 #include "catalog/drift.h"
 #include "catalog/risks.h"
 #include "catalog/rules.h"
@@ -67,7 +68,7 @@ start_tables_check_backlog(const char *slot)
 	List *missing = missing_tables(patterns);
 	const TablePattern *name = missing ? linitial(missing) : NULL;
 
-	if (name || (!patterns && !sql("SELECT FROM pglsn_kafka.routes LIMIT 1")))
+	if (name || (!patterns && !captures_list() && !sql("SELECT FROM pglsn_kafka.routes LIMIT 1")))
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("the backlog of adopted slot \"%s\" is not read because %s", slot,

@@ -6,10 +6,10 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "catalog/captures.h"
 #include "catalog/sources.h"
 #include "server/compat.h"
 #include "server/sql.h"
-#include "server/history.h"
 #include "relay/stream_reader.h"
 #include "relay/catalog_writer.h"
 #include "relay/relay_slot.h"
@@ -17,7 +17,6 @@
 #include "relay/view_runner.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
-#include "source/commit_record.h"
 
 #define BEHIND_BYTES (256 * 1024)
 #define CHANGES_PER_TURN 1000
@@ -148,7 +147,8 @@ stream_reader_close(StreamReader *reader)
 }
 
 void
-stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer, Settled *settled)
+stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer, Settled *settled,
+				   Snapshots *snapshots)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
@@ -157,12 +157,10 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 		MemoryContextDelete(reader->context);
 	*reader = (StreamReader){
 		.start = start,
-		.buffer = buffer,
-		.settled = settled,
 		.context = AllocSetContextCreate(TopMemoryContext, "reader", ALLOCSET_DEFAULT_SIZES),
 		.streams_opened = reader->streams_opened,
 		.received = start->file.delivered,
-		.resume_after = start->file.last_event};
+		.events = {buffer, settled, .resume_after = start->file.last_event}};
 
 	/* The row that wal2json failed on may be of a table that only the wider filter let in. */
 	reader->expects_partitions =
@@ -176,16 +174,25 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	reader->router = new_router();
 	reader->view_context =
 		AllocSetContextCreate(reader->context, "view row", 32 * 1024, 32 * 1024, 1024 * 1024);
+	reader->captures = (CaptureReader){&reader->events,
+									   snapshots,
+									   reader->router,
+									   reader->view_context,
+									   captures_topic_prefix(settings_relay.topic_prefix),
+									   captures_topic_prefix("")};
 	MemoryContextSwitchTo(caller);
 	router_learn_all(reader->router, sources_load_history(start->file.delivered));
 	sql_commit();
+	reader->has_captures = router_has_captures(reader->router);
+	snapshots_note_upset(snapshots, InvalidOid);
 	open_stream(reader, start->file.delivered, NULL);
 }
 
 void
 stream_reader_shed_memory(StreamReader *reader, Instant now)
 {
-	if (!reader->huge_row_at || now - reader->huge_row_at < HUGE_ROW_REST_US || reader->commit_lsn)
+	if (!reader->huge_row_at || now - reader->huge_row_at < HUGE_ROW_REST_US ||
+		reader->events.commit_lsn)
 		return;
 	stream_reader_close(reader);
 	open_stream(reader, reader->received, NULL);
@@ -194,8 +201,9 @@ stream_reader_shed_memory(StreamReader *reader, Instant now)
 void
 stream_reader_review_channel(StreamReader *reader, Instant now)
 {
-	Channel *better =
-		reader->commit_lsn ? NULL : relay_slot_better_channel(stream_channel(reader->stream), now);
+	Channel *better = reader->events.commit_lsn
+						  ? NULL
+						  : relay_slot_better_channel(stream_channel(reader->stream), now);
 
 	if (!better)
 		return;
@@ -203,47 +211,11 @@ stream_reader_review_channel(StreamReader *reader, Instant now)
 	open_stream(reader, reader->received, better);
 }
 
-/*
- * Gives the next message, or a row's next outlet, its id, and returns whether it is new. Many views
- * of the rows of one COPY record can use up the index. The id then takes the record's next byte.
- */
-static bool
-advance(StreamReader *reader, XLogRecPtr lsn)
-{
-	if (lsn != reader->row_lsn)
-	{
-		reader->row_lsn = reader->id.row_lsn = lsn;
-		reader->id.index = 0;
-	}
-	else if (++reader->id.index == 0)
-		reader->id.row_lsn++;
-	if (event_id_compare(&reader->id, &reader->resume_after) <= 0)
-		return false;
-	if (!settled_has(reader->settled, &reader->id))
-		return true;
-	ledger_pass(&reader->buffer->ledger, reader->id);
-	return false;
-}
-
-static void
-learn_commit(StreamReader *reader)
-{
-	if (!TransactionIdIsValid(reader->xid))
-		commit_record_read(reader->commit_lsn, &reader->xid, &reader->commit_time);
-}
-
 static void
 take_record(StreamReader *reader, Record *record)
 {
-	bool dead = catalog_writer_has_dead_letter(&reader->id);
-	Event *event;
-
-	if (dead)
-		record->fault = bytes_of("it was made a dead letter before");
-	event = buffer_add(reader->buffer, record, reader->id, reader->commit_time);
-	event->skipped = dead;
-	queue_push(&reader->buffer->ready, event);
-	report_received();
+	stream_events_add(&reader->events, record);
+	reader->captures.snapshots->pace.saw_outbox = true;
 }
 
 static void
@@ -255,23 +227,26 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	Event *event;
 
 	/* In an adopted backlog, a table of that name was an earlier installation's, or anybody's. */
-	if (!installation->has_secret && reader->commit_lsn < installation->updated_lsn)
+	if (!installation->has_secret && reader->events.commit_lsn < installation->updated_lsn)
 		return;
 	if (!router_learn(reader->router, change))
 		return;
-	event = buffer_add(reader->buffer, &record, reader->id, reader->commit_time);
+	event =
+		buffer_add(reader->events.buffer, &record, reader->events.id, reader->events.commit_time);
 	event->source_table = change->table;
 	event->source_version = change->version;
 	catalog_writer_add(event);
+	reader->has_captures = router_has_captures(reader->router);
+	snapshots_note_upset(reader->captures.snapshots, change->table);
 
 	/* The plugin's filter is fixed, so it takes a new stream, from this transaction again. */
 	router_add_interest(reader->router, &interest);
 	if (stream_covers(reader->stream, &interest))
 		return;
-	if (event_id_compare(&reader->id, &reader->resume_after) > 0)
-		reader->resume_after = reader->id;
+	if (event_id_compare(&reader->events.id, &reader->events.resume_after) > 0)
+		reader->events.resume_after = reader->events.id;
 	stream_reader_close(reader);
-	open_stream(reader, reader->commit_lsn, NULL);
+	open_stream(reader, reader->events.commit_lsn, NULL);
 }
 
 static void
@@ -294,17 +269,16 @@ take_outlet(StreamReader *reader, Row *row, int number)
 }
 
 static void
-take_row(StreamReader *reader, Change *change)
+take_insert(StreamReader *reader, Change *change, int outlets)
 {
-	int outlets = router_count_outlets(reader->router, change->row.shape);
-
-	learn_commit(reader);
+	stream_events_learn_commit(&reader->events);
 
 	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
-	if ((advance(reader, change->lsn) && !reader->suppressed) || router_is_own(change->row.shape))
+	if ((stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed) ||
+		router_is_own(change->row.shape))
 		take_outlet(reader, &change->row, 0);
 	for (int number = 1; number < outlets; number++)
-		if (advance(reader, change->lsn) && !reader->suppressed)
+		if (stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed)
 		{
 			MemoryContext caller = MemoryContextSwitchTo(reader->view_context);
 
@@ -314,6 +288,19 @@ take_row(StreamReader *reader, Change *change)
 		}
 }
 
+/* A change to a table can end the stream that the row lies in. */
+static void
+take_row(StreamReader *reader, Change *change)
+{
+	int outlets = router_count_outlets(reader->router, change->row.shape);
+	bool may_be_captured = reader->has_captures && !router_is_own(change->row.shape);
+
+	if (change->row.action == ROW_INSERT)
+		take_insert(reader, change, outlets);
+	if (may_be_captured)
+		capture_reader_take_change(&reader->captures, &change->row, change->lsn);
+}
+
 static void
 take_message(StreamReader *reader, const Change *change)
 {
@@ -321,21 +308,29 @@ take_message(StreamReader *reader, const Change *change)
 	bool is_new;
 	Record record;
 
-	learn_commit(reader);
+	stream_events_learn_commit(&reader->events);
 	if (message.length > 0 && message.data[0] == SEAL_SUPPRESSION)
 	{
-		reader->suppressed |= bytes_equal(message, seal_suppression(&reader->sealer, reader->xid));
+		reader->events.suppressed |=
+			bytes_equal(message, seal_suppression(&reader->sealer, reader->events.xid));
 		return;
 	}
-	is_new = wal_message_has_seal(message, seal_for(&reader->sealer, reader->xid));
+	if (message.length > 0 && message.data[0] == SEAL_CHUNK)
+	{
+		if (bytes_equal(message, seal_chunk(&reader->sealer, reader->events.xid)))
+			capture_reader_take_mark(&reader->captures, change->lsn);
+		return;
+	}
+	is_new = wal_message_has_seal(message, seal_for(&reader->sealer, reader->events.xid));
 	if (is_new && message.data[0] != reader->sealer.version)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("an event in the WAL is in an unknown format"),
 				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
-	if (!is_new && !(honours_old_seal(reader, change->lsn) &&
-					 wal_message_has_seal(message, seal_for(&reader->old_sealer, reader->xid))))
+	if (!is_new &&
+		!(honours_old_seal(reader, change->lsn) &&
+		  wal_message_has_seal(message, seal_for(&reader->old_sealer, reader->events.xid))))
 		return;
-	if (!advance(reader, change->lsn))
+	if (!stream_events_advance(&reader->events, change->lsn))
 		return;
 	wal_message_open(message, &record);
 	take_record(reader, &record);
@@ -347,13 +342,7 @@ take(StreamReader *reader, Change *change)
 	switch (change->kind)
 	{
 		case CHANGE_BEGIN:
-			reader->commit_lsn = change->lsn;
-			reader->commit_time = change->commit_time;
-			reader->xid = change->xid;
-			reader->suppressed = false;
-			reader->row_lsn = InvalidXLogRecPtr;
-			reader->id =
-				(EventId){change->lsn, InvalidXLogRecPtr, history_of_commit(change->lsn), 0};
+			stream_events_begin(&reader->events, change->lsn, change->xid, change->commit_time);
 			return;
 		case CHANGE_ROW:
 			take_row(reader, change);
@@ -362,22 +351,22 @@ take(StreamReader *reader, Change *change)
 			take_message(reader, change);
 			return;
 		case CHANGE_COMMIT:
-			reader->commit_lsn = InvalidXLogRecPtr;
+			reader->events.commit_lsn = InvalidXLogRecPtr;
 			break;
 		case CHANGE_KEEPALIVE:
 			report_heartbeat();
-			if (reader->commit_lsn)
+			if (reader->events.commit_lsn)
 				return;
 			break;
 	}
 	reader->received = Max(reader->received, change->lsn);
-	ledger_mark(&reader->buffer->ledger, change->lsn);
+	ledger_mark(&reader->events.buffer->ledger, change->lsn);
 }
 
 bool
 stream_reader_is_behind(const StreamReader *reader)
 {
-	XLogRecPtr reached = reader->commit_lsn ? reader->id.row_lsn : reader->received;
+	XLogRecPtr reached = reader->events.commit_lsn ? reader->events.id.row_lsn : reader->received;
 
 	return reached + BEHIND_BYTES < compat_wal_end();
 }
@@ -385,17 +374,17 @@ stream_reader_is_behind(const StreamReader *reader)
 int
 stream_reader_read(StreamReader *reader, bool *more)
 {
-	size_t enough = reader->buffer->bytes + BYTES_PER_TURN;
+	size_t enough = reader->events.buffer->bytes + BYTES_PER_TURN;
 	Change change;
 	int count = 0;
 
 	*more = false;
-	while (buffer_has_room(reader->buffer) && stream_next(reader->stream, &change))
+	while (buffer_has_room(reader->events.buffer) && stream_next(reader->stream, &change))
 	{
 		take(reader, &change);
 		if (stream_release_change(reader->stream))
 			reader->huge_row_at = clock_now();
-		if ((*more = ++count == CHANGES_PER_TURN || reader->buffer->bytes > enough ||
+		if ((*more = ++count == CHANGES_PER_TURN || reader->events.buffer->bytes > enough ||
 					 MemoryContextMemAllocated(CurrentMemoryContext, false) > BYTES_PER_TURN ||
 					 view_runner_has_had_its_turn()))
 			break;

@@ -5,8 +5,7 @@
 #define PGLSN_STREAM_READER_H
 
 #include "common/clock.h"
-#include "relay/buffer.h"
-#include "relay/settled.h"
+#include "relay/capture_reader.h"
 #include "route/router.h"
 #include "relay/start_position.h"
 #include "route/seal.h"
@@ -15,10 +14,8 @@
 typedef struct StreamReader
 {
 	const Start *start;
-	EventBuffer *buffer;
-	Settled *settled;
 	MemoryContext context;
-	MemoryContext view_context; /* for one view's work on one row */
+	MemoryContext view_context; /* for one view's or capture's work on one row */
 	Router *router;
 	Sealer sealer;
 	Sealer old_sealer; /* version 1, if the installation has a secret */
@@ -28,18 +25,14 @@ typedef struct StreamReader
 	XLogRecPtr received;
 	Instant huge_row_at; /* when this stream last brought one, or 0 */
 
-	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */
-	TimestampTz commit_time;
-	TransactionId xid;
-	bool suppressed;	  /* its later rows are not events */
-	XLogRecPtr row_lsn;	  /* of the last row or message */
-	EventId id;			  /* the last that was given */
-	EventId resume_after; /* an earlier stream gave all up to this */
+	StreamEvents events;
+	CaptureReader captures;
+	bool has_captures;
 } StreamReader;
 
 /* Reads from the start's position. A reader is all zeros at first, and may be opened again. */
 extern void stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer,
-							   Settled *settled);
+							   Settled *settled, Snapshots *snapshots);
 
 extern void stream_reader_close(StreamReader *reader);
 

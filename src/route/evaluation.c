@@ -50,6 +50,7 @@ struct Evaluation
 	Input *inputs;
 
 	/* Made at the first row. */
+	bool compiled;
 	RowShape shape;
 	Mapping *mapping;
 	Expr *condition;
@@ -142,15 +143,12 @@ plan(Node *expression, const Query *query)
 }
 
 static void
-compile(Evaluation *evaluation)
+compile_outputs(Evaluation *evaluation, const Query *query)
 {
 	const Description *view = evaluation->view;
-	Query *query = view_query_parse(view->query);
 	RowShape *shape = &evaluation->shape;
 	Mapping *mapping;
 
-	for (int i = 0; i < evaluation->input_count; i++)
-		prepare_input(&evaluation->inputs[i], evaluation->table_shape);
 	shape->lineage = unconstify(TableName *, &view->table);
 	shape->column_count = Min(view->column_count, list_length(query->targetList));
 	shape->columns = palloc(sizeof(RowColumn) * shape->column_count);
@@ -172,8 +170,20 @@ compile(Evaluation *evaluation)
 			(Node *) list_nth_node(TargetEntry, query->targetList, output->place)->expr, query);
 		printer_init(&output->printer, shape->columns[output->place].type);
 	}
-	evaluation->condition = query->jointree->quals ? plan(query->jointree->quals, query) : NULL;
 	evaluation->mapping = mapping;
+}
+
+static void
+compile(Evaluation *evaluation)
+{
+	Query *query = view_query_parse(evaluation->view->query);
+
+	for (int i = 0; i < evaluation->input_count; i++)
+		prepare_input(&evaluation->inputs[i], evaluation->table_shape);
+	if (evaluation->route)
+		compile_outputs(evaluation, query);
+	evaluation->condition = query->jointree->quals ? plan(query->jointree->quals, query) : NULL;
+	evaluation->compiled = true;
 }
 
 /* An attempt that fails leaves nothing behind, though it may be made for each row. */
@@ -248,7 +258,7 @@ evaluation_apply(Evaluation *evaluation, const Row *row, Record *record)
 	Row result = {.shape = &evaluation->shape};
 	size_t size = 0;
 
-	if (!evaluation->mapping)
+	if (!evaluation->compiled)
 		compile_once(evaluation);
 	if (evaluation->started_in != transactions_ended + 1)
 		start(evaluation);
@@ -256,6 +266,8 @@ evaluation_apply(Evaluation *evaluation, const Row *row, Record *record)
 	load_row(evaluation, row);
 	if (!ExecQual(evaluation->condition_state, evaluation->executor))
 		return false;
+	if (!evaluation->route)
+		return true;
 	result.values = palloc0(sizeof(Bytes) * evaluation->shape.column_count);
 	for (int i = 0; i < evaluation->output_count; i++)
 	{
@@ -360,6 +372,11 @@ evaluation_hold_row(const Evaluation *evaluation, const Row *row, const char *re
 	StringInfoData json, headers;
 	bool whole;
 
+	if (!evaluation->route)
+	{
+		record->fault = bytes_of(psprintf("the capture's filter failed on the row: %s", reason));
+		return;
+	}
 	initStringInfo(&json);
 	initStringInfo(&headers);
 	whole = print_row(&json, evaluation, row);
@@ -382,7 +399,9 @@ evaluation_read_held_row(char *payload, Row *row)
 	Bytes name;
 
 	shape->columns = palloc(sizeof(RowColumn) * MaxHeapAttributeNumber);
-	*row = (Row){shape, palloc(sizeof(Bytes) * MaxHeapAttributeNumber), false};
+	*row = (Row){.shape = shape,
+				 .values = palloc(sizeof(Bytes) * MaxHeapAttributeNumber),
+				 .oversized = false};
 	json_open(&scan, '{');
 	while (shape->column_count < MaxHeapAttributeNumber && json_next_member(&scan, &name))
 	{

@@ -10,7 +10,7 @@ typedef struct Evaluation Evaluation;
 
 /*
  * For rows of one shape. It lives in the current memory context, and looks at the catalog only when
- * it is used.
+ * it is used. Without a route it is a capture's filter, and gives a record nothing but a fault.
  */
 extern Evaluation *evaluation_create(const Description *view, Route *route, const RowShape *shape);
 

@@ -209,7 +209,8 @@ known_lineage(const Known *known, Oid oid)
 	return lineage;
 }
 
-/* A decoder that gives OIDs has read the lineage from the catalog, and only routes are missing. */
+/* A decoder that gives OIDs has read the lineage from the catalog, and only how it is sent is
+ * missing. */
 static List *
 lineage_of(const Known *known, const RowShape *shape)
 {
@@ -224,6 +225,8 @@ lineage_of(const Known *known, const RowShape *shape)
 		const Description *found = find_by_oid(known, shape->lineage[i].oid);
 		Description *link = palloc0(sizeof(Description));
 
+		if (found && found->is_captured)
+			*link = *found;
 		link->table = shape->lineage[i];
 		link->route = found ? found->route : NULL;
 		lineage = lappend(lineage, link);

@@ -3,6 +3,7 @@
 #include "access/transam.h"
 #include "utils/memutils.h"
 
+#include "catalog/capture_rules.h"
 #include "catalog/rules.h"
 #include "common/json_scan.h"
 #include "route/known.h"
@@ -41,6 +42,8 @@ typedef struct Binding
 	List *lineage;
 	int outlet_count;
 	Outlet *outlets;
+	const Description *captured_table;
+	Captured *captured; /* prepared like an outlet */
 } Binding;
 
 Router *
@@ -159,6 +162,7 @@ bind_shape(const Router *router, RowShape *shape)
 	binding->lineage = binding->is_own ? NIL : known_lineage_of_row(router->known, shape);
 	binding->outlets = palloc0(sizeof(Outlet) * (1 + list_length(views)));
 	binding->outlet_count = 1;
+	binding->captured_table = description_find_captured(binding->lineage);
 	foreach(cell, views)
 		if (reads_from(lfirst(cell), binding->lineage))
 			binding->outlets[binding->outlet_count++].view = lfirst(cell);
@@ -208,11 +212,13 @@ read_source_change(const Row *row, SourceChange *change)
 	change->description = description.data ? pnstrdup(description.data, description.length) : NULL;
 }
 
-/* Mapping writes over the values, and the views have yet to see them. */
+/* Mapping writes over the values, and the views or the capture have yet to see them. */
 static Row
 copy_row(const Row *row)
 {
-	Row copy = {row->shape, palloc(sizeof(Bytes) * row->shape->column_count), row->oversized};
+	Row copy = {.shape = row->shape,
+				.values = palloc(sizeof(Bytes) * row->shape->column_count),
+				.oversized = row->oversized};
 
 	for (int i = 0; i < row->shape->column_count; i++)
 	{
@@ -244,13 +250,46 @@ router_route(Router *router, Row *row, int number, Record *record, SourceChange 
 																		  : ROUTED_NOWHERE;
 	if (!outlet->mapping)
 		return ROUTED_NOWHERE;
-	if (binding->outlet_count > 1)
+	if (binding->outlet_count > 1 || binding->captured_table)
 	{
 		copy = copy_row(row);
 		row = &copy;
 	}
 	mapping_apply(outlet->mapping, row, record);
 	return ROUTED_RECORD;
+}
+
+Captured *
+router_find_captured(Router *router, RowShape *shape)
+{
+	Binding *binding = shape->binding;
+
+	if (binding->captured_table && !binding->captured)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(binding->context);
+
+		binding->captured =
+			captured_create(binding->captured_table, linitial(binding->lineage), shape,
+							router->catalog->prepare_view, router->catalog->run_view);
+		MemoryContextSwitchTo(caller);
+	}
+	return binding->captured;
+}
+
+Captured *
+router_prepare_captured(const Router *router, Oid table)
+{
+	const Description *found = description_find_captured(known_lineage(router->known, table));
+
+	return found ? captured_create(found, NULL, NULL, router->catalog->prepare_view,
+								   router->catalog->run_view)
+				 : NULL;
+}
+
+bool
+router_has_captures(const Router *router)
+{
+	return description_find_captured(known_sources(router->known)) != NULL;
 }
 
 static List *
@@ -281,6 +320,7 @@ router_relayed_tables(const Router *router)
 		bool relayed = lineage && rules_resolve(lineage, router->patterns, table->columns,
 												table->column_count);
 
+		relayed |= description_find_captured(lineage) != NULL;
 		for (int i = 0; !relayed && i < list_length(views); i++)
 			relayed = reads_from(list_nth(views, i), lineage);
 		if (relayed)
@@ -303,8 +343,21 @@ want_column(Interest *interest, Oid table, const char *name)
 {
 	TableColumn *column = palloc(sizeof(TableColumn));
 
-	*column = (TableColumn){table, pstrdup(name)};
+	*column = (TableColumn){table, name ? pstrdup(name) : NULL};
 	interest->columns = lappend(interest->columns, column);
+}
+
+static void
+want_changes(Interest *interest, const Description *table)
+{
+	ListCell *cell;
+
+	interest->captured = lappend(interest->captured, unconstify(Oid *, &table->table.oid));
+	if (!table->capture->columns)
+		want_column(interest, table->table.oid, NULL);
+	foreach(cell, table->capture->columns ? table->capture->fields : NIL)
+		if (capture_rules_needs(table, lfirst(cell)))
+			want_column(interest, table->table.oid, ((const CaptureField *) lfirst(cell))->name);
 }
 
 static void
@@ -316,6 +369,8 @@ want_table(const Router *router, Interest *interest, const Description *table)
 		want_column(interest, table->table.oid, *(char **) lfirst(cell));
 	if (table->route && table->route->stand_in)
 		want_column(interest, table->table.oid, table->route->stand_in);
+	if (table->capture)
+		want_changes(interest, table);
 	if (!rules_match(router->patterns, table->table.schema, table->table.name))
 		want_name(interest, table->table.schema, table->table.name);
 }

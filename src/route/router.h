@@ -8,7 +8,7 @@
 #ifndef PGLSN_ROUTER_H
 #define PGLSN_ROUTER_H
 
-#include "route/evaluation.h"
+#include "route/captured.h"
 
 typedef struct Router Router;
 
@@ -54,10 +54,17 @@ extern int router_count_outlets(Router *router, RowShape *shape);
 extern Routed router_route(Router *router, Row *row, int number, Record *record,
 						   SourceChange *change);
 
+/* For the shape whose outlets were just counted; NULL unless its table is captured. */
+extern Captured *router_find_captured(Router *router, RowShape *shape);
+
+/* For a snapshot's rows, in the current memory context and until the next change to any table. */
+extern Captured *router_prepare_captured(const Router *router, Oid table);
+extern bool router_has_captures(const Router *router);
+
 /* Adds what a decoder must deliver for this router. */
 extern void router_add_interest(const Router *router, Interest *interest);
 
-/* The Description of each table that it relays, by itself or through a view. */
+/* The Description of each table that it relays, by itself or through a view, or captures. */
 extern List *router_relayed_tables(const Router *router);
 
 #endif

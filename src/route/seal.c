@@ -97,14 +97,30 @@ seal_for(Sealer *sealer, TransactionId xid)
 	return sealer->seal;
 }
 
-Bytes
-seal_suppression(const Sealer *sealer, TransactionId xid)
+uint64
+seal_full_xid(TransactionId xid)
+{
+	return U64FromFullTransactionId(with_epoch(xid));
+}
+
+static Bytes
+mark_of(const Sealer *sealer, TransactionId xid, char kind, const char *word)
 {
 	char *mark = palloc(1 + WAL_MESSAGE_SEAL_SIZE);
 
-	mark[0] = SEAL_SUPPRESSION;
-	sign_in_hex(sealer,
-				psprintf("suppress " UINT64_FORMAT, U64FromFullTransactionId(with_epoch(xid))),
-				mark + 1);
+	mark[0] = kind;
+	sign_in_hex(sealer, psprintf("%s " UINT64_FORMAT, word, seal_full_xid(xid)), mark + 1);
 	return (Bytes){mark, 1 + WAL_MESSAGE_SEAL_SIZE};
+}
+
+Bytes
+seal_suppression(const Sealer *sealer, TransactionId xid)
+{
+	return mark_of(sealer, xid, SEAL_SUPPRESSION, "suppress");
+}
+
+Bytes
+seal_chunk(const Sealer *sealer, TransactionId xid)
+{
+	return mark_of(sealer, xid, SEAL_CHUNK, "chunk");
 }

@@ -70,6 +70,7 @@ wal_message_open(Bytes message, Record *record)
 
 	length = pg_b64_decode(message.data + HEAD_SIZE, length, (void *) body, room);
 	in = unpacker_of((Bytes){body, (size_t) Max(length, 0)});
+	*record = (Record) RECORD_INIT;
 	record->partition = (int32) unpack_uint32(&in);
 	record->timestamp_ms = (int64) unpack_uint64(&in);
 	for (size_t i = 0; i < lengthof(fields); i++)

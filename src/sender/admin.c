@@ -57,14 +57,20 @@ set_result(AdminTopic *topic, rd_kafka_resp_err_t error, const char *words)
 
 /* The protocol keeps the numbers within what librdkafka takes. */
 static rd_kafka_NewTopic_t *
-describe_topic(const Config *config, const char *name)
+describe_topic(const Config *config, const AdminTopic *wanted)
 {
+	bool compacted = wanted->compacted;
 	char problem[256];
 	rd_kafka_NewTopic_t *topic = memory_checked(rd_kafka_NewTopic_new(
-		name, config->new_partitions, config->new_replicas, problem, sizeof(problem)));
+		wanted->name, config->new_partitions, config->new_replicas, problem, sizeof(problem)));
 
 	for (const Property *each = config->new_configs; each->name; each++)
+	{
+		compacted &= strcmp(each->name, "cleanup.policy") != 0;
 		rd_kafka_NewTopic_set_config(topic, each->name, each->value);
+	}
+	if (compacted)
+		rd_kafka_NewTopic_set_config(topic, "cleanup.policy", "compact");
 	return topic;
 }
 
@@ -103,7 +109,7 @@ ask(Client *client, AdminTopic *topics, int count, bool only_validate, int timeo
 	rd_kafka_AdminOptions_set_request_timeout(options, timeout_ms, problem, sizeof(problem));
 	rd_kafka_AdminOptions_set_operation_timeout(options, timeout_ms, problem, sizeof(problem));
 	for (int i = 0; i < count; i++)
-		described[i] = describe_topic(client->config, topics[i].name);
+		described[i] = describe_topic(client->config, &topics[i]);
 	rd_kafka_CreateTopics(client->handle, described, (size_t) count, options, queue);
 	rd_kafka_NewTopic_destroy_array(described, (size_t) count);
 	rd_kafka_AdminOptions_destroy(options);

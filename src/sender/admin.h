@@ -13,6 +13,7 @@
 typedef struct AdminTopic
 {
 	char name[TOPIC_MAX_LENGTH + 1];
+	bool compacted; /* unless new_topics has a cleanup.policy */
 	CreateResult result;
 	char words[ADMIN_WORDS_SIZE]; /* Kafka's, unless it was created */
 } AdminTopic;

@@ -38,6 +38,7 @@ config_read(Config *config, const Configure *message)
 					   .new_partitions = message->new_topics.partitions,
 					   .new_replicas = message->new_topics.replicas,
 					   .new_configs = properties_of(message->new_topics.configs),
+					   .probed_topics = properties_of(message->probed_topics),
 					   .topics_per_day = message->new_topics.most_per_day};
 }
 
@@ -61,6 +62,7 @@ config_free(Config *config)
 	free_properties(config->options);
 	free_properties(config->environment);
 	free_properties(config->new_configs);
+	free_properties(config->probed_topics);
 }
 
 const char *

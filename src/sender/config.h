@@ -32,6 +32,7 @@ typedef struct Config
 	int32_t new_replicas;
 	Property *new_configs;
 	int64_t topics_per_day;
+	Property *probed_topics;
 
 	/* As librdkafka has them, whoever set them; see producer_read_config() */
 	size_t most_record_bytes;

@@ -129,7 +129,7 @@ add_to_request(Dispatch *dispatch, Topic *topic)
 	Creator *creator = &dispatch->creator;
 	AdminTopic *asked = &creator->request.topics[creator->request.count];
 
-	*asked = (AdminTopic){.result = CREATE_UNSURE};
+	*asked = (AdminTopic){.compacted = topic->holds_state, .result = CREATE_UNSURE};
 	strcpy(asked->name, topic->name);
 	if ((creator->paid_now[creator->request.count++] = !topic->creation.paid))
 	{

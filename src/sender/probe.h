@@ -12,6 +12,8 @@ typedef struct Probe
 	const char *problem;
 	char hint[256];
 	AdminTopic trial; /* of new_topics, if that is set and a broker answered */
+	char policies[PROTOCOL_MOST_PROBED_TOPICS]; /* see Probed */
+	size_t policy_count;
 	Failure failure;
 } Probe;
 

@@ -133,11 +133,13 @@ finish_probe(Session *session)
 	session->failure = probe->failure;
 	if (failure_is_set(&probe->failure))
 		return;
-	replies_add(
-		&session->replies,
-		&(Message){MESSAGE_PROBED, .probed = {(uint32_t) probe->brokers, bytes_of(probe->problem),
-											  bytes_of(probe->hint), probe->trial.result,
-											  bytes_of(probe->trial.words)}});
+	replies_add(&session->replies,
+				&(Message){MESSAGE_PROBED, .probed = {(uint32_t) probe->brokers,
+													  bytes_of(probe->problem),
+													  bytes_of(probe->hint),
+													  probe->trial.result,
+													  bytes_of(probe->trial.words),
+													  {probe->policies, probe->policy_count}}});
 	session->state = SESSION_DONE;
 }
 

@@ -62,6 +62,7 @@ topics_hold(Topics *topics, const RecordMessage *message)
 
 	if (!topic)
 		topic = make_topic(topics, record->topic);
+	topic->holds_state = record->is_state;
 	if (topic->held++ == 0)
 	{
 		chain_remove(&topics->idle, &topic->link);

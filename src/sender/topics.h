@@ -135,7 +135,8 @@ struct Topic
 	ChainLink lookup_link;
 	bool being_asked;
 	Creation creation;
-	bool reprieved; /* its timeout has passed, and its records wait for an attempt to create it */
+	bool holds_state; /* as its latest record said */
+	bool reprieved;	  /* its timeout has passed, and its records wait for an attempt to create it */
 
 	Instant troubled_until;
 	unsigned refusals; /* a bit for each Outcome that a broker has given */

@@ -9,6 +9,8 @@
 #include "replication/message.h"
 #include "replication/walsender_private.h"
 #include "storage/lock.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -286,12 +288,42 @@ compat_slot_keep_alive(const char *name)
 }
 
 HeapTuple
-compat_inserted_tuple(ReorderBufferChange *change)
+compat_new_tuple(ReorderBufferChange *change)
 {
 #if PG_VERSION_NUM >= 170000
 	return change->data.tp.newtuple;
 #else
 	return change->data.tp.newtuple ? &change->data.tp.newtuple->tuple : NULL;
+#endif
+}
+
+HeapTuple
+compat_old_tuple(ReorderBufferChange *change)
+{
+#if PG_VERSION_NUM >= 170000
+	return change->data.tp.oldtuple;
+#else
+	return change->data.tp.oldtuple ? &change->data.tp.oldtuple->tuple : NULL;
+#endif
+}
+
+VirtualTransactionId *
+compat_list_committing(int *count)
+{
+#if PG_VERSION_NUM >= 150000
+	return GetVirtualXIDsDelayingChkpt(count, DELAY_CHKPT_START);
+#else
+	return GetVirtualXIDsDelayingChkpt(count);
+#endif
+}
+
+bool
+compat_any_is_committing(VirtualTransactionId *transactions, int count)
+{
+#if PG_VERSION_NUM >= 150000
+	return HaveVirtualXIDsDelayingChkpt(transactions, count, DELAY_CHKPT_START);
+#else
+	return HaveVirtualXIDsDelayingChkpt(transactions, count);
 #endif
 }
 

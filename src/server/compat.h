@@ -10,6 +10,7 @@
 #include "replication/slot.h"
 #include "replication/snapbuild.h"
 #include "storage/latch.h"
+#include "storage/lock.h"
 #include "storage/shm_mq.h"
 
 #include "common/bytes.h"
@@ -77,6 +78,10 @@ extern void compat_slot_set_failover(ReplicationSlot *slot);
 /* Whether this transaction holds the lock that an INSERT into the table takes. */
 extern bool compat_holds_write_lock(Oid table);
 
+/* The transactions that may have written their commit record, and not yet been marked committed. */
+extern VirtualTransactionId *compat_list_committing(int *count);
+extern bool compat_any_is_committing(VirtualTransactionId *transactions, int count);
+
 /* Does not wait. After SHM_MQ_WOULD_BLOCK, call it again with the same message. */
 extern shm_mq_result compat_queue_send(shm_mq_handle *queue, Bytes message);
 
@@ -89,7 +94,8 @@ extern bool compat_is_virtual(const FormData_pg_attribute *column);
 extern int compat_idle_slot_timeout(void);
 extern void compat_slot_keep_alive(const char *name);
 
-extern HeapTuple compat_inserted_tuple(ReorderBufferChange *change);
+extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
+extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern TimestampTz compat_commit_time(ReorderBufferTXN *transaction);
 extern void compat_report_progress(struct LogicalDecodingContext *context, bool skipped);
 

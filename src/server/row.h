@@ -42,6 +42,23 @@ typedef struct RowShape
 	struct Binding *binding;
 } RowShape;
 
+typedef enum RowAction
+{
+	ROW_INSERT,
+	ROW_UPDATE,
+	ROW_DELETE,
+	ROW_TRUNCATE
+} RowAction;
+
+/* A value that the WAL does not have, as when it is stored out of line and an update leaves it. */
+#define ABSENT_VALUE ((Bytes){NULL, 1})
+
+static inline bool
+value_is_absent(Bytes value)
+{
+	return !value.data && value.length != 0;
+}
+
 /*
  * Values are in their type's text form and the server's encoding, except that bytea is raw and
  * boolean is true or false. A column whose type is a domain has that domain's text form instead.
@@ -52,13 +69,17 @@ typedef struct Row
 	RowShape *shape;
 	Bytes *values;
 	bool oversized; /* the values that made it so are null */
+
+	/* Only an insert is sure to have `values`, and to have none that is absent. */
+	RowAction action;
+	Bytes *old; /* or NULL; outside the replica identity they are null or absent */
 } Row;
 
 /* A column of a table, or of any partition below it. */
 typedef struct TableColumn
 {
 	Oid table;
-	char *name;
+	char *name; /* NULL for all */
 } TableColumn;
 
 /* What a decoder must at least deliver, said in both of the ways that plugins understand. */
@@ -67,6 +88,7 @@ typedef struct Interest
 	List *names;			/* of TableName, partitions spelled out; NULL parts are wildcards */
 	const char *table_list; /* pglsn_kafka.tables */
 	List *columns;			/* of TableColumn, for what that list does not cover */
+	List *captured;			/* of Oid *: the tables whose other changes count, beside inserts */
 	List *message_prefixes; /* at least one */
 
 	/*

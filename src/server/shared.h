@@ -171,6 +171,7 @@ typedef struct RelayControl
 	int stopped_by;			  /* pid of a session that keeps the relay stopped */
 	uint64 retention_changed; /* grows when a transaction has changed or stopped a retention */
 	int retention_pid;		  /* of the retention worker */
+	bool snapshot_lacks_worker;
 	RestartState restart_state;
 } RelayControl;
 

@@ -50,13 +50,15 @@ take_field(Bytes *text, char before, int most, int *value)
 	return (int) (i - first);
 }
 
-/* Days since 2000-01-01. Years are counted from March, which puts the leap day last. */
-static int64
-days_from_civil(int64 year, int month, int day)
+/* Years are counted from March, which puts the leap day last, and from one before any in use. */
+int64
+value_days(int64 year, int month, int day)
 {
-	year -= month <= 2;
+	const int64 cycles = 13, days_in_cycle = 146097;
+
+	year += cycles * 400 - (month <= 2);
 	return year * 365 + year / 4 - year / 100 + year / 400 + (153 * ((month + 9) % 12) + 2) / 5 +
-		   day - 730426;
+		   day - 730426 - cycles * days_in_cycle;
 }
 
 bool
@@ -73,7 +75,7 @@ value_to_timestamp(Bytes text, TimestampTz *timestamp)
 	for (digits = take_field(&text, '.', 6, &fraction); digits < 6; digits++)
 		fraction *= 10;
 	take_field(&text, '+', 2, &zone);
-	*timestamp = days_from_civil(year, month, day) * USECS_PER_DAY + hour * USECS_PER_HOUR +
+	*timestamp = value_days(year, month, day) * USECS_PER_DAY + hour * USECS_PER_HOUR +
 				 minute * USECS_PER_MINUTE + second * USECS_PER_SEC + fraction;
 	return text.length == 0 && zone == 0;
 }

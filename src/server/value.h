@@ -12,6 +12,9 @@ extern const char *const value_settings[][2];
 /* Decodes hex digits over themselves. */
 extern Bytes value_from_hex(Bytes hex);
 
+/* Days since 2000-01-01 in the Gregorian calendar, for a year from -4800 on. 1 BC is year 0. */
+extern int64 value_days(int64 year, int month, int day);
+
 /* Reads PostgreSQL's ISO form of a date or timestamp, taking one without a zone as UTC. */
 extern bool value_to_timestamp(Bytes text, TimestampTz *timestamp);
 

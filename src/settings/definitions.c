@@ -92,6 +92,7 @@ STRING_HOOK(position_topic)
 STRING_HOOK(slot)
 STRING_HOOK(start_lsn)
 STRING_HOOK(tables)
+STRING_HOOK(topic_prefix)
 STRING_HOOK(transactional_id)
 CHECK_HOOK(decoder, "decoder", int *, NULL)
 CHECK_HOOK(delivery, "delivery", int *, NULL)
@@ -131,6 +132,8 @@ const Setting definitions_table[] = {
 	 .description = "Topic in which exactly_once keeps its position."},
 	{STRING(new_topics), .initial = "", .flags = GUC_LIST_INPUT,
 	 .description = "Creates missing topics with these name=value pairs; empty for none."},
+	{STRING(topic_prefix), .initial = "",
+	 .description = "Begins the topics of captured tables; empty for the database's name."},
 	{.name = PREFIX "enabled",
 	 MEMBER(enabled, SETTING_BOOL, of_bool),
 	 .initial = "on",

@@ -201,5 +201,6 @@ settings_validate(const RelaySettings *settings)
 	require_valid("position_topic", settings->position_topic);
 	require_valid("start_lsn", settings->start_lsn);
 	require_valid("tables", settings->tables);
+	require_valid("topic_prefix", settings->topic_prefix);
 	(void) kafka_options_load(settings);
 }

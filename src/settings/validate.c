@@ -64,7 +64,7 @@ validate_setting(const char *name, const char *value)
 		return kafka_options_check(value);
 	if (strcmp(name, "new_topics") == 0)
 		return new_topics_parse(value, &new_topics);
-	if (strcmp(name, "position_topic") == 0)
+	if (strcmp(name, "position_topic") == 0 || (strcmp(name, "topic_prefix") == 0 && value[0]))
 		return check_topic(value);
 	if (strcmp(name, "slot") == 0)
 		return syntax_slot(value);

@@ -37,6 +37,7 @@ typedef struct RelaySettings
 	char *transactional_id;
 	char *position_topic;
 	char *new_topics;
+	char *topic_prefix;
 	bool enabled;
 	int max_buffer_kb;
 	int missing_topic_timeout_ms;

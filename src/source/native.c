@@ -18,6 +18,7 @@ typedef struct Native
 	bool pieces_used;	   /* the last change was read from them */
 	RowShape *shapes[FRAME_SHAPES];
 	Bytes values[MaxHeapAttributeNumber];
+	Bytes old[MaxHeapAttributeNumber];
 } Native;
 
 static void *
@@ -122,6 +123,48 @@ read_shape(Native *decoder, Unpacker *body)
 	return true;
 }
 
+static Bytes *
+read_image(Unpacker *body, int count, Bytes *values)
+{
+	for (int i = 0; i < count; i++)
+	{
+		uint32 length = unpack_uint32(body);
+
+		values[i] = length == PACKED_NULL	  ? NULL_BYTES
+					: length == PACKED_ABSENT ? ABSENT_VALUE
+											  : unpack_raw(body, length);
+	}
+	return values;
+}
+
+static bool
+read_row(Native *decoder, ItemType type, Unpacker *body, Change *change)
+{
+	Row *row = &change->row;
+	uint8 parts;
+
+	change->kind = CHANGE_ROW;
+	*row = (Row){.shape = decoder->shapes[unpack_uint8(body)]};
+	if (!row->shape)
+		return false;
+	change->lsn = unpack_uint64(body);
+	row->oversized = unpack_uint8(body) != 0;
+	if (type == ITEM_ROW)
+	{
+		row->values = decoder->values;
+		for (int i = 0; i < row->shape->column_count; i++)
+			row->values[i] = unpack_bytes(body);
+		return true;
+	}
+	row->action = (RowAction) unpack_uint8(body);
+	parts = unpack_uint8(body);
+	if (parts & PART_NEW_ROW)
+		row->values = read_image(body, row->shape->column_count, decoder->values);
+	if (parts & PART_OLD_ROW)
+		row->old = read_image(body, row->shape->column_count, decoder->old);
+	return row->action > ROW_INSERT && row->action <= ROW_TRUNCATE;
+}
+
 static bool
 read_item(Native *decoder, ItemType type, Unpacker *body, Change *change)
 {
@@ -136,15 +179,8 @@ read_item(Native *decoder, ItemType type, Unpacker *body, Change *change)
 		case ITEM_SHAPE:
 			return read_shape(decoder, body);
 		case ITEM_ROW:
-			change->kind = CHANGE_ROW;
-			if (!(change->row.shape = decoder->shapes[unpack_uint8(body)]))
-				return false;
-			change->lsn = unpack_uint64(body);
-			change->row.oversized = unpack_uint8(body) != 0;
-			change->row.values = decoder->values;
-			for (int i = 0; i < change->row.shape->column_count; i++)
-				decoder->values[i] = unpack_bytes(body);
-			return true;
+		case ITEM_CHANGE:
+			return read_row(decoder, type, body, change);
 		case ITEM_MESSAGE:
 			change->kind = CHANGE_MESSAGE;
 			change->lsn = unpack_uint64(body) - 1;

@@ -14,6 +14,7 @@ struct Stream
 	const Decoder *decoder;
 	void *state;
 	List *table_filter; /* what the plugin was asked for, sorted */
+	bool takes_changes; /* wal2json gives updates and deletes of all of its tables, or of none */
 	List *schemas;		/* those that wal2json takes whole, in its spelling, */
 	List *left_out;		/* but for these tables */
 };
@@ -96,6 +97,26 @@ compare_entries(const ListCell *a, const ListCell *b)
 	return strcmp(lfirst(a), lfirst(b));
 }
 
+/* Each is an option's name, a space and its value. */
+static List *
+native_table_filter(const Interest *interest)
+{
+	List *options = NIL;
+	ListCell *cell;
+
+	foreach(cell, interest->columns)
+	{
+		const TableColumn *column = lfirst(cell);
+
+		options =
+			lappend(options, column->name ? psprintf("column %u:%s", column->table, column->name)
+										  : psprintf("all_columns %u", column->table));
+	}
+	foreach(cell, interest->captured)
+		options = lappend(options, psprintf("changes %u", *(Oid *) lfirst(cell)));
+	return options;
+}
+
 /* The part of an interest that can grow while a stream runs, in the plugin's own terms. */
 static List *
 table_filter_for(const Stream *stream, const Interest *interest)
@@ -104,12 +125,7 @@ table_filter_for(const Stream *stream, const Interest *interest)
 	ListCell *cell;
 
 	if (stream->decoder == &native_decoder)
-		foreach(cell, interest->columns)
-		{
-			TableColumn *column = lfirst(cell);
-
-			table_filter = lappend(table_filter, psprintf("%u:%s", column->table, column->name));
-		}
+		table_filter = native_table_filter(interest);
 	else
 		foreach(cell, interest->names)
 		{
@@ -131,6 +147,8 @@ stream_covers(const Stream *stream, const Interest *interest)
 	ListCell *granted = list_head(stream->table_filter);
 	ListCell *entry;
 
+	if (interest->captured && !stream->takes_changes)
+		return false;
 	foreach(entry, table_filter)
 	{
 		while (granted && compare_entries(granted, entry) < 0)
@@ -171,11 +189,17 @@ options_for(const Stream *stream, const Interest *interest)
 		options = with_option(options, "version", CppAsString2(FRAME_VERSION));
 		options = with_option(options, "tables", interest->table_list);
 		foreach(cell, stream->table_filter)
-			options = with_option(options, "column", lfirst(cell));
+		{
+			const char *entry = lfirst(cell);
+			const char *space = strchr(entry, ' ');
+
+			options = with_option(options, pnstrdup(entry, space - entry), space + 1);
+		}
 		return with_option(options, "prefix", joined(interest->message_prefixes));
 	}
 	options = with_option(options, "format-version", "2");
-	options = with_option(options, "actions", "insert");
+	options = with_option(options, "actions",
+						  stream->takes_changes ? "insert,update,delete,truncate" : "insert");
 	options = with_option(options, "include-lsn", "1");
 
 	/* Type names are off because wal2json prints some of them as invalid JSON. */
@@ -201,6 +225,7 @@ stream_open(Channel *channel, const char *slot, XLogRecPtr start, const Interest
 	stream->decoder =
 		strcmp(channel->plugin, EXTENSION_NAME) == 0 ? &native_decoder : &wal2json_decoder;
 	stream->state = stream->decoder->create();
+	stream->takes_changes = interest->captured != NIL;
 	take_schemas(stream, interest);
 	stream->table_filter = table_filter_for(stream, interest);
 	MemoryContextSwitchTo(caller);

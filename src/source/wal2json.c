@@ -28,6 +28,7 @@ typedef struct Wal2json
 	Bytes names[MaxHeapAttributeNumber];
 	Oid types[MaxHeapAttributeNumber];
 	Bytes values[MaxHeapAttributeNumber];
+	Bytes old[MaxHeapAttributeNumber];
 } Wal2json;
 
 static void *
@@ -58,16 +59,28 @@ oid_of(Bytes text)
 	return (Oid) json_digits(text, 10);
 }
 
+/* Both rows have their columns in the table's order, so the search goes on from the last find. */
+static int
+find_column(const Wal2json *decoder, Bytes name, int from)
+{
+	while (from < decoder->count && !bytes_equal(decoder->names[from], name))
+		from++;
+	return from;
+}
+
+/* The new row comes first. The old one may have columns that it lacks, and lack others. */
 static bool
-read_columns(Wal2json *decoder)
+read_columns(Wal2json *decoder, bool is_old)
 {
 	JsonScan *scan = &decoder->scan;
+	int found = 0;
 
 	json_open(scan, '[');
 	while (json_next_element(scan))
 	{
 		Bytes member, name = NULL_BYTES, value = NULL_BYTES;
 		Oid type = InvalidOid;
+		int at;
 
 		json_open(scan, '{');
 		while (json_next_member(scan, &member))
@@ -81,11 +94,20 @@ read_columns(Wal2json *decoder)
 			else if (JSON_IS(member, "value"))
 				value = text;
 		}
-		if (!name.data || decoder->count == MaxHeapAttributeNumber)
+		at = is_old ? find_column(decoder, name, found) : decoder->count;
+		if (!name.data || at == MaxHeapAttributeNumber)
 			return false;
-		decoder->names[decoder->count] = name;
-		decoder->types[decoder->count] = type;
-		decoder->values[decoder->count++] = type == BYTEAOID ? value_from_hex(value) : value;
+		if (at < decoder->count)
+			found = at;
+		else
+		{
+			decoder->names[at] = name;
+			decoder->types[at] = type;
+			decoder->values[at] = decoder->old[at] = ABSENT_VALUE;
+			decoder->count++;
+		}
+		(is_old ? decoder->old : decoder->values)[at] =
+			type == BYTEAOID ? value_from_hex(value) : value;
 	}
 	return true;
 }
@@ -133,11 +155,24 @@ find_shape(Wal2json *decoder)
 }
 
 static Decoded
+give_row(Wal2json *decoder, RowAction action, bool has_old, Change *change)
+{
+	change->kind = CHANGE_ROW;
+	change->row =
+		(Row){.shape = find_shape(decoder),
+			  .values = action == ROW_INSERT || action == ROW_UPDATE ? decoder->values : NULL,
+			  .action = action,
+			  .old = has_old ? decoder->old : NULL};
+	return DECODED_CHANGE;
+}
+
+static Decoded
 next(void *state, Change *change)
 {
 	Wal2json *decoder = state;
 	JsonScan *scan = &decoder->scan;
 	Bytes member, action = NULL_BYTES, transactional = NULL_BYTES, lsn = NULL_BYTES;
+	bool has_old = false;
 
 	if (!decoder->fed)
 		return DECODED_ALL;
@@ -149,9 +184,10 @@ next(void *state, Change *change)
 	{
 		Bytes value;
 
-		if (JSON_IS(member, "columns"))
+		if (JSON_IS(member, "columns") || JSON_IS(member, "identity"))
 		{
-			if (!read_columns(decoder))
+			has_old |= JSON_IS(member, "identity");
+			if (!read_columns(decoder, JSON_IS(member, "identity")))
 				return DECODED_NONSENSE;
 			continue;
 		}
@@ -181,9 +217,13 @@ next(void *state, Change *change)
 			change->xid = InvalidTransactionId;
 			return change->lsn ? DECODED_CHANGE : DECODED_NONSENSE;
 		case 'I':
-			change->kind = CHANGE_ROW;
-			change->row = (Row){find_shape(decoder), decoder->values, false};
-			return DECODED_CHANGE;
+			return has_old ? DECODED_NONSENSE : give_row(decoder, ROW_INSERT, false, change);
+		case 'U':
+			return give_row(decoder, ROW_UPDATE, has_old, change);
+		case 'D':
+			return give_row(decoder, ROW_DELETE, has_old, change);
+		case 'T':
+			return give_row(decoder, ROW_TRUNCATE, false, change);
 		case 'M':
 			change->kind = CHANGE_MESSAGE;
 			change->lsn--;

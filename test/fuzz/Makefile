@@ -9,7 +9,9 @@ PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protoc
 	common/record.c server/value.c settings/allow_list.c settings/java_client.c \
 	settings/properties.c settings/syntax.c catalog/description.c catalog/template.c \
 	source/decoder.c source/native.c source/wal2json.c route/headers.c route/record_rules.c \
-	route/wal_message.c format/jackson.c $(shell grep ^sender/ ../unit/sources.txt) sender/statistics.c \
+	route/wal_message.c catalog/stored_json.c catalog/capture.c catalog/capture_options.c \
+	$(filter-out format/debezium.c,$(patsubst $(SRC)/%,%,$(wildcard $(SRC)/format/*.c))) \
+	$(shell grep ^sender/ ../unit/sources.txt) sender/statistics.c \
 	settings/new_topics.c
 SUPPORT = support.c errors.c ../unit/model_kafka.c ../unit/model_admin.c
 FLAGS = -O1 -g -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections -I$(SRC) \

@@ -1,6 +1,7 @@
-/* What else the readers of sealed messages and table descriptions need of the server. */
+/* What else the readers of sealed messages, table descriptions and values need of the server. */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
 
@@ -60,4 +61,31 @@ char *
 quote_qualified_identifier(const char *schema, const char *name)
 {
 	return psprintf("%s.%s", schema, name);
+}
+
+/* A database in which only the byte FF has no UTF-8 form. */
+bool
+encoding_to_utf8(Bytes *text)
+{
+	return !memchr(text->data, 0xFF, text->length);
+}
+
+int
+GetDatabaseEncoding(void)
+{
+	return PG_UTF8;
+}
+
+int
+pg_lltoa(int64 number, char *text)
+{
+	return sprintf(text, INT64_FORMAT, number);
+}
+
+uint64
+hex_encode(const char *raw, size_t length, char *text)
+{
+	for (size_t i = 0; i < 2 * length; i++)
+		text[i] = "0123456789abcdef"[(uint8) raw[i / 2] >> (i % 2 ? 0 : 4) & 15];
+	return 2 * length;
 }

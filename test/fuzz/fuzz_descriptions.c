@@ -5,6 +5,7 @@
 #include "support.h"
 
 #define START "{\"format\":1,\"schema\":\"s\",\"name\":\"t\","
+#define FORMAT "\"format\":\"json\",\"envelope\":\"debezium\","
 
 /* NULL if it is refused. */
 static Description *
@@ -49,6 +50,9 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	check(psprintf(START "\"query\":{\"text\":\"\",\"definition\":\"\",%s}}", text));
 	check(psprintf(START "\"query\":{\"text\":\"\",\"definition\":\"\",\"inputs\":[{%s}]}}", text));
 	check(psprintf(START "\"route\":{\"topic\":\"t\",\"payload_column\":\"p\",%s}}", text));
+	check(psprintf(START "\"capture\":{" FORMAT "%s}}", text));
+	check(psprintf(START "\"capture\":{" FORMAT "\"options\":{%s}}}", text));
+	check(psprintf(START "\"capture\":{" FORMAT "\"fields\":[{\"name\":\"c\",%s}]}}", text));
 	support_reset();
 	return 0;
 }

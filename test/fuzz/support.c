@@ -129,7 +129,7 @@ support_copy(const void *data, size_t size)
 static void
 touch(Bytes bytes)
 {
-	for (size_t i = 0; i < bytes.length; i++)
+	for (size_t i = 0; !value_is_absent(bytes) && i < bytes.length; i++)
 		sink = bytes.data[i];
 }
 
@@ -149,7 +149,10 @@ support_decode(const Decoder *decoder, void *state, char *message, size_t size)
 			for (int i = 0; i < change.row.shape->column_count; i++)
 			{
 				touch(bytes_of(change.row.shape->columns[i].name));
-				touch(change.row.values[i]);
+				if (change.row.values || change.row.action == ROW_INSERT)
+					touch(change.row.values[i]);
+				if (change.row.old)
+					touch(change.row.old[i]);
 			}
 		}
 	return result == DECODED_ALL;

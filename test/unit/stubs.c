@@ -4,8 +4,6 @@
 #include "parser/scansup.h"
 #include "utils/hsearch.h"
 
-#include "server/encoding.h"
-
 /* A list of entries, searched from the front. */
 struct HTAB
 {
@@ -75,11 +73,4 @@ void
 truncate_identifier(char *name, int length, bool warn)
 {
 	name[Min(length, NAMEDATALEN - 1)] = '\0';
-}
-
-/* A database in which only the byte FF has no UTF-8 form. */
-bool
-encoding_to_utf8(Bytes *text)
-{
-	return !memchr(text->data, 0xFF, text->length);
 }

@@ -163,7 +163,7 @@ TEST(rules_for_the_columns_of_a_route)
 static Row
 row_of(Oid oid, char *name, RowColumn *columns, const char *first, const char *second)
 {
-	Row row = {palloc0(sizeof(RowShape)), palloc(2 * sizeof(Bytes)), false};
+	Row row = {.shape = palloc0(sizeof(RowShape)), .values = palloc(2 * sizeof(Bytes))};
 
 	*row.shape = (RowShape){.depth = 1,
 							.lineage = palloc(2 * sizeof(TableName)),
@@ -377,7 +377,7 @@ TEST(router_reads_a_row_of_sources)
 	Router *router = router_create("*.*", SOURCES, &catalog);
 
 	EXPECT(router_count_outlets(router, &shape) == 1);
-	EXPECT(router_route(router, &(Row){&shape, values, false}, 0, &record, &change) ==
+	EXPECT(router_route(router, &(Row){.shape = &shape, .values = values}, 0, &record, &change) ==
 		   ROUTED_SOURCE_CHANGE);
 	EXPECT(change.table == CHILD && change.version == 9 && !change.description);
 }

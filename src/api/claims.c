@@ -1,0 +1,58 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_inherits.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/rls.h"
+
+#include "api/claims.h"
+#include "server/sql.h"
+
+void
+claims_check(Oid table, const char *verb)
+{
+	if (get_rel_name(table) && (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK ||
+								check_enable_rls(table, InvalidOid, true) == RLS_ENABLED))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to %s table \"%s\"", verb, get_rel_name(table)),
+				errhint("The role needs SELECT on the table, with no row-level security."));
+}
+
+void
+claims_take(Oid table, const char *verb)
+{
+	claims_check(table, verb);
+	LockRelationOid(table, ShareUpdateExclusiveLock);
+	find_all_inheritors(table, ShareUpdateExclusiveLock, NULL);
+}
+
+static Oid
+source_of(const TriggerData *trigger, HeapTuple tuple)
+{
+	bool is_null;
+
+	return DatumGetObjectId(
+		heap_getattr(tuple, 1, RelationGetDescr(trigger->tg_relation), &is_null));
+}
+
+List *
+claims_take_for_trigger(const TriggerData *trigger, const char *verb)
+{
+	List *tables;
+	ListCell *cell;
+
+	if (TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
+		tables = sql_oids(
+			sql("SELECT relid FROM pglsn_kafka.sources WHERE description->$1 <> 'null'", verb));
+	else
+		tables = list_make1_oid(source_of(trigger, trigger->tg_trigtuple));
+	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+		tables = list_append_unique_oid(tables, source_of(trigger, trigger->tg_newtuple));
+	foreach(cell, tables)
+		claims_take(lfirst_oid(cell), verb);
+	return tables;
+}

@@ -1,0 +1,15 @@
+/*
+ * A captured table's columns, from the catalog. It takes no lock on the table.
+ */
+#ifndef PGLSN_CAPTURE_FIELDS_H
+#define PGLSN_CAPTURE_FIELDS_H
+
+#include "catalog/description.h"
+
+/* A list of CaptureField. */
+extern List *capture_fields_describe(const Description *table);
+
+/* The type of the column's values or items, with any domains taken off. */
+extern Oid capture_fields_scalar_type(Oid table, const char *column);
+
+#endif

@@ -1,0 +1,150 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_collation.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_expr.h"
+#include "parser/parser.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
+
+#include "catalog/capture_filter.h"
+#include "catalog/view_expression.h"
+#include "catalog/view_query.h"
+#include "server/fixed_settings.h"
+
+#define OPENING "SELECT WHERE "
+
+typedef struct Reading
+{
+	const Description *table;
+	const Description *named;
+	bool is_stored;
+} Reading;
+
+/* A position would point into the statement that the user ran. */
+static void
+name_subject(void *what)
+{
+	errposition(0);
+	errcontext("in %s", (const char *) what);
+}
+
+Node *
+capture_filter_parse(const char *text, const char *what)
+{
+	ErrorContextCallback context = {error_context_stack, name_subject, unconstify(char *, what)};
+	const SelectStmt *select;
+	List *statements;
+
+	error_context_stack = &context;
+	statements = raw_parser(psprintf(OPENING "%s", text), RAW_PARSE_DEFAULT);
+	error_context_stack = context.previous;
+	select = (SelectStmt *) linitial_node(RawStmt, statements)->stmt;
+	if (list_length(statements) != 1 || linitial_node(RawStmt, statements)->stmt_len != 0 ||
+		select->op != SETOP_NONE || select->groupClause || select->havingClause ||
+		select->windowClause || select->sortClause || select->limitCount || select->limitOffset ||
+		select->lockingClause)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("%s is not one expression", what),
+				errhint("Write only what would follow WHERE, with no semicolon."));
+	return select->whereClause;
+}
+
+static Node *
+find_column(ParseState *state, ColumnRef *reference)
+{
+	const Reading *reading = state->p_ref_hook_state;
+	const char *name =
+		IsA(llast(reference->fields), String) ? strVal(llast(reference->fields)) : "*";
+	int at = columns_find(reading->named->columns, reading->named->column_count, name);
+	HeapTuple tuple =
+		at >= 0 ? SearchSysCacheCopyAttNum(reading->table->table.oid, (int16) (at + 1)) : NULL;
+	const FormData_pg_attribute *column = tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
+	Oid type, collation;
+
+	if (!column)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("table %s has no column \"%s\"", description_name(reading->table), name),
+				errhint("Put text in single quotes, and a name with capitals in double quotes."));
+	type = reading->is_stored ? view_expression_type(column->atttypid) : column->atttypid;
+	collation = !OidIsValid(column->attcollation) && type_is_collatable(type)
+					? DEFAULT_COLLATION_OID
+					: column->attcollation;
+	return (Node *) makeVar(1, column->attnum, type, -1, collation, 0);
+}
+
+static ViewQuery *
+read_filter(Reading *reading, const char *text, char **stored)
+{
+	const char *what =
+		psprintf("the filter of captured table %s", description_name(reading->table));
+	ErrorContextCallback context = {error_context_stack, name_subject, unconstify(char *, what)};
+	Node *condition = capture_filter_parse(text, what);
+	ParseState *state = make_parsestate(NULL);
+	ViewQuery *query;
+
+	state->p_pre_columnref_hook = find_column;
+	state->p_ref_hook_state = reading;
+	error_context_stack = &context;
+	condition = coerce_to_boolean(state, transformExpr(state, condition, EXPR_KIND_WHERE), "WHERE");
+	assign_expr_collations(state, condition);
+	error_context_stack = context.previous;
+
+	if (state->p_hasSubLinks)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("%s is refused because it uses a subquery", what),
+				errhint("A filter sees one row at a time."));
+	query = view_query_of_condition(reading->table->table.oid, condition, stored);
+	if (OidIsValid(query->restricted))
+	{
+		query->problem = psprintf("it uses the function %s, which not every role may call",
+								  format_procedure(query->restricted));
+		query->hint = "Grant EXECUTE on the function to PUBLIC, or do without it.";
+	}
+	if (query->problem)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("%s is refused because %s", what, query->problem),
+				errhint("%s", query->hint));
+	return query;
+}
+
+char *
+capture_filter_normalize(const Description *table, const char *typed)
+{
+	char *stored;
+
+	read_filter(&(Reading){table, table, false}, typed, &stored);
+	return stored;
+}
+
+void
+capture_filter_compile(Description *table, const Description *named)
+{
+	int level = fixed_settings_push(true);
+
+	table->filter = read_filter(&(Reading){table, named, true}, table->capture->filter,
+								&table->capture->filter);
+
+	/* Better an error now than a dead letter for each row. */
+	view_query_parse(table->filter);
+	AtEOXact_GUC(true, level);
+}
+
+/* It stands in quotes by itself, or among the items of an array. */
+bool
+capture_filter_has_label(const char *stored, const char *label)
+{
+	const char *quoted = quote_literal_cstr(label);
+	const char *inner = strchr(quoted, '\'') + 1;
+	const char *text = strchr(label, '\\') ? label : pnstrdup(inner, strlen(inner) - 1);
+
+	for (const char *at = stored; text[0] && (at = strstr(at + 1, text));)
+		if (strchr("'{,\"", at[-1]) && strchr("'},\"", at[strlen(text)]))
+			return true;
+	return false;
+}

@@ -1,0 +1,96 @@
+#include "postgres.h"
+
+#include "catalog/capture_options.h"
+#include "catalog/stored_json.h"
+
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Returns the position of the choice. Like Debezium, it minds neither case nor spaces around it. */
+static int
+choose(const char *what, Bytes value, const char *const *choices)
+{
+	StringInfoData all;
+
+	while (value.length > 0 && value.data[0] == ' ')
+		value = (Bytes){value.data + 1, value.length - 1};
+	while (value.length > 0 && value.data[value.length - 1] == ' ')
+		value.length--;
+	for (int i = 0; choices[i]; i++)
+		if (value.length == strlen(choices[i]) &&
+			pg_strncasecmp(value.data, choices[i], value.length) == 0)
+			return i;
+
+	initStringInfo(&all);
+	for (int i = 0; choices[i]; i++)
+		appendStringInfo(&all, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("a capture's %s cannot be \"%s\"", what,
+				   value.data ? stored_json_string(value) : "NULL"),
+			errhint("It can be %s.", all.data));
+}
+
+static void
+read_skipped(CaptureOptions *options, const char *name, Bytes list)
+{
+	bool none = false;
+	bool *const skips[] = {&options->skips_creates, &options->skips_updates,
+						   &options->skips_deletes, &options->skips_truncates, &none};
+	const char *comma;
+
+	for (size_t i = 0; i < lengthof(skips); i++)
+		*skips[i] = false;
+	do
+	{
+		Bytes word = list;
+
+		if ((comma = list.data ? memchr(list.data, ',', list.length) : NULL))
+		{
+			word.length = (size_t) (comma - list.data);
+			list = (Bytes){comma + 1, list.length - word.length - 1};
+		}
+		*skips[choose(name, word, CHOICES("c", "u", "d", "t", "none"))] = true;
+	} while (comma);
+}
+
+static void
+read_option(CaptureOptions *options, const char *name, Bytes value)
+{
+	if (strcmp(name, "decimal.handling.mode") == 0)
+		options->decimal = choose(name, value, CHOICES("precise", "double", "string"));
+	else if (strcmp(name, "time.precision.mode") == 0)
+		options->time = choose(name, value,
+							   CHOICES("adaptive", "adaptive_time_microseconds", "connect",
+									   "isostring", "microseconds", "nanoseconds"));
+	else if (strcmp(name, "binary.handling.mode") == 0)
+		options->binary = choose(name, value, CHOICES("bytes", "base64", "base64-url-safe", "hex"));
+	else if (strcmp(name, "interval.handling.mode") == 0)
+		options->interval_as_string = choose(name, value, CHOICES("numeric", "string"));
+	else if (strcmp(name, "tombstones.on.delete") == 0)
+		options->tombstones = choose(name, value, CHOICES("false", "true"));
+	else if (strcmp(name, "skipped.operations") == 0)
+		read_skipped(options, name, value);
+	else
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a capture has no option \"%s\"", name),
+				errhint("The options are decimal.handling.mode, time.precision.mode, "
+						"binary.handling.mode, interval.handling.mode, tombstones.on.delete and "
+						"skipped.operations."));
+}
+
+CaptureOptions
+capture_options_parse(const char *format, const char *envelope, const char *json)
+{
+	CaptureOptions options = {.tombstones = true, .skips_truncates = true};
+	JsonScan scan = stored_json_open(json ? json : "{}");
+	Bytes name;
+
+	options.format = choose("format", bytes_of(format), CHOICES("json", "connect_json"));
+	options.is_flat = choose("envelope", bytes_of(envelope), CHOICES("debezium", "flat"));
+	while (json_next_member(&scan, &name))
+		read_option(&options, stored_json_string(name), json_value(&scan));
+	if (!json_finished(&scan))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a capture's options are not a JSON object"),
+				errhint("Write them like '{\"decimal.handling.mode\": \"string\"}'."));
+	return options;
+}

@@ -1,0 +1,30 @@
+/*
+ * The rows of pglsn_kafka.captures, and what they add to a table's description. All of these need a
+ * transaction, and find nothing on schema 0.1.0.
+ */
+#ifndef PGLSN_CAPTURES_H
+#define PGLSN_CAPTURES_H
+
+#include "catalog/description.h"
+
+/* The OIDs of the tables that have one. */
+extern List *captures_list(void);
+
+/* The table itself or the nearest above it that has one, or InvalidOid. */
+extern Oid captures_find_above(Oid table);
+
+/* Replaces the table's row, or with NULL removes it. */
+extern void captures_store(Oid table, const Capture *capture);
+
+/* Sets all that concerns capture but the filter, in a description that has its columns. */
+extern void captures_describe(Description *table);
+
+/* Works out the capture's key and fields again. */
+extern void captures_complete(Description *table);
+
+/* This database's pglsn_kafka.topic_prefix, or else its name. */
+extern char *captures_topic_prefix(const char *setting);
+
+extern bool captures_is_not_null(Oid table, const char *column);
+
+#endif

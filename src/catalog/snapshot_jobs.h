@@ -1,0 +1,65 @@
+/*
+ * What snapshots are to read, in pglsn_kafka.snapshot_jobs, and the chunks that are on their way,
+ * in pglsn_kafka.snapshot_chunks. All of these need a transaction. relay/snapshots.h has the
+ * method.
+ *
+ * Sessions add and remove jobs, and the snapshot worker notes their progress. No session touches a
+ * chunk's row, so the relay can remove one without waiting for any.
+ */
+#ifndef PGLSN_SNAPSHOT_JOBS_H
+#define PGLSN_SNAPSHOT_JOBS_H
+
+#include "nodes/pg_list.h"
+
+typedef struct SnapshotJob
+{
+	int64 id;
+	Oid source;
+	Oid part; /* the table or the one partition that it reads */
+
+	/* These are NULL without a condition. */
+	char *condition;
+	Oid role;
+	char *settings; /* a JSON object of those under which it was written */
+
+	char *keys;		/* for a retry, a JSON array of {"id": "event id", "key": ["text", ...]} */
+	char *position; /* see jobs/snapshot_scan.h; NULL at first */
+} SnapshotJob;
+
+/* Raises an error if the present role could not run the condition, which may be NULL. */
+extern void snapshot_jobs_add(Oid source, Oid part, const char *condition);
+extern void snapshot_jobs_add_retry(Oid source, const char *keys, int count);
+
+/* Returns how many were unfinished. */
+extern int snapshot_jobs_remove(Oid source, bool retries_too);
+
+/* Whether another transaction's retry is yet to be sent. */
+extern bool snapshot_jobs_have_retry(void);
+
+/* Sets the id and source of the job whose turn it is. False if none is due, or a lock is in the
+ * way. */
+extern bool snapshot_jobs_next(SnapshotJob *job);
+
+/*
+ * A worker writes only with this lock, and only if its relay is still there after taking it. So
+ * once a relay without a worker could get it, no earlier worker will write any more.
+ */
+extern void snapshot_jobs_lock_for_worker(void);
+extern bool snapshot_jobs_have_no_worker(void);
+
+/* Notes that it has started. NULL if it is finished or gone. */
+extern SnapshotJob *snapshot_jobs_start(int64 id);
+extern bool snapshot_jobs_exists(int64 id);
+
+/* Returns whether the error differs from the last. The job rests for some seconds. */
+extern bool snapshot_jobs_note_error(int64 id, const char *error);
+
+/* A chunk is known by the transaction that marks it. `position` is NULL for the last. */
+extern void snapshot_jobs_add_chunk(int64 id, uint64 xid, const char *position, int rows);
+extern void snapshot_jobs_forget_chunk(uint64 xid);
+extern void snapshot_jobs_forget_all_chunks(void);
+
+/* The chunks up to this one are delivered, as so many rows; with -1, as all that were read. */
+extern void snapshot_jobs_note_progress(int64 id, uint64 xid, int64 rows);
+
+#endif

@@ -1,0 +1,116 @@
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_index.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/pg_operator.h"
+#include "commands/defrem.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "catalog/unique_indexes.h"
+
+typedef struct Found
+{
+	UniqueIndex index;
+	Oid oid;
+} Found;
+
+static void *
+vector_of(HeapTuple index, AttrNumber number)
+{
+	bool is_null;
+
+	return DatumGetPointer(SysCacheGetAttr(INDEXRELID, index, number, &is_null));
+}
+
+static bool
+is_orderly(HeapTuple index, int at, const FormData_pg_attribute *column)
+{
+	Oid type = getBaseType(column->atttypid);
+
+	return ((int2vector *) vector_of(index, Anum_pg_index_indoption))->values[at] == 0 &&
+		   ((oidvector *) vector_of(index, Anum_pg_index_indcollation))->values[at] ==
+			   column->attcollation &&
+		   ((oidvector *) vector_of(index, Anum_pg_index_indclass))->values[at] ==
+			   GetDefaultOpClass(type, BTREE_AM_OID) &&
+		   (type < FirstGenbkiObjectId || type_is_enum(type));
+}
+
+/* NULL unless it is of the kind. That of a partitioned table counts before a dump has attached its
+ * parts. */
+static Found *
+describe(HeapTuple tuple)
+{
+	const FormData_pg_index *form = (Form_pg_index) GETSTRUCT(tuple);
+	Found *found;
+
+	if (!form->indisunique || !heap_attisnull(tuple, Anum_pg_index_indpred, NULL) ||
+		(!form->indisvalid && get_rel_relkind(form->indrelid) != RELKIND_PARTITIONED_TABLE))
+		return NULL;
+	found = palloc(sizeof(Found));
+	*found =
+		(Found){{NIL, form->indisprimary, form->indisreplident, form->indimmediate, true, true},
+				form->indexrelid};
+	for (int i = 0; i < form->indnkeyatts; i++)
+	{
+		HeapTuple attribute = SearchSysCacheCopyAttNum(form->indrelid, form->indkey.values[i]);
+		Form_pg_attribute column = attribute ? (Form_pg_attribute) GETSTRUCT(attribute) : NULL;
+
+		if (!column)
+			return NULL;
+		found->index.columns = lappend(found->index.columns, NameStr(column->attname));
+		found->index.has_no_nulls &= column->attnotnull;
+		found->index.is_orderly &= is_orderly(tuple, i, column);
+	}
+	return found;
+}
+
+static int
+compare(const ListCell *first, const ListCell *second)
+{
+	const Found *a = lfirst(first), *b = lfirst(second);
+
+	if (a->index.is_primary != b->index.is_primary)
+		return b->index.is_primary - a->index.is_primary;
+	if (a->index.is_identity != b->index.is_identity)
+		return b->index.is_identity - a->index.is_identity;
+	return (a->oid > b->oid) - (a->oid < b->oid);
+}
+
+List *
+unique_indexes_of(Oid table)
+{
+	Relation catalog = table_open(IndexRelationId, AccessShareLock);
+	List *indexes = NIL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	Found *found;
+
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(table));
+	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
+	while ((tuple = systable_getnext(scan)))
+		if ((found = describe(tuple)))
+			indexes = lappend(indexes, found);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	list_sort(indexes, compare);
+	return indexes;
+}
+
+Oid
+unique_indexes_keyed_table(Oid index)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
+	const FormData_pg_index *form = tuple ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
+
+	return form && (form->indisprimary || form->indisreplident) ? form->indrelid : InvalidOid;
+}

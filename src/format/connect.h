@@ -1,0 +1,111 @@
+/*
+ * Kafka Connect's model of data: a schema, and a value that fits it. Debezium's conventions give
+ * both, and each format is one way to write them down.
+ */
+#ifndef PGLSN_CONNECT_H
+#define PGLSN_CONNECT_H
+
+#include "nodes/pg_list.h"
+
+#include "common/bytes.h"
+
+typedef enum ConnectType
+{
+	CONNECT_NULL, /* only of a value */
+	CONNECT_BOOLEAN,
+	CONNECT_INT16,
+	CONNECT_INT32,
+	CONNECT_INT64,
+	CONNECT_FLOAT,
+	CONNECT_DOUBLE,
+	CONNECT_STRING,
+	CONNECT_BYTES,
+	CONNECT_ARRAY,
+	CONNECT_MAP,
+	CONNECT_STRUCT
+} ConnectType;
+
+#define CONNECT_LOGICAL "org.apache.kafka.connect.data."
+
+/* Any integer is a CONNECT_INT64 here; its schema has the width. */
+typedef struct ConnectValue
+{
+	ConnectType type;
+	int count; /* of items; a map has keys and values in turn */
+	union
+	{
+		int64 integer; /* or boolean */
+		double real;
+		Bytes bytes; /* or UTF-8 */
+		const struct ConnectValue *items;
+	};
+	const char *digits; /* of a Decimal, whose bytes are its unscaled value */
+} ConnectValue;
+
+typedef struct ConnectSchema
+{
+	ConnectType type;
+	bool optional;
+	const char *name;
+	int version; /* or 0 */
+	const char *doc;
+	List *parameters; /* names and values in turn */
+	ConnectValue default_value;
+	List *members; /* of ConnectSchema: a struct's fields, an array's item, a map's key and value */
+
+	const char *field; /* its name in a struct */
+	Bytes label;	   /* that as in JSON, with the comma before and the colon after */
+} ConnectSchema;
+
+extern ConnectSchema *connect_schema(ConnectType type);
+extern ConnectSchema *connect_named(ConnectType type, const char *name); /* in version 1 */
+
+/* Each of these changes its first argument, and returns it. */
+extern ConnectSchema *connect_optional(ConnectSchema *schema);
+extern ConnectSchema *connect_parameter(ConnectSchema *schema, const char *name, const char *value);
+extern ConnectSchema *connect_member(ConnectSchema *schema, ConnectSchema *member);
+
+/* Adds a copy of `type`, and returns that. */
+extern ConnectSchema *connect_field(ConnectSchema *schema, const char *name,
+									const ConnectSchema *type);
+
+/* Makes it a container, and returns its items, which are null. */
+extern ConnectValue *connect_contain(ConnectValue *value, ConnectType type, int count);
+
+static inline ConnectValue
+connect_null(void)
+{
+	return (ConnectValue){.type = CONNECT_NULL};
+}
+
+static inline ConnectValue
+connect_integer(int64 integer)
+{
+	return (ConnectValue){CONNECT_INT64, .integer = integer};
+}
+
+static inline ConnectValue
+connect_double(double real)
+{
+	return (ConnectValue){CONNECT_DOUBLE, .real = real};
+}
+
+static inline ConnectValue
+connect_bytes(Bytes bytes)
+{
+	return (ConnectValue){CONNECT_BYTES, .bytes = bytes};
+}
+
+static inline ConnectValue
+connect_string(Bytes utf8)
+{
+	return (ConnectValue){CONNECT_STRING, .bytes = utf8};
+}
+
+static inline ConnectValue
+connect_text(const char *utf8)
+{
+	return connect_string(bytes_of(utf8));
+}
+
+#endif

@@ -1,0 +1,266 @@
+#include "postgres.h"
+
+#include <math.h>
+#include <time.h>
+
+#include "common/base64.h"
+#include "utils/builtins.h"
+
+#include "format/connect_json.h"
+#include "format/jackson.h"
+#include "format/java.h"
+
+#define MS_PER_DAY INT64CONST(86400000)
+#define APPEND(out, literal) append(out, (Bytes){literal, sizeof(literal) - 1})
+
+/* The server's own functions cost a call or two more, some forty times for each record. */
+static inline char *
+reserve(StringInfo out, size_t size)
+{
+	if (unlikely(out->len + size >= (size_t) out->maxlen))
+		enlargeStringInfo(out, (int) size);
+	return out->data + out->len;
+}
+
+static inline void
+append(StringInfo out, Bytes bytes)
+{
+	memcpy(reserve(out, bytes.length), bytes.data, bytes.length);
+	out->len += (int) bytes.length;
+}
+
+static void
+append_base64(StringInfo out, Bytes bytes)
+{
+	int room = pg_b64_enc_len((int) bytes.length);
+
+	APPEND(out, "\"");
+	out->len +=
+		pg_b64_encode((const void *) bytes.data, (int) bytes.length, reserve(out, room), room);
+	APPEND(out, "\"");
+}
+
+static void
+append_real(StringInfo out, const ConnectValue *value, bool in_header)
+{
+	bool quoted = !in_header && !isfinite(value->real);
+
+	if (quoted)
+		APPEND(out, "\"");
+	out->len +=
+		java_print_real(value->real, value->type == CONNECT_FLOAT, reserve(out, JAVA_REAL_SIZE));
+	if (quoted)
+		APPEND(out, "\"");
+}
+
+static void
+append_header_string(StringInfo out, Bytes text)
+{
+	APPEND(out, "\"");
+	for (size_t i = 0; i < text.length; i++)
+	{
+		if (text.data[i] == '"' || text.data[i] == '\\')
+			APPEND(out, "\\");
+		append(out, (Bytes){&text.data[i], 1});
+	}
+	APPEND(out, "\"");
+}
+
+/* Connect's own three types of time are each a java.util.Date, which it prints by its size. */
+static void
+append_header_date(StringInfo out, const ConnectSchema *schema, int64 number)
+{
+	int64 ms = strcmp(schema->name, CONNECT_LOGICAL "Date") == 0 ? number * MS_PER_DAY : number;
+	int fraction = (int) ((ms % 1000 + 1000) % 1000);
+	time_t seconds = (time_t) (ms / 1000 - (ms % 1000 < 0));
+	struct tm parts = {0};
+
+	gmtime_r(&seconds, &parts);
+	if (ms >= MS_PER_DAY)
+		appendStringInfo(out, "%04d-%02d-%02d", parts.tm_year + 1900, parts.tm_mon + 1,
+						 parts.tm_mday);
+	if (ms < MS_PER_DAY || ms % MS_PER_DAY != 0)
+		appendStringInfo(out, "%s%02d:%02d:%02d.%03dZ", ms < MS_PER_DAY ? "" : "T", parts.tm_hour,
+						 parts.tm_min, parts.tm_sec, fraction);
+}
+
+static void append_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *value,
+						 bool in_header);
+
+static void
+append_struct(StringInfo out, const ConnectSchema *schema, const ConnectValue *value,
+			  bool in_header)
+{
+	int start = out->len;
+
+	Assert(value->count == list_length(schema->members));
+	if (value->count == 0)
+		APPEND(out, ",");
+	for (int i = 0; i < value->count; i++)
+	{
+		const ConnectSchema *field = list_nth(schema->members, i);
+
+		if (in_header)
+		{
+			APPEND(out, ",");
+			append_header_string(out, bytes_of(field->field));
+			APPEND(out, ":");
+		}
+		else
+			append(out, field->label);
+		append_value(out, field, &value->items[i], in_header);
+	}
+	out->data[start] = '{';
+	APPEND(out, "}");
+}
+
+/* Only a map whose keys are strings is an object. Any other is an array of pairs. */
+static void
+append_map(StringInfo out, const ConnectSchema *schema, const ConnectValue *value, bool in_header)
+{
+	bool pairs = ((const ConnectSchema *) linitial(schema->members))->type != CONNECT_STRING;
+
+	append(out, bytes_of(pairs ? "[" : "{"));
+	for (int i = 0; i < value->count; i += 2)
+	{
+		append(out, bytes_of(i ? (pairs ? ",[" : ",") : (pairs ? "[" : "")));
+		append_value(out, linitial(schema->members), &value->items[i], in_header);
+		append(out, bytes_of(pairs ? "," : ":"));
+		append_value(out, lsecond(schema->members), &value->items[i + 1], in_header);
+		append(out, bytes_of(pairs ? "]" : ""));
+	}
+	append(out, bytes_of(pairs ? "]" : "}"));
+}
+
+static void
+append_array(StringInfo out, const ConnectSchema *schema, const ConnectValue *value, bool in_header)
+{
+	APPEND(out, "[");
+	for (int i = 0; i < value->count; i++)
+	{
+		const ConnectValue *item = &value->items[i];
+
+		if (i > 0)
+			APPEND(out, ",");
+		/* An array of several dimensions has the schema of one. */
+		append_value(out, item->type == CONNECT_ARRAY ? schema : linitial(schema->members), item,
+					 in_header);
+	}
+	APPEND(out, "]");
+}
+
+static void
+append_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *value, bool in_header)
+{
+	switch (value->type)
+	{
+		case CONNECT_NULL:
+			APPEND(out, "null");
+			break;
+		case CONNECT_BOOLEAN:
+			append(out, bytes_of(value->integer ? "true" : "false"));
+			break;
+		case CONNECT_INT16:
+		case CONNECT_INT32:
+		case CONNECT_INT64:
+			if (in_header && schema->name &&
+				strncmp(schema->name, CONNECT_LOGICAL, strlen(CONNECT_LOGICAL)) == 0)
+				append_header_date(out, schema, value->integer);
+			else
+				out->len += pg_lltoa(value->integer, reserve(out, MAXINT8LEN + 1));
+			break;
+		case CONNECT_FLOAT:
+		case CONNECT_DOUBLE:
+			append_real(out, value, in_header);
+			break;
+		case CONNECT_STRING:
+			(in_header ? append_header_string : jackson_append_string)(out, value->bytes);
+			break;
+		case CONNECT_BYTES:
+			if (in_header && value->digits)
+				append(out, bytes_of(value->digits));
+			else
+				append_base64(out, value->bytes);
+			break;
+		case CONNECT_ARRAY:
+			append_array(out, schema, value, in_header);
+			break;
+		case CONNECT_MAP:
+			append_map(out, schema, value, in_header);
+			break;
+		case CONNECT_STRUCT:
+			append_struct(out, schema, value, in_header);
+			break;
+	}
+}
+
+void
+connect_json_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *value)
+{
+	append_value(out, schema, value, false);
+}
+
+void
+connect_json_header(StringInfo out, const ConnectSchema *schema, const ConnectValue *value)
+{
+	append_value(out, schema, value, true);
+}
+
+static void
+append_text_member(StringInfo out, const char *name, const char *text)
+{
+	if (!text)
+		return;
+	appendStringInfo(out, "%s\"%s\":", out->data[out->len - 1] == '{' ? "" : ",", name);
+	jackson_append_string(out, bytes_of(text));
+}
+
+static void
+append_members(StringInfo out, const ConnectSchema *schema)
+{
+	if (schema->type == CONNECT_STRUCT)
+		APPEND(out, ",\"fields\":[");
+	for (int i = 0; i < list_length(schema->members); i++)
+	{
+		if (schema->type == CONNECT_STRUCT)
+			append(out, bytes_of(i ? "," : ""));
+		else
+			appendStringInfo(out, ",\"%s\":",
+							 schema->type == CONNECT_ARRAY ? "items"
+							 : i						   ? "values"
+														   : "keys");
+		connect_json_schema(out, list_nth(schema->members, i));
+	}
+	if (schema->type == CONNECT_STRUCT)
+		APPEND(out, "]");
+}
+
+void
+connect_json_schema(StringInfo out, const ConnectSchema *schema)
+{
+	static const char *const names[] = {"null",	  "boolean", "int16", "int32", "int64", "float",
+										"double", "string",	 "bytes", "array", "map",	"struct"};
+
+	appendStringInfo(out, "{\"type\":\"%s\"", names[schema->type]);
+	append_members(out, schema);
+	appendStringInfo(out, ",\"optional\":%s", schema->optional ? "true" : "false");
+	append_text_member(out, "name", schema->name);
+	if (schema->version)
+		appendStringInfo(out, ",\"version\":%d", schema->version);
+	append_text_member(out, "doc", schema->doc);
+	if (schema->parameters)
+	{
+		APPEND(out, ",\"parameters\":{");
+		for (int i = 0; i < list_length(schema->parameters); i += 2)
+			append_text_member(out, list_nth(schema->parameters, i),
+							   list_nth(schema->parameters, i + 1));
+		APPEND(out, "}");
+	}
+	if (schema->default_value.type != CONNECT_NULL)
+	{
+		APPEND(out, ",\"default\":");
+		append_value(out, schema, &schema->default_value, false);
+	}
+	append_text_member(out, "field", schema->field);
+	APPEND(out, "}");
+}

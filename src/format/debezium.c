@@ -1,0 +1,338 @@
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "catalog/stored_json.h"
+#include "common/version.h"
+#include "format/connect_json.h"
+#include "format/debezium.h"
+#include "format/envelope.h"
+#include "format/field.h"
+#include "route/headers.h"
+#include "route/record_rules.h"
+#include "server/encoding.h"
+#include "server/packing.h"
+
+/* Of an event's values as text. JSON can take seven times as much, and must stay under 1 GB. */
+#define MOST_EVENT_BYTES (100 * 1000 * 1000)
+
+/* Some of the capture's fields, as a struct. */
+typedef struct Layout
+{
+	ConnectSchema *schema;
+	int count;
+	int *fields;
+} Layout;
+
+struct DebeziumFormat
+{
+	const Captured *captured;
+	Bytes topic;
+	Bytes name; /* of the table */
+	Field *fields;
+	Layout key;
+	Layout row;
+	const ConnectSchema *value_schema;
+	Bytes key_opening; /* what goes before a payload; null without schemas */
+	Bytes value_opening;
+	ConnectValue source[SOURCE_FIELDS];
+	bool has_warned;
+};
+
+static Bytes
+utf8_of(const char *text)
+{
+	Bytes bytes = bytes_of(pstrdup(text));
+
+	encoding_to_utf8(&bytes);
+	return bytes;
+}
+
+static Layout
+layout_create(const DebeziumFormat *format, const char *name)
+{
+	Layout layout = {connect_schema(CONNECT_STRUCT), 0,
+					 palloc(sizeof(int) * (list_length(format->captured->capture->fields) +
+										   format->captured->key_count))};
+
+	layout.schema->name = name;
+	return layout;
+}
+
+static void
+layout_add(Layout *layout, const DebeziumFormat *format, int at)
+{
+	layout->fields[layout->count++] = at;
+	connect_field(layout->schema, format->fields[at].name, format->fields[at].type.schema);
+}
+
+static Bytes
+opening_of(const ConnectSchema *schema)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	appendStringInfoString(&json, "{\"schema\":");
+	connect_json_schema(&json, schema);
+	appendStringInfoString(&json, ",\"payload\":");
+	return packed_bytes(&json);
+}
+
+/* Schemas are named after the default topic, whichever the records go to. */
+static void
+make_schemas(DebeziumFormat *format, const char *name)
+{
+	const Captured *captured = format->captured;
+	const Capture *capture = captured->capture;
+
+	format->fields = palloc(sizeof(Field) * list_length(capture->fields));
+	format->row = layout_create(format, psprintf("%s.Value", name));
+	format->key = layout_create(format, psprintf("%s.Key", name));
+	for (int i = 0; i < list_length(capture->fields); i++)
+	{
+		const CaptureField *field = list_nth(capture->fields, i);
+
+		field_init(&format->fields[i], field, &capture->options);
+		if (field->is_sent)
+			layout_add(&format->row, format, i);
+	}
+	for (int i = 0; i < captured->key_count; i++)
+		layout_add(&format->key, format, captured->key[i]);
+
+	format->value_schema = capture->options.is_flat
+							   ? format->row.schema
+							   : envelope_schema(psprintf("%s.Envelope", name), format->row.schema);
+	if (capture->options.format == FORMAT_CONNECT_JSON)
+	{
+		format->key_opening = opening_of(format->key.schema);
+		format->value_opening = opening_of(format->value_schema);
+	}
+}
+
+DebeziumFormat *
+debezium_create(const Captured *captured, const char *prefix, const char *database)
+{
+	const TableName *table = &captured->table->table;
+	DebeziumFormat *format = palloc0(sizeof(DebeziumFormat));
+
+	format->captured = captured;
+	format->topic = bytes_of(capture_topic(captured->capture, prefix, table));
+	format->name = utf8_of(description_name(captured->table));
+	make_schemas(format, capture_default_topic(prefix, table));
+	format->source[SOURCE_VERSION] = connect_text(EXTENSION_NAME);
+	format->source[SOURCE_CONNECTOR] = connect_text("postgresql");
+	format->source[SOURCE_NAME] = connect_string(utf8_of(prefix));
+	format->source[SOURCE_DB] = connect_string(utf8_of(database));
+	format->source[SOURCE_SCHEMA] = connect_string(utf8_of(table->schema));
+	format->source[SOURCE_TABLE] = connect_string(utf8_of(table->name));
+	return format;
+}
+
+/* `why` follows "since". */
+static const char *
+accept_null(DebeziumFormat *format, const CaptureField *column, const char *why, const char *hint)
+{
+	if (column->not_null)
+		return psprintf("is NOT NULL, and has no value to send since %s", why);
+	if (!format->has_warned)
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("column \"%s\" of captured table %s is sent as null, since %s", column->name,
+					   description_name(format->captured->table), why),
+				errhint("%s", hint));
+	format->has_warned = true;
+	return NULL;
+}
+
+/* Returns NULL, or what is wrong. */
+static const char *
+convert_field(DebeziumFormat *format, int at, Bytes text, bool is_old, ConnectValue *value)
+{
+	const CaptureField *column = list_nth(format->captured->capture->fields, at);
+	const Field *field = &format->fields[at];
+	const char *problem;
+
+	if (text.data)
+	{
+		if ((problem = field_convert(field, text, value)) || value->type != CONNECT_NULL)
+			return problem;
+		return accept_null(format, column, "a precise decimal cannot be NaN or infinite",
+						   "Capture the table with decimal.handling.mode string or double.");
+	}
+	if (!value_is_absent(text))
+		return column->not_null && (field->type.has_schema || field->can_be_nan)
+				   ? "is NOT NULL but came as NULL, as NaN and infinity do with wal2json"
+				   : NULL;
+	if (!is_old && !column->can_be_absent)
+		return "is not in the row";
+	*value = is_old ? field->unknown : field->unavailable;
+	if (is_old || value->type != CONNECT_NULL)
+		return NULL;
+	return accept_null(format, column,
+					   "an update left it stored out of line, and its type has no placeholder",
+					   "Give the table REPLICA IDENTITY FULL.");
+}
+
+static ConnectValue
+convert(DebeziumFormat *format, const Layout *layout, const Bytes *image, bool is_old,
+		Record *record)
+{
+	ConnectValue value = {CONNECT_NULL};
+	ConnectValue *items = image ? connect_contain(&value, CONNECT_STRUCT, layout->count) : NULL;
+
+	for (int i = 0; image && i < layout->count; i++)
+	{
+		int at = layout->fields[i];
+		const char *problem = convert_field(format, at, image[at], is_old, &items[i]);
+
+		if (problem)
+		{
+			items[i] = connect_null();
+			record_set_fault(record,
+							 psprintf("column \"%s\" %s", format->fields[at].name, problem));
+		}
+	}
+	return value;
+}
+
+static Bytes
+serialize(Bytes opening, const ConnectSchema *schema, const ConnectValue *value)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	if (opening.data)
+		appendBinaryStringInfo(&json, opening.data, (int) opening.length);
+	connect_json_value(&json, schema, value);
+	if (opening.data)
+		appendStringInfoChar(&json, '}');
+	return packed_bytes(&json);
+}
+
+/* A placeholder must not pass for a key. */
+static ConnectValue
+convert_key(DebeziumFormat *format, const Bytes *image, Record *record)
+{
+	for (int i = 0; i < format->key.count; i++)
+		if (value_is_absent(image[format->key.fields[i]]))
+			record_set_fault(record, "the WAL does not have the row's key");
+	return convert(format, &format->key, image, false, record);
+}
+
+static void
+make_key(DebeziumFormat *format, const CapturedEvent *event, Record *record)
+{
+	ConnectValue key = convert_key(format, event->keyed, record);
+	StringInfoData text, headers;
+
+	record->key = serialize(format->key_opening, format->key.schema, &key);
+	if (!event->other_key)
+		return;
+	key = convert_key(format, event->other_key, record);
+	initStringInfo(&text);
+	initStringInfo(&headers);
+	connect_json_header(&text, format->key.schema, &key);
+	headers_add(
+		&headers,
+		bytes_of(event->kind == CAPTURED_CREATE ? "__debezium.oldkey" : "__debezium.newkey"),
+		packed_bytes(&text));
+	record->headers = packed_bytes(&headers);
+}
+
+static ConnectValue
+sequence_of(const Provenance *provenance)
+{
+	char *text = palloc(2 * MAXINT8LEN + sizeof("[\"\",\"\"]")), *at = stpcpy(text, "[\"");
+
+	at = stpcpy(at + pg_lltoa((int64) provenance->commit_lsn, at), "\",\"");
+	at = stpcpy(at + pg_lltoa((int64) provenance->lsn, at), "\"]");
+	return connect_string((Bytes){text, (size_t) (at - text)});
+}
+
+static Bytes
+make_envelope(DebeziumFormat *format, const CapturedEvent *event, const Provenance *provenance,
+			  Record *record)
+{
+	static const char *const operations[] = {[CAPTURED_CREATE] = "c",
+											 [CAPTURED_UPDATE] = "u",
+											 [CAPTURED_DELETE] = "d",
+											 [CAPTURED_READ] = "r",
+											 [CAPTURED_TRUNCATE] = "t"};
+	int64 micros = provenance->commit_time + timestamp_to_unix_ms(0) * 1000;
+	ConnectValue *source = format->source, none = {CONNECT_NULL};
+	ConnectValue items[ENVELOPE_FIELDS];
+
+	items[ENVELOPE_BEFORE] = convert(format, &format->row, event->before, true, record);
+	items[ENVELOPE_AFTER] = convert(format, &format->row, event->after, false, record);
+	items[ENVELOPE_SOURCE] = (ConnectValue){CONNECT_STRUCT, SOURCE_FIELDS, .items = source};
+	items[ENVELOPE_TRANSACTION] = none;
+	items[ENVELOPE_OP] = connect_text(operations[event->kind]);
+	items[ENVELOPE_TS_MS] = source[SOURCE_TS_MS] = connect_integer(micros / 1000);
+	items[ENVELOPE_TS_US] = source[SOURCE_TS_US] = connect_integer(micros);
+	items[ENVELOPE_TS_NS] = source[SOURCE_TS_NS] = connect_integer(micros * 1000);
+	source[SOURCE_SNAPSHOT] = connect_text(provenance->is_snapshot ? "incremental" : "false");
+	source[SOURCE_SEQUENCE] = sequence_of(provenance);
+	source[SOURCE_TX_ID] = provenance->is_snapshot ? none : connect_integer(provenance->xid);
+	source[SOURCE_LSN] = provenance->is_snapshot ? none : connect_integer((int64) provenance->lsn);
+	return serialize(format->value_opening, format->value_schema,
+					 &(ConnectValue){CONNECT_STRUCT, ENVELOPE_FIELDS, .items = items});
+}
+
+static size_t
+size_of(const Layout *layout, const Bytes *image)
+{
+	size_t size = 0;
+
+	for (int i = 0; image && i < layout->count; i++)
+		size += image[layout->fields[i]].length;
+	return size;
+}
+
+static void
+fill(DebeziumFormat *format, const CapturedEvent *event, const Provenance *provenance,
+	 Record *record)
+{
+	if (size_of(&format->row, event->before) + size_of(&format->row, event->after) +
+			size_of(&format->key, event->keyed) + size_of(&format->key, event->other_key) >
+		MOST_EVENT_BYTES)
+	{
+		record_set_fault(record, "the row takes more than 100 MB as text");
+		return;
+	}
+	if (event->keyed && format->key.count > 0)
+		make_key(format, event, record);
+	if (event->kind == CAPTURED_TOMBSTONE)
+		return;
+	if (format->captured->capture->options.is_flat)
+	{
+		ConnectValue row = convert(format, &format->row, event->after, false, record);
+
+		record->value = serialize(format->value_opening, format->value_schema, &row);
+	}
+	else
+		record->value = make_envelope(format, event, provenance, record);
+}
+
+void
+debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Provenance *provenance,
+				Record *record)
+{
+	Bytes value;
+
+	*record = (Record) RECORD_INIT;
+	record->source = format->name;
+	record->topic = format->topic;
+	record->row_key = captured_row_key(format->captured, event->keyed);
+	record->is_state = capture_can_be_compacted(format->captured->capture);
+	if (event->fault)
+		record->fault = utf8_of(event->fault);
+	fill(format, event, provenance, record);
+
+	/* With no topic, a retry cannot pass off what is missing from it as the row. */
+	if (record->fault.data && !record->row_key.data)
+		record->topic = NULL_BYTES;
+
+	/* Debezium's tombstones are null even without a key. */
+	value = record->value;
+	record_finish(record);
+	record->value = value;
+}

@@ -1,0 +1,126 @@
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "catalog/capture_rules.h"
+#include "catalog/stored_json.h"
+#include "jobs/snapshot_rows.h"
+#include "relay/snapshot_exchange.h"
+#include "server/packing.h"
+#include "server/value.h"
+
+/* As stored. No record may have more, and its text is still sure to fit a chunk. */
+#define MOST_ROW_BYTES (100 * 1000 * 1000)
+
+SnapshotRows
+snapshot_rows_begin(const Description *table, StringInfo chunk)
+{
+	const List *fields = table->capture->fields;
+	SnapshotRows rows = {table, chunk, .field_count = list_length(fields),
+						 .printers = palloc(sizeof(Printer) * list_length(fields))};
+	StringInfoData list;
+
+	initStringInfo(&list);
+	for (int i = 0; i < rows.field_count; i++)
+	{
+		const CaptureField *field = list_nth(fields, i);
+		Oid type = get_atttype(table->table.oid, get_attnum(table->table.oid, field->name));
+
+		appendStringInfo(&list, "%s%s", i ? ", " : "",
+						 capture_rules_needs(table, field) ? quote_identifier(field->name)
+														   : "NULL");
+		printer_init(&rows.printers[i], OidIsValid(type) ? type : TEXTOID);
+	}
+	rows.select_list = list.data;
+	rows.row_context = AllocSetContextCreate(CurrentMemoryContext, "row", ALLOCSET_DEFAULT_SIZES);
+	return rows;
+}
+
+bool
+snapshot_rows_are_enough(const SnapshotRows *rows)
+{
+	return rows->chunk->len >= CHUNK_BYTES;
+}
+
+static int
+place_in_key(const SnapshotRows *rows, int field)
+{
+	return names_find(rows->table->capture->key,
+					  ((const CaptureField *) list_nth(rows->table->capture->fields, field))->name);
+}
+
+static void
+begin_row(SnapshotRows *rows, int flags, const char *id)
+{
+	appendStringInfoChar(rows->chunk, (char) flags);
+	pack_bytes(rows->chunk, bytes_of(id));
+	rows->count++;
+}
+
+void
+snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const char *id)
+{
+	MemoryContext caller = MemoryContextSwitchTo(rows->row_context);
+	Datum *values = palloc(sizeof(Datum) * descriptor->natts);
+	bool *nulls = palloc(sizeof(bool) * descriptor->natts);
+	size_t size = 0;
+
+	heap_deform_tuple(tuple, descriptor, values, nulls);
+	for (int i = 0; i < rows->field_count; i++)
+		if (!nulls[i] && rows->printers[i].varlena)
+			size += toast_raw_datum_size(values[i]);
+	begin_row(rows, CHUNK_ROW_EXISTS | (size > MOST_ROW_BYTES ? CHUNK_ROW_OVERSIZED : 0), id);
+	for (int i = 0; i < rows->field_count; i++)
+		pack_bytes(rows->chunk, nulls[i] || (size > MOST_ROW_BYTES && place_in_key(rows, i) < 0)
+									? NULL_BYTES
+									: printer_print(&rows->printers[i], values[i]));
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(rows->row_context);
+}
+
+static Bytes
+key_value(const SnapshotRows *rows, const List *key, int field)
+{
+	int place = place_in_key(rows, field);
+	const char *text = place >= 0 ? list_nth(key, place) : NULL;
+
+	if (text && rows->printers[field].type == BYTEAOID && strlen(text) >= 2)
+		return value_from_hex(bytes_of(pstrdup(text + 2)));
+	return bytes_of(text);
+}
+
+/* Equal values can print otherwise, as those of citext do, and are other keys to Kafka then. */
+static bool
+has_key(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const List *key)
+{
+	for (int i = 0; i < rows->field_count; i++)
+	{
+		bool is_null;
+		Datum value = heap_getattr(tuple, i + 1, descriptor, &is_null);
+
+		if (!is_null && place_in_key(rows, i) >= 0 &&
+			!bytes_equal(printer_print(&rows->printers[i], value), key_value(rows, key, i)))
+			return false;
+	}
+	return true;
+}
+
+void
+snapshot_rows_add_retry(SnapshotRows *rows, const SPITupleTable *found, const List *key,
+						const char *id)
+{
+	for (uint64 i = 0; i < found->numvals; i++)
+		if (has_key(rows, found->vals[i], found->tupdesc, key))
+		{
+			snapshot_rows_add(rows, found->vals[i], found->tupdesc, id);
+			return;
+		}
+	begin_row(rows, 0, id);
+	for (int i = 0; i < rows->field_count; i++)
+		pack_bytes(rows->chunk, key_value(rows, key, i));
+}

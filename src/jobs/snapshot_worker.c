@@ -1,0 +1,267 @@
+/*
+ * A snapshot's worker: reads one job's chunks as its relay asks for them; relay/snapshots.h has the
+ * method. It is a process of its own because it waits for the disk and for locks, and runs a user's
+ * condition, none of which may touch delivery. Any error ends it, and the relay starts another.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "storage/dsm.h"
+#include "storage/ipc.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "catalog/installation.h"
+#include "jobs/snapshot_scan.h"
+#include "relay/snapshot_exchange.h"
+#include "route/seal.h"
+#include "server/compat.h"
+#include "server/fixed_settings.h"
+#include "server/packing.h"
+#include "server/sql.h"
+#include "server/wakeup.h"
+#include "server/workers.h"
+
+PGDLLEXPORT void pglsn_kafka_snapshot_main(Datum segment);
+
+typedef struct Worker
+{
+	SnapshotExchange exchange;
+	shm_mq_handle *requests;
+	shm_mq_handle *answers;
+	Sealer sealer;
+	SnapshotScan *scan; /* NULL if the job is finished or gone */
+} Worker;
+
+static void
+attach(Worker *worker, dsm_handle handle)
+{
+	dsm_segment *segment = dsm_attach(handle);
+	SnapshotExchange *exchange = segment ? dsm_segment_address(segment) : NULL;
+
+	if (!exchange)
+		proc_exit(0);
+	worker->exchange = *exchange;
+	shm_mq_set_receiver(snapshot_requests(exchange), MyProc);
+	shm_mq_set_sender(snapshot_answers(exchange), MyProc);
+	worker->requests = shm_mq_attach(snapshot_requests(exchange), segment, NULL);
+	worker->answers = shm_mq_attach(snapshot_answers(exchange), segment, NULL);
+}
+
+static void
+nap(long milliseconds)
+{
+	WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
+			  PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+}
+
+static SnapshotRequest
+await_request(Worker *worker)
+{
+	SnapshotRequest request;
+	Size length;
+	void *data;
+
+	pgstat_report_activity(STATE_IDLE, NULL);
+	pgstat_report_stat(false);
+	if (shm_mq_receive(worker->requests, &length, &data, false) != SHM_MQ_SUCCESS)
+		proc_exit(0);
+	memcpy(&request, data, sizeof(request));
+	return request;
+}
+
+static void
+answer(Worker *worker, Bytes message)
+{
+	shm_mq_result result;
+
+	while ((result = compat_queue_send(worker->answers, message)) == SHM_MQ_WOULD_BLOCK)
+		nap(1000);
+	if (result == SHM_MQ_DETACHED)
+		proc_exit(0);
+}
+
+/*
+ * The stream has a commit before other sessions see it, and long before if it waits for a standby.
+ * A row read in between would undo that commit's event. So this waits until all are visible whose
+ * commit record has been written.
+ */
+static void
+await_commits(void)
+{
+	int count;
+	VirtualTransactionId *committing = compat_list_committing(&count);
+	const SnapshotData *running;
+	List *committed = NIL;
+	ListCell *cell;
+
+	while (count > 0 && compat_any_is_committing(committing, count))
+		nap(1);
+	sql_begin();
+	running = GetActiveSnapshot();
+	for (uint32 i = 0; i < running->xcnt; i++)
+		if (TransactionIdDidCommit(running->xip[i]))
+			committed = lappend_oid(committed, running->xip[i]);
+
+	/* A snapshot does not list those that began after the last to end. */
+	for (TransactionId xid = running->xmax, end = ReadNextTransactionId();
+		 TransactionIdPrecedes(xid, end); xid++)
+		if (TransactionIdIsNormal(xid) && TransactionIdDidCommit(xid))
+			committed = lappend_oid(committed, xid);
+	sql_commit();
+
+	foreach(cell, committed)
+		for (bool waits = true; waits; waits ? nap(1) : (void) 0)
+		{
+			sql_begin();
+			waits = TransactionIdIsInProgress(lfirst_oid(cell));
+			sql_commit();
+		}
+}
+
+/* The relay sends nothing while it awaits an answer. */
+static void
+begin_for_relay(Worker *worker)
+{
+	Size length;
+	void *data;
+
+	sql_begin();
+	snapshot_jobs_lock_for_worker();
+	if (shm_mq_receive(worker->requests, &length, &data, true) != SHM_MQ_WOULD_BLOCK)
+		proc_exit(0);
+}
+
+static void
+start(Worker *worker)
+{
+	Installation installation;
+	SnapshotJob *job;
+
+	begin_for_relay(worker);
+	snapshot_jobs_note_progress(worker->exchange.job, PG_INT64_MAX, -1);
+	if (installation_read(&installation) && (job = snapshot_jobs_start(worker->exchange.job)))
+	{
+		seal_init(&worker->sealer, installation.id);
+		worker->scan = snapshot_scan_create(job);
+	}
+	sql_commit();
+}
+
+/* The rows must be with the relay before the mark is, and the table stays locked until then. */
+static void
+send_chunk(Worker *worker, int most_rows)
+{
+	StringInfoData chunk;
+	uint64 xid;
+	Bytes mark;
+	int rows;
+
+	initStringInfo(&chunk);
+	pack_uint64(&chunk, 0);
+	rows = snapshot_scan_read(worker->scan, most_rows, &chunk);
+	xid = U64FromFullTransactionId(GetTopFullTransactionId());
+	memcpy(chunk.data, &(uint64){pg_hton64(xid)}, sizeof(uint64));
+	snapshot_jobs_add_chunk(worker->exchange.job, xid, snapshot_scan_position(worker->scan), rows);
+	mark = seal_chunk(&worker->sealer, GetTopTransactionId());
+	compat_log_message(worker->sealer.prefix, mark.data, mark.length, true);
+	wakeup_note_event();
+	answer(worker, packed_bytes(&chunk));
+}
+
+static void
+serve(Worker *worker, const SnapshotRequest *request)
+{
+	bool reads = request->most_rows > 0 && worker->scan;
+
+	pgstat_report_activity(STATE_RUNNING, "reading a chunk of a snapshot");
+	if (reads)
+		await_commits();
+	begin_for_relay(worker);
+	if ((reads = reads && snapshot_jobs_exists(worker->exchange.job)))
+		send_chunk(worker, request->most_rows);
+	if (request->delivered_chunk)
+		snapshot_jobs_note_progress(worker->exchange.job, request->delivered_chunk,
+									request->delivered_rows);
+	sql_commit();
+	if (!reads)
+		answer(worker, bytes_of(""));
+}
+
+static void
+work(Worker *worker)
+{
+	MemoryContext turn = AllocSetContextCreate(TopMemoryContext, "turn", ALLOCSET_DEFAULT_SIZES);
+	SnapshotRequest request = await_request(worker);
+
+	start(worker);
+	for (MemoryContextSwitchTo(turn);; request = await_request(worker))
+	{
+		serve(worker, &request);
+		MemoryContextReset(turn);
+	}
+}
+
+static void
+note_error(const Worker *worker)
+{
+	const ErrorData *error = (MemoryContextSwitchTo(TopMemoryContext), CopyErrorData());
+	const char *text = error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE
+						   ? "it waits for a lock; see pg_locks"
+						   : error->message;
+
+	FlushErrorState();
+	AbortOutOfAnyTransaction();
+	MemoryContextSwitchTo(TopMemoryContext);
+	sql_begin();
+	if (snapshot_jobs_note_error(worker->exchange.job, text))
+		ereport(
+			WARNING, errcode(error->sqlerrcode),
+			errmsg("a snapshot of pglsn_kafka cannot go on (SQLSTATE %s)",
+				   unpack_sql_state(error->sqlerrcode)),
+			errhint(
+				"pglsn_kafka.snapshots says why. It is tried again until pglsn_kafka.cancel_snapshot()."));
+	sql_commit();
+}
+
+void
+pglsn_kafka_snapshot_main(Datum segment)
+{
+	Worker *worker = MemoryContextAllocZero(TopMemoryContext, sizeof(Worker));
+
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	MemoryContextSwitchTo(TopMemoryContext);
+	attach(worker, DatumGetUInt32(segment));
+	BackgroundWorkerInitializeConnectionByOid(worker->exchange.database, InvalidOid, 0);
+	pgstat_report_appname("pglsn_kafka snapshot");
+	workers_pin_settings("local");
+
+	/* It gives up long before a session that it holds up could be taken for a deadlock's victim. */
+	SetConfigOption("lock_timeout", psprintf("%d", DeadlockTimeout / 4 + 1), PGC_SUSET,
+					PGC_S_OVERRIDE);
+	SetConfigOption("max_parallel_workers_per_gather", "0", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("row_security", "off", PGC_SUSET, PGC_S_OVERRIDE);
+	fixed_settings_pin();
+
+	PG_TRY();
+	{
+		work(worker);
+	}
+	PG_CATCH();
+	{
+		note_error(worker);
+	}
+	PG_END_TRY();
+	proc_exit(0);
+}

@@ -1,0 +1,346 @@
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+
+#include "catalog/capture_rules.h"
+#include "route/captured.h"
+#include "server/encoding.h"
+#include "server/packing.h"
+#include "server/value.h"
+
+#define NOT_NEEDED (-2)
+#define NOT_IN_ROW (-1)
+
+/* A key is a small part of a row that Kafka could take. */
+#define MOST_KEY_BYTES (1000 * 1000)
+
+static void
+describe_images(Captured *captured)
+{
+	const List *fields = captured->capture->fields;
+	RowShape *shape = &captured->image_shape;
+
+	shape->column_count = list_length(fields);
+	shape->columns = palloc(sizeof(RowColumn) * shape->column_count);
+	for (int i = 0; i < shape->column_count; i++)
+	{
+		const CaptureField *field = list_nth(fields, i);
+		const char *type = field->is_array ? "" : field->type;
+
+		shape->columns[i] = (RowColumn){field->name, strcmp(type, "bytea") == 0	 ? BYTEAOID
+													 : strcmp(type, "bool") == 0 ? BOOLOID
+																				 : TEXTOID};
+	}
+}
+
+static void
+find_places(Captured *captured, const RowShape *shape)
+{
+	const List *fields = captured->capture->fields;
+
+	captured->shape = shape;
+	captured->places = palloc(sizeof(int) * list_length(fields));
+	for (int i = 0; i < list_length(fields); i++)
+	{
+		const CaptureField *field = list_nth(fields, i);
+
+		captured->places[i] = capture_rules_needs(captured->table, field)
+								  ? columns_find(shape->columns, shape->column_count, field->name)
+								  : NOT_NEEDED;
+	}
+}
+
+static void
+find_key(Captured *captured)
+{
+	ListCell *cell;
+
+	captured->key = palloc(sizeof(int) * list_length(captured->capture->key));
+	foreach(cell, captured->capture->key)
+	{
+		int at = capture_find_field(captured->capture, lfirst(cell));
+
+		if (at >= 0)
+			captured->key[captured->key_count++] = at;
+		else
+			captured->problem =
+				psprintf("the table has no column \"%s\" for the key", (char *) lfirst(cell));
+	}
+}
+
+Captured *
+captured_create(const Description *table, const Description *member, const RowShape *shape,
+				Evaluation *(*prepare_filter)(const Description *, Route *, const RowShape *),
+				RunFilter run_filter)
+{
+	Captured *captured = palloc(sizeof(Captured));
+
+	*captured = (Captured){.table = table,
+						   .capture = table->capture,
+						   .context = CurrentMemoryContext,
+						   .run_filter = run_filter};
+	describe_images(captured);
+	if (member)
+	{
+		const CaptureProblem *problem = capture_rules_problem(table, member);
+
+		captured->problem = problem ? problem->message : NULL;
+		captured->is_member = member != table;
+		captured->has_full_identity = member->has_full_identity;
+		find_places(captured, shape);
+	}
+	find_key(captured);
+	if (table->filter)
+	{
+		Description *view = palloc(sizeof(Description));
+
+		*view = (Description){.table = table->table, .query = table->filter};
+		captured->filter = prepare_filter(view, NULL, &captured->image_shape);
+	}
+	return captured;
+}
+
+int
+captured_count_ids(RowAction action)
+{
+	return action == ROW_UPDATE ? CAPTURED_MOST_EVENTS : action == ROW_DELETE ? 2 : 1;
+}
+
+static Bytes *
+image_of(const Captured *captured, const Bytes *values)
+{
+	const RowShape *image_shape = &captured->image_shape;
+	Bytes *image = values ? palloc(sizeof(Bytes) * image_shape->column_count) : NULL;
+
+	for (int i = 0; image && i < image_shape->column_count; i++)
+	{
+		int place = captured->places[i];
+		Bytes value = place >= 0 ? values[place] : ABSENT_VALUE;
+		Oid type = image_shape->columns[i].type;
+
+		/* See Row for a domain over these. */
+		if (type == BYTEAOID && value.length >= 2 &&
+			captured->shape->columns[place].type != BYTEAOID)
+			value = value_from_hex((Bytes){value.data + 2, value.length - 2});
+		else if (type == BOOLOID && value.data && (JSON_IS(value, "t") || JSON_IS(value, "f")))
+			value = bytes_of(value.data[0] == 't' ? "true" : "false");
+		image[i] = value;
+	}
+	return image;
+}
+
+static bool
+is_same_value(Bytes a, Bytes b)
+{
+	return a.data && b.data ? bytes_equal(a, b) : a.data == b.data;
+}
+
+/* One decoder gives an old row that has only an unchanged identity, and the other gives none. */
+static void
+complete_update(const Captured *captured, CapturedChange *change)
+{
+	bool differs = captured->has_full_identity;
+
+	for (int i = 0; i < captured->image_shape.column_count; i++)
+		if (value_is_absent(change->new[i]))
+			change->new[i] = change->old[i];
+		else if (!value_is_absent(change->old[i]) && !differs)
+			differs = !is_same_value(change->old[i], change->new[i]);
+	if (!differs)
+		change->old = NULL;
+}
+
+void
+captured_read(const Captured *captured, Row *row, CapturedChange *change)
+{
+	int count = captured->image_shape.column_count;
+
+	*change = (CapturedChange){.action = row->action,
+							   .old = image_of(captured, row->old),
+							   .new = image_of(captured, row->values)};
+	if (row->action == ROW_TRUNCATE)
+		return;
+	change->fault = row->oversized ? "the row takes more than 1 GB as text" : captured->problem;
+	for (int i = 0; change->old && !captured->has_full_identity && i < count; i++)
+		if (!change->old[i].data)
+			change->old[i] = ABSENT_VALUE;
+	if (change->old && change->new)
+		complete_update(captured, change);
+	for (int i = 0; row->action == ROW_INSERT && i < count; i++)
+		if (captured->places[i] == NOT_IN_ROW)
+			change->fault =
+				psprintf("the row has no column \"%s\"", captured->image_shape.columns[i].name);
+
+	/* The table had no replica identity at the time, whatever its description says. */
+	if (row->action == ROW_DELETE ? !change->old : !change->new)
+	{
+		*(row->action == ROW_DELETE ? &change->old : &change->new) = palloc0(sizeof(Bytes) * count);
+		change->fault = "the WAL does not say which row was changed";
+	}
+}
+
+/* A row on which the filter fails passes, to become a dead letter. */
+static bool
+passes(const Captured *captured, const Bytes *image, const char **fault)
+{
+	Row row = {.shape = unconstify(RowShape *, &captured->image_shape),
+			   .values = unconstify(Bytes *, image)};
+	Record record = RECORD_INIT;
+
+	if (!captured->filter || *fault)
+		return true;
+	if (!captured->run_filter(captured->filter, &row, &record))
+		return false;
+	*fault = record.fault.data;
+	return true;
+}
+
+static void
+add_event(CapturedEvents *events, CapturedEvent event)
+{
+	Assert(events->count < CAPTURED_MOST_EVENTS);
+	events->events[events->count++] = event;
+}
+
+/* The flat envelope has nothing to say of a delete but its tombstone. */
+static void
+add_delete(const Captured *captured, CapturedEvents *events, const Bytes *old,
+		   const Bytes *other_key)
+{
+	const CaptureOptions *options = &captured->capture->options;
+
+	if (options->skips_deletes)
+		return;
+	if (!options->is_flat)
+		add_event(events, (CapturedEvent){CAPTURED_DELETE, .before = old, .keyed = old,
+										  .other_key = other_key});
+	if (options->is_flat || options->tombstones)
+		add_event(events,
+				  (CapturedEvent){CAPTURED_TOMBSTONE, .keyed = old, .other_key = other_key});
+}
+
+static bool
+changes_key(const Captured *captured, const CapturedChange *change)
+{
+	for (int i = 0; change->old && i < captured->key_count; i++)
+		if (!is_same_value(change->old[captured->key[i]], change->new[captured->key[i]]))
+			return true;
+	return false;
+}
+
+static void
+give_fault(CapturedEvents *events, const char *fault)
+{
+	for (int i = 0; i < events->count; i++)
+		events->events[i].fault = fault;
+}
+
+void
+captured_events(const Captured *captured, const CapturedChange *change, CapturedEvents *events)
+{
+	const CaptureOptions *options = &captured->capture->options;
+	const char *fault = change->fault;
+	bool comes = change->new &&passes(captured, change->new, &fault);
+	bool was =
+		change->old ? passes(captured, change->old, &fault) : comes && change->action == ROW_UPDATE;
+
+	events->count = 0;
+	if (change->action == ROW_TRUNCATE)
+	{
+		/* That of one partition must not pass for the whole table's. */
+		if (!options->skips_truncates && !options->is_flat && !captured->is_member)
+			add_event(events, (CapturedEvent){.kind = CAPTURED_TRUNCATE});
+		return;
+	}
+	if (was && comes && !changes_key(captured, change))
+	{
+		if (!options->skips_updates)
+			add_event(events, (CapturedEvent){.kind = CAPTURED_UPDATE,
+											  .before = change->old,
+											  .after = change->new,
+											  .keyed = change->new});
+	}
+	else
+	{
+		if (was)
+			add_delete(captured, events, change->old, comes ? change->new : NULL);
+		if (comes && !options->skips_creates)
+			add_event(events, (CapturedEvent){.kind = CAPTURED_CREATE,
+											  .before = NULL,
+											  .after = change->new,
+											  .keyed = change->new,
+											  .other_key = was ? change->old : NULL});
+	}
+	give_fault(events, fault);
+}
+
+void
+captured_events_of_read(const Captured *captured, const ReadRow *row, CapturedEvents *events)
+{
+	const char *fault = row->fault ? row->fault : captured->problem;
+
+	events->count = 0;
+	if (row->exists && passes(captured, row->image, &fault))
+		add_event(events, (CapturedEvent){.kind = CAPTURED_READ,
+										  .before = NULL,
+										  .after = row->image,
+										  .keyed = row->image});
+	else if (row->is_retry)
+	{
+		Bytes *key = palloc(sizeof(Bytes) * captured->image_shape.column_count);
+
+		for (int i = 0; i < captured->image_shape.column_count; i++)
+			key[i] = ABSENT_VALUE;
+		for (int i = 0; i < captured->key_count; i++)
+			key[captured->key[i]] = row->image[captured->key[i]];
+		add_delete(captured, events, key, NULL);
+	}
+	give_fault(events, fault);
+}
+
+static void
+append_key_value(StringInfo json, Bytes value, bool is_raw)
+{
+	if (!value.data)
+		appendStringInfoString(json, "null");
+	else if (!is_raw)
+		escape_json(json, pnstrdup(value.data, value.length));
+	else
+	{
+		appendStringInfoString(json, "\"\\\\x");
+		enlargeStringInfo(json, 2 * (int) value.length);
+		json->len += (int) hex_encode(value.data, value.length, json->data + json->len);
+		appendStringInfoChar(json, '"');
+	}
+}
+
+Bytes
+captured_row_key(const Captured *captured, const Bytes *image)
+{
+	char table[MAXINT8LEN + 1];
+	StringInfoData json;
+	Bytes text;
+
+	if (!image || captured->key_count == 0)
+		return NULL_BYTES;
+	initStringInfo(&json);
+	appendStringInfoString(&json, "{\"table\":");
+	appendBinaryStringInfo(&json, table, pg_lltoa(captured->table->table.oid, table));
+	appendStringInfoString(&json, ",\"key\":[");
+	for (int i = 0; i < captured->key_count; i++)
+	{
+		int at = captured->key[i];
+		const CaptureField *field = list_nth(captured->capture->fields, at);
+
+		if (image[at].data ? image[at].length > MOST_KEY_BYTES
+						   : field->not_null || value_is_absent(image[at]))
+			return NULL_BYTES;
+		append_key_value(&json, image[at], captured->image_shape.columns[at].type == BYTEAOID);
+		appendStringInfoChar(&json, i + 1 < captured->key_count ? ',' : ']');
+	}
+	appendStringInfoChar(&json, '}');
+	text = packed_bytes(&json);
+	return encoding_to_utf8(&text) ? text : NULL_BYTES;
+}

@@ -1,0 +1,116 @@
+/*
+ * From a captured table's change to its events, which format/ then makes records of.
+ *
+ * A row here is an image: a value for each of the capture's fields, in their order, as a Row has it
+ * but with no domain's peculiarities. A field that nothing needs is absent.
+ */
+#ifndef PGLSN_CAPTURED_H
+#define PGLSN_CAPTURED_H
+
+#include "catalog/description.h"
+#include "route/evaluation.h"
+
+/*
+ * A dead letter of a captured row has this header: {"table": OID, "key": ["text", ...]}. To send
+ * its record later could undo a newer one, so a retry reads the row again by that key.
+ */
+#define HEADER_CAPTURED_KEY "pglsn-captured-key"
+
+typedef enum CapturedKind
+{
+	CAPTURED_CREATE,
+	CAPTURED_UPDATE,
+	CAPTURED_DELETE,
+	CAPTURED_READ,
+	CAPTURED_TRUNCATE,
+	CAPTURED_TOMBSTONE
+} CapturedKind;
+
+typedef struct CapturedEvent
+{
+	CapturedKind kind;
+	const Bytes *before;
+	const Bytes *after;
+	const Bytes *keyed;		/* whichever image has its key; NULL for a truncation */
+	const Bytes *other_key; /* of a row whose key changed: the image with the other one */
+	const char *fault;		/* why it cannot be sent, or NULL */
+} CapturedEvent;
+
+/* A changed key is a delete, its tombstone and a create. */
+#define CAPTURED_MOST_EVENTS 3
+
+typedef struct CapturedEvents
+{
+	int count;
+	CapturedEvent events[CAPTURED_MOST_EVENTS];
+} CapturedEvents;
+
+typedef struct CapturedChange
+{
+	RowAction action;
+	Bytes *old; /* NULL if an update leaves the replica identity as it was */
+	Bytes *new;
+	const char *fault;
+} CapturedChange;
+
+/* Whether the row passes. An expression that fails gives the record a fault. */
+typedef bool (*RunFilter)(Evaluation *evaluation, const Row *row, Record *record);
+
+/* A capture, prepared for rows of one shape. */
+typedef struct Captured
+{
+	const Description *table;
+	const Capture *capture;
+	int key_count;
+	int *key;					   /* the positions of its fields */
+	struct DebeziumFormat *format; /* the relay's, in `context` */
+	MemoryContext context;
+
+	/* Private */
+	const RowShape *shape;
+	int *places;	/* of each field in the shape */
+	bool is_member; /* the rows are a partition's */
+	bool has_full_identity;
+	const char *problem;
+	RowShape image_shape;
+	Evaluation *filter;
+	RunFilter run_filter;
+} Captured;
+
+/*
+ * `member` is the table or partition that has the rows. Without that and the shape, it serves only
+ * for images. It lives in the current memory context.
+ */
+extern Captured *captured_create(const Description *table, const Description *member,
+								 const RowShape *shape,
+								 Evaluation *(*prepare_filter)(const Description *, Route *,
+															   const RowShape *),
+								 RunFilter run_filter);
+
+/* How many event ids a change takes, whatever becomes of it. */
+extern int captured_count_ids(RowAction action);
+
+/* The results point into the row and the current memory context. */
+extern void captured_read(const Captured *captured, Row *row, CapturedChange *change);
+extern void captured_events(const Captured *captured, const CapturedChange *change,
+							CapturedEvents *events);
+
+/*
+ * For a row that a snapshot has read. That of a retry may be gone, and then has only its key. It is
+ * a delete in that case, and also if the filter leaves it out.
+ */
+typedef struct ReadRow
+{
+	Bytes *image;
+	bool exists;
+	bool is_retry;
+	const char *fault;
+} ReadRow;
+
+extern void captured_events_of_read(const Captured *captured, const ReadRow *row,
+									CapturedEvents *events);
+
+/* The value of HEADER_CAPTURED_KEY. Null if the image does not have a whole key. */
+extern Bytes captured_row_key(const Captured *captured, const Bytes *image);
+
+#endif
