@@ -5,7 +5,7 @@ import argparse
 from harness import Installation, Kafka
 from harness.debezium import DEBEZIUM_VERSION, Debezium
 
-from . import cutover, recipes, records
+from . import captures, cutover, recipes, records, sink
 from .peers import Peers
 
 CASES = {
@@ -19,6 +19,10 @@ CASES = {
         recipes.json_with_schemas,
         recipes.expanded_payload,
         recipes.envelope_and_topic_regex,
+        captures.types_and_options,
+        captures.keys_and_identities,
+        captures.deliberate_capture_differences,
+        sink.jdbc_sink,
         cutover.cut_over,
         cutover.back_before_the_slot_is_dropped,
         cutover.connector_with_other_tables,
@@ -34,7 +38,10 @@ def main() -> None:
     stage = installation.stage()
     decoders = ["wal2json", "native"] if installation.has_wal2json else ["native"]
     print(f"{installation.version}, Debezium {DEBEZIUM_VERSION}", flush=True)
-    with Kafka(auto_create=False) as kafka, Debezium(kafka, flush_interval_ms=None) as debezium:
+    with (
+        Kafka(auto_create=False) as kafka,
+        Debezium(kafka, flush_interval_ms=None, jdbc_sink=True) as debezium,
+    ):
         for decoder in decoders:
             for name in names:
                 CASES[name](Peers(stage, kafka, debezium, decoder))

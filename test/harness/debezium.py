@@ -19,6 +19,7 @@ from .wait import wait_until
 
 DEBEZIUM_VERSION = "3.7.1.Final"
 CONNECT_VERSION = "4.3.1"  # the one that this Debezium is built against
+JDBC_SINK_VERSION = "3.3.1.Final"
 STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
 JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 BINARY_CONVERTER = "io.debezium.converters.BinaryDataConverter"
@@ -41,6 +42,15 @@ _OUTBOX_CONNECTOR = {
 }
 
 
+def table_settings(*, schemas: bool = False) -> dict[str, object]:
+    """Makes a connector one for ordinary tables, with JsonConverter."""
+    return {
+        "transforms": "",
+        **{f"{part}.converter": JSON_CONVERTER for part in ("key", "value")},
+        **{f"{part}.converter.schemas.enable": schemas for part in ("key", "value")},
+    }
+
+
 def router_options(options: Mapping[str, object]) -> dict[str, object]:
     """EventRouter options as settings of the connector."""
     return {f"transforms.outbox.{name}": value for name, value in options.items()}
@@ -56,11 +66,13 @@ class Debezium(Service):
         *,
         flush_interval_ms: int | None = 1000,
         unix_socket: bool = False,
+        jdbc_sink: bool = False,
     ) -> None:
         self.kafka = kafka
         self.jvm_args = jvm_args
         self.flush_interval_ms = flush_interval_ms
         self.unix_socket = unix_socket  # to PostgreSQL, in place of TCP
+        self.jdbc_sink = jdbc_sink
         self.directory = scratch_dir("debezium")
         self.log_path = self.directory / "connect.log"
         self.port = free_port()
@@ -88,6 +100,12 @@ class Debezium(Service):
             shutil.copytree(resolve_artifacts("junixsocket", _JUNIXSOCKET), plugins / "debezium")
         jars = resolve_artifacts("debezium", connector)
         shutil.copytree(jars, plugins / "debezium", dirs_exist_ok=True)
+        if self.jdbc_sink:
+            sink = [f"io.debezium:debezium-connector-jdbc:{JDBC_SINK_VERSION}"]
+            # With a Jackson of its own, it would find the worker's modules and fail on them.
+            others = shutil.ignore_patterns("jackson-*")
+            jars = resolve_artifacts("jdbc-sink", sink)
+            shutil.copytree(jars, plugins / "jdbc-sink", ignore=others)
         properties = {
             "bootstrap.servers": self.kafka.bootstrap,
             "listeners": f"http://{_HOST}:{self.port}",
@@ -176,6 +194,29 @@ class Debezium(Service):
         finally:
             self._request("DELETE", f"/connectors/{name}")
         self.wait_released(server, slot)
+
+    @contextmanager
+    def sink(
+        self, name: str, server: Postgres, database: str, settings: Mapping[str, object]
+    ) -> Iterator[None]:
+        """Debezium's JDBC sink, which keeps a table of that database equal to each topic."""
+        config = {
+            "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
+            "connection.url": f"jdbc:postgresql://{server.host}:{server.port}/{database}",
+            "connection.username": "postgres",
+            "connection.password": "unused",
+            "insert.mode": "upsert",
+            "delete.enabled": True,
+            "primary.key.mode": "record_key",
+            **table_settings(schemas=True),
+            **settings,
+        }
+        texts = {key: str(value) for key, value in config.items()}
+        self._request("POST", "/connectors", {"name": name, "config": texts})
+        try:
+            yield
+        finally:
+            self._request("DELETE", f"/connectors/{name}")
 
     def wait_streaming(self, name: str, server: Postgres, slot: str = DEFAULT_SLOT) -> None:
         def is_streaming() -> bool:

@@ -139,6 +139,18 @@ class Relay:
     def dead_letters(self) -> list[dict[str, Any]]:
         return self.dicts("SELECT * FROM pglsn_kafka.dead_letters ORDER BY event_id")
 
+    def snapshots(self) -> list[dict[str, Any]]:
+        return self.dicts("SELECT * FROM pglsn_kafka.snapshots")
+
+    def wait_snapshots(self, timeout: float = 60) -> None:
+        """Until all are done, and the changes beside them are delivered."""
+        wait_until(
+            lambda: all(each["state"] == "done" for each in self.snapshots()),
+            timeout,
+            lambda: f"the snapshots: {self.snapshots()}; stats: {self.stats()}",
+        )
+        self.flush(timeout)
+
     def pause(self) -> None:
         """Pause, and wait until its reader has let go of the slot."""
         self.set(enabled=False)
