@@ -1,8 +1,9 @@
-"""Relay one event from a throwaway PostgreSQL to a throwaway Kafka, or leave both running."""
+"""Relay a few events from a throwaway PostgreSQL to a throwaway Kafka, or leave both running."""
 
 import argparse
 import fcntl
 import io
+import json
 import os
 import signal
 import subprocess
@@ -28,6 +29,13 @@ from harness.process import CommandError
 TOPIC = "demo_topic"
 INSERT = f"""INSERT INTO queue.events (topic, payload) VALUES ('{TOPIC}', '{{"id": "file"}}');"""
 STATS = "SELECT state, events_delivered, lag_bytes FROM pglsn_kafka.stats;"
+CAPTURE = """\
+CREATE TABLE orders (id int PRIMARY KEY, status varchar(20));
+INSERT INTO orders VALUES (1, 'placed');
+SELECT pglsn_kafka.capture('orders', snapshot => false);
+UPDATE orders SET status = 'paid' WHERE id = 1;
+DELETE FROM orders WHERE id = 1;"""
+CAPTURE_TOPIC = "shop.public.orders"
 METRIC = "pg_listener_processed_messages_total"
 
 # The process behind `up` holds a lock on PID_FILE, so a stale number is never signalled.
@@ -58,6 +66,17 @@ def running_stack() -> Iterator[tuple[Relay, Kafka]]:
         yield Relay(server).create(), kafka
 
 
+def show_capture(relay: Relay, kafka: Kafka) -> None:
+    step(f"Any table can be captured, in Debezium's format:\n{CAPTURE}")
+    relay.server.psql(CAPTURE)
+    relay.flush()
+    step(f"A Kafka consumer of {CAPTURE_TOPIC} reads, less each value's source and times")
+    for record in kafka.consume(CAPTURE_TOPIC, 3):
+        value = json.loads(record.value or b"{}")
+        shown = {name: value[name] for name in ("op", "before", "after") if value}
+        print((record.key or b"").decode(), json.dumps(shown) if shown else "(tombstone)")
+
+
 def demo() -> None:
     with running_stack() as (relay, kafka):
         step(INSERT)
@@ -67,6 +86,7 @@ def demo() -> None:
         (record,) = kafka.consume(TOPIC, 1)
         print((record.value or b"").decode())
         print(f"(partition {record.partition}, offset {record.offset}, pglsn-id {record.id})")
+        show_capture(relay, kafka)
         step(STATS)
         print(relay.server.psql(STATS).stdout.rstrip())
         step("GET /metrics")

@@ -17,7 +17,7 @@ from harness import Installation
 from harness.debezium import CONNECT_VERSION, DEBEZIUM_VERSION
 from harness.kafka import kafka_jars
 
-from . import live, publish, release, retention, throughput, trouble, unrelated
+from . import capture, live, publish, release, retention, throughput, trouble, unrelated
 from .contenders import LABELS, NEED_WAL2JSON, RELEASED, debezium_tuning
 from .lab import LARGE_HEAP_MB, Lab, Options, debezium_jvm
 from .report import Report, table
@@ -29,6 +29,9 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "rows-100": throughput.rows_100,
     "rows-1": throughput.rows_1,
     "view": throughput.view,
+    "capture": capture.changes,
+    "snapshot": capture.snapshot,
+    "beside-snapshot": capture.beside_snapshot,
     "latency": live.latency,
     "pgbench": live.pgbench,
     "round-trip": throughput.round_trip,
@@ -85,9 +88,10 @@ def describe_debezium(heap_mb: int) -> str:
     for case, tuning in {
         "for latency": debezium_tuning(low_latency=True),
         "for 1,000 topics": debezium_tuning(partitions=1000),
+        "for a captured table, with JsonConverter and no router": capture.debezium_table_tuning(),
     }.items():
         lines.append(f"# {case}")
-        lines += (f"{name}={value}" for name, value in tuning.items() if value != usual[name])
+        lines += (f"{name}={value}" for name, value in tuning.items() if value != usual.get(name))
     return (
         f"Debezium {DEBEZIUM_VERSION} with pgoutput, its outbox router and string converters, on "
         f"standalone Kafka Connect {CONNECT_VERSION} with `{' '.join(debezium_jvm(heap_mb))}`. "

@@ -145,7 +145,7 @@ def relay_session(relay: Relay, has_sender: bool = True) -> Session:
         "SELECT pid FROM pg_stat_activity WHERE backend_type = 'pglsn_kafka launcher'"
     )
     return Session(
-        server, (*pids, launcher), _slot_reader(server), check, transactional=transactional
+        server, (*pids, launcher), slot_reader(server), check, transactional=transactional
     )
 
 
@@ -177,7 +177,7 @@ def _debezium(lab: Lab, tuning: dict[str, object]) -> Iterator[Session]:
         with worker.connector(name, server, "queue.events", settings):
             if server.value("SELECT client_port FROM pg_stat_replication") != -1:
                 raise RuntimeError("Debezium does not use the Unix socket")
-            yield Session(server, (worker.pid,), _slot_reader(server), lambda: worker.check(name))
+            yield Session(server, (worker.pid,), slot_reader(server), lambda: worker.check(name))
 
 
 @contextmanager
@@ -205,14 +205,14 @@ def _reader(lab: Lab, name: str) -> Iterator[Session]:
 
         try:
             yield Session(
-                server, (reader.pid,), _slot_reader(server), check, output if discards else None
+                server, (reader.pid,), slot_reader(server), check, output if discards else None
             )
         finally:
             reader.kill()
             reader.wait()
 
 
-def _slot_reader(server: Postgres) -> int:
+def slot_reader(server: Postgres) -> int:
     # That of the relay's temporary slot may not have exited yet.
     query = """SELECT active_pid FROM pg_replication_slots
                LEFT JOIN pg_stat_replication ON pid = active_pid

@@ -4,11 +4,11 @@ import functools
 import itertools
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka import IsolationLevel, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
@@ -143,10 +143,12 @@ class Lab(ExitStack):
         self.end_offsets([topic])
         return topic
 
+    def topics(self, count: int, partitions: int = 1) -> AbstractContextManager[list[str]]:
+        return self.named_topics([f"bench.{number}" for number in range(count)], partitions)
+
     @contextmanager
-    def topics(self, count: int, partitions: int = 1) -> Iterator[list[str]]:
+    def named_topics(self, names: list[str], partitions: int = 1) -> Iterator[list[str]]:
         """Empty topics, deleted afterwards."""
-        names = [f"bench.{number}" for number in range(count)]
         self._partitions = dict.fromkeys(names, partitions)
         created = self.admin.create_topics(
             [NewTopic(name, partitions) for name in names], request_timeout=300
@@ -159,6 +161,15 @@ class Lab(ExitStack):
         for future in self.admin.delete_topics(names, request_timeout=300).values():
             future.result()
         wait_until(lambda: self.kafka.topics().isdisjoint(names), 300, "the topics to go")
+
+    def read_from(self, topic: str, offsets: Sequence[int]) -> Iterator[Message]:
+        left = sum(self.end_offsets([topic])) - sum(offsets)
+        with closing(self.kafka.consumer({"fetch.queue.backoff.ms": 1})) as consumer:
+            consumer.assign([TopicPartition(topic, *place) for place in enumerate(offsets)])
+            while left > 0:
+                batch = wait_until(lambda: consumer.consume(10_000, 0.1), 60, "records")
+                left -= len(batch)
+                yield from batch
 
     def await_commit(self, topics: Sequence[str]) -> None:
         """A commit reaches each topic a moment after the producer has heard of it."""

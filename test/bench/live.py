@@ -49,15 +49,28 @@ def latency(lab: Lab) -> Report:
 
 
 def _latencies(lab: Lab, name: str, rate: int, seconds: int) -> tuple[float, list[float]]:
-    """The rate that the writer reached, and the latencies in milliseconds."""
-    skipped = rate * (_JVM_WARM_UP_SECONDS if name == "debezium" else _WARM_UP_SECONDS)
-    events = skipped + rate * seconds
+    warm_up_seconds = _JVM_WARM_UP_SECONDS if name == "debezium" else _WARM_UP_SECONDS
     with lab.topics(1) as (topic,), ExitStack() as stack:
-        command = [str(program("latency")), lab.kafka.bootstrap, topic, str(rate), str(events)]
+        server = None
         if name != "direct":
-            session = stack.enter_context(contenders.start(lab, name, low_latency=True))
-            command.append(socket_conninfo(session.server))
-        lines = run(command).stdout.splitlines()[skipped:]
+            server = stack.enter_context(contenders.start(lab, name, low_latency=True)).server
+        return measure_latencies(lab, server, topic, rate, seconds, warm_up_seconds)
+
+
+def measure_latencies(
+    lab: Lab,
+    server: Postgres | None,
+    topic: str,
+    rate: int,
+    seconds: int,
+    warm_up_seconds: int = _WARM_UP_SECONDS,
+) -> tuple[float, list[float]]:
+    """The rate that the writer reached, and the latencies in milliseconds."""
+    events = rate * (warm_up_seconds + seconds)
+    command = [str(program("latency")), lab.kafka.bootstrap, topic, str(rate), str(events)]
+    if server:
+        command.append(socket_conninfo(server))
+    lines = run(command).stdout.splitlines()[rate * warm_up_seconds :]
     stamps, delays = zip(*(map(int, line.split()) for line in lines), strict=True)
     achieved = (len(stamps) - 1) * 1e6 / (stamps[-1] - stamps[0])
     return achieved, [delay / 1000 for delay in delays]

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness import wait_until
@@ -40,7 +40,9 @@ def _sizes_mb(pid: int) -> dict[str, float]:
 class Meter:
     """The CPU time and peak memory of some processes together, during a `with` block."""
 
-    def __init__(self, *pids: int) -> None:
+    def __init__(self, *pids: int, fleeting: int | None = None) -> None:
+        """`fleeting` is a process that may end meanwhile. Only its memory counts."""
+        self._fleeting = fleeting
         self.cpu_seconds = 0.0
         self.peak_mb = 0.0
         self._pids = pids
@@ -60,7 +62,11 @@ class Meter:
             self._sample()
 
     def _sample(self) -> None:
-        self.peak_mb = max(self.peak_mb, sum(map(private_mb, self._pids)))
+        total = sum(map(private_mb, self._pids))
+        if self._fleeting:
+            with suppress(ProcessLookupError, FileNotFoundError, KeyError):
+                total += private_mb(self._fleeting)
+        self.peak_mb = max(self.peak_mb, total)
 
     def _sample_until_done(self) -> None:
         while not self._done.wait(_SAMPLE_SECONDS):

@@ -20,7 +20,7 @@ _OLD_AND_NEW = tuple(name for pair in RELEASED.items() for name in pair)
 _EVERYONE = (*_OLD_AND_NEW, "debezium", "one-at-a-time", *_CEILINGS, "direct")
 _HEADLINE = Workload(300_000, rows=100, partitions=12)
 _ONE_AT_A_TIME_EVENTS = 3000  # its rate does not depend on the backlog, and it is slow
-_COLUMNS = (
+COLUMNS = (
     "events a second",
     "CPU µs an event",
     "of which reader",
@@ -97,7 +97,7 @@ def topics_1000(lab: Lab) -> Report:
 def soak(lab: Lab) -> Report:
     small = replace(_HEADLINE, events=lab.scaled(500_000))
     large = replace(small, events=10 * small.events)
-    report = Report(f"{_describe(small)}, then ten times as many; one run each.", ["", *_COLUMNS])
+    report = Report(f"{_describe(small)}, then ten times as many; one run each.", ["", *COLUMNS])
     for name in lab.chosen(_DECODERS):
         short, long = (_run_once(lab, report, name, workload) for workload in (small, large))
         report.at_most(11, f"{name}: time, ten times the backlog", long.seconds, short.seconds)
@@ -110,7 +110,7 @@ def huge_transaction(lab: Lab) -> Report:
     events = lab.scaled(150_000)
     workload = Workload(events, rows=events, size=10_000)
     gigabytes = number(events * workload.size / 1e9)
-    report = Report(f"{_describe(workload)}: {gigabytes} GB; one run each.", ["", *_COLUMNS])
+    report = Report(f"{_describe(workload)}: {gigabytes} GB; one run each.", ["", *COLUMNS])
     for name in lab.chosen(_DECODERS):
         _memory_target(report, name, _run_once(lab, report, name, workload))
     return report
@@ -120,7 +120,7 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
     workload = replace(workload, events=lab.scaled(workload.events, least=workload.topics))
     workload = replace(workload, rows=min(workload.rows, workload.events))
     repeats = lab.options.repeats
-    report = Report(f"{_describe(workload)}; runs of each: {repeats}.", ["", *_COLUMNS])
+    report = Report(f"{_describe(workload)}; runs of each: {repeats}.", ["", *COLUMNS])
     workloads = dict.fromkeys(lab.chosen(names), workload)
     if "one-at-a-time" in workloads:
         workloads["one-at-a-time"] = replace(workload, events=lab.scaled(_ONE_AT_A_TIME_EVENTS))
@@ -132,9 +132,9 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
         runs = measure(lab, workloads, topics, repeats)
     for name, each in runs.items():
         if name in RELEASED.values():
-            report.unpublished_rows.append([LABELS[name], *_cells(each)])
+            report.unpublished_rows.append([LABELS[name], *cells(each)])
         else:
-            report.rows.append([LABELS[name], *_cells(each)])
+            report.rows.append([LABELS[name], *cells(each)])
             report.rates[name] = [run.rate for run in each]
     for name, released in RELEASED.items():
         _rate_target(report, runs, 0.9, name, released)
@@ -144,7 +144,7 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
 def _run_once(lab: Lab, report: Report, name: str, workload: Workload) -> Run:
     with lab.topics(1, workload.partitions) as topics:
         runs = measure(lab, {name: workload}, topics, repeats=1)[name]
-    report.rows.append([f"{LABELS[name]}, {workload.events:,} events", *_cells(runs)])
+    report.rows.append([f"{LABELS[name]}, {workload.events:,} events", *cells(runs)])
     return runs[0]
 
 
@@ -180,15 +180,15 @@ def _describe(workload: Workload) -> str:
     )
 
 
-def _cells(runs: Sequence[Run]) -> list[str]:
-    cells = [
+def cells(runs: Sequence[Run]) -> list[str]:
+    figures = [
         spread(run.rate for run in runs),
         number(median(1e6 * run.cpu_seconds / run.events for run in runs)),
         number(median(1e6 * run.reader_cpu_seconds / run.events for run in runs)),
         f"{max(run.peak_mb for run in runs):.1f}",
         f"{max(run.reader_peak_mb for run in runs):.1f}",
     ]
-    return cells if runs[0].reader_cpu_seconds else [*cells[:2], "", "", ""]
+    return figures if runs[0].reader_cpu_seconds else [*figures[:2], "", "", ""]
 
 
 def _rate_target(report: Report, runs: Runs, limit: float, top: str, bottom: str) -> None:

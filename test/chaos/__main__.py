@@ -49,6 +49,11 @@ def print_figures(result: Result) -> None:
         "records": verdict.records,
         "dead letters": verdict.dead_letters,
         **{f"  {flaw}": count for flaw, count in result.flaws.most_common()},
+        "captured changes": verdict.changes,
+        "snapshots": tally.snapshots,
+        "faults in a snapshot": tally.in_snapshot,
+        "rows of snapshots": verdict.reads,
+        "retried captured rows": tally.retried,
         **{name: len(offenders) for name, offenders in verdict.findings().items()},
     }
     for name, figure in figures.items():

@@ -30,6 +30,8 @@ class Verdict:
     transactions: int = 0
     records: int = 0
     dead_letters: int = 0
+    changes: int = 0  # of the captured table
+    reads: int = 0  # its rows that snapshots sent
     duplicates: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     invented: list[str] = field(default_factory=list)
@@ -37,6 +39,7 @@ class Verdict:
     torn: list[str] = field(default_factory=list)
     wrong_dead_letters: list[str] = field(default_factory=list)
     wrong_ids: list[str] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
 
     def findings(self) -> dict[str, list[str]]:
         return {
@@ -47,6 +50,7 @@ class Verdict:
             "torn transactions": self.torn,
             "wrong dead letters": self.wrong_dead_letters,
             "wrong ids": self.wrong_ids,
+            "stale keys": self.stale,
         }
 
     def violations(self) -> dict[str, list[str]]:

@@ -65,9 +65,13 @@ class Cluster:
         self.topics = Topics(
             *(f"{prefix}-{name}" for name in ("wide", "narrow", "compacted", "opaque", "fleeting"))
         )
+        self.captured = f"{prefix}-captured"
         self.leaders_moved = 0
         self._admin = kafka.admin()
         self._saved: list[Record] = []  # from the fleeting topic's earlier lives
+
+    def all_topics(self) -> list[str]:
+        return [*self.topics, self.captured]
 
     def create_topics(self) -> None:
         topics = self.topics
@@ -76,7 +80,8 @@ class Cluster:
         self.create(topics.compacted, 2, _COMPACTED)
         self.create(topics.opaque, 1, _COMPACTED | _LIMITED)
         self.create(topics.fleeting, 2)
-        for topic in topics:
+        self.create(self.captured, 3, _COMPACTED)
+        for topic in self.all_topics():
             _insist(kafka_admin.allow_all, self._admin, _USER, topic)
         self.forbid(topics.opaque, AclOperation.DESCRIBE_CONFIGS)
 
@@ -102,7 +107,7 @@ class Cluster:
         def move() -> None:
             replicas = {}
             for name, topic in sorted(self._admin.list_topics(timeout=10).topics.items()):
-                if name in self.topics or not name.startswith("chaos-"):
+                if name in self.all_topics() or not name.startswith("chaos-"):
                     for number, partition in sorted(topic.partitions.items()):
                         if chance.random() < 0.5:
                             order = chance.sample(partition.replicas, len(partition.replicas))

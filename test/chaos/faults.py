@@ -21,17 +21,19 @@ from .workload import Workload
 # Each name is a method of Faults. Those that stop delivery for seconds are rare, so that most of
 # a run is spent with events in flight.
 WEIGHTS = {
-    "terminate_relay": 130,
-    "terminate_reader": 100,
+    "terminate_relay": 110,
+    "terminate_reader": 80,
+    "terminate_snapshot": 60,
+    "freeze_snapshot": 20,
     "restart_relay": 70,
-    "reload": 90,
+    "reload": 70,
     "pause": 35,
     "freeze_relay": 55,
     "freeze_reader": 40,
     "kill_sender": 110,
     "freeze_sender": 55,
     "hang_sender": 5,
-    "freeze_broker": 120,
+    "freeze_broker": 100,
     "kill_broker": 10,
     "terminate_in_outage": 5,
     "move_leaders": 70,
@@ -88,7 +90,7 @@ class Faults:
         self._random = chance
         self._await_delivery = await_delivery
         self._pool = ThreadPoolExecutor(
-            len(self._kafka.brokers) + len([*cluster.topics]), "recovery"
+            len(self._kafka.brokers) + len(cluster.all_topics()), "recovery"
         )
         self._recoveries: dict[Broker | str, Future[None]] = {}  # a string is a topic
 
@@ -99,7 +101,7 @@ class Faults:
         elif kind in ("kill_broker", "terminate_in_outage", "recreate_topic", "skip_topic"):
             self._await_recoveries()
         elif kind == "forbid_topic":
-            self._await_recoveries(*self._cluster.topics)
+            self._await_recoveries(*self._cluster.all_topics())
         elif kind == "freeze_broker":
             wait_until(self._healthy_brokers, 240, "a healthy broker")
 
@@ -141,6 +143,12 @@ class Faults:
 
     def freeze_reader(self) -> None:
         self._freeze(self._reader_pid())
+
+    def terminate_snapshot(self) -> None:
+        self._servers.query(f"SELECT pg_terminate_backend({self._snapshot_pid()})")
+
+    def freeze_snapshot(self) -> None:
+        self._freeze(self._snapshot_pid())
 
     # The sender
 
@@ -217,7 +225,7 @@ class Faults:
     # Topics
 
     def forbid_topic(self) -> None:
-        topic = self._random.choice([*self._cluster.topics])
+        topic = self._random.choice(self._cluster.all_topics())
         operation = self._random.choice([AclOperation.WRITE, AclOperation.ALL])
         self._cluster.forbid(topic, operation)
         length = self._random.uniform(0.3, 1.5)
@@ -288,6 +296,10 @@ class Faults:
     def _reader_pid(self) -> int:
         query = "SELECT active_pid AS pid FROM pg_replication_slots WHERE slot_type = 'logical'"
         return self._await_pid(query, "the slot's reader")
+
+    def _snapshot_pid(self) -> int:
+        query = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'pglsn_kafka snapshot'"
+        return self._await_pid(query, "a snapshot's worker")
 
     def _await_pid(self, query: str, what: str) -> int:
         def find() -> int | None:

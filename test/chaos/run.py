@@ -13,6 +13,8 @@ from pathlib import Path
 
 from harness import Kafka, Stage, relay_settings, wait_until
 
+from .account_checker import check_accounts
+from .accounts import Accounts
 from .checker import Verdict, check
 from .cluster import RELAY_LISTENER, Cluster
 from .faults import AIMED_AT_SERVER, FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
@@ -22,6 +24,7 @@ from .workload import Workload
 _PATIENCE = 8  # seconds without a delivery, after which the next fault comes anyway
 _FAR_BEHIND = timedelta(seconds=3)  # the writers slow down, or a busy machine never catches up
 _STALL_LIMIT = 180  # seconds without a delivery, after which the run fails
+_RUNNING = "SELECT 1 FROM pglsn_kafka.snapshots WHERE state = 'running'"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Tally:
     in_flight: Counter[str] = field(default_factory=Counter)  # those that hit work in flight
     seconds: dict[str, float] = field(default_factory=dict)  # until the next fault could come
     leaders_moved: int = 0
+    in_snapshot: int = 0  # faults that came while one was running
+    snapshots: int = 0
+    retried: int = 0  # dead letters of the captured table
 
 
 @dataclass(frozen=True)
@@ -70,20 +76,23 @@ def run(
     brokers = kafka.address(RELAY_LISTENER)
     servers = Servers(stage, relay_settings(stage, brokers, delivery=plan.delivery))
     workload = Workload(lambda: servers.primary, cluster.topics, plan.seed)
+    accounts = Accounts(lambda: servers.primary, cluster.captured, plan.seed)
     diary: list[str] = []
     with ExitStack() as cleanup:
         cleanup.callback(
             lambda: log_path.write_text("\n".join(["==== faults", *diary, *servers.logs]))
         )
         cleanup.callback(workload.stop)
+        cleanup.callback(accounts.stop)
         cleanup.callback(servers.destroy)
         servers.start(with_standby=plan.failover)
         witness = cleanup.enter_context(closing(Witness(servers.primary)))
         workload.start()
+        accounts.start()
         tally, problems = _inject_all(plan, servers, cluster, workload, witness, diary, progress)
         workload.stop()
         workload.raise_failure()
-        servers.flush(_STALL_LIMIT)
+        _finish_accounts(accounts, servers, tally)
         witness.check("by the end")
         flaws = workload.flaws()
         verdict = check(
@@ -92,7 +101,19 @@ def run(
             workload.dead_letters(),
             exactly_once=plan.delivery == "exactly_once",
         )
+        records = kafka.scan(cluster.captured)
+        check_accounts(accounts.history(), accounts.versions(), records, verdict)
     return Result(tally, verdict, flaws, [*servers.log_problems, *witness.losses, *problems])
+
+
+def _finish_accounts(accounts: Accounts, servers: Servers, tally: Tally) -> None:
+    accounts.stop()
+    accounts.raise_failure()
+    servers.flush(_STALL_LIMIT)
+    servers.relay.wait_snapshots(_STALL_LIMIT)
+    accounts.retry_dead_letters()
+    servers.flush(_STALL_LIMIT)
+    tally.snapshots, tally.retried = accounts.snapshots, accounts.retried
 
 
 def _inject_all(
@@ -118,6 +139,7 @@ def _inject_all(
                 break
             faults.prepare(kind)
             tally.in_flight[kind] += watch.catch_in_flight()
+            tally.in_snapshot += bool(servers.query(_RUNNING))
             diary.append(f"{datetime.now(timezone.utc):%F %T.%f} UTC {number} {kind}")
             witness.check(f"before fault {number}, {kind}")
             faults.inject(kind)

@@ -26,6 +26,7 @@ CASES = {
         cutover.cut_over,
         cutover.back_before_the_slot_is_dropped,
         cutover.connector_with_other_tables,
+        cutover.whole_connector,
     )
 }
 

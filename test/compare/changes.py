@@ -107,7 +107,7 @@ def capture_both(
     )
 
 
-def _steady(record: Record) -> tuple[object, ...]:
+def steady(record: Record) -> tuple[object, ...]:
     """Without a key, each relay chooses the partition in its own way."""
     topic, partition, key, value, headers = comparable(record)
     assert value is None or isinstance(value, bytes)
@@ -125,8 +125,8 @@ def require_equal(theirs: Sequence[Record], ours: Sequence[Record]) -> None:
     """Records with a key must also come in the same order."""
 
     def in_order(records: Sequence[Record]) -> list[tuple[object, ...]]:
-        keyless = sorted((_steady(record) for record in records if not record.key), key=repr)
-        return [*(_steady(record) for record in records if record.key), *keyless]
+        keyless = sorted((steady(record) for record in records if not record.key), key=repr)
+        return [*(steady(record) for record in records if record.key), *keyless]
 
     pairs = zip(in_order(theirs), in_order(ours), strict=False)
     differences = dict.fromkeys(_first_difference(*pair) for pair in pairs if pair[0] != pair[1])

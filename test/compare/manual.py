@@ -56,7 +56,7 @@ class Reader:
     def _carry_out(self, prose: str, language: str, text: str) -> str:
         action = {"ini": self._configure, "pgsql": self._psql, "sh": self._shell}[language]
         if repeat := _REPEAT.search(prose):
-            wait_until(lambda: action(text).splitlines()[0] == repeat[1], 120, text)
+            wait_until(lambda: repeat[1] in action(text).splitlines()[:2], 120, text)
             return repeat[1]
         return action(text)
 

@@ -1,12 +1,14 @@
 """Short chaos runs, and evidence that their checker notices what it should."""
 
+import json
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from chaos.checker import Row, check
+from chaos.account_checker import Change, check_accounts
+from chaos.checker import Row, Verdict, check
 from chaos.cluster import make_kafka
 from chaos.faults import FAILOVER_WEIGHTS, WEIGHTS
 from chaos.run import Plan, run
@@ -69,6 +71,8 @@ def test_promises_hold_under_faults(plan, run_chaos):
     assert result.tally.in_flight.total() > 0
     assert result.verdict.records > 0
     assert result.verdict.dead_letters > 0
+    assert result.verdict.changes > 0
+    assert result.tally.in_snapshot > 0
 
 
 @pytest.fixture
@@ -197,3 +201,42 @@ def test_checker_finds_wrong_ids():
     assert violations([*records, renamed]) == {"wrong ids": 1}
     namesake = replace(records[3], header_list=records[0].header_list)
     assert violations([*records[:3], namesake]) == {"wrong ids": 1}
+
+
+# The captured table's checker. Key 1 is there before a snapshot, is updated, changes unseen before
+# another snapshot, and is updated again.
+
+HISTORY = [
+    Change(1, 1, "c", "quiet"),
+    Change(1, 2, "u", "stream"),
+    Change(1, 3, "u", "quiet"),
+    Change(1, 4, "u", "stream"),
+]
+
+
+def captured(events, history=HISTORY, table=None):
+    """Each event is an operation and a version, and its text is its id."""
+    records = []
+    for offset, event in enumerate(events.split()):
+        source = {"snapshot": "incremental" if event[0] == "r" else "false"}
+        after = None if event[0] == "d" else {"version": int(event[1])}
+        value = json.dumps({"op": event[0], "after": after, "source": source}).encode()
+        headers = [("pglsn-id", event.encode())]
+        records.append(Record("t", 0, offset, b'{"id":1}', value, headers, 0))
+    verdict = Verdict(exactly_once=False)
+    check_accounts(history, {1: 4} if table is None else table, records, verdict)
+    return {name: len(offenders) for name, offenders in verdict.violations().items()}
+
+
+def test_checker_judges_a_captured_table():
+    for right in ("r1 u2 r3 u4", "u2 u4", "u2 r2 u4 r4", "r1 u2 u4 u2 u4"):
+        assert captured(right) == {}
+    assert captured("r1 u4") == {"missing": 1}
+    assert captured("u2 r1 u4") == {"out of order": 1}
+    assert captured("r3 u2 u4") == {"out of order": 1}
+    assert captured("u2 u3 u4") == {"invented": 1}
+    assert captured("u2 u4 u2") == {"stale keys": 1}
+    assert captured("r3", HISTORY[:3:2], {1: 3}) == {"missing": 1}
+    deleted = [*HISTORY, Change(1, 5, "d", "stream")]
+    assert captured("u2 u4 d", deleted, {}) == {}
+    assert captured("u2 u4 d r4", deleted, {}) == {"out of order": 1, "stale keys": 1}

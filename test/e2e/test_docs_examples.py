@@ -15,7 +15,7 @@ PAGES = {
     str(page.relative_to(ROOT)): page.read_text()
     for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 }
-PUBLIC_TABLES = ["dead_letters", "routes", "retention"]
+PUBLIC_TABLES = ["dead_letters", "routes", "retention", "captures"]
 
 
 def sql_blocks(page):

@@ -8,6 +8,7 @@ from harness.relay import OUTBOX_DDL
 
 DENIED = "42501"
 VIEWS = ["stats", "topic_stats", "broker_stats", "retention_stats"]
+VIEWS_ON_TABLES = ["snapshots"]
 OPEN_TO_ALL = {"flush(interval)": "flush('0s')", "jackson_json(json)": "jackson_json('1')"}
 FOR_MONITORS = {
     "metrics()": "metrics()",
@@ -30,6 +31,10 @@ FOR_SUPERUSERS = {
     "add_route(regclass,text,name,name,name,jsonb,name,name)": "add_route('queue.events')",
     "set_retention(regclass,interval,name)": "set_retention('queue.events', NULL)",
     "drop_route(regclass)": "drop_route('queue.events')",
+    "capture(regclass,text,text,text,name[],name[],text,boolean,jsonb)": "capture('queue.events')",
+    "snapshot(regclass,text)": "snapshot('queue.events')",
+    "cancel_snapshot(regclass)": "cancel_snapshot('queue.events')",
+    "drop_capture(regclass)": "drop_capture('queue.events')",
     **{
         f"send(text,{kind},text,jsonb)": f"send('t', '1'::{kind})"
         for kind in ("text", "json", "jsonb", "bytea")
@@ -109,7 +114,7 @@ def test_ordinary_roles_and_monitors(postgres):
                 assert_denied(relay, f"{verb} pglsn_kafka.{table}", user)
         assert_denied(relay, "DROP EXTENSION pglsn_kafka", user)
         assert_denied(relay, "ALTER DATABASE shop SET pglsn_kafka.enabled = off", user)
-    for source in [*VIEWS, *FOR_MONITORS.values()]:
+    for source in [*VIEWS, *VIEWS_ON_TABLES, *FOR_MONITORS.values()]:
         assert_denied(relay, f"SELECT * FROM pglsn_kafka.{source}", "ordinary")
         relay.sql(f"SELECT * FROM pglsn_kafka.{source}", user="monitor")
     assert relay.value("SELECT state FROM pglsn_kafka.stats", user="monitor") == "streaming"

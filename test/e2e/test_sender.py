@@ -166,14 +166,14 @@ def test_a_wrong_sender_is_named(make_relay, own_stage, kafka, script, state, wo
 
 def test_another_release_of_the_same_protocol_is_warned_of(make_relay, own_stage):
     relay = make_relay(stage=own_stage)
-    replace_sender(own_stage, hello(1, b"9.9.9") + "exec sleep 60")
+    replace_sender(own_stage, hello(PROTOCOL, b"9.9.9") + "exec sleep 60")
 
     assert "restart the server" in findings(relay, "sender", "warning")
 
 
 def test_a_word_of_delivery_for_no_event_is_not_believed(make_relay, own_stage, kafka):
     lie = (
-        hello(1, b"0.2.0") + says(2, struct.pack("!Q", 10**6)) + says(3, struct.pack("!II", 4, 99))
+        hello(PROTOCOL, b"0.2.0") + says(2, struct.pack("!Q", 10**6)) + says(3, struct.pack("!II", 4, 99))
     )
     real = replace_sender(own_stage, lie + "exec sleep 60")
     relay = make_relay(wait=False, stage=own_stage)
