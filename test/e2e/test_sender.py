@@ -17,6 +17,7 @@ from harness.process import children, is_alive, run
 
 BOTH_MODES = pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
 PR_SET_CHILD_SUBREAPER = 36
+PROTOCOL = 2
 
 # With that flag, which outlives an exec, the postmaster inherits orphans as process 1 does.
 ADOPT_ORPHANS = f"""
@@ -173,7 +174,9 @@ def test_another_release_of_the_same_protocol_is_warned_of(make_relay, own_stage
 
 def test_a_word_of_delivery_for_no_event_is_not_believed(make_relay, own_stage, kafka):
     lie = (
-        hello(PROTOCOL, b"0.2.0") + says(2, struct.pack("!Q", 10**6)) + says(3, struct.pack("!II", 4, 99))
+        hello(PROTOCOL, b"0.2.0")
+        + says(2, struct.pack("!Q", 10**6))
+        + says(3, struct.pack("!II", 4, 99))
     )
     real = replace_sender(own_stage, lie + "exec sleep 60")
     relay = make_relay(wait=False, stage=own_stage)
