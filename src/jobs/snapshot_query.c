@@ -78,6 +78,10 @@ execute(SnapshotQuery *query)
 
 	level = NewGUCNestLevel();
 	take_settings(query->job->settings);
+
+	/* Without statistics, the planner would sort all that remains of the table for each chunk. */
+	set_config_option("enable_sort", query->may_sort ? "on" : "off", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
 	if (query->timeout_ms > 0)
 		enable_timeout_after(STATEMENT_TIMEOUT, (int) query->timeout_ms);
 	SPI_execute_with_args(query->text.data, count, types, values, NULL, true, 0);

@@ -18,6 +18,7 @@ typedef struct SnapshotQuery
 	List *types;	 /* of its parameters */
 	List *values;	 /* their text */
 	long timeout_ms; /* or 0 */
+	bool may_sort;
 } SnapshotQuery;
 
 extern SnapshotQuery snapshot_query_begin(const SnapshotJob *job, Oid table);

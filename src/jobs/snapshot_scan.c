@@ -307,6 +307,7 @@ read_rows(SnapshotScan *scan, Position *position, const Order *order, int most_r
 	for (int i = 1; i <= list_length(order->types); i++)
 		appendStringInfo(&query.text, "%s %d", i == 1 ? " ORDER BY" : ",", rows->field_count + i);
 	appendStringInfo(&query.text, " LIMIT %d", most_rows);
+	query.may_sort = order->by_pages || (scan->job->condition && scan->span == ANY_SPAN);
 	query.timeout_ms = scan->span == ANY_SPAN || scan->span > LEAST_SPAN ? TIMEOUT_MS : 0;
 	if (!snapshot_query_run(&query, take_rows, &taking))
 	{

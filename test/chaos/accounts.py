@@ -44,6 +44,11 @@ BEGIN
     END IF;
     RETURN NULL;
 END $$;
+CREATE FUNCTION queue.slowly(id int) RETURNS int LANGUAGE plpgsql COST 10000 AS $$
+BEGIN
+    PERFORM pg_sleep(0.001) WHERE id % 4 = 0;
+    RETURN id;
+END $$;
 CREATE TRIGGER number BEFORE INSERT OR UPDATE ON queue.accounts
     FOR EACH ROW EXECUTE FUNCTION queue.note_change();
 CREATE TRIGGER copy AFTER INSERT OR UPDATE OR DELETE ON queue.accounts
@@ -51,13 +56,14 @@ CREATE TRIGGER copy AFTER INSERT OR UPDATE OR DELETE ON queue.accounts
 INSERT INTO queue.accounts (id, via, story)
     SELECT g, 'quiet', CASE WHEN g % 15 = 1 THEN {_STORY} END
     FROM generate_series(1, {_IDS}) g WHERE g % 3 > 0;
+ANALYZE queue.accounts;
 """
 # The condition takes its time, so that most faults meet a snapshot.
 _ROUND = """
 SELECT pglsn_kafka.suppress();
 UPDATE queue.accounts SET via = 'quiet'
     WHERE id IN (SELECT id FROM queue.accounts FOR UPDATE SKIP LOCKED);
-SELECT pglsn_kafka.snapshot('queue.accounts', 'pg_sleep(0.001) IS NOT NULL');
+SELECT pglsn_kafka.snapshot('queue.accounts', 'queue.slowly(id) IS NOT NULL');
 """
 _UNFINISHED = "SELECT FROM pglsn_kafka.snapshots WHERE state <> 'done'"
 _RETRY = """

@@ -239,11 +239,13 @@ def whole_connector(peers: Peers) -> None:
     }
     with _migration(peers, settings) as migration:
         assert migration.look_around() == {_TOPIC, _OTHER_TOPIC, _CUSTOMERS_TOPIC}
+        peers.debezium.store_position(migration.reader.connector, migration.server)
         migration.start_the_relay("4, for a whole connector")
         migration.follow("5. Drop Debezium's slot")
         migration.check_the_relay_took_over(["pglsn_kafka_shop"])
         theirs, ours = _check_tables(migration)
-        assert set(map(steady, theirs)) & set(map(steady, ours)), "no change was sent by both"
+        shapes = [{repr(steady(record)) for record in each} for each in (theirs, ours)]
+        assert shapes[0] & shapes[1], "no change was sent by both, or not as the same record"
         assert len(ours) > 100
         assert not [record for record in ours if b'"op":"r"' in (record.value or b"")]
         migration.go_back("If Debezium's slot was dropped")

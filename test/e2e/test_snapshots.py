@@ -74,6 +74,16 @@ def test_a_snapshot_sends_each_row_once_and_not_through_the_wal(relay, kafka):
     wait_until(lambda: not relay.value(WORKER), 30, "the worker to end")
 
 
+def test_a_table_without_statistics_is_read_once(relay):
+    relay.sql(f"""{ORDERS} WITH (autovacuum_enabled = off);
+                  INSERT INTO orders SELECT generate_series(1, 10000)""")
+    capture(relay)
+    relay.wait_snapshots()
+    reads = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'orders'"
+    wait_until(lambda: not relay.value(WORKER) and relay.value(reads) >= 10000, 30, "statistics")
+    assert relay.value(reads) < 12000
+
+
 def test_tables_of_any_order_are_read_whole(relay, kafka, new_topic):
     tables = {
         "composite": '(a text COLLATE "C", b stage, c word, PRIMARY KEY (b, a, c))',

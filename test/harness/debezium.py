@@ -231,6 +231,13 @@ class Debezium(Service):
         active = "SELECT active FROM pg_replication_slots WHERE slot_name = %s"
         wait_until(lambda: not server.value(active, [slot]), 60, "Debezium to release its slot")
 
+    def store_position(self, name: str, server: Postgres) -> None:
+        """Connect does so once a minute. Until the first time, a restart takes another snapshot."""
+        self._request("PUT", f"/connectors/{name}/stop")
+        self.wait_released(server)
+        self._request("PUT", f"/connectors/{name}/resume")
+        self.wait_streaming(name, server)
+
     def check(self, name: str) -> None:
         """Raise the reason if a connector has failed."""
         status = self._request("GET", f"/connectors/{name}/status")
