@@ -101,7 +101,7 @@ CREATE TABLE pglsn_kafka.snapshot_jobs (
     role           oid,
     settings       jsonb,
     keys           text,
-    position       text,
+    last_chunk     bigint, -- that is counted in rows_sent
     rows_sent      bigint NOT NULL DEFAULT 0,
     rows_estimated bigint NOT NULL,
     started_at     timestamptz,
@@ -111,23 +111,29 @@ CREATE TABLE pglsn_kafka.snapshot_jobs (
 );
 
 CREATE TABLE pglsn_kafka.snapshot_chunks (
-    xid      bigint PRIMARY KEY,
-    job      bigint NOT NULL,
-    position text,
-    rows     bigint NOT NULL
+    xid       bigint PRIMARY KEY,
+    job       bigint NOT NULL,
+    position  text,
+    rows      bigint NOT NULL,
+    rows_sent bigint, -- the job's, as of this chunk
+    lsn       pg_lsn NOT NULL DEFAULT pg_current_wal_insert_lsn(),
+    read_at   timestamptz NOT NULL DEFAULT now()
 );
+CREATE INDEX ON pglsn_kafka.snapshot_chunks (job, xid);
 
 CREATE VIEW pglsn_kafka.snapshots AS
 SELECT source::regclass,
-       CASE WHEN finished_at IS NOT NULL THEN 'done'
+       CASE WHEN finished_at IS NOT NULL AND xid IS NOT NULL THEN 'done'
             WHEN started_at IS NULL OR error IS NOT NULL THEN 'waiting'
             ELSE 'running' END AS state,
-       rows_sent, rows_estimated, started_at, finished_at,
+       j.rows_sent, rows_estimated, started_at,
+       CASE WHEN xid IS NOT NULL THEN finished_at END AS finished_at,
        CASE WHEN keys IS NOT NULL THEN 'retried dead letters'
             WHEN part <> source THEN concat_ws(': ', 'partition ' || part::regclass, condition)
             ELSE condition END AS scope,
        error
-FROM pglsn_kafka.snapshot_jobs ORDER BY id;
+FROM pglsn_kafka.snapshot_jobs j LEFT JOIN pglsn_kafka.snapshot_chunks ON xid = last_chunk
+ORDER BY id;
 
 CREATE FUNCTION pglsn_kafka.snapshot(source regclass, condition text DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_snapshot';

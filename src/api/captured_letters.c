@@ -66,28 +66,33 @@ find_table(const List *tables, Oid oid, const char *name, Bytes topic)
 
 /* Returns the key's values as a JSON array, or NULL if the header is malformed. */
 static char *
-read_header(Bytes header, Oid *table, int *count)
+read_header(Bytes header, Oid *table, List **columns)
 {
 	JsonScan scan = stored_json_open(encoding_from_utf8(header));
 	StringInfoData key;
+	int count = 0;
 	Bytes name;
 
 	initStringInfo(&key);
 	while (json_next_member(&scan, &name))
-		if (!JSON_IS(name, "key"))
+		if (JSON_IS(name, "columns"))
+			*columns = stored_json_read_names(&scan);
+		else if (!JSON_IS(name, "key"))
 			*table = (Oid) json_digits(json_value(&scan), 10);
 		else
-			for (json_open(&scan, '['); json_next_element(&scan); (*count)++)
+			for (json_open(&scan, '['); json_next_element(&scan); count++)
 			{
 				const char *value = stored_json_string(json_value(&scan));
 
-				appendStringInfoChar(&key, *count ? ',' : '[');
+				appendStringInfoChar(&key, count ? ',' : '[');
 				if (value)
 					escape_json(&key, value);
 				else
 					appendStringInfoString(&key, "null");
 			}
-	return json_finished(&scan) && *count > 0 ? psprintf("%s]", key.data) : NULL;
+	return json_finished(&scan) && count > 0 && count == list_length(*columns)
+			   ? psprintf("%s]", key.data)
+			   : NULL;
 }
 
 bool
@@ -95,8 +100,9 @@ captured_letters_add(CapturedLetters *letters, Record *record, const char *sourc
 					 Bytes original_id)
 {
 	Oid oid = InvalidOid;
-	int count = 0;
-	const char *key = read_header(headers_find(record->headers, HEADER_CAPTURED_KEY), &oid, &count);
+	List *columns = NIL;
+	const char *key =
+		read_header(headers_find(record->headers, HEADER_CAPTURED_KEY), &oid, &columns);
 	Table *table;
 
 	if (!letters->tables)
@@ -105,11 +111,12 @@ captured_letters_add(CapturedLetters *letters, Record *record, const char *sourc
 		record_set_fault(
 			record,
 			"its table is not captured any more; to send the record as it is, remove the header " HEADER_CAPTURED_KEY);
-	else if (!key || count != list_length(table->description->capture->key))
+	else if (!key || !names_equal(columns, table->description->capture->key))
 		record_set_fault(record, "its table has another key now; a snapshot sends the row");
 	else
 	{
 		appendStringInfo(&table->keys, "%c{\"key\":%s", table->count++ ? ',' : '[', key);
+		stored_json_print_names(&table->keys, "columns", columns);
 		stored_json_print(&table->keys, "id", encoding_from_utf8(original_id));
 		appendStringInfoChar(&table->keys, '}');
 		return true;

@@ -132,6 +132,8 @@ pglsn_kafka_capture(PG_FUNCTION_ARGS)
 	capture_options_parse(argument(fcinfo, FORMAT, F_TEXTOUT),
 						  argument(fcinfo, ENVELOPE, F_TEXTOUT),
 						  argument(fcinfo, OPTIONS, F_JSONB_OUT));
+	if (PG_ARGISNULL(SNAPSHOT) || PG_GETARG_BOOL(SNAPSHOT))
+		snapshot_jobs_add(table, table, NULL);
 	sql("INSERT INTO pglsn_kafka.captures VALUES ($1::oid, $2, lower(trim($3)), lower(trim($4)), $5::name[], $6::name[], $7, $8::jsonb) "
 		"ON CONFLICT (source) DO UPDATE SET (topic, format, envelope, columns, key_columns, filter, options) = "
 		"($2, excluded.format, excluded.envelope, $5::name[], $6::name[], $7, $8::jsonb)",
@@ -141,8 +143,6 @@ pglsn_kafka_capture(PG_FUNCTION_ARGS)
 		filter ? capture_filter_normalize(description, filter) : NULL,
 		argument(fcinfo, OPTIONS, F_JSONB_OUT));
 	tell_risks(table);
-	if (PG_ARGISNULL(SNAPSHOT) || PG_GETARG_BOOL(SNAPSHOT))
-		snapshot_jobs_add(table, table, NULL);
 	PG_RETURN_VOID();
 }
 
@@ -166,7 +166,7 @@ pglsn_kafka_drop_capture(PG_FUNCTION_ARGS)
 {
 	Oid table = source_argument(fcinfo);
 
-	claims_take(table, "capture");
+	claims_take(table, "end the capture of");
 	sql("DELETE FROM pglsn_kafka.captures WHERE source = $1::oid",
 		OID_TEXT(require_capture(table, false)));
 	PG_RETURN_VOID();
@@ -200,7 +200,7 @@ pglsn_kafka_cancel_snapshot(PG_FUNCTION_ARGS)
 
 	claims_check(table, "snapshot");
 	requests_after_commit(AFTER_COMMIT_NUDGE);
-	PG_RETURN_BOOL(snapshot_jobs_remove(require_capture(table, false), true) > 0);
+	PG_RETURN_BOOL(snapshot_jobs_remove(require_capture(table, false), false) > 0);
 }
 
 /* Captures also change by plain SQL, which is how a dump restores them. */

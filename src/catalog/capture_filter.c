@@ -19,6 +19,8 @@
 #include "server/fixed_settings.h"
 
 #define OPENING "SELECT WHERE "
+#define ONLY_CONDITION                                                                             \
+	"Write only what would follow WHERE, with no semicolon, or NULL for all rows."
 
 typedef struct Reading
 {
@@ -35,10 +37,18 @@ name_subject(void *what)
 	errcontext("in %s", (const char *) what);
 }
 
+static void
+explain_syntax(void *what)
+{
+	name_subject(what);
+	if (geterrcode() == ERRCODE_SYNTAX_ERROR)
+		errhint(ONLY_CONDITION);
+}
+
 Node *
 capture_filter_parse(const char *text, const char *what)
 {
-	ErrorContextCallback context = {error_context_stack, name_subject, unconstify(char *, what)};
+	ErrorContextCallback context = {error_context_stack, explain_syntax, unconstify(char *, what)};
 	const SelectStmt *select;
 	List *statements;
 
@@ -51,7 +61,7 @@ capture_filter_parse(const char *text, const char *what)
 		select->windowClause || select->sortClause || select->limitCount || select->limitOffset ||
 		select->lockingClause)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("%s is not one expression", what),
-				errhint("Write only what would follow WHERE, with no semicolon."));
+				errhint(ONLY_CONDITION));
 	return select->whereClause;
 }
 

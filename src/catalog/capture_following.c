@@ -17,8 +17,8 @@
 #include "catalog/capture_fields.h"
 #include "catalog/capture_filter.h"
 #include "catalog/capture_following.h"
-#include "catalog/capture_risks.h"
 #include "catalog/capture_rules.h"
+#include "catalog/capture_warnings.h"
 #include "catalog/captures.h"
 #include "catalog/snapshot_jobs.h"
 #include "catalog/sources.h"
@@ -89,16 +89,18 @@ follow_filter(const Description *old, Description *current)
 static void
 keep_topic(const Description *old, Description *current)
 {
-	if (current->capture->topic || strcmp(description_name(old), description_name(current)) == 0)
+	if (strcmp(description_name(old), description_name(current)) == 0)
 		return;
-	current->capture->topic = capture_default_topic(
-		captures_topic_prefix(settings_for_database()->topic_prefix), &old->table);
+	current->capture->topic =
+		capture_topic(current->capture,
+					  captures_topic_prefix(settings_for_database()->topic_prefix), &old->table);
 	ereport(
 		WARNING, errcode(ERRCODE_WARNING),
 		errmsg(
 			"table %s stays captured to topic %s, and a table that takes its old name is not captured",
 			description_name(current), current->capture->topic),
-		errhint("pglsn_kafka.capture() gives it another topic, or captures that table."));
+		errhint(
+			"To hand the topic on to such a table, call pglsn_kafka.drop_capture() for this one and pglsn_kafka.capture() for that, in this transaction."));
 }
 
 static void
@@ -176,7 +178,7 @@ update_capture(const Description *old, Description *current, TrackingCause cause
 
 	/* A dump turns check_function_bodies off, and gives a table its key last. */
 	if (old && old->capture && (check_function_bodies || old->capture->key))
-		capture_risks_tell_of_change(old, current, cause == TRACKING_ROUTE);
+		capture_warnings_of_change(old, current, cause == TRACKING_ROUTE);
 }
 
 /* A partition does not inherit it, and whatever makes partitions each night cannot be told to. */
@@ -301,7 +303,7 @@ check_renamed_label(const Description *table, const AlterEnumStmt *rename)
 					rename->oldVal, description_name(table), rename->newVal),
 				errhint(
 					"First call pglsn_kafka.capture() again, with a filter that compares the column as text with both."));
-	capture_risks_tell_of_rewrite(table, "one of its enum's labels is renamed");
+	capture_warnings_of_rewrite(table, "one of its enum's labels is renamed");
 }
 
 static bool
@@ -327,8 +329,8 @@ capture_following_statement(const Node *statement, const List *changed)
 				? captures_list()
 				: NIL)
 		if (list_member_oid(changed, lfirst_oid(cell)))
-			capture_risks_tell_of_rewrite(sources_describe(lfirst_oid(cell)),
-										  "a column is converted with USING");
+			capture_warnings_of_rewrite(sources_describe(lfirst_oid(cell)),
+										"a column is converted with USING");
 
 	foreach(cell, IsA(statement, AlterEnumStmt) || IsA(statement, AlterDomainStmt) ? captures_list()
 																				   : NIL)

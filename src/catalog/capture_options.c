@@ -37,6 +37,10 @@ read_skipped(CaptureOptions *options, const char *name, Bytes list)
 						   &options->skips_deletes, &options->skips_truncates, &none};
 	const char *comma;
 
+	if (list.length > 0 && list.data[0] == '[')
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a capture's %s cannot be an array", name),
+				errhint("Write one string, such as \"u,d\"."));
 	for (size_t i = 0; i < lengthof(skips); i++)
 		*skips[i] = false;
 	do
@@ -50,6 +54,25 @@ read_skipped(CaptureOptions *options, const char *name, Bytes list)
 		}
 		*skips[choose(name, word, CHOICES("c", "u", "d", "t", "none"))] = true;
 	} while (comma);
+}
+
+static const char *
+hint_for_unknown(const char *name)
+{
+	static const char *const elsewhere[][2] = {
+		{"snapshot.mode", "the argument snapshot"},
+		{"column.include.list", "the argument columns"},
+		{"column.exclude.list", "the argument columns"},
+		{"message.key.columns", "the argument key_columns"},
+		{"key.converter", "the argument format"},
+		{"value.converter", "the argument format"},
+		{"topic.prefix", "the setting pglsn_kafka.topic_prefix"}};
+
+	for (size_t i = 0; i < lengthof(elsewhere); i++)
+		if (strcmp(name, elsewhere[i][0]) == 0)
+			return psprintf("Use %s for that.", elsewhere[i][1]);
+	return "The options are decimal.handling.mode, time.precision.mode, binary.handling.mode, "
+		   "interval.handling.mode, tombstones.on.delete and skipped.operations.";
 }
 
 static void
@@ -72,9 +95,7 @@ read_option(CaptureOptions *options, const char *name, Bytes value)
 	else
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a capture has no option \"%s\"", name),
-				errhint("The options are decimal.handling.mode, time.precision.mode, "
-						"binary.handling.mode, interval.handling.mode, tombstones.on.delete and "
-						"skipped.operations."));
+				errhint("%s", hint_for_unknown(name)));
 }
 
 CaptureOptions

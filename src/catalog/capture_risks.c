@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
@@ -10,9 +11,11 @@
 
 #include "catalog/capture_risks.h"
 #include "catalog/capture_rules.h"
+#include "catalog/captures.h"
 #include "catalog/sources.h"
 #include "catalog/stored_json.h"
 #include "catalog/unique_indexes.h"
+#include "settings/settings.h"
 
 /* A value is stored out of line only in a row of about 2 kB, and only if it is longer than this. */
 #define SHORT_VALUE 100
@@ -24,12 +27,6 @@ add_risk(List *risks, bool fatal, const char *message, const char *hint)
 
 	*risk = (Risk){fatal, message, hint};
 	return lappend(risks, risk);
-}
-
-static const char *
-snapshot_call(const Description *table)
-{
-	return psprintf("SELECT pglsn_kafka.snapshot(%s)", quote_literal_cstr(description_name(table)));
 }
 
 static bool
@@ -181,6 +178,50 @@ add_risks_of_columns(List *risks, const Description *table, bool wal2json)
 	return risks;
 }
 
+/* The table whose default topic this is, if its name is a plain one. */
+static Oid
+namesake_of(const char *topic, const char *prefix)
+{
+	size_t length = strlen(prefix);
+	const char *schema =
+		strncmp(topic, prefix, length) == 0 && topic[length] == '.' ? topic + length + 1 : "";
+	const char *dot = strchr(schema, '.');
+
+	return dot ? get_relname_relid(dot + 1, get_namespace_oid(pnstrdup(schema, dot - schema), true))
+			   : InvalidOid;
+}
+
+static List *
+add_risks_of_topic(List *risks, const Description *table)
+{
+	const char *prefix = captures_topic_prefix(settings_for_database()->topic_prefix);
+	const char *topic = capture_topic(table->capture, prefix, &table->table);
+	const char *name = description_name(table);
+	const Description *sharer =
+		sources_describe(captures_find_sharer(table->table.oid, topic, prefix));
+	const Description *namesake = sources_describe(namesake_of(topic, prefix));
+
+	if (strcmp(topic, settings_for_database()->position_topic) == 0)
+		return add_risk(NIL, true,
+						psprintf("table %s cannot be captured to pglsn_kafka.position_topic", name),
+						"Give it a topic of its own.");
+	if (sharer && table->capture->key)
+		return add_risk(
+			risks, false,
+			psprintf(
+				"captured table %s shares topic %s with %s, so rows with equal keys replace each other",
+				name, topic, description_name(sharer)),
+			"Give each its own topic, or end one with pglsn_kafka.drop_capture().");
+	if (namesake && !namesake->is_captured && !namesake->query)
+		return add_risk(
+			risks, false,
+			psprintf(
+				"table %s is not captured, and the topic of its name, %s, has the changes of %s",
+				description_name(namesake), topic, name),
+			"If it has taken that table's place, call pglsn_kafka.drop_capture() for that and pglsn_kafka.capture() for it.");
+	return risks;
+}
+
 List *
 capture_risks_of(const Description *table, bool wal2json)
 {
@@ -188,131 +229,6 @@ capture_risks_of(const Description *table, bool wal2json)
 
 	if (risks && ((const Risk *) linitial(risks))->fatal)
 		return risks;
-	return add_risks_of_columns(add_risks_of_key(risks, table), table, wal2json);
-}
-
-void
-capture_risks_tell_of_rewrite(const Description *table, const char *cause)
-{
-	ereport(WARNING, errcode(ERRCODE_WARNING),
-			errmsg("rows of captured table %s change without an event, since %s",
-				   description_name(table), cause),
-			errhint("To send them as they are now, run %s.", snapshot_call(table)));
-}
-
-static const CaptureField *
-field_of(const Description *table, const char *name)
-{
-	int at = name ? capture_find_field(table->capture, name) : -1;
-
-	return at >= 0 ? list_nth(table->capture->fields, at) : NULL;
-}
-
-/* Without a schema, a wider integer or a longer string is written as before. */
-static bool
-is_written_alike(const CaptureField *before, const CaptureField *after, bool has_schema)
-{
-	static const char *const families[] = {" text varchar ", " int2 int4 int8 "};
-
-	for (size_t i = 0; i < lengthof(families) - has_schema; i++)
-		if (strstr(families[i], psprintf(" %s ", before->type)) &&
-			strstr(families[i], psprintf(" %s ", after->type)))
-			return before->is_array == after->is_array;
-	return capture_is_same_type(before, after);
-}
-
-static bool
-has_same_default(const CaptureField *a, const CaptureField *b)
-{
-	return a->not_null == b->not_null && a->computes_default == b->computes_default &&
-		   bytes_equal(bytes_of(a->default_text), bytes_of(b->default_text)) &&
-		   bytes_equal(bytes_of(a->labels), bytes_of(b->labels));
-}
-
-static bool
-writes_type_alike(const char *type, const CaptureOptions *a, const CaptureOptions *b)
-{
-	if (strcmp(type, "numeric") == 0 || strcmp(type, "money") == 0)
-		return a->decimal == b->decimal;
-	if (strcmp(type, "date") == 0 || strcmp(type, "time") == 0 || strcmp(type, "timestamp") == 0)
-		return a->time == b->time;
-	return strcmp(type, "bytea") == 0
-			   ? a->binary == b->binary
-			   : strcmp(type, "interval") != 0 || a->interval_as_string == b->interval_as_string;
-}
-
-static bool
-keeps_key_bytes(const Description *old, const Description *current)
-{
-	const CaptureOptions *options = &current->capture->options;
-	bool has_schema = options->format != FORMAT_JSON;
-	ListCell *cell;
-
-	if (!names_equal(old->capture->key, current->capture->key) ||
-		old->capture->options.format != options->format ||
-		(has_schema && strcmp(description_name(old), description_name(current)) != 0))
-		return false;
-	foreach(cell, old->capture->key)
-	{
-		const CaptureField *before = field_of(old, lfirst(cell)),
-						   *after = field_of(current, lfirst(cell));
-
-		if (!before || !after || !is_written_alike(before, after, has_schema) ||
-			(has_schema && !has_same_default(before, after)) ||
-			!writes_type_alike(after->type, &old->capture->options, options))
-			return false;
-	}
-	return true;
-}
-
-static void
-tell_of_columns(const Description *old, const Description *current)
-{
-	for (int i = 0; i < current->column_count; i++)
-	{
-		const CaptureField *after = field_of(current, current->columns[i].name);
-		const CaptureField *before =
-			field_of(old, i < old->column_count ? old->columns[i].name : NULL);
-
-		if (!after || !after->is_sent)
-			continue;
-		if (!before && (after->not_null || after->default_text || after->computes_default))
-			capture_risks_tell_of_rewrite(
-				current, psprintf("new column \"%s\" has a value in each", after->name));
-		else if (before && !is_written_alike(before, after, false))
-			capture_risks_tell_of_rewrite(current,
-										  psprintf("column \"%s\" has another type", after->name));
-	}
-}
-
-void
-capture_risks_tell_of_change(const Description *old, const Description *current, bool by_hand)
-{
-	bool same_topic = bytes_equal(bytes_of(old->capture->topic), bytes_of(current->capture->topic));
-
-	if ((same_topic || !by_hand) && !keeps_key_bytes(old, current))
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg(
-				"the keys of captured table %s are written otherwise from now on, so a row's earlier records are not replaced",
-				description_name(current)),
-			errhint("If consumers keep rows by key, capture the table to a new topic."));
-	else if (!by_hand)
-		tell_of_columns(old, current);
-	if (by_hand && same_topic && current->capture->filter &&
-		!bytes_equal(bytes_of(old->capture->filter), bytes_of(current->capture->filter)))
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("rows of table %s that only the new filter leaves out stay in its topic",
-					   description_name(current)),
-				errhint("If that matters, capture the table to a new topic."));
-	if (by_hand && ((old->capture->columns && !current->capture->columns) ||
-					(old->capture->filter && !current->capture->filter) ||
-					(old->capture->topic && !current->capture->topic) ||
-					(old->capture->options_json && !current->capture->options_json)))
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg("the capture of table %s has lost its topic, columns, filter or options",
-				   description_name(current)),
-			errhint(
-				"pglsn_kafka.capture() resets each argument that is left out. If that is not meant, call it again with all of them."));
+	return add_risks_of_topic(add_risks_of_columns(add_risks_of_key(risks, table), table, wal2json),
+							  table);
 }

@@ -9,11 +9,4 @@
 /* A list of Risk, for a table as the catalog has it, with its filter. It waits for no lock. */
 extern List *capture_risks_of(const Description *table, bool wal2json);
 
-/* Warns of what a change to the table, or `by_hand` to its capture, does to the topic. */
-extern void capture_risks_tell_of_change(const Description *old, const Description *current,
-										 bool by_hand);
-
-/* Warns that rows change with no event. `cause` follows "since". */
-extern void capture_risks_tell_of_rewrite(const Description *table, const char *cause);
-
 #endif

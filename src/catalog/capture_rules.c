@@ -43,8 +43,8 @@ capture_rules_problem(const Description *captured, const Description *member)
 					 "do not say which row they change",
 					 name),
 			psprintf(
-				"Run ALTER TABLE %s ADD PRIMARY KEY (...), or ALTER TABLE %s REPLICA IDENTITY FULL.",
-				name, name));
+				"Run ALTER TABLE %s REPLICA IDENTITY FULL. Or use DEFAULT with a primary key, or USING INDEX with a unique index; neither may be deferrable.",
+				name));
 	foreach(cell, captured->capture->key)
 		if (names_find(member->identity, lfirst(cell)) < 0)
 			return outside_identity(member, lfirst(cell), "key",

@@ -5,6 +5,7 @@
 #include "catalog/pg_class.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -44,6 +45,25 @@ captures_find_above(Oid table)
 		else
 			return InvalidOid;
 	return table;
+}
+
+Oid
+captures_find_sharer(Oid table, const char *topic, const char *prefix)
+{
+	Oid sharer = InvalidOid;
+
+	for (OwnScan scan = own_scan_begin(CAPTURES, 0, NULL); own_scan_next(&scan);)
+	{
+		Oid other = DatumGetObjectId(own_scan_value(&scan, 1));
+		Datum given = own_scan_value(&scan, 2);
+		TableName name = {other, get_namespace_name(get_rel_namespace(other)), get_rel_name(other)};
+
+		if (other != table && name.schema && name.name &&
+			strcmp(topic,
+				   given ? TextDatumGetCString(given) : capture_default_topic(prefix, &name)) == 0)
+			sharer = other;
+	}
+	return sharer;
 }
 
 void

@@ -13,6 +13,9 @@ extern List *captures_list(void);
 /* The table itself or the nearest above it that has one, or InvalidOid. */
 extern Oid captures_find_above(Oid table);
 
+/* Another table that is captured to this topic, or InvalidOid. */
+extern Oid captures_find_sharer(Oid table, const char *topic, const char *prefix);
+
 /* Replaces the table's row, or with NULL removes it. */
 extern void captures_store(Oid table, const Capture *capture);
 

@@ -3,6 +3,7 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -17,8 +18,17 @@
 #include "server/sql.h"
 
 #define JOBS "snapshot_jobs"
+#define CHUNKS "snapshot_chunks"
 #define JOBS_KEYS 7
 #define INT64_TEXT(number) psprintf(INT64_FORMAT, (int64) (number))
+
+#define IS_FINISHED                                                                                \
+	"(finished_at IS NOT NULL AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks WHERE xid = last_chunk))"
+
+/* The stream will not come to this chunk's mark again. The hour is for a standby's copy of the
+ * slot. */
+#define IS_PAST                                                                                    \
+	"(read_at < now() - interval '1 hour' AND lsn < ALL (SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE database = current_database()))"
 
 /* What a condition's text and result can depend on. */
 static char *
@@ -65,7 +75,9 @@ snapshot_jobs_add(Oid source, Oid part, const char *condition)
 	if (source == part && !condition)
 		snapshot_jobs_remove(source, false);
 	else
-		sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid AND finished_at IS NOT NULL",
+		sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid AND finished_at IS NOT NULL "
+			"AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks WHERE xid = last_chunk AND " IS_PAST
+			")",
 			OID_TEXT(source));
 	sql("INSERT INTO pglsn_kafka.snapshot_jobs (source, part, condition, role, settings, rows_estimated) "
 		"VALUES ($1::oid, $2::oid, $3, $4::oid, $5::jsonb, $6::int8)",
@@ -85,9 +97,17 @@ snapshot_jobs_remove(Oid source, bool retries_too)
 {
 	return atoi(
 		sql_value(sql("WITH gone AS (DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid "
-					  "AND (keys IS NULL OR $2::bool) RETURNING finished_at) "
-					  "SELECT count(*) FROM gone WHERE finished_at IS NULL",
+					  "AND (keys IS NULL OR $2::bool) RETURNING *) "
+					  "SELECT count(*) FROM gone WHERE NOT " IS_FINISHED,
 					  OID_TEXT(source), BOOL_TEXT(retries_too))));
+}
+
+bool
+snapshot_jobs_have_all_ahead(Oid source)
+{
+	return sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid AND part = source "
+			   "AND num_nonnulls(condition, keys, started_at) = 0",
+			   OID_TEXT(source)) != NIL;
 }
 
 bool
@@ -102,15 +122,23 @@ snapshot_jobs_have_retry(void)
 	return found;
 }
 
-bool
-snapshot_jobs_next(SnapshotJob *job)
+static bool
+try_lock(const char *name)
 {
-	Oid table = sql_own_table(JOBS);
+	Oid table = sql_own_table(name);
+
+	return OidIsValid(table) && ConditionalLockRelationOid(table, AccessShareLock);
+}
+
+bool
+snapshot_jobs_next(SnapshotJob *job, const char *held)
+{
 	const List *rows =
-		OidIsValid(table) && ConditionalLockRelationOid(table, AccessShareLock)
-			? sql("SELECT id, source FROM pglsn_kafka.snapshot_jobs WHERE finished_at IS NULL "
-				  "AND (failed_at BETWEEN now() - interval '3 s' AND now()) IS NOT TRUE "
-				  "ORDER BY keys IS NULL, failed_at NULLS FIRST, id LIMIT 1")
+		try_lock(JOBS) && try_lock(CHUNKS)
+			? sql("SELECT id, source FROM pglsn_kafka.snapshot_jobs WHERE NOT " IS_FINISHED
+				  " AND (failed_at BETWEEN now() - interval '3 s' AND now()) IS NOT TRUE "
+				  "AND id <> ALL ($1::int8[]) ORDER BY keys IS NULL, failed_at NULLS FIRST, id LIMIT 1",
+				  held)
 			: NIL;
 
 	if (rows)
@@ -132,19 +160,35 @@ snapshot_jobs_have_no_worker(void)
 		   LOCKACQUIRE_NOT_AVAIL;
 }
 
+static void
+remove_finished_retry(int64 id)
+{
+	sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 AND keys IS NOT NULL",
+		INT64_TEXT(id));
+}
+
 SnapshotJob *
 snapshot_jobs_start(int64 id)
 {
-	const List *rows =
-		sql("UPDATE pglsn_kafka.snapshot_jobs SET started_at = coalesce(started_at, now()) "
-			"WHERE id = $1::int8 AND finished_at IS NULL "
-			"RETURNING source, part, condition, coalesce(role, 0), settings, keys, position",
-			INT64_TEXT(id));
+	const List *rows = sql(
+		"WITH own AS NOT MATERIALIZED (SELECT * FROM pglsn_kafka.snapshot_chunks WHERE job = $1::int8), "
+		"last AS (SELECT xid, position FROM own ORDER BY xid DESC LIMIT 1), "
+		"noted AS (SELECT xid, rows_sent FROM own WHERE rows_sent IS NOT NULL ORDER BY xid DESC LIMIT 1) "
+		"UPDATE pglsn_kafka.snapshot_jobs SET started_at = coalesce(started_at, now()), "
+		"last_chunk = (SELECT xid FROM last), "
+		"finished_at = (SELECT now() FROM last WHERE position IS NULL), "
+		"rows_sent = coalesce((SELECT rows_sent FROM noted), 0) + "
+		"(SELECT coalesce(sum(rows), 0) FROM own WHERE xid > coalesce((SELECT xid FROM noted), 0)) "
+		"WHERE id = $1::int8 "
+		"RETURNING source, part, condition, coalesce(role, 0), settings, keys, (SELECT position FROM last), finished_at",
+		INT64_TEXT(id));
 	char **row = rows ? linitial(rows) : NULL;
 	SnapshotJob *job = palloc(sizeof(SnapshotJob));
 
 	sql("DELETE FROM pglsn_kafka.snapshot_chunks WHERE job NOT IN (SELECT id FROM pglsn_kafka.snapshot_jobs)");
-	if (!row)
+	if (row && row[7])
+		remove_finished_retry(id);
+	if (!row || row[7])
 		return NULL;
 	*job = (SnapshotJob){id,	 atooid(row[0]), atooid(row[1]), row[2], atooid(row[3]),
 						 row[4], row[5],		 row[6]};
@@ -152,22 +196,23 @@ snapshot_jobs_start(int64 id)
 }
 
 bool
-snapshot_jobs_exists(int64 id)
+snapshot_jobs_is_gone(int64 id)
 {
-	return sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8", INT64_TEXT(id)) != NIL;
+	return try_lock(JOBS) &&
+		   !sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8", INT64_TEXT(id));
 }
 
-bool
+const char *
 snapshot_jobs_note_error(int64 id, const char *error)
 {
-	bool is_new =
-		sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 AND error IS DISTINCT FROM $2",
-			INT64_TEXT(id), error) != NIL;
+	const char *table = sql_value(sql(
+		"SELECT source::regclass FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 AND error IS DISTINCT FROM $2",
+		INT64_TEXT(id), error));
 
 	sql("UPDATE pglsn_kafka.snapshot_jobs SET error = $2, failed_at = now() WHERE id IN "
 		"(SELECT id FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 FOR UPDATE SKIP LOCKED)",
 		INT64_TEXT(id), error);
-	return is_new;
+	return table;
 }
 
 void
@@ -186,23 +231,28 @@ snapshot_jobs_forget_chunk(uint64 xid)
 void
 snapshot_jobs_forget_all_chunks(void)
 {
-	if (OidIsValid(sql_own_table("snapshot_chunks")))
-		sql("DELETE FROM pglsn_kafka.snapshot_chunks");
+	if (OidIsValid(sql_own_table(CHUNKS)))
+		sql("DELETE FROM pglsn_kafka.snapshot_chunks USING pglsn_kafka.snapshot_jobs "
+			"WHERE job = id AND xid > coalesce(last_chunk, 0)");
 }
 
 void
 snapshot_jobs_note_progress(int64 id, uint64 xid, int64 rows)
 {
 	const char *is_finished = sql_value(sql(
-		"WITH gone AS (DELETE FROM pglsn_kafka.snapshot_chunks WHERE job = $1::int8 AND xid <= $2::int8 RETURNING *), "
-		"last AS (SELECT position, sum(rows) OVER () AS rows FROM gone ORDER BY xid DESC LIMIT 1) "
-		"UPDATE pglsn_kafka.snapshot_jobs SET position = last.position, error = NULL, failed_at = NULL, "
-		"rows_sent = rows_sent + coalesce($3::int8, last.rows), "
-		"finished_at = CASE WHEN last.position IS NULL THEN now() END "
-		"FROM last WHERE id = $1::int8 RETURNING finished_at",
-		INT64_TEXT(id), INT64_TEXT(xid), rows < 0 ? NULL : INT64_TEXT(rows)));
+		"WITH job AS (UPDATE pglsn_kafka.snapshot_jobs j SET last_chunk = xid, error = NULL, failed_at = NULL, "
+		"rows_sent = j.rows_sent + $3::int8, finished_at = CASE WHEN position IS NULL THEN now() END "
+		"FROM pglsn_kafka.snapshot_chunks WHERE id = $1::int8 AND xid = $2::int8 RETURNING j.rows_sent, finished_at) "
+		"UPDATE pglsn_kafka.snapshot_chunks SET rows_sent = job.rows_sent FROM job WHERE xid = $2::int8 "
+		"RETURNING finished_at",
+		INT64_TEXT(id), INT64_TEXT(xid), INT64_TEXT(rows)));
 
 	if (is_finished)
-		sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 AND keys IS NOT NULL",
-			INT64_TEXT(id));
+		remove_finished_retry(id);
+
+	/* Now and then is enough. */
+	if (hash_bytes_uint32((uint32) xid) % 64 == 0)
+		sql("DELETE FROM pglsn_kafka.snapshot_chunks WHERE xid IN (SELECT xid FROM pglsn_kafka.snapshot_chunks "
+			"WHERE job = $1::int8 AND xid < $2::int8 ORDER BY xid LIMIT 1000) AND " IS_PAST,
+			INT64_TEXT(id), INT64_TEXT(xid));
 }

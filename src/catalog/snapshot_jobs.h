@@ -1,10 +1,11 @@
 /*
- * What snapshots are to read, in pglsn_kafka.snapshot_jobs, and the chunks that are on their way,
+ * What snapshots are to read, in pglsn_kafka.snapshot_jobs, and the chunks that were read,
  * in pglsn_kafka.snapshot_chunks. All of these need a transaction. relay/snapshots.h has the
  * method.
  *
  * Sessions add and remove jobs, and the snapshot worker notes their progress. No session touches a
- * chunk's row, so the relay can remove one without waiting for any.
+ * chunk's row, so the relay can remove one without waiting for any. A job is as far as the last of
+ * its chunks that remains, even if it had been further, or had finished.
  */
 #ifndef PGLSN_SNAPSHOT_JOBS_H
 #define PGLSN_SNAPSHOT_JOBS_H
@@ -22,7 +23,8 @@ typedef struct SnapshotJob
 	Oid role;
 	char *settings; /* a JSON object of those under which it was written */
 
-	char *keys;		/* for a retry, a JSON array of {"id": "event id", "key": ["text", ...]} */
+	/* For a retry, a JSON array of {"id": "event id", "columns": [...], "key": ["text", ...]}. */
+	char *keys;
 	char *position; /* see jobs/snapshot_scan.h; NULL at first */
 } SnapshotJob;
 
@@ -33,12 +35,20 @@ extern void snapshot_jobs_add_retry(Oid source, const char *keys, int count);
 /* Returns how many were unfinished. */
 extern int snapshot_jobs_remove(Oid source, bool retries_too);
 
+/* Whether one of the whole table is yet to start. */
+extern bool snapshot_jobs_have_all_ahead(Oid source);
+
 /* Whether another transaction's retry is yet to be sent. */
 extern bool snapshot_jobs_have_retry(void);
 
-/* Sets the id and source of the job whose turn it is. False if none is due, or a lock is in the
- * way. */
-extern bool snapshot_jobs_next(SnapshotJob *job);
+/*
+ * Sets the id and source of the job whose turn it is, passing over those in the array `held`. False
+ * if none is due, or a lock is in the way.
+ */
+extern bool snapshot_jobs_next(SnapshotJob *job, const char *held);
+
+/* False too if a lock is in the way. */
+extern bool snapshot_jobs_is_gone(int64 id);
 
 /*
  * A worker writes only with this lock, and only if its relay is still there after taking it. So
@@ -47,19 +57,21 @@ extern bool snapshot_jobs_next(SnapshotJob *job);
 extern void snapshot_jobs_lock_for_worker(void);
 extern bool snapshot_jobs_have_no_worker(void);
 
-/* Notes that it has started. NULL if it is finished or gone. */
+/* Notes that it has started, and that all its chunks are delivered. NULL if it is finished or gone.
+ */
 extern SnapshotJob *snapshot_jobs_start(int64 id);
-extern bool snapshot_jobs_exists(int64 id);
 
-/* Returns whether the error differs from the last. The job rests for some seconds. */
-extern bool snapshot_jobs_note_error(int64 id, const char *error);
+/* The job rests for some seconds. Returns its table's name if the error differs from the last. */
+extern const char *snapshot_jobs_note_error(int64 id, const char *error);
 
 /* A chunk is known by the transaction that marks it. `position` is NULL for the last. */
 extern void snapshot_jobs_add_chunk(int64 id, uint64 xid, const char *position, int rows);
 extern void snapshot_jobs_forget_chunk(uint64 xid);
+
+/* All that are not known to be delivered. */
 extern void snapshot_jobs_forget_all_chunks(void);
 
-/* The chunks up to this one are delivered, as so many rows; with -1, as all that were read. */
+/* The chunks up to this one are delivered, as so many more rows. */
 extern void snapshot_jobs_note_progress(int64 id, uint64 xid, int64 rows);
 
 #endif

@@ -187,8 +187,8 @@ convert(DebeziumFormat *format, const Layout *layout, const Bytes *image, bool i
 		if (problem)
 		{
 			items[i] = connect_null();
-			record_set_fault(record,
-							 psprintf("column \"%s\" %s", format->fields[at].name, problem));
+			record_set_fault(record, psprintf("column \"%s\" %s%s", format->fields[at].name,
+											  is_old ? "of the old row " : "", problem));
 		}
 	}
 	return value;
@@ -329,7 +329,11 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 
 	/* With no topic, a retry cannot pass off what is missing from it as the row. */
 	if (record->fault.data && !record->row_key.data)
+	{
 		record->topic = NULL_BYTES;
+		record->fault = bytes_of(psprintf("%.*s; without a key it cannot be retried",
+										  (int) record->fault.length, record->fault.data));
+	}
 
 	/* Debezium's tombstones are null even without a key. */
 	value = record->value;

@@ -96,7 +96,7 @@ snapshot_query_run(SnapshotQuery *query, void (*take)(const SPITupleTable *, voi
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
-	volatile bool in_time = true;
+	volatile bool has_run = true;
 
 	/* Its rollback also restores the role. */
 	BeginInternalSubTransaction(NULL);
@@ -114,16 +114,18 @@ snapshot_query_run(SnapshotQuery *query, void (*take)(const SPITupleTable *, voi
 	PG_CATCH();
 	{
 		disable_timeout(STATEMENT_TIMEOUT, false);
-		if (geterrcode() != ERRCODE_QUERY_CANCELED || query->timeout_ms == 0)
+		if (!(geterrcode() == ERRCODE_QUERY_CANCELED && query->timeout_ms > 0) &&
+			!(ERRCODE_TO_CATEGORY(geterrcode()) == ERRCODE_DATA_EXCEPTION &&
+			  query->has_doubtful_values))
 			PG_RE_THROW();
 		FlushErrorState();
-		in_time = false;
+		has_run = false;
 	}
 	PG_END_TRY();
 	RollbackAndReleaseCurrentSubTransaction();
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
-	return in_time;
+	return has_run;
 }
 
 static void

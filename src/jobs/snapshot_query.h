@@ -19,6 +19,7 @@ typedef struct SnapshotQuery
 	List *values;	 /* their text */
 	long timeout_ms; /* or 0 */
 	bool may_sort;
+	bool has_doubtful_values; /* a parameter may not be of its type */
 } SnapshotQuery;
 
 extern SnapshotQuery snapshot_query_begin(const SnapshotJob *job, Oid table);
@@ -26,7 +27,8 @@ extern SnapshotQuery snapshot_query_begin(const SnapshotJob *job, Oid table);
 /* Returns the parameter's name. */
 extern char *snapshot_query_parameter(SnapshotQuery *query, Oid type, const char *value);
 
-/* Has `take` look at the result, under the fixed settings. False if the time ran out instead. */
+/* Has `take` look at the result, under the fixed settings. False if the time ran out instead, or a
+ * doubtful value was refused. */
 extern bool snapshot_query_run(SnapshotQuery *query, void (*take)(const SPITupleTable *, void *),
 							   void *argument);
 

@@ -20,6 +20,7 @@ typedef struct Letter
 {
 	SnapshotRows *rows;
 	const char *id;
+	List *columns;
 	List *key; /* of strings, or NULL */
 } Letter;
 
@@ -32,6 +33,8 @@ read_letter(JsonScan *scan)
 	for (json_open(scan, '{'); json_next_member(scan, &name);)
 		if (JSON_IS(name, "id"))
 			letter.id = stored_json_string(json_value(scan));
+		else if (JSON_IS(name, "columns"))
+			letter.columns = stored_json_read_names(scan);
 		else
 			for (json_open(scan, '['); json_next_element(scan);)
 				letter.key = lappend(letter.key, stored_json_string(json_value(scan)));
@@ -65,18 +68,15 @@ take_row(const SPITupleTable *found, void *argument)
 	snapshot_rows_add_retry(letter->rows, found, letter->key, letter->id);
 }
 
-static void
+/* False if the key's type has changed so that this cannot be one. */
+static bool
 look_up(const SnapshotJob *job, Letter *letter)
 {
 	const Description *table = letter->rows->table;
 	const List *key = table->capture->key;
 	SnapshotQuery query = snapshot_query_begin(job, job->source);
 
-	if (list_length(letter->key) != list_length(key))
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg(
-				"the table has another key than its dead letters; cancel this, and take a snapshot"));
+	query.has_doubtful_values = true;
 	appendStringInfo(&query.text, "SELECT %s FROM %s%s", letter->rows->select_list,
 					 get_rel_relkind(job->source) == RELKIND_RELATION ? "ONLY " : "",
 					 description_name(table));
@@ -86,7 +86,7 @@ look_up(const SnapshotJob *job, Letter *letter)
 		append_comparison(&query, list_nth(key, i), list_nth(letter->key, i));
 	}
 	appendStringInfo(&query.text, " LIMIT %d", MOST_CANDIDATES);
-	snapshot_query_run(&query, take_row, letter);
+	return snapshot_query_run(&query, take_row, letter);
 }
 
 bool
@@ -106,7 +106,10 @@ snapshot_retry_read(const SnapshotJob *job, int *done, int most_rows, SnapshotRo
 			(rows->count == most_rows || snapshot_rows_are_enough(rows) || clock_now() > deadline))
 			return false;
 		letter.rows = rows;
-		look_up(job, &letter);
+		if (!names_equal(letter.columns, rows->table->capture->key))
+			snapshot_rows_add_misfit(rows, NIL, letter.id);
+		else if (!look_up(job, &letter))
+			snapshot_rows_add_misfit(rows, letter.key, letter.id);
 		(*done)++;
 	}
 	return true;

@@ -87,7 +87,7 @@ static Bytes
 key_value(const SnapshotRows *rows, const List *key, int field)
 {
 	int place = place_in_key(rows, field);
-	const char *text = place >= 0 ? list_nth(key, place) : NULL;
+	const char *text = place >= 0 && place < list_length(key) ? list_nth(key, place) : NULL;
 
 	if (text && rows->printers[field].type == BYTEAOID && strlen(text) >= 2)
 		return value_from_hex(bytes_of(pstrdup(text + 2)));
@@ -110,6 +110,14 @@ has_key(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const List *k
 	return true;
 }
 
+static void
+add_key(SnapshotRows *rows, int flags, const List *key, const char *id)
+{
+	begin_row(rows, flags, id);
+	for (int i = 0; i < rows->field_count; i++)
+		pack_bytes(rows->chunk, key_value(rows, key, i));
+}
+
 void
 snapshot_rows_add_retry(SnapshotRows *rows, const SPITupleTable *found, const List *key,
 						const char *id)
@@ -120,7 +128,11 @@ snapshot_rows_add_retry(SnapshotRows *rows, const SPITupleTable *found, const Li
 			snapshot_rows_add(rows, found->vals[i], found->tupdesc, id);
 			return;
 		}
-	begin_row(rows, 0, id);
-	for (int i = 0; i < rows->field_count; i++)
-		pack_bytes(rows->chunk, key_value(rows, key, i));
+	add_key(rows, 0, key, id);
+}
+
+void
+snapshot_rows_add_misfit(SnapshotRows *rows, const List *key, const char *id)
+{
+	add_key(rows, CHUNK_ROW_EXISTS | CHUNK_ROW_MISFIT, key, id);
 }

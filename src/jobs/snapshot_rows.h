@@ -34,4 +34,7 @@ extern void snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc des
 extern void snapshot_rows_add_retry(SnapshotRows *rows, const SPITupleTable *found, const List *key,
 									const char *id);
 
+/* For a retry whose key the table cannot have any more. */
+extern void snapshot_rows_add_misfit(SnapshotRows *rows, const List *key, const char *id);
+
 #endif

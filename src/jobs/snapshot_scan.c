@@ -26,6 +26,7 @@
  * long, the next ones each look at a span of rows, which shrinks until they are quick.
  */
 #define TIMEOUT_MS 1000
+#define LAST_TIMEOUT_MS 30000
 #define ANY_SPAN 0
 #define FIRST_SPAN 20000
 #define LEAST_SPAN 40
@@ -308,9 +309,13 @@ read_rows(SnapshotScan *scan, Position *position, const Order *order, int most_r
 		appendStringInfo(&query.text, "%s %d", i == 1 ? " ORDER BY" : ",", rows->field_count + i);
 	appendStringInfo(&query.text, " LIMIT %d", most_rows);
 	query.may_sort = order->by_pages || (scan->job->condition && scan->span == ANY_SPAN);
-	query.timeout_ms = scan->span == ANY_SPAN || scan->span > LEAST_SPAN ? TIMEOUT_MS : 0;
+	query.timeout_ms =
+		scan->span == ANY_SPAN || scan->span > LEAST_SPAN ? TIMEOUT_MS : LAST_TIMEOUT_MS;
 	if (!snapshot_query_run(&query, take_rows, &taking))
 	{
+		if (query.timeout_ms == LAST_TIMEOUT_MS)
+			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+					errmsg("it takes over 30 seconds for a few rows"));
 		scan->span = scan->span == ANY_SPAN ? FIRST_SPAN : scan->span / SHRINKING;
 		return false;
 	}

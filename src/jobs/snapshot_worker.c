@@ -149,7 +149,6 @@ start(Worker *worker)
 	SnapshotJob *job;
 
 	begin_for_relay(worker);
-	snapshot_jobs_note_progress(worker->exchange.job, PG_INT64_MAX, -1);
 	if (installation_read(&installation) && (job = snapshot_jobs_start(worker->exchange.job)))
 	{
 		seal_init(&worker->sealer, installation.id);
@@ -188,7 +187,7 @@ serve(Worker *worker, const SnapshotRequest *request)
 	if (reads)
 		await_commits();
 	begin_for_relay(worker);
-	if ((reads = reads && snapshot_jobs_exists(worker->exchange.job)))
+	if ((reads = reads && !snapshot_jobs_is_gone(worker->exchange.job)))
 		send_chunk(worker, request->most_rows);
 	if (request->delivered_chunk)
 		snapshot_jobs_note_progress(worker->exchange.job, request->delivered_chunk,
@@ -212,22 +211,44 @@ work(Worker *worker)
 	}
 }
 
+/* Those who may see it need not be allowed to see the table, whose values most messages can quote.
+ */
+static const char *
+describe_error(const ErrorData *error)
+{
+	switch (ERRCODE_TO_CATEGORY(error->sqlerrcode))
+	{
+		case ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE:
+			return error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE
+					   ? "it waits for a lock; see pg_locks"
+					   : error->message;
+		case ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION:
+		case ERRCODE_INVALID_TRANSACTION_STATE:
+		case ERRCODE_INSUFFICIENT_RESOURCES:
+		case ERRCODE_OPERATOR_INTERVENTION:
+			return error->message;
+		default:
+			return psprintf(
+				"its query fails with SQLSTATE %s; try its condition in a SELECT, or start it again",
+				unpack_sql_state(error->sqlerrcode));
+	}
+}
+
 static void
 note_error(const Worker *worker)
 {
 	const ErrorData *error = (MemoryContextSwitchTo(TopMemoryContext), CopyErrorData());
-	const char *text = error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE
-						   ? "it waits for a lock; see pg_locks"
-						   : error->message;
+	const char *text = describe_error(error);
+	const char *table;
 
 	FlushErrorState();
 	AbortOutOfAnyTransaction();
 	MemoryContextSwitchTo(TopMemoryContext);
 	sql_begin();
-	if (snapshot_jobs_note_error(worker->exchange.job, text))
+	if ((table = snapshot_jobs_note_error(worker->exchange.job, text)))
 		ereport(
 			WARNING, errcode(error->sqlerrcode),
-			errmsg("a snapshot of pglsn_kafka cannot go on (SQLSTATE %s)",
+			errmsg("the snapshot of table %s cannot go on (SQLSTATE %s)", table,
 				   unpack_sql_state(error->sqlerrcode)),
 			errhint(
 				"pglsn_kafka.snapshots says why. It is tried again until pglsn_kafka.cancel_snapshot()."));

@@ -33,7 +33,7 @@ compare_keys(const void *a, const void *b, Size size)
 }
 
 Chunk *
-chunk_create(Oid table)
+chunk_create(int64 job, Oid table)
 {
 	MemoryContext context =
 		AllocSetContextCreate(TopMemoryContext, "chunk", ALLOCSET_DEFAULT_SIZES);
@@ -44,6 +44,7 @@ chunk_create(Oid table)
 					   .match = compare_keys};
 
 	*chunk = (Chunk){.context = context,
+					 .job = job,
 					 .table = table,
 					 .change_context =
 						 AllocSetContextCreate(context, "chunk's changes", ALLOCSET_DEFAULT_SIZES)};
@@ -85,10 +86,13 @@ chunk_take_rows(Chunk *chunk, Bytes message)
 		uint8 flags = unpack_uint8(&in);
 		Bytes original_id = unpack_bytes(&in);
 
-		chunk->rows[i] = (ChunkRow){
-			{values, flags & CHUNK_ROW_EXISTS, original_id.data != NULL,
-			 flags & CHUNK_ROW_OVERSIZED ? "the row takes more than 100 MB as text" : NULL},
-			original_id};
+		chunk->rows[i] =
+			(ChunkRow){{values, flags & CHUNK_ROW_EXISTS, original_id.data != NULL,
+						flags & CHUNK_ROW_OVERSIZED ? "the row takes more than 100 MB as text"
+						: flags & CHUNK_ROW_MISFIT
+							? "its key no longer fits the table; a snapshot sends the row"
+							: NULL},
+					   original_id};
 		for (int field = 0; field < chunk->field_count; field++)
 			*values++ = unpack_bytes(&in);
 	}

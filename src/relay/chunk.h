@@ -11,6 +11,7 @@
 #include "access/xlogdefs.h"
 #include "utils/hsearch.h"
 
+#include "common/clock.h"
 #include "route/captured.h"
 
 typedef struct ChunkRow
@@ -22,6 +23,7 @@ typedef struct ChunkRow
 typedef struct Chunk
 {
 	MemoryContext context; /* of all of it */
+	int64 job;
 	Oid table;
 
 	/* Until its mark */
@@ -38,13 +40,14 @@ typedef struct Chunk
 
 	/* From its mark on */
 	XLogRecPtr commit_lsn;
+	Instant sent_at;
 	int unsettled; /* of its events */
 	int rows_sent;
 	size_t record_bytes;
 } Chunk;
 
 /* Call it before the rows are asked for. */
-extern Chunk *chunk_create(Oid table);
+extern Chunk *chunk_create(int64 job, Oid table);
 extern void chunk_free(Chunk *chunk);
 
 /* Copies a message as in snapshot_exchange.h. */

@@ -17,6 +17,9 @@
 #define WORKER_EXIT_US MILLISECONDS(10)
 #define GIVE_WAY_US SECONDS(5)
 
+/* A job whose chunk is not delivered in this time lets the others pass. */
+#define HELD_US SECONDS(3)
+
 static void
 stop(Snapshots *snapshots)
 {
@@ -33,17 +36,56 @@ stop(Snapshots *snapshots)
 static void
 retire_delivered(Snapshots *snapshots, const SnapshotView *view)
 {
-	while (snapshots->sent)
-	{
-		Chunk *chunk = linitial(snapshots->sent);
+	bool is_in_turn = true;
+	ListCell *cell;
 
-		if (chunk->unsettled > 0 || chunk->commit_lsn >= view->committed)
-			return;
-		snapshots->request.delivered_chunk = chunk->xid;
-		snapshots->request.delivered_rows += chunk->rows_sent;
-		snapshots->sent = list_delete_first(snapshots->sent);
+	foreach(cell, snapshots->sent)
+	{
+		Chunk *chunk = lfirst(cell);
+		bool is_delivered = chunk->unsettled == 0 && chunk->commit_lsn < view->committed;
+
+		if (chunk->job == snapshots->job && (is_delivered = is_in_turn &= is_delivered))
+		{
+			snapshots->request.delivered_chunk = chunk->xid;
+			snapshots->request.delivered_rows += chunk->rows_sent;
+		}
+		if (!is_delivered)
+			continue;
+		snapshots->sent = foreach_delete_current(snapshots->sent, cell);
 		chunk_free(chunk);
 	}
+}
+
+/* Those of the present job, leaving out any that were sent before this moment. */
+static int
+count_on_the_way(const Snapshots *snapshots, Instant since)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, snapshots->sent)
+		count += ((Chunk *) lfirst(cell))->job == snapshots->job &&
+				 ((Chunk *) lfirst(cell))->sent_at >= since;
+	return count;
+}
+
+/* Needs a transaction. */
+static bool
+find_next_job(const Snapshots *snapshots, SnapshotJob *job, Instant now)
+{
+	StringInfoData held;
+	ListCell *cell;
+
+	initStringInfo(&held);
+	foreach(cell, snapshots->sent)
+	{
+		const Chunk *chunk = lfirst(cell);
+
+		if (chunk->job != snapshots->job || snapshots->state != SNAPSHOTS_READING ||
+			chunk->sent_at < now - HELD_US)
+			appendStringInfo(&held, "%s" INT64_FORMAT, held.len ? "," : "", chunk->job);
+	}
+	return snapshot_jobs_next(job, psprintf("{%s}", held.data));
 }
 
 static bool
@@ -77,7 +119,7 @@ look_for_job(Snapshots *snapshots, Instant now)
 	bool found, is_free;
 
 	sql_begin();
-	found = snapshot_jobs_next(&job);
+	found = find_next_job(snapshots, &job, now);
 	is_free = found && snapshot_jobs_have_no_worker();
 	sql_commit();
 	if (!found)
@@ -130,13 +172,17 @@ take_answer(Snapshots *snapshots)
 }
 
 static void
-give_way_if_due(Snapshots *snapshots)
+give_way_if_due(Snapshots *snapshots, Instant now)
 {
 	SnapshotJob job;
+	bool is_gone;
 
 	sql_begin();
-	snapshots->wants_rows &= snapshot_jobs_next(&job) && job.id == snapshots->job;
+	snapshots->wants_rows &= find_next_job(snapshots, &job, now) && job.id == snapshots->job;
+	is_gone = !snapshots->wants_rows && snapshot_jobs_is_gone(snapshots->job);
 	sql_commit();
+	if (is_gone)
+		stop(snapshots);
 }
 
 static void
@@ -145,13 +191,13 @@ ask(Snapshots *snapshots, const SnapshotView *view, Instant now)
 	SnapshotRequest *request = &snapshots->request;
 
 	if (snapshots->wants_rows && view->has_room)
-		request->most_rows = snapshot_pace_rows(&snapshots->pace, list_length(snapshots->sent),
+		request->most_rows = snapshot_pace_rows(&snapshots->pace, count_on_the_way(snapshots, 0),
 												view->is_behind, now);
 	if (request->most_rows > 0)
-		snapshots->awaited = chunk_create(snapshots->table);
+		snapshots->awaited = chunk_create(snapshots->job, snapshots->table);
 	else if (snapshots->wants_rows || !request->delivered_chunk)
 	{
-		if (!snapshots->wants_rows && !snapshots->sent)
+		if (!snapshots->wants_rows && count_on_the_way(snapshots, now - HELD_US) == 0)
 			stop(snapshots);
 		return;
 	}
@@ -164,8 +210,8 @@ snapshots_tend(Snapshots *snapshots, const SnapshotView *view, Instant now)
 {
 	retire_delivered(snapshots, view);
 	if (snapshots->state == SNAPSHOTS_IDLE)
-		return !snapshots->sent && is_time_to_look(snapshots, view, now) &&
-			   look_for_job(snapshots, now);
+		return count_on_the_way(snapshots, now - HELD_US) == 0 &&
+			   is_time_to_look(snapshots, view, now) && look_for_job(snapshots, now);
 
 	if (snapshots->state == SNAPSHOTS_CATCHING_UP && view->received >= snapshots->catch_up_to &&
 		catalog_writer_settled() >= snapshots->forgotten_by)
@@ -178,7 +224,7 @@ snapshots_tend(Snapshots *snapshots, const SnapshotView *view, Instant now)
 	if (snapshots->state == SNAPSHOTS_READING)
 		take_answer(snapshots);
 	if (snapshots->state == SNAPSHOTS_READING && is_time_to_look(snapshots, view, now))
-		give_way_if_due(snapshots);
+		give_way_if_due(snapshots, now);
 	if (snapshots->state == SNAPSHOTS_READING && !snapshots->awaited &&
 		!snapshot_link_is_asking(snapshots->link))
 		ask(snapshots, view, now);
@@ -229,6 +275,7 @@ snapshots_note_sent(Snapshots *snapshots, Chunk *chunk)
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	snapshots->sent = lappend(snapshots->sent, chunk);
 	MemoryContextSwitchTo(caller);
+	chunk->sent_at = clock_now();
 	snapshots->awaited = NULL;
 	snapshots->wants_rows &= !chunk->is_last;
 	if (chunk->row_count > 0)

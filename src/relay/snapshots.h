@@ -6,9 +6,11 @@
  * become that transaction's events. A mark whose rows the relay does not have, as after a restart,
  * holds the position until its row is deleted. So a row that remains behind the position stands for
  * a delivered chunk, and the job goes on after it: no row is missed, and none is sent twice unless
- * the stream itself repeats.
+ * the stream itself repeats. It must be sent again then, even if the job had finished, since the
+ * changes before it are, and it may have what no change does.
  *
- *   IDLE        -> CATCHING_UP   a job is due, no worker is left, and no chunk is on its way
+ *   IDLE        -> CATCHING_UP   a job is due, no worker is left, and no chunk is on its way,
+ *                                unless it is another job's and is held up
  *   CATCHING_UP -> READING       the stream has passed all marks, and their rows are deleted
  *   READING     -> IDLE          the job is done or must give way, its worker ended, or a chunk is
  *                                spoilt

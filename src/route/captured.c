@@ -5,6 +5,7 @@
 #include "utils/json.h"
 
 #include "catalog/capture_rules.h"
+#include "catalog/stored_json.h"
 #include "route/captured.h"
 #include "server/encoding.h"
 #include "server/packing.h"
@@ -55,8 +56,14 @@ find_places(Captured *captured, const RowShape *shape)
 static void
 find_key(Captured *captured)
 {
+	StringInfoData opening;
 	ListCell *cell;
 
+	initStringInfo(&opening);
+	appendStringInfo(&opening, "{\"table\":%u", captured->table->table.oid);
+	stored_json_print_names(&opening, "columns", captured->capture->key);
+	appendStringInfoString(&opening, ",\"key\":[");
+	captured->row_key_opening = packed_bytes(&opening);
 	captured->key = palloc(sizeof(int) * list_length(captured->capture->key));
 	foreach(cell, captured->capture->key)
 	{
@@ -319,16 +326,14 @@ append_key_value(StringInfo json, Bytes value, bool is_raw)
 Bytes
 captured_row_key(const Captured *captured, const Bytes *image)
 {
-	char table[MAXINT8LEN + 1];
 	StringInfoData json;
 	Bytes text;
 
 	if (!image || captured->key_count == 0)
 		return NULL_BYTES;
 	initStringInfo(&json);
-	appendStringInfoString(&json, "{\"table\":");
-	appendBinaryStringInfo(&json, table, pg_lltoa(captured->table->table.oid, table));
-	appendStringInfoString(&json, ",\"key\":[");
+	appendBinaryStringInfo(&json, captured->row_key_opening.data,
+						   (int) captured->row_key_opening.length);
 	for (int i = 0; i < captured->key_count; i++)
 	{
 		int at = captured->key[i];

@@ -11,8 +11,11 @@
 #include "route/evaluation.h"
 
 /*
- * A dead letter of a captured row has this header: {"table": OID, "key": ["text", ...]}. To send
- * its record later could undo a newer one, so a retry reads the row again by that key.
+ * A dead letter of a captured row has this header:
+ *
+ *   {"table": OID, "columns": ["name", ...], "key": ["text", ...]}
+ *
+ * To send its record later could undo a newer one, so a retry reads the row again by that key.
  */
 #define HEADER_CAPTURED_KEY "pglsn-captured-key"
 
@@ -72,6 +75,7 @@ typedef struct Captured
 	bool is_member; /* the rows are a partition's */
 	bool has_full_identity;
 	const char *problem;
+	Bytes row_key_opening;
 	RowShape image_shape;
 	Evaluation *filter;
 	RunFilter run_filter;

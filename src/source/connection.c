@@ -346,6 +346,9 @@ configure(Connection *connection)
 		/* The relay reports each error itself, and its command holds the message prefix. */
 		append_setting(&query, "log_min_error_statement", "panic");
 		append_setting(&query, "log_replication_commands", "off");
+
+		/* Once it prints deletes, wal2json warns of each one from a table that has no key. */
+		append_setting(&query, "log_min_messages", "error");
 	}
 	connection_run(connection, query.data);
 }
@@ -353,7 +356,7 @@ configure(Connection *connection)
 static void
 ignore_notice(void *arg, const char *message)
 {
-	/* The walsender has logged it already. */
+	/* The relay reports what matters of the walsender itself. */
 }
 
 Connection *

@@ -158,7 +158,11 @@ def test_bad_arguments_are_refused_with_the_fix(relay):
         ({"options": '{"hstore.handling.mode": "map"}'}, "22023", '"hstore.handling.mode"'),
         ({"options": '{"skipped.operations": "c,x"}'}, "22023", 'cannot be "x"'),
         ({"options": '{"decimal.handling.mode": null}'}, "22023", "precise, double or string"),
+        ({"options": '{"skipped.operations": ["c", "u"]}'}, "22023", 'such as "u,d"'),
+        ({"options": '{"snapshot.mode": "never"}'}, "22023", "the argument snapshot"),
         ({"options": "[]"}, "22023", "not a JSON object"),
+        ({"topic": "pglsn_kafka.positions"}, "0A000", "position_topic"),
+        ({"filter": "WHERE id = 1"}, "42601", "would follow WHERE"),
         ({"filter": "id > random()"}, "0A000", "random()"),
         ({"filter": "mine(id)"}, "0A000", "mine(integer)"),
         ({"filter": "id IN (SELECT 1)"}, "0A000", "subquery"),
@@ -219,6 +223,26 @@ def test_a_retried_dead_letter_never_undoes_a_newer_record(make_postgres, kafka,
     assert sorted({record.headers["pglsn-original-id"].decode() for record in retried}) == letters
     assert_topic_is_table(relay, kafka, "TABLE purchases")
     assert not relay.dead_letters()
+
+
+@pytest.mark.parametrize("retry_first", [False, True])
+def test_a_retry_does_not_take_an_old_key_for_a_new_one(relay, kafka, retry_first):
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY, other int NOT NULL, n numeric NOT NULL)")
+    capture(relay, snapshot=False)
+    relay.sql("INSERT INTO orders VALUES (1, 2, 'NaN'), (2, 1, 0)")
+    relay.flush()
+    relay.pause()
+    steps = [
+        "ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (other)",
+        "SELECT pglsn_kafka.retry_dead_letters()",
+    ]
+    for statement in reversed(steps) if retry_first else steps:
+        relay.sql(statement)
+    relay.resume()
+    for _ in range(2):
+        assert [change[:2] for change in changes(relay, kafka)] == [("c", (2,))]
+        assert len(relay.dead_letters()) == 1
+        relay.sql(steps[1])
 
 
 def test_values_that_cannot_be_sent_make_dead_letters(relay, kafka):
@@ -286,3 +310,12 @@ def test_only_who_may_read_a_table_captures_it(relay):
         "INSERT INTO pglsn_kafka.snapshot_chunks VALUES (1, 1, NULL, 0)",
     ):
         assert refusal(relay, statement, user="loader").sqlstate == "42501"
+
+
+def test_deletes_from_an_outbox_without_a_key_do_not_fill_the_log(relay):
+    relay.sql(f"{ORDERS}; ALTER TABLE queue.events DROP CONSTRAINT events_pkey")
+    capture(relay)
+    relay.emit(3)
+    relay.sql("DELETE FROM queue.events")
+    relay.flush()
+    assert "tuple identifier" not in relay.server.log()

@@ -3,7 +3,7 @@
 import json
 
 from capturing import ORDERS, assert_topic_is_table, capture, capture_call, changes, records_of
-from observe import notices, refusal
+from observe import findings, notices, refusal
 
 from harness import Relay
 
@@ -54,7 +54,7 @@ def test_arguments_follow_renames_and_an_unlisted_column_stays_out(relay, kafka,
     relay.sql("""SELECT pglsn_kafka.capture('a.t', columns => '{code,n,gone}', snapshot => false,
                                             filter => $$t.stage = 'open' AND n > 0$$)""")
     assert "stays captured to topic" in notices(relay, "ALTER SCHEMA a RENAME TO b")
-    assert "are written otherwise" in notices(relay, "ALTER TABLE b.t RENAME code TO id")
+    assert "get other keys" in notices(relay, "ALTER TABLE b.t RENAME code TO id")
     relay.sql("""ALTER TABLE b.t RENAME n TO "N n"; ALTER TABLE b.t RENAME stage TO n;
                  ALTER TYPE stage RENAME TO phase; ALTER TYPE phase RENAME VALUE 'shut' TO 'closed';
                  ALTER TABLE b.t DROP gone, ADD later text DEFAULT 'x', ALTER "N n" TYPE bigint;
@@ -94,9 +94,17 @@ def test_what_would_break_a_capture_is_refused_and_the_rest_is_told(relay, kafka
         ("ALTER TABLE orders ALTER n TYPE numeric", "has another type"),
         (
             "ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (id, status)",
-            "written otherwise",
+            "get other keys",
         ),
-        ("SELECT pglsn_kafka.capture('orders', snapshot => false)", "has lost its topic"),
+        ("ALTER TABLE orders ADD twice int GENERATED ALWAYS AS (id * 2) STORED", '"twice"'),
+        ("CREATE DOMAIN one AS int DEFAULT 1; ALTER TABLE orders ADD one one", 'column "one"'),
+        ("ALTER TABLE orders ADD list int[] DEFAULT '{}'", 'new column "list"'),
+        (
+            "UPDATE pglsn_kafka.captures SET columns = '{id,one}' WHERE source::text = 'orders'",
+            "pglsn_kafka.snapshot('public.orders')",
+        ),
+        ("ALTER TABLE orders DROP one", "a column that takes its name is not sent"),
+        ("SELECT pglsn_kafka.capture('orders', snapshot => false)", "has lost its topic, columns "),
         ("DROP TABLE orders", "ends with it"),
     ]:
         assert text in notices(relay, statement), statement
@@ -112,6 +120,25 @@ def test_what_would_break_a_capture_is_refused_and_the_rest_is_told(relay, kafka
     relay.sql("INSERT INTO indexed VALUES (2); DROP INDEX identity")
     assert changes(relay, kafka) == [("c", (1,), (1, None)), ("d", (1,), None), (1,)]
     assert "table public.indexed was truncated" in relay.server.log()
+
+
+def test_a_table_is_swapped_for_its_copy(relay, kafka, topic):
+    relay.set(topic_prefix=topic)
+    relay.sql(f"{ORDERS}; SELECT pglsn_kafka.capture('orders', snapshot => false)")
+    relay.sql("INSERT INTO orders VALUES (1); CREATE TABLE copy (LIKE orders INCLUDING ALL)")
+    assert "takes its old name is not captured" in notices(
+        relay, "ALTER TABLE orders RENAME TO old; ALTER TABLE copy RENAME TO orders"
+    )
+    assert "public.orders is not captured" in findings(relay, "captures", "warning")
+    assert "shares topic" in notices(
+        relay, "SELECT pglsn_kafka.capture('orders', snapshot => false)"
+    )
+    assert "shares topic" in findings(relay, "captures", "warning")
+    assert "takes its old name" in notices(relay, "ALTER TABLE old RENAME TO older")
+    relay.sql("SELECT pglsn_kafka.drop_capture('older'); ALTER TABLE orders REPLICA IDENTITY FULL")
+    assert not findings(relay, "captures", "warning")
+    relay.sql("INSERT INTO older VALUES (2); INSERT INTO orders VALUES (3)")
+    assert [key for _, key, _ in changes(relay, kafka, f"{topic}.public.orders")] == [(1,), (3,)]
 
 
 def test_partitions_come_and_go(relay, kafka):

@@ -162,6 +162,7 @@ def test_a_snapshot_killed_near_its_end_goes_on_from_there(make_postgres, kafka,
         relay.sql("SELECT pglsn_kafka.snapshot('orders', 'gate(id, 27000)')")
         wait_at_gate(relay)
         assert wait_snapshot(relay, lambda each: each["rows_sent"] > 20000)["state"] == "running"
+        relay.flush()  # or the crash repeats the last second, as it does for any event
         relay.server.stop("immediate")
     relay.server.start()
     records = assert_topic_is_table(relay, kafka)
@@ -181,6 +182,67 @@ def test_chunks_that_were_not_delivered_are_read_again(relay, kafka, new_topic):
     relay.sql("SELECT pglsn_kafka.restart()")
     kafka.create_topic(relay.topic)
     assert len(assert_topic_is_table(relay, kafka)) == 20000
+
+
+@pytest.mark.settings(NO_AUTO_CREATE)
+def test_a_snapshot_is_repeated_with_the_changes_before_it(relay, kafka, new_topic):
+    kafka.create_topic(relay.topic)
+    fill(relay, 300)
+    capture(relay, snapshot=False)
+    missing = new_topic()
+    relay.emit(1, missing)
+    relay.sql("UPDATE orders SET n = 2; ALTER TABLE orders ALTER n TYPE int USING n * 100")
+    for condition in ("id <= 200", "id > 200"):
+        relay.sql("SELECT pglsn_kafka.snapshot('orders', %s)", [condition])
+        wait_until(lambda: {each["state"] for each in relay.snapshots()} == {"done"})
+    relay.server.stop("immediate")
+    relay.server.start()
+    kafka.create_topic(missing)
+    assert operations(assert_topic_is_table(relay, kafka)).count("u") == 600
+    assert [each["rows_sent"] for each in relay.snapshots()] == [200, 100]
+
+
+@pytest.mark.settings(NO_AUTO_CREATE)
+def test_a_snapshot_whose_topic_is_missing_holds_up_no_other(relay, kafka, new_topic):
+    fill(relay, 3000)
+    relay.sql("CREATE TABLE lines (id int PRIMARY KEY); INSERT INTO lines VALUES (1)")
+    capture(relay)
+    capture(relay, "lines", topic=kafka.create_topic(new_topic()))
+    assert wait_snapshot(relay, lambda each: each["state"] == "done")["rows_sent"] == 1
+    kafka.create_topic(relay.topic)
+    assert len(assert_topic_is_table(relay, kafka)) == 3000
+
+
+def test_a_cancel_ends_a_slow_query_and_an_error_shows_no_value(relay):
+    fill(relay, 1)
+    relay.sql(GATE)
+    capture(relay, snapshot=False)
+    with relay.connect() as gate:
+        gate.execute("SELECT pg_advisory_lock(1)")
+        relay.sql("SELECT pglsn_kafka.snapshot('orders', 'gate(id, 1)')")
+        wait_at_gate(relay)
+        assert relay.value("SELECT pglsn_kafka.cancel_snapshot('orders')")
+        wait_until(lambda: not relay.value(WORKER), 20, "the worker to end")
+    relay.sql("SELECT pglsn_kafka.snapshot('orders', 'status::int > 0')")
+    error = wait_snapshot(relay, lambda each: each["error"])["error"]
+    assert "22P02" in error and '"new"' not in error
+
+
+def test_retries_outlast_a_cancel_and_a_key_that_no_longer_fits(relay, kafka):
+    kafka.create_topic(relay.topic, config={"max.message.bytes": 3000})
+    relay.sql("CREATE TYPE e AS ENUM ('a', 'b'); CREATE TABLE orders (id e PRIMARY KEY, s text)")
+    capture(relay, snapshot=False)
+    relay.sql(f"INSERT INTO orders VALUES ('a', {LONG_TEXT}), ('b', {LONG_TEXT})")
+    relay.flush()
+    relay.sql("ALTER TYPE e RENAME VALUE 'a' TO 'c'")
+    relay.sql("SELECT pglsn_kafka.suppress(); UPDATE orders SET s = 'short'")
+    relay.pause()
+    assert relay.value("SELECT pglsn_kafka.retry_dead_letters()") == 2
+    assert not relay.value("SELECT pglsn_kafka.cancel_snapshot('orders')")
+    relay.resume()
+    assert changes(relay, kafka) == [("r", ("b",), ("b", "short"))]
+    (letter,) = relay.dead_letters()
+    assert "no longer fits" in letter["error"]
 
 
 def test_the_topic_ends_as_the_table_under_writes_migrations_and_kills(relay, kafka):
@@ -243,7 +305,7 @@ def test_a_condition_runs_as_its_author_wrote_it(relay, kafka):
     assert "role" in wait_snapshot(relay, lambda each: each["error"])["error"]
     assert "a snapshot of public.orders cannot go on" in findings(relay, "captures", "warning")
     relay.sql(call.format("id = 2"))
-    wait_snapshot(relay, lambda each: each["state"] == "done")
+    wait_snapshot(relay, lambda each: (each["scope"], each["state"]) == ("id = 2", "done"))
     assert relay.value("SELECT pglsn_kafka.cancel_snapshot('orders')", user="clerk")
     assert len(records_of(relay, kafka)) == 2
 

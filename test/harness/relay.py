@@ -144,12 +144,16 @@ class Relay:
 
     def wait_snapshots(self, timeout: float = 60) -> None:
         """Until all are done, and the changes beside them are delivered."""
+
+        def are_done() -> bool:
+            return all(each["state"] == "done" for each in self.snapshots())
+
+        # A relay that reads the WAL again reopens a snapshot when it comes to that.
         wait_until(
-            lambda: all(each["state"] == "done" for each in self.snapshots()),
+            lambda: are_done() and self.try_flush(timeout) and are_done(),
             timeout,
             lambda: f"the snapshots: {self.snapshots()}; stats: {self.stats()}",
         )
-        self.flush(timeout)
 
     def pause(self) -> None:
         """Pause, and wait until its reader has let go of the slot."""
