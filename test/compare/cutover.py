@@ -264,7 +264,8 @@ def _check_tables(migration: _Migration) -> tuple[list[Record], list[Record]]:
     }
 
     def problems() -> list[object]:
-        found, state, partitions = set(), {}, {}
+        found, state = set(), {}
+        partitions: dict[int, int] = {}
         for record in peers.kafka.read_all(_CUSTOMERS_TOPIC):
             key, value = json.loads(record.key or b"")["id"], json.loads(record.value or b"{}")
             assert partitions.setdefault(key, record.partition) == record.partition
