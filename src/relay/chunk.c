@@ -151,7 +151,7 @@ chunk_note_change(Chunk *chunk, const Captured *captured, const CapturedChange *
 }
 
 static void
-apply(Chunk *chunk, const Changed *changed, ReadRow *row)
+apply(Chunk *chunk, const List *fields, const Changed *changed, ReadRow *row)
 {
 	bool inherits = row->exists && !row->fault && !changed->is_other_row;
 
@@ -160,6 +160,11 @@ apply(Chunk *chunk, const Changed *changed, ReadRow *row)
 	for (int i = 0; row->exists && i < chunk->field_count; i++)
 		if (!inherits || !value_is_absent(changed->image[i]))
 			row->image[i] = copy_to(chunk->context, changed->image[i]);
+
+	/* A row that has taken this key has not brought its long values. Only the table has those. */
+	for (int i = 0; row->exists && !row->fault && i < chunk->field_count; i++)
+		chunk->is_spoilt |=
+			value_is_absent(row->image[i]) && ((const CaptureField *) list_nth(fields, i))->is_sent;
 }
 
 void
@@ -175,7 +180,7 @@ chunk_bring_up_to_date(Chunk *chunk, const Captured *captured)
 			key.data ? hash_search(chunk->changes, &key, HASH_FIND, NULL) : NULL;
 
 		if (changed)
-			apply(chunk, changed, &chunk->rows[i].read);
+			apply(chunk, captured->capture->fields, changed, &chunk->rows[i].read);
 		if (key.data)
 			pfree(unconstify(char *, key.data));
 	}

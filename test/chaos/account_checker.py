@@ -90,7 +90,7 @@ def _check_key(changes: list[Change], records: list[_Seen], verdict: Verdict) ->
         found = _find(changes, at, record)
         if found is None:
             known = _find(changes, -1, record, anywhere=True) is not None
-            (verdict.out_of_order if known else verdict.invented).append(record.where)
+            (verdict.out_of_order if known else verdict.invented).append(str(record))
         else:
             shown.add(at := found)
 

@@ -127,6 +127,18 @@ def test_changes_between_the_reading_and_its_place_in_the_stream_count(relay, ka
     assert operations(records).count("r") == 6
 
 
+def test_a_row_that_takes_a_key_in_a_chunk_is_read_again_for_its_long_value(relay, kafka):
+    relay.sql(f"""{ORDERS}; {GATE};
+                  INSERT INTO orders VALUES (1, 'short'), (2, {LONG_TEXT}), (3, 'last')""")
+    capture(relay, snapshot=False)
+    with relay.connect() as gate:
+        gate.execute("SELECT pg_advisory_lock(1)")
+        relay.sql("SELECT pglsn_kafka.snapshot('orders', 'gate(id, 3)')")
+        wait_at_gate(relay)
+        relay.sql("DELETE FROM orders WHERE id = 1; UPDATE orders SET id = 1 WHERE id = 2")
+    assert_topic_is_table(relay, kafka)
+
+
 @pytest.mark.settings({"synchronous_standby_names": "absent", "synchronous_commit": "local"})
 def test_a_commit_that_waits_for_a_standby_is_not_undone(relay, kafka):
     fill(relay, 1)

@@ -2,6 +2,7 @@
 #include "postgres.h"
 
 #include "parser/scansup.h"
+#include "nodes/pg_list.h"
 #include "utils/hsearch.h"
 
 /* A list of entries, searched from the front. */
