@@ -5,7 +5,7 @@ PGFILEDESC = "pglsn_kafka - relay a transactional outbox to Apache Kafka"
 TOP := $(patsubst %/,%,$(dir $(abspath $(lastword $(MAKEFILE_LIST)))))
 in_tree = $(sort $(patsubst $(TOP)/%,%,$(wildcard $(addprefix $(TOP)/,$(1)))))
 
-# Only the sender, a program of its own, links librdkafka.
+# Only the sender, a program of its own, links librdkafka and libcurl.
 SENDER = pglsn_kafka_sender
 objects_of = $(patsubst %.c,%.o,$(call in_tree,$(1)))
 SENDER_OBJS = $(call objects_of,src/common/*.c src/sender/*.c)
@@ -15,12 +15,14 @@ DATA = $(call in_tree,sql/pglsn_kafka--*.sql)
 REGRESS = $(basename $(notdir $(filter-out $(DATA),$(call in_tree,sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8
 
-LIBRARIES = rdkafka libmicrohttpd
+SENDER_LIBRARIES = rdkafka libcrypto libcurl jansson krb5
+LIBRARIES = $(SENDER_LIBRARIES) libmicrohttpd
 PG_CPPFLAGS = -I$(TOP)/src -I$(libpq_srcdir) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
 SHLIB_LINK = $(libpq) -ldl -pthread \
 	$(shell pkg-config --libs libmicrohttpd 2>/dev/null || echo -lmicrohttpd)
-SENDER_LINK = -pthread $(shell pkg-config --libs rdkafka 2>/dev/null || echo -lrdkafka)
+SENDER_LINK = -pthread $(shell pkg-config --libs $(SENDER_LIBRARIES) 2>/dev/null || \
+	echo -lrdkafka -lcrypto -lcurl -ljansson -lkrb5)
 
 # Calls between this library's own files must not resolve to a namesake in another extension.
 SHLIB_LINK += -Wl,-Bsymbolic

@@ -228,6 +228,12 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_switch_decoder';
 
 ---- Outboxes
 
+-- Null is raw, and the subject <topic>-value.
+ALTER TABLE pglsn_kafka.routes ADD format text, ADD subject text;
+
+CREATE FUNCTION pglsn_kafka.set_format(source regclass, format text, subject text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_set_format';
+
 CREATE FUNCTION pglsn_kafka.suppress() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_suppress';
 
@@ -253,7 +259,8 @@ BEGIN
         EXECUTE format('REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s CASCADE', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.guard(), pglsn_kafka.read_stats(), '
                        'pglsn_kafka.skip_topic(text), pglsn_kafka.switch_decoder(text), '
-                       'pglsn_kafka.suppress(), pglsn_kafka.jackson_json(json) FROM %s', grantee);
+                       'pglsn_kafka.suppress(), pglsn_kafka.jackson_json(json), '
+                       'pglsn_kafka.set_format(regclass, text, text) FROM %s', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.set_retention(regclass, interval, name), '
                        'pglsn_kafka.on_retention_change(), pglsn_kafka.read_retention_stats() '
                        'FROM %s', grantee);

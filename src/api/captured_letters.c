@@ -8,6 +8,7 @@
 #include "catalog/sources.h"
 #include "catalog/stored_json.h"
 #include "route/captured.h"
+#include "route/format_headers.h"
 #include "route/headers.h"
 #include "route/record_rules.h"
 #include "server/encoding.h"
@@ -110,7 +111,9 @@ captured_letters_add(CapturedLetters *letters, Record *record, const char *sourc
 	if (!(table = find_table(letters->tables, oid, source, record->topic)))
 		record_set_fault(
 			record,
-			"its table is not captured any more; to send the record as it is, remove the header " HEADER_CAPTURED_KEY);
+			headers_find(record->headers, HEADER_FORMAT).data
+				? "its table is not captured any more"
+				: "its table is not captured any more; to send the record as it is, remove the header " HEADER_CAPTURED_KEY);
 	else if (!key || !names_equal(columns, table->description->capture->key))
 		record_set_fault(record, "its table has another key now; a snapshot sends the row");
 	else

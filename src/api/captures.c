@@ -23,6 +23,7 @@
 #include "catalog/tracking.h"
 #include "catalog/unique_indexes.h"
 #include "server/sql.h"
+#include "settings/settings.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_capture);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_capture);
@@ -112,6 +113,8 @@ tell_risks(Oid table)
 
 	foreach(cell, capture_risks_of(description, tracking_uses_wal2json()))
 		risks_report(lfirst(cell), ((Risk *) lfirst(cell))->fatal ? ERROR : WARNING);
+	if (capture->options.format == FORMAT_AVRO)
+		settings_warn_without_registry();
 	foreach(cell, capture->columns ? capture->key : NIL)
 		if (names_find(capture->columns, lfirst(cell)) < 0)
 			ereport(NOTICE,

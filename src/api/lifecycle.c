@@ -214,7 +214,7 @@ pglsn_kafka_begin_update(PG_FUNCTION_ARGS)
 		LOCKMODE mode;
 	} needed[] = {{"installation", AccessExclusiveLock},  {"sources", AccessExclusiveLock},
 				  {"stats", AccessExclusiveLock},		  {"source_history", ShareRowExclusiveLock},
-				  {"routes", ShareRowExclusiveLock},	  {"vacant_routes", ShareRowExclusiveLock},
+				  {"routes", AccessExclusiveLock},		  {"vacant_routes", ShareRowExclusiveLock},
 				  {"dead_letters", ShareRowExclusiveLock}};
 	List *locks = NIL;
 

@@ -14,6 +14,7 @@
 #include "api/held_rows.h"
 #include "api/requests.h"
 #include "server/sql.h"
+#include "route/format_headers.h"
 #include "route/headers.h"
 #include "route/captured.h"
 #include "route/record_rules.h"
@@ -116,7 +117,10 @@ retry(char **letter, CapturedLetters *captured)
 	if (is_unedited(letter[HEADERS], raw))
 		appendBinaryStringInfo(&headers, raw.data, (int) raw.length);
 	else
+	{
 		mapping_add_headers(&record, &headers, emit_utf8(bytes_of(letter[HEADERS])));
+		format_headers_keep(&headers, raw);
+	}
 	record.headers = packed_bytes(&headers);
 	first_id = headers_find(record.headers, HEADER_ORIGINAL_ID);
 	if (headers_find(record.headers, HEADER_HELD_ROW).data &&

@@ -1,5 +1,5 @@
 /*
- * add_route() and drop_route(), and the trigger that passes changes of routes on to
+ * add_route(), drop_route() and set_format(), and the trigger that passes changes of routes on to
  * catalog/tracking.c.
  */
 #include "postgres.h"
@@ -16,9 +16,11 @@
 #include "catalog/tracking.h"
 #include "catalog/rules.h"
 #include "catalog/view_query.h"
+#include "settings/settings.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_add_route);
 PG_FUNCTION_INFO_V1(pglsn_kafka_drop_route);
+PG_FUNCTION_INFO_V1(pglsn_kafka_set_format);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_route_change);
 
 static void
@@ -83,6 +85,65 @@ pglsn_kafka_drop_route(PG_FUNCTION_ARGS)
 				errhint("See pglsn_kafka.routes. A table in pglsn_kafka.tables is relayed until it "
 						"is taken out of that setting."));
 	sql("DELETE FROM pglsn_kafka.vacant_routes WHERE left_by = $1::oid", OID_TEXT(table));
+	PG_RETURN_VOID();
+}
+
+/* The route that the source's rows take, which may be only that of pglsn_kafka.tables. */
+static Route *
+own_route(const Description *source)
+{
+	List *patterns = tracking_patterns();
+	const Description *recorded = sources_recorded(source->table.oid);
+	Route *route = !source->query ? rules_own_route(source, patterns, sources_recorded)
+				   : recorded	  ? sources_view_route(recorded, patterns)
+								  : NULL;
+
+	if (!route)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("%s %s is not an outbox of its own", description_noun(source),
+				   description_name(source)),
+			source->is_captured
+				? errhint("A capture's format is an argument of pglsn_kafka.capture().")
+			: sources_is_relayed(source, patterns)
+				? errhint(
+					  "Set the format of the partitioned table or the view that relays its rows.")
+				: errhint("First call pglsn_kafka.add_route(), or add it to pglsn_kafka.tables."));
+	return route;
+}
+
+/* A route that is not automatic outlasts migrations that make the table anew, and so does this. */
+Datum
+pglsn_kafka_set_format(PG_FUNCTION_ARGS)
+{
+	Oid table = source_argument(fcinfo);
+	const Description *source = sources_describe(table);
+	char *format = sql_value(sql("SELECT lower(trim($1))", argument(fcinfo, 1, textout)));
+	Route *route;
+
+	if (!source || !format)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a format needs an outbox and a name"),
+				errhint("Pass a relayed table or view, and raw, avro or json_schema."));
+	claim_table_behind(table);
+	route = own_route(source);
+	if (strcmp(format, "raw") == 0)
+		format = NULL;
+	if (route->automatic && !format && PG_ARGISNULL(2))
+		PG_RETURN_VOID();
+	sql("INSERT INTO pglsn_kafka.routes SELECT * FROM jsonb_populate_record(NULL::pglsn_kafka.routes, "
+		"$2::jsonb || jsonb_build_object('source', $1, 'automatic', false, 'format', $3, 'subject', $4)) "
+		"ON CONFLICT (source) DO UPDATE SET (format, subject, automatic) = ($3, $4, false)",
+		OID_TEXT(table), route_print(route), format, argument(fcinfo, 2, textout));
+	if (route->automatic)
+		ereport(
+			NOTICE,
+			errmsg("%s %s now has a route, which holds its format", description_noun(source),
+				   description_name(source)),
+			errdetail(
+				"It stays relayed whatever pglsn_kafka.tables says, and a column key or headers that is added later needs pglsn_kafka.add_route()."));
+	if (format)
+		settings_warn_without_registry();
 	PG_RETURN_VOID();
 }
 

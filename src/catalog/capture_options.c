@@ -105,7 +105,7 @@ capture_options_parse(const char *format, const char *envelope, const char *json
 	JsonScan scan = stored_json_open(json ? json : "{}");
 	Bytes name;
 
-	options.format = choose("format", bytes_of(format), CHOICES("json", "connect_json"));
+	options.format = choose("format", bytes_of(format), CHOICES("json", "connect_json", "avro"));
 	options.is_flat = choose("envelope", bytes_of(envelope), CHOICES("debezium", "flat"));
 	while (json_next_member(&scan, &name))
 		read_option(&options, stored_json_string(name), json_value(&scan));

@@ -9,7 +9,8 @@
 typedef enum CaptureFormat
 {
 	FORMAT_JSON,
-	FORMAT_CONNECT_JSON
+	FORMAT_CONNECT_JSON,
+	FORMAT_AVRO
 } CaptureFormat;
 
 typedef enum DecimalMode

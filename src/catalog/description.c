@@ -50,6 +50,24 @@ parse_header_columns(JsonScan *scan)
 	return list;
 }
 
+static void
+check_format(const Route *route)
+{
+	if (route->format && strcmp(route->format, ROUTE_FORMAT_AVRO) != 0 &&
+		strcmp(route->format, ROUTE_FORMAT_JSON_SCHEMA) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("an outbox's format cannot be \"%s\"", route->format),
+				errhint("It can be raw, avro or json_schema."));
+	if (route->subject && (!route->format || !subject_is_legal(bytes_of(route->subject))))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg(route->format ? "invalid subject" : "the format raw has no subject"),
+				errhint(route->format ? SUBJECT_RULE "." : "Leave it out."));
+	if (route->format && route->automatic)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("an automatic route cannot have a format"),
+				errhint("Call pglsn_kafka.set_format()."));
+}
+
 Route *
 route_parse(const char *json)
 {
@@ -69,6 +87,10 @@ route_parse(const char *json)
 		value = json_value(&scan);
 		if (JSON_IS(name, "topic"))
 			route->topic = parse_topic(stored_json_string(value));
+		else if (JSON_IS(name, "format"))
+			route->format = JSON_IS(value, "raw") ? NULL : stored_json_string(value);
+		else if (JSON_IS(name, "subject"))
+			route->subject = stored_json_string(value);
 		else if (JSON_IS(name, "automatic"))
 			route->automatic = JSON_IS(value, "true");
 		else if (JSON_IS(name, "of_view"))
@@ -81,6 +103,7 @@ route_parse(const char *json)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a route needs a topic and a payload column"),
 				errhint("Leave them out of add_route() to use the columns topic and payload."));
+	check_format(route);
 	return route;
 }
 
@@ -285,6 +308,11 @@ route_print(const Route *route)
 	stored_json_print(&json, "topic", template_print(route->topic));
 	for (int role = 0; role < ROLE_COUNT; role++)
 		stored_json_print(&json, route_role_fields[role], route->columns[role]);
+	if (route->format)
+	{
+		stored_json_print(&json, "format", route->format);
+		stored_json_print(&json, "subject", route->subject);
+	}
 	if (route->header_columns)
 	{
 		appendStringInfoString(&json, ",\"header_columns\":{");

@@ -42,11 +42,16 @@ typedef struct HeaderColumn
 	char *column;
 } HeaderColumn;
 
+#define ROUTE_FORMAT_AVRO "avro"
+#define ROUTE_FORMAT_JSON_SCHEMA "json_schema"
+
 typedef struct Route
 {
 	List *topic;			   /* of TemplatePart */
 	char *columns[ROLE_COUNT]; /* NULL where unused */
 	List *header_columns;	   /* of HeaderColumn */
+	char *format;			   /* one of the two above, or NULL for raw */
+	char *subject;			   /* NULL for <topic>-value */
 	bool automatic;
 	bool of_view; /* a view that takes a table's name does not get its route, nor the reverse */
 

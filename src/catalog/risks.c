@@ -321,9 +321,13 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 	List *risks = NIL;
 	ListCell *cell;
 
-	/* The route was dropped, and pglsn_kafka.tables names the table: that is meant. */
+	/* The route was dropped, and pglsn_kafka.tables names the table: that much is meant. */
 	if (route->automatic)
-		return NIL;
+		return old_route->format
+				   ? add_risk(NIL, table, route->columns[ROLE_PAYLOAD],
+							  "is sent raw from now on, since its format went with the route",
+							  "Call pglsn_kafka.set_format() again, or edit pglsn_kafka.tables.")
+				   : NIL;
 	if (strcmp(template_print(route->topic), default_topic) == 0 &&
 		strcmp(old_topic, default_topic) != 0)
 		risks = add_loss(risks, table, "topic", old_topic);

@@ -54,6 +54,7 @@ static const Part parts[] = {
 	{"orphaned_slots", check_orphaned_slots},
 	{"sender", check_sender},
 	{"brokers", check_brokers},
+	{"registry", check_registry},
 	{"capture_topics", check_capture_topics},
 	{"dead_letters", check_dead_letters},
 	{"retention", check_retention},

@@ -7,6 +7,7 @@
 
 #include "nodes/execnodes.h"
 
+#include "relay/sender_link.h"
 #include "server/shared.h"
 #include "settings/settings.h"
 #include "server/slot.h"
@@ -48,6 +49,14 @@ extern const char *check_setting(const char *name);
 /* Whether pglsn_kafka.databases has this name. */
 extern bool check_is_listed(const char *database);
 
+/*
+ * Starts a sender of this session's own, and gives `judge` its PROBED, or with null for `probed`
+ * its HELLO.
+ */
+extern void check_ask_sender(Check *check, const RelaySettings *settings, SenderMode mode,
+							 Bytes probed,
+							 void (*judge)(Check *, const SenderLink *, const Message *));
+
 /* server.c */
 extern void check_preload(Check *check);
 extern void check_database(Check *check);
@@ -81,6 +90,9 @@ extern void check_recorded_tables(Check *check);
 extern void check_captures(Check *check);
 extern Bytes check_captured_topics(const Check *check);
 extern void check_capture_topics(Check *check);
+
+/* registry.c */
+extern void check_registry(Check *check);
 
 /* retention.c */
 extern void check_retention(Check *check);

@@ -7,7 +7,6 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 
-#include "relay/sender_link.h"
 #include "check/check.h"
 #include "server/encoding.h"
 #include "server/readable.h"
@@ -28,18 +27,17 @@ close_link(int code, Datum link)
 	sender_link_close((SenderLink *) DatumGetPointer(link), 0);
 }
 
-/* Starts a sender of this session's own, and gives its first message of this type to `judge`. */
-static void
-ask_sender(Check *check, const RelaySettings *settings, MessageType type,
-		   void (*judge)(Check *, const SenderLink *, const Message *))
+void
+check_ask_sender(Check *check, const RelaySettings *settings, SenderMode mode, Bytes probed,
+				 void (*judge)(Check *, const SenderLink *, const Message *))
 {
+	MessageType type = probed.data ? MESSAGE_PROBED : MESSAGE_HELLO;
 	SenderLink *link = palloc(sizeof(SenderLink));
 	Message reply;
 
 	encoding_init();
-	sender_link_init(link, settings, MODE_PROBE);
-	if (type == MESSAGE_PROBED)
-		link->configuration.probed_topics = check_captured_topics(check);
+	sender_link_init(link, settings, mode);
+	link->configuration.probed_topics = probed;
 	PG_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(link));
 	sender_link_open(link);
 	sender_link_await(link, type, &reply, allow_cancel);
@@ -66,8 +64,9 @@ check_sender(Check *check)
 	RelaySettings settings = *check->settings;
 
 	/* It is asked for nothing that needs them, and their faults have a row of their own. */
-	settings.kafka_options = settings.kafka_options_file = settings.new_topics = "";
-	ask_sender(check, &settings, MESSAGE_HELLO, judge_hello);
+	settings.kafka_options = settings.kafka_options_file = settings.new_topics =
+		settings.schema_registry = "";
+	check_ask_sender(check, &settings, MODE_PROBE, NULL_BYTES, judge_hello);
 }
 
 static char *
@@ -142,7 +141,7 @@ check_brokers(Check *check)
 					"pglsn_kafka.brokers is not set");
 		return;
 	}
-	ask_sender(check, check->settings, MESSAGE_PROBED, judge_probe);
+	check_ask_sender(check, check->settings, MODE_PROBE, check_captured_topics(check), judge_probe);
 }
 
 void

@@ -92,6 +92,7 @@ check_settings(Check *check)
 		"SELECT format('%s in %s, line %s', name, sourcefile, sourceline) FROM pg_file_settings "
 		"WHERE name ILIKE 'pglsn\\_kafka.%' AND error IS NOT NULL ORDER BY seqno",
 		NULL, NULL);
+	const char *ignored;
 
 	settings_validate(check->settings);
 	if (refused)
@@ -103,6 +104,9 @@ check_settings(Check *check)
 			check, "SELECT pglsn_kafka.restart();",
 			"the relay has not seen an ALTER DATABASE or ALTER ROLE of its settings, so the "
 			"other rows may not be true of it");
+	else if ((ignored = kafka_options_list_ignored(check->settings)))
+		check_ok(check, "the settings are well-formed; these Kafka properties are ignored: %s",
+				 ignored);
 	else
 		check_ok(check, "the settings are well-formed");
 }

@@ -148,6 +148,32 @@ code_id(Codec *codec, EventId *id)
 		id->index = (uint16_t) index;
 }
 
+static inline void
+code_framing(Codec *codec, Record *record)
+{
+	bool is_framed = codec->pass != PASS_READ && record->framing != FRAMING_NONE;
+	uint32_t framing = is_framed ? record->framing : FRAMING_NONE;
+
+	code_bool(codec, &is_framed);
+	if (is_framed)
+	{
+		code_up_to(codec, &framing, FRAMING_OWN_AVRO);
+		code_uint32(codec, &record->key_schema);
+		code_uint32(codec, &record->value_schema);
+		code_bytes(codec, &record->subject);
+		require(codec, codec->pass != PASS_READ || !record->subject.data ||
+						   subject_is_legal(record->subject));
+	}
+	if (codec->pass != PASS_READ)
+		return;
+	record->framing = (uint8_t) framing;
+	if (!is_framed)
+	{
+		record->key_schema = record->value_schema = 0;
+		record->subject = NULL_BYTES;
+	}
+}
+
 static void
 code_record(Codec *codec, RecordMessage *message)
 {
@@ -164,6 +190,7 @@ code_record(Codec *codec, RecordMessage *message)
 	code_bytes(codec, &record->value);
 	code_pairs(codec, &record->headers);
 	code_bool(codec, &record->is_state);
+	code_framing(codec, record);
 	if (codec->pass == PASS_READ)
 		record->source = record->fault = record->bad_headers = record->row_key = NULL_BYTES;
 }
@@ -217,6 +244,7 @@ code_configure(Codec *codec, Configure *configure)
 	code_pairs(codec, &configure->environment);
 	code_bytes(codec, &configure->transactional_id);
 	code_bytes(codec, &configure->position_topic);
+	code_bytes(codec, &configure->registry);
 	code_bool(codec, &configure->hold_rejected);
 	code_bool(codec, &configure->small_transactions);
 	code_uint32(codec, &configure->missing_topic_timeout_ms);
@@ -334,14 +362,16 @@ code_to_sender(Codec *codec, Message *message)
 		case MESSAGE_SKIP_TOPIC:
 			code_topic(codec, &message->topic);
 			break;
+		case MESSAGE_SCHEMA:
+			code_bytes(codec, &message->schema);
+			break;
 		case MESSAGE_CLAIM:
 		case MESSAGE_WRITE_POSITION:
 			code_bytes(codec, &message->position);
 			require(codec, message->position.data != NULL);
 			break;
 		default:
-			require(codec,
-					message->type >= MESSAGE_CONFIGURE && message->type <= MESSAGE_WRITE_POSITION);
+			require(codec, message->type >= MESSAGE_CONFIGURE && message->type <= MESSAGE_SCHEMA);
 	}
 }
 

@@ -24,7 +24,7 @@
 #include "common/event_id.h"
 #include "common/record.h"
 
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 #define SENDER_PROGRAM "pglsn_kafka_sender"
 
 /* A sender that has nothing else to say sends its STATUS this often. */
@@ -67,7 +67,8 @@ typedef enum MessageType
 	MESSAGE_READ_POSITION,
 	MESSAGE_TAKE_ID, /* fences the id's last holder, and reads the position that it left */
 	MESSAGE_CLAIM,	 /* commits a position by itself */
-	MESSAGE_WRITE_POSITION
+	MESSAGE_WRITE_POSITION,
+	MESSAGE_SCHEMA /* one of the relay's own; they are numbered from 1 as they come */
 } MessageType;
 
 typedef enum Direction
@@ -86,6 +87,7 @@ typedef struct Hello
 typedef enum SenderMode
 {
 	MODE_PROBE, /* visit the brokers once, for check() */
+	MODE_PROBE_REGISTRY,
 	MODE_AT_LEAST_ONCE,
 	MODE_EXACTLY_ONCE
 } SenderMode;
@@ -130,13 +132,16 @@ typedef struct Configure
 	Bytes environment; /* likewise */
 	Bytes transactional_id;
 	Bytes position_topic;
+	Bytes registry;
 	bool hold_rejected;		 /* on_error = stop */
 	bool small_transactions; /* begin with them */
 	uint32_t missing_topic_timeout_ms;
 	uint64_t buffer_bytes;
 	NewTopics new_topics;
 	Allowance allowance; /* as the last sender left it */
-	Bytes probed_topics; /* as names with empty values: those whose cleanup policy check() wants */
+
+	/* Topics with empty values, for their cleanup policies; or subjects with their formats. */
+	Bytes probed_topics;
 } Configure;
 
 typedef struct RecordMessage
@@ -167,6 +172,7 @@ typedef enum Cause
 	CAUSE_AGED_TIMESTAMP, /* through no fault of its own, so it is held whatever on_error says */
 	CAUSE_NO_TOPIC,
 	CAUSE_NO_PARTITION,
+	CAUSE_MISFIT, /* for its schema */
 	CAUSE_TOPIC_SKIPPED
 } Cause;
 
@@ -177,7 +183,7 @@ typedef struct Verdict
 {
 	uint32_t cause;
 	int64_t limit_ms; /* the topic's, for a timestamp */
-	Bytes reason;	  /* in Kafka's words */
+	Bytes reason;	  /* in Kafka's words, or what does not fit */
 } Verdict;
 
 typedef struct Rejection
@@ -271,6 +277,7 @@ typedef struct Message
 		Progress progress;
 		EventId skip;
 		Bytes topic; /* SKIP_TOPIC */
+		Bytes schema;
 	};
 } Message;
 

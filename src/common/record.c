@@ -17,3 +17,13 @@ topic_is_legal(Bytes topic)
 	}
 	return true;
 }
+
+bool
+subject_is_legal(Bytes subject)
+{
+	for (size_t i = 0; i < subject.length; i++)
+		if ((unsigned char) subject.data[i] < ' ')
+			return false;
+	return subject.length > 0 && subject.length <= SUBJECT_MAX_LENGTH &&
+		   !bytes_equal(subject, bytes_of(".")) && !bytes_equal(subject, bytes_of(".."));
+}

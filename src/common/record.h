@@ -11,6 +11,18 @@
 #define RECORD_ANY_PARTITION (-1)
 #define RECORD_COMMIT_TIME 0
 
+/* What the sender does to a record with the schema registry's help. */
+typedef enum Framing
+{
+	FRAMING_NONE,
+	FRAMING_AVRO,		 /* encodes its JSON by the subject's latest schema */
+	FRAMING_AVRO_BINARY, /* it is Avro already, of that schema */
+	FRAMING_JSON_SCHEMA,
+	FRAMING_OWN_AVRO /* its key and value are Avro of the relay's schemas, which are registered */
+} Framing;
+
+#define SUBJECT_MAX_LENGTH 1000
+
 typedef struct Record
 {
 	Bytes topic;
@@ -19,12 +31,16 @@ typedef struct Record
 	Bytes headers; /* pairs of name and value; see common/unpacker.h */
 	int32_t partition;
 	int64_t timestamp_ms;
-	Bytes source;	   /* where it came from, in UTF-8 */
-	Bytes fault;	   /* why it cannot be sent; null if it can */
-	Bytes bad_headers; /* the text of headers that could not be read */
-	Bytes row_key;	   /* of a captured row, by which a retry finds it; see route/capture.h */
-	bool is_state;	   /* only the last of its key matters, so a topic made for it is compacted */
-	bool is_partial;   /* its row is too large even for a dead letter */
+	Bytes source;		 /* where it came from, in UTF-8 */
+	Bytes fault;		 /* why it cannot be sent; null if it can */
+	Bytes bad_headers;	 /* the text of headers that could not be read */
+	Bytes row_key;		 /* of a captured row, by which a retry finds it; see route/captured.h */
+	Bytes subject;		 /* of its value's schema; null for <topic>-value */
+	uint32_t key_schema; /* for FRAMING_OWN_AVRO; see MESSAGE_SCHEMA */
+	uint32_t value_schema;
+	uint8_t framing;
+	bool is_state;	 /* only the last of its key matters, so a topic made for it is compacted */
+	bool is_partial; /* its row is too large even for a dead letter */
 } Record;
 
 #define RECORD_INIT                                                                                \
@@ -35,6 +51,11 @@ typedef struct Record
 /* Whether Kafka accepts this as the name of a topic. */
 extern bool topic_is_legal(Bytes topic);
 
+/* Whether it can stand for itself in a URL, once it is escaped. */
+extern bool subject_is_legal(Bytes subject);
+
+#define SUBJECT_RULE                                                                               \
+	"A subject has 1 to 1000 bytes and no control character, and is not \".\" or \"..\""
 #define TOPIC_RULE                                                                                 \
 	"A topic has 1 to 249 ASCII letters, digits, dots, hyphens and underscores, and is not \".\" or \"..\""
 

@@ -72,6 +72,12 @@ extern ConnectSchema *connect_field(ConnectSchema *schema, const char *name,
 /* Makes it a container, and returns its items, which are null. */
 extern ConnectValue *connect_contain(ConnectValue *value, ConnectType type, int count);
 
+static inline bool
+connect_has_default(const ConnectSchema *schema)
+{
+	return schema->default_value.type != CONNECT_NULL;
+}
+
 static inline ConnectValue
 connect_null(void)
 {

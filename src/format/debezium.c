@@ -4,10 +4,13 @@
 
 #include "catalog/stored_json.h"
 #include "common/version.h"
+#include "format/connect_avro.h"
+#include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
 #include "format/debezium.h"
 #include "format/envelope.h"
 #include "format/field.h"
+#include "format/own_schemas.h"
 #include "route/headers.h"
 #include "route/record_rules.h"
 #include "server/encoding.h"
@@ -35,6 +38,8 @@ struct DebeziumFormat
 	const ConnectSchema *value_schema;
 	Bytes key_opening; /* what goes before a payload; null without schemas */
 	Bytes value_opening;
+	uint32 avro_key; /* the numbers of its schemas; 0 in another format */
+	uint32 avro_value;
 	ConnectValue source[SOURCE_FIELDS];
 	bool has_warned;
 };
@@ -106,6 +111,11 @@ make_schemas(DebeziumFormat *format, const char *name)
 	{
 		format->key_opening = opening_of(format->key.schema);
 		format->value_opening = opening_of(format->value_schema);
+	}
+	else if (capture->options.format == FORMAT_AVRO)
+	{
+		format->avro_key = own_schemas_add(connect_avro_schema(format->key.schema));
+		format->avro_value = own_schemas_add(connect_avro_schema(format->value_schema));
 	}
 }
 
@@ -195,17 +205,18 @@ convert(DebeziumFormat *format, const Layout *layout, const Bytes *image, bool i
 }
 
 static Bytes
-serialize(Bytes opening, const ConnectSchema *schema, const ConnectValue *value)
+serialize(const DebeziumFormat *format, Bytes opening, const ConnectSchema *schema,
+		  const ConnectValue *value)
 {
-	StringInfoData json;
+	StringInfoData out;
 
-	initStringInfo(&json);
+	initStringInfo(&out);
 	if (opening.data)
-		appendBinaryStringInfo(&json, opening.data, (int) opening.length);
-	connect_json_value(&json, schema, value);
+		appendBinaryStringInfo(&out, opening.data, (int) opening.length);
+	(format->avro_value ? connect_avro_value : connect_json_value)(&out, schema, value);
 	if (opening.data)
-		appendStringInfoChar(&json, '}');
-	return packed_bytes(&json);
+		appendStringInfoChar(&out, '}');
+	return packed_bytes(&out);
 }
 
 /* A placeholder must not pass for a key. */
@@ -224,7 +235,7 @@ make_key(DebeziumFormat *format, const CapturedEvent *event, Record *record)
 	ConnectValue key = convert_key(format, event->keyed, record);
 	StringInfoData text, headers;
 
-	record->key = serialize(format->key_opening, format->key.schema, &key);
+	record->key = serialize(format, format->key_opening, format->key.schema, &key);
 	if (!event->other_key)
 		return;
 	key = convert_key(format, event->other_key, record);
@@ -273,7 +284,7 @@ make_envelope(DebeziumFormat *format, const CapturedEvent *event, const Provenan
 	source[SOURCE_SEQUENCE] = sequence_of(provenance);
 	source[SOURCE_TX_ID] = provenance->is_snapshot ? none : connect_integer(provenance->xid);
 	source[SOURCE_LSN] = provenance->is_snapshot ? none : connect_integer((int64) provenance->lsn);
-	return serialize(format->value_opening, format->value_schema,
+	return serialize(format, format->value_opening, format->value_schema,
 					 &(ConnectValue){CONNECT_STRUCT, ENVELOPE_FIELDS, .items = items});
 }
 
@@ -306,7 +317,7 @@ fill(DebeziumFormat *format, const CapturedEvent *event, const Provenance *prove
 	{
 		ConnectValue row = convert(format, &format->row, event->after, false, record);
 
-		record->value = serialize(format->value_opening, format->value_schema, &row);
+		record->value = serialize(format, format->value_opening, format->value_schema, &row);
 	}
 	else
 		record->value = make_envelope(format, event, provenance, record);
@@ -321,6 +332,9 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 	*record = (Record) RECORD_INIT;
 	record->source = format->name;
 	record->topic = format->topic;
+	record->framing = format->avro_value ? FRAMING_OWN_AVRO : FRAMING_NONE;
+	record->key_schema = format->avro_key;
+	record->value_schema = format->avro_value;
 	record->row_key = captured_row_key(format->captured, event->keyed);
 	record->is_state = capture_can_be_compacted(format->captured->capture);
 	if (event->fault)

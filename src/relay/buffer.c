@@ -49,7 +49,7 @@ buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz co
 {
 	size_t size = VARHDRSZ + record->value.length + record->topic.length + 1 + record->key.length +
 				  record->headers.length + record->source.length + record->fault.length +
-				  record->bad_headers.length + record->row_key.length;
+				  record->bad_headers.length + record->row_key.length + record->subject.length;
 	Event *event = allocated(malloc(sizeof(Event) + size), size);
 	Record *copy = &event->record;
 	char *room = (char *) (event + 1);
@@ -64,6 +64,7 @@ buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz co
 	room = keep(&copy->source, room);
 	room = keep(&copy->fault, room);
 	room = keep(&copy->row_key, room);
+	room = keep(&copy->subject, room);
 	keep(&copy->bad_headers, room);
 
 	/* The bytes are held again by the sender, and in the request that carries them. */

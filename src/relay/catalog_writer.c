@@ -23,6 +23,7 @@
 #include "relay/view_runner.h"
 #include "relay/worker.h"
 #include "route/captured.h"
+#include "route/format_headers.h"
 #include "route/headers.h"
 #include "server/packing.h"
 #include "server/encoding.h"
@@ -174,10 +175,11 @@ headers_of(const Record *record)
 }
 
 static Record
-with_row_key(Record record)
+with_own_headers(Record record)
 {
 	StringInfoData headers;
 
+	record.headers = format_headers_add(&record);
 	if (!record.row_key.data)
 		return record;
 	initStringInfo(&headers);
@@ -192,7 +194,7 @@ with_row_key(Record record)
 static bool
 store_letter(SPIPlanPtr plan, const Event *event)
 {
-	const Record kept = with_row_key(event->record), *record = &kept;
+	const Record kept = with_own_headers(event->record), *record = &kept;
 	char id[EVENT_ID_SIZE];
 	char nulls[lengthof(letter_types)];
 	Datum values[] = {(event_id_format(&event->entry.id, id), CStringGetTextDatum(id)),

@@ -5,6 +5,7 @@
 
 #include "common/backoff.h"
 #include "common/unpacker.h"
+#include "format/own_schemas.h"
 #include "relay/catalog_writer.h"
 #include "relay/delivery.h"
 #include "relay/reasons.h"
@@ -46,6 +47,7 @@ note_started(Delivery *delivery, uint64 most_record_bytes)
 				errhint(SENDER_VERSION_HINT));
 	delivery->most_record_bytes = Min(most_record_bytes, PROTOCOL_MOST_TO_SENDER - 4096);
 	delivery->state = DELIVERY_SENDING;
+	delivery->schemas_told = 0;
 	delivery->told = (Progress){0};
 }
 
@@ -356,6 +358,11 @@ send_event(Delivery *delivery, Event *event)
 {
 	Message message;
 
+	while (event->record.framing == FRAMING_OWN_AVRO &&
+		   delivery->schemas_told < own_schemas_count())
+		sender_link_send(&delivery->link,
+						 &(Message){MESSAGE_SCHEMA, .schema = bytes_of(own_schemas_text(
+														++delivery->schemas_told))});
 	message.type = MESSAGE_RECORD;
 	message.record = (RecordMessage){tickets_issue(&delivery->tickets, event), event->entry.id,
 									 timestamp_to_unix_ms(event->commit_time), event->record};

@@ -50,7 +50,8 @@ typedef struct Delivery
 	size_t most_record_bytes;
 	XLogRecPtr last_commit; /* of the events sent */
 	Progress told;
-	Event *refused; /* the one that the sender holds for a person */
+	uint32 schemas_told; /* to this sender */
+	Event *refused;		 /* the one that the sender holds for a person */
 
 	EventId last_skipped; /* by skip() */
 	char skipped_topic[TOPIC_MAX_LENGTH + 1];

@@ -66,6 +66,8 @@ describe(const Event *event, const Verdict *verdict)
 		case CAUSE_NO_PARTITION:
 			return psprintf("topic \"%s\" has no partition %d", record->topic.data,
 							record->partition);
+		case CAUSE_MISFIT:
+			return psprintf("the payload does not fit %s", encoding_from_utf8(verdict->reason));
 		case CAUSE_TOPIC_SKIPPED:
 			return psprintf("it waited for topic \"%s\" when skip_topic() was called",
 							record->topic.data);

@@ -11,16 +11,41 @@
 #include "server/packing.h"
 #include "settings/kafka_options.h"
 #include "settings/new_topics.h"
+#include "settings/registry_url.h"
 
 #define SILENCE_SECONDS 5
 #define AWAIT_MS 20
 
-/* What OpenSSL, libcurl and the resolver read. A proxy's address can hold a password. */
+/* What OpenSSL, libcurl, Kerberos and the resolver read. A proxy's address can hold a password. */
 static const char *const variables[] = {
-	"ALL_PROXY",   "CURL_CA_BUNDLE", "HOSTALIASES",	 "HTTPS_PROXY",
-	"LOCALDOMAIN", "NO_PROXY",		 "OPENSSL_CONF", "OPENSSL_MODULES",
-	"RES_OPTIONS", "SASL_PATH",		 "SSL_CERT_DIR", "SSL_CERT_FILE",
-	"all_proxy",   "http_proxy",	 "https_proxy",	 "no_proxy"};
+	"ALL_PROXY",   "CURL_CA_BUNDLE", "HOSTALIASES",	  "HTTPS_PROXY",	 "KRB5_CONFIG",
+	"LOCALDOMAIN", "NO_PROXY",		 "OPENSSL_CONF",  "OPENSSL_MODULES", "RES_OPTIONS",
+	"SASL_PATH",   "SSL_CERT_DIR",	 "SSL_CERT_FILE", "all_proxy",		 "http_proxy",
+	"https_proxy", "no_proxy"};
+
+/* And what sender/aws_credentials.c does. The first three are secrets. */
+#define AWS_SECRETS 3
+static const char *const aws_variables[] = {"AWS_SECRET_ACCESS_KEY",
+											"AWS_SESSION_TOKEN",
+											"AWS_CONTAINER_AUTHORIZATION_TOKEN",
+											"AWS_ACCESS_KEY_ID",
+											"AWS_CA_BUNDLE",
+											"AWS_CONFIG_FILE",
+											"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+											"AWS_CONTAINER_CREDENTIALS_FULL_URI",
+											"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+											"AWS_DEFAULT_REGION",
+											"AWS_EC2_METADATA_DISABLED",
+											"AWS_EC2_METADATA_SERVICE_ENDPOINT",
+											"AWS_ENDPOINT_URL",
+											"AWS_ENDPOINT_URL_STS",
+											"AWS_PROFILE",
+											"AWS_REGION",
+											"AWS_ROLE_ARN",
+											"AWS_ROLE_SESSION_NAME",
+											"AWS_SHARED_CREDENTIALS_FILE",
+											"AWS_WEB_IDENTITY_TOKEN_FILE",
+											"HOME"};
 
 static void
 pack_pair(StringInfo out, const char *name, const char *value)
@@ -30,11 +55,14 @@ pack_pair(StringInfo out, const char *name, const char *value)
 }
 
 static void
-pass_variable(SenderLink *link, StringInfo environment, const char *name)
+pass_variable(SenderLink *link, StringInfo environment, const char *name, bool is_secret)
 {
 	KafkaOption *masked = palloc(sizeof(KafkaOption));
 
-	*masked = (KafkaOption){pstrdup(name), getenv(name), strchr(getenv(name), '@') != NULL};
+	if (!getenv(name))
+		return;
+	*masked =
+		(KafkaOption){pstrdup(name), getenv(name), is_secret || strchr(getenv(name), '@') != NULL};
 	link->options = lappend(link->options, masked);
 	pack_pair(environment, name, masked->value);
 }
@@ -62,20 +90,23 @@ sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mod
 
 	*link = (SenderLink){.options = kafka_options_load(settings),
 						 .process = {.socket = PGINVALID_SOCKET, .output = -1}};
+	problem_raise("schema_registry", registry_url_check(settings->schema_registry));
 	initStringInfo(&options);
 	foreach(cell, link->options)
 		pack_pair(&options, ((KafkaOption *) lfirst(cell))->name,
 				  ((KafkaOption *) lfirst(cell))->value);
 	initStringInfo(&environment);
 	for (size_t i = 0; i < lengthof(variables); i++)
-		if (getenv(variables[i]))
-			pass_variable(link, &environment, variables[i]);
+		pass_variable(link, &environment, variables[i], false);
+	for (size_t i = 0; kafka_options_use_aws(link->options) && i < lengthof(aws_variables); i++)
+		pass_variable(link, &environment, aws_variables[i], i < AWS_SECRETS);
 	link->configuration =
 		(Configure){.mode = mode,
 					.brokers = bytes_of(pstrdup(settings->brokers)),
 					.options = packed_bytes(&options),
 					.environment = packed_bytes(&environment),
 					.position_topic = bytes_of(pstrdup(settings->position_topic)),
+					.registry = bytes_of(pstrdup(settings->schema_registry)),
 					.hold_rejected = settings->on_error == ON_ERROR_STOP,
 					.missing_topic_timeout_ms = (uint32) settings->missing_topic_timeout_ms,
 					.buffer_bytes = (uint64) settings->max_buffer_kb * 1024,

@@ -31,6 +31,8 @@ struct Mapping
 	List *headers; /* of Field */
 	int roles[ROLE_COUNT];
 	int stand_in;
+	const char *format;
+	Bytes subject;
 };
 
 static Bytes
@@ -87,6 +89,8 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 
 	mapping->decoded = shape->columns;
 	mapping->columns = columns;
+	mapping->format = route->format ? pstrdup(route->format) : NULL;
+	mapping->subject = route->subject ? utf8_of(route->subject) : NULL_BYTES;
 	mapping->source =
 		utf8_of(quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
 	foreach(cell, route->topic)
@@ -259,6 +263,22 @@ map_placement(const Mapping *mapping, const Row *row, Record *record)
 										  (int) Min(time.length, 40), time.data));
 }
 
+static void
+map_payload(const Mapping *mapping, const Row *row, Record *record)
+{
+	int column = mapping->roles[ROLE_PAYLOAD];
+
+	if (!row->values[column].data && mapping->stand_in != NO_COLUMN)
+		column = mapping->stand_in;
+	record->value = row->values[column];
+	if (!mapping->format)
+		return;
+	record->subject = mapping->subject;
+	record->framing = strcmp(mapping->format, ROUTE_FORMAT_AVRO) != 0 ? FRAMING_JSON_SCHEMA
+					  : mapping->columns[column].type == BYTEAOID	  ? FRAMING_AVRO_BINARY
+																	  : FRAMING_AVRO;
+}
+
 void
 mapping_apply(const Mapping *mapping, Row *row, Record *record)
 {
@@ -270,9 +290,7 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 		normalize(mapping, lfirst_int(cell), &row->values[lfirst_int(cell)], record);
 	record->topic = make_topic(mapping, row, record);
 	record->key = role_value(mapping, row, ROLE_KEY);
-	record->value = role_value(mapping, row, ROLE_PAYLOAD);
-	if (!record->value.data && mapping->stand_in != NO_COLUMN)
-		record->value = row->values[mapping->stand_in];
+	map_payload(mapping, row, record);
 	map_headers(mapping, row, record);
 	map_placement(mapping, row, record);
 	if (!row->oversized)

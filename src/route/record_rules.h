@@ -13,7 +13,7 @@ extern void record_set_fault(Record *record, const char *fault);
 
 /*
  * Gives it a fault unless it has a legal topic, partition and timestamp. A null value without a key
- * becomes the text null, as a tombstone needs a key.
+ * becomes the text null, unless it is to be binary, as a tombstone needs a key.
  */
 extern void record_finish(Record *record);
 

@@ -2,6 +2,7 @@
 
 #include "common/base64.h"
 
+#include "route/format_headers.h"
 #include "route/wal_message.h"
 #include "route/record_rules.h"
 #include "server/packing.h"
@@ -14,12 +15,14 @@ static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key)
 								offsetof(Record, bad_headers)};
 
 Bytes
-wal_message_wrap(char version, const char *seal, const Record *record)
+wal_message_wrap(char version, const char *seal, const Record *given)
 {
+	Record copy = *given, *record = &copy;
 	StringInfoData body;
 	char *message;
 	int room;
 
+	copy.headers = format_headers_add(given);
 	initStringInfo(&body);
 	pack_uint32(&body, (uint32) record->partition);
 	pack_uint64(&body, (uint64) record->timestamp_ms);
@@ -82,5 +85,6 @@ wal_message_open(Bytes message, Record *record)
 		record->value = message;
 		record_set_fault(record, "a sealed message in the WAL is malformed; it is the payload");
 	}
+	format_headers_take(record);
 	record_finish(record);
 }

@@ -1,15 +1,15 @@
 #include <stdio.h>
-#include <strings.h>
 
 #include "common/version.h"
 #include "sender/client.h"
+#include "sender/login.h"
 #include "sender/memory.h"
 #include "sender/statistics.h"
+#include "sender/stores.h"
 
 /* A name with several addresses, or a list with a dead one, fails at first and then connects. */
 #define DOWN_GRACE_US MILLISECONDS(1500)
 
-#define FIRST_VERSION_WITH_SCRAM_FIX 0x02060100
 #define OPTIONS_HINT "Correct pglsn_kafka.kafka_options or the options file."
 
 void
@@ -95,7 +95,8 @@ set_property(rd_kafka_conf_t *properties, const char *name, const char *value, F
 {
 	char problem[512];
 
-	return rd_kafka_conf_set(properties, name, value, problem, sizeof(problem)) ==
+	return !value ||
+		   rd_kafka_conf_set(properties, name, value, problem, sizeof(problem)) ==
 			   RD_KAFKA_CONF_OK ||
 		   failure_set(failure, FAILURE_OPTIONS,
 					   "Correct it in pglsn_kafka.kafka_options or the options file, or install a "
@@ -111,6 +112,36 @@ set_properties(rd_kafka_conf_t *properties, const char *const *pairs, Failure *f
 		if (!set_property(properties, pairs[0], pairs[1], failure))
 			return false;
 	return true;
+}
+
+/* Whether the sender reads this option itself, so that librdkafka need not know it. */
+static bool
+is_ours(const char *name)
+{
+	/* clang-format off */
+	static const char *const prefixes[] = {
+		"auto.register.", "basic.auth.", "bearer.auth.", "https.", "latest.cache.", "normalize.",
+		"sasl.aws.", "sasl.kerberos.keytab", "sasl.oauthbearer.client.", "sasl.oauthbearer.extensions",
+		"sasl.oauthbearer.method", "sasl.oauthbearer.scope", "sasl.oauthbearer.token.",
+		"schema.registry.", "ssl.ca.", "ssl.certificate.", "ssl.key", "ssl.truststore."};
+	/* clang-format on */
+
+	for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+		if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+			return true;
+	return false;
+}
+
+static bool
+set_stores(rd_kafka_conf_t *properties, const Config *config, Failure *failure)
+{
+	Stores stores;
+
+	return stores_open(config, STORES_OF_BROKERS, &stores, failure) &&
+		   set_property(properties, "ssl.ca.location", stores.authority, failure) &&
+		   set_property(properties, "ssl.certificate.location", stores.certificate, failure) &&
+		   set_property(properties, "ssl.key.location", stores.key, failure) &&
+		   set_property(properties, "ssl.key.password", stores.key_password, failure);
 }
 
 rd_kafka_conf_t *
@@ -133,30 +164,27 @@ client_configure(const Config *config, const char *const *defaults, const char *
 
 	/* Merely asking about a topic would otherwise have a broker create it with its own defaults. */
 	static const char *const as_creator[] = {"allow.auto.create.topics", "false", NULL};
+	static const char *const without_kinit[] = {"sasl.kerberos.min.time.before.relogin", "0", NULL};
 	rd_kafka_conf_t *properties = rd_kafka_conf_new();
 	bool good = set_properties(properties, shared_defaults, failure) &&
 				set_properties(properties, defaults, failure);
 
 	for (const Property *option = config->options; good && option->name; option++)
-		good = set_property(properties, option->name, option->value, failure);
-	if (!good || !set_properties(properties, shared_fixed, failure) ||
+		good =
+			is_ours(option->name) || set_property(properties, option->name, option->value, failure);
+	if (!good || !set_stores(properties, config, failure) ||
+		!set_properties(properties, login_is(config, "GSSAPI") ? without_kinit : NULL, failure) ||
+		!set_properties(properties, shared_fixed, failure) ||
 		!set_properties(properties, config->creates_topics ? as_creator : NULL, failure) ||
 		!set_properties(properties, fixed, failure))
 	{
 		rd_kafka_conf_destroy(properties);
 		return NULL;
 	}
+	login_configure(config, properties);
 	rd_kafka_conf_set_events(properties, RD_KAFKA_EVENT_DR | RD_KAFKA_EVENT_ERROR |
 											 RD_KAFKA_EVENT_LOG | RD_KAFKA_EVENT_STATS);
 	return properties;
-}
-
-static bool
-logs_in_with(const Config *config, const char *prefix)
-{
-	const char *mechanism = config_option(config, "sasl.mechanisms");
-
-	return mechanism && strncasecmp(mechanism, prefix, strlen(prefix)) == 0;
 }
 
 Client *
@@ -164,7 +192,7 @@ client_open(rd_kafka_type_t type, const Config *config, rd_kafka_conf_t *propert
 			Failure *failure)
 {
 	/* Tokens are renewed by a callback, which a queue that is read for events would not run. */
-	bool has_tokens = logs_in_with(config, "OAUTHBEARER");
+	bool has_tokens = login_is(config, "OAUTHBEARER");
 	char problem[512];
 	rd_kafka_t *handle;
 	rd_kafka_error_t *error;
@@ -247,19 +275,9 @@ client_problem(const Client *client)
 const char *
 client_hint(const Client *client)
 {
-	static _Thread_local char hint[160];
-
 	if (client->last_code == RD_KAFKA_RESP_ERR__SSL)
 		return "Check the certificates and the ssl.* options.";
 	if (client->last_code != RD_KAFKA_RESP_ERR__AUTHENTICATION)
 		return "Check that the brokers are up, pglsn_kafka.brokers and security.protocol.";
-	if (!logs_in_with(client->config, "SCRAM") ||
-		rd_kafka_version() >= FIRST_VERSION_WITH_SCRAM_FIX)
-		return "Check the user name, the password and the other sasl.* options.";
-	snprintf(
-		hint, sizeof(hint),
-		"SCRAM on Kafka 4 needs librdkafka 2.6.1 or later, and this is %s. Otherwise check the "
-		"sasl.* options.",
-		rd_kafka_version_str());
-	return hint;
+	return login_hint(client->config);
 }

@@ -18,7 +18,7 @@ typedef struct Client
 	rd_kafka_topic_t **topics;
 	size_t topic_count;
 
-	char last_error[512];
+	char last_error[768];
 	rd_kafka_resp_err_t last_code;
 	Instant down_since; /* 0 while some broker may be up */
 	bool any_up;

@@ -1,5 +1,6 @@
 #include <stdarg.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "common/unpacker.h"
 #include "sender/config.h"
@@ -24,12 +25,15 @@ properties_of(Bytes pairs)
 void
 config_read(Config *config, const Configure *message)
 {
+	const char *life;
+
 	*config = (Config){.mode = message->mode,
 					   .brokers = memory_string(message->brokers),
 					   .options = properties_of(message->options),
 					   .environment = properties_of(message->environment),
 					   .transactional_id = memory_string(message->transactional_id),
 					   .position_topic = memory_string(message->position_topic),
+					   .registry = memory_string(message->registry),
 					   .hold_rejected = message->hold_rejected,
 					   .small_transactions = message->small_transactions,
 					   .missing_topic_timeout_us = MILLISECONDS(message->missing_topic_timeout_ms),
@@ -40,6 +44,8 @@ config_read(Config *config, const Configure *message)
 					   .new_configs = properties_of(message->new_topics.configs),
 					   .probed_topics = properties_of(message->probed_topics),
 					   .topics_per_day = message->new_topics.most_per_day};
+	life = config_option(config, "latest.cache.ttl.sec");
+	config->latest_life_us = life ? SECONDS(MAX(MIN(strtol(life, NULL, 10), INT32_MAX), 0)) : 0;
 }
 
 static void
@@ -57,6 +63,7 @@ void
 config_free(Config *config)
 {
 	free(config->brokers);
+	free(config->registry);
 	free(config->transactional_id);
 	free(config->position_topic);
 	free_properties(config->options);
@@ -73,6 +80,14 @@ config_option(const Config *config, const char *name)
 	while (option->name && strcmp(option->name, name) != 0)
 		option++;
 	return option->value;
+}
+
+bool
+config_option_is(const Config *config, const char *name, const char *value)
+{
+	const char *given = config_option(config, name);
+
+	return given && strcasecmp(given, value) == 0;
 }
 
 bool

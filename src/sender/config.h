@@ -21,6 +21,8 @@ typedef struct Config
 	Property *environment;
 	char *transactional_id;
 	char *position_topic;
+	char *registry;			/* URLs with commas between; empty for none */
+	int64_t latest_life_us; /* of a cached schema; not positive for the default */
 	bool hold_rejected;
 	bool small_transactions;
 	int64_t missing_topic_timeout_us; /* 0 waits for ever */
@@ -45,8 +47,17 @@ typedef struct Config
 extern void config_read(Config *config, const Configure *message);
 extern void config_free(Config *config);
 
+static inline bool
+config_is_probe(const Config *config)
+{
+	return config->mode <= MODE_PROBE_REGISTRY;
+}
+
 /* One of the user's options, or NULL. */
 extern const char *config_option(const Config *config, const char *name);
+
+/* Whether it has this value, in any case. */
+extern bool config_option_is(const Config *config, const char *name, const char *value);
 
 /* Why the sender can do no more. It is set once `message` is not empty. */
 typedef struct Failure

@@ -5,6 +5,8 @@
 #define PGLSN_DISPATCH_H
 
 #include "sender/admin.h"
+#include "sender/avro_work.h"
+#include "sender/registry.h"
 #include "sender/replies.h"
 #include "sender/topics.h"
 
@@ -31,6 +33,26 @@ typedef struct Creator
 	Instant failed_at;
 } Creator;
 
+#define MOST_SCHEMA_REQUESTS 8
+
+/* See sender/framing.h. */
+typedef struct Framer
+{
+	char **schemas; /* the relay's own, by their numbers less one */
+	uint32_t schema_count;
+	AvroWork work;
+	char misfit[AVRO_MISFIT_SIZE];
+	int asking;
+
+	struct
+	{
+		Topic *topic; /* NULL if this one is free */
+		Subject *subject;
+		uint64_t before_sequence;
+		SchemaRequest request;
+	} requests[MOST_SCHEMA_REQUESTS];
+} Framer;
+
 typedef struct Dispatch
 {
 	const Config *config;
@@ -49,7 +71,7 @@ typedef struct Dispatch
 	 * sent. */
 	HeldRecord *blocked;
 	Verdict blocked_verdict;
-	char blocked_reason[ADMIN_WORDS_SIZE]; /* holds its text */
+	char blocked_reason[AVRO_MISFIT_SIZE]; /* holds its text */
 	size_t skipped; /* records that were skipped in flight and are not back */
 
 	Lookup lookup;
@@ -61,6 +83,7 @@ typedef struct Dispatch
 	Instant unreachable_at; /* when a lookup last had no answer */
 	size_t obstructed_topics;
 	Creator creator;
+	Framer framer;
 
 	Instant sweep_at;
 } Dispatch;

@@ -2,6 +2,7 @@
 
 #include "sender/creation.h"
 #include "sender/dispatcher.h"
+#include "sender/framing.h"
 #include "sender/memory.h"
 #include "sender/metadata.h"
 #include "sender/recovery.h"
@@ -37,7 +38,15 @@ dispatcher_admit(Dispatch *dispatch, HeldRecord *record)
 {
 	Partition *partition;
 
+	if (record->unframed && !record->topic->unframed.first)
+		framing_try(dispatch, record);
 	topics_admit(&dispatch->topics, record);
+	if (record->is_queued_unframed)
+	{
+		if (record->topic->unframed.length == 1)
+			framing_advance(dispatch, record->topic);
+		return NULL;
+	}
 	partition = record->partition;
 	metadata_note_record(dispatch, record, true);
 	return partition;
@@ -68,6 +77,11 @@ sweep(Dispatch *dispatch)
 	Topics *topics = &dispatch->topics;
 	size_t obstructed = 0;
 
+	for (ChainLink *link = topics->busy.first, *next; link; link = next)
+	{
+		next = link->next;
+		framing_advance(dispatch, TOPIC_OF(link));
+	}
 	for (ChainLink *link = topics->busy.first; link; link = link->next)
 		obstructed += topic_is_obstructed(TOPIC_OF(link));
 	dispatch->obstructed_topics = obstructed;
@@ -92,6 +106,7 @@ dispatcher_tend(Dispatch *dispatch)
 {
 	creation_work(dispatch);
 	metadata_work(dispatch);
+	framing_take_answers(dispatch);
 	if (dispatch->now >= dispatch->sweep_at)
 		sweep(dispatch);
 	pool_tend(&dispatch->pool, topics_count(&dispatch->topics), dispatch->now);
@@ -204,7 +219,7 @@ first_obstructed(const Dispatch *dispatch, int64_t patience_us)
 		const HeldRecord *record;
 
 		if (topic_is_obstructed(topic) &&
-			(topic->state != TOPIC_MISSING ||
+			(topic->state != TOPIC_MISSING || topic->schema_trouble ||
 			 dispatch->now - topic->obstacle_since >= patience_us) &&
 			(record = topics_first_record(topic)) && (!first || record->sequence < first->sequence))
 			first = record;
@@ -231,6 +246,15 @@ describe_obstacle(const Dispatch *dispatch, const Topic *topic, char *text, size
 	char others[64] = "";
 	char limit[128];
 
+	if (topic->schema_trouble)
+	{
+		snprintf(
+			text, size,
+			"topic \"%s\" waits for a schema: %s SELECT pglsn_kafka.skip_topic('%s') makes dead "
+			"letters of its events.",
+			topic->name, topic->schema_trouble, topic->name);
+		return;
+	}
 	if (topic->state != TOPIC_MISSING)
 		strcpy(advice, "Grant Describe and Write on it.");
 	else if (dispatch->config->creates_topics)

@@ -1,3 +1,4 @@
+#include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -8,4 +9,17 @@ memory_exhausted(void)
 {
 	fputs("out of memory\n", stderr);
 	_exit(EXIT_FAILURE);
+}
+
+char *
+memory_format(const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+	int length;
+
+	va_start(arguments, format);
+	length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	return memory_checked(length < 0 ? NULL : text);
 }

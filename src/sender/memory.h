@@ -29,6 +29,8 @@ memory_zeroed(size_t count, size_t size)
 	return memory_checked(calloc(MAX(count, 1), size));
 }
 
+extern char *memory_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Null gives the empty string. */
 static inline char *
 memory_string(Bytes bytes)

@@ -2,8 +2,10 @@
 
 #include "sender/client.h"
 #include "sender/errand.h"
+#include "sender/login.h"
 #include "sender/memory.h"
 #include "sender/probe.h"
+#include "sender/registry.h"
 
 #define ATTEMPT_MS 1000
 
@@ -74,10 +76,19 @@ ask(void *argument)
 {
 	Probe *probe = argument;
 	Instant deadline = clock_now() + MILLISECONDS(PROTOCOL_PROBE_MS);
-	Client *client = visit.client =
+	Client *client;
+
+	if (visit.config->mode == MODE_PROBE_REGISTRY)
+	{
+		registry_probe(visit.config, &probe->failure);
+		return;
+	}
+	free(login_token(visit.config, &probe->failure).text);
+	if (failure_is_set(&probe->failure))
+		return;
+	client = visit.client =
 		client_open(RD_KAFKA_PRODUCER, visit.config,
 					client_configure(visit.config, NULL, NULL, &probe->failure), &probe->failure);
-
 	while (client && clock_now() < deadline && !client_is_down(client, clock_now()))
 	{
 		const struct rd_kafka_metadata *metadata;

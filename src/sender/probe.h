@@ -1,5 +1,5 @@
 /*
- * A one-off visit to the brokers, for check().
+ * A one-off visit to the brokers or to the schema registry, for check().
  */
 #ifndef PGLSN_PROBE_H
 #define PGLSN_PROBE_H
@@ -19,7 +19,8 @@ typedef struct Probe
 
 /*
  * Connects, logs in and asks for the list of brokers, within about PROTOCOL_PROBE_MS. The probe is
- * not the caller's until probe_ends() is true, which it is once.
+ * not the caller's until probe_ends() is true, which it is once. Of the registry it tells only by a
+ * failure.
  */
 extern void probe_start(const Config *config, Probe *probe);
 extern bool probe_ends(Probe *probe);

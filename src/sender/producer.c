@@ -5,6 +5,7 @@
 #include "common/unpacker.h"
 #include "sender/client.h"
 #include "sender/errand.h"
+#include "sender/login.h"
 #include "sender/memory.h"
 #include "sender/producer.h"
 
@@ -113,7 +114,8 @@ number_in(const rd_kafka_conf_t *properties, const char *name)
 bool
 producer_read_config(Config *config, Failure *failure)
 {
-	rd_kafka_conf_t *properties = configure(config, PRODUCER_GAPLESS, failure);
+	rd_kafka_conf_t *properties =
+		login_prepare(config, failure) ? configure(config, PRODUCER_GAPLESS, failure) : NULL;
 	char codec[16] = "";
 	size_t size = sizeof(codec);
 

@@ -54,7 +54,7 @@ extern const char *producer_library_version(void);
 /* Gives the libraries the variables that they read. Call it before any thread is started. */
 extern void producer_set_environment(const Config *config);
 
-/* Checks the options, and fills in the rest of the configuration. */
+/* Checks the options, prepares the login, and fills in the rest of the configuration. Likewise. */
 extern bool producer_read_config(Config *config, Failure *failure);
 
 /* Until producer_is_open(), only producer_poll() and the calls that ask about it may be made. */

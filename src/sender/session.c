@@ -1,5 +1,6 @@
 #include "sender/bursts.h"
 #include "sender/dispatcher.h"
+#include "sender/framing.h"
 #include "sender/memory.h"
 #include "sender/metadata.h"
 #include "sender/session.h"
@@ -32,11 +33,11 @@ configure(Session *session, const Configure *message)
 	dispatcher_init(&session->dispatch, config, &session->replies, &session->failure);
 	session->dispatch.creator.allowance = message->allowance;
 	transactions_init(&session->kafka_txn, &session->dispatch, &session->fencing);
-	session->state = config->mode == MODE_PROBE ? SESSION_PROBING : SESSION_DELIVERING;
+	session->state = config_is_probe(config) ? SESSION_PROBING : SESSION_DELIVERING;
 	producer_set_environment(config);
-	if (!producer_read_config(config, &session->failure))
+	if (config->mode != MODE_PROBE_REGISTRY && !producer_read_config(config, &session->failure))
 		return;
-	if (config->mode == MODE_PROBE)
+	if (config_is_probe(config))
 		probe_start(config, &session->probe);
 	else
 		replies_add(&session->replies,
@@ -84,6 +85,11 @@ session_take(Session *session, const Message *message)
 	if (session->state == SESSION_NEW && message->type == MESSAGE_CONFIGURE)
 		configure(session, &message->configure);
 	else if (session->state != SESSION_DELIVERING)
+		return false;
+	else if (message->type == MESSAGE_SCHEMA)
+		framing_learn(dispatch, message->schema);
+	else if (message->type == MESSAGE_RECORD &&
+			 !framing_knows_schemas(dispatch, &message->record.record))
 		return false;
 	else if (message->type == MESSAGE_SKIP)
 		dispatcher_skip(dispatch, &message->skip);

@@ -51,13 +51,26 @@ keep(Bytes bytes, char **room)
 	return bytes;
 }
 
+static char *
+hold_for_framing(HeldRecord *held, const Record *record, char *room)
+{
+	Unframed *unframed = held->unframed = (Unframed *) room;
+
+	room += sizeof(Unframed);
+	*unframed = (Unframed){record->framing, record->key_schema, record->value_schema,
+						   keep(record->subject, &room), 0};
+	return room;
+}
+
 HeldRecord *
 topics_hold(Topics *topics, const RecordMessage *message)
 {
 	const Record *record = &message->record;
 	Topic *topic = topics_find(topics, record->topic);
-	HeldRecord *held = memory_checked(malloc(sizeof(HeldRecord) + record->key.length +
-											 record->value.length + record->headers.length));
+	size_t frame = record->framing ? FRAME_BYTES : 0;
+	HeldRecord *held = memory_checked(malloc(
+		sizeof(HeldRecord) + record->key.length + record->value.length + record->headers.length +
+		(frame ? sizeof(Unframed) + record->subject.length + 2 * frame : 0)));
 	char *room = (char *) (held + 1);
 
 	if (!topic)
@@ -75,7 +88,10 @@ topics_hold(Topics *topics, const RecordMessage *message)
 						 .wanted_partition = record->partition,
 						 .commit_time_ms = message->commit_time_ms,
 						 .own_timestamp = record->timestamp_ms != RECORD_COMMIT_TIME};
+	if (frame)
+		room = hold_for_framing(held, record, room) + frame;
 	held->message.key = keep(record->key, &room);
+	room += frame;
 	held->message.value = keep(record->value, &room);
 	held->message.headers = keep(record->headers, &room);
 	return held;
@@ -126,8 +142,8 @@ place(Topics *topics, HeldRecord *record)
 	topics_wake(topics, partition);
 }
 
-void
-topics_admit(Topics *topics, HeldRecord *record)
+static void
+admit_framed(Topics *topics, HeldRecord *record)
 {
 	topics->admitted++;
 	if (can_place(record))
@@ -137,6 +153,42 @@ topics_admit(Topics *topics, HeldRecord *record)
 		chain_append(&record->topic->unplaced, &record->link);
 		topics->unplaced++;
 	}
+}
+
+void
+topics_admit(Topics *topics, HeldRecord *record)
+{
+	if (!(record->is_queued_unframed = record->unframed || record->topic->unframed.first))
+	{
+		admit_framed(topics, record);
+		return;
+	}
+	chain_append(&record->topic->unframed, &record->link);
+	topics->admitted++;
+	topics->unplaced++;
+}
+
+void
+topics_pass_framed(Topics *topics, HeldRecord *record)
+{
+	assert(!record->unframed && record->topic->unframed.first == &record->link);
+	topics_dismiss(topics, record);
+	admit_framed(topics, record);
+}
+
+static void
+dismiss_unframed(HeldRecord *record)
+{
+	Topic *topic = record->topic;
+
+	if (topic->unframed.first == &record->link)
+	{
+		free(topic->schema_trouble);
+		topic->schema_trouble = NULL;
+		topic->unframed_since = 0;
+	}
+	chain_remove(&topic->unframed, &record->link);
+	record->is_queued_unframed = false;
 }
 
 void
@@ -151,7 +203,10 @@ topics_dismiss(Topics *topics, HeldRecord *record)
 		partition->unsent = RECORD_OF(record->link.next);
 	if (partition && partition->setback.first == record)
 		partition->setback.first = NULL;
-	chain_remove(partition ? &partition->records : &record->topic->unplaced, &record->link);
+	if (record->is_queued_unframed)
+		dismiss_unframed(record);
+	else
+		chain_remove(partition ? &partition->records : &record->topic->unplaced, &record->link);
 }
 
 void
@@ -159,6 +214,7 @@ topics_release(Topics *topics, HeldRecord *record, Instant now)
 {
 	Topic *topic = record->topic;
 
+	free(record->encoded);
 	free(record);
 	if (--topic->held > 0)
 		return;
@@ -170,9 +226,10 @@ topics_release(Topics *topics, HeldRecord *record, Instant now)
 void
 topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument)
 {
-	for (int32_t i = -1; i < topic->partition_count; i++)
+	for (int32_t i = -2; i < topic->partition_count; i++)
 	{
-		ChainLink *link = i < 0					 ? topic->unplaced.first
+		ChainLink *link = i < -1				 ? topic->unframed.first
+						  : i < 0				 ? topic->unplaced.first
 						  : topic->partitions[i] ? topic->partitions[i]->records.first
 												 : NULL;
 
@@ -187,7 +244,8 @@ topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument)
 static void
 collect(void *next, HeldRecord *record)
 {
-	*(*(HeldRecord ***) next)++ = record;
+	if (!record->is_queued_unframed)
+		*(*(HeldRecord ***) next)++ = record;
 }
 
 static int
@@ -228,7 +286,7 @@ topics_unplace(Topics *topics, Topic *topic)
 	{
 		topics_dismiss(topics, *record);
 		(*record)->partition = NULL;
-		topics_admit(topics, *record);
+		admit_framed(topics, *record);
 	}
 	free(records);
 	drop_partitions(topics, topic);
@@ -289,7 +347,7 @@ topics_first_record(const Topic *topic)
 		if (head && (!first || head->sequence < first->sequence))
 			first = head;
 	}
-	return first;
+	return first ? first : RECORD_OF(topic->unframed.first);
 }
 
 void
@@ -300,6 +358,7 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 	while (
 		topics->idle.length > KEPT_IDLE_TOPICS &&
 		!(topic = TOPIC_OF(topics->idle.first))->being_asked &&
+		!subjects_are_asked(&topic->subjects) &&
 		(now - topic->idle_since > config->refresh_us || topics->idle.length > config->most_topics))
 	{
 		chain_remove(&topics->idle, &topic->link);
@@ -307,6 +366,7 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 			chain_remove(&topics->to_look_up, &topic->lookup_link);
 		tdelete(topic->name, &topics->tree, compare_names);
 		drop_partitions(topics, topic);
+		subjects_free(&topic->subjects);
 		free(topic->creation.words);
 		free(topic);
 		topics->last_found = NULL;

@@ -1,8 +1,9 @@
 /*
  * The records that the sender holds, by topic and partition.
  *
- * A record is held from its arrival until it is answered. Once admitted, it is `unplaced` until a
- * broker has told of its topic and partition, and then in its partition's queue, sent or not.
+ * A record is held from its arrival until it is answered. Once admitted, it is `unframed` while it
+ * or one before it lacks a schema's id, `unplaced` until a broker has told of its topic and
+ * partition, and then in its partition's queue, sent or not.
  *
  *   UNKNOWN -> READY      a lookup found it
  *   any     -> MISSING    a lookup did not, or was not sure
@@ -16,12 +17,23 @@
 
 #include "sender/lookup.h"
 #include "sender/pool.h"
+#include "sender/subjects.h"
 
 #define MOST_IN_FLIGHT 5 /* see sender/bursts.h */
 #define WINDOW_UNLIMITED UINT32_MAX
 
 typedef struct Partition Partition;
 typedef struct Topic Topic;
+
+/* What a record's frames are to be made of. Its key and value each have room for one in front. */
+typedef struct Unframed
+{
+	Framing framing;
+	uint32_t key_schema;
+	uint32_t value_schema;
+	Bytes subject;
+	uint64_t tried_before; /* the Subject.before_sequence of a schema that it did not fit, or 0 */
+} Unframed;
 
 typedef struct HeldRecord
 {
@@ -33,7 +45,10 @@ typedef struct HeldRecord
 	uint32_t ticket;
 	int32_t wanted_partition;
 	int64_t commit_time_ms;
-	Outcome refusal; /* what a broker said when it travelled alone; it awaits its verdict */
+	Outcome refusal;	/* what a broker said when it travelled alone; it awaits its verdict */
+	Unframed *unframed; /* NULL once it is as Kafka gets it */
+	char *encoded;		/* its value, if that has outgrown its place */
+	bool is_queued_unframed;
 	bool own_timestamp;
 	bool restamped; /* it was last sent with the time of sending */
 	bool in_flight;
@@ -120,6 +135,7 @@ struct Topic
 	size_t held;
 	size_t in_flight;
 	Instant idle_since;
+	Chain unframed;
 	Chain unplaced;
 	Partition **partitions; /* each made when first needed */
 	int32_t partition_count;
@@ -137,6 +153,13 @@ struct Topic
 	Creation creation;
 	bool holds_state; /* as its latest record said */
 	bool reprieved;	  /* its timeout has passed, and its records wait for an attempt to create it */
+
+	/* See sender/framing.h. */
+	Subjects subjects;
+	Instant unframed_since;	  /* when its first record began to wait for the registry, or 0 */
+	char *schema_trouble;	  /* why, if that is known or has taken long */
+	uint64_t misfit_sequence; /* of the record that rests until reframe_at */
+	Instant reframe_at;
 
 	Instant troubled_until;
 	unsigned refusals; /* a bit for each Outcome that a broker has given */
@@ -161,7 +184,7 @@ typedef struct Topics
 	Chain to_look_up;
 	Instant refreshed_at; /* the idle ones, all together */
 	uint64_t next_sequence;
-	size_t admitted; /* records, of which these are unplaced or in flight: */
+	size_t admitted; /* records, of which these are in no partition, or in flight: */
 	size_t unplaced;
 	size_t in_flight;
 } Topics;
@@ -177,6 +200,9 @@ extern HeldRecord *topics_hold(Topics *topics, const RecordMessage *message);
 
 /* Places it, if that can be done. */
 extern void topics_admit(Topics *topics, HeldRecord *record);
+
+/* Takes the first of a topic's unframed records, which is done, on to its place. */
+extern void topics_pass_framed(Topics *topics, HeldRecord *record);
 
 /* Takes an admitted record that is not in flight off its list. */
 extern void topics_dismiss(Topics *topics, HeldRecord *record);
@@ -215,7 +241,8 @@ topics_count(const Topics *topics)
 static inline bool
 topic_is_obstructed(const Topic *topic)
 {
-	return topic->state == TOPIC_MISSING || topic->state == TOPIC_DENIED || topic->write_denied;
+	return topic->state == TOPIC_MISSING || topic->state == TOPIC_DENIED || topic->write_denied ||
+		   topic->schema_trouble;
 }
 
 static inline bool

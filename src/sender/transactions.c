@@ -3,6 +3,7 @@
 #include "sender/blame.h"
 #include "sender/bursts.h"
 #include "sender/dispatcher.h"
+#include "sender/framing.h"
 #include "sender/memory.h"
 #include "sender/transactions.h"
 
@@ -177,8 +178,8 @@ typedef enum Fit
 static Fit
 fit_of_next_commit(const Transactions *kafka_txn)
 {
-	const HeldRecord *record = RECORD_OF(kafka_txn->waiting.first);
-	const Dispatch *dispatch = kafka_txn->dispatch;
+	HeldRecord *record = RECORD_OF(kafka_txn->waiting.first);
+	Dispatch *dispatch = kafka_txn->dispatch;
 	uint64_t commit = record ? record->message.id.commit_lsn : 0;
 	size_t records = kafka_txn->records;
 	size_t bytes = 0;
@@ -193,7 +194,8 @@ fit_of_next_commit(const Transactions *kafka_txn)
 	if (dispatch->topics.unplaced > 0)
 		return FIT_NOT_KNOWN;
 	for (; record && record->message.id.commit_lsn == commit; record = RECORD_OF(record->link.next))
-		if (++records > kafka_txn->quota || topic_is_obstructed(record->topic))
+		if (++records > kafka_txn->quota || topic_is_obstructed(record->topic) ||
+			(record->unframed && framing_try(dispatch, record) == FRAME_WAITS))
 			return FIT_NO;
 		else if (record->topic->state != TOPIC_READY)
 			return FIT_NOT_KNOWN;

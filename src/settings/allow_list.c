@@ -1,7 +1,9 @@
 #include "postgres.h"
 
 #include "settings/allow_list.h"
+#include "settings/jaas.h"
 #include "settings/java_client.h"
+#include "settings/slips.h"
 
 typedef enum ValueKind
 {
@@ -42,8 +44,19 @@ static const struct
 static const Allowed allowed[] = {
 	{"allow.auto.create.topics", VALUE_PLAIN},
 	{"api.version.request.timeout.ms", VALUE_PLAIN},
+	{"auto.register.schemas", VALUE_PLAIN},
+	{"basic.auth.credentials.source", VALUE_PLAIN},
+	{"basic.auth.user.info", VALUE_SECRET},
 	{"batch.num.messages", VALUE_PLAIN},
 	{"batch.size", VALUE_PLAIN},
+	{"bearer.auth.client.id", VALUE_PLAIN},
+	{"bearer.auth.client.secret", VALUE_SECRET},
+	{"bearer.auth.credentials.source", VALUE_PLAIN},
+	{"bearer.auth.identity.pool.id", VALUE_PLAIN},
+	{"bearer.auth.issuer.endpoint.url", VALUE_PLAIN},
+	{"bearer.auth.logical.cluster", VALUE_PLAIN},
+	{"bearer.auth.scope", VALUE_PLAIN},
+	{"bearer.auth.token", VALUE_SECRET},
 	{"broker.address.family", VALUE_PLAIN},
 	{"broker.address.ttl", VALUE_PLAIN},
 	{"client.id", VALUE_PLAIN},
@@ -55,6 +68,9 @@ static const Allowed allowed[] = {
 	{"enable.ssl.certificate.verification", VALUE_PLAIN},
 	{"https.ca.location", VALUE_PATH},
 	{"https.ca.pem", VALUE_PLAIN},
+	{"https.truststore.location", VALUE_PATH},
+	{"https.truststore.password", VALUE_SECRET},
+	{"latest.cache.ttl.sec", VALUE_PLAIN},
 	{"linger.ms", VALUE_PLAIN},
 	{"max.in.flight.requests.per.connection", VALUE_PLAIN},
 	{"message.copy.max.bytes", VALUE_PLAIN},
@@ -62,6 +78,7 @@ static const Allowed allowed[] = {
 	{"metadata.max.age.ms", VALUE_PLAIN},
 	{"metadata.recovery.rebootstrap.trigger.ms", VALUE_PLAIN},
 	{"metadata.recovery.strategy", VALUE_PLAIN},
+	{"normalize.schemas", VALUE_PLAIN},
 	{"queue.buffering.backpressure.threshold", VALUE_PLAIN},
 	{"queue.buffering.max.kbytes", VALUE_PLAIN},
 	{"queue.buffering.max.messages", VALUE_PLAIN},
@@ -71,6 +88,18 @@ static const Allowed allowed[] = {
 	{"request.timeout.ms", VALUE_PLAIN},
 	{"retry.backoff.max.ms", VALUE_PLAIN},
 	{"retry.backoff.ms", VALUE_PLAIN},
+	{"sasl.aws.access.key.id", VALUE_PLAIN},
+	{"sasl.aws.profile", VALUE_PLAIN},
+	{"sasl.aws.region", VALUE_PLAIN},
+	{"sasl.aws.role.arn", VALUE_PLAIN},
+	{"sasl.aws.role.external.id", VALUE_PLAIN},
+	{"sasl.aws.role.session.name", VALUE_PLAIN},
+	{"sasl.aws.secret.access.key", VALUE_SECRET},
+	{"sasl.aws.session.token", VALUE_SECRET},
+	{"sasl.aws.sts.region", VALUE_PLAIN},
+	{"sasl.kerberos.keytab", VALUE_PATH},
+	{"sasl.kerberos.principal", VALUE_PLAIN},
+	{"sasl.kerberos.service.name", VALUE_PLAIN},
 	{"sasl.mechanisms", VALUE_PLAIN},
 	{"sasl.oauthbearer.client.id", VALUE_PLAIN},
 	{"sasl.oauthbearer.client.secret", VALUE_SECRET},
@@ -81,6 +110,18 @@ static const Allowed allowed[] = {
 	{"sasl.oauthbearer.token.endpoint.url", VALUE_PLAIN},
 	{"sasl.password", VALUE_SECRET},
 	{"sasl.username", VALUE_SECRET},
+	{"schema.registry.ssl.ca.location", VALUE_PATH},
+	{"schema.registry.ssl.ca.pem", VALUE_PLAIN},
+	{"schema.registry.ssl.certificate.location", VALUE_PATH},
+	{"schema.registry.ssl.certificate.pem", VALUE_PLAIN},
+	{"schema.registry.ssl.endpoint.identification.algorithm", VALUE_PLAIN},
+	{"schema.registry.ssl.key.location", VALUE_PATH},
+	{"schema.registry.ssl.key.password", VALUE_SECRET},
+	{"schema.registry.ssl.key.pem", VALUE_SECRET},
+	{"schema.registry.ssl.keystore.location", VALUE_PATH},
+	{"schema.registry.ssl.keystore.password", VALUE_SECRET},
+	{"schema.registry.ssl.truststore.location", VALUE_PATH},
+	{"schema.registry.ssl.truststore.password", VALUE_SECRET},
 	{"security.protocol", VALUE_PLAIN},
 	{"socket.connection.setup.timeout.ms", VALUE_PLAIN},
 	{"socket.keepalive.enable", VALUE_PLAIN},
@@ -103,6 +144,8 @@ static const Allowed allowed[] = {
 	{"ssl.keystore.location", VALUE_PATH},
 	{"ssl.keystore.password", VALUE_SECRET},
 	{"ssl.sigalgs.list", VALUE_PLAIN},
+	{"ssl.truststore.location", VALUE_PATH},
+	{"ssl.truststore.password", VALUE_SECRET},
 	{"topic.metadata.refresh.fast.interval.ms", VALUE_PLAIN},
 	{"topic.metadata.refresh.interval.ms", VALUE_PLAIN},
 	{"topic.metadata.refresh.sparse", VALUE_PLAIN},
@@ -114,7 +157,7 @@ static const Allowed allowed[] = {
 #define RUNS_CODE "it would run other code inside the database server"
 #define OWNED "the relay sets it itself"
 #define REMOVE "Remove it."
-#define NO_KERBEROS "Use SASL PLAIN, SCRAM or OAUTHBEARER, or a client certificate."
+#define OTHER_LOGIN "Use one of the logins in docs/logins.md."
 
 static const Refused refused[] = {
 	{"debug", NULL, "its output can hold secrets", REMOVE},
@@ -136,8 +179,10 @@ static const Refused refused[] = {
 	{"plugin.library.paths", NULL, RUNS_CODE, REMOVE},
 	{"queuing.strategy", "fifo", REORDERS, REMOVE},
 	{"request.required.acks", "all", LOSES, "Remove it; the relay always uses acks=all."},
-	{"sasl.client.callback.handler.class", NULL, "only Java can load it", NO_KERBEROS},
-	{"sasl.kerberos.", NULL, "librdkafka logs in to Kerberos with a shell command", NO_KERBEROS},
+	{"sasl.client.callback.handler.class", NULL, "only Java can load it", OTHER_LOGIN},
+	{"sasl.kerberos.kinit.cmd", "/usr/bin/kinit", RUNS_CODE,
+	 "Remove it; tickets come from the keytab with no command."},
+	{"sasl.login.class", NULL, "only Java can load it", OTHER_LOGIN},
 	{"sasl.login.callback.handler.class", NULL, "only Java can load it",
 	 "For OAuth, set sasl.oauthbearer.method=oidc and sasl.oauthbearer.token.endpoint.url."},
 	{"ssl.engine.", NULL, RUNS_CODE, REMOVE},
@@ -192,16 +237,32 @@ canonical_name(const char *name)
 }
 
 static Problem *
-refuse(const Property *property, const char *name)
+judge_unknown(const Property *property, const List *all)
 {
-	const Refused *rule = find_refused(name);
+	Problem *problem = NULL;
+
+	for (size_t i = 0; !problem && i < lengthof(aliases); i++)
+		problem = slips_in_name(property, aliases[i].alias, all);
+	for (size_t i = 0; !problem && i < lengthof(allowed); i++)
+		problem = slips_in_name(property, allowed[i].name, all);
+	for (size_t i = 0; !problem && java_client_name(i); i++)
+		problem = slips_in_name(property, java_client_name(i), all);
+	if (problem || (property->in_file && slips_is_property(property)) ||
+		strncmp(property->name, "schema.registry.", strlen("schema.registry.")) == 0)
+		return problem;
+	return properties_problem(
+		property, "is not one that pglsn_kafka accepts",
+		property->in_file
+			? "If it belongs to the line above, end that with a backslash."
+			: "Check its spelling against the list of Kafka properties in docs/configuration.md.");
+}
+
+static Problem *
+refuse(const Property *property, const Refused *rule)
+{
 	const char *value = property->value;
 
-	if (!rule)
-		return properties_problem(
-			property, "is not one that pglsn_kafka accepts",
-			"Check its spelling against the list of Kafka properties in docs/configuration.md.");
-	if (strcmp(name, "request.required.acks") == 0 && strcmp(value, "-1") == 0)
+	if (strcmp(rule->name, "request.required.acks") == 0 && strcmp(value, "-1") == 0)
 		value = "all";
 	if (rule->harmless && pg_strcasecmp(value, rule->harmless) == 0)
 		return NULL;
@@ -231,12 +292,12 @@ set_option(List *options, const Allowed *rule, const char *value)
 	return options;
 }
 
-/* The name of the mechanism as librdkafka wants it. GSSAPI would have it run kinit in a shell. */
+/* The name of the mechanism as librdkafka wants it. */
 static const char *
 find_mechanism(const char *value)
 {
 	static const char *const mechanisms[] = {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512",
-											 "OAUTHBEARER"};
+											 "OAUTHBEARER", "GSSAPI"};
 
 	for (size_t i = 0; i < lengthof(mechanisms); i++)
 	{
@@ -246,32 +307,78 @@ find_mechanism(const char *value)
 	return NULL;
 }
 
-Problem *
-allow_list_apply(const List *properties, List **options)
+/* librdkafka checks its own. */
+static Problem *
+check_choice(const Property *property, const char *name)
 {
-	List *translated;
-	Problem *problem = java_client_translate(properties, &translated);
-	ListCell *cell;
+	static const char *const choices[][2] = {
+		{"auto.register.schemas", "true or false"},
+		{"basic.auth.credentials.source", "USER_INFO, SASL_INHERIT or URL"},
+		{"bearer.auth.credentials.source", "STATIC_TOKEN, OAUTHBEARER or SASL_OAUTHBEARER_INHERIT"},
+		{"normalize.schemas", "true or false"},
+		{"sasl.oauthbearer.method", "default, oidc or " JAAS_METHOD_AWS}};
 
-	*options = NIL;
-	if (problem)
-		return problem;
-	foreach(cell, translated)
+	for (size_t i = 0; i < lengthof(choices); i++)
 	{
-		const Property *property = lfirst(cell);
-		const char *name = canonical_name(property->name);
-		const char *value = property->value;
-		const Allowed *rule = find_allowed(name);
-
-		if (strcmp(name, "sasl.mechanisms") == 0 && !(value = find_mechanism(value)))
-			return properties_problem(property, "names a mechanism that is not supported",
-									  "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.");
-		if (rule)
-			*options = set_option(*options, rule, value);
-		else if ((problem = refuse(property, name)))
-			return problem;
+		if (strcmp(name, choices[i][0]) != 0)
+			continue;
+		for (char *rest, *word = strtok_r(pstrdup(choices[i][1]), ", ", &rest); word;
+			 word = strtok_r(NULL, ", ", &rest))
+			if (pg_strcasecmp(word, property->value) == 0 && strcmp(word, "or") != 0)
+				return NULL;
+		return properties_problem(property, "has a value that is not supported",
+								  psprintf("Use %s.", choices[i][1]));
 	}
 	return NULL;
+}
+
+static Problem *
+apply(const Property *property, const List *all, List **options, List **ignored)
+{
+	const char *name = canonical_name(property->name);
+	const char *value = property->value;
+	const Allowed *rule = find_allowed(name);
+	Problem *problem;
+
+	if (!rule && !find_refused(name))
+	{
+		*ignored = lappend(*ignored, unconstify(Property *, property));
+		return judge_unknown(property, all);
+	}
+	if ((problem = slips_in_value(property, rule && rule->kind == VALUE_SECRET)))
+		return problem;
+	if (!rule)
+		return refuse(property, find_refused(name));
+	if (strcmp(name, "sasl.mechanisms") == 0 && !(value = find_mechanism(value)))
+		return properties_problem(
+			property, "names a mechanism that is not supported",
+			"Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER, AWS_MSK_IAM or GSSAPI.");
+	if ((problem = check_choice(property, name)))
+		return problem;
+	*options = set_option(*options, rule, value);
+	return NULL;
+}
+
+Problem *
+allow_list_apply(const List *properties, bool has_registry, List **options, List **ignored)
+{
+	Problem *problem = NULL;
+	ListCell *given, *cell;
+
+	*options = *ignored = NIL;
+	foreach(given, properties)
+	{
+		List *translated = NIL;
+
+		if (java_client_is_ignored(lfirst(given), has_registry))
+			*ignored = lappend(*ignored, lfirst(given));
+		else
+			problem = problem_join(problem,
+								   java_client_translate(lfirst(given), properties, &translated));
+		foreach(cell, translated)
+			problem = problem_join(problem, apply(lfirst(cell), properties, options, ignored));
+	}
+	return problem;
 }
 
 bool

@@ -16,8 +16,14 @@ typedef struct KafkaOption
 	bool secret;
 } KafkaOption;
 
-/* Turns a list of Property into a list of KafkaOption. The last of each name wins. */
-extern Problem *allow_list_apply(const List *properties, List **options);
+/*
+ * Turns a list of Property into a list of KafkaOption, and one of those that are ignored. The last
+ * of each name wins. A file is often shared with other programs, so there, as for the Java client,
+ * an unknown name is ignored unless it looks like a slip. Without a registry, so is all
+ * that concerns one. The problem has every fault.
+ */
+extern Problem *allow_list_apply(const List *properties, bool has_registry, List **options,
+								 List **ignored);
 
 /* Whether the value of this option is the path of a file. */
 extern bool allow_list_is_path(const char *name);

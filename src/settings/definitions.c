@@ -85,6 +85,7 @@ check_relay_setting(const char *name, size_t offset, const char *text, GucSource
 
 SECRET_HOOKS(conninfo)
 SECRET_HOOKS(kafka_options)
+SECRET_HOOKS(schema_registry)
 STRING_HOOK(brokers)
 STRING_HOOK(kafka_options_file)
 STRING_HOOK(new_topics)
@@ -134,6 +135,8 @@ const Setting definitions_table[] = {
 	 .description = "Creates missing topics with these name=value pairs; empty for none."},
 	{STRING(topic_prefix), .initial = "",
 	 .description = "Begins the topics of captured tables; empty for the database's name."},
+	{SECRET(schema_registry), .initial = "",
+	 .description = "URL of the schema registry, for the formats avro and json_schema."},
 	{.name = PREFIX "enabled",
 	 MEMBER(enabled, SETTING_BOOL, of_bool),
 	 .initial = "on",

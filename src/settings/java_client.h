@@ -8,9 +8,15 @@
 #include "settings/properties.h"
 
 /*
- * Gives a list of Property without those that mean nothing to a relay. Properties that the Java
- * client does not have pass through. One with no equivalent is a problem that names the nearest.
+ * Appends each Property that this one stands for, out of the list `all`. One that the Java client
+ * does not have passes through. One with no equivalent is a problem that names the nearest.
  */
-extern Problem *java_client_translate(const List *properties, List **translated);
+extern Problem *java_client_translate(const Property *property, const List *all, List **translated);
+
+/* Whether it is known to mean nothing to a relay. */
+extern bool java_client_is_ignored(const Property *property, bool has_registry);
+
+/* The names that only the Java client has and that matter here, from 0 on, and then NULL. */
+extern const char *java_client_name(size_t number);
 
 #endif

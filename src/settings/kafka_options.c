@@ -8,6 +8,7 @@
 #include "lib/stringinfo.h"
 
 #include "settings/allow_list.h"
+#include "settings/jaas.h"
 #include "settings/kafka_options.h"
 
 #define MAX_FILE_SIZE (1024 * 1024)
@@ -61,15 +62,24 @@ parse_file(const char *path, List **properties)
 }
 
 static Problem *
-parse(const char *path, const char *text, List **options)
+parse(const RelaySettings *settings, List **options, List **ignored)
 {
-	List *properties = NIL;
+	const char *path = settings->kafka_options_file;
+	List *properties = NIL, *unused;
 	Problem *problem = *path ? parse_file(path, &properties) : NULL;
 
-	*options = NIL;
-	if (!problem)
-		problem = properties_parse_setting(text, &properties);
-	return problem ? problem : allow_list_apply(properties, options);
+	problem = problem_join(problem, properties_parse_setting(settings->kafka_options, &properties));
+	return problem_join(problem, allow_list_apply(properties, settings->schema_registry[0], options,
+												  ignored ? ignored : &unused));
+}
+
+static Problem *
+parse_setting(const char *text, bool has_registry, List **options)
+{
+	return parse(&(RelaySettings){.kafka_options = pstrdup(text),
+								  .kafka_options_file = "",
+								  .schema_registry = has_registry ? "some" : ""},
+				 options, NULL);
 }
 
 /* librdkafka skips leading space, ignores case, and itself refuses a value that goes on wrongly. */
@@ -82,6 +92,30 @@ value_begins(const List *options, const char *name, const char *prefix)
 		   pg_strncasecmp(value + strspn(value, " \t\n\v\f\r"), prefix, strlen(prefix)) == 0;
 }
 
+bool
+kafka_options_use_aws(const List *options)
+{
+	return value_begins(options, "sasl.oauthbearer.method", JAAS_METHOD_AWS);
+}
+
+static Problem *
+check_registry_login(const List *options)
+{
+	static const char *const needs[][3] = {
+		{"basic.auth.credentials.source", "USER_INFO", "basic.auth.user.info"},
+		{"basic.auth.credentials.source", "SASL_INHERIT", "sasl.password"},
+		{"bearer.auth.credentials.source", "STATIC_TOKEN", "bearer.auth.token"},
+		{"bearer.auth.credentials.source", "SASL_OAUTHBEARER_INHERIT", "sasl.oauthbearer.method"}};
+
+	for (size_t i = 0; i < lengthof(needs); i++)
+		if (value_begins(options, needs[i][0], needs[i][1]) &&
+			!kafka_options_get(options, needs[i][2]))
+			return problem_new(psprintf("Property \"%s\" is %s, but %s is not set.", needs[i][0],
+										needs[i][1], needs[i][2]),
+							   "Set that, or remove the property.");
+	return NULL;
+}
+
 /* What only the file and the setting together can tell. */
 static Problem *
 check_login(const List *options)
@@ -91,11 +125,17 @@ check_login(const List *options)
 	if (!value_begins(options, "security.protocol", "sasl"))
 		return NULL;
 
-	/* librdkafka's default is GSSAPI, for which it runs a shell command. */
+	/* The default is GSSAPI. */
+	if (mechanism ? strcmp(mechanism, "GSSAPI") == 0
+				  : kafka_options_get(options, "sasl.kerberos.keytab") != NULL)
+		return kafka_options_get(options, "sasl.kerberos.keytab")
+				   ? NULL
+				   : problem_new("SASL GSSAPI needs a keytab; a ticket cache is not used.",
+								 "Set sasl.kerberos.keytab, or keyTab in sasl.jaas.config.");
 	if (!mechanism)
 		return problem_new("Property \"security.protocol\" asks for SASL, but no mechanism is set.",
-						   "Set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or "
-						   "OAUTHBEARER.");
+						   "Set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, "
+						   "OAUTHBEARER, AWS_MSK_IAM or GSSAPI.");
 	if (strcmp(mechanism, "OAUTHBEARER") != 0)
 	{
 		if (kafka_options_get(options, "sasl.username") &&
@@ -105,22 +145,27 @@ check_login(const List *options)
 						   "Set sasl.username and sasl.password in the file that "
 						   "pglsn_kafka.kafka_options_file names.");
 	}
-	if (value_begins(options, "sasl.oauthbearer.method", "oidc") ||
+	if (kafka_options_use_aws(options) ||
+		(value_begins(options, "sasl.oauthbearer.method", "oidc") &&
+		 kafka_options_get(options, "sasl.oauthbearer.token.endpoint.url") &&
+		 kafka_options_get(options, "sasl.oauthbearer.client.id") &&
+		 kafka_options_get(options, "sasl.oauthbearer.client.secret")) ||
 		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "t") ||
 		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "1"))
 		return NULL;
-	return problem_new("SASL OAUTHBEARER has no source of tokens.",
-					   "Set sasl.oauthbearer.method=oidc, sasl.oauthbearer.token.endpoint.url, "
-					   "sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret.");
+	return problem_new(
+		"SASL OAUTHBEARER has no source of tokens.",
+		"Set sasl.oauthbearer.method=oidc, sasl.oauthbearer.token.endpoint.url, "
+		"sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret. For Amazon MSK, set sasl.mechanism=AWS_MSK_IAM.");
 }
 
 List *
 kafka_options_load(const RelaySettings *settings)
 {
 	List *options;
-	Problem *problem = parse(settings->kafka_options_file, settings->kafka_options, &options);
+	Problem *problem = parse(settings, &options, NULL);
 
-	if (!problem && (problem = check_login(options)))
+	if (!problem && (problem = problem_join(check_login(options), check_registry_login(options))))
 		problem->in_file = settings->kafka_options_file[0] != '\0';
 	if (problem)
 		problem_raise(problem->in_file ? "kafka_options_file" : "kafka_options", problem);
@@ -132,7 +177,7 @@ kafka_options_check(const char *text)
 {
 	List *options;
 
-	return parse("", text, &options);
+	return parse_setting(text, false, &options);
 }
 
 const char *
@@ -141,8 +186,7 @@ kafka_options_find_secret(const char *text)
 	List *options;
 	ListCell *cell;
 
-	if (parse("", text, &options))
-		return NULL;
+	parse_setting(text, true, &options);
 	foreach(cell, options)
 	{
 		const KafkaOption *option = lfirst(cell);
@@ -150,11 +194,21 @@ kafka_options_find_secret(const char *text)
 		if (option->secret)
 			return option->name;
 	}
+	return NULL;
+}
 
-	/* This one is dropped on the way to librdkafka, but whoever reads the setting sees it. */
-	options = NIL;
-	properties_parse_setting(text, &options);
-	return properties_get(options, "ssl.truststore.password") ? "ssl.truststore.password" : NULL;
+const char *
+kafka_options_list_ignored(const RelaySettings *settings)
+{
+	List *options, *ignored;
+	StringInfoData names;
+	ListCell *cell;
+
+	parse(settings, &options, &ignored);
+	initStringInfo(&names);
+	foreach(cell, ignored)
+		appendStringInfo(&names, "%s%s", names.len ? ", " : "", properties_label(lfirst(cell)));
+	return ignored ? names.data : NULL;
 }
 
 const char *
@@ -231,7 +285,7 @@ kafka_options_digest_files(const RelaySettings *settings, uint64 digest)
 
 	if (settings->kafka_options_file[0] != '\0')
 		digest = digest_file(settings->kafka_options_file, digest);
-	if (parse(settings->kafka_options_file, settings->kafka_options, &options))
+	if (parse(settings, &options, NULL))
 		return digest;
 	foreach(cell, options)
 	{

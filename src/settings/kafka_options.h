@@ -14,6 +14,12 @@
  */
 extern List *kafka_options_load(const RelaySettings *settings);
 
+/* The properties that have no effect, with commas between, or NULL. */
+extern const char *kafka_options_list_ignored(const RelaySettings *settings);
+
+/* Whether they log in with AWS's IAM. */
+extern bool kafka_options_use_aws(const List *options);
+
 /* The value of a property, or NULL. */
 extern const char *kafka_options_get(const List *options, const char *name);
 

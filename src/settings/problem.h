@@ -7,6 +7,8 @@
 #ifndef PGLSN_PROBLEM_H
 #define PGLSN_PROBLEM_H
 
+#define PROBLEM_MOST_TEXT 2000
+
 typedef struct Problem
 {
 	const char *detail;
@@ -22,6 +24,21 @@ problem_new(const char *detail, const char *hint)
 	problem->detail = detail;
 	problem->hint = hint;
 	return problem;
+}
+
+/* Makes one problem of two, either of which may be NULL, so that a user learns all at once. */
+static inline Problem *
+problem_join(Problem *first, Problem *next)
+{
+	if (!first || !next)
+		return first ? first : next;
+	if (strlen(first->detail) < PROBLEM_MOST_TEXT)
+	{
+		first->detail = psprintf("%s %s", first->detail, next->detail);
+		if (!strstr(first->hint, next->hint))
+			first->hint = psprintf("%s %s", first->hint, next->hint);
+	}
+	return first;
 }
 
 /* Raises the problem, if there is one, as an error in pglsn_kafka.<name>. */

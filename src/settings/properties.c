@@ -56,6 +56,32 @@ properties_problem(const Property *property, const char *fault, const char *hint
 }
 
 const char *
+properties_label(const Property *property)
+{
+	if (looks_like_name(property->name))
+		return property->name;
+	return psprintf(property->in_file ? "line %d" : "entry %d", property->place);
+}
+
+bool
+properties_is_curly_quote(const char *text)
+{
+	return strncmp(text, "\xE2\x80", 2) == 0 && text[2] &&
+		   strchr("\x98\x99\x9A\x9C\x9D\x9E", text[2]);
+}
+
+void
+properties_add(List **properties, const Property *origin, const char *name, const char *value)
+{
+	Property *property = palloc(sizeof(Property));
+
+	*property = *origin;
+	property->name = pstrdup(name);
+	property->value = pstrdup(value);
+	*properties = lappend(*properties, property);
+}
+
+const char *
 properties_get(const List *properties, const char *name)
 {
 	for (int i = list_length(properties) - 1; i >= 0; i--)
@@ -197,34 +223,63 @@ decode_file(const uint8 *data, size_t length)
 	return text.data;
 }
 
-/* Joins the next line with its continuations. Comments and blank lines come out empty. */
+static bool
+ends_in_backslash(const char *text, size_t length)
+{
+	size_t count = 0;
+
+	while (count < length && text[length - count - 1] == '\\')
+		count++;
+	return count % 2 == 1;
+}
+
+/*
+ * Java takes a backslash and a blank for a blank at the end of the value. That may be a password's,
+ * but not if the value has lines, or should have: then the next is indented, or this is a JAAS
+ * line.
+ */
+static bool
+is_meant_to_continue(const StringInfoData *line, bool is_first, size_t indent, const char *next)
+{
+	return !is_first || strspn(next, FILE_BLANKS) > indent || strstr(line->data, "LoginModule ") ||
+		   strstr(line->data, "-----BEGIN ");
+}
+
+/*
+ * Joins the next line with its continuations. Comments and blank lines come out empty. `slip` gets
+ * the number of a line that has a blank after its backslash.
+ */
 static const char *
-read_logical_line(const char *at, StringInfo line, int *line_number)
+read_logical_line(const char *at, StringInfo line, int *line_number, int *slip)
 {
 	bool continues;
 
 	resetStringInfo(line);
 	do
 	{
-		size_t length;
-		size_t backslashes = 0;
+		bool is_first = line->len == 0;
+		size_t indent, length;
+		int end;
 
 		/* Files that were joined with cat have a mark in the middle. */
 		if (strncmp(at, BYTE_ORDER_MARK, 3) == 0)
 			at += 3;
-		at += strspn(at, FILE_BLANKS);
+		at += indent = strspn(at, FILE_BLANKS);
 		length = strcspn(at, "\r\n");
-		continues = false;
-		if (line->len > 0 || (*at != '#' && *at != '!'))
-		{
-			while (backslashes < length && at[length - backslashes - 1] == '\\')
-				backslashes++;
-			continues = backslashes % 2 == 1;
-			appendBinaryStringInfo(line, at, (int) length - continues);
-		}
+		if (!is_first || (*at != '#' && *at != '!'))
+			appendBinaryStringInfo(line, at, (int) length);
 		at += length;
 		at += (*at == '\r');
 		at += (*at == '\n');
+
+		for (end = line->len; length > 0 && end > 0 && strchr(FILE_BLANKS, line->data[end - 1]);)
+			end--;
+		continues = length > 0 && ends_in_backslash(line->data, end) &&
+					(end == line->len || is_meant_to_continue(line, is_first, indent, at));
+		if (continues && end < line->len)
+			*slip = *line_number;
+		if (continues)
+			line->data[line->len = end - 1] = '\0';
 		(*line_number)++;
 	} while (continues && *at);
 	return at;
@@ -274,7 +329,7 @@ read_file_property(const char *at, Property *property)
 	if (!(property->name = read_escaped(&at, "=:" FILE_BLANKS)))
 		return false;
 	at += strspn(at, FILE_BLANKS);
-	at += (*at == '=' || *at == ':');
+	at += property->has_separator = *at == '=' || *at == ':';
 	at += strspn(at, FILE_BLANKS);
 	property->value = read_escaped(&at, "");
 	return property->value != NULL;
@@ -285,29 +340,36 @@ properties_parse_file(const char *data, size_t length, List **properties)
 {
 	const char *at = decode_file((const uint8 *) data, length);
 	int line_number = 1;
+	Problem *problem = NULL;
 	StringInfoData line;
 
 	if (!at)
 	{
-		Problem *problem = problem_new("The file is not text.", FILE_HINT);
-
+		problem = problem_new("The file is not text.", FILE_HINT);
 		problem->in_file = true;
 		return problem;
 	}
 	initStringInfo(&line);
 	while (*at)
 	{
-		int first_line = line_number;
-		Property *property;
+		Property *property = property_new(true, line_number);
+		int slip = 0;
 
-		at = read_logical_line(at, &line, &line_number);
+		at = read_logical_line(at, &line, &line_number, &slip);
 		if (line.len == 0)
-			continue;
-		property = property_new(true, first_line);
-		if (!read_file_property(line.data, property))
-			return properties_problem(property, "has a malformed \\u escape",
-									  "Write a backslash that stands for itself as \\\\.");
-		*properties = lappend(*properties, property);
+			pfree(property);
+		else if (read_file_property(line.data, property))
+			*properties = lappend(*properties, property);
+		else
+			problem = problem_join(
+				problem, properties_problem(property, "has a malformed \\u escape",
+											"Write a backslash that stands for itself as \\\\."));
+		if (slip && line.len > 0)
+			problem = problem_join(
+				problem,
+				properties_problem(
+					property, psprintf("has a space after the backslash that ends line %d", slip),
+					"Remove the space, or the value ends there."));
 	}
-	return NULL;
+	return problem;
 }

@@ -199,8 +199,18 @@ settings_validate(const RelaySettings *settings)
 	settings_validate_slot(settings);
 	require_valid("new_topics", settings->new_topics);
 	require_valid("position_topic", settings->position_topic);
+	require_valid("schema_registry", settings->schema_registry);
 	require_valid("start_lsn", settings->start_lsn);
 	require_valid("tables", settings->tables);
 	require_valid("topic_prefix", settings->topic_prefix);
 	(void) kafka_options_load(settings);
+}
+
+void
+settings_warn_without_registry(void)
+{
+	if (!settings_for_database()->schema_registry[0])
+		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("this format needs a schema registry, so its events wait"),
+				errhint("Set pglsn_kafka.schema_registry, and reload."));
 }

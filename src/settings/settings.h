@@ -42,4 +42,7 @@ extern XLogRecPtr settings_parse_start_lsn(const char *text);
 extern void settings_validate(const RelaySettings *settings);	   /* all of them, the file too */
 extern void settings_validate_slot(const RelaySettings *settings); /* those that make the slot */
 
+/* For whoever chooses a format that needs one. */
+extern void settings_warn_without_registry(void);
+
 #endif

@@ -5,6 +5,7 @@
 #include "common/record.h"
 #include "settings/kafka_options.h"
 #include "settings/new_topics.h"
+#include "settings/registry_url.h"
 #include "settings/syntax.h"
 #include "settings/validate.h"
 
@@ -66,6 +67,8 @@ validate_setting(const char *name, const char *value)
 		return new_topics_parse(value, &new_topics);
 	if (strcmp(name, "position_topic") == 0 || (strcmp(name, "topic_prefix") == 0 && value[0]))
 		return check_topic(value);
+	if (strcmp(name, "schema_registry") == 0)
+		return registry_url_check(value);
 	if (strcmp(name, "slot") == 0)
 		return syntax_slot(value);
 	if (strcmp(name, "start_lsn") == 0)

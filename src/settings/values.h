@@ -38,6 +38,7 @@ typedef struct RelaySettings
 	char *position_topic;
 	char *new_topics;
 	char *topic_prefix;
+	char *schema_registry;
 	bool enabled;
 	int max_buffer_kb;
 	int missing_topic_timeout_ms;

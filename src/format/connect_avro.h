@@ -1,0 +1,15 @@
+/*
+ * Kafka Connect's data as Confluent's AvroConverter writes it, less the frame. A null stays null
+ * where the schema has a default.
+ */
+#ifndef PGLSN_CONNECT_AVRO_H
+#define PGLSN_CONNECT_AVRO_H
+
+#include "lib/stringinfo.h"
+
+#include "format/connect.h"
+
+extern void connect_avro_value(StringInfo out, const ConnectSchema *schema,
+							   const ConnectValue *value);
+
+#endif

@@ -1,0 +1,83 @@
+#include "postgres.h"
+
+#include "route/format_headers.h"
+#include "route/headers.h"
+#include "route/record_rules.h"
+#include "server/packing.h"
+
+static const char *const names[] = {[FRAMING_NONE] = "raw",
+									[FRAMING_AVRO] = "avro",
+									[FRAMING_AVRO_BINARY] = "avro_binary",
+									[FRAMING_JSON_SCHEMA] = "json_schema",
+									[FRAMING_OWN_AVRO] = "captured_avro"};
+
+Bytes
+format_headers_add(const Record *record)
+{
+	StringInfoData headers;
+
+	if (record->framing == FRAMING_NONE)
+		return record->headers;
+	initStringInfo(&headers);
+	headers_add(&headers, bytes_of(HEADER_FORMAT), bytes_of(names[record->framing]));
+	if (record->subject.data)
+		headers_add(&headers, bytes_of(HEADER_SUBJECT), record->subject);
+	if (record->headers.length > 0)
+		appendBinaryStringInfo(&headers, record->headers.data, (int) record->headers.length);
+	return packed_bytes(&headers);
+}
+
+void
+format_headers_keep(StringInfo headers, Bytes former)
+{
+	static const char *const ours[] = {HEADER_FORMAT, HEADER_SUBJECT};
+
+	if (headers_find(packed_bytes(headers), HEADER_FORMAT).data)
+		return;
+	for (size_t i = 0; i < lengthof(ours); i++)
+		if (headers_find(former, ours[i]).data)
+			headers_add(headers, bytes_of(ours[i]), headers_find(former, ours[i]));
+}
+
+static Bytes
+without_ours(Bytes headers)
+{
+	Unpacker in = unpacker_of(headers);
+	StringInfoData others;
+	Bytes name, value;
+
+	initStringInfo(&others);
+	while (unpack_header(&in, &name, &value))
+		if (!bytes_equal(name, bytes_of(HEADER_FORMAT)) &&
+			!bytes_equal(name, bytes_of(HEADER_SUBJECT)))
+			headers_add(&others, name, value);
+	return packed_bytes(&others);
+}
+
+void
+format_headers_take(Record *record)
+{
+	Bytes format = headers_find(record->headers, HEADER_FORMAT), subject;
+	size_t framing = 0;
+
+	if (!format.data)
+		return;
+	subject = headers_find(record->headers, HEADER_SUBJECT);
+	while (framing < lengthof(names) && !bytes_equal(format, bytes_of(names[framing])))
+		framing++;
+	if (framing == FRAMING_OWN_AVRO)
+		record_set_fault(
+			record,
+			"it is a captured row in Avro, whose schema is not kept; a snapshot sends the row");
+	else if (framing == lengthof(names))
+		record_set_fault(record, "its header " HEADER_FORMAT
+								 " is not raw, avro, avro_binary or json_schema");
+	else if (subject.data && !subject_is_legal(subject))
+		record_set_fault(record, "its header " HEADER_SUBJECT " is invalid (" SUBJECT_RULE ")");
+	else
+	{
+		record->framing = (uint8) framing;
+		record->subject = framing == FRAMING_NONE ? NULL_BYTES : subject;
+		record->headers = without_ours(record->headers);
+	}
+}

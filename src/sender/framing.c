@@ -1,0 +1,310 @@
+#include <arpa/inet.h>
+#include <stdio.h>
+
+#include "common/backoff.h"
+#include "sender/avro_check.h"
+#include "sender/avro_encode.h"
+#include "sender/framing.h"
+#include "sender/metadata.h"
+
+/* A latest schema is asked for again at half this age, and waited for beyond it, but not long. */
+#define LATEST_LIFE_SECONDS 60
+#define STALE_WAIT_US MILLISECONDS(500)
+
+/* However many payloads do not fit, their subject is asked for no more often. */
+#define ASK_AGAIN_US MILLISECONDS(100)
+
+#define MOST_BACKOFF_MS 5000
+#define AFTER_REFUSAL_US SECONDS(2)
+#define PATIENCE_US SECONDS(1)
+#define HELD_RETRY_US SECONDS(5)
+
+void
+framing_learn(Dispatch *dispatch, Bytes schema)
+{
+	Framer *framer = &dispatch->framer;
+
+	framer->schemas =
+		memory_checked(realloc(framer->schemas, sizeof(char *) * (framer->schema_count + 1)));
+	framer->schemas[framer->schema_count++] = memory_string(schema);
+}
+
+bool
+framing_knows_schemas(const Dispatch *dispatch, const Record *record)
+{
+	return record->framing != FRAMING_OWN_AVRO ||
+		   (record->key_schema - 1 < dispatch->framer.schema_count &&
+			record->value_schema - 1 < dispatch->framer.schema_count);
+}
+
+static char *
+name_of(const Topic *topic, const Subject *subject)
+{
+	return subject->given.data
+			   ? memory_string(subject->given)
+			   : memory_format("%s-%s", topic->name, subject->is_key ? "key" : "value");
+}
+
+static void
+ask(Dispatch *dispatch, Topic *topic, Subject *subject)
+{
+	Framer *framer = &dispatch->framer;
+	int at = 0;
+
+	/* Half of the requests are kept for records that have no schema to go on with. */
+	if (subject->is_asked || dispatch->now < subject->retry_at ||
+		framer->asking >= MOST_SCHEMA_REQUESTS / (subject->is_known ? 2 : 1))
+		return;
+	while (framer->requests[at].topic)
+		at++;
+	framer->asking++;
+	framer->requests[at].topic = topic;
+	framer->requests[at].subject = subject;
+	framer->requests[at].before_sequence = dispatch->topics.next_sequence;
+	framer->requests[at].request = (SchemaRequest){
+		dispatch->config, .subject = name_of(topic, subject),
+		.own_schema = subject->own_schema ? framer->schemas[subject->own_schema - 1] : NULL,
+		.is_json_schema = subject->is_json_schema};
+	subject->is_asked = true;
+	subject->asked_at = dispatch->now;
+	registry_start(&framer->requests[at].request);
+}
+
+/* An outage or a refused login leaves what was known, which is still a schema of the subject. */
+static void
+note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *request)
+{
+	bool is_found = request->result == SCHEMA_FOUND;
+
+	subject->is_asked = false;
+	subject->failures = is_found ? 0 : subject->failures + 1;
+	subject->is_refusal = !is_found && request->result != SCHEMA_UNANSWERED;
+	subject->retry_at =
+		dispatch->now +
+		(is_found ? ASK_AGAIN_US
+		 : subject->is_refusal
+			 ? AFTER_REFUSAL_US
+			 : MILLISECONDS(backoff_ms(subject->failures, MOST_BACKOFF_MS, (uint32_t) random())));
+	free(subject->problem);
+	subject->problem =
+		is_found ? NULL : memory_format("%s. %s", request->failure.message, request->failure.hint);
+	if (!is_found && request->result != SCHEMA_REFUSED)
+		return;
+	avro_schema_free(subject->avro);
+	subject->avro = request->avro;
+	subject->id = request->id;
+	subject->is_known = is_found;
+	subject->answered_at = dispatch->now;
+}
+
+void
+framing_take_answers(Dispatch *dispatch)
+{
+	Framer *framer = &dispatch->framer;
+
+	for (int i = 0; framer->asking > 0 && i < MOST_SCHEMA_REQUESTS; i++)
+	{
+		Topic *topic = framer->requests[i].topic;
+		SchemaRequest *request = &framer->requests[i].request;
+
+		if (!topic || !registry_ends(request))
+			continue;
+		note_answer(dispatch, framer->requests[i].subject, request);
+		if (request->result == SCHEMA_FOUND)
+			framer->requests[i].subject->before_sequence = framer->requests[i].before_sequence;
+		free(request->subject);
+		framer->requests[i].topic = NULL;
+		framer->asking--;
+		framing_advance(dispatch, topic);
+
+		/* Others may wait for a request to be free. */
+		dispatch->sweep_at = MIN(dispatch->sweep_at, dispatch->now + MILLISECONDS(1));
+	}
+}
+
+static bool
+is_fresh_enough(Dispatch *dispatch, Topic *topic, Subject *subject)
+{
+	int64_t age = dispatch->now - subject->answered_at, life = dispatch->config->latest_life_us;
+
+	if (life <= 0)
+		life = SECONDS(LATEST_LIFE_SECONDS);
+	if (age > life / 2)
+		ask(dispatch, topic, subject);
+	return age < life || subject->failures > 0 ||
+		   (topic->unframed_since && dispatch->now - topic->unframed_since > STALE_WAIT_US) ||
+		   (subject->is_asked && dispatch->now - subject->asked_at > STALE_WAIT_US);
+}
+
+static void
+put_frame(Bytes *bytes, const Subject *subject)
+{
+	char *frame = (char *) bytes->data - FRAME_BYTES;
+
+	frame[0] = 0;
+	memcpy(frame + 1, &(uint32_t){htonl(subject->id)}, sizeof(uint32_t));
+	*bytes = (Bytes){frame, bytes->length + FRAME_BYTES};
+}
+
+/* The relay has the payload as it was, for a dead letter. */
+static void
+replace_value(HeldRecord *record, Bytes avro)
+{
+	char *place = (char *) record->message.value.data;
+
+	if (avro.length > record->message.value.length)
+		place = (record->encoded = memory_checked(malloc(FRAME_BYTES + avro.length))) + FRAME_BYTES;
+	record->message.value = (Bytes){memcpy(place, avro.data, avro.length), avro.length};
+}
+
+/* Returns NULL, or what does not fit. */
+static const char *
+encode(Framer *framer, HeldRecord *record, const Subject *subject)
+{
+	Bytes value = record->message.value, avro;
+	const char *misfit;
+
+	if (record->unframed->framing == FRAMING_JSON_SCHEMA)
+		return json_tree_read(&framer->work.tree, value);
+	if (record->unframed->framing == FRAMING_AVRO_BINARY)
+		return avro_check(&framer->work, subject->avro, value);
+	if (!(misfit = avro_encode(&framer->work, subject->avro, value, &avro)))
+		replace_value(record, avro);
+	return misfit;
+}
+
+static FrameResult
+frame_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
+{
+	Framer *framer = &dispatch->framer;
+	Subject *subject = *awaited =
+		subjects_find(&record->topic->subjects, 0, record->unframed->framing == FRAMING_JSON_SCHEMA,
+					  false, record->unframed->subject);
+	const char *misfit;
+	char *name;
+
+	if (!subject->is_known || !is_fresh_enough(dispatch, record->topic, subject) ||
+		record->unframed->tried_before == subject->before_sequence)
+		return FRAME_WAITS;
+	if (!(misfit = encode(framer, record, subject)))
+	{
+		put_frame(&record->message.value, subject);
+		return FRAME_DONE;
+	}
+	if (record->sequence >= subject->before_sequence)
+	{
+		record->unframed->tried_before = subject->before_sequence;
+		return FRAME_WAITS;
+	}
+	name = name_of(record->topic, subject);
+	snprintf(framer->misfit, sizeof(framer->misfit), "schema %u of subject \"%.200s\": %s",
+			 subject->id, name, misfit);
+	free(name);
+	return FRAME_MISFIT;
+}
+
+static FrameResult
+frame_by_own(HeldRecord *record, Subject **awaited)
+{
+	ProduceMessage *message = &record->message;
+	Subjects *subjects = &record->topic->subjects;
+	Subject *key = NULL, *value = NULL;
+
+	if (message->key.data && !(*awaited = key = subjects_find(
+								   subjects, record->unframed->key_schema, false, true, NULL_BYTES))
+								  ->is_known)
+		return FRAME_WAITS;
+	if (message->value.data &&
+		!(*awaited = value =
+			  subjects_find(subjects, record->unframed->value_schema, false, false, NULL_BYTES))
+			 ->is_known)
+		return FRAME_WAITS;
+	if (key)
+		put_frame(&message->key, key);
+	if (value)
+		put_frame(&message->value, value);
+	return FRAME_DONE;
+}
+
+/* A tombstone has no frame. */
+static FrameResult
+frame(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
+{
+	FrameResult result = FRAME_DONE;
+
+	if (record->unframed->framing == FRAMING_OWN_AVRO)
+		result = frame_by_own(record, awaited);
+	else if (record->message.value.data)
+		result = frame_by_latest(dispatch, record, awaited);
+	if (result == FRAME_DONE)
+		record->unframed = NULL;
+	return result;
+}
+
+FrameResult
+framing_try(Dispatch *dispatch, HeldRecord *record)
+{
+	Subject *awaited;
+
+	return frame(dispatch, record, &awaited);
+}
+
+static void
+await(Dispatch *dispatch, Topic *topic, Subject *subject)
+{
+	const char *trouble =
+		subject->problem ? subject->problem : "the schema registry has not answered yet.";
+
+	ask(dispatch, topic, subject);
+	if (!topic->unframed_since)
+		topic->unframed_since = dispatch->now;
+	if ((!subject->is_refusal && dispatch->now - topic->unframed_since < PATIENCE_US) ||
+		(topic->schema_trouble && strcmp(topic->schema_trouble, trouble) == 0))
+		return;
+	free(topic->schema_trouble);
+	topic->schema_trouble = memory_string(bytes_of(trouble));
+}
+
+/* False if it is held for a person. A new version may yet take it, so its subject is asked for. */
+static bool
+condemn(Dispatch *dispatch, HeldRecord *record, Subject *subject)
+{
+	Topic *topic = record->topic;
+
+	if (dispatch_condemn(dispatch, record,
+						 (Verdict){CAUSE_MISFIT, LIMIT_UNKNOWN, bytes_of(dispatch->framer.misfit)}))
+		return true;
+	free(topic->schema_trouble);
+	topic->schema_trouble = NULL;
+	topic->unframed_since = 0;
+	topic->misfit_sequence = record->sequence;
+	topic->reframe_at = dispatch->now + HELD_RETRY_US;
+	ask(dispatch, topic, subject);
+	return false;
+}
+
+void
+framing_advance(Dispatch *dispatch, Topic *topic)
+{
+	HeldRecord *record;
+
+	while ((record = RECORD_OF(topic->unframed.first)) &&
+		   (record->sequence != topic->misfit_sequence || dispatch->now >= topic->reframe_at))
+	{
+		Subject *subject = NULL;
+		FrameResult result = record->unframed ? frame(dispatch, record, &subject) : FRAME_DONE;
+
+		if (result == FRAME_WAITS)
+		{
+			await(dispatch, topic, subject);
+			return;
+		}
+		if (result == FRAME_MISFIT && !condemn(dispatch, record, subject))
+			return;
+		if (result == FRAME_DONE)
+		{
+			topics_pass_framed(&dispatch->topics, record);
+			metadata_note_record(dispatch, record, true);
+		}
+	}
+}

@@ -1,0 +1,42 @@
+/*
+ * One HTTP request through libcurl. It blocks, so it is for an errand or a thread of librdkafka's.
+ * It speaks only HTTP and HTTPS, and follows no redirect, which could carry a login elsewhere.
+ */
+#ifndef PGLSN_SENDER_HTTP_H
+#define PGLSN_SENDER_HTTP_H
+
+#include "sender/stores.h"
+
+#define HTTP_MOST_HEADERS 5
+
+typedef struct HttpRequest
+{
+	const char *method; /* NULL for GET, or for POST with a body */
+	const char *url;
+	const char *body;
+	const char *headers[HTTP_MOST_HEADERS][2]; /* one without a value is left out */
+	const char *user;						   /* for basic authentication, or AWS's signature */
+	const char *password;
+	const char *aws_scope; /* "aws:amz:<region>:<service>" has the request signed */
+	Stores tls;
+	bool takes_any_name; /* in the server's certificate */
+	bool is_direct;		 /* whatever proxy the environment names */
+	long timeout_ms;
+} HttpRequest;
+
+typedef struct HttpResponse
+{
+	long status; /* 0 without a whole answer; then `problem` says why */
+	char *body;	 /* never NULL; the caller frees it */
+	char problem[256];
+} HttpResponse;
+
+extern HttpResponse http_fetch(const HttpRequest *request);
+
+/* Percent-encodes all but letters, digits and -._~. The caller frees it. */
+extern char *http_escape(const char *text);
+
+/* For how long to wait for an answer; check() has less patience than a relay. */
+extern long http_timeout_ms(const Config *config);
+
+#endif

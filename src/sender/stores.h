@@ -1,0 +1,33 @@
+/*
+ * Key stores, trust stores and inline certificates, as PEM files for librdkafka and libcurl.
+ *
+ * librdkafka reads no trust store, and some versions present only the first certificate of a key
+ * store or of ssl.certificate.pem. From a file they all present the whole chain. These files are in
+ * memory, and last as long as the process.
+ */
+#ifndef PGLSN_STORES_H
+#define PGLSN_STORES_H
+
+#include "sender/config.h"
+
+/* Whose options to read: ssl.*, schema.registry.ssl.* or https.*. */
+typedef enum StoresOwner
+{
+	STORES_OF_BROKERS,
+	STORES_OF_REGISTRY,
+	STORES_OF_ISSUER
+} StoresOwner;
+
+/* The paths of files. Each may be NULL. */
+typedef struct Stores
+{
+	const char *authority;
+	const char *certificate;
+	const char *key;
+	const char *key_password;
+} Stores;
+
+/* A failure names the faults of both stores. Only an owner's first call reads them. */
+extern bool stores_open(const Config *config, StoresOwner owner, Stores *stores, Failure *failure);
+
+#endif
