@@ -70,21 +70,25 @@ harness_packages() {
 
 wanted_packages() {
 	local major='' purpose
-	echo gcc libc6-dev make pkg-config librdkafka-dev libmicrohttpd-dev
+	echo gcc libc6-dev make pkg-config librdkafka-dev libssl-dev libmicrohttpd-dev
+	echo libcurl4-openssl-dev libjansson-dev libkrb5-dev
 	if ! foreign_postgres; then
 		major=$(postgres_major)
 		# Before the first `apt-get update` the version is unknown, and these count as missing.
 		major=${major:-VERSION}
-		echo "postgresql-server-dev-$major libpq-dev libkrb5-dev"
+		echo "postgresql-server-dev-$major libpq-dev"
 	fi
 	if $runs_servers; then harness_packages "$major"; fi
 	for purpose in "$@"; do
 		case $purpose in
 			test)
-				echo openssl prometheus
+				echo openssl prometheus krb5-kdc krb5-admin-server libsasl2-modules-gssapi-mit
 				[ -z "$major" ] || echo "postgresql-$major-repack postgresql-$major-partman"
 				;;
-			compare) echo curl ;;
+			compare)
+				echo curl
+				command -v javac >/dev/null || echo default-jdk-headless
+				;;
 			lint) echo clang-format cppcheck shellcheck ;;
 			fuzz) echo clang libclang-rt-dev ;;
 			cassert) echo bison flex perl liblz4-dev libssl-dev zlib1g-dev ;;
@@ -124,7 +128,7 @@ check_packages() {
 }
 
 install_packages() {
-	local missing
+	local missing service
 	[ -n "$(missing_packages "$@")" ] || return 0
 	[ "$(id -u)" = 0 ] || command -v sudo >/dev/null ||
 		die "run this as root, or install: $(missing_packages "$@")"
@@ -139,10 +143,12 @@ install_packages() {
 	write_temporarily /usr/sbin/policy-rc.d '#!/bin/sh\nexit 101'
 	quietly as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
 		apt-get install -y -q --no-install-recommends --no-upgrade "${missing[@]}"
-	# The tests start a Prometheus of their own; the packaged one should not start at boot.
-	if [[ " ${missing[*]} " = *" prometheus "* && -d /run/systemd/system ]]; then
-		quietly as_root systemctl disable prometheus
-	fi
+	# The tests start servers of their own; the packaged ones should not start at boot.
+	for service in prometheus krb5-kdc krb5-admin-server; do
+		if [[ " ${missing[*]} " = *" $service "* && -d /run/systemd/system ]]; then
+			quietly as_root systemctl disable "$service"
+		fi
+	done
 }
 
 install_python_packages() {

@@ -32,6 +32,8 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "capture": capture.changes,
     "snapshot": capture.snapshot,
     "beside-snapshot": capture.beside_snapshot,
+    "capture-avro": capture.avro,
+    "outbox-avro": throughput.avro,
     "latency": live.latency,
     "pgbench": live.pgbench,
     "round-trip": throughput.round_trip,

@@ -1,5 +1,7 @@
 """The sections on a captured table: its changes, its snapshot, and an outbox beside that."""
 
+import functools
+import io
 import itertools
 import json
 import os
@@ -9,9 +11,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from statistics import median
+from typing import Any
+
+import fastavro
 
 from harness import Postgres, Relay, wait_until
 from harness.debezium import table_settings
+from harness.registry import Registry
 
 from . import contenders
 from .contenders import LABELS, Session, debezium_tuning
@@ -21,6 +27,8 @@ from .live import measure_latencies
 from .meter import Meter, profiled
 from .report import Report, number, percentile_99, spread
 from .throughput import COLUMNS, cells
+
+Decoder = Callable[[bytes], Any]
 
 _PARTITIONS = 12
 _TIMEOUT = 900
@@ -88,6 +96,36 @@ def changes(lab: Lab) -> Report:
     report.rows = [[LABELS[name], *cells(each)] for name, each in runs.items()]
     _add_targets(report, runs, 5)
     return report
+
+
+def avro(lab: Lab) -> Report:
+    count, repeats = lab.scaled(2000) * 100, lab.options.repeats
+    report = Report(
+        f"The same changes, with the native decoder; runs of each: {repeats}.", ["", *COLUMNS]
+    )
+    runs: dict[str, list[Run]] = {"json": [], "avro": []}
+    warm_broker(lab)
+    with Registry() as registry, lab.named_topics([_TOPIC], _PARTITIONS), ExitStack() as stack:
+        sessions = {
+            name: stack.enter_context(_capturing(lab, "native", name, schema_registry=registry.url))
+            for name in runs
+        }
+        firsts = itertools.count(0, count)
+        for repeat, (name, session) in itertools.product(range(1 + repeats), sessions.items()):
+            decode = _avro_decoder(registry) if name == "avro" else json.loads
+            runs[name].append(_drain(lab, session, next(firsts), count if repeat else 1000, decode))
+    report.rows = [[f"`{name}`", *cells(each[1:])] for name, each in runs.items()]
+    rates = {name: median(run.rate for run in each[1:]) for name, each in runs.items()}
+    report.at_least(1, "rate, avro / json", rates["avro"], rates["json"])
+    return report
+
+
+def _avro_decoder(registry: Registry) -> Decoder:
+    @functools.cache
+    def schema_of(frame: bytes) -> Any:
+        return fastavro.parse_schema(json.loads(registry.schema_text(frame)))
+
+    return lambda data: fastavro.schemaless_reader(io.BytesIO(data[5:]), schema_of(data[:5]), None)
 
 
 def snapshot(lab: Lab) -> Report:
@@ -192,7 +230,7 @@ def _debezium_settings() -> dict[str, object]:
 
 
 @contextmanager
-def _capturing(lab: Lab, name: str) -> Iterator[Session]:
+def _capturing(lab: Lab, name: str, format: str = "json", **settings: object) -> Iterator[Session]:
     if name == "debezium":
         worker, connector = lab.debezium, next(_names)
         with lab.server() as server:
@@ -201,14 +239,15 @@ def _capturing(lab: Lab, name: str) -> Iterator[Session]:
                 reader = contenders.slot_reader(server)
                 yield Session(server, (worker.pid,), reader, lambda: worker.check(connector))
     else:
-        with contenders.start_relay(lab, name) as relay:
+        with contenders.start_relay(lab, name, **settings) as relay:
             relay.sql(_TABLE)
-            relay.sql("SELECT pglsn_kafka.capture('orders', %s, snapshot => false)", [_TOPIC])
+            call = "SELECT pglsn_kafka.capture('orders', %s, %s, snapshot => false)"
+            relay.sql(call, [_TOPIC, format])
             relay.flush()
             yield contenders.relay_session(relay)
 
 
-def _drain(lab: Lab, session: Session, first: int, count: int) -> Run:
+def _drain(lab: Lab, session: Session, first: int, count: int, decode: Decoder = json.loads) -> Run:
     offsets = lab.end_offsets([_TOPIC])
     freeze_reader(session)
     session.server.sql(_MIX.format(first=first, changes=count))
@@ -220,7 +259,7 @@ def _drain(lab: Lab, session: Session, first: int, count: int) -> Run:
         start = time.time()
         os.kill(session.reader, signal.SIGCONT)
         _await_records(lab, sum(offsets) + count // 100 * 115, session.check)
-    end = _verify(lab, session.server, offsets, count // 100 * 115, first)[1]
+    end = _verify(lab, session.server, offsets, count // 100 * 115, first, decode)[1]
     cpu, peak = contender.cpu_seconds + reader.cpu_seconds, contender.peak_mb + reader.peak_mb
     return Run(count, end - start, cpu, reader.cpu_seconds, peak, reader.peak_mb, 0)
 
@@ -283,16 +322,21 @@ def _await_records(lab: Lab, total: int, check: Callable[[], None]) -> None:
 
 
 def _verify(
-    lab: Lab, server: Postgres, offsets: list[int], count: int, first: int = 0
+    lab: Lab,
+    server: Postgres,
+    offsets: list[int],
+    count: int,
+    first: int = 0,
+    decode: Decoder = json.loads,
 ) -> tuple[float, float]:
     """Compare each key's last record with its row. Returns the first and last time of appending."""
     rows: dict[int, int] = {}
     times = []
     for message in lab.read_from(_TOPIC, offsets):
         times.append(message.timestamp()[1] / 1000)
-        key, value = json.loads(message.key() or b"")["id"], message.value()
+        key, value = decode(message.key() or b"")["id"], message.value()
         rows.pop(key, None)
-        if value and (after := json.loads(value)["after"]):
+        if value and (after := decode(value)["after"]):
             rows[key] = hash((len(after), after["customer"], after["status"], after["items"]))
     query = "SELECT id, 10, customer::text, status, items FROM orders WHERE id >= %s"
     table = {row[0]: hash(row[1:]) for row in server.sql(query, [first])}

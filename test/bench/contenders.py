@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import Postgres, Relay, relay_settings, wait_until
 from harness.debezium import router_options
 from harness.process import children, spawn
+from harness.registry import Registry
 from harness.relay import OUTBOX_DDL
 
 from . import release
@@ -19,6 +20,7 @@ LABELS = {
     "exactly-once": "pglsn_kafka, native, exactly once",
     "wal2json": "pglsn_kafka, wal2json",
     "view": "pglsn_kafka, native, through a view",
+    "avro": "pglsn_kafka, native, as Avro",
     "debezium": "Debezium",
     "one-at-a-time": "one record at a time",
     "wal2json-ceiling": "wal2json ceiling",
@@ -30,6 +32,7 @@ RELAYS = ("native", "exactly-once", "wal2json")
 RELEASED = {name: f"{name}-{release.VERSION}" for name in RELAYS}
 LABELS |= {old: f"{LABELS[name]}, {release.VERSION}" for name, old in RELEASED.items()}
 NEED_WAL2JSON = ("wal2json", RELEASED["wal2json"], "one-at-a-time", "wal2json-ceiling")
+AVRO_FIELDS = ("n", *(f"f{number:05}" for number in range(6)), "end")  # of 200 bytes of JSON
 MAX_BUFFER_MB = 64
 MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
 
@@ -96,6 +99,8 @@ def start(
 ) -> Iterator[Session]:
     if name == "view":
         contender = _relay(lab, "native", VIEW)
+    elif name == "avro":
+        contender = _relay_of_avro(lab)
     elif name in (*RELAYS, *RELEASED.values()):
         contender = _relay(lab, name)
     elif name == "debezium":
@@ -156,6 +161,17 @@ def _relay(lab: Lab, name: str, statements: str | None = None) -> Iterator[Sessi
             relay.sql(statements)
             relay.flush()
         yield relay_session(relay, has_sender=name in RELAYS)
+
+
+@contextmanager
+def _relay_of_avro(lab: Lab) -> Iterator[Session]:
+    with Registry() as registry, start_relay(lab, "native", schema_registry=registry.url) as relay:
+        fields = [{"name": name, "type": "string"} for name in AVRO_FIELDS]
+        registry.register("bench.0-value", {"type": "record", "name": "Event", "fields": fields})
+        registry.register(f"{END_TOPIC}-value", "int")
+        relay.sql("SELECT pglsn_kafka.set_format('queue.events', 'avro')")
+        relay.flush()
+        yield relay_session(relay)
 
 
 @contextmanager

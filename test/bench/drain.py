@@ -63,6 +63,7 @@ class Workload:
     other_commits: int = 0  # before each transaction of events
     other_rows: int = 0  # in each of those
     built: bool = False  # the members are columns, of which contenders.VIEW builds the payload
+    is_avro: bool = False  # in Kafka
 
     def members(self) -> dict[str, str]:
         """Those after the event's number, in jsonb's order."""
@@ -178,8 +179,28 @@ def _tail_file(workload: Workload) -> Path:
 
 def verify(lab: Lab, workload: Workload, offsets: Sequence[int]) -> float:
     """Check every record from the offsets on, and return when the broker appended the last."""
+    if workload.is_avro:
+        return _verify_avro(lab, workload, offsets)
     command = [program("verify"), lab.kafka.bootstrap, workload.events, _tail_file(workload)]
     return int(run([*map(str, (*command, workload.partitions, *offsets))]).stdout) / 1000
+
+
+def _verify_avro(lab: Lab, workload: Workload, offsets: Sequence[int]) -> float:
+    """Each member is a short string, so its length is one byte."""
+    members = json.loads('{"n":"' + workload.tail())
+    tail = b"".join(bytes([2 * len(text)]) + text.encode() for text in [*members.values()][1:])
+    numbers, latest = [], 0
+    for message in lab.read_from("bench.0", list(offsets)):
+        value = message.value() or b""
+        numbers.append(
+            int(value[6:16]) if value[:6] + value[16:] == b"\0\0\0\0\1\x14" + tail else -1
+        )
+        latest = max(latest, message.timestamp()[1])
+    if sorted(numbers) != list(range(workload.events)):
+        raise RuntimeError(
+            f"{len(numbers)} records of {workload.events}, {numbers.count(-1)} wrong"
+        )
+    return latest / 1000
 
 
 def freeze_reader(session: Session) -> None:

@@ -61,6 +61,12 @@ def view(lab: Lab) -> Report:
     return report
 
 
+def avro(lab: Lab) -> Report:
+    report, runs = _compare(lab, _HEADLINE, ("avro", "native"))
+    _rate_target(report, runs, 0.5, "avro", "native")
+    return report
+
+
 def round_trip(lab: Lab) -> Report:
     warm_debezium(lab)
     lab.is_distant = True
@@ -126,8 +132,11 @@ def _compare(lab: Lab, workload: Workload, names: Sequence[str]) -> tuple[Report
         workloads["one-at-a-time"] = replace(workload, events=lab.scaled(_ONE_AT_A_TIME_EVENTS))
     if "view" in workloads:
         workloads["view"] = replace(workload, built=True)
+    if "avro" in workloads:
+        workloads["avro"] = replace(workload, is_avro=True)
     warm_broker(lab)
-    warm_debezium(lab)
+    if "debezium" in workloads:
+        warm_debezium(lab)
     with lab.topics(workload.topics, workload.partitions) as topics:
         runs = measure(lab, workloads, topics, repeats)
     for name, each in runs.items():

@@ -5,7 +5,7 @@ import argparse
 from harness import Installation, Kafka
 from harness.debezium import DEBEZIUM_VERSION, Debezium
 
-from . import captures, cutover, recipes, records, sink
+from . import avro, captures, cutover, recipes, records, sink
 from .peers import Peers
 
 CASES = {
@@ -22,6 +22,7 @@ CASES = {
         captures.types_and_options,
         captures.keys_and_identities,
         captures.deliberate_capture_differences,
+        avro.avro_schemas_and_values,
         sink.jdbc_sink,
         cutover.cut_over,
         cutover.back_before_the_slot_is_dropped,

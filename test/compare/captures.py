@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from .changes import Group, capture_both, require_equal
@@ -100,6 +101,17 @@ def types_and_options(peers: Peers) -> None:
         _types_group(peers, "e", _BY_MODE, ("double", "adaptive_time_microseconds"), schemas=False),
     ]
     require_equal(*capture_both(peers, SETUP, groups))
+
+
+def avro_groups(peers: Peers) -> list[Group]:
+    """The columns are named after their types, so Debezium must make the names legal."""
+    groups = [
+        _types_group(peers, "plain", SAMPLES, avro=True),
+        _types_group(
+            peers, "a", _BY_MODE, ("string", "connect", "hex", "string"), avro=True, flat=True
+        ),
+    ]
+    return [replace(group, connector={"field.name.adjustment.mode": "avro"}) for group in groups]
 
 
 _LONG = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from harness import Record, Relay, relay_settings, wait_until
 from harness.debezium import table_settings
 
-from .peers import Peers, comparable
+from .peers import PARTITIONS, Peers, comparable
 
 # The times, the positions, and the name of the software.
 _VARYING = re.compile(
@@ -32,6 +32,7 @@ class Group:
     script: str
     schemas: bool = True
     flat: bool = False
+    avro: bool = False  # on our side
     options: Mapping[str, str] = field(default_factory=dict)
     arguments: str = ""  # further ones of capture()
     connector: Mapping[str, object] = field(default_factory=dict)  # what Debezium has for those
@@ -46,7 +47,7 @@ class Group:
     def capture_calls(self) -> str:
         return "".join(
             f"""SELECT pglsn_kafka.capture('{self.schema}."{table}"', snapshot => false,
-                format => '{"connect_json" if self.schemas else "json"}',
+                format => '{"avro" if self.avro else "connect_json" if self.schemas else "json"}',
                 envelope => '{"flat" if self.flat else "debezium"}',
                 options => '{json.dumps(self.options)}' {self.arguments});"""
             for table in self.tables
@@ -67,12 +68,14 @@ class Group:
 
 
 def capture_both(
-    peers: Peers, setup: str, groups: Sequence[Group]
+    peers: Peers, setup: str, groups: Sequence[Group], partitions: int = PARTITIONS, **more: object
 ) -> tuple[list[Record], list[Record]]:
     """Run each group's script, and return Debezium's records and ours."""
     topics = [topic for group in groups for topic in group.topics]
-    settings = relay_settings(peers.stage, peers.kafka.bootstrap, tables="", decoder=peers.decoder)
-    with peers.server(topics, settings) as server, ExitStack() as stack:
+    settings = relay_settings(
+        peers.stage, peers.kafka.bootstrap, tables="", decoder=peers.decoder, **more
+    )
+    with peers.server(topics, settings, partitions) as server, ExitStack() as stack:
         server.sql(f"CREATE EXTENSION pglsn_kafka; {setup}")
         for group in groups:
             path = f"SET search_path = {group.schema}, public"
@@ -114,7 +117,7 @@ def steady(record: Record) -> tuple[object, ...]:
     return topic, key and partition, key, value and _VARYING.sub(rb"\1\2", value), headers
 
 
-def _first_difference(theirs: object, ours: object) -> str:
+def first_difference(theirs: object, ours: object) -> str:
     texts = repr(theirs), repr(ours)
     at = next((i for i, pair in enumerate(zip(*texts, strict=False)) if pair[0] != pair[1]), 0)
     around = [text[max(at - 60, 0) : at + 140] for text in texts]
@@ -129,7 +132,7 @@ def require_equal(theirs: Sequence[Record], ours: Sequence[Record]) -> None:
         return [*(steady(record) for record in records if record.key), *keyless]
 
     pairs = zip(in_order(theirs), in_order(ours), strict=False)
-    differences = dict.fromkeys(_first_difference(*pair) for pair in pairs if pair[0] != pair[1])
+    differences = dict.fromkeys(first_difference(*pair) for pair in pairs if pair[0] != pair[1])
     assert not differences, f"{len(differences)} differ:\n" + "\n".join(list(differences)[:12])
     assert len(theirs) == len(ours), (len(theirs), len(ours))
     assert len({record.id for record in ours}) == len(ours), "an id was given twice"

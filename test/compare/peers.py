@@ -46,10 +46,12 @@ class Peers:
     decoder: str
 
     @contextmanager
-    def server(self, topics: Sequence[str], settings: Settings) -> Iterator[Postgres]:
+    def server(
+        self, topics: Sequence[str], settings: Settings, partitions: int = PARTITIONS
+    ) -> Iterator[Postgres]:
         """A server without the extension, and topics that last as long as it does."""
         for topic in topics:
-            self.kafka.create_topic(topic, PARTITIONS)
+            self.kafka.create_topic(topic, partitions)
         with Postgres(self.stage, settings) as server:
             yield server
             server.stop()

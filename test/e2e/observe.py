@@ -2,7 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,10 @@ import psycopg
 import pytest
 
 from harness import wait_until
+from harness.process import children
 
+# Every secret of the tests has the first. The last two begin a JWT and a token of MSK's.
+SECRET_MARKS = ("s3cret", "PRIVATE KEY", "eyJhbGci", "aHR0cHM6Ly9rYWZr")
 PLUGINS = {"wal2json": "wal2json", "native": "pglsn_kafka"}
 # With this option a topic stays missing until the test creates it, on any broker.
 NO_AUTO_CREATE = {"pglsn_kafka.kafka_options": "allow.auto.create.topics=false"}
@@ -89,7 +92,24 @@ def findings(relay, name, status):
     """The details and hints of check()'s rows with this name and status, one a line."""
     query = """SELECT concat_ws(' ', detail, hint) FROM pglsn_kafka.check()
                WHERE (name, status) = (%s, %s)"""
-    return "\n".join(text for (text,) in relay.sql(query, [name, status]))
+    found = "\n".join(text for (text,) in relay.sql(query, [name, status]))
+    assert [each for each in SECRET_MARKS if each in found] == []
+    return found
+
+
+def assert_no_secret(relay, *others):
+    visible = relay.server.log()
+    if relay.server.running:
+        visible += relay.value("SELECT pglsn_kafka.metrics()")
+        for view in ("stats", "broker_stats", "dead_letters"):
+            visible += str(relay.sql(f"TABLE pglsn_kafka.{view}"))
+        visible += str(relay.sql("TABLE pg_settings")) + str(relay.sql("TABLE pg_stat_activity"))
+        pid = relay.stats().get("pid")
+        for sender in children(pid) if pid else []:
+            for name in ("cmdline", "environ"):
+                with suppress(OSError):
+                    visible += Path(f"/proc/{sender}/{name}").read_text()
+    assert [each for each in (*SECRET_MARKS, *others) if each in visible] == []
 
 
 def log_lines(server, since):

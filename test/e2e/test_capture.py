@@ -148,7 +148,7 @@ def test_bad_arguments_are_refused_with_the_fix(relay):
         ({"table": "seen"}, "42809", "cannot be captured"),
         ({"table": "pglsn_kafka.dead_letters"}, "42809", "cannot be captured"),
         ({"topic": "a b"}, "22023", "invalid topic"),
-        ({"format": "xml"}, "22023", "json or connect_json"),
+        ({"format": "xml"}, "22023", "json, connect_json or avro"),
         ({"envelope": "none"}, "22023", "debezium or flat"),
         ({"columns": "{id,N}"}, "42703", '"N"'),
         ({"columns": "{}"}, "22023", "empty"),

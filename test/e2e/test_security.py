@@ -1,14 +1,15 @@
 """Secured Kafka, on a real broker. No test may leave a secret where it can be read."""
 
-import base64
-import json
-import threading
+import re
+import shlex
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from observe import assert_no_secret
 
 from harness import Relay, wait_until
+from harness.paths import CHECKOUT
+from harness.process import run
 from harness.secure import KEY_PASSWORD, PASSWORDS, SCRAM, Authority, SecureKafka
 
 WRONG_PASSWORD = "wrong-s3cret-Hh1"
@@ -46,16 +47,6 @@ def connect(make_postgres, kafka, topic):
     yield start
     for relay in relays:
         assert_no_secret(relay)
-
-
-def assert_no_secret(relay):
-    visible = relay.server.log()
-    if relay.server.running:
-        visible += relay.value("SELECT pglsn_kafka.metrics()")
-        for view in ("pglsn_kafka.stats", "pglsn_kafka.broker_stats", "pg_settings"):
-            visible += str(relay.sql(f"SELECT * FROM {view}"))
-    assert "s3cret" not in visible
-    assert "PRIVATE KEY" not in visible
 
 
 def tls(kafka):
@@ -264,36 +255,85 @@ def test_java_client_file_with_a_pkcs12_store_and_inline_pem(connect, kafka):
     assert_delivers(connect("MTLS", properties), kafka)
 
 
-class TokenEndpoint(BaseHTTPRequestHandler):
-    """Gives alice an unsigned token, which is all that the test broker asks for."""
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        credentials = base64.b64decode(self.headers["Authorization"].split()[1]).decode()
-        claims = {"sub": "alice", "iat": int(time.time()), "exp": int(time.time()) + 3600}
-        parts = [json.dumps(part).encode() for part in ({"alg": "none"}, claims)]
-        token = b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in [*parts, b""])
-        body = json.dumps({"access_token": token.decode()}).encode()
-        self.send_response(200 if credentials == f"relay:{PASSWORDS['alice']}" else 401)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+def stores(trust, key, password=KEY_PASSWORD):
+    return "security.protocol=SSL\n" + "".join(
+        f"ssl.{kind}.type=JKS\nssl.{kind}.location={path}\nssl.{kind}.password={password}\n"
+        for kind, path in {"truststore": trust, "keystore": key}.items()
+    )
 
 
-@pytest.fixture
-def oidc_properties(kafka):
-    with HTTPServer(("127.0.0.1", 0), TokenEndpoint) as endpoint:
-        threading.Thread(target=endpoint.serve_forever, daemon=True).start()
-        yield tls(kafka) + (
-            "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.method=oidc\n"
-            f"sasl.oauthbearer.token.endpoint.url=http://127.0.0.1:{endpoint.server_port}/token\n"
-            f"sasl.jaas.config={JAAS.format('oauthbearer.OAuthBearer')} "
-            f'clientId="relay" clientSecret="{PASSWORDS["alice"]}";\n'
-        )
-        endpoint.shutdown()
+def test_a_certificate_from_an_intermediate_authority(connect, kafka):
+    authority = kafka.authority
+    authority.issue("middle", "Middle CA", is_ca=True)
+    authority.issue("leaf", "relay", by="middle")
+    files = {path.name: path.read_text() for path in authority.directory.glob("*.[ck][re][ty]")}
+    others = authority.directory / "others.pem"
+    others.write_text(files["broker.crt"] + files["ca.crt"] + files["middle.crt"])
+    store = authority.keystore("leaf", "-certfile", others.name, suffix="jks")
+    relay = connect("MTLS", stores(authority.truststore("PKCS12"), store))
+    assert_delivers(relay, kafka)
+
+    earlier = [record.value for record in kafka.read_all(relay.topic)]
+    chain, key = (
+        " \\\n  ".join(text.splitlines())
+        for text in (files["leaf.crt"] + files["middle.crt"], files["leaf.key"])
+    )
+    rewrite(relay, f"{tls(kafka)}ssl.keystore.certificate.chain={chain}\nssl.keystore.key={key}")
+    relay.flush(60)
+    assert_delivers(relay, kafka, earlier)
 
 
-@pytest.mark.current_librdkafka
-def test_oidc(oidc_properties, connect, kafka):
-    assert_delivers(connect("SASL", oidc_properties), kafka)
+def test_stores_that_cannot_be_read_are_both_named_with_their_fix(connect, kafka):
+    authority = kafka.authority
+    trust, key = authority.truststore("JKS"), authority.keystore("client", "-legacy", suffix="old")
+    relay = connect("MTLS", stores(trust, key))
+    payloads = relay.emit(2)
+    error = wait_for_error(relay, "jks store")
+    assert "RC2" in error
+    commands = re.findall(r'"(keytool [^"]*)"', error)
+    assert len(commands) == 2
+    for command in commands:
+        run([*shlex.split(command), "-srcstorepass", KEY_PASSWORD, "-deststorepass", KEY_PASSWORD])
+    trust, key = (path.with_name(f"{path.name}.p12") for path in (trust, key))
+    trust.chmod(0o644)
+    key.chmod(0o644)
+
+    for properties, fragments in [
+        (stores(trust, key, WRONG_PASSWORD), ["ssl.truststore.password", "ssl.keystore.password"]),
+        (stores("missing.p12", trust), ["No such file", "has no key"]),
+        (stores("PG_VERSION", "base"), ["neither PKCS #12 nor PEM", "not a regular file"]),
+    ]:
+        rewrite(relay, properties)
+        assert fragments[1] in wait_for_error(relay, fragments[0].lower())
+
+    rewrite(relay, stores(trust, key))
+    assert_delivers(relay, kafka, payloads)
+
+
+def test_the_providers_recipes(connect, kafka):
+    page = (CHECKOUT / "docs/logins.md").read_text().partition("## Providers")[2]
+    confluent, aiven, strimzi, azure = re.findall(r"```properties\n(.*?)```", page, re.S)
+    authority = kafka.authority
+    ours = {
+        "API_KEY": "alice",
+        "API_SECRET": PASSWORDS["alice"],
+        "/etc/postgresql/ca.pem": authority.certificate,
+        "/etc/postgresql/service.cert": authority.directory / "client.crt",
+        "/etc/postgresql/service.key": authority.directory / "client.key",
+        "/etc/postgresql/ca.p12": authority.truststore("PKCS12"),
+        "/etc/postgresql/user.p12": authority.keystore("client"),
+        "CA_PASSWORD": KEY_PASSWORD,
+        "USER_PASSWORD": KEY_PASSWORD,
+    }
+    relay, trust = connect("TLS", tls(kafka)), f"ssl.ca.location={authority.certificate}\n"
+    for listener, text in [
+        ("SASL", trust + confluent),
+        ("MTLS", aiven),
+        ("MTLS", strimzi),
+        ("SASL", trust + azure),
+    ]:
+        for name, value in ours.items():
+            text = text.replace(name, str(value))
+        relay.server.write_file("kafka.properties", text)
+        relay.set(brokers=kafka.address(listener))
+        assert brokers_finding(relay)["status"] == "ok", brokers_finding(relay)

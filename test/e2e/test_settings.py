@@ -1,5 +1,7 @@
 """Settings, and the mistakes in a set-up that a relay must explain without harming the server."""
 
+import re
+
 import psycopg
 import pytest
 from observe import NO_SPARE_WORKER, findings, values_in
@@ -167,10 +169,32 @@ def test_files_that_cannot_work_are_told_why(postgres):
     postgres.sql("ALTER DATABASE shop SET pglsn_kafka.kafka_options_file = 'kafka.properties'")
     postgres.sql("ALTER DATABASE shop SET pglsn_kafka.brokers = ''")
     oauth = "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n"
+    jaas = "a.PlainLoginModule required"
     for content, fragment in [
-        ("ssl.truststore.location=/etc/kafka/trust.jks", "set ssl.ca.location=ca.pem"),
-        ("ssl.keystore.location=/etc/kafka/client.jks", "keytool -importkeystore"),
-        ("sasl.jaas.config=com.sun.Krb5LoginModule required;", "only Java can load"),
+        ('sasl.mechanism="PLAIN"', '"sasl.mechanism" on line 1 has quotes'),
+        ("acks='all'", "has quotes"),
+        ("ssl.ca.location=\u201c/etc/ca.pem\u201d", "has quotes"),
+        (f"sasl.jaas.config=\"{jaas} password='{SECRET}';\"", "has quotes"),
+        (f"sasl.jaas.config={jaas} password=\u201c{SECRET}\u201d;", "has curly quotes"),
+        (
+            f"sasl.jaas.config={jaas} \\ \npassword='{SECRET}';",
+            "after the backslash that ends line 1",
+        ),
+        (f"sasl.jaas.config={jaas}\npassword='{SECRET}';", "end that with a backslash"),
+        (f'sasl.jaas.config={jaas} password="${{env:PASSWORD}}";', "has a placeholder"),
+        ("ssl.key.password=${file:/run/secrets:key}", "has a placeholder"),
+        ("sasl.password=${PASSWORD}", "has a placeholder"),
+        ("sasl.username={{ CLUSTER_API_KEY }}", "has a placeholder"),
+        ("security.protocol=SSL # always", "has a comment"),
+        ("secuirty.protocol=SSL", "Did you mean security.protocol?"),
+        ("SECURITY_PROTOCOL=SSL", "Did you mean security.protocol?"),
+        (f"sasl.jass.config={jaas};", "Did you mean sasl.jaas.config?"),
+        ("producer.security.protocol=SSL", "Write just security.protocol."),
+        ("sasl.jaas.config=com.example.OwnLoginModule required;", "only Java can load"),
+        (f"sasl.jaas.config={jaas} username=a pasword={SECRET};", "an option, number 2,"),
+        ("security.protocol=SASL_SSL\nsasl.mechanism=GSSAPI", "needs a keytab"),
+        ("sasl.kerberos.kinit.cmd=kinit -k", "would run other code"),
+        ("sasl.oauthbearer.method=odic", "Use default, oidc or"),
         (f'sasl.jaas.config=a.PlainLoginModule required password="{SECRET};', "is malformed"),
         ("security.protocol=SASL_SSL", "no mechanism is set"),
         ("security.protocol=SASL_SSL\nsasl.mechanism=plain", "needs a user name and a password"),
@@ -187,6 +211,31 @@ def test_files_that_cannot_work_are_told_why(postgres):
         assert finding["status"] == "error"
         assert fragment in f"{finding['detail']} {finding['hint']}"
         assert SECRET not in str(finding)
+
+
+def test_a_shared_file_has_its_faults_told_at_once_and_its_strangers_listed(postgres):
+    postgres.sql("CREATE EXTENSION pglsn_kafka")
+    postgres.sql("ALTER DATABASE shop SET pglsn_kafka.kafka_options_file = 'kafka.properties'")
+    strangers = [
+        "use.latest.version",
+        "ssl.client.auth",
+        "sasl.login.retry.backoff.ms",
+        "producer.security.protocol",
+        "schema.registry.ssl.truststore.location",
+        "topic",
+    ]
+    text = "".join(f"{name}=1\n" for name in strangers)
+    text += 'security.protocol=SSL\nclient.id="a #1"\nsasl.password="p$x{y} #z"\n'
+    postgres.write_file("data/kafka.properties", f"{text}my.S3cret=x")
+    finding = settings_finding(postgres)
+    assert finding["status"] == "ok"
+    assert finding["detail"].endswith(f"ignored: {', '.join(strangers[:-1])}, line 6, line 10")
+
+    faults = "acks=1\nlingr.ms=5\nssl.ca.location=C:\\users\nplugin.library.paths=x"
+    postgres.write_file("data/kafka.properties", text + faults)
+    finding = settings_finding(postgres)
+    assert sorted(re.findall(r"on line (\d+)", finding["detail"])) == ["10", "11", "12", "13"]
+    assert "acks=all" in finding["hint"] and "linger.ms?" in finding["hint"]
 
 
 def test_pausing_works_whatever_else_is_wrong(relay):

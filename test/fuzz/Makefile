@@ -7,13 +7,13 @@ SRC = $(abspath ../../src)
 TARGETS = $(patsubst fuzz_%.c,%,$(wildcard fuzz_*.c))
 PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protocol.c \
 	common/record.c server/value.c settings/allow_list.c settings/java_client.c \
-	settings/properties.c settings/syntax.c catalog/description.c catalog/template.c \
+	settings/properties.c settings/slips.c settings/syntax.c catalog/description.c catalog/template.c \
 	source/decoder.c source/native.c source/wal2json.c route/headers.c route/record_rules.c \
 	route/wal_message.c catalog/stored_json.c catalog/capture.c catalog/capture_options.c \
-	$(filter-out format/debezium.c,$(patsubst $(SRC)/%,%,$(wildcard $(SRC)/format/*.c))) \
-	$(shell grep ^sender/ ../unit/sources.txt) sender/statistics.c \
-	settings/new_topics.c
-SUPPORT = support.c errors.c ../unit/model_kafka.c ../unit/model_admin.c
+	$(filter-out format/debezium.c format/own_schemas.c,$(patsubst $(SRC)/%,%,$(wildcard $(SRC)/format/*.c))) \
+	$(shell grep ^sender/ ../unit/sources.txt) sender/statistics.c sender/aws_profile.c \
+	settings/new_topics.c settings/jaas.c settings/registry_url.c route/format_headers.c
+SUPPORT = support.c errors.c ../unit/model_kafka.c ../unit/model_admin.c ../unit/model_registry.c
 FLAGS = -O1 -g -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections -I$(SRC) \
 	-isystem $(shell $(PG_CONFIG) --includedir-server)
 
@@ -27,7 +27,7 @@ parsers:
 $(TARGETS): parsers
 	clang $(FLAGS) -fsanitize=fuzzer,address,undefined -o $(BUILD)/$@ fuzz_$@.c \
 		$(addprefix $(BUILD)/,$(notdir $(SUPPORT:.c=.o) $(PARSERS:.c=.o))) \
-		-L$(shell $(PG_CONFIG) --pkglibdir) -lpgcommon -lpgport -Wl,--gc-sections
+		-L$(shell $(PG_CONFIG) --pkglibdir) -lpgcommon -lpgport -ljansson -Wl,--gc-sections
 	mkdir -p $(BUILD)/corpus-$@
 	$(BUILD)/$@ -seed=1 -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 \
 		-dict=words.dict -artifact_prefix=$(BUILD)/ $(BUILD)/corpus-$@

@@ -4,6 +4,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
+#include "utils/varlena.h"
 
 #include "support.h"
 #include "server/encoding.h"
@@ -88,4 +89,16 @@ hex_encode(const char *raw, size_t length, char *text)
 	for (size_t i = 0; i < 2 * length; i++)
 		text[i] = "0123456789abcdef"[(uint8) raw[i / 2] >> (i % 2 ? 0 : 4) & 15];
 	return 2 * length;
+}
+
+/* Near enough for a fuzzer: it counts the places that differ. */
+int
+varstr_levenshtein(const char *a, int a_length, const char *b, int b_length, int insertion,
+				   int deletion, int substitution, bool trusted)
+{
+	int distance = abs(a_length - b_length);
+
+	for (int i = 0; i < Min(a_length, b_length); i++)
+		distance += a[i] != b[i];
+	return distance;
 }

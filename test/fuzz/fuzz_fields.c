@@ -1,11 +1,14 @@
 /*
  * The text of each captured type, under each option. The input changes one place in a valid text,
- * or all of it. Whatever is accepted must be written as JSON.
+ * or all of it. Whatever is accepted must be written as JSON, and as Avro that fits its schema.
  */
 #include "postgres.h"
 
+#include "format/connect_avro.h"
+#include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
 #include "format/field.h"
+#include "sender/avro_check.h"
 #include "server/packing.h"
 #include "support.h"
 
@@ -76,6 +79,27 @@ text_of(const uint8 *data, size_t size, bool is_array)
 }
 
 static void
+expect_avro(const Field *field, const ConnectValue *value)
+{
+	ConnectSchema *row = connect_named(CONNECT_STRUCT, "a.Row");
+	AvroSchema *schema = avro_schema_create();
+	AvroWork work = {0};
+	StringInfoData avro;
+	char problem[100];
+
+	connect_field(row, field->name, field->type.schema);
+	initStringInfo(&avro);
+	connect_avro_value(&avro, field->type.schema, value);
+	if (!avro_schema_add(schema, connect_avro_schema(row), problem, sizeof(problem))
+			? field->type.schema->default_value.type !=
+				  CONNECT_STRING /* which may not be UTF-8 here */
+			: avro_check(&work, schema, packed_bytes(&avro)) != NULL)
+		abort();
+	avro_schema_free(schema);
+	avro_work_free(&work);
+}
+
+static void
 expect_json(const Field *field, const ConnectValue *value)
 {
 	StringInfoData json;
@@ -91,6 +115,8 @@ expect_json(const Field *field, const ConnectValue *value)
 	if (json_value(&scan).length != (size_t) json.len || scan.failed)
 		abort();
 	connect_json_header(&json, field->type.schema, value);
+	if (field->type.has_schema)
+		expect_avro(field, value);
 }
 
 int

@@ -8,13 +8,11 @@
 int
 LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 {
-	List *from_setting = NIL, *from_file = NIL, *options = NIL;
+	List *properties = NIL, *options, *ignored;
 
-	if (!properties_parse_setting(pnstrdup((const char *) data, size), &from_setting))
-		allow_list_apply(from_setting, &options);
-	options = NIL;
-	if (!properties_parse_file((const char *) data, size, &from_file))
-		allow_list_apply(from_file, &options);
+	properties_parse_file((const char *) data, size, &properties);
+	properties_parse_setting(pnstrdup((const char *) data, size), &properties);
+	allow_list_apply(properties, size % 2, &options, &ignored);
 	support_reset();
 	return 0;
 }

@@ -34,7 +34,9 @@ compose(ByteQueue *out, Unpacker in, SenderMode mode)
 			message.topic = (Bytes){&topic, 1};
 		else if (message.type == MESSAGE_CLAIM || message.type == MESSAGE_WRITE_POSITION)
 			message.position = bytes_of("1");
-		else if (message.type == MESSAGE_RECORD || message.type > MESSAGE_WRITE_POSITION)
+		else if (message.type == MESSAGE_SCHEMA)
+			message.schema = bytes_of("1");
+		else if (message.type == MESSAGE_RECORD || message.type > MESSAGE_SCHEMA)
 			message = (Message){MESSAGE_RECORD,
 								.record = {a,
 										   id,
@@ -43,6 +45,11 @@ compose(ByteQueue *out, Unpacker in, SenderMode mode)
 											.key = {a & 8 ? payload : NULL, a & 8 ? 1 : 0},
 											.value = {payload, (size_t) b * (a & 16 ? 32 : 1)},
 											.partition = a / 64 - 1,
+											.key_schema = 1,
+											.value_schema = 1,
+											.framing = b % 4 == 1	 ? FRAMING_JSON_SCHEMA
+													   : b % 16 == 2 ? FRAMING_OWN_AVRO
+																	 : 0,
 											.timestamp_ms = a & 32}}};
 		protocol_write(out, &message);
 	}

@@ -36,6 +36,9 @@ class CommitProxy:
         self._listener = socket.create_server(("127.0.0.1", self._port))
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def rewrite(self, api: int, request: bytes) -> bytes:
+        return request.replace(POISON, POISON.upper())
+
     def heal(self) -> None:
         """Stop interfering, and cut the connections so that clients stop waiting for answers."""
         self.lose = None
@@ -87,7 +90,7 @@ class CommitProxy:
                     hold.wait()  # it has come
                     hold.wait()  # it may go on
                 if lose != "request":
-                    broker.sendall(request.replace(POISON, POISON.upper()))
+                    broker.sendall(self.rewrite(api, request))
                     if not (response := next(responses, None)):
                         return
                 if hold:

@@ -24,6 +24,12 @@ _BECOME_SERVER_USER = (
     if _IS_ROOT
     else []
 )
+_NO_AWS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "disabled:",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
 
 
 class CommandError(RuntimeError):
@@ -38,13 +44,13 @@ def give_to_server(path: Path) -> Path:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Our environment, less what would aim a command at a real cluster or an outer make."""
+    """Our environment, less what would aim a command at a real cluster, AWS or an outer make."""
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("PG") and name not in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS")
+        if not name.startswith(("PG", "AWS_")) and name not in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS")
     }
-    return {**kept, **(extra or {})}
+    return {**kept, **_NO_AWS, **(extra or {})}
 
 
 def run(

@@ -23,6 +23,9 @@ PASSWORDS = {
 KEY_PASSWORD = "key-s3cret-Vb9"
 SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 
+_CONNECTION_STRING = (  # as in the manual's recipe for Event Hubs
+    "Endpoint=sb://NAMESPACE.servicebus.windows.net/;SharedAccessKeyName=relay;SharedAccessKey=KEY="
+)
 _NEW_KEY = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
 _MODULES = "org.apache.kafka.common.security"
 
@@ -36,14 +39,18 @@ class Authority:
         subject = ["-subj", "/CN=Test CA"]
         self._openssl("req", "-x509", *_NEW_KEY, *subject, "-keyout", "ca.key", "-out", "ca.crt")
 
-    def issue(self, name: str, common_name: str, days: int = 2) -> Path:
+    def issue(
+        self, name: str, common_name: str, days: int = 2, *, by: str = "ca", is_ca: bool = False
+    ) -> Path:
         """Write name.key, name.crt and name.pem, which holds both, and return the last."""
         key, request, certificate = f"{name}.key", f"{name}.csr", f"{name}.crt"
-        (self.directory / "extensions").write_text("subjectAltName=IP:127.0.0.1\n")
+        extension = "basicConstraints=CA:true" if is_ca else "subjectAltName=IP:127.0.0.1"
+        (self.directory / "extensions").write_text(f"{extension}\n")
         self._openssl(
             "req", *_NEW_KEY, "-subj", f"/CN={common_name}", "-keyout", key, "-out", request
         )
-        signing = ["-CA", "ca.crt", "-CAkey", "ca.key", "-CAcreateserial", "-extfile", "extensions"]
+        signing = ["-CA", f"{by}.crt", "-CAkey", f"{by}.key", "-CAcreateserial"]
+        signing += ["-extfile", "extensions"]
         self._openssl(
             "x509", "-req", "-in", request, *signing, "-days", str(days), "-out", certificate
         )
@@ -51,11 +58,20 @@ class Authority:
         both.write_text("".join((self.directory / each).read_text() for each in (key, certificate)))
         return both
 
-    def keystore(self, name: str) -> Path:
+    def keystore(self, name: str, *options: str, suffix: str = "p12") -> Path:
         """A PKCS #12 store of an issued certificate, under KEY_PASSWORD."""
-        password = ["-passout", f"pass:{KEY_PASSWORD}"]
-        self._openssl("pkcs12", "-export", "-in", f"{name}.pem", *password, "-out", f"{name}.p12")
-        return self.directory / f"{name}.p12"
+        output = ["-passout", f"pass:{KEY_PASSWORD}", "-out", f"{name}.{suffix}"]
+        self._openssl("pkcs12", "-export", "-in", f"{name}.pem", *options, *output)
+        return self.directory / f"{name}.{suffix}"
+
+    def truststore(self, kind: str) -> Path:
+        """As Java makes one, under KEY_PASSWORD."""
+        path = self.directory / f"trust-{kind}.jks"
+        store = ["-keystore", str(path), "-storetype", kind, "-storepass", KEY_PASSWORD]
+        if not path.exists():
+            run(["keytool", "-importcert", "-noprompt", "-file", self.certificate, *store])
+        path.chmod(0o644)
+        return path
 
     def _openssl(self, *arguments: str) -> None:
         run(["openssl", *arguments], cwd=self.directory)
@@ -75,6 +91,7 @@ class SecureKafka(Kafka):
     def __init__(self) -> None:
         self.authority = Authority()
         users = " ".join(f'user_{name}="{password}"' for name, password in PASSWORDS.items())
+        users += f' user_$ConnectionString="{_CONNECTION_STRING}"'
         sasl = "listener.name.sasl"
         scram = f"{_MODULES}.scram.ScramLoginModule required;"
         super().__init__(

@@ -16,7 +16,7 @@ run:
 		-DUSE_ASSERT_CHECKING -ffunction-sections -Wl,--gc-sections \
 		-I$(SRC) -isystem $(shell $(PG_CONFIG) --includedir-server) \
 		-isystem $(shell $(PG_CONFIG) --includedir) -o $(BUILD)/unit *.c $(UNITS) \
-		-L$(shell $(PG_CONFIG) --pkglibdir) -L$(shell $(PG_CONFIG) --libdir) -lpgcommon -lpgport -lm && \
+		-L$(shell $(PG_CONFIG) --pkglibdir) -L$(shell $(PG_CONFIG) --libdir) -lpgcommon -lpgport -ljansson -lm && \
 	$(BUILD)/unit $(SEED) $(ONLY)
 
 .PHONY: run

@@ -562,6 +562,9 @@ free_topic(void *name)
 	Topic *topic = (Topic *) ((char *) name - offsetof(Topic, name));
 
 	free_records(&topic->unplaced);
+	free_records(&topic->unframed);
+	subjects_free(&topic->subjects);
+	free(topic->schema_trouble);
 	for (int32_t i = 0; i < topic->partition_count; i++)
 	{
 		if (topic->partitions[i])
@@ -571,6 +574,18 @@ free_topic(void *name)
 	free(topic->partitions);
 	free(topic->creation.words);
 	free(topic);
+}
+
+static void
+free_framer(Framer *framer)
+{
+	for (int i = 0; i < MOST_SCHEMA_REQUESTS; i++)
+		if (framer->requests[i].topic)
+			free(framer->requests[i].request.subject);
+	while (framer->schema_count > 0)
+		free(framer->schemas[--framer->schema_count]);
+	free(framer->schemas);
+	avro_work_free(&framer->work);
 }
 
 void
@@ -591,6 +606,7 @@ model_kill(Session *session)
 	}
 	free_records(&session->kafka_txn.waiting);
 	tdestroy(session->dispatch.topics.tree, free_topic);
+	free_framer(&session->dispatch.framer);
 	free(session->fencing.text);
 	byte_queue_free(&session->replies.out);
 	config_free(&session->config);

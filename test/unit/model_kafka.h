@@ -14,6 +14,7 @@
 #define MODEL_PARTITIONS 3
 #define MODEL_LSN_STEP 20000
 #define MODEL_LOG_SIZE 20000
+#define MODEL_SCHEMA_ID 7
 #define MODEL_MOST_CREATED 512
 
 typedef struct ModelTopic
@@ -56,6 +57,7 @@ typedef struct ModelKafka
 	ModelController controller;
 	ModelTopic topics[MODEL_TOPICS];
 	bool down;
+	bool registry_is_slow;
 	int fault_odds; /* one request in so many goes wrong; 0 for none */
 	int64_t wall_ms;
 

@@ -31,6 +31,17 @@ TEST(properties_in_each_encoding)
 	EXPECT(strcmp(VALUE_IN("a=\xED\xA0\xBD\xED\xB8\x80"), "\xED\xA0\xBD\xED\xB8\x80") == 0);
 }
 
+TEST(properties_with_a_blank_after_a_backslash)
+{
+	EXPECT(strcmp(VALUE_IN("a=b\\ \nc=d"), "b ") == 0);
+	EXPECT(strcmp(VALUE_IN("  a=b\\ \n  c=d"), "b ") == 0);
+	EXPECT(strcmp(VALUE_IN("a=b\\\\ \n  c=d"), "b\\") == 0);
+	EXPECT(strcmp(VALUE_IN("a=b\\\n\nc=d"), "b") == 0);
+	EXPECT(strcmp(VALUE_IN("a=b\\ \n  c"), "refused") == 0);
+	EXPECT(strcmp(VALUE_IN("a=b\\\nc\\\t\nd"), "refused") == 0);
+	EXPECT(strcmp(VALUE_IN("a=x.PlainLoginModule required \\ \nusername=u"), "refused") == 0);
+}
+
 TEST(properties_that_are_not_text)
 {
 	EXPECT(strcmp(VALUE_IN("a=b\0"), "refused") == 0);

@@ -25,6 +25,8 @@ typedef struct Event
 	char key; /* 0 for none */
 	size_t size;
 	int64_t timestamp_ms;
+	bool is_framed;
+	bool is_misfit;
 	bool in_ledger;
 	bool dead;
 	bool may_be_skipped;
@@ -71,9 +73,11 @@ is_bad(const Event *event)
 {
 	const ModelTopic *topic = &model.topics[event->topic];
 
-	return (topic->needs_key && !event->key) || event->partition >= topic->partitions ||
+	return event->is_misfit || (topic->needs_key && !event->key) ||
+		   event->partition >= topic->partitions ||
 		   (event->timestamp_ms && START_MS - event->timestamp_ms > topic->before_ms) ||
-		   model_record_bytes(event->key != 0, event->size) + MODEL_BATCH_OVERHEAD >
+		   model_record_bytes(event->key != 0, event->size + (event->is_framed ? FRAME_BYTES : 0)) +
+				   MODEL_BATCH_OVERHEAD >
 			   MIN(topic->batch_bytes, 5000);
 }
 
@@ -81,12 +85,13 @@ static void
 draw_events(Run *run, int bad_odds)
 {
 	uint64_t commit_odds = 1 + model_random(60);
+	uint64_t frame_odds = model_random(3);
 	int commit = 0;
 
 	for (int i = EVENTS - 1; i >= 0; i--)
 	{
 		Event *event = &run->events[i];
-		uint64_t fault = bad_odds && model_random(bad_odds) == 0 ? 1 + model_random(5) : 0;
+		uint64_t fault = bad_odds && model_random(bad_odds) == 0 ? 1 + model_random(6) : 0;
 
 		if (i == EVENTS - 1 || model_random(commit_odds) == 0)
 			commit = i;
@@ -97,7 +102,10 @@ draw_events(Run *run, int bad_odds)
 		event->size = fault == 2 ? 2500 : fault == 3 ? 6000 : model_random(100);
 		event->partition = fault == 4 ? (int) model_random(5) : RECORD_ANY_PARTITION;
 		event->timestamp_ms = fault == 5 ? 1000 : RECORD_COMMIT_TIME;
+		event->is_framed = event->size > 0 && frame_odds && model_random(frame_odds) == 0;
+		event->is_misfit = event->is_framed && fault == 6;
 	}
+	model.registry_is_slow = model_random(4) == 0;
 }
 
 static void
@@ -245,21 +253,24 @@ take(Run *run, const Message *message)
 static void
 send_event(Run *run, Event *event)
 {
-	static const char payload[6000];
+	static char payload[6000];
 	char topic = (char) ('0' + event->topic);
 
+	memset(payload, event->is_misfit ? 'x' : '1', event->size);
 	event->in_ledger = true;
 	ledger_add(&run->ledger, &event->entry, event->id);
 	run->last_commit = event->id.commit_lsn;
-	tell(run, (Message){MESSAGE_RECORD,
-						.record = {(uint32_t) (event - run->events),
-								   event->id,
-								   START_MS,
-								   {.topic = {&topic, 1},
-									.key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
-									.value = {payload, event->size},
-									.partition = event->partition,
-									.timestamp_ms = event->timestamp_ms}}});
+	tell(run,
+		 (Message){MESSAGE_RECORD,
+				   .record = {(uint32_t) (event - run->events),
+							  event->id,
+							  START_MS,
+							  {.topic = {&topic, 1},
+							   .key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
+							   .value = {payload, event->size},
+							   .framing = event->is_framed ? FRAMING_JSON_SCHEMA : FRAMING_NONE,
+							   .partition = event->partition,
+							   .timestamp_ms = event->timestamp_ms}}});
 }
 
 static void
@@ -498,6 +509,7 @@ TEST(a_stuck_topic_or_partition_holds_up_no_other)
 		Run *run = new_run(MODE_AT_LEAST_ONCE, 0);
 
 		run->buffer = EVENTS;
+		model.registry_is_slow = false;
 		model.topics[0].missing = model.topics[1].hidden = model.topics[3].read_only = true;
 		model.topics[2].leaderless[1] = true;
 		start_sender(run);
