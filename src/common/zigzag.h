@@ -12,7 +12,7 @@
 static inline size_t
 zigzag_put(char *room, int64_t value)
 {
-	uint64_t bits = (uint64_t) value << 1 ^ (uint64_t) (value >> 63);
+	uint64_t bits = (uint64_t) value << 1 ^ (value < 0 ? UINT64_MAX : 0);
 	size_t length = 0;
 
 	for (; bits >= 0x80; bits >>= 7)

@@ -132,9 +132,11 @@ encode_real(AvroWork *work, const AvroType *type, const JsonNode *node, const Av
 		real.wide = is_named ? named : strtod(node->text.data, NULL);
 	if (!is_named && (type->kind == AVRO_FLOAT ? isinf(real.single) : isinf(real.wide)))
 		return MISFIT("is out of a %s's range", type->name);
-	return type->kind == AVRO_FLOAT
-			   ? put(work, &(uint32_t){htole32(real.single_bits)}, sizeof(uint32_t))
-			   : put(work, &(uint64_t){htole64(real.wide_bits)}, sizeof(uint64_t));
+	if (type->kind == AVRO_FLOAT)
+		real.single_bits = htole32(real.single_bits);
+	else
+		real.wide_bits = htole64(real.wide_bits);
+	return put(work, &real, type->kind == AVRO_FLOAT ? sizeof(float) : sizeof(double));
 }
 
 static bool

@@ -91,7 +91,7 @@ bool
 aws_token_make(const Config *config, Token *token, Failure *failure)
 {
 	Scratch scratch = {0};
-	AwsCredentials credentials;
+	AwsCredentials credentials = {0};
 	const char *region = aws_region_find(config, &scratch, failure);
 	bool good = region && aws_credentials_find(config, region, &scratch, &credentials, failure);
 	time_t now = time(NULL);

@@ -140,9 +140,10 @@ static void
 put_frame(Bytes *bytes, const Subject *subject)
 {
 	char *frame = (char *) bytes->data - FRAME_BYTES;
+	uint32_t id = htonl(subject->id);
 
 	frame[0] = 0;
-	memcpy(frame + 1, &(uint32_t){htonl(subject->id)}, sizeof(uint32_t));
+	memcpy(frame + 1, &id, sizeof(id));
 	*bytes = (Bytes){frame, bytes->length + FRAME_BYTES};
 }
 

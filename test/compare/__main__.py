@@ -1,6 +1,7 @@
 """Compare pglsn_kafka's records with Debezium's, and cut over from one to the other."""
 
 import argparse
+import time
 
 from harness import Installation, Kafka
 from harness.debezium import DEBEZIUM_VERSION, Debezium
@@ -30,6 +31,8 @@ CASES = {
         cutover.whole_connector,
     )
 }
+# What these compare comes after the decoder, whose rows the others compare.
+_OF_ANY_DECODER = ("avro_schemas_and_values", "jdbc_sink")
 
 
 def main() -> None:
@@ -46,8 +49,11 @@ def main() -> None:
     ):
         for decoder in decoders:
             for name in names:
+                if name in _OF_ANY_DECODER and decoder != decoders[-1]:
+                    continue
+                start = time.monotonic()
                 CASES[name](Peers(stage, kafka, debezium, decoder))
-                print(f"ok: {name}, {decoder}", flush=True)
+                print(f"ok: {name}, {decoder}, {time.monotonic() - start:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,10 @@ from .changes import capture_both, first_difference
 from .peers import Peers
 from .type_samples import SETUP
 
+_JACKSON = "2.21.2"  # the two would otherwise come in versions that do not match
 _LIBRARIES = [
+    f"com.fasterxml.jackson.core:jackson-core:{_JACKSON}",
+    f"com.fasterxml.jackson.core:jackson-databind:{_JACKSON}",
     "io.apicurio:apicurio-registry-utils-converter:2.6.13.Final",
     f"org.apache.kafka:connect-api:{CONNECT_VERSION}",
     f"org.apache.kafka:connect-json:{CONNECT_VERSION}",
@@ -46,7 +50,10 @@ def _steady(schema: str, body: bytes) -> str:
     assert stream.tell() == len(body)
     for part in (value, value.get("source", {})):
         part.update(dict.fromkeys(part.keys() & _VARYING))
-    return repr(value)
+    if sparse := (value.get("after") or {}).get("sparsevec"):  # a map, which has no order
+        sparse["vector"].sort(key=repr)
+    text = json.dumps(value, sort_keys=True, default=repr)
+    return re.sub(r"-0\.0\b", "0.0", text)  # JsonConverter loses that sign as it reads
 
 
 def avro_schemas_and_values(peers: Peers) -> None:

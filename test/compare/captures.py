@@ -105,6 +105,7 @@ def types_and_options(peers: Peers) -> None:
 
 def avro_groups(peers: Peers) -> list[Group]:
     """The columns are named after their types, so Debezium must make the names legal."""
+    peers = replace(peers, decoder="wal2json")  # for no NaN, which JsonConverter cannot read back
     groups = [
         _types_group(peers, "plain", SAMPLES, avro=True),
         _types_group(

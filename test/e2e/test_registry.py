@@ -96,7 +96,8 @@ def test_json_is_encoded_and_a_misfit_is_a_letter_that_can_be_mended(make_relay,
     reference = {"name": "shop.Line", "subject": "a/line ü", "version": 1}
     number = registry.register(f"{relay.topic}-value", schema, references=[reference])
     assert "now has a route" in notices(relay, SET_AVRO)
-    good = relay.value(r"""SELECT jsonb_build_object('id', 9007199254740993, 'due', date '1969-12-31',
+    good = relay.value(r"""SELECT jsonb_build_object(
+        'id', 9007199254740993, 'due', date '1969-12-31',
         'at', timestamptz '2026-01-02 03:04:05.678901+02', 'seal', '\x00ff'::bytea, 'lines',
         '[{"sku": "é😀", "price": -12345678901234567890123.40}]'::jsonb,
         'tags', '{"a": 1, "b": 1.5, "c": {"string": "x"}}'::jsonb)::text""")
@@ -205,7 +206,8 @@ def test_a_new_version_is_noticed_and_an_outage_makes_no_letter(
     relay.insert('{"id": 10}')
     relay.flush()
     relay.sql(f"""SELECT pglsn_kafka.send('{raw}', 'beside');
-                  INSERT INTO queue.events (topic, payload) VALUES ('{relay.topic}', '{{"id": 11, "n": 1}}')""")
+                  INSERT INTO queue.events (topic, payload)
+                  VALUES ('{relay.topic}', '{{"id": 11, "n": 1}}')""")
     relay.insert('{"id": 12}')
     relay.wait_state("retrying", "the schema registry cannot be reached")
     assert values(kafka.read_all(raw)) == ([] if mode else [b"beside"])
@@ -292,8 +294,10 @@ def test_a_format_outlasts_migrations_and_dumps(make_relay, make_postgres, kafka
     for number, statement in enumerate(
         [
             "SELECT pglsn_kafka.add_route('queue.events')",
-            "ALTER TABLE queue.events RENAME TO old; CREATE TABLE queue.events (LIKE queue.old INCLUDING ALL)",
-            "DROP TABLE queue.events, queue.old; CREATE TABLE queue.events (topic text, payload json)",
+            """ALTER TABLE queue.events RENAME TO old;
+               CREATE TABLE queue.events (LIKE queue.old INCLUDING ALL)""",
+            """DROP TABLE queue.events, queue.old;
+               CREATE TABLE queue.events (topic text, payload json)""",
         ]
     ):
         relay.sql(statement)
