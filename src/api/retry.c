@@ -135,6 +135,7 @@ retry(char **letter, CapturedLetters *captured)
 		return true;
 	if (!headers_find(record.headers, HEADER_ORIGINAL_ID).data)
 		record.headers = with_original_id(record.headers, first_id);
+	format_headers_take(&record);
 	record_finish(&record);
 	emit_record(&record);
 	return true;

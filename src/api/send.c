@@ -8,6 +8,7 @@
 
 #include "api/emit.h"
 #include "server/compat.h"
+#include "route/format_headers.h"
 #include "route/headers.h"
 #include "route/record_rules.h"
 #include "server/packing.h"
@@ -42,6 +43,21 @@ jsonb_argument(FunctionCallInfo fcinfo, int number)
 		bytes_of(DatumGetCString(DirectFunctionCall1(jsonb_out, PG_GETARG_DATUM(number)))));
 }
 
+static void
+take_format(Record *record, bool is_binary)
+{
+	format_headers_take(record);
+	if (record->fault.data || headers_find(record->headers, HEADER_SUBJECT).data)
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid header " HEADER_FORMAT " or " HEADER_SUBJECT),
+			errhint(
+				"The format can be raw, avro or json_schema, and a subject needs one. " SUBJECT_RULE
+				"."));
+	if (is_binary && record->framing == FRAMING_AVRO)
+		record->framing = FRAMING_AVRO_BINARY;
+}
+
 static Datum
 send_event(FunctionCallInfo fcinfo, Bytes (*payload_argument)(FunctionCallInfo, int))
 {
@@ -66,6 +82,7 @@ send_event(FunctionCallInfo fcinfo, Bytes (*payload_argument)(FunctionCallInfo, 
 			errhint(
 				"Write them as {\"name\": \"value\"} or [{\"key\": \"name\", \"value\": \"value\"}]."));
 	record.headers = packed_bytes(&headers);
+	take_format(&record, payload_argument == bytea_argument);
 	record_finish(&record);
 	emit_record(&record);
 	PG_RETURN_VOID();

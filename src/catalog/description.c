@@ -62,6 +62,9 @@ check_format(const Route *route)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg(route->format ? "invalid subject" : "the format raw has no subject"),
 				errhint(route->format ? SUBJECT_RULE "." : "Leave it out."));
+	if (route->subject && strstr(route->subject, "${"))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a subject is not a template"), errhint("Leave it out for <topic>-value."));
 	if (route->format && route->automatic)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("an automatic route cannot have a format"),

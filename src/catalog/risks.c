@@ -292,6 +292,16 @@ risks_of_change(const Description *old, Route *old_route, const Description *cur
 							 "If that is not meant, add the column again.");
 	if (old_route->automatic && route->automatic)
 		risks = add_risks_of_takeover(risks, old, old_route, current, route);
+	for (int role = ROLE_KEY; route->format && role <= ROLE_HEADERS; role++)
+	{
+		const char *name = role == ROLE_KEY ? STANDARD_KEY : STANDARD_HEADERS;
+
+		if (!route->columns[role] && description_column(current, name) &&
+			!description_column(old, name))
+			risks = add_risk(risks, current, name,
+							 "is not sent, since the route with its format does not name it",
+							 "Name it in pglsn_kafka.add_route(), which keeps the format.");
+	}
 	if (old_key && key && may_print_otherwise(old_key->type, key->type))
 		risks = add_risk(risks, current, key->name,
 						 "is the key and has another type now, so a key's bytes and its partition "
@@ -336,6 +346,12 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 			risks = add_loss(risks, table, route_role_fields[role], old_route->columns[role]);
 	foreach(cell, route->header_columns ? NIL : old_route->header_columns)
 		risks = add_loss(risks, table, "header_columns", ((HeaderColumn *) lfirst(cell))->column);
+	if (old_route->subject && route->format && !route->subject)
+	{
+		risks = add_loss(risks, table, "subject", old_route->subject);
+		((Risk *) llast(risks))->hint =
+			"If that is not meant, pass it to pglsn_kafka.set_format() again.";
+	}
 	return risks;
 }
 

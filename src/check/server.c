@@ -104,6 +104,10 @@ check_settings(Check *check)
 			check, "SELECT pglsn_kafka.restart();",
 			"the relay has not seen an ALTER DATABASE or ALTER ROLE of its settings, so the "
 			"other rows may not be true of it");
+	else if ((ignored = kafka_options_find_unprotected(check->settings)))
+		check_warning(
+			check, "Set security.protocol to SSL or SASL_SSL, or to PLAINTEXT if that is meant.",
+			"%s has no effect without security.protocol, so events travel in the clear", ignored);
 	else if ((ignored = kafka_options_list_ignored(check->settings)))
 		check_ok(check, "the settings are well-formed; these Kafka properties are ignored: %s",
 				 ignored);

@@ -39,13 +39,15 @@ format_headers_keep(StringInfo headers, Bytes former)
 			headers_add(headers, bytes_of(ours[i]), headers_find(former, ours[i]));
 }
 
-static Bytes
-without_ours(Bytes headers)
+Bytes
+format_headers_drop(Bytes headers)
 {
 	Unpacker in = unpacker_of(headers);
 	StringInfoData others;
 	Bytes name, value;
 
+	if (!headers_find(headers, HEADER_FORMAT).data && !headers_find(headers, HEADER_SUBJECT).data)
+		return headers;
 	initStringInfo(&others);
 	while (unpack_header(&in, &name, &value))
 		if (!bytes_equal(name, bytes_of(HEADER_FORMAT)) &&
@@ -78,6 +80,6 @@ format_headers_take(Record *record)
 	{
 		record->framing = (uint8) framing;
 		record->subject = framing == FRAMING_NONE ? NULL_BYTES : subject;
-		record->headers = without_ours(record->headers);
+		record->headers = format_headers_drop(record->headers);
 	}
 }

@@ -18,6 +18,9 @@ extern Bytes format_headers_add(const Record *record);
 /* Adds those of `former`, unless the headers name a format. To edit others must not drop it. */
 extern void format_headers_keep(StringInfo headers, Bytes former);
 
+/* Without those two. A row cannot have them, or a retry would take them for its format. */
+extern Bytes format_headers_drop(Bytes headers);
+
 /* The reverse of format_headers_add(). If they make no sense they stay, and the record gets a
  * fault. */
 extern void format_headers_take(Record *record);

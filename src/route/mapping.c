@@ -3,6 +3,7 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
+#include "route/format_headers.h"
 #include "route/headers.h"
 #include "route/mapping.h"
 #include "route/record_rules.h"
@@ -214,7 +215,7 @@ map_headers(const Mapping *mapping, const Row *row, Record *record)
 
 		headers_add(&headers, field->text, row->values[field->column]);
 	}
-	record->headers = packed_bytes(&headers);
+	record->headers = format_headers_drop(packed_bytes(&headers));
 }
 
 /* Nothing tells seconds from milliseconds but the result, which retention would delete at once. */

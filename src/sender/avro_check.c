@@ -129,6 +129,6 @@ avro_check(AvroWork *work, const AvroSchema *schema, Bytes avro)
 	if (!check(&reader, schema->root, NULL))
 		return work->misfit;
 	return reader.at < reader.end
-			   ? "it goes on after its last field; it must be bare Avro, without a frame"
+			   ? "it goes on after its last field; a bytea payload must be Avro, and have no frame"
 			   : NULL;
 }

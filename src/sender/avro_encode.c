@@ -273,8 +273,12 @@ name_stranger(AvroWork *work, const AvroType *type, Value value)
 		work->steps_left -= (int64_t) at;
 		if (at == type->count)
 			return avro_work_misfit(work, &path, "is not in the schema");
+		for (const JsonNode *other = value.node + 1; other < member;
+			 other += other->span, work->steps_left--)
+			if (bytes_equal(other->name, member->name))
+				return avro_work_misfit(work, &path, "is there twice");
 	}
-	return avro_work_misfit(work, value.path, "has a member twice");
+	return avro_work_misfit(work, value.path, "has more members than the schema");
 }
 
 static bool
@@ -298,14 +302,29 @@ encode_record(AvroWork *work, const AvroType *type, Value value)
 	return used == value.node->count || name_stranger(work, type, value);
 }
 
-/* After a plain value, it tries Avro's own JSON, which wraps one in its branch's name. */
-static const JsonNode *
-candidate(const AvroType *branch, const JsonNode *node, bool is_wrapped)
+/* A union's branches are tried in these rounds, so that no number is rounded without need. */
+typedef enum Round
 {
-	if (is_wrapped && (node->kind != NODE_OBJECT || node->count != 1 ||
-					   !bytes_equal(node[1].name, bytes_of(branch->name))))
-		return NULL;
-	return takes(branch, node + is_wrapped) ? node + is_wrapped : NULL;
+	ROUND_EXACT,
+	ROUND_DOUBLE,
+	ROUND_FLOAT,
+	ROUND_WRAPPED, /* Avro's own JSON, which has a value inside its branch's name */
+	ROUND_COUNT
+} Round;
+
+static const JsonNode *
+candidate(const AvroType *branch, const JsonNode *node, Round round)
+{
+	Round own = branch->kind == AVRO_DOUBLE	 ? ROUND_DOUBLE
+				: branch->kind == AVRO_FLOAT ? ROUND_FLOAT
+											 : ROUND_EXACT;
+
+	if (round != ROUND_WRAPPED)
+		return round == own && takes(branch, node) ? node : NULL;
+	return node->kind == NODE_OBJECT && node->count == 1 &&
+				   bytes_equal(node[1].name, bytes_of(branch->name)) && takes(branch, node + 1)
+			   ? node + 1
+			   : NULL;
 }
 
 /* Of the branches that do not fit, the one that got furthest is tried again to say why. */
@@ -317,13 +336,13 @@ encode_union(AvroWork *work, const AvroType *type, Value value)
 	Value tried = value, best_value = value;
 	int best_depth = -1;
 
-	for (size_t i = 0; i < 2 * type->count; i++)
+	for (size_t i = 0; i < ROUND_COUNT * type->count; i++)
 	{
-		size_t number = i < type->count ? i : i - type->count;
+		size_t number = i % type->count;
 		const AvroType *branch = type->members[number].type;
 		bool good;
 
-		if (!(tried.node = candidate(branch, value.node, i != number)))
+		if (!(tried.node = candidate(branch, value.node, (Round) (i / type->count))))
 			continue;
 		work->quiet++;
 		good = put_long(work, (int64_t) number) && encode(work, branch, tried);
@@ -331,7 +350,8 @@ encode_union(AvroWork *work, const AvroType *type, Value value)
 		if (good)
 			return true;
 		work->out.end = work->out.start + length;
-		if (work->misfit_depth > best_depth || (work->misfit_depth == best_depth && i != number))
+		if (work->misfit_depth > best_depth ||
+			(work->misfit_depth == best_depth && tried.node != value.node))
 		{
 			best = branch;
 			best_value = tried;
@@ -373,7 +393,9 @@ encode(AvroWork *work, const AvroType *type, Value value)
 					   ? encode_decimal(work, type, node, value.path)
 					   : encode_bytes(work, type, value);
 		case AVRO_STRING:
-			return put_text(work, node->text);
+			return type->is_uuid && !avro_value_is_uuid(node->text)
+					   ? avro_work_misfit(work, value.path, "is not a UUID")
+					   : put_text(work, node->text);
 		case AVRO_ENUM:
 			return encode_symbol(work, type, node, value.path);
 		case AVRO_RECORD:

@@ -126,6 +126,7 @@ read_logical(AvroType *type, const json_t *json)
 				 {"local-timestamp-nanos", AVRO_LONG, LOGICAL_LOCAL_TIMESTAMP, 9}};
 	const char *name = text_in(json, "logicalType");
 
+	type->is_uuid = name && strcmp(name, "uuid") == 0;
 	for (size_t i = 0; name && i < COUNT_OF(times); i++)
 		if (type->kind == times[i].kind && strcmp(name, times[i].name) == 0)
 		{

@@ -53,6 +53,7 @@ typedef struct AvroType
 	int size;		  /* of a fixed */
 	int precision;	  /* of a decimal */
 	int scale;		  /* likewise; or the digits of a time's fraction */
+	bool is_uuid;
 	size_t count;
 	AvroMember *members;
 } AvroType;

@@ -189,7 +189,8 @@ avro_value_of_time(const AvroType *type, Bytes given, int64_t *value)
 	static const char *const problems[] = {
 		[LOGICAL_DATE] = "is not a date like 2026-01-31",
 		[LOGICAL_TIME] = "is not a time like 12:00:00",
-		[LOGICAL_TIMESTAMP] = "is not a timestamp with an offset, like 2026-01-31T12:00:00Z",
+		[LOGICAL_TIMESTAMP] =
+			"is not a timestamp with an offset, like 2026-01-31T12:00:00Z or a timestamptz's",
 		[LOGICAL_LOCAL_TIMESTAMP] =
 			"is not a timestamp without an offset, like 2026-01-31T12:00:00"};
 	Text text = {given.data, given.data + given.length, false};
@@ -209,4 +210,14 @@ avro_value_of_time(const AvroType *type, Bytes given, int64_t *value)
 				   __builtin_add_overflow(*value, fraction, value)
 			   ? OUT_OF_RANGE
 			   : NULL;
+}
+
+bool
+avro_value_is_uuid(Bytes given)
+{
+	Text text = {given.data, given.data + given.length, false};
+
+	for (const char *place = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"; *place; place++)
+		text.failed |= !take(&text, *place == '-' ? "-" : "0123456789abcdefABCDEF");
+	return !text.failed && text.at == text.end;
 }

@@ -20,4 +20,6 @@ extern const char *avro_value_of_decimal(const AvroType *type, Bytes text,
 /* ISO 8601, as to_json() prints it. */
 extern const char *avro_value_of_time(const AvroType *type, Bytes text, int64_t *value);
 
+extern bool avro_value_is_uuid(Bytes text);
+
 #endif

@@ -123,7 +123,7 @@ is_ours(const char *name)
 		"auto.register.", "basic.auth.", "bearer.auth.", "https.", "latest.cache.", "normalize.",
 		"sasl.aws.", "sasl.kerberos.keytab", "sasl.oauthbearer.client.", "sasl.oauthbearer.extensions",
 		"sasl.oauthbearer.method", "sasl.oauthbearer.scope", "sasl.oauthbearer.token.",
-		"schema.registry.", "ssl.ca.", "ssl.certificate.", "ssl.key", "ssl.truststore."};
+		"schema.registry.", "ssl.ca.location", "ssl.certificate.", "ssl.key", "ssl.truststore."};
 	/* clang-format on */
 
 	for (size_t i = 0; i < COUNT_OF(prefixes); i++)
@@ -135,8 +135,11 @@ is_ours(const char *name)
 static bool
 set_stores(rd_kafka_conf_t *properties, const Config *config, Failure *failure)
 {
+	const char *protocol = config_option(config, "security.protocol");
 	Stores stores;
 
+	if (!protocol || !strcasestr(protocol, "ssl"))
+		return true;
 	return stores_open(config, STORES_OF_BROKERS, &stores, failure) &&
 		   set_property(properties, "ssl.ca.location", stores.authority, failure) &&
 		   set_property(properties, "ssl.certificate.location", stores.certificate, failure) &&
@@ -164,7 +167,6 @@ client_configure(const Config *config, const char *const *defaults, const char *
 
 	/* Merely asking about a topic would otherwise have a broker create it with its own defaults. */
 	static const char *const as_creator[] = {"allow.auto.create.topics", "false", NULL};
-	static const char *const without_kinit[] = {"sasl.kerberos.min.time.before.relogin", "0", NULL};
 	rd_kafka_conf_t *properties = rd_kafka_conf_new();
 	bool good = set_properties(properties, shared_defaults, failure) &&
 				set_properties(properties, defaults, failure);
@@ -173,7 +175,6 @@ client_configure(const Config *config, const char *const *defaults, const char *
 		good =
 			is_ours(option->name) || set_property(properties, option->name, option->value, failure);
 	if (!good || !set_stores(properties, config, failure) ||
-		!set_properties(properties, login_is(config, "GSSAPI") ? without_kinit : NULL, failure) ||
 		!set_properties(properties, shared_fixed, failure) ||
 		!set_properties(properties, config->creates_topics ? as_creator : NULL, failure) ||
 		!set_properties(properties, fixed, failure))
@@ -276,7 +277,7 @@ const char *
 client_hint(const Client *client)
 {
 	if (client->last_code == RD_KAFKA_RESP_ERR__SSL)
-		return "Check the certificates and the ssl.* options.";
+		return "Check the certificates, the ssl.* options, and that the port is one for TLS.";
 	if (client->last_code != RD_KAFKA_RESP_ERR__AUTHENTICATION)
 		return "Check that the brokers are up, pglsn_kafka.brokers and security.protocol.";
 	return login_hint(client->config);

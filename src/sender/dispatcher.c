@@ -250,9 +250,10 @@ describe_obstacle(const Dispatch *dispatch, const Topic *topic, char *text, size
 	{
 		snprintf(
 			text, size,
-			"topic \"%s\" waits for a schema: %s SELECT pglsn_kafka.skip_topic('%s') makes dead "
+			"topic \"%s\" waits for a schema: %s%s SELECT pglsn_kafka.skip_topic('%s') makes dead "
 			"letters of its events.",
-			topic->name, topic->schema_trouble, topic->name);
+			topic->name, topic->schema_trouble,
+			topic->state == TOPIC_MISSING ? " The topic does not exist either." : "", topic->name);
 		return;
 	}
 	if (topic->state != TOPIC_MISSING)

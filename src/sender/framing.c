@@ -14,6 +14,9 @@
 /* However many payloads do not fit, their subject is asked for no more often. */
 #define ASK_AGAIN_US MILLISECONDS(100)
 
+/* However many subjects fail, no more are asked for again in a second. */
+#define RETRIES_PER_SECOND 50
+
 #define MOST_BACKOFF_MS 5000
 #define AFTER_REFUSAL_US SECONDS(2)
 #define PATIENCE_US SECONDS(1)
@@ -46,15 +49,22 @@ name_of(const Topic *topic, const Subject *subject)
 }
 
 static void
-ask(Dispatch *dispatch, Topic *topic, Subject *subject)
+ask(Dispatch *dispatch, Topic *topic, Subject *subject, bool is_urgent)
 {
 	Framer *framer = &dispatch->framer;
 	int at = 0;
 
-	/* Half of the requests are kept for records that have no schema to go on with. */
-	if (subject->is_asked || dispatch->now < subject->retry_at ||
-		framer->asking >= MOST_SCHEMA_REQUESTS / (subject->is_known ? 2 : 1))
+	if (subject->is_asked || dispatch->now < subject->retry_at)
 		return;
+
+	/* Half of the requests are kept for first questions, which records wait for and queue up for.
+	 */
+	if (framer->asking >= MOST_SCHEMA_REQUESTS / (is_urgent ? 1 : 2))
+	{
+		if (is_urgent && !chain_has(&dispatch->topics.to_ask, &topic->ask_link))
+			chain_append(&dispatch->topics.to_ask, &topic->ask_link);
+		return;
+	}
 	while (framer->requests[at].topic)
 		at++;
 	framer->asking++;
@@ -85,6 +95,9 @@ note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *req
 		 : subject->is_refusal
 			 ? AFTER_REFUSAL_US
 			 : MILLISECONDS(backoff_ms(subject->failures, MOST_BACKOFF_MS, (uint32_t) random())));
+	if (!is_found)
+		subject->retry_at += SECONDS(dispatch->obstructed_topics) / RETRIES_PER_SECOND;
+	subject->stale_since = 0;
 	free(subject->problem);
 	subject->problem =
 		is_found ? NULL : memory_format("%s. %s", request->failure.message, request->failure.hint);
@@ -100,6 +113,7 @@ note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *req
 void
 framing_take_answers(Dispatch *dispatch)
 {
+	Chain *waiting = &dispatch->topics.to_ask;
 	Framer *framer = &dispatch->framer;
 
 	for (int i = 0; framer->asking > 0 && i < MOST_SCHEMA_REQUESTS; i++)
@@ -116,9 +130,15 @@ framing_take_answers(Dispatch *dispatch)
 		framer->requests[i].topic = NULL;
 		framer->asking--;
 		framing_advance(dispatch, topic);
+	}
 
-		/* Others may wait for a request to be free. */
-		dispatch->sweep_at = MIN(dispatch->sweep_at, dispatch->now + MILLISECONDS(1));
+	/* From both ends, so that a flood of new topics does not hold up the one after it. */
+	while (waiting->first && framer->asking < MOST_SCHEMA_REQUESTS)
+	{
+		ChainLink *link = waiting->length % 2 ? waiting->first : waiting->last;
+
+		chain_remove(waiting, link);
+		framing_advance(dispatch, CHAIN_MEMBER(Topic, ask_link, link));
 	}
 }
 
@@ -130,10 +150,12 @@ is_fresh_enough(Dispatch *dispatch, Topic *topic, Subject *subject)
 	if (life <= 0)
 		life = SECONDS(LATEST_LIFE_SECONDS);
 	if (age > life / 2)
-		ask(dispatch, topic, subject);
-	return age < life || subject->failures > 0 ||
-		   (topic->unframed_since && dispatch->now - topic->unframed_since > STALE_WAIT_US) ||
-		   (subject->is_asked && dispatch->now - subject->asked_at > STALE_WAIT_US);
+		ask(dispatch, topic, subject, false);
+	if (age < life || subject->failures > 0)
+		return true;
+	if (!subject->stale_since)
+		subject->stale_since = subject->is_asked ? subject->asked_at : dispatch->now;
+	return dispatch->now - subject->stale_since > STALE_WAIT_US;
 }
 
 static void
@@ -256,7 +278,7 @@ await(Dispatch *dispatch, Topic *topic, Subject *subject)
 	const char *trouble =
 		subject->problem ? subject->problem : "the schema registry has not answered yet.";
 
-	ask(dispatch, topic, subject);
+	ask(dispatch, topic, subject, subject->failures == 0);
 	if (!topic->unframed_since)
 		topic->unframed_since = dispatch->now;
 	if ((!subject->is_refusal && dispatch->now - topic->unframed_since < PATIENCE_US) ||
@@ -280,7 +302,7 @@ condemn(Dispatch *dispatch, HeldRecord *record, Subject *subject)
 	topic->unframed_since = 0;
 	topic->misfit_sequence = record->sequence;
 	topic->reframe_at = dispatch->now + HELD_RETRY_US;
-	ask(dispatch, topic, subject);
+	ask(dispatch, topic, subject, false);
 	return false;
 }
 

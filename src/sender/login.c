@@ -16,7 +16,7 @@ option_begins(const Config *config, const char *name, const char *prefix)
 {
 	const char *value = config_option(config, name);
 
-	return value && strncasecmp(value + strspn(value, " \t"), prefix, strlen(prefix)) == 0;
+	return value && strncasecmp(value + strspn(value, " \t\n\v\f\r"), prefix, strlen(prefix)) == 0;
 }
 
 bool
@@ -94,6 +94,8 @@ renew(rd_kafka_t *handle, const char *unused, void *config)
 void
 login_configure(const Config *config, rd_kafka_conf_t *properties)
 {
+	/* Or it would run kinit in a shell. One that lacks the property has no Kerberos. */
+	rd_kafka_conf_set(properties, "sasl.kerberos.min.time.before.relogin", "0", NULL, 0);
 	if (!source_of(config))
 		return;
 	rd_kafka_conf_set_opaque(properties, (void *) config);
@@ -115,7 +117,7 @@ login_hint(const Config *config)
 		return "Check the keytab, sasl.kerberos.service.name, krb5.conf and the clock, and that "
 			   "Cyrus SASL's GSSAPI module is installed.";
 	if (!login_is(config, "SCRAM") || rd_kafka_version() >= FIRST_VERSION_WITH_SCRAM_FIX)
-		return "Check the user name, the password and the other sasl.* options.";
+		return "Check the user name, the password, the other sasl.* options, and that the port is one for SASL.";
 	snprintf(
 		hint, sizeof(hint),
 		"SCRAM on Kafka 4 needs librdkafka 2.6.1 or later, and this is %s. Otherwise check the "

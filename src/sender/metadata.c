@@ -48,7 +48,7 @@ condemn_unplaced(Dispatch *dispatch, Topic *topic)
 	Verdict verdict = verdict_on_unplaced(dispatch, topic);
 	HeldRecord *record;
 
-	while (verdict.cause && (record = RECORD_OF(topic->unplaced.first)))
+	while (verdict.cause && (record = topic_first_unplaced(topic)))
 	{
 		if (!answer_holds_for(&topic->answer, record, dispatch->now))
 		{
@@ -109,10 +109,10 @@ is_due(const Dispatch *dispatch, const Topic *topic)
 	if (topic->state == TOPIC_READY)
 		return topic->awaits_limits || (age > RETRY_US && (topic->unplaced.length > 0 ||
 														   has_overdue_partition(dispatch, topic)));
-	if (topic->unplaced.length > 0 && topic->answer.at < deadline && deadline <= dispatch->now)
+	if (topic_first_unplaced(topic) && topic->answer.at < deadline && deadline <= dispatch->now)
 		return true;
-	if (topic->reprieved && topic->unplaced.first &&
-		creation_has_failed(dispatch, RECORD_OF(topic->unplaced.first), &reason))
+	if (topic->reprieved && topic_first_unplaced(topic) &&
+		creation_has_failed(dispatch, topic_first_unplaced(topic), &reason))
 		return true;
 	return age > MAX(is_early ? EARLY_RETRY_US : RETRY_US,
 					 SECONDS(dispatch->obstructed_topics) / RETRIES_PER_SECOND);

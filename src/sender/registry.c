@@ -30,9 +30,8 @@ explain(SchemaRequest *request, const char *subject, RegistryAnswer answer)
 		FAIL("Check the login in the options file, and its rights on the subject.",
 			 "the schema registry forbids the use of subject \"%.200s\" (403)", subject);
 	else if (answer.status == 404 && code / 100 == 404)
-		FAIL(request->own_schema
-				 ? "Register it, or remove auto.register.schemas=false."
-				 : "Register one, or name another subject with pglsn_kafka.set_format().",
+		FAIL(request->own_schema ? "Register it, or remove auto.register.schemas=false."
+								 : "Register one. If the subject is wrong, see docs/registry.md.",
 			 "the schema registry has no %sschema in subject \"%.200s\"",
 			 request->own_schema ? "such " : "", subject);
 	else if (answer.status == 409)
@@ -132,7 +131,7 @@ take_latest(SchemaRequest *request, const json_t *version)
 	request->result = SCHEMA_REFUSED;
 	if (strcmp(type, wanted) != 0)
 		return FAIL(
-			"Register one of that type, or change the format with pglsn_kafka.set_format().",
+			"Register one of that type. If the format is wrong, see docs/registry.md.",
 			"the latest schema of subject \"%.200s\" is of type %.20s, and the format needs %s",
 			request->subject, type, wanted);
 	if (request->is_json_schema)

@@ -83,7 +83,8 @@ parse_pkcs12(Store *store, PKCS12 *pkcs12)
 	if (!has_wrong_password)
 		return complain(
 			store, "is encrypted with a cipher that OpenSSL does not offer, such as RC2", NULL);
-	snprintf(hint, sizeof(hint), "Set %s.password to the store's.", store->option);
+	snprintf(hint, sizeof(hint), "Set %s.password to the store's%s.", store->option,
+			 password && strstr(password, "${") ? ", since a placeholder is not filled in" : "");
 	return complain(store, password ? "has another password" : "needs a password", hint);
 }
 
@@ -236,9 +237,12 @@ stores_open(const Config *config, StoresOwner owner, Stores *stores, Failure *fa
 	pthread_mutex_lock(&lock);
 	if (!opened->is_done)
 	{
+		/* librdkafka takes ssl.ca.pem itself, beside the file. */
 		opened->stores = (Stores){
-			open_pem(config, opened, "ca"), open_pem(config, opened, "certificate"),
-			open_pem(config, opened, "key"), option_of(config, opened->prefix, "key", ".password")};
+			owner == STORES_OF_BROKERS ? option_of(config, opened->prefix, "ca", ".location")
+									   : open_pem(config, opened, "ca"),
+			open_pem(config, opened, "certificate"), open_pem(config, opened, "key"),
+			option_of(config, opened->prefix, "key", ".password")};
 		open_store(config, opened, "truststore", use_trust_store);
 		open_store(config, opened, "keystore", use_key_store);
 	}

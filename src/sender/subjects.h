@@ -25,6 +25,7 @@ typedef struct Subject
 	Instant answered_at;	  /* with a schema */
 	uint64_t before_sequence; /* of the records that had arrived when that was asked */
 
+	Instant stale_since; /* when a record first waited for a newer answer, or 0 */
 	bool is_asked;
 	Instant asked_at;
 	Instant retry_at;

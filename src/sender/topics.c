@@ -364,6 +364,8 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 		chain_remove(&topics->idle, &topic->link);
 		if (chain_has(&topics->to_look_up, &topic->lookup_link))
 			chain_remove(&topics->to_look_up, &topic->lookup_link);
+		if (chain_has(&topics->to_ask, &topic->ask_link))
+			chain_remove(&topics->to_ask, &topic->ask_link);
 		tdelete(topic->name, &topics->tree, compare_names);
 		drop_partitions(topics, topic);
 		subjects_free(&topic->subjects);

@@ -156,6 +156,7 @@ struct Topic
 
 	/* See sender/framing.h. */
 	Subjects subjects;
+	ChainLink ask_link;
 	Instant unframed_since;	  /* when its first record began to wait for the registry, or 0 */
 	char *schema_trouble;	  /* why, if that is known or has taken long */
 	uint64_t misfit_sequence; /* of the record that rests until reframe_at */
@@ -182,6 +183,7 @@ typedef struct Topics
 	Chain idle; /* the longest idle first */
 	Chain runnable;
 	Chain to_look_up;
+	Chain to_ask;		  /* of the registry */
 	Instant refreshed_at; /* the idle ones, all together */
 	uint64_t next_sequence;
 	size_t admitted; /* records, of which these are in no partition, or in flight: */
@@ -243,6 +245,14 @@ topic_is_obstructed(const Topic *topic)
 {
 	return topic->state == TOPIC_MISSING || topic->state == TOPIC_DENIED || topic->write_denied ||
 		   topic->schema_trouble;
+}
+
+/* The first record that waits for the topic itself: one with no frame yet does if it is missing. */
+static inline HeldRecord *
+topic_first_unplaced(const Topic *topic)
+{
+	return RECORD_OF(topic->unplaced.first || topic->state == TOPIC_READY ? topic->unplaced.first
+																		  : topic->unframed.first);
 }
 
 static inline bool

@@ -253,7 +253,7 @@ judge_unknown(const Property *property, const List *all)
 	return properties_problem(
 		property, "is not one that pglsn_kafka accepts",
 		property->in_file
-			? "If it belongs to the line above, end that with a backslash."
+			? "Write name=value, as in a .properties file. If it belongs to the line above, end that with a backslash."
 			: "Check its spelling against the list of Kafka properties in docs/configuration.md.");
 }
 

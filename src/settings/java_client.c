@@ -4,6 +4,7 @@
 
 #include "settings/jaas.h"
 #include "settings/java_client.h"
+#include "settings/slips.h"
 #include "settings/syntax.h"
 
 #define REGISTRY_PREFIX "schema.registry."
@@ -92,11 +93,12 @@ java_client_is_ignored(const Property *property, bool has_registry)
 	/* Every client's file lists the brokers; here pglsn_kafka.brokers does. */
 	if (property->in_file && strcmp(name, "bootstrap.servers") == 0)
 		return true;
-	if (!has_registry && is_among(name, of_registry, lengthof(of_registry)))
+	if (!has_registry &&
+		(slips_is_of_registry(name) || is_among(name, of_registry, lengthof(of_registry))))
 		return true;
 	if (strncmp(name, REGISTRY_PREFIX "ssl.", strlen(REGISTRY_PREFIX "ssl.")) == 0)
 		name += strlen(REGISTRY_PREFIX);
-	return is_among(name, ignored, lengthof(ignored));
+	return !slips_is_of_registry(name) && is_among(name, ignored, lengthof(ignored));
 }
 
 /* The registry's client takes all of its properties with a prefix, and TLS's only so. */

@@ -106,7 +106,18 @@ check_registry_login(const List *options)
 		{"basic.auth.credentials.source", "SASL_INHERIT", "sasl.password"},
 		{"bearer.auth.credentials.source", "STATIC_TOKEN", "bearer.auth.token"},
 		{"bearer.auth.credentials.source", "SASL_OAUTHBEARER_INHERIT", "sasl.oauthbearer.method"}};
+	const char *login = kafka_options_get(options, "basic.auth.user.info");
+	bool is_oauth = value_begins(options, "bearer.auth.credentials.source", "OAUTHBEARER");
 
+	if (login && login[0] &&
+		(!strchr(login, ':') || strchr("\"'<{", login[0]) || properties_is_curly_quote(login)))
+		return problem_new(
+			"Property \"basic.auth.user.info\" must be user:password, with no quotes or placeholders.",
+			"Write the registry's key and secret with a colon between.");
+	if (!is_oauth && kafka_options_get(options, "bearer.auth.issuer.endpoint.url"))
+		return problem_new(
+			"Property \"bearer.auth.issuer.endpoint.url\" is set, but bearer.auth.credentials.source is not OAUTHBEARER.",
+			"Set that, or remove the property.");
 	for (size_t i = 0; i < lengthof(needs); i++)
 		if (value_begins(options, needs[i][0], needs[i][1]) &&
 			!kafka_options_get(options, needs[i][2]))
@@ -194,6 +205,21 @@ kafka_options_find_secret(const char *text)
 		if (option->secret)
 			return option->name;
 	}
+	return NULL;
+}
+
+const char *
+kafka_options_find_unprotected(const RelaySettings *settings)
+{
+	static const char *const names[] = {
+		"sasl.mechanisms",			"sasl.username",		 "ssl.ca.location",		   "ssl.ca.pem",
+		"ssl.certificate.location", "ssl.keystore.location", "ssl.truststore.location"};
+	const List *options = kafka_options_load(settings);
+
+	for (size_t i = 0; i < lengthof(names); i++)
+		if (kafka_options_get(options, names[i]) &&
+			!kafka_options_get(options, "security.protocol"))
+			return names[i];
 	return NULL;
 }
 

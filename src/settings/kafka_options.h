@@ -14,6 +14,9 @@
  */
 extern List *kafka_options_load(const RelaySettings *settings);
 
+/* A property of a login or of TLS that has no effect for want of security.protocol, or NULL. */
+extern const char *kafka_options_find_unprotected(const RelaySettings *settings);
+
 /* The properties that have no effect, with commas between, or NULL. */
 extern const char *kafka_options_list_ignored(const RelaySettings *settings);
 

@@ -16,7 +16,7 @@ begins_with(const char *text, const char *start)
 
 /* Kafka's ${env:NAME} and ${file:path:key} anywhere; a shell's or a template's as a whole value. */
 static bool
-has_placeholder(const char *value)
+has_placeholder(const char *value, bool is_secret)
 {
 	size_t length = strlen(value);
 
@@ -24,7 +24,9 @@ has_placeholder(const char *value)
 	{
 		size_t word = strspn(at + 2, NAME_CHARACTERS);
 
-		if (word > 0 && at[2 + word] == ':' && strchr(at, '}'))
+		if (word > 0 && at[2 + word] == ':' && strchr(at, '}') &&
+			(!is_secret || at == value || begins_with(at, "${env:") || begins_with(at, "${file:") ||
+			 begins_with(at, "${dir")))
 			return true;
 		if (word > 0 && at == value && strcmp(at + 2 + word, "}") == 0)
 			return true;
@@ -38,10 +40,10 @@ slips_in_value(const Property *property, bool is_secret)
 	const char *value = property->value;
 	size_t length = strlen(value);
 
-	/* Any text will do for these. */
-	if (begins_with(property->name, "client."))
+	/* Any text will do for the first, and the second is often not needed. */
+	if (begins_with(property->name, "client.") || strstr(property->name, "truststore.password"))
 		return NULL;
-	if (has_placeholder(value))
+	if (has_placeholder(value, is_secret))
 		return properties_problem(property, "has a placeholder, which is not filled in here",
 								  "Write the value itself in place of ${...} or {{...}}.");
 	if (is_secret || !property->in_file)
@@ -71,15 +73,25 @@ is_near(const char *name, const char *known)
 	return varstr_levenshtein(plain, length, known, known_length, 1, 1, 1, true) <= MOST_EDITS;
 }
 
+bool
+slips_is_of_registry(const char *name)
+{
+	return strstr(name, "basic.auth.") || strstr(name, "bearer.auth.") ||
+		   strstr(name, "schema.registry.ssl.");
+}
+
 /* To pass over producer.security.protocol, say, would send the events in the clear. */
 static bool
 is_prefixed(const char *name, const char *known)
 {
 	const char *tail = name + strlen(name) - Min(strlen(name), strlen(known));
 
-	return tail > name && tail[-1] == '.' && strcmp(tail, known) == 0 &&
-		   (begins_with(known, "security.") || begins_with(known, "sasl.") ||
-			begins_with(known, "ssl."));
+	if (tail == name || tail[-1] != '.' || strcmp(tail, known) != 0)
+		return false;
+	if (slips_is_of_registry(name))
+		return slips_is_of_registry(known);
+	return begins_with(known, "security.") || begins_with(known, "sasl.") ||
+		   begins_with(known, "ssl.");
 }
 
 Problem *

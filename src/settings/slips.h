@@ -15,4 +15,7 @@ extern Problem *slips_in_name(const Property *property, const char *known, const
 /* Whether it could be some other program's property, and not a stray piece of a value. */
 extern bool slips_is_property(const Property *property);
 
+/* Whether it is of a schema registry's login or TLS, behind whatever prefix. */
+extern bool slips_is_of_registry(const char *name);
+
 #endif

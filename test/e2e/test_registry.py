@@ -7,6 +7,7 @@ import io
 import json
 import os
 import signal
+import time
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
@@ -158,26 +159,33 @@ def test_bytes_and_json_are_only_framed_and_tombstones_are_not(
     ]:
         relay.sql("INSERT INTO blobs VALUES (%s, %s, %s)", [relay.topic, key, payload])
     headers = json.dumps({"pglsn-format": "avro", "pglsn-subject": "shared"})
-    for each in (headers, headers.replace("avro", "xml"), headers.replace("shared", "..")):
-        relay.sql(
-            """SELECT pglsn_kafka.send(%s, '{"id": 5}'::json, 'c', %s)""", [relay.topic, each]
+    send = "SELECT pglsn_kafka.send(%s, %s::json, 'c', %s)"
+    relay.sql(send, [relay.topic, '{"id": 5}', headers])
+    relay.sql(send.replace("::json", "::bytea"), [relay.topic, b"\x0c", headers])
+    for old, new in [("avro", "xml"), ("shared", ".."), ("pglsn-format", "other")]:
+        assert (
+            refusal(relay, send, [relay.topic, "1", headers.replace(old, new)]).sqlstate == "22023"
         )
     relay.insert('{"a":  [1]}', other)
 
-    assert read(relay, kafka, registry) == [{"id": 300}, None, {"id": 5}]
-    assert [record.key for record in kafka.read_all(relay.topic)] == [b"a", b"a", b"c"]
+    assert read(relay, kafka, registry) == [{"id": 300}, None, {"id": 5}, {"id": 6}]
+    assert [record.key for record in kafka.read_all(relay.topic)] == [b"a", b"a", b"c", b"c"]
     (record,) = kafka.read_all(other)
     assert (schema_id(record.value), record.value[5:]) == (number, b'{"a":  [1]}')
     assert registry.value_of(record, is_json=True) == {"a": [1]}
-    fragments = [
-        '"id" is not a whole long',
-        "goes on after",
-        "needs a key",
-        "pglsn-format",
-        "pglsn-subject",
-    ]
-    for error, fragment in zip(errors(relay), fragments, strict=True):
-        assert fragment in error
+    fragments = ['"id" is not a whole long', "goes on after", "needs a key"]
+    for _ in range(2):
+        for error, fragment in zip(errors(relay), fragments, strict=True):
+            assert fragment in error
+        relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
+
+    # A row's headers cannot choose its format, be it live or in a backfill.
+    relay.sql("""CREATE TABLE plain (topic text, payload json, headers json);
+                 SELECT pglsn_kafka.add_route('plain', headers_column => 'headers')""")
+    relay.sql("INSERT INTO plain VALUES (%s, '1', %s)", [other, headers])
+    relay.sql("SELECT pglsn_kafka.backfill('plain')")
+    records = delivered(relay, kafka, other)[1:]
+    assert [(record.value, own_headers(record)) for record in records] == [(b"1", [])] * 2
 
 
 @BOTH_MODES
@@ -260,6 +268,35 @@ def test_a_slow_or_failing_registry_holds_only_its_topic(make_relay, kafka, regi
     wait_until(has_newer, 30, "the new version")
 
 
+def test_many_topics_in_trouble_with_the_registry_hold_up_no_other(
+    make_relay, kafka, registry, new_topic
+):
+    options = "allow.auto.create.topics=false latest.cache.ttl.sec=1"
+    relay = make_relay({"pglsn_kafka.kafka_options": options})
+    topics = [kafka.create_topic(new_topic()) for _ in range(6)]
+    for topic in topics:
+        registry.register(f"{topic}-value", ORDER)
+    relay.sql(SET_AVRO)
+    rows = """INSERT INTO queue.events (topic, payload)
+              SELECT topic, '{"id": 1}' FROM unnest(%s::text[]) topic, generate_series(1, %s)"""
+    relay.sql(rows, [[f"{relay.topic}-{number}" for number in range(3000)], 1])
+    relay.sql(rows, [topics, 1])
+    for topic in topics:
+        kafka.consume(topic, 1, timeout=10)
+    relay.wait_state("retrying", "The topic does not exist either")
+
+    # It is then no fault of the registry's that they are dead letters.
+    relay.set(missing_topic_timeout="100ms")
+    assert ["does not exist" in error for error in errors(relay)] == [True] * 3000
+    relay.sql(rows, [topics, 1])
+    relay.flush()
+    registry.is_quick.clear()
+    since = time.monotonic()
+    wait_until(lambda: time.monotonic() > since + 1, 5, "the cached schemas to be old")
+    relay.sql(rows, [topics, 100])
+    relay.flush(10)
+
+
 @BOTH_MODES
 def test_with_on_error_stop_a_misfit_waits_for_a_person(make_relay, kafka, registry, mode):
     relay = make_relay(mode, {"pglsn_kafka.on_error": "stop"})
@@ -282,6 +319,7 @@ def test_a_format_outlasts_migrations_and_dumps(make_relay, make_postgres, kafka
         ("'queue.events', NULL", "22023", "raw, avro or json_schema"),
         ("'queue.events', 'raw', 'a'", "22023", "has no subject"),
         ("'queue.events', 'avro', ''", "22023", "invalid subject"),
+        ("'queue.events', 'avro', '${topic}-value'", "22023", "not a template"),
         ("'orders', 'avro'", "55000", "add_route()"),
     ]:
         refused = refusal(relay, f"SELECT pglsn_kafka.set_format({arguments})")
@@ -315,6 +353,8 @@ def test_a_format_outlasts_migrations_and_dumps(make_relay, make_postgres, kafka
     assert "needs a schema registry" in notices(restored, SET_AVRO)
     relay.sql("SELECT pglsn_kafka.set_format('queue.events', 'json_schema', 'orders')")
     assert "is of type AVRO" in findings(relay, "registry", "error")
+    assert "no longer has 'orders' as its subject" in notices(relay, SET_AVRO)
+    assert "is not sent" in notices(relay, "ALTER TABLE queue.events ADD headers json")
     assert "is sent raw" in notices(relay, "SELECT pglsn_kafka.drop_route('queue.events')")
 
 
@@ -386,6 +426,7 @@ def test_logins_and_tls(make_postgres, kafka, topic):
     with Registry(identity, authority.certificate) as registry, Issuer() as issuer:
         server = make_postgres(start=False)
         tls = f"""
+            schema.registry.ssl.cipher.suites=unread
             schema.registry.url=https://ignored.example
             schema.registry.ssl.truststore.location={authority.truststore("PKCS12")}
             schema.registry.ssl.truststore.password={KEY_PASSWORD}
@@ -417,8 +458,16 @@ def test_logins_and_tls(make_postgres, kafka, topic):
             bearer.auth.client.secret={PASSWORDS["alice"]}
             bearer.auth.logical.cluster=lsrc-1"""
         for text, authorization, fragment in [
-            (tls.replace("truststore", "other"), None, "certificate"),
+            (tls.replace("truststore", "elsewhere"), None, "certificate"),
             (tls.replace(KEY_PASSWORD, "s3cret"), None, "schema.registry.ssl.keystore.password"),
+            (f"{tls}{basic}<KEY>:<s3cret>", None, "must be user:password"),
+            (f'{tls}{basic}"key:s3cret"', None, "must be user:password"),
+            (
+                f"{tls}value.converter.basic.auth.user.info=a:b",
+                None,
+                "Write just basic.auth.user.info",
+            ),
+            (tls + oauth.replace("credentials.source", "x"), None, "is not OAUTHBEARER"),
             (tls + oauth.replace("first", "other"), None, "invalid_client"),
             (tls + oauth, "Bearer opaque-s3cret", None),
             (f"{tls}bearer.auth.token=static-s3cret", "Bearer static-s3cret", None),

@@ -5,7 +5,7 @@ import shlex
 import time
 
 import pytest
-from observe import assert_no_secret
+from observe import assert_no_secret, findings
 
 from harness import Relay, wait_until
 from harness.paths import CHECKOUT
@@ -337,3 +337,17 @@ def test_the_providers_recipes(connect, kafka):
         relay.server.write_file("kafka.properties", text)
         relay.set(brokers=kafka.address(listener))
         assert brokers_finding(relay)["status"] == "ok", brokers_finding(relay)
+
+
+def test_what_is_left_over_in_a_file_does_no_harm(connect, kafka):
+    unused = "ssl.truststore.password=${env:UNUSED}\nssl.key.password=a${b:c}d\n"
+    other = " \\\n".join(Authority().certificate.read_text().splitlines())
+    relay = connect("TLS", f"{tls(kafka)}{unused}ssl.ca.pem={other}")
+    assert_delivers(relay, kafka)
+
+    relay.server.write_file(
+        "kafka.properties", "ssl.keystore.location=absent\nsasl.mechanism=PLAIN"
+    )
+    relay.set(brokers=kafka.bootstrap)
+    assert brokers_finding(relay)["status"] == "ok"
+    assert "security.protocol" in findings(relay, "settings", "warning")

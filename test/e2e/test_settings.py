@@ -215,7 +215,7 @@ def test_files_that_cannot_work_are_told_why(postgres):
 
 def test_a_shared_file_has_its_faults_told_at_once_and_its_strangers_listed(postgres):
     postgres.sql("CREATE EXTENSION pglsn_kafka")
-    postgres.sql("ALTER DATABASE shop SET pglsn_kafka.kafka_options_file = 'kafka.properties'")
+    postgres.set(**{"pglsn_kafka.kafka_options_file": "kafka.properties"})
     strangers = [
         "use.latest.version",
         "ssl.client.auth",
@@ -228,7 +228,7 @@ def test_a_shared_file_has_its_faults_told_at_once_and_its_strangers_listed(post
     text += 'security.protocol=SSL\nclient.id="a #1"\nsasl.password="p$x{y} #z"\n'
     postgres.write_file("data/kafka.properties", f"{text}my.S3cret=x")
     finding = settings_finding(postgres)
-    assert finding["status"] == "ok"
+    assert finding["status"] == "ok", finding
     assert finding["detail"].endswith(f"ignored: {', '.join(strangers[:-1])}, line 6, line 10")
 
     faults = "acks=1\nlingr.ms=5\nssl.ca.location=C:\\users\nplugin.library.paths=x"

@@ -64,6 +64,8 @@ TEST(avro_numbers_are_exact_or_refused)
 	EXPECT(gives("'long'", "1e-1", "not a whole number"));
 	EXPECT(gives("'int'", "2147483648", "out of"));
 	EXPECT(gives("['int','long']", "2147483648", "028080808010"));
+	EXPECT(gives("['float','double']", "0.1", "029a9999999999b93f"));
+	EXPECT(gives("['double','long']", "9007199254740993", "028280808080808020"));
 	EXPECT(gives("'float'", "1.5", "0000c03f"));
 	EXPECT(gives("'float'", "1e39", "out of"));
 	EXPECT(gives("'double'", "'-Infinity'", "000000000000f0ff"));
@@ -95,11 +97,12 @@ TEST(avro_records_lose_no_member)
 	EXPECT(gives(PAIR, "{'a':1}", "0202ff"));
 	EXPECT(gives(PAIR, "{'b':'\\\\x0A','a':1}", "02020a"));
 	EXPECT(gives(PAIR, "{'a':1,'b':'AA=='}", "\"b\" is not bytes"));
-	EXPECT(gives(PAIR, "{'a':1,'a':2}", "a member twice"));
+	EXPECT(gives(PAIR, "{'a':1,'a':2}", "\"a\" is there twice"));
 	EXPECT(gives("['null'," PAIR "]", "{'a':1,'c':2}", "\"c\" is not in the schema"));
 	EXPECT(gives("['null'," PAIR "]", "{'P':{'a':1}}", "020202ff"));
 	EXPECT(gives("{'type':'map','values':" PAIR "}", "{'k':{}}", "\"k.a\" is missing"));
 	EXPECT(gives(RECORD("L", "{'name':'a','type':'L','default':{}}"), "{}", "no valid default"));
+	EXPECT(gives(LOGICAL("string", "uuid"), "'nope'", "not a UUID"));
 	EXPECT(gives("'Absent'", "1", "is not defined"));
 }
 
