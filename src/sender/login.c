@@ -87,7 +87,10 @@ renew(rd_kafka_t *handle, const char *unused, void *config)
 	free(token.text);
 	if (!failure_is_set(&failure))
 		return;
+
+	/* Whoever shows it adds a full stop. */
 	snprintf(text, sizeof(text), "%s. %s", failure.message, failure.hint);
+	*strrchr(text, '.') = '\0';
 	rd_kafka_oauthbearer_set_token_failure(handle, text);
 }
 

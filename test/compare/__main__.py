@@ -31,8 +31,13 @@ CASES = {
         cutover.whole_connector,
     )
 }
-# What these compare comes after the decoder, whose rows the others compare.
-_OF_ANY_DECODER = ("avro_schemas_and_values", "jdbc_sink")
+# These add nothing about a decoder to what the others compare.
+_OF_ANY_DECODER = (
+    "avro_schemas_and_values",
+    "jdbc_sink",
+    "back_before_the_slot_is_dropped",
+    "connector_with_other_tables",
+)
 
 
 def main() -> None:

@@ -29,6 +29,7 @@ FOR_SUPERUSERS = {
     "retry_dead_letters(text[])": "retry_dead_letters()",
     "backfill(regclass,text)": "backfill('queue.events')",
     "add_route(regclass,text,name,name,name,jsonb,name,name)": "add_route('queue.events')",
+    "set_format(regclass,text,text)": "set_format('queue.events', 'raw')",
     "set_retention(regclass,interval,name)": "set_retention('queue.events', NULL)",
     "drop_route(regclass)": "drop_route('queue.events')",
     "capture(regclass,text,text,text,name[],name[],text,boolean,jsonb)": "capture('queue.events')",

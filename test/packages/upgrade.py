@@ -430,6 +430,7 @@ def default_privileges(site: Deployment) -> None:
             "pglsn_kafka.skip_topic(text)",
             "pglsn_kafka.switch_decoder(text)",
             "pglsn_kafka.set_retention(regclass, interval, name)",
+            "pglsn_kafka.set_format(regclass, text, text)",
         ):
             assert not site.relay.value(allowed, [role, function]), f"{role} may call {function}"
 
