@@ -56,7 +56,9 @@ FAILOVER = once_each(
     [
         pytest.param(Plan(len(AT_LEAST_ONCE), 1, weights=AT_LEAST_ONCE), id="at_least_once"),
         pytest.param(
-            Plan(len(EXACTLY_ONCE), 2, "exactly_once", weights=EXACTLY_ONCE), id="exactly_once"
+            Plan(len(EXACTLY_ONCE), 2, "exactly_once", weights=EXACTLY_ONCE),
+            id="exactly_once",
+            marks=pytest.mark.native,
         ),
         pytest.param(
             Plan(len(FAILOVER), 3, "exactly_once", failover=True, weights=FAILOVER),
