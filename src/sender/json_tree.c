@@ -21,8 +21,13 @@ is_number(Bytes text)
 
 	if (at == start || (*start == '0' && at - start > 1))
 		return false;
-	if (at < end && *at == '.' && (start = at + 1, at = skip_digits(start, end)) == start)
-		return false;
+	if (at < end && *at == '.')
+	{
+		start = at + 1;
+		at = skip_digits(start, end);
+		if (at == start)
+			return false;
+	}
 	if (at == end || (*at | 0x20) != 'e')
 		return at == end;
 	start = at + 1 + (at + 1 < end && (at[1] == '+' || at[1] == '-'));

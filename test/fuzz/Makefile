@@ -14,8 +14,8 @@ PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protoc
 	$(shell grep ^sender/ ../unit/sources.txt) sender/statistics.c sender/aws_profile.c \
 	settings/new_topics.c settings/jaas.c settings/registry_url.c route/format_headers.c
 SUPPORT = support.c errors.c ../unit/model_kafka.c ../unit/model_admin.c ../unit/model_registry.c
-FLAGS = -O1 -g -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections -I$(SRC) \
-	-isystem $(shell $(PG_CONFIG) --includedir-server)
+FLAGS = -O1 -g -Werror -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections \
+	-I$(SRC) -isystem $(shell $(PG_CONFIG) --includedir-server)
 
 run: $(TARGETS)
 
