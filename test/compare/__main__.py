@@ -31,7 +31,7 @@ CASES = {
         cutover.whole_connector,
     )
 }
-# These add nothing about a decoder to what the others compare.
+# These add nothing about a decoder to what the others compare, so they run with the native one.
 _OF_ANY_DECODER = (
     "avro_schemas_and_values",
     "jdbc_sink",
@@ -43,18 +43,21 @@ _OF_ANY_DECODER = (
 def main() -> None:
     parser = argparse.ArgumentParser(prog="compare", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    names = parser.parse_args().only
+    parser.add_argument("--decoder", choices=["wal2json", "native"], help="by default both")
+    arguments = parser.parse_args()
     installation = Installation()
     stage = installation.stage()
     decoders = ["wal2json", "native"] if installation.has_wal2json else ["native"]
+    if arguments.decoder:
+        decoders = [arguments.decoder]
     print(f"{installation.version}, Debezium {DEBEZIUM_VERSION}", flush=True)
     with (
         Kafka(auto_create=False) as kafka,
         Debezium(kafka, flush_interval_ms=None, jdbc_sink=True) as debezium,
     ):
         for decoder in decoders:
-            for name in names:
-                if name in _OF_ANY_DECODER and decoder != decoders[-1]:
+            for name in arguments.only:
+                if name in _OF_ANY_DECODER and decoder != "native":
                     continue
                 start = time.monotonic()
                 CASES[name](Peers(stage, kafka, debezium, decoder))
