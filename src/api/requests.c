@@ -121,9 +121,7 @@ requests_pause(Instant deadline)
 {
 	if (clock_now() >= deadline)
 		return false;
-	WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 3, PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
+	workers_nap(3);
 	return true;
 }
 

@@ -2,19 +2,12 @@
 
 #include "common/zigzag.h"
 #include "format/connect_avro.h"
-
-static inline char *
-reserve(StringInfo out, size_t size)
-{
-	if (unlikely(out->len + size >= (size_t) out->maxlen))
-		enlargeStringInfo(out, (int) size);
-	return out->data + out->len;
-}
+#include "server/packing.h"
 
 static inline void
 append_long(StringInfo out, int64 value)
 {
-	out->len += (int) zigzag_put(reserve(out, ZIGZAG_MOST_BYTES), value);
+	out->len += (int) zigzag_put(pack_reserve(out, ZIGZAG_MOST_BYTES), value);
 }
 
 static void
@@ -31,7 +24,7 @@ append_real(StringInfo out, double real, bool is_single)
 		uint64 bits;
 	} whole = {real};
 	uint64 bits = is_single ? narrow.bits : whole.bits;
-	char *room = reserve(out, sizeof(bits));
+	char *room = pack_reserve(out, sizeof(bits));
 
 	for (size_t i = 0; i < sizeof(bits); i++)
 		room[i] = (char) (bits >> 8 * i);
@@ -82,7 +75,8 @@ connect_avro_value(StringInfo out, const ConnectSchema *schema, const ConnectVal
 		case CONNECT_BYTES:
 			append_long(out, (int64) value->bytes.length);
 			if (value->bytes.length > 0)
-				memcpy(reserve(out, value->bytes.length), value->bytes.data, value->bytes.length);
+				memcpy(pack_reserve(out, value->bytes.length), value->bytes.data,
+					   value->bytes.length);
 			out->len += (int) value->bytes.length;
 			break;
 		case CONNECT_ARRAY:

@@ -51,18 +51,6 @@ field_name(const List *legal_names, int at, const char *name)
 	return legal;
 }
 
-static void
-print_text(StringInfo out, const char *name, const char *text)
-{
-	if (!text)
-		return;
-	if (out->data[out->len - 1] != '{')
-		appendStringInfoChar(out, ',');
-	jackson_append_string(out, bytes_of(name));
-	appendStringInfoChar(out, ':');
-	jackson_append_string(out, bytes_of(text));
-}
-
 /* Bytes are a string of their code points. */
 static void
 print_default(StringInfo out, const char *name, const ConnectSchema *schema)
@@ -140,20 +128,21 @@ print_properties(StringInfo out, const ConnectSchema *schema)
 	if (logical && schema->type == CONNECT_BYTES)
 		appendStringInfo(out, ",\"scale\":%s,\"precision\":%d", parameter_of(schema, "scale"),
 						 precision ? atoi(precision) : DEFAULT_PRECISION);
-	print_text(out, "connect.doc", schema->doc);
+	jackson_append_member(out, "connect.doc", schema->doc);
 	if (schema->version)
 		appendStringInfo(out, ",\"connect.version\":%d", schema->version);
 	if (schema->parameters)
 	{
 		appendStringInfoString(out, ",\"connect.parameters\":{");
 		for (int i = 0; i < list_length(schema->parameters); i += 2)
-			print_text(out, list_nth(schema->parameters, i), list_nth(schema->parameters, i + 1));
+			jackson_append_member(out, list_nth(schema->parameters, i),
+								  list_nth(schema->parameters, i + 1));
 		appendStringInfoChar(out, '}');
 	}
 	print_default(out, "connect.default", schema);
-	print_text(out, "connect.name", schema->name ? legal_name(schema->name, ".") : NULL);
-	print_text(out, "connect.type", schema->type == CONNECT_INT16 ? "int16" : NULL);
-	print_text(out, "logicalType", logical);
+	jackson_append_member(out, "connect.name", schema->name ? legal_name(schema->name, ".") : NULL);
+	jackson_append_member(out, "connect.type", schema->type == CONNECT_INT16 ? "int16" : NULL);
+	jackson_append_member(out, "logicalType", logical);
 }
 
 /* A name within its namespace is written short, and a record is defined where it is first used. */
@@ -172,7 +161,7 @@ print_record(Printer *printer, const ConnectSchema *schema, const char *space, b
 	}
 	printer->defined = lappend(printer->defined, whole);
 	appendStringInfo(out, "{\"type\":\"record\",\"name\":\"%s\"", name);
-	print_text(out, "namespace", is_near ? NULL : own_space);
+	jackson_append_member(out, "namespace", is_near ? NULL : own_space);
 	print_fields(printer, schema, own_space);
 	if (!is_pair)
 		print_properties(out, schema);

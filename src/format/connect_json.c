@@ -9,23 +9,15 @@
 #include "format/connect_json.h"
 #include "format/jackson.h"
 #include "format/java.h"
+#include "server/packing.h"
 
 #define MS_PER_DAY INT64CONST(86400000)
 #define APPEND(out, literal) append(out, (Bytes){literal, sizeof(literal) - 1})
 
-/* The server's own functions cost a call or two more, some forty times for each record. */
-static inline char *
-reserve(StringInfo out, size_t size)
-{
-	if (unlikely(out->len + size >= (size_t) out->maxlen))
-		enlargeStringInfo(out, (int) size);
-	return out->data + out->len;
-}
-
 static inline void
 append(StringInfo out, Bytes bytes)
 {
-	memcpy(reserve(out, bytes.length), bytes.data, bytes.length);
+	memcpy(pack_reserve(out, bytes.length), bytes.data, bytes.length);
 	out->len += (int) bytes.length;
 }
 
@@ -36,7 +28,7 @@ append_base64(StringInfo out, Bytes bytes)
 
 	APPEND(out, "\"");
 	out->len +=
-		pg_b64_encode((const void *) bytes.data, (int) bytes.length, reserve(out, room), room);
+		pg_b64_encode((const void *) bytes.data, (int) bytes.length, pack_reserve(out, room), room);
 	APPEND(out, "\"");
 }
 
@@ -47,8 +39,8 @@ append_real(StringInfo out, const ConnectValue *value, bool in_header)
 
 	if (quoted)
 		APPEND(out, "\"");
-	out->len +=
-		java_print_real(value->real, value->type == CONNECT_FLOAT, reserve(out, JAVA_REAL_SIZE));
+	out->len += java_print_real(value->real, value->type == CONNECT_FLOAT,
+								pack_reserve(out, JAVA_REAL_SIZE));
 	if (quoted)
 		APPEND(out, "\"");
 }
@@ -167,7 +159,7 @@ append_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *va
 				strncmp(schema->name, CONNECT_LOGICAL, strlen(CONNECT_LOGICAL)) == 0)
 				append_header_date(out, schema, value->integer);
 			else
-				out->len += pg_lltoa(value->integer, reserve(out, MAXINT8LEN + 1));
+				out->len += pg_lltoa(value->integer, pack_reserve(out, MAXINT8LEN + 1));
 			break;
 		case CONNECT_FLOAT:
 		case CONNECT_DOUBLE:
@@ -207,15 +199,6 @@ connect_json_header(StringInfo out, const ConnectSchema *schema, const ConnectVa
 }
 
 static void
-append_text_member(StringInfo out, const char *name, const char *text)
-{
-	if (!text)
-		return;
-	appendStringInfo(out, "%s\"%s\":", out->data[out->len - 1] == '{' ? "" : ",", name);
-	jackson_append_string(out, bytes_of(text));
-}
-
-static void
 append_members(StringInfo out, const ConnectSchema *schema)
 {
 	if (schema->type == CONNECT_STRUCT)
@@ -244,23 +227,23 @@ connect_json_schema(StringInfo out, const ConnectSchema *schema)
 	appendStringInfo(out, "{\"type\":\"%s\"", names[schema->type]);
 	append_members(out, schema);
 	appendStringInfo(out, ",\"optional\":%s", schema->optional ? "true" : "false");
-	append_text_member(out, "name", schema->name);
+	jackson_append_member(out, "name", schema->name);
 	if (schema->version)
 		appendStringInfo(out, ",\"version\":%d", schema->version);
-	append_text_member(out, "doc", schema->doc);
+	jackson_append_member(out, "doc", schema->doc);
 	if (schema->parameters)
 	{
 		APPEND(out, ",\"parameters\":{");
 		for (int i = 0; i < list_length(schema->parameters); i += 2)
-			append_text_member(out, list_nth(schema->parameters, i),
-							   list_nth(schema->parameters, i + 1));
+			jackson_append_member(out, list_nth(schema->parameters, i),
+								  list_nth(schema->parameters, i + 1));
 		APPEND(out, "}");
 	}
-	if (schema->default_value.type != CONNECT_NULL)
+	if (connect_has_default(schema))
 	{
 		APPEND(out, ",\"default\":");
 		append_value(out, schema, &schema->default_value, false);
 	}
-	append_text_member(out, "field", schema->field);
+	jackson_append_member(out, "field", schema->field);
 	APPEND(out, "}");
 }

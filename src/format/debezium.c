@@ -44,15 +44,6 @@ struct DebeziumFormat
 	bool has_warned;
 };
 
-static Bytes
-utf8_of(const char *text)
-{
-	Bytes bytes = bytes_of(pstrdup(text));
-
-	encoding_to_utf8(&bytes);
-	return bytes;
-}
-
 static Layout
 layout_create(const DebeziumFormat *format, const char *name)
 {
@@ -127,14 +118,14 @@ debezium_create(const Captured *captured, const char *prefix, const char *databa
 
 	format->captured = captured;
 	format->topic = bytes_of(capture_topic(captured->capture, prefix, table));
-	format->name = utf8_of(description_name(captured->table));
+	format->name = encoding_utf8_copy(description_name(captured->table));
 	make_schemas(format, capture_default_topic(prefix, table));
 	format->source[SOURCE_VERSION] = connect_text(EXTENSION_NAME);
 	format->source[SOURCE_CONNECTOR] = connect_text("postgresql");
-	format->source[SOURCE_NAME] = connect_string(utf8_of(prefix));
-	format->source[SOURCE_DB] = connect_string(utf8_of(database));
-	format->source[SOURCE_SCHEMA] = connect_string(utf8_of(table->schema));
-	format->source[SOURCE_TABLE] = connect_string(utf8_of(table->name));
+	format->source[SOURCE_NAME] = connect_string(encoding_utf8_copy(prefix));
+	format->source[SOURCE_DB] = connect_string(encoding_utf8_copy(database));
+	format->source[SOURCE_SCHEMA] = connect_string(encoding_utf8_copy(table->schema));
+	format->source[SOURCE_TABLE] = connect_string(encoding_utf8_copy(table->name));
 	return format;
 }
 
@@ -338,7 +329,7 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 	record->row_key = captured_row_key(format->captured, event->keyed);
 	record->is_state = capture_can_be_compacted(format->captured->capture);
 	if (event->fault)
-		record->fault = utf8_of(event->fault);
+		record->fault = encoding_utf8_copy(event->fault);
 	fill(format, event, provenance, record);
 
 	/* With no topic, a retry cannot pass off what is missing from it as the row. */

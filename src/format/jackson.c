@@ -87,3 +87,15 @@ jackson_append_inner_string(StringInfo out, Bytes text)
 {
 	append_string(out, text, false);
 }
+
+void
+jackson_append_member(StringInfo out, const char *name, const char *text)
+{
+	if (!text)
+		return;
+	if (out->data[out->len - 1] != '{')
+		appendStringInfoChar(out, ',');
+	jackson_append_string(out, bytes_of(name));
+	appendStringInfoChar(out, ':');
+	jackson_append_string(out, bytes_of(text));
+}

@@ -20,4 +20,7 @@ extern void jackson_append_string(StringInfo out, Bytes text);
 /* The same as Jackson writes it into a Java string, where no character needs a pair of escapes. */
 extern void jackson_append_inner_string(StringInfo out, Bytes text);
 
+/* A string in the object that is being written; nothing if it is NULL. */
+extern void jackson_append_member(StringInfo out, const char *name, const char *text);
+
 #endif

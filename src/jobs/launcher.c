@@ -392,10 +392,7 @@ pglsn_kafka_launcher_main(Datum argument)
 		shared_unlock();
 		pgstat_report_activity(STATE_IDLE,
 							   psprintf("watching %d databases", list_length(databases)));
-		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, clock_ms_until(wake),
-				  PG_WAIT_EXTENSION);
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
+		workers_nap(clock_ms_until(wake));
 	}
 
 	/* Anything but 0 has the postmaster start another, unless it is stopping. */

@@ -56,15 +56,6 @@ attach(Worker *worker, dsm_handle handle)
 	worker->answers = shm_mq_attach(snapshot_answers(exchange), segment, NULL);
 }
 
-static void
-nap(long milliseconds)
-{
-	WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
-			  PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-}
-
 static SnapshotRequest
 await_request(Worker *worker)
 {
@@ -86,7 +77,7 @@ answer(Worker *worker, Bytes message)
 	shm_mq_result result;
 
 	while ((result = compat_queue_send(worker->answers, message)) == SHM_MQ_WOULD_BLOCK)
-		nap(1000);
+		workers_nap(1000);
 	if (result == SHM_MQ_DETACHED)
 		proc_exit(0);
 }
@@ -106,7 +97,7 @@ await_commits(void)
 	ListCell *cell;
 
 	while (count > 0 && compat_any_is_committing(committing, count))
-		nap(1);
+		workers_nap(1);
 	sql_begin();
 	running = GetActiveSnapshot();
 	for (uint32 i = 0; i < running->xcnt; i++)
@@ -121,7 +112,7 @@ await_commits(void)
 	sql_commit();
 
 	foreach(cell, committed)
-		for (bool waits = true; waits; waits ? nap(1) : (void) 0)
+		for (bool waits = true; waits; waits ? workers_nap(1) : (void) 0)
 		{
 			sql_begin();
 			waits = TransactionIdIsInProgress(lfirst_oid(cell));

@@ -36,15 +36,6 @@ struct Mapping
 	Bytes subject;
 };
 
-static Bytes
-utf8_of(const char *text)
-{
-	Bytes bytes = bytes_of(pstrdup(text));
-
-	encoding_to_utf8(&bytes);
-	return bytes;
-}
-
 static int
 use_column(Mapping *mapping, const RowShape *shape, const char *name)
 {
@@ -78,7 +69,7 @@ add_field(List *fields, const char *text, int column)
 {
 	Field *field = palloc(sizeof(Field));
 
-	*field = (Field){utf8_of(text), column};
+	*field = (Field){encoding_utf8_copy(text), column};
 	return lappend(fields, field);
 }
 
@@ -91,9 +82,9 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 	mapping->decoded = shape->columns;
 	mapping->columns = columns;
 	mapping->format = route->format ? pstrdup(route->format) : NULL;
-	mapping->subject = route->subject ? utf8_of(route->subject) : NULL_BYTES;
-	mapping->source =
-		utf8_of(quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
+	mapping->subject = route->subject ? encoding_utf8_copy(route->subject) : NULL_BYTES;
+	mapping->source = encoding_utf8_copy(
+		quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
 	foreach(cell, route->topic)
 	{
 		TemplatePart *part = lfirst(cell);

@@ -13,6 +13,16 @@ extern void encoding_init(void);
 /* False, leaving the text alone, if it has a character with no equivalent. */
 extern bool encoding_to_utf8(Bytes *text);
 
+/* A copy, which is left as it was if it cannot be converted. */
+static inline Bytes
+encoding_utf8_copy(const char *text)
+{
+	Bytes bytes = bytes_of(pstrdup(text));
+
+	encoding_to_utf8(&bytes);
+	return bytes;
+}
+
 /* Text that is valid in the database, with \xNN for each byte that could not be. */
 extern char *encoding_from_utf8(Bytes text);
 

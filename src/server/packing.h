@@ -38,4 +38,13 @@ packed_bytes(const StringInfoData *packed)
 	return (Bytes){packed->data, (size_t) packed->len};
 }
 
+/* Room at the end. The server's own functions cost a call or two more, many times a record. */
+static inline char *
+pack_reserve(StringInfo out, size_t size)
+{
+	if (unlikely(out->len + size >= (size_t) out->maxlen))
+		enlargeStringInfo(out, (int) size);
+	return out->data + out->len;
+}
+
 #endif

@@ -21,4 +21,7 @@ extern void workers_pin_settings(const char *synchronous_commit);
 /* Those that run now, but for the extension's own and those of parallel queries. */
 extern int workers_count_others(void);
 
+/* Sleeps that long, or until the latch is set, and then serves interrupts. */
+extern void workers_nap(long milliseconds);
+
 #endif

@@ -40,15 +40,6 @@ typedef struct DecoderChannel
 
 static dlist_head channels = DLIST_STATIC_INIT(channels);
 
-static void
-nap(long milliseconds)
-{
-	WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
-			  PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-}
-
 /* Returns only if this process is stopping as well. */
 static void
 raise_decoder_error(const DecoderChannel *own)
@@ -61,7 +52,7 @@ raise_decoder_error(const DecoderChannel *own)
 
 	if (code == 0 || code == ERRCODE_ADMIN_SHUTDOWN)
 		while (!ShutdownRequestPending && clock_now() < deadline)
-			nap(clock_ms_until(deadline));
+			workers_nap(clock_ms_until(deadline));
 	if (ShutdownRequestPending)
 		return;
 	if (code == 0)
@@ -93,7 +84,7 @@ ask(DecoderChannel *own, const StringInfoData *request, ChannelIdle idle)
 	bool sent = false;
 	Unpacker answer;
 
-	for (own->busy = true;; nap(100), idle())
+	for (own->busy = true;; workers_nap(100), idle())
 	{
 		sent =
 			sent || compat_queue_send(own->requests, packed_bytes(request)) != SHM_MQ_WOULD_BLOCK;
@@ -193,7 +184,7 @@ await_end(DecoderChannel *own)
 	{
 		if (clock_now() >= deadline)
 			return false;
-		nap(clock_ms_until(deadline));
+		workers_nap(clock_ms_until(deadline));
 	}
 	return true;
 }
@@ -224,7 +215,7 @@ start_worker(DecoderChannel *own, int patience_ms)
 	{
 		if (clock_now() >= deadline)
 			return false;
-		nap(10);
+		workers_nap(10);
 		own->idle();
 	}
 	return true;
