@@ -83,6 +83,7 @@ wanted_packages() {
 		case $purpose in
 			test)
 				echo openssl prometheus krb5-kdc krb5-admin-server libsasl2-modules-gssapi-mit
+				echo etcd-server
 				[ -z "$major" ] || echo "postgresql-$major-repack postgresql-$major-partman"
 				;;
 			compare)
@@ -128,7 +129,7 @@ check_packages() {
 }
 
 install_packages() {
-	local missing service
+	local missing package
 	[ -n "$(missing_packages "$@")" ] || return 0
 	[ "$(id -u)" = 0 ] || command -v sudo >/dev/null ||
 		die "run this as root, or install: $(missing_packages "$@")"
@@ -144,9 +145,9 @@ install_packages() {
 	quietly as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
 		apt-get install -y -q --no-install-recommends --no-upgrade "${missing[@]}"
 	# The tests start servers of their own; the packaged ones should not start at boot.
-	for service in prometheus krb5-kdc krb5-admin-server; do
-		if [[ " ${missing[*]} " = *" $service "* && -d /run/systemd/system ]]; then
-			quietly as_root systemctl disable "$service"
+	for package in prometheus krb5-kdc krb5-admin-server etcd-server; do
+		if [[ " ${missing[*]} " = *" $package "* && -d /run/systemd/system ]]; then
+			quietly as_root systemctl disable "${package/etcd-server/etcd}"
 		fi
 	done
 }

@@ -27,7 +27,7 @@ Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 DATABASE = "shop"
 
-_DEFAULTS: Settings = {
+DEFAULTS: Settings = {
     "wal_level": "logical",
     "fsync": False,
     "shared_buffers": "32MB",
@@ -48,7 +48,7 @@ _CRASH = re.compile(r"terminated by signal|terminating any other active server p
 class Postgres(Service):
     """A cluster with the databases postgres and shop, which trusts the superuser postgres.
 
-    The constructor alone leaves it stopped.
+    The constructor alone leaves it stopped. empty makes no data directory.
     """
 
     host = "127.0.0.1"
@@ -60,6 +60,7 @@ class Postgres(Service):
         *,
         initdb_args: Sequence[str] = (),
         backup_of: "Postgres | None" = None,
+        empty: bool = False,
     ) -> None:
         self.stage = stage
         self.major = stage.installation.major
@@ -72,11 +73,13 @@ class Postgres(Service):
         self.standbys: list[Postgres] = []
         self._process: Process | None = None
         self.log_path.touch()
+        if empty:
+            return
         if backup_of:
             backup_of.tool("pg_basebackup", "-D", self.data, "-c", "fast", "-N", as_server=True)
         else:
             run(["cp", "-a", _template(stage, initdb_args), self.data])
-            self.configure(_DEFAULTS)
+            self.configure(DEFAULTS)
         self.configure(
             {
                 "listen_addresses": self.host,

@@ -11,6 +11,7 @@ def wait_until(
     condition: Callable[[], T | None],
     timeout: float = 30,
     description: str | Callable[[], str] = "a condition",
+    longest_pause: float = 0.1,
 ) -> T:
     """Return the first true value of condition(), or raise TimeoutError.
 
@@ -23,5 +24,5 @@ def wait_until(
             what = description() if callable(description) else description
             raise TimeoutError(f"waited {timeout:g} s for {what}")
         time.sleep(pause)
-        pause = min(pause * 1.3, 0.1)
+        pause = min(pause * 1.3, longest_pause)
     return value
