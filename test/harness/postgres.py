@@ -14,8 +14,10 @@ import psycopg
 from psycopg.rows import dict_row
 from psycopg.sql import SQL, Composed, Identifier, Literal
 
+from .datadir import DATABASE as DATABASE
+from .datadir import copy_template, find_template, recycle
 from .install import Stage
-from .paths import fingerprint, locked, public_dir, scratch_dir
+from .paths import scratch_dir
 from .ports import free_port, release_port
 from .process import Process, children, give_to_server, is_alive, run, spawn
 from .service import Service
@@ -24,8 +26,6 @@ from .wait import wait_until
 Settings = Mapping[str, object]
 Query = str | Composed
 Parameters = Sequence[Any] | Mapping[str, Any] | None
-
-DATABASE = "shop"
 
 DEFAULTS: Settings = {
     "wal_level": "logical",
@@ -72,13 +72,15 @@ class Postgres(Service):
         self.expect_crash = False  # set by a test that kills a server process on purpose
         self.standbys: list[Postgres] = []
         self._process: Process | None = None
+        self._template: Path | None = None
         self.log_path.touch()
         if empty:
             return
         if backup_of:
             backup_of.tool("pg_basebackup", "-D", self.data, "-c", "fast", "-N", as_server=True)
         else:
-            run(["cp", "-a", _template(stage, initdb_args), self.data])
+            self._template = find_template(stage, initdb_args)
+            copy_template(self._template, self.data)
             self.configure(DEFAULTS)
         self.configure(
             {
@@ -141,6 +143,8 @@ class Postgres(Service):
         for standby in self.standbys:
             standby.destroy()
         self.stop("immediate")
+        if self._template:
+            recycle(self._template, self.data)
         shutil.rmtree(self.directory, ignore_errors=True)
         release_port(self.port)
 
@@ -311,25 +315,3 @@ def _text(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     return str(value)
-
-
-def _template(stage: Stage, initdb_args: Sequence[str]) -> Path:
-    """A cached data directory to copy. Its copies share one system identifier."""
-    installation = stage.installation
-    key = fingerprint(installation.version, installation.bindir, list(initdb_args))
-    template = public_dir() / "initdb" / f"pg{installation.major}-{key}"
-    with locked(template):
-        if not template.exists():
-            data = give_to_server(scratch_dir("initdb")) / "data"
-            options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
-            run([stage.bindir / "initdb", *options, *initdb_args, data], as_server=True)
-            single_user: list[str | Path] = [
-                stage.bindir / "postgres",
-                "--single",
-                "-F",
-                "-D",
-                data,
-            ]
-            run([*single_user, "postgres"], stdin=f"CREATE DATABASE {DATABASE}\n", as_server=True)
-            data.rename(template)
-    return template
