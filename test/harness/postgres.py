@@ -2,11 +2,12 @@
 
 import os
 import re
+import select
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from .paths import scratch_dir
 from .ports import free_port, release_port
 from .process import Process, children, give_to_server, is_alive, run, spawn
 from .service import Service
-from .wait import wait_until
+from .wait import shared_by_polls, wait_until
 
 Settings = Mapping[str, object]
 Query = str | Composed
@@ -178,7 +179,9 @@ class Postgres(Service):
         """Return once the postmaster has read the files and signalled its children."""
 
         def load_time() -> object:
-            return self.value("SELECT pg_conf_load_time()", database="postgres")
+            # Only a new session has the postmaster's.
+            with self.connect("postgres") as connection:
+                return connection.execute("SELECT pg_conf_load_time()").fetchone()
 
         before = load_time()
         os.kill(self.pid, signal.SIGHUP)
@@ -191,7 +194,8 @@ class Postgres(Service):
         path.chmod(mode)
         return give_to_server(path)
 
-    # SQL. Each call but connect() is a session of its own, so none outlives a restart.
+    # SQL. Each call but connect() is a session of its own, so none outlives a restart. Only the
+    # SELECTs within one wait_until() share theirs, since a login costs far more than a poll.
 
     def conninfo(self, database: str = DATABASE, user: str = "postgres", **options: Any) -> str:
         defaults = {"host": self.host, "port": self.port, "dbname": database, "user": user}
@@ -206,8 +210,7 @@ class Postgres(Service):
 
     def sql(self, query: Query, params: Parameters = None, **options: Any) -> list[tuple[Any, ...]]:
         """Run statements and return the last one's rows. The options are those of connect()."""
-        with self.connect(**options) as connection:
-            cursor = connection.execute(query, params)
+        with self._executed(query, params, **options) as cursor:
             while cursor.nextset():
                 pass
             return cursor.fetchall() if cursor.description else []
@@ -220,8 +223,26 @@ class Postgres(Service):
     def dicts(
         self, query: Query, params: Parameters = None, **options: Any
     ) -> list[dict[str, Any]]:
-        with self.connect(**options) as connection:
-            return connection.cursor(row_factory=dict_row).execute(query, params).fetchall()
+        with self._executed(query, params, **options) as cursor:
+            cursor.row_factory = dict_row
+            return cursor.fetchall()
+
+    @contextmanager
+    def _executed(
+        self, query: Query, params: Parameters, database: str = DATABASE, **options: Any
+    ) -> Iterator[psycopg.Cursor[Any]]:
+        shared = shared_by_polls.get()
+        is_select = isinstance(query, str) and query.startswith("SELECT") and ";" not in query
+        if shared is None or options or not is_select:
+            with self.connect(database, **options) as connection:
+                yield connection.execute(query, params)
+            return
+        key = (self, database)
+        if key in shared and _has_ended(shared[key]):
+            shared.pop(key).close()
+        if key not in shared:
+            shared[key] = self.connect(database)
+        yield shared[key].execute(query, params, prepare=False)
 
     def create_database(self, name: str, encoding: str = "UTF8") -> None:
         statement = SQL("CREATE DATABASE {} TEMPLATE template0 ENCODING {}")
@@ -309,6 +330,15 @@ class Postgres(Service):
     def promote(self) -> None:
         if not self.value("SELECT pg_promote()", database="postgres"):
             raise TimeoutError("the standby was not promoted")
+
+
+def _has_ended(connection: psycopg.Connection[Any]) -> bool:
+    """A server says nothing to an idle session, except that it is over."""
+    if connection.closed:
+        return True
+    poller = select.poll()
+    poller.register(connection.fileno(), select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def _text(value: object) -> str:

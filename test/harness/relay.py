@@ -50,14 +50,17 @@ class Relay:
 
     def create(self, *, encoding: str = "UTF8", wait: bool = True) -> "Relay":
         """Create the outbox and the extension; first the database and its setting, if need be."""
-        if not self.server.sql("SELECT 1 FROM pg_database WHERE datname = %s", [self.database]):
+        exists = "SELECT 1 FROM pg_database WHERE datname = %s"
+        if self.database != DATABASE and not self.server.sql(exists, [self.database]):
             self.server.create_database(self.database, encoding)
-        self.sql(OUTBOX_DDL)
-        names = [name.strip() for name in self.value("SHOW pglsn_kafka.databases").split(",")]
-        quoted = self.value("SELECT quote_ident(%s)", [self.database])
-        if quoted not in names:
-            self.set(databases=",".join(filter(None, [*names, quoted])))
-        self.sql("CREATE EXTENSION pglsn_kafka")
+        with self.connect() as session:
+            session.execute(OUTBOX_DDL)
+            query = "SELECT current_setting('pglsn_kafka.databases'), quote_ident(%s)"
+            ((listed, quoted),) = session.execute(query, [self.database])
+            names = [name.strip() for name in listed.split(",")]
+            if quoted not in names:
+                self.set(databases=",".join(filter(None, [*names, quoted])))
+            session.execute("CREATE EXTENSION pglsn_kafka")
         if wait:
             self.wait_state("streaming")
         return self
