@@ -1,5 +1,6 @@
 """A throwaway cluster of real Apache Kafka brokers, each also a KRaft controller."""
 
+import functools
 import shutil
 import signal
 import uuid
@@ -20,10 +21,38 @@ from .wait import wait_until
 _HOST = "127.0.0.1"
 _QUICK_START_JVM = ["-Xms128m", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 _FAST_JVM = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"]
+_RECORD_CLASSES = "-XX:ArchiveClassesAtExit="
+# A test run has several brokers that mostly idle, and each of their threads wakes on a timer.
+_FRUGAL = {"num.io.threads": 2, "num.network.threads": 1, "metadata.max.idle.interval.ms": 0}
 
 
 def kafka_jars() -> Path:
     return resolve_pom("kafka", Path(__file__).with_name("pom.xml").read_text())
+
+
+@functools.cache
+def _class_archive() -> Path:
+    """A broker's classes, parsed and verified. A JVM ignores an archive that is unfit."""
+    java = Path(shutil.which("java") or "java").resolve()
+    key = fingerprint(kafka_jars(), java, java.stat().st_mtime_ns)
+    archive = cache_dir() / "kafka" / f"classes-{key}.jsa"
+    with locked(archive):
+        if not archive.exists():
+            partial = archive.with_suffix(".partial")
+            with Kafka(jvm_args=[f"{_RECORD_CLASSES}{partial}"]) as kafka:
+                kafka.read_all(kafka.create_topic("sample"))
+                kafka.brokers[0].stop(timeout=120)
+            partial.rename(archive)
+    return archive
+
+
+def _jvm_options(fast: bool, jvm_args: Sequence[str]) -> list[str]:
+    if fast:
+        return [*_FAST_JVM, *jvm_args]
+    options = [*_QUICK_START_JVM, "-XX:+UseTransparentHugePages", *jvm_args]
+    if not any(each.startswith(_RECORD_CLASSES) for each in jvm_args):
+        options.append(f"-XX:SharedArchiveFile={_class_archive()}")
+    return options
 
 
 class Kafka(KafkaClient, Service):
@@ -50,18 +79,18 @@ class Kafka(KafkaClient, Service):
         self.protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.java = [
             "java",
-            *(_FAST_JVM if fast else _QUICK_START_JVM),
+            *_jvm_options(fast, jvm_args),
             "-XX:-UsePerfData",
             "-Djava.net.preferIPv4Stack=true",
             f"-Djava.io.tmpdir={self.directory}",
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-            *jvm_args,
             *("-cp", classpath(kafka_jars())),
         ]
         self.brokers = [Broker(self, number) for number in range(1, brokers + 1)]
         super().__init__(self.address("PLAINTEXT"))
         self.properties = {
             **self._default_properties(),
+            **({} if fast else _FRUGAL),
             "auto.create.topics.enable": auto_create,
             **(properties or {}),
         }
@@ -88,7 +117,7 @@ class Kafka(KafkaClient, Service):
             "transaction.state.log.min.isr": in_sync,
             "group.initial.rebalance.delay.ms": 0,
             # A killed broker cannot register again until its session expires.
-            "broker.heartbeat.interval.ms": 250,
+            "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 4000,
             "log.cleaner.dedupe.buffer.size": 8 << 20,
             "log.index.size.max.bytes": 1 << 20,
