@@ -141,6 +141,71 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_snapshot';
 CREATE FUNCTION pglsn_kafka.cancel_snapshot(source regclass) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_cancel_snapshot';
 
+---- A remote server; see src/catalog/remote_state.h
+
+CREATE TABLE pglsn_kafka.remote_routes (
+    source           text PRIMARY KEY,
+    topic            text NOT NULL DEFAULT '${topic}',
+    payload_column   name NOT NULL DEFAULT 'payload',
+    key_column       name,
+    headers_column   name,
+    header_columns   jsonb,
+    partition_column name,
+    timestamp_column name,
+    format           text,
+    subject          text
+);
+SELECT pg_extension_config_dump('pglsn_kafka.remote_routes', '');
+
+CREATE FUNCTION pglsn_kafka.add_remote_route(
+    source text, topic text DEFAULT '${topic}', payload_column name DEFAULT 'payload',
+    key_column name DEFAULT NULL, headers_column name DEFAULT NULL,
+    header_columns jsonb DEFAULT NULL, partition_column name DEFAULT NULL,
+    timestamp_column name DEFAULT NULL, format text DEFAULT NULL, subject text DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_add_remote_route';
+
+CREATE FUNCTION pglsn_kafka.drop_remote_route(source text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_drop_remote_route';
+
+CREATE FUNCTION pglsn_kafka.on_remote_route_change() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_on_remote_route_change';
+
+CREATE TRIGGER route_change AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE
+ON pglsn_kafka.remote_routes EXECUTE FUNCTION pglsn_kafka.on_remote_route_change();
+ALTER TABLE pglsn_kafka.remote_routes ENABLE ALWAYS TRIGGER route_change;
+
+-- It checks for the privilege on backfill(regclass, text).
+CREATE FUNCTION pglsn_kafka.backfill(source text, condition text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_backfill_by_name';
+
+-- It goes with this host's position file, and is not dumped.
+CREATE TABLE pglsn_kafka.remote_state (
+    format            integer PRIMARY KEY,
+    incarnation       bigint NOT NULL,
+    system_identifier bigint NOT NULL,
+    database          oid NOT NULL,
+    timeline          bigint NOT NULL,
+    timeline_begin    pg_lsn NOT NULL,
+    server_start      bigint NOT NULL,
+    rewinds           bigint NOT NULL,
+    went_back         text,
+    missed            text,
+    names             text,
+    publication       name,
+    publication_oid   oid NOT NULL,
+    tables            jsonb NOT NULL
+);
+
+-- See src/catalog/queued_events.h. A retried dead letter is nowhere else, so it is dumped.
+CREATE TABLE pglsn_kafka.queued_events (
+    batch   bigint,
+    place   bigint,
+    message text NOT NULL,
+    PRIMARY KEY (batch, place)
+);
+ALTER TABLE pglsn_kafka.queued_events ALTER message SET STORAGE EXTERNAL;
+SELECT pg_extension_config_dump('pglsn_kafka.queued_events', '');
+
 ---- Who may change our tables; see src/api/guard.c
 
 CREATE FUNCTION pglsn_kafka.guard() RETURNS trigger
@@ -152,7 +217,7 @@ DECLARE
 BEGIN
     FOREACH own IN ARRAY '{sources, source_history, routes, vacant_routes, dead_letters,
                            installation, retention, retention_state, captures, snapshot_jobs,
-                           snapshot_chunks}'::text[]
+                           snapshot_chunks, remote_routes, remote_state, queued_events}'::text[]
     LOOP
         EXECUTE format(
             'CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.%1$I '
@@ -271,16 +336,23 @@ BEGIN
                        'name[], name[], text, boolean, jsonb), pglsn_kafka.drop_capture(regclass), '
                        'pglsn_kafka.snapshot(regclass, text), pglsn_kafka.cancel_snapshot(regclass), '
                        'pglsn_kafka.on_capture_change() FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON pglsn_kafka.remote_routes, pglsn_kafka.remote_state, '
+                       'pglsn_kafka.queued_events FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.add_remote_route, '
+                       'pglsn_kafka.drop_remote_route, pglsn_kafka.on_remote_route_change, '
+                       'pglsn_kafka.backfill(text, text) FROM %s', grantee);
     END LOOP;
 END
 $$;
 
 GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats(), pglsn_kafka.read_retention_stats(),
-                          pglsn_kafka.jackson_json(json) TO PUBLIC;
+                          pglsn_kafka.jackson_json(json), pglsn_kafka.backfill(text, text)
+TO PUBLIC;
 GRANT SELECT ON pglsn_kafka.retention_stats, pglsn_kafka.snapshots TO pg_monitor;
 -- pg_dump reads these.
 GRANT SELECT ON pglsn_kafka.dead_letters, pglsn_kafka.routes, pglsn_kafka.vacant_routes,
-                pglsn_kafka.retention, pglsn_kafka.captures
+                pglsn_kafka.retention, pglsn_kafka.captures, pglsn_kafka.remote_routes,
+                pglsn_kafka.queued_events
 TO pg_database_owner;
 
 -- A GRANT or REVOKE in this script records all of an object's privileges as the extension's own,

@@ -1,21 +1,21 @@
-/*
- * backfill(): reads a table or view with the caller's rights and writes its rows to the WAL as
- * records.
- */
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "parser/parser.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_func.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "api/backfill_order.h"
+#include "api/backfill.h"
+#include "api/backfill_query.h"
 #include "api/emit.h"
+#include "api/remote_backfill.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
@@ -23,11 +23,13 @@
 #include "server/encoding.h"
 #include "server/fixed_settings.h"
 #include "server/printer.h"
+#include "server/sql.h"
+#include "settings/settings.h"
 
 #define BATCH_ROWS 500
-#define ROWS_PER_NOTICE 100000
 
 EMITTING_FUNCTION(pglsn_kafka_backfill);
+PG_FUNCTION_INFO_V1(pglsn_kafka_backfill_by_name);
 
 /* One for each partition, since each may have a route of its own. */
 typedef struct Part
@@ -41,7 +43,6 @@ typedef struct Backfill
 	MemoryContext context;
 	MemoryContext row_context;
 	const Description *source;
-	const char *name;
 	List *patterns;
 	int column_count;
 	RowColumn *columns;
@@ -129,9 +130,7 @@ send_row(Backfill *backfill, HeapTuple tuple, TupleDesc descriptor)
 	}
 	mapping_apply(part->mapping, &row, &record);
 	emit_record(&record);
-	if (++backfill->rows % ROWS_PER_NOTICE == 0)
-		ereport(NOTICE, errmsg("backfill of %s: %lld rows so far", backfill->name,
-							   (long long) backfill->rows));
+	backfill_query_count_row(&backfill->source->table, &backfill->rows);
 }
 
 /*
@@ -163,26 +162,6 @@ send_batch(Backfill *backfill, Portal cursor)
 	return count > 0;
 }
 
-static char *
-build_query(const Backfill *backfill, const char *condition)
-{
-	Oid table = backfill->source->table.oid;
-	const char *order = backfill_order_of(table);
-	char *query = psprintf(
-		"SELECT %s, * FROM %s%s WHERE (%s\n)",
-		backfill->source->query ? psprintf("%u::pg_catalog.oid", table) : "tableoid",
-		get_rel_relkind(table) == RELKIND_RELATION ? "ONLY " : "", backfill->name, condition);
-	List *statements = raw_parser(query, RAW_PARSE_DEFAULT);
-	SelectStmt *select = (SelectStmt *) linitial_node(RawStmt, statements)->stmt;
-
-	/* Text that closed our parenthesis could bring rows that are not the table's. */
-	if (list_length(statements) != 1 || select->op != SETOP_NONE || select->groupClause ||
-		select->sortClause || select->limitCount || select->limitOffset)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("the condition is not one expression"),
-				errhint("Write only what would follow WHERE."));
-	return order ? psprintf("%s ORDER BY %s", query, order) : query;
-}
-
 /*
  * The condition is read under the caller's settings. A view is planned under the relay's, since
  * that is when partitions are ruled out. Another search path would have the condition read again.
@@ -190,8 +169,9 @@ build_query(const Backfill *backfill, const char *condition)
 static Portal
 open_cursor(const Backfill *backfill, const char *condition)
 {
-	SPIPlanPtr plan =
-		SPI_prepare_cursor(build_query(backfill, condition), 0, NULL, CURSOR_OPT_NO_SCROLL);
+	const char *query = backfill_query_build(
+		NULL, backfill->source, get_rel_relkind(backfill->source->table.oid), condition);
+	SPIPlanPtr plan = SPI_prepare_cursor(query, 0, NULL, CURSOR_OPT_NO_SCROLL);
 	const char *path = pstrdup(GetConfigOption("search_path", false, false));
 	Portal cursor;
 	int level;
@@ -206,11 +186,9 @@ open_cursor(const Backfill *backfill, const char *condition)
 	return cursor;
 }
 
-Datum
-pglsn_kafka_backfill(PG_FUNCTION_ARGS)
+static int64
+backfill_own(Oid table, const char *condition)
 {
-	Oid table = PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0);
-	const char *condition = PG_ARGISNULL(1) ? "true" : text_to_cstring(PG_GETARG_TEXT_PP(1));
 	const Description *source = sources_describe(table);
 	Backfill backfill = {.source = source};
 	Portal cursor;
@@ -220,7 +198,6 @@ pglsn_kafka_backfill(PG_FUNCTION_ARGS)
 				errmsg("the source is not a table or an ordinary view"),
 				errhint("Pass the name of a relayed table or view."));
 	encoding_init();
-	backfill.name = quote_qualified_identifier(source->table.schema, source->table.name);
 	backfill.patterns = tracking_patterns();
 	SPI_connect();
 	backfill.context = CurrentMemoryContext;
@@ -230,10 +207,91 @@ pglsn_kafka_backfill(PG_FUNCTION_ARGS)
 	learn_columns(&backfill, cursor->tupDesc);
 	part_for(&backfill, table);
 	emit_prepare("backfill()", ERROR);
-	backfill_order_warn(source);
+	backfill_query_warn(NULL, source);
 	while (send_batch(&backfill, cursor))
 		continue;
 	SPI_cursor_close(cursor);
 	SPI_finish();
-	PG_RETURN_INT64(backfill.rows);
+	return backfill.rows;
+}
+
+static const char *
+condition_argument(FunctionCallInfo fcinfo)
+{
+	return PG_ARGISNULL(1) ? "true" : text_to_cstring(PG_GETARG_TEXT_PP(1));
+}
+
+Datum
+pglsn_kafka_backfill(PG_FUNCTION_ARGS)
+{
+	settings_refuse_with_remote("backfill() of this database's table",
+								"Pass the name of the remote table as text.");
+	PG_RETURN_INT64(
+		backfill_own(PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0), condition_argument(fcinfo)));
+}
+
+static void
+require_execute(const char *signature, const char *hint)
+{
+	const char *name = psprintf(EXTENSION_NAME ".%s", signature);
+
+	if (!sql_is_true(sql_value(sql("SELECT has_function_privilege($1::oid, $2, 'EXECUTE')",
+								   OID_TEXT(GetUserId()), name))))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for function backfill"),
+				errhint("%sGRANT EXECUTE ON FUNCTION %s.", hint, name));
+}
+
+/*
+ * A remote table has no regclass. But a name in quotes now means this function wherever it meant
+ * the other, so everyone may call this one, and it asks for the other's privilege.
+ */
+Datum
+pglsn_kafka_backfill_by_name(PG_FUNCTION_ARGS)
+{
+	const char *name = PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0));
+
+	require_execute("backfill(regclass, text)", "The role needs ");
+	if (!settings_name_remote())
+		PG_RETURN_INT64(backfill_own(
+			name ? DatumGetObjectId(DirectFunctionCall1(regclassin, CStringGetDatum(name)))
+				 : InvalidOid,
+			condition_argument(fcinfo)));
+	require_execute("add_remote_route(text, text, name, name, name, jsonb, name, name, text, text)",
+					"The condition runs as the relay's role on the remote server, so the role "
+					"also needs ");
+	PG_RETURN_INT64(remote_backfill(name, condition_argument(fcinfo)));
+}
+
+static bool
+is_bare_backfill(const Node *object)
+{
+	const ObjectWithArgs *function = (const ObjectWithArgs *) object;
+	Oid found;
+
+	if (!IsA(object, ObjectWithArgs) || !function->args_unspecified ||
+		strcmp(strVal(llast(function->objname)), "backfill") != 0)
+		return false;
+	found = LookupFuncName(function->objname, 2, (Oid[]){REGCLASSOID, TEXTOID}, true);
+	return OidIsValid(found) &&
+		   strcmp(get_namespace_name(get_func_namespace(found)), EXTENSION_NAME) == 0;
+}
+
+PlannedStmt *
+backfill_complete_grant(PlannedStmt *statement)
+{
+	const GrantStmt *grant = (const GrantStmt *) statement->utilityStmt;
+
+	for (int i = 0; IsA(grant, GrantStmt) && i < list_length(grant->objects); i++)
+		if (is_bare_backfill(list_nth(grant->objects, i)))
+		{
+			ObjectWithArgs *function;
+
+			statement = copyObject(statement);
+			function = list_nth(((GrantStmt *) statement->utilityStmt)->objects, i);
+			function->args_unspecified = false;
+			function->objargs =
+				list_make2(makeTypeNameFromOid(REGCLASSOID, -1), makeTypeNameFromOid(TEXTOID, -1));
+		}
+	return statement;
 }

@@ -12,6 +12,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "api/arguments.h"
 #include "api/claims.h"
 #include "api/requests.h"
 #include "catalog/capture_filter.h"
@@ -68,16 +69,10 @@ source_argument(FunctionCallInfo fcinfo)
 	return PG_GETARG_OID(SOURCE);
 }
 
-static char *
-argument(FunctionCallInfo fcinfo, int number, Oid output)
-{
-	return PG_ARGISNULL(number) ? NULL : OidOutputFunctionCall(output, PG_GETARG_DATUM(number));
-}
-
 static const char *
 names_argument(FunctionCallInfo fcinfo, int number)
 {
-	const char *names = argument(fcinfo, number, F_ARRAY_OUT);
+	const char *names = argument_text(fcinfo, number, F_ARRAY_OUT);
 
 	if (names && strcmp(names, "{}") == 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -126,25 +121,26 @@ Datum
 pglsn_kafka_capture(PG_FUNCTION_ARGS)
 {
 	Oid table = source_argument(fcinfo);
-	const char *filter = argument(fcinfo, FILTER, F_TEXTOUT);
+	const char *filter = argument_text(fcinfo, FILTER, F_TEXTOUT);
 	const char *key = names_argument(fcinfo, KEY_COLUMNS);
 	const Description *description;
 
+	settings_refuse_with_remote("capture()", ONLY_INSIDE_HINT);
 	claims_take(table, "capture");
 	description = describe_table(table);
-	capture_options_parse(argument(fcinfo, FORMAT, F_TEXTOUT),
-						  argument(fcinfo, ENVELOPE, F_TEXTOUT),
-						  argument(fcinfo, OPTIONS, F_JSONB_OUT));
+	capture_options_parse(argument_text(fcinfo, FORMAT, F_TEXTOUT),
+						  argument_text(fcinfo, ENVELOPE, F_TEXTOUT),
+						  argument_text(fcinfo, OPTIONS, F_JSONB_OUT));
 	if (PG_ARGISNULL(SNAPSHOT) || PG_GETARG_BOOL(SNAPSHOT))
 		snapshot_jobs_add(table, table, NULL);
 	sql("INSERT INTO pglsn_kafka.captures VALUES ($1::oid, $2, lower(trim($3)), lower(trim($4)), $5::name[], $6::name[], $7, $8::jsonb) "
 		"ON CONFLICT (source) DO UPDATE SET (topic, format, envelope, columns, key_columns, filter, options) = "
 		"($2, excluded.format, excluded.envelope, $5::name[], $6::name[], $7, $8::jsonb)",
-		OID_TEXT(table), argument(fcinfo, TOPIC, F_TEXTOUT), argument(fcinfo, FORMAT, F_TEXTOUT),
-		argument(fcinfo, ENVELOPE, F_TEXTOUT), names_argument(fcinfo, COLUMNS),
-		key ? key : fallback_key(table),
+		OID_TEXT(table), argument_text(fcinfo, TOPIC, F_TEXTOUT),
+		argument_text(fcinfo, FORMAT, F_TEXTOUT), argument_text(fcinfo, ENVELOPE, F_TEXTOUT),
+		names_argument(fcinfo, COLUMNS), key ? key : fallback_key(table),
 		filter ? capture_filter_normalize(description, filter) : NULL,
-		argument(fcinfo, OPTIONS, F_JSONB_OUT));
+		argument_text(fcinfo, OPTIONS, F_JSONB_OUT));
 	tell_risks(table);
 	PG_RETURN_VOID();
 }
@@ -179,9 +175,10 @@ Datum
 pglsn_kafka_snapshot(PG_FUNCTION_ARGS)
 {
 	Oid table = source_argument(fcinfo);
-	const char *condition = argument(fcinfo, 1, F_TEXTOUT);
+	const char *condition = argument_text(fcinfo, 1, F_TEXTOUT);
 	ListCell *cell;
 
+	settings_refuse_with_remote("snapshot()", ONLY_INSIDE_HINT);
 	claims_check(table, "snapshot");
 
 	/* The condition runs with the caller's rights, on one partition at a time. */

@@ -16,6 +16,8 @@
 #include "server/compat.h"
 #include "server/slot.h"
 #include "settings/settings.h"
+#include "source/publication.h"
+#include "source/remote_visit.h"
 
 #define RELEASE_TIMEOUT_MS 5000
 
@@ -134,21 +136,63 @@ raise_in_use(const char *name, const SlotInfo *slot)
 			errhint("Stop the other reader first."));
 }
 
+static void
+drop_own_slot(const char *name)
+{
+	Instant deadline = requests_deadline(RELEASE_TIMEOUT_MS);
+	SlotInfo slot;
+
+	while (slot_inspect(name, &slot) && slot.database == MyDatabaseId && !slot_try_drop(name))
+		if (!requests_pause(deadline))
+			raise_in_use(name, &slot);
+}
+
+static void
+warn_of_remote_slot(const char *name, const char *reason)
+{
+	ereport(
+		WARNING, errcode(ERRCODE_WARNING),
+		errmsg("slot \"%s\" is left on the server that the relay has read, since %s", name, reason),
+		errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s') there.", name));
+}
+
+static void
+drop_remote_slot(const RemoteVisit *visit, void *name)
+{
+	Instant deadline = requests_deadline(RELEASE_TIMEOUT_MS);
+	RemoteStatus status;
+
+	if (!remote_visit_is_to_known_server(visit))
+	{
+		warn_of_remote_slot(name, "pglsn_kafka.remote leads to another");
+		return;
+	}
+	while (!remote_try_drop_slot(visit->server, name))
+		if (!requests_pause(deadline))
+		{
+			remote_read_status(visit->server, name, &status);
+			raise_in_use(name, &status.slot);
+		}
+	if (visit->state.publication)
+		publication_drop_own(visit->server, visit->state.publication);
+}
+
 Datum
 pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
 {
-	Instant deadline = requests_deadline(RELEASE_TIMEOUT_MS);
 	Installation installation;
-	SlotInfo slot;
+	RemoteState remote;
 
 	PreventCommandIfReadOnly("drop_slot()");
 	requests_hold_relay(MyDatabaseId);
 	if (!installation_read(&installation))
 		PG_RETURN_VOID();
-	while (slot_inspect(installation.slot, &slot) && slot.database == MyDatabaseId &&
-		   !slot_try_drop(installation.slot))
-		if (!requests_pause(deadline))
-			raise_in_use(installation.slot, &slot);
+	if (!remote_state_read(&remote))
+		drop_own_slot(installation.slot);
+	else if (settings_for_database()->remote[0])
+		remote_visit_run(drop_remote_slot, installation.slot);
+	else
+		warn_of_remote_slot(installation.slot, "pglsn_kafka.remote is not set");
 	installation.status = INSTALLATION_DROPPED;
 	installation_write(&installation);
 	retention_stop_all("drop_slot() was called");
@@ -159,10 +203,11 @@ static DecoderKind
 decoder_named(const char *name)
 {
 	for (const struct config_enum_entry *choice = settings_decoder_choices; choice->name; choice++)
-		if (pg_strcasecmp(choice->name, name) == 0)
+		if (pg_strcasecmp(choice->name, name) == 0 && choice->val != DECODER_PGOUTPUT)
 			return (DecoderKind) choice->val;
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("there is no decoder \"%s\"", name), errhint("Pass native or wal2json."));
+			errmsg("there is no decoder \"%s\" for this database", name),
+			errhint("Pass native or wal2json."));
 }
 
 static void
@@ -183,14 +228,19 @@ find_own_slot(Installation *installation, SlotInfo *slot)
 Datum
 pglsn_kafka_switch_decoder(PG_FUNCTION_ARGS)
 {
-	DecoderKind decoder =
-		decoder_named(PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0)));
-	const char *plugin = settings_plugin_name(decoder);
+	DecoderKind decoder;
+	const char *plugin;
 	Installation installation;
 	Instant deadline;
 	RelayView view;
 	SlotInfo slot;
 
+	settings_refuse_with_remote("switch_decoder()",
+								"Stop the writers, call pglsn_kafka.flush() and "
+								"pglsn_kafka.drop_slot(), set pglsn_kafka.decoder, and call "
+								"pglsn_kafka.reset_slot().");
+	decoder = decoder_named(PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0)));
+	plugin = settings_plugin_name(decoder);
 	requests_find_relay(&view);
 	PreventCommandIfReadOnly("switch_decoder()");
 	find_own_slot(&installation, &slot);
@@ -206,7 +256,7 @@ pglsn_kafka_switch_decoder(PG_FUNCTION_ARGS)
 				raise_in_use(installation.slot, &slot);
 		slot_change_plugin(installation.slot, plugin);
 	}
-	if (settings_for_database()->decoder != (int) decoder)
+	if (settings_decoder(settings_for_database()) != decoder)
 		ereport(NOTICE, errmsg("a new slot would still get the other decoder"),
 				errhint("Set pglsn_kafka.decoder = %s too.", settings_decoder_name(decoder)));
 	PG_RETURN_VOID();

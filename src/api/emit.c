@@ -7,16 +7,21 @@
 #include "miscadmin.h"
 
 #include "api/emit.h"
+#include "api/requests.h"
 #include "catalog/installation.h"
+#include "catalog/queued_events.h"
+#include "catalog/remote_state.h"
 #include "route/seal.h"
 #include "server/compat.h"
 #include "server/encoding.h"
 #include "server/wakeup.h"
+#include "settings/settings.h"
 
 /* The subtransaction that the sealer was chosen in. The lock taken then keeps it the right one. */
 static FullTransactionId prepared_for;
 static SubTransactionId prepared_in;
 static Sealer sealer;
+static bool is_queued;
 
 static XLogRecPtr last_message_end;
 
@@ -50,6 +55,16 @@ emit_prepare(const char *function, int level)
 		return;
 	if (!installation_read(&installation))
 		elog(ERROR, "extension pglsn_kafka is not installed");
+	if ((is_queued = settings_name_remote()) && level < ERROR)
+		settings_refuse_with_remote(function, "Insert a row into an outbox table there.");
+	if (is_queued)
+	{
+		remote_state_require_schema();
+		encoding_init();
+		requests_after_commit(AFTER_COMMIT_NUDGE);
+		emit_forget();
+		return;
+	}
 	if (!again && !installation_has_slot(&installation))
 		ereport(level, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the relay has no slot, so events from %s cannot be delivered", function),
@@ -83,6 +98,13 @@ emit_message(const char *prefix, Bytes message)
 void
 emit_record(const Record *record)
 {
+	if (is_queued)
+	{
+		char no_seal[WAL_MESSAGE_SEAL_SIZE];
+
+		queued_events_add(wal_message_wrap('2', memset(no_seal, '-', sizeof(no_seal)), record));
+		return;
+	}
 	emit_message(sealer.prefix, wal_message_wrap(sealer.version,
 												 seal_for(&sealer, GetTopTransactionId()), record));
 	wakeup_note_event();

@@ -1,5 +1,6 @@
 /*
- * Writes records to the WAL as part of the caller's transaction.
+ * Writes records to the WAL as part of the caller's transaction, or to the queue of
+ * catalog/queued_events.h if the relay reads another server's.
  */
 #ifndef PGLSN_EMIT_H
 #define PGLSN_EMIT_H
@@ -22,7 +23,10 @@
 	}                                                                                              \
 	extern int no_such_variable
 
-/* Call before the first record. `level` is that of the complaint if no slot would keep them. */
+/*
+ * Call before the first record. `level` is that of the complaint if no slot would keep them. Below
+ * ERROR it is an application's event, which has no place in the queue.
+ */
 extern void emit_prepare(const char *function, int level);
 extern void emit_record(const Record *record);
 

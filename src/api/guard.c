@@ -57,7 +57,7 @@ refusal(Relation table, AclMode privilege)
 	if (retention && privilege == ACL_TRUNCATE)
 		return "Use DELETE, which asks for the rights of each table's owner.";
 	if (!vacant && !retention && strcmp(name, "routes") != 0 && strcmp(name, "captures") != 0 &&
-		strcmp(name, "dead_letters") != 0)
+		strcmp(name, "remote_routes") != 0 && strcmp(name, "dead_letters") != 0)
 		return "Only the extension changes this table.";
 	if (!is_granted(table, privilege))
 		return "The role needs a GRANT on this table; pg_write_all_data is not enough.";

@@ -12,18 +12,23 @@
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/rls.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "api/backfill.h"
 #include "api/emit.h"
 #include "api/lifecycle.h"
 #include "api/requests.h"
 #include "catalog/installation.h"
 #include "catalog/intruders.h"
+#include "catalog/queued_events.h"
+#include "catalog/remote_state.h"
 #include "catalog/sources.h"
 #include "server/sql.h"
 #include "catalog/tracking.h"
 #include "catalog/writers.h"
 #include "server/slot.h"
+#include "settings/settings.h"
 
 #define PATIENCE_MS 5000
 
@@ -36,6 +41,10 @@ static ProcessUtility_hook_type previous_utility_hook;
 
 /* The extension's script runs under a search path of its own, so the hook looks beforehand. */
 static bool had_search_path;
+
+/* CREATE EXTENSION is a transaction of its own, and will wait for a remote slot after its commit.
+ */
+static bool awaits_remote_slot;
 
 static bool
 is_restoring(void)
@@ -110,27 +119,79 @@ dismiss_waiting_relay(const char *name)
 }
 
 static void
+warn_not_ready(const RelayView *view)
+{
+	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the relay is not ready, so events are not kept for it yet"),
+			!shared ? errdetail("pglsn_kafka is not preloaded.")
+			: !view ? errdetail("Database \"%s\" is not relayed.", get_database_name(MyDatabaseId))
+			: view->last_error[0] ? errdetail_internal("%s", view->last_error)
+								  : errdetail("It has no slot yet."),
+			errhint("%s Rows inserted until pglsn_kafka.flush() returns true are sent only by "
+					"pglsn_kafka.backfill().",
+					!shared ? "Add pglsn_kafka to shared_preload_libraries and restart the server."
+					: !view ? "Add it to pglsn_kafka.databases and reload."
+							: "See pglsn_kafka.stats."));
+}
+
+/* No slot is made there before the commit, since nobody would drop it after a rollback. */
+static void
+await_remote_slot(void)
+{
+	Instant deadline = requests_deadline(PATIENCE_MS);
+	RelayView view;
+	uint64 failures = requests_view(&view) ? view.control.failures : 0;
+
+	while (ActiveSnapshotSet())
+		PopActiveSnapshot();
+	CommitTransactionCommand();
+	StartTransactionCommand();
+	while (requests_view(&view) && !view.remote.confirmed_lsn &&
+		   view.control.failures == failures && requests_pause(deadline))
+		continue;
+	if (!view.remote.confirmed_lsn)
+		warn_not_ready(&view);
+}
+
+static void
+prepare_creation(ProcessUtilityContext context)
+{
+	RelayView view;
+
+	had_search_path = namespace_search_path[0] && strcmp(namespace_search_path, "\"\"") != 0;
+	if (!superuser() || OidIsValid(sql_own_table("installation")))
+		return;
+	if (!is_restoring() && !XactReadOnly && IsUnderPostmaster)
+	{
+		await_relay();
+		awaits_remote_slot = context == PROCESS_UTILITY_TOPLEVEL && requests_view(&view) &&
+							 settings_for_database()->remote[0] && !IsInTransactionBlock(true);
+	}
+	intruders_refuse();
+}
+
+static void
 utility_hook(PlannedStmt *statement, const char *text, bool read_only_tree,
 			 ProcessUtilityContext context, ParamListInfo parameters, QueryEnvironment *environment,
 			 DestReceiver *destination, QueryCompletion *completion)
 {
 	Node *node = statement->utilityStmt;
 	const char *database = database_wanted_alone(node);
+	bool creates = IsA(node, CreateExtensionStmt) &&
+				   strcmp(castNode(CreateExtensionStmt, node)->extname, EXTENSION_NAME) == 0;
 
 	if (database && !RecoveryInProgress())
 		dismiss_waiting_relay(database);
-	if (IsA(node, CreateExtensionStmt) &&
-		strcmp(castNode(CreateExtensionStmt, node)->extname, EXTENSION_NAME) == 0)
+	if (creates)
 	{
-		had_search_path = namespace_search_path[0] && strcmp(namespace_search_path, "\"\"") != 0;
-		if (!is_restoring() && superuser() && !XactReadOnly && IsUnderPostmaster &&
-			!OidIsValid(sql_own_table("installation")))
-			await_relay();
-		if (superuser() && !OidIsValid(sql_own_table("installation")))
-			intruders_refuse();
+		awaits_remote_slot = false;
+		prepare_creation(context);
 	}
 	(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
-		statement, text, read_only_tree, context, parameters, environment, destination, completion);
+		backfill_complete_grant(statement), text, read_only_tree, context, parameters, environment,
+		destination, completion);
+	if (creates && awaits_remote_slot)
+		await_remote_slot();
 }
 
 void
@@ -157,22 +218,6 @@ secure_slot(RelayView *view)
 	return has_slot(view);
 }
 
-static void
-warn_not_ready(const RelayView *view)
-{
-	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("the relay is not ready, so events are not kept for it yet"),
-			!shared ? errdetail("pglsn_kafka is not preloaded.")
-			: !view ? errdetail("Database \"%s\" is not relayed.", get_database_name(MyDatabaseId))
-			: view->last_error[0] ? errdetail_internal("%s", view->last_error)
-								  : errdetail("It has no slot yet."),
-			errhint("%s Rows inserted until pglsn_kafka.flush() returns true are sent only by "
-					"pglsn_kafka.backfill().",
-					!shared ? "Add pglsn_kafka to shared_preload_libraries and restart the server."
-					: !view ? "Add it to pglsn_kafka.databases and reload."
-							: "See pglsn_kafka.stats."));
-}
-
 /* Called once, by the extension's script. */
 Datum
 pglsn_kafka_install(PG_FUNCTION_ARGS)
@@ -190,9 +235,9 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 		installation.status = INSTALLATION_RESTORED;
 	else if (!requests_view(&view))
 		warn_not_ready(NULL);
-	else if ((installation.promised = secure_slot(&view)))
+	else if ((installation.promised = !settings_for_database()->remote[0] && secure_slot(&view)))
 		strlcpy(installation.slot, view.slot, sizeof(installation.slot));
-	else
+	else if (!awaits_remote_slot)
 		warn_not_ready(&view);
 	installation_write(&installation);
 
@@ -274,13 +319,26 @@ Datum
 pglsn_kafka_on_ddl_start(PG_FUNCTION_ARGS)
 {
 	Installation installation;
+	RemoteState remote;
 	RelayView view;
 
 	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) ||
 		!drops_extension(((EventTriggerData *) fcinfo->context)->parsetree) || !superuser())
 		PG_RETURN_VOID();
-	if (sql("SELECT FROM pglsn_kafka.installation") && installation_read(&installation) &&
-		installation_has_slot(&installation) && installation.status != INSTALLATION_ADOPTED &&
+	if (remote_state_read(&remote) && installation_read(&installation) &&
+		installation.status == INSTALLATION_ACTIVE)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot drop extension pglsn_kafka while it has a slot on a remote server"),
+				errhint("Let the relay run until pglsn_kafka.flush() returns true, and then call "
+						"pglsn_kafka.drop_slot()."));
+	if (queued_events_list_batches())
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot drop extension pglsn_kafka while queued events remain"),
+				errhint("Let the relay run until pglsn_kafka.flush() returns true, or give them up "
+						"with DELETE FROM pglsn_kafka.queued_events."));
+	if (!remote.incarnation && sql("SELECT FROM pglsn_kafka.installation") &&
+		installation_read(&installation) && installation_has_slot(&installation) &&
+		installation.status != INSTALLATION_ADOPTED &&
 		!(requests_view(&view) && view.state != RELAY_PAUSED &&
 		  requests_flush_retries(requests_deadline(PATIENCE_MS))))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),

@@ -7,14 +7,17 @@
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "storage/ipc.h"
+#include "utils/memutils.h"
 
 #include "api/requests.h"
+#include "catalog/queued_events.h"
 #include "catalog/snapshot_jobs.h"
 #include "server/compat.h"
 #include "server/slot.h"
 #include "server/encoding.h"
 #include "server/wakeup.h"
 #include "server/workers.h"
+#include "settings/settings.h"
 
 static int pending_actions;
 static Oid held; /* the database whose relay this transaction keeps stopped */
@@ -32,6 +35,7 @@ requests_view_of(Oid database, RelayView *view)
 		view->state = relay->status.state;
 		view->pid = relay->status.pid;
 		view->confirmed_lsn = relay->status.confirmed_lsn;
+		view->remote = relay->status.remote;
 		view->control = relay->control;
 		strlcpy(view->slot, relay->status.slot, sizeof(view->slot));
 		strlcpy(view->blocked_event_id, relay->status.blocked_event_id, EVENT_ID_SIZE);
@@ -168,29 +172,89 @@ requests_sync_settings(Instant deadline)
 	return ticket;
 }
 
+XLogRecPtr
+requests_remote_horizon(Instant deadline)
+{
+	uint64 ticket = ++requests_begin()->horizon.asked;
+	RelayView view;
+
+	requests_end();
+	do
+	{
+		if (requests_view(&view) && view.control.horizon.done >= ticket)
+			return view.control.horizon_lsn;
+	} while (requests_pause(deadline));
+	return InvalidXLogRecPtr;
+}
+
+/* A record of our own marks a place after every commit, asynchronous ones too. */
+static XLogRecPtr
+own_horizon(void)
+{
+	XLogRecPtr end = compat_log_message(EXTENSION_NAME, "flush", strlen("flush"), false);
+
+	XLogFlush(end);
+	return end;
+}
+
+static bool
+has_settings(const RelayView *view, uint64 ticket)
+{
+	return view->control.synced >= ticket && !request_pending(&view->control.restart);
+}
+
+static XLogRecPtr
+slot_position(const RelayView *view, bool is_remote)
+{
+	SlotInfo slot;
+
+	if (is_remote)
+		return view->remote.confirmed_lsn;
+	return slot_inspect(view->slot, &slot) ? slot.confirmed_lsn : InvalidXLogRecPtr;
+}
+
+static bool
+await_queue(const char *batches, Instant deadline)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "flush", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	bool remain;
+
+	while ((remain = queued_events_remain(batches)) && requests_pause(deadline))
+		MemoryContextReset(scratch);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return !remain;
+}
+
 bool
 requests_flush(Instant deadline)
 {
 	uint64 ticket = requests_sync_settings(deadline);
+	bool is_remote = settings_for_database()->remote[0] != '\0';
+	const char *batches;
 	RelayControl *control;
 	XLogRecPtr target;
 	RelayView view;
-	SlotInfo slot;
 
 	requests_view_or_fail(&view);
+	batches = queued_events_list_batches();
 
-	/* A record of our own marks a place after every commit, asynchronous ones too. */
-	target = compat_log_message(EXTENSION_NAME, "flush", strlen("flush"), false);
-	XLogFlush(target);
+	/* A relay that is making way might answer for other tables, or for another server. */
+	while (is_remote && !(requests_view(&view) && has_settings(&view, ticket)))
+		if (!requests_pause(deadline))
+			return false;
+	if (!(target = is_remote ? requests_remote_horizon(deadline) : own_horizon()))
+		return false;
 	control = requests_begin();
 	control->flush_lsn = Max(control->flush_lsn, target);
 	requests_end();
 	do
 	{
-		if (requests_view(&view) && view.control.synced >= ticket &&
-			!request_pending(&view.control.restart) && view.confirmed_lsn >= target &&
-			slot_inspect(view.slot, &slot) && slot.confirmed_lsn >= target)
-			return true;
+		if (requests_view(&view) && has_settings(&view, ticket) && view.confirmed_lsn >= target &&
+			slot_position(&view, is_remote) >= target)
+			return await_queue(batches, deadline);
 	} while (requests_pause(deadline));
 	return false;
 }
@@ -224,12 +288,10 @@ on_transaction_end(XactEvent event, void *argument)
 	RelayControl *control;
 
 	if (event == XACT_EVENT_PRE_PREPARE && OidIsValid(held))
-		ereport(
-			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("cannot PREPARE a transaction that keeps the relay of pglsn_kafka stopped"),
-			errhint(
-				"Call pglsn_kafka.drop_slot() or pglsn_kafka.switch_decoder() in a transaction of "
-				"its own."));
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot PREPARE a transaction that keeps the relay of pglsn_kafka stopped"),
+				errhint("Change a remote route, or call pglsn_kafka.drop_slot() or "
+						"pglsn_kafka.switch_decoder(), in a transaction of its own."));
 	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
 		return;
 	if (OidIsValid(held))

@@ -14,6 +14,7 @@ typedef struct RelayView
 	int pid;
 	char slot[NAMEDATALEN];
 	XLogRecPtr confirmed_lsn;
+	SlotFigures remote;
 	char blocked_event_id[EVENT_ID_SIZE];
 	char last_error[SHARED_ERROR_SIZE];
 	RelayControl control;
@@ -47,6 +48,12 @@ extern uint64 requests_sync_settings(Instant deadline);
 /* Sleeps a moment. False once the deadline has passed. */
 extern bool requests_pause(Instant deadline);
 extern Instant requests_deadline(int milliseconds);
+
+/*
+ * A place in the remote server's WAL after every commit so far. The relay finds it, once it has
+ * also looked at the tables there; so it is invalid if the relay has not by the deadline.
+ */
+extern XLogRecPtr requests_remote_horizon(Instant deadline);
 
 /* Whether everything committed so far was delivered or dead-lettered by the deadline. */
 extern bool requests_flush(Instant deadline);

@@ -23,6 +23,7 @@
 #include "jobs/retention_scan.h"
 #include "server/shared.h"
 #include "server/sql.h"
+#include "settings/settings.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_set_retention);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_retention_change);
@@ -195,6 +196,7 @@ pglsn_kafka_set_retention(PG_FUNCTION_ARGS)
 		retention_forget_terms(retention.source);
 		PG_RETURN_INT64(0);
 	}
+	settings_refuse_with_remote("set_retention()", ONLY_INSIDE_HINT);
 	retention.keep = *PG_GETARG_INTERVAL_P(1);
 	retention.time_column = PG_ARGISNULL(2) ? NULL : NameStr(*PG_GETARG_NAME(2));
 	PG_RETURN_INT64(turn_on(&retention));

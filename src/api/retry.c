@@ -1,5 +1,5 @@
 /*
- * retry_dead_letters(): deletes them and writes them to the WAL, in one transaction.
+ * retry_dead_letters(): deletes them and emits them, in one transaction.
  */
 #include "postgres.h"
 
@@ -13,6 +13,8 @@
 #include "api/emit.h"
 #include "api/held_rows.h"
 #include "api/requests.h"
+#include "catalog/queued_events.h"
+#include "catalog/remote_state.h"
 #include "server/sql.h"
 #include "route/format_headers.h"
 #include "route/headers.h"
@@ -29,7 +31,7 @@ EMITTING_FUNCTION(pglsn_kafka_retry_dead_letters);
 
 #define POSITION_WAIT_MS 2500
 
-/* The letters whose events the relay may yet read again: of two histories, and from an LSN on. */
+/* The letters whose events the relay may yet read again: of these histories, and from an LSN on. */
 typedef struct Unpassed
 {
 	char *histories;
@@ -141,6 +143,24 @@ retry(char **letter, CapturedLetters *captured)
 	return true;
 }
 
+/* An SQL array. Which timeline of a remote server a place is on is not known here. */
+static char *
+unpassed_histories(const PositionFile *file)
+{
+	const char *histories = queued_events_list_batches() ? "00000000," : "";
+	RemoteState state;
+
+	if (!file->remote || !remote_state_read(&state))
+		return psprintf("{%s%08X,%08X}", histories, history_of_commit(file->delivered),
+						history_of_commit(compat_wal_end()));
+	for (TimeLineID earlier = 1; earlier < state.timeline && file->delivered < state.timeline_begin;
+		 earlier++)
+		histories = psprintf("%s%08X,", histories,
+							 history_name(state.system_identifier, earlier, state.rewinds));
+	return psprintf("{%s%08X}", histories,
+					history_name(state.system_identifier, state.timeline, state.rewinds));
+}
+
 /* Returns how many of the letters with these ids, or of all, are such. */
 static int64
 find_unpassed(Unpassed *unpassed, const char *ids)
@@ -151,8 +171,7 @@ find_unpassed(Unpassed *unpassed, const char *ids)
 	if (settings_relay.delivery != DELIVERY_EXACTLY_ONCE ||
 		!position_file_read(MyDatabaseId, &file))
 		return 0;
-	unpassed->histories = psprintf("{%08X,%08X}", history_of_commit(file.delivered),
-								   history_of_commit(compat_wal_end()));
+	unpassed->histories = unpassed_histories(&file);
 	unpassed->lsn = psprintf("%08X%08X", LSN_FORMAT_ARGS(file.delivered));
 	return atoll(sql_value(
 		sql("SELECT count(*) FROM pglsn_kafka.dead_letters "

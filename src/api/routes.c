@@ -6,9 +6,11 @@
 
 #include "commands/trigger.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "api/arguments.h"
 #include "api/claims.h"
 #include "api/requests.h"
 #include "catalog/sources.h"
@@ -45,20 +47,15 @@ source_argument(FunctionCallInfo fcinfo)
 	return table;
 }
 
-static const char *
-argument(FunctionCallInfo fcinfo, int number, PGFunction output)
-{
-	if (PG_ARGISNULL(number))
-		return NULL;
-	return DatumGetCString(DirectFunctionCall1(output, PG_GETARG_DATUM(number)));
-}
-
 Datum
 pglsn_kafka_add_route(PG_FUNCTION_ARGS)
 {
 	Oid source = source_argument(fcinfo);
 	const char *table = OID_TEXT(source);
 
+	settings_refuse_with_remote(
+		"add_route()",
+		"For a table there, call pglsn_kafka.add_remote_route(). Views are not relayed from a remote server.");
 	claim_table_behind(source);
 	if (PG_ARGISNULL(1) || PG_ARGISNULL(2))
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
@@ -68,9 +65,10 @@ pglsn_kafka_add_route(PG_FUNCTION_ARGS)
 		"ON CONFLICT (source) DO UPDATE SET (topic, payload_column, key_column, headers_column, "
 		"header_columns, partition_column, timestamp_column, automatic) = "
 		"($2, $3, $4, $5, $6::jsonb, $7, $8, false)",
-		table, argument(fcinfo, 1, textout), argument(fcinfo, 2, nameout),
-		argument(fcinfo, 3, nameout), argument(fcinfo, 4, nameout), argument(fcinfo, 5, jsonb_out),
-		argument(fcinfo, 6, nameout), argument(fcinfo, 7, nameout));
+		table, argument_text(fcinfo, 1, F_TEXTOUT), argument_text(fcinfo, 2, F_NAMEOUT),
+		argument_text(fcinfo, 3, F_NAMEOUT), argument_text(fcinfo, 4, F_NAMEOUT),
+		argument_text(fcinfo, 5, F_JSONB_OUT), argument_text(fcinfo, 6, F_NAMEOUT),
+		argument_text(fcinfo, 7, F_NAMEOUT));
 	PG_RETURN_VOID();
 }
 
@@ -118,9 +116,11 @@ pglsn_kafka_set_format(PG_FUNCTION_ARGS)
 {
 	Oid table = source_argument(fcinfo);
 	const Description *source = sources_describe(table);
-	char *format = sql_value(sql("SELECT lower(trim($1))", argument(fcinfo, 1, textout)));
+	char *format = sql_value(sql("SELECT lower(trim($1))", argument_text(fcinfo, 1, F_TEXTOUT)));
 	Route *route;
 
+	settings_refuse_with_remote("set_format()",
+								"Pass the format to pglsn_kafka.add_remote_route().");
 	if (!source || !format)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a format needs an outbox and a name"),
@@ -134,7 +134,7 @@ pglsn_kafka_set_format(PG_FUNCTION_ARGS)
 	sql("INSERT INTO pglsn_kafka.routes SELECT * FROM jsonb_populate_record(NULL::pglsn_kafka.routes, "
 		"$2::jsonb || jsonb_build_object('source', $1, 'automatic', false, 'format', $3, 'subject', $4)) "
 		"ON CONFLICT (source) DO UPDATE SET (format, subject, automatic) = ($3, $4, false)",
-		OID_TEXT(table), route_print(route), format, argument(fcinfo, 2, textout));
+		OID_TEXT(table), route_print(route), format, argument_text(fcinfo, 2, F_TEXTOUT));
 	if (route->automatic)
 		ereport(
 			NOTICE,

@@ -8,6 +8,7 @@
 
 #include "api/requests.h"
 #include "server/compat.h"
+#include "settings/settings.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_skip);
 PG_FUNCTION_INFO_V1(pglsn_kafka_skip_topic);
@@ -38,11 +39,25 @@ pglsn_kafka_skip(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+static XLogRecPtr
+find_wal_end(const char *topic)
+{
+	XLogRecPtr end = settings_name_remote()
+						 ? requests_remote_horizon(requests_deadline(ANSWER_TIMEOUT_MS))
+						 : compat_wal_end();
+
+	if (!end)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the relay did not begin skipping topic \"%s\"", topic),
+				errhint("It must be reading its slot. See pglsn_kafka.stats."));
+	return end;
+}
+
 /* The relay serves one at a time. Returns 0 while another session has the turn. */
 static uint64
 ask_to_skip(const char *topic)
 {
-	XLogRecPtr wal_end = compat_wal_end();
+	XLogRecPtr wal_end = find_wal_end(topic);
 	TopicSkip *skip = &requests_begin()->topic_skip;
 	uint64 ticket = skip->taken ? 0 : ++skip->request.asked;
 

@@ -10,6 +10,7 @@
 #include "api/emit.h"
 #include "catalog/installation.h"
 #include "route/seal.h"
+#include "settings/settings.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_suppress);
 
@@ -21,6 +22,7 @@ pglsn_kafka_suppress(PG_FUNCTION_ARGS)
 	Bytes mark;
 
 	PreventCommandIfReadOnly("suppress()");
+	settings_refuse_with_remote("suppress()", ONLY_INSIDE_HINT);
 	if (!installation_read(&installation))
 		elog(ERROR, "extension pglsn_kafka is not installed");
 

@@ -461,6 +461,18 @@ route_references(Route *route)
 	return references;
 }
 
+const char *
+route_missing_column(Route *route, const RowColumn *columns, int count)
+{
+	List *references = route_references(route);
+	ListCell *cell;
+
+	foreach(cell, references)
+		if (columns_find(columns, count, *(char **) lfirst(cell)) < 0)
+			return *(char **) lfirst(cell);
+	return NULL;
+}
+
 char *
 description_name(const Description *table)
 {

@@ -60,6 +60,10 @@ typedef struct Route
 	 * one. It is the payload where the route's own is NULL. Not a part of pglsn_kafka.routes.
 	 */
 	char *stand_in;
+
+	/* These are for a remote table's rows, and are not stored. */
+	bool has_hex_payload; /* where it is bytea */
+	const char *fault;	  /* why they are dead letters */
 } Route;
 
 /*
@@ -178,5 +182,8 @@ extern int columns_find(const RowColumn *columns, int count, const char *name);
 
 /* A pointer (char **) to each place where the route names a column. */
 extern List *route_references(Route *route);
+
+/* The first of those that is not among these, or NULL. */
+extern const char *route_missing_column(Route *route, const RowColumn *columns, int count);
 
 #endif

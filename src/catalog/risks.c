@@ -13,16 +13,23 @@
 #include "catalog/template.h"
 #include "server/sql.h"
 
+List *
+risks_add(List *risks, bool fatal, const char *message, const char *hint)
+{
+	Risk *risk = palloc(sizeof(Risk));
+
+	*risk = (Risk){fatal, message, hint};
+	return lappend(risks, risk);
+}
+
 static List *
 add_risk(List *risks, const Description *table, const char *column, const char *problem,
 		 const char *hint)
 {
-	Risk *risk = palloc0(sizeof(Risk));
-
-	risk->message = psprintf("column \"%s\" of %s %s %s", column, description_noun(table),
-							 description_name(table), problem);
-	risk->hint = hint;
-	return lappend(risks, risk);
+	return risks_add(risks, false,
+					 psprintf("column \"%s\" of %s %s %s", column, description_noun(table),
+							  description_name(table), problem),
+					 hint);
 }
 
 static List *
@@ -351,6 +358,23 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 		risks = add_loss(risks, table, "subject", old_route->subject);
 		((Risk *) llast(risks))->hint =
 			"If that is not meant, pass it to pglsn_kafka.set_format() again.";
+	}
+	return risks;
+}
+
+List *
+risks_for_remote(List *risks)
+{
+	ListCell *cell;
+
+	foreach(cell, risks)
+	{
+		Risk *risk = lfirst(cell);
+		const char *call = strstr(risk->hint, "add_route(");
+
+		if (call)
+			risk->hint = psprintf("%.*sadd_remote_%s", (int) (call - risk->hint), risk->hint,
+								  call + strlen("add_"));
 	}
 	return risks;
 }

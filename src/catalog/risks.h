@@ -14,6 +14,8 @@ typedef struct Risk
 	const char *hint;
 } Risk;
 
+extern List *risks_add(List *risks, bool fatal, const char *message, const char *hint);
+
 /* A list of Risk, for a table whose rows take this route. Needs a transaction. */
 extern List *risks_of_table(const Description *table, Route *route, bool wal2json);
 
@@ -24,6 +26,9 @@ extern List *risks_of_change(const Description *old, Route *old_route, const Des
 /* A list of Risk for what the records had by the old route, and lack by the new one. */
 extern List *risks_of_new_route(const Route *old_route, const Description *table,
 								const Route *route);
+
+/* The same, with hints that name add_remote_route() where they named add_route(). */
+extern List *risks_for_remote(List *risks);
 
 extern void risks_report(const Risk *risk, int level);
 

@@ -198,18 +198,13 @@ route_validate(Route *route, const Description *table)
 		[ROLE_PARTITION] = "an integer",
 		[ROLE_TIMESTAMP] = "timestamptz, timestamp, date, or bigint milliseconds since 1970"};
 	const char *name = description_name(table);
-	ListCell *cell;
+	const char *missing = route_missing_column(route, table->columns, table->column_count);
 
-	foreach(cell, route_references(route))
-	{
-		const char *column = *(char **) lfirst(cell);
-
-		if (!description_column(table, column))
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("%s %s has no column \"%s\" for its route", description_noun(table),
-						   name, column),
-					errhint("Name columns exactly, without quotes, in pglsn_kafka.add_route()."));
-	}
+	if (missing)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("%s %s has no column \"%s\" for its route", description_noun(table), name,
+					   missing),
+				errhint("Name columns exactly, without quotes, in pglsn_kafka.add_route()."));
 	for (int role = 0; role < ROLE_COUNT; role++)
 	{
 		const char *column = route->columns[role];

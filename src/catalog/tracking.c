@@ -75,7 +75,9 @@ patterns_of(const char *text)
 List *
 tracking_patterns(void)
 {
-	return patterns_of(settings_for_database()->tables);
+	const RelaySettings *settings = settings_for_database();
+
+	return settings->remote[0] ? NIL : patterns_of(settings->tables);
 }
 
 void
@@ -102,7 +104,7 @@ tracking_uses_wal2json(void)
 		shared_unlock();
 	}
 	return decoder[0] ? strcmp(decoder, settings_decoder_name(DECODER_WAL2JSON)) == 0
-					  : settings_for_database()->decoder == DECODER_WAL2JSON;
+					  : settings_decoder(settings_for_database()) == DECODER_WAL2JSON;
 }
 
 static bool

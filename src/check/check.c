@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "mb/pg_wchar.h"
@@ -13,6 +14,7 @@
 #include "utils/resowner.h"
 #include "utils/tuplestore.h"
 
+#include "catalog/risks.h"
 #include "server/compat.h"
 #include "check/check.h"
 #include "server/readable.h"
@@ -20,52 +22,73 @@
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_check);
 
+/* For which relays a part runs. */
+typedef enum Scope
+{
+	ALL,
+	OWN,	 /* that read this database */
+	REMOTE,	 /* that read a remote server */
+	VISITED, /* likewise, if the login has succeeded */
+	UPSTREAM /* OWN or VISITED */
+} Scope;
+
 typedef struct Part
 {
 	const char *name;
 	void (*run)(Check *check);
+	Scope scope;
 } Part;
 
 /* In the order in which to mend them. */
 static const Part parts[] = {
-	{"preload", check_preload},
-	{"version", check_version},
-	{"wal_level", check_wal_level},
-	{"database", check_database},
-	{"settings", check_settings},
-	{"secrets", check_secrets},
-	{"privileges", check_privileges},
-	{"workers", check_workers},
-	{"wal_senders", check_wal_senders},
-	{"free_slots", check_free_slots},
-	{"login", check_login},
-	{"plugin", check_plugin},
-	{"plugin_allowed", check_plugin_allowed},
-	{"tables", check_tables},
-	{"captures", check_captures},
-	{"recorded_tables", check_recorded_tables},
-	{"publications", check_publications},
-	{"slot", check_slot},
-	{"start_lsn", check_start_lsn},
-	{"idle_timeout", check_idle_timeout},
-	{"retained_wal", check_retained_wal},
-	{"synchronous_standby", check_synchronous_standby},
-	{"failover", check_failover},
-	{"orphaned_slots", check_orphaned_slots},
-	{"sender", check_sender},
-	{"brokers", check_brokers},
-	{"registry", check_registry},
-	{"capture_topics", check_capture_topics},
-	{"dead_letters", check_dead_letters},
-	{"retention", check_retention},
-	{"http", check_http},
-	{"relay", check_relay},
+	{"preload", check_preload, ALL},
+	{"version", check_version, ALL},
+	{"wal_level", check_wal_level, OWN},
+	{"database", check_database, ALL},
+	{"settings", check_settings, ALL},
+	{"secrets", check_secrets, ALL},
+	{"privileges", check_privileges, ALL},
+	{"workers", check_workers, ALL},
+	{"wal_senders", check_wal_senders, OWN},
+	{"free_slots", check_free_slots, OWN},
+	{"login", check_login, OWN},
+	{"login", check_remote_login, REMOTE},
+	{"plugin", check_plugin, OWN},
+	{"plugin", check_remote_plugin, VISITED},
+	{"plugin_allowed", check_plugin_allowed, OWN},
+	{"tables", check_tables, OWN},
+	{"tables", check_remote_tables, VISITED},
+	{"publication", check_remote_publication, VISITED},
+	{"own_tables", check_remote_leftovers, REMOTE},
+	{"captures", check_captures, OWN},
+	{"recorded_tables", check_recorded_tables, OWN},
+	{"publications", check_publications, OWN},
+	{"slot", check_slot, UPSTREAM},
+	{"start_lsn", check_start_lsn, UPSTREAM},
+	{"idle_timeout", check_idle_timeout, UPSTREAM},
+	{"retained_wal", check_retained_wal, UPSTREAM},
+	{"synchronous_standby", check_synchronous_standby, OWN},
+	{"synchronous_standby", check_remote_synchronous, VISITED},
+	{"failover", check_failover, OWN},
+	{"failover", check_remote_failover, VISITED},
+	{"orphaned_slots", check_orphaned_slots, ALL},
+	{"sender", check_sender, ALL},
+	{"brokers", check_brokers, ALL},
+	{"registry", check_registry, ALL},
+	{"capture_topics", check_capture_topics, OWN},
+	{"dead_letters", check_dead_letters, ALL},
+	{"retention", check_retention, OWN},
+	{"http", check_http, ALL},
+	{"relay", check_relay, ALL},
 };
 
 static void
 add_row(Check *check, const char *status, const char *detail, const char *hint)
 {
-	const char *texts[] = {check->name, status, detail, hint};
+	bool is_for_there = check->is_about_remote && hint && !strstr(hint, EXTENSION_NAME ".") &&
+						!strstr(hint, "remote");
+	const char *texts[] = {check->name, status, detail,
+						   is_for_there ? psprintf("%s -- on the remote server", hint) : hint};
 	Datum values[lengthof(texts)] = {0};
 	bool nulls[lengthof(texts)];
 
@@ -118,6 +141,20 @@ check_error(Check *check, const char *hint, const char *detail, ...)
 	va_start(arguments, detail);
 	add_formatted_row(check, "error", hint, detail, arguments);
 	va_end(arguments);
+}
+
+bool
+check_risks(Check *check, const List *risks)
+{
+	ListCell *cell;
+
+	foreach(cell, risks)
+	{
+		const Risk *risk = lfirst(cell);
+
+		add_row(check, risk->fatal ? "error" : "warning", risk->message, risk->hint);
+	}
+	return risks != NIL;
 }
 
 List *
@@ -209,10 +246,22 @@ prepare(Check *check)
 	check->slot_name = installation[1][0] != '\0' ? installation[1] : installation[2];
 	if (check->settings->slot[0] != '\0' && !syntax_slot(check->settings->slot))
 		check->slot_name = check->settings->slot;
-	check->slot = slot_inspect(check->slot_name, slot) ? slot : NULL;
+	check->slot = !check->settings->remote[0] && slot_inspect(check->slot_name, slot) ? slot : NULL;
+	check->upstream_database = MyDatabaseId;
+	check->wal_end = compat_wal_end();
+	check->wal_limit_mb = max_slot_wal_keep_size_mb;
+	check->idle_timeout = compat_idle_slot_timeout();
 	check->plugin = check->slot && check->slot->plugin[0] != '\0'
 						? check->slot->plugin
-						: settings_plugin_name(check->settings->decoder);
+						: settings_plugin_name(settings_decoder(check->settings));
+}
+
+static bool
+applies(const Check *check, Scope scope)
+{
+	if (!check->settings->remote[0])
+		return scope != REMOTE && scope != VISITED;
+	return scope == ALL || scope == REMOTE || (scope != OWN && check->remote);
 }
 
 static void
@@ -222,6 +271,7 @@ run_part(Check *check, const Part *part)
 	ResourceOwner owner = CurrentResourceOwner;
 
 	check->name = part->name;
+	check->is_about_remote = part->scope == UPSTREAM && check->remote;
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
 	PG_TRY();
@@ -263,8 +313,19 @@ pglsn_kafka_check(PG_FUNCTION_ARGS)
 	SPI_connect();
 	check_rows("SELECT pg_stat_clear_snapshot()", NULL, NULL);
 	prepare(&check);
-	for (size_t i = 0; i < lengthof(parts); i++)
-		run_part(&check, &parts[i]);
+	PG_TRY();
+	{
+		for (size_t i = 0; i < lengthof(parts); i++)
+			if (applies(&check, parts[i].scope))
+				run_part(&check, &parts[i]);
+	}
+	PG_CATCH();
+	{
+		connection_close_all();
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	connection_close_all();
 	SPI_finish();
 	AtEOXact_GUC(true, guc_level);
 	return (Datum) 0;

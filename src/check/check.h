@@ -11,6 +11,7 @@
 #include "server/shared.h"
 #include "settings/settings.h"
 #include "server/slot.h"
+#include "source/remote_visit.h"
 
 #define THEN_RELOAD " SELECT pg_reload_conf();"
 #define THEN_RESTART " -- then restart the server"
@@ -18,7 +19,8 @@
 typedef struct Check
 {
 	ReturnSetInfo *result;
-	const char *name; /* of the part that is running */
+	const char *name;	  /* of the part that is running */
+	bool is_about_remote; /* though it words its hints for this server */
 	const RelaySettings *settings;
 	const char *database;
 	const RelayStatus *relay; /* NULL if this database has none */
@@ -26,6 +28,15 @@ typedef struct Check
 	const char *slot_name;
 	const SlotInfo *slot; /* NULL if it does not exist */
 	const char *plugin;
+
+	/* Of the server that has the slot */
+	Oid upstream_database;
+	XLogRecPtr wal_end;
+	int wal_limit_mb;
+	int idle_timeout;
+	const RemoteVisit *remote; /* once check_remote_login() has got that far */
+	const RemoteCatalog *remote_catalog;
+
 	bool needs_walsender; /* as check_workers() found */
 	const char *role;	  /* that the relay logs in as; NULL until a login has succeeded */
 	Bytes policies;		  /* as check_brokers() found them for check_captured_topics() */
@@ -36,6 +47,9 @@ extern void check_warning(Check *check, const char *hint, const char *detail, ..
 	pg_attribute_printf(3, 4);
 extern void check_error(Check *check, const char *hint, const char *detail, ...)
 	pg_attribute_printf(3, 4);
+
+/* A row for each Risk. Returns whether there are any. */
+extern bool check_risks(Check *check, const List *risks);
 
 /* The rows of a query with text parameters $1 and $2, each an array of strings or NULLs. */
 extern List *check_rows(const char *query, const char *first, const char *second);
@@ -73,6 +87,15 @@ extern void check_plugin(Check *check);
 extern void check_plugin_allowed(Check *check);
 extern void check_synchronous_standby(Check *check);
 extern void check_failover(Check *check);
+
+/* remote.c */
+extern void check_remote_login(Check *check);
+extern void check_remote_plugin(Check *check);
+extern void check_remote_tables(Check *check);
+extern void check_remote_publication(Check *check);
+extern void check_remote_synchronous(Check *check);
+extern void check_remote_failover(Check *check);
+extern void check_remote_leftovers(Check *check);
 
 /* slots.c */
 extern void check_free_slots(Check *check);

@@ -101,7 +101,7 @@ check_plugin(Check *check)
 	else
 	{
 		slot_require_wal2json(check->slot ? "" : " # or set pglsn_kafka.decoder = native");
-		if (check->settings->decoder == DECODER_NATIVE)
+		if (settings_decoder(check->settings) == DECODER_NATIVE)
 			check_warning(check, "SELECT pglsn_kafka.switch_decoder('native');",
 						  "pglsn_kafka.decoder is native, but slot \"%s\" still uses wal2json",
 						  check->slot_name);

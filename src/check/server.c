@@ -137,13 +137,15 @@ void
 check_secrets(Check *check)
 {
 	const RelaySettings *settings = check->settings;
-	const char *in_conninfo = validate_find_secret("conninfo", settings->conninfo);
+	const char *login = settings->remote[0] ? "remote" : "conninfo";
+	const char *in_conninfo =
+		validate_find_secret(login, settings->remote[0] ? settings->remote : settings->conninfo);
 	const char *in_options = kafka_options_find_secret(settings->kafka_options);
 	const char *exposed = "which a reload may write to the log";
 
 	if (in_conninfo)
 		check_warning(check, "Put the password in a file, and name that with passfile=.",
-					  "pglsn_kafka.conninfo holds \"%s\", %s", in_conninfo, exposed);
+					  "pglsn_kafka.%s holds \"%s\", %s", login, in_conninfo, exposed);
 	if (in_options)
 		check_warning(check, "Put it in a file, and name that with pglsn_kafka.kafka_options_file.",
 					  "pglsn_kafka.kafka_options holds \"%s\", %s", in_options, exposed);

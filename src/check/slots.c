@@ -72,8 +72,25 @@ slot_was_moved(const Check *check)
 	PositionFile file;
 
 	return !RecoveryInProgress() && strcmp(check->installation, "active") == 0 &&
-		   position_file_read(MyDatabaseId, &file) && file.timeline == compat_timeline() &&
+		   position_file_read(MyDatabaseId, &file) &&
+		   (check->remote ? file.remote && file.remote == check->remote->state.incarnation
+						  : !file.remote && file.timeline == compat_timeline()) &&
 		   strcmp(file.slot, check->slot_name) == 0 && check->slot->confirmed_lsn > file.delivered;
+}
+
+/* The last walsender of this database's relay on the remote server, or 0. */
+static int
+relay_reader(void)
+{
+	const SharedRelay *entry;
+	int pid;
+
+	if (!shared)
+		return 0;
+	shared_lock(LW_SHARED);
+	pid = (entry = shared_find(MyDatabaseId)) ? entry->control.restart_state.remote_reader : 0;
+	shared_unlock();
+	return pid;
 }
 
 static bool
@@ -82,6 +99,8 @@ slot_has_other_reader(const Check *check)
 	if (check->slot->active_pid == 0 || RecoveryInProgress() ||
 		(check->relay && check->relay->state == RELAY_STREAMING))
 		return false;
+	if (check->remote)
+		return check->slot->active_pid != relay_reader();
 	return check_value("SELECT 1 FROM pg_stat_activity WHERE pid = $1::int "
 					   "AND NOT starts_with(application_name, $2) "
 					   "AND NOT starts_with(backend_type, $2)",
@@ -99,7 +118,7 @@ check_slot(Check *check)
 					"this database was restored from a dump, and nothing is relayed until you say");
 	else if (!slot)
 		report_missing_slot(check);
-	else if (slot->database != MyDatabaseId)
+	else if (slot->database != check->upstream_database)
 		check_error(check, "Set pglsn_kafka.slot to another name.",
 					"slot \"%s\" is not a logical slot of this database", name);
 	else if (slot->invalidated)
@@ -121,7 +140,7 @@ check_slot(Check *check)
 	else
 		check_ok(check, "slot \"%s\" is at %X/%X, %s behind", name,
 				 LSN_FORMAT_ARGS(slot->confirmed_lsn),
-				 pretty_size(figures_wal_since(slot->confirmed_lsn)));
+				 pretty_size(figures_wal_between(slot->confirmed_lsn, check->wal_end)));
 }
 
 void
@@ -141,21 +160,22 @@ check_start_lsn(Check *check)
 void
 check_idle_timeout(Check *check)
 {
-	if (compat_idle_slot_timeout() == 0)
+	if (check->idle_timeout == 0)
 		check_ok(check, "no slot is invalidated for being idle");
 	else
 		check_warning(check, "ALTER SYSTEM SET idle_replication_slot_timeout = 0;" THEN_RELOAD,
 					  "idle_replication_slot_timeout invalidates the slot, with its undelivered "
 					  "events, if the relay is paused or its database unlisted for %d seconds",
-					  compat_idle_slot_timeout());
+					  check->idle_timeout);
 }
 
 void
 check_retained_wal(Check *check)
 {
-	int64 limit = (int64) max_slot_wal_keep_size_mb * 1024 * 1024;
-	int64 retained =
-		check->slot && !check->slot->invalidated ? figures_wal_since(check->slot->restart_lsn) : 0;
+	int64 limit = (int64) check->wal_limit_mb * 1024 * 1024;
+	int64 retained = check->slot && !check->slot->invalidated
+						 ? figures_wal_between(check->slot->restart_lsn, check->wal_end)
+						 : 0;
 
 	if (limit < 0)
 		check_warning(check,
@@ -182,7 +202,7 @@ was_last_read(const char *slot, Oid database)
 {
 	PositionFile file;
 
-	return position_file_read(database, &file) && strcmp(file.slot, slot) == 0;
+	return position_file_read(database, &file) && !file.remote && strcmp(file.slot, slot) == 0;
 }
 
 static bool
@@ -197,7 +217,8 @@ is_orphan(const Check *check, const char *name, const char *database, const Slot
 	if (!check_is_listed(database))
 		return last_read || named_as_ours;
 	if (slot->database == MyDatabaseId)
-		return strcmp(name, check->slot_name) != 0 && (last_read || named_as_ours);
+		return (strcmp(name, check->slot_name) != 0 || check->settings->remote[0]) &&
+			   (last_read || named_as_ours);
 	return named_as_ours && !last_read;
 }
 
@@ -221,7 +242,8 @@ check_orphaned_slots(Check *check)
 		found = true;
 		check_warning(check, psprintf("SELECT pg_drop_replication_slot('%s');%s", row[0], caution),
 					  "no relay reads slot \"%s\" of database \"%s\", which retains %s of WAL",
-					  row[0], row[1], pretty_size(figures_wal_since(slot.restart_lsn)));
+					  row[0], row[1],
+					  pretty_size(figures_wal_between(slot.restart_lsn, compat_wal_end())));
 	}
 	if (!found)
 		check_ok(check, "no relay has left a slot behind");

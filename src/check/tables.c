@@ -130,22 +130,15 @@ report_risks(Check *check, Oid oid)
 {
 	Description *table = sources_describe(oid);
 	const Description *recorded = sources_recorded(oid);
-	List *risks;
-	ListCell *cell;
 
 	if (!table)
 		return false;
 	description_take_past(table, recorded);
-	risks = risks_of_table(
-		table, table->route ? table->route : route_standard(table->columns, table->column_count),
-		uses_wal2json(check));
-	foreach(cell, risks)
-	{
-		const Risk *risk = lfirst(cell);
-
-		(risk->fatal ? check_error : check_warning)(check, risk->hint, "%s", risk->message);
-	}
-	return risks != NIL;
+	return check_risks(
+		check, risks_of_table(table,
+							  table->route ? table->route
+										   : route_standard(table->columns, table->column_count),
+							  uses_wal2json(check)));
 }
 
 static bool

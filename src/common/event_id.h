@@ -15,6 +15,12 @@ typedef struct EventId
 	uint16_t index; /* among the rows that share row_lsn */
 } EventId;
 
+/*
+ * In commit_lsn, marks an event that has no place in the WAL; see catalog/queued_events.h. The rest
+ * is then its batch, row_lsn is its place there, and its history is 0.
+ */
+#define EVENT_ID_QUEUED (UINT64_C(1) << 63)
+
 #define HEADER_ID "pglsn-id"
 #define HEADER_ORIGINAL_ID "pglsn-original-id"
 

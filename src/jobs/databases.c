@@ -54,7 +54,7 @@ databases_find_unlisted_slots(const List *databases)
 			wanted |= name && strcmp(name, lfirst(listed)) == 0;
 		if (!name)
 			position_file_remove(lfirst_oid(cell));
-		else if (!wanted && position_file_read(lfirst_oid(cell), &file) &&
+		else if (!wanted && position_file_read(lfirst_oid(cell), &file) && !file.remote &&
 				 slot_inspect(file.slot, &slot) && count < SHARED_MAX_UNLISTED)
 		{
 			strlcpy(found[count].database, name, NAMEDATALEN);

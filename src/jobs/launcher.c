@@ -310,7 +310,7 @@ keep_slot_alive(const SharedRelay *entry)
 	PositionFile file;
 
 	if (entry->status.state != RELAY_PAUSED && !RecoveryInProgress() &&
-		position_file_read(entry->status.database_oid, &file))
+		position_file_read(entry->status.database_oid, &file) && !file.remote)
 		compat_slot_keep_alive(file.slot);
 }
 

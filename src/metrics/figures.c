@@ -7,33 +7,38 @@
 #include "server/slot.h"
 
 int64
-figures_wal_since(XLogRecPtr lsn)
+figures_wal_between(XLogRecPtr lsn, XLogRecPtr end)
 {
-	XLogRecPtr end = compat_wal_end();
-
-	if (XLogRecPtrIsInvalid(lsn))
+	if (XLogRecPtrIsInvalid(lsn) || XLogRecPtrIsInvalid(end))
 		return FIGURE_UNKNOWN;
 	return end > lsn ? (int64) (end - lsn) : 0;
+}
+
+/* This server's slot, in the terms in which a relay publishes a remote one. */
+static SlotFigures
+own_slot(const char *name)
+{
+	SlotInfo slot = {0};
+
+	if (name[0] != '\0')
+		slot_inspect(name, &slot);
+	return (SlotFigures){compat_wal_end(), slot.confirmed_lsn, slot.restart_lsn,
+						 slot.invalidated != NULL};
 }
 
 static Figures *
 figures_of(const RelayStatus *status)
 {
 	Figures *figures = palloc(sizeof(Figures));
-	SlotInfo slot;
+	SlotFigures slot = status->is_remote ? status->remote : own_slot(status->slot);
 
 	figures->status = status;
-	figures->confirmed_lsn = status->confirmed_lsn;
-	figures->retained_wal_bytes = FIGURE_UNKNOWN;
-	if (status->slot[0] != '\0' && slot_inspect(status->slot, &slot))
-	{
-		if (XLogRecPtrIsInvalid(figures->confirmed_lsn))
-			figures->confirmed_lsn = slot.confirmed_lsn;
-		figures->retained_wal_bytes = slot.invalidated ? 0 : figures_wal_since(slot.restart_lsn);
-	}
+	figures->confirmed_lsn = status->confirmed_lsn ? status->confirmed_lsn : slot.confirmed_lsn;
+	figures->retained_wal_bytes =
+		slot.is_invalidated ? 0 : figures_wal_between(slot.restart_lsn, slot.wal_end);
 	figures->dead_letters_waiting =
 		status->letters_counted ? (int64) status->dead_letters_waiting : FIGURE_UNKNOWN;
-	figures->lag_bytes = figures_wal_since(figures->confirmed_lsn);
+	figures->lag_bytes = figures_wal_between(figures->confirmed_lsn, slot.wal_end);
 
 	/* A relay that is not reading cannot know whether anything waits for it. */
 	if (status->oldest_commit_at != 0)

@@ -29,7 +29,7 @@ extern List *figures_unlisted(const List *listed);
 /* A list of TopicStats, which ends with the overflow row once that has been used. */
 extern List *figures_topics(const RelayStatus *status);
 
-/* The bytes of WAL from a position to the end, or FIGURE_UNKNOWN if the position is invalid. */
-extern int64 figures_wal_since(XLogRecPtr lsn);
+/* The bytes of WAL from a position to the end, or FIGURE_UNKNOWN if either is invalid. */
+extern int64 figures_wal_between(XLogRecPtr lsn, XLogRecPtr end);
 
 #endif

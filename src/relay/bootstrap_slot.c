@@ -8,6 +8,7 @@
 #include "relay/bootstrap_slot.h"
 #include "relay/relay_slot.h"
 #include "relay/report.h"
+#include "relay/upstream.h"
 #include "relay/worker.h"
 #include "common/clock.h"
 #include "server/compat.h"
@@ -32,7 +33,7 @@ bootstrap_slot_was_kept(const PositionFile *file)
 {
 	SlotInfo slot;
 
-	return slot_inspect(file->slot, &slot) && slot.database == MyDatabaseId &&
+	return !file->remote && slot_inspect(file->slot, &slot) && slot.database == MyDatabaseId &&
 		   slot.confirmed_lsn <= file->delivered;
 }
 
@@ -134,7 +135,7 @@ static void
 get_ready(Bootstrap *bootstrap)
 {
 	SlotInfo slot;
-	bool adopting = relay_slot_find(bootstrap->name, &slot);
+	bool adopting = upstream_is_remote() || relay_slot_find(bootstrap->name, &slot);
 	bool has_room = slot_count_free() + (bootstrap->stream != NULL) >= SLOTS_TO_MAKE_ONE;
 
 	/* A slot that will not or cannot be copied would only take a place that somebody needs. */
@@ -147,6 +148,7 @@ get_ready(Bootstrap *bootstrap)
 	}
 	else if (bootstrap->stream)
 		give_way(bootstrap);
+	report_remote(InvalidXLogRecPtr, NULL);
 	report_state(RELAY_WAITING,
 				 adopting || has_room
 					 ? "waiting for CREATE EXTENSION pglsn_kafka"
@@ -201,7 +203,7 @@ name_slots(Bootstrap *bootstrap)
 								   : slot_default_name(report_entry->status.database),
 			NAMEDATALEN);
 	strlcpy(bootstrap->temporary_name, slot_bootstrap_name(MyProcPid), NAMEDATALEN);
-	bootstrap->plugin = settings_plugin_name(settings_relay.decoder);
+	bootstrap->plugin = settings_plugin_name(settings_decoder(&settings_relay));
 }
 
 void

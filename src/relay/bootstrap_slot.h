@@ -6,7 +6,8 @@
  * to a lasting one when the extension's script asks. If that transaction then fails, or the
  * extension is dropped later, the relay finds its slot without an extension and drops it.
  *
- * It keeps no such slot beside one that it will adopt, or without room for the copy.
+ * It keeps no such slot beside one that it will adopt, without room for the copy, or for a remote
+ * server, where one that CREATE EXTENSION left behind might never be dropped.
  */
 #ifndef PGLSN_BOOTSTRAP_SLOT_H
 #define PGLSN_BOOTSTRAP_SLOT_H

@@ -461,6 +461,14 @@ delivery_start_over(Delivery *delivery, Start *start)
 	delivery->state = DELIVERY_SENDING;
 }
 
+bool
+delivery_is_quiet(const Delivery *delivery)
+{
+	return delivery->state == DELIVERY_SENDING && !buffer_oldest(delivery->buffer) &&
+		   !delivery->kafka_txn.oldest_commit && !delivery->kafka_txn.sealed_commit &&
+		   !delivery->claim.offered_lsn;
+}
+
 Event *
 delivery_blocked_event(const Delivery *delivery)
 {
@@ -494,7 +502,9 @@ delivery_skip_ready(Delivery *delivery, XLogRecPtr lsn)
 	Event *event;
 
 	for (*ready = (EventQueue){0}; (event = queue_pop(&all));)
-		if (event->record.fault.data || event->entry.id.commit_lsn >= lsn ||
+		if (event->record.fault.data ||
+			(event->entry.id.commit_lsn >= lsn &&
+			 !(event->entry.id.commit_lsn & EVENT_ID_QUEUED)) ||
 			strcmp(event->record.topic.data, delivery->skipped_topic) != 0)
 			queue_push(ready, event);
 		else

@@ -92,6 +92,9 @@ extern bool delivery_can_forward(const Delivery *delivery);
 /* Takes the transactional id anew. The caller then empties the buffer and reads from the start. */
 extern void delivery_start_over(Delivery *delivery, Start *start);
 
+/* Whether all that was read is done with, and no Kafka transaction has any of it open. */
+extern bool delivery_is_quiet(const Delivery *delivery);
+
 /* The first event that is held for a person, or NULL. */
 extern Event *delivery_blocked_event(const Delivery *delivery);
 

@@ -1,11 +1,9 @@
 #include "postgres.h"
 
-#include "access/xlog.h"
-
 #include "relay/fencing.h"
 #include "relay/kafka_position.h"
+#include "relay/upstream.h"
 #include "relay/worker.h"
-#include "server/history.h"
 #include "server/sql.h"
 
 /* Several times as long as a sender goes on asking for the id. */
@@ -14,15 +12,21 @@
 static void
 send_position(const Claim *claim, SenderLink *link, MessageType type, XLogRecPtr commit_lsn)
 {
-	KafkaPosition position = {.system_identifier = GetSystemIdentifier(),
-							  .timeline = compat_timeline(),
-							  .timeline_start = history_timeline(compat_timeline())->begin,
+	const TimeLineHistoryEntry *timeline = upstream_present_timeline();
+	bool is_queued = (commit_lsn & EVENT_ID_QUEUED) != 0;
+	XLogRecPtr reached = is_queued ? claim->commit_lsn : commit_lsn;
+	Witness witness = upstream_witness_of(reached);
+	KafkaPosition position = {.system_identifier = upstream_system_identifier(),
+							  .timeline = timeline->tli,
+							  .timeline_start = timeline->begin,
 							  .claim = claim->number,
-							  .commit_lsn = commit_lsn,
-							  .fingerprint = commit_lsn ? history_fingerprint(commit_lsn) : 0,
-							  .stored_lsn = claim->stored_lsn};
+							  .commit_lsn = reached,
+							  .fingerprint = witness.fingerprint,
+							  .witness_lsn = witness.lsn,
+							  .queued = is_queued ? commit_lsn & ~EVENT_ID_QUEUED : claim->queued};
 	char text[KAFKA_POSITION_SIZE];
 
+	*(upstream_is_remote() ? &position.host_stored_lsn : &position.stored_lsn) = claim->stored_lsn;
 	kafka_position_format(&position, text);
 	sender_link_send(link, &(Message){type, .position = bytes_of(text)});
 }
@@ -32,6 +36,13 @@ fencing_offer(Claim *claim, SenderLink *link, XLogRecPtr commit_lsn, XLogRecPtr 
 {
 	claim->stored_lsn = Max(claim->stored_lsn, stored_lsn);
 	claim->offered_lsn = commit_lsn;
+
+	/* So a host that is restored to before those dead letters knows that it lacks them. */
+	if (claim->file->remote && claim->file->stored_lsn < claim->stored_lsn)
+	{
+		claim->file->stored_lsn = claim->stored_lsn;
+		position_file_write(claim->file);
+	}
 	send_position(claim, link, MESSAGE_WRITE_POSITION, commit_lsn);
 }
 
@@ -39,7 +50,10 @@ void
 fencing_note_commit(Claim *claim)
 {
 	Assert(claim->offered_lsn > claim->commit_lsn);
-	claim->commit_lsn = claim->offered_lsn;
+	if (claim->offered_lsn & EVENT_ID_QUEUED)
+		claim->queued = claim->offered_lsn & ~EVENT_ID_QUEUED;
+	else
+		claim->commit_lsn = claim->offered_lsn;
 	claim->offered_lsn = InvalidXLogRecPtr;
 	claim->committed_at = clock_now();
 }
@@ -77,7 +91,7 @@ describe(Standing standing, const KafkaPosition *position, const OwnHistory *own
 				"or cloned",
 				LSN_FORMAT_ARGS(position->commit_lsn));
 		case STANDING_LOST_LETTERS:
-			return "dead letters that it counts on may have been lost in the failover";
+			return "dead letters that it counts on may have been lost in the failover or restore";
 		case STANDING_OTHER_CLAIM:
 		case STANDING_OURS:
 			break;
@@ -88,7 +102,7 @@ describe(Standing standing, const KafkaPosition *position, const OwnHistory *own
 static KafkaPosition
 read_position(SenderLink *link, MessageType request, const Start *start, XLogRecPtr *reached)
 {
-	OwnHistory own = {.system_identifier = GetSystemIdentifier(), .file = &start->file};
+	OwnHistory own = {.system_identifier = upstream_system_identifier(), .file = &start->file};
 	KafkaPosition position;
 	Standing standing;
 	Message reply;
@@ -98,9 +112,18 @@ read_position(SenderLink *link, MessageType request, const Start *start, XLogRec
 	if (!reply.position.data)
 		return (KafkaPosition){0};
 	position = kafka_position_parse(pnstrdup(reply.position.data, reply.position.length));
-	own.timeline = history_timeline(position.timeline);
-	if (own.timeline && position.commit_lsn >= start->file.delivered)
-		own.fingerprint = history_fingerprint(position.commit_lsn);
+	if (upstream_is_one_wal() && upstream_timeline(position.timeline) &&
+		(position.claim == start->file.claims[0] || position.claim == start->file.claims[1]))
+	{
+		/* A standby that is promoted under the stream is named by its old timeline for a moment. */
+		position.timeline = upstream_present_timeline()->tli;
+		position.timeline_start = upstream_present_timeline()->begin;
+	}
+	own.timeline = upstream_timeline(position.timeline);
+	if (position.system_identifier == own.system_identifier && own.timeline &&
+		position.commit_lsn >= start->file.delivered)
+		own.fingerprint = upstream_find_fingerprint(
+			position.commit_lsn, (Witness){position.witness_lsn, position.fingerprint});
 	standing = kafka_position_judge(&position, &own, reached);
 	if (standing != STANDING_OURS && !start->installation.take_over)
 		ereport(
@@ -125,15 +148,27 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 	read_position(link, MESSAGE_READ_POSITION, start, &reached);
 	position = read_position(link, MESSAGE_TAKE_ID, start, &reached);
 
-	*claim = (Claim){.commit_lsn = reached,
-					 .stored_lsn = reached ? position.stored_lsn : InvalidXLogRecPtr};
+	*claim = (Claim){.file = file,
+					 .queued = position.queued,
+					 .commit_lsn = reached,
+					 .stored_lsn = file->remote ? file->stored_lsn
+								   : reached	? position.stored_lsn
+												: InvalidXLogRecPtr};
 	if (!pg_strong_random(&claim->number, sizeof(claim->number)))
 		elog(ERROR, "could not generate random values");
 	file->claims[0] = claim->number;
 	file->claims[1] = position.claim;
-	file->delivered = Max(file->delivered, reached + 1);
+	if (reached >= file->delivered)
+	{
+		file->delivered = reached + 1;
+		upstream_note_jump(file->delivered,
+						   reached == position.commit_lsn
+							   ? (Witness){position.witness_lsn, position.fingerprint}
+							   : (Witness){0});
+		file->witness = upstream_last_witness();
+	}
 	position_file_write(file);
-	if (position.version && position.timeline < compat_timeline())
+	if (position.version && position.timeline < upstream_present_timeline()->tli)
 	{
 		worker_lock_control()->restart_state.took_over_at = clock_now();
 		shared_unlock();

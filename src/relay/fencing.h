@@ -11,6 +11,8 @@
 typedef struct Claim
 {
 	uint64 number;
+	PositionFile *file;
+	uint64 queued;			/* the batch that the position in Kafka names, or 0 */
 	XLogRecPtr commit_lsn;	/* of the position in Kafka */
 	XLogRecPtr offered_lsn; /* of the one in the open transaction, or invalid */
 	XLogRecPtr stored_lsn;

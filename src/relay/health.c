@@ -3,6 +3,7 @@
 #include "relay/catalog_writer.h"
 #include "relay/health.h"
 #include "relay/report.h"
+#include "relay/upstream.h"
 
 #define INTERVAL_US MILLISECONDS(100)
 #define LOCK_US SECONDS(1)
@@ -35,7 +36,7 @@ stall(const Health *health, const Delivery *delivery, Instant now, const char **
 	if (waited > LOCK_US && (obstacle = catalog_writer_obstacle()))
 		return obstacle;
 	*kind = "standbys";
-	if (now - health->unreplicated_since > STALL_US)
+	if (now - health->unreplicated_since > STALL_US && !upstream_is_remote())
 		return "waiting for the standbys in synchronized_standby_slots. Check that each of those "
 			   "slots exists and that its standby is streaming.";
 	if (oldest && oldest->state == EVENT_STORING && waited > STALL_US)

@@ -32,6 +32,12 @@ kafka_position_parse(char *json)
 			position.fingerprint = (uint32) json_digits(value, 10);
 		else if (JSON_IS(name, "stored_lsn"))
 			position.stored_lsn = value_to_lsn(value);
+		else if (JSON_IS(name, "witness_lsn"))
+			position.witness_lsn = value_to_lsn(value);
+		else if (JSON_IS(name, "host_stored_lsn"))
+			position.host_stored_lsn = value_to_lsn(value);
+		else if (JSON_IS(name, "queued"))
+			position.queued = json_digits(value, 10);
 	}
 	return json_finished(&scan) ? position : (KafkaPosition){0};
 }
@@ -39,14 +45,26 @@ kafka_position_parse(char *json)
 void
 kafka_position_format(const KafkaPosition *position, char *text)
 {
-	snprintf(text, KAFKA_POSITION_SIZE,
-			 "{\"version\":%d,\"system_identifier\":\"%llu\",\"timeline\":%u,"
-			 "\"timeline_start\":\"%X/%X\",\"claim\":\"%llu\",\"commit_lsn\":\"%X/%X\","
-			 "\"fingerprint\":%u,\"stored_lsn\":\"%X/%X\"}",
-			 KAFKA_POSITION_VERSION, (unsigned long long) position->system_identifier,
-			 position->timeline, LSN_FORMAT_ARGS(position->timeline_start),
-			 (unsigned long long) position->claim, LSN_FORMAT_ARGS(position->commit_lsn),
-			 position->fingerprint, LSN_FORMAT_ARGS(position->stored_lsn));
+	char *end = text + KAFKA_POSITION_SIZE;
+
+	text += snprintf(text, end - text,
+					 "{\"version\":%d,\"system_identifier\":\"%llu\",\"timeline\":%u,"
+					 "\"timeline_start\":\"%X/%X\",\"claim\":\"%llu\",\"commit_lsn\":\"%X/%X\","
+					 "\"fingerprint\":%u,\"stored_lsn\":\"%X/%X\"",
+					 KAFKA_POSITION_VERSION, (unsigned long long) position->system_identifier,
+					 position->timeline, LSN_FORMAT_ARGS(position->timeline_start),
+					 (unsigned long long) position->claim, LSN_FORMAT_ARGS(position->commit_lsn),
+					 position->fingerprint, LSN_FORMAT_ARGS(position->stored_lsn));
+	if (position->witness_lsn)
+		text += snprintf(text, end - text, ",\"witness_lsn\":\"%X/%X\"",
+						 LSN_FORMAT_ARGS(position->witness_lsn));
+	if (position->host_stored_lsn)
+		text += snprintf(text, end - text, ",\"host_stored_lsn\":\"%X/%X\"",
+						 LSN_FORMAT_ARGS(position->host_stored_lsn));
+	if (position->queued)
+		text += snprintf(text, end - text, ",\"queued\":\"%llu\"",
+						 (unsigned long long) position->queued);
+	snprintf(text, end - text, "}");
 }
 
 Standing
@@ -54,6 +72,7 @@ kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogR
 {
 	const TimeLineHistoryEntry *timeline = own->timeline;
 	const PositionFile *file = own->file;
+	bool is_own_claim = position->claim == file->claims[0] || position->claim == file->claims[1];
 
 	*reached = InvalidXLogRecPtr;
 	if (position->version != KAFKA_POSITION_VERSION)
@@ -71,10 +90,13 @@ kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogR
 	if (position->commit_lsn >= file->delivered &&
 		(!position->fingerprint || own->fingerprint != position->fingerprint))
 		return STANDING_OTHER_WAL;
-	if (timeline->end && position->stored_lsn > timeline->end)
+	if ((timeline->end && position->stored_lsn > timeline->end) ||
+		(is_own_claim && position->host_stored_lsn > file->stored_lsn))
 		return STANDING_LOST_LETTERS;
 	*reached = position->commit_lsn;
-	if (!timeline->end && position->claim != file->claims[0] && position->claim != file->claims[1])
+
+	/* A host that has just taken up a remote slot follows whichever host had it before. */
+	if (!timeline->end && !is_own_claim && !(file->remote && !file->claims[0]))
 		return STANDING_OTHER_CLAIM;
 	return STANDING_OURS;
 }

@@ -9,6 +9,11 @@
  * Every transaction that commits at or before commit_lsn is in Kafka, or in dead letters stored by
  * stored_lsn. `claim` is drawn anew by each relay that takes the id, which tells a server from its
  * clone; `fingerprint` tells its WAL from that of a restored past (see server/history.h).
+ *
+ * For a remote server, all but one of those are of its WAL. "stored_lsn" is then 0/0, and the
+ * position in the host's is "host_stored_lsn"; the fingerprint is that of the commit at
+ * "witness_lsn". "queued" is the last batch of catalog/queued_events.h that is in Kafka. These
+ * three are left out where they are zero.
  */
 #ifndef PGLSN_KAFKA_POSITION_H
 #define PGLSN_KAFKA_POSITION_H
@@ -30,6 +35,9 @@ typedef struct KafkaPosition
 	XLogRecPtr commit_lsn;
 	uint32 fingerprint;
 	XLogRecPtr stored_lsn;
+	XLogRecPtr witness_lsn;
+	XLogRecPtr host_stored_lsn;
+	uint64 queued;
 } KafkaPosition;
 
 /* What this server knows of the places that a position names. */

@@ -24,7 +24,9 @@ ledger_init(Ledger *ledger, uint64_t start, EventId last_event)
 void
 ledger_add(Ledger *ledger, LedgerEntry *entry, EventId id)
 {
-	*entry = (LedgerEntry){.id = id, .after = {.last_event = id}};
+	*entry = (LedgerEntry){.id = id};
+	if (!(id.commit_lsn & EVENT_ID_QUEUED))
+		entry->after.last_event = id;
 	chain_append(&ledger->unsettled, &entry->link);
 }
 
@@ -51,14 +53,19 @@ ledger_settle(Ledger *ledger, LedgerEntry *entry)
 size_t
 ledger_settled_runs(const Ledger *ledger, SettledRun *runs)
 {
+	EventId reached = ledger->done.last_event;
 	size_t count = 0;
 
 	for (ChainLink *link = ledger->unsettled.first; link; link = link->next)
 	{
 		const LedgerEntry *entry = LEDGER_ENTRY_OF(link);
 
-		if (event_id_compare(&entry->after.last_event, &entry->id) > 0)
-			runs[count++] = (SettledRun){entry->id, entry->after.last_event};
+		if (!(entry->id.commit_lsn & EVENT_ID_QUEUED))
+			reached = entry->id;
+		if (event_id_compare(&entry->after.last_event, &reached) <= 0)
+			continue;
+		runs[count++] = (SettledRun){reached, entry->after.last_event};
+		reached = entry->after.last_event;
 	}
 	return count;
 }

@@ -5,7 +5,7 @@
  * resume: the end of a commit, or a keepalive between transactions. It is safe once every entry
  * added before it has been settled. A settled entry leaves at once, and hands what it knew to the
  * one before it, so one that waits keeps no other in memory. The ledger does no I/O and allocates
- * nothing.
+ * nothing. A queued event holds back the marks like any other, but its id is no place to resume at.
  */
 #ifndef PGLSN_LEDGER_H
 #define PGLSN_LEDGER_H

@@ -11,10 +11,14 @@
 #include "relay/health.h"
 #include "relay/letter_count.h"
 #include "relay/main_loop.h"
+#include "relay/queue_reader.h"
 #include "relay/relay_slot.h"
+#include "relay/remote_start.h"
+#include "relay/remote_watch.h"
 #include "relay/report.h"
 #include "relay/retention_review.h"
 #include "relay/skipping.h"
+#include "relay/upstream.h"
 #include "relay/waiting.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
@@ -46,6 +50,8 @@ typedef struct Loop
 	Settled settled;
 	EventBuffer buffer;
 	StreamReader reader;
+	QueueReader queue;
+	RemoteWatch watch;
 	Delivery delivery;
 	Skipping skipping;
 	Snapshots snapshots;
@@ -67,8 +73,10 @@ save_position(Loop *loop)
 	EventId last =
 		loop->delivery.exactly_once ? file->last_event : loop->buffer.ledger.done.last_event;
 
-	if (safe == file->delivered && event_id_compare(&last, &file->last_event) == 0)
+	if (safe == file->delivered && event_id_compare(&last, &file->last_event) == 0 &&
+		upstream_last_witness().lsn == file->witness.lsn)
 		return;
+	file->witness = upstream_last_witness();
 	file->delivered = safe;
 	file->last_event = last;
 	position_file_write(file);
@@ -105,6 +113,8 @@ start_reading(Loop *loop)
 	loop->settled.next = 0;
 	stream_reader_open(&loop->reader, &loop->start, &loop->buffer, &loop->settled,
 					   &loop->snapshots);
+	queue_reader_open(&loop->queue, &loop->buffer, loop->delivery.exactly_once,
+					  loop->delivery.claim.queued);
 }
 
 /* The dead letters must be stored first, for they are how the second reading knows them. */
@@ -126,15 +136,18 @@ static void
 deliver(Loop *loop, Instant now, bool forwarding, Progress progress)
 {
 	Delivery *delivery = &loop->delivery;
+	bool is_queued = loop->queue.state == QUEUE_WAITING || loop->queue.state == QUEUE_READING;
+	XLogRecPtr received = is_queued ? InvalidXLogRecPtr : loop->reader.received;
 
 	delivery_listen(delivery, now);
-	if (skipping_work(&loop->skipping, delivery, loop->reader.received, now))
+	if (skipping_work(&loop->skipping, delivery, received, now))
 	{
 		health_check(&loop->health, delivery, now, true);
-		skipping_answer(&loop->skipping, delivery, loop->reader.received, now);
+		skipping_answer(&loop->skipping, delivery, received, now);
 	}
 	catalog_writer_work(&loop->buffer, now);
-	delivery_send(delivery, forwarding, loop->reader.events.commit_lsn, progress);
+	delivery_send(delivery, forwarding,
+				  Max(loop->queue.events.commit_lsn, loop->reader.events.commit_lsn), progress);
 	if (forwarding)
 		loop->forwarded_at = now;
 }
@@ -146,7 +159,7 @@ wait_time(const Loop *loop)
 
 	if (catalog_writer_is_due(clock_now()))
 		return 0;
-	return catalog_writer_is_idle() && !loop->skipping.topic_ticket &&
+	return catalog_writer_is_idle() && !loop->skipping.topic_ticket && !loop->queue.taken &&
 				   (delivery->state == DELIVERY_OFF ||
 					(delivery->state == DELIVERY_SENDING && delivery->link.state == LINK_OPEN &&
 					 !buffer_oldest(&loop->buffer) && report_entry->status.state != RELAY_STARTING))
@@ -169,6 +182,45 @@ static bool
 can_read(const Loop *loop)
 {
 	return buffer_has_room(&loop->buffer) && loop->delivery.state != DELIVERY_REWINDING;
+}
+
+static bool
+can_read_stream(const Loop *loop)
+{
+	return can_read(loop) && (loop->queue.state == QUEUE_IDLE || loop->reader.events.commit_lsn);
+}
+
+/* Returns how many changes or events. */
+static int
+read_some(Loop *loop, bool *more)
+{
+	loop->reader.stops_at_commit = loop->queue.state != QUEUE_IDLE;
+	if (can_read_stream(loop))
+		return stream_reader_read(&loop->reader, more);
+	return can_read(loop) && loop->queue.state == QUEUE_READING
+			   ? queue_reader_read(&loop->queue, more)
+			   : 0;
+}
+
+static void
+tend_sources(Loop *loop, Instant now)
+{
+	queue_reader_tend(&loop->queue, !loop->reader.events.commit_lsn,
+					  delivery_is_quiet(&loop->delivery), now);
+	stream_reader_review_channel(&loop->reader, now);
+	if (upstream_is_remote())
+		remote_watch_tend(&loop->watch, stream_channel(loop->reader.stream), can_read_stream(loop),
+						  loop->start.file.delivered, now);
+}
+
+static long
+sleep_time(const Loop *loop)
+{
+	long time = Min(wait_time(loop), clock_ms_until(snapshots_due(&loop->snapshots)));
+
+	return upstream_is_remote()
+			   ? Min(time, remote_watch_patience(&loop->watch, loop->start.file.delivered))
+			   : time;
 }
 
 static void
@@ -200,9 +252,9 @@ static void
 take_turn(Loop *loop)
 {
 	StreamReader *reader = &loop->reader;
-	bool more = false, heard = can_read(loop) && stream_reader_read(reader, &more) > 0;
+	bool more = false, heard = read_some(loop, &more) > 0;
 	bool behind = stream_reader_is_behind(reader);
-	bool could_read = can_read(loop);
+	bool could_read = can_read_stream(loop);
 	bool gathering = heard && behind && could_read;
 	Instant now = clock_now();
 	bool chatter = heard && is_chatter(loop, now);
@@ -213,7 +265,7 @@ take_turn(Loop *loop)
 	buffer_note_time(&loop->buffer, now);
 	look_after_position(loop, now);
 	tend_snapshots(loop, behind, now);
-	stream_reader_review_channel(reader, now);
+	tend_sources(loop, now);
 	if (!heard && !buffer_oldest(&loop->buffer))
 	{
 		stream_reader_shed_memory(reader, now);
@@ -222,15 +274,15 @@ take_turn(Loop *loop)
 	MemoryContextReset(loop->turn);
 
 	/* The channel may hold messages that came while the buffer was full. */
-	if (can_read(loop) && (more || !could_read))
+	if (can_read_stream(loop) ? more || !could_read
+							  : can_read(loop) && loop->queue.state == QUEUE_READING)
 		return;
 	if (gathering)
 		pg_usleep(NAP_US);
 	else if (!delivery_can_forward(&loop->delivery))
-		waiting_sleep(&loop->waiting, &loop->delivery.link, reader, can_read(loop) && !chatter,
-					  chatter
-						  ? CHATTER_NAP_MS
-						  : Min(wait_time(loop), clock_ms_until(snapshots_due(&loop->snapshots))));
+		waiting_sleep(&loop->waiting, &loop->delivery.link, reader,
+					  can_read_stream(loop) && !chatter,
+					  chatter ? CHATTER_NAP_MS : sleep_time(loop));
 }
 
 static bool
@@ -294,6 +346,7 @@ main_loop_run(const Start *start)
 	loop->start = *start;
 	settled_load(&loop->settled, &start->file);
 	delivery_open(&loop->delivery, &loop->buffer, &loop->start);
+	remote_start_trust();
 	loop->turn =
 		AllocSetContextCreate(CurrentMemoryContext, "turn", 64 * 1024, 64 * 1024, 1024 * 1024);
 	MemoryContextSwitchTo(loop->turn);
@@ -307,6 +360,9 @@ main_loop_run(const Start *start)
 		take_turn(loop);
 	}
 	drain(loop);
+	queue_reader_close(&loop->queue, delivery_is_quiet(&loop->delivery));
 	confirm(loop, clock_now());
+	if (upstream_is_remote())
+		remote_watch_await_confirmation(loop->start.file.delivered);
 	stream_reader_close(&loop->reader);
 }

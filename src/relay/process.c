@@ -17,6 +17,7 @@
 #include "relay/start_position.h"
 #include "relay/letter_count.h"
 #include "relay/main_loop.h"
+#include "relay/remote_link.h"
 #include "relay/report.h"
 #include "relay/retention_review.h"
 #include "relay/worker.h"
@@ -65,9 +66,10 @@ run(void)
 	shared_lock(LW_EXCLUSIVE);
 	report_entry->status.catalog_settings = catalog_settings;
 	shared_unlock();
+	remote_link_init();
 	letter_count_refresh();
 	retention_review_refresh();
-	if (wal_level < WAL_LEVEL_LOGICAL)
+	if (wal_level < WAL_LEVEL_LOGICAL && !remote_link.is_wanted)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("wal_level is too low for the relay"),
 				errhint("Set wal_level = logical and restart the server."));

@@ -6,7 +6,10 @@
 #include "utils/timestamp.h"
 
 #include "relay/relay_slot.h"
+#include "relay/remote_link.h"
+#include "relay/remote_review.h"
 #include "relay/report.h"
+#include "relay/upstream.h"
 #include "relay/worker.h"
 #include "server/sql.h"
 #include "settings/settings.h"
@@ -21,20 +24,24 @@
 bool
 relay_slot_find(const char *name, SlotInfo *slot)
 {
-	if (!slot_inspect(name, slot))
+	const char *other =
+		settings_plugin_name(upstream_is_remote() ? DECODER_PGOUTPUT : DECODER_NATIVE);
+
+	if (!upstream_inspect_slot(name, slot))
 		return false;
-	if (slot->database != MyDatabaseId)
+	if (slot->database != upstream_database())
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("slot \"%s\" is not a logical slot of this database", name),
+				errmsg("slot \"%s\" is not a logical slot of %s database", name,
+					   upstream_is_remote() ? "the remote" : "this"),
 				errhint("Give each database a pglsn_kafka.slot of its own, or leave it unset."));
 	if (strcmp(slot->plugin, settings_plugin_name(DECODER_WAL2JSON)) != 0 &&
-		strcmp(slot->plugin, settings_plugin_name(DECODER_NATIVE)) != 0)
+		strcmp(slot->plugin, other) != 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("slot \"%s\" uses plugin \"%s\", which the relay cannot read", name,
 					   slot->plugin),
 				errhint("Run SELECT pg_copy_logical_replication_slot('%s', 'new_slot', false, "
-						"'pglsn_kafka') and set pglsn_kafka.slot = 'new_slot'.",
-						name));
+						"'%s') and set pglsn_kafka.slot = 'new_slot'.",
+						name, upstream_is_remote() ? "wal2json" : other));
 	return true;
 }
 
@@ -57,6 +64,53 @@ void
 relay_slot_make(Channel *channel, const char *name, bool temporary)
 {
 	channel->methods->make_slot(channel, name, temporary, idle_making_slot);
+}
+
+static void
+idle_making_remote_slot(void)
+{
+	static int waits;
+
+	remote_link_idle();
+	if (++waits % 5 == 0)
+		report_state(RELAY_STARTING,
+					 remote_link_server()->is_standby
+						 ? "making the slot on the remote standby, which waits for news from its "
+						   "primary. SELECT pg_log_standby_snapshot() there hastens it."
+						 : "making the slot on the remote server, which waits for every open "
+						   "transaction that has written to end. See pg_stat_activity and "
+						   "pg_prepared_xacts there.");
+}
+
+static void
+replace_remote_slot(const char *name, DecoderKind decoder)
+{
+	if (decoder == DECODER_NATIVE)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("the native decoder cannot read a remote server"),
+				errhint("Set pglsn_kafka.decoder to pgoutput, or leave it unset."));
+	if (decoder == DECODER_PGOUTPUT)
+		remote_review_make_publication();
+	remote_try_drop_slot(remote_link_take(), name);
+	remote_make_slot(remote_link_server(), name, settings_plugin_name(decoder),
+					 idle_making_remote_slot);
+}
+
+void
+relay_slot_replace(const char *name)
+{
+	DecoderKind decoder = settings_decoder(&settings_relay);
+	Channel *channel;
+
+	if (upstream_is_remote())
+	{
+		replace_remote_slot(name, decoder);
+		return;
+	}
+	channel = relay_slot_open_channel(settings_plugin_name(decoder));
+	slot_try_drop(name);
+	relay_slot_make(channel, name, false);
+	channel->methods->close(channel);
 }
 
 static void
@@ -102,6 +156,8 @@ relay_slot_open_channel(const char *plugin)
 {
 	Channel *channel;
 
+	if (upstream_is_remote())
+		return remote_link_open_channel(plugin);
 	if (strcmp(plugin, settings_plugin_name(DECODER_NATIVE)) != 0)
 		return walsender_channel_open(plugin, settings_relay.conninfo, worker_idle);
 	channel = decoder_channel_open(worker_idle, PLACE_PATIENCE_MS);
@@ -174,7 +230,9 @@ relay_slot_refuse_to_be_standby(const Channel *channel)
 {
 	static TimestampTz cleared_for; /* the reload under which it was last found safe */
 
-	if (!channel->is_walsender)
+	if (channel->is_remote && remote_link.status.would_be_synchronous)
+		remote_refuse_to_be_standby();
+	if (!channel->is_walsender || channel->is_remote)
 		return;
 	if (cleared_for != PgReloadTime && connection_would_be_synchronous(settings_relay.conninfo))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -25,6 +25,9 @@ extern bool relay_slot_claim_wish_for_worker(void);
 
 extern void relay_slot_make(Channel *channel, const char *name, bool temporary);
 
+/* Drops any slot of this name, and makes one with the decoder in the settings. */
+extern void relay_slot_replace(const char *name);
+
 /* Raises an error if the server would take this channel, once it streams, for a standby. */
 extern void relay_slot_refuse_to_be_standby(const Channel *channel);
 

@@ -168,6 +168,47 @@ report_blocked_event(const Event *event)
 }
 
 void
+report_raise_gap(const char *problem)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", problem),
+		errdetail("There may be a gap: events in it cannot be read from the WAL."),
+		errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), then send the missing rows "
+				"with pglsn_kafka.backfill()."));
+}
+
+void
+report_source(bool is_remote)
+{
+	if (report_entry->status.is_remote == is_remote)
+		return;
+	report_new_wal();
+	report_remote(InvalidXLogRecPtr, NULL);
+	shared_lock(LW_EXCLUSIVE);
+	report_entry->status.is_remote = is_remote;
+	shared_unlock();
+}
+
+void
+report_new_wal(void)
+{
+	shared_lock(LW_EXCLUSIVE);
+	report_entry->status.received_lsn = report_entry->status.confirmed_lsn = InvalidXLogRecPtr;
+	report_entry->control.flush_lsn = InvalidXLogRecPtr;
+	shared_unlock();
+}
+
+void
+report_remote(XLogRecPtr wal_end, const SlotInfo *slot)
+{
+	shared_lock(LW_EXCLUSIVE);
+	report_entry->status.remote = slot ? (SlotFigures){wal_end, slot->confirmed_lsn,
+													   slot->restart_lsn, slot->invalidated != NULL}
+									   : (SlotFigures){.wal_end = wal_end};
+	shared_unlock();
+}
+
+void
 report_slot(const char *slot, const char *plugin)
 {
 	const char *decoder = strcmp(plugin, settings_plugin_name(DECODER_NATIVE)) == 0

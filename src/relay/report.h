@@ -7,7 +7,9 @@
 #define PGLSN_REPORT_H
 
 #include "relay/buffer.h"
+#include "server/compat.h"
 #include "server/shared.h"
+#include "server/slot.h"
 
 /* This process's entry, which stays its own until it exits. */
 extern SharedRelay *report_entry;
@@ -23,6 +25,12 @@ extern void report_trouble(RelayState state, const char *kind, const char *text)
 extern void report_error(const ErrorData *error);
 extern void report_blocked_event(const Event *event);
 
+/* Raises the error that only reset_slot() clears. */
+extern NORETURN void report_raise_gap(const char *problem);
+
+extern void report_source(bool is_remote);
+extern void report_new_wal(void); /* in which the LSNs that were published mean nothing */
+extern void report_remote(XLogRecPtr wal_end, const SlotInfo *slot); /* which may be NULL */
 extern void report_slot(const char *slot, const char *plugin);
 extern void report_brokers(const BrokerStats *brokers, int count);
 

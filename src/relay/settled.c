@@ -28,6 +28,13 @@ pack_id(StringInfo out, const EventId *id)
 	pack_uint32(out, id->index);
 }
 
+/* A remote server's WAL has been compared with the file's witness, which is after every run. */
+static uint32
+fingerprint_of(const PositionFile *file, const SettledRun *last)
+{
+	return file->remote ? 1 : history_fingerprint(last->through.commit_lsn);
+}
+
 void
 settled_load(Settled *settled, const PositionFile *file)
 {
@@ -49,8 +56,7 @@ settled_load(Settled *settled, const PositionFile *file)
 	pfree(unconstify(char *, appendix.data));
 
 	/* After a restore, the same places can hold other events. */
-	if (fingerprint &&
-		history_fingerprint(settled->runs[count - 1].through.commit_lsn) == fingerprint)
+	if (fingerprint && fingerprint_of(file, &settled->runs[count - 1]) == fingerprint)
 		settled->count = count;
 }
 
@@ -84,7 +90,7 @@ settled_save(const Settled *settled, const Ledger *ledger, const PositionFile *f
 	initStringInfo(&out);
 	pack_uint32(&out, FORMAT_VERSION);
 	pack_uint32(&out, (uint32) count);
-	pack_uint32(&out, history_fingerprint(runs[count - 1].through.commit_lsn));
+	pack_uint32(&out, fingerprint_of(file, &runs[count - 1]));
 	for (size_t i = 0; i < count; i++)
 	{
 		pack_id(&out, &runs[i].after);

@@ -9,6 +9,7 @@
  *   action        when, the first that holds                             then
  *   STAY_DROPPED  drop_slot() was called                                 waits for reset_slot()
  *   GAP           the row came from a dump, another cluster or database  raises an error
+ *                 or the remote server's WAL is not the one that was read
  *   PAUSE         disabled, and the installation has its slot            waits for a reload
  *   INSPECT_SLOT  the slot is unseen                                     asks again
  *   GAP           the slot is missing, invalidated, or too far on        raises an error
@@ -42,6 +43,14 @@ start_decision_file(const StartFacts *facts, const PositionFile *file, bool slot
 {
 	const Installation *installation = facts->installation;
 
+	if (file->remote || facts->remote)
+		return file->installation == installation->id && file->remote == facts->remote &&
+					   installation->status == INSTALLATION_ACTIVE &&
+					   facts->origin == START_ORIGIN_HERE
+				   ? START_FILE_CURRENT
+				   : START_FILE_NONE;
+	if (facts->is_remote)
+		return START_FILE_NONE;
 	if (file->installation == installation->id)
 		return installation->status == INSTALLATION_ACTIVE && file->timeline == facts->timeline &&
 					   file->delivered <= facts->wal_inserted
@@ -76,7 +85,7 @@ known_position(const StartFacts *facts)
 		return PG_UINT64_MAX; /* until it is adopted, its last owner may move it */
 
 	/* A slot that came with a promotion cannot be beyond it; one made since must be. */
-	if (installation->timeline != facts->timeline)
+	if (installation->timeline != facts->timeline && !facts->is_remote)
 		return facts->timeline_begin;
 	return installation->start_lsn;
 }
@@ -99,15 +108,22 @@ adopts(const StartFacts *facts)
 		   (status == INSTALLATION_NEW || status == INSTALLATION_ADOPTED);
 }
 
+/* Until a relay has read a remote server, the row's is a place in the host's WAL. */
+static bool
+has_start(const StartFacts *facts)
+{
+	return !facts->is_remote || facts->installation->status == INSTALLATION_ACTIVE;
+}
+
 /* A slot's position can fall back in a restart, so what the row and the file say counts too. */
 static XLogRecPtr
 resume_position(const StartFacts *facts)
 {
 	XLogRecPtr position = facts->confirmed;
 
-	if (facts->origin == START_ORIGIN_DUMP)
+	if (facts->origin == START_ORIGIN_DUMP && !facts->is_remote)
 		position = Max(position, facts->wal_flushed); /* the dump's rows are not events */
-	else if (facts->origin == START_ORIGIN_HERE && !adopts(facts))
+	else if (facts->origin == START_ORIGIN_HERE && !adopts(facts) && has_start(facts))
 		position = Max(position, facts->installation->start_lsn);
 	return facts->file == START_FILE_CURRENT ? Max(position, facts->delivered) : position;
 }

@@ -13,7 +13,8 @@ typedef enum StartOrigin
 	START_ORIGIN_HERE,
 	START_ORIGIN_DUMP,
 	START_ORIGIN_OTHER_CLUSTER,
-	START_ORIGIN_OTHER_DATABASE
+	START_ORIGIN_OTHER_DATABASE,
+	START_ORIGIN_OTHER_WAL /* it is at home, but the remote server is another, or went back */
 } StartOrigin;
 
 typedef enum StartFile
@@ -46,6 +47,8 @@ typedef struct StartFacts
 	const Installation *installation;
 	StartOrigin origin;
 	StartReset reset;
+	bool is_remote;
+	uint64 remote; /* RemoteState.incarnation, as it was read */
 
 	/* The settings */
 	bool enabled;
@@ -58,6 +61,7 @@ typedef struct StartFacts
 	StartSlot slot;
 	XLogRecPtr confirmed; /* by the slot */
 
+	/* The timeline is this server's own, and says nothing of a remote one's WAL. */
 	TimeLineID timeline;
 	XLogRecPtr timeline_begin; /* needed only if the installation was on another timeline */
 	XLogRecPtr wal_flushed;

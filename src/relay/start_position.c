@@ -11,15 +11,18 @@
 #include "relay/bootstrap_slot.h"
 #include "relay/letter_count.h"
 #include "relay/relay_slot.h"
+#include "relay/remote_link.h"
+#include "relay/remote_review.h"
+#include "relay/remote_start.h"
 #include "relay/report.h"
 #include "relay/retention_review.h"
 #include "relay/start_decision.h"
 #include "relay/start_position.h"
 #include "relay/start_tables.h"
+#include "relay/upstream.h"
 #include "relay/worker.h"
 #include "common/clock.h"
 #include "server/compat.h"
-#include "server/history.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "settings/syntax.h"
@@ -34,6 +37,7 @@ typedef struct Survey
 	Installation before; /* as it was read */
 	PositionFile *file;
 	SlotInfo slot;
+	const char *other_wal; /* why the origin is START_ORIGIN_OTHER_WAL */
 	uint64 reset_ticket;
 	Problem *start_lsn_problem; /* raised only when the setting would be applied */
 } Survey;
@@ -45,27 +49,18 @@ static const char *const origin_problems[] = {
 	[START_ORIGIN_OTHER_DATABASE] = "the database is a copy of another"};
 
 static NORETURN void
-raise_gap(const char *problem)
-{
-	ereport(
-		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", problem),
-		errdetail("There may be a gap: events in it cannot be read from the WAL."),
-		errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), then send the missing rows "
-				"with pglsn_kafka.backfill()."));
-}
-
-static NORETURN void
 raise_slot_gap(StartGap gap, const char *name, const SlotInfo *slot, XLogRecPtr reached)
 {
 	if (gap == START_GAP_SLOT_MISSING)
-		raise_gap(psprintf(
+		report_raise_gap(psprintf(
 			"slot \"%s\" does not exist: it was dropped, or did not survive a failover", name));
 	if (gap == START_GAP_SLOT_INVALIDATED)
-		raise_gap(psprintf("slot \"%s\" was invalidated: %s", name, slot->invalidated));
+		report_raise_gap(psprintf("slot \"%s\" was invalidated: %s", name, slot->invalidated));
 	Assert(gap == START_GAP_SLOT_AHEAD);
-	raise_gap(psprintf("slot \"%s\" was recreated or advanced: it is at %X/%X, but the relay had "
-					   "reached only %X/%X",
-					   name, LSN_FORMAT_ARGS(slot->confirmed_lsn), LSN_FORMAT_ARGS(reached)));
+	report_raise_gap(
+		psprintf("slot \"%s\" was recreated or advanced: it is at %X/%X, but the relay had "
+				 "reached only %X/%X",
+				 name, LSN_FORMAT_ARGS(slot->confirmed_lsn), LSN_FORMAT_ARGS(reached)));
 }
 
 static StartSlot
@@ -83,13 +78,14 @@ start_position_await_release(const char *name)
 	Instant since = clock_now();
 	SlotInfo slot;
 
-	while (slot_inspect(name, &slot) && slot.active_pid != 0)
+	while (upstream_inspect_slot(name, &slot) && slot.active_pid != 0)
 	{
 		if (clock_now() >= clock_after(since, RELEASE_TIMEOUT_MS))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("slot \"%s\" is in use by process %d", name, slot.active_pid),
+					errmsg("slot \"%s\" is in use by process %d%s", name, slot.active_pid,
+						   upstream_is_remote() ? " of the remote server" : ""),
 					errhint("Stop the other reader; the relay will then go on by itself."));
-		worker_sleep(2);
+		worker_sleep(upstream_is_remote() ? 20 : 2);
 	}
 }
 
@@ -124,6 +120,8 @@ pause_for_good(const char *note)
 	{
 		letter_count_refresh();
 		retention_review_refresh();
+		if (upstream_is_remote() && !note)
+			remote_link_glance(report_entry->status.slot);
 	}
 }
 
@@ -141,6 +139,26 @@ read_reset_request(Survey *survey)
 }
 
 static void
+note_other_wal(Survey *survey, const char *problem)
+{
+	if (!problem)
+		return;
+	survey->other_wal = pstrdup(problem);
+	survey->facts.origin = START_ORIGIN_OTHER_WAL;
+	survey->facts.file = START_FILE_NONE;
+}
+
+/* Whether a relay has left LSNs behind that this one would go by. */
+static bool
+has_past(const Survey *survey)
+{
+	InstallationStatus status = survey->before.status;
+
+	return survey->facts.origin == START_ORIGIN_HERE &&
+		   (status == INSTALLATION_ACTIVE || status == INSTALLATION_DROPPED);
+}
+
+static void
 read_installation(Survey *survey)
 {
 	Installation *installation = survey->installation;
@@ -149,12 +167,15 @@ read_installation(Survey *survey)
 	memcpy(&survey->before, installation, sizeof(Installation));
 	survey->facts.installation = installation;
 	survey->facts.origin = start_decision_origin(installation, GetSystemIdentifier(), MyDatabaseId);
+	sql_begin();
 	if (survey->facts.origin != START_ORIGIN_HERE)
-	{
-		sql_begin();
 		installation_settle(installation);
-		sql_commit();
-	}
+	remote_link_reload_state();
+	sql_commit();
+	survey->facts.is_remote = upstream_is_remote();
+	survey->facts.remote = remote_link.state.incarnation;
+	if (has_past(survey))
+		note_other_wal(survey, remote_start_compare_setting());
 }
 
 static void
@@ -170,8 +191,9 @@ static void
 read_wal_positions(StartFacts *facts)
 {
 	facts->timeline = compat_timeline();
-	facts->wal_flushed = compat_wal_end();
-	facts->wal_inserted = GetXLogInsertRecPtr();
+	facts->wal_flushed = upstream_wal_end();
+	facts->wal_inserted =
+		facts->is_remote ? remote_link.status.wal_inserted : GetXLogInsertRecPtr();
 }
 
 static void
@@ -188,6 +210,30 @@ read_file(Survey *survey)
 		position_file_remove(MyDatabaseId);
 }
 
+static void
+meet_remote(Survey *survey)
+{
+	StartFacts *facts = &survey->facts;
+
+	remote_link_open(facts->slot_name);
+	if (has_past(survey))
+		note_other_wal(survey, remote_start_compare_server(
+								   facts->file == START_FILE_CURRENT ? survey->file : NULL));
+}
+
+/* What the slot of a remote server needs beyond being there. */
+static void
+inspect_remote_slot(Survey *survey)
+{
+	StartFacts *facts = &survey->facts;
+
+	strlcpy(remote_link.plugin, survey->slot.plugin, NAMEDATALEN);
+	if (!is_wal2json(survey->slot.plugin) && remote_start_lacks_publication(is_reset(survey)))
+		facts->slot = START_SLOT_INVALIDATED;
+	else if (facts->file == START_FILE_CURRENT && strcmp(survey->file->slot, facts->slot_name) == 0)
+		note_other_wal(survey, remote_start_compare_wal(survey->file, facts->confirmed));
+}
+
 /* The slot's position counts only once its last reader has let go. */
 static void
 inspect_slot(Survey *survey)
@@ -201,20 +247,18 @@ inspect_slot(Survey *survey)
 			facts->slot = START_SLOT_VANISHED;
 	}
 	facts->confirmed = survey->slot.confirmed_lsn;
-	if (survey->installation->timeline != facts->timeline)
-		facts->timeline_begin = history_timeline(facts->timeline)->begin;
+	facts->timeline_begin = upstream_present_timeline()->begin;
+	if (facts->is_remote && facts->slot == START_SLOT_FOUND)
+		inspect_remote_slot(survey);
 }
 
 static void
 make_slot(Survey *survey)
 {
 	StartFacts *facts = &survey->facts;
-	Channel *channel = relay_slot_open_channel(settings_plugin_name(settings_relay.decoder));
 
 	Assert(facts->slot != START_SLOT_MADE);
-	slot_try_drop(facts->slot_name);
-	relay_slot_make(channel, facts->slot_name, false);
-	channel->methods->close(channel);
+	relay_slot_replace(facts->slot_name);
 	if (look_at_slot(facts->slot_name, &survey->slot) == START_SLOT_MISSING)
 		raise_slot_gap(START_GAP_SLOT_MISSING, facts->slot_name, &survey->slot, InvalidXLogRecPtr);
 	facts->slot = START_SLOT_MADE;
@@ -226,6 +270,7 @@ save_installation(const Installation *installation, bool restart_history)
 {
 	sql_begin();
 	installation_write(installation);
+	remote_link_save_state();
 	if (restart_history)
 		sources_restart_history();
 	sql_commit();
@@ -241,13 +286,17 @@ adopt(Survey *survey)
 	{
 		installation->status = INSTALLATION_ADOPTED;
 		strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
+		remote_start_settle(true, true);
 		save_installation(installation, false);
 	}
 	if (is_reset(survey))
 		return;
 	if (!settings_relay.enabled)
 		pause_for_good(NULL);
-	start_tables_check_backlog(survey->facts.slot_name);
+	if (survey->facts.is_remote)
+		remote_review_check_backlog();
+	else
+		start_tables_check_backlog(survey->facts.slot_name);
 }
 
 /* Returns once there is a slot to read, and a position in it. */
@@ -269,10 +318,14 @@ follow_decisions(Survey *survey)
 				pause_for_good(NULL);
 			case START_GAP:
 				if (decision.gap == START_GAP_ORIGIN)
-					raise_gap(origin_problems[facts->origin]);
+					report_raise_gap(survey->other_wal ? survey->other_wal
+													   : origin_problems[facts->origin]);
 				raise_slot_gap(decision.gap, facts->slot_name, &survey->slot, decision.reached);
 			case START_INSPECT_SLOT:
-				inspect_slot(survey);
+				if (facts->is_remote && !remote_link_server())
+					meet_remote(survey);
+				else
+					inspect_slot(survey);
 				break;
 			case START_MAKE_SLOT:
 				make_slot(survey);
@@ -313,19 +366,33 @@ apply_start_lsn(Survey *survey, const StartDecision *decision)
 }
 
 static void
+warn_of_old_slot(const Survey *survey)
+{
+	const Installation *before = &survey->before;
+	bool was_remote = survey->facts.remote != 0;
+	SlotInfo old;
+
+	if (before->status != INSTALLATION_ACTIVE ||
+		(strcmp(before->slot, survey->facts.slot_name) == 0 &&
+		 was_remote == survey->facts.is_remote) ||
+		(!was_remote && !(slot_inspect(before->slot, &old) && old.database == MyDatabaseId)))
+		return;
+	ereport(
+		WARNING,
+		errmsg("slot \"%s\"%s is no longer used by pglsn_kafka", before->slot,
+			   was_remote ? " of the remote server" : ""),
+		errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s').", before->slot));
+}
+
+static void
 record_start(Survey *survey, bool afresh)
 {
 	Installation *installation = survey->installation;
 	const Installation *before = &survey->before;
 	PositionFile *file = survey->file;
-	SlotInfo old;
+	TimeLineID timeline = remote_link.state.timeline;
 
-	if (before->status == INSTALLATION_ACTIVE &&
-		strcmp(before->slot, survey->facts.slot_name) != 0 && slot_inspect(before->slot, &old) &&
-		old.database == MyDatabaseId)
-		ereport(WARNING, errmsg("slot \"%s\" is no longer used by pglsn_kafka", before->slot),
-				errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s').",
-						before->slot));
+	warn_of_old_slot(survey);
 	installation->status = INSTALLATION_ACTIVE;
 	installation->timeline = compat_timeline();
 	installation->take_over |= is_reset(survey) && settings_relay.delivery == DELIVERY_EXACTLY_ONCE;
@@ -335,11 +402,15 @@ record_start(Survey *survey, bool afresh)
 	Assert(file->delivered >= survey->slot.confirmed_lsn);
 
 	/* The row goes first, since the file alone does not vouch for a new start. */
-	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0)
+	remote_start_settle(!has_past(survey), afresh || is_reset(survey));
+	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0 ||
+		(survey->facts.is_remote && (is_reset(survey) || timeline != remote_link.state.timeline)))
 	{
 		installation->start_lsn = file->delivered;
 		save_installation(installation, afresh);
 	}
+	file->remote = remote_link.state.incarnation;
+	file->witness = upstream_last_witness();
 	file->system_identifier = GetSystemIdentifier();
 	file->installation = installation->id;
 	file->database = MyDatabaseId;
@@ -360,11 +431,43 @@ doubt_of(const Survey *survey, const StartDecision *decision)
 	return survey->before.timeline != survey->facts.timeline ? "the server was promoted" : NULL;
 }
 
+static void
+take_up_own(Survey *survey, const StartDecision *decision)
+{
+	survey->file->delivered = decision->position;
+	if (HAVE_FAILOVER_SLOTS && !survey->slot.failover)
+		slot_enable_failover(survey->facts.slot_name);
+	if (settings_relay.enabled || is_reset(survey))
+		start_tables_compare(is_wal2json(survey->slot.plugin), is_reset(survey));
+	record_start(survey, decision->afresh);
+}
+
+static void
+take_up_remote(Survey *survey, const StartDecision *decision)
+{
+	PositionFile *file = survey->file;
+
+	/* Its slot was made or moved since, so nothing shows that those events are the same ones. */
+	if (!remote_link.is_proven && (survey->facts.confirmed > file->delivered ||
+								   strcmp(file->slot, survey->facts.slot_name) != 0))
+	{
+		file->last_event = (EventId){0};
+		file->witness = (Witness){0};
+	}
+	remote_link.witness = file->witness;
+	if (decision->position > file->delivered)
+		upstream_note_jump(decision->position, (Witness){0});
+	file->delivered = decision->position;
+	strlcpy(remote_link.plugin, survey->slot.plugin, NAMEDATALEN);
+	record_start(survey, decision->afresh);
+	if (settings_relay.enabled)
+		remote_review_run(file->delivered);
+}
+
 /* Leaves the slot, the installation and the file as the decision has them. */
 static void
 take_up(Survey *survey, const StartDecision *decision)
 {
-	const SlotInfo *slot = &survey->slot;
 	const char *doubt = doubt_of(survey, decision);
 
 	if (doubt)
@@ -378,12 +481,12 @@ take_up(Survey *survey, const StartDecision *decision)
 	}
 	if (survey->facts.file != START_FILE_CURRENT)
 		*survey->file = (PositionFile){0};
-	survey->file->delivered = decision->position;
-	if (HAVE_FAILOVER_SLOTS && !slot->failover)
-		slot_enable_failover(survey->facts.slot_name);
-	if (settings_relay.enabled || is_reset(survey))
-		start_tables_compare(is_wal2json(slot->plugin), is_reset(survey));
-	record_start(survey, decision->afresh);
+	if (survey->facts.is_remote)
+		take_up_remote(survey, decision);
+	else
+		take_up_own(survey, decision);
+	if (survey->facts.origin != START_ORIGIN_HERE)
+		report_new_wal();
 	if (is_reset(survey))
 	{
 		report_state(RELAY_STARTING, NULL);
@@ -392,21 +495,32 @@ take_up(Survey *survey, const StartDecision *decision)
 	}
 }
 
+/* Without asking a remote server. */
+static const char *
+likely_plugin(const StartFacts *facts)
+{
+	const RelayStatus *last = &report_entry->status;
+	SlotInfo slot;
+
+	if (!facts->is_remote && slot_inspect(facts->slot_name, &slot))
+		return pstrdup(slot.plugin);
+	if (facts->is_remote && facts->file == START_FILE_CURRENT && last->decoder[0])
+		return pstrdup(last->decoder);
+	return settings_plugin_name(settings_decoder(&settings_relay));
+}
+
 void
 start_position_find(Start *start)
 {
 	Survey survey = {.installation = &start->installation, .file = &start->file};
 	StartDecision decision;
-	SlotInfo slot;
 
 	read_reset_request(&survey);
 	read_installation(&survey);
 	read_settings(&survey);
 	read_wal_positions(&survey.facts);
 	read_file(&survey);
-	report_slot(survey.facts.slot_name, slot_inspect(survey.facts.slot_name, &slot)
-											? slot.plugin
-											: settings_plugin_name(settings_relay.decoder));
+	report_slot(survey.facts.slot_name, likely_plugin(&survey.facts));
 	decision = follow_decisions(&survey);
 	apply_start_lsn(&survey, &decision);
 	strlcpy(start->plugin, survey.slot.plugin, NAMEDATALEN);
@@ -414,6 +528,8 @@ start_position_find(Start *start)
 	take_up(&survey, &decision);
 	if (!settings_relay.enabled)
 		pause_for_good(NULL);
+	if (survey.facts.is_remote)
+		return;
 	retention_review_start(start->file.delivered);
 	if (report_entry->status.state != RELAY_RETRYING && report_entry->status.state != RELAY_BLOCKED)
 		start_tables_warn(is_wal2json(start->plugin));

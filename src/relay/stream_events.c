@@ -1,11 +1,12 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "utils/timestamp.h"
 
 #include "relay/catalog_writer.h"
 #include "relay/report.h"
 #include "relay/stream_events.h"
-#include "server/history.h"
+#include "relay/upstream.h"
 #include "source/commit_record.h"
 
 void
@@ -13,11 +14,14 @@ stream_events_begin(StreamEvents *events, XLogRecPtr commit_lsn, TransactionId x
 					TimestampTz commit_time)
 {
 	events->commit_lsn = commit_lsn;
-	events->commit_time = commit_time;
+
+	/* A replication origin's time stands in for the commit's, and is 0 unless it was set. */
+	events->commit_time =
+		commit_time || !upstream_is_remote() ? commit_time : GetCurrentTimestamp();
 	events->xid = xid;
 	events->suppressed = false;
 	events->row_lsn = InvalidXLogRecPtr;
-	events->id = (EventId){commit_lsn, InvalidXLogRecPtr, history_of_commit(commit_lsn), 0};
+	events->id = (EventId){commit_lsn, InvalidXLogRecPtr, upstream_history_of(commit_lsn), 0};
 }
 
 void

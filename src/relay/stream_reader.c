@@ -13,7 +13,10 @@
 #include "relay/stream_reader.h"
 #include "relay/catalog_writer.h"
 #include "relay/relay_slot.h"
+#include "relay/remote_lineage.h"
+#include "relay/remote_review.h"
 #include "relay/report.h"
+#include "relay/upstream.h"
 #include "relay/view_runner.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
@@ -22,9 +25,6 @@
 #define CHANGES_PER_TURN 1000
 #define HUGE_ROW_REST_US SECONDS(3)
 #define BYTES_PER_TURN (2 * 1024 * 1024)
-
-/* wal2json compares each change with each of them. Leaving one in costs only time. */
-#define MOST_BYSTANDERS "200"
 
 static Oid
 base_type(Oid type)
@@ -39,8 +39,11 @@ base_type(Oid type)
 static Router *
 new_router(void)
 {
-	static const RouterCatalog catalog = {base_type, evaluation_create, view_runner_apply};
+	static const RouterCatalog catalog = {base_type, evaluation_create, view_runner_apply, NULL};
+	static const RouterCatalog remote = {remote_lineage_base_type, NULL, NULL, remote_lineage_of};
 
+	if (upstream_is_remote())
+		return router_create("", InvalidOid, &remote);
 	return router_create(settings_relay.tables, sql_own_table("sources"), &catalog);
 }
 
@@ -105,27 +108,35 @@ message_prefixes(StreamReader *reader)
 	return prefixes;
 }
 
-/*
- * It asks for what the present tables need too, to spare reopening on the way through a backlog.
- * The channel may be NULL, for a new one.
- */
+/* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
 static void
-open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
+add_own_interest(StreamReader *reader, Interest *interest)
 {
-	const char *slot = reader->start->file.slot;
-	Interest interest = {.message_prefixes = message_prefixes(reader)};
 	Router *present;
 
+	interest->message_prefixes = message_prefixes(reader);
 	view_runner_rest();
 	sql_begin();
 	present = new_router();
 	router_learn_all(present, sources_load_present());
 	if (reader->expects_partitions)
-		expect_partitions(&interest, present);
+		expect_partitions(interest, present);
 	sql_commit();
-	router_add_interest(present, &interest);
-	router_add_interest(reader->router, &interest);
+	router_add_interest(present, interest);
+	router_add_interest(reader->router, interest);
+}
 
+/* The channel may be NULL, for a new one. */
+static void
+open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
+{
+	const char *slot = reader->start->file.slot;
+	Interest interest = {0};
+
+	if (upstream_is_remote())
+		remote_review_add_interest(&interest, true);
+	else
+		add_own_interest(reader, &interest);
 	if (!channel)
 		channel = relay_slot_open_channel(reader->start->plugin);
 	relay_slot_refuse_to_be_standby(channel);
@@ -159,6 +170,7 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 		.start = start,
 		.context = AllocSetContextCreate(TopMemoryContext, "reader", ALLOCSET_DEFAULT_SIZES),
 		.streams_opened = reader->streams_opened,
+		.reviews = remote_review_count(),
 		.received = start->file.delivered,
 		.events = {buffer, settled, .resume_after = start->file.last_event}};
 
@@ -181,7 +193,8 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 									   captures_topic_prefix(settings_relay.topic_prefix),
 									   captures_topic_prefix("")};
 	MemoryContextSwitchTo(caller);
-	router_learn_all(reader->router, sources_load_history(start->file.delivered));
+	if (!upstream_is_remote())
+		router_learn_all(reader->router, sources_load_history(start->file.delivered));
 	sql_commit();
 	reader->has_captures = router_has_captures(reader->router);
 	snapshots_note_upset(snapshots, InvalidOid);
@@ -218,6 +231,20 @@ take_record(StreamReader *reader, Record *record)
 	reader->captures.snapshots->pace.saw_outbox = true;
 }
 
+/* The plugin's filter is fixed, so it may take a new stream, from this transaction again. */
+static void
+widen(StreamReader *reader, const Interest *interest)
+{
+	XLogRecPtr open_commit = reader->events.commit_lsn;
+
+	if (stream_covers(reader->stream, interest))
+		return;
+	if (event_id_compare(&reader->events.id, &reader->events.resume_after) > 0)
+		reader->events.resume_after = reader->events.id;
+	stream_reader_close(reader);
+	open_stream(reader, open_commit ? open_commit : reader->received, NULL);
+}
+
 static void
 take_source_change(StreamReader *reader, const SourceChange *change)
 {
@@ -239,14 +266,19 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	reader->has_captures = router_has_captures(reader->router);
 	snapshots_note_upset(reader->captures.snapshots, change->table);
 
-	/* The plugin's filter is fixed, so it takes a new stream, from this transaction again. */
 	router_add_interest(reader->router, &interest);
-	if (stream_covers(reader->stream, &interest))
-		return;
-	if (event_id_compare(&reader->events.id, &reader->events.resume_after) > 0)
-		reader->events.resume_after = reader->events.id;
-	stream_reader_close(reader);
-	open_stream(reader, reader->events.commit_lsn, NULL);
+	widen(reader, &interest);
+}
+
+static void
+follow_review(StreamReader *reader)
+{
+	Interest interest = {0};
+
+	reader->reviews = remote_review_count();
+	router_forget(reader->router);
+	remote_review_add_interest(&interest, false);
+	widen(reader, &interest);
 }
 
 static void
@@ -275,7 +307,7 @@ take_insert(StreamReader *reader, Change *change, int outlets)
 
 	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
 	if ((stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed) ||
-		router_is_own(change->row.shape))
+		router_is_own(reader->router, change->row.shape))
 		take_outlet(reader, &change->row, 0);
 	for (int number = 1; number < outlets; number++)
 		if (stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed)
@@ -293,7 +325,8 @@ static void
 take_row(StreamReader *reader, Change *change)
 {
 	int outlets = router_count_outlets(reader->router, change->row.shape);
-	bool may_be_captured = reader->has_captures && !router_is_own(change->row.shape);
+	bool may_be_captured =
+		reader->has_captures && !router_is_own(reader->router, change->row.shape);
 
 	if (change->row.action == ROW_INSERT)
 		take_insert(reader, change, outlets);
@@ -343,12 +376,16 @@ take(StreamReader *reader, Change *change)
 	{
 		case CHANGE_BEGIN:
 			stream_events_begin(&reader->events, change->lsn, change->xid, change->commit_time);
+			upstream_note_begin(change);
+			if (upstream_is_remote() && remote_lineage_begin(change))
+				router_forget(reader->router);
 			return;
 		case CHANGE_ROW:
 			take_row(reader, change);
 			return;
 		case CHANGE_MESSAGE:
-			take_message(reader, change);
+			if (!upstream_is_remote())
+				take_message(reader, change);
 			return;
 		case CHANGE_COMMIT:
 			reader->events.commit_lsn = InvalidXLogRecPtr;
@@ -368,7 +405,7 @@ stream_reader_is_behind(const StreamReader *reader)
 {
 	XLogRecPtr reached = reader->events.commit_lsn ? reader->events.id.row_lsn : reader->received;
 
-	return reached + BEHIND_BYTES < compat_wal_end();
+	return reached + BEHIND_BYTES < upstream_wal_end();
 }
 
 int
@@ -379,8 +416,13 @@ stream_reader_read(StreamReader *reader, bool *more)
 	int count = 0;
 
 	*more = false;
-	while (buffer_has_room(reader->events.buffer) && stream_next(reader->stream, &change))
+	while (buffer_has_room(reader->events.buffer) &&
+		   (!reader->stops_at_commit || reader->events.commit_lsn))
 	{
+		if (unlikely(reader->reviews != remote_review_count()))
+			follow_review(reader);
+		if (!stream_next(reader->stream, &change))
+			break;
 		take(reader, &change);
 		if (stream_release_change(reader->stream))
 			reader->huge_row_at = clock_now();

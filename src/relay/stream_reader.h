@@ -22,6 +22,8 @@ typedef struct StreamReader
 	Stream *stream;
 	uint64 streams_opened;
 	bool expects_partitions; /* see Interest.schemas */
+	uint64 reviews;			 /* of a remote server's tables, that it has acted on */
+	bool stops_at_commit;	 /* and reads nothing between two transactions */
 	XLogRecPtr received;
 	Instant huge_row_at; /* when this stream last brought one, or 0 */
 

@@ -57,6 +57,12 @@ worker_must_stop(void)
 }
 
 void
+worker_make_way(void)
+{
+	outdated = true;
+}
+
+void
 worker_idle(void)
 {
 	if (worker_must_stop())

@@ -18,6 +18,9 @@ extern void worker_note_failure(int code);
 /* Handles signals. True once the relay should make way for another, or the server is stopping. */
 extern bool worker_must_stop(void);
 
+/* Has the relay stop as it does when the settings change. */
+extern void worker_make_way(void);
+
 /* For waits with nothing to wind down: exits if it must stop. */
 extern void worker_idle(void);
 extern void worker_sleep(int milliseconds);

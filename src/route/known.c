@@ -60,6 +60,12 @@ known_generation(const Known *known)
 	return known->generation;
 }
 
+void
+known_start_generation(Known *known)
+{
+	known->generation++;
+}
+
 static Source
 parse_source(const Known *known, const SourceChange *change)
 {
@@ -289,13 +295,10 @@ static int
 fit_of(const Known *known, const RowShape *shape, const List *lineage)
 {
 	Route *route = rules_resolve(lineage, known->patterns, shape->columns, shape->column_count);
-	List *references = route ? route_references(route) : NIL;
-	ListCell *cell;
 
-	foreach(cell, references)
-		if (columns_find(shape->columns, shape->column_count, *(char **) lfirst(cell)) < 0)
-			return 0;
-	return list_length(references);
+	if (!route || route_missing_column(route, shape->columns, shape->column_count))
+		return 0;
+	return list_length(route_references(route));
 }
 
 /* Only a row's own names tell whether it was written before DDL that went unnoticed, or after. */

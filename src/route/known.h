@@ -16,6 +16,7 @@ extern void known_learn_all(Known *known, const List *changes);
 
 /* Grows with each change, after which no Description from here is valid. */
 extern uint64 known_generation(const Known *known);
+extern void known_start_generation(Known *known);
 
 /* These give lists of Description. A lineage is a table and each above it. */
 extern List *known_sources(const Known *known);

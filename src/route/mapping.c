@@ -34,6 +34,8 @@ struct Mapping
 	int stand_in;
 	const char *format;
 	Bytes subject;
+	bool has_hex_payload;
+	const char *fault;
 };
 
 static int
@@ -83,6 +85,7 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 	mapping->columns = columns;
 	mapping->format = route->format ? pstrdup(route->format) : NULL;
 	mapping->subject = route->subject ? encoding_utf8_copy(route->subject) : NULL_BYTES;
+	mapping->fault = route->fault ? encoding_utf8_copy(route->fault).data : NULL;
 	mapping->source = encoding_utf8_copy(
 		quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
 	foreach(cell, route->topic)
@@ -94,6 +97,8 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 	}
 	for (int role = 0; role < ROLE_COUNT; role++)
 		mapping->roles[role] = use_column(mapping, shape, route->columns[role]);
+	mapping->has_hex_payload =
+		route->has_hex_payload && columns[mapping->roles[ROLE_PAYLOAD]].type == BYTEAOID;
 	mapping->stand_in =
 		route->stand_in && columns_find(shape->columns, shape->column_count, route->stand_in) >= 0
 			? use_column(mapping, shape, route->stand_in)
@@ -125,8 +130,8 @@ normalize(const Mapping *mapping, int column, Bytes *value, Record *record)
 		return;
 	if (type == BYTEAOID)
 	{
-		if (is_domain && value->length >= 2)
-			*value = value_from_hex((Bytes){value->data + 2, value->length - 2});
+		if (is_domain)
+			*value = value_from_output(*value, type);
 	}
 	else if (type == BOOLOID)
 		*value = bytes_of(value->length > 0 && value->data[0] == 't' ? "true" : "false");
@@ -263,6 +268,12 @@ map_payload(const Mapping *mapping, const Row *row, Record *record)
 	if (!row->values[column].data && mapping->stand_in != NO_COLUMN)
 		column = mapping->stand_in;
 	record->value = row->values[column];
+	if (mapping->has_hex_payload && record->value.data)
+	{
+		char *hex = MemoryContextAllocHuge(CurrentMemoryContext, 2 * record->value.length);
+
+		record->value = (Bytes){hex, hex_encode(record->value.data, record->value.length, hex)};
+	}
 	if (!mapping->format)
 		return;
 	record->subject = mapping->subject;
@@ -278,6 +289,8 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 
 	*record = (Record) RECORD_INIT;
 	record->source = mapping->source;
+	if (mapping->fault)
+		record_set_fault(record, mapping->fault);
 	foreach(cell, mapping->used)
 		normalize(mapping, lfirst_int(cell), &row->values[lfirst_int(cell)], record);
 	record->topic = make_topic(mapping, row, record);

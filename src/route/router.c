@@ -96,11 +96,17 @@ base_columns(const Router *router, const RowShape *shape, const Description *tab
 }
 
 bool
-router_is_own(const RowShape *shape)
+router_is_own(const Router *router, const RowShape *shape)
 {
-	return strcmp(shape->lineage->schema, EXTENSION_NAME) == 0 &&
+	return !router->catalog->find_lineage && strcmp(shape->lineage->schema, EXTENSION_NAME) == 0 &&
 		   strcmp(shape->lineage->name, SOURCES_NAME) == 0 &&
 		   shape->column_count >= (int) lengthof(sources_columns);
+}
+
+void
+router_forget(Router *router)
+{
+	known_start_generation(router->known);
 }
 
 static List *
@@ -158,8 +164,11 @@ bind_shape(const Router *router, RowShape *shape)
 	Assert(shape->depth > 0);
 	binding->context = context;
 	binding->generation = known_generation(router->known);
-	binding->is_own = router_is_own(shape);
-	binding->lineage = binding->is_own ? NIL : known_lineage_of_row(router->known, shape);
+	binding->is_own = router_is_own(router, shape);
+	if (router->catalog->find_lineage)
+		binding->lineage = router->catalog->find_lineage(shape);
+	else if (!binding->is_own)
+		binding->lineage = known_lineage_of_row(router->known, shape);
 	binding->outlets = palloc0(sizeof(Outlet) * (1 + list_length(views)));
 	binding->outlet_count = 1;
 	binding->captured_table = description_find_captured(binding->lineage);
@@ -188,7 +197,7 @@ prepare_outlet(const Router *router, const RowShape *shape, Outlet *outlet)
 	MemoryContext caller = MemoryContextSwitchTo(shape->binding->context);
 	Route *route;
 
-	if (!outlet->view)
+	if (!outlet->view && lineage)
 	{
 		RowColumn *columns = base_columns(router, shape, linitial(lineage));
 
@@ -196,7 +205,7 @@ prepare_outlet(const Router *router, const RowShape *shape, Outlet *outlet)
 		if (route && !known_is_skipped_matview(router->known, shape->lineage))
 			outlet->mapping = mapping_create(route, shape, columns);
 	}
-	else if ((route = route_of_view(router, outlet->view)))
+	else if (outlet->view && (route = route_of_view(router, outlet->view)))
 		outlet->evaluation = router->catalog->prepare_view(outlet->view, route, shape);
 	outlet->prepared = true;
 	MemoryContextSwitchTo(caller);
@@ -330,15 +339,6 @@ router_relayed_tables(const Router *router)
 }
 
 static void
-want_name(Interest *interest, char *schema, char *name)
-{
-	TableName *table = palloc(sizeof(TableName));
-
-	*table = (TableName){InvalidOid, schema, name};
-	interest->names = lappend(interest->names, table);
-}
-
-static void
 want_column(Interest *interest, Oid table, const char *name)
 {
 	TableColumn *column = palloc(sizeof(TableColumn));
@@ -372,7 +372,7 @@ want_table(const Router *router, Interest *interest, const Description *table)
 	if (table->capture)
 		want_changes(interest, table);
 	if (!rules_match(router->patterns, table->table.schema, table->table.name))
-		want_name(interest, table->table.schema, table->table.name);
+		interest_add_name(interest, table->table.schema, table->table.name);
 }
 
 static void
@@ -392,12 +392,12 @@ router_add_interest(const Router *router, Interest *interest)
 	ListCell *cell;
 
 	interest->table_list = router->table_list;
-	want_name(interest, EXTENSION_NAME, SOURCES_NAME);
+	interest_add_name(interest, EXTENSION_NAME, SOURCES_NAME);
 	for (size_t i = 0; i < lengthof(sources_columns); i++)
 		want_column(interest, router->sources_table, sources_columns[i]);
 	foreach(cell, router->patterns)
-		want_name(interest, ((TablePattern *) lfirst(cell))->schema,
-				  ((TablePattern *) lfirst(cell))->table);
+		interest_add_name(interest, ((TablePattern *) lfirst(cell))->schema,
+						  ((TablePattern *) lfirst(cell))->table);
 
 	foreach(cell, router_relayed_tables(router))
 		want_table(router, interest, lfirst(cell));

@@ -25,6 +25,12 @@ typedef struct RouterCatalog
 	Oid (*base_type)(Oid type); /* without its domains; InvalidOid if there is no such type */
 	Evaluation *(*prepare_view)(const Description *view, Route *route, const RowShape *shape);
 	bool (*run_view)(Evaluation *evaluation, const Row *row, Record *record);
+
+	/*
+	 * Only for a remote server, whose DDL is not in the stream: the Description of the table with
+	 * its route, as a lineage, or NIL if it is not relayed.
+	 */
+	List *(*find_lineage)(const RowShape *shape);
 } RouterCatalog;
 
 extern Router *router_create(const char *table_list, Oid sources_table,
@@ -38,7 +44,10 @@ extern bool router_learn(Router *router, const SourceChange *change);
 extern void router_learn_all(Router *router, const List *changes); /* of StoredChange */
 
 /* Whether the row is one of pglsn_kafka.sources. */
-extern bool router_is_own(const RowShape *shape);
+extern bool router_is_own(const Router *router, const RowShape *shape);
+
+/* Has it ask RouterCatalog again about each table. */
+extern void router_forget(Router *router);
 
 /*
  * A row's outlets are its table, and then each recorded view of that by name. Each takes an event

@@ -8,50 +8,73 @@
 
 #include "server/encoding.h"
 
-static bool converts;
-static FmgrInfo to_utf8;
-static FmgrInfo from_utf8;
+struct Recoder
+{
+	int from;
+	int to;
+	FmgrInfo conversion;
+};
+
+static Recoder *to_utf8;
+static Recoder *from_utf8;
+
+Recoder *
+encoding_find_recoder(int from, int to)
+{
+	Recoder *recoder;
+	Oid function;
+
+	if (from == to || from == PG_SQL_ASCII || to == PG_SQL_ASCII)
+		return NULL;
+	if (!OidIsValid(function = FindDefaultConversionProc(from, to)))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("encoding %s cannot be converted to %s", pg_encoding_to_char(from),
+					   pg_encoding_to_char(to)),
+				errhint("Use a database with another encoding."));
+	recoder = MemoryContextAlloc(TopMemoryContext, sizeof(Recoder));
+	recoder->from = from;
+	recoder->to = to;
+	fmgr_info_cxt(function, &recoder->conversion, TopMemoryContext);
+	return recoder;
+}
 
 void
 encoding_init(void)
 {
-	int encoding = GetDatabaseEncoding();
-	Oid to, from;
-
-	if (converts || encoding == PG_UTF8 || encoding == PG_SQL_ASCII)
-		return;
-	to = FindDefaultConversionProc(encoding, PG_UTF8);
-	from = FindDefaultConversionProc(PG_UTF8, encoding);
-	if (!OidIsValid(to) || !OidIsValid(from))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("encoding %s cannot be converted to UTF-8", GetDatabaseEncodingName()),
-				errhint("Use a database with another encoding."));
-	fmgr_info_cxt(to, &to_utf8, TopMemoryContext);
-	fmgr_info_cxt(from, &from_utf8, TopMemoryContext);
-	converts = true;
+	if (!to_utf8)
+		to_utf8 = encoding_find_recoder(GetDatabaseEncoding(), PG_UTF8);
+	if (!from_utf8)
+		from_utf8 = encoding_find_recoder(PG_UTF8, GetDatabaseEncoding());
 }
 
 /* Converts as much as can be into a new string, and returns how many bytes of input that was. */
 static size_t
-convert(FmgrInfo *conversion, int from, int to, Bytes text, char **result)
+convert(Recoder *recoder, Bytes text, char **result)
 {
 	*result = MemoryContextAllocHuge(CurrentMemoryContext, text.length * MAX_CONVERSION_GROWTH + 1);
 	return (size_t) DatumGetInt32(FunctionCall6(
-		conversion, Int32GetDatum(from), Int32GetDatum(to), PointerGetDatum(text.data),
-		PointerGetDatum(*result), Int32GetDatum((int32) text.length), BoolGetDatum(true)));
+		&recoder->conversion, Int32GetDatum(recoder->from), Int32GetDatum(recoder->to),
+		PointerGetDatum(text.data), PointerGetDatum(*result), Int32GetDatum((int32) text.length),
+		BoolGetDatum(true)));
+}
+
+bool
+encoding_recode(Recoder *recoder, Bytes *text)
+{
+	char *result;
+
+	if (!recoder || text->length == 0)
+		return true;
+	if (convert(recoder, *text, &result) != text->length)
+		return false;
+	*text = bytes_of(result);
+	return true;
 }
 
 bool
 encoding_to_utf8(Bytes *text)
 {
-	char *result;
-
-	if (!converts || text->length == 0)
-		return true;
-	if (convert(&to_utf8, GetDatabaseEncoding(), PG_UTF8, *text, &result) != text->length)
-		return false;
-	*text = bytes_of(result);
-	return true;
+	return encoding_recode(to_utf8, text);
 }
 
 char *
@@ -65,11 +88,11 @@ encoding_from_utf8(Bytes text)
 	{
 		size_t good;
 
-		if (converts)
+		if (from_utf8)
 		{
 			char *piece;
 
-			good = convert(&from_utf8, PG_UTF8, encoding, text, &piece);
+			good = convert(from_utf8, text, &piece);
 			appendStringInfoString(&out, piece);
 			pfree(piece);
 		}

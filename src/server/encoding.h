@@ -23,6 +23,11 @@ encoding_utf8_copy(const char *text)
 	return bytes;
 }
 
+/* Between two other encodings. It needs a transaction, and is NULL if no text would change. */
+typedef struct Recoder Recoder;
+extern Recoder *encoding_find_recoder(int from, int to);
+extern bool encoding_recode(Recoder *recoder, Bytes *text);
+
 /* Text that is valid in the database, with \xNN for each byte that could not be. */
 extern char *encoding_from_utf8(Bytes text);
 

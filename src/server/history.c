@@ -20,8 +20,8 @@
 #define SMALLEST_COMMIT_RECORD (SizeOfXLogRecord + 2 + sizeof(TimestampTz))
 
 /* A primary stays on one timeline for as long as it runs. */
-static List *
-timelines(void)
+List *
+history_timelines(void)
 {
 	static List *known;
 
@@ -36,34 +36,41 @@ timelines(void)
 }
 
 const TimeLineHistoryEntry *
-history_timeline(TimeLineID timeline)
+history_find(const List *timelines, TimeLineID timeline)
 {
 	ListCell *cell;
 
-	foreach(cell, timelines())
+	foreach(cell, timelines)
 		if (((TimeLineHistoryEntry *) lfirst(cell))->tli == timeline)
 			return lfirst(cell);
 	return NULL;
 }
 
 uint32
-history_of_commit(XLogRecPtr commit_lsn)
+history_name(uint64 system_identifier, TimeLineID timeline, uint32 rewinds)
 {
-	uint64 system = pg_hton64(GetSystemIdentifier());
-	uint32 timeline = pg_hton32(tliOfPointInHistory(commit_lsn, timelines()));
+	uint64 system = pg_hton64(system_identifier);
+	uint32 rest[] = {pg_hton32(timeline), pg_hton32(rewinds)};
 	pg_crc32c crc;
 
 	INIT_CRC32C(crc);
 	COMP_CRC32C(crc, &system, sizeof(system));
-	COMP_CRC32C(crc, &timeline, sizeof(timeline));
+	COMP_CRC32C(crc, rest, rewinds ? sizeof(rest) : sizeof(rest[0]));
 	FIN_CRC32C(crc);
 	return crc;
+}
+
+uint32
+history_of_commit(XLogRecPtr commit_lsn)
+{
+	return history_name(GetSystemIdentifier(), tliOfPointInHistory(commit_lsn, history_timelines()),
+						0);
 }
 
 TimeLineID
 history_timeline_of_segment(XLogRecPtr lsn)
 {
-	return tliOfPointInHistory(lsn | (XLogRecPtr) (wal_segment_size - 1), timelines());
+	return tliOfPointInHistory(lsn | (XLogRecPtr) (wal_segment_size - 1), history_timelines());
 }
 
 /* Within one page. */

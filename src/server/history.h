@@ -6,13 +6,20 @@
 
 #include "access/timeline.h"
 
-/* NULL unless the timeline is the present one or one that it came from. */
-extern const TimeLineHistoryEntry *history_timeline(TimeLineID timeline);
+/* A list of TimeLineHistoryEntry: the present timeline, and those that it came from. */
+extern List *history_timelines(void);
+
+/* NULL unless the timeline is in such a list. */
+extern const TimeLineHistoryEntry *history_find(const List *timelines, TimeLineID timeline);
 
 /* The segment in which a timeline begins also holds the end of the last. */
 extern TimeLineID history_timeline_of_segment(XLogRecPtr lsn);
 
-/* The first part of an event's id: the CRC-32C of the system identifier and the timeline. */
+/*
+ * The first part of an event's id: the CRC-32C of the system identifier and the timeline, and of
+ * how often a remote server has gone back on one timeline, if it has.
+ */
+extern uint32 history_name(uint64 system_identifier, TimeLineID timeline, uint32 rewinds);
 extern uint32 history_of_commit(XLogRecPtr commit_lsn);
 
 /*

@@ -12,7 +12,8 @@
 #include "server/packing.h"
 
 #define DIRECTORY EXTENSION_NAME
-#define FORMAT_VERSION 1
+#define OWN_VERSION 1
+#define REMOTE_VERSION 2
 
 /* The file fits one disk sector, so it is overwritten in place, whole or not at all. */
 #define MOST_BYTES 512
@@ -41,6 +42,7 @@ position_file_read(Oid database, PositionFile *file)
 	ssize_t length;
 	Unpacker in;
 	Bytes slot;
+	uint32 version;
 	int descriptor;
 
 	memset(file, 0, sizeof(PositionFile));
@@ -50,7 +52,7 @@ position_file_read(Oid database, PositionFile *file)
 	length = read(descriptor, data, sizeof(data));
 	CloseTransientFile(descriptor);
 	in = unpacker_of((Bytes){data, (size_t) Max(length, 0)});
-	if (unpack_uint32(&in) != FORMAT_VERSION)
+	if ((version = unpack_uint32(&in)) != OWN_VERSION && version != REMOTE_VERSION)
 		return false;
 	file->system_identifier = unpack_uint64(&in);
 	file->installation = unpack_uint64(&in);
@@ -64,6 +66,13 @@ position_file_read(Oid database, PositionFile *file)
 	file->last_event.index = (uint16) unpack_uint32(&in);
 	file->claims[0] = unpack_uint64(&in);
 	file->claims[1] = unpack_uint64(&in);
+	if (version == REMOTE_VERSION)
+	{
+		file->remote = unpack_uint64(&in);
+		file->witness.lsn = unpack_uint64(&in);
+		file->witness.fingerprint = unpack_uint32(&in);
+		file->stored_lsn = unpack_uint64(&in);
+	}
 	length = in.at - data;
 	return unpack_uint32(&in) == checksum(data, (size_t) length) && !in.failed &&
 		   file->system_identifier == GetSystemIdentifier() && file->database == database;
@@ -73,7 +82,7 @@ static void
 pack(const PositionFile *file, StringInfo out)
 {
 	initStringInfo(out);
-	pack_uint32(out, FORMAT_VERSION);
+	pack_uint32(out, file->remote ? REMOTE_VERSION : OWN_VERSION);
 	pack_uint64(out, file->system_identifier);
 	pack_uint64(out, file->installation);
 	pack_uint32(out, file->database);
@@ -85,6 +94,13 @@ pack(const PositionFile *file, StringInfo out)
 	pack_uint32(out, file->last_event.index);
 	pack_uint64(out, file->claims[0]);
 	pack_uint64(out, file->claims[1]);
+	if (file->remote)
+	{
+		pack_uint64(out, file->remote);
+		pack_uint64(out, file->witness.lsn);
+		pack_uint32(out, file->witness.fingerprint);
+		pack_uint64(out, file->stored_lsn);
+	}
 	pack_uint32(out, checksum(out->data, (size_t) out->len));
 }
 

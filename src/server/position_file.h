@@ -5,6 +5,8 @@
  * someone else. It also outlasts a restart, which a slot's own position may not. It is a file and
  * not a row because writing a row would give the relay more WAL to confirm, without end.
  *
+ * Version 2 is for a remote server's slot, and has the last three members too.
+ *
  * The position fills the first sector. An appendix may follow: its length 32, its bytes, and a
  * checksum of the position and those, so that it holds only until the position changes.
  */
@@ -14,6 +16,13 @@
 #include "nodes/pg_list.h"
 
 #include "server/row.h"
+
+/* A commit by which to tell a remote server's WAL from another; see relay/remote_proof.h. */
+typedef struct Witness
+{
+	XLogRecPtr lsn;
+	uint32 fingerprint; /* 0 if the relay has passed over this place without reading it */
+} Witness;
 
 typedef struct PositionFile
 {
@@ -25,6 +34,11 @@ typedef struct PositionFile
 	XLogRecPtr delivered; /* every transaction that commits before this is done with */
 	EventId last_event;	  /* and so is every event up to this one */
 	uint64 claims[2];	  /* exactly_once: the latest claim tried in Kafka, and the one before */
+
+	uint64 remote; /* the RemoteState.incarnation that the LSNs belong to, or 0 */
+	Witness witness;
+	XLogRecPtr
+		stored_lsn; /* in this server's WAL: the dead letters that Kafka's position may need */
 } PositionFile;
 
 /* False if this cluster has no readable file for the database. */

@@ -20,6 +20,12 @@ typedef struct TableName
 	char *name;
 } TableName;
 
+static inline bool
+table_names_equal(const TableName *a, const TableName *b)
+{
+	return strcmp(a->name, b->name) == 0 && strcmp(a->schema, b->schema) == 0;
+}
+
 /* Stands for the type of a virtual generated column, whose value is not in the WAL. */
 #define VIRTUAL_COLUMN InvalidOid
 
@@ -98,7 +104,21 @@ typedef struct Interest
 	 */
 	List *schemas;	  /* of char * */
 	List *bystanders; /* of TableName */
+
+	const char *publication; /* all that pgoutput goes by */
 } Interest;
+
+/* wal2json compares each change with each of them. Leaving one in costs only time. */
+#define MOST_BYSTANDERS "200"
+
+static inline void
+interest_add_name(Interest *interest, char *schema, char *name)
+{
+	TableName *table = palloc(sizeof(TableName));
+
+	*table = (TableName){InvalidOid, schema, name};
+	interest->names = lappend(interest->names, table);
+}
 
 /* Kafka counts milliseconds from 1970. */
 static inline int64

@@ -90,6 +90,15 @@ typedef struct RetentionStatus
 	RetentionProgress progress;
 } RetentionStatus;
 
+/* A slot, and the end of its server's WAL. */
+typedef struct SlotFigures
+{
+	XLogRecPtr wal_end;
+	XLogRecPtr confirmed_lsn;
+	XLogRecPtr restart_lsn;
+	bool is_invalidated;
+} SlotFigures;
+
 /* What the views show. Zero and the empty string stand for unknown. Text is valid UTF-8. */
 typedef struct RelayStatus
 {
@@ -100,6 +109,8 @@ typedef struct RelayStatus
 	char slot[NAMEDATALEN];
 	char decoder[NAMEDATALEN];
 	uint64 catalog_settings; /* settings_catalog_digest() when the running relay started */
+	bool is_remote;
+	SlotFigures remote; /* as the relay last saw it */
 	XLogRecPtr received_lsn;
 	XLogRecPtr confirmed_lsn;
 	TimestampTz oldest_commit_at; /* of the oldest event known to be undelivered */
@@ -149,6 +160,8 @@ typedef struct RestartState
 	uint32 logged_hash;		 /* the last problem logged, and when */
 	TimestampTz logged_at;
 	int64 topics_spent, topics_spent_at; /* the Allowance of common/protocol.h */
+	int remote_reader; /* the last walsender on the remote server, and the start of that server */
+	int64 remote_start;
 } RestartState;
 
 typedef struct RelayControl
@@ -160,6 +173,8 @@ typedef struct RelayControl
 	Request skip;
 	char skip_id[EVENT_ID_SIZE];
 	TopicSkip topic_skip;
+	Request horizon; /* for a place in the remote server's WAL after every commit so far */
+	XLogRecPtr horizon_lsn;
 	uint64 synced;			  /* the SharedState.sync.asked under whose settings the relay runs */
 	uint64 nudges;			  /* grows when an attempt that failed is worth repeating now */
 	uint64 letters_changed;	  /* grows when a session has changed dead_letters */

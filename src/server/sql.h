@@ -39,6 +39,13 @@ extern List *sql_oids(const List *rows);
 #define OID_TEXT(oid) psprintf("%u", oid)
 #define LSN_TEXT(lsn) psprintf("%X/%X", LSN_FORMAT_ARGS(lsn))
 #define BOOL_TEXT(flag) ((flag) ? "true" : "false")
+#define INT64_TEXT(number) psprintf(INT64_FORMAT, (int64) (number))
+
+static inline bool
+sql_is_true(const char *text)
+{
+	return text && text[0] == 't';
+}
 
 /* A worker's short transactions. Both leave the current memory context as it was. */
 extern void sql_begin(void);

@@ -1,5 +1,7 @@
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
+
 #include "common/json_scan.h"
 #include "server/value.h"
 
@@ -30,6 +32,16 @@ value_from_hex(Bytes hex)
 			(unsigned char) (((high & 15) + (high >> 6) * 9) << 4 | ((low & 15) + (low >> 6) * 9));
 	}
 	return (Bytes){hex.data, hex.length / 2};
+}
+
+Bytes
+value_from_output(Bytes text, Oid type)
+{
+	if (type == BYTEAOID && text.length >= 2)
+		return value_from_hex((Bytes){text.data + 2, text.length - 2});
+	if (type == BOOLOID && text.length > 0)
+		return bytes_of(text.data[0] == 't' ? "true" : "false");
+	return text;
 }
 
 /* Consumes `before`, unless it is 0, and up to `most` digits. Returns how many there were. */

@@ -12,6 +12,9 @@ extern const char *const value_settings[][2];
 /* Decodes hex digits over themselves. */
 extern Bytes value_from_hex(Bytes hex);
 
+/* From the text that a type's output function gives, which it may overwrite. */
+extern Bytes value_from_output(Bytes text, Oid type);
+
 /* Days since 2000-01-01 in the Gregorian calendar, for a year from -4800 on. 1 BC is year 0. */
 extern int64 value_days(int64 year, int month, int day);
 

@@ -85,11 +85,13 @@ check_relay_setting(const char *name, size_t offset, const char *text, GucSource
 
 SECRET_HOOKS(conninfo)
 SECRET_HOOKS(kafka_options)
+SECRET_HOOKS(remote)
 SECRET_HOOKS(schema_registry)
 STRING_HOOK(brokers)
 STRING_HOOK(kafka_options_file)
 STRING_HOOK(new_topics)
 STRING_HOOK(position_topic)
+STRING_HOOK(publication)
 STRING_HOOK(slot)
 STRING_HOOK(start_lsn)
 STRING_HOOK(tables)
@@ -101,6 +103,7 @@ CHECK_HOOK(enabled, "enabled", bool *, NULL)
 CHECK_HOOK(max_buffer_kb, "max_buffer", int *, NULL)
 CHECK_HOOK(missing_topic_timeout_ms, "missing_topic_timeout", int *, NULL)
 CHECK_HOOK(on_error, "on_error", int *, NULL)
+CHECK_HOOK(pg_listener_records, "pg_listener_records", bool *, NULL)
 
 #define MEMBER(member, kind, hook)                                                                 \
 	.offset = offsetof(RelaySettings, member), .type = (kind), .check.hook = check_##member
@@ -115,6 +118,10 @@ CHECK_HOOK(on_error, "on_error", int *, NULL)
 const Setting definitions_table[] = {
 	{SECRET(conninfo), .initial = "",
 	 .description = "Connection string for the relay's replication connection to this server."},
+	{SECRET(remote), .initial = "",
+	 .description = "Connection string of another server to read, in place of this database."},
+	{STRING(publication), .initial = "",
+	 .description = "Publication for pgoutput; empty for one named after the slot."},
 	{STRING(tables), .initial = "", .flags = GUC_LIST_INPUT,
 	 .description = "Outbox tables whose new rows are sent to Kafka."},
 	{STRING(slot), .initial = "",
@@ -141,6 +148,11 @@ const Setting definitions_table[] = {
 	 MEMBER(enabled, SETTING_BOOL, of_bool),
 	 .initial = "on",
 	 .description = "Runs the relay; while this is off, the slot keeps its place."},
+	{.name = PREFIX "pg_listener_records",
+	 MEMBER(pg_listener_records, SETTING_BOOL, of_bool),
+	 .initial = "off",
+	 .description = "Sends a remote server's listed tables without keys or headers, and bytea as "
+					"hex."},
 	{.name = PREFIX "max_buffer",
 	 MEMBER(max_buffer_kb, SETTING_INT, of_int),
 	 .initial = "64MB",
@@ -191,7 +203,9 @@ definitions_assign(RelaySettings *settings, const Setting *setting, const char *
 		case SETTING_ENUM:
 			for (const struct config_enum_entry *choice = setting->choices; choice->name; choice++)
 			{
-				if (pg_strcasecmp(choice->name, text) == 0)
+				/* A hidden choice is the default, told from the same word in a file. */
+				if (pg_strcasecmp(choice->name, text) == 0 &&
+					(!choice->hidden || text == setting->initial))
 					*(int *) member = choice->val;
 			}
 			break;

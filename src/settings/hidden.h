@@ -1,5 +1,5 @@
 /*
- * Keeps a secret in conninfo or kafka_options from pg_read_all_settings, and so from pg_monitor.
+ * Keeps a secret in a setting from pg_read_all_settings, and so from pg_monitor.
  *
  * pg_settings shows a setting's stored text in more than one column, whatever its show hook says.
  * So the server stores a stand-in, and the real text travels beside it as the setting's extra data.

@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "server/compat.h"
+#include "server/shared.h"
 #include "server/sql.h"
 #include "settings/definitions.h"
 #include "settings/kafka_options.h"
@@ -189,7 +190,12 @@ void
 settings_validate_slot(const RelaySettings *settings)
 {
 	require_valid("conninfo", settings->conninfo);
+	require_valid("publication", settings->publication);
+	require_valid("remote", settings->remote);
 	require_valid("slot", settings->slot);
+	if (settings->decoder == DECODER_PGOUTPUT && !settings->remote[0])
+		problem_raise("decoder", problem_new("pgoutput is only for pglsn_kafka.remote.",
+											 "To read this database, use native."));
 }
 
 void
@@ -213,4 +219,29 @@ settings_warn_without_registry(void)
 		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("this format needs a schema registry, so its events wait"),
 				errhint("Set pglsn_kafka.schema_registry, and reload."));
+}
+
+bool
+settings_name_remote(void)
+{
+	const SharedRelay *relay;
+	bool is_likely = settings_relay.remote[0] != '\0';
+
+	if (shared && !is_likely)
+	{
+		shared_lock(LW_SHARED);
+		is_likely = (relay = shared_find(MyDatabaseId)) && relay->status.is_remote;
+		shared_unlock();
+	}
+	return is_likely && settings_for_database()->remote[0];
+}
+
+void
+settings_refuse_with_remote(const char *function, const char *hint)
+{
+	if (settings_name_remote())
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("%s does not work with pglsn_kafka.remote yet", function),
+				errdetail("This database only hosts the relay of another server."),
+				errhint("%s", hint));
 }

@@ -42,6 +42,11 @@ extern XLogRecPtr settings_parse_start_lsn(const char *text);
 extern void settings_validate(const RelaySettings *settings);	   /* all of them, the file too */
 extern void settings_validate_slot(const RelaySettings *settings); /* those that make the slot */
 
+/* Whether this database's relay reads another server. Quick enough for each transaction. */
+extern bool settings_name_remote(void);
+extern void settings_refuse_with_remote(const char *function, const char *hint);
+#define ONLY_INSIDE_HINT "It needs the extension in the server that has the table."
+
 /* For whoever chooses a format that needs one. */
 extern void settings_warn_without_registry(void);
 

@@ -9,6 +9,12 @@
 #include "settings/syntax.h"
 #include "settings/validate.h"
 
+static bool
+is_conninfo(const char *name)
+{
+	return strcmp(name, "conninfo") == 0 || strcmp(name, "remote") == 0;
+}
+
 /* libpq's own message quotes the text around the fault, so it is not passed on. */
 static Problem *
 check_conninfo(const char *conninfo)
@@ -57,8 +63,11 @@ validate_setting(const char *name, const char *value)
 
 	if (strcmp(name, "brokers") == 0)
 		return syntax_brokers(value);
-	if (strcmp(name, "conninfo") == 0)
+	if (is_conninfo(name))
 		return check_conninfo(value);
+	if (strcmp(name, "publication") == 0 && strlen(value) >= NAMEDATALEN)
+		return problem_new("The name is longer than 63 bytes.",
+						   "Write it as pg_publication has it, without quotes.");
 	if (strcmp(name, "databases") == 0)
 		return syntax_databases(value, &list);
 	if (strcmp(name, "kafka_options") == 0)
@@ -81,7 +90,7 @@ validate_setting(const char *name, const char *value)
 const char *
 validate_find_secret(const char *name, const char *value)
 {
-	if (strcmp(name, "conninfo") == 0)
+	if (is_conninfo(name))
 		return find_conninfo_secret(value);
 	return strcmp(name, "kafka_options") == 0 ? kafka_options_find_secret(value) : NULL;
 }
@@ -90,7 +99,7 @@ void
 validate_public_value(const char *name, const char *value)
 {
 	const char *secret = validate_find_secret(name, value);
-	const char *hint = strcmp(name, "conninfo") == 0
+	const char *hint = is_conninfo(name)
 						   ? "Put the password in a file, and name that with passfile=."
 						   : "Put it in a file, and name that with pglsn_kafka.kafka_options_file.";
 

@@ -16,13 +16,24 @@ const struct config_enum_entry settings_delivery_choices[] = {
 	{"exactly_once", DELIVERY_EXACTLY_ONCE, false},
 	{NULL, 0, false}};
 
-const struct config_enum_entry settings_decoder_choices[] = {
-	{"wal2json", DECODER_WAL2JSON, false}, {"native", DECODER_NATIVE, false}, {NULL, 0, false}};
+const struct config_enum_entry settings_decoder_choices[] = {{"wal2json", DECODER_WAL2JSON, false},
+															 {"native", DECODER_NATIVE, false},
+															 {"pgoutput", DECODER_PGOUTPUT, false},
+															 {"wal2json", DECODER_UNNAMED, true},
+															 {NULL, 0, false}};
+
+DecoderKind
+settings_decoder(const RelaySettings *settings)
+{
+	if (settings->decoder != DECODER_UNNAMED)
+		return (DecoderKind) settings->decoder;
+	return settings->remote[0] ? DECODER_PGOUTPUT : DECODER_WAL2JSON;
+}
 
 const char *
 settings_plugin_name(DecoderKind decoder)
 {
-	return decoder == DECODER_NATIVE ? EXTENSION_NAME : "wal2json";
+	return decoder == DECODER_NATIVE ? EXTENSION_NAME : settings_decoder_name(decoder);
 }
 
 const char *

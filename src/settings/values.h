@@ -21,7 +21,9 @@ typedef enum DeliveryMode
 typedef enum DecoderKind
 {
 	DECODER_WAL2JSON,
-	DECODER_NATIVE
+	DECODER_NATIVE,
+	DECODER_PGOUTPUT,
+	DECODER_UNNAMED /* the default, which shows as wal2json; see settings_decoder() */
 } DecoderKind;
 
 /* What one database's relay runs on. No string is NULL; an unset one is empty. */
@@ -39,7 +41,10 @@ typedef struct RelaySettings
 	char *new_topics;
 	char *topic_prefix;
 	char *schema_registry;
+	char *remote;
+	char *publication;
 	bool enabled;
+	bool pg_listener_records;
 	int max_buffer_kb;
 	int missing_topic_timeout_ms;
 	int on_error; /* OnError */
@@ -57,6 +62,9 @@ extern char *settings_http_address;
 extern const struct config_enum_entry settings_on_error_choices[];
 extern const struct config_enum_entry settings_delivery_choices[];
 extern const struct config_enum_entry settings_decoder_choices[];
+
+/* That of a new slot. */
+extern DecoderKind settings_decoder(const RelaySettings *settings);
 
 /* The output plugin that implements a decoder, and the name of the decoder in the settings. */
 extern const char *settings_plugin_name(DecoderKind decoder);

@@ -44,6 +44,9 @@ struct Channel
 	const ChannelMethods *methods;
 	char plugin[NAMEDATALEN];
 	bool is_walsender;
+	bool is_remote;
+	int pid;		 /* of a walsender */
+	uint64 news;	 /* grows whenever a walsender has sent something, if only a part */
 	pgsocket socket; /* invalid for a decoder worker */
 	XLogRecPtr
 		commit_lsn; /* of the transaction being read, for errors to name; its reader sets it */

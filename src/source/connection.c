@@ -1,32 +1,21 @@
 #include "postgres.h"
 
 #include <signal.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "access/xact.h"
-#include "catalog/pg_authid.h"
-#include "commands/dbcommands.h"
 #include "lib/ilist.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
-#include "pgstat.h"
-#include "postmaster/postmaster.h"
 #include "replication/syncrep.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/varlena.h"
 
 #include "common/clock.h"
 #include "server/slot.h"
 #include "server/value.h"
-#include "source/connection.h"
-
-#define CONNECT_TIMEOUT_MS 30000
+#include "source/login.h"
 
 /*
  * The server's wal_sender_timeout is chosen for standbys across a network. A short one would cut
@@ -34,13 +23,26 @@
  */
 #define WALSENDER_TIMEOUT "1min"
 
+#define LATE_PUBLICATION_HINT                                                                      \
+	"A publication must be older than all that the slot holds. Name such a one in "                \
+	"pglsn_kafka.publication, or give up the backlog with pglsn_kafka.drop_slot() and then "       \
+	"pglsn_kafka.reset_slot()."
+
 struct Connection
 {
 	dlist_node node;
 	PGconn *libpq;
+	bool is_remote;
+	char plugin[NAMEDATALEN]; /* empty unless it is for replication */
 	ConnectionIdle idle;
-	char plugin[NAMEDATALEN];
+	ConnectionIdle patient_idle;
+	int pid;
+	int64 server_start;
+
 	bool busy; /* with a command that has yet to answer */
+	Instant heard_at;
+	PGresult *result;
+	bool lacks_publication;
 };
 
 static dlist_head connections = DLIST_STATIC_INIT(connections);
@@ -51,16 +53,35 @@ connection_libpq(Connection *connection)
 	return connection->libpq;
 }
 
-void
-connection_set_idle(Connection *connection, ConnectionIdle idle)
+int
+connection_pid(const Connection *connection)
 {
-	connection->idle = idle;
+	return connection->pid;
+}
+
+int64
+connection_server_start(const Connection *connection)
+{
+	return connection->server_start;
+}
+
+int
+connection_text_encoding(void)
+{
+	return GetDatabaseEncoding() == PG_SQL_ASCII ? PG_UTF8 : GetDatabaseEncoding();
+}
+
+void
+connection_be_patient(Connection *connection, ConnectionIdle idle)
+{
+	connection->patient_idle = idle;
 }
 
 static bool
 is_own_server(Connection *connection)
 {
-	PGPROC *process = BackendPidGetProc(PQbackendPID(connection->libpq));
+	PGPROC *process =
+		connection->is_remote ? NULL : BackendPidGetProc(PQbackendPID(connection->libpq));
 
 	return process && process->databaseId == MyDatabaseId;
 }
@@ -72,51 +93,51 @@ connection_close(Connection *connection)
 	if (connection->busy && PQstatus(connection->libpq) == CONNECTION_OK &&
 		is_own_server(connection))
 		kill(PQbackendPID(connection->libpq), SIGTERM);
+	PQclear(connection->result);
 	PQfinish(connection->libpq);
 	dlist_delete(&connection->node);
 	pfree(connection);
 }
 
-static void
-close_all(int code, Datum arg)
+void
+connection_close_all(void)
 {
 	while (!dlist_is_empty(&connections))
 		connection_close(dlist_head_element(Connection, node, &connections));
 }
 
-/* True if the socket became ready. */
-static bool
-await(Connection *connection, int event)
+static void
+close_at_exit(int code, Datum arg)
 {
-	int events = WaitLatchOrSocket(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH | event,
-								   PQsocket(connection->libpq), 100, PG_WAIT_EXTENSION);
-
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-	connection->idle();
-	return (events & event) != 0;
-}
-
-static char *
-first_line(const char *text)
-{
-	return pnstrdup(text, strcspn(text, "\n"));
+	connection_close_all();
 }
 
 static const char *
 hint_for(Connection *connection, int code, const char *message)
 {
 	const char *plugin = connection->plugin;
+	const char *role = quote_identifier(PQuser(connection->libpq));
 
-	if (!strstr(message, plugin))
-		return code == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ? SLOT_SHORTAGE_HINT : NULL;
+	if (code == ERRCODE_UNDEFINED_OBJECT && plugin[0] && strstr(message, "publication"))
+		return LATE_PUBLICATION_HINT;
+	if (!plugin[0] || !strstr(message, plugin))
+		return code != ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ? NULL
+			   : connection->is_remote ? "Drop an unused slot there, or raise its "
+										 "max_replication_slots."
+									   : SLOT_SHORTAGE_HINT;
+	if (code == ERRCODE_UNDEFINED_FILE && connection->is_remote)
+		return "Install it there, or set pglsn_kafka.decoder = pgoutput, which every server has.";
 	if (code == ERRCODE_UNDEFINED_FILE)
 		return psprintf("Install wal2json (postgresql-%s-wal2json on Debian and Ubuntu), or set "
 						"pglsn_kafka.decoder = native, which needs nothing more.",
 						PG_MAJORVERSION);
+	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE && connection->is_remote)
+		return psprintf("As a superuser there, run: ALTER ROLE %s SET " SLOT_PLUGIN_SETTING
+						" = %s;",
+						role, quote_identifier(plugin));
 	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE && slot_plugins_with(plugin))
 		return psprintf("As a superuser, run: ALTER ROLE %s SET " SLOT_PLUGIN_SETTING " = %s;",
-						quote_identifier(PQuser(connection->libpq)), slot_plugins_with(plugin));
+						role, slot_plugins_with(plugin));
 	return NULL;
 }
 
@@ -132,9 +153,11 @@ connection_fail(Connection *connection, PGresult *result)
 	if (!state || strlen(state) != 5)
 	{
 		PQclear(result);
+		message = login_error(connection->libpq);
 		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("lost the replication connection: %s",
-					   first_line(PQerrorMessage(connection->libpq))));
+				connection->is_remote ? errmsg("lost the connection to the remote server: %s",
+											   message[0] ? message : "it is shutting down")
+									  : errmsg("lost the replication connection: %s", message));
 	}
 	code = MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4]);
 	message = pstrdup(PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
@@ -144,239 +167,219 @@ connection_fail(Connection *connection, PGresult *result)
 		(hint = PQresultErrorField(result, PG_DIAG_MESSAGE_HINT)))
 		hint = pstrdup(hint);
 	PQclear(result);
-	ereport(ERROR, errcode(code), errmsg("the walsender reports: %s", message),
+	ereport(ERROR, errcode(code),
+			connection->is_remote ? errmsg("the remote server reports: %s", message)
+								  : errmsg("the walsender reports: %s", message),
 			detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0);
 }
 
 void
-connection_run(Connection *connection, const char *command)
+connection_send_array(Connection *connection, const char *const *query_and_arguments, int count)
 {
 	PGconn *libpq = connection->libpq;
-	int unsent;
+	const char *query = query_and_arguments[0];
 
-	if (!PQsendQuery(libpq, command))
+	Assert(!connection->busy && (count == 0 || !connection->plugin[0]));
+	PQclear(connection->result);
+	connection->result = NULL;
+	if (!(connection->plugin[0] ? PQsendQuery(libpq, query)
+								: PQsendQueryParams(libpq, query, count, NULL,
+													query_and_arguments + 1, NULL, NULL, 0)))
 		connection_fail(connection, NULL);
 	connection->busy = true;
-	while ((unsent = PQflush(libpq)) == 1)
-		await(connection, WL_SOCKET_WRITEABLE);
-	if (unsent < 0)
-		connection_fail(connection, NULL);
-	while (connection->busy)
-	{
-		PGresult *result;
-		ExecStatusType status;
-
-		while (PQisBusy(libpq))
-			if (await(connection, WL_SOCKET_READABLE) && !PQconsumeInput(libpq))
-				connection_fail(connection, NULL);
-		result = PQgetResult(libpq);
-		status = result ? PQresultStatus(result) : PGRES_COMMAND_OK;
-		if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK && status != PGRES_COPY_BOTH)
-			connection_fail(connection, result);
-		connection->busy = result && status != PGRES_COPY_BOTH;
-		PQclear(result);
-	}
+	connection->heard_at = clock_now();
 }
 
-static const char *
-own_host(void)
+static bool
+is_success(const PGresult *result)
 {
-	List *names;
+	ExecStatusType status = PQresultStatus(result);
 
-	if (SplitDirectoriesString(pstrdup(Unix_socket_directories), ',', &names) && names)
-		return linitial(names);
-	if (SplitGUCList(pstrdup(ListenAddresses), ',', &names) && names &&
-		strcmp(linitial(names), "*") != 0)
-		return linitial(names);
-	return "localhost";
+	return status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK || status == PGRES_COPY_BOTH;
 }
 
-static PGconn *
-start_connecting(const char *conninfo)
+/* An error is raised only at the end of its answer, so that the connection can be used again. */
+bool
+connection_is_answered(Connection *connection)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	bool own_transaction = !IsTransactionState();
-	const char *user, *database;
-
-	if (own_transaction)
-		StartTransactionCommand();
-	MemoryContextSwitchTo(caller);
-	user = GetUserNameFromId(BOOTSTRAP_SUPERUSERID, false);
-	database = get_database_name(MyDatabaseId);
-	if (own_transaction)
-		CommitTransactionCommand();
-	MemoryContextSwitchTo(caller);
-
-	{
-		/* libpq expands the first dbname, and later keywords override earlier ones. */
-		const char *const keywords[] = {"host",	  "port",	"user",		   "application_name",
-										"dbname", "dbname", "replication", "client_encoding",
-										NULL};
-		const char *const values[] = {own_host(),
-									  psprintf("%d", PostPortNumber),
-									  user,
-									  CONNECTION_APPLICATION_NAME,
-									  conninfo[0] ? conninfo : "dbname=''",
-									  database,
-									  "database",
-									  GetDatabaseEncodingName(),
-									  NULL};
-
-		return PQconnectStartParams(keywords, values, true);
-	}
-}
-
-static char *
-option_of(PQconninfoOption *options, const char *keyword)
-{
-	char *value = NULL;
-
-	for (const PQconninfoOption *option = options; option && option->keyword; option++)
-		if (strcmp(option->keyword, keyword) == 0 && option->val)
-			value = pstrdup(option->val);
-	PQconninfoFree(options);
-	return value;
-}
-
-/* Why libpq took no password from the file, which it tells only the standard error; or NULL. */
-static const char *
-passfile_hint(PGconn *libpq, const char *conninfo)
-{
-	const char *path = option_of(PQconninfo(libpq), "passfile");
-	struct stat status;
-
-	if (!path || !PQconnectionNeedsPassword(libpq))
-		return NULL;
-	if (stat(path, &status) != 0 || access(path, R_OK) != 0)
-	{
-		const char *reason = strerror(errno);
-
-		return option_of(PQconninfoParse(conninfo, NULL), "passfile")
-				   ? psprintf("The passfile \"%s\" of pglsn_kafka.conninfo cannot be read: %s.",
-							  path, reason)
-				   : NULL;
-	}
-	if (status.st_mode & (S_IRWXG | S_IRWXO))
-		return psprintf(
-			"The passfile \"%s\" has mode %04o, and is ignored unless only its owner may "
-			"read it. Run chmod 0600 on it.",
-			path, (unsigned) status.st_mode & 07777);
-	return psprintf("The passfile \"%s\" has no line for this login. Add *:*:*:%s:<password>, or "
-					"name another user in pglsn_kafka.conninfo.",
-					path, PQuser(libpq));
-}
-
-/* libpq shows the SQLSTATE of a refused login only inside its verbose message. */
-static NORETURN void
-refused(PGconn *libpq, const char *conninfo)
-{
-	const char *hint = passfile_hint(libpq, conninfo);
-	const char *message = first_line(PQerrorMessage(libpq));
-
-	if (PQconnectionNeedsPassword(libpq) || strstr(message, " 28000: ") ||
-		strstr(message, " 28P01: ") || strstr(message, " 42501: "))
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
-			errmsg("authentication of the replication connection was refused: %s", message),
-			hint ? errhint("%s", hint)
-				 : errhint(
-					   "Name a role with REPLICATION, and a passfile, in pglsn_kafka.conninfo. In "
-					   "pg_hba.conf its line must name the database, not \"replication\"."));
-	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-			errmsg("could not open the replication connection: %s", message),
-			errhint("Check pglsn_kafka.conninfo and max_wal_senders."));
-}
-
-static void
-log_in(Connection *connection, const char *conninfo)
-{
-	Instant deadline = clock_after(clock_now(), CONNECT_TIMEOUT_MS);
-	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
 	PGconn *libpq = connection->libpq;
+	bool is_alive = !connection->busy || (PQflush(libpq) >= 0 && PQconsumeInput(libpq));
+	PGresult *result;
 
-	PQsetErrorVerbosity(libpq, PQERRORS_VERBOSE);
-	while (status != PGRES_POLLING_OK)
+	while (connection->busy && !PQisBusy(libpq))
 	{
-		if (status == PGRES_POLLING_FAILED || PQstatus(libpq) == CONNECTION_BAD)
-			refused(libpq, conninfo);
-		if (await(connection,
-				  status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE))
-			status = PQconnectPoll(libpq);
-		else if (clock_now() > deadline)
-			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-					errmsg("the replication connection was not answered in time"),
-					errhint("Check pglsn_kafka.conninfo."));
+		result = PQgetResult(libpq);
+		connection->busy = result && PQresultStatus(result) != PGRES_COPY_BOTH;
+		if (result && (!connection->result || is_success(connection->result)))
+		{
+			PQclear(connection->result);
+			connection->result = result;
+		}
+		else
+			PQclear(result);
 	}
-	PQsetErrorVerbosity(libpq, PQERRORS_TERSE);
-	PQsetnonblocking(libpq, 1);
-	if (!is_own_server(connection))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("pglsn_kafka.conninfo leads to another server"),
-				errhint("Leave out its host and port; the relay reads the server it runs in."));
+	result = connection->result;
+	if (connection->busy ? !is_alive : result && !is_success(result))
+	{
+		connection->result = NULL;
+		connection_fail(connection, result);
+	}
+	if (connection->busy && connection->is_remote && !connection->patient_idle &&
+		clock_now() - connection->heard_at > SECONDS(CONNECTION_SILENCE_SECONDS))
+		ereport(
+			ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("the remote server has not answered for %d seconds", CONNECTION_SILENCE_SECONDS),
+			errhint("Check the network, and that server."));
+	return !connection->busy;
+}
+
+const PGresult *
+connection_result(Connection *connection)
+{
+	while (!connection_is_answered(connection))
+		if (login_await(connection->libpq,
+						PQflush(connection->libpq) == 1 ? WL_SOCKET_WRITEABLE : WL_SOCKET_READABLE,
+						connection->patient_idle ? connection->patient_idle : connection->idle))
+			connection->heard_at = clock_now();
+	return connection->result;
+}
+
+List *
+connection_rows(Connection *connection)
+{
+	const PGresult *result = connection_result(connection);
+	List *rows = NIL;
+
+	for (int i = 0; i < PQntuples(result); i++)
+	{
+		char **row = palloc(sizeof(char *) * PQnfields(result));
+
+		for (int column = 0; column < PQnfields(result); column++)
+			row[column] =
+				PQgetisnull(result, i, column) ? NULL : pstrdup(PQgetvalue(result, i, column));
+		rows = lappend(rows, row);
+	}
+	return rows;
+}
+
+/* One that this version of the server lacks is left out. */
+static void
+append_setting(StringInfo query, const char *name, const char *expression)
+{
+	appendStringInfo(query,
+					 ", CASE WHEN pg_catalog.current_setting('%s', true) IS NOT NULL "
+					 "THEN pg_catalog.set_config('%s', %s, false) END",
+					 name, name, expression);
 }
 
 static void
-append_setting(StringInfo query, const char *name, const char *value)
+append_settings(StringInfo query, const char *const (*settings)[2])
 {
-	appendStringInfo(query, ", pg_catalog.set_config('%s', %s, false)", name,
-					 quote_literal_cstr(value));
+	for (; (*settings)[0]; settings++)
+		append_setting(query, (*settings)[0], quote_literal_cstr((*settings)[1]));
+}
+
+static bool
+has_parameter(const Connection *connection, const char *name, const char *value)
+{
+	const char *present = PQparameterStatus(connection->libpq, name);
+
+	return present && strcmp(present, value) == 0;
 }
 
 static void
 configure(Connection *connection)
 {
-	static const char *const timeouts[] = {"statement_timeout", "lock_timeout",
-										   "idle_session_timeout", "transaction_timeout"};
-	const char *superuser = PQparameterStatus(connection->libpq, "is_superuser");
+	static const char *const always[][2] = {{"statement_timeout", "0"},
+											{"lock_timeout", "0"},
+											{"idle_session_timeout", "0"},
+											{"transaction_timeout", "0"},
+											{"wal_sender_timeout", WALSENDER_TIMEOUT},
+											{NULL, NULL}};
+	static const char *const if_remote[][2] = {{"idle_in_transaction_session_timeout", "0"},
+											   {"client_min_messages", "warning"},
+											   {"row_security", "off"},
+											   {"jit", "off"},
+											   {"standard_conforming_strings", "on"},
+											   {NULL, NULL}};
+
+	/*
+	 * The relay reports each error itself, and its command holds the message prefix. Once it prints
+	 * deletes, wal2json warns of each one from a table that has no key.
+	 */
+	static const char *const if_own_superuser[][2] = {{"log_min_error_statement", "panic"},
+													  {"log_replication_commands", "off"},
+													  {"log_min_messages", "error"},
+													  {NULL, NULL}};
+	bool is_superuser = has_parameter(connection, "is_superuser", "on");
 	StringInfoData query;
+	char **row;
 
 	initStringInfo(&query);
-	appendStringInfoString(&query, "SELECT 1");
-	for (int i = 0; value_settings[i][0]; i++)
-		append_setting(&query, value_settings[i][0], value_settings[i][1]);
-	for (size_t i = 0; i < lengthof(timeouts); i++)
-		if (GetConfigOption(timeouts[i], true, false))
-			append_setting(&query, timeouts[i], "0");
-	append_setting(&query, "wal_sender_timeout", WALSENDER_TIMEOUT);
-	if (superuser && strcmp(superuser, "on") == 0)
-	{
-		if (slot_plugins_with(connection->plugin))
-			append_setting(&query, SLOT_PLUGIN_SETTING, slot_plugins_with(connection->plugin));
+	appendStringInfoString(&query, "SELECT pg_catalog.pg_backend_pid(), (extract(epoch FROM "
+								   "pg_catalog.pg_postmaster_start_time()) * 1000000)::bigint");
+	append_settings(&query, value_settings);
+	append_settings(&query, always);
+	if (connection->is_remote)
+		append_settings(&query, if_remote);
+	else if (is_superuser)
+		append_settings(&query, if_own_superuser);
+	if (is_superuser && connection->plugin[0])
+		append_setting(&query, SLOT_PLUGIN_SETTING,
+					   psprintf("pg_catalog.concat_ws(', ', nullif(pg_catalog.current_setting("
+								"'" SLOT_PLUGIN_SETTING "', true), ''), %s)",
+								quote_literal_cstr(connection->plugin)));
 
-		/* The relay reports each error itself, and its command holds the message prefix. */
-		append_setting(&query, "log_min_error_statement", "panic");
-		append_setting(&query, "log_replication_commands", "off");
-
-		/* Once it prints deletes, wal2json warns of each one from a table that has no key. */
-		append_setting(&query, "log_min_messages", "error");
-	}
-	connection_run(connection, query.data);
+	/* Otherwise it would refuse to send bytes that are not valid here. */
+	if (has_parameter(connection, "server_encoding", "SQL_ASCII"))
+		append_setting(&query, "client_encoding", "'SQL_ASCII'");
+	row = linitial(connection_query(connection, query.data));
+	connection->pid = atoi(row[0]);
+	connection->server_start = atoll(row[1]);
 }
 
+/* The relay reports the rest of what matters of the walsender itself. */
 static void
-ignore_notice(void *arg, const char *message)
+take_notice(void *argument, const PGresult *notice)
 {
-	/* The relay reports what matters of the walsender itself. */
+	const char *function = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
+
+	if (function && strcmp(function, "LoadPublications") == 0)
+		((Connection *) argument)->lacks_publication = true;
 }
 
-Connection *
-connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle)
+/* Before PostgreSQL 18 this is an error of the walsender's. */
+void
+connection_heed_warnings(const Connection *connection)
+{
+	if (unlikely(connection->lacks_publication))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("the publication does not exist at the slot's place in the WAL"),
+				errhint(LATE_PUBLICATION_HINT));
+}
+
+static Connection *
+open_to(const Login *login, const char *plugin)
 {
 	static bool closes_at_exit;
 	Connection *connection = MemoryContextAllocZero(TopMemoryContext, sizeof(Connection));
 
 	if (!closes_at_exit)
-		on_shmem_exit(close_all, 0);
+		on_shmem_exit(close_at_exit, 0);
 	closes_at_exit = true;
-	connection->idle = idle;
-	strlcpy(connection->plugin, plugin, sizeof(connection->plugin));
+	connection->idle = login->idle;
+	connection->is_remote = login->is_remote;
+	strlcpy(connection->plugin, plugin ? plugin : "", sizeof(connection->plugin));
 	dlist_push_head(&connections, &connection->node);
 	PG_TRY();
 	{
-		if (!(connection->libpq = start_connecting(conninfo)))
-			ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
-		PQsetNoticeProcessor(connection->libpq, ignore_notice, NULL);
-		log_in(connection, conninfo);
+		login_run(login, &connection->libpq);
+		PQsetNoticeReceiver(connection->libpq, take_notice, connection);
+		if (!login->is_remote && !is_own_server(connection))
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("pglsn_kafka.conninfo leads to another server"),
+					errhint("Leave out its host and port. To read another server, set "
+							"pglsn_kafka.remote."));
 		configure(connection);
 	}
 	PG_CATCH();
@@ -388,6 +391,18 @@ connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle)
 	return connection;
 }
 
+Connection *
+connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle)
+{
+	return open_to(&(Login){conninfo, false, true, idle}, plugin);
+}
+
+Connection *
+connection_open_remote(const char *conninfo, const char *plugin, ConnectionIdle idle)
+{
+	return open_to(&(Login){conninfo, true, plugin != NULL, idle}, plugin);
+}
+
 bool
 connection_would_be_synchronous(const char *conninfo)
 {
@@ -397,7 +412,7 @@ connection_would_be_synchronous(const char *conninfo)
 
 	if (!SyncRepConfig || !SyncRepStandbyNames || !SyncRepStandbyNames[0])
 		return false;
-	if (!(own_name = option_of(PQconninfoParse(conninfo, NULL), "application_name")))
+	if (!(own_name = login_option(conninfo, "application_name")))
 		own_name = CONNECTION_APPLICATION_NAME;
 	name = SyncRepConfig->member_names;
 	for (int i = 0; i < SyncRepConfig->nmembers; i++, name += strlen(name) + 1)

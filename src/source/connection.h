@@ -1,5 +1,5 @@
 /*
- * A replication connection to this same server and database.
+ * A connection to the database whose slot is read: this same one, or that of pglsn_kafka.remote.
  *
  * Nothing here blocks in libpq: each wait is on the process latch and calls the connection's
  * `idle` function about ten times a second, which may raise an error or exit. Failures are raised
@@ -14,21 +14,57 @@
 
 #define CONNECTION_APPLICATION_NAME "pglsn_kafka"
 
+/* A remote server that owes an answer and says nothing for this long is given up. */
+#define CONNECTION_SILENCE_SECONDS 15
+
 typedef struct Connection Connection;
 typedef void (*ConnectionIdle)(void);
 
-/* Logs in, pins the settings that shape values, and permits `plugin` where it may. */
+/* For replication: logs in, pins the settings that shape values, and permits `plugin` if it may. */
 extern Connection *connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle);
-extern void connection_set_idle(Connection *connection, ConnectionIdle idle);
-extern void connection_close(Connection *connection);
 
-/* Runs a command whose result is of no interest, or one that starts a stream. */
-extern void connection_run(Connection *connection, const char *command);
+/* Likewise. With no plugin it is an ordinary connection, for one statement at a time. */
+extern Connection *connection_open_remote(const char *conninfo, const char *plugin,
+										  ConnectionIdle idle);
+
+/* For a wait that may be long: there is no limit to it but what `idle` sets. NULL ends that. */
+extern void connection_be_patient(Connection *connection, ConnectionIdle idle);
+extern void connection_close(Connection *connection);
+extern void connection_close_all(void);
+
+/*
+ * connection_query(connection, "SELECT ...", "argument", ...) is like sql(), and can also start a
+ * stream. A replication connection takes no arguments.
+ */
+#define connection_query(connection, ...)                                                          \
+	(connection_send(connection, __VA_ARGS__), connection_rows(connection))
+
+/* Its steps. Send nothing more until connection_is_answered() is true, or the rows are taken. */
+#define connection_send(connection, ...)                                                           \
+	connection_send_array(connection, (const char *const[]){__VA_ARGS__},                          \
+						  lengthof(((const char *const[]){__VA_ARGS__})) - 1)
+extern void connection_send_array(Connection *connection, const char *const *query_and_arguments,
+								  int argument_count);
+extern bool connection_is_answered(Connection *connection);
+extern List *connection_rows(Connection *connection);
+
+/* In place of the rows, libpq's own result, which lasts until the next query. */
+extern const PGresult *connection_result(Connection *connection);
 
 /* Raises the error in `result`, which it frees, or else the connection's own. */
 extern NORETURN void connection_fail(Connection *connection, PGresult *result);
 
+/* Raises an error if the walsender has said that it passes over changes. */
+extern void connection_heed_warnings(const Connection *connection);
+
 extern PGconn *connection_libpq(Connection *connection);
+
+/* Of the process at the other end, and the start of its server, which tells that from any other. */
+extern int connection_pid(const Connection *connection);
+extern int64 connection_server_start(const Connection *connection);
+
+/* That of this database, or UTF-8 for SQL_ASCII. A remote server's text arrives in it. */
+extern int connection_text_encoding(void);
 
 /*
  * Whether synchronous_standby_names would take a connection made with this conninfo for a standby.

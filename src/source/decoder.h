@@ -55,6 +55,7 @@ typedef struct Decoder
 
 extern const Decoder wal2json_decoder;
 extern const Decoder native_decoder;
+extern const Decoder pgoutput_decoder;
 
 /* An empty shape in a memory context of its own, with room for its lineage and columns. */
 extern RowShape *shape_create(MemoryContext parent, int depth, int column_count);

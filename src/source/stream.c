@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
+#include "utils/builtins.h"
 #include "utils/memutils.h"
 
 #include "decoder/frame.h"
@@ -197,10 +198,15 @@ options_for(const Stream *stream, const Interest *interest)
 		}
 		return with_option(options, "prefix", joined(interest->message_prefixes));
 	}
+	if (stream->decoder == &pgoutput_decoder)
+		return with_option(with_option(options, "proto_version", "1"), "publication_names",
+						   quote_identifier(interest->publication));
 	options = with_option(options, "format-version", "2");
 	options = with_option(options, "actions",
 						  stream->takes_changes ? "insert,update,delete,truncate" : "insert");
 	options = with_option(options, "include-lsn", "1");
+	if (stream->channel->is_remote)
+		options = with_option(with_option(options, "include-xids", "1"), "include-timestamp", "1");
 
 	/* Type names are off because wal2json prints some of them as invalid JSON. */
 	options = with_option(options, "include-types", "0");
@@ -222,8 +228,9 @@ stream_open(Channel *channel, const char *slot, XLogRecPtr start, const Interest
 	stream->context = context;
 	stream->channel = channel;
 	stream->slot = pstrdup(slot);
-	stream->decoder =
-		strcmp(channel->plugin, EXTENSION_NAME) == 0 ? &native_decoder : &wal2json_decoder;
+	stream->decoder = strcmp(channel->plugin, EXTENSION_NAME) == 0 ? &native_decoder
+					  : strcmp(channel->plugin, "pgoutput") == 0   ? &pgoutput_decoder
+																   : &wal2json_decoder;
 	stream->state = stream->decoder->create();
 	stream->takes_changes = interest->captured != NIL;
 	take_schemas(stream, interest);
@@ -268,7 +275,9 @@ stream_next(Stream *stream, Change *change)
 	if (decoded != DECODED_CHANGE)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("slot \"%s\" sent a message that cannot be decoded", stream->slot),
-				errhint("The relay needs wal2json 2.3 or later, or pglsn_kafka.decoder = native."));
+				stream->decoder == &wal2json_decoder
+					? errhint("The relay needs wal2json 2.3 or later, or another decoder.")
+					: 0);
 	if (change->kind == CHANGE_BEGIN)
 		channel->commit_lsn = change->lsn;
 	else if (change->kind == CHANGE_COMMIT)

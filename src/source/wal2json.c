@@ -166,12 +166,26 @@ give_row(Wal2json *decoder, RowAction action, bool has_old, Change *change)
 	return DECODED_CHANGE;
 }
 
+/* Only a remote server is asked for the id and the time. */
+static Decoded
+give_begin(Bytes lsn, Bytes xid, Bytes time, Change *change)
+{
+	change->kind = CHANGE_BEGIN;
+	change->lsn = value_to_lsn(lsn);
+	change->xid = (TransactionId) json_digits(xid, 10);
+	change->commit_time = 0;
+	return change->lsn && (!xid.data || value_to_timestamp(time, &change->commit_time))
+			   ? DECODED_CHANGE
+			   : DECODED_NONSENSE;
+}
+
 static Decoded
 next(void *state, Change *change)
 {
 	Wal2json *decoder = state;
 	JsonScan *scan = &decoder->scan;
 	Bytes member, action = NULL_BYTES, transactional = NULL_BYTES, lsn = NULL_BYTES;
+	Bytes xid = NULL_BYTES, time = NULL_BYTES;
 	bool has_old = false;
 
 	if (!decoder->fed)
@@ -204,6 +218,10 @@ next(void *state, Change *change)
 			transactional = value;
 		else if (JSON_IS(member, "content"))
 			change->message = value;
+		else if (JSON_IS(member, "xid"))
+			xid = value;
+		else if (JSON_IS(member, "timestamp"))
+			time = value;
 	}
 	if (!json_finished(scan) || action.length != 1)
 		return DECODED_NONSENSE;
@@ -212,10 +230,7 @@ next(void *state, Change *change)
 	switch (action.data[0])
 	{
 		case 'B':
-			change->kind = CHANGE_BEGIN;
-			change->lsn = value_to_lsn(lsn);
-			change->xid = InvalidTransactionId;
-			return change->lsn ? DECODED_CHANGE : DECODED_NONSENSE;
+			return give_begin(lsn, xid, time, change);
 		case 'I':
 			return has_old ? DECODED_NONSENSE : give_row(decoder, ROW_INSERT, false, change);
 		case 'U':

@@ -1,12 +1,15 @@
 #include "postgres.h"
 
+#include <sys/ioctl.h>
+
+#include "mb/pg_wchar.h"
 #include "pgstat.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "server/encoding.h"
 #include "server/packing.h"
 #include "server/sql.h"
-#include "source/connection.h"
 #include "source/walsender_channel.h"
 
 #define HUGE_MESSAGE_BYTES (16 * 1024 * 1024)
@@ -15,9 +18,10 @@ typedef struct WalsenderChannel
 {
 	Channel channel;
 	Connection *connection;
-	ChannelIdle idle;
-	char *message; /* libpq's copy of the last one */
+	Recoder *recoder; /* wal2json prints in its server's encoding, whatever the client's is */
+	char *message;	  /* libpq's copy of the last one */
 	int message_length;
+	bool ran_dry;
 	XLogRecPtr confirmed;
 } WalsenderChannel;
 
@@ -26,11 +30,11 @@ make_slot(Channel *channel, const char *name, bool temporary, ChannelIdle idle)
 {
 	WalsenderChannel *own = (WalsenderChannel *) channel;
 
-	connection_set_idle(own->connection, idle);
-	connection_run(own->connection,
-				   psprintf("SELECT pg_create_logical_replication_slot('%s', '%s', %s)", name,
-							channel->plugin, BOOL_TEXT(temporary)));
-	connection_set_idle(own->connection, own->idle);
+	connection_be_patient(own->connection, idle);
+	connection_query(own->connection,
+					 psprintf("SELECT pg_create_logical_replication_slot('%s', '%s', %s)", name,
+							  channel->plugin, BOOL_TEXT(temporary)));
+	connection_be_patient(own->connection, NULL);
 }
 
 /* The replication grammar knows no backslash escapes, so quote_literal's E'' will not do. */
@@ -60,14 +64,28 @@ start(Channel *channel, const char *slot, XLogRecPtr lsn, const List *options)
 		bool is_last = i + 2 == list_length(options);
 
 		/* The secret goes past the end of what pg_stat_activity shows. */
-		if (is_last)
+		if (is_last && !channel->is_remote)
 			appendStringInfoSpaces(&command,
 								   Max(pgstat_track_activity_query_size - command.len, 0));
 		appendStringInfo(&command, "\"%s\" ", (char *) list_nth(options, i));
 		append_literal(&command, list_nth(options, i + 1));
 		appendStringInfoString(&command, is_last ? ")" : ", ");
 	}
-	connection_run(((WalsenderChannel *) channel)->connection, command.data);
+	connection_query(((WalsenderChannel *) channel)->connection, command.data);
+}
+
+static NORETURN void
+raise_unreadable(const WalsenderChannel *own, const char *reason)
+{
+	XLogRecPtr commit_lsn = own->channel.commit_lsn;
+
+	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("%s cannot give a row of the transaction that commits at %X/%X: %s",
+				   own->channel.plugin, LSN_FORMAT_ARGS(commit_lsn), reason),
+			errhint("If the cause is its encoding, host the relay in a database that has the "
+					"remote one's. To give up the rest of that transaction, set "
+					"pglsn_kafka.start_lsn = '%X/%X'.",
+					LSN_FORMAT_ARGS(commit_lsn + 1)));
 }
 
 static NORETURN void
@@ -77,6 +95,9 @@ fail(WalsenderChannel *own, PGresult *result)
 	const char *context = result ? PQresultErrorField(result, PG_DIAG_CONTEXT) : NULL;
 	XLogRecPtr commit_lsn = own->channel.commit_lsn;
 
+	if (own->channel.is_remote && commit_lsn && state && context &&
+		(strcmp(state, "XX000") == 0 || strcmp(state, "54000") == 0 || strcmp(state, "22P05") == 0))
+		raise_unreadable(own, PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
 	if (strcmp(own->channel.plugin, "wal2json") == 0 && commit_lsn && state && context &&
 		strstr(context, "wal2json") && (strcmp(state, "XX000") == 0 || strcmp(state, "54000") == 0))
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
@@ -122,10 +143,18 @@ take_message(WalsenderChannel *own)
 	own->message = NULL;
 	if ((length = PQgetCopyData(libpq, &own->message, true)) == 0)
 	{
+		int waiting = 0;
+
+		if (own->channel.is_remote && own->ran_dry)
+			ioctl(own->channel.socket, FIONREAD, &waiting);
+		own->channel.news += waiting > 0;
 		if (!PQconsumeInput(libpq))
 			fail(own, NULL);
 		length = PQgetCopyData(libpq, &own->message, true);
 	}
+	connection_heed_warnings(own->connection);
+	own->ran_dry = length == 0;
+	own->channel.news += length > 0;
 	if (length < 0)
 		fail(own, length == -1 && !PQisBusy(libpq) ? PQgetResult(libpq) : NULL);
 	return own->message_length = length;
@@ -154,6 +183,8 @@ receive(Channel *channel, Bytes *data, XLogRecPtr *lsn)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("the walsender sent a message of an unknown kind"));
 	*data = (Bytes){message.at, message.left};
+	if (own->recoder && !encoding_recode(own->recoder, data))
+		raise_unreadable(own, "it has a character that this database's encoding lacks");
 	return RECEIVED_DATA;
 }
 
@@ -180,19 +211,39 @@ close_channel(Channel *channel)
 	pfree(own);
 }
 
+static Recoder *
+find_recoder(Connection *connection)
+{
+	const char *name = PQparameterStatus(connection_libpq(connection), "server_encoding");
+	Recoder *recoder;
+
+	sql_begin();
+	recoder = encoding_find_recoder(pg_char_to_encoding(name), connection_text_encoding());
+	sql_commit();
+	return recoder;
+}
+
 Channel *
-walsender_channel_open(const char *plugin, const char *conninfo, ChannelIdle idle)
+walsender_channel_of(Connection *connection, const char *plugin, bool is_remote)
 {
 	static const ChannelMethods methods = {make_slot, start,   receive,
 										   release,	  confirm, close_channel};
-	Connection *connection = connection_open(conninfo, plugin, idle);
 	WalsenderChannel *own = MemoryContextAlloc(TopMemoryContext, sizeof(WalsenderChannel));
 
 	*own = (WalsenderChannel){.channel = {.methods = &methods,
 										  .is_walsender = true,
+										  .is_remote = is_remote,
+										  .pid = connection_pid(connection),
 										  .socket = PQsocket(connection_libpq(connection))},
-							  .connection = connection,
-							  .idle = idle};
+							  .connection = connection};
+	if (is_remote && strcmp(plugin, "wal2json") == 0)
+		own->recoder = find_recoder(connection);
 	strlcpy(own->channel.plugin, plugin, NAMEDATALEN);
 	return &own->channel;
+}
+
+Channel *
+walsender_channel_open(const char *plugin, const char *conninfo, ChannelIdle idle)
+{
+	return walsender_channel_of(connection_open(conninfo, plugin, idle), plugin, false);
 }

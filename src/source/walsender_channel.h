@@ -5,7 +5,11 @@
 #define PGLSN_WALSENDER_CHANNEL_H
 
 #include "source/channel.h"
+#include "source/connection.h"
 
 extern Channel *walsender_channel_open(const char *plugin, const char *conninfo, ChannelIdle idle);
+
+/* Takes over a connection that was opened for this plugin. Call it outside a transaction. */
+extern Channel *walsender_channel_of(Connection *connection, const char *plugin, bool is_remote);
 
 #endif

@@ -24,6 +24,8 @@ from harness import Installation, Kafka, KafkaClient, Postgres, Relay, Stage, re
 from harness.commit_proxy import LISTENER, CommitProxy
 from harness.process import CommandError
 
+pytest_plugins = ["remoting"]
+
 SERVERS = pytest.StashKey[list[Postgres]]()
 CURRENT_LIBRDKAFKA = (2, 6, 1)  # the first that can use SCRAM with Kafka 4
 

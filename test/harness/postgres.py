@@ -106,6 +106,7 @@ class Postgres(Service):
     def start(self, timeout: float = 60) -> None:
         assert not self.running, "the server is already running"
         env = [f"{name}={value}" for name, value in self.stage.server_env().items()]
+        env.append(f"HOME={self.directory}")  # where libpq looks for a client's certificate
         command: list[str | Path] = ["env", *env, *self.launcher]
         command += [self.stage.bindir / "postgres", "-D", self.data]
         self._process = spawn(command, self.log_path, death_signal="QUIT", as_server=True)

@@ -1,0 +1,137 @@
+/*
+ * add_remote_route() and drop_remote_route(), and the trigger that has the relay start again with
+ * the routes as they are.
+ */
+#include "postgres.h"
+
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/rel.h"
+
+#include "api/arguments.h"
+#include "api/requests.h"
+#include "catalog/risks.h"
+#include "catalog/rules.h"
+#include "server/sql.h"
+#include "settings/settings.h"
+#include "source/publication.h"
+#include "source/remote_visit.h"
+
+PG_FUNCTION_INFO_V1(pglsn_kafka_add_remote_route);
+PG_FUNCTION_INFO_V1(pglsn_kafka_drop_remote_route);
+PG_FUNCTION_INFO_V1(pglsn_kafka_on_remote_route_change);
+
+static char *
+spelling_of(const char *source)
+{
+	TableName name = remote_state_parse_name(source);
+
+	return quote_qualified_identifier(name.schema, name.name);
+}
+
+/* Plain SQL may have spelt it in another way. */
+static bool
+delete_route(const char *source)
+{
+	List *rows = sql("SELECT source FROM pglsn_kafka.remote_routes");
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, rows)
+		if (strcmp(spelling_of(*(char **) lfirst(cell)), source) == 0)
+			found |= sql("DELETE FROM pglsn_kafka.remote_routes WHERE source = $1 RETURNING 1",
+						 *(char **) lfirst(cell)) != NIL;
+	return found;
+}
+
+static void
+report_risks(const List *risks, const char *table)
+{
+	ListCell *cell;
+
+	foreach(cell, risks)
+	{
+		const Risk *risk = lfirst(cell);
+
+		if (risk->fatal || strstr(risk->message, table))
+			risks_report(risk, risk->fatal ? ERROR : WARNING);
+	}
+}
+
+/* The publication gets the table now, so that it has the rows that follow this call. */
+static void
+prepare_table(const RemoteVisit *visit, void *source)
+{
+	TableName name = remote_state_parse_name(source);
+	RemoteCatalog *catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
+	const RemoteTable *table = remote_catalog_find(catalog, name.schema, name.name);
+	bool has_publication = strcmp(visit->plugin, settings_plugin_name(DECODER_PGOUTPUT)) == 0;
+
+	if (!table)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("table %s does not exist on the remote server", (char *) source),
+				errhint("Write schema.table, with double quotes where SQL needs them."));
+	route_validate(table->description->route, table->description);
+	report_risks(remote_rules_risks(visit->rules, catalog, !has_publication), source);
+	if (!has_publication || !OidIsValid(catalog->publication.oid))
+		return;
+	if (publication_complete(visit->rules, visit->server, catalog))
+		catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
+	report_risks(publication_risks(visit->rules, visit->server, catalog), source);
+}
+
+Datum
+pglsn_kafka_add_remote_route(PG_FUNCTION_ARGS)
+{
+	char *source = spelling_of(argument_text(fcinfo, 0, F_TEXTOUT));
+	const char *format = argument_text(fcinfo, 8, F_TEXTOUT);
+
+	if (PG_ARGISNULL(1) || PG_ARGISNULL(2))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("a route needs a topic and a payload column"),
+				errhint("Leave them out to use the columns topic and payload."));
+	delete_route(source);
+	format = sql_value(
+		sql("INSERT INTO pglsn_kafka.remote_routes VALUES ($1, $2, $3, $4, $5, "
+			"$6::jsonb, $7, $8, nullif(lower(trim($9)), 'raw'), $10) RETURNING format",
+			source, argument_text(fcinfo, 1, F_TEXTOUT), argument_text(fcinfo, 2, F_NAMEOUT),
+			argument_text(fcinfo, 3, F_NAMEOUT), argument_text(fcinfo, 4, F_NAMEOUT),
+			argument_text(fcinfo, 5, F_JSONB_OUT), argument_text(fcinfo, 6, F_NAMEOUT),
+			argument_text(fcinfo, 7, F_NAMEOUT), format, argument_text(fcinfo, 9, F_TEXTOUT)));
+	remote_visit_run(prepare_table, source);
+	if (format)
+		settings_warn_without_registry();
+
+	/* Or it might read past a row that is inserted the moment that this commits. */
+	requests_hold_relay(MyDatabaseId);
+	PG_RETURN_VOID();
+}
+
+Datum
+pglsn_kafka_drop_remote_route(PG_FUNCTION_ARGS)
+{
+	const char *source = spelling_of(argument_text(fcinfo, 0, F_TEXTOUT));
+
+	if (!delete_route(source))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("table %s has no route", source),
+				errhint("See pglsn_kafka.remote_routes. A table in pglsn_kafka.tables is relayed "
+						"until it is taken out of that setting."));
+	requests_hold_relay(MyDatabaseId);
+	PG_RETURN_VOID();
+}
+
+/* Routes also change by plain SQL, which is how a dump restores them. That needs no connection. */
+Datum
+pglsn_kafka_on_remote_route_change(PG_FUNCTION_ARGS)
+{
+	const TriggerData *trigger = (TriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) ||
+		RelationGetRelid(trigger->tg_relation) != sql_own_table("remote_routes"))
+		return PointerGetDatum(NULL);
+	(void) remote_state_routes();
+	requests_after_commit(AFTER_COMMIT_RESTART);
+	return PointerGetDatum(NULL);
+}

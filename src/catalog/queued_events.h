@@ -1,0 +1,41 @@
+/*
+ * The rows of pglsn_kafka.queued_events. While the relay reads a remote server it reads none of
+ * this one's WAL, so backfill() and retry_dead_letters() leave their events here instead. All of
+ * these need a transaction.
+ *
+ * A batch is one transaction's events. Each is a message of route/wal_message.h, without a seal.
+ */
+#ifndef PGLSN_QUEUED_EVENTS_H
+#define PGLSN_QUEUED_EVENTS_H
+
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+
+#include "common/bytes.h"
+
+typedef struct QueuedEvent
+{
+	uint64 place; /* in its batch; it grows with the bytes before it, as an LSN does */
+	Bytes message;
+} QueuedEvent;
+
+/* To this transaction's batch. */
+extern void queued_events_add(Bytes message);
+
+/* The first committed batch after this one, or 0. They are numbered by when they began. */
+extern uint64 queued_events_next_batch(uint64 after);
+
+/* When its transaction began, to the second. */
+extern TimestampTz queued_events_time(uint64 batch);
+
+/* Its next few QueuedEvent, or NIL at its end. */
+extern List *queued_events_read(uint64 batch, uint64 after);
+
+/* Removes its events up to this place, but for those at the places in this SQL array. */
+extern void queued_events_remove(uint64 batch, uint64 through, const char *kept);
+
+/* The committed batches as an SQL array, or NULL; and whether any of those is left. */
+extern char *queued_events_list_batches(void);
+extern bool queued_events_remain(const char *batches);
+
+#endif

@@ -1,0 +1,65 @@
+/*
+ * What this database keeps about the remote server: pglsn_kafka.remote_routes, and the one row of
+ * pglsn_kafka.remote_state, which exists just while the installation's LSNs are that server's. All
+ * of these need a transaction.
+ *
+ * Version 1 of its column `tables` is a JSON array with an object for each KnownTable.
+ */
+#ifndef PGLSN_REMOTE_STATE_H
+#define PGLSN_REMOTE_STATE_H
+
+#include "catalog/description.h"
+
+/* A remote table as it was for some time while it was relayed. */
+typedef struct KnownTable
+{
+	Description *description; /* with the route that it had */
+	TableName listed_as;
+	bool is_owner; /* of that name, and not a partition below it */
+	bool is_partitioned;
+	char *coverage;		  /* why the plugin gave its rows: a publication's entry, or its schema */
+	XLogRecPtr began_lsn; /* it has been relayed since before this, under whatever name */
+	XLogRecPtr ended_lsn; /* it was like this no longer by then; invalid if it still is */
+} KnownTable;
+
+typedef struct RemoteState
+{
+	uint64 incarnation; /* drawn anew whenever the LSNs start over; 0 if there is no row */
+	uint64 system_identifier;
+	Oid database;
+	TimeLineID timeline;
+	XLogRecPtr timeline_begin;
+	int64 server_start; /* of the last server that was shown to have all that had been read */
+	uint32 rewinds;		/* sets apart the ids of events at LSNs that came twice */
+
+	/* Gaps that cannot be seen again later, in words, until reset_slot(); or NULL */
+	char *went_back;
+	char *missed;
+
+	/* As of the last look at its catalog */
+	char *
+		names; /* listed and routed, in the spelling of pglsn_kafka.tables; NULL before the first */
+	char *publication;
+	Oid publication_oid;
+	List *tables; /* of KnownTable, the latest first */
+} RemoteState;
+
+/* Raises an error on schema 0.1.0. */
+extern void remote_state_require_schema(void);
+
+/* In the current memory context. False, with all zeros, if there is no row. */
+extern bool remote_state_read(RemoteState *state);
+
+/* Writes nothing if it is unchanged. Without an incarnation it removes the row. */
+extern void remote_state_write(const RemoteState *state);
+
+/* The table as it was at the last look, or NULL. */
+extern KnownTable *remote_state_find(const RemoteState *state, Oid table);
+
+/* A list of Description, with only a name and a route. */
+extern List *remote_state_routes(void);
+
+/* Reads a table's name as pglsn_kafka.tables spells it, or raises an error. */
+extern TableName remote_state_parse_name(const char *text);
+
+#endif

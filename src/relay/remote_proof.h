@@ -1,0 +1,25 @@
+/*
+ * Shows that a remote server which has restarted still has the WAL that the relay has read.
+ *
+ * A disk's snapshot brings back the slot too, on the same timeline. That slot is behind the relay,
+ * just as after any crash, but the commits between the two are new ones. So the relay reads that
+ * stretch again and looks for its witness, the last commit that it had seen. Which transactions a
+ * plugin shows does not depend on the tables that are asked for.
+ *
+ * Both of these read the slot, which must be free, and leave it where it is.
+ */
+#ifndef PGLSN_REMOTE_PROOF_H
+#define PGLSN_REMOTE_PROOF_H
+
+#include "server/position_file.h"
+#include "source/decoder.h"
+
+extern Witness remote_proof_witness(const Change *begin);
+
+/* Whether the file's witness is there, and no other commit from it up to the file's position. */
+extern bool remote_proof_holds(const PositionFile *file, XLogRecPtr confirmed);
+
+/* The fingerprint of the commit at this place, or 0. */
+extern uint32 remote_proof_fingerprint(XLogRecPtr commit_lsn);
+
+#endif

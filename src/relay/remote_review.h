@@ -1,0 +1,33 @@
+/*
+ * Compares the remote server's catalog with what the relay remembers of it. That takes the place of
+ * following DDL, which cannot be done there: it keeps our publication complete, remembers the names
+ * under which rows may come, and notices when a plugin has left out rows that were events.
+ */
+#ifndef PGLSN_REMOTE_REVIEW_H
+#define PGLSN_REMOTE_REVIEW_H
+
+#include "server/row.h"
+
+/* Before a pgoutput slot is made, which must be the younger of the two. */
+extern void remote_review_make_publication(void);
+
+/* Raises an error if the list of tables looks so wrong that it would discard a slot's backlog. */
+extern void remote_review_check_backlog(void);
+
+/* Raises an error if rows were missed or would be. It forgets tables that ended before that LSN. */
+extern void remote_review_run(XLogRecPtr delivered);
+
+/* Asks whether that is needed, without waiting; and does it if the last answer said so. */
+extern void remote_review_ask(void);
+extern void remote_review_run_if_due(XLogRecPtr delivered);
+
+/* Grows with each run, after which nothing that pointed into the link's state is valid. */
+extern uint64 remote_review_count(void);
+
+/* Whether the publication gives the rows of partitions as those of the table above. */
+extern bool remote_review_is_via_root(void);
+
+/* What the plugin must deliver. For a new stream it also asks what can be left out. */
+extern void remote_review_add_interest(Interest *interest, bool for_new_stream);
+
+#endif

@@ -1,0 +1,29 @@
+/*
+ * Where a connection goes, and what it means when it is refused. Private to connection.c.
+ */
+#ifndef PGLSN_LOGIN_H
+#define PGLSN_LOGIN_H
+
+#include "source/connection.h"
+
+typedef struct Login
+{
+	const char *conninfo;
+	bool is_remote;
+	bool for_replication;
+	ConnectionIdle idle;
+} Login;
+
+/* Sets *libpq as soon as there is one to finish. Returns once it is logged in, or raises. */
+extern void login_run(const Login *login, PGconn **libpq);
+
+/* Waits a tenth of a second at most, and then calls `idle`. True if the socket became ready. */
+extern bool login_await(PGconn *libpq, int event, ConnectionIdle idle);
+
+/* The first line of libpq's own error. */
+extern char *login_error(const PGconn *libpq);
+
+/* The value that a connection string gives to a keyword, or NULL. */
+extern char *login_option(const char *conninfo, const char *keyword);
+
+#endif

@@ -1,0 +1,273 @@
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "utils/builtins.h"
+
+#include "catalog/risks.h"
+#include "catalog/rules.h"
+#include "catalog/stored_json.h"
+#include "source/publication.h"
+
+#define GENERATED_VERSION 180000
+
+const RemoteTable *
+publication_entry_for(const RemoteTable *table)
+{
+	const RemoteTable *entry = NULL;
+
+	for (; table; table = table->parent)
+		if (table->membership)
+			entry = table;
+	return entry;
+}
+
+static bool
+can_be_published(const RemoteTable *table)
+{
+	return table->owner && !table->description->unlogged &&
+		   (table->kind == RELKIND_RELATION || table->kind == RELKIND_PARTITIONED_TABLE);
+}
+
+static bool
+has_published_partition(const RemoteCatalog *catalog, const RemoteTable *table)
+{
+	ListCell *cell;
+
+	foreach(cell, catalog->tables)
+		for (const RemoteTable *link = lfirst(cell);
+			 link && ((RemoteTable *) lfirst(cell))->membership; link = link->parent)
+			if (link == table)
+				return true;
+	return false;
+}
+
+/* The owners, as RemoteTable. Another's publication may name partitions one by one. */
+static List *
+lacking_tables(const RemoteCatalog *catalog)
+{
+	List *lacking = NIL;
+	ListCell *cell;
+
+	foreach(cell, catalog->tables)
+	{
+		const RemoteTable *table = lfirst(cell);
+
+		if (can_be_published(table) && !publication_entry_for(table) &&
+			(catalog->publication.is_ours || !has_published_partition(catalog, table)))
+			lacking = list_append_unique_ptr(lacking, table->owner);
+	}
+	return lacking;
+}
+
+static char *
+names_of(const List *tables, const char *prefix)
+{
+	StringInfoData names;
+	ListCell *cell;
+
+	initStringInfo(&names);
+	foreach(cell, tables)
+		appendStringInfo(&names, "%s%s%s", names.len ? ", " : "", prefix,
+						 description_name(((RemoteTable *) lfirst(cell))->description));
+	return names.data;
+}
+
+static bool
+has_wildcard(const RemoteRules *rules)
+{
+	ListCell *cell;
+
+	foreach(cell, rules->patterns)
+		if (rules_strength(lfirst(cell)) == TABLE_MATCH_WILDCARD)
+			return true;
+	return false;
+}
+
+/* With inserts alone, no table needs a replica identity. ONLY still takes in partitions. */
+const char *
+publication_statement(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+{
+	const char *name = quote_identifier(rules->publication);
+	List *lacking = lacking_tables(catalog);
+
+	if (OidIsValid(catalog->publication.oid))
+		return lacking
+				   ? psprintf("ALTER PUBLICATION %s ADD TABLE %s", name, names_of(lacking, "ONLY "))
+				   : NULL;
+	return psprintf("CREATE PUBLICATION %s%s WITH (publish = 'insert', "
+					"publish_via_partition_root = true%s)",
+					name,
+					has_wildcard(rules) ? " FOR ALL TABLES"
+					: lacking			? psprintf(" FOR TABLE %s", names_of(lacking, "ONLY "))
+										: "",
+					remote->version >= GENERATED_VERSION ? ", publish_generated_columns = stored"
+														 : "");
+}
+
+/* No commit of ours waits for a standby, and no DDL of theirs waits long behind ours. */
+static void
+run_statement(const Remote *remote, const RemotePublication *publication, const char *statement)
+{
+	connection_query(remote->sql, "BEGIN");
+	connection_query(remote->sql, "SELECT set_config('lock_timeout', '5s', true), "
+								  "set_config('synchronous_commit', 'local', true)");
+	connection_query(remote->sql, statement);
+	if (!OidIsValid(publication->oid))
+		connection_query(remote->sql,
+						 psprintf("COMMENT ON PUBLICATION %s IS '" PUBLICATION_MARK "'",
+								  quote_identifier(publication->name)));
+	connection_query(remote->sql, "COMMIT");
+}
+
+bool
+publication_complete(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+{
+	const RemotePublication *publication = &catalog->publication;
+	const char *statement = publication_statement(rules, remote, catalog);
+	MemoryContext context = CurrentMemoryContext;
+
+	if (!statement || (OidIsValid(publication->oid) && !publication->is_ours))
+		return false;
+	PG_TRY();
+	{
+		run_statement(remote, publication, statement);
+	}
+	PG_CATCH();
+	{
+		const char *refusal;
+
+		if (geterrcode() != ERRCODE_INSUFFICIENT_PRIVILEGE &&
+			geterrcode() != ERRCODE_READ_ONLY_SQL_TRANSACTION)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		refusal = CopyErrorData()->message;
+		FlushErrorState();
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("the relay may not %s publication \"%s\": %s",
+					   OidIsValid(publication->oid) ? "add to" : "make", publication->name,
+					   refusal),
+				errhint("On the remote %s, run as %s: %s;",
+						remote->is_standby ? "server's primary" : "server",
+						has_wildcard(rules) ? "a superuser" : "the tables' owner", statement));
+	}
+	PG_END_TRY();
+	return true;
+}
+
+static List *
+add_risks_of_columns(List *risks, const RemotePublication *publication, const RemoteTable *table)
+{
+	const char *name = description_name(table->description);
+	List *references = route_references(table->description->route);
+	const char *remedy =
+		psprintf("Publish all its columns: ALTER PUBLICATION %s DROP TABLE %s, and ADD TABLE it "
+				 "again in the same transaction.",
+				 quote_identifier(publication->name), name);
+	ListCell *cell;
+
+	foreach(cell, references)
+	{
+		const char *column = *(char **) lfirst(cell);
+
+		if (!description_column(table->description, column) ||
+			names_find(table->column_list, column) >= 0)
+			continue;
+		if (table->column_list)
+			return risks_add(risks, true,
+							 psprintf("publication \"%s\" leaves out column \"%s\" of table %s",
+									  publication->name, column, name),
+							 remedy);
+		if (names_find(table->generated, column) >= 0 && !publication->has_generated)
+			return risks_add(risks, true,
+							 psprintf("publication \"%s\" leaves out column \"%s\" of table %s, "
+									  "which is generated",
+									  publication->name, column, name),
+							 "From PostgreSQL 18, set its publish_generated_columns to stored. "
+							 "Otherwise use wal2json, or a route without that column.");
+	}
+	return !table->column_list
+			   ? risks
+			   : risks_add(risks, false,
+						   psprintf("publication \"%s\" has only some columns of table %s",
+									publication->name, name),
+						   remedy);
+}
+
+static List *
+add_risks_of_table(List *risks, const RemotePublication *publication, const RemoteTable *table)
+{
+	const RemoteTable *entry = publication_entry_for(table);
+	const RemoteTable *shown = publication->via_root ? entry : table;
+	const char *name = description_name(table->description);
+
+	if (!entry)
+		return table != table->owner || table->kind == RELKIND_RELATION
+				   ? risks
+				   : risks_add(risks, false,
+							   psprintf("publication \"%s\" will lack new partitions of table %s",
+										publication->name, name),
+							   psprintf("Add each in the transaction that makes it, or run: ALTER "
+										"PUBLICATION %s ADD TABLE ONLY %s;",
+										quote_identifier(publication->name), name));
+	if (shown != table && shown->owner != table->owner)
+		return risks_add(
+			risks, true,
+			psprintf("publication \"%s\" gives the rows of partition %s as those of %s",
+					 publication->name, name, description_name(shown->description)),
+			"List or route that table in its place, or use a publication without "
+			"publish_via_partition_root.");
+	if (shown != table)
+		return risks;
+	if (table->has_row_filter)
+		return risks_add(
+			risks, true,
+			psprintf("publication \"%s\" filters the rows of table %s", publication->name, name),
+			"Take its WHERE away, or name another in pglsn_kafka.publication.");
+	return add_risks_of_columns(risks, publication, table);
+}
+
+List *
+publication_risks(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+{
+	const RemotePublication *publication = &catalog->publication;
+	const char *statement = publication_statement(rules, remote, catalog);
+	List *risks = NIL;
+	ListCell *cell;
+
+	if (statement)
+		return risks_add(
+			NIL, true,
+			OidIsValid(publication->oid)
+				? psprintf("publication \"%s\" lacks table %s", publication->name,
+						   names_of(lacking_tables(catalog), ""))
+				: psprintf("publication \"%s\" does not exist", publication->name),
+			psprintf("Rows inserted until then need pglsn_kafka.backfill(). On the remote server, "
+					 "run: %s;",
+					 statement));
+	if (!publication->has_inserts)
+		return risks_add(NIL, true,
+						 psprintf("publication \"%s\" does not publish inserts", publication->name),
+						 "Add insert to its option publish, or name another in "
+						 "pglsn_kafka.publication.");
+	foreach(cell, catalog->tables)
+		if (can_be_published(lfirst(cell)))
+			risks = add_risks_of_table(risks, publication, lfirst(cell));
+	return risks;
+}
+
+void
+publication_drop_own(const Remote *remote, const char *name)
+{
+	RemotePublication publication;
+
+	remote_catalog_read_publication(remote, name, &publication);
+	if (publication.is_ours && !remote->is_standby &&
+		connection_query(remote->sql,
+						 "SELECT FROM pg_publication WHERE pubname = $1 "
+						 "AND pg_has_role(pubowner, 'USAGE') AND NOT EXISTS (SELECT FROM "
+						 "pg_replication_slots WHERE plugin = 'pgoutput' "
+						 "AND database = current_database())",
+						 name))
+		run_statement(remote, &publication,
+					  psprintf("DROP PUBLICATION %s", quote_identifier(name)));
+}

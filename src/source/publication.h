@@ -1,0 +1,31 @@
+/*
+ * Whether the remote server's publication gives pgoutput every row of the relayed tables, and the
+ * making of one that does. Each catalog here is from remote_rules_resolve().
+ */
+#ifndef PGLSN_PUBLICATION_H
+#define PGLSN_PUBLICATION_H
+
+#include "source/remote_rules.h"
+
+/* The statement that would make the publication or add what it lacks; NULL if none is needed. */
+extern const char *publication_statement(const RemoteRules *rules, const Remote *remote,
+										 const RemoteCatalog *catalog);
+
+/*
+ * Runs that statement if the publication is missing or ours, and returns whether it did. If the
+ * role may not, the error gives the statement.
+ */
+extern bool publication_complete(const RemoteRules *rules, const Remote *remote,
+								 const RemoteCatalog *catalog);
+
+/* A list of Risk. Those that are fatal would lose rows or columns. */
+extern List *publication_risks(const RemoteRules *rules, const Remote *remote,
+							   const RemoteCatalog *catalog);
+
+/* The table itself or the highest above it that the publication has, or NULL. */
+extern const RemoteTable *publication_entry_for(const RemoteTable *table);
+
+/* Unless it is another's, or another slot may need it. */
+extern void publication_drop_own(const Remote *remote, const char *name);
+
+#endif
