@@ -9,8 +9,12 @@ in_tree = $(sort $(patsubst $(TOP)/%,%,$(wildcard $(addprefix $(TOP)/,$(1)))))
 SENDER = pglsn_kafka_sender
 objects_of = $(patsubst %.c,%.o,$(call in_tree,$(1)))
 SENDER_OBJS = $(call objects_of,src/common/*.c src/sender/*.c)
-OBJS = $(filter-out src/sender/%,$(call objects_of,src/*.c src/*/*.c))
-EXTRA_CLEAN = $(SENDER) $(SENDER_OBJS)
+
+# The command runs the extension in a private server, and links only libpq.
+COMMAND = pglsn-kafka
+COMMAND_OBJS = $(call objects_of,src/command/*.c)
+OBJS = $(filter-out src/sender/% src/command/%,$(call objects_of,src/*.c src/*/*.c))
+EXTRA_CLEAN = $(SENDER) $(SENDER_OBJS) $(COMMAND) $(COMMAND_OBJS)
 DATA = $(call in_tree,sql/pglsn_kafka--*.sql)
 REGRESS = $(basename $(notdir $(filter-out $(DATA),$(call in_tree,sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8
@@ -37,23 +41,29 @@ SERVER_HEADERS := $(wildcard $(shell $(PG_CONFIG) --includedir-server 2>/dev/nul
 
 ifneq ($(and $(PGXS),$(SERVER_HEADERS)),)
 include $(PGXS)
-all: $(SENDER)
+all: $(SENDER) $(COMMAND)
 $(SENDER): $(SENDER_OBJS)
 	$(CC) $(CFLAGS) -o $@ $^ $(LDFLAGS) $(LDFLAGS_EX) $(SENDER_LINK)
 
-install: install-sender
-install-sender: $(SENDER)
-	$(MKDIR_P) '$(DESTDIR)$(pkglibdir)'
+$(COMMAND_OBJS): override CPPFLAGS += -DPG_BINDIR='"$(bindir)"' -DPG_MAJOR=$(MAJORVERSION)
+$(COMMAND): $(COMMAND_OBJS)
+	$(CC) $(CFLAGS) -o $@ $^ $(LDFLAGS) $(LDFLAGS_EX) $(libpq)
+
+install: install-programs
+install-programs: $(SENDER) $(COMMAND)
+	$(MKDIR_P) '$(DESTDIR)$(pkglibdir)' '$(DESTDIR)$(bindir)'
 	$(INSTALL_PROGRAM) $(SENDER) '$(DESTDIR)$(pkglibdir)/$(SENDER)'
+	$(INSTALL_PROGRAM) $(COMMAND) '$(DESTDIR)$(bindir)/$(COMMAND)'
 
-uninstall: uninstall-sender
-uninstall-sender:
-	rm -f '$(DESTDIR)$(pkglibdir)/$(SENDER)'
+uninstall: uninstall-programs
+uninstall-programs:
+	rm -f '$(DESTDIR)$(pkglibdir)/$(SENDER)' '$(DESTDIR)$(bindir)/$(COMMAND)'
 
-.PHONY: install-sender uninstall-sender
+.PHONY: install-programs uninstall-programs
 
-OBJECT_DIRS = $(addprefix $(CURDIR)/,$(sort $(dir $(OBJS) $(SENDER_OBJS))))
-$(OBJS) $(SENDER_OBJS): $(wildcard $(TOP)/src/*.h $(TOP)/src/*/*.h) | $(OBJECT_DIRS)
+ALL_OBJS = $(OBJS) $(SENDER_OBJS) $(COMMAND_OBJS)
+OBJECT_DIRS = $(addprefix $(CURDIR)/,$(sort $(dir $(ALL_OBJS))))
+$(ALL_OBJS): $(wildcard $(TOP)/src/*.h $(TOP)/src/*/*.h) | $(OBJECT_DIRS)
 $(OBJECT_DIRS):
 	mkdir -p $@
 else

@@ -5,6 +5,8 @@
 #define LSN_FORMAT_ARGS(lsn) (unsigned) ((lsn) >> 32), (unsigned) (lsn)
 #define CppAsString2(x) "0"
 #define PG_MAJORVERSION "15"
+#define PG_BINDIR "/usr/bin"
+#define PG_MAJOR 15
 #define XL_ROUTINE(...) 0
 #define pg_attribute_printf(format, first)
 #define pg_attribute_noreturn()

@@ -11,6 +11,7 @@ from pathlib import Path
 FOLDERS = (
     "common",
     "sender",
+    "command",
     "server",
     "settings",
     "catalog",
@@ -25,7 +26,8 @@ FOLDERS = (
     "api",
     "",
 )
-SERVERLESS = ("common", "sender")
+PROGRAMS = ("sender", "command")
+SERVERLESS = ("common", *PROGRAMS)
 COMPAT = "server/compat"
 
 # Server headers are written in quotes. These are caught in angle brackets as well.
@@ -67,13 +69,15 @@ def includes_of(root: Path, file: str, text: str) -> Iterator[Include]:
 def fault_of(include: Include) -> str | None:
     here, there = folder_of(include.file), folder_of(include.header)
     if include.ours:
-        if there == "sender" and here != "sender":
-            return "sender/ is a program of its own"
+        if there in PROGRAMS and here != there:
+            return f"{there}/ is a program of its own"
         if here in FOLDERS and there in FOLDERS and FOLDERS.index(there) > FOLDERS.index(here):
             return f"{there or 'src'}/ comes after {here}/"
     elif "rdkafka" in include.header:
         if here != "sender":
             return "only sender/ uses librdkafka"
+    elif here == "command" and include.header == "libpq-fe.h":
+        return None
     elif here in SERVERLESS and (include.quoted or SERVER_HEADER.fullmatch(include.header)):
         return f"{here}/ uses no server header"
     return None

@@ -45,6 +45,7 @@ def test_a_sound_tree_passes(tmp_path):
         ("common/x.c", '#include "common/hashfn.h"', "common/ uses no server header"),
         ("sender/x.c", "#include <postgres.h>", "sender/ uses no server header"),
         ("sender/x.c", '#include "server/compat.h"', "server/ comes after sender/"),
+        ("command/x.c", "#include <postgres.h>", "command/ uses no server header"),
         ("relay/x.c", "#include <librdkafka/rdkafka.h>", "only sender/ uses librdkafka"),
         ("relay/x.c", '#include "sender/queue.h"', "sender/ is a program of its own"),
         ("relay/x.c", "#if PG_VERSION_NUM < 150000", "PG_VERSION_NUM belongs in server/compat"),

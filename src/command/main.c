@@ -1,0 +1,154 @@
+/*
+ * pglsn-kafka: the relay for those with no server to put it in. It runs a small private PostgreSQL,
+ * whose extension reads the remote one. All of the relaying happens there.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "command/folder.h"
+#include "command/preflight.h"
+#include "command/relay.h"
+#include "command/say.h"
+#include "command/server.h"
+#include "common/version.h"
+
+#define USAGE_ERROR 2
+
+static const char *const help =
+	"Relays the rows that are inserted into a PostgreSQL outbox to Apache Kafka.\n"
+	"\n"
+	"usage: " COMMAND " [--debug]      relay until SIGTERM, logging to the standard error\n"
+	"       " COMMAND " psql [ARG]...  open a session on the private server of a running one\n"
+	"       " COMMAND " --help | --version\n"
+	"\n"
+	"These must be set, as for pg_listener:\n"
+	"  PGLSN_DB_HOST       the server or its socket's folder; empty for localhost\n"
+	"  PGLSN_DB_PORT       empty for 5432\n"
+	"  PGLSN_DB_USER       a role with REPLICATION; empty for this process's user\n"
+	"  PGLSN_DB_PASS       its password, or empty\n"
+	"  PGLSN_DB_NAME       the database; empty for the role's name\n"
+	"  PGLSN_SLOT          the replication slot, which must exist unless PGLSN_STATE_DIR is set\n"
+	"  PGLSN_KAFKA_HOSTS   host:port,host:port\n"
+	"\n"
+	"These may be:\n"
+	"  PGLSN_TABLE_NAMES   schema.table,schema.*; empty for all with columns topic and payload\n"
+	"  PGLSN_LSN           skips the transactions that commit before this position\n"
+	"  PGLSN_STATE_DIR     a folder that lasts, for dead letters, routes and the position;\n"
+	"                      without it the relay stops at a row that Kafka cannot take\n"
+	"  PGLSN_HTTP_ADDRESS  for /metrics and /healthz; by default every address\n"
+	"  PGLSN_HTTP_PORT     by default 9938; 0 is off\n"
+	"  PGLSN_<NAME>        any other setting pglsn_kafka.<name>, such as PGLSN_DELIVERY\n"
+	"  PGSSLMODE, PGSSLROOTCERT and libpq's other variables, for TLS\n";
+
+static const char *
+variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && value[0] ? value : NULL;
+}
+
+static void
+run_psql(char **arguments)
+{
+	const char *folder = folder_find_running(variable("PGLSN_STATE_DIR"), variable("PGLSN_SLOT"));
+	const char *psql = server_program("psql");
+
+	server_forget_client_variables();
+	setenv("PGHOST", folder_socket_host(folder), true);
+	setenv("PGPORT", SERVER_PORT, true);
+	setenv("PGUSER", SERVER_USER, true);
+	setenv("PGDATABASE", SERVER_DATABASE, true);
+	arguments[0] = text("%s", psql);
+	execv(psql, arguments);
+	die("cannot run %s: %s", psql, strerror(errno));
+}
+
+/* Go's flags, and so pg_listener's, take one dash or two. */
+static void
+read_flag(const char *argument)
+{
+	const char *flag = argument[0] != '-' ? "" : argument + 1 + (argument[1] == '-');
+
+	if (strcmp(flag, "debug") == 0 || strcmp(flag, "debug=true") == 0)
+		server_log.detail = LOG_EVERYTHING;
+	else if (strcmp(flag, "h") == 0 || strcmp(flag, "help") == 0)
+		exit(fputs(help, stdout) < 0);
+	else if (strcmp(flag, "V") == 0 || strcmp(flag, "version") == 0)
+		exit(printf(COMMAND " " EXTENSION_VERSION " (PostgreSQL %d)\n", PG_MAJOR) < 0);
+	else if (strcmp(flag, "debug=false") != 0)
+	{
+		say("unknown argument \"%s\"; see " COMMAND " --help", argument);
+		exit(USAGE_ERROR);
+	}
+}
+
+/* Until there is something to wind down. Process 1 would otherwise not heed the signal at all. */
+static void
+leave_at_once(int signal)
+{
+	_exit(0);
+}
+
+/*
+ * A wal2json slot that nobody asked for is pg_listener's, and its consumers expect its records. The
+ * mark keeps that up when the slot has been lost and is made anew.
+ */
+static void
+keep_to_pg_listener(Variables *variables, const char *folder, bool has_wal2json_slot)
+{
+	const char *mark = text("%s/pg_listener", folder);
+
+	if (variables_find(variables, "decoder"))
+		return;
+	if (has_wal2json_slot)
+		close(open(mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+	else if (access(mark, F_OK) != 0)
+		return;
+	variables_set_default(variables, "decoder", "wal2json");
+	variables_set_default(variables, "pg_listener_records", "on");
+}
+
+static bool
+is_paused(const Variables *variables)
+{
+	const Assignment *enabled = variables_find(variables, "enabled");
+
+	return enabled &&
+		   (strchr("fFnN0", enabled->value[0]) || strncasecmp(enabled->value, "of", 2) == 0);
+}
+
+int
+main(int count, char **arguments)
+{
+	Variables variables;
+	const char *folder;
+	bool has_wal2json_slot;
+
+	if (count > 1 && strcmp(arguments[1], "psql") == 0)
+		run_psql(arguments + 1);
+	for (int i = 1; i < count; i++)
+		read_flag(arguments[i]);
+	signal(SIGTERM, leave_at_once);
+	signal(SIGINT, leave_at_once);
+	signal(SIGPIPE, SIG_IGN);
+	variables_take(&variables);
+	folder_become_its_user(variables.state_dir);
+	has_wal2json_slot = !is_paused(&variables) && preflight_remote(&variables);
+	folder = folder_take(variables.state_dir, variables_find(&variables, "slot")->value);
+	preflight_http(&variables);
+	keep_to_pg_listener(&variables, folder, has_wal2json_slot);
+	server_start(folder, variables.state_dir != NULL);
+	server_forget_client_variables();
+	relay_start(&variables, folder);
+	for (;;)
+	{
+		server_wait(-1);
+		server_log_read(&server_log);
+	}
+}

@@ -1,0 +1,20 @@
+/*
+ * What the command tries before it starts its server, so that a mistake ends it in the words of
+ * its own variables.
+ */
+#ifndef PGLSN_PREFLIGHT_H
+#define PGLSN_PREFLIGHT_H
+
+#include "command/variables.h"
+
+/* Settles the HTTP address, and sees that its port is free. */
+extern void preflight_http(Variables *variables);
+
+/*
+ * Logs in to the remote server, and returns whether the slot is one of wal2json. Without a state
+ * folder the slot must exist: nothing would tell a first start from one after a failover. And
+ * the transactional id is then named after the slot, so that the next start has the same.
+ */
+extern bool preflight_remote(Variables *variables);
+
+#endif

@@ -1,0 +1,178 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "libpq-fe.h"
+
+#include "command/folder.h"
+#include "command/relay.h"
+#include "command/say.h"
+#include "command/server.h"
+
+#define PREFIX "pglsn_kafka."
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz_"
+#define QUICK_POLLS 100
+#define QUICK_POLL_MS 20
+#define SLOW_POLL_MS 500
+
+typedef struct Session
+{
+	const Variables *variables;
+	PGconn *connection;
+} Session;
+
+static void
+ignore_notice(void *argument, const char *message)
+{
+}
+
+static PGconn *
+connect_to(const char *folder)
+{
+	const char *const keywords[] = {"host", "port", "user", "dbname", NULL};
+	const char *const values[] = {folder_socket_host(folder), SERVER_PORT, SERVER_USER,
+								  SERVER_DATABASE, NULL};
+	PGconn *connection;
+
+	while (PQstatus(connection = PQconnectdbParams(keywords, values, false)) != CONNECTION_OK)
+	{
+		PQfinish(connection);
+		server_wait(10);
+		server_log_read(&server_log);
+	}
+	PQsetNoticeProcessor(connection, ignore_notice, NULL);
+	return connection;
+}
+
+static bool
+is_setting(const Session *session, const char *name)
+{
+	PGresult *result =
+		PQexecParams(session->connection, "SELECT FROM pg_settings WHERE name = '" PREFIX "' || $1",
+					 1, NULL, &name, NULL, NULL, 0);
+	bool found = PQntuples(result) == 1;
+
+	PQclear(result);
+	return found;
+}
+
+/* Puts the command's variables where the extension names its settings. */
+static const char *
+in_own_words(const Session *session, const char *message)
+{
+	const char *done = "";
+
+	for (const char *at; (at = strstr(message, PREFIX));)
+	{
+		const char *start = at + strlen(PREFIX);
+		const char *end = start + strspn(start, NAME_CHARACTERS);
+		const char *name = text("%.*s", (int) (end - start), start);
+
+		done = is_setting(session, name) ? text("%s%.*s%s", done, (int) (at - message), message,
+												variables_name_of(session->variables, name))
+										 : text("%s%.*s", done, (int) (end - message), message);
+		message = end;
+	}
+	return text("%s%s", done, message);
+}
+
+static PGresult *
+run(const Session *session, const char *statement)
+{
+	PGresult *result = PQexec(session->connection, statement);
+	const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+	const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
+	const char *hint = PQresultErrorField(result, PG_DIAG_MESSAGE_HINT);
+
+	if (PQresultStatus(result) == PGRES_COMMAND_OK || PQresultStatus(result) == PGRES_TUPLES_OK)
+		return result;
+	die("%s", in_own_words(session, text("%s.%s%s%s%s",
+										 message ? message : PQerrorMessage(session->connection),
+										 detail ? " " : "", detail ? detail : "", hint ? " " : "",
+										 hint ? hint : "")));
+}
+
+/* ALTER SYSTEM refuses a value that a file would only be warned of. */
+static void
+apply_setting(const Session *session, const Assignment *setting)
+{
+	const char *value =
+		PQescapeLiteral(session->connection, setting->value, strlen(setting->value));
+
+	if (!is_setting(session, setting->name))
+		die("%s is not a setting; see " COMMAND " --help", setting->variable);
+	if (!value)
+		die("%s is not valid UTF-8", setting->variable);
+	PQclear(run(session, text("ALTER SYSTEM SET " PREFIX "%s = %s", setting->name, value)));
+}
+
+static void
+set_up(const Session *session)
+{
+	for (const Assignment *setting = session->variables->settings; setting; setting = setting->next)
+		apply_setting(session, setting);
+	PQclear(run(session, "CREATE EXTENSION IF NOT EXISTS pglsn_kafka"));
+	PQclear(run(session, "ALTER EXTENSION pglsn_kafka UPDATE"));
+
+	/* Should the slot go just now, the relay takes that for a gap and makes no other. */
+	if (!session->variables->state_dir)
+		PQclear(run(session, "UPDATE pglsn_kafka.installation SET promised = true"));
+	apply_setting(session, &(Assignment){"databases", SERVER_DATABASE, "", NULL});
+	PQclear(run(session, "SELECT pg_reload_conf()"));
+}
+
+static bool
+names_a_call(const char *error)
+{
+	return strstr(error, "_slot()") || strstr(error, "_route()");
+}
+
+/* Returns whether it streams, or is paused. */
+static bool
+look_at_relay(const Session *session)
+{
+	PGresult *result = run(session, "SELECT state, last_error, blocked_event_id, slot, decoder "
+									"FROM pglsn_kafka.stats");
+	const char *state = PQntuples(result) == 1 ? PQgetvalue(result, 0, 0) : "";
+	bool is_well = strcmp(state, "streaming") == 0 || strcmp(state, "paused") == 0;
+
+	if (strcmp(state, "blocked") == 0 && PQgetisnull(result, 0, 2) &&
+		!(session->variables->state_dir && names_a_call(PQgetvalue(result, 0, 1))))
+	{
+		server_log.detail = server_log.detail == LOG_EVERYTHING ? LOG_EVERYTHING : LOG_NOTHING;
+		die("%s", in_own_words(session, PQgetvalue(result, 0, 1)));
+	}
+	if (is_well)
+		say("%s, with slot \"%s\" and %s", state, PQgetvalue(result, 0, 3),
+			PQgetvalue(result, 0, 4));
+	PQclear(result);
+	return is_well;
+}
+
+static void
+show_at_least(LogDetail detail)
+{
+	if (server_log.detail < detail)
+		server_log.detail = detail;
+}
+
+/* The relay shows a state before it logs it, so what ends the command is said only once. */
+void
+relay_start(const Variables *variables, const char *folder)
+{
+	Session session = {variables, connect_to(folder)};
+
+	server_log_read(&server_log);
+	set_up(&session);
+	show_at_least(LOG_WARNINGS);
+	for (int polls = 0;; polls++)
+	{
+		server_log_receive(&server_log);
+		if (look_at_relay(&session))
+			break;
+		server_log_show(&server_log);
+		server_wait(polls < QUICK_POLLS ? QUICK_POLL_MS : SLOW_POLL_MS);
+	}
+	PQfinish(session.connection);
+	server_log_read(&server_log);
+	show_at_least(LOG_NOTES);
+}
