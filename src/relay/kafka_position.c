@@ -72,7 +72,7 @@ kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogR
 {
 	const TimeLineHistoryEntry *timeline = own->timeline;
 	const PositionFile *file = own->file;
-	bool is_own_claim = position->claim == file->claims[0] || position->claim == file->claims[1];
+	bool is_own_claim;
 
 	*reached = InvalidXLogRecPtr;
 	if (position->version != KAFKA_POSITION_VERSION)
@@ -90,6 +90,7 @@ kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogR
 	if (position->commit_lsn >= file->delivered &&
 		(!position->fingerprint || own->fingerprint != position->fingerprint))
 		return STANDING_OTHER_WAL;
+	is_own_claim = position->claim == file->claims[0] || position->claim == file->claims[1];
 	if ((timeline->end && position->stored_lsn > timeline->end) ||
 		(is_own_claim && position->host_stored_lsn > file->stored_lsn))
 		return STANDING_LOST_LETTERS;

@@ -11,6 +11,7 @@ typedef struct Item
 	LedgerEntry entry;
 	uint64_t lsn;
 	bool settled;
+	bool is_queued;
 } Item;
 
 static EventId
@@ -45,7 +46,7 @@ check_what_is_left(const Ledger *ledger, const Item *items, int count)
 		for (size_t run = 0; run < run_count; run++)
 			covered |= event_id_compare(&id, &runs[run].after) > 0 &&
 					   event_id_compare(&id, &runs[run].through) <= 0;
-		EXPECT(items[i].lsn || covered == items[i].settled);
+		EXPECT(items[i].lsn || items[i].is_queued || covered == items[i].settled);
 	}
 }
 
@@ -70,7 +71,9 @@ run_one_stream(void)
 	{
 		uint64_t choice = unit_random(10);
 
-		if (choice < 4)
+		if ((items[count].is_queued = choice == 0))
+			ledger_add(&ledger, &items[count].entry, (EventId){.commit_lsn = EVENT_ID_QUEUED | 1});
+		else if (choice < 4)
 			ledger_add(&ledger, &items[count].entry, id_of(count));
 		else if (choice < 6) /* a keepalive can be behind what came before it */
 			ledger_mark(&ledger, items[count].lsn = (lsn += unit_random(50)) - unit_random(40));

@@ -256,7 +256,7 @@ run_view(Evaluation *evaluation, const Row *row, Record *record)
 	return true;
 }
 
-static const RouterCatalog catalog = {base_type, prepare_view, run_view};
+static const RouterCatalog catalog = {base_type, prepare_view, run_view, NULL};
 
 static bool
 learn(Router *router, int64 version, const Description *description)

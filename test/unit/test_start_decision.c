@@ -332,3 +332,32 @@ TEST(start_is_never_beyond_what_was_delivered)
 	}
 	EXPECT(starts > 10000 && gaps > 10000);
 }
+
+TEST(start_never_takes_the_hosts_lsns_for_a_remote_servers)
+{
+	PositionFile file = {.installation = 7, .timeline = 1, .slot = "slot", .delivered = 500};
+	StartFacts facts = ordinary();
+
+	facts.is_remote = true;
+	EXPECT(start_decision_file(&facts, &file, true) == START_FILE_NONE);
+	facts.remote = 3;
+	file.remote = 5;
+	EXPECT(start_decision_file(&facts, &file, true) == START_FILE_NONE);
+	file.remote = 3;
+	facts.timeline = 2;
+	EXPECT(start_decision_file(&facts, &file, false) == START_FILE_CURRENT);
+
+	/* A promoted host without the file knows only where the installation began. */
+	facts.file = START_FILE_NONE;
+	facts.timeline_begin = 800;
+	EXPECT(is_gap(&facts, START_GAP_SLOT_AHEAD));
+
+	facts.slot = START_SLOT_MADE;
+	facts.confirmed = 50;
+	row.status = INSTALLATION_NEW;
+	EXPECT(starts_afresh_at(&facts, 50));
+	row.status = INSTALLATION_RESTORED;
+	facts.origin = START_ORIGIN_DUMP;
+	facts.reset = START_RESET_ASKED;
+	EXPECT(starts_afresh_at(&facts, 50));
+}

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "command/table_names.h"
 #include "common/json_scan.h"
 #include "server/packing.h"
 #include "server/value.h"
@@ -37,6 +38,27 @@ TEST(event_ids_sort_as_text)
 		event_id_format(&b, second);
 		EXPECT(sign(event_id_compare(&a, &b)) == sign(strcmp(first, second)));
 		EXPECT(event_id_parse(first, &parsed) && event_id_compare(&a, &parsed) == 0);
+	}
+}
+
+TEST(pg_listeners_table_names)
+{
+	static const char *const cases[][2] = {{" ", "*.*"},
+										   {"queue.Events", "\"queue\".\"Events\""},
+										   {" *.a , b.* ", "*.\"a\",\"b\".*"},
+										   {"a\\.b.c\\ d\\,\"", "\"a.b\".\"c d,\"\"\""},
+										   {"\\*.o*", "\"*\".\"o*\""},
+										   {"events", NULL},
+										   {"a.b,", NULL},
+										   {"a.b c.d", NULL},
+										   {".b", NULL}};
+
+	for (size_t i = 0; i < lengthof(cases); i++)
+	{
+		char *list = table_names_translate(cases[i][0]);
+
+		EXPECT(list && cases[i][1] ? strcmp(list, cases[i][1]) == 0 : list == cases[i][1]);
+		free(list);
 	}
 }
 
