@@ -25,14 +25,26 @@ def parse_plan() -> Plan:
     parser.add_argument(
         "--delivery", choices=_DELIVERIES, help="for --mode failover; exactly_once by default"
     )
+    parser.add_argument(
+        "--remote", choices=["pgoutput", "wal2json"], help="read another server with this decoder"
+    )
     arguments = parser.parse_args()
     if arguments.faults < 1:
         parser.error("--faults must be at least 1")
     failover = arguments.mode == "failover"
     if arguments.delivery and not failover:
         parser.error("--delivery is only for --mode failover")
+    if arguments.remote and failover:
+        parser.error("--remote is not for --mode failover")
     delivery = (arguments.delivery or "exactly_once") if failover else arguments.mode
-    return Plan(arguments.faults, arguments.seed, delivery, failover, arguments.minutes)
+    return Plan(
+        arguments.faults,
+        arguments.seed,
+        delivery,
+        failover,
+        arguments.minutes,
+        remote=arguments.remote,
+    )
 
 
 def print_figures(result: Result) -> None:
@@ -67,7 +79,7 @@ def main() -> int:
         sys.exit("failover slots need PostgreSQL 17 or later: PG_CONFIG=$(make -s pg-config-18)")
     log_path = cache_dir() / f"chaos-{time.strftime('%Y%m%d-%H%M%S')}-{plan.seed}.log"
     say = functools.partial(print, flush=True)
-    say(f"{installation.version}, decoder {installation.decoder}, {plan.delivery}")
+    say(f"{installation.version}, decoder {plan.remote or installation.decoder}, {plan.delivery}")
     say(f"seed {plan.seed}; the server logs will be in {log_path}")
     stage = installation.stage()
     with make_kafka() as kafka:

@@ -118,7 +118,7 @@ class Faults:
         self._servers.query(f"SELECT pg_terminate_backend({self._relay_pid()})")
 
     def terminate_reader(self) -> None:
-        self._servers.query(f"SELECT pg_terminate_backend({self._reader_pid()})")
+        self._servers.written.sql("SELECT pg_terminate_backend(%s)", [self._reader_pid()])
 
     def restart_relay(self) -> None:
         self._servers.query("SELECT pglsn_kafka.restart()")

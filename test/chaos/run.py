@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from itertools import chain
 from pathlib import Path
 
 from harness import Kafka, Stage, relay_settings, wait_until
@@ -18,6 +19,7 @@ from .accounts import Accounts
 from .checker import Verdict, check
 from .cluster import RELAY_LISTENER, Cluster
 from .faults import AIMED_AT_SERVER, FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
+from .remote import REMOTE_WEIGHTS, RemoteFaults, RemoteServers
 from .servers import Servers, Witness
 from .workload import Workload
 
@@ -35,6 +37,7 @@ class Plan:
     failover: bool = False
     minutes: float = math.inf  # after which no more faults come
     weights: Mapping[str, int] | None = None  # instead of the usual mix
+    remote: str | None = None  # the decoder with which the relay reads another server
 
 
 @dataclass
@@ -74,8 +77,15 @@ def run(
     cluster = Cluster(kafka, f"chaos-{uuid.uuid4().hex[:8]}")
     cluster.create_topics()
     brokers = kafka.address(RELAY_LISTENER)
-    servers = Servers(stage, relay_settings(stage, brokers, delivery=plan.delivery))
-    workload = Workload(lambda: servers.primary, cluster.topics, plan.seed)
+    settings = relay_settings(stage, brokers, delivery=plan.delivery)
+    servers = (
+        RemoteServers(stage, {**settings, "pglsn_kafka.decoder": plan.remote}, cluster.captured)
+        if plan.remote
+        else Servers(stage, settings)
+    )
+    workload = Workload(
+        lambda: servers.written, cluster.topics, plan.seed, only_rows=bool(plan.remote)
+    )
     accounts = Accounts(lambda: servers.primary, cluster.captured, plan.seed)
     diary: list[str] = []
     with ExitStack() as cleanup:
@@ -88,22 +98,36 @@ def run(
         servers.start(with_standby=plan.failover)
         witness = cleanup.enter_context(closing(Witness(servers.primary)))
         workload.start()
-        accounts.start()
+        if not plan.remote:
+            accounts.start()
         tally, problems = _inject_all(plan, servers, cluster, workload, witness, diary, progress)
         workload.stop()
         workload.raise_failure()
-        _finish_accounts(accounts, servers, tally)
+        if plan.remote:
+            servers.flush(_STALL_LIMIT)
+        else:
+            _finish_accounts(accounts, servers, tally)
         witness.check("by the end")
         flaws = workload.flaws()
-        verdict = check(
-            workload.committed_rows(),
-            cluster.records(),
-            workload.dead_letters(),
-            exactly_once=plan.delivery == "exactly_once",
-        )
-        records = kafka.scan(cluster.captured)
-        check_accounts(accounts.history(), accounts.versions(), records, verdict)
+        verdict = _judge(plan, servers, cluster, workload, accounts)
     return Result(tally, verdict, flaws, [*servers.log_problems, *witness.losses, *problems])
+
+
+def _judge(
+    plan: Plan, servers: Servers, cluster: Cluster, workload: Workload, accounts: Accounts
+) -> Verdict:
+    """With a remote server, the captured table's topic has backfilled rows instead."""
+    rows, records = workload.committed_rows(), cluster.records()
+    others = cluster.kafka.scan(cluster.captured)
+    exactly_once = plan.delivery == "exactly_once"
+    if isinstance(servers, RemoteServers):
+        all_rows = chain(rows, servers.backfilled_rows())
+        return check(
+            all_rows, chain(records, others), servers.dead_letters(), exactly_once=exactly_once
+        )
+    verdict = check(rows, records, servers.dead_letters(), exactly_once=exactly_once)
+    check_accounts(accounts.history(), accounts.versions(), others, verdict)
+    return verdict
 
 
 def _finish_accounts(accounts: Accounts, servers: Servers, tally: Tally) -> None:
@@ -126,9 +150,14 @@ def _inject_all(
     progress: Callable[[str], None],
 ) -> tuple[Tally, list[str]]:
     chance = random.Random(plan.seed)
-    weights = plan.weights or (FAILOVER_WEIGHTS if plan.failover else WEIGHTS)
+    usual = REMOTE_WEIGHTS if plan.remote else FAILOVER_WEIGHTS if plan.failover else WEIGHTS
+    weights = plan.weights or usual
     watch = _Watch(servers, workload)
-    faults = Faults(servers, cluster, workload, chance, watch.await_delivery)
+    faults = (
+        RemoteFaults(servers, cluster, workload, chance, watch.await_delivery)
+        if isinstance(servers, RemoteServers)
+        else Faults(servers, cluster, workload, chance, watch.await_delivery)
+    )
     tally = Tally()
     started = time.monotonic()
     try:

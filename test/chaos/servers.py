@@ -12,6 +12,7 @@ from psycopg.rows import dict_row
 from harness import Postgres, Relay, Stage, wait_until
 from harness.standby import wait_slot_synced
 
+from .checker import Event
 from .cluster import RELAY_OPTIONS
 from .workload import ROUTES, SCHEMA, Connection
 
@@ -78,15 +79,18 @@ class Servers:
     def start(self, *, with_standby: bool) -> None:
         if with_standby:
             self.primary.configure({"synchronized_standby_slots": _STANDBY_SLOT})
-        self.primary.write_file(f"data/{_OPTIONS_FILE}", RELAY_OPTIONS)
-        self.primary.configure({"pglsn_kafka.kafka_options_file": _OPTIONS_FILE})
-        self.primary.start()
+        self._start_primary()
         if with_standby:
             self._add_standby()
         self.primary.sql(SCHEMA)
         self.primary.sql("CREATE EXTENSION pglsn_kafka")
         self.primary.sql(ROUTES)
         self.relay.wait_state("streaming", timeout=120)
+
+    def _start_primary(self) -> None:
+        self.primary.write_file(f"data/{_OPTIONS_FILE}", RELAY_OPTIONS)
+        self.primary.configure({"pglsn_kafka.kafka_options_file": _OPTIONS_FILE})
+        self.primary.start()
 
     def destroy(self) -> None:
         if self._monitor:
@@ -97,6 +101,14 @@ class Servers:
     @property
     def relay(self) -> Relay:
         return Relay(self.primary)
+
+    @property
+    def written(self) -> Postgres:
+        """The one that has the outbox."""
+        return self.primary
+
+    def dead_letters(self) -> list[Event]:
+        return self.primary.sql("SELECT topic, key, payload FROM pglsn_kafka.dead_letters")
 
     def query(self, query: str) -> list[dict[str, Any]]:
         """Run a statement on the primary over a lasting connection, since polls are frequent."""

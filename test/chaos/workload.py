@@ -49,8 +49,11 @@ _MEAN_PAUSE = 0.06  # seconds between one writer's transactions
 class Workload:
     """Writes to whichever server primary() names, and carries on after it crashes or changes."""
 
-    def __init__(self, primary: Callable[[], Postgres], topics: Topics, seed: int) -> None:
+    def __init__(
+        self, primary: Callable[[], Postgres], topics: Topics, seed: int, *, only_rows: bool = False
+    ) -> None:
         self.primary = primary
+        self.only_rows = only_rows  # no send(), view or suppress(), which need the extension
         self.topics = topics
         self.stopping = threading.Event()
         self.slow = False  # while the relay is far behind
@@ -108,9 +111,6 @@ class Workload:
             event = _event(topic, key, payload)
             commit = self._commit_order[transaction]
             yield Row(event, commit, index, bool(flaw), event in self.skipped, partition)
-
-    def dead_letters(self) -> list[Event]:
-        return self.primary().sql("SELECT topic, key, payload FROM pglsn_kafka.dead_letters")
 
     def flaws(self) -> Counter[str]:
         """How many committed rows should be dead letters, for each reason."""
@@ -194,11 +194,11 @@ class _Writer:
             with connection.cursor().copy("COPY queue.events FROM STDIN") as copy:
                 for _ in range(count):
                     copy.write_row(self._any_row())
-        elif self._chance(0.1):
+        elif self._chance(0.1) and not self._workload.only_rows:
             self._send(connection)
         elif self._chance(0.1):
             self._place(connection)
-        elif self._chance(0.15):
+        elif self._chance(0.15) and not self._workload.only_rows:
             self._log(connection)
         else:
             rows = [self._any_row() for _ in range(self._random.randint(1, 4))]
@@ -230,6 +230,8 @@ class _Writer:
         connection.execute("INSERT INTO queue.logged VALUES (%s, %s, %s, %s)", row)
 
     def _repair(self, connection: Connection) -> None:
+        if self._workload.only_rows:
+            return
         connection.execute("SELECT pglsn_kafka.suppress()")
         connection.execute("INSERT INTO queue.repaired VALUES (%s, %s, %s)", self._good_row())
 

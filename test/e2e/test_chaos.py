@@ -11,6 +11,7 @@ from chaos.account_checker import Change, check_accounts
 from chaos.checker import Row, Verdict, check
 from chaos.cluster import make_kafka
 from chaos.faults import FAILOVER_WEIGHTS, WEIGHTS
+from chaos.remote import REMOTE_WEIGHTS
 from chaos.run import Plan, run
 from chaos.servers import Witness, sender_bugs
 from harness import Postgres, Record
@@ -75,6 +76,21 @@ def test_promises_hold_under_faults(plan, run_chaos):
     assert result.verdict.dead_letters > 0
     assert result.verdict.changes > 0
     assert result.tally.in_snapshot > 0
+
+
+REMOTE = once_each(
+    REMOTE_WEIGHTS,
+    *("hang_sender", "kill_broker", "terminate_in_outage", "lose_link", "move_leaders"),
+    *("forbid_topic", "recreate_topic", "skip_topic", "freeze_broker"),
+)
+
+
+@pytest.mark.timeout(600)
+def test_promises_hold_with_a_remote_server(run_chaos):
+    result = run_chaos(Plan(len(REMOTE), 5, "exactly_once", weights=REMOTE, remote="pgoutput"))
+    assert result.problems() == []
+    assert result.tally.in_flight.total() > 0
+    assert result.verdict.records > 0
 
 
 @pytest.fixture
