@@ -27,6 +27,7 @@ from .report import Report, table
 # machine busy for a while, so they are last.
 SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "rows-100": throughput.rows_100,
+    "remote": throughput.remote,
     "rows-1": throughput.rows_1,
     "view": throughput.view,
     "capture": capture.changes,

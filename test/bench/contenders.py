@@ -2,15 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import Postgres, Relay, relay_settings, wait_until
+from harness.command import Command, listener_variables
 from harness.debezium import router_options
 from harness.process import children, spawn
 from harness.registry import Registry
 from harness.relay import OUTBOX_DDL
+from harness.remote import RemoteRelay
 
 from . import release
 from .lab import END_TOPIC, Lab, program, socket_conninfo
@@ -21,6 +23,8 @@ LABELS = {
     "wal2json": "pglsn_kafka, wal2json",
     "view": "pglsn_kafka, native, through a view",
     "avro": "pglsn_kafka, native, as Avro",
+    "remote": "pglsn_kafka, of a remote server",
+    "command": "the pglsn-kafka command",
     "debezium": "Debezium",
     "one-at-a-time": "one record at a time",
     "wal2json-ceiling": "wal2json ceiling",
@@ -69,6 +73,7 @@ class Session:
     check: Callable[[], None]  # raises if the contender has failed
     tally: Path | None = None  # where a reader that discards reports, as Kafka gets nothing
     transactional: Relay | None = None  # the relay, if its records count only once committed
+    shares_memory: bool = False  # its processes are a whole server, whose shared memory counts
 
 
 def debezium_tuning(partitions: int = 12, low_latency: bool = False) -> dict[str, object]:
@@ -103,6 +108,10 @@ def start(
         contender = _relay_of_avro(lab)
     elif name in (*RELAYS, *RELEASED.values()):
         contender = _relay(lab, name)
+    elif name == "remote":
+        contender = _remote(lab)
+    elif name == "command":
+        contender = _command(lab)
     elif name == "debezium":
         contender = _debezium(lab, debezium_tuning(partitions, low_latency))
     else:
@@ -133,7 +142,7 @@ def start_relay(lab: Lab, name: str, **more_settings: object) -> Iterator[Relay]
         yield relay
 
 
-def relay_session(relay: Relay, has_sender: bool = True) -> Session:
+def relay_session(relay: Relay, has_sender: bool = True, source: Postgres | None = None) -> Session:
     """The relay's processes as they are now. Its check fails if one is replaced."""
     server, pid = relay.server, relay.stats()["pid"]
     pids = (pid, relay.sender_pid()) if has_sender else (pid,)
@@ -149,9 +158,8 @@ def relay_session(relay: Relay, has_sender: bool = True) -> Session:
     launcher = server.value(
         "SELECT pid FROM pg_stat_activity WHERE backend_type = 'pglsn_kafka launcher'"
     )
-    return Session(
-        server, (*pids, launcher), slot_reader(server), check, transactional=transactional
-    )
+    read = source or server
+    return Session(read, (*pids, launcher), slot_reader(read), check, transactional=transactional)
 
 
 @contextmanager
@@ -172,6 +180,65 @@ def _relay_of_avro(lab: Lab) -> Iterator[Session]:
         relay.sql("SELECT pglsn_kafka.set_format('queue.events', 'avro')")
         relay.flush()
         yield relay_session(relay)
+
+
+@contextmanager
+def _remote(lab: Lab) -> Iterator[Session]:
+    with lab.server() as source:
+        source.sql(_OUTBOX)
+        settings = relay_settings(
+            lab.stage,
+            lab.bootstrap,
+            remote=socket_conninfo(source),
+            decoder="pgoutput",
+            max_buffer=f"{MAX_BUFFER_MB}MB",
+            kafka_options=f"compression.codec=none {lab.options.kafka_options}",
+        )
+        with lab.server(settings) as host:
+            relay = RemoteRelay(host, source).create()
+            session = relay_session(relay, source=source)
+            yield replace(session, pids=(*session.pids, _watcher(source)))
+
+
+def _watcher(source: Postgres) -> int:
+    """The server's process for a remote relay's second connection."""
+    query = """SELECT pid FROM pg_stat_activity
+               WHERE application_name = 'pglsn_kafka' AND backend_type = 'client backend'"""
+    return int(source.value(query))
+
+
+@contextmanager
+def _command(lab: Lab) -> Iterator[Session]:
+    """With a state folder, as it is meant to run, and with all the processes of its server."""
+    with lab.server() as source, ExitStack() as cleanup:
+        source.sql(_OUTBOX)
+        variables = {
+            **listener_variables(source, lab.bootstrap, "bench"),
+            "PGLSN_DB_HOST": source.directory,
+            "PGLSN_DB_USER": "postgres",
+            "PGLSN_KAFKA_OPTIONS": f"compression.codec=none {lab.options.kafka_options}",
+        }
+        command = Command.of(lab.stage, variables)
+        command.variables["PGLSN_STATE_DIR"] = command.directory / "state"
+        cleanup.callback(command.destroy)
+        command.start()
+        wait_until(lambda: b"[local]" not in b"".join(map(_title, command.pids())))
+        pids = [pid for pid in command.pids() if b"autovacuum worker" not in _title(pid)]
+
+        def check() -> None:
+            if not set(pids) <= set(command.pids()):
+                raise RuntimeError(f"the command failed:\n{command.log()}")
+
+        yield Session(
+            source, (*pids, _watcher(source)), slot_reader(source), check, shares_memory=True
+        )
+        command.stop()
+
+
+def _title(pid: int) -> bytes:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    return b""
 
 
 @contextmanager

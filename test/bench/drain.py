@@ -26,7 +26,7 @@ from harness.process import run
 from . import contenders
 from .contenders import Session
 from .lab import END_TOPIC, Lab, program
-from .meter import Meter, profiled
+from .meter import Meter, profiled, shared_mb
 
 _TIMEOUT = 900
 _HEAD_SIZE = len('{"n":"0000000000')
@@ -148,12 +148,13 @@ def drain(
         lab.await_commit(topics)
     if not finish:
         end = max(end, verify(lab, workload, offsets))
+    shared = shared_mb(session.pids[1]) if session.shares_memory else 0
     return Run(
         events=workload.events,
         seconds=end - start,
         cpu_seconds=contender.cpu_seconds + reader.cpu_seconds,
         reader_cpu_seconds=reader.cpu_seconds,
-        peak_mb=contender.peak_mb + reader.peak_mb,
+        peak_mb=contender.peak_mb + reader.peak_mb + shared,
         reader_peak_mb=reader.peak_mb,
         spilled_mb=_spilled_mb(session.server) - spilled,
     )

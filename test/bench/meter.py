@@ -24,6 +24,12 @@ def private_mb(pid: int) -> float:
     return _sizes_mb(pid)["RssAnon"]
 
 
+def shared_mb(postmaster: int) -> float:
+    """The whole of a server's shared memory, whether or not it has been touched."""
+    mappings = re.findall(r"^(\w+)-(\w+) rw-s", Path(f"/proc/{postmaster}/maps").read_text(), re.M)
+    return sum(int(end, 16) - int(start, 16) for start, end in mappings) / (1 << 20)
+
+
 def highest_private_mb(pid: int) -> float:
     """The kernel's record of a process's whole life, which misses no peak however short."""
     sizes = _sizes_mb(pid)

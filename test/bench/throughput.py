@@ -54,6 +54,18 @@ def rows_100(lab: Lab) -> Report:
     return report
 
 
+def remote(lab: Lab) -> Report:
+    report, runs = _compare(lab, _HEADLINE, ("remote", "command", "debezium", "pgoutput-ceiling"))
+    _rate_target(report, runs, 0.85, "remote", "pgoutput-ceiling")
+    _rate_target(report, runs, 3, "remote", "debezium")
+    peaks = {
+        name: max(run.peak_mb - run.reader_peak_mb for run in each) for name, each in runs.items()
+    }
+    what = "peak memory without the walsender's, command / debezium"
+    report.at_most(1 / 8, what, peaks.get("command"), peaks.get("debezium"))
+    return report
+
+
 def view(lab: Lab) -> Report:
     workload = replace(_HEADLINE, size=100)
     report, runs = _compare(lab, workload, ("view", "native", "debezium"))
