@@ -23,6 +23,7 @@ from harness import (
     relay_settings,
     wait_until,
 )
+from harness.command import Command, listener_variables
 from harness.paths import CHECKOUT, cache_dir, fingerprint
 from harness.process import CommandError
 
@@ -36,6 +37,11 @@ SELECT pglsn_kafka.capture('orders', snapshot => false);
 UPDATE orders SET status = 'paid' WHERE id = 1;
 DELETE FROM orders WHERE id = 1;"""
 CAPTURE_TOPIC = "shop.public.orders"
+COMMAND_TOPIC = "command_topic"
+COMMAND_OUTBOX = """\
+CREATE TABLE queue.beside (topic text, payload json);
+CREATE ROLE relay LOGIN REPLICATION;
+CREATE PUBLICATION outbox FOR TABLE queue.beside WITH (publish = 'insert');"""
 METRIC = "pg_listener_processed_messages_total"
 
 # The process behind `up` holds a lock on PID_FILE, so a stale number is never signalled.
@@ -77,6 +83,24 @@ def show_capture(relay: Relay, kafka: Kafka) -> None:
         print((record.key or b"").decode(), json.dumps(shown) if shown else "(tombstone)")
 
 
+def show_command(relay: Relay, kafka: Kafka) -> None:
+    step(f"The command pglsn-kafka needs no extension on the server:\n{COMMAND_OUTBOX}")
+    relay.server.psql(COMMAND_OUTBOX)
+    variables = listener_variables(relay.server, kafka.bootstrap, "outbox")
+    command = Command.of(relay.server.stage, {**variables, "PGLSN_TABLE_NAMES": "queue.beside"})
+    command.variables["PGLSN_STATE_DIR"] = command.directory / "state"
+    try:
+        print(command.start().log().splitlines()[-1])
+        insert = INSERT.replace("queue.events", "queue.beside").replace(TOPIC, COMMAND_TOPIC)
+        step(insert)
+        relay.sql(insert)
+        step(f"A Kafka consumer of {COMMAND_TOPIC} reads")
+        print((kafka.consume(COMMAND_TOPIC, 1)[0].value or b"").decode())
+        command.stop()
+    finally:
+        command.destroy()
+
+
 def demo() -> None:
     with running_stack() as (relay, kafka):
         step(INSERT)
@@ -92,6 +116,7 @@ def demo() -> None:
         step("GET /metrics")
         lines = relay.http("/metrics")[1].splitlines()
         print(next(line for line in lines if line.startswith(METRIC)))
+        show_command(relay, kafka)
     step("Stopped and removed both servers. `make up` leaves them running for you to try.")
 
 

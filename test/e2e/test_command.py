@@ -225,6 +225,23 @@ def test_with_state_it_makes_its_slot_and_remembers(make_command, source, writer
     command.wait_log("pglsn-kafka: streaming")
 
 
+def test_a_new_state_folder_is_given_its_routes_before_it_reads(
+    make_command, slot, source, kafka, topic
+):
+    source.sql("INSERT INTO queue.events (id, topic, payload) VALUES (7, 'unused', '1')")
+    command = make_command(ENABLED="off")
+    command.variables["PGLSN_STATE_DIR"] = command.directory / "state"
+    command.start(wait=False).wait_log("pglsn-kafka: paused")
+    command.psql(
+        f"SELECT pglsn_kafka.add_remote_route('queue.events', '{topic}', key_column => 'id')"
+    )
+    assert command.stop() == 0
+
+    command.variables["PGLSN_ENABLED"] = None
+    command.start().flush()
+    assert [record.key for record in kafka.read_all(topic)] == [b"7"]
+
+
 def test_exactly_once_needs_no_state(make_command, slot, source, writer, kafka):
     """The server's crash takes the slot back, so only Kafka knows what was delivered."""
     command = make_command(DELIVERY="exactly_once").start()

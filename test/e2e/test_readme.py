@@ -1,35 +1,39 @@
-"""The README's recipe, from its own text, on a server that wants a password of everyone."""
-
-import re
+"""The README's two recipes, from its own text, on a server that wants a password of everyone."""
 
 import pytest
+from manual import blocks_of
 from observe import values_in
 
-from harness.paths import CHECKOUT
+from harness.command import Command
 from harness.process import SERVER_USER, run
 
 PASSWORD = "correct horse"
+EVENT = b'{"id": "file"}'
 
 
 class Recipe:
-    """The section's blocks, with this test's broker, topic, password, directory and server user."""
+    """The blocks, with this test's servers, topic, password, directory and server user."""
 
     def __init__(self, server, kafka, topic):
         self.server = server
-        section = (CHECKOUT / "README.md").read_text().split("\n## Install on your server\n")[1]
-        section = section.split("\n## ")[0]
-        for theirs, ours in {
+        ours = {
             "localhost:9092": kafka.bootstrap,
             "demo_topic": topic,
+            "HOST=localhost PGLSN_DB_PORT=5432": f"HOST={server.host} PGLSN_DB_PORT={server.port}",
+            "/var/tmp": "$TMPDIR",
+            "$(pg_config --bindir)": server.stage.bindir,
+        }
+        blocks = blocks_of("README.md", "## Install", ours)
+        _install, self.outbox, self.settings, self.role, self.command = blocks[:5]
+        self.first_event, self.diagnosis = blocks[5:]
+        ours = {
             "PASSWORD": PASSWORD,
-            "/etc/postgresql": str(server.directory),
+            "/etc/postgresql": server.directory,
             "sudo install -o postgres": f"install -o {SERVER_USER.pw_name}",
-        }.items():
-            assert theirs in section
-            section = section.replace(theirs, ours)
-        blocks = re.findall(r"^```\w+\n(.*?)^```", section, re.M | re.S)
-        _install, self.settings, self.first_event, self.diagnosis = blocks[:4]
-        self.password_file, self.conninfo = blocks[4:]
+        }
+        self.password_file, self.conninfo = blocks_of(
+            "docs/configuration.md", "### With wal2json", ours
+        )
 
     def restart(self, *more, native=True):
         lines = [line for line in self.settings.splitlines() if native or ".decoder" not in line]
@@ -51,22 +55,37 @@ def recipe(make_postgres, kafka, topic):
     server.write_file(
         "data/pg_hba.conf", "local all all scram-sha-256\nhost all all 127.0.0.1/32 scram-sha-256\n"
     )
-    return Recipe(server, kafka, topic)
+    server.restart()
+    recipe = Recipe(server, kafka, topic)
+    recipe.psql(recipe.outbox)
+    return recipe
 
 
 @pytest.mark.parametrize("native", [True, pytest.param(False, marks=pytest.mark.both_decoders)])
-def test_the_recipe_works_where_passwords_are_wanted(recipe, kafka, topic, native):
+def test_inside_the_server(recipe, kafka, topic, native):
     if native:
         recipe.restart()
     else:
         run(["sh", "-ec", recipe.password_file])
         recipe.restart(recipe.conninfo, native=False)
+    recipe.psql("CREATE EXTENSION pglsn_kafka")
+    recipe.psql(recipe.first_event)
 
-    flushed, stats = recipe.psql(recipe.first_event).splitlines()
+    assert recipe.psql("SELECT pglsn_kafka.flush()") == "t\n"
+    assert values_in(kafka, topic) == [EVENT]
+    assert recipe.psql(recipe.diagnosis) == ""
 
-    assert flushed == "t"
-    assert stats.startswith("streaming|1|")
-    assert values_in(kafka, topic) == [b'{"id": "file"}']
+
+def test_beside_the_server(recipe, stage, kafka, topic):
+    recipe.psql(recipe.role)
+    command = Command(["bash", "-c", recipe.command], stage.server_env())
+    try:
+        command.start()
+        recipe.psql(recipe.first_event)
+        assert [record.value for record in kafka.consume(topic, 1)] == [EVENT]
+        assert command.stop() == 0
+    finally:
+        command.destroy()
 
 
 def test_without_the_password_file_the_recipe_says_what_is_missing(recipe):
