@@ -19,6 +19,7 @@ from .source import default_version, install
 
 _AS_ROOT = [] if os.geteuid() == 0 else ["sudo"]
 _SENDER = "pglsn_kafka_sender"
+_COMMAND = Path("/usr/bin/pglsn-kafka")
 _META_KEYS = {"name", "version", "abstract", "maintainer", "license", "provides", "meta-spec"}
 
 
@@ -43,10 +44,15 @@ def from_deb(installation: Installation) -> Iterator[Stage]:
     assert re.search(r"(^|, )librdkafka\d", depends), f"the package depends only on {depends}"
     try:
         run([*_AS_ROOT, "dpkg", "--install", package])
+        version = run([_COMMAND, "--version"]).stdout
+        assert version.startswith(f"pglsn-kafka {default_version(CHECKOUT)} "), version
+        offered = run(["update-alternatives", "--list", _COMMAND.name]).stdout.split()
+        assert str(installation.bindir / _COMMAND.name) in offered, offered
         yield Stage(installation, Path("/"))
     finally:
         run([*_AS_ROOT, "dpkg", "--purge", name])
     assert not installed_files(installation), "purging the package left files behind"
+    assert _COMMAND.exists() or not _COMMAND.is_symlink(), f"purging the package left {_COMMAND}"
 
 
 @contextmanager
