@@ -1,14 +1,15 @@
-# Packages and their tests. Both packages are made from the last commit, and land in dist/.
+# Packages and their tests. All are made from the last commit, and land in dist/.
 #
 #   make dist                      the PGXN archive
 #   make deb                       the Debian package for the PostgreSQL of PG_CONFIG; installs nothing
+#   make image                     OCI archives of the extension, for CloudNativePG, and of the command
 #   make test-packages             installs from each and from a git URL, and relays an event
 #   make test-upgrade FROM=commit  updates from that commit (by default 0.1.0) to the work tree
 
 # The oldest version that must still update to the work tree.
 FROM ?= 6435a5424e101378d683917ef477c7565d430eae
 
-.PHONY: dist deb test-packages test-upgrade
+.PHONY: dist deb image test-packages test-upgrade
 
 dist:
 	@$(TEST_DIR)/packages/build.sh zip '$(TOP_DIR)/dist'
@@ -16,6 +17,9 @@ dist:
 deb:
 	@$(TEST_ENV) $(TEST_DIR)/setup.sh --check deb
 	@$(TEST_ENV) $(TEST_DIR)/packages/build.sh deb '$(TOP_DIR)/dist'
+
+image: setup-image
+	@$(TEST_ENV) $(TEST_DIR)/packages/build.sh image '$(TOP_DIR)/dist'
 
 test-packages:
 	@$(TEST_ENV) $(TEST_DIR)/setup.sh deb packages

@@ -3,7 +3,7 @@
 # and a Python environment in the cache. It creates no PostgreSQL cluster and starts no service.
 # With --check it installs nothing, and fails with the command that installs the missing packages.
 #
-# usage: test/setup.sh [--check] [demo|test|compare|lint|fuzz|cassert|deb|packages]...
+# usage: test/setup.sh [--check] [demo|test|compare|lint|fuzz|cassert|deb|packages|image]...
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -95,6 +95,7 @@ wanted_packages() {
 			cassert) echo bison flex perl liblz4-dev libssl-dev zlib1g-dev ;;
 			deb) echo build-essential debhelper postgresql-common git ;;
 			packages) echo unzip zip ;;
+			image) echo git mmdebstrap umoci ;;
 		esac
 	done
 }
@@ -172,7 +173,7 @@ if [ "${1:-}" = --check ]; then
 	shift
 fi
 [ $# -gt 0 ] || set -- test
-purposes='demo|test|compare|lint|fuzz|cassert|deb|packages'
+purposes='demo|test|compare|lint|fuzz|cassert|deb|packages|image'
 for purpose in "$@"; do
 	[[ $purpose =~ ^($purposes)$ ]] || die "usage: $0 [--check] [$purposes]..."
 done

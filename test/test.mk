@@ -18,7 +18,7 @@ VENV_BIN = $(PGLSN_KAFKA_CACHE)/venv/bin
 TEST_ENV = PG_CONFIG='$(PG_CONFIG)' PYTHONPATH='$(TEST_DIR)' QUICK='$(QUICK)'
 TEST_PYTHON = $(TEST_ENV) $(VENV_BIN)/python
 C_SOURCES = $(shell find $(TOP_DIR)/src $(TEST_DIR) -name '*.[ch]')
-SHELL_SCRIPTS = $(TOP_DIR)/.ci/run $(shell find $(TEST_DIR) -name '*.sh')
+SHELL_SCRIPTS = $(TOP_DIR)/.ci/run $(shell find $(TEST_DIR) $(TOP_DIR)/packaging -name '*.sh')
 
 # Including this file must not change what a bare `make` does.
 OUTER_DEFAULT_GOAL := $(.DEFAULT_GOAL)

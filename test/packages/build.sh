@@ -1,7 +1,7 @@
 #!/bin/bash
 # Makes a package of the last commit, outside the checkout, and prints its path.
 #
-# usage: test/packages/build.sh zip|deb DIRECTORY
+# usage: test/packages/build.sh zip|deb|image DIRECTORY
 set -euo pipefail
 
 top=$(cd "$(dirname "$0")/../.." && pwd)
@@ -41,13 +41,29 @@ build_deb() {
 		dpkg-buildpackage --build=binary --no-sign) >log 2>&1 || die "$(cat log)"
 }
 
-[[ $# = 2 && $1 =~ ^(zip|deb)$ ]] || die "usage: $0 zip|deb DIRECTORY"
+# The extension's image is for PostgreSQL 18, which the distribution may not have.
+build_images() {
+	local for_18=${PG_CONFIG:-pg_config} revision=''
+	[[ $("$for_18" --version) = 'PostgreSQL 18'* ]] || for_18=$(make -sC "$top" --no-print-directory pg-config-18)
+	[ ! -e "$top/.git" ] || revision=$(git -C "$top" rev-parse HEAD)
+	PG_CONFIG_18=$for_18 REVISION=$revision source/packaging/images.sh
+}
+
+[[ $# = 2 && $1 =~ ^(zip|deb|image)$ ]] || die "usage: $0 zip|deb|image DIRECTORY"
 mkdir -p "$2"
 output=$(realpath "$2")
 export_source "$work/source"
 cd "$work"
-if [ "$1" = zip ]; then build_zip; else build_deb; fi
-for package in *."$1"; do
+suffix=$1
+case $1 in
+	zip) build_zip ;;
+	deb) build_deb ;;
+	image)
+		build_images
+		suffix=oci.tar
+		;;
+esac
+for package in *."$suffix"; do
 	mv "$package" "$output/"
 	echo "$output/$package"
 done
