@@ -3,13 +3,14 @@
 #   make dist                      the PGXN archive
 #   make deb                       the Debian package for the PostgreSQL of PG_CONFIG; installs nothing
 #   make image                     OCI archives of the extension, for CloudNativePG, and of the command
+#   make test-image                relays an event with each image, as docs/kubernetes.md has it; takes root
 #   make test-packages             installs from each and from a git URL, and relays an event
 #   make test-upgrade FROM=commit  updates from that commit (by default 0.1.0) to the work tree
 
 # The oldest version that must still update to the work tree.
 FROM ?= 6435a5424e101378d683917ef477c7565d430eae
 
-.PHONY: dist deb image test-packages test-upgrade
+.PHONY: dist deb image test-image test-packages test-upgrade
 
 dist:
 	@$(TEST_DIR)/packages/build.sh zip '$(TOP_DIR)/dist'
@@ -20,6 +21,9 @@ deb:
 
 image: setup-image
 	@$(TEST_ENV) $(TEST_DIR)/packages/build.sh image '$(TOP_DIR)/dist'
+
+test-image: setup-image
+	@$(TEST_PYTHON) -m packages.images
 
 test-packages:
 	@$(TEST_ENV) $(TEST_DIR)/setup.sh deb packages
