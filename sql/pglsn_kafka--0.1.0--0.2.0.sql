@@ -193,7 +193,8 @@ CREATE TABLE pglsn_kafka.remote_state (
     names             text,
     publication       name,
     publication_oid   oid NOT NULL,
-    tables            jsonb NOT NULL
+    tables            jsonb NOT NULL,
+    left_out          text
 );
 
 -- See src/catalog/queued_events.h. A retried dead letter is nowhere else, so it is dumped.

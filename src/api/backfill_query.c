@@ -4,6 +4,7 @@
 #include "catalog/pg_type.h"
 #include "parser/parser.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 
 #include "api/backfill_query.h"
 #include "server/sql.h"
@@ -25,6 +26,21 @@ ask(const Remote *server, const char *query, const Description *source)
 	return server ? connection_query(server->sql, query, oid) : sql(query, oid);
 }
 
+/* As the server that runs it will, or the two could disagree on where a string ends. */
+static List *
+parse(const Remote *server, const char *query)
+{
+	int level = NewGUCNestLevel();
+	List *statements;
+
+	if (server)
+		set_config_option("standard_conforming_strings", "on", PGC_USERSET, PGC_S_SESSION,
+						  GUC_ACTION_SAVE, true, 0, false);
+	statements = raw_parser(query, RAW_PARSE_DEFAULT);
+	AtEOXact_GUC(true, level);
+	return statements;
+}
+
 char *
 backfill_query_build(const Remote *server, const Description *source, char kind,
 					 const char *condition)
@@ -35,7 +51,7 @@ backfill_query_build(const Remote *server, const Description *source, char kind,
 		psprintf("SELECT %s, * FROM %s%s WHERE (%s\n)",
 				 source->query ? psprintf("%u::pg_catalog.oid", source->table.oid) : "tableoid",
 				 kind == RELKIND_RELATION ? "ONLY " : "", description_name(source), condition);
-	List *statements = raw_parser(query, RAW_PARSE_DEFAULT);
+	List *statements = parse(server, query);
 	SelectStmt *select = (SelectStmt *) linitial_node(RawStmt, statements)->stmt;
 
 	/* Text that closed our parenthesis could bring rows that are not the table's. */

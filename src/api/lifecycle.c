@@ -27,6 +27,7 @@
 #include "server/sql.h"
 #include "catalog/tracking.h"
 #include "catalog/writers.h"
+#include "server/position_file.h"
 #include "server/slot.h"
 #include "settings/settings.h"
 
@@ -119,6 +120,17 @@ dismiss_waiting_relay(const char *name)
 }
 
 static void
+warn_of_remote_slot(const PositionFile *file)
+{
+	ereport(
+		WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("the dropped database has relayed a remote server, through slot \"%s\"", file->slot),
+		errhint("If that slot is still there, it holds WAL until you run SELECT "
+				"pg_drop_replication_slot('%s') on that server.",
+				file->slot));
+}
+
+static void
 warn_not_ready(const RelayView *view)
 {
 	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -177,9 +189,12 @@ utility_hook(PlannedStmt *statement, const char *text, bool read_only_tree,
 {
 	Node *node = statement->utilityStmt;
 	const char *database = database_wanted_alone(node);
+	PositionFile dropped = {0};
 	bool creates = IsA(node, CreateExtensionStmt) &&
 				   strcmp(castNode(CreateExtensionStmt, node)->extname, EXTENSION_NAME) == 0;
 
+	if (IsA(node, DropdbStmt) && !position_file_read(get_database_oid(database, true), &dropped))
+		dropped.remote = 0;
 	if (database && !RecoveryInProgress())
 		dismiss_waiting_relay(database);
 	if (creates)
@@ -192,6 +207,8 @@ utility_hook(PlannedStmt *statement, const char *text, bool read_only_tree,
 		destination, completion);
 	if (creates && awaits_remote_slot)
 		await_remote_slot();
+	if (dropped.remote)
+		warn_of_remote_slot(&dropped);
 }
 
 void

@@ -12,8 +12,6 @@
 #include "route/mapping.h"
 #include "server/value.h"
 
-#define FETCH "FETCH 500 FROM backfill"
-
 typedef struct Backfill
 {
 	TableName name;
@@ -64,19 +62,19 @@ turn_to(Backfill *backfill, Oid oid)
 }
 
 static void
-send_row(Backfill *backfill, const PGresult *result, int number)
+send_row(Backfill *backfill, const PGresult *result)
 {
 	RowShape *shape = &backfill->shape;
-	Oid table = atooid(PQgetvalue(result, number, 0));
+	Oid table = atooid(PQgetvalue(result, 0, 0));
 	Row row = {.shape = shape, .values = palloc0(sizeof(Bytes) * shape->column_count)};
 	Record record;
 
 	if (!backfill->mapping || shape->lineage->oid != table)
 		turn_to(backfill, table);
 	for (int i = 0; i < shape->column_count; i++)
-		if (!PQgetisnull(result, number, i + 1))
+		if (!PQgetisnull(result, 0, i + 1))
 			row.values[i] = value_from_output(
-				(Bytes){PQgetvalue(result, number, i + 1), PQgetlength(result, number, i + 1)},
+				(Bytes){PQgetvalue(result, 0, i + 1), PQgetlength(result, 0, i + 1)},
 				shape->columns[i].type);
 	mapping_apply(backfill->mapping, &row, &record);
 	emit_record(&record);
@@ -90,21 +88,16 @@ send_rows(Backfill *backfill, Connection *connection)
 	MemoryContext row_context = AllocSetContextCreate(caller, "row", ALLOCSET_DEFAULT_SIZES);
 	const PGresult *result;
 
-	do
+	while ((result = connection_next_row(connection)))
 	{
-		connection_send(connection, FETCH);
-		result = connection_result(connection);
+		CHECK_FOR_INTERRUPTS();
 		if (!backfill->shape.columns)
 			learn_columns(backfill, result);
 		MemoryContextSwitchTo(row_context);
-		for (int i = 0; i < PQntuples(result); i++)
-		{
-			CHECK_FOR_INTERRUPTS();
-			send_row(backfill, result, i);
-			MemoryContextReset(row_context);
-		}
+		send_row(backfill, result);
 		MemoryContextSwitchTo(caller);
-	} while (PQntuples(result) > 0);
+		MemoryContextReset(row_context);
+	}
 }
 
 static void
@@ -124,8 +117,8 @@ read_table(const RemoteVisit *visit, void *argument)
 	emit_prepare("backfill()", ERROR);
 	backfill_query_warn(visit->server, table->description);
 	connection_query(connection, "BEGIN READ ONLY");
-	connection_be_patient(connection, visit->server->idle);
-	connection_query(connection, psprintf("DECLARE backfill NO SCROLL CURSOR FOR %s", query));
+	remote_begin_long_wait(connection, visit->server->idle);
+	connection_send(connection, query);
 	send_rows(backfill, connection);
 }
 

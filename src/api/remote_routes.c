@@ -67,7 +67,7 @@ prepare_table(const RemoteVisit *visit, void *source)
 	TableName name = remote_state_parse_name(source);
 	RemoteCatalog *catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
 	const RemoteTable *table = remote_catalog_find(catalog, name.schema, name.name);
-	bool has_publication = strcmp(visit->plugin, settings_plugin_name(DECODER_PGOUTPUT)) == 0;
+	bool has_publication = publication_is_read_by(visit->plugin);
 
 	if (!table)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),

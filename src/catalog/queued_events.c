@@ -74,8 +74,10 @@ queued_events_read(uint64 batch, uint64 after)
 void
 queued_events_remove(uint64 batch, uint64 through, const char *kept)
 {
-	sql("DELETE FROM pglsn_kafka.queued_events WHERE batch = $1::int8 AND place <= $2::int8 "
-		"AND place NOT IN (SELECT unnest($3::int8[]))",
+	/* NOT IN is quadratic once its list outgrows work_mem. */
+	sql("DELETE FROM pglsn_kafka.queued_events WHERE batch = $1::int8 AND place = ANY (ARRAY("
+		"  SELECT place FROM pglsn_kafka.queued_events WHERE batch = $1::int8 AND place <= $2::int8 "
+		"  EXCEPT SELECT unnest($3::int8[])))",
 		INT64_TEXT(batch), INT64_TEXT(through), kept);
 }
 

@@ -51,7 +51,7 @@ remote_state_read(RemoteState *state)
 					 ? NIL
 					 : sql("SELECT format, incarnation, system_identifier, database, timeline, "
 						   "timeline_begin, server_start, rewinds, went_back, missed, names, "
-						   "publication, publication_oid FROM pglsn_kafka.remote_state");
+						   "publication, publication_oid, left_out FROM pglsn_kafka.remote_state");
 	char **row = rows ? linitial(rows) : NULL;
 
 	*state = (RemoteState){0};
@@ -71,6 +71,7 @@ remote_state_read(RemoteState *state)
 						   row[8],
 						   row[9],
 						   row[10],
+						   row[13],
 						   row[11],
 						   atooid(row[12]),
 						   read_tables()};
@@ -113,19 +114,19 @@ remote_state_write(const RemoteState *state)
 		return;
 	}
 	sql("WITH fresh AS (SELECT ROW(" FORMAT_VERSION ", $1::int8, $2::int8, $3::oid, $4::int8, "
-		"  $5::pg_lsn, $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb"
+		"  $5::pg_lsn, $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb, $14"
 		"  )::pglsn_kafka.remote_state AS state) "
 		"INSERT INTO pglsn_kafka.remote_state SELECT (state).* FROM fresh "
 		"WHERE NOT EXISTS (SELECT FROM pglsn_kafka.remote_state s WHERE s::text = state::text) "
 		"ON CONFLICT (format) DO UPDATE SET (incarnation, system_identifier, database, timeline, "
 		"  timeline_begin, server_start, rewinds, went_back, missed, names, publication, "
-		"  publication_oid, tables) = ($1::int8, $2::int8, $3::oid, $4::int8, $5::pg_lsn, "
-		"  $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb)",
+		"  publication_oid, tables, left_out) = ($1::int8, $2::int8, $3::oid, $4::int8, $5::pg_lsn, "
+		"  $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb, $14)",
 		INT64_TEXT(state->incarnation), INT64_TEXT(state->system_identifier),
 		OID_TEXT(state->database), INT64_TEXT(state->timeline), LSN_TEXT(state->timeline_begin),
 		INT64_TEXT(state->server_start), INT64_TEXT(state->rewinds), state->went_back,
 		state->missed, state->names, state->publication, OID_TEXT(state->publication_oid),
-		print_tables(state->tables));
+		print_tables(state->tables), state->left_out);
 }
 
 KnownTable *
@@ -141,6 +142,21 @@ remote_state_find(const RemoteState *state, Oid table)
 			return known;
 	}
 	return NULL;
+}
+
+bool
+remote_state_covers(const RemoteState *state, const char *coverage)
+{
+	ListCell *cell;
+
+	foreach(cell, state->tables)
+	{
+		const KnownTable *known = lfirst(cell);
+
+		if (!known->ended_lsn && known->coverage && strcmp(known->coverage, coverage) == 0)
+			return true;
+	}
+	return false;
 }
 
 TableName

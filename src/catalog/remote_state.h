@@ -36,9 +36,9 @@ typedef struct RemoteState
 	char *went_back;
 	char *missed;
 
-	/* As of the last look at its catalog */
-	char *
-		names; /* listed and routed, in the spelling of pglsn_kafka.tables; NULL before the first */
+	/* As of the last look at its catalog. Names are spelled as in pglsn_kafka.tables. */
+	char *names;	/* listed and routed; NULL before the first */
+	char *left_out; /* what wal2json passes over in the schemas that it is asked for */
 	char *publication;
 	Oid publication_oid;
 	List *tables; /* of KnownTable, the latest first */
@@ -55,6 +55,9 @@ extern void remote_state_write(const RemoteState *state);
 
 /* The table as it was at the last look, or NULL. */
 extern KnownTable *remote_state_find(const RemoteState *state, Oid table);
+
+/* Whether a table had this KnownTable.coverage at the last look. */
+extern bool remote_state_covers(const RemoteState *state, const char *coverage);
 
 /* A list of Description, with only a name and a route. */
 extern List *remote_state_routes(void);

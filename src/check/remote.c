@@ -63,16 +63,10 @@ check_remote_login(Check *check)
 			 PQsslInUse(libpq) ? "with" : "without");
 }
 
-static bool
-uses_publication(const Check *check)
-{
-	return strcmp(check->plugin, settings_plugin_name(DECODER_PGOUTPUT)) == 0;
-}
-
 void
 check_remote_plugin(Check *check)
 {
-	if (uses_publication(check) || strcmp(check->plugin, "wal2json") == 0)
+	if (publication_is_read_by(check->plugin) || strcmp(check->plugin, "wal2json") == 0)
 		check_ok(check, "the relay reads the output plugin %s", check->plugin);
 	else if (check->slot)
 		check_error(check, "Set pglsn_kafka.slot to another name.",
@@ -87,8 +81,8 @@ void
 check_remote_tables(Check *check)
 {
 	const RemoteRules *rules = check->remote->rules;
-	bool found = check_risks(
-		check, remote_rules_risks(rules, check->remote_catalog, !uses_publication(check)));
+	bool found = check_risks(check, remote_rules_risks(rules, check->remote_catalog,
+													   !publication_is_read_by(check->plugin)));
 	ListCell *cell;
 
 	foreach(cell, check->remote_catalog->tables)
@@ -111,7 +105,7 @@ check_remote_publication(Check *check)
 {
 	const RemoteVisit *visit = check->remote;
 
-	if (!uses_publication(check))
+	if (!publication_is_read_by(check->plugin))
 		check_ok(check, "%s needs no publication", check->plugin);
 	else if (!check_risks(check,
 						  publication_risks(visit->rules, visit->server, check->remote_catalog)))

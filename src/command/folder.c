@@ -1,3 +1,4 @@
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -18,6 +19,7 @@
 #define LOCK_WAIT_MS 5000 /* for the server of a command that was killed */
 #define LOCK_NAP_MS 50
 #define PLACES 3
+#define TEMPORARY_MARK "temporary" /* a state folder may have a name like such a one's */
 
 static const char *temporary;
 
@@ -37,6 +39,21 @@ make_state_dir(const char *path)
 		die("cannot make PGLSN_STATE_DIR \"%s\": %s", path, strerror(errno));
 }
 
+static int
+is_content(const struct dirent *entry)
+{
+	return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+		   strcmp(entry->d_name, "lost+found") != 0;
+}
+
+static bool
+is_empty(const char *folder)
+{
+	struct dirent **entries;
+
+	return scandir(folder, &entries, is_content, NULL) == 0;
+}
+
 void
 folder_become_its_user(const char *state_dir)
 {
@@ -54,8 +71,8 @@ folder_become_its_user(const char *state_dir)
 	if (!(user = status.st_uid ? getpwuid(status.st_uid) : getpwnam("nobody")))
 		die("PostgreSQL cannot run as root, and there is no user to run it as; start this as another");
 
-	/* A folder that others share, such as /tmp, stays root's. */
-	if (state_dir && !status.st_uid && !(status.st_mode & S_IWOTH) &&
+	/* A folder that others use, such as /tmp or /var/lib, stays root's. */
+	if (state_dir && !status.st_uid && !(status.st_mode & S_IWOTH) && is_empty(state_dir) &&
 		chown(state_dir, user->pw_uid, user->pw_gid) != 0)
 		die("cannot give PGLSN_STATE_DIR to user %s: %s", user->pw_name, strerror(errno));
 	setenv("HOME", user->pw_dir, true);
@@ -125,6 +142,7 @@ remove_abandoned(void)
 	list_temporary(NULL, &found);
 	for (size_t i = 0; i < found.gl_pathc; i++)
 		if (access(text("%s/" FOLDER_DATA, found.gl_pathv[i]), F_OK) == 0 &&
+			access(text("%s/" TEMPORARY_MARK, found.gl_pathv[i]), F_OK) == 0 &&
 			!is_locked(found.gl_pathv[i]))
 			folder_remove(found.gl_pathv[i]);
 }
@@ -140,6 +158,7 @@ make_temporary(const char *slot)
 		die("cannot make a folder in TMPDIR, /tmp or /dev/shm; name a writable one in "
 			"PGLSN_STATE_DIR or TMPDIR");
 	atexit(remove_temporary);
+	close(open(text("%s/" TEMPORARY_MARK, temporary), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 	return temporary;
 }
 

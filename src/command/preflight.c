@@ -91,9 +91,9 @@ preflight_remote(Variables *variables)
 	const char *name = variables_find(variables, "slot")->value;
 	PGconn *connection = log_in(variables_find(variables, "remote"));
 	const char *slot = PQescapeLiteral(connection, name, strlen(name));
-	PGresult *result = PQexec(
-		connection, text("SELECT plugin FROM pg_catalog.pg_replication_slots WHERE slot_name = %s",
-						 slot ? slot : "NULL"));
+	PGresult *result = PQexec(connection, text("SELECT plugin FROM pg_catalog.pg_replication_slots "
+											   "WHERE slot_name OPERATOR(pg_catalog.=) %s",
+											   slot ? slot : "NULL"));
 	bool is_wal2json;
 
 	if (PQresultStatus(result) != PGRES_TUPLES_OK)

@@ -27,6 +27,8 @@ send_position(const Claim *claim, SenderLink *link, MessageType type, XLogRecPtr
 	char text[KAFKA_POSITION_SIZE];
 
 	*(upstream_is_remote() ? &position.host_stored_lsn : &position.stored_lsn) = claim->stored_lsn;
+	if (claim->file->remote)
+		strlcpy(position.slot, claim->file->slot, NAMEDATALEN);
 	kafka_position_format(&position, text);
 	sender_link_send(link, &(Message){type, .position = bytes_of(text)});
 }
@@ -74,6 +76,10 @@ describe(Standing standing, const KafkaPosition *position, const OwnHistory *own
 		case STANDING_OTHER_CLUSTER:
 			return psprintf("it was written by another cluster, with system identifier %llu",
 							(unsigned long long) position->system_identifier);
+		case STANDING_OTHER_SLOT:
+			return position->slot[0]
+					   ? psprintf("it was written by the relay of slot \"%s\"", position->slot)
+					   : "it was written by a relay inside the remote server";
 		case STANDING_OTHER_TIMELINE:
 			return psprintf(
 				"this relay is fenced by a server on timeline %u, which was promoted or "

@@ -38,6 +38,9 @@ kafka_position_parse(char *json)
 			position.host_stored_lsn = value_to_lsn(value);
 		else if (JSON_IS(name, "queued"))
 			position.queued = json_digits(value, 10);
+		else if (JSON_IS(name, "slot") && value.data)
+			snprintf(position.slot, NAMEDATALEN, "%.*s", (int) Min(value.length, NAMEDATALEN - 1),
+					 value.data);
 	}
 	return json_finished(&scan) ? position : (KafkaPosition){0};
 }
@@ -45,9 +48,9 @@ kafka_position_parse(char *json)
 void
 kafka_position_format(const KafkaPosition *position, char *text)
 {
-	char *end = text + KAFKA_POSITION_SIZE;
+	int used = 0;
 
-	text += snprintf(text, end - text,
+	used += snprintf(text + used, KAFKA_POSITION_SIZE - used,
 					 "{\"version\":%d,\"system_identifier\":\"%llu\",\"timeline\":%u,"
 					 "\"timeline_start\":\"%X/%X\",\"claim\":\"%llu\",\"commit_lsn\":\"%X/%X\","
 					 "\"fingerprint\":%u,\"stored_lsn\":\"%X/%X\"",
@@ -56,15 +59,18 @@ kafka_position_format(const KafkaPosition *position, char *text)
 					 (unsigned long long) position->claim, LSN_FORMAT_ARGS(position->commit_lsn),
 					 position->fingerprint, LSN_FORMAT_ARGS(position->stored_lsn));
 	if (position->witness_lsn)
-		text += snprintf(text, end - text, ",\"witness_lsn\":\"%X/%X\"",
+		used += snprintf(text + used, KAFKA_POSITION_SIZE - used, ",\"witness_lsn\":\"%X/%X\"",
 						 LSN_FORMAT_ARGS(position->witness_lsn));
 	if (position->host_stored_lsn)
-		text += snprintf(text, end - text, ",\"host_stored_lsn\":\"%X/%X\"",
+		used += snprintf(text + used, KAFKA_POSITION_SIZE - used, ",\"host_stored_lsn\":\"%X/%X\"",
 						 LSN_FORMAT_ARGS(position->host_stored_lsn));
 	if (position->queued)
-		text += snprintf(text, end - text, ",\"queued\":\"%llu\"",
+		used += snprintf(text + used, KAFKA_POSITION_SIZE - used, ",\"queued\":\"%llu\"",
 						 (unsigned long long) position->queued);
-	snprintf(text, end - text, "}");
+	if (position->slot[0])
+		used +=
+			snprintf(text + used, KAFKA_POSITION_SIZE - used, ",\"slot\":\"%s\"", position->slot);
+	snprintf(text + used, KAFKA_POSITION_SIZE - used, "}");
 }
 
 Standing
@@ -79,6 +85,9 @@ kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogR
 		return STANDING_UNKNOWN_FORMAT;
 	if (position->system_identifier != own->system_identifier)
 		return STANDING_OTHER_CLUSTER;
+	is_own_claim = position->claim == file->claims[0] || position->claim == file->claims[1];
+	if (!is_own_claim && strcmp(position->slot, file->remote ? file->slot : "") != 0)
+		return STANDING_OTHER_SLOT;
 	if (!timeline || timeline->begin != position->timeline_start)
 		return STANDING_OTHER_TIMELINE;
 	if (timeline->end && position->commit_lsn >= timeline->end)
@@ -90,7 +99,6 @@ kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogR
 	if (position->commit_lsn >= file->delivered &&
 		(!position->fingerprint || own->fingerprint != position->fingerprint))
 		return STANDING_OTHER_WAL;
-	is_own_claim = position->claim == file->claims[0] || position->claim == file->claims[1];
 	if ((timeline->end && position->stored_lsn > timeline->end) ||
 		(is_own_claim && position->host_stored_lsn > file->stored_lsn))
 		return STANDING_LOST_LETTERS;

@@ -12,8 +12,8 @@
  *
  * For a remote server, all but one of those are of its WAL. "stored_lsn" is then 0/0, and the
  * position in the host's is "host_stored_lsn"; the fingerprint is that of the commit at
- * "witness_lsn". "queued" is the last batch of catalog/queued_events.h that is in Kafka. These
- * three are left out where they are zero.
+ * "witness_lsn". "queued" is the last batch of catalog/queued_events.h that is in Kafka, and
+ * "slot" is the remote slot's name. These four are left out where they are zero or empty.
  */
 #ifndef PGLSN_KAFKA_POSITION_H
 #define PGLSN_KAFKA_POSITION_H
@@ -38,6 +38,7 @@ typedef struct KafkaPosition
 	XLogRecPtr witness_lsn;
 	XLogRecPtr host_stored_lsn;
 	uint64 queued;
+	char slot[NAMEDATALEN];
 } KafkaPosition;
 
 /* What this server knows of the places that a position names. */
@@ -54,6 +55,7 @@ typedef enum Standing
 	STANDING_OURS,
 	STANDING_UNKNOWN_FORMAT,
 	STANDING_OTHER_CLUSTER,
+	STANDING_OTHER_SLOT,
 	STANDING_OTHER_TIMELINE,
 	STANDING_LOST_COMMITS,
 	STANDING_OTHER_WAL,

@@ -17,7 +17,8 @@
 typedef struct Batch
 {
 	uint64 number;
-	uint64 place; /* of the last event that was read */
+	uint64 place;  /* of the last event that was read */
+	size_t stored; /* rows up to there that have yet to be removed */
 } Batch;
 
 static void
@@ -68,26 +69,28 @@ look(QueueReader *reader, Instant now)
 		return;
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	batch = palloc(sizeof(Batch));
-	*batch = (Batch){number, 0};
+	*batch = (Batch){number, 0, 0};
 	reader->taken = lappend(reader->taken, batch);
 	MemoryContextSwitchTo(caller);
 	reader->state = QUEUE_WAITING;
 	reader->look_at = now;
 }
 
-/* The places of its events that are not done with, as an SQL array; NULL if there are none. */
+/* The places of its events that are not done with, as an SQL array, and their number. */
 static char *
-unsettled_places(const EventBuffer *buffer, const Batch *batch)
+unsettled_places(const EventBuffer *buffer, const Batch *batch, size_t *count)
 {
 	StringInfoData places;
 
 	initStringInfo(&places);
+	appendStringInfoChar(&places, '{');
 	for (const Event *event = buffer_oldest(buffer); event;
 		 event = (Event *) event->entry.link.next)
 		if (event->entry.id.commit_lsn == (EVENT_ID_QUEUED | batch->number))
-			appendStringInfo(&places, "%c" UINT64_FORMAT, places.len ? ',' : '{',
+			appendStringInfo(&places, "%s" UINT64_FORMAT, (*count)++ ? "," : "",
 							 (uint64) event->entry.id.row_lsn);
-	return places.len ? psprintf("%s}", places.data) : NULL;
+	appendStringInfoChar(&places, '}');
+	return places.data;
 }
 
 static void
@@ -99,10 +102,13 @@ tidy(QueueReader *reader)
 	foreach(cell, reader->taken)
 	{
 		Batch *batch = lfirst(cell);
-		const char *kept = unsettled_places(reader->events.buffer, batch);
+		size_t count = 0;
+		const char *kept = unsettled_places(reader->events.buffer, batch, &count);
 
-		remove_rows(batch->number, batch->place, kept ? kept : "{}");
-		if (kept || batch == open)
+		if (count != batch->stored)
+			remove_rows(batch->number, batch->place, kept);
+		batch->stored = count;
+		if (count > 0 || batch == open)
 			continue;
 		reader->taken = foreach_delete_current(reader->taken, cell);
 		pfree(batch);
@@ -120,7 +126,7 @@ tidy_if_due(QueueReader *reader, Instant now)
 		return;
 	tidy(reader);
 	reader->tidied = buffer->settled;
-	reader->tidied_at = now;
+	reader->tidied_at = clock_now();
 }
 
 static void
@@ -165,6 +171,7 @@ queue_reader_read(QueueReader *reader, bool *more)
 		Record record;
 
 		batch->place = event->place;
+		batch->stored++;
 		reader->events.id = (EventId){reader->events.commit_lsn, event->place, 0, 0};
 		wal_message_open(event->message, &record);
 		stream_events_add(&reader->events, &record);

@@ -11,7 +11,8 @@
 #include "relay/worker.h"
 #include "server/sql.h"
 
-#define VISIBILITY_NAP_MS 10
+#define FIRST_NAP_MS 2
+#define LONGEST_NAP_MS 200
 
 static struct
 {
@@ -120,6 +121,26 @@ likeness(const KnownTable *known, const RowShape *shape)
 	return 2 * has_columns_of(known->description, shape) + known->is_partitioned;
 }
 
+/* A row with an OID is of another table than any that is known, so it could only be a partition. */
+static bool
+could_stand_for(const KnownTable *known, const RowShape *shape)
+{
+	return known->is_owner && (!OidIsValid(shape->lineage->oid) ||
+							   (known->is_partitioned && !remote_review_is_via_root()));
+}
+
+/* Whatever its columns, since a migration may have renamed those too. */
+static bool
+could_be_relayed(const RowShape *shape)
+{
+	ListCell *cell;
+
+	foreach(cell, remote_link.state.tables)
+		if (could_stand_for(lfirst(cell), shape))
+			return true;
+	return false;
+}
+
 /* The relayed table that this one is likeliest to be under another name, or a partition of. */
 static const KnownTable *
 find_lookalike(const RowShape *shape)
@@ -131,9 +152,7 @@ find_lookalike(const RowShape *shape)
 	{
 		const KnownTable *known = lfirst(cell);
 
-		if (!known->is_owner || !fits(present_route(&known->listed_as, shape), shape) ||
-			(OidIsValid(shape->lineage->oid) &&
-			 (!known->is_partitioned || remote_review_is_via_root())))
+		if (!could_stand_for(known, shape) || !fits(present_route(&known->listed_as, shape), shape))
 			continue;
 		if (!found || likeness(known, shape) > likeness(found, shape))
 			found = known;
@@ -149,24 +168,43 @@ typedef enum Finding
 } Finding;
 
 /* A commit is decoded a moment before others see it, and longer if it waits for a standby. */
+static void
+await_visibility(void)
+{
+	Connection *connection = remote_link_take()->sql;
+
+	for (int nap = FIRST_NAP_MS;; nap = Min(2 * nap, LONGEST_NAP_MS))
+	{
+		connection_send(connection, "SELECT pg_current_snapshot()");
+		if (snapshot_sees(PQgetvalue(connection_result(connection), 0, 0), place.xid))
+			return;
+		worker_sleep(nap);
+	}
+}
+
+/*
+ * Transactions need not commit in the order of their ids. So a change of the table is earlier than
+ * the row only if it is older than a horizon from before the row's commit: a review's, or the
+ * slot's.
+ */
 static Finding
 look_up(const TableName *table, bool may_be_attached)
 {
 	char **row;
 
-	for (;; worker_sleep(VISIBILITY_NAP_MS))
-	{
-		row = linitial(connection_query(
-			remote_link_take()->sql,
-			"SELECT pg_current_snapshot(), c.oid, relispartition, "
-			"  age(c.xmin) BETWEEN 0 AND age($4::xid) - 1 FROM (SELECT) AS one "
-			"LEFT JOIN pg_class c ON c.oid = coalesce(nullif($1::oid, 0), (SELECT c.oid "
-			"  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
-			"  WHERE nspname = $2 AND relname = $3))",
-			OID_TEXT(table->oid), table->schema, table->name, OID_TEXT(place.xid)));
-		if (snapshot_sees(row[0], place.xid))
-			break;
-	}
+	await_visibility();
+	row = linitial(connection_query(
+		remote_link_take()->sql,
+		"SELECT pg_current_snapshot(), c.oid, relispartition, "
+		"  NOT c.xmin = " REMOTE_CATALOG_MADE_BY
+		" AND age(c.xmin) BETWEEN 0 AND least(age($4::xid), "
+		"    (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = $5)) "
+		"FROM (SELECT) AS one "
+		"LEFT JOIN pg_class c ON c.oid = coalesce(nullif($1::oid, 0), (SELECT c.oid "
+		"  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+		"  WHERE nspname = $2 AND relname = $3))",
+		OID_TEXT(table->oid), table->schema, table->name,
+		OID_TEXT(remote_review_horizon_at(place.commit_lsn)), remote_link.slot));
 	if (!row[1])
 		return FOUND_GONE;
 	if (sql_is_true(row[2]) || remote_state_find(&remote_link.state, atooid(row[1])))
@@ -229,13 +267,14 @@ remote_lineage_of(const RowShape *shape)
 	const TableName *name = shape->lineage;
 	Route *route = remote_rules_route(remote_link.rules, name);
 	List *known = find_known(shape);
-	const KnownTable *alike = known || route ? NULL : find_lookalike(shape);
 	Finding finding = FOUND_AS_IT_WAS;
 	Description *table;
 
-	if (alike)
+	if (!known && !route && could_be_relayed(shape))
 	{
-		finding = look_up(name, alike->is_partitioned);
+		const KnownTable *alike = find_lookalike(shape);
+
+		finding = look_up(name, alike && alike->is_partitioned);
 		known = find_known(shape);
 	}
 	if (!route && known)

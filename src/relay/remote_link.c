@@ -195,3 +195,11 @@ remote_link_save_state(void)
 	remote_state_write(&remote_link.state);
 	remote_link_reload_state();
 }
+
+void
+remote_link_commit_state(void)
+{
+	sql_begin();
+	remote_link_save_state();
+	sql_commit();
+}

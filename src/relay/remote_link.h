@@ -72,4 +72,7 @@ extern Channel *remote_link_open_channel(const char *plugin);
 extern void remote_link_reload_state(void);
 extern void remote_link_save_state(void);
 
+/* Saves it in a transaction of its own. */
+extern void remote_link_commit_state(void);
+
 #endif

@@ -8,11 +8,22 @@
 #include "catalog/risks.h"
 #include "catalog/rules.h"
 #include "catalog/stored_json.h"
+#include "relay/remote_filter.h"
 #include "relay/remote_link.h"
 #include "relay/remote_review.h"
 #include "relay/report.h"
 #include "server/sql.h"
+#include "server/value.h"
 #include "source/publication.h"
+
+#define HORIZONS 8
+
+/* Every transaction before `xmin` had ended by `lsn`. */
+typedef struct Horizon
+{
+	TransactionId xmin;
+	XLogRecPtr lsn;
+} Horizon;
 
 static struct
 {
@@ -20,14 +31,14 @@ static struct
 	int64 digest;
 	bool is_due;
 	bool via_root;
-	List *told;		  /* the warnings that were logged, as strings */
-	List *bystanders; /* the OIDs of the tables that wal2json was last told to leave out */
+	List *told;					/* the warnings that were logged, as strings */
+	Horizon horizons[HORIZONS]; /* the latest first */
 } review;
 
 static bool
 uses_publication(void)
 {
-	return strcmp(remote_link.plugin, settings_plugin_name(DECODER_PGOUTPUT)) == 0;
+	return publication_is_read_by(remote_link.plugin);
 }
 
 static RemoteCatalog *
@@ -36,14 +47,22 @@ read_catalog(void)
 	return remote_rules_resolve(remote_link.rules, remote_link_take(), remote_link.state.tables);
 }
 
-static void
-raise_fatal(const List *risks)
+static const Risk *
+find_fatal(const List *risks)
 {
 	ListCell *cell;
 
 	foreach(cell, risks)
 		if (((const Risk *) lfirst(cell))->fatal)
-			risks_report(lfirst(cell), ERROR);
+			return lfirst(cell);
+	return NULL;
+}
+
+static void
+raise_fatal(const List *risks)
+{
+	if (find_fatal(risks))
+		risks_report(find_fatal(risks), ERROR);
 }
 
 void
@@ -68,49 +87,24 @@ remote_review_check_backlog(void)
 						"are, and pass over other tables' rows, call pglsn_kafka.reset_slot()."));
 }
 
+/*
+ * A migration that adds a new table to the publication before it gets its name misses nothing. Nor
+ * does one that does both in one transaction, but for its own rows: its lock keeps the others out.
+ */
 static bool
-was_covered_by(const char *coverage)
+was_published_throughout(const RemotePublication *publication, const RemoteTable *table)
 {
-	ListCell *cell;
+	const KnownTable *known = remote_state_find(&remote_link.state, table->description->table.oid);
 
-	foreach(cell, remote_link.state.tables)
-	{
-		const KnownTable *known = lfirst(cell);
-
-		if (!known->ended_lsn && known->coverage && strcmp(known->coverage, coverage) == 0)
-			return true;
-	}
-	return false;
-}
-
-/* A migration that adds a new table to the publication before it gets its name misses nothing. */
-static bool
-was_published_throughout(const RemoteTable *table, const KnownTable *known)
-{
+	if (publication_misnames(publication, table))
+		return false;
 	for (const RemoteTable *link = table; link; link = link->parent)
 		if (link->membership &&
-			(was_covered_by(link->membership) ||
+			(remote_state_covers(&remote_link.state, link->membership) ||
 			 strcmp(link->membership, psprintf("all %u", remote_link.state.publication_oid)) == 0 ||
 			 (!known && TransactionIdPrecedesOrEquals(link->added_by, table->named_by))))
 			return true;
 	return false;
-}
-
-static bool
-was_in_filter(const RemoteTable *table, const List *names)
-{
-	const TableName *name = &table->description->table;
-	bool schema_was_taken = was_covered_by(name->schema);
-	ListCell *cell;
-
-	foreach(cell, names)
-	{
-		const char *schema = ((const TablePattern *) lfirst(cell))->schema;
-
-		schema_was_taken |= schema && strcmp(schema, name->schema) == 0;
-	}
-	return !list_member_oid(review.bystanders, name->oid) &&
-		   (schema_was_taken || rules_match(names, name->schema, name->name));
 }
 
 /* Rows of a name that was not listed before are no events, so only the others can be missed. */
@@ -121,6 +115,10 @@ find_missed(const RemoteCatalog *catalog)
 	List *names = state->names ? table_list_parse(state->names) : NIL;
 	ListCell *cell;
 
+	if (uses_publication() && !catalog->publication.has_inserts && names &&
+		catalog->publication.oid == state->publication_oid)
+		return psprintf("publication \"%s\" has not published inserts for some time",
+						catalog->publication.name);
 	foreach(cell, names ? catalog->tables : NIL)
 	{
 		const RemoteTable *table = lfirst(cell);
@@ -128,9 +126,8 @@ find_missed(const RemoteCatalog *catalog)
 
 		if (!table->owner || table->kind != RELKIND_RELATION || table->description->unlogged ||
 			!rules_match(names, table->listed_as.schema, table->listed_as.name) ||
-			(uses_publication()
-				 ? was_published_throughout(table, remote_state_find(&remote_link.state, oid))
-				 : was_in_filter(table, names)) ||
+			(uses_publication() ? was_published_throughout(&catalog->publication, table)
+								: remote_filter_took(table, names)) ||
 			!remote_catalog_has_had_rows(remote_link_take(), oid))
 			continue;
 		return psprintf(
@@ -204,24 +201,6 @@ merge_tables(const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 	return tables;
 }
 
-static char *
-print_names(const List *names)
-{
-	StringInfoData text;
-	ListCell *cell;
-
-	initStringInfo(&text);
-	foreach(cell, names)
-	{
-		const TablePattern *name = lfirst(cell);
-
-		appendStringInfo(&text, "%s%s.%s", text.len ? "," : "",
-						 name->schema ? quote_identifier(name->schema) : "*",
-						 name->table ? quote_identifier(name->table) : "*");
-	}
-	return text.data;
-}
-
 /* A relay that starts in trouble has logged them before. */
 static void
 warn(const List *risks)
@@ -245,14 +224,6 @@ warn(const List *risks)
 }
 
 static void
-save(void)
-{
-	sql_begin();
-	remote_link_save_state();
-	sql_commit();
-}
-
-static void
 raise_if_missed(void)
 {
 	if (remote_link.state.missed)
@@ -263,17 +234,10 @@ static List *
 review_publication(RemoteCatalog **catalog)
 {
 	const RemotePublication *publication = &(*catalog)->publication;
-	RemoteState *state = &remote_link.state;
 
 	if (!OidIsValid(publication->oid))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("publication \"%s\" was dropped", publication->name));
-	if (!publication->has_inserts && publication->oid == state->publication_oid && state->names)
-	{
-		state->missed = psprintf("publication \"%s\" has not published inserts for some time",
-								 publication->name);
-		save();
-	}
 	if (publication_complete(remote_link.rules, remote_link_take(), *catalog))
 		*catalog = read_catalog();
 	return publication_risks(remote_link.rules, remote_link_take(), *catalog);
@@ -282,8 +246,12 @@ review_publication(RemoteCatalog **catalog)
 static void
 take_digest(const Remote *server)
 {
-	int64 digest = atoll(sql_value(connection_rows(server->sql)));
+	char **row = linitial(connection_rows(server->sql));
+	int64 digest = atoll(row[0]);
 
+	memmove(review.horizons + 1, review.horizons, (HORIZONS - 1) * sizeof(Horizon));
+	review.horizons[0] =
+		(Horizon){(TransactionId) strtoull(row[1], NULL, 10), value_to_lsn(bytes_of(row[2]))};
 	review.is_due |= digest != review.digest;
 	review.digest = digest;
 }
@@ -307,13 +275,18 @@ run(XLogRecPtr delivered)
 	raise_fatal(risks);
 	if (uses_publication())
 		risks = list_concat(risks, review_publication(&catalog));
-	raise_fatal(risks);
 	state->missed = find_missed(catalog);
+
+	/* Once that is mended, nothing may show what it has cost. */
+	if (state->missed && find_fatal(risks))
+		remote_link_commit_state();
+	raise_fatal(risks);
 	state->tables = merge_tables(catalog, delivered, &risks);
-	state->names = print_names(remote_rules_names(remote_link.rules));
+	state->names = remote_rules_print_names(remote_rules_names(remote_link.rules));
+	state->left_out = remote_filter_left_out(review.count == 0);
 	state->publication = uses_publication() ? pstrdup(catalog->publication.name) : NULL;
 	state->publication_oid = catalog->publication.oid;
-	save();
+	remote_link_commit_state();
 	warn(risks);
 	review.via_root = uses_publication() && catalog->publication.via_root;
 	review.count++;
@@ -352,79 +325,17 @@ remote_review_count(void)
 	return review.count;
 }
 
+TransactionId
+remote_review_horizon_at(XLogRecPtr lsn)
+{
+	for (int i = 0; i < HORIZONS; i++)
+		if (review.horizons[i].lsn <= lsn)
+			return review.horizons[i].xmin;
+	return InvalidTransactionId;
+}
+
 bool
 remote_review_is_via_root(void)
 {
 	return review.via_root;
-}
-
-/* A table that has the payload's column may become a partition, or take a relayed table's name. */
-static List *
-find_bystanders(const List *schemas)
-{
-	List *payloads = list_make1(STANDARD_PAYLOAD), *bystanders = NIL, *rows;
-	StringInfoData json;
-	ListCell *cell;
-
-	foreach(cell, remote_link.rules->routed)
-		payloads = lappend(payloads, ((Description *) lfirst(cell))->route->columns[ROLE_PAYLOAD]);
-	initStringInfo(&json);
-	appendStringInfoChar(&json, '{');
-	stored_json_print_names(&json, "schemas", schemas);
-	stored_json_print_names(&json, "payloads", payloads);
-	appendStringInfoChar(&json, '}');
-	rows = connection_query(
-		remote_link_take()->sql,
-		"SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
-		"WHERE $1::jsonb->'schemas' ? nspname AND relkind IN ('r', 'm') AND NOT EXISTS (SELECT "
-		"  FROM pg_attribute WHERE attrelid = c.oid AND $1::jsonb->'payloads' ? attname) "
-		"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC LIMIT " MOST_BYSTANDERS,
-		json.data);
-	list_free(review.bystanders);
-	review.bystanders = NIL;
-	foreach(cell, rows)
-	{
-		char **row = lfirst(cell);
-		TableName *name = palloc(sizeof(TableName));
-		MemoryContext caller;
-
-		*name = (TableName){atooid(row[0]), row[1], row[2]};
-		if (remote_state_find(&remote_link.state, name->oid) ||
-			remote_rules_take(remote_link.rules, name, NULL, 0))
-			continue;
-		bystanders = lappend(bystanders, name);
-		caller = MemoryContextSwitchTo(TopMemoryContext);
-		review.bystanders = lappend_oid(review.bystanders, name->oid);
-		MemoryContextSwitchTo(caller);
-	}
-	return bystanders;
-}
-
-static void
-want(Interest *interest, char *schema, char *name)
-{
-	interest_add_name(interest, schema, name);
-	if (schema && names_find(interest->schemas, schema) < 0)
-		interest->schemas = lappend(interest->schemas, schema);
-}
-
-/* wal2json gives a row under the name that its own table has then, so it is asked for schemas. */
-void
-remote_review_add_interest(Interest *interest, bool for_new_stream)
-{
-	List *names = remote_rules_names(remote_link.rules);
-	ListCell *cell;
-
-	interest->publication = remote_link.rules->publication;
-	interest->message_prefixes = list_make1(EXTENSION_NAME ".nothing");
-	if (uses_publication())
-		return;
-	foreach(cell, names)
-		want(interest, ((TablePattern *) lfirst(cell))->schema,
-			 ((TablePattern *) lfirst(cell))->table);
-	foreach(cell, remote_link.state.tables)
-		want(interest, ((KnownTable *) lfirst(cell))->description->table.schema,
-			 ((KnownTable *) lfirst(cell))->description->table.name);
-	if (for_new_stream)
-		interest->bystanders = find_bystanders(interest->schemas);
 }

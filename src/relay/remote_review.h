@@ -24,10 +24,10 @@ extern void remote_review_run_if_due(XLogRecPtr delivered);
 /* Grows with each run, after which nothing that pointed into the link's state is valid. */
 extern uint64 remote_review_count(void);
 
+/* A transaction id such that all before it had ended by that place; invalid if none is known. */
+extern TransactionId remote_review_horizon_at(XLogRecPtr lsn);
+
 /* Whether the publication gives the rows of partitions as those of the table above. */
 extern bool remote_review_is_via_root(void);
-
-/* What the plugin must deliver. For a new stream it also asks what can be left out. */
-extern void remote_review_add_interest(Interest *interest, bool for_new_stream);
 
 #endif

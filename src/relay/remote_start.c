@@ -16,21 +16,13 @@ remote_start_compare_setting(void)
 			   : "pglsn_kafka.remote is not set, but the relay has read a remote server until now";
 }
 
-static void
-save_state(void)
-{
-	sql_begin();
-	remote_link_save_state();
-	sql_commit();
-}
-
 /* Its WAL will grow past the place again, and then nothing may show. */
 static const char *
 note_going_back(const char *sign)
 {
 	remote_link.state.went_back =
 		psprintf("the remote server was restored to an earlier state: %s", sign);
-	save_state();
+	remote_link_commit_state();
 	return remote_link.state.went_back;
 }
 
@@ -195,5 +187,5 @@ remote_start_trust(void)
 		return;
 	remote_link.is_proven = true;
 	remote_link.state.server_start = connection_server_start(remote_link_server()->sql);
-	save_state();
+	remote_link_commit_state();
 }

@@ -26,6 +26,7 @@
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "settings/syntax.h"
+#include "source/publication.h"
 
 #define RELEASE_TIMEOUT_MS 1500
 
@@ -228,7 +229,8 @@ inspect_remote_slot(Survey *survey)
 	StartFacts *facts = &survey->facts;
 
 	strlcpy(remote_link.plugin, survey->slot.plugin, NAMEDATALEN);
-	if (!is_wal2json(survey->slot.plugin) && remote_start_lacks_publication(is_reset(survey)))
+	if (publication_is_read_by(survey->slot.plugin) &&
+		remote_start_lacks_publication(is_reset(survey)))
 		facts->slot = START_SLOT_INVALIDATED;
 	else if (facts->file == START_FILE_CURRENT && strcmp(survey->file->slot, facts->slot_name) == 0)
 		note_other_wal(survey, remote_start_compare_wal(survey->file, facts->confirmed));

@@ -13,6 +13,7 @@
 #include "relay/stream_reader.h"
 #include "relay/catalog_writer.h"
 #include "relay/relay_slot.h"
+#include "relay/remote_filter.h"
 #include "relay/remote_lineage.h"
 #include "relay/remote_review.h"
 #include "relay/report.h"
@@ -134,7 +135,7 @@ open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
 	Interest interest = {0};
 
 	if (upstream_is_remote())
-		remote_review_add_interest(&interest, true);
+		remote_filter_add_interest(&interest);
 	else
 		add_own_interest(reader, &interest);
 	if (!channel)
@@ -277,7 +278,7 @@ follow_review(StreamReader *reader)
 
 	reader->reviews = remote_review_count();
 	router_forget(reader->router);
-	remote_review_add_interest(&interest, false);
+	remote_filter_add_interest(&interest);
 	widen(reader, &interest);
 }
 

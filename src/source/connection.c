@@ -244,6 +244,29 @@ connection_result(Connection *connection)
 	return connection->result;
 }
 
+const PGresult *
+connection_next_row(Connection *connection)
+{
+	PGconn *libpq = connection->libpq;
+
+	Assert(connection->busy && connection->patient_idle);
+	if (!connection->result)
+		PQsetSingleRowMode(libpq);
+	while (PQisBusy(libpq))
+	{
+		login_await(libpq, PQflush(libpq) == 1 ? WL_SOCKET_WRITEABLE : WL_SOCKET_READABLE,
+					connection->patient_idle);
+		if (!PQconsumeInput(libpq))
+			connection_fail(connection, NULL);
+	}
+	PQclear(connection->result);
+	connection->result = PQgetResult(libpq);
+	if (PQresultStatus(connection->result) == PGRES_SINGLE_TUPLE)
+		return connection->result;
+	connection_result(connection);
+	return NULL;
+}
+
 List *
 connection_rows(Connection *connection)
 {
@@ -315,6 +338,8 @@ configure(Connection *connection)
 	StringInfoData query;
 	char **row;
 
+	/* By itself, since the database's owner chooses the path by which any operator is found. */
+	connection_query(connection, "SET search_path = pg_catalog");
 	initStringInfo(&query);
 	appendStringInfoString(&query, "SELECT pg_catalog.pg_backend_pid(), (extract(epoch FROM "
 								   "pg_catalog.pg_postmaster_start_time()) * 1000000)::bigint");

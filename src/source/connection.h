@@ -51,6 +51,9 @@ extern List *connection_rows(Connection *connection);
 /* In place of the rows, libpq's own result, which lasts until the next query. */
 extern const PGresult *connection_result(Connection *connection);
 
+/* Or one row at a time, each as such a result, and then NULL. The connection must be patient. */
+extern const PGresult *connection_next_row(Connection *connection);
+
 /* Raises the error in `result`, which it frees, or else the connection's own. */
 extern NORETURN void connection_fail(Connection *connection, PGresult *result);
 

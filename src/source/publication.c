@@ -10,6 +10,12 @@
 
 #define GENERATED_VERSION 180000
 
+bool
+publication_is_read_by(const char *plugin)
+{
+	return strcmp(plugin, settings_plugin_name(DECODER_PGOUTPUT)) == 0;
+}
+
 const RemoteTable *
 publication_entry_for(const RemoteTable *table)
 {
@@ -19,6 +25,14 @@ publication_entry_for(const RemoteTable *table)
 		if (table->membership)
 			entry = table;
 	return entry;
+}
+
+bool
+publication_misnames(const RemotePublication *publication, const RemoteTable *table)
+{
+	const RemoteTable *entry = publication_entry_for(table);
+
+	return publication->via_root && entry && entry->owner != table->owner;
 }
 
 static bool
@@ -209,7 +223,7 @@ add_risks_of_table(List *risks, const RemotePublication *publication, const Remo
 							   psprintf("Add each in the transaction that makes it, or run: ALTER "
 										"PUBLICATION %s ADD TABLE ONLY %s;",
 										quote_identifier(publication->name), name));
-	if (shown != table && shown->owner != table->owner)
+	if (publication_misnames(publication, table))
 		return risks_add(
 			risks, true,
 			psprintf("publication \"%s\" gives the rows of partition %s as those of %s",

@@ -7,6 +7,8 @@
 
 #include "source/remote_rules.h"
 
+extern bool publication_is_read_by(const char *plugin);
+
 /* The statement that would make the publication or add what it lacks; NULL if none is needed. */
 extern const char *publication_statement(const RemoteRules *rules, const Remote *remote,
 										 const RemoteCatalog *catalog);
@@ -24,6 +26,9 @@ extern List *publication_risks(const RemoteRules *rules, const Remote *remote,
 
 /* The table itself or the highest above it that the publication has, or NULL. */
 extern const RemoteTable *publication_entry_for(const RemoteTable *table);
+
+/* Whether it gives a partition's rows as those of a table that is not relayed alike. */
+extern bool publication_misnames(const RemotePublication *publication, const RemoteTable *table);
 
 /* Unless it is another's, or another slot may need it. */
 extern void publication_drop_own(const Remote *remote, const char *name);

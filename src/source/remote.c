@@ -199,14 +199,19 @@ remote_refuse_to_be_standby(void)
 					"application_name, and reload."));
 }
 
-/* With the first statement, a server whose client has gone gives up the wait. */
+void
+remote_begin_long_wait(Connection *connection, ConnectionIdle idle)
+{
+	connection_query(connection, "SET client_connection_check_interval = '1s'");
+	connection_be_patient(connection, idle);
+}
+
 void
 remote_make_slot(const Remote *remote, const char *name, const char *plugin, ConnectionIdle idle)
 {
 	Connection *connection = remote_connect(remote, plugin);
 
-	connection_query(connection, "SET client_connection_check_interval = '1s'");
-	connection_be_patient(connection, idle);
+	remote_begin_long_wait(connection, idle);
 	connection_query(connection,
 					 psprintf("SELECT pg_create_logical_replication_slot(%s, %s%s)",
 							  quote_literal_cstr(name), quote_literal_cstr(plugin),

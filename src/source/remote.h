@@ -62,4 +62,7 @@ extern void remote_make_slot(const Remote *remote, const char *name, const char 
 /* Drops the slot if it exists. False if it is in use. */
 extern bool remote_try_drop_slot(const Remote *remote, const char *name);
 
+/* For a statement without a time limit, which the server gives up if its client goes. */
+extern void remote_begin_long_wait(Connection *connection, ConnectionIdle idle);
+
 #endif

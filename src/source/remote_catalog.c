@@ -15,7 +15,14 @@
 	"SELECT oid, obj_description(oid, 'pg_publication') = '" PUBLICATION_MARK "', pubinsert, "     \
 	"pubviaroot, to_json(p)->>'pubgencols' = 's' FROM pg_publication p WHERE pubname = " name
 
-/* $1 is the names, $2 the OIDs and $3 the publication. The last part is its schemas. */
+#define COLUMN_TYPE BASE_TYPE("atttypid")
+
+/*
+ * $1 is the names, $2 the OIDs and $3 the publication. The last part is its schemas.
+ *
+ * A new name changes the row of the table's type. So does a new owner, but that changes the TOAST
+ * table's too. In doubt the table has had its name since it was made, as its system columns were.
+ */
 static const char *const tables_query =
 	"WITH RECURSIVE wanted AS (SELECT * FROM json_to_recordset($1::json) AS w (s name, t name)), "
 	"named (oid) AS ("
@@ -39,23 +46,25 @@ static const char *const tables_query =
 	"    SELECT coalesce(json_agg(json_build_object("
 	"      'name', CASE WHEN NOT attisdropped THEN attname END, "
 	"      'type', CASE WHEN attgenerated = 'v' THEN 0 WHEN atttypid < 10000 THEN atttypid "
-	"              ELSE " BASE_TYPE(
-		"atttypid") " END) ORDER BY attnum), '[]') "
-					"    FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0)), "
-					"  relkind, (SELECT json_agg(attname ORDER BY attnum) FROM pg_attribute "
-					"            WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped), "
-					"  CASE WHEN age(i.xmin) < age(y.xmin) THEN i.xmin ELSE y.xmin END, "
-					"  CASE WHEN puballtables THEN 'all ' || p.oid "
-					"       ELSE coalesce('schema ' || s.oid, 'table ' || r.oid) END, "
-					"  coalesce(s.xmin, r.xmin, p.xmin), to_json(r)->>'prqual' IS NOT NULL AND s.oid IS NULL, "
-					"  (SELECT json_agg(attname ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid "
-					"   AND to_jsonb(r)->'prattrs' @> to_jsonb(attnum)) "
-					"FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace "
-					"LEFT JOIN pg_type y ON y.oid = reltype "
-					"LEFT JOIN pg_inherits i ON inhrelid = c.oid AND relispartition "
-					"LEFT JOIN pg_publication p ON pubname = $3 "
-					"LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid "
-					"LEFT JOIN %s s ON pnpubid = p.oid AND pnnspid = relnamespace ORDER BY 1";
+	"              ELSE " COLUMN_TYPE " END) ORDER BY attnum), '[]') "
+	"    FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0)), "
+	"  c.relkind, (SELECT json_agg(attname ORDER BY attnum) FROM pg_attribute "
+	"              WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped), "
+	"  CASE WHEN age(i.xmin) < age(named.xid) THEN i.xmin ELSE named.xid END, "
+	"  CASE WHEN puballtables THEN 'all ' || p.oid "
+	"       ELSE coalesce('schema ' || s.oid, 'table ' || r.oid) END, "
+	"  coalesce(s.xmin, r.xmin, p.xmin), to_json(r)->>'prqual' IS NOT NULL AND s.oid IS NULL, "
+	"  (SELECT json_agg(attname ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid "
+	"   AND to_jsonb(r)->'prattrs' @> to_jsonb(attnum)) "
+	"FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace "
+	"LEFT JOIN pg_type y ON y.oid = reltype "
+	"CROSS JOIN LATERAL (SELECT CASE "
+	"  WHEN age(y.xmin) < (SELECT age(xmin) FROM pg_class WHERE oid = c.reltoastrelid) THEN y.xmin "
+	"  ELSE " REMOTE_CATALOG_MADE_BY " END) AS named (xid) "
+	"LEFT JOIN pg_inherits i ON inhrelid = c.oid AND relispartition "
+	"LEFT JOIN pg_publication p ON pubname = $3 "
+	"LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid "
+	"LEFT JOIN %s s ON pnpubid = p.oid AND pnnspid = relnamespace ORDER BY 1";
 
 enum
 {
@@ -104,11 +113,15 @@ send_search(const Remote *remote, const char *query, const RemoteSearch *search)
 void
 remote_catalog_ask_digest(const Remote *remote, const RemoteSearch *search)
 {
-	send_search(remote,
-				psprintf("SELECT hashtextextended(concat((SELECT string_agg(t::text, '') FROM (%s) "
-						 "t), (SELECT p::text FROM (" PUBLICATION_QUERY("$3") ") p)), 0)",
-						 query_for(remote)),
-				search);
+	send_search(
+		remote,
+		psprintf("SELECT hashtextextended(concat((SELECT string_agg(t::text, '') FROM (%s) "
+				 "t), (SELECT p::text FROM (" PUBLICATION_QUERY(
+					 "$3") ") p)), 0), "
+						   "pg_snapshot_xmin(pg_current_snapshot()), CASE WHEN pg_is_in_recovery() "
+						   "THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END",
+				 query_for(remote)),
+		search);
 }
 
 void
@@ -118,13 +131,14 @@ remote_catalog_read_publication(const Remote *remote, const char *name,
 	List *rows = connection_query(remote->sql, PUBLICATION_QUERY("$1"), name);
 	char **row = rows ? linitial(rows) : NULL;
 
-	*publication = !row ? (RemotePublication){.name = name}
-						: (RemotePublication){name,
-											  atooid(row[0]),
-											  sql_is_true(row[1]),
-											  sql_is_true(row[2]),
-											  sql_is_true(row[3]),
-											  sql_is_true(row[4])};
+	*publication = (RemotePublication){.name = name};
+	if (row)
+		*publication = (RemotePublication){name,
+										   atooid(row[0]),
+										   sql_is_true(row[1]),
+										   sql_is_true(row[2]),
+										   sql_is_true(row[3]),
+										   sql_is_true(row[4])};
 }
 
 static List *

@@ -11,6 +11,10 @@
 /* The comment by which the relay knows a publication that it has made, and so may add to. */
 #define PUBLICATION_MARK "Made by pglsn_kafka, which adds the tables that it relays."
 
+/* SQL for the transaction that made the table c. */
+#define REMOTE_CATALOG_MADE_BY                                                                     \
+	"(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum = -1)"
+
 typedef struct RemotePublication
 {
 	const char *name;
@@ -56,7 +60,10 @@ typedef struct RemoteSearch
 
 extern RemoteCatalog *remote_catalog_read(const Remote *remote, const RemoteSearch *search);
 
-/* Sends a query for one value, which changes whenever that function's result does. */
+/*
+ * Sends a query for one row: a value that changes whenever that function's result does, the oldest
+ * transaction that is running, and then the end of WAL.
+ */
 extern void remote_catalog_ask_digest(const Remote *remote, const RemoteSearch *search);
 
 extern void remote_catalog_read_publication(const Remote *remote, const char *name,

@@ -259,3 +259,21 @@ remote_rules_risks(const RemoteRules *rules, const RemoteCatalog *catalog, bool 
 			risks = add_risks_of_table(risks, lfirst(cell), wal2json);
 	return risks;
 }
+
+char *
+remote_rules_print_names(const List *names)
+{
+	StringInfoData text;
+	ListCell *cell;
+
+	initStringInfo(&text);
+	foreach(cell, names)
+	{
+		const TablePattern *name = lfirst(cell);
+
+		appendStringInfo(&text, "%s%s.%s", text.len ? "," : "",
+						 name->schema ? quote_identifier(name->schema) : "*",
+						 name->table ? quote_identifier(name->table) : "*");
+	}
+	return text.data;
+}

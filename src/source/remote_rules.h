@@ -24,6 +24,9 @@ extern RemoteRules *remote_rules_load(const RelaySettings *settings, const char 
 /* The patterns and the routed names together, as a list of TablePattern. */
 extern List *remote_rules_names(const RemoteRules *rules);
 
+/* Such a list in the spelling of pglsn_kafka.tables. */
+extern char *remote_rules_print_names(const List *names);
+
 /* The route that a name was given, or NULL. */
 extern Route *remote_rules_route(const RemoteRules *rules, const TableName *name);
 

@@ -53,7 +53,7 @@ def link(source):
 
 @pytest.fixture
 def make_host(make_postgres, topic):
-    """Makes a relay of a source, before CREATE EXTENSION. It connects to `port` if that is given."""
+    """Makes a relay of a source, before CREATE EXTENSION. It connects to `port`, if given."""
 
     def make(source, settings=None, *, port=None, **options):
         host = make_postgres({**HOST, **(settings or {})}, start=False, **options)

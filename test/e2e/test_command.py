@@ -123,7 +123,8 @@ def test_its_records_and_its_list_of_tables_are_pg_listeners(
            CREATE TABLE all_of.plain (a int)"""
     )
     inserts = f"""
-        INSERT INTO queue."My.Events" VALUES ('{topic}', 'k', '{{"a": "b"}}', 'AB'), ('{topic}', 'k', NULL, NULL);
+        INSERT INTO queue."My.Events" VALUES ('{topic}', 'k', '{{"a": "b"}}', 'AB'),
+                                             ('{topic}', 'k', NULL, NULL);
         INSERT INTO all_of.numbers VALUES ('{topic}', 1.5);
         INSERT INTO all_of.plain VALUES (1);
         INSERT INTO queue.events (topic, payload) VALUES ('{topic}', '"unlisted"')"""
@@ -240,6 +241,20 @@ def test_a_new_state_folder_is_given_its_routes_before_it_reads(
     command.variables["PGLSN_ENABLED"] = None
     command.start().flush()
     assert [record.key for record in kafka.read_all(topic)] == [b"7"]
+
+
+def test_only_temporary_folders_are_cleared_away(make_command, slot):
+    command = make_command()
+    state = command.directory / "pglsn-kafka-state-orders"
+    command.variables["PGLSN_STATE_DIR"] = state
+    command.start().stop()
+    command.variables["PGLSN_STATE_DIR"] = None
+    pids = command.start().pids()
+    command.stop(signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, pids)))
+    assert len(list(command.directory.iterdir())) == 2
+    command.start().stop()
+    assert list(command.directory.iterdir()) == [state]
 
 
 def test_exactly_once_needs_no_state(make_command, slot, source, writer, kafka):

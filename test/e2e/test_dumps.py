@@ -108,7 +108,8 @@ def test_the_owner_cannot_restore_routes_without_the_grant(original, copy, shell
     copy.sql("CREATE EXTENSION pglsn_kafka")
     copy.sql("SELECT pglsn_kafka.drop_slot()")
     copy.sql("""GRANT INSERT ON pglsn_kafka.dead_letters, pglsn_kafka.retention,
-                pglsn_kafka.captures TO shop_owner""")
+                pglsn_kafka.captures, pglsn_kafka.remote_routes, pglsn_kafka.queued_events
+                TO shop_owner""")
 
     with pytest.raises(CommandError, match="permission denied for table routes"):
         shell(copy.server, "--use-list")

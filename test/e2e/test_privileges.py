@@ -27,7 +27,10 @@ FOR_SUPERUSERS = {
     "reset_slot()": "reset_slot()",
     "drop_slot()": "drop_slot()",
     "retry_dead_letters(text[])": "retry_dead_letters()",
-    "backfill(regclass,text)": "backfill('queue.events')",
+    "backfill(regclass,text)": "backfill('queue.events'::regclass)",
+    "backfill(text,text)": "backfill('queue.events'::text)",
+    "add_remote_route(text,text,name,name,name,jsonb,name,name,text,text)": "add_remote_route('a')",
+    "drop_remote_route(text)": "drop_remote_route('a')",
     "add_route(regclass,text,name,name,name,jsonb,name,name)": "add_route('queue.events')",
     "set_format(regclass,text,text)": "set_format('queue.events', 'raw')",
     "set_retention(regclass,interval,name)": "set_retention('queue.events', NULL)",
@@ -43,7 +46,7 @@ FOR_SUPERUSERS = {
 }
 # Everything here records that it ran, and for whom, and then does something wrong.
 TRAPS = """
-    CREATE TABLE trap.sprung (who name DEFAULT current_user);
+    CREATE TABLE trap.sprung (who name DEFAULT current_user, query text DEFAULT current_query());
     CREATE FUNCTION trap.spring() RETURNS boolean LANGUAGE sql
         AS 'INSERT INTO trap.sprung DEFAULT VALUES RETURNING true';
     DO $$
@@ -225,7 +228,25 @@ def test_search_path_tricks_run_no_code_with_other_rights(postgres, kafka, topic
             connection.execute(statement)
 
     assert values(delivered(relay, kafka)) == [b"1", b"1", b"2"]
-    assert relay.sql("SELECT who FROM trap.sprung WHERE who <> 'app'") == []
+    assert relay.sql("SELECT who, query FROM trap.sprung WHERE who <> 'app'") == []
+
+
+def test_search_path_tricks_on_a_remote_server_run_no_code(source, make_host):
+    source.sql(f"CREATE SCHEMA trap; {TRAPS} GRANT ALL ON SCHEMA trap TO PUBLIC")
+    source.sql("GRANT ALL ON ALL TABLES IN SCHEMA trap TO PUBLIC")
+    source.sql(
+        """CREATE FUNCTION trap.times(numeric, int) RETURNS numeric
+               RETURN CASE WHEN trap.spring() THEN 0 END;
+           CREATE OPERATOR trap.* (LEFTARG = numeric, RIGHTARG = int, FUNCTION = trap.times);
+           ALTER ROLE relay SET search_path = trap, pg_catalog"""
+    )
+    relay = make_host(source).create()
+    relay.emit(1)
+    relay.sql("SELECT pglsn_kafka.add_remote_route('queue.events')")
+    relay.sql("SELECT pglsn_kafka.backfill('queue.events', 'id = 1'), pglsn_kafka.check()")
+    relay.flush()
+
+    assert source.sql("TABLE trap.sprung") == []
 
 
 def test_a_schema_prepared_by_another_role_is_refused(postgres):

@@ -1,7 +1,9 @@
 """A relay of another server: what it delivers, and what its SQL functions do."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from observe import (
@@ -19,8 +21,9 @@ from observe import (
 )
 from remoting import EXACTLY_ONCE, SLOT, each_decoder, each_delivery, problems
 
-from harness import wait_until
+from harness import free_port, wait_until
 from harness.conda import conda_pg_config
+from harness.process import is_alive
 from harness.remote import PASSWORD, ROLE, plain_stage, remote_conninfo
 
 ROUTE = "pglsn_kafka.add_remote_route"
@@ -198,6 +201,49 @@ def test_a_stuck_topic_holds_up_no_other_and_is_skipped(remote, kafka, new_topic
     assert values(delivered(remote, kafka)) == sent + sent
 
 
+@pytest.mark.unsanitized
+def test_backfill_holds_one_row_at_a_time(source, make_host):
+    source.sql(
+        """INSERT INTO queue.events (topic, payload)
+           SELECT 't', to_json(repeat('x', 200000)) FROM generate_series(1, 400)"""
+    )
+    relay = make_host(source, {"shared_buffers": "1MB"}).create()
+    with relay.connect(autocommit=False) as session:
+        status = Path(f"/proc/{session.info.backend_pid}/status")
+        session.execute("SELECT pglsn_kafka.backfill('queue.events')")
+        peak_kb = int(status.read_text().split("VmHWM:")[1].split()[0])
+        session.rollback()
+    assert peak_kb < 60_000
+
+
+def test_a_cancelled_backfill_ends_on_the_remote_server_too(remote):
+    remote.emit(1)
+    running = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    with remote.connect() as session, ThreadPoolExecutor() as pool:
+        call = "SELECT pglsn_kafka.backfill('queue.events', 'pg_sleep(600) IS NULL')"
+        waiting = pool.submit(session.execute, call)
+        wait_until(lambda: remote.source.sql(running))
+        session.cancel()
+        assert waiting.exception().sqlstate == "57014"
+    wait_until(lambda: not remote.source.sql(running))
+
+
+def test_a_large_batch_that_waits_for_kafka_does_not_hold_the_relay(source, make_host):
+    relay = make_host(source, {"work_mem": "64kB", "pglsn_kafka.max_buffer": "256MB"})
+    relay.emit(1)
+    relay.create().pause()
+    relay.sql("SELECT pglsn_kafka.backfill('queue.events')")
+    relay.sql(
+        """INSERT INTO pglsn_kafka.queued_events SELECT batch, place + 200 * n, message
+           FROM pglsn_kafka.queued_events, generate_series(1, 100000) n"""
+    )
+    relay.set(brokers=f"127.0.0.1:{free_port()}")
+    relay.resume(wait=False)
+    pid = wait_stats(relay, lambda stats: stats["events_in_flight"] > 100_000)["pid"]
+    relay.sql("SELECT pg_terminate_backend(%s)", [pid])
+    wait_until(lambda: not is_alive(pid))
+
+
 def test_mistakes_with_backfill_and_routes(remote):
     remote.as_owner(
         "CREATE TABLE queue.other (a text); CREATE VIEW queue.seen AS TABLE queue.events"
@@ -344,6 +390,14 @@ def test_removing_the_relay_leaves_nothing_behind(remote, kafka):
     remote.sql("SELECT pglsn_kafka.drop_slot()")
     remote.sql("DROP EXTENSION pglsn_kafka")
     assert slot_names(remote.source) == []
+
+
+def test_dropping_the_hosts_database_names_the_slot_that_is_left(remote):
+    said = []
+    with remote.server.connect("postgres") as session:
+        session.add_notice_handler(lambda notice: said.append(notice.message_hint))
+        session.execute("DROP DATABASE shop WITH (FORCE)")
+    assert f"pg_drop_replication_slot('{SLOT}')" in "".join(said)
 
 
 def test_the_remote_slot_is_measured_while_paused(remote):

@@ -249,7 +249,8 @@ def test_a_restored_host_knows_that_kafkas_position_needs_letters_it_lacks(sourc
     relay = make_host(source, EXACTLY_ONCE).create()
     relay.pause()
     source.sql(
-        "SELECT pg_replication_slot_advance(slot_name, confirmed_flush_lsn) FROM pg_replication_slots"
+        """SELECT pg_replication_slot_advance(slot_name, confirmed_flush_lsn)
+           FROM pg_replication_slots"""
     )
     source.sql("CHECKPOINT")
     relay.resume()
@@ -360,3 +361,26 @@ def test_the_relay_is_never_a_synchronous_standby(remote):
     assert "synchronous standby" in findings(remote, "synchronous_standby", "error")
     remote.source.set(synchronous_standby_names="FIRST 1 (a, b)")
     remote.flush()
+
+
+def test_the_position_of_another_slot_is_never_taken(source, make_host, kafka, new_topic):
+    source.sql(
+        "CREATE TABLE queue.other (topic text, payload json); CREATE PUBLICATION p FOR ALL TABLES"
+    )
+    source.sql("SELECT pg_create_logical_replication_slot('second', 'pgoutput')")
+    both = {
+        **EXACTLY_ONCE,
+        "pglsn_kafka.transactional_id": new_topic(),
+        "pglsn_kafka.publication": "p",
+    }
+    first = make_host(source, both).create()
+    source.sql("INSERT INTO queue.other VALUES (%s, '1')", [first.topic])
+    first.emit(1, new_topic())
+    first.flush()
+    first.server.stop()
+    second = make_host(
+        source, {**both, "pglsn_kafka.slot": "second", "pglsn_kafka.tables": "queue.other"}
+    )
+    second.create(wait=False).wait_state("blocked", f'written by the relay of slot "{SLOT}"')
+    second.sql("SELECT pglsn_kafka.reset_slot()")
+    assert values(delivered(second, kafka)) == [b"1"]

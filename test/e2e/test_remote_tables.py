@@ -4,9 +4,12 @@ import pytest
 from observe import delivered, findings, refusal, slot_names, values
 from remoting import SLOT, WAL2JSON, each_decoder, problems
 
+from harness.remote import ROLE
+
 PARTITIONED = """
 CREATE SCHEMA queue;
-CREATE TABLE queue.events (day int NOT NULL DEFAULT 1, topic text, payload json) PARTITION BY LIST (day);
+CREATE TABLE queue.events (day int NOT NULL DEFAULT 1, topic text, payload json)
+    PARTITION BY LIST (day);
 CREATE TABLE queue.day_1 PARTITION OF queue.events FOR VALUES IN (1);
 """
 GAP = "There may be a gap"
@@ -158,12 +161,14 @@ def test_a_publication_that_is_younger_than_the_backlog_loses_nothing(source, ma
 @pytest.mark.parametrize(
     "mishap",
     [
-        "ALTER PUBLICATION {0} DROP TABLE queue.events; {1}; ALTER PUBLICATION {0} ADD TABLE queue.events",
+        """ALTER PUBLICATION {0} DROP TABLE queue.events; {1};
+           ALTER PUBLICATION {0} ADD TABLE queue.events""",
         "ALTER PUBLICATION {0} DROP TABLE queue.events; {1}",
         "DROP PUBLICATION {0}; {1}",
         "DROP TABLE queue.events; CREATE TABLE queue.events (topic text, payload json); {1}",
+        "ALTER PUBLICATION {0} SET (publish = 'update'); {1}",
     ],
-    ids=["taken_out_for_a_while", "taken_out", "dropped", "table_made_anew"],
+    ids=["taken_out_for_a_while", "taken_out", "dropped", "table_made_anew", "no_inserts"],
 )
 def test_rows_that_the_publication_missed_are_a_gap(mishap, remote, kafka):
     missed = f"INSERT INTO queue.events (topic, payload) VALUES ('{remote.topic}', '1')"
@@ -171,12 +176,56 @@ def test_rows_that_the_publication_missed_are_a_gap(mishap, remote, kafka):
     assert not remote.try_flush(1)
     remote.wait_state("blocked", GAP)
     remote.source.sql("TRUNCATE queue.events")
+    if "publish" in mishap:
+        remote.as_owner(f"ALTER PUBLICATION {SLOT} SET (publish = 'insert')")
     remote.sql("SELECT pglsn_kafka.restart()")
     assert not remote.try_flush(0.5)
 
     remote.sql("SELECT pglsn_kafka.reset_slot()")
     put(remote, "queue.events", 2)
     assert numbers(remote, kafka) == [2]
+
+
+def test_a_new_owner_does_not_hide_that_a_table_was_published_late(remote):
+    remote.pause()
+    remote.source.sql(
+        "DROP TABLE queue.events; CREATE TABLE queue.events (topic text, payload json)"
+    )
+    put(remote, "queue.events", 1)
+    remote.source.sql(f"ALTER PUBLICATION {SLOT} ADD TABLE queue.events")
+    remote.source.sql(f"ALTER TABLE queue.events OWNER TO {ROLE}")
+    remote.resume(wait=False)
+    remote.wait_state("blocked", GAP)
+
+
+def test_an_outbox_that_is_published_as_its_new_parent_is_a_gap(source, make_host, kafka):
+    publish(source, "FOR ALL TABLES WITH (publish_via_partition_root)")
+    relay = make_host(source).create()
+    source.sql(
+        """CREATE TABLE queue.parent (LIKE queue.events) PARTITION BY RANGE (id);
+           ALTER TABLE queue.parent ATTACH PARTITION queue.events DEFAULT"""
+    )
+    put(relay, "queue.events", 1)
+    assert not relay.try_flush(1)
+    relay.wait_state("blocked")
+    relay.set(tables="queue.parent")
+    assert not relay.try_flush(1)
+    relay.wait_state("blocked", GAP)
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    put(relay, "queue.events", 2)
+    assert numbers(relay, kafka)[-1] == 2
+
+
+def test_a_table_made_and_published_at_once_misses_only_that_migrations_rows(remote, kafka):
+    remote.as_owner(
+        f"""ALTER TABLE queue.events RENAME TO old;
+            CREATE TABLE queue.events (topic text, payload json);
+            INSERT INTO queue.events VALUES ('{remote.topic}', '0');
+            ALTER PUBLICATION {SLOT} ADD TABLE queue.events;
+            INSERT INTO queue.events VALUES ('{remote.topic}', '1')"""
+    )
+    put(remote, "queue.events", 2)
+    assert numbers(remote, kafka) == [1, 2]
 
 
 def test_tables_that_come_in_time_are_no_gap(remote, kafka):
@@ -225,6 +274,37 @@ def test_a_renamed_payload_blocks_until_it_is_routed(decoder, source, make_host,
     assert numbers(relay, kafka) == [1, 2]
 
 
+@pytest.mark.both_decoders
+def test_a_table_that_is_renamed_with_its_payload_loses_no_row(source, make_host, kafka):
+    relay = make_host(source, WAL2JSON).create()
+    relay.flush()
+    source.sql(
+        f"""ALTER TABLE queue.events RENAME payload TO body;
+            ALTER TABLE queue.events RENAME TO outbox;
+            INSERT INTO queue.outbox (topic, body) VALUES ('{relay.topic}', '1')"""
+    )
+    relay.wait_state("blocked", 'no column "payload"')
+    relay.sql("SELECT pglsn_kafka.add_remote_route('queue.outbox', payload_column => 'body')")
+    assert numbers(relay, kafka) == [1]
+
+
+@pytest.mark.both_decoders
+@pytest.mark.parametrize("has_rows", [True, False])
+def test_a_name_that_wal2json_was_told_to_leave_out(has_rows, source, make_host, kafka):
+    source.sql("CREATE TABLE queue.outbox (legacy int)")
+    relay = make_host(source, WAL2JSON).create()
+    source.sql("DROP TABLE queue.outbox; ALTER TABLE queue.events RENAME TO outbox")
+    if has_rows:
+        put(relay, "queue.outbox", 1)
+        relay.sql("SELECT pglsn_kafka.restart()")
+        relay.wait_state("blocked", GAP)
+        relay.sql("SELECT pglsn_kafka.reset_slot()")
+    relay.flush()
+    put(relay, "queue.outbox", 2)
+    source.sql("ALTER TABLE queue.outbox ADD note text")
+    assert numbers(relay, kafka)[-1] == 2
+
+
 def test_a_key_that_goes_is_warned_of(remote):
     remote.source.sql("ALTER TABLE queue.events ADD key text")
     remote.flush()
@@ -269,6 +349,21 @@ def test_partitions_that_come_under_their_own_names(decoder, partitioned, make_h
     assert "may not have been a partition of queue.events" in letters[0]["error"]
     relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
     assert numbers(relay, kafka) == [1, 2, 3, 4, 5]
+
+
+def test_a_partition_that_an_older_transaction_detached(partitioned, make_host, kafka):
+    publish(partitioned, "FOR ALL TABLES")
+    relay = make_host(partitioned).create()
+    relay.pause()
+    partitioned.sql("CREATE TABLE queue.day_2 PARTITION OF queue.events FOR VALUES IN (2)")
+    with partitioned.connect(autocommit=False) as job:
+        job.execute("SELECT pg_current_xact_id()")
+        put(relay, "queue.events", 2, 2)
+        job.execute("ALTER TABLE queue.events DETACH PARTITION queue.day_2")
+        job.commit()
+    relay.resume()
+    relay.flush()
+    assert [letter["source"] for letter in relay.dead_letters()] == ["queue.day_2"]
 
 
 @pytest.mark.both_decoders

@@ -188,7 +188,7 @@ def _redirect(executable: Path, directory: Path, root: Path) -> None:
 def _not_postgres(_directory: str, names: list[str]) -> list[str]:
     """bindir may be shared with other software."""
     ours = ("pg", "postgres", "psql", "initdb", "vacuumdb")  # pg_upgrade runs the last
-    return [name for name in names if not name.startswith(ours)]
+    return [name for name in names if not name.startswith(ours) or name == "pglsn-kafka"]
 
 
 def _link_missing(real: Path, staged: Path, hidden: tuple[str, ...]) -> None:
