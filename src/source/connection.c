@@ -15,6 +15,7 @@
 #include "common/clock.h"
 #include "server/slot.h"
 #include "server/value.h"
+#include "source/connection.h"
 #include "source/login.h"
 
 /*
@@ -419,13 +420,17 @@ open_to(const Login *login, const char *plugin)
 Connection *
 connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle)
 {
-	return open_to(&(Login){conninfo, false, true, idle}, plugin);
+	return open_to(&(Login){conninfo, false, true, CONNECTION_APPLICATION_NAME,
+							connection_text_encoding(), idle},
+				   plugin);
 }
 
 Connection *
 connection_open_remote(const char *conninfo, const char *plugin, ConnectionIdle idle)
 {
-	return open_to(&(Login){conninfo, true, plugin != NULL, idle}, plugin);
+	return open_to(&(Login){conninfo, true, plugin != NULL, CONNECTION_APPLICATION_NAME,
+							connection_text_encoding(), idle},
+				   plugin);
 }
 
 bool

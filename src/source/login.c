@@ -28,7 +28,7 @@ typedef struct Target
 } Target;
 
 bool
-login_await(PGconn *libpq, int event, ConnectionIdle idle)
+login_await(PGconn *libpq, int event, void (*idle)(void))
 {
 	int events = WaitLatchOrSocket(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH | event,
 								   PQsocket(libpq), 100, PG_WAIT_EXTENSION);
@@ -98,7 +98,7 @@ start_to_own(const Login *login)
 		(const char *const[]){"host", "port", "user", "application_name", "dbname", "dbname",
 							  "replication", "client_encoding", NULL},
 		(const char *const[]){own_host(), psprintf("%d", PostPortNumber), user,
-							  CONNECTION_APPLICATION_NAME,
+							  login->application_name,
 							  login->conninfo[0] ? login->conninfo : "dbname=''", database,
 							  "database", GetDatabaseEncodingName(), NULL},
 		true);
@@ -112,10 +112,10 @@ start_to_remote(const Login *login, const Target *target)
 		(const char *const[]){"application_name", "keepalives_idle", "keepalives_interval",
 							  "keepalives_count", "dbname", "host", "hostaddr", "port",
 							  "replication", "client_encoding", NULL},
-		(const char *const[]){CONNECTION_APPLICATION_NAME, "10", "5", "3", login->conninfo,
+		(const char *const[]){login->application_name, "10", "5", "3", login->conninfo,
 							  target->host, target->address, target->port,
 							  login->for_replication ? "database" : "false",
-							  pg_encoding_to_char(connection_text_encoding()), NULL},
+							  pg_encoding_to_char(login->client_encoding), NULL},
 		true);
 }
 
