@@ -73,7 +73,7 @@ class Session:
     check: Callable[[], None]  # raises if the contender has failed
     tally: Path | None = None  # where a reader that discards reports, as Kafka gets nothing
     transactional: Relay | None = None  # the relay, if its records count only once committed
-    shares_memory: bool = False  # its processes are a whole server, whose shared memory counts
+    whole_server: tuple[int, ...] = ()  # of pids, those of a server of its own, postmaster first
 
 
 def debezium_tuning(partitions: int = 12, low_latency: bool = False) -> dict[str, object]:
@@ -230,7 +230,11 @@ def _command(lab: Lab) -> Iterator[Session]:
                 raise RuntimeError(f"the command failed:\n{command.log()}")
 
         yield Session(
-            source, (*pids, _watcher(source)), slot_reader(source), check, shares_memory=True
+            source,
+            (*pids, _watcher(source)),
+            slot_reader(source),
+            check,
+            whole_server=tuple(pids[1:]),
         )
         command.stop()
 

@@ -26,7 +26,7 @@ from harness.process import run
 from . import contenders
 from .contenders import Session
 from .lab import END_TOPIC, Lab, program
-from .meter import Meter, profiled, shared_mb
+from .meter import Meter, counted_again_mb, profiled, shared_mb
 
 _TIMEOUT = 900
 _HEAD_SIZE = len('{"n":"0000000000')
@@ -148,7 +148,8 @@ def drain(
         lab.await_commit(topics)
     if not finish:
         end = max(end, verify(lab, workload, offsets))
-    shared = shared_mb(session.pids[1]) if session.shares_memory else 0
+    whole = session.whole_server
+    shared = shared_mb(whole[0]) - sum(map(counted_again_mb, whole)) if whole else 0
     return Run(
         events=workload.events,
         seconds=end - start,

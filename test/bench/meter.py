@@ -30,6 +30,14 @@ def shared_mb(postmaster: int) -> float:
     return sum(int(end, 16) - int(start, 16) for start, end in mappings) / (1 << 20)
 
 
+def counted_again_mb(pid: int) -> float:
+    """What private_mb() has beyond this process's share of the pages that fork() left in common."""
+    sizes = dict(
+        re.findall(r"^(\w+): +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)
+    )
+    return (int(sizes["Anonymous"]) - int(sizes["Pss_Anon"])) / 1024
+
+
 def highest_private_mb(pid: int) -> float:
     """The kernel's record of a process's whole life, which misses no peak however short."""
     sizes = _sizes_mb(pid)
