@@ -12,7 +12,7 @@ TEST_DIR := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 TOP_DIR := $(abspath $(TEST_DIR)/..)
 PG_CONFIG ?= pg_config
 PGLSN_KAFKA_CACHE ?= $(HOME)/.cache/pglsn_kafka
-WORKERS ?= 3
+WORKERS ?= 4
 
 VENV_BIN = $(PGLSN_KAFKA_CACHE)/venv/bin
 TEST_ENV = PG_CONFIG='$(PG_CONFIG)' PYTHONPATH='$(TEST_DIR)' QUICK='$(QUICK)'

@@ -198,7 +198,7 @@ def test_a_standby_is_read_and_promoted(delivery, source, make_host, kafka):
     standby = source.make_standby()
     relay = make_host(source, delivery, port=standby.port).create(wait=False)
     error = relay.wait_state("blocked", "On the remote server's primary")["last_error"]
-    source.sql(error[error.index("CREATE PUBLICATION") :])
+    source.sql(error[error.rindex("CREATE PUBLICATION") :])
     standby.wait_replay(source)
     wait_until(lambda: source.sql("SELECT pg_log_standby_snapshot()") and relay.try_flush(0.2))
     sent = relay.emit(3)
