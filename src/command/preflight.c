@@ -67,8 +67,7 @@ log_in(const Assignment *remote)
 		(const char *const[]){"connect_timeout", "application_name", "dbname", "replication", NULL},
 		(const char *const[]){"10", COMMAND, remote->value, "database", NULL}, true);
 	if (PQstatus(connection) != CONNECTION_OK)
-		die("cannot log in as %s say%s: %s%s", remote->variable,
-			strchr(remote->variable, '*') ? "" : "s", PQerrorMessage(connection),
+		die("cannot connect with %s: %s%s", remote->variable, PQerrorMessage(connection),
 			password && password[0] && isspace((unsigned char) password[strlen(password) - 1])
 				? "(PGLSN_DB_PASS ends in a space or a line end)"
 				: "");

@@ -136,7 +136,7 @@ static void
 deliver(Loop *loop, Instant now, bool forwarding, Progress progress)
 {
 	Delivery *delivery = &loop->delivery;
-	bool is_queued = loop->queue.state == QUEUE_WAITING || loop->queue.state == QUEUE_READING;
+	bool is_queued = queue_reader_may_have_more(&loop->queue);
 	XLogRecPtr received = is_queued ? InvalidXLogRecPtr : loop->reader.received;
 
 	delivery_listen(delivery, now);

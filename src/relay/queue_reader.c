@@ -14,6 +14,10 @@
 #define UNASKED_US SECONDS(2)
 #define TIDY_US MILLISECONDS(200)
 
+/* A relay that fails at the stream's first row removes nothing, and would send it all at each try.
+ */
+#define OPENING_US MILLISECONDS(500)
+
 typedef struct Batch
 {
 	uint64 number;
@@ -34,6 +38,8 @@ queue_reader_open(QueueReader *reader, EventBuffer *buffer, bool exactly_once, u
 {
 	list_free_deep(reader->taken);
 	*reader = (QueueReader){.exactly_once = exactly_once, .events = {.buffer = buffer}};
+	if (upstream_is_remote() && !exactly_once)
+		reader->opens_at = clock_now() + OPENING_US;
 	if (committed)
 		remove_rows(committed, PG_INT64_MAX, "{}");
 }
@@ -149,10 +155,18 @@ queue_reader_tend(QueueReader *reader, bool between, bool quiet, Instant now)
 		tidy(reader);
 	}
 	tidy_if_due(reader, now);
-	if (reader->state == QUEUE_IDLE)
+	if (now >= reader->opens_at)
+		reader->opens_at = 0;
+	if (reader->state == QUEUE_IDLE && !reader->opens_at)
 		look(reader, now);
 	if (reader->state == QUEUE_WAITING && between && (quiet || !reader->exactly_once))
 		begin_batch(reader);
+}
+
+bool
+queue_reader_may_have_more(const QueueReader *reader)
+{
+	return reader->opens_at || reader->state == QUEUE_WAITING || reader->state == QUEUE_READING;
 }
 
 int

@@ -31,6 +31,7 @@ typedef struct QueueReader
 	StreamEvents events;
 	List *taken; /* the batches that still have rows, the latest last */
 	uint64 nudges;
+	Instant opens_at; /* 0 once it has looked */
 	Instant look_at;
 	uint64 tidied; /* EventBuffer.settled when it last deleted */
 	Instant tidied_at;
@@ -45,6 +46,9 @@ extern void queue_reader_open(QueueReader *reader, EventBuffer *buffer, bool exa
  * `quiet` whether Kafka has committed all that was read.
  */
 extern void queue_reader_tend(QueueReader *reader, bool between, bool quiet, Instant now);
+
+/* Whether events may be queued that the buffer lacks. */
+extern bool queue_reader_may_have_more(const QueueReader *reader);
 
 /* While READING, as stream_reader_read(). */
 extern int queue_reader_read(QueueReader *reader, bool *more);

@@ -129,15 +129,19 @@ could_stand_for(const KnownTable *known, const RowShape *shape)
 							   (known->is_partitioned && !remote_review_is_via_root()));
 }
 
-/* Whatever its columns, since a migration may have renamed those too. */
+/* Whether it could be a partition by the next transaction, if only of an outbox that is new. */
 static bool
-could_be_relayed(const RowShape *shape)
+may_be_attached(const RowShape *shape)
 {
 	ListCell *cell;
 
-	foreach(cell, remote_link.state.tables)
-		if (could_stand_for(lfirst(cell), shape))
+	foreach(cell, remote_review_is_via_root() ? NIL : remote_link.state.tables)
+	{
+		const KnownTable *known = lfirst(cell);
+
+		if (known->is_owner && fits(present_route(&known->listed_as, shape), shape))
 			return true;
+	}
 	return false;
 }
 
@@ -188,8 +192,9 @@ await_visibility(void)
  * slot's.
  */
 static Finding
-look_up(const TableName *table, bool may_be_attached)
+look_up(const RowShape *shape)
 {
+	const TableName *table = shape->lineage;
 	char **row;
 
 	await_visibility();
@@ -209,7 +214,7 @@ look_up(const TableName *table, bool may_be_attached)
 		return FOUND_GONE;
 	if (sql_is_true(row[2]) || remote_state_find(&remote_link.state, atooid(row[1])))
 		remote_review_run(InvalidXLogRecPtr);
-	else if (may_be_attached && !place.snapshot)
+	else if (!place.snapshot && may_be_attached(shape))
 		place.snapshot = MemoryContextStrdup(TopMemoryContext, row[0]);
 	return sql_is_true(row[3]) && !sql_is_true(row[2]) ? FOUND_CHANGED : FOUND_AS_IT_WAS;
 }
@@ -270,11 +275,10 @@ remote_lineage_of(const RowShape *shape)
 	Finding finding = FOUND_AS_IT_WAS;
 	Description *table;
 
-	if (!known && !route && could_be_relayed(shape))
+	/* Whatever its name and columns, since a migration may have changed both. */
+	if (!known && !route)
 	{
-		const KnownTable *alike = find_lookalike(shape);
-
-		finding = look_up(name, alike && alike->is_partitioned);
+		finding = look_up(shape);
 		known = find_known(shape);
 	}
 	if (!route && known)

@@ -1,10 +1,10 @@
 /*
  * Tells the router how a remote table's rows are sent. A plugin names only the table itself, as it
  * was called then, so this goes by the rules, by what the reviews remember, and by asking the
- * server about a table that looks like a relayed one.
+ * server about any other table.
  *
- * If that table is gone or has changed since, nobody can tell whether it was a partition of an
- * outbox, and its rows become dead letters.
+ * If that table looks like an outbox, and is gone or has changed since, nobody can tell whether it
+ * was a partition of one, and its rows become dead letters.
  */
 #ifndef PGLSN_REMOTE_LINEAGE_H
 #define PGLSN_REMOTE_LINEAGE_H

@@ -75,7 +75,7 @@ remote_review_make_publication(void)
 void
 remote_review_check_backlog(void)
 {
-	const char *missing = remote_rules_missing_name(remote_link.rules, read_catalog());
+	const char *missing = remote_rules_missing_name(remote_link.rules, read_catalog(), NIL);
 
 	if (missing || !remote_rules_names(remote_link.rules))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -136,6 +136,30 @@ find_missed(const RemoteCatalog *catalog)
 							   : "wal2json was not asked for it");
 	}
 	return NULL;
+}
+
+/* A name that no table has, in place of one that is relayed, is likelier a slip than a plan. */
+static void
+refuse_slip(const RemoteCatalog *catalog)
+{
+	const RemoteState *state = &remote_link.state;
+	const char *missing = remote_rules_missing_name(
+		remote_link.rules, catalog, state->names ? table_list_parse(state->names) : NIL);
+	ListCell *cell;
+
+	foreach(cell, missing && state->names ? state->tables : NIL)
+	{
+		const KnownTable *known = lfirst(cell);
+
+		if (known->is_owner && !known->ended_lsn &&
+			!remote_rules_has_name(remote_link.rules, &known->listed_as))
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table %s does not exist, and %s is no longer listed", missing,
+					   quote_qualified_identifier(known->listed_as.schema, known->listed_as.name)),
+				errhint("Correct pglsn_kafka.tables. If it is right, create the table first, or "
+						"list it once the other has been taken out."));
+	}
 }
 
 static KnownTable *
@@ -272,6 +296,7 @@ run(XLogRecPtr delivered)
 	RemoteCatalog *catalog = read_catalog();
 	List *risks = remote_rules_risks(remote_link.rules, catalog, !uses_publication());
 
+	refuse_slip(catalog);
 	raise_fatal(risks);
 	if (uses_publication())
 		risks = list_concat(risks, review_publication(&catalog));

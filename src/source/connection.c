@@ -121,6 +121,8 @@ hint_for(Connection *connection, int code, const char *message)
 
 	if (code == ERRCODE_UNDEFINED_OBJECT && plugin[0] && strstr(message, "publication"))
 		return LATE_PUBLICATION_HINT;
+	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE && !plugin[0] && connection->patient_idle)
+		return psprintf("There, grant role %s USAGE on the schema and SELECT on the table.", role);
 	if (!plugin[0] || !strstr(message, plugin))
 		return code != ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ? NULL
 			   : connection->is_remote ? "Drop an unused slot there, or raise its "

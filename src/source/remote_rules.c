@@ -175,7 +175,7 @@ remote_rules_resolve(const RemoteRules *rules, const Remote *remote, const List 
 }
 
 static List *
-missing_names(const RemoteRules *rules, const RemoteCatalog *catalog)
+missing_names(const RemoteRules *rules, const RemoteCatalog *catalog, const List *but)
 {
 	List *names = remote_rules_names(rules);
 	List *missing = NIL;
@@ -186,6 +186,7 @@ missing_names(const RemoteRules *rules, const RemoteCatalog *catalog)
 		const TablePattern *name = lfirst(cell);
 
 		if (rules_strength(name) == TABLE_MATCH_LITERAL &&
+			rules_match(but, name->schema, name->table) != TABLE_MATCH_LITERAL &&
 			!remote_catalog_find(catalog, name->schema, name->table))
 			missing = lappend(missing, quote_qualified_identifier(name->schema, name->table));
 	}
@@ -193,15 +194,16 @@ missing_names(const RemoteRules *rules, const RemoteCatalog *catalog)
 }
 
 const char *
-remote_rules_missing_name(const RemoteRules *rules, const RemoteCatalog *catalog)
+remote_rules_missing_name(const RemoteRules *rules, const RemoteCatalog *catalog, const List *but)
 {
-	List *missing = missing_names(rules, catalog);
+	List *missing = missing_names(rules, catalog, but);
 
 	return missing ? linitial(missing) : NULL;
 }
 
 static List *
-add_risks_of_table(List *risks, const RemoteTable *table, bool wal2json)
+add_risks_of_table(List *risks, const RemoteCatalog *catalog, const RemoteTable *table,
+				   bool wal2json)
 {
 	const Description *description = table->description;
 	const char *name = description_name(description);
@@ -233,7 +235,9 @@ add_risks_of_table(List *risks, const RemoteTable *table, bool wal2json)
 			risks, false,
 			psprintf("table %s is still relayed, under its former name %s", name,
 					 quote_qualified_identifier(table->listed_as.schema, table->listed_as.name)),
-			"To end that, take the former name out of pglsn_kafka.tables or drop its route.");
+			remote_catalog_find(catalog, table->listed_as.schema, table->listed_as.name)
+				? "Another table has that name now, and is relayed too. To end this, drop the old one."
+				: "To end that, take the former name out of pglsn_kafka.tables or drop its route.");
 	return description->route->has_hex_payload
 			   ? risks
 			   : list_concat(risks, risks_for_remote(
@@ -243,7 +247,7 @@ add_risks_of_table(List *risks, const RemoteTable *table, bool wal2json)
 List *
 remote_rules_risks(const RemoteRules *rules, const RemoteCatalog *catalog, bool wal2json)
 {
-	List *missing = missing_names(rules, catalog);
+	List *missing = missing_names(rules, catalog, NIL);
 	List *risks = NIL;
 	ListCell *cell;
 
@@ -256,7 +260,7 @@ remote_rules_risks(const RemoteRules *rules, const RemoteCatalog *catalog, bool 
 					   "pglsn_kafka.flush() before its first row.");
 	foreach(cell, catalog->tables)
 		if (((RemoteTable *) lfirst(cell))->owner)
-			risks = add_risks_of_table(risks, lfirst(cell), wal2json);
+			risks = add_risks_of_table(risks, catalog, lfirst(cell), wal2json);
 	return risks;
 }
 

@@ -47,8 +47,8 @@ extern RemoteCatalog *remote_rules_resolve(const RemoteRules *rules, const Remot
 extern List *remote_rules_risks(const RemoteRules *rules, const RemoteCatalog *catalog,
 								bool wal2json);
 
-/* The first name that is spelled out and that no table has, qualified and quoted; or NULL. */
-extern const char *remote_rules_missing_name(const RemoteRules *rules,
-											 const RemoteCatalog *catalog);
+/* The first name that no table has and that is spelled out, unless `but` does so too; or NULL. */
+extern const char *remote_rules_missing_name(const RemoteRules *rules, const RemoteCatalog *catalog,
+											 const List *but);
 
 #endif

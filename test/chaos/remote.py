@@ -124,7 +124,9 @@ class RemoteFaults(Faults):
         self._remote.source.start()
 
     def restart_source(self) -> None:
-        self._remote.source.restart("fast")
+        """It waits for any walsender whose link has just died, until that one's timeout."""
+        self._remote.source.stop("fast", timeout=90)
+        self._remote.source.start()
 
     def terminate_watcher(self) -> None:
         self._remote.source.sql(

@@ -244,6 +244,12 @@ def test_a_large_batch_that_waits_for_kafka_does_not_hold_the_relay(source, make
     wait_until(lambda: not is_alive(pid))
 
 
+def test_backfill_names_the_grant_that_it_lacks(remote):
+    remote.source.sql("ALTER TABLE queue.events OWNER TO postgres")
+    refused = refusal(remote, "SELECT pglsn_kafka.backfill('queue.events')")
+    assert (refused.sqlstate, f"grant role {ROLE} USAGE" in refused.text) == ("42501", True)
+
+
 def test_mistakes_with_backfill_and_routes(remote):
     remote.as_owner(
         "CREATE TABLE queue.other (a text); CREATE VIEW queue.seen AS TABLE queue.events"

@@ -8,7 +8,7 @@ import pytest
 from observe import NO_AUTO_CREATE, delivered, findings, first_deliveries, values, wait_stats
 from remoting import EXACTLY_ONCE, SLOT, each_decoder, each_delivery, problems
 
-from harness import wait_until
+from harness import free_port, wait_until
 from harness.process import run
 from harness.remote import RemoteRelay, remote_conninfo
 from harness.standby import wait_slot_synced
@@ -353,6 +353,15 @@ def test_the_next_host_is_tried_when_one_is_silent(source, link, make_host, kafk
     with link.stalled():
         sent = relay.create().emit(1)
         assert values(delivered(relay, kafka)) == sent
+
+
+def test_the_remote_servers_shutdown_does_not_wait_for_kafka(remote):
+    remote.set(brokers=f"127.0.0.1:{free_port()}")
+    remote.wait_state("retrying")
+    remote.emit(1)
+    wait_until(lambda: remote.stats()["events_in_flight"] == 1)
+    remote.source.stop("fast")
+    remote.wait_state("retrying", "remote server")
 
 
 def test_the_relay_is_never_a_synchronous_standby(remote):

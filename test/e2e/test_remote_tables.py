@@ -4,6 +4,7 @@ import pytest
 from observe import delivered, findings, refusal, slot_names, values
 from remoting import SLOT, WAL2JSON, each_decoder, problems
 
+from harness import wait_until
 from harness.remote import ROLE
 
 PARTITIONED = """
@@ -349,6 +350,49 @@ def test_partitions_that_come_under_their_own_names(decoder, partitioned, make_h
     assert "may not have been a partition of queue.events" in letters[0]["error"]
     relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
     assert numbers(relay, kafka) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("options", ["", "WITH (publish_via_partition_root)"])
+def test_an_outbox_that_is_replaced_by_a_partitioned_one(options, source, make_host, kafka):
+    source.sql("CREATE TABLE queue.day_2 (day int, topic text, payload json)")
+    publish(source, f"FOR TABLE queue.events, queue.day_2 {options}")
+    relay = make_host(source).create()
+    put(relay, "queue.day_2", 0, 2)
+    relay.flush()
+    source.sql(
+        f"""DROP TABLE queue.events;
+            CREATE TABLE queue.events (LIKE queue.day_2) PARTITION BY LIST (day);
+            CREATE TABLE queue.day_1 PARTITION OF queue.events FOR VALUES IN (1);
+            ALTER TABLE queue.events ATTACH PARTITION queue.day_2 FOR VALUES IN (2);
+            ALTER PUBLICATION {SLOT} ADD TABLE queue.events;
+            INSERT INTO queue.events VALUES (2, '{relay.topic}', '2'), (1, '{relay.topic}', '1')"""
+    )
+    assert values(kafka.consume(relay.topic, 2)) == [b"2", b"1"]
+    assert numbers(relay, kafka) == [2, 1]
+
+
+def test_a_misspelt_name_in_place_of_a_relayed_one_discards_nothing(remote, kafka):
+    remote.pause()
+    put(remote, "queue.events", 1)
+    remote.set(tables="queue.evnets")
+    remote.resume(wait=False)
+    remote.wait_state("blocked", "queue.evnets does not exist, and queue.events is no longer")
+    remote.set(tables="queue.events")
+    assert numbers(remote, kafka) == [1]
+
+
+def test_a_blocked_relay_does_not_repeat_what_is_queued(remote, kafka):
+    put(remote, "queue.events", 1)
+    remote.pause()
+    remote.sql("SELECT pglsn_kafka.backfill('queue.events')")
+    remote.source.sql("ALTER TABLE queue.events RENAME payload TO body")
+    remote.source.sql("INSERT INTO queue.events (topic, body) VALUES (%s, '2')", [remote.topic])
+    remote.resume(wait=False)
+    remote.wait_state("blocked")
+    restarts = remote.stats()["restarts"]
+    wait_until(lambda: not remote.try_flush(0.3) and remote.stats()["restarts"] > restarts + 3)
+    remote.sql("SELECT pglsn_kafka.add_remote_route('queue.events', payload_column => 'body')")
+    assert sorted(numbers(remote, kafka)) == [1, 1, 2]
 
 
 def test_a_partition_that_an_older_transaction_detached(partitioned, make_host, kafka):
