@@ -18,17 +18,15 @@
 #include "relay/retention_review.h"
 #include "relay/start_decision.h"
 #include "relay/start_position.h"
+#include "relay/start_slot.h"
 #include "relay/start_tables.h"
 #include "relay/upstream.h"
 #include "relay/worker.h"
-#include "common/clock.h"
 #include "server/compat.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "settings/syntax.h"
 #include "source/publication.h"
-
-#define RELEASE_TIMEOUT_MS 1500
 
 /* One call of start_position_find(). */
 typedef struct Survey
@@ -48,58 +46,6 @@ static const char *const origin_problems[] = {
 	[START_ORIGIN_OTHER_CLUSTER] =
 		"the database came from another cluster, as it does with pg_upgrade",
 	[START_ORIGIN_OTHER_DATABASE] = "the database is a copy of another"};
-
-static NORETURN void
-raise_slot_gap(StartGap gap, const char *name, const SlotInfo *slot, XLogRecPtr reached)
-{
-	if (gap == START_GAP_SLOT_MISSING)
-		report_raise_gap(psprintf(
-			"slot \"%s\" does not exist: it was dropped, or did not survive a failover", name));
-	if (gap == START_GAP_SLOT_INVALIDATED)
-		report_raise_gap(psprintf("slot \"%s\" was invalidated: %s", name, slot->invalidated));
-	Assert(gap == START_GAP_SLOT_AHEAD);
-	report_raise_gap(
-		psprintf("slot \"%s\" was recreated or advanced: it is at %X/%X, but the relay had "
-				 "reached only %X/%X",
-				 name, LSN_FORMAT_ARGS(slot->confirmed_lsn), LSN_FORMAT_ARGS(reached)));
-}
-
-static StartSlot
-look_at_slot(const char *name, SlotInfo *slot)
-{
-	*slot = (SlotInfo){0};
-	if (!relay_slot_find(name, slot))
-		return START_SLOT_MISSING;
-	return slot->invalidated ? START_SLOT_INVALIDATED : START_SLOT_FOUND;
-}
-
-void
-start_position_await_release(const char *name)
-{
-	Instant since = clock_now();
-	SlotInfo slot;
-
-	while (upstream_inspect_slot(name, &slot) && slot.active_pid != 0)
-	{
-		if (clock_now() >= clock_after(since, RELEASE_TIMEOUT_MS))
-			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("slot \"%s\" is in use by process %d%s", name, slot.active_pid,
-						   upstream_is_remote() ? " of the remote server" : ""),
-					errhint("Stop the other reader; the relay will then go on by itself."));
-		worker_sleep(upstream_is_remote() ? 20 : 2);
-	}
-}
-
-void
-start_position_verify_slot(const char *name, XLogRecPtr delivered)
-{
-	SlotInfo slot;
-	StartSlot state = look_at_slot(name, &slot);
-	StartGap gap = start_decision_slot_gap(state, slot.confirmed_lsn, delivered);
-
-	if (gap != START_GAP_NONE)
-		raise_slot_gap(gap, name, &slot, delivered);
-}
 
 static bool
 is_reset(const Survey *survey)
@@ -242,10 +188,10 @@ inspect_slot(Survey *survey)
 {
 	StartFacts *facts = &survey->facts;
 
-	if ((facts->slot = look_at_slot(facts->slot_name, &survey->slot)) != START_SLOT_MISSING)
+	if ((facts->slot = start_slot_look(facts->slot_name, &survey->slot)) != START_SLOT_MISSING)
 	{
-		start_position_await_release(facts->slot_name);
-		if ((facts->slot = look_at_slot(facts->slot_name, &survey->slot)) == START_SLOT_MISSING)
+		start_slot_await_release(facts->slot_name);
+		if ((facts->slot = start_slot_look(facts->slot_name, &survey->slot)) == START_SLOT_MISSING)
 			facts->slot = START_SLOT_VANISHED;
 	}
 	facts->confirmed = survey->slot.confirmed_lsn;
@@ -261,8 +207,9 @@ make_slot(Survey *survey)
 
 	Assert(facts->slot != START_SLOT_MADE);
 	relay_slot_replace(facts->slot_name);
-	if (look_at_slot(facts->slot_name, &survey->slot) == START_SLOT_MISSING)
-		raise_slot_gap(START_GAP_SLOT_MISSING, facts->slot_name, &survey->slot, InvalidXLogRecPtr);
+	if (start_slot_look(facts->slot_name, &survey->slot) == START_SLOT_MISSING)
+		start_slot_raise_gap(START_GAP_SLOT_MISSING, facts->slot_name, &survey->slot,
+							 InvalidXLogRecPtr);
 	facts->slot = START_SLOT_MADE;
 	facts->confirmed = survey->slot.confirmed_lsn;
 }
@@ -322,7 +269,8 @@ follow_decisions(Survey *survey)
 				if (decision.gap == START_GAP_ORIGIN)
 					report_raise_gap(survey->other_wal ? survey->other_wal
 													   : origin_problems[facts->origin]);
-				raise_slot_gap(decision.gap, facts->slot_name, &survey->slot, decision.reached);
+				start_slot_raise_gap(decision.gap, facts->slot_name, &survey->slot,
+									 decision.reached);
 			case START_INSPECT_SLOT:
 				if (facts->is_remote && !remote_link_server())
 					meet_remote(survey);

@@ -19,10 +19,4 @@ typedef struct Start
 /* Does not return while the relay is paused or waits for the extension. */
 extern void start_position_find(Start *start);
 
-/* Gives the last reader a moment to let go, and raises an error if it does not. */
-extern void start_position_await_release(const char *name);
-
-/* Raises an error if the slot is gone or stands beyond `delivered`. */
-extern void start_position_verify_slot(const char *name, XLogRecPtr delivered);
-
 #endif

@@ -10,6 +10,7 @@
 #include "catalog/sources.h"
 #include "server/compat.h"
 #include "server/sql.h"
+#include "relay/start_slot.h"
 #include "relay/stream_reader.h"
 #include "relay/catalog_writer.h"
 #include "relay/relay_slot.h"
@@ -141,12 +142,12 @@ open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
 	if (!channel)
 		channel = relay_slot_open_channel(reader->start->plugin);
 	relay_slot_refuse_to_be_standby(channel);
-	start_position_await_release(slot);
+	start_slot_await_release(slot);
 	reader->stream = stream_open(channel, slot, position, &interest);
 	reader->streams_opened++;
 
 	/* Only now is the slot ours, and its reader says nothing if it has been moved. */
-	start_position_verify_slot(slot, reader->start->file.delivered);
+	start_slot_verify(slot, reader->start->file.delivered);
 }
 
 void
