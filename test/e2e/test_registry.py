@@ -81,6 +81,18 @@ def errors(relay):
     return [letter["error"] for letter in relay.dead_letters()]
 
 
+def test_a_remote_route_has_a_format(source, make_host, kafka, registry):
+    relay = make_host(source, {"pglsn_kafka.schema_registry": registry.url}).create()
+    registry.register("orders", ORDER)
+    relay.sql(
+        "SELECT pglsn_kafka.add_remote_route('queue.events', format => 'avro', subject => 'orders')"
+    )
+    relay.insert('{"id": 1}')
+    relay.flush()
+    relay.sql("SELECT pglsn_kafka.backfill('queue.events')")
+    assert read(relay, kafka, registry) == [{"id": 1}] * 2
+
+
 def test_json_is_encoded_and_a_misfit_is_a_letter_that_can_be_mended(make_relay, kafka, registry):
     relay = make_relay()
     money = {"type": "bytes", "logicalType": "decimal", "precision": 30, "scale": 2}
