@@ -94,6 +94,12 @@ folder_remove(const char *path)
 	nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
+void
+folder_mark(const char *path)
+{
+	close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+}
+
 static void
 remove_temporary(void)
 {
@@ -158,7 +164,7 @@ make_temporary(const char *slot)
 		die("cannot make a folder in TMPDIR, /tmp or /dev/shm; name a writable one in "
 			"PGLSN_STATE_DIR or TMPDIR");
 	atexit(remove_temporary);
-	close(open(text("%s/" TEMPORARY_MARK, temporary), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+	folder_mark(text("%s/" TEMPORARY_MARK, temporary));
 	return temporary;
 }
 

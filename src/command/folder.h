@@ -4,6 +4,7 @@
  *   lock           which the command and its server keep locked
  *   data           the server's data directory, with its socket
  *   pg_listener    an empty file, if the slot was pg_listener's
+ *   temporary      an empty file, if it is no state folder
  */
 #ifndef PGLSN_FOLDER_H
 #define PGLSN_FOLDER_H
@@ -28,5 +29,8 @@ extern const char *folder_find_running(const char *state_dir, const char *slot);
 extern const char *folder_socket_host(const char *folder);
 
 extern void folder_remove(const char *path);
+
+/* Makes an empty file, whose name says something of its folder. */
+extern void folder_mark(const char *path);
 
 #endif

@@ -3,7 +3,6 @@
  * whose extension reads the remote one. All of the relaying happens there.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -107,7 +106,7 @@ keep_to_pg_listener(Variables *variables, const char *folder, bool has_wal2json_
 	if (variables_find(variables, "decoder"))
 		return;
 	if (has_wal2json_slot)
-		close(open(mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+		folder_mark(mark);
 	else if (access(mark, F_OK) != 0)
 		return;
 	variables_set_default(variables, "decoder", "wal2json");

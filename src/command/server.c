@@ -192,7 +192,7 @@ make_data(const char *data, bool is_lasting)
 	if (child_status != 0)
 		die("cannot make the private server's files in \"%s\": %s", data, server_log.last_error);
 
-	close(open(text("%s/" MARK, unfinished), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+	folder_mark(text("%s/" MARK, unfinished));
 
 	/* One call for all its files, where initdb would wait for each. */
 	if (is_lasting)

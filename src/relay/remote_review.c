@@ -68,8 +68,10 @@ raise_fatal(const List *risks)
 void
 remote_review_make_publication(void)
 {
-	if (!publication_complete(remote_link.rules, remote_link_take(), read_catalog()))
-		raise_fatal(publication_risks(remote_link.rules, remote_link_take(), read_catalog()));
+	const RemoteCatalog *catalog = read_catalog();
+
+	if (!publication_complete(remote_link.rules, remote_link_take(), catalog))
+		raise_fatal(publication_risks(remote_link.rules, remote_link_take(), catalog));
 }
 
 void
