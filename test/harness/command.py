@@ -2,12 +2,11 @@
 
 import signal
 import subprocess
-import urllib.error
-import urllib.request
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .install import Stage
+from .loopback import http_get
 from .paths import scratch_dir
 from .ports import free_port, release_port
 from .postgres import DATABASE, Postgres
@@ -111,18 +110,7 @@ class Command:
             raise TimeoutError(f"flush() was false:\n{self.log()}")
 
     def http(self, path: str) -> tuple[int, str]:
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-        def get() -> tuple[int, str] | None:
-            try:
-                with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=10) as response:
-                    return response.status, response.read().decode()
-            except urllib.error.HTTPError as error:
-                return error.code, error.read().decode()
-            except urllib.error.URLError:
-                return None
-
-        return wait_until(get, 30, f"an answer on port {self.port}")
+        return http_get(self.port, path)
 
     def pids(self) -> list[int]:
         """Its own, and those of all below it."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 from .kafka import Kafka
+from .loopback import shut
 from .ports import free_port, release_port
 
 LISTENER = "PROXIED"
@@ -44,7 +45,7 @@ class CommitProxy:
         self.lose = None
         self.produce_delay = 0
         while self._clients:
-            _shut(self._clients.pop())
+            shut(self._clients.pop())
         self.lost.clear()
 
     @contextmanager
@@ -60,7 +61,7 @@ class CommitProxy:
         hold.wait()
 
     def close(self) -> None:
-        _shut(self._listener)
+        shut(self._listener)
         self._listener.close()
         self.heal()
         release_port(self._port)
@@ -111,8 +112,3 @@ def _frames(connection: socket.socket) -> Iterator[bytes]:
             if len(body := stream.read(size)) < size:
                 return
             yield prefix + body
-
-
-def _shut(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from .loopback import shut
 from .ports import free_port, release_port
 
 
@@ -18,7 +19,7 @@ class _Circuit:
 
     def end(self) -> None:
         for each in (self.client, self.server):
-            _shut(each)
+            shut(each)
 
 
 class Link:
@@ -40,7 +41,7 @@ class Link:
         """The server is not told, so its walsender keeps the slot."""
         for circuit in list(self._circuits):
             circuit.is_lost = True
-            _shut(circuit.client)
+            shut(circuit.client)
 
     def lose(self, *server_ports: int) -> None:
         """Neither end is told: of all connections, or those that the server sees at these ports."""
@@ -60,7 +61,7 @@ class Link:
             self._flowing.set()
 
     def close(self) -> None:
-        _shut(self._listener)
+        shut(self._listener)
         self._listener.close()
         self._flowing.set()
         self.cut()
@@ -94,8 +95,3 @@ class Link:
         self._flowing.wait()
         if not circuit.is_lost:
             circuit.end()
-
-
-def _shut(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)

@@ -1,12 +1,11 @@
 """The extension in one database, as a user drives it."""
 
-import urllib.error
-import urllib.request
 from typing import Any
 
 import psycopg
 
 from .install import Stage
+from .loopback import http_get
 from .ports import free_port
 from .postgres import DATABASE, Parameters, Postgres, Query
 from .process import children
@@ -175,15 +174,4 @@ class Relay:
         if port == 0:
             port = free_port()
             self.set(http_port=port)
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-        def get() -> tuple[int, str] | None:
-            try:
-                with opener.open(f"http://127.0.0.1:{port}{path}", timeout=10) as response:
-                    return response.status, response.read().decode()
-            except urllib.error.HTTPError as error:
-                return error.code, error.read().decode()
-            except urllib.error.URLError:
-                return None
-
-        return wait_until(get, 30, f"an answer on port {port}")
+        return http_get(port, path)
