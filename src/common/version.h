@@ -5,6 +5,6 @@
 #define PGLSN_VERSION_H
 
 #define EXTENSION_NAME "pglsn_kafka" /* and that of its schema, library and output plugin */
-#define EXTENSION_VERSION "0.2.0"
+#define EXTENSION_VERSION "0.3.0"
 
 #endif

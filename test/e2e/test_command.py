@@ -177,7 +177,7 @@ def test_flags(stage):
     for flag in ("-h", "--help"):
         assert "PGLSN_KAFKA_HOSTS" in run([program, flag], env=stage.server_env()).stdout
     version = run([program, "--version"], env=stage.server_env()).stdout
-    assert version == f"pglsn-kafka 0.2.0 (PostgreSQL {stage.installation.major})\n"
+    assert version == f"pglsn-kafka 0.3.0 (PostgreSQL {stage.installation.major})\n"
     assert "-verbose" in one_line(Command.of(stage, {}), "-verbose", code=2)
     assert "no pglsn-kafka is running" in one_line(Command.of(stage, {"PGLSN_SLOT": "x"}), "psql")
 

@@ -174,7 +174,7 @@ def test_another_release_of_the_same_protocol_is_warned_of(make_relay, own_stage
 
 def test_a_word_of_delivery_for_no_event_is_not_believed(make_relay, own_stage, kafka):
     lie = (
-        hello(PROTOCOL, b"0.2.0")
+        hello(PROTOCOL, b"0.3.0")
         + says(2, struct.pack("!Q", 10**6))
         + says(3, struct.pack("!II", 4, 99))
     )
