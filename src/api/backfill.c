@@ -1,18 +1,17 @@
+/*
+ * backfill(): reads a table or view with the caller's rights and emits its rows as records.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
-#include "parser/parse_func.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "api/backfill.h"
 #include "api/backfill_query.h"
 #include "api/emit.h"
 #include "api/remote_backfill.h"
@@ -261,37 +260,4 @@ pglsn_kafka_backfill_by_name(PG_FUNCTION_ARGS)
 					"The condition runs as the relay's role on the remote server, so the role "
 					"also needs ");
 	PG_RETURN_INT64(remote_backfill(name, condition_argument(fcinfo)));
-}
-
-static bool
-is_bare_backfill(const Node *object)
-{
-	const ObjectWithArgs *function = (const ObjectWithArgs *) object;
-	Oid found;
-
-	if (!IsA(object, ObjectWithArgs) || !function->args_unspecified ||
-		strcmp(strVal(llast(function->objname)), "backfill") != 0)
-		return false;
-	found = LookupFuncName(function->objname, 2, (Oid[]){REGCLASSOID, TEXTOID}, true);
-	return OidIsValid(found) &&
-		   strcmp(get_namespace_name(get_func_namespace(found)), EXTENSION_NAME) == 0;
-}
-
-PlannedStmt *
-backfill_complete_grant(PlannedStmt *statement)
-{
-	const GrantStmt *grant = (const GrantStmt *) statement->utilityStmt;
-
-	for (int i = 0; IsA(grant, GrantStmt) && i < list_length(grant->objects); i++)
-		if (is_bare_backfill(list_nth(grant->objects, i)))
-		{
-			ObjectWithArgs *function;
-
-			statement = copyObject(statement);
-			function = list_nth(((GrantStmt *) statement->utilityStmt)->objects, i);
-			function->args_unspecified = false;
-			function->objargs =
-				list_make2(makeTypeNameFromOid(REGCLASSOID, -1), makeTypeNameFromOid(TEXTOID, -1));
-		}
-	return statement;
 }

@@ -10,7 +10,6 @@
 #include "api/requests.h"
 #include "catalog/installation.h"
 #include "catalog/queued_events.h"
-#include "catalog/remote_state.h"
 #include "route/seal.h"
 #include "server/compat.h"
 #include "server/encoding.h"
@@ -59,7 +58,6 @@ emit_prepare(const char *function, int level)
 		settings_refuse_with_remote(function, "Insert a row into an outbox table there.");
 	if (is_queued)
 	{
-		remote_state_require_schema();
 		encoding_init();
 		requests_after_commit(AFTER_COMMIT_NUDGE);
 		emit_forget();

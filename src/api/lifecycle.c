@@ -15,7 +15,6 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "api/backfill.h"
 #include "api/emit.h"
 #include "api/lifecycle.h"
 #include "api/requests.h"
@@ -203,8 +202,7 @@ utility_hook(PlannedStmt *statement, const char *text, bool read_only_tree,
 		prepare_creation(context);
 	}
 	(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
-		backfill_complete_grant(statement), text, read_only_tree, context, parameters, environment,
-		destination, completion);
+		statement, text, read_only_tree, context, parameters, environment, destination, completion);
 	if (creates && awaits_remote_slot)
 		await_remote_slot();
 	if (dropped.remote)

@@ -22,7 +22,7 @@ read_row(Oid table)
 {
 	Datum key = ObjectIdGetDatum(table);
 
-	return OidIsValid(sql_own_table(CAPTURES)) ? own_scan_find_json(CAPTURES, 1, &key, 0) : NULL;
+	return own_scan_find_json(CAPTURES, 1, &key, 0);
 }
 
 List *
@@ -30,9 +30,8 @@ captures_list(void)
 {
 	List *tables = NIL;
 
-	if (OidIsValid(sql_own_table(CAPTURES)))
-		for (OwnScan scan = own_scan_begin(CAPTURES, 0, NULL); own_scan_next(&scan);)
-			tables = lappend_oid(tables, DatumGetObjectId(own_scan_value(&scan, 1)));
+	for (OwnScan scan = own_scan_begin(CAPTURES, 0, NULL); own_scan_next(&scan);)
+		tables = lappend_oid(tables, DatumGetObjectId(own_scan_value(&scan, 1)));
 	return tables;
 }
 

@@ -1,6 +1,6 @@
 /*
  * The rows of pglsn_kafka.captures, and what they add to a table's description. All of these need a
- * transaction, and find nothing on schema 0.1.0.
+ * transaction.
  */
 #ifndef PGLSN_CAPTURES_H
 #define PGLSN_CAPTURES_H

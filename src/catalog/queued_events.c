@@ -39,10 +39,7 @@ uint64
 queued_events_next_batch(uint64 after)
 {
 	const char *batch =
-		!OidIsValid(sql_own_table("queued_events"))
-			? NULL
-			: sql_value(
-				  sql("SELECT min(batch) FROM pglsn_kafka.queued_events WHERE batch > $1::int8",
+		sql_value(sql("SELECT min(batch) FROM pglsn_kafka.queued_events WHERE batch > $1::int8",
 					  INT64_TEXT(after)));
 
 	return batch ? (uint64) atoll(batch) : 0;
@@ -84,8 +81,6 @@ queued_events_remove(uint64 batch, uint64 through, const char *kept)
 char *
 queued_events_list_batches(void)
 {
-	if (!OidIsValid(sql_own_table("queued_events")))
-		return NULL;
 	return sql_value(sql("SELECT array_agg(DISTINCT batch) FROM pglsn_kafka.queued_events "
 						 "WHERE batch <> $1::int8",
 						 own_batch()));

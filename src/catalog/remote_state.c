@@ -8,15 +8,6 @@
 
 #define FORMAT_VERSION "1"
 
-void
-remote_state_require_schema(void)
-{
-	if (!OidIsValid(sql_own_table("remote_state")))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("version 0.1.0 of the extension cannot relay a remote server"),
-				errhint("Run ALTER EXTENSION pglsn_kafka UPDATE."));
-}
-
 static List *
 read_tables(void)
 {
@@ -47,11 +38,9 @@ read_tables(void)
 bool
 remote_state_read(RemoteState *state)
 {
-	List *rows = !OidIsValid(sql_own_table("remote_state"))
-					 ? NIL
-					 : sql("SELECT format, incarnation, system_identifier, database, timeline, "
-						   "timeline_begin, server_start, rewinds, went_back, missed, names, "
-						   "publication, publication_oid, left_out FROM pglsn_kafka.remote_state");
+	List *rows = sql("SELECT format, incarnation, system_identifier, database, timeline, "
+					 "timeline_begin, server_start, rewinds, went_back, missed, names, "
+					 "publication, publication_oid, left_out FROM pglsn_kafka.remote_state");
 	char **row = rows ? linitial(rows) : NULL;
 
 	*state = (RemoteState){0};
@@ -109,8 +98,7 @@ remote_state_write(const RemoteState *state)
 {
 	if (!state->incarnation)
 	{
-		if (OidIsValid(sql_own_table("remote_state")))
-			sql("DELETE FROM pglsn_kafka.remote_state");
+		sql("DELETE FROM pglsn_kafka.remote_state");
 		return;
 	}
 	sql("WITH fresh AS (SELECT ROW(" FORMAT_VERSION ", $1::int8, $2::int8, $3::oid, $4::int8, "

@@ -44,9 +44,6 @@ typedef struct RemoteState
 	List *tables; /* of KnownTable, the latest first */
 } RemoteState;
 
-/* Raises an error on schema 0.1.0. */
-extern void remote_state_require_schema(void);
-
 /* In the current memory context. False, with all zeros, if there is no row. */
 extern bool remote_state_read(RemoteState *state);
 

@@ -36,12 +36,6 @@
 
 static bool announcing;
 
-static bool
-is_installed(void)
-{
-	return OidIsValid(sql_own_table(STATE));
-}
-
 static uint64
 term_of(const OwnScan *scan)
 {
@@ -85,8 +79,6 @@ read_policies(int key_count, const Datum *keys)
 {
 	List *all = NIL;
 
-	if (!is_installed())
-		return NIL;
 	for (OwnScan scan = own_scan_begin(POLICIES, key_count, keys); own_scan_next(&scan);)
 	{
 		Retention *retention = palloc0(sizeof(Retention));
@@ -130,8 +122,6 @@ retention_list_uncommitted(void)
 	List *all = NIL;
 	OwnScan scan;
 
-	if (!is_installed())
-		return NIL;
 	InitDirtySnapshot(dirty);
 	scan.table = table_open(sql_own_table(STATE), AccessShareLock);
 	scan.scan = systable_beginscan(scan.table, InvalidOid, false, &dirty, 0, NULL);
@@ -236,8 +226,6 @@ retention_exchange_tables(const char *tables)
 	Datum key = ObjectIdGetDatum(InvalidOid);
 	List *values;
 
-	if (!is_installed())
-		return NIL;
 	values = noted_tables();
 	if (list_length(values) != 1 || strcmp(linitial(values), tables) != 0)
 	{

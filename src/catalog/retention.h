@@ -1,6 +1,6 @@
 /*
  * What users have asked of retention, in pglsn_kafka.retention, and whether it may act, in
- * pglsn_kafka.retention_state. All of these need a transaction, and do nothing on schema 0.1.0.
+ * pglsn_kafka.retention_state. All of these need a transaction.
  *
  * Each set_retention() begins a term, in which every row that commits to the table is an event.
  * Whoever makes that doubtful, be it DDL or a starting relay, stops the term before the doubtful

@@ -115,19 +115,16 @@ snapshot_jobs_have_retry(void)
 {
 	bool found = false;
 
-	if (OidIsValid(sql_own_table(JOBS)))
-		for (OwnScan scan = own_scan_begin(JOBS, 0, NULL); own_scan_next(&scan);)
-			found |= own_scan_value(&scan, JOBS_KEYS) &&
-					 !TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.row->t_data));
+	for (OwnScan scan = own_scan_begin(JOBS, 0, NULL); own_scan_next(&scan);)
+		found |= own_scan_value(&scan, JOBS_KEYS) &&
+				 !TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.row->t_data));
 	return found;
 }
 
 static bool
 try_lock(const char *name)
 {
-	Oid table = sql_own_table(name);
-
-	return OidIsValid(table) && ConditionalLockRelationOid(table, AccessShareLock);
+	return ConditionalLockRelationOid(sql_own_table(name), AccessShareLock);
 }
 
 bool
@@ -231,9 +228,8 @@ snapshot_jobs_forget_chunk(uint64 xid)
 void
 snapshot_jobs_forget_all_chunks(void)
 {
-	if (OidIsValid(sql_own_table(CHUNKS)))
-		sql("DELETE FROM pglsn_kafka.snapshot_chunks USING pglsn_kafka.snapshot_jobs "
-			"WHERE job = id AND xid > coalesce(last_chunk, 0)");
+	sql("DELETE FROM pglsn_kafka.snapshot_chunks USING pglsn_kafka.snapshot_jobs "
+		"WHERE job = id AND xid > coalesce(last_chunk, 0)");
 }
 
 void

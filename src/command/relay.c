@@ -111,7 +111,6 @@ set_up(const Session *session)
 	for (const Assignment *setting = session->variables->settings; setting; setting = setting->next)
 		apply_setting(session, setting);
 	PQclear(run(session, "CREATE EXTENSION IF NOT EXISTS pglsn_kafka"));
-	PQclear(run(session, "ALTER EXTENSION pglsn_kafka UPDATE"));
 
 	/* Should the slot go just now, the relay takes that for a gap and makes no other. */
 	if (!session->variables->state_dir)

@@ -9,7 +9,7 @@
 #include "relay/report.h"
 #include "relay/worker.h"
 
-/* Sessions say when they commit a change, but not on schema 0.1.0 or after PREPARE TRANSACTION. */
+/* Sessions say when they commit a change, but not after PREPARE TRANSACTION. */
 #define UNASKED_US (10 * USECS_PER_SEC)
 
 /* Delivery waits meanwhile, so a slow count is followed by a rest of this many times its length. */

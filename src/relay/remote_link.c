@@ -50,7 +50,6 @@ remote_link_open(const char *slot)
 
 	remote_link.slot = pstrdup(slot);
 	sql_begin();
-	remote_state_require_schema();
 	remote_link.rules = remote_rules_load(&settings_relay, slot);
 	sql_commit();
 	own.server = remote_open(own.conninfo, worker_idle);

@@ -15,7 +15,6 @@ remote_visit_begin(RemoteVisit *visit, ConnectionIdle idle)
 				errmsg("pglsn_kafka.remote is not set"),
 				errhint("Set it, or for a table of this database call pglsn_kafka.add_route()."));
 	settings_validate_slot(settings);
-	remote_state_require_schema();
 	if (!installation_read(&installation))
 		elog(ERROR, "extension pglsn_kafka is not installed");
 	visit->slot = pstrdup(settings->slot[0] ? settings->slot : installation.default_slot);

@@ -318,7 +318,7 @@ def test_the_remote_role_is_not_lent_to_whoever_may_backfill(remote):
     call = "SELECT pglsn_kafka.backfill('queue.events')"
     assert "backfill(regclass, text)" in refusal(remote, call, user="app").text
     assert refusal(remote, f"SELECT {ROUTE}('queue.events')", user="app").sqlstate == "42501"
-    remote.sql("GRANT EXECUTE ON FUNCTION pglsn_kafka.backfill TO app")
+    remote.sql("GRANT EXECUTE ON FUNCTION pglsn_kafka.backfill(regclass, text) TO app")
     assert "add_remote_route" in refusal(remote, call, user="app").text
     remote.sql(f"GRANT EXECUTE ON FUNCTION {ROUTE} TO app; GRANT pg_write_all_data TO app")
     assert remote.value(call, user="app") == 0
