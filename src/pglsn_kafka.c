@@ -9,6 +9,7 @@
 #include "catalog/intruders.h"
 #include "jobs/launcher.h"
 #include "server/shared.h"
+#include "server/sql.h"
 #include "server/wakeup.h"
 #include "settings/definitions.h"
 
@@ -19,8 +20,9 @@ extern PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
-	/* Without preloading there is no hook: this is the last moment before the script's calls. */
-	if (creating_extension)
+	/* Without preloading no hook sees CREATE EXTENSION, so look before its script calls anything.
+	 */
+	if (creating_extension && !OidIsValid(sql_own_table("installation")))
 		intruders_refuse();
 	definitions_install();
 	if (!process_shared_preload_libraries_in_progress)

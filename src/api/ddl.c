@@ -7,10 +7,10 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "commands/event_trigger.h"
-#include "commands/extension.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_type.h"
+#include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -22,6 +22,7 @@
 #include "catalog/capture_following.h"
 #include "catalog/captures.h"
 #include "catalog/drift.h"
+#include "catalog/schema_version.h"
 #include "catalog/unique_indexes.h"
 #include "catalog/sources.h"
 #include "server/sql.h"
@@ -44,6 +45,22 @@ typedef struct Statement
 static ProcessUtility_hook_type previous_utility_hook;
 static object_access_hook_type previous_access_hook;
 static Statement *innermost;
+
+/*
+ * On an older schema DDL is not followed, and the relay finds it after the update by comparing
+ * pglsn_kafka.sources with the catalog. The update locks that table, so it waits for a migration
+ * that is still open and that the comparison would not see.
+ */
+static bool
+follows_ddl(void)
+{
+	Oid sources = sql_own_table("sources");
+
+	if (!OidIsValid(sources))
+		return false;
+	LockRelationOid(sources, AccessShareLock);
+	return schema_version_is_current();
+}
 
 static List *
 recorded_among(const List *tables)
@@ -208,7 +225,7 @@ pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
 {
 	Node *statement;
 
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !OidIsValid(sql_own_table("sources")))
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !follows_ddl())
 		PG_RETURN_VOID();
 	statement = ((EventTriggerData *) fcinfo->context)->parsetree;
 	if (innermost)
@@ -226,7 +243,7 @@ pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
 Datum
 pglsn_kafka_on_sql_drop(PG_FUNCTION_ARGS)
 {
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !OidIsValid(sql_own_table("sources")))
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !follows_ddl())
 		PG_RETURN_VOID();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	tracking_follow(
@@ -255,7 +272,7 @@ note_dropped_index(Oid index, const ObjectAccessDrop *drop)
 	Oid table = unique_indexes_keyed_table(index);
 	MemoryContext caller;
 
-	if (!OidIsValid(table) || !OidIsValid(captures_find_above(table)))
+	if (!OidIsValid(table) || !follows_ddl() || !OidIsValid(captures_find_above(table)))
 		return;
 	if (drop->dropflags & PERFORM_DELETION_CONCURRENTLY)
 		capture_following_refuse_index_drop(table);
@@ -289,8 +306,7 @@ catch_up(const Node *statement, List *relations)
 {
 	if ((!relations && !new_schema_name(statement) && !may_redefine_views(statement) &&
 		 !IsA(statement, AlterDomainStmt)) ||
-		!OidIsValid(sql_own_table("sources")) ||
-		(creating_extension && CurrentExtensionObject == get_extension_oid(EXTENSION_NAME, false)))
+		!follows_ddl())
 		return;
 	PushActiveSnapshot(GetTransactionSnapshot());
 	CommandCounterIncrement();

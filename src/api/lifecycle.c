@@ -15,17 +15,15 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "api/emit.h"
 #include "api/lifecycle.h"
 #include "api/requests.h"
+#include "api/update.h"
 #include "catalog/installation.h"
 #include "catalog/intruders.h"
 #include "catalog/queued_events.h"
 #include "catalog/remote_state.h"
-#include "catalog/sources.h"
+#include "catalog/schema_version.h"
 #include "server/sql.h"
-#include "catalog/tracking.h"
-#include "catalog/writers.h"
 #include "server/position_file.h"
 #include "server/slot.h"
 #include "settings/settings.h"
@@ -33,8 +31,6 @@
 #define PATIENCE_MS 5000
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_install);
-PG_FUNCTION_INFO_V1(pglsn_kafka_begin_update);
-PG_FUNCTION_INFO_V1(pglsn_kafka_finish_update);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_start);
 
 static ProcessUtility_hook_type previous_utility_hook;
@@ -255,56 +251,8 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 	else if (!awaits_remote_slot)
 		warn_not_ready(&view);
 	installation_write(&installation);
-
-	tracking_follow(sources_candidates(), TRACKING_DDL);
+	update_note_creation();
 	requests_after_commit(AFTER_COMMIT_NUDGE);
-	PG_RETURN_VOID();
-}
-
-/*
- * The update script, which a new installation runs too, calls this first. It takes all the locks
- * that the script needs, since an application may come to these relations in any order.
- */
-Datum
-pglsn_kafka_begin_update(PG_FUNCTION_ARGS)
-{
-	static const struct
-	{
-		const char *name;
-		LOCKMODE mode;
-	} needed[] = {{"installation", AccessExclusiveLock},  {"sources", AccessExclusiveLock},
-				  {"stats", AccessExclusiveLock},		  {"source_history", ShareRowExclusiveLock},
-				  {"routes", AccessExclusiveLock},		  {"vacant_routes", ShareRowExclusiveLock},
-				  {"dead_letters", ShareRowExclusiveLock}};
-	List *locks = NIL;
-
-	intruders_refuse();
-	for (size_t i = 0; i < lengthof(needed); i++)
-		locks = lappend(locks, writers_table_lock(sql_own_table(needed[i].name), needed[i].mode));
-	writers_lock_out(locks);
-	PG_RETURN_VOID();
-}
-
-/* It calls this last. */
-Datum
-pglsn_kafka_finish_update(PG_FUNCTION_ARGS)
-{
-	Installation installation;
-
-	/* Another role could create objects in the schema until the script revoked that. */
-	intruders_refuse();
-
-	/*
-	 * The library of 0.1.0 would pass over the messages with the new seal. This row, which it
-	 * cannot read, blocks its relay instead. A subscriber may have its publisher's.
-	 */
-	sql("INSERT INTO pglsn_kafka.sources (relid, description) VALUES (0, '{\"format\": 2}') "
-		"ON CONFLICT DO NOTHING");
-	emit_forget();
-
-	/* The relay reads both seals already. It has only to learn where the first one ends. */
-	if (installation_read(&installation) && installation.has_secret)
-		requests_after_commit(AFTER_COMMIT_RESTART);
 	PG_RETURN_VOID();
 }
 
@@ -340,6 +288,7 @@ pglsn_kafka_on_ddl_start(PG_FUNCTION_ARGS)
 	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) ||
 		!drops_extension(((EventTriggerData *) fcinfo->context)->parsetree) || !superuser())
 		PG_RETURN_VOID();
+	schema_version_require();
 	if (remote_state_read(&remote) && installation_read(&installation) &&
 		installation.status == INSTALLATION_ACTIVE)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),

@@ -1,15 +1,17 @@
 /*
- * What other roles have put in the extension's schema or on its tables. These need a transaction.
+ * Other people's objects in the extension's schema. A function there could be taken for one of
+ * ours, and would then run as whoever called it.
  */
 #ifndef PGLSN_INTRUDERS_H
 #define PGLSN_INTRUDERS_H
 
-#include "nodes/pg_list.h"
+/* Raises an error if the schema has an object of a role that is no superuser. */
+extern void intruders_refuse(void);
 
 /*
- * Raises an error if the schema holds an object that a non-superuser owns. The extension's script,
- * or an application that calls send(), could take such a function for the real one.
+ * Makes room for an update: each function, relation or type that has one of these names (an array
+ * as text) and is not the extension's gets its OID appended to its name, with a warning.
  */
-extern void intruders_refuse(void);
+extern void intruders_rename(const char *names);
 
 #endif

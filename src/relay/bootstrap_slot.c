@@ -3,8 +3,10 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "storage/ipc.h"
 #include "utils/memutils.h"
 
+#include "catalog/schema_version.h"
 #include "relay/bootstrap_slot.h"
 #include "relay/relay_slot.h"
 #include "relay/report.h"
@@ -64,6 +66,10 @@ find_extension(Installation *installation, bool *settled)
 	sql_begin();
 	alone = installation_lock(false);
 	found = installation_read(installation);
+
+	/* CREATE EXTENSION has named an old version. The next relay updates it, as each does first. */
+	if (found && !schema_version_is_current())
+		proc_exit(0);
 	*settled = alone && !found && drop_leftover();
 	sql_commit();
 	worker_lock_control()->has_extension = found;

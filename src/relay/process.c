@@ -20,6 +20,7 @@
 #include "relay/remote_link.h"
 #include "relay/report.h"
 #include "relay/retention_review.h"
+#include "relay/schema_update.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
 #include "server/encoding.h"
@@ -67,8 +68,11 @@ run(void)
 	report_entry->status.catalog_settings = catalog_settings;
 	shared_unlock();
 	remote_link_init();
-	letter_count_refresh();
-	retention_review_refresh();
+	if (schema_update_run())
+	{
+		letter_count_refresh();
+		retention_review_refresh();
+	}
 	if (wal_level < WAL_LEVEL_LOGICAL && !remote_link.is_wanted)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("wal_level is too low for the relay"),

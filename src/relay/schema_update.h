@@ -1,0 +1,20 @@
+/*
+ * A relay never reads on an older schema. One that finds it runs ALTER EXTENSION UPDATE first, so
+ * an upgrade is new files and a restart.
+ *
+ * While the update waits for a lock, an application's send() or DDL queues behind it. So each
+ * attempt waits only briefly. If one transaction held the lock throughout, the relay names it in
+ * its state and makes no attempt until that transaction has ended: a forgotten session delays the
+ * update, but never the application. Each later attempt may wait twice as long, up to two seconds,
+ * so that overlapping transactions cannot put the update off for ever.
+ */
+#ifndef PGLSN_SCHEMA_UPDATE_H
+#define PGLSN_SCHEMA_UPDATE_H
+
+/*
+ * Returns true once the schema is current, and false at once if the extension is not in this
+ * database. With pglsn_kafka.enabled = off it waits for somebody else to update it.
+ */
+extern bool schema_update_run(void);
+
+#endif
