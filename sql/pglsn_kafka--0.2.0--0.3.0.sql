@@ -22,8 +22,12 @@ $$;
 -- This locks the relations that are changed below, and renames users' objects that have a name
 -- which is added below. A migration that ran on the old schema holds a lock on sources, so it has
 -- ended before the relay compares that table with the catalog.
-SELECT pglsn_kafka.prepare_update(altered => '{sources}', added => '{}');
+SELECT pglsn_kafka.prepare_update(altered => '{sources, retention_state}', added => '{}');
 DROP FUNCTION pglsn_kafka.prepare_update(text, text);
+
+-- Where each term of retention began, and in which transaction; see src/catalog/retention.h. A term
+-- from release 0.2.0 has neither, and so answers for the whole backlog.
+ALTER TABLE pglsn_kafka.retention_state ADD since_lsn pg_lsn, ADD since_xid xid;
 
 SELECT pglsn_kafka.complete_update();
 DROP FUNCTION pglsn_kafka.complete_update();

@@ -6,9 +6,11 @@
 
 #include "catalog/capture_rules.h"
 #include "catalog/drift.h"
+#include "catalog/routes.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
+#include "server/sql.h"
 
 /* Whether a column that the table's records use no longer has the name that the relay reads. */
 static bool
@@ -69,6 +71,15 @@ problem_of(const Description *old, const Description *current, const List *patte
 	return NULL;
 }
 
+static Drift *
+new_drift(Oid table, const char *problem)
+{
+	Drift *drift = palloc(sizeof(Drift));
+
+	*drift = (Drift){table, problem ? pstrdup(problem) : NULL};
+	return drift;
+}
+
 static bool
 differs(Oid table, Description **old, Description **current)
 {
@@ -79,6 +90,58 @@ differs(Oid table, Description **old, Description **current)
 						!((*current)->query && (*current)->query->problem));
 	description_take_past(*current, *old);
 	return strcmp(description_print(*old), description_print(*current)) != 0;
+}
+
+/*
+ * When DDL is followed, a table or view that takes a routed name takes the route with it, and a
+ * view that takes a listed name replaces the last one at once. This says why `heir` missed that, or
+ * is NULL. `gone` is the recorded one that had the name, if any.
+ */
+static const char *
+problem_of_heir(const Description *heir, const Description *gone, const List *patterns)
+{
+	Route *route = gone ? gone->route : routes_read_vacant(&heir->table);
+
+	if (route && !route->automatic && !heir->route && route->of_view == (heir->query != NULL) &&
+		!route_missing_column(route, heir->columns, heir->column_count))
+		return psprintf("%s %s took a routed name unnoticed, so its rows may have been missed",
+						description_noun(heir), description_name(heir));
+	if (gone && gone->query && heir->query && sources_is_relayed(gone, patterns) &&
+		(heir->query->problem || heir->query->table != gone->query->table ||
+		 strcmp(heir->query->text, gone->query->text) != 0))
+		return psprintf("view %s was made again unnoticed, so rows may have been sent under its "
+						"old definition",
+						description_name(heir));
+	return NULL;
+}
+
+/* Heirs come last, since the repair of the one that is gone leaves its route for them. */
+static List *
+add_heirs(List *drifts, const List *patterns)
+{
+	ListCell *cell, *other;
+
+	foreach(cell,
+			sql("SELECT c.oid, left_by FROM (SELECT schema_name, table_name, 0::oid "
+				"  FROM pglsn_kafka.vacant_routes UNION ALL "
+				"  SELECT (description->>'schema')::name, (description->>'name')::name, relid "
+				"  FROM pglsn_kafka.sources) name (nspname, relname, left_by) "
+				"JOIN pg_namespace n USING (nspname) JOIN pg_class c "
+				"  ON (c.relnamespace, c.relname) = (n.oid, name.relname) AND c.oid <> left_by"))
+	{
+		char **row = lfirst(cell);
+		const Description *heir = sources_describe(atooid(row[0]));
+		const char *problem =
+			heir ? problem_of_heir(heir, sources_recorded(atooid(row[1])), patterns) : NULL;
+
+		if (!problem)
+			continue;
+		foreach(other, drifts)
+			if (((Drift *) lfirst(other))->table == heir->table.oid)
+				drifts = foreach_delete_current(drifts, other);
+		drifts = lappend(drifts, new_drift(heir->table.oid, problem));
+	}
+	return drifts;
 }
 
 List *
@@ -102,12 +165,9 @@ drift_find(const List *patterns, bool wal2json)
 			if (differs(table, &old, &current))
 			{
 				const char *problem = current ? problem_of(old, current, patterns, wal2json) : NULL;
-				Drift *drift;
 
 				MemoryContextSwitchTo(caller);
-				drift = palloc(sizeof(Drift));
-				*drift = (Drift){table, problem ? pstrdup(problem) : NULL};
-				drifts = lappend(drifts, drift);
+				drifts = lappend(drifts, new_drift(table, problem));
 			}
 			UnlockRelationOid(table, RowExclusiveLock);
 		}
@@ -115,7 +175,7 @@ drift_find(const List *patterns, bool wal2json)
 		MemoryContextReset(scratch);
 	}
 	MemoryContextDelete(scratch);
-	return drifts;
+	return add_heirs(drifts, patterns);
 }
 
 const char *

@@ -1,6 +1,7 @@
 /*
  * Compares pglsn_kafka.sources with the catalog. They differ after DDL that nothing followed, as
- * when the extension's event triggers were disabled. These need a transaction.
+ * when the extension's event triggers were disabled, or its schema had yet to be updated. These
+ * need a transaction.
  */
 #ifndef PGLSN_DRIFT_H
 #define PGLSN_DRIFT_H
@@ -13,9 +14,9 @@ typedef struct Drift
 	const char *problem; /* why rows may have been missed, or NULL if none can have been */
 } Drift;
 
-#define DRIFT_HINT                                                                                 \
-	"Enable the event triggers pglsn_kafka_ddl_end and pglsn_kafka_sql_drop, and call "            \
-	"pglsn_kafka.reset_slot(). Then send the rows that Kafka lacks with pglsn_kafka.backfill(), "  \
+#define DRIFT_HINT                                                                                    \
+	"See that the event triggers pglsn_kafka_ddl_end and pglsn_kafka_sql_drop are enabled, and call " \
+	"pglsn_kafka.reset_slot(). Then send the rows that Kafka lacks with pglsn_kafka.backfill(), "     \
 	"or for a captured table pglsn_kafka.snapshot()."
 
 /* A list of Drift. It waits for no lock, and passes over a table that DDL is changing just now. */

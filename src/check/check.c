@@ -15,6 +15,7 @@
 #include "utils/tuplestore.h"
 
 #include "catalog/risks.h"
+#include "catalog/schema_version.h"
 #include "server/compat.h"
 #include "check/check.h"
 #include "server/readable.h"
@@ -25,6 +26,7 @@ PG_FUNCTION_INFO_V1(pglsn_kafka_check);
 /* For which relays a part runs. */
 typedef enum Scope
 {
+	ALWAYS, /* even while the schema is older than the library */
 	ALL,
 	OWN,	 /* that read this database */
 	REMOTE,	 /* that read a remote server */
@@ -41,10 +43,10 @@ typedef struct Part
 
 /* In the order in which to mend them. */
 static const Part parts[] = {
-	{"preload", check_preload, ALL},
-	{"version", check_version, ALL},
+	{"preload", check_preload, ALWAYS},
+	{"version", check_version, ALWAYS},
 	{"wal_level", check_wal_level, OWN},
-	{"database", check_database, ALL},
+	{"database", check_database, ALWAYS},
 	{"settings", check_settings, ALL},
 	{"secrets", check_secrets, ALL},
 	{"privileges", check_privileges, ALL},
@@ -79,7 +81,7 @@ static const Part parts[] = {
 	{"dead_letters", check_dead_letters, ALL},
 	{"retention", check_retention, OWN},
 	{"http", check_http, ALL},
-	{"relay", check_relay, ALL},
+	{"relay", check_relay, ALWAYS},
 };
 
 static void
@@ -259,6 +261,8 @@ prepare(Check *check)
 static bool
 applies(const Check *check, Scope scope)
 {
+	if (scope == ALWAYS || !schema_version_is_current())
+		return scope == ALWAYS;
 	if (!check->settings->remote[0])
 		return scope != REMOTE && scope != VISITED;
 	return scope == ALL || scope == REMOTE || (scope != OWN && check->remote);

@@ -4,21 +4,22 @@
 #include "postgres.h"
 
 #include "catalog/intruders.h"
+#include "catalog/schema_version.h"
 #include "server/sql.h"
 #include "check/check.h"
 
 void
 check_version(Check *check)
 {
-	const char *installed =
-		check_value("SELECT extversion FROM pg_extension WHERE extname = $1", EXTENSION_NAME, NULL);
+	const char *installed = schema_version_installed();
 
 	if (strcmp(installed, EXTENSION_VERSION) == 0)
 		check_ok(check, "the library and the extension are at version %s", installed);
 	else
-		check_warning(check, "ALTER EXTENSION pglsn_kafka UPDATE;",
-					  "the extension is at version %s, and the library at " EXTENSION_VERSION,
-					  installed);
+		check_error(check, SCHEMA_UPDATE_STATEMENT ";",
+					"the extension is at version %s, and the library at " EXTENSION_VERSION
+					"; nothing is relayed, and no DDL is followed, until they are the same",
+					installed);
 }
 
 void

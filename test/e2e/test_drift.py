@@ -76,3 +76,49 @@ def test_a_column_that_no_record_uses_does_not_block(relay, kafka):
     assert findings(relay, "recorded_tables", "error") == ""
     relay.resume()
     assert values(delivered(relay, kafka)) == payloads
+
+
+@pytest.mark.parametrize(
+    ("noticed", "hidden"),
+    [
+        ("", "DROP TABLE orders; CREATE TABLE orders (body text)"),
+        ("DROP TABLE orders", "CREATE TABLE orders (body text)"),
+        (
+            "CREATE TABLE orders_new (body text)",
+            "DROP TABLE orders; ALTER TABLE orders_new RENAME TO orders",
+        ),
+    ],
+    ids=["remade", "vacant", "swapped"],
+)
+def test_a_table_that_takes_a_routed_name_blocks(relay, kafka, topic, noticed, hidden):
+    relay.sql(f"""
+        CREATE TABLE orders (body text);
+        SELECT pglsn_kafka.add_route('orders', '{topic}', 'body'); {noticed}""")
+    relay.flush()
+    relay.pause()
+    trigger = "ALTER EVENT TRIGGER pglsn_kafka_sql_drop"
+    unnoticed(relay, f"{trigger} DISABLE; {hidden}; {trigger} ENABLE ALWAYS")
+
+    accept(relay)
+
+    relay.sql("INSERT INTO orders VALUES ('under the same route')")
+    assert values(delivered(relay, kafka)) == [b"under the same route"]
+
+
+@pytest.mark.settings({"pglsn_kafka.tables": "paid"})
+def test_a_listed_view_that_is_made_again_blocks_if_it_differs(relay, kafka, topic):
+    view = f"CREATE VIEW paid AS SELECT '{topic}' AS topic, body AS payload FROM orders WHERE {{}}"
+    relay.sql(f"CREATE TABLE orders (body text, sum int); {view.format('sum > 9')}")
+    relay.flush()
+    relay.pause()
+    trigger = "ALTER EVENT TRIGGER pglsn_kafka_sql_drop"
+    remake = f"{trigger} DISABLE; DROP VIEW paid; {{}}; {trigger} ENABLE ALWAYS"
+    unnoticed(relay, remake.format(view.format("sum > 9")))
+    relay.resume()
+    relay.pause()
+    unnoticed(relay, remake.format(view.format("sum > 0")))
+
+    accept(relay)
+
+    relay.sql("INSERT INTO orders VALUES ('small', 1)")
+    assert values(delivered(relay, kafka)) == [b"small"]
