@@ -9,6 +9,7 @@ typedef enum TrackingCause
 	TRACKING_DDL,
 	TRACKING_DEFINITION, /* DDL that may give a view its definition or its name */
 	TRACKING_COPY,		 /* CREATE TABLE AS */
+	TRACKING_REPAIR,	 /* DDL that committed long ago, and was not followed then */
 	TRACKING_ROUTE		 /* somebody has set or removed the tables' routes or captures */
 } TrackingCause;
 
