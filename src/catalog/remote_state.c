@@ -7,6 +7,9 @@
 #include "server/value.h"
 
 #define FORMAT_VERSION "1"
+#define COLUMNS                                                                                    \
+	"format, incarnation, system_identifier, database, timeline, timeline_begin, "                 \
+	"server_start, rewinds, went_back, missed, names, publication, publication_oid, tables, left_out"
 
 static List *
 read_tables(void)
@@ -101,15 +104,12 @@ remote_state_write(const RemoteState *state)
 		sql("DELETE FROM pglsn_kafka.remote_state");
 		return;
 	}
-	sql("WITH fresh AS (SELECT ROW(" FORMAT_VERSION ", $1::int8, $2::int8, $3::oid, $4::int8, "
-		"  $5::pg_lsn, $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb, $14"
-		"  )::pglsn_kafka.remote_state AS state) "
-		"INSERT INTO pglsn_kafka.remote_state SELECT (state).* FROM fresh "
-		"WHERE NOT EXISTS (SELECT FROM pglsn_kafka.remote_state s WHERE s::text = state::text) "
-		"ON CONFLICT (format) DO UPDATE SET (incarnation, system_identifier, database, timeline, "
-		"  timeline_begin, server_start, rewinds, went_back, missed, names, publication, "
-		"  publication_oid, tables, left_out) = ($1::int8, $2::int8, $3::oid, $4::int8, $5::pg_lsn, "
-		"  $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb, $14)",
+	sql("WITH fresh (" COLUMNS ") AS (VALUES (" FORMAT_VERSION ", $1::int8, $2::int8, $3::oid, "
+		"  $4::int8, $5::pg_lsn, $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb, "
+		"  $14)) "
+		"INSERT INTO pglsn_kafka.remote_state (" COLUMNS ") "
+		"TABLE fresh EXCEPT SELECT " COLUMNS " FROM pglsn_kafka.remote_state "
+		"ON CONFLICT (format) DO UPDATE SET (" COLUMNS ") = (TABLE fresh)",
 		INT64_TEXT(state->incarnation), INT64_TEXT(state->system_identifier),
 		OID_TEXT(state->database), INT64_TEXT(state->timeline), LSN_TEXT(state->timeline_begin),
 		INT64_TEXT(state->server_start), INT64_TEXT(state->rewinds), state->went_back,
