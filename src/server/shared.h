@@ -121,6 +121,7 @@ typedef struct RelayStatus
 	char blocked_event_id[EVENT_ID_SIZE];
 	char last_error[SHARED_ERROR_SIZE]; /* also says what a starting or waiting relay waits for */
 	TimestampTz last_error_at;
+	char serial_problem[SHARED_PROBLEM_SIZE]; /* why Kafka cannot tell a copy; relay/copy_guard.h */
 	TimestampTz stats_reset;
 	RelayCounters counters;
 	int broker_count;
@@ -154,6 +155,7 @@ typedef struct RestartState
 	bool failed;
 	bool exceeded_limit; /* one failed on something too large; until restart() */
 	bool made_progress;
+	bool has_published;		 /* some relay has, since the server started */
 	int pause_ms;			 /* least time before the next start */
 	bool small_transactions; /* exactly_once: one held too many commits for its timeout */
 	Instant took_over_at;	 /* exactly_once: when one claimed the id from an earlier timeline */
