@@ -22,12 +22,57 @@ $$;
 -- This locks the relations that are changed below, and renames users' objects that have a name
 -- which is added below. A migration that ran on the old schema holds a lock on sources, so it has
 -- ended before the relay compares that table with the catalog.
-SELECT pglsn_kafka.prepare_update(altered => '{sources, retention_state}', added => '{}');
+SELECT pglsn_kafka.prepare_update(altered => '{sources, retention_state, snapshot_jobs}',
+                                  added => '{capture_limits}');
 DROP FUNCTION pglsn_kafka.prepare_update(text, text);
 
 -- Where each term of retention began, and in which transaction; see src/catalog/retention.h. A term
 -- from release 0.2.0 has neither, and so answers for the whole backlog.
 ALTER TABLE pglsn_kafka.retention_state ADD since_lsn pg_lsn, ADD since_xid xid;
+
+---- Captured tables
+
+-- What an ended capture left out; see src/catalog/capture_limits.h. It has OIDs, so it is not dumped.
+CREATE TABLE pglsn_kafka.capture_limits (
+    relid       oid,
+    schema_name name,
+    table_name  name,
+    capture     jsonb NOT NULL,
+    PRIMARY KEY (relid, schema_name, table_name)
+);
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.capture_limits
+FOR EACH ROW EXECUTE FUNCTION pglsn_kafka.guard();
+CREATE TRIGGER guard_truncate BEFORE TRUNCATE ON pglsn_kafka.capture_limits
+EXECUTE FUNCTION pglsn_kafka.guard();
+ALTER TABLE pglsn_kafka.capture_limits
+    ENABLE ALWAYS TRIGGER guard, ENABLE ALWAYS TRIGGER guard_truncate;
+
+-- ALTER DEFAULT PRIVILEGES may have granted the table to anyone.
+DO $$
+DECLARE
+    grantee text;
+BEGIN
+    FOR grantee IN
+        SELECT DISTINCT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+        FROM pg_class c, aclexplode(c.relacl) a
+        WHERE c.oid = 'pglsn_kafka.capture_limits'::regclass AND a.grantee <> c.relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON pglsn_kafka.capture_limits FROM %s', grantee);
+    END LOOP;
+END
+$$;
+
+-- A capture by its topic, or by its default topic less the prefix; see captures_find_sharer().
+CREATE INDEX ON pglsn_kafka.sources ((coalesce(
+    description->'capture'->>'topic',
+    ' ' || regexp_replace((description->>'schema') || '.' || (description->>'name'),
+                          '[^A-Za-z0-9.-]', '_', 'g'))))
+WHERE description ? 'capture';
+
+-- A table's snapshots, and the unfinished ones in the order of snapshot_jobs_next().
+CREATE INDEX ON pglsn_kafka.snapshot_jobs (source);
+CREATE INDEX ON pglsn_kafka.snapshot_jobs ((keys IS NULL), failed_at NULLS FIRST, id)
+WHERE finished_at IS NULL;
 
 SELECT pglsn_kafka.complete_update();
 DROP FUNCTION pglsn_kafka.complete_update();

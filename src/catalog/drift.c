@@ -204,7 +204,7 @@ drift_repair(const List *drifts)
 		versions[foreach_current_index(cell)] = sources_version(table);
 		tables = lappend_oid(tables, table);
 	}
-	tracking_follow(tables, TRACKING_DDL);
+	tracking_follow(tables, TRACKING_REPAIR);
 	foreach(cell, drifts)
 		if (((Drift *) lfirst(cell))->problem)
 			sources_add_repair(((Drift *) lfirst(cell))->table,
