@@ -22,13 +22,23 @@ $$;
 -- This locks the relations that are changed below, and renames users' objects that have a name
 -- which is added below. A migration that ran on the old schema holds a lock on sources, so it has
 -- ended before the relay compares that table with the catalog.
-SELECT pglsn_kafka.prepare_update(altered => '{sources, retention_state, snapshot_jobs}',
-                                  added => '{capture_limits}');
+SELECT pglsn_kafka.prepare_update(
+    altered => '{sources, retention_state, snapshot_jobs, remote_state}',
+    added => '{capture_limits}');
 DROP FUNCTION pglsn_kafka.prepare_update(text, text);
+
+---- Retention
 
 -- Where each term of retention began, and in which transaction; see src/catalog/retention.h. A term
 -- from release 0.2.0 has neither, and so answers for the whole backlog.
 ALTER TABLE pglsn_kafka.retention_state ADD since_lsn pg_lsn, ADD since_xid xid;
+
+---- A remote server
+
+-- See src/relay/remote_doubt.h. A relay that has read its slot before this update has no doubts.
+ALTER TABLE pglsn_kafka.remote_state
+    ADD doubts      jsonb NOT NULL DEFAULT '[]',
+    ADD adopted_lsn pg_lsn NOT NULL DEFAULT '0/0';
 
 ---- Captured tables
 

@@ -164,6 +164,7 @@ typedef struct RestartState
 	int64 topics_spent, topics_spent_at; /* the Allowance of common/protocol.h */
 	int remote_reader; /* the last walsender on the remote server, and the start of that server */
 	int64 remote_start;
+	XLogRecPtr deliver_first; /* see relay/failed_read.h */
 } RestartState;
 
 typedef struct RelayControl
