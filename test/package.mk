@@ -5,10 +5,7 @@
 #   make image                     OCI archives of the extension, for CloudNativePG, and of the command
 #   make test-image                relays an event with each image, as docs/kubernetes.md has it; takes root
 #   make test-packages             installs from each and from a git URL, and relays an event
-#   make test-upgrade FROM=commit  updates from that commit (by default 0.1.0) to the work tree
-
-# The oldest version that must still update to the work tree.
-FROM ?= 6435a5424e101378d683917ef477c7565d430eae
+#   make test-upgrade              upgrades from each release to the work tree; ARGS=--help has options
 
 .PHONY: dist deb image test-image test-packages test-upgrade
 
@@ -30,4 +27,4 @@ test-packages:
 	@$(TEST_PYTHON) -m packages.install
 
 test-upgrade: setup-demo
-	@$(TEST_PYTHON) -m packages.upgrade '$(FROM)'
+	@$(TEST_PYTHON) -m packages.upgrade $(ARGS)

@@ -10,17 +10,19 @@ from typing import Any
 
 import psycopg
 
-from harness import KafkaClient, Postgres, Relay, Stage, relay_settings
+from harness import KafkaClient, Postgres, Relay, Stage, relay_settings, wait_until
 
 from .manual import recipe
 
 PAGE = "upgrading.md"
+VERSION = "SELECT extversion FROM pg_extension WHERE extname = 'pglsn_kafka'"
 Session = psycopg.Connection[tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
 class Versions:
     old: Stage
+    old_version: str
     new: Stage
     new_version: str
 
@@ -81,13 +83,35 @@ class Deployment:
         server.stage = stage
         server.start()
 
-    def update(self) -> None:
+    def upgrade(self, *, wait: bool = True) -> None:
+        """New files and a restart, with the relay enabled if it was paused."""
+        self.server.stop()
+        self.server.stage = self.versions.new
+        settings = self.server.data / "postgresql.auto.conf"
+        settings.write_text(f"{settings.read_text()}pglsn_kafka.enabled = on\n")
+        self.server.start()
+        if wait:
+            self.await_update()
+
+    def upgrade_paused(self) -> None:
+        """New files and a restart, with the schema left as it is."""
+        self.relay.pause()
+        self.restart_on(self.versions.new)
+        self.relay.wait_state("paused", f"stays at version {self.versions.old_version}")
+
+    def await_update(self) -> None:
+        wait_until(
+            lambda: self.version() == self.versions.new_version,
+            30,
+            lambda: f"the update; stats: {self.relay.stats()}",
+        )
+
+    def update_by_hand(self) -> None:
         self.server.psql(recipe(PAGE, "ALTER EXTENSION"))
         assert self.version() == self.versions.new_version
 
     def version(self) -> str:
-        query = "SELECT extversion FROM pg_extension WHERE extname = 'pglsn_kafka'"
-        return str(self.relay.value(query))
+        return str(self.relay.value(VERSION))
 
     def fail_over(self, standby: Postgres) -> None:
         standby.wait_replay(self.server)

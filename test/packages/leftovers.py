@@ -120,7 +120,7 @@ def publication(site: Deployment) -> Check:
     site.relay.sql("CREATE PUBLICATION everything FOR ALL TABLES")
 
     def check() -> None:
-        # Only the new library can write its own tables beside the publication.
+        # The library of 0.1.0 cannot write its own tables beside the publication.
         if site.server.stage == site.versions.new:
             site.check_delivery()
             site.relay.sql("SELECT pglsn_kafka.reset_slot()")
@@ -129,11 +129,43 @@ def publication(site: Deployment) -> Check:
     return check
 
 
-LEFTOVERS = [route, automatic_route, vacant_route, dead_letters, grants, view_on_stats, publication]
+def own_objects(site: Deployment) -> Check:
+    """A role's function in our schema, and an event trigger that forbids the relay DDL."""
+    site.relay.sql("""
+        CREATE ROLE tinkerer;
+        CREATE FUNCTION pglsn_kafka.mine() RETURNS int RETURN 1;
+        ALTER FUNCTION pglsn_kafka.mine() OWNER TO tinkerer;
+        CREATE FUNCTION forbid() RETURNS event_trigger LANGUAGE plpgsql AS $$
+            BEGIN IF current_setting('application_name') ~ 'relay' THEN RAISE 'no'; END IF; END$$;
+        CREATE EVENT TRIGGER forbid ON ddl_command_start EXECUTE FUNCTION forbid()""")
+
+    def check() -> None:
+        assert site.relay.value("SELECT pglsn_kafka.mine()") == 1
+
+    return check
+
+
+def view(site: Deployment) -> Check:
+    site.relay.sql(f"""
+        CREATE TABLE payments (body text, sum int);
+        CREATE VIEW large AS SELECT '{site.topic}' AS topic, upper(body) AS payload
+            FROM payments WHERE sum > 100;
+        SELECT pglsn_kafka.add_route('large')""")
+
+    def check() -> None:
+        payload = site.payload("payment")
+        site.relay.sql("INSERT INTO payments VALUES ('small', 1), (%s, 101)", [payload])
+        site.expect(payload.upper())
+
+    return check
+
+
+_EVER = [route, automatic_route, vacant_route, dead_letters, grants, view_on_stats, publication]
+LEFTOVERS = {"0.1.0": [*_EVER, own_objects], "0.2.0": [*_EVER, own_objects, view]}
 
 
 def leave_all(site: Deployment) -> Check:
-    checks = [leave(site) for leave in LEFTOVERS]
+    checks = [leave(site) for leave in LEFTOVERS[site.versions.old_version]]
     queries = [f"TABLE pglsn_kafka.{name} ORDER BY 1" for name in ("routes", "vacant_routes")]
     stored = [site.relay.dicts(query) for query in queries]
 

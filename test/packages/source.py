@@ -8,6 +8,11 @@ from harness import Installation, Stage
 from harness.paths import CHECKOUT, scratch_dir
 from harness.process import run
 
+RELEASES = {
+    "0.1.0": "6435a5424e101378d683917ef477c7565d430eae",
+    "0.2.0": "91b09fbd6c497cec2fad6ee0d80b0dbee7daf174",
+}
+
 
 def export(commit: str) -> Path:
     """The source tree of one of the checkout's commits."""
