@@ -174,7 +174,8 @@ report_raise_gap(const char *problem)
 		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", problem),
 		errdetail("There may be a gap: events in it cannot be read from the WAL."),
 		errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), then send the missing rows "
-				"with pglsn_kafka.backfill()."));
+				"with pglsn_kafka.backfill(). On a copy made for staging, do neither: it would "
+				"publish to the original's topics."));
 }
 
 void
