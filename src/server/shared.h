@@ -147,6 +147,17 @@ typedef struct TopicSkip
 	uint64 letters;		   /* stored so far */
 } TopicSkip;
 
+/* What relay/probation.h remembers of the last failure of a relay or its sender. */
+typedef struct Probation
+{
+	bool applies; /* no relay has shown since then that it is well */
+	bool was_reading;
+	Instant failed_at;
+	XLogRecPtr reached; /* the furthest that a failed relay has read */
+	int64 least_us;		/* how long the next one must work */
+	uint64 settings;	/* settings_digest() at the failure */
+} Probation;
+
 /* What a relay leaves for its successor. */
 typedef struct RestartState
 {
@@ -156,6 +167,7 @@ typedef struct RestartState
 	bool exceeded_limit; /* one failed on something too large; until restart() */
 	bool made_progress;
 	bool has_published;		 /* some relay has, since the server started */
+	Probation probation;
 	int pause_ms;			 /* least time before the next start */
 	bool small_transactions; /* exactly_once: one held too many commits for its timeout */
 	Instant took_over_at;	 /* exactly_once: when one claimed the id from an earlier timeline */
