@@ -108,7 +108,7 @@ held_rows_evaluate(const char *view_name, Record *record)
 	MemoryContextSwitchTo(context);
 	PG_TRY();
 	{
-		fixed_settings_push(true);
+		fixed_settings_push_for_rows(true);
 		sent = evaluate(view_name, record);
 	}
 	PG_CATCH();

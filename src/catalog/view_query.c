@@ -291,11 +291,13 @@ Query *
 view_query_parse(const ViewQuery *query)
 {
 	ParseState *state = make_parsestate(NULL);
+	int level = fixed_settings_push(true); /* those that its constants were printed under */
 	Query *tree;
 
 	state->p_sourcetext = query->text;
 	tree = transformTopLevelStmt(
 		state, linitial_node(RawStmt, raw_parser(query->text, RAW_PARSE_DEFAULT)));
+	AtEOXact_GUC(true, level);
 
 	/* The relay is a superuser, so it does not rely on the text having been made without a fault.
 	 */

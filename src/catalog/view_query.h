@@ -22,7 +22,6 @@ extern ViewQuery *view_query_describe(const Description *view);
  */
 extern ViewQuery *view_query_of_condition(Oid table, Node *condition, char **printed);
 
-/* Call it under the fixed settings of server/fixed_settings.h. */
 extern Query *view_query_parse(const ViewQuery *query);
 
 #endif

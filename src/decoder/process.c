@@ -21,9 +21,9 @@
 #include "decoder/plugin.h"
 #include "decoder/wal_reader.h"
 #include "server/packing.h"
+#include "server/fixed_settings.h"
 #include "server/slot.h"
 #include "server/sql.h"
-#include "server/value.h"
 #include "server/wakeup.h"
 
 PGDLLEXPORT void pglsn_kafka_decoder_main(Datum segment);
@@ -155,8 +155,7 @@ pin_settings(void)
 {
 	static const char *const timeouts[] = {"lock_timeout", "transaction_timeout"};
 
-	for (int i = 0; value_settings[i][0]; i++)
-		SetConfigOption(value_settings[i][0], value_settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+	fixed_settings_pin();
 	for (size_t i = 0; i < lengthof(timeouts); i++)
 		if (GetConfigOption(timeouts[i], true, false))
 			SetConfigOption(timeouts[i], "0", PGC_SUSET, PGC_S_OVERRIDE);

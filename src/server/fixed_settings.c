@@ -1,9 +1,15 @@
 #include "postgres.h"
 
+#include <locale.h>
+
 #include "utils/guc.h"
 
 #include "server/fixed_settings.h"
 #include "server/value.h"
+
+#define MONEY_SETTING "lc_monetary"
+#define USUAL_DECIMALS 2
+#define MOST_DECIMALS 10
 
 /* These change how SQL is read, or what a function that a view may use returns. */
 static const char *const view_settings[][2] = {
@@ -37,11 +43,24 @@ fixed_settings_push(bool for_views)
 	return level;
 }
 
+int
+fixed_settings_push_for_rows(bool for_views)
+{
+	int level = fixed_settings_push(for_views);
+
+	push((const char *const[][2]){{MONEY_SETTING, fixed_settings_money_locale()}, {NULL, NULL}});
+	return level;
+}
+
+/* Money is only set, and not overridden, so that RESET's value goes on following reloads. */
 static void
 pin(const char *const settings[][2])
 {
 	for (int i = 0; settings[i][0]; i++)
-		SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+		if (strcmp(settings[i][0], MONEY_SETTING) == 0)
+			SetConfigOption(MONEY_SETTING, fixed_settings_money_locale(), PGC_SUSET, PGC_S_SESSION);
+		else
+			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
 }
 
 void
@@ -49,4 +68,36 @@ fixed_settings_pin(void)
 {
 	pin(value_settings);
 	pin(view_settings);
+}
+
+/*
+ * The server's own PGLC_localeconv() fails where the database's encoding lacks the currency's
+ * symbol, and that must not stop a relay which never meets a money.
+ */
+int
+fixed_settings_money_decimals(void)
+{
+	locale_t locale = newlocale(LC_MONETARY_MASK, GetConfigOptionResetString(MONEY_SETTING), NULL);
+	locale_t before;
+	int decimals;
+
+	if (!locale)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("could not load the locale of " MONEY_SETTING ": %m"),
+				errhint("Install that locale, or set " MONEY_SETTING " to another."));
+	before = uselocale(locale);
+	decimals = (signed char) localeconv()->frac_digits;
+	uselocale(before);
+	freelocale(locale);
+
+	/* As the type's own functions do for a locale that does not say. */
+	return decimals < 0 || decimals > MOST_DECIMALS ? USUAL_DECIMALS : decimals;
+}
+
+const char *
+fixed_settings_money_locale(void)
+{
+	return fixed_settings_money_decimals() == USUAL_DECIMALS
+			   ? "C"
+			   : pstrdup(GetConfigOptionResetString(MONEY_SETTING));
 }

@@ -5,6 +5,7 @@
 #define PGLSN_ROW_H
 
 #include "access/xlogdefs.h"
+#include "catalog/pg_type_d.h"
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
@@ -63,6 +64,21 @@ static inline bool
 value_is_absent(Bytes value)
 {
 	return !value.data && value.length != 0;
+}
+
+/*
+ * The text of a number that may be NULL, NaN or infinite: source/special_numbers.h says when. No
+ * type of number accepts this text, so it cannot pass for a value. The fault follows "column ...".
+ */
+#define DOUBTFUL_NUMBER "NULL, NaN or infinity"
+#define DOUBTFUL_NUMBER_FAULT                                                                      \
+	"is NULL, NaN or infinite, which wal2json before 2.6 does not tell apart in a row that has both"
+
+static inline bool
+value_is_doubtful(Bytes value, Oid type)
+{
+	return (type == FLOAT4OID || type == FLOAT8OID || type == NUMERICOID) &&
+		   bytes_equal(value, bytes_of(DOUBTFUL_NUMBER));
 }
 
 /*

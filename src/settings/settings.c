@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "server/compat.h"
+#include "server/fixed_settings.h"
 #include "server/shared.h"
 #include "server/sql.h"
 #include "settings/definitions.h"
@@ -130,7 +131,7 @@ settings_catalog_digest(void)
 		sql("SELECT coalesce(string_agg(entry, ' ' ORDER BY setrole, setdatabase, entry), '') "
 			"FROM pg_db_role_setting, unnest(setconfig) AS entry "
 			"WHERE setdatabase IN (0, $1::oid) AND setrole IN (0, $2::oid) "
-			"AND starts_with(lower(entry), 'pglsn_kafka.')",
+			"AND (starts_with(lower(entry), 'pglsn_kafka.') OR starts_with(entry, 'lc_monetary='))",
 			OID_TEXT(MyDatabaseId), OID_TEXT(BOOTSTRAP_SUPERUSERID)));
 
 	return hash_bytes_extended((const unsigned char *) entries, (int) strlen(entries), 0) | 1;
@@ -142,7 +143,8 @@ settings_digest(void)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pglsn_kafka digest", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	uint64 digest = 0;
+	const char *money = fixed_settings_money_locale();
+	uint64 digest = hash_bytes_extended((const unsigned char *) money, (int) strlen(money), 0);
 
 	for (size_t i = 0; i < definitions_count; i++)
 	{

@@ -20,14 +20,15 @@
 extern RelaySettings *settings_for_database(void);
 
 /*
- * A digest of settings_relay and of the contents of every file that it names (the options file and
- * the keys and certificates in the options). It changes when a relay must restart. Never raises.
+ * A digest of settings_relay, of the contents of every file that it names (the options file and the
+ * keys and certificates in the options), and of the locale of money. It changes when a relay must
+ * restart. No mistake in the settings makes it raise an error.
  */
 extern uint64 settings_digest(void);
 
 /*
- * A digest of our settings in ALTER DATABASE and ALTER ROLE, which a running relay does not see
- * change. Never 0. Needs a transaction.
+ * A digest of our settings and lc_monetary in ALTER DATABASE and ALTER ROLE, which a running relay
+ * does not see change. Never 0. Needs a transaction.
  */
 extern uint64 settings_catalog_digest(void);
 
