@@ -391,6 +391,7 @@ take(StreamReader *reader, Change *change)
 			return;
 		case CHANGE_COMMIT:
 			reader->events.commit_lsn = InvalidXLogRecPtr;
+			reader->last_commit_end = change->lsn;
 			break;
 		case CHANGE_KEEPALIVE:
 			report_heartbeat();
@@ -418,8 +419,7 @@ stream_reader_read(StreamReader *reader, bool *more)
 	int count = 0;
 
 	*more = false;
-	while (buffer_has_room(reader->events.buffer) &&
-		   (!reader->stops_at_commit || reader->events.commit_lsn))
+	while (buffer_has_room(reader->events.buffer) && !stream_reader_is_stopped(reader))
 	{
 		if (unlikely(reader->reviews != remote_review_count()))
 			follow_review(reader);

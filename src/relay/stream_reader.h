@@ -24,7 +24,9 @@ typedef struct StreamReader
 	bool expects_partitions; /* see Interest.schemas */
 	uint64 reviews;			 /* of a remote server's tables, that it has acted on */
 	bool stops_at_commit;	 /* and reads nothing between two transactions */
+	XLogRecPtr stops_at;	 /* likewise, once it has received this much; or invalid */
 	XLogRecPtr received;
+	XLogRecPtr last_commit_end;
 	Instant huge_row_at; /* when this stream last brought one, or 0 */
 
 	StreamEvents events;
@@ -46,6 +48,13 @@ extern void stream_reader_review_channel(StreamReader *reader, Instant now);
 
 /* Whether much WAL is still to be read. */
 extern bool stream_reader_is_behind(const StreamReader *reader);
+
+static inline bool
+stream_reader_is_stopped(const StreamReader *reader)
+{
+	return !reader->events.commit_lsn &&
+		   (reader->stops_at_commit || (reader->stops_at && reader->received >= reader->stops_at));
+}
 
 /* Reads a bounded amount. Returns how many changes; *more is set unless it ran dry or is full. */
 extern int stream_reader_read(StreamReader *reader, bool *more);
