@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
@@ -11,10 +12,12 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "api/backfill_query.h"
 #include "api/emit.h"
 #include "api/remote_backfill.h"
+#include "catalog/new_routes.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
@@ -162,25 +165,38 @@ send_batch(Backfill *backfill, Portal cursor)
 }
 
 /*
+ * It reads the latest rows at any isolation level. A transaction's own snapshot may be older than
+ * the route, and neither the backfill nor the relay would send the rows that committed in between.
+ */
+static Portal
+open_on_latest(SPIPlanPtr plan)
+{
+	Portal cursor;
+
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	cursor = SPI_cursor_open(NULL, plan, NULL, NULL, true);
+	PopActiveSnapshot();
+	return cursor;
+}
+
+/*
  * The condition is read under the caller's settings. A view is planned under the relay's, since
  * that is when partitions are ruled out. Another search path would have the condition read again.
  */
 static Portal
-open_cursor(const Backfill *backfill, const char *condition)
+open_cursor(const Backfill *backfill, SPIPlanPtr plan)
 {
-	const char *query = backfill_query_build(
-		NULL, backfill->source, get_rel_relkind(backfill->source->table.oid), condition);
-	SPIPlanPtr plan = SPI_prepare_cursor(query, 0, NULL, CURSOR_OPT_NO_SCROLL);
 	const char *path = pstrdup(GetConfigOption("search_path", false, false));
 	Portal cursor;
 	int level;
 
 	if (!backfill->source->query)
-		return SPI_cursor_open(NULL, plan, NULL, NULL, false);
+		return open_on_latest(plan);
 	level = fixed_settings_push(true);
 	set_config_option("search_path", path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 					  false);
-	cursor = SPI_cursor_open(NULL, plan, NULL, NULL, false);
+	cursor = open_on_latest(plan);
 	AtEOXact_GUC(true, level);
 	return cursor;
 }
@@ -190,6 +206,7 @@ backfill_own(Oid table, const char *condition)
 {
 	const Description *source = sources_describe(table);
 	Backfill backfill = {.source = source};
+	SPIPlanPtr plan;
 	Portal cursor;
 
 	if (!source)
@@ -201,12 +218,20 @@ backfill_own(Oid table, const char *condition)
 	SPI_connect();
 	backfill.context = CurrentMemoryContext;
 	backfill.row_context = AllocSetContextCreate(backfill.context, "row", ALLOCSET_DEFAULT_SIZES);
-	cursor = open_cursor(&backfill, condition);
+	plan = SPI_prepare_cursor(backfill_query_build(NULL, source, get_rel_relkind(table), condition),
+							  0, NULL, CURSOR_OPT_NO_SCROLL);
+
+	/* This cursor reads no row. A call that is refused must not have held up any writer. */
+	cursor = open_cursor(&backfill, plan);
 	MemoryContextSwitchTo(backfill.context);
 	learn_columns(&backfill, cursor->tupDesc);
 	part_for(&backfill, table);
 	emit_prepare("backfill()", ERROR);
 	backfill_query_warn(NULL, source);
+	SPI_cursor_close(cursor);
+
+	new_routes_lock_out_writers(source->query ? source->query->table : table);
+	cursor = open_cursor(&backfill, plan);
 	while (send_batch(&backfill, cursor))
 		continue;
 	SPI_cursor_close(cursor);

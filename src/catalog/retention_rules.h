@@ -5,6 +5,7 @@
 #ifndef PGLSN_RETENTION_RULES_H
 #define PGLSN_RETENTION_RULES_H
 
+#include "storage/lockdefs.h"
 #include "utils/relcache.h"
 
 #include "catalog/retention.h"

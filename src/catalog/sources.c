@@ -3,6 +3,7 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/transam.h"
+#include "access/xact.h"
 #include "catalog/partition.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_class.h"
@@ -196,6 +197,17 @@ sources_recorded_partitions(Oid table)
 			partitions =
 				lappend_oid(partitions, DatumGetObjectId(own_scan_value(&scan, SOURCES_RELID)));
 	return partitions;
+}
+
+List *
+sources_recorded_here(void)
+{
+	List *tables = NIL;
+
+	for (OwnScan scan = own_scan_begin("sources", 0, NULL); own_scan_next(&scan);)
+		if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.row->t_data)))
+			tables = lappend_oid(tables, DatumGetObjectId(own_scan_value(&scan, SOURCES_RELID)));
+	return tables;
 }
 
 static Oid

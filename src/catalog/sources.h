@@ -21,6 +21,9 @@ extern Description *sources_recorded(Oid table);
 extern int64 sources_version(Oid table);			 /* 0 if it is not recorded */
 extern List *sources_recorded_partitions(Oid table); /* their OIDs */
 
+/* The OIDs of the tables and views that this transaction has recorded. */
+extern List *sources_recorded_here(void);
+
 /* The recorded views that read this very table. */
 extern List *sources_recorded_views(Oid table);
 

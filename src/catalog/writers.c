@@ -22,6 +22,12 @@
 /* Sets our lock on an object apart from the server's. */
 #define LOCK_SUBJECT 0x706b
 
+/* For writers_lock_out_gently(). The first is the longest that writers queue behind one try. */
+#define GENTLE_TRY_MS 50
+#define GENTLE_TRIES 5
+#define GENTLE_DEADLOCK_MS 100
+#define GENTLE_WAIT_MS 200
+
 TableLock *
 writers_table_lock(Oid table, LOCKMODE mode)
 {
@@ -67,6 +73,23 @@ writers_lock(const TableLock *lock)
 	AcceptInvalidationMessages();
 }
 
+static int
+push_lock_timeout(long milliseconds)
+{
+	int level = NewGUCNestLevel();
+
+	set_config_option("lock_timeout", psprintf("%ld", milliseconds), PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+	return level;
+}
+
+static void
+pop_lock_timeout(int level)
+{
+	CHECK_FOR_INTERRUPTS(); /* the timeout may have struck as the lock was granted */
+	AtEOXact_GUC(true, level);
+}
+
 static void
 lock_by(const TableLock *lock, Instant deadline)
 {
@@ -77,17 +100,25 @@ lock_by(const TableLock *lock, Instant deadline)
 		return;
 	if (left_ms == 0)
 		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("the table is busy"));
-	level = NewGUCNestLevel();
-	set_config_option("lock_timeout", psprintf("%ld", left_ms), PGC_USERSET, PGC_S_SESSION,
-					  GUC_ACTION_SAVE, true, 0, false);
+	level = push_lock_timeout(left_ms);
 	writers_lock(lock);
-	CHECK_FOR_INTERRUPTS(); /* the timeout may have struck as the lock was granted */
-	AtEOXact_GUC(true, level);
+	pop_lock_timeout(level);
 }
 
-/* Takes all of the locks, or else none and returns the one that was busy. */
+/* Waits for the transactions that keep the lock from us now. Nobody queues behind this wait. */
+static void
+outwait_holders_by(const TableLock *lock, Instant deadline)
+{
+	int level = push_lock_timeout(Max(clock_ms_until(deadline), 1));
+
+	WaitForLockers(lock->tag, lock->mode, false);
+	pop_lock_timeout(level);
+}
+
+/* Does `step` for all of the locks. If one is busy at the deadline, it takes none and returns that.
+ */
 static const TableLock *
-lock_all_by(const List *locks, Instant deadline)
+try_all_by(void (*step)(const TableLock *, Instant), const List *locks, Instant deadline)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -97,7 +128,7 @@ lock_all_by(const List *locks, Instant deadline)
 	PG_TRY();
 	{
 		for (int i = 0; i < list_length(locks); i++)
-			lock_by(busy = list_nth(locks, i), deadline);
+			step(busy = list_nth(locks, i), deadline);
 		ReleaseCurrentSubTransaction();
 		busy = NULL;
 	}
@@ -112,6 +143,7 @@ lock_all_by(const List *locks, Instant deadline)
 		CurrentResourceOwner = owner;
 		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 			ReThrowError(error);
+		FreeErrorData(error);
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(context);
@@ -130,10 +162,45 @@ writers_lock_out(const List *locks)
 		const TableLock *first = busy;
 
 		writers_lock(first);
-		busy = lock_all_by(locks, deadline);
+		busy = try_all_by(lock_by, locks, deadline);
 		LockRelease(&first->tag, first->mode, false); /* after a success it is held twice */
 	}
 	AcceptInvalidationMessages();
+}
+
+/*
+ * Each wait is short and has the server look for a deadlock anew, since a writer may begin to wait
+ * for us at any time.
+ */
+static void
+outwait_writers(const List *locks, Instant give_up)
+{
+	for (int done = 0; done < list_length(locks);)
+		if (!try_all_by(outwait_holders_by, list_make1(list_nth(locks, done)),
+						Min(give_up, clock_after(clock_now(), GENTLE_WAIT_MS))))
+			done++;
+		else if (clock_now() >= give_up)
+			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("canceling statement due to lock timeout"));
+}
+
+void
+writers_lock_out_gently(const List *locks)
+{
+	Instant give_up = LockTimeout ? clock_after(clock_now(), LockTimeout) : INSTANT_NEVER;
+
+	/* A deadlock fails whoever finds it. So look before the writers do, until we end. */
+	set_config_option("deadlock_timeout", psprintf("%d", Min(DeadlockTimeout, GENTLE_DEADLOCK_MS)),
+					  PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+	for (int tries = 0; tries < GENTLE_TRIES; tries++)
+	{
+		if (!try_all_by(lock_by, locks, clock_after(clock_now(), GENTLE_TRY_MS)))
+			return;
+		outwait_writers(locks, give_up);
+	}
+
+	/* Long transactions keep overlapping, so only a place in the queue will get the locks. */
+	writers_lock_out(locks);
 }
 
 void

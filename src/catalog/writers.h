@@ -32,6 +32,12 @@ extern TableLock *writers_snapshot_lock(void);
 extern void writers_lock(const TableLock *lock);
 extern void writers_lock_out(const List *locks);
 
+/*
+ * Like writers_lock_out(), for an application that must hardly notice: no writer queues behind a
+ * wait for a long transaction, and a deadlock fails this transaction. It heeds lock_timeout.
+ */
+extern void writers_lock_out_gently(const List *locks);
+
 /* Undoes writers_lock_out(). */
 extern void writers_let_in(const List *locks);
 
