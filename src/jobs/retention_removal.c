@@ -18,6 +18,7 @@
 #include "utils/syscache.h"
 #include "utils/timeout.h"
 
+#include "catalog/sources.h"
 #include "jobs/retention_removal.h"
 
 #define STATEMENT_TIMEOUT_MS 5000
@@ -276,6 +277,9 @@ open_members(Drop *drop, Oid partition)
 		retention_check_member(source, member);
 		pending = list_concat_unique_oid(pending, retention_members(member->rd_id, NoLock));
 		drop->has_effects |= has_own_say(member);
+
+		/* A captured table's topic must get a delete for each row, and a DROP writes none. */
+		drop->has_effects |= description_find_captured(sources_lineage(member->rd_id)) != NULL;
 		triggers = member->trigdesc;
 		for (int t = 0; triggers && t < triggers->numtriggers; t++)
 			if (TRIGGER_FOR_DELETE(triggers->triggers[t].tgtype))

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import pytest
+from capturing import capture, records_of, state_of
 from observe import NO_AUTO_CREATE, delivered, findings, notices, refusal, values
 from retaining import (
     catch_up,
@@ -181,6 +182,19 @@ def test_a_partition_is_dropped_once_it_is_past_and_delivered(relay, kafka, topi
 
 
 @pytest.mark.settings({"log_lock_waits": True, "deadlock_timeout": "1ms"})
+def test_a_captured_partition_is_emptied_before_it_is_dropped(relay, kafka):
+    relay.sql(f"""
+        {outbox("log", "at timestamptz PRIMARY KEY", "PARTITION BY RANGE (at)")}
+        CREATE TABLE past PARTITION OF log FOR VALUES FROM (MINVALUE) TO ('2002-01-01');
+        CREATE TABLE present PARTITION OF log FOR VALUES FROM ('2002-01-01') TO (MAXVALUE)""")
+    capture(relay, "log", snapshot=False)
+    relay.sql("INSERT INTO log VALUES ('old', '2001-01-01'), ('new', now())")
+    retain(relay, "log", "1 day", "at")
+
+    wait_status(relay, lambda row: row["partitions_dropped"] == 1, "log")
+    assert [row["payload"] for row in state_of(records_of(relay, kafka))] == ["new"]
+
+
 def test_locks_are_not_waited_for(relay):
     relay.sql(f"""{JOURNAL} {year(2001)} {year(2999)} {outbox("locked")}
         INSERT INTO journal VALUES ('old', '2001-06-01');
