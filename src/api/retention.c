@@ -19,6 +19,7 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "catalog/new_routes.h"
 #include "catalog/tracking.h"
 #include "jobs/retention_scan.h"
 #include "server/shared.h"
@@ -159,7 +160,6 @@ turn_on(const Retention *retention)
 	/* This keeps out DDL, but not writers. */
 	LockRelationOid(retention->source, ShareUpdateExclusiveLock);
 	members = retention_members(retention->source, ShareUpdateExclusiveLock);
-	retention_lock_routes(retention->source);
 	(void) retention_time_column(retention, retention->source);
 	require_fit(retention, members);
 	require_room(retention->source);
@@ -169,9 +169,10 @@ turn_on(const Retention *retention)
 		DatumGetCString(DirectFunctionCall1(interval_out, PointerGetDatum(&retention->keep))),
 		retention->time_column);
 
-	/* Before the count, so that a gap either stops this term or has its rows counted. */
+	new_routes_lock_out_writers(retention->source);
+
+	/* Before the count, so that a row that is not sent is either counted or stops this term. */
 	retention_begin_term(retention->source);
-	tracking_note_tables();
 	tell_of_zone(retention);
 	tell_of_other_tables(retention, members);
 	return tell_of_rows(retention, members);

@@ -3,13 +3,13 @@
 #include "access/heapam.h"
 #include "access/htup_details.h"
 #include "access/xact.h"
-#include "catalog/partition.h"
+#include "access/xlog.h"
 #include "catalog/pg_extension.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
 #include "utils/builtins.h"
-#include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/pg_lsn.h"
 #include "utils/rel.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
@@ -21,18 +21,19 @@
 #include "server/sql.h"
 
 #define LOCK_POLICY 0x7072
-#define LOCK_ROUTES 0x7073
 
 #define POLICIES "retention"
 #define POLICY_SOURCE 1
 #define POLICY_KEEP 2
 #define POLICY_TIME_COLUMN 3
 
-/* A row with no note begins a term, and one with a note stops it. Those of no table have lists. */
+/* A row with no note begins a term, and one with a note stops it. */
 #define STATE "retention_state"
 #define STATE_SOURCE 1
 #define STATE_TERM 2
 #define STATE_NOTE 3
+#define STATE_SINCE_LSN 4
+#define STATE_SINCE_XID 5
 
 static bool announcing;
 
@@ -51,17 +52,24 @@ note_of(const OwnScan *scan)
 }
 
 static void
+read_stop(Retention *retention)
+{
+	Datum key = ObjectIdGetDatum(retention->source);
+
+	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
+		if (!retention->stop && term_of(&scan) == retention->term)
+			retention->stop = note_of(&scan);
+}
+
+static void
 read_state(Retention *retention)
 {
 	Datum key = ObjectIdGetDatum(retention->source);
-	OwnScan scan;
 
-	for (scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
+	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
 		if (!note_of(&scan))
 			retention->term = term_of(&scan);
-	for (scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
-		if (!retention->stop && term_of(&scan) == retention->term)
-			retention->stop = note_of(&scan);
+	read_stop(retention);
 	if (!retention->term)
 		retention->stop = "it was restored or inserted, and not set by set_retention()";
 }
@@ -116,7 +124,7 @@ retention_find(Oid source)
 }
 
 List *
-retention_list_uncommitted(void)
+retention_list_live_terms(void)
 {
 	SnapshotData dirty;
 	List *all = NIL;
@@ -126,13 +134,17 @@ retention_list_uncommitted(void)
 	scan.table = table_open(sql_own_table(STATE), AccessShareLock);
 	scan.scan = systable_beginscan(scan.table, InvalidOid, false, &dirty, 0, NULL);
 	while (own_scan_next(&scan))
-		if (TransactionIdIsValid(dirty.xmin) && !note_of(&scan))
+		if (!note_of(&scan))
 		{
 			Retention *retention = palloc0(sizeof(Retention));
 
 			retention->source = DatumGetObjectId(own_scan_value(&scan, STATE_SOURCE));
 			retention->term = term_of(&scan);
-			all = lappend(all, retention);
+			retention->since_lsn = DatumGetLSN(own_scan_value(&scan, STATE_SINCE_LSN));
+			retention->since_xid = DatumGetTransactionId(own_scan_value(&scan, STATE_SINCE_XID));
+			read_stop(retention);
+			if (!retention->stop)
+				all = lappend(all, retention);
 		}
 	return all;
 }
@@ -143,13 +155,30 @@ add_state(Oid source, uint64 term, const char *note)
 {
 	Relation table = table_open(sql_own_table(STATE), RowExclusiveLock);
 	Datum values[] = {ObjectIdGetDatum(source), Int64GetDatum((int64) term),
-					  CStringGetTextDatum(note ? note : "")};
-	bool nulls[] = {false, false, !note};
+					  CStringGetTextDatum(note ? note : ""), LSNGetDatum(GetXLogInsertRecPtr()),
+					  TransactionIdGetDatum(GetTopTransactionId())};
+	bool nulls[] = {false, false, !note, note != NULL, note != NULL};
 
 	heap_insert(table, heap_form_tuple(RelationGetDescr(table), values, nulls),
 				GetCurrentCommandId(true), HEAP_INSERT_NO_LOGICAL, NULL);
 	table_close(table, NoLock);
 	CommandCounterIncrement();
+}
+
+static void
+tell_relay(void)
+{
+	SharedRelay *relay;
+	int pid = 0;
+
+	shared_lock(LW_EXCLUSIVE);
+	if ((relay = shared_find(MyDatabaseId)))
+	{
+		relay->control.retention_changed++;
+		pid = relay->status.pid;
+	}
+	shared_unlock();
+	shared_wake(pid);
 }
 
 void
@@ -170,6 +199,8 @@ retention_begin_term(Oid source)
 		elog(ERROR, "could not generate random values");
 	retention_forget_terms(source);
 	add_state(source, term | 1, NULL);
+	if (shared)
+		tell_relay();
 }
 
 void
@@ -189,50 +220,10 @@ retention_stop(Retention *retention, const char *reason)
 void
 retention_stop_all(const char *reason)
 {
-	/* In this order, a term that commits meanwhile is in at least one of the lists. */
-	List *all = retention_list_uncommitted();
 	ListCell *cell;
 
-	all = list_concat(all, read_policies(0, NULL));
-	foreach(cell, all)
+	foreach(cell, retention_list_live_terms())
 		retention_stop(lfirst(cell), reason);
-}
-
-static List *
-noted_tables(void)
-{
-	Datum key = ObjectIdGetDatum(InvalidOid);
-	List *values = NIL;
-
-	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
-		values = lappend(values, note_of(&scan));
-	return values;
-}
-
-void
-retention_note_tables(const char *tables)
-{
-	ListCell *cell;
-
-	foreach(cell, noted_tables())
-		if (strcmp(lfirst(cell), tables) == 0)
-			return;
-	add_state(InvalidOid, 0, tables);
-}
-
-List *
-retention_exchange_tables(const char *tables)
-{
-	Datum key = ObjectIdGetDatum(InvalidOid);
-	List *values;
-
-	values = noted_tables();
-	if (list_length(values) != 1 || strcmp(linitial(values), tables) != 0)
-	{
-		own_scan_delete_all(STATE, 1, &key);
-		add_state(InvalidOid, 0, tables);
-	}
-	return values;
 }
 
 static bool
@@ -256,34 +247,15 @@ retention_try_share_lock(Oid source)
 	return acquire(source, LOCK_POLICY, ShareLock, false);
 }
 
-void
-retention_lock_routes(Oid table)
-{
-	(void) acquire(llast_oid(lcons_oid(table, get_partition_ancestors(table))), LOCK_ROUTES,
-				   ExclusiveLock, true);
-	AcceptInvalidationMessages();
-}
-
 /* A transaction's own callback comes too early: others have yet to hear of its DDL then. */
 static void
 on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
 {
-	SharedRelay *relay;
-	int pid = 0;
-
 	if (!announcing || !is_top_level || phase != RESOURCE_RELEASE_AFTER_LOCKS)
 		return;
 	announcing = false;
-	if (!is_commit)
-		return;
-	shared_lock(LW_EXCLUSIVE);
-	if ((relay = shared_find(MyDatabaseId)))
-	{
-		relay->control.retention_changed++;
-		pid = relay->status.pid;
-	}
-	shared_unlock();
-	shared_wake(pid);
+	if (is_commit)
+		tell_relay();
 }
 
 void

@@ -82,22 +82,12 @@ stop_each(const List *retentions, const char *reason)
 		retention_stop(lfirst(cell), reason);
 }
 
-static bool
-may_relay_less(const Description *old, const Description *current)
-{
-	if (old->query && (!current || !current->query || current->query->table != old->query->table))
-		return true;
-	return old->route && current && !current->route;
-}
-
 void
 retention_following_update(const Description *old, const Description *current)
 {
 	Retention *own = old ? retention_find(old->table.oid) : NULL;
 	List *above;
 
-	if (old && may_relay_less(old, current))
-		retention_lock_routes(old->query ? old->query->table : old->table.oid);
 	if (own && !current)
 	{
 		ereport(
@@ -119,18 +109,4 @@ retention_following_update(const Description *old, const Description *current)
 		(above = covering(current->parent)) && may_have_rows(current->table.oid))
 		stop_each(above,
 				  psprintf("partition %s was attached with rows in it", description_name(current)));
-}
-
-void
-retention_following_stop_unrelayed(const List *patterns)
-{
-	ListCell *cell;
-
-	foreach(cell, retention_list())
-	{
-		Retention *retention = lfirst(cell);
-
-		if (!retention->stop && !retention_is_relayed(retention->source, patterns))
-			retention_stop(retention, "the table ceased to be relayed");
-	}
 }

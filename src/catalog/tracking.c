@@ -13,7 +13,6 @@
 
 #include "catalog/capture_following.h"
 #include "catalog/captures.h"
-#include "catalog/retention.h"
 #include "catalog/retention_following.h"
 #include "catalog/risks.h"
 #include "catalog/route_following.h"
@@ -78,15 +77,6 @@ tracking_patterns(void)
 	const RelaySettings *settings = settings_for_database();
 
 	return settings->remote[0] ? NIL : patterns_of(settings->tables);
-}
-
-void
-tracking_note_tables(void)
-{
-	const char *text = retention_list() ? settings_for_database()->tables : "";
-
-	if (patterns_of(text))
-		retention_note_tables(text);
 }
 
 bool
@@ -382,8 +372,6 @@ tracking_follow(const List *tables, TrackingCause cause)
 
 		for (int i = 0; i < list_length(ordered); i++)
 			follow(&tracking, list_nth_oid(ordered, i), OCCASION_CHANGED);
-		retention_following_stop_unrelayed(tracking.patterns);
-		tracking_note_tables();
 	}
 	PG_FINALLY();
 	{

@@ -18,9 +18,6 @@ extern bool tracking_in_progress(void);
 /* This database's pglsn_kafka.tables; none if that is malformed, which the relay reports. */
 extern List *tracking_patterns(void);
 
-/* Call it after counting on that list for retention: the relay may never run with it. */
-extern void tracking_note_tables(void);
-
 /* Whether this database's relay reads wal2json, or would. */
 extern bool tracking_uses_wal2json(void);
 

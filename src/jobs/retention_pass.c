@@ -24,7 +24,6 @@
 #include "utils/timestamp.h"
 
 #include "catalog/sources.h"
-#include "catalog/tracking.h"
 #include "jobs/retention_pass.h"
 #include "jobs/retention_removal.h"
 #include "server/encoding.h"
@@ -318,8 +317,7 @@ work(Pass *pass, const Mark *mark, Outcome *outcome)
 		return false;
 	retention_removal_lock(pass->source, AccessShareLock);
 	retention = retention_find(pass->source);
-	if (!retention || retention->term != pass->term || retention->stop ||
-		!retention_is_relayed(pass->source, tracking_patterns()))
+	if (!retention || retention->term != pass->term || retention->stop)
 		return false;
 	if (pass->phase == PHASE_PLAN)
 		plan(pass, retention);

@@ -1,7 +1,6 @@
 /*
- * The relay's part in retention. It alone knows where its stream has a gap and which tables it
- * passes over, so it stops the terms that those touch, and lists the others in shared memory for
- * the worker. Each of these runs a transaction of its own.
+ * Lists the terms of retention in shared memory, for the worker and the metrics, and stops them all
+ * at a gap in the stream. Each of these runs a transaction of its own.
  */
 #ifndef PGLSN_RETENTION_REVIEW_H
 #define PGLSN_RETENTION_REVIEW_H
@@ -11,10 +10,12 @@
 /* Stops every term. Call it before anything records that the stream goes on beyond the gap. */
 extern void retention_review_gap(const char *reason);
 
-/* Call it before reading from `position`. */
+/* Call it once any gap is recorded, before the stream is read. */
+extern void retention_review_approve(void);
 extern void retention_review_start(XLogRecPtr position);
 
-/* Cheap, and waits for no lock. The worker gets no table until retention_review_start() has run. */
+/* Cheap, and waits for no lock. The worker gets no table until retention_review_approve() has run.
+ */
 extern void retention_review_refresh(void);
 
 #endif

@@ -110,6 +110,13 @@ message_prefixes(StreamReader *reader)
 	return prefixes;
 }
 
+static void
+add_interest_of(const StreamReader *reader, const Router *router, Interest *interest)
+{
+	router_add_interest(router, interest);
+	retention_watch_add_interest(&reader->retention, router, interest);
+}
+
 /* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
 static void
 add_own_interest(StreamReader *reader, Interest *interest)
@@ -124,8 +131,8 @@ add_own_interest(StreamReader *reader, Interest *interest)
 	if (reader->expects_partitions)
 		expect_partitions(interest, present);
 	sql_commit();
-	router_add_interest(present, interest);
-	router_add_interest(reader->router, interest);
+	add_interest_of(reader, present, interest);
+	add_interest_of(reader, reader->router, interest);
 }
 
 /* The channel may be NULL, for a new one. */
@@ -198,6 +205,8 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	if (!upstream_is_remote())
 		router_learn_all(reader->router, sources_load_history(start->file.delivered));
 	sql_commit();
+	if (!upstream_is_remote())
+		retention_watch_open(&reader->retention, reader->context);
 	reader->has_captures = router_has_captures(reader->router);
 	snapshots_note_upset(snapshots, InvalidOid);
 	open_stream(reader, start->file.delivered, NULL);
@@ -268,7 +277,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	reader->has_captures = router_has_captures(reader->router);
 	snapshots_note_upset(reader->captures.snapshots, change->table);
 
-	router_add_interest(reader->router, &interest);
+	add_interest_of(reader, reader->router, &interest);
 	widen(reader, &interest);
 }
 
@@ -281,6 +290,23 @@ follow_review(StreamReader *reader)
 	router_forget(reader->router);
 	remote_filter_add_interest(&interest);
 	widen(reader, &interest);
+}
+
+/*
+ * False if a new term of retention needed a wider filter. The old stream may have left out rows
+ * that the term must see, so the change that it has just brought does not count, and will come
+ * again.
+ */
+static bool
+follow_retention(StreamReader *reader)
+{
+	uint64 streams = reader->streams_opened;
+	Interest interest = {0};
+
+	retention_watch_load(&reader->retention);
+	add_interest_of(reader, reader->router, &interest);
+	widen(reader, &interest);
+	return reader->streams_opened == streams;
 }
 
 static void
@@ -302,24 +328,42 @@ take_outlet(StreamReader *reader, Row *row, int number)
 	}
 }
 
+/* Gives the row's next outlet its id, and returns whether the row is to be sent through it now. */
+static bool
+is_due(StreamReader *reader, const Change *change)
+{
+	return stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed;
+}
+
 static void
 take_insert(StreamReader *reader, Change *change, int outlets)
 {
+	bool was_due;
+
 	stream_events_learn_commit(&reader->events);
+	was_due = is_due(reader, change);
 
 	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
-	if ((stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed) ||
-		router_is_own(reader->router, change->row.shape))
+	if (router_is_own(reader->router, change->row.shape))
+	{
+		take_outlet(reader, &change->row, 0);
+		return;
+	}
+	if (was_due)
 		take_outlet(reader, &change->row, 0);
 	for (int number = 1; number < outlets; number++)
-		if (stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed)
+		if (is_due(reader, change))
 		{
 			MemoryContext caller = MemoryContextSwitchTo(reader->view_context);
 
 			take_outlet(reader, &change->row, number);
 			MemoryContextSwitchTo(caller);
 			MemoryContextReset(reader->view_context);
+			was_due = true;
 		}
+	if (was_due && reader->retention.terms &&
+		!router_has_relayed_outlet(reader->router, change->row.shape))
+		retention_watch_note_unsent(&reader->retention, change->row.shape, &reader->events);
 }
 
 /* A change to a table can end the stream that the row lies in. */
@@ -425,6 +469,9 @@ stream_reader_read(StreamReader *reader, bool *more)
 			follow_review(reader);
 		if (!stream_next(reader->stream, &change))
 			break;
+		if (!reader->events.commit_lsn && retention_watch_is_outdated(&reader->retention) &&
+			!follow_retention(reader))
+			continue;
 		take(reader, &change);
 		if (stream_release_change(reader->stream))
 			reader->huge_row_at = clock_now();

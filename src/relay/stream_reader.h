@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "relay/capture_reader.h"
+#include "relay/retention_watch.h"
 #include "route/router.h"
 #include "relay/start_position.h"
 #include "route/seal.h"
@@ -32,6 +33,7 @@ typedef struct StreamReader
 	StreamEvents events;
 	CaptureReader captures;
 	bool has_captures;
+	RetentionWatch retention;
 } StreamReader;
 
 /* Reads from the start's position. A reader is all zeros at first, and may be opened again. */

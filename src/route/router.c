@@ -123,14 +123,20 @@ known_views(const Router *router)
 }
 
 static bool
-reads_from(const Description *view, const List *lineage)
+has_table(const List *lineage, Oid table)
 {
 	ListCell *cell;
 
 	foreach(cell, lineage)
-		if (((Description *) lfirst(cell))->table.oid == view->query->table)
+		if (((Description *) lfirst(cell))->table.oid == table)
 			return true;
 	return false;
+}
+
+static bool
+reads_from(const Description *view, const List *lineage)
+{
+	return has_table(lineage, view->query->table);
 }
 
 static Route *
@@ -266,6 +272,27 @@ router_route(Router *router, Row *row, int number, Record *record, SourceChange 
 	}
 	mapping_apply(outlet->mapping, row, record);
 	return ROUTED_RECORD;
+}
+
+bool
+router_is_part_of(const RowShape *shape, Oid table)
+{
+	return has_table(shape->binding->lineage, table);
+}
+
+bool
+router_has_relayed_outlet(const Router *router, const RowShape *shape)
+{
+	for (int i = 0; i < shape->binding->outlet_count; i++)
+	{
+		Outlet *outlet = &shape->binding->outlets[i];
+
+		if (!outlet->prepared)
+			prepare_outlet(router, shape, outlet);
+		if (outlet->mapping || outlet->evaluation)
+			return true;
+	}
+	return false;
 }
 
 Captured *
@@ -406,4 +433,21 @@ router_add_interest(const Router *router, Interest *interest)
 	foreach(cell, known_repairs(router->known))
 		if (!((Description *) lfirst(cell))->query)
 			want_table(router, interest, lfirst(cell));
+}
+
+void
+router_add_inserts(const Router *router, Oid table, Interest *interest)
+{
+	List *sources = known_sources(router->known);
+	ListCell *cell;
+
+	want_column(interest, table, NO_COLUMN_NAME);
+	foreach(cell, sources)
+	{
+		const TableName *name = &((Description *) lfirst(cell))->table;
+
+		if (has_table(known_lineage(router->known, name->oid), table) &&
+			!rules_match(router->patterns, name->schema, name->name))
+			interest_add_name(interest, name->schema, name->name);
+	}
 }

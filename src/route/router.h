@@ -63,6 +63,14 @@ extern int router_count_outlets(Router *router, RowShape *shape);
 extern Routed router_route(Router *router, Row *row, int number, Record *record,
 						   SourceChange *change);
 
+/*
+ * These two are for the shape whose outlets were just counted. The first tells whether its rows are
+ * this table's, directly or in a partition. The second tells whether any outlet is relayed, be it a
+ * view whose WHERE leaves a row out.
+ */
+extern bool router_is_part_of(const RowShape *shape, Oid table);
+extern bool router_has_relayed_outlet(const Router *router, const RowShape *shape);
+
 /* For the shape whose outlets were just counted; NULL unless its table is captured. */
 extern Captured *router_find_captured(Router *router, RowShape *shape);
 
@@ -72,6 +80,9 @@ extern bool router_has_captures(const Router *router);
 
 /* Adds what a decoder must deliver for this router. */
 extern void router_add_interest(const Router *router, Interest *interest);
+
+/* Adds the inserts into a table and its partitions, relayed or not. It asks for no values. */
+extern void router_add_inserts(const Router *router, Oid table, Interest *interest);
 
 /* The Description of each table that it relays, by itself or through a view, or captures. */
 extern List *router_relayed_tables(const Router *router);

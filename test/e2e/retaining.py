@@ -3,6 +3,7 @@
 from harness import wait_until
 
 EVENTS = "queue.events"
+UNSENT = "was not sent, because the table was not relayed"
 
 
 def retain(relay, table=EVENTS, keep="0", column=None, **options):

@@ -1,8 +1,9 @@
 """Retention stops wherever a row may not have been an event, until it is set again."""
 
 import pytest
-from observe import findings, notices, wal_position
+from observe import findings, lsn, notices, wal_position
 from retaining import (
+    UNSENT,
     catch_up,
     outbox,
     payloads,
@@ -20,11 +21,6 @@ LISTED = "PARTITION BY LIST (payload)"
 ROW = "INSERT INTO {0} VALUES ('unsent');"
 # For each table: how it is made, what is then done to it, and what retention says of that.
 CHANGES = {
-    "unrouted": (
-        outbox("unrouted"),
-        f"SELECT pglsn_kafka.drop_route('{{0}}'); {ROW}",
-        "ceased to be relayed",
-    ),
     "unlogged": (
         outbox("unlogged"),
         f"ALTER TABLE {{0}} SET UNLOGGED; {ROW} ALTER TABLE {{0}} SET LOGGED",
@@ -57,7 +53,6 @@ def test_ddl_stops_it(relay):
         assert reason in status(relay, table)["reason"]
         assert reason in findings(relay, "retention", "warning")
         assert reason in said or table == "inserted"
-    relay.sql("SELECT pglsn_kafka.add_route('unrouted', 'retained')")
     for table, change in {"retyped": "ALTER at TYPE timestamp", "cut": "DROP at"}.items():
         relay.sql(outbox(table, "at timestamptz DEFAULT '2001-01-01'"))
         retain(relay, table, "1 day", "at")
@@ -99,34 +94,71 @@ def test_ddl_that_nothing_followed_holds_it(relay):
     assert payloads(relay, "attached") == ["unsent"]
 
 
+def test_a_row_that_no_route_takes_stops_it(relay, topic):
+    drop = "SELECT pglsn_kafka.drop_route('{0}');"
+    add = "SELECT pglsn_kafka.add_route('{0}', 'retained');"
+    stopping = {
+        "briefly": drop + ROW + add,
+        "captured": f"{drop} SELECT pglsn_kafka.capture('{{0}}', '{topic}'); {ROW}",
+        "split": f"{drop} CREATE TABLE elsewhere.late PARTITION OF {{0}} DEFAULT; {ROW}",
+        "renamed": f"{drop} ALTER TABLE {{0}} RENAME TO r; {ROW.format('r')}"
+        "ALTER TABLE r RENAME TO {0}",
+    }
+    harmless = {
+        "idle": drop,
+        "suppressed": f"{drop} SELECT pglsn_kafka.suppress(); {ROW}",
+        "undone": f"{drop} SAVEPOINT s; {ROW} ROLLBACK TO s; {add} {ROW}",
+        "counted": f"{drop} {ROW} {add} SELECT pglsn_kafka.set_retention('{{0}}', '0')",
+    }
+    relay.sql("CREATE SCHEMA elsewhere")
+    for table, change in (stopping | harmless).items():
+        relay.sql(outbox(table, "PRIMARY KEY (payload)", LISTED if table == "split" else ""))
+        retain(relay, table)
+        relay.sql(f"BEGIN; {change.format(table)}; COMMIT")
+
+    catch_up(relay, *harmless)
+    for table in harmless:
+        assert (status(relay, table)["state"], payloads(relay, table)) == ("running", [])
+    for table in stopping:
+        assert UNSENT in status(relay, table)["reason"]
+        assert payloads(relay, table) == ["unsent"]
+    assert UNSENT in findings(relay, "retention", "warning")
+
+
 def test_a_table_that_left_the_list_for_a_while(relay):
     relay.sql("""CREATE TABLE queue.later (LIKE queue.events INCLUDING ALL);
                  CREATE TABLE queue.routed (LIKE queue.events INCLUDING ALL)""")
+    insert = "INSERT INTO {} (topic, payload) VALUES ('retained', '1')".format
     relay.set(tables="queue.*")
     retain(relay)
     retain(relay, "queue.routed")
     relay.flush()
     relay.pause()
-    relay.sql("INSERT INTO queue.routed (topic, payload) VALUES ('retained', '1')")
+    relay.sql(insert("queue.routed"))
     relay.sql("SELECT pglsn_kafka.add_route('queue.routed')")
     with relay.connect(autocommit=False) as slow:
         slow.execute("SELECT pglsn_kafka.set_retention('queue.later', '0')")
         relay.set(tables="", enabled=True)
         relay.insert("1")
+        relay.sql(insert("queue.later"))
         relay.flush()
         relay.set(tables="queue.*")
         relay.flush()
 
-    wait_reason(relay, "stopped", "ceased to be relayed")
-    wait_reason(relay, "stopped", "ceased to be relayed", "queue.later")
-    wait_reason(relay, "stopped", "while it had a backlog", "queue.routed")
-    assert payloads(relay) == payloads(relay, "queue.routed") == ["1"]
+    for table in ("queue.events", "queue.later", "queue.routed"):
+        wait_reason(relay, "stopped", UNSENT, table)
+        assert payloads(relay, table) == ["1"]
 
-    # The running relay has yet to read this list.
-    relay.sql("CREATE TABLE unread (LIKE queue.events)")
+    # The running relay has yet to read this list, and the term has yet to commit.
+    relay.sql("CREATE TABLE unread (LIKE queue.events INCLUDING ALL)")
+    relay.flush()
     relay.sql("ALTER DATABASE shop SET pglsn_kafka.tables = 'unread'")
-    retain(relay, "unread")
-    wait_reason(relay, "stopped", "relayed", "unread")
+    with relay.connect(autocommit=False) as slow:
+        slow.execute("SELECT pglsn_kafka.set_retention('unread', '0')")
+        relay.sql(insert("unread"))
+        end = lsn(wal_position(relay.server))
+        wait_until(lambda: lsn(relay.stats()["confirmed_lsn"]) >= end, 60, "the row to be passed")
+    assert UNSENT in status(relay, "unread")["reason"]
 
 
 @pytest.mark.settings({"pglsn_kafka.on_error": "stop"})

@@ -1,8 +1,8 @@
 """Retention of a table that only views relay."""
 
 import pytest
-from observe import held_up, values
-from retaining import payloads, retain, wait_payloads, wait_reason
+from observe import values
+from retaining import UNSENT, payloads, retain, status, wait_payloads, wait_reason
 
 ROUTE = "SELECT pglsn_kafka.add_route('{}')".format
 
@@ -25,7 +25,7 @@ def test_a_view_leaves_the_list_during_a_backlog(relay, log, kafka, topic, chang
     relay.sql(f"INSERT INTO log VALUES ('never sent'); {change}")
     relay.set(tables="", enabled=True)
 
-    wait_reason(relay, "stopped", "a view of it was taken out", "log")
+    wait_reason(relay, "stopped", UNSENT, "log")
     assert payloads(relay, "log") == ["never sent"]
 
 
@@ -40,7 +40,7 @@ def test_a_listed_table_gives_way_to_a_view_during_a_backlog(relay, log):
     relay.sql("INSERT INTO log VALUES ('sent')")
     relay.set(tables="", enabled=True)
 
-    wait_reason(relay, "stopped", "backlog")
+    wait_reason(relay, "stopped", UNSENT)
     wait_payloads(relay, [], "log")
     assert payloads(relay) == ["1"]
 
@@ -52,7 +52,7 @@ def test_a_list_that_no_relay_has_read(relay, log):
     relay.sql(f"INSERT INTO log VALUES ('never sent'); {ROUTE('w')}; DROP VIEW v")
     relay.set(tables="queue.events", enabled=True)
 
-    wait_reason(relay, "stopped", "backlog", "log")
+    wait_reason(relay, "stopped", UNSENT, "log")
     assert payloads(relay, "log") == ["never sent"]
 
 
@@ -65,33 +65,38 @@ def test_a_list_that_only_a_migration_has_counted_on(relay, log):
     relay.sql(f"INSERT INTO log VALUES ('never sent'); {ROUTE('w')}")
     relay.set(tables="queue.events", enabled=True)
 
-    wait_reason(relay, "stopped", "backlog", "log")
+    wait_reason(relay, "stopped", UNSENT, "log")
     assert payloads(relay, "log") == ["never sent"]
 
 
-def meanwhile(relay, first, second):
-    with relay.connect(autocommit=False) as one:
-        one.execute(first)
-        with held_up(relay, second):
-            one.commit()
+def test_a_list_that_changes_under_an_open_migration(relay, topic):
+    create = f"CREATE VIEW v AS SELECT '{topic}' AS topic, id AS payload FROM queue.events"
+    relay.sql(f"{create}; {ROUTE('v')}")
+    retain(relay)
+    relay.flush()
+    with relay.connect(autocommit=False) as migration:
+        migration.execute("DROP VIEW v")
+        migration.execute("INSERT INTO queue.events (topic, payload) VALUES (%s, '1')", [topic])
+        migration.execute(create)
+        relay.set(tables="")
+        relay.flush()
+
+    relay.flush()
+    assert UNSENT in (status(relay)["reason"] or "")
+    assert payloads(relay) == ["1"]
 
 
-def test_a_view_that_turns_to_another_table_is_not_counted_on(relay, log, topic):
+def test_it_stops_only_at_a_row_that_no_view_reads(relay, log, topic):
     turn = f"CREATE OR REPLACE VIEW v AS SELECT '{topic}' AS topic, payload FROM {{}}".format
     relay.sql(f"CREATE TABLE other (LIKE log); {ROUTE('v')}; {ROUTE('w')}")
     retain(relay, "log")
-    meanwhile(relay, turn("other"), "DROP VIEW w")
-    relay.sql(turn("log"))
+    relay.sql(f"{turn('other')}; DROP VIEW w")
+    relay.sql(f"{turn('log')}; INSERT INTO log VALUES ('sent')")
+    wait_payloads(relay, [], "log")
 
-    wait_reason(relay, "stopped", "ceased to be relayed", "log")
-
-
-def test_two_transactions_cannot_count_on_each_others_view(relay, log):
-    relay.sql(f"{ROUTE('v')}; {ROUTE('w')}; {ROUTE('log')[:-1]}, 'direct')")
-    meanwhile(relay, "DROP VIEW w", "SELECT pglsn_kafka.set_retention('log', '0')")
-    meanwhile(relay, "DROP VIEW v", "SELECT pglsn_kafka.drop_route('log')")
-
-    wait_reason(relay, "stopped", "ceased to be relayed", "log")
+    relay.sql(f"{turn('other')}; INSERT INTO log VALUES ('never sent'); {turn('log')}")
+    wait_reason(relay, "stopped", UNSENT, "log")
+    assert payloads(relay, "log") == ["never sent"]
 
 
 @pytest.mark.unsanitized
