@@ -237,12 +237,11 @@ load_row(Evaluation *evaluation, const Row *row)
 		Input *input = &evaluation->inputs[i];
 		Bytes value = row->values[input->place];
 
-		if ((slot->tts_isnull[i] = !value.data) && input->column->not_null)
-			ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
-					errmsg("column %s came as NULL, as NaN and infinity do with wal2json",
-						   input->column->name));
-		if (!value.data)
+		if ((slot->tts_isnull[i] = !value.data))
 			continue;
+		if (value_is_doubtful(value, input->column->type))
+			ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+					errmsg("column %s " DOUBTFUL_NUMBER_FAULT, input->column->name));
 		slot->tts_values[i] =
 			input->stored
 				? PointerGetDatum(cstring_to_text_with_len(value.data, (int) value.length))
