@@ -142,7 +142,7 @@ send_row(Backfill *backfill, HeapTuple tuple, TupleDesc descriptor)
 static bool
 send_batch(Backfill *backfill, Portal cursor)
 {
-	int level = backfill->source->query ? fixed_settings_push(true) : 0;
+	int level = backfill->source->query ? fixed_settings_push_for_rows(true) : 0;
 	SPITupleTable *batch;
 	uint64 count;
 
@@ -150,7 +150,7 @@ send_batch(Backfill *backfill, Portal cursor)
 	batch = SPI_tuptable;
 	count = batch->numvals;
 	if (!backfill->source->query)
-		level = fixed_settings_push(false);
+		level = fixed_settings_push_for_rows(false);
 	MemoryContextSwitchTo(backfill->row_context);
 	for (uint64 i = 0; i < count; i++)
 	{
@@ -193,7 +193,7 @@ open_cursor(const Backfill *backfill, SPIPlanPtr plan)
 
 	if (!backfill->source->query)
 		return open_on_latest(plan);
-	level = fixed_settings_push(true);
+	level = fixed_settings_push_for_rows(true);
 	set_config_option("search_path", path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 					  false);
 	cursor = open_on_latest(plan);
