@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 
 #include "common/clock.h"
+#include "server/fixed_settings.h"
 #include "server/slot.h"
 #include "server/value.h"
 #include "source/connection.h"
@@ -37,6 +38,8 @@ struct Connection
 	char plugin[NAMEDATALEN]; /* empty unless it is for replication */
 	ConnectionIdle idle;
 	ConnectionIdle patient_idle;
+	PQnoticeReceiver listener;
+	void *listener_argument;
 	int pid;
 	int64 server_start;
 
@@ -288,6 +291,28 @@ connection_rows(Connection *connection)
 	return rows;
 }
 
+bool
+connection_try(Connection *connection, const char *query)
+{
+	MemoryContext context = CurrentMemoryContext;
+	volatile bool succeeded = true;
+
+	PG_TRY();
+	{
+		connection_query(connection, query);
+	}
+	PG_CATCH();
+	{
+		if (PQtransactionStatus(connection->libpq) != PQTRANS_IDLE)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		FlushErrorState();
+		succeeded = false;
+	}
+	PG_END_TRY();
+	return succeeded;
+}
+
 /* One that this version of the server lacks is left out. */
 static void
 append_setting(StringInfo query, const char *name, const char *expression)
@@ -311,6 +336,24 @@ has_parameter(const Connection *connection, const char *name, const char *value)
 	const char *present = PQparameterStatus(connection->libpq, name);
 
 	return present && strcmp(present, value) == 0;
+}
+
+/*
+ * Goes back from the C locale to the server's own, where money has another number of decimals:
+ * server/fixed_settings.h says why. The remote query fails where the database's encoding lacks the
+ * currency's symbol. No session there can print a money in that locale, so C stays.
+ */
+static void
+configure_money(Connection *connection)
+{
+	if (connection->is_remote)
+		connection_try(connection, "SELECT set_config('lc_monetary', CASE "
+								   "WHEN set_config('lc_monetary', NULL, false) = 'C' THEN 'C' "
+								   "WHEN scale(0::money::numeric) = 2 THEN 'C' "
+								   "ELSE current_setting('lc_monetary') END, false)");
+	else
+		connection_query(connection, psprintf("SET lc_monetary = %s",
+											  quote_literal_cstr(fixed_settings_money_locale())));
 }
 
 static void
@@ -364,16 +407,27 @@ configure(Connection *connection)
 	row = linitial(connection_query(connection, query.data));
 	connection->pid = atoi(row[0]);
 	connection->server_start = atoll(row[1]);
+	configure_money(connection);
 }
 
 /* The relay reports the rest of what matters of the walsender itself. */
 static void
 take_notice(void *argument, const PGresult *notice)
 {
+	Connection *connection = argument;
 	const char *function = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
 
 	if (function && strcmp(function, "LoadPublications") == 0)
-		((Connection *) argument)->lacks_publication = true;
+		connection->lacks_publication = true;
+	if (connection->listener)
+		connection->listener(connection->listener_argument, notice);
+}
+
+void
+connection_listen(Connection *connection, PQnoticeReceiver listener, void *argument)
+{
+	connection->listener = listener;
+	connection->listener_argument = argument;
 }
 
 /* Before PostgreSQL 18 this is an error of the walsender's. */

@@ -39,7 +39,14 @@ extern void connection_close_all(void);
 #define connection_query(connection, ...)                                                          \
 	(connection_send(connection, __VA_ARGS__), connection_rows(connection))
 
-/* Its steps. Send nothing more until connection_is_answered() is true, or the rows are taken. */
+/* Runs a query for its success alone. Only the loss of the connection raises an error. */
+extern bool connection_try(Connection *connection, const char *query);
+
+/* Has `listener` called with each of the server's notices, from inside libpq. */
+extern void connection_listen(Connection *connection, PQnoticeReceiver listener, void *argument);
+
+/* The steps of connection_query(). Send nothing more until connection_is_answered() is true, or the
+ * rows are taken. */
 #define connection_send(connection, ...)                                                           \
 	connection_send_array(connection, (const char *const[]){__VA_ARGS__},                          \
 						  lengthof(((const char *const[]){__VA_ARGS__})) - 1)
