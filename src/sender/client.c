@@ -122,7 +122,8 @@ is_ours(const char *name)
 	static const char *const prefixes[] = {
 		"auto.register.", "basic.auth.", "bearer.auth.", "https.", "latest.cache.", "normalize.",
 		"sasl.aws.", "sasl.kerberos.keytab", "sasl.oauthbearer.client.", "sasl.oauthbearer.extensions",
-		"sasl.oauthbearer.method", "sasl.oauthbearer.scope", "sasl.oauthbearer.token.",
+		"sasl.oauthbearer.header.", "sasl.oauthbearer.method", "sasl.oauthbearer.scope",
+		"sasl.oauthbearer.token.",
 		"schema.registry.", "ssl.ca.location", "ssl.certificate.", "ssl.key", "ssl.truststore."};
 	/* clang-format on */
 

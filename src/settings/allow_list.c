@@ -26,19 +26,24 @@ typedef struct Refused
 	const char *hint;
 } Refused;
 
+/* Each of librdkafka's, to version 2.15. Every rule goes by the name on the right. */
 static const struct
 {
 	const char *alias;
 	const char *name;
 } aliases[] = {
 	{"acks", "request.required.acks"},
+	{"auto.commit.enable", "enable.auto.commit"},
 	{"bootstrap.servers", "metadata.broker.list"},
 	{"compression.type", "compression.codec"},
 	{"delivery.timeout.ms", "message.timeout.ms"},
 	{"max.in.flight", "max.in.flight.requests.per.connection"},
+	{"max.partition.fetch.bytes", "fetch.message.max.bytes"},
 	{"queue.buffering.max.ms", "linger.ms"},
 	{"retries", "message.send.max.retries"},
 	{"sasl.mechanism", "sasl.mechanisms"},
+	{"sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"},
+	{"sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"},
 };
 
 static const Allowed allowed[] = {
@@ -105,6 +110,7 @@ static const Allowed allowed[] = {
 	{"sasl.oauthbearer.client.secret", VALUE_SECRET},
 	{"sasl.oauthbearer.config", VALUE_SECRET},
 	{"sasl.oauthbearer.extensions", VALUE_PLAIN},
+	{"sasl.oauthbearer.header.urlencode", VALUE_PLAIN},
 	{"sasl.oauthbearer.method", VALUE_PLAIN},
 	{"sasl.oauthbearer.scope", VALUE_PLAIN},
 	{"sasl.oauthbearer.token.endpoint.url", VALUE_PLAIN},
@@ -236,17 +242,45 @@ canonical_name(const char *name)
 	return name;
 }
 
+static bool
+is_given(const List *all, const char *name)
+{
+	ListCell *cell;
+
+	name = java_client_own_name(canonical_name(name));
+	foreach(cell, all)
+		if (strcmp(java_client_own_name(canonical_name(((Property *) lfirst(cell))->name)), name) ==
+			0)
+			return true;
+	return false;
+}
+
+/* A slip in the name of a property that would be ignored does no harm. */
+static Problem *
+find_slip(const Property *property, const char *known, const List *all)
+{
+	if (java_client_is_ignored(canonical_name(known), property->in_file, true))
+		return NULL;
+	if (slips_is_near(property->name, known))
+		return properties_problem(property, "is not one that pglsn_kafka accepts",
+								  psprintf("Did you mean %s?", known));
+	if (slips_is_prefixed(property->name, known) && !is_given(all, known))
+		return properties_problem(property, "has a prefix, and would have no effect",
+								  psprintf("Write just %s.", known));
+	return NULL;
+}
+
 static Problem *
 judge_unknown(const Property *property, const List *all)
 {
 	Problem *problem = NULL;
 
 	for (size_t i = 0; !problem && i < lengthof(aliases); i++)
-		problem = slips_in_name(property, aliases[i].alias, all);
+		problem = find_slip(property, aliases[i].alias, all);
 	for (size_t i = 0; !problem && i < lengthof(allowed); i++)
-		problem = slips_in_name(property, allowed[i].name, all);
+		problem = find_slip(property, allowed[i].name, all);
 	for (size_t i = 0; !problem && java_client_name(i); i++)
-		problem = slips_in_name(property, java_client_name(i), all);
+		problem = find_slip(property, java_client_name(i), all);
 	if (problem || (property->in_file && slips_is_property(property)) ||
 		strncmp(property->name, "schema.registry.", strlen("schema.registry.")) == 0)
 		return problem;
@@ -316,6 +350,7 @@ check_choice(const Property *property, const char *name)
 		{"basic.auth.credentials.source", "USER_INFO, SASL_INHERIT or URL"},
 		{"bearer.auth.credentials.source", "STATIC_TOKEN, OAUTHBEARER or SASL_OAUTHBEARER_INHERIT"},
 		{"normalize.schemas", "true or false"},
+		{"sasl.oauthbearer.header.urlencode", "true or false"},
 		{"sasl.oauthbearer.method", "default, oidc or " JAAS_METHOD_AWS}};
 
 	for (size_t i = 0; i < lengthof(choices); i++)
@@ -368,13 +403,15 @@ allow_list_apply(const List *properties, bool has_registry, List **options, List
 	*options = *ignored = NIL;
 	foreach(given, properties)
 	{
+		Property *property = lfirst(given);
+		const char *name = canonical_name(property->name);
 		List *translated = NIL;
 
-		if (java_client_is_ignored(lfirst(given), has_registry))
-			*ignored = lappend(*ignored, lfirst(given));
+		if (java_client_is_ignored(name, property->in_file, has_registry))
+			*ignored = lappend(*ignored, property);
 		else
 			problem = problem_join(problem,
-								   java_client_translate(lfirst(given), properties, &translated));
+								   java_client_translate(property, name, properties, &translated));
 		foreach(cell, translated)
 			problem = problem_join(problem, apply(lfirst(cell), properties, options, ignored));
 	}

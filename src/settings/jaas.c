@@ -9,6 +9,8 @@
 #define JAAS_HINT                                                                                  \
 	"Write it as Module required name=\"value\"; or set the sasl.* properties themselves."
 
+#define URLENCODE "sasl.oauthbearer.header.urlencode"
+
 static const char *const modules[] = {"IAMLoginModule", "Krb5LoginModule", "OAuthBearerLoginModule",
 									  "PlainLoginModule", "ScramLoginModule"};
 
@@ -124,7 +126,7 @@ translate_option(const Property *property, int number, const char *name, const c
 }
 
 static Problem *
-translate_options(const Property *property, const char *at, List **translated)
+translate_options(const Property *property, const char *at, const List *all, List **translated)
 {
 	const char *extensions = NULL;
 	Problem *problem = NULL;
@@ -140,6 +142,10 @@ translate_options(const Property *property, const char *at, List **translated)
 									  "Type straight ones in their place.");
 		if (!name || *at++ != '=' || !(value = read_token(&at)))
 			return properties_problem(property, "is malformed", JAAS_HINT);
+
+		/* Strimzi's client always encodes the id and the secret, and Kafka's only when told to. */
+		if (pg_strcasecmp(name, "oauth.client.secret") == 0 && !properties_get(all, URLENCODE))
+			properties_add(translated, property, URLENCODE, "true");
 		if (strncmp(name, "extension_", 10) == 0)
 			extensions = extensions ? psprintf("%s,%s=%s", extensions, name + 10, value)
 									: psprintf("%s=%s", name + 10, value);
@@ -154,7 +160,7 @@ translate_options(const Property *property, const char *at, List **translated)
 
 /* The value is: <login module> <flag> name="value" ... ; */
 Problem *
-jaas_translate(const Property *property, List **translated)
+jaas_translate(const Property *property, const List *all, List **translated)
 {
 	const char *at = property->value;
 	const char *module = read_token(&at);
@@ -166,7 +172,7 @@ jaas_translate(const Property *property, List **translated)
 		return properties_problem(property, "is malformed", JAAS_HINT);
 	for (size_t i = 0; i < lengthof(modules); i++)
 		if (is_class(module, modules[i]))
-			return translate_options(property, at, translated);
+			return translate_options(property, at, all, translated);
 	return properties_problem(property, "names a login module that only Java can load",
 							  "Use one of the logins in docs/logins.md.");
 }

@@ -8,8 +8,8 @@
 
 #define JAAS_METHOD_AWS "aws_msk_iam"
 
-/* Appends each Property that the login stands for. */
-extern Problem *jaas_translate(const Property *property, List **translated);
+/* Appends each Property that the login stands for. `all` is the user's properties. */
+extern Problem *jaas_translate(const Property *property, const List *all, List **translated);
 
 /* The sasl.oauthbearer.method that does this class's work, or NULL. */
 extern const char *jaas_method_of_handler(const char *class);

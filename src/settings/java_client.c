@@ -18,8 +18,6 @@ typedef struct Renaming
 static const Renaming renamed[] = {
 	{"max.request.size", "message.max.bytes"},
 	{"receive.buffer.bytes", "socket.receive.buffer.bytes"},
-	{"sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"},
-	{"sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"},
 	{"send.buffer.bytes", "socket.send.buffer.bytes"},
 	{"ssl.keystore.certificate.chain", "ssl.certificate.pem"},
 	{"ssl.keystore.key", "ssl.key.pem"},
@@ -86,12 +84,10 @@ is_among(const char *name, const char *const *names, size_t count)
 }
 
 bool
-java_client_is_ignored(const Property *property, bool has_registry)
+java_client_is_ignored(const char *name, bool in_file, bool has_registry)
 {
-	const char *name = property->name;
-
 	/* Every client's file lists the brokers; here pglsn_kafka.brokers does. */
-	if (property->in_file && strcmp(name, "bootstrap.servers") == 0)
+	if (in_file && strcmp(name, "metadata.broker.list") == 0)
 		return true;
 	if (!has_registry &&
 		(slips_is_of_registry(name) || is_among(name, of_registry, lengthof(of_registry))))
@@ -102,15 +98,15 @@ java_client_is_ignored(const Property *property, bool has_registry)
 }
 
 /* The registry's client takes all of its properties with a prefix, and TLS's only so. */
-static const char *
-own_name_of(const char *name)
+const char *
+java_client_own_name(const char *name)
 {
 	const char *rest = strncmp(name, REGISTRY_PREFIX, strlen(REGISTRY_PREFIX)) == 0
 						   ? name + strlen(REGISTRY_PREFIX)
 						   : NULL;
 
 	if (rest && strncmp(rest, "ssl.", strlen("ssl.")) == 0)
-		return psprintf(REGISTRY_PREFIX "%s", own_name_of(rest));
+		return psprintf(REGISTRY_PREFIX "%s", java_client_own_name(rest));
 	if (rest && is_among(rest, of_registry, lengthof(of_registry)))
 		return rest;
 	for (size_t i = 0; i < lengthof(renamed); i++)
@@ -166,13 +162,14 @@ is_pem_store(const Property *property, const char *type)
 }
 
 Problem *
-java_client_translate(const Property *property, const List *all, List **translated)
+java_client_translate(const Property *property, const char *canonical, const List *all,
+					  List **translated)
 {
-	const char *name = own_name_of(property->name);
+	const char *name = java_client_own_name(canonical);
 	const char *value = property->value;
 
 	if (strcmp(name, "sasl.jaas.config") == 0)
-		return jaas_translate(property, translated);
+		return jaas_translate(property, all, translated);
 
 	if (strcmp(name, "ssl.truststore.location") == 0 &&
 		is_pem_store(property, properties_get(all, "ssl.truststore.type")))
@@ -190,8 +187,7 @@ java_client_translate(const Property *property, const List *all, List **translat
 		name = "sasl.oauthbearer.method";
 		value = jaas_method_of_handler(value);
 	}
-	else if ((strcmp(name, "sasl.mechanism") == 0 || strcmp(name, "sasl.mechanisms") == 0) &&
-			 pg_strcasecmp(value, "AWS_MSK_IAM") == 0)
+	else if (strcmp(name, "sasl.mechanisms") == 0 && pg_strcasecmp(value, "AWS_MSK_IAM") == 0)
 	{
 		properties_add(translated, property, "sasl.oauthbearer.method", JAAS_METHOD_AWS);
 		value = "OAUTHBEARER";
@@ -202,7 +198,10 @@ java_client_translate(const Property *property, const List *all, List **translat
 		value = "0";
 	else if (ends_with(name, ".pem"))
 		value = break_pem_lines(value);
-	properties_add(translated, property, name, value);
+
+	/* Errors name a property as the user wrote it. */
+	properties_add(translated, property, strcmp(name, canonical) == 0 ? property->name : name,
+				   value);
 	return NULL;
 }
 

@@ -58,8 +58,8 @@ slips_in_value(const Property *property, bool is_secret)
 	return NULL;
 }
 
-static bool
-is_near(const char *name, const char *known)
+bool
+slips_is_near(const char *name, const char *known)
 {
 	int length = (int) strlen(name), known_length = (int) strlen(known);
 	char plain[NAMEDATALEN];
@@ -81,8 +81,8 @@ slips_is_of_registry(const char *name)
 }
 
 /* To pass over producer.security.protocol, say, would send the events in the clear. */
-static bool
-is_prefixed(const char *name, const char *known)
+bool
+slips_is_prefixed(const char *name, const char *known)
 {
 	const char *tail = name + strlen(name) - Min(strlen(name), strlen(known));
 
@@ -92,18 +92,6 @@ is_prefixed(const char *name, const char *known)
 		return slips_is_of_registry(known);
 	return begins_with(known, "security.") || begins_with(known, "sasl.") ||
 		   begins_with(known, "ssl.");
-}
-
-Problem *
-slips_in_name(const Property *property, const char *known, const List *all)
-{
-	if (is_near(property->name, known))
-		return properties_problem(property, "is not one that pglsn_kafka accepts",
-								  psprintf("Did you mean %s?", known));
-	if (is_prefixed(property->name, known) && !properties_get(all, known))
-		return properties_problem(property, "has a prefix, and would have no effect",
-								  psprintf("Write just %s.", known));
-	return NULL;
 }
 
 bool
