@@ -12,6 +12,11 @@
 #define TIMEOUT_MS 15000
 #define CONNECT_TIMEOUT_MS 5000L
 
+/* A mistaken Retry-After must not hold events for days. */
+#define MOST_PAUSE_SECONDS 900
+
+static pthread_mutex_t pause_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void
 start_library(void)
 {
@@ -84,6 +89,40 @@ set_request(CURL *curl, const HttpRequest *request)
 	set_tls(curl, request);
 }
 
+/* libcurl reads both forms of the header, seconds and a date. */
+static void
+note_pause(CURL *curl, HttpPause *pause, long status)
+{
+	curl_off_t seconds = 0;
+	Instant until;
+
+	curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+	if (!pause || seconds <= 0 || (status != 429 && status < 500))
+		return;
+	seconds = MIN(seconds, MOST_PAUSE_SECONDS);
+	until = clock_now() + SECONDS(seconds);
+	pthread_mutex_lock(&pause_lock);
+	if (until > pause->until)
+		*pause = (HttpPause){until, status, (long) seconds};
+	pthread_mutex_unlock(&pause_lock);
+}
+
+static bool
+is_paused(const HttpPause *shared, HttpResponse *response)
+{
+	HttpPause pause;
+
+	pthread_mutex_lock(&pause_lock);
+	pause = *shared;
+	pthread_mutex_unlock(&pause_lock);
+	if (clock_now() >= pause.until)
+		return false;
+	snprintf(response->problem, sizeof(response->problem),
+			 "it answered with status %ld, and asked for a pause of %ld s", pause.status,
+			 pause.seconds);
+	return true;
+}
+
 static void
 perform(const HttpRequest *request, struct curl_slist *headers, FILE *body, HttpResponse *response)
 {
@@ -97,7 +136,10 @@ perform(const HttpRequest *request, struct curl_slist *headers, FILE *body, Http
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
 	if ((code = curl_easy_perform(curl)) == CURLE_OK)
+	{
 		curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response->status);
+		note_pause(curl, request->pause, response->status);
+	}
 	else
 		snprintf(response->problem, sizeof(response->problem), "%s",
 				 code == CURLE_WRITE_ERROR ? "its answer is larger than 8 MB"
@@ -121,7 +163,7 @@ http_fetch(const HttpRequest *request)
 		strcpy(response.problem, "its URL does not begin with http:// or https://");
 	else if (!list_headers(request, &headers))
 		strcpy(response.problem, "a token has a line break");
-	else
+	else if (!request->pause || !is_paused(request->pause, &response))
 		perform(request, headers, body, &response);
 	curl_slist_free_all(headers);
 	fclose(body);

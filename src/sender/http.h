@@ -7,7 +7,15 @@
 
 #include "sender/stores.h"
 
-#define HTTP_MOST_HEADERS 5
+#define HTTP_MOST_HEADERS 6
+
+/* What a server has asked for with Retry-After. Threads share it, and all zeros is no pause. */
+typedef struct HttpPause
+{
+	Instant until;
+	long status;
+	long seconds;
+} HttpPause;
 
 typedef struct HttpRequest
 {
@@ -22,6 +30,8 @@ typedef struct HttpRequest
 	bool takes_any_name; /* in the server's certificate */
 	bool is_direct;		 /* whatever proxy the environment names */
 	long timeout_ms;
+	HttpPause
+		*pause; /* the server's, or NULL; while it lasts, a request fails without being sent */
 } HttpRequest;
 
 typedef struct HttpResponse

@@ -1,21 +1,26 @@
+#include <ctype.h>
+#include <stdio.h>
+
 #include <jansson.h>
 #include <openssl/evp.h>
 
 #include "sender/http.h"
-#include "sender/memory.h"
 #include "sender/oidc.h"
+#include "sender/scratch.h"
 
 #define USUAL_LIFE_SECONDS 300
 #define MOST_SECONDS 1e11
 
-/* The names of the options. */
+/* The names of an issuer's options, and its state. */
 typedef struct Issuer
 {
 	const char *url;
 	const char *id;
 	const char *secret;
 	const char *scope;
+	const char *urlencode; /* NULL if there is no such option */
 	const char *hint;
+	HttpPause pause;
 } Issuer;
 
 static double
@@ -76,17 +81,36 @@ read_answer(const Issuer *issuer, const HttpResponse *response, Token *token, Fa
 	return token->text != NULL;
 }
 
+/*
+ * RFC 6749 wants the client's id and secret encoded as in a form, but many issuers do not decode
+ * them. This writes what Java's URLEncoder does, so that an issuer sees what Kafka's client sent.
+ */
+static char *
+encode_as_in_form(const char *text)
+{
+	char *encoded = memory_zeroed(3 * strlen(text) + 1, 1), *to = encoded;
+
+	for (; *text; text++)
+		if (isalnum((unsigned char) *text) || strchr("*-._ ", *text))
+			*to++ = *text == ' ' ? '+' : *text;
+		else
+			to += sprintf(to, "%%%02X", (unsigned char) *text);
+	return encoded;
+}
+
 static bool
-fetch(const Config *config, const Issuer *issuer, Token *token, Failure *failure)
+fetch(const Config *config, Issuer *issuer, Token *token, Failure *failure)
 {
 	const char *scope = config_option(config, issuer->scope);
 	HttpRequest request = {.url = config_option(config, issuer->url),
 						   .headers = {{"Accept", "application/json"}},
 						   .user = config_option(config, issuer->id),
 						   .password = config_option(config, issuer->secret),
-						   .timeout_ms = http_timeout_ms(config)};
+						   .timeout_ms = http_timeout_ms(config),
+						   .pause = &issuer->pause};
 	HttpResponse response;
-	char *escaped, *body;
+	Scratch scratch = {0};
+	const char *escaped;
 	bool good;
 
 	if (!request.url || !request.user || !request.password)
@@ -94,24 +118,33 @@ fetch(const Config *config, const Issuer *issuer, Token *token, Failure *failure
 						   issuer->url, issuer->id, issuer->secret);
 	if (!stores_open(config, STORES_OF_ISSUER, &request.tls, failure))
 		return false;
-	escaped = http_escape(scope ? scope : "");
-	request.body = body =
-		memory_format("grant_type=client_credentials%s%s", escaped[0] ? "&scope=" : "", escaped);
+	if (issuer->urlencode && config_option_is(config, issuer->urlencode, "true"))
+	{
+		request.user = scratch_keep(&scratch, encode_as_in_form(request.user));
+		request.password = scratch_keep(&scratch, encode_as_in_form(request.password));
+	}
+	escaped = scratch_keep(&scratch, http_escape(scope ? scope : ""));
+	request.body = SCRATCH_FORMAT(&scratch, "grant_type=client_credentials%s%s",
+								  escaped[0] ? "&scope=" : "", escaped);
 	response = http_fetch(&request);
 	good = read_answer(issuer, &response, token, failure);
 	free(response.body);
-	free(body);
-	free(escaped);
+	scratch_free(&scratch);
 	return good;
 }
 
 bool
 oidc_token_for_brokers(const Config *config, Token *token, Failure *failure)
 {
-	static const Issuer issuer = {"sasl.oauthbearer.token.endpoint.url",
-								  "sasl.oauthbearer.client.id", "sasl.oauthbearer.client.secret",
-								  "sasl.oauthbearer.scope",
-								  "Check the sasl.oauthbearer.* options, and https.ca.location."};
+	static Issuer issuer = {
+		.url = "sasl.oauthbearer.token.endpoint.url",
+		.id = "sasl.oauthbearer.client.id",
+		.secret = "sasl.oauthbearer.client.secret",
+		.scope = "sasl.oauthbearer.scope",
+		.urlencode = "sasl.oauthbearer.header.urlencode",
+		.hint =
+			"Check the sasl.oauthbearer.* options, and https.ca.location. If the id or the secret "
+			"has a character such as + or %, try the other value of sasl.oauthbearer.header.urlencode."};
 
 	return fetch(config, &issuer, token, failure);
 }
@@ -119,9 +152,11 @@ oidc_token_for_brokers(const Config *config, Token *token, Failure *failure)
 bool
 oidc_token_for_registry(const Config *config, Token *token, Failure *failure)
 {
-	static const Issuer issuer = {"bearer.auth.issuer.endpoint.url", "bearer.auth.client.id",
-								  "bearer.auth.client.secret", "bearer.auth.scope",
-								  "Check the bearer.auth.* options, and https.ca.location."};
+	static Issuer issuer = {.url = "bearer.auth.issuer.endpoint.url",
+							.id = "bearer.auth.client.id",
+							.secret = "bearer.auth.client.secret",
+							.scope = "bearer.auth.scope",
+							.hint = "Check the bearer.auth.* options, and https.ca.location."};
 
 	return fetch(config, &issuer, token, failure);
 }

@@ -61,6 +61,7 @@ try_urls(const Config *config, Scratch *scratch, HttpRequest *request, const cha
 		 Failure *failure)
 {
 	static atomic_size_t preferred;
+	static HttpPause pauses[MOST_URLS];
 	char *list = SCRATCH_FORMAT(scratch, "%s", config->registry), *rest, *urls[MOST_URLS];
 	size_t count = 0, first = atomic_load(&preferred);
 	HttpResponse response = {.problem = "there is no URL"};
@@ -75,6 +76,7 @@ try_urls(const Config *config, Scratch *scratch, HttpRequest *request, const cha
 
 		request->url = SCRATCH_FORMAT(scratch, "%.*s%s",
 									  (int) strlen(url) - (url[strlen(url) - 1] == '/'), url, path);
+		request->pause = &pauses[(first + i) % count];
 		response = http_fetch(request);
 		scratch_keep(scratch, response.body);
 		atomic_store(&preferred, (first + i) % count);
@@ -99,6 +101,7 @@ registry_call(const Config *config, const char *path, const char *body, Failure 
 		.headers = {{"Authorization", NULL},
 					{"Accept", CONTENT_TYPE ", application/json"},
 					{"Content-Type", body ? CONTENT_TYPE : NULL},
+					{"Confluent-Accept-Unknown-Properties", "true"},
 					{"target-sr-cluster", config_option(config, "bearer.auth.logical.cluster")},
 					{"Confluent-Identity-Pool-Id",
 					 config_option(config, "bearer.auth.identity.pool.id")}},

@@ -28,6 +28,7 @@ class WebServer(Service):
         self.port = free_port()
         self.url = f"{'https' if identity else 'http'}://127.0.0.1:{self.port}"
         self.requests: list[Request] = []
+        self.headers: dict[str, str] = {}  # for every answer
         self._server: ThreadingHTTPServer | None = None
         self._tls = None
         if identity:
@@ -53,6 +54,8 @@ class WebServer(Service):
                 with suppress(OSError):
                     self.send_response(status)
                     self.send_header("Content-Length", str(len(text.encode())))
+                    for name, value in owner.headers.items():
+                        self.send_header(name, value)
                     self.end_headers()
                     self.wfile.write(text.encode())
 
