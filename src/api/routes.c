@@ -122,9 +122,11 @@ pglsn_kafka_set_format(PG_FUNCTION_ARGS)
 	settings_refuse_with_remote("set_format()",
 								"Pass the format to pglsn_kafka.add_remote_route().");
 	if (!source || !format)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a format needs an outbox and a name"),
-				errhint("Pass a relayed table or view, and raw, avro or json_schema."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("a format needs an outbox and a name"),
+			errhint(
+				"Pass a relayed table or view, and raw, avro or json_schema. The format avro_ignore_unknown is avro without the members that a schema lacks."));
 	claim_table_behind(table);
 	route = own_route(source);
 	if (strcmp(format, "raw") == 0)

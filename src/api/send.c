@@ -52,9 +52,10 @@ take_format(Record *record, bool is_binary)
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("invalid header " HEADER_FORMAT " or " HEADER_SUBJECT),
 			errhint(
-				"The format can be raw, avro or json_schema, and a subject needs one. " SUBJECT_RULE
+				"The format can be raw, avro, avro_ignore_unknown or json_schema, and a subject needs one. " SUBJECT_RULE
 				"."));
-	if (is_binary && record->framing == FRAMING_AVRO)
+	if (is_binary &&
+		(record->framing == FRAMING_AVRO || record->framing == FRAMING_AVRO_IGNORE_UNKNOWN))
 		record->framing = FRAMING_AVRO_BINARY;
 }
 

@@ -54,10 +54,13 @@ static void
 check_format(const Route *route)
 {
 	if (route->format && strcmp(route->format, ROUTE_FORMAT_AVRO) != 0 &&
+		strcmp(route->format, ROUTE_FORMAT_AVRO_IGNORE_UNKNOWN) != 0 &&
 		strcmp(route->format, ROUTE_FORMAT_JSON_SCHEMA) != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("an outbox's format cannot be \"%s\"", route->format),
-				errhint("It can be raw, avro or json_schema."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("an outbox's format cannot be \"%s\"", route->format),
+			errhint(
+				"It can be raw, avro or json_schema. The format avro_ignore_unknown is avro without the members that a schema lacks."));
 	if (route->subject && (!route->format || !subject_is_legal(bytes_of(route->subject))))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg(route->format ? "invalid subject" : "the format raw has no subject"),

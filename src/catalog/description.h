@@ -43,6 +43,7 @@ typedef struct HeaderColumn
 } HeaderColumn;
 
 #define ROUTE_FORMAT_AVRO "avro"
+#define ROUTE_FORMAT_AVRO_IGNORE_UNKNOWN "avro_ignore_unknown"
 #define ROUTE_FORMAT_JSON_SCHEMA "json_schema"
 
 typedef struct Route

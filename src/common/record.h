@@ -15,8 +15,9 @@
 typedef enum Framing
 {
 	FRAMING_NONE,
-	FRAMING_AVRO,		 /* encodes its JSON by the subject's latest schema */
-	FRAMING_AVRO_BINARY, /* it is Avro already, of that schema */
+	FRAMING_AVRO,				 /* encodes its JSON by the subject's latest schema */
+	FRAMING_AVRO_IGNORE_UNKNOWN, /* likewise, leaving out the members that the schema lacks */
+	FRAMING_AVRO_BINARY,		 /* it is Avro already, of that schema */
 	FRAMING_JSON_SCHEMA,
 	FRAMING_OWN_AVRO /* its key and value are Avro of the relay's schemas, which are registered */
 } Framing;

@@ -7,6 +7,7 @@
 
 static const char *const names[] = {[FRAMING_NONE] = "raw",
 									[FRAMING_AVRO] = "avro",
+									[FRAMING_AVRO_IGNORE_UNKNOWN] = "avro_ignore_unknown",
 									[FRAMING_AVRO_BINARY] = "avro_binary",
 									[FRAMING_JSON_SCHEMA] = "json_schema",
 									[FRAMING_OWN_AVRO] = "captured_avro"};
@@ -72,8 +73,9 @@ format_headers_take(Record *record)
 			record,
 			"it is a captured row in Avro, whose schema is not kept; a snapshot sends the row");
 	else if (framing == lengthof(names))
-		record_set_fault(record, "its header " HEADER_FORMAT
-								 " is not raw, avro, avro_binary or json_schema");
+		record_set_fault(record,
+						 "its header " HEADER_FORMAT
+						 " is not raw, avro, avro_ignore_unknown, avro_binary or json_schema");
 	else if (subject.data && !subject_is_legal(subject))
 		record_set_fault(record, "its header " HEADER_SUBJECT " is invalid (" SUBJECT_RULE ")");
 	else

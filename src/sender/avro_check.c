@@ -126,6 +126,8 @@ avro_check(AvroWork *work, const AvroSchema *schema, Bytes avro)
 					 (const unsigned char *) avro.data + avro.length};
 
 	avro_work_begin(work, avro.length);
+	if (avro_schema_is_bare_bytes(schema))
+		return NULL;
 	if (!check(&reader, schema->root, NULL))
 		return work->misfit;
 	return reader.at < reader.end

@@ -126,7 +126,8 @@ read_logical(AvroType *type, const json_t *json)
 				 {"local-timestamp-nanos", AVRO_LONG, LOGICAL_LOCAL_TIMESTAMP, 9}};
 	const char *name = text_in(json, "logicalType");
 
-	type->is_uuid = name && strcmp(name, "uuid") == 0;
+	type->is_uuid = name && strcmp(name, "uuid") == 0 &&
+					(type->kind == AVRO_STRING || (type->kind == AVRO_FIXED && type->size == 16));
 	for (size_t i = 0; name && i < COUNT_OF(times); i++)
 		if (type->kind == times[i].kind && strcmp(name, times[i].name) == 0)
 		{
@@ -142,6 +143,24 @@ read_logical(AvroType *type, const json_t *json)
 		type->logical = LOGICAL_DECIMAL;
 }
 
+/* The tree gets no more memory than it needs, since each topic keeps its schema. */
+static const JsonNode *
+read_default(Scratch *memory, const json_t *json)
+{
+	char *text = memory_checked(json_dumps(json, JSON_ENCODE_ANY));
+	size_t size = strlen(text) + 1;
+	JsonTree tree = {.text = memory_zeroed(size, 1), .text_capacity = size};
+	JsonNode *nodes = NULL;
+
+	if (!json_tree_read(&tree, bytes_of(text)))
+		nodes = memcpy(scratch_keep(memory, memory_zeroed(tree.count, sizeof(JsonNode))),
+					   tree.nodes, tree.count * sizeof(JsonNode));
+	scratch_keep(memory, tree.text);
+	free(tree.nodes);
+	free(text);
+	return nodes;
+}
+
 static bool
 read_member(Reader *reader, AvroType *type, AvroMember *member, const json_t *json)
 {
@@ -154,9 +173,8 @@ read_member(Reader *reader, AvroType *type, AvroMember *member, const json_t *js
 	member->name = bytes_of(SCRATCH_FORMAT(memory, "%s", name));
 	if (type->kind == AVRO_ENUM)
 		return true;
-	if (json_object_get(json, "default"))
-		member->default_json =
-			scratch_keep(memory, json_dumps(json_object_get(json, "default"), JSON_ENCODE_ANY));
+	if ((member->has_default = json_object_get(json, "default") != NULL))
+		member->default_value = read_default(memory, json_object_get(json, "default"));
 	member->type =
 		read_type(reader, json_object_get(json, "type"),
 				  SCRATCH_FORMAT(memory, "%.*s", dot ? (int) (dot - type->name) : 0, type->name));

@@ -4,6 +4,7 @@
 #ifndef PGLSN_AVRO_SCHEMA_H
 #define PGLSN_AVRO_SCHEMA_H
 
+#include "sender/json_tree.h"
 #include "sender/scratch.h"
 
 /* The primitive ones first, in the order of avro_kind_names. */
@@ -42,7 +43,8 @@ typedef struct AvroMember
 {
 	Bytes name;
 	const struct AvroType *type;
-	const char *default_json; /* or NULL */
+	bool has_default;
+	const JsonNode *default_value; /* NULL if it has none, or one that is too large */
 } AvroMember;
 
 typedef struct AvroType
@@ -70,6 +72,13 @@ extern AvroSchema *avro_schema_create(void);
 
 /* Makes this the root. It can use the names of those that were added before. */
 extern bool avro_schema_add(AvroSchema *schema, const char *text, char *problem, size_t size);
+
+/* Confluent's serializers write the value of such a schema as it is, with no length in front. */
+static inline bool
+avro_schema_is_bare_bytes(const AvroSchema *schema)
+{
+	return schema->root->kind == AVRO_BYTES;
+}
 
 /* It takes NULL too. */
 static inline void

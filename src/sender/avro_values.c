@@ -1,7 +1,16 @@
 #include "sender/avro_values.h"
 
 #define OUT_OF_RANGE "is out of its type's range"
-#define MOST_EXPONENT 100000000
+#define SECONDS_PER_DAY 86400
+#define MOST_TIME_LENGTH 200
+#define DIGITS "0123456789"
+#define ZONE_CHARACTERS DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz+-"
+
+/* More than any text has digits, so a greater exponent gives the same result. */
+#define MOST_EXPONENT INT64_C(1000000000000)
+
+/* So many digits times a byte, plus a carry, fit in 64 bits. */
+#define DIGITS_AT_ONCE 16
 
 typedef struct Text
 {
@@ -18,13 +27,16 @@ typedef struct Digits
 	char digits[AVRO_MOST_DIGITS];
 } Digits;
 
-static bool
+static inline bool
 take(Text *text, const char *choices)
 {
-	bool found = text->at < text->end && *text->at && strchr(choices, *text->at);
-
-	text->at += found;
-	return found;
+	for (; text->at < text->end && *choices; choices++)
+		if (*text->at == *choices)
+		{
+			text->at++;
+			return true;
+		}
+	return false;
 }
 
 static Bytes
@@ -53,8 +65,10 @@ take_exponent(Text *text)
 	return is_negative ? -exponent : exponent;
 }
 
+/* It stops at `most` digits, which 1e999 would otherwise take long to write out. */
 static const char *
-read_digits(Bytes number, int scale, const char *inexact, Digits *out)
+read_digits(Bytes number, int scale, int most, const char *inexact, const char *too_long,
+			Digits *out)
 {
 	Text text = {number.data, number.data + number.length, false};
 	bool is_negative = take(&text, "-");
@@ -76,8 +90,8 @@ read_digits(Bytes number, int scale, const char *inexact, Digits *out)
 			return inexact;
 		if (i >= kept || (digit == '0' && out->count == 0))
 			continue;
-		if (out->count == AVRO_MOST_DIGITS)
-			return OUT_OF_RANGE;
+		if (out->count == most)
+			return too_long;
 		out->digits[out->count++] = (char) (digit - '0');
 	}
 	return NULL;
@@ -87,7 +101,7 @@ const char *
 avro_value_of_integer(Bytes text, int64_t *value)
 {
 	Digits number;
-	const char *problem = read_digits(text, 0, "is not a whole number", &number);
+	const char *problem = read_digits(text, 0, 19, "is not a whole number", OUT_OF_RANGE, &number);
 
 	*value = 0;
 	for (int i = 0; !problem && i < number.count; i++)
@@ -103,23 +117,29 @@ avro_value_of_decimal(const AvroType *type, Bytes text, char room[AVRO_DECIMAL_S
 {
 	unsigned char *end = (unsigned char *) room + AVRO_DECIMAL_SIZE, *start = end - 1;
 	Digits number;
-	const char *problem =
-		read_digits(text, type->scale, "has more decimals than its scale", &number);
-	unsigned carry;
+	const char *problem = read_digits(
+		text, type->scale, MIN(type->precision, AVRO_MOST_DIGITS),
+		"has more decimals than its scale",
+		type->precision > AVRO_MOST_DIGITS ? OUT_OF_RANGE : "has more digits than its precision",
+		&number);
+	uint64_t carry;
 
-	if (problem || number.count > type->precision)
-		return problem ? problem : "has more digits than its precision";
-
-	/* The first byte is kept zero, for the sign. */
+	if (problem)
+		return problem;
 	*start = 0;
-	for (int i = 0; i < number.count; i++)
+	for (int i = 0; i < number.count;)
 	{
-		carry = (unsigned) number.digits[i];
+		uint64_t factor = 1;
+
+		carry = 0;
+		for (int last = MIN(i + DIGITS_AT_ONCE, number.count); i < last; i++, factor *= 10)
+			carry = carry * 10 + (uint64_t) number.digits[i];
 		for (unsigned char *at = end; at-- > start; carry >>= 8)
-			*at = (unsigned char) (carry += *at * 10U);
-		if (*start)
-			*--start = 0;
+			*at = (unsigned char) (carry += *at * factor);
+		for (; carry > 0; carry >>= 8)
+			*--start = (unsigned char) carry;
 	}
+	*--start = 0; /* for the sign */
 	carry = 1;
 	for (unsigned char *at = end; number.is_negative && at-- > start; carry >>= 8)
 		*at = (unsigned char) (carry += (unsigned char) ~*at);
@@ -129,58 +149,184 @@ avro_value_of_decimal(const AvroType *type, Bytes text, char room[AVRO_DECIMAL_S
 	return type->kind == AVRO_FIXED && value->length > (size_t) type->size ? OUT_OF_RANGE : NULL;
 }
 
-static int
-take_field(Text *text, const char *separator, int width, int least, int most)
+bool
+avro_value_is_unscaled(const AvroType *type, Bytes text)
 {
-	int value = 0;
+	double value = 0;
+	int digits = 0;
 
-	text->failed |= separator && !take(text, separator);
-	for (int i = 0; i < width && !text->failed; i++)
-		if (!(text->failed = !take(text, "0123456789")))
-			value = value * 10 + text->at[-1] - '0';
+	if (type->kind == AVRO_FIXED && text.length != (size_t) type->size)
+		return false;
+
+	/* `value` is the number that the bytes spell, divided by ten to the power of `digits`. */
+	for (double unit = 1; text.length > 0 && digits <= type->precision; text.data++, text.length--)
+		for (value = value * 256 + *text.data * unit; value >= 1; digits++)
+		{
+			value /= 10;
+			unit /= 10;
+		}
+	return digits <= type->precision;
+}
+
+static size_t
+digits_ahead(const Text *text)
+{
+	Text ahead = *text;
+
+	return take_digits(&ahead).length;
+}
+
+static int64_t
+take_field(Text *text, size_t width, int64_t least, int64_t most)
+{
+	int64_t value = 0;
+
+	for (size_t i = 0; i < width && !text->failed; i++)
+		if (!(text->failed = text->at == text->end || *text->at < '0' || *text->at > '9'))
+			value = value * 10 + *text->at++ - '0';
 	text->failed |= value < least || value > most;
 	return value;
 }
 
-/* Days since 1970. Years are counted from March, so that a leap day is the last. */
-static int64_t
-take_date(Text *text)
+static void
+take_all(Text *text, const char *choices)
 {
-	int year = take_field(text, NULL, 4, 1, 9999), month = take_field(text, "-", 2, 1, 12);
-	bool is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-	int day = take_field(text, "-", 2, 1, month == 2 ? 28 + is_leap : 30 + (month + month / 8) % 2);
-
-	year -= month < 3;
-	return year * 365 + year / 4 - year / 100 + year / 400 + (153 * ((month + 9) % 12) + 2) / 5 +
-		   day - 719469;
+	text->failed |= !take(text, choices);
+	while (take(text, choices))
+		;
 }
 
+/*
+ * The days from 1970 to the first of a month, where month 13 is the next year's first. Years are
+ * counted from March, so that a leap day is the last, and from so long ago that none is negative.
+ */
 static int64_t
-take_clock(Text *text, int scale, int64_t *fraction)
+days_until(int64_t year, int64_t month)
 {
-	int hours = take_field(text, NULL, 2, 0, 23), minutes = take_field(text, ":", 2, 0, 59);
-	int seconds = take_field(text, ":", 2, 0, 59);
-	Bytes digits = take(text, ".") ? take_digits(text) : NULL_BYTES;
+	const int64_t cycles = 25000000; /* of 400 years, or 146097 days */
+
+	year += cycles * 400 - (month < 3);
+	return year * 365 + year / 4 - year / 100 + year / 400 + (153 * ((month + 9) % 12) + 2) / 5 -
+		   719468 - cycles * 146097;
+}
+
+/* A year's first week is the one with January 4 in it, and 1970 began on a Thursday. */
+static int64_t
+first_monday(int64_t year)
+{
+	int64_t fourth = days_until(year, 1) + 3;
+
+	return fourth - ((fourth + 3) % 7 + 7) % 7;
+}
+
+/* More than four digits need a hyphen after them. Java signs such a year, and to_json() does not.
+ */
+static int64_t
+take_year(Text *text, bool is_bc)
+{
+	bool is_negative = take(text, "-"), is_signed = is_negative || take(text, "+");
+	size_t width = digits_ahead(text);
+	bool is_long =
+		width > 4 && width <= 10 && text->at + width < text->end && text->at[width] == '-';
+	int64_t year = take_field(text, is_long ? width : 4, is_bc, INT64_MAX);
+
+	text->failed |= is_signed && (is_bc || !(text->at < text->end && *text->at == '-'));
+	return is_bc ? 1 - year : is_negative ? -year : year;
+}
+
+/* Days since 1970, from 2026-01-31, 2026-031 or 2026-W05-6, each also without its hyphens. */
+static int64_t
+take_date(Text *text, bool is_bc)
+{
+	int64_t year = take_year(text, is_bc), month, first;
+	bool has_hyphens = take(text, "-");
+
+	if (take(text, "W"))
+	{
+		first = first_monday(year);
+		first += 7 * (take_field(text, 2, 1, (first_monday(year + 1) - first) / 7) - 1);
+		text->failed |= take(text, "-") != has_hyphens;
+		return first + take_field(text, 1, 1, 7) - 1;
+	}
+	if (digits_ahead(text) == 3)
+	{
+		first = days_until(year, 1);
+		return first + take_field(text, 3, 1, days_until(year, 13) - first) - 1;
+	}
+	month = take_field(text, 2, 1, 12);
+	text->failed |= take(text, "-") != has_hyphens;
+	first = days_until(year, month);
+	return first + take_field(text, 2, 1, days_until(year, month + 1) - first) - 1;
+}
+
+/* Seconds, from 12, 12:30 or 12:30:59, each also without its colons. */
+static int64_t
+take_clock(Text *text, int most_hours, bool *has_seconds)
+{
+	int64_t seconds = take_field(text, 2, 0, most_hours) * 3600;
+
+	*has_seconds = false;
+	for (int unit = 60; unit > 0 && (take(text, ":") || digits_ahead(text) > 0); unit /= 60)
+	{
+		seconds += take_field(text, 2, 0, 59) * unit;
+		*has_seconds = unit == 1;
+	}
+	return seconds;
+}
+
+/* Only seconds may have a fraction, since 12:30.5 can also mean twelve minutes and 30.5 seconds. */
+static int64_t
+take_time_of_day(Text *text, int scale, int64_t *fraction)
+{
+	bool has_seconds;
+	int64_t seconds = take_clock(text, 24, &has_seconds);
+	Bytes digits = has_seconds && take(text, ".,") ? take_digits(text) : NULL_BYTES;
 
 	for (size_t i = 0; i < (size_t) scale; i++)
 		*fraction = *fraction * 10 + (i < digits.length ? digits.data[i] - '0' : 0);
-	return hours * 3600 + minutes * 60 + seconds;
+	text->failed |= seconds > SECONDS_PER_DAY;
+	for (size_t i = 0; seconds == SECONDS_PER_DAY && i < digits.length; i++)
+		text->failed |= digits.data[i] != '0';
+	return seconds;
 }
 
-static int
+/*
+ * The offset alone fixes the instant, so what follows it is passed over: Java's "[Europe/Paris]",
+ * and the zone and the monotonic clock in Go's " +0100 CET m=+0.007".
+ */
+static int64_t
 take_offset(Text *text)
 {
-	int sign = take(text, "-") ? -1 : 1, seconds;
+	bool has_space = take(text, " "), is_negative = take(text, "-"), has_seconds;
+	int64_t seconds = 0;
 
-	if (sign > 0 && take(text, "Zz"))
-		return 0;
-	seconds = take_field(text, sign > 0 ? "+" : NULL, 2, 0, 23) * 3600;
-	for (int unit = 60; unit > 0 && text->at < text->end && !text->failed; unit /= 60)
+	if (is_negative || take(text, "+"))
+		seconds = take_clock(text, 23, &has_seconds);
+	else
+		text->failed |= !take(text, "Zz");
+	while (take(text, "["))
 	{
-		take(text, ":");
-		seconds += take_field(text, NULL, 2, 0, 59) * unit;
+		take_all(text, ZONE_CHARACTERS "/:=!._~");
+		text->failed |= !take(text, "]");
 	}
-	return sign * seconds;
+	if (has_space && take(text, " "))
+		take_all(text, ZONE_CHARACTERS);
+	if (has_space && take(text, " "))
+	{
+		text->failed |= !take(text, "m") || !take(text, "=");
+		take_all(text, DIGITS "+-.");
+	}
+	return is_negative ? -seconds : seconds;
+}
+
+static int64_t
+units_per_second(const AvroType *type)
+{
+	int64_t units = 1;
+
+	for (int i = 0; i < type->scale; i++)
+		units *= 10;
+	return units;
 }
 
 const char *
@@ -193,31 +339,80 @@ avro_value_of_time(const AvroType *type, Bytes given, int64_t *value)
 			"is not a timestamp with an offset, like 2026-01-31T12:00:00Z or a timestamptz's",
 		[LOGICAL_LOCAL_TIMESTAMP] =
 			"is not a timestamp without an offset, like 2026-01-31T12:00:00"};
-	Text text = {given.data, given.data + given.length, false};
-	int64_t fraction = 0, unit = 1;
+	bool is_bc = type->logical != LOGICAL_TIME && given.length > 3 &&
+				 memcmp(given.data + given.length - 3, " BC", 3) == 0;
+	Text text = {given.data, given.data + given.length - (is_bc ? 3 : 0), false};
+	int64_t fraction = 0, unit = units_per_second(type);
 
-	*value = type->logical == LOGICAL_TIME ? 0 : take_date(&text);
-	text.failed |= type->logical > LOGICAL_TIME && !take(&text, "Tt ");
+	if (given.length > MOST_TIME_LENGTH)
+		return problems[type->logical];
+	*value = type->logical == LOGICAL_TIME ? 0 : take_date(&text, is_bc);
+
+	/* A time needs its T or a colon, since "120000" could be a count of milliseconds. */
+	if (type->logical == LOGICAL_TIME)
+		text.failed |= !take(&text, "Tt") && !memchr(given.data, ':', given.length);
+	else if (type->logical != LOGICAL_DATE)
+		text.failed |= !take(&text, "Tt ");
 	if (type->logical != LOGICAL_DATE)
-		*value = *value * 86400 + take_clock(&text, type->scale, &fraction);
+		*value = *value * SECONDS_PER_DAY + take_time_of_day(&text, type->scale, &fraction);
 	if (type->logical == LOGICAL_TIMESTAMP)
 		*value -= take_offset(&text);
 	if (text.failed || text.at < text.end)
 		return problems[type->logical];
-	for (int i = 0; i < type->scale; i++)
-		unit *= 10;
+
+	/* The earliest timestamp is in range, but the start of its second is not. */
+	if (*value < 0)
+	{
+		*value += 1;
+		fraction -= unit;
+	}
 	return __builtin_mul_overflow(*value, unit, value) ||
 				   __builtin_add_overflow(*value, fraction, value)
 			   ? OUT_OF_RANGE
 			   : NULL;
 }
 
-bool
-avro_value_is_uuid(Bytes given)
+const char *
+avro_value_check_range(const AvroType *type, int64_t value)
 {
-	Text text = {given.data, given.data + given.length, false};
+	if (type->logical == LOGICAL_TIME &&
+		(value < 0 || value >= SECONDS_PER_DAY * units_per_second(type)))
+		return "is not a time of day, from 00:00 to before 24:00";
+	return type->kind == AVRO_INT && value != (int32_t) value ? "is out of an int's range" : NULL;
+}
 
-	for (const char *place = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"; *place; place++)
-		text.failed |= !take(&text, *place == '-' ? "-" : "0123456789abcdefABCDEF");
-	return !text.failed && text.at == text.end;
+bool
+avro_value_of_uuid(Bytes text, char bytes[AVRO_UUID_SIZE])
+{
+	const char *at = text.data;
+
+	if (text.length != 2 * AVRO_UUID_SIZE + 4)
+		return false;
+	for (int i = 0; i < AVRO_UUID_SIZE; i++, at += 2)
+		if (((i == 4 || i == 6 || i == 8 || i == 10) && *at++ != '-') ||
+			!avro_value_of_hex((Bytes){at, 2}, bytes + i))
+			return false;
+	return true;
+}
+
+static inline int
+hex_digit(char digit)
+{
+	if (digit >= '0' && digit <= '9')
+		return digit - '0';
+	return (digit | 0x20) >= 'a' && (digit | 0x20) <= 'f' ? (digit | 0x20) - 'a' + 10 : -1;
+}
+
+bool
+avro_value_of_hex(Bytes text, char *bytes)
+{
+	for (size_t i = 0; i + 1 < text.length; i += 2)
+	{
+		int high = hex_digit(text.data[i]), low = hex_digit(text.data[i + 1]);
+
+		if (high < 0 || low < 0)
+			return false;
+		*bytes++ = (char) (high << 4 | low);
+	}
+	return text.length % 2 == 0;
 }

@@ -49,7 +49,8 @@ avro_work_begin(AvroWork *work, size_t bytes)
 {
 	byte_queue_consume(&work->out, byte_queue_length(&work->out));
 	byte_queue_trim(&work->out);
-	work->steps_left = (int64_t) MIN(LEAST_STEPS + STEPS_PER_BYTE * bytes, MOST_STEPS);
+	work->steps_left = work->steps_given =
+		(int64_t) MIN(LEAST_STEPS + STEPS_PER_BYTE * bytes, MOST_STEPS);
 }
 
 void

@@ -24,7 +24,8 @@ typedef struct AvroWork
 {
 	JsonTree tree;
 	ByteQueue out;
-	int64_t steps_left; /* unions of records can call for very many */
+	int64_t steps_given;
+	int64_t steps_left; /* each is some ten nanoseconds; unions of records can call for very many */
 	int quiet;			/* above 0 while a misfit would be of no interest */
 	int misfit_depth;
 	char misfit[AVRO_MISFIT_SIZE / 2];
@@ -37,6 +38,13 @@ extern bool avro_work_misfit(AvroWork *work, const AvroPath *path, const char *f
 
 extern void avro_work_begin(AvroWork *work, size_t bytes);
 extern void avro_work_free(AvroWork *work);
+
+/* What the last walk took. */
+static inline int64_t
+avro_work_steps_taken(const AvroWork *work)
+{
+	return work->steps_given - work->steps_left;
+}
 
 /* False once the walk is too long or too deep. */
 static inline bool

@@ -42,6 +42,8 @@ typedef struct Framer
 	uint32_t schema_count;
 	AvroWork work;
 	char misfit[AVRO_MISFIT_SIZE];
+	Instant turn;		/* the Dispatch.now of the loop's turn that `turn_steps` is about */
+	int64_t turn_steps; /* that its payloads have taken */
 	int asking;
 
 	struct

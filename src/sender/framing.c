@@ -7,7 +7,7 @@
 #include "sender/framing.h"
 #include "sender/metadata.h"
 
-/* A latest schema is asked for again at half this age, and waited for beyond it, but not long. */
+/* A subject is asked for again at half this age, and waited for beyond it, but not long. */
 #define LATEST_LIFE_SECONDS 60
 #define STALE_WAIT_US MILLISECONDS(500)
 
@@ -16,6 +16,10 @@
 
 /* However many subjects fail, no more are asked for again in a second. */
 #define RETRIES_PER_SECOND 50
+
+/* The relay kills a sender that is silent for five seconds. These take a fraction of one. */
+#define MOST_STEPS_PER_TURN 20000000
+#define BYTES_PARSED_PER_STEP 4
 
 #define MOST_BACKOFF_MS 5000
 #define AFTER_REFUSAL_US SECONDS(2)
@@ -72,9 +76,12 @@ ask(Dispatch *dispatch, Topic *topic, Subject *subject, bool is_urgent)
 	framer->requests[at].subject = subject;
 	framer->requests[at].before_sequence = dispatch->topics.next_sequence;
 	framer->requests[at].request = (SchemaRequest){
-		dispatch->config, .subject = name_of(topic, subject),
+		dispatch->config,
+		.subject = name_of(topic, subject),
 		.own_schema = subject->own_schema ? framer->schemas[subject->own_schema - 1] : NULL,
-		.is_json_schema = subject->is_json_schema};
+		.is_registered = subject->was_known,
+		.is_json_schema = subject->is_json_schema,
+		.id = subject->id};
 	subject->is_asked = true;
 	subject->asked_at = dispatch->now;
 	registry_start(&framer->requests[at].request);
@@ -107,6 +114,7 @@ note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *req
 	subject->avro = request->avro;
 	subject->id = request->id;
 	subject->is_known = is_found;
+	subject->was_known |= is_found;
 	subject->answered_at = dispatch->now;
 }
 
@@ -180,20 +188,35 @@ replace_value(HeldRecord *record, Bytes avro)
 	record->message.value = (Bytes){memcpy(place, avro.data, avro.length), avro.length};
 }
 
-/* Returns NULL, or what does not fit. */
+/* Returns NULL, or what does not fit. `avro` stays null if the payload is sent as it is. */
 static const char *
-encode(Framer *framer, HeldRecord *record, const Subject *subject)
+encode(Framer *framer, const HeldRecord *record, const Subject *subject, AvroIgnored *ignored,
+	   Bytes *avro)
 {
-	Bytes value = record->message.value, avro;
+	Bytes value = record->message.value;
 	const char *misfit;
 
+	framer->turn_steps += (int64_t) (value.length / BYTES_PARSED_PER_STEP);
 	if (record->unframed->framing == FRAMING_JSON_SCHEMA)
 		return json_tree_read(&framer->work.tree, value);
-	if (record->unframed->framing == FRAMING_AVRO_BINARY)
-		return avro_check(&framer->work, subject->avro, value);
-	if (!(misfit = avro_encode(&framer->work, subject->avro, value, &avro)))
-		replace_value(record, avro);
+	misfit = record->unframed->framing == FRAMING_AVRO_BINARY
+				 ? avro_check(&framer->work, subject->avro, value)
+				 : avro_encode(&framer->work, subject->avro, value, ignored, avro);
+	framer->turn_steps += avro_work_steps_taken(&framer->work);
 	return misfit;
+}
+
+static bool
+has_time_to_encode(Dispatch *dispatch)
+{
+	Framer *framer = &dispatch->framer;
+
+	if (framer->turn != dispatch->now)
+	{
+		framer->turn = dispatch->now;
+		framer->turn_steps = 0;
+	}
+	return framer->turn_steps < MOST_STEPS_PER_TURN;
 }
 
 static FrameResult
@@ -203,21 +226,36 @@ frame_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 	Subject *subject = *awaited =
 		subjects_find(&record->topic->subjects, 0, record->unframed->framing == FRAMING_JSON_SCHEMA,
 					  false, record->unframed->subject);
+	bool is_asked_since = record->sequence < subject->before_sequence;
+	AvroIgnored *ignored = NULL;
+	Bytes avro = NULL_BYTES;
 	const char *misfit;
 	char *name;
 
 	if (!subject->is_known || !is_fresh_enough(dispatch, record->topic, subject) ||
 		record->unframed->tried_before == subject->before_sequence)
 		return FRAME_WAITS;
-	if (!(misfit = encode(framer, record, subject)))
+	if (!has_time_to_encode(dispatch))
+		return FRAME_LATER;
+	if (record->unframed->framing == FRAMING_AVRO_IGNORE_UNKNOWN)
 	{
-		put_frame(&record->message.value, subject);
-		return FRAME_DONE;
+		if (!subject->ignored)
+			subject->ignored = memory_zeroed(1, sizeof(AvroIgnored));
+		ignored = subject->ignored;
+		ignored->is_schema_fresh = is_asked_since;
 	}
-	if (record->sequence >= subject->before_sequence)
+	misfit = encode(framer, record, subject, ignored, &avro);
+	if (!is_asked_since && (misfit || (ignored && ignored->met_new)))
 	{
 		record->unframed->tried_before = subject->before_sequence;
 		return FRAME_WAITS;
+	}
+	if (!misfit)
+	{
+		if (avro.data)
+			replace_value(record, avro);
+		put_frame(&record->message.value, subject);
+		return FRAME_DONE;
 	}
 	name = name_of(record->topic, subject);
 	snprintf(framer->misfit, sizeof(framer->misfit), "schema %u of subject \"%.200s\": %s",
@@ -226,22 +264,32 @@ frame_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 	return FRAME_MISFIT;
 }
 
+/* The id of one of the relay's own schemas never changes, but its subject can get a rule. */
+static bool
+is_own_usable(Dispatch *dispatch, Topic *topic, uint32_t schema, bool is_key, Subject **subject)
+{
+	*subject = subjects_find(&topic->subjects, schema, false, is_key, NULL_BYTES);
+	return (*subject)->is_known && is_fresh_enough(dispatch, topic, *subject);
+}
+
 static FrameResult
-frame_by_own(HeldRecord *record, Subject **awaited)
+frame_by_own(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 {
 	ProduceMessage *message = &record->message;
-	Subjects *subjects = &record->topic->subjects;
+	const Unframed *unframed = record->unframed;
 	Subject *key = NULL, *value = NULL;
+	bool is_key_usable = true, is_value_usable = true;
 
-	if (message->key.data && !(*awaited = key = subjects_find(
-								   subjects, record->unframed->key_schema, false, true, NULL_BYTES))
-								  ->is_known)
+	if (message->key.data)
+		is_key_usable = is_own_usable(dispatch, record->topic, unframed->key_schema, true, &key);
+	if (message->value.data)
+		is_value_usable =
+			is_own_usable(dispatch, record->topic, unframed->value_schema, false, &value);
+	if (!is_key_usable || !is_value_usable)
+	{
+		*awaited = is_key_usable ? value : key;
 		return FRAME_WAITS;
-	if (message->value.data &&
-		!(*awaited = value =
-			  subjects_find(subjects, record->unframed->value_schema, false, false, NULL_BYTES))
-			 ->is_known)
-		return FRAME_WAITS;
+	}
 	if (key)
 		put_frame(&message->key, key);
 	if (value)
@@ -256,7 +304,7 @@ frame(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 	FrameResult result = FRAME_DONE;
 
 	if (record->unframed->framing == FRAMING_OWN_AVRO)
-		result = frame_by_own(record, awaited);
+		result = frame_by_own(dispatch, record, awaited);
 	else if (record->message.value.data)
 		result = frame_by_latest(dispatch, record, awaited);
 	if (result == FRAME_DONE)
@@ -318,10 +366,9 @@ framing_advance(Dispatch *dispatch, Topic *topic)
 		FrameResult result = record->unframed ? frame(dispatch, record, &subject) : FRAME_DONE;
 
 		if (result == FRAME_WAITS)
-		{
 			await(dispatch, topic, subject);
+		if (result == FRAME_WAITS || result == FRAME_LATER)
 			return;
-		}
 		if (result == FRAME_MISFIT && !condemn(dispatch, record, subject))
 			return;
 		if (result == FRAME_DONE)

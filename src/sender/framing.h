@@ -5,7 +5,7 @@
  * that waits asks, so a table's schemas are registered in their order. Nothing that the registry
  * says or fails to say makes a dead letter, but a schema that a payload does not fit. That must be
  * the latest as of some time after the record came, or a new version's first payloads would be lost
- * to the cache.
+ * to the cache. The same goes for leaving out a member that no earlier payload had.
  */
 #ifndef PGLSN_FRAMING_H
 #define PGLSN_FRAMING_H
@@ -15,7 +15,8 @@
 typedef enum FrameResult
 {
 	FRAME_DONE,
-	FRAME_WAITS,
+	FRAME_WAITS, /* for the registry */
+	FRAME_LATER, /* this turn of the loop has encoded enough; the next sweep goes on */
 	FRAME_MISFIT /* Framer.misfit says why */
 } FrameResult;
 

@@ -1,6 +1,7 @@
 #include "sender/http.h"
 #include "sender/registry.h"
 #include "sender/registry_call.h"
+#include "sender/registry_rules.h"
 
 #define MOST_REFERENCES 200
 
@@ -51,22 +52,76 @@ explain(SchemaRequest *request, const char *subject, RegistryAnswer answer)
 	}
 }
 
+static RegistryAnswer
+call_about(SchemaRequest *request, const char *resource, const char *subject, const char *rest,
+		   const char *body)
+{
+	char *escaped = http_escape(subject),
+		 *path = memory_format("/%s/%s%s", resource, escaped, rest);
+	RegistryAnswer answer = registry_call(request->config, path, body, &request->failure);
+
+	free(path);
+	free(escaped);
+	return answer;
+}
+
 /* Returns an object that has a schema's id, or NULL. */
 static json_t *
 call(SchemaRequest *request, const char *subject, const char *rest, const char *body)
 {
-	char *escaped = http_escape(subject), *path = memory_format("/subjects/%s%s", escaped, rest);
-	RegistryAnswer answer = registry_call(request->config, path, body, &request->failure);
+	RegistryAnswer answer = call_about(request, "subjects", subject, rest, body);
 	const json_t *id = json_object_get(answer.json, "id");
 
-	free(path);
-	free(escaped);
 	if (answer.status / 100 == 2 && json_is_integer(id) && json_integer_value(id) >= 0 &&
 		json_integer_value(id) <= INT32_MAX && (body || text_in(answer.json, "schema")))
 		return answer.json;
 	explain(request, subject, answer);
 	json_decref(answer.json);
 	return NULL;
+}
+
+/*
+ * Asks for something that only tells of rules. Confluent's serializers make no such call, so a
+ * registry may lack it or forbid it to a producer, and `found` is then NULL. False is no answer.
+ */
+static bool
+call_for_rules(SchemaRequest *request, const char *resource, const char *rest, json_t **found)
+{
+	RegistryAnswer answer = call_about(request, resource, request->subject, rest, NULL);
+	bool is_answered = !registry_call_may_pass(answer.status) && answer.status != 401;
+
+	if (!is_answered)
+		explain(request, request->subject, answer);
+	*found = answer.status == 200 ? answer.json : NULL;
+	if (!*found)
+		json_decref(answer.json);
+	return is_answered;
+}
+
+static bool
+has_no_rule(SchemaRequest *request, const char *subject, const json_t *version,
+			const json_t *config)
+{
+	const json_t *rule = registry_rules_find(version, config);
+
+	if (!rule)
+		return true;
+	request->result = SCHEMA_REFUSED;
+	return FAIL("Disable the rule in the registry if the events may be sent without it.",
+				"subject \"%.200s\" has the rule \"%.100s\" (%.40s), which the relay cannot apply",
+				subject, text_in(rule, "name") ? text_in(rule, "name") : "",
+				text_in(rule, "type") ? text_in(rule, "type") : "no type");
+}
+
+static bool
+subject_has_no_rule(SchemaRequest *request, const json_t *latest)
+{
+	json_t *config;
+	bool good = call_for_rules(request, "config", "?defaultToGlobal=true", &config) &&
+				has_no_rule(request, request->subject, latest, config);
+
+	json_decref(config);
+	return good;
 }
 
 static json_t *
@@ -87,37 +142,102 @@ register_own(SchemaRequest *request)
 	return json;
 }
 
-/* Those that it refers to come first. `seen` has each that was asked for, so a circle ends. */
+/*
+ * A schema that is registered with no rules inherits those of the subject's latest version, and not
+ * every registry says so in its answer. A schema that is in use is not registered again, because it
+ * could get another id, and a key's bytes would change with that.
+ */
 static bool
-add_with_references(SchemaRequest *request, const json_t *version, json_t *seen)
+ask_about_own(SchemaRequest *request)
+{
+	json_t *json = NULL;
+	bool good = true;
+
+	if (!request->is_registered)
+	{
+		good = (json = register_own(request)) && has_no_rule(request, request->subject, json, NULL);
+		request->id = (uint32_t) json_integer_value(json_object_get(json, "id"));
+		json_decref(json);
+		json = NULL;
+	}
+	good = good && call_for_rules(request, "subjects", "/versions/latest", &json) &&
+		   subject_has_no_rule(request, json);
+	json_decref(json);
+	return good;
+}
+
+/* Of ":.eu:orders" it is that of ":.eu:". A subject of the default context has none. */
+static int
+context_length(const char *subject)
+{
+	const char *end = subject && strncmp(subject, ":.", 2) == 0 ? strchr(subject + 2, ':') : NULL;
+
+	return end ? (int) (end + 1 - subject) : 0;
+}
+
+/* A reference that names no context means the context of the schema that has the reference. */
+static char *
+subject_of_reference(const json_t *reference, const char *parent)
+{
+	const char *subject = text_in(reference, "subject") ? text_in(reference, "subject") : "";
+
+	return memory_format("%.*s%s", context_length(subject) ? 0 : context_length(parent), parent,
+						 subject);
+}
+
+static bool take_version(SchemaRequest *request, const char *subject, const json_t *version,
+						 json_t *seen);
+
+/*
+ * `seen` has the name of each reference that was followed, so a circle ends. Where two references
+ * have one name, Confluent's Java client takes the first, and so its consumers read by that one. It
+ * also reads a version that has been deleted since.
+ */
+static bool
+follow_reference(SchemaRequest *request, const json_t *reference, const char *parent, json_t *seen)
+{
+	char *subject = subject_of_reference(reference, parent);
+	char *rest = memory_format("/versions/%" JSON_INTEGER_FORMAT "?deleted=true",
+							   json_integer_value(json_object_get(reference, "version")));
+	const char *name = text_in(reference, "name") ? text_in(reference, "name") : subject;
+	json_t *version = NULL;
+	bool good = json_object_get(seen, name) != NULL;
+
+	if (!good && json_object_size(seen) == MOST_REFERENCES)
+		FAIL("Register a version with fewer.",
+			 "the schema of subject \"%.200s\" has more than %d references", request->subject,
+			 MOST_REFERENCES);
+	else if (!good)
+	{
+		json_object_set_new_nocheck(seen, name, json_true());
+		good = (version = call(request, subject, rest, NULL)) &&
+			   has_no_rule(request, subject, version, NULL) &&
+			   take_version(request, subject, version, seen);
+	}
+	json_decref(version);
+	free(rest);
+	free(subject);
+	return good;
+}
+
+/* Its references come first, since it uses their types. A JSON schema's are read for their rules.
+ */
+static bool
+take_version(SchemaRequest *request, const char *subject, const json_t *version, json_t *seen)
 {
 	const json_t *references = json_object_get(version, "references");
 	char problem[256];
-	bool good = true;
 
-	for (size_t i = 0; good && i < json_array_size(references); i++)
-	{
-		const json_t *reference = json_array_get(references, i);
-		const char *subject = text_in(reference, "subject") ? text_in(reference, "subject") : "";
-		char *rest = memory_format("/versions/%" JSON_INTEGER_FORMAT,
-								   json_integer_value(json_object_get(reference, "version")));
-		char *key = memory_format("%s%s", subject, rest);
-		json_t *other = NULL;
-
-		if (!json_object_get(seen, key) && json_object_size(seen) < MOST_REFERENCES)
-		{
-			json_object_set_new(seen, key, json_true());
-			good = (other = call(request, subject, rest, NULL)) &&
-				   add_with_references(request, other, seen);
-		}
-		json_decref(other);
-		free(key);
-		free(rest);
-	}
-	return good &&
-		   (avro_schema_add(request->avro, text_in(version, "schema"), problem, sizeof(problem)) ||
-			FAIL("Register a version that is valid Avro.",
-				 "the schema of subject \"%.200s\" cannot be used: %s", request->subject, problem));
+	/* The registry's URL can name a context, and only the answer's subject then shows it. */
+	if (context_length(text_in(version, "subject")) > 0)
+		subject = text_in(version, "subject");
+	for (size_t i = 0; i < json_array_size(references); i++)
+		if (!follow_reference(request, json_array_get(references, i), subject, seen))
+			return false;
+	return request->is_json_schema ||
+		   avro_schema_add(request->avro, text_in(version, "schema"), problem, sizeof(problem)) ||
+		   FAIL("Register a version that is valid Avro.",
+				"the schema of subject \"%.200s\" cannot be used: %s", request->subject, problem);
 }
 
 static bool
@@ -134,10 +254,11 @@ take_latest(SchemaRequest *request, const json_t *version)
 			"Register one of that type. If the format is wrong, see docs/registry.md.",
 			"the latest schema of subject \"%.200s\" is of type %.20s, and the format needs %s",
 			request->subject, type, wanted);
-	if (request->is_json_schema)
-		return true;
-	request->avro = avro_schema_create();
-	good = add_with_references(request, version, seen = memory_checked(json_object()));
+	request->id = (uint32_t) json_integer_value(json_object_get(version, "id"));
+	request->avro = request->is_json_schema ? NULL : avro_schema_create();
+	seen = memory_checked(json_object());
+	good = subject_has_no_rule(request, version) &&
+		   take_version(request, request->subject, version, seen);
 	json_decref(seen);
 	if (!good)
 	{
@@ -151,16 +272,14 @@ static void
 ask(void *argument)
 {
 	SchemaRequest *request = argument;
-	json_t *answer = request->own_schema
-						 ? register_own(request)
-						 : call(request, request->subject, "/versions/latest", NULL);
+	json_t *latest = NULL;
 
-	if (answer && (request->own_schema || take_latest(request, answer)))
-	{
+	if (request->own_schema
+			? ask_about_own(request)
+			: (latest = call(request, request->subject, "/versions/latest", NULL)) &&
+				  take_latest(request, latest))
 		request->result = SCHEMA_FOUND;
-		request->id = (uint32_t) json_integer_value(json_object_get(answer, "id"));
-	}
-	json_decref(answer);
+	json_decref(latest);
 }
 
 void

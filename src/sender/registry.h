@@ -22,6 +22,7 @@ typedef struct SchemaRequest
 	const Config *config;
 	char *subject;
 	const char *own_schema; /* to register, or NULL for the latest */
+	bool is_registered;		/* the own schema has `id` already, so only rules are looked for */
 	bool is_json_schema;
 
 	SchemaResult result;

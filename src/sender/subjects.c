@@ -11,6 +11,7 @@ drop(Subject **place)
 	*place = subject->next;
 	avro_schema_free(subject->avro);
 	free((char *) subject->given.data);
+	free(subject->ignored);
 	free(subject->problem);
 	free(subject);
 }

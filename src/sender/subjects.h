@@ -5,7 +5,7 @@
 #define PGLSN_SUBJECTS_H
 
 #include "common/clock.h"
-#include "sender/avro_schema.h"
+#include "sender/avro_encode.h"
 
 /* Confluent's frame: a zero, and the schema's id in four bytes. */
 #define FRAME_BYTES 5
@@ -20,8 +20,10 @@ typedef struct Subject
 	Bytes given; /* its name; null for the topic's */
 
 	bool is_known;
+	bool was_known; /* one of the relay's own schemas then keeps its id */
 	uint32_t id;
 	AvroSchema *avro;		  /* if it is the latest, and Avro */
+	AvroIgnored *ignored;	  /* NULL until a record's format ignores unknown members */
 	Instant answered_at;	  /* with a schema */
 	uint64_t before_sequence; /* of the records that had arrived when that was asked */
 

@@ -1,7 +1,7 @@
 """A schema registry: franz-go's, behind a front that has the logins and the faults.
 
 That server takes any schema, so the front has Apache Avro's own checker apply Confluent's default
-rule, BACKWARD.
+rule, BACKWARD. The front also adds what Confluent's answers have and the server does not keep.
 """
 
 import http.client
@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import avro.schema
 from avro.compatibility import ReaderWriterCompatibilityChecker
@@ -52,6 +52,7 @@ class Registry(WebServer):
         super().__init__(identity, clients)
         self.authorization: str | None = None  # the header that it demands
         self.fault: tuple[int, str] | None = None  # its answer to everything
+        self.additions: dict[str, dict[str, object]] = {}  # to its answer, by path without query
         self.is_quick = threading.Event()  # requests wait while this is clear
         self.is_quick.set()
         self.checks_compatibility = True
@@ -91,7 +92,10 @@ class Registry(WebServer):
         registers = re.fullmatch(r"(/subjects/[^/]+/versions)\?.*", request.path)
         if registers and (faults := self._incompatibilities(registers[1], request.body)):
             return 409, json.dumps({"error_code": 409, "message": faults})
-        return self._call(request.method, request.path, request.body)
+        status, text = self._call(request.method, request.path, request.body)
+        if added := self.additions.get(unquote(request.path.partition("?")[0])):
+            return 200, json.dumps((json.loads(text) if status == 200 else {}) | added)
+        return status, text
 
     def register(
         self,
@@ -99,10 +103,10 @@ class Registry(WebServer):
         schema: object,
         kind: str = "AVRO",
         references: Sequence[Mapping[str, object]] = (),
+        rules: Sequence[Mapping[str, object]] = (),
     ) -> int:
-        body = json.dumps(
-            {"schema": json.dumps(schema), "schemaType": kind, "references": references}
-        )
+        version = {"schema": json.dumps(schema), "schemaType": kind, "references": references}
+        body = json.dumps(version | ({"ruleSet": {"domainRules": rules}} if rules else {}))
         status, text = self._call("POST", f"/subjects/{quote(subject, '')}/versions", body.encode())
         assert status == 200, text
         return int(json.loads(text)["id"])
