@@ -258,6 +258,16 @@ compat_is_virtual(const FormData_pg_attribute *column)
 #endif
 }
 
+bool
+compat_has_equal_nulls(const FormData_pg_index *index)
+{
+#if PG_VERSION_NUM >= 150000
+	return index->indnullsnotdistinct;
+#else
+	return false;
+#endif
+}
+
 int
 compat_idle_slot_timeout(void)
 {

@@ -5,6 +5,7 @@
 #define PGLSN_COMPAT_H
 
 #include "access/xlogreader.h"
+#include "catalog/pg_index.h"
 #include "fmgr.h"
 #include "replication/output_plugin.h"
 #include "replication/slot.h"
@@ -34,6 +35,15 @@
 #else
 #define COMPAT_PROGRESS_PARAMETERS                                                                 \
 	struct LogicalDecodingContext *context, XLogRecPtr lsn, TransactionId xid
+#endif
+
+/* Those of a memory context's alloc method. */
+#if PG_VERSION_NUM >= 170000
+#define COMPAT_ALLOC_PARAMETERS MemoryContext context, Size size, int flags
+#define COMPAT_ALLOC_ARGUMENTS context, size, flags
+#else
+#define COMPAT_ALLOC_PARAMETERS MemoryContext context, Size size
+#define COMPAT_ALLOC_ARGUMENTS context, size
 #endif
 
 #if PG_VERSION_NUM < 170000
@@ -89,6 +99,9 @@ extern shm_mq_result compat_queue_send(shm_mq_handle *queue, Bytes message);
 extern bool compat_event_triggers_fire(void);
 
 extern bool compat_is_virtual(const FormData_pg_attribute *column);
+
+/* Whether a unique index was made with NULLS NOT DISTINCT. */
+extern bool compat_has_equal_nulls(const FormData_pg_index *index);
 
 /* idle_replication_slot_timeout in seconds, or 0; and the way to start that time anew. */
 extern int compat_idle_slot_timeout(void);
