@@ -63,9 +63,10 @@ DECLARE
     grantee text;
 BEGIN
     FOR grantee IN
-        SELECT DISTINCT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
-        FROM pg_class c, aclexplode(c.relacl) a
-        WHERE c.oid = 'pglsn_kafka.capture_limits'::regclass AND a.grantee <> c.relowner
+        SELECT 'PUBLIC'
+        UNION
+        SELECT a.grantee::regrole::text FROM pg_class c, aclexplode(c.relacl) a
+        WHERE c.oid = 'pglsn_kafka.capture_limits'::regclass AND a.grantee NOT IN (0, c.relowner)
     LOOP
         EXECUTE format('REVOKE ALL ON pglsn_kafka.capture_limits FROM %s', grantee);
     END LOOP;

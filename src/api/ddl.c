@@ -10,7 +10,6 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_type.h"
-#include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -45,22 +44,6 @@ typedef struct Statement
 static ProcessUtility_hook_type previous_utility_hook;
 static object_access_hook_type previous_access_hook;
 static Statement *innermost;
-
-/*
- * On an older schema DDL is not followed, and the relay finds it after the update by comparing
- * pglsn_kafka.sources with the catalog. The update locks that table, so it waits for a migration
- * that is still open and that the comparison would not see.
- */
-static bool
-follows_ddl(void)
-{
-	Oid sources = sql_own_table("sources");
-
-	if (!OidIsValid(sources))
-		return false;
-	LockRelationOid(sources, AccessShareLock);
-	return schema_version_is_current();
-}
 
 static List *
 recorded_among(const List *tables)
@@ -225,7 +208,7 @@ pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
 {
 	Node *statement;
 
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !follows_ddl())
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !schema_version_hold())
 		PG_RETURN_VOID();
 	statement = ((EventTriggerData *) fcinfo->context)->parsetree;
 	if (innermost)
@@ -243,7 +226,7 @@ pglsn_kafka_on_ddl_end(PG_FUNCTION_ARGS)
 Datum
 pglsn_kafka_on_sql_drop(PG_FUNCTION_ARGS)
 {
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !follows_ddl())
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) || !schema_version_hold())
 		PG_RETURN_VOID();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	tracking_follow(
@@ -272,7 +255,7 @@ note_dropped_index(Oid index, const ObjectAccessDrop *drop)
 	Oid table = unique_indexes_keyed_table(index);
 	MemoryContext caller;
 
-	if (!OidIsValid(table) || !follows_ddl() || !OidIsValid(captures_find_above(table)))
+	if (!OidIsValid(table) || !schema_version_hold() || !OidIsValid(captures_find_above(table)))
 		return;
 	if (drop->dropflags & PERFORM_DELETION_CONCURRENTLY)
 		capture_following_refuse_index_drop(table);
@@ -306,7 +289,7 @@ catch_up(const Node *statement, List *relations)
 {
 	if ((!relations && !new_schema_name(statement) && !may_redefine_views(statement) &&
 		 !IsA(statement, AlterDomainStmt)) ||
-		!follows_ddl())
+		!schema_version_hold())
 		return;
 	PushActiveSnapshot(GetTransactionSnapshot());
 	CommandCounterIncrement();

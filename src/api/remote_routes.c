@@ -12,16 +12,13 @@
 
 #include "api/arguments.h"
 #include "api/requests.h"
+#include "api/sql_function.h"
 #include "catalog/risks.h"
 #include "catalog/rules.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "source/publication.h"
 #include "source/remote_visit.h"
-
-PG_FUNCTION_INFO_V1(pglsn_kafka_add_remote_route);
-PG_FUNCTION_INFO_V1(pglsn_kafka_drop_remote_route);
-PG_FUNCTION_INFO_V1(pglsn_kafka_on_remote_route_change);
 
 static char *
 spelling_of(const char *source)
@@ -82,8 +79,7 @@ prepare_table(const RemoteVisit *visit, void *source)
 	report_risks(publication_risks(visit->rules, visit->server, catalog), source);
 }
 
-Datum
-pglsn_kafka_add_remote_route(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_add_remote_route)
 {
 	char *source = spelling_of(argument_text(fcinfo, 0, F_TEXTOUT));
 	const char *format = argument_text(fcinfo, 8, F_TEXTOUT);
@@ -109,8 +105,7 @@ pglsn_kafka_add_remote_route(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-Datum
-pglsn_kafka_drop_remote_route(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_drop_remote_route)
 {
 	const char *source = spelling_of(argument_text(fcinfo, 0, F_TEXTOUT));
 
@@ -123,8 +118,7 @@ pglsn_kafka_drop_remote_route(PG_FUNCTION_ARGS)
 }
 
 /* Routes also change by plain SQL, which is how a dump restores them. That needs no connection. */
-Datum
-pglsn_kafka_on_remote_route_change(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_on_remote_route_change)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
 

@@ -11,6 +11,7 @@
 
 #include "api/requests.h"
 #include "catalog/queued_events.h"
+#include "catalog/schema_version.h"
 #include "catalog/snapshot_jobs.h"
 #include "server/compat.h"
 #include "server/slot.h"
@@ -232,13 +233,20 @@ bool
 requests_flush(Instant deadline)
 {
 	uint64 ticket = requests_sync_settings(deadline);
-	bool is_remote = settings_for_database()->remote[0] != '\0';
+	const RelaySettings *settings = settings_for_database();
+	bool is_remote = settings->remote[0] != '\0';
 	const char *batches;
 	RelayControl *control;
 	XLogRecPtr target;
 	RelayView view;
 
 	requests_view_or_fail(&view);
+
+	/* A relay that is not paused updates an older schema by itself. */
+	while (settings->enabled && !schema_version_is_current())
+		if (!requests_pause(deadline))
+			return false;
+	schema_version_require();
 	batches = queued_events_list_batches();
 
 	/* A relay that is making way might answer for other tables, or for another server. */

@@ -7,14 +7,11 @@
 #include "utils/builtins.h"
 
 #include "api/requests.h"
+#include "api/sql_function.h"
 #include "server/compat.h"
 #include "settings/settings.h"
 
-PG_FUNCTION_INFO_V1(pglsn_kafka_skip);
-PG_FUNCTION_INFO_V1(pglsn_kafka_skip_topic);
-
-Datum
-pglsn_kafka_skip(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_skip)
 {
 	const char *id = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
 	Instant deadline = requests_deadline(ANSWER_TIMEOUT_MS);
@@ -106,8 +103,7 @@ await_skip(const char *topic, uint64 ticket)
 	return skip->letters;
 }
 
-Datum
-pglsn_kafka_skip_topic(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_skip_topic)
 {
 	const char *topic = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
 	volatile uint64 letters = 0;

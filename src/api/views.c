@@ -14,6 +14,7 @@
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
+#include "api/sql_function.h"
 #include "server/compat.h"
 #include "metrics/figures.h"
 #include "metrics/prometheus.h"
@@ -25,7 +26,6 @@
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_stats);
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_topic_stats);
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_broker_stats);
-PG_FUNCTION_INFO_V1(pglsn_kafka_read_retention_stats);
 PG_FUNCTION_INFO_V1(pglsn_kafka_metrics);
 PG_FUNCTION_INFO_V1(pglsn_kafka_reset_stats);
 
@@ -238,8 +238,7 @@ add_retention_stats(ViewRow *row, const RetentionReport *report)
 	finish_row(row);
 }
 
-Datum
-pglsn_kafka_read_retention_stats(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_read_retention_stats)
 {
 	ViewRow row = {.result = (ReturnSetInfo *) fcinfo->resultinfo};
 	ListCell *cell;

@@ -6,12 +6,14 @@
 #include "catalog/indexing.h"
 #include "catalog/pg_extension.h"
 #include "commands/extension.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 
 #include "catalog/schema_version.h"
 #include "common/version.h"
+#include "server/sql.h"
 
 const char *
 schema_version_installed(void)
@@ -45,12 +47,23 @@ schema_version_is_current(void)
 			 CurrentExtensionObject == get_extension_oid(EXTENSION_NAME, false));
 }
 
+bool
+schema_version_hold(void)
+{
+	Oid sources = sql_own_table("sources");
+
+	if (!OidIsValid(sources))
+		return false;
+	LockRelationOid(sources, AccessShareLock);
+	return schema_version_is_current();
+}
+
 void
 schema_version_require(void)
 {
-	const char *version = schema_version_installed();
+	const char *version;
 
-	if (version && !schema_version_is_current())
+	if (!schema_version_hold() && (version = schema_version_installed()))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("extension pglsn_kafka is at version %s, and its library at %s", version,
 					   EXTENSION_VERSION),

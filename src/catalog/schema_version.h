@@ -23,6 +23,13 @@ extern const char *schema_version_installed(void);
 /* False also if the extension is not in this database, or while one of its own scripts runs. */
 extern bool schema_version_is_current(void);
 
+/*
+ * The same answer, which then holds until the transaction ends: this takes a lock that the update
+ * needs. So the update waits for a migration that was not followed, and the relay's comparison with
+ * the catalog sees that migration.
+ */
+extern bool schema_version_hold(void);
+
 /* Raises an error that names the statement, unless the schema is current. */
 extern void schema_version_require(void);
 

@@ -1,12 +1,11 @@
 """Upgrades with what release 0.2.0 first stored: captures, retention and the command's state."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 from harness import Relay, Stage, wait_until
-from harness.command import Command, Variables, listener_variables
+from harness.command import Command, listener_variables
 from harness.remote import ROLE, make_remote, plain_stage
 
 from .deployment import VERSION, Deployment
@@ -106,22 +105,15 @@ def waiting_topic(site: Deployment) -> None:
     assert [record.value for record in site.kafka.read_all(missing)] == waiting
 
 
-@contextmanager
-def command(stage: Stage, variables: Variables) -> Iterator[Command]:
-    made = Command.of(stage, variables)
-    try:
-        yield made
-    finally:
-        made.destroy()
-
-
 @SCENARIOS.add("at_least_once", "exactly_once")
 def state_folder(site: Deployment) -> None:
     """The command has a route, a dead letter, a queued event and a backlog."""
     decoder, delivery = (
         site.relay.value(f"SHOW pglsn_kafka.{name}") for name in ("decoder", "delivery")
     )
-    with make_remote(plain_stage()) as source:
+    with ExitStack() as cleanup:
+        source = make_remote(plain_stage())
+        cleanup.callback(source.destroy)
         source.sql(f"""
             SET ROLE {ROLE};
             CREATE TABLE orders (id int, body text);
@@ -138,33 +130,38 @@ def state_folder(site: Deployment) -> None:
             source.sql("INSERT INTO orders VALUES (%s, 'order')", [number])
             site.expect("order", str(number))
 
-        with command(site.versions.old, variables) as old:
-            old.variables["PGLSN_STATE_DIR"] = old.directory / "state"
-            old.start().psql(
-                f"SELECT pglsn_kafka.add_remote_route('orders', '{site.topic}', 'body', 'id')"
-            )
-            old.flush()
-            site.owed[None] += writer.emit(3)
-            writer.insert('"dead letter"', "not a topic")
-            order(1)
-            old.flush()
-            assert old.stop() == 0
-            old.variables["PGLSN_ENABLED"] = "off"
-            old.start(wait=False).wait_log("pglsn-kafka: paused")
-            assert old.psql("SELECT pglsn_kafka.backfill('orders')") == "1"
-            site.expect("order", "1")
-            assert old.stop() == 0
-            site.owed[None] += writer.emit(1000)
-            order(2)
+        def command(stage: Stage) -> Command:
+            made = Command.of(stage, variables)
+            cleanup.callback(made.destroy)
+            return made
 
-            with command(site.versions.new, variables) as new:
-                new.variables["PGLSN_STATE_DIR"] = old.variables["PGLSN_STATE_DIR"]
-                new.start().flush()
-                assert new.psql(VERSION) == site.versions.new_version
-                new.psql(f"UPDATE pglsn_kafka.dead_letters SET topic = '{site.topic}'")
-                assert new.psql("SELECT pglsn_kafka.retry_dead_letters()") == "1"
-                site.expect('"dead letter"')
-                order(3)
-                new.flush()
-                assert new.stop() == 0
+        old, new = command(site.versions.old), command(site.versions.new)
+        state = old.directory / "state"
+        old.variables["PGLSN_STATE_DIR"] = new.variables["PGLSN_STATE_DIR"] = state
+        old.start().psql(
+            f"SELECT pglsn_kafka.add_remote_route('orders', '{site.topic}', 'body', 'id')"
+        )
+        old.flush()
+        site.owed[None] += writer.emit(3)
+        writer.insert('"dead letter"', "not a topic")
+        order(1)
+        old.flush()
+        assert old.stop() == 0
+        old.variables["PGLSN_ENABLED"] = "off"
+        old.start(wait=False).wait_log("pglsn-kafka: paused")
+        assert old.psql("SELECT pglsn_kafka.backfill('orders')") == "1"
+        site.expect("order", "1")
+        assert old.stop() == 0
+        site.owed[None] += writer.emit(1000)
+        order(2)
+
+        new.start().flush()
+
+        assert new.psql(VERSION) == site.versions.new_version
+        new.psql(f"UPDATE pglsn_kafka.dead_letters SET topic = '{site.topic}'")
+        assert new.psql("SELECT pglsn_kafka.retry_dead_letters()") == "1"
+        site.expect('"dead letter"')
+        order(3)
+        new.flush()
+        assert new.stop() == 0
     site.check_delivery()
