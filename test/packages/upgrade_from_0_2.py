@@ -116,8 +116,8 @@ def state_folder(site: Deployment) -> None:
         cleanup.callback(source.destroy)
         source.sql(f"""
             SET ROLE {ROLE};
-            CREATE TABLE orders (id int, body text);
-            CREATE PUBLICATION outbox FOR TABLE queue.events, orders
+            CREATE TABLE queue.orders (id int, body text);
+            CREATE PUBLICATION outbox FOR TABLE queue.events, queue.orders
                 WITH (publish = 'insert', publish_via_partition_root = true)""")
         writer = Relay(source, topic=site.topic)
         variables = {
@@ -127,7 +127,7 @@ def state_folder(site: Deployment) -> None:
         }
 
         def order(number: int) -> None:
-            source.sql("INSERT INTO orders VALUES (%s, 'order')", [number])
+            source.sql("INSERT INTO queue.orders VALUES (%s, 'order')", [number])
             site.expect("order", str(number))
 
         def command(stage: Stage) -> Command:
@@ -139,7 +139,7 @@ def state_folder(site: Deployment) -> None:
         state = old.directory / "state"
         old.variables["PGLSN_STATE_DIR"] = new.variables["PGLSN_STATE_DIR"] = state
         old.start().psql(
-            f"SELECT pglsn_kafka.add_remote_route('orders', '{site.topic}', 'body', 'id')"
+            f"SELECT pglsn_kafka.add_remote_route('queue.orders', '{site.topic}', 'body', 'id')"
         )
         old.flush()
         site.owed[None] += writer.emit(3)
@@ -149,7 +149,7 @@ def state_folder(site: Deployment) -> None:
         assert old.stop() == 0
         old.variables["PGLSN_ENABLED"] = "off"
         old.start(wait=False).wait_log("pglsn-kafka: paused")
-        assert old.psql("SELECT pglsn_kafka.backfill('orders')") == "1"
+        assert old.psql("SELECT pglsn_kafka.backfill('queue.orders')") == "1"
         site.expect("order", "1")
         assert old.stop() == 0
         site.owed[None] += writer.emit(1000)
