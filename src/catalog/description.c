@@ -288,6 +288,8 @@ description_parse(Oid table, const char *json)
 			description->is_matview = JSON_IS(value, "true");
 		else if (JSON_IS(name, "route") && value.data)
 			description->route = route_parse(stored_json_string(value));
+		else if (JSON_IS(name, "listed_as"))
+			description->listed_as = stored_json_string(value);
 		else if (JSON_IS(name, "stand_in"))
 			stand_in = stored_json_string(value);
 	}
@@ -385,6 +387,8 @@ description_print(const Description *description)
 		print_former_names(&json, description->former_names);
 	if (description->route && description->route->stand_in)
 		stored_json_print(&json, "stand_in", description->route->stand_in);
+	if (description->listed_as)
+		stored_json_print(&json, "listed_as", description->listed_as);
 	if (description->is_matview)
 		appendStringInfoString(&json, ",\"view\":true");
 	if (description->query)
@@ -421,6 +425,8 @@ description_take_past(Description *table, const Description *recorded)
 {
 	table->former_names = recorded ? recorded->former_names : NIL;
 	description_take_table_name(table, recorded);
+	if (recorded)
+		table->listed_as = recorded->listed_as;
 	if (recorded && table->capture && table->capture->filter)
 		table->filter = recorded->filter;
 	if (table->route)

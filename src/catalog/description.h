@@ -5,7 +5,7 @@
  *   {"format": 1, "schema": "s", "name": "t", "parent": OID or 0, "unlogged": false,
  *    "columns": [{"name": "c", "type": OID}, ...], "route": null or a row of pglsn_kafka.routes,
  *    "former_names": [{"name": "c", "reference": 0, "transaction": ID}, ...], "stand_in": "c",
- *    "view": true,
+ *    "listed_as": "s.t", "view": true,
  *    "query": {"table": OID, "text": "SELECT ...", "definition": "15:123", "passed_topic": "c",
  *              "passed_payload": "c", "table_name": "s.t",
  *              "inputs": [{"name": "c", "number": 1, "type": OID, "not_null": true}]}}
@@ -14,7 +14,7 @@
  * "query". It and its partitions have "identity": "full" or the names of their replica identity's
  * columns.
  *
- * The last four are left out where they do not apply: "view" marks a materialized view, and "query"
+ * The last five are left out where they do not apply: "view" marks a materialized view, and "query"
  * an ordinary one. A virtual generated column has type 0.
  */
 #ifndef PGLSN_DESCRIPTION_H
@@ -121,6 +121,9 @@ typedef struct Description
 	Route *route;
 	List *former_names; /* of FormerName */
 	ViewQuery *query;	/* if it is an ordinary view */
+
+	/* Its name, qualified and quoted, when an automatic route took over from the list; or NULL. */
+	char *listed_as;
 
 	Capture *capture;
 	ViewQuery *filter; /* the capture's, as a query with no select list */

@@ -319,7 +319,12 @@ route_following_update(const Description *old, Description *current, const List 
 	const char *before = current->route ? route_print(current->route) : "";
 
 	if (old)
+	{
+		bool had_route = current->route != NULL;
+
 		current->route = follow_route(old, current, patterns);
+		current->listed_as = current->route && !had_route ? description_name(old) : old->listed_as;
+	}
 	inherit_route(current);
 	if (current->route && current->query)
 		complete_for_view(current->route, current);

@@ -366,6 +366,23 @@ sources_load_present(void)
 }
 
 List *
+sources_load_once_listed(void)
+{
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(
+		cell,
+		sql("SELECT relid, description FROM pglsn_kafka.sources WHERE description ? 'listed_as'"))
+	{
+		char **row = lfirst(cell);
+
+		tables = lappend(tables, description_parse(atooid(row[0]), row[1]));
+	}
+	return tables;
+}
+
+List *
 sources_load_history(XLogRecPtr position)
 {
 	/* A promoted standby's slot can be behind ours, so what is outdated stays for a month. */

@@ -46,7 +46,11 @@ extern List *sources_candidates(void);
 /* The present state, as a list of StoredChange. */
 extern List *sources_load_present(void);
 
-/* Likewise, the state that held for transactions that commit at `position`, and later repairs. */
+/* The Description of each table and view that has a `listed_as`. */
+extern List *sources_load_once_listed(void);
+
+/* Like sources_load_present(), the state that held for transactions that commit at `position`, and
+ * later repairs. */
 extern List *sources_load_history(XLogRecPtr position);
 extern void sources_add_to_history(const SourceChange *change, XLogRecPtr commit_lsn);
 

@@ -193,6 +193,8 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	sql_begin();
 	MemoryContextSwitchTo(reader->context);
 	reader->router = new_router();
+	if (!upstream_is_remote())
+		router_expect_renames(reader->router, sources_load_once_listed());
 	reader->view_context =
 		AllocSetContextCreate(reader->context, "view row", 32 * 1024, 32 * 1024, 1024 * 1024);
 	reader->captures = (CaptureReader){&reader->events,

@@ -37,6 +37,7 @@ struct Known
 	const List *patterns;
 	HTAB *sources;
 	List *repairs;
+	const List *once_listed; /* of Description, as at present */
 	Matview *matviews;
 	uint64 generation;
 };
@@ -66,6 +67,34 @@ known_start_generation(Known *known)
 	known->generation++;
 }
 
+void
+known_expect_renames(Known *known, const List *tables)
+{
+	known->once_listed = tables;
+}
+
+/* Gives a table the list's route if the list has lost the name that the table was to leave. */
+static void
+keep_listed(const Known *known, Description *table)
+{
+	ListCell *cell;
+
+	foreach(cell, table->route || table->listed_as ? NIL : known->once_listed)
+	{
+		const Description *later = lfirst(cell);
+
+		if (later->table.oid != table->table.oid ||
+			strcmp(later->listed_as, description_name(table)) != 0 ||
+			rules_is_listed(table, known->patterns) ||
+			rules_missing_column(table->columns, table->column_count))
+			continue;
+		table->route = route_standard(table->columns, table->column_count);
+
+		/* A table's automatic route would keep its listed views from being relayed. */
+		table->route->automatic = table->query != NULL;
+	}
+}
+
 static Source
 parse_source(const Known *known, const SourceChange *change)
 {
@@ -78,6 +107,7 @@ parse_source(const Known *known, const SourceChange *change)
 		source.context = AllocSetContextCreate(known->context, "source", ALLOCSET_SMALL_SIZES);
 		caller = MemoryContextSwitchTo(source.context);
 		source.description = description_parse(change->table, change->description);
+		keep_listed(known, source.description);
 		MemoryContextSwitchTo(caller);
 	}
 	return source;

@@ -10,6 +10,9 @@ typedef struct Known Known;
 
 extern Known *known_create(const List *patterns);
 
+/* See router_expect_renames(). */
+extern void known_expect_renames(Known *known, const List *tables);
+
 /* See router_learn(). */
 extern bool known_learn(Known *known, const SourceChange *change);
 extern void known_learn_all(Known *known, const List *changes);

@@ -59,6 +59,12 @@ router_create(const char *table_list, Oid sources_table, const RouterCatalog *ca
 	return router;
 }
 
+void
+router_expect_renames(Router *router, const List *tables)
+{
+	known_expect_renames(router->known, tables);
+}
+
 bool
 router_learn(Router *router, const SourceChange *change)
 {

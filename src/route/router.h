@@ -37,6 +37,14 @@ extern Router *router_create(const char *table_list, Oid sources_table,
 							 const RouterCatalog *catalog);
 
 /*
+ * A listed table that is renamed gets a route from that commit on, and its owner may then put the
+ * new name in pglsn_kafka.tables. The backlog may still have rows under the old name, and those
+ * remain events. So tell a new router of these tables, as sources_load_once_listed() gives them. It
+ * keeps the list.
+ */
+extern void router_expect_renames(Router *router, const List *tables);
+
+/*
  * False if there is nothing to keep for the next start: it knew this version or a later one, or the
  * change is a materialized view's, which ends within its transaction.
  */
