@@ -25,6 +25,7 @@
 #include "server/encoding.h"
 #include "server/fixed_settings.h"
 #include "server/printer.h"
+#include "server/shared.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 
@@ -65,6 +66,27 @@ route_of(const Backfill *backfill, const List *lineage)
 	return view ? sources_view_route(view, backfill->patterns) : NULL;
 }
 
+/* A relay reads ALTER DATABASE only at its start, and would pass over the rows that follow ours. */
+static void
+require_current_list(const Description *source)
+{
+	const SharedRelay *relay;
+	uint64 relays_digest = 0;
+
+	if (!shared)
+		return;
+	shared_lock(LW_SHARED);
+	if ((relay = shared_find(MyDatabaseId)) && !request_pending(&relay->control.restart))
+		relays_digest = relay->status.catalog_settings;
+	shared_unlock();
+	if (relays_digest && relays_digest != settings_catalog_digest())
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the relay may not know yet that %s %s is in pglsn_kafka.tables",
+					   description_noun(source), description_name(source)),
+				errdetail("It has not seen an ALTER DATABASE or ALTER ROLE of its settings."),
+				errhint("Commit that change, call pglsn_kafka.restart(), and then backfill."));
+}
+
 static Part *
 part_for(Backfill *backfill, Oid table)
 {
@@ -86,6 +108,8 @@ part_for(Backfill *backfill, Oid table)
 				sources_is_relayed(backfill->source, backfill->patterns)
 					? errhint("Its rows are sent through a view. Pass the name of that.")
 					: errhint("Add it to pglsn_kafka.tables, or call pglsn_kafka.add_route()."));
+	if (route->automatic && !backfill->parts)
+		require_current_list(backfill->source);
 	part = palloc0(sizeof(Part));
 	part->shape.lineage = &((Description *) linitial(lineage))->table;
 	part->shape.column_count = backfill->column_count;

@@ -67,10 +67,10 @@ def sent(relay, kafka):
 
 def test_each_row_is_sent_once(relay, kafka):
     cases = [
+        ("SERIALIZABLE", "_view", "PREPARE TRANSACTION 'migration'", True),
         ("READ COMMITTED", "", "COMMIT", True),
         ("READ COMMITTED", "_view", "COMMIT", False),
         ("REPEATABLE READ", "", "COMMIT", False),
-        ("SERIALIZABLE", "_view", "PREPARE TRANSACTION 'migration'", True),
     ]
     rows, retained = [], []
     for number, (level, suffix, end, retains) in enumerate(cases):
@@ -163,3 +163,14 @@ def test_the_application_is_spared(relay, kafka):
         migration.execute(backfill("b"))
 
     assert sorted(sent(relay, kafka)) == sorted(["slow", "quick", "beside", "survivor", *written])
+
+
+def test_a_list_that_the_relay_has_yet_to_read(relay, kafka, topic):
+    relay.sql(f"CREATE TABLE t AS SELECT '{topic}' AS topic, 'old' AS payload")
+    relay.flush()
+    relay.sql("ALTER DATABASE shop SET pglsn_kafka.tables = 't'")
+    assert "restart()" in refusal(relay, backfill("t")).text
+
+    relay.sql("SELECT pglsn_kafka.restart()")
+    relay.sql(backfill("t"))
+    assert sent(relay, kafka) == ["old"]
