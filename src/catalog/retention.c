@@ -4,6 +4,7 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/partition.h"
 #include "catalog/pg_extension.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
@@ -121,6 +122,22 @@ retention_find(Oid source)
 	List *found = read_policies(1, &key);
 
 	return found ? llast(found) : NULL;
+}
+
+List *
+retention_covering(Oid table)
+{
+	List *found = NIL;
+	ListCell *cell;
+
+	foreach(cell, lcons_oid(table, get_partition_ancestors(table)))
+	{
+		Retention *retention = retention_find(lfirst_oid(cell));
+
+		if (retention)
+			found = lappend(found, retention);
+	}
+	return found;
 }
 
 List *

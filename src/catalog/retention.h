@@ -41,6 +41,9 @@ extern List *retention_list(void);
 /* NULL if the table has none. */
 extern Retention *retention_find(Oid source);
 
+/* A list of Retention, of the table and those above it. */
+extern List *retention_covering(Oid table);
+
 /*
  * A list of Retention, with no `keep` or `time_column`, for each term that is not stopped. That
  * includes a term that has yet to commit, and the one that it is to replace.

@@ -1,7 +1,6 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
@@ -56,23 +55,6 @@ may_have_rows(Oid table)
 	return filled;
 }
 
-/* A list of Retention, of the table and those above it. */
-static List *
-covering(Oid table)
-{
-	List *found = NIL;
-	ListCell *cell;
-
-	foreach(cell, lcons_oid(table, get_partition_ancestors(table)))
-	{
-		Retention *retention = retention_find(lfirst_oid(cell));
-
-		if (retention)
-			found = lappend(found, retention);
-	}
-	return found;
-}
-
 static void
 stop_each(const List *retentions, const char *reason)
 {
@@ -103,10 +85,10 @@ retention_following_update(const Description *old, const Description *current)
 		retention_announce(); /* it may have a new name */
 	}
 	if (current->unlogged && (old || current->parent))
-		stop_each(covering(current->table.oid),
+		stop_each(retention_covering(current->table.oid),
 				  psprintf("table %s was unlogged", description_name(current)));
 	if (current->parent && (!old || old->parent != current->parent) &&
-		(above = covering(current->parent)) && may_have_rows(current->table.oid))
+		(above = retention_covering(current->parent)) && may_have_rows(current->table.oid))
 		stop_each(above,
 				  psprintf("partition %s was attached with rows in it", description_name(current)));
 }
