@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 
 import psycopg
 import pytest
-from retaining import now, outbox, retain, status
+from retaining import now, retain, status
 
 from harness import wait_until
 
 FIRST, _, LAST = os.environ.get("RETENTION_SEEDS", "1-2").partition("-")
 TABLES = ["a", "b", "c", "d"]  # the last two are partitioned
 SESSIONS = 4
-STEPS = 260
+STEPS = 350
 LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 # Not relayed, no such route or view, a view too many, a lock, and a conflict between transactions.
 REFUSALS = {"55000", "42704", "42P01", "42P07", "55P03", "40001", "40P01"}
@@ -57,19 +57,22 @@ class Session:
         self.world.diary.append(f"{self.name}: {statement} -> {result}")
         return result
 
-    def step(self):
-        chance = self.world.chance
+    def begin(self):
         if not self.connection:
             self.connection = self.world.relay.connect(options="-c lock_timeout=10ms")
         if not self.transaction:
-            level = chance.choice(LEVELS)
+            level = self.world.chance.choice(LEVELS)
             self.world.diary.append(f"{self.name}: BEGIN {level}")
             self.connection.execute(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
             self.transaction = Transaction()
+
+    def step(self):
+        chance = self.world.chance
+        self.begin()
         actions = {
-            self.insert: 12,
+            self.insert: 7,
             self.add_route: 1,
-            self.drop_route: 3,
+            self.drop_route: 4,
             self.add_view: 2,
             self.drop_view: 2,
             self.replace_view: 2,
@@ -80,7 +83,7 @@ class Session:
         }
         if not self.transaction.touched or chance.random() < 0.4:
             (action,) = chance.choices(list(actions), list(actions.values()))
-            table = chance.choice(TABLES)
+            table = self.world.any_table()
             self.transaction.touched.add(table)
             action(table)
             if chance.random() < (0.2 if action == self.insert else 0.6):
@@ -180,7 +183,9 @@ class World:
         self.sessions = [Session(self, f"session {number}") for number in range(SESSIONS)]
         self.prepared = {}
         self.committed = Transaction()
+        self.forfeited = set()  # rows that retention was free to delete, and that have no excuse
         self.paused = False
+        self.application = Session(self, "application")
         self.observer = relay.connect()
         for table in TABLES:
             columns = f"{table} (topic text, payload text, draft boolean, part int)"
@@ -195,6 +200,11 @@ class World:
     def present(self, table):
         return {row for (row,) in self.observer.execute(f"SELECT payload FROM {table}")}
 
+    def any_table(self):
+        """Mostly one that an open transaction is working on."""
+        busy = sorted(table for each in self.open_transactions() for table in each.touched)
+        return self.chance.choice(busy if busy and self.chance.random() < 0.4 else TABLES)
+
     def open_transactions(self):
         in_sessions = [session.transaction for session in self.sessions if session.transaction]
         return [*in_sessions, *self.prepared.values()]
@@ -208,14 +218,16 @@ class World:
 
     def step(self):
         actions = {
-            self.use_session: 80,
+            self.use_session: 70,
+            self.write_beside: 25,
+            self.note_forfeited: 6,
             self.end_prepared: 10,
             self.reload_list: 4,
             self.alter_database: 2.5,
             self.restart_relay: 1,
             self.pause_or_resume: 4 if self.paused else 1,
             self.restart_server: 0.4,
-            self.let_retention_work: 1.2,
+            self.let_retention_work: 0.5,
         }
         (action,) = self.chance.choices(list(actions), list(actions.values()))
         if what := action():
@@ -223,6 +235,21 @@ class World:
 
     def use_session(self):
         self.chance.choice(self.sessions).step()
+
+    def write_beside(self):
+        self.application.begin()
+        self.application.insert(self.any_table())
+        self.application.end("COMMIT")
+
+    def note_forfeited(self):
+        """This finds a loss without waiting for it, and before another call can count the row."""
+        if self.paused:
+            return None
+        self.relay.flush(60)
+        query = "SELECT source::text FROM pglsn_kafka.retention_stats WHERE state <> 'stopped'"
+        for (table,) in self.observer.execute(query).fetchall():
+            self.forfeited |= self.present(table) - self.committed.excused
+        return "flush()"
 
     def end_prepared(self):
         if not self.prepared:
@@ -260,7 +287,7 @@ class World:
         return "pause" if self.paused else "resume"
 
     def disconnect(self):
-        for session in self.sessions:
+        for session in (*self.sessions, self.application):
             session.disconnect()
         self.observer.close()
 
@@ -296,6 +323,7 @@ class World:
             self.diary.append(self.end_prepared())
         if self.paused:
             self.pause_or_resume()
+        self.note_forfeited()
         self.let_retention_work()
 
 
@@ -303,13 +331,14 @@ class World:
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
 def test_no_row_is_lost(relay, kafka, topic, seed):
     kafka.create_topic(topic)
-    relay.sql(outbox("steady"))
+    relay.sql("CREATE TABLE steady (payload text)")
+    relay.sql("SELECT pglsn_kafka.add_route('steady', %s)", [topic])
     retain(relay, "steady")
     world = World(relay, seed)
     try:
         for _ in range(STEPS):
             world.step()
-        relay.sql("INSERT INTO steady VALUES ('sent')")
+        relay.sql("INSERT INTO steady VALUES ('steady')")
         world.finish()
         kept = set().union(*map(world.present, TABLES))
     finally:
@@ -321,8 +350,9 @@ def test_no_row_is_lost(relay, kafka, topic, seed):
     committed = world.committed
     print(f"{len(committed.rows)} rows, {len(sent)} sent, {len(committed.rows - kept)} deleted")
     assert committed.rows - kept - sent - committed.excused == set()
+    assert world.forfeited - sent == set()
     assert {row for row in committed.backfilled - sent if "draft" not in row} == set()
-    assert sent <= committed.rows
+    assert sent - committed.rows == {"steady"}
 
     # Stopping for no reason would be safe too, and useless.
     assert status(relay, "steady")["state"] == "running"
