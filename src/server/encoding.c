@@ -1,18 +1,30 @@
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "fmgr.h"
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
 #include "utils/memutils.h"
 
+#include "common/json_scan.h"
 #include "server/encoding.h"
+#include "server/sql.h"
+
+#define BYTE_MARK "<byte-"
 
 struct Recoder
 {
 	int from;
 	int to;
 	FmgrInfo conversion;
+};
+
+struct RemoteEncoding
+{
+	Recoder *to_utf8;
+	Recoder *to_here;
+	Recoder *from_here;
 };
 
 static Recoder *to_utf8;
@@ -75,6 +87,108 @@ bool
 encoding_to_utf8(Bytes *text)
 {
 	return encoding_recode(to_utf8, text);
+}
+
+const RemoteEncoding *
+encoding_of_remote(const char *name)
+{
+	static RemoteEncoding known[PG_ENCODING_BE_LAST + 1];
+	int here = GetDatabaseEncoding() == PG_SQL_ASCII ? PG_UTF8 : GetDatabaseEncoding();
+	int there = name ? pg_valid_server_encoding(name) : PG_SQL_ASCII;
+	bool has_transaction = IsTransactionState();
+
+	if (there < 0)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("the remote server's encoding %s is unknown here", name),
+				errhint("Host the relay in the remote server's version of PostgreSQL."));
+	if (there == here || there == PG_SQL_ASCII)
+		return NULL;
+	if (known[there].to_here)
+		return &known[there];
+	if (!has_transaction)
+		sql_begin();
+	known[there] =
+		(RemoteEncoding){encoding_find_recoder(there, PG_UTF8), encoding_find_recoder(there, here),
+						 encoding_find_recoder(here, there)};
+	if (!has_transaction)
+		sql_commit();
+	return &known[there];
+}
+
+bool
+encoding_value_to_utf8(const RemoteEncoding *encoding, Bytes *value)
+{
+	return encoding_recode(encoding ? encoding->to_utf8 : to_utf8, value);
+}
+
+/* Appends as much as can be converted, and leaves the rest in `text`. */
+static void
+append_converted(StringInfo out, Recoder *recoder, Bytes *text)
+{
+	char *piece;
+	size_t good = convert(recoder, *text, &piece);
+
+	appendStringInfoString(out, piece);
+	pfree(piece);
+	*text = (Bytes){text->data + good, text->length - good};
+}
+
+char *
+encoding_from_remote(const RemoteEncoding *encoding, const char *text)
+{
+	Bytes rest = bytes_of(text);
+	StringInfoData out;
+
+	if (!encoding)
+		return pstrdup(text);
+	initStringInfo(&out);
+	while (append_converted(&out, encoding->to_here, &rest), rest.length > 0)
+		for (int left = pg_encoding_mblen(encoding->to_here->from, rest.data);
+			 left > 0 && rest.length > 0; left--, rest.length--)
+			appendStringInfo(&out, BYTE_MARK "%02x>", (unsigned char) *rest.data++);
+	return out.data;
+}
+
+/* The next place where encoding_from_remote() has spelled out a byte, or NULL. */
+static const char *
+find_byte_mark(const char *text)
+{
+	for (; (text = strstr(text, BYTE_MARK)); text++)
+	{
+		const char *digits = text + strlen(BYTE_MARK);
+
+		if (strspn(digits, "0123456789abcdef") == 2 && digits[0] >= '8' && digits[2] == '>')
+			return text;
+	}
+	return NULL;
+}
+
+const char *
+encoding_to_remote(const RemoteEncoding *encoding, const char *text)
+{
+	StringInfoData out;
+
+	if (!encoding || !text)
+		return text;
+	initStringInfo(&out);
+	for (;;)
+	{
+		const char *mark = find_byte_mark(text);
+		Bytes plain = mark ? (Bytes){text, (size_t) (mark - text)} : bytes_of(text);
+
+		append_converted(&out, encoding->from_here, &plain);
+		if (plain.length > 0)
+			ereport(ERROR, errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
+					errmsg("a name or a condition has a character that the remote server's "
+						   "encoding %s lacks",
+						   pg_encoding_to_char(encoding->from_here->to)),
+					errhint("Correct the condition, the route or pglsn_kafka.tables."));
+		if (!mark)
+			return out.data;
+		text = mark + strlen(BYTE_MARK);
+		appendStringInfoChar(&out, (char) json_digits((Bytes){text, 2}, 16));
+		text += strlen("81>");
+	}
 }
 
 char *
