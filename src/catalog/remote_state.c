@@ -9,7 +9,7 @@
 #define FORMAT_VERSION "1"
 #define COLUMNS                                                                                    \
 	"format, incarnation, system_identifier, database, timeline, timeline_begin, "                 \
-	"server_start, rewinds, went_back, missed, names, publication, publication_oid, tables, left_out"
+	"server_start, rewinds, went_back, missed, names, publication, publication_oid, tables, left_out, doubts, adopted_lsn"
 
 static List *
 read_tables(void)
@@ -38,12 +38,32 @@ read_tables(void)
 	return tables;
 }
 
+static List *
+read_doubts(void)
+{
+	List *rows = sql("SELECT d->>'relid', d->>'schema', d->>'name', d->>'status' "
+					 "FROM pglsn_kafka.remote_state, jsonb_array_elements(doubts) d");
+	List *doubts = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+		Doubt *doubt = palloc(sizeof(Doubt));
+
+		*doubt = (Doubt){{atooid(row[0]), row[1], row[2]}, (DoubtStatus) atoi(row[3])};
+		doubts = lappend(doubts, doubt);
+	}
+	return doubts;
+}
+
 bool
 remote_state_read(RemoteState *state)
 {
-	List *rows = sql("SELECT format, incarnation, system_identifier, database, timeline, "
-					 "timeline_begin, server_start, rewinds, went_back, missed, names, "
-					 "publication, publication_oid, left_out FROM pglsn_kafka.remote_state");
+	List *rows =
+		sql("SELECT format, incarnation, system_identifier, database, timeline, "
+			"timeline_begin, server_start, rewinds, went_back, missed, names, "
+			"publication, publication_oid, left_out, adopted_lsn FROM pglsn_kafka.remote_state");
 	char **row = rows ? linitial(rows) : NULL;
 
 	*state = (RemoteState){0};
@@ -66,7 +86,9 @@ remote_state_read(RemoteState *state)
 						   row[13],
 						   row[11],
 						   atooid(row[12]),
-						   read_tables()};
+						   read_tables(),
+						   read_doubts(),
+						   value_to_lsn(bytes_of(row[14]))};
 	return true;
 }
 
@@ -96,6 +118,26 @@ print_tables(const List *tables)
 	return psprintf("[%s]", json.data);
 }
 
+static char *
+print_doubts(const List *doubts)
+{
+	StringInfoData json;
+	ListCell *cell;
+
+	initStringInfo(&json);
+	foreach(cell, doubts)
+	{
+		const Doubt *doubt = lfirst(cell);
+
+		appendStringInfo(&json, "%s{\"relid\":%u,\"status\":%d", json.len ? "," : "",
+						 doubt->table.oid, (int) doubt->status);
+		stored_json_print(&json, "schema", doubt->table.schema);
+		stored_json_print(&json, "name", doubt->table.name);
+		appendStringInfoChar(&json, '}');
+	}
+	return psprintf("[%s]", json.data);
+}
+
 void
 remote_state_write(const RemoteState *state)
 {
@@ -106,7 +148,7 @@ remote_state_write(const RemoteState *state)
 	}
 	sql("WITH fresh (" COLUMNS ") AS (VALUES (" FORMAT_VERSION ", $1::int8, $2::int8, $3::oid, "
 		"  $4::int8, $5::pg_lsn, $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb, "
-		"  $14)) "
+		"  $14, $15::jsonb, $16::pg_lsn)) "
 		"INSERT INTO pglsn_kafka.remote_state (" COLUMNS ") "
 		"TABLE fresh EXCEPT SELECT " COLUMNS " FROM pglsn_kafka.remote_state "
 		"ON CONFLICT (format) DO UPDATE SET (" COLUMNS ") = (TABLE fresh)",
@@ -114,7 +156,8 @@ remote_state_write(const RemoteState *state)
 		OID_TEXT(state->database), INT64_TEXT(state->timeline), LSN_TEXT(state->timeline_begin),
 		INT64_TEXT(state->server_start), INT64_TEXT(state->rewinds), state->went_back,
 		state->missed, state->names, state->publication, OID_TEXT(state->publication_oid),
-		print_tables(state->tables), state->left_out);
+		print_tables(state->tables), state->left_out, print_doubts(state->doubts),
+		LSN_TEXT(state->adopted_lsn));
 }
 
 KnownTable *

@@ -3,7 +3,8 @@
  * pglsn_kafka.remote_state, which exists just while the installation's LSNs are that server's. All
  * of these need a transaction.
  *
- * Version 1 of its column `tables` is a JSON array with an object for each KnownTable.
+ * Version 1 of its column `tables` is a JSON array with an object for each KnownTable, and
+ * `doubts` is one with an object for each Doubt.
  */
 #ifndef PGLSN_REMOTE_STATE_H
 #define PGLSN_REMOTE_STATE_H
@@ -21,6 +22,21 @@ typedef struct KnownTable
 	XLogRecPtr began_lsn; /* it has been relayed since before this, under whatever name */
 	XLogRecPtr ended_lsn; /* it was like this no longer by then; invalid if it still is */
 } KnownTable;
+
+/* Stored as numbers. */
+typedef enum DoubtStatus
+{
+	DOUBT_OPEN,
+	DOUBT_HELD, /* the relay has been blocked at one of its rows */
+	DOUBT_ENDED
+} DoubtStatus;
+
+/* A table that an earlier reader of the slot may have relayed; see relay/remote_doubt.h. */
+typedef struct Doubt
+{
+	TableName table;
+	DoubtStatus status;
+} Doubt;
 
 typedef struct RemoteState
 {
@@ -42,6 +58,9 @@ typedef struct RemoteState
 	char *publication;
 	Oid publication_oid;
 	List *tables; /* of KnownTable, the latest first */
+
+	List *doubts;			/* of Doubt */
+	XLogRecPtr adopted_lsn; /* where the backlog of an adopted slot ends, or invalid */
 } RemoteState;
 
 /* In the current memory context. False, with all zeros, if there is no row. */

@@ -10,6 +10,7 @@
 #include "catalog/risks.h"
 #include "check/check.h"
 #include "common/clock.h"
+#include "relay/remote_doubt.h"
 #include "server/sql.h"
 #include "source/publication.h"
 
@@ -85,6 +86,7 @@ check_remote_tables(Check *check)
 													   !publication_is_read_by(check->plugin)));
 	ListCell *cell;
 
+	check_risks(check, remote_doubt_risks(rules, &check->remote->state));
 	foreach(cell, check->remote_catalog->tables)
 	{
 		const RemoteTable *table = lfirst(cell);

@@ -2,6 +2,7 @@
 
 #include "catalog/rules.h"
 #include "catalog/stored_json.h"
+#include "relay/remote_doubt.h"
 #include "relay/remote_filter.h"
 #include "relay/remote_link.h"
 #include "source/publication.h"
@@ -24,6 +25,7 @@ void
 remote_filter_add_interest(Interest *interest)
 {
 	List *names = remote_rules_names(remote_link.rules);
+	List *doubted = remote_doubt_tables(remote_link.rules, &remote_link.state);
 	List *left_out = names_left_out();
 	ListCell *cell;
 
@@ -37,6 +39,8 @@ remote_filter_add_interest(Interest *interest)
 	foreach(cell, remote_link.state.tables)
 		want(interest, ((KnownTable *) lfirst(cell))->description->table.schema,
 			 ((KnownTable *) lfirst(cell))->description->table.name);
+	foreach(cell, doubted)
+		want(interest, ((TableName *) lfirst(cell))->schema, ((TableName *) lfirst(cell))->name);
 	foreach(cell, left_out)
 	{
 		const TablePattern *name = lfirst(cell);

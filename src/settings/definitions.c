@@ -97,6 +97,7 @@ STRING_HOOK(start_lsn)
 STRING_HOOK(tables)
 STRING_HOOK(topic_prefix)
 STRING_HOOK(transactional_id)
+STRING_HOOK(unrelayed_tables)
 CHECK_HOOK(decoder, "decoder", int *, NULL)
 CHECK_HOOK(delivery, "delivery", int *, NULL)
 CHECK_HOOK(enabled, "enabled", bool *, NULL)
@@ -124,6 +125,8 @@ const Setting definitions_table[] = {
 	 .description = "Publication for pgoutput; empty for one named after the slot."},
 	{STRING(tables), .initial = "", .flags = GUC_LIST_INPUT,
 	 .description = "Outbox tables whose new rows are sent to Kafka."},
+	{STRING(unrelayed_tables), .initial = "", .flags = GUC_LIST_INPUT,
+	 .description = "Remote tables whose rows are known not to be events, on an adopted slot."},
 	{STRING(slot), .initial = "",
 	 .description = "Replication slot to read; empty for one named after the database."},
 	{STRING(start_lsn), .initial = "0/0",

@@ -82,7 +82,7 @@ validate_setting(const char *name, const char *value)
 		return syntax_slot(value);
 	if (strcmp(name, "start_lsn") == 0)
 		return syntax_lsn(value, &lsn);
-	if (strcmp(name, "tables") == 0)
+	if (strcmp(name, "tables") == 0 || strcmp(name, "unrelayed_tables") == 0)
 		return syntax_tables(value, &list);
 	return NULL;
 }

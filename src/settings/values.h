@@ -43,6 +43,7 @@ typedef struct RelaySettings
 	char *schema_registry;
 	char *remote;
 	char *publication;
+	char *unrelayed_tables;
 	bool enabled;
 	bool pg_listener_records;
 	int max_buffer_kb;

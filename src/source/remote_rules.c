@@ -12,9 +12,10 @@ remote_rules_load(const RelaySettings *settings, const char *slot)
 {
 	RemoteRules *rules = palloc(sizeof(RemoteRules));
 
-	*rules = (RemoteRules){pstrdup(settings->publication[0] ? settings->publication : slot),
-						   table_list_parse(settings->tables), remote_state_routes(),
-						   settings->pg_listener_records};
+	*rules =
+		(RemoteRules){pstrdup(settings->publication[0] ? settings->publication : slot),
+					  table_list_parse(settings->tables), remote_state_routes(),
+					  table_list_parse(settings->unrelayed_tables), settings->pg_listener_records};
 	return rules;
 }
 

@@ -13,8 +13,9 @@
 typedef struct RemoteRules
 {
 	const char *publication;
-	List *patterns; /* of pglsn_kafka.tables */
-	List *routed;	/* of Description, with only a name and a route */
+	List *patterns;	 /* of pglsn_kafka.tables */
+	List *routed;	 /* of Description, with only a name and a route */
+	List *unrelayed; /* the patterns of pglsn_kafka.unrelayed_tables */
 	bool as_pg_listener;
 } RemoteRules;
 
