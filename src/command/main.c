@@ -33,9 +33,10 @@ static const char *const help =
 	"  PGLSN_DB_NAME       the database; empty for the role's name\n"
 	"  PGLSN_SLOT          the replication slot, which must exist unless PGLSN_STATE_DIR is set\n"
 	"  PGLSN_KAFKA_HOSTS   host:port,host:port\n"
+	"  PGLSN_TABLE_NAMES   schema.table,schema.*; *.* for all with columns topic and payload.\n"
+	"                      Not needed on pg_listener's slot, or with routes in PGLSN_STATE_DIR\n"
 	"\n"
 	"These may be:\n"
-	"  PGLSN_TABLE_NAMES   schema.table,schema.*; empty for all with columns topic and payload\n"
 	"  PGLSN_LSN           skips the transactions that commit before this position\n"
 	"  PGLSN_STATE_DIR     a folder that lasts, for dead letters, routes and the position;\n"
 	"                      without it the relay stops at a row that Kafka cannot take\n"
@@ -97,6 +98,9 @@ leave_at_once(int signal)
 /*
  * A wal2json slot that nobody asked for is pg_listener's, and its consumers expect its records. The
  * mark keeps that up when the slot has been lost and is made anew.
+ *
+ * For pg_listener no list meant every table, and it had no routes that could have been lost. A
+ * state folder may have had some, so with one the relay keeps its doubts about unlisted tables.
  */
 static void
 keep_to_pg_listener(Variables *variables, const char *folder, bool has_wal2json_slot)
@@ -111,6 +115,9 @@ keep_to_pg_listener(Variables *variables, const char *folder, bool has_wal2json_
 		return;
 	variables_set_default(variables, "decoder", "wal2json");
 	variables_set_default(variables, "pg_listener_records", "on");
+	variables_set_default(variables, "tables", "*.*");
+	if (!variables->state_dir)
+		variables_set_default(variables, "unrelayed_tables", "*.*");
 }
 
 static bool
@@ -127,7 +134,7 @@ main(int count, char **arguments)
 {
 	Variables variables;
 	const char *folder;
-	bool has_wal2json_slot;
+	SlotKind slot;
 
 	if (count > 1 && strcmp(arguments[1], "psql") == 0)
 		run_psql(arguments + 1);
@@ -138,13 +145,15 @@ main(int count, char **arguments)
 	signal(SIGPIPE, SIG_IGN);
 	variables_take(&variables);
 	folder_become_its_user(variables.state_dir);
-	has_wal2json_slot = !is_paused(&variables) && preflight_remote(&variables);
+	slot = is_paused(&variables) ? SLOT_UNSEEN : preflight_remote(&variables);
 	folder = folder_take(variables.state_dir, variables_find(&variables, "slot")->value);
 	preflight_http(&variables);
-	keep_to_pg_listener(&variables, folder, has_wal2json_slot);
+	keep_to_pg_listener(&variables, folder, slot == SLOT_OF_WAL2JSON);
+	if (!variables.state_dir && slot != SLOT_UNSEEN && !variables_find(&variables, "tables"))
+		variables_demand_list("");
 	server_start(folder, variables.state_dir != NULL);
 	server_forget_client_variables();
-	relay_start(&variables, folder);
+	relay_start(&variables, folder, slot);
 	for (;;)
 	{
 		server_wait(-1);

@@ -84,7 +84,7 @@ option_of(PGconn *connection, const char *keyword)
 	return "";
 }
 
-bool
+SlotKind
 preflight_remote(Variables *variables)
 {
 	const char *name = variables_find(variables, "slot")->value;
@@ -93,7 +93,7 @@ preflight_remote(Variables *variables)
 	PGresult *result = PQexec(connection, text("SELECT plugin FROM pg_catalog.pg_replication_slots "
 											   "WHERE slot_name OPERATOR(pg_catalog.=) %s",
 											   slot ? slot : "NULL"));
-	bool is_wal2json;
+	SlotKind kind;
 
 	if (PQresultStatus(result) != PGRES_TUPLES_OK)
 		die("cannot look for the slot: %s", PQerrorMessage(connection));
@@ -102,12 +102,14 @@ preflight_remote(Variables *variables)
 			"new one made, set PGLSN_STATE_DIR; or run SELECT "
 			"pg_create_logical_replication_slot(%s, 'wal2json');",
 			name, slot ? slot : "...");
-	is_wal2json = PQntuples(result) == 1 && strcmp(PQgetvalue(result, 0, 0), "wal2json") == 0;
+	kind = PQntuples(result) == 0							   ? SLOT_MISSING
+		   : strcmp(PQgetvalue(result, 0, 0), "wal2json") == 0 ? SLOT_OF_WAL2JSON
+															   : SLOT_OF_ANOTHER_PLUGIN;
 	if (!variables->state_dir)
 		variables_set_default(variables, "transactional_id",
 							  text(COMMAND ".%s.%s.%s.%s", option_of(connection, "host"),
 								   option_of(connection, "port"), PQdb(connection), name));
 	PQclear(result);
 	PQfinish(connection);
-	return is_wal2json;
+	return kind;
 }

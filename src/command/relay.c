@@ -105,12 +105,40 @@ apply_setting(const Session *session, const Assignment *setting)
 	PQclear(run(session, text("ALTER SYSTEM SET " PREFIX "%s = %s", setting->name, value)));
 }
 
+/*
+ * Without a list the command runs on the folder's routes. On a slot that it has yet to read it also
+ * starts with none: the relay is then blocked, with the backlog kept, until one is added.
+ */
 static void
-set_up(const Session *session)
+require_routes(const Session *session, SlotKind slot)
+{
+	PGresult *result = run(
+		session,
+		"SELECT (SELECT min(format('%s.%s', t->>'listed_schema', t->>'listed_name')) "
+		"        FROM pglsn_kafka.remote_state, jsonb_array_elements(tables) t "
+		"        WHERE t->>'ended' = '0/0' AND t->'description'->'route'->>'automatic' = 'true'), "
+		"  EXISTS (TABLE pglsn_kafka.remote_routes), status IN ('new', 'adopted') "
+		"FROM pglsn_kafka.installation");
+	bool has_routes = PQgetvalue(result, 0, 1)[0] == 't';
+	bool has_read_nothing = PQgetvalue(result, 0, 2)[0] == 't';
+
+	if (!PQgetisnull(result, 0, 0))
+		variables_demand_list(text(", so the rows of %s, which has been relayed by a list until "
+								   "now, would be passed over",
+								   PQgetvalue(result, 0, 0)));
+	if (!has_routes && (slot == SLOT_MISSING || !has_read_nothing))
+		variables_demand_list(", and there is no route");
+	PQclear(result);
+}
+
+static void
+set_up(const Session *session, SlotKind slot)
 {
 	for (const Assignment *setting = session->variables->settings; setting; setting = setting->next)
 		apply_setting(session, setting);
 	PQclear(run(session, "CREATE EXTENSION IF NOT EXISTS pglsn_kafka"));
+	if (slot != SLOT_UNSEEN && !variables_find(session->variables, "tables"))
+		require_routes(session, slot);
 
 	/* Should the slot go just now, the relay takes that for a gap and makes no other. */
 	if (!session->variables->state_dir)
@@ -156,12 +184,12 @@ show_at_least(LogDetail detail)
 
 /* The relay shows a state before it logs it, so what ends the command is said only once. */
 void
-relay_start(const Variables *variables, const char *folder)
+relay_start(const Variables *variables, const char *folder, SlotKind slot)
 {
 	Session session = {variables, connect_to(folder)};
 
 	server_log_read(&server_log);
-	set_up(&session);
+	set_up(&session, slot);
 	show_at_least(LOG_WARNINGS);
 	for (int polls = 0;; polls++)
 	{

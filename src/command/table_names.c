@@ -37,9 +37,6 @@ table_names_translate(const char *names)
 	const char *at = names + strspn(names, SPACE);
 	char *list, *out;
 
-	if (!*at)
-		return strdup("*.*");
-
 	/* The worst is a quote for each name. */
 	if (!(list = out = malloc(4 * strlen(at) + 8)))
 		return NULL;

@@ -6,7 +6,7 @@
 #define PGLSN_TABLE_NAMES_H
 
 /*
- * The same list as pglsn_kafka.tables spells it, from malloc(). An empty one is every table. NULL
+ * The same list as pglsn_kafka.tables spells it, from malloc(). NULL if it is empty,
  * if a name lacks its schema or its table, or if there is no memory.
  */
 extern char *table_names_translate(const char *names);

@@ -36,6 +36,8 @@ variables_name_of(const Variables *variables, const char *name)
 {
 	const Assignment *found = variables_find(variables, name);
 
+	if (!found && strcmp(name, "tables") == 0)
+		return "PGLSN_TABLE_NAMES";
 	return found ? found->variable : text(VARIABLE_PREFIX "%s", change_case(name, toupper));
 }
 
@@ -138,15 +140,19 @@ take_those_of_pg_listener(Variables *variables)
 		assign(variables, "brokers", value, "PGLSN_KAFKA_HOSTS");
 	if ((value = take("PGLSN_LSN")) && value[0])
 		assign(variables, "start_lsn", value, "PGLSN_LSN");
-	if ((value = take("PGLSN_TABLE_NAMES")) || !getenv("PGLSN_TABLES"))
+	if ((value = take("PGLSN_TABLE_NAMES")) && value[strspn(value, " \t\n\r\f\v")])
 	{
-		const char *tables = table_names_translate(value ? value : "");
+		const char *tables = table_names_translate(value);
 
 		if (!tables)
 			die("PGLSN_TABLE_NAMES must be like queue.events,billing.*: each name with its schema, "
 				"and with a backslash before a space, dot or comma in it");
 		assign(variables, "tables", tables, "PGLSN_TABLE_NAMES");
 	}
+
+	/* Unlike the other settings it counts when it is empty, and then says: routes alone. */
+	if ((value = take("PGLSN_TABLES")) && (value[0] || !variables_find(variables, "tables")))
+		assign(variables, "tables", value, "PGLSN_TABLES");
 	take("PGLSN_CHUNKS");
 }
 
@@ -188,6 +194,14 @@ require(const Variables *variables, const char *name, const char *variable)
 
 	if (!found || !found->value[strspn(found->value, " ,")])
 		die("%s is not set, or is empty; see " COMMAND " --help", variable);
+}
+
+void
+variables_demand_list(const char *reason)
+{
+	die("PGLSN_TABLE_NAMES is not set, or is empty%s. List the outboxes, like queue.events, or "
+		"write *.* for every table with the columns topic and payload.",
+		reason);
 }
 
 static void

@@ -32,6 +32,9 @@ extern void variables_take(Variables *variables);
 extern const Assignment *variables_find(const Variables *variables, const char *name);
 extern void variables_set_default(Variables *variables, const char *name, const char *value);
 
+/* Ends the command for lack of PGLSN_TABLE_NAMES. The reason may be empty. */
+extern void variables_demand_list(const char *reason) __attribute__((noreturn));
+
 /* The variable that gives a setting, or would. */
 extern const char *variables_name_of(const Variables *variables, const char *name);
 
