@@ -7,6 +7,7 @@
 #include "catalog/capture_rules.h"
 #include "catalog/drift.h"
 #include "catalog/routes.h"
+#include "catalog/retention.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
@@ -56,7 +57,10 @@ problem_of(const Description *old, const Description *current, const List *patte
 		return psprintf("view %s or its table was changed unnoticed, so rows may have been sent "
 						"under its old definition",
 						name);
+
+	/* Retention needs the relay to read the table's inserts, and wal2json finds those by name. */
 	if (!sources_is_relayed(old, patterns) && !sources_is_relayed(current, patterns) &&
+		!(wal2json && retention_covering(current->table.oid)) &&
 		!rules_resolve(sources_lineage(current->table.oid), patterns, current->columns,
 					   current->column_count))
 		return NULL;
