@@ -420,10 +420,29 @@ sources_add_to_history(const SourceChange *change, XLogRecPtr commit_lsn)
 		change->description);
 }
 
+static void
+fill_history_from_present(void)
+{
+	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
+		"SELECT relid, version, '0/0', description FROM pglsn_kafka.sources "
+		"WHERE relid NOT IN (SELECT relid FROM pglsn_kafka.source_history)");
+}
+
 void
 sources_restart_history(void)
 {
 	sql("DELETE FROM pglsn_kafka.source_history");
-	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
-		"SELECT relid, version, '0/0', description FROM pglsn_kafka.sources");
+	fill_history_from_present();
+}
+
+void
+sources_apply_present_routes(void)
+{
+	sql("DELETE FROM pglsn_kafka.source_history WHERE relid IN (SELECT relid "
+		"  FROM pglsn_kafka.sources s JOIN (SELECT DISTINCT ON (relid) relid, description "
+		"    FROM pglsn_kafka.source_history ORDER BY relid, version DESC) h USING (relid) "
+		"  WHERE s.description = h.description OR s.description - $1::text[] "
+		"    IS DISTINCT FROM h.description - $1::text[])",
+		"{schema, name}");
+	fill_history_from_present();
 }

@@ -60,4 +60,10 @@ extern void sources_add_repair(Oid table, int64 after);
 /* Makes the present state hold for the whole backlog. */
 extern void sources_restart_history(void);
 
+/*
+ * Likewise, for a stream that goes on where it stopped. A table that has since been dropped, or
+ * only renamed, keeps its history: without that, its rows in the backlog would be passed over.
+ */
+extern void sources_apply_present_routes(void);
+
 #endif
