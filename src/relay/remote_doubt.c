@@ -71,26 +71,6 @@ publication_in_use(void)
 }
 
 void
-remote_doubt_survey(bool is_adopted)
-{
-	const char *publication = publication_in_use();
-	List *rows =
-		connection_query(remote_link_take()->sql, survey_query, publication, BOOL_TEXT(is_adopted),
-						 BOOL_TEXT(is_adopted && gives_whole_schemas(publication)));
-	ListCell *cell;
-
-	remote_link.state.doubts = NIL;
-	foreach(cell, rows)
-	{
-		char **row = lfirst(cell);
-
-		add_doubt((TableName){atooid(row[0]), row[1], row[2]});
-	}
-	remote_link.state.adopted_lsn =
-		is_adopted ? remote_link_read_status()->wal_inserted : InvalidXLogRecPtr;
-}
-
-void
 remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
 {
 	ListCell *cell;
@@ -157,6 +137,27 @@ find_doubt(const TableName *table, const List *lineage)
 			found = doubt;
 	}
 	return found;
+}
+
+void
+remote_doubt_survey(bool is_adopted)
+{
+	const char *publication = publication_in_use();
+	List *rows =
+		connection_query(remote_link_take()->sql, survey_query, publication, BOOL_TEXT(is_adopted),
+						 BOOL_TEXT(is_adopted && gives_whole_schemas(publication)));
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+		TableName table = {atooid(row[0]), row[1], row[2]};
+
+		if (!find_doubt(&table, NIL))
+			add_doubt(table);
+	}
+	remote_link.state.adopted_lsn =
+		is_adopted ? remote_link_read_status()->wal_inserted : InvalidXLogRecPtr;
 }
 
 static NORETURN void

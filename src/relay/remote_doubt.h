@@ -3,8 +3,8 @@
  *
  * Routes are stored on the host, and the slot on the remote server. When the command's state folder
  * is lost, or a relay takes over from Debezium, the slot lives on and the routes do not. Nothing
- * then says that an unlisted table was no outbox. So a relay that starts without a past notes the
- * tables that may have been one:
+ * then says that an unlisted table was no outbox. So a relay that adopts a slot, or accepts that
+ * another has moved it, notes the tables that may have been one:
  *
  *   - those that the publication names one by one, since somebody chose them;
  *   - where the plugin gives whole schemas, those with a column "payload";
