@@ -1,15 +1,18 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/plancache.h"
+#include "utils/rel.h"
 
 #include "catalog/own_scan.h"
 #include "catalog/snapshot_jobs.h"
@@ -127,17 +130,25 @@ try_lock(const char *name)
 	return ConditionalLockRelationOid(sql_own_table(name), AccessShareLock);
 }
 
-bool
-snapshot_jobs_next(SnapshotJob *job, const char *held)
-{
-	const List *rows =
-		try_lock(JOBS) && try_lock(CHUNKS)
-			? sql("SELECT id, source FROM pglsn_kafka.snapshot_jobs WHERE NOT " IS_FINISHED
-				  " AND (failed_at BETWEEN now() - interval '3 s' AND now()) IS NOT TRUE "
-				  "AND id <> ALL ($1::int8[]) ORDER BY keys IS NULL, failed_at NULLS FIRST, id LIMIT 1",
-				  held)
-			: NIL;
+/* The order is that of an index on the unfinished jobs. */
+#define NEXT_JOB(is_unfinished)                                                                    \
+	"SELECT id, source FROM pglsn_kafka.snapshot_jobs WHERE " is_unfinished                        \
+	" AND (failed_at BETWEEN now() - interval '3 s' AND now()) IS NOT TRUE "                       \
+	"AND id <> ALL ($1::int8[]) ORDER BY keys IS NULL, failed_at NULLS FIRST, id LIMIT 1"
 
+bool
+snapshot_jobs_next(SnapshotJob *job, const char *held, bool *may_be_reopened)
+{
+	const List *rows;
+
+	if (!try_lock(JOBS) || !try_lock(CHUNKS))
+		return false;
+	if (*may_be_reopened)
+		*may_be_reopened =
+			sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE finished_at IS NOT NULL AND NOT " IS_FINISHED
+				" LIMIT 1") != NIL;
+	rows = sql(*may_be_reopened ? NEXT_JOB("NOT " IS_FINISHED) : NEXT_JOB("finished_at IS NULL"),
+			   held);
 	if (rows)
 		*job = (SnapshotJob){.id = strtoll(((char **) linitial(rows))[0], NULL, 10),
 							 .source = atooid(((char **) linitial(rows))[1])};
@@ -164,6 +175,22 @@ remove_finished_retry(int64 id)
 		INT64_TEXT(id));
 }
 
+/*
+ * Those of jobs that sessions have removed. This reads every job, so with n pages of jobs it is
+ * done for one job in n, and its cost for each job does not grow with their number.
+ */
+static void
+remove_orphaned_chunks(int64 id)
+{
+	Relation jobs = table_open(sql_own_table(JOBS), AccessShareLock);
+	BlockNumber pages = RelationGetNumberOfBlocks(jobs);
+
+	table_close(jobs, NoLock);
+	if (hash_bytes_uint32((uint32) id) % Max(pages, 1) == 0)
+		sql("DELETE FROM pglsn_kafka.snapshot_chunks WHERE NOT EXISTS "
+			"(SELECT FROM pglsn_kafka.snapshot_jobs WHERE id = job)");
+}
+
 SnapshotJob *
 snapshot_jobs_start(int64 id)
 {
@@ -182,7 +209,7 @@ snapshot_jobs_start(int64 id)
 	char **row = rows ? linitial(rows) : NULL;
 	SnapshotJob *job = palloc(sizeof(SnapshotJob));
 
-	sql("DELETE FROM pglsn_kafka.snapshot_chunks WHERE job NOT IN (SELECT id FROM pglsn_kafka.snapshot_jobs)");
+	remove_orphaned_chunks(id);
 	if (row && row[7])
 		remove_finished_retry(id);
 	if (!row || row[7])

@@ -44,8 +44,11 @@ extern bool snapshot_jobs_have_retry(void);
 /*
  * Sets the id and source of the job whose turn it is, passing over those in the array `held`. False
  * if none is due, or a lock is in the way.
+ *
+ * A finished job is due again if its last chunk was forgotten. Only a look at every job finds that,
+ * so it is made only while *may_be_reopened is set, and clears that when it finds none.
  */
-extern bool snapshot_jobs_next(SnapshotJob *job, const char *held);
+extern bool snapshot_jobs_next(SnapshotJob *job, const char *held, bool *may_be_reopened);
 
 /* False too if a lock is in the way. */
 extern bool snapshot_jobs_is_gone(int64 id);

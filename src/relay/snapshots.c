@@ -71,8 +71,12 @@ count_on_the_way(const Snapshots *snapshots, Instant since)
 
 /* Needs a transaction. */
 static bool
-find_next_job(const Snapshots *snapshots, SnapshotJob *job, Instant now)
+find_next_job(Snapshots *snapshots, SnapshotJob *job, Instant now)
 {
+	/* Until the catalog writer has deleted a lost chunk's row, its job still looks finished. */
+	bool is_settled = catalog_writer_settled() >= snapshots->forgotten_by;
+	bool may_be_reopened = !snapshots->has_none_reopened;
+	bool found;
 	StringInfoData held;
 	ListCell *cell;
 
@@ -85,7 +89,9 @@ find_next_job(const Snapshots *snapshots, SnapshotJob *job, Instant now)
 			chunk->sent_at < now - HELD_US)
 			appendStringInfo(&held, "%s" INT64_FORMAT, held.len ? "," : "", chunk->job);
 	}
-	return snapshot_jobs_next(job, psprintf("{%s}", held.data));
+	found = snapshot_jobs_next(job, psprintf("{%s}", held.data), &may_be_reopened);
+	snapshots->has_none_reopened = is_settled && !may_be_reopened;
+	return found;
 }
 
 static bool
@@ -286,6 +292,7 @@ void
 snapshots_note_lost(Snapshots *snapshots)
 {
 	snapshots->forgotten_by = catalog_writer_added();
+	snapshots->has_none_reopened = false;
 	if (snapshots->state == SNAPSHOTS_READING)
 		stop(snapshots);
 }

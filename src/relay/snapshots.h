@@ -41,7 +41,8 @@ typedef struct Snapshots
 	bool lacks_worker;
 
 	XLogRecPtr catch_up_to;
-	uint64 forgotten_by; /* so many events must the catalog writer have settled */
+	uint64 forgotten_by;	/* so many events must the catalog writer have settled */
+	bool has_none_reopened; /* no finished job has lost its last chunk; see snapshot_jobs_next() */
 
 	SnapshotLink *link;
 	bool wants_rows;
