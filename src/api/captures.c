@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
 #include "storage/lmgr.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/guc.h"
@@ -16,6 +18,7 @@
 #include "api/claims.h"
 #include "api/requests.h"
 #include "catalog/capture_filter.h"
+#include "catalog/capture_limits.h"
 #include "catalog/capture_risks.h"
 #include "catalog/captures.h"
 #include "catalog/snapshot_jobs.h"
@@ -69,34 +72,127 @@ source_argument(FunctionCallInfo fcinfo)
 	return PG_GETARG_OID(SOURCE);
 }
 
+static NORETURN void
+refuse_empty_list(void)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("a capture's list of columns is empty"),
+			errhint("Name at least one column, or leave the argument out."));
+}
+
+static bool
+is_empty_array(Datum array)
+{
+	return array && ARR_NDIM(DatumGetArrayTypeP(array)) == 0;
+}
+
+/* As the text of a name[], or NULL for none. */
 static const char *
+array_of(const List *names)
+{
+	Datum *items = palloc(sizeof(Datum) * list_length(names));
+
+	for (int i = 0; i < list_length(names); i++)
+		items[i] = CStringGetTextDatum(list_nth(names, i));
+	return names ? OidOutputFunctionCall(F_ARRAY_OUT, PointerGetDatum(construct_array(
+														  items, list_length(names), TEXTOID, -1,
+														  false, TYPALIGN_INT)))
+				 : NULL;
+}
+
+static List *
 names_argument(FunctionCallInfo fcinfo, int number)
 {
-	const char *names = argument_text(fcinfo, number, F_ARRAY_OUT);
+	ArrayType *array = PG_GETARG_ARRAYTYPE_P(number);
+	List *names = NIL;
+	Datum *items;
+	int count;
 
-	if (names && strcmp(names, "{}") == 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a capture's list of columns is empty"),
-				errhint("Leave the argument out for its default."));
+	if (ARR_NDIM(array) > 1 || array_contains_nulls(array))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the capture is malformed"),
+				errhint("Its columns and key_columns are plain lists of names, with no NULL."));
+	deconstruct_array(array, NAMEOID, NAMEDATALEN, false, TYPALIGN_CHAR, &items, NULL, &count);
+	for (int i = 0; i < count; i++)
+		names = lappend(names, NameStr(*DatumGetName(items[i])));
 	return names;
 }
 
-/* Debezium falls back on any unique index. It is written down, so that another cannot take its
- * place. */
-static const char *
-fallback_key(Oid table)
+static List *
+kept_columns(const Description *table, const CaptureLimits *limits)
 {
-	const List *indexes = unique_indexes_of(table);
-	const UniqueIndex *first = indexes ? linitial(indexes) : NULL;
-	StringInfoData json;
+	bool fits = limits->columns != NIL;
+	ListCell *cell;
 
-	if (!first || first->is_primary || first->is_identity)
-		return NULL;
-	initStringInfo(&json);
-	appendStringInfoChar(&json, '{');
-	stored_json_print_names(&json, "key", first->columns);
-	return sql_value(sql("SELECT ARRAY(SELECT jsonb_array_elements_text($1::jsonb->'key'))",
-						 psprintf("%s}", json.data)));
+	foreach(cell, limits->columns)
+		fits &= description_column(table, lfirst(cell)) != NULL;
+	if (!fits)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("an earlier capture of %s left out columns, and its list does not fit the table",
+				   description_name(table)),
+			errhint("Name the columns to send, or pass columns => '{*}' for all."));
+	ereport(NOTICE,
+			errmsg("the capture of table %s keeps the columns %s", description_name(table),
+				   array_of(limits->columns)),
+			errhint("To send others, name them, or pass columns => '{*}' for all."));
+	return limits->columns;
+}
+
+/* NIL for all. A table can have a column that is called *, and then that is meant. */
+static List *
+choose_columns(FunctionCallInfo fcinfo, const Description *table, const CaptureLimits *limits)
+{
+	List *columns;
+
+	if (PG_ARGISNULL(COLUMNS))
+		return limits->hides_columns ? kept_columns(table, limits) : NIL;
+	if (!(columns = names_argument(fcinfo, COLUMNS)))
+		refuse_empty_list();
+	return names_equal(columns, list_make1("*")) && !description_column(table, "*") ? NIL : columns;
+}
+
+/* In its stored form, or NULL for all rows. */
+static const char *
+choose_filter(FunctionCallInfo fcinfo, const Description *table, const CaptureLimits *limits)
+{
+	const char *filter = argument_text(fcinfo, FILTER, F_TEXTOUT);
+
+	if (filter)
+		return strcmp(filter = capture_filter_normalize(table, filter), "true") == 0 ? NULL
+																					 : filter;
+	if (limits->filter)
+		ereport(
+			NOTICE,
+			errmsg("the capture of table %s keeps the filter that it had", description_name(table)),
+			errhint("To send other rows, pass another, or filter => 'true' for all."));
+	return limits->filter;
+}
+
+/*
+ * NIL for the table's primary key or replica identity, or for no key if it has neither. Debezium
+ * falls back on any unique index. Its columns are written down, so that another index cannot take
+ * its place.
+ */
+static List *
+choose_key(FunctionCallInfo fcinfo, const Description *table, const CaptureLimits *limits,
+		   const List *columns)
+{
+	const List *indexes = unique_indexes_of(table->table.oid);
+	const UniqueIndex *first = indexes ? linitial(indexes) : NULL;
+	bool has_own_key = first && (first->is_primary || first->is_identity);
+	const char *hidden;
+
+	if (!PG_ARGISNULL(KEY_COLUMNS))
+	{
+		if (has_own_key && is_empty_array(PG_GETARG_DATUM(KEY_COLUMNS)))
+			refuse_empty_list();
+		return names_argument(fcinfo, KEY_COLUMNS);
+	}
+	if (!first || !(hidden = capture_limits_hidden_in_key(limits, columns, first->columns)))
+		return !first || has_own_key ? NIL : first->columns;
+	if (!limits->key_columns)
+		capture_limits_refuse_key(table, hidden);
+	return limits->key_columns;
 }
 
 static void
@@ -106,7 +202,7 @@ tell_risks(Oid table)
 	const Capture *capture = description->capture;
 	ListCell *cell;
 
-	foreach(cell, capture_risks_of(description, tracking_uses_wal2json()))
+	foreach(cell, capture_risks_of(description))
 		risks_report(lfirst(cell), ((Risk *) lfirst(cell))->fatal ? ERROR : WARNING);
 	if (capture->options.format == FORMAT_AVRO)
 		settings_warn_without_registry();
@@ -121,9 +217,10 @@ Datum
 pglsn_kafka_capture(PG_FUNCTION_ARGS)
 {
 	Oid table = source_argument(fcinfo);
-	const char *filter = argument_text(fcinfo, FILTER, F_TEXTOUT);
-	const char *key = names_argument(fcinfo, KEY_COLUMNS);
 	const Description *description;
+	CaptureLimits limits;
+	const List *columns, *key;
+	const char *filter;
 
 	settings_refuse_with_remote("capture()", ONLY_INSIDE_HINT);
 	claims_take(table, "capture");
@@ -131,6 +228,11 @@ pglsn_kafka_capture(PG_FUNCTION_ARGS)
 	capture_options_parse(argument_text(fcinfo, FORMAT, F_TEXTOUT),
 						  argument_text(fcinfo, ENVELOPE, F_TEXTOUT),
 						  argument_text(fcinfo, OPTIONS, F_JSONB_OUT));
+	limits = description->capture ? capture_limits_of(description->capture)
+								  : capture_limits_find(&description->table);
+	columns = choose_columns(fcinfo, description, &limits);
+	key = choose_key(fcinfo, description, &limits, columns);
+	filter = choose_filter(fcinfo, description, &limits);
 	if (PG_ARGISNULL(SNAPSHOT) || PG_GETARG_BOOL(SNAPSHOT))
 		snapshot_jobs_add(table, table, NULL);
 	sql("INSERT INTO pglsn_kafka.captures VALUES ($1::oid, $2, lower(trim($3)), lower(trim($4)), $5::name[], $6::name[], $7, $8::jsonb) "
@@ -138,9 +240,7 @@ pglsn_kafka_capture(PG_FUNCTION_ARGS)
 		"($2, excluded.format, excluded.envelope, $5::name[], $6::name[], $7, $8::jsonb)",
 		OID_TEXT(table), argument_text(fcinfo, TOPIC, F_TEXTOUT),
 		argument_text(fcinfo, FORMAT, F_TEXTOUT), argument_text(fcinfo, ENVELOPE, F_TEXTOUT),
-		names_argument(fcinfo, COLUMNS), key ? key : fallback_key(table),
-		filter ? capture_filter_normalize(description, filter) : NULL,
-		argument_text(fcinfo, OPTIONS, F_JSONB_OUT));
+		array_of(columns), array_of(key), filter, argument_text(fcinfo, OPTIONS, F_JSONB_OUT));
 	tell_risks(table);
 	PG_RETURN_VOID();
 }
@@ -203,6 +303,24 @@ pglsn_kafka_cancel_snapshot(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(snapshot_jobs_remove(require_capture(table, false), false) > 0);
 }
 
+/*
+ * An empty list reads as all columns, which array_remove() of the last one cannot have meant.
+ * Release 0.2.0 let it through, so a row that has it, or a dump of one, is left alone.
+ */
+static bool
+empties_columns(const TriggerData *trigger)
+{
+	TupleDesc descriptor = RelationGetDescr(trigger->tg_relation);
+	bool is_null;
+	bool first_is_empty =
+		is_empty_array(heap_getattr(trigger->tg_trigtuple, COLUMNS + 1, descriptor, &is_null));
+
+	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
+		return first_is_empty && check_function_bodies;
+	return !first_is_empty &&
+		   is_empty_array(heap_getattr(trigger->tg_newtuple, COLUMNS + 1, descriptor, &is_null));
+}
+
 /* Captures also change by plain SQL, which is how a dump restores them. */
 Datum
 pglsn_kafka_on_capture_change(PG_FUNCTION_ARGS)
@@ -215,7 +333,11 @@ pglsn_kafka_on_capture_change(PG_FUNCTION_ARGS)
 		return PointerGetDatum(NULL);
 	tables = claims_take_for_trigger(trigger, "capture");
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+	{
 		describe_table(llast_oid(tables));
+		if (empties_columns(trigger))
+			refuse_empty_list();
+	}
 	tracking_follow(tables, TRACKING_ROUTE);
 	requests_after_commit(AFTER_COMMIT_NUDGE);
 	return PointerGetDatum(NULL);

@@ -17,6 +17,8 @@
 #include "catalog/capture_fields.h"
 #include "catalog/capture_filter.h"
 #include "catalog/capture_following.h"
+#include "catalog/capture_keys.h"
+#include "catalog/capture_limits.h"
 #include "catalog/capture_rules.h"
 #include "catalog/capture_warnings.h"
 #include "catalog/captures.h"
@@ -25,6 +27,7 @@
 #include "catalog/stored_json.h"
 #include "common/record.h"
 #include "server/compat.h"
+#include "server/sql.h"
 #include "settings/settings.h"
 
 #define OR_DROP_CAPTURE "To end the capture instead, call pglsn_kafka.drop_capture()."
@@ -47,9 +50,9 @@ new_name(const Description *old, const Description *current, const char *name)
 	return at >= 0 && at < current->column_count ? current->columns[at].name : NULL;
 }
 
-/* Refuses the drop of one that has this use. */
+/* Leaves out the columns that were dropped. */
 static List *
-follow_names(const Description *old, const Description *current, const List *names, const char *use)
+new_names(const Description *old, const Description *current, const List *names)
 {
 	List *followed = NIL;
 	ListCell *cell;
@@ -57,9 +60,24 @@ follow_names(const Description *old, const Description *current, const List *nam
 	foreach(cell, names)
 		if (new_name(old, current, lfirst(cell)))
 			followed = lappend(followed, new_name(old, current, lfirst(cell)));
-		else if (use || (!followed && !lnext(names, cell)))
-			refuse_drop(current, lfirst(cell), use ? use : "columns, as the last of them");
 	return followed;
+}
+
+static void
+follow_columns(const Description *old, Description *current)
+{
+	Capture *capture = current->capture;
+	List *columns = new_names(old, current, capture->columns);
+	ListCell *cell;
+
+	/* An empty list would stand for all columns. */
+	if (capture->columns && !columns)
+		refuse_drop(current, llast(capture->columns), "columns, as the last of them");
+	foreach(cell, capture->key_columns)
+		if (!new_name(old, current, lfirst(cell)))
+			refuse_drop(current, lfirst(cell), "key");
+	capture->columns = columns;
+	capture->key_columns = new_names(old, current, capture->key_columns);
 }
 
 static void
@@ -91,6 +109,7 @@ keep_topic(const Description *old, Description *current)
 {
 	if (strcmp(description_name(old), description_name(current)) == 0)
 		return;
+	capture_limits_keep_for_name(&old->table, current->capture);
 	current->capture->topic =
 		capture_topic(current->capture,
 					  captures_topic_prefix(settings_for_database()->topic_prefix), &old->table);
@@ -100,7 +119,7 @@ keep_topic(const Description *old, Description *current)
 			"table %s stays captured to topic %s, and a table that takes its old name is not captured",
 			description_name(current), current->capture->topic),
 		errhint(
-			"To hand the topic on to such a table, call pglsn_kafka.drop_capture() for this one and pglsn_kafka.capture() for that, in this transaction."));
+			"To hand the capture on to such a table, set source to it in pglsn_kafka.captures, in this transaction."));
 }
 
 static void
@@ -108,8 +127,7 @@ follow_capture(const Description *old, Description *current)
 {
 	Capture *capture = current->capture;
 
-	capture->columns = follow_names(old, current, capture->columns, NULL);
-	capture->key_columns = follow_names(old, current, capture->key_columns, "key");
+	follow_columns(old, current);
 	captures_complete(current);
 	if (old->capture->key && !capture->key)
 		ereport(
@@ -166,6 +184,69 @@ validate_capture(Description *table)
 }
 
 static void
+refuse(const Description *captured, const CaptureProblem *problem, TrackingCause cause)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			cause == TRACKING_ROUTE ? errmsg_internal("%s", problem->message)
+									: errmsg("the capture of table %s would break: %s",
+											 description_name(captured), problem->message),
+			errhint("%s%s", problem->hint, cause == TRACKING_ROUTE ? "" : " " OR_DROP_CAPTURE));
+}
+
+/*
+ * A dump turns check_function_bodies off, inserts its captures with plain SQL, and gives the tables
+ * their keys last. What it brings was accepted once, perhaps by an older release. Some migration
+ * tools turn the setting off too, so only those two steps count.
+ */
+static bool
+is_from_dump(const Description *old, TrackingCause cause)
+{
+	return !check_function_bodies && !sql_is_running() &&
+		   (old ? cause != TRACKING_ROUTE && !old->capture->key : cause == TRACKING_ROUTE);
+}
+
+/* `old` is NULL for a new capture. capture() has applied the limits; plain SQL may not have. */
+static void
+check_limits(const Description *old, const Description *current)
+{
+	const Capture *capture = current->capture;
+	CaptureLimits limits =
+		old ? capture_limits_of(old->capture) : capture_limits_find(&current->table);
+	const char *hidden;
+
+	if (old)
+	{
+		limits.columns = new_names(old, current, limits.columns);
+		limits.key = new_names(old, current, limits.key);
+	}
+	else if (!sql_is_running() &&
+			 ((limits.hides_columns && !capture->columns) || (limits.filter && !capture->filter)))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"an earlier capture left out columns or rows of table %s that this one would send",
+				description_name(current)),
+			errhint("Call pglsn_kafka.capture(), which keeps them out unless it names them."));
+	if (!capture->key_columns &&
+		(hidden = capture_limits_hidden_in_key(&limits, capture->columns, capture->key)))
+		capture_limits_refuse_key(current, hidden);
+}
+
+static void
+check_change(const Description *old, const Description *current, TrackingCause cause)
+{
+	const CaptureProblem *problem;
+
+	if (!old || !is_from_dump(old, cause))
+		check_limits(old, current);
+
+	/* A repair cannot undo the DDL, and to fail would stop the relay. check() names the problem. */
+	if (cause != TRACKING_REPAIR && !is_from_dump(old, cause) &&
+		(problem = capture_keys_problem(current, old)))
+		refuse(current, problem, cause);
+}
+
+static void
 update_capture(const Description *old, Description *current, TrackingCause cause)
 {
 	const char *before = capture_print(current->capture);
@@ -173,6 +254,7 @@ update_capture(const Description *old, Description *current, TrackingCause cause
 	if (old && old->capture && cause != TRACKING_ROUTE)
 		follow_capture(old, current);
 	validate_capture(current);
+	check_change(old && old->capture ? old : NULL, current, cause);
 	if (strcmp(before, capture_print(current->capture)) != 0)
 		captures_store(current->table.oid, current->capture);
 
@@ -234,11 +316,7 @@ check_member(const Description *old, Description *current, TrackingCause cause)
 	problem = capture_rules_problem(captured, current);
 	if (problem && (check_function_bodies ||
 					(is_new ? cause != TRACKING_ROUTE : !capture_rules_problem(captured, old))))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				cause == TRACKING_ROUTE ? errmsg_internal("%s", problem->message)
-										: errmsg("the capture of table %s would break: %s",
-												 description_name(captured), problem->message),
-				errhint("%s%s", problem->hint, cause == TRACKING_ROUTE ? "" : " " OR_DROP_CAPTURE));
+		refuse(captured, problem, cause);
 }
 
 static void
@@ -251,23 +329,51 @@ warn_of_departure(const Description *partition)
 		errhint("If its topic must lose them too, DELETE them first."));
 }
 
+static void
+follow_detach(const Description *old, const Description *current)
+{
+	const Description *captured = sources_recorded(captures_find_above(old->parent));
+
+	if (captured)
+		capture_limits_keep_for_table(old->table.oid, captured->capture);
+	if (get_rel_relkind(current->table.oid) == RELKIND_RELATION)
+		warn_of_departure(current);
+}
+
+static void
+end_capture(const Description *old)
+{
+	capture_limits_keep_for_name(&old->table, old->capture);
+	snapshot_jobs_remove(old->table.oid, true);
+}
+
 void
 capture_following_update(const Description *old, Description *current, TrackingCause cause)
 {
+	bool was_captured = old && old->is_captured;
+
 	if (current->capture)
 		update_capture(old, current, cause);
 	if (current->is_captured)
 		check_member(old, current, cause);
-	else if (old && old->is_captured && !old->capture && cause != TRACKING_ROUTE &&
-			 get_rel_relkind(current->table.oid) == RELKIND_RELATION)
-		warn_of_departure(current);
+	else if (was_captured && !old->capture && cause != TRACKING_ROUTE)
+		follow_detach(old, current);
+	if (current->is_captured && !was_captured)
+	{
+		capture_limits_keep_for_table(current->table.oid, NULL);
+		capture_limits_keep_for_name(&current->table, NULL);
+	}
 	if (old && old->capture && !current->capture)
-		snapshot_jobs_remove(current->table.oid, true);
+	{
+		capture_limits_keep_for_table(old->table.oid, old->capture);
+		end_capture(old);
+	}
 }
 
 void
 capture_following_drop(const Description *old)
 {
+	capture_limits_keep_for_table(old->table.oid, NULL);
 	if (!old->capture)
 	{
 		if (old->is_captured && get_rel_name(old->parent))
@@ -275,7 +381,7 @@ capture_following_drop(const Description *old)
 		return;
 	}
 	captures_store(old->table.oid, NULL);
-	snapshot_jobs_remove(old->table.oid, true);
+	end_capture(old);
 	ereport(WARNING, errcode(ERRCODE_WARNING),
 			errmsg("the capture of table %s ends with it, and its topic keeps its rows",
 				   description_name(old)),
@@ -318,19 +424,32 @@ converts_values(const AlterTableStmt *statement)
 	return false;
 }
 
+static void
+check_alteration(const Description *table, const AlterTableStmt *statement)
+{
+	const CaptureProblem *problem = capture_keys_problem_of_statement(table, statement);
+
+	/* A dump adds each constraint by itself, with check_function_bodies off. */
+	if (problem && (check_function_bodies || list_length(statement->cmds) > 1))
+		refuse(table, problem, TRACKING_DDL);
+	if (converts_values(statement))
+		capture_warnings_of_rewrite(table, "a column is converted with USING");
+}
+
 List *
 capture_following_statement(const Node *statement, const List *changed)
 {
 	List *tables = NIL;
 	ListCell *cell;
 
-	foreach(cell,
-			IsA(statement, AlterTableStmt) && converts_values((const AlterTableStmt *) statement)
-				? captures_list()
-				: NIL)
-		if (list_member_oid(changed, lfirst_oid(cell)))
-			capture_warnings_of_rewrite(sources_describe(lfirst_oid(cell)),
-										"a column is converted with USING");
+	foreach(cell, IsA(statement, AlterTableStmt) ? changed : NIL)
+	{
+		const Description *table =
+			captures_has(lfirst_oid(cell)) ? sources_describe(lfirst_oid(cell)) : NULL;
+
+		if (table && table->capture)
+			check_alteration(table, (const AlterTableStmt *) statement);
+	}
 
 	foreach(cell, IsA(statement, AlterEnumStmt) || IsA(statement, AlterDomainStmt) ? captures_list()
 																				   : NIL)

@@ -9,25 +9,16 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "catalog/capture_keys.h"
 #include "catalog/capture_risks.h"
 #include "catalog/capture_rules.h"
 #include "catalog/captures.h"
 #include "catalog/sources.h"
 #include "catalog/stored_json.h"
-#include "catalog/unique_indexes.h"
 #include "settings/settings.h"
 
 /* A value is stored out of line only in a row of about 2 kB, and only if it is longer than this. */
 #define SHORT_VALUE 100
-
-static List *
-add_risk(List *risks, bool fatal, const char *message, const char *hint)
-{
-	Risk *risk = palloc(sizeof(Risk));
-
-	*risk = (Risk){fatal, message, hint};
-	return lappend(risks, risk);
-}
 
 static bool
 may_be_stored_apart(const Description *member, const CaptureField *field)
@@ -57,7 +48,7 @@ add_risk_of_toast(List *risks, const Description *table, const Description *memb
 							 quote_identifier(((CaptureField *) lfirst(cell))->name));
 	if (names.len == 0 || member->has_full_identity || table->capture->options.skips_updates)
 		return risks;
-	return add_risk(
+	return risks_add(
 		risks, false,
 		psprintf(
 			"table %s lacks REPLICA IDENTITY FULL, so an update that leaves a long (TOAST) value "
@@ -84,10 +75,10 @@ risks_of_members(const Description *table)
 											: NULL;
 
 		if (problem)
-			return add_risk(NIL, true, problem->message, problem->hint);
+			return risks_add(NIL, true, problem->message, problem->hint);
 		if (oid != table->table.oid &&
 			(kind == RELKIND_FOREIGN_TABLE || (member && !member->is_captured)))
-			return add_risk(
+			return risks_add(
 				risks, false,
 				psprintf("table %s shows the rows of \"%s\", which are not captured",
 						 description_name(table), get_rel_name(oid)),
@@ -98,83 +89,43 @@ risks_of_members(const Description *table)
 	return risks;
 }
 
-static bool
-has_unique_key(const Description *table)
-{
-	ListCell *cell, *column;
-
-	foreach(cell, unique_indexes_of(table->table.oid))
-	{
-		const UniqueIndex *index = lfirst(cell);
-		bool covered = index->is_immediate && index->has_no_nulls;
-
-		foreach(column, index->columns)
-			covered &= names_find(table->capture->key, lfirst(column)) >= 0;
-		if (covered)
-			return true;
-	}
-	return false;
-}
-
 static List *
 add_risks_of_key(List *risks, const Description *table)
 {
 	const char *name = description_name(table);
+	const CaptureProblem *problem = capture_keys_problem(table, NULL);
 
+	if (problem)
+		return risks_add(risks, false, problem->message, problem->hint);
 	if (!table->capture->key)
-		return add_risk(
+		return risks_add(
 			risks, false,
 			psprintf(
 				"captured table %s has no key, so a row's records keep no order, and its topic cannot be compacted",
 				name),
 			"Give it a primary key, or pass key_columns to pglsn_kafka.capture().");
-	if (!has_unique_key(table))
-		return add_risk(
+	if (!capture_keys_have_index(table))
+		return risks_add(
 			risks, false,
 			psprintf(
-				"two rows of captured table %s can have the same key, if only for a moment, and one's delete then stands for both",
+				"two rows of captured table %s can have the same key, and one's delete then stands for both",
 				name),
 			"Make the key's columns NOT NULL and UNIQUE, with a constraint that is not deferrable.");
 	return risks;
 }
 
 static List *
-add_risks_of_columns(List *risks, const Description *table, bool wal2json)
+add_risks_of_columns(List *risks, const Description *table)
 {
 	const char *name = description_name(table);
-	ListCell *cell;
 
 	for (int i = 0; !table->capture->columns && i < table->column_count; i++)
 		if (table->columns[i].name && table->columns[i].type == VIRTUAL_COLUMN)
-			risks = add_risk(
+			risks = risks_add(
 				risks, false,
 				psprintf("column \"%s\" of captured table %s is left out, since it is virtual",
 						 table->columns[i].name, name),
 				"Declare it STORED, or name the others in the capture's columns.");
-	foreach(cell, table->capture->fields)
-	{
-		const CaptureField *field = lfirst(cell);
-
-		if (!capture_rules_needs(table, field) || field->is_array)
-			continue;
-		if (wal2json && !field->not_null && !field->is_domain &&
-			(strncmp(field->type, "float", strlen("float")) == 0 ||
-			 (strcmp(field->type, "numeric") == 0 &&
-			  table->capture->options.decimal != DECIMAL_PRECISE)))
-			risks = add_risk(
-				risks, false,
-				psprintf(
-					"column \"%s\" of captured table %s can hold NaN or infinity, which wal2json turns into NULL",
-					field->name, name),
-				"If it ever does, run SELECT pglsn_kafka.switch_decoder('native').");
-		if (strcmp(field->type, "money") == 0)
-			risks = add_risk(
-				risks, false,
-				psprintf(
-					"column \"%s\" of captured table %s is money, which is sent with two decimals whatever lc_monetary says",
-					field->name, name),
-				"For another number of decimals, change its type to numeric.");
-	}
 	return risks;
 }
 
@@ -202,33 +153,32 @@ add_risks_of_topic(List *risks, const Description *table)
 	const Description *namesake = sources_describe(namesake_of(topic, prefix));
 
 	if (strcmp(topic, settings_for_database()->position_topic) == 0)
-		return add_risk(NIL, true,
-						psprintf("table %s cannot be captured to pglsn_kafka.position_topic", name),
-						"Give it a topic of its own.");
+		return risks_add(
+			NIL, true, psprintf("table %s cannot be captured to pglsn_kafka.position_topic", name),
+			"Give it a topic of its own.");
 	if (sharer && table->capture->key)
-		return add_risk(
+		return risks_add(
 			risks, false,
 			psprintf(
 				"captured table %s shares topic %s with %s, so rows with equal keys replace each other",
 				name, topic, description_name(sharer)),
 			"Give each its own topic, or end one with pglsn_kafka.drop_capture().");
 	if (namesake && !namesake->is_captured && !namesake->query)
-		return add_risk(
+		return risks_add(
 			risks, false,
 			psprintf(
 				"table %s is not captured, and the topic of its name, %s, has the changes of %s",
 				description_name(namesake), topic, name),
-			"If it has taken that table's place, call pglsn_kafka.drop_capture() for that and pglsn_kafka.capture() for it.");
+			"If it has taken that table's place, set source to it in pglsn_kafka.captures.");
 	return risks;
 }
 
 List *
-capture_risks_of(const Description *table, bool wal2json)
+capture_risks_of(const Description *table)
 {
 	List *risks = risks_of_members(table);
 
 	if (risks && ((const Risk *) linitial(risks))->fatal)
 		return risks;
-	return add_risks_of_topic(add_risks_of_columns(add_risks_of_key(risks, table), table, wal2json),
-							  table);
+	return add_risks_of_topic(add_risks_of_columns(add_risks_of_key(risks, table), table), table);
 }

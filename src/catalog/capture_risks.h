@@ -7,6 +7,6 @@
 #include "catalog/risks.h"
 
 /* A list of Risk, for a table as the catalog has it, with its filter. It waits for no lock. */
-extern List *capture_risks_of(const Description *table, bool wal2json);
+extern List *capture_risks_of(const Description *table);
 
 #endif

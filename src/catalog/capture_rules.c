@@ -3,8 +3,8 @@
 #include "catalog/capture_rules.h"
 #include "catalog/stored_json.h"
 
-static CaptureProblem *
-problem_of(const char *message, const char *hint)
+CaptureProblem *
+capture_rules_new_problem(const char *message, const char *hint)
 {
 	CaptureProblem *problem = palloc(sizeof(CaptureProblem));
 
@@ -18,7 +18,7 @@ outside_identity(const Description *member, const char *column, const char *use,
 {
 	const char *name = description_name(member);
 
-	return problem_of(
+	return capture_rules_new_problem(
 		psprintf("column \"%s\" of table %s is in its capture's %s, but not in its "
 				 "replica identity, so a delete would not have it",
 				 column, name, use),
@@ -32,13 +32,13 @@ capture_rules_problem(const Description *captured, const Description *member)
 	ListCell *cell;
 
 	if (member->unlogged)
-		return problem_of(
+		return capture_rules_new_problem(
 			psprintf("table %s is unlogged, so its changes never reach the WAL", name),
 			psprintf("A captured table must be logged: ALTER TABLE %s SET LOGGED.", name));
 	if (member->has_full_identity)
 		return NULL;
 	if (!member->identity)
-		return problem_of(
+		return capture_rules_new_problem(
 			psprintf("table %s has no replica identity, so its updates and deletes "
 					 "do not say which row they change",
 					 name),

@@ -13,6 +13,8 @@ typedef struct CaptureProblem
 	const char *hint;
 } CaptureProblem;
 
+extern CaptureProblem *capture_rules_new_problem(const char *message, const char *hint);
+
 /* For the captured table itself or a partition, whichever holds rows. NULL if it is fit. */
 extern CaptureProblem *capture_rules_problem(const Description *captured,
 											 const Description *member);

@@ -143,9 +143,7 @@ static void
 tell_of_lost_arguments(const Capture *old, const Description *table)
 {
 	const Capture *current = table->capture;
-	const char *lost = psprintf("%s%s%s%s", old->topic && !current->topic ? ", topic" : "",
-								old->columns && !current->columns ? ", columns" : "",
-								old->filter && !current->filter ? ", filter" : "",
+	const char *lost = psprintf("%s%s", old->topic && !current->topic ? ", topic" : "",
 								old->options_json && !current->options_json ? ", options" : "");
 
 	if (lost[0])
@@ -153,7 +151,7 @@ tell_of_lost_arguments(const Capture *old, const Description *table)
 			WARNING, errcode(ERRCODE_WARNING),
 			errmsg("the capture of table %s has lost its%s", description_name(table), lost + 1),
 			errhint(
-				"If that is not meant, give them again. pglsn_kafka.capture() resets each argument that is left out."));
+				"If that is not meant, give them again. pglsn_kafka.capture() resets a topic or options that are left out."));
 }
 
 static void

@@ -35,10 +35,16 @@ captures_list(void)
 	return tables;
 }
 
+bool
+captures_has(Oid table)
+{
+	return read_row(table) != NULL;
+}
+
 Oid
 captures_find_above(Oid table)
 {
-	while (!read_row(table))
+	while (!captures_has(table))
 		if (get_rel_relispartition(table))
 			table = get_partition_parent(table, true);
 		else
@@ -46,23 +52,27 @@ captures_find_above(Oid table)
 	return table;
 }
 
+/*
+ * An index on sources has this expression: a capture's topic, or else a space and what follows the
+ * prefix in capture_default_topic(). The prefix is a setting, so it cannot be in the index.
+ */
+#define INDEXED_TOPIC                                                                              \
+	"coalesce(description->'capture'->>'topic', ' ' || regexp_replace("                            \
+	"(description->>'schema') || '.' || (description->>'name'), '[^A-Za-z0-9.-]', '_', 'g'))"
+
 Oid
 captures_find_sharer(Oid table, const char *topic, const char *prefix)
 {
-	Oid sharer = InvalidOid;
+	const char *opening = capture_default_topic(prefix, &(TableName){InvalidOid, "", ""});
+	size_t length = strlen(opening) - strlen(".");
+	const char *as_default =
+		strncmp(topic, opening, length) == 0 ? psprintf(" %s", topic + length) : topic;
+	const char *sharer = sql_value(sql(
+		"SELECT relid FROM pglsn_kafka.sources WHERE description ? 'capture' AND relid <> $1::oid "
+		"AND " INDEXED_TOPIC " IN ($2, $3) ORDER BY " INDEXED_TOPIC " LIMIT 1",
+		OID_TEXT(table), topic, as_default));
 
-	for (OwnScan scan = own_scan_begin(CAPTURES, 0, NULL); own_scan_next(&scan);)
-	{
-		Oid other = DatumGetObjectId(own_scan_value(&scan, 1));
-		Datum given = own_scan_value(&scan, 2);
-		TableName name = {other, get_namespace_name(get_rel_namespace(other)), get_rel_name(other)};
-
-		if (other != table && name.schema && name.name &&
-			strcmp(topic,
-				   given ? TextDatumGetCString(given) : capture_default_topic(prefix, &name)) == 0)
-			sharer = other;
-	}
-	return sharer;
+	return sharer ? atooid(sharer) : InvalidOid;
 }
 
 void

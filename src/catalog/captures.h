@@ -10,10 +10,12 @@
 /* The OIDs of the tables that have one. */
 extern List *captures_list(void);
 
+extern bool captures_has(Oid table);
+
 /* The table itself or the nearest above it that has one, or InvalidOid. */
 extern Oid captures_find_above(Oid table);
 
-/* Another table that is captured to this topic, or InvalidOid. */
+/* Another table that is recorded as captured to this topic, or InvalidOid. */
 extern Oid captures_find_sharer(Oid table, const char *topic, const char *prefix);
 
 /* Replaces the table's row, or with NULL removes it. */

@@ -15,12 +15,7 @@
 #include "utils/typcache.h"
 
 #include "catalog/unique_indexes.h"
-
-typedef struct Found
-{
-	UniqueIndex index;
-	Oid oid;
-} Found;
+#include "server/compat.h"
 
 static void *
 vector_of(HeapTuple index, AttrNumber number)
@@ -45,19 +40,23 @@ is_orderly(HeapTuple index, int at, const FormData_pg_attribute *column)
 
 /* NULL unless it is of the kind. That of a partitioned table counts before a dump has attached its
  * parts. */
-static Found *
+static UniqueIndex *
 describe(HeapTuple tuple)
 {
 	const FormData_pg_index *form = (Form_pg_index) GETSTRUCT(tuple);
-	Found *found;
+	UniqueIndex *found;
 
 	if (!form->indisunique || !heap_attisnull(tuple, Anum_pg_index_indpred, NULL) ||
 		(!form->indisvalid && get_rel_relkind(form->indrelid) != RELKIND_PARTITIONED_TABLE))
 		return NULL;
-	found = palloc(sizeof(Found));
-	*found =
-		(Found){{NIL, form->indisprimary, form->indisreplident, form->indimmediate, true, true},
-				form->indexrelid};
+	found = palloc(sizeof(UniqueIndex));
+	*found = (UniqueIndex){.oid = form->indexrelid,
+						   .is_primary = form->indisprimary,
+						   .is_identity = form->indisreplident,
+						   .is_immediate = form->indimmediate,
+						   .has_no_nulls = true,
+						   .has_equal_nulls = compat_has_equal_nulls(form),
+						   .is_orderly = true};
 	for (int i = 0; i < form->indnkeyatts; i++)
 	{
 		HeapTuple attribute = SearchSysCacheCopyAttNum(form->indrelid, form->indkey.values[i]);
@@ -65,9 +64,9 @@ describe(HeapTuple tuple)
 
 		if (!column)
 			return NULL;
-		found->index.columns = lappend(found->index.columns, NameStr(column->attname));
-		found->index.has_no_nulls &= column->attnotnull;
-		found->index.is_orderly &= is_orderly(tuple, i, column);
+		found->columns = lappend(found->columns, NameStr(column->attname));
+		found->has_no_nulls &= column->attnotnull;
+		found->is_orderly &= is_orderly(tuple, i, column);
 	}
 	return found;
 }
@@ -75,12 +74,12 @@ describe(HeapTuple tuple)
 static int
 compare(const ListCell *first, const ListCell *second)
 {
-	const Found *a = lfirst(first), *b = lfirst(second);
+	const UniqueIndex *a = lfirst(first), *b = lfirst(second);
 
-	if (a->index.is_primary != b->index.is_primary)
-		return b->index.is_primary - a->index.is_primary;
-	if (a->index.is_identity != b->index.is_identity)
-		return b->index.is_identity - a->index.is_identity;
+	if (a->is_primary != b->is_primary)
+		return b->is_primary - a->is_primary;
+	if (a->is_identity != b->is_identity)
+		return b->is_identity - a->is_identity;
 	return (a->oid > b->oid) - (a->oid < b->oid);
 }
 
@@ -92,7 +91,7 @@ unique_indexes_of(Oid table)
 	ScanKeyData key;
 	SysScanDesc scan;
 	HeapTuple tuple;
-	Found *found;
+	UniqueIndex *found;
 
 	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(table));

@@ -8,11 +8,13 @@
 
 typedef struct UniqueIndex
 {
+	Oid oid;
 	List *columns; /* their names */
 	bool is_primary;
 	bool is_identity;  /* by REPLICA IDENTITY USING INDEX */
 	bool is_immediate; /* not deferrable */
 	bool has_no_nulls;
+	bool has_equal_nulls; /* by NULLS NOT DISTINCT */
 	bool is_orderly; /* its order is that of ORDER BY on its columns, and of built-in operators */
 } UniqueIndex;
 

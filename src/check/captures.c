@@ -42,8 +42,7 @@ check_table(Check *check, const Description *table)
 {
 	const Description *recorded = sources_recorded(table->table.oid);
 	const char *name = description_name(table);
-	List *risks =
-		capture_risks_of(table, strcmp(check->plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0);
+	List *risks = capture_risks_of(table);
 	ListCell *cell;
 
 	if (recorded && recorded->capture && recorded->capture->key && !table->capture->key)

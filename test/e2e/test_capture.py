@@ -143,7 +143,7 @@ def test_bad_arguments_are_refused_with_the_fix(relay):
                   CREATE FUNCTION mine(int) RETURNS bool IMMUTABLE RETURN true""")
     for arguments, sqlstate, text in [
         ({"table": "bare"}, "55000", "ALTER TABLE public.bare REPLICA IDENTITY FULL"),
-        ({"table": "deferred"}, "55000", "no replica identity"),
+        ({"table": "deferred"}, "55000", "is deferrable"),
         ({"table": "fleeting"}, "55000", "SET LOGGED"),
         ({"table": "seen"}, "42809", "cannot be captured"),
         ({"table": "pglsn_kafka.dead_letters"}, "42809", "cannot be captured"),

@@ -104,7 +104,7 @@ def test_what_would_break_a_capture_is_refused_and_the_rest_is_told(relay, kafka
             "pglsn_kafka.snapshot('public.orders')",
         ),
         ("ALTER TABLE orders DROP one", "a column that takes its name is not sent"),
-        ("SELECT pglsn_kafka.capture('orders', snapshot => false)", "has lost its topic, columns "),
+        ("SELECT pglsn_kafka.capture('orders', snapshot => false)", "has lost its topic "),
         ("DROP TABLE orders", "ends with it"),
     ]:
         assert text in notices(relay, statement), statement
