@@ -16,6 +16,7 @@
 #include "common/backoff.h"
 #include "jobs/databases.h"
 #include "jobs/launcher.h"
+#include "jobs/leftover_slot.h"
 #include "jobs/retention_launch.h"
 #include "relay/report.h"
 #include "common/clock.h"
@@ -44,6 +45,7 @@ typedef struct Child
 	Instant started_at;
 	Instant earliest;
 	Instant due;
+	LeftoverSlot leftover;
 } Child;
 
 static Child *children;
@@ -272,6 +274,8 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 	if (RecoveryInProgress())
 	{
 		report_state(RELAY_WAITING, "waiting for this standby to be promoted");
+		if (!problem)
+			leftover_slot_tend(&child->leftover, entry->status.database_oid, now);
 		return clock_after(now, PROMOTION_NAP_MS);
 	}
 	if (problem)
