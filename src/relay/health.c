@@ -2,6 +2,7 @@
 
 #include "relay/catalog_writer.h"
 #include "relay/health.h"
+#include "relay/remote_link.h"
 #include "relay/report.h"
 #include "relay/upstream.h"
 
@@ -17,9 +18,9 @@ note_ages(Health *health, const Event *oldest, Instant now)
 		health->oldest_id = oldest ? oldest->entry.id : (EventId){0};
 		health->oldest_since = now;
 	}
-	if (!health->unreplicated || compat_standbys_have(health->unreplicated))
+	if (!health->unreplicated || upstream_standbys_have(health->unreplicated))
 	{
-		health->unreplicated = compat_wal_end();
+		health->unreplicated = upstream_wal_end();
 		health->unreplicated_since = now;
 	}
 }
@@ -36,9 +37,11 @@ stall(const Health *health, const Delivery *delivery, Instant now, const char **
 	if (waited > LOCK_US && (obstacle = catalog_writer_obstacle()))
 		return obstacle;
 	*kind = "standbys";
-	if (now - health->unreplicated_since > STALL_US && !upstream_is_remote())
-		return "waiting for the standbys in synchronized_standby_slots. Check that each of those "
-			   "slots exists and that its standby is streaming.";
+	if (now - health->unreplicated_since > STALL_US)
+		return upstream_is_remote()
+				   ? remote_link_describe_standby_wait()
+				   : "waiting for the standbys in synchronized_standby_slots. Check that each of "
+					 "those slots exists and that its standby is streaming.";
 	if (oldest && oldest->state == EVENT_STORING && waited > STALL_US)
 		return "waiting for a dead letter or a change of route to reach the synchronous standbys.";
 	*kind = "silence";

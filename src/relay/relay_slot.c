@@ -42,6 +42,8 @@ relay_slot_find(const char *name, SlotInfo *slot)
 				errhint("Run SELECT pg_copy_logical_replication_slot('%s', 'new_slot', false, "
 						"'%s') and set pglsn_kafka.slot = 'new_slot'.",
 						name, upstream_is_remote() ? "wal2json" : other));
+	if (upstream_is_remote() && remote_link.status.sends_prepared && !slot->invalidated)
+		remote_refuse_two_phase(name);
 	return true;
 }
 

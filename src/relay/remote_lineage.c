@@ -8,11 +8,13 @@
 #include "relay/remote_lineage.h"
 #include "relay/remote_link.h"
 #include "relay/remote_review.h"
+#include "relay/report.h"
 #include "relay/worker.h"
 #include "server/sql.h"
 
 #define FIRST_NAP_MS 2
 #define LONGEST_NAP_MS 200
+#define STALL_US SECONDS(5)
 
 static struct
 {
@@ -176,12 +178,17 @@ static void
 await_visibility(void)
 {
 	Connection *connection = remote_link_take()->sql;
+	Instant since = clock_now();
 
 	for (int nap = FIRST_NAP_MS;; nap = Min(2 * nap, LONGEST_NAP_MS))
 	{
 		connection_send(connection, "SELECT pg_current_snapshot()");
 		if (snapshot_sees(PQgetvalue(connection_result(connection), 0, 0), place.xid))
 			return;
+		if (clock_now() - since > STALL_US)
+			report_trouble(RELAY_RETRYING, "standbys",
+						   "waiting for the standbys in synchronous_standby_names of the remote "
+						   "server, where a commit has not yet become visible.");
 		worker_sleep(nap);
 	}
 }

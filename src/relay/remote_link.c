@@ -55,7 +55,7 @@ remote_link_open(const char *slot)
 	own.server = remote_open(own.conninfo, worker_idle);
 	remote_link_read_status();
 	end_last_reader();
-	remote_identify(own.server);
+	remote_identify(own.server, &remote_link.state);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -135,6 +135,14 @@ remote_link_heed_silence(Silence *silence, const Channel *channel, bool reading,
 				errmsg("the remote server's stream has been silent for %d seconds",
 					   CONNECTION_SILENCE_SECONDS),
 				errhint("Check the network, and that server."));
+}
+
+const char *
+remote_link_describe_standby_wait(void)
+{
+	return psprintf("waiting for the standbys in synchronized_standby_slots of the remote server. "
+					"Check that slot \"%s\" exists there and that its standby is streaming.",
+					remote_link.status.slowest_standby);
 }
 
 void

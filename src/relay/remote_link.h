@@ -63,6 +63,9 @@ typedef struct Silence
 extern void remote_link_heed_silence(Silence *silence, const Channel *channel, bool reading,
 									 Instant now);
 
+/* For a relay that is retrying because the status shows a standby that lacks the WAL. */
+extern const char *remote_link_describe_standby_wait(void);
+
 /* For a relay that will read no more: publishes how far behind the slot is, if it can find out. */
 extern void remote_link_glance(const char *slot);
 

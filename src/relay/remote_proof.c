@@ -7,11 +7,13 @@
 
 #include "relay/remote_link.h"
 #include "relay/remote_proof.h"
+#include "relay/report.h"
 #include "relay/worker.h"
 #include "source/stream.h"
 
 #define NUDGE_MS 200
 #define RELEASE_US SECONDS(5)
+#define STALL_US SECONDS(5)
 
 Witness
 remote_proof_witness(const Change *begin)
@@ -57,6 +59,7 @@ first_commit(XLogRecPtr start, XLogRecPtr end)
 						 .publication = remote_link.rules->publication};
 	Stream *stream = stream_open(remote_link_open_channel(remote_link.plugin), remote_link.slot,
 								 start, &interest);
+	Instant since = clock_now();
 	Silence silence = {0};
 	Change change;
 
@@ -65,6 +68,8 @@ first_commit(XLogRecPtr start, XLogRecPtr end)
 		{
 			await_news(stream);
 			remote_link_heed_silence(&silence, stream_channel(stream), true, clock_now());
+			if (remote_link.status.standbys_reached < end && clock_now() - since > STALL_US)
+				report_trouble(RELAY_RETRYING, "standbys", remote_link_describe_standby_wait());
 		}
 		else if (change.kind == CHANGE_BEGIN || change.lsn >= end)
 			break;

@@ -83,7 +83,9 @@ remote_watch_tend(RemoteWatch *watch, const Channel *channel, bool reading, XLog
 			break;
 		case WATCH_STATUS:
 			heed_status(watch);
-			watch->horizon_lsn = remote_link.status.wal_inserted;
+			watch->horizon_lsn = watch->horizon_ticket && !remote_link.status.knows_inserted
+									 ? remote_flush_wal(remote_link_take())
+									 : remote_link.status.wal_inserted;
 			watch->step = WATCH_RESTING;
 			if (!watch->horizon_ticket && now - watch->catalog_asked_at < CATALOG_US)
 				break;

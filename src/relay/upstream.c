@@ -38,6 +38,13 @@ upstream_wal_end(void)
 	return upstream_is_remote() ? remote_link.status.wal_end : compat_wal_end();
 }
 
+bool
+upstream_standbys_have(XLogRecPtr lsn)
+{
+	return upstream_is_remote() ? remote_link.status.standbys_reached >= lsn
+								: compat_standbys_have(lsn);
+}
+
 static List *
 timelines(void)
 {

@@ -21,6 +21,9 @@ extern bool upstream_is_one_wal(void);
 /* A remote server's is up to a second old. */
 extern XLogRecPtr upstream_wal_end(void);
 
+/* Whether each standby in its synchronized_standby_slots has this WAL, or else it is not sent. */
+extern bool upstream_standbys_have(XLogRecPtr lsn);
+
 /* As in server/history.h. */
 extern const TimeLineHistoryEntry *upstream_present_timeline(void);
 extern const TimeLineHistoryEntry *upstream_timeline(TimeLineID timeline);

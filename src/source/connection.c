@@ -1,3 +1,16 @@
+/*
+ * An ordinary connection may lead through a pooler, which lends a server's session to one client
+ * after another, for a transaction each. A SET search_path of ours would then stay on a session
+ * that the application gets next, and our next query would run without it.
+ *
+ * So such a connection changes nothing in its session. It sends each query in a pipeline behind a
+ * prelude, which makes the settings for that one transaction:
+ *
+ *   SELECT set_config('search_path', 'pg_catalog', true), ...;  the query;  Sync
+ *
+ * If the query is BEGIN, the settings hold until the COMMIT. A walsender is never shared, so a
+ * replication connection makes them once, after it has seen that a walsender is what it has got.
+ */
 #include "postgres.h"
 
 #include <signal.h>
@@ -15,6 +28,7 @@
 #include "common/clock.h"
 #include "server/fixed_settings.h"
 #include "server/slot.h"
+#include "server/sql.h"
 #include "server/value.h"
 #include "source/connection.h"
 #include "source/login.h"
@@ -42,8 +56,10 @@ struct Connection
 	void *listener_argument;
 	int pid;
 	int64 server_start;
+	char *prelude; /* of an ordinary connection */
 
 	bool busy; /* with a command that has yet to answer */
+	bool may_be_refused;
 	Instant heard_at;
 	PGresult *result;
 	bool lacks_publication;
@@ -61,6 +77,13 @@ int
 connection_pid(const Connection *connection)
 {
 	return connection->pid;
+}
+
+/* A pooler answers the login itself, and so makes up the process id that it gives there. */
+bool
+connection_is_indirect(const Connection *connection)
+{
+	return connection->pid != PQbackendPID(connection->libpq);
 }
 
 int64
@@ -100,6 +123,8 @@ connection_close(Connection *connection)
 	PQclear(connection->result);
 	PQfinish(connection->libpq);
 	dlist_delete(&connection->node);
+	if (connection->prelude)
+		pfree(connection->prelude);
 	pfree(connection);
 }
 
@@ -147,16 +172,26 @@ hint_for(Connection *connection, int code, const char *message)
 	return NULL;
 }
 
+/* The SQLSTATE of an error that the server sent, or 0. */
+static int
+code_of(const PGresult *result)
+{
+	const char *state = result ? PQresultErrorField(result, PG_DIAG_SQLSTATE) : NULL;
+
+	return state && strlen(state) == 5
+			   ? MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])
+			   : 0;
+}
+
 void
 connection_fail(Connection *connection, PGresult *result)
 {
-	const char *state = result ? PQresultErrorField(result, PG_DIAG_SQLSTATE) : NULL;
+	int code = code_of(result);
 	const char *detail, *hint;
 	char *message;
-	int code;
 
 	connection->busy = false;
-	if (!state || strlen(state) != 5)
+	if (!code)
 	{
 		PQclear(result);
 		message = login_error(connection->libpq);
@@ -165,7 +200,6 @@ connection_fail(Connection *connection, PGresult *result)
 											   message[0] ? message : "it is shutting down")
 									  : errmsg("lost the replication connection: %s", message));
 	}
-	code = MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4]);
 	message = pstrdup(PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
 	if ((detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL)))
 		detail = pstrdup(detail);
@@ -179,20 +213,31 @@ connection_fail(Connection *connection, PGresult *result)
 			detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0);
 }
 
+static bool
+send_query(Connection *connection, const char *query, const char *const *arguments, int count)
+{
+	PGconn *libpq = connection->libpq;
+
+	if (connection->plugin[0])
+		return PQsendQuery(libpq, query);
+	if (!connection->prelude || PQtransactionStatus(libpq) != PQTRANS_IDLE)
+		return PQsendQueryParams(libpq, query, count, NULL, arguments, NULL, NULL, 0);
+	return PQenterPipelineMode(libpq) &&
+		   PQsendQueryParams(libpq, connection->prelude, 0, NULL, NULL, NULL, NULL, 0) &&
+		   PQsendQueryParams(libpq, query, count, NULL, arguments, NULL, NULL, 0) &&
+		   PQpipelineSync(libpq);
+}
+
 void
 connection_send_array(Connection *connection, const char *const *query_and_arguments, int count)
 {
-	PGconn *libpq = connection->libpq;
-	const char *query = query_and_arguments[0];
-
 	Assert(!connection->busy && (count == 0 || !connection->plugin[0]));
 	PQclear(connection->result);
 	connection->result = NULL;
-	if (!(connection->plugin[0] ? PQsendQuery(libpq, query)
-								: PQsendQueryParams(libpq, query, count, NULL,
-													query_and_arguments + 1, NULL, NULL, 0)))
+	if (!send_query(connection, query_and_arguments[0], query_and_arguments + 1, count))
 		connection_fail(connection, NULL);
 	connection->busy = true;
+	connection->may_be_refused = false;
 	connection->heard_at = clock_now();
 }
 
@@ -204,6 +249,53 @@ is_success(const PGresult *result)
 	return status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK || status == PGRES_COPY_BOTH;
 }
 
+/* Whether the server would answer the same again, as it might not after a cancel or a shortage. */
+static bool
+is_refusal(const Connection *connection, const PGresult *result)
+{
+	int category = ERRCODE_TO_CATEGORY(code_of(result));
+
+	return code_of(result) && PQstatus(connection->libpq) == CONNECTION_OK &&
+		   category != ERRCODE_OPERATOR_INTERVENTION && category != ERRCODE_INSUFFICIENT_RESOURCES;
+}
+
+/* Keeps the first error, or else the last result. False if the connection has broken. */
+static bool
+take_results(Connection *connection)
+{
+	PGconn *libpq = connection->libpq;
+
+	while (connection->busy && !PQisBusy(libpq))
+	{
+		PGresult *result = PQgetResult(libpq);
+
+		if (!result)
+		{
+			/* In a pipeline, this ends only one of the queries. */
+			if (PQpipelineStatus(libpq) == PQ_PIPELINE_OFF)
+				connection->busy = false;
+			else if (PQstatus(libpq) != CONNECTION_OK)
+				return false;
+		}
+		else if (PQresultStatus(result) == PGRES_PIPELINE_SYNC)
+		{
+			PQclear(result);
+			if (!PQexitPipelineMode(libpq))
+				return false;
+			connection->busy = false;
+		}
+		else if (!connection->result || is_success(connection->result))
+		{
+			PQclear(connection->result);
+			connection->result = result;
+			connection->busy = PQresultStatus(result) != PGRES_COPY_BOTH;
+		}
+		else
+			PQclear(result);
+	}
+	return true;
+}
+
 /* An error is raised only at the end of its answer, so that the connection can be used again. */
 bool
 connection_is_answered(Connection *connection)
@@ -212,20 +304,11 @@ connection_is_answered(Connection *connection)
 	bool is_alive = !connection->busy || (PQflush(libpq) >= 0 && PQconsumeInput(libpq));
 	PGresult *result;
 
-	while (connection->busy && !PQisBusy(libpq))
-	{
-		result = PQgetResult(libpq);
-		connection->busy = result && PQresultStatus(result) != PGRES_COPY_BOTH;
-		if (result && (!connection->result || is_success(connection->result)))
-		{
-			PQclear(connection->result);
-			connection->result = result;
-		}
-		else
-			PQclear(result);
-	}
+	is_alive &= take_results(connection);
 	result = connection->result;
-	if (connection->busy ? !is_alive : result && !is_success(result))
+	if (connection->busy ? !is_alive
+						 : result && !is_success(result) &&
+							   !(connection->may_be_refused && is_refusal(connection, result)))
 	{
 		connection->result = NULL;
 		connection_fail(connection, result);
@@ -250,12 +333,28 @@ connection_result(Connection *connection)
 	return connection->result;
 }
 
+/* The SQLSTATE with which the server refuses the query, or 0. */
+static int
+refusal_of(Connection *connection, const char *query)
+{
+	connection_send(connection, query);
+	connection->may_be_refused = true;
+	return code_of(connection_result(connection));
+}
+
+bool
+connection_try(Connection *connection, const char *query)
+{
+	return refusal_of(connection, query) == 0;
+}
+
 const PGresult *
 connection_next_row(Connection *connection)
 {
 	PGconn *libpq = connection->libpq;
 
-	Assert(connection->busy && connection->patient_idle);
+	Assert(connection->busy && connection->patient_idle &&
+		   PQpipelineStatus(libpq) == PQ_PIPELINE_OFF);
 	if (!connection->result)
 		PQsetSingleRowMode(libpq);
 	while (PQisBusy(libpq))
@@ -291,43 +390,83 @@ connection_rows(Connection *connection)
 	return rows;
 }
 
-bool
-connection_try(Connection *connection, const char *query)
+/*
+ * SQL that makes a setting, unless this version of the server lacks it. It has no operator, since
+ * the database's owner chooses the path by which one would be found.
+ */
+static char *
+setting_call(const char *name, const char *expression, bool is_local)
 {
-	MemoryContext context = CurrentMemoryContext;
-	volatile bool succeeded = true;
-
-	PG_TRY();
-	{
-		connection_query(connection, query);
-	}
-	PG_CATCH();
-	{
-		if (PQtransactionStatus(connection->libpq) != PQTRANS_IDLE)
-			PG_RE_THROW();
-		MemoryContextSwitchTo(context);
-		FlushErrorState();
-		succeeded = false;
-	}
-	PG_END_TRY();
-	return succeeded;
+	return psprintf("CASE WHEN pg_catalog.current_setting('%s', true) IS NOT NULL "
+					"THEN pg_catalog.set_config('%s', %s, %s) END",
+					name, name, expression, BOOL_TEXT(is_local));
 }
 
-/* One that this version of the server lacks is left out. */
-static void
-append_setting(StringInfo query, const char *name, const char *expression)
+static List *
+one_setting(const Connection *connection, const char *name, const char *value)
 {
-	appendStringInfo(query,
-					 ", CASE WHEN pg_catalog.current_setting('%s', true) IS NOT NULL "
-					 "THEN pg_catalog.set_config('%s', %s, false) END",
-					 name, name, expression);
+	return list_make1(setting_call(name, quote_literal_cstr(value), !connection->plugin[0]));
 }
 
-static void
-append_settings(StringInfo query, const char *const (*settings)[2])
+static List *
+setting_calls(const Connection *connection, const char *const (*settings)[2])
 {
+	List *calls = NIL;
+
 	for (; (*settings)[0]; settings++)
-		append_setting(query, (*settings)[0], quote_literal_cstr((*settings)[1]));
+		calls = list_concat(calls, one_setting(connection, (*settings)[0], (*settings)[1]));
+	return calls;
+}
+
+static char *
+select_all(const char *query_so_far, const List *calls)
+{
+	StringInfoData query;
+	ListCell *cell;
+
+	initStringInfo(&query);
+	appendStringInfoString(&query, query_so_far ? query_so_far : "SELECT 1");
+	foreach(cell, calls)
+		appendStringInfo(&query, ", %s", (char *) lfirst(cell));
+	return query.data;
+}
+
+static void
+add_to_prelude(Connection *connection, const List *calls)
+{
+	char *old = connection->prelude;
+
+	if (connection->plugin[0])
+		return;
+	connection->prelude = MemoryContextStrdup(TopMemoryContext, select_all(old, calls));
+	if (old)
+		pfree(old);
+}
+
+static void
+require_settings(Connection *connection, const List *calls)
+{
+	connection_query(connection, select_all(NULL, calls));
+	add_to_prelude(connection, calls);
+}
+
+/* Makes those of the settings that the server accepts. */
+static void
+offer_settings(Connection *connection, const List *calls)
+{
+	ListCell *cell;
+
+	if (connection_try(connection, select_all(NULL, calls)))
+		add_to_prelude(connection, calls);
+	else if (list_length(calls) > 1)
+		foreach(cell, calls)
+			offer_settings(connection, list_make1(lfirst(cell)));
+}
+
+void
+connection_offer_setting(Connection *connection, const char *name, const char *value)
+{
+	offer_settings(connection, one_setting(connection, name, value));
 }
 
 static bool
@@ -346,31 +485,48 @@ has_parameter(const Connection *connection, const char *name, const char *value)
 static void
 configure_money(Connection *connection)
 {
+	if (!connection->is_remote)
+		require_settings(connection,
+						 one_setting(connection, "lc_monetary", fixed_settings_money_locale()));
+	else if (connection_try(connection,
+							"SELECT current_setting('lc_monetary') "
+							"WHERE CASE WHEN set_config('lc_monetary', NULL, true) <> 'C' "
+							"THEN scale(0::money::numeric) <> 2 END") &&
+			 PQntuples(connection->result) > 0)
+		require_settings(connection, one_setting(connection, "lc_monetary",
+												 PQgetvalue(connection->result, 0, 0)));
+}
+
+/* Without one of these, rows or values could be wrong or missing. */
+static void
+make_required_settings(Connection *connection)
+{
+	static const char *const if_remote[][2] = {{"client_min_messages", "warning"},
+											   {"row_security", "off"},
+											   {"standard_conforming_strings", "on"},
+											   {NULL, NULL}};
+	List *calls = setting_calls(connection, value_settings);
+
 	if (connection->is_remote)
-		connection_try(connection, "SELECT set_config('lc_monetary', CASE "
-								   "WHEN set_config('lc_monetary', NULL, false) = 'C' THEN 'C' "
-								   "WHEN scale(0::money::numeric) = 2 THEN 'C' "
-								   "ELSE current_setting('lc_monetary') END, false)");
-	else
-		connection_query(connection, psprintf("SET lc_monetary = %s",
-											  quote_literal_cstr(fixed_settings_money_locale())));
+		calls = list_concat(calls, setting_calls(connection, if_remote));
+
+	/* Otherwise it would refuse to send bytes that are not valid here. */
+	if (has_parameter(connection, "server_encoding", "SQL_ASCII"))
+		calls = list_concat(calls, one_setting(connection, "client_encoding", "SQL_ASCII"));
+	require_settings(connection, calls);
+	configure_money(connection);
 }
 
 static void
-configure(Connection *connection)
+make_optional_settings(Connection *connection)
 {
 	static const char *const always[][2] = {{"statement_timeout", "0"},
 											{"lock_timeout", "0"},
-											{"idle_session_timeout", "0"},
 											{"transaction_timeout", "0"},
 											{"wal_sender_timeout", WALSENDER_TIMEOUT},
 											{NULL, NULL}};
-	static const char *const if_remote[][2] = {{"idle_in_transaction_session_timeout", "0"},
-											   {"client_min_messages", "warning"},
-											   {"row_security", "off"},
-											   {"jit", "off"},
-											   {"standard_conforming_strings", "on"},
-											   {NULL, NULL}};
+	static const char *const if_remote[][2] = {
+		{"idle_in_transaction_session_timeout", "0"}, {"jit", "off"}, {NULL, NULL}};
 
 	/*
 	 * The relay reports each error itself, and its command holds the message prefix. Once it prints
@@ -381,33 +537,42 @@ configure(Connection *connection)
 													  {"log_min_messages", "error"},
 													  {NULL, NULL}};
 	bool is_superuser = has_parameter(connection, "is_superuser", "on");
-	StringInfoData query;
+	List *calls = setting_calls(connection, always);
+
+	if (connection->is_remote)
+		calls = list_concat(calls, setting_calls(connection, if_remote));
+	else if (is_superuser)
+		calls = list_concat(calls, setting_calls(connection, if_own_superuser));
+
+	/* This one acts between transactions, so it is only for a session that is ours alone. */
+	if (connection->plugin[0] || !connection_is_indirect(connection))
+		calls = lappend(calls, setting_call("idle_session_timeout", "'0'", false));
+	if (is_superuser && connection->plugin[0])
+		calls = lappend(
+			calls,
+			setting_call(SLOT_PLUGIN_SETTING,
+						 psprintf("pg_catalog.concat_ws(', ', nullif(pg_catalog.current_setting("
+								  "'" SLOT_PLUGIN_SETTING "', true), ''), %s)",
+								  quote_literal_cstr(connection->plugin)),
+						 false));
+	offer_settings(connection, calls);
+}
+
+static void
+configure(Connection *connection)
+{
 	char **row;
 
-	/* By itself, since the database's owner chooses the path by which any operator is found. */
-	connection_query(connection, "SET search_path = pg_catalog");
-	initStringInfo(&query);
-	appendStringInfoString(&query, "SELECT pg_catalog.pg_backend_pid(), (extract(epoch FROM "
-								   "pg_catalog.pg_postmaster_start_time()) * 1000000)::bigint");
-	append_settings(&query, value_settings);
-	append_settings(&query, always);
-	if (connection->is_remote)
-		append_settings(&query, if_remote);
-	else if (is_superuser)
-		append_settings(&query, if_own_superuser);
-	if (is_superuser && connection->plugin[0])
-		append_setting(&query, SLOT_PLUGIN_SETTING,
-					   psprintf("pg_catalog.concat_ws(', ', nullif(pg_catalog.current_setting("
-								"'" SLOT_PLUGIN_SETTING "', true), ''), %s)",
-								quote_literal_cstr(connection->plugin)));
-
-	/* Otherwise it would refuse to send bytes that are not valid here. */
-	if (has_parameter(connection, "server_encoding", "SQL_ASCII"))
-		append_setting(&query, "client_encoding", "'SQL_ASCII'");
-	row = linitial(connection_query(connection, query.data));
+	if (connection->is_remote && connection->plugin[0] &&
+		refusal_of(connection, "IDENTIFY_SYSTEM") == ERRCODE_SYNTAX_ERROR)
+		login_refuse_pooler("pglsn_kafka.remote",
+							"it took a replication connection for an ordinary one");
+	make_required_settings(connection);
+	row = linitial(connection_query(connection, "SELECT pg_backend_pid(), (extract(epoch FROM "
+												"pg_postmaster_start_time()) * 1000000)::bigint"));
 	connection->pid = atoi(row[0]);
 	connection->server_start = atoll(row[1]);
-	configure_money(connection);
+	make_optional_settings(connection);
 }
 
 /* The relay reports the rest of what matters of the walsender itself. */
@@ -460,8 +625,8 @@ open_to(const Login *login, const char *plugin)
 		if (!login->is_remote && !is_own_server(connection))
 			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 					errmsg("pglsn_kafka.conninfo leads to another server"),
-					errhint("Leave out its host and port. To read another server, set "
-							"pglsn_kafka.remote."));
+					errhint("Leave out its host and port, also if they are those of a pooler. To "
+							"read another server, set pglsn_kafka.remote."));
 		configure(connection);
 	}
 	PG_CATCH();

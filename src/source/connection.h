@@ -23,9 +23,15 @@ typedef void (*ConnectionIdle)(void);
 /* For replication: logs in, pins the settings that shape values, and permits `plugin` if it may. */
 extern Connection *connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle);
 
-/* Likewise. With no plugin it is an ordinary connection, for one statement at a time. */
+/*
+ * Likewise. With no plugin it is an ordinary connection, for one statement at a time. Its session
+ * may be a pooler's, so leave nothing there: no SET without LOCAL, PREPARE or session-level lock.
+ */
 extern Connection *connection_open_remote(const char *conninfo, const char *plugin,
 										  ConnectionIdle idle);
+
+/* Keeps a setting for all later queries, unless the server refuses it. Not inside a transaction. */
+extern void connection_offer_setting(Connection *connection, const char *name, const char *value);
 
 /* For a wait that may be long: there is no limit to it but what `idle` sets. NULL ends that. */
 extern void connection_be_patient(Connection *connection, ConnectionIdle idle);
@@ -39,7 +45,10 @@ extern void connection_close_all(void);
 #define connection_query(connection, ...)                                                          \
 	(connection_send(connection, __VA_ARGS__), connection_rows(connection))
 
-/* Runs a query for its success alone. Only the loss of the connection raises an error. */
+/*
+ * Runs a query, outside any transaction, that the server may refuse. After true, its rows can be
+ * taken. A lost connection, a cancel or a lack of resources is still raised.
+ */
 extern bool connection_try(Connection *connection, const char *query);
 
 /* Has `listener` called with each of the server's notices, from inside libpq. */
@@ -58,7 +67,7 @@ extern List *connection_rows(Connection *connection);
 /* In place of the rows, libpq's own result, which lasts until the next query. */
 extern const PGresult *connection_result(Connection *connection);
 
-/* Or one row at a time, each as such a result, and then NULL. The connection must be patient. */
+/* One row at a time, each as a result, and then NULL. Only after BEGIN on a patient connection. */
 extern const PGresult *connection_next_row(Connection *connection);
 
 /* Raises the error in `result`, which it frees, or else the connection's own. */
@@ -72,6 +81,9 @@ extern PGconn *connection_libpq(Connection *connection);
 /* Of the process at the other end, and the start of its server, which tells that from any other. */
 extern int connection_pid(const Connection *connection);
 extern int64 connection_server_start(const Connection *connection);
+
+/* Whether a pooler, or a proxy that handles logins, stands between the two ends. */
+extern bool connection_is_indirect(const Connection *connection);
 
 /* That of this database, or UTF-8 for SQL_ASCII. A remote server's text arrives in it. */
 extern int connection_text_encoding(void);

@@ -159,6 +159,24 @@ noun_of(const Login *login)
 	return login->is_remote ? "connection to the remote server" : "replication connection";
 }
 
+void
+login_refuse_pooler(const char *setting, const char *sign)
+{
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("%s leads to a pooler that cannot pass on replication: %s", setting, sign),
+			errhint("Name the host and port of the server itself, which a service may call its "
+					"direct connection."));
+}
+
+/* PostgreSQL knows the parameter `replication`, so only a pooler calls it unsupported. */
+static bool
+is_refusal_of_replication(const char *message)
+{
+	const char *reason = strstr(message, " 08P01: ");
+
+	return (reason || (reason = strstr(message, " 0A000: "))) && strstr(reason, "replication");
+}
+
 /* libpq shows the SQLSTATE of a refused login only inside its verbose message. */
 static void
 raise_if_refused(const Login *login, PGconn *libpq)
@@ -166,6 +184,8 @@ raise_if_refused(const Login *login, PGconn *libpq)
 	const char *hint = passfile_hint(login, libpq);
 	const char *message = login_error(libpq);
 
+	if (is_refusal_of_replication(message))
+		login_refuse_pooler(setting_of(login), message);
 	if (PQconnectionNeedsPassword(libpq) || strstr(message, " 28000: ") ||
 		strstr(message, " 28P01: ") || strstr(message, " 42501: "))
 		ereport(ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),

@@ -6,9 +6,16 @@
 #include "catalog/risks.h"
 #include "catalog/rules.h"
 #include "catalog/stored_json.h"
+#include "common/clock.h"
+#include "server/sql.h"
 #include "source/publication.h"
 
 #define GENERATED_VERSION 180000
+#define DETACHING_COVERAGE "detaching "
+
+/* How long the relay waits for a table's open writers, and how long new ones may wait for it. */
+#define WRITERS_US SECONDS(5)
+#define SHARE_LOCK_TIMEOUT "500ms"
 
 bool
 publication_is_read_by(const char *plugin)
@@ -21,10 +28,33 @@ publication_entry_for(const RemoteTable *table)
 {
 	const RemoteTable *entry = NULL;
 
-	for (; table; table = table->parent)
+	for (; table; table = table->is_half_detached ? NULL : table->parent)
 		if (table->membership)
 			entry = table;
 	return entry;
+}
+
+/*
+ * A half-detached partition is no longer published through its parent, though a REPEATABLE READ
+ * insert into the parent still reaches it. Most such partitions are old and get no rows, so it is a
+ * gap only if the count of inserts moves.
+ */
+char *
+publication_coverage(const RemoteTable *table)
+{
+	const RemoteTable *entry = publication_entry_for(table);
+
+	if (entry)
+		return entry->membership;
+	return table->detach_inserts ? psprintf(DETACHING_COVERAGE "%s", table->detach_inserts) : NULL;
+}
+
+bool
+publication_missed_detaching(const RemoteTable *table, const KnownTable *known)
+{
+	return table->detach_inserts && !publication_entry_for(table) && known && known->coverage &&
+		   strncmp(known->coverage, DETACHING_COVERAGE, strlen(DETACHING_COVERAGE)) == 0 &&
+		   strcmp(known->coverage, publication_coverage(table)) != 0;
 }
 
 bool
@@ -66,7 +96,8 @@ lacking_tables(const RemoteCatalog *catalog)
 	{
 		const RemoteTable *table = lfirst(cell);
 
-		if (can_be_published(table) && !publication_entry_for(table) &&
+		if (can_be_published(table) && !publication_entry_for(table) && !table->is_excepted &&
+			(!table->detach_inserts || table == table->owner) &&
 			(catalog->publication.is_ours || !has_published_partition(catalog, table)))
 			lacking = list_append_unique_ptr(lacking, table->owner);
 	}
@@ -98,7 +129,7 @@ has_wildcard(const RemoteRules *rules)
 }
 
 /* With inserts alone, no table needs a replica identity. ONLY still takes in partitions. */
-const char *
+static const char *
 publication_statement(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
 {
 	const char *name = quote_identifier(rules->publication);
@@ -118,13 +149,87 @@ publication_statement(const RemoteRules *rules, const Remote *remote, const Remo
 														 : "");
 }
 
-/* No commit of ours waits for a standby, and no DDL of theirs waits long behind ours. */
+/* That statement for a person to run, with the lock that exclude_writers() explains. */
+static const char *
+script_of(const char *statement, const RemoteCatalog *catalog)
+{
+	if (!OidIsValid(catalog->publication.oid))
+		return statement;
+	return psprintf("BEGIN; LOCK TABLE %s IN SHARE MODE; %s; COMMIT",
+					names_of(lacking_tables(catalog), ""), statement);
+}
+
+static NORETURN void
+raise_open_writer(const List *tables, const char *pid)
+{
+	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+			errmsg("table %s cannot join the publication while %s of the remote server has "
+				   "written to it and not committed",
+				   names_of(tables, ""), pid ? psprintf("process %s", pid) : "a transaction"),
+			errhint("It can once that transaction has ended. See pg_stat_activity and "
+					"pg_prepared_xacts there."));
+}
+
+/*
+ * Waits for those who are writing now to a table that we have locked. It asks for no lock itself,
+ * since every new writer would queue behind that for as long as the slowest old one takes.
+ */
 static void
-run_statement(const Remote *remote, const RemotePublication *publication, const char *statement)
+await_open_writers(const Remote *remote, const List *tables)
+{
+	static const char *const query =
+		"SELECT array_agg(virtualtransaction), min(pid) FROM pg_locks "
+		"WHERE mode = 'RowExclusiveLock' AND coalesce(virtualtransaction = ANY ($1::text[]), true) "
+		"AND (database, relation) IN (SELECT database, relation FROM pg_locks "
+		"  WHERE pid = pg_backend_pid() AND mode = 'ShareUpdateExclusiveLock')";
+	Instant since = clock_now();
+	char **row = linitial(connection_query(remote->sql, query, NULL));
+
+	while (row[0])
+	{
+		if (clock_now() - since > WRITERS_US)
+			raise_open_writer(tables, row[1]);
+		connection_query(remote->sql, "SELECT pg_sleep(0.05)");
+		row = linitial(connection_query(remote->sql, query, row[0]));
+	}
+}
+
+/*
+ * No transaction may have written to a table when it joins the publication. Before the minor
+ * versions of May 2025, this happens otherwise:
+ *
+ *   a writer inserts; we add the table and commit; the writer commits; another inserts.
+ *
+ * The walsender decodes the first insert with the catalog of its time, remembers that the table is
+ * not published, and leaves out the second insert and all later ones. In any version the first
+ * insert would be neither in the stream nor in a backfill that follows us at once.
+ *
+ * The first lock lets writers pass, and its wait is long enough to make autovacuum yield.
+ */
+static void
+exclude_writers(const Remote *remote, const List *tables)
+{
+	const char *names = names_of(tables, "");
+
+	connection_query(remote->sql, psprintf("LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE", names));
+	await_open_writers(remote, tables);
+	connection_query(remote->sql, "SET LOCAL lock_timeout = '" SHARE_LOCK_TIMEOUT "'");
+	connection_query(remote->sql, psprintf("LOCK TABLE %s IN SHARE MODE", names));
+}
+
+/*
+ * No commit of ours waits for a standby, and no DDL of theirs waits long behind ours. `joining` is
+ * the tables that the statement adds to a publication which a slot may be reading.
+ */
+static void
+run_statement(const Remote *remote, const RemotePublication *publication, const char *statement,
+			  const List *joining)
 {
 	connection_query(remote->sql, "BEGIN");
 	connection_query(remote->sql, "SELECT set_config('lock_timeout', '5s', true), "
 								  "set_config('synchronous_commit', 'local', true)");
+	if (joining)
+		exclude_writers(remote, joining);
 	connection_query(remote->sql, statement);
 	if (!OidIsValid(publication->oid))
 		connection_query(remote->sql,
@@ -144,7 +249,8 @@ publication_complete(const RemoteRules *rules, const Remote *remote, const Remot
 		return false;
 	PG_TRY();
 	{
-		run_statement(remote, publication, statement);
+		run_statement(remote, publication, statement,
+					  OidIsValid(publication->oid) ? lacking_tables(catalog) : NIL);
 	}
 	PG_CATCH();
 	{
@@ -162,7 +268,8 @@ publication_complete(const RemoteRules *rules, const Remote *remote, const Remot
 					   refusal),
 				errhint("On the remote %s, run as %s: %s;",
 						remote->is_standby ? "server's primary" : "server",
-						has_wildcard(rules) ? "a superuser" : "the tables' owner", statement));
+						has_wildcard(rules) ? "a superuser" : "the tables' owner",
+						script_of(statement, catalog)));
 	}
 	PG_END_TRY();
 	return true;
@@ -214,6 +321,22 @@ add_risks_of_table(List *risks, const RemotePublication *publication, const Remo
 	const RemoteTable *shown = publication->via_root ? entry : table;
 	const char *name = description_name(table->description);
 
+	if (table->is_excepted)
+		return table != table->owner
+				   ? risks
+				   : risks_add(risks, true,
+							   psprintf("publication \"%s\" leaves out table %s with EXCEPT",
+										publication->name, name),
+							   "Take the table out of that list, or name another publication in "
+							   "pglsn_kafka.publication.");
+	if (!entry && table->is_half_detached)
+		return risks_add(
+			risks, false,
+			psprintf("partition %s is half detached, so publication \"%s\" leaves out its rows",
+					 name, publication->name),
+			psprintf("Unless its DETACH is still running, run: ALTER TABLE %s DETACH PARTITION %s "
+					 "FINALIZE;",
+					 description_name(table->parent->description), name));
 	if (!entry)
 		return table != table->owner || table->kind == RELKIND_RELATION
 				   ? risks
@@ -257,7 +380,7 @@ publication_risks(const RemoteRules *rules, const Remote *remote, const RemoteCa
 				: psprintf("publication \"%s\" does not exist", publication->name),
 			psprintf("Rows inserted until then need pglsn_kafka.backfill(). On the remote server, "
 					 "run: %s;",
-					 statement));
+					 script_of(statement, catalog)));
 	if (!publication->has_inserts)
 		return risks_add(NIL, true,
 						 psprintf("publication \"%s\" does not publish inserts", publication->name),
@@ -282,6 +405,6 @@ publication_drop_own(const Remote *remote, const char *name)
 						 "pg_replication_slots WHERE plugin = 'pgoutput' "
 						 "AND database = current_database())",
 						 name))
-		run_statement(remote, &publication,
-					  psprintf("DROP PUBLICATION %s", quote_identifier(name)));
+		run_statement(remote, &publication, psprintf("DROP PUBLICATION %s", quote_identifier(name)),
+					  NIL);
 }

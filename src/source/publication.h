@@ -9,13 +9,9 @@
 
 extern bool publication_is_read_by(const char *plugin);
 
-/* The statement that would make the publication or add what it lacks; NULL if none is needed. */
-extern const char *publication_statement(const RemoteRules *rules, const Remote *remote,
-										 const RemoteCatalog *catalog);
-
 /*
- * Runs that statement if the publication is missing or ours, and returns whether it did. If the
- * role may not, the error gives the statement.
+ * Makes the publication if it is missing, or adds what it lacks if it is ours, and returns whether
+ * it did. If the role may not, the error gives the statement.
  */
 extern bool publication_complete(const RemoteRules *rules, const Remote *remote,
 								 const RemoteCatalog *catalog);
@@ -26,6 +22,12 @@ extern List *publication_risks(const RemoteRules *rules, const Remote *remote,
 
 /* The table itself or the highest above it that the publication has, or NULL. */
 extern const RemoteTable *publication_entry_for(const RemoteTable *table);
+
+/* For KnownTable.coverage. */
+extern char *publication_coverage(const RemoteTable *table);
+
+/* Whether it is a half-detached partition that has had rows since `known`, which may be NULL. */
+extern bool publication_missed_detaching(const RemoteTable *table, const KnownTable *known);
 
 /* Whether it gives a partition's rows as those of a table that is not relayed alike. */
 extern bool publication_misnames(const RemotePublication *publication, const RemoteTable *table);

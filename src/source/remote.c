@@ -3,17 +3,20 @@
 #include "access/timeline.h"
 #include "utils/builtins.h"
 
+#include "common/version.h"
 #include "server/sql.h"
 #include "server/value.h"
 #include "source/remote.h"
 
 #define OLDEST_VERSION 140000
+#define TWO_PHASE_VERSION 150000 /* in pgoutput */
 #define STANDBY_VERSION 160000
 
 /* Where a column is missing in some versions, the row is read as JSON. */
 #define STATUS_QUERY                                                                                \
 	"SELECT CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END, "  \
-	"  inserted, CASE WHEN standby THEN %s ELSE 0 END, "                                            \
+	"  coalesce(inserted, pg_current_wal_lsn()), inserted IS NOT NULL, "                            \
+	"  CASE WHEN standby THEN %s ELSE 0 END, "                                                      \
 	"  NOT standby AND EXISTS (SELECT FROM regexp_matches("                                         \
 	"    current_setting('synchronous_standby_names'), '\"([^\"]*)\"|([^[:space:],()\"]+)', 'g') m" \
 	"    WHERE lower(coalesce(m[1], m[2])) IN ('*', lower(current_setting('application_name')))), " \
@@ -24,17 +27,25 @@
 	"         WHEN wal_status = 'lost' THEN 'wal_removed' END), "                                   \
 	"  (SELECT coalesce(wait_event_type, '') NOT IN ('Client', 'Activity') "                        \
 	"   FROM pg_stat_get_activity(coalesce(active_pid, 0))), "                                      \
+	"  two_phase AND current_setting('max_prepared_transactions')::int > 0, slowest.*, "            \
 	"  CASE WHEN standby OR NOT $2::bool THEN NULL "                                                \
 	"       WHEN inserted > pg_current_wal_flush_lsn() THEN pg_current_xact_id() END "              \
 	"FROM pg_is_in_recovery() AS standby "                                                          \
 	"CROSS JOIN LATERAL (SELECT CASE WHEN standby THEN pg_last_wal_replay_lsn() "                   \
-	"                    ELSE pg_current_wal_insert_lsn() END OFFSET 0) AS wal (inserted) "         \
-	"LEFT JOIN pg_replication_slots s ON slot_name = $1"
+	"                    ELSE " REMOTE_INSERT_POSITION " END OFFSET 0) AS wal (inserted) "          \
+	"LEFT JOIN pg_replication_slots s ON slot_name = $1 "                                           \
+	"LEFT JOIN (SELECT name, CASE WHEN wal_status <> 'lost' THEN restart_lsn END AS reached "       \
+	"  FROM string_to_table(lower(translate("                                                       \
+	"    current_setting('synchronized_standby_slots', true), '\" ', '')), ',') AS name "           \
+	"  LEFT JOIN pg_replication_slots ON slot_name = name AND slot_type = 'physical' "              \
+	"  ORDER BY reached NULLS FIRST LIMIT 1) AS slowest "                                           \
+	"ON NOT standby AND to_json(s)->>'failover' = 'true'"
 
 enum
 {
 	WAL_END,
 	WAL_INSERTED,
+	KNOWS_INSERTED,
 	TIMELINE_MARK,
 	IS_SYNCHRONOUS,
 	SLOT_NAME,
@@ -46,7 +57,10 @@ enum
 	SLOT_FAILOVER,
 	SLOT_SYNCED,
 	SLOT_INVALIDATION,
-	READER_IS_WORKING
+	READER_IS_WORKING,
+	SENDS_PREPARED,
+	SLOWEST_STANDBY,
+	STANDBYS_REACHED
 };
 
 static void
@@ -112,29 +126,65 @@ add_timeline(List *timelines, TimeLineID timeline, XLogRecPtr end)
 	return lcons(entry, timelines);
 }
 
-void
-remote_identify(Remote *remote)
+/* NIL if the server withholds them. */
+static List *
+read_timelines(Connection *connection, TimeLineID present)
 {
-	Connection *connection = remote_connect(remote, "pgoutput");
-	char **row = linitial(connection_query(connection, "IDENTIFY_SYSTEM"));
-	TimeLineID present = (TimeLineID) strtoul(row[1], NULL, 10);
+	List *timelines = NIL;
 	char *history = NULL;
 	const char *line;
 
-	remote->system_identifier = strtoull(row[0], NULL, 10);
 	if (present > 1)
-		history = ((char **) linitial(
-			connection_query(connection, psprintf("TIMELINE_HISTORY %u", present))))[1];
-	connection_close(connection);
+	{
+		if (!connection_try(connection, psprintf("TIMELINE_HISTORY %u", present)))
+			return NIL;
+		history = ((char **) linitial(connection_rows(connection)))[1];
+	}
 	while ((line = strsep(&history, "\n")))
 	{
 		uint32 timeline, high, low;
 
 		if (sscanf(line, "%u %X/%X", &timeline, &high, &low) == 3)
-			remote->timelines =
-				add_timeline(remote->timelines, timeline, (XLogRecPtr) high << 32 | low);
+			timelines = add_timeline(timelines, timeline, (XLogRecPtr) high << 32 | low);
 	}
-	remote->timelines = add_timeline(remote->timelines, present, InvalidXLogRecPtr);
+	return add_timeline(timelines, present, InvalidXLogRecPtr);
+}
+
+/*
+ * Azure refuses TIMELINE_HISTORY, and any server can have lost its history files. Nothing then
+ * says where one timeline ended and the next began, so the relay stays on the timeline that it
+ * knows, or on 1. It takes a failover for a restart, after which it goes on only if the WAL still
+ * has the commits that it had read (relay/remote_proof.h).
+ *
+ * Say the relay has read timeline 1 up to a commit at 0/50, and the server is now on timeline 2.
+ * If that commit is there, the relay goes on. Events that it repeats keep their ids, and its
+ * position in Kafka holds, as both still name timeline 1. If another commit is there, that is a
+ * gap.
+ */
+static List *
+assume_timelines(TimeLineID known, XLogRecPtr begin)
+{
+	return add_timeline(begin ? add_timeline(NIL, known - 1, begin) : NIL, known,
+						InvalidXLogRecPtr);
+}
+
+void
+remote_identify(Remote *remote, const RemoteState *known)
+{
+	Connection *connection = remote_connect(remote, "pgoutput");
+	char **row = linitial(connection_query(connection, "IDENTIFY_SYSTEM"));
+	TimeLineID present = (TimeLineID) strtoul(row[1], NULL, 10);
+	List *timelines = read_timelines(connection, present);
+	TimeLineID oldest = timelines ? ((TimeLineHistoryEntry *) llast(timelines))->tli : present;
+
+	connection_close(connection);
+	remote->system_identifier = strtoull(row[0], NULL, 10);
+	if (known->system_identifier != remote->system_identifier || known->timeline > present)
+		remote->timelines = timelines ? timelines : assume_timelines(1, InvalidXLogRecPtr);
+	else if (!timelines || known->timeline < oldest)
+		remote->timelines = assume_timelines(known->timeline, known->timeline_begin);
+	else
+		remote->timelines = timelines;
 }
 
 void
@@ -167,6 +217,7 @@ remote_take_status(const Remote *remote, RemoteStatus *status)
 
 	*status = (RemoteStatus){.wal_end = value_to_lsn(bytes_of(row[WAL_END])),
 							 .wal_inserted = value_to_lsn(bytes_of(row[WAL_INSERTED])),
+							 .knows_inserted = sql_is_true(row[KNOWS_INSERTED]),
 							 .timeline_mark = strtoull(row[TIMELINE_MARK], NULL, 10),
 							 .would_be_synchronous = sql_is_true(row[IS_SYNCHRONOUS]),
 							 .has_slot = row[SLOT_NAME] != NULL,
@@ -177,8 +228,16 @@ remote_take_status(const Remote *remote, RemoteStatus *status)
 									  .failover = sql_is_true(row[SLOT_FAILOVER]),
 									  .synced = sql_is_true(row[SLOT_SYNCED]),
 									  .invalidated = cause_of(row[SLOT_INVALIDATION])},
-							 .reader_is_working = sql_is_true(row[READER_IS_WORKING])};
+							 .reader_is_working = sql_is_true(row[READER_IS_WORKING]),
+							 .standbys_reached = PG_UINT64_MAX};
 	strlcpy(status->slot.plugin, row[SLOT_PLUGIN], NAMEDATALEN);
+	status->sends_prepared = sql_is_true(row[SENDS_PREPARED]) &&
+							 remote->version >= TWO_PHASE_VERSION &&
+							 strcmp(status->slot.plugin, "pgoutput") == 0;
+	if (!row[SLOWEST_STANDBY])
+		return;
+	strlcpy(status->slowest_standby, row[SLOWEST_STANDBY], NAMEDATALEN);
+	status->standbys_reached = value_to_lsn(bytes_of(row[STANDBYS_REACHED]));
 }
 
 void
@@ -186,6 +245,42 @@ remote_read_status(const Remote *remote, const char *slot, RemoteStatus *status)
 {
 	remote_ask_status(remote, slot, false);
 	remote_take_status(remote, status);
+}
+
+const char *
+remote_find_idle_standby(const Remote *remote, const RemoteStatus *status)
+{
+	if (!status->slowest_standby[0] ||
+		connection_query(remote->sql,
+						 "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND active",
+						 status->slowest_standby))
+		return NULL;
+	return status->slowest_standby;
+}
+
+/*
+ * A commit waits for its flush only if its transaction has written WAL, hence the message. A role
+ * that may not write one still gets a position after every synchronous commit.
+ */
+XLogRecPtr
+remote_flush_wal(const Remote *remote)
+{
+	connection_try(remote->sql, "SELECT set_config('synchronous_commit', 'local', true), "
+								"pg_logical_emit_message(true, '" EXTENSION_NAME "', 'flush')");
+	return value_to_lsn(
+		bytes_of(sql_value(connection_query(remote->sql, "SELECT pg_current_wal_flush_lsn()"))));
+}
+
+void
+remote_refuse_two_phase(const char *slot)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		errmsg("slot \"%s\" has two_phase set, so it sends transactions before they commit", slot),
+		errhint("A copy keeps the backlog, and sends only commits. On the remote server, run: "
+				"SELECT pg_copy_logical_replication_slot('%s', 'new_slot'); then set "
+				"pglsn_kafka.slot = 'new_slot', and drop the old one.",
+				slot));
 }
 
 void
@@ -202,7 +297,9 @@ remote_refuse_to_be_standby(void)
 void
 remote_begin_long_wait(Connection *connection, ConnectionIdle idle)
 {
-	connection_query(connection, "SET client_connection_check_interval = '1s'");
+	/* A server on Windows refuses this, and notices that its client has gone when it next writes.
+	 */
+	connection_offer_setting(connection, "client_connection_check_interval", "1s");
 	connection_be_patient(connection, idle);
 }
 

@@ -40,7 +40,9 @@ static const char *const tables_query =
 	"  WHERE relispartition), "
 	"family (oid) AS (TABLE below UNION SELECT inhparent FROM family "
 	"  JOIN pg_inherits ON inhrelid = family.oid JOIN pg_class c ON c.oid = inhrelid "
-	"  WHERE relispartition) "
+	"  WHERE relispartition), "
+	"detaching (oid) AS (SELECT inhrelid FROM pg_inherits WHERE inhdetachpending "
+	"  UNION SELECT inhrelid FROM detaching JOIN pg_inherits ON inhparent = detaching.oid) "
 	"SELECT c.oid, json_build_object('format', 1, 'schema', nspname, 'name', relname, "
 	"    'parent', coalesce(inhparent, 0), 'unlogged', relpersistence = 'u', 'columns', ("
 	"    SELECT coalesce(json_agg(json_build_object("
@@ -55,7 +57,9 @@ static const char *const tables_query =
 	"       ELSE coalesce('schema ' || s.oid, 'table ' || r.oid) END, "
 	"  coalesce(s.xmin, r.xmin, p.xmin), to_json(r)->>'prqual' IS NOT NULL AND s.oid IS NULL, "
 	"  (SELECT json_agg(attname ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid "
-	"   AND to_jsonb(r)->'prattrs' @> to_jsonb(attnum)) "
+	"   AND to_jsonb(r)->'prattrs' @> to_jsonb(attnum)), "
+	"  to_json(r)->>'prexcept', inhdetachpending, "
+	"  CASE WHEN c.oid IN (TABLE detaching) THEN pg_stat_get_tuples_inserted(c.oid) END "
 	"FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace "
 	"LEFT JOIN pg_type y ON y.oid = reltype "
 	"CROSS JOIN LATERAL (SELECT CASE "
@@ -76,7 +80,10 @@ enum
 	MEMBERSHIP,
 	ADDED_BY,
 	HAS_ROW_FILTER,
-	COLUMN_LIST
+	COLUMN_LIST,
+	IS_EXCEPTED,
+	IS_HALF_DETACHED,
+	DETACH_INSERTS
 };
 
 static char *
@@ -119,7 +126,8 @@ remote_catalog_ask_digest(const Remote *remote, const RemoteSearch *search)
 				 "t), (SELECT p::text FROM (" PUBLICATION_QUERY(
 					 "$3") ") p)), 0), "
 						   "pg_snapshot_xmin(pg_current_snapshot()), CASE WHEN pg_is_in_recovery() "
-						   "THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END",
+						   "THEN pg_last_wal_replay_lsn() "
+						   "ELSE coalesce(" REMOTE_INSERT_POSITION ", pg_current_wal_lsn()) END",
 				 query_for(remote)),
 		search);
 }
@@ -162,7 +170,10 @@ table_of(char **row)
 					  .membership = row[MEMBERSHIP],
 					  .added_by = row[ADDED_BY] ? atooid(row[ADDED_BY]) : 0,
 					  .has_row_filter = sql_is_true(row[HAS_ROW_FILTER]),
-					  .column_list = names_of(row[COLUMN_LIST])};
+					  .column_list = names_of(row[COLUMN_LIST]),
+					  .is_excepted = sql_is_true(row[IS_EXCEPTED]),
+					  .is_half_detached = sql_is_true(row[IS_HALF_DETACHED]),
+					  .detach_inserts = row[DETACH_INSERTS]};
 	return table;
 }
 
@@ -186,6 +197,16 @@ remote_catalog_find_oid(const RemoteCatalog *catalog, Oid oid)
 	return found ? lfirst(found) : NULL;
 }
 
+/* EXCEPT names only the root of a partitioned table, and takes all its partitions out too. */
+static void
+apply_except(RemoteTable *table)
+{
+	for (const RemoteTable *link = table; link; link = link->parent)
+		table->is_excepted |= link->is_excepted;
+	if (table->is_excepted)
+		table->membership = NULL;
+}
+
 RemoteCatalog *
 remote_catalog_read(const Remote *remote, const RemoteSearch *search)
 {
@@ -204,6 +225,8 @@ remote_catalog_read(const Remote *remote, const RemoteSearch *search)
 
 		table->parent = remote_catalog_find_oid(catalog, table->description->parent);
 	}
+	foreach(cell, catalog->tables)
+		apply_except(lfirst(cell));
 	return catalog;
 }
 

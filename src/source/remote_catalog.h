@@ -38,6 +38,11 @@ typedef struct RemoteTable
 	TransactionId added_by;
 	bool has_row_filter;
 	List *column_list;
+	bool is_excepted; /* from FOR ALL TABLES, which PostgreSQL 19 allows */
+
+	/* A DETACH PARTITION CONCURRENTLY has begun and not ended. */
+	bool is_half_detached;
+	char *detach_inserts; /* its count of inserts, if it or a table above it is such */
 
 	/* From remote_rules_resolve(), if it is relayed */
 	TableName listed_as;	   /* the name in the settings or routes that takes it */

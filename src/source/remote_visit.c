@@ -55,7 +55,7 @@ bool
 remote_visit_is_to_known_server(const RemoteVisit *visit)
 {
 	if (!visit->server->timelines)
-		remote_identify(visit->server);
+		remote_identify(visit->server, &visit->state);
 	return visit->server->system_identifier == visit->state.system_identifier &&
 		   visit->server->database == visit->state.database;
 }

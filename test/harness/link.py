@@ -74,8 +74,7 @@ class Link:
                 threading.Thread(target=self._serve, args=[client], daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
-        target = ("127.0.0.1", self.target_port)
-        with client, suppress(OSError), socket.create_connection(target) as server:
+        with client, suppress(OSError), self._connect_for(client) as server:
             circuit = _Circuit(client, server)
             for each in (client, server):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -86,9 +85,16 @@ class Link:
             back.join()
             self._circuits.remove(circuit)
 
+    def _connect_for(self, client: socket.socket) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", self.target_port))
+
+    def _read(self, source: socket.socket, is_client: bool) -> Iterator[bytes]:
+        while data := source.recv(1 << 16):
+            yield data
+
     def _pass(self, circuit: _Circuit, source: socket.socket, target: socket.socket) -> None:
         with suppress(OSError):
-            while data := source.recv(1 << 16):
+            for data in self._read(source, source is circuit.client):
                 self._flowing.wait()
                 if not circuit.is_lost:
                     target.sendall(data)
