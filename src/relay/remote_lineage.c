@@ -5,6 +5,7 @@
 #include "utils/memutils.h"
 
 #include "catalog/rules.h"
+#include "relay/remote_doubt.h"
 #include "relay/remote_lineage.h"
 #include "relay/remote_link.h"
 #include "relay/remote_review.h"
@@ -293,7 +294,10 @@ remote_lineage_of(const RowShape *shape)
 	if (!route)
 		route = remote_rules_take(remote_link.rules, name, shape->columns, shape->column_count);
 	if (!(route = route ? choose_route(shape, route, known) : doubtful_route(shape, finding)))
+	{
+		remote_doubt_check(shape, place.commit_lsn);
 		return NIL;
+	}
 	table = palloc0(sizeof(Description));
 	if (known)
 		*table = *((const KnownTable *) linitial(known))->description;

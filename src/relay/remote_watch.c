@@ -17,7 +17,7 @@ heed_status(RemoteWatch *watch)
 {
 	const RemoteStatus *status = &remote_link.status;
 
-	if (remote_link.status_asked_at > watch->reader_since &&
+	if (!watch->reader_may_end && remote_link.status_asked_at > watch->reader_since &&
 		status->slot.active_pid != watch->reader)
 		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 				errmsg("the relay's walsender on the remote server has ended"),

@@ -27,6 +27,7 @@ typedef struct RemoteWatch
 	uint64 timeline_mark;
 	int reader; /* the stream's walsender, and since when */
 	Instant reader_since;
+	bool reader_may_end; /* set while the relay delivers what came before its error */
 	Silence silence;
 } RemoteWatch;
 

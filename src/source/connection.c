@@ -26,6 +26,7 @@
 #include "utils/memutils.h"
 
 #include "common/clock.h"
+#include "server/encoding.h"
 #include "server/fixed_settings.h"
 #include "server/slot.h"
 #include "server/sql.h"
@@ -49,6 +50,7 @@ struct Connection
 	dlist_node node;
 	PGconn *libpq;
 	bool is_remote;
+	const RemoteEncoding *encoding;
 	char plugin[NAMEDATALEN]; /* empty unless it is for replication */
 	ConnectionIdle idle;
 	ConnectionIdle patient_idle;
@@ -96,6 +98,12 @@ int
 connection_text_encoding(void)
 {
 	return GetDatabaseEncoding() == PG_SQL_ASCII ? PG_UTF8 : GetDatabaseEncoding();
+}
+
+const RemoteEncoding *
+connection_encoding(const Connection *connection)
+{
+	return connection->encoding;
 }
 
 void
@@ -200,12 +208,13 @@ connection_fail(Connection *connection, PGresult *result)
 											   message[0] ? message : "it is shutting down")
 									  : errmsg("lost the replication connection: %s", message));
 	}
-	message = pstrdup(PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+	message = encoding_from_remote(connection->encoding,
+								   PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
 	if ((detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL)))
-		detail = pstrdup(detail);
+		detail = encoding_from_remote(connection->encoding, detail);
 	if (!(hint = hint_for(connection, code, message)) &&
 		(hint = PQresultErrorField(result, PG_DIAG_MESSAGE_HINT)))
-		hint = pstrdup(hint);
+		hint = encoding_from_remote(connection->encoding, hint);
 	PQclear(result);
 	ereport(ERROR, errcode(code),
 			connection->is_remote ? errmsg("the remote server reports: %s", message)
@@ -231,11 +240,17 @@ send_query(Connection *connection, const char *query, const char *const *argumen
 void
 connection_send_array(Connection *connection, const char *const *query_and_arguments, int count)
 {
+	const char *query = encoding_to_remote(connection->encoding, query_and_arguments[0]);
+	const char **arguments = palloc(sizeof(char *) * count);
+
+	for (int i = 0; i < count; i++)
+		arguments[i] = encoding_to_remote(connection->encoding, query_and_arguments[i + 1]);
 	Assert(!connection->busy && (count == 0 || !connection->plugin[0]));
 	PQclear(connection->result);
 	connection->result = NULL;
-	if (!send_query(connection, query_and_arguments[0], query_and_arguments + 1, count))
+	if (!send_query(connection, query, arguments, count))
 		connection_fail(connection, NULL);
+	pfree(arguments);
 	connection->busy = true;
 	connection->may_be_refused = false;
 	connection->heard_at = clock_now();
@@ -384,7 +399,9 @@ connection_rows(Connection *connection)
 
 		for (int column = 0; column < PQnfields(result); column++)
 			row[column] =
-				PQgetisnull(result, i, column) ? NULL : pstrdup(PQgetvalue(result, i, column));
+				PQgetisnull(result, i, column)
+					? NULL
+					: encoding_from_remote(connection->encoding, PQgetvalue(result, i, column));
 		rows = lappend(rows, row);
 	}
 	return rows;
@@ -509,10 +526,6 @@ make_required_settings(Connection *connection)
 
 	if (connection->is_remote)
 		calls = list_concat(calls, setting_calls(connection, if_remote));
-
-	/* Otherwise it would refuse to send bytes that are not valid here. */
-	if (has_parameter(connection, "server_encoding", "SQL_ASCII"))
-		calls = list_concat(calls, one_setting(connection, "client_encoding", "SQL_ASCII"));
 	require_settings(connection, calls);
 	configure_money(connection);
 }
@@ -627,6 +640,9 @@ open_to(const Login *login, const char *plugin)
 					errmsg("pglsn_kafka.conninfo leads to another server"),
 					errhint("Leave out its host and port, also if they are those of a pooler. To "
 							"read another server, set pglsn_kafka.remote."));
+		if (login->is_remote)
+			connection->encoding =
+				encoding_of_remote(PQparameterStatus(connection->libpq, "server_encoding"));
 		configure(connection);
 	}
 	PG_CATCH();
@@ -641,17 +657,18 @@ open_to(const Login *login, const char *plugin)
 Connection *
 connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle)
 {
-	return open_to(&(Login){conninfo, false, true, CONNECTION_APPLICATION_NAME,
-							connection_text_encoding(), idle},
-				   plugin);
+	return open_to(
+		&(Login){conninfo, false, true, CONNECTION_APPLICATION_NAME, GetDatabaseEncoding(), idle},
+		plugin);
 }
 
 Connection *
 connection_open_remote(const char *conninfo, const char *plugin, ConnectionIdle idle)
 {
-	return open_to(&(Login){conninfo, true, plugin != NULL, CONNECTION_APPLICATION_NAME,
-							connection_text_encoding(), idle},
-				   plugin);
+	/* For such a client the server converts nothing; see RemoteEncoding. */
+	return open_to(
+		&(Login){conninfo, true, plugin != NULL, CONNECTION_APPLICATION_NAME, PG_SQL_ASCII, idle},
+		plugin);
 }
 
 bool

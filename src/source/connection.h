@@ -85,8 +85,11 @@ extern int64 connection_server_start(const Connection *connection);
 /* Whether a pooler, or a proxy that handles logins, stands between the two ends. */
 extern bool connection_is_indirect(const Connection *connection);
 
-/* That of this database, or UTF-8 for SQL_ASCII. A remote server's text arrives in it. */
+/* That of this database, or UTF-8 for SQL_ASCII. */
 extern int connection_text_encoding(void);
+
+/* That of the stream and of each PGresult. Queries, rows and errors are converted. May be NULL. */
+extern const struct RemoteEncoding *connection_encoding(const Connection *connection);
 
 /*
  * Whether synchronous_standby_names would take a connection made with this conninfo for a standby.
