@@ -227,7 +227,6 @@ def test_a_table_under_except_blocks(trusting, gateway, make_host):
     relay.flush()
     trusting.sql("INSERT INTO excepted VALUES ('queue.all_events')")
     assert "EXCEPT" in findings(relay, "publication", "error")
-    trusting.sql("UPDATE excepted SET prrelid = 'queue.events'")
     assert not relay.try_flush(0.5)
     relay.wait_state("blocked", "EXCEPT")
     trusting.sql("DELETE FROM excepted")
