@@ -116,8 +116,8 @@ read_table(const RemoteVisit *visit, void *argument)
 		backfill_query_build(visit->server, table->description, table->kind, backfill->condition);
 	emit_prepare("backfill()", ERROR);
 	backfill_query_warn(visit->server, table->description);
-	connection_query(connection, "BEGIN READ ONLY");
 	remote_begin_long_wait(connection, visit->server->idle);
+	connection_query(connection, "BEGIN READ ONLY");
 	connection_send(connection, query);
 	send_rows(backfill, connection);
 }

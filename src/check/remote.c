@@ -58,15 +58,17 @@ check_remote_login(Check *check)
 		check_error(check, "Correct pglsn_kafka.remote, or SELECT pglsn_kafka.reset_slot();",
 					"this is not the cluster and database that the relay has read");
 	libpq = connection_libpq(visit->server->sql);
-	check_ok(check, "role \"%s\" can log in for replication to PostgreSQL %d%s, %s TLS",
+	check_ok(check, "role \"%s\" can log in for replication to PostgreSQL %d%s, %s TLS%s",
 			 PQuser(libpq), visit->server->version / 10000,
-			 visit->server->is_standby ? ", a standby" : "",
-			 PQsslInUse(libpq) ? "with" : "without");
+			 visit->server->is_standby ? ", a standby" : "", PQsslInUse(libpq) ? "with" : "without",
+			 connection_is_indirect(visit->server->sql) ? ", through a pooler or proxy" : "");
 }
 
 void
 check_remote_plugin(Check *check)
 {
+	if (check->remote->status.sends_prepared)
+		remote_refuse_two_phase(check->slot_name);
 	if (publication_is_read_by(check->plugin) || strcmp(check->plugin, "wal2json") == 0)
 		check_ok(check, "the relay reads the output plugin %s", check->plugin);
 	else if (check->slot)
@@ -126,8 +128,15 @@ void
 check_remote_failover(Check *check)
 {
 	const Remote *server = check->remote->server;
+	const char *idle = remote_find_idle_standby(server, &check->remote->status);
 
-	if (server->is_standby)
+	if (idle)
+		check_error(check,
+					"Start that standby, or take its slot out of synchronized_standby_slots.",
+					"events wait for slot \"%s\" of synchronized_standby_slots, which no standby "
+					"is using",
+					idle);
+	else if (server->is_standby)
 		check_ok(check, "the slot is on a standby, so it outlasts a failover of the primary");
 	else if (server->version < REMOTE_FAILOVER_VERSION)
 		check_ok(check, "before PostgreSQL 17 a failover that does not keep the slot blocks the "

@@ -98,7 +98,7 @@ was_published_throughout(const RemotePublication *publication, const RemoteTable
 {
 	const KnownTable *known = remote_state_find(&remote_link.state, table->description->table.oid);
 
-	if (publication_misnames(publication, table))
+	if (publication_misnames(publication, table) || publication_missed_detaching(table, known))
 		return false;
 	for (const RemoteTable *link = table; link; link = link->parent)
 		if (link->membership &&
@@ -167,16 +167,14 @@ refuse_slip(const RemoteCatalog *catalog)
 static KnownTable *
 remember(const RemoteTable *table, XLogRecPtr now)
 {
-	const RemoteTable *entry = publication_entry_for(table);
 	KnownTable *known = palloc(sizeof(KnownTable));
 
 	*known = (KnownTable){table->description,
 						  table->listed_as,
 						  table->owner == table,
 						  table->kind == RELKIND_PARTITIONED_TABLE,
-						  !uses_publication() ? table->description->table.schema
-						  : entry			  ? entry->membership
-											  : NULL,
+						  uses_publication() ? publication_coverage(table)
+											 : table->description->table.schema,
 						  now,
 						  InvalidXLogRecPtr};
 	return known;

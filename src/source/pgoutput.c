@@ -106,26 +106,35 @@ read_relation(Pgoutput *decoder, Unpacker *in)
 	return true;
 }
 
-static bool
+/*
+ * An update that moves a row into a publication's row filter comes as an insert. Only such a one
+ * can lack a value, the long one that it left unchanged, and it is passed over like any update.
+ */
+static Decoded
 read_insert(Pgoutput *decoder, Unpacker *in, Change *change)
 {
 	const Described *table = *place_of(decoder, unpack_uint32(in));
 
 	if (!table || unpack_uint8(in) != 'N' || unpack_count(in) != table->shape->column_count)
-		return false;
+		return DECODED_NONSENSE;
 	for (int i = 0; i < table->shape->column_count; i++)
 	{
 		uint8 kind = unpack_uint8(in);
 		Bytes value = kind == 't' ? unpack_raw(in, unpack_uint32(in)) : NULL_BYTES;
 
+		if (kind == 'u')
+		{
+			unpack_raw(in, in->left);
+			return DECODED_ALL;
+		}
 		if (kind != 't' && kind != 'n')
-			return false;
+			return DECODED_NONSENSE;
 		decoder->values[i] = value_from_output(value, table->shape->columns[i].type);
 	}
 	change->kind = CHANGE_ROW;
 	change->lsn = decoder->message_lsn;
 	change->row = (Row){.shape = table->shape, .values = decoder->values};
-	return true;
+	return DECODED_CHANGE;
 }
 
 static Decoded
@@ -142,7 +151,7 @@ read_message(Pgoutput *decoder, Unpacker *in, Change *change)
 		case 'R':
 			return read_relation(decoder, in) ? DECODED_ALL : DECODED_NONSENSE;
 		case 'I':
-			return read_insert(decoder, in, change) ? DECODED_CHANGE : DECODED_NONSENSE;
+			return read_insert(decoder, in, change);
 		case 'C':
 			unpack_raw(in, 1 + sizeof(uint64)); /* flags, and the start of the commit record */
 			change->kind = CHANGE_COMMIT;
