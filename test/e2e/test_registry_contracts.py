@@ -10,6 +10,7 @@ from observe import delivered, findings
 from test_registry import ORDER, SET_AVRO, make_relay, read, record_schema, registry
 
 from harness import wait_until
+from harness.oauth import Issuer
 
 __all__ = ["make_relay", "registry"]
 
@@ -143,3 +144,22 @@ def test_a_registry_that_asks_for_a_pause_gets_no_request_meanwhile(
         assert "asked for a pause" in relay.wait_state("retrying", topic)["last_error"]
         relay.sql("SELECT pglsn_kafka.skip_topic(%s)", [topic])
     assert len(registry.requests) == 1
+
+
+def test_a_token_endpoint_gets_its_pause_too(make_relay):
+    class BusyIssuer(Issuer):
+        def answer(self, request):
+            return 429, "{}"
+
+    with BusyIssuer() as issuer:
+        issuer.headers["Retry-After"] = "600"
+        relay = make_relay()
+        login = f"""bearer.auth.credentials.source=OAUTHBEARER
+            bearer.auth.issuer.endpoint.url={issuer.url}
+            bearer.auth.client.id=relay
+            bearer.auth.client.secret=unused"""
+        relay.set(kafka_options_file=relay.server.write_file("registry.properties", login))
+        relay.sql(SET_AVRO)
+        relay.insert('{"id": 1}')
+        relay.wait_state("retrying", "asked for a pause of 600 s")
+        assert len(issuer.requests) == 1
