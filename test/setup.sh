@@ -83,11 +83,12 @@ wanted_packages() {
 		case $purpose in
 			test)
 				echo openssl prometheus krb5-kdc krb5-admin-server libsasl2-modules-gssapi-mit
-				echo etcd-server
-				[ -z "$major" ] || echo "postgresql-$major-repack postgresql-$major-partman"
+				echo etcd-server locales pgbouncer
+				[ -z "$major" ] || echo "postgresql-$major-"{repack,partman,postgis-3,postgis-3-scripts}
 				;;
 			compare)
 				echo curl
+				[ -z "$major" ] || echo "postgresql-$major-"{postgis-3,postgis-3-scripts}
 				command -v javac >/dev/null || echo default-jdk-headless
 				;;
 			lint) echo clang-format cppcheck shellcheck ;;
@@ -146,7 +147,7 @@ install_packages() {
 	quietly as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
 		apt-get install -y -q --no-install-recommends --no-upgrade "${missing[@]}"
 	# The tests start servers of their own; the packaged ones should not start at boot.
-	for package in prometheus krb5-kdc krb5-admin-server etcd-server; do
+	for package in prometheus krb5-kdc krb5-admin-server etcd-server pgbouncer; do
 		if [[ " ${missing[*]} " = *" $package "* && -d /run/systemd/system ]]; then
 			quietly as_root systemctl disable "${package/etcd-server/etcd}"
 		fi

@@ -5,6 +5,7 @@
 
 #include "common/json_scan.h"
 #include "format/cursor.h"
+#include "format/effort.h"
 #include "format/field_type.h"
 #include "format/jackson.h"
 #include "format/java.h"
@@ -64,11 +65,12 @@ convert_element(const FieldType *array, Bytes text, ConnectValue *value)
 	if (element->is_raw)
 		text = value_from_hex(
 			(Bytes){memcpy(palloc(text.length), text.data + 2, text.length - 2), text.length - 2});
+	effort_spend(text.length);
 	return element->convert(element, text, value);
 }
 
 static const char *
-read_array(const FieldType *type, Cursor *in, int depth, int *total, ConnectValue *value)
+read_array(const FieldType *type, Cursor *in, int depth, ConnectValue *value)
 {
 	const char delimiter[] = {type->element->delimiter ? type->element->delimiter : ',', '\0'};
 	const char *problem = NULL;
@@ -82,10 +84,10 @@ read_array(const FieldType *type, Cursor *in, int depth, int *total, ConnectValu
 	{
 		if (list.count > 0)
 			cursor_expect(in, delimiter);
-		if (++*total > MOST_ITEMS)
-			return TOO_MANY_ITEMS;
+		if ((problem = effort_add_items(1)))
+			return problem;
 		problem = cursor_peek(in) == '{'
-					  ? read_array(type, in, depth + 1, total, add_item(&list))
+					  ? read_array(type, in, depth + 1, add_item(&list))
 					  : convert_element(type, read_element(in, delimiter[0]), add_item(&list));
 	}
 	*value = container_of(CONNECT_ARRAY, &list);
@@ -97,12 +99,11 @@ to_array(const FieldType *type, Bytes text, ConnectValue *value)
 {
 	Cursor in = cursor_of(text);
 	const char *problem;
-	int total = 0;
 
 	/* Bounds that do not begin at 1 stand before it: [0:1]={a,b}. */
 	while (cursor_peek(&in) && *in.at != '{')
 		in.at++;
-	problem = read_array(type, &in, 1, &total, value);
+	problem = read_array(type, &in, 1, value);
 	return problem ? problem : cursor_finished(&in) ? NULL : MALFORMED_VALUE;
 }
 
@@ -119,6 +120,7 @@ static const char *
 to_hstore(const FieldType *type, Bytes text, ConnectValue *value)
 {
 	Cursor in = cursor_of(text);
+	const char *problem;
 	StringInfoData json;
 	Items list = {0};
 
@@ -126,8 +128,8 @@ to_hstore(const FieldType *type, Bytes text, ConnectValue *value)
 	{
 		if (list.count > 0)
 			cursor_expect(&in, ", ");
-		if (list.count >= 2 * MOST_ITEMS)
-			return TOO_MANY_ITEMS;
+		if ((problem = effort_add_items(1)))
+			return problem;
 		*add_item(&list) = connect_string(cursor_quoted(&in));
 		cursor_expect(&in, "=>");
 		*add_item(&list) =
@@ -157,10 +159,13 @@ static const char *
 to_vector(const FieldType *type, Bytes text, ConnectValue *value)
 {
 	Cursor in = cursor_of(text);
+	const char *problem;
 	Items list = {0};
 
-	for (cursor_expect(&in, "["); !in.failed && !cursor_take(&in, "]") && list.count < MOST_ITEMS;)
+	for (cursor_expect(&in, "["); !in.failed && !cursor_take(&in, "]");)
 	{
+		if ((problem = effort_add_items(1)))
+			return problem;
 		cursor_expect(&in, list.count > 0 ? "," : "");
 		*add_item(&list) =
 			(ConnectValue){type->variant, .real = cursor_real(&in, type->variant == CONNECT_FLOAT)};
@@ -175,10 +180,13 @@ to_sparse_vector(const FieldType *type, Bytes text, ConnectValue *value)
 {
 	ConnectValue *parts = connect_contain(value, CONNECT_STRUCT, 2);
 	Cursor in = cursor_of(text);
+	const char *problem;
 	Items list = {0};
 
-	for (cursor_expect(&in, "{"); !in.failed && !cursor_take(&in, "}/") && list.count < MOST_ITEMS;)
+	for (cursor_expect(&in, "{"); !in.failed && !cursor_take(&in, "}/");)
 	{
+		if ((problem = effort_add_items(1)))
+			return problem;
 		cursor_expect(&in, list.count > 0 ? "," : "");
 		*add_item(&list) = connect_integer(cursor_integer(&in, PG_INT32_MAX));
 		cursor_expect(&in, ":");
@@ -197,7 +205,7 @@ static FieldType
 vector_type(const char *name, ConnectType item)
 {
 	return (FieldType){connect_member(connect_named(CONNECT_ARRAY, name), connect_schema(item)),
-					   to_vector, item, .zero = "[]", .has_no_array = true};
+					   to_vector, item, .zero = "[]"};
 }
 
 static FieldType
@@ -209,7 +217,7 @@ sparse_vector_type(void)
 	schema->doc = "Sparse double vector";
 	connect_field(schema, "dimensions", connect_schema(CONNECT_INT16));
 	connect_field(schema, "vector", connect_member(map, connect_schema(CONNECT_DOUBLE)));
-	return (FieldType){schema, to_sparse_vector, .zero = "{}/0", .has_no_array = true};
+	return (FieldType){schema, to_sparse_vector, .zero = "{}/0"};
 }
 
 bool

@@ -18,7 +18,10 @@ typedef struct Printer
 
 static void print_type(Printer *printer, const ConnectSchema *schema, const char *space);
 
-/* `others` is what may stand in it besides letters and digits. */
+/*
+ * `others` is what may stand in it besides letters and digits. No part between dots may begin with
+ * a digit, or be empty, as it would be for a table named "a..b".
+ */
 static char *
 legal_name(const char *name, const char *others)
 {
@@ -27,7 +30,8 @@ legal_name(const char *name, const char *others)
 	initStringInfo(&legal);
 	for (const char *at = name; *at; at++)
 	{
-		if (isdigit((unsigned char) *at) && (legal.len == 0 || legal.data[legal.len - 1] == '.'))
+		if ((isdigit((unsigned char) *at) || strchr(others, *at)) &&
+			(legal.len == 0 || legal.data[legal.len - 1] == '.'))
 			appendStringInfoChar(&legal, '_');
 		if ((*at & 0xC0) != 0x80)
 			appendStringInfoChar(&legal, !IS_HIGHBIT_SET(*at) && (isalnum((unsigned char) *at) ||

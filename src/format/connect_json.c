@@ -7,6 +7,7 @@
 #include "utils/builtins.h"
 
 #include "format/connect_json.h"
+#include "format/effort.h"
 #include "format/jackson.h"
 #include "format/java.h"
 #include "server/packing.h"
@@ -37,6 +38,7 @@ append_real(StringInfo out, const ConnectValue *value, bool in_header)
 {
 	bool quoted = !in_header && !isfinite(value->real);
 
+	effort_spend(sizeof(double));
 	if (quoted)
 		APPEND(out, "\"");
 	out->len += java_print_real(value->real, value->type == CONNECT_FLOAT,

@@ -1,5 +1,8 @@
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
 #include "utils/builtins.h"
 
 #include "catalog/stored_json.h"
@@ -8,6 +11,7 @@
 #include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
 #include "format/debezium.h"
+#include "format/effort.h"
 #include "format/envelope.h"
 #include "format/field.h"
 #include "format/own_schemas.h"
@@ -129,17 +133,18 @@ debezium_create(const Captured *captured, const char *prefix, const char *databa
 	return format;
 }
 
-/* `why` follows "since". */
+#define NO_PLACEHOLDER "an update left it stored out of line, and its type has no placeholder"
+
 static const char *
-accept_null(DebeziumFormat *format, const CaptureField *column, const char *why, const char *hint)
+accept_null(DebeziumFormat *format, const CaptureField *column)
 {
 	if (column->not_null)
-		return psprintf("is NOT NULL, and has no value to send since %s", why);
+		return "is NOT NULL, and has no value to send since " NO_PLACEHOLDER;
 	if (!format->has_warned)
 		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("column \"%s\" of captured table %s is sent as null, since %s", column->name,
-					   description_name(format->captured->table), why),
-				errhint("%s", hint));
+				errmsg("column \"%s\" of captured table %s is sent as null, since " NO_PLACEHOLDER,
+					   column->name, description_name(format->captured->table)),
+				errhint("Give the table REPLICA IDENTITY FULL."));
 	format->has_warned = true;
 	return NULL;
 }
@@ -150,27 +155,15 @@ convert_field(DebeziumFormat *format, int at, Bytes text, bool is_old, ConnectVa
 {
 	const CaptureField *column = list_nth(format->captured->capture->fields, at);
 	const Field *field = &format->fields[at];
-	const char *problem;
 
 	if (text.data)
-	{
-		if ((problem = field_convert(field, text, value)) || value->type != CONNECT_NULL)
-			return problem;
-		return accept_null(format, column, "a precise decimal cannot be NaN or infinite",
-						   "Capture the table with decimal.handling.mode string or double.");
-	}
+		return field_convert(field, text, value);
 	if (!value_is_absent(text))
-		return column->not_null && (field->type.has_schema || field->can_be_nan)
-				   ? "is NOT NULL but came as NULL, as NaN and infinity do with wal2json"
-				   : NULL;
+		return column->not_null && field->type.has_schema ? "is NOT NULL but came as NULL" : NULL;
 	if (!is_old && !column->can_be_absent)
 		return "is not in the row";
 	*value = is_old ? field->unknown : field->unavailable;
-	if (is_old || value->type != CONNECT_NULL)
-		return NULL;
-	return accept_null(format, column,
-					   "an update left it stored out of line, and its type has no placeholder",
-					   "Give the table REPLICA IDENTITY FULL.");
+	return is_old || value->type != CONNECT_NULL ? NULL : accept_null(format, column);
 }
 
 static ConnectValue
@@ -314,6 +307,15 @@ fill(DebeziumFormat *format, const CapturedEvent *event, const Provenance *prove
 		record->value = make_envelope(format, event, provenance, record);
 }
 
+/* The relay's SIGTERM only sets a flag. The next relay reads the row from the slot again. */
+static void
+give_way_to_shutdown(void)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (ShutdownRequestPending)
+		proc_exit(0);
+}
+
 void
 debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Provenance *provenance,
 				Record *record)
@@ -330,7 +332,9 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 	record->is_state = capture_can_be_compacted(format->captured->capture);
 	if (event->fault)
 		record->fault = encoding_utf8_copy(event->fault);
+	effort_begin(give_way_to_shutdown);
 	fill(format, event, provenance, record);
+	effort_begin(NULL);
 
 	/* With no topic, a retry cannot pass off what is missing from it as the row. */
 	if (record->fault.data && !record->row_key.data)

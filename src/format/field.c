@@ -1,5 +1,8 @@
 #include "postgres.h"
 
+#include <math.h>
+
+#include "format/effort.h"
 #include "format/field.h"
 #include "server/encoding.h"
 
@@ -37,17 +40,27 @@ value_of(const FieldType *type, const char *text)
 {
 	ConnectValue value = {CONNECT_NULL};
 
+	effort_begin(NULL);
 	return !text || type->convert(type, bytes_of(text), &value) ? connect_null() : value;
 }
 
 /* Debezium reads the defaults of some types, and not through a domain. */
 static ConnectValue
-default_of(const FieldType *type, const CaptureField *column)
+default_of(const FieldType *type, const CaptureField *column, CaptureFormat format)
 {
+	ConnectValue value;
+
 	if (column->is_domain || column->is_array || type->schema->type == CONNECT_STRUCT ||
 		(!type->computed_default && !column->labels))
 		return connect_null();
-	return value_of(type, column->computes_default ? type->computed_default : column->default_text);
+	value =
+		value_of(type, column->computes_default ? type->computed_default : column->default_text);
+
+	/* An Avro schema is JSON, whose numbers have no NaN or infinity. */
+	if (format == FORMAT_AVRO && (value.type == CONNECT_FLOAT || value.type == CONNECT_DOUBLE) &&
+		!isfinite(value.real))
+		return connect_null();
+	return value;
 }
 
 static ConnectValue
@@ -89,10 +102,10 @@ field_init(Field *field, const CaptureField *given, const CaptureOptions *option
 	column.default_text = utf8_of(column.default_text);
 	*field = (Field){.name = utf8_of(column.name), .type = find_type(&column, options)};
 	type->has_schema = options->format != FORMAT_JSON;
+	if (type->element)
+		type->element->has_schema = type->has_schema;
 	type->schema->optional |= !column.not_null;
-	type->schema->default_value = default_of(type, &column);
-	field->can_be_nan = !column.is_array && (strcmp(column.type, "numeric") == 0 ||
-											 strncmp(column.type, "float", 5) == 0);
+	type->schema->default_value = default_of(type, &column, options->format);
 	field->unavailable = placeholder_of(type);
 	if (column.not_null)
 		field->unknown = type->schema->default_value.type != CONNECT_NULL
@@ -104,7 +117,12 @@ field_init(Field *field, const CaptureField *given, const CaptureOptions *option
 const char *
 field_convert(const Field *field, Bytes text, ConnectValue *value)
 {
+	const char *problem;
+
 	if (!field->type.is_raw && !encoding_to_utf8(&text))
 		return "has a character with no equivalent in UTF-8";
-	return field->type.convert(&field->type, text, value);
+	effort_begin_value();
+	effort_spend(text.length);
+	problem = field->type.convert(&field->type, text, value);
+	return problem && JSON_IS(text, DOUBTFUL_NUMBER) ? DOUBTFUL_NUMBER_FAULT : problem;
 }

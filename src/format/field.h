@@ -8,9 +8,8 @@
 
 typedef struct Field
 {
-	const char *name; /* in UTF-8 */
-	FieldType type;	  /* whose schema is the field's */
-	bool can_be_nan;
+	const char *name;		  /* in UTF-8 */
+	FieldType type;			  /* whose schema is the field's */
 	ConnectValue unknown;	  /* in an old row that has only its key */
 	ConnectValue unavailable; /* in a new row; null if its type has no placeholder */
 } Field;

@@ -14,15 +14,10 @@
 /* What a converter can say against a text. Each follows "column ...". */
 #define MALFORMED_VALUE "has a value that is not of its type"
 #define VALUE_OUT_OF_RANGE "has a value that its field's type cannot hold"
-#define TOO_MANY_ITEMS "has more than a million items"
-#define MOST_ITEMS 1000000
 
 typedef struct FieldType FieldType;
 
-/*
- * Returns NULL, or what is wrong. The text may be anything, and the value may point into it. A
- * value that is left null is one that Debezium has no form for, and sends as null.
- */
+/* Returns NULL, or what is wrong. The text may be anything, and the value may point into it. */
 typedef const char *(*Converter)(const FieldType *type, Bytes text, ConnectValue *value);
 
 struct FieldType

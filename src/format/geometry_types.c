@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "format/cursor.h"
+#include "format/effort.h"
 #include "format/field_type.h"
 #include "server/value.h"
 
@@ -38,25 +39,28 @@ static const struct
 			   {"path", 0, "[(0,0),(1,0)]"},
 			   {"polygon", 0, "((0,0),(1,0),(0,1))"}};
 
-/* Each of these types prints as numbers and punctuation. There is room for one more point. */
-static double *
-read_numbers(Bytes text, int *count)
+/*
+ * Each of these types prints as numbers and punctuation. There is room for one more point. Returns
+ * NULL, or what is wrong.
+ */
+static const char *
+read_numbers(Bytes text, double **numbers, int *count)
 {
 	Cursor in = cursor_of(text);
+	const char *problem;
 	size_t commas = 0;
-	double *numbers;
 
 	for (size_t i = 0; i < text.length; i++)
 		commas += text.data[i] == ',';
-	if (commas >= 2 * MOST_ITEMS)
-		return NULL;
-	numbers = palloc(sizeof(double) * (commas + 3));
-	for (*count = 0; cursor_peek(&in);)
+	if ((problem = effort_add_items((commas + 1) / 2)))
+		return problem;
+	*numbers = palloc(sizeof(double) * (commas + 3));
+	for (*count = 0; cursor_peek(&in); effort_spend(1))
 		if (strchr("()[]{}<>,", *in.at))
 			in.at++;
 		else if (!(in.failed = (size_t) *count > commas))
-			numbers[(*count)++] = cursor_real(&in, false);
-	return cursor_finished(&in) ? numbers : NULL;
+			(*numbers)[(*count)++] = cursor_real(&in, false);
+	return cursor_finished(&in) ? NULL : MALFORMED_VALUE;
 }
 
 static char *
@@ -115,12 +119,14 @@ static const char *
 to_figure(const FieldType *type, Bytes text, ConnectValue *value)
 {
 	Figure figure = type->variant;
-	int count;
-	double *numbers = read_numbers(text, &count);
+	int count = 0;
+	double *numbers = NULL;
+	const char *problem = read_numbers(text, &numbers, &count);
 	ConnectValue *parts, *extensions;
 
-	if (!numbers || count == 0 ||
-		(figures[figure].numbers ? count != figures[figure].numbers : count % 2))
+	if (problem)
+		return problem;
+	if (count == 0 || (figures[figure].numbers ? count != figures[figure].numbers : count % 2))
 		return MALFORMED_VALUE;
 	if (figure == FIGURE_POINT)
 	{

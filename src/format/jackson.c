@@ -2,10 +2,22 @@
 
 #include "mb/pg_wchar.h"
 
+#include "format/effort.h"
 #include "format/jackson.h"
 
 #define ESCAPE_LENGTH 6
 #define LONGEST_CHARACTER 4
+
+static void
+append_escape(StringInfo out, pg_wchar code)
+{
+	static const char hex[] = "0123456789ABCDEF";
+
+	appendBinaryStringInfo(out,
+						   (char[]){'\\', 'u', hex[code >> 12 & 15], hex[code >> 8 & 15],
+									hex[code >> 4 & 15], hex[code & 15]},
+						   ESCAPE_LENGTH);
+}
 
 /* Returns how many bytes it took. */
 static size_t
@@ -27,7 +39,8 @@ respell_next(StringInfo out, const unsigned char *at, size_t left)
 	{
 		pg_wchar beyond = utf8_to_unicode(at) - 0x10000;
 
-		appendStringInfo(out, "\\u%04X\\u%04X", 0xD800 + (beyond >> 10), 0xDC00 + (beyond & 0x3FF));
+		append_escape(out, 0xD800 + (beyond >> 10));
+		append_escape(out, 0xDC00 + (beyond & 0x3FF));
 		return LONGEST_CHARACTER;
 	}
 	appendStringInfoCharMacro(out, (char) at[0]);
@@ -48,10 +61,11 @@ escape_next(StringInfo out, const unsigned char *at, size_t left)
 	static const char plain[] = "\"\\\b\t\n\f\r", escaped[] = "\"\\btnfr";
 	const char *known = at[0] ? strchr(plain, at[0]) : NULL;
 
+	effort_spend(1);
 	if (known)
 		appendBinaryStringInfo(out, (char[]){'\\', escaped[known - plain]}, 2);
 	else if (at[0] < ' ')
-		appendStringInfo(out, "\\u%04X", at[0]);
+		append_escape(out, at[0]);
 	else
 		return respell_next(out, at, left);
 	return 1;

@@ -8,8 +8,6 @@
 
 #include "format/java.h"
 
-#define DIGITS_PER_STEP 9
-
 /* The fewest digits that tell a positive number from its neighbours, and the first one's power. */
 static int
 shortest_digits(double real, bool is_float, char *digits, int *exponent)
@@ -66,47 +64,6 @@ java_print_real(double real, bool is_float, char *text)
 	return plain ? length : length + sprintf(text + length, "E%d", exponent);
 }
 
-/* The magnitude in 32-bit words, the lowest first. Returns how many. */
-static size_t
-to_words(Bytes digits, uint32 *words)
-{
-	size_t count = 0;
-
-	for (size_t at = 0; at < digits.length;)
-	{
-		uint64 carry = 0, factor = 1;
-
-		for (int i = 0; i < DIGITS_PER_STEP && at < digits.length; i++, factor *= 10)
-			carry = carry * 10 + (uint64) (digits.data[at++] - '0');
-		for (size_t i = 0; i < count; i++, carry >>= 32)
-			words[i] = (uint32) (carry += words[i] * factor);
-		if (carry)
-			words[count++] = (uint32) carry;
-	}
-	return count;
-}
-
-Bytes
-java_big_integer(Bytes digits, bool negative)
-{
-	size_t room = digits.length / DIGITS_PER_STEP + 2;
-	uint32 *words = palloc0(2 * room * sizeof(uint32));
-	size_t count = to_words(digits, words) + 1; /* one more for the sign */
-	uint8 *bytes = (uint8 *) (words + room);
-	size_t length = count * sizeof(uint32);
-	unsigned carry = negative;
-
-	for (size_t i = 0; i < length; i++, carry >>= 8)
-	{
-		uint8 byte = (uint8) (words[i / 4] >> (i % 4 * 8));
-
-		bytes[length - 1 - i] = (uint8) (carry += negative ? (uint8) ~byte : byte);
-	}
-	while (length > 1 && bytes[0] == (bytes[1] & 0x80 ? 0xFF : 0))
-		bytes++, length--;
-	return (Bytes){(const char *) bytes, length};
-}
-
 /* String.hashCode() counts UTF-16. */
 static uint32
 hash_code(const ConnectValue *key)
@@ -158,4 +115,6 @@ java_order_map(ConnectValue *items, int pairs, int capacity)
 	qsort(places, pairs, sizeof(uint64), compare_places);
 	for (int i = 0; i < pairs; i++)
 		memcpy(&items[2 * i], &given[2 * (uint32) places[i]], 2 * sizeof(ConnectValue));
+	pfree(places);
+	pfree(given);
 }

@@ -11,9 +11,6 @@
 /* As Double.toString() or Float.toString(). Returns the length, and adds no terminator. */
 extern int java_print_real(double real, bool is_float, char *text);
 
-/* As BigInteger.toByteArray(), for nothing but decimal digits. */
-extern Bytes java_big_integer(Bytes digits, bool negative);
-
 /*
  * Puts pairs of a key and a value into the order of a HashMap that was made with that capacity, and
  * got them one by one. Each key is a string or an integer.

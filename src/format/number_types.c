@@ -3,12 +3,17 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
+#include "utils/builtins.h"
+
 #include "common/json_scan.h"
+#include "format/big_integer.h"
 #include "format/cursor.h"
 #include "format/field_type.h"
-#include "format/java.h"
+#include "server/fixed_settings.h"
 
-#define MONEY_SCALE 2
+#define LEAST_MONEY_SCALE 2 /* Debezium's default */
 #define ANY_SCALE PG_INT32_MIN
 #define MOST_DIGITS 200000 /* more than a numeric can have */
 
@@ -74,7 +79,7 @@ unscaled(const Decimal *decimal, int scale)
 	for (size_t i = wanted; i < given; i++)
 		if (digits[i] != '0')
 			return NULL_BYTES;
-	return java_big_integer((Bytes){digits, wanted}, decimal->negative);
+	return big_integer_bytes((Bytes){digits, wanted}, decimal->negative);
 }
 
 static void
@@ -88,7 +93,7 @@ to_variable_scale(Decimal decimal, ConnectValue *value)
 	parts[1] = connect_bytes(unscaled(&decimal, (int) decimal.fraction.length));
 }
 
-/* Only a default can have fewer digits than its column's scale. */
+/* A default, or a money without decimals, can have fewer digits than its field's scale. */
 static Bytes
 padded(Bytes text, const Decimal *decimal, int scale)
 {
@@ -98,6 +103,20 @@ padded(Bytes text, const Decimal *decimal, int scale)
 		return text;
 	return bytes_of(psprintf("%.*s%s%0*d", (int) text.length, text.data,
 							 decimal->fraction.length ? "" : ".", missing, 0));
+}
+
+/* The mode rounds by design, but 1e400 must not become infinity, nor 1e-400 zero. */
+static const char *
+to_rounded(const FieldType *type, Bytes text, bool is_special, ConnectValue *value)
+{
+	const char *problem = to_real(type, text, value);
+
+	if (problem || is_special)
+		return problem;
+	for (size_t i = 0; value->real == 0 && i < text.length; i++)
+		if (text.data[i] >= '1' && text.data[i] <= '9')
+			return VALUE_OUT_OF_RANGE;
+	return isinf(value->real) ? VALUE_OUT_OF_RANGE : NULL;
 }
 
 static const char *
@@ -110,9 +129,11 @@ to_decimal(const FieldType *type, Bytes text, ConnectValue *value)
 	Decimal decimal;
 
 	if (type->schema->type == CONNECT_DOUBLE)
-		return to_real(type, text, value);
+		return to_rounded(type, text, special != NULL, value);
+	if (special && type->schema->type != CONNECT_STRING)
+		return "is NaN or infinite, which takes decimal.handling.mode string or double";
 	if (special)
-		*value = type->schema->type == CONNECT_STRING ? connect_text(special) : connect_null();
+		*value = connect_text(special);
 	else if (!read_decimal(text, &decimal))
 		return MALFORMED_VALUE;
 	else if (type->schema->type == CONNECT_STRING)
@@ -128,17 +149,35 @@ to_decimal(const FieldType *type, Bytes text, ConnectValue *value)
 	return NULL;
 }
 
-/* It is printed as in the C locale: -$1,234.50. */
+/*
+ * Each locale has its own symbols, as in -$1,234.50, (¥1,235) or 1.234,500-. But the digits are
+ * always the count that is stored, and the variant says how many of them are decimals.
+ */
 static const char *
 to_money(const FieldType *type, Bytes text, ConnectValue *value)
 {
-	char *plain = palloc(text.length);
-	size_t length = 0;
+	size_t decimals = (size_t) type->variant, length = 0;
+	FieldType decimal = {type->schema, .variant = Max(type->variant, LEAST_MONEY_SCALE)};
+	char *digits = palloc(text.length);
+	bool negative = false;
 
 	for (size_t i = 0; i < text.length; i++)
-		if (text.data[i] != '$' && text.data[i] != ',')
-			plain[length++] = text.data[i];
-	return to_decimal(type, (Bytes){plain, length}, value);
+		if (text.data[i] >= '0' && text.data[i] <= '9')
+			digits[length++] = text.data[i];
+		else
+			negative |= text.data[i] == '-' || text.data[i] == '(';
+	if (length == 0 || length > MAXINT8LEN)
+		return MALFORMED_VALUE;
+
+	/* Zeros are missing from the type's zero, and from text that another locale has printed. */
+	digits = psprintf("%.*s%.*s", (int) (decimals + 1 - Min(length, decimals + 1)), "00000000000",
+					  (int) length, digits);
+	length = strlen(digits);
+	return to_decimal(
+		&decimal,
+		bytes_of(psprintf("%s%.*s%s%s", negative ? "-" : "", (int) (length - decimals), digits,
+						  decimals ? "." : "", digits + length - decimals)),
+		value);
 }
 
 static ConnectSchema *
@@ -158,18 +197,38 @@ decimal_schema(DecimalMode mode, int scale)
 	return schema;
 }
 
-/* The modifier has the precision in its upper half, and a signed scale in its lowest 11 bits. */
+/*
+ * The modifier has the precision in its upper half, and a signed scale in its lowest 11 bits.
+ *
+ * Avro demands a scale between zero and the precision. There numeric(5,-2) is sent as numeric(7,0),
+ * and numeric(3,5) as numeric(5,5), which hold the same values.
+ */
 static FieldType
-numeric_type(int32 typmod, DecimalMode mode)
+numeric_type(int32 typmod, const CaptureOptions *options)
 {
 	int scale = typmod < VARHDRSZ ? ANY_SCALE : (((typmod - VARHDRSZ) & 0x7FF) ^ 0x400) - 0x400;
-	FieldType type = {decimal_schema(mode, scale), to_decimal, scale, .zero = "0",
-					  .computed_default = "0.0"};
+	int precision = typmod < VARHDRSZ ? 0 : (typmod - VARHDRSZ) >> 16;
+	FieldType type;
 
+	if (options->format == FORMAT_AVRO && scale != ANY_SCALE)
+	{
+		precision = scale < 0 ? precision - scale : Max(precision, scale);
+		scale = Max(scale, 0);
+	}
+	type = (FieldType){decimal_schema(options->decimal, scale), to_decimal, scale, .zero = "0",
+					   .computed_default = "0.0"};
 	if (type.schema->type == CONNECT_BYTES)
-		connect_parameter(type.schema, "connect.decimal.precision",
-						  psprintf("%d", (typmod - VARHDRSZ) >> 16));
+		connect_parameter(type.schema, "connect.decimal.precision", psprintf("%d", precision));
 	return type;
+}
+
+static FieldType
+money_type(DecimalMode mode)
+{
+	int decimals = fixed_settings_money_decimals();
+
+	return (FieldType){decimal_schema(mode, Max(decimals, LEAST_MONEY_SCALE)), to_money, decimals,
+					   .zero = "0", .has_no_array = true};
 }
 
 bool
@@ -193,9 +252,8 @@ number_types_find(FieldType *type, const CaptureField *field, const CaptureOptio
 	if (strcmp(field->type, "oid") == 0)
 		*type = (FieldType){connect_schema(CONNECT_INT64), to_integer, .zero = "0"};
 	else if (strcmp(field->type, "numeric") == 0)
-		*type = numeric_type(field->typmod, options->decimal);
+		*type = numeric_type(field->typmod, options);
 	else if (strcmp(field->type, "money") == 0)
-		*type = (FieldType){decimal_schema(options->decimal, MONEY_SCALE), to_money, MONEY_SCALE,
-							.zero = "0", .has_no_array = true};
+		*type = money_type(options->decimal);
 	return type->schema != NULL;
 }

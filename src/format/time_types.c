@@ -38,11 +38,11 @@ typedef struct Moment
 	int64 time; /* in microseconds */
 } Moment;
 
-/* The hours may be many. */
-static int64
+/* An interval's hours may be many, and its microseconds one more than an int64 holds. */
+static uint64
 read_clock(Cursor *in)
 {
-	int64 hours = cursor_integer(in, PG_INT64_MAX / USECS_PER_HOUR - 2);
+	int64 hours = cursor_integer(in, PG_INT64_MAX / USECS_PER_HOUR);
 	int64 minutes = (cursor_expect(in, ":"), cursor_integer(in, MINS_PER_HOUR));
 	int64 seconds = (cursor_expect(in, ":"), cursor_integer(in, SECS_PER_MINUTE));
 	Bytes digits = cursor_take(in, ".") ? cursor_digits(in) : NULL_BYTES;
@@ -51,15 +51,16 @@ read_clock(Cursor *in)
 	for (size_t i = 0; i < MAX_TIMESTAMP_PRECISION; i++)
 		fraction = fraction * 10 + (i < digits.length ? digits.data[i] - '0' : 0);
 	in->failed |= hours < 0 || minutes < 0 || seconds < 0;
-	return hours * USECS_PER_HOUR + minutes * USECS_PER_MINUTE + seconds * USECS_PER_SEC + fraction;
+	return (uint64) (hours * USECS_PER_HOUR) +
+		   (uint64) (minutes * USECS_PER_MINUTE + seconds * USECS_PER_SEC + fraction);
 }
 
 static int64
 read_time_of_day(Cursor *in)
 {
-	int64 time = read_clock(in);
+	uint64 time = read_clock(in);
 
-	return (in->failed |= time > USECS_PER_DAY) ? 0 : time;
+	return (in->failed |= time > USECS_PER_DAY) ? 0 : (int64) time;
 }
 
 /* A date, or a timestamp with no zone or in UTC. */
@@ -218,7 +219,8 @@ to_timestamp(const FieldType *type, Bytes text, ConnectValue *value)
 		value->integer = unit == UNIT_MILLISECONDS ? EARLIEST_MS : PG_INT64_MIN;
 	else if (pg_mul_s64_overflow(days_since_1970(&moment), in_unit(USECS_PER_DAY, unit),
 								 &value->integer) ||
-			 pg_add_s64_overflow(value->integer, in_unit(moment.time, unit), &value->integer))
+			 pg_add_s64_overflow(value->integer, in_unit(moment.time, unit), &value->integer) ||
+			 value->integer == PG_INT64_MAX) /* which stands for infinity */
 		return VALUE_OUT_OF_RANGE;
 	return NULL;
 }
@@ -276,7 +278,13 @@ read_span(Bytes text, Span *span)
 		in = ahead;
 	}
 	if (cursor_peek(&in))
-		span->time = cursor_take(&in, "-") ? -read_clock(&in) : read_clock(&in);
+	{
+		bool negative = cursor_take(&in, "-");
+		uint64 time = read_clock(&in);
+
+		in.failed |= time > (uint64) PG_INT64_MAX + negative;
+		span->time = (int64) (negative ? -time : time);
+	}
 	return cursor_finished(&in) && text.length > 0;
 }
 
@@ -297,13 +305,28 @@ iso_span(const Span *span)
 	return connect_text(text);
 }
 
-/* Debezium reckons in doubles and cuts the result, which is then at times a microsecond short. */
+/*
+ * A month is a twelfth of 365.25 days, as in Debezium. But Debezium reckons in doubles and cuts the
+ * result, which makes 4.35 seconds 4,349,999 microseconds. This is exact.
+ */
+static bool
+count_microseconds(const Span *span, int64 *micros)
+{
+	int64 seconds =
+		(span->years * MONTHS_PER_YEAR + span->months) * (SECS_PER_YEAR / MONTHS_PER_YEAR) +
+		span->days * SECS_PER_DAY + span->time / USECS_PER_SEC;
+
+	/* The two extremes stand for infinity. */
+	return !pg_mul_s64_overflow(seconds, USECS_PER_SEC, micros) &&
+		   !pg_add_s64_overflow(*micros, span->time % USECS_PER_SEC, micros) &&
+		   *micros != PG_INT64_MAX && *micros != PG_INT64_MIN;
+}
+
 static const char *
 to_interval(const FieldType *type, Bytes text, ConnectValue *value)
 {
 	bool as_string = type->schema->type == CONNECT_STRING;
-	volatile double seconds; /* or the sum could be fused with a product, and round otherwise */
-	double micros;
+	int64 micros;
 	Span span;
 
 	if (JSON_IS(text, "infinity") || JSON_IS(text, "-infinity"))
@@ -313,19 +336,10 @@ to_interval(const FieldType *type, Bytes text, ConnectValue *value)
 		return MALFORMED_VALUE;
 	else if (as_string)
 		*value = iso_span(&span);
+	else if (count_microseconds(&span, &micros))
+		*value = connect_integer(micros);
 	else
-	{
-		int64 minutes = span.time / USECS_PER_MINUTE;
-		double days = (double) (span.years * MONTHS_PER_YEAR + span.months) *
-						  (DAYS_PER_YEAR / MONTHS_PER_YEAR) +
-					  (double) span.days;
-
-		seconds = (days * HOURS_PER_DAY * MINS_PER_HOUR + (double) minutes) * SECS_PER_MINUTE;
-		micros = (seconds + (double) (span.time % USECS_PER_MINUTE) / 1e6) * 1e6;
-		if (!FLOAT8_FITS_IN_INT64(micros))
-			return VALUE_OUT_OF_RANGE;
-		*value = connect_integer((int64) micros);
-	}
+		return VALUE_OUT_OF_RANGE;
 	return NULL;
 }
 

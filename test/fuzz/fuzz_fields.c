@@ -9,6 +9,7 @@
 #include "format/connect_json.h"
 #include "format/field.h"
 #include "sender/avro_check.h"
+#include "server/fixed_settings.h"
 #include "server/packing.h"
 #include "support.h"
 
@@ -60,6 +61,14 @@ enum
 	KEPT_AFTER,
 	CHOICES
 };
+
+static int money_decimals;
+
+int
+fixed_settings_money_decimals(void)
+{
+	return money_decimals;
+}
 
 static Bytes
 text_of(const uint8 *data, size_t size, bool is_array)
@@ -135,7 +144,10 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	column.typmod = typmods[data[TYPMOD] % lengthof(typmods)];
 	column.is_array = data[FLAGS] & 1;
 	column.not_null = data[FLAGS] & 2;
-	options.format = data[FLAGS] & 4 ? FORMAT_CONNECT_JSON : FORMAT_JSON;
+	options.format = !(data[FLAGS] & 4) ? FORMAT_JSON
+					 : data[FLAGS] & 32 ? FORMAT_AVRO
+										: FORMAT_CONNECT_JSON;
+	money_decimals = data[TYPMOD] % 11;
 	options.interval_as_string = data[FLAGS] & 8;
 	options.decimal = data[MODES] % 3;
 	options.binary = data[MODES] / 3 % 4;
