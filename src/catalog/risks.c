@@ -42,10 +42,6 @@ add_risks_of_column(List *risks, const Description *table, const RowColumn *colu
 						 "Relay a view that has its expression, or declare it STORED.");
 		((Risk *) llast(risks))->fatal = true;
 	}
-	if (column->type == MONEYOID)
-		risks = add_risk(risks, table, column->name,
-						 "is money, which is sent as dollars and cents whatever lc_monetary says",
-						 "Change its type to numeric.");
 	return risks;
 }
 
@@ -80,36 +76,6 @@ add_risks_of_former_names(List *risks, const Description *table, Route *route)
 			psprintf("is still relayed, and not the new column \"%s\" that has its old name",
 					 former->name),
 			hint);
-	}
-	return risks;
-}
-
-static bool
-can_be_nan(Oid type)
-{
-	return type == FLOAT4OID || type == FLOAT8OID || type == NUMERICOID;
-}
-
-/* Where the column is NOT NULL, such a value shows itself and the row becomes a dead letter. */
-static List *
-add_risks_of_inputs(List *risks, const Description *view)
-{
-	ListCell *cell;
-
-	foreach(cell, view->query->inputs)
-	{
-		const ViewInput *input = lfirst(cell);
-		Risk *risk;
-
-		if (input->not_null || !can_be_nan(input->type))
-			continue;
-		risk = palloc0(sizeof(Risk));
-		risk->message = psprintf("view %s reads column \"%s\", in which wal2json would turn NaN or "
-								 "infinity into NULL",
-								 description_name(view), input->name);
-		risk->hint = "If the column can hold those, make it NOT NULL, so that such a row becomes a "
-					 "dead letter, or switch to the native decoder.";
-		risks = lappend(risks, risk);
 	}
 	return risks;
 }
@@ -151,19 +117,13 @@ add_risks_of_swap(List *risks, const Description *view)
 }
 
 static List *
-add_risks_of_payload(List *risks, const Description *table, const RowColumn *payload, bool wal2json)
+add_risks_of_payload(List *risks, const Description *table, const RowColumn *payload)
 {
-	Oid type = payload ? payload->type : InvalidOid;
-
-	if (type == OIDOID)
+	if (payload && payload->type == OIDOID)
 		return add_risk(risks, table, payload->name,
 						"has type oid, so a large object's number is sent and not its contents",
 						"Make it text, jsonb or bytea. In Hibernate, replace @Lob with "
 						"@JdbcTypeCode(SqlTypes.LONG32VARCHAR) or SqlTypes.LONG32VARBINARY.");
-	if (wal2json && !table->query && can_be_nan(type))
-		return add_risk(risks, table, payload->name,
-						"can hold NaN or infinity, which wal2json turns into NULL",
-						"Make it text or jsonb, or switch to the native decoder.");
 	return risks;
 }
 
@@ -221,12 +181,10 @@ risks_of_table(const Description *table, Route *route, bool wal2json)
 	foreach(cell, used)
 		risks = add_risks_of_column(risks, table, lfirst(cell));
 	risks = add_risks_of_former_names(risks, table, route);
-	risks = add_risks_of_payload(risks, table,
-								 description_column(table, route->columns[ROLE_PAYLOAD]), wal2json);
+	risks =
+		add_risks_of_payload(risks, table, description_column(table, route->columns[ROLE_PAYLOAD]));
 	if (table->query)
 		risks = add_risks_of_swap(add_risks_of_children(risks, table), table);
-	if (table->query && wal2json)
-		risks = add_risks_of_inputs(risks, table);
 	if (route->automatic || table->query)
 		risks = add_risks_of_standard(risks, table, route);
 	if (moment && moment->type == TIMESTAMPOID && !session_is_in_utc())

@@ -282,9 +282,22 @@ map_payload(const Mapping *mapping, const Row *row, Record *record)
 																	  : FRAMING_AVRO;
 }
 
+/* With no topic, a retry cannot send the letter until a person has put in the true value. */
+static void
+refuse_doubtful(const Mapping *mapping, int column, Record *record)
+{
+	record->fault =
+		bytes_of(psprintf("column \"%s\" of the row for topic \"%.*s\" " DOUBTFUL_NUMBER_FAULT,
+						  encoding_utf8_copy(mapping->columns[column].name).data,
+						  (int) Min(record->topic.length, TOPIC_MAX_LENGTH),
+						  record->topic.data ? record->topic.data : ""));
+	record->topic = NULL_BYTES;
+}
+
 void
 mapping_apply(const Mapping *mapping, Row *row, Record *record)
 {
+	int doubtful = NO_COLUMN;
 	ListCell *cell;
 
 	*record = (Record) RECORD_INIT;
@@ -292,12 +305,20 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 	if (mapping->fault)
 		record_set_fault(record, mapping->fault);
 	foreach(cell, mapping->used)
-		normalize(mapping, lfirst_int(cell), &row->values[lfirst_int(cell)], record);
+	{
+		int column = lfirst_int(cell);
+
+		if (value_is_doubtful(row->values[column], mapping->columns[column].type))
+			doubtful = column;
+		normalize(mapping, column, &row->values[column], record);
+	}
 	record->topic = make_topic(mapping, row, record);
 	record->key = role_value(mapping, row, ROLE_KEY);
 	map_payload(mapping, row, record);
 	map_headers(mapping, row, record);
 	map_placement(mapping, row, record);
+	if (doubtful != NO_COLUMN)
+		refuse_doubtful(mapping, doubtful, record);
 	if (!row->oversized)
 	{
 		record_finish(record);

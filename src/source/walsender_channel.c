@@ -4,12 +4,14 @@
 
 #include "mb/pg_wchar.h"
 #include "pgstat.h"
+#include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "server/encoding.h"
 #include "server/packing.h"
 #include "server/sql.h"
+#include "source/special_numbers.h"
 #include "source/walsender_channel.h"
 
 #define HUGE_MESSAGE_BYTES (16 * 1024 * 1024)
@@ -23,6 +25,7 @@ typedef struct WalsenderChannel
 	int message_length;
 	bool ran_dry;
 	XLogRecPtr confirmed;
+	List *special_numbers; /* those that wal2json has told of for its next message */
 } WalsenderChannel;
 
 static void
@@ -51,14 +54,71 @@ append_literal(StringInfo out, const char *text)
 	appendStringInfoChar(out, '\'');
 }
 
+/*
+ * wal2json tells neither its version nor its options, so this asks it to decode nothing with the
+ * option. Trying that in START_REPLICATION would put the command's secret into the server's log.
+ * An old plugin's refusal is logged too, unless the role may turn the log off, so it is asked once.
+ */
+static bool
+prints_special_numbers(Connection *connection, const char *slot)
+{
+	static enum
+	{
+		UNKNOWN,
+		PRINTS,
+		REFUSES
+	} answer = UNKNOWN;
+
+	if (answer == UNKNOWN)
+		answer = connection_try(connection,
+								psprintf("SET LOCAL statement_timeout = '2s'; "
+										 "SELECT set_config('log_min_messages', 'panic', true) "
+										 "WHERE current_setting('is_superuser')::bool; "
+										 "SELECT /* pglsn_kafka also works if this fails */ "
+										 "FROM pg_logical_slot_peek_binary_changes(%s, '0/1', 1, "
+										 "'" SPECIAL_NUMBERS_OPTION "', '1')",
+										 quote_literal_cstr(slot)))
+					 ? PRINTS
+					 : REFUSES;
+	return answer == PRINTS;
+}
+
+static void
+note_special_number(void *argument, const PGresult *notice)
+{
+	WalsenderChannel *own = argument;
+	const char *value =
+		special_numbers_read_notice(PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION),
+									PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY));
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	if (value)
+		own->special_numbers = lappend(own->special_numbers, unconstify(char *, value));
+	MemoryContextSwitchTo(caller);
+}
+
+/* Returns what to add to the plugin's options. */
+static const char *
+ask_for_special_numbers(WalsenderChannel *own, const char *slot)
+{
+	if (strcmp(own->channel.plugin, "wal2json") != 0)
+		return "";
+	if (prints_special_numbers(own->connection, slot))
+		return "\"" SPECIAL_NUMBERS_OPTION "\" '1', ";
+	connection_listen(own->connection, note_special_number, own);
+	connection_query(own->connection, "SET client_min_messages = debug1");
+	return "";
+}
+
 static void
 start(Channel *channel, const char *slot, XLogRecPtr lsn, const List *options)
 {
 	StringInfoData command;
 
 	initStringInfo(&command);
-	appendStringInfo(&command, "START_REPLICATION SLOT \"%s\" LOGICAL %X/%X (", slot,
-					 LSN_FORMAT_ARGS(lsn));
+	appendStringInfo(&command, "START_REPLICATION SLOT \"%s\" LOGICAL %X/%X (%s", slot,
+					 LSN_FORMAT_ARGS(lsn),
+					 ask_for_special_numbers((WalsenderChannel *) channel, slot));
 	for (int i = 0; i < list_length(options); i += 2)
 	{
 		bool is_last = i + 2 == list_length(options);
@@ -183,6 +243,12 @@ receive(Channel *channel, Bytes *data, XLogRecPtr *lsn)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("the walsender sent a message of an unknown kind"));
 	*data = (Bytes){message.at, message.left};
+	if (unlikely(own->special_numbers != NIL))
+	{
+		*data = special_numbers_restore(*data, own->special_numbers);
+		list_free(own->special_numbers);
+		own->special_numbers = NIL;
+	}
 	if (own->recoder && !encoding_recode(own->recoder, data))
 		raise_unreadable(own, "it has a character that this database's encoding lacks");
 	return RECEIVED_DATA;
@@ -208,6 +274,7 @@ close_channel(Channel *channel)
 
 	PQfreemem(own->message);
 	connection_close(own->connection);
+	list_free(own->special_numbers);
 	pfree(own);
 }
 

@@ -183,9 +183,7 @@ def test_an_old_name_with_a_default_is_warned_of_until_the_route_is_given_anew(r
     [
         ("payload oid", "", ["large object", "@Lob"]),
         ("payload blob", "", ["large object", "@Lob"]),
-        ("payload money", "", ["money", "numeric"]),
         ("payload text, at timestamp", ", timestamp_column => 'at'", ["Asia/Tokyo", "timestamptz"]),
-        pytest.param("payload numeric", "", ["NaN", "native"], marks=pytest.mark.wal2json),
     ],
 )
 @pytest.mark.settings({"timezone": "Asia/Tokyo"})

@@ -110,13 +110,12 @@ def test_empty_and_null_payloads(relay, kafka, topic):
     ]
 
 
-def test_numbers_that_json_cannot_hold(relay, stage, kafka, topic):
+def test_numbers_that_json_cannot_hold(relay, kafka, topic):
     relay.sql(f"""
         CREATE TABLE queue.numbers (topic text DEFAULT '{topic}', payload float8);
         INSERT INTO queue.numbers (payload) VALUES ('NaN'), ('Infinity'), ('-Infinity')""")
 
-    expected = {"wal2json": [b"null"] * 3, "native": [b"NaN", b"Infinity", b"-Infinity"]}
-    assert values(delivered(relay, kafka)) == expected[stage.installation.decoder]
+    assert values(delivered(relay, kafka)) == [b"NaN", b"Infinity", b"-Infinity"]
 
 
 def test_generated_and_default_columns(relay, kafka, topic):

@@ -309,19 +309,6 @@ def test_rows_that_run_too_long_or_read_the_clock(relay, kafka, topic):
     assert relay.stats()["pid"] == pid
 
 
-@pytest.mark.wal2json
-def test_wal2json_cannot_pass_nan_off_as_null(relay, kafka, topic):
-    relay.sql("CREATE TABLE t (sure numeric NOT NULL, maybe float8)")
-    relay.sql(f"CREATE VIEW v AS SELECT '{topic}' AS topic, concat(sure, maybe) AS payload FROM t")
-
-    told = notices(relay, "SELECT pglsn_kafka.add_route('v')")
-    relay.sql("INSERT INTO t VALUES ('NaN', 1), (1.50, NULL)")
-
-    assert '"maybe"' in told and '"sure"' not in told
-    assert values(delivered(relay, kafka)) == [b"1.50"]
-    assert "NaN" in relay.dead_letters()[0]["error"]
-
-
 def test_backfill_of_a_random_key_names_the_view_to_write(relay, kafka, topic):
     relay.sql(f"""
         CREATE TABLE t (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), at timestamptz, payload int);

@@ -8,7 +8,7 @@ TARGETS = $(patsubst fuzz_%.c,%,$(wildcard fuzz_*.c))
 PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protocol.c \
 	common/record.c server/value.c settings/allow_list.c settings/java_client.c \
 	settings/properties.c settings/slips.c settings/syntax.c catalog/description.c catalog/template.c \
-	source/decoder.c source/native.c source/pgoutput.c source/wal2json.c command/table_names.c \
+	source/decoder.c source/native.c source/pgoutput.c source/wal2json.c source/special_numbers.c command/table_names.c \
 	route/headers.c route/record_rules.c \
 	route/wal_message.c catalog/stored_json.c catalog/capture.c catalog/capture_options.c \
 	$(filter-out format/debezium.c format/own_schemas.c,$(patsubst $(SRC)/%,%,$(wildcard $(SRC)/format/*.c))) \

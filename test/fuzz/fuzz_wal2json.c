@@ -1,6 +1,7 @@
-/* Each line is a message. */
+/* Each line is a message. Its length decides how many notices of NaN came before it. */
 #include "postgres.h"
 
+#include "source/special_numbers.h"
 #include "support.h"
 
 int
@@ -11,9 +12,17 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	for (size_t at = 0, length; at < size; at += length + 1)
 	{
 		const uint8 *end = memchr(data + at, '\n', size - at);
+		List *notices = NIL;
+		Bytes message;
 
 		length = end ? (size_t) (end - data) - at : size - at;
-		if (!support_decode(&wal2json_decoder, state, support_copy(data + at, length), length))
+		message = (Bytes){support_copy(data + at, length), length};
+		for (size_t i = 0; i < length % 3; i++)
+			notices = lappend(notices, "-Infinity");
+		if (notices)
+			message = special_numbers_restore(message, notices);
+		if (!support_decode(&wal2json_decoder, state, unconstify(char *, message.data),
+							message.length))
 			break;
 	}
 	support_reset();
