@@ -277,9 +277,14 @@ map_payload(const Mapping *mapping, const Row *row, Record *record)
 	if (!mapping->format)
 		return;
 	record->subject = mapping->subject;
-	record->framing = strcmp(mapping->format, ROUTE_FORMAT_AVRO) != 0 ? FRAMING_JSON_SCHEMA
-					  : mapping->columns[column].type == BYTEAOID	  ? FRAMING_AVRO_BINARY
-																	  : FRAMING_AVRO;
+	if (strcmp(mapping->format, ROUTE_FORMAT_JSON_SCHEMA) == 0)
+		record->framing = FRAMING_JSON_SCHEMA;
+	else if (mapping->columns[column].type == BYTEAOID)
+		record->framing = FRAMING_AVRO_BINARY;
+	else if (strcmp(mapping->format, ROUTE_FORMAT_AVRO) == 0)
+		record->framing = FRAMING_AVRO;
+	else
+		record->framing = FRAMING_AVRO_IGNORE_UNKNOWN;
 }
 
 /* With no topic, a retry cannot send the letter until a person has put in the true value. */
