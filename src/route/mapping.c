@@ -26,6 +26,7 @@ struct Mapping
 {
 	const RowColumn *decoded; /* as the decoder names their types */
 	const RowColumn *columns;
+	const RemoteEncoding *encoding;
 	Bytes source;
 	List *used;
 	List *topic;   /* of Field */
@@ -83,6 +84,7 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 
 	mapping->decoded = shape->columns;
 	mapping->columns = columns;
+	mapping->encoding = shape->encoding;
 	mapping->format = route->format ? pstrdup(route->format) : NULL;
 	mapping->subject = route->subject ? encoding_utf8_copy(route->subject) : NULL_BYTES;
 	mapping->fault = route->fault ? encoding_utf8_copy(route->fault).data : NULL;
@@ -135,7 +137,7 @@ normalize(const Mapping *mapping, int column, Bytes *value, Record *record)
 	}
 	else if (type == BOOLOID)
 		*value = bytes_of(value->length > 0 && value->data[0] == 't' ? "true" : "false");
-	else if (!encoding_to_utf8(value))
+	else if (!encoding_value_to_utf8(mapping->encoding, value))
 		record_set_fault(record, "a value has a character with no equivalent in UTF-8");
 }
 

@@ -44,6 +44,13 @@ typedef struct RowShape
 	int column_count;
 	RowColumn *columns;
 
+	/*
+	 * For a remote server with another encoding. A decoder's shape has that server's names, and
+	 * `converted` is its twin with this database's, whose rows have their values in `encoding`.
+	 */
+	struct RowShape *converted;
+	const struct RemoteEncoding *encoding;
+
 	/* The router's notes on this shape; whatever it allocates in `context` goes with the shape. */
 	MemoryContext context;
 	struct Binding *binding;

@@ -211,6 +211,7 @@ settings_validate(const RelaySettings *settings)
 	require_valid("start_lsn", settings->start_lsn);
 	require_valid("tables", settings->tables);
 	require_valid("topic_prefix", settings->topic_prefix);
+	require_valid("unrelayed_tables", settings->unrelayed_tables);
 	(void) kafka_options_load(settings);
 }
 

@@ -45,7 +45,8 @@ struct Channel
 	char plugin[NAMEDATALEN];
 	bool is_walsender;
 	bool is_remote;
-	int pid;		 /* of a walsender */
+	const struct RemoteEncoding *encoding; /* of its data, or NULL for this database's */
+	int pid;							   /* of a walsender */
 	uint64 news;	 /* grows whenever a walsender has sent something, if only a part */
 	pgsocket socket; /* invalid for a decoder worker */
 	XLogRecPtr

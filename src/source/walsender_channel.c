@@ -2,7 +2,6 @@
 
 #include <sys/ioctl.h>
 
-#include "mb/pg_wchar.h"
 #include "pgstat.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
@@ -20,8 +19,7 @@ typedef struct WalsenderChannel
 {
 	Channel channel;
 	Connection *connection;
-	Recoder *recoder; /* wal2json prints in its server's encoding, whatever the client's is */
-	char *message;	  /* libpq's copy of the last one */
+	char *message; /* libpq's copy of the last one */
 	int message_length;
 	bool ran_dry;
 	XLogRecPtr confirmed;
@@ -142,8 +140,7 @@ raise_unreadable(const WalsenderChannel *own, const char *reason)
 	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 			errmsg("%s cannot give a row of the transaction that commits at %X/%X: %s",
 				   own->channel.plugin, LSN_FORMAT_ARGS(commit_lsn), reason),
-			errhint("If the cause is its encoding, host the relay in a database that has the "
-					"remote one's. To give up the rest of that transaction, set "
+			errhint("To give up that transaction's undelivered events, and no others, set "
 					"pglsn_kafka.start_lsn = '%X/%X'.",
 					LSN_FORMAT_ARGS(commit_lsn + 1)));
 }
@@ -156,18 +153,22 @@ fail(WalsenderChannel *own, PGresult *result)
 	XLogRecPtr commit_lsn = own->channel.commit_lsn;
 
 	if (own->channel.is_remote && commit_lsn && state && context &&
-		(strcmp(state, "XX000") == 0 || strcmp(state, "54000") == 0 || strcmp(state, "22P05") == 0))
-		raise_unreadable(own, PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+		(strcmp(state, "XX000") == 0 || strcmp(state, "54000") == 0))
+		raise_unreadable(own,
+						 encoding_from_remote(own->channel.encoding,
+											  PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)));
 	if (strcmp(own->channel.plugin, "wal2json") == 0 && commit_lsn && state && context &&
 		strstr(context, "wal2json") && (strcmp(state, "XX000") == 0 || strcmp(state, "54000") == 0))
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("wal2json cannot print a row of the transaction that commits at %X/%X: %s",
-					   LSN_FORMAT_ARGS(commit_lsn),
-					   PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)),
-				errhint("The native decoder makes such a row a dead letter: run SELECT "
-						"pglsn_kafka.switch_decoder('native'). To give up the rest of that "
-						"transaction instead, set pglsn_kafka.start_lsn = '%X/%X'.",
-						LSN_FORMAT_ARGS(commit_lsn + 1)));
+		ereport(
+			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("wal2json cannot print a row of the transaction that commits at %X/%X: %s",
+				   LSN_FORMAT_ARGS(commit_lsn),
+				   PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)),
+			errhint(
+				"The native decoder makes such a row a dead letter: run SELECT "
+				"pglsn_kafka.switch_decoder('native'). To give up that transaction's "
+				"undelivered events instead, and no others, set pglsn_kafka.start_lsn = '%X/%X'.",
+				LSN_FORMAT_ARGS(commit_lsn + 1)));
 	connection_fail(own->connection, result);
 }
 
@@ -249,8 +250,6 @@ receive(Channel *channel, Bytes *data, XLogRecPtr *lsn)
 		list_free(own->special_numbers);
 		own->special_numbers = NIL;
 	}
-	if (own->recoder && !encoding_recode(own->recoder, data))
-		raise_unreadable(own, "it has a character that this database's encoding lacks");
 	return RECEIVED_DATA;
 }
 
@@ -278,18 +277,6 @@ close_channel(Channel *channel)
 	pfree(own);
 }
 
-static Recoder *
-find_recoder(Connection *connection)
-{
-	const char *name = PQparameterStatus(connection_libpq(connection), "server_encoding");
-	Recoder *recoder;
-
-	sql_begin();
-	recoder = encoding_find_recoder(pg_char_to_encoding(name), connection_text_encoding());
-	sql_commit();
-	return recoder;
-}
-
 Channel *
 walsender_channel_of(Connection *connection, const char *plugin, bool is_remote)
 {
@@ -303,8 +290,9 @@ walsender_channel_of(Connection *connection, const char *plugin, bool is_remote)
 										  .pid = connection_pid(connection),
 										  .socket = PQsocket(connection_libpq(connection))},
 							  .connection = connection};
-	if (is_remote && strcmp(plugin, "wal2json") == 0)
-		own->recoder = find_recoder(connection);
+	if (is_remote)
+		own->channel.encoding =
+			encoding_of_remote(PQparameterStatus(connection_libpq(connection), "server_encoding"));
 	strlcpy(own->channel.plugin, plugin, NAMEDATALEN);
 	return &own->channel;
 }
