@@ -17,12 +17,16 @@ from retaining import now, retain, status
 from harness import wait_until
 
 FIRST, _, LAST = os.environ.get("RETENTION_SEEDS", "1-2").partition("-")
-TABLES = ["a", "b", "c", "d"]  # the last two are partitioned
-SESSIONS = 4
+TABLES_IN_USE = 3  # new ones keep replacing them, or all would soon be relayed in several ways
+SESSIONS = 3
 STEPS = 350
 LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 # Not relayed, no such route or view, a view too many, a lock, and a conflict between transactions.
 REFUSALS = {"55000", "42704", "42P01", "42P07", "55P03", "40001", "40P01"}
+
+
+def table_of(row):
+    return row.split()[0]
 
 
 @dataclass
@@ -70,29 +74,29 @@ class Session:
         chance = self.world.chance
         self.begin()
         actions = {
-            self.insert: 7,
+            self.insert: 3,
             self.add_route: 1,
-            self.drop_route: 4,
-            self.add_view: 2,
-            self.drop_view: 2,
-            self.replace_view: 2,
-            self.backfill: 1,
-            self.set_retention: 3,
-            self.migrate: 3,
+            self.drop_route: 2,
+            self.add_view: 1,
+            self.drop_view: 1,
+            self.replace_view: 4,
+            self.backfill: 0.5,
+            self.set_retention: 1,
+            self.migrate: 5,
             self.suppress: 0.3,
         }
-        if not self.transaction.touched or chance.random() < 0.4:
+        if not self.transaction.touched or chance.random() < 0.3:
             (action,) = chance.choices(list(actions), list(actions.values()))
-            table = self.world.any_table()
+            table = chance.choice(self.world.tables[-TABLES_IN_USE:])
             self.transaction.touched.add(table)
             action(table)
-            if chance.random() < (0.2 if action == self.insert else 0.6):
+            if chance.random() < 0.8:
                 return
-        self.end(chance.choices(["COMMIT", "ROLLBACK", "PREPARE"], [8, 1, 1.5])[0])
+        self.end(chance.choices(["COMMIT", "ROLLBACK", "PREPARE"], [8, 1, 2])[0])
 
     def end(self, how):
         transaction, self.transaction = self.transaction, None
-        name = f"t{next(self.world.numbers)}"
+        name = f"p{next(self.world.numbers)}"
         statement = f"PREPARE TRANSACTION '{name}'" if how == "PREPARE" else how
         with suppress(psycopg.errors.SerializationFailure):
             self.connection.execute(statement)
@@ -110,7 +114,7 @@ class Session:
     def insert(self, table):
         chance = self.world.chance
         draft = chance.random() < 0.1
-        row = f"{table}{next(self.world.numbers)}{' draft' * draft}"
+        row = f"{table} {next(self.world.numbers)}{' draft' * draft}"
         topic = "not a topic" if chance.random() < 0.05 else self.world.relay.topic
         values = f"('{topic}', '{row}', {draft}, {chance.randrange(2)})"
         if self.run(f"INSERT INTO {table} VALUES {values}"):
@@ -146,7 +150,7 @@ class Session:
         self.create_view(table)
 
     def present(self, table):
-        own = {row for row in self.transaction.rows if row.startswith(table)}
+        own = {row for row in self.transaction.rows if table_of(row) == table}
         return self.world.present(table) | own
 
     def backfill(self, table, source=None):
@@ -187,15 +191,30 @@ class World:
         self.paused = False
         self.application = Session(self, "application")
         self.observer = relay.connect()
-        for table in TABLES:
-            columns = f"{table} (topic text, payload text, draft boolean, part int)"
-            relay.sql(
-                f"CREATE TABLE {columns}"
-                if table in TABLES[:2]
-                else f"""CREATE TABLE {columns} PARTITION BY LIST (part);
-                         CREATE TABLE {table}_0 PARTITION OF {table} FOR VALUES IN (0);
-                         CREATE TABLE {table}_1 PARTITION OF {table} DEFAULT"""
-            )
+        self.tables = []
+        self.listed = set()
+        for _ in range(TABLES_IN_USE):
+            self.add_table()
+
+    def add_table(self):
+        """Half of them are not relayed at first. The others have retention."""
+        table = f"t{len(self.tables)}"
+        columns = f"{table} (topic text, payload text, draft boolean, part int)"
+        self.observer.execute(
+            f"CREATE TABLE {columns}"
+            if self.chance.random() < 0.5
+            else f"""CREATE TABLE {columns} PARTITION BY LIST (part);
+                     CREATE TABLE {table}_0 PARTITION OF {table} FOR VALUES IN (0);
+                     CREATE TABLE {table}_1 PARTITION OF {table} DEFAULT"""
+        )
+        self.tables.append(table)
+        if self.chance.random() < 0.5:
+            self.diary.append(self.reload_list(self.chance.choice([table, table, f"{table}_view"])))
+            self.application.begin()
+            self.application.add_view(table)
+            self.application.set_retention(table)
+            self.application.end("COMMIT")
+        return f"made {table}"
 
     def present(self, table):
         return {row for (row,) in self.observer.execute(f"SELECT payload FROM {table}")}
@@ -203,7 +222,8 @@ class World:
     def any_table(self):
         """Mostly one that an open transaction is working on."""
         busy = sorted(table for each in self.open_transactions() for table in each.touched)
-        return self.chance.choice(busy if busy and self.chance.random() < 0.4 else TABLES)
+        in_use = self.tables[-TABLES_IN_USE:]
+        return self.chance.choice(busy if busy and self.chance.random() < 0.7 else in_use)
 
     def open_transactions(self):
         in_sessions = [session.transaction for session in self.sessions if session.transaction]
@@ -214,16 +234,18 @@ class World:
         self.committed.excused |= transaction.excused
         self.committed.backfilled |= transaction.backfilled
         for other in self.open_transactions():
-            other.backfilled |= {row for row in transaction.rows if row[0] in other.covered_tables}
+            covered = other.covered_tables
+            other.backfilled |= {row for row in transaction.rows if table_of(row) in covered}
 
     def step(self):
         actions = {
-            self.use_session: 70,
+            self.use_session: 45,
+            self.add_table: 7,
             self.write_beside: 25,
             self.note_forfeited: 6,
             self.end_prepared: 10,
-            self.reload_list: 4,
-            self.alter_database: 2.5,
+            self.reload_list: 7,
+            self.alter_database: 4,
             self.restart_relay: 1,
             self.pause_or_resume: 4 if self.paused else 1,
             self.restart_server: 0.4,
@@ -262,18 +284,20 @@ class World:
             self.note_commit(transaction)
         return f"{how} PREPARED '{name}'"
 
-    def any_list(self):
-        names = [f"public.{table}{suffix}" for table in TABLES for suffix in ("", "_view")]
-        chosen = [name for name in names if self.chance.random() < 0.3]
-        return "public.*" if self.chance.random() < 0.1 else ",".join(chosen)
+    def toggled(self, name=None):
+        name = name or self.any_table() + self.chance.choice(["", "", "_view"])
+        return self.listed ^ {name}
 
-    def reload_list(self):
-        self.relay.set(tables=(tables := self.any_list()))
+    def reload_list(self, name=None):
+        self.listed = self.toggled(name)
+        tables = "public.*" if self.chance.random() < 0.05 else ",".join(sorted(self.listed))
+        self.relay.set(tables=tables)
         return f"reload with '{tables}'"
 
     def alter_database(self):
         setting = "pglsn_kafka.tables"
-        change = self.chance.choice([f"SET {setting} = '{self.any_list()}'", f"RESET {setting}"])
+        own = f"SET {setting} = '{','.join(sorted(self.toggled()))}'"
+        change = own if self.chance.random() < 0.3 else f"RESET {setting}"
         self.observer.execute(f"ALTER DATABASE shop {change}")
         return f"ALTER DATABASE {change}"
 
@@ -340,7 +364,7 @@ def test_no_row_is_lost(relay, kafka, topic, seed):
             world.step()
         relay.sql("INSERT INTO steady VALUES ('steady')")
         world.finish()
-        kept = set().union(*map(world.present, TABLES))
+        kept = set().union(*map(world.present, world.tables))
     finally:
         world.disconnect()
         print(*world.diary, sep="\n")
