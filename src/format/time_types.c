@@ -307,7 +307,7 @@ iso_span(const Span *span)
 
 /*
  * A month is a twelfth of 365.25 days, as in Debezium. But Debezium reckons in doubles and cuts the
- * result, which makes 4.35 seconds 4,349,999 microseconds. This is exact.
+ * result, which makes 1.000001 seconds one second. This is exact.
  */
 static bool
 count_microseconds(const Span *span, int64 *micros)
