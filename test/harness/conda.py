@@ -50,6 +50,11 @@ def conda_pg_config(major: int) -> Path:
     return prefix / "bin/pg_config"
 
 
+def conda_old_minor() -> Path:
+    """The pg_config of a server from before the fixes of May 2025 to logical decoding."""
+    return conda_environment("pg16.4", ["postgresql=16.4"]) / "bin/pg_config"
+
+
 def conda_pgvector(major: int) -> Path:
     """The extension alone, which then serves Debian's server of that version too."""
     return conda_environment(f"pgvector{major}", [f"pgvector={_PGVECTOR[major]}"], "--no-deps")

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from .conda import conda_pg_config, conda_pgvector
+from .conda import conda_old_minor, conda_pg_config, conda_pgvector
 from .kafka import kafka_jars
 from .registry import server_program
 
@@ -11,6 +11,7 @@ if __name__ == "__main__":
         others = [pool.submit(kafka_jars), pool.submit(server_program)]
         for major in (14, 16, 17, 18):
             conda_pg_config(major)
+        conda_old_minor()
         for major in (15, 18):
             conda_pgvector(major)
         for each in others:
