@@ -10,6 +10,7 @@
 #include "api/remote_backfill.h"
 #include "source/remote_visit.h"
 #include "route/mapping.h"
+#include "server/encoding.h"
 #include "server/value.h"
 
 typedef struct Backfill
@@ -41,7 +42,8 @@ learn_columns(Backfill *backfill, const PGresult *result)
 	shape->column_count = PQnfields(result) - 1;
 	shape->columns = palloc(sizeof(RowColumn) * shape->column_count);
 	for (int i = 0; i < shape->column_count; i++)
-		shape->columns[i] = (RowColumn){pstrdup(PQfname(result, i + 1)), PQftype(result, i + 1)};
+		shape->columns[i] = (RowColumn){
+			encoding_from_remote(shape->encoding, PQfname(result, i + 1)), PQftype(result, i + 1)};
 }
 
 /* Each partition may have a route of its own. */
@@ -88,6 +90,7 @@ send_rows(Backfill *backfill, Connection *connection)
 	MemoryContext row_context = AllocSetContextCreate(caller, "row", ALLOCSET_DEFAULT_SIZES);
 	const PGresult *result;
 
+	backfill->shape.encoding = connection_encoding(connection);
 	while ((result = connection_next_row(connection)))
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -13,12 +13,12 @@
 
 #define BYTE_MARK "<byte-"
 
-struct Recoder
+typedef struct Recoder
 {
 	int from;
 	int to;
 	FmgrInfo conversion;
-};
+} Recoder;
 
 struct RemoteEncoding
 {
@@ -30,8 +30,9 @@ struct RemoteEncoding
 static Recoder *to_utf8;
 static Recoder *from_utf8;
 
-Recoder *
-encoding_find_recoder(int from, int to)
+/* It needs a transaction, and is NULL if no text would change. */
+static Recoder *
+find_recoder(int from, int to)
 {
 	Recoder *recoder;
 	Oid function;
@@ -54,9 +55,9 @@ void
 encoding_init(void)
 {
 	if (!to_utf8)
-		to_utf8 = encoding_find_recoder(GetDatabaseEncoding(), PG_UTF8);
+		to_utf8 = find_recoder(GetDatabaseEncoding(), PG_UTF8);
 	if (!from_utf8)
-		from_utf8 = encoding_find_recoder(PG_UTF8, GetDatabaseEncoding());
+		from_utf8 = find_recoder(PG_UTF8, GetDatabaseEncoding());
 }
 
 /* Converts as much as can be into a new string, and returns how many bytes of input that was. */
@@ -70,8 +71,8 @@ convert(Recoder *recoder, Bytes text, char **result)
 		BoolGetDatum(true)));
 }
 
-bool
-encoding_recode(Recoder *recoder, Bytes *text)
+static bool
+recode(Recoder *recoder, Bytes *text)
 {
 	char *result;
 
@@ -86,7 +87,7 @@ encoding_recode(Recoder *recoder, Bytes *text)
 bool
 encoding_to_utf8(Bytes *text)
 {
-	return encoding_recode(to_utf8, text);
+	return recode(to_utf8, text);
 }
 
 const RemoteEncoding *
@@ -107,9 +108,8 @@ encoding_of_remote(const char *name)
 		return &known[there];
 	if (!has_transaction)
 		sql_begin();
-	known[there] =
-		(RemoteEncoding){encoding_find_recoder(there, PG_UTF8), encoding_find_recoder(there, here),
-						 encoding_find_recoder(here, there)};
+	known[there] = (RemoteEncoding){find_recoder(there, PG_UTF8), find_recoder(there, here),
+									find_recoder(here, there)};
 	if (!has_transaction)
 		sql_commit();
 	return &known[there];
@@ -118,7 +118,7 @@ encoding_of_remote(const char *name)
 bool
 encoding_value_to_utf8(const RemoteEncoding *encoding, Bytes *value)
 {
-	return encoding_recode(encoding ? encoding->to_utf8 : to_utf8, value);
+	return recode(encoding ? encoding->to_utf8 : to_utf8, value);
 }
 
 /* Appends as much as can be converted, and leaves the rest in `text`. */

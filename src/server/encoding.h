@@ -23,11 +23,6 @@ encoding_utf8_copy(const char *text)
 	return bytes;
 }
 
-/* Between two other encodings. It needs a transaction, and is NULL if no text would change. */
-typedef struct Recoder Recoder;
-extern Recoder *encoding_find_recoder(int from, int to);
-extern bool encoding_recode(Recoder *recoder, Bytes *text);
-
 /*
  * A remote server's encoding, where it is not this database's. That server is asked to convert
  * nothing, since one character without an equivalent would end its stream, or fail a query of its

@@ -5,6 +5,7 @@
 #include "utils/memutils.h"
 
 #include "decoder/frame.h"
+#include "server/encoding.h"
 #include "source/stream.h"
 
 struct Stream
@@ -253,6 +254,31 @@ stream_channel(const Stream *stream)
 	return stream->channel;
 }
 
+/* The values stay as they are, so that only a column that is sent can fail its row. */
+static RowShape *
+with_converted_names(RowShape *shape, const RemoteEncoding *encoding)
+{
+	RowShape *twin = shape->converted;
+	MemoryContext caller;
+
+	if (twin)
+		return twin;
+	twin = shape_create(shape->context, shape->depth, shape->column_count);
+	caller = MemoryContextSwitchTo(twin->context);
+	for (int i = 0; i < shape->depth; i++)
+		twin->lineage[i] = (TableName){shape->lineage[i].oid,
+									   encoding_from_remote(encoding, shape->lineage[i].schema),
+									   encoding_from_remote(encoding, shape->lineage[i].name)};
+	for (int i = 0; i < shape->column_count; i++)
+	{
+		twin->columns[i] = shape->columns[i];
+		twin->columns[i].name = encoding_from_remote(encoding, shape->columns[i].name);
+	}
+	twin->encoding = encoding;
+	MemoryContextSwitchTo(caller);
+	return shape->converted = twin;
+}
+
 bool
 stream_next(Stream *stream, Change *change)
 {
@@ -282,6 +308,8 @@ stream_next(Stream *stream, Change *change)
 		channel->commit_lsn = change->lsn;
 	else if (change->kind == CHANGE_COMMIT)
 		channel->commit_lsn = InvalidXLogRecPtr;
+	else if (unlikely(channel->encoding != NULL) && change->kind == CHANGE_ROW)
+		change->row.shape = with_converted_names(change->row.shape, channel->encoding);
 	return true;
 }
 

@@ -1,0 +1,72 @@
+"""A remote server whose text cannot all be converted."""
+
+from observe import delivered, refusal, values
+from remoting import each_decoder, problems
+
+# 0x81 is no character in WIN1252, but a server of that encoding stores it.
+ODD = "convert_from('\\x81', 'SQL_ASCII')"
+SCHEMA = f"""
+CREATE SCHEMA queue;
+CREATE TABLE queue.events (topic text, payload text, key text, headers json, note text)
+    PARTITION BY LIST (note);
+CREATE TABLE queue."é" PARTITION OF queue.events DEFAULT;
+DO $$ BEGIN
+    EXECUTE format('ALTER TABLE queue.events ADD %I int', 'column' || {ODD});
+    EXECUTE format('CREATE TABLE queue.%I (a int)', 'busy' || {ODD});
+    EXECUTE format('CREATE SCHEMA %I', {ODD});
+    EXECUTE format('CREATE TABLE %I.%1$I PARTITION OF queue.events FOR VALUES IN (''odd'')', {ODD});
+END $$
+"""
+
+
+@each_decoder
+def test_a_character_without_an_equivalent_costs_its_row_alone(
+    decoder, make_source, make_host, kafka
+):
+    source = make_source(initdb_args=("--encoding=WIN1252",), schema=SCHEMA)
+    relay = make_host(source, decoder).create()
+    topic = f"'{relay.topic}'"
+
+    def insert(*rows):
+        listed = ", ".join(f"({row})" for row in rows)
+        source.sql(f"INSERT INTO queue.events VALUES {listed}", client_encoding="UTF8")
+
+    relay.pause()
+    for number in range(5):
+        insert(f"{topic}, '{number}'")
+    insert(f"{topic}, 'a' || {ODD}")
+    insert(
+        f"{topic} || {ODD}, 'topic', NULL, NULL, NULL",
+        f"{topic}, 'key', {ODD}, NULL, NULL",
+        f"{topic}, 'header', NULL, json_build_object({ODD}, {ODD}), NULL",
+        f"{topic}, 'in a column that is not sent', NULL, NULL, {ODD}",
+        f"{topic}, 'in the name of its partition', NULL, NULL, 'odd'",
+    )
+    insert(f"{topic}, '€'")
+    relay.resume()
+    sent = [b"0", b"1", b"2", b"3", b"4", b"in a column that is not sent"]
+    sent += [b"in the name of its partition", "€".encode()]
+    refused = [b"a\x81", b"topic", b"key", b"header"]
+    assert values(delivered(relay, kafka)) == sent
+    letters = relay.dead_letters()
+    assert [letter["payload"] for letter in letters] == refused
+    assert {letter["source"] for letter in letters} == {'queue."é"' if decoder else "queue.events"}
+    assert all("no equivalent in UTF-8" in letter["error"] for letter in letters)
+
+    assert relay.value("SELECT pglsn_kafka.backfill('queue.events')") == len(sent + refused)
+    assert sorted(values(delivered(relay, kafka))) == sorted(2 * sent)
+    assert sorted(letter["payload"] for letter in relay.dead_letters()) == sorted(2 * refused)
+    assert relay.value("SELECT pglsn_kafka.backfill('queue.events', $$payload = '€'$$)") == 1
+    lacking = refusal(relay, "SELECT pglsn_kafka.backfill('queue.events', $$payload = 'ж'$$)")
+    assert lacking.sqlstate == "22P05"
+    assert problems(relay) == ""
+
+
+@each_decoder
+def test_a_row_need_not_fit_the_hosts_encoding(decoder, source, make_host, kafka):
+    source.sql('ALTER TABLE queue.events ADD "ж" int')
+    relay = make_host(source, decoder, initdb_args=("--encoding=LATIN1",)).create()
+    relay.insert('"ж"')
+    relay.flush()
+    relay.sql("SELECT pglsn_kafka.backfill('queue.events')")
+    assert values(delivered(relay, kafka)) == 2 * ['"ж"'.encode()]
