@@ -46,6 +46,10 @@ static const char *const settled_functions =
 	" date time timestamp timestamptz make_timestamptz convert convert_from convert_to length"
 	" money numeric timestamptz_pl_interval timestamptz_mi_interval interval_pl_timestamptz ";
 
+/* They run in libxml, where server/budget.c cannot stop them safely. */
+static const char *const libxml_functions =
+	" xpath xpath_exists xmlexists xml_is_well_formed_document xml_is_well_formed_content ";
+
 /* The SQL/JSON syntax of later versions, by the names that nodeToString() gives its nodes. */
 static const char *const json_nodes =
 	" JSONCONSTRUCTOREXPR JSONVALUEEXPR JSONISPREDICATE JSONEXPR JSONBEHAVIOR ";
@@ -63,6 +67,20 @@ refuse(ViewCheck *check, const char *construct, const char *hint)
 	check->refused = construct;
 	check->hint = hint;
 	return true;
+}
+
+static bool
+refuse_xml(ViewCheck *check, const char *construct)
+{
+	return refuse(check, construct,
+				  "The time that XML takes cannot be limited. Compute the value in a stored "
+				  "generated column of the table, and select that.");
+}
+
+static bool
+is_xml(Oid type)
+{
+	return type == XMLOID || type == XMLARRAYOID;
 }
 
 static Kind
@@ -172,6 +190,8 @@ check_function(ViewCheck *check, Oid function, Oid operator)
 						  ? psprintf("the operator %s", format_operator(operator))
 						  : psprintf("the function %s", format_procedure(function)),
 					  NULL);
+	if (is_among(libxml_functions, NameStr(((Form_pg_proc) GETSTRUCT(tuple))->proname)))
+		return refuse_xml(check, psprintf("the XML function %s", format_procedure(function)));
 	if (!is_open_to_all(tuple))
 		check->restricted = function;
 	if (function == F_ENUM_EQ || function == F_ENUM_NE)
@@ -320,6 +340,8 @@ check_other(Node *node, ViewCheck *check)
 		return refuse(check,
 					  psprintf("a JSON function that returns %s", format_type_be(exprType(node))),
 					  "Have it return a built-in type.");
+	if (strcmp(name, "JSONVALUEEXPR") != 0 && is_xml(exprType(node)))
+		return refuse_xml(check, "a JSON function that returns xml");
 	if (strcmp(name, "JSONEXPR") == 0 && is_about_time(exprType(node)))
 		return refuse(check, "a JSON function that returns a date or time",
 					  "Have it return text, and cast that.");
@@ -330,6 +352,8 @@ check_other(Node *node, ViewCheck *check)
 static bool
 check_cast(Node *node, ViewCheck *check)
 {
+	if (IsA(node, CoerceViaIO) && is_xml(exprType(node)))
+		return refuse_xml(check, psprintf("a cast to %s", format_type_be(exprType(node))));
 	if (IsA(node, CoerceViaIO))
 	{
 		check->takes = TAKES_COLUMNS | KIND_WHOLE_ROW;

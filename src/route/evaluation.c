@@ -6,6 +6,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
@@ -16,12 +17,19 @@
 #include "decoder/frame.h"
 #include "route/evaluation.h"
 #include "route/headers.h"
+#include "server/budget.h"
 #include "server/encoding.h"
 #include "server/packing.h"
 #include "server/printer.h"
 
 /* JSON can take six times as much, and a value must stay under 1 GB. */
 #define HELD_ROW_MAX_BYTES (150 * 1000 * 1000)
+
+/* What one row may cost; docs/views.md states the same. */
+#define BYTES_FOR_ANY_ROW (256 * 1000 * 1000)
+#define BYTES_PER_ROW_BYTE 20
+#define CPU_MS_FOR_ANY_ROW 1000
+#define ROW_BYTES_PER_CPU_MS (10 * 1000)
 
 typedef struct Input
 {
@@ -105,9 +113,14 @@ prepare_input(Input *input, const RowShape *shape)
 
 	/* See Row for a domain over bytea. */
 	input->stored = type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == JSONOID ||
+					type == XMLOID ||
 					(type == BYTEAOID && shape->columns[input->place].type == BYTEAOID);
 	getTypeInputInfo(type, &reader, &input->parameter);
 	fmgr_info(reader, &input->reader);
+
+	/* libxml must not run on a budget. xml is stored as text is, so it is read as text. */
+	if (type == XMLARRAYOID)
+		input->parameter = TEXTOID;
 }
 
 /* The executor has no relation to take a whole row from, so this builds one of the columns. */
@@ -247,12 +260,14 @@ load_row(Evaluation *evaluation, const Row *row)
 				? PointerGetDatum(cstring_to_text_with_len(value.data, (int) value.length))
 				: InputFunctionCall(&input->reader, pnstrdup(value.data, value.length),
 									input->parameter, -1);
+		if (input->column->type == XMLARRAYOID)
+			ARR_ELEMTYPE(DatumGetArrayTypeP(slot->tts_values[i])) = XMLOID;
 	}
 	ExecStoreVirtualTuple(slot);
 }
 
-bool
-evaluation_apply(Evaluation *evaluation, const Row *row, Record *record)
+static bool
+apply(Evaluation *evaluation, const Row *row, Record *record)
 {
 	Row result = {.shape = &evaluation->shape};
 	size_t size = 0;
@@ -282,6 +297,45 @@ evaluation_apply(Evaluation *evaluation, const Row *row, Record *record)
 	}
 	mapping_apply(evaluation->mapping, &result, record);
 	return true;
+}
+
+static Budget
+budget_for(const Row *row)
+{
+	size_t size = 0;
+
+	for (int i = 0; i < row->shape->column_count; i++)
+		size += row->values[i].length;
+	return (Budget){BYTES_FOR_ANY_ROW + BYTES_PER_ROW_BYTE * size,
+					CPU_MS_FOR_ANY_ROW + (int) (size / ROW_BYTES_PER_CPU_MS)};
+}
+
+bool
+evaluation_apply(Evaluation *evaluation, const Row *row, Record *record)
+{
+	Budget budget = budget_for(row);
+	volatile bool is_sent = false;
+
+	PG_TRY();
+	{
+		budget_begin(budget);
+		is_sent = apply(evaluation, row, record);
+		budget_end();
+	}
+	PG_CATCH();
+	{
+		Overrun overrun = budget_end();
+
+		if (overrun == OVERRUN_NONE)
+			PG_RE_THROW();
+		FlushErrorState();
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				overrun == OVERRUN_TIME
+					? errmsg("it ran for too long, past its %d ms of CPU time", budget.cpu_ms)
+					: errmsg("it needs more than its %zu MB of memory", budget.bytes / 1000000));
+	}
+	PG_END_TRY();
+	return is_sent;
 }
 
 static bool

@@ -17,7 +17,7 @@ extern Evaluation *evaluation_create(const Description *view, Route *route, cons
 /*
  * False if the view's condition leaves the row out. Otherwise it fills in the record as
  * mapping_apply() does. Needs a transaction and the fixed settings, and raises an error if an
- * expression fails.
+ * expression fails, or if the row takes more memory or CPU time than its size allows.
  */
 extern bool evaluation_apply(Evaluation *evaluation, const Row *row, Record *record);
 
