@@ -7,6 +7,8 @@
 #include "utils/guc.h"
 
 #include "api/backfill_query.h"
+#include "api/emit.h"
+#include "route/wal_message.h"
 #include "server/sql.h"
 
 #define KEY_COLUMNS                                                                                \
@@ -17,6 +19,7 @@
 	"WHERE conrelid = $1::oid AND contype = 'p' "
 
 #define ROWS_PER_NOTICE 100000
+#define MOST_LETTER_KEY_BYTES (1024 * 1024)
 
 static List *
 ask(const Remote *server, const char *query, const Description *source)
@@ -60,6 +63,29 @@ backfill_query_build(const Remote *server, const Description *source, char kind,
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("the condition is not one expression"),
 				errhint("Write only what would follow WHERE."));
 	return order ? psprintf("%s ORDER BY %s", query, order) : query;
+}
+
+void
+backfill_query_emit(const Record *record, bool lacks_values)
+{
+	Record letter = RECORD_INIT;
+
+	if (!lacks_values && wal_message_fits(record))
+	{
+		emit_record(record);
+		return;
+	}
+
+	/* With no topic, a retry cannot pass off the missing payload as a tombstone. */
+	letter.source = record->source;
+	letter.key = record->key.length <= MOST_LETTER_KEY_BYTES ? record->key : NULL_BYTES;
+	letter.is_partial = true;
+	letter.fault = bytes_of(psprintf("the row for topic \"%s\" is too large to backfill or to keep "
+									 "whole: it takes more than 256 MB as text",
+									 record->topic.data && topic_is_legal(record->topic)
+										 ? pnstrdup(record->topic.data, record->topic.length)
+										 : ""));
+	emit_record(&letter);
 }
 
 void

@@ -1,5 +1,6 @@
 /*
- * The query by which backfill() reads, and whether its order is likely to be the order of events.
+ * What backfill() does for any server: the query by which it reads, whether its order is likely to
+ * be the order of events, and the sending of a row's record.
  */
 #ifndef PGLSN_BACKFILL_QUERY_H
 #define PGLSN_BACKFILL_QUERY_H
@@ -15,6 +16,12 @@ extern char *backfill_query_build(const Remote *server, const Description *sourc
 								  const char *condition);
 
 extern void backfill_query_warn(const Remote *server, const Description *source);
+
+/*
+ * Sends a row's record. If that is too large for the WAL, or values were too large to be put in the
+ * row at all, it sends a dead letter without the payload instead.
+ */
+extern void backfill_query_emit(const Record *record, bool lacks_values);
 
 /* Tells the caller of its progress now and then. */
 extern void backfill_query_count_row(const TableName *source, int64 *rows);

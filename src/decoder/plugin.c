@@ -8,15 +8,12 @@
 #include <malloc.h>
 #endif
 
-#include "access/detoast.h"
 #include "access/htup_details.h"
-#include "access/xact.h"
 #include "commands/defrem.h"
 #include "replication/logical.h"
 #include "replication/origin.h"
 #include "replication/walsender.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 #include "utils/varlena.h"
 
 #include "server/compat.h"
@@ -25,8 +22,6 @@
 #include "settings/table_list.h"
 #include "server/packing.h"
 
-/* Smaller values are trusted to print within PostgreSQL's limit of 1 GB. */
-#define RISKY_VALUE_BYTES (32 * 1024)
 #define CHANGES_PER_PROGRESS 100
 #define KEPT_BYTES (16 * 1024 * 1024)
 #define FREQUENT_US 3000
@@ -215,45 +210,13 @@ skip_change(LogicalDecodingContext *context)
 		compat_report_progress(context, false);
 }
 
-/* Null if the value's text would be longer than PostgreSQL can hold. */
-static Bytes
-print_guarded(Printer *printer, Datum datum)
-{
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	const char *volatile text = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		text = printer_print(printer, datum).data;
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		int code = geterrcode();
-
-		if (code != ERRCODE_PROGRAM_LIMIT_EXCEEDED && code != ERRCODE_INTERNAL_ERROR)
-			PG_RE_THROW();
-		MemoryContextSwitchTo(context);
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return bytes_of(text);
-}
-
 /* A change on its way into an item. */
 typedef struct Printed
 {
 	Bytes *values; /* of the new row, and then of the old */
 	int count;
-	size_t size;
 	bool is_insert;
-	bool oversized; /* the values that did not fit are null */
+	TextRoom room; /* the values that did not fit are null */
 } Printed;
 
 static void
@@ -266,25 +229,13 @@ print_row(Printed *row, WantedRelation *wanted, HeapTuple tuple, TupleDesc descr
 		bool is_null;
 		Datum datum = heap_getattr(tuple, wanted->columns[i].number, descriptor, &is_null);
 
-		*value = NULL_BYTES;
 		if (is_null)
-			continue;
-		if (!row->is_insert && printer->varlena &&
-			VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(datum)))
-		{
-			*value = ABSENT_VALUE;
-			continue;
-		}
-		if (!printer->stored && printer->varlena && toast_raw_datum_size(datum) > RISKY_VALUE_BYTES)
-			*value = print_guarded(printer, datum);
-		else
-			*value = printer_print(printer, datum);
-		if (!value->data || row->size + value->length > ROW_MAX_BYTES)
-		{
 			*value = NULL_BYTES;
-			row->oversized = true;
-		}
-		row->size += value->length;
+		else if (!row->is_insert && printer->varlena &&
+				 VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(datum)))
+			*value = ABSENT_VALUE;
+		else
+			*value = printer_print_within(printer, datum, &row->room);
 	}
 }
 
@@ -308,7 +259,7 @@ send_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Rela
 	HeapTuple new = action == ROW_INSERT || action == ROW_UPDATE ? compat_new_tuple(change) : NULL;
 	HeapTuple old = action == ROW_UPDATE || action == ROW_DELETE ? compat_old_tuple(change) : NULL;
 	MemoryContext caller;
-	Printed row = {.is_insert = action == ROW_INSERT};
+	Printed row = {.is_insert = action == ROW_INSERT, .room = {ROW_MAX_BYTES}};
 
 	if (!wanted || (action == ROW_INSERT ? !new : !wanted->changes))
 	{
@@ -322,10 +273,11 @@ send_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Rela
 	print_row(&row, wanted, new, RelationGetDescr(relation));
 	print_row(&row, wanted, old, RelationGetDescr(relation));
 	start_item(plugin, action == ROW_INSERT ? ITEM_ROW : ITEM_CHANGE,
-			   1 + 8 + 1 + (action == ROW_INSERT ? 0 : 2) + 4 * row.count + row.size);
+			   1 + 8 + 1 + (action == ROW_INSERT ? 0 : 2) + 4 * row.count +
+				   (ROW_MAX_BYTES - row.room.left));
 	appendStringInfoCharMacro(&plugin->frame, (char) (wanted->sent_as % FRAME_SHAPES));
 	pack_uint64(&plugin->frame, change->lsn);
-	appendStringInfoCharMacro(&plugin->frame, (char) row.oversized);
+	appendStringInfoCharMacro(&plugin->frame, (char) row.room.is_exceeded);
 	if (action != ROW_INSERT)
 	{
 		appendStringInfoCharMacro(&plugin->frame, (char) action);

@@ -1,6 +1,5 @@
 #include "postgres.h"
 
-#include "access/detoast.h"
 #include "access/htup_details.h"
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
@@ -14,7 +13,7 @@
 #include "server/packing.h"
 #include "server/value.h"
 
-/* As stored. No record may have more, and its text is still sure to fit a chunk. */
+/* As text. No record may have more. */
 #define MOST_ROW_BYTES (100 * 1000 * 1000)
 
 SnapshotRows
@@ -22,7 +21,8 @@ snapshot_rows_begin(const Description *table, StringInfo chunk)
 {
 	const List *fields = table->capture->fields;
 	SnapshotRows rows = {table, chunk, .field_count = list_length(fields),
-						 .printers = palloc(sizeof(Printer) * list_length(fields))};
+						 .printers = palloc(sizeof(Printer) * list_length(fields)),
+						 .is_key = palloc(sizeof(bool) * list_length(fields))};
 	StringInfoData list;
 
 	initStringInfo(&list);
@@ -35,6 +35,7 @@ snapshot_rows_begin(const Description *table, StringInfo chunk)
 						 capture_rules_needs(table, field) ? quote_identifier(field->name)
 														   : "NULL");
 		printer_init(&rows.printers[i], OidIsValid(type) ? type : TEXTOID);
+		rows.is_key[i] = names_find(table->capture->key, field->name) >= 0;
 	}
 	rows.select_list = list.data;
 	rows.row_context = AllocSetContextCreate(CurrentMemoryContext, "row", ALLOCSET_DEFAULT_SIZES);
@@ -68,17 +69,20 @@ snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, con
 	MemoryContext caller = MemoryContextSwitchTo(rows->row_context);
 	Datum *values = palloc(sizeof(Datum) * descriptor->natts);
 	bool *nulls = palloc(sizeof(bool) * descriptor->natts);
-	size_t size = 0;
+	Bytes *texts = palloc0(sizeof(Bytes) * rows->field_count);
+	TextRoom room = {MOST_ROW_BYTES};
 
+	/* The key prints first, since the dead letter of a row that is too large needs it. */
 	heap_deform_tuple(tuple, descriptor, values, nulls);
 	for (int i = 0; i < rows->field_count; i++)
-		if (!nulls[i] && rows->printers[i].varlena)
-			size += toast_raw_datum_size(values[i]);
-	begin_row(rows, CHUNK_ROW_EXISTS | (size > MOST_ROW_BYTES ? CHUNK_ROW_OVERSIZED : 0), id);
+		if (!nulls[i] && rows->is_key[i])
+			texts[i] = printer_print_within(&rows->printers[i], values[i], &room);
+	for (int i = 0; i < rows->field_count && !room.is_exceeded; i++)
+		if (!nulls[i] && !rows->is_key[i])
+			texts[i] = printer_print_within(&rows->printers[i], values[i], &room);
+	begin_row(rows, CHUNK_ROW_EXISTS | (room.is_exceeded ? CHUNK_ROW_OVERSIZED : 0), id);
 	for (int i = 0; i < rows->field_count; i++)
-		pack_bytes(rows->chunk, nulls[i] || (size > MOST_ROW_BYTES && place_in_key(rows, i) < 0)
-									? NULL_BYTES
-									: printer_print(&rows->printers[i], values[i]));
+		pack_bytes(rows->chunk, room.is_exceeded && !rows->is_key[i] ? NULL_BYTES : texts[i]);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(rows->row_context);
 }
@@ -98,13 +102,16 @@ key_value(const SnapshotRows *rows, const List *key, int field)
 static bool
 has_key(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const List *key)
 {
+	TextRoom room = {MOST_ROW_BYTES};
+
 	for (int i = 0; i < rows->field_count; i++)
 	{
 		bool is_null;
 		Datum value = heap_getattr(tuple, i + 1, descriptor, &is_null);
 
-		if (!is_null && place_in_key(rows, i) >= 0 &&
-			!bytes_equal(printer_print(&rows->printers[i], value), key_value(rows, key, i)))
+		if (!is_null && rows->is_key[i] &&
+			!bytes_equal(printer_print_within(&rows->printers[i], value, &room),
+						 key_value(rows, key, i)))
 			return false;
 	}
 	return true;

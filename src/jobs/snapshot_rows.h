@@ -17,6 +17,7 @@ typedef struct SnapshotRows
 	char *select_list; /* a column for each field; what nothing needs is not read */
 	int field_count;
 	Printer *printers;
+	bool *is_key;
 	MemoryContext row_context;
 } SnapshotRows;
 

@@ -176,6 +176,23 @@ order_by_index(Order *order, Oid table, const UniqueIndex *index)
 	order->columns = columns.data;
 }
 
+/* A position holds the text of an index's values, so each of them must be sure to have one. */
+static bool
+has_printable_values(Oid table, const UniqueIndex *index)
+{
+	ListCell *cell;
+
+	foreach(cell, index->columns)
+	{
+		Printer printer;
+
+		printer_init(&printer, get_atttype(table, get_attnum(table, lfirst(cell))));
+		if (printer_may_explode(&printer))
+			return false;
+	}
+	return true;
+}
+
 /* The condition may name the table as it did for its author. */
 static Order
 find_order(const SnapshotJob *job, Relation table)
@@ -196,7 +213,7 @@ find_order(const SnapshotJob *job, Relation table)
 	{
 		const UniqueIndex *index = lfirst(cell);
 
-		if (index->has_no_nulls && index->is_orderly)
+		if (index->has_no_nulls && index->is_orderly && has_printable_values(oid, index))
 		{
 			order.by_pages = false;
 			order_by_index(&order, oid, index);

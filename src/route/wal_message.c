@@ -8,11 +8,25 @@
 #include "server/packing.h"
 
 #define HEAD_SIZE (1 + WAL_MESSAGE_SEAL_SIZE)
+#define PARTITION_OF_PARTIAL PG_INT32_MIN
+
+/* More than the lengths, the numbers and the format's headers take. */
+#define FRAMING_BYTES (64 * 1024)
 
 static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key),
 								offsetof(Record, value),	  offsetof(Record, headers),
 								offsetof(Record, source),	  offsetof(Record, fault),
 								offsetof(Record, bad_headers)};
+
+bool
+wal_message_fits(const Record *record)
+{
+	size_t size = FRAMING_BYTES;
+
+	for (size_t i = 0; i < lengthof(fields); i++)
+		size += ((const Bytes *) ((const char *) record + fields[i]))->length;
+	return size <= WAL_MESSAGE_MAX_BYTES;
+}
 
 Bytes
 wal_message_wrap(char version, const char *seal, const Record *given)
@@ -24,7 +38,7 @@ wal_message_wrap(char version, const char *seal, const Record *given)
 
 	copy.headers = format_headers_add(given);
 	initStringInfo(&body);
-	pack_uint32(&body, (uint32) record->partition);
+	pack_uint32(&body, (uint32) (record->is_partial ? PARTITION_OF_PARTIAL : record->partition));
 	pack_uint64(&body, (uint64) record->timestamp_ms);
 	for (size_t i = 0; i < lengthof(fields); i++)
 	{
@@ -85,6 +99,7 @@ wal_message_open(Bytes message, Record *record)
 		record->value = message;
 		record_set_fault(record, "a sealed message in the WAL is malformed; it is the payload");
 	}
+	record->is_partial = record->partition == PARTITION_OF_PARTIAL && record->fault.data;
 	format_headers_take(record);
 	record_finish(record);
 }

@@ -4,6 +4,7 @@
  *
  * It is the version's character, a seal, and then in base64, since wal2json cuts a message at a
  * zero byte: partition 32, timestamp 64, topic, key, value, headers, source, fault, bad headers.
+ * A record that is only a part of its row has a fault, and the lowest integer as its partition.
  * Versions 1 and 2 differ only in the seal; see route/seal.h.
  */
 #ifndef PGLSN_WAL_MESSAGE_H
@@ -13,6 +14,8 @@
 
 #define WAL_MESSAGE_SEAL_SIZE 32
 #define WAL_MESSAGE_MAX_BYTES (256 * 1024 * 1024)
+
+extern bool wal_message_fits(const Record *record);
 
 /* Raises an error if the record is larger than WAL_MESSAGE_MAX_BYTES. */
 extern Bytes wal_message_wrap(char version, const char *seal, const Record *record);

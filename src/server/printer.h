@@ -13,12 +13,32 @@ typedef struct Printer
 	Oid type;	 /* with any domains taken off */
 	bool stored; /* the stored bytes are the value */
 	bool varlena;
+	bool is_nested; /* a composite type or a user's range type, or an array of one */
 	FmgrInfo output;
 } Printer;
 
+/* How much text a row's values may still take. */
+typedef struct TextRoom
+{
+	size_t left;
+	bool is_exceeded; /* a value did not fit */
+} TextRoom;
+
 extern void printer_init(Printer *printer, Oid type);
 
-/* The result points into the datum or into the current memory context. */
+/*
+ * The result points into the datum or into the current memory context. Raises an error for a text
+ * of more than 1 GB, and may take many times that much memory first.
+ */
 extern Bytes printer_print(Printer *printer, Datum datum);
+
+/*
+ * Likewise, for a value from a user's table. One that does not fit the room gives NULL_BYTES and no
+ * error, and takes little more than twice the room in memory. Needs a transaction, and no budget.
+ */
+extern Bytes printer_print_within(Printer *printer, Datum datum, TextRoom *room);
+
+/* Whether a value of 2 kB, as an index can hold it, may print as more than 1 GB. */
+extern bool printer_may_explode(const Printer *printer);
 
 #endif
