@@ -5,6 +5,7 @@
 #include "utils/hsearch.h"
 #include "utils/timestamp.h"
 
+#include "relay/probation.h"
 #include "relay/report.h"
 #include "settings/settings.h"
 #include "server/encoding.h"
@@ -38,6 +39,7 @@ static struct
 } pending;
 
 static uint32 trouble_hash; /* of the trouble being shown, or 0 */
+static bool is_held_back;	/* but for its probation, the relay would say that it is streaming */
 
 static bool
 is_trouble(RelayState state)
@@ -77,8 +79,22 @@ publish_state(RelayState state, const char *text)
 void
 report_state(RelayState state, const char *note)
 {
-	trouble_hash = 0;
-	publish_state(state, note);
+	RelayState shown = report_entry->status.state;
+
+	if (state == RELAY_STREAMING)
+		probation_note_working();
+	else if (state != RELAY_STARTING)
+		probation_end();
+	is_held_back = false;
+	if (!probation_applies() || !is_trouble(shown))
+	{
+		trouble_hash = 0;
+		publish_state(state, note);
+	}
+	else if (note)
+		publish_state(RELAY_RETRYING, note);
+	else
+		is_held_back = state == RELAY_STREAMING;
 }
 
 /* Shows the trouble, and returns whether it is time to log it. */
@@ -90,6 +106,7 @@ publish_trouble(RelayState state, const char *kind, const char *text)
 	TimestampTz now = GetCurrentTimestamp();
 	bool due;
 
+	is_held_back = false;
 	publish_state(state, text);
 	shared_lock(LW_EXCLUSIVE);
 	due = hash != restart_state->logged_hash ||
@@ -382,4 +399,9 @@ report_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confi
 	status->counters.heartbeats += pending.heartbeats;
 	pending.received = pending.heartbeats = 0;
 	shared_unlock();
+	probation_note_reading();
+
+	/* The position may have ended the probation, which a caller of flush() expects to see. */
+	if (is_held_back)
+		report_state(RELAY_STREAMING, NULL);
 }

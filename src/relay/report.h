@@ -14,7 +14,10 @@
 /* This process's entry, which stays its own until it exits. */
 extern SharedRelay *report_entry;
 
-/* All is well, or the relay waits for what `note` says. */
+/*
+ * All is well, or the relay waits for what `note` says. A failure stays on view in place of
+ * `starting` and `streaming` for as long as relay/probation.h says.
+ */
 extern void report_state(RelayState state, const char *note);
 
 /*

@@ -7,12 +7,14 @@
 #include "storage/latch.h"
 #include "utils/guc.h"
 
+#include "relay/probation.h"
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
 
 static RelayControl control;
 static uint64 restart_ticket; /* the last restart() that this process answers */
+static bool was_asked_for;	  /* that one was still pending when it started */
 static uint64 digest;
 static bool outdated;
 
@@ -87,6 +89,7 @@ worker_note_failure(int code)
 	live->restart_state.exceeded_limit |= code == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
 	live->failures += live->restart.asked == restart_ticket;
 	shared_unlock();
+	probation_note_failure();
 }
 
 bool
@@ -101,6 +104,7 @@ worker_claim_entry(Oid database)
 	{
 		report_entry = entry;
 		entry->status.pid = MyProcPid;
+		was_asked_for = request_pending(&entry->control.restart);
 		restart_ticket = entry->control.restart.done = entry->control.restart.asked;
 	}
 	shared_unlock();
@@ -111,4 +115,5 @@ void
 worker_note_settings(void)
 {
 	digest = settings_digest();
+	probation_note_start(digest, was_asked_for);
 }

@@ -1,0 +1,115 @@
+#include "postgres.h"
+
+#include "relay/probation.h"
+#include "relay/report.h"
+#include "relay/upstream.h"
+
+/* A relay that has worked for this long was well. */
+#define STEADY_US SECONDS(30)
+
+/* More than the launcher's longest back-off and a start together. */
+#define MOST_BETWEEN_TRIES_US SECONDS(60)
+
+/* A relay must work for a quarter longer than the one that failed, and this much more. */
+#define MARGIN_US MILLISECONDS(500)
+
+/* This process's try, since its start or the loss of its sender. */
+static struct
+{
+	uint64 settings;
+	bool is_reading;
+	Instant working_since; /* or 0 */
+	XLogRecPtr wal_end;	   /* at that time */
+} attempt;
+
+/* Only the relay writes it, or the launcher while there is none, so they read it with no lock. */
+static Probation *
+stored(void)
+{
+	return &report_entry->control.restart_state.probation;
+}
+
+static void
+store(Probation probation)
+{
+	shared_lock(LW_EXCLUSIVE);
+	*stored() = probation;
+	shared_unlock();
+}
+
+void
+probation_note_failure(void)
+{
+	Probation last = *stored();
+	Instant now = clock_now();
+	int64 worked = attempt.working_since ? now - attempt.working_since : 0;
+	bool is_repeat = last.failed_at && worked < STEADY_US &&
+					 now - worked - last.failed_at < MOST_BETWEEN_TRIES_US;
+
+	store((Probation){
+		.applies = true,
+		.was_reading = attempt.is_reading || (last.applies && last.was_reading),
+		.failed_at = now,
+		.reached = report_entry->status.received_lsn,
+		.least_us =
+			is_repeat ? Max(last.least_us, worked ? worked + worked / 4 + MARGIN_US : 0) : 0,
+		.settings = attempt.settings});
+	attempt.working_since = 0;
+}
+
+/* A person may have mended the cause. But a row that the relay failed on is still ahead of it. */
+void
+probation_note_start(uint64 settings, bool was_asked_for)
+{
+	Probation last = *stored();
+
+	attempt.settings = settings;
+	if (was_asked_for || last.settings != settings)
+		store((Probation){.applies = last.applies && last.was_reading,
+						  .was_reading = last.was_reading,
+						  .reached = last.reached});
+}
+
+void
+probation_note_reading(void)
+{
+	attempt.is_reading = true;
+}
+
+bool
+probation_applies(void)
+{
+	return stored()->applies;
+}
+
+static bool
+is_past_failure(const Probation *probation, int64 worked)
+{
+	XLogRecPtr confirmed = report_entry->status.confirmed_lsn;
+
+	return !probation->was_reading || confirmed >= attempt.wal_end ||
+		   (confirmed > probation->reached && worked >= STEADY_US);
+}
+
+void
+probation_note_working(void)
+{
+	Instant now = clock_now();
+
+	if (!attempt.working_since)
+	{
+		attempt.working_since = now;
+		attempt.wal_end = upstream_wal_end();
+	}
+	if (stored()->applies && now - attempt.working_since >= stored()->least_us &&
+		is_past_failure(stored(), now - attempt.working_since))
+		probation_end();
+}
+
+void
+probation_end(void)
+{
+	shared_lock(LW_EXCLUSIVE);
+	stored()->applies = false;
+	shared_unlock();
+}
