@@ -130,9 +130,8 @@ report_trouble(RelayState state, const char *kind, const char *text)
 								report_entry->status.database, shared_state_name(state), text));
 }
 
-/* Whether an error may pass by itself. */
-static bool
-is_transient(int code)
+bool
+report_is_transient(int code)
 {
 	switch (ERRCODE_TO_CATEGORY(code))
 	{
@@ -160,7 +159,7 @@ kind_of(const ErrorData *error)
 void
 report_error(const ErrorData *error)
 {
-	RelayState state = is_transient(error->sqlerrcode) ? RELAY_RETRYING : RELAY_BLOCKED;
+	RelayState state = report_is_transient(error->sqlerrcode) ? RELAY_RETRYING : RELAY_BLOCKED;
 	char *text = psprintf("%s.%s%s%s%s", error->message, error->detail ? " " : "",
 						  error->detail ? error->detail : "", error->hint ? " " : "",
 						  error->hint ? error->hint : "");

@@ -26,6 +26,9 @@ extern void report_state(RelayState state, const char *note);
  */
 extern void report_trouble(RelayState state, const char *kind, const char *text);
 extern void report_error(const ErrorData *error);
+
+/* Whether an error with this SQLSTATE may pass by itself. */
+extern bool report_is_transient(int code);
 extern void report_blocked_event(const Event *event);
 
 /* Raises the error that only reset_slot() clears. */
