@@ -54,6 +54,7 @@ remote_link_open(const char *slot)
 	sql_commit();
 	own.server = remote_open(own.conninfo, worker_idle);
 	remote_link_read_status();
+	remote_link.opened_lsn = remote_link.status.slot.confirmed_lsn;
 	end_last_reader();
 	remote_identify(own.server, &remote_link.state);
 	MemoryContextSwitchTo(caller);

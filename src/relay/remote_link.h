@@ -19,8 +19,9 @@ typedef struct RemoteLink
 
 	RemoteStatus status;
 	Instant status_asked_at;
-	Witness witness; /* the last commit that was read, by this relay or one before */
-	bool is_proven;	 /* to be the server that the position belongs to, or to have its WAL */
+	XLogRecPtr opened_lsn; /* the slot's when this relay started; no stream of its starts before */
+	Witness witness;	   /* the last commit that was read, by this relay or one before */
+	bool is_proven;		   /* to be the server that the position belongs to, or to have its WAL */
 } RemoteLink;
 
 extern RemoteLink remote_link;

@@ -4,6 +4,7 @@
 #include "relay/remote_watch.h"
 #include "relay/worker.h"
 #include "server/workers.h"
+#include "source/publication.h"
 
 #define STATUS_US SECONDS(1)
 #define CATALOG_US SECONDS(5)
@@ -53,6 +54,29 @@ begin_round(RemoteWatch *watch, XLogRecPtr delivered, Instant now)
 	watch->step = WATCH_STATUS;
 }
 
+/*
+ * The place from which a new stream must start, if this one may be leaving out a table that joined
+ * the publication under an open writer; see publication_has_stale_cache(). Otherwise invalid.
+ */
+static XLogRecPtr
+sound_start(void)
+{
+	XLogRecPtr start = InvalidXLogRecPtr;
+	ListCell *cell;
+
+	if (!publication_is_read_by(remote_link.plugin) ||
+		!publication_has_stale_cache(remote_link_server()))
+		return InvalidXLogRecPtr;
+	foreach(cell, remote_link.state.tables)
+	{
+		const KnownTable *table = lfirst(cell);
+
+		if (table->is_owner && table->began_lsn > remote_link.opened_lsn)
+			start = Max(start, table->began_lsn);
+	}
+	return start;
+}
+
 static void
 answer_horizon(const RemoteWatch *watch)
 {
@@ -95,7 +119,11 @@ remote_watch_tend(RemoteWatch *watch, const Channel *channel, bool reading, XLog
 			break;
 		case WATCH_CATALOG:
 			remote_review_run_if_due(delivered);
-			if (watch->horizon_ticket)
+
+			/* flush() is left to the next relay, so that each row after it is relayed. */
+			if (sound_start() && delivered >= sound_start())
+				worker_make_way();
+			else if (!sound_start() && watch->horizon_ticket)
 				answer_horizon(watch);
 			watch->step = WATCH_RESTING;
 			break;

@@ -94,12 +94,6 @@ connection_server_start(const Connection *connection)
 	return connection->server_start;
 }
 
-int
-connection_text_encoding(void)
-{
-	return GetDatabaseEncoding() == PG_SQL_ASCII ? PG_UTF8 : GetDatabaseEncoding();
-}
-
 const RemoteEncoding *
 connection_encoding(const Connection *connection)
 {

@@ -85,9 +85,6 @@ extern int64 connection_server_start(const Connection *connection);
 /* Whether a pooler, or a proxy that handles logins, stands between the two ends. */
 extern bool connection_is_indirect(const Connection *connection);
 
-/* That of this database, or UTF-8 for SQL_ASCII. */
-extern int connection_text_encoding(void);
-
 /* That of the stream and of each PGresult. Queries, rows and errors are converted. May be NULL. */
 extern const struct RemoteEncoding *connection_encoding(const Connection *connection);
 

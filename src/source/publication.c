@@ -159,77 +159,125 @@ script_of(const char *statement, const RemoteCatalog *catalog)
 					names_of(lacking_tables(catalog), ""), statement);
 }
 
-static NORETURN void
-raise_open_writer(const List *tables, const char *pid)
+/* An SQL array of these owners and all their partitions. */
+static char *
+oids_of(const RemoteCatalog *catalog, const List *owners)
 {
-	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-			errmsg("table %s cannot join the publication while %s of the remote server has "
-				   "written to it and not committed",
-				   names_of(tables, ""), pid ? psprintf("process %s", pid) : "a transaction"),
-			errhint("It can once that transaction has ended. See pg_stat_activity and "
-					"pg_prepared_xacts there."));
+	StringInfoData oids;
+	ListCell *cell;
+
+	initStringInfo(&oids);
+	foreach(cell, catalog->tables)
+	{
+		const RemoteTable *table = lfirst(cell);
+
+		if (list_member_ptr(owners, table->owner))
+			appendStringInfo(&oids, "%s%u", oids.len ? "," : "", table->description->table.oid);
+	}
+	return psprintf("{%s}", oids.data);
 }
 
 /*
- * Waits for those who are writing now to a table that we have locked. It asks for no lock itself,
- * since every new writer would queue behind that for as long as the slowest old one takes.
+ * Waits for the transactions that have written to the tables so far. It asks for no lock, since
+ * every new writer would queue behind that for as long as the slowest old one takes.
  */
 static void
-await_open_writers(const Remote *remote, const List *tables)
+await_open_writers(const Remote *remote, const RemoteCatalog *catalog, const List *owners)
 {
 	static const char *const query =
 		"SELECT array_agg(virtualtransaction), min(pid) FROM pg_locks "
-		"WHERE mode = 'RowExclusiveLock' AND coalesce(virtualtransaction = ANY ($1::text[]), true) "
-		"AND (database, relation) IN (SELECT database, relation FROM pg_locks "
-		"  WHERE pid = pg_backend_pid() AND mode = 'ShareUpdateExclusiveLock')";
+		"WHERE mode = 'RowExclusiveLock' AND database = $1::oid AND relation = ANY ($2::oid[]) "
+		"AND coalesce(virtualtransaction = ANY ($3::text[]), true)";
+	const char *database = OID_TEXT(remote->database);
+	const char *tables = oids_of(catalog, owners);
 	Instant since = clock_now();
-	char **row = linitial(connection_query(remote->sql, query, NULL));
+	char **row = linitial(connection_query(remote->sql, query, database, tables, NULL));
 
 	while (row[0])
 	{
 		if (clock_now() - since > WRITERS_US)
-			raise_open_writer(tables, row[1]);
+			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("table %s cannot begin to be relayed while %s of the remote server has "
+						   "written to it and not committed",
+						   names_of(owners, ""),
+						   row[1] ? psprintf("process %s", row[1]) : "a prepared transaction"),
+					errhint("It can once that transaction has ended. See pg_stat_activity and "
+							"pg_prepared_xacts there."));
 		connection_query(remote->sql, "SELECT pg_sleep(0.05)");
-		row = linitial(connection_query(remote->sql, query, row[0]));
+		row = linitial(connection_query(remote->sql, query, database, tables, row[0]));
 	}
 }
 
+bool
+publication_has_stale_cache(const Remote *remote)
+{
+	static const int first_mended[] = {140018, 150013, 160009, 170005};
+
+	for (size_t i = 0; i < lengthof(first_mended); i++)
+		if (remote->version / 10000 == first_mended[i] / 10000)
+			return remote->version < first_mended[i];
+	return false;
+}
+
+bool
+publication_is_joined_by(const RemoteTable *table, const KnownTable *known)
+{
+	const RemoteTable *entry = publication_entry_for(table);
+
+	return entry && (!known || !known->coverage || strcmp(known->coverage, entry->membership) != 0);
+}
+
+void
+publication_await_joined(const Remote *remote, const RemoteCatalog *catalog,
+						 const RemoteState *state)
+{
+	List *joined = NIL;
+	ListCell *cell;
+
+	foreach(cell, publication_has_stale_cache(remote) ? catalog->tables : NIL)
+	{
+		RemoteTable *table = lfirst(cell);
+
+		if (table->owner == table &&
+			publication_is_joined_by(table,
+									 remote_state_find(state, table->description->table.oid)))
+			joined = lappend(joined, table);
+	}
+	if (joined)
+		await_open_writers(remote, catalog, joined);
+}
+
 /*
- * No transaction may have written to a table when it joins the publication. Before the minor
- * versions of May 2025, this happens otherwise:
- *
- *   a writer inserts; we add the table and commit; the writer commits; another inserts.
- *
- * The walsender decodes the first insert with the catalog of its time, remembers that the table is
- * not published, and leaves out the second insert and all later ones. In any version the first
- * insert would be neither in the stream nor in a backfill that follows us at once.
+ * No open transaction has written to a table when we add it. Besides the fault that publication.h
+ * describes, such a row would be neither in the stream nor in a backfill that follows us at once.
  *
  * The first lock lets writers pass, and its wait is long enough to make autovacuum yield.
  */
 static void
-exclude_writers(const Remote *remote, const List *tables)
+exclude_writers(const Remote *remote, const RemoteCatalog *catalog)
 {
+	const List *tables = lacking_tables(catalog);
 	const char *names = names_of(tables, "");
 
 	connection_query(remote->sql, psprintf("LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE", names));
-	await_open_writers(remote, tables);
+	await_open_writers(remote, catalog, tables);
 	connection_query(remote->sql, "SET LOCAL lock_timeout = '" SHARE_LOCK_TIMEOUT "'");
 	connection_query(remote->sql, psprintf("LOCK TABLE %s IN SHARE MODE", names));
 }
 
 /*
- * No commit of ours waits for a standby, and no DDL of theirs waits long behind ours. `joining` is
- * the tables that the statement adds to a publication which a slot may be reading.
+ * No commit of ours waits for a standby, and no DDL of theirs waits long behind ours. `adding_to`
+ * is the catalog if the statement adds what it lacks to a publication, which a slot may be reading.
  */
 static void
 run_statement(const Remote *remote, const RemotePublication *publication, const char *statement,
-			  const List *joining)
+			  const RemoteCatalog *adding_to)
 {
 	connection_query(remote->sql, "BEGIN");
 	connection_query(remote->sql, "SELECT set_config('lock_timeout', '5s', true), "
 								  "set_config('synchronous_commit', 'local', true)");
-	if (joining)
-		exclude_writers(remote, joining);
+	if (adding_to)
+		exclude_writers(remote, adding_to);
 	connection_query(remote->sql, statement);
 	if (!OidIsValid(publication->oid))
 		connection_query(remote->sql,
@@ -250,7 +298,7 @@ publication_complete(const RemoteRules *rules, const Remote *remote, const Remot
 	PG_TRY();
 	{
 		run_statement(remote, publication, statement,
-					  OidIsValid(publication->oid) ? lacking_tables(catalog) : NIL);
+					  OidIsValid(publication->oid) ? catalog : NULL);
 	}
 	PG_CATCH();
 	{
@@ -406,5 +454,5 @@ publication_drop_own(const Remote *remote, const char *name)
 						 "AND database = current_database())",
 						 name))
 		run_statement(remote, &publication, psprintf("DROP PUBLICATION %s", quote_identifier(name)),
-					  NIL);
+					  NULL);
 }

@@ -16,6 +16,27 @@ extern bool publication_is_read_by(const char *plugin);
 extern bool publication_complete(const RemoteRules *rules, const Remote *remote,
 								 const RemoteCatalog *catalog);
 
+/*
+ * Whether the server is of a minor version before May 2025, in which this can happen:
+ *
+ *   a writer inserts; the table joins the publication; the writer commits; another inserts.
+ *
+ * The walsender decodes the first insert with the catalog of its time, remembers that the table is
+ * not published, and leaves out the second insert and all later ones, until the stream ends.
+ *
+ * When the relay adds a table, its lock rules that out. When it finds that a person has, it waits
+ * for the table's open writers, and then notes the end of WAL in KnownTable.began_lsn. A stream
+ * that starts from there on is sound, so relay/remote_watch.c replaces one that started before.
+ */
+extern bool publication_has_stale_cache(const Remote *remote);
+
+/* Whether the publication has the table by another entry than it had `known`, which may be NULL. */
+extern bool publication_is_joined_by(const RemoteTable *table, const KnownTable *known);
+
+/* That wait, on such a server. Raises an error after some seconds. */
+extern void publication_await_joined(const Remote *remote, const RemoteCatalog *catalog,
+									 const RemoteState *state);
+
 /* A list of Risk. Those that are fatal would lose rows or columns. */
 extern List *publication_risks(const RemoteRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog);
