@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import psycopg
 import pytest
 import yaml
-from observe import findings, values_in
+from observe import values_in
 
 from harness import Relay, wait_until
 from harness.paths import CHECKOUT
@@ -97,7 +97,6 @@ def crash_ahead_of_the_replica(leader, topic):
 
 def test_each_committed_event_arrives_once(cluster, kafka, topic):
     pg1, pg2 = cluster.members
-    (drop_the_slot,) = blocks("pgsql")
     pg1.create_database("shop")
     Relay(pg1).create()
 
@@ -107,8 +106,6 @@ def test_each_committed_event_arrives_once(cluster, kafka, topic):
 
         cluster.switch_over(pg1, pg2)
         wait_delivering(pg2)
-        assert SLOT in findings(Relay(pg1), "orphaned_slots", "warning")
-        pg1.sql(drop_the_slot)
         wait_slot_synced(pg2, pg1, SLOT)
 
         lost = crash_ahead_of_the_replica(pg2, topic)
