@@ -1,8 +1,7 @@
 #include "postgres.h"
 
 #include "relay/probation.h"
-#include "relay/report.h"
-#include "relay/upstream.h"
+#include "server/compat.h"
 
 /* A relay that has worked for this long was well. */
 #define STEADY_US SECONDS(30)
@@ -24,50 +23,51 @@ static struct
 
 /* Only the relay writes it, or the launcher while there is none, so they read it with no lock. */
 static Probation *
-stored(void)
+stored(SharedRelay *entry)
 {
-	return &report_entry->control.restart_state.probation;
+	return &entry->control.restart_state.probation;
 }
 
 static void
-store(Probation probation)
+store(SharedRelay *entry, Probation probation)
 {
 	shared_lock(LW_EXCLUSIVE);
-	*stored() = probation;
+	*stored(entry) = probation;
 	shared_unlock();
 }
 
 void
-probation_note_failure(void)
+probation_note_failure(SharedRelay *entry)
 {
-	Probation last = *stored();
+	Probation last = *stored(entry);
 	Instant now = clock_now();
 	int64 worked = attempt.working_since ? now - attempt.working_since : 0;
 	bool is_repeat = last.failed_at && worked < STEADY_US &&
 					 now - worked - last.failed_at < MOST_BETWEEN_TRIES_US;
 
-	store((Probation){
-		.applies = true,
-		.was_reading = attempt.is_reading || (last.applies && last.was_reading),
-		.failed_at = now,
-		.reached = report_entry->status.received_lsn,
-		.least_us =
-			is_repeat ? Max(last.least_us, worked ? worked + worked / 4 + MARGIN_US : 0) : 0,
-		.settings = attempt.settings});
+	store(entry,
+		  (Probation){
+			  .applies = true,
+			  .was_reading = attempt.is_reading || (last.applies && last.was_reading),
+			  .failed_at = now,
+			  .reached = entry->status.received_lsn,
+			  .least_us =
+				  is_repeat ? Max(last.least_us, worked ? worked + worked / 4 + MARGIN_US : 0) : 0,
+			  .settings = attempt.settings});
 	attempt.working_since = 0;
 }
 
 /* A person may have mended the cause. But a row that the relay failed on is still ahead of it. */
 void
-probation_note_start(uint64 settings, bool was_asked_for)
+probation_note_start(SharedRelay *entry, uint64 settings, bool was_asked_for)
 {
-	Probation last = *stored();
+	Probation last = *stored(entry);
 
 	attempt.settings = settings;
 	if (was_asked_for || last.settings != settings)
-		store((Probation){.applies = last.applies && last.was_reading,
-						  .was_reading = last.was_reading,
-						  .reached = last.reached});
+		store(entry, (Probation){.applies = last.applies && last.was_reading,
+								 .was_reading = last.was_reading,
+								 .reached = last.reached});
 }
 
 void
@@ -77,39 +77,40 @@ probation_note_reading(void)
 }
 
 bool
-probation_applies(void)
+probation_applies(SharedRelay *entry)
 {
-	return stored()->applies;
+	return stored(entry)->applies;
 }
 
 static bool
-is_past_failure(const Probation *probation, int64 worked)
+is_past_failure(SharedRelay *entry, int64 worked)
 {
-	XLogRecPtr confirmed = report_entry->status.confirmed_lsn;
+	const Probation *probation = stored(entry);
+	XLogRecPtr confirmed = entry->status.confirmed_lsn;
 
 	return !probation->was_reading || confirmed >= attempt.wal_end ||
 		   (confirmed > probation->reached && worked >= STEADY_US);
 }
 
 void
-probation_note_working(void)
+probation_note_working(SharedRelay *entry)
 {
 	Instant now = clock_now();
 
 	if (!attempt.working_since)
 	{
 		attempt.working_since = now;
-		attempt.wal_end = upstream_wal_end();
+		attempt.wal_end = entry->status.is_remote ? entry->status.remote.wal_end : compat_wal_end();
 	}
-	if (stored()->applies && now - attempt.working_since >= stored()->least_us &&
-		is_past_failure(stored(), now - attempt.working_since))
-		probation_end();
+	if (stored(entry)->applies && now - attempt.working_since >= stored(entry)->least_us &&
+		is_past_failure(entry, now - attempt.working_since))
+		probation_end(entry);
 }
 
 void
-probation_end(void)
+probation_end(SharedRelay *entry)
 {
 	shared_lock(LW_EXCLUSIVE);
-	stored()->applies = false;
+	stored(entry)->applies = false;
 	shared_unlock();
 }

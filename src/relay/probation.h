@@ -17,22 +17,24 @@
 #ifndef PGLSN_PROBATION_H
 #define PGLSN_PROBATION_H
 
+#include "server/shared.h"
+
 /* This relay ends in an error, or has lost its sender. */
-extern void probation_note_failure(void);
+extern void probation_note_failure(SharedRelay *entry);
 
 /* A new relay has settings with this digest. A person may have asked for it with restart(). */
-extern void probation_note_start(uint64 settings, bool was_asked_for);
+extern void probation_note_start(SharedRelay *entry, uint64 settings, bool was_asked_for);
 
 /* The relay has taken a turn of its main loop. */
 extern void probation_note_reading(void);
 
 /* Whether the last failure must stay on view. */
-extern bool probation_applies(void);
+extern bool probation_applies(SharedRelay *entry);
 
 /* The relay knows of nothing that is wrong. Ends the probation if it has been served. */
-extern void probation_note_working(void);
+extern void probation_note_working(SharedRelay *entry);
 
 /* The relay pauses, or waits for a person, so no try is to follow. */
-extern void probation_end(void);
+extern void probation_end(SharedRelay *entry);
 
 #endif

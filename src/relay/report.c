@@ -82,11 +82,11 @@ report_state(RelayState state, const char *note)
 	RelayState shown = report_entry->status.state;
 
 	if (state == RELAY_STREAMING)
-		probation_note_working();
+		probation_note_working(report_entry);
 	else if (state != RELAY_STARTING)
-		probation_end();
+		probation_end(report_entry);
 	is_held_back = false;
-	if (!probation_applies() || !is_trouble(shown))
+	if (!probation_applies(report_entry) || !is_trouble(shown))
 	{
 		trouble_hash = 0;
 		publish_state(state, note);

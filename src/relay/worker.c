@@ -89,7 +89,7 @@ worker_note_failure(int code)
 	live->restart_state.exceeded_limit |= code == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
 	live->failures += live->restart.asked == restart_ticket;
 	shared_unlock();
-	probation_note_failure();
+	probation_note_failure(report_entry);
 }
 
 bool
@@ -115,5 +115,5 @@ void
 worker_note_settings(void)
 {
 	digest = settings_digest();
-	probation_note_start(digest, was_asked_for);
+	probation_note_start(report_entry, digest, was_asked_for);
 }
