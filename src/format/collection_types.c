@@ -205,7 +205,7 @@ static FieldType
 vector_type(const char *name, ConnectType item)
 {
 	return (FieldType){connect_member(connect_named(CONNECT_ARRAY, name), connect_schema(item)),
-					   to_vector, item, .zero = "[]"};
+					   to_vector, item, .zero = "[]", .has_strict_array = true};
 }
 
 static FieldType
@@ -217,7 +217,7 @@ sparse_vector_type(void)
 	schema->doc = "Sparse double vector";
 	connect_field(schema, "dimensions", connect_schema(CONNECT_INT16));
 	connect_field(schema, "vector", connect_member(map, connect_schema(CONNECT_DOUBLE)));
-	return (FieldType){schema, to_sparse_vector, .zero = "{}/0"};
+	return (FieldType){schema, to_sparse_vector, .zero = "{}/0", .has_strict_array = true};
 }
 
 bool
