@@ -15,10 +15,9 @@ from harness.maven import classpath, resolve_artifacts
 from harness.process import run
 from harness.registry import Registry
 
-from .captures import avro_groups
+from .captures import avro_groups, with_extensions
 from .changes import capture_both, first_difference
 from .peers import Peers
-from .type_samples import SETUP
 
 _JACKSON = "2.21.2"  # the two would otherwise come in versions that do not match
 _LIBRARIES = [
@@ -57,11 +56,12 @@ def _steady(schema: str, body: bytes) -> str:
 
 
 def avro_schemas_and_values(peers: Peers) -> None:
+    setup, samples = with_extensions(peers)
     with Registry() as registry:
         theirs, ours = (
             sorted(side, key=lambda record: record.topic)
             for side in capture_both(
-                peers, SETUP, avro_groups(peers), 1, schema_registry=registry.url
+                peers, setup, avro_groups(peers, samples), 1, schema_registry=registry.url
             )
         )
         pairs = [

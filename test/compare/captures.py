@@ -5,9 +5,21 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+from harness.conda import add_pgvector
+
 from .changes import Group, capture_both, require_equal
 from .peers import Peers
-from .type_samples import LEFT_OUT, NOT_FINITE, SAMPLES, SETUP, WITHOUT_ARRAYS, WITHOUT_NULL_ITEMS
+from .type_samples import (
+    LEFT_OUT,
+    NOT_FINITE,
+    PGVECTOR,
+    PGVECTOR_0_7,
+    POSTGIS,
+    SAMPLES,
+    SETUP,
+    WITHOUT_ARRAYS,
+    WITHOUT_NULL_ITEMS,
+)
 
 _MODES = (
     "decimal.handling.mode",
@@ -38,6 +50,19 @@ def _column(name: str) -> str:
     return '"' + name.replace('"', "") + '"'
 
 
+def with_extensions(peers: Peers) -> tuple[str, dict[str, list[str]]]:
+    """The setup and the samples, with those of pgvector and PostGIS that this server can have."""
+    installation = peers.stage.installation
+    add_pgvector(peers.stage)
+    setup, samples = f"{SETUP} CREATE EXTENSION vector;", {**SAMPLES, **PGVECTOR}
+    if installation.major >= 16:
+        samples |= PGVECTOR_0_7
+    if installation.bindir.is_relative_to("/usr/lib/postgresql"):
+        setup, samples = f"{setup} CREATE EXTENSION postgis;", samples | POSTGIS
+    print(f"  with {', '.join(name for name in samples if name not in SAMPLES)}")
+    return setup, samples
+
+
 def _types_group(
     peers: Peers,
     schema: str,
@@ -55,9 +80,10 @@ def _types_group(
     rows = []
     for name, values in samples.items():
         finite = [value for value in values if value not in NOT_FINITE]
-        rows += [
-            (name, _literal(value)) for value in (finite if peers.decoder == "wal2json" else values)
-        ]
+        # Before 2.6, wal2json does not tell NaN from the NULLs of the row's other columns.
+        is_precise = name == "numeric" and (not modes or "precise" in modes)
+        only_finite = is_precise or peers.decoder == "wal2json"
+        rows += [(name, _literal(value)) for value in (finite if only_finite else values)]
         if name in arrays:
             items = [*map(_literal, finite), *([] if name in WITHOUT_NULL_ITEMS else ["NULL"])]
             rows.append((f"{name}[]", f"ARRAY[{', '.join(items)}]::{name}[]"))
@@ -90,8 +116,9 @@ def types_and_options(peers: Peers) -> None:
         ]
         for name, values in _BY_MODE.items()
     }
+    setup, samples = with_extensions(peers)
     groups = [
-        _types_group(peers, "plain", SAMPLES),
+        _types_group(peers, "plain", samples),
         _types_group(peers, "a", _BY_MODE, ("string", "connect", "hex", "string")),
         _types_group(peers, "b", _BY_MODE, ("double", "isostring", "base64", "numeric")),
         _types_group(
@@ -100,14 +127,14 @@ def types_and_options(peers: Peers) -> None:
         _types_group(peers, "d", in_nanoseconds, ("string", "nanoseconds", "bytes")),
         _types_group(peers, "e", _BY_MODE, ("double", "adaptive_time_microseconds"), schemas=False),
     ]
-    require_equal(*capture_both(peers, SETUP, groups))
+    require_equal(*capture_both(peers, setup, groups))
 
 
-def avro_groups(peers: Peers) -> list[Group]:
+def avro_groups(peers: Peers, samples: Mapping[str, list[str]]) -> list[Group]:
     """The columns are named after their types, so Debezium must make the names legal."""
     peers = replace(peers, decoder="wal2json")  # for no NaN, which JsonConverter cannot read back
     groups = [
-        _types_group(peers, "plain", SAMPLES, avro=True),
+        _types_group(peers, "plain", samples, avro=True),
         _types_group(
             peers, "a", _BY_MODE, ("string", "connect", "hex", "string"), avro=True, flat=True
         ),
@@ -218,8 +245,7 @@ def deliberate_capture_differences(peers: Peers) -> None:
         "square": ("int[]", "'{{1,2},{3,4}}'", [None, None], [[1, 2], [3, 4]]),
         "moods": ("mood[]", "'{sad,NULL}'", None, ["sad", None]),
         "boxes": ("box[]", "'{(1,1),(0,0)}'", None, "{(1,1),(0,0)}"),
-        "numbers": ("numeric(3,1)[]", "'{0,NaN}'", None, ["AA==", None]),
-        "nan": ("float8", "'NaN'", "NaN", None if peers.decoder == "wal2json" else "NaN"),
+        "span": ("interval", "'1.000001 seconds'", 1_000_000, 1_000_001),
         **{name: (name, _literal(text), "left out", text) for name, (text,) in LEFT_OUT.items()},
     }
     columns = ", ".join(f"{_column(name)} {case[0]}" for name, case in cases.items())

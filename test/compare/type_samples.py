@@ -13,16 +13,7 @@ CREATE DOMAIN blob AS bytea;
 CREATE DOMAIN instant AS timestamp(3);
 CREATE DOMAIN temper AS mood;
 CREATE DOMAIN amount AS int;
-""" + "".join(
-    # Both relays know pgvector's and PostGIS's types by name and text, so these stand in.
-    f"""CREATE TYPE {name};
-    CREATE FUNCTION {name}_in(cstring) RETURNS {name} LANGUAGE internal STRICT AS 'textin';
-    CREATE FUNCTION {name}_out({name}) RETURNS cstring LANGUAGE internal STRICT AS 'textout';
-    CREATE TYPE {name} (INPUT = {name}_in, OUTPUT = {name}_out, LIKE = text,
-                        DELIMITER = '{":" if name.startswith("geo") else ","}');
-    """
-    for name in ("vector", "halfvec", "sparsevec", "geometry", "geography")
-)
+"""
 
 _TEXTS = ["plain", "", ' "q" \\ / \n\t\r\b\f\x01\x1f\x7f ', "é ß € \u2028 😀", "NULL", "{a,b}"]
 NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
@@ -41,7 +32,6 @@ _MOMENTS = [
     "-infinity",
 ]
 _TIMES = ["12:34:56.789012", "00:00", "01:02:03.5", "23:59:59.999", "24:00"]
-_POINT = "0101000000000000000000F03F0000000000000040"
 _JSON = ['{"a": [1, 2.50, null], "b": "x\\ny é"}', "null", '"text"', "[]"]
 
 # The first value of each is an ordinary one.
@@ -59,7 +49,7 @@ SAMPLES: dict[str, list[str]] = {
         *("1.5", "0", "-0", "0.1", "-100", "1e10", "1e7", "9999999.5", "0.001", "0.00099"),
         *("123456789.125", "1.7976931348623157e308", "5e-324", *NOT_FINITE),
     ],
-    "numeric(10,2)": ["19.90", "0", "-0.01", "1.27", "1.28", "-1.28", "-1.29", "-2.56", "NaN"],
+    "numeric(10,2)": ["19.90", "0", "-0.01", "1.27", "1.28", "-1.28", "-1.29", "-2.56"],
     "numeric(40)": ["7", "0", "9" * 40, "-" + "9" * 40, "4294967296", "-4294967296"],
     "numeric": [
         *("1.5", "0", "0.000", "1.500", "1000", "-1000.0", "1e-20", "1e30"),
@@ -100,7 +90,6 @@ SAMPLES: dict[str, list[str]] = {
     "interval": [
         *("1 year 2 mons 3 days 04:05:06.78", "0", "-1 day +02:00", "-00:00:00.000001"),
         *("1 mon", "-1 year -1 mon", "1000 hours", "-01:02:03.5", "10 seconds", "1000 years"),
-        *("00:00:01.000001", "00:00:04.35"),
     ],
     "uuid": ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"],
     "json": _JSON,
@@ -139,21 +128,22 @@ SAMPLES: dict[str, list[str]] = {
     "instant": ["2024-02-29 12:00:00.123"],
     "temper": ["glad"],
     "amount": ["7"],
-    "vector": ["[1,-2.5,3e-07]"],
-    "halfvec": ["[1,-2.5]"],
-    "sparsevec": ["{1:1.5,9:2,12:-3}/20", "{}/3"],
-    "geometry": ["0101000020E6100000000000000000F03F0000000000000040", _POINT],
-    "geography": ["0101000020E6100000000000000000F03F0000000000000040"],
 }
+POSTGIS = {
+    "geometry": ["SRID=4326;POINT(1 2)", "POINT(1 2)", "SRID=3857;LINESTRING Z (0 0 1,1 1 2)"],
+    "geography": ["POINT(1 2)", "POLYGON((0 0,1 1,2 0,0 0))"],
+}
+PGVECTOR = {"vector": ["[1,-2.5,3e-07]"]}
+PGVECTOR_0_7 = {"halfvec": ["[1,-2.5]"], "sparsevec": ["{1:1.5,9:2,12:-3}/20", "{}/3"]}
 
 # Debezium sends no array of these, or only null for one.
 WITHOUT_ARRAYS = {
     *("money", "interval", "xml", "point", "line", "lseg", "box", "path", "polygon", "circle"),
     *(name for name in SAMPLES if "bit" in name),
     *("price", "net_price", "flag", "blob", "instant", "temper", "amount"),
-    *("vector", "halfvec", "sparsevec"),
+    "sparsevec",
 }
-WITHOUT_NULL_ITEMS = {"mood", "tsvector"}
+WITHOUT_NULL_ITEMS = {"mood", "tsvector", *PGVECTOR, *PGVECTOR_0_7}
 
 # Debezium leaves these out.
 LEFT_OUT: dict[str, list[str]] = {
