@@ -8,8 +8,10 @@
 
 #include "support.h"
 #include "server/encoding.h"
+#include "server/fixed_settings.h"
 
 jmp_buf *support_on_error;
+int support_money_decimals;
 
 bool
 errstart(int level, const char *domain)
@@ -69,6 +71,12 @@ bool
 encoding_to_utf8(Bytes *text)
 {
 	return !memchr(text->data, 0xFF, text->length);
+}
+
+int
+fixed_settings_money_decimals(void)
+{
+	return support_money_decimals;
 }
 
 int

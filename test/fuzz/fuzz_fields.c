@@ -9,7 +9,6 @@
 #include "format/connect_json.h"
 #include "format/field.h"
 #include "sender/avro_check.h"
-#include "server/fixed_settings.h"
 #include "server/packing.h"
 #include "support.h"
 
@@ -61,14 +60,6 @@ enum
 	KEPT_AFTER,
 	CHOICES
 };
-
-static int money_decimals;
-
-int
-fixed_settings_money_decimals(void)
-{
-	return money_decimals;
-}
 
 static Bytes
 text_of(const uint8 *data, size_t size, bool is_array)
@@ -147,7 +138,7 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	options.format = !(data[FLAGS] & 4) ? FORMAT_JSON
 					 : data[FLAGS] & 32 ? FORMAT_AVRO
 										: FORMAT_CONNECT_JSON;
-	money_decimals = data[TYPMOD] % 11;
+	support_money_decimals = data[TYPMOD] % 11;
 	options.interval_as_string = data[FLAGS] & 8;
 	options.decimal = data[MODES] % 3;
 	options.binary = data[MODES] / 3 % 4;

@@ -14,6 +14,9 @@ extern int LLVMFuzzerTestOneInput(const uint8 *data, size_t size);
 /* Where an error goes, for a parser that may raise one. Otherwise an error is a crash. */
 extern jmp_buf *support_on_error;
 
+/* Those of the database's locale. */
+extern int support_money_decimals;
+
 /* Frees all that was allocated. */
 extern void support_reset(void);
 
