@@ -41,7 +41,7 @@ typedef struct Record
 	uint32_t value_schema;
 	uint8_t framing;
 	bool is_state;	 /* only the last of its key matters, so a topic made for it is compacted */
-	bool is_partial; /* its row is too large even for a dead letter */
+	bool is_partial; /* even its dead letter lacks a value, which is too large or in doubt */
 } Record;
 
 #define RECORD_INIT                                                                                \

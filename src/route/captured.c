@@ -323,6 +323,14 @@ append_key_value(StringInfo json, Bytes value, bool is_raw)
 	}
 }
 
+/* value_is_doubtful(), for a type that is known by its name. */
+static bool
+is_doubtful(const CaptureField *field, Bytes value)
+{
+	return JSON_IS(value, DOUBTFUL_NUMBER) &&
+		   (strcmp(field->type, "numeric") == 0 || strncmp(field->type, "float", 5) == 0);
+}
+
 Bytes
 captured_row_key(const Captured *captured, const Bytes *image)
 {
@@ -341,6 +349,8 @@ captured_row_key(const Captured *captured, const Bytes *image)
 
 		if (image[at].data ? image[at].length > MOST_KEY_BYTES
 						   : field->not_null || value_is_absent(image[at]))
+			return NULL_BYTES;
+		if (is_doubtful(field, image[at]))
 			return NULL_BYTES;
 		append_key_value(&json, image[at], captured->image_shape.columns[at].type == BYTEAOID);
 		appendStringInfoChar(&json, i + 1 < captured->key_count ? ',' : ']');

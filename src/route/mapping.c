@@ -299,6 +299,7 @@ refuse_doubtful(const Mapping *mapping, int column, Record *record)
 						  (int) Min(record->topic.length, TOPIC_MAX_LENGTH),
 						  record->topic.data ? record->topic.data : ""));
 	record->topic = NULL_BYTES;
+	record->is_partial = true;
 }
 
 void

@@ -131,6 +131,11 @@ def test_a_remote_servers_numbers(locales, make_source, make_host, kafka, topic,
 # NaN and infinity
 
 
+def has_old_wal2json(relay):
+    library = relay.server.stage.pkglibdir / "wal2json.so"
+    return b"numeric-data-types-as-string" not in library.read_bytes()
+
+
 def test_nan_and_infinity_reach_every_part_of_a_record(relay, kafka, new_topic):
     outbox, viewed = new_topic(), new_topic()
     relay.sql(f"""
@@ -180,12 +185,27 @@ def test_nan_beside_null_is_the_value_or_a_dead_letter(relay, kafka, new_topic):
     rows = sorted(rows_of(relay, kafka), key=lambda row: row["id"])
     assert rows == [{"id": 1, "a": "NaN", "b": None}, {"id": 2, "a": None, "b": None}]
     assert values(kafka.read_all(unconcerned)) == [b"1", b"2"]
-    library = (relay.server.stage.pkglibdir / "wal2json.so").read_bytes()
-    is_old = b"numeric-data-types-as-string" not in library
+    is_old = has_old_wal2json(relay)
     assert ["wal2json before 2.6" in letter for letter in letters] == [True] * 3 * is_old
     assert values(kafka.read_all(outbox)) == [b"NaN"] * (not is_old) + [None]
     assert values(kafka.read_all(viewed)) == [b"NaN"] * (not is_old) + [b"null"]
     assert len(errors(relay)) == 2 * is_old
+
+
+@pytest.mark.wal2json
+@pytest.mark.parametrize("source", ["orders", "v"])
+def test_a_row_in_doubt_is_kept_and_not_looked_up_by_a_false_key(relay, kafka, new_topic, source):
+    relay.sql(f"""
+        CREATE TABLE orders (payload float8 PRIMARY KEY, other float8);
+        CREATE VIEW v AS SELECT payload FROM orders;
+        SELECT pglsn_kafka.add_route('{source}', '{new_topic()}');
+        SELECT pglsn_kafka.set_retention('orders', '0')""")
+    capture(relay, snapshot=False)
+    relay.sql("INSERT INTO orders VALUES ('NaN', NULL)")
+
+    in_doubt = has_old_wal2json(relay)
+    assert any("cannot be retried" in letter for letter in errors(relay)) == in_doubt
+    assert ("in doubt" in str(relay.sql("SELECT reason FROM pglsn_kafka.retention_stats"))) == in_doubt
 
 
 def test_what_a_field_cannot_hold_is_a_dead_letter(relay, kafka, new_topic):
@@ -286,13 +306,16 @@ def test_pgvector(stage, make_postgres, kafka, new_topic, type, texts, expected)
         capture(relay, "plain", topic=in_json, envelope="flat", snapshot=False)
         for table in ("orders", "plain"):
             insert = f"INSERT INTO {table} VALUES (1, %s, %s::{type}[])"
-            relay.sql(insert, [texts[0], [*texts, None]])
+            relay.sql(insert, [texts[0], texts])
+            relay.sql(f"INSERT INTO {table} VALUES (2, NULL, '{{NULL}}')")
 
         (record,) = records_of(relay, kafka)
-        row = {"id": 1, "one": expected[0], "many": [*expected, None]}
+        row = {"id": 1, "one": expected[0], "many": expected}
         assert registry.value_of(record) == row
+        assert errors(relay) == ['column "many" has a NULL in an array whose schema allows none']
     as_pairs = json.dumps(row).replace('{"key": 2, "value": 1.5}', "[2, 1.5]")
-    assert [json.dumps(each) for each in rows_of(relay, kafka, in_json)] == [as_pairs]
+    first, second = rows_of(relay, kafka, in_json)
+    assert (json.dumps(first), second["many"]) == (as_pairs, [None])
 
 
 @pytest.mark.debian_server
