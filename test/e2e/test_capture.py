@@ -256,9 +256,9 @@ def test_values_that_cannot_be_sent_make_dead_letters(relay, kafka):
     )
     relay.flush()
     errors = [letter["error"] for letter in relay.dead_letters()]
-    assert errors[0].startswith('column "total" is NOT NULL')
+    assert errors[0].startswith('column "total" is NaN or infinite')
     assert "several dimensions" in errors[1]
-    assert len(errors) == (3 if relay.stats()["decoder"] == "wal2json" else 2)
+    assert len(errors) == 2
 
     relay.sql("SELECT pglsn_kafka.drop_capture('orders')")
     relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
