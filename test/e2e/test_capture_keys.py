@@ -102,7 +102,8 @@ def test_each_type_and_option_tells_keys_apart_or_is_refused(relay, kafka):
 
 
 def test_equal_keys_that_are_spelled_differently_leave_one_row(relay, kafka):
-    relay.sql("CREATE TABLE orders (id numeric, f float8, span interval, PRIMARY KEY (id, f, span))")
+    relay.sql("""CREATE TABLE orders (id numeric, f float8, span interval,
+                     PRIMARY KEY (id, f, span))""")
     capture(relay, options=json.dumps({DECIMAL: "string", INTERVAL: "string"}), snapshot=False)
     relay.sql("""INSERT INTO orders VALUES (1.0, 0, '1 day'); UPDATE orders SET id = 1.00;
                  UPDATE orders SET f = '-0'; UPDATE orders SET span = '24 hours'""")
