@@ -417,6 +417,19 @@ column_numbers(const ViewQuery *query)
 	return utf8_of(packed_bytes(&json));
 }
 
+static bool
+has_doubtful_input(const Evaluation *evaluation, const Row *row)
+{
+	for (int i = 0; i < evaluation->input_count; i++)
+	{
+		const Input *input = &evaluation->inputs[i];
+
+		if (input->place >= 0 && value_is_doubtful(row->values[input->place], input->column->type))
+			return true;
+	}
+	return false;
+}
+
 void
 evaluation_hold_row(const Evaluation *evaluation, const Row *row, const char *reason,
 					Record *record)
@@ -436,7 +449,7 @@ evaluation_hold_row(const Evaluation *evaluation, const Row *row, const char *re
 	headers_add(&headers, bytes_of(HEADER_HELD_ROW), column_numbers(evaluation->view->query));
 	*record = (Record) RECORD_INIT;
 	record->source = view;
-	record->is_partial = !whole;
+	record->is_partial = !whole || has_doubtful_input(evaluation, row);
 	record->value = utf8_of(packed_bytes(&json));
 	record->headers = packed_bytes(&headers);
 	record->fault =
