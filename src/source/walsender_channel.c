@@ -23,7 +23,8 @@ typedef struct WalsenderChannel
 	int message_length;
 	bool ran_dry;
 	XLogRecPtr confirmed;
-	List *special_numbers; /* those that wal2json has told of for its next message */
+	bool has_temporary_slot; /* which the walsender drops at any error */
+	List *special_numbers;	 /* those that wal2json has told of for its next message */
 } WalsenderChannel;
 
 static void
@@ -36,6 +37,7 @@ make_slot(Channel *channel, const char *name, bool temporary, ChannelIdle idle)
 					 psprintf("SELECT pg_create_logical_replication_slot('%s', '%s', %s)", name,
 							  channel->plugin, BOOL_TEXT(temporary)));
 	connection_be_patient(own->connection, NULL);
+	own->has_temporary_slot |= temporary;
 }
 
 /* The replication grammar knows no backslash escapes, so quote_literal's E'' will not do. */
@@ -101,7 +103,7 @@ ask_for_special_numbers(WalsenderChannel *own, const char *slot)
 {
 	if (strcmp(own->channel.plugin, "wal2json") != 0)
 		return "";
-	if (prints_special_numbers(own->connection, slot))
+	if (!own->has_temporary_slot && prints_special_numbers(own->connection, slot))
 		return "\"" SPECIAL_NUMBERS_OPTION "\" '1', ";
 	connection_listen(own->connection, note_special_number, own);
 	connection_query(own->connection, "SET client_min_messages = debug1");
