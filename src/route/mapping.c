@@ -3,6 +3,7 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
+#include "decoder/frame.h"
 #include "route/format_headers.h"
 #include "route/headers.h"
 #include "route/mapping.h"
@@ -29,6 +30,7 @@ struct Mapping
 	const RemoteEncoding *encoding;
 	Bytes source;
 	List *used;
+	int *copies;   /* for each column, how many times its size a record may take for it */
 	List *topic;   /* of Field */
 	List *headers; /* of Field */
 	int roles[ROLE_COUNT];
@@ -64,6 +66,7 @@ use_column(Mapping *mapping, const RowShape *shape, const char *name)
 						"pglsn_kafka.reset_slot(). Then make the column STORED, relay the table "
 						"again, and send its rows with pglsn_kafka.backfill()."));
 	mapping->used = list_append_unique_int(mapping->used, at);
+	mapping->copies[at]++;
 	return at;
 }
 
@@ -82,6 +85,7 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 	Mapping *mapping = palloc0(sizeof(Mapping));
 	ListCell *cell;
 
+	mapping->copies = palloc0(sizeof(int) * shape->column_count);
 	mapping->decoded = shape->columns;
 	mapping->columns = columns;
 	mapping->encoding = shape->encoding;
@@ -101,6 +105,12 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 		mapping->roles[role] = use_column(mapping, shape, route->columns[role]);
 	mapping->has_hex_payload =
 		route->has_hex_payload && columns[mapping->roles[ROLE_PAYLOAD]].type == BYTEAOID;
+	if (mapping->has_hex_payload)
+		mapping->copies[mapping->roles[ROLE_PAYLOAD]]++;
+
+	/* Short headers take up to twice as much in a record as in JSON. */
+	if (mapping->roles[ROLE_HEADERS] != NO_COLUMN)
+		mapping->copies[mapping->roles[ROLE_HEADERS]]++;
 	mapping->stand_in =
 		route->stand_in && columns_find(shape->columns, shape->column_count, route->stand_in) >= 0
 			? use_column(mapping, shape, route->stand_in)
@@ -306,6 +316,8 @@ void
 mapping_apply(const Mapping *mapping, Row *row, Record *record)
 {
 	int doubtful = NO_COLUMN;
+	size_t room = ROW_MAX_BYTES;
+	bool is_oversized = row->oversized;
 	ListCell *cell;
 
 	*record = (Record) RECORD_INIT;
@@ -315,10 +327,18 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 	foreach(cell, mapping->used)
 	{
 		int column = lfirst_int(cell);
+		size_t size;
 
 		if (value_is_doubtful(row->values[column], mapping->columns[column].type))
 			doubtful = column;
 		normalize(mapping, column, &row->values[column], record);
+		if ((size = row->values[column].length * mapping->copies[column]) <= room)
+			room -= size;
+		else
+		{
+			row->values[column] = NULL_BYTES;
+			is_oversized = true;
+		}
 	}
 	record->topic = make_topic(mapping, row, record);
 	record->key = role_value(mapping, row, ROLE_KEY);
@@ -327,7 +347,7 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 	map_placement(mapping, row, record);
 	if (doubtful != NO_COLUMN)
 		refuse_doubtful(mapping, doubtful, record);
-	if (!row->oversized)
+	if (!is_oversized)
 	{
 		record_finish(record);
 		return;
