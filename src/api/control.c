@@ -13,6 +13,7 @@
 #include "api/requests.h"
 #include "catalog/installation.h"
 #include "catalog/retention.h"
+#include "relay/copy_guard.h"
 #include "server/compat.h"
 #include "server/slot.h"
 #include "settings/settings.h"
@@ -189,6 +190,12 @@ pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
 		PG_RETURN_VOID();
 	if (!remote_state_read(&remote))
 		drop_own_slot(installation.slot);
+	else if (copy_guard_file_is_foreign())
+		ereport(NOTICE,
+				errmsg("slot \"%s\" is left on the server that the relay has read, since this host "
+					   "is a copy",
+					   installation.slot),
+				errdetail("The original host may still read it."));
 	else if (settings_for_database()->remote[0])
 		remote_visit_run(drop_remote_slot, installation.slot);
 	else

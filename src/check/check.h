@@ -128,6 +128,7 @@ extern void check_publications(Check *check);
 /* delivery.c */
 extern void check_sender(Check *check);
 extern void check_brokers(Check *check);
+extern void check_copies(Check *check);
 extern void check_dead_letters(Check *check);
 extern void check_relay(Check *check);
 

@@ -145,6 +145,24 @@ check_brokers(Check *check)
 }
 
 void
+check_copies(Check *check)
+{
+	const RelayStatus *relay = check->relay;
+
+	if (relay && relay->serial_problem[0])
+		check_warning(
+			check,
+			psprintf("Allow Read and Write on topic \"%s\". Allow Create too, or create it with "
+					 "one partition and cleanup.policy=compact. The relay tries again each minute.",
+					 check->settings->position_topic),
+			"the relay cannot tell whether this server runs on a copy of another's disk: %s",
+			readable_utf8(relay->serial_problem));
+	else
+		check_ok(check, "the relay has found nothing that keeps it from telling a copy of this "
+						"server from the original");
+}
+
+void
 check_dead_letters(Check *check)
 {
 	int count = atoi(check_value(

@@ -327,6 +327,12 @@ code_to_relay(Codec *codec, Message *message)
 			code_bytes(codec, &message->probed.trial_words);
 			code_bytes(codec, &message->probed.policies);
 			break;
+		case MESSAGE_SERIAL_ANSWER:
+			code_up_to(codec, &message->serial_answer.outcome, SERIAL_NO_TOPIC);
+			code_bytes(codec, &message->serial_answer.value);
+			code_bytes(codec, &message->serial_answer.problem);
+			code_bytes(codec, &message->serial_answer.hint);
+			break;
 		case MESSAGE_FAILED:
 			code_up_to(codec, &message->failed.kind, FAILURE_TOO_MANY_COMMITS);
 			code_bytes(codec, &message->failed.message);
@@ -361,6 +367,10 @@ code_to_sender(Codec *codec, Message *message)
 			break;
 		case MESSAGE_SKIP_TOPIC:
 			code_topic(codec, &message->topic);
+			break;
+		case MESSAGE_SERIAL:
+			code_bytes(codec, &message->serial.key);
+			code_bytes(codec, &message->serial.value);
 			break;
 		case MESSAGE_SCHEMA:
 			code_bytes(codec, &message->schema);

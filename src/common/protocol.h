@@ -15,6 +15,8 @@
  *   WRITE_POSITION                 COMMITTED
  *                                  REWIND                  after an abort. It drops all that comes
  *                                                          until the relay starts over
+ *
+ * In either mode and at any time, a SERIAL gets its SERIAL_ANSWER. Only one is under way at once.
  */
 #ifndef PGLSN_PROTOCOL_H
 #define PGLSN_PROTOCOL_H
@@ -24,7 +26,7 @@
 #include "common/event_id.h"
 #include "common/record.h"
 
-#define PROTOCOL_VERSION 3
+#define PROTOCOL_VERSION 4
 #define SENDER_PROGRAM "pglsn_kafka_sender"
 
 /* A sender that has nothing else to say sends its STATUS this often. */
@@ -56,6 +58,7 @@ typedef enum MessageType
 	MESSAGE_REWIND,
 	MESSAGE_STOPPED, /* no transaction will commit any more */
 	MESSAGE_PROBED,
+	MESSAGE_SERIAL_ANSWER,
 	MESSAGE_FAILED, /* it does no more work */
 
 	/* To the sender */
@@ -68,6 +71,7 @@ typedef enum MessageType
 	MESSAGE_TAKE_ID, /* fences the id's last holder, and reads the position that it left */
 	MESSAGE_CLAIM,	 /* commits a position by itself */
 	MESSAGE_WRITE_POSITION,
+	MESSAGE_SERIAL,
 	MESSAGE_SCHEMA /* one of the relay's own; they are numbered from 1 as they come */
 } MessageType;
 
@@ -238,6 +242,28 @@ typedef struct Probed
 	Bytes policies; /* a CleanupPolicy 8 for each of the first probed topics */
 } Probed;
 
+/* A record of the position topic that is in no transaction; see relay/copy_guard.h. */
+typedef struct SerialRequest
+{
+	Bytes key;	 /* the same for all of a sender's life */
+	Bytes value; /* to write; null asks for a read */
+} SerialRequest;
+
+typedef enum SerialOutcome
+{
+	SERIAL_DONE,
+	SERIAL_NO_BROKER, /* none answers */
+	SERIAL_NO_TOPIC	  /* brokers answer, but the topic is forbidden, missing or out of order */
+} SerialOutcome;
+
+typedef struct SerialAnswer
+{
+	uint32_t outcome;
+	Bytes value; /* of a read: the key's last; it may be null if an earlier read has given it */
+	Bytes problem;
+	Bytes hint;
+} SerialAnswer;
+
 typedef enum FailureKind
 {
 	FAILURE_KAFKA, /* it may pass by itself */
@@ -271,12 +297,14 @@ typedef struct Message
 		Bytes position;		 /* POSITION, where null is none; CLAIM; WRITE_POSITION */
 		uint64_t commit_lsn; /* SEALED: the last one in the transaction */
 		Probed probed;
+		SerialAnswer serial_answer;
 		Failed failed;
 		Configure configure;
 		RecordMessage record;
 		Progress progress;
 		EventId skip;
 		Bytes topic; /* SKIP_TOPIC */
+		SerialRequest serial;
 		Bytes schema;
 	};
 } Message;

@@ -69,6 +69,7 @@ delivery_open(Delivery *delivery, EventBuffer *buffer, Start *start)
 	configuration->small_transactions = worker_control()->restart_state.small_transactions;
 	configuration->allowance = (Allowance){worker_control()->restart_state.topics_spent,
 										   worker_control()->restart_state.topics_spent_at};
+	copy_guard_init(&delivery->guard, &delivery->link, &start->file);
 	on_shmem_exit(close_at_exit, PointerGetDatum(delivery));
 	if (settings_relay.brokers[0])
 		start_sender(delivery, clock_now());
@@ -76,6 +77,7 @@ delivery_open(Delivery *delivery, EventBuffer *buffer, Start *start)
 	{
 		sender_link_await(&delivery->link, MESSAGE_STARTED, &started, worker_idle);
 		note_started(delivery, started.most_record_bytes);
+		copy_guard_look(&delivery->guard);
 		fencing_take(&delivery->claim, &delivery->link, start);
 		delivery->answered = true;
 	}
@@ -270,6 +272,8 @@ take(Delivery *delivery, const Message *message)
 		case MESSAGE_BROKER:
 			take_broker(delivery, &message->broker);
 			return true;
+		case MESSAGE_SERIAL_ANSWER:
+			return copy_guard_take(&delivery->guard, &message->serial_answer);
 		case MESSAGE_FAILED:
 			take_failure(delivery, message->failed);
 		default:
@@ -291,6 +295,7 @@ take_loss(Delivery *delivery, Instant now)
 	delivery->refused = NULL;
 	delivery->trouble = TROUBLE_NONE;
 	delivery->skips_unanswered = 0;
+	copy_guard_note_loss(&delivery->guard);
 	tickets_void_all(&delivery->tickets);
 	buffer_take_back(delivery->buffer);
 	report_brokers(delivery->brokers, 0);
@@ -381,8 +386,10 @@ forward(Delivery *delivery)
 	while (ready->head && byte_queue_length(&delivery->link.out) < MOST_UNFLUSHED_BYTES)
 		if (!is_faulty(delivery, ready->head))
 		{
+			if (!copy_guard_allows_events(&delivery->guard))
+				break;
 			send_event(delivery, queue_pop(ready));
-			sent = true;
+			sent = delivery->guard.has_sent = true;
 		}
 		else if (ready->head->skipped || !delivery->holds_rejected)
 			make_dead_letter(delivery, queue_pop(ready));
@@ -408,7 +415,7 @@ delivery_can_forward(const Delivery *delivery)
 {
 	return delivery->state == DELIVERY_SENDING && delivery->link.state == LINK_OPEN &&
 		   delivery->buffer->ready.head && byte_queue_length(&delivery->link.out) == 0 &&
-		   !held_here(delivery);
+		   copy_guard_allows_events(&delivery->guard) && !held_here(delivery);
 }
 
 /* The position vouches for the transaction's dead letters, so it waits until those are safe. */
@@ -432,6 +439,8 @@ delivery_send(Delivery *delivery, bool forwarding, XLogRecPtr open_commit, Progr
 		bool sent = forwarding && forward(delivery);
 		const Event *next = delivery->buffer->ready.head;
 
+		if (!progress.stopping)
+			copy_guard_tend(&delivery->guard, sent || next, clock_now());
 		progress.held = held_here(delivery) != NULL;
 		progress.storing = buffer_is_full(delivery->buffer) && !catalog_writer_is_idle();
 		progress.backlog |= next && !progress.held && !progress.stopping;
@@ -453,6 +462,7 @@ delivery_start_over(Delivery *delivery, Start *start)
 {
 	Assert(delivery->state == DELIVERY_REWINDING && delivery->skips_unanswered == 0);
 	report_forget_deliveries();
+	copy_guard_finish_round(&delivery->guard);
 	fencing_take(&delivery->claim, &delivery->link, start);
 	delivery->safe = start->file.delivered;
 	delivery->kafka_txn = (OpenTransaction){0};

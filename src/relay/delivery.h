@@ -12,6 +12,7 @@
 #define PGLSN_DELIVERY_H
 
 #include "relay/buffer.h"
+#include "relay/copy_guard.h"
 #include "relay/fencing.h"
 #include "relay/sender_link.h"
 #include "relay/tickets.h"
@@ -42,6 +43,7 @@ typedef struct Delivery
 	SenderLink link;
 	bool exactly_once;
 	bool holds_rejected;
+	CopyGuard guard;
 	Claim claim;
 	OpenTransaction kafka_txn;
 	XLogRecPtr safe; /* may be confirmed */

@@ -8,6 +8,7 @@
  *
  *   action        when, the first that holds                             then
  *   STAY_DROPPED  drop_slot() was called                                 waits for reset_slot()
+ *   HOLD_COPY     the server is a copy; if disabled, PAUSE               raises an error
  *   GAP           the row came from a dump, another cluster or database  raises an error
  *                 or the remote server's WAL is not the one that was read
  *   PAUSE         disabled, and the installation has its slot            waits for a reload
@@ -17,8 +18,8 @@
  *   ADOPT         no relay has read the slot, and it is not ours         reads all of its backlog
  *   GO_ON         otherwise                                              reads from the position
  *
- * reset_slot() rules out STAY_DROPPED, GAP and PAUSE. A missing slot is also no gap for a new
- * installation whose CREATE EXTENSION promised none.
+ * reset_slot() rules out STAY_DROPPED, HOLD_COPY, GAP and PAUSE. A missing slot is also no gap for
+ * a new installation whose CREATE EXTENSION promised none.
  *
  * The slot is looked at so late because that can wait and fail, and pausing must work whatever is
  * wrong with it. A disabled relay that is not yet paused goes on to secure a slot, so that the WAL
@@ -139,6 +140,13 @@ judge_skip(const StartFacts *facts, XLogRecPtr position)
 	return facts->wanted_lsn < position ? START_SKIP_PASSED : START_SKIP_APPLIED;
 }
 
+/* A copy was blocked for what it is, so its backlog keeps the routes that it was written under. */
+static bool
+takes_present_routes(const StartFacts *facts)
+{
+	return facts->reset == START_RESET_UNBLOCKS && !copy_decision_holds(facts->copy);
+}
+
 static StartDecision
 decide_with_slot(const StartFacts *facts)
 {
@@ -156,7 +164,7 @@ decide_with_slot(const StartFacts *facts)
 	decision.skip = judge_skip(facts, decision.position);
 	decision.afresh = decision.action == START_ADOPT || gap != START_GAP_NONE ||
 					  facts->slot == START_SLOT_MADE || facts->origin != START_ORIGIN_HERE ||
-					  facts->reset == START_RESET_UNBLOCKS;
+					  takes_present_routes(facts);
 	if (decision.skip == START_SKIP_APPLIED && facts->wanted_lsn > decision.position)
 	{
 		decision.position = facts->wanted_lsn;
@@ -176,6 +184,8 @@ start_decision_make(const StartFacts *facts)
 	{
 		if (installation->status == INSTALLATION_DROPPED)
 			return (StartDecision){.action = START_STAY_DROPPED};
+		if (copy_decision_holds(facts->copy))
+			return (StartDecision){.action = facts->enabled ? START_HOLD_COPY : START_PAUSE};
 		if (facts->origin != START_ORIGIN_HERE)
 			return (StartDecision){.action = START_GAP, .gap = START_GAP_ORIGIN};
 		if (!facts->enabled && installation->status == INSTALLATION_ACTIVE &&

@@ -5,7 +5,7 @@
 #define PGLSN_START_DECISION_H
 
 #include "catalog/installation.h"
-#include "server/position_file.h"
+#include "relay/copy_decision.h"
 
 /* Where the installation's row came from. Unless from here, its LSNs are not this WAL's. */
 typedef enum StartOrigin
@@ -57,6 +57,7 @@ typedef struct StartFacts
 
 	StartFile file;
 	XLogRecPtr delivered; /* by the file */
+	CopyVerdict copy;
 
 	StartSlot slot;
 	XLogRecPtr confirmed; /* by the slot */
@@ -72,6 +73,7 @@ typedef enum StartAction
 {
 	START_STAY_DROPPED,
 	START_PAUSE,
+	START_HOLD_COPY,
 	START_GAP,
 	START_INSPECT_SLOT,
 	START_MAKE_SLOT,

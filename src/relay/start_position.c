@@ -9,6 +9,7 @@
 #include "catalog/sources.h"
 #include "catalog/snapshot_jobs.h"
 #include "relay/bootstrap_slot.h"
+#include "relay/copy_guard.h"
 #include "relay/letter_count.h"
 #include "relay/relay_slot.h"
 #include "relay/remote_link.h"
@@ -153,6 +154,7 @@ read_file(Survey *survey)
 		return;
 	facts->file = start_decision_file(facts, file, bootstrap_slot_was_kept(file));
 	facts->delivered = file->delivered;
+	facts->copy = copy_guard_judge(file, survey->installation->id);
 	if (facts->file == START_FILE_LEFTOVER && slot_try_drop(file->slot))
 		position_file_remove(MyDatabaseId);
 }
@@ -265,6 +267,8 @@ follow_decisions(Survey *survey)
 					"drop_slot() stopped the relay. pglsn_kafka.reset_slot() starts it.");
 			case START_PAUSE:
 				pause_for_good(NULL);
+			case START_HOLD_COPY:
+				copy_guard_raise(facts->copy, survey->file);
 			case START_GAP:
 				if (decision.gap == START_GAP_ORIGIN)
 					report_raise_gap(survey->other_wal ? survey->other_wal
@@ -366,6 +370,7 @@ record_start(Survey *survey, bool afresh)
 	file->database = MyDatabaseId;
 	file->timeline = installation->timeline;
 	memcpy(file->slot, installation->slot, NAMEDATALEN);
+	copy_guard_stamp(file, survey->facts.copy == COPY_ORIGINAL && !is_reset(survey));
 	position_file_write(file);
 }
 
@@ -430,7 +435,7 @@ take_up(Survey *survey, const StartDecision *decision)
 		sql_commit();
 	}
 	if (survey->facts.file != START_FILE_CURRENT)
-		*survey->file = (PositionFile){0};
+		*survey->file = (PositionFile){.identity = survey->file->identity};
 	if (survey->facts.is_remote)
 		take_up_remote(survey, decision);
 	else

@@ -15,6 +15,10 @@ typedef struct Reader
 	Errand errand;
 	const Config *config;
 	PositionRead *read;
+	const char *key;
+	bool is_plain; /* see positions_read_plain() */
+	bool may_not_create;
+	int64_t end; /* of the topic, when a scan last came to it */
 	Client *client;
 	rd_kafka_queue_t *results;
 	rd_kafka_topic_t *topic;
@@ -30,7 +34,7 @@ has_failed(const Reader *reader)
 }
 
 static bool
-fail(const Reader *reader, const char *action, const char *reason)
+fail(const Reader *reader, const char *action, rd_kafka_resp_err_t error)
 {
 	const Config *config = reader->config;
 	char hint[sizeof(reader->read->failure.hint)];
@@ -39,9 +43,10 @@ fail(const Reader *reader, const char *action, const char *reason)
 			 "Create it with one partition and cleanup.policy=compact, or grant Create on "
 			 "it. " POSITIONS_ACL_HINT,
 			 config->position_topic, config->transactional_id);
+	reader->read->refused |= error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
 	return failure_set(&reader->read->failure, FAILURE_KAFKA, hint,
 					   "could not %s position topic \"%s\": %s", action, config->position_topic,
-					   reason);
+					   rd_kafka_err2str(error));
 }
 
 static bool
@@ -117,9 +122,14 @@ create_topic(Reader *reader)
 											   error == RD_KAFKA_RESP_ERR_INVALID_CONFIG);
 		 i++)
 		error = try_to_create(reader, sizes[i]);
-	return !error || error == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS ||
-		   error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
-		   fail(reader, "create", rd_kafka_err2str(error));
+	reader->may_not_create = error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+	if (!error || error == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS || reader->may_not_create)
+		return true;
+
+	/* librdkafka's own errors, such as a lost connection, are negative. */
+	reader->read->refused = error > 0 && error != RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT &&
+							error != RD_KAFKA_RESP_ERR_NOT_CONTROLLER;
+	return fail(reader, "create", error);
 }
 
 static bool
@@ -145,7 +155,7 @@ inspect_topic(Reader *reader)
 		topic = *rd_kafka_DescribeConfigs_result_resources(
 			rd_kafka_event_DescribeConfigs_result(event), &count);
 	described = topic && !rd_kafka_ConfigResource_error(topic);
-	if (described && !has_config(topic, "cleanup.policy", "compact") &&
+	if (described && !reader->is_plain && !has_config(topic, "cleanup.policy", "compact") &&
 		!(has_config(topic, "retention.ms", "-1") && has_config(topic, "retention.bytes", "-1")))
 		failure_set(&reader->read->failure, FAILURE_POSITION_TOPIC,
 					"Set cleanup.policy=compact on it, or name another topic in "
@@ -172,8 +182,11 @@ await_topic(Reader *reader)
 		}
 		if (!error)
 			return true;
-		if (tries == MOST_LOOKUPS || error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
-			return fail(reader, "find", rd_kafka_err2str(error));
+		reader->read->refused =
+			reader->may_not_create && error == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+		if (tries == MOST_LOOKUPS || error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
+			(reader->read->refused && reader->is_plain))
+			return fail(reader, "find", error);
 		client_poll(reader->client, SLICE_MS);
 	}
 	return false;
@@ -183,8 +196,8 @@ static bool
 open_topic(Reader *reader)
 {
 	/* clang-format off */
-	static const char *const fixed[] = {
-		"isolation.level", "read_committed",
+	const char *const fixed[] = {
+		"isolation.level", reader->is_plain ? "read_uncommitted" : "read_committed",
 		"enable.partition.eof", "true",
 		"auto.offset.reset", "earliest",
 		"auto.commit.enable", "false",
@@ -202,6 +215,7 @@ open_topic(Reader *reader)
 	if (!reader->client)
 		return false;
 	reader->results = rd_kafka_queue_new(reader->client->handle);
+	reader->may_not_create = false;
 	if (!inspect_topic(reader) && !has_failed(reader))
 		create_topic(reader);
 	return !has_failed(reader) &&
@@ -216,12 +230,11 @@ take(Reader *reader, const rd_kafka_message_t *message)
 	PositionRead *read = reader->read;
 
 	if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
-		return message->offset > read->through;
+		return (reader->end = message->offset) > read->through;
 	if (message->err)
-		return fail(reader, "read", rd_kafka_err2str(message->err));
+		return fail(reader, "read", message->err);
 	reader->progress_at = clock_now();
-	if (bytes_equal((Bytes){message->key, message->key_len},
-					bytes_of(reader->config->transactional_id)))
+	if (bytes_equal((Bytes){message->key, message->key_len}, bytes_of(reader->key)))
 	{
 		free(read->value);
 		read->value =
@@ -236,7 +249,7 @@ scan(Reader *reader, int64_t start)
 	bool done = false;
 
 	if (rd_kafka_consume_start(reader->topic, 0, start) != 0)
-		return fail(reader, "read", rd_kafka_err2str(rd_kafka_last_error()));
+		return fail(reader, "read", rd_kafka_last_error());
 	for (reader->progress_at = clock_now(); !done && keep_waiting(reader);)
 	{
 		rd_kafka_message_t *message = rd_kafka_consume(reader->topic, 0, SLICE_MS);
@@ -247,8 +260,9 @@ scan(Reader *reader, int64_t start)
 			rd_kafka_message_destroy(message);
 		}
 	}
-	return done && (rd_kafka_consume_stop(reader->topic, 0) == 0 ||
-					fail(reader, "read", rd_kafka_err2str(rd_kafka_last_error())));
+	if (rd_kafka_consume_stop(reader->topic, 0) != 0)
+		fail(reader, "read", rd_kafka_last_error());
+	return !has_failed(reader);
 }
 
 static void *
@@ -258,27 +272,57 @@ close_client(void *client)
 	return NULL;
 }
 
+static void
+close_reader(Reader *reader)
+{
+	rd_kafka_queue_destroy(reader->results);
+	errand_send_off(close_client, reader->client);
+	reader->client = NULL;
+}
+
+static bool
+find_last(Reader *reader)
+{
+	return scan(reader, RD_KAFKA_OFFSET_TAIL(RECENT_RECORDS)) &&
+		   (reader->read->value || scan(reader, RD_KAFKA_OFFSET_BEGINNING));
+}
+
 /* A failure ends the sender, so the client is then left as it is. */
 static void
 read_position(void *argument)
 {
 	Reader *reader = argument;
 
-	if ((reader->client || open_topic(reader)) &&
-		scan(reader, RD_KAFKA_OFFSET_TAIL(RECENT_RECORDS)) &&
-		(reader->read->value || scan(reader, RD_KAFKA_OFFSET_BEGINNING)) &&
-		reader->read->through >= 0)
+	if ((reader->client || open_topic(reader)) && find_last(reader) && reader->read->through >= 0)
+		close_reader(reader);
+}
+
+void
+positions_read_plain(const Config *config, const char *key, PositionRead *read)
+{
+	static Reader reader = {.is_plain = true};
+
+	reader.config = config;
+	reader.key = key;
+	reader.read = read;
+	if (reader.client)
 	{
-		rd_kafka_queue_destroy(reader->results);
-		errand_send_off(close_client, reader->client);
-		reader->client = NULL;
+		/* A connection that was closed while idle is no sign that the brokers are down. */
+		client_poll(reader.client, 0);
+		client_note_contact(reader.client);
+		scan(&reader, reader.end);
 	}
+	else if (open_topic(&reader))
+		find_last(&reader);
+	if (has_failed(&reader) && reader.client)
+		close_reader(&reader);
 }
 
 void
 positions_start_read(const Config *config, PositionRead *read)
 {
 	the_reader.config = config;
+	the_reader.key = config->transactional_id;
 	the_reader.read = read;
 	errand_start(&the_reader.errand, read_position, &the_reader);
 }

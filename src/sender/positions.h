@@ -1,5 +1,6 @@
 /*
- * Reads the compacted topic in which exactly_once keeps each relay's position, in partition 0.
+ * Reads partition 0 of the compacted topic that has each relay's serial, and with exactly_once its
+ * position.
  */
 #ifndef PGLSN_POSITIONS_H
 #define PGLSN_POSITIONS_H
@@ -16,6 +17,7 @@ typedef struct PositionRead
 
 	char *value; /* the last that was committed for the transactional id, or NULL; free it */
 	Failure failure;
+	bool refused; /* the failure is Kafka's answer, which another try would not change */
 } PositionRead;
 
 /*
@@ -24,6 +26,13 @@ typedef struct PositionRead
  */
 extern void positions_start_read(const Config *config, PositionRead *read);
 extern bool positions_read_ends(PositionRead *read);
+
+/*
+ * Reads a key whose records are in no transaction, so nobody's open one is waited for. It creates
+ * the topic too, but lets its records expire. A later call goes on where the last one ended, and
+ * gives NULL if the key has nothing new. It blocks, and only one thread at a time may call it.
+ */
+extern void positions_read_plain(const Config *config, const char *key, PositionRead *read);
 
 /* The sentence that names the ACLs that exactly_once needs, for the topic and the id. */
 #define POSITIONS_ACL_HINT                                                                         \

@@ -56,6 +56,37 @@ skip_topic(Session *session, Bytes name)
 }
 
 static bool
+start_serial(Session *session, const SerialRequest *request)
+{
+	SerialCall *call = &session->serial;
+
+	if (call->key)
+		return false;
+	*call = (SerialCall){.key = memory_string(request->key),
+						 .value = request->value.data ? memory_string(request->value) : NULL};
+	serials_start(&session->config, call);
+	return true;
+}
+
+static void
+finish_serial(Session *session)
+{
+	SerialCall *call = &session->serial;
+	SerialAnswer answer = {call->outcome, bytes_of(call->value), bytes_of(call->failure.message),
+						   bytes_of(call->failure.hint)};
+
+	/* Anyone may have written to the topic, and no serial is long. */
+	answer.value.length = MIN(answer.value.length, PROTOCOL_MOST_TO_RELAY / 2);
+	if (call->failure.kind == FAILURE_OPTIONS)
+		session->failure = call->failure;
+	else
+		replies_add(&session->replies, &(Message){MESSAGE_SERIAL_ANSWER, .serial_answer = answer});
+	free(call->key);
+	free(call->value);
+	call->key = call->value = NULL;
+}
+
+static bool
 take_for_transactions(Session *session, const Message *message)
 {
 	Transactions *kafka_txn = &session->kafka_txn;
@@ -95,6 +126,8 @@ session_take(Session *session, const Message *message)
 		dispatcher_skip(dispatch, &message->skip);
 	else if (message->type == MESSAGE_SKIP_TOPIC)
 		skip_topic(session, message->topic);
+	else if (message->type == MESSAGE_SERIAL)
+		return start_serial(session, &message->serial);
 	else if (is_transactional(session))
 		return take_for_transactions(session, message);
 	else if (message->type == MESSAGE_RECORD)
@@ -111,6 +144,8 @@ deliver(Session *session)
 {
 	Dispatch *dispatch = &session->dispatch;
 
+	if (session->serial.key && serials_end(&session->serial))
+		finish_serial(session);
 	dispatcher_poll(dispatch, &session->fencing.record);
 	dispatcher_tend(dispatch);
 	if (failure_is_set(&session->failure))

@@ -8,6 +8,7 @@
 #define PGLSN_SESSION_H
 
 #include "sender/probe.h"
+#include "sender/serials.h"
 #include "sender/transactions.h"
 
 typedef enum SessionState
@@ -27,6 +28,7 @@ typedef struct Session
 	Replies replies;
 	Probe probe;
 	Dispatch dispatch;
+	SerialCall serial;
 	Fencing fencing;
 	Transactions kafka_txn;
 	bool backlog;

@@ -14,6 +14,8 @@
 #define DIRECTORY EXTENSION_NAME
 #define OWN_VERSION 1
 #define REMOTE_VERSION 2
+#define IDENTITY_VERSION 1
+#define IDENTITY_OFFSET 256
 
 /* The file fits one disk sector, so it is overwritten in place, whole or not at all. */
 #define MOST_BYTES 512
@@ -33,6 +35,50 @@ static void
 path_of(Oid database, char *path)
 {
 	snprintf(path, MAXPGPATH, DIRECTORY "/%u", database);
+}
+
+DirectoryId
+position_file_directory(void)
+{
+	(void) MakePGDirectory(DIRECTORY);
+	return directory_id_of(DIRECTORY);
+}
+
+static Identity
+unpack_identity(Bytes sector)
+{
+	Unpacker in = unpacker_of(sector);
+	Identity identity;
+	const char *start;
+	uint32 expected;
+
+	unpack_raw(&in, IDENTITY_OFFSET);
+	start = in.at;
+	if (unpack_uint32(&in) != IDENTITY_VERSION || in.failed)
+		return (Identity){0};
+	identity.directory.created = unpack_uint64(&in);
+	identity.directory.inode = unpack_uint64(&in);
+	identity.lineage = unpack_uint64(&in);
+	identity.serial = unpack_uint64(&in);
+	identity.is_overtaken = unpack_uint32(&in) != 0;
+	expected = checksum(start, (size_t) (in.at - start));
+	return unpack_uint32(&in) == expected && !in.failed ? identity : (Identity){0};
+}
+
+/* Adds it to a packed position. */
+static void
+pack_identity(const Identity *identity, StringInfo out)
+{
+	Assert(out->len <= IDENTITY_OFFSET);
+	while (out->len < IDENTITY_OFFSET)
+		appendStringInfoChar(out, '\0');
+	pack_uint32(out, IDENTITY_VERSION);
+	pack_uint64(out, identity->directory.created);
+	pack_uint64(out, identity->directory.inode);
+	pack_uint64(out, identity->lineage);
+	pack_uint64(out, identity->serial);
+	pack_uint32(out, identity->is_overtaken);
+	pack_uint32(out, checksum(out->data + IDENTITY_OFFSET, (size_t) out->len - IDENTITY_OFFSET));
 }
 
 bool
@@ -73,6 +119,7 @@ position_file_read(Oid database, PositionFile *file)
 		file->witness.fingerprint = unpack_uint32(&in);
 		file->stored_lsn = unpack_uint64(&in);
 	}
+	file->identity = unpack_identity((Bytes){data, (size_t) length});
 	length = in.at - data;
 	return unpack_uint32(&in) == checksum(data, (size_t) length) && !in.failed &&
 		   file->system_identifier == GetSystemIdentifier() && file->database == database;
@@ -113,6 +160,7 @@ position_file_write(const PositionFile *file)
 	bool is_new;
 
 	pack(file, &data);
+	pack_identity(&file->identity, &data);
 	Assert(data.len <= MOST_BYTES);
 	path_of(file->database, path);
 	if ((is_new = (descriptor = OpenTransientFile(path, O_WRONLY | PG_BINARY)) < 0))

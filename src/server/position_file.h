@@ -7,7 +7,10 @@
  *
  * Version 2 is for a remote server's slot, and has the last three members too.
  *
- * The position fills the first sector. An appendix may follow: its length 32, its bytes, and a
+ * The Identity begins at byte 256, with a version and a checksum of its own, so the position is as
+ * 0.1.0 and 0.2.0 wrote it. Their files have no Identity, which then reads as all zeros.
+ *
+ * Those two fill the first sector. An appendix may follow: its length 32, its bytes, and a
  * checksum of the position and those, so that it holds only until the position changes.
  */
 #ifndef PGLSN_POSITION_FILE_H
@@ -15,6 +18,7 @@
 
 #include "nodes/pg_list.h"
 
+#include "server/directory_id.h"
 #include "server/row.h"
 
 /* A commit by which to tell a remote server's WAL from another; see relay/remote_proof.h. */
@@ -23,6 +27,15 @@ typedef struct Witness
 	XLogRecPtr lsn;
 	uint32 fingerprint; /* 0 if the relay has passed over this place without reading it */
 } Witness;
+
+/* What tells a server from a copy of it; see relay/copy_decision.h. */
+typedef struct Identity
+{
+	DirectoryId directory; /* in which the file was written */
+	uint64 lineage;		   /* random; a copy shares it with the original until reset_slot() */
+	uint64 serial;		   /* the highest that this server may have written to Kafka */
+	bool is_overtaken;	   /* Kafka was seen to have a higher one */
+} Identity;
 
 typedef struct PositionFile
 {
@@ -39,6 +52,8 @@ typedef struct PositionFile
 	Witness witness;
 	XLogRecPtr
 		stored_lsn; /* in this server's WAL: the dead letters that Kafka's position may need */
+
+	Identity identity;
 } PositionFile;
 
 /* False if this cluster has no readable file for the database. */
@@ -46,6 +61,9 @@ extern bool position_file_read(Oid database, PositionFile *file);
 
 /* Durable on return. */
 extern void position_file_write(const PositionFile *file);
+
+/* Of the directory that holds the files now, which is made if it is missing. */
+extern DirectoryId position_file_directory(void);
 
 /* Null unless there is one for this very position. */
 extern Bytes position_file_read_appendix(const PositionFile *file);

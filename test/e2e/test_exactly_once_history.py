@@ -72,6 +72,8 @@ def test_a_clone_runs_beside_the_original_under_its_own_id(relay, snapshot, kafk
     clone = Relay(snapshot(relay.server), topic=new_topic())
     clone.server.configure({"pglsn_kafka.transactional_id": new_topic()})
     clone.server.start()
+    clone.wait_state("blocked", "reset_slot()")
+    clone.sql("SELECT pglsn_kafka.reset_slot()")
     cloned = []
     for _ in range(2):
         cloned += deliver(clone)

@@ -34,6 +34,8 @@ compose(ByteQueue *out, Unpacker in, SenderMode mode)
 			message.topic = (Bytes){&topic, 1};
 		else if (message.type == MESSAGE_CLAIM || message.type == MESSAGE_WRITE_POSITION)
 			message.position = bytes_of("1");
+		else if (message.type == MESSAGE_SERIAL)
+			message.serial = (SerialRequest){bytes_of("1"), bytes_of(a & 1 ? "1" : NULL)};
 		else if (message.type == MESSAGE_SCHEMA)
 			message.schema = bytes_of("1");
 		else if (message.type == MESSAGE_RECORD || message.type > MESSAGE_SCHEMA)

@@ -535,6 +535,18 @@ positions_read_ends(PositionRead *read)
 }
 
 void
+serials_start(const Config *config, SerialCall *call)
+{
+}
+
+bool
+serials_end(SerialCall *call)
+{
+	call->outcome = model.down ? SERIAL_NO_BROKER : SERIAL_DONE;
+	return true;
+}
+
+void
 probe_start(const Config *config, Probe *probe)
 {
 	probe->brokers = 1;
@@ -608,6 +620,8 @@ model_kill(Session *session)
 	tdestroy(session->dispatch.topics.tree, free_topic);
 	free_framer(&session->dispatch.framer);
 	free(session->fencing.text);
+	free(session->serial.key);
+	free(session->serial.value);
 	byte_queue_free(&session->replies.out);
 	config_free(&session->config);
 	free(session);
