@@ -485,7 +485,7 @@ start_position_find(Start *start)
 		pause_for_good(NULL);
 	if (survey.facts.is_remote)
 		return;
-	retention_review_start(start->file.delivered);
+	retention_review_approve();
 	if (report_entry->status.state != RELAY_RETRYING && report_entry->status.state != RELAY_BLOCKED)
 		start_tables_warn(is_wal2json(start->plugin));
 }
