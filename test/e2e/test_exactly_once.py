@@ -126,8 +126,10 @@ def test_transactional_id_is_stable_across_restarts(make_postgres, kafka, new_to
     relay.emit()
     relay.flush()
     records = [record for record in kafka.read_all(position_topic) if record.value]
-    assert len(records) >= 3
-    assert len({record.key for record in records}) == 1
+    positions = [record.key for record in records if b".serial." not in record.key]
+    assert len(positions) >= 3
+    assert len(set(positions)) == 1
+    assert len({record.key for record in records}) == 2
 
 
 def test_databases_have_their_own_transactional_ids(relay, kafka, new_topic):

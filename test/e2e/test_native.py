@@ -360,6 +360,7 @@ def test_both_decoders_give_the_same_records(relay, make_postgres, kafka, topic,
 
     relay.server.start()
     twin.server.start()
+    twin.sql("SELECT pglsn_kafka.reset_slot()")  # a copy does not publish otherwise
     switch_to_native(twin)
     expected_records, expected_letters = outcome(relay)
     records, letters = outcome(twin)
