@@ -12,11 +12,13 @@
 #include "relay/copy_guard.h"
 #include "relay/letter_count.h"
 #include "relay/relay_slot.h"
+#include "relay/remote_doubt.h"
 #include "relay/remote_link.h"
 #include "relay/remote_review.h"
 #include "relay/remote_start.h"
 #include "relay/report.h"
 #include "relay/retention_review.h"
+#include "relay/skipped_ddl.h"
 #include "relay/start_decision.h"
 #include "relay/start_position.h"
 #include "relay/start_slot.h"
@@ -216,14 +218,15 @@ make_slot(Survey *survey)
 	facts->confirmed = survey->slot.confirmed_lsn;
 }
 
+/* The last argument changes pglsn_kafka.source_history in the same transaction, or is NULL. */
 static void
-save_installation(const Installation *installation, bool restart_history)
+save_installation(const Installation *installation, void (*change_history)(void))
 {
 	sql_begin();
 	installation_write(installation);
 	remote_link_save_state();
-	if (restart_history)
-		sources_restart_history();
+	if (change_history)
+		change_history();
 	sql_commit();
 }
 
@@ -238,7 +241,7 @@ adopt(Survey *survey)
 		installation->status = INSTALLATION_ADOPTED;
 		strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
 		remote_start_settle(true, true);
-		save_installation(installation, false);
+		save_installation(installation, NULL);
 	}
 	if (is_reset(survey))
 		return;
@@ -338,6 +341,24 @@ warn_of_old_slot(const Survey *survey)
 		errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s').", before->slot));
 }
 
+/* Where the stream does not go on, this is false only if start_lsn alone is the reason. */
+static bool
+forgets_past(const Survey *survey)
+{
+	return is_reset(survey) || !has_past(survey);
+}
+
+static bool
+may_follow_another_reader(const Survey *survey)
+{
+	const StartFacts *facts = &survey->facts;
+
+	return survey->before.status == INSTALLATION_NEW ||
+		   survey->before.status == INSTALLATION_ADOPTED ||
+		   (facts->file == START_FILE_CURRENT && facts->slot == START_SLOT_FOUND &&
+			facts->confirmed > facts->delivered);
+}
+
 static void
 record_start(Survey *survey, bool afresh)
 {
@@ -356,12 +377,20 @@ record_start(Survey *survey, bool afresh)
 	Assert(file->delivered >= survey->slot.confirmed_lsn);
 
 	/* The row goes first, since the file alone does not vouch for a new start. */
-	remote_start_settle(!has_past(survey), afresh || is_reset(survey));
+	remote_start_settle(!has_past(survey), forgets_past(survey));
+	if (survey->facts.is_remote && may_follow_another_reader(survey))
+		remote_doubt_survey(survey->facts.slot != START_SLOT_MADE);
 	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0 ||
 		(survey->facts.is_remote && (is_reset(survey) || timeline != remote_link.state.timeline)))
 	{
+		bool goes_on = survey->facts.file == START_FILE_CURRENT &&
+					   survey->facts.slot != START_SLOT_MADE &&
+					   file->delivered == survey->facts.delivered;
+
 		installation->start_lsn = file->delivered;
-		save_installation(installation, afresh);
+		save_installation(installation, !afresh || !forgets_past(survey) ? NULL
+										: goes_on ? sources_apply_present_routes
+												  : sources_restart_history);
 	}
 	file->remote = remote_link.state.incarnation;
 	file->witness = upstream_last_witness();
@@ -392,6 +421,9 @@ take_up_own(Survey *survey, const StartDecision *decision)
 	survey->file->delivered = decision->position;
 	if (HAVE_FAILOVER_SLOTS && !survey->slot.failover)
 		slot_enable_failover(survey->facts.slot_name);
+	if (decision->afresh && !forgets_past(survey))
+		skipped_ddl_learn(survey->installation, survey->facts.slot_name, &survey->slot,
+						  decision->position);
 	if (settings_relay.enabled || is_reset(survey))
 		start_tables_compare(is_wal2json(survey->slot.plugin), is_reset(survey));
 	record_start(survey, decision->afresh);
