@@ -15,6 +15,7 @@
 #include "catalog/retention.h"
 #include "relay/copy_guard.h"
 #include "server/compat.h"
+#include "server/position_file.h"
 #include "server/slot.h"
 #include "settings/settings.h"
 #include "source/publication.h"
@@ -157,6 +158,17 @@ warn_of_remote_slot(const char *name, const char *reason)
 		errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s') there.", name));
 }
 
+/* Such a slot may be another host's by now, or be Debezium's still, and has that one's backlog. */
+static bool
+was_last_read_by_another(const RemoteVisit *visit)
+{
+	PositionFile file;
+
+	return visit->status.has_slot && !visit->status.slot.invalidated &&
+		   (!position_file_read(MyDatabaseId, &file) || file.remote != visit->state.incarnation ||
+			visit->status.slot.confirmed_lsn > file.delivered);
+}
+
 static void
 drop_remote_slot(const RemoteVisit *visit, void *name)
 {
@@ -166,6 +178,11 @@ drop_remote_slot(const RemoteVisit *visit, void *name)
 	if (!remote_visit_is_to_known_server(visit))
 	{
 		warn_of_remote_slot(name, "pglsn_kafka.remote leads to another");
+		return;
+	}
+	if (was_last_read_by_another(visit))
+	{
+		warn_of_remote_slot(name, "another reader has used it last, and may still need it");
 		return;
 	}
 	while (!remote_try_drop_slot(visit->server, name))
