@@ -9,6 +9,7 @@
 #include "relay/catalog_writer.h"
 #include "relay/delivery.h"
 #include "relay/reasons.h"
+#include "relay/probation.h"
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
@@ -288,6 +289,7 @@ take_loss(Delivery *delivery, Instant now)
 		sender_link_raise_loss(&delivery->link);
 	if (now - delivery->start_at > STEADY_US)
 		delivery->losses = 0;
+	probation_note_failure(report_entry);
 	strlcpy(delivery->loss, delivery->link.loss, sizeof(delivery->loss));
 	delivery->start_at =
 		clock_after(now, backoff_ms(++delivery->losses, MOST_BACKOFF_MS, (uint32) random()));
