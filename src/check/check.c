@@ -78,6 +78,7 @@ static const Part parts[] = {
 	{"brokers", check_brokers, ALL},
 	{"registry", check_registry, ALL},
 	{"capture_topics", check_capture_topics, OWN},
+	{"copies", check_copies, ALL},
 	{"dead_letters", check_dead_letters, ALL},
 	{"retention", check_retention, OWN},
 	{"http", check_http, ALL},
