@@ -8,11 +8,13 @@
 
 #include "common/heap.h"
 #include "relay/catalog_writer.h"
+#include "relay/failed_read.h"
 #include "relay/health.h"
 #include "relay/letter_count.h"
 #include "relay/main_loop.h"
 #include "relay/queue_reader.h"
 #include "relay/relay_slot.h"
+#include "relay/remote_review.h"
 #include "relay/remote_start.h"
 #include "relay/remote_watch.h"
 #include "relay/report.h"
@@ -59,6 +61,7 @@ typedef struct Loop
 	Waiting waiting;
 	HeapTrim trim;
 	MemoryContext turn;
+	XLogRecPtr deliver_first; /* see relay/failed_read.h */
 	Instant confirmed_at;
 	Instant forwarded_at;
 	Instant chatter_at;
@@ -87,7 +90,11 @@ confirm(Loop *loop, Instant now)
 {
 	relay_slot_refuse_to_be_standby(stream_channel(loop->reader.stream));
 	save_position(loop);
-	stream_confirm(loop->reader.stream, loop->start.file.delivered);
+	remote_review_raise_if_dropped(loop->start.file.delivered);
+
+	/* With the publication gone the slot stays behind, so that flush() cannot be true. */
+	stream_confirm(loop->reader.stream,
+				   remote_review_found_drop() ? InvalidXLogRecPtr : loop->start.file.delivered);
 	loop->confirmed_at = now;
 }
 
@@ -185,9 +192,16 @@ can_read(const Loop *loop)
 }
 
 static bool
+is_delivering_first(const Loop *loop)
+{
+	return loop->deliver_first && loop->reader.received >= loop->deliver_first;
+}
+
+static bool
 can_read_stream(const Loop *loop)
 {
-	return can_read(loop) && (loop->queue.state == QUEUE_IDLE || loop->reader.events.commit_lsn);
+	return can_read(loop) && (loop->reader.events.commit_lsn ||
+							  (loop->queue.state == QUEUE_IDLE && !is_delivering_first(loop)));
 }
 
 /* Returns how many changes or events. */
@@ -195,8 +209,14 @@ static int
 read_some(Loop *loop, bool *more)
 {
 	loop->reader.stops_at_commit = loop->queue.state != QUEUE_IDLE;
+	if (loop->deliver_first && loop->delivery.safe >= loop->deliver_first)
+	{
+		loop->deliver_first = InvalidXLogRecPtr;
+		confirm(loop, clock_now());
+	}
+	loop->reader.stops_at = loop->deliver_first;
 	if (can_read_stream(loop))
-		return stream_reader_read(&loop->reader, more);
+		return failed_read_try(&loop->reader, loop->delivery.safe, more);
 	return can_read(loop) && loop->queue.state == QUEUE_READING
 			   ? queue_reader_read(&loop->queue, more)
 			   : 0;
@@ -208,6 +228,9 @@ tend_sources(Loop *loop, Instant now)
 	queue_reader_tend(&loop->queue, !loop->reader.events.commit_lsn,
 					  delivery_is_quiet(&loop->delivery), now);
 	stream_reader_review_channel(&loop->reader, now);
+
+	/* The walsender reads on ahead and may have failed already, which is no news. */
+	loop->watch.reader_may_end = loop->deliver_first || remote_review_found_drop();
 	if (upstream_is_remote())
 		remote_watch_tend(&loop->watch, stream_channel(loop->reader.stream), can_read_stream(loop),
 						  loop->start.file.delivered, now);
@@ -344,6 +367,7 @@ main_loop_run(const Start *start)
 	Loop *loop = palloc0(sizeof(Loop));
 
 	loop->start = *start;
+	loop->deliver_first = failed_read_take_stop();
 	settled_load(&loop->settled, &start->file);
 	delivery_open(&loop->delivery, &loop->buffer, &loop->start);
 	remote_start_trust();

@@ -8,6 +8,7 @@
 #include "catalog/risks.h"
 #include "catalog/rules.h"
 #include "catalog/stored_json.h"
+#include "relay/remote_doubt.h"
 #include "relay/remote_filter.h"
 #include "relay/remote_link.h"
 #include "relay/remote_review.h"
@@ -31,6 +32,7 @@ static struct
 	int64 digest;
 	bool is_due;
 	bool via_root;
+	XLogRecPtr dropped_by;		/* the publication was gone by then; invalid while it is there */
 	List *told;					/* the warnings that were logged, as strings */
 	Horizon horizons[HORIZONS]; /* the latest first */
 } review;
@@ -85,8 +87,9 @@ remote_review_check_backlog(void)
 					   remote_link.slot,
 					   missing ? psprintf("table %s does not exist", missing)
 							   : "no table or route is configured"),
-				errhint("Correct pglsn_kafka.tables or add a remote route. To read it as things "
-						"are, and pass over other tables' rows, call pglsn_kafka.reset_slot()."));
+				errhint("Correct pglsn_kafka.tables, or call pglsn_kafka.add_remote_route(); the "
+						"backlog is kept. To read it as things are, and pass over other tables' "
+						"rows, call pglsn_kafka.reset_slot()."));
 }
 
 /*
@@ -109,7 +112,18 @@ was_published_throughout(const RemotePublication *publication, const RemoteTable
 	return false;
 }
 
-/* Rows of a name that was not listed before are no events, so only the others can be missed. */
+/* A wildcard does not take a table without the standard columns, which is now given a route. */
+static bool
+was_listed(const List *names, const RemoteTable *table)
+{
+	const Description *owner = table->owner->description;
+	TableMatch match = rules_match(names, table->listed_as.schema, table->listed_as.name);
+
+	return rules_list_takes(match, owner->columns, owner->column_count) ||
+		   (match && remote_state_find(&remote_link.state, owner->table.oid));
+}
+
+/* Rows of a table that was not listed before are no events, so only the others can be missed. */
 static char *
 find_missed(const RemoteCatalog *catalog)
 {
@@ -127,7 +141,7 @@ find_missed(const RemoteCatalog *catalog)
 		Oid oid = table->description->table.oid;
 
 		if (!table->owner || table->kind != RELKIND_RELATION || table->description->unlogged ||
-			!rules_match(names, table->listed_as.schema, table->listed_as.name) ||
+			!was_listed(names, table) ||
 			(uses_publication() ? was_published_throughout(&catalog->publication, table)
 								: remote_filter_took(table, names)) ||
 			!remote_catalog_has_had_rows(remote_link_take(), oid))
@@ -254,14 +268,45 @@ raise_if_missed(void)
 		report_raise_gap(remote_link.state.missed);
 }
 
+/*
+ * pgoutput reads the publication as it was when a row was written, so the commits before the drop
+ * can still be read. The relay delivers them by the last review, since the only remedy is a new
+ * slot.
+ */
+static bool
+notice_drop(const RemotePublication *publication)
+{
+	const RemoteState *state = &remote_link.state;
+	bool was_known = state->publication && strcmp(state->publication, publication->name) == 0;
+
+	if (!review.dropped_by && uses_publication() &&
+		(was_known ? publication->oid != state->publication_oid : !OidIsValid(publication->oid)))
+		review.dropped_by = remote_link_read_status()->wal_end;
+	return review.dropped_by != InvalidXLogRecPtr;
+}
+
+void
+remote_review_raise_if_dropped(XLogRecPtr delivered)
+{
+	if (review.dropped_by && delivered >= review.dropped_by)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("publication \"%s\" was dropped, so slot \"%s\" cannot be read on",
+					   remote_link.rules->publication, remote_link.slot),
+				errdetail("There may be a gap: what committed before the drop is delivered, and "
+						  "later events cannot be read from the WAL."),
+				errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), which makes a new "
+						"slot, then send the missing rows with pglsn_kafka.backfill()."));
+}
+
+bool
+remote_review_found_drop(void)
+{
+	return review.dropped_by != InvalidXLogRecPtr;
+}
+
 static List *
 review_publication(RemoteCatalog **catalog)
 {
-	const RemotePublication *publication = &(*catalog)->publication;
-
-	if (!OidIsValid(publication->oid))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("publication \"%s\" was dropped", publication->name));
 	if (publication_complete(remote_link.rules, remote_link_take(), *catalog))
 		*catalog = read_catalog();
 	return publication_risks(remote_link.rules, remote_link_take(), *catalog);
@@ -296,6 +341,8 @@ run(XLogRecPtr delivered)
 	RemoteCatalog *catalog = read_catalog();
 	List *risks = remote_rules_risks(remote_link.rules, catalog, !uses_publication());
 
+	if (notice_drop(&catalog->publication))
+		return;
 	refuse_slip(catalog);
 	raise_fatal(risks);
 	if (uses_publication())
@@ -307,6 +354,8 @@ run(XLogRecPtr delivered)
 		remote_link_commit_state();
 	raise_fatal(risks);
 	state->tables = merge_tables(catalog, delivered, &risks);
+	remote_doubt_end_for_relayed(catalog);
+	risks = list_concat(risks, remote_doubt_risks(remote_link.rules, state));
 	state->names = remote_rules_print_names(remote_rules_names(remote_link.rules));
 	state->left_out = remote_filter_left_out(review.count == 0);
 	state->publication = uses_publication() ? pstrdup(catalog->publication.name) : NULL;

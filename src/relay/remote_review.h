@@ -21,6 +21,13 @@ extern void remote_review_run(XLogRecPtr delivered);
 extern void remote_review_ask(void);
 extern void remote_review_run_if_due(XLogRecPtr delivered);
 
+/*
+ * Whether the publication has been dropped. The second raises that as an error, once `delivered`
+ * has come to where it was noticed.
+ */
+extern bool remote_review_found_drop(void);
+extern void remote_review_raise_if_dropped(XLogRecPtr delivered);
+
 /* Grows with each run, after which nothing that pointed into the link's state is valid. */
 extern uint64 remote_review_count(void);
 

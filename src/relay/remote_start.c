@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "relay/remote_doubt.h"
 #include "relay/remote_link.h"
 #include "relay/remote_proof.h"
 #include "relay/remote_start.h"
@@ -109,12 +110,7 @@ remote_start_lacks_publication(bool accepted)
 	if (accepted)
 		return true;
 	if (was_known)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("publication \"%s\" was dropped, so slot \"%s\" cannot be read on", name,
-					   remote_link.slot),
-				errdetail("There may be a gap: events in it cannot be read from the WAL."),
-				errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), which makes a new "
-						"slot, then send the missing rows with pglsn_kafka.backfill()."));
+		return false; /* the review raises that, after what can still be read */
 	others = sql_value(connection_query(
 		remote_link_take()->sql,
 		"SELECT string_agg(quote_ident(pubname), ', ' ORDER BY pubname) FROM pg_publication"));
@@ -175,7 +171,10 @@ remote_start_settle(bool anew, bool forgiving)
 					   state->timeline, timeline->tli),
 				errdetail("It has the slot, and all the WAL that the relay had read."));
 	if (forgiving)
+	{
 		state->missed = state->names = state->publication = NULL;
+		remote_doubt_accept_held();
+	}
 	state->timeline = timeline->tli;
 	state->timeline_begin = timeline->begin;
 }

@@ -16,7 +16,10 @@ extern const char *remote_start_compare_server(const PositionFile *file);
 /* The same, as far as only reading the slot again can tell. */
 extern const char *remote_start_compare_wal(const PositionFile *file, XLogRecPtr confirmed);
 
-/* Whether a pgoutput slot's publication is gone. Unless `accepted`, that raises an error. */
+/*
+ * Whether a pgoutput slot must be given up, because its publication is gone and that is `accepted`.
+ * A publication that the relay has never seen raises an error.
+ */
 extern bool remote_start_lacks_publication(bool accepted);
 
 /*

@@ -1,0 +1,146 @@
+"""A relay that did not make its slot, and so cannot know which tables had routes."""
+
+import shutil
+
+from observe import delivered, findings, slot_names, values, values_in
+from remoting import SLOT, each_decoder
+from test_command import make_command, one_line  # noqa: F401
+
+from harness import wait_until
+from harness.process import run
+
+ORDERS = "CREATE TABLE orders (kind text, body text)"
+OUTBOX = "CREATE TABLE outboxevent (aggregatetype text, payload text)"
+HELD = "which is neither listed nor routed"
+BLOCKED = 'is blocked: slot "pg_listener" has a row of table public.orders'
+
+
+def put(source, table, topic, payload):
+    source.sql(f"INSERT INTO {table} VALUES (%s, %s)", [topic, payload])
+
+
+def emit(source, topic, number):
+    source.sql("INSERT INTO queue.events (topic, payload) VALUES (%s, %s)", [topic, str(number)])
+
+
+def confirmed(source):
+    return source.value("SELECT confirmed_flush_lsn FROM pg_replication_slots")
+
+
+def with_state(command):
+    command.variables["PGLSN_STATE_DIR"] = command.directory / "state"
+    return command
+
+
+def test_the_command_needs_a_list_or_a_route(make_command, source, kafka, topic):  # noqa: F811
+    source.sql(f"{OUTBOX}; CREATE TABLE private (topic text, payload text)")
+    unlisted = {"TABLE_NAMES": None, "SLOT": "debezium", "PUBLICATION": "dbz_publication"}
+    command = with_state(make_command(**unlisted))
+    assert command.start(wait=False).wait() == 1
+    assert "PGLSN_TABLE_NAMES is not set" in command.log()
+    assert (slot_names(source), source.sql("TABLE pg_publication")) == ([], [])
+
+    source.sql("CREATE PUBLICATION dbz_publication FOR ALL TABLES")
+    source.sql("SELECT pg_create_logical_replication_slot('debezium', 'pgoutput')")
+    before = confirmed(source)
+    put(source, "outboxevent", topic, "backlog")
+    assert "PGLSN_TABLE_NAMES is not set" in one_line(make_command(**unlisted))
+    command.start(wait=False).wait_log("no table or route is configured")
+    assert confirmed(source) == before
+    command.psql("SELECT pglsn_kafka.add_remote_route('outboxevent', '${aggregatetype}')")
+    command.flush()
+    source.sql("CREATE TABLE webhook_deliveries (topic text, payload text)")
+    put(source, "webhook_deliveries", topic, "private")
+    put(source, "outboxevent", topic, "later")
+    command.flush()
+    assert values_in(kafka, topic) == [b"backlog", b"later"]
+
+    # As 0.2.0 left a folder when it had no list.
+    command.stop()
+    command.variables["PGLSN_TABLE_NAMES"] = "*.*"
+    command.start().stop()
+    command.variables["PGLSN_TABLE_NAMES"] = None
+    assert command.start(wait=False).wait() == 1
+    assert "PGLSN_TABLE_NAMES is not set" in command.log() and "queue.events" in command.log()
+
+
+def test_a_lost_state_folder_loses_no_routed_row(make_command, source, kafka, topic):  # noqa: F811
+    source.sql(f"{ORDERS}; ALTER TABLE orders OWNER TO relay")
+    route = "SELECT pglsn_kafka.add_remote_route('orders', '${kind}', 'body')"
+    command = with_state(make_command())
+    state, backup = command.directory / "state", command.directory / "backup"
+    command.start().stop()
+    run(["cp", "-a", state, backup])
+    command.start().psql(route)
+    command.stop()
+    shutil.rmtree(state)
+
+    # Its first row may come long after the backlog, and after a restart.
+    command.start().flush()
+    command.stop()
+    command.start()
+    emit(source, topic, 1)
+    put(source, "orders", topic, "2")
+    emit(source, topic, 3)
+    command.wait_log(BLOCKED)
+    assert values_in(kafka, topic) == [b"1"]
+    command.stop()
+    stateless = make_command().start(wait=False)
+    wait_until(lambda: f"table public.orders, {HELD}" in stateless.log(), 30, stateless.log)
+    stateless.destroy()
+
+    command.start(wait=False).wait_log(BLOCKED)
+    command.psql(route)
+    command.flush()
+    assert values_in(kafka, topic)[-2:] == [b"2", b"3"]
+
+    command.psql("SELECT pglsn_kafka.drop_remote_route('orders')")
+    put(source, "orders", topic, "no event any more")
+    command.flush()
+    assert values_in(kafka, topic)[-1] == b"3"
+
+    # A folder from before the route does not know it either.
+    command.stop()
+    shutil.rmtree(state)
+    backup.rename(state)
+    put(source, "orders", topic, "4")
+    command.start(wait=False).wait_log("There may be a gap")
+    command.psql("SELECT pglsn_kafka.reset_slot()")
+    command.wait_log(BLOCKED)
+
+
+@each_decoder
+def test_each_doubt_holds_until_a_person_settles_it(decoder, source, make_host, kafka):
+    source.sql(
+        f"""{OUTBOX}; CREATE TABLE plain (a text, b text); CREATE SCHEMA other;
+            CREATE TABLE other.jobs (queue text, payload text);
+            CREATE TABLE other.parted (queue text, payload text) PARTITION BY LIST (queue);
+            CREATE TABLE queue.gone (queue text, payload text);
+            CREATE PUBLICATION {SLOT} FOR ALL TABLES"""
+    )
+    plugin = decoder.get("pglsn_kafka.decoder", "pgoutput")
+    source.sql(
+        "SELECT set_config(name, 'pgoutput, wal2json', false) FROM pg_settings "
+        "WHERE name = 'output_plugin_libraries';"
+        f"SELECT pg_create_logical_replication_slot('{SLOT}', '{plugin}')"
+    )
+    relay = make_host(source, {"pglsn_kafka.tables": "queue.events, public.*"})
+    for number, table in enumerate(["plain", "queue.gone", "outboxevent", "other.jobs"]):
+        put(source, table, relay.topic, str(10 + number))
+        emit(source, relay.topic, number)
+    source.sql("DROP TABLE queue.gone")
+
+    relay.create(wait=False).wait_state("blocked", f"table queue.gone, {HELD}")
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    relay.wait_state("blocked", f"table public.outboxevent, {HELD}")
+    assert "other.parted" in findings(relay, "tables", "warning")
+    relay.sql("SELECT pglsn_kafka.add_remote_route('outboxevent', '${aggregatetype}')")
+    relay.wait_state("blocked", f"table other.jobs, {HELD}")
+    relay.set(unrelayed_tables="other.jobs")
+    assert values(delivered(relay, kafka)) == [b"0", b"1", b"12", b"2", b"3"]
+
+    # A call for another reason settles nothing.
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    source.sql("CREATE TABLE other.later PARTITION OF other.parted DEFAULT")
+    put(source, "other.parted", relay.topic, "13")
+    relay.wait_state("blocked", f"table other.parted, {HELD}")
