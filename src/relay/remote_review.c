@@ -216,9 +216,10 @@ merge_tables(const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 		KnownTable *before =
 			table->owner ? remote_state_find(&remote_link.state, table->description->table.oid)
 						 : NULL;
+		bool is_new = !before || (uses_publication() && publication_is_joined_by(table, before));
 
 		if (table->owner)
-			tables = lappend(tables, remember(table, before ? before->began_lsn : now));
+			tables = lappend(tables, remember(table, is_new ? now : before->began_lsn));
 		if (before && is_unchanged(before, llast(tables)))
 			earlier = list_delete_ptr(earlier, before);
 		else if (before && before->is_owner)
@@ -309,6 +310,7 @@ review_publication(RemoteCatalog **catalog)
 {
 	if (publication_complete(remote_link.rules, remote_link_take(), *catalog))
 		*catalog = read_catalog();
+	publication_await_joined(remote_link_take(), *catalog, &remote_link.state);
 	return publication_risks(remote_link.rules, remote_link_take(), *catalog);
 }
 
