@@ -79,7 +79,7 @@ send_row(Backfill *backfill, const PGresult *result)
 				(Bytes){PQgetvalue(result, 0, i + 1), PQgetlength(result, 0, i + 1)},
 				shape->columns[i].type);
 	mapping_apply(backfill->mapping, &row, &record);
-	emit_record(&record);
+	backfill_query_emit(&record, false);
 	backfill_query_count_row(&backfill->name, &backfill->rows);
 }
 
