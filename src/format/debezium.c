@@ -203,13 +203,25 @@ serialize(const DebeziumFormat *format, Bytes opening, const ConnectSchema *sche
 	return packed_bytes(&out);
 }
 
-/* A placeholder must not pass for a key. */
+/*
+ * A placeholder must not pass for a key. Nor must '[0:0]={7}' pass for '{7}': an index tells the
+ * two apart, but a record has no bounds.
+ */
 static ConnectValue
 convert_key(DebeziumFormat *format, const Bytes *image, Record *record)
 {
 	for (int i = 0; i < format->key.count; i++)
-		if (value_is_absent(image[format->key.fields[i]]))
+	{
+		const Field *field = &format->fields[format->key.fields[i]];
+		Bytes text = image[format->key.fields[i]];
+
+		if (value_is_absent(text))
 			record_set_fault(record, "the WAL does not have the row's key");
+		else if (field->type.element && text.length > 0 && text.data[0] == '[')
+			record_set_fault(
+				record, psprintf("column \"%s\" of the key has an array that does not begin at 1",
+								 field->name));
+	}
 	return convert(format, &format->key, image, false, record);
 }
 

@@ -171,7 +171,7 @@ _KEYED = f"""
     CREATE TABLE parted (LIKE plain INCLUDING ALL) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (15);
     CREATE TABLE high PARTITION OF parted DEFAULT;
-    CREATE TABLE composite (a text, b numeric(5, 2), c bytea, d date, e timestamp, f float8,
+    CREATE TABLE composite (a text, b numeric(5, 2), c bytea, d date, e timestamp(3), f float8,
         g numeric,
         h uuid, i bool, j timestamptz, k time(3), note text, PRIMARY KEY (b, a, c, d, e, f, g, h, i,
             j, k));
