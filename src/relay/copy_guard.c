@@ -41,11 +41,12 @@ gap_remark(const PositionFile *file)
 	SlotInfo slot;
 
 	if (file->remote)
-		return " pglsn_kafka.check() says whether the remote slot has a gap as well.";
+		return " There may be a gap too, if the remote slot was moved or dropped since the copy was "
+			   "made: this host lacks the dead letters that the other has stored since.";
 	if (find_own_slot(file, &slot) && !slot.invalidated && slot.confirmed_lsn <= file->delivered)
 		return "";
-	return " Its slot is missing or has lost its place, so there may also be a gap, whose rows "
-		   "need pglsn_kafka.backfill().";
+	return " There may be a gap too, since its slot is missing or has lost its place: the rows in "
+		   "that need pglsn_kafka.backfill().";
 }
 
 void

@@ -14,6 +14,7 @@ from remoting import each_delivery
 from retaining import catch_up, payloads, retain
 
 from harness import Relay, wait_until
+from harness.command import Command, listener_variables
 from harness.process import children, run
 from harness.remote import RemoteRelay
 from harness.standby import wait_slot_synced
@@ -176,6 +177,26 @@ def test_a_copied_host_leaves_the_remote_slot_alone(remote, source, copy_of, kaf
     assert values_in(kafka, topic) == sent + waiting
 
 
+def test_a_copied_state_folder_holds(stage, source, kafka, topic):
+    command = Command.of(stage, listener_variables(source, kafka.bootstrap, "listener"))
+    source.sql("CREATE PUBLICATION listener FOR TABLE queue.events")
+    state, copy = command.directory / "state", command.directory / "copy"
+    try:
+        command.variables["PGLSN_STATE_DIR"] = state
+        assert command.start().stop() == 0
+        run(["cp", "-a", state, copy])
+        waiting = Relay(source, topic=topic).emit(2)
+        command.variables["PGLSN_STATE_DIR"] = copy
+        command.start(wait=False).wait_log(FILES)
+        assert values_in(kafka, topic) == []
+
+        command.psql("SELECT pglsn_kafka.reset_slot()")
+        command.flush()
+        assert (values_in(kafka, topic), command.stop()) == (waiting, 0)
+    finally:
+        command.destroy()
+
+
 def test_of_two_disks_the_second_to_publish_holds(
     make_postgres, own_positions, copy_of, kafka, topic
 ):
@@ -256,12 +277,19 @@ def test_without_rights_the_relay_goes_on_and_check_says_so(
         sent += deliver(relay)
         found = findings(relay, "copies", "warning")
         assert "cannot tell" in found and name in found, operation
+    assert relay.stats()["errors"] == 0
+
+    # A topic that keeps failing is waited for, but not for ever.
+    relay.set(position_topic=strict_kafka.create_topic(new_topic(), 1, {"max.message.bytes": 20}))
+    sent += deliver(relay)
+    assert "too large" in findings(relay, "copies", "warning")
+    relay.set(position_topic=name)
 
     deny.lift()
     relay.sql("SELECT pglsn_kafka.restart()")
     sent += deliver(relay)
     assert findings(relay, "copies", "ok")
-    assert (values_in(strict_kafka, topic), relay.stats()["errors"]) == (sent, 0)
+    assert values_in(strict_kafka, topic) == sent
 
 
 def test_the_same_server_never_holds(make_postgres, own_positions, kafka, topic):

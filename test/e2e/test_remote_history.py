@@ -1,5 +1,6 @@
 """What may happen to a remote server, to the link, and to the host: no gap passes as none."""
 
+import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -264,6 +265,8 @@ def test_a_restored_host_knows_that_kafkas_position_needs_letters_it_lacks(sourc
     source.restart("immediate")
     shutil.rmtree(relay.server.data)
     copy.rename(relay.server.data)
+    for path in (relay.server.data / "pglsn_kafka").iterdir():
+        os.truncate(path, 256)  # as release 0.2.0 wrote it, so that it shows no copy
     relay.server.start()
     relay.wait_state("blocked", "dead letters that it counts on")
 
