@@ -29,7 +29,8 @@ remote_link_init(void)
 	report_source(remote_link.is_wanted);
 }
 
-/* Behind a dead link it would hold the slot until its own timeout. */
+/* Behind a dead link it would hold the slot until its own timeout, as it does if we may not end it.
+ */
 static void
 end_last_reader(void)
 {
@@ -37,10 +38,10 @@ end_last_reader(void)
 
 	if (last->remote_reader != 0 && last->remote_reader == remote_link.status.slot.active_pid &&
 		last->remote_start == connection_server_start(own.server->sql))
-		connection_query(own.server->sql,
-						 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
-						 "WHERE pid = $1::int AND usename = session_user",
-						 psprintf("%d", last->remote_reader));
+		connection_try(own.server->sql,
+					   psprintf("SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+								"WHERE pid = %d AND usename = session_user",
+								last->remote_reader));
 }
 
 void

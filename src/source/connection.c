@@ -533,7 +533,10 @@ make_optional_settings(Connection *connection)
 											{"wal_sender_timeout", WALSENDER_TIMEOUT},
 											{NULL, NULL}};
 	static const char *const if_remote[][2] = {
-		{"idle_in_transaction_session_timeout", "0"}, {"jit", "off"}, {NULL, NULL}};
+		{"idle_in_transaction_session_timeout", "0"},
+		{"synchronous_commit", "local"}, /* no commit of ours waits for a standby */
+		{"jit", "off"},
+		{NULL, NULL}};
 
 	/*
 	 * The relay reports each error itself, and its command holds the message prefix. Once it prints

@@ -266,16 +266,15 @@ exclude_writers(const Remote *remote, const RemoteCatalog *catalog)
 }
 
 /*
- * No commit of ours waits for a standby, and no DDL of theirs waits long behind ours. `adding_to`
- * is the catalog if the statement adds what it lacks to a publication, which a slot may be reading.
+ * No DDL of theirs waits long behind ours. `adding_to` is the catalog if the statement adds what it
+ * lacks to a publication, which a slot may be reading.
  */
 static void
 run_statement(const Remote *remote, const RemotePublication *publication, const char *statement,
 			  const RemoteCatalog *adding_to)
 {
 	connection_query(remote->sql, "BEGIN");
-	connection_query(remote->sql, "SELECT set_config('lock_timeout', '5s', true), "
-								  "set_config('synchronous_commit', 'local', true)");
+	connection_query(remote->sql, "SET LOCAL lock_timeout = '5s'");
 	if (adding_to)
 		exclude_writers(remote, adding_to);
 	connection_query(remote->sql, statement);

@@ -265,8 +265,8 @@ remote_find_idle_standby(const Remote *remote, const RemoteStatus *status)
 XLogRecPtr
 remote_flush_wal(const Remote *remote)
 {
-	connection_try(remote->sql, "SELECT set_config('synchronous_commit', 'local', true), "
-								"pg_logical_emit_message(true, '" EXTENSION_NAME "', 'flush')");
+	connection_try(remote->sql,
+				   "SELECT pg_logical_emit_message(true, '" EXTENSION_NAME "', 'flush')");
 	return value_to_lsn(
 		bytes_of(sql_value(connection_query(remote->sql, "SELECT pg_current_wal_flush_lsn()"))));
 }

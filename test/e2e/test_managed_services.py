@@ -1,6 +1,7 @@
 """Remote servers that differ from a plain PostgreSQL: behind a pooler, or run by a service."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
@@ -9,14 +10,15 @@ from observe import delivered, findings, first_deliveries, values, wait_stats
 from remoting import SLOT, each_delivery, problems
 
 from harness import wait_until
+from harness.conda import conda_old_minor
 from harness.gateway import PLAIN, Gateway
 from harness.pgbouncer import PgBouncer
 from harness.process import frozen, run
-from harness.remote import ROLE, remote_conninfo
+from harness.remote import ROLE, plain_stage, remote_conninfo
 
 LEFT_IN_SESSION = """
 SELECT name FROM pg_settings WHERE source = 'session'
-    AND name NOT IN ('application_name', 'client_encoding') -- PgBouncer sets these for each client
+    AND (name, setting) NOT IN (('application_name', ''), ('client_encoding', 'UTF8'))
 UNION ALL SELECT statement FROM pg_prepared_statements
 UNION ALL SELECT mode FROM pg_locks WHERE locktype = 'advisory'
 UNION ALL SELECT pg_listening_channels()
@@ -188,6 +190,27 @@ def test_waiting_for_a_standby_of_the_remote_server_is_retrying(remote, kafka):
     assert values(delivered(remote, kafka)) == sent
 
 
+def test_waiting_for_a_commit_to_become_visible_is_retrying(source, make_host):
+    """The relay looks an unknown table up, which it cannot while the commit awaits a standby."""
+    source.sql(f"CREATE PUBLICATION {SLOT} FOR ALL TABLES")
+    relay = make_host(source).create()
+    source.set(synchronous_standby_names="away")
+    is_awaited = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+
+    def commit_waits():
+        written = pool.submit(source.sql, "DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT 1")
+        wait_until(lambda: written.done() or source.sql(is_awaited))
+        return not written.done()
+
+    with ThreadPoolExecutor() as pool:
+        try:
+            wait_until(commit_waits)  # the checkpointer applies the setting a moment later
+            relay.wait_state("retrying", "synchronous_standby_names", 15)
+        finally:
+            source.set(synchronous_standby_names=None)
+    relay.wait_state("streaming")
+
+
 def test_a_table_joins_the_publication_under_no_open_writer(remote, kafka):
     """Before the minor versions of May 2025, the stream would go on leaving that table out."""
     source = remote.source
@@ -209,6 +232,26 @@ def test_a_table_joins_the_publication_under_no_open_writer(remote, kafka):
     assert values(delivered(remote, kafka)) == [b"1"]
 
 
+@pytest.mark.debian_server
+def test_a_table_that_a_person_publishes_under_an_open_writer(make_source, make_host, kafka):
+    """On a version that has that fault, every row that commits after flush() is relayed."""
+    source = make_source(stage=plain_stage(conda_old_minor()))
+    source.sql(
+        f"""CREATE PUBLICATION {SLOT} FOR TABLE queue.events;
+            CREATE TABLE queue.more (topic text, payload json)"""
+    )
+    relay = make_host(source).create()
+    insert = "INSERT INTO queue.more VALUES (%s, %s)"
+    with source.connect(autocommit=False) as writer:
+        writer.execute(insert, [relay.topic, "0"])
+        source.sql(f"ALTER PUBLICATION {SLOT} ADD TABLE queue.more")
+        relay.set(tables="queue.events, queue.more")
+        relay.try_flush(1)
+    relay.flush()
+    source.sql(insert, [relay.topic, "1"])
+    assert values(delivered(relay, kafka)) == [b"1"]
+
+
 def test_a_table_under_except_blocks(trusting, gateway, make_host):
     """The view stands for PostgreSQL 19's catalog, where such a table has a row with prexcept."""
     trusting.sql(
@@ -228,9 +271,8 @@ def test_a_table_under_except_blocks(trusting, gateway, make_host):
     trusting.sql("INSERT INTO excepted VALUES ('queue.all_events')")
     assert "EXCEPT" in findings(relay, "publication", "error")
     assert not relay.try_flush(0.5)
-    relay.wait_state("blocked", "EXCEPT")
-    trusting.sql("DELETE FROM excepted")
     relay.wait_state("blocked", "may have had rows inserted while")
+    trusting.sql("DELETE FROM excepted")
     relay.sql("SELECT pglsn_kafka.reset_slot()")
     relay.flush()
 
