@@ -524,6 +524,21 @@ make_required_settings(Connection *connection)
 	configure_money(connection);
 }
 
+static bool
+has_own_session(const Connection *connection)
+{
+	return connection->plugin[0] || !connection_is_indirect(connection);
+}
+
+/* Not at the login: PgBouncer would leave the name on the session for each client that has none. */
+static void
+name_application(Connection *connection)
+{
+	require_settings(
+		connection, list_make1(setting_call("application_name", "'" CONNECTION_APPLICATION_NAME "'",
+											!has_own_session(connection))));
+}
+
 static void
 make_optional_settings(Connection *connection)
 {
@@ -554,8 +569,8 @@ make_optional_settings(Connection *connection)
 	else if (is_superuser)
 		calls = list_concat(calls, setting_calls(connection, if_own_superuser));
 
-	/* This one acts between transactions, so it is only for a session that is ours alone. */
-	if (connection->plugin[0] || !connection_is_indirect(connection))
+	/* This one acts between transactions. */
+	if (has_own_session(connection))
 		calls = lappend(calls, setting_call("idle_session_timeout", "'0'", false));
 	if (is_superuser && connection->plugin[0])
 		calls = lappend(
@@ -641,6 +656,8 @@ open_to(const Login *login, const char *plugin)
 			connection->encoding =
 				encoding_of_remote(PQparameterStatus(connection->libpq, "server_encoding"));
 		configure(connection);
+		if (login->is_remote && !login_option(login->conninfo, "application_name"))
+			name_application(connection);
 	}
 	PG_CATCH();
 	{
@@ -663,9 +680,7 @@ Connection *
 connection_open_remote(const char *conninfo, const char *plugin, ConnectionIdle idle)
 {
 	/* For such a client the server converts nothing; see RemoteEncoding. */
-	return open_to(
-		&(Login){conninfo, true, plugin != NULL, CONNECTION_APPLICATION_NAME, PG_SQL_ASCII, idle},
-		plugin);
+	return open_to(&(Login){conninfo, true, plugin != NULL, NULL, PG_SQL_ASCII, idle}, plugin);
 }
 
 bool

@@ -109,12 +109,11 @@ static PGconn *
 start_to_remote(const Login *login, const Target *target)
 {
 	return PQconnectStartParams(
-		(const char *const[]){"application_name", "keepalives_idle", "keepalives_interval",
-							  "keepalives_count", "dbname", "host", "hostaddr", "port",
-							  "replication", "client_encoding", NULL},
-		(const char *const[]){login->application_name, "10", "5", "3", login->conninfo,
-							  target->host, target->address, target->port,
-							  login->for_replication ? "database" : "false",
+		(const char *const[]){"keepalives_idle", "keepalives_interval", "keepalives_count",
+							  "dbname", "host", "hostaddr", "port", "replication",
+							  "client_encoding", NULL},
+		(const char *const[]){"10", "5", "3", login->conninfo, target->host, target->address,
+							  target->port, login->for_replication ? "database" : "false",
 							  pg_encoding_to_char(login->client_encoding), NULL},
 		true);
 }

@@ -13,7 +13,7 @@ typedef struct Login
 	const char *conninfo;
 	bool is_remote;
 	bool for_replication;
-	const char *application_name; /* unless the connection string has one */
+	const char *application_name; /* for this server, unless the connection string has one */
 	int client_encoding;
 	void (*idle)(void);
 } Login;

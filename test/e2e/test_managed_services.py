@@ -45,7 +45,7 @@ def through(relay, port):
 
 
 def left_in_session(source, pooler):
-    with source.connect(port=pooler.port, user=ROLE) as application:
+    with source.connect(port=pooler.port, user=ROLE, client_encoding=None) as application:
         return application.execute(LEFT_IN_SESSION, prepare=False).fetchall()
 
 
