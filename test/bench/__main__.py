@@ -17,7 +17,17 @@ from harness import Installation
 from harness.debezium import CONNECT_VERSION, DEBEZIUM_VERSION
 from harness.kafka import kafka_jars
 
-from . import capture, live, publish, release, retention, throughput, trouble, unrelated
+from . import (
+    capture,
+    live,
+    many_tables,
+    publish,
+    release,
+    retention,
+    throughput,
+    trouble,
+    unrelated,
+)
 from .contenders import LABELS, NEED_WAL2JSON, RELEASED, debezium_tuning
 from .lab import LARGE_HEAP_MB, Lab, Options, debezium_jvm
 from .report import Report, table
@@ -49,6 +59,7 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "transaction": throughput.huge_transaction,
     "soak": throughput.soak,
     "topics-1000": throughput.topics_1000,
+    "tables-2000": many_tables.many_tables,
 }
 DEBEZIUM_HEAP_MB = 192
 QUICK_SECTIONS = ("rows-100", "rows-1", "latency", "pgbench")
