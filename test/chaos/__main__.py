@@ -66,6 +66,9 @@ def print_figures(result: Result) -> None:
         "faults in a snapshot": tally.in_snapshot,
         "rows of snapshots": verdict.reads,
         "retried captured rows": tally.retried,
+        "rows under retention": verdict.retained,
+        "  deleted amid faults": tally.deleted,
+        "stops of retention": tally.retention_stops,
         **{name: len(offenders) for name, offenders in verdict.findings().items()},
     }
     for name, figure in figures.items():

@@ -32,6 +32,7 @@ class Verdict:
     dead_letters: int = 0
     changes: int = 0  # of the captured table
     reads: int = 0  # its rows that snapshots sent
+    retained: int = 0  # rows of the table with retention
     duplicates: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     invented: list[str] = field(default_factory=list)
@@ -40,6 +41,7 @@ class Verdict:
     wrong_dead_letters: list[str] = field(default_factory=list)
     wrong_ids: list[str] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)
+    deleted_unsent: list[str] = field(default_factory=list)
 
     def findings(self) -> dict[str, list[str]]:
         return {
@@ -51,6 +53,7 @@ class Verdict:
             "wrong dead letters": self.wrong_dead_letters,
             "wrong ids": self.wrong_ids,
             "stale keys": self.stale,
+            "deleted unsent": self.deleted_unsent,
         }
 
     def violations(self) -> dict[str, list[str]]:

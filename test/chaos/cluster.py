@@ -66,12 +66,13 @@ class Cluster:
             *(f"{prefix}-{name}" for name in ("wide", "narrow", "compacted", "opaque", "fleeting"))
         )
         self.captured = f"{prefix}-captured"
+        self.retained = f"{prefix}-retained"
         self.leaders_moved = 0
         self._admin = kafka.admin()
         self._saved: list[Record] = []  # from the fleeting topic's earlier lives
 
     def all_topics(self) -> list[str]:
-        return [*self.topics, self.captured]
+        return [*self.topics, self.captured, self.retained]
 
     def create_topics(self) -> None:
         topics = self.topics
@@ -81,6 +82,7 @@ class Cluster:
         self.create(topics.opaque, 1, _COMPACTED | _LIMITED)
         self.create(topics.fleeting, 2)
         self.create(self.captured, 3, _COMPACTED)
+        self.create(self.retained, 1)
         for topic in self.all_topics():
             _insist(kafka_admin.allow_all, self._admin, _USER, topic)
         self.forbid(topics.opaque, AclOperation.DESCRIBE_CONFIGS)

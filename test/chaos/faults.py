@@ -23,8 +23,10 @@ from .workload import Workload
 WEIGHTS = {
     "terminate_relay": 110,
     "terminate_reader": 80,
-    "terminate_snapshot": 60,
-    "freeze_snapshot": 20,
+    "terminate_snapshot": 45,
+    "freeze_snapshot": 15,
+    "terminate_retention": 15,
+    "freeze_retention": 5,
     "restart_relay": 70,
     "reload": 70,
     "pause": 35,
@@ -145,10 +147,16 @@ class Faults:
         self._freeze(self._reader_pid())
 
     def terminate_snapshot(self) -> None:
-        self._servers.query(f"SELECT pg_terminate_backend({self._snapshot_pid()})")
+        self._servers.query(f"SELECT pg_terminate_backend({self._worker_pid('snapshot')})")
 
     def freeze_snapshot(self) -> None:
-        self._freeze(self._snapshot_pid())
+        self._freeze(self._worker_pid("snapshot"))
+
+    def terminate_retention(self) -> None:
+        self._servers.query(f"SELECT pg_terminate_backend({self._worker_pid('retention')})")
+
+    def freeze_retention(self) -> None:
+        self._freeze(self._worker_pid("retention"))
 
     # The sender
 
@@ -297,9 +305,9 @@ class Faults:
         query = "SELECT active_pid AS pid FROM pg_replication_slots WHERE slot_type = 'logical'"
         return self._await_pid(query, "the slot's reader")
 
-    def _snapshot_pid(self) -> int:
-        query = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'pglsn_kafka snapshot'"
-        return self._await_pid(query, "a snapshot's worker")
+    def _worker_pid(self, job: str) -> int:
+        query = f"SELECT pid FROM pg_stat_activity WHERE backend_type = 'pglsn_kafka {job}'"
+        return self._await_pid(query, f"a {job} worker")
 
     def _await_pid(self, query: str, what: str) -> int:
         def find() -> int | None:

@@ -15,7 +15,7 @@ from .faults import WEIGHTS, Faults
 from .servers import Servers
 from .workload import SCHEMA, Workload
 
-_WITHOUT = ("terminate_snapshot", "freeze_snapshot")
+_WITHOUT = ("terminate_snapshot", "freeze_snapshot", "terminate_retention", "freeze_retention")
 _OF_THE_LINK = {
     "cut_link": 130,
     "cut_relays_end": 70,

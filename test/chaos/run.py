@@ -20,6 +20,7 @@ from .checker import Verdict, check
 from .cluster import RELAY_LISTENER, Cluster
 from .faults import AIMED_AT_SERVER, FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
 from .remote import REMOTE_WEIGHTS, RemoteFaults, RemoteServers
+from .retained import Retained
 from .servers import Servers, Witness
 from .workload import Workload
 
@@ -49,6 +50,8 @@ class Tally:
     in_snapshot: int = 0  # faults that came while one was running
     snapshots: int = 0
     retried: int = 0  # dead letters of the captured table
+    deleted: int = 0  # by retention, while the faults went on
+    retention_stops: int = 0
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ def run(
         lambda: servers.written, cluster.topics, plan.seed, only_rows=bool(plan.remote)
     )
     accounts = Accounts(lambda: servers.primary, cluster.captured, plan.seed)
+    retained = Retained(lambda: servers.primary, cluster.retained, plan.seed)
     diary: list[str] = []
     with ExitStack() as cleanup:
         cleanup.callback(
@@ -94,12 +98,14 @@ def run(
         )
         cleanup.callback(workload.stop)
         cleanup.callback(accounts.stop)
+        cleanup.callback(retained.stop)
         cleanup.callback(servers.destroy)
         servers.start(with_standby=plan.failover)
         witness = cleanup.enter_context(closing(Witness(servers.primary)))
         workload.start()
         if not plan.remote:
             accounts.start()
+            retained.start()
         tally, problems = _inject_all(plan, servers, cluster, workload, witness, diary, progress)
         workload.stop()
         workload.raise_failure()
@@ -107,14 +113,20 @@ def run(
             servers.flush(_STALL_LIMIT)
         else:
             _finish_accounts(accounts, servers, tally)
+            _finish_retained(retained, servers, tally)
         witness.check("by the end")
         flaws = workload.flaws()
-        verdict = _judge(plan, servers, cluster, workload, accounts)
+        verdict = _judge(plan, servers, cluster, workload, accounts, retained)
     return Result(tally, verdict, flaws, [*servers.log_problems, *witness.losses, *problems])
 
 
 def _judge(
-    plan: Plan, servers: Servers, cluster: Cluster, workload: Workload, accounts: Accounts
+    plan: Plan,
+    servers: Servers,
+    cluster: Cluster,
+    workload: Workload,
+    accounts: Accounts,
+    retained: Retained,
 ) -> Verdict:
     """With a remote server, the captured table's topic has backfilled rows instead."""
     rows, records = workload.committed_rows(), cluster.records()
@@ -127,6 +139,7 @@ def _judge(
         )
     verdict = check(rows, records, servers.dead_letters(), exactly_once=exactly_once)
     check_accounts(accounts.history(), accounts.versions(), others, verdict)
+    retained.check(cluster.kafka.scan(cluster.retained), verdict)
     return verdict
 
 
@@ -138,6 +151,12 @@ def _finish_accounts(accounts: Accounts, servers: Servers, tally: Tally) -> None
     accounts.retry_dead_letters()
     servers.flush(_STALL_LIMIT)
     tally.snapshots, tally.retried = accounts.snapshots, accounts.retried
+
+
+def _finish_retained(retained: Retained, servers: Servers, tally: Tally) -> None:
+    retained.finish(_STALL_LIMIT)
+    servers.flush(_STALL_LIMIT)
+    tally.deleted, tally.retention_stops = retained.deleted, retained.stops
 
 
 def _inject_all(

@@ -75,6 +75,7 @@ def test_promises_hold_under_faults(plan, run_chaos):
     assert result.verdict.records > 0
     assert result.verdict.dead_letters > 0
     assert result.verdict.changes > 0
+    assert result.verdict.retained > 0
     assert result.tally.in_snapshot > 0
 
 
