@@ -10,7 +10,6 @@
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
@@ -91,8 +90,9 @@ pop_lock_timeout(int level)
 }
 
 static void
-lock_by(const TableLock *lock, Instant deadline)
+lock_by(const void *table_lock, Instant deadline)
 {
+	const TableLock *lock = table_lock;
 	long left_ms = clock_ms_until(deadline);
 	int level;
 
@@ -105,30 +105,29 @@ lock_by(const TableLock *lock, Instant deadline)
 	pop_lock_timeout(level);
 }
 
-/* Waits for the transactions that keep the lock from us now. Nobody queues behind this wait. */
 static void
-outwait_holders_by(const TableLock *lock, Instant deadline)
+outwait_by(const void *transaction, Instant deadline)
 {
 	int level = push_lock_timeout(Max(clock_ms_until(deadline), 1));
 
-	WaitForLockers(lock->tag, lock->mode, false);
+	(void) VirtualXactLock(*(const VirtualTransactionId *) transaction, true);
 	pop_lock_timeout(level);
 }
 
-/* Does `step` for all of the locks. If one is busy at the deadline, it takes none and returns that.
+/* Does `step` for all items. If one is busy at the deadline, it keeps no lock and returns that one.
  */
-static const TableLock *
-try_all_by(void (*step)(const TableLock *, Instant), const List *locks, Instant deadline)
+static const void *
+try_all_by(void (*step)(const void *, Instant), const List *items, Instant deadline)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
-	const TableLock *volatile busy = NULL;
+	const void *volatile busy = NULL;
 
 	BeginInternalSubTransaction(NULL);
 	PG_TRY();
 	{
-		for (int i = 0; i < list_length(locks); i++)
-			step(busy = list_nth(locks, i), deadline);
+		for (int i = 0; i < list_length(items); i++)
+			step(busy = list_nth(items, i), deadline);
 		ReleaseCurrentSubTransaction();
 		busy = NULL;
 	}
@@ -169,19 +168,23 @@ writers_lock_out(const List *locks)
 }
 
 /*
- * Each wait is short and has the server look for a deadlock anew, since a writer may begin to wait
- * for us at any time.
+ * Waits for the transactions that keep the lock from us now, and for no later ones. No writer
+ * queues behind this. Each wait is short and has the server look for a deadlock anew, since a
+ * writer may begin to wait for us at any time.
  */
 static void
-outwait_writers(const List *locks, Instant give_up)
+outwait_holders(const TableLock *lock, Instant give_up)
 {
-	for (int done = 0; done < list_length(locks);)
-		if (!try_all_by(outwait_holders_by, list_make1(list_nth(locks, done)),
-						Min(give_up, clock_after(clock_now(), GENTLE_WAIT_MS))))
-			done++;
-		else if (clock_now() >= give_up)
-			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-					errmsg("canceling statement due to lock timeout"));
+	for (VirtualTransactionId *holder = GetLockConflicts(&lock->tag, lock->mode, NULL);
+		 VirtualTransactionIdIsValid(*holder); holder++)
+		while (try_all_by(outwait_by, list_make1(holder),
+						  Min(give_up, clock_after(clock_now(), GENTLE_WAIT_MS))))
+			if (clock_now() >= give_up)
+				ereport(
+					ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("canceling statement due to lock timeout"),
+					errhint(
+						"End the open and prepared transactions that have written to the table."));
 }
 
 void
@@ -196,7 +199,8 @@ writers_lock_out_gently(const List *locks)
 	{
 		if (!try_all_by(lock_by, locks, clock_after(clock_now(), GENTLE_TRY_MS)))
 			return;
-		outwait_writers(locks, give_up);
+		for (int i = 0; i < list_length(locks); i++)
+			outwait_holders(list_nth(locks, i), give_up);
 	}
 
 	/* Long transactions keep overlapping, so only a place in the queue will get the locks. */

@@ -174,3 +174,26 @@ def test_a_list_that_the_relay_has_yet_to_read(relay, kafka, topic):
     relay.sql("SELECT pglsn_kafka.restart()")
     relay.sql(backfill("t"))
     assert sent(relay, kafka) == ["old"]
+
+
+def test_long_transactions_that_keep_overlapping_do_not_starve_it(relay):
+    relay.sql("CREATE TABLE t (payload text)")
+    holders = "SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass"
+    stopping = threading.Event()
+
+    def write(head_start):
+        with relay.connect() as writer:
+            for seconds in itertools.chain([head_start], itertools.repeat(0.4)):
+                writer.execute(f"INSERT INTO t VALUES ('slow'); SELECT pg_sleep({seconds})")
+                if stopping.is_set():
+                    return
+
+    with ThreadPoolExecutor(4) as pool:
+        runs = [pool.submit(write, head_start) for head_start in (0.1, 0.2, 0.3, 0.4)]
+        try:
+            wait_until(lambda: relay.value(holders) == len(runs), 30, "the writers")
+            count = relay.value(route(relay, "t") + backfill("t"), options="-c lock_timeout=30s")
+        finally:
+            stopping.set()
+    assert count >= len(runs)
+    assert [run.result() for run in runs] == [None] * len(runs)
