@@ -197,6 +197,8 @@ open_on_latest(SPIPlanPtr plan)
 {
 	Portal cursor;
 
+	if (!IsolationUsesXactSnapshot())
+		return SPI_cursor_open(NULL, plan, NULL, NULL, false);
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetLatestSnapshot());
 	cursor = SPI_cursor_open(NULL, plan, NULL, NULL, true);
