@@ -49,10 +49,12 @@ retention_watch_is_outdated(const RetentionWatch *watch)
 void
 retention_watch_add_interest(const RetentionWatch *watch, const Router *router, Interest *interest)
 {
+	List *tables = NIL;
 	ListCell *cell;
 
 	foreach(cell, watch->terms)
-		router_add_inserts(router, ((const Retention *) lfirst(cell))->source, interest);
+		tables = lappend_oid(tables, ((const Retention *) lfirst(cell))->source);
+	router_add_inserts(router, tables, interest);
 }
 
 /* set_retention() saw what had committed, and what its own transaction had written until then. */

@@ -441,18 +441,30 @@ router_add_interest(const Router *router, Interest *interest)
 			want_table(router, interest, lfirst(cell));
 }
 
-void
-router_add_inserts(const Router *router, Oid table, Interest *interest)
+static bool
+has_any_table(const List *lineage, const List *tables)
 {
-	List *sources = known_sources(router->known);
 	ListCell *cell;
 
-	want_column(interest, table, NO_COLUMN_NAME);
+	foreach(cell, tables)
+		if (has_table(lineage, lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+void
+router_add_inserts(const Router *router, const List *tables, Interest *interest)
+{
+	List *sources = tables ? known_sources(router->known) : NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+		want_column(interest, lfirst_oid(cell), NO_COLUMN_NAME);
 	foreach(cell, sources)
 	{
 		const TableName *name = &((Description *) lfirst(cell))->table;
 
-		if (has_table(known_lineage(router->known, name->oid), table) &&
+		if (has_any_table(known_lineage(router->known, name->oid), tables) &&
 			!rules_match(router->patterns, name->schema, name->name))
 			interest_add_name(interest, name->schema, name->name);
 	}

@@ -198,3 +198,32 @@ def test_a_promotion_stops_it(relay):
     standby.promote()
 
     wait_reason(promoted, "stopped", "promoted")
+
+
+@pytest.mark.wal2json
+def test_an_unnoticed_rename_hides_no_row(relay):
+    relay.sql(outbox("before"))
+    retain(relay, "before")
+    relay.sql("SELECT pglsn_kafka.drop_route('before')")
+    relay.flush()
+    relay.sql(f"""ALTER EVENT TRIGGER pglsn_kafka_ddl_end DISABLE;
+                  ALTER TABLE before RENAME TO after; {ROW.format("after")}""")
+
+    relay.wait_state("blocked", "unnoticed")
+    assert payloads(relay, "after") == ["unsent"]
+
+
+def test_a_term_of_the_last_release_answers_for_the_whole_backlog(relay):
+    relay.sql(outbox("steady") + outbox("unrouted"))
+    relay.pause()
+    retain(relay, "steady")
+    retain(relay, "unrouted")
+    relay.sql(f"""
+        UPDATE pglsn_kafka.retention_state SET since_lsn = NULL, since_xid = NULL;
+        SELECT pglsn_kafka.drop_route('unrouted'); {ROW.format("unrouted")}
+        SELECT pglsn_kafka.add_route('unrouted', 'retained'); INSERT INTO steady VALUES ('sent')""")
+    relay.resume()
+
+    wait_payloads(relay, [], "steady")
+    assert UNSENT in status(relay, "unrouted")["reason"]
+    assert payloads(relay, "unrouted") == ["unsent"]
