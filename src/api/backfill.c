@@ -22,6 +22,7 @@
 #include "catalog/sources.h"
 #include "catalog/tracking.h"
 #include "route/mapping.h"
+#include "route/wal_message.h"
 #include "server/encoding.h"
 #include "server/fixed_settings.h"
 #include "server/printer.h"
@@ -143,6 +144,7 @@ send_row(Backfill *backfill, HeapTuple tuple, TupleDesc descriptor)
 	Row row = {.shape = &part->shape,
 			   .values = palloc0(sizeof(Bytes) * backfill->column_count),
 			   .oversized = false};
+	TextRoom room = {WAL_MESSAGE_MAX_BYTES};
 	Record record;
 	ListCell *cell;
 
@@ -152,10 +154,10 @@ send_row(Backfill *backfill, HeapTuple tuple, TupleDesc descriptor)
 		Datum datum = heap_getattr(tuple, column + 2, descriptor, &is_null);
 
 		if (!is_null)
-			row.values[column] = printer_print(&backfill->printers[column], datum);
+			row.values[column] = printer_print_within(&backfill->printers[column], datum, &room);
 	}
 	mapping_apply(part->mapping, &row, &record);
-	emit_record(&record);
+	backfill_query_emit(&record, room.is_exceeded);
 	backfill_query_count_row(&backfill->source->table, &backfill->rows);
 }
 
