@@ -213,7 +213,8 @@ store_letter(SPIPlanPtr plan, const Event *event)
 	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
 	nulls[8] = record->timestamp_ms != RECORD_COMMIT_TIME ? ' ' : 'n';
 	if (record->is_partial)
-		retention_stop_all("a row is too large for its dead letter, so only its table has it");
+		retention_stop_all(
+			"a row is too large for its dead letter, or wal2json left a number of it in doubt, so only its table has it");
 	sql_execute(plan, values, nulls);
 	if (SPI_processed == 1)
 		return true;
