@@ -351,10 +351,15 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 static List *
 captured_first(const List *tables)
 {
-	List *captured = captures_list();
+	List *captured = NIL, *others = NIL;
+	ListCell *cell;
 
-	return list_concat(list_difference_oid(captured, list_difference_oid(captured, tables)),
-					   list_difference_oid(tables, captured));
+	foreach(cell, tables)
+		if (captures_has(lfirst_oid(cell)))
+			captured = lappend_oid(captured, lfirst_oid(cell));
+		else
+			others = lappend_oid(others, lfirst_oid(cell));
+	return list_concat(captured, others);
 }
 
 void

@@ -276,10 +276,15 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	event->source_table = change->table;
 	event->source_version = change->version;
 	catalog_writer_add(event);
-	reader->has_captures = router_has_captures(reader->router);
 	snapshots_note_upset(reader->captures.snapshots, change->table);
 
-	add_interest_of(reader, reader->router, &interest);
+	if (router_add_captured_interest(reader->router, change->table, &interest))
+		reader->has_captures = true;
+	else
+	{
+		reader->has_captures = router_has_captures(reader->router);
+		add_interest_of(reader, reader->router, &interest);
+	}
 	widen(reader, &interest);
 }
 

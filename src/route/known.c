@@ -36,6 +36,7 @@ struct Known
 	MemoryContext context;
 	const List *patterns;
 	HTAB *sources;
+	List *views; /* the OIDs of the sources that are views */
 	List *repairs;
 	const List *once_listed; /* of Description, as at present */
 	Matview *matviews;
@@ -173,6 +174,15 @@ known_learn(Known *known, const SourceChange *change)
 	if (found && source->context)
 		MemoryContextDelete(source->context);
 	*source = learnt;
+	if (learnt.description && learnt.description->query)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(known->context);
+
+		known->views = list_append_unique_oid(known->views, change->table);
+		MemoryContextSwitchTo(caller);
+	}
+	else
+		known->views = list_delete_oid(known->views, change->table);
 	known->generation++;
 	return true;
 }
@@ -371,6 +381,17 @@ known_sources(const Known *known)
 		if (source->description)
 			descriptions = lappend(descriptions, source->description);
 	return descriptions;
+}
+
+List *
+known_views(const Known *known)
+{
+	List *views = NIL;
+	ListCell *cell;
+
+	foreach(cell, known->views)
+		views = lappend(views, find_by_oid(known, lfirst_oid(cell)));
+	return views;
 }
 
 List *

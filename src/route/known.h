@@ -23,6 +23,7 @@ extern void known_start_generation(Known *known);
 
 /* These give lists of Description. A lineage is a table and each above it. */
 extern List *known_sources(const Known *known);
+extern List *known_views(const Known *known); /* without a look at each table */
 extern List *known_repairs(const Known *known);
 extern List *known_lineage(const Known *known, Oid oid);
 extern List *known_lineage_of_row(const Known *known, const RowShape *shape);

@@ -115,19 +115,6 @@ router_forget(Router *router)
 	known_start_generation(router->known);
 }
 
-static List *
-known_views(const Router *router)
-{
-	List *sources = known_sources(router->known);
-	List *views = NIL;
-	ListCell *cell;
-
-	foreach(cell, sources)
-		if (((Description *) lfirst(cell))->query)
-			views = lappend(views, lfirst(cell));
-	return views;
-}
-
 static bool
 has_table(const List *lineage, Oid table)
 {
@@ -170,7 +157,7 @@ bind_shape(const Router *router, RowShape *shape)
 	MemoryContext context = AllocSetContextCreate(shape->context, "binding", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Binding *binding = palloc0(sizeof(Binding));
-	List *views = known_views(router);
+	List *views = known_views(router->known);
 	ListCell *cell;
 
 	Assert(shape->depth > 0);
@@ -337,7 +324,7 @@ router_has_captures(const Router *router)
 static List *
 relayed_views(const Router *router)
 {
-	List *known = known_views(router);
+	List *known = known_views(router->known);
 	List *views = NIL;
 	ListCell *cell;
 
@@ -417,6 +404,20 @@ want_inputs(Interest *interest, const ViewQuery *query)
 		want_column(interest, query->table, NO_COLUMN_NAME);
 	foreach(cell, query->inputs)
 		want_column(interest, query->table, ((ViewInput *) lfirst(cell))->name);
+}
+
+bool
+router_add_captured_interest(const Router *router, Oid table, Interest *interest)
+{
+	const List *lineage = known_lineage(router->known, table);
+	ListCell *cell;
+
+	if (!lineage || !((const Description *) linitial(lineage))->capture)
+		return false;
+	want_table(router, interest, linitial(lineage));
+	foreach(cell, relayed_views(router))
+		want_inputs(interest, ((Description *) lfirst(cell))->query);
+	return true;
 }
 
 void
