@@ -47,12 +47,6 @@ retention_review_gap(const char *reason)
 }
 
 void
-retention_review_start(XLogRecPtr position)
-{
-	retention_review_approve();
-}
-
-void
 retention_review_approve(void)
 {
 	review.is_reading = true;

@@ -5,14 +5,11 @@
 #ifndef PGLSN_RETENTION_REVIEW_H
 #define PGLSN_RETENTION_REVIEW_H
 
-#include "access/xlogdefs.h"
-
 /* Stops every term. Call it before anything records that the stream goes on beyond the gap. */
 extern void retention_review_gap(const char *reason);
 
 /* Call it once any gap is recorded, before the stream is read. */
 extern void retention_review_approve(void);
-extern void retention_review_start(XLogRecPtr position);
 
 /* Cheap, and waits for no lock. The worker gets no table until retention_review_approve() has run.
  */
