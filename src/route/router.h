@@ -89,18 +89,15 @@ extern bool router_has_captures(const Router *router);
 /* Adds what a decoder must deliver for this router. */
 extern void router_add_interest(const Router *router, Interest *interest);
 
-/* Adds the inserts into these tables (OIDs) and their partitions, relayed or not. It asks for no
- * values. */
+/* Adds the inserts, with no values, into these tables (OIDs) and their partitions. */
 extern void router_add_inserts(const Router *router, const List *tables, Interest *interest);
+
 /*
  * If the table has a capture, adds only what a change to it can have added to that, and returns
  * true. This does not look at every table, so n new captures take time in n. Its partitions need
  * no look: each has a change of its own when it becomes captured.
  */
 extern bool router_add_captured_interest(const Router *router, Oid table, Interest *interest);
-
-/* Adds the inserts into a table and its partitions, relayed or not. It asks for no values. */
-extern void router_add_inserts(const Router *router, Oid table, Interest *interest);
 
 /* The Description of each table that it relays, by itself or through a view, or captures. */
 extern List *router_relayed_tables(const Router *router);
