@@ -28,6 +28,7 @@
 /* What one row may cost; docs/views.md states the same. */
 #define BYTES_FOR_ANY_ROW (256 * 1000 * 1000)
 #define BYTES_PER_ROW_BYTE 20
+#define MOST_BYTES_FOR_ROW (2000 * 1000 * 1000)
 #define CPU_MS_FOR_ANY_ROW 1000
 #define ROW_BYTES_PER_CPU_MS (10 * 1000)
 
@@ -306,7 +307,7 @@ budget_for(const Row *row)
 
 	for (int i = 0; i < row->shape->column_count; i++)
 		size += row->values[i].length;
-	return (Budget){BYTES_FOR_ANY_ROW + BYTES_PER_ROW_BYTE * size,
+	return (Budget){Min(BYTES_FOR_ANY_ROW + BYTES_PER_ROW_BYTE * size, MOST_BYTES_FOR_ROW),
 					CPU_MS_FOR_ANY_ROW + (int) (size / ROW_BYTES_PER_CPU_MS)};
 }
 
