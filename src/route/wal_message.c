@@ -99,7 +99,9 @@ wal_message_open(Bytes message, Record *record)
 		record->value = message;
 		record_set_fault(record, "a sealed message in the WAL is malformed; it is the payload");
 	}
-	record->is_partial = record->partition == PARTITION_OF_PARTIAL && record->fault.data;
 	format_headers_take(record);
-	record_finish(record);
+	if ((record->is_partial = record->partition == PARTITION_OF_PARTIAL && record->fault.data))
+		record->partition = RECORD_ANY_PARTITION;
+	else
+		record_finish(record);
 }
