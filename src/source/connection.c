@@ -258,14 +258,16 @@ is_success(const PGresult *result)
 	return status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK || status == PGRES_COPY_BOTH;
 }
 
-/* Whether the server would answer the same again, as it might not after a cancel or a shortage. */
+/* Whether it is about the query, or the query's own time limit, and not the state of the server. */
 static bool
 is_refusal(const Connection *connection, const PGresult *result)
 {
-	int category = ERRCODE_TO_CATEGORY(code_of(result));
+	int code = code_of(result);
 
-	return code_of(result) && PQstatus(connection->libpq) == CONNECTION_OK &&
-		   category != ERRCODE_OPERATOR_INTERVENTION && category != ERRCODE_INSUFFICIENT_RESOURCES;
+	return code && PQstatus(connection->libpq) == CONNECTION_OK &&
+		   ERRCODE_TO_CATEGORY(code) != ERRCODE_INSUFFICIENT_RESOURCES &&
+		   (ERRCODE_TO_CATEGORY(code) != ERRCODE_OPERATOR_INTERVENTION ||
+			code == ERRCODE_QUERY_CANCELED);
 }
 
 /* Keeps the first error, or else the last result. False if the connection has broken. */
@@ -273,17 +275,20 @@ static bool
 take_results(Connection *connection)
 {
 	PGconn *libpq = connection->libpq;
+	int nulls_in_a_row = 0;
 
 	while (connection->busy && !PQisBusy(libpq))
 	{
 		PGresult *result = PQgetResult(libpq);
 
+		nulls_in_a_row = result ? 0 : nulls_in_a_row + 1;
 		if (!result)
 		{
-			/* In a pipeline, this ends only one of the queries. */
+			/* In a pipeline this ends one query. A second means that libpq has given up the rest.
+			 */
 			if (PQpipelineStatus(libpq) == PQ_PIPELINE_OFF)
 				connection->busy = false;
-			else if (PQstatus(libpq) != CONNECTION_OK)
+			else if (nulls_in_a_row > 1)
 				return false;
 		}
 		else if (PQresultStatus(result) == PGRES_PIPELINE_SYNC)

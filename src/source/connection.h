@@ -47,7 +47,7 @@ extern void connection_close_all(void);
 
 /*
  * Runs a query, outside any transaction, that the server may refuse. After true, its rows can be
- * taken. A lost connection, a cancel or a lack of resources is still raised.
+ * taken. A lost connection, a shutdown or a lack of resources is still raised.
  */
 extern bool connection_try(Connection *connection, const char *query);
 
