@@ -63,9 +63,16 @@ log_in(const Assignment *remote)
 	if (!options)
 		die("%s is not a connection string, or has an unknown keyword", remote->variable);
 	PQconninfoFree(options);
-	connection = PQconnectdbParams(
-		(const char *const[]){"connect_timeout", "application_name", "dbname", "replication", NULL},
-		(const char *const[]){"10", COMMAND, remote->value, "database", NULL}, true);
+
+	/* With no application_name, which a pooler would leave on a session that others share. */
+	connection =
+		PQconnectdbParams((const char *const[]){"connect_timeout", "dbname", "replication", NULL},
+						  (const char *const[]){"10", remote->value, "database", NULL}, true);
+	if (PQstatus(connection) != CONNECTION_OK &&
+		strstr(PQerrorMessage(connection), "unsupported startup parameter"))
+		die("%s leads to a pooler that cannot pass on replication: %sName the host and port of the "
+			"server itself.",
+			remote->variable, PQerrorMessage(connection));
 	if (PQstatus(connection) != CONNECTION_OK)
 		die("cannot connect with %s: %s%s", remote->variable, PQerrorMessage(connection),
 			password && password[0] && isspace((unsigned char) password[strlen(password) - 1])
