@@ -104,7 +104,7 @@ def test_a_lost_state_folder_loses_no_routed_row(make_command, source, kafka, to
     shutil.rmtree(state)
     backup.rename(state)
     put(source, "orders", topic, "4")
-    command.start(wait=False).wait_log("There may be a gap")
+    command.start(wait=False).wait_log("pglsn_kafka.reset_slot()")
     command.psql("SELECT pglsn_kafka.reset_slot()")
     command.wait_log(BLOCKED)
 
