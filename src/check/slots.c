@@ -228,7 +228,7 @@ check_orphaned_slots(Check *check)
 	List *rows = check_rows("SELECT slot_name, database FROM pg_replication_slots "
 							"WHERE database IS NOT NULL AND NOT active ORDER BY slot_name",
 							NULL, NULL);
-	const char *caution = RecoveryInProgress() ? " -- once another server is the primary" : "";
+	const char *caution = RecoveryInProgress() ? " -- once the relay runs on the new primary" : "";
 	bool found = false;
 	ListCell *cell;
 

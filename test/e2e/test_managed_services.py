@@ -10,6 +10,7 @@ from observe import delivered, findings, first_deliveries, values, wait_stats
 from remoting import SLOT, each_delivery, problems
 
 from harness import wait_until
+from harness.command import Command, listener_variables
 from harness.conda import conda_old_minor
 from harness.gateway import PLAIN, Gateway
 from harness.pgbouncer import PgBouncer
@@ -84,6 +85,19 @@ def test_a_pooler_is_named_and_its_sessions_keep_nothing(trusting, make_host, ka
         assert values(delivered(relay, kafka)) == [*sent, b"2026-01-01 00:00:00+00"]
         assert left_in_session(trusting, pooler) == []
         assert problems(relay) == ""
+
+
+def test_the_command_names_a_pooler(trusting, stage, kafka):
+    variables = listener_variables(trusting, kafka.bootstrap, SLOT)
+    for settings, words in (({"ignore_startup_parameters": "replication"}, SLOT), ({}, "pooler")):
+        with PgBouncer(trusting, ROLE, **settings) as pooler:
+            command = Command.of(stage, {**variables, "PGLSN_DB_PORT": pooler.port})
+            try:
+                assert command.start(wait=False).wait() == 1
+                assert words in command.log()
+            finally:
+                command.destroy()
+            assert left_in_session(trusting, pooler) == []
 
 
 def fail_over(server):
