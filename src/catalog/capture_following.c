@@ -330,6 +330,25 @@ warn_of_departure(const Description *partition)
 }
 
 static void
+check_attach(const Description *partition)
+{
+	const Description *captured = sources_recorded(captures_find_above(partition->table.oid));
+	const char *name = description_name(partition);
+
+	if (!captured || !captured->capture ||
+		!capture_limits_are_exceeded(partition->table.oid, captured->capture))
+		return;
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg(
+			"an earlier capture left out columns or rows of table %s that the capture of %s would send",
+			name, description_name(captured)),
+		errhint("If they may be sent, first run SELECT pglsn_kafka.capture(%s, columns => '{*}', "
+				"filter => 'true', snapshot => false), pglsn_kafka.drop_capture(%s).",
+				quote_literal_cstr(name), quote_literal_cstr(name)));
+}
+
+static void
 follow_detach(const Description *old, const Description *current)
 {
 	const Description *captured = sources_recorded(captures_find_above(old->parent));
@@ -360,6 +379,8 @@ capture_following_update(const Description *old, Description *current, TrackingC
 		follow_detach(old, current);
 	if (current->is_captured && !was_captured)
 	{
+		if (!current->capture && cause != TRACKING_ROUTE && cause != TRACKING_REPAIR)
+			check_attach(current);
 		capture_limits_keep_for_table(current->table.oid, NULL);
 		capture_limits_keep_for_name(&current->table, NULL);
 	}

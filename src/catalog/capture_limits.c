@@ -120,6 +120,21 @@ capture_limits_find(const TableName *table)
 	return limits;
 }
 
+bool
+capture_limits_are_exceeded(Oid table, const Capture *capture)
+{
+	CaptureLimits limits = {0};
+	List *filters = NIL;
+	List *sent = list_concat_copy(capture->columns, capture->key);
+
+	narrow(&limits, &filters, keys_of(table, "", ""));
+	if (filters && (!capture->filter || names_find(filters, capture->filter) < 0))
+		return true;
+	return limits.hides_columns &&
+		   (!capture->columns ||
+			!names_equal(sent, common_names(sent, list_concat_copy(limits.columns, limits.key))));
+}
+
 const char *
 capture_limits_hidden_in_key(const CaptureLimits *limits, const List *columns, const List *key)
 {

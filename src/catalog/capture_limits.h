@@ -35,6 +35,9 @@ extern CaptureLimits capture_limits_of(const Capture *capture);
 /* For a table that has no capture: all that any of the captures before it left out. */
 extern CaptureLimits capture_limits_find(const TableName *table);
 
+/* Whether the capture sends a column or may send a row that was left out of this very table. */
+extern bool capture_limits_are_exceeded(Oid table, const Capture *capture);
+
 /* Each replaces what was remembered. With NULL for the capture, it only forgets. */
 extern void capture_limits_keep_for_table(Oid table, const Capture *capture);
 extern void capture_limits_keep_for_name(const TableName *name, const Capture *capture);

@@ -159,6 +159,9 @@ check_capture_topics(Check *check)
 
 	for (int i = 0; i < list_length(tables) && (size_t) i < check->policies.length; i++)
 		judge_policy(check, list_nth(tables, i), (CleanupPolicy) check->policies.data[i]);
+	if (list_length(tables) > PROTOCOL_MOST_PROBED_TOPICS && check->policies.length > 0)
+		check_ok(check, "only the topics of the first %d captured tables are looked at",
+				 PROTOCOL_MOST_PROBED_TOPICS);
 	if (!tables || check->policies.length == 0)
 		check_ok(check, tables ? "without a broker, the topics of captured tables are not looked at"
 							   : "no table is captured");

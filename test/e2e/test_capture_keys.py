@@ -101,6 +101,15 @@ def test_each_type_and_option_tells_keys_apart_or_is_refused(relay, kafka):
     assert {table: len(each) for table, each in keys.items()} == expected
 
 
+def test_an_array_with_other_bounds_does_not_pass_for_another_row(relay, kafka):
+    relay.sql("CREATE TABLE orders (id int[] PRIMARY KEY)")
+    capture(relay, snapshot=False)
+    relay.sql("INSERT INTO orders VALUES ('{7}'), ('[0:0]={7}')")
+    relay.sql("DELETE FROM orders WHERE id[0] = 7")
+    assert_topic_is_table(relay, kafka)
+    assert "does not begin at 1" in relay.dead_letters()[0]["error"]
+
+
 def test_equal_keys_that_are_spelled_differently_leave_one_row(relay, kafka):
     relay.sql("""CREATE TABLE orders (id numeric, f float8, span interval,
                      PRIMARY KEY (id, f, span))""")

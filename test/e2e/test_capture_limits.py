@@ -115,6 +115,28 @@ def test_partitions_and_their_table_share_limits(relay, kafka):
     assert_no_leak(relay, kafka, 4)
 
 
+def test_a_table_that_had_limits_joins_only_a_capture_that_keeps_them(relay, kafka):
+    relay.sql(f"""CREATE TABLE users (id int PRIMARY KEY, password text) PARTITION BY LIST (id);
+                  CREATE TABLE one (LIKE users INCLUDING ALL);
+                  INSERT INTO one VALUES (1, '{SECRET}')""")
+    attach = "ALTER TABLE users ATTACH PARTITION one FOR VALUES IN (1)"
+    capture(relay, "users", snapshot=False)
+    capture(relay, "one", columns="{id}", filter="id > 0", snapshot=False)
+    relay.sql("SELECT pglsn_kafka.drop_capture('one')")
+    assert "left out" in refusal(relay, attach).text
+    capture(relay, "users", columns="{id}", snapshot=False)
+    assert "left out" in refusal(relay, attach).text
+    capture(relay, "users", filter="id > 0", snapshot=False)
+    relay.sql(f"{attach}; ALTER TABLE users DETACH PARTITION one")
+    capture(relay, "users", columns="{*}", filter="true", snapshot=False)
+    assert_no_leak(relay, kafka, 0)
+
+    hint = refusal(relay, attach).text.partition("first run ")[2]
+    relay.sql(hint.removesuffix("."))
+    relay.sql(attach)
+    assert changes(relay, kafka) == [("r", (1,), (1, SECRET))]
+
+
 def test_a_hidden_column_enters_the_key_only_by_name(relay, make_postgres, kafka):
     start(relay)
     relay.sql(f"""CREATE TABLE cards (number text PRIMARY KEY, token int NOT NULL UNIQUE);
