@@ -56,11 +56,11 @@ loss_of(const CaptureField *field, const CaptureOptions *options)
 		return (Loss){"has its months sent as microseconds",
 					  "{\"interval.handling.mode\": \"string\"}"};
 	if (is_type(field, "timetz"))
-		return (Loss){"is sent without its time zone"};
+		return (Loss){"is sent without its time zone", NULL};
 	if (is_scalar && (is_type(field, "varbit") || (is_type(field, "bit") && field->typmod < 0)))
-		return (Loss){"is sent without its leading zeros"};
+		return (Loss){"is sent without its leading zeros", NULL};
 	if (is_type(field, "regproc") || is_type(field, "regoper"))
-		return (Loss){"is sent as a name that can be overloaded"};
+		return (Loss){"is sent as a name that can be overloaded", NULL};
 	return (Loss){0};
 }
 
