@@ -384,6 +384,7 @@ def test_the_position_of_another_slot_is_never_taken(source, make_host, kafka, n
         **EXACTLY_ONCE,
         "pglsn_kafka.transactional_id": new_topic(),
         "pglsn_kafka.publication": "p",
+        "pglsn_kafka.unrelayed_tables": "queue.*",
     }
     first = make_host(source, both).create()
     source.sql("INSERT INTO queue.other VALUES (%s, '1')", [first.topic])
