@@ -370,7 +370,7 @@ TEST(router_takes_domains_off)
 TEST(router_reads_a_row_of_sources)
 {
 	RowColumn columns[] = {{"relid", OIDOID}, {"version", INT8OID}, {"description", JSONBOID}};
-	RowShape shape = {1, &(TableName){SOURCES, "pglsn_kafka", "sources"}, 3, columns, NULL, NULL};
+	RowShape shape = {1, &(TableName){SOURCES, "pglsn_kafka", "sources"}, 3, .columns = columns};
 	Bytes values[] = {bytes_of("20002"), bytes_of("9"), NULL_BYTES};
 	SourceChange change;
 	Record record;
