@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 
 import psycopg
+import pytest
 from capturing import assert_topic_is_table, capture, capture_call, records_of
 from observe import findings, notices, refusal
 
@@ -144,6 +145,15 @@ def test_a_key_that_two_rows_can_hold_at_once_is_refused(relay, kafka):
                  INSERT INTO orders VALUES (1, 1), (2, 2), (3, 3)""")
     capture(relay, key_columns="{code}")
     relay.sql("UPDATE orders SET id = id + 1")
+    assert_topic_is_table(relay, kafka)
+
+
+@pytest.mark.min_pg(15)
+def test_an_index_that_takes_one_null_makes_a_key(relay, kafka):
+    relay.sql("""CREATE TABLE orders (id int UNIQUE NULLS NOT DISTINCT);
+                 ALTER TABLE orders REPLICA IDENTITY FULL""")
+    assert not notices(relay, capture_call(relay, snapshot=False))
+    relay.sql("INSERT INTO orders VALUES (NULL), (0); DELETE FROM orders WHERE id = 0")
     assert_topic_is_table(relay, kafka)
 
 
