@@ -75,3 +75,21 @@ truncate_identifier(char *name, int length, bool warn)
 {
 	name[Min(length, NAMEDATALEN - 1)] = '\0';
 }
+
+List *
+list_append_unique_oid(List *list, Oid oid)
+{
+	list = lappend(list_delete_oid(list, oid), NULL);
+	list->type = T_OidList;
+	llast_oid(list) = oid;
+	return list;
+}
+
+List *
+list_delete_oid(List *list, Oid oid)
+{
+	for (int i = 0; i < list_length(list); i++)
+		if (list_nth_oid(list, i) == oid)
+			list->elements[i] = list->elements[--list->length];
+	return list_length(list) > 0 ? list : NIL;
+}
