@@ -73,6 +73,12 @@ encoding_to_utf8(Bytes *text)
 	return !memchr(text->data, 0xFF, text->length);
 }
 
+bool
+encoding_value_to_utf8(const RemoteEncoding *encoding, Bytes *value)
+{
+	return encoding_to_utf8(value);
+}
+
 int
 fixed_settings_money_decimals(void)
 {
