@@ -17,6 +17,7 @@
 #include "api/backfill_query.h"
 #include "api/emit.h"
 #include "api/remote_backfill.h"
+#include "api/sql_function.h"
 #include "catalog/new_routes.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
@@ -33,7 +34,6 @@
 #define BATCH_ROWS 500
 
 EMITTING_FUNCTION(pglsn_kafka_backfill);
-PG_FUNCTION_INFO_V1(pglsn_kafka_backfill_by_name);
 
 /* One for each partition, since each may have a route of its own. */
 typedef struct Part
@@ -273,8 +273,7 @@ condition_argument(FunctionCallInfo fcinfo)
 	return PG_ARGISNULL(1) ? "true" : text_to_cstring(PG_GETARG_TEXT_PP(1));
 }
 
-Datum
-pglsn_kafka_backfill(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_backfill)
 {
 	settings_refuse_with_remote("backfill() of this database's table",
 								"Pass the name of the remote table as text.");
@@ -298,8 +297,7 @@ require_execute(const char *signature, const char *hint)
  * A remote table has no regclass. But a name in quotes now means this function wherever it meant
  * the other, so everyone may call this one, and it asks for the other's privilege.
  */
-Datum
-pglsn_kafka_backfill_by_name(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_backfill_by_name)
 {
 	const char *name = PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0));
 

@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "api/requests.h"
+#include "api/sql_function.h"
 #include "catalog/installation.h"
 #include "catalog/retention.h"
 #include "relay/copy_guard.h"
@@ -25,9 +26,6 @@
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_flush);
 PG_FUNCTION_INFO_V1(pglsn_kafka_restart);
-PG_FUNCTION_INFO_V1(pglsn_kafka_reset_slot);
-PG_FUNCTION_INFO_V1(pglsn_kafka_drop_slot);
-PG_FUNCTION_INFO_V1(pglsn_kafka_switch_decoder);
 
 /* An interval's fields can differ in sign, and their sum can overflow any integer. */
 static Instant
@@ -102,8 +100,7 @@ await_reset(uint64 ticket, uint64 failures)
 	}
 }
 
-Datum
-pglsn_kafka_reset_slot(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_reset_slot)
 {
 	RelayControl *control;
 	RelayView view;
@@ -195,8 +192,7 @@ drop_remote_slot(const RemoteVisit *visit, void *name)
 		publication_drop_own(visit->server, visit->state.publication);
 }
 
-Datum
-pglsn_kafka_drop_slot(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_drop_slot)
 {
 	Installation installation;
 	RemoteState remote;
@@ -249,8 +245,7 @@ find_own_slot(Installation *installation, SlotInfo *slot)
 }
 
 /* Both plugins give an event the same id, so the position holds even in mid-transaction. */
-Datum
-pglsn_kafka_switch_decoder(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_switch_decoder)
 {
 	DecoderKind decoder;
 	const char *plugin;

@@ -10,12 +10,11 @@
 #include "server/row.h"
 
 /*
- * Declares an SQL function that emits, under its own name and as name_v2. The update script moves
- * to the second, which the library of 0.1.0 lacks: it would seal with a secret that no longer
- * counts.
+ * Gives an SQL function that emits a second C symbol, name_v2. The script of 0.2.0 moves to that
+ * one, which the library of 0.1.0 lacks: it would seal with a secret that no longer counts.
  */
 #define EMITTING_FUNCTION(name)                                                                    \
-	PG_FUNCTION_INFO_V1(name);                                                                     \
+	extern PGDLLEXPORT Datum name(PG_FUNCTION_ARGS);                                               \
 	PG_FUNCTION_INFO_V1(name##_v2);                                                                \
 	Datum name##_v2(PG_FUNCTION_ARGS)                                                              \
 	{                                                                                              \

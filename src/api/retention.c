@@ -19,15 +19,13 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "api/sql_function.h"
 #include "catalog/new_routes.h"
 #include "catalog/tracking.h"
 #include "jobs/retention_scan.h"
 #include "server/shared.h"
 #include "server/sql.h"
 #include "settings/settings.h"
-
-PG_FUNCTION_INFO_V1(pglsn_kafka_set_retention);
-PG_FUNCTION_INFO_V1(pglsn_kafka_on_retention_change);
 
 static void
 require_owner(Oid table)
@@ -178,8 +176,7 @@ turn_on(const Retention *retention)
 	return tell_of_rows(retention, members);
 }
 
-Datum
-pglsn_kafka_set_retention(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_set_retention)
 {
 	Retention retention = {.source = PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0)};
 
@@ -223,8 +220,7 @@ claim_row(const TriggerData *trigger, HeapTuple tuple)
  * An inserted row, as from a dump, has no term. Its column is checked by the set_retention() that
  * gives it one, since a dump may hold a policy that had stopped over its column.
  */
-Datum
-pglsn_kafka_on_retention_change(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_on_retention_change)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
 	Retention first, updated;

@@ -13,6 +13,7 @@
 #include "api/emit.h"
 #include "api/held_rows.h"
 #include "api/requests.h"
+#include "api/sql_function.h"
 #include "catalog/queued_events.h"
 #include "catalog/remote_state.h"
 #include "server/sql.h"
@@ -206,8 +207,7 @@ await_position(const char *ids)
 	return unpassed;
 }
 
-Datum
-pglsn_kafka_retry_dead_letters(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_retry_dead_letters)
 {
 	const char *ids =
 		PG_ARGISNULL(0) ? NULL : OidOutputFunctionCall(F_ARRAY_OUT, PG_GETARG_DATUM(0));

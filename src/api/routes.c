@@ -13,17 +13,13 @@
 #include "api/arguments.h"
 #include "api/claims.h"
 #include "api/requests.h"
+#include "api/sql_function.h"
 #include "catalog/sources.h"
 #include "server/sql.h"
 #include "catalog/tracking.h"
 #include "catalog/rules.h"
 #include "catalog/view_query.h"
 #include "settings/settings.h"
-
-PG_FUNCTION_INFO_V1(pglsn_kafka_add_route);
-PG_FUNCTION_INFO_V1(pglsn_kafka_drop_route);
-PG_FUNCTION_INFO_V1(pglsn_kafka_set_format);
-PG_FUNCTION_INFO_V1(pglsn_kafka_on_route_change);
 
 static void
 claim_table_behind(Oid source)
@@ -47,8 +43,7 @@ source_argument(FunctionCallInfo fcinfo)
 	return table;
 }
 
-Datum
-pglsn_kafka_add_route(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_add_route)
 {
 	Oid source = source_argument(fcinfo);
 	const char *table = OID_TEXT(source);
@@ -72,8 +67,7 @@ pglsn_kafka_add_route(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-Datum
-pglsn_kafka_drop_route(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_drop_route)
 {
 	Oid table = source_argument(fcinfo);
 
@@ -111,8 +105,7 @@ own_route(const Description *source)
 }
 
 /* A route that is not automatic outlasts migrations that make the table anew, and so does this. */
-Datum
-pglsn_kafka_set_format(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_set_format)
 {
 	Oid table = source_argument(fcinfo);
 	const Description *source = sources_describe(table);
@@ -164,8 +157,7 @@ validate_route(Oid table)
 }
 
 /* Routes also change by plain SQL, which is how a dump restores them. */
-Datum
-pglsn_kafka_on_route_change(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_on_route_change)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
 	List *tables;

@@ -13,6 +13,9 @@
 #include "route/record_rules.h"
 #include "server/packing.h"
 
+PG_FUNCTION_INFO_V1(pglsn_kafka_send);
+PG_FUNCTION_INFO_V1(pglsn_kafka_send_jsonb);
+PG_FUNCTION_INFO_V1(pglsn_kafka_send_bytea);
 EMITTING_FUNCTION(pglsn_kafka_send);
 EMITTING_FUNCTION(pglsn_kafka_send_jsonb);
 EMITTING_FUNCTION(pglsn_kafka_send_bytea);

@@ -205,7 +205,8 @@ def test_a_row_in_doubt_is_kept_and_not_looked_up_by_a_false_key(relay, kafka, n
 
     in_doubt = has_old_wal2json(relay)
     assert any("cannot be retried" in letter for letter in errors(relay)) == in_doubt
-    assert ("in doubt" in str(relay.sql("SELECT reason FROM pglsn_kafka.retention_stats"))) == in_doubt
+    reasons = str(relay.sql("SELECT reason FROM pglsn_kafka.retention_stats"))
+    assert ("in doubt" in reasons) == in_doubt
 
 
 def test_what_a_field_cannot_hold_is_a_dead_letter(relay, kafka, new_topic):

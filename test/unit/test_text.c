@@ -43,7 +43,7 @@ TEST(event_ids_sort_as_text)
 
 TEST(pg_listeners_table_names)
 {
-	static const char *const cases[][2] = {{" ", "*.*"},
+	static const char *const cases[][2] = {{" ", NULL},
 										   {"queue.Events", "\"queue\".\"Events\""},
 										   {" *.a , b.* ", "*.\"a\",\"b\".*"},
 										   {"a\\.b.c\\ d\\,\"", "\"a.b\".\"c d,\"\"\""},
