@@ -17,6 +17,7 @@
 #include "api/arguments.h"
 #include "api/claims.h"
 #include "api/requests.h"
+#include "api/sql_function.h"
 #include "catalog/capture_filter.h"
 #include "catalog/capture_limits.h"
 #include "catalog/capture_risks.h"
@@ -28,12 +29,6 @@
 #include "catalog/unique_indexes.h"
 #include "server/sql.h"
 #include "settings/settings.h"
-
-PG_FUNCTION_INFO_V1(pglsn_kafka_capture);
-PG_FUNCTION_INFO_V1(pglsn_kafka_drop_capture);
-PG_FUNCTION_INFO_V1(pglsn_kafka_snapshot);
-PG_FUNCTION_INFO_V1(pglsn_kafka_cancel_snapshot);
-PG_FUNCTION_INFO_V1(pglsn_kafka_on_capture_change);
 
 /* Those of capture(). */
 enum
@@ -213,8 +208,7 @@ tell_risks(Oid table)
 						   (char *) lfirst(cell)));
 }
 
-Datum
-pglsn_kafka_capture(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_capture)
 {
 	Oid table = source_argument(fcinfo);
 	const Description *description;
@@ -260,8 +254,7 @@ require_capture(Oid table, bool or_partition)
 	return captured;
 }
 
-Datum
-pglsn_kafka_drop_capture(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_drop_capture)
 {
 	Oid table = source_argument(fcinfo);
 
@@ -271,8 +264,7 @@ pglsn_kafka_drop_capture(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-Datum
-pglsn_kafka_snapshot(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_snapshot)
 {
 	Oid table = source_argument(fcinfo);
 	const char *condition = argument_text(fcinfo, 1, F_TEXTOUT);
@@ -293,8 +285,7 @@ pglsn_kafka_snapshot(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-Datum
-pglsn_kafka_cancel_snapshot(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_cancel_snapshot)
 {
 	Oid table = source_argument(fcinfo);
 
@@ -322,8 +313,7 @@ empties_columns(const TriggerData *trigger)
 }
 
 /* Captures also change by plain SQL, which is how a dump restores them. */
-Datum
-pglsn_kafka_on_capture_change(PG_FUNCTION_ARGS)
+SQL_FUNCTION(pglsn_kafka_on_capture_change)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
 	List *tables;

@@ -164,7 +164,7 @@ session_is_in_utc(void)
 }
 
 List *
-risks_of_table(const Description *table, Route *route, bool wal2json)
+risks_of_table(const Description *table, Route *route)
 {
 	const RowColumn *moment = description_column(table, route->columns[ROLE_TIMESTAMP]);
 	List *risks = NIL;

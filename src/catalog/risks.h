@@ -17,7 +17,7 @@ typedef struct Risk
 extern List *risks_add(List *risks, bool fatal, const char *message, const char *hint);
 
 /* A list of Risk, for a table whose rows take this route. Needs a transaction. */
-extern List *risks_of_table(const Description *table, Route *route, bool wal2json);
+extern List *risks_of_table(const Description *table, Route *route);
 
 /* A list of Risk that only the change itself shows. */
 extern List *risks_of_change(const Description *old, Route *old_route, const Description *current,

@@ -30,7 +30,6 @@ typedef struct Tracking
 {
 	TrackingCause cause;
 	List *patterns;
-	bool wal2json;
 } Tracking;
 
 /* Why a table is looked at. */
@@ -161,12 +160,12 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 
 	if (!route)
 		return;
-	risks = risks_of_table(current, route, tracking->wal2json);
+	risks = risks_of_table(current, route);
 	if (old_route && tracking->cause == TRACKING_ROUTE)
 		risks = list_concat(risks, risks_of_new_route(old_route, current, route));
 	else if (old_route)
 	{
-		known = risks_of_table(old, old_route, tracking->wal2json);
+		known = risks_of_table(old, old_route);
 		risks = list_concat(risks, risks_of_change(old, old_route, current, route));
 	}
 	foreach(cell, risks)
@@ -369,7 +368,7 @@ tracking_follow(const List *tables, TrackingCause cause)
 
 	if (!tables)
 		return;
-	tracking = (Tracking){cause, tracking_patterns(), tracking_uses_wal2json()};
+	tracking = (Tracking){cause, tracking_patterns()};
 	in_progress = true;
 	PG_TRY();
 	{

@@ -135,10 +135,9 @@ report_risks(Check *check, Oid oid)
 		return false;
 	description_take_past(table, recorded);
 	return check_risks(
-		check, risks_of_table(table,
-							  table->route ? table->route
-										   : route_standard(table->columns, table->column_count),
-							  uses_wal2json(check)));
+		check,
+		risks_of_table(table, table->route ? table->route
+										   : route_standard(table->columns, table->column_count)));
 }
 
 static bool

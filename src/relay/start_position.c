@@ -519,5 +519,5 @@ start_position_find(Start *start)
 		return;
 	retention_review_approve();
 	if (report_entry->status.state != RELAY_RETRYING && report_entry->status.state != RELAY_BLOCKED)
-		start_tables_warn(is_wal2json(start->plugin));
+		start_tables_warn();
 }

@@ -98,12 +98,12 @@ start_tables_compare(bool wal2json, bool accepted)
 }
 
 static void
-warn_of_risks(const Description *table, const List *patterns, bool wal2json)
+warn_of_risks(const Description *table, const List *patterns)
 {
 	Route *route = table ? rules_own_route(table, patterns, sources_recorded) : NULL;
 	ListCell *cell;
 
-	foreach(cell, route ? risks_of_table(table, route, wal2json) : NIL)
+	foreach(cell, route ? risks_of_table(table, route) : NIL)
 		risks_report(lfirst(cell), WARNING);
 }
 
@@ -129,7 +129,7 @@ warn_of_listed_views(const List *patterns)
 }
 
 void
-start_tables_warn(bool wal2json)
+start_tables_warn(void)
 {
 	MemoryContext caller = begin();
 	List *patterns = table_list_parse(settings_relay.tables);
@@ -148,6 +148,6 @@ start_tables_warn(bool wal2json)
 	warn_of_listed_views(patterns);
 	foreach(cell, sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' "
 							   "<> 'null' OR description->'parent' = '0' ORDER BY 1")))
-		warn_of_risks(sources_recorded(lfirst_oid(cell)), patterns, wal2json);
+		warn_of_risks(sources_recorded(lfirst_oid(cell)), patterns);
 	commit(caller);
 }

@@ -14,6 +14,6 @@ extern void start_tables_check_backlog(const char *slot);
 extern void start_tables_compare(bool wal2json, bool accepted);
 
 /* Logs the listed tables that do not exist, and the risks of those that do. */
-extern void start_tables_warn(bool wal2json);
+extern void start_tables_warn(void);
 
 #endif

@@ -203,8 +203,7 @@ remote_rules_missing_name(const RemoteRules *rules, const RemoteCatalog *catalog
 }
 
 static List *
-add_risks_of_table(List *risks, const RemoteCatalog *catalog, const RemoteTable *table,
-				   bool wal2json)
+add_risks_of_table(List *risks, const RemoteCatalog *catalog, const RemoteTable *table)
 {
 	const Description *description = table->description;
 	const char *name = description_name(description);
@@ -241,8 +240,8 @@ add_risks_of_table(List *risks, const RemoteCatalog *catalog, const RemoteTable 
 				: "To end that, take the former name out of pglsn_kafka.tables or drop its route.");
 	return description->route->has_hex_payload
 			   ? risks
-			   : list_concat(risks, risks_for_remote(
-										risks_of_table(description, description->route, wal2json)));
+			   : list_concat(risks,
+							 risks_for_remote(risks_of_table(description, description->route)));
 }
 
 List *
@@ -261,7 +260,7 @@ remote_rules_risks(const RemoteRules *rules, const RemoteCatalog *catalog, bool 
 					   "pglsn_kafka.flush() before its first row.");
 	foreach(cell, catalog->tables)
 		if (((RemoteTable *) lfirst(cell))->owner)
-			risks = add_risks_of_table(risks, catalog, lfirst(cell), wal2json);
+			risks = add_risks_of_table(risks, catalog, lfirst(cell));
 	return risks;
 }
 
