@@ -2,7 +2,7 @@
 
 Every scenario starts with a relay of the old release on a server of its own, and runs once for each
 decoder. What a new feature stores belongs in leftovers.py. A new order of steps is a scenario: in
-upgrade_steps.py if it is for every release, and otherwise in the file that is named for one.
+upgrade_steps.py if it is for every release, and otherwise in the file of its release or subject.
 """
 
 import argparse
@@ -14,11 +14,12 @@ from harness import Installation, Kafka, KafkaClient
 from harness.paths import source_dir
 from harness.process import CommandError
 
-from . import upgrade_from_0_1, upgrade_from_0_2, upgrade_steps
+from . import upgrade_captures, upgrade_from_0_1, upgrade_from_0_2, upgrade_steps
 from .deployment import Versions, deploy
 from .source import RELEASES, default_version, export, install
 
-SCENARIOS = [*upgrade_steps.SCENARIOS, *upgrade_from_0_1.SCENARIOS, *upgrade_from_0_2.SCENARIOS]
+_FILES = [upgrade_steps, upgrade_from_0_1, upgrade_from_0_2, upgrade_captures]
+SCENARIOS = [scenario for file in _FILES for scenario in file.SCENARIOS]
 
 
 def run_scenarios(versions: Versions, kafka: KafkaClient, only: list[str] | None) -> int:

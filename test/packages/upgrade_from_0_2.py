@@ -1,10 +1,8 @@
-"""Upgrades with what release 0.2.0 first stored: captures, retention and the command's state."""
+"""Upgrades with what release 0.2.0 first stored: retention, and the command's state."""
 
-import json
 from contextlib import ExitStack
-from typing import Any
 
-from harness import Relay, Stage, wait_until
+from harness import Postgres, Relay, wait_until
 from harness.command import Command, listener_variables
 from harness.remote import ROLE, make_remote, plain_stage
 
@@ -13,44 +11,6 @@ from .scenarios import Scenarios
 
 SCENARIOS = Scenarios("0.2.0")
 SECTOR = 512  # where a position file's appendix begins
-
-
-def rows_in(site: Deployment, topic: str) -> list[dict[str, Any]]:
-    """The rows of a consumer that keeps the last record of each key."""
-    last = {record.key: record.value for record in site.kafka.read_all(topic)}
-    return sorted((json.loads(each)["after"] for each in last.values() if each), key=repr)
-
-
-@SCENARIOS.add("at_least_once", "exactly_once")
-def half_a_snapshot(site: Deployment) -> None:
-    """A capture has a backlog of changes, and its snapshot stands at row 15,000 of 30,000."""
-    topic = site.kafka.create_topic(f"{site.topic}-accounts")
-    site.relay.sql(f"""
-        CREATE TABLE accounts (id int PRIMARY KEY, balance int, password text);
-        INSERT INTO accounts SELECT n, n, 'hidden' FROM generate_series(1, 30000) n;
-        ANALYZE accounts;
-        CREATE FUNCTION gate(id int) RETURNS boolean LANGUAGE sql
-            RETURN id <> 15000 OR pg_advisory_xact_lock_shared(1) IS NOT NULL;
-        SELECT pglsn_kafka.capture('accounts', '{topic}', columns => '{{id,balance}}',
-                                   snapshot => false)""")
-    with site.relay.connect() as gate:
-        gate.execute("SELECT pg_advisory_lock(1)")
-        site.relay.sql("SELECT pglsn_kafka.snapshot('accounts', 'gate(id)')")
-        wait_until(lambda: site.relay.snapshots()[0]["rows_sent"] > 8000, 60, "half a snapshot")
-        site.relay.pause()
-    (before,) = site.relay.snapshots()
-    assert before["state"] == "running" and before["rows_sent"] < 15000, before
-    site.relay.sql("""
-        UPDATE accounts SET balance = 0 WHERE id % 1000 = 0;
-        DELETE FROM accounts WHERE id % 1000 = 1""")
-
-    site.upgrade()
-    site.relay.sql("INSERT INTO accounts VALUES (0, 0, 'hidden')")
-    site.relay.wait_snapshots()
-
-    table = site.relay.dicts("SELECT id, balance FROM accounts")
-    assert rows_in(site, topic) == sorted(table, key=repr)
-    assert len(site.kafka.read_all(topic)) < 30000 + before["rows_sent"], "it began again"
 
 
 def retention_state(site: Deployment, table: str) -> str:
@@ -84,6 +44,22 @@ def retention(site: Deployment) -> None:
 
 
 @SCENARIOS.add("at_least_once")
+def retention_over_an_unsent_row(site: Deployment) -> None:
+    """The list loses a table that has retention and a backlog, while the old relay is paused."""
+    site.relay.sql("SELECT pglsn_kafka.set_retention('queue.events', '0')")
+    site.relay.flush()
+    site.relay.pause()
+    site.relay.emit(3)
+    site.relay.set(tables="")
+
+    site.upgrade()
+
+    site.relay.flush()
+    wait_until(lambda: retention_state(site, "queue.events") == "stopped", 30, "the stop")
+    assert len(site.relay.sql("TABLE queue.events")) == 3
+
+
+@SCENARIOS.add("at_least_once")
 def waiting_topic(site: Deployment) -> None:
     """The old relay stops while a topic waits, and notes later deliveries in an appendix."""
     missing = f"{site.topic}-missing"
@@ -105,39 +81,43 @@ def waiting_topic(site: Deployment) -> None:
     assert [record.value for record in site.kafka.read_all(missing)] == waiting
 
 
+def commands(
+    site: Deployment, source: Postgres, cleanup: ExitStack, **more: object
+) -> tuple[Command, Command]:
+    """That of the old release and the new one, with one state folder."""
+    is_wal2json = site.relay.value("SHOW pglsn_kafka.decoder") == "wal2json"
+    variables = {
+        **listener_variables(source, site.kafka.bootstrap, "outbox"),
+        "PGLSN_DECODER": "wal2json" if is_wal2json else "pgoutput",
+        "PGLSN_DELIVERY": site.relay.value("SHOW pglsn_kafka.delivery"),
+        **more,
+    }
+    old, new = (Command.of(stage, variables) for stage in (site.versions.old, site.versions.new))
+    for command in (old, new):
+        cleanup.callback(command.destroy)
+        command.variables["PGLSN_STATE_DIR"] = old.directory / "state"
+    return old, new
+
+
 @SCENARIOS.add("at_least_once", "exactly_once")
 def state_folder(site: Deployment) -> None:
     """The command has a route, a dead letter, a queued event and a backlog."""
-    decoder, delivery = (
-        site.relay.value(f"SHOW pglsn_kafka.{name}") for name in ("decoder", "delivery")
-    )
     with ExitStack() as cleanup:
         source = make_remote(plain_stage())
         cleanup.callback(source.destroy)
         source.sql(f"""
             SET ROLE {ROLE};
             CREATE TABLE queue.orders (id int, body text);
-            CREATE PUBLICATION outbox FOR TABLE queue.events, queue.orders
+            CREATE TABLE queue.private (topic text, payload text);
+            CREATE PUBLICATION outbox FOR TABLE queue.events, queue.orders, queue.private
                 WITH (publish = 'insert', publish_via_partition_root = true)""")
         writer = Relay(source, topic=site.topic)
-        variables = {
-            **listener_variables(source, site.kafka.bootstrap, "outbox"),
-            "PGLSN_DECODER": "wal2json" if decoder == "wal2json" else "pgoutput",
-            "PGLSN_DELIVERY": delivery,
-        }
 
         def order(number: int) -> None:
             source.sql("INSERT INTO queue.orders VALUES (%s, 'order')", [number])
             site.expect("order", str(number))
 
-        def command(stage: Stage) -> Command:
-            made = Command.of(stage, variables)
-            cleanup.callback(made.destroy)
-            return made
-
-        old, new = command(site.versions.old), command(site.versions.new)
-        state = old.directory / "state"
-        old.variables["PGLSN_STATE_DIR"] = new.variables["PGLSN_STATE_DIR"] = state
+        old, new = commands(site, source, cleanup)
         old.start().psql(
             f"SELECT pglsn_kafka.add_remote_route('queue.orders', '{site.topic}', 'body', 'id')"
         )
@@ -153,6 +133,7 @@ def state_folder(site: Deployment) -> None:
         site.expect("order", "1")
         assert old.stop() == 0
         site.owed[None] += writer.emit(1000)
+        source.sql("INSERT INTO queue.private VALUES (%s, 'never relayed')", [site.topic])
         order(2)
 
         new.start().flush()
@@ -163,5 +144,28 @@ def state_folder(site: Deployment) -> None:
         site.expect('"dead letter"')
         order(3)
         new.flush()
+        assert new.stop() == 0
+    site.check_delivery()
+
+
+@SCENARIOS.add("at_least_once")
+def state_folder_without_a_list(site: Deployment) -> None:
+    """The old command took every table. The new one exits until told so, and loses nothing."""
+    with ExitStack() as cleanup:
+        source = make_remote(plain_stage())
+        cleanup.callback(source.destroy)
+        source.sql("CREATE PUBLICATION outbox FOR ALL TABLES WITH (publish = 'insert')")
+        old, new = commands(site, source, cleanup, PGLSN_TABLE_NAMES=None)
+        writer = Relay(source, topic=site.topic)
+        old.start()
+        site.owed[None] += writer.emit(3)
+        old.flush()
+        assert old.stop() == 0
+        site.owed[None] += writer.emit(3)
+
+        assert new.start(wait=False).wait() == 1
+        assert "PGLSN_TABLE_NAMES" in new.log()
+        new.variables["PGLSN_TABLE_NAMES"] = "*.*"
+        new.start().flush()
         assert new.stop() == 0
     site.check_delivery()

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from harness import Relay, Stage, wait_until
+from harness.process import run
 
 from .definitions import check_same
 from .deployment import PAGE, Deployment
@@ -198,6 +199,22 @@ def way_back(site: Deployment) -> None:
 
     site.upgrade()
     use_leftovers()
+
+
+@SCENARIOS.add("at_least_once")
+def copy_after_update(site: Deployment) -> None:
+    """The position file of the old release gains its directory, so that a later copy holds."""
+    site.upgrade()
+    site.write("production")
+    site.check_delivery()
+    site.server.stop()
+    moved = site.server.data.with_name("original")
+    site.server.data.rename(moved)
+    run(["cp", "-a", moved, site.server.data])
+
+    site.server.start()
+
+    site.relay.wait_state("blocked", "its data directory is a copy")
 
 
 @SCENARIOS.add("exactly_once")
