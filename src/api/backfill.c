@@ -144,7 +144,7 @@ send_row(Backfill *backfill, HeapTuple tuple, TupleDesc descriptor)
 	Row row = {.shape = &part->shape,
 			   .values = palloc0(sizeof(Bytes) * backfill->column_count),
 			   .oversized = false};
-	TextRoom room = {WAL_MESSAGE_MAX_BYTES};
+	TextRoom room = {WAL_MESSAGE_MAX_BYTES, false};
 	Record record;
 	ListCell *cell;
 

@@ -70,7 +70,7 @@ snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, con
 	Datum *values = palloc(sizeof(Datum) * descriptor->natts);
 	bool *nulls = palloc(sizeof(bool) * descriptor->natts);
 	Bytes *texts = palloc0(sizeof(Bytes) * rows->field_count);
-	TextRoom room = {MOST_ROW_BYTES};
+	TextRoom room = {MOST_ROW_BYTES, false};
 
 	/* The key prints first, since the dead letter of a row that is too large needs it. */
 	heap_deform_tuple(tuple, descriptor, values, nulls);
@@ -102,7 +102,7 @@ key_value(const SnapshotRows *rows, const List *key, int field)
 static bool
 has_key(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const List *key)
 {
-	TextRoom room = {MOST_ROW_BYTES};
+	TextRoom room = {MOST_ROW_BYTES, false};
 
 	for (int i = 0; i < rows->field_count; i++)
 	{
