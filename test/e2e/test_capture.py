@@ -52,7 +52,7 @@ def test_changes_keep_their_order_among_outbox_events(make_postgres, kafka, topi
 
 
 @pytest.mark.both_decoders
-def test_a_repeat_is_the_same_record_with_either_decoder(relay, kafka):
+def test_a_repeat_is_the_same_record_with_either_decoder(relay, kafka, new_topic):
     relay.sql("""CREATE DOMAIN flag AS bool; CREATE DOMAIN blob AS bytea;
                  CREATE TABLE orders (f flag, b blob, long text, n numeric, PRIMARY KEY (f, b))""")
     capture(relay, snapshot=False)
@@ -77,6 +77,8 @@ def test_a_repeat_is_the_same_record_with_either_decoder(relay, kafka):
     for file, content in position.items():
         file.write_bytes(content)
     relay.server.start()
+    # Those files make it a restored disk, which the old position topic would give away.
+    relay.set(position_topic=new_topic())
     relay.sql("SELECT pglsn_kafka.switch_decoder(%s)", [other])
     relay.resume()
     records = records_of(relay, kafka)
