@@ -10,12 +10,28 @@
 #include "server/compat.h"
 #include "check/check.h"
 #include "metrics/figures.h"
+#include "relay/copy_guard.h"
 #include "server/position_file.h"
 #include "source/connection.h"
 
-#define RESET_HINT                                                                                 \
-	"SELECT pglsn_kafka.reset_slot(); -- accepts the gap; pglsn_kafka.backfill() can then send "   \
-	"the rows again"
+#define RESET "SELECT pglsn_kafka.reset_slot();"
+#define RESET_AFTER_GAP                                                                            \
+	RESET " -- accepts the gap; pglsn_kafka.backfill() can then send the rows again"
+
+/*
+ * People paste hints. On a staging copy, such as a base backup, which has no slot, reset_slot()
+ * would send its rows to production's topics. So there the hint first asks what the copy is for.
+ */
+static const char *
+reset_hint(const char *statement)
+{
+	if (!copy_guard_file_is_foreign())
+		return statement;
+	return psprintf("This server is a copy. If it is for staging, it needs no slot, and "
+					"pglsn_kafka.drop_slot() keeps it from publishing. Only if it is to publish, "
+					"stop the original and run %s",
+					statement);
+}
 
 static const char *
 pretty_size(int64 bytes)
@@ -54,15 +70,15 @@ report_missing_slot(Check *check)
 	if (RecoveryInProgress())
 		check_ok(check, "the relay needs no slot until this standby is promoted");
 	else if (strcmp(check->installation, "dropped") == 0)
-		check_warning(check, "SELECT pglsn_kafka.reset_slot();",
+		check_warning(check, reset_hint(RESET),
 					  "the slot was dropped with drop_slot(), so events are not relayed");
 	else if (strcmp(check->installation, "new") == 0 || strcmp(last, check->slot_name) != 0)
 		check_warning(check, "Mend the errors in the other rows; the relay then makes it.",
 					  "slot \"%s\" has not been made yet, so events that commit now are not kept",
 					  check->slot_name);
 	else
-		check_error(check, RESET_HINT, "slot \"%s\" is gone, and undelivered events with it",
-					check->slot_name);
+		check_error(check, reset_hint(RESET_AFTER_GAP),
+					"slot \"%s\" is gone, and undelivered events with it", check->slot_name);
 }
 
 /* The slot was read first and the file is written first, so a running relay cannot look so. */
@@ -114,7 +130,7 @@ check_slot(Check *check)
 	const char *name = check->slot_name;
 
 	if (strcmp(check->installation, "restored") == 0)
-		check_error(check, "SELECT pglsn_kafka.reset_slot();",
+		check_error(check, reset_hint(RESET),
 					"this database was restored from a dump, and nothing is relayed until you say");
 	else if (!slot)
 		report_missing_slot(check);
@@ -122,7 +138,8 @@ check_slot(Check *check)
 		check_error(check, "Set pglsn_kafka.slot to another name.",
 					"slot \"%s\" is not a logical slot of this database", name);
 	else if (slot->invalidated)
-		check_error(check, RESET_HINT, "slot \"%s\" is lost, because %s", name, slot->invalidated);
+		check_error(check, reset_hint(RESET_AFTER_GAP), "slot \"%s\" is lost, because %s", name,
+					slot->invalidated);
 	else if (XLogRecPtrIsInvalid(slot->confirmed_lsn))
 		check_warning(check,
 					  "SELECT pid, xact_start, query FROM pg_stat_activity "
@@ -135,8 +152,8 @@ check_slot(Check *check)
 					"slot \"%s\" is in use by process %d, which is not the relay", name,
 					slot->active_pid);
 	else if (slot_was_moved(check))
-		check_error(check, RESET_HINT, "slot \"%s\" was moved past what the relay had delivered",
-					name);
+		check_error(check, reset_hint(RESET_AFTER_GAP),
+					"slot \"%s\" was moved past what the relay had delivered", name);
 	else
 		check_ok(check, "slot \"%s\" is at %X/%X, %s behind", name,
 				 LSN_FORMAT_ARGS(slot->confirmed_lsn),

@@ -409,3 +409,20 @@ def test_granted_role_sees_the_same(relay):
 
     relay.sql("GRANT EXECUTE ON FUNCTION pglsn_kafka.check() TO operator")
     assert {row["status"] for row in check(relay.server, user="operator")} == {"ok"}
+
+
+def test_no_hint_to_paste_makes_a_copy_publish(relay, make_postgres, topic):
+    relay.emit()
+    relay.flush()
+    copy = Relay(make_postgres(backup_of=relay.server), topic=topic)
+    copy.wait_state("blocked", "is a copy")
+    gone = find(copy.server, "slot", "error", "is gone")["hint"]
+    copy.sql("SELECT pglsn_kafka.drop_slot()")
+    copy.wait_state("paused")
+    dropped = find(copy.server, "slot", "warning", "was dropped")["hint"]
+    for hint in (gone, dropped):
+        assert hint.startswith("This server is a copy") and "staging" in hint
+
+    copy.sql("SELECT pglsn_kafka.reset_slot()")
+    copy.sql("SELECT pglsn_kafka.drop_slot()")
+    assert find(copy.server, "slot", "warning")["hint"] == "SELECT pglsn_kafka.reset_slot();"
