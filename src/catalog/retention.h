@@ -32,8 +32,8 @@ typedef struct Retention
 } Retention;
 
 #define RETENTION_RESUME_HINT                                                                      \
-	"Call pglsn_kafka.set_retention() again. If the table has rows that were never sent, first "   \
-	"send those with pglsn_kafka.backfill()."
+	"First send any rows that Kafka lacks with pglsn_kafka.backfill(), or they are deleted "       \
+	"unsent. Then call pglsn_kafka.set_retention() again."
 
 /* A list of Retention, ordered by OID. It leaves out tables that are gone. */
 extern List *retention_list(void);

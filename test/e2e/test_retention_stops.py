@@ -51,7 +51,10 @@ def test_ddl_stops_it(relay):
         retain(relay, table)
         said = notices(relay, change.format(table))
         assert reason in status(relay, table)["reason"]
-        assert reason in findings(relay, "retention", "warning")
+        finding = findings(relay, "retention", "warning")
+        assert reason in finding
+        # In the other order, whoever follows the hint deletes the rows that were not sent.
+        assert finding.index("backfill()") < finding.index("set_retention()")
         assert reason in said or table == "inserted"
     for table, change in {"retyped": "ALTER at TYPE timestamp", "cut": "DROP at"}.items():
         relay.sql(outbox(table, "at timestamptz DEFAULT '2001-01-01'"))
