@@ -177,8 +177,8 @@ problem_of_index(const Description *table, const UniqueIndex *index)
 	if (!index->is_immediate)
 		return problem_of(
 			table, psprintf("constraint \"%s\" is deferrable", get_rel_name(index->oid)),
-			"Use a constraint that is not deferrable, or pass the columns of such a constraint to "
-			"pglsn_kafka.capture() as key_columns.");
+			"Make the constraint again without DEFERRABLE. Or, if the table has a unique constraint "
+			"that is not deferrable, pass its columns to pglsn_kafka.capture() as key_columns.");
 	return problem_of(
 		table, psprintf("column \"%s\" can be NULL", column),
 		psprintf("The key needs ALTER TABLE %s ALTER %s SET NOT NULL. Or pass other columns to "
