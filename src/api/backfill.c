@@ -259,6 +259,7 @@ backfill_own(Oid table, const char *condition)
 	SPI_cursor_close(cursor);
 
 	new_routes_lock_out_writers(source->query ? source->query->table : table);
+	new_routes_await_commits();
 	cursor = open_cursor(&backfill, plan);
 	while (send_batch(&backfill, cursor))
 		continue;

@@ -171,6 +171,7 @@ turn_on(const Retention *retention)
 
 	/* Before the count, so that a row that is not sent is either counted or stops this term. */
 	retention_begin_term(retention->source);
+	new_routes_await_commits();
 	tell_of_zone(retention);
 	tell_of_other_tables(retention, members);
 	return tell_of_rows(retention, members);

@@ -1,5 +1,7 @@
 #include "postgres.h"
 
+#include "storage/lmgr.h"
+
 #include "catalog/new_routes.h"
 #include "catalog/retention_rules.h"
 #include "catalog/sources.h"
@@ -47,6 +49,8 @@ explain_wait(void *argument)
 	if (geterrcode() == ERRCODE_T_R_DEADLOCK_DETECTED)
 		errhint("Make all routes first, then call backfill() and set_retention(), and lock other "
 				"tables in a transaction of their own.");
+	else if (geterrcode() == ERRCODE_LOCK_NOT_AVAILABLE)
+		errhint("End the open and prepared transactions that have written to the table.");
 }
 
 void
@@ -69,4 +73,13 @@ new_routes_lock_out_writers(Oid table)
 	error_context_stack = &context;
 	writers_lock_out_gently(locks);
 	error_context_stack = context.previous;
+}
+
+void
+new_routes_await_commits(void)
+{
+	ListCell *cell;
+
+	foreach(cell, writers_list_unseen_commits())
+		XactLockTableWait(lfirst_oid(cell), NULL, NULL, XLTW_None);
 }

@@ -17,4 +17,11 @@
  */
 extern void new_routes_lock_out_writers(Oid table);
 
+/*
+ * A route that has committed leaves a gap too: a row whose commit is before the route's in the WAL
+ * stays invisible for as long as it waits for a synchronous standby. This waits until all commits
+ * that are in the WAL are visible. Call it just before taking the snapshot.
+ */
+extern void new_routes_await_commits(void);
+
 #endif

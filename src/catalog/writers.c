@@ -5,6 +5,7 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_namespace.h"
@@ -14,9 +15,12 @@
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/resowner.h"
+#include "utils/snapmgr.h"
+#include "utils/timeout.h"
 
 #include "catalog/writers.h"
 #include "common/clock.h"
+#include "server/compat.h"
 
 /* Sets our lock on an object apart from the server's. */
 #define LOCK_SUBJECT 0x706b
@@ -24,8 +28,12 @@
 /* For writers_lock_out_gently(). The first is the longest that writers queue behind one try. */
 #define GENTLE_TRY_MS 50
 #define GENTLE_TRIES 5
-#define GENTLE_DEADLOCK_MS 100
-#define GENTLE_WAIT_MS 200
+
+/* When a lock wait looks for a deadlock, after give_way_in_deadlocks(). */
+#define FIRST_LOOK_MS 1
+#define NEXT_LOOK_MS 200
+
+static TimeoutId next_look;
 
 TableLock *
 writers_table_lock(Oid table, LOCKMODE mode)
@@ -90,9 +98,48 @@ pop_lock_timeout(int level)
 }
 
 static void
-lock_by(const void *table_lock, Instant deadline)
+set_deadlock_timeout(int milliseconds)
 {
-	const TableLock *lock = table_lock;
+	set_config_option("deadlock_timeout", psprintf("%d", milliseconds), PGC_SUSET, PGC_S_SESSION,
+					  GUC_ACTION_LOCAL, true, 0, false);
+}
+
+/* The server resets the setting when it releases the locks, so no other state needs undoing. */
+static bool
+is_giving_way(void)
+{
+	return next_look && DeadlockTimeout == FIRST_LOOK_MS;
+}
+
+/* Runs in a signal handler. The alert does nothing unless this process is waiting for a lock. */
+static void
+look_again(void)
+{
+	if (!is_giving_way())
+		return;
+	CheckDeadLockAlert();
+	enable_timeout_after(next_look, NEXT_LOOK_MS);
+}
+
+/*
+ * A deadlock fails the process that finds it, and each process looks only once in a wait, after
+ * deadlock_timeout. Say that a migration has locked out an outbox's writers, and waits for a writer
+ * of another table. If that writer turns to the outbox after the migration has looked, the writer
+ * finds the deadlock. So until this transaction ends, each of its waits looks at once, and then
+ * again more often than a writer would.
+ */
+static void
+give_way_in_deadlocks(void)
+{
+	if (!next_look)
+		next_look = RegisterTimeout(USER_TIMEOUT, look_again);
+	set_deadlock_timeout(FIRST_LOOK_MS);
+	enable_timeout_after(next_look, NEXT_LOOK_MS);
+}
+
+static void
+lock_by(const TableLock *lock, Instant deadline)
+{
 	long left_ms = clock_ms_until(deadline);
 	int level;
 
@@ -105,29 +152,19 @@ lock_by(const void *table_lock, Instant deadline)
 	pop_lock_timeout(level);
 }
 
-static void
-outwait_by(const void *transaction, Instant deadline)
-{
-	int level = push_lock_timeout(Max(clock_ms_until(deadline), 1));
-
-	(void) VirtualXactLock(*(const VirtualTransactionId *) transaction, true);
-	pop_lock_timeout(level);
-}
-
-/* Does `step` for all items. If one is busy at the deadline, it keeps no lock and returns that one.
- */
-static const void *
-try_all_by(void (*step)(const void *, Instant), const List *items, Instant deadline)
+/* If one of the locks is busy at the deadline, it keeps none and returns that one. */
+static const TableLock *
+lock_all_by(const List *locks, Instant deadline)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
-	const void *volatile busy = NULL;
+	const TableLock *volatile busy = NULL;
 
 	BeginInternalSubTransaction(NULL);
 	PG_TRY();
 	{
-		for (int i = 0; i < list_length(items); i++)
-			step(busy = list_nth(items, i), deadline);
+		for (int i = 0; i < list_length(locks); i++)
+			lock_by(busy = list_nth(locks, i), deadline);
 		ReleaseCurrentSubTransaction();
 		busy = NULL;
 	}
@@ -150,6 +187,20 @@ try_all_by(void (*step)(const void *, Instant), const List *items, Instant deadl
 	return busy;
 }
 
+/* One attempt. It looks for no deadlock meanwhile, since letting go ends any that it has caused. */
+static const TableLock *
+try_all(const List *locks)
+{
+	const TableLock *busy;
+
+	if (!is_giving_way())
+		return lock_all_by(locks, clock_after(clock_now(), DeadlockTimeout / 4));
+	set_deadlock_timeout(4 * GENTLE_TRY_MS);
+	busy = lock_all_by(locks, clock_after(clock_now(), GENTLE_TRY_MS));
+	give_way_in_deadlocks();
+	return busy;
+}
+
 void
 writers_lock_out(const List *locks)
 {
@@ -157,54 +208,68 @@ writers_lock_out(const List *locks)
 
 	while (busy)
 	{
-		Instant deadline = clock_after(clock_now(), DeadlockTimeout / 4);
 		const TableLock *first = busy;
 
 		writers_lock(first);
-		busy = try_all_by(lock_by, locks, deadline);
+		busy = try_all(locks);
 		LockRelease(&first->tag, first->mode, false); /* after a success it is held twice */
 	}
 	AcceptInvalidationMessages();
 }
 
-/*
- * Waits for the transactions that keep the lock from us now, and for no later ones. No writer
- * queues behind this. Each wait is short and has the server look for a deadlock anew, since a
- * writer may begin to wait for us at any time.
- */
+/* Waits for the transactions that keep the lock from us now. No writer queues behind this. */
 static void
-outwait_holders(const TableLock *lock, Instant give_up)
+outwait_holders(const TableLock *lock)
 {
 	for (VirtualTransactionId *holder = GetLockConflicts(&lock->tag, lock->mode, NULL);
 		 VirtualTransactionIdIsValid(*holder); holder++)
-		while (try_all_by(outwait_by, list_make1(holder),
-						  Min(give_up, clock_after(clock_now(), GENTLE_WAIT_MS))))
-			if (clock_now() >= give_up)
-				ereport(
-					ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-					errmsg("canceling statement due to lock timeout"),
-					errhint(
-						"End the open and prepared transactions that have written to the table."));
+		(void) VirtualXactLock(*holder, true);
 }
 
 void
 writers_lock_out_gently(const List *locks)
 {
-	Instant give_up = LockTimeout ? clock_after(clock_now(), LockTimeout) : INSTANT_NEVER;
-
-	/* A deadlock fails whoever finds it. So look before the writers do, until we end. */
-	set_config_option("deadlock_timeout", psprintf("%d", Min(DeadlockTimeout, GENTLE_DEADLOCK_MS)),
-					  PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+	give_way_in_deadlocks();
 	for (int tries = 0; tries < GENTLE_TRIES; tries++)
 	{
-		if (!try_all_by(lock_by, locks, clock_after(clock_now(), GENTLE_TRY_MS)))
-			return;
 		for (int i = 0; i < list_length(locks); i++)
-			outwait_holders(list_nth(locks, i), give_up);
+			outwait_holders(list_nth(locks, i));
+		if (!try_all(locks))
+		{
+			AcceptInvalidationMessages();
+			return;
+		}
 	}
 
 	/* Long transactions keep overlapping, so only a place in the queue will get the locks. */
 	writers_lock_out(locks);
+}
+
+List *
+writers_list_unseen_commits(void)
+{
+	int count;
+	VirtualTransactionId *committing = compat_list_committing(&count);
+	const SnapshotData *running;
+	List *committed = NIL;
+
+	/* These may have written their commit record, and have yet to mark themselves committed. */
+	while (count > 0 && compat_any_is_committing(committing, count))
+	{
+		CHECK_FOR_INTERRUPTS();
+		pg_usleep(1000);
+	}
+	running = GetLatestSnapshot();
+	for (uint32 i = 0; i < running->xcnt; i++)
+		if (TransactionIdDidCommit(running->xip[i]))
+			committed = lappend_oid(committed, running->xip[i]);
+
+	/* A snapshot does not list those that began after the last to end. */
+	for (TransactionId xid = running->xmax, end = ReadNextTransactionId();
+		 TransactionIdPrecedes(xid, end); xid++)
+		if (TransactionIdIsNormal(xid) && TransactionIdDidCommit(xid))
+			committed = lappend_oid(committed, xid);
+	return committed;
 }
 
 void

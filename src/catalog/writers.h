@@ -34,9 +34,17 @@ extern void writers_lock_out(const List *locks);
 
 /*
  * Like writers_lock_out(), for an application that must hardly notice: no writer queues behind a
- * wait for a long transaction, and a deadlock fails this transaction. It heeds lock_timeout.
+ * wait for a long transaction, and any deadlock from now on fails this transaction. Each wait heeds
+ * lock_timeout.
  */
 extern void writers_lock_out_gently(const List *locks);
+
+/*
+ * The stream has a commit before other sessions see it, and long before if the commit waits for a
+ * standby. This lists the ids of such transactions. Once those have ended, a new snapshot sees each
+ * commit that was in the WAL before this call.
+ */
+extern List *writers_list_unseen_commits(void);
 
 /* Undoes writers_lock_out(). */
 extern void writers_let_in(const List *locks);

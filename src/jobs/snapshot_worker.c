@@ -5,7 +5,6 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -17,9 +16,9 @@
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "catalog/installation.h"
+#include "catalog/writers.h"
 #include "jobs/snapshot_scan.h"
 #include "relay/snapshot_exchange.h"
 #include "route/seal.h"
@@ -82,33 +81,15 @@ answer(Worker *worker, Bytes message)
 		proc_exit(0);
 }
 
-/*
- * The stream has a commit before other sessions see it, and long before if it waits for a standby.
- * A row read in between would undo that commit's event. So this waits until all are visible whose
- * commit record has been written.
- */
+/* A row that is read before a commit is visible would undo that commit's event. */
 static void
 await_commits(void)
 {
-	int count;
-	VirtualTransactionId *committing = compat_list_committing(&count);
-	const SnapshotData *running;
-	List *committed = NIL;
+	List *committed;
 	ListCell *cell;
 
-	while (count > 0 && compat_any_is_committing(committing, count))
-		workers_nap(1);
 	sql_begin();
-	running = GetActiveSnapshot();
-	for (uint32 i = 0; i < running->xcnt; i++)
-		if (TransactionIdDidCommit(running->xip[i]))
-			committed = lappend_oid(committed, running->xip[i]);
-
-	/* A snapshot does not list those that began after the last to end. */
-	for (TransactionId xid = running->xmax, end = ReadNextTransactionId();
-		 TransactionIdPrecedes(xid, end); xid++)
-		if (TransactionIdIsNormal(xid) && TransactionIdDidCommit(xid))
-			committed = lappend_oid(committed, xid);
+	committed = writers_list_unseen_commits();
 	sql_commit();
 
 	foreach(cell, committed)

@@ -12,8 +12,7 @@
  * counts, and the relay looks for that news before it takes up each transaction or keepalive. For
  * example:
  *
- *   1. A session calls set_retention() on a table that its own list has, and the relay's list
- * lacks.
+ *   1. A session calls set_retention() on a table that is in its own list, but not the relay's.
  *   2. A writer commits a row. The plugin leaves it out, and sends a keepalive beyond it.
  *   3. The relay finds the news, drops the keepalive, and opens a stream that has the table.
  *   4. The row comes, and has no outlet. The term is stopped, before or after the session commits.

@@ -197,3 +197,49 @@ def test_long_transactions_that_keep_overlapping_do_not_starve_it(relay):
             stopping.set()
     assert count >= len(runs)
     assert [run.result() for run in runs] == [None] * len(runs)
+
+
+@pytest.mark.settings({"synchronous_standby_names": "absent", "synchronous_commit": "local"})
+def test_a_commit_from_before_the_route_that_waits_for_a_standby(relay, kafka):
+    relay.sql("CREATE TABLE t (payload text)")
+    activity = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = %s"
+    with ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(relay.sql, "SET synchronous_commit = on; INSERT INTO t VALUES ('unseen')")
+            wait_until(lambda: relay.value(activity, ["SyncRep"]), 30, "the commit")
+            relay.sql(route(relay, "t"))
+            calls = [
+                pool.submit(relay.value, call)
+                for call in (backfill("t"), "SELECT pglsn_kafka.set_retention('t', '0')")
+            ]
+            wait_until(
+                lambda: (
+                    relay.value(activity, ["transactionid"]) + sum(call.done() for call in calls)
+                    == len(calls)
+                ),
+                30,
+                "the calls",
+            )
+        finally:
+            relay.server.set(synchronous_standby_names="")
+
+    assert [call.result() for call in calls] == [1, 1]
+    assert sent(relay, kafka) == ["unseen"]
+
+
+def test_a_writer_that_closes_a_cycle_late_is_not_the_victim(relay):
+    relay.sql("CREATE TABLE t (payload text); CREATE TABLE orders (id int)")
+    waited = "SELECT 1 FROM pg_locks WHERE clock_timestamp() - waitstart > '300 ms'"
+    with (
+        ThreadPoolExecutor() as pool,
+        relay.connect(autocommit=False) as migration,
+        relay.connect(autocommit=False) as writer,
+    ):
+        writer.execute("INSERT INTO orders VALUES (1)")
+        migration.execute(route(relay, "t") + backfill("t"))
+        running = pool.submit(migration.execute, "ALTER TABLE orders ADD note text")
+        wait_until(lambda: relay.value(waited), 30, "the migration's first look for a deadlock")
+
+        writer.execute("INSERT INTO t VALUES ('survivor')")
+
+        assert isinstance(running.exception(), psycopg.errors.DeadlockDetected)
