@@ -7,6 +7,7 @@
 #include "api/emit.h"
 #include "api/requests.h"
 #include "api/update.h"
+#include "catalog/drift.h"
 #include "catalog/installation.h"
 #include "catalog/intruders.h"
 #include "catalog/sources.h"
@@ -70,12 +71,20 @@ pglsn_kafka_prepare_update(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* The last script calls this last, when each of the library's tables is there. */
+/*
+ * The last script calls this last, when each of the library's tables is there. DDL is followed
+ * again from this commit on, so this is the last moment at which all that was not followed still
+ * shows.
+ */
 Datum
 pglsn_kafka_complete_update(PG_FUNCTION_ARGS)
 {
+	const char *problem;
+
 	if (FullTransactionIdEquals(created_in, GetTopFullTransactionId()))
 		tracking_follow(sources_candidates(), TRACKING_DDL);
+	else if ((problem = drift_problem(drift_find(tracking_patterns(), tracking_uses_wal2json()))))
+		drift_note(problem);
 	requests_after_commit(AFTER_COMMIT_NUDGE);
 	PG_RETURN_VOID();
 }

@@ -13,6 +13,10 @@
 #include "catalog/tracking.h"
 #include "server/sql.h"
 
+/* The note is a row of no table, later than any version or position, so the history ignores it. */
+#define NOTE_VERSION "9223372036854775807"
+#define NOTE_ROW "pglsn_kafka.source_history WHERE relid = 0::oid AND version = " NOTE_VERSION
+
 /* Whether a column that the table's records use no longer has the name that the relay reads. */
 static bool
 has_lost_name(const Description *old, const Description *current, const List *patterns)
@@ -148,11 +152,39 @@ add_heirs(List *drifts, const List *patterns)
 	return drifts;
 }
 
+/*
+ * Looks a second time, to rule out followed DDL that was just committing: its record is visible a
+ * moment before our caches hear of it. The table's lock settles that. If the table is busy, fresh
+ * caches and an unchanged record do, and only a problem is worth a repair that waits for the lock.
+ */
+static Drift *
+confirm(Oid table, const List *patterns, bool wal2json)
+{
+	bool is_locked = ConditionalLockRelationOid(table, RowExclusiveLock);
+	int64 version = sources_version(table);
+	Description *old, *current;
+	const char *problem;
+	bool is_drift;
+
+	if (is_locked)
+		AcceptInvalidationMessages();
+	else
+		InvalidateSystemCaches();
+	is_drift = differs(table, &old, &current);
+	problem = is_drift && current ? problem_of(old, current, patterns, wal2json) : NULL;
+	if (is_locked)
+		UnlockRelationOid(table, RowExclusiveLock);
+	else
+		is_drift = problem && sources_version(table) == version;
+	return is_drift ? new_drift(table, problem) : NULL;
+}
+
 List *
 drift_find(const List *patterns, bool wal2json)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = AllocSetContextCreate(caller, "drift", ALLOCSET_DEFAULT_SIZES);
+	const char *noted = sql_value(sql("SELECT description->>'problem' FROM " NOTE_ROW));
 	List *drifts = NIL;
 	ListCell *cell;
 
@@ -160,26 +192,27 @@ drift_find(const List *patterns, bool wal2json)
 	{
 		Oid table = lfirst_oid(cell);
 		Description *old, *current;
+		const Drift *drift;
 
-		/* The lock is for the second look, which rules out DDL that was just committing. */
 		MemoryContextSwitchTo(scratch);
-		if (differs(table, &old, &current) && ConditionalLockRelationOid(table, RowExclusiveLock))
-		{
-			AcceptInvalidationMessages();
-			if (differs(table, &old, &current))
-			{
-				const char *problem = current ? problem_of(old, current, patterns, wal2json) : NULL;
-
-				MemoryContextSwitchTo(caller);
-				drifts = lappend(drifts, new_drift(table, problem));
-			}
-			UnlockRelationOid(table, RowExclusiveLock);
-		}
+		drift = differs(table, &old, &current) ? confirm(table, patterns, wal2json) : NULL;
 		MemoryContextSwitchTo(caller);
+		if (drift)
+			drifts = lappend(drifts, new_drift(table, drift->problem));
 		MemoryContextReset(scratch);
 	}
 	MemoryContextDelete(scratch);
-	return add_heirs(drifts, patterns);
+	drifts = add_heirs(drifts, patterns);
+	return noted ? lappend(drifts, new_drift(InvalidOid, noted)) : drifts;
+}
+
+void
+drift_note(const char *problem)
+{
+	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
+		"VALUES (0, " NOTE_VERSION ", 'FFFFFFFF/FFFFFFFF', jsonb_build_object('problem', $1)) "
+		"ON CONFLICT DO NOTHING",
+		problem);
 }
 
 const char *
@@ -204,13 +237,18 @@ drift_repair(const List *drifts)
 	{
 		Oid table = ((Drift *) lfirst(cell))->table;
 
+		if (!OidIsValid(table))
+		{
+			sql("DELETE FROM " NOTE_ROW);
+			continue;
+		}
 		LockRelationOid(table, RowExclusiveLock);
 		versions[foreach_current_index(cell)] = sources_version(table);
 		tables = lappend_oid(tables, table);
 	}
 	tracking_follow(tables, TRACKING_REPAIR);
 	foreach(cell, drifts)
-		if (((Drift *) lfirst(cell))->problem)
+		if (((Drift *) lfirst(cell))->problem && OidIsValid(((Drift *) lfirst(cell))->table))
 			sources_add_repair(((Drift *) lfirst(cell))->table,
 							   versions[foreach_current_index(cell)]);
 }

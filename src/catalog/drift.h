@@ -10,7 +10,7 @@
 
 typedef struct Drift
 {
-	Oid table;
+	Oid table;			 /* invalid for the problem that drift_note() has kept */
 	const char *problem; /* why rows may have been missed, or NULL if none can have been */
 } Drift;
 
@@ -19,8 +19,14 @@ typedef struct Drift
 	"pglsn_kafka.reset_slot(). Then send the rows that Kafka lacks with pglsn_kafka.backfill(), "     \
 	"or for a captured table pglsn_kafka.snapshot()."
 
-/* A list of Drift. It waits for no lock, and passes over a table that DDL is changing just now. */
+/* A list of Drift. It waits for no table, and leaves out a busy one that has no problem. */
 extern List *drift_find(const List *patterns, bool wal2json);
+
+/*
+ * Has drift_find() report the problem until drift_repair(), whatever becomes of the table. The next
+ * followed statement on that table records it as it is, and would so hide the difference.
+ */
+extern void drift_note(const char *problem);
 
 /* The first problem in such a list, or NULL. */
 extern const char *drift_problem(const List *drifts);

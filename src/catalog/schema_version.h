@@ -5,9 +5,8 @@
  * that asks, and only the ways into the library call it:
  *
  *   the relay          updates the schema before it reads (relay/schema_update.h)
- *   event triggers     follow nothing; after the update the relay finds what changed
- * (catalog/drift.h) SQL functions      name the statement that updates, except send(), check() and
- * the views
+ *   event triggers     follow nothing; the update finds what changed (catalog/drift.h)
+ *   SQL functions      name the statement that updates, except send(), check() and the views
  *
  * So all other code may take each of the extension's tables and columns for granted.
  * These functions need a transaction.
@@ -25,8 +24,8 @@ extern bool schema_version_is_current(void);
 
 /*
  * The same answer, which then holds until the transaction ends: this takes a lock that the update
- * needs. So the update waits for a migration that was not followed, and the relay's comparison with
- * the catalog sees that migration.
+ * needs. So the update waits for a migration that was not followed, and its comparison with the
+ * catalog sees that migration.
  */
 extern bool schema_version_hold(void);
 

@@ -67,6 +67,21 @@ def test_the_table_itself_is_read_before_and_after(relay, kafka, topic, routed, 
     assert records == [(b"k", b"%d" % number) for number in (1, 2, 3, 4)]
 
 
+def test_a_table_that_is_locked_at_the_start_blocks_too(relay, kafka, topic):
+    relay.pause()
+    unnoticed(relay, "ALTER TABLE queue.events RENAME TO renamed")
+    relay.sql("INSERT INTO queue.renamed (topic, payload) VALUES (%s, '1')", [topic])
+
+    with relay.connect(autocommit=False) as session:
+        session.execute("CREATE INDEX ON queue.renamed (topic)")
+        relay.resume(wait=False)
+        relay.wait_state("blocked", "unnoticed", timeout=10)
+        session.rollback()
+
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    assert values(delivered(relay, kafka)) == [b"1"]
+
+
 def test_a_column_that_no_record_uses_does_not_block(relay, kafka):
     relay.pause()
     payloads = relay.emit(1)

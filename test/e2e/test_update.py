@@ -176,6 +176,43 @@ def test_transactions_that_always_overlap_do_not_put_the_update_off(old, topic):
             writer.result()
 
 
+def test_followed_ddl_does_not_hide_what_was_not_followed(make_old, relay, kafka, topic):
+    old = make_old("0.2.0")
+
+    # The old library would have recorded the table.
+    record = relay.value("SELECT description::text FROM pglsn_kafka.sources WHERE relid <> 0")
+    old.sql(
+        """INSERT INTO pglsn_kafka.sources (relid, description)
+           VALUES ('queue.events'::regclass, %s)""",
+        [record],
+    )
+    old.sql("ALTER TABLE queue.events RENAME TO renamed")
+    old.sql("INSERT INTO queue.renamed (topic, payload) VALUES (%s, '1')", [topic])
+    with (
+        ThreadPoolExecutor() as pool,
+        old.connect() as migration,
+        old.connect() as update,
+        old.connect(autocommit=False) as gate,
+    ):
+        gate.execute("LOCK pglsn_kafka.sources IN ACCESS SHARE MODE")
+        updated = pool.submit(update.execute, UPDATE)
+        wait_for_lock(old, update)
+        migrated = pool.submit(migration.execute, "ALTER TABLE queue.renamed ADD note text")
+        wait_for_lock(old, migration)
+        gate.commit()
+        updated.result()
+        migrated.result()
+
+    assert "queue.renamed" in findings(old, "recorded_tables", "error")
+    old.resume(wait=False)
+    old.wait_state("blocked", "queue.renamed or one of its columns was renamed")
+    old.sql("SELECT pglsn_kafka.reset_slot()")
+    old.sql("SELECT pglsn_kafka.restart()")
+    old.sql("SELECT pglsn_kafka.backfill('queue.renamed')")
+    assert set(values(delivered(old, kafka))) == {b"1"}
+    assert findings(old, "recorded_tables", "error") == ""
+
+
 # What works before the update. Each other function names the statement.
 ON_ANY_SCHEMA = {"send", "suppress", "jackson_json", "check", "metrics", "reset_stats", "restart"}
 ON_ANY_SCHEMA |= {"read_stats", "read_stats_0_1_0", "read_topic_stats", "read_broker_stats"}
