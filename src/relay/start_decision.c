@@ -99,6 +99,18 @@ accepts_gap(const StartFacts *facts)
 			!facts->installation->promised);
 }
 
+/*
+ * Whether pglsn_kafka.slot has been changed to a slot with a backlog that this relay has not read,
+ * as when it first ran on a new slot by mistake. A copy of its own slot has none. But what a remote
+ * slot gives also depends on its publication, so there no other slot is taken for a copy.
+ */
+static bool
+turns_to_unread_slot(const StartFacts *facts)
+{
+	return strcmp(facts->installation->slot, facts->slot_name) != 0 &&
+		   (facts->is_remote || facts->confirmed < facts->installation->start_lsn);
+}
+
 static bool
 adopts(const StartFacts *facts)
 {
@@ -106,7 +118,8 @@ adopts(const StartFacts *facts)
 
 	return facts->slot == START_SLOT_FOUND && facts->origin == START_ORIGIN_HERE &&
 		   facts->file != START_FILE_HANDED_OVER &&
-		   (status == INSTALLATION_NEW || status == INSTALLATION_ADOPTED);
+		   (status == INSTALLATION_NEW || status == INSTALLATION_ADOPTED ||
+			turns_to_unread_slot(facts));
 }
 
 /* Until a relay has read a remote server, the row's is a place in the host's WAL. */
@@ -122,9 +135,11 @@ resume_position(const StartFacts *facts)
 {
 	XLogRecPtr position = facts->confirmed;
 
+	if (adopts(facts))
+		return position;
 	if (facts->origin == START_ORIGIN_DUMP && !facts->is_remote)
 		position = Max(position, facts->wal_flushed); /* the dump's rows are not events */
-	else if (facts->origin == START_ORIGIN_HERE && !adopts(facts) && has_start(facts))
+	else if (facts->origin == START_ORIGIN_HERE && has_start(facts))
 		position = Max(position, facts->installation->start_lsn);
 	return facts->file == START_FILE_CURRENT ? Max(position, facts->delivered) : position;
 }

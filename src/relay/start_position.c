@@ -231,6 +231,25 @@ save_installation(const Installation *installation, void (*change_history)(void)
 }
 
 static void
+warn_of_old_slot(const Survey *survey)
+{
+	const Installation *before = &survey->before;
+	bool was_remote = survey->facts.remote != 0;
+	SlotInfo old;
+
+	if (before->status != INSTALLATION_ACTIVE ||
+		(strcmp(before->slot, survey->facts.slot_name) == 0 &&
+		 was_remote == survey->facts.is_remote) ||
+		(!was_remote && !(slot_inspect(before->slot, &old) && old.database == MyDatabaseId)))
+		return;
+	ereport(
+		WARNING,
+		errmsg("slot \"%s\"%s is no longer used by pglsn_kafka", before->slot,
+			   was_remote ? " of the remote server" : ""),
+		errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s').", before->slot));
+}
+
+static void
 adopt(Survey *survey)
 {
 	Installation *installation = survey->installation;
@@ -238,7 +257,10 @@ adopt(Survey *survey)
 	if (installation->status != INSTALLATION_ADOPTED ||
 		strcmp(installation->slot, survey->facts.slot_name) != 0)
 	{
-		installation->status = INSTALLATION_ADOPTED;
+		/* Whatever the relay has read until now was another slot, and no longer counts. */
+		warn_of_old_slot(survey);
+		survey->facts.file = START_FILE_NONE;
+		survey->before.status = installation->status = INSTALLATION_ADOPTED;
 		strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
 		remote_start_settle(true, true);
 		save_installation(installation, NULL);
@@ -320,25 +342,6 @@ apply_start_lsn(Survey *survey, const StartDecision *decision)
 							"are skipped",
 							LSN_FORMAT_ARGS(wanted)));
 	}
-}
-
-static void
-warn_of_old_slot(const Survey *survey)
-{
-	const Installation *before = &survey->before;
-	bool was_remote = survey->facts.remote != 0;
-	SlotInfo old;
-
-	if (before->status != INSTALLATION_ACTIVE ||
-		(strcmp(before->slot, survey->facts.slot_name) == 0 &&
-		 was_remote == survey->facts.is_remote) ||
-		(!was_remote && !(slot_inspect(before->slot, &old) && old.database == MyDatabaseId)))
-		return;
-	ereport(
-		WARNING,
-		errmsg("slot \"%s\"%s is no longer used by pglsn_kafka", before->slot,
-			   was_remote ? " of the remote server" : ""),
-		errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s').", before->slot));
 }
 
 /* Where the stream does not go on, this is false only if start_lsn alone is the reason. */

@@ -34,6 +34,16 @@ def heir(postgres, topic):
     return relay
 
 
+def test_a_slot_that_is_named_after_the_first_start_is_adopted_too(heir, kafka, topic):
+    heir.set(slot=None)
+    heir.sql("CREATE EXTENSION pglsn_kafka")
+    heir.flush()
+    heir.set(slot="inherited")
+    heir.server.wait_log(f'slot "{SLOT}" is no longer used')
+    heir.insert("3")
+    assert values(delivered(heir, kafka)) == [b"1", b"3"]
+
+
 def test_an_adopted_backlog_is_not_discarded_by_a_wrong_setting(heir, kafka, topic):
     place = heir.value("SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE NOT temporary")
     heir.set(tables="")

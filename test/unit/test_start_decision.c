@@ -124,6 +124,22 @@ TEST(start_of_a_new_installation)
 	EXPECT(starts_afresh_at(&facts, 800));
 }
 
+TEST(start_on_another_slot_adopts_it_unless_it_is_a_copy)
+{
+	StartFacts facts = ordinary();
+
+	facts.slot_name = "another";
+	facts.confirmed = 100;
+	EXPECT(resumes_at(&facts, 500));
+	facts.confirmed = 99;
+	EXPECT(action(&facts) == START_ADOPT && start_decision_make(&facts).position == 99);
+	facts.is_remote = true;
+	facts.confirmed = 300;
+	EXPECT(action(&facts) == START_ADOPT && start_decision_make(&facts).position == 300);
+	facts.confirmed = 501;
+	EXPECT(is_gap(&facts, START_GAP_SLOT_AHEAD));
+}
+
 TEST(start_after_a_promotion)
 {
 	StartFacts facts = ordinary();
