@@ -13,6 +13,7 @@
 #include "relay/remote_link.h"
 #include "relay/remote_review.h"
 #include "relay/report.h"
+#include "relay/worker.h"
 #include "server/sql.h"
 #include "server/value.h"
 #include "source/publication.h"
@@ -72,6 +73,8 @@ remote_review_make_publication(void)
 {
 	const RemoteCatalog *catalog = read_catalog();
 
+	/* It does not matter to a new slot that an earlier one by this name was dropped. */
+	remote_link.state.publication = NULL;
 	if (!publication_complete(remote_link.rules, remote_link_take(), catalog))
 		raise_fatal(publication_risks(remote_link.rules, remote_link_take(), catalog));
 }
@@ -286,17 +289,26 @@ notice_drop(const RemotePublication *publication)
 	return review.dropped_by != InvalidXLogRecPtr;
 }
 
+static void
+publish_drop(bool found)
+{
+	worker_lock_control()->found_drop = found;
+	shared_unlock();
+}
+
 void
 remote_review_raise_if_dropped(XLogRecPtr delivered)
 {
-	if (review.dropped_by && delivered >= review.dropped_by)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("publication \"%s\" was dropped, so slot \"%s\" cannot be read on",
-					   remote_link.rules->publication, remote_link.slot),
-				errdetail("There may be a gap: what committed before the drop is delivered, and "
-						  "later events cannot be read from the WAL."),
-				errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), which makes a new "
-						"slot, then send the missing rows with pglsn_kafka.backfill()."));
+	if (!review.dropped_by || delivered < review.dropped_by)
+		return;
+	publish_drop(true);
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("publication \"%s\" was dropped, so slot \"%s\" cannot be read on",
+				   remote_link.rules->publication, remote_link.slot),
+			errdetail("There may be a gap: what committed before the drop is delivered, and "
+					  "later events cannot be read from the WAL."),
+			errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), which makes a new "
+					"slot, then send the missing rows with pglsn_kafka.backfill()."));
 }
 
 bool
@@ -345,6 +357,7 @@ run(XLogRecPtr delivered)
 
 	if (notice_drop(&catalog->publication))
 		return;
+	publish_drop(false);
 	refuse_slip(catalog);
 	raise_fatal(risks);
 	if (uses_publication())

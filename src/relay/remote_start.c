@@ -5,6 +5,7 @@
 #include "relay/remote_proof.h"
 #include "relay/remote_start.h"
 #include "relay/upstream.h"
+#include "relay/worker.h"
 #include "server/sql.h"
 
 const char *
@@ -93,7 +94,13 @@ remote_start_compare_wal(const PositionFile *file, XLogRecPtr confirmed)
 	return note_going_back("its WAL has other commits than those that the relay had read");
 }
 
-/* pgoutput reads the publication as it was when a row was written, so a new one is of no use. */
+/*
+ * pgoutput reads the publication as it was when a row was written, so a new one is of no use.
+ *
+ * reset_slot() may be meant for something else: say the relay is blocked by a gap, and a person
+ * makes the publication anew to mend that. The slot then still has events from before the drop. So
+ * it is given up only after a relay has delivered those, and has been blocked by the drop itself.
+ */
 bool
 remote_start_lacks_publication(bool accepted)
 {
@@ -107,10 +114,10 @@ remote_start_lacks_publication(bool accepted)
 	remote_catalog_read_publication(remote_link_take(), name, &publication);
 	if (OidIsValid(publication.oid) && (!was_known || publication.oid == state->publication_oid))
 		return false;
+	if (was_known)
+		return accepted && worker_control()->found_drop;
 	if (accepted)
 		return true;
-	if (was_known)
-		return false; /* the review raises that, after what can still be read */
 	others = sql_value(connection_query(
 		remote_link_take()->sql,
 		"SELECT string_agg(quote_ident(pubname), ', ' ORDER BY pubname) FROM pg_publication"));
@@ -135,7 +142,7 @@ start_over(RemoteState *state)
 		*state = (RemoteState){.system_identifier = upstream_system_identifier(),
 							   .database = upstream_database()};
 	state->rewinds += state->went_back != NULL;
-	state->went_back = NULL;
+	state->went_back = state->publication = NULL;
 	state->server_start = 0;
 	remote_link.is_proven = false;
 	foreach(cell, state->tables)
@@ -172,7 +179,7 @@ remote_start_settle(bool anew, bool forgiving)
 				errdetail("It has the slot, and all the WAL that the relay had read."));
 	if (forgiving)
 	{
-		state->missed = state->names = state->publication = NULL;
+		state->missed = state->names = NULL;
 		remote_doubt_accept_held();
 	}
 	state->timeline = timeline->tli;

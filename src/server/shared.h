@@ -166,7 +166,7 @@ typedef struct RestartState
 	bool failed;
 	bool exceeded_limit; /* one failed on something too large; until restart() */
 	bool made_progress;
-	bool has_published;		 /* some relay has, since the server started */
+	bool has_published; /* some relay has, since the server started */
 	Probation probation;
 	int pause_ms;			 /* least time before the next start */
 	bool small_transactions; /* exactly_once: one held too many commits for its timeout */
@@ -190,15 +190,16 @@ typedef struct RelayControl
 	TopicSkip topic_skip;
 	Request horizon; /* for a place in the remote server's WAL after every commit so far */
 	XLogRecPtr horizon_lsn;
-	uint64 synced;			  /* the SharedState.sync.asked under whose settings the relay runs */
-	uint64 nudges;			  /* grows when an attempt that failed is worth repeating now */
-	uint64 letters_changed;	  /* grows when a session has changed dead_letters */
-	uint64 failures;		  /* relays that ended in an error */
-	XLogRecPtr flush_lsn;	  /* confirm as soon as this is reached */
-	bool has_bootstrap_slot;  /* CREATE EXTENSION would miss nothing */
-	bool has_extension;		  /* a relay has found it, and none has missed it since */
-	bool found_drift;		  /* the last relay to compare its tables with the catalog blocked */
-	int stopped_by;			  /* pid of a session that keeps the relay stopped */
+	uint64 synced;			 /* the SharedState.sync.asked under whose settings the relay runs */
+	uint64 nudges;			 /* grows when an attempt that failed is worth repeating now */
+	uint64 letters_changed;	 /* grows when a session has changed dead_letters */
+	uint64 failures;		 /* relays that ended in an error */
+	XLogRecPtr flush_lsn;	 /* confirm as soon as this is reached */
+	bool has_bootstrap_slot; /* CREATE EXTENSION would miss nothing */
+	bool has_extension;		 /* a relay has found it, and none has missed it since */
+	bool found_drop;  /* a relay has delivered all from before its remote publication was dropped */
+	bool found_drift; /* the last relay to compare its tables with the catalog blocked */
+	int stopped_by;	  /* pid of a session that keeps the relay stopped */
 	uint64 retention_changed; /* grows when a transaction has changed or stopped a retention */
 	int retention_pid;		  /* of the retention worker */
 	bool snapshot_lacks_worker;

@@ -59,6 +59,21 @@ def test_the_backlog_from_before_a_publication_was_dropped_is_delivered(remote, 
     assert values(delivered(remote, kafka)) == sent
 
 
+def test_accepting_another_gap_keeps_the_backlog_of_a_dropped_publication(remote, kafka):
+    """The publication is made anew to mend the first gap, while the relay is blocked."""
+    remote.as_owner(f"ALTER PUBLICATION {SLOT} DROP TABLE queue.events")
+    remote.emit(1)
+    remote.try_flush(0.5)
+    remote.wait_state("blocked", "may have had rows inserted")
+    sent = remote.emit(2)
+    remote.as_owner(f"DROP PUBLICATION {SLOT}; CREATE PUBLICATION {SLOT} FOR TABLE queue.events")
+    remote.sql("SELECT pglsn_kafka.reset_slot()")
+    remote.wait_state("blocked", "was dropped")
+    remote.sql("SELECT pglsn_kafka.reset_slot()")
+    sent += remote.emit(1)
+    assert values(delivered(remote, kafka)) == sent
+
+
 def test_removing_the_former_host_leaves_the_backlog_of_the_next(remote, make_host, kafka):
     remote.flush()
     remote.pause()
