@@ -70,6 +70,13 @@ publication_in_use(void)
 	return publication_is_read_by(remote_link.plugin) ? remote_link.rules->publication : NULL;
 }
 
+/* Whether the rules take every row that comes under this name, even if no table has it now. */
+static bool
+is_named(const RemoteRules *rules, const TableName *table)
+{
+	return remote_rules_take(rules, table, NULL, 0) != NULL;
+}
+
 void
 remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
 {
@@ -80,7 +87,7 @@ remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
 		Doubt *doubt = lfirst(cell);
 		const RemoteTable *table = remote_catalog_find_oid(catalog, doubt->table.oid);
 
-		if (table && table->owner)
+		if ((table && table->owner) || is_named(remote_link.rules, &doubt->table))
 			doubt->status = DOUBT_ENDED;
 	}
 }
@@ -152,8 +159,12 @@ remote_doubt_survey(bool is_adopted)
 	{
 		char **row = lfirst(cell);
 		TableName table = {atooid(row[0]), row[1], row[2]};
+		Doubt *earlier = find_doubt(&table, NIL);
 
-		if (!find_doubt(&table, NIL))
+		/* A restored folder may have ended a doubt about a table that was routed afterwards. */
+		if (earlier)
+			earlier->status = DOUBT_OPEN;
+		else
 			add_doubt(table);
 	}
 	remote_link.state.adopted_lsn =
@@ -177,6 +188,22 @@ hold_at(Doubt *doubt)
 					"pglsn_kafka.unrelayed_tables, or call pglsn_kafka.reset_slot()."));
 }
 
+/*
+ * The survey saw the catalog as it was at the end of the backlog. A table may have been dropped,
+ * renamed or taken out of the publication before that, and then only its row can tell.
+ */
+static bool
+escaped_survey(const RowShape *shape, const Doubt *found)
+{
+	const TableName *table = shape->lineage;
+
+	if (remote_state_find(&remote_link.state, table->oid))
+		return !found || !table_names_equal(table, &found->table);
+	return !found && strcmp(table->schema, EXTENSION_NAME) != 0 &&
+		   (columns_find(shape->columns, shape->column_count, STANDARD_PAYLOAD) >= 0 ||
+			!gives_whole_schemas(publication_in_use()));
+}
+
 void
 remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn)
 {
@@ -191,12 +218,8 @@ remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn)
 	lineage = sql_oids(connection_query(remote_link_take()->sql, lineage_query,
 										OID_TEXT(table->oid), table->schema, table->name));
 	doubt = find_doubt(table, lineage);
-
-	/* The survey could not see a table that was dropped before it, so the row must tell. */
-	if (!doubt && !lineage && is_of_backlog &&
-		(columns_find(shape->columns, shape->column_count, STANDARD_PAYLOAD) >= 0 ||
-		 !gives_whole_schemas(publication_in_use())))
-		doubt = add_doubt(*table);
+	if (is_of_backlog && escaped_survey(shape, doubt))
+		doubt = add_doubt((TableName){InvalidOid, table->schema, table->name});
 	if (doubt && is_open(remote_link.rules, doubt))
 		hold_at(doubt);
 }

@@ -3,7 +3,7 @@
 import shutil
 
 from observe import delivered, findings, slot_names, values, values_in
-from remoting import SLOT, each_decoder
+from remoting import SLOT, each_decoder, each_delivery
 from test_command import make_command, one_line  # noqa: F401
 
 from harness import wait_until
@@ -108,6 +108,22 @@ def test_a_lost_state_folder_loses_no_routed_row(make_command, source, kafka, to
     command.psql("SELECT pglsn_kafka.reset_slot()")
     command.wait_log(BLOCKED)
 
+    # Nor does one from when the table's rows were passed over on purpose.
+    command.psql("SELECT pglsn_kafka.reset_slot()")
+    command.flush()
+    command.stop()
+    run(["cp", "-a", state, backup])
+    command.start().psql(route)
+    emit(source, topic, 5)
+    command.flush()
+    command.stop()
+    shutil.rmtree(state)
+    backup.rename(state)
+    put(source, "orders", topic, "6")
+    command.start(wait=False).wait_log("pglsn_kafka.reset_slot()")
+    command.psql("SELECT pglsn_kafka.reset_slot()")
+    command.wait_log(BLOCKED)
+
 
 @each_decoder
 def test_each_doubt_holds_until_a_person_settles_it(decoder, source, make_host, kafka):
@@ -144,3 +160,47 @@ def test_each_doubt_holds_until_a_person_settles_it(decoder, source, make_host, 
     source.sql("CREATE TABLE other.later PARTITION OF other.parted DEFAULT")
     put(source, "other.parted", relay.topic, "13")
     relay.wait_state("blocked", f"table other.parted, {HELD}")
+
+
+def test_a_backlog_holds_at_tables_that_have_changed_since(source, make_host, kafka):
+    source.sql(
+        f"""{ORDERS}; ALTER TABLE queue.events RENAME TO former;
+            CREATE PUBLICATION {SLOT} FOR TABLE queue.former, orders"""
+    )
+    source.sql(f"SELECT pg_create_logical_replication_slot('{SLOT}', 'pgoutput')")
+    relay = make_host(source)
+    source.sql("INSERT INTO queue.former (topic, payload) VALUES (%s, '1')", [relay.topic])
+    put(source, "orders", relay.topic, "2")
+    source.sql(
+        f"ALTER TABLE queue.former RENAME TO events; ALTER PUBLICATION {SLOT} DROP TABLE orders"
+    )
+    relay.create(wait=False).wait_state("blocked", f"table queue.former, {HELD}")
+    relay.set(tables="queue.events, queue.former")
+    relay.wait_state("blocked", f"table public.orders, {HELD}")
+    source.sql(f"ALTER PUBLICATION {SLOT} ADD TABLE orders")
+    relay.sql("SELECT pglsn_kafka.add_remote_route('orders', '${kind}', 'body')")
+    assert values(delivered(relay, kafka)) == [b"1", b"2"]
+    assert "will block" not in findings(relay, "tables", "warning")
+
+
+@each_delivery
+def test_a_relay_that_began_on_the_wrong_slot_sends_the_right_ones_backlog(
+    delivery, source, make_host, kafka
+):
+    source.sql(f"{OUTBOX}; CREATE PUBLICATION dbz FOR TABLE queue.events, outboxevent")
+    source.sql("SELECT pg_create_logical_replication_slot('debezium', 'pgoutput')")
+    relay = make_host(source, delivery)
+    backlog = relay.emit(1)
+    put(source, "outboxevent", relay.topic, "routed")
+    relay.create()
+    later = relay.emit(1)
+    relay.flush()
+    relay.pause()
+    relay.set(slot="debezium", publication="dbz")
+    relay.resume(wait=False)
+    if delivery:
+        relay.wait_state("blocked", "written by the relay of slot")
+        relay.sql("SELECT pglsn_kafka.reset_slot()")
+    relay.wait_state("blocked", f"table public.outboxevent, {HELD}")
+    relay.sql("SELECT pglsn_kafka.add_remote_route('outboxevent', '${aggregatetype}')")
+    assert set(values(delivered(relay, kafka))) == {*backlog, b"routed", *later}
