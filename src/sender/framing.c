@@ -81,6 +81,7 @@ ask(Dispatch *dispatch, Topic *topic, Subject *subject, bool is_urgent)
 		.own_schema = subject->own_schema ? framer->schemas[subject->own_schema - 1] : NULL,
 		.is_registered = subject->was_known,
 		.is_json_schema = subject->is_json_schema,
+		.rule = subject->rule,
 		.id = subject->id};
 	subject->is_asked = true;
 	subject->asked_at = dispatch->now;
@@ -94,6 +95,7 @@ note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *req
 	bool is_found = request->result == SCHEMA_FOUND;
 
 	subject->is_asked = false;
+	subject->rule = is_found ? RULE_NOWHERE : request->rule;
 	subject->failures = is_found ? 0 : subject->failures + 1;
 	subject->is_refusal = !is_found && request->result != SCHEMA_UNANSWERED;
 	subject->retry_at =

@@ -13,13 +13,20 @@ text_in(const json_t *object, const char *name)
 	return json_string_value(json_object_get(object, name));
 }
 
+/* The registry's own word that it has no such thing. A proxy's 404 has no such code. */
+static bool
+is_absent(RegistryAnswer answer)
+{
+	return answer.status == 404 &&
+		   json_integer_value(json_object_get(answer.json, "error_code")) / 100 == 404;
+}
+
 /* A refused login's message may quote the login, so it is left out. */
 static void
 explain(SchemaRequest *request, const char *subject, RegistryAnswer answer)
 {
 	const char *words =
 		text_in(answer.json, "message") ? text_in(answer.json, "message") : "no reason given";
-	json_int_t code = json_integer_value(json_object_get(answer.json, "error_code"));
 
 	request->result = registry_call_may_pass(answer.status)			 ? SCHEMA_UNANSWERED
 					  : answer.status == 401 || answer.status == 403 ? SCHEMA_FORBIDDEN
@@ -30,7 +37,7 @@ explain(SchemaRequest *request, const char *subject, RegistryAnswer answer)
 	else if (answer.status == 403)
 		FAIL("Check the login in the options file, and its rights on the subject.",
 			 "the schema registry forbids the use of subject \"%.200s\" (403)", subject);
-	else if (answer.status == 404 && code / 100 == 404)
+	else if (is_absent(answer))
 		FAIL(request->own_schema ? "Register it, or remove auto.register.schemas=false."
 								 : "Register one. If the subject is wrong, see docs/registry.md.",
 			 "the schema registry has no %sschema in subject \"%.200s\"",
@@ -83,12 +90,21 @@ call(SchemaRequest *request, const char *subject, const char *rest, const char *
 /*
  * Asks for something that only tells of rules. Confluent's serializers make no such call, so a
  * registry may lack it or forbid it to a producer, and `found` is then NULL. False is no answer.
+ *
+ * Once a rule was seen, only the registry's word lifts it. Otherwise the 404 or the login page of a
+ * proxy in front of a registry that is restarting would let the held records out in the clear.
  */
 static bool
-call_for_rules(SchemaRequest *request, const char *resource, const char *rest, json_t **found)
+call_for_rules(SchemaRequest *request, RulePlace place, json_t **found)
 {
-	RegistryAnswer answer = call_about(request, resource, request->subject, rest, NULL);
-	bool is_answered = !registry_call_may_pass(answer.status) && answer.status != 401;
+	RegistryAnswer answer =
+		place == RULE_IN_CONFIG
+			? call_about(request, "config", request->subject, "?defaultToGlobal=true", NULL)
+			: call_about(request, "subjects", request->subject, "/versions/latest", NULL);
+	bool is_answered =
+		request->rule == place
+			? (answer.status == 200 && json_is_object(answer.json)) || is_absent(answer)
+			: !registry_call_may_pass(answer.status) && answer.status != 401;
 
 	if (!is_answered)
 		explain(request, request->subject, answer);
@@ -107,6 +123,7 @@ has_no_rule(SchemaRequest *request, const char *subject, const json_t *version,
 	if (!rule)
 		return true;
 	request->result = SCHEMA_REFUSED;
+	request->rule = registry_rules_find(version, NULL) == rule ? RULE_IN_VERSION : RULE_IN_CONFIG;
 	return FAIL("Disable the rule in the registry if the events may be sent without it.",
 				"subject \"%.200s\" has the rule \"%.100s\" (%.40s), which the relay cannot apply",
 				subject, text_in(rule, "name") ? text_in(rule, "name") : "",
@@ -117,7 +134,7 @@ static bool
 subject_has_no_rule(SchemaRequest *request, const json_t *latest)
 {
 	json_t *config;
-	bool good = call_for_rules(request, "config", "?defaultToGlobal=true", &config) &&
+	bool good = call_for_rules(request, RULE_IN_CONFIG, &config) &&
 				has_no_rule(request, request->subject, latest, config);
 
 	json_decref(config);
@@ -160,7 +177,7 @@ ask_about_own(SchemaRequest *request)
 		json_decref(json);
 		json = NULL;
 	}
-	good = good && call_for_rules(request, "subjects", "/versions/latest", &json) &&
+	good = good && call_for_rules(request, RULE_IN_VERSION, &json) &&
 		   subject_has_no_rule(request, json);
 	json_decref(json);
 	return good;

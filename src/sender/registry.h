@@ -17,6 +17,13 @@ typedef enum SchemaResult
 	SCHEMA_REFUSED /* or there is none that can be used */
 } SchemaResult;
 
+typedef enum RulePlace
+{
+	RULE_NOWHERE,
+	RULE_IN_VERSION,
+	RULE_IN_CONFIG /* of the subject */
+} RulePlace;
+
 typedef struct SchemaRequest
 {
 	const Config *config;
@@ -24,6 +31,7 @@ typedef struct SchemaRequest
 	const char *own_schema; /* to register, or NULL for the latest */
 	bool is_registered;		/* the own schema has `id` already, so only rules are looked for */
 	bool is_json_schema;
+	RulePlace rule; /* in and out: where the registry last showed a rule that holds the subject */
 
 	SchemaResult result;
 	uint32_t id;

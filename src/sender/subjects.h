@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "sender/avro_encode.h"
+#include "sender/registry.h"
 
 /* Confluent's frame: a zero, and the schema's id in four bytes. */
 #define FRAME_BYTES 5
@@ -21,6 +22,7 @@ typedef struct Subject
 
 	bool is_known;
 	bool was_known; /* one of the relay's own schemas then keeps its id */
+	RulePlace rule;
 	uint32_t id;
 	AvroSchema *avro;		  /* if it is the latest, and Avro */
 	AvroIgnored *ignored;	  /* NULL until a record's format ignores unknown members */

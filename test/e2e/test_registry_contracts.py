@@ -97,6 +97,16 @@ def test_a_rule_for_writing_holds_a_captured_table(make_relay, kafka, registry, 
 
     wait_until(is_held, 10, "the topic to be held")
     assert sent or not kafka.read_all(relay.topic)
+
+    # A proxy in front of a registry that is down does not say that the rule is gone.
+    if place == "later":
+        registry.fault = (404, "404 page not found")
+        relay.sql("INSERT INTO orders VALUES (1000)")
+        wait_until(
+            lambda: "status 404" in relay.stats()["last_error"] or relay.try_flush(0.1), 10, "a try"
+        )
+        assert not relay.try_flush(0.1)
+        registry.fault = None
     registry.additions.clear()
     rows = relay.sql("SELECT id FROM orders ORDER BY id")
     assert [(registry.value_of(each)["id"],) for each in records_of(relay, kafka)] == rows
