@@ -90,7 +90,7 @@ health_check(Health *health, const Delivery *delivery, Instant now, bool at_once
 	health->checked_at = now;
 	note_ages(health, buffer_oldest(delivery->buffer), now);
 	if (delivery->state == DELIVERY_OFF)
-		report_state(RELAY_WAITING, "waiting for pglsn_kafka.brokers to be set");
+		report_no_brokers();
 	else if (delivery->loss[0])
 		report_trouble(RELAY_RETRYING, delivery->loss,
 					   psprintf("%s. Another takes its place. If this repeats, see the server's "

@@ -83,17 +83,20 @@ probation_applies(SharedRelay *entry)
 }
 
 static bool
-is_past_failure(SharedRelay *entry, int64 worked)
+is_past_failure(SharedRelay *entry, int64 worked, bool can_deliver)
 {
 	const Probation *probation = stored(entry);
 	XLogRecPtr confirmed = entry->status.confirmed_lsn;
 
-	return !probation->was_reading || confirmed >= attempt.wal_end ||
-		   (confirmed > probation->reached && worked >= STEADY_US);
+	if (!probation->was_reading)
+		return true;
+	if (!can_deliver)
+		return entry->status.received_lsn >= attempt.wal_end || worked >= STEADY_US;
+	return confirmed >= attempt.wal_end || (confirmed > probation->reached && worked >= STEADY_US);
 }
 
 void
-probation_note_working(SharedRelay *entry)
+probation_note_working(SharedRelay *entry, bool can_deliver)
 {
 	Instant now = clock_now();
 
@@ -103,7 +106,7 @@ probation_note_working(SharedRelay *entry)
 		attempt.wal_end = entry->status.is_remote ? entry->status.remote.wal_end : compat_wal_end();
 	}
 	if (stored(entry)->applies && now - attempt.working_since >= stored(entry)->least_us &&
-		is_past_failure(entry, now - attempt.working_since))
+		is_past_failure(entry, now - attempt.working_since, can_deliver))
 		probation_end(entry);
 }
 

@@ -8,7 +8,8 @@
  *
  * - It is past the place of the failure. It has confirmed all the WAL that there was when it began
  *   to work. With a long backlog it is enough to have worked for 30 seconds, and to have confirmed
- *   more than the failed relay had read.
+ *   more than the failed relay had read. A relay without brokers confirms no event, so it need only
+ *   have read that WAL, or have run for 30 seconds.
  * - It has outlasted its predecessor, if that one too followed a failure and failed soon. This is
  *   for causes that lie in no row, such as a proxy that cuts each connection after five seconds.
  *
@@ -32,7 +33,7 @@ extern void probation_note_reading(void);
 extern bool probation_applies(SharedRelay *entry);
 
 /* The relay knows of nothing that is wrong. Ends the probation if it has been served. */
-extern void probation_note_working(SharedRelay *entry);
+extern void probation_note_working(SharedRelay *entry, bool can_deliver);
 
 /* The relay pauses, or waits for a person, so no try is to follow. */
 extern void probation_end(SharedRelay *entry);

@@ -76,17 +76,21 @@ publish_state(RelayState state, const char *text)
 								: shared_state_name(state));
 }
 
+static bool
+shows_last_failure(void)
+{
+	return probation_applies(report_entry) && is_trouble(report_entry->status.state);
+}
+
 void
 report_state(RelayState state, const char *note)
 {
-	RelayState shown = report_entry->status.state;
-
 	if (state == RELAY_STREAMING)
-		probation_note_working(report_entry);
+		probation_note_working(report_entry, true);
 	else if (state != RELAY_STARTING)
 		probation_end(report_entry);
 	is_held_back = false;
-	if (!probation_applies(report_entry) || !is_trouble(shown))
+	if (!shows_last_failure())
 	{
 		trouble_hash = 0;
 		publish_state(state, note);
@@ -95,6 +99,14 @@ report_state(RelayState state, const char *note)
 		publish_state(RELAY_RETRYING, note);
 	else
 		is_held_back = state == RELAY_STREAMING;
+}
+
+void
+report_no_brokers(void)
+{
+	probation_note_working(report_entry, false);
+	if (!shows_last_failure())
+		report_state(RELAY_WAITING, "waiting for pglsn_kafka.brokers to be set");
 }
 
 /* Shows the trouble, and returns whether it is time to log it. */

@@ -20,6 +20,9 @@ extern SharedRelay *report_entry;
  */
 extern void report_state(RelayState state, const char *note);
 
+/* The relay reads, and has nowhere to send. A failure stays on view in the same way. */
+extern void report_no_brokers(void);
+
 /*
  * The relay is retrying or blocked. Trouble of the same `kind` is logged only now and then, however
  * its text varies.
