@@ -18,6 +18,7 @@
 #include "jobs/launcher.h"
 #include "jobs/leftover_slot.h"
 #include "jobs/retention_launch.h"
+#include "relay/copy_guard.h"
 #include "relay/report.h"
 #include "common/clock.h"
 #include "server/compat.h"
@@ -39,6 +40,7 @@ typedef struct Child
 	BackgroundWorkerHandle *handle;
 	bool wanted;
 	bool has_run;
+	bool has_claimed_file;
 	int failures;
 	uint64 nudges;		   /* as of its last start */
 	Instant lacking_since; /* a worker to run in, or 0 */
@@ -271,6 +273,8 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 	}
 	report_entry = entry;
 	problem = find_database(entry);
+	if (!problem && !child->has_claimed_file)
+		child->has_claimed_file = copy_guard_claim_for_standby(entry->status.database_oid);
 	if (RecoveryInProgress())
 	{
 		report_state(RELAY_WAITING, "waiting for this standby to be promoted");

@@ -6,7 +6,8 @@
  * A standby has the primary's file from its base backup, and is meant to take over. So after a
  * promotion the file says nothing about this server. The exception is a copy of the whole data
  * directory that was started in recovery, as Patroni starts any. Its slot gives it away: a
- * standby's is missing, synchronised, or has been moved on since the backup.
+ * standby's is missing, synchronised, or has been moved on since the backup. A standby that was
+ * copied with the slot has made the file its own by then; see copy_guard_claim_for_standby().
  */
 static bool
 file_is_of_this_server(const CopyFacts *facts)

@@ -1,6 +1,8 @@
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "miscadmin.h"
+#include "replication/walreceiver.h"
 
 #include "common/json_scan.h"
 #include "relay/copy_guard.h"
@@ -81,6 +83,34 @@ copy_guard_stamp(PositionFile *file, bool is_original)
 	identity->directory = position_file_directory();
 }
 
+/* Since the server started. A promotion does not clear it. */
+static bool
+has_heard_from_primary(void)
+{
+	XLogRecPtr primary_end;
+
+	SpinLockAcquire(&WalRcv->mutex);
+	primary_end = WalRcv->latestWalEnd;
+	SpinLockRelease(&WalRcv->mutex);
+	return !XLogRecPtrIsInvalid(primary_end);
+}
+
+bool
+copy_guard_claim_for_standby(Oid database)
+{
+	PositionFile file;
+
+	if (!has_heard_from_primary())
+		return false;
+	if (position_file_read(database, &file) &&
+		(RecoveryInProgress() || file.timeline != compat_timeline()))
+	{
+		copy_guard_stamp(&file, false);
+		position_file_write(&file);
+	}
+	return true;
+}
+
 bool
 copy_guard_file_is_foreign(void)
 {
@@ -111,8 +141,7 @@ copy_guard_init(CopyGuard *guard, SenderLink *link, PositionFile *file)
 					.file = file,
 					.key = psprintf("%s.serial.%016llx", link->configuration.transactional_id.data,
 									(unsigned long long) file->identity.lineage),
-					.publishes = link->configuration.mode == MODE_EXACTLY_ONCE ||
-								 report_entry->control.restart_state.has_published};
+					.publishes = report_entry->control.restart_state.has_published};
 	show_problem("");
 }
 
@@ -198,13 +227,17 @@ round_is_due(const CopyGuard *guard, Instant now)
 }
 
 void
+copy_guard_note_publishing(CopyGuard *guard)
+{
+	guard->publishes = worker_lock_control()->restart_state.has_published = true;
+	shared_unlock();
+}
+
+void
 copy_guard_tend(CopyGuard *guard, bool event_waits, Instant now)
 {
 	if (event_waits && !guard->publishes)
-	{
-		guard->publishes = worker_lock_control()->restart_state.has_published = true;
-		shared_unlock();
-	}
+		copy_guard_note_publishing(guard);
 	if (guard->state == GUARD_RESTING && round_is_due(guard, now))
 		start_read(guard);
 }

@@ -12,8 +12,8 @@
  *
  * A server writes none before its first event, so a copy that is merely started takes nothing from
  * a production server that is down. From then on it writes even when idle, so a snapshot of its
- * disk is out of date before anyone has started it. With exactly_once the start counts as the first
- * event, since taking the transactional id already fences the other server.
+ * disk is out of date before anyone has started it. With exactly_once, taking the transactional id
+ * fences the other server, so that too waits for the first event, and for its serial.
  *
  * The record's key is "<transactional id>.serial.<lineage>", and its value is
  * {"version": 1, "serial": "8"}. It is in no Kafka transaction.
@@ -54,6 +54,13 @@ extern NORETURN void copy_guard_raise(CopyVerdict verdict, const PositionFile *f
 /* Gives the file this directory, and unless `is_original` a new lineage. The caller writes it. */
 extern void copy_guard_stamp(PositionFile *file, bool is_original);
 
+/*
+ * For the launcher, while the database has no relay. A server that has streamed WAL from a primary
+ * is a standby, however its files were made, and is meant to take over. So the file that came from
+ * the primary gets this directory and a new lineage. False if the server has not streamed so far.
+ */
+extern bool copy_guard_claim_for_standby(Oid database);
+
 /* For any process: whether this database's position file is, or may be, another server's. */
 extern bool copy_guard_file_is_foreign(void);
 
@@ -62,6 +69,9 @@ extern void copy_guard_init(CopyGuard *guard, SenderLink *link, PositionFile *fi
 
 /* exactly_once, before the id is taken: waits for the first read. */
 extern void copy_guard_look(CopyGuard *guard);
+
+/* Counts as the first event. */
+extern void copy_guard_note_publishing(CopyGuard *guard);
 
 /* Begins a round if one is due. The sender has started. */
 extern void copy_guard_tend(CopyGuard *guard, bool event_waits, Instant now);

@@ -79,7 +79,14 @@ delivery_open(Delivery *delivery, EventBuffer *buffer, Start *start)
 		sender_link_await(&delivery->link, MESSAGE_STARTED, &started, worker_idle);
 		note_started(delivery, started.most_record_bytes);
 		copy_guard_look(&delivery->guard);
-		fencing_take(&delivery->claim, &delivery->link, start);
+		if (!delivery->guard.publishes &&
+			fencing_can_wait(&delivery->claim, &delivery->link, start))
+			delivery->waiting_start = start;
+		else
+		{
+			fencing_take(&delivery->claim, &delivery->link, start);
+			copy_guard_note_publishing(&delivery->guard);
+		}
 		delivery->answered = true;
 	}
 	delivery->safe = start->file.delivered;
@@ -417,7 +424,8 @@ delivery_can_forward(const Delivery *delivery)
 {
 	return delivery->state == DELIVERY_SENDING && delivery->link.state == LINK_OPEN &&
 		   delivery->buffer->ready.head && byte_queue_length(&delivery->link.out) == 0 &&
-		   copy_guard_allows_events(&delivery->guard) && !held_here(delivery);
+		   copy_guard_allows_events(&delivery->guard) && !delivery->waiting_start &&
+		   !held_here(delivery);
 }
 
 /* The position vouches for the transaction's dead letters, so it waits until those are safe. */
@@ -433,10 +441,30 @@ send_position(Delivery *delivery)
 	kafka_txn->sealed_commit = InvalidXLogRecPtr;
 }
 
+/* Taking the id waits for the sender's answers, so no other answer may be on its way. */
+static void
+take_id_if_due(Delivery *delivery, bool is_stopping)
+{
+	CopyGuard *guard = &delivery->guard;
+
+	if ((delivery->kafka_txn.stopped = is_stopping))
+		return;
+	if (guard->publishes && copy_guard_allows_events(guard) && guard->state == GUARD_RESTING &&
+		delivery->skips_unanswered == 0)
+	{
+		fencing_take_late(&delivery->claim, &delivery->link, delivery->waiting_start);
+		delivery->waiting_start = NULL;
+	}
+	else
+		copy_guard_tend(guard, delivery->buffer->ready.head != NULL, clock_now());
+}
+
 void
 delivery_send(Delivery *delivery, bool forwarding, XLogRecPtr open_commit, Progress progress)
 {
-	if (delivery->state == DELIVERY_SENDING)
+	if (delivery->waiting_start)
+		take_id_if_due(delivery, progress.stopping);
+	if (delivery->state == DELIVERY_SENDING && !delivery->waiting_start)
 	{
 		bool sent = forwarding && forward(delivery);
 		const Event *next = delivery->buffer->ready.head;

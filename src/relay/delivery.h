@@ -42,6 +42,7 @@ typedef struct Delivery
 	EventBuffer *buffer;
 	SenderLink link;
 	bool exactly_once;
+	Start *waiting_start; /* exactly_once: until the first event makes the relay take the id */
 	bool holds_rejected;
 	CopyGuard guard;
 	Claim claim;
@@ -71,7 +72,10 @@ typedef struct Delivery
 	BrokerStats brokers[MAX_BROKERS];
 } Delivery;
 
-/* With exactly_once this takes the transactional id, and moves the start past what Kafka has. */
+/*
+ * With exactly_once this takes the transactional id, and moves the start past what Kafka has. After
+ * a plain restart of the server the id waits for the first event, since the server may be a copy.
+ */
 extern void delivery_open(Delivery *delivery, EventBuffer *buffer, Start *start);
 extern void delivery_close(Delivery *delivery);
 

@@ -190,3 +190,30 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 		sql_commit();
 	}
 }
+
+bool
+fencing_can_wait(Claim *claim, SenderLink *link, Start *start)
+{
+	XLogRecPtr reached = InvalidXLogRecPtr;
+	KafkaPosition position;
+
+	if (start->installation.take_over || !start->file.claims[0])
+		return false;
+	position = read_position(link, MESSAGE_READ_POSITION, start, &reached);
+	*claim = (Claim){.file = &start->file, .queued = position.queued, .commit_lsn = reached};
+	return position.claim == start->file.claims[0] && reached < start->file.delivered;
+}
+
+/* A crashed relay's last commit may have completed since the look. Its events must not repeat. */
+void
+fencing_take_late(Claim *claim, SenderLink *link, Start *start)
+{
+	XLogRecPtr delivered = start->file.delivered;
+	uint64 queued = claim->queued;
+
+	fencing_take(claim, link, start);
+	if (start->file.delivered != delivered || claim->queued != queued)
+		ereport(ERROR, errcode(ERRCODE_TRANSACTION_ROLLBACK),
+				errmsg("Kafka has some of the events that the relay has read"),
+				errhint("The relay starts again after those by itself."));
+}

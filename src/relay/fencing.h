@@ -25,6 +25,15 @@ typedef struct Claim
  */
 extern void fencing_take(Claim *claim, SenderLink *link, Start *start);
 
+/*
+ * Looks, and returns whether Kafka is just as this file's last relay left it. The id can then wait
+ * for the first event, and `claim` says where Kafka is but has no number.
+ */
+extern bool fencing_can_wait(Claim *claim, SenderLink *link, Start *start);
+
+/* fencing_take() for a relay that has waited, and is reading. */
+extern void fencing_take_late(Claim *claim, SenderLink *link, Start *start);
+
 /* Gives the open transaction the position after this commit. */
 extern void fencing_offer(Claim *claim, SenderLink *link, XLogRecPtr commit_lsn,
 						  XLogRecPtr stored_lsn);

@@ -73,7 +73,8 @@ start_read(Fencing *fencing, const Dispatch *dispatch, int64_t through, FencingS
 bool
 fencing_take_request(Fencing *fencing, Dispatch *dispatch, const Message *message)
 {
-	if (message->type == MESSAGE_READ_POSITION && fencing->state == FENCING_NEW)
+	if (message->type == MESSAGE_READ_POSITION &&
+		(fencing->state == FENCING_NEW || fencing->state == FENCING_LOOKED))
 		start_read(fencing, dispatch, -1, FENCING_LOOKING);
 	else if (message->type == MESSAGE_TAKE_ID && fencing->state == FENCING_LOOKED)
 	{

@@ -293,6 +293,9 @@ read_position(void *argument)
 {
 	Reader *reader = argument;
 
+	/* A second look may come hours after the first, whose connections and login have lapsed. */
+	if (reader->client && reader->read->through < 0)
+		close_reader(reader);
 	if ((reader->client || open_topic(reader)) && find_last(reader) && reader->read->through >= 0)
 		close_reader(reader);
 }

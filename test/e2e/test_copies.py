@@ -197,10 +197,11 @@ def test_a_copied_state_folder_holds(stage, source, kafka, topic):
         command.destroy()
 
 
+@each_delivery
 def test_of_two_disks_the_second_to_publish_holds(
-    make_postgres, own_positions, copy_of, kafka, topic
+    delivery, make_postgres, own_positions, copy_of, kafka, topic
 ):
-    original = Relay(make_postgres(own_positions), topic=topic).create()
+    original = Relay(make_postgres({**delivery, **own_positions}), topic=topic).create()
     sent = deliver(original)
     copy = copy_of(original, disk=True)
     copy.server.start()
@@ -218,6 +219,8 @@ def test_of_two_disks_the_second_to_publish_holds(
     sent += deliver(original)
     assert values_in(kafka, topic) == sent
 
+    if "exactly_once" in delivery.values():
+        copy.set(transactional_id=f"{topic}-copy")  # or it would fence the original
     copy.sql("SELECT pglsn_kafka.reset_slot()")
     copy.flush()
     original.sql("SELECT pglsn_kafka.restart()")
@@ -324,6 +327,34 @@ def test_the_same_server_never_holds(make_postgres, own_positions, kafka, topic)
         relay.resume()
         sent += deliver(relay)
     assert (values_in(kafka, topic), relay.stats()["errors"]) == (sent, 0)
+
+
+@pytest.mark.parametrize("disk", [False, True], ids=["files", "disk"])
+def test_a_standby_that_was_copied_with_the_slot_takes_over(disk, relay, copy_of, kafka, topic):
+    sent = deliver(relay)
+    standby = copy_of(relay, disk=disk)
+    relay.server.start()
+    standby.server.write_file("data/standby.signal", "")
+    standby.server.configure({"primary_conninfo": relay.server.conninfo("postgres")})
+    copied = position_file(standby).read_bytes()
+    standby.server.start()
+    sent += deliver(relay)
+    standby.server.wait_replay(relay.server)
+    wait_until(lambda: position_file(standby).read_bytes() != copied, 30, "a file of its own")
+    relay.server.stop()
+
+    # The standby must remember that it has followed a primary.
+    standby.server.restart()
+    staging = copy_of(standby)
+    standby.server.start()
+    standby.server.promote()
+    standby.wait_state("streaming")
+    sent += deliver(standby)
+    assert list(dict.fromkeys(values_in(kafka, topic))) == sent
+
+    staging.server.start()
+    staging.server.promote()
+    staging.wait_state("blocked", FILES)
 
 
 @pytest.mark.min_pg(17)
