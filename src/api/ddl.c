@@ -302,7 +302,7 @@ catch_up(const Node *statement, List *relations)
 		list_deduplicate_oid(relations);
 		follow(statement, relations);
 	}
-	else if (drift_problem(drift_find(tracking_patterns(), tracking_uses_wal2json())))
+	else if (drift_note())
 		requests_after_commit(AFTER_COMMIT_RESTART);
 	PopActiveSnapshot();
 }

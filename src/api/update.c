@@ -79,12 +79,10 @@ pglsn_kafka_prepare_update(PG_FUNCTION_ARGS)
 Datum
 pglsn_kafka_complete_update(PG_FUNCTION_ARGS)
 {
-	const char *problem;
-
 	if (FullTransactionIdEquals(created_in, GetTopFullTransactionId()))
 		tracking_follow(sources_candidates(), TRACKING_DDL);
-	else if ((problem = drift_problem(drift_find(tracking_patterns(), tracking_uses_wal2json()))))
-		drift_note(problem);
+	else
+		(void) drift_note();
 	requests_after_commit(AFTER_COMMIT_NUDGE);
 	PG_RETURN_VOID();
 }

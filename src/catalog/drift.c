@@ -206,13 +206,17 @@ drift_find(const List *patterns, bool wal2json)
 	return noted ? lappend(drifts, new_drift(InvalidOid, noted)) : drifts;
 }
 
-void
-drift_note(const char *problem)
+bool
+drift_note(void)
 {
-	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
-		"VALUES (0, " NOTE_VERSION ", 'FFFFFFFF/FFFFFFFF', jsonb_build_object('problem', $1)) "
-		"ON CONFLICT DO NOTHING",
-		problem);
+	const char *problem = drift_problem(drift_find(tracking_patterns(), tracking_uses_wal2json()));
+
+	if (problem)
+		sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
+			"VALUES (0, " NOTE_VERSION ", 'FFFFFFFF/FFFFFFFF', jsonb_build_object('problem', $1)) "
+			"ON CONFLICT DO NOTHING",
+			problem);
+	return problem != NULL;
 }
 
 const char *

@@ -23,10 +23,11 @@ typedef struct Drift
 extern List *drift_find(const List *patterns, bool wal2json);
 
 /*
- * Has drift_find() report the problem until drift_repair(), whatever becomes of the table. The next
- * followed statement on that table records it as it is, and would so hide the difference.
+ * Returns whether there is a problem now. If so, drift_find() reports it until drift_repair(),
+ * whatever becomes of the table. Otherwise the next followed statement on that table, which records
+ * it as it is, would hide the difference.
  */
-extern void drift_note(const char *problem);
+extern bool drift_note(void);
 
 /* The first problem in such a list, or NULL. */
 extern const char *drift_problem(const List *drifts);

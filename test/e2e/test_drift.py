@@ -82,6 +82,17 @@ def test_a_table_that_is_locked_at_the_start_blocks_too(relay, kafka, topic):
     assert values(delivered(relay, kafka)) == [b"1"]
 
 
+def test_a_later_statement_that_is_followed_does_not_hide_it(relay):
+    relay.pause()
+    unnoticed(relay, "ALTER TABLE queue.events RENAME TO renamed")
+
+    relay.sql("ALTER TABLE queue.renamed ADD note text")
+
+    assert "queue.renamed" in findings(relay, "recorded_tables", "error")
+    accept(relay)
+    assert findings(relay, "recorded_tables", "error") == ""
+
+
 def test_a_column_that_no_record_uses_does_not_block(relay, kafka):
     relay.pause()
     payloads = relay.emit(1)
