@@ -9,7 +9,8 @@
  * After an overrun, the work stops at the first of three places:
  *
  * 1. CHECK_FOR_INTERRUPTS(), as for a cancelled query.
- * 2. The next palloc(). Any code must expect an error there, since memory can run out.
+ * 2. The next palloc(), or ICU's next use of the heap. Any code must expect an error there, since
+ * memory can run out.
  * 3. Anywhere, by an error that the timer's signal handler raises.
  *
  * The third is safe only while no shared or lasting structure is half changed. So the handler waits
@@ -17,7 +18,8 @@
  * unmapping memory, and while it holds no lightweight lock. Such code is in a loop that only reads
  * its arguments and fills its result: a catalog lookup, a cache that grows and a buffer that
  * doubles would each have allocated. That reasoning fails for a library that calls malloc all the
- * time and never palloc, which is why catalog/view_expression.c refuses libxml's functions.
+ * time and never palloc. So ICU reports its calls, through server/icu_memory.h, and work that uses
+ * libxml gets no limit on its time.
  *
  * For example, with a budget of one second and 256 MB:
  *
@@ -29,6 +31,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -38,6 +41,7 @@
 
 #include "server/budget.h"
 #include "server/compat.h"
+#include "server/icu_memory.h"
 
 /* Smaller requests are left to the ticks. */
 #define LARGE_REQUEST_BYTES (4 * 1024 * 1024)
@@ -59,9 +63,10 @@ static volatile struct
 	size_t bytes;
 	int cpu_ms;
 	int ticks;
-	size_t base;	 /* resident memory when it was first measured for this work, or 0 */
-	size_t mapped;	 /* at the last tick */
-	int quiet_ticks; /* since the overrun, or since `mapped` last changed */
+	size_t base;			   /* resident memory when it was first measured for this work, or 0 */
+	size_t mapped;			   /* at the last tick */
+	sig_atomic_t is_cancelled; /* by somebody else, as opposed to the timer */
+	int quiet_ticks;		   /* since the overrun, or since `mapped` last changed */
 } work;
 
 static volatile struct
@@ -72,6 +77,7 @@ static volatile struct
 } timer;
 
 static size_t page_size;
+static struct sigaction plain_cancel;
 static MemoryContextMethods watched_methods;
 static const MemoryContextMethods *plain_methods;
 
@@ -136,6 +142,14 @@ watched_alloc(COMPAT_ALLOC_PARAMETERS)
 	return plain_methods->alloc(COMPAT_ALLOC_ARGUMENTS);
 }
 
+/* Stopping here, one tick before the timer would, keeps the timer from stopping malloc() itself. */
+static void
+check_icu_request(size_t size)
+{
+	if (size >= LARGE_REQUEST_BYTES || work.quiet_ticks > 0)
+		check_request(size);
+}
+
 /* The context keeps these methods. Outside of a budget they are the same as its own. */
 static void
 watch(MemoryContext context)
@@ -184,6 +198,10 @@ on_tick(SIGNAL_ARGS)
 {
 	int saved_errno = errno;
 
+	/* Another extension may have started threads, and the kernel signals the one that is running.
+	 */
+	if (syscall(SYS_gettid) != MyProcPid)
+		return;
 	timer.ticks++;
 	if (work.is_active && check_work())
 	{
@@ -197,6 +215,31 @@ on_tick(SIGNAL_ARGS)
 	errno = saved_errno;
 }
 
+/* The timer sets the same flag as SIGINT, and budget_end() must take back only the timer's. */
+static void
+on_cancel(int number, siginfo_t *information, void *context)
+{
+	work.is_cancelled = true;
+	if (plain_cancel.sa_flags & SA_SIGINFO)
+		plain_cancel.sa_sigaction(number, information, context);
+	else
+		plain_cancel.sa_handler(number);
+}
+
+static void
+watch_cancels(void)
+{
+	struct sigaction action;
+
+	sigaction(SIGINT, NULL, &plain_cancel);
+	if (plain_cancel.sa_handler == SIG_IGN || plain_cancel.sa_handler == SIG_DFL)
+		return;
+	action = plain_cancel;
+	action.sa_sigaction = on_cancel;
+	action.sa_flags |= SA_SIGINFO;
+	sigaction(SIGINT, &action, NULL);
+}
+
 static void
 prepare(void)
 {
@@ -204,6 +247,7 @@ prepare(void)
 	plain_methods = TopMemoryContext->methods;
 	watched_methods = *plain_methods;
 	watched_methods.alloc = watched_alloc;
+	watch_cancels();
 	pqsignal(SIGPROF, on_tick);
 }
 
@@ -218,6 +262,10 @@ budget_begin(Budget budget)
 	work.cpu_ms = budget.cpu_ms;
 	work.base = 0;
 	work.ticks = work.quiet_ticks = 0;
+	work.is_cancelled = false;
+	if (unlikely(QueryCancelPending))
+		work.is_cancelled = true;
+	icu_memory_begin(check_icu_request);
 	timer.was_used = work.is_active = true;
 	if (unlikely(!timer.is_running))
 		set_timer(true);
@@ -229,9 +277,14 @@ budget_end(void)
 	Overrun overrun;
 
 	work.is_active = false;
-	if ((overrun = (Overrun) work.overrun) != OVERRUN_NONE)
-		QueryCancelPending = false;
+	overrun = (Overrun) work.overrun;
 	work.overrun = OVERRUN_NONE;
+	icu_memory_end(overrun != OVERRUN_NONE);
+	if (overrun == OVERRUN_NONE)
+		return overrun;
+	QueryCancelPending = false;
+	if (work.is_cancelled)
+		QueryCancelPending = InterruptPending = true;
 	return overrun;
 }
 

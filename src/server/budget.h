@@ -40,7 +40,10 @@ typedef enum Overrun
 /* Call it in the memory context that the work will run in, which must be an AllocSet. */
 extern void budget_begin(Budget budget);
 
-/* If the work has finished in spite of an overrun, its result is good. It may be called again. */
+/*
+ * If the work has finished in spite of an overrun, its result is good. A cancel that came during
+ * work that overran is pending afterwards. It may be called again.
+ */
 extern Overrun budget_end(void);
 
 /* Grows by one for each tick of CPU time, for as long as budgets are in steady use. */
