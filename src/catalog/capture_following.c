@@ -25,6 +25,7 @@
 #include "catalog/snapshot_jobs.h"
 #include "catalog/sources.h"
 #include "catalog/stored_json.h"
+#include "catalog/view_expression.h"
 #include "common/record.h"
 #include "server/compat.h"
 #include "server/sql.h"
@@ -193,15 +194,11 @@ refuse(const Description *captured, const CaptureProblem *problem, TrackingCause
 			errhint("%s%s", problem->hint, cause == TRACKING_ROUTE ? "" : " " OR_DROP_CAPTURE));
 }
 
-/*
- * A dump turns check_function_bodies off, inserts its captures with plain SQL, and gives the tables
- * their keys last. What it brings was accepted once, perhaps by an older release. Some migration
- * tools turn the setting off too, so only those two steps count.
- */
+/* A dump inserts its captures with plain SQL, and gives the tables their keys last. */
 static bool
 is_from_dump(const Description *old, TrackingCause cause)
 {
-	return !check_function_bodies && !sql_is_running() &&
+	return sources_come_from_dump() && !sql_is_running() &&
 		   (old ? cause != TRACKING_ROUTE && !old->capture->key : cause == TRACKING_ROUTE);
 }
 
@@ -232,6 +229,21 @@ check_limits(const Description *old, const Description *current)
 		capture_limits_refuse_key(current, hidden);
 }
 
+/* DDL can respell a filter, but only a change of the capture can give it new functions. */
+static void
+check_filter(const Description *old, const Description *current, TrackingCause cause)
+{
+	if (!current->filter || !current->filter->xml || cause != TRACKING_ROUTE ||
+		is_from_dump(old, cause) ||
+		(old && old->capture->filter &&
+		 strcmp(old->capture->filter, current->capture->filter) == 0))
+		return;
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("the filter of captured table %s is refused because it uses %s",
+				   description_name(current), current->filter->xml),
+			errhint(XML_HINT));
+}
+
 static void
 check_change(const Description *old, const Description *current, TrackingCause cause)
 {
@@ -239,6 +251,7 @@ check_change(const Description *old, const Description *current, TrackingCause c
 
 	if (!old || !is_from_dump(old, cause))
 		check_limits(old, current);
+	check_filter(old, current, cause);
 
 	/* A repair cannot undo the DDL, and to fail would stop the relay. check() names the problem. */
 	if (cause != TRACKING_REPAIR && !is_from_dump(old, cause) &&
@@ -450,8 +463,7 @@ check_alteration(const Description *table, const AlterTableStmt *statement)
 {
 	const CaptureProblem *problem = capture_keys_problem_of_statement(table, statement);
 
-	/* A dump adds each constraint by itself, with check_function_bodies off. */
-	if (problem && (check_function_bodies || list_length(statement->cmds) > 1))
+	if (problem && !sources_come_from_dump())
 		refuse(table, problem, TRACKING_DDL);
 	if (converts_values(statement))
 		capture_warnings_of_rewrite(table, "a column is converted with USING");

@@ -15,6 +15,8 @@
 #include "catalog/captures.h"
 #include "catalog/sources.h"
 #include "catalog/stored_json.h"
+#include "catalog/view_expression.h"
+#include "catalog/view_query.h"
 #include "settings/settings.h"
 
 /* A value is stored out of line only in a row of about 2 kB, and only if it is longer than this. */
@@ -118,7 +120,14 @@ static List *
 add_risks_of_columns(List *risks, const Description *table)
 {
 	const char *name = description_name(table);
+	const char *xml = table->filter ? view_query_find_xml(table->filter) : NULL;
 
+	if (xml)
+		risks = risks_add(
+			risks, false,
+			psprintf("the filter of captured table %s uses %s, so one row can hold up the relay",
+					 name, xml),
+			XML_HINT);
 	for (int i = 0; !table->capture->columns && i < table->column_count; i++)
 		if (table->columns[i].name && table->columns[i].type == VIRTUAL_COLUMN)
 			risks = risks_add(

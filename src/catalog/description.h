@@ -105,6 +105,7 @@ typedef struct ViewQuery
 	bool takes_children; /* by inheritance */
 	List *enums;		 /* see ViewCheck for this and the next */
 	Oid restricted;
+	const char *xml;	 /* see view_expression_find_xml() */
 	const char *problem; /* why it cannot be relayed, as a clause that follows "because" */
 	const char *hint;
 	bool lacks_rights; /* that is its only problem */

@@ -11,6 +11,8 @@
 #include "catalog/risks.h"
 #include "catalog/rules.h"
 #include "catalog/template.h"
+#include "catalog/view_expression.h"
+#include "catalog/view_query.h"
 #include "server/sql.h"
 
 List *
@@ -169,6 +171,7 @@ risks_of_table(const Description *table, Route *route)
 	const RowColumn *moment = description_column(table, route->columns[ROLE_TIMESTAMP]);
 	List *risks = NIL;
 	List *used = NIL;
+	const char *xml;
 	ListCell *cell;
 
 	foreach(cell, route_references(route))
@@ -185,6 +188,11 @@ risks_of_table(const Description *table, Route *route)
 		add_risks_of_payload(risks, table, description_column(table, route->columns[ROLE_PAYLOAD]));
 	if (table->query)
 		risks = add_risks_of_swap(add_risks_of_children(risks, table), table);
+	if (table->query && table->query->text && (xml = view_query_find_xml(table->query)))
+		risks = risks_add(risks, false,
+						  psprintf("view %s uses %s, so one row can hold up the relay",
+								   description_name(table), xml),
+						  XML_HINT);
 	if (route->automatic || table->query)
 		risks = add_risks_of_standard(risks, table, route);
 	if (moment && moment->type == TIMESTAMPOID && !session_is_in_utc())

@@ -4,6 +4,7 @@
 #include "access/table.h"
 #include "access/transam.h"
 #include "access/xact.h"
+#include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_class.h"
@@ -12,6 +13,7 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/guc.h"
 #include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
@@ -23,6 +25,7 @@
 #include "catalog/routes.h"
 #include "catalog/rules.h"
 #include "catalog/sources.h"
+#include "catalog/view_expression.h"
 #include "catalog/view_query.h"
 #include "server/compat.h"
 #include "server/sql.h"
@@ -57,7 +60,7 @@ describe_columns(Description *description, int count)
  * it routes a table, so that a later REVOKE does not stop the table's DDL or its events.
  */
 static void
-check_rights(const Description *view, Oid owner)
+check_definition(const Description *view, Oid owner)
 {
 	ViewQuery *query = view->query;
 	const Description *recorded = sources_recorded(view->table.oid);
@@ -67,7 +70,12 @@ check_rights(const Description *view, Oid owner)
 		(strcmp(recorded->query->definition, query->definition) == 0 ||
 		 !description_is_from_same_major(recorded->query, query)))
 		return;
-	if (OidIsValid(query->restricted))
+	if (query->xml && !sources_come_from_dump())
+	{
+		query->problem = psprintf("it uses %s", query->xml);
+		query->hint = XML_HINT;
+	}
+	else if (OidIsValid(query->restricted))
 	{
 		query->problem = psprintf("it uses the function %s, which not every role may call",
 								  format_procedure(query->restricted));
@@ -103,7 +111,7 @@ describe_query(Description *view, Oid owner)
 	}
 	view->query = view_query_describe(view);
 	if (!view->query->problem)
-		check_rights(view, owner);
+		check_definition(view, owner);
 }
 
 static Description *
@@ -445,4 +453,11 @@ sources_apply_present_routes(void)
 		"    IS DISTINCT FROM h.description - $1::text[])",
 		"{schema, name}");
 	fill_history_from_present();
+}
+
+bool
+sources_come_from_dump(void)
+{
+	return !check_function_bodies &&
+		   (!namespace_search_path[0] || strcmp(namespace_search_path, "\"\"") == 0);
 }

@@ -13,6 +13,12 @@ extern Description *sources_describe(Oid table);
 /* Likewise, NULL unless it is a materialized view. */
 extern Description *sources_describe_matview(Oid view);
 
+/*
+ * Whether the session has a dump's settings. What a dump brings was accepted once, perhaps by an
+ * older release. Migration tools turn check_function_bodies off too, but they keep a search path.
+ */
+extern bool sources_come_from_dump(void);
+
 /* That of the table and of each above it. */
 extern List *sources_lineage(Oid table);
 

@@ -69,20 +69,6 @@ refuse(ViewCheck *check, const char *construct, const char *hint)
 	return true;
 }
 
-static bool
-refuse_xml(ViewCheck *check, const char *construct)
-{
-	return refuse(check, construct,
-				  "The time that XML takes cannot be limited. Compute the value in a stored "
-				  "generated column of the table, and select that.");
-}
-
-static bool
-is_xml(Oid type)
-{
-	return type == XMLOID || type == XMLARRAYOID;
-}
-
 static Kind
 kind_of(Oid type)
 {
@@ -190,8 +176,6 @@ check_function(ViewCheck *check, Oid function, Oid operator)
 						  ? psprintf("the operator %s", format_operator(operator))
 						  : psprintf("the function %s", format_procedure(function)),
 					  NULL);
-	if (is_among(libxml_functions, NameStr(((Form_pg_proc) GETSTRUCT(tuple))->proname)))
-		return refuse_xml(check, psprintf("the XML function %s", format_procedure(function)));
 	if (!is_open_to_all(tuple))
 		check->restricted = function;
 	if (function == F_ENUM_EQ || function == F_ENUM_NE)
@@ -326,12 +310,20 @@ keep_from_clock(CoerceViaIO *cast)
 									  InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
 }
 
-static bool
-check_other(Node *node, ViewCheck *check)
+static const char *
+node_name(const Node *node)
 {
 	char *name = nodeToString(node) + 1;
 
 	name[strcspn(name, " }")] = '\0';
+	return name;
+}
+
+static bool
+check_other(Node *node, ViewCheck *check)
+{
+	const char *name = node_name(node);
+
 	if (!is_among(json_nodes, name))
 		return refuse(check, psprintf("an expression of the kind %s", name), NULL);
 
@@ -340,8 +332,6 @@ check_other(Node *node, ViewCheck *check)
 		return refuse(check,
 					  psprintf("a JSON function that returns %s", format_type_be(exprType(node))),
 					  "Have it return a built-in type.");
-	if (strcmp(name, "JSONVALUEEXPR") != 0 && is_xml(exprType(node)))
-		return refuse_xml(check, "a JSON function that returns xml");
 	if (strcmp(name, "JSONEXPR") == 0 && is_about_time(exprType(node)))
 		return refuse(check, "a JSON function that returns a date or time",
 					  "Have it return text, and cast that.");
@@ -352,8 +342,6 @@ check_other(Node *node, ViewCheck *check)
 static bool
 check_cast(Node *node, ViewCheck *check)
 {
-	if (IsA(node, CoerceViaIO) && is_xml(exprType(node)))
-		return refuse_xml(check, psprintf("a cast to %s", format_type_be(exprType(node))));
 	if (IsA(node, CoerceViaIO))
 	{
 		check->takes = TAKES_COLUMNS | KIND_WHOLE_ROW;
@@ -491,4 +479,40 @@ bool
 view_expression_is_built_in(Node *expression)
 {
 	return !has_users_object(expression, NULL);
+}
+
+/* What the node is, if it calls libxml by itself. */
+static const char *
+xml_construct(const Node *node)
+{
+	Oid type = exprType(node);
+	Oid function = IsA(node, FuncExpr) ? ((const FuncExpr *) node)->funcid : InvalidOid;
+
+	if (OidIsValid(function) && is_among(libxml_functions, get_func_name(function)))
+		return psprintf("the XML function %s", format_procedure(function));
+	if (type != XMLOID && type != XMLARRAYOID)
+		return NULL;
+	if (IsA(node, CoerceViaIO))
+		return psprintf("a cast to %s", format_type_be(type));
+	return is_among(json_nodes, node_name(node)) && strcmp(node_name(node), "JSONVALUEEXPR") != 0
+			   ? "a JSON function that returns xml"
+			   : NULL;
+}
+
+static bool
+find_xml(Node *node, void *context)
+{
+	const char **construct = context;
+
+	return node && ((!IsA(node, List) && (*construct = xml_construct(node))) ||
+					expression_tree_walker(node, find_xml, context));
+}
+
+const char *
+view_expression_find_xml(Node *expression)
+{
+	const char *construct = NULL;
+
+	find_xml(expression, &construct);
+	return construct;
 }

@@ -33,6 +33,16 @@ extern bool view_expression_rewrite(Node *expression, ViewCheck *check);
 /* Whether all the types and functions in a tree are built in. */
 extern bool view_expression_is_built_in(Node *expression);
 
+/*
+ * The first construct that parses XML, in words, or NULL. server/budget.c cannot stop libxml
+ * safely, so a new view or filter may have none. One from release 0.2.0 goes on, with no limit on
+ * its time.
+ */
+extern const char *view_expression_find_xml(Node *expression);
+
+#define XML_HINT                                                                                   \
+	"The time that XML takes cannot be limited. Compute the value in a stored generated column of the table, and use that."
+
 /* The built-in type that stands for a column's. */
 extern Oid view_expression_type(Oid type);
 

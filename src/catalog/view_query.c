@@ -215,6 +215,7 @@ describe_expressions(const Description *view, ViewQuery *query, const Query *tre
 			return refused(query, check.refused, check.hint ? check.hint : EXPRESSION_HINT);
 	query->enums = check.enums;
 	query->restricted = check.restricted;
+	query->xml = view_expression_find_xml((Node *) all);
 	query->text = print_query(query, outputs, condition, row.data);
 	if (!condition)
 	{
@@ -280,11 +281,18 @@ view_query_of_condition(Oid table, Node *condition, char **printed)
 	if (!query->problem)
 	{
 		query->restricted = check.restricted;
+		query->xml = view_expression_find_xml(condition);
 		query->text = print_query(query, NIL, condition, row.data);
 		*printed = deparse_expression(condition, row_context(query), false, true);
 	}
 	AtEOXact_GUC(true, level);
 	return query;
+}
+
+static Node *
+expressions_of(const Query *tree)
+{
+	return (Node *) lappend(get_tlist_exprs(tree->targetList, true), tree->jointree->quals);
 }
 
 Query *
@@ -301,10 +309,15 @@ view_query_parse(const ViewQuery *query)
 
 	/* The relay is a superuser, so it does not rely on the text having been made without a fault.
 	 */
-	if (!view_expression_is_built_in(
-			(Node *) lappend(get_tlist_exprs(tree->targetList, true), tree->jointree->quals)))
+	if (!view_expression_is_built_in(expressions_of(tree)))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("the view uses a type or function that is not built in"),
 				errhint(EXPRESSION_HINT));
 	return tree;
+}
+
+const char *
+view_query_find_xml(const ViewQuery *query)
+{
+	return view_expression_find_xml(expressions_of(view_query_parse(query)));
 }

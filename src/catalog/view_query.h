@@ -24,4 +24,7 @@ extern ViewQuery *view_query_of_condition(Oid table, Node *condition, char **pri
 
 extern Query *view_query_parse(const ViewQuery *query);
 
+/* The field `xml` of a query that was recorded, and so lacks it. */
+extern const char *view_query_find_xml(const ViewQuery *query);
+
 #endif

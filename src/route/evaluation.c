@@ -60,6 +60,7 @@ struct Evaluation
 
 	/* Made at the first row. */
 	bool compiled;
+	bool parses_xml; /* see view_expression_find_xml() */
 	RowShape shape;
 	Mapping *mapping;
 	Expr *condition;
@@ -301,20 +302,23 @@ apply(Evaluation *evaluation, const Row *row, Record *record)
 }
 
 static Budget
-budget_for(const Row *row)
+budget_for(Evaluation *evaluation, const Row *row)
 {
 	size_t size = 0;
 
+	if (unlikely(!evaluation->compiled))
+		evaluation->parses_xml = view_query_find_xml(evaluation->view->query) != NULL;
 	for (int i = 0; i < row->shape->column_count; i++)
 		size += row->values[i].length;
-	return (Budget){Min(BYTES_FOR_ANY_ROW + BYTES_PER_ROW_BYTE * size, MOST_BYTES_FOR_ROW),
-					CPU_MS_FOR_ANY_ROW + (int) (size / ROW_BYTES_PER_CPU_MS)};
+	return (Budget){
+		Min(BYTES_FOR_ANY_ROW + BYTES_PER_ROW_BYTE * size, MOST_BYTES_FOR_ROW),
+		evaluation->parses_xml ? 0 : CPU_MS_FOR_ANY_ROW + (int) (size / ROW_BYTES_PER_CPU_MS)};
 }
 
 bool
 evaluation_apply(Evaluation *evaluation, const Row *row, Record *record)
 {
-	Budget budget = budget_for(row);
+	Budget budget = budget_for(evaluation, row);
 	volatile bool is_sent = false;
 
 	PG_TRY();

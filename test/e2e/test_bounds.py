@@ -5,9 +5,10 @@ import os
 import signal
 import time
 
+import psycopg
 import pytest
-from capturing import capture, changes
-from observe import delivered, peak_private_memory, refusal, values
+from capturing import capture, capture_call, changes
+from observe import delivered, peak_private_memory, private_memory, refusal, values
 from remoting import problems
 from retaining import wait_reason
 
@@ -92,9 +93,37 @@ def test_a_filter_has_the_same_bounds_and_xml_is_only_passed_on(relay, kafka, ne
         statement = f"""CREATE VIEW v AS SELECT 'a' AS topic, {select} AS payload FROM t;
                         SELECT pglsn_kafka.add_route('v')"""
         assert "stored generated column" in refusal(relay, statement).text
+    statement = capture_call(relay, filter="xml_is_well_formed_content(n::text)")
+    assert "stored generated column" in refusal(relay, statement).text
     route(relay, "json_build_array(doc, docs, docs[2]) AS payload FROM t")
     relay.sql("INSERT INTO t VALUES ('<a/>', '{<b/>,<c/>}')")
     assert json.loads(delivered(relay, kafka)[0].value) == ["<a/>", ["<b/>", "<c/>"], "<c/>"]
+
+
+@pytest.mark.unsanitized
+def test_a_row_that_is_stopped_inside_icu_leaves_no_memory_behind(relay, kafka):
+    """To compare texts that differ only in case, ICU keeps eight bytes for each letter."""
+    relay.sql("CREATE TABLE t (n int)")
+    route(relay, """repeat('ж', n) < repeat('Ж', n) COLLATE "en-x-icu" AS payload FROM t""")
+    relay.flush()
+    pid = relay.stats()["pid"]
+
+    relay.sql("INSERT INTO t VALUES (2e7), (2e7), (100)")
+
+    assert values(delivered(relay, kafka, timeout=120)) == [b"true"]
+    assert len(errors(relay)) == 2
+    assert private_memory(pid) < 40 * MB
+
+
+def test_a_retry_can_be_cancelled_while_a_row_overruns(relay):
+    relay.sql("CREATE TABLE t (n int)")
+    route(relay, f"{NEED_TIME[0]} AS payload FROM t")
+    relay.sql("INSERT INTO t VALUES (1e8)")
+    relay.flush()
+
+    with relay.connect() as session, pytest.raises(psycopg.errors.QueryCanceled):
+        session.execute("SET statement_timeout = '500ms'")
+        session.execute("SELECT pglsn_kafka.retry_dead_letters()")
 
 
 @pytest.mark.unsanitized

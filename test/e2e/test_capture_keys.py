@@ -174,6 +174,8 @@ def test_no_change_makes_keys_collide(relay):
         f"{rekey} (id) DEFERRABLE",
         f"SET check_function_bodies = off; {rekey} (id) INITIALLY DEFERRED",
         "ALTER TABLE log ADD id serial PRIMARY KEY DEFERRABLE",
+        "SET check_function_bodies = off; ALTER TABLE log ADD id serial PRIMARY KEY DEFERRABLE",
+        "SET check_function_bodies = off; ALTER TABLE log ADD at timetz PRIMARY KEY",
         "ALTER TABLE coded ALTER code DROP NOT NULL",
         "ALTER TABLE coded DROP CONSTRAINT once, ADD UNIQUE (code) DEFERRABLE",
         """CREATE UNIQUE INDEX spare ON orders (id);
@@ -200,8 +202,9 @@ def test_an_existing_capture_goes_on_and_is_named(relay, make_postgres, kafka):
         key = "NULL" if "PRIMARY" in column else "'{id}'"
         relay.sql(f"""CREATE TABLE {table} ({column}, n int);
                       ALTER TABLE {table} REPLICA IDENTITY FULL; SET check_function_bodies = off;
+                      SET LOCAL search_path = '';
                       INSERT INTO pglsn_kafka.captures (source, topic, key_columns, options)
-                      VALUES ('{table}', '{relay.topic}', {key}, '{DOUBLE}')""")
+                      VALUES ('public.{table}', '{relay.topic}', {key}, '{DOUBLE}')""")
     restored = Relay(make_postgres(), topic=relay.topic)
     restored.server.psql(relay.server.pg_dump())
     restored.sql("SELECT pglsn_kafka.reset_slot()")

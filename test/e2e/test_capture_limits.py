@@ -150,6 +150,7 @@ def test_a_hidden_column_enters_the_key_only_by_name(relay, make_postgres, kafka
     for statement in (
         "ALTER TABLE users DROP CONSTRAINT users_pkey, ADD PRIMARY KEY (id, password)",
         "ALTER TABLE log ADD PRIMARY KEY (who)",
+        "SET check_function_bodies = off; ALTER TABLE log ADD PRIMARY KEY (who)",
         f"CREATE UNIQUE INDEX ON log (who); {capture_call(relay, 'log')}",
         "UPDATE pglsn_kafka.captures SET key_columns = NULL",
     ):
