@@ -122,8 +122,9 @@ def test_a_sender_without_memory_is_replaced(make_relay, kafka, topic, delivery)
     payloads.append(b'"' + b"x" * 20_000_000 + b'"')
     relay.insert(payloads[-1].decode())
 
-    # librdkafka aborts if the allocation that fails is one of its own.
-    wait_stats(relay, lambda stats: re.search("out of memory|signal 6", stats["last_error"] or ""))
+    # librdkafka aborts if the allocation that fails is one of its own. A new thread needs a stack.
+    causes = "out of memory|signal 6|could not start a thread"
+    wait_stats(relay, lambda stats: re.search(causes, stats["last_error"] or ""))
     assert_all_arrive(relay, kafka, delivery, payloads)
 
 
