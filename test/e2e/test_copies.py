@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 import pytest
 from confluent_kafka.admin import AclOperation, ResourceType
 from observe import findings, notices, slot_names, values_in
-from remoting import each_delivery
+from remoting import EXACTLY_ONCE, each_delivery
 from retaining import catch_up, payloads, retain
 
 from harness import Relay, wait_until
@@ -247,6 +247,34 @@ def test_the_disk_of_a_running_server_holds_though_that_is_idle(
     copy.wait_state("blocked", DISK)
     sent += deliver(original)
     assert (values_in(kafka, topic), original.stats()["errors"]) == (sent, 0)
+
+
+def test_a_commit_that_shows_only_once_the_id_is_taken_is_not_repeated(
+    make_postgres, own_positions, kafka, topic
+):
+    relay = Relay(make_postgres({**EXACTLY_ONCE, **own_positions}), topic=topic).create()
+    name = own_positions["pglsn_kafka.position_topic"]
+    sent = deliver(relay)
+    (slot,) = relay.server.data.glob(f"pg_replslot/{relay.stats()['slot']}/state")
+    slot_state, position = slot.read_bytes(), position_file(relay).read_bytes()[:IDENTITY]
+
+    # Another's open transaction hides the next commit, which the files then forget, as in a crash.
+    with closing(kafka.producer({"transactional.id": f"{topic}-other"})) as other:
+        other.init_transactions(30)
+        other.begin_transaction()
+        other.produce(name, b"", b"other", partition=0)
+        other.flush()
+        sent += deliver(relay)
+        relay.server.stop()
+        slot.write_bytes(slot_state)
+        position_file(relay).write_bytes(position + position_file(relay).read_bytes()[IDENTITY:])
+        stopped = position_file(relay).read_bytes()[IDENTITY:]
+        relay.server.start()
+        wait_until(lambda: position_file(relay).read_bytes()[IDENTITY:] != stopped, 30, "a serial")
+        other.abort_transaction(30)
+    sent += deliver(relay)
+    assert values_in(kafka, topic) == sent
+    assert "Kafka has some of the events" in relay.stats()["last_error"]
 
 
 def test_a_copied_disk_waits_for_a_kafka_that_is_silent(relay, copy_of, private_kafka, topic):
