@@ -21,6 +21,7 @@
 #include "settings/settings.h"
 #include "source/publication.h"
 #include "source/remote_visit.h"
+#include "source/route_note.h"
 
 #define RELEASE_TIMEOUT_MS 5000
 
@@ -188,6 +189,7 @@ drop_remote_slot(const RemoteVisit *visit, void *name)
 			remote_read_status(visit->server, name, &status);
 			raise_in_use(name, &status.slot);
 		}
+	route_note_write(visit->server, name, "");
 	if (visit->state.publication)
 		publication_drop_own(visit->server, visit->state.publication);
 }

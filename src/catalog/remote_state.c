@@ -41,7 +41,7 @@ read_tables(void)
 static List *
 read_doubts(void)
 {
-	List *rows = sql("SELECT d->>'relid', d->>'schema', d->>'name', d->>'status' "
+	List *rows = sql("SELECT d->>'relid', d->>'schema', d->>'name', d->>'status', d->>'had_route' "
 					 "FROM pglsn_kafka.remote_state, jsonb_array_elements(doubts) d");
 	List *doubts = NIL;
 	ListCell *cell;
@@ -51,7 +51,8 @@ read_doubts(void)
 		char **row = lfirst(cell);
 		Doubt *doubt = palloc(sizeof(Doubt));
 
-		*doubt = (Doubt){{atooid(row[0]), row[1], row[2]}, (DoubtStatus) atoi(row[3])};
+		*doubt = (Doubt){
+			{atooid(row[0]), row[1], row[2]}, (DoubtStatus) atoi(row[3]), sql_is_true(row[4])};
 		doubts = lappend(doubts, doubt);
 	}
 	return doubts;
@@ -129,8 +130,9 @@ print_doubts(const List *doubts)
 	{
 		const Doubt *doubt = lfirst(cell);
 
-		appendStringInfo(&json, "%s{\"relid\":%u,\"status\":%d", json.len ? "," : "",
-						 doubt->table.oid, (int) doubt->status);
+		appendStringInfo(&json, "%s{\"relid\":%u,\"status\":%d,\"had_route\":%s",
+						 json.len ? "," : "", doubt->table.oid, (int) doubt->status,
+						 doubt->had_route ? "true" : "false");
 		stored_json_print(&json, "schema", doubt->table.schema);
 		stored_json_print(&json, "name", doubt->table.name);
 		appendStringInfoChar(&json, '}');

@@ -36,6 +36,7 @@ typedef struct Doubt
 {
 	TableName table;
 	DoubtStatus status;
+	bool had_route; /* by source/route_note.h; to be listed is then not enough */
 } Doubt;
 
 typedef struct RemoteState

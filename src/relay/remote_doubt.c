@@ -8,6 +8,7 @@
 #include "relay/remote_link.h"
 #include "server/sql.h"
 #include "source/publication.h"
+#include "source/route_note.h"
 
 #define MOST_NAMES_SHOWN 10
 
@@ -43,7 +44,7 @@ add_doubt(TableName table)
 {
 	Doubt *doubt = palloc(sizeof(Doubt));
 
-	*doubt = (Doubt){table, DOUBT_OPEN};
+	*doubt = (Doubt){table, DOUBT_OPEN, false};
 	remote_link.state.doubts = lappend(remote_link.state.doubts, doubt);
 	return doubt;
 }
@@ -70,13 +71,6 @@ publication_in_use(void)
 	return publication_is_read_by(remote_link.plugin) ? remote_link.rules->publication : NULL;
 }
 
-/* Whether the rules take every row that comes under this name, even if no table has it now. */
-static bool
-is_named(const RemoteRules *rules, const TableName *table)
-{
-	return remote_rules_take(rules, table, NULL, 0) != NULL;
-}
-
 void
 remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
 {
@@ -86,8 +80,11 @@ remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
 	{
 		Doubt *doubt = lfirst(cell);
 		const RemoteTable *table = remote_catalog_find_oid(catalog, doubt->table.oid);
+		const Route *route = table && table->owner
+								 ? table->description->route
+								 : remote_rules_take(remote_link.rules, &doubt->table, NULL, 0);
 
-		if ((table && table->owner) || is_named(remote_link.rules, &doubt->table))
+		if (route && !(route->automatic && doubt->had_route))
 			doubt->status = DOUBT_ENDED;
 	}
 }
@@ -102,16 +99,14 @@ remote_doubt_accept_held(void)
 			((Doubt *) lfirst(cell))->status = DOUBT_ENDED;
 }
 
-static bool
-is_unrelayed(const RemoteRules *rules, const TableName *table)
-{
-	return rules_match(rules->unrelayed, table->schema, table->name) != TABLE_MATCH_NONE;
-}
-
+/* A wildcard in pglsn_kafka.unrelayed_tables does not cover a table that is known to be routed. */
 static bool
 is_open(const RemoteRules *rules, const Doubt *doubt)
 {
-	return doubt->status != DOUBT_ENDED && !is_unrelayed(rules, &doubt->table);
+	TableMatch unrelayed = rules_match(rules->unrelayed, doubt->table.schema, doubt->table.name);
+
+	return doubt->status != DOUBT_ENDED &&
+		   (doubt->had_route ? unrelayed != TABLE_MATCH_LITERAL : unrelayed == TABLE_MATCH_NONE);
 }
 
 List *
@@ -146,6 +141,45 @@ find_doubt(const TableName *table, const List *lineage)
 	return found;
 }
 
+static List *
+lineage_of(const TableName *table)
+{
+	return sql_oids(connection_query(remote_link_take()->sql, lineage_query, OID_TEXT(table->oid),
+									 table->schema, table->name));
+}
+
+/* A restored folder may have ended a doubt about a table that was routed afterwards. */
+static Doubt *
+open_doubt(TableName table)
+{
+	Doubt *doubt = find_doubt(&table, NIL);
+
+	if (!doubt)
+		return add_doubt(table);
+	doubt->status = DOUBT_OPEN;
+	return doubt;
+}
+
+static void
+doubt_noted_tables(void)
+{
+	List *names = table_list_parse(route_note_read(remote_link_take(), remote_link.slot));
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		const TablePattern *name = lfirst(cell);
+		TableName table = {InvalidOid, name->schema, name->table};
+		List *lineage;
+
+		if (rules_strength(name) != TABLE_MATCH_LITERAL)
+			continue;
+		if ((lineage = lineage_of(&table)))
+			table.oid = linitial_oid(lineage);
+		open_doubt(table)->had_route = true;
+	}
+}
+
 void
 remote_doubt_survey(bool is_adopted)
 {
@@ -158,15 +192,10 @@ remote_doubt_survey(bool is_adopted)
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		TableName table = {atooid(row[0]), row[1], row[2]};
-		Doubt *earlier = find_doubt(&table, NIL);
 
-		/* A restored folder may have ended a doubt about a table that was routed afterwards. */
-		if (earlier)
-			earlier->status = DOUBT_OPEN;
-		else
-			add_doubt(table);
+		open_doubt((TableName){atooid(row[0]), row[1], row[2]});
 	}
+	doubt_noted_tables();
 	remote_link.state.adopted_lsn =
 		is_adopted ? remote_link_read_status()->wal_inserted : InvalidXLogRecPtr;
 }
@@ -175,9 +204,18 @@ static NORETURN void
 hold_at(Doubt *doubt)
 {
 	char *name = quote_qualified_identifier(doubt->table.schema, doubt->table.name);
+	bool had_route = doubt->had_route;
 
 	doubt->status = DOUBT_HELD;
 	remote_link_commit_state();
+	if (had_route)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("slot \"%s\" has a row of table %s, whose route is lost", remote_link.slot,
+					   name),
+				errdetail("An earlier relay of this slot had a route for that table."),
+				errhint("Call pglsn_kafka.add_remote_route(); no row is lost. To go on without the "
+						"route, and pass over the table's rows unless it is listed, name it in "
+						"pglsn_kafka.unrelayed_tables, or call pglsn_kafka.reset_slot()."));
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("slot \"%s\" has a row of table %s, which is neither listed nor routed",
 				   remote_link.slot, name),
@@ -208,20 +246,83 @@ void
 remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn)
 {
 	const TableName *table = shape->lineage;
-	bool is_of_backlog = commit_lsn < remote_link.state.adopted_lsn;
-	List *lineage;
+	bool may_have_escaped = commit_lsn < remote_link.state.adopted_lsn &&
+							!rules_match(remote_link.rules->unrelayed, table->schema, table->name);
 	Doubt *doubt;
 
-	if (is_unrelayed(remote_link.rules, table) ||
-		(!is_of_backlog && !remote_doubt_tables(remote_link.rules, &remote_link.state)))
+	if (!may_have_escaped && !remote_doubt_tables(remote_link.rules, &remote_link.state))
 		return;
-	lineage = sql_oids(connection_query(remote_link_take()->sql, lineage_query,
-										OID_TEXT(table->oid), table->schema, table->name));
-	doubt = find_doubt(table, lineage);
-	if (is_of_backlog && escaped_survey(shape, doubt))
+	doubt = find_doubt(table, lineage_of(table));
+	if (may_have_escaped && escaped_survey(shape, doubt))
 		doubt = add_doubt((TableName){InvalidOid, table->schema, table->name});
 	if (doubt && is_open(remote_link.rules, doubt))
 		hold_at(doubt);
+}
+
+static List *
+add_name(List *names, const TableName *table)
+{
+	TablePattern *name = palloc(sizeof(TablePattern));
+
+	*name = (TablePattern){table->schema, table->name};
+	return lappend(names, name);
+}
+
+/* A list of TablePattern. */
+static List *
+lost_routes(void)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, remote_link.state.doubts)
+	{
+		const Doubt *doubt = lfirst(cell);
+
+		if (doubt->had_route && is_open(remote_link.rules, doubt))
+			names = add_name(names, &doubt->table);
+	}
+	return names;
+}
+
+void
+remote_doubt_check_listed(const RowShape *shape)
+{
+	Doubt *doubt = lost_routes() ? find_doubt(shape->lineage, lineage_of(shape->lineage)) : NULL;
+
+	if (doubt && doubt->had_route && is_open(remote_link.rules, doubt))
+		hold_at(doubt);
+}
+
+/* Whether a relay without this table's route would hold at its rows only if the note names it. */
+static bool
+needs_note(const RemoteCatalog *catalog, const TableName *name, bool has_whole_schemas)
+{
+	const RemoteTable *table = remote_catalog_find(catalog, name->schema, name->name);
+	const RowColumn *columns = table ? table->description->columns : NULL;
+	int count = table ? table->description->column_count : 0;
+
+	return rules_list_takes(rules_match(remote_link.rules->patterns, name->schema, name->name),
+							columns, count) ||
+		   (has_whole_schemas && columns_find(columns, count, STANDARD_PAYLOAD) < 0);
+}
+
+void
+remote_doubt_note_routes(const RemoteCatalog *catalog)
+{
+	const List *routed = remote_link.rules->routed;
+	bool has_whole_schemas = routed && gives_whole_schemas(publication_in_use());
+	List *names = lost_routes();
+	ListCell *cell;
+
+	foreach(cell, routed)
+	{
+		const TableName *name = &((const Description *) lfirst(cell))->table;
+
+		if (needs_note(catalog, name, has_whole_schemas))
+			names = add_name(names, name);
+	}
+	route_note_write(remote_link_take(), remote_link.slot, remote_rules_print_names(names));
 }
 
 List *

@@ -12,6 +12,11 @@
  *
  * On a slot that it has made itself, only a publication of an earlier relay's says anything.
  *
+ * That would miss a routed table with other columns among whole schemas, and one that is listed
+ * too, whose rows would go out by the standard route. A relay that has such routes names their
+ * tables in a note on the remote server (source/route_note.h). For its successor those tables are
+ * in doubt until they are routed again, whether or not they are listed.
+ *
  * The position never passes a row of such a table. The doubt ends when the table is relayed, is
  * named in pglsn_kafka.unrelayed_tables, or reset_slot() is called while the relay holds at its
  * row. A table that is made later cannot have had a route, so no migration brings a new doubt.
@@ -32,6 +37,12 @@ extern void remote_doubt_accept_held(void);
 
 /* For a row that no route takes. Raises an error if its table is in doubt. */
 extern void remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn);
+
+/* For a row that only the list takes. Raises an error if its table has lost a route. */
+extern void remote_doubt_check_listed(const RowShape *shape);
+
+/* Brings the note on the remote server up to date. */
+extern void remote_doubt_note_routes(const RemoteCatalog *catalog);
 
 /* The TableName of each table whose next row would hold the relay. */
 extern List *remote_doubt_tables(const RemoteRules *rules, const RemoteState *state);

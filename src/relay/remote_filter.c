@@ -5,6 +5,7 @@
 #include "relay/remote_doubt.h"
 #include "relay/remote_filter.h"
 #include "relay/remote_link.h"
+#include "server/sql.h"
 #include "source/publication.h"
 
 static List *
@@ -51,7 +52,10 @@ remote_filter_add_interest(Interest *interest)
 	}
 }
 
-/* A table that has the payload's column may become a partition, or take a relayed table's name. */
+/*
+ * A table that has the payload's column may become a partition, or take a relayed table's name. Any
+ * partition may be one of a table in doubt.
+ */
 static List *
 find_busy_tables(const List *schemas)
 {
@@ -71,8 +75,9 @@ find_busy_tables(const List *schemas)
 		"SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
 		"WHERE $1::jsonb->'schemas' ? nspname AND relkind IN ('r', 'm') AND NOT EXISTS (SELECT "
 		"  FROM pg_attribute WHERE attrelid = c.oid AND $1::jsonb->'payloads' ? attname) "
+		"AND NOT (relispartition AND $2::bool) "
 		"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC LIMIT " MOST_BYSTANDERS,
-		json.data);
+		json.data, BOOL_TEXT(remote_doubt_tables(remote_link.rules, &remote_link.state) != NIL));
 	foreach(cell, rows)
 	{
 		TablePattern *name = palloc(sizeof(TablePattern));

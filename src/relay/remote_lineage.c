@@ -298,6 +298,8 @@ remote_lineage_of(const RowShape *shape)
 		remote_doubt_check(shape, place.commit_lsn);
 		return NIL;
 	}
+	if (route->automatic)
+		remote_doubt_check_listed(shape);
 	table = palloc0(sizeof(Description));
 	if (known)
 		*table = *((const KnownTable *) linitial(known))->description;

@@ -46,8 +46,8 @@ extern void connection_close_all(void);
 	(connection_send(connection, __VA_ARGS__), connection_rows(connection))
 
 /*
- * Runs a query, outside any transaction, that the server may refuse. After true, its rows can be
- * taken. A lost connection, a shutdown or a lack of resources is still raised.
+ * Runs a query that the server may refuse, which aborts an open transaction. After true, its rows
+ * can be taken. A lost connection, a shutdown or a lack of resources is still raised.
  */
 extern bool connection_try(Connection *connection, const char *query);
 

@@ -204,3 +204,34 @@ def test_a_relay_that_began_on_the_wrong_slot_sends_the_right_ones_backlog(
     relay.wait_state("blocked", f"table public.outboxevent, {HELD}")
     relay.sql("SELECT pglsn_kafka.add_remote_route('outboxevent', '${aggregatetype}')")
     assert set(values(delivered(relay, kafka))) == {*backlog, b"routed", *later}
+
+
+@each_decoder
+def test_a_lost_route_holds_even_where_the_catalog_shows_no_outbox(
+    decoder, source, make_host, kafka
+):
+    """One routed table has no column `payload`. The other is listed too, and fits the list."""
+    source.sql(
+        f"""{ORDERS} PARTITION BY LIST (kind); CREATE TABLE all_orders PARTITION OF orders DEFAULT;
+            CREATE TABLE plain (a text, b text); CREATE PUBLICATION {SLOT} FOR ALL TABLES"""
+    )
+    routes = [
+        "SELECT pglsn_kafka.add_remote_route('orders', '${kind}', 'body')",
+        "SELECT pglsn_kafka.add_remote_route('queue.events', '${topic}', 'topic')",
+    ]
+    lost = make_host(source, decoder).create()
+    lost.sql(";".join(routes))
+    lost.flush()
+    lost.server.stop()
+    relay = make_host(source, decoder)
+    put(source, "plain", relay.topic, "no event")
+    put(source, "orders", relay.topic, "1")
+    emit(source, relay.topic, 2)
+
+    relay.create(wait=False).wait_state("blocked", "table public.orders, whose route is lost")
+    relay.sql(routes[0])
+    relay.wait_state("blocked", "table queue.events, whose route is lost")
+    relay.sql(routes[1])
+    assert values(delivered(relay, kafka)) == [b"1", relay.topic.encode()]
+    relay.sql("SELECT pglsn_kafka.drop_slot()")
+    assert source.sql("SELECT pubname FROM pg_publication") == [(SLOT,)]
