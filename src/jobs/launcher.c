@@ -30,6 +30,7 @@
 #define KEEP_ALIVE_MS 500 /* the least idle_replication_slot_timeout is a second */
 #define PROMOTION_NAP_MS 200
 #define LEAST_GAP_MS 100
+#define STARTING_NAP_MS 5
 #define MOST_RETRYING_MS 5000
 #define MOST_BLOCKED_MS 30000
 #define STEADY_MS 30000 /* a relay that ran this long was well */
@@ -41,6 +42,7 @@ typedef struct Child
 	bool wanted;
 	bool has_run;
 	bool has_claimed_file;
+	bool may_lack_reload;
 	int failures;
 	uint64 nudges;		   /* as of its last start */
 	Instant lacking_since; /* a worker to run in, or 0 */
@@ -243,6 +245,23 @@ start_relay(Child *child, SharedRelay *entry, Instant now)
 	child->has_run = true;
 }
 
+/*
+ * The server discards a SIGHUP that reaches a worker between its fork and its main function, and
+ * such a relay would keep its old pglsn_kafka.tables. So each reload is signalled again, once the
+ * relay has shown by its pid that it listens. Returns when to try again.
+ */
+static Instant
+repeat_reload(Child *child, int pid, Instant now)
+{
+	if (!child->may_lack_reload)
+		return INSTANT_NEVER;
+	if (pid == 0)
+		return clock_after(now, STARTING_NAP_MS);
+	child->may_lack_reload = false;
+	kill(pid, SIGHUP);
+	return INSTANT_NEVER;
+}
+
 /* Returns when to look at it again. */
 static Instant
 tend(Child *child, SharedRelay *entry, bool reloaded)
@@ -254,6 +273,7 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 
 	if (workers_reap(&child->handle))
 		schedule(child, entry, now);
+	child->may_lack_reload = child->handle && (child->may_lack_reload || reloaded);
 
 	/* A relay without a handle was started by a launcher before this one. */
 	if (child->handle || pid != 0)
@@ -262,7 +282,7 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 			TerminateBackgroundWorker(child->handle);
 		else if (!child->wanted)
 			kill(pid, SIGTERM);
-		return INSTANT_NEVER;
+		return repeat_reload(child, pid, now);
 	}
 	if (!child->wanted)
 	{
