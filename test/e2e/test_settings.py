@@ -4,7 +4,7 @@ import re
 
 import psycopg
 import pytest
-from observe import NO_SPARE_WORKER, findings, values_in
+from observe import NO_SPARE_WORKER, delivered, findings, values, values_in
 
 from harness import Relay, wait_until
 
@@ -354,3 +354,27 @@ def test_output_plugin_libraries(postgres, kafka, topic):
     payloads += relay.emit()
     relay.flush()
     assert values_in(kafka, topic) == payloads
+
+
+def test_a_reload_reaches_a_relay_that_is_just_starting(relay, kafka, topic):
+    relay.sql("CREATE TABLE t (topic text, payload text)")
+    restarts = relay.stats()["restarts"]
+    with relay.connect() as session:
+
+        def reload(*changes):
+            for change in changes:
+                session.execute(f"ALTER SYSTEM {change}")
+            session.execute("SELECT pg_reload_conf()")
+
+        def holds(condition):
+            return session.execute(f"SELECT {condition} FROM pglsn_kafka.stats").fetchone()[0]
+
+        # The relay starts again for its new setting, and then pauses before it heeds signals.
+        reload("SET post_auth_delay = 1", "SET pglsn_kafka.tables = ''")
+        wait_until(lambda: holds(f"restarts > {restarts}"), 30, "the next relay")
+        reload("RESET post_auth_delay", "SET pglsn_kafka.tables = 't'")
+        wait_until(lambda: holds("pid IS NOT NULL"), 30, "that relay's start")
+
+    relay.flush()
+    relay.sql("INSERT INTO t VALUES (%s, 'listed')", [topic])
+    assert values(delivered(relay, kafka)) == [b"listed"]
