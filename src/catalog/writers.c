@@ -187,16 +187,19 @@ lock_all_by(const List *locks, Instant deadline)
 	return busy;
 }
 
-/* One attempt. It looks for no deadlock meanwhile, since letting go ends any that it has caused. */
+/*
+ * One attempt, whose time counts from when writers `began` to queue behind us. It looks for no
+ * deadlock meanwhile, since letting go ends any that it has caused.
+ */
 static const TableLock *
-try_all(const List *locks)
+try_all(const List *locks, Instant began)
 {
 	const TableLock *busy;
 
 	if (!is_giving_way())
-		return lock_all_by(locks, clock_after(clock_now(), DeadlockTimeout / 4));
+		return lock_all_by(locks, clock_after(began, DeadlockTimeout / 4));
 	set_deadlock_timeout(4 * GENTLE_TRY_MS);
-	busy = lock_all_by(locks, clock_after(clock_now(), GENTLE_TRY_MS));
+	busy = lock_all_by(locks, clock_after(began, GENTLE_TRY_MS));
 	give_way_in_deadlocks();
 	return busy;
 }
@@ -208,10 +211,11 @@ writers_lock_out(const List *locks)
 
 	while (busy)
 	{
+		Instant began = clock_now();
 		const TableLock *first = busy;
 
 		writers_lock(first);
-		busy = try_all(locks);
+		busy = try_all(locks, began);
 		LockRelease(&first->tag, first->mode, false); /* after a success it is held twice */
 	}
 	AcceptInvalidationMessages();
@@ -234,7 +238,7 @@ writers_lock_out_gently(const List *locks)
 	{
 		for (int i = 0; i < list_length(locks); i++)
 			outwait_holders(list_nth(locks, i));
-		if (!try_all(locks))
+		if (!try_all(locks, clock_now()))
 		{
 			AcceptInvalidationMessages();
 			return;
