@@ -14,11 +14,11 @@ from harness import Installation, Kafka, KafkaClient
 from harness.paths import source_dir
 from harness.process import CommandError
 
-from . import upgrade_captures, upgrade_from_0_1, upgrade_from_0_2, upgrade_steps
+from . import upgrade_captures, upgrade_from_0_1, upgrade_from_0_2, upgrade_steps, upgrade_values
 from .deployment import Versions, deploy
 from .source import RELEASES, default_version, export, install
 
-_FILES = [upgrade_steps, upgrade_from_0_1, upgrade_from_0_2, upgrade_captures]
+_FILES = [upgrade_steps, upgrade_from_0_1, upgrade_from_0_2, upgrade_captures, upgrade_values]
 SCENARIOS = [scenario for file in _FILES for scenario in file.SCENARIOS]
 
 
