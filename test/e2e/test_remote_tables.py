@@ -383,6 +383,7 @@ def test_a_misspelt_name_in_place_of_a_relayed_one_discards_nothing(remote, kafk
 
 def test_a_blocked_relay_does_not_repeat_what_is_queued(remote, kafka):
     put(remote, "queue.events", 1)
+    remote.flush()  # or the relay that fails may have this row in flight, and it comes again
     remote.pause()
     remote.sql("SELECT pglsn_kafka.backfill('queue.events')")
     remote.source.sql("ALTER TABLE queue.events RENAME payload TO body")
