@@ -48,6 +48,9 @@ extern void check_warning(Check *check, const char *hint, const char *detail, ..
 extern void check_error(Check *check, const char *hint, const char *detail, ...)
 	pg_attribute_printf(3, 4);
 
+/* The row for a slot in synchronized_standby_slots that no standby is using. */
+extern void check_idle_standby(Check *check, const char *slot);
+
 /* A row for each Risk. Returns whether there are any. */
 extern bool check_risks(Check *check, const List *risks);
 

@@ -131,11 +131,7 @@ check_remote_failover(Check *check)
 	const char *idle = remote_find_idle_standby(server, &check->remote->status);
 
 	if (idle)
-		check_error(check,
-					"Start that standby, or take its slot out of synchronized_standby_slots.",
-					"events wait for slot \"%s\" of synchronized_standby_slots, which no standby "
-					"is using",
-					idle);
+		check_idle_standby(check, idle);
 	else if (server->is_standby)
 		check_ok(check, "the slot is on a standby, so it outlasts a failover of the primary");
 	else if (server->version < REMOTE_FAILOVER_VERSION)

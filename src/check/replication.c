@@ -222,6 +222,15 @@ find_idle_slot(const char *names)
 	return NULL;
 }
 
+void
+check_idle_standby(Check *check, const char *slot)
+{
+	check_error(check, "Start that standby, or take its slot out of synchronized_standby_slots.",
+				"events wait for slot \"%s\" of synchronized_standby_slots, which no standby "
+				"is using",
+				slot);
+}
+
 static void
 check_failover_on_primary(Check *check)
 {
@@ -233,11 +242,7 @@ check_failover_on_primary(Check *check)
 					NULL, NULL);
 
 	if (idle)
-		check_error(check,
-					"Start that standby, or take its slot out of synchronized_standby_slots.",
-					"events wait for slot \"%s\" of synchronized_standby_slots, which no standby "
-					"is using",
-					idle);
+		check_idle_standby(check, idle);
 	else if (check->slot && !check->slot->failover)
 		check_warning(check, "SELECT pglsn_kafka.restart();",
 					  "slot \"%s\" is not marked for failover, so no standby copies it",
