@@ -39,7 +39,7 @@ view_following_lock(Oid relation)
 	lock_what_it_reads(sources_describe(relation));
 }
 
-/* A dump turns check_function_bodies off, and must restore whatever the list names. */
+/* A dump must restore whatever the list names. */
 static bool
 must_be_relayed(const Description *old, const Description *view, const List *patterns,
 				TrackingCause cause)
@@ -47,7 +47,7 @@ must_be_relayed(const Description *old, const Description *view, const List *pat
 	if (view->route && !view->route->automatic)
 		return true;
 	return (view->route || rules_is_listed(view, patterns)) &&
-		   (old || (cause == TRACKING_DEFINITION && check_function_bodies)) &&
+		   (old || (cause == TRACKING_DEFINITION && !sources_come_from_dump())) &&
 		   !rules_has_automatic_route(sources_recorded(view->query->table));
 }
 

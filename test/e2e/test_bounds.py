@@ -100,6 +100,21 @@ def test_a_filter_has_the_same_bounds_and_xml_is_only_passed_on(relay, kafka, ne
     assert json.loads(delivered(relay, kafka)[0].value) == ["<a/>", ["<b/>", "<c/>"], "<c/>"]
 
 
+def test_a_migration_cannot_end_a_listed_view_that_parses_xml(relay, kafka, topic):
+    relay.set(tables="public.v")
+    relay.sql("CREATE TABLE t (doc xml)")
+    create = f"""CREATE VIEW public.v AS SELECT '{topic}' AS topic,
+                 (xpath('/a/text()', doc))[1]::text AS payload FROM public.t"""
+
+    # A dump has both settings, and a migration tool has only the first.
+    relay.sql(f"SET LOCAL check_function_bodies = off; SET LOCAL search_path = ''; {create}")
+    migration = f"SET LOCAL check_function_bodies = off; DROP VIEW v; {create}"
+    assert "stored generated column" in refusal(relay, migration).text
+
+    relay.sql("INSERT INTO t VALUES ('<a>sent</a>')")
+    assert values(delivered(relay, kafka)) == [b"sent"]
+
+
 @pytest.mark.unsanitized
 def test_a_row_that_is_stopped_inside_icu_leaves_no_memory_behind(relay, kafka):
     """To compare texts that differ only in case, ICU keeps eight bytes for each letter."""
