@@ -77,6 +77,8 @@ describe(Standing standing, const KafkaPosition *position, const OwnHistory *own
 			return psprintf("it was written by another cluster, with system identifier %llu",
 							(unsigned long long) position->system_identifier);
 		case STANDING_OTHER_SLOT:
+			if (!position->slot[0] && !own->file->remote)
+				return "it was written before pglsn_kafka.slot was changed";
 			return position->slot[0]
 					   ? psprintf("it was written by the relay of slot \"%s\"", position->slot)
 					   : "it was written by a relay inside the remote server";
@@ -162,8 +164,11 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 												: InvalidXLogRecPtr};
 	if (!pg_strong_random(&claim->number, sizeof(claim->number)))
 		elog(ERROR, "could not generate random values");
+
+	/* If the new claim fails, the next relay must not take another slot's position for its own. */
+	file->claims[1] =
+		kafka_position_is_of_other_slot(&position, file) ? CLAIM_OF_FORMER_SLOT : position.claim;
 	file->claims[0] = claim->number;
-	file->claims[1] = position.claim;
 	if (reached >= file->delivered)
 	{
 		file->delivered = reached + 1;
@@ -182,6 +187,11 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 	claim->committed_at = clock_now();
 	send_position(claim, link, MESSAGE_CLAIM, reached);
 	sender_link_await(link, MESSAGE_COMMITTED, &reply, worker_idle);
+	if (file->claims[1] == CLAIM_OF_FORMER_SLOT)
+	{
+		file->claims[1] = position.claim;
+		position_file_write(file);
+	}
 	if (start->installation.take_over)
 	{
 		start->installation.take_over = false;

@@ -73,6 +73,21 @@ kafka_position_format(const KafkaPosition *position, char *text)
 	snprintf(text + used, KAFKA_POSITION_SIZE - used, "}");
 }
 
+static bool
+has_own_claim(const KafkaPosition *position, const PositionFile *file)
+{
+	return position->claim == file->claims[0] || position->claim == file->claims[1];
+}
+
+bool
+kafka_position_is_of_other_slot(const KafkaPosition *position, const PositionFile *file)
+{
+	if (!position->version || has_own_claim(position, file))
+		return false;
+	return file->remote ? strcmp(position->slot, file->slot) != 0
+						: position->slot[0] || file->claims[1] == CLAIM_OF_FORMER_SLOT;
+}
+
 Standing
 kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogRecPtr *reached)
 {
@@ -85,8 +100,8 @@ kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogR
 		return STANDING_UNKNOWN_FORMAT;
 	if (position->system_identifier != own->system_identifier)
 		return STANDING_OTHER_CLUSTER;
-	is_own_claim = position->claim == file->claims[0] || position->claim == file->claims[1];
-	if (!is_own_claim && strcmp(position->slot, file->remote ? file->slot : "") != 0)
+	is_own_claim = has_own_claim(position, file);
+	if (kafka_position_is_of_other_slot(position, file))
 		return STANDING_OTHER_SLOT;
 	if (!timeline || timeline->begin != position->timeline_start)
 		return STANDING_OTHER_TIMELINE;

@@ -25,6 +25,12 @@
 #define KAFKA_POSITION_VERSION 1
 #define KAFKA_POSITION_SIZE 512
 
+/*
+ * In PositionFile.claims[1], from the adoption of another slot until Kafka has a claim for it. A
+ * local relay's position does not name its slot, and would seem to cover the new slot's backlog.
+ */
+#define CLAIM_OF_FORMER_SLOT PG_UINT64_MAX
+
 typedef struct KafkaPosition
 {
 	uint64 version;
@@ -66,6 +72,9 @@ typedef enum Standing
 /* Overwrites the text. All zeros if it is malformed. */
 extern KafkaPosition kafka_position_parse(char *json);
 extern void kafka_position_format(const KafkaPosition *position, char *text);
+
+extern bool kafka_position_is_of_other_slot(const KafkaPosition *position,
+											const PositionFile *file);
 
 /*
  * Whatever the result, *reached is the last commit of this history that Kafka provably has, or 0.

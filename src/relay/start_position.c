@@ -10,6 +10,7 @@
 #include "catalog/snapshot_jobs.h"
 #include "relay/bootstrap_slot.h"
 #include "relay/copy_guard.h"
+#include "relay/kafka_position.h"
 #include "relay/letter_count.h"
 #include "relay/relay_slot.h"
 #include "relay/remote_doubt.h"
@@ -459,6 +460,9 @@ static void
 take_up(Survey *survey, const StartDecision *decision)
 {
 	const char *doubt = doubt_of(survey, decision);
+	bool leaves_slot = decision->action == START_ADOPT &&
+					   survey->file->installation == survey->installation->id &&
+					   strcmp(survey->file->slot, survey->facts.slot_name) != 0;
 
 	if (doubt)
 		retention_review_gap(doubt);
@@ -471,6 +475,8 @@ take_up(Survey *survey, const StartDecision *decision)
 	}
 	if (survey->facts.file != START_FILE_CURRENT)
 		*survey->file = (PositionFile){.identity = survey->file->identity};
+	if (leaves_slot)
+		survey->file->claims[1] = CLAIM_OF_FORMER_SLOT;
 	if (survey->facts.is_remote)
 		take_up_remote(survey, decision);
 	else

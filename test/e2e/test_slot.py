@@ -44,6 +44,20 @@ def test_a_slot_that_is_named_after_the_first_start_is_adopted_too(heir, kafka, 
     assert values(delivered(heir, kafka)) == [b"1", b"3"]
 
 
+def test_kafkas_position_for_the_former_slot_skips_no_adopted_backlog(heir, kafka):
+    heir.set(slot=None, delivery="exactly_once")
+    heir.sql("CREATE EXTENSION pglsn_kafka")
+    heir.insert("3")
+    assert values(delivered(heir, kafka)) == [b"3"]
+    heir.set(slot="inherited")
+    heir.wait_state("blocked", "from another history")
+    heir.sql("SELECT pglsn_kafka.reset_slot()")
+    assert values(delivered(heir, kafka)) == [b"3", b"1", b"3"]
+    heir.sql("SELECT pglsn_kafka.restart()")
+    heir.insert("4")
+    assert values(delivered(heir, kafka)) == [b"3", b"1", b"3", b"4"]
+
+
 def test_an_adopted_backlog_is_not_discarded_by_a_wrong_setting(heir, kafka, topic):
     place = heir.value("SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE NOT temporary")
     heir.set(tables="")
