@@ -86,10 +86,32 @@ remote_start_compare_server(const PositionFile *file)
 	return compare_history(file ? Max(file->delivered, file->witness.lsn + 1) : InvalidXLogRecPtr);
 }
 
+/*
+ * A slot that stands between the witness and the position cannot show the WAL before it. Say the
+ * relay had read a commit at 0/10, and then WAL without commits up to 0/90. A failover ends that
+ * WAL at 0/20, an event commits at 0/30, and the slot is made anew at 0/40. It looks like a slot
+ * that a crash took back, but such a slot never lies beyond the WAL that the server recovered.
+ */
+static bool
+is_slot_in_new_wal(const PositionFile *file, XLogRecPtr confirmed)
+{
+	XLogRecPtr recovered;
+
+	if (confirmed <= file->witness.lsn || confirmed >= file->delivered)
+		return false;
+	recovered = remote_recovery_end(remote_link_take());
+	return recovered != InvalidXLogRecPtr && recovered < confirmed;
+}
+
 const char *
 remote_start_compare_wal(const PositionFile *file, XLogRecPtr confirmed)
 {
-	if (remote_link.is_proven || remote_proof_holds(file, confirmed))
+	if (remote_link.is_proven)
+		return NULL;
+	if (is_slot_in_new_wal(file, confirmed))
+		return note_going_back("it recovered less WAL than the relay had read, and the slot was "
+							   "made or moved since");
+	if (remote_proof_holds(file, confirmed))
 		return NULL;
 	return note_going_back("its WAL has other commits than those that the relay had read");
 }

@@ -187,6 +187,16 @@ remote_identify(Remote *remote, const RemoteState *known)
 		remote->timelines = timelines;
 }
 
+XLogRecPtr
+remote_recovery_end(const Remote *remote)
+{
+	const char *lsn = connection_try(remote->sql, "SELECT pg_last_wal_replay_lsn()")
+						  ? sql_value(connection_rows(remote->sql))
+						  : NULL;
+
+	return lsn ? value_to_lsn(bytes_of(lsn)) : InvalidXLogRecPtr;
+}
+
 void
 remote_ask_status(const Remote *remote, const char *slot, bool flushing)
 {

@@ -78,6 +78,9 @@ extern const char *remote_find_idle_standby(const Remote *remote, const RemoteSt
 /* Without knows_inserted: flushes the WAL, and returns a position after every commit so far. */
 extern XLogRecPtr remote_flush_wal(const Remote *remote);
 
+/* Where the server's recovery or promotion ended. Invalid if it had none, or does not tell. */
+extern XLogRecPtr remote_recovery_end(const Remote *remote);
+
 /* These raise the errors for sends_prepared and would_be_synchronous. */
 extern NORETURN void remote_refuse_two_phase(const char *slot);
 extern NORETURN void remote_refuse_to_be_standby(void);

@@ -155,6 +155,32 @@ def test_failovers_of_a_server_that_withholds_its_timelines(
     assert later[-1].id[:8] != records[0].id[:8], "an id of the lost commit could come again"
 
 
+def test_a_slot_that_is_made_anew_behind_the_position_is_a_gap(trusting, gateway, make_host):
+    """The failover loses only WAL without events, and then the slot. An event precedes the next."""
+    gateway.replacements = {b"TIMELINE_HISTORY": b"TIMELINE_REFUSED"}
+    filler = "SELECT pg_logical_emit_message(false, 'filler', repeat('x', %s))"
+    relay = through(make_host(trusting), gateway.port).create()
+    relay.emit(1)
+    relay.flush()
+    trusting.stop()
+    run(["cp", "-a", trusting.data, trusting.directory / "standby"])
+    trusting.start()
+    trusting.sql(filler, [1_000_000])
+    relay.flush()
+    relay.pause()
+    trusting.stop()
+    shutil.rmtree(trusting.data)
+    (trusting.directory / "standby").rename(trusting.data)
+    fail_over(trusting)
+    trusting.sql("SELECT pg_drop_replication_slot(%s)", [SLOT])
+    relay.emit(1)
+    trusting.sql("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [SLOT])
+    trusting.sql(filler, [2_000_000])
+    trusting.sql("CHECKPOINT")
+    relay.resume(wait=False)
+    relay.wait_state("blocked", "There may be a gap", 10)
+
+
 def test_refused_settings_and_an_insert_position_in_another_range(
     trusting, gateway, make_host, kafka
 ):
