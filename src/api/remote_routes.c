@@ -19,6 +19,7 @@
 #include "settings/settings.h"
 #include "source/publication.h"
 #include "source/remote_visit.h"
+#include "source/route_note.h"
 
 static char *
 spelling_of(const char *source)
@@ -72,6 +73,9 @@ prepare_table(const RemoteVisit *visit, void *source)
 				errhint("Write schema.table, with double quotes where SQL needs them."));
 	route_validate(table->description->route, table->description);
 	report_risks(remote_rules_risks(visit->rules, catalog, !has_publication), source);
+	route_note_require(visit->server, visit->slot,
+					   route_note_needed(visit->rules, visit->server, catalog, visit->plugin),
+					   &name);
 	if (!has_publication || !OidIsValid(catalog->publication.oid))
 		return;
 	if (publication_complete(visit->rules, visit->server, catalog))

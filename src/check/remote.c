@@ -13,6 +13,7 @@
 #include "relay/remote_doubt.h"
 #include "server/sql.h"
 #include "source/publication.h"
+#include "source/route_note.h"
 
 #define TIMEOUT_MS 4000
 
@@ -89,6 +90,9 @@ check_remote_tables(Check *check)
 	ListCell *cell;
 
 	check_risks(check, remote_doubt_risks(rules, &check->remote->state));
+	check_risks(check, route_note_risks(check->remote->server, check->remote->slot,
+										route_note_needed(rules, check->remote->server,
+														  check->remote_catalog, check->plugin)));
 	foreach(cell, check->remote_catalog->tables)
 	{
 		const RemoteTable *table = lfirst(cell);

@@ -49,26 +49,17 @@ add_doubt(TableName table)
 	return doubt;
 }
 
-/* A publication by name gives no other table's rows, whatever columns that has. */
-static bool
-gives_whole_schemas(const char *publication)
-{
-	const Remote *server = remote_link_take();
-
-	return !publication ||
-		   connection_query(server->sql,
-							psprintf("SELECT FROM pg_publication p WHERE pubname = $1 AND "
-									 "(puballtables%s)",
-									 server->version < 150000 ? ""
-															  : " OR p.oid IN (SELECT pnpubid "
-																"FROM pg_publication_namespace)"),
-							publication) != NIL;
-}
-
 static const char *
 publication_in_use(void)
 {
 	return publication_is_read_by(remote_link.plugin) ? remote_link.rules->publication : NULL;
+}
+
+static bool
+gives_whole_schemas(void)
+{
+	return publication_gives_whole_schemas(remote_link.rules, remote_link_take(),
+										   remote_link.plugin);
 }
 
 void
@@ -186,7 +177,7 @@ remote_doubt_survey(bool is_adopted)
 	const char *publication = publication_in_use();
 	List *rows =
 		connection_query(remote_link_take()->sql, survey_query, publication, BOOL_TEXT(is_adopted),
-						 BOOL_TEXT(is_adopted && gives_whole_schemas(publication)));
+						 BOOL_TEXT(is_adopted && gives_whole_schemas()));
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -239,7 +230,7 @@ escaped_survey(const RowShape *shape, const Doubt *found)
 		return !found || !table_names_equal(table, &found->table);
 	return !found && strcmp(table->schema, EXTENSION_NAME) != 0 &&
 		   (columns_find(shape->columns, shape->column_count, STANDARD_PAYLOAD) >= 0 ||
-			!gives_whole_schemas(publication_in_use()));
+			!gives_whole_schemas());
 }
 
 void
@@ -294,35 +285,15 @@ remote_doubt_check_listed(const RowShape *shape)
 		hold_at(doubt);
 }
 
-/* Whether a relay without this table's route would hold at its rows only if the note names it. */
-static bool
-needs_note(const RemoteCatalog *catalog, const TableName *name, bool has_whole_schemas)
-{
-	const RemoteTable *table = remote_catalog_find(catalog, name->schema, name->name);
-	const RowColumn *columns = table ? table->description->columns : NULL;
-	int count = table ? table->description->column_count : 0;
-
-	return rules_list_takes(rules_match(remote_link.rules->patterns, name->schema, name->name),
-							columns, count) ||
-		   (has_whole_schemas && columns_find(columns, count, STANDARD_PAYLOAD) < 0);
-}
-
-void
+List *
 remote_doubt_note_routes(const RemoteCatalog *catalog)
 {
-	const List *routed = remote_link.rules->routed;
-	bool has_whole_schemas = routed && gives_whole_schemas(publication_in_use());
-	List *names = lost_routes();
-	ListCell *cell;
+	const Remote *server = remote_link_take();
+	List *needed = route_note_needed(remote_link.rules, server, catalog, remote_link.plugin);
 
-	foreach(cell, routed)
-	{
-		const TableName *name = &((const Description *) lfirst(cell))->table;
-
-		if (needs_note(catalog, name, has_whole_schemas))
-			names = add_name(names, name);
-	}
-	route_note_write(remote_link_take(), remote_link.slot, remote_rules_print_names(names));
+	route_note_write(server, remote_link.slot,
+					 remote_rules_print_names(list_concat(lost_routes(), needed)));
+	return route_note_risks(server, remote_link.slot, needed);
 }
 
 List *

@@ -376,8 +376,7 @@ run(XLogRecPtr delivered)
 	state->publication = uses_publication() ? pstrdup(catalog->publication.name) : NULL;
 	state->publication_oid = catalog->publication.oid;
 	remote_link_commit_state();
-	remote_doubt_note_routes(catalog);
-	warn(risks);
+	warn(list_concat(risks, remote_doubt_note_routes(catalog)));
 	review.via_root = uses_publication() && catalog->publication.via_root;
 	review.count++;
 	raise_if_missed();

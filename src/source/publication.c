@@ -18,6 +18,19 @@
 #define SHARE_LOCK_TIMEOUT "500ms"
 
 bool
+publication_gives_whole_schemas(const RemoteRules *rules, const Remote *remote, const char *plugin)
+{
+	return !publication_is_read_by(plugin) ||
+		   connection_query(remote->sql,
+							psprintf("SELECT FROM pg_publication p WHERE pubname = $1 AND "
+									 "(puballtables%s)",
+									 remote->version < 150000 ? ""
+															  : " OR p.oid IN (SELECT pnpubid "
+																"FROM pg_publication_namespace)"),
+							rules->publication) != NIL;
+}
+
+bool
 publication_is_read_by(const char *plugin)
 {
 	return strcmp(plugin, settings_plugin_name(DECODER_PGOUTPUT)) == 0;

@@ -9,6 +9,10 @@
 
 extern bool publication_is_read_by(const char *plugin);
 
+/* False if the plugin reads a publication that names its tables, and so gives no other's rows. */
+extern bool publication_gives_whole_schemas(const RemoteRules *rules, const Remote *remote,
+											const char *plugin);
+
 /*
  * Makes the publication if it is missing, or adds what it lacks if it is ours, and returns whether
  * it did. If the role may not, the error gives the statement.

@@ -2,6 +2,8 @@
 
 import shutil
 
+import psycopg
+import pytest
 from observe import delivered, findings, slot_names, values, values_in
 from remoting import SLOT, each_decoder, each_delivery
 from test_command import make_command, one_line  # noqa: F401
@@ -235,3 +237,44 @@ def test_a_lost_route_holds_even_where_the_catalog_shows_no_outbox(
     assert values(delivered(relay, kafka)) == [b"1", relay.topic.encode()]
     relay.sql("SELECT pglsn_kafka.drop_slot()")
     assert source.sql("SELECT pubname FROM pg_publication") == [(SLOT,)]
+
+
+def test_a_route_that_cannot_be_noted_is_refused(source, make_host, kafka):
+    source.sql(
+        f"""{ORDERS}; CREATE PUBLICATION {SLOT} FOR ALL TABLES;
+            REVOKE CREATE ON DATABASE shop FROM relay"""
+    )
+    route = "SELECT pglsn_kafka.add_remote_route('orders', '${kind}', 'body')"
+    lost = make_host(source).create()
+    with pytest.raises(psycopg.Error, match="cannot be noted") as refused:
+        lost.sql(route)
+    hint = refused.value.diag.message_hint
+    source.sql(hint[hint.index("CREATE PUBLICATION") :])
+    lost.sql(route)
+    lost.flush()
+    assert "route of" not in findings(lost, "tables", "warning")
+
+    # A route that is already there, as after an upgrade, goes on and is named.
+    source.sql(f"DROP PUBLICATION {SLOT}_routes")
+    assert "route of public.orders" in findings(lost, "tables", "warning")
+    source.sql(hint[hint.index("CREATE PUBLICATION") :])
+    lost.server.stop()
+
+    relay = make_host(source)
+    put(source, "orders", relay.topic, "1")
+    relay.create(wait=False).wait_state("blocked", "table public.orders, whose route is lost")
+    relay.sql(route)
+    assert values(delivered(relay, kafka)) == [b"1"]
+
+
+def test_a_lost_route_holds_at_a_table_that_it_had_followed_through_a_rename(source, make_host):
+    source.sql(f"{ORDERS}; CREATE PUBLICATION {SLOT} FOR ALL TABLES")
+    lost = make_host(source).create()
+    lost.sql("SELECT pglsn_kafka.add_remote_route('orders', '${kind}', 'body')")
+    lost.flush()
+    source.sql("ALTER TABLE orders RENAME TO sales")
+    lost.flush()
+    lost.server.stop()
+    relay = make_host(source).create()
+    put(source, "sales", relay.topic, "1")
+    relay.wait_state("blocked", "table public.sales, whose route is lost", 10)
