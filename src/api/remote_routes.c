@@ -66,6 +66,7 @@ prepare_table(const RemoteVisit *visit, void *source)
 	RemoteCatalog *catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
 	const RemoteTable *table = remote_catalog_find(catalog, name.schema, name.name);
 	bool has_publication = publication_is_read_by(visit->plugin);
+	bool is_listed;
 
 	if (!table)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
@@ -73,9 +74,13 @@ prepare_table(const RemoteVisit *visit, void *source)
 				errhint("Write schema.table, with double quotes where SQL needs them."));
 	route_validate(table->description->route, table->description);
 	report_risks(remote_rules_risks(visit->rules, catalog, !has_publication), source);
+
+	/* Without the note, a successor would still send a listed table's rows, but drop another's. */
+	is_listed = rules_list_takes(rules_match(visit->rules->patterns, name.schema, name.name),
+								 table->description->columns, table->description->column_count);
 	route_note_require(visit->server, visit->slot,
 					   route_note_needed(visit->rules, visit->server, catalog, visit->plugin),
-					   &name);
+					   &name, is_listed ? WARNING : ERROR);
 	if (!has_publication || !OidIsValid(catalog->publication.oid))
 		return;
 	if (publication_complete(visit->rules, visit->server, catalog))

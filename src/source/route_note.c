@@ -171,7 +171,7 @@ route_note_risks(const Remote *remote, const char *slot, const List *needed)
 
 void
 route_note_require(const Remote *remote, const char *slot, const List *needed,
-				   const TableName *table)
+				   const TableName *table, int level)
 {
 	List *noted, *risks;
 
@@ -182,7 +182,7 @@ route_note_require(const Remote *remote, const char *slot, const List *needed,
 					 remote_rules_print_names(list_concat_copy(noted, lacking(noted, needed))));
 	if ((risks = route_note_risks(remote, slot, needed)))
 	{
-		((Risk *) linitial(risks))->fatal = true;
-		risks_report(linitial(risks), ERROR);
+		((Risk *) linitial(risks))->fatal = level == ERROR;
+		risks_report(linitial(risks), level);
 	}
 }

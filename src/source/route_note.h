@@ -25,8 +25,8 @@ extern List *route_note_needed(const RemoteRules *rules, const Remote *remote,
 /* A list of Risk, if the note lacks some of those. */
 extern List *route_note_risks(const Remote *remote, const char *slot, const List *needed);
 
-/* Adds the table if it is among those, and raises an error if that fails. */
+/* Adds the table if it is among those, and reports at that level if that fails. */
 extern void route_note_require(const Remote *remote, const char *slot, const List *needed,
-							   const TableName *table);
+							   const TableName *table, int level);
 
 #endif

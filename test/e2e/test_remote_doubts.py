@@ -4,7 +4,7 @@ import shutil
 
 import psycopg
 import pytest
-from observe import delivered, findings, slot_names, values, values_in
+from observe import delivered, findings, notices, slot_names, values, values_in
 from remoting import SLOT, each_decoder, each_delivery
 from test_command import make_command, one_line  # noqa: F401
 
@@ -265,6 +265,22 @@ def test_a_route_that_cannot_be_noted_is_refused(source, make_host, kafka):
     relay.create(wait=False).wait_state("blocked", "table public.orders, whose route is lost")
     relay.sql(route)
     assert values(delivered(relay, kafka)) == [b"1"]
+
+
+def test_a_listed_table_gets_its_route_without_the_note(source, make_host, kafka):
+    source.sql(
+        f"""{ORDERS}; CREATE PUBLICATION {SLOT} FOR ALL TABLES;
+            REVOKE CREATE ON DATABASE shop FROM relay"""
+    )
+    relay = make_host(source, {"pglsn_kafka.tables": "queue.events, orders"}).create()
+
+    keyed = "SELECT pglsn_kafka.add_remote_route('queue.events', key_column => 'id')"
+    assert "WARNING: the route of queue.events cannot be noted" in notices(relay, keyed)
+    relay.sql("SELECT pglsn_kafka.add_remote_route('orders', '${kind}', 'body')")
+
+    relay.emit(1)
+    put(source, "orders", relay.topic, "2")
+    assert [record.key for record in delivered(relay, kafka)] == [b"1", None]
 
 
 def test_a_lost_route_holds_at_a_table_that_it_had_followed_through_a_rename(source, make_host):
