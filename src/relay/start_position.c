@@ -455,6 +455,20 @@ take_up_remote(Survey *survey, const StartDecision *decision)
 		remote_review_run(file->delivered);
 }
 
+/*
+ * record_start() writes the row and then the file. If the relay fails between the two, the next
+ * finds the adopted slot in the row, and must not pass over its backlog by the former slot's file.
+ */
+static void
+forget_former_position(PositionFile file)
+{
+	file.delivered = InvalidXLogRecPtr;
+	file.last_event = (EventId){0};
+	file.claims[0] = 0;
+	file.claims[1] = CLAIM_OF_FORMER_SLOT;
+	position_file_write(&file);
+}
+
 /* Leaves the slot, the installation and the file as the decision has them. */
 static void
 take_up(Survey *survey, const StartDecision *decision)
@@ -473,6 +487,8 @@ take_up(Survey *survey, const StartDecision *decision)
 		snapshot_jobs_forget_all_chunks();
 		sql_commit();
 	}
+	if (leaves_slot && !survey->facts.is_remote)
+		forget_former_position(*survey->file);
 	if (survey->facts.file != START_FILE_CURRENT)
 		*survey->file = (PositionFile){.identity = survey->file->identity};
 	if (leaves_slot)

@@ -58,6 +58,22 @@ def test_kafkas_position_for_the_former_slot_skips_no_adopted_backlog(heir, kafk
     assert values(delivered(heir, kafka)) == [b"3", b"1", b"3", b"4"]
 
 
+def test_an_adoption_that_fails_midway_keeps_the_backlog(heir, kafka):
+    heir.set(slot=None)
+    heir.sql("CREATE EXTENSION pglsn_kafka")
+    heir.flush()
+    heir.pause()
+    (file,) = (heir.server.data / "pglsn_kafka").iterdir()
+    file.chmod(0o400)
+    heir.set(slot="inherited")
+    heir.resume(wait=False)
+    heir.server.wait_log("could not write file")
+    file.chmod(0o600)
+    heir.sql("SELECT pglsn_kafka.restart()")
+    heir.insert("3")
+    assert values(delivered(heir, kafka)) == [b"1", b"3"]
+
+
 def test_an_adopted_backlog_is_not_discarded_by_a_wrong_setting(heir, kafka, topic):
     place = heir.value("SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE NOT temporary")
     heir.set(tables="")
