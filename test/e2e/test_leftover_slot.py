@@ -3,7 +3,7 @@
 import pytest
 from observe import slot_names, values_in
 
-from harness import Relay
+from harness import Relay, wait_until
 from harness.standby import wait_slot_synced
 
 pytestmark = pytest.mark.min_pg(17)
@@ -28,6 +28,18 @@ def follow(former, primary):
     )
     former.start()
     former.wait_replay(primary)
+
+
+def release_old_catalog_rows(relay):
+    """A new primary may prune those that CREATE EXTENSION left, which would invalidate the slot."""
+    after = int(relay.value("SELECT pg_current_xact_id()::text"))
+
+    def are_released():
+        relay.sql("SELECT pg_log_standby_snapshot()")
+        relay.flush()
+        return int(relay.slot()["catalog_xmin"]) > after
+
+    wait_until(are_released, 30, "the slot's catalog_xmin to advance")
 
 
 def test_a_former_primary_drops_the_relays_slot_and_no_other(relay, kafka):
@@ -60,6 +72,7 @@ def test_a_former_primary_drops_the_relays_slot_and_no_other(relay, kafka):
 def test_the_only_slot_with_a_backlog_stays(relay, kafka):
     """The new primary never got the slot, so a switch back is the one way to these events."""
     first = relay.server
+    release_old_catalog_rows(relay)
     second = first.make_standby(sync_slots=False)
     relay.pause()
     relay.sql("SELECT pglsn_kafka.send(%s, 'only in the WAL')", [relay.topic])
