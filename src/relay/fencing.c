@@ -27,8 +27,8 @@ send_position(const Claim *claim, SenderLink *link, MessageType type, XLogRecPtr
 	char text[KAFKA_POSITION_SIZE];
 
 	*(upstream_is_remote() ? &position.host_stored_lsn : &position.stored_lsn) = claim->stored_lsn;
-	if (claim->file->remote)
-		strlcpy(position.slot, claim->file->slot, NAMEDATALEN);
+	strlcpy(claim->file->remote ? position.slot : position.local_slot, claim->file->slot,
+			NAMEDATALEN);
 	kafka_position_format(&position, text);
 	sender_link_send(link, &(Message){type, .position = bytes_of(text)});
 }

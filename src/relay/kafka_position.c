@@ -41,6 +41,9 @@ kafka_position_parse(char *json)
 		else if (JSON_IS(name, "slot") && value.data)
 			snprintf(position.slot, NAMEDATALEN, "%.*s", (int) Min(value.length, NAMEDATALEN - 1),
 					 value.data);
+		else if (JSON_IS(name, "local_slot") && value.data)
+			snprintf(position.local_slot, NAMEDATALEN, "%.*s",
+					 (int) Min(value.length, NAMEDATALEN - 1), value.data);
 	}
 	return json_finished(&scan) ? position : (KafkaPosition){0};
 }
@@ -70,6 +73,9 @@ kafka_position_format(const KafkaPosition *position, char *text)
 	if (position->slot[0])
 		used +=
 			snprintf(text + used, KAFKA_POSITION_SIZE - used, ",\"slot\":\"%s\"", position->slot);
+	else if (position->local_slot[0])
+		used += snprintf(text + used, KAFKA_POSITION_SIZE - used, ",\"local_slot\":\"%s\"",
+						 position->local_slot);
 	snprintf(text + used, KAFKA_POSITION_SIZE - used, "}");
 }
 
@@ -84,8 +90,11 @@ kafka_position_is_of_other_slot(const KafkaPosition *position, const PositionFil
 {
 	if (!position->version || has_own_claim(position, file))
 		return false;
-	return file->remote ? strcmp(position->slot, file->slot) != 0
-						: position->slot[0] || file->claims[1] == CLAIM_OF_FORMER_SLOT;
+	if (file->remote)
+		return strcmp(position->slot, file->slot) != 0;
+	return position->slot[0] || file->claims[1] == CLAIM_OF_FORMER_SLOT ||
+		   (position->timeline < file->timeline && position->local_slot[0] &&
+			strcmp(position->local_slot, file->slot) != 0);
 }
 
 Standing

@@ -10,6 +10,9 @@
  * stored_lsn. `claim` is drawn anew by each relay that takes the id, which tells a server from its
  * clone; `fingerprint` tells its WAL from that of a restored past (see server/history.h).
  *
+ * A local relay adds "local_slot", its slot's name, which 0.1.0 and 0.2.0 neither write nor read.
+ * A promoted standby has no claims, and tells by that name whether the position is for its slot.
+ *
  * For a remote server, all but one of those are of its WAL. "stored_lsn" is then 0/0, and the
  * position in the host's is "host_stored_lsn"; the fingerprint is that of the commit at
  * "witness_lsn". "queued" is the last batch of catalog/queued_events.h that is in Kafka, and
@@ -27,7 +30,7 @@
 
 /*
  * In PositionFile.claims[1], from the adoption of another slot until Kafka has a claim for it. A
- * local relay's position does not name its slot, and would seem to cover the new slot's backlog.
+ * local relay's position for the former slot would seem to cover the new slot's backlog.
  */
 #define CLAIM_OF_FORMER_SLOT PG_UINT64_MAX
 
@@ -45,6 +48,7 @@ typedef struct KafkaPosition
 	XLogRecPtr host_stored_lsn;
 	uint64 queued;
 	char slot[NAMEDATALEN];
+	char local_slot[NAMEDATALEN];
 } KafkaPosition;
 
 /* What this server knows of the places that a position names. */

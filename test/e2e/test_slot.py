@@ -1,5 +1,7 @@
 """Where the stream begins and ends: adopted slots, gaps, and removing or copying a database."""
 
+import shutil
+
 import pytest
 from observe import (
     NO_AUTO_CREATE,
@@ -56,6 +58,25 @@ def test_kafkas_position_for_the_former_slot_skips_no_adopted_backlog(heir, kafk
     heir.sql("SELECT pglsn_kafka.restart()")
     heir.insert("4")
     assert values(delivered(heir, kafka)) == [b"3", b"1", b"3", b"4"]
+
+
+def test_a_failover_right_after_an_adoption_keeps_the_backlog(heir, kafka):
+    heir.set(slot=None, delivery="exactly_once")
+    heir.sql("CREATE EXTENSION pglsn_kafka")
+    heir.insert("3")
+    heir.flush()
+    heir.set(slot="inherited")
+    heir.wait_state("blocked", "from another history")
+
+    # A standby has the slot and the row, but not the position file.
+    heir.server.stop()
+    shutil.rmtree(heir.server.data / "pglsn_kafka")
+    heir.server.write_file("data/standby.signal", "")
+    heir.server.start()
+    heir.server.promote()
+    heir.wait_state("blocked", "before pglsn_kafka.slot was changed")
+    heir.sql("SELECT pglsn_kafka.reset_slot()")
+    assert values(delivered(heir, kafka)) == [b"3", b"1", b"3"]
 
 
 def test_an_adoption_that_fails_midway_keeps_the_backlog(heir, kafka):
