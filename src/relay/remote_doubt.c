@@ -289,10 +289,11 @@ List *
 remote_doubt_note_routes(const RemoteCatalog *catalog)
 {
 	const Remote *server = remote_link_take();
+	List *wanted = route_note_wanted(remote_link.rules, server, catalog, remote_link.plugin);
 	List *needed = route_note_needed(remote_link.rules, server, catalog, remote_link.plugin);
 
 	route_note_write(server, remote_link.slot,
-					 remote_rules_print_names(list_concat(lost_routes(), needed)));
+					 remote_rules_print_names(list_concat(lost_routes(), wanted)));
 	return route_note_risks(server, remote_link.slot, needed);
 }
 

@@ -93,9 +93,6 @@ add_if_needed(List *names, const RemoteRules *rules, const TableName *name,
 	TableMatch match = rules_match(rules->patterns, name->schema, name->name);
 	TablePattern *pattern;
 
-	/* A row of a listed table that lacks a standard column blocks any relay without the route. */
-	if (match == TABLE_MATCH_LITERAL && table && rules_missing_column(columns, count))
-		return names;
 	if (!rules_list_takes(match, columns, count) &&
 		!(has_whole_schemas && columns_find(columns, count, STANDARD_PAYLOAD) < 0))
 		return names;
@@ -105,7 +102,7 @@ add_if_needed(List *names, const RemoteRules *rules, const TableName *name,
 }
 
 List *
-route_note_needed(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog,
+route_note_wanted(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog,
 				  const char *plugin)
 {
 	bool has_whole_schemas =
@@ -131,6 +128,26 @@ route_note_needed(const RemoteRules *rules, const Remote *remote, const RemoteCa
 		if (table->owner == table && !table_names_equal(name, &table->listed_as) &&
 			remote_rules_route(rules, &table->listed_as))
 			names = add_if_needed(names, rules, name, table, has_whole_schemas);
+	}
+	return names;
+}
+
+List *
+route_note_needed(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog,
+				  const char *plugin)
+{
+	List *names = route_note_wanted(rules, remote, catalog, plugin);
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		const TablePattern *name = lfirst(cell);
+		const RemoteTable *table = remote_catalog_find(catalog, name->schema, name->table);
+
+		if (table &&
+			rules_match(rules->patterns, name->schema, name->table) == TABLE_MATCH_LITERAL &&
+			rules_missing_column(table->description->columns, table->description->column_count))
+			names = foreach_delete_current(names, cell);
 	}
 	return names;
 }

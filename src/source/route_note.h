@@ -19,6 +19,13 @@ extern const char *route_note_read(const Remote *remote, const char *slot);
 extern void route_note_write(const Remote *remote, const char *slot, const char *names);
 
 /* A TablePattern for each routed table at whose rows a successor would hold only by the note. */
+extern List *route_note_wanted(const RemoteRules *rules, const Remote *remote,
+							   const RemoteCatalog *catalog, const char *plugin);
+
+/*
+ * Those without the listed tables that lack a standard column. Such a table's row blocks a
+ * successor that has the same list, so only one that has lost the list too needs the note.
+ */
 extern List *route_note_needed(const RemoteRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog, const char *plugin);
 

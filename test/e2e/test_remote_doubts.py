@@ -294,3 +294,16 @@ def test_a_lost_route_holds_at_a_table_that_it_had_followed_through_a_rename(sou
     relay = make_host(source).create()
     put(source, "sales", relay.topic, "1")
     relay.wait_state("blocked", "table public.sales, whose route is lost", 10)
+
+
+def test_a_lost_route_holds_though_the_list_is_lost_with_it(source, make_host):
+    source.sql(f"{ORDERS}; CREATE PUBLICATION {SLOT} FOR ALL TABLES")
+    lost = make_host(source).create()
+    lost.sql("SELECT pglsn_kafka.add_remote_route('orders', '${kind}', 'body')")
+    lost.set(tables="queue.events, orders")
+    put(source, "orders", lost.topic, "1")
+    lost.flush()
+    lost.server.stop()
+    relay = make_host(source).create()
+    put(source, "orders", relay.topic, "2")
+    relay.wait_state("blocked", "table public.orders, whose route is lost", 10)
