@@ -27,13 +27,22 @@ class Versions:
     new_version: str
 
 
+class ReleasedRelay(Relay):
+    """A relay of release 0.1.0 or 0.2.0 misses a reload that comes while it starts."""
+
+    def set(self, **settings: object) -> None:
+        super().set(**settings)
+        wait_until(lambda: self.stats().get("pid"), 30, "a relay that hears a reload")
+        self.server.reload()
+
+
 class Deployment:
     def __init__(self, server: Postgres, kafka: KafkaClient, versions: Versions) -> None:
         self.server = server
         self.kafka = kafka
         self.versions = versions
         self.topic = f"upgrade-{uuid.uuid4().hex[:8]}"
-        self.relay = Relay(server, topic=self.topic)
+        self.relay = ReleasedRelay(server, topic=self.topic)
         # The payloads for each key, in commit order. The topic has one partition.
         self.owed: dict[bytes | None, list[bytes | None]] = defaultdict(list)
         self._numbers = itertools.count(1)

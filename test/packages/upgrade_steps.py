@@ -271,6 +271,8 @@ def restart_forgotten(site: Deployment) -> None:
 
     put_in_place(old)
     site.restart_on(stage)
+    site.write("old sender")  # which runs on; the old library would refuse a new one
+    site.check_delivery()
     put_in_place(new)
 
     assert "the loaded pglsn_kafka library is older" in refused_update(site)
