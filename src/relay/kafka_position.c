@@ -92,9 +92,15 @@ kafka_position_is_of_other_slot(const KafkaPosition *position, const PositionFil
 		return false;
 	if (file->remote)
 		return strcmp(position->slot, file->slot) != 0;
-	return position->slot[0] || file->claims[1] == CLAIM_OF_FORMER_SLOT ||
-		   (position->timeline < file->timeline && position->local_slot[0] &&
-			strcmp(position->local_slot, file->slot) != 0);
+	if (position->slot[0] || file->claims[1] == CLAIM_OF_FORMER_SLOT)
+		return true;
+
+	/*
+	 * A relay that has turned to a copy of its slot leaves the former name in Kafka until its next
+	 * event. That position lies behind the relay's own, so it skips nothing and need not block.
+	 */
+	return position->timeline < file->timeline && position->commit_lsn >= file->delivered &&
+		   position->local_slot[0] && strcmp(position->local_slot, file->slot) != 0;
 }
 
 Standing

@@ -60,6 +60,32 @@ def test_kafkas_position_for_the_former_slot_skips_no_adopted_backlog(heir, kafk
     assert values(delivered(heir, kafka)) == [b"3", b"1", b"3", b"4"]
 
 
+def promote_in_place(server):
+    """A standby has the slot and the row, but not the position file."""
+    server.stop()
+    shutil.rmtree(server.data / "pglsn_kafka")
+    server.write_file("data/standby.signal", "")
+    server.start()
+    server.promote()
+
+
+def test_a_failover_goes_on_from_a_copy_of_the_slot_that_has_had_no_event(heir, kafka):
+    heir.set(slot=None, delivery="exactly_once")
+    heir.sql("CREATE EXTENSION pglsn_kafka")
+    heir.insert("3")
+    heir.flush()
+    heir.pause()
+    heir.sql("SELECT pg_copy_logical_replication_slot(%s, 'renamed')", [SLOT])
+    heir.server.stop()
+    heir.server.start()
+    heir.set(slot="renamed")
+    heir.resume()
+    heir.flush()
+    promote_in_place(heir.server)
+    heir.insert("4")
+    assert values(delivered(heir, kafka)) == [b"3", b"4"]
+
+
 def test_a_failover_right_after_an_adoption_keeps_the_backlog(heir, kafka):
     heir.set(slot=None, delivery="exactly_once")
     heir.sql("CREATE EXTENSION pglsn_kafka")
@@ -67,13 +93,7 @@ def test_a_failover_right_after_an_adoption_keeps_the_backlog(heir, kafka):
     heir.flush()
     heir.set(slot="inherited")
     heir.wait_state("blocked", "from another history")
-
-    # A standby has the slot and the row, but not the position file.
-    heir.server.stop()
-    shutil.rmtree(heir.server.data / "pglsn_kafka")
-    heir.server.write_file("data/standby.signal", "")
-    heir.server.start()
-    heir.server.promote()
+    promote_in_place(heir.server)
     heir.wait_state("blocked", "before pglsn_kafka.slot was changed")
     heir.sql("SELECT pglsn_kafka.reset_slot()")
     assert values(delivered(heir, kafka)) == [b"3", b"1", b"3"]
