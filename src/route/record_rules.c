@@ -31,7 +31,8 @@ record_finish(Record *record)
 	}
 	if (!record->value.data && !record->key.data && record->framing == FRAMING_AVRO_BINARY)
 		record_set_fault(record, "the payload is NULL, and a tombstone needs a key");
-	else if (!record->value.data && !record->key.data && record->framing != FRAMING_OWN_AVRO)
+	else if (!record->value.data && !record->key.data && record->framing != FRAMING_OWN_AVRO &&
+			 !record->is_partial)
 		record->value = bytes_of("null");
 	Assert(record->fault.data || topic_is_legal(record->topic));
 }

@@ -102,6 +102,5 @@ wal_message_open(Bytes message, Record *record)
 	format_headers_take(record);
 	if ((record->is_partial = record->partition == PARTITION_OF_PARTIAL && record->fault.data))
 		record->partition = RECORD_ANY_PARTITION;
-	else
-		record_finish(record);
+	record_finish(record);
 }
