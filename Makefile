@@ -8,12 +8,12 @@ in_tree = $(sort $(patsubst $(TOP)/%,%,$(wildcard $(addprefix $(TOP)/,$(1)))))
 # Only the sender, a program of its own, links librdkafka and libcurl.
 SENDER = pglsn_kafka_sender
 objects_of = $(patsubst %.c,%.o,$(call in_tree,$(1)))
-SENDER_OBJS = $(call objects_of,src/common/*.c src/sender/*.c)
+SENDER_OBJS = $(call objects_of,src/common/*.c src/sender/*.c src/sender/*/*.c)
 
 # The command runs the extension in a private server, and links only libpq.
 COMMAND = pglsn-kafka
 COMMAND_OBJS = $(call objects_of,src/command/*.c)
-OBJS = $(filter-out src/sender/% src/command/%,$(call objects_of,src/*.c src/*/*.c))
+OBJS = $(filter-out src/sender/% src/command/%,$(call objects_of,src/*.c src/*/*.c src/*/*/*.c))
 EXTRA_CLEAN = $(SENDER) $(SENDER_OBJS) $(COMMAND) $(COMMAND_OBJS)
 DATA = $(call in_tree,sql/pglsn_kafka--*.sql)
 REGRESS = $(basename $(notdir $(filter-out $(DATA),$(call in_tree,sql/*.sql))))
@@ -63,7 +63,7 @@ uninstall-programs:
 
 ALL_OBJS = $(OBJS) $(SENDER_OBJS) $(COMMAND_OBJS)
 OBJECT_DIRS = $(addprefix $(CURDIR)/,$(sort $(dir $(ALL_OBJS))))
-$(ALL_OBJS): $(wildcard $(TOP)/src/*.h $(TOP)/src/*/*.h) | $(OBJECT_DIRS)
+$(ALL_OBJS): $(wildcard $(TOP)/src/*/*.h $(TOP)/src/*/*/*.h) | $(OBJECT_DIRS)
 $(OBJECT_DIRS):
 	mkdir -p $@
 else

@@ -29,20 +29,20 @@ DROP FUNCTION pglsn_kafka.prepare_update(text, text);
 
 ---- Retention
 
--- Where each term of retention began, and in which transaction; see src/catalog/retention.h. A term
+-- Where each term of retention began, and in which transaction; see src/store/retention.h. A term
 -- from release 0.2.0 has neither, and so answers for the whole backlog.
 ALTER TABLE pglsn_kafka.retention_state ADD since_lsn pg_lsn, ADD since_xid xid;
 
 ---- A remote server
 
--- See src/relay/remote_doubt.h. A relay that has read its slot before this update has no doubts.
+-- See src/upstream/remote/remote_doubt.h. A relay that has read its slot before this update has no doubts.
 ALTER TABLE pglsn_kafka.remote_state
     ADD doubts      jsonb NOT NULL DEFAULT '[]',
     ADD adopted_lsn pg_lsn NOT NULL DEFAULT '0/0';
 
 ---- Captured tables
 
--- What an ended capture left out; see src/catalog/capture_limits.h. It has OIDs, so it is not dumped.
+-- What an ended capture left out; see src/store/capture_limits.h. It has OIDs, so it is not dumped.
 CREATE TABLE pglsn_kafka.capture_limits (
     relid       oid,
     schema_name name,

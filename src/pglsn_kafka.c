@@ -6,8 +6,8 @@
 
 #include "api/ddl.h"
 #include "api/lifecycle.h"
-#include "catalog/intruders.h"
-#include "jobs/launcher.h"
+#include "catalog/schema_owner_check.h"
+#include "launcher/launcher.h"
 #include "server/shared.h"
 #include "server/sql.h"
 #include "server/wakeup.h"

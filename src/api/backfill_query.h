@@ -5,8 +5,8 @@
 #ifndef PGLSN_BACKFILL_QUERY_H
 #define PGLSN_BACKFILL_QUERY_H
 
-#include "catalog/description.h"
-#include "source/remote.h"
+#include "table/description.h"
+#include "upstream/remote/remote.h"
 
 /*
  * Its first column is tableoid, or a view's own OID. It is in the order of the primary key. The

@@ -1,6 +1,6 @@
 /*
  * capture(), drop_capture(), snapshot() and cancel_snapshot(), and the trigger that passes changes
- * of captures on to catalog/tracking.c.
+ * of captures on to ddl/tracking.c.
  */
 #include "postgres.h"
 
@@ -19,13 +19,13 @@
 #include "api/requests.h"
 #include "api/sql_function.h"
 #include "catalog/capture_filter.h"
-#include "catalog/capture_limits.h"
-#include "catalog/capture_risks.h"
-#include "catalog/captures.h"
-#include "catalog/snapshot_jobs.h"
-#include "catalog/sources.h"
-#include "catalog/stored_json.h"
-#include "catalog/tracking.h"
+#include "store/capture_limits.h"
+#include "ddl/capture_risks.h"
+#include "store/captures.h"
+#include "store/snapshot_jobs.h"
+#include "store/sources.h"
+#include "table/stored_json.h"
+#include "ddl/tracking.h"
 #include "catalog/unique_indexes.h"
 #include "server/sql.h"
 #include "settings/settings.h"

@@ -12,16 +12,16 @@
 
 #include "api/requests.h"
 #include "api/sql_function.h"
-#include "catalog/installation.h"
-#include "catalog/retention.h"
-#include "relay/copy_guard.h"
+#include "store/installation.h"
+#include "store/retention.h"
+#include "relay/start/copy_guard.h"
 #include "server/compat.h"
 #include "server/position_file.h"
 #include "server/slot.h"
 #include "settings/settings.h"
-#include "source/publication.h"
-#include "source/remote_visit.h"
-#include "source/route_note.h"
+#include "upstream/remote/publication.h"
+#include "upstream/remote/remote_visit.h"
+#include "upstream/remote/route_note.h"
 
 #define RELEASE_TIMEOUT_MS 5000
 

@@ -1,5 +1,5 @@
 /*
- * Passes DDL on to catalog/tracking.c: from the extension's event triggers, and from hooks where
+ * Passes DDL on to ddl/tracking.c: from the extension's event triggers, and from hooks where
  * the server fires none, as with event_triggers = off.
  */
 #ifndef PGLSN_DDL_H

@@ -8,8 +8,8 @@
 
 #include "api/emit.h"
 #include "api/requests.h"
-#include "catalog/installation.h"
-#include "catalog/queued_events.h"
+#include "store/installation.h"
+#include "store/queued_events.h"
 #include "route/seal.h"
 #include "server/compat.h"
 #include "server/encoding.h"

@@ -1,6 +1,6 @@
 /*
  * Writes records to the WAL as part of the caller's transaction, or to the queue of
- * catalog/queued_events.h if the relay reads another server's.
+ * store/queued_events.h if the relay reads another server's.
  */
 #ifndef PGLSN_EMIT_H
 #define PGLSN_EMIT_H

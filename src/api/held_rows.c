@@ -7,8 +7,8 @@
 
 #include "api/emit.h"
 #include "api/held_rows.h"
-#include "catalog/sources.h"
-#include "catalog/tracking.h"
+#include "store/sources.h"
+#include "ddl/tracking.h"
 #include "common/json_scan.h"
 #include "route/headers.h"
 #include "server/encoding.h"

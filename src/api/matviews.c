@@ -8,8 +8,8 @@
 #include "utils/syscache.h"
 
 #include "api/matviews.h"
-#include "catalog/rules.h"
-#include "catalog/sources.h"
+#include "table/rules.h"
+#include "store/sources.h"
 #include "server/sql.h"
 
 /* A utility statement that is under way. */

@@ -14,12 +14,12 @@
 #include "api/requests.h"
 #include "api/sql_function.h"
 #include "catalog/risks.h"
-#include "catalog/rules.h"
+#include "table/rules.h"
 #include "server/sql.h"
 #include "settings/settings.h"
-#include "source/publication.h"
-#include "source/remote_visit.h"
-#include "source/route_note.h"
+#include "upstream/remote/publication.h"
+#include "upstream/remote/remote_visit.h"
+#include "upstream/remote/route_note.h"
 
 static char *
 spelling_of(const char *source)

@@ -10,9 +10,9 @@
 #include "utils/memutils.h"
 
 #include "api/requests.h"
-#include "catalog/queued_events.h"
-#include "catalog/schema_version.h"
-#include "catalog/snapshot_jobs.h"
+#include "store/queued_events.h"
+#include "store/schema_version.h"
+#include "store/snapshot_jobs.h"
 #include "server/compat.h"
 #include "server/slot.h"
 #include "server/encoding.h"

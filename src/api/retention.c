@@ -20,9 +20,9 @@
 #include "utils/timestamp.h"
 
 #include "api/sql_function.h"
-#include "catalog/new_routes.h"
-#include "catalog/tracking.h"
-#include "jobs/retention_scan.h"
+#include "ddl/new_routes.h"
+#include "ddl/tracking.h"
+#include "retention/scan.h"
 #include "server/shared.h"
 #include "server/sql.h"
 #include "settings/settings.h"

@@ -1,6 +1,6 @@
 /*
  * add_route(), drop_route() and set_format(), and the trigger that passes changes of routes on to
- * catalog/tracking.c.
+ * ddl/tracking.c.
  */
 #include "postgres.h"
 
@@ -14,10 +14,10 @@
 #include "api/claims.h"
 #include "api/requests.h"
 #include "api/sql_function.h"
-#include "catalog/sources.h"
+#include "store/sources.h"
 #include "server/sql.h"
-#include "catalog/tracking.h"
-#include "catalog/rules.h"
+#include "ddl/tracking.h"
+#include "table/rules.h"
 #include "catalog/view_query.h"
 #include "settings/settings.h"
 

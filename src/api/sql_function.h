@@ -14,7 +14,7 @@
 
 #include "fmgr.h"
 
-#include "catalog/schema_version.h"
+#include "store/schema_version.h"
 
 #define SQL_FUNCTION(name)                                                                         \
 	PG_FUNCTION_INFO_V1(name);                                                                     \

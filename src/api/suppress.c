@@ -8,7 +8,7 @@
 #include "miscadmin.h"
 
 #include "api/emit.h"
-#include "catalog/installation.h"
+#include "store/installation.h"
 #include "route/seal.h"
 #include "settings/settings.h"
 

@@ -16,7 +16,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/capture_fields.h"
-#include "catalog/stored_json.h"
+#include "table/stored_json.h"
 #include "server/fixed_settings.h"
 
 static int

@@ -4,7 +4,7 @@
 #ifndef PGLSN_CAPTURE_FIELDS_H
 #define PGLSN_CAPTURE_FIELDS_H
 
-#include "catalog/description.h"
+#include "table/description.h"
 
 /* A list of CaptureField. */
 extern List *capture_fields_describe(const Description *table);

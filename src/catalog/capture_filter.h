@@ -10,7 +10,7 @@
 
 #include "nodes/nodes.h"
 
-#include "catalog/description.h"
+#include "table/description.h"
 
 /* The raw tree of text that is one expression and nothing more. `what` is for the error. */
 extern Node *capture_filter_parse(const char *text, const char *what);

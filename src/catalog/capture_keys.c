@@ -6,7 +6,7 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/capture_keys.h"
-#include "catalog/stored_json.h"
+#include "table/stored_json.h"
 #include "catalog/unique_indexes.h"
 
 #define MILLISECOND_DIGITS 3

@@ -24,7 +24,7 @@
 
 #include "nodes/parsenodes.h"
 
-#include "catalog/capture_rules.h"
+#include "table/capture_rules.h"
 
 /* The first problem, or NULL. With `old`, a captured table too, only one that it did not have. */
 extern CaptureProblem *capture_keys_problem(const Description *table, const Description *old);

@@ -9,8 +9,8 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/risks.h"
-#include "catalog/rules.h"
-#include "catalog/template.h"
+#include "table/rules.h"
+#include "table/template.h"
 #include "catalog/view_expression.h"
 #include "catalog/view_query.h"
 #include "server/sql.h"

@@ -5,7 +5,7 @@
 #ifndef PGLSN_RISKS_H
 #define PGLSN_RISKS_H
 
-#include "catalog/description.h"
+#include "table/description.h"
 
 typedef struct Risk
 {

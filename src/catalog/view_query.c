@@ -21,7 +21,7 @@
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
 
-#include "catalog/rules.h"
+#include "table/rules.h"
 #include "catalog/view_expression.h"
 #include "catalog/view_query.h"
 #include "server/compat.h"

@@ -11,7 +11,7 @@
 
 #include "nodes/parsenodes.h"
 
-#include "catalog/description.h"
+#include "table/description.h"
 
 /* Of a view whose columns are described. If it cannot be relayed, only `problem` may be set. */
 extern ViewQuery *view_query_describe(const Description *view);

@@ -5,9 +5,9 @@
 
 #include "miscadmin.h"
 
-#include "catalog/capture_risks.h"
-#include "catalog/captures.h"
-#include "catalog/sources.h"
+#include "ddl/capture_risks.h"
+#include "store/captures.h"
+#include "store/sources.h"
 #include "check/check.h"
 #include "common/protocol.h"
 #include "server/packing.h"

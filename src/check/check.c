@@ -15,7 +15,7 @@
 #include "utils/tuplestore.h"
 
 #include "catalog/risks.h"
-#include "catalog/schema_version.h"
+#include "store/schema_version.h"
 #include "server/compat.h"
 #include "check/check.h"
 #include "server/readable.h"

@@ -7,11 +7,11 @@
 
 #include "nodes/execnodes.h"
 
-#include "relay/sender_link.h"
+#include "relay/deliver/sender_link.h"
 #include "server/shared.h"
 #include "settings/settings.h"
 #include "server/slot.h"
-#include "source/remote_visit.h"
+#include "upstream/remote/remote_visit.h"
 
 #define THEN_RELOAD " SELECT pg_reload_conf();"
 #define THEN_RESTART " -- then restart the server"

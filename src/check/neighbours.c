@@ -3,8 +3,8 @@
  */
 #include "postgres.h"
 
-#include "catalog/intruders.h"
-#include "catalog/schema_version.h"
+#include "catalog/schema_owner_check.h"
+#include "store/schema_version.h"
 #include "server/sql.h"
 #include "check/check.h"
 

@@ -3,9 +3,9 @@
  */
 #include "postgres.h"
 
-#include "catalog/captures.h"
-#include "catalog/sources.h"
-#include "catalog/template.h"
+#include "store/captures.h"
+#include "store/sources.h"
+#include "table/template.h"
 #include "check/check.h"
 #include "server/encoding.h"
 #include "server/packing.h"

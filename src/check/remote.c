@@ -10,10 +10,10 @@
 #include "catalog/risks.h"
 #include "check/check.h"
 #include "common/clock.h"
-#include "relay/remote_doubt.h"
+#include "upstream/remote/remote_doubt.h"
 #include "server/sql.h"
-#include "source/publication.h"
-#include "source/route_note.h"
+#include "upstream/remote/publication.h"
+#include "upstream/remote/route_note.h"
 
 #define TIMEOUT_MS 4000
 

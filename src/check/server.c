@@ -16,7 +16,7 @@
 #include "server/wakeup.h"
 #include "server/workers.h"
 #include "server/readable.h"
-#include "settings/kafka_options.h"
+#include "settings/kafka/kafka_options.h"
 #include "settings/validate.h"
 
 void

@@ -10,7 +10,7 @@
 #include "server/compat.h"
 #include "check/check.h"
 #include "metrics/figures.h"
-#include "relay/copy_guard.h"
+#include "relay/start/copy_guard.h"
 #include "server/position_file.h"
 #include "source/connection.h"
 

@@ -16,7 +16,7 @@ typedef struct EventId
 } EventId;
 
 /*
- * In commit_lsn, marks an event that has no place in the WAL; see catalog/queued_events.h. The rest
+ * In commit_lsn, marks an event that has no place in the WAL; see store/queued_events.h. The rest
  * is then its batch, row_lsn is its place there, and its history is 0.
  */
 #define EVENT_ID_QUEUED (UINT64_C(1) << 63)

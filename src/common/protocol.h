@@ -111,7 +111,8 @@ typedef struct NewTopics
 	Bytes configs; /* names and values in turn */
 } NewTopics;
 
-/* How much of most_per_day is used up. Only sender/creation.c reads it; all zeros is none. */
+/* How much of most_per_day is used up. Only sender/dispatch/creation.c reads it; all zeros is none.
+ */
 typedef struct Allowance
 {
 	int64_t spent;
@@ -242,7 +243,7 @@ typedef struct Probed
 	Bytes policies; /* a CleanupPolicy 8 for each of the first probed topics */
 } Probed;
 
-/* A record of the position topic that is in no transaction; see relay/copy_guard.h. */
+/* A record of the position topic that is in no transaction; see relay/start/copy_guard.h. */
 typedef struct SerialRequest
 {
 	Bytes key;	 /* the same for all of a sender's life */

@@ -6,7 +6,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "catalog/rules.h"
+#include "table/rules.h"
 #include "decoder/relations.h"
 #include "server/compat.h"
 #include "server/packing.h"

@@ -2,7 +2,7 @@
 
 #include "common/hashfn.h"
 
-#include "catalog/stored_json.h"
+#include "table/stored_json.h"
 #include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
 #include "format/jackson.h"

@@ -5,7 +5,7 @@
 #include "storage/ipc.h"
 #include "utils/builtins.h"
 
-#include "catalog/stored_json.h"
+#include "table/stored_json.h"
 #include "common/version.h"
 #include "format/connect_avro.h"
 #include "format/connect_avro_schema.h"

@@ -5,7 +5,7 @@
 #ifndef PGLSN_FIELD_TYPE_H
 #define PGLSN_FIELD_TYPE_H
 
-#include "catalog/capture.h"
+#include "table/capture.h"
 #include "format/connect.h"
 
 #define DEBEZIUM "io.debezium."

@@ -2,7 +2,7 @@
 
 #include "utils/memutils.h"
 
-#include "catalog/stored_json.h"
+#include "table/stored_json.h"
 #include "format/own_schemas.h"
 
 static List *texts;

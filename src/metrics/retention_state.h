@@ -4,7 +4,7 @@
 #ifndef PGLSN_RETENTION_STATE_H
 #define PGLSN_RETENTION_STATE_H
 
-#include "catalog/retention.h"
+#include "store/retention.h"
 #include "server/shared.h"
 
 typedef enum RetentionState

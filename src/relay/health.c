@@ -1,10 +1,10 @@
 #include "postgres.h"
 
-#include "relay/catalog_writer.h"
+#include "relay/deliver/catalog_writer.h"
 #include "relay/health.h"
-#include "relay/remote_link.h"
+#include "upstream/remote/remote_link.h"
 #include "relay/report.h"
-#include "relay/upstream.h"
+#include "upstream/upstream.h"
 
 #define INTERVAL_US MILLISECONDS(100)
 #define LOCK_US SECONDS(1)

@@ -4,7 +4,7 @@
 #ifndef PGLSN_HEALTH_H
 #define PGLSN_HEALTH_H
 
-#include "relay/delivery.h"
+#include "relay/deliver/delivery.h"
 
 typedef struct Health
 {

@@ -7,20 +7,20 @@
 #include "utils/memutils.h"
 
 #include "common/heap.h"
-#include "relay/catalog_writer.h"
-#include "relay/failed_read.h"
+#include "relay/deliver/catalog_writer.h"
+#include "relay/read/failed_read.h"
 #include "relay/health.h"
-#include "relay/letter_count.h"
+#include "relay/deliver/letter_count.h"
 #include "relay/main_loop.h"
-#include "relay/queue_reader.h"
-#include "relay/relay_slot.h"
-#include "relay/remote_review.h"
-#include "relay/remote_start.h"
-#include "relay/remote_watch.h"
+#include "relay/read/queue_reader.h"
+#include "relay/read/relay_slot.h"
+#include "upstream/remote/remote_review.h"
+#include "upstream/remote/remote_start.h"
+#include "upstream/remote/remote_watch.h"
 #include "relay/report.h"
 #include "relay/retention_review.h"
-#include "relay/skipping.h"
-#include "relay/upstream.h"
+#include "relay/deliver/skipping.h"
+#include "upstream/upstream.h"
 #include "relay/waiting.h"
 #include "relay/worker.h"
 #include "settings/settings.h"
@@ -61,7 +61,7 @@ typedef struct Loop
 	Waiting waiting;
 	HeapTrim trim;
 	MemoryContext turn;
-	XLogRecPtr deliver_first; /* see relay/failed_read.h */
+	XLogRecPtr deliver_first; /* see relay/read/failed_read.h */
 	Instant confirmed_at;
 	Instant forwarded_at;
 	Instant chatter_at;

@@ -4,7 +4,7 @@
 #ifndef PGLSN_MAIN_LOOP_H
 #define PGLSN_MAIN_LOOP_H
 
-#include "relay/start_position.h"
+#include "relay/start/start_position.h"
 
 /* Returns when the relay must stop, having delivered what it could. */
 extern void main_loop_run(const Start *start);

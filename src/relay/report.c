@@ -5,7 +5,7 @@
 #include "utils/hsearch.h"
 #include "utils/timestamp.h"
 
-#include "relay/probation.h"
+#include "relay/deliver/probation.h"
 #include "relay/report.h"
 #include "settings/settings.h"
 #include "server/encoding.h"

@@ -6,7 +6,7 @@
 #ifndef PGLSN_REPORT_H
 #define PGLSN_REPORT_H
 
-#include "relay/buffer.h"
+#include "relay/deliver/buffer.h"
 #include "server/compat.h"
 #include "server/shared.h"
 #include "server/slot.h"
@@ -16,7 +16,7 @@ extern SharedRelay *report_entry;
 
 /*
  * All is well, or the relay waits for what `note` says. A failure stays on view in place of
- * `starting` and `streaming` for as long as relay/probation.h says.
+ * `starting` and `streaming` for as long as relay/deliver/probation.h says.
  */
 extern void report_state(RelayState state, const char *note);
 

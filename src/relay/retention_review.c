@@ -3,7 +3,7 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
-#include "catalog/retention.h"
+#include "store/retention.h"
 #include "relay/report.h"
 #include "relay/retention_review.h"
 #include "relay/worker.h"

@@ -4,8 +4,8 @@
 #ifndef PGLSN_WAITING_H
 #define PGLSN_WAITING_H
 
-#include "relay/sender_link.h"
-#include "relay/stream_reader.h"
+#include "relay/deliver/sender_link.h"
+#include "relay/read/stream_reader.h"
 
 typedef struct Waiting
 {

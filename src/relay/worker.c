@@ -7,7 +7,7 @@
 #include "storage/latch.h"
 #include "utils/guc.h"
 
-#include "relay/probation.h"
+#include "relay/deliver/probation.h"
 #include "relay/report.h"
 #include "relay/worker.h"
 #include "settings/settings.h"

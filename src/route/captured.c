@@ -4,8 +4,8 @@
 #include "utils/builtins.h"
 #include "utils/json.h"
 
-#include "catalog/capture_rules.h"
-#include "catalog/stored_json.h"
+#include "table/capture_rules.h"
+#include "table/stored_json.h"
 #include "route/captured.h"
 #include "server/encoding.h"
 #include "server/packing.h"

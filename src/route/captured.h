@@ -7,7 +7,7 @@
 #ifndef PGLSN_CAPTURED_H
 #define PGLSN_CAPTURED_H
 
-#include "catalog/description.h"
+#include "table/description.h"
 #include "route/evaluation.h"
 
 /*

@@ -8,7 +8,7 @@
 #include "route/headers.h"
 #include "route/mapping.h"
 #include "route/record_rules.h"
-#include "catalog/template.h"
+#include "table/template.h"
 #include "server/encoding.h"
 #include "server/packing.h"
 #include "server/value.h"

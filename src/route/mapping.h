@@ -6,7 +6,7 @@
 
 #include "lib/stringinfo.h"
 
-#include "catalog/description.h"
+#include "table/description.h"
 
 typedef struct Mapping Mapping;
 

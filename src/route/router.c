@@ -3,10 +3,10 @@
 #include "access/transam.h"
 #include "utils/memutils.h"
 
-#include "catalog/capture_rules.h"
-#include "catalog/rules.h"
+#include "table/capture_rules.h"
+#include "table/rules.h"
 #include "common/json_scan.h"
-#include "route/known.h"
+#include "route/table_history.h"
 #include "route/router.h"
 
 #define SOURCES_NAME "sources"

@@ -7,7 +7,7 @@
 #include "utils/builtins.h"
 #include "utils/resowner.h"
 
-#include "catalog/installation.h"
+#include "store/installation.h"
 #include "route/seal.h"
 
 StaticAssertDecl(MOCK_AUTH_NONCE_LEN == SEAL_KEY_SIZE && PG_SHA256_DIGEST_LENGTH == SEAL_KEY_SIZE,

@@ -5,7 +5,7 @@
 #ifndef PGLSN_SENDER_HTTP_H
 #define PGLSN_SENDER_HTTP_H
 
-#include "sender/stores.h"
+#include "sender/login/stores.h"
 
 #define HTTP_MOST_HEADERS 6
 

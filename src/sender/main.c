@@ -16,7 +16,7 @@
 
 #include "common/heap.h"
 #include "common/version.h"
-#include "sender/errand.h"
+#include "sender/async_call.h"
 #include "sender/memory.h"
 #include "sender/session.h"
 

@@ -1,11 +1,11 @@
 #include <stdio.h>
 
-#include "sender/client.h"
-#include "sender/errand.h"
-#include "sender/login.h"
+#include "sender/kafka/client.h"
+#include "sender/async_call.h"
+#include "sender/login/login.h"
 #include "sender/memory.h"
 #include "sender/probe.h"
-#include "sender/registry.h"
+#include "sender/registry/registry.h"
 
 #define ATTEMPT_MS 1000
 

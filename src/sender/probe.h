@@ -4,7 +4,7 @@
 #ifndef PGLSN_PROBE_H
 #define PGLSN_PROBE_H
 
-#include "sender/admin.h"
+#include "sender/kafka/admin.h"
 
 typedef struct Probe
 {

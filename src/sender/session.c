@@ -1,8 +1,8 @@
-#include "sender/bursts.h"
-#include "sender/dispatcher.h"
-#include "sender/framing.h"
+#include "sender/dispatch/bursts.h"
+#include "sender/dispatch/dispatcher.h"
+#include "sender/dispatch/framing.h"
 #include "sender/memory.h"
-#include "sender/metadata.h"
+#include "sender/dispatch/metadata.h"
 #include "sender/session.h"
 
 /* While there is work or doubt, the relay hears how things stand this often. */

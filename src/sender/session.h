@@ -8,8 +8,8 @@
 #define PGLSN_SESSION_H
 
 #include "sender/probe.h"
-#include "sender/serials.h"
-#include "sender/transactions.h"
+#include "sender/kafka/serials.h"
+#include "sender/dispatch/transactions.h"
 
 typedef enum SessionState
 {

@@ -21,14 +21,15 @@
 #include "server/directory_id.h"
 #include "server/row.h"
 
-/* A commit by which to tell a remote server's WAL from another; see relay/remote_proof.h. */
+/* A commit by which to tell a remote server's WAL from another; see
+ * upstream/remote/restore_check.h. */
 typedef struct Witness
 {
 	XLogRecPtr lsn;
 	uint32 fingerprint; /* 0 if the relay has passed over this place without reading it */
 } Witness;
 
-/* What tells a server from a copy of it; see relay/copy_decision.h. */
+/* What tells a server from a copy of it; see relay/start/copy_decision.h. */
 typedef struct Identity
 {
 	DirectoryId directory; /* in which the file was written */

@@ -79,7 +79,7 @@ typedef struct RetentionProgress
 	char problem[SHARED_PROBLEM_SIZE];
 } RetentionProgress;
 
-/* A table that has retention, as the relay last found it; see catalog/retention.h. */
+/* A table that has retention, as the relay last found it; see store/retention.h. */
 typedef struct RetentionStatus
 {
 	Oid source;
@@ -121,7 +121,8 @@ typedef struct RelayStatus
 	char blocked_event_id[EVENT_ID_SIZE];
 	char last_error[SHARED_ERROR_SIZE]; /* also says what a starting or waiting relay waits for */
 	TimestampTz last_error_at;
-	char serial_problem[SHARED_PROBLEM_SIZE]; /* why Kafka cannot tell a copy; relay/copy_guard.h */
+	char serial_problem[SHARED_PROBLEM_SIZE]; /* why Kafka cannot tell a copy;
+												 relay/start/copy_guard.h */
 	TimestampTz stats_reset;
 	RelayCounters counters;
 	int broker_count;
@@ -147,7 +148,7 @@ typedef struct TopicSkip
 	uint64 letters;		   /* stored so far */
 } TopicSkip;
 
-/* What relay/probation.h remembers of the last failure of a relay or its sender. */
+/* What relay/deliver/probation.h remembers of the last failure of a relay or its sender. */
 typedef struct Probation
 {
 	bool applies; /* no relay has shown since then that it is well */
@@ -176,7 +177,7 @@ typedef struct RestartState
 	int64 topics_spent, topics_spent_at; /* the Allowance of common/protocol.h */
 	int remote_reader; /* the last walsender on the remote server, and the start of that server */
 	int64 remote_start;
-	XLogRecPtr deliver_first; /* see relay/failed_read.h */
+	XLogRecPtr deliver_first; /* see relay/read/failed_read.h */
 } RestartState;
 
 typedef struct RelayControl

@@ -19,7 +19,7 @@
 #include "server/shared.h"
 #include "server/sql.h"
 #include "settings/definitions.h"
-#include "settings/kafka_options.h"
+#include "settings/kafka/kafka_options.h"
 #include "settings/settings.h"
 #include "settings/syntax.h"
 #include "settings/validate.h"

@@ -3,8 +3,8 @@
 #include "libpq-fe.h"
 
 #include "common/record.h"
-#include "settings/kafka_options.h"
-#include "settings/new_topics.h"
+#include "settings/kafka/kafka_options.h"
+#include "settings/kafka/new_topics.h"
 #include "settings/registry_url.h"
 #include "settings/syntax.h"
 #include "settings/validate.h"

@@ -97,7 +97,7 @@ def test_promises_hold_with_a_remote_server(run_chaos):
 @pytest.fixture
 def hasty_stage(stage):
     """A build whose ledger yields a commit's LSN on receipt, before Kafka has its events."""
-    name = "src/relay/ledger.c"
+    name = "src/relay/deliver/ledger.c"
     ledger = (source_dir() / name).read_text()
     careful = "stretch_after(ledger, ledger->unsettled.last), lsn,"
     assert ledger.count(careful) == 1, "ledger_mark() changed; mutate it anew"

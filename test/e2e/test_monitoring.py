@@ -272,7 +272,7 @@ def test_reference_is_complete(used_relay):
     findings = relay.sql("SELECT name FROM pglsn_kafka.check()")
     settings = relay.sql("SELECT substr(name, 13) FROM pg_settings WHERE name ~ '^pglsn_kafka'")
     series = re.findall(r"^# TYPE (\S+)", metrics(relay), re.MULTILINE)
-    source = (CHECKOUT / "src/settings/allow_list.c").read_text()
+    source = (CHECKOUT / "src/settings/kafka/allow_list.c").read_text()
     properties = re.findall(r'\{"([a-z.]+)", VALUE_', source)
 
     for page, names in [

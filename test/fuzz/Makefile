@@ -6,14 +6,14 @@ BUILD = $(PGLSN_KAFKA_CACHE)/fuzz
 SRC = $(abspath ../../src)
 TARGETS = $(patsubst fuzz_%.c,%,$(wildcard fuzz_*.c))
 PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protocol.c \
-	common/record.c server/value.c settings/allow_list.c settings/java_client.c \
-	settings/properties.c settings/slips.c settings/syntax.c catalog/description.c catalog/template.c \
+	common/record.c server/value.c settings/kafka/allow_list.c settings/kafka/java_client.c \
+	settings/kafka/properties.c settings/kafka/option_mistakes.c settings/syntax.c table/description.c table/template.c \
 	source/decoder.c source/native.c source/pgoutput.c source/wal2json.c source/special_numbers.c command/table_names.c \
 	route/headers.c route/record_rules.c \
-	route/wal_message.c catalog/stored_json.c catalog/capture.c catalog/capture_options.c \
+	route/wal_message.c table/stored_json.c table/capture.c table/capture_options.c \
 	$(filter-out format/debezium.c format/own_schemas.c,$(patsubst $(SRC)/%,%,$(wildcard $(SRC)/format/*.c))) \
-	$(shell grep ^sender/ ../unit/sources.txt) sender/statistics.c sender/aws_profile.c \
-	settings/new_topics.c settings/jaas.c settings/registry_url.c route/format_headers.c
+	$(shell grep ^sender/ ../unit/sources.txt) sender/kafka/statistics.c sender/login/aws_profile.c \
+	settings/kafka/new_topics.c settings/kafka/jaas.c settings/registry_url.c route/format_headers.c
 SUPPORT = support.c errors.c ../unit/model_kafka.c ../unit/model_admin.c ../unit/model_registry.c
 FLAGS = -O1 -g -Werror -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections \
 	-I$(SRC) -isystem $(shell $(PG_CONFIG) --includedir-server)

@@ -6,9 +6,9 @@
  */
 #include <stdio.h>
 
-#include "sender/avro_check.h"
-#include "sender/avro_encode.h"
-#include "sender/aws_profile.h"
+#include "sender/registry/avro_check.h"
+#include "sender/registry/avro_encode.h"
+#include "sender/login/aws_profile.h"
 
 #define LOGICAL(type, name) "{'type':'" type "','logicalType':'" name "','precision':9,'scale':2}"
 

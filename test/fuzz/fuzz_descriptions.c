@@ -1,7 +1,7 @@
 /* Table descriptions and their routes. One that is accepted must survive printing and reading. */
 #include "postgres.h"
 
-#include "catalog/description.h"
+#include "table/description.h"
 #include "support.h"
 
 #define START "{\"format\":1,\"schema\":\"s\",\"name\":\"t\","

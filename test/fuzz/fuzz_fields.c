@@ -8,7 +8,7 @@
 #include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
 #include "format/field.h"
-#include "sender/avro_check.h"
+#include "sender/registry/avro_check.h"
 #include "server/packing.h"
 #include "support.h"
 

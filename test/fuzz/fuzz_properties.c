@@ -1,8 +1,8 @@
 /* Kafka options, as a setting and as a file. */
 #include "postgres.h"
 
-#include "settings/allow_list.h"
-#include "settings/properties.h"
+#include "settings/kafka/allow_list.h"
+#include "settings/kafka/properties.h"
 #include "support.h"
 
 int

@@ -1,8 +1,8 @@
 /* What people type into settings and routes. A template must also print back as it was. */
 #include "postgres.h"
 
-#include "catalog/template.h"
-#include "settings/new_topics.h"
+#include "table/template.h"
+#include "settings/kafka/new_topics.h"
 #include "settings/syntax.h"
 #include "support.h"
 

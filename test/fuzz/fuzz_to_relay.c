@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/protocol.h"
-#include "sender/statistics.h"
+#include "sender/kafka/statistics.h"
 
 extern int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

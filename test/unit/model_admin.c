@@ -1,4 +1,4 @@
-/* The model's controller, behind sender/admin.h. */
+/* The model's controller, behind sender/kafka/admin.h. */
 #include <stdio.h>
 
 #include "model_kafka.h"

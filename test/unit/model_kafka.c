@@ -317,7 +317,7 @@ model_step(void)
 	}
 }
 
-/* sender/producer.h */
+/* sender/kafka/producer.h */
 
 const char *
 producer_library_version(void)
@@ -502,7 +502,7 @@ producer_last_offset(const Producer *producer)
 	return 0;
 }
 
-/* sender/lookup.h, sender/positions.h and sender/probe.h */
+/* sender/kafka/lookup.h, sender/kafka/positions.h and sender/probe.h */
 
 void
 lookup_start(const Config *config, Lookup *lookup)

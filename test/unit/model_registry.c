@@ -1,4 +1,5 @@
-/* The model's schema registry, behind sender/registry.h. Each subject's latest is a JSON schema. */
+/* The model's schema registry, behind sender/registry/registry.h. Each subject's latest is a JSON
+ * schema. */
 #include "model_kafka.h"
 
 void

@@ -3,8 +3,8 @@
 #include <time.h>
 
 #include "common/zigzag.h"
-#include "sender/avro_check.h"
-#include "sender/avro_encode.h"
+#include "sender/registry/avro_check.h"
+#include "sender/registry/avro_encode.h"
 #include "unit.h"
 
 #define LOGICAL(type, name) "{'type':'" type "','logicalType':'" name "'}"

@@ -1,10 +1,10 @@
 /*
  * Servers that share a transactional id and a past, through clones, promotions and restores. Each
- * takes the id as relay/fencing.c does, against a Kafka that can lose an answer.
+ * takes the id as relay/deliver/fencing.c does, against a Kafka that can lose an answer.
  */
 #include "postgres.h"
 
-#include "relay/kafka_position.h"
+#include "relay/deliver/kafka_position.h"
 #include "unit.h"
 
 #define SERVERS 4

@@ -1,5 +1,5 @@
 #include "common/backoff.h"
-#include "relay/ledger.h"
+#include "relay/deliver/ledger.h"
 #include "unit.h"
 
 #define STEPS 300

@@ -1,7 +1,7 @@
 /* What each way of writing new_topics means. sql/settings.sql has the ones that are refused. */
 #include "postgres.h"
 
-#include "settings/new_topics.h"
+#include "settings/kafka/new_topics.h"
 #include "unit.h"
 
 static bool

@@ -1,6 +1,6 @@
 #include "postgres.h"
 
-#include "settings/properties.h"
+#include "settings/kafka/properties.h"
 #include "unit.h"
 
 #define VALUE_IN(file) value_in(file, sizeof(file) - 1)

@@ -4,8 +4,8 @@
 #include "catalog/pg_type.h"
 
 #include "../fuzz/support.h"
-#include "catalog/rules.h"
-#include "catalog/template.h"
+#include "table/rules.h"
+#include "table/template.h"
 #include "route/headers.h"
 #include "route/mapping.h"
 #include "route/router.h"

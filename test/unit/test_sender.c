@@ -6,7 +6,7 @@
 
 #include "common/unpacker.h"
 #include "model_kafka.h"
-#include "relay/ledger.h"
+#include "relay/deliver/ledger.h"
 #include "sender/memory.h"
 #include "unit.h"
 

@@ -1,6 +1,6 @@
 #include "postgres.h"
 
-#include "relay/start_decision.h"
+#include "relay/start/start_decision.h"
 #include "unit.h"
 
 static Installation row;

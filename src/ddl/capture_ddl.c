@@ -1,0 +1,515 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/indexing.h"
+#include "catalog/pg_class.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_type.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "catalog/capture_fields.h"
+#include "catalog/capture_filter.h"
+#include "ddl/capture_ddl.h"
+#include "catalog/capture_keys.h"
+#include "store/capture_limits.h"
+#include "table/capture_rules.h"
+#include "ddl/capture_warnings.h"
+#include "store/captures.h"
+#include "store/snapshot_jobs.h"
+#include "store/sources.h"
+#include "table/stored_json.h"
+#include "catalog/view_expression.h"
+#include "common/record.h"
+#include "server/compat.h"
+#include "server/sql.h"
+#include "settings/settings.h"
+
+#define OR_DROP_CAPTURE "To end the capture instead, call pglsn_kafka.drop_capture()."
+
+static NORETURN void
+refuse_drop(const Description *table, const char *column, const char *use)
+{
+	ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			errmsg("cannot drop column \"%s\" of table %s because it is in its capture's %s",
+				   column, description_name(table), use),
+			errhint("First call pglsn_kafka.capture() again without it. " OR_DROP_CAPTURE));
+}
+
+/* What the column is called now, or NULL. */
+static char *
+new_name(const Description *old, const Description *current, const char *name)
+{
+	int at = columns_find(old->columns, old->column_count, name);
+
+	return at >= 0 && at < current->column_count ? current->columns[at].name : NULL;
+}
+
+/* Leaves out the columns that were dropped. */
+static List *
+new_names(const Description *old, const Description *current, const List *names)
+{
+	List *followed = NIL;
+	ListCell *cell;
+
+	foreach(cell, names)
+		if (new_name(old, current, lfirst(cell)))
+			followed = lappend(followed, new_name(old, current, lfirst(cell)));
+	return followed;
+}
+
+static void
+follow_columns(const Description *old, Description *current)
+{
+	Capture *capture = current->capture;
+	List *columns = new_names(old, current, capture->columns);
+	ListCell *cell;
+
+	/* An empty list would stand for all columns. */
+	if (capture->columns && !columns)
+		refuse_drop(current, llast(capture->columns), "columns, as the last of them");
+	foreach(cell, capture->key_columns)
+		if (!new_name(old, current, lfirst(cell)))
+			refuse_drop(current, lfirst(cell), "key");
+	capture->columns = columns;
+	capture->key_columns = new_names(old, current, capture->key_columns);
+}
+
+static void
+follow_filter(const Description *old, Description *current)
+{
+	bool outdated = false;
+	ListCell *cell;
+
+	foreach(cell, old->filter->inputs)
+	{
+		const char *name = ((const ViewInput *) lfirst(cell))->name;
+		const char *now = new_name(old, current, name);
+
+		if (!now)
+			refuse_drop(current, name, "filter");
+		outdated |= strcmp(now, name) != 0 ||
+					description_column(old, name)->type != description_column(current, now)->type ||
+					((const ViewInput *) lfirst(cell))->not_null !=
+						captures_is_not_null(current->table.oid, now);
+	}
+	current->filter = old->filter;
+	if (outdated)
+		capture_filter_compile(current, old);
+}
+
+/* Consumers, and the records that they have, stay with the topic. */
+static void
+keep_topic(const Description *old, Description *current)
+{
+	if (strcmp(description_name(old), description_name(current)) == 0)
+		return;
+	capture_limits_keep_for_name(&old->table, current->capture);
+	current->capture->topic =
+		capture_topic(current->capture,
+					  captures_topic_prefix(settings_for_database()->topic_prefix), &old->table);
+	ereport(
+		WARNING, errcode(ERRCODE_WARNING),
+		errmsg(
+			"table %s stays captured to topic %s, and a table that takes its old name is not captured",
+			description_name(current), current->capture->topic),
+		errhint(
+			"To hand the capture on to such a table, set source to it in pglsn_kafka.captures, in this transaction."));
+}
+
+static void
+follow_capture(const Description *old, Description *current)
+{
+	Capture *capture = current->capture;
+
+	follow_columns(old, current);
+	captures_complete(current);
+	if (old->capture->key && !capture->key)
+		ereport(
+			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			errmsg("captured table %s cannot lose its key", description_name(current)),
+			errhint(
+				"Drop the old key and add the new one in one ALTER TABLE. Or give the table "
+				"REPLICA IDENTITY FULL, and pass key_columns to pglsn_kafka.capture(). " OR_DROP_CAPTURE));
+	if (old->filter && capture->filter)
+		follow_filter(old, current);
+	keep_topic(old, current);
+}
+
+static void
+validate_names(const Description *table, const List *names, const char *argument)
+{
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		const char *name = lfirst(cell);
+
+		if (capture_find_field(table->capture, name) < 0)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("table %s has no stored column \"%s\" for its capture's %s",
+						   description_name(table), name, argument),
+					errhint("Name columns exactly, as in %s => '{id,total}'.", argument));
+		if (names_find(names, name) != foreach_current_index(cell))
+			ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
+					errmsg("column \"%s\" is in the capture's %s twice", name, argument),
+					errhint("Name it once."));
+	}
+}
+
+static void
+validate_capture(Description *table)
+{
+	const Capture *capture = table->capture;
+	const char *topic = capture_topic(
+		capture, captures_topic_prefix(settings_for_database()->topic_prefix), &table->table);
+
+	validate_names(table, capture->columns, "columns");
+	validate_names(table, capture->key_columns, "key_columns");
+	if (!topic_is_legal(bytes_of(topic)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid topic \"%s\"", topic), errhint(TOPIC_RULE "."));
+	if (capture->filter && !table->filter)
+		capture_filter_compile(table, table);
+	if (OidIsValid(table->parent) && OidIsValid(captures_find_above(table->parent)))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table %s cannot be captured beside a table that it is a partition of",
+					   description_name(table)),
+				errhint("Capture only one of them. pglsn_kafka.drop_capture() ends a capture."));
+}
+
+static void
+refuse(const Description *captured, const CaptureProblem *problem, TrackingCause cause)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			cause == TRACKING_ROUTE ? errmsg_internal("%s", problem->message)
+									: errmsg("the capture of table %s would break: %s",
+											 description_name(captured), problem->message),
+			errhint("%s%s", problem->hint, cause == TRACKING_ROUTE ? "" : " " OR_DROP_CAPTURE));
+}
+
+/* A dump inserts its captures with plain SQL, and gives the tables their keys last. */
+static bool
+is_from_dump(const Description *old, TrackingCause cause)
+{
+	return sources_come_from_dump() && !sql_is_running() &&
+		   (old ? cause != TRACKING_ROUTE && !old->capture->key : cause == TRACKING_ROUTE);
+}
+
+/* `old` is NULL for a new capture. capture() has applied the limits; plain SQL may not have. */
+static void
+check_limits(const Description *old, const Description *current)
+{
+	const Capture *capture = current->capture;
+	CaptureLimits limits =
+		old ? capture_limits_of(old->capture) : capture_limits_find(&current->table);
+	const char *hidden;
+
+	if (old)
+	{
+		limits.columns = new_names(old, current, limits.columns);
+		limits.key = new_names(old, current, limits.key);
+	}
+	else if (!sql_is_running() &&
+			 ((limits.hides_columns && !capture->columns) || (limits.filter && !capture->filter)))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"an earlier capture left out columns or rows of table %s that this one would send",
+				description_name(current)),
+			errhint("Call pglsn_kafka.capture(), which keeps them out unless it names them."));
+	if (!capture->key_columns &&
+		(hidden = capture_limits_hidden_in_key(&limits, capture->columns, capture->key)))
+		capture_limits_refuse_key(current, hidden);
+}
+
+/* DDL can respell a filter, but only a change of the capture can give it new functions. */
+static void
+check_filter(const Description *old, const Description *current, TrackingCause cause)
+{
+	if (!current->filter || !current->filter->xml || cause != TRACKING_ROUTE ||
+		is_from_dump(old, cause) ||
+		(old && old->capture->filter &&
+		 strcmp(old->capture->filter, current->capture->filter) == 0))
+		return;
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("the filter of captured table %s is refused because it uses %s",
+				   description_name(current), current->filter->xml),
+			errhint(XML_HINT));
+}
+
+static void
+check_change(const Description *old, const Description *current, TrackingCause cause)
+{
+	const CaptureProblem *problem;
+
+	if (!old || !is_from_dump(old, cause))
+		check_limits(old, current);
+	check_filter(old, current, cause);
+
+	/* A repair cannot undo the DDL, and to fail would stop the relay. check() names the problem. */
+	if (cause != TRACKING_REPAIR && !is_from_dump(old, cause) &&
+		(problem = capture_keys_problem(current, old)))
+		refuse(current, problem, cause);
+}
+
+static void
+update_capture(const Description *old, Description *current, TrackingCause cause)
+{
+	const char *before = capture_print(current->capture);
+
+	if (old && old->capture && cause != TRACKING_ROUTE)
+		follow_capture(old, current);
+	validate_capture(current);
+	check_change(old && old->capture ? old : NULL, current, cause);
+	if (strcmp(before, capture_print(current->capture)) != 0)
+		captures_store(current->table.oid, current->capture);
+
+	/* A dump turns check_function_bodies off, and gives a table its key last. */
+	if (old && old->capture && (check_function_bodies || old->capture->key))
+		capture_warnings_of_change(old, current, cause == TRACKING_ROUTE);
+}
+
+/* A partition does not inherit it, and whatever makes partitions each night cannot be told to. */
+static void
+give_full_identity(Description *partition)
+{
+	Relation catalog = table_open(RelationRelationId, RowExclusiveLock);
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(partition->table.oid));
+
+	((Form_pg_class) GETSTRUCT(tuple))->relreplident = REPLICA_IDENTITY_FULL;
+	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+	table_close(catalog, RowExclusiveLock);
+	CommandCounterIncrement();
+	partition->has_full_identity = true;
+	partition->identity = NIL;
+	ereport(NOTICE,
+			errmsg("pglsn_kafka gave partition %s REPLICA IDENTITY FULL, for its table's capture",
+				   description_name(partition)));
+}
+
+static void
+take_in(const Description *captured, Description *partition)
+{
+	Relation relation = table_open(partition->table.oid, AccessShareLock);
+	bool is_ours = CheckRelationLockedByMe(relation, AccessExclusiveLock, false);
+	bool has_rows = RelationGetNumberOfBlocks(relation) > 0;
+	bool has_default = relation->rd_rel->relreplident == REPLICA_IDENTITY_DEFAULT;
+
+	table_close(relation, NoLock);
+	if (is_ours && has_default &&
+		(captured->has_full_identity || capture_rules_problem(captured, partition)))
+		give_full_identity(partition);
+	if (!has_rows)
+		return;
+	snapshot_jobs_add(captured->table.oid, partition->table.oid, NULL);
+	ereport(NOTICE,
+			errmsg("the rows of partition %s are sent by a snapshot", description_name(partition)),
+			errhint("See pglsn_kafka.snapshots."));
+}
+
+static void
+check_member(const Description *old, Description *current, TrackingCause cause)
+{
+	const Description *captured =
+		current->capture ? current : sources_recorded(captures_find_above(current->table.oid));
+	bool is_new = !old || !old->is_captured;
+	const CaptureProblem *problem;
+
+	if (!captured || !captured->capture || get_rel_relkind(current->table.oid) != RELKIND_RELATION)
+		return;
+	if (is_new && cause != TRACKING_ROUTE && !current->capture)
+		take_in(captured, current);
+	problem = capture_rules_problem(captured, current);
+	if (problem && (check_function_bodies ||
+					(is_new ? cause != TRACKING_ROUTE : !capture_rules_problem(captured, old))))
+		refuse(captured, problem, cause);
+}
+
+static void
+warn_of_departure(const Description *partition)
+{
+	ereport(
+		WARNING, errcode(ERRCODE_WARNING),
+		errmsg("the rows of partition %s leave a captured table, and no deletes are sent for them",
+			   description_name(partition)),
+		errhint("If its topic must lose them too, DELETE them first."));
+}
+
+static void
+check_attach(const Description *partition)
+{
+	const Description *captured = sources_recorded(captures_find_above(partition->table.oid));
+	const char *name = description_name(partition);
+
+	if (!captured || !captured->capture ||
+		!capture_limits_are_exceeded(partition->table.oid, captured->capture))
+		return;
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg(
+			"an earlier capture left out columns or rows of table %s that the capture of %s would send",
+			name, description_name(captured)),
+		errhint("If they may be sent, first run SELECT pglsn_kafka.capture(%s, columns => '{*}', "
+				"filter => 'true', snapshot => false), pglsn_kafka.drop_capture(%s).",
+				quote_literal_cstr(name), quote_literal_cstr(name)));
+}
+
+static void
+follow_detach(const Description *old, const Description *current)
+{
+	const Description *captured = sources_recorded(captures_find_above(old->parent));
+
+	if (captured)
+		capture_limits_keep_for_table(old->table.oid, captured->capture);
+	if (get_rel_relkind(current->table.oid) == RELKIND_RELATION)
+		warn_of_departure(current);
+}
+
+static void
+end_capture(const Description *old)
+{
+	capture_limits_keep_for_name(&old->table, old->capture);
+	snapshot_jobs_remove(old->table.oid, true);
+}
+
+void
+capture_following_update(const Description *old, Description *current, TrackingCause cause)
+{
+	bool was_captured = old && old->is_captured;
+
+	if (current->capture)
+		update_capture(old, current, cause);
+	if (current->is_captured)
+		check_member(old, current, cause);
+	else if (was_captured && !old->capture && cause != TRACKING_ROUTE)
+		follow_detach(old, current);
+	if (current->is_captured && !was_captured)
+	{
+		if (!current->capture && cause != TRACKING_ROUTE && cause != TRACKING_REPAIR)
+			check_attach(current);
+		capture_limits_keep_for_table(current->table.oid, NULL);
+		capture_limits_keep_for_name(&current->table, NULL);
+	}
+	if (old && old->capture && !current->capture)
+	{
+		capture_limits_keep_for_table(old->table.oid, old->capture);
+		end_capture(old);
+	}
+}
+
+void
+capture_following_drop(const Description *old)
+{
+	capture_limits_keep_for_table(old->table.oid, NULL);
+	if (!old->capture)
+	{
+		if (old->is_captured && get_rel_name(old->parent))
+			warn_of_departure(old);
+		return;
+	}
+	captures_store(old->table.oid, NULL);
+	end_capture(old);
+	ereport(WARNING, errcode(ERRCODE_WARNING),
+			errmsg("the capture of table %s ends with it, and its topic keeps its rows",
+				   description_name(old)),
+			errhint("A table that takes its name needs pglsn_kafka.capture() again."));
+}
+
+/* The filter knows a label as text. One that has both the old and the new is ready for the rename.
+ */
+static void
+check_renamed_label(const Description *table, const AlterEnumStmt *rename)
+{
+	Oid type = typenameTypeId(NULL, makeTypeNameFromNameList(rename->typeName));
+	const char *filter = table->capture->filter;
+	ListCell *cell;
+
+	foreach(cell, table->filter ? table->filter->inputs : NIL)
+		if (capture_fields_scalar_type(table->table.oid,
+									   ((const ViewInput *) lfirst(cell))->name) == type &&
+			capture_filter_has_label(filter, rename->oldVal) !=
+				capture_filter_has_label(filter, rename->newVal))
+			ereport(
+				ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg(
+					"cannot rename label \"%s\" because the filter of captured table %s tells it from \"%s\"",
+					rename->oldVal, description_name(table), rename->newVal),
+				errhint(
+					"First call pglsn_kafka.capture() again, with a filter that compares the column as text with both."));
+	capture_warnings_of_rewrite(table, "one of its enum's labels is renamed");
+}
+
+static bool
+converts_values(const AlterTableStmt *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, statement->cmds)
+		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_AlterColumnType &&
+			castNode(ColumnDef, lfirst_node(AlterTableCmd, cell)->def)->raw_default)
+			return true;
+	return false;
+}
+
+static void
+check_alteration(const Description *table, const AlterTableStmt *statement)
+{
+	const CaptureProblem *problem = capture_keys_problem_of_statement(table, statement);
+
+	if (problem && !sources_come_from_dump())
+		refuse(table, problem, TRACKING_DDL);
+	if (converts_values(statement))
+		capture_warnings_of_rewrite(table, "a column is converted with USING");
+}
+
+List *
+capture_following_statement(const Node *statement, const List *changed)
+{
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, IsA(statement, AlterTableStmt) ? changed : NIL)
+	{
+		const Description *table =
+			captures_has(lfirst_oid(cell)) ? sources_describe(lfirst_oid(cell)) : NULL;
+
+		if (table && table->capture)
+			check_alteration(table, (const AlterTableStmt *) statement);
+	}
+
+	foreach(cell, IsA(statement, AlterEnumStmt) || IsA(statement, AlterDomainStmt) ? captures_list()
+																				   : NIL)
+	{
+		const Description *old = sources_recorded(lfirst_oid(cell)),
+						  *current = sources_describe(lfirst_oid(cell));
+
+		if (!old || !old->capture || !current || !current->capture ||
+			strcmp(capture_print(old->capture), capture_print(current->capture)) == 0)
+			continue;
+		LockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock);
+		if (IsA(statement, AlterEnumStmt) && ((const AlterEnumStmt *) statement)->oldVal)
+			check_renamed_label(old, (const AlterEnumStmt *) statement);
+		tables = lappend_oid(tables, lfirst_oid(cell));
+	}
+	return tables;
+}
+
+void
+capture_following_refuse_index_drop(Oid table)
+{
+	const char *name = description_name(sources_describe(table));
+
+	ereport(
+		ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+		errmsg("cannot drop the index that is the replica identity of captured table %s", name),
+		errhint(
+			"First give it another, as with ALTER TABLE %s REPLICA IDENTITY FULL. " OR_DROP_CAPTURE,
+			name));
+}

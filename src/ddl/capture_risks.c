@@ -1,0 +1,193 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "catalog/capture_keys.h"
+#include "ddl/capture_risks.h"
+#include "table/capture_rules.h"
+#include "store/captures.h"
+#include "store/sources.h"
+#include "table/stored_json.h"
+#include "catalog/view_expression.h"
+#include "catalog/view_query.h"
+#include "settings/settings.h"
+
+/* A value is stored out of line only in a row of about 2 kB, and only if it is longer than this. */
+#define SHORT_VALUE 100
+
+static bool
+may_be_stored_apart(const Description *member, const CaptureField *field)
+{
+	HeapTuple tuple = SearchSysCacheCopyAttName(member->table.oid, field->name);
+	const FormData_pg_attribute *column = tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
+	int32 most;
+
+	if (!column || !field->is_sent || !field->can_be_absent ||
+		column->attstorage == TYPSTORAGE_PLAIN || column->attstorage == TYPSTORAGE_MAIN ||
+		names_find(member->identity, field->name) >= 0)
+		return false;
+	most = type_maximum_size(getBaseType(column->atttypid), field->typmod);
+	return most < 0 || most > SHORT_VALUE;
+}
+
+static List *
+add_risk_of_toast(List *risks, const Description *table, const Description *member)
+{
+	StringInfoData names;
+	ListCell *cell;
+
+	initStringInfo(&names);
+	foreach(cell, table->capture->fields)
+		if (may_be_stored_apart(member, lfirst(cell)))
+			appendStringInfo(&names, "%s%s", names.len ? ", " : "",
+							 quote_identifier(((CaptureField *) lfirst(cell))->name));
+	if (names.len == 0 || member->has_full_identity || table->capture->options.skips_updates)
+		return risks;
+	return risks_add(
+		risks, false,
+		psprintf(
+			"table %s lacks REPLICA IDENTITY FULL, so an update that leaves a long (TOAST) value "
+			"as it is sends a placeholder for it, in %s",
+			description_name(member), names.data),
+		psprintf("If its rows can exceed 2 kB, run ALTER TABLE %s REPLICA IDENTITY FULL.",
+				 description_name(member)));
+}
+
+/* Of several partitions with the same risk, the first stands for all. */
+static List *
+risks_of_members(const Description *table)
+{
+	List *risks = NIL;
+	ListCell *cell;
+
+	foreach(cell, find_all_inheritors(table->table.oid, NoLock, NULL))
+	{
+		Oid oid = lfirst_oid(cell);
+		char kind = get_rel_relkind(oid);
+		const Description *member = sources_describe(oid);
+		const CaptureProblem *problem = member && member->is_captured && kind == RELKIND_RELATION
+											? capture_rules_problem(table, member)
+											: NULL;
+
+		if (problem)
+			return risks_add(NIL, true, problem->message, problem->hint);
+		if (oid != table->table.oid &&
+			(kind == RELKIND_FOREIGN_TABLE || (member && !member->is_captured)))
+			return risks_add(
+				risks, false,
+				psprintf("table %s shows the rows of \"%s\", which are not captured",
+						 description_name(table), get_rel_name(oid)),
+				"A foreign partition or a child by inheritance needs a capture of its own, where its rows are.");
+		if (!risks && member && kind == RELKIND_RELATION)
+			risks = add_risk_of_toast(risks, table, member);
+	}
+	return risks;
+}
+
+static List *
+add_risks_of_key(List *risks, const Description *table)
+{
+	const char *name = description_name(table);
+	const CaptureProblem *problem = capture_keys_problem(table, NULL);
+
+	if (problem)
+		return risks_add(risks, false, problem->message, problem->hint);
+	if (!table->capture->key)
+		return risks_add(
+			risks, false,
+			psprintf(
+				"captured table %s has no key, so a row's records keep no order, and its topic cannot be compacted",
+				name),
+			"Give it a primary key, or pass key_columns to pglsn_kafka.capture().");
+	if (!capture_keys_have_index(table))
+		return risks_add(
+			risks, false,
+			psprintf(
+				"two rows of captured table %s can have the same key, and one's delete then stands for both",
+				name),
+			"Make the key's columns NOT NULL and UNIQUE, with a constraint that is not deferrable.");
+	return risks;
+}
+
+static List *
+add_risks_of_columns(List *risks, const Description *table)
+{
+	const char *name = description_name(table);
+	const char *xml = table->filter ? view_query_find_xml(table->filter) : NULL;
+
+	if (xml)
+		risks = risks_add(
+			risks, false,
+			psprintf("the filter of captured table %s uses %s, so one row can hold up the relay",
+					 name, xml),
+			XML_HINT);
+	for (int i = 0; !table->capture->columns && i < table->column_count; i++)
+		if (table->columns[i].name && table->columns[i].type == VIRTUAL_COLUMN)
+			risks = risks_add(
+				risks, false,
+				psprintf("column \"%s\" of captured table %s is left out, since it is virtual",
+						 table->columns[i].name, name),
+				"Declare it STORED, or name the others in the capture's columns.");
+	return risks;
+}
+
+/* The table whose default topic this is, if its name is a plain one. */
+static Oid
+namesake_of(const char *topic, const char *prefix)
+{
+	size_t length = strlen(prefix);
+	const char *schema =
+		strncmp(topic, prefix, length) == 0 && topic[length] == '.' ? topic + length + 1 : "";
+	const char *dot = strchr(schema, '.');
+
+	return dot ? get_relname_relid(dot + 1, get_namespace_oid(pnstrdup(schema, dot - schema), true))
+			   : InvalidOid;
+}
+
+static List *
+add_risks_of_topic(List *risks, const Description *table)
+{
+	const char *prefix = captures_topic_prefix(settings_for_database()->topic_prefix);
+	const char *topic = capture_topic(table->capture, prefix, &table->table);
+	const char *name = description_name(table);
+	const Description *sharer =
+		sources_describe(captures_find_sharer(table->table.oid, topic, prefix));
+	const Description *namesake = sources_describe(namesake_of(topic, prefix));
+
+	if (strcmp(topic, settings_for_database()->position_topic) == 0)
+		return risks_add(
+			NIL, true, psprintf("table %s cannot be captured to pglsn_kafka.position_topic", name),
+			"Give it a topic of its own.");
+	if (sharer && table->capture->key)
+		return risks_add(
+			risks, false,
+			psprintf(
+				"captured table %s shares topic %s with %s, so rows with equal keys replace each other",
+				name, topic, description_name(sharer)),
+			"Give each its own topic, or end one with pglsn_kafka.drop_capture().");
+	if (namesake && !namesake->is_captured && !namesake->query)
+		return risks_add(
+			risks, false,
+			psprintf(
+				"table %s is not captured, and the topic of its name, %s, has the changes of %s",
+				description_name(namesake), topic, name),
+			"If it has taken that table's place, set source to it in pglsn_kafka.captures.");
+	return risks;
+}
+
+List *
+capture_risks_of(const Description *table)
+{
+	List *risks = risks_of_members(table);
+
+	if (risks && ((const Risk *) linitial(risks))->fatal)
+		return risks;
+	return add_risks_of_topic(add_risks_of_columns(add_risks_of_key(risks, table), table), table);
+}

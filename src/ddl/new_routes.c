@@ -1,0 +1,85 @@
+#include "postgres.h"
+
+#include "storage/lmgr.h"
+
+#include "ddl/new_routes.h"
+#include "store/retention_rules.h"
+#include "store/sources.h"
+#include "ddl/tracking.h"
+#include "catalog/writers.h"
+
+/* The OIDs of the tables whose rows take a route or view that this transaction has made or changed.
+ */
+static List *
+rerouted_tables(LOCKMODE mode)
+{
+	List *recorded_here = sources_recorded_here();
+	List *patterns = recorded_here ? tracking_patterns() : NIL;
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, recorded_here)
+	{
+		const Description *source = sources_recorded(lfirst_oid(cell));
+
+		if (source && sources_is_relayed(source, patterns))
+			tables = list_concat_unique_oid(
+				tables,
+				retention_members(source->query ? source->query->table : source->table.oid, mode));
+	}
+	return tables;
+}
+
+static bool
+is_rerouted(Oid table)
+{
+	List *rerouted = rerouted_tables(NoLock);
+	ListCell *cell;
+
+	foreach(cell, rerouted ? retention_members(table, NoLock) : NIL)
+		if (list_member_oid(rerouted, lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+static void
+explain_wait(void *argument)
+{
+	errcontext("waiting for the writers of a table whose route this transaction has changed");
+	if (geterrcode() == ERRCODE_T_R_DEADLOCK_DETECTED)
+		errhint("Make all routes first, then call backfill() and set_retention(), and lock other "
+				"tables in a transaction of their own.");
+	else if (geterrcode() == ERRCODE_LOCK_NOT_AVAILABLE)
+		errhint("End the open and prepared transactions that have written to the table.");
+}
+
+void
+new_routes_lock_out_writers(Oid table)
+{
+	ErrorContextCallback context = {.previous = error_context_stack, .callback = explain_wait};
+	List *locks = NIL;
+	ListCell *cell;
+
+	if (!is_rerouted(table))
+		return;
+
+	/*
+	 * It takes all such tables at once. A second call that took a second table would deadlock with
+	 * a writer that had that one, and was waiting for the first. The weaker lock keeps new
+	 * partitions out meanwhile.
+	 */
+	foreach(cell, rerouted_tables(ShareUpdateExclusiveLock))
+		locks = lappend(locks, writers_table_lock(lfirst_oid(cell), ShareLock));
+	error_context_stack = &context;
+	writers_lock_out_gently(locks);
+	error_context_stack = context.previous;
+}
+
+void
+new_routes_await_commits(void)
+{
+	ListCell *cell;
+
+	foreach(cell, writers_list_unseen_commits())
+		XactLockTableWait(lfirst_oid(cell), NULL, NULL, XLTW_None);
+}

@@ -1,0 +1,218 @@
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "storage/lmgr.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+#include "store/routes.h"
+#include "table/rules.h"
+#include "store/sources.h"
+#include "ddl/view_ddl.h"
+#include "catalog/view_query.h"
+#include "catalog/writers.h"
+#include "server/fixed_settings.h"
+#include "server/sql.h"
+
+static void
+lock_what_it_reads(const Description *view)
+{
+	ListCell *cell;
+
+	if (!view || !view->query || !OidIsValid(view->query->table))
+		return;
+	LockRelationOid(view->query->table, AccessShareLock);
+	foreach(cell, view->query->enums)
+		writers_lock(writers_enum_lock(lfirst_oid(cell), ShareLock));
+}
+
+void
+view_following_lock(Oid relation)
+{
+	char kind = get_rel_relkind(relation);
+
+	if (kind != RELKIND_VIEW && kind != '\0')
+		return;
+	lock_what_it_reads(sources_recorded(relation));
+	lock_what_it_reads(sources_describe(relation));
+}
+
+/* A dump must restore whatever the list names. */
+static bool
+must_be_relayed(const Description *old, const Description *view, const List *patterns,
+				TrackingCause cause)
+{
+	if (view->route && !view->route->automatic)
+		return true;
+	return (view->route || rules_is_listed(view, patterns)) &&
+		   (old || (cause == TRACKING_DEFINITION && !sources_come_from_dump())) &&
+		   !rules_has_automatic_route(sources_recorded(view->query->table));
+}
+
+bool
+view_following_admit(const Description *old, const Description *view, const List *patterns,
+					 TrackingCause cause)
+{
+	const ViewQuery *query = view->query;
+
+	/* Whoever gives it a route may read its table. A dump has yet to restore the owner's rights. */
+	if (!query->problem || (query->lacks_rights && cause == TRACKING_ROUTE && view->route))
+		return true;
+	if (must_be_relayed(old, view, patterns, cause))
+		ereport(
+			ERROR,
+			errcode(query->lacks_rights ? ERRCODE_INSUFFICIENT_PRIVILEGE
+										: ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("view %s cannot be relayed because %s", description_name(view), query->problem),
+			errhint("%s", query->hint));
+	if (rules_match(patterns, view->table.schema, view->table.name) == TABLE_MATCH_LITERAL)
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("view %s is in pglsn_kafka.tables but is not relayed, because %s",
+					   description_name(view), query->problem),
+				errhint("%s", query->hint));
+	return false;
+}
+
+static bool
+hold(Oid table, bool wait)
+{
+	ListCell *cell;
+
+	if (wait)
+		LockRelationOid(table, ShareUpdateExclusiveLock);
+	else if (!ConditionalLockRelationOid(table, ShareUpdateExclusiveLock))
+		return false;
+	foreach(cell, get_rel_name(table) ? find_inheritance_children(table, NoLock) : NIL)
+		if (!hold(lfirst_oid(cell), wait))
+			return false;
+	return true;
+}
+
+bool
+view_following_hold_table(const Description *view, const List *patterns)
+{
+	return hold(view->query->table, sources_view_route(view, patterns) != NULL);
+}
+
+void
+view_following_prepare(const Description *view, const List *patterns)
+{
+	int level;
+
+	if (!sources_view_route(view, patterns))
+	{
+		if (view->route || rules_is_listed(view, patterns))
+			ereport(WARNING, errcode(ERRCODE_WARNING),
+					errmsg(VIEW_PASSED_OVER, description_name(view)),
+					errhint(VIEW_PASSED_OVER_HINT));
+		return;
+	}
+
+	/* Better an error now than a dead letter for each row. */
+	level = fixed_settings_push(true);
+	view_query_parse(view->query);
+	AtEOXact_GUC(true, level);
+}
+
+void
+view_following_drop(const Description *old, const List *patterns)
+{
+	const char *table = get_rel_name(old->query->table);
+
+	if (table && sources_view_route(old, patterns))
+		ereport(WARNING, errcode(ERRCODE_WARNING),
+				errmsg("rows inserted into table \"%s\" are no longer sent through view %s", table,
+					   description_name(old)),
+				errhint("A new view of that name is relayed in the same way. Create it in this "
+						"transaction, before any insert, and no row is missed."));
+}
+
+static bool
+is_locked_exclusively(Oid oid)
+{
+	Relation table = table_open(oid, AccessShareLock);
+	bool locked = CheckRelationLockedByMe(table, AccessExclusiveLock, false);
+
+	table_close(table, NoLock);
+	return locked;
+}
+
+List *
+view_following_table(const Description *old, const Description *table, const List *patterns,
+					 TrackingCause cause)
+{
+	bool renamed = cause != TRACKING_ROUTE && rules_has_automatic_route(table) &&
+				   !rules_has_automatic_route(old);
+	List *recorded = sources_recorded_views(table->table.oid);
+	List *views = NIL;
+	ListCell *cell;
+
+	if (!recorded || (!renamed && !is_locked_exclusively(table->table.oid)))
+		return NIL;
+	foreach(cell, recorded)
+	{
+		const Description *view = lfirst(cell);
+		Route *route = renamed ? sources_view_route(view, patterns) : NULL;
+
+		views = lappend_oid(views, view->table.oid);
+		if (old && strcmp(description_name(old), description_name(table)) != 0 &&
+			sources_view_route(view, patterns))
+			ereport(
+				WARNING, errcode(ERRCODE_WARNING),
+				errmsg(
+					"relayed view %s goes on reading table %s, and not a table that takes its old name",
+					description_name(view), description_name(table)),
+				errhint(
+					"If one does, point the view at it with CREATE OR REPLACE VIEW in this transaction."));
+		if (!route || !route->automatic)
+			continue;
+		route->automatic = false;
+		routes_store(view->table.oid, route);
+		ereport(NOTICE,
+				errmsg("pglsn_kafka added a route to relay view %s", description_name(view)),
+				errdetail("The view was relayed before this change."),
+				errhint("pglsn_kafka.drop_route() removes it."));
+	}
+	return views;
+}
+
+/*
+ * The rename locks no table. A writer could put a row in the WAL under the old label, and commit it
+ * after the view had the new one.
+ */
+List *
+view_following_enum(Oid type, const List *patterns)
+{
+	List *locks = list_make1(writers_enum_lock(type, ExclusiveLock));
+	List *views = NIL;
+
+	for (;;)
+	{
+		int known = list_length(views);
+		ListCell *cell, *part;
+
+		writers_lock_out(locks);
+		foreach(cell,
+				sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description ? 'query'")))
+		{
+			const Description *view = sources_describe(lfirst_oid(cell));
+
+			if (!view || !view->query || !list_member_oid(view->query->enums, type))
+				continue;
+			views = list_append_unique_oid(views, view->table.oid);
+		}
+		if (list_length(views) == known)
+			return views;
+		writers_let_in(locks);
+		for_each_from(cell, views, known)
+		{
+			const Description *view = sources_recorded(lfirst_oid(cell));
+
+			if (view && sources_view_route(view, patterns))
+				foreach(part, find_all_inheritors(view->query->table, AccessShareLock, NULL))
+					locks = lappend(locks, writers_table_lock(lfirst_oid(part), ShareLock));
+		}
+	}
+}

@@ -1,0 +1,47 @@
+/*
+ * What DDL means for a view that is or could be relayed. Such a view is recorded like a table, and
+ * only while it could be relayed as it stands.
+ *
+ * Locking: a view's record depends on its table's columns and on its enums' labels. Whoever may
+ * change the record holds AccessShareLock on the table, and the table's own DDL changes it only
+ * under AccessExclusiveLock. So that DDL needs no lock on the view.
+ */
+#ifndef PGLSN_VIEW_FOLLOWING_H
+#define PGLSN_VIEW_FOLLOWING_H
+
+#include "table/description.h"
+#include "ddl/tracking_cause.h"
+
+#define VIEW_PASSED_OVER                                                                           \
+	"view %s is not relayed, since it may only stand in for its table, which is"
+#define VIEW_PASSED_OVER_HINT                                                                      \
+	"To relay both, call pglsn_kafka.add_route() for the view. Otherwise take it out of pglsn_kafka.tables."
+
+/* Call it before the relation or its record is read. It does nothing unless that is a view. */
+extern void view_following_lock(Oid relation);
+
+/* Whether the view can be recorded. Raises an error if it cannot, and must be. */
+extern bool view_following_admit(const Description *old, const Description *view,
+								 const List *patterns, TrackingCause cause);
+
+/* Keeps new partitions out of its table. For a view that is not relayed it fails and does not wait.
+ */
+extern bool view_following_hold_table(const Description *view, const List *patterns);
+
+/* Call it before a change to the view is recorded. */
+extern void view_following_prepare(const Description *view, const List *patterns);
+
+/* Warns that its table's rows are no longer sent through it. */
+extern void view_following_drop(const Description *old, const List *patterns);
+
+/*
+ * Call it before a change to a table is recorded. Returns the OIDs of the views that the change may
+ * affect, and gives a route to those that the list would no longer take.
+ */
+extern List *view_following_table(const Description *old, const Description *table,
+								  const List *patterns, TrackingCause cause);
+
+/* The OIDs of the recorded views that have an enum of which a label has just been renamed. */
+extern List *view_following_enum(Oid type, const List *patterns);
+
+#endif

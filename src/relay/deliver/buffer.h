@@ -1,0 +1,116 @@
+/*
+ * The events that the relay has read and is not done with, in the order of the stream.
+ *
+ * Reading far ahead of Kafka gains nothing, and costs memory and cache. So only a part of the
+ * buffer is for events that were read in this epoch or the last. The rest is for those that have to
+ * wait.
+ */
+#ifndef PGLSN_BUFFER_H
+#define PGLSN_BUFFER_H
+
+#include "common/clock.h"
+#include "relay/deliver/ledger.h"
+#include "server/row.h"
+
+typedef enum EventState
+{
+	EVENT_READY,
+	EVENT_SENT,	  /* to the sender */
+	EVENT_STORING /* with the catalog writer */
+} EventState;
+
+typedef struct Event
+{
+	LedgerEntry entry;
+	struct Event *next; /* in the one queue that it is on */
+	Record record;		/* its topic ends in a zero byte, and its value is a bytea's data */
+	TimestampTz commit_time;
+	size_t cost;
+	int *unsettled; /* counts the events of its snapshot's chunk, if it has one */
+	EventState state;
+	uint32 epoch;
+
+	char *reason; /* why it cannot be delivered, in the database's encoding, or NULL */
+	bool aged;	  /* it is held whatever on_error says */
+	bool skipped; /* it is a dead letter whatever on_error says */
+
+	/* A change to a table takes its turn as an event, with its description as the value. */
+	Oid source_table;
+	int64 source_version;
+	uint64 lost_chunk;	  /* so does the news that a snapshot's chunk was not sent */
+	XLogRecPtr stored_at; /* the catalog writer's commit */
+} Event;
+
+typedef struct EventQueue
+{
+	Event *head;
+	Event *tail;
+} EventQueue;
+
+typedef struct EventBuffer
+{
+	Ledger ledger;
+	EventQueue ready;
+	size_t bytes;
+	size_t limit;
+	uint32 epoch;
+	Instant epoch_ends;
+	size_t recent_bytes[2]; /* of this epoch and the last, by their parity */
+	size_t recent_limit;
+	uint64 settled; /* events, ever */
+} EventBuffer;
+
+/* Frees any events that it had. A new buffer must be all zeros. */
+extern void buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_done);
+
+/* Copies the record. */
+extern Event *buffer_add(EventBuffer *buffer, const Record *record, EventId id,
+						 TimestampTz commit_time);
+extern void buffer_set_reason(Event *event, const char *reason);
+
+/* Frees an event that is on no queue. */
+extern void buffer_settle(EventBuffer *buffer, Event *event);
+
+/* Makes the events that were sent ready again, in their order. */
+extern void buffer_take_back(EventBuffer *buffer);
+
+extern void buffer_note_time(EventBuffer *buffer, Instant now);
+
+static inline bool
+buffer_is_full(const EventBuffer *buffer)
+{
+	return buffer->bytes >= buffer->limit;
+}
+
+static inline bool
+buffer_has_room(const EventBuffer *buffer)
+{
+	return !buffer_is_full(buffer) &&
+		   buffer->recent_bytes[0] + buffer->recent_bytes[1] < buffer->recent_limit;
+}
+
+static inline Event *
+buffer_oldest(const EventBuffer *buffer)
+{
+	return (Event *) buffer->ledger.unsettled.first;
+}
+
+static inline void
+queue_push(EventQueue *queue, Event *event)
+{
+	event->next = NULL;
+	*(queue->head ? &queue->tail->next : &queue->head) = event;
+	queue->tail = event;
+}
+
+static inline Event *
+queue_pop(EventQueue *queue)
+{
+	Event *event = queue->head;
+
+	if (event)
+		queue->head = event->next;
+	return event;
+}
+
+#endif

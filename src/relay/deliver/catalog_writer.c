@@ -1,0 +1,446 @@
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "pgstat.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+
+#include "store/retention.h"
+#include "store/snapshot_jobs.h"
+#include "store/sources.h"
+#include "server/sql.h"
+#include "server/compat.h"
+#include "server/history.h"
+#include "relay/deliver/catalog_writer.h"
+#include "relay/report.h"
+#include "relay/read/view_runner.h"
+#include "relay/worker.h"
+#include "route/captured.h"
+#include "route/format_headers.h"
+#include "route/headers.h"
+#include "server/packing.h"
+#include "server/encoding.h"
+
+#define BATCH_EVENTS 2000
+#define BATCH_INTERVAL_MS 20
+#define LOG_INTERVAL_MS 10000
+#define LOCK_RETRY_MS 250
+#define KNOWN_LETTERS 1024
+
+static const char *const insert_letter =
+	"INSERT INTO pglsn_kafka.dead_letters (event_id, source, topic, key, payload, headers, error, "
+	"partition, timestamp, raw_headers) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, "
+	"timestamptz 'epoch' + $9 * interval '1 millisecond', $10) ON CONFLICT DO NOTHING";
+static Oid letter_types[] = {TEXTOID,  TEXTOID, TEXTOID, BYTEAOID, BYTEAOID,
+							 JSONBOID, TEXTOID, INT4OID, INT8OID,  BYTEAOID};
+
+static EventQueue unstored;
+static EventQueue stored;
+static uint64 added;
+static uint64 settled;
+static Instant stored_at;
+static XLogRecPtr last_safe_write;
+static uint64 unlogged_letters;
+static Instant logged_at;
+static const char *locked_table; /* the one that another session keeps it from, or NULL */
+
+/* The ids of the next dead letters that the stream will come to. */
+static struct
+{
+	bool loaded;
+	uint32 history;
+	int count;
+	int next;
+	EventId ids[KNOWN_LETTERS];
+} known;
+
+void
+catalog_writer_add(Event *event)
+{
+	event->state = EVENT_STORING;
+	added++;
+	queue_push(&unstored, event);
+}
+
+bool
+catalog_writer_is_idle(void)
+{
+	return !unstored.head && !stored.head;
+}
+
+bool
+catalog_writer_has_unstored(void)
+{
+	return unstored.head != NULL;
+}
+
+XLogRecPtr
+catalog_writer_last_safe_write(void)
+{
+	return last_safe_write;
+}
+
+uint64
+catalog_writer_added(void)
+{
+	return added;
+}
+
+uint64
+catalog_writer_settled(void)
+{
+	return settled;
+}
+
+/* A payload can be huge, and on its way into the table a pointer to it is copied less often. */
+static Datum
+payload_of(const Event *event)
+{
+	varatt_indirect target;
+	char *pointer;
+
+	if (!event->record.value.data)
+		return 0;
+	target.pointer = (struct varlena *) unconstify(char *, event->record.value.data - VARHDRSZ);
+	pointer = palloc(INDIRECT_POINTER_SIZE);
+	SET_VARTAG_EXTERNAL(pointer, VARTAG_INDIRECT);
+	memcpy(VARDATA_EXTERNAL(pointer), &target, sizeof(target));
+	return PointerGetDatum(pointer);
+}
+
+static Datum
+bytea_of(Bytes bytes)
+{
+	return bytes.data ? PointerGetDatum(cstring_to_text_with_len(bytes.data, (int) bytes.length))
+					  : 0;
+}
+
+static Datum
+text_of(Bytes utf8)
+{
+	return utf8.data ? CStringGetTextDatum(encoding_from_utf8(utf8)) : 0;
+}
+
+/* As they were if jsonb can hold them, or else as a JSON string. */
+static Datum
+bad_headers_of(Bytes utf8)
+{
+	const char *text = encoding_from_utf8(utf8);
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	volatile Datum headers = 0;
+	StringInfoData quoted;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		headers = DirectFunctionCall1(jsonb_in, CStringGetDatum(text));
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	if (headers)
+		return headers;
+	initStringInfo(&quoted);
+	escape_json(&quoted, text);
+	return DirectFunctionCall1(jsonb_in, CStringGetDatum(quoted.data));
+}
+
+static Datum
+headers_of(const Record *record)
+{
+	/* jsonb cannot hold much more, and raw_headers has them anyway. */
+	const size_t most = (size_t) 32 * 1024 * 1024;
+
+	if (record->bad_headers.data)
+		return bad_headers_of(
+			(Bytes){record->bad_headers.data, Min(record->bad_headers.length, most)});
+	if (record->headers.length == 0 || record->headers.length > most)
+		return 0;
+	return DirectFunctionCall1(jsonb_in, CStringGetDatum(headers_to_json(record->headers)));
+}
+
+static Record
+with_own_headers(Record record)
+{
+	StringInfoData headers;
+
+	record.headers = format_headers_add(&record);
+	if (!record.row_key.data)
+		return record;
+	initStringInfo(&headers);
+	if (record.headers.length > 0)
+		appendBinaryStringInfo(&headers, record.headers.data, (int) record.headers.length);
+	headers_add(&headers, bytes_of(HEADER_CAPTURED_KEY), record.row_key);
+	record.headers = packed_bytes(&headers);
+	return record;
+}
+
+/* False if it was there already. */
+static bool
+store_letter(SPIPlanPtr plan, const Event *event)
+{
+	const Record kept = with_own_headers(event->record), *record = &kept;
+	char id[EVENT_ID_SIZE];
+	char nulls[lengthof(letter_types)];
+	Datum values[] = {(event_id_format(&event->entry.id, id), CStringGetTextDatum(id)),
+					  text_of(record->source),
+					  text_of(record->topic),
+					  bytea_of(record->key),
+					  payload_of(event),
+					  headers_of(record),
+					  CStringGetTextDatum(event->reason),
+					  Int32GetDatum(record->partition),
+					  Int64GetDatum(record->timestamp_ms),
+					  bytea_of(record->headers.length ? record->headers : NULL_BYTES)};
+
+	for (size_t i = 0; i < lengthof(values); i++)
+		nulls[i] = values[i] ? ' ' : 'n';
+	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
+	nulls[8] = record->timestamp_ms != RECORD_COMMIT_TIME ? ' ' : 'n';
+	if (record->is_partial)
+		retention_stop_all(
+			"a row is too large for its dead letter, or wal2json left a number of it in doubt, so only its table has it");
+	sql_execute(plan, values, nulls);
+	if (SPI_processed == 1)
+		return true;
+	if (sql("SELECT FROM pglsn_kafka.dead_letters WHERE event_id = $1", id))
+		return false;
+
+	/* A trigger has dropped the row, which is all that is left of the event. */
+	sql_execute_past_triggers(plan, values, nulls);
+	if (SPI_processed != 1)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("a trigger on pglsn_kafka.dead_letters kept event %s from being stored", id),
+				errhint("Drop the trigger, make it an AFTER trigger, or have it return NEW."));
+	return true;
+}
+
+static void
+log_letters(const Event *latest, Instant now)
+{
+	char id[EVENT_ID_SIZE];
+
+	if (now < clock_after(logged_at, LOG_INTERVAL_MS))
+		return;
+	event_id_format(&latest->entry.id, id);
+	ereport(WARNING,
+			errmsg_plural("pglsn_kafka stored %llu dead letter in database \"%s\"",
+						  "pglsn_kafka stored %llu dead letters in database \"%s\"",
+						  unlogged_letters, (unsigned long long) unlogged_letters,
+						  report_entry->status.database),
+			errdetail("Event %s: %s.", id, latest->reason),
+			errhint("See pglsn_kafka.dead_letters, and pglsn_kafka.retry_dead_letters()."));
+	logged_at = now;
+	unlogged_letters = 0;
+}
+
+/* Waiting for the lock would stop delivery, and a timeout would cost a restart. */
+static bool
+try_lock(const char *table, LOCKMODE mode)
+{
+	locked_table = ConditionalLockRelationOid(sql_own_table(table), mode) ? NULL : table;
+	return !locked_table;
+}
+
+static bool
+lock_for_batch(const Event *end)
+{
+	bool letters = false, changes = false, chunks = false;
+
+	for (const Event *event = unstored.head; event != end; event = event->next)
+		*(OidIsValid(event->source_table) ? &changes
+		  : event->lost_chunk			  ? &chunks
+										  : &letters) = true;
+	return (!letters || try_lock("dead_letters", RowExclusiveLock)) &&
+		   (!chunks || try_lock("snapshot_chunks", RowExclusiveLock)) &&
+		   (!changes || try_lock("source_history", RowExclusiveLock));
+}
+
+static char *
+describe_lock(const char *table)
+{
+	const char *holders;
+
+	sql_begin();
+	holders =
+		sql_value(sql("SELECT string_agg(DISTINCT pid::text, ', ') FROM pg_locks l "
+					  "JOIN pg_database d ON d.oid = l.database AND datname = current_database() "
+					  "WHERE relation = $1::oid AND mode ~ '^(Share|ShareRowExclusive|Exclusive|"
+					  "AccessExclusive)Lock$'",
+					  OID_TEXT(sql_own_table(table))));
+	sql_commit();
+	return psprintf(
+		"waiting for a lock on table pglsn_kafka.%s, which %s%s holds or waits for. See "
+		"pg_stat_activity and pg_prepared_xacts.",
+		table, holders ? "process " : "another transaction", holders ? holders : "");
+}
+
+char *
+catalog_writer_obstacle(void)
+{
+	return locked_table ? describe_lock(locked_table) : NULL;
+}
+
+/* Returns the events that became new dead letters. Needs a transaction. */
+static List *
+store_batch(const Event *end)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch = AllocSetContextCreate(caller, "dead letter", ALLOCSET_DEFAULT_SIZES);
+	List *letters = NIL;
+	SPIPlanPtr plan = NULL;
+
+	SPI_connect();
+	for (Event *event = unstored.head; event != end; event = event->next)
+	{
+		Bytes value = event->record.value;
+
+		MemoryContextSwitchTo(scratch);
+		if (OidIsValid(event->source_table))
+		{
+			SourceChange change = {event->source_table, event->source_version,
+								   value.data ? pnstrdup(value.data, value.length) : NULL};
+
+			sources_add_to_history(&change, event->entry.id.commit_lsn);
+		}
+		else if (event->lost_chunk)
+			snapshot_jobs_forget_chunk(event->lost_chunk);
+		else
+		{
+			if (!plan)
+				plan = SPI_prepare_cursor(insert_letter, lengthof(letter_types), letter_types,
+										  CURSOR_OPT_GENERIC_PLAN);
+			MemoryContextSwitchTo(scratch);
+			if (store_letter(plan, event))
+			{
+				MemoryContextSwitchTo(caller);
+				letters = lappend(letters, event);
+			}
+		}
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	SPI_finish();
+	return letters;
+}
+
+static void
+store(Instant now)
+{
+	Event *end = unstored.head;
+	XLogRecPtr before = XactLastCommitEnd;
+	XLogRecPtr written;
+	List *letters = NIL;
+	ListCell *cell;
+
+	for (int i = 0; end && i < BATCH_EVENTS; i++)
+		end = end->next;
+	stored_at = now;
+	sql_begin();
+	if (lock_for_batch(end))
+		letters = store_batch(end);
+	sql_commit();
+	if (locked_table)
+		return;
+	pgstat_report_stat(false);
+
+	/* If it wrote nothing, an earlier relay did, some time before now. */
+	written = XactLastCommitEnd != before ? XactLastCommitEnd : compat_wal_end();
+	while (unstored.head != end)
+	{
+		Event *event = queue_pop(&unstored);
+
+		event->stored_at = written;
+		queue_push(&stored, event);
+	}
+	foreach(cell, letters)
+		report_dead_letter(lfirst(cell));
+	unlogged_letters += list_length(letters);
+	if (letters)
+		log_letters(llast(letters), now);
+	if (end)
+		stored_at = 0;
+}
+
+bool
+catalog_writer_is_due(Instant now)
+{
+	return unstored.head && now >= clock_after(stored_at, BATCH_INTERVAL_MS);
+}
+
+void
+catalog_writer_work(EventBuffer *buffer, Instant now)
+{
+	if (catalog_writer_is_due(now))
+		store(now);
+	while (stored.head && history_is_replicated(stored.head->stored_at))
+	{
+		last_safe_write = stored.head->stored_at;
+		for (; stored.head && stored.head->stored_at <= last_safe_write; settled++)
+			buffer_settle(buffer, queue_pop(&stored));
+	}
+}
+
+/* Returns in a transaction. No event can be told from a dead letter until then. */
+static void
+await_reading(void)
+{
+	view_runner_rest();
+	for (sql_begin(); !ConditionalLockRelationOid(sql_own_table("dead_letters"), AccessShareLock);
+		 sql_begin())
+	{
+		sql_commit();
+		report_trouble(RELAY_RETRYING, "lock", describe_lock("dead_letters"));
+		worker_sleep(LOCK_RETRY_MS);
+	}
+}
+
+static void
+load_known(const EventId *from)
+{
+	char first[EVENT_ID_SIZE];
+	ListCell *cell;
+
+	event_id_format(from, first);
+	known.loaded = true;
+	known.history = from->history;
+	known.count = known.next = 0;
+	await_reading();
+	foreach(cell, sql("SELECT event_id FROM pglsn_kafka.dead_letters WHERE event_id >= $1 "
+					  "AND event_id < left($1, 8) || '.' AND event_id ~ '^[-0-9A-F]{47}$' "
+					  "ORDER BY 1 LIMIT " CppAsString2(KNOWN_LETTERS),
+					  first))
+		known.count += event_id_parse(*(char **) lfirst(cell), &known.ids[known.count]);
+	sql_commit();
+}
+
+bool
+catalog_writer_has_dead_letter(const EventId *id)
+{
+	while (known.next < known.count && event_id_compare(&known.ids[known.next], id) < 0)
+		known.next++;
+	if (!known.loaded || known.history != id->history || known.next == KNOWN_LETTERS)
+		load_known(id);
+	return known.next < known.count && event_id_compare(&known.ids[known.next], id) == 0;
+}
+
+void
+catalog_writer_forget_letters(void)
+{
+	known.loaded = false;
+}

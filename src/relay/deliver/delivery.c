@@ -1,0 +1,555 @@
+#include "postgres.h"
+
+#include "storage/ipc.h"
+#include "utils/timestamp.h"
+
+#include "common/backoff.h"
+#include "common/unpacker.h"
+#include "format/own_schemas.h"
+#include "relay/deliver/catalog_writer.h"
+#include "relay/deliver/delivery.h"
+#include "relay/deliver/reasons.h"
+#include "relay/deliver/probation.h"
+#include "relay/report.h"
+#include "relay/worker.h"
+#include "settings/settings.h"
+
+#define MOST_UNFLUSHED_BYTES (1024 * 1024)
+#define MOST_BACKOFF_MS 10000
+#define STEADY_US SECONDS(30) /* a sender that ran this long was well */
+#define FENCED_PAUSE_MS 2000  /* lets a successor write its claim */
+
+/* For the sender to abort its transaction, which spares consumers the wait for a timeout. */
+#define ABORT_GRACE_MS 600
+
+static void
+close_at_exit(int code, Datum argument)
+{
+	delivery_close((Delivery *) DatumGetPointer(argument));
+}
+
+static void
+start_sender(Delivery *delivery, Instant now)
+{
+	sender_link_open(&delivery->link);
+	delivery->state = DELIVERY_STARTING;
+	delivery->start_at = now;
+}
+
+static void
+note_started(Delivery *delivery, uint64 most_record_bytes)
+{
+	const SenderLink *link = &delivery->link;
+
+	if (strcmp(link->release, EXTENSION_VERSION) != 0)
+		ereport(WARNING,
+				errmsg("the pglsn_kafka sender is version %s, and the loaded library is %s",
+					   link->release, EXTENSION_VERSION),
+				errhint(SENDER_VERSION_HINT));
+	delivery->most_record_bytes = Min(most_record_bytes, PROTOCOL_MOST_TO_SENDER - 4096);
+	delivery->state = DELIVERY_SENDING;
+	delivery->schemas_told = 0;
+	delivery->told = (Progress){0};
+}
+
+void
+delivery_open(Delivery *delivery, EventBuffer *buffer, Start *start)
+{
+	Configure *configuration = &delivery->link.configuration;
+	Message started;
+
+	delivery->buffer = buffer;
+	delivery->holds_rejected = settings_relay.on_error == ON_ERROR_STOP;
+	delivery->exactly_once =
+		settings_relay.delivery == DELIVERY_EXACTLY_ONCE && settings_relay.brokers[0];
+	sender_link_init(&delivery->link, &settings_relay,
+					 delivery->exactly_once ? MODE_EXACTLY_ONCE : MODE_AT_LEAST_ONCE);
+	configuration->transactional_id = bytes_of(pstrdup(settings_relay.transactional_id[0]
+														   ? settings_relay.transactional_id
+														   : start->installation.transactional_id));
+	configuration->small_transactions = worker_control()->restart_state.small_transactions;
+	configuration->allowance = (Allowance){worker_control()->restart_state.topics_spent,
+										   worker_control()->restart_state.topics_spent_at};
+	copy_guard_init(&delivery->guard, &delivery->link, &start->file);
+	on_shmem_exit(close_at_exit, PointerGetDatum(delivery));
+	if (settings_relay.brokers[0])
+		start_sender(delivery, clock_now());
+	if (delivery->exactly_once)
+	{
+		sender_link_await(&delivery->link, MESSAGE_STARTED, &started, worker_idle);
+		note_started(delivery, started.most_record_bytes);
+		copy_guard_look(&delivery->guard);
+		if (!delivery->guard.publishes &&
+			fencing_can_wait(&delivery->claim, &delivery->link, start))
+			delivery->waiting_start = start;
+		else
+		{
+			fencing_take(&delivery->claim, &delivery->link, start);
+			copy_guard_note_publishing(&delivery->guard);
+		}
+		delivery->answered = true;
+	}
+	delivery->safe = start->file.delivered;
+}
+
+void
+delivery_close(Delivery *delivery)
+{
+	sender_link_close(&delivery->link, delivery->exactly_once ? ABORT_GRACE_MS : 0);
+}
+
+static void
+note_answer(Delivery *delivery, const Event *event)
+{
+	if (delivery->refused == event)
+		delivery->refused = NULL;
+	if (event->skipped)
+		delivery->last_skipped = event->entry.id;
+}
+
+static void
+make_dead_letter(Delivery *delivery, Event *event)
+{
+	Assert(event->reason);
+	note_answer(delivery, event);
+	delivery->topic_letters += delivery->skipped_topic[0] && !event->record.fault.data &&
+							   strcmp(event->record.topic.data, delivery->skipped_topic) == 0;
+	catalog_writer_add(event);
+}
+
+static bool
+take_deliveries(Delivery *delivery, Bytes tickets)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	for (Unpacker in = unpacker_of(tickets); in.left > 0;)
+	{
+		Event *event = tickets_redeem(&delivery->tickets, unpack_uint32(&in));
+
+		if (!event)
+			return false;
+		if (delivery->exactly_once && !delivery->kafka_txn.oldest_commit)
+			delivery->kafka_txn.oldest_commit = event->commit_time;
+		note_answer(delivery, event);
+		report_delivered(event, now);
+		buffer_settle(delivery->buffer, event);
+	}
+	return true;
+}
+
+static bool
+take_rejection(Delivery *delivery, const Rejection *rejection, bool is_final)
+{
+	Event *event = tickets_find(&delivery->tickets, rejection->ticket);
+
+	if (!event)
+		return false;
+	reasons_give(event, &rejection->verdict);
+	if (is_final)
+		make_dead_letter(delivery, tickets_redeem(&delivery->tickets, rejection->ticket));
+	else if ((delivery->refused = event)->skipped) /* it heeds a SKIP only for the one it names */
+		sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP, .skip = event->entry.id});
+	return true;
+}
+
+/* For the next sender, be it this relay's or its successor's. */
+static void
+keep_allowance(Delivery *delivery, Allowance allowance)
+{
+	Allowance *kept = &delivery->link.configuration.allowance;
+	RestartState *next;
+
+	if (allowance.at == 0 || (allowance.at == kept->at && allowance.spent == kept->spent))
+		return;
+	*kept = allowance;
+	next = &worker_lock_control()->restart_state;
+	next->topics_spent = allowance.spent;
+	next->topics_spent_at = allowance.at;
+	shared_unlock();
+}
+
+static void
+take_status(Delivery *delivery, const Status *status)
+{
+	const SenderLink *link = &delivery->link;
+
+	keep_allowance(delivery, status->allowance);
+	delivery->answered |= status->answered;
+	if (status->answered || status->trouble)
+		delivery->loss[0] = '\0';
+	delivery->trouble = status->trouble;
+	delivery->commit_age_ms = status->commit_age_ms;
+	strlcpy(delivery->trouble_text, sender_link_text(link, status->trouble_text),
+			sizeof(delivery->trouble_text));
+	strlcpy(delivery->last_error, sender_link_text(link, status->last_error),
+			sizeof(delivery->last_error));
+}
+
+static void
+take_broker(Delivery *delivery, const BrokerMessage *broker)
+{
+	delivery->brokers[broker->index] = broker->stats;
+	if (broker->index + 1 == broker->count)
+		report_brokers(delivery->brokers, (int) broker->count);
+}
+
+static void
+note_commit(Delivery *delivery)
+{
+	delivery->kafka_txn.oldest_commit = 0;
+	delivery->safe = delivery->buffer->ledger.done.mark;
+	report_publish_deliveries();
+}
+
+static NORETURN void
+take_failure(Delivery *delivery, Failed failed)
+{
+	RestartState *next;
+
+	if (failed.kind == FAILURE_FENCED && fencing_may_be_by_predecessor(&delivery->claim))
+	{
+		failed.kind = FAILURE_FENCED_OR_LATE;
+		failed.hint =
+			bytes_of("This server has just taken over, so that may have been the old "
+					 "primary. The relay goes on unless another has claimed the position.");
+	}
+	next = &worker_lock_control()->restart_state;
+	next->needs_person = failed.kind == FAILURE_FENCED;
+	next->needs_reload = failed.kind == FAILURE_COMMIT_TOO_LARGE;
+	next->small_transactions |= failed.kind == FAILURE_TOO_MANY_COMMITS;
+	if (failed.kind == FAILURE_FENCED || failed.kind == FAILURE_FENCED_OR_LATE)
+		next->pause_ms = FENCED_PAUSE_MS;
+	shared_unlock();
+	sender_link_raise(&delivery->link, &failed);
+}
+
+static bool
+take_for_transactions(Delivery *delivery, const Message *message)
+{
+	OpenTransaction *kafka_txn = &delivery->kafka_txn;
+
+	if (message->type == MESSAGE_SEALED && message->commit_lsn > delivery->claim.commit_lsn &&
+		message->commit_lsn <= delivery->last_commit)
+	{
+		kafka_txn->sealed_commit = message->commit_lsn;
+		kafka_txn->sealed_after = catalog_writer_added();
+	}
+	else if (message->type == MESSAGE_COMMITTED && delivery->claim.offered_lsn)
+	{
+		fencing_note_commit(&delivery->claim);
+		note_commit(delivery);
+	}
+	else if (message->type == MESSAGE_REWIND)
+	{
+		tickets_void_all(&delivery->tickets);
+		delivery->refused = NULL;
+		delivery->state = DELIVERY_REWINDING;
+		kafka_txn->sealed_commit = delivery->claim.offered_lsn = InvalidXLogRecPtr;
+	}
+	else if (message->type == MESSAGE_STOPPED)
+		kafka_txn->stopped = true;
+	else
+		return false;
+	return true;
+}
+
+/* False if it makes no sense. */
+static bool
+take(Delivery *delivery, const Message *message)
+{
+	switch (message->type)
+	{
+		case MESSAGE_HELLO:
+			return true;
+		case MESSAGE_STARTED:
+			if (delivery->state != DELIVERY_STARTING)
+				return false;
+			note_started(delivery, message->most_record_bytes);
+			return true;
+		case MESSAGE_DELIVERED:
+			delivery->losses = 0;
+			return take_deliveries(delivery, message->tickets);
+		case MESSAGE_REJECTED:
+		case MESSAGE_BLOCKED:
+			return take_rejection(delivery, &message->rejection, message->type == MESSAGE_REJECTED);
+		case MESSAGE_TOPIC_SKIPPED:
+			return delivery->skips_unanswered-- > 0;
+		case MESSAGE_STATUS:
+			take_status(delivery, &message->status);
+			return true;
+		case MESSAGE_BROKER:
+			take_broker(delivery, &message->broker);
+			return true;
+		case MESSAGE_SERIAL_ANSWER:
+			return copy_guard_take(&delivery->guard, &message->serial_answer);
+		case MESSAGE_FAILED:
+			take_failure(delivery, message->failed);
+		default:
+			return delivery->exactly_once && take_for_transactions(delivery, message);
+	}
+}
+
+static void
+take_loss(Delivery *delivery, Instant now)
+{
+	if (delivery->exactly_once)
+		sender_link_raise_loss(&delivery->link);
+	if (now - delivery->start_at > STEADY_US)
+		delivery->losses = 0;
+	probation_note_failure(report_entry);
+	strlcpy(delivery->loss, delivery->link.loss, sizeof(delivery->loss));
+	delivery->start_at =
+		clock_after(now, backoff_ms(++delivery->losses, MOST_BACKOFF_MS, (uint32) random()));
+	delivery->state = DELIVERY_RECOVERING;
+	delivery->refused = NULL;
+	delivery->trouble = TROUBLE_NONE;
+	delivery->skips_unanswered = 0;
+	copy_guard_note_loss(&delivery->guard);
+	tickets_void_all(&delivery->tickets);
+	buffer_take_back(delivery->buffer);
+	report_brokers(delivery->brokers, 0);
+}
+
+static void
+advance_safe(Delivery *delivery)
+{
+	if (!delivery->exactly_once ||
+		(!delivery->kafka_txn.oldest_commit && delivery->state != DELIVERY_REWINDING))
+		note_commit(delivery);
+}
+
+void
+delivery_listen(Delivery *delivery, Instant now)
+{
+	SenderLink *link = &delivery->link;
+	Message message;
+
+	sender_link_listen(link, now);
+	while (sender_link_next(link, &message))
+		if (!take(delivery, &message))
+			sender_link_distrust(link);
+	if (delivery->state == DELIVERY_RECOVERING && now >= delivery->start_at)
+		start_sender(delivery, now);
+	else if (link->state == LINK_ENDED && delivery->state != DELIVERY_OFF &&
+			 delivery->state != DELIVERY_RECOVERING)
+		take_loss(delivery, now);
+}
+
+bool
+delivery_listen_at_exit(Delivery *delivery)
+{
+	SenderLink *link = &delivery->link;
+	Message message;
+
+	if (!delivery->exactly_once && link->state == LINK_OPEN && !link->out.out_of_memory &&
+		byte_queue_receive(&link->in, link->process.socket) == TRANSFER_CLOSED)
+		sender_link_distrust(link);
+	while (!delivery->exactly_once && protocol_read(&link->in, TO_RELAY, &message) == READ_MESSAGE)
+		if (message.type == MESSAGE_DELIVERED && !take_deliveries(delivery, message.tickets))
+			sender_link_distrust(link);
+	advance_safe(delivery);
+	return !delivery->exactly_once && link->state == LINK_OPEN && delivery->tickets.issued > 0;
+}
+
+/* Whether the event is known to be undeliverable without asking. If so it has its reason. */
+static bool
+is_faulty(const Delivery *delivery, Event *event)
+{
+	const Record *record = &event->record;
+
+	if (event->skipped && event->reason)
+		return true;
+	if (!record->fault.data && record->key.length + record->value.length + record->headers.length <=
+								   delivery->most_record_bytes)
+		return false;
+	if (!event->reason)
+		reasons_give(event, &(Verdict){.cause = CAUSE_OVER_LIMIT});
+	return true;
+}
+
+static void
+send_event(Delivery *delivery, Event *event)
+{
+	Message message;
+
+	while (event->record.framing == FRAMING_OWN_AVRO &&
+		   delivery->schemas_told < own_schemas_count())
+		sender_link_send(&delivery->link,
+						 &(Message){MESSAGE_SCHEMA, .schema = bytes_of(own_schemas_text(
+														++delivery->schemas_told))});
+	message.type = MESSAGE_RECORD;
+	message.record = (RecordMessage){tickets_issue(&delivery->tickets, event), event->entry.id,
+									 timestamp_to_unix_ms(event->commit_time), event->record};
+	event->state = EVENT_SENT;
+	delivery->last_commit = event->entry.id.commit_lsn;
+	sender_link_send(&delivery->link, &message);
+}
+
+/* Returns whether it sent any. */
+static bool
+forward(Delivery *delivery)
+{
+	EventQueue *ready = &delivery->buffer->ready;
+	bool sent = false;
+
+	while (ready->head && byte_queue_length(&delivery->link.out) < MOST_UNFLUSHED_BYTES)
+		if (!is_faulty(delivery, ready->head))
+		{
+			if (!copy_guard_allows_events(&delivery->guard))
+				break;
+			send_event(delivery, queue_pop(ready));
+			sent = delivery->guard.has_sent = true;
+		}
+		else if (ready->head->skipped || !delivery->holds_rejected)
+			make_dead_letter(delivery, queue_pop(ready));
+		else
+			break;
+	return sent;
+}
+
+/* The ready event that on_error = stop holds, or NULL. */
+static Event *
+held_here(const Delivery *delivery)
+{
+	Event *event = delivery->buffer->ready.head;
+
+	return event && delivery->holds_rejected && delivery->state == DELIVERY_SENDING &&
+				   !event->skipped && is_faulty(delivery, event)
+			   ? event
+			   : NULL;
+}
+
+bool
+delivery_can_forward(const Delivery *delivery)
+{
+	return delivery->state == DELIVERY_SENDING && delivery->link.state == LINK_OPEN &&
+		   delivery->buffer->ready.head && byte_queue_length(&delivery->link.out) == 0 &&
+		   copy_guard_allows_events(&delivery->guard) && !delivery->waiting_start &&
+		   !held_here(delivery);
+}
+
+/* The position vouches for the transaction's dead letters, so it waits until those are safe. */
+static void
+send_position(Delivery *delivery)
+{
+	OpenTransaction *kafka_txn = &delivery->kafka_txn;
+
+	if (!kafka_txn->sealed_commit || catalog_writer_settled() < kafka_txn->sealed_after)
+		return;
+	fencing_offer(&delivery->claim, &delivery->link, kafka_txn->sealed_commit,
+				  catalog_writer_last_safe_write());
+	kafka_txn->sealed_commit = InvalidXLogRecPtr;
+}
+
+/* Taking the id waits for the sender's answers, so no other answer may be on its way. */
+static void
+take_id_if_due(Delivery *delivery, bool is_stopping)
+{
+	CopyGuard *guard = &delivery->guard;
+
+	if ((delivery->kafka_txn.stopped = is_stopping))
+		return;
+	if (guard->publishes && copy_guard_allows_events(guard) && guard->state == GUARD_RESTING &&
+		delivery->skips_unanswered == 0)
+	{
+		fencing_take_late(&delivery->claim, &delivery->link, delivery->waiting_start);
+		delivery->waiting_start = NULL;
+	}
+	else
+		copy_guard_tend(guard, delivery->buffer->ready.head != NULL, clock_now());
+}
+
+void
+delivery_send(Delivery *delivery, bool forwarding, XLogRecPtr open_commit, Progress progress)
+{
+	if (delivery->waiting_start)
+		take_id_if_due(delivery, progress.stopping);
+	if (delivery->state == DELIVERY_SENDING && !delivery->waiting_start)
+	{
+		bool sent = forwarding && forward(delivery);
+		const Event *next = delivery->buffer->ready.head;
+
+		if (!progress.stopping)
+			copy_guard_tend(&delivery->guard, sent || next, clock_now());
+		progress.held = held_here(delivery) != NULL;
+		progress.storing = buffer_is_full(delivery->buffer) && !catalog_writer_is_idle();
+		progress.backlog |= next && !progress.held && !progress.stopping;
+		progress.commit_ended =
+			!delivery->exactly_once || !delivery->last_commit ||
+			(next ? next->entry.id.commit_lsn : open_commit) != delivery->last_commit;
+		if ((sent && delivery->exactly_once) ||
+			memcmp(&progress, &delivery->told, sizeof(Progress)) != 0)
+			sender_link_send(&delivery->link, &(Message){MESSAGE_PROGRESS, .progress = progress});
+		delivery->told = progress;
+		send_position(delivery);
+	}
+	sender_link_flush(&delivery->link);
+	advance_safe(delivery);
+}
+
+void
+delivery_start_over(Delivery *delivery, Start *start)
+{
+	Assert(delivery->state == DELIVERY_REWINDING && delivery->skips_unanswered == 0);
+	report_forget_deliveries();
+	copy_guard_finish_round(&delivery->guard);
+	fencing_take(&delivery->claim, &delivery->link, start);
+	delivery->safe = start->file.delivered;
+	delivery->kafka_txn = (OpenTransaction){0};
+	delivery->last_commit = InvalidXLogRecPtr;
+	delivery->told = (Progress){.commit_ended = true};
+	delivery->state = DELIVERY_SENDING;
+}
+
+bool
+delivery_is_quiet(const Delivery *delivery)
+{
+	return delivery->state == DELIVERY_SENDING && !buffer_oldest(delivery->buffer) &&
+		   !delivery->kafka_txn.oldest_commit && !delivery->kafka_txn.sealed_commit &&
+		   !delivery->claim.offered_lsn;
+}
+
+Event *
+delivery_blocked_event(const Delivery *delivery)
+{
+	return delivery->refused ? delivery->refused : held_here(delivery);
+}
+
+void
+delivery_skip(Delivery *delivery, Event *blocked)
+{
+	if (blocked->state == EVENT_SENT && !blocked->skipped)
+		sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP, .skip = blocked->entry.id});
+	blocked->skipped = true;
+}
+
+void
+delivery_skip_topic(Delivery *delivery, const char *topic)
+{
+	strlcpy(delivery->skipped_topic, topic ? topic : "", sizeof(delivery->skipped_topic));
+	delivery->topic_letters = 0;
+	if (!topic || delivery->state != DELIVERY_SENDING)
+		return;
+	sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP_TOPIC, .topic = bytes_of(topic)});
+	delivery->skips_unanswered++;
+}
+
+void
+delivery_skip_ready(Delivery *delivery, XLogRecPtr lsn)
+{
+	EventQueue *ready = &delivery->buffer->ready;
+	EventQueue all = *ready;
+	Event *event;
+
+	for (*ready = (EventQueue){0}; (event = queue_pop(&all));)
+		if (event->record.fault.data ||
+			(event->entry.id.commit_lsn >= lsn &&
+			 !(event->entry.id.commit_lsn & EVENT_ID_QUEUED)) ||
+			strcmp(event->record.topic.data, delivery->skipped_topic) != 0)
+			queue_push(ready, event);
+		else
+		{
+			reasons_give(event, &(Verdict){.cause = CAUSE_TOPIC_SKIPPED});
+			make_dead_letter(delivery, event);
+		}
+}

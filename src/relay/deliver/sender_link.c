@@ -1,0 +1,332 @@
+#include "postgres.h"
+
+#include <sys/wait.h>
+
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+
+#include "relay/deliver/sender_link.h"
+#include "server/encoding.h"
+#include "server/packing.h"
+#include "settings/kafka/kafka_options.h"
+#include "settings/kafka/new_topics.h"
+#include "settings/registry_url.h"
+
+#define SILENCE_SECONDS 5
+#define AWAIT_MS 20
+
+/* What OpenSSL, libcurl, Kerberos and the resolver read. A proxy's address can hold a password. */
+static const char *const variables[] = {
+	"ALL_PROXY",   "CURL_CA_BUNDLE", "HOSTALIASES",	  "HTTPS_PROXY",	 "KRB5_CONFIG",
+	"LOCALDOMAIN", "NO_PROXY",		 "OPENSSL_CONF",  "OPENSSL_MODULES", "RES_OPTIONS",
+	"SASL_PATH",   "SSL_CERT_DIR",	 "SSL_CERT_FILE", "all_proxy",		 "http_proxy",
+	"https_proxy", "no_proxy"};
+
+/* And what sender/login/aws_credentials.c does. The first three are secrets. */
+#define AWS_SECRETS 3
+static const char *const aws_variables[] = {"AWS_SECRET_ACCESS_KEY",
+											"AWS_SESSION_TOKEN",
+											"AWS_CONTAINER_AUTHORIZATION_TOKEN",
+											"AWS_ACCESS_KEY_ID",
+											"AWS_CA_BUNDLE",
+											"AWS_CONFIG_FILE",
+											"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+											"AWS_CONTAINER_CREDENTIALS_FULL_URI",
+											"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+											"AWS_DEFAULT_REGION",
+											"AWS_EC2_METADATA_DISABLED",
+											"AWS_EC2_METADATA_SERVICE_ENDPOINT",
+											"AWS_ENDPOINT_URL",
+											"AWS_ENDPOINT_URL_STS",
+											"AWS_PROFILE",
+											"AWS_REGION",
+											"AWS_ROLE_ARN",
+											"AWS_ROLE_SESSION_NAME",
+											"AWS_SHARED_CREDENTIALS_FILE",
+											"AWS_WEB_IDENTITY_TOKEN_FILE",
+											"HOME"};
+
+static void
+pack_pair(StringInfo out, const char *name, const char *value)
+{
+	pack_bytes(out, bytes_of(name));
+	pack_bytes(out, bytes_of(value));
+}
+
+static void
+pass_variable(SenderLink *link, StringInfo environment, const char *name, bool is_secret)
+{
+	KafkaOption *masked = palloc(sizeof(KafkaOption));
+
+	if (!getenv(name))
+		return;
+	*masked =
+		(KafkaOption){pstrdup(name), getenv(name), is_secret || strchr(getenv(name), '@') != NULL};
+	link->options = lappend(link->options, masked);
+	pack_pair(environment, name, masked->value);
+}
+
+static NewTopics
+pack_new_topics(const char *text)
+{
+	NewTopicsSetting setting;
+	StringInfoData configs;
+	ListCell *cell;
+
+	problem_raise("new_topics", new_topics_parse(text, &setting));
+	initStringInfo(&configs);
+	foreach(cell, setting.configs)
+		pack_pair(&configs, ((Property *) lfirst(cell))->name, ((Property *) lfirst(cell))->value);
+	return (NewTopics){setting.enabled, setting.partitions, setting.replicas,
+					   (uint32) setting.most_per_day, packed_bytes(&configs)};
+}
+
+void
+sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mode)
+{
+	StringInfoData options, environment;
+	ListCell *cell;
+
+	*link = (SenderLink){.options = kafka_options_load(settings),
+						 .process = {.socket = PGINVALID_SOCKET, .output = -1}};
+	problem_raise("schema_registry", registry_url_check(settings->schema_registry));
+	initStringInfo(&options);
+	foreach(cell, link->options)
+		pack_pair(&options, ((KafkaOption *) lfirst(cell))->name,
+				  ((KafkaOption *) lfirst(cell))->value);
+	initStringInfo(&environment);
+	for (size_t i = 0; i < lengthof(variables); i++)
+		pass_variable(link, &environment, variables[i], false);
+	for (size_t i = 0; kafka_options_use_aws(link->options) && i < lengthof(aws_variables); i++)
+		pass_variable(link, &environment, aws_variables[i], i < AWS_SECRETS);
+	link->configuration =
+		(Configure){.mode = mode,
+					.brokers = bytes_of(pstrdup(settings->brokers)),
+					.options = packed_bytes(&options),
+					.environment = packed_bytes(&environment),
+					.position_topic = bytes_of(pstrdup(settings->position_topic)),
+					.registry = bytes_of(pstrdup(settings->schema_registry)),
+					.hold_rejected = settings->on_error == ON_ERROR_STOP,
+					.missing_topic_timeout_ms = (uint32) settings->missing_topic_timeout_ms,
+					.buffer_bytes = (uint64) settings->max_buffer_kb * 1024,
+					.new_topics = pack_new_topics(settings->new_topics)};
+}
+
+void
+sender_link_open(SenderLink *link)
+{
+	Assert(link->state == LINK_ENDED);
+	sender_process_start(&link->process);
+	link->state = LINK_GREETING;
+	link->socket_changes++;
+	link->listened_at = clock_now();
+	link->silence_us = 0;
+	link->last_words[0] = link->loss[0] = '\0';
+}
+
+void
+sender_link_close(SenderLink *link, int grace_ms)
+{
+	sender_process_end(&link->process, grace_ms);
+	byte_queue_free(&link->in);
+	byte_queue_free(&link->out);
+	link->state = LINK_ENDED;
+}
+
+char *
+sender_link_text(const SenderLink *link, Bytes text)
+{
+	return encoding_from_utf8(bytes_of(
+		kafka_options_redact(link->options, text.data ? pnstrdup(text.data, text.length) : "")));
+}
+
+/* Without a cause, how the process has exited will be the cause. */
+static void
+end(SenderLink *link, const char *cause)
+{
+	strlcpy(link->loss, cause ? cause : "", sizeof(link->loss));
+	sender_process_kill(&link->process);
+	byte_queue_free(&link->out);
+	link->socket_changes++;
+	link->state = LINK_ENDING;
+}
+
+void
+sender_link_distrust(SenderLink *link)
+{
+	byte_queue_consume(&link->in, byte_queue_length(&link->in));
+	if (link->state == LINK_GREETING || link->state == LINK_OPEN)
+		end(link, "the sender process sent a message that makes no sense, and was killed");
+}
+
+static void
+check_memory(const SenderLink *link)
+{
+	if (link->in.out_of_memory || link->out.out_of_memory)
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"),
+				errdetail("Failed on a message to or from the sender process."));
+}
+
+void
+sender_link_send(SenderLink *link, const Message *message)
+{
+	if (link->state == LINK_OPEN)
+		protocol_write(&link->out, message);
+	check_memory(link);
+}
+
+/* If it has hung up, reading will tell, after its last messages. */
+void
+sender_link_flush(SenderLink *link)
+{
+	if (link->state == LINK_OPEN)
+		byte_queue_send(&link->out, link->process.socket);
+}
+
+static void
+log_output(SenderLink *link)
+{
+	char *output = sender_process_output(&link->process);
+	char *line;
+
+	if (!output)
+		return;
+	output = pchomp(sender_link_text(link, bytes_of(output)));
+	ereport(LOG, errmsg("the pglsn_kafka sender printed: %s", output));
+	line = strrchr(output, '\n') ? strrchr(output, '\n') + 1 : output;
+	strlcpy(link->last_words, line,
+			pg_mbcliplen(line, (int) strlen(line), sizeof(link->last_words) - 1) + 1);
+}
+
+static void
+explain_exit(SenderLink *link)
+{
+	int status = link->process.status;
+	const char *how = WIFSIGNALED(status)
+						  ? psprintf("was ended by signal %d (%s)", WTERMSIG(status),
+									 pg_strsignal(WTERMSIG(status)))
+						  : psprintf("exited with code %d", WEXITSTATUS(status));
+
+	snprintf(link->loss, sizeof(link->loss), "the sender process %s%s%s", how,
+			 link->last_words[0] ? ": " : "", link->last_words);
+}
+
+void
+sender_link_listen(SenderLink *link, Instant now)
+{
+	/* Time in which this process did not run says nothing about the other. */
+	int64 waited_us = Min(now - link->listened_at, MILLISECONDS(PROTOCOL_HEARTBEAT_MS));
+	Transfer transfer;
+
+	link->listened_at = now;
+	if (link->state == LINK_ENDING && sender_process_reap(&link->process))
+	{
+		log_output(link);
+		if (!link->loss[0])
+			explain_exit(link);
+		sender_link_close(link, 0);
+	}
+	if (link->state != LINK_GREETING && link->state != LINK_OPEN)
+		return;
+	transfer = byte_queue_receive(&link->in, link->process.socket);
+	check_memory(link);
+	link->silence_us = transfer == TRANSFER_SOME ? 0 : link->silence_us + waited_us;
+	if (transfer == TRANSFER_CLOSED)
+		end(link, NULL);
+	else if (link->silence_us > SECONDS(SILENCE_SECONDS))
+		end(link, "the sender process did not answer for " CppAsString2(
+					  SILENCE_SECONDS) " seconds, and was killed");
+}
+
+static void
+take_hello(SenderLink *link, const Hello *hello)
+{
+	snprintf(link->release, sizeof(link->release), "%s", sender_link_text(link, hello->release));
+	snprintf(link->library, sizeof(link->library), "%s", sender_link_text(link, hello->library));
+	if (hello->protocol != PROTOCOL_VERSION)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("\"%s\" is of another version than the loaded library", sender_process_path()),
+			errdetail("It is version %s, with protocol %u. The library is version %s, with "
+					  "protocol %d.",
+					  link->release, hello->protocol, EXTENSION_VERSION, PROTOCOL_VERSION),
+			errhint(SENDER_VERSION_HINT));
+	link->state = LINK_OPEN;
+	sender_link_send(link, &(Message){MESSAGE_CONFIGURE, .configure = link->configuration});
+}
+
+bool
+sender_link_next(SenderLink *link, Message *message)
+{
+	Reading reading;
+
+	if (link->state != LINK_GREETING && link->state != LINK_OPEN)
+		return false;
+	if ((reading = protocol_read(&link->in, TO_RELAY, message)) == READ_INCOMPLETE)
+		return false;
+	if (reading == READ_MALFORMED ||
+		(link->state == LINK_GREETING) != (message->type == MESSAGE_HELLO))
+	{
+		sender_link_distrust(link);
+		return false;
+	}
+	if (message->type == MESSAGE_HELLO)
+		take_hello(link, &message->hello);
+	else if (message->type == MESSAGE_STATUS)
+		log_output(link);
+	return true;
+}
+
+void
+sender_link_raise(const SenderLink *link, const Failed *failed)
+{
+	static const int codes[] = {[FAILURE_KAFKA] = ERRCODE_CONNECTION_FAILURE,
+								[FAILURE_OPTIONS] = ERRCODE_INVALID_PARAMETER_VALUE,
+								[FAILURE_POSITION_TOPIC] = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+								[FAILURE_FENCED] = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+								[FAILURE_FENCED_OR_LATE] = ERRCODE_CONNECTION_FAILURE,
+								[FAILURE_COMMIT_TOO_LARGE] = ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+								[FAILURE_TOO_MANY_COMMITS] = ERRCODE_CONNECTION_FAILURE};
+
+	ereport(ERROR, errcode(codes[failed->kind]),
+			errmsg_internal("%s", sender_link_text(link, failed->message)),
+			failed->detail.length ? errdetail_internal("%s", sender_link_text(link, failed->detail))
+								  : 0,
+			failed->hint.length ? errhint("%s", sender_link_text(link, failed->hint)) : 0);
+}
+
+void
+sender_link_raise_loss(const SenderLink *link)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_CONNECTION_FAILURE), errmsg_internal("%s", link->loss),
+		errhint("If this repeats, see the server's log, and the kernel's for a lack of memory."));
+}
+
+void
+sender_link_await(SenderLink *link, MessageType type, Message *message, void (*idle)(void))
+{
+	for (;; sender_link_listen(link, clock_now()))
+	{
+		int events = WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH;
+
+		while (sender_link_next(link, message))
+			if (message->type == type)
+				return;
+			else if (message->type == MESSAGE_FAILED)
+				sender_link_raise(link, &message->failed);
+			else if (message->type != MESSAGE_HELLO && message->type != MESSAGE_STATUS &&
+					 message->type != MESSAGE_BROKER)
+				sender_link_distrust(link);
+		if (link->state == LINK_ENDED)
+			sender_link_raise_loss(link);
+		sender_link_flush(link);
+		if (link->state != LINK_ENDING)
+			events |=
+				WL_SOCKET_READABLE | (byte_queue_length(&link->out) ? WL_SOCKET_WRITEABLE : 0);
+		WaitLatchOrSocket(MyLatch, events, link->process.socket, AWAIT_MS, PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		idle();
+	}
+}

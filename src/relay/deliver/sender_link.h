@@ -1,0 +1,79 @@
+/*
+ * The conversation with one sender. It never waits for it, and trusts nothing that it says.
+ *
+ *   GREETING -> OPEN      it has said HELLO, in this protocol, and is sent its configuration
+ *   either -> ENDING      it has hung up, fallen silent or spoken nonsense, and is killed
+ *   ENDING -> ENDED       it is reaped, and `loss` says what happened
+ */
+#ifndef PGLSN_SENDER_LINK_H
+#define PGLSN_SENDER_LINK_H
+
+#include "nodes/pg_list.h"
+
+#include "common/clock.h"
+#include "common/protocol.h"
+#include "relay/deliver/sender_process.h"
+#include "server/compat.h"
+#include "settings/values.h"
+
+typedef enum LinkState
+{
+	LINK_ENDED,
+	LINK_GREETING,
+	LINK_OPEN,
+	LINK_ENDING
+} LinkState;
+
+typedef struct SenderLink
+{
+	Configure configuration;
+	List *options; /* of KafkaOption */
+
+	LinkState state;
+	SenderProcess process;
+	uint64 socket_changes;
+	ByteQueue in;
+	ByteQueue out;
+	Instant listened_at;
+	int64 silence_us;
+	char release[32]; /* the sender's, and its librdkafka's */
+	char library[32];
+	char last_words[256];
+	char loss[512];
+} SenderLink;
+
+/* Reads the options, which may raise an error. What it keeps is in the current memory context. */
+extern void sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mode);
+
+/* Starts a sender. The caller must see to sender_link_close() on every way out. */
+extern void sender_link_open(SenderLink *link);
+extern void sender_link_close(SenderLink *link, int grace_ms);
+
+/* Adds a message for the next sender_link_flush(), if the link is open. */
+extern void sender_link_send(SenderLink *link, const Message *message);
+extern void sender_link_flush(SenderLink *link);
+
+/* Reads what has come, and sees whether the sender is alive. Then call sender_link_next(). */
+extern void sender_link_listen(SenderLink *link, Instant now);
+
+/* The message lasts until the next sender_link_listen(). Raises an error for another protocol. */
+extern bool sender_link_next(SenderLink *link, Message *message);
+
+/* Ends a sender for a message that makes no sense. */
+extern void sender_link_distrust(SenderLink *link);
+
+/* Some of the sender's text, free of secrets and valid in the database. */
+extern char *sender_link_text(const SenderLink *link, Bytes text);
+
+/* Raises the error that a FAILED describes, or that for a link that has ended. */
+extern NORETURN void sender_link_raise(const SenderLink *link, const Failed *failed);
+extern NORETURN void sender_link_raise_loss(const SenderLink *link);
+
+/* Waits for a message other than STATUS and BROKER, and raises those errors. `idle` may exit. */
+extern void sender_link_await(SenderLink *link, MessageType type, Message *message,
+							  void (*idle)(void));
+
+#define SENDER_VERSION_HINT                                                                        \
+	"If the extension was just upgraded, restart the server. Otherwise install it again."
+
+#endif

@@ -1,0 +1,57 @@
+#include "postgres.h"
+
+#include "relay/read/failed_read.h"
+#include "upstream/remote/remote_review.h"
+#include "relay/report.h"
+#include "relay/worker.h"
+
+static NORETURN void
+deliver_first(XLogRecPtr end, const ErrorData *error)
+{
+	worker_lock_control()->restart_state.deliver_first = end;
+	shared_unlock();
+	ereport(ERROR, errcode(ERRCODE_TRANSACTION_ROLLBACK),
+			errmsg("the relay cannot read beyond %X/%X, and first delivers what commits before",
+				   LSN_FORMAT_ARGS(end)),
+			errdetail_internal("The reason: %s.", error->message));
+}
+
+int
+failed_read_try(StreamReader *reader, XLogRecPtr delivered, bool *more)
+{
+	MemoryContext context = CurrentMemoryContext;
+	volatile int count = 0;
+
+	PG_TRY();
+	{
+		count = stream_reader_read(reader, more);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		if (report_is_transient(geterrcode()))
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (reader->last_commit_end > delivered)
+			deliver_first(reader->last_commit_end, error);
+		if (error->sqlerrcode == ERRCODE_UNDEFINED_OBJECT)
+			remote_review_raise_if_dropped(PG_UINT64_MAX);
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	return count;
+}
+
+XLogRecPtr
+failed_read_take_stop(void)
+{
+	RestartState *last = &worker_lock_control()->restart_state;
+	XLogRecPtr stop = last->deliver_first;
+
+	last->deliver_first = InvalidXLogRecPtr;
+	shared_unlock();
+	return stop;
+}

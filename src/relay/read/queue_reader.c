@@ -1,0 +1,208 @@
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "store/queued_events.h"
+#include "relay/deliver/catalog_writer.h"
+#include "relay/read/queue_reader.h"
+#include "upstream/upstream.h"
+#include "relay/worker.h"
+#include "route/wal_message.h"
+#include "server/sql.h"
+
+/* Sessions say when they commit a batch, but not after PREPARE TRANSACTION. */
+#define UNASKED_US SECONDS(2)
+#define TIDY_US MILLISECONDS(200)
+
+/* A relay that fails at the stream's first row removes nothing, and would send it all at each try.
+ */
+#define OPENING_US MILLISECONDS(500)
+
+typedef struct Batch
+{
+	uint64 number;
+	uint64 place;  /* of the last event that was read */
+	size_t stored; /* rows up to there that have yet to be removed */
+} Batch;
+
+static void
+remove_rows(uint64 batch, uint64 through, const char *kept)
+{
+	sql_begin();
+	queued_events_remove(batch, through, kept);
+	sql_commit();
+}
+
+void
+queue_reader_open(QueueReader *reader, EventBuffer *buffer, bool exactly_once, uint64 committed)
+{
+	list_free_deep(reader->taken);
+	*reader = (QueueReader){.exactly_once = exactly_once, .events = {.buffer = buffer}};
+	if (upstream_is_remote() && !exactly_once)
+		reader->opens_at = clock_now() + OPENING_US;
+	if (committed)
+		remove_rows(committed, PG_INT64_MAX, "{}");
+}
+
+static bool
+is_taken(const QueueReader *reader, uint64 number)
+{
+	ListCell *cell;
+
+	foreach(cell, reader->taken)
+		if (((Batch *) lfirst(cell))->number == number)
+			return true;
+	return false;
+}
+
+static void
+look(QueueReader *reader, Instant now)
+{
+	uint64 number = 0;
+	MemoryContext caller;
+	Batch *batch;
+
+	if (now < reader->look_at &&
+		(reader->nudges == worker_control()->nudges || !upstream_is_remote()))
+		return;
+	reader->nudges = worker_control()->nudges;
+	reader->look_at = upstream_is_remote() ? now + UNASKED_US : INSTANT_NEVER;
+	sql_begin();
+	while ((number = queued_events_next_batch(number)) && is_taken(reader, number))
+		continue;
+	sql_commit();
+	if (!number)
+		return;
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	batch = palloc(sizeof(Batch));
+	*batch = (Batch){number, 0, 0};
+	reader->taken = lappend(reader->taken, batch);
+	MemoryContextSwitchTo(caller);
+	reader->state = QUEUE_WAITING;
+	reader->look_at = now;
+}
+
+/* The places of its events that are not done with, as an SQL array, and their number. */
+static char *
+unsettled_places(const EventBuffer *buffer, const Batch *batch, size_t *count)
+{
+	StringInfoData places;
+
+	initStringInfo(&places);
+	appendStringInfoChar(&places, '{');
+	for (const Event *event = buffer_oldest(buffer); event;
+		 event = (Event *) event->entry.link.next)
+		if (event->entry.id.commit_lsn == (EVENT_ID_QUEUED | batch->number))
+			appendStringInfo(&places, "%s" UINT64_FORMAT, (*count)++ ? "," : "",
+							 (uint64) event->entry.id.row_lsn);
+	appendStringInfoChar(&places, '}');
+	return places.data;
+}
+
+static void
+tidy(QueueReader *reader)
+{
+	const Batch *open = reader->state == QUEUE_IDLE ? NULL : llast(reader->taken);
+	ListCell *cell;
+
+	foreach(cell, reader->taken)
+	{
+		Batch *batch = lfirst(cell);
+		size_t count = 0;
+		const char *kept = unsettled_places(reader->events.buffer, batch, &count);
+
+		if (count != batch->stored)
+			remove_rows(batch->number, batch->place, kept);
+		batch->stored = count;
+		if (count > 0 || batch == open)
+			continue;
+		reader->taken = foreach_delete_current(reader->taken, cell);
+		pfree(batch);
+	}
+}
+
+static void
+tidy_if_due(QueueReader *reader, Instant now)
+{
+	const EventBuffer *buffer = reader->events.buffer;
+
+	if (reader->exactly_once || !reader->taken || reader->tidied == buffer->settled ||
+		(now - reader->tidied_at < TIDY_US &&
+		 (buffer_oldest(buffer) || list_length(reader->taken) > 1 || reader->state != QUEUE_IDLE)))
+		return;
+	tidy(reader);
+	reader->tidied = buffer->settled;
+	reader->tidied_at = clock_now();
+}
+
+static void
+begin_batch(QueueReader *reader)
+{
+	uint64 number = ((Batch *) llast(reader->taken))->number;
+
+	reader->events.commit_lsn = EVENT_ID_QUEUED | number;
+	reader->events.commit_time = queued_events_time(number);
+	reader->state = QUEUE_READING;
+	catalog_writer_forget_letters();
+}
+
+void
+queue_reader_tend(QueueReader *reader, bool between, bool quiet, Instant now)
+{
+	if (reader->state == QUEUE_SENDING && quiet)
+	{
+		reader->state = QUEUE_IDLE;
+		tidy(reader);
+	}
+	tidy_if_due(reader, now);
+	if (now >= reader->opens_at)
+		reader->opens_at = 0;
+	if (reader->state == QUEUE_IDLE && !reader->opens_at)
+		look(reader, now);
+	if (reader->state == QUEUE_WAITING && between && (quiet || !reader->exactly_once))
+		begin_batch(reader);
+}
+
+bool
+queue_reader_may_have_more(const QueueReader *reader)
+{
+	return reader->opens_at || reader->state == QUEUE_WAITING || reader->state == QUEUE_READING;
+}
+
+int
+queue_reader_read(QueueReader *reader, bool *more)
+{
+	Batch *batch = llast(reader->taken);
+	List *events;
+	ListCell *cell;
+
+	sql_begin();
+	events = queued_events_read(batch->number, batch->place);
+	sql_commit();
+	foreach(cell, events)
+	{
+		const QueuedEvent *event = lfirst(cell);
+		Record record;
+
+		batch->place = event->place;
+		batch->stored++;
+		reader->events.id = (EventId){reader->events.commit_lsn, event->place, 0, 0};
+		wal_message_open(event->message, &record);
+		stream_events_add(&reader->events, &record);
+	}
+	if (!events)
+	{
+		reader->events.commit_lsn = InvalidXLogRecPtr;
+		reader->state = reader->exactly_once ? QUEUE_SENDING : QUEUE_IDLE;
+		reader->tidied = PG_UINT64_MAX;
+	}
+	*more = true;
+	return list_length(events);
+}
+
+void
+queue_reader_close(QueueReader *reader, bool quiet)
+{
+	if (reader->taken && (!reader->exactly_once || (reader->state == QUEUE_SENDING && quiet)))
+		tidy(reader);
+}

@@ -1,0 +1,35 @@
+/*
+ * Gives what the stream brings its event ids, and puts the new events in the buffer.
+ */
+#ifndef PGLSN_STREAM_EVENTS_H
+#define PGLSN_STREAM_EVENTS_H
+
+#include "relay/deliver/buffer.h"
+#include "relay/deliver/settled.h"
+
+typedef struct StreamEvents
+{
+	EventBuffer *buffer;
+	Settled *settled;
+
+	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */
+	TimestampTz commit_time;
+	TransactionId xid;
+	bool suppressed;	  /* its later rows are not events */
+	XLogRecPtr row_lsn;	  /* of the last row or message */
+	EventId id;			  /* the last that was given */
+	EventId resume_after; /* an earlier stream gave all up to this */
+} StreamEvents;
+
+/* The transaction and its time may be unknown until stream_events_learn_commit(). */
+extern void stream_events_begin(StreamEvents *events, XLogRecPtr commit_lsn, TransactionId xid,
+								TimestampTz commit_time);
+extern void stream_events_learn_commit(StreamEvents *events);
+
+/* Gives the next message, or a row's next outlet, its id, and returns whether it is new. */
+extern bool stream_events_advance(StreamEvents *events, XLogRecPtr lsn);
+
+/* Under the last id. */
+extern Event *stream_events_add(StreamEvents *events, Record *record);
+
+#endif

@@ -1,0 +1,492 @@
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "store/captures.h"
+#include "store/sources.h"
+#include "server/compat.h"
+#include "server/sql.h"
+#include "relay/start/start_slot.h"
+#include "relay/read/stream_reader.h"
+#include "relay/deliver/catalog_writer.h"
+#include "relay/read/relay_slot.h"
+#include "upstream/remote/remote_filter.h"
+#include "upstream/remote/remote_lineage.h"
+#include "upstream/remote/remote_review.h"
+#include "relay/report.h"
+#include "upstream/upstream.h"
+#include "relay/read/view_runner.h"
+#include "relay/worker.h"
+#include "settings/settings.h"
+
+#define BEHIND_BYTES (256 * 1024)
+#define CHANGES_PER_TURN 1000
+#define HUGE_ROW_REST_US SECONDS(3)
+#define BYTES_PER_TURN (2 * 1024 * 1024)
+
+static Oid
+base_type(Oid type)
+{
+	view_runner_rest();
+	sql_begin();
+	type = SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)) ? getBaseType(type) : InvalidOid;
+	sql_commit();
+	return type;
+}
+
+static Router *
+new_router(void)
+{
+	static const RouterCatalog catalog = {base_type, evaluation_create, view_runner_apply, NULL};
+	static const RouterCatalog remote = {remote_lineage_base_type, NULL, NULL, remote_lineage_of};
+
+	if (upstream_is_remote())
+		return router_create("", InvalidOid, &remote);
+	return router_create(settings_relay.tables, sql_own_table("sources"), &catalog);
+}
+
+/* Asks for the schemas in which partitions are to be expected. Needs a transaction. */
+static void
+expect_partitions(Interest *interest, const Router *present)
+{
+	List *schemas = NIL;
+	StringInfoData array;
+	ListCell *cell;
+
+	initStringInfo(&array);
+	foreach(cell, router_relayed_tables(present))
+	{
+		const Description *table = lfirst(cell);
+		Oid schema = get_namespace_oid(table->table.schema, true);
+
+		if (list_member_oid(schemas, schema) ||
+			(!table->parent && get_rel_relkind(table->table.oid) != RELKIND_PARTITIONED_TABLE))
+			continue;
+		schemas = lappend_oid(schemas, schema);
+		appendStringInfo(&array, "%s%u", array.len ? "," : "", schema);
+		interest->schemas = lappend(interest->schemas, table->table.schema);
+	}
+	if (!schemas)
+		return;
+	foreach(cell,
+			sql("SELECT nspname, relname FROM pg_class c "
+				"JOIN pg_namespace n ON n.oid = relnamespace "
+				"WHERE n.oid = ANY (string_to_array($1, ',')::oid[]) AND relkind IN ('r', 'm') "
+				"AND c.oid NOT IN (SELECT relid FROM pglsn_kafka.sources) "
+				"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC "
+				"LIMIT " MOST_BYSTANDERS,
+				array.data))
+	{
+		char **row = lfirst(cell);
+		TableName *table = palloc(sizeof(TableName));
+
+		*table = (TableName){InvalidOid, row[0], row[1]};
+		interest->bystanders = lappend(interest->bystanders, table);
+	}
+}
+
+/* Whether version 1's seal holds for a message at this place. */
+static bool
+honours_old_seal(const StreamReader *reader, XLogRecPtr lsn)
+{
+	const Installation *installation = &reader->start->installation;
+
+	return installation->has_secret &&
+		   (!installation->updated_lsn || lsn < installation->updated_lsn);
+}
+
+static List *
+message_prefixes(StreamReader *reader)
+{
+	List *prefixes = list_make1(reader->sealer.prefix);
+	SlotInfo slot;
+
+	if (slot_inspect(reader->start->file.slot, &slot) && honours_old_seal(reader, slot.restart_lsn))
+		prefixes = lappend(prefixes, reader->old_sealer.prefix);
+	return prefixes;
+}
+
+static void
+add_interest_of(const StreamReader *reader, const Router *router, Interest *interest)
+{
+	router_add_interest(router, interest);
+	retention_watch_add_interest(&reader->retention, router, interest);
+}
+
+/* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
+static void
+add_own_interest(StreamReader *reader, Interest *interest)
+{
+	Router *present;
+
+	interest->message_prefixes = message_prefixes(reader);
+	view_runner_rest();
+	sql_begin();
+	present = new_router();
+	router_learn_all(present, sources_load_present());
+	if (reader->expects_partitions)
+		expect_partitions(interest, present);
+	sql_commit();
+	add_interest_of(reader, present, interest);
+	add_interest_of(reader, reader->router, interest);
+}
+
+/* The channel may be NULL, for a new one. */
+static void
+open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
+{
+	const char *slot = reader->start->file.slot;
+	Interest interest = {0};
+
+	if (upstream_is_remote())
+		remote_filter_add_interest(&interest);
+	else
+		add_own_interest(reader, &interest);
+	if (!channel)
+		channel = relay_slot_open_channel(reader->start->plugin);
+	relay_slot_refuse_to_be_standby(channel);
+	start_slot_await_release(slot);
+	reader->stream = stream_open(channel, slot, position, &interest);
+	reader->streams_opened++;
+
+	/* Only now is the slot ours, and its reader says nothing if it has been moved. */
+	start_slot_verify(slot, reader->start->file.delivered);
+}
+
+void
+stream_reader_close(StreamReader *reader)
+{
+	if (reader->stream)
+		stream_close(reader->stream);
+	reader->stream = NULL;
+	reader->huge_row_at = 0;
+}
+
+void
+stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer, Settled *settled,
+				   Snapshots *snapshots)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	stream_reader_close(reader);
+	if (reader->context)
+		MemoryContextDelete(reader->context);
+	*reader = (StreamReader){
+		.start = start,
+		.context = AllocSetContextCreate(TopMemoryContext, "reader", ALLOCSET_DEFAULT_SIZES),
+		.streams_opened = reader->streams_opened,
+		.reviews = remote_review_count(),
+		.received = start->file.delivered,
+		.events = {buffer, settled, .resume_after = start->file.last_event}};
+
+	/* The row that wal2json failed on may be of a table that only the wider filter let in. */
+	reader->expects_partitions =
+		strcmp(start->plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0 &&
+		!worker_control()->restart_state.exceeded_limit;
+	seal_init(&reader->sealer, start->installation.id);
+	if (start->installation.has_secret)
+		seal_init_version_1(&reader->old_sealer, start->installation.secret);
+	sql_begin();
+	MemoryContextSwitchTo(reader->context);
+	reader->router = new_router();
+	if (!upstream_is_remote())
+		router_expect_renames(reader->router, sources_load_once_listed());
+	reader->view_context =
+		AllocSetContextCreate(reader->context, "view row", 32 * 1024, 32 * 1024, 1024 * 1024);
+	reader->captures = (CaptureReader){&reader->events,
+									   snapshots,
+									   reader->router,
+									   reader->view_context,
+									   captures_topic_prefix(settings_relay.topic_prefix),
+									   captures_topic_prefix("")};
+	MemoryContextSwitchTo(caller);
+	if (!upstream_is_remote())
+		router_learn_all(reader->router, sources_load_history(start->file.delivered));
+	sql_commit();
+	if (!upstream_is_remote())
+		retention_watch_open(&reader->retention, reader->context);
+	reader->has_captures = router_has_captures(reader->router);
+	snapshots_note_upset(snapshots, InvalidOid);
+	open_stream(reader, start->file.delivered, NULL);
+}
+
+void
+stream_reader_shed_memory(StreamReader *reader, Instant now)
+{
+	if (!reader->huge_row_at || now - reader->huge_row_at < HUGE_ROW_REST_US ||
+		reader->events.commit_lsn)
+		return;
+	stream_reader_close(reader);
+	open_stream(reader, reader->received, NULL);
+}
+
+void
+stream_reader_review_channel(StreamReader *reader, Instant now)
+{
+	Channel *better = reader->events.commit_lsn
+						  ? NULL
+						  : relay_slot_better_channel(stream_channel(reader->stream), now);
+
+	if (!better)
+		return;
+	stream_reader_close(reader);
+	open_stream(reader, reader->received, better);
+}
+
+static void
+take_record(StreamReader *reader, Record *record)
+{
+	stream_events_add(&reader->events, record);
+	reader->captures.snapshots->pace.saw_outbox = true;
+}
+
+/* The plugin's filter is fixed, so it may take a new stream, from this transaction again. */
+static void
+widen(StreamReader *reader, const Interest *interest)
+{
+	XLogRecPtr open_commit = reader->events.commit_lsn;
+
+	if (stream_covers(reader->stream, interest))
+		return;
+	if (event_id_compare(&reader->events.id, &reader->events.resume_after) > 0)
+		reader->events.resume_after = reader->events.id;
+	stream_reader_close(reader);
+	open_stream(reader, open_commit ? open_commit : reader->received, NULL);
+}
+
+static void
+take_source_change(StreamReader *reader, const SourceChange *change)
+{
+	const Installation *installation = &reader->start->installation;
+	Record record = {.value = bytes_of(change->description)};
+	Interest interest = {0};
+	Event *event;
+
+	/* In an adopted backlog, a table of that name was an earlier installation's, or anybody's. */
+	if (!installation->has_secret && reader->events.commit_lsn < installation->updated_lsn)
+		return;
+	if (!router_learn(reader->router, change))
+		return;
+	event =
+		buffer_add(reader->events.buffer, &record, reader->events.id, reader->events.commit_time);
+	event->source_table = change->table;
+	event->source_version = change->version;
+	catalog_writer_add(event);
+	snapshots_note_upset(reader->captures.snapshots, change->table);
+
+	if (router_add_captured_interest(reader->router, change->table, &interest))
+		reader->has_captures = true;
+	else
+	{
+		reader->has_captures = router_has_captures(reader->router);
+		add_interest_of(reader, reader->router, &interest);
+	}
+	widen(reader, &interest);
+}
+
+static void
+follow_review(StreamReader *reader)
+{
+	Interest interest = {0};
+
+	reader->reviews = remote_review_count();
+	router_forget(reader->router);
+	remote_filter_add_interest(&interest);
+	widen(reader, &interest);
+}
+
+/*
+ * False if a new term of retention needed a wider filter. The old stream may have left out rows
+ * that the term must see, so the change that it has just brought does not count, and will come
+ * again.
+ */
+static bool
+follow_retention(StreamReader *reader)
+{
+	uint64 streams = reader->streams_opened;
+	Interest interest = {0};
+
+	retention_watch_load(&reader->retention);
+	add_interest_of(reader, reader->router, &interest);
+	widen(reader, &interest);
+	return reader->streams_opened == streams;
+}
+
+static void
+take_outlet(StreamReader *reader, Row *row, int number)
+{
+	SourceChange source;
+	Record record;
+
+	switch (router_route(reader->router, row, number, &record, &source))
+	{
+		case ROUTED_RECORD:
+			take_record(reader, &record);
+			break;
+		case ROUTED_SOURCE_CHANGE:
+			take_source_change(reader, &source);
+			break;
+		case ROUTED_NOWHERE:
+			break;
+	}
+}
+
+/* Gives the row's next outlet its id, and returns whether the row is to be sent through it now. */
+static bool
+is_due(StreamReader *reader, const Change *change)
+{
+	return stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed;
+}
+
+static void
+take_insert(StreamReader *reader, Change *change, int outlets)
+{
+	bool was_due;
+
+	stream_events_learn_commit(&reader->events);
+	was_due = is_due(reader, change);
+
+	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
+	if (router_is_own(reader->router, change->row.shape))
+	{
+		take_outlet(reader, &change->row, 0);
+		return;
+	}
+	if (was_due)
+		take_outlet(reader, &change->row, 0);
+	for (int number = 1; number < outlets; number++)
+		if (is_due(reader, change))
+		{
+			MemoryContext caller = MemoryContextSwitchTo(reader->view_context);
+
+			take_outlet(reader, &change->row, number);
+			MemoryContextSwitchTo(caller);
+			MemoryContextReset(reader->view_context);
+			was_due = true;
+		}
+	if (was_due && reader->retention.terms &&
+		!router_has_relayed_outlet(reader->router, change->row.shape))
+		retention_watch_note_unsent(&reader->retention, change->row.shape, &reader->events);
+}
+
+/* A change to a table can end the stream that the row lies in. */
+static void
+take_row(StreamReader *reader, Change *change)
+{
+	int outlets = router_count_outlets(reader->router, change->row.shape);
+	bool may_be_captured =
+		reader->has_captures && !router_is_own(reader->router, change->row.shape);
+
+	if (change->row.action == ROW_INSERT)
+		take_insert(reader, change, outlets);
+	if (may_be_captured)
+		capture_reader_take_change(&reader->captures, &change->row, change->lsn);
+}
+
+static void
+take_message(StreamReader *reader, const Change *change)
+{
+	Bytes message = change->message;
+	bool is_new;
+	Record record;
+
+	stream_events_learn_commit(&reader->events);
+	if (message.length > 0 && message.data[0] == SEAL_SUPPRESSION)
+	{
+		reader->events.suppressed |=
+			bytes_equal(message, seal_suppression(&reader->sealer, reader->events.xid));
+		return;
+	}
+	if (message.length > 0 && message.data[0] == SEAL_CHUNK)
+	{
+		if (bytes_equal(message, seal_chunk(&reader->sealer, reader->events.xid)))
+			capture_reader_take_mark(&reader->captures, change->lsn);
+		return;
+	}
+	is_new = wal_message_has_seal(message, seal_for(&reader->sealer, reader->events.xid));
+	if (is_new && message.data[0] != reader->sealer.version)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("an event in the WAL is in an unknown format"),
+				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
+	if (!is_new &&
+		!(honours_old_seal(reader, change->lsn) &&
+		  wal_message_has_seal(message, seal_for(&reader->old_sealer, reader->events.xid))))
+		return;
+	if (!stream_events_advance(&reader->events, change->lsn))
+		return;
+	wal_message_open(message, &record);
+	take_record(reader, &record);
+}
+
+static void
+take(StreamReader *reader, Change *change)
+{
+	switch (change->kind)
+	{
+		case CHANGE_BEGIN:
+			stream_events_begin(&reader->events, change->lsn, change->xid, change->commit_time);
+			upstream_note_begin(change);
+			if (upstream_is_remote() && remote_lineage_begin(change))
+				router_forget(reader->router);
+			return;
+		case CHANGE_ROW:
+			take_row(reader, change);
+			return;
+		case CHANGE_MESSAGE:
+			if (!upstream_is_remote())
+				take_message(reader, change);
+			return;
+		case CHANGE_COMMIT:
+			reader->events.commit_lsn = InvalidXLogRecPtr;
+			reader->last_commit_end = change->lsn;
+			break;
+		case CHANGE_KEEPALIVE:
+			report_heartbeat();
+			if (reader->events.commit_lsn)
+				return;
+			break;
+	}
+	reader->received = Max(reader->received, change->lsn);
+	ledger_mark(&reader->events.buffer->ledger, change->lsn);
+}
+
+bool
+stream_reader_is_behind(const StreamReader *reader)
+{
+	XLogRecPtr reached = reader->events.commit_lsn ? reader->events.id.row_lsn : reader->received;
+
+	return reached + BEHIND_BYTES < upstream_wal_end();
+}
+
+int
+stream_reader_read(StreamReader *reader, bool *more)
+{
+	size_t enough = reader->events.buffer->bytes + BYTES_PER_TURN;
+	Change change;
+	int count = 0;
+
+	*more = false;
+	while (buffer_has_room(reader->events.buffer) && !stream_reader_is_stopped(reader))
+	{
+		if (unlikely(reader->reviews != remote_review_count()))
+			follow_review(reader);
+		if (!stream_next(reader->stream, &change))
+			break;
+		if (!reader->events.commit_lsn && retention_watch_is_outdated(&reader->retention) &&
+			!follow_retention(reader))
+			continue;
+		take(reader, &change);
+		if (stream_release_change(reader->stream))
+			reader->huge_row_at = clock_now();
+		if ((*more = ++count == CHANGES_PER_TURN || reader->events.buffer->bytes > enough ||
+					 MemoryContextMemAllocated(CurrentMemoryContext, false) > BYTES_PER_TURN ||
+					 view_runner_has_had_its_turn()))
+			break;
+	}
+	view_runner_rest();
+	return count;
+}

@@ -1,0 +1,189 @@
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "utils/memutils.h"
+
+#include "common/unpacker.h"
+#include "relay/snapshot/chunk.h"
+#include "relay/snapshot/snapshot_exchange.h"
+
+#define MOST_CHANGE_BYTES (16 * 1024 * 1024)
+
+/* What the stream has told of one key. */
+typedef struct Changed
+{
+	Bytes key;
+	Bytes *image;	   /* NULL if it has no row now */
+	bool is_other_row; /* so what is absent from the image cannot be taken from the row that was
+						  read */
+	const char *fault;
+} Changed;
+
+static uint32
+hash_key(const void *key, Size size)
+{
+	return hash_bytes((const unsigned char *) ((const Bytes *) key)->data,
+					  (int) ((const Bytes *) key)->length);
+}
+
+static int
+compare_keys(const void *a, const void *b, Size size)
+{
+	return !bytes_equal(*(const Bytes *) a, *(const Bytes *) b);
+}
+
+Chunk *
+chunk_create(int64 job, Oid table)
+{
+	MemoryContext context =
+		AllocSetContextCreate(TopMemoryContext, "chunk", ALLOCSET_DEFAULT_SIZES);
+	Chunk *chunk = MemoryContextAlloc(context, sizeof(Chunk));
+	HASHCTL control = {.keysize = sizeof(Bytes),
+					   .entrysize = sizeof(Changed),
+					   .hash = hash_key,
+					   .match = compare_keys};
+
+	*chunk = (Chunk){.context = context,
+					 .job = job,
+					 .table = table,
+					 .change_context =
+						 AllocSetContextCreate(context, "chunk's changes", ALLOCSET_DEFAULT_SIZES)};
+	control.hcxt = chunk->change_context;
+	chunk->changes = hash_create("chunk's changes", 32, &control,
+								 HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
+	return chunk;
+}
+
+void
+chunk_free(Chunk *chunk)
+{
+	MemoryContextDelete(chunk->context);
+}
+
+static Bytes
+copy_to(MemoryContext context, Bytes bytes)
+{
+	if (bytes.data)
+		bytes.data = memcpy(MemoryContextAlloc(context, bytes.length), bytes.data, bytes.length);
+	return bytes;
+}
+
+void
+chunk_take_rows(Chunk *chunk, Bytes message)
+{
+	Unpacker in = unpacker_of(copy_to(chunk->context, message));
+	Bytes *values;
+
+	chunk->xid = unpack_uint64(&in);
+	chunk->is_last = unpack_uint8(&in);
+	chunk->field_count = (int) unpack_uint32(&in);
+	chunk->row_count = (int) unpack_uint32(&in);
+	chunk->rows = MemoryContextAlloc(chunk->context, sizeof(ChunkRow) * chunk->row_count);
+	values =
+		MemoryContextAlloc(chunk->context, sizeof(Bytes) * chunk->field_count * chunk->row_count);
+	for (int i = 0; i < chunk->row_count; i++)
+	{
+		uint8 flags = unpack_uint8(&in);
+		Bytes original_id = unpack_bytes(&in);
+
+		chunk->rows[i] =
+			(ChunkRow){{values, flags & CHUNK_ROW_EXISTS, original_id.data != NULL,
+						flags & CHUNK_ROW_OVERSIZED ? "the row takes more than 100 MB as text"
+						: flags & CHUNK_ROW_MISFIT
+							? "its key no longer fits the table; a snapshot sends the row"
+							: NULL},
+					   original_id};
+		for (int field = 0; field < chunk->field_count; field++)
+			*values++ = unpack_bytes(&in);
+	}
+	Assert(!in.failed && in.left == 0);
+}
+
+/* NULL if the image has no key, which spoils the chunk. */
+static Changed *
+enter(Chunk *chunk, const Captured *captured, const Bytes *image)
+{
+	Bytes key = captured_row_key(captured, image);
+	Changed *changed;
+	bool found;
+
+	if ((chunk->is_spoilt |= !key.data))
+		return NULL;
+	changed = hash_search(chunk->changes, &key, HASH_ENTER, &found);
+	if (!found)
+		*changed = (Changed){.key = copy_to(chunk->change_context, key)};
+	return changed;
+}
+
+static void
+note_row(Chunk *chunk, Changed *changed, int count, const CapturedChange *change)
+{
+	bool had_image = changed->image != NULL;
+
+	if (!had_image)
+		changed->image = MemoryContextAlloc(chunk->change_context, sizeof(Bytes) * count);
+	for (int i = 0; i < count; i++)
+		if (!had_image || !value_is_absent(change->new[i]))
+			changed->image[i] = copy_to(chunk->change_context, change->new[i]);
+	if (change->fault)
+		changed->fault = MemoryContextStrdup(chunk->change_context, change->fault);
+}
+
+void
+chunk_note_change(Chunk *chunk, const Captured *captured, const CapturedChange *change)
+{
+	Changed *from, *to;
+
+	if (chunk->is_spoilt || captured->key_count == 0 ||
+		(chunk->is_spoilt = change->action == ROW_TRUNCATE))
+		return;
+	from = change->old ? enter(chunk, captured, change->old) : NULL;
+	to = change->new ? enter(chunk, captured, change->new) : NULL;
+	if (from && from != to)
+		*from = (Changed){from->key, .is_other_row = true};
+	if (to && (change->action == ROW_INSERT || (from && from != to)))
+		*to = (Changed){to->key, .is_other_row = true};
+	if (to)
+		note_row(chunk, to, list_length(captured->capture->fields), change);
+	if ((chunk->is_spoilt |=
+		 MemoryContextMemAllocated(chunk->change_context, true) > MOST_CHANGE_BYTES))
+		MemoryContextReset(chunk->change_context);
+}
+
+static void
+apply(Chunk *chunk, const List *fields, const Changed *changed, ReadRow *row)
+{
+	bool inherits = row->exists && !row->fault && !changed->is_other_row;
+
+	row->exists = changed->image != NULL;
+	row->fault = changed->fault ? MemoryContextStrdup(chunk->context, changed->fault) : NULL;
+	for (int i = 0; row->exists && i < chunk->field_count; i++)
+		if (!inherits || !value_is_absent(changed->image[i]))
+			row->image[i] = copy_to(chunk->context, changed->image[i]);
+
+	/* A row that has taken this key has not brought its long values. Only the table has those. */
+	for (int i = 0; row->exists && !row->fault && i < chunk->field_count; i++)
+		chunk->is_spoilt |=
+			value_is_absent(row->image[i]) && ((const CaptureField *) list_nth(fields, i))->is_sent;
+}
+
+void
+chunk_bring_up_to_date(Chunk *chunk, const Captured *captured)
+{
+	if ((chunk->is_spoilt |=
+		 chunk->row_count > 0 && chunk->field_count != list_length(captured->capture->fields)))
+		return;
+	for (int i = 0; i < chunk->row_count && hash_get_num_entries(chunk->changes) > 0; i++)
+	{
+		Bytes key = captured_row_key(captured, chunk->rows[i].read.image);
+		const Changed *changed =
+			key.data ? hash_search(chunk->changes, &key, HASH_FIND, NULL) : NULL;
+
+		if (changed)
+			apply(chunk, captured->capture->fields, changed, &chunk->rows[i].read);
+		if (key.data)
+			pfree(unconstify(char *, key.data));
+	}
+	MemoryContextDelete(chunk->change_context);
+	chunk->changes = NULL;
+}

@@ -1,0 +1,100 @@
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/latch.h"
+#include "utils/memutils.h"
+
+#include "store/sources.h"
+#include "relay/read/relay_slot.h"
+#include "relay/start/skipped_ddl.h"
+#include "relay/start/start_slot.h"
+#include "relay/worker.h"
+#include "route/router.h"
+#include "server/compat.h"
+#include "server/sql.h"
+#include "source/stream.h"
+
+#define NUDGE_MS 100
+
+static Stream *
+open_stream(const Installation *installation, const char *name, const SlotInfo *slot,
+			const Router *router)
+{
+	Interest interest = {.message_prefixes = list_make1(EXTENSION_NAME ".nothing")};
+
+	router_add_interest(router, &interest);
+	return stream_open(relay_slot_open_channel(slot->plugin), name,
+					   Max(slot->confirmed_lsn, installation->start_lsn), &interest);
+}
+
+/* Asks for a keepalive, which confirms nothing, and waits for it. */
+static void
+await_news(Stream *stream)
+{
+	pgsocket socket = stream_channel(stream)->socket;
+
+	if (WaitLatchOrSocket(MyLatch,
+						  WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH |
+							  (socket == PGINVALID_SOCKET ? 0 : WL_SOCKET_READABLE),
+						  socket, NUDGE_MS, PG_WAIT_EXTENSION) &
+		WL_TIMEOUT)
+		stream_confirm(stream, InvalidXLogRecPtr);
+	ResetLatch(MyLatch);
+}
+
+static void
+take_row(Router *router, Row *row, XLogRecPtr commit_lsn)
+{
+	SourceChange change;
+	Record unused;
+
+	if (row->action != ROW_INSERT || !router_is_own(router, row->shape))
+		return;
+	router_count_outlets(router, row->shape);
+	router_route(router, row, 0, &unused, &change);
+	if (!router_learn(router, &change))
+		return;
+	sql_begin();
+	sources_add_to_history(&change, commit_lsn);
+	sql_commit();
+}
+
+void
+skipped_ddl_learn(const Installation *installation, const char *name, const SlotInfo *slot,
+				  XLogRecPtr end)
+{
+	static const RouterCatalog no_catalog = {0};
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "skipped", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	XLogRecPtr commit_lsn = InvalidXLogRecPtr;
+	Router *router;
+	Stream *stream;
+	Change change;
+
+	/* On an idle server the stream would not come as far as `end` without this record. */
+	XLogFlush(compat_log_message(EXTENSION_NAME, "flush", strlen("flush"), false));
+	sql_begin();
+	router = router_create("", sql_own_table("sources"), &no_catalog);
+	sql_commit();
+	for (stream = open_stream(installation, name, slot, router);; worker_idle())
+	{
+		if (!stream_next(stream, &change))
+			await_news(stream);
+		else if (!commit_lsn && change.lsn >= end)
+			break;
+		else if (change.kind == CHANGE_BEGIN || change.kind == CHANGE_COMMIT)
+			commit_lsn = change.kind == CHANGE_BEGIN ? change.lsn : InvalidXLogRecPtr;
+
+		/* In an adopted backlog, a table of that name was an earlier installation's. */
+		else if (change.kind == CHANGE_ROW &&
+				 (installation->has_secret || commit_lsn >= installation->updated_lsn))
+			take_row(router, &change.row, commit_lsn);
+	}
+	stream_close(stream);
+	start_slot_await_release(name);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}

@@ -1,0 +1,388 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "catalog/partition.h"
+#include "catalog/pg_partitioned_table.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+#include "utils/timeout.h"
+
+#include "store/sources.h"
+#include "retention/removal.h"
+
+#define STATEMENT_TIMEOUT_MS 5000
+
+/* Far below deadlock_timeout, so that the application is not the one to give way. */
+#define DELETE_LOCK_TIMEOUT "50ms"
+
+/* Writers would queue behind these locks, so they are only tried. */
+#define DROP_LOCK_TIMEOUT "1ms"
+#define DROP_TRIES 25
+#define DROP_TRY_US 4000
+
+/* How much of a partition is read between two looks for a writer that waits for it. */
+#define PAGES_UNWATCHED 16
+
+/* What it takes to be oneself again. After an error, the abort does that. */
+typedef struct Disguise
+{
+	Oid user;
+	int security;
+	int settings;
+} Disguise;
+
+static void
+set_for_now(const char *name, const char *value)
+{
+	set_config_option(name, value, PGC_USERSET, PGC_S_OVERRIDE, GUC_ACTION_SAVE, true, 0, false);
+}
+
+static void
+run(const char *statement)
+{
+	if (SPI_execute(statement, false, 0) < 0)
+		elog(ERROR, "pglsn_kafka could not run a statement for retention");
+}
+
+static Disguise
+become_owner(Oid owner, const char *lock_timeout)
+{
+	Disguise disguise;
+
+	GetUserIdAndSecContext(&disguise.user, &disguise.security);
+	SetUserIdAndSecContext(owner, disguise.security | SECURITY_LOCAL_USERID_CHANGE |
+									  SECURITY_RESTRICTED_OPERATION);
+	disguise.settings = NewGUCNestLevel();
+	set_for_now("search_path", "pg_catalog, pg_temp");
+	set_for_now("lock_timeout", lock_timeout);
+	enable_timeout_after(STATEMENT_TIMEOUT, STATEMENT_TIMEOUT_MS);
+	SPI_connect();
+
+	/* A deferred trigger would fire at the commit, as a superuser, so the server refuses one. */
+	run("SET CONSTRAINTS ALL IMMEDIATE");
+	return disguise;
+}
+
+static void
+become_self(const Disguise *disguise)
+{
+	SPI_finish();
+	CHECK_FOR_INTERRUPTS();
+	disable_timeout(STATEMENT_TIMEOUT, false);
+	AtEOXact_GUC(false, disguise->settings);
+	SetUserIdAndSecContext(disguise->user, disguise->security);
+}
+
+void
+retention_removal_lock(Oid table, LOCKMODE mode)
+{
+	if (!ConditionalLockRelationOid(table, mode))
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("table %s is locked", retention_table_name(table)),
+				errhint("Retention waits for no lock, and tries again by itself."));
+}
+
+Relation
+retention_removal_open(Oid source, Oid member, LOCKMODE mode)
+{
+	Relation relation;
+
+	retention_removal_lock(member, mode);
+	if (!(relation = try_relation_open(member, NoLock)))
+		return NULL;
+	if (member == source || (relation->rd_rel->relispartition &&
+							 list_member_oid(get_partition_ancestors(member), source)))
+		return relation;
+	relation_close(relation, NoLock);
+	return NULL;
+}
+
+/* Whether a DELETE that names the table does more than one that names a partition of it. */
+static bool
+has_own_say(Relation table)
+{
+	const TriggerDesc *triggers = table->trigdesc;
+
+	return table->rd_rules ||
+		   (table->rd_rel->relrowsecurity && table->rd_rel->relforcerowsecurity) ||
+		   (triggers &&
+			(triggers->trig_delete_before_statement || triggers->trig_delete_after_statement));
+}
+
+static bool
+source_has_own_say(Oid source)
+{
+	Relation table = relation_open(source, NoLock);
+	bool has = has_own_say(table);
+
+	relation_close(table, NoLock);
+	return has;
+}
+
+/* Naming a partitioned table probes each of its partitions, so that is done only where it matters.
+ */
+static char *
+delete_target(Oid source, Oid member)
+{
+	Relation table;
+	ListCell *cell;
+
+	if (member == source || !source_has_own_say(source))
+		return psprintf("ONLY %s", retention_table_name(member));
+
+	/* Planning that runs the index expressions of every partition. */
+	foreach(cell, retention_members(source, NoLock))
+		if ((table = retention_removal_open(source, lfirst_oid(cell), RowExclusiveLock)))
+		{
+			retention_check_member(source, table);
+			relation_close(table, NoLock);
+		}
+	table = relation_open(source, NoLock);
+	retention_check_deletion(table);
+	relation_close(table, NoLock);
+	return retention_table_name(source);
+}
+
+/*
+ * The scan's snapshot keeps each place from being used again. The writers are for a row that is
+ * updated meanwhile: the server would go on to its new version without comparing the place.
+ */
+uint64
+retention_removal_delete(Oid source, const RowScan *scan)
+{
+	int count = (int) scan->found, writer_count = 0;
+	Datum *places = palloc(sizeof(Datum) * count);
+	Datum *writers = palloc(sizeof(Datum) * count);
+	Oid types[] = {TIDARRAYOID, XIDARRAYOID, OIDOID};
+	Datum values[lengthof(types)];
+	const char *statement;
+	Disguise disguise;
+	uint64 deleted;
+
+	for (int i = 0; i < count; i++)
+	{
+		places[i] = PointerGetDatum(&scan->places[i]);
+		if (i == 0 || scan->writers[i] != scan->writers[i - 1])
+			writers[writer_count++] = TransactionIdGetDatum(scan->writers[i]);
+	}
+	values[0] = PointerGetDatum(
+		construct_array(places, count, TIDOID, sizeof(ItemPointerData), false, TYPALIGN_SHORT));
+	values[1] = PointerGetDatum(
+		construct_array(writers, writer_count, XIDOID, sizeof(TransactionId), true, TYPALIGN_INT));
+	values[2] = ObjectIdGetDatum(RelationGetRelid(scan->table));
+	statement =
+		psprintf("DELETE FROM %s WHERE ctid = ANY ($1) AND xmin = ANY ($2) AND tableoid = $3",
+				 delete_target(source, RelationGetRelid(scan->table)));
+
+	/* Told how many places there are, the planner would rather read the whole table. */
+	disguise = become_owner(scan->table->rd_rel->relowner, DELETE_LOCK_TIMEOUT);
+	if (SPI_execute_snapshot(
+			SPI_prepare_cursor(statement, lengthof(types), types, CURSOR_OPT_GENERIC_PLAN), values,
+			NULL, scan->snapshot, InvalidSnapshot, false, true, 0) < 0)
+		elog(ERROR, "pglsn_kafka could not delete rows for retention");
+	deleted = SPI_processed;
+	become_self(&disguise);
+	return deleted;
+}
+
+/* The first value of a range partition's upper bound, or NULL. */
+static const Const *
+upper_bound(Oid partition)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(partition));
+	bool is_null = true;
+	Datum node = tuple ? SysCacheGetAttr(RELOID, tuple, Anum_pg_class_relpartbound, &is_null) : 0;
+	const PartitionBoundSpec *bound = is_null ? NULL : stringToNode(TextDatumGetCString(node));
+
+	if (!bound || !bound->upperdatums)
+		return NULL;
+	return (Const *) linitial_node(PartitionRangeDatum, bound->upperdatums)->value;
+}
+
+bool
+retention_removal_is_past(const Retention *retention, Oid member)
+{
+	const Const *bound =
+		retention->time_column && member != retention->source ? upper_bound(member) : NULL;
+	List *above = bound ? get_partition_ancestors(member) : NIL;
+	HeapTuple tuple =
+		above ? SearchSysCacheCopy1(PARTRELID, ObjectIdGetDatum(linitial_oid(above))) : NULL;
+	Form_pg_partitioned_table key;
+	TimeColumn column;
+	int64 end;
+
+	if (!tuple)
+		return false;
+	key = (Form_pg_partitioned_table) GETSTRUCT(tuple);
+	column = retention_time_column(retention, key->partrelid);
+	if (key->partattrs.values[0] != column.number)
+		return false;
+	end = retention_scan_time(column.type, bound->constvalue);
+
+	/* The bound's own day is not in the range, unless a second column decides. */
+	if (column.type == DATEOID && key->partnatts == 1 && end != TIME_NEVER && end != TIME_ALWAYS)
+		end -= USECS_PER_DAY;
+	return end < retention_scan_limit(column.type, &retention->keep);
+}
+
+/* One attempt to drop a partition. */
+typedef struct Drop
+{
+	const Retention *retention;
+	const Mark *mark;
+	List *members;		/* the partition and those below it, as Relations that keep writers out */
+	bool has_effects;	/* deleting a row does more than remove it, which a DROP would not */
+	bool is_referenced; /* by a foreign key */
+	int64 rows;
+} Drop;
+
+static bool
+is_awaited(const Drop *drop)
+{
+	ListCell *cell;
+
+	foreach(cell, drop->members)
+		if (LockHasWaitersRelation(lfirst(cell), ShareLock))
+			return true;
+	return false;
+}
+
+static bool
+open_members(Drop *drop, Oid partition)
+{
+	Oid source = drop->retention->source;
+	List *pending = list_make1_oid(partition);
+
+	for (int i = 0; i < list_length(pending); i++)
+	{
+		Relation member = retention_removal_open(source, list_nth_oid(pending, i), ShareLock);
+		const TriggerDesc *triggers;
+
+		if (!member)
+			return false;
+		drop->members = lappend(drop->members, member);
+		if (member->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
+			return false;
+		retention_check_member(source, member);
+		pending = list_concat_unique_oid(pending, retention_members(member->rd_id, NoLock));
+		drop->has_effects |= has_own_say(member);
+
+		/* A captured table's topic must get a delete for each row, and a DROP writes none. */
+		drop->has_effects |= description_find_captured(sources_lineage(member->rd_id)) != NULL;
+		triggers = member->trigdesc;
+		for (int t = 0; triggers && t < triggers->numtriggers; t++)
+			if (TRIGGER_FOR_DELETE(triggers->triggers[t].tgtype))
+			{
+				drop->has_effects = true;
+				drop->is_referenced |= OidIsValid(triggers->triggers[t].tgconstrrelid);
+			}
+	}
+	return true;
+}
+
+/* It gives up as soon as someone wants to write to the partition. */
+static bool
+may_all_rows_go(Drop *drop, Relation member)
+{
+	RowScan scan = retention_scan_begin(drop->retention, member, drop->mark);
+	BlockNumber end = RelationGetNumberOfBlocks(member);
+	bool may_go = true;
+	ItemPointerData next;
+
+	scan.strategy = GetAccessStrategy(BAS_BULKREAD);
+	ItemPointerSet(&next, 0, FirstOffsetNumber);
+	while (may_go && ItemPointerGetBlockNumber(&next) < end)
+	{
+		retention_scan_read(&scan, &next,
+							Min(end, ItemPointerGetBlockNumber(&next) + PAGES_UNWATCHED));
+		may_go = scan.kept == 0 && !(drop->has_effects && scan.found > 0) && !is_awaited(drop);
+	}
+	drop->rows += scan.found;
+	retention_scan_end(&scan);
+	return may_go;
+}
+
+/* Takes all the locks or none. */
+static bool
+try_to_lock_out(const List *tables)
+{
+	int taken = 0;
+
+	while (taken < list_length(tables) &&
+		   ConditionalLockRelationOid(list_nth_oid(tables, taken), AccessExclusiveLock))
+		taken++;
+	if (taken == list_length(tables))
+		return true;
+	while (taken > 0)
+		UnlockRelationOid(list_nth_oid(tables, --taken), AccessExclusiveLock);
+	return false;
+}
+
+static void
+lock_out(const Drop *drop, Oid partition, Oid parent)
+{
+	Oid default_partition = get_default_partition_oid(parent);
+	List *tables = list_make1_oid(parent);
+	ListCell *cell;
+
+	if (OidIsValid(default_partition))
+		tables = lappend_oid(tables, default_partition);
+	foreach(cell, drop->members)
+		tables = lappend_oid(tables, RelationGetRelid((Relation) lfirst(cell)));
+	for (int tries = 1; !try_to_lock_out(tables); tries++)
+	{
+		if (tries == DROP_TRIES || is_awaited(drop))
+			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("partition %s cannot be dropped while table %s is in use",
+						   retention_table_name(partition), retention_table_name(parent)),
+					errhint("Its rows are deleted instead, and it is dropped at a quiet moment."));
+		pg_usleep(DROP_TRY_US);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+int64
+retention_removal_drop(const Retention *retention, Oid partition, const Mark *mark)
+{
+	Drop drop = {retention, mark, .has_effects = source_has_own_say(retention->source)};
+	bool may_go = open_members(&drop, partition) && retention_removal_is_past(retention, partition);
+	const Retention *latest = retention_find(retention->source);
+	Oid parent = InvalidOid, owner = InvalidOid;
+	Disguise disguise;
+	const char *name;
+	ListCell *cell;
+
+	/* A table with rows may have been attached below it just before those locks. */
+	may_go = may_go && latest && !latest->stop;
+	foreach(cell, drop.members)
+		if (may_go && ((Relation) lfirst(cell))->rd_rel->relkind == RELKIND_RELATION)
+			may_go = may_all_rows_go(&drop, lfirst(cell));
+	if (may_go)
+	{
+		owner = ((Relation) linitial(drop.members))->rd_rel->relowner;
+		parent = get_partition_parent(partition, false);
+		lock_out(&drop, partition, parent);
+	}
+	foreach(cell, drop.members)
+		relation_close(lfirst(cell), NoLock);
+	if (!may_go)
+		return -1;
+	name = retention_table_name(partition);
+	disguise = become_owner(owner, DROP_LOCK_TIMEOUT);
+	if (drop.is_referenced)
+		run(psprintf("ALTER TABLE %s DETACH PARTITION %s", retention_table_name(parent), name));
+	run(psprintf("DROP TABLE %s", name));
+	become_self(&disguise);
+	return drop.rows;
+}

@@ -1,0 +1,198 @@
+#include "sender/dispatch/classify_failure.h"
+#include "sender/dispatch/bursts.h"
+#include "sender/memory.h"
+#include "sender/dispatch/recovery.h"
+
+/* Far less than the time after which a broker forgets a producer. */
+#define TRUST_US SECONDS(60)
+#define HELD_RETRY_US SECONDS(5)
+
+static bool
+is_free_to_send(const Dispatch *dispatch, const Partition *partition)
+{
+	const HeldRecord *record = partition->unsent;
+
+	return record && !partition->setback.outcome && dispatch->damage == DAMAGE_NONE &&
+		   partition->topic->state == TOPIC_READY && !partition->topic->awaits_limits &&
+		   partition->retry_at <= dispatch->now &&
+		   !(dispatch->blocked && record->sequence > dispatch->blocked->sequence &&
+			 (dispatch->config->hold_rejected || pool_is_transactional(&dispatch->pool)));
+}
+
+static void
+condemn(Dispatch *dispatch, Partition *partition, Verdict verdict)
+{
+	/* Kafka may change its mind, once a limit is raised. */
+	if (!dispatch_condemn(dispatch, partition->unsent, verdict))
+		partition->retry_at = dispatch->now + HELD_RETRY_US;
+}
+
+/* Deals with the records in front that are known to be bad. Returns the next to send, or NULL. */
+static HeldRecord *
+next_record(Dispatch *dispatch, Partition *partition)
+{
+	Topic *topic = partition->topic;
+
+	while (is_free_to_send(dispatch, partition))
+	{
+		HeldRecord *record = partition->unsent;
+		Verdict verdict;
+
+		if (!topic->refusals)
+			return record;
+		if (record->refusal)
+			verdict = recovery_judge(dispatch, record);
+		else if (!(verdict = blame_predict(record, dispatch->config, dispatch->wall_ms)).cause)
+			return record;
+		else if (!answer_holds_for(&topic->limits_answer, record, dispatch->now))
+		{
+			topics_want_limits(&dispatch->topics, topic);
+			break;
+		}
+		else
+			recovery_review_suspects(dispatch, partition);
+		condemn(dispatch, partition, verdict);
+	}
+	return NULL;
+}
+
+static bool
+send_record(Dispatch *dispatch, PoolMember *member, ProducerTopic *handle, HeldRecord *record)
+{
+	Partition *partition = record->partition;
+
+	if (!record->own_timestamp)
+	{
+		record->restamped = record->commit_time_ms <= record->topic->restamp_through;
+		record->message.timestamp_ms =
+			record->restamped ? dispatch->wall_ms : record->commit_time_ms;
+	}
+	if (!producer_send(member->producer, handle, &record->message))
+		return false;
+	if (partition->in_flight++ == 0)
+		partition->moved_at = dispatch->now;
+	partition->via = member;
+	partition->unsent = RECORD_OF(record->link.next);
+	record->in_flight = true;
+	record->topic->in_flight++;
+	member->in_flight++;
+	dispatch->topics.in_flight++;
+	dispatch->sent++;
+	return true;
+}
+
+typedef enum BurstEnd
+{
+	BURST_DONE,	  /* the partition is woken when it can go on */
+	BURST_AGAIN,  /* it may go on at once */
+	BURST_STARVED /* it waits for a producer, so it stays runnable */
+} BurstEnd;
+
+static BurstEnd
+on_refusal_to_take(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
+{
+	Partition *partition = record->partition;
+
+	if (record->message.outcome == OUTCOME_QUEUE_FULL)
+		return BURST_STARVED;
+	if (record->message.outcome == OUTCOME_OVER_LIMIT)
+	{
+		condemn(dispatch, partition, (Verdict){CAUSE_OVER_LIMIT, LIMIT_UNKNOWN, NULL_BYTES});
+		return BURST_AGAIN;
+	}
+	recovery_take_refusal(dispatch, member, record);
+	return BURST_DONE;
+}
+
+static size_t
+batch_bytes_of(const Dispatch *dispatch, const Topic *topic)
+{
+	return MIN(dispatch->config->batch_bytes, topic->batch_bytes ? topic->batch_bytes : SIZE_MAX);
+}
+
+/* Hands over the partition's first unsent record, and as many more as make a batch with it. */
+static BurstEnd
+hand_over(Dispatch *dispatch, PoolMember *member, Partition *partition, bool backlog)
+{
+	Topic *topic = partition->topic;
+	Handle *handle = &topic->handles[member->role];
+	size_t room = batch_bytes_of(dispatch, topic);
+	HeldRecord *record = partition->unsent;
+	uint32_t left = partition->alone ? 1 : partition->window;
+
+	if (!pool_get_handle(&dispatch->pool, member, handle, topic->name, dispatch->now))
+		return BURST_STARVED;
+	do
+	{
+		room -= MIN(blame_most_bytes(&record->message), room);
+		if (!send_record(dispatch, member, handle->topic, record))
+		{
+			member->wants_hurry = true;
+			return on_refusal_to_take(dispatch, member, record);
+		}
+	} while (--left > 0 && (record = next_record(dispatch, partition)) &&
+			 blame_most_bytes(&record->message) <= room && !blame_is_likely(record));
+	member->wants_hurry |= !backlog || partition->unsent;
+	return BURST_AGAIN;
+}
+
+static bool
+is_in_scope(const Dispatch *dispatch, Scope scope, const Topic *topic)
+{
+	return scope == SCOPE_ALL || (dispatch->topics.in_flight == topic->in_flight &&
+								  (scope != SCOPE_OBSTRUCTED || topic_is_obstructed(topic)));
+}
+
+static BurstEnd
+send_burst(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
+{
+	const Topic *topic = partition->topic;
+	bool is_narrow = partition->window != WINDOW_UNLIMITED || topic->batch_bytes;
+	HeldRecord *record = next_record(dispatch, partition);
+	bool isolated, alone;
+	PoolMember *member;
+
+	if (!record || (partition->in_flight > 0 &&
+					(partition->alone || is_narrow || partition->in_flight >= MOST_IN_FLIGHT)))
+		return BURST_DONE;
+	if (scope == SCOPE_SUSPECTS && partition->suspects == 0 && !blame_is_likely(record))
+	{
+		dispatch_drop(dispatch, record);
+		return BURST_AGAIN;
+	}
+	if (!is_in_scope(dispatch, scope, topic))
+		return BURST_STARVED;
+	alone = blame_most_bytes(&record->message) > batch_bytes_of(dispatch, topic);
+	isolated = partition->window == 1 || (alone && topic->batch_bytes) || blame_is_likely(record);
+	member = pool_member(&dispatch->pool,
+						 isolated								 ? ROLE_ISOLATED
+						 : dispatch_is_troubled(dispatch, topic) ? ROLE_TROUBLED
+																 : ROLE_MAIN,
+						 dispatch->now);
+	if (!member)
+		return BURST_STARVED;
+	alone |= isolated || partition->known_to != member->epoch ||
+			 dispatch->now - partition->delivered_at > TRUST_US;
+	if (partition->in_flight > 0 && (alone || partition->via != member))
+		return BURST_DONE;
+	partition->alone = alone;
+	return hand_over(dispatch, member, partition, backlog);
+}
+
+void
+bursts_send(Dispatch *dispatch, Scope scope, bool backlog)
+{
+	Chain *runnable = &dispatch->topics.runnable;
+
+	for (size_t left = runnable->length; left > 0; left--)
+	{
+		Partition *partition = CHAIN_MEMBER(Partition, runnable_link, runnable->first);
+		BurstEnd end;
+
+		chain_remove(runnable, &partition->runnable_link);
+		while ((end = send_burst(dispatch, partition, scope, backlog)) == BURST_AGAIN)
+			continue;
+		if (end == BURST_STARVED)
+			topics_wake(&dispatch->topics, partition);
+	}
+}

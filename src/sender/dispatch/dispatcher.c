@@ -1,0 +1,295 @@
+#include <stdio.h>
+
+#include "sender/dispatch/creation.h"
+#include "sender/dispatch/dispatcher.h"
+#include "sender/dispatch/framing.h"
+#include "sender/memory.h"
+#include "sender/dispatch/metadata.h"
+#include "sender/dispatch/recovery.h"
+
+/* The timers are looked at in sweeps over the busy topics, which get rarer as those get many. */
+#define SWEEP_US MILLISECONDS(20)
+#define SWEEP_US_PER_TOPIC 20
+#define MOST_SWEEP_US SECONDS(1)
+
+/* A topic that is being made on demand is no trouble. */
+#define QUIET_US SECONDS(2)
+
+void
+dispatcher_init(Dispatch *dispatch, const Config *config, Replies *replies, Failure *failure)
+{
+	dispatch->config = config;
+	dispatch->replies = replies;
+	dispatch->failure = failure;
+	pool_init(&dispatch->pool, config, failure);
+}
+
+HeldRecord *
+dispatcher_receive(Dispatch *dispatch, const RecordMessage *message)
+{
+	HeldRecord *record = topics_hold(&dispatch->topics, message);
+
+	metadata_note_record(dispatch, record, false);
+	return record;
+}
+
+Partition *
+dispatcher_admit(Dispatch *dispatch, HeldRecord *record)
+{
+	Partition *partition;
+
+	if (record->unframed && !record->topic->unframed.first)
+		framing_try(dispatch, record);
+	topics_admit(&dispatch->topics, record);
+	if (record->is_queued_unframed)
+	{
+		if (record->topic->unframed.length == 1)
+			framing_advance(dispatch, record->topic);
+		return NULL;
+	}
+	partition = record->partition;
+	metadata_note_record(dispatch, record, true);
+	return partition;
+}
+
+void
+dispatcher_poll(Dispatch *dispatch, const ProduceMessage *own)
+{
+	for (ChainLink *link = dispatch->pool.members.first; link; link = link->next)
+	{
+		PoolMember *member = CHAIN_MEMBER(PoolMember, link, link);
+		ProduceMessage *message;
+
+		while ((message = producer_poll(member->producer)))
+		{
+			member->in_flight--;
+			if (message != own)
+				recovery_take_report(dispatch, member, (HeldRecord *) message);
+			else if (message->outcome != OUTCOME_OK)
+				dispatch_give_up(dispatch, member, false);
+		}
+	}
+}
+
+static void
+sweep(Dispatch *dispatch)
+{
+	Topics *topics = &dispatch->topics;
+	size_t obstructed = 0;
+
+	for (ChainLink *link = topics->busy.first, *next; link; link = next)
+	{
+		next = link->next;
+		framing_advance(dispatch, TOPIC_OF(link));
+	}
+	for (ChainLink *link = topics->busy.first; link; link = link->next)
+		obstructed += topic_is_obstructed(TOPIC_OF(link));
+	dispatch->obstructed_topics = obstructed;
+	creation_review(dispatch);
+	for (ChainLink *link = topics->busy.first; link; link = link->next)
+	{
+		Topic *topic = TOPIC_OF(link);
+
+		metadata_review(dispatch, topic);
+		for (int32_t i = 0; i < topic->partition_count; i++)
+			if (topic->partitions[i] && topic->partitions[i]->in_flight == 0)
+				topics_wake(topics, topic->partitions[i]);
+	}
+	topics_tend_idle(topics, dispatch->config, dispatch->now);
+	dispatch->sweep_at =
+		dispatch->now +
+		MIN(SWEEP_US + (int64_t) topics_count(topics) * SWEEP_US_PER_TOPIC, MOST_SWEEP_US);
+}
+
+void
+dispatcher_tend(Dispatch *dispatch)
+{
+	creation_work(dispatch);
+	metadata_work(dispatch);
+	framing_take_answers(dispatch);
+	if (dispatch->now >= dispatch->sweep_at)
+		sweep(dispatch);
+	pool_tend(&dispatch->pool, topics_count(&dispatch->topics), dispatch->now);
+}
+
+int64_t
+dispatcher_rest_us(const Dispatch *dispatch)
+{
+	if (dispatch->topics.busy.first)
+		return MIN(MAX(dispatch->sweep_at - dispatch->now, 0), SWEEP_US);
+	return pool_main(&dispatch->pool) ? MOST_SWEEP_US : SWEEP_US;
+}
+
+static void
+skip_record(void *argument, HeldRecord *record)
+{
+	Dispatch *dispatch = argument;
+
+	if (!record->in_flight)
+		dispatch_reject_skipped(dispatch, record);
+	else if (!record->skipped)
+	{
+		record->skipped = true;
+		dispatch->skipped++;
+	}
+}
+
+void
+dispatcher_skip(Dispatch *dispatch, const EventId *id)
+{
+	HeldRecord *record = dispatch->blocked;
+
+	if (!record || event_id_compare(&record->message.id, id) != 0)
+		return;
+	if (record->partition)
+		record->partition->retry_at = 0;
+	skip_record(dispatch, record);
+}
+
+void
+dispatcher_skip_topic(Dispatch *dispatch, Topic *topic)
+{
+	topics_visit(topic, skip_record, dispatch);
+	for (int32_t i = 0; i < topic->partition_count; i++)
+		if (topic->partitions[i])
+			topic->partitions[i]->retry_at = 0;
+	dispatch_recall(dispatch, topic);
+}
+
+static void
+drop_record(void *dispatch, HeldRecord *record)
+{
+	dispatch_drop(dispatch, record);
+}
+
+void
+dispatcher_drop_all(Dispatch *dispatch)
+{
+	ChainLink *next;
+
+	assert(dispatch->topics.in_flight == 0);
+	for (ChainLink *link = dispatch->topics.busy.first; link; link = next)
+	{
+		Topic *topic = TOPIC_OF(link);
+
+		next = link->next;
+		topics_visit(topic, drop_record, dispatch);
+	}
+}
+
+static Partition *
+take_withdrawn_partition(Topic *topic)
+{
+	Partition *found = NULL;
+
+	for (int32_t i = 0; i < topic->partition_count; i++)
+		if (topic->partitions[i] && topic->partitions[i]->withdrawn)
+			(found = topic->partitions[i])->withdrawn = false;
+	return found;
+}
+
+void
+dispatcher_note_abort(Dispatch *dispatch, bool denied)
+{
+	Partition *suspect = NULL, *found;
+	size_t suspects = 0;
+
+	for (ChainLink *link = dispatch->topics.busy.first; link; link = link->next)
+		if ((found = take_withdrawn_partition(TOPIC_OF(link))) && denied)
+		{
+			suspect = found;
+			suspect->window = suspect->suspects = 1;
+			suspects++;
+		}
+	if (suspects == 1)
+		recovery_note_denial(dispatch, suspect);
+	dispatch->damage = DAMAGE_NONE;
+	dispatch->pool.roles[ROLE_MAIN].member->epoch = ++dispatch->pool.generations;
+	sweep(dispatch);
+}
+
+static const HeldRecord *
+first_obstructed(const Dispatch *dispatch, int64_t patience_us)
+{
+	const HeldRecord *first = NULL;
+
+	for (ChainLink *link = dispatch->topics.busy.first; link; link = link->next)
+	{
+		const Topic *topic = TOPIC_OF(link);
+		const HeldRecord *record;
+
+		if (topic_is_obstructed(topic) &&
+			(topic->state != TOPIC_MISSING || topic->schema_trouble ||
+			 dispatch->now - topic->obstacle_since >= patience_us) &&
+			(record = topics_first_record(topic)) && (!first || record->sequence < first->sequence))
+			first = record;
+	}
+	return first;
+}
+
+const HeldRecord *
+dispatcher_stuck_record(const Dispatch *dispatch, int64_t patience_us)
+{
+	const HeldRecord *blocked = dispatch->blocked;
+	const HeldRecord *first =
+		dispatch->obstructed_topics > 0 ? first_obstructed(dispatch, patience_us) : NULL;
+
+	return first && !(blocked && blocked->sequence < first->sequence) ? first : blocked;
+}
+
+static void
+describe_obstacle(const Dispatch *dispatch, const Topic *topic, char *text, size_t size)
+{
+	char advice[ADMIN_WORDS_SIZE + 128] =
+		"Create it, or set pglsn_kafka.new_topics to have it created, or "
+		"pglsn_kafka.missing_topic_timeout to stop waiting for it.";
+	char others[64] = "";
+	char limit[128];
+
+	if (topic->schema_trouble)
+	{
+		snprintf(
+			text, size,
+			"topic \"%s\" waits for a schema: %s%s SELECT pglsn_kafka.skip_topic('%s') makes dead "
+			"letters of its events.",
+			topic->name, topic->schema_trouble,
+			topic->state == TOPIC_MISSING ? " The topic does not exist either." : "", topic->name);
+		return;
+	}
+	if (topic->state != TOPIC_MISSING)
+		strcpy(advice, "Grant Describe and Write on it.");
+	else if (dispatch->config->creates_topics)
+		creation_describe(dispatch, topic, advice, sizeof(advice));
+	if (dispatch->obstructed_topics > 1)
+		snprintf(others, sizeof(others), " In all, %zu topics are missing or forbidden.",
+				 dispatch->obstructed_topics);
+	creation_describe_others(dispatch, topic, limit, sizeof(limit));
+	snprintf(text, size,
+			 "%stopic \"%s\"%s. %s SELECT pglsn_kafka.skip_topic('%s') makes dead letters of its "
+			 "events.%s%s",
+			 topic->state == TOPIC_MISSING ? "" : "not authorized to write to ", topic->name,
+			 topic->state == TOPIC_MISSING ? " does not exist" : "", advice, topic->name, others,
+			 limit);
+}
+
+Trouble
+dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size)
+{
+	Producer *producer = pool_main(&dispatch->pool);
+	const char *hint = producer ? producer_outage_hint(producer, dispatch->now) : NULL;
+	const HeldRecord *record;
+
+	if (hint)
+	{
+		snprintf(text, size, "no Kafka broker can be reached: %s. %s",
+				 producer_last_error(producer), hint);
+		return TROUBLE_OUTAGE;
+	}
+	if ((record = first_obstructed(dispatch, QUIET_US)))
+	{
+		describe_obstacle(dispatch, record->topic, text, size);
+		return TROUBLE_TOPIC;
+	}
+	snprintf(text, size, "%s", dispatch->pool.last_failure);
+	return text[0] && (dispatch->topics.admitted > 0 || !producer) ? TROUBLE_FAILURE : TROUBLE_NONE;
+}

@@ -1,0 +1,382 @@
+#include <arpa/inet.h>
+#include <stdio.h>
+
+#include "common/backoff.h"
+#include "sender/registry/avro_check.h"
+#include "sender/registry/avro_encode.h"
+#include "sender/dispatch/framing.h"
+#include "sender/dispatch/metadata.h"
+
+/* A subject is asked for again at half this age, and waited for beyond it, but not long. */
+#define LATEST_LIFE_SECONDS 60
+#define STALE_WAIT_US MILLISECONDS(500)
+
+/* However many payloads do not fit, their subject is asked for no more often. */
+#define ASK_AGAIN_US MILLISECONDS(100)
+
+/* However many subjects fail, no more are asked for again in a second. */
+#define RETRIES_PER_SECOND 50
+
+/* The relay kills a sender that is silent for five seconds. These take a fraction of one. */
+#define MOST_STEPS_PER_TURN 20000000
+#define BYTES_PARSED_PER_STEP 4
+
+#define MOST_BACKOFF_MS 5000
+#define AFTER_REFUSAL_US SECONDS(2)
+#define PATIENCE_US SECONDS(1)
+#define HELD_RETRY_US SECONDS(5)
+
+void
+framing_learn(Dispatch *dispatch, Bytes schema)
+{
+	Framer *framer = &dispatch->framer;
+
+	framer->schemas =
+		memory_checked(realloc(framer->schemas, sizeof(char *) * (framer->schema_count + 1)));
+	framer->schemas[framer->schema_count++] = memory_string(schema);
+}
+
+bool
+framing_knows_schemas(const Dispatch *dispatch, const Record *record)
+{
+	return record->framing != FRAMING_OWN_AVRO ||
+		   (record->key_schema - 1 < dispatch->framer.schema_count &&
+			record->value_schema - 1 < dispatch->framer.schema_count);
+}
+
+static char *
+name_of(const Topic *topic, const Subject *subject)
+{
+	return subject->given.data
+			   ? memory_string(subject->given)
+			   : memory_format("%s-%s", topic->name, subject->is_key ? "key" : "value");
+}
+
+static void
+ask(Dispatch *dispatch, Topic *topic, Subject *subject, bool is_urgent)
+{
+	Framer *framer = &dispatch->framer;
+	int at = 0;
+
+	if (subject->is_asked || dispatch->now < subject->retry_at)
+		return;
+
+	/* Half of the requests are kept for first questions, which records wait for and queue up for.
+	 */
+	if (framer->asking >= MOST_SCHEMA_REQUESTS / (is_urgent ? 1 : 2))
+	{
+		if (is_urgent && !chain_has(&dispatch->topics.to_ask, &topic->ask_link))
+			chain_append(&dispatch->topics.to_ask, &topic->ask_link);
+		return;
+	}
+	while (framer->requests[at].topic)
+		at++;
+	framer->asking++;
+	framer->requests[at].topic = topic;
+	framer->requests[at].subject = subject;
+	framer->requests[at].before_sequence = dispatch->topics.next_sequence;
+	framer->requests[at].request = (SchemaRequest){
+		dispatch->config,
+		.subject = name_of(topic, subject),
+		.own_schema = subject->own_schema ? framer->schemas[subject->own_schema - 1] : NULL,
+		.is_registered = subject->was_known,
+		.is_json_schema = subject->is_json_schema,
+		.rule = subject->rule,
+		.id = subject->id};
+	subject->is_asked = true;
+	subject->asked_at = dispatch->now;
+	registry_start(&framer->requests[at].request);
+}
+
+/* An outage or a refused login leaves what was known, which is still a schema of the subject. */
+static void
+note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *request)
+{
+	bool is_found = request->result == SCHEMA_FOUND;
+
+	subject->is_asked = false;
+	subject->rule = is_found ? RULE_NOWHERE : request->rule;
+	subject->failures = is_found ? 0 : subject->failures + 1;
+	subject->is_refusal = !is_found && request->result != SCHEMA_UNANSWERED;
+	subject->retry_at =
+		dispatch->now +
+		(is_found ? ASK_AGAIN_US
+		 : subject->is_refusal
+			 ? AFTER_REFUSAL_US
+			 : MILLISECONDS(backoff_ms(subject->failures, MOST_BACKOFF_MS, (uint32_t) random())));
+	if (!is_found)
+		subject->retry_at += SECONDS(dispatch->obstructed_topics) / RETRIES_PER_SECOND;
+	subject->stale_since = 0;
+	free(subject->problem);
+	subject->problem =
+		is_found ? NULL : memory_format("%s. %s", request->failure.message, request->failure.hint);
+	if (!is_found && request->result != SCHEMA_REFUSED)
+		return;
+	avro_schema_free(subject->avro);
+	subject->avro = request->avro;
+	subject->id = request->id;
+	subject->is_known = is_found;
+	subject->was_known |= is_found;
+	subject->answered_at = dispatch->now;
+}
+
+void
+framing_take_answers(Dispatch *dispatch)
+{
+	Chain *waiting = &dispatch->topics.to_ask;
+	Framer *framer = &dispatch->framer;
+
+	for (int i = 0; framer->asking > 0 && i < MOST_SCHEMA_REQUESTS; i++)
+	{
+		Topic *topic = framer->requests[i].topic;
+		SchemaRequest *request = &framer->requests[i].request;
+
+		if (!topic || !registry_ends(request))
+			continue;
+		note_answer(dispatch, framer->requests[i].subject, request);
+		if (request->result == SCHEMA_FOUND)
+			framer->requests[i].subject->before_sequence = framer->requests[i].before_sequence;
+		free(request->subject);
+		framer->requests[i].topic = NULL;
+		framer->asking--;
+		framing_advance(dispatch, topic);
+	}
+
+	/* From both ends, so that a flood of new topics does not hold up the one after it. */
+	while (waiting->first && framer->asking < MOST_SCHEMA_REQUESTS)
+	{
+		ChainLink *link = waiting->length % 2 ? waiting->first : waiting->last;
+
+		chain_remove(waiting, link);
+		framing_advance(dispatch, CHAIN_MEMBER(Topic, ask_link, link));
+	}
+}
+
+static bool
+is_fresh_enough(Dispatch *dispatch, Topic *topic, Subject *subject)
+{
+	int64_t age = dispatch->now - subject->answered_at, life = dispatch->config->latest_life_us;
+
+	if (life <= 0)
+		life = SECONDS(LATEST_LIFE_SECONDS);
+	if (age > life / 2)
+		ask(dispatch, topic, subject, false);
+	if (age < life || subject->failures > 0)
+		return true;
+	if (!subject->stale_since)
+		subject->stale_since = subject->is_asked ? subject->asked_at : dispatch->now;
+	return dispatch->now - subject->stale_since > STALE_WAIT_US;
+}
+
+static void
+put_frame(Bytes *bytes, const Subject *subject)
+{
+	char *frame = (char *) bytes->data - FRAME_BYTES;
+	uint32_t id = htonl(subject->id);
+
+	frame[0] = 0;
+	memcpy(frame + 1, &id, sizeof(id));
+	*bytes = (Bytes){frame, bytes->length + FRAME_BYTES};
+}
+
+/* The relay has the payload as it was, for a dead letter. */
+static void
+replace_value(HeldRecord *record, Bytes avro)
+{
+	char *place = (char *) record->message.value.data;
+
+	if (avro.length > record->message.value.length)
+		place = (record->encoded = memory_checked(malloc(FRAME_BYTES + avro.length))) + FRAME_BYTES;
+	record->message.value = (Bytes){memcpy(place, avro.data, avro.length), avro.length};
+}
+
+/* Returns NULL, or what does not fit. `avro` stays null if the payload is sent as it is. */
+static const char *
+encode(Framer *framer, const HeldRecord *record, const Subject *subject, AvroIgnored *ignored,
+	   Bytes *avro)
+{
+	Bytes value = record->message.value;
+	const char *misfit;
+
+	framer->turn_steps += (int64_t) (value.length / BYTES_PARSED_PER_STEP);
+	if (record->unframed->framing == FRAMING_JSON_SCHEMA)
+		return json_tree_read(&framer->work.tree, value);
+	misfit = record->unframed->framing == FRAMING_AVRO_BINARY
+				 ? avro_check(&framer->work, subject->avro, value)
+				 : avro_encode(&framer->work, subject->avro, value, ignored, avro);
+	framer->turn_steps += avro_work_steps_taken(&framer->work);
+	return misfit;
+}
+
+static bool
+has_time_to_encode(Dispatch *dispatch)
+{
+	Framer *framer = &dispatch->framer;
+
+	if (framer->turn != dispatch->now)
+	{
+		framer->turn = dispatch->now;
+		framer->turn_steps = 0;
+	}
+	return framer->turn_steps < MOST_STEPS_PER_TURN;
+}
+
+static FrameResult
+frame_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
+{
+	Framer *framer = &dispatch->framer;
+	Subject *subject = *awaited =
+		subjects_find(&record->topic->subjects, 0, record->unframed->framing == FRAMING_JSON_SCHEMA,
+					  false, record->unframed->subject);
+	bool is_asked_since = record->sequence < subject->before_sequence;
+	AvroIgnored *ignored = NULL;
+	Bytes avro = NULL_BYTES;
+	const char *misfit;
+	char *name;
+
+	if (!subject->is_known || !is_fresh_enough(dispatch, record->topic, subject) ||
+		record->unframed->tried_before == subject->before_sequence)
+		return FRAME_WAITS;
+	if (!has_time_to_encode(dispatch))
+		return FRAME_LATER;
+	if (record->unframed->framing == FRAMING_AVRO_IGNORE_UNKNOWN)
+	{
+		if (!subject->ignored)
+			subject->ignored = memory_zeroed(1, sizeof(AvroIgnored));
+		ignored = subject->ignored;
+		ignored->is_schema_fresh = is_asked_since;
+	}
+	misfit = encode(framer, record, subject, ignored, &avro);
+	if (!is_asked_since && (misfit || (ignored && ignored->met_new)))
+	{
+		record->unframed->tried_before = subject->before_sequence;
+		return FRAME_WAITS;
+	}
+	if (!misfit)
+	{
+		if (avro.data)
+			replace_value(record, avro);
+		put_frame(&record->message.value, subject);
+		return FRAME_DONE;
+	}
+	name = name_of(record->topic, subject);
+	snprintf(framer->misfit, sizeof(framer->misfit), "schema %u of subject \"%.200s\": %s",
+			 subject->id, name, misfit);
+	free(name);
+	return FRAME_MISFIT;
+}
+
+/* The id of one of the relay's own schemas never changes, but its subject can get a rule. */
+static bool
+is_own_usable(Dispatch *dispatch, Topic *topic, uint32_t schema, bool is_key, Subject **subject)
+{
+	*subject = subjects_find(&topic->subjects, schema, false, is_key, NULL_BYTES);
+	return (*subject)->is_known && is_fresh_enough(dispatch, topic, *subject);
+}
+
+static FrameResult
+frame_by_own(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
+{
+	ProduceMessage *message = &record->message;
+	const Unframed *unframed = record->unframed;
+	Subject *key = NULL, *value = NULL;
+	bool is_key_usable = true, is_value_usable = true;
+
+	if (message->key.data)
+		is_key_usable = is_own_usable(dispatch, record->topic, unframed->key_schema, true, &key);
+	if (message->value.data)
+		is_value_usable =
+			is_own_usable(dispatch, record->topic, unframed->value_schema, false, &value);
+	if (!is_key_usable || !is_value_usable)
+	{
+		*awaited = is_key_usable ? value : key;
+		return FRAME_WAITS;
+	}
+	if (key)
+		put_frame(&message->key, key);
+	if (value)
+		put_frame(&message->value, value);
+	return FRAME_DONE;
+}
+
+/* A tombstone has no frame. */
+static FrameResult
+frame(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
+{
+	FrameResult result = FRAME_DONE;
+
+	if (record->unframed->framing == FRAMING_OWN_AVRO)
+		result = frame_by_own(dispatch, record, awaited);
+	else if (record->message.value.data)
+		result = frame_by_latest(dispatch, record, awaited);
+	if (result == FRAME_DONE)
+		record->unframed = NULL;
+	return result;
+}
+
+FrameResult
+framing_try(Dispatch *dispatch, HeldRecord *record)
+{
+	Subject *awaited;
+
+	return frame(dispatch, record, &awaited);
+}
+
+static void
+await(Dispatch *dispatch, Topic *topic, Subject *subject)
+{
+	const char *trouble =
+		subject->problem ? subject->problem : "the schema registry has not answered yet.";
+
+	ask(dispatch, topic, subject, subject->failures == 0);
+	if (!topic->unframed_since)
+		topic->unframed_since = dispatch->now;
+	if ((!subject->is_refusal && dispatch->now - topic->unframed_since < PATIENCE_US) ||
+		(topic->schema_trouble && strcmp(topic->schema_trouble, trouble) == 0))
+		return;
+	free(topic->schema_trouble);
+	topic->schema_trouble = memory_string(bytes_of(trouble));
+}
+
+/* False if it is held for a person. A new version may yet take it, so its subject is asked for. */
+static bool
+condemn(Dispatch *dispatch, HeldRecord *record, Subject *subject)
+{
+	Topic *topic = record->topic;
+
+	if (dispatch_condemn(dispatch, record,
+						 (Verdict){CAUSE_MISFIT, LIMIT_UNKNOWN, bytes_of(dispatch->framer.misfit)}))
+		return true;
+	free(topic->schema_trouble);
+	topic->schema_trouble = NULL;
+	topic->unframed_since = 0;
+	topic->misfit_sequence = record->sequence;
+	topic->reframe_at = dispatch->now + HELD_RETRY_US;
+	ask(dispatch, topic, subject, false);
+	return false;
+}
+
+void
+framing_advance(Dispatch *dispatch, Topic *topic)
+{
+	HeldRecord *record;
+
+	while ((record = RECORD_OF(topic->unframed.first)) &&
+		   (record->sequence != topic->misfit_sequence || dispatch->now >= topic->reframe_at))
+	{
+		Subject *subject = NULL;
+		FrameResult result = record->unframed ? frame(dispatch, record, &subject) : FRAME_DONE;
+
+		if (result == FRAME_WAITS)
+			await(dispatch, topic, subject);
+		if (result == FRAME_WAITS || result == FRAME_LATER)
+			return;
+		if (result == FRAME_MISFIT && !condemn(dispatch, record, subject))
+			return;
+		if (result == FRAME_DONE)
+		{
+			topics_pass_framed(&dispatch->topics, record);
+			metadata_note_record(dispatch, record, true);
+		}
+	}
+}

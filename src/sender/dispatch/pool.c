@@ -1,0 +1,203 @@
+#include <stdio.h>
+
+#include "common/backoff.h"
+#include "sender/memory.h"
+#include "sender/dispatch/pool.h"
+
+#define MOST_BACKOFF_MS 10000
+#define IDLE_US SECONDS(60)
+#define SPARE_HANDLES 32
+
+/* Each answer from a broker spares a duplicate, so what is on the wire is waited for this long. */
+#define DRAIN_US SECONDS(10)
+
+/* A batch that fails after a withdrawal is queued again, so withdrawing is repeated. */
+#define WITHDRAW_US MILLISECONDS(10)
+
+/* Bounds the handles that those with unanswered records keep alive. */
+#define MOST_MEMBERS_TO_RENEW 5
+
+void
+pool_init(Pool *pool, const Config *config, Failure *failure)
+{
+	*pool = (Pool){.config = config, .failure = failure};
+}
+
+static PoolMember *
+open_member(Pool *pool, Role role)
+{
+	PoolMember *member = memory_zeroed(1, sizeof(PoolMember));
+
+	member->producer =
+		producer_open(pool->config, pool_is_transactional(pool) ? PRODUCER_TRANSACTIONAL
+									: role == ROLE_ISOLATED		? PRODUCER_PLAIN
+																: PRODUCER_GAPLESS);
+	member->role = role;
+	member->generation = member->epoch = ++pool->generations;
+	chain_append(&pool->members, &member->link);
+	return member;
+}
+
+PoolMember *
+pool_member(Pool *pool, Role role, Instant now)
+{
+	PoolMember *member;
+
+	if (pool_is_transactional(pool))
+		role = ROLE_MAIN;
+	if (!pool->roles[role].member && now >= pool->roles[role].reopen_at)
+		pool->roles[role].member = open_member(pool, role);
+	if (!(member = pool->roles[role].member))
+		return NULL;
+	member->used_at = now;
+	return producer_is_open(member->producer, pool->failure) ? member : NULL;
+}
+
+Producer *
+pool_main(const Pool *pool)
+{
+	const PoolMember *member = pool->roles[ROLE_MAIN].member;
+
+	return member ? member->producer : NULL;
+}
+
+static void
+retire(Pool *pool, PoolMember *member, Instant now)
+{
+	assert(!pool_is_transactional(pool) && pool->roles[member->role].member == member);
+	pool->roles[member->role].member = NULL;
+	member->retired_at = now;
+}
+
+bool
+pool_get_handle(Pool *pool, PoolMember *member, Handle *handle, const char *topic, Instant now)
+{
+	if (handle->generation == member->generation)
+		return true;
+	if (!pool_is_transactional(pool) && member->handles >= pool->config->most_topics)
+	{
+		if (pool->members.length <= MOST_MEMBERS_TO_RENEW)
+			retire(pool, member, now);
+		return false;
+	}
+	if (!(handle->topic = producer_topic(member->producer, topic, pool->failure)))
+		return false;
+	handle->generation = member->generation;
+	member->handles++;
+	return true;
+}
+
+void
+pool_give_up(Pool *pool, PoolMember *member, bool to_blame, Instant now)
+{
+	int *failures = &pool->roles[member->role].failures;
+
+	if (!member->withdrawing_since)
+		member->withdrawing_since = now;
+
+	/* The report with the cause can follow those of the records that it took with it. */
+	if (to_blame)
+		pool->roles[member->role].reopen_at = *failures = 0;
+	if (member->retired_at)
+		return;
+	retire(pool, member, now);
+	if (!to_blame)
+		pool->roles[member->role].reopen_at =
+			now + MILLISECONDS(backoff_ms((*failures)++, MOST_BACKOFF_MS, (uint32_t) random()));
+}
+
+void
+pool_note_delivery(Pool *pool, const PoolMember *member)
+{
+	if (member->retired_at)
+		return;
+	pool->roles[member->role].failures = 0;
+	pool->last_failure[0] = '\0';
+}
+
+bool
+pool_is_worn(const PoolMember *member, size_t known)
+{
+	return member->handles > 2 * known + SPARE_HANDLES;
+}
+
+static void
+tend_serving(Pool *pool, PoolMember *member, size_t known_topics, Instant now)
+{
+	const char *fatal = producer_fatal_error(member->producer);
+
+	if (fatal)
+	{
+		/* With records in flight, their reports will tell more. */
+		if (member->in_flight == 0 || pool->roles[member->role].failures > 0)
+			snprintf(pool->last_failure, sizeof(pool->last_failure),
+					 "the Kafka producer failed: %s", fatal);
+		pool_give_up(pool, member, false, now);
+	}
+	else if (pool_is_worn(member, known_topics) ||
+			 (member->role != ROLE_MAIN && member->in_flight == 0 &&
+			  now - member->used_at > IDLE_US))
+		retire(pool, member, now);
+}
+
+static void
+close_member(Pool *pool, PoolMember *member)
+{
+	assert(member->in_flight == 0);
+	chain_remove(&pool->members, &member->link);
+	producer_close(member->producer);
+	free(member);
+	pool->closed++;
+}
+
+void
+pool_discard_main(Pool *pool)
+{
+	close_member(pool, pool->roles[ROLE_MAIN].member);
+	pool->roles[ROLE_MAIN].member = NULL;
+}
+
+static void
+tend_retired(Pool *pool, PoolMember *member, Instant now)
+{
+	if (member->in_flight == 0)
+		close_member(pool, member);
+	else if (member->withdrawing_since && now - member->withdrawn_at >= WITHDRAW_US)
+	{
+		producer_withdraw(member->producer, now - member->withdrawing_since > DRAIN_US);
+		member->withdrawn_at = now;
+	}
+}
+
+void
+pool_tend(Pool *pool, size_t known_topics, Instant now)
+{
+	ChainLink *next;
+
+	/* The main one is always there, to tell of the brokers. */
+	pool_member(pool, ROLE_MAIN, now);
+	for (ChainLink *link = pool->members.first; link && !pool_is_transactional(pool); link = next)
+	{
+		PoolMember *member = CHAIN_MEMBER(PoolMember, link, link);
+
+		next = link->next;
+		if (!member->retired_at && producer_is_open(member->producer, pool->failure))
+			tend_serving(pool, member, known_topics, now);
+		if (member->retired_at)
+			tend_retired(pool, member, now);
+	}
+}
+
+void
+pool_end_turn(Pool *pool)
+{
+	for (ChainLink *link = pool->members.first; link; link = link->next)
+	{
+		PoolMember *member = CHAIN_MEMBER(PoolMember, link, link);
+
+		if (member->wants_hurry)
+			producer_hurry(member->producer);
+		member->wants_hurry = false;
+		producer_tidy(member->producer);
+	}
+}

@@ -1,0 +1,386 @@
+#include <search.h>
+
+#include "sender/memory.h"
+#include "sender/dispatch/topics.h"
+
+/* So many idle topics are kept for good, to spare their next record a lookup. */
+#define KEPT_IDLE_TOPICS 100
+
+static int
+compare_names(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
+Topic *
+topics_find(Topics *topics, Bytes name)
+{
+	const Topic *last = topics->last_found;
+	char key[TOPIC_MAX_LENGTH + 1];
+	char **found;
+
+	if (last && strncmp(last->name, name.data, name.length) == 0 && !last->name[name.length])
+		return topics->last_found;
+	assert(name.length < sizeof(key));
+	memcpy(key, name.data, name.length);
+	key[name.length] = '\0';
+	if (!(found = tfind(key, &topics->tree, compare_names)))
+		return NULL;
+	return topics->last_found = (Topic *) (*found - offsetof(Topic, name));
+}
+
+static Topic *
+make_topic(Topics *topics, Bytes name)
+{
+	Topic *topic = memory_zeroed(1, sizeof(Topic) + name.length + 1);
+
+	memcpy(topic->name, name.data, name.length);
+	topic->limits = NO_TOPIC_LIMITS;
+	memory_checked(tsearch(topic->name, &topics->tree, compare_names));
+	chain_append(&topics->idle, &topic->link);
+	return topic;
+}
+
+static inline Bytes
+keep(Bytes bytes, char **room)
+{
+	if (!bytes.data)
+		return bytes;
+	bytes.data = memcpy(*room, bytes.data, bytes.length);
+	*room += bytes.length;
+	return bytes;
+}
+
+static char *
+hold_for_framing(HeldRecord *held, const Record *record, char *room)
+{
+	Unframed *unframed = held->unframed = (Unframed *) room;
+
+	room += sizeof(Unframed);
+	*unframed = (Unframed){record->framing, record->key_schema, record->value_schema,
+						   keep(record->subject, &room), 0};
+	return room;
+}
+
+HeldRecord *
+topics_hold(Topics *topics, const RecordMessage *message)
+{
+	const Record *record = &message->record;
+	Topic *topic = topics_find(topics, record->topic);
+	size_t frame = record->framing ? FRAME_BYTES : 0;
+	HeldRecord *held = memory_checked(malloc(
+		sizeof(HeldRecord) + record->key.length + record->value.length + record->headers.length +
+		(frame ? sizeof(Unframed) + record->subject.length + 2 * frame : 0)));
+	char *room = (char *) (held + 1);
+
+	if (!topic)
+		topic = make_topic(topics, record->topic);
+	topic->holds_state = record->is_state;
+	if (topic->held++ == 0)
+	{
+		chain_remove(&topics->idle, &topic->link);
+		chain_append(&topics->busy, &topic->link);
+	}
+	*held = (HeldRecord){.message = {.id = message->id, .timestamp_ms = record->timestamp_ms},
+						 .topic = topic,
+						 .sequence = topics->next_sequence++,
+						 .ticket = message->ticket,
+						 .wanted_partition = record->partition,
+						 .commit_time_ms = message->commit_time_ms,
+						 .own_timestamp = record->timestamp_ms != RECORD_COMMIT_TIME};
+	if (frame)
+		room = hold_for_framing(held, record, room) + frame;
+	held->message.key = keep(record->key, &room);
+	room += frame;
+	held->message.value = keep(record->value, &room);
+	held->message.headers = keep(record->headers, &room);
+	return held;
+}
+
+/*
+ * A keyless record's partition must be the same on every attempt, or after a fault it could land
+ * behind a later one. Its place in the WAL decides, 64 kB at a time so that batches stay large.
+ */
+static int32_t
+choose_partition(const HeldRecord *record, int32_t count)
+{
+	if (record->wanted_partition != RECORD_ANY_PARTITION)
+		return record->wanted_partition;
+	if (count == 1)
+		return 0;
+	if (record->message.key.data)
+		return producer_partition_for_key(record->message.key, count);
+	return (int32_t) ((record->message.id.row_lsn >> 16) % (uint64_t) count);
+}
+
+static bool
+can_place(const HeldRecord *record)
+{
+	return record->topic->state == TOPIC_READY &&
+		   record->wanted_partition < record->topic->partition_count;
+}
+
+static void
+place(Topics *topics, HeldRecord *record)
+{
+	Topic *topic = record->topic;
+	int32_t number = choose_partition(record, topic->partition_count);
+	Partition *partition = topic->partitions[number];
+
+	if (!partition)
+	{
+		partition = topic->partitions[number] = memory_zeroed(1, sizeof(Partition));
+		partition->topic = topic;
+		partition->number = number;
+		partition->window = WINDOW_UNLIMITED;
+	}
+	record->partition = partition;
+	record->message.partition = number;
+	chain_append(&partition->records, &record->link);
+	if (!partition->unsent)
+		partition->unsent = record;
+	topics_wake(topics, partition);
+}
+
+static void
+admit_framed(Topics *topics, HeldRecord *record)
+{
+	topics->admitted++;
+	if (can_place(record))
+		place(topics, record);
+	else
+	{
+		chain_append(&record->topic->unplaced, &record->link);
+		topics->unplaced++;
+	}
+}
+
+void
+topics_admit(Topics *topics, HeldRecord *record)
+{
+	if (!(record->is_queued_unframed = record->unframed || record->topic->unframed.first))
+	{
+		admit_framed(topics, record);
+		return;
+	}
+	chain_append(&record->topic->unframed, &record->link);
+	topics->admitted++;
+	topics->unplaced++;
+}
+
+void
+topics_pass_framed(Topics *topics, HeldRecord *record)
+{
+	assert(!record->unframed && record->topic->unframed.first == &record->link);
+	topics_dismiss(topics, record);
+	admit_framed(topics, record);
+}
+
+static void
+dismiss_unframed(HeldRecord *record)
+{
+	Topic *topic = record->topic;
+
+	if (topic->unframed.first == &record->link)
+	{
+		free(topic->schema_trouble);
+		topic->schema_trouble = NULL;
+		topic->unframed_since = 0;
+	}
+	chain_remove(&topic->unframed, &record->link);
+	record->is_queued_unframed = false;
+}
+
+void
+topics_dismiss(Topics *topics, HeldRecord *record)
+{
+	Partition *partition = record->partition;
+
+	assert(!record->in_flight);
+	topics->admitted--;
+	topics->unplaced -= !partition;
+	if (partition && partition->unsent == record)
+		partition->unsent = RECORD_OF(record->link.next);
+	if (partition && partition->setback.first == record)
+		partition->setback.first = NULL;
+	if (record->is_queued_unframed)
+		dismiss_unframed(record);
+	else
+		chain_remove(partition ? &partition->records : &record->topic->unplaced, &record->link);
+}
+
+void
+topics_release(Topics *topics, HeldRecord *record, Instant now)
+{
+	Topic *topic = record->topic;
+
+	free(record->encoded);
+	free(record);
+	if (--topic->held > 0)
+		return;
+	topic->idle_since = now;
+	chain_remove(&topics->busy, &topic->link);
+	chain_append(&topics->idle, &topic->link);
+}
+
+void
+topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument)
+{
+	for (int32_t i = -2; i < topic->partition_count; i++)
+	{
+		ChainLink *link = i < -1				 ? topic->unframed.first
+						  : i < 0				 ? topic->unplaced.first
+						  : topic->partitions[i] ? topic->partitions[i]->records.first
+												 : NULL;
+
+		for (ChainLink *next; link; link = next)
+		{
+			next = link->next;
+			visit(argument, RECORD_OF(link));
+		}
+	}
+}
+
+static void
+collect(void *next, HeldRecord *record)
+{
+	if (!record->is_queued_unframed)
+		*(*(HeldRecord ***) next)++ = record;
+}
+
+static int
+compare_sequences(const void *a, const void *b)
+{
+	return (*(HeldRecord *const *) a)->sequence < (*(HeldRecord *const *) b)->sequence ? -1 : 1;
+}
+
+static void
+drop_partitions(Topics *topics, Topic *topic)
+{
+	for (int32_t i = 0; i < topic->partition_count; i++)
+	{
+		Partition *partition = topic->partitions[i];
+
+		assert(!partition || partition->records.length == 0);
+		if (partition && chain_has(&topics->runnable, &partition->runnable_link))
+			chain_remove(&topics->runnable, &partition->runnable_link);
+		free(partition);
+	}
+	free(topic->partitions);
+	topic->partitions = NULL;
+	topic->partition_count = 0;
+}
+
+void
+topics_unplace(Topics *topics, Topic *topic)
+{
+	HeldRecord **records, **end;
+
+	assert(topic->state != TOPIC_READY && topic->in_flight == 0);
+	if (topic->partition_count == 0)
+		return;
+	records = end = memory_zeroed(topic->held, sizeof(HeldRecord *));
+	topics_visit(topic, collect, &end);
+	qsort(records, (size_t) (end - records), sizeof(HeldRecord *), compare_sequences);
+	for (HeldRecord **record = records; record < end; record++)
+	{
+		topics_dismiss(topics, *record);
+		(*record)->partition = NULL;
+		admit_framed(topics, *record);
+	}
+	free(records);
+	drop_partitions(topics, topic);
+}
+
+void
+topics_set_partitions(Topics *topics, Topic *topic, int32_t count)
+{
+	ChainLink *next;
+
+	assert(count >= topic->partition_count);
+	topic->state = TOPIC_READY;
+	topic->partitions = memory_checked(realloc(topic->partitions, sizeof(Partition *) * count));
+	while (topic->partition_count < count)
+		topic->partitions[topic->partition_count++] = NULL;
+	for (ChainLink *link = topic->unplaced.first; link; link = next)
+	{
+		next = link->next;
+		if (!can_place(RECORD_OF(link)))
+			continue;
+		chain_remove(&topic->unplaced, link);
+		topics->unplaced--;
+		place(topics, RECORD_OF(link));
+	}
+}
+
+void
+topics_wake(Topics *topics, Partition *partition)
+{
+	if (partition->unsent && !chain_has(&topics->runnable, &partition->runnable_link))
+		chain_append(&topics->runnable, &partition->runnable_link);
+}
+
+void
+topics_want_lookup(Topics *topics, Topic *topic)
+{
+	if (!topic->being_asked && !chain_has(&topics->to_look_up, &topic->lookup_link))
+		chain_append(&topics->to_look_up, &topic->lookup_link);
+}
+
+void
+topics_want_limits(Topics *topics, Topic *topic)
+{
+	topic->awaits_limits = true;
+	topics_want_lookup(topics, topic);
+}
+
+HeldRecord *
+topics_first_record(const Topic *topic)
+{
+	HeldRecord *first = RECORD_OF(topic->unplaced.first);
+
+	for (int32_t i = 0; i < topic->partition_count; i++)
+	{
+		HeldRecord *head =
+			topic->partitions[i] ? RECORD_OF(topic->partitions[i]->records.first) : NULL;
+
+		if (head && (!first || head->sequence < first->sequence))
+			first = head;
+	}
+	return first ? first : RECORD_OF(topic->unframed.first);
+}
+
+void
+topics_tend_idle(Topics *topics, const Config *config, Instant now)
+{
+	Topic *topic;
+
+	while (
+		topics->idle.length > KEPT_IDLE_TOPICS &&
+		!(topic = TOPIC_OF(topics->idle.first))->being_asked &&
+		!subjects_are_asked(&topic->subjects) &&
+		(now - topic->idle_since > config->refresh_us || topics->idle.length > config->most_topics))
+	{
+		chain_remove(&topics->idle, &topic->link);
+		if (chain_has(&topics->to_look_up, &topic->lookup_link))
+			chain_remove(&topics->to_look_up, &topic->lookup_link);
+		if (chain_has(&topics->to_ask, &topic->ask_link))
+			chain_remove(&topics->to_ask, &topic->ask_link);
+		tdelete(topic->name, &topics->tree, compare_names);
+		drop_partitions(topics, topic);
+		subjects_free(&topic->subjects);
+		free(topic->creation.words);
+		free(topic);
+		topics->last_found = NULL;
+	}
+	if (now - topics->refreshed_at < config->refresh_us)
+		return;
+
+	/* A topic's next record must neither go by an old count, nor find its timeout used up. */
+	topics->refreshed_at = now;
+	for (topic = TOPIC_OF(topics->idle.first); topic; topic = TOPIC_OF(topic->link.next))
+		if (topic->state == TOPIC_READY)
+			topics_want_lookup(topics, topic);
+		else if (now - topic->idle_since > config->refresh_us)
+			topic->state = TOPIC_UNKNOWN;
+}

@@ -1,0 +1,264 @@
+/*
+ * The records that the sender holds, by topic and partition.
+ *
+ * A record is held from its arrival until it is answered. Once admitted, it is `unframed` while it
+ * or one before it lacks a schema's id, `unplaced` until a broker has told of its topic and
+ * partition, and then in its partition's queue, sent or not.
+ *
+ *   UNKNOWN -> READY      a lookup found it
+ *   any     -> MISSING    a lookup did not, or was not sure
+ *   any     -> DENIED     a lookup was not allowed
+ *   READY   -> UNKNOWN    a producer found it gone, or it has fewer partitions than it had
+ *
+ * A topic without records is forgotten after a while, so that its cost ends.
+ */
+#ifndef PGLSN_TOPICS_H
+#define PGLSN_TOPICS_H
+
+#include "sender/kafka/lookup.h"
+#include "sender/dispatch/pool.h"
+#include "sender/registry/subjects.h"
+
+#define MOST_IN_FLIGHT 5 /* see sender/dispatch/bursts.h */
+#define WINDOW_UNLIMITED UINT32_MAX
+
+typedef struct Partition Partition;
+typedef struct Topic Topic;
+
+/* What a record's frames are to be made of. Its key and value each have room for one in front. */
+typedef struct Unframed
+{
+	Framing framing;
+	uint32_t key_schema;
+	uint32_t value_schema;
+	Bytes subject;
+	uint64_t tried_before; /* the Subject.before_sequence of a schema that it did not fit, or 0 */
+} Unframed;
+
+typedef struct HeldRecord
+{
+	ProduceMessage message;
+	ChainLink link;
+	Topic *topic;
+	Partition *partition; /* NULL unless it is placed */
+	uint64_t sequence;	  /* in the order of arrival, which is that of the stream */
+	uint32_t ticket;
+	int32_t wanted_partition;
+	int64_t commit_time_ms;
+	Outcome refusal;	/* what a broker said when it travelled alone; it awaits its verdict */
+	Unframed *unframed; /* NULL once it is as Kafka gets it */
+	char *encoded;		/* its value, if that has outgrown its place */
+	bool is_queued_unframed;
+	bool own_timestamp;
+	bool restamped; /* it was last sent with the time of sending */
+	bool in_flight;
+	bool skipped; /* it is rejected unless it is on the wire and gets through */
+} HeldRecord;
+
+/* What the failed records of a partition have told, until the last one in flight is back. */
+typedef struct Setback
+{
+	Outcome outcome; /* the most telling one; OK if there is no setback */
+	HeldRecord *first;
+	uint32_t count;
+	size_t bytes;
+	bool any_own_timestamp;
+	bool any_commit_time;
+} Setback;
+
+struct Partition
+{
+	ChainLink runnable_link;
+	Topic *topic;
+	int32_t number;
+	Chain records;		/* in order */
+	HeldRecord *unsent; /* the first of them that is not in flight */
+
+	uint32_t in_flight;
+	PoolMember *via;
+	bool alone; /* the record in flight takes no company */
+	Instant moved_at;
+	Setback setback;
+
+	uint64_t known_to; /* the epoch of the producer that last delivered here, and when */
+	Instant delivered_at;
+
+	uint32_t window;   /* the most records in a burst; 1 isolates each */
+	uint32_t suspects; /* deliveries before the window may grow */
+	int failures;
+	int stalls;
+	uint64_t counted_in; /* the first commit of the last transaction that it was in */
+	bool withdrawn;		 /* its records were, in the open transaction */
+	Instant retry_at;
+};
+
+typedef enum TopicState
+{
+	TOPIC_UNKNOWN,
+	TOPIC_READY,
+	TOPIC_MISSING,
+	TOPIC_DENIED
+} TopicState;
+
+/* What a lookup said holds for the records that had arrived when it began. */
+typedef struct Answer
+{
+	Instant at; /* when it began */
+	Instant valid_until;
+	uint64_t before_sequence;
+} Answer;
+
+typedef enum CreationState
+{
+	CREATION_UNTRIED,
+	CREATION_ASKED,
+	CREATION_ANSWERED
+} CreationState;
+
+/* See sender/dispatch/creation.h. */
+typedef struct Creation
+{
+	CreationState state;
+	bool paid; /* for an attempt whose outcome is not known */
+
+	/* Of the last answer */
+	CreateResult result;
+	char *words;			  /* NULL unless it was a failure */
+	uint64_t before_sequence; /* of the records that had arrived when it was asked */
+	int failures;			  /* in a row */
+	Instant retry_at;
+} Creation;
+
+struct Topic
+{
+	ChainLink link; /* among the busy or the idle */
+	size_t held;
+	size_t in_flight;
+	Instant idle_since;
+	Chain unframed;
+	Chain unplaced;
+	Partition **partitions; /* each made when first needed */
+	int32_t partition_count;
+	Handle handles[ROLE_COUNT];
+
+	TopicState state;
+	Finding finding;
+	bool write_denied;
+	int absences; /* times in a row that a producer found it gone */
+	Instant retry_at;
+	Instant obstacle_since;
+	Answer answer;
+	ChainLink lookup_link;
+	bool being_asked;
+	Creation creation;
+	bool holds_state; /* as its latest record said */
+	bool reprieved;	  /* its timeout has passed, and its records wait for an attempt to create it */
+
+	/* See sender/dispatch/framing.h. */
+	Subjects subjects;
+	ChainLink ask_link;
+	Instant unframed_since;	  /* when its first record began to wait for the registry, or 0 */
+	char *schema_trouble;	  /* why, if that is known or has taken long */
+	uint64_t misfit_sequence; /* of the record that rests until reframe_at */
+	Instant reframe_at;
+
+	Instant troubled_until;
+	unsigned refusals; /* a bit for each Outcome that a broker has given */
+	bool awaits_limits;
+	TopicLimits limits;
+	Answer limits_answer;
+	bool suspects_keyless;	 /* after a refusal that its limits do not explain */
+	size_t suspect_bytes;	 /* likewise, from this size on; or 0 */
+	size_t batch_bytes;		 /* 0 until a batch was too large */
+	int64_t restamp_through; /* what committed until then gets the time of its sending */
+
+	char name[];
+};
+
+typedef struct Topics
+{
+	void *tree;
+	Topic *last_found;
+	Chain busy;
+	Chain idle; /* the longest idle first */
+	Chain runnable;
+	Chain to_look_up;
+	Chain to_ask;		  /* of the registry */
+	Instant refreshed_at; /* the idle ones, all together */
+	uint64_t next_sequence;
+	size_t admitted; /* records, of which these are in no partition, or in flight: */
+	size_t unplaced;
+	size_t in_flight;
+} Topics;
+
+#define RECORD_OF(record_link) CHAIN_MEMBER(HeldRecord, link, record_link)
+#define TOPIC_OF(topic_link) CHAIN_MEMBER(Topic, link, topic_link)
+
+/* NULL if it is not known. */
+extern Topic *topics_find(Topics *topics, Bytes name);
+
+/* Copies the record. It is on no list until it is admitted. */
+extern HeldRecord *topics_hold(Topics *topics, const RecordMessage *message);
+
+/* Places it, if that can be done. */
+extern void topics_admit(Topics *topics, HeldRecord *record);
+
+/* Takes the first of a topic's unframed records, which is done, on to its place. */
+extern void topics_pass_framed(Topics *topics, HeldRecord *record);
+
+/* Takes an admitted record that is not in flight off its list. */
+extern void topics_dismiss(Topics *topics, HeldRecord *record);
+
+/* Frees a record that is on no list. */
+extern void topics_release(Topics *topics, HeldRecord *record, Instant now);
+
+/* Takes every record out of the topic's partitions, and drops those. None may be in flight. */
+extern void topics_unplace(Topics *topics, Topic *topic);
+
+/* Makes the topic ready, with at least the partitions that it had, and places what it can. */
+extern void topics_set_partitions(Topics *topics, Topic *topic, int32_t count);
+
+/* Has the partition looked at in the next round. */
+extern void topics_wake(Topics *topics, Partition *partition);
+extern void topics_want_lookup(Topics *topics, Topic *topic);
+
+/* The topic sends nothing until the answer has come. */
+extern void topics_want_limits(Topics *topics, Topic *topic);
+
+/* Calls `visit` for each admitted record of the topic, which it may dismiss. */
+extern void topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument);
+
+/* The earliest admitted record of the topic, or NULL. */
+extern HeldRecord *topics_first_record(const Topic *topic);
+
+/* Forgets the topics that have been idle for long, and has the others looked up in time. */
+extern void topics_tend_idle(Topics *topics, const Config *config, Instant now);
+
+static inline size_t
+topics_count(const Topics *topics)
+{
+	return topics->busy.length + topics->idle.length;
+}
+
+static inline bool
+topic_is_obstructed(const Topic *topic)
+{
+	return topic->state == TOPIC_MISSING || topic->state == TOPIC_DENIED || topic->write_denied ||
+		   topic->schema_trouble;
+}
+
+/* The first record that waits for the topic itself: one with no frame yet does if it is missing. */
+static inline HeldRecord *
+topic_first_unplaced(const Topic *topic)
+{
+	return RECORD_OF(topic->unplaced.first || topic->state == TOPIC_READY ? topic->unplaced.first
+																		  : topic->unframed.first);
+}
+
+static inline bool
+answer_holds_for(const Answer *answer, const HeldRecord *record, Instant now)
+{
+	return record->sequence < answer->before_sequence && now < answer->valid_until;
+}
+
+#endif

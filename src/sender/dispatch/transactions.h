@@ -1,0 +1,94 @@
+/*
+ * exactly_once: puts whole PostgreSQL transactions, here called commits, into Kafka transactions,
+ * each with the position.
+ *
+ *   IDLE -> FILLING          a record has come. Its commit is admitted as it arrives; later commits
+ *                            join only whole, and only while nothing has to wait for a topic
+ *   FILLING -> SEALED        it is full or old enough, or the relay has caught up
+ *   SEALED -> AWAITING       all is sent, and the relay is asked for the position
+ *   AWAITING -> POSITIONED -> COMMITTING -> IDLE
+ *
+ *   any of these -> ABORTING   a record was refused, or has to wait while others are out
+ *   ABORTING <-> TRYING        the suspects are sent in transactions that are thrown away,
+ *                              until each is rejected or accepted, and nothing has to wait
+ *   TRYING -> REWINDING        the trial is over, and the relay is to read the commits again
+ *   IDLE -> REWINDING          the producer holds too many idle topics
+ *   REWINDING -> IDLE          a new producer has taken the id
+ *
+ * Nothing is committed by a producer that has aborted. librdkafka can then number its next records
+ * like those that were on the wire, and a broker would take them for repeats and drop them.
+ *
+ * It never guesses. After a commit without an answer, or any trouble that no record explains, it
+ * fails, and the next relay starts from the position that Kafka has.
+ */
+#ifndef PGLSN_TRANSACTIONS_H
+#define PGLSN_TRANSACTIONS_H
+
+#include "sender/dispatch/fencing.h"
+
+typedef enum Phase
+{
+	PHASE_IDLE,
+	PHASE_FILLING,
+	PHASE_SEALED,
+	PHASE_AWAITING,
+	PHASE_POSITIONED,
+	PHASE_COMMITTING,
+	PHASE_ABORTING,
+	PHASE_TRYING,
+	PHASE_REWINDING
+} Phase;
+
+typedef struct Transactions
+{
+	Dispatch *dispatch;
+	Fencing *fencing;
+	Progress progress;
+	bool has_stopped;
+	Chain waiting;			/* records that are not admitted yet */
+	uint64_t newest_commit; /* of the last record that came */
+	uint64_t commit_before; /* a transaction ends before this commit, which is known to stick */
+	size_t quota;			/* of records, after which it takes no further commit */
+
+	Phase phase;
+	uint64_t first_commit;
+	uint64_t last_commit;
+	size_t records;
+	size_t partitions; /* that its records were placed in at once */
+	Instant opened_at;
+	uint64_t sent_before; /* Dispatch.sent when it began */
+	Instant sending_since;
+	bool was_denied; /* some topic, since the last commit */
+	bool in_trial;
+	bool trial_is_over;
+	int unexplained; /* aborts in a row */
+	Instant withdrawn_at;
+	Instant rewound_at;
+
+	/* To tell a transaction that is too large from one that Kafka kept waiting */
+	uint64_t finished;
+	Instant moved_at;
+	bool stalled;
+} Transactions;
+
+extern void transactions_init(Transactions *kafka_txn, Dispatch *dispatch, Fencing *fencing);
+extern void transactions_receive(Transactions *kafka_txn, const RecordMessage *message);
+extern void transactions_take_position(Transactions *kafka_txn, Bytes position);
+
+/*
+ * A trial may have dropped some of the topic's records, so it ends, and the relay reads them again.
+ * That holds too for a topic that the sender does not know, which is NULL.
+ */
+extern void transactions_skip_topic(Transactions *kafka_txn, const Topic *topic);
+extern bool transactions_are_spoilt(const Transactions *kafka_txn);
+
+/* Admits, sends, and ends the open transaction when it is time. */
+extern void transactions_work(Transactions *kafka_txn);
+
+/* For how long a commit or an abort has been without an answer. */
+extern int64_t transactions_step_age(const Transactions *kafka_txn);
+
+/* On the way out: aborts, to spare consumers the wait for a timeout. True once it is done. */
+extern bool transactions_abandon(Transactions *kafka_txn);
+
+#endif

@@ -1,0 +1,189 @@
+#include "sender/kafka/client.h"
+#include "sender/async_call.h"
+#include "sender/kafka/lookup.h"
+#include "sender/memory.h"
+
+/* A login far away can take seconds, so each attempt that fails doubles the next one's time. */
+#define FIRST_TIMEOUT_MS 1000
+#define MOST_TIMEOUT_MS 16000
+
+static struct
+{
+	Errand errand;
+	const Config *config;
+	Client *client;
+	int timeout_ms;
+} asker = {.timeout_ms = FIRST_TIMEOUT_MS};
+
+static void
+close_client(void)
+{
+	if (asker.client)
+		client_close(asker.client);
+	asker.client = NULL;
+}
+
+static bool
+has_handle(const char *name)
+{
+	for (size_t i = 0; asker.client && i < asker.client->topic_count; i++)
+		if (strcmp(rd_kafka_topic_name(asker.client->topics[i]), name) == 0)
+			return true;
+	return false;
+}
+
+/* One request asks about all the topics that a client has a handle for. */
+static bool
+make_handles(Lookup *lookup)
+{
+	size_t needed = asker.client ? asker.client->topic_count : 0;
+
+	for (int i = 0; i < lookup->count; i++)
+		needed += !has_handle(lookup->topics[i].name);
+	if (needed > LOOKUP_MOST_TOPICS)
+		close_client();
+	if (!asker.client)
+		asker.client = client_open(RD_KAFKA_PRODUCER, asker.config,
+								   client_configure(asker.config, NULL, NULL, &lookup->failure),
+								   &lookup->failure);
+	for (int i = 0; i < lookup->count && !failure_is_set(&lookup->failure); i++)
+		if (!has_handle(lookup->topics[i].name))
+			client_topic(asker.client, lookup->topics[i].name, &lookup->failure);
+	return !failure_is_set(&lookup->failure);
+}
+
+static LookupTopic *
+find(Lookup *lookup, const char *name)
+{
+	for (int i = 0; name && i < lookup->count; i++)
+		if (strcmp(lookup->topics[i].name, name) == 0)
+			return &lookup->topics[i];
+	return NULL;
+}
+
+static void
+read_topic(LookupTopic *topic, const struct rd_kafka_metadata_topic *metadata)
+{
+	if (metadata->err == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)
+		topic->finding = FOUND_MISSING;
+	else if (metadata->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
+		topic->finding = FOUND_DENIED;
+	else if (metadata->err == RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION)
+		topic->finding = FOUND_INVALID;
+	if (metadata->err || metadata->partition_cnt <= 0 || topic->has_leader)
+		return;
+	topic->finding = FOUND_TOPIC;
+	topic->partition_count = metadata->partition_cnt;
+	topic->has_leader = memory_zeroed((size_t) metadata->partition_cnt, sizeof(bool));
+	for (int i = 0; i < metadata->partition_cnt; i++)
+		if (metadata->partitions[i].id >= 0 && metadata->partitions[i].id < topic->partition_count)
+			topic->has_leader[metadata->partitions[i].id] = metadata->partitions[i].leader >= 0;
+}
+
+static bool
+ask_for_metadata(Lookup *lookup)
+{
+	const struct rd_kafka_metadata *metadata;
+	LookupTopic *topic;
+
+	if (rd_kafka_metadata(asker.client->handle, false, NULL, &metadata, asker.timeout_ms))
+		return false;
+	for (int i = 0; i < metadata->topic_cnt; i++)
+		if ((topic = find(lookup, metadata->topics[i].topic)))
+			read_topic(topic, &metadata->topics[i]);
+	rd_kafka_metadata_destroy(metadata);
+	return true;
+}
+
+static int64_t
+number_in(const rd_kafka_ConfigResource_t *topic, const char *name)
+{
+	const char *value = client_config_value(topic, name);
+
+	return value ? MAX(strtoll(value, NULL, 10), LIMIT_UNKNOWN) : LIMIT_UNKNOWN;
+}
+
+static bool
+mentions(const rd_kafka_ConfigResource_t *topic, const char *name, const char *word)
+{
+	const char *value = client_config_value(topic, name);
+
+	return value && strstr(value, word);
+}
+
+static TopicLimits
+limits_of(const rd_kafka_ConfigResource_t *topic)
+{
+	TopicLimits limits = {number_in(topic, "max.message.bytes"),
+						  number_in(topic, "message.timestamp.before.max.ms"),
+						  number_in(topic, "message.timestamp.after.max.ms"),
+						  mentions(topic, "cleanup.policy", "compact")};
+
+	/* Before Kafka 3.6 one setting served for both directions. */
+	if (limits.before_ms == LIMIT_UNKNOWN)
+		limits.before_ms = limits.after_ms =
+			number_in(topic, "message.timestamp.difference.max.ms");
+	if (mentions(topic, "message.timestamp.type", "LogAppendTime"))
+		limits.before_ms = limits.after_ms = INT64_MAX;
+	return limits;
+}
+
+static void
+ask_for_limits(Lookup *lookup)
+{
+	rd_kafka_ConfigResource_t *requests[LOOKUP_MOST_TOPICS];
+	const rd_kafka_ConfigResource_t **answers = NULL;
+	rd_kafka_queue_t *queue;
+	rd_kafka_event_t *event;
+	LookupTopic *topic;
+	size_t count = 0;
+
+	for (int i = 0; i < lookup->count; i++)
+		if (lookup->topics[i].wants_limits && lookup->topics[i].finding == FOUND_TOPIC)
+			requests[count++] =
+				rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, lookup->topics[i].name);
+	if (count == 0)
+		return;
+	queue = rd_kafka_queue_new(asker.client->handle);
+	rd_kafka_DescribeConfigs(asker.client->handle, requests, count, NULL, queue);
+	rd_kafka_ConfigResource_destroy_array(requests, count);
+	if ((event = rd_kafka_queue_poll(queue, 2 * asker.timeout_ms)) && !rd_kafka_event_error(event))
+		answers = rd_kafka_DescribeConfigs_result_resources(
+			rd_kafka_event_DescribeConfigs_result(event), &count);
+	for (size_t i = 0; answers && i < count; i++)
+		if ((topic = find(lookup, rd_kafka_ConfigResource_name(answers[i]))))
+			topic->limits = limits_of(answers[i]);
+	rd_kafka_event_destroy(event);
+	rd_kafka_queue_destroy(queue);
+}
+
+static void
+ask(void *argument)
+{
+	Lookup *lookup = argument;
+
+	if (lookup->count > 0 && make_handles(lookup) && (lookup->answered = ask_for_metadata(lookup)))
+	{
+		ask_for_limits(lookup);
+		client_poll(asker.client, 0);
+		return;
+	}
+
+	/* It may be connected to the one broker that hangs. */
+	close_client();
+	asker.timeout_ms =
+		lookup->count > 0 ? MIN(2 * asker.timeout_ms, MOST_TIMEOUT_MS) : FIRST_TIMEOUT_MS;
+}
+
+void
+lookup_start(const Config *config, Lookup *lookup)
+{
+	asker.config = config;
+	errand_start(&asker.errand, ask, lookup);
+}
+
+bool
+lookup_ends(Lookup *lookup)
+{
+	return errand_ends(&asker.errand);
+}

@@ -1,0 +1,337 @@
+#include <stdio.h>
+
+#include "sender/kafka/client.h"
+#include "sender/async_call.h"
+#include "sender/memory.h"
+#include "sender/kafka/positions.h"
+
+#define SLICE_MS 50
+#define PATIENCE_US SECONDS(10)
+#define RECENT_RECORDS 1000
+#define MOST_LOOKUPS 40
+
+typedef struct Reader
+{
+	Errand errand;
+	const Config *config;
+	PositionRead *read;
+	const char *key;
+	bool is_plain; /* see positions_read_plain() */
+	bool may_not_create;
+	int64_t end; /* of the topic, when a scan last came to it */
+	Client *client;
+	rd_kafka_queue_t *results;
+	rd_kafka_topic_t *topic;
+	Instant progress_at;
+} Reader;
+
+static Reader the_reader;
+
+static bool
+has_failed(const Reader *reader)
+{
+	return failure_is_set(&reader->read->failure);
+}
+
+static bool
+fail(const Reader *reader, const char *action, rd_kafka_resp_err_t error)
+{
+	const Config *config = reader->config;
+	char hint[sizeof(reader->read->failure.hint)];
+
+	snprintf(hint, sizeof(hint),
+			 "Create it with one partition and cleanup.policy=compact, or grant Create on "
+			 "it. " POSITIONS_ACL_HINT,
+			 config->position_topic, config->transactional_id);
+	reader->read->refused |= error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+	return failure_set(&reader->read->failure, FAILURE_KAFKA, hint,
+					   "could not %s position topic \"%s\": %s", action, config->position_topic,
+					   rd_kafka_err2str(error));
+}
+
+static bool
+keep_waiting(const Reader *reader)
+{
+	Failure *failure = &reader->read->failure;
+
+	client_poll(reader->client, 0);
+	if (client_is_down(reader->client, clock_now()))
+		failure_set(failure, FAILURE_KAFKA, client_hint(reader->client),
+					"no Kafka broker can be reached: %s", client_problem(reader->client));
+	if (!has_failed(reader) && clock_now() - reader->progress_at > PATIENCE_US)
+	{
+		failure_set(failure, FAILURE_KAFKA,
+					"A crashed relay's transaction ends at its transaction.timeout.ms. With a "
+					"pglsn_kafka.position_topic of its own, this relay need not wait for that.",
+					"could not read position topic \"%s\" to its end in time",
+					reader->config->position_topic);
+		failure->detail = "A broker is not answering, or another producer has a transaction open.";
+	}
+	return !has_failed(reader);
+}
+
+/* NULL on a failure. */
+static rd_kafka_event_t *
+await_result(Reader *reader)
+{
+	rd_kafka_event_t *event;
+
+	reader->progress_at = clock_now();
+	while (!(event = rd_kafka_queue_poll(reader->results, SLICE_MS)) && keep_waiting(reader))
+		continue;
+	return event;
+}
+
+static rd_kafka_resp_err_t
+try_to_create(Reader *reader, const char *segment_bytes)
+{
+	char problem[256];
+	rd_kafka_NewTopic_t *topic =
+		rd_kafka_NewTopic_new(reader->config->position_topic, 1, -1, problem, sizeof(problem));
+	rd_kafka_event_t *event;
+	rd_kafka_resp_err_t error;
+	size_t count;
+
+	if (!topic)
+		return RD_KAFKA_RESP_ERR__INVALID_ARG;
+	rd_kafka_NewTopic_set_config(topic, "cleanup.policy", "compact");
+	if (segment_bytes)
+		rd_kafka_NewTopic_set_config(topic, "segment.bytes", segment_bytes);
+	rd_kafka_CreateTopics(reader->client->handle, &topic, 1, NULL, reader->results);
+	rd_kafka_NewTopic_destroy(topic);
+	if (!(event = await_result(reader)))
+		return RD_KAFKA_RESP_ERR__TIMED_OUT;
+	if (!(error = rd_kafka_event_error(event)))
+		error = rd_kafka_topic_result_error(*rd_kafka_CreateTopics_result_topics(
+			rd_kafka_event_CreateTopics_result(event), &count));
+	rd_kafka_event_destroy(event);
+	return error;
+}
+
+/*
+ * The last segment is never compacted and each start may read all of it, so smaller is better. But
+ * managed clusters have a least size, or do not let the size be chosen.
+ */
+static bool
+create_topic(Reader *reader)
+{
+	static const char *const sizes[] = {"16777216", "67108864", NULL};
+	rd_kafka_resp_err_t error = RD_KAFKA_RESP_ERR_POLICY_VIOLATION;
+
+	for (size_t i = 0; i < COUNT_OF(sizes) && (error == RD_KAFKA_RESP_ERR_POLICY_VIOLATION ||
+											   error == RD_KAFKA_RESP_ERR_INVALID_CONFIG);
+		 i++)
+		error = try_to_create(reader, sizes[i]);
+	reader->may_not_create = error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+	if (!error || error == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS || reader->may_not_create)
+		return true;
+
+	/* librdkafka's own errors, such as a lost connection, are negative. */
+	reader->read->refused = error > 0 && error != RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT &&
+							error != RD_KAFKA_RESP_ERR_NOT_CONTROLLER;
+	return fail(reader, "create", error);
+}
+
+static bool
+has_config(const rd_kafka_ConfigResource_t *topic, const char *name, const char *value)
+{
+	return bytes_equal(bytes_of(client_config_value(topic, name)), bytes_of(value));
+}
+
+/* Whether it could be described. Without the right to that, a topic is taken on trust. */
+static bool
+inspect_topic(Reader *reader)
+{
+	const char *name = reader->config->position_topic;
+	rd_kafka_ConfigResource_t *request = rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, name);
+	const rd_kafka_ConfigResource_t *topic = NULL;
+	rd_kafka_event_t *event;
+	bool described;
+	size_t count;
+
+	rd_kafka_DescribeConfigs(reader->client->handle, &request, 1, NULL, reader->results);
+	rd_kafka_ConfigResource_destroy(request);
+	if ((event = await_result(reader)) && !rd_kafka_event_error(event))
+		topic = *rd_kafka_DescribeConfigs_result_resources(
+			rd_kafka_event_DescribeConfigs_result(event), &count);
+	described = topic && !rd_kafka_ConfigResource_error(topic);
+	if (described && !reader->is_plain && !has_config(topic, "cleanup.policy", "compact") &&
+		!(has_config(topic, "retention.ms", "-1") && has_config(topic, "retention.bytes", "-1")))
+		failure_set(&reader->read->failure, FAILURE_POSITION_TOPIC,
+					"Set cleanup.policy=compact on it, or name another topic in "
+					"pglsn_kafka.position_topic.",
+					"records in position topic \"%s\" can expire", name);
+	rd_kafka_event_destroy(event);
+	return described;
+}
+
+/* A new topic takes a moment to reach every broker. */
+static bool
+await_topic(Reader *reader)
+{
+	for (int tries = 0; keep_waiting(reader); tries++)
+	{
+		const struct rd_kafka_metadata *metadata;
+		rd_kafka_resp_err_t error =
+			rd_kafka_metadata(reader->client->handle, false, reader->topic, &metadata, 1000);
+
+		if (!error)
+		{
+			error = metadata->topic_cnt == 1 ? metadata->topics->err : RD_KAFKA_RESP_ERR__TIMED_OUT;
+			rd_kafka_metadata_destroy(metadata);
+		}
+		if (!error)
+			return true;
+		reader->read->refused =
+			reader->may_not_create && error == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+		if (tries == MOST_LOOKUPS || error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
+			(reader->read->refused && reader->is_plain))
+			return fail(reader, "find", error);
+		client_poll(reader->client, SLICE_MS);
+	}
+	return false;
+}
+
+static bool
+open_topic(Reader *reader)
+{
+	/* clang-format off */
+	const char *const fixed[] = {
+		"isolation.level", reader->is_plain ? "read_uncommitted" : "read_committed",
+		"enable.partition.eof", "true",
+		"auto.offset.reset", "earliest",
+		"auto.commit.enable", "false",
+		"allow.auto.create.topics", "false",
+		"fetch.wait.max.ms", "10",
+		"fetch.error.backoff.ms", "50",
+		"queued.max.messages.kbytes", "1024",
+		NULL};
+	/* clang-format on */
+	const Config *config = reader->config;
+	Failure *failure = &reader->read->failure;
+
+	reader->client = client_open(RD_KAFKA_CONSUMER, config,
+								 client_configure(config, NULL, fixed, failure), failure);
+	if (!reader->client)
+		return false;
+	reader->results = rd_kafka_queue_new(reader->client->handle);
+	reader->may_not_create = false;
+	if (!inspect_topic(reader) && !has_failed(reader))
+		create_topic(reader);
+	return !has_failed(reader) &&
+		   (reader->topic = client_topic(reader->client, config->position_topic, failure)) &&
+		   await_topic(reader);
+}
+
+/* Returns whether the read has come far enough. */
+static bool
+take(Reader *reader, const rd_kafka_message_t *message)
+{
+	PositionRead *read = reader->read;
+
+	if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
+		return (reader->end = message->offset) > read->through;
+	if (message->err)
+		return fail(reader, "read", message->err);
+	reader->progress_at = clock_now();
+	if (bytes_equal((Bytes){message->key, message->key_len}, bytes_of(reader->key)))
+	{
+		free(read->value);
+		read->value =
+			message->payload ? memory_string((Bytes){message->payload, message->len}) : NULL;
+	}
+	return read->through >= 0 && message->offset >= read->through;
+}
+
+static bool
+scan(Reader *reader, int64_t start)
+{
+	bool done = false;
+
+	if (rd_kafka_consume_start(reader->topic, 0, start) != 0)
+		return fail(reader, "read", rd_kafka_last_error());
+	for (reader->progress_at = clock_now(); !done && keep_waiting(reader);)
+	{
+		rd_kafka_message_t *message = rd_kafka_consume(reader->topic, 0, SLICE_MS);
+
+		if (message)
+		{
+			done = take(reader, message);
+			rd_kafka_message_destroy(message);
+		}
+	}
+	if (rd_kafka_consume_stop(reader->topic, 0) != 0)
+		fail(reader, "read", rd_kafka_last_error());
+	return !has_failed(reader);
+}
+
+static void *
+close_client(void *client)
+{
+	client_close(client);
+	return NULL;
+}
+
+static void
+close_reader(Reader *reader)
+{
+	rd_kafka_queue_destroy(reader->results);
+	errand_send_off(close_client, reader->client);
+	reader->client = NULL;
+}
+
+static bool
+find_last(Reader *reader)
+{
+	return scan(reader, RD_KAFKA_OFFSET_TAIL(RECENT_RECORDS)) &&
+		   (reader->read->value || scan(reader, RD_KAFKA_OFFSET_BEGINNING));
+}
+
+/* A failure ends the sender, so the client is then left as it is. */
+static void
+read_position(void *argument)
+{
+	Reader *reader = argument;
+
+	/* A second look may come hours after the first, whose connections and login have lapsed. */
+	if (reader->client && reader->read->through < 0)
+		close_reader(reader);
+	if ((reader->client || open_topic(reader)) && find_last(reader) && reader->read->through >= 0)
+		close_reader(reader);
+}
+
+void
+positions_read_plain(const Config *config, const char *key, PositionRead *read)
+{
+	static Reader reader = {.is_plain = true};
+
+	reader.config = config;
+	reader.key = key;
+	reader.read = read;
+	if (reader.client)
+	{
+		/* A connection that was closed while idle is no sign that the brokers are down. */
+		client_poll(reader.client, 0);
+		client_note_contact(reader.client);
+		scan(&reader, reader.end);
+	}
+	else if (open_topic(&reader))
+		find_last(&reader);
+	if (has_failed(&reader) && reader.client)
+		close_reader(&reader);
+}
+
+void
+positions_start_read(const Config *config, PositionRead *read)
+{
+	the_reader.config = config;
+	the_reader.key = config->transactional_id;
+	the_reader.read = read;
+	errand_start(&the_reader.errand, read_position, &the_reader);
+}
+
+bool
+positions_read_ends(PositionRead *read)
+{
+	return errand_ends(&the_reader.errand);
+}

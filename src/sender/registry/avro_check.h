@@ -1,0 +1,14 @@
+/*
+ * Whether bytes are one whole value of an Avro schema. Those of another version mostly are not, and
+ * under this one's id a consumer would read nonsense from them.
+ */
+#ifndef PGLSN_AVRO_CHECK_H
+#define PGLSN_AVRO_CHECK_H
+
+#include "sender/registry/avro_schema.h"
+#include "sender/registry/avro_work.h"
+
+/* Returns NULL, or what does not fit. */
+extern const char *avro_check(AvroWork *work, const AvroSchema *schema, Bytes avro);
+
+#endif

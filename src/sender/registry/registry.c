@@ -1,0 +1,338 @@
+#include "sender/http.h"
+#include "sender/registry/registry.h"
+#include "sender/registry/registry_call.h"
+#include "sender/registry/registry_rules.h"
+
+#define MOST_REFERENCES 200
+
+#define FAIL(hint, ...) failure_set(&request->failure, FAILURE_KAFKA, hint, __VA_ARGS__)
+
+static const char *
+text_in(const json_t *object, const char *name)
+{
+	return json_string_value(json_object_get(object, name));
+}
+
+/* The registry's own word that it has no such thing. A proxy's 404 has no such code. */
+static bool
+is_absent(RegistryAnswer answer)
+{
+	return answer.status == 404 &&
+		   json_integer_value(json_object_get(answer.json, "error_code")) / 100 == 404;
+}
+
+/* A refused login's message may quote the login, so it is left out. */
+static void
+explain(SchemaRequest *request, const char *subject, RegistryAnswer answer)
+{
+	const char *words =
+		text_in(answer.json, "message") ? text_in(answer.json, "message") : "no reason given";
+
+	request->result = registry_call_may_pass(answer.status)			 ? SCHEMA_UNANSWERED
+					  : answer.status == 401 || answer.status == 403 ? SCHEMA_FORBIDDEN
+																	 : SCHEMA_REFUSED;
+	if (answer.status == 401)
+		FAIL("Check basic.auth.user.info or bearer.auth.* in the options file.",
+			 "the schema registry refuses the login (401)");
+	else if (answer.status == 403)
+		FAIL("Check the login in the options file, and its rights on the subject.",
+			 "the schema registry forbids the use of subject \"%.200s\" (403)", subject);
+	else if (is_absent(answer))
+		FAIL(request->own_schema ? "Register it, or remove auto.register.schemas=false."
+								 : "Register one. If the subject is wrong, see docs/registry.md.",
+			 "the schema registry has no %sschema in subject \"%.200s\"",
+			 request->own_schema ? "such " : "", subject);
+	else if (answer.status == 409)
+		FAIL(
+			"Lower the subject's compatibility level until it is registered, as to NONE.",
+			"the schema registry finds the table's schema incompatible with subject \"%.200s\" (409: %.300s)",
+			subject, words);
+	else if (answer.status == 422 || request->result == SCHEMA_UNANSWERED)
+		FAIL(answer.status == 422 ? "Check the subject's name and mode." : "See its log.",
+			 "the schema registry answers with status %ld for subject \"%.200s\" (%.300s)",
+			 answer.status, subject, words);
+	else
+	{
+		request->result = SCHEMA_UNANSWERED;
+		FAIL("Check pglsn_kafka.schema_registry. Apicurio's URL ends in /apis/ccompat/v7.",
+			 "the answer, with status %ld, is not a schema registry's", answer.status);
+	}
+}
+
+static RegistryAnswer
+call_about(SchemaRequest *request, const char *resource, const char *subject, const char *rest,
+		   const char *body)
+{
+	char *escaped = http_escape(subject),
+		 *path = memory_format("/%s/%s%s", resource, escaped, rest);
+	RegistryAnswer answer = registry_call(request->config, path, body, &request->failure);
+
+	free(path);
+	free(escaped);
+	return answer;
+}
+
+/* Returns an object that has a schema's id, or NULL. */
+static json_t *
+call(SchemaRequest *request, const char *subject, const char *rest, const char *body)
+{
+	RegistryAnswer answer = call_about(request, "subjects", subject, rest, body);
+	const json_t *id = json_object_get(answer.json, "id");
+
+	if (answer.status / 100 == 2 && json_is_integer(id) && json_integer_value(id) >= 0 &&
+		json_integer_value(id) <= INT32_MAX && (body || text_in(answer.json, "schema")))
+		return answer.json;
+	explain(request, subject, answer);
+	json_decref(answer.json);
+	return NULL;
+}
+
+/*
+ * Asks for something that only tells of rules. Confluent's serializers make no such call, so a
+ * registry may lack it or forbid it to a producer, and `found` is then NULL. False is no answer.
+ *
+ * Once a rule was seen, only the registry's word lifts it. Otherwise the 404 or the login page of a
+ * proxy in front of a registry that is restarting would let the held records out in the clear.
+ */
+static bool
+call_for_rules(SchemaRequest *request, RulePlace place, json_t **found)
+{
+	RegistryAnswer answer =
+		place == RULE_IN_CONFIG
+			? call_about(request, "config", request->subject, "?defaultToGlobal=true", NULL)
+			: call_about(request, "subjects", request->subject, "/versions/latest", NULL);
+	bool is_answered =
+		request->rule == place
+			? (answer.status == 200 && json_is_object(answer.json)) || is_absent(answer)
+			: !registry_call_may_pass(answer.status) && answer.status != 401;
+
+	if (!is_answered)
+		explain(request, request->subject, answer);
+	*found = answer.status == 200 ? answer.json : NULL;
+	if (!*found)
+		json_decref(answer.json);
+	return is_answered;
+}
+
+static bool
+has_no_rule(SchemaRequest *request, const char *subject, const json_t *version,
+			const json_t *config)
+{
+	const json_t *rule = registry_rules_find(version, config);
+
+	if (!rule)
+		return true;
+	request->result = SCHEMA_REFUSED;
+	request->rule = registry_rules_find(version, NULL) == rule ? RULE_IN_VERSION : RULE_IN_CONFIG;
+	return FAIL("Disable the rule in the registry if the events may be sent without it.",
+				"subject \"%.200s\" has the rule \"%.100s\" (%.40s), which the relay cannot apply",
+				subject, text_in(rule, "name") ? text_in(rule, "name") : "",
+				text_in(rule, "type") ? text_in(rule, "type") : "no type");
+}
+
+static bool
+subject_has_no_rule(SchemaRequest *request, const json_t *latest)
+{
+	json_t *config;
+	bool good = call_for_rules(request, RULE_IN_CONFIG, &config) &&
+				has_no_rule(request, request->subject, latest, config);
+
+	json_decref(config);
+	return good;
+}
+
+static json_t *
+register_own(SchemaRequest *request)
+{
+	static const char *const paths[2][2] = {
+		{"/versions?normalize=false", "/versions?normalize=true"},
+		{"?normalize=false", "?normalize=true"}};
+	json_t *json = json_pack("{ss}", "schema", request->own_schema);
+	char *body = json_dumps(json, JSON_COMPACT);
+
+	json_decref(json);
+	json = call(request, request->subject,
+				paths[config_option_is(request->config, "auto.register.schemas", "false")]
+					 [config_option_is(request->config, "normalize.schemas", "true")],
+				body ? body : "{}");
+	free(body);
+	return json;
+}
+
+/*
+ * A schema that is registered with no rules inherits those of the subject's latest version, and not
+ * every registry says so in its answer. A schema that is in use is not registered again, because it
+ * could get another id, and a key's bytes would change with that.
+ */
+static bool
+ask_about_own(SchemaRequest *request)
+{
+	json_t *json = NULL;
+	bool good = true;
+
+	if (!request->is_registered)
+	{
+		good = (json = register_own(request)) && has_no_rule(request, request->subject, json, NULL);
+		request->id = (uint32_t) json_integer_value(json_object_get(json, "id"));
+		json_decref(json);
+		json = NULL;
+	}
+	good = good && call_for_rules(request, RULE_IN_VERSION, &json) &&
+		   subject_has_no_rule(request, json);
+	json_decref(json);
+	return good;
+}
+
+/* Of ":.eu:orders" it is that of ":.eu:". A subject of the default context has none. */
+static int
+context_length(const char *subject)
+{
+	const char *end = subject && strncmp(subject, ":.", 2) == 0 ? strchr(subject + 2, ':') : NULL;
+
+	return end ? (int) (end + 1 - subject) : 0;
+}
+
+/* A reference that names no context means the context of the schema that has the reference. */
+static char *
+subject_of_reference(const json_t *reference, const char *parent)
+{
+	const char *subject = text_in(reference, "subject") ? text_in(reference, "subject") : "";
+
+	return memory_format("%.*s%s", context_length(subject) ? 0 : context_length(parent), parent,
+						 subject);
+}
+
+static bool take_version(SchemaRequest *request, const char *subject, const json_t *version,
+						 json_t *seen);
+
+/*
+ * `seen` has the name of each reference that was followed, so a circle ends. Where two references
+ * have one name, Confluent's Java client takes the first, and so its consumers read by that one. It
+ * also reads a version that has been deleted since.
+ */
+static bool
+follow_reference(SchemaRequest *request, const json_t *reference, const char *parent, json_t *seen)
+{
+	char *subject = subject_of_reference(reference, parent);
+	char *rest = memory_format("/versions/%" JSON_INTEGER_FORMAT "?deleted=true",
+							   json_integer_value(json_object_get(reference, "version")));
+	const char *name = text_in(reference, "name") ? text_in(reference, "name") : subject;
+	json_t *version = NULL;
+	bool good = json_object_get(seen, name) != NULL;
+
+	if (!good && json_object_size(seen) == MOST_REFERENCES)
+		FAIL("Register a version with fewer.",
+			 "the schema of subject \"%.200s\" has more than %d references", request->subject,
+			 MOST_REFERENCES);
+	else if (!good)
+	{
+		json_object_set_new_nocheck(seen, name, json_true());
+		good = (version = call(request, subject, rest, NULL)) &&
+			   has_no_rule(request, subject, version, NULL) &&
+			   take_version(request, subject, version, seen);
+	}
+	json_decref(version);
+	free(rest);
+	free(subject);
+	return good;
+}
+
+/* Its references come first, since it uses their types. A JSON schema's are read for their rules.
+ */
+static bool
+take_version(SchemaRequest *request, const char *subject, const json_t *version, json_t *seen)
+{
+	const json_t *references = json_object_get(version, "references");
+	char problem[256];
+
+	/* The registry's URL can name a context, and only the answer's subject then shows it. */
+	if (context_length(text_in(version, "subject")) > 0)
+		subject = text_in(version, "subject");
+	for (size_t i = 0; i < json_array_size(references); i++)
+		if (!follow_reference(request, json_array_get(references, i), subject, seen))
+			return false;
+	return request->is_json_schema ||
+		   avro_schema_add(request->avro, text_in(version, "schema"), problem, sizeof(problem)) ||
+		   FAIL("Register a version that is valid Avro.",
+				"the schema of subject \"%.200s\" cannot be used: %s", request->subject, problem);
+}
+
+static bool
+take_latest(SchemaRequest *request, const json_t *version)
+{
+	const char *type = text_in(version, "schemaType") ? text_in(version, "schemaType") : "AVRO";
+	const char *wanted = request->is_json_schema ? "JSON" : "AVRO";
+	json_t *seen;
+	bool good;
+
+	request->result = SCHEMA_REFUSED;
+	if (strcmp(type, wanted) != 0)
+		return FAIL(
+			"Register one of that type. If the format is wrong, see docs/registry.md.",
+			"the latest schema of subject \"%.200s\" is of type %.20s, and the format needs %s",
+			request->subject, type, wanted);
+	request->id = (uint32_t) json_integer_value(json_object_get(version, "id"));
+	request->avro = request->is_json_schema ? NULL : avro_schema_create();
+	seen = memory_checked(json_object());
+	good = subject_has_no_rule(request, version) &&
+		   take_version(request, request->subject, version, seen);
+	json_decref(seen);
+	if (!good)
+	{
+		avro_schema_free(request->avro);
+		request->avro = NULL;
+	}
+	return good;
+}
+
+static void
+ask(void *argument)
+{
+	SchemaRequest *request = argument;
+	json_t *latest = NULL;
+
+	if (request->own_schema
+			? ask_about_own(request)
+			: (latest = call(request, request->subject, "/versions/latest", NULL)) &&
+				  take_latest(request, latest))
+		request->result = SCHEMA_FOUND;
+	json_decref(latest);
+}
+
+void
+registry_start(SchemaRequest *request)
+{
+	errand_start(&request->errand, ask, request);
+}
+
+bool
+registry_ends(SchemaRequest *request)
+{
+	return errand_ends(&request->errand);
+}
+
+void
+registry_probe(const Config *config, Failure *failure)
+{
+	Instant deadline = clock_now() + MILLISECONDS(PROTOCOL_TRIAL_MS);
+	SchemaRequest request = {config, .subject = PROTOCOL_TRIAL_TOPIC};
+	RegistryAnswer answer = registry_call(config, "/subjects?subjectPrefix=" PROTOCOL_TRIAL_TOPIC,
+										  NULL, &request.failure);
+
+	if (answer.status == 403)
+		failure_set(&request.failure, FAILURE_KAFKA,
+					"Check the login in the options file, and its rights.",
+					"the schema registry forbids this login to list subjects (403)");
+	else if (answer.status != 200 || !json_is_array(answer.json))
+		explain(&request, request.subject, answer);
+	json_decref(answer.json);
+	for (const Property *each = config->probed_topics;
+		 each->name && !failure_is_set(&request.failure) && clock_now() < deadline; each++)
+	{
+		request = (SchemaRequest){config, .subject = each->name,
+								  .is_json_schema = strcmp(each->value, "json_schema") == 0};
+		ask(&request);
+		avro_schema_free(request.avro);
+	}
+	*failure = request.failure;
+}

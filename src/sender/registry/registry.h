@@ -1,0 +1,50 @@
+/*
+ * The client of a schema registry with Confluent's API. With sender/kafka/producer.h it is all that
+ * sender/dispatch/framing.h knows of the network, so tests put a model behind it.
+ */
+#ifndef PGLSN_REGISTRY_H
+#define PGLSN_REGISTRY_H
+
+#include "sender/registry/avro_schema.h"
+#include "sender/config.h"
+#include "sender/async_call.h"
+
+typedef enum SchemaResult
+{
+	SCHEMA_FOUND,
+	SCHEMA_UNANSWERED, /* what Confluent's client would try again */
+	SCHEMA_FORBIDDEN,
+	SCHEMA_REFUSED /* or there is none that can be used */
+} SchemaResult;
+
+typedef enum RulePlace
+{
+	RULE_NOWHERE,
+	RULE_IN_VERSION,
+	RULE_IN_CONFIG /* of the subject */
+} RulePlace;
+
+typedef struct SchemaRequest
+{
+	const Config *config;
+	char *subject;
+	const char *own_schema; /* to register, or NULL for the latest */
+	bool is_registered;		/* the own schema has `id` already, so only rules are looked for */
+	bool is_json_schema;
+	RulePlace rule; /* in and out: where the registry last showed a rule that holds the subject */
+
+	SchemaResult result;
+	uint32_t id;
+	AvroSchema *avro; /* the caller's, if it asked for the latest of Avro */
+	Failure failure;  /* unless it is found */
+	Errand errand;
+} SchemaRequest;
+
+/* The request is not the caller's until registry_ends() is true, which it is once. */
+extern void registry_start(SchemaRequest *request);
+extern bool registry_ends(SchemaRequest *request);
+
+/* Logs in, and looks for the subjects that check() has named. It blocks. */
+extern void registry_probe(const Config *config, Failure *failure);
+
+#endif

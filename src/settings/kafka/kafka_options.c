@@ -1,0 +1,324 @@
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/hashfn.h"
+#include "lib/stringinfo.h"
+
+#include "settings/kafka/allow_list.h"
+#include "settings/kafka/jaas.h"
+#include "settings/kafka/kafka_options.h"
+
+#define MAX_FILE_SIZE (1024 * 1024)
+
+/* Shorter secrets are masked only as whole words, or the gaps in other words would spell them. */
+#define DISTINCTIVE_LENGTH 8
+
+/* Returns NULL, or why the file cannot be read. A server's working directory is its data's. */
+static const char *
+read_file(const char *path, StringInfo contents)
+{
+	/* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+	int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	const char *fault = NULL;
+	struct stat status;
+	char block[8192];
+	ssize_t length;
+
+	initStringInfo(contents);
+	if (descriptor < 0)
+		return pstrdup(strerror(errno));
+	if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+		fault = "Not a regular file";
+	while (!fault && (length = read(descriptor, block, sizeof(block))) != 0)
+	{
+		if (length < 0)
+			fault = pstrdup(strerror(errno));
+		else if (contents->len + length > MAX_FILE_SIZE)
+			fault = "File is larger than 1 MB";
+		else
+			appendBinaryStringInfo(contents, block, (int) length);
+	}
+	close(descriptor);
+	return fault;
+}
+
+static Problem *
+parse_file(const char *path, List **properties)
+{
+	StringInfoData contents;
+	const char *fault = read_file(path, &contents);
+	Problem *problem;
+
+	if (!fault)
+		return properties_parse_file(contents.data, contents.len, properties);
+	problem = problem_new(psprintf("Could not read file \"%s\": %s.", path, fault),
+						  "The server's operating system user must be able to read it. A relative "
+						  "path starts at the data directory.");
+	problem->in_file = true;
+	return problem;
+}
+
+static Problem *
+parse(const RelaySettings *settings, List **options, List **ignored)
+{
+	const char *path = settings->kafka_options_file;
+	List *properties = NIL, *unused;
+	Problem *problem = *path ? parse_file(path, &properties) : NULL;
+
+	problem = problem_join(problem, properties_parse_setting(settings->kafka_options, &properties));
+	return problem_join(problem, allow_list_apply(properties, settings->schema_registry[0], options,
+												  ignored ? ignored : &unused));
+}
+
+static Problem *
+parse_setting(const char *text, bool has_registry, List **options)
+{
+	return parse(&(RelaySettings){.kafka_options = pstrdup(text),
+								  .kafka_options_file = "",
+								  .schema_registry = has_registry ? "some" : ""},
+				 options, NULL);
+}
+
+/* librdkafka skips leading space, ignores case, and itself refuses a value that goes on wrongly. */
+static bool
+value_begins(const List *options, const char *name, const char *prefix)
+{
+	const char *value = kafka_options_get(options, name);
+
+	return value &&
+		   pg_strncasecmp(value + strspn(value, " \t\n\v\f\r"), prefix, strlen(prefix)) == 0;
+}
+
+bool
+kafka_options_use_aws(const List *options)
+{
+	return value_begins(options, "sasl.oauthbearer.method", JAAS_METHOD_AWS);
+}
+
+static Problem *
+check_registry_login(const List *options)
+{
+	static const char *const needs[][3] = {
+		{"basic.auth.credentials.source", "USER_INFO", "basic.auth.user.info"},
+		{"basic.auth.credentials.source", "SASL_INHERIT", "sasl.password"},
+		{"bearer.auth.credentials.source", "STATIC_TOKEN", "bearer.auth.token"},
+		{"bearer.auth.credentials.source", "SASL_OAUTHBEARER_INHERIT", "sasl.oauthbearer.method"}};
+	const char *login = kafka_options_get(options, "basic.auth.user.info");
+	bool is_oauth = value_begins(options, "bearer.auth.credentials.source", "OAUTHBEARER");
+
+	if (login && login[0] &&
+		(!strchr(login, ':') || strchr("\"'<{", login[0]) || properties_is_curly_quote(login)))
+		return problem_new(
+			"Property \"basic.auth.user.info\" must be user:password, with no quotes or placeholders.",
+			"Write the registry's key and secret with a colon between.");
+	if (!is_oauth && kafka_options_get(options, "bearer.auth.issuer.endpoint.url"))
+		return problem_new(
+			"Property \"bearer.auth.issuer.endpoint.url\" is set, but bearer.auth.credentials.source is not OAUTHBEARER.",
+			"Set that, or remove the property.");
+	for (size_t i = 0; i < lengthof(needs); i++)
+		if (value_begins(options, needs[i][0], needs[i][1]) &&
+			!kafka_options_get(options, needs[i][2]))
+			return problem_new(psprintf("Property \"%s\" is %s, but %s is not set.", needs[i][0],
+										needs[i][1], needs[i][2]),
+							   "Set that, or remove the property.");
+	return NULL;
+}
+
+/* What only the file and the setting together can tell. */
+static Problem *
+check_login(const List *options)
+{
+	const char *mechanism = kafka_options_get(options, "sasl.mechanisms");
+
+	if (!value_begins(options, "security.protocol", "sasl"))
+		return NULL;
+
+	/* The default is GSSAPI. */
+	if (mechanism ? strcmp(mechanism, "GSSAPI") == 0
+				  : kafka_options_get(options, "sasl.kerberos.keytab") != NULL)
+		return kafka_options_get(options, "sasl.kerberos.keytab")
+				   ? NULL
+				   : problem_new("SASL GSSAPI needs a keytab; a ticket cache is not used.",
+								 "Set sasl.kerberos.keytab, or keyTab in sasl.jaas.config.");
+	if (!mechanism)
+		return problem_new("Property \"security.protocol\" asks for SASL, but no mechanism is set.",
+						   "Set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, "
+						   "OAUTHBEARER, AWS_MSK_IAM or GSSAPI.");
+	if (strcmp(mechanism, "OAUTHBEARER") != 0)
+	{
+		if (kafka_options_get(options, "sasl.username") &&
+			kafka_options_get(options, "sasl.password"))
+			return NULL;
+		return problem_new(psprintf("SASL %s needs a user name and a password.", mechanism),
+						   "Set sasl.username and sasl.password in the file that "
+						   "pglsn_kafka.kafka_options_file names.");
+	}
+	if (kafka_options_use_aws(options) ||
+		(value_begins(options, "sasl.oauthbearer.method", "oidc") &&
+		 kafka_options_get(options, "sasl.oauthbearer.token.endpoint.url") &&
+		 kafka_options_get(options, "sasl.oauthbearer.client.id") &&
+		 kafka_options_get(options, "sasl.oauthbearer.client.secret")) ||
+		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "t") ||
+		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "1"))
+		return NULL;
+	return problem_new(
+		"SASL OAUTHBEARER has no source of tokens.",
+		"Set sasl.oauthbearer.method=oidc, sasl.oauthbearer.token.endpoint.url, "
+		"sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret. For Amazon MSK, set sasl.mechanism=AWS_MSK_IAM.");
+}
+
+List *
+kafka_options_load(const RelaySettings *settings)
+{
+	List *options;
+	Problem *problem = parse(settings, &options, NULL);
+
+	if (!problem && (problem = problem_join(check_login(options), check_registry_login(options))))
+		problem->in_file = settings->kafka_options_file[0] != '\0';
+	if (problem)
+		problem_raise(problem->in_file ? "kafka_options_file" : "kafka_options", problem);
+	return options;
+}
+
+Problem *
+kafka_options_check(const char *text)
+{
+	List *options;
+
+	return parse_setting(text, false, &options);
+}
+
+const char *
+kafka_options_find_secret(const char *text)
+{
+	List *options;
+	ListCell *cell;
+
+	parse_setting(text, true, &options);
+	foreach(cell, options)
+	{
+		const KafkaOption *option = lfirst(cell);
+
+		if (option->secret)
+			return option->name;
+	}
+	return NULL;
+}
+
+const char *
+kafka_options_find_unprotected(const RelaySettings *settings)
+{
+	static const char *const names[] = {
+		"sasl.mechanisms",			"sasl.username",		 "ssl.ca.location",		   "ssl.ca.pem",
+		"ssl.certificate.location", "ssl.keystore.location", "ssl.truststore.location"};
+	const List *options = kafka_options_load(settings);
+
+	for (size_t i = 0; i < lengthof(names); i++)
+		if (kafka_options_get(options, names[i]) &&
+			!kafka_options_get(options, "security.protocol"))
+			return names[i];
+	return NULL;
+}
+
+const char *
+kafka_options_list_ignored(const RelaySettings *settings)
+{
+	List *options, *ignored;
+	StringInfoData names;
+	ListCell *cell;
+
+	parse(settings, &options, &ignored);
+	initStringInfo(&names);
+	foreach(cell, ignored)
+		appendStringInfo(&names, "%s%s", names.len ? ", " : "", properties_label(lfirst(cell)));
+	return ignored ? names.data : NULL;
+}
+
+const char *
+kafka_options_get(const List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		const KafkaOption *option = lfirst(cell);
+
+		if (strcmp(option->name, name) == 0)
+			return option->value;
+	}
+	return NULL;
+}
+
+/* The length of the longest secret that starts at text[offset], or 0. */
+static size_t
+secret_at(const List *options, const char *text, size_t offset)
+{
+	size_t longest = 0;
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		const KafkaOption *option = lfirst(cell);
+		size_t length = option->secret ? strlen(option->value) : 0;
+
+		if (length <= longest || strncmp(text + offset, option->value, length) != 0)
+			continue;
+		if (length >= DISTINCTIVE_LENGTH ||
+			((offset == 0 || !isalnum((unsigned char) text[offset - 1])) &&
+			 !isalnum((unsigned char) text[offset + length])))
+			longest = length;
+	}
+	return longest;
+}
+
+char *
+kafka_options_redact(const List *options, const char *text)
+{
+	StringInfoData redacted;
+
+	initStringInfo(&redacted);
+	for (size_t offset = 0; text[offset];)
+	{
+		size_t length = secret_at(options, text, offset);
+
+		if (length > 0)
+			appendStringInfoString(&redacted, "[redacted]");
+		else
+			appendStringInfoChar(&redacted, text[offset]);
+		offset += Max(length, 1);
+	}
+	return redacted.data;
+}
+
+static uint64
+digest_file(const char *path, uint64 digest)
+{
+	StringInfoData contents;
+
+	if (read_file(path, &contents))
+		return hash_combine64(digest, 0);
+	return hash_bytes_extended((const unsigned char *) contents.data, contents.len, digest);
+}
+
+uint64
+kafka_options_digest_files(const RelaySettings *settings, uint64 digest)
+{
+	List *options;
+	ListCell *cell;
+
+	if (settings->kafka_options_file[0] != '\0')
+		digest = digest_file(settings->kafka_options_file, digest);
+	if (parse(settings, &options, NULL))
+		return digest;
+	foreach(cell, options)
+	{
+		const KafkaOption *option = lfirst(cell);
+
+		if (allow_list_is_path(option->name))
+			digest = digest_file(option->value, digest);
+	}
+	return digest;
+}

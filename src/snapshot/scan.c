@@ -1,0 +1,404 @@
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "store/captures.h"
+#include "store/sources.h"
+#include "table/stored_json.h"
+#include "catalog/unique_indexes.h"
+#include "snapshot/query.h"
+#include "snapshot/retry.h"
+#include "snapshot/scan.h"
+#include "server/packing.h"
+
+#define POSITION_VERSION "1"
+
+/*
+ * A query may look as far as it needs to, which lets a condition use an index. If that takes too
+ * long, the next ones each look at a span of rows, which shrinks until they are quick.
+ */
+#define TIMEOUT_MS 1000
+#define LAST_TIMEOUT_MS 30000
+#define ANY_SPAN 0
+#define FIRST_SPAN 20000
+#define LEAST_SPAN 40
+#define SHRINKING 8
+
+/* Pages are sorted for each query, so their span is always short. */
+#define MOST_PAGES 16
+#define SPAN_OF_PAGE 500
+
+typedef struct Position
+{
+	Oid table;
+	char *order; /* NULL before the table is begun */
+	List *after; /* NIL at its start */
+	List *end;
+	int done;
+	bool is_finished;
+} Position;
+
+struct SnapshotScan
+{
+	const SnapshotJob *job;
+	MemoryContext context;
+	char *position; /* as stored; NULL at the start */
+	bool is_finished;
+	int span;
+};
+
+/* How one table is gone through. */
+typedef struct Order
+{
+	char *signature;
+	bool by_pages;
+	BlockNumber pages;
+	char *from;	   /* the FROM clause */
+	char *columns; /* as a list in SQL */
+	List *types;
+} Order;
+
+/* One query's result on its way into the chunk. */
+typedef struct Taking
+{
+	SnapshotRows *rows;
+	List *last; /* the order's values in the last row that was taken */
+	bool took_all;
+} Taking;
+
+SnapshotScan *
+snapshot_scan_create(const SnapshotJob *job)
+{
+	SnapshotScan *scan = palloc(sizeof(SnapshotScan));
+
+	*scan = (SnapshotScan){.job = job, .context = CurrentMemoryContext, .position = job->position};
+	return scan;
+}
+
+char *
+snapshot_scan_position(const SnapshotScan *scan)
+{
+	return scan->is_finished ? NULL : scan->position;
+}
+
+/* One of an unknown version counts as the start. */
+static Position
+parse_position(const char *json)
+{
+	JsonScan scan = stored_json_open(json ? json : "{}");
+	Position position = {0};
+	bool is_known = false;
+	Bytes name;
+
+	while (json_next_member(&scan, &name))
+		if (JSON_IS(name, "after") || JSON_IS(name, "end"))
+			*(JSON_IS(name, "end") ? &position.end : &position.after) =
+				stored_json_read_names(&scan);
+		else if (JSON_IS(name, "order"))
+			position.order = stored_json_string(json_value(&scan));
+		else if (JSON_IS(name, "table"))
+			position.table = (Oid) json_digits(json_value(&scan), 10);
+		else if (JSON_IS(name, "done"))
+			position.done = (int) json_digits(json_value(&scan), 10);
+		else
+			is_known = bytes_equal(json_value(&scan), bytes_of(POSITION_VERSION));
+	return is_known && json_finished(&scan) ? position : (Position){0};
+}
+
+static void
+keep_position(SnapshotScan *scan, const Position *position)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	appendStringInfo(&json,
+					 "{\"version\":\"" POSITION_VERSION "\",\"table\":\"%u\",\"done\":\"%d\"",
+					 position->table, position->done);
+	stored_json_print(&json, "order", position->order);
+	stored_json_print_names(&json, "after", position->after);
+	stored_json_print_names(&json, "end", position->end);
+	appendStringInfoChar(&json, '}');
+	if (scan->position)
+		pfree(scan->position);
+	scan->position = MemoryContextStrdup(scan->context, json.data);
+	scan->is_finished = position->is_finished;
+}
+
+/* The first of the job's tables with rows of its own whose OID is at least that, or InvalidOid. */
+static Oid
+next_table(const SnapshotJob *job, Oid least)
+{
+	Oid next = InvalidOid;
+	ListCell *cell;
+
+	if (!get_rel_name(job->part))
+		return InvalidOid;
+	foreach(cell, get_rel_relkind(job->part) == RELKIND_RELATION
+					  ? list_make1_oid(job->part)
+					  : find_all_inheritors(job->part, NoLock, NULL))
+		if (lfirst_oid(cell) >= least && (!next || lfirst_oid(cell) < next) &&
+			get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
+			next = lfirst_oid(cell);
+	return next;
+}
+
+static void
+order_by_index(Order *order, Oid table, const UniqueIndex *index)
+{
+	StringInfoData signature, columns;
+	ListCell *cell;
+
+	initStringInfo(&signature);
+	initStringInfo(&columns);
+	foreach(cell, index->columns)
+	{
+		AttrNumber number = get_attnum(table, lfirst(cell));
+		Oid type, collation;
+		int32 typmod;
+
+		get_atttypetypmodcoll(table, number, &type, &typmod, &collation);
+		type = getBaseType(type);
+		order->types = lappend_oid(order->types, type);
+		appendStringInfo(&signature, "column %d %u %u;", number, type, collation);
+		appendStringInfo(
+			&columns, "%s(%s::%s)", columns.len ? ", " : "", quote_identifier(lfirst(cell)),
+			format_type_extended(type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+	}
+	order->signature = signature.data;
+	order->columns = columns.data;
+}
+
+/* A position holds the text of an index's values, so each of them must be sure to have one. */
+static bool
+has_printable_values(Oid table, const UniqueIndex *index)
+{
+	ListCell *cell;
+
+	foreach(cell, index->columns)
+	{
+		Printer printer;
+
+		printer_init(&printer, get_atttype(table, get_attnum(table, lfirst(cell))));
+		if (printer_may_explode(&printer))
+			return false;
+	}
+	return true;
+}
+
+/* The condition may name the table as it did for its author. */
+static Order
+find_order(const SnapshotJob *job, Relation table)
+{
+	Oid oid = RelationGetRelid(table);
+	Order order = {
+		.signature = psprintf("pages %u", table->rd_rel->relfilenode),
+		.by_pages = true,
+		.pages = RelationGetNumberOfBlocks(table),
+		.from = psprintf("FROM ONLY %s AS %s",
+						 quote_qualified_identifier(get_namespace_name(RelationGetNamespace(table)),
+													RelationGetRelationName(table)),
+						 quote_identifier(get_rel_name(job->part))),
+		.columns = "ctid"};
+	ListCell *cell;
+
+	foreach(cell, unique_indexes_of(oid))
+	{
+		const UniqueIndex *index = lfirst(cell);
+
+		if (index->has_no_nulls && index->is_orderly && has_printable_values(oid, index))
+		{
+			order.by_pages = false;
+			order_by_index(&order, oid, index);
+			return order;
+		}
+	}
+	order.types = list_make1_oid(TIDOID);
+	return order;
+}
+
+static void
+append_bound(SnapshotQuery *query, const Order *order, const char *comparison, const List *values)
+{
+	if (!values)
+		return;
+	appendStringInfo(&query->text, " AND (%s) OPERATOR(pg_catalog.%s) (", order->columns,
+					 comparison);
+	for (int i = 0; i < list_length(order->types); i++)
+		appendStringInfo(
+			&query->text, "%s%s", i ? ", " : "",
+			snapshot_query_parameter(query, list_nth_oid(order->types, i), list_nth(values, i)));
+	appendStringInfoChar(&query->text, ')');
+}
+
+static SnapshotQuery
+begin_query(const SnapshotScan *scan, const Position *position, const Order *order,
+			const char *select_list, const List *until)
+{
+	SnapshotQuery query = snapshot_query_begin(scan->job, position->table);
+
+	appendStringInfo(&query.text, "SELECT %s %s WHERE true", select_list, order->from);
+	append_bound(&query, order, ">", position->after);
+	append_bound(&query, order, "<=", until);
+	return query;
+}
+
+/* No row has the place 0 in its page. */
+static List *
+start_of_page(BlockNumber page)
+{
+	return list_make1(psprintf("(%u,0)", page));
+}
+
+static List *
+find_end(const SnapshotScan *scan, const Position *position, const Order *order)
+{
+	SnapshotQuery query = begin_query(scan, position, order, order->columns, NIL);
+	List *end;
+
+	if (order->by_pages)
+		return start_of_page(order->pages);
+	for (int i = 1; i <= list_length(order->types); i++)
+		appendStringInfo(&query.text, "%s %d DESC", i == 1 ? " ORDER BY" : ",", i);
+	appendStringInfoString(&query.text, " LIMIT 1");
+	snapshot_query_texts(&query, &end);
+	return end;
+}
+
+/* How far the next query may look. */
+static List *
+find_until(const SnapshotScan *scan, const Position *position, const Order *order)
+{
+	SnapshotQuery query;
+	List *until;
+
+	if (order->by_pages)
+	{
+		BlockNumber page =
+			(position->after ? atooid((char *) linitial(position->after) + 1) : 0) +
+			(scan->span == ANY_SPAN ? MOST_PAGES : Min(scan->span / SPAN_OF_PAGE + 1, MOST_PAGES));
+
+		return page < atooid((char *) linitial(position->end) + 1) ? start_of_page(page)
+																   : position->end;
+	}
+	if (scan->span == ANY_SPAN)
+		return position->end;
+	query = begin_query(scan, position, order, order->columns, position->end);
+	appendStringInfo(&query.text, " ORDER BY %s OFFSET %d LIMIT 1", order->columns, scan->span);
+	snapshot_query_texts(&query, &until);
+	return until ? until : position->end;
+}
+
+static void
+take_rows(const SPITupleTable *result, void *argument)
+{
+	Taking *taking = argument;
+	uint64 taken = 0;
+
+	while (taken < result->numvals && !snapshot_rows_are_enough(taking->rows))
+		snapshot_rows_add(taking->rows, result->vals[taken++], result->tupdesc, NULL);
+	taking->took_all = taken == result->numvals;
+	for (int i = taking->rows->field_count + 1; taken > 0 && i <= result->tupdesc->natts; i++)
+		taking->last =
+			lappend(taking->last, SPI_getvalue(result->vals[taken - 1], result->tupdesc, i));
+}
+
+/* Returns whether the table has no more. */
+static bool
+read_rows(SnapshotScan *scan, Position *position, const Order *order, int most_rows,
+		  SnapshotRows *rows)
+{
+	List *until = find_until(scan, position, order);
+	SnapshotQuery query = begin_query(scan, position, order,
+									  psprintf("%s, %s", rows->select_list, order->columns), until);
+	Taking taking = {.rows = rows};
+
+	if (scan->job->condition)
+		appendStringInfo(&query.text, " AND (%s\n)", scan->job->condition);
+	for (int i = 1; i <= list_length(order->types); i++)
+		appendStringInfo(&query.text, "%s %d", i == 1 ? " ORDER BY" : ",", rows->field_count + i);
+	appendStringInfo(&query.text, " LIMIT %d", most_rows);
+	query.may_sort = order->by_pages || (scan->job->condition && scan->span == ANY_SPAN);
+	query.timeout_ms =
+		scan->span == ANY_SPAN || scan->span > LEAST_SPAN ? TIMEOUT_MS : LAST_TIMEOUT_MS;
+	if (!snapshot_query_run(&query, take_rows, &taking))
+	{
+		if (query.timeout_ms == LAST_TIMEOUT_MS)
+			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+					errmsg("it takes over 30 seconds for a few rows"));
+		scan->span = scan->span == ANY_SPAN ? FIRST_SPAN : scan->span / SHRINKING;
+		return false;
+	}
+	position->after = taking.took_all && rows->count < most_rows ? until : taking.last;
+	return position->after == position->end;
+}
+
+/* Likewise. One that has left the captured table has none. */
+static bool
+read_table(SnapshotScan *scan, Position *position, int most_rows, SnapshotRows *rows)
+{
+	Relation table = try_table_open(position->table, AccessShareLock);
+	Order order;
+
+	if (!table)
+		return true;
+	order = find_order(scan->job, table);
+	table_close(table, NoLock);
+	if (captures_find_above(position->table) != scan->job->source)
+		return true;
+	if (!position->order || strcmp(position->order, order.signature) != 0)
+	{
+		*position = (Position){.table = position->table, .order = order.signature};
+		position->end = find_end(scan, position, &order);
+	}
+	return !position->end || read_rows(scan, position, &order, most_rows, rows);
+}
+
+static void
+read_next(SnapshotScan *scan, Position *position, int most_rows, SnapshotRows *rows)
+{
+	if (scan->job->keys)
+	{
+		position->is_finished = snapshot_retry_read(scan->job, &position->done, most_rows, rows);
+		return;
+	}
+	if (!OidIsValid(position->table))
+		position->table = next_table(scan->job, InvalidOid);
+	if (OidIsValid(position->table) && read_table(scan, position, most_rows, rows))
+		*position = (Position){.table = next_table(scan->job, position->table + 1)};
+	position->is_finished = !OidIsValid(position->table);
+}
+
+int
+snapshot_scan_read(SnapshotScan *scan, int most_rows, StringInfo chunk)
+{
+	Position position = parse_position(scan->position);
+	int head = chunk->len;
+	SnapshotRows rows = {0};
+	StringInfoData counts;
+	const Description *table;
+
+	LockRelationOid(scan->job->source, AccessShareLock);
+	table = sources_recorded(scan->job->source);
+	appendStringInfoSpaces(chunk, 1 + 2 * sizeof(uint32));
+	if (!(position.is_finished = !table || !table->capture || !get_rel_name(scan->job->part)))
+	{
+		rows = snapshot_rows_begin(table, chunk);
+		read_next(scan, &position, most_rows, &rows);
+	}
+	keep_position(scan, &position);
+
+	initStringInfo(&counts);
+	appendStringInfoChar(&counts, (char) position.is_finished);
+	pack_uint32(&counts, (uint32) rows.field_count);
+	pack_uint32(&counts, (uint32) rows.count);
+	memcpy(chunk->data + head, counts.data, counts.len);
+	return rows.count;
+}

@@ -1,0 +1,162 @@
+#include "postgres.h"
+
+#include "catalog/partition.h"
+#include "catalog/pg_inherits.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "store/capture_limits.h"
+#include "store/own_scan.h"
+#include "table/stored_json.h"
+#include "server/sql.h"
+
+#define LIMITS "capture_limits"
+#define LIMITS_CAPTURE 4
+
+/* A row is for an OID with an empty name, or for a name with InvalidOid. */
+#define KEY_COUNT 3
+
+static const Datum *
+keys_of(Oid table, const char *schema, const char *name)
+{
+	Datum *keys = palloc(sizeof(Datum) * KEY_COUNT);
+
+	keys[0] = ObjectIdGetDatum(table);
+	keys[1] = DirectFunctionCall1(namein, CStringGetDatum(schema));
+	keys[2] = DirectFunctionCall1(namein, CStringGetDatum(name));
+	return keys;
+}
+
+static void
+keep(Oid table, const char *schema, const char *name, const Capture *capture)
+{
+	Capture arguments;
+
+	own_scan_delete_all(LIMITS, KEY_COUNT, keys_of(table, schema, name));
+	if (!capture || (!capture->columns && !capture->filter))
+		return;
+	arguments = *capture;
+	arguments.fields = NIL;
+	sql("INSERT INTO pglsn_kafka.capture_limits VALUES ($1::oid, $2::name, $3::name, $4::jsonb)",
+		OID_TEXT(table), schema, name, capture_print(&arguments));
+}
+
+void
+capture_limits_keep_for_table(Oid table, const Capture *capture)
+{
+	keep(table, "", "", capture);
+}
+
+void
+capture_limits_keep_for_name(const TableName *name, const Capture *capture)
+{
+	keep(InvalidOid, name->schema, name->name, capture);
+}
+
+CaptureLimits
+capture_limits_of(const Capture *capture)
+{
+	return (CaptureLimits){capture->columns != NIL, capture->columns, capture->key,
+						   capture->key_columns, capture->filter};
+}
+
+static List *
+common_names(const List *a, const List *b)
+{
+	List *common = NIL;
+	ListCell *cell;
+
+	foreach(cell, a)
+		if (names_find(b, lfirst(cell)) >= 0)
+			common = lappend(common, lfirst(cell));
+	return common;
+}
+
+/* Adds the limits in one row, if there is that row. `filters` collects the different ones. */
+static void
+narrow(CaptureLimits *limits, List **filters, const Datum *keys)
+{
+	const char *json = own_scan_find_json(LIMITS, KEY_COUNT, keys, LIMITS_CAPTURE);
+	const Capture *ended = json ? capture_parse(json) : NULL;
+
+	if (ended && ended->filter && names_find(*filters, ended->filter) < 0)
+		*filters = lappend(*filters, ended->filter);
+	if (!ended || !ended->columns)
+		return;
+	if (!limits->hides_columns)
+		*limits = capture_limits_of(ended);
+	limits->columns = common_names(limits->columns, ended->columns);
+	limits->key = common_names(limits->key, ended->key);
+	if (!names_equal(limits->key_columns, ended->key_columns))
+		limits->key_columns = NIL;
+}
+
+CaptureLimits
+capture_limits_find(const TableName *table)
+{
+	List *relatives = get_rel_relkind(table->oid) == RELKIND_PARTITIONED_TABLE
+						  ? find_all_inheritors(table->oid, NoLock, NULL)
+						  : list_make1_oid(table->oid);
+	CaptureLimits limits = {0};
+	List *filters = NIL;
+	ListCell *cell;
+
+	if (get_rel_relispartition(table->oid))
+		relatives = list_concat(relatives, get_partition_ancestors(table->oid));
+	foreach(cell, relatives)
+	{
+		const char *schema = get_namespace_name(get_rel_namespace(lfirst_oid(cell)));
+		const char *name = get_rel_name(lfirst_oid(cell));
+
+		narrow(&limits, &filters, keys_of(lfirst_oid(cell), "", ""));
+		if (schema && name)
+			narrow(&limits, &filters, keys_of(InvalidOid, schema, name));
+	}
+	limits.filter = NULL;
+	foreach(cell, filters)
+		limits.filter = limits.filter
+							? psprintf("(%s) AND (%s)", limits.filter, (char *) lfirst(cell))
+							: lfirst(cell);
+	return limits;
+}
+
+bool
+capture_limits_are_exceeded(Oid table, const Capture *capture)
+{
+	CaptureLimits limits = {0};
+	List *filters = NIL;
+	List *sent = list_concat_copy(capture->columns, capture->key);
+
+	narrow(&limits, &filters, keys_of(table, "", ""));
+	if (filters && (!capture->filter || names_find(filters, capture->filter) < 0))
+		return true;
+	return limits.hides_columns &&
+		   (!capture->columns ||
+			!names_equal(sent, common_names(sent, list_concat_copy(limits.columns, limits.key))));
+}
+
+const char *
+capture_limits_hidden_in_key(const CaptureLimits *limits, const List *columns, const List *key)
+{
+	ListCell *cell;
+
+	foreach(cell, limits->hides_columns && columns ? key : NIL)
+		if (names_find(columns, lfirst(cell)) < 0 &&
+			names_find(limits->columns, lfirst(cell)) < 0 &&
+			names_find(limits->key, lfirst(cell)) < 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+void
+capture_limits_refuse_key(const Description *table, const char *column)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg(
+			"the capture of table %s leaves out column \"%s\", which would now be sent in the key",
+			description_name(table), column),
+		errhint(
+			"To send it, first add it to columns in pglsn_kafka.capture(). To keep it out, pass "
+			"other columns as key_columns."));
+}

@@ -1,0 +1,152 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/partition.h"
+#include "catalog/pg_class.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "catalog/capture_fields.h"
+#include "store/captures.h"
+#include "store/own_scan.h"
+#include "catalog/unique_indexes.h"
+#include "server/sql.h"
+
+#define CAPTURES "captures"
+
+static char *
+read_row(Oid table)
+{
+	Datum key = ObjectIdGetDatum(table);
+
+	return own_scan_find_json(CAPTURES, 1, &key, 0);
+}
+
+List *
+captures_list(void)
+{
+	List *tables = NIL;
+
+	for (OwnScan scan = own_scan_begin(CAPTURES, 0, NULL); own_scan_next(&scan);)
+		tables = lappend_oid(tables, DatumGetObjectId(own_scan_value(&scan, 1)));
+	return tables;
+}
+
+bool
+captures_has(Oid table)
+{
+	return read_row(table) != NULL;
+}
+
+Oid
+captures_find_above(Oid table)
+{
+	while (!captures_has(table))
+		if (get_rel_relispartition(table))
+			table = get_partition_parent(table, true);
+		else
+			return InvalidOid;
+	return table;
+}
+
+/*
+ * An index on sources has this expression: a capture's topic, or else a space and what follows the
+ * prefix in capture_default_topic(). The prefix is a setting, so it cannot be in the index.
+ */
+#define INDEXED_TOPIC                                                                              \
+	"coalesce(description->'capture'->>'topic', ' ' || regexp_replace("                            \
+	"(description->>'schema') || '.' || (description->>'name'), '[^A-Za-z0-9.-]', '_', 'g'))"
+
+Oid
+captures_find_sharer(Oid table, const char *topic, const char *prefix)
+{
+	const char *opening = capture_default_topic(prefix, &(TableName){InvalidOid, "", ""});
+	size_t length = strlen(opening) - strlen(".");
+	const char *as_default =
+		strncmp(topic, opening, length) == 0 ? psprintf(" %s", topic + length) : topic;
+	const char *sharer = sql_value(sql(
+		"SELECT relid FROM pglsn_kafka.sources WHERE description ? 'capture' AND relid <> $1::oid "
+		"AND " INDEXED_TOPIC " IN ($2, $3) ORDER BY " INDEXED_TOPIC " LIMIT 1",
+		OID_TEXT(table), topic, as_default));
+
+	return sharer ? atooid(sharer) : InvalidOid;
+}
+
+void
+captures_store(Oid table, const Capture *capture)
+{
+	Datum key = ObjectIdGetDatum(table);
+
+	own_scan_delete_all(CAPTURES, 1, &key);
+	if (capture)
+		sql("INSERT INTO pglsn_kafka.captures SELECT * FROM jsonb_populate_record("
+			"NULL::pglsn_kafka.captures, $2::jsonb || jsonb_build_object('source', $1))",
+			OID_TEXT(table), capture_print(capture));
+}
+
+static char
+identity_kind(Oid table)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+
+	return tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relreplident : REPLICA_IDENTITY_NOTHING;
+}
+
+void
+captures_complete(Description *table)
+{
+	const List *indexes = unique_indexes_of(table->table.oid);
+	const UniqueIndex *first = indexes ? linitial(indexes) : NULL;
+	Capture *capture = table->capture;
+
+	capture->key = capture->key_columns;
+	if (!capture->key && first && (first->is_primary || first->is_identity))
+		capture->key = first->columns;
+	capture->fields = capture_fields_describe(table);
+}
+
+void
+captures_describe(Description *table)
+{
+	Oid oid = table->table.oid;
+	const char *row = read_row(oid);
+	char kind;
+	ListCell *cell;
+
+	table->is_captured =
+		row || (OidIsValid(table->parent) && OidIsValid(captures_find_above(table->parent)));
+	if (!table->is_captured)
+		return;
+	kind = identity_kind(oid);
+	table->has_full_identity = kind == REPLICA_IDENTITY_FULL;
+	foreach(cell, unique_indexes_of(oid))
+	{
+		const UniqueIndex *index = lfirst(cell);
+
+		if (index->is_immediate && (kind == REPLICA_IDENTITY_INDEX
+										? index->is_identity
+										: kind == REPLICA_IDENTITY_DEFAULT && index->is_primary))
+			table->identity = index->columns;
+	}
+	if (!row)
+		return;
+	table->capture = capture_parse(row);
+	captures_complete(table);
+}
+
+char *
+captures_topic_prefix(const char *setting)
+{
+	return setting[0] ? pstrdup(setting) : get_database_name(MyDatabaseId);
+}
+
+bool
+captures_is_not_null(Oid table, const char *column)
+{
+	HeapTuple tuple = SearchSysCacheCopyAttName(table, column);
+
+	return tuple && ((Form_pg_attribute) GETSTRUCT(tuple))->attnotnull;
+}

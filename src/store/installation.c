@@ -1,0 +1,186 @@
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_extension.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/pg_lsn.h"
+#include "utils/rel.h"
+
+#include "store/installation.h"
+#include "common/version.h"
+#include "server/compat.h"
+#include "server/slot.h"
+#include "server/sql.h"
+
+#define LOCK_SUBJECT 0x706b
+
+static const char *const status_names[] = {"new", "restored", "adopted", "active", "dropped"};
+
+/* The table's columns, in order. Schema 0.1.0 ends before COLUMN_UPDATED_LSN. */
+enum
+{
+	COLUMN_ID,
+	COLUMN_SECRET,
+	COLUMN_STATUS,
+	COLUMN_PROMISED,
+	COLUMN_SYSTEM_IDENTIFIER,
+	COLUMN_DATABASE,
+	COLUMN_TIMELINE,
+	COLUMN_START_LSN,
+	COLUMN_APPLIED_START_LSN,
+	COLUMN_SLOT,
+	COLUMN_DEFAULT_SLOT,
+	COLUMN_TRANSACTIONAL_ID,
+	COLUMN_TAKE_OVER,
+	COLUMN_UPDATED_LSN
+};
+
+static void
+unpack(const Datum *values, int count, Installation *installation)
+{
+	bytea *secret = DatumGetByteaPP(values[COLUMN_SECRET]);
+	const char *status = TextDatumGetCString(values[COLUMN_STATUS]);
+
+	memset(installation, 0, sizeof(Installation));
+	installation->id = (uint64) DatumGetInt64(values[COLUMN_ID]);
+	if ((installation->has_secret = VARSIZE_ANY_EXHDR(secret) == INSTALLATION_SECRET_SIZE))
+		memcpy(installation->secret, VARDATA_ANY(secret), INSTALLATION_SECRET_SIZE);
+	for (size_t i = 0; i < lengthof(status_names); i++)
+		if (strcmp(status, status_names[i]) == 0)
+			installation->status = (InstallationStatus) i;
+	installation->promised = DatumGetBool(values[COLUMN_PROMISED]);
+	installation->system_identifier = (uint64) DatumGetInt64(values[COLUMN_SYSTEM_IDENTIFIER]);
+	installation->database = DatumGetObjectId(values[COLUMN_DATABASE]);
+	installation->timeline = (TimeLineID) DatumGetInt64(values[COLUMN_TIMELINE]);
+	installation->start_lsn = DatumGetLSN(values[COLUMN_START_LSN]);
+	installation->applied_start_lsn = DatumGetLSN(values[COLUMN_APPLIED_START_LSN]);
+	strlcpy(installation->slot, NameStr(*DatumGetName(values[COLUMN_SLOT])), NAMEDATALEN);
+	strlcpy(installation->default_slot, NameStr(*DatumGetName(values[COLUMN_DEFAULT_SLOT])),
+			NAMEDATALEN);
+	strlcpy(installation->transactional_id, TextDatumGetCString(values[COLUMN_TRANSACTIONAL_ID]),
+			NAMEDATALEN);
+	installation->take_over = DatumGetBool(values[COLUMN_TAKE_OVER]);
+	if (count > COLUMN_UPDATED_LSN)
+		installation->updated_lsn = DatumGetLSN(values[COLUMN_UPDATED_LSN]);
+}
+
+static void
+pack(const Installation *installation, Datum *values)
+{
+	values[COLUMN_ID] = Int64GetDatum((int64) installation->id);
+	values[COLUMN_STATUS] = CStringGetTextDatum(status_names[installation->status]);
+	values[COLUMN_PROMISED] = BoolGetDatum(installation->promised);
+	values[COLUMN_SYSTEM_IDENTIFIER] = Int64GetDatum((int64) installation->system_identifier);
+	values[COLUMN_DATABASE] = ObjectIdGetDatum(installation->database);
+	values[COLUMN_TIMELINE] = Int64GetDatum(installation->timeline);
+	values[COLUMN_START_LSN] = LSNGetDatum(installation->start_lsn);
+	values[COLUMN_APPLIED_START_LSN] = LSNGetDatum(installation->applied_start_lsn);
+	values[COLUMN_SLOT] = DirectFunctionCall1(namein, CStringGetDatum(installation->slot));
+	values[COLUMN_DEFAULT_SLOT] =
+		DirectFunctionCall1(namein, CStringGetDatum(installation->default_slot));
+	values[COLUMN_TRANSACTIONAL_ID] = CStringGetTextDatum(installation->transactional_id);
+	values[COLUMN_TAKE_OVER] = BoolGetDatum(installation->take_over);
+}
+
+bool
+installation_read(Installation *installation)
+{
+	Oid oid = sql_own_table("installation");
+	Relation table = OidIsValid(oid) ? try_table_open(oid, AccessShareLock) : NULL;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (!table)
+		return false;
+	scan = systable_beginscan(table, InvalidOid, false, NULL, 0, NULL);
+	if ((tuple = systable_getnext(scan)))
+	{
+		TupleDesc descriptor = RelationGetDescr(table);
+		Datum *values = palloc(sizeof(Datum) * descriptor->natts);
+
+		heap_deform_tuple(tuple, descriptor, values, palloc(sizeof(bool) * descriptor->natts));
+		unpack(values, descriptor->natts, installation);
+	}
+	else
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("table pglsn_kafka.installation is empty"),
+				errhint("Drop the slot, then drop the extension and create it again."));
+	systable_endscan(scan);
+	table_close(table, NoLock);
+	return true;
+}
+
+void
+installation_write(const Installation *installation)
+{
+	Relation table = table_open(sql_own_table("installation"), ExclusiveLock);
+	TupleDesc descriptor = RelationGetDescr(table);
+	SysScanDesc scan = systable_beginscan(table, InvalidOid, false, NULL, 0, NULL);
+	HeapTuple old = systable_getnext(scan);
+	Datum *values = palloc0(sizeof(Datum) * descriptor->natts);
+	bool *nulls = palloc0(sizeof(bool) * descriptor->natts);
+
+	values[COLUMN_SECRET] = CStringGetTextDatum("");
+	if (old)
+		heap_deform_tuple(heap_copytuple(old), descriptor, values, nulls);
+	for (; old; old = systable_getnext(scan))
+		simple_heap_delete(table, &old->t_self);
+	systable_endscan(scan);
+
+	/* With no replica identity, the delete leaves nothing to decode either. */
+	pack(installation, values);
+	heap_insert(table, heap_form_tuple(descriptor, values, nulls), GetCurrentCommandId(true),
+				HEAP_INSERT_NO_LOGICAL, NULL);
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+}
+
+void
+installation_settle(Installation *installation)
+{
+	/* A copy made with TEMPLATE needs names of its own. After pg_upgrade they stay. */
+	if (installation->database == InvalidOid ||
+		(installation->database != MyDatabaseId &&
+		 installation->system_identifier == GetSystemIdentifier()))
+	{
+		strlcpy(installation->default_slot, slot_default_name(get_database_name(MyDatabaseId)),
+				NAMEDATALEN);
+		snprintf(installation->transactional_id, NAMEDATALEN,
+				 EXTENSION_NAME "." UINT64_FORMAT ".%u.%08x", GetSystemIdentifier(), MyDatabaseId,
+				 (uint32) installation->id);
+	}
+	installation->system_identifier = GetSystemIdentifier();
+	installation->database = MyDatabaseId;
+	installation->timeline = compat_timeline();
+}
+
+bool
+installation_lock(bool wait)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, InvalidOid, LOCK_SUBJECT);
+	if (LockAcquire(&tag, ExclusiveLock, false, !wait) == LOCKACQUIRE_NOT_AVAIL)
+		return false;
+	AcceptInvalidationMessages();
+	return true;
+}
+
+bool
+installation_has_slot(const Installation *installation)
+{
+	SlotInfo slot;
+
+	return installation->status != INSTALLATION_RESTORED &&
+		   slot_inspect(installation->slot, &slot) && slot.database == MyDatabaseId &&
+		   !slot.invalidated;
+}

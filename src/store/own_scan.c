@@ -1,0 +1,96 @@
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "store/own_scan.h"
+#include "server/sql.h"
+
+OwnScan
+own_scan_begin(const char *table, int key_count, const Datum *keys)
+{
+	OwnScan scan = {.table = table_open(sql_own_table(table), AccessShareLock)};
+	ScanKey entries = palloc(sizeof(ScanKeyData) * key_count);
+
+	for (int i = 0; i < key_count; i++)
+		ScanKeyInit(&entries[i], (AttrNumber) (i + 1), BTEqualStrategyNumber,
+					TupleDescAttr(scan.table->rd_att, i)->atttypid == NAMEOID ? F_NAMEEQ : F_OIDEQ,
+					keys[i]);
+	list_free(RelationGetIndexList(scan.table)); /* sets rd_pkindex */
+	scan.scan = systable_beginscan(scan.table, scan.table->rd_pkindex,
+								   key_count > 0 && OidIsValid(scan.table->rd_pkindex),
+								   SnapshotSelf, key_count, entries);
+	return scan;
+}
+
+bool
+own_scan_next(OwnScan *scan)
+{
+	if ((scan->row = systable_getnext(scan->scan)))
+		return true;
+	systable_endscan(scan->scan);
+	table_close(scan->table, NoLock);
+	return false;
+}
+
+Datum
+own_scan_value(const OwnScan *scan, int column)
+{
+	bool is_null;
+	Datum value = heap_getattr(scan->row, column, scan->table->rd_att, &is_null);
+
+	return is_null ? (Datum) 0 : value;
+}
+
+/* Of a jsonb column of the present row; 0 for the whole row. */
+static char *
+json_of(const OwnScan *scan, int column)
+{
+	Datum value;
+
+	if (column == 0)
+		return TextDatumGetCString(DirectFunctionCall1(
+			row_to_json, heap_copy_tuple_as_datum(scan->row, scan->table->rd_att)));
+	value = own_scan_value(scan, column);
+	return value ? DatumGetCString(DirectFunctionCall1(jsonb_out, value)) : NULL;
+}
+
+static void
+delete_row(const OwnScan *scan)
+{
+	TM_FailureData failure;
+
+	/* If another transaction has deleted it first, that is as good. */
+	LockRelationOid(RelationGetRelid(scan->table), RowExclusiveLock);
+	CommandCounterIncrement();
+	(void) heap_delete(scan->table, &scan->row->t_self, GetCurrentCommandId(true), InvalidSnapshot,
+					   true, &failure, false);
+	CommandCounterIncrement();
+}
+
+char *
+own_scan_find_json(const char *table, int key_count, const Datum *keys, int column)
+{
+	OwnScan scan = own_scan_begin(table, key_count, keys);
+	char *json = NULL;
+
+	while (own_scan_next(&scan))
+		json = json_of(&scan, column);
+	return json;
+}
+
+void
+own_scan_delete_all(const char *table, int key_count, const Datum *keys)
+{
+	OwnScan scan = own_scan_begin(table, key_count, keys);
+
+	while (own_scan_next(&scan))
+		delete_row(&scan);
+}

@@ -1,0 +1,297 @@
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/partition.h"
+#include "catalog/pg_extension.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/pg_lsn.h"
+#include "utils/rel.h"
+#include "utils/resowner.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "store/own_scan.h"
+#include "store/retention.h"
+#include "server/shared.h"
+#include "server/sql.h"
+
+#define LOCK_POLICY 0x7072
+
+#define POLICIES "retention"
+#define POLICY_SOURCE 1
+#define POLICY_KEEP 2
+#define POLICY_TIME_COLUMN 3
+
+/* A row with no note begins a term, and one with a note stops it. */
+#define STATE "retention_state"
+#define STATE_SOURCE 1
+#define STATE_TERM 2
+#define STATE_NOTE 3
+#define STATE_SINCE_LSN 4
+#define STATE_SINCE_XID 5
+
+static bool announcing;
+
+static uint64
+term_of(const OwnScan *scan)
+{
+	return (uint64) DatumGetInt64(own_scan_value(scan, STATE_TERM));
+}
+
+static char *
+note_of(const OwnScan *scan)
+{
+	Datum note = own_scan_value(scan, STATE_NOTE);
+
+	return note ? TextDatumGetCString(note) : NULL;
+}
+
+static void
+read_stop(Retention *retention)
+{
+	Datum key = ObjectIdGetDatum(retention->source);
+
+	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
+		if (!retention->stop && term_of(&scan) == retention->term)
+			retention->stop = note_of(&scan);
+}
+
+static void
+read_state(Retention *retention)
+{
+	Datum key = ObjectIdGetDatum(retention->source);
+
+	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
+		if (!note_of(&scan))
+			retention->term = term_of(&scan);
+	read_stop(retention);
+	if (!retention->term)
+		retention->stop = "it was restored or inserted, and not set by set_retention()";
+}
+
+static int
+by_source(const ListCell *a, const ListCell *b)
+{
+	Oid first = ((Retention *) lfirst(a))->source, second = ((Retention *) lfirst(b))->source;
+
+	return (first > second) - (first < second);
+}
+
+static List *
+read_policies(int key_count, const Datum *keys)
+{
+	List *all = NIL;
+
+	for (OwnScan scan = own_scan_begin(POLICIES, key_count, keys); own_scan_next(&scan);)
+	{
+		Retention *retention = palloc0(sizeof(Retention));
+		Datum column = own_scan_value(&scan, POLICY_TIME_COLUMN);
+
+		retention->source = DatumGetObjectId(own_scan_value(&scan, POLICY_SOURCE));
+		retention->keep = *DatumGetIntervalP(own_scan_value(&scan, POLICY_KEEP));
+		retention->time_column = column ? pstrdup(NameStr(*DatumGetName(column))) : NULL;
+		read_state(retention);
+		all = lappend(all, retention);
+	}
+	return all;
+}
+
+List *
+retention_list(void)
+{
+	List *all = read_policies(0, NULL);
+	ListCell *cell;
+
+	foreach(cell, all)
+		if (!get_rel_name(((Retention *) lfirst(cell))->source))
+			all = foreach_delete_current(all, cell);
+	list_sort(all, by_source);
+	return all;
+}
+
+Retention *
+retention_find(Oid source)
+{
+	Datum key = ObjectIdGetDatum(source);
+	List *found = read_policies(1, &key);
+
+	return found ? llast(found) : NULL;
+}
+
+List *
+retention_covering(Oid table)
+{
+	List *found = NIL;
+	ListCell *cell;
+
+	foreach(cell, lcons_oid(table, get_partition_ancestors(table)))
+	{
+		Retention *retention = retention_find(lfirst_oid(cell));
+
+		if (retention)
+			found = lappend(found, retention);
+	}
+	return found;
+}
+
+List *
+retention_list_live_terms(void)
+{
+	SnapshotData dirty;
+	List *all = NIL;
+	OwnScan scan;
+
+	InitDirtySnapshot(dirty);
+	scan.table = table_open(sql_own_table(STATE), AccessShareLock);
+	scan.scan = systable_beginscan(scan.table, InvalidOid, false, &dirty, 0, NULL);
+	while (own_scan_next(&scan))
+		if (!note_of(&scan))
+		{
+			Retention *retention = palloc0(sizeof(Retention));
+
+			retention->source = DatumGetObjectId(own_scan_value(&scan, STATE_SOURCE));
+			retention->term = term_of(&scan);
+			retention->since_lsn = DatumGetLSN(own_scan_value(&scan, STATE_SINCE_LSN));
+			retention->since_xid = DatumGetTransactionId(own_scan_value(&scan, STATE_SINCE_XID));
+			read_stop(retention);
+			if (!retention->stop)
+				all = lappend(all, retention);
+		}
+	return all;
+}
+
+/* Past triggers and logical decoding, as for the table installation. */
+static void
+add_state(Oid source, uint64 term, const char *note)
+{
+	Relation table = table_open(sql_own_table(STATE), RowExclusiveLock);
+	Datum values[] = {ObjectIdGetDatum(source), Int64GetDatum((int64) term),
+					  CStringGetTextDatum(note ? note : ""), LSNGetDatum(GetXLogInsertRecPtr()),
+					  TransactionIdGetDatum(GetTopTransactionId())};
+	bool nulls[] = {false, false, !note, note != NULL, note != NULL};
+
+	heap_insert(table, heap_form_tuple(RelationGetDescr(table), values, nulls),
+				GetCurrentCommandId(true), HEAP_INSERT_NO_LOGICAL, NULL);
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+}
+
+static void
+tell_relay(void)
+{
+	SharedRelay *relay;
+	int pid = 0;
+
+	shared_lock(LW_EXCLUSIVE);
+	if ((relay = shared_find(MyDatabaseId)))
+	{
+		relay->control.retention_changed++;
+		pid = relay->status.pid;
+	}
+	shared_unlock();
+	shared_wake(pid);
+}
+
+void
+retention_forget_terms(Oid source)
+{
+	Datum key = ObjectIdGetDatum(source);
+
+	own_scan_delete_all(STATE, 1, &key);
+	retention_announce();
+}
+
+void
+retention_begin_term(Oid source)
+{
+	uint64 term;
+
+	if (!pg_strong_random(&term, sizeof(term)))
+		elog(ERROR, "could not generate random values");
+	retention_forget_terms(source);
+	add_state(source, term | 1, NULL);
+	if (shared)
+		tell_relay();
+}
+
+void
+retention_stop(Retention *retention, const char *reason)
+{
+	if (retention->stop)
+		return;
+	retention->stop = reason;
+	add_state(retention->source, retention->term, reason);
+	retention_announce();
+	ereport(WARNING, errcode(ERRCODE_WARNING),
+			errmsg("retention of table %s has stopped: %s", retention_table_name(retention->source),
+				   reason),
+			errhint(RETENTION_RESUME_HINT));
+}
+
+void
+retention_stop_all(const char *reason)
+{
+	ListCell *cell;
+
+	foreach(cell, retention_list_live_terms())
+		retention_stop(lfirst(cell), reason);
+}
+
+static bool
+acquire(Oid source, uint16 subject, LOCKMODE mode, bool wait)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, source, subject);
+	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+void
+retention_lock(Oid source)
+{
+	(void) acquire(source, LOCK_POLICY, ExclusiveLock, true);
+}
+
+bool
+retention_try_share_lock(Oid source)
+{
+	return acquire(source, LOCK_POLICY, ShareLock, false);
+}
+
+/* A transaction's own callback comes too early: others have yet to hear of its DDL then. */
+static void
+on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
+{
+	if (!announcing || !is_top_level || phase != RESOURCE_RELEASE_AFTER_LOCKS)
+		return;
+	announcing = false;
+	if (is_commit)
+		tell_relay();
+}
+
+void
+retention_announce(void)
+{
+	static bool registered;
+
+	if (!shared)
+		return;
+	if (!registered)
+		RegisterResourceReleaseCallback(on_release, NULL);
+	registered = announcing = true;
+}
+
+char *
+retention_table_name(Oid table)
+{
+	const char *name = get_rel_name(table);
+	const char *schema = get_namespace_name(get_rel_namespace(table));
+
+	return name && schema ? quote_qualified_identifier(schema, name) : OID_TEXT(table);
+}

@@ -1,0 +1,222 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "store/retention_rules.h"
+#include "table/rules.h"
+#include "store/sources.h"
+#include "settings/settings.h"
+#include "server/sql.h"
+
+#define MOST_YEARS 1000
+
+bool
+retention_is_relayed(Oid table, const List *patterns)
+{
+	const Description *description = sources_describe(table);
+
+	return rules_is_relayed(description, patterns, sources_describe) ||
+		   sources_has_relayed_view(description, patterns);
+}
+
+void
+retention_validate(const Retention *retention)
+{
+	const Interval *keep = &retention->keep;
+	double days = (double) keep->month * DAYS_PER_MONTH + keep->day +
+				  (double) keep->time / (double) USECS_PER_DAY;
+	bool is_view = get_rel_relkind(retention->source) == RELKIND_VIEW;
+
+	if (is_view || !sources_describe(retention->source))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("%s cannot have retention", retention_table_name(retention->source)),
+				errhint(is_view ? "It is a view. Name its table."
+								: "Name an ordinary or partitioned table that is not temporary."));
+	if (keep->month < 0 || keep->day < 0 || keep->time < 0 || days > MOST_YEARS * DAYS_PER_YEAR)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("keep must be from zero to %d years, with no negative part", MOST_YEARS),
+				errhint("Pass an interval such as '7 days', or NULL to turn retention off."));
+	if (!retention->time_column && days > 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("keep must be zero without a time_column"),
+				errhint("Name the column that has each row's time, or pass '0' to delete rows as "
+						"soon as they are delivered."));
+}
+
+TimeColumn
+retention_time_column(const Retention *retention, Oid table)
+{
+	const Description *description;
+	const RowColumn *column;
+
+	if (!retention->time_column)
+		return (TimeColumn){0};
+	description = sources_describe(table);
+	column = description ? description_column(description, retention->time_column) : NULL;
+	if (!column)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("table %s has no column \"%s\" for its retention", retention_table_name(table),
+				   retention->time_column),
+			errhint("Name the column exactly, without quotes, in pglsn_kafka.set_retention()."));
+	if (column->type != TIMESTAMPTZOID && column->type != TIMESTAMPOID && column->type != DATEOID &&
+		column->type != INT8OID)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("column \"%s\" of table %s cannot be its time_column",
+					   retention->time_column, retention_table_name(table)),
+				errhint("That column must be timestamptz, timestamp, date, or bigint milliseconds "
+						"since 1970, and not virtual."));
+	return (TimeColumn){(AttrNumber) (column - description->columns + 1), column->type};
+}
+
+List *
+retention_members(Oid table, LOCKMODE mode)
+{
+	return get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE
+			   ? find_all_inheritors(table, mode, NULL)
+			   : list_make1_oid(table);
+}
+
+static Oid
+owner_of_table(Oid table)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+
+	return tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relowner : InvalidOid;
+}
+
+void
+retention_check_member(Oid source, Relation member)
+{
+	const char *name = retention_table_name(RelationGetRelid(member));
+	Oid owner = owner_of_table(source);
+
+	/* Either owner's triggers would otherwise run with the rights of the other. */
+	if (member->rd_rel->relowner != owner)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("partition %s has another owner than table %s", name,
+					   retention_table_name(source)),
+				errhint("Run ALTER TABLE %s OWNER TO %s.", name,
+						quote_identifier(GetUserNameFromId(owner, false))));
+	if (member->rd_rel->relpersistence != RELPERSISTENCE_PERMANENT)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table %s is unlogged, so its rows are not delivered", name),
+				errhint("Run ALTER TABLE %s SET LOGGED.", name));
+	if (member->rd_rel->relkind == RELKIND_RELATION && member->rd_rel->relam != HEAP_TABLE_AM_OID)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("retention cannot read the access method of table %s", name),
+				errhint("Store the table with the access method heap."));
+}
+
+List *
+retention_cascades(Oid table)
+{
+	return sql_oids(
+		sql("WITH RECURSIVE link AS (SELECT conrelid, confrelid FROM pg_constraint "
+			"  WHERE contype = 'f' AND confdeltype = 'c'), "
+			"reached AS (SELECT conrelid FROM link WHERE confrelid = $1::oid UNION "
+			"  SELECT l.conrelid FROM link l JOIN reached r ON l.confrelid = r.conrelid) "
+			"SELECT conrelid FROM reached ORDER BY 1",
+			OID_TEXT(table)));
+}
+
+/*
+ * Whoever is granted TRIGGER or REFERENCES on a superuser's table could have a superuser run their
+ * code. The catalog does not say who wrote a trigger's condition.
+ */
+static bool
+may_run_others_code(const Trigger *trigger)
+{
+	HeapTuple function = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(trigger->tgfoid));
+
+	return trigger->tgqual || !function ||
+		   !superuser_arg(((Form_pg_proc) GETSTRUCT(function))->proowner) ||
+		   (OidIsValid(trigger->tgconstrrelid) &&
+			!superuser_arg(owner_of_table(trigger->tgconstrrelid)));
+}
+
+static void
+refuse_superuser(Relation member, const char *culprit)
+{
+	if (superuser_arg(member->rd_rel->relowner))
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg(
+				"deleting from table %s could run another role's code as a superuser, through %s",
+				retention_table_name(RelationGetRelid(member)), culprit),
+			errhint("Give the table to a role that is not a superuser."));
+}
+
+/* A table that a foreign key's action would change, and on which another role may have code. */
+static char *
+reached_with_others_code(Oid table)
+{
+	return sql_value(sql(
+		"WITH RECURSIVE link AS (SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f' "
+		"  AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))), "
+		"reached AS (SELECT conrelid FROM link WHERE confrelid = $1::oid UNION "
+		"  SELECT l.conrelid FROM link l JOIN reached r ON l.confrelid = r.conrelid), "
+		"other AS (SELECT oid FROM pg_roles WHERE NOT rolsuper) "
+		"SELECT c.oid::regclass FROM reached JOIN pg_class c ON c.oid = conrelid "
+		"WHERE relowner IN (TABLE other) OR EXISTS (SELECT FROM pg_trigger "
+		"  JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid AND tgenabled <> 'D' "
+		"  AND (tgqual IS NOT NULL OR proowner IN (TABLE other)))",
+		OID_TEXT(table)));
+}
+
+static void
+check_cascades(Relation member)
+{
+	Oid table = RelationGetRelid(member);
+	List *reached = retention_cascades(table);
+	List *patterns = reached ? table_list_parse(settings_for_database()->tables) : NIL;
+	const char *culprit;
+	ListCell *cell;
+
+	foreach(cell, reached)
+	{
+		const char *name = retention_table_name(lfirst_oid(cell));
+
+		if (retention_is_relayed(lfirst_oid(cell), patterns))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("deleting from table %s cascades to table %s, whose rows may be "
+						   "undelivered",
+						   retention_table_name(table), name),
+					errhint("Take ON DELETE CASCADE off the foreign key."));
+	}
+	if (superuser_arg(member->rd_rel->relowner) && (culprit = reached_with_others_code(table)))
+		refuse_superuser(member, psprintf("table %s", culprit));
+}
+
+void
+retention_check_deletion(Relation member)
+{
+	const TriggerDesc *triggers = CopyTriggerDesc(member->trigdesc);
+	bool is_referenced = false;
+
+	if (member->rd_rel->relkind == RELKIND_RELATION)
+		CheckCmdReplicaIdentity(member, CMD_DELETE);
+	for (int i = 0; triggers && i < triggers->numtriggers; i++)
+	{
+		const Trigger *trigger = &triggers->triggers[i];
+
+		if (!TRIGGER_FOR_DELETE(trigger->tgtype) || trigger->tgenabled == TRIGGER_DISABLED)
+			continue;
+		if (may_run_others_code(trigger))
+			refuse_superuser(member, psprintf("trigger \"%s\"", trigger->tgname));
+		is_referenced |= OidIsValid(trigger->tgconstrrelid);
+	}
+	if (is_referenced)
+		check_cascades(member);
+}

@@ -1,0 +1,35 @@
+/*
+ * Whether the extension's objects in this database are those of the loaded library.
+ *
+ * They are older between a restart on new files and ALTER EXTENSION UPDATE. This is the one place
+ * that asks, and only the ways into the library call it:
+ *
+ *   the relay          updates the schema before it reads (relay/start/schema_update.h)
+ *   event triggers     follow nothing; the update finds what changed (ddl/drift.h)
+ *   SQL functions      name the statement that updates, except send(), check() and the views
+ *
+ * So all other code may take each of the extension's tables and columns for granted.
+ * These functions need a transaction.
+ */
+#ifndef PGLSN_SCHEMA_VERSION_H
+#define PGLSN_SCHEMA_VERSION_H
+
+#define SCHEMA_UPDATE_STATEMENT "ALTER EXTENSION pglsn_kafka UPDATE"
+
+/* The version in pg_extension, or NULL if the extension is not in this database. */
+extern const char *schema_version_installed(void);
+
+/* False also if the extension is not in this database, or while one of its own scripts runs. */
+extern bool schema_version_is_current(void);
+
+/*
+ * The same answer, which then holds until the transaction ends: this takes a lock that the update
+ * needs. So the update waits for a migration that was not followed, and its comparison with the
+ * catalog sees that migration.
+ */
+extern bool schema_version_hold(void);
+
+/* Raises an error that names the statement, unless the schema is current. */
+extern void schema_version_require(void);
+
+#endif

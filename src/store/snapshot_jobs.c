@@ -1,0 +1,281 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/plancache.h"
+#include "utils/rel.h"
+
+#include "store/own_scan.h"
+#include "store/snapshot_jobs.h"
+#include "table/stored_json.h"
+#include "catalog/writers.h"
+#include "server/sql.h"
+
+#define JOBS "snapshot_jobs"
+#define CHUNKS "snapshot_chunks"
+#define JOBS_KEYS 7
+#define INT64_TEXT(number) psprintf(INT64_FORMAT, (int64) (number))
+
+#define IS_FINISHED                                                                                \
+	"(finished_at IS NOT NULL AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks WHERE xid = last_chunk))"
+
+/* The stream will not come to this chunk's mark again. The hour is for a standby's copy of the
+ * slot. */
+#define IS_PAST                                                                                    \
+	"(read_at < now() - interval '1 hour' AND lsn < ALL (SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE database = current_database()))"
+
+/* What a condition's text and result can depend on. */
+static char *
+caller_settings(void)
+{
+	static const char *const names[] = {"search_path", "TimeZone", "DateStyle", "IntervalStyle",
+										"standard_conforming_strings"};
+	StringInfoData json;
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	for (size_t i = 0; i < lengthof(names); i++)
+		stored_json_print(&json, names[i], GetConfigOption(names[i], false, false));
+	appendStringInfoChar(&json, '}');
+	return json.data;
+}
+
+static int64
+estimate_rows(Oid table, const char *condition)
+{
+	const char *query = psprintf(
+		"SELECT FROM %s%s WHERE (%s\n)", get_rel_relkind(table) == RELKIND_RELATION ? "ONLY " : "",
+		quote_qualified_identifier(get_namespace_name(get_rel_namespace(table)),
+								   get_rel_name(table)),
+		condition ? condition : "true");
+	CachedPlan *plan;
+	int64 rows;
+
+	SPI_connect();
+	if (condition)
+		SPI_execute(psprintf("%s LIMIT 0", query), true, 0);
+	plan = SPI_plan_get_cached_plan(SPI_prepare(query, 0, NULL));
+	rows = (int64) linitial_node(PlannedStmt, plan->stmt_list)->planTree->plan_rows;
+	ReleaseCachedPlan(plan, NULL);
+	SPI_finish();
+	return rows;
+}
+
+void
+snapshot_jobs_add(Oid source, Oid part, const char *condition)
+{
+	int64 rows = estimate_rows(part, condition);
+
+	if (source == part && !condition)
+		snapshot_jobs_remove(source, false);
+	else
+		sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid AND finished_at IS NOT NULL "
+			"AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks WHERE xid = last_chunk AND " IS_PAST
+			")",
+			OID_TEXT(source));
+	sql("INSERT INTO pglsn_kafka.snapshot_jobs (source, part, condition, role, settings, rows_estimated) "
+		"VALUES ($1::oid, $2::oid, $3, $4::oid, $5::jsonb, $6::int8)",
+		OID_TEXT(source), OID_TEXT(part), condition, condition ? OID_TEXT(GetUserId()) : NULL,
+		condition ? caller_settings() : NULL, INT64_TEXT(rows));
+}
+
+void
+snapshot_jobs_add_retry(Oid source, const char *keys, int count)
+{
+	sql("INSERT INTO pglsn_kafka.snapshot_jobs (source, part, keys, rows_estimated) VALUES ($1::oid, $1::oid, $2, $3::int8)",
+		OID_TEXT(source), keys, INT64_TEXT(count));
+}
+
+int
+snapshot_jobs_remove(Oid source, bool retries_too)
+{
+	return atoi(
+		sql_value(sql("WITH gone AS (DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid "
+					  "AND (keys IS NULL OR $2::bool) RETURNING *) "
+					  "SELECT count(*) FROM gone WHERE NOT " IS_FINISHED,
+					  OID_TEXT(source), BOOL_TEXT(retries_too))));
+}
+
+bool
+snapshot_jobs_have_all_ahead(Oid source)
+{
+	return sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid AND part = source "
+			   "AND num_nonnulls(condition, keys, started_at) = 0",
+			   OID_TEXT(source)) != NIL;
+}
+
+bool
+snapshot_jobs_have_retry(void)
+{
+	bool found = false;
+
+	for (OwnScan scan = own_scan_begin(JOBS, 0, NULL); own_scan_next(&scan);)
+		found |= own_scan_value(&scan, JOBS_KEYS) &&
+				 !TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.row->t_data));
+	return found;
+}
+
+static bool
+try_lock(const char *name)
+{
+	return ConditionalLockRelationOid(sql_own_table(name), AccessShareLock);
+}
+
+/* The order is that of an index on the unfinished jobs. */
+#define NEXT_JOB(is_unfinished)                                                                    \
+	"SELECT id, source FROM pglsn_kafka.snapshot_jobs WHERE " is_unfinished                        \
+	" AND (failed_at BETWEEN now() - interval '3 s' AND now()) IS NOT TRUE "                       \
+	"AND id <> ALL ($1::int8[]) ORDER BY keys IS NULL, failed_at NULLS FIRST, id LIMIT 1"
+
+bool
+snapshot_jobs_next(SnapshotJob *job, const char *held, bool *may_be_reopened)
+{
+	const List *rows;
+
+	if (!try_lock(JOBS) || !try_lock(CHUNKS))
+		return false;
+	if (*may_be_reopened)
+		*may_be_reopened =
+			sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE finished_at IS NOT NULL AND NOT " IS_FINISHED
+				" LIMIT 1") != NIL;
+	rows = sql(*may_be_reopened ? NEXT_JOB("NOT " IS_FINISHED) : NEXT_JOB("finished_at IS NULL"),
+			   held);
+	if (rows)
+		*job = (SnapshotJob){.id = strtoll(((char **) linitial(rows))[0], NULL, 10),
+							 .source = atooid(((char **) linitial(rows))[1])};
+	return rows != NIL;
+}
+
+void
+snapshot_jobs_lock_for_worker(void)
+{
+	writers_lock(writers_snapshot_lock());
+}
+
+bool
+snapshot_jobs_have_no_worker(void)
+{
+	return LockAcquire(&writers_snapshot_lock()->tag, ExclusiveLock, false, true) !=
+		   LOCKACQUIRE_NOT_AVAIL;
+}
+
+static void
+remove_finished_retry(int64 id)
+{
+	sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 AND keys IS NOT NULL",
+		INT64_TEXT(id));
+}
+
+/*
+ * Those of jobs that sessions have removed. This reads every job, so with n pages of jobs it is
+ * done for one job in n, and its cost for each job does not grow with their number.
+ */
+static void
+remove_orphaned_chunks(int64 id)
+{
+	Relation jobs = table_open(sql_own_table(JOBS), AccessShareLock);
+	BlockNumber pages = RelationGetNumberOfBlocks(jobs);
+
+	table_close(jobs, NoLock);
+	if (hash_bytes_uint32((uint32) id) % Max(pages, 1) == 0)
+		sql("DELETE FROM pglsn_kafka.snapshot_chunks WHERE NOT EXISTS "
+			"(SELECT FROM pglsn_kafka.snapshot_jobs WHERE id = job)");
+}
+
+SnapshotJob *
+snapshot_jobs_start(int64 id)
+{
+	const List *rows = sql(
+		"WITH own AS NOT MATERIALIZED (SELECT * FROM pglsn_kafka.snapshot_chunks WHERE job = $1::int8), "
+		"last AS (SELECT xid, position FROM own ORDER BY xid DESC LIMIT 1), "
+		"noted AS (SELECT xid, rows_sent FROM own WHERE rows_sent IS NOT NULL ORDER BY xid DESC LIMIT 1) "
+		"UPDATE pglsn_kafka.snapshot_jobs SET started_at = coalesce(started_at, now()), "
+		"last_chunk = (SELECT xid FROM last), "
+		"finished_at = (SELECT now() FROM last WHERE position IS NULL), "
+		"rows_sent = coalesce((SELECT rows_sent FROM noted), 0) + "
+		"(SELECT coalesce(sum(rows), 0) FROM own WHERE xid > coalesce((SELECT xid FROM noted), 0)) "
+		"WHERE id = $1::int8 "
+		"RETURNING source, part, condition, coalesce(role, 0), settings, keys, (SELECT position FROM last), finished_at",
+		INT64_TEXT(id));
+	char **row = rows ? linitial(rows) : NULL;
+	SnapshotJob *job = palloc(sizeof(SnapshotJob));
+
+	remove_orphaned_chunks(id);
+	if (row && row[7])
+		remove_finished_retry(id);
+	if (!row || row[7])
+		return NULL;
+	*job = (SnapshotJob){id,	 atooid(row[0]), atooid(row[1]), row[2], atooid(row[3]),
+						 row[4], row[5],		 row[6]};
+	return job;
+}
+
+bool
+snapshot_jobs_is_gone(int64 id)
+{
+	return try_lock(JOBS) &&
+		   !sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8", INT64_TEXT(id));
+}
+
+const char *
+snapshot_jobs_note_error(int64 id, const char *error)
+{
+	const char *table = sql_value(sql(
+		"SELECT source::regclass FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 AND error IS DISTINCT FROM $2",
+		INT64_TEXT(id), error));
+
+	sql("UPDATE pglsn_kafka.snapshot_jobs SET error = $2, failed_at = now() WHERE id IN "
+		"(SELECT id FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 FOR UPDATE SKIP LOCKED)",
+		INT64_TEXT(id), error);
+	return table;
+}
+
+void
+snapshot_jobs_add_chunk(int64 id, uint64 xid, const char *position, int rows)
+{
+	sql("INSERT INTO pglsn_kafka.snapshot_chunks VALUES ($1::int8, $2::int8, $3, $4::int8)",
+		INT64_TEXT(xid), INT64_TEXT(id), position, INT64_TEXT(rows));
+}
+
+void
+snapshot_jobs_forget_chunk(uint64 xid)
+{
+	sql("DELETE FROM pglsn_kafka.snapshot_chunks WHERE xid = $1::int8", INT64_TEXT(xid));
+}
+
+void
+snapshot_jobs_forget_all_chunks(void)
+{
+	sql("DELETE FROM pglsn_kafka.snapshot_chunks USING pglsn_kafka.snapshot_jobs "
+		"WHERE job = id AND xid > coalesce(last_chunk, 0)");
+}
+
+void
+snapshot_jobs_note_progress(int64 id, uint64 xid, int64 rows)
+{
+	const char *is_finished = sql_value(sql(
+		"WITH job AS (UPDATE pglsn_kafka.snapshot_jobs j SET last_chunk = xid, error = NULL, failed_at = NULL, "
+		"rows_sent = j.rows_sent + $3::int8, finished_at = CASE WHEN position IS NULL THEN now() END "
+		"FROM pglsn_kafka.snapshot_chunks WHERE id = $1::int8 AND xid = $2::int8 RETURNING j.rows_sent, finished_at) "
+		"UPDATE pglsn_kafka.snapshot_chunks SET rows_sent = job.rows_sent FROM job WHERE xid = $2::int8 "
+		"RETURNING finished_at",
+		INT64_TEXT(id), INT64_TEXT(xid), INT64_TEXT(rows)));
+
+	if (is_finished)
+		remove_finished_retry(id);
+
+	/* Now and then is enough. */
+	if (hash_bytes_uint32((uint32) xid) % 64 == 0)
+		sql("DELETE FROM pglsn_kafka.snapshot_chunks WHERE xid IN (SELECT xid FROM pglsn_kafka.snapshot_chunks "
+			"WHERE job = $1::int8 AND xid < $2::int8 ORDER BY xid LIMIT 1000) AND " IS_PAST,
+			INT64_TEXT(id), INT64_TEXT(xid));
+}

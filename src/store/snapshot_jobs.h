@@ -1,0 +1,80 @@
+/*
+ * What snapshots are to read, in pglsn_kafka.snapshot_jobs, and the chunks that were read,
+ * in pglsn_kafka.snapshot_chunks. All of these need a transaction. relay/snapshot/snapshots.h has
+ * the method.
+ *
+ * Sessions add and remove jobs, and the snapshot worker notes their progress. No session touches a
+ * chunk's row, so the relay can remove one without waiting for any. A job is as far as the last of
+ * its chunks that remains, even if it had been further, or had finished.
+ */
+#ifndef PGLSN_SNAPSHOT_JOBS_H
+#define PGLSN_SNAPSHOT_JOBS_H
+
+#include "nodes/pg_list.h"
+
+typedef struct SnapshotJob
+{
+	int64 id;
+	Oid source;
+	Oid part; /* the table or the one partition that it reads */
+
+	/* These are NULL without a condition. */
+	char *condition;
+	Oid role;
+	char *settings; /* a JSON object of those under which it was written */
+
+	/* For a retry, a JSON array of {"id": "event id", "columns": [...], "key": ["text", ...]}. */
+	char *keys;
+	char *position; /* see snapshot/scan.h; NULL at first */
+} SnapshotJob;
+
+/* Raises an error if the present role could not run the condition, which may be NULL. */
+extern void snapshot_jobs_add(Oid source, Oid part, const char *condition);
+extern void snapshot_jobs_add_retry(Oid source, const char *keys, int count);
+
+/* Returns how many were unfinished. */
+extern int snapshot_jobs_remove(Oid source, bool retries_too);
+
+/* Whether one of the whole table is yet to start. */
+extern bool snapshot_jobs_have_all_ahead(Oid source);
+
+/* Whether another transaction's retry is yet to be sent. */
+extern bool snapshot_jobs_have_retry(void);
+
+/*
+ * Sets the id and source of the job whose turn it is, passing over those in the array `held`. False
+ * if none is due, or a lock is in the way.
+ *
+ * A finished job is due again if its last chunk was forgotten. Only a look at every job finds that,
+ * so it is made only while *may_be_reopened is set, and clears that when it finds none.
+ */
+extern bool snapshot_jobs_next(SnapshotJob *job, const char *held, bool *may_be_reopened);
+
+/* False too if a lock is in the way. */
+extern bool snapshot_jobs_is_gone(int64 id);
+
+/*
+ * A worker writes only with this lock, and only if its relay is still there after taking it. So
+ * once a relay without a worker could get it, no earlier worker will write any more.
+ */
+extern void snapshot_jobs_lock_for_worker(void);
+extern bool snapshot_jobs_have_no_worker(void);
+
+/* Notes that it has started, and that all its chunks are delivered. NULL if it is finished or gone.
+ */
+extern SnapshotJob *snapshot_jobs_start(int64 id);
+
+/* The job rests for some seconds. Returns its table's name if the error differs from the last. */
+extern const char *snapshot_jobs_note_error(int64 id, const char *error);
+
+/* A chunk is known by the transaction that marks it. `position` is NULL for the last. */
+extern void snapshot_jobs_add_chunk(int64 id, uint64 xid, const char *position, int rows);
+extern void snapshot_jobs_forget_chunk(uint64 xid);
+
+/* All that are not known to be delivered. */
+extern void snapshot_jobs_forget_all_chunks(void);
+
+/* The chunks up to this one are delivered, as so many more rows. */
+extern void snapshot_jobs_note_progress(int64 id, uint64 xid, int64 rows);
+
+#endif

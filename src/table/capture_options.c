@@ -1,0 +1,117 @@
+#include "postgres.h"
+
+#include "table/capture_options.h"
+#include "table/stored_json.h"
+
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Returns the position of the choice. Like Debezium, it minds neither case nor spaces around it. */
+static int
+choose(const char *what, Bytes value, const char *const *choices)
+{
+	StringInfoData all;
+
+	while (value.length > 0 && value.data[0] == ' ')
+		value = (Bytes){value.data + 1, value.length - 1};
+	while (value.length > 0 && value.data[value.length - 1] == ' ')
+		value.length--;
+	for (int i = 0; choices[i]; i++)
+		if (value.length == strlen(choices[i]) &&
+			pg_strncasecmp(value.data, choices[i], value.length) == 0)
+			return i;
+
+	initStringInfo(&all);
+	for (int i = 0; choices[i]; i++)
+		appendStringInfo(&all, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("a capture's %s cannot be \"%s\"", what,
+				   value.data ? stored_json_string(value) : "NULL"),
+			errhint("It can be %s.", all.data));
+}
+
+static void
+read_skipped(CaptureOptions *options, const char *name, Bytes list)
+{
+	bool none = false;
+	bool *const skips[] = {&options->skips_creates, &options->skips_updates,
+						   &options->skips_deletes, &options->skips_truncates, &none};
+	const char *comma;
+
+	if (list.length > 0 && list.data[0] == '[')
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a capture's %s cannot be an array", name),
+				errhint("Write one string, such as \"u,d\"."));
+	for (size_t i = 0; i < lengthof(skips); i++)
+		*skips[i] = false;
+	do
+	{
+		Bytes word = list;
+
+		if ((comma = list.data ? memchr(list.data, ',', list.length) : NULL))
+		{
+			word.length = (size_t) (comma - list.data);
+			list = (Bytes){comma + 1, list.length - word.length - 1};
+		}
+		*skips[choose(name, word, CHOICES("c", "u", "d", "t", "none"))] = true;
+	} while (comma);
+}
+
+static const char *
+hint_for_unknown(const char *name)
+{
+	static const char *const elsewhere[][2] = {
+		{"snapshot.mode", "the argument snapshot"},
+		{"column.include.list", "the argument columns"},
+		{"column.exclude.list", "the argument columns"},
+		{"message.key.columns", "the argument key_columns"},
+		{"key.converter", "the argument format"},
+		{"value.converter", "the argument format"},
+		{"topic.prefix", "the setting pglsn_kafka.topic_prefix"}};
+
+	for (size_t i = 0; i < lengthof(elsewhere); i++)
+		if (strcmp(name, elsewhere[i][0]) == 0)
+			return psprintf("Use %s for that.", elsewhere[i][1]);
+	return "The options are decimal.handling.mode, time.precision.mode, binary.handling.mode, "
+		   "interval.handling.mode, tombstones.on.delete and skipped.operations.";
+}
+
+static void
+read_option(CaptureOptions *options, const char *name, Bytes value)
+{
+	if (strcmp(name, "decimal.handling.mode") == 0)
+		options->decimal = choose(name, value, CHOICES("precise", "double", "string"));
+	else if (strcmp(name, "time.precision.mode") == 0)
+		options->time = choose(name, value,
+							   CHOICES("adaptive", "adaptive_time_microseconds", "connect",
+									   "isostring", "microseconds", "nanoseconds"));
+	else if (strcmp(name, "binary.handling.mode") == 0)
+		options->binary = choose(name, value, CHOICES("bytes", "base64", "base64-url-safe", "hex"));
+	else if (strcmp(name, "interval.handling.mode") == 0)
+		options->interval_as_string = choose(name, value, CHOICES("numeric", "string"));
+	else if (strcmp(name, "tombstones.on.delete") == 0)
+		options->tombstones = choose(name, value, CHOICES("false", "true"));
+	else if (strcmp(name, "skipped.operations") == 0)
+		read_skipped(options, name, value);
+	else
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a capture has no option \"%s\"", name),
+				errhint("%s", hint_for_unknown(name)));
+}
+
+CaptureOptions
+capture_options_parse(const char *format, const char *envelope, const char *json)
+{
+	CaptureOptions options = {.tombstones = true, .skips_truncates = true};
+	JsonScan scan = stored_json_open(json ? json : "{}");
+	Bytes name;
+
+	options.format = choose("format", bytes_of(format), CHOICES("json", "connect_json", "avro"));
+	options.is_flat = choose("envelope", bytes_of(envelope), CHOICES("debezium", "flat"));
+	while (json_next_member(&scan, &name))
+		read_option(&options, stored_json_string(name), json_value(&scan));
+	if (!json_finished(&scan))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a capture's options are not a JSON object"),
+				errhint("Write them like '{\"decimal.handling.mode\": \"string\"}'."));
+	return options;
+}

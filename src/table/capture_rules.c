@@ -1,0 +1,97 @@
+#include "postgres.h"
+
+#include "table/capture_rules.h"
+#include "table/stored_json.h"
+
+CaptureProblem *
+capture_rules_new_problem(const char *message, const char *hint)
+{
+	CaptureProblem *problem = palloc(sizeof(CaptureProblem));
+
+	*problem = (CaptureProblem){message, hint};
+	return problem;
+}
+
+static CaptureProblem *
+outside_identity(const Description *member, const char *column, const char *use,
+				 const char *other_way)
+{
+	const char *name = description_name(member);
+
+	return capture_rules_new_problem(
+		psprintf("column \"%s\" of table %s is in its capture's %s, but not in its "
+				 "replica identity, so a delete would not have it",
+				 column, name, use),
+		psprintf("Run ALTER TABLE %s REPLICA IDENTITY FULL, or %s.", name, other_way));
+}
+
+CaptureProblem *
+capture_rules_problem(const Description *captured, const Description *member)
+{
+	const char *name = description_name(member);
+	ListCell *cell;
+
+	if (member->unlogged)
+		return capture_rules_new_problem(
+			psprintf("table %s is unlogged, so its changes never reach the WAL", name),
+			psprintf("A captured table must be logged: ALTER TABLE %s SET LOGGED.", name));
+	if (member->has_full_identity)
+		return NULL;
+	if (!member->identity)
+		return capture_rules_new_problem(
+			psprintf("table %s has no replica identity, so its updates and deletes "
+					 "do not say which row they change",
+					 name),
+			psprintf(
+				"Run ALTER TABLE %s REPLICA IDENTITY FULL. Or use DEFAULT with a primary key, or USING INDEX with a unique index; neither may be deferrable.",
+				name));
+	foreach(cell, captured->capture->key)
+		if (names_find(member->identity, lfirst(cell)) < 0)
+			return outside_identity(member, lfirst(cell), "key",
+									"pass the identity's columns as key_columns");
+	foreach(cell, captured->filter ? captured->filter->inputs : NIL)
+	{
+		const char *column = ((const ViewInput *) lfirst(cell))->name;
+
+		if (names_find(member->identity, column) < 0)
+			return outside_identity(member, column, "filter", "filter by the key alone");
+	}
+	return NULL;
+}
+
+bool
+capture_rules_differ(const Description *old, const Description *current)
+{
+	if (!old || !old->is_captured || !current->is_captured)
+		return current->is_captured || (old && old->is_captured);
+	if (strcmp(description_name(old), description_name(current)) != 0 ||
+		old->parent != current->parent || old->unlogged != current->unlogged ||
+		old->has_full_identity != current->has_full_identity ||
+		!names_equal(old->identity, current->identity) || !old->capture != !current->capture)
+		return true;
+	if (!old->capture)
+		return false;
+	if (!names_equal(old->capture->key, current->capture->key) ||
+		list_length(old->capture->fields) != list_length(current->capture->fields))
+		return true;
+	for (int i = 0; i < list_length(old->capture->fields); i++)
+	{
+		const CaptureField *before = list_nth(old->capture->fields, i),
+						   *after = list_nth(current->capture->fields, i);
+
+		if (strcmp(before->name, after->name) != 0 || !capture_is_same_type(before, after))
+			return true;
+	}
+	return false;
+}
+
+bool
+capture_rules_needs(const Description *captured, const CaptureField *field)
+{
+	ListCell *cell;
+
+	foreach(cell, captured->filter ? captured->filter->inputs : NIL)
+		if (strcmp(((const ViewInput *) lfirst(cell))->name, field->name) == 0)
+			return true;
+	return field->is_sent || names_find(captured->capture->key, field->name) >= 0;
+}

@@ -1,0 +1,28 @@
+/*
+ * What a table must be like for its changes to be captured. Nothing here reads the catalog, so DDL,
+ * check() and the relay judge alike.
+ */
+#ifndef PGLSN_CAPTURE_RULES_H
+#define PGLSN_CAPTURE_RULES_H
+
+#include "table/description.h"
+
+typedef struct CaptureProblem
+{
+	const char *message;
+	const char *hint;
+} CaptureProblem;
+
+extern CaptureProblem *capture_rules_new_problem(const char *message, const char *hint);
+
+/* For the captured table itself or a partition, whichever holds rows. NULL if it is fit. */
+extern CaptureProblem *capture_rules_problem(const Description *captured,
+											 const Description *member);
+
+/* Whether a change from the first, which may be NULL, is one that the relay had to know of. */
+extern bool capture_rules_differ(const Description *old, const Description *current);
+
+/* Whether the records, their key or the filter have any use for the field. */
+extern bool capture_rules_needs(const Description *captured, const CaptureField *field);
+
+#endif

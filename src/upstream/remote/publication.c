@@ -1,0 +1,470 @@
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "utils/builtins.h"
+
+#include "catalog/risks.h"
+#include "table/rules.h"
+#include "table/stored_json.h"
+#include "common/clock.h"
+#include "server/sql.h"
+#include "upstream/remote/publication.h"
+
+#define GENERATED_VERSION 180000
+#define DETACHING_COVERAGE "detaching "
+
+/* How long the relay waits for a table's open writers, and how long new ones may wait for it. */
+#define WRITERS_US SECONDS(5)
+#define SHARE_LOCK_TIMEOUT "500ms"
+
+bool
+publication_gives_whole_schemas(const RemoteRules *rules, const Remote *remote, const char *plugin)
+{
+	return !publication_is_read_by(plugin) ||
+		   connection_query(remote->sql,
+							psprintf("SELECT FROM pg_publication p WHERE pubname = $1 AND "
+									 "(puballtables%s)",
+									 remote->version < 150000 ? ""
+															  : " OR p.oid IN (SELECT pnpubid "
+																"FROM pg_publication_namespace)"),
+							rules->publication) != NIL;
+}
+
+bool
+publication_is_read_by(const char *plugin)
+{
+	return strcmp(plugin, settings_plugin_name(DECODER_PGOUTPUT)) == 0;
+}
+
+const RemoteTable *
+publication_entry_for(const RemoteTable *table)
+{
+	const RemoteTable *entry = NULL;
+
+	for (; table; table = table->is_half_detached ? NULL : table->parent)
+		if (table->membership)
+			entry = table;
+	return entry;
+}
+
+/*
+ * A half-detached partition is no longer published through its parent, though a REPEATABLE READ
+ * insert into the parent still reaches it. Most such partitions are old and get no rows, so it is a
+ * gap only if the count of inserts moves.
+ */
+char *
+publication_coverage(const RemoteTable *table)
+{
+	const RemoteTable *entry = publication_entry_for(table);
+
+	if (entry)
+		return entry->membership;
+	return table->detach_inserts ? psprintf(DETACHING_COVERAGE "%s", table->detach_inserts) : NULL;
+}
+
+bool
+publication_missed_detaching(const RemoteTable *table, const KnownTable *known)
+{
+	return table->detach_inserts && !publication_entry_for(table) && known && known->coverage &&
+		   strncmp(known->coverage, DETACHING_COVERAGE, strlen(DETACHING_COVERAGE)) == 0 &&
+		   strcmp(known->coverage, publication_coverage(table)) != 0;
+}
+
+bool
+publication_misnames(const RemotePublication *publication, const RemoteTable *table)
+{
+	const RemoteTable *entry = publication_entry_for(table);
+
+	return publication->via_root && entry && entry->owner != table->owner;
+}
+
+static bool
+can_be_published(const RemoteTable *table)
+{
+	return table->owner && !table->description->unlogged &&
+		   (table->kind == RELKIND_RELATION || table->kind == RELKIND_PARTITIONED_TABLE);
+}
+
+static bool
+has_published_partition(const RemoteCatalog *catalog, const RemoteTable *table)
+{
+	ListCell *cell;
+
+	foreach(cell, catalog->tables)
+		for (const RemoteTable *link = lfirst(cell);
+			 link && ((RemoteTable *) lfirst(cell))->membership; link = link->parent)
+			if (link == table)
+				return true;
+	return false;
+}
+
+/* The owners, as RemoteTable. Another's publication may name partitions one by one. */
+static List *
+lacking_tables(const RemoteCatalog *catalog)
+{
+	List *lacking = NIL;
+	ListCell *cell;
+
+	foreach(cell, catalog->tables)
+	{
+		const RemoteTable *table = lfirst(cell);
+
+		if (can_be_published(table) && !publication_entry_for(table) && !table->is_excepted &&
+			(!table->detach_inserts || table == table->owner) &&
+			(catalog->publication.is_ours || !has_published_partition(catalog, table)))
+			lacking = list_append_unique_ptr(lacking, table->owner);
+	}
+	return lacking;
+}
+
+static char *
+names_of(const List *tables, const char *prefix)
+{
+	StringInfoData names;
+	ListCell *cell;
+
+	initStringInfo(&names);
+	foreach(cell, tables)
+		appendStringInfo(&names, "%s%s%s", names.len ? ", " : "", prefix,
+						 description_name(((RemoteTable *) lfirst(cell))->description));
+	return names.data;
+}
+
+static bool
+has_wildcard(const RemoteRules *rules)
+{
+	ListCell *cell;
+
+	foreach(cell, rules->patterns)
+		if (rules_strength(lfirst(cell)) == TABLE_MATCH_WILDCARD)
+			return true;
+	return false;
+}
+
+/* With inserts alone, no table needs a replica identity. ONLY still takes in partitions. */
+static const char *
+publication_statement(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+{
+	const char *name = quote_identifier(rules->publication);
+	List *lacking = lacking_tables(catalog);
+
+	if (OidIsValid(catalog->publication.oid))
+		return lacking
+				   ? psprintf("ALTER PUBLICATION %s ADD TABLE %s", name, names_of(lacking, "ONLY "))
+				   : NULL;
+	return psprintf("CREATE PUBLICATION %s%s WITH (publish = 'insert', "
+					"publish_via_partition_root = true%s)",
+					name,
+					has_wildcard(rules) ? " FOR ALL TABLES"
+					: lacking			? psprintf(" FOR TABLE %s", names_of(lacking, "ONLY "))
+										: "",
+					remote->version >= GENERATED_VERSION ? ", publish_generated_columns = stored"
+														 : "");
+}
+
+/* That statement for a person to run, with the lock that exclude_writers() explains. */
+static const char *
+script_of(const char *statement, const RemoteCatalog *catalog)
+{
+	if (!OidIsValid(catalog->publication.oid))
+		return statement;
+	return psprintf("BEGIN; LOCK TABLE %s IN SHARE MODE; %s; COMMIT",
+					names_of(lacking_tables(catalog), ""), statement);
+}
+
+/* An SQL array of these owners and all their partitions. */
+static char *
+oids_of(const RemoteCatalog *catalog, const List *owners)
+{
+	StringInfoData oids;
+	ListCell *cell;
+
+	initStringInfo(&oids);
+	foreach(cell, catalog->tables)
+	{
+		const RemoteTable *table = lfirst(cell);
+
+		if (list_member_ptr(owners, table->owner))
+			appendStringInfo(&oids, "%s%u", oids.len ? "," : "", table->description->table.oid);
+	}
+	return psprintf("{%s}", oids.data);
+}
+
+/*
+ * Waits for the transactions that have written to the tables so far. It asks for no lock, since
+ * every new writer would queue behind that for as long as the slowest old one takes.
+ */
+static void
+await_open_writers(const Remote *remote, const RemoteCatalog *catalog, const List *owners)
+{
+	static const char *const query =
+		"SELECT array_agg(virtualtransaction), min(pid) FROM pg_locks "
+		"WHERE mode = 'RowExclusiveLock' AND database = $1::oid AND relation = ANY ($2::oid[]) "
+		"AND coalesce(virtualtransaction = ANY ($3::text[]), true)";
+	const char *database = OID_TEXT(remote->database);
+	const char *tables = oids_of(catalog, owners);
+	Instant since = clock_now();
+	char **row = linitial(connection_query(remote->sql, query, database, tables, NULL));
+
+	while (row[0])
+	{
+		if (clock_now() - since > WRITERS_US)
+			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("table %s cannot begin to be relayed while %s of the remote server has "
+						   "written to it and not committed",
+						   names_of(owners, ""),
+						   row[1] ? psprintf("process %s", row[1]) : "a prepared transaction"),
+					errhint("It can once that transaction has ended. See pg_stat_activity and "
+							"pg_prepared_xacts there."));
+		connection_query(remote->sql, "SELECT pg_sleep(0.05)");
+		row = linitial(connection_query(remote->sql, query, database, tables, row[0]));
+	}
+}
+
+bool
+publication_has_stale_cache(const Remote *remote)
+{
+	static const int first_mended[] = {140018, 150013, 160009, 170005};
+
+	for (size_t i = 0; i < lengthof(first_mended); i++)
+		if (remote->version / 10000 == first_mended[i] / 10000)
+			return remote->version < first_mended[i];
+	return false;
+}
+
+bool
+publication_is_joined_by(const RemoteTable *table, const KnownTable *known)
+{
+	const RemoteTable *entry = publication_entry_for(table);
+
+	return entry && (!known || !known->coverage || strcmp(known->coverage, entry->membership) != 0);
+}
+
+void
+publication_await_joined(const Remote *remote, const RemoteCatalog *catalog,
+						 const RemoteState *state)
+{
+	List *joined = NIL;
+	ListCell *cell;
+
+	foreach(cell, publication_has_stale_cache(remote) ? catalog->tables : NIL)
+	{
+		RemoteTable *table = lfirst(cell);
+
+		if (table->owner == table &&
+			publication_is_joined_by(table,
+									 remote_state_find(state, table->description->table.oid)))
+			joined = lappend(joined, table);
+	}
+	if (joined)
+		await_open_writers(remote, catalog, joined);
+}
+
+/*
+ * No open transaction has written to a table when we add it. Besides the fault that publication.h
+ * describes, such a row would be neither in the stream nor in a backfill that follows us at once.
+ *
+ * The first lock lets writers pass, and its wait is long enough to make autovacuum yield.
+ */
+static void
+exclude_writers(const Remote *remote, const RemoteCatalog *catalog)
+{
+	const List *tables = lacking_tables(catalog);
+	const char *names = names_of(tables, "");
+
+	connection_query(remote->sql, psprintf("LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE", names));
+	await_open_writers(remote, catalog, tables);
+	connection_query(remote->sql, "SET LOCAL lock_timeout = '" SHARE_LOCK_TIMEOUT "'");
+	connection_query(remote->sql, psprintf("LOCK TABLE %s IN SHARE MODE", names));
+}
+
+/*
+ * No DDL of theirs waits long behind ours. `adding_to` is the catalog if the statement adds what it
+ * lacks to a publication, which a slot may be reading.
+ */
+static void
+run_statement(const Remote *remote, const RemotePublication *publication, const char *statement,
+			  const RemoteCatalog *adding_to)
+{
+	connection_query(remote->sql, "BEGIN");
+	connection_query(remote->sql, "SET LOCAL lock_timeout = '5s'");
+	if (adding_to)
+		exclude_writers(remote, adding_to);
+	connection_query(remote->sql, statement);
+	if (!OidIsValid(publication->oid))
+		connection_query(remote->sql,
+						 psprintf("COMMENT ON PUBLICATION %s IS '" PUBLICATION_MARK "'",
+								  quote_identifier(publication->name)));
+	connection_query(remote->sql, "COMMIT");
+}
+
+bool
+publication_complete(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+{
+	const RemotePublication *publication = &catalog->publication;
+	const char *statement = publication_statement(rules, remote, catalog);
+	MemoryContext context = CurrentMemoryContext;
+
+	if (!statement || (OidIsValid(publication->oid) && !publication->is_ours))
+		return false;
+	PG_TRY();
+	{
+		run_statement(remote, publication, statement,
+					  OidIsValid(publication->oid) ? catalog : NULL);
+	}
+	PG_CATCH();
+	{
+		const char *refusal;
+
+		if (geterrcode() != ERRCODE_INSUFFICIENT_PRIVILEGE &&
+			geterrcode() != ERRCODE_READ_ONLY_SQL_TRANSACTION)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		refusal = CopyErrorData()->message;
+		FlushErrorState();
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("the relay may not %s publication \"%s\": %s",
+					   OidIsValid(publication->oid) ? "add to" : "make", publication->name,
+					   refusal),
+				errhint("On the remote %s, run as %s: %s;",
+						remote->is_standby ? "server's primary" : "server",
+						has_wildcard(rules) ? "a superuser" : "the tables' owner",
+						script_of(statement, catalog)));
+	}
+	PG_END_TRY();
+	return true;
+}
+
+static List *
+add_risks_of_columns(List *risks, const RemotePublication *publication, const RemoteTable *table)
+{
+	const char *name = description_name(table->description);
+	List *references = route_references(table->description->route);
+	const char *remedy =
+		psprintf("Publish all its columns: ALTER PUBLICATION %s DROP TABLE %s, and ADD TABLE it "
+				 "again in the same transaction.",
+				 quote_identifier(publication->name), name);
+	ListCell *cell;
+
+	foreach(cell, references)
+	{
+		const char *column = *(char **) lfirst(cell);
+
+		if (!description_column(table->description, column) ||
+			names_find(table->column_list, column) >= 0)
+			continue;
+		if (table->column_list)
+			return risks_add(risks, true,
+							 psprintf("publication \"%s\" leaves out column \"%s\" of table %s",
+									  publication->name, column, name),
+							 remedy);
+		if (names_find(table->generated, column) >= 0 && !publication->has_generated)
+			return risks_add(risks, true,
+							 psprintf("publication \"%s\" leaves out column \"%s\" of table %s, "
+									  "which is generated",
+									  publication->name, column, name),
+							 "From PostgreSQL 18, set its publish_generated_columns to stored. "
+							 "Otherwise use wal2json, or a route without that column.");
+	}
+	return !table->column_list
+			   ? risks
+			   : risks_add(risks, false,
+						   psprintf("publication \"%s\" has only some columns of table %s",
+									publication->name, name),
+						   remedy);
+}
+
+static List *
+add_risks_of_table(List *risks, const RemotePublication *publication, const RemoteTable *table)
+{
+	const RemoteTable *entry = publication_entry_for(table);
+	const RemoteTable *shown = publication->via_root ? entry : table;
+	const char *name = description_name(table->description);
+
+	if (table->is_excepted)
+		return table != table->owner
+				   ? risks
+				   : risks_add(risks, true,
+							   psprintf("publication \"%s\" leaves out table %s with EXCEPT",
+										publication->name, name),
+							   "Take the table out of that list, or name another publication in "
+							   "pglsn_kafka.publication.");
+	if (!entry && table->is_half_detached)
+		return risks_add(
+			risks, false,
+			psprintf("partition %s is half detached, so publication \"%s\" leaves out its rows",
+					 name, publication->name),
+			psprintf("Unless its DETACH is still running, run: ALTER TABLE %s DETACH PARTITION %s "
+					 "FINALIZE;",
+					 description_name(table->parent->description), name));
+	if (!entry)
+		return table != table->owner || table->kind == RELKIND_RELATION
+				   ? risks
+				   : risks_add(risks, false,
+							   psprintf("publication \"%s\" will lack new partitions of table %s",
+										publication->name, name),
+							   psprintf("Add each in the transaction that makes it, or run: ALTER "
+										"PUBLICATION %s ADD TABLE ONLY %s;",
+										quote_identifier(publication->name), name));
+	if (publication_misnames(publication, table))
+		return risks_add(
+			risks, true,
+			psprintf("publication \"%s\" gives the rows of partition %s as those of %s",
+					 publication->name, name, description_name(shown->description)),
+			"List or route that table in its place, or use a publication without "
+			"publish_via_partition_root.");
+	if (shown != table)
+		return risks;
+	if (table->has_row_filter)
+		return risks_add(
+			risks, true,
+			psprintf("publication \"%s\" filters the rows of table %s", publication->name, name),
+			"Take its WHERE away, or name another in pglsn_kafka.publication.");
+	return add_risks_of_columns(risks, publication, table);
+}
+
+List *
+publication_risks(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+{
+	const RemotePublication *publication = &catalog->publication;
+	const char *statement = publication_statement(rules, remote, catalog);
+	List *risks = NIL;
+	ListCell *cell;
+
+	if (statement)
+		return risks_add(
+			NIL, true,
+			OidIsValid(publication->oid)
+				? psprintf("publication \"%s\" lacks table %s", publication->name,
+						   names_of(lacking_tables(catalog), ""))
+				: psprintf("publication \"%s\" does not exist", publication->name),
+			psprintf("Rows inserted until then need pglsn_kafka.backfill(). On the remote server, "
+					 "run: %s;",
+					 script_of(statement, catalog)));
+	if (!publication->has_inserts)
+		return risks_add(NIL, true,
+						 psprintf("publication \"%s\" does not publish inserts", publication->name),
+						 "Add insert to its option publish, or name another in "
+						 "pglsn_kafka.publication.");
+	foreach(cell, catalog->tables)
+		if (can_be_published(lfirst(cell)))
+			risks = add_risks_of_table(risks, publication, lfirst(cell));
+	return risks;
+}
+
+void
+publication_drop_own(const Remote *remote, const char *name)
+{
+	RemotePublication publication;
+
+	remote_catalog_read_publication(remote, name, &publication);
+	if (publication.is_ours && !remote->is_standby &&
+		connection_query(remote->sql,
+						 "SELECT FROM pg_publication WHERE pubname = $1 "
+						 "AND pg_has_role(pubowner, 'USAGE') AND NOT EXISTS (SELECT FROM "
+						 "pg_replication_slots WHERE plugin = 'pgoutput' "
+						 "AND database = current_database())",
+						 name))
+		run_statement(remote, &publication, psprintf("DROP PUBLICATION %s", quote_identifier(name)),
+					  NULL);
+}

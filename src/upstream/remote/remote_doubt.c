@@ -1,0 +1,324 @@
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "catalog/risks.h"
+#include "table/rules.h"
+#include "upstream/remote/remote_doubt.h"
+#include "upstream/remote/remote_link.h"
+#include "server/sql.h"
+#include "upstream/remote/publication.h"
+#include "upstream/remote/route_note.h"
+
+#define MOST_NAMES_SHOWN 10
+
+/*
+ * $1 is the publication, or NULL for wal2json, $2 whether the slot is adopted, and $3 whether it
+ * also gives whole schemas. A partition is left to the table above, unless the publication names
+ * it.
+ */
+static const char *const survey_query =
+	"WITH p AS (SELECT oid, puballtables, obj_description(oid, 'pg_publication') = "
+	"  '" PUBLICATION_MARK "' AS is_ours FROM pg_publication WHERE pubname = $1) "
+	"SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+	"LEFT JOIN p ON true WHERE relkind IN ('r', 'p') AND relpersistence = 'p' "
+	"AND nspname NOT IN ('pg_catalog', 'information_schema', '" EXTENSION_NAME "') AND CASE "
+	"  WHEN EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid) "
+	"    THEN $2::bool OR is_ours "
+	"  WHEN relispartition OR NOT $3::bool THEN false "
+	"  ELSE is_ours AND puballtables OR EXISTS (SELECT FROM pg_attribute "
+	"    WHERE attrelid = c.oid AND attname = '" STANDARD_PAYLOAD "') END "
+	"ORDER BY 2, 3";
+
+/* The table with OID $1 or else the name $2.$3, and those above it. No row if it is gone. */
+static const char *const lineage_query =
+	"WITH RECURSIVE lineage (oid) AS ("
+	"  SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+	"  WHERE c.oid = $1::oid OR $1::oid = 0 AND nspname = $2 AND relname = $3 "
+	"  UNION SELECT inhparent FROM lineage JOIN pg_inherits ON inhrelid = lineage.oid "
+	"  JOIN pg_class c ON c.oid = inhrelid WHERE relispartition) "
+	"TABLE lineage";
+
+static Doubt *
+add_doubt(TableName table)
+{
+	Doubt *doubt = palloc(sizeof(Doubt));
+
+	*doubt = (Doubt){table, DOUBT_OPEN, false};
+	remote_link.state.doubts = lappend(remote_link.state.doubts, doubt);
+	return doubt;
+}
+
+static const char *
+publication_in_use(void)
+{
+	return publication_is_read_by(remote_link.plugin) ? remote_link.rules->publication : NULL;
+}
+
+static bool
+gives_whole_schemas(void)
+{
+	return publication_gives_whole_schemas(remote_link.rules, remote_link_take(),
+										   remote_link.plugin);
+}
+
+void
+remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
+{
+	ListCell *cell;
+
+	foreach(cell, remote_link.state.doubts)
+	{
+		Doubt *doubt = lfirst(cell);
+		const RemoteTable *table = remote_catalog_find_oid(catalog, doubt->table.oid);
+		const Route *route = table && table->owner
+								 ? table->description->route
+								 : remote_rules_take(remote_link.rules, &doubt->table, NULL, 0);
+
+		if (route && !(route->automatic && doubt->had_route))
+			doubt->status = DOUBT_ENDED;
+	}
+}
+
+void
+remote_doubt_accept_held(void)
+{
+	ListCell *cell;
+
+	foreach(cell, remote_link.state.doubts)
+		if (((Doubt *) lfirst(cell))->status == DOUBT_HELD)
+			((Doubt *) lfirst(cell))->status = DOUBT_ENDED;
+}
+
+/* A wildcard in pglsn_kafka.unrelayed_tables does not cover a table that is known to be routed. */
+static bool
+is_open(const RemoteRules *rules, const Doubt *doubt)
+{
+	TableMatch unrelayed = rules_match(rules->unrelayed, doubt->table.schema, doubt->table.name);
+
+	return doubt->status != DOUBT_ENDED &&
+		   (doubt->had_route ? unrelayed != TABLE_MATCH_LITERAL : unrelayed == TABLE_MATCH_NONE);
+}
+
+List *
+remote_doubt_tables(const RemoteRules *rules, const RemoteState *state)
+{
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, state->doubts)
+		if (is_open(rules, lfirst(cell)))
+			tables = lappend(tables, &((Doubt *) lfirst(cell))->table);
+	return tables;
+}
+
+/* The doubt about this table or one above it, and an open one if there are several; or NULL. */
+static Doubt *
+find_doubt(const TableName *table, const List *lineage)
+{
+	Doubt *found = NULL;
+	ListCell *cell;
+
+	foreach(cell, remote_link.state.doubts)
+	{
+		Doubt *doubt = lfirst(cell);
+
+		if ((list_member_oid(lineage, doubt->table.oid) ||
+			 table_names_equal(table, &doubt->table) ||
+			 (OidIsValid(table->oid) && table->oid == doubt->table.oid)) &&
+			(!found || !is_open(remote_link.rules, found)))
+			found = doubt;
+	}
+	return found;
+}
+
+static List *
+lineage_of(const TableName *table)
+{
+	return sql_oids(connection_query(remote_link_take()->sql, lineage_query, OID_TEXT(table->oid),
+									 table->schema, table->name));
+}
+
+/* A restored folder may have ended a doubt about a table that was routed afterwards. */
+static Doubt *
+open_doubt(TableName table)
+{
+	Doubt *doubt = find_doubt(&table, NIL);
+
+	if (!doubt)
+		return add_doubt(table);
+	doubt->status = DOUBT_OPEN;
+	return doubt;
+}
+
+static void
+doubt_noted_tables(void)
+{
+	List *names = table_list_parse(route_note_read(remote_link_take(), remote_link.slot));
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		const TablePattern *name = lfirst(cell);
+		TableName table = {InvalidOid, name->schema, name->table};
+		List *lineage;
+
+		if (rules_strength(name) != TABLE_MATCH_LITERAL)
+			continue;
+		if ((lineage = lineage_of(&table)))
+			table.oid = linitial_oid(lineage);
+		open_doubt(table)->had_route = true;
+	}
+}
+
+void
+remote_doubt_survey(bool is_adopted)
+{
+	const char *publication = publication_in_use();
+	List *rows =
+		connection_query(remote_link_take()->sql, survey_query, publication, BOOL_TEXT(is_adopted),
+						 BOOL_TEXT(is_adopted && gives_whole_schemas()));
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+
+		open_doubt((TableName){atooid(row[0]), row[1], row[2]});
+	}
+	doubt_noted_tables();
+	remote_link.state.adopted_lsn =
+		is_adopted ? remote_link_read_status()->wal_inserted : InvalidXLogRecPtr;
+}
+
+static NORETURN void
+hold_at(Doubt *doubt)
+{
+	char *name = quote_qualified_identifier(doubt->table.schema, doubt->table.name);
+	bool had_route = doubt->had_route;
+
+	doubt->status = DOUBT_HELD;
+	remote_link_commit_state();
+	if (had_route)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("slot \"%s\" has a row of table %s, whose route is lost", remote_link.slot,
+					   name),
+				errdetail("An earlier relay of this slot had a route for that table."),
+				errhint("Call pglsn_kafka.add_remote_route(); no row is lost. To go on without the "
+						"route, and pass over the table's rows unless it is listed, name it in "
+						"pglsn_kafka.unrelayed_tables, or call pglsn_kafka.reset_slot()."));
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("slot \"%s\" has a row of table %s, which is neither listed nor routed",
+				   remote_link.slot, name),
+			errdetail("The slot or its publication is older than this relay, and an earlier reader "
+					  "may have sent that table's rows."),
+			errhint("If they are events, call pglsn_kafka.add_remote_route() or list the table; "
+					"none is lost. To pass over all rows of this table, name it in "
+					"pglsn_kafka.unrelayed_tables, or call pglsn_kafka.reset_slot()."));
+}
+
+/*
+ * The survey saw the catalog as it was at the end of the backlog. A table may have been dropped,
+ * renamed or taken out of the publication before that, and then only its row can tell.
+ */
+static bool
+escaped_survey(const RowShape *shape, const Doubt *found)
+{
+	const TableName *table = shape->lineage;
+
+	if (remote_state_find(&remote_link.state, table->oid))
+		return !found || !table_names_equal(table, &found->table);
+	return !found && strcmp(table->schema, EXTENSION_NAME) != 0 &&
+		   (columns_find(shape->columns, shape->column_count, STANDARD_PAYLOAD) >= 0 ||
+			!gives_whole_schemas());
+}
+
+void
+remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn)
+{
+	const TableName *table = shape->lineage;
+	bool may_have_escaped = commit_lsn < remote_link.state.adopted_lsn &&
+							!rules_match(remote_link.rules->unrelayed, table->schema, table->name);
+	Doubt *doubt;
+
+	if (!may_have_escaped && !remote_doubt_tables(remote_link.rules, &remote_link.state))
+		return;
+	doubt = find_doubt(table, lineage_of(table));
+	if (may_have_escaped && escaped_survey(shape, doubt))
+		doubt = add_doubt((TableName){InvalidOid, table->schema, table->name});
+	if (doubt && is_open(remote_link.rules, doubt))
+		hold_at(doubt);
+}
+
+static List *
+add_name(List *names, const TableName *table)
+{
+	TablePattern *name = palloc(sizeof(TablePattern));
+
+	*name = (TablePattern){table->schema, table->name};
+	return lappend(names, name);
+}
+
+/* A list of TablePattern. */
+static List *
+lost_routes(void)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, remote_link.state.doubts)
+	{
+		const Doubt *doubt = lfirst(cell);
+
+		if (doubt->had_route && is_open(remote_link.rules, doubt))
+			names = add_name(names, &doubt->table);
+	}
+	return names;
+}
+
+void
+remote_doubt_check_listed(const RowShape *shape)
+{
+	Doubt *doubt = lost_routes() ? find_doubt(shape->lineage, lineage_of(shape->lineage)) : NULL;
+
+	if (doubt && doubt->had_route && is_open(remote_link.rules, doubt))
+		hold_at(doubt);
+}
+
+List *
+remote_doubt_note_routes(const RemoteCatalog *catalog)
+{
+	const Remote *server = remote_link_take();
+	List *wanted = route_note_wanted(remote_link.rules, server, catalog, remote_link.plugin);
+	List *needed = route_note_needed(remote_link.rules, server, catalog, remote_link.plugin);
+
+	route_note_write(server, remote_link.slot,
+					 remote_rules_print_names(list_concat(lost_routes(), wanted)));
+	return route_note_risks(server, remote_link.slot, needed);
+}
+
+List *
+remote_doubt_risks(const RemoteRules *rules, const RemoteState *state)
+{
+	List *tables = remote_doubt_tables(rules, state);
+	StringInfoData names;
+
+	if (!tables)
+		return NIL;
+	initStringInfo(&names);
+	for (int i = 0; i < Min(list_length(tables), MOST_NAMES_SHOWN); i++)
+	{
+		const TableName *table = list_nth(tables, i);
+
+		appendStringInfo(&names, "%s%s", i ? ", " : "",
+						 quote_qualified_identifier(table->schema, table->name));
+	}
+	if (list_length(tables) > MOST_NAMES_SHOWN)
+		appendStringInfo(&names, " and %d more", list_length(tables) - MOST_NAMES_SHOWN);
+	return risks_add(NIL, false,
+					 psprintf("the next row of %s will block the relay, since an earlier reader of "
+							  "the slot may have sent such rows",
+							  names.data),
+					 "List or route each that is an outbox, and name the others in "
+					 "pglsn_kafka.unrelayed_tables.");
+}

@@ -1,0 +1,28 @@
+/*
+ * A session's visit to the remote server, with what the relay of this database would go by.
+ */
+#ifndef PGLSN_REMOTE_VISIT_H
+#define PGLSN_REMOTE_VISIT_H
+
+#include "upstream/remote/remote_rules.h"
+
+typedef struct RemoteVisit
+{
+	Remote *server;
+	const char *slot;
+	const RemoteRules *rules;
+	RemoteState state;
+	RemoteStatus status;
+	const char *plugin; /* the slot's, or the one that it would be made with */
+} RemoteVisit;
+
+/* Raises an error unless pglsn_kafka.remote is set. The caller closes all connections. */
+extern void remote_visit_begin(RemoteVisit *visit, ConnectionIdle idle);
+
+/* Both of those, around a call of `visitor`. */
+extern void remote_visit_run(void (*visitor)(const RemoteVisit *, void *), void *argument);
+
+/* Whether it is the cluster and database that the relay has read. */
+extern bool remote_visit_is_to_known_server(const RemoteVisit *visit);
+
+#endif

@@ -1,0 +1,160 @@
+#include "postgres.h"
+
+#include "upstream/remote/remote_review.h"
+#include "upstream/remote/remote_watch.h"
+#include "relay/worker.h"
+#include "server/workers.h"
+#include "upstream/remote/publication.h"
+
+#define STATUS_US SECONDS(1)
+#define CATALOG_US SECONDS(5)
+#define FLUSH_US MILLISECONDS(10) /* while flush() waits for the slot itself */
+#define LAST_CONFIRMATION_US MILLISECONDS(500)
+#define URGENT_NAP_MS 2
+#define ANSWER_NAP_MS 50
+
+static void
+heed_status(RemoteWatch *watch)
+{
+	const RemoteStatus *status = &remote_link.status;
+
+	if (!watch->reader_may_end && remote_link.status_asked_at > watch->reader_since &&
+		status->slot.active_pid != watch->reader)
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the relay's walsender on the remote server has ended"),
+				errhint("That server's log says why."));
+
+	/* Events' ids name the timeline. */
+	if (watch->has_timeline_mark ? watch->timeline_mark != status->timeline_mark
+								 : remote_link_server()->is_standby != (status->timeline_mark != 0))
+		worker_make_way();
+	watch->has_timeline_mark = true;
+	watch->timeline_mark = status->timeline_mark;
+}
+
+static bool
+is_flushing(XLogRecPtr delivered)
+{
+	XLogRecPtr wanted = worker_control()->flush_lsn;
+
+	return delivered >= wanted && remote_link.status.slot.confirmed_lsn < wanted;
+}
+
+static void
+begin_round(RemoteWatch *watch, XLogRecPtr delivered, Instant now)
+{
+	const Request *horizon = &worker_control()->horizon;
+	bool is_asked = request_pending(horizon) && horizon->asked != watch->horizon_ticket;
+
+	if (!is_asked &&
+		now - remote_link.status_asked_at < (is_flushing(delivered) ? FLUSH_US : STATUS_US))
+		return;
+	watch->horizon_ticket = is_asked ? horizon->asked : 0;
+	remote_link_ask_status(is_asked);
+	watch->step = WATCH_STATUS;
+}
+
+/*
+ * The place from which a new stream must start, if this one may be leaving out a table that joined
+ * the publication under an open writer; see publication_has_stale_cache(). Otherwise invalid.
+ */
+static XLogRecPtr
+sound_start(void)
+{
+	XLogRecPtr start = InvalidXLogRecPtr;
+	ListCell *cell;
+
+	if (!publication_is_read_by(remote_link.plugin) ||
+		!publication_has_stale_cache(remote_link_server()))
+		return InvalidXLogRecPtr;
+	foreach(cell, remote_link.state.tables)
+	{
+		const KnownTable *table = lfirst(cell);
+
+		if (table->is_owner && table->began_lsn > remote_link.opened_lsn)
+			start = Max(start, table->began_lsn);
+	}
+	return start;
+}
+
+static void
+answer_horizon(const RemoteWatch *watch)
+{
+	RelayControl *live = worker_lock_control();
+
+	live->horizon.done = watch->horizon_ticket;
+	live->horizon_lsn = watch->horizon_lsn;
+	shared_unlock();
+}
+
+void
+remote_watch_tend(RemoteWatch *watch, const Channel *channel, bool reading, XLogRecPtr delivered,
+				  Instant now)
+{
+	if (watch->reader != channel->pid)
+	{
+		watch->reader = channel->pid;
+		watch->reader_since = now;
+		watch->silence = (Silence){0};
+	}
+	remote_link_heed_silence(&watch->silence, channel, reading, now);
+	if (!remote_link_is_free())
+		return;
+	switch (watch->step)
+	{
+		case WATCH_RESTING:
+			begin_round(watch, delivered, now);
+			break;
+		case WATCH_STATUS:
+			heed_status(watch);
+			watch->horizon_lsn = watch->horizon_ticket && !remote_link.status.knows_inserted
+									 ? remote_flush_wal(remote_link_take())
+									 : remote_link.status.wal_inserted;
+			watch->step = WATCH_RESTING;
+			if (!watch->horizon_ticket && now - watch->catalog_asked_at < CATALOG_US)
+				break;
+			watch->catalog_asked_at = now;
+			remote_review_ask();
+			watch->step = WATCH_CATALOG;
+			break;
+		case WATCH_CATALOG:
+			remote_review_run_if_due(delivered);
+
+			/* flush() is left to the next relay, so that each row after it is relayed. */
+			if (sound_start() && delivered >= sound_start())
+				worker_make_way();
+			else if (!sound_start() && watch->horizon_ticket)
+				answer_horizon(watch);
+			watch->step = WATCH_RESTING;
+			break;
+	}
+}
+
+long
+remote_watch_patience(const RemoteWatch *watch, XLogRecPtr delivered)
+{
+	if (request_pending(&worker_control()->horizon) || is_flushing(delivered))
+		return watch->step == WATCH_RESTING ||
+					   clock_now() - remote_link.status_asked_at < 2 * STATUS_US
+				   ? URGENT_NAP_MS
+				   : ANSWER_NAP_MS;
+	return watch->step == WATCH_RESTING ? LONG_MAX : ANSWER_NAP_MS;
+}
+
+/* A walsender that is writing when its client goes may not read what that said last. */
+void
+remote_watch_await_confirmation(XLogRecPtr delivered)
+{
+	Instant since = clock_now();
+
+	while (clock_now() - since < LAST_CONFIRMATION_US)
+	{
+		if (remote_link_is_free())
+		{
+			if (remote_link.status.slot.confirmed_lsn >= delivered)
+				return;
+			remote_link_ask_status(false);
+		}
+		workers_nap(URGENT_NAP_MS);
+	}
+}

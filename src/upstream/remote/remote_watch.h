@@ -1,0 +1,44 @@
+/*
+ * Watches the remote server while the relay streams, without waiting for it: once a second its WAL
+ * and the slot, every five seconds its catalog, and both when a session asks for the horizon.
+ *
+ * The stream alone would not do. A relay whose buffer is full does not read it, so it would miss
+ * that another has taken the slot, and would hold up that server's shutdown.
+ */
+#ifndef PGLSN_REMOTE_WATCH_H
+#define PGLSN_REMOTE_WATCH_H
+
+#include "upstream/remote/remote_link.h"
+
+typedef enum WatchStep
+{
+	WATCH_RESTING,
+	WATCH_STATUS,
+	WATCH_CATALOG
+} WatchStep;
+
+typedef struct RemoteWatch
+{
+	WatchStep step;
+	Instant catalog_asked_at;
+	uint64 horizon_ticket; /* that this round answers, or 0 */
+	XLogRecPtr horizon_lsn;
+	bool has_timeline_mark;
+	uint64 timeline_mark;
+	int reader; /* the stream's walsender, and since when */
+	Instant reader_since;
+	bool reader_may_end; /* set while the relay delivers what came before its error */
+	Silence silence;
+} RemoteWatch;
+
+/* Raises an error if the relay must not go on. `reading` is whether it reads the stream. */
+extern void remote_watch_tend(RemoteWatch *watch, const Channel *channel, bool reading,
+							  XLogRecPtr delivered, Instant now);
+
+/* How long the relay may sleep, in milliseconds. */
+extern long remote_watch_patience(const RemoteWatch *watch, XLogRecPtr delivered);
+
+/* On the way out: gives the last confirmation a moment to reach the slot. */
+extern void remote_watch_await_confirmation(XLogRecPtr delivered);
+
+#endif
