@@ -23,7 +23,7 @@ _PG_init(void)
 	/* Without preloading no hook sees CREATE EXTENSION, so look before its script calls anything.
 	 */
 	if (creating_extension && !OidIsValid(sql_own_table("installation")))
-		intruders_refuse();
+		schema_owner_check_refuse();
 	definitions_install();
 	if (!process_shared_preload_libraries_in_progress)
 		return;

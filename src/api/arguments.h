@@ -1,8 +1,8 @@
 /*
  * The arguments of SQL functions, as the text that sql() takes.
  */
-#ifndef PGLSN_ARGUMENTS_H
-#define PGLSN_ARGUMENTS_H
+#ifndef PGLSN_API_ARGUMENTS_H
+#define PGLSN_API_ARGUMENTS_H
 
 #include "fmgr.h"
 

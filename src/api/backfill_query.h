@@ -2,8 +2,8 @@
  * What backfill() does for any server: the query by which it reads, whether its order is likely to
  * be the order of events, and the sending of a row's record.
  */
-#ifndef PGLSN_BACKFILL_QUERY_H
-#define PGLSN_BACKFILL_QUERY_H
+#ifndef PGLSN_API_BACKFILL_QUERY_H
+#define PGLSN_API_BACKFILL_QUERY_H
 
 #include "table/description.h"
 #include "upstream/remote/remote.h"

@@ -1,8 +1,8 @@
 /*
  * The retry of a captured row's dead letter, which has a snapshot read that row again.
  */
-#ifndef PGLSN_CAPTURED_LETTERS_H
-#define PGLSN_CAPTURED_LETTERS_H
+#ifndef PGLSN_API_CAPTURED_LETTERS_H
+#define PGLSN_API_CAPTURED_LETTERS_H
 
 #include "nodes/pg_list.h"
 

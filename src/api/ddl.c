@@ -111,7 +111,7 @@ redefined_views(const Node *statement)
 	if (name)
 		return list_make1_oid(RangeVarGetRelid(name, NoLock, true));
 	if (IsA(statement, AlterEnumStmt) && ((const AlterEnumStmt *) statement)->oldVal)
-		return view_following_enum(
+		return view_ddl_enum(
 			typenameTypeId(NULL,
 						   makeTypeNameFromNameList(((const AlterEnumStmt *) statement)->typeName)),
 			tracking_patterns());
@@ -140,7 +140,7 @@ follow(const Node *statement, const List *changed)
 {
 	List *tables = list_concat_unique_oid(list_copy(changed), redefined_views(statement));
 
-	tables = list_concat_unique_oid(tables, capture_following_statement(statement, changed));
+	tables = list_concat_unique_oid(tables, capture_ddl_statement(statement, changed));
 	if (new_schema_name(statement))
 		follow_schema(new_schema_name(statement));
 	else
@@ -260,7 +260,7 @@ note_dropped_index(Oid index, const ObjectAccessDrop *drop)
 		!OidIsValid(captures_find_above(table)))
 		return;
 	if (drop->dropflags & PERFORM_DELETION_CONCURRENTLY)
-		capture_following_refuse_index_drop(table);
+		capture_ddl_refuse_index_drop(table);
 	note_relation(table);
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	innermost->unkeyed = lappend_oid(innermost->unkeyed, table);

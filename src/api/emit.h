@@ -2,8 +2,8 @@
  * Writes records to the WAL as part of the caller's transaction, or to the queue of
  * store/queued_events.h if the relay reads another server's.
  */
-#ifndef PGLSN_EMIT_H
-#define PGLSN_EMIT_H
+#ifndef PGLSN_API_EMIT_H
+#define PGLSN_API_EMIT_H
 
 #include "fmgr.h"
 

@@ -1,8 +1,8 @@
 /*
  * The retry of a dead letter that holds a row on which a view failed; see route/evaluation.h.
  */
-#ifndef PGLSN_HELD_ROWS_H
-#define PGLSN_HELD_ROWS_H
+#ifndef PGLSN_API_HELD_ROWS_H
+#define PGLSN_API_HELD_ROWS_H
 
 #include "route/evaluation.h"
 

@@ -174,7 +174,7 @@ prepare_creation(ProcessUtilityContext context)
 		awaits_remote_slot = context == PROCESS_UTILITY_TOPLEVEL && requests_view(&view) &&
 							 settings_for_database()->remote[0] && !IsInTransactionBlock(true);
 	}
-	intruders_refuse();
+	schema_owner_check_refuse();
 }
 
 static void
@@ -237,7 +237,7 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 	RelayView view;
 
 	installation_lock(true);
-	intruders_refuse();
+	schema_owner_check_refuse();
 	if (!pg_strong_random(&installation.id, sizeof(installation.id)))
 		elog(ERROR, "could not generate random values");
 	installation.id |= 1;

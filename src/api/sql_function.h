@@ -9,8 +9,8 @@
  * Until ALTER EXTENSION UPDATE it raises an error that names that statement. The few functions that
  * must work on any schema, such as send(), use PG_FUNCTION_INFO_V1 instead.
  */
-#ifndef PGLSN_SQL_FUNCTION_H
-#define PGLSN_SQL_FUNCTION_H
+#ifndef PGLSN_API_SQL_FUNCTION_H
+#define PGLSN_API_SQL_FUNCTION_H
 
 #include "fmgr.h"
 

@@ -42,7 +42,7 @@ Datum
 pglsn_kafka_begin_update(PG_FUNCTION_ARGS)
 {
 	update_locks_take(ALTERED_IN_0_2, GIVEN_TRIGGERS_IN_0_2);
-	intruders_rename(ADDED_IN_0_2);
+	schema_owner_check_rename(ADDED_IN_0_2);
 	PG_RETURN_VOID();
 }
 
@@ -50,7 +50,7 @@ Datum
 pglsn_kafka_finish_update(PG_FUNCTION_ARGS)
 {
 	/* Another role could create objects in the schema until the script revoked that. */
-	intruders_rename(ADDED_IN_0_2);
+	schema_owner_check_rename(ADDED_IN_0_2);
 
 	/*
 	 * The library of 0.1.0 would pass over the messages with the new seal. This row, which it
@@ -67,7 +67,7 @@ Datum
 pglsn_kafka_prepare_update(PG_FUNCTION_ARGS)
 {
 	update_locks_take(text_to_cstring(PG_GETARG_TEXT_PP(0)), "{}");
-	intruders_rename(text_to_cstring(PG_GETARG_TEXT_PP(1)));
+	schema_owner_check_rename(text_to_cstring(PG_GETARG_TEXT_PP(1)));
 	PG_RETURN_VOID();
 }
 

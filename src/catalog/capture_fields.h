@@ -1,8 +1,8 @@
 /*
  * A captured table's columns, from the catalog. It takes no lock on the table.
  */
-#ifndef PGLSN_CAPTURE_FIELDS_H
-#define PGLSN_CAPTURE_FIELDS_H
+#ifndef PGLSN_CATALOG_CAPTURE_FIELDS_H
+#define PGLSN_CATALOG_CAPTURE_FIELDS_H
 
 #include "table/description.h"
 

@@ -5,8 +5,8 @@
  * each constant in a form that reads the same under any settings. So only the names and types of
  * its columns can outdate it. These need a transaction, and raise an error if it is refused.
  */
-#ifndef PGLSN_CAPTURE_FILTER_H
-#define PGLSN_CAPTURE_FILTER_H
+#ifndef PGLSN_CATALOG_CAPTURE_FILTER_H
+#define PGLSN_CATALOG_CAPTURE_FILTER_H
 
 #include "nodes/nodes.h"
 

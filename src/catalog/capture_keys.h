@@ -19,8 +19,8 @@
  * Release 0.2.0 allowed all of these, and its captures go on. So callers refuse only a problem that
  * a change brings. These need a transaction, and take no lock on the table.
  */
-#ifndef PGLSN_CAPTURE_KEYS_H
-#define PGLSN_CAPTURE_KEYS_H
+#ifndef PGLSN_CATALOG_CAPTURE_KEYS_H
+#define PGLSN_CATALOG_CAPTURE_KEYS_H
 
 #include "nodes/parsenodes.h"
 

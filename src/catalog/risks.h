@@ -2,8 +2,8 @@
  * What about a relayed table's columns would give records that its author cannot have meant. DDL,
  * add_route(), the relay's start and check() all tell of the same risks.
  */
-#ifndef PGLSN_RISKS_H
-#define PGLSN_RISKS_H
+#ifndef PGLSN_CATALOG_RISKS_H
+#define PGLSN_CATALOG_RISKS_H
 
 #include "table/description.h"
 

@@ -4,7 +4,7 @@
 #include "server/sql.h"
 
 void
-intruders_refuse(void)
+schema_owner_check_refuse(void)
 {
 	List *rows = sql("SELECT pg_describe_object(d.classid, d.objid, 0), r.rolname FROM pg_depend d "
 					 "JOIN pg_namespace n ON (d.refclassid, d.refobjid) = (n.tableoid, n.oid) "
@@ -24,7 +24,7 @@ intruders_refuse(void)
 }
 
 void
-intruders_rename(const char *names)
+schema_owner_check_rename(const char *names)
 {
 	ListCell *cell;
 

@@ -1,8 +1,8 @@
 /*
  * A table's unique indexes on plain columns. It takes no lock on the table.
  */
-#ifndef PGLSN_UNIQUE_INDEXES_H
-#define PGLSN_UNIQUE_INDEXES_H
+#ifndef PGLSN_CATALOG_UNIQUE_INDEXES_H
+#define PGLSN_CATALOG_UNIQUE_INDEXES_H
 
 #include "nodes/pg_list.h"
 

@@ -2,8 +2,8 @@
  * The locks that an update script takes on the extension's tables and views, and who is in their
  * way. These functions need a transaction.
  */
-#ifndef PGLSN_UPDATE_LOCKS_H
-#define PGLSN_UPDATE_LOCKS_H
+#ifndef PGLSN_CATALOG_UPDATE_LOCKS_H
+#define PGLSN_CATALOG_UPDATE_LOCKS_H
 
 #include "datatype/timestamp.h"
 

@@ -8,8 +8,8 @@
  * type, and an enum its label as text. A column of any other type that is not built in is known
  * only by its text, and can be selected as it is, cast or tested for NULL.
  */
-#ifndef PGLSN_VIEW_EXPRESSION_H
-#define PGLSN_VIEW_EXPRESSION_H
+#ifndef PGLSN_CATALOG_VIEW_EXPRESSION_H
+#define PGLSN_CATALOG_VIEW_EXPRESSION_H
 
 #include "nodes/primnodes.h"
 

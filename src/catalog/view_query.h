@@ -6,8 +6,8 @@
  * The subquery stands for a row of the table. It is kept as SQL, since the server's own trees
  * change with its major version. These need a transaction, and take no lock.
  */
-#ifndef PGLSN_VIEW_QUERY_H
-#define PGLSN_VIEW_QUERY_H
+#ifndef PGLSN_CATALOG_VIEW_QUERY_H
+#define PGLSN_CATALOG_VIEW_QUERY_H
 
 #include "nodes/parsenodes.h"
 

@@ -2,8 +2,8 @@
  * The parts of check(). Each reports at least one row under its own name, or raises an error,
  * which becomes that row. None depends on the relay, on preloading or on another part's success.
  */
-#ifndef PGLSN_CHECK_H
-#define PGLSN_CHECK_H
+#ifndef PGLSN_CHECK_CHECK_H
+#define PGLSN_CHECK_CHECK_H
 
 #include "nodes/execnodes.h"
 

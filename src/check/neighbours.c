@@ -53,7 +53,7 @@ check_privileges(Check *check)
 	bool found = creators != NIL;
 	ListCell *cell;
 
-	intruders_refuse();
+	schema_owner_check_refuse();
 	foreach(cell, creators)
 		check_warning(
 			check,

@@ -6,8 +6,8 @@
  *   pg_listener    an empty file, if the slot was pg_listener's
  *   temporary      an empty file, if it is no state folder
  */
-#ifndef PGLSN_FOLDER_H
-#define PGLSN_FOLDER_H
+#ifndef PGLSN_COMMAND_FOLDER_H
+#define PGLSN_COMMAND_FOLDER_H
 
 #include <stdbool.h>
 

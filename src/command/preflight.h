@@ -2,8 +2,8 @@
  * What the command tries before it starts its server, so that a mistake ends it in the words of
  * its own variables.
  */
-#ifndef PGLSN_PREFLIGHT_H
-#define PGLSN_PREFLIGHT_H
+#ifndef PGLSN_COMMAND_PREFLIGHT_H
+#define PGLSN_COMMAND_PREFLIGHT_H
 
 #include "command/variables.h"
 

@@ -1,8 +1,8 @@
 /*
  * The command's own lines on the standard error, and strings that last until it exits.
  */
-#ifndef PGLSN_SAY_H
-#define PGLSN_SAY_H
+#ifndef PGLSN_COMMAND_SAY_H
+#define PGLSN_COMMAND_SAY_H
 
 #define COMMAND "pglsn-kafka"
 

@@ -1,8 +1,8 @@
 /*
  * The private server, as a child of the command. It is stopped whenever the command exits.
  */
-#ifndef PGLSN_SERVER_H
-#define PGLSN_SERVER_H
+#ifndef PGLSN_COMMAND_SERVER_H
+#define PGLSN_COMMAND_SERVER_H
 
 #include <stdbool.h>
 

@@ -2,8 +2,8 @@
  * Passes on what the private server logs of the relay, and of its own trouble. The rest is noise to
  * someone who did not ask for a database server.
  */
-#ifndef PGLSN_SERVER_LOG_H
-#define PGLSN_SERVER_LOG_H
+#ifndef PGLSN_COMMAND_SERVER_LOG_H
+#define PGLSN_COMMAND_SERVER_LOG_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -2,8 +2,8 @@
  * PGLSN_TABLE_NAMES, which is wal2json's add-tables: names keep their case and have no quotes, and
  * a backslash takes the meaning from the character after it.
  */
-#ifndef PGLSN_TABLE_NAMES_H
-#define PGLSN_TABLE_NAMES_H
+#ifndef PGLSN_COMMAND_TABLE_NAMES_H
+#define PGLSN_COMMAND_TABLE_NAMES_H
 
 /*
  * The same list as pglsn_kafka.tables spells it, from malloc(). NULL if it is empty,

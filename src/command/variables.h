@@ -1,8 +1,8 @@
 /*
  * The PGLSN_ variables, as settings of the extension. A mistake in them ends the command.
  */
-#ifndef PGLSN_VARIABLES_H
-#define PGLSN_VARIABLES_H
+#ifndef PGLSN_COMMAND_VARIABLES_H
+#define PGLSN_COMMAND_VARIABLES_H
 
 #include <stdbool.h>
 

@@ -1,8 +1,8 @@
 /*
  * Exponential back-off with jitter.
  */
-#ifndef PGLSN_BACKOFF_H
-#define PGLSN_BACKOFF_H
+#ifndef PGLSN_COMMON_BACKOFF_H
+#define PGLSN_COMMON_BACKOFF_H
 
 #include <stdint.h>
 

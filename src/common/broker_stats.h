@@ -1,8 +1,8 @@
 /*
  * What the sender knows of one broker.
  */
-#ifndef PGLSN_BROKER_STATS_H
-#define PGLSN_BROKER_STATS_H
+#ifndef PGLSN_COMMON_BROKER_STATS_H
+#define PGLSN_COMMON_BROKER_STATS_H
 
 #include <stdint.h>
 

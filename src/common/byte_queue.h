@@ -1,8 +1,8 @@
 /*
  * Bytes that are added at one end and taken from the other, in malloc's memory.
  */
-#ifndef PGLSN_BYTE_QUEUE_H
-#define PGLSN_BYTE_QUEUE_H
+#ifndef PGLSN_COMMON_BYTE_QUEUE_H
+#define PGLSN_COMMON_BYTE_QUEUE_H
 
 #include "common/bytes.h"
 

@@ -1,8 +1,8 @@
 /*
  * A view of bytes, and the C library's headers that all of this folder needs.
  */
-#ifndef PGLSN_BYTES_H
-#define PGLSN_BYTES_H
+#ifndef PGLSN_COMMON_BYTES_H
+#define PGLSN_COMMON_BYTES_H
 
 #include <stdbool.h>
 #include <stddef.h>

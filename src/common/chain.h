@@ -2,8 +2,8 @@
  * A doubly linked list whose links lie in its members. All zeros is an empty list, and a link that
  * is on no list.
  */
-#ifndef PGLSN_CHAIN_H
-#define PGLSN_CHAIN_H
+#ifndef PGLSN_COMMON_CHAIN_H
+#define PGLSN_COMMON_CHAIN_H
 
 #include <assert.h>
 

@@ -2,8 +2,8 @@
  * The monotonic clock, for timeouts and back-off, which setting the time of day must not stretch or
  * cut short. What is shown to a user, stored, or compared with a commit time is a TimestampTz.
  */
-#ifndef PGLSN_CLOCK_H
-#define PGLSN_CLOCK_H
+#ifndef PGLSN_COMMON_CLOCK_H
+#define PGLSN_COMMON_CLOCK_H
 
 #include <limits.h>
 #include <stdint.h>

@@ -1,8 +1,8 @@
 /*
  * An event's id, which is its place in the WAL.
  */
-#ifndef PGLSN_EVENT_ID_H
-#define PGLSN_EVENT_ID_H
+#ifndef PGLSN_COMMON_EVENT_ID_H
+#define PGLSN_COMMON_EVENT_ID_H
 
 #include "common/bytes.h"
 

@@ -1,8 +1,8 @@
 /*
  * The C library keeps what a backlog took, wherever it lies in the middle of its heap.
  */
-#ifndef PGLSN_HEAP_H
-#define PGLSN_HEAP_H
+#ifndef PGLSN_COMMON_HEAP_H
+#define PGLSN_COMMON_HEAP_H
 
 #include <stdlib.h>
 

@@ -5,8 +5,8 @@
  * in a known encoding, which wal2json does not promise, and on some versions raises errors. This
  * one checks structure only. After a mistake it stays `failed` and yields nothing more.
  */
-#ifndef PGLSN_JSON_SCAN_H
-#define PGLSN_JSON_SCAN_H
+#ifndef PGLSN_COMMON_JSON_SCAN_H
+#define PGLSN_COMMON_JSON_SCAN_H
 
 #include "common/bytes.h"
 

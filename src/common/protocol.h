@@ -18,8 +18,8 @@
  *
  * In either mode and at any time, a SERIAL gets its SERIAL_ANSWER. Only one is under way at once.
  */
-#ifndef PGLSN_PROTOCOL_H
-#define PGLSN_PROTOCOL_H
+#ifndef PGLSN_COMMON_PROTOCOL_H
+#define PGLSN_COMMON_PROTOCOL_H
 
 #include "common/broker_stats.h"
 #include "common/byte_queue.h"

@@ -1,8 +1,8 @@
 /*
  * A record as Kafka takes it.
  */
-#ifndef PGLSN_RECORD_H
-#define PGLSN_RECORD_H
+#ifndef PGLSN_COMMON_RECORD_H
+#define PGLSN_COMMON_RECORD_H
 
 #include "common/bytes.h"
 

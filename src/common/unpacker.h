@@ -5,8 +5,8 @@
  * An Unpacker never reads past its end. After an overrun it yields zeros and nulls and stays
  * `failed`, so a caller checks once, when it has read everything.
  */
-#ifndef PGLSN_UNPACKER_H
-#define PGLSN_UNPACKER_H
+#ifndef PGLSN_COMMON_UNPACKER_H
+#define PGLSN_COMMON_UNPACKER_H
 
 #include <arpa/inet.h>
 

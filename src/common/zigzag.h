@@ -1,8 +1,8 @@
 /*
  * Avro's form of an integer.
  */
-#ifndef PGLSN_ZIGZAG_H
-#define PGLSN_ZIGZAG_H
+#ifndef PGLSN_COMMON_ZIGZAG_H
+#define PGLSN_COMMON_ZIGZAG_H
 
 #include "common/bytes.h"
 

@@ -380,7 +380,7 @@ end_capture(const Description *old)
 }
 
 void
-capture_following_update(const Description *old, Description *current, TrackingCause cause)
+capture_ddl_update(const Description *old, Description *current, TrackingCause cause)
 {
 	bool was_captured = old && old->is_captured;
 
@@ -405,7 +405,7 @@ capture_following_update(const Description *old, Description *current, TrackingC
 }
 
 void
-capture_following_drop(const Description *old)
+capture_ddl_drop(const Description *old)
 {
 	capture_limits_keep_for_table(old->table.oid, NULL);
 	if (!old->capture)
@@ -470,7 +470,7 @@ check_alteration(const Description *table, const AlterTableStmt *statement)
 }
 
 List *
-capture_following_statement(const Node *statement, const List *changed)
+capture_ddl_statement(const Node *statement, const List *changed)
 {
 	List *tables = NIL;
 	ListCell *cell;
@@ -502,7 +502,7 @@ capture_following_statement(const Node *statement, const List *changed)
 }
 
 void
-capture_following_refuse_index_drop(Oid table)
+capture_ddl_refuse_index_drop(Oid table)
 {
 	const char *name = description_name(sources_describe(table));
 

@@ -1,8 +1,8 @@
 /*
  * What could keep a captured table's topic from being equal to it. These need a transaction.
  */
-#ifndef PGLSN_CAPTURE_RISKS_H
-#define PGLSN_CAPTURE_RISKS_H
+#ifndef PGLSN_DDL_CAPTURE_RISKS_H
+#define PGLSN_DDL_CAPTURE_RISKS_H
 
 #include "catalog/risks.h"
 

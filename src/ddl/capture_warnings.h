@@ -1,8 +1,8 @@
 /*
  * Tells whoever changes a captured table, or its capture, what that does to the topic.
  */
-#ifndef PGLSN_CAPTURE_WARNINGS_H
-#define PGLSN_CAPTURE_WARNINGS_H
+#ifndef PGLSN_DDL_CAPTURE_WARNINGS_H
+#define PGLSN_DDL_CAPTURE_WARNINGS_H
 
 #include "table/description.h"
 

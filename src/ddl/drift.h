@@ -3,8 +3,8 @@
  * when the extension's event triggers were disabled, or its schema had yet to be updated. These
  * need a transaction.
  */
-#ifndef PGLSN_DRIFT_H
-#define PGLSN_DRIFT_H
+#ifndef PGLSN_DDL_DRIFT_H
+#define PGLSN_DDL_DRIFT_H
 
 #include "nodes/pg_list.h"
 

@@ -8,8 +8,8 @@
  * So both functions keep writers out from before they read until their transaction ends. Each row
  * is then committed before the read or after the route. A prepared transaction keeps the locks.
  */
-#ifndef PGLSN_NEW_ROUTES_H
-#define PGLSN_NEW_ROUTES_H
+#ifndef PGLSN_DDL_NEW_ROUTES_H
+#define PGLSN_DDL_NEW_ROUTES_H
 
 /*
  * Does nothing unless this transaction has changed how the table, or a partition of it, is relayed.

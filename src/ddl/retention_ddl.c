@@ -65,7 +65,7 @@ stop_each(const List *retentions, const char *reason)
 }
 
 void
-retention_following_update(const Description *old, const Description *current)
+retention_ddl_update(const Description *old, const Description *current)
 {
 	Retention *own = old ? retention_find(old->table.oid) : NULL;
 	List *above;

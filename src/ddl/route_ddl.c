@@ -314,7 +314,7 @@ complete_for_view(Route *route, const Description *view)
 }
 
 void
-route_following_update(const Description *old, Description *current, const List *patterns)
+route_ddl_update(const Description *old, Description *current, const List *patterns)
 {
 	const char *before = current->route ? route_print(current->route) : "";
 
@@ -344,7 +344,7 @@ route_following_update(const Description *old, Description *current, const List 
 }
 
 void
-route_following_drop(const Description *old)
+route_ddl_drop(const Description *old)
 {
 	TableName name = {InvalidOid, old->table.schema, old->table.name};
 

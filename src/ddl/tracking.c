@@ -261,7 +261,7 @@ follow_table(const Tracking *tracking, const Description *old, const Description
 			follow_below_bystander(tracking, table);
 		return;
 	}
-	views = view_following_table(old, current, tracking->patterns, tracking->cause);
+	views = view_ddl_table(old, current, tracking->patterns, tracking->cause);
 	if ((changed = !old || !is_same(old, current)))
 	{
 		tell_risks(tracking, old, current);
@@ -280,7 +280,7 @@ follow_view(const Tracking *tracking, const Description *old, Description *view)
 
 	if (tracking->cause != TRACKING_ROUTE)
 		description_take_table_name(view, old);
-	if (!view_following_admit(old, view, tracking->patterns, tracking->cause))
+	if (!view_ddl_admit(old, view, tracking->patterns, tracking->cause))
 	{
 		if (old)
 			sources_record(view->table.oid, NULL);
@@ -292,7 +292,7 @@ follow_view(const Tracking *tracking, const Description *old, Description *view)
 	/* wal2json gives only a partition's name, so the table and all below it are recorded too. */
 	if (!sources_recorded(table))
 	{
-		if (!view_following_hold_table(view, tracking->patterns))
+		if (!view_ddl_hold_table(view, tracking->patterns))
 		{
 			if (old)
 				sources_record(view->table.oid, NULL);
@@ -300,7 +300,7 @@ follow_view(const Tracking *tracking, const Description *old, Description *view)
 		}
 		follow(tracking, table, OCCASION_VIEWED);
 	}
-	view_following_prepare(view, tracking->patterns);
+	view_ddl_prepare(view, tracking->patterns);
 	if (sources_view_route(view, tracking->patterns))
 		tell_risks(tracking, old, view);
 	sources_record(view->table.oid, view);
@@ -316,15 +316,15 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 	Description *old, *current;
 
 	check_stack_depth();
-	view_following_lock(table);
+	view_ddl_lock(table);
 	old = sources_recorded(table);
 	current = describe_for_recording(table, old, occasion);
-	retention_following_update(old, current);
+	retention_ddl_update(old, current);
 	if (current)
 	{
-		route_following_update(old, current, tracking->patterns);
+		route_ddl_update(old, current, tracking->patterns);
 		if (!current->query)
-			capture_following_update(old, current, tracking->cause);
+			capture_ddl_update(old, current, tracking->cause);
 
 		/* Whoever gives the route anew has seen the columns as they are. */
 		if (tracking->cause == TRACKING_ROUTE)
@@ -337,9 +337,9 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 	else if (old)
 	{
 		if (old->query)
-			view_following_drop(old, tracking->patterns);
-		route_following_drop(old);
-		capture_following_drop(old);
+			view_ddl_drop(old, tracking->patterns);
+		route_ddl_drop(old);
+		capture_ddl_drop(old);
 		sources_record(table, NULL);
 	}
 	MemoryContextSwitchTo(caller);

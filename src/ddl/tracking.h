@@ -2,8 +2,8 @@
  * Keeps routes and pglsn_kafka.sources in step with DDL, inside the transaction that runs it, so
  * that a relayed table stays relayed or the DDL is refused.
  */
-#ifndef PGLSN_TRACKING_H
-#define PGLSN_TRACKING_H
+#ifndef PGLSN_DDL_TRACKING_H
+#define PGLSN_DDL_TRACKING_H
 
 #include "nodes/pg_list.h"
 

@@ -1,8 +1,8 @@
 /*
  * Why tables are followed; see ddl/tracking.h.
  */
-#ifndef PGLSN_TRACKING_CAUSE_H
-#define PGLSN_TRACKING_CAUSE_H
+#ifndef PGLSN_DDL_TRACKING_CAUSE_H
+#define PGLSN_DDL_TRACKING_CAUSE_H
 
 typedef enum TrackingCause
 {

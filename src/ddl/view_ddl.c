@@ -29,7 +29,7 @@ lock_what_it_reads(const Description *view)
 }
 
 void
-view_following_lock(Oid relation)
+view_ddl_lock(Oid relation)
 {
 	char kind = get_rel_relkind(relation);
 
@@ -52,8 +52,8 @@ must_be_relayed(const Description *old, const Description *view, const List *pat
 }
 
 bool
-view_following_admit(const Description *old, const Description *view, const List *patterns,
-					 TrackingCause cause)
+view_ddl_admit(const Description *old, const Description *view, const List *patterns,
+			   TrackingCause cause)
 {
 	const ViewQuery *query = view->query;
 
@@ -91,13 +91,13 @@ hold(Oid table, bool wait)
 }
 
 bool
-view_following_hold_table(const Description *view, const List *patterns)
+view_ddl_hold_table(const Description *view, const List *patterns)
 {
 	return hold(view->query->table, sources_view_route(view, patterns) != NULL);
 }
 
 void
-view_following_prepare(const Description *view, const List *patterns)
+view_ddl_prepare(const Description *view, const List *patterns)
 {
 	int level;
 
@@ -117,7 +117,7 @@ view_following_prepare(const Description *view, const List *patterns)
 }
 
 void
-view_following_drop(const Description *old, const List *patterns)
+view_ddl_drop(const Description *old, const List *patterns)
 {
 	const char *table = get_rel_name(old->query->table);
 
@@ -140,8 +140,8 @@ is_locked_exclusively(Oid oid)
 }
 
 List *
-view_following_table(const Description *old, const Description *table, const List *patterns,
-					 TrackingCause cause)
+view_ddl_table(const Description *old, const Description *table, const List *patterns,
+			   TrackingCause cause)
 {
 	bool renamed = cause != TRACKING_ROUTE && rules_has_automatic_route(table) &&
 				   !rules_has_automatic_route(old);
@@ -183,7 +183,7 @@ view_following_table(const Description *old, const Description *table, const Lis
  * after the view had the new one.
  */
 List *
-view_following_enum(Oid type, const List *patterns)
+view_ddl_enum(Oid type, const List *patterns)
 {
 	List *locks = list_make1(writers_enum_lock(type, ExclusiveLock));
 	List *views = NIL;

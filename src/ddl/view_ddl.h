@@ -6,8 +6,8 @@
  * change the record holds AccessShareLock on the table, and the table's own DDL changes it only
  * under AccessExclusiveLock. So that DDL needs no lock on the view.
  */
-#ifndef PGLSN_VIEW_FOLLOWING_H
-#define PGLSN_VIEW_FOLLOWING_H
+#ifndef PGLSN_DDL_VIEW_DDL_H
+#define PGLSN_DDL_VIEW_DDL_H
 
 #include "table/description.h"
 #include "ddl/tracking_cause.h"
@@ -18,30 +18,30 @@
 	"To relay both, call pglsn_kafka.add_route() for the view. Otherwise take it out of pglsn_kafka.tables."
 
 /* Call it before the relation or its record is read. It does nothing unless that is a view. */
-extern void view_following_lock(Oid relation);
+extern void view_ddl_lock(Oid relation);
 
 /* Whether the view can be recorded. Raises an error if it cannot, and must be. */
-extern bool view_following_admit(const Description *old, const Description *view,
-								 const List *patterns, TrackingCause cause);
+extern bool view_ddl_admit(const Description *old, const Description *view, const List *patterns,
+						   TrackingCause cause);
 
 /* Keeps new partitions out of its table. For a view that is not relayed it fails and does not wait.
  */
-extern bool view_following_hold_table(const Description *view, const List *patterns);
+extern bool view_ddl_hold_table(const Description *view, const List *patterns);
 
 /* Call it before a change to the view is recorded. */
-extern void view_following_prepare(const Description *view, const List *patterns);
+extern void view_ddl_prepare(const Description *view, const List *patterns);
 
 /* Warns that its table's rows are no longer sent through it. */
-extern void view_following_drop(const Description *old, const List *patterns);
+extern void view_ddl_drop(const Description *old, const List *patterns);
 
 /*
  * Call it before a change to a table is recorded. Returns the OIDs of the views that the change may
  * affect, and gives a route to those that the list would no longer take.
  */
-extern List *view_following_table(const Description *old, const Description *table,
-								  const List *patterns, TrackingCause cause);
+extern List *view_ddl_table(const Description *old, const Description *table, const List *patterns,
+							TrackingCause cause);
 
 /* The OIDs of the recorded views that have an enum of which a label has just been renamed. */
-extern List *view_following_enum(Oid type, const List *patterns);
+extern List *view_ddl_enum(Oid type, const List *patterns);
 
 #endif

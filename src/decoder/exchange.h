@@ -5,8 +5,8 @@
  * A message is its type byte and a body, built as in server/packing.h. The decoder answers each
  * request with DONE, and after START it streams until the relay lets go of the segment.
  */
-#ifndef PGLSN_EXCHANGE_H
-#define PGLSN_EXCHANGE_H
+#ifndef PGLSN_DECODER_EXCHANGE_H
+#define PGLSN_DECODER_EXCHANGE_H
 
 #include "port/atomics.h"
 #include "storage/shm_mq.h"

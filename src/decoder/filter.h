@@ -15,8 +15,8 @@
  * fails on a part of them, so all follow the first, even if the stream's start or the rename of a
  * schema lies between.
  */
-#ifndef PGLSN_FILTER_H
-#define PGLSN_FILTER_H
+#ifndef PGLSN_DECODER_FILTER_H
+#define PGLSN_DECODER_FILTER_H
 
 #include "replication/logical.h"
 

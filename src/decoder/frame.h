@@ -21,8 +21,8 @@
  * OID:column name"), `all_columns` and `changes` (each a table's OID). Without the last, only a
  * table's inserts are sent.
  */
-#ifndef PGLSN_FRAME_H
-#define PGLSN_FRAME_H
+#ifndef PGLSN_DECODER_FRAME_H
+#define PGLSN_DECODER_FRAME_H
 
 #define FRAME_VERSION 1
 #define FRAME_SIZE (64 * 1024)

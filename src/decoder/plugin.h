@@ -1,8 +1,8 @@
 /*
  * What the decoder worker needs of the native output plugin.
  */
-#ifndef PGLSN_PLUGIN_H
-#define PGLSN_PLUGIN_H
+#ifndef PGLSN_DECODER_PLUGIN_H
+#define PGLSN_DECODER_PLUGIN_H
 
 #include "replication/logical.h"
 

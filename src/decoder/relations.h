@@ -1,8 +1,8 @@
 /*
  * Which tables and columns the plugin's client wants, by the catalog as of each change.
  */
-#ifndef PGLSN_RELATIONS_H
-#define PGLSN_RELATIONS_H
+#ifndef PGLSN_DECODER_RELATIONS_H
+#define PGLSN_DECODER_RELATIONS_H
 
 #include "lib/stringinfo.h"
 #include "utils/hsearch.h"

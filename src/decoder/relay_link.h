@@ -4,8 +4,8 @@
  * The plugin's frames are gathered into larger ones, which leave when they are full, when the
  * decoder has caught up, and otherwise within a few milliseconds.
  */
-#ifndef PGLSN_RELAY_LINK_H
-#define PGLSN_RELAY_LINK_H
+#ifndef PGLSN_DECODER_RELAY_LINK_H
+#define PGLSN_DECODER_RELAY_LINK_H
 
 #include "access/xlogdefs.h"
 #include "lib/stringinfo.h"

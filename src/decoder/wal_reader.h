@@ -3,8 +3,8 @@
  *
  * It reads only what is flushed and, for a failover slot, what synchronized_standby_slots have.
  */
-#ifndef PGLSN_WAL_READER_H
-#define PGLSN_WAL_READER_H
+#ifndef PGLSN_DECODER_WAL_READER_H
+#define PGLSN_DECODER_WAL_READER_H
 
 #include "access/xlogreader.h"
 

@@ -1,8 +1,8 @@
 /*
  * From decimal digits to the bytes of Java's BigInteger, which a precise decimal is sent as.
  */
-#ifndef PGLSN_BIG_INTEGER_H
-#define PGLSN_BIG_INTEGER_H
+#ifndef PGLSN_FORMAT_BIG_INTEGER_H
+#define PGLSN_FORMAT_BIG_INTEGER_H
 
 #include "common/bytes.h"
 

@@ -2,8 +2,8 @@
  * Kafka Connect's model of data: a schema, and a value that fits it. Debezium's conventions give
  * both, and each format is one way to write them down.
  */
-#ifndef PGLSN_CONNECT_H
-#define PGLSN_CONNECT_H
+#ifndef PGLSN_FORMAT_CONNECT_H
+#define PGLSN_FORMAT_CONNECT_H
 
 #include "nodes/pg_list.h"
 

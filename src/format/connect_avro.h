@@ -2,8 +2,8 @@
  * Kafka Connect's data as Confluent's AvroConverter writes it, less the frame. A null stays null
  * where the schema has a default.
  */
-#ifndef PGLSN_CONNECT_AVRO_H
-#define PGLSN_CONNECT_AVRO_H
+#ifndef PGLSN_FORMAT_CONNECT_AVRO_H
+#define PGLSN_FORMAT_CONNECT_AVRO_H
 
 #include "lib/stringinfo.h"
 

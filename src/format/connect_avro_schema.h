@@ -2,8 +2,8 @@
  * The Avro schema that Confluent's AvroConverter registers for one of Kafka Connect's. Its members
  * are in that converter's order, so that a registry finds the two equal and gives the same id.
  */
-#ifndef PGLSN_CONNECT_AVRO_SCHEMA_H
-#define PGLSN_CONNECT_AVRO_SCHEMA_H
+#ifndef PGLSN_FORMAT_CONNECT_AVRO_SCHEMA_H
+#define PGLSN_FORMAT_CONNECT_AVRO_SCHEMA_H
 
 #include "format/connect.h"
 

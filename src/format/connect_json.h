@@ -1,8 +1,8 @@
 /*
  * Kafka Connect's data as its converters write it.
  */
-#ifndef PGLSN_CONNECT_JSON_H
-#define PGLSN_CONNECT_JSON_H
+#ifndef PGLSN_FORMAT_CONNECT_JSON_H
+#define PGLSN_FORMAT_CONNECT_JSON_H
 
 #include "lib/stringinfo.h"
 

@@ -1,8 +1,8 @@
 /*
  * Reads a value's text from left to right. After a mistake it stays `failed`.
  */
-#ifndef PGLSN_CURSOR_H
-#define PGLSN_CURSOR_H
+#ifndef PGLSN_FORMAT_CURSOR_H
+#define PGLSN_FORMAT_CURSOR_H
 
 #include "common/bytes.h"
 

@@ -4,8 +4,8 @@
  * A few bytes in the WAL can print as 100 MB, which take seconds to convert. Each loop whose length
  * depends on a value tells its progress here. An ordinary row never reaches the first check.
  */
-#ifndef PGLSN_EFFORT_H
-#define PGLSN_EFFORT_H
+#ifndef PGLSN_FORMAT_EFFORT_H
+#define PGLSN_FORMAT_EFFORT_H
 
 /* Starts the count for a record. `check` is called every few milliseconds, and need not return. */
 extern void effort_begin(void (*check)(void));

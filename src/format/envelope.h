@@ -1,8 +1,8 @@
 /*
  * Debezium's envelope around a row: its schema, and where its fields are.
  */
-#ifndef PGLSN_ENVELOPE_H
-#define PGLSN_ENVELOPE_H
+#ifndef PGLSN_FORMAT_ENVELOPE_H
+#define PGLSN_FORMAT_ENVELOPE_H
 
 #include "format/connect.h"
 

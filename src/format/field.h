@@ -1,8 +1,8 @@
 /*
  * A captured column as a field of Debezium's records.
  */
-#ifndef PGLSN_FIELD_H
-#define PGLSN_FIELD_H
+#ifndef PGLSN_FORMAT_FIELD_H
+#define PGLSN_FORMAT_FIELD_H
 
 #include "format/field_type.h"
 

@@ -2,8 +2,8 @@
  * How Debezium gives one of PostgreSQL's types: its schema, and the way from the type's text, as a
  * Row has it, to a value. The files named *_types.c each have a family of them.
  */
-#ifndef PGLSN_FIELD_TYPE_H
-#define PGLSN_FIELD_TYPE_H
+#ifndef PGLSN_FORMAT_FIELD_TYPE_H
+#define PGLSN_FORMAT_FIELD_TYPE_H
 
 #include "table/capture.h"
 #include "format/connect.h"

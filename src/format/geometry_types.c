@@ -1,5 +1,5 @@
 /*
- * PostgreSQL's geometric types and those of PostGIS, most of which become Well-Known Binary.
+ * PostgreSQL's geometric types and those of PostGIS, most of which become Well-TableHistory Binary.
  */
 #include "postgres.h"
 

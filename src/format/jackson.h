@@ -1,8 +1,8 @@
 /*
  * JSON as Jackson spells it, and so Kafka Connect. A key's bytes decide its partition.
  */
-#ifndef PGLSN_JACKSON_H
-#define PGLSN_JACKSON_H
+#ifndef PGLSN_FORMAT_JACKSON_H
+#define PGLSN_FORMAT_JACKSON_H
 
 #include "lib/stringinfo.h"
 

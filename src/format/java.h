@@ -1,8 +1,8 @@
 /*
  * What Java's own classes put into Debezium's records.
  */
-#ifndef PGLSN_JAVA_H
-#define PGLSN_JAVA_H
+#ifndef PGLSN_FORMAT_JAVA_H
+#define PGLSN_FORMAT_JAVA_H
 
 #include "format/connect.h"
 

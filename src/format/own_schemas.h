@@ -2,8 +2,8 @@
  * The texts of the Avro schemas that this process has made, by numbers from 1 on. A record names
  * its schemas so, and may outlast its table's description, so they are kept for good.
  */
-#ifndef PGLSN_OWN_SCHEMAS_H
-#define PGLSN_OWN_SCHEMAS_H
+#ifndef PGLSN_FORMAT_OWN_SCHEMAS_H
+#define PGLSN_FORMAT_OWN_SCHEMAS_H
 
 /* The same text gets the same number. */
 extern uint32 own_schemas_add(const char *text);

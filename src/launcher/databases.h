@@ -1,8 +1,8 @@
 /*
  * The cluster's databases as the launcher sees them, connected to none.
  */
-#ifndef PGLSN_DATABASES_H
-#define PGLSN_DATABASES_H
+#ifndef PGLSN_LAUNCHER_DATABASES_H
+#define PGLSN_LAUNCHER_DATABASES_H
 
 #include "catalog/pg_database.h"
 #include "nodes/pg_list.h"

@@ -12,8 +12,8 @@
  *
  * The launcher is connected to no database, so it starts a worker to read that table.
  */
-#ifndef PGLSN_LEFTOVER_SLOT_H
-#define PGLSN_LEFTOVER_SLOT_H
+#ifndef PGLSN_LAUNCHER_LEFTOVER_SLOT_H
+#define PGLSN_LAUNCHER_LEFTOVER_SLOT_H
 
 #include "postmaster/bgworker.h"
 

@@ -2,8 +2,8 @@
  * What the views and the metrics both show: a copy of each relay's status, with the figures that
  * are worked out at the time of reading, so that they go on growing while a relay is down.
  */
-#ifndef PGLSN_FIGURES_H
-#define PGLSN_FIGURES_H
+#ifndef PGLSN_METRICS_FIGURES_H
+#define PGLSN_METRICS_FIGURES_H
 
 #include "server/shared.h"
 

@@ -2,8 +2,8 @@
  * The HTTP server inside that worker: libmicrohttpd with no threads, run from the process latch.
  * There is one in a process.
  */
-#ifndef PGLSN_HTTP_SERVER_H
-#define PGLSN_HTTP_SERVER_H
+#ifndef PGLSN_METRICS_HTTP_SERVER_H
+#define PGLSN_METRICS_HTTP_SERVER_H
 
 /* Takes over a socket that listens. False, with the socket closed, if that fails. */
 extern bool http_server_start(pgsocket listener);

@@ -1,8 +1,8 @@
 /*
  * What retention of a table is doing, as the view, the metrics and check() all show it.
  */
-#ifndef PGLSN_RETENTION_STATE_H
-#define PGLSN_RETENTION_STATE_H
+#ifndef PGLSN_METRICS_RETENTION_STATE_H
+#define PGLSN_METRICS_RETENTION_STATE_H
 
 #include "store/retention.h"
 #include "server/shared.h"

@@ -1,8 +1,8 @@
 /*
  * Works out the state that a running relay shows.
  */
-#ifndef PGLSN_HEALTH_H
-#define PGLSN_HEALTH_H
+#ifndef PGLSN_RELAY_HEALTH_H
+#define PGLSN_RELAY_HEALTH_H
 
 #include "relay/deliver/delivery.h"
 

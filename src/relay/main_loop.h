@@ -1,8 +1,8 @@
 /*
  * The relay's event loop: from the slot to the sender, and the ledger's LSN back to the slot.
  */
-#ifndef PGLSN_MAIN_LOOP_H
-#define PGLSN_MAIN_LOOP_H
+#ifndef PGLSN_RELAY_MAIN_LOOP_H
+#define PGLSN_RELAY_MAIN_LOOP_H
 
 #include "relay/start/start_position.h"
 

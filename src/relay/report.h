@@ -3,8 +3,8 @@
  *
  * Counts gather here, and go out once a turn.
  */
-#ifndef PGLSN_REPORT_H
-#define PGLSN_REPORT_H
+#ifndef PGLSN_RELAY_REPORT_H
+#define PGLSN_RELAY_REPORT_H
 
 #include "relay/deliver/buffer.h"
 #include "server/compat.h"

@@ -1,8 +1,8 @@
 /*
  * Where the relay sleeps: on its latch, the sender's socket, and while it can read, the stream's.
  */
-#ifndef PGLSN_WAITING_H
-#define PGLSN_WAITING_H
+#ifndef PGLSN_RELAY_WAITING_H
+#define PGLSN_RELAY_WAITING_H
 
 #include "relay/deliver/sender_link.h"
 #include "relay/read/stream_reader.h"

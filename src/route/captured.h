@@ -4,8 +4,8 @@
  * A row here is an image: a value for each of the capture's fields, in their order, as a Row has it
  * but with no domain's peculiarities. A field that nothing needs is absent.
  */
-#ifndef PGLSN_CAPTURED_H
-#define PGLSN_CAPTURED_H
+#ifndef PGLSN_ROUTE_CAPTURED_H
+#define PGLSN_ROUTE_CAPTURED_H
 
 #include "table/description.h"
 #include "route/evaluation.h"

@@ -1,8 +1,8 @@
 /*
  * Puts a table's rows through a view, with the server's own executor.
  */
-#ifndef PGLSN_EVALUATION_H
-#define PGLSN_EVALUATION_H
+#ifndef PGLSN_ROUTE_EVALUATION_H
+#define PGLSN_ROUTE_EVALUATION_H
 
 #include "route/mapping.h"
 

@@ -2,8 +2,8 @@
  * A record's format as headers, which is how it keeps that in a dead letter and in the WAL. They
  * never reach Kafka, and send() can give them too.
  */
-#ifndef PGLSN_FORMAT_HEADERS_H
-#define PGLSN_FORMAT_HEADERS_H
+#ifndef PGLSN_ROUTE_FORMAT_HEADERS_H
+#define PGLSN_ROUTE_FORMAT_HEADERS_H
 
 #include "lib/stringinfo.h"
 

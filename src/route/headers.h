@@ -1,8 +1,8 @@
 /*
  * Record headers to and from JSON.
  */
-#ifndef PGLSN_HEADERS_H
-#define PGLSN_HEADERS_H
+#ifndef PGLSN_ROUTE_HEADERS_H
+#define PGLSN_ROUTE_HEADERS_H
 
 #include "lib/stringinfo.h"
 

@@ -1,8 +1,8 @@
 /*
  * From row to record. The relay and backfill() both map here, so they cannot differ.
  */
-#ifndef PGLSN_MAPPING_H
-#define PGLSN_MAPPING_H
+#ifndef PGLSN_ROUTE_MAPPING_H
+#define PGLSN_ROUTE_MAPPING_H
 
 #include "lib/stringinfo.h"
 

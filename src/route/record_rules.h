@@ -1,8 +1,8 @@
 /*
  * The rules that a record from any source keeps.
  */
-#ifndef PGLSN_RECORD_RULES_H
-#define PGLSN_RECORD_RULES_H
+#ifndef PGLSN_ROUTE_RECORD_RULES_H
+#define PGLSN_ROUTE_RECORD_RULES_H
 
 #include "server/row.h"
 

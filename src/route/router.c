@@ -22,7 +22,7 @@ struct Router
 	List *patterns;
 	Oid sources_table;
 	const RouterCatalog *catalog;
-	Known *known;
+	TableHistory *history;
 };
 
 /* The table itself, or a view of it. It is prepared for the first row that needs it. */
@@ -55,26 +55,26 @@ router_create(const char *table_list, Oid sources_table, const RouterCatalog *ca
 	router->patterns = table_list_parse(table_list);
 	router->sources_table = sources_table;
 	router->catalog = catalog;
-	router->known = known_create(router->patterns);
+	router->history = table_history_create(router->patterns);
 	return router;
 }
 
 void
 router_expect_renames(Router *router, const List *tables)
 {
-	known_expect_renames(router->known, tables);
+	table_history_expect_renames(router->history, tables);
 }
 
 bool
 router_learn(Router *router, const SourceChange *change)
 {
-	return known_learn(router->known, change);
+	return table_history_learn(router->history, change);
 }
 
 void
 router_learn_all(Router *router, const List *changes)
 {
-	known_learn_all(router->known, changes);
+	table_history_learn_all(router->history, changes);
 }
 
 /* A domain may have been dropped since the row was written; the description remembers its base. */
@@ -112,7 +112,7 @@ router_is_own(const Router *router, const RowShape *shape)
 void
 router_forget(Router *router)
 {
-	known_start_generation(router->known);
+	table_history_start_generation(router->history);
 }
 
 static bool
@@ -135,7 +135,7 @@ reads_from(const Description *view, const List *lineage)
 static Route *
 route_of_view(const Router *router, const Description *view)
 {
-	return rules_resolve_view(view, known_lineage(router->known, view->query->table),
+	return rules_resolve_view(view, table_history_lineage(router->history, view->query->table),
 							  router->patterns);
 }
 
@@ -157,17 +157,17 @@ bind_shape(const Router *router, RowShape *shape)
 	MemoryContext context = AllocSetContextCreate(shape->context, "binding", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Binding *binding = palloc0(sizeof(Binding));
-	List *views = known_views(router->known);
+	List *views = table_history_views(router->history);
 	ListCell *cell;
 
 	Assert(shape->depth > 0);
 	binding->context = context;
-	binding->generation = known_generation(router->known);
+	binding->generation = table_history_generation(router->history);
 	binding->is_own = router_is_own(router, shape);
 	if (router->catalog->find_lineage)
 		binding->lineage = router->catalog->find_lineage(shape);
 	else if (!binding->is_own)
-		binding->lineage = known_lineage_of_row(router->known, shape);
+		binding->lineage = table_history_lineage_of_row(router->history, shape);
 	binding->outlets = palloc0(sizeof(Outlet) * (1 + list_length(views)));
 	binding->outlet_count = 1;
 	binding->captured_table = description_find_captured(binding->lineage);
@@ -184,7 +184,7 @@ bind_shape(const Router *router, RowShape *shape)
 int
 router_count_outlets(Router *router, RowShape *shape)
 {
-	if (!shape->binding || shape->binding->generation != known_generation(router->known))
+	if (!shape->binding || shape->binding->generation != table_history_generation(router->history))
 		return bind_shape(router, shape)->outlet_count;
 	return shape->binding->outlet_count;
 }
@@ -201,7 +201,7 @@ prepare_outlet(const Router *router, const RowShape *shape, Outlet *outlet)
 		RowColumn *columns = base_columns(router, shape, linitial(lineage));
 
 		route = rules_resolve(lineage, router->patterns, columns, shape->column_count);
-		if (route && !known_is_skipped_matview(router->known, shape->lineage))
+		if (route && !table_history_is_skipped_matview(router->history, shape->lineage))
 			outlet->mapping = mapping_create(route, shape, columns);
 	}
 	else if (outlet->view && (route = route_of_view(router, outlet->view)))
@@ -245,7 +245,7 @@ router_route(Router *router, Row *row, int number, Record *record, SourceChange 
 	Outlet *outlet = &binding->outlets[number];
 	Row copy;
 
-	Assert(binding->generation == known_generation(router->known));
+	Assert(binding->generation == table_history_generation(router->history));
 	if (binding->is_own)
 	{
 		read_source_change(row, change);
@@ -308,7 +308,8 @@ router_find_captured(Router *router, RowShape *shape)
 Captured *
 router_prepare_captured(const Router *router, Oid table)
 {
-	const Description *found = description_find_captured(known_lineage(router->known, table));
+	const Description *found =
+		description_find_captured(table_history_lineage(router->history, table));
 
 	return found ? captured_create(found, NULL, NULL, router->catalog->prepare_view,
 								   router->catalog->run_view)
@@ -318,17 +319,17 @@ router_prepare_captured(const Router *router, Oid table)
 bool
 router_has_captures(const Router *router)
 {
-	return description_find_captured(known_sources(router->known)) != NULL;
+	return description_find_captured(table_history_sources(router->history)) != NULL;
 }
 
 static List *
 relayed_views(const Router *router)
 {
-	List *known = known_views(router->known);
+	List *history = table_history_views(router->history);
 	List *views = NIL;
 	ListCell *cell;
 
-	foreach(cell, known)
+	foreach(cell, history)
 		if (route_of_view(router, lfirst(cell)))
 			views = lappend(views, lfirst(cell));
 	return views;
@@ -337,7 +338,7 @@ relayed_views(const Router *router)
 List *
 router_relayed_tables(const Router *router)
 {
-	List *sources = known_sources(router->known);
+	List *sources = table_history_sources(router->history);
 	List *views = relayed_views(router);
 	List *tables = NIL;
 	ListCell *cell;
@@ -345,7 +346,8 @@ router_relayed_tables(const Router *router)
 	foreach(cell, sources)
 	{
 		Description *table = lfirst(cell);
-		List *lineage = table->query ? NIL : known_lineage(router->known, table->table.oid);
+		List *lineage =
+			table->query ? NIL : table_history_lineage(router->history, table->table.oid);
 		bool relayed = lineage && rules_resolve(lineage, router->patterns, table->columns,
 												table->column_count);
 
@@ -359,7 +361,7 @@ router_relayed_tables(const Router *router)
 }
 
 static void
-want_column(Interest *interest, Oid table, const char *name)
+want_column(TableFilter *interest, Oid table, const char *name)
 {
 	TableColumn *column = palloc(sizeof(TableColumn));
 
@@ -368,7 +370,7 @@ want_column(Interest *interest, Oid table, const char *name)
 }
 
 static void
-want_changes(Interest *interest, const Description *table)
+want_changes(TableFilter *interest, const Description *table)
 {
 	ListCell *cell;
 
@@ -381,7 +383,7 @@ want_changes(Interest *interest, const Description *table)
 }
 
 static void
-want_table(const Router *router, Interest *interest, const Description *table)
+want_table(const Router *router, TableFilter *interest, const Description *table)
 {
 	ListCell *cell;
 
@@ -396,7 +398,7 @@ want_table(const Router *router, Interest *interest, const Description *table)
 }
 
 static void
-want_inputs(Interest *interest, const ViewQuery *query)
+want_inputs(TableFilter *interest, const ViewQuery *query)
 {
 	ListCell *cell;
 
@@ -407,9 +409,9 @@ want_inputs(Interest *interest, const ViewQuery *query)
 }
 
 bool
-router_add_captured_interest(const Router *router, Oid table, Interest *interest)
+router_add_captured_interest(const Router *router, Oid table, TableFilter *interest)
 {
-	const List *lineage = known_lineage(router->known, table);
+	const List *lineage = table_history_lineage(router->history, table);
 	ListCell *cell;
 
 	if (!lineage || !((const Description *) linitial(lineage))->capture)
@@ -421,7 +423,7 @@ router_add_captured_interest(const Router *router, Oid table, Interest *interest
 }
 
 void
-router_add_interest(const Router *router, Interest *interest)
+router_add_interest(const Router *router, TableFilter *interest)
 {
 	ListCell *cell;
 
@@ -437,7 +439,7 @@ router_add_interest(const Router *router, Interest *interest)
 		want_table(router, interest, lfirst(cell));
 	foreach(cell, relayed_views(router))
 		want_inputs(interest, ((Description *) lfirst(cell))->query);
-	foreach(cell, known_repairs(router->known))
+	foreach(cell, table_history_repairs(router->history))
 		if (!((Description *) lfirst(cell))->query)
 			want_table(router, interest, lfirst(cell));
 }
@@ -454,9 +456,9 @@ has_any_table(const List *lineage, const List *tables)
 }
 
 void
-router_add_inserts(const Router *router, const List *tables, Interest *interest)
+router_add_inserts(const Router *router, const List *tables, TableFilter *interest)
 {
-	List *sources = tables ? known_sources(router->known) : NIL;
+	List *sources = tables ? table_history_sources(router->history) : NIL;
 	ListCell *cell;
 
 	foreach(cell, tables)
@@ -465,7 +467,7 @@ router_add_inserts(const Router *router, const List *tables, Interest *interest)
 	{
 		const TableName *name = &((Description *) lfirst(cell))->table;
 
-		if (has_any_table(known_lineage(router->known, name->oid), tables) &&
+		if (has_any_table(table_history_lineage(router->history, name->oid), tables) &&
 			!rules_match(router->patterns, name->schema, name->name))
 			interest_add_name(interest, name->schema, name->name);
 	}

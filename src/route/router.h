@@ -5,8 +5,8 @@
  * name. So each change to a table that may be an outbox is inserted into pglsn_kafka.sources by the
  * transaction that makes it, and reaches the router through the slot, in order with the rows.
  */
-#ifndef PGLSN_ROUTER_H
-#define PGLSN_ROUTER_H
+#ifndef PGLSN_ROUTE_ROUTER_H
+#define PGLSN_ROUTE_ROUTER_H
 
 #include "route/captured.h"
 
@@ -87,17 +87,17 @@ extern Captured *router_prepare_captured(const Router *router, Oid table);
 extern bool router_has_captures(const Router *router);
 
 /* Adds what a decoder must deliver for this router. */
-extern void router_add_interest(const Router *router, Interest *interest);
+extern void router_add_interest(const Router *router, TableFilter *interest);
 
 /* Adds the inserts, with no values, into these tables (OIDs) and their partitions. */
-extern void router_add_inserts(const Router *router, const List *tables, Interest *interest);
+extern void router_add_inserts(const Router *router, const List *tables, TableFilter *interest);
 
 /*
  * If the table has a capture, adds only what a change to it can have added to that, and returns
  * true. This does not look at every table, so n new captures take time in n. Its partitions need
  * no look: each has a change of its own when it becomes captured.
  */
-extern bool router_add_captured_interest(const Router *router, Oid table, Interest *interest);
+extern bool router_add_captured_interest(const Router *router, Oid table, TableFilter *interest);
 
 /* The Description of each table that it relays, by itself or through a view, or captures. */
 extern List *router_relayed_tables(const Router *router);

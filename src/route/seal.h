@@ -10,8 +10,8 @@
  * Version 1's key is installation.secret, which pg_read_all_data and subscribers can read. Only an
  * installation made by release 0.1.0 has one, and it holds until ALTER EXTENSION UPDATE.
  */
-#ifndef PGLSN_SEAL_H
-#define PGLSN_SEAL_H
+#ifndef PGLSN_ROUTE_SEAL_H
+#define PGLSN_ROUTE_SEAL_H
 
 #include "access/transam.h"
 

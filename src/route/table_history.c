@@ -31,7 +31,7 @@ typedef struct Repair
 	Description *description;
 } Repair;
 
-struct Known
+struct TableHistory
 {
 	MemoryContext context;
 	const List *patterns;
@@ -43,50 +43,50 @@ struct Known
 	uint64 generation;
 };
 
-Known *
-known_create(const List *patterns)
+TableHistory *
+table_history_create(const List *patterns)
 {
-	Known *known = palloc0(sizeof(Known));
+	TableHistory *history = palloc0(sizeof(TableHistory));
 	HASHCTL control = {
 		.keysize = sizeof(Oid), .entrysize = sizeof(Source), .hcxt = CurrentMemoryContext};
 
-	known->context = CurrentMemoryContext;
-	known->patterns = patterns;
-	known->sources = hash_create("sources", 32, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	return known;
+	history->context = CurrentMemoryContext;
+	history->patterns = patterns;
+	history->sources = hash_create("sources", 32, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	return history;
 }
 
 uint64
-known_generation(const Known *known)
+table_history_generation(const TableHistory *history)
 {
-	return known->generation;
+	return history->generation;
 }
 
 void
-known_start_generation(Known *known)
+table_history_start_generation(TableHistory *history)
 {
-	known->generation++;
+	history->generation++;
 }
 
 void
-known_expect_renames(Known *known, const List *tables)
+table_history_expect_renames(TableHistory *history, const List *tables)
 {
-	known->once_listed = tables;
+	history->once_listed = tables;
 }
 
 /* Gives a table the list's route if the list has lost the name that the table was to leave. */
 static void
-keep_listed(const Known *known, Description *table)
+keep_listed(const TableHistory *history, Description *table)
 {
 	ListCell *cell;
 
-	foreach(cell, table->route || table->listed_as ? NIL : known->once_listed)
+	foreach(cell, table->route || table->listed_as ? NIL : history->once_listed)
 	{
 		const Description *later = lfirst(cell);
 
 		if (later->table.oid != table->table.oid ||
 			strcmp(later->listed_as, description_name(table)) != 0 ||
-			rules_is_listed(table, known->patterns) ||
+			rules_is_listed(table, history->patterns) ||
 			rules_missing_column(table->columns, table->column_count))
 			continue;
 		table->route = route_standard(table->columns, table->column_count);
@@ -97,7 +97,7 @@ keep_listed(const Known *known, Description *table)
 }
 
 static Source
-parse_source(const Known *known, const SourceChange *change)
+parse_source(const TableHistory *history, const SourceChange *change)
 {
 	Source source = {.table = change->table, .version = change->version};
 
@@ -105,10 +105,10 @@ parse_source(const Known *known, const SourceChange *change)
 	{
 		MemoryContext caller;
 
-		source.context = AllocSetContextCreate(known->context, "source", ALLOCSET_SMALL_SIZES);
+		source.context = AllocSetContextCreate(history->context, "source", ALLOCSET_SMALL_SIZES);
 		caller = MemoryContextSwitchTo(source.context);
 		source.description = description_parse(change->table, change->description);
-		keep_listed(known, source.description);
+		keep_listed(history, source.description);
 		MemoryContextSwitchTo(caller);
 	}
 	return source;
@@ -116,9 +116,9 @@ parse_source(const Known *known, const SourceChange *change)
 
 /* Returns whether it was being filled. */
 static bool
-end_matview(Known *known, Oid oid)
+end_matview(TableHistory *history, Oid oid)
 {
-	for (Matview **link = &known->matviews; *link; link = &(*link)->next)
+	for (Matview **link = &history->matviews; *link; link = &(*link)->next)
 	{
 		Matview *view = *link;
 
@@ -126,26 +126,26 @@ end_matview(Known *known, Oid oid)
 			continue;
 		*link = view->next;
 		MemoryContextDelete(view->source.context);
-		known->generation++;
+		history->generation++;
 		return true;
 	}
 	return false;
 }
 
 static void
-begin_matview(Known *known, const Source *source)
+begin_matview(TableHistory *history, const Source *source)
 {
 	MemoryContext caller = MemoryContextSwitchTo(source->context);
 	Matview *view = palloc(sizeof(Matview));
 
-	*view = (Matview){*source, known->matviews};
-	known->matviews = view;
-	known->generation++;
+	*view = (Matview){*source, history->matviews};
+	history->matviews = view;
+	history->generation++;
 	MemoryContextSwitchTo(caller);
 }
 
 bool
-known_learn(Known *known, const SourceChange *change)
+table_history_learn(TableHistory *history, const SourceChange *change)
 {
 	bool found;
 	Source *source;
@@ -156,15 +156,15 @@ known_learn(Known *known, const SourceChange *change)
 		return false;
 
 	/* A view's versions are not compared, since a transaction may be read again from its start. */
-	if (end_matview(known, change->table) && !change->description)
+	if (end_matview(history, change->table) && !change->description)
 		return false;
-	learnt = parse_source(known, change);
+	learnt = parse_source(history, change);
 	if (learnt.description && learnt.description->is_matview)
 	{
-		begin_matview(known, &learnt);
+		begin_matview(history, &learnt);
 		return false;
 	}
-	source = hash_search(known->sources, &change->table, HASH_ENTER, &found);
+	source = hash_search(history->sources, &change->table, HASH_ENTER, &found);
 	if (found && source->version >= change->version)
 	{
 		if (learnt.context)
@@ -176,31 +176,31 @@ known_learn(Known *known, const SourceChange *change)
 	*source = learnt;
 	if (learnt.description && learnt.description->query)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(known->context);
+		MemoryContext caller = MemoryContextSwitchTo(history->context);
 
-		known->views = list_append_unique_oid(known->views, change->table);
+		history->views = list_append_unique_oid(history->views, change->table);
 		MemoryContextSwitchTo(caller);
 	}
 	else
-		known->views = list_delete_oid(known->views, change->table);
-	known->generation++;
+		history->views = list_delete_oid(history->views, change->table);
+	history->generation++;
 	return true;
 }
 
 static void
-learn_repair(Known *known, const SourceChange *change, int64 after)
+learn_repair(TableHistory *history, const SourceChange *change, int64 after)
 {
-	MemoryContext caller = MemoryContextSwitchTo(known->context);
+	MemoryContext caller = MemoryContextSwitchTo(history->context);
 	Repair *repair = palloc(sizeof(Repair));
 
 	*repair =
 		(Repair){after, change->version, description_parse(change->table, change->description)};
-	known->repairs = lappend(known->repairs, repair);
+	history->repairs = lappend(history->repairs, repair);
 	MemoryContextSwitchTo(caller);
 }
 
 void
-known_learn_all(Known *known, const List *changes)
+table_history_learn_all(TableHistory *history, const List *changes)
 {
 	ListCell *cell;
 
@@ -209,32 +209,32 @@ known_learn_all(Known *known, const List *changes)
 		const StoredChange *stored = lfirst(cell);
 
 		if (stored->is_repair)
-			learn_repair(known, &stored->change, stored->after);
+			learn_repair(history, &stored->change, stored->after);
 		else
-			known_learn(known, &stored->change);
+			table_history_learn(history, &stored->change);
 	}
 
 	/* Version 0.1.0 stores a view like any table, but between transactions none is being filled. */
-	while (known->matviews)
-		end_matview(known, known->matviews->source.table);
+	while (history->matviews)
+		end_matview(history, history->matviews->source.table);
 }
 
 static Description *
-find_by_oid(const Known *known, Oid table)
+find_by_oid(const TableHistory *history, Oid table)
 {
-	Source *source = hash_search(known->sources, &table, HASH_FIND, NULL);
+	Source *source = hash_search(history->sources, &table, HASH_FIND, NULL);
 
 	return source ? source->description : NULL;
 }
 
 static Description *
-find_by_name(const Known *known, const TableName *name)
+find_by_name(const TableHistory *history, const TableName *name)
 {
 	const Source *best = NULL;
 	const Source *source;
 	HASH_SEQ_STATUS scan;
 
-	hash_seq_init(&scan, known->sources);
+	hash_seq_init(&scan, history->sources);
 	while ((source = hash_seq_search(&scan)))
 		if (source->description && !source->description->query &&
 			strcmp(source->description->table.name, name->name) == 0 &&
@@ -245,12 +245,12 @@ find_by_name(const Known *known, const TableName *name)
 }
 
 List *
-known_lineage(const Known *known, Oid oid)
+table_history_lineage(const TableHistory *history, Oid oid)
 {
 	List *lineage = NIL;
 
-	for (Description *table = find_by_oid(known, oid); table && list_length(lineage) < MAX_DEPTH;
-		 table = find_by_oid(known, table->parent))
+	for (Description *table = find_by_oid(history, oid); table && list_length(lineage) < MAX_DEPTH;
+		 table = find_by_oid(history, table->parent))
 		lineage = lappend(lineage, table);
 	return lineage;
 }
@@ -258,17 +258,17 @@ known_lineage(const Known *known, Oid oid)
 /* A decoder that gives OIDs has read the lineage from the catalog, and only how it is sent is
  * missing. */
 static List *
-lineage_of(const Known *known, const RowShape *shape)
+lineage_of(const TableHistory *history, const RowShape *shape)
 {
 	const Description *named =
-		OidIsValid(shape->lineage->oid) ? NULL : find_by_name(known, shape->lineage);
+		OidIsValid(shape->lineage->oid) ? NULL : find_by_name(history, shape->lineage);
 	List *lineage = NIL;
 
 	if (named)
-		return known_lineage(known, named->table.oid);
+		return table_history_lineage(history, named->table.oid);
 	for (int i = 0; i < shape->depth; i++)
 	{
-		const Description *found = find_by_oid(known, shape->lineage[i].oid);
+		const Description *found = find_by_oid(history, shape->lineage[i].oid);
 		Description *link = palloc0(sizeof(Description));
 
 		if (found && found->is_captured)
@@ -282,15 +282,15 @@ lineage_of(const Known *known, const RowShape *shape)
 
 /* The repair that may already hold for the table with this OID or name, or both; or NULL. */
 static Description *
-find_repair(const Known *known, const TableName *wanted)
+find_repair(const TableHistory *history, const TableName *wanted)
 {
 	ListCell *cell;
 
-	foreach(cell, known->repairs)
+	foreach(cell, history->repairs)
 	{
 		const Repair *repair = lfirst(cell);
 		const TableName *name = &repair->description->table;
-		const Source *source = hash_search(known->sources, &name->oid, HASH_FIND, NULL);
+		const Source *source = hash_search(history->sources, &name->oid, HASH_FIND, NULL);
 		int64 version = source ? source->version : 0;
 
 		if (version >= repair->after && version < repair->version &&
@@ -304,15 +304,15 @@ find_repair(const Known *known, const TableName *wanted)
 
 /* The lineage as it would be after the DDL that went unnoticed. */
 static List *
-repaired_lineage(const Known *known, const RowShape *shape, const List *recorded)
+repaired_lineage(const TableHistory *history, const RowShape *shape, const List *recorded)
 {
-	Description *table = find_repair(known, shape->lineage);
+	Description *table = find_repair(history, shape->lineage);
 	List *lineage = NIL;
 
 	if (OidIsValid(shape->lineage->oid))
 	{
 		for (int i = 0; i < shape->depth; i++)
-			lineage = lappend(lineage, (table = find_repair(known, &shape->lineage[i]))
+			lineage = lappend(lineage, (table = find_repair(history, &shape->lineage[i]))
 										   ? table
 										   : list_nth(recorded, i));
 		return lineage;
@@ -324,17 +324,17 @@ repaired_lineage(const Known *known, const RowShape *shape, const List *recorded
 		lineage = lappend(lineage, table);
 		if (!OidIsValid(parent.oid))
 			break;
-		if (!(table = find_repair(known, &parent)))
-			table = find_by_oid(known, parent.oid);
+		if (!(table = find_repair(history, &parent)))
+			table = find_by_oid(history, parent.oid);
 	}
 	return lineage;
 }
 
 /* How many of the row's columns the route reads; 0 if there is no route, or the row lacks one. */
 static int
-fit_of(const Known *known, const RowShape *shape, const List *lineage)
+fit_of(const TableHistory *history, const RowShape *shape, const List *lineage)
 {
-	Route *route = rules_resolve(lineage, known->patterns, shape->columns, shape->column_count);
+	Route *route = rules_resolve(lineage, history->patterns, shape->columns, shape->column_count);
 
 	if (!route || route_missing_column(route, shape->columns, shape->column_count))
 		return 0;
@@ -343,40 +343,41 @@ fit_of(const Known *known, const RowShape *shape, const List *lineage)
 
 /* Only a row's own names tell whether it was written before DDL that went unnoticed, or after. */
 List *
-known_lineage_of_row(const Known *known, const RowShape *shape)
+table_history_lineage_of_row(const TableHistory *history, const RowShape *shape)
 {
-	List *recorded = lineage_of(known, shape);
-	List *repaired = known->repairs ? repaired_lineage(known, shape, recorded) : NIL;
+	List *recorded = lineage_of(history, shape);
+	List *repaired = history->repairs ? repaired_lineage(history, shape, recorded) : NIL;
 
-	return repaired && fit_of(known, shape, repaired) > fit_of(known, shape, recorded) ? repaired
-																					   : recorded;
+	return repaired && fit_of(history, shape, repaired) > fit_of(history, shape, recorded)
+			   ? repaired
+			   : recorded;
 }
 
 /* Without an OID to go by, a name that a table is recorded under too counts as the table's. */
 bool
-known_is_skipped_matview(const Known *known, const TableName *name)
+table_history_is_skipped_matview(const TableHistory *history, const TableName *name)
 {
-	for (const Matview *each = known->matviews; each; each = each->next)
+	for (const Matview *each = history->matviews; each; each = each->next)
 	{
 		const TableName *view = &each->source.description->table;
 
 		if (OidIsValid(name->oid)
 				? name->oid == view->oid
 				: strcmp(name->name, view->name) == 0 && strcmp(name->schema, view->schema) == 0 &&
-					  !find_by_name(known, name))
-			return rules_skips_matview(known->patterns, name);
+					  !find_by_name(history, name))
+			return rules_skips_matview(history->patterns, name);
 	}
 	return false;
 }
 
 List *
-known_sources(const Known *known)
+table_history_sources(const TableHistory *history)
 {
 	List *descriptions = NIL;
 	HASH_SEQ_STATUS scan;
 	const Source *source;
 
-	hash_seq_init(&scan, known->sources);
+	hash_seq_init(&scan, history->sources);
 	while ((source = hash_seq_search(&scan)))
 		if (source->description)
 			descriptions = lappend(descriptions, source->description);
@@ -384,23 +385,23 @@ known_sources(const Known *known)
 }
 
 List *
-known_views(const Known *known)
+table_history_views(const TableHistory *history)
 {
 	List *views = NIL;
 	ListCell *cell;
 
-	foreach(cell, known->views)
-		views = lappend(views, find_by_oid(known, lfirst_oid(cell)));
+	foreach(cell, history->views)
+		views = lappend(views, find_by_oid(history, lfirst_oid(cell)));
 	return views;
 }
 
 List *
-known_repairs(const Known *known)
+table_history_repairs(const TableHistory *history)
 {
 	List *descriptions = NIL;
 	ListCell *cell;
 
-	foreach(cell, known->repairs)
+	foreach(cell, history->repairs)
 		descriptions = lappend(descriptions, ((Repair *) lfirst(cell))->description);
 	return descriptions;
 }

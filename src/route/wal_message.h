@@ -7,8 +7,8 @@
  * A record that is only a part of its row has a fault, and the lowest integer as its partition.
  * Versions 1 and 2 differ only in the seal; see route/seal.h.
  */
-#ifndef PGLSN_WAL_MESSAGE_H
-#define PGLSN_WAL_MESSAGE_H
+#ifndef PGLSN_ROUTE_WAL_MESSAGE_H
+#define PGLSN_ROUTE_WAL_MESSAGE_H
 
 #include "server/row.h"
 

@@ -18,7 +18,7 @@ give_up(const char *action)
 }
 
 void
-errand_send_off(void *(*run)(void *), void *argument)
+async_call_send_off(void *(*run)(void *), void *argument)
 {
 	pthread_t thread;
 
@@ -30,7 +30,7 @@ errand_send_off(void *(*run)(void *), void *argument)
 static void *
 run_and_wake(void *argument)
 {
-	Errand *errand = argument;
+	AsyncCall *errand = argument;
 
 	errand->run(errand->argument);
 	atomic_store(&errand->returned, true);
@@ -40,18 +40,18 @@ run_and_wake(void *argument)
 }
 
 void
-errand_start(Errand *errand, void (*run)(void *), void *argument)
+async_call_start(AsyncCall *errand, void (*run)(void *), void *argument)
 {
 	assert(!errand->started);
 	errand->run = run;
 	errand->argument = argument;
 	errand->started = true;
 	atomic_store(&errand->returned, false);
-	errand_send_off(run_and_wake, errand);
+	async_call_send_off(run_and_wake, errand);
 }
 
 bool
-errand_ends(Errand *errand)
+async_call_ends(AsyncCall *errand)
 {
 	if (!errand->started || !atomic_load(&errand->returned))
 		return false;
@@ -60,7 +60,7 @@ errand_ends(Errand *errand)
 }
 
 void
-errand_open_pipe(void)
+async_call_open_pipe(void)
 {
 	if (pipe(ends) != 0 || fcntl(ends[0], F_SETFL, O_NONBLOCK) != 0 ||
 		fcntl(ends[1], F_SETFL, O_NONBLOCK) != 0)
@@ -68,19 +68,19 @@ errand_open_pipe(void)
 }
 
 int
-errand_pipe_for_reading(void)
+async_call_pipe_for_reading(void)
 {
 	return ends[0];
 }
 
 int
-errand_pipe_for_writing(void)
+async_call_pipe_for_writing(void)
 {
 	return ends[1];
 }
 
 void
-errand_drain_pipe(void)
+async_call_drain_pipe(void)
 {
 	char bytes[256];
 

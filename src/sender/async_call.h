@@ -7,33 +7,33 @@
  *
  * An errand is never cancelled: the sender exits without waiting for its threads.
  */
-#ifndef PGLSN_ERRAND_H
-#define PGLSN_ERRAND_H
+#ifndef PGLSN_SENDER_ASYNC_CALL_H
+#define PGLSN_SENDER_ASYNC_CALL_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
 
-typedef struct Errand
+typedef struct AsyncCall
 {
 	void (*run)(void *argument);
 	void *argument;
 	bool started;
 	atomic_bool returned;
-} Errand;
+} AsyncCall;
 
-/* The argument belongs to the errand until errand_ends() is true. */
-extern void errand_start(Errand *errand, void (*run)(void *), void *argument);
+/* The argument belongs to the errand until async_call_ends() is true. */
+extern void async_call_start(AsyncCall *errand, void (*run)(void *), void *argument);
 
 /* True once for each start, when the call has returned. */
-extern bool errand_ends(Errand *errand);
+extern bool async_call_ends(AsyncCall *errand);
 
 /* For a call whose end is of no interest. */
-extern void errand_send_off(void *(*run)(void *), void *argument);
+extern void async_call_send_off(void *(*run)(void *), void *argument);
 
 /* The pipe that wakes the loop. An errand that returns writes to it, and so does librdkafka. */
-extern void errand_open_pipe(void);
-extern int errand_pipe_for_reading(void);
-extern int errand_pipe_for_writing(void);
-extern void errand_drain_pipe(void);
+extern void async_call_open_pipe(void);
+extern int async_call_pipe_for_reading(void);
+extern int async_call_pipe_for_writing(void);
+extern void async_call_drain_pipe(void);
 
 #endif

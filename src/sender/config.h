@@ -1,8 +1,8 @@
 /*
  * What the relay has configured. It never changes, so any thread may read it.
  */
-#ifndef PGLSN_CONFIG_H
-#define PGLSN_CONFIG_H
+#ifndef PGLSN_SENDER_CONFIG_H
+#define PGLSN_SENDER_CONFIG_H
 
 #include "common/clock.h"
 #include "common/protocol.h"

@@ -81,12 +81,12 @@ set_time(Session *session)
 static bool
 rest(int relay, bool has_output, int64_t microseconds)
 {
-	struct pollfd watched[] = {{errand_pipe_for_reading(), POLLIN, 0},
+	struct pollfd watched[] = {{async_call_pipe_for_reading(), POLLIN, 0},
 							   {relay, (short) (POLLIN | (has_output ? POLLOUT : 0)), 0}};
 
 	poll(watched, COUNT_OF(watched), (int) ((MAX(microseconds, 0) + 999) / 1000));
 	if (watched[0].revents)
-		errand_drain_pipe();
+		async_call_drain_pipe();
 	return (watched[1].revents & ~POLLOUT) != 0;
 }
 
@@ -149,7 +149,7 @@ main(int argc, char **argv)
 	}
 	tie_to_relay();
 	close_inherited_files();
-	errand_open_pipe();
+	async_call_open_pipe();
 	srandom((unsigned) getpid());
 	replies_add(&session.replies,
 				&(Message){MESSAGE_HELLO, .hello = {PROTOCOL_VERSION, bytes_of(EXTENSION_VERSION),

@@ -1,8 +1,8 @@
 /*
  * The sender's memory. When there is none it ends, and the relay starts another.
  */
-#ifndef PGLSN_MEMORY_H
-#define PGLSN_MEMORY_H
+#ifndef PGLSN_SENDER_MEMORY_H
+#define PGLSN_SENDER_MEMORY_H
 
 #include <stdlib.h>
 

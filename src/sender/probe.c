@@ -11,7 +11,7 @@
 
 static struct
 {
-	Errand errand;
+	AsyncCall errand;
 	const Config *config;
 	Client *client; /* it holds the problem's text until the sender exits */
 } visit;
@@ -113,11 +113,11 @@ void
 probe_start(const Config *config, Probe *probe)
 {
 	visit.config = config;
-	errand_start(&visit.errand, ask, probe);
+	async_call_start(&visit.errand, ask, probe);
 }
 
 bool
 probe_ends(Probe *probe)
 {
-	return errand_ends(&visit.errand);
+	return async_call_ends(&visit.errand);
 }

@@ -1,8 +1,8 @@
 /*
  * Strings that are freed together, for work that makes many and can end at any step.
  */
-#ifndef PGLSN_SCRATCH_H
-#define PGLSN_SCRATCH_H
+#ifndef PGLSN_SENDER_SCRATCH_H
+#define PGLSN_SENDER_SCRATCH_H
 
 #include "sender/memory.h"
 

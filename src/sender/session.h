@@ -4,8 +4,8 @@
  *   NEW -> PROBING or DELIVERING    at CONFIGURE
  *   either -> DONE                  once it has said PROBED or FAILED; it then ignores what comes
  */
-#ifndef PGLSN_SESSION_H
-#define PGLSN_SESSION_H
+#ifndef PGLSN_SENDER_SESSION_H
+#define PGLSN_SENDER_SESSION_H
 
 #include "sender/probe.h"
 #include "sender/kafka/serials.h"

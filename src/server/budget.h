@@ -13,8 +13,8 @@
  * An overrun raises an error inside work(), and the caller aborts the transaction or subtransaction
  * as for any other error. Budgets do not nest.
  */
-#ifndef PGLSN_BUDGET_H
-#define PGLSN_BUDGET_H
+#ifndef PGLSN_SERVER_BUDGET_H
+#define PGLSN_SERVER_BUDGET_H
 
 /* How often time and memory are looked at. It is CPU time, so a busy machine overruns nothing. */
 #define BUDGET_TICK_MS 10

@@ -1,8 +1,8 @@
 /*
  * The differences between PostgreSQL 14 to 18. No other file tests PG_VERSION_NUM.
  */
-#ifndef PGLSN_COMPAT_H
-#define PGLSN_COMPAT_H
+#ifndef PGLSN_SERVER_COMPAT_H
+#define PGLSN_SERVER_COMPAT_H
 
 #include "access/xlogreader.h"
 #include "catalog/pg_index.h"

@@ -3,8 +3,8 @@
  * renamed, or its volume is mounted elsewhere or on another machine. The path, the device number
  * and the host's name do not, so they have no part in it.
  */
-#ifndef PGLSN_DIRECTORY_ID_H
-#define PGLSN_DIRECTORY_ID_H
+#ifndef PGLSN_SERVER_DIRECTORY_ID_H
+#define PGLSN_SERVER_DIRECTORY_ID_H
 
 /* Each member is 0 where the file system does not keep it. */
 typedef struct DirectoryId

@@ -2,8 +2,8 @@
  * Between the database's encoding and UTF-8, without raising an error over any text.
  * SQL_ASCII says nothing about its bytes, so they pass unchanged.
  */
-#ifndef PGLSN_ENCODING_H
-#define PGLSN_ENCODING_H
+#ifndef PGLSN_SERVER_ENCODING_H
+#define PGLSN_SERVER_ENCODING_H
 
 #include "server/row.h"
 

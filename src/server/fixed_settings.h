@@ -7,8 +7,8 @@
  * has two decimals, the C locale gives the same amounts and is used. Any other is kept for rows.
  * Stored definitions always spell their constants in the C locale, which reads back the same count.
  */
-#ifndef PGLSN_FIXED_SETTINGS_H
-#define PGLSN_FIXED_SETTINGS_H
+#ifndef PGLSN_SERVER_FIXED_SETTINGS_H
+#define PGLSN_SERVER_FIXED_SETTINGS_H
 
 /*
  * Puts value_settings in force, and with `for_views` the others too, until AtEOXact_GUC() is called

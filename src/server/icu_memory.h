@@ -6,8 +6,8 @@
  * ICU takes during the work are noted, and those that it still has after such an error are freed.
  * What ICU keeps between calls, such as a collator, is in small blocks or in mapped files.
  */
-#ifndef PGLSN_ICU_MEMORY_H
-#define PGLSN_ICU_MEMORY_H
+#ifndef PGLSN_SERVER_ICU_MEMORY_H
+#define PGLSN_SERVER_ICU_MEMORY_H
 
 /*
  * Until icu_memory_end(), `check` is called before each of ICU's requests, with 0 for a free(). It

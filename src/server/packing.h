@@ -1,8 +1,8 @@
 /*
  * Writes what common/unpacker.h reads.
  */
-#ifndef PGLSN_PACKING_H
-#define PGLSN_PACKING_H
+#ifndef PGLSN_SERVER_PACKING_H
+#define PGLSN_SERVER_PACKING_H
 
 #include "lib/stringinfo.h"
 #include "port/pg_bswap.h"

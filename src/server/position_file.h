@@ -13,8 +13,8 @@
  * Those two fill the first sector. An appendix may follow: its length 32, its bytes, and a
  * checksum of the position and those, so that it holds only until the position changes.
  */
-#ifndef PGLSN_POSITION_FILE_H
-#define PGLSN_POSITION_FILE_H
+#ifndef PGLSN_SERVER_POSITION_FILE_H
+#define PGLSN_SERVER_POSITION_FILE_H
 
 #include "nodes/pg_list.h"
 
@@ -23,11 +23,11 @@
 
 /* A commit by which to tell a remote server's WAL from another; see
  * upstream/remote/restore_check.h. */
-typedef struct Witness
+typedef struct CommitFingerprint
 {
 	XLogRecPtr lsn;
 	uint32 fingerprint; /* 0 if the relay has passed over this place without reading it */
-} Witness;
+} CommitFingerprint;
 
 /* What tells a server from a copy of it; see relay/start/copy_decision.h. */
 typedef struct Identity
@@ -50,7 +50,7 @@ typedef struct PositionFile
 	uint64 claims[2];	  /* exactly_once: the latest claim tried in Kafka, and the one before */
 
 	uint64 remote; /* the RemoteState.incarnation that the LSNs belong to, or 0 */
-	Witness witness;
+	CommitFingerprint witness;
 	XLogRecPtr
 		stored_lsn; /* in this server's WAL: the dead letters that Kafka's position may need */
 

@@ -1,8 +1,8 @@
 /*
  * Turns a Datum into a value as a Row holds it, under the session's current settings.
  */
-#ifndef PGLSN_PRINTER_H
-#define PGLSN_PRINTER_H
+#ifndef PGLSN_SERVER_PRINTER_H
+#define PGLSN_SERVER_PRINTER_H
 
 #include "fmgr.h"
 

@@ -2,8 +2,8 @@
  * Text from another process, made valid for its reader. Monitoring must work when things are
  * wrong, so these replace what they cannot convert and raise no error over it.
  */
-#ifndef PGLSN_READABLE_H
-#define PGLSN_READABLE_H
+#ifndef PGLSN_SERVER_READABLE_H
+#define PGLSN_SERVER_READABLE_H
 
 /* A copy of bytes in no known encoding, with \xNN for each that is not valid in `encoding`. */
 extern char *readable_bytes(const char *bytes, int encoding);

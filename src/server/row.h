@@ -1,8 +1,8 @@
 /*
  * A row as a decoder gives it, and what a decoder is asked for.
  */
-#ifndef PGLSN_ROW_H
-#define PGLSN_ROW_H
+#ifndef PGLSN_SERVER_ROW_H
+#define PGLSN_SERVER_ROW_H
 
 #include "access/xlogdefs.h"
 #include "catalog/pg_type_d.h"
@@ -112,7 +112,7 @@ typedef struct TableColumn
 } TableColumn;
 
 /* What a decoder must at least deliver, said in both of the ways that plugins understand. */
-typedef struct Interest
+typedef struct TableFilter
 {
 	List *names;			/* of TableName, partitions spelled out; NULL parts are wildcards */
 	const char *table_list; /* pglsn_kafka.tables */
@@ -129,13 +129,13 @@ typedef struct Interest
 	List *bystanders; /* of TableName */
 
 	const char *publication; /* all that pgoutput goes by */
-} Interest;
+} TableFilter;
 
 /* wal2json compares each change with each of them. Leaving one in costs only time. */
 #define MOST_BYSTANDERS "200"
 
 static inline void
-interest_add_name(Interest *interest, char *schema, char *name)
+interest_add_name(TableFilter *interest, char *schema, char *name)
 {
 	TableName *table = palloc(sizeof(TableName));
 

@@ -6,8 +6,8 @@
  * one only after its relay has exited, so a relay may keep a pointer to its own. Everyone else
  * looks the entry up anew each time that they take the lock.
  */
-#ifndef PGLSN_SHARED_H
-#define PGLSN_SHARED_H
+#ifndef PGLSN_SERVER_SHARED_H
+#define PGLSN_SERVER_SHARED_H
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"

@@ -1,8 +1,8 @@
 /*
  * This server's replication slots, read from its shared memory.
  */
-#ifndef PGLSN_SLOT_H
-#define PGLSN_SLOT_H
+#ifndef PGLSN_SERVER_SLOT_H
+#define PGLSN_SERVER_SLOT_H
 
 #include "access/xlogdefs.h"
 

@@ -5,8 +5,8 @@
  * sees everything committed so far whatever the caller's isolation level, as catalog reads do.
  * On a table with a trigger that another role may have made, only ENABLE ALWAYS triggers fire.
  */
-#ifndef PGLSN_SQL_H
-#define PGLSN_SQL_H
+#ifndef PGLSN_SERVER_SQL_H
+#define PGLSN_SERVER_SQL_H
 
 #include "executor/spi.h"
 

@@ -5,8 +5,8 @@
  * prints as 131,072. So a jsonb or an array of 8,000 such numbers, which compresses to 2 kB, prints
  * as more than the 1 GB that PostgreSQL can hold.
  */
-#ifndef PGLSN_TEXT_SIZE_H
-#define PGLSN_TEXT_SIZE_H
+#ifndef PGLSN_SERVER_TEXT_SIZE_H
+#define PGLSN_SERVER_TEXT_SIZE_H
 
 /* No stored byte of a type without fields gives more characters than this. */
 #define TEXT_SIZE_MOST_GROWTH 32768

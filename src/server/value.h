@@ -1,8 +1,8 @@
 /*
  * Column values as a Row holds them, and the ways between that form and others.
  */
-#ifndef PGLSN_VALUE_H
-#define PGLSN_VALUE_H
+#ifndef PGLSN_SERVER_VALUE_H
+#define PGLSN_SERVER_VALUE_H
 
 #include "server/row.h"
 

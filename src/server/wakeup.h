@@ -8,8 +8,8 @@
  * Locking: an entry is taken and given back under the shared lock. Sessions read it with none, so
  * at worst they wake a process for nothing.
  */
-#ifndef PGLSN_WAKEUP_H
-#define PGLSN_WAKEUP_H
+#ifndef PGLSN_SERVER_WAKEUP_H
+#define PGLSN_SERVER_WAKEUP_H
 
 typedef enum Sleep
 {

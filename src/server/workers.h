@@ -1,8 +1,8 @@
 /*
  * The extension's background workers.
  */
-#ifndef PGLSN_WORKERS_H
-#define PGLSN_WORKERS_H
+#ifndef PGLSN_SERVER_WORKERS_H
+#define PGLSN_SERVER_WORKERS_H
 
 #include "postmaster/bgworker.h"
 

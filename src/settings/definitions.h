@@ -1,8 +1,8 @@
 /*
  * The settings as the server is told of them: names, defaults and hooks.
  */
-#ifndef PGLSN_DEFINITIONS_H
-#define PGLSN_DEFINITIONS_H
+#ifndef PGLSN_SETTINGS_DEFINITIONS_H
+#define PGLSN_SETTINGS_DEFINITIONS_H
 
 #include "settings/values.h"
 

@@ -5,8 +5,8 @@
  * So the server stores a stand-in, and the real text travels beside it as the setting's extra data.
  * Private to this folder.
  */
-#ifndef PGLSN_HIDDEN_H
-#define PGLSN_HIDDEN_H
+#ifndef PGLSN_SETTINGS_HIDDEN_H
+#define PGLSN_SETTINGS_HIDDEN_H
 
 /* For a check hook: hides the text if it holds a secret, or is too malformed to tell. */
 extern bool hidden_check(const char *name, char **value, void **extra);

@@ -4,8 +4,8 @@
  *
  * A problem gives a place, never the text at that place: any of it may be part of a secret.
  */
-#ifndef PGLSN_PROBLEM_H
-#define PGLSN_PROBLEM_H
+#ifndef PGLSN_SETTINGS_PROBLEM_H
+#define PGLSN_SETTINGS_PROBLEM_H
 
 #define PROBLEM_MOST_TEXT 2000
 

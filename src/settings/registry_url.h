@@ -1,8 +1,8 @@
 /*
  * pglsn_kafka.schema_registry: URLs with commas between. A problem never quotes the value.
  */
-#ifndef PGLSN_REGISTRY_URL_H
-#define PGLSN_REGISTRY_URL_H
+#ifndef PGLSN_SETTINGS_REGISTRY_URL_H
+#define PGLSN_SETTINGS_REGISTRY_URL_H
 
 #include "settings/problem.h"
 

@@ -5,8 +5,8 @@
  * postgresql.conf is accepted as it stands and reported by whoever parses it, because falling
  * back to the default would discard events without a word.
  */
-#ifndef PGLSN_SETTINGS_H
-#define PGLSN_SETTINGS_H
+#ifndef PGLSN_SETTINGS_SETTINGS_H
+#define PGLSN_SETTINGS_SETTINGS_H
 
 #include "access/xlogdefs.h"
 #include "nodes/pg_list.h"

@@ -2,8 +2,8 @@
  * The syntax of the settings that are names or lists of names. Needs only palloc and lists.
  * Every list may be empty, and may have spaces around its commas and a comma at its end.
  */
-#ifndef PGLSN_SYNTAX_H
-#define PGLSN_SYNTAX_H
+#ifndef PGLSN_SETTINGS_SYNTAX_H
+#define PGLSN_SETTINGS_SYNTAX_H
 
 #include "access/xlogdefs.h"
 #include "nodes/pg_list.h"

@@ -2,8 +2,8 @@
  * The syntax of pglsn_kafka.tables: names as SQL spells them, separated by commas, with "public"
  * for a missing schema and an unquoted * for any schema or table. A lone * is public.*.
  */
-#ifndef PGLSN_TABLE_LIST_H
-#define PGLSN_TABLE_LIST_H
+#ifndef PGLSN_SETTINGS_TABLE_LIST_H
+#define PGLSN_SETTINGS_TABLE_LIST_H
 
 #include "settings/syntax.h"
 

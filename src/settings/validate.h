@@ -1,8 +1,8 @@
 /*
  * The check of each setting that is text, by itself.
  */
-#ifndef PGLSN_VALIDATE_H
-#define PGLSN_VALIDATE_H
+#ifndef PGLSN_SETTINGS_VALIDATE_H
+#define PGLSN_SETTINGS_VALIDATE_H
 
 #include "settings/problem.h"
 

@@ -1,8 +1,8 @@
 /*
  * The types of the settings, and their values in this process.
  */
-#ifndef PGLSN_VALUES_H
-#define PGLSN_VALUES_H
+#ifndef PGLSN_SETTINGS_VALUES_H
+#define PGLSN_SETTINGS_VALUES_H
 
 #include "utils/guc.h"
 

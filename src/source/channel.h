@@ -5,8 +5,8 @@
  * about ten times a second, which may raise an error or exit. The other process's errors are raised
  * here. Channels still open at exit are closed then.
  */
-#ifndef PGLSN_CHANNEL_H
-#define PGLSN_CHANNEL_H
+#ifndef PGLSN_SOURCE_CHANNEL_H
+#define PGLSN_SOURCE_CHANNEL_H
 
 #include "server/row.h"
 

@@ -4,8 +4,8 @@
  * wal2json can print a transaction's id and time only by printing them in every row, which slows
  * the walsender more than one read here for each transaction that has events.
  */
-#ifndef PGLSN_COMMIT_RECORD_H
-#define PGLSN_COMMIT_RECORD_H
+#ifndef PGLSN_SOURCE_COMMIT_RECORD_H
+#define PGLSN_SOURCE_COMMIT_RECORD_H
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"

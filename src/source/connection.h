@@ -5,8 +5,8 @@
  * `idle` function about ten times a second, which may raise an error or exit. Failures are raised
  * as errors that say how to mend them. Connections still open at exit are closed then.
  */
-#ifndef PGLSN_CONNECTION_H
-#define PGLSN_CONNECTION_H
+#ifndef PGLSN_SOURCE_CONNECTION_H
+#define PGLSN_SOURCE_CONNECTION_H
 
 #include "libpq-fe.h"
 

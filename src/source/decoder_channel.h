@@ -1,8 +1,8 @@
 /*
  * A channel to a decoder worker of the relay's own; decoder/exchange.h has what passes.
  */
-#ifndef PGLSN_DECODER_CHANNEL_H
-#define PGLSN_DECODER_CHANNEL_H
+#ifndef PGLSN_SOURCE_DECODER_CHANNEL_H
+#define PGLSN_SOURCE_DECODER_CHANNEL_H
 
 #include "source/channel.h"
 

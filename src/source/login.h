@@ -1,8 +1,8 @@
 /*
  * Where a connection goes, and what it means when it is refused. Private to connection.c.
  */
-#ifndef PGLSN_LOGIN_H
-#define PGLSN_LOGIN_H
+#ifndef PGLSN_SOURCE_LOGIN_H
+#define PGLSN_SOURCE_LOGIN_H
 
 #include "libpq-fe.h"
 

@@ -2,8 +2,8 @@
  * Looks up a host name without holding up the process, which libpq's own lookup would: nothing
  * interrupts getaddrinfo(), not even a shutdown.
  */
-#ifndef PGLSN_RESOLVER_H
-#define PGLSN_RESOLVER_H
+#ifndef PGLSN_SOURCE_RESOLVER_H
+#define PGLSN_SOURCE_RESOLVER_H
 
 #include "nodes/pg_list.h"
 

@@ -14,8 +14,8 @@
  * In the last case a and b both become DOUBTFUL_NUMBER, and a record that uses either is a dead
  * letter. A row that has no NaN or infinity is never in doubt.
  */
-#ifndef PGLSN_SPECIAL_NUMBERS_H
-#define PGLSN_SPECIAL_NUMBERS_H
+#ifndef PGLSN_SOURCE_SPECIAL_NUMBERS_H
+#define PGLSN_SOURCE_SPECIAL_NUMBERS_H
 
 #include "nodes/pg_list.h"
 

@@ -61,7 +61,7 @@ has_text(const List *texts, const char *text)
 }
 
 static bool
-is_wanted(const Interest *interest, const TableName *table)
+is_wanted(const TableFilter *interest, const TableName *table)
 {
 	ListCell *cell;
 
@@ -77,7 +77,7 @@ is_wanted(const Interest *interest, const TableName *table)
 }
 
 static void
-take_schemas(Stream *stream, const Interest *interest)
+take_schemas(Stream *stream, const TableFilter *interest)
 {
 	ListCell *cell;
 
@@ -101,7 +101,7 @@ compare_entries(const ListCell *a, const ListCell *b)
 
 /* Each is an option's name, a space and its value. */
 static List *
-native_table_filter(const Interest *interest)
+native_table_filter(const TableFilter *interest)
 {
 	List *options = NIL;
 	ListCell *cell;
@@ -121,7 +121,7 @@ native_table_filter(const Interest *interest)
 
 /* The part of an interest that can grow while a stream runs, in the plugin's own terms. */
 static List *
-table_filter_for(const Stream *stream, const Interest *interest)
+table_filter_for(const Stream *stream, const TableFilter *interest)
 {
 	List *table_filter = NIL;
 	ListCell *cell;
@@ -143,7 +143,7 @@ table_filter_for(const Stream *stream, const Interest *interest)
 }
 
 bool
-stream_covers(const Stream *stream, const Interest *interest)
+stream_covers(const Stream *stream, const TableFilter *interest)
 {
 	List *table_filter = table_filter_for(stream, interest);
 	ListCell *granted = list_head(stream->table_filter);
@@ -181,7 +181,7 @@ with_option(List *options, const char *name, const char *value)
 
 /* The prefixes go last, as a secret: with one, anybody could write too long a message. */
 static List *
-options_for(const Stream *stream, const Interest *interest)
+options_for(const Stream *stream, const TableFilter *interest)
 {
 	List *options = NIL;
 	ListCell *cell;
@@ -219,7 +219,7 @@ options_for(const Stream *stream, const Interest *interest)
 }
 
 Stream *
-stream_open(Channel *channel, const char *slot, XLogRecPtr start, const Interest *interest)
+stream_open(Channel *channel, const char *slot, XLogRecPtr start, const TableFilter *interest)
 {
 	MemoryContext context =
 		AllocSetContextCreate(TopMemoryContext, "stream", ALLOCSET_DEFAULT_SIZES);

@@ -1,8 +1,8 @@
 /*
  * A slot's changes, read without waiting, and the feedback that goes the other way.
  */
-#ifndef PGLSN_STREAM_H
-#define PGLSN_STREAM_H
+#ifndef PGLSN_SOURCE_STREAM_H
+#define PGLSN_SOURCE_STREAM_H
 
 #include "source/channel.h"
 #include "source/decoder.h"
@@ -14,11 +14,11 @@ typedef struct Stream Stream;
  * plugin, which must be the slot's. The stream takes over the channel.
  */
 extern Stream *stream_open(Channel *channel, const char *slot, XLogRecPtr start,
-						   const Interest *interest);
+						   const TableFilter *interest);
 extern void stream_close(Stream *stream);
 
 /* Whether the stream already delivers everything in `interest`. */
-extern bool stream_covers(const Stream *stream, const Interest *interest);
+extern bool stream_covers(const Stream *stream, const TableFilter *interest);
 
 /* False if nothing more has arrived. Then wait for the latch and the channel's socket. */
 extern bool stream_next(Stream *stream, Change *change);

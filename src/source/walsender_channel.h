@@ -1,8 +1,8 @@
 /*
  * A channel to a walsender: the streaming replication protocol, over a connection of its own.
  */
-#ifndef PGLSN_WALSENDER_CHANNEL_H
-#define PGLSN_WALSENDER_CHANNEL_H
+#ifndef PGLSN_SOURCE_WALSENDER_CHANNEL_H
+#define PGLSN_SOURCE_WALSENDER_CHANNEL_H
 
 #include "source/channel.h"
 #include "source/connection.h"

@@ -14,8 +14,8 @@
  *
  * These need a transaction.
  */
-#ifndef PGLSN_CAPTURE_LIMITS_H
-#define PGLSN_CAPTURE_LIMITS_H
+#ifndef PGLSN_STORE_CAPTURE_LIMITS_H
+#define PGLSN_STORE_CAPTURE_LIMITS_H
 
 #include "table/description.h"
 #include "server/compat.h"

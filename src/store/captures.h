@@ -2,8 +2,8 @@
  * The rows of pglsn_kafka.captures, and what they add to a table's description. All of these need a
  * transaction.
  */
-#ifndef PGLSN_CAPTURES_H
-#define PGLSN_CAPTURES_H
+#ifndef PGLSN_STORE_CAPTURES_H
+#define PGLSN_STORE_CAPTURES_H
 
 #include "table/description.h"
 

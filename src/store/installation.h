@@ -1,8 +1,8 @@
 /*
  * The one row of pglsn_kafka.installation. All of these need a transaction.
  */
-#ifndef PGLSN_INSTALLATION_H
-#define PGLSN_INSTALLATION_H
+#ifndef PGLSN_STORE_INSTALLATION_H
+#define PGLSN_STORE_INSTALLATION_H
 
 #include "access/xlogdefs.h"
 

@@ -5,8 +5,8 @@
  * and two SERIALIZABLE transactions that change unrelated tables would then conflict over ours.
  * These scans take none, and see all that is committed as well as this transaction's own changes.
  */
-#ifndef PGLSN_OWN_SCAN_H
-#define PGLSN_OWN_SCAN_H
+#ifndef PGLSN_STORE_OWN_SCAN_H
+#define PGLSN_STORE_OWN_SCAN_H
 
 #include "access/genam.h"
 

@@ -5,8 +5,8 @@
  *
  * A batch is one transaction's events. Each is a message of route/wal_message.h, without a seal.
  */
-#ifndef PGLSN_QUEUED_EVENTS_H
-#define PGLSN_QUEUED_EVENTS_H
+#ifndef PGLSN_STORE_QUEUED_EVENTS_H
+#define PGLSN_STORE_QUEUED_EVENTS_H
 
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"

@@ -6,8 +6,8 @@
  * Version 1 of its column `tables` is a JSON array with an object for each KnownTable, and
  * `doubts` is one with an object for each Doubt.
  */
-#ifndef PGLSN_REMOTE_STATE_H
-#define PGLSN_REMOTE_STATE_H
+#ifndef PGLSN_STORE_REMOTE_STATE_H
+#define PGLSN_STORE_REMOTE_STATE_H
 
 #include "table/description.h"
 

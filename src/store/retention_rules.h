@@ -2,8 +2,8 @@
  * Which tables can have retention. set_retention() refuses by these, and the worker asks again,
  * since tables change. All need a transaction; those that return nothing raise an error.
  */
-#ifndef PGLSN_RETENTION_RULES_H
-#define PGLSN_RETENTION_RULES_H
+#ifndef PGLSN_STORE_RETENTION_RULES_H
+#define PGLSN_STORE_RETENTION_RULES_H
 
 #include "storage/lockdefs.h"
 #include "utils/relcache.h"

@@ -1,8 +1,8 @@
 /*
  * The rows of pglsn_kafka.routes and vacant_routes, as following DDL needs them.
  */
-#ifndef PGLSN_ROUTES_H
-#define PGLSN_ROUTES_H
+#ifndef PGLSN_STORE_ROUTES_H
+#define PGLSN_STORE_ROUTES_H
 
 #include "table/description.h"
 

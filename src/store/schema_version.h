@@ -11,8 +11,8 @@
  * So all other code may take each of the extension's tables and columns for granted.
  * These functions need a transaction.
  */
-#ifndef PGLSN_SCHEMA_VERSION_H
-#define PGLSN_SCHEMA_VERSION_H
+#ifndef PGLSN_STORE_SCHEMA_VERSION_H
+#define PGLSN_STORE_SCHEMA_VERSION_H
 
 #define SCHEMA_UPDATE_STATEMENT "ALTER EXTENSION pglsn_kafka UPDATE"
 

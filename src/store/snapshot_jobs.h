@@ -7,8 +7,8 @@
  * chunk's row, so the relay can remove one without waiting for any. A job is as far as the last of
  * its chunks that remains, even if it had been further, or had finished.
  */
-#ifndef PGLSN_SNAPSHOT_JOBS_H
-#define PGLSN_SNAPSHOT_JOBS_H
+#ifndef PGLSN_STORE_SNAPSHOT_JOBS_H
+#define PGLSN_STORE_SNAPSHOT_JOBS_H
 
 #include "nodes/pg_list.h"
 

@@ -2,8 +2,8 @@
  * The tables that are or could be outboxes: as the catalog has them, as pglsn_kafka.sources has
  * them, and as they were at the relay's position. All of these need a transaction.
  */
-#ifndef PGLSN_SOURCES_H
-#define PGLSN_SOURCES_H
+#ifndef PGLSN_STORE_SOURCES_H
+#define PGLSN_STORE_SOURCES_H
 
 #include "table/description.h"
 

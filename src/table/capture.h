@@ -9,8 +9,8 @@
  * So the relay can make records when the table and its types are long gone. Nothing here reads the
  * catalog.
  */
-#ifndef PGLSN_CAPTURE_H
-#define PGLSN_CAPTURE_H
+#ifndef PGLSN_TABLE_CAPTURE_H
+#define PGLSN_TABLE_CAPTURE_H
 
 #include "table/capture_options.h"
 #include "server/row.h"

@@ -1,8 +1,8 @@
 /*
  * A capture's format, envelope and options, the last under Debezium's names.
  */
-#ifndef PGLSN_CAPTURE_OPTIONS_H
-#define PGLSN_CAPTURE_OPTIONS_H
+#ifndef PGLSN_TABLE_CAPTURE_OPTIONS_H
+#define PGLSN_TABLE_CAPTURE_OPTIONS_H
 
 #include "common/json_scan.h"
 

@@ -2,8 +2,8 @@
  * What a table must be like for its changes to be captured. Nothing here reads the catalog, so DDL,
  * check() and the relay judge alike.
  */
-#ifndef PGLSN_CAPTURE_RULES_H
-#define PGLSN_CAPTURE_RULES_H
+#ifndef PGLSN_TABLE_CAPTURE_RULES_H
+#define PGLSN_TABLE_CAPTURE_RULES_H
 
 #include "table/description.h"
 

@@ -17,8 +17,8 @@
  * The last five are left out where they do not apply: "view" marks a materialized view, and "query"
  * an ordinary one. A virtual generated column has type 0.
  */
-#ifndef PGLSN_DESCRIPTION_H
-#define PGLSN_DESCRIPTION_H
+#ifndef PGLSN_TABLE_DESCRIPTION_H
+#define PGLSN_TABLE_DESCRIPTION_H
 
 #include "table/capture.h"
 #include "server/row.h"

@@ -13,8 +13,8 @@
  * name. So the list takes no view of a table with an automatic route, nor one that only repeats its
  *    table's topic and payload.
  */
-#ifndef PGLSN_RULES_H
-#define PGLSN_RULES_H
+#ifndef PGLSN_TABLE_RULES_H
+#define PGLSN_TABLE_RULES_H
 
 #include "table/description.h"
 #include "settings/table_list.h"

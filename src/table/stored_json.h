@@ -1,8 +1,8 @@
 /*
  * The pieces of the JSON in which descriptions are stored.
  */
-#ifndef PGLSN_STORED_JSON_H
-#define PGLSN_STORED_JSON_H
+#ifndef PGLSN_TABLE_STORED_JSON_H
+#define PGLSN_TABLE_STORED_JSON_H
 
 #include "lib/stringinfo.h"
 #include "nodes/pg_list.h"

@@ -1,8 +1,8 @@
 /*
  * Topic templates, such as outbox.event.${aggregatetype}.
  */
-#ifndef PGLSN_TEMPLATE_H
-#define PGLSN_TEMPLATE_H
+#ifndef PGLSN_TABLE_TEMPLATE_H
+#define PGLSN_TABLE_TEMPLATE_H
 
 #include "nodes/pg_list.h"
 

@@ -84,40 +84,40 @@ void
 upstream_note_begin(const Change *begin)
 {
 	if (upstream_is_remote() && begin->lsn > remote_link.witness.lsn)
-		remote_link.witness = remote_proof_witness(begin);
+		remote_link.witness = restore_check_witness(begin);
 }
 
-Witness
+CommitFingerprint
 upstream_last_witness(void)
 {
 	return remote_link.witness;
 }
 
 void
-upstream_note_jump(XLogRecPtr lsn, Witness witness)
+upstream_note_jump(XLogRecPtr lsn, CommitFingerprint witness)
 {
 	if (!upstream_is_remote())
 		return;
 	if (witness.lsn + 1 < lsn)
-		witness = (Witness){lsn - 1, 0};
+		witness = (CommitFingerprint){lsn - 1, 0};
 	if (witness.lsn > remote_link.witness.lsn)
 		remote_link.witness = witness;
 }
 
-Witness
+CommitFingerprint
 upstream_witness_of(XLogRecPtr commit_lsn)
 {
 	if (upstream_is_remote())
 		return remote_link.witness;
-	return (Witness){InvalidXLogRecPtr, commit_lsn ? history_fingerprint(commit_lsn) : 0};
+	return (CommitFingerprint){InvalidXLogRecPtr, commit_lsn ? history_fingerprint(commit_lsn) : 0};
 }
 
 uint32
-upstream_find_fingerprint(XLogRecPtr commit_lsn, Witness claimed)
+upstream_find_fingerprint(XLogRecPtr commit_lsn, CommitFingerprint claimed)
 {
 	if (!upstream_is_remote())
 		return history_fingerprint(commit_lsn);
 	if (claimed.lsn < commit_lsn || !claimed.fingerprint)
 		return 0;
-	return remote_link.is_proven ? claimed.fingerprint : remote_proof_fingerprint(claimed.lsn);
+	return remote_link.is_proven ? claimed.fingerprint : restore_check_fingerprint(claimed.lsn);
 }

@@ -2,8 +2,8 @@
  * The server whose WAL the relay reads: its own, or the remote one once remote_link_open() has
  * been called. Whatever must know that WAL asks here, and so need not know which it is.
  */
-#ifndef PGLSN_UPSTREAM_H
-#define PGLSN_UPSTREAM_H
+#ifndef PGLSN_UPSTREAM_UPSTREAM_H
+#define PGLSN_UPSTREAM_UPSTREAM_H
 
 #include "access/timeline.h"
 
@@ -36,13 +36,13 @@ extern bool upstream_inspect_slot(const char *name, SlotInfo *slot);
 extern void upstream_note_begin(const Change *begin);
 
 /* What the position file must keep: nothing, for WAL that can be read here. */
-extern Witness upstream_last_witness(void);
+extern CommitFingerprint upstream_last_witness(void);
 
 /* For a position that has moved to `lsn` without the stream, with what vouched for that, if any. */
-extern void upstream_note_jump(XLogRecPtr lsn, Witness witness);
+extern void upstream_note_jump(XLogRecPtr lsn, CommitFingerprint witness);
 
 /* What will show later that a WAL has this commit, and what this WAL shows of such a claim. */
-extern Witness upstream_witness_of(XLogRecPtr commit_lsn);
-extern uint32 upstream_find_fingerprint(XLogRecPtr commit_lsn, Witness claimed);
+extern CommitFingerprint upstream_witness_of(XLogRecPtr commit_lsn);
+extern uint32 upstream_find_fingerprint(XLogRecPtr commit_lsn, CommitFingerprint claimed);
 
 #endif

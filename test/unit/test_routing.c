@@ -385,7 +385,7 @@ TEST(router_reads_a_row_of_sources)
 TEST(router_asks_the_decoder_for_what_it_relays)
 {
 	Router *router = router_create("listed.*", SOURCES, &catalog);
-	Interest interest = {0};
+	TableFilter interest = {0};
 	const char *asked = "";
 	ListCell *cell;
 

@@ -5,8 +5,8 @@
  * buffer is for events that were read in this epoch or the last. The rest is for those that have to
  * wait.
  */
-#ifndef PGLSN_BUFFER_H
-#define PGLSN_BUFFER_H
+#ifndef PGLSN_RELAY_DELIVER_BUFFER_H
+#define PGLSN_RELAY_DELIVER_BUFFER_H
 
 #include "common/clock.h"
 #include "relay/deliver/ledger.h"

@@ -2,8 +2,8 @@
  * Stores what the relay must remember, dead letters and changes to tables, a batch to a
  * transaction. It settles each only when a crash or a failover could no longer lose it.
  */
-#ifndef PGLSN_CATALOG_WRITER_H
-#define PGLSN_CATALOG_WRITER_H
+#ifndef PGLSN_RELAY_DELIVER_CATALOG_WRITER_H
+#define PGLSN_RELAY_DELIVER_CATALOG_WRITER_H
 
 #include "common/clock.h"
 #include "relay/deliver/buffer.h"

@@ -8,8 +8,8 @@
  *   SENDING -> REWINDING    a Kafka transaction was aborted; the stream must be read again
  *   REWINDING -> SENDING    at delivery_start_over()
  */
-#ifndef PGLSN_DELIVERY_H
-#define PGLSN_DELIVERY_H
+#ifndef PGLSN_RELAY_DELIVER_DELIVERY_H
+#define PGLSN_RELAY_DELIVER_DELIVERY_H
 
 #include "relay/deliver/buffer.h"
 #include "relay/start/copy_guard.h"

@@ -15,7 +15,7 @@ send_position(const Claim *claim, SenderLink *link, MessageType type, XLogRecPtr
 	const TimeLineHistoryEntry *timeline = upstream_present_timeline();
 	bool is_queued = (commit_lsn & EVENT_ID_QUEUED) != 0;
 	XLogRecPtr reached = is_queued ? claim->commit_lsn : commit_lsn;
-	Witness witness = upstream_witness_of(reached);
+	CommitFingerprint witness = upstream_witness_of(reached);
 	KafkaPosition position = {.system_identifier = upstream_system_identifier(),
 							  .timeline = timeline->tli,
 							  .timeline_start = timeline->begin,
@@ -131,7 +131,7 @@ read_position(SenderLink *link, MessageType request, const Start *start, XLogRec
 	if (position.system_identifier == own.system_identifier && own.timeline &&
 		position.commit_lsn >= start->file.delivered)
 		own.fingerprint = upstream_find_fingerprint(
-			position.commit_lsn, (Witness){position.witness_lsn, position.fingerprint});
+			position.commit_lsn, (CommitFingerprint){position.witness_lsn, position.fingerprint});
 	standing = kafka_position_judge(&position, &own, reached);
 	if (standing != STANDING_OURS && !start->installation.take_over)
 		ereport(
@@ -174,8 +174,8 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 		file->delivered = reached + 1;
 		upstream_note_jump(file->delivered,
 						   reached == position.commit_lsn
-							   ? (Witness){position.witness_lsn, position.fingerprint}
-							   : (Witness){0});
+							   ? (CommitFingerprint){position.witness_lsn, position.fingerprint}
+							   : (CommitFingerprint){0});
 		file->witness = upstream_last_witness();
 	}
 	position_file_write(file);

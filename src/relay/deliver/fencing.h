@@ -2,8 +2,8 @@
  * exactly_once: makes sure that only one server publishes under a transactional id, and that it
  * goes on from where Kafka is. relay/deliver/kafka_position.h says how a position is judged.
  */
-#ifndef PGLSN_FENCING_H
-#define PGLSN_FENCING_H
+#ifndef PGLSN_RELAY_DELIVER_FENCING_H
+#define PGLSN_RELAY_DELIVER_FENCING_H
 
 #include "relay/deliver/sender_link.h"
 #include "relay/start/start_position.h"

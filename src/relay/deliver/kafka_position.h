@@ -18,8 +18,8 @@
  * "witness_lsn". "queued" is the last batch of store/queued_events.h that is in Kafka, and
  * "slot" is the remote slot's name. These four are left out where they are zero or empty.
  */
-#ifndef PGLSN_KAFKA_POSITION_H
-#define PGLSN_KAFKA_POSITION_H
+#ifndef PGLSN_RELAY_DELIVER_KAFKA_POSITION_H
+#define PGLSN_RELAY_DELIVER_KAFKA_POSITION_H
 
 #include "access/timeline.h"
 

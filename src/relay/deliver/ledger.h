@@ -7,8 +7,8 @@
  * one before it, so one that waits keeps no other in memory. The ledger does no I/O and allocates
  * nothing. A queued event holds back the marks like any other, but its id is no place to resume at.
  */
-#ifndef PGLSN_LEDGER_H
-#define PGLSN_LEDGER_H
+#ifndef PGLSN_RELAY_DELIVER_LEDGER_H
+#define PGLSN_RELAY_DELIVER_LEDGER_H
 
 #include "common/chain.h"
 #include "common/event_id.h"

@@ -1,8 +1,8 @@
 /*
  * Why an event cannot be delivered, in the words that a dead letter and `stats` show.
  */
-#ifndef PGLSN_REASONS_H
-#define PGLSN_REASONS_H
+#ifndef PGLSN_RELAY_DELIVER_REASONS_H
+#define PGLSN_RELAY_DELIVER_REASONS_H
 
 #include "common/protocol.h"
 #include "relay/deliver/buffer.h"

@@ -5,8 +5,8 @@
  *   either -> ENDING      it has hung up, fallen silent or spoken nonsense, and is killed
  *   ENDING -> ENDED       it is reaped, and `loss` says what happened
  */
-#ifndef PGLSN_SENDER_LINK_H
-#define PGLSN_SENDER_LINK_H
+#ifndef PGLSN_RELAY_DELIVER_SENDER_LINK_H
+#define PGLSN_RELAY_DELIVER_SENDER_LINK_H
 
 #include "nodes/pg_list.h"
 

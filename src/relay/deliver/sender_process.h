@@ -4,8 +4,8 @@
  * It gets a socket as its input, a pipe for its output, a process group of its own, and of the
  * server's environment only what the dynamic loader needs. Only sender_process_end() ever waits.
  */
-#ifndef PGLSN_SENDER_PROCESS_H
-#define PGLSN_SENDER_PROCESS_H
+#ifndef PGLSN_RELAY_DELIVER_SENDER_PROCESS_H
+#define PGLSN_RELAY_DELIVER_SENDER_PROCESS_H
 
 typedef struct SenderProcess
 {

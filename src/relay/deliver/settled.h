@@ -5,8 +5,8 @@
  * Version 1: count 32, the fingerprint 32 of the last run's last commit, and for each run its two
  * ends as commit LSN 64, row LSN 64 and index 32.
  */
-#ifndef PGLSN_SETTLED_H
-#define PGLSN_SETTLED_H
+#ifndef PGLSN_RELAY_DELIVER_SETTLED_H
+#define PGLSN_RELAY_DELIVER_SETTLED_H
 
 #include "relay/deliver/ledger.h"
 #include "server/position_file.h"

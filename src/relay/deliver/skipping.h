@@ -1,8 +1,8 @@
 /*
  * The relay's side of skip() and skip_topic(). Each is answered once its dead letters are stored.
  */
-#ifndef PGLSN_SKIPPING_H
-#define PGLSN_SKIPPING_H
+#ifndef PGLSN_RELAY_DELIVER_SKIPPING_H
+#define PGLSN_RELAY_DELIVER_SKIPPING_H
 
 #include "relay/deliver/delivery.h"
 

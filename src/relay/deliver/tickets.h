@@ -1,8 +1,8 @@
 /*
  * The numbers by which the sender speaks of events. A number is used again once it is answered.
  */
-#ifndef PGLSN_TICKETS_H
-#define PGLSN_TICKETS_H
+#ifndef PGLSN_RELAY_DELIVER_TICKETS_H
+#define PGLSN_RELAY_DELIVER_TICKETS_H
 
 #include "relay/deliver/buffer.h"
 

@@ -13,8 +13,8 @@
  * With exactly_once the successor is needed anyway: the Kafka transaction of the first relay has a
  * part of the bad commit in it, and cannot be committed.
  */
-#ifndef PGLSN_FAILED_READ_H
-#define PGLSN_FAILED_READ_H
+#ifndef PGLSN_RELAY_READ_FAILED_READ_H
+#define PGLSN_RELAY_READ_FAILED_READ_H
 
 #include "relay/read/stream_reader.h"
 

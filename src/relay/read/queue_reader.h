@@ -11,8 +11,8 @@
  * So a batch has a Kafka transaction to itself, whose position names it. If the relay ends before
  * it has deleted the rows, the next one knows them by that.
  */
-#ifndef PGLSN_QUEUE_READER_H
-#define PGLSN_QUEUE_READER_H
+#ifndef PGLSN_RELAY_READ_QUEUE_READER_H
+#define PGLSN_RELAY_READ_QUEUE_READER_H
 
 #include "relay/read/stream_events.h"
 

@@ -47,7 +47,8 @@ retention_watch_is_outdated(const RetentionWatch *watch)
 }
 
 void
-retention_watch_add_interest(const RetentionWatch *watch, const Router *router, Interest *interest)
+retention_watch_add_interest(const RetentionWatch *watch, const Router *router,
+							 TableFilter *interest)
 {
 	List *tables = NIL;
 	ListCell *cell;

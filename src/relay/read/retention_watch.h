@@ -17,8 +17,8 @@
  *   3. The relay finds the news, drops the keepalive, and opens a stream that has the table.
  *   4. The row comes, and has no outlet. The term is stopped, before or after the session commits.
  */
-#ifndef PGLSN_RETENTION_WATCH_H
-#define PGLSN_RETENTION_WATCH_H
+#ifndef PGLSN_RELAY_READ_RETENTION_WATCH_H
+#define PGLSN_RELAY_READ_RETENTION_WATCH_H
 
 #include "relay/read/stream_events.h"
 #include "route/router.h"
@@ -39,7 +39,7 @@ extern void retention_watch_load(RetentionWatch *watch);
 extern bool retention_watch_is_outdated(const RetentionWatch *watch);
 
 extern void retention_watch_add_interest(const RetentionWatch *watch, const Router *router,
-										 Interest *interest);
+										 TableFilter *interest);
 
 /* For the row that last got an id, if it has no relayed outlet. Stops the terms that cover it. */
 extern void retention_watch_note_unsent(RetentionWatch *watch, const RowShape *shape,

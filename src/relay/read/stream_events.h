@@ -1,8 +1,8 @@
 /*
  * Gives what the stream brings its event ids, and puts the new events in the buffer.
  */
-#ifndef PGLSN_STREAM_EVENTS_H
-#define PGLSN_STREAM_EVENTS_H
+#ifndef PGLSN_RELAY_READ_STREAM_EVENTS_H
+#define PGLSN_RELAY_READ_STREAM_EVENTS_H
 
 #include "relay/deliver/buffer.h"
 #include "relay/deliver/settled.h"

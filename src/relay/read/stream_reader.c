@@ -51,7 +51,7 @@ new_router(void)
 
 /* Asks for the schemas in which partitions are to be expected. Needs a transaction. */
 static void
-expect_partitions(Interest *interest, const Router *present)
+expect_partitions(TableFilter *interest, const Router *present)
 {
 	List *schemas = NIL;
 	StringInfoData array;
@@ -111,7 +111,7 @@ message_prefixes(StreamReader *reader)
 }
 
 static void
-add_interest_of(const StreamReader *reader, const Router *router, Interest *interest)
+add_interest_of(const StreamReader *reader, const Router *router, TableFilter *interest)
 {
 	router_add_interest(router, interest);
 	retention_watch_add_interest(&reader->retention, router, interest);
@@ -119,7 +119,7 @@ add_interest_of(const StreamReader *reader, const Router *router, Interest *inte
 
 /* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
 static void
-add_own_interest(StreamReader *reader, Interest *interest)
+add_own_interest(StreamReader *reader, TableFilter *interest)
 {
 	Router *present;
 
@@ -140,7 +140,7 @@ static void
 open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
 {
 	const char *slot = reader->start->file.slot;
-	Interest interest = {0};
+	TableFilter interest = {0};
 
 	if (upstream_is_remote())
 		remote_filter_add_interest(&interest);
@@ -246,7 +246,7 @@ take_record(StreamReader *reader, Record *record)
 
 /* The plugin's filter is fixed, so it may take a new stream, from this transaction again. */
 static void
-widen(StreamReader *reader, const Interest *interest)
+widen(StreamReader *reader, const TableFilter *interest)
 {
 	XLogRecPtr open_commit = reader->events.commit_lsn;
 
@@ -263,7 +263,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 {
 	const Installation *installation = &reader->start->installation;
 	Record record = {.value = bytes_of(change->description)};
-	Interest interest = {0};
+	TableFilter interest = {0};
 	Event *event;
 
 	/* In an adopted backlog, a table of that name was an earlier installation's, or anybody's. */
@@ -291,7 +291,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 static void
 follow_review(StreamReader *reader)
 {
-	Interest interest = {0};
+	TableFilter interest = {0};
 
 	reader->reviews = remote_review_count();
 	router_forget(reader->router);
@@ -308,7 +308,7 @@ static bool
 follow_retention(StreamReader *reader)
 {
 	uint64 streams = reader->streams_opened;
-	Interest interest = {0};
+	TableFilter interest = {0};
 
 	retention_watch_load(&reader->retention);
 	add_interest_of(reader, reader->router, &interest);

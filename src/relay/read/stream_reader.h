@@ -1,8 +1,8 @@
 /*
  * Reads the slot, routes what comes, and puts the events in the buffer.
  */
-#ifndef PGLSN_STREAM_READER_H
-#define PGLSN_STREAM_READER_H
+#ifndef PGLSN_RELAY_READ_STREAM_READER_H
+#define PGLSN_RELAY_READ_STREAM_READER_H
 
 #include "common/clock.h"
 #include "relay/read/capture_reader.h"
@@ -22,7 +22,7 @@ typedef struct StreamReader
 	Sealer old_sealer; /* version 1, if the installation has a secret */
 	Stream *stream;
 	uint64 streams_opened;
-	bool expects_partitions; /* see Interest.schemas */
+	bool expects_partitions; /* see TableFilter.schemas */
 	uint64 reviews;			 /* of a remote server's tables, that it has acted on */
 	bool stops_at_commit;	 /* and reads nothing between two transactions */
 	XLogRecPtr stops_at;	 /* likewise, once it has received this much; or invalid */

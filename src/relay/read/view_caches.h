@@ -6,8 +6,8 @@
  * 23 kB each. A view such as `at AT TIME ZONE zone` takes those from its rows, and any text like
  * 'X+1:02:03' is a time zone.
  */
-#ifndef PGLSN_VIEW_CACHES_H
-#define PGLSN_VIEW_CACHES_H
+#ifndef PGLSN_RELAY_READ_VIEW_CACHES_H
+#define PGLSN_RELAY_READ_VIEW_CACHES_H
 
 /* Call it now and then between rows. It leaves garbage in the current memory context. */
 extern void view_caches_trim(void);

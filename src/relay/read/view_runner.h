@@ -4,8 +4,8 @@
  * An expression needs a transaction for the catalog, and one for each row would cost more than the
  * expression. So it stays open from a view's first row until view_runner_rest().
  */
-#ifndef PGLSN_VIEW_RUNNER_H
-#define PGLSN_VIEW_RUNNER_H
+#ifndef PGLSN_RELAY_READ_VIEW_RUNNER_H
+#define PGLSN_RELAY_READ_VIEW_RUNNER_H
 
 #include "route/evaluation.h"
 

@@ -5,8 +5,8 @@
  * has every change in that time, in order. To apply one that the rows already have does no harm,
  * since all later ones follow it.
  */
-#ifndef PGLSN_CHUNK_H
-#define PGLSN_CHUNK_H
+#ifndef PGLSN_RELAY_SNAPSHOT_CHUNK_H
+#define PGLSN_RELAY_SNAPSHOT_CHUNK_H
 
 #include "access/xlogdefs.h"
 #include "utils/hsearch.h"

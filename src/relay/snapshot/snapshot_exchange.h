@@ -9,8 +9,8 @@
  *   transaction 64, is last 8, fields 32, rows 32, each row (CHUNK_ROW_ flags 8, the id of the
  *   event that it is a retry of or null, a value for each field)
  */
-#ifndef PGLSN_SNAPSHOT_EXCHANGE_H
-#define PGLSN_SNAPSHOT_EXCHANGE_H
+#ifndef PGLSN_RELAY_SNAPSHOT_SNAPSHOT_EXCHANGE_H
+#define PGLSN_RELAY_SNAPSHOT_SNAPSHOT_EXCHANGE_H
 
 #define SNAPSHOT_REQUESTS_SIZE 1024
 #define SNAPSHOT_ANSWERS_SIZE (512 * 1024)

@@ -1,8 +1,8 @@
 /*
  * The relay's end of snapshot_exchange.h. Nothing here waits.
  */
-#ifndef PGLSN_SNAPSHOT_LINK_H
-#define PGLSN_SNAPSHOT_LINK_H
+#ifndef PGLSN_RELAY_SNAPSHOT_SNAPSHOT_LINK_H
+#define PGLSN_RELAY_SNAPSHOT_SNAPSHOT_LINK_H
 
 #include "common/bytes.h"
 #include "relay/snapshot/snapshot_exchange.h"

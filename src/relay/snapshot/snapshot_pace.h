@@ -5,8 +5,8 @@
  * waits for that to be sent, and competes with it for the processors. So while there are others,
  * chunks are small, go one at a time, and leave a pause.
  */
-#ifndef PGLSN_SNAPSHOT_PACE_H
-#define PGLSN_SNAPSHOT_PACE_H
+#ifndef PGLSN_RELAY_SNAPSHOT_SNAPSHOT_PACE_H
+#define PGLSN_RELAY_SNAPSHOT_SNAPSHOT_PACE_H
 
 #include "common/clock.h"
 

@@ -15,8 +15,8 @@
  *   READING     -> IDLE          the job is done or must give way, its worker ended, or a chunk is
  *                                spoilt
  */
-#ifndef PGLSN_SNAPSHOTS_H
-#define PGLSN_SNAPSHOTS_H
+#ifndef PGLSN_RELAY_SNAPSHOT_SNAPSHOTS_H
+#define PGLSN_RELAY_SNAPSHOT_SNAPSHOTS_H
 
 #include "common/clock.h"
 #include "relay/snapshot/chunk.h"

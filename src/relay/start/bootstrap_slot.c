@@ -81,9 +81,9 @@ static void
 open_bootstrap_slot(Bootstrap *bootstrap, Channel *channel)
 {
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
-	Interest interest = {.names = list_make1(&nothing),
-						 .table_list = "",
-						 .message_prefixes = list_make1(psprintf("%ld", random()))};
+	TableFilter interest = {.names = list_make1(&nothing),
+							.table_list = "",
+							.message_prefixes = list_make1(psprintf("%ld", random()))};
 
 	Assert(!bootstrap->stream);
 	relay_slot_refuse_to_be_standby(channel);

@@ -9,8 +9,8 @@
  * It keeps no such slot beside one that it will adopt, without room for the copy, or for a remote
  * server, where one that CREATE EXTENSION left behind might never be dropped.
  */
-#ifndef PGLSN_BOOTSTRAP_SLOT_H
-#define PGLSN_BOOTSTRAP_SLOT_H
+#ifndef PGLSN_RELAY_START_BOOTSTRAP_SLOT_H
+#define PGLSN_RELAY_START_BOOTSTRAP_SLOT_H
 
 #include "store/installation.h"
 #include "server/position_file.h"

@@ -25,8 +25,8 @@
  * The number is kept under a random key, the lineage. Unrelated servers, a promoted standby and a
  * copy that a person has accepted each draw their own, and never meet another's number.
  */
-#ifndef PGLSN_COPY_DECISION_H
-#define PGLSN_COPY_DECISION_H
+#ifndef PGLSN_RELAY_START_COPY_DECISION_H
+#define PGLSN_RELAY_START_COPY_DECISION_H
 
 #include "server/position_file.h"
 #include "server/slot.h"

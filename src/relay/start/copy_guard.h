@@ -18,8 +18,8 @@
  * The record's key is "<transactional id>.serial.<lineage>", and its value is
  * {"version": 1, "serial": "8"}. It is in no Kafka transaction.
  */
-#ifndef PGLSN_COPY_GUARD_H
-#define PGLSN_COPY_GUARD_H
+#ifndef PGLSN_RELAY_START_COPY_GUARD_H
+#define PGLSN_RELAY_START_COPY_GUARD_H
 
 #include "relay/start/copy_decision.h"
 #include "relay/deliver/sender_link.h"

@@ -8,8 +8,8 @@
  * update, but never the application. Each later attempt may wait twice as long, up to two seconds,
  * so that overlapping transactions cannot put the update off for ever.
  */
-#ifndef PGLSN_SCHEMA_UPDATE_H
-#define PGLSN_SCHEMA_UPDATE_H
+#ifndef PGLSN_RELAY_START_SCHEMA_UPDATE_H
+#define PGLSN_RELAY_START_SCHEMA_UPDATE_H
 
 /*
  * Returns true once the schema is current, and false at once if the extension is not in this

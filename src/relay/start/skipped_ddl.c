@@ -22,7 +22,7 @@ static Stream *
 open_stream(const Installation *installation, const char *name, const SlotInfo *slot,
 			const Router *router)
 {
-	Interest interest = {.message_prefixes = list_make1(EXTENSION_NAME ".nothing")};
+	TableFilter interest = {.message_prefixes = list_make1(EXTENSION_NAME ".nothing")};
 
 	router_add_interest(router, &interest);
 	return stream_open(relay_slot_open_channel(slot->plugin), name,

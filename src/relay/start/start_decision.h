@@ -1,8 +1,8 @@
 /*
  * What a starting relay does next, from what it knows. No I/O; start_decision.c has the states.
  */
-#ifndef PGLSN_START_DECISION_H
-#define PGLSN_START_DECISION_H
+#ifndef PGLSN_RELAY_START_START_DECISION_H
+#define PGLSN_RELAY_START_START_DECISION_H
 
 #include "store/installation.h"
 #include "relay/start/copy_decision.h"

@@ -443,11 +443,11 @@ take_up_remote(Survey *survey, const StartDecision *decision)
 								   strcmp(file->slot, survey->facts.slot_name) != 0))
 	{
 		file->last_event = (EventId){0};
-		file->witness = (Witness){0};
+		file->witness = (CommitFingerprint){0};
 	}
 	remote_link.witness = file->witness;
 	if (decision->position > file->delivered)
-		upstream_note_jump(decision->position, (Witness){0});
+		upstream_note_jump(decision->position, (CommitFingerprint){0});
 	file->delivered = decision->position;
 	strlcpy(remote_link.plugin, survey->slot.plugin, NAMEDATALEN);
 	record_start(survey, decision->afresh);

@@ -2,8 +2,8 @@
  * Finds or makes the relay's slot, and the place in it from which nothing is missing. Where that
  * cannot be known it raises an error, unless reset_slot() has accepted the gap.
  */
-#ifndef PGLSN_START_POSITION_H
-#define PGLSN_START_POSITION_H
+#ifndef PGLSN_RELAY_START_START_POSITION_H
+#define PGLSN_RELAY_START_START_POSITION_H
 
 #include "store/installation.h"
 #include "server/position_file.h"

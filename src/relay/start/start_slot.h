@@ -1,8 +1,8 @@
 /*
  * Whether the slot is fit to be read, at the relay's start and whenever a stream is opened anew.
  */
-#ifndef PGLSN_START_SLOT_H
-#define PGLSN_START_SLOT_H
+#ifndef PGLSN_RELAY_START_START_SLOT_H
+#define PGLSN_RELAY_START_START_SLOT_H
 
 #include "relay/start/start_decision.h"
 #include "server/compat.h"

@@ -20,10 +20,10 @@ is_free_to_send(const Dispatch *dispatch, const Partition *partition)
 }
 
 static void
-condemn(Dispatch *dispatch, Partition *partition, Verdict verdict)
+reject_or_hold(Dispatch *dispatch, Partition *partition, Verdict verdict)
 {
 	/* Kafka may change its mind, once a limit is raised. */
-	if (!dispatch_condemn(dispatch, partition->unsent, verdict))
+	if (!dispatch_reject_or_hold(dispatch, partition->unsent, verdict))
 		partition->retry_at = dispatch->now + HELD_RETRY_US;
 }
 
@@ -42,7 +42,8 @@ next_record(Dispatch *dispatch, Partition *partition)
 			return record;
 		if (record->refusal)
 			verdict = recovery_judge(dispatch, record);
-		else if (!(verdict = blame_predict(record, dispatch->config, dispatch->wall_ms)).cause)
+		else if (!(verdict = classify_failure_predict(record, dispatch->config, dispatch->wall_ms))
+					  .cause)
 			return record;
 		else if (!answer_holds_for(&topic->limits_answer, record, dispatch->now))
 		{
@@ -51,7 +52,7 @@ next_record(Dispatch *dispatch, Partition *partition)
 		}
 		else
 			recovery_review_suspects(dispatch, partition);
-		condemn(dispatch, partition, verdict);
+		reject_or_hold(dispatch, partition, verdict);
 	}
 	return NULL;
 }
@@ -97,7 +98,7 @@ on_refusal_to_take(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 		return BURST_STARVED;
 	if (record->message.outcome == OUTCOME_OVER_LIMIT)
 	{
-		condemn(dispatch, partition, (Verdict){CAUSE_OVER_LIMIT, LIMIT_UNKNOWN, NULL_BYTES});
+		reject_or_hold(dispatch, partition, (Verdict){CAUSE_OVER_LIMIT, LIMIT_UNKNOWN, NULL_BYTES});
 		return BURST_AGAIN;
 	}
 	recovery_take_refusal(dispatch, member, record);
@@ -124,14 +125,15 @@ hand_over(Dispatch *dispatch, PoolMember *member, Partition *partition, bool bac
 		return BURST_STARVED;
 	do
 	{
-		room -= MIN(blame_most_bytes(&record->message), room);
+		room -= MIN(classify_failure_most_bytes(&record->message), room);
 		if (!send_record(dispatch, member, handle->topic, record))
 		{
 			member->wants_hurry = true;
 			return on_refusal_to_take(dispatch, member, record);
 		}
 	} while (--left > 0 && (record = next_record(dispatch, partition)) &&
-			 blame_most_bytes(&record->message) <= room && !blame_is_likely(record));
+			 classify_failure_most_bytes(&record->message) <= room &&
+			 !classify_failure_is_likely(record));
 	member->wants_hurry |= !backlog || partition->unsent;
 	return BURST_AGAIN;
 }
@@ -155,15 +157,16 @@ send_burst(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
 	if (!record || (partition->in_flight > 0 &&
 					(partition->alone || is_narrow || partition->in_flight >= MOST_IN_FLIGHT)))
 		return BURST_DONE;
-	if (scope == SCOPE_SUSPECTS && partition->suspects == 0 && !blame_is_likely(record))
+	if (scope == SCOPE_SUSPECTS && partition->suspects == 0 && !classify_failure_is_likely(record))
 	{
 		dispatch_drop(dispatch, record);
 		return BURST_AGAIN;
 	}
 	if (!is_in_scope(dispatch, scope, topic))
 		return BURST_STARVED;
-	alone = blame_most_bytes(&record->message) > batch_bytes_of(dispatch, topic);
-	isolated = partition->window == 1 || (alone && topic->batch_bytes) || blame_is_likely(record);
+	alone = classify_failure_most_bytes(&record->message) > batch_bytes_of(dispatch, topic);
+	isolated = partition->window == 1 || (alone && topic->batch_bytes) ||
+			   classify_failure_is_likely(record);
 	member = pool_member(&dispatch->pool,
 						 isolated								 ? ROLE_ISOLATED
 						 : dispatch_is_troubled(dispatch, topic) ? ROLE_TROUBLED

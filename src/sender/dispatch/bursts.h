@@ -9,8 +9,8 @@
  * from a producer, or the first in a while, travels alone. A partition changes producers only while
  * it has nothing in flight.
  */
-#ifndef PGLSN_BURSTS_H
-#define PGLSN_BURSTS_H
+#ifndef PGLSN_SENDER_DISPATCH_BURSTS_H
+#define PGLSN_SENDER_DISPATCH_BURSTS_H
 
 #include "sender/dispatch/dispatch.h"
 

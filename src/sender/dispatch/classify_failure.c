@@ -24,7 +24,7 @@ judge_timestamp(const HeldRecord *record, int64_t wall_ms)
 }
 
 Verdict
-blame_judge(const HeldRecord *record, int64_t wall_ms)
+classify_failure(const HeldRecord *record, int64_t wall_ms)
 {
 	if (record->refusal == OUTCOME_BAD_TIMESTAMP)
 		return judge_timestamp(record, wall_ms);
@@ -52,7 +52,7 @@ exceeds(int64_t value, int64_t limit)
 }
 
 Verdict
-blame_predict(const HeldRecord *record, const Config *config, int64_t wall_ms)
+classify_failure_predict(const HeldRecord *record, const Config *config, int64_t wall_ms)
 {
 	const ProduceMessage *message = &record->message;
 	const TopicLimits *limits = &record->topic->limits;
@@ -73,10 +73,10 @@ blame_predict(const HeldRecord *record, const Config *config, int64_t wall_ms)
 }
 
 void
-blame_learn(const HeldRecord *record, Verdict verdict)
+classify_failure_learn(const HeldRecord *record, Verdict verdict)
 {
 	Topic *topic = record->topic;
-	size_t bytes = blame_most_bytes(&record->message) / 4 * 3;
+	size_t bytes = classify_failure_most_bytes(&record->message) / 4 * 3;
 
 	if (verdict.cause == CAUSE_REJECTED && !record->message.key.data)
 		topic->suspects_keyless = true;
@@ -85,10 +85,10 @@ blame_learn(const HeldRecord *record, Verdict verdict)
 }
 
 void
-blame_unlearn(const HeldRecord *delivered)
+classify_failure_unlearn(const HeldRecord *delivered)
 {
 	Topic *topic = delivered->topic;
-	size_t bytes = blame_most_bytes(&delivered->message);
+	size_t bytes = classify_failure_most_bytes(&delivered->message);
 
 	topic->suspects_keyless &= delivered->message.key.data != NULL;
 	if (topic->suspect_bytes && bytes >= topic->suspect_bytes)

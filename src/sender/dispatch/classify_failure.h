@@ -4,39 +4,41 @@
  * The commit time is the relay's choice of timestamp and never the record's fault. One from the row
  * is, but only if the topic would have refused it at the commit already.
  */
-#ifndef PGLSN_BLAME_H
-#define PGLSN_BLAME_H
+#ifndef PGLSN_SENDER_DISPATCH_CLASSIFY_FAILURE_H
+#define PGLSN_SENDER_DISPATCH_CLASSIFY_FAILURE_H
 
 #include "sender/dispatch/topics.h"
 
 /* The most that a record can take of a batch. */
 static inline size_t
-blame_most_bytes(const ProduceMessage *message)
+classify_failure_most_bytes(const ProduceMessage *message)
 {
 	return message->key.length + message->value.length + message->headers.length + 128;
 }
 
 /* For a record that was refused when it travelled alone. */
-extern Verdict blame_judge(const HeldRecord *record, int64_t wall_ms);
+extern Verdict classify_failure(const HeldRecord *record, int64_t wall_ms);
 
 /*
  * For a record that certainly breaks a limit, of a kind for which its topic has refused some record
  * already; otherwise CAUSE_NONE. Each refusal costs a producer or a transaction, and this spares
  * all but the first.
  */
-extern Verdict blame_predict(const HeldRecord *record, const Config *config, int64_t wall_ms);
+extern Verdict classify_failure_predict(const HeldRecord *record, const Config *config,
+										int64_t wall_ms);
 
 /* Where the limits cannot tell, records like one that was refused are at least sent alone. */
-extern void blame_learn(const HeldRecord *record, Verdict verdict);
-extern void blame_unlearn(const HeldRecord *delivered);
+extern void classify_failure_learn(const HeldRecord *record, Verdict verdict);
+extern void classify_failure_unlearn(const HeldRecord *delivered);
 
 static inline bool
-blame_is_likely(const HeldRecord *record)
+classify_failure_is_likely(const HeldRecord *record)
 {
 	const Topic *topic = record->topic;
 
 	return (topic->suspects_keyless && !record->message.key.data) ||
-		   (topic->suspect_bytes && blame_most_bytes(&record->message) >= topic->suspect_bytes);
+		   (topic->suspect_bytes &&
+			classify_failure_most_bytes(&record->message) >= topic->suspect_bytes);
 }
 
 #endif

@@ -15,8 +15,8 @@
  * A topic for each row has one record each. So the last tenth of the bucket is only for topics with
  * more, and those with the most go first. With transactions that would only hold up every topic.
  */
-#ifndef PGLSN_CREATION_H
-#define PGLSN_CREATION_H
+#ifndef PGLSN_SENDER_DISPATCH_CREATION_H
+#define PGLSN_SENDER_DISPATCH_CREATION_H
 
 #include "sender/dispatch/dispatch.h"
 

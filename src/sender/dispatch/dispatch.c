@@ -52,7 +52,7 @@ keep_verdict(Dispatch *dispatch, Verdict verdict)
 }
 
 bool
-dispatch_condemn(Dispatch *dispatch, HeldRecord *record, Verdict verdict)
+dispatch_reject_or_hold(Dispatch *dispatch, HeldRecord *record, Verdict verdict)
 {
 	assert(verdict.cause != CAUSE_NONE);
 	if (!dispatch->config->hold_rejected && verdict.cause != CAUSE_AGED_TIMESTAMP)

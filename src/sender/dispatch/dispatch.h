@@ -1,8 +1,8 @@
 /*
  * The state that the parts of the dispatcher share, and the ways in which a record leaves it.
  */
-#ifndef PGLSN_DISPATCH_H
-#define PGLSN_DISPATCH_H
+#ifndef PGLSN_SENDER_DISPATCH_DISPATCH_H
+#define PGLSN_SENDER_DISPATCH_DISPATCH_H
 
 #include "sender/kafka/admin.h"
 #include "sender/registry/avro_work.h"
@@ -96,7 +96,7 @@ extern void dispatch_drop(Dispatch *dispatch, HeldRecord *record); /* without a 
 extern void dispatch_reject_skipped(Dispatch *dispatch, HeldRecord *record);
 
 /* Rejects it, or holds it for a person and returns false. */
-extern bool dispatch_condemn(Dispatch *dispatch, HeldRecord *record, Verdict verdict);
+extern bool dispatch_reject_or_hold(Dispatch *dispatch, HeldRecord *record, Verdict verdict);
 
 /* Keeps the topic off the main producer for a while. */
 extern void dispatch_note_trouble(Dispatch *dispatch, Topic *topic);

@@ -3,8 +3,8 @@
  * It does no I/O and never waits: sender/dispatch/metadata.h finds out where a record goes,
  * sender/dispatch/bursts.h when it may leave, and sender/dispatch/pool.h through which producer.
  */
-#ifndef PGLSN_DISPATCHER_H
-#define PGLSN_DISPATCHER_H
+#ifndef PGLSN_SENDER_DISPATCH_DISPATCHER_H
+#define PGLSN_SENDER_DISPATCH_DISPATCHER_H
 
 #include "sender/dispatch/dispatch.h"
 

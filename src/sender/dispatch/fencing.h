@@ -9,8 +9,8 @@
  * Taking the id settles the last holder's transaction. A record committed after that, the mark,
  * shows how far to read.
  */
-#ifndef PGLSN_SENDER_FENCING_H
-#define PGLSN_SENDER_FENCING_H
+#ifndef PGLSN_SENDER_DISPATCH_FENCING_H
+#define PGLSN_SENDER_DISPATCH_FENCING_H
 
 #include "sender/dispatch/dispatch.h"
 #include "sender/kafka/positions.h"

@@ -340,12 +340,13 @@ await(Dispatch *dispatch, Topic *topic, Subject *subject)
 
 /* False if it is held for a person. A new version may yet take it, so its subject is asked for. */
 static bool
-condemn(Dispatch *dispatch, HeldRecord *record, Subject *subject)
+reject_or_hold(Dispatch *dispatch, HeldRecord *record, Subject *subject)
 {
 	Topic *topic = record->topic;
 
-	if (dispatch_condemn(dispatch, record,
-						 (Verdict){CAUSE_MISFIT, LIMIT_UNKNOWN, bytes_of(dispatch->framer.misfit)}))
+	if (dispatch_reject_or_hold(
+			dispatch, record,
+			(Verdict){CAUSE_MISFIT, LIMIT_UNKNOWN, bytes_of(dispatch->framer.misfit)}))
 		return true;
 	free(topic->schema_trouble);
 	topic->schema_trouble = NULL;
@@ -371,7 +372,7 @@ framing_advance(Dispatch *dispatch, Topic *topic)
 			await(dispatch, topic, subject);
 		if (result == FRAME_WAITS || result == FRAME_LATER)
 			return;
-		if (result == FRAME_MISFIT && !condemn(dispatch, record, subject))
+		if (result == FRAME_MISFIT && !reject_or_hold(dispatch, record, subject))
 			return;
 		if (result == FRAME_DONE)
 		{

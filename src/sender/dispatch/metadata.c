@@ -43,7 +43,7 @@ verdict_on_unplaced(const Dispatch *dispatch, const Topic *topic)
 }
 
 static void
-condemn_unplaced(Dispatch *dispatch, Topic *topic)
+reject_or_hold_unplaced(Dispatch *dispatch, Topic *topic)
 {
 	Verdict verdict = verdict_on_unplaced(dispatch, topic);
 	HeldRecord *record;
@@ -57,7 +57,7 @@ condemn_unplaced(Dispatch *dispatch, Topic *topic)
 		}
 		topic->reprieved = verdict.cause == CAUSE_NO_TOPIC &&
 						   !creation_has_failed(dispatch, record, &verdict.reason);
-		if (topic->reprieved || !dispatch_condemn(dispatch, record, verdict))
+		if (topic->reprieved || !dispatch_reject_or_hold(dispatch, record, verdict))
 			break;
 	}
 }
@@ -68,7 +68,7 @@ metadata_note_record(Dispatch *dispatch, const HeldRecord *record, bool admitted
 	Topic *topic = record->topic;
 
 	if (admitted && !record->partition && topic->unplaced.length == 1)
-		condemn_unplaced(dispatch, topic);
+		reject_or_hold_unplaced(dispatch, topic);
 	else if (!admitted && topic->retry_at <= dispatch->now &&
 			 (topic->state == TOPIC_UNKNOWN ||
 			  dispatch->now - topic->answer.at > dispatch->config->refresh_us))
@@ -199,7 +199,7 @@ take_answer(Dispatch *dispatch, Topic *topic, const LookupTopic *found)
 	}
 	else
 		topic->write_denied = false;
-	condemn_unplaced(dispatch, topic);
+	reject_or_hold_unplaced(dispatch, topic);
 }
 
 static void

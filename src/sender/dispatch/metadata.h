@@ -3,8 +3,8 @@
  *
  * A topic or a partition counts as missing only by a broker's word, given after the record came.
  */
-#ifndef PGLSN_METADATA_H
-#define PGLSN_METADATA_H
+#ifndef PGLSN_SENDER_DISPATCH_METADATA_H
+#define PGLSN_SENDER_DISPATCH_METADATA_H
 
 #include "sender/dispatch/dispatch.h"
 

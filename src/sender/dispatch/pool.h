@@ -8,8 +8,8 @@
  *
  * A producer that is retired takes no more, and is closed once all its records are reported.
  */
-#ifndef PGLSN_POOL_H
-#define PGLSN_POOL_H
+#ifndef PGLSN_SENDER_DISPATCH_POOL_H
+#define PGLSN_SENDER_DISPATCH_POOL_H
 
 #include "common/chain.h"
 #include "sender/kafka/producer.h"

@@ -44,7 +44,7 @@ recovery_review_suspects(const Dispatch *dispatch, Partition *partition)
 
 	for (uint32_t i = 0; record && i < partition->suspects && !record->refusal; i++)
 	{
-		if (blame_predict(record, dispatch->config, dispatch->wall_ms).cause)
+		if (classify_failure_predict(record, dispatch->config, dispatch->wall_ms).cause)
 			acquit(partition);
 		record = RECORD_OF(record->link.next);
 	}
@@ -174,7 +174,7 @@ note_failure(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	if (outcome == setback->outcome)
 	{
 		setback->count++;
-		setback->bytes += blame_most_bytes(&record->message);
+		setback->bytes += classify_failure_most_bytes(&record->message);
 		setback->any_own_timestamp |= record->own_timestamp;
 		setback->any_commit_time |= !record->own_timestamp && !record->restamped;
 	}
@@ -219,7 +219,7 @@ recovery_take_report(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	partition->moved_at = dispatch->now;
 	if (delivered)
 	{
-		blame_unlearn(record);
+		classify_failure_unlearn(record);
 		note_delivery(dispatch, member, partition);
 		dispatch_deliver(dispatch, record);
 	}
@@ -242,12 +242,12 @@ recovery_take_refusal(Dispatch *dispatch, PoolMember *member, HeldRecord *record
 Verdict
 recovery_judge(const Dispatch *dispatch, HeldRecord *record)
 {
-	Verdict verdict = blame_judge(record, dispatch->wall_ms);
-	bool is_explained = blame_predict(record, dispatch->config, dispatch->wall_ms).cause;
+	Verdict verdict = classify_failure(record, dispatch->wall_ms);
+	bool is_explained = classify_failure_predict(record, dispatch->config, dispatch->wall_ms).cause;
 
 	if (!is_explained)
-		blame_learn(record, verdict);
-	if (is_explained || blame_is_likely(record))
+		classify_failure_learn(record, verdict);
+	if (is_explained || classify_failure_is_likely(record))
 		acquit(record->partition);
 	record->refusal = OUTCOME_OK;
 	return verdict;

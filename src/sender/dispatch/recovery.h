@@ -7,8 +7,8 @@
  * sender/dispatch/classify_failure.h says. Once a topic has refused a commit time, the records that
  * had committed by then get the time of their sending.
  */
-#ifndef PGLSN_RECOVERY_H
-#define PGLSN_RECOVERY_H
+#ifndef PGLSN_SENDER_DISPATCH_RECOVERY_H
+#define PGLSN_SENDER_DISPATCH_RECOVERY_H
 
 #include "sender/dispatch/dispatch.h"
 

@@ -1,8 +1,8 @@
 /*
  * What the sender has to tell the relay, in order.
  */
-#ifndef PGLSN_REPLIES_H
-#define PGLSN_REPLIES_H
+#ifndef PGLSN_SENDER_DISPATCH_REPLIES_H
+#define PGLSN_SENDER_DISPATCH_REPLIES_H
 
 #include "common/protocol.h"
 

@@ -12,8 +12,8 @@
  *
  * A topic without records is forgotten after a while, so that its cost ends.
  */
-#ifndef PGLSN_TOPICS_H
-#define PGLSN_TOPICS_H
+#ifndef PGLSN_SENDER_DISPATCH_TOPICS_H
+#define PGLSN_SENDER_DISPATCH_TOPICS_H
 
 #include "sender/kafka/lookup.h"
 #include "sender/dispatch/pool.h"

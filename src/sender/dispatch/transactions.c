@@ -200,7 +200,7 @@ fit_of_next_commit(const Transactions *kafka_txn)
 		else if (record->topic->state != TOPIC_READY)
 			return FIT_NOT_KNOWN;
 		else
-			bytes += blame_most_bytes(&record->message);
+			bytes += classify_failure_most_bytes(&record->message);
 	if (has_ended(kafka_txn, commit))
 		return FIT_YES;
 

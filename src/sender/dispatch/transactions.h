@@ -21,8 +21,8 @@
  * It never guesses. After a commit without an answer, or any trouble that no record explains, it
  * fails, and the next relay starts from the position that Kafka has.
  */
-#ifndef PGLSN_TRANSACTIONS_H
-#define PGLSN_TRANSACTIONS_H
+#ifndef PGLSN_SENDER_DISPATCH_TRANSACTIONS_H
+#define PGLSN_SENDER_DISPATCH_TRANSACTIONS_H
 
 #include "sender/dispatch/fencing.h"
 

@@ -9,7 +9,7 @@
 
 static struct
 {
-	Errand errand;
+	AsyncCall errand;
 	const Config *config;
 	Client *client;
 } admin;
@@ -146,13 +146,13 @@ void
 admin_start(const Config *config, AdminRequest *request)
 {
 	admin.config = config;
-	errand_start(&admin.errand, create, request);
+	async_call_start(&admin.errand, create, request);
 }
 
 bool
 admin_ends(AdminRequest *request)
 {
-	return errand_ends(&admin.errand);
+	return async_call_ends(&admin.errand);
 }
 
 void

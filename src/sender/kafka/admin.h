@@ -2,8 +2,8 @@
  * Asks Kafka to create topics as new_topics describes them. It has a client and a thread of its
  * own, so that a slow controller holds up no lookup.
  */
-#ifndef PGLSN_ADMIN_H
-#define PGLSN_ADMIN_H
+#ifndef PGLSN_SENDER_KAFKA_ADMIN_H
+#define PGLSN_SENDER_KAFKA_ADMIN_H
 
 #include "sender/config.h"
 

@@ -3,8 +3,8 @@
  *
  * Nothing is done in callbacks, which librdkafka would run on whichever thread commits or flushes.
  */
-#ifndef PGLSN_CLIENT_H
-#define PGLSN_CLIENT_H
+#ifndef PGLSN_SENDER_KAFKA_CLIENT_H
+#define PGLSN_SENDER_KAFKA_CLIENT_H
 
 #include <librdkafka/rdkafka.h>
 

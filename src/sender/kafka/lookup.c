@@ -9,7 +9,7 @@
 
 static struct
 {
-	Errand errand;
+	AsyncCall errand;
 	const Config *config;
 	Client *client;
 	int timeout_ms;
@@ -179,11 +179,11 @@ void
 lookup_start(const Config *config, Lookup *lookup)
 {
 	asker.config = config;
-	errand_start(&asker.errand, ask, lookup);
+	async_call_start(&asker.errand, ask, lookup);
 }
 
 bool
 lookup_ends(Lookup *lookup)
 {
-	return errand_ends(&asker.errand);
+	return async_call_ends(&asker.errand);
 }

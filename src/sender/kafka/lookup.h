@@ -2,8 +2,8 @@
  * Asks the brokers about topics, through a client of its own that it renews often. A producer never
  * lets go of a topic that it has heard of, so it hears only of those that exist.
  */
-#ifndef PGLSN_LOOKUP_H
-#define PGLSN_LOOKUP_H
+#ifndef PGLSN_SENDER_KAFKA_LOOKUP_H
+#define PGLSN_SENDER_KAFKA_LOOKUP_H
 
 #include "sender/config.h"
 

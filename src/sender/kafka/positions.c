@@ -12,7 +12,7 @@
 
 typedef struct Reader
 {
-	Errand errand;
+	AsyncCall errand;
 	const Config *config;
 	PositionRead *read;
 	const char *key;
@@ -276,7 +276,7 @@ static void
 close_reader(Reader *reader)
 {
 	rd_kafka_queue_destroy(reader->results);
-	errand_send_off(close_client, reader->client);
+	async_call_send_off(close_client, reader->client);
 	reader->client = NULL;
 }
 
@@ -327,11 +327,11 @@ positions_start_read(const Config *config, PositionRead *read)
 	the_reader.config = config;
 	the_reader.key = config->transactional_id;
 	the_reader.read = read;
-	errand_start(&the_reader.errand, read_position, &the_reader);
+	async_call_start(&the_reader.errand, read_position, &the_reader);
 }
 
 bool
 positions_read_ends(PositionRead *read)
 {
-	return errand_ends(&the_reader.errand);
+	return async_call_ends(&the_reader.errand);
 }

@@ -16,7 +16,7 @@ struct Producer
 {
 	const Config *config;
 	ProducerKind kind;
-	Errand errand; /* opens it, and then takes the steps of transactions */
+	AsyncCall errand; /* opens it, and then takes the steps of transactions */
 	bool open;
 	Failure failure;
 	Client *client;
@@ -160,7 +160,7 @@ open_client(void *argument)
 					configure(config, producer->kind, &producer->failure), &producer->failure);
 	if (!producer->client)
 		return;
-	rd_kafka_queue_io_event_enable(producer->client->queue, errand_pipe_for_writing(), "", 1);
+	rd_kafka_queue_io_event_enable(producer->client->queue, async_call_pipe_for_writing(), "", 1);
 	producer->hurries = producer->kind != PRODUCER_PLAIN && !config_option(config, "linger.ms");
 	sem_init(&producer->flush_wanted, 0, 0);
 	if (producer->hurries && pthread_create(&producer->flusher, NULL, flush_on_demand, producer))
@@ -174,14 +174,14 @@ producer_open(const Config *config, ProducerKind kind)
 
 	producer->config = config;
 	producer->kind = kind;
-	errand_start(&producer->errand, open_client, producer);
+	async_call_start(&producer->errand, open_client, producer);
 	return producer;
 }
 
 bool
 producer_is_open(Producer *producer, Failure *failure)
 {
-	if (!producer->open && errand_ends(&producer->errand) &&
+	if (!producer->open && async_call_ends(&producer->errand) &&
 		!(producer->open = producer->client != NULL) && !failure_is_set(failure))
 		*failure = producer->failure;
 	return producer->open;
@@ -208,7 +208,7 @@ close_client(void *argument)
 void
 producer_close(Producer *producer)
 {
-	errand_send_off(close_client, producer);
+	async_call_send_off(close_client, producer);
 }
 
 static Outcome
@@ -459,14 +459,14 @@ producer_start_step(Producer *producer, Step step, int64_t timeout_us)
 {
 	producer->step = step;
 	producer->step_timeout_ms = (int) (timeout_us / 1000);
-	errand_start(&producer->errand, take_step, producer);
+	async_call_start(&producer->errand, take_step, producer);
 }
 
 StepResult
 producer_step_result(Producer *producer)
 {
-	return producer->errand.started && !errand_ends(&producer->errand) ? STEP_RUNNING
-																	   : producer->step_result;
+	return producer->errand.started && !async_call_ends(&producer->errand) ? STEP_RUNNING
+																		   : producer->step_result;
 }
 
 const char *

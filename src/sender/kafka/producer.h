@@ -3,8 +3,8 @@
  * sender/kafka/positions.h, this is all that the sender's decisions know of Kafka, so tests put a
  * model behind the three.
  */
-#ifndef PGLSN_PRODUCER_H
-#define PGLSN_PRODUCER_H
+#ifndef PGLSN_SENDER_KAFKA_PRODUCER_H
+#define PGLSN_SENDER_KAFKA_PRODUCER_H
 
 #include "sender/config.h"
 

@@ -12,7 +12,7 @@
 
 static struct
 {
-	Errand errand;
+	AsyncCall errand;
 	const Config *config;
 	Client *producer;
 	rd_kafka_topic_t *topic;
@@ -51,7 +51,7 @@ close_client(void *client)
 static void
 close_producer(void)
 {
-	errand_send_off(close_client, serials.producer);
+	async_call_send_off(close_client, serials.producer);
 	serials.producer = NULL;
 	serials.topic = NULL;
 }
@@ -158,11 +158,11 @@ void
 serials_start(const Config *config, SerialCall *call)
 {
 	serials.config = config;
-	errand_start(&serials.errand, run, call);
+	async_call_start(&serials.errand, run, call);
 }
 
 bool
 serials_end(SerialCall *call)
 {
-	return errand_ends(&serials.errand);
+	return async_call_ends(&serials.errand);
 }

@@ -3,8 +3,8 @@
  * relay/start/copy_guard.h. It has clients of its own, so that no trouble with the position topic
  * ends a producer of events.
  */
-#ifndef PGLSN_SERIALS_H
-#define PGLSN_SERIALS_H
+#ifndef PGLSN_SENDER_KAFKA_SERIALS_H
+#define PGLSN_SENDER_KAFKA_SERIALS_H
 
 #include "sender/config.h"
 

@@ -1,8 +1,8 @@
 /*
  * Reads the JSON in which librdkafka gives its statistics.
  */
-#ifndef PGLSN_STATISTICS_H
-#define PGLSN_STATISTICS_H
+#ifndef PGLSN_SENDER_KAFKA_STATISTICS_H
+#define PGLSN_SENDER_KAFKA_STATISTICS_H
 
 #include <stdbool.h>
 

@@ -1,8 +1,8 @@
 /*
  * AWS's shared files, ~/.aws/credentials and ~/.aws/config.
  */
-#ifndef PGLSN_AWS_PROFILE_H
-#define PGLSN_AWS_PROFILE_H
+#ifndef PGLSN_SENDER_LOGIN_AWS_PROFILE_H
+#define PGLSN_SENDER_LOGIN_AWS_PROFILE_H
 
 #include "common/bytes.h"
 

@@ -1,8 +1,8 @@
 /*
  * The token of Amazon MSK's IAM login: a URL with a Signature Version 4, which nobody requests.
  */
-#ifndef PGLSN_AWS_TOKEN_H
-#define PGLSN_AWS_TOKEN_H
+#ifndef PGLSN_SENDER_LOGIN_AWS_TOKEN_H
+#define PGLSN_SENDER_LOGIN_AWS_TOKEN_H
 
 #include "sender/login/token.h"
 

@@ -1,8 +1,8 @@
 /*
  * A bearer token, and the sharing of one among threads.
  */
-#ifndef PGLSN_TOKEN_H
-#define PGLSN_TOKEN_H
+#ifndef PGLSN_SENDER_LOGIN_TOKEN_H
+#define PGLSN_SENDER_LOGIN_TOKEN_H
 
 #include <pthread.h>
 

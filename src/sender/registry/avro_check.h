@@ -2,8 +2,8 @@
  * Whether bytes are one whole value of an Avro schema. Those of another version mostly are not, and
  * under this one's id a consumer would read nonsense from them.
  */
-#ifndef PGLSN_AVRO_CHECK_H
-#define PGLSN_AVRO_CHECK_H
+#ifndef PGLSN_SENDER_REGISTRY_AVRO_CHECK_H
+#define PGLSN_SENDER_REGISTRY_AVRO_CHECK_H
 
 #include "sender/registry/avro_schema.h"
 #include "sender/registry/avro_work.h"

@@ -2,8 +2,8 @@
  * Encodes an outbox's JSON as Avro, by the rules in docs/registry.md. Avro's C library cannot read
  * JSON values.
  */
-#ifndef PGLSN_AVRO_ENCODE_H
-#define PGLSN_AVRO_ENCODE_H
+#ifndef PGLSN_SENDER_REGISTRY_AVRO_ENCODE_H
+#define PGLSN_SENDER_REGISTRY_AVRO_ENCODE_H
 
 #include "sender/registry/avro_schema.h"
 #include "sender/registry/avro_work.h"

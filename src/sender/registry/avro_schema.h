@@ -1,8 +1,8 @@
 /*
  * An Avro schema, in the form that encoding walks.
  */
-#ifndef PGLSN_AVRO_SCHEMA_H
-#define PGLSN_AVRO_SCHEMA_H
+#ifndef PGLSN_SENDER_REGISTRY_AVRO_SCHEMA_H
+#define PGLSN_SENDER_REGISTRY_AVRO_SCHEMA_H
 
 #include "sender/registry/json_tree.h"
 #include "sender/scratch.h"

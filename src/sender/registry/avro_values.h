@@ -2,8 +2,8 @@
  * The text of numbers and times, as Avro's values. Nothing is rounded, but a time is cut to its
  * unit. Those that return text give NULL, or what is wrong with the value.
  */
-#ifndef PGLSN_AVRO_VALUES_H
-#define PGLSN_AVRO_VALUES_H
+#ifndef PGLSN_SENDER_REGISTRY_AVRO_VALUES_H
+#define PGLSN_SENDER_REGISTRY_AVRO_VALUES_H
 
 #include "sender/registry/avro_schema.h"
 

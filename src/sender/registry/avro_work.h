@@ -1,8 +1,8 @@
 /*
  * What the walks over a payload share: their memory, their limits, and how they name a misfit.
  */
-#ifndef PGLSN_AVRO_WORK_H
-#define PGLSN_AVRO_WORK_H
+#ifndef PGLSN_SENDER_REGISTRY_AVRO_WORK_H
+#define PGLSN_SENDER_REGISTRY_AVRO_WORK_H
 
 #include "common/byte_queue.h"
 #include "sender/registry/json_tree.h"

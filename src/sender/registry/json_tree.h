@@ -3,8 +3,8 @@
  *
  * Numbers stay text. A JSON library gives them as doubles, which would round an amount of money.
  */
-#ifndef PGLSN_JSON_TREE_H
-#define PGLSN_JSON_TREE_H
+#ifndef PGLSN_SENDER_REGISTRY_JSON_TREE_H
+#define PGLSN_SENDER_REGISTRY_JSON_TREE_H
 
 #include "common/bytes.h"
 

@@ -302,13 +302,13 @@ ask(void *argument)
 void
 registry_start(SchemaRequest *request)
 {
-	errand_start(&request->errand, ask, request);
+	async_call_start(&request->errand, ask, request);
 }
 
 bool
 registry_ends(SchemaRequest *request)
 {
-	return errand_ends(&request->errand);
+	return async_call_ends(&request->errand);
 }
 
 void

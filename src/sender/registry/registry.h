@@ -2,8 +2,8 @@
  * The client of a schema registry with Confluent's API. With sender/kafka/producer.h it is all that
  * sender/dispatch/framing.h knows of the network, so tests put a model behind it.
  */
-#ifndef PGLSN_REGISTRY_H
-#define PGLSN_REGISTRY_H
+#ifndef PGLSN_SENDER_REGISTRY_REGISTRY_H
+#define PGLSN_SENDER_REGISTRY_REGISTRY_H
 
 #include "sender/registry/avro_schema.h"
 #include "sender/config.h"
@@ -37,7 +37,7 @@ typedef struct SchemaRequest
 	uint32_t id;
 	AvroSchema *avro; /* the caller's, if it asked for the latest of Avro */
 	Failure failure;  /* unless it is found */
-	Errand errand;
+	AsyncCall errand;
 } SchemaRequest;
 
 /* The request is not the caller's until registry_ends() is true, which it is once. */

@@ -1,8 +1,8 @@
 /*
  * One call of the registry's API, with the login and TLS of the options. It blocks.
  */
-#ifndef PGLSN_REGISTRY_CALL_H
-#define PGLSN_REGISTRY_CALL_H
+#ifndef PGLSN_SENDER_REGISTRY_REGISTRY_CALL_H
+#define PGLSN_SENDER_REGISTRY_REGISTRY_CALL_H
 
 #include <jansson.h>
 

@@ -3,8 +3,8 @@
  * a field or checking a condition. The sender can apply none, and a record that left without its
  * rule could publish a secret. So any such rule holds the topic.
  */
-#ifndef PGLSN_REGISTRY_RULES_H
-#define PGLSN_REGISTRY_RULES_H
+#ifndef PGLSN_SENDER_REGISTRY_REGISTRY_RULES_H
+#define PGLSN_SENDER_REGISTRY_REGISTRY_RULES_H
 
 #include <jansson.h>
 

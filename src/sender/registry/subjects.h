@@ -1,8 +1,8 @@
 /*
  * What the registry has said of the schemas that one topic's records need.
  */
-#ifndef PGLSN_SUBJECTS_H
-#define PGLSN_SUBJECTS_H
+#ifndef PGLSN_SENDER_REGISTRY_SUBJECTS_H
+#define PGLSN_SENDER_REGISTRY_SUBJECTS_H
 
 #include "common/clock.h"
 #include "sender/registry/avro_encode.h"

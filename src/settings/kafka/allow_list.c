@@ -261,10 +261,10 @@ find_slip(const Property *property, const char *known, const List *all)
 {
 	if (java_client_is_ignored(canonical_name(known), property->in_file, true))
 		return NULL;
-	if (slips_is_near(property->name, known))
+	if (option_mistakes_is_near(property->name, known))
 		return properties_problem(property, "is not one that pglsn_kafka accepts",
 								  psprintf("Did you mean %s?", known));
-	if (slips_is_prefixed(property->name, known) && !is_given(all, known))
+	if (option_mistakes_is_prefixed(property->name, known) && !is_given(all, known))
 		return properties_problem(property, "has a prefix, and would have no effect",
 								  psprintf("Write just %s.", known));
 	return NULL;
@@ -281,7 +281,7 @@ judge_unknown(const Property *property, const List *all)
 		problem = find_slip(property, allowed[i].name, all);
 	for (size_t i = 0; !problem && java_client_name(i); i++)
 		problem = find_slip(property, java_client_name(i), all);
-	if (problem || (property->in_file && slips_is_property(property)) ||
+	if (problem || (property->in_file && option_mistakes_is_property(property)) ||
 		strncmp(property->name, "schema.registry.", strlen("schema.registry.")) == 0)
 		return problem;
 	return properties_problem(
@@ -380,7 +380,7 @@ apply(const Property *property, const List *all, List **options, List **ignored)
 		*ignored = lappend(*ignored, unconstify(Property *, property));
 		return judge_unknown(property, all);
 	}
-	if ((problem = slips_in_value(property, rule && rule->kind == VALUE_SECRET)))
+	if ((problem = option_mistakes_in_value(property, rule && rule->kind == VALUE_SECRET)))
 		return problem;
 	if (!rule)
 		return refuse(property, find_refused(name));

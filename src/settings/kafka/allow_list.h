@@ -4,8 +4,8 @@
  * This is a list of what is allowed and not of what is refused, because librdkafka has properties
  * that load libraries, run commands or acknowledge records into memory, and gains more each year.
  */
-#ifndef PGLSN_ALLOW_LIST_H
-#define PGLSN_ALLOW_LIST_H
+#ifndef PGLSN_SETTINGS_KAFKA_ALLOW_LIST_H
+#define PGLSN_SETTINGS_KAFKA_ALLOW_LIST_H
 
 #include "settings/kafka/properties.h"
 

@@ -166,7 +166,7 @@ jaas_translate(const Property *property, const List *all, List **translated)
 	const char *module = read_token(&at);
 	Problem *problem;
 
-	if (strchr("\"'", property->value[0]) && (problem = slips_in_value(property, false)))
+	if (strchr("\"'", property->value[0]) && (problem = option_mistakes_in_value(property, false)))
 		return problem;
 	if (!module || !read_token(&at))
 		return properties_problem(property, "is malformed", JAAS_HINT);

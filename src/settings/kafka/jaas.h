@@ -1,8 +1,8 @@
 /*
  * The Java client's sasl.jaas.config, and the callback handlers that go with it.
  */
-#ifndef PGLSN_JAAS_H
-#define PGLSN_JAAS_H
+#ifndef PGLSN_SETTINGS_KAFKA_JAAS_H
+#define PGLSN_SETTINGS_KAFKA_JAAS_H
 
 #include "settings/kafka/properties.h"
 

@@ -89,12 +89,12 @@ java_client_is_ignored(const char *name, bool in_file, bool has_registry)
 	/* Every client's file lists the brokers; here pglsn_kafka.brokers does. */
 	if (in_file && strcmp(name, "metadata.broker.list") == 0)
 		return true;
-	if (!has_registry &&
-		(slips_is_of_registry(name) || is_among(name, of_registry, lengthof(of_registry))))
+	if (!has_registry && (option_mistakes_is_of_registry(name) ||
+						  is_among(name, of_registry, lengthof(of_registry))))
 		return true;
 	if (strncmp(name, REGISTRY_PREFIX "ssl.", strlen(REGISTRY_PREFIX "ssl.")) == 0)
 		name += strlen(REGISTRY_PREFIX);
-	return !slips_is_of_registry(name) && is_among(name, ignored, lengthof(ignored));
+	return !option_mistakes_is_of_registry(name) && is_among(name, ignored, lengthof(ignored));
 }
 
 /* The registry's client takes all of its properties with a prefix, and TLS's only so. */

@@ -2,8 +2,8 @@
  * Turns the properties of Kafka's Java client into librdkafka's, so that a file that already works
  * with other tools works here. Needs only palloc and lists.
  */
-#ifndef PGLSN_JAVA_CLIENT_H
-#define PGLSN_JAVA_CLIENT_H
+#ifndef PGLSN_SETTINGS_KAFKA_JAVA_CLIENT_H
+#define PGLSN_SETTINGS_KAFKA_JAVA_CLIENT_H
 
 #include "settings/kafka/properties.h"
 

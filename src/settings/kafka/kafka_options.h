@@ -2,8 +2,8 @@
  * The librdkafka properties that a user may set, from pglsn_kafka.kafka_options_file and
  * pglsn_kafka.kafka_options. No error raised here shows a value.
  */
-#ifndef PGLSN_KAFKA_OPTIONS_H
-#define PGLSN_KAFKA_OPTIONS_H
+#ifndef PGLSN_SETTINGS_KAFKA_KAFKA_OPTIONS_H
+#define PGLSN_SETTINGS_KAFKA_KAFKA_OPTIONS_H
 
 #include "settings/kafka/allow_list.h"
 #include "settings/values.h"

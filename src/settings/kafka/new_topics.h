@@ -4,8 +4,8 @@
  * People paste it from kafka-topics.sh, a broker's properties or a connector's configuration, so it
  * takes their spellings and separators. Which topic settings exist is for the broker to say.
  */
-#ifndef PGLSN_NEW_TOPICS_H
-#define PGLSN_NEW_TOPICS_H
+#ifndef PGLSN_SETTINGS_KAFKA_NEW_TOPICS_H
+#define PGLSN_SETTINGS_KAFKA_NEW_TOPICS_H
 
 #include "common/protocol.h"
 #include "settings/kafka/properties.h"

@@ -35,7 +35,7 @@ has_placeholder(const char *value, bool is_secret)
 }
 
 Problem *
-slips_in_value(const Property *property, bool is_secret)
+option_mistakes_in_value(const Property *property, bool is_secret)
 {
 	const char *value = property->value;
 	size_t length = strlen(value);
@@ -59,7 +59,7 @@ slips_in_value(const Property *property, bool is_secret)
 }
 
 bool
-slips_is_near(const char *name, const char *known)
+option_mistakes_is_near(const char *name, const char *known)
 {
 	int length = (int) strlen(name), known_length = (int) strlen(known);
 	char plain[NAMEDATALEN];
@@ -74,7 +74,7 @@ slips_is_near(const char *name, const char *known)
 }
 
 bool
-slips_is_of_registry(const char *name)
+option_mistakes_is_of_registry(const char *name)
 {
 	return strstr(name, "basic.auth.") || strstr(name, "bearer.auth.") ||
 		   strstr(name, "schema.registry.ssl.");
@@ -82,20 +82,20 @@ slips_is_of_registry(const char *name)
 
 /* To pass over producer.security.protocol, say, would send the events in the clear. */
 bool
-slips_is_prefixed(const char *name, const char *known)
+option_mistakes_is_prefixed(const char *name, const char *known)
 {
 	const char *tail = name + strlen(name) - Min(strlen(name), strlen(known));
 
 	if (tail == name || tail[-1] != '.' || strcmp(tail, known) != 0)
 		return false;
-	if (slips_is_of_registry(name))
-		return slips_is_of_registry(known);
+	if (option_mistakes_is_of_registry(name))
+		return option_mistakes_is_of_registry(known);
 	return begins_with(known, "security.") || begins_with(known, "sasl.") ||
 		   begins_with(known, "ssl.");
 }
 
 bool
-slips_is_property(const Property *property)
+option_mistakes_is_property(const Property *property)
 {
 	const char *name = property->name;
 

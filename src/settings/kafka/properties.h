@@ -1,8 +1,8 @@
 /*
  * The two ways to write Kafka properties. Needs only palloc and lists.
  */
-#ifndef PGLSN_PROPERTIES_H
-#define PGLSN_PROPERTIES_H
+#ifndef PGLSN_SETTINGS_KAFKA_PROPERTIES_H
+#define PGLSN_SETTINGS_KAFKA_PROPERTIES_H
 
 #include "nodes/pg_list.h"
 

@@ -2,8 +2,8 @@
  * Whether the remote server's publication gives pgoutput every row of the relayed tables, and the
  * making of one that does. Each catalog here is from remote_rules_resolve().
  */
-#ifndef PGLSN_PUBLICATION_H
-#define PGLSN_PUBLICATION_H
+#ifndef PGLSN_UPSTREAM_REMOTE_PUBLICATION_H
+#define PGLSN_UPSTREAM_REMOTE_PUBLICATION_H
 
 #include "upstream/remote/remote_rules.h"
 

@@ -1,8 +1,8 @@
 /*
  * The server of pglsn_kafka.remote, as a role with REPLICATION and nothing more can see it.
  */
-#ifndef PGLSN_REMOTE_H
-#define PGLSN_REMOTE_H
+#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_H
+#define PGLSN_UPSTREAM_REMOTE_REMOTE_H
 
 #include "store/remote_state.h"
 #include "server/slot.h"

@@ -15,7 +15,7 @@ names_left_out(void)
 }
 
 static void
-want(Interest *interest, char *schema, char *name)
+want(TableFilter *interest, char *schema, char *name)
 {
 	interest_add_name(interest, schema, name);
 	if (schema && names_find(interest->schemas, schema) < 0)
@@ -23,7 +23,7 @@ want(Interest *interest, char *schema, char *name)
 }
 
 void
-remote_filter_add_interest(Interest *interest)
+remote_filter_add_interest(TableFilter *interest)
 {
 	List *names = remote_rules_names(remote_link.rules);
 	List *doubted = remote_doubt_tables(remote_link.rules, &remote_link.state);
@@ -102,7 +102,7 @@ is_relayed(const TableName *name)
 char *
 remote_filter_left_out(bool anew)
 {
-	Interest interest = {0};
+	TableFilter interest = {0};
 	List *names;
 	ListCell *cell;
 

@@ -3,14 +3,14 @@
  * under the name that its own table has then, so it is asked for whole schemas, less some busy
  * tables.
  */
-#ifndef PGLSN_REMOTE_FILTER_H
-#define PGLSN_REMOTE_FILTER_H
+#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_FILTER_H
+#define PGLSN_UPSTREAM_REMOTE_REMOTE_FILTER_H
 
 #include "upstream/remote/remote_catalog.h"
 #include "server/row.h"
 
 /* From the link's rules and state. */
-extern void remote_filter_add_interest(Interest *interest);
+extern void remote_filter_add_interest(TableFilter *interest);
 
 /*
  * The next RemoteState.left_out, once the state has the present tables. Only a relay without a

@@ -2,8 +2,8 @@
  * The relay's ordinary connection to the remote server, beside its stream, and what it knows of
  * that server. One question at a time may be under way while the relay goes on.
  */
-#ifndef PGLSN_REMOTE_LINK_H
-#define PGLSN_REMOTE_LINK_H
+#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_LINK_H
+#define PGLSN_UPSTREAM_REMOTE_REMOTE_LINK_H
 
 #include "common/clock.h"
 #include "server/position_file.h"
@@ -20,8 +20,8 @@ typedef struct RemoteLink
 	RemoteStatus status;
 	Instant status_asked_at;
 	XLogRecPtr opened_lsn; /* the slot's when this relay started; no stream of its starts before */
-	Witness witness;	   /* the last commit that was read, by this relay or one before */
-	bool is_proven;		   /* to be the server that the position belongs to, or to have its WAL */
+	CommitFingerprint witness; /* the last commit that was read, by this relay or one before */
+	bool is_proven; /* to be the server that the position belongs to, or to have its WAL */
 } RemoteLink;
 
 extern RemoteLink remote_link;

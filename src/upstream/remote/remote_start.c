@@ -111,7 +111,7 @@ remote_start_compare_wal(const PositionFile *file, XLogRecPtr confirmed)
 	if (is_slot_in_new_wal(file, confirmed))
 		return note_going_back("it recovered less WAL than the relay had read, and the slot was "
 							   "made or moved since");
-	if (remote_proof_holds(file, confirmed))
+	if (restore_check_holds(file, confirmed))
 		return NULL;
 	return note_going_back("its WAL has other commits than those that the relay had read");
 }

@@ -5,8 +5,8 @@
  * The stream alone would not do. A relay whose buffer is full does not read it, so it would miss
  * that another has taken the slot, and would hold up that server's shutdown.
  */
-#ifndef PGLSN_REMOTE_WATCH_H
-#define PGLSN_REMOTE_WATCH_H
+#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_WATCH_H
+#define PGLSN_UPSTREAM_REMOTE_REMOTE_WATCH_H
 
 #include "upstream/remote/remote_link.h"
 

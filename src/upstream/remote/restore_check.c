@@ -15,12 +15,12 @@
 #define RELEASE_US SECONDS(5)
 #define STALL_US SECONDS(5)
 
-Witness
-remote_proof_witness(const Change *begin)
+CommitFingerprint
+restore_check_witness(const Change *begin)
 {
 	uint64 time = (uint64) begin->commit_time;
 
-	return (Witness){
+	return (CommitFingerprint){
 		begin->lsn,
 		(murmurhash32((uint32) time ^ murmurhash32(time >> 32)) ^ murmurhash32(begin->xid)) | 1};
 }
@@ -50,13 +50,13 @@ close_stream(Stream *stream)
 }
 
 /* The first commit from `start` on and before `end`, which the WAL has reached; or all zeros. */
-static Witness
+static CommitFingerprint
 first_commit(XLogRecPtr start, XLogRecPtr end)
 {
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
-	Interest interest = {.names = list_make1(&nothing),
-						 .message_prefixes = list_make1(EXTENSION_NAME ".nothing"),
-						 .publication = remote_link.rules->publication};
+	TableFilter interest = {.names = list_make1(&nothing),
+							.message_prefixes = list_make1(EXTENSION_NAME ".nothing"),
+							.publication = remote_link.rules->publication};
 	Stream *stream = stream_open(remote_link_open_channel(remote_link.plugin), remote_link.slot,
 								 start, &interest);
 	Instant since = clock_now();
@@ -74,12 +74,12 @@ first_commit(XLogRecPtr start, XLogRecPtr end)
 		else if (change.kind == CHANGE_BEGIN || change.lsn >= end)
 			break;
 	close_stream(stream);
-	return change.kind == CHANGE_BEGIN && change.lsn < end ? remote_proof_witness(&change)
-														   : (Witness){0};
+	return change.kind == CHANGE_BEGIN && change.lsn < end ? restore_check_witness(&change)
+														   : (CommitFingerprint){0};
 }
 
 uint32
-remote_proof_fingerprint(XLogRecPtr commit_lsn)
+restore_check_fingerprint(XLogRecPtr commit_lsn)
 {
 	if (commit_lsn >= remote_link_read_status()->wal_end)
 		return 0;
@@ -87,13 +87,13 @@ remote_proof_fingerprint(XLogRecPtr commit_lsn)
 }
 
 bool
-remote_proof_holds(const PositionFile *file, XLogRecPtr confirmed)
+restore_check_holds(const PositionFile *file, XLogRecPtr confirmed)
 {
-	const Witness *witness = &file->witness;
+	const CommitFingerprint *witness = &file->witness;
 	XLogRecPtr rest = Max(confirmed, witness->lsn + 1);
 
 	if (witness->fingerprint && witness->lsn >= confirmed &&
-		remote_proof_fingerprint(witness->lsn) != witness->fingerprint)
+		restore_check_fingerprint(witness->lsn) != witness->fingerprint)
 		return false;
 	return rest >= file->delivered || !first_commit(rest, file->delivered).lsn;
 }

@@ -8,18 +8,18 @@
  *
  * Both of these read the slot, which must be free, and leave it where it is.
  */
-#ifndef PGLSN_REMOTE_PROOF_H
-#define PGLSN_REMOTE_PROOF_H
+#ifndef PGLSN_UPSTREAM_REMOTE_RESTORE_CHECK_H
+#define PGLSN_UPSTREAM_REMOTE_RESTORE_CHECK_H
 
 #include "server/position_file.h"
 #include "source/decoder.h"
 
-extern Witness remote_proof_witness(const Change *begin);
+extern CommitFingerprint restore_check_witness(const Change *begin);
 
 /* Whether the file's witness is there, and no other commit from it up to the file's position. */
-extern bool remote_proof_holds(const PositionFile *file, XLogRecPtr confirmed);
+extern bool restore_check_holds(const PositionFile *file, XLogRecPtr confirmed);
 
 /* The fingerprint of the commit at this place, or 0. */
-extern uint32 remote_proof_fingerprint(XLogRecPtr commit_lsn);
+extern uint32 restore_check_fingerprint(XLogRecPtr commit_lsn);
 
 #endif

@@ -7,8 +7,8 @@
  * reads a standby. add_remote_route() then refuses the route until the database's owner has written
  * it.
  */
-#ifndef PGLSN_ROUTE_NOTE_H
-#define PGLSN_ROUTE_NOTE_H
+#ifndef PGLSN_UPSTREAM_REMOTE_ROUTE_NOTE_H
+#define PGLSN_UPSTREAM_REMOTE_ROUTE_NOTE_H
 
 #include "upstream/remote/remote_rules.h"
 
