@@ -22,6 +22,7 @@ FOLDERS = (
     "source",
     "route",
     "format",
+    "worker",
     "upstream",
     "relay",
     "snapshot",

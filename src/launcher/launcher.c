@@ -19,7 +19,7 @@
 #include "launcher/leftover_slot.h"
 #include "retention/launch.h"
 #include "relay/start/copy_guard.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "common/clock.h"
 #include "server/compat.h"
 #include "server/position_file.h"

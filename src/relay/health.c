@@ -3,7 +3,7 @@
 #include "relay/deliver/catalog_writer.h"
 #include "relay/health.h"
 #include "upstream/remote/remote_link.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "upstream/upstream.h"
 
 #define INTERVAL_US MILLISECONDS(100)

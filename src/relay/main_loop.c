@@ -17,12 +17,12 @@
 #include "upstream/remote/remote_review.h"
 #include "upstream/remote/remote_start.h"
 #include "upstream/remote/remote_watch.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "relay/retention_review.h"
 #include "relay/deliver/skipping.h"
 #include "upstream/upstream.h"
 #include "relay/waiting.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "settings/settings.h"
 
 #define CONFIRM_US SECONDS(1)

@@ -4,9 +4,9 @@
 #include "utils/memutils.h"
 
 #include "store/retention.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "relay/retention_review.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "server/encoding.h"
 #include "server/sql.h"
 

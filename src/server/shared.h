@@ -148,7 +148,7 @@ typedef struct TopicSkip
 	uint64 letters;		   /* stored so far */
 } TopicSkip;
 
-/* What relay/deliver/probation.h remembers of the last failure of a relay or its sender. */
+/* What worker/probation.h remembers of the last failure of a relay or its sender. */
 typedef struct Probation
 {
 	bool applies; /* no relay has shown since then that it is well */

@@ -9,9 +9,9 @@
 #include "relay/deliver/catalog_writer.h"
 #include "relay/deliver/delivery.h"
 #include "relay/deliver/reasons.h"
-#include "relay/deliver/probation.h"
-#include "relay/report.h"
-#include "relay/worker.h"
+#include "worker/probation.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 #include "settings/settings.h"
 
 #define MOST_UNFLUSHED_BYTES (1024 * 1024)

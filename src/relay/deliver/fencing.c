@@ -3,7 +3,7 @@
 #include "relay/deliver/fencing.h"
 #include "relay/deliver/kafka_position.h"
 #include "upstream/upstream.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "server/sql.h"
 
 /* Several times as long as a sender goes on asking for the id. */

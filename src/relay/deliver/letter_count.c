@@ -6,8 +6,8 @@
 
 #include "server/sql.h"
 #include "relay/deliver/letter_count.h"
-#include "relay/report.h"
-#include "relay/worker.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 
 /* Sessions say when they commit a change, but not after PREPARE TRANSACTION. */
 #define UNASKED_US (10 * USECS_PER_SEC)

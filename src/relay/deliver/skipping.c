@@ -2,7 +2,7 @@
 
 #include "relay/deliver/catalog_writer.h"
 #include "relay/deliver/skipping.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 
 /* With a buffer that other topics keep full, the rest of the WAL cannot be reached. */
 #define STUCK_US SECONDS(1)

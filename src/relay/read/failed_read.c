@@ -2,8 +2,8 @@
 
 #include "relay/read/failed_read.h"
 #include "upstream/remote/remote_review.h"
-#include "relay/report.h"
-#include "relay/worker.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 
 static NORETURN void
 deliver_first(XLogRecPtr end, const ErrorData *error)

@@ -6,7 +6,7 @@
 #include "relay/deliver/catalog_writer.h"
 #include "relay/read/queue_reader.h"
 #include "upstream/upstream.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "route/wal_message.h"
 #include "server/sql.h"
 

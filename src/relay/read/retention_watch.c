@@ -5,7 +5,7 @@
 #include "utils/timestamp.h"
 
 #include "store/retention.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "relay/read/retention_watch.h"
 #include "relay/read/view_runner.h"
 #include "server/sql.h"

@@ -4,7 +4,7 @@
 #include "utils/timestamp.h"
 
 #include "relay/deliver/catalog_writer.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "relay/read/stream_events.h"
 #include "upstream/upstream.h"
 #include "source/commit_record.h"

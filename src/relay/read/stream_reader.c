@@ -17,10 +17,10 @@
 #include "upstream/remote/remote_filter.h"
 #include "upstream/remote/remote_lineage.h"
 #include "upstream/remote/remote_review.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "upstream/upstream.h"
 #include "relay/read/view_runner.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "settings/settings.h"
 
 #define BEHIND_BYTES (256 * 1024)

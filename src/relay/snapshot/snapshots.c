@@ -7,7 +7,7 @@
 #include "relay/deliver/catalog_writer.h"
 #include "relay/read/relay_slot.h"
 #include "relay/snapshot/snapshots.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "server/compat.h"
 #include "server/sql.h"
 

@@ -6,8 +6,8 @@
 
 #include "common/json_scan.h"
 #include "relay/start/copy_guard.h"
-#include "relay/report.h"
-#include "relay/worker.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 #include "server/encoding.h"
 
 #define SERIAL_VERSION 1

@@ -9,9 +9,9 @@
 #include "store/schema_version.h"
 #include "catalog/update_locks.h"
 #include "common/version.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "relay/start/schema_update.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 

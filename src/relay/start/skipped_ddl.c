@@ -10,7 +10,7 @@
 #include "relay/read/relay_slot.h"
 #include "relay/start/skipped_ddl.h"
 #include "relay/start/start_slot.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "route/router.h"
 #include "server/compat.h"
 #include "server/sql.h"

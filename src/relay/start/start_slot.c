@@ -2,10 +2,10 @@
 
 #include "common/clock.h"
 #include "relay/read/relay_slot.h"
-#include "relay/report.h"
+#include "worker/report.h"
 #include "relay/start/start_slot.h"
 #include "upstream/upstream.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 
 #define RELEASE_TIMEOUT_MS 1500
 

@@ -9,8 +9,8 @@
 #include "upstream/remote/remote_lineage.h"
 #include "upstream/remote/remote_link.h"
 #include "upstream/remote/remote_review.h"
-#include "relay/report.h"
-#include "relay/worker.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 #include "server/sql.h"
 
 #define FIRST_NAP_MS 2

@@ -3,8 +3,8 @@
 #include "utils/memutils.h"
 
 #include "upstream/remote/remote_link.h"
-#include "relay/report.h"
-#include "relay/worker.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 #include "server/sql.h"
 #include "source/walsender_channel.h"
 

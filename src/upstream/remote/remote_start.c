@@ -5,7 +5,7 @@
 #include "upstream/remote/restore_check.h"
 #include "upstream/remote/remote_start.h"
 #include "upstream/upstream.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "server/sql.h"
 
 const char *

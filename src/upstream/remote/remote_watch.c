@@ -2,7 +2,7 @@
 
 #include "upstream/remote/remote_review.h"
 #include "upstream/remote/remote_watch.h"
-#include "relay/worker.h"
+#include "worker/worker.h"
 #include "server/workers.h"
 #include "upstream/remote/publication.h"
 

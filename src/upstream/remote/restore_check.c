@@ -7,8 +7,8 @@
 
 #include "upstream/remote/remote_link.h"
 #include "upstream/remote/restore_check.h"
-#include "relay/report.h"
-#include "relay/worker.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 #include "source/stream.h"
 
 #define NUDGE_MS 200

@@ -1,8 +1,8 @@
 /*
  * What every part of a relay asks of its process: whether to stop, and what sessions want of it.
  */
-#ifndef PGLSN_RELAY_WORKER_H
-#define PGLSN_RELAY_WORKER_H
+#ifndef PGLSN_WORKER_WORKER_H
+#define PGLSN_WORKER_WORKER_H
 
 #include "server/shared.h"
 

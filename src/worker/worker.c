@@ -7,9 +7,9 @@
 #include "storage/latch.h"
 #include "utils/guc.h"
 
-#include "relay/deliver/probation.h"
-#include "relay/report.h"
-#include "relay/worker.h"
+#include "worker/probation.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 #include "settings/settings.h"
 
 static RelayControl control;

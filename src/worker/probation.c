@@ -1,6 +1,6 @@
 #include "postgres.h"
 
-#include "relay/deliver/probation.h"
+#include "worker/probation.h"
 #include "server/compat.h"
 
 /* A relay that has worked for this long was well. */

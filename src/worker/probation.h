@@ -15,8 +15,8 @@
  *
  * After a single failure with no backlog, the state is therefore healthy again within a second.
  */
-#ifndef PGLSN_RELAY_DELIVER_PROBATION_H
-#define PGLSN_RELAY_DELIVER_PROBATION_H
+#ifndef PGLSN_WORKER_PROBATION_H
+#define PGLSN_WORKER_PROBATION_H
 
 #include "server/shared.h"
 

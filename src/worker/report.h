@@ -3,8 +3,8 @@
  *
  * Counts gather here, and go out once a turn.
  */
-#ifndef PGLSN_RELAY_REPORT_H
-#define PGLSN_RELAY_REPORT_H
+#ifndef PGLSN_WORKER_REPORT_H
+#define PGLSN_WORKER_REPORT_H
 
 #include "relay/deliver/buffer.h"
 #include "server/compat.h"
@@ -16,7 +16,7 @@ extern SharedRelay *report_entry;
 
 /*
  * All is well, or the relay waits for what `note` says. A failure stays on view in place of
- * `starting` and `streaming` for as long as relay/deliver/probation.h says.
+ * `starting` and `streaming` for as long as worker/probation.h says.
  */
 extern void report_state(RelayState state, const char *note);
 

@@ -5,8 +5,8 @@
 #include "utils/hsearch.h"
 #include "utils/timestamp.h"
 
-#include "relay/deliver/probation.h"
-#include "relay/report.h"
+#include "worker/probation.h"
+#include "worker/report.h"
 #include "settings/settings.h"
 #include "server/encoding.h"
 
