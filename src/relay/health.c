@@ -70,7 +70,7 @@ show_blocked(const Event *event)
 	char id[EVENT_ID_SIZE];
 
 	event_id_format(&event->entry.id, id);
-	report_blocked_event(event);
+	report_blocked_event(&event->entry.id);
 	report_trouble(RELAY_BLOCKED, id,
 				   psprintf("event %s cannot be delivered: %s. %sSELECT "
 							"pglsn_kafka.skip('%s') makes it a dead letter.",

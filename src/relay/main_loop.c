@@ -17,6 +17,7 @@
 #include "upstream/remote/remote_review.h"
 #include "upstream/remote/remote_start.h"
 #include "upstream/remote/remote_watch.h"
+#include "relay/deliver/tally.h"
 #include "worker/report.h"
 #include "relay/retention_review.h"
 #include "relay/deliver/skipping.h"
@@ -104,10 +105,10 @@ publish(const Loop *loop)
 	TimestampTz provisional = loop->delivery.kafka_txn.oldest_commit;
 	const Event *oldest = buffer_oldest(&loop->buffer);
 
-	report_progress(&loop->buffer, loop->reader.received, loop->start.file.delivered,
-					provisional ? provisional
-					: oldest	? oldest->commit_time
-								: 0);
+	tally_progress(&loop->buffer, loop->reader.received, loop->start.file.delivered,
+				   provisional ? provisional
+				   : oldest	   ? oldest->commit_time
+							   : 0);
 }
 
 static void

@@ -1,12 +1,9 @@
 /*
  * What the relay tells the world: its entry in shared memory, pg_stat_activity and the log.
- *
- * Counts gather here, and go out once a turn.
  */
 #ifndef PGLSN_WORKER_REPORT_H
 #define PGLSN_WORKER_REPORT_H
 
-#include "relay/deliver/buffer.h"
 #include "server/compat.h"
 #include "server/shared.h"
 #include "server/slot.h"
@@ -32,7 +29,7 @@ extern void report_error(const ErrorData *error);
 
 /* Whether an error with this SQLSTATE may pass by itself. */
 extern bool report_is_transient(int code);
-extern void report_blocked_event(const Event *event);
+extern void report_blocked_event(const EventId *id);
 
 /* Raises the error that only reset_slot() clears. */
 extern NORETURN void report_raise_gap(const char *problem);
@@ -43,17 +40,7 @@ extern void report_remote(XLogRecPtr wal_end, const SlotInfo *slot); /* which ma
 extern void report_slot(const char *slot, const char *plugin);
 extern void report_brokers(const BrokerStats *brokers, int count);
 
-extern void report_received(void);
-extern void report_heartbeat(void);
-extern void report_delivered(const Event *event, TimestampTz now);
-extern void report_dead_letter(const Event *event);
-extern void report_letters_waiting(uint64 count);
-
-/* Deliveries inside a Kafka transaction do not count until it commits, so they go out apart. */
-extern void report_publish_deliveries(void);
-extern void report_forget_deliveries(void);
-
-extern void report_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confirmed,
-							TimestampTz oldest_commit);
+/* The relay has taken a turn of its main loop, and has published its position. */
+extern void report_turn(void);
 
 #endif

@@ -19,6 +19,7 @@
 #include "server/compat.h"
 #include "server/history.h"
 #include "relay/deliver/catalog_writer.h"
+#include "relay/deliver/tally.h"
 #include "worker/report.h"
 #include "relay/read/view_runner.h"
 #include "worker/worker.h"
@@ -369,7 +370,7 @@ store(Instant now)
 		queue_push(&stored, event);
 	}
 	foreach(cell, letters)
-		report_dead_letter(lfirst(cell));
+		tally_dead_letter(lfirst(cell));
 	unlogged_letters += list_length(letters);
 	if (letters)
 		log_letters(llast(letters), now);

@@ -10,6 +10,7 @@
 #include "relay/deliver/delivery.h"
 #include "relay/deliver/reasons.h"
 #include "worker/probation.h"
+#include "relay/deliver/tally.h"
 #include "worker/report.h"
 #include "worker/worker.h"
 #include "settings/settings.h"
@@ -131,7 +132,7 @@ take_deliveries(Delivery *delivery, Bytes tickets)
 		if (delivery->exactly_once && !delivery->kafka_txn.oldest_commit)
 			delivery->kafka_txn.oldest_commit = event->commit_time;
 		note_answer(delivery, event);
-		report_delivered(event, now);
+		tally_delivered(event, now);
 		buffer_settle(delivery->buffer, event);
 	}
 	return true;
@@ -198,7 +199,7 @@ note_commit(Delivery *delivery)
 {
 	delivery->kafka_txn.oldest_commit = 0;
 	delivery->safe = delivery->buffer->ledger.done.mark;
-	report_publish_deliveries();
+	tally_publish_deliveries();
 }
 
 static NORETURN void
@@ -491,7 +492,7 @@ void
 delivery_start_over(Delivery *delivery, Start *start)
 {
 	Assert(delivery->state == DELIVERY_REWINDING && delivery->skips_unanswered == 0);
-	report_forget_deliveries();
+	tally_forget_deliveries();
 	copy_guard_finish_round(&delivery->guard);
 	fencing_take(&delivery->claim, &delivery->link, start);
 	delivery->safe = start->file.delivered;

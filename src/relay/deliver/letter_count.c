@@ -6,6 +6,7 @@
 
 #include "server/sql.h"
 #include "relay/deliver/letter_count.h"
+#include "relay/deliver/tally.h"
 #include "worker/report.h"
 #include "worker/worker.h"
 
@@ -48,7 +49,7 @@ letter_count_refresh(void)
 	table = sql_own_table("dead_letters");
 	last.changes = worker_control()->letters_changed;
 	if ((last.done = OidIsValid(table) && ConditionalLockRelationOid(table, AccessShareLock)))
-		report_letters_waiting(
+		tally_letters_waiting(
 			strtoull(sql_value(sql("SELECT count(*) FROM pglsn_kafka.dead_letters")), NULL, 10));
 	MemoryContextSwitchTo(caller);
 	sql_commit();

@@ -4,7 +4,7 @@
 #include "utils/timestamp.h"
 
 #include "relay/deliver/catalog_writer.h"
-#include "worker/report.h"
+#include "relay/deliver/tally.h"
 #include "relay/read/stream_events.h"
 #include "upstream/upstream.h"
 #include "source/commit_record.h"
@@ -62,6 +62,6 @@ stream_events_add(StreamEvents *events, Record *record)
 	event = buffer_add(events->buffer, record, events->id, events->commit_time);
 	event->skipped = dead;
 	queue_push(&events->buffer->ready, event);
-	report_received();
+	tally_received();
 	return event;
 }

@@ -17,7 +17,7 @@
 #include "upstream/remote/remote_filter.h"
 #include "upstream/remote/remote_lineage.h"
 #include "upstream/remote/remote_review.h"
-#include "worker/report.h"
+#include "relay/deliver/tally.h"
 #include "upstream/upstream.h"
 #include "relay/read/view_runner.h"
 #include "worker/worker.h"
@@ -445,7 +445,7 @@ take(StreamReader *reader, Change *change)
 			reader->last_commit_end = change->lsn;
 			break;
 		case CHANGE_KEEPALIVE:
-			report_heartbeat();
+			tally_heartbeat();
 			if (reader->events.commit_lsn)
 				return;
 			break;
