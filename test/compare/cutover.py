@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from harness import Postgres, Record, Relay, wait_until
 from harness.debezium import table_settings
 from harness.postgres import Settings
+from manual import runs
 
 from .changes import steady
-from .manual import Reader
 from .peers import DEFAULT_TABLE, ONLY_THE_OUTBOX, Peers, comparable
+from .reader import Reader
 
+_PAGE = "docs/from-debezium.md"
 _TOPIC = "outbox.event.order"
 _OTHER_TOPIC = "dbserver1.public.orders"
 _CUSTOMERS_TOPIC = "dbserver1.public.customers"
@@ -185,6 +187,16 @@ def _migration(peers: Peers, connector: Settings) -> Iterator[_Migration]:
             yield _Migration(Reader(peers, server, name), _Application(server))
 
 
+@runs(
+    _PAGE,
+    "### Before you start",
+    "### 2. Stop the connector",
+    "### 3. Copy its slot",
+    "### 4. Create the extension and its routes",
+    "### 5. Drop Debezium's slot",
+    "### If Debezium's slot was dropped",
+    "### Remove the relay",
+)
 def cut_over(peers: Peers) -> None:
     """All five steps, and back from there."""
     with _migration(peers, ONLY_THE_OUTBOX) as migration:
@@ -197,6 +209,7 @@ def cut_over(peers: Peers) -> None:
         assert _numbers(ours) - _numbers(theirs), "Debezium sent the whole table again"
 
 
+@runs(_PAGE, "### If Debezium's slot is still there")
 def back_before_the_slot_is_dropped(peers: Peers) -> None:
     with _migration(peers, ONLY_THE_OUTBOX) as migration:
         migration.wait_for_debezium()
@@ -229,6 +242,7 @@ def connector_with_other_tables(peers: Peers) -> None:
         wait_for_all_orders()
 
 
+@runs(_PAGE, "### 4, for a whole connector")
 def whole_connector(peers: Peers) -> None:
     """The outbox and two tables move together with no snapshot, and go back."""
     settings = {

@@ -8,8 +8,8 @@ from psycopg import sql
 from harness import Record
 from harness.debezium import JSON_CONVERTER, router_options
 
-from .manual import quarkus_recipe
 from .peers import Peers
+from .reader import quarkus_recipe
 from .records import assert_same
 
 Event = tuple[str, str, str | None]  # aggregatetype, aggregateid, payload

@@ -1,36 +1,37 @@
 """The manual's SQL runs, and the manual names everything that is public.
 
 The ```sql blocks of a page run in order, in a fresh database shop that has the extension and
-queue.events. A block that cannot run there is fenced ```pgsql instead.
+queue.events. manual.py says how the other blocks are run.
 """
 
 import re
-from pathlib import Path
-from textwrap import dedent
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PAGES = {
-    str(page.relative_to(ROOT)): page.read_text()
-    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
-}
+from manual import PAGES, all_blocks, prose_of, select
+
 PUBLIC_TABLES = ["dead_letters", "routes", "retention", "captures"]
+
+# What a page takes for granted: SQL that runs just before the block which has the fragment, or
+# before the first block under the heading.
+SETUP = {}
 
 
 def sql_blocks(page):
-    return [dedent(block) for block in re.findall(r"^ *```sql\n(.*?)^ *```", page, re.M | re.S)]
+    return [block for block in all_blocks(page) if block.language == "sql"]
 
 
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if sql_blocks(page)])
-def test_examples_run(request, postgres, name):
-    blocks = sql_blocks(PAGES[name])
+@pytest.mark.parametrize("page", [page for page in PAGES if sql_blocks(page)])
+def test_examples_run(request, postgres, page):
+    blocks = sql_blocks(page)
+    setup = {select(page, where)[0]: script for where, script in SETUP.get(page, {}).items()}
+    assert setup.keys() <= set(blocks)
     # A page that begins by installing the extension does its own setting up.
-    if not re.search(r"^CREATE EXTENSION pglsn_kafka", blocks[0], re.M):
+    if not re.search(r"^CREATE EXTENSION pglsn_kafka", blocks[0].text, re.M):
         request.getfixturevalue("relay")
 
     for block in blocks:
-        postgres.psql(block)
+        postgres.psql(setup.get(block, "") + ";\n" + block.text)
 
 
 def is_named(name, text):
@@ -40,7 +41,7 @@ def is_named(name, text):
 def test_everything_public_is_documented(relay):
     relay.emit(1)
     relay.flush()
-    prose = [re.sub(r"^ *```.*?^ *```", "", page, flags=re.M | re.S) for page in PAGES.values()]
+    prose = [prose_of(page) for page in PAGES]
     quoted = [" ".join(re.findall(r"`([^`]+)`", page)) for page in prose]
     everywhere = " ".join(quoted)
 

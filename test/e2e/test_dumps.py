@@ -7,9 +7,9 @@ from observe import delivered, values
 
 from harness import Relay
 from harness.process import CommandError, run
-from packages.manual import recipe
+from manual import block_of, runs
 
-PAGE = "other-software.md"
+PAGE = "docs/other-software.md"
 OWNER = "CREATE ROLE shop_owner LOGIN; ALTER DATABASE shop OWNER TO shop_owner"
 DUMPED = ["queue.events", "orders", "pglsn_kafka.dead_letters"]
 DUMPED += ["pglsn_kafka.routes", "pglsn_kafka.vacant_routes", "pglsn_kafka.retention"]
@@ -21,7 +21,9 @@ def shell(tmp_path):
 
     def run_block(server, fragment):
         env = {**server.client_env(), "PATH": f"{server.stage.bindir}:{os.environ['PATH']}"}
-        return run(["bash", "-eo", "pipefail", "-c", recipe(PAGE, fragment)], env=env, cwd=tmp_path)
+        return run(
+            ["bash", "-eo", "pipefail", "-c", block_of(PAGE, fragment)], env=env, cwd=tmp_path
+        )
 
     return run_block
 
@@ -82,20 +84,22 @@ def test_a_superuser_restores_the_owners_dump(original, copy, kafka, tmp_path):
 
 
 @pytest.mark.parametrize("listed", ["shop", "postgres"])
+@runs(PAGE, "GRANT INSERT", "REVOKE INSERT")
 def test_the_owner_restores_and_no_row_is_sent(original, copy, shell, kafka, listed):
     copy.set(databases=listed)
 
-    copy.server.psql(recipe(PAGE, "GRANT INSERT"))
+    copy.server.psql(block_of(PAGE, "GRANT INSERT"))
     assert shell(copy.server, "--use-list").stderr == ""
     copy.set(databases="shop")
-    copy.server.psql(recipe(PAGE, "REVOKE INSERT"))
+    copy.server.psql(block_of(PAGE, "REVOKE INSERT"))
 
     assert_goes_on(copy, original, kafka)
 
 
+@runs(PAGE, "DELETE FROM pglsn_kafka.dead_letters")
 def test_a_restore_over_the_database_itself_sends_nothing(original, kafka, tmp_path):
     """The dead letter would keep pg_restore from dropping the extension."""
-    original.server.psql(recipe(PAGE, "DELETE FROM pglsn_kafka.dead_letters"))
+    original.server.psql(block_of(PAGE, "DELETE FROM pglsn_kafka.dead_letters"))
     clean = ["--clean", "--if-exists", "--exit-on-error"]
     original.server.tool("pg_restore", "--dbname=shop", *clean, tmp_path / "shop.dump")
 

@@ -1,7 +1,6 @@
 """The manual's settings for Patroni, from its own text, through a switchover and a lost leader."""
 
 import os
-import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,24 +12,18 @@ import yaml
 from observe import values_in
 
 from harness import Relay, wait_until
-from harness.paths import CHECKOUT
 from harness.patroni import Patroni
 from harness.standby import wait_slot_synced
+from manual import blocks_of
 
 pytestmark = pytest.mark.min_pg(17)
 
 SLOT = "pglsn_kafka_shop"
 
 
-def blocks(language):
-    page = (CHECKOUT / "docs/high-availability.md").read_text()
-    section = page.split("\n## Patroni\n")[1].split("\n## ")[0]
-    return re.findall(rf"^```{language}\n(.*?)^```", section, re.M | re.S)
-
-
 @pytest.fixture
 def cluster(stage, kafka):
-    shared, on_pg1 = blocks("yaml")
+    shared, on_pg1 = blocks_of("docs/high-availability.md", "## Patroni")
     dynamic = yaml.safe_load(shared)
     dynamic["postgresql"]["parameters"] |= {
         "pglsn_kafka.brokers": kafka.bootstrap,

@@ -7,9 +7,9 @@ from observe import delivered, refusal, values
 
 from harness import Relay, wait_until
 from harness.relay import OUTBOX_DDL
-from packages.manual import recipe
+from manual import block_of, runs
 
-PAGE = "other-software.md"
+PAGE = "docs/other-software.md"
 PUBLISH_ALL = "CREATE PUBLICATION everything FOR ALL TABLES"
 ORDERS = "CREATE TABLE orders (id int PRIMARY KEY, body text, note text)"
 OWN_TABLES = ["installation", "sources", "source_history", "routes", "vacant_routes"]
@@ -123,6 +123,7 @@ def test_a_published_database_can_be_promoted(relay, kafka, topic):
     assert values(delivered(promoted, kafka)) == sent
 
 
+@runs(PAGE, "CREATE PUBLICATION shop_tables")
 def test_a_subscriber_without_the_extension_takes_named_tables(relay, plain, kafka):
     relay.sql(PUBLISH_ALL)
     sent = relay.emit(3)
@@ -131,13 +132,14 @@ def test_a_subscriber_without_the_extension_takes_named_tables(relay, plain, kaf
     )
     assert 'schema "pglsn_kafka" does not exist' in refusal(plain, everything).text
 
-    relay.sql(recipe(PAGE, "CREATE PUBLICATION shop_tables"))
+    relay.sql(block_of(PAGE, "CREATE PUBLICATION shop_tables"))
     subscribe(plain, relay.server, "shop_tables")
 
     sent += catch_up(plain, relay)
     assert values(delivered(relay, kafka)) == sent
 
 
+@runs(PAGE, "-- on the subscriber", "REFRESH PUBLICATION")
 def test_an_older_subscription_goes_on_once_it_has_the_extension(postgres, plain, topic):
     postgres.sql(OUTBOX_DDL + PUBLISH_ALL)
     subscribe(plain, postgres)
@@ -147,10 +149,10 @@ def test_an_older_subscription_goes_on_once_it_has_the_extension(postgres, plain
     relay.flush()
     plain.wait_log('target relation "pglsn_kafka.sources" does not exist')
 
-    plain.sql(recipe(PAGE, "CREATE EXTENSION pglsn_kafka; -- on the subscriber"))
+    plain.sql(block_of(PAGE, "CREATE EXTENSION pglsn_kafka; -- on the subscriber"))
 
     catch_up(plain, relay)
-    plain.sql(recipe(PAGE, "REFRESH PUBLICATION"))
+    plain.sql(block_of(PAGE, "REFRESH PUBLICATION"))
     wait_copied(plain)
     assert Relay(plain).dead_letters() == relay.dead_letters() != []
 
@@ -214,6 +216,7 @@ def test_a_route_holds_a_subscriber_only_until_it_has_the_table(relay, plain, to
 
 
 @pytest.mark.min_pg(15)
+@runs(PAGE, "SKIP")
 def test_truncating_routes_stops_a_subscriber_until_that_is_skipped(relay, plain):
     relay.sql(PUBLISH_ALL)
     plain.sql(f"CREATE EXTENSION pglsn_kafka; {ORDERS}")
@@ -225,7 +228,7 @@ def test_truncating_routes_stops_a_subscriber_until_that_is_skipped(relay, plain
 
     plain.wait_log("permission denied to change table pglsn_kafka.routes")
     lsn = plain.wait_log(r"finished at ([0-9A-F]+/[0-9A-F]+)")[1]
-    plain.sql(recipe(PAGE, "SKIP").replace("0/1A23940", lsn))
+    plain.sql(block_of(PAGE, "SKIP").replace("0/1A23940", lsn))
     catch_up(plain, relay)
     assert own_rows(plain) == before
 
@@ -254,12 +257,13 @@ def test_a_subscriber_relays_replicated_rows_at_its_own_time(relay, plain, kafka
         assert committed < record.timestamp <= now_ms()
 
 
+@runs(PAGE, "copy_data")
 def test_a_subscriber_can_leave_out_the_first_copy(relay, plain, kafka, topic):
     origin = Relay(plain, topic=topic)
-    plain.sql(recipe(PAGE, "CREATE PUBLICATION shop_tables"))
+    plain.sql(block_of(PAGE, "CREATE PUBLICATION shop_tables"))
     origin.emit(3)
 
-    relay.sql(recipe(PAGE, "copy_data").replace("host=pg1 dbname=shop", plain.conninfo()))
+    relay.sql(block_of(PAGE, "copy_data").replace("host=pg1 dbname=shop", plain.conninfo()))
 
     sent = origin.emit(2)
     wait_rows(relay.server, 2)

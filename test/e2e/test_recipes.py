@@ -11,9 +11,11 @@ import pytest
 from cloudevents.core.bindings.kafka import KafkaMessage, from_kafka_event
 from observe import create_slot, delivered, own_headers
 
-from compare.manual import quarkus_recipe, recipe
+from compare.reader import quarkus_recipe, recipe
 from harness import Relay
+from manual import runs
 
+PAGE = "docs/recipes.md"
 AWKWARD = 'it\'s "é" \\ %s 🐘\n\t\x01'
 QUOTED = r'''"it's \"é\" \\ %s 🐘\n\t\u0001"'''  # the same in JSON
 NUL = r'{"a":"\u0000"}'
@@ -85,6 +87,7 @@ def test_quarkus_from_the_backlog_of_a_cut_over(postgres, run, kafka, topic):
     ]
 
 
+@runs(PAGE, "## Debezium's Quarkus outbox")
 def test_quarkus_with_each_setting(relay, run, kafka, topic):
     """One view for each, all on one table, so that a row gives a record of each kind."""
     quoted, regex = "JsonConverter without schemas", "A topic from a regular expression"
@@ -157,6 +160,7 @@ def test_spring_modulith(relay, run, kafka, topic):
     assert "unsupported Unicode escape" in nul
 
 
+@runs(PAGE, "## Eventuate Tram")
 def test_eventuate_tram(relay, run, kafka, topic):
     """The table as it comes, then with JSON columns, then with ids from the database."""
     table, view = recipe("Eventuate Tram")
@@ -204,6 +208,7 @@ def test_eventuate_tram(relay, run, kafka, topic):
     assert "unsupported Unicode escape" in nul
 
 
+@runs(PAGE, "## Watermill")
 def test_watermill(relay, run, kafka, topic):
     table, view = recipe("Watermill")
     direct_table = table.replace("forwarder_topic", "orders")

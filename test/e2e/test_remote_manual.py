@@ -1,11 +1,11 @@
 """The manual's recipes for a remote server, as written, by a role that owns nothing there."""
 
 import pytest
-from manual import blocks_of
 from observe import delivered, slot_names, values
 
 from harness.process import SERVER_USER, run
 from harness.remote import PASSWORD, ROLE, RemoteRelay, authority
+from manual import blocks_of, runs
 
 PAGE = "docs/remote.md"
 OUTBOX_EVENT = "INSERT INTO outboxevent VALUES (gen_random_uuid(), %s, 'key', '1')"
@@ -17,6 +17,7 @@ def aggregate(topic):
     return topic, f"outbox.event.{topic}"
 
 
+@runs(PAGE, "## Setting it up", "## Routes", "## Backfill and retries", "## Removing it")
 def test_the_page_on_a_remote_server(source, make_postgres, kafka, topic, aggregate):
     source.sql(f"REASSIGN OWNED BY {ROLE} TO postgres; DROP OWNED BY {ROLE}; DROP ROLE {ROLE}")
     unset = ["pglsn_kafka." + name for name in ("databases", "tables", "brokers", "decoder")]
@@ -54,6 +55,7 @@ def test_the_page_on_a_remote_server(source, make_postgres, kafka, topic, aggreg
     assert slot_names(source) == []
 
 
+@runs("docs/from-debezium.md", "## On a managed service")
 def test_taking_over_from_debezium_on_a_managed_service(source, make_host, kafka, aggregate):
     source.psql(blocks_of(PAGE, "## Routes")[0].splitlines()[0])
     source.sql("CREATE PUBLICATION dbz_publication FOR ALL TABLES")

@@ -9,9 +9,9 @@ from observe import delivered, values
 
 from harness import Relay, wait_until
 from harness.process import run
-from packages.manual import recipe
+from manual import block_of, runs
 
-PAGE = "other-software.md"
+PAGE = "docs/other-software.md"
 
 pytestmark = [pytest.mark.debian_server, pytest.mark.settings({"pglsn_kafka.tables": "*.*"})]
 
@@ -49,7 +49,7 @@ class TestRepack:
     def test_an_outbox_is_not_sent_again(self, relay, kafka):
         sent = relay.emit(100)
 
-        repack(relay, shlex.split(recipe(PAGE, "pg_repack --"))[1:], "queue.events")
+        repack(relay, shlex.split(block_of(PAGE, "pg_repack --"))[1:], "queue.events")
 
         sent += relay.emit(10)
         records = delivered(relay, kafka)
@@ -148,18 +148,20 @@ def write(relay, payload, when="now()"):
 )
 class TestPartman:
     @pytest.fixture(autouse=True)
+    @runs(PAGE, "create_parent")
     def journal(self, relay, tables):
         relay.sql("CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman")
-        relay.sql(recipe(PAGE, "create_parent"))
+        relay.sql(block_of(PAGE, "create_parent"))
         if tables == "wildcard":
             relay.sql("SELECT pglsn_kafka.drop_route('queue.journal')")
 
+    @runs(PAGE, "DELETE FROM queue.journal_default;")
     def test_maintenance_and_retention_lose_nothing(self, relay, kafka):
         relay.pause()
         expired = write(relay, "1", "now() - interval '3 days'")
         write(relay, "2", "now() + interval '3 days'")
         assert write(relay, "3", "'2020-01-15'") == "queue.journal_default"
-        relay.sql(recipe(PAGE, "DELETE FROM queue.journal_default;"))
+        relay.sql(block_of(PAGE, "DELETE FROM queue.journal_default;"))
         partitions = "SELECT relid::text FROM pg_partition_tree('queue.journal')"
         before = relay.sql(partitions)
 
@@ -171,11 +173,12 @@ class TestPartman:
         relay.resume()
         assert values(delivered(relay, kafka)) == [b"1", b"2", b"3", b"4"]
 
+    @runs(PAGE, "ATTACH PARTITION")
     def test_only_partman_sends_rows_again_when_it_moves_them(self, relay, kafka):
         write(relay, "1", "'2020-01-15'")
         write(relay, "2", "'2020-01-20'")
 
-        relay.server.psql(recipe(PAGE, "ATTACH PARTITION"))
+        relay.server.psql(block_of(PAGE, "ATTACH PARTITION"))
 
         assert relay.value("SELECT count(*) FROM queue.journal_p2020_01_15") == 1
         assert write(relay, "3", "'2020-01-15'") == "queue.journal_p2020_01_15"

@@ -6,7 +6,7 @@ import select
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,9 @@ from .wait import shared_by_polls, wait_until
 Settings = Mapping[str, object]
 Query = str | Composed
 Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+# Each is called with every script that sql() or psql() is given, on any server.
+script_listeners: list[Callable[[str], None]] = []
 
 DEFAULTS: Settings = {
     "wal_level": "logical",
@@ -211,6 +214,8 @@ class Postgres(Service):
 
     def sql(self, query: Query, params: Parameters = None, **options: Any) -> list[tuple[Any, ...]]:
         """Run statements and return the last one's rows. The options are those of connect()."""
+        for listener in tuple(script_listeners):
+            listener(str(query))
         with self._executed(query, params, **options) as cursor:
             while cursor.nextset():
                 pass
@@ -269,6 +274,8 @@ class Postgres(Service):
     def psql(
         self, script: str, *arguments: str, **options: Any
     ) -> subprocess.CompletedProcess[str]:
+        for listener in tuple(script_listeners):
+            listener(script)
         return self.tool("psql", "-X", "-vON_ERROR_STOP=1", *arguments, stdin=script, **options)
 
     def pg_dump(self, *arguments: str | Path, database: str = DATABASE) -> str:

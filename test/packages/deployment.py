@@ -11,10 +11,9 @@ from typing import Any
 import psycopg
 
 from harness import KafkaClient, Postgres, Relay, Stage, relay_settings, wait_until
+from manual import block_of
 
-from .manual import recipe
-
-PAGE = "upgrading.md"
+PAGE = "docs/upgrading.md"
 VERSION = "SELECT extversion FROM pg_extension WHERE extname = 'pglsn_kafka'"
 Session = psycopg.Connection[tuple[Any, ...]]
 
@@ -116,7 +115,7 @@ class Deployment:
         )
 
     def update_by_hand(self) -> None:
-        self.server.psql(recipe(PAGE, "ALTER EXTENSION"))
+        self.server.psql(block_of(PAGE, "ALTER EXTENSION"))
         assert self.version() == self.versions.new_version
 
     def version(self) -> str:

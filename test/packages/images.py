@@ -21,21 +21,21 @@ from harness.paths import CHECKOUT, scratch_dir
 from harness.process import CommandError, run
 from harness.relay import OUTBOX_DDL
 from harness.remote import PASSWORD, authority, make_remote, plain_stage
+from manual import block_of
 
 from .container import Container, Image
 from .install import build
-from .manual import recipe
 from .source import default_version
 
 _USER = 65532
-_PAGE = "kubernetes.md"
+_PAGE = "docs/kubernetes.md"
 _PUBLIC_AUTHORITY = "/usr/share/ca-certificates/mozilla/ISRG_Root_X1.crt"
 _ONLY_IN_THE_IMAGE = ("librdkafka.so", "libcurl.so", "libjansson.so", "libmicrohttpd.so")
 _OF_THE_SERVER = re.compile(r"ld-|lib(c|m|pq|ssl|crypto|z|zstd|lz4|krb5|gssapi_krb5|sasl2)\.so")
 
 
 def manifest(kind: str) -> Any:
-    documents = yaml.safe_load_all(recipe(_PAGE, f"kind: {kind}\n"))
+    documents = yaml.safe_load_all(block_of(_PAGE, f"kind: {kind}\n"))
     (found,) = (each for each in documents if each["kind"] == kind)
     return found["spec"]
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from manual import block_of
+
 from .deployment import PAGE, Deployment
-from .manual import recipe
 
 Steps = Callable[[Deployment], None]
 
@@ -49,6 +50,6 @@ def commit_prepared(site: Deployment, payload: str) -> None:
 
 def refused_update(site: Deployment) -> str:
     before = site.version()
-    result = site.server.psql(recipe(PAGE, "ALTER EXTENSION").replace("5s", "200ms"), check=False)
+    result = site.server.psql(block_of(PAGE, "ALTER EXTENSION").replace("5s", "200ms"), check=False)
     assert result.returncode != 0 and site.version() == before, "the update went through"
     return result.stderr

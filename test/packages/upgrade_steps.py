@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 from harness import Relay, Stage, wait_until
 from harness.process import run
+from manual import block_of
 
 from .definitions import check_same
 from .deployment import PAGE, Deployment
 from .leftovers import leave_all
-from .manual import recipe
 from .scenarios import Scenarios, commit_prepared, leave_backlog, refused_update
 from .source import RELEASES
 
@@ -20,7 +20,7 @@ SCENARIOS = Scenarios(*RELEASES)
 
 
 def version_check(site: Deployment) -> str:
-    ((status,),) = site.relay.sql(recipe(PAGE, "name = 'version'"))
+    ((status,),) = site.relay.sql(block_of(PAGE, "name = 'version'"))
     return str(status)
 
 

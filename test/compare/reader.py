@@ -2,32 +2,21 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from harness import Postgres, wait_until
-from harness.paths import CHECKOUT
 from harness.process import run
+from manual import Block, directly_under
 
 from .peers import Peers
 
-_PAGE = CHECKOUT / "docs/from-debezium.md"
-_RECIPES = CHECKOUT / "docs/recipes.md"
-_BLOCK = re.compile(r"(.*?)^```(\w+)\n(.*?)^```", re.M | re.S)
 _REPEAT = re.compile(r"Repeat this until [^.]*?gives `(\w)`")
 _COLUMN = re.compile(r"(.*? AS (\w+),)\n", re.S)
 
 
-def _blocks(page: Path, heading: str) -> list[tuple[str, str, str]]:
-    """The prose before, the language and the text of each block, up to the next heading."""
-    rest = page.read_text().partition(f"## {heading}\n")[2]
-    blocks = _BLOCK.findall(re.split(r"^##+ ", rest, flags=re.M)[0])
-    assert blocks, f"{page.name} has nothing to do under {heading!r}"
-    return blocks
-
-
 def recipe(heading: str) -> list[str]:
     """The SQL blocks under a heading of docs/recipes.md."""
-    return [text for _, language, text in _blocks(_RECIPES, heading) if language.endswith("sql")]
+    blocks = directly_under("docs/recipes.md", heading)
+    return [block.text for block in blocks if block.language.endswith("sql")]
 
 
 def quarkus_recipe(*settings: str) -> tuple[str, str]:
@@ -51,11 +40,14 @@ class Reader:
 
     def follow(self, heading: str) -> list[str]:
         """Carry out each block under a heading, and return what they printed."""
-        return [self._carry_out(*block) for block in _blocks(_PAGE, heading)]
+        return [
+            self._carry_out(block) for block in directly_under("docs/from-debezium.md", heading)
+        ]
 
-    def _carry_out(self, prose: str, language: str, text: str) -> str:
-        action = {"ini": self._configure, "pgsql": self._psql, "sh": self._shell}[language]
-        if repeat := _REPEAT.search(prose):
+    def _carry_out(self, block: Block) -> str:
+        text = block.text
+        action = {"ini": self._configure, "pgsql": self._psql, "sh": self._shell}[block.language]
+        if repeat := _REPEAT.search(block.prose):
             wait_until(lambda: repeat[1] in action(text).splitlines()[:2], 120, text)
             return repeat[1]
         return action(text)
