@@ -134,7 +134,7 @@ check_brokers(Check *check)
 {
 	const char *brokers = check->settings->brokers;
 
-	problem_raise("brokers", syntax_brokers(brokers));
+	setting_problem_raise("brokers", syntax_brokers(brokers));
 	if (*syntax_skip_space(brokers) == '\0')
 	{
 		check_error(check, "ALTER SYSTEM SET pglsn_kafka.brokers = 'localhost:9092';" THEN_RELOAD,

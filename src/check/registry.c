@@ -68,7 +68,7 @@ check_registry(Check *check)
 	encoding_init();
 	initStringInfo(&subjects);
 	user = list_subjects(&subjects);
-	problem_raise("schema_registry", registry_url_check(check->settings->schema_registry));
+	setting_problem_raise("schema_registry", registry_url_check(check->settings->schema_registry));
 	if (check->settings->schema_registry[0])
 		check_ask_sender(check, check->settings, MODE_PROBE_REGISTRY, packed_bytes(&subjects),
 						 judge);

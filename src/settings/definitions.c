@@ -30,7 +30,7 @@ check_text(const char *name, const char *value, GucSource source)
 {
 	if (!value || !is_being_altered(source))
 		return;
-	problem_raise(name, validate_setting(name, value));
+	setting_problem_raise(name, validate_setting(name, value));
 	if (source == PGC_S_TEST)
 		validate_public_value(name, value);
 }

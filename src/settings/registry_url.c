@@ -13,9 +13,9 @@ registry_url_check(const char *text)
 	int count = 0;
 
 	if (strchr(text, '@'))
-		return problem_new("The URL has a login.",
-						   "Move that to basic.auth.user.info=user:password in the file that "
-						   "pglsn_kafka.kafka_options_file names.");
+		return setting_problem("The URL has a login.",
+							   "Move that to basic.auth.user.info=user:password in the file that "
+							   "pglsn_kafka.kafka_options_file names.");
 	for (const char *at = text; *(at += strspn(at, SEPARATORS)); at += strcspn(at, SEPARATORS))
 	{
 		int scheme = pg_strncasecmp(at, "http://", strlen("http://")) == 0	   ? strlen("http://")
@@ -23,12 +23,13 @@ registry_url_check(const char *text)
 																			   : 0;
 
 		if (scheme == 0)
-			return problem_new("A URL does not begin with http:// or https://.", URL_HINT);
+			return setting_problem("A URL does not begin with http:// or https://.", URL_HINT);
 		if (strchr(SEPARATORS "/:", at[scheme]) || strpbrk(at, "?#\"'\\"))
-			return problem_new("A URL has no host, or has a query, a quote or a backslash.",
-							   URL_HINT);
+			return setting_problem("A URL has no host, or has a query, a quote or a backslash.",
+								   URL_HINT);
 		if (++count > MOST_URLS)
-			return problem_new("There are more than " CppAsString2(MOST_URLS) " URLs.", URL_HINT);
+			return setting_problem("There are more than " CppAsString2(MOST_URLS) " URLs.",
+								   URL_HINT);
 	}
 	return NULL;
 }

@@ -4,7 +4,7 @@
 #ifndef PGLSN_SETTINGS_REGISTRY_URL_H
 #define PGLSN_SETTINGS_REGISTRY_URL_H
 
-#include "settings/problem.h"
+#include "settings/setting_problem.h"
 
 extern Problem *registry_url_check(const char *text);
 

@@ -169,7 +169,7 @@ settings_parse_databases(const char *text)
 {
 	List *names;
 
-	problem_raise("databases", syntax_databases(text, &names));
+	setting_problem_raise("databases", syntax_databases(text, &names));
 	return names;
 }
 
@@ -178,14 +178,14 @@ settings_parse_start_lsn(const char *text)
 {
 	XLogRecPtr lsn;
 
-	problem_raise("start_lsn", syntax_lsn(text, &lsn));
+	setting_problem_raise("start_lsn", syntax_lsn(text, &lsn));
 	return lsn;
 }
 
 static void
 require_valid(const char *name, const char *value)
 {
-	problem_raise(name, validate_setting(name, value));
+	setting_problem_raise(name, validate_setting(name, value));
 }
 
 void
@@ -196,8 +196,8 @@ settings_validate_slot(const RelaySettings *settings)
 	require_valid("remote", settings->remote);
 	require_valid("slot", settings->slot);
 	if (settings->decoder == DECODER_PGOUTPUT && !settings->remote[0])
-		problem_raise("decoder", problem_new("pgoutput is only for pglsn_kafka.remote.",
-											 "To read this database, use native."));
+		setting_problem_raise("decoder", setting_problem("pgoutput is only for pglsn_kafka.remote.",
+														 "To read this database, use native."));
 }
 
 void

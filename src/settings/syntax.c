@@ -106,7 +106,7 @@ read_comma(const char **at)
 static Problem *
 problem_at(const char *fault, ptrdiff_t offset, const char *hint)
 {
-	return problem_new(psprintf("%s at character %d.", fault, (int) offset + 1), hint);
+	return setting_problem(psprintf("%s at character %d.", fault, (int) offset + 1), hint);
 }
 
 Problem *
@@ -198,9 +198,10 @@ syntax_lsn(const char *text, XLogRecPtr *lsn)
 			return NULL;
 		}
 	}
-	return problem_new("The value is not a WAL position.",
-					   "Write it as pg_current_wal_lsn() does, such as '16/B374D848', or '0/0' to "
-					   "skip nothing.");
+	return setting_problem(
+		"The value is not a WAL position.",
+		"Write it as pg_current_wal_lsn() does, such as '16/B374D848', or '0/0' to "
+		"skip nothing.");
 }
 
 /* A listener's address is often pasted with its protocol, which librdkafka accepts. */
@@ -268,7 +269,7 @@ syntax_slot(const char *text)
 
 	if (length < NAMEDATALEN && text[length] == '\0')
 		return NULL;
-	return problem_new(
+	return setting_problem(
 		"The value is not a legal name for a replication slot.",
 		psprintf("Use at most %d lower-case letters, digits and underscores.", NAMEDATALEN - 1));
 }

@@ -8,7 +8,7 @@
 #include "access/xlogdefs.h"
 #include "nodes/pg_list.h"
 
-#include "settings/problem.h"
+#include "settings/setting_problem.h"
 
 /* A part is NULL where it is a wildcard. */
 typedef struct TablePattern

@@ -17,7 +17,7 @@ table_list_parse(const char *text)
 	List *patterns;
 	ListCell *cell;
 
-	problem_raise("tables", syntax_tables(text, &patterns));
+	setting_problem_raise("tables", syntax_tables(text, &patterns));
 	foreach(cell, patterns)
 	{
 		TablePattern *pattern = lfirst(cell);

@@ -22,9 +22,9 @@ check_conninfo(const char *conninfo)
 	PQconninfoOption *options = PQconninfoParse(conninfo, NULL);
 
 	if (!options)
-		return problem_new("The value is not a connection string, or has an unknown keyword.",
-						   "Write libpq's keyword=value pairs, such as 'user=relay "
-						   "passfile=/etc/postgresql/relay.pgpass', or a postgresql:// URI.");
+		return setting_problem("The value is not a connection string, or has an unknown keyword.",
+							   "Write libpq's keyword=value pairs, such as 'user=relay "
+							   "passfile=/etc/postgresql/relay.pgpass', or a postgresql:// URI.");
 	PQconninfoFree(options);
 	return NULL;
 }
@@ -50,8 +50,8 @@ check_topic(const char *topic)
 {
 	if (topic_is_legal(bytes_of(topic)))
 		return NULL;
-	return problem_new("The value is not a legal name for a Kafka topic.",
-					   "Use 1 to 249 letters, digits, dots, hyphens and underscores.");
+	return setting_problem("The value is not a legal name for a Kafka topic.",
+						   "Use 1 to 249 letters, digits, dots, hyphens and underscores.");
 }
 
 Problem *
@@ -66,8 +66,8 @@ validate_setting(const char *name, const char *value)
 	if (is_conninfo(name))
 		return check_conninfo(value);
 	if (strcmp(name, "publication") == 0 && strlen(value) >= NAMEDATALEN)
-		return problem_new("The name is longer than 63 bytes.",
-						   "Write it as pg_publication has it, without quotes.");
+		return setting_problem("The name is longer than 63 bytes.",
+							   "Write it as pg_publication has it, without quotes.");
 	if (strcmp(name, "databases") == 0)
 		return syntax_databases(value, &list);
 	if (strcmp(name, "kafka_options") == 0)
@@ -104,8 +104,9 @@ validate_public_value(const char *name, const char *value)
 						   : "Put it in a file, and name that with pglsn_kafka.kafka_options_file.";
 
 	if (secret)
-		problem_raise(name, problem_new(psprintf("\"%s\" is a secret, and every role can read the "
-												 "settings of a database or role.",
-												 secret),
-										hint));
+		setting_problem_raise(
+			name, setting_problem(psprintf("\"%s\" is a secret, and every role can read the "
+										   "settings of a database or role.",
+										   secret),
+								  hint));
 }

@@ -4,7 +4,7 @@
 #ifndef PGLSN_SETTINGS_VALIDATE_H
 #define PGLSN_SETTINGS_VALIDATE_H
 
-#include "settings/problem.h"
+#include "settings/setting_problem.h"
 
 /* `name` has no prefix. NULL if the value is well-formed, or if any value would be. */
 extern Problem *validate_setting(const char *name, const char *value);

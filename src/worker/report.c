@@ -120,44 +120,33 @@ report_trouble(RelayState state, const char *kind, const char *text)
 bool
 report_is_transient(int code)
 {
-	switch (ERRCODE_TO_CATEGORY(code))
-	{
-		case ERRCODE_CONNECTION_EXCEPTION:
-		case ERRCODE_TRANSACTION_ROLLBACK:
-		case ERRCODE_OPERATOR_INTERVENTION:
-			return true;
-		case ERRCODE_INSUFFICIENT_RESOURCES:
-			return code != ERRCODE_CONFIGURATION_LIMIT_EXCEEDED;
-		default:
-			return code == ERRCODE_OBJECT_IN_USE || code == ERRCODE_LOCK_NOT_AVAILABLE ||
-				   code == ERRCODE_IO_ERROR;
-	}
+	return problem_is_transient(code);
 }
 
-/* The sender's errors come as text, whose start says what kind they are. */
-static const char *
-kind_of(const ErrorData *error)
+void
+report_problem(const Problem *problem)
 {
-	return strcmp(error->message_id, "%s") == 0
-			   ? pnstrdup(error->message, strcspn(error->message, ":"))
-			   : error->message_id;
+	RelayState state =
+		problem_effect(problem->code) == EFFECT_RETRYING ? RELAY_RETRYING : RELAY_BLOCKED;
+	const char *name = problem_name(problem->code);
+	Problem logged = *problem;
+
+	shared_lock(LW_EXCLUSIVE);
+	strlcpy(report_entry->status.problem, name, NAMEDATALEN);
+	shared_unlock();
+	logged.message =
+		psprintf("pglsn_kafka relay of database \"%s\" is %s: %s", report_entry->status.database,
+				 shared_state_name(state), problem->message);
+	if (publish_trouble(state, state == RELAY_BLOCKED ? problem->message : name,
+						problem_text(problem)))
+		problem_report(&logged, WARNING);
 }
 
 void
 report_error(const ErrorData *error)
 {
-	RelayState state = report_is_transient(error->sqlerrcode) ? RELAY_RETRYING : RELAY_BLOCKED;
-	char *text = psprintf("%s.%s%s%s%s", error->message, error->detail ? " " : "",
-						  error->detail ? error->detail : "", error->hint ? " " : "",
-						  error->hint ? error->hint : "");
-
 	report_blocked_event(NULL);
-	if (publish_trouble(state, state == RELAY_BLOCKED ? error->message : kind_of(error), text))
-		ereport(WARNING, errcode(error->sqlerrcode),
-				errmsg("pglsn_kafka relay of database \"%s\" is %s: %s",
-					   report_entry->status.database, shared_state_name(state), error->message),
-				error->detail ? errdetail_internal("%s", error->detail) : 0,
-				error->hint ? errhint("%s", error->hint) : 0);
+	report_problem(problem_of_error(error));
 }
 
 void

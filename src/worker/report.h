@@ -5,6 +5,7 @@
 #define PGLSN_WORKER_REPORT_H
 
 #include "server/compat.h"
+#include "server/problem.h"
 #include "server/shared.h"
 #include "server/slot.h"
 
@@ -24,6 +25,7 @@ extern void report_no_brokers(void);
  * The relay is retrying or blocked. Trouble of the same `kind` is logged only now and then, however
  * its text varies.
  */
+extern void report_problem(const Problem *problem);
 extern void report_trouble(RelayState state, const char *kind, const char *text);
 extern void report_error(const ErrorData *error);
 

@@ -74,7 +74,7 @@ pack_new_topics(const char *text)
 	StringInfoData configs;
 	ListCell *cell;
 
-	problem_raise("new_topics", new_topics_parse(text, &setting));
+	setting_problem_raise("new_topics", new_topics_parse(text, &setting));
 	initStringInfo(&configs);
 	foreach(cell, setting.configs)
 		pack_pair(&configs, ((Property *) lfirst(cell))->name, ((Property *) lfirst(cell))->value);
@@ -90,7 +90,7 @@ sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mod
 
 	*link = (SenderLink){.options = kafka_options_load(settings),
 						 .process = {.socket = PGINVALID_SOCKET, .output = -1}};
-	problem_raise("schema_registry", registry_url_check(settings->schema_registry));
+	setting_problem_raise("schema_registry", registry_url_check(settings->schema_registry));
 	initStringInfo(&options);
 	foreach(cell, link->options)
 		pack_pair(&options, ((KafkaOption *) lfirst(cell))->name,

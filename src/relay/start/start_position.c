@@ -324,7 +324,7 @@ apply_start_lsn(Survey *survey, const StartDecision *decision)
 {
 	XLogRecPtr wanted = survey->facts.wanted_lsn;
 
-	problem_raise("start_lsn", survey->start_lsn_problem);
+	setting_problem_raise("start_lsn", survey->start_lsn_problem);
 	if (decision->skip == START_SKIP_BEYOND_WAL)
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

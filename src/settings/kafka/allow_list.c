@@ -410,10 +410,11 @@ allow_list_apply(const List *properties, bool has_registry, List **options, List
 		if (java_client_is_ignored(name, property->in_file, has_registry))
 			*ignored = lappend(*ignored, property);
 		else
-			problem = problem_join(problem,
-								   java_client_translate(property, name, properties, &translated));
+			problem = setting_problem_join(
+				problem, java_client_translate(property, name, properties, &translated));
 		foreach(cell, translated)
-			problem = problem_join(problem, apply(lfirst(cell), properties, options, ignored));
+			problem =
+				setting_problem_join(problem, apply(lfirst(cell), properties, options, ignored));
 	}
 	return problem;
 }

@@ -150,8 +150,8 @@ translate_options(const Property *property, const char *at, const List *all, Lis
 			extensions = extensions ? psprintf("%s,%s=%s", extensions, name + 10, value)
 									: psprintf("%s=%s", name + 10, value);
 		else
-			problem =
-				problem_join(problem, translate_option(property, number, name, value, translated));
+			problem = setting_problem_join(
+				problem, translate_option(property, number, name, value, translated));
 	}
 	if (extensions)
 		properties_add(translated, property, "sasl.oauthbearer.extensions", extensions);

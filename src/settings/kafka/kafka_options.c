@@ -54,11 +54,11 @@ parse_file(const char *path, List **properties)
 
 	if (!fault)
 		return properties_parse_file(contents.data, contents.len, properties);
-	problem = problem_new(psprintf("Could not read file \"%s\": %s.", path, fault),
-						  "The server's operating system user must be able to read it. A relative "
-						  "path starts at the data directory.");
-	problem->in_file = true;
-	return problem;
+	problem =
+		setting_problem(psprintf("Could not read file \"%s\": %s.", path, fault),
+						"The server's operating system user must be able to read it. A relative "
+						"path starts at the data directory.");
+	return setting_problem_place(problem, true);
 }
 
 static Problem *
@@ -68,9 +68,10 @@ parse(const RelaySettings *settings, List **options, List **ignored)
 	List *properties = NIL, *unused;
 	Problem *problem = *path ? parse_file(path, &properties) : NULL;
 
-	problem = problem_join(problem, properties_parse_setting(settings->kafka_options, &properties));
-	return problem_join(problem, allow_list_apply(properties, settings->schema_registry[0], options,
-												  ignored ? ignored : &unused));
+	problem = setting_problem_join(problem,
+								   properties_parse_setting(settings->kafka_options, &properties));
+	return setting_problem_join(problem, allow_list_apply(properties, settings->schema_registry[0],
+														  options, ignored ? ignored : &unused));
 }
 
 static Problem *
@@ -111,19 +112,19 @@ check_registry_login(const List *options)
 
 	if (login && login[0] &&
 		(!strchr(login, ':') || strchr("\"'<{", login[0]) || properties_is_curly_quote(login)))
-		return problem_new(
+		return setting_problem(
 			"Property \"basic.auth.user.info\" must be user:password, with no quotes or placeholders.",
 			"Write the registry's key and secret with a colon between.");
 	if (!is_oauth && kafka_options_get(options, "bearer.auth.issuer.endpoint.url"))
-		return problem_new(
+		return setting_problem(
 			"Property \"bearer.auth.issuer.endpoint.url\" is set, but bearer.auth.credentials.source is not OAUTHBEARER.",
 			"Set that, or remove the property.");
 	for (size_t i = 0; i < lengthof(needs); i++)
 		if (value_begins(options, needs[i][0], needs[i][1]) &&
 			!kafka_options_get(options, needs[i][2]))
-			return problem_new(psprintf("Property \"%s\" is %s, but %s is not set.", needs[i][0],
-										needs[i][1], needs[i][2]),
-							   "Set that, or remove the property.");
+			return setting_problem(psprintf("Property \"%s\" is %s, but %s is not set.",
+											needs[i][0], needs[i][1], needs[i][2]),
+								   "Set that, or remove the property.");
 	return NULL;
 }
 
@@ -141,20 +142,21 @@ check_login(const List *options)
 				  : kafka_options_get(options, "sasl.kerberos.keytab") != NULL)
 		return kafka_options_get(options, "sasl.kerberos.keytab")
 				   ? NULL
-				   : problem_new("SASL GSSAPI needs a keytab; a ticket cache is not used.",
-								 "Set sasl.kerberos.keytab, or keyTab in sasl.jaas.config.");
+				   : setting_problem("SASL GSSAPI needs a keytab; a ticket cache is not used.",
+									 "Set sasl.kerberos.keytab, or keyTab in sasl.jaas.config.");
 	if (!mechanism)
-		return problem_new("Property \"security.protocol\" asks for SASL, but no mechanism is set.",
-						   "Set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, "
-						   "OAUTHBEARER, AWS_MSK_IAM or GSSAPI.");
+		return setting_problem(
+			"Property \"security.protocol\" asks for SASL, but no mechanism is set.",
+			"Set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, "
+			"OAUTHBEARER, AWS_MSK_IAM or GSSAPI.");
 	if (strcmp(mechanism, "OAUTHBEARER") != 0)
 	{
 		if (kafka_options_get(options, "sasl.username") &&
 			kafka_options_get(options, "sasl.password"))
 			return NULL;
-		return problem_new(psprintf("SASL %s needs a user name and a password.", mechanism),
-						   "Set sasl.username and sasl.password in the file that "
-						   "pglsn_kafka.kafka_options_file names.");
+		return setting_problem(psprintf("SASL %s needs a user name and a password.", mechanism),
+							   "Set sasl.username and sasl.password in the file that "
+							   "pglsn_kafka.kafka_options_file names.");
 	}
 	if (kafka_options_use_aws(options) ||
 		(value_begins(options, "sasl.oauthbearer.method", "oidc") &&
@@ -164,7 +166,7 @@ check_login(const List *options)
 		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "t") ||
 		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "1"))
 		return NULL;
-	return problem_new(
+	return setting_problem(
 		"SASL OAUTHBEARER has no source of tokens.",
 		"Set sasl.oauthbearer.method=oidc, sasl.oauthbearer.token.endpoint.url, "
 		"sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret. For Amazon MSK, set sasl.mechanism=AWS_MSK_IAM.");
@@ -176,10 +178,10 @@ kafka_options_load(const RelaySettings *settings)
 	List *options;
 	Problem *problem = parse(settings, &options, NULL);
 
-	if (!problem && (problem = problem_join(check_login(options), check_registry_login(options))))
-		problem->in_file = settings->kafka_options_file[0] != '\0';
-	if (problem)
-		problem_raise(problem->in_file ? "kafka_options_file" : "kafka_options", problem);
+	if (!problem &&
+		(problem = setting_problem_join(check_login(options), check_registry_login(options))))
+		setting_problem_place(problem, settings->kafka_options_file[0] != '\0');
+	setting_problem_raise("kafka_options", problem);
 	return options;
 }
 

@@ -35,7 +35,7 @@ typedef struct Reader
 static Problem *
 problem_at(int place, const char *fault)
 {
-	return problem_new(psprintf("%s at character %d.", fault, place), HINT);
+	return setting_problem(psprintf("%s at character %d.", fault, place), HINT);
 }
 
 static int
@@ -266,8 +266,8 @@ check_replicas(const NewTopicsSetting *setting)
 
 	if (!in_sync || setting->replicas <= 0 || strtol(in_sync, NULL, 10) <= setting->replicas)
 		return NULL;
-	return problem_new("min.insync.replicas is more than replication.factor.",
-					   "Lower the first, or raise the second.");
+	return setting_problem("min.insync.replicas is more than replication.factor.",
+						   "Lower the first, or raise the second.");
 }
 
 static Problem *

@@ -48,11 +48,10 @@ properties_problem(const Property *property, const char *fault, const char *hint
 
 	if (property->name && looks_like_name(property->name))
 		problem =
-			problem_new(psprintf("Property \"%s\" %s %s.", property->name, place, fault), hint);
+			setting_problem(psprintf("Property \"%s\" %s %s.", property->name, place, fault), hint);
 	else
-		problem = problem_new(psprintf("The property %s %s.", place, fault), hint);
-	problem->in_file = property->in_file;
-	return problem;
+		problem = setting_problem(psprintf("The property %s %s.", place, fault), hint);
+	return setting_problem_place(problem, property->in_file);
 }
 
 const char *
@@ -344,11 +343,7 @@ properties_parse_file(const char *data, size_t length, List **properties)
 	StringInfoData line;
 
 	if (!at)
-	{
-		problem = problem_new("The file is not text.", FILE_HINT);
-		problem->in_file = true;
-		return problem;
-	}
+		return setting_problem_place(setting_problem("The file is not text.", FILE_HINT), true);
 	initStringInfo(&line);
 	while (*at)
 	{
@@ -361,11 +356,11 @@ properties_parse_file(const char *data, size_t length, List **properties)
 		else if (read_file_property(line.data, property))
 			*properties = lappend(*properties, property);
 		else
-			problem = problem_join(
+			problem = setting_problem_join(
 				problem, properties_problem(property, "has a malformed \\u escape",
 											"Write a backslash that stands for itself as \\\\."));
 		if (slip && line.len > 0)
-			problem = problem_join(
+			problem = setting_problem_join(
 				problem,
 				properties_problem(
 					property, psprintf("has a space after the backslash that ends line %d", slip),

@@ -6,7 +6,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "settings/problem.h"
+#include "settings/setting_problem.h"
 
 /* A property as the user wrote it. */
 typedef struct Property

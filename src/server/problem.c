@@ -1,0 +1,175 @@
+/*
+ * Problems as values, and their passage through PostgreSQL's errors.
+ *
+ * An ErrorData has no field for a code of ours, and its SQLSTATE is too coarse: a lost slot and a
+ * low wal_level are both 55000. So the code travels as the error's constraint name, and the table
+ * as its table name. Both survive CopyErrorData() and ReThrowError(), and a client can read them
+ * too.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+
+#include "common/version.h"
+#include "server/problem.h"
+
+#define CONSTRAINT_PREFIX EXTENSION_NAME "."
+
+static const struct
+{
+	const char *name;
+	ProblemEffect effect;
+	int sqlstate;
+	const char *detail;
+	const char *hint;
+} kinds[PROBLEM_COUNT] = {
+#define KIND(name, effect, sqlstate, format, detail, hint)                                         \
+	[PROBLEM_##name] = {#name, EFFECT_##effect, ERRCODE_##sqlstate, detail, hint},
+	PROBLEM_CODES(KIND)};
+
+Problem *
+problem_new(ProblemCode code, const char *message)
+{
+	Problem *problem = palloc(sizeof(Problem));
+
+	Assert(code > PROBLEM_NONE && code < PROBLEM_COUNT);
+	*problem =
+		(Problem){code, kinds[code].sqlstate, message, kinds[code].detail, kinds[code].hint, NULL};
+	return problem;
+}
+
+static pg_attribute_printf(1, 0) char *format_text(const char *format, va_list arguments)
+{
+	va_list again;
+	size_t size;
+	char *text;
+
+	va_copy(again, arguments);
+	size = (size_t) vsnprintf(NULL, 0, format, again) + 1;
+	va_end(again);
+	text = palloc(size);
+	vsnprintf(text, size, format, arguments);
+	return text;
+}
+
+Problem *
+problem_detail(Problem *problem, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	problem->detail = format_text(format, arguments);
+	va_end(arguments);
+	return problem;
+}
+
+Problem *
+problem_hint(Problem *problem, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	problem->hint = format_text(format, arguments);
+	va_end(arguments);
+	return problem;
+}
+
+Problem *
+problem_about(Problem *problem, const char *table)
+{
+	problem->table = table;
+	return problem;
+}
+
+ProblemEffect
+problem_effect(ProblemCode code)
+{
+	return kinds[code].effect;
+}
+
+const char *
+problem_name(ProblemCode code)
+{
+	char *name = pstrdup(kinds[code].name);
+
+	for (char *at = name; *at; at++)
+		*at = (char) pg_ascii_tolower((unsigned char) *at);
+	return name;
+}
+
+ProblemCode
+problem_find(const char *name)
+{
+	for (int code = PROBLEM_NONE + 1; name && code < PROBLEM_COUNT; code++)
+		if (strcmp(problem_name(code), name) == 0)
+			return code;
+	return PROBLEM_NONE;
+}
+
+char *
+problem_text(const Problem *problem)
+{
+	size_t length = strlen(problem->message);
+
+	return psprintf("%s%s%s%s%s%s", problem->message,
+					length > 0 && problem->message[length - 1] == '.' ? "" : ".",
+					problem->detail ? " " : "", problem->detail ? problem->detail : "",
+					problem->hint ? " " : "", problem->hint ? problem->hint : "");
+}
+
+void
+problem_report(const Problem *problem, int level)
+{
+	/* The statement that set a value may hold a secret, so it is not logged. */
+	bool hides =
+		problem->code == PROBLEM_INVALID_SETTING || problem->code == PROBLEM_INVALID_OPTIONS_FILE;
+
+	ereport(level, errcode(problem->sqlstate), errmsg_internal("%s", problem->message),
+			problem->detail ? errdetail_internal("%s", problem->detail) : 0,
+			problem->hint ? errhint("%s", problem->hint) : 0,
+			err_generic_string(PG_DIAG_CONSTRAINT_NAME,
+							   psprintf(CONSTRAINT_PREFIX "%s", problem_name(problem->code))),
+			problem->table ? err_generic_string(PG_DIAG_TABLE_NAME, problem->table) : 0,
+			errhidestmt(hides), errhidecontext(hides));
+}
+
+void
+problem_raise(const Problem *problem)
+{
+	problem_report(problem, ERROR);
+	pg_unreachable();
+}
+
+bool
+problem_is_transient(int sqlstate)
+{
+	switch (ERRCODE_TO_CATEGORY(sqlstate))
+	{
+		case ERRCODE_CONNECTION_EXCEPTION:
+		case ERRCODE_TRANSACTION_ROLLBACK:
+		case ERRCODE_OPERATOR_INTERVENTION:
+			return true;
+		case ERRCODE_INSUFFICIENT_RESOURCES:
+			return sqlstate != ERRCODE_CONFIGURATION_LIMIT_EXCEEDED;
+		default:
+			return sqlstate == ERRCODE_OBJECT_IN_USE || sqlstate == ERRCODE_LOCK_NOT_AVAILABLE ||
+				   sqlstate == ERRCODE_IO_ERROR;
+	}
+}
+
+Problem *
+problem_of_error(const ErrorData *error)
+{
+	const char *name = error->constraint_name;
+	size_t skip = strlen(CONSTRAINT_PREFIX);
+	ProblemCode code = name && strncmp(name, CONSTRAINT_PREFIX, skip) == 0
+						   ? problem_find(name + skip)
+						   : PROBLEM_NONE;
+	ProblemCode general = problem_is_transient(error->sqlerrcode) ? PROBLEM_TRANSIENT_SERVER_ERROR
+																  : PROBLEM_SERVER_ERROR;
+	Problem *problem = palloc(sizeof(Problem));
+
+	*problem = (Problem){code ? code : general, error->sqlerrcode, error->message,
+						 error->detail,			error->hint,	   code ? error->table_name : NULL};
+	return problem;
+}

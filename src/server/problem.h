@@ -1,0 +1,63 @@
+/*
+ * A warning, a refusal, or the reason why the relay has stopped. Code tells problems apart by their
+ * `code`, never by their words. common/problem_codes.h has the codes, and the words of each.
+ *
+ *   PROBLEM_RAISE(SLOT_MISSING, slot);
+ *   problem_raise(problem_hint(PROBLEM(SLOT_MISSING, slot), "Make slot %s again.", slot));
+ *
+ * A problem is allocated in the current memory context. It holds no payload and no secret.
+ */
+#ifndef PGLSN_SERVER_PROBLEM_H
+#define PGLSN_SERVER_PROBLEM_H
+
+#include "common/problem_codes.h"
+
+typedef struct Problem
+{
+	ProblemCode code;
+	int sqlstate;
+	const char *message;
+	const char *detail; /* or NULL */
+	const char *hint;	/* or NULL */
+	const char *table;	/* the one that it is about, qualified and quoted, or NULL */
+} Problem;
+
+/* The arguments after the code's name are those of its message. */
+#define PROBLEM(name, ...)                                                                         \
+	problem_new(PROBLEM_##name, psprintf(problem_format_##name, ##__VA_ARGS__))
+#define PROBLEM_RAISE(name, ...)                                                                   \
+	problem_raise(problem_new(PROBLEM_##name, psprintf(problem_format_##name, ##__VA_ARGS__)))
+
+/* For a message that was worded elsewhere: by the sender, or when it was stored. */
+extern Problem *problem_new(ProblemCode code, const char *message);
+
+/* Each of these sets one field, and returns the same problem. */
+extern Problem *problem_detail(Problem *problem, const char *format, ...) pg_attribute_printf(2, 3);
+extern Problem *problem_hint(Problem *problem, const char *format, ...) pg_attribute_printf(2, 3);
+extern Problem *problem_about(Problem *problem, const char *table);
+
+extern ProblemEffect problem_effect(ProblemCode code);
+
+/* Such as "slot_missing". */
+extern const char *problem_name(ProblemCode code);
+
+/* PROBLEM_NONE for NULL, or for a name that no code has. */
+extern ProblemCode problem_find(const char *name);
+
+/* The message, the detail and the hint, as sentences on one line. */
+extern char *problem_text(const Problem *problem);
+
+/* Like ereport() at that level. The code goes with the error, so problem_of_error() finds it. */
+extern void problem_report(const Problem *problem, int level);
+extern __attribute__((noreturn)) void problem_raise(const Problem *problem);
+
+/* Whether an error with this SQLSTATE may pass by itself. */
+extern bool problem_is_transient(int sqlstate);
+
+/*
+ * The problem that was raised. Any other error is a SERVER_ERROR or, by its SQLSTATE, a
+ * TRANSIENT_SERVER_ERROR. The result shares the error's strings.
+ */
+extern Problem *problem_of_error(const ErrorData *error);
+
+#endif
