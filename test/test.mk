@@ -2,7 +2,7 @@
 # none installs the extension: each builds in a cache and runs throwaway servers.
 #
 #   PG_CONFIG=path    the PostgreSQL to use; `make pg-config-18` fetches one and prints its path
-#   DECODER=native    the decoder under test; by default wal2json, where it is installed
+#   DECODER=native    the decoder under test; by default both for test and test-all, else wal2json
 #   SANITIZE=1        run the extension under AddressSanitizer and UBSan, with its assertions on
 #   PYTEST_ARGS=...   for the end-to-end tests, with paths relative to test/
 #   WORKERS=n         how many end-to-end tests run at once; 0 runs them in pytest's own process
@@ -23,7 +23,7 @@ SHELL_SCRIPTS = $(TOP_DIR)/.ci/run $(shell find $(TEST_DIR) $(TOP_DIR)/packaging
 # Including this file must not change what a bare `make` does.
 OUTER_DEFAULT_GOAL := $(.DEFAULT_GOAL)
 
-.PHONY: demo up down test build regress unit e2e bench compare chaos fuzz lint format
+.PHONY: demo up down test test-all build regress unit e2e bench compare chaos fuzz lint format
 
 setup-%:
 	@$(TEST_ENV) $(TEST_DIR)/setup.sh $*
@@ -39,16 +39,19 @@ pg-config-%:
 demo up down: setup-demo
 	@$(TEST_PYTHON) $(TEST_DIR)/demo.py $@
 
-test: regress unit e2e
+# e2e/selection.py says which tests each suite has, and with which decoder.
+test: SUITE = --suite=quick
+test-all: SUITE = --suite=all
+test test-all: regress unit e2e
 
 build regress: setup-demo
 	@$(TEST_PYTHON) -m harness.pgxs $@
 
 unit: setup-demo
-	$(MAKE) -C $(TEST_DIR)/unit PG_CONFIG='$(PG_CONFIG)'
+	$(MAKE) -j$(shell nproc) -C $(TEST_DIR)/unit PG_CONFIG='$(PG_CONFIG)'
 
 e2e: setup-test
-	@cd $(TEST_DIR) && $(TEST_PYTHON) -m pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
+	@cd $(TEST_DIR) && $(TEST_PYTHON) -m pytest -n $(WORKERS) --dist loadgroup $(SUITE) $(PYTEST_ARGS)
 
 compare: setup-compare
 bench chaos: setup-demo

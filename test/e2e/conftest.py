@@ -19,20 +19,15 @@ from confluent_kafka.admin import (
     ResourcePatternType,
     ResourceType,
 )
+from selection import installation, installation_for
 
-from harness import Installation, Kafka, KafkaClient, Postgres, Relay, Stage, relay_settings
+from harness import Kafka, KafkaClient, Postgres, Relay, Stage, relay_settings
 from harness.commit_proxy import LISTENER, CommitProxy
 from harness.process import CommandError
 
-pytest_plugins = ["remoting"]
+pytest_plugins = ["remoting", "selection"]
 
 SERVERS = pytest.StashKey[list[Postgres]]()
-CURRENT_LIBRDKAFKA = (2, 6, 1)  # the first that can use SCRAM with Kafka 4
-
-
-@functools.cache
-def installation():
-    return Installation()
 
 
 @functools.cache
@@ -56,36 +51,6 @@ def pytest_configure_node(node):
     node.workerinput["shared_services"] = shared_services(node.config)
 
 
-def pytest_report_header():
-    sanitizers = ", with sanitizers" if installation().sanitize else ""
-    return f"{installation().version}, decoder {installation().decoder}{sanitizers}"
-
-
-def pytest_collection_modifyitems(config, items):
-    """Deselect the tests that are for another server, decoder or librdkafka."""
-    target = installation()
-    current_librdkafka = target.librdkafka_version >= CURRENT_LIBRDKAFKA
-    rules = {
-        "min_pg": lambda major: target.major >= major,
-        "max_pg": lambda major: target.major <= major,
-        "wal2json": lambda: target.decoder == "wal2json",
-        "native": lambda: target.decoder == "native",
-        "both_decoders": lambda: target.has_wal2json,
-        "debian_server": lambda: target.bindir.is_relative_to("/usr/lib/postgresql"),
-        "current_librdkafka": lambda: current_librdkafka,
-        "old_librdkafka": lambda: not current_librdkafka,
-        "unsanitized": lambda: not target.sanitize,
-    }
-
-    def applies(item):
-        return all(
-            rules[mark.name](*mark.args) for mark in item.iter_markers() if mark.name in rules
-        )
-
-    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
-    items[:] = filter(applies, items)
-
-
 def with_standbys(servers):
     for server in servers:
         yield server
@@ -100,14 +65,15 @@ def log_tail(server):
 def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed and call.when != "teardown":
+        report.sections.append(("decoder", f"DECODER={installation_for(item).decoder}"))
         for server in with_standbys(item.stash.get(SERVERS, [])):
             report.sections.append((f"log of the server on port {server.port}", log_tail(server)))
     return report
 
 
-@pytest.fixture(scope="session")
-def stage(pytestconfig):
-    return Stage(installation(), Path(shared_services(pytestconfig)[0]))
+@pytest.fixture
+def stage(request):
+    return Stage(installation_for(request.node), Path(shared_services(request.config)[0]))
 
 
 @pytest.fixture(scope="session")

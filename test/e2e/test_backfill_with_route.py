@@ -176,6 +176,7 @@ def test_a_list_that_the_relay_has_yet_to_read(relay, kafka, topic):
     assert sent(relay, kafka) == ["old"]
 
 
+@pytest.mark.slow
 def test_long_transactions_that_keep_overlapping_do_not_starve_it(relay):
     relay.sql("CREATE TABLE t (payload text)")
     holders = "SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass"

@@ -51,6 +51,7 @@ def errors(relay):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_no_function_takes_more_than_a_rows_memory_and_time(relay, kafka):
     cases = NEED_MEMORY + NEED_TIME + NEED_BOTH
     branches = " ".join(f"WHEN {number} THEN ({each})::text" for number, each in enumerate(cases))
@@ -130,6 +131,7 @@ def test_a_row_that_is_stopped_inside_icu_leaves_no_memory_behind(relay, kafka):
     assert private_memory(pid) < 40 * MB
 
 
+@pytest.mark.slow
 def test_a_retry_can_be_cancelled_while_a_row_overruns(relay):
     relay.sql("CREATE TABLE t (n int)")
     route(relay, f"{NEED_TIME[0]} AS payload FROM t")
@@ -159,6 +161,7 @@ def test_rows_cannot_fill_the_servers_caches(relay, kafka):
 
 @pytest.mark.unsanitized
 @pytest.mark.settings({"pglsn_kafka.decoder": "native"})
+@pytest.mark.slow
 def test_a_value_too_long_to_print_is_a_dead_letter_in_the_stream(relay, kafka):
     relay.sql("CREATE TABLE t (j jsonb, numbers numeric[], note text DEFAULT 'fine')")
     route(relay, "concat(j, numbers, note) AS payload FROM t")
@@ -174,6 +177,7 @@ def test_a_value_too_long_to_print_is_a_dead_letter_in_the_stream(relay, kafka):
 
 
 @pytest.mark.settings({"pglsn_kafka.decoder": "native"})
+@pytest.mark.slow
 def test_a_value_too_long_to_print_is_a_dead_letter_in_a_snapshot(relay, kafka, new_topic):
     relay.sql(f"""
         CREATE TABLE orders (j jsonb, ranges numrange[], id int PRIMARY KEY);
@@ -194,6 +198,7 @@ def test_a_value_too_long_to_print_is_a_dead_letter_in_a_snapshot(relay, kafka, 
     assert [letter["source"] for letter in relay.dead_letters()] == ["public.keyed"]
 
 
+@pytest.mark.slow
 def test_a_value_too_long_to_print_is_a_dead_letter_in_a_backfill(relay, kafka, topic):
     """A field stays compressed, so the composite value has 2 kB."""
     relay.sql(f"""
@@ -236,6 +241,7 @@ def assert_never_healthy(relay, until):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_relay_that_the_walsender_fails_stays_blocked(remote, kafka):
     remote.as_owner("ALTER TABLE queue.events ALTER payload TYPE jsonb")
     remote.insert("1")
@@ -253,6 +259,7 @@ def test_a_relay_that_the_walsender_fails_stays_blocked(remote, kafka):
 
 
 @pytest.mark.parametrize("victim", ["reader", "sender"])
+@pytest.mark.slow
 def test_a_relay_that_fails_soon_after_each_start_does_not_look_healthy(relay, kafka, victim):
     def find_victim():
         return relay.sender_pid() if victim == "sender" else relay.slot()["active_pid"]

@@ -17,6 +17,8 @@ from chaos.servers import Witness, sender_bugs
 from harness import Postgres, Record
 from harness.paths import source_dir
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def started_cluster():

@@ -190,6 +190,7 @@ def test_login_refused(relay):
 
 
 @pytest.mark.settings(NO_SPARE_WORKER)
+@pytest.mark.slow
 def test_answers_in_time_when_nothing_else_does(relay):
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
@@ -207,6 +208,7 @@ def test_answers_in_time_when_nothing_else_does(relay):
             relay.sql("SET statement_timeout = 300; SELECT pglsn_kafka.check()")
 
 
+@pytest.mark.slow
 def test_brokers_down_or_unset(relay):
     address = f"127.0.0.1:{free_port()}"
     relay.sql(f"ALTER DATABASE shop SET pglsn_kafka.brokers = '{address}'")

@@ -2,6 +2,7 @@
 
 import base64
 
+import pytest
 from observe import findings
 
 from harness import Relay, free_port
@@ -24,6 +25,7 @@ ALIASES = [
 ]
 
 
+@pytest.mark.slow
 def test_a_property_and_its_aliases_are_treated_alike(postgres):
     relay = Relay(postgres)
     relay.sql("CREATE EXTENSION pglsn_kafka")

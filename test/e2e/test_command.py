@@ -141,6 +141,7 @@ def test_its_records_and_its_list_of_tables_are_pg_listeners(
     assert records == [(b"k", b"AB"), (b"k", None), (None, b"1.5"), (None, b'"unlisted"')]
 
 
+@pytest.mark.slow
 def test_a_wrong_setting_ends_it_with_one_line(make_command, slot, source):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for variables, words in [
@@ -197,6 +198,7 @@ def test_without_state_it_stops_at_a_bad_row(make_command, slot, writer, kafka):
     assert values_in(kafka, writer.topic) == first + last
 
 
+@pytest.mark.slow
 def test_with_state_it_makes_its_slot_and_remembers(make_command, source, writer, kafka):
     command = make_command()
     state = command.directory / ("long" * 20) / "state"
@@ -243,6 +245,7 @@ def test_a_new_state_folder_is_given_its_routes_before_it_reads(
     assert [record.key for record in kafka.read_all(topic)] == [b"7"]
 
 
+@pytest.mark.slow
 def test_only_temporary_folders_are_cleared_away(make_command, slot):
     command = make_command()
     state = command.directory / "pglsn-kafka-state-orders"

@@ -104,6 +104,7 @@ def own_positions(new_topic):
 
 
 @each_delivery
+@pytest.mark.slow
 def test_a_copy_of_the_files_holds_until_it_is_accepted(
     delivery, make_postgres, copy_of, kafka, topic
 ):
@@ -229,6 +230,7 @@ def test_of_two_disks_the_second_to_publish_holds(
 
 
 @each_delivery
+@pytest.mark.slow
 def test_the_disk_of_a_running_server_holds_though_that_is_idle(
     delivery, make_postgres, own_positions, copy_of, kafka, topic
 ):
@@ -277,6 +279,7 @@ def test_a_commit_that_shows_only_once_the_id_is_taken_is_not_repeated(
     assert "Kafka has some of the events" in relay.stats()["last_error"]
 
 
+@pytest.mark.slow
 def test_a_copied_disk_waits_for_a_kafka_that_is_silent(relay, copy_of, private_kafka, topic):
     private_kafka.create_topic(topic)
     copy = copy_of(relay, disk=True)
@@ -294,6 +297,7 @@ def test_a_copied_disk_waits_for_a_kafka_that_is_silent(relay, copy_of, private_
     assert values_in(private_kafka, topic) == sent
 
 
+@pytest.mark.slow
 def test_without_rights_the_relay_goes_on_and_check_says_so(
     make_postgres, strict_kafka, deny, new_topic, topic
 ):
@@ -358,6 +362,7 @@ def test_the_same_server_never_holds(make_postgres, own_positions, kafka, topic)
 
 
 @pytest.mark.parametrize("disk", [False, True], ids=["files", "disk"])
+@pytest.mark.slow
 def test_a_standby_that_was_copied_with_the_slot_takes_over(disk, relay, copy_of, kafka, topic):
     sent = deliver(relay)
     standby = copy_of(relay, disk=disk)

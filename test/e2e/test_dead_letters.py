@@ -103,6 +103,7 @@ def test_illegal_topics_and_headers(relay, put, kafka, topic):
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_a_missing_topic_is_waited_for(relay, kafka, topic):
     payloads = relay.emit(20) + relay.emit(1)
 
@@ -222,6 +223,7 @@ def test_stop_holds_at_the_event_until_it_is_skipped(relay, put, kafka, topic, f
 
 
 @pytest.mark.settings({"pglsn_kafka.on_error": "stop"})
+@pytest.mark.slow
 def test_stop_goes_on_once_the_topic_takes_the_event(relay, put, kafka, topic):
     kafka.create_topic(topic, config={"max.message.bytes": 10_000})
     put((topic, noise(20_000)), (topic, b"next"))
@@ -265,6 +267,7 @@ def test_the_slot_waits_while_a_dead_letter_cannot_be_stored(relay, put, kafka, 
     assert dead_payloads(relay) == [b"bad"]
 
 
+@pytest.mark.slow
 def test_a_flood_of_bad_rows_is_stored_in_batches_and_logged_sparingly(relay, kafka):
     logged = len(relay.server.log())
 

@@ -72,6 +72,7 @@ def test_with_no_worker_spare_a_walsender_reads_and_check_says_what_to_raise(rel
 
 
 @pytest.mark.settings({"max_worker_processes": 4})
+@pytest.mark.slow
 def test_a_decoder_gives_its_worker_to_another_relay(relay, kafka, new_topic):
     payloads = relay.emit(2)
     wait_reader(relay, "pglsn_kafka decoder")
@@ -104,6 +105,7 @@ def test_a_decoder_keeps_its_worker_if_no_walsender_could_take_over(relay, kafka
     assert reader_type(relay) == "pglsn_kafka decoder"
 
 
+@pytest.mark.slow
 def test_it_sleeps_while_idle_and_a_commit_wakes_it(relay):
     relay.emit(1)
     relay.flush()
@@ -164,6 +166,7 @@ def test_a_databases_own_settings_do_not_reach_the_values(relay, kafka, topic):
 @pytest.mark.both_decoders
 @pytest.mark.settings({"pglsn_kafka.max_buffer": "1MB"})
 @pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
+@pytest.mark.slow
 def test_switch_decoder_leaves_no_gap_and_repeats_nothing(relay, kafka, delivery):
     relay.set(delivery=delivery, transactional_id=relay.topic)
     slots = slot_names(relay.server)

@@ -1,5 +1,6 @@
 """A hint that gives something up gives up nothing else."""
 
+import pytest
 from observe import NO_AUTO_CREATE, delivered, notices, values, values_in, wal_position
 from remoting import SLOT, each_delivery
 
@@ -11,6 +12,7 @@ def commit_of(relay, *statements):
 
 
 @each_delivery
+@pytest.mark.slow
 def test_commits_before_an_unreadable_one_are_delivered_before_it_blocks(
     delivery, source, make_host, kafka, new_topic
 ):
@@ -59,6 +61,7 @@ def test_the_backlog_from_before_a_publication_was_dropped_is_delivered(remote, 
     assert values(delivered(remote, kafka)) == sent
 
 
+@pytest.mark.slow
 def test_accepting_another_gap_keeps_the_backlog_of_a_dropped_publication(remote, kafka):
     """The publication is made anew to mend the first gap, while the relay is blocked."""
     remote.as_owner(f"ALTER PUBLICATION {SLOT} DROP TABLE queue.events")
@@ -74,6 +77,7 @@ def test_accepting_another_gap_keeps_the_backlog_of_a_dropped_publication(remote
     assert values(delivered(remote, kafka)) == sent
 
 
+@pytest.mark.slow
 def test_removing_the_former_host_leaves_the_backlog_of_the_next(remote, make_host, kafka):
     remote.flush()
     remote.pause()

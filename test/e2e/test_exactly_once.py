@@ -33,6 +33,7 @@ def insert_together(relay, rows):
 # Crashes and restarts
 
 
+@pytest.mark.slow
 def test_no_duplicates_when_a_crash_moves_the_slot_back(relay, kafka, topic):
     sent = []
     for _ in range(3):
@@ -46,6 +47,7 @@ def test_no_duplicates_when_a_crash_moves_the_slot_back(relay, kafka, topic):
 
 
 @pytest.mark.parametrize("fault", ["relay", "walsender", "server"])
+@pytest.mark.slow
 def test_an_interrupted_transaction_is_seen_whole_or_not_at_all(
     fault, make_proxied_relay, proxy, strict_kafka, topic
 ):
@@ -69,6 +71,7 @@ def test_an_interrupted_transaction_is_seen_whole_or_not_at_all(
     assert values_in(strict_kafka, topic) == sent
 
 
+@pytest.mark.slow
 def test_no_duplicates_when_the_broker_is_killed(private_kafka, relay, topic):
     private_kafka.create_topic(topic)
     relay.set(kafka_options="batch.num.messages=10")
@@ -228,6 +231,7 @@ def test_a_retried_dead_letter_arrives_once(relay, kafka, topic):
     assert relay.dead_letters() == []
 
 
+@pytest.mark.slow
 def test_a_missing_topic_holds_its_whole_transaction(
     make_proxied_relay, strict_kafka, new_topic, topic
 ):

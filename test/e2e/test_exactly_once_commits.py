@@ -17,6 +17,7 @@ pytestmark = pytest.mark.settings({"pglsn_kafka.delivery": "exactly_once"})
 TIMEOUT = 90
 
 
+@pytest.mark.slow
 def test_a_fenced_relay_blocks_and_does_not_fence_back(relay, kafka, new_topic, topic):
     sent = relay.emit(5)
     relay.flush()
@@ -40,6 +41,7 @@ def test_a_fenced_relay_blocks_and_does_not_fence_back(relay, kafka, new_topic, 
 
 
 @pytest.mark.parametrize("stalled", ["network", "relay"])
+@pytest.mark.slow
 def test_a_timed_out_transaction_is_not_taken_for_fencing(
     stalled, make_proxied_relay, proxy, strict_kafka, topic
 ):
@@ -89,6 +91,7 @@ def test_a_commit_of_unknown_outcome_is_resolved(
     assert values_in(strict_kafka, topic) == sent
 
 
+@pytest.mark.slow
 def test_commits_succeed_while_librdkafka_is_short_of_cpu(relay, kafka, topic):
     """Its answers then come late, and none may be taken for the answer to something else."""
     sent = relay.emit()
@@ -114,6 +117,7 @@ def test_commits_succeed_while_librdkafka_is_short_of_cpu(relay, kafka, topic):
     assert values_in(kafka, topic) == sent
 
 
+@pytest.mark.slow
 def test_feedback_and_shutdown_stay_live_while_a_commit_hangs(
     make_proxied_relay, proxy, strict_kafka, topic
 ):
@@ -139,6 +143,7 @@ def test_feedback_and_shutdown_stay_live_while_a_commit_hangs(
     assert values_in(strict_kafka, topic) == sent
 
 
+@pytest.mark.slow
 def test_too_large_a_transaction_blocks_until_the_timeout_is_raised(
     make_proxied_relay, proxy, strict_kafka, topic
 ):

@@ -45,6 +45,7 @@ def snapshot(make_postgres):
     return copy
 
 
+@pytest.mark.slow
 def test_a_base_backup_blocks_and_leaves_the_original_alone(relay, make_postgres, kafka, topic):
     sent = deliver(relay)
     clone = relay_on(make_postgres(backup_of=relay.server), relay)
@@ -55,6 +56,7 @@ def test_a_base_backup_blocks_and_leaves_the_original_alone(relay, make_postgres
     assert values_in(kafka, topic) == sent
 
 
+@pytest.mark.slow
 def test_a_snapshot_blocks_and_leaves_the_original_alone(relay, snapshot, kafka, topic):
     sent = deliver(relay)
     clone = relay_on(snapshot(relay.server), relay)
@@ -67,6 +69,7 @@ def test_a_snapshot_blocks_and_leaves_the_original_alone(relay, snapshot, kafka,
     assert values_in(kafka, topic) == sent
 
 
+@pytest.mark.slow
 def test_a_clone_runs_beside_the_original_under_its_own_id(relay, snapshot, kafka, new_topic):
     sent = deliver(relay)
     clone = Relay(snapshot(relay.server), topic=new_topic())

@@ -197,6 +197,7 @@ def test_switchover_and_back(delivery, relay, kafka, topic):
 
 
 @both_deliveries
+@pytest.mark.slow
 def test_promotion_without_the_slot_blocks(delivery, relay, kafka):
     standby = relay.server.make_standby(sync_slots=False)
     delivered = relay.emit(10)
@@ -211,6 +212,7 @@ def test_promotion_without_the_slot_blocks(delivery, relay, kafka):
 
 
 @both_deliveries
+@pytest.mark.slow
 def test_pg_upgrade_blocks(delivery, relay, make_postgres, stage, kafka):
     old = relay.server
     delivered = relay.emit(10)
@@ -237,6 +239,7 @@ def test_pg_upgrade_blocks(delivery, relay, make_postgres, stage, kafka):
 
 
 @both_deliveries
+@pytest.mark.slow
 def test_dump_and_restore_blocks(delivery, relay, make_postgres, kafka):
     delivered = relay.emit(10)
     relay.flush()

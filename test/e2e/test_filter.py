@@ -312,6 +312,7 @@ class Twins:
 
 @pytest.mark.both_decoders
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_the_filtered_decoder_and_wal2json_give_the_same_records(relay, kafka, new_topic, seed):
     plain = Relay(relay.server, "plain", new_topic()).create()
     plain.sql("SELECT pglsn_kafka.switch_decoder('wal2json')")

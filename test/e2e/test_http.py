@@ -148,6 +148,7 @@ def test_crowd_holds_up_neither_scrapes_nor_events_nor_shutdown(relay, port):
         relay.server.stop("fast", timeout=4)
 
 
+@pytest.mark.slow
 def test_idle_and_dripping_clients_are_dropped(port):
     started = time.monotonic()
     with connect(port) as idle, connect(port) as dripping:

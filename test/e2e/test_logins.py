@@ -19,6 +19,8 @@ from harness.oauth import Issuer
 from harness.process import children
 from harness.secure import PASSWORDS, Authority
 
+pytestmark = pytest.mark.slow
+
 SECURITY = "org.apache.kafka.common.security"
 OAUTH = f"{SECURITY}.oauthbearer.OAuthBearerLoginModule required"
 KERBEROS = "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true"

@@ -109,6 +109,7 @@ def fail_over(server):
 
 
 @each_delivery
+@pytest.mark.slow
 def test_failovers_of_a_server_that_withholds_its_timelines(
     delivery, trusting, gateway, make_host, kafka
 ):
@@ -230,6 +231,7 @@ def test_waiting_for_a_standby_of_the_remote_server_is_retrying(remote, kafka):
     assert values(delivered(remote, kafka)) == sent
 
 
+@pytest.mark.slow
 def test_waiting_for_a_commit_to_become_visible_is_retrying(source, make_host):
     """The relay looks an unknown table up, which it cannot while the commit awaits a standby."""
     source.sql(f"CREATE PUBLICATION {SLOT} FOR ALL TABLES")
@@ -251,6 +253,7 @@ def test_waiting_for_a_commit_to_become_visible_is_retrying(source, make_host):
     relay.wait_state("streaming")
 
 
+@pytest.mark.slow
 def test_a_table_joins_the_publication_under_no_open_writer(remote, kafka):
     """Before the minor versions of May 2025, the stream would go on leaving that table out."""
     source = remote.source

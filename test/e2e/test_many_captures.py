@@ -3,6 +3,8 @@
 `make bench` times that. Here it is counted, as rows that are read from the extension's tables.
 """
 
+import pytest
+
 from harness import wait_until
 
 TABLES = 200
@@ -20,6 +22,7 @@ def rows_read_by(relay, statement):
         return session.execute(ROWS_READ.format("xact_all", "")).fetchone()[0]
 
 
+@pytest.mark.slow
 def test_a_table_costs_as_much_among_many_as_among_few(relay):
     create = "EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY)', i)"
     capture = "PERFORM pglsn_kafka.capture(('t' || i)::regclass)"

@@ -101,6 +101,7 @@ def test_metrics_agree_with_the_views(used_relay, topic):
     }
 
 
+@pytest.mark.slow
 def test_lag_grows_while_nothing_is_delivered(relay):
     relay.set(brokers=f"127.0.0.1:{free_port()}")
     relay.wait_state("retrying")
@@ -319,6 +320,7 @@ def prometheus(used_relay, tmp_path):
         process.wait()
 
 
+@pytest.mark.slow
 def test_every_query_of_the_dashboard_and_alerts_has_data(used_relay, prometheus):
     dashboard = json.loads((DOCS / "monitoring/dashboard.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]

@@ -96,6 +96,7 @@ def test_toasted_and_compressed_values(relay, kafka, topic):
 
 
 @pytest.mark.settings(ALL_OF_QUEUE)
+@pytest.mark.slow
 def test_many_shapes_in_one_transaction(relay, kafka, topic):
     statements = [f"CREATE TABLE queue.t (topic text DEFAULT '{topic}', payload int)"]
     for number in range(300):
@@ -134,6 +135,7 @@ def test_a_huge_row_is_a_dead_letter(relay, kafka, topic):
 
 @pytest.mark.wal2json
 @pytest.mark.settings(ALL_OF_QUEUE)
+@pytest.mark.slow
 def test_a_row_that_wal2json_cannot_print_blocks_and_names_the_way_out(relay, kafka, topic):
     relay.sql(INSERT_HUGE_ROW.format(topic=topic))
     payloads = relay.emit(1)
@@ -179,6 +181,7 @@ def between_two_frames(server, slot, timeout_ms):
 # The server sends nothing while it spills changes to disk, so it must spill few at a time.
 @pytest.mark.settings({"shared_preload_libraries": None, "logical_decoding_work_mem": "1MB"})
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_huge_unrelated_transaction_causes_no_timeout(postgres):
     """From PostgreSQL 16 the server sends these keepalives even if the plugin does nothing."""
     allow_plugins(postgres)
@@ -336,6 +339,7 @@ class Workload:
 @pytest.mark.both_decoders
 @pytest.mark.settings({**ALL_OF_QUEUE, **WAL2JSON, "logical_decoding_work_mem": "64kB"})
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_both_decoders_give_the_same_records(relay, make_postgres, kafka, topic, seed):
     workload = Workload(seed, topic)
     relay.pause()

@@ -54,6 +54,7 @@ def test_topics_are_made_as_set_and_again_once_deleted(
     assert len(received(relay, kafka, existing)) == 2
 
 
+@pytest.mark.slow
 def test_a_refusal_is_named_and_holds_up_no_other_topic(make_relay, kafka, topic, new_topic):
     other = kafka.create_topic(new_topic())
     relay = make_relay("replication.factor=3", kafka_options="allow.auto.create.topics=true")
@@ -91,6 +92,7 @@ def test_a_refusal_is_named_and_holds_up_no_other_topic(make_relay, kafka, topic
     assert "pglsn-kafka-check" not in kafka.topics()
 
 
+@pytest.mark.slow
 def test_a_denial_is_named_and_heals_alone(make_relay, strict_kafka, deny, new_topic):
     wanted, skipped = new_topic(), new_topic()
     for name in (wanted, skipped, "pglsn-kafka-check"):
@@ -112,6 +114,7 @@ def test_a_denial_is_named_and_heals_alone(make_relay, strict_kafka, deny, new_t
     assert relay.sender_pid() == pid
 
 
+@pytest.mark.slow
 def test_a_topic_for_each_row_meets_the_limit(make_relay, kafka, topic, new_topic):
     junk = f"{new_topic()}-"
     relay = make_relay("max_per_day=10")

@@ -15,6 +15,8 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from manual import block_of, runs
 
+pytestmark = pytest.mark.slow
+
 PAGE = "docs/other-software.md"
 REFUSED = 'cannot drop column "payload" .* because pglsn_kafka relays it'
 

@@ -16,7 +16,7 @@ from harness.patroni import Patroni
 from harness.standby import wait_slot_synced
 from manual import blocks_of
 
-pytestmark = pytest.mark.min_pg(17)
+pytestmark = [pytest.mark.slow, pytest.mark.min_pg(17)]
 
 SLOT = "pglsn_kafka_shop"
 

@@ -15,6 +15,8 @@ import java.util.Map;
 import org.apache.kafka.common.errors.PolicyViolationException;
 import org.apache.kafka.server.policy.CreateTopicPolicy;
 
+pytestmark = pytest.mark.slow
+
 public class SegmentPolicy implements CreateTopicPolicy {
     public void validate(RequestMetadata request) {
         String size = request.configs().get("segment.bytes");

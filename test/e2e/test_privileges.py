@@ -231,6 +231,7 @@ def test_search_path_tricks_run_no_code_with_other_rights(postgres, kafka, topic
     assert relay.sql("SELECT who, query FROM trap.sprung WHERE who <> 'app'") == []
 
 
+@pytest.mark.slow
 def test_search_path_tricks_on_a_remote_server_run_no_code(source, make_host):
     source.sql(f"CREATE SCHEMA trap; {TRAPS} GRANT ALL ON SCHEMA trap TO PUBLIC")
     source.sql("GRANT ALL ON ALL TABLES IN SCHEMA trap TO PUBLIC")

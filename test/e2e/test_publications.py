@@ -270,6 +270,7 @@ def test_a_subscriber_can_leave_out_the_first_copy(relay, plain, kafka, topic):
     assert values(delivered(relay, kafka)) == sent
 
 
+@pytest.mark.slow
 def test_publisher_and_subscriber_can_both_relay(relay, make_postgres, kafka, new_topic):
     second = Relay(make_postgres(), topic=relay.topic).create()
     here, there = new_topic(), new_topic()

@@ -1,11 +1,11 @@
 """The README's two recipes, from its own text, on a server that wants a password of everyone."""
 
 import pytest
-from manual import blocks_of
 from observe import values_in
 
 from harness.command import Command
 from harness.process import SERVER_USER, run
+from manual import blocks_of
 
 PASSWORD = "correct horse"
 EVENT = b'{"id": "file"}'
@@ -76,6 +76,7 @@ def test_inside_the_server(recipe, kafka, topic, native):
     assert recipe.psql(recipe.diagnosis) == ""
 
 
+@pytest.mark.slow
 def test_beside_the_server(recipe, stage, kafka, topic):
     recipe.psql(recipe.role)
     command = Command(["bash", "-c", recipe.command], stage.server_env())

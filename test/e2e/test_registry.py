@@ -201,6 +201,7 @@ def test_bytes_and_json_are_only_framed_and_tombstones_are_not(
 
 
 @BOTH_MODES
+@pytest.mark.slow
 def test_a_new_version_is_noticed_and_an_outage_makes_no_letter(
     make_relay, kafka, registry, new_topic, mode
 ):
@@ -239,6 +240,7 @@ def test_a_new_version_is_noticed_and_an_outage_makes_no_letter(
     assert (values(kafka.read_all(raw)), errors(relay)) == ([b"beside"], [])
 
 
+@pytest.mark.slow
 def test_a_slow_or_failing_registry_holds_only_its_topic(make_relay, kafka, registry, new_topic):
     relay = make_relay({"pglsn_kafka.kafka_options": "latest.cache.ttl.sec=1"})
     known, held = kafka.create_topic(new_topic()), relay.topic
@@ -280,6 +282,7 @@ def test_a_slow_or_failing_registry_holds_only_its_topic(make_relay, kafka, regi
     wait_until(has_newer, 30, "the new version")
 
 
+@pytest.mark.slow
 def test_many_topics_in_trouble_with_the_registry_hold_up_no_other(
     make_relay, kafka, registry, new_topic
 ):
@@ -371,6 +374,7 @@ def test_a_format_outlasts_migrations_and_dumps(make_relay, make_postgres, kafka
 
 
 @BOTH_MODES
+@pytest.mark.slow
 def test_a_captured_table_registers_its_schemas_in_order(make_relay, kafka, registry, mode):
     relay = make_relay(mode)
     kafka.create_topic(relay.topic, config={"max.message.bytes": 3000})

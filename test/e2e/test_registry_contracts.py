@@ -23,6 +23,7 @@ def rule_set(phase="domainRules", **changes):
     return {phase: [ENCRYPT | changes]}
 
 
+@pytest.mark.slow
 def test_a_rule_for_writing_holds_an_outbox_topic(make_relay, kafka, registry):
     relay = make_relay()
     subject = f"{relay.topic}-value"
@@ -75,6 +76,7 @@ def test_a_rule_for_writing_holds_an_outbox_topic(make_relay, kafka, registry):
 
 
 @pytest.mark.parametrize("place", ["registered", "key", "later"])
+@pytest.mark.slow
 def test_a_rule_for_writing_holds_a_captured_table(make_relay, kafka, registry, place):
     relay = make_relay({"pglsn_kafka.kafka_options": "latest.cache.ttl.sec=1"})
     relay.sql("CREATE TABLE orders (id int PRIMARY KEY)")
@@ -134,6 +136,7 @@ def test_references_stay_in_their_context_and_bytes_have_no_length(
     assert read(relay, kafka, registry, blobs) == [b"\0\xff"] * 2
 
 
+@pytest.mark.slow
 def test_a_registry_that_asks_for_a_pause_gets_no_request_meanwhile(
     make_relay, kafka, registry, new_topic
 ):

@@ -191,6 +191,7 @@ def test_terminated_walsender_is_replaced(relay, kafka):
 
 
 @pytest.mark.settings({"pglsn_kafka.kafka_options": "queue.buffering.max.messages=50 linger.ms=20"})
+@pytest.mark.slow
 def test_copy_survives_a_relay_terminated_midway(relay, kafka, topic):
     count = 200_000
     with relay.connect() as connection:
@@ -258,6 +259,7 @@ def test_wildcard_leaves_out_the_extensions_own_tables(relay, kafka, topic):
 
 
 @pytest.mark.settings({"pglsn_kafka.databases": "missing, shop"})
+@pytest.mark.slow
 def test_databases_have_their_own_settings_and_troubles(relay, private_kafka, shared_kafka, topic):
     server = relay.server
     private_kafka.create_topic(topic)

@@ -188,6 +188,7 @@ def test_a_batch_that_kafka_has_committed_is_not_sent_again(source, make_host, k
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_a_stuck_topic_holds_up_no_other_and_is_skipped(remote, kafka, new_topic):
     missing = new_topic()
     kafka.create_topic(remote.topic)
@@ -202,6 +203,7 @@ def test_a_stuck_topic_holds_up_no_other_and_is_skipped(remote, kafka, new_topic
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_backfill_holds_one_row_at_a_time(source, make_host):
     source.sql(
         """INSERT INTO queue.events (topic, payload)
@@ -228,6 +230,7 @@ def test_a_cancelled_backfill_ends_on_the_remote_server_too(remote):
     wait_until(lambda: not remote.source.sql(running))
 
 
+@pytest.mark.slow
 def test_a_large_batch_that_waits_for_kafka_does_not_hold_the_relay(source, make_host):
     relay = make_host(source, {"work_mem": "64kB", "pglsn_kafka.max_buffer": "256MB"})
     relay.emit(1)
@@ -275,6 +278,7 @@ def test_mistakes_with_backfill_and_routes(remote):
     wait_until(lambda: remote.source.value(query) == 2)
 
 
+@pytest.mark.slow
 def test_a_route_covers_the_next_row_and_is_dumped(remote, kafka, make_host):
     remote.as_owner('CREATE TABLE queue."Orders" (id int, body jsonb)')
     remote.sql(f"""SELECT {ROUTE}('queue."Orders"', %s, 'body', 'id')""", [remote.topic])

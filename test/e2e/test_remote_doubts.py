@@ -34,6 +34,7 @@ def with_state(command):
     return command
 
 
+@pytest.mark.slow
 def test_the_command_needs_a_list_or_a_route(make_command, source, kafka, topic):  # noqa: F811
     source.sql(f"{OUTBOX}; CREATE TABLE private (topic text, payload text)")
     unlisted = {"TABLE_NAMES": None, "SLOT": "debezium", "PUBLICATION": "dbz_publication"}
@@ -66,6 +67,7 @@ def test_the_command_needs_a_list_or_a_route(make_command, source, kafka, topic)
     assert "PGLSN_TABLE_NAMES is not set" in command.log() and "queue.events" in command.log()
 
 
+@pytest.mark.slow
 def test_a_lost_state_folder_loses_no_routed_row(make_command, source, kafka, topic):  # noqa: F811
     source.sql(f"{ORDERS}; ALTER TABLE orders OWNER TO relay")
     route = "SELECT pglsn_kafka.add_remote_route('orders', '${kind}', 'body')"
@@ -128,6 +130,7 @@ def test_a_lost_state_folder_loses_no_routed_row(make_command, source, kafka, to
 
 
 @each_decoder
+@pytest.mark.slow
 def test_each_doubt_holds_until_a_person_settles_it(decoder, source, make_host, kafka):
     source.sql(
         f"""{OUTBOX}; CREATE TABLE plain (a text, b text); CREATE SCHEMA other;
@@ -186,6 +189,7 @@ def test_a_backlog_holds_at_tables_that_have_changed_since(source, make_host, ka
 
 
 @each_delivery
+@pytest.mark.slow
 def test_a_relay_that_began_on_the_wrong_slot_sends_the_right_ones_backlog(
     delivery, source, make_host, kafka
 ):
@@ -209,6 +213,7 @@ def test_a_relay_that_began_on_the_wrong_slot_sends_the_right_ones_backlog(
 
 
 @each_decoder
+@pytest.mark.slow
 def test_a_lost_route_holds_even_where_the_catalog_shows_no_outbox(
     decoder, source, make_host, kafka
 ):

@@ -1,5 +1,6 @@
 """A remote server whose text cannot all be converted."""
 
+import pytest
 from observe import delivered, refusal, values
 from remoting import each_decoder, problems
 
@@ -20,6 +21,7 @@ END $$
 
 
 @each_decoder
+@pytest.mark.slow
 def test_a_character_without_an_equivalent_costs_its_row_alone(
     decoder, make_source, make_host, kafka
 ):

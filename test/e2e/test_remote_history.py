@@ -112,6 +112,7 @@ def test_another_cluster_behind_the_same_name(
 
 @each_decoder
 @pytest.mark.parametrize("has_grown", [False, True], ids=["behind", "grown_past"])
+@pytest.mark.slow
 def test_a_server_that_was_restored_with_its_slot(has_grown, decoder, source, make_host, kafka):
     relay = make_host(source, decoder).create()
     restore = copy_disk(source)
@@ -142,6 +143,7 @@ def test_a_crash_that_takes_the_slot_back_is_no_gap(delivery, decoder, source, m
     assert values(delivered(relay, kafka)) == sent
 
 
+@pytest.mark.slow
 def test_a_promotion_without_the_slot_is_a_gap(source, link, make_host, kafka):
     standby = source.make_standby(sync_slots=False)
     relay = make_host(source, port=link.port).create()
@@ -272,6 +274,7 @@ def test_a_restored_host_knows_that_kafkas_position_needs_letters_it_lacks(sourc
 
 
 @each_delivery
+@pytest.mark.slow
 def test_two_hosts_on_one_slot_never_both_deliver(delivery, source, make_host, topic, kafka):
     settings = {**delivery, "pglsn_kafka.transactional_id": topic}
     first = make_host(source, settings).create()
@@ -294,6 +297,7 @@ def test_two_hosts_on_one_slot_never_both_deliver(delivery, source, make_host, t
 
 
 @pytest.mark.settings({**NO_AUTO_CREATE, "pglsn_kafka.max_buffer": "256kB"})
+@pytest.mark.slow
 def test_a_relay_with_a_full_buffer_neither_keeps_a_lost_slot_nor_holds_up_shutdown(remote):
     def fill():
         remote.sql("SELECT pglsn_kafka.restart()")
@@ -314,6 +318,7 @@ def test_a_walsender_behind_a_dead_link_is_ended(source, link, make_host, kafka)
     assert values(delivered(relay, kafka, timeout=20)) == sent
 
 
+@pytest.mark.slow
 def test_silence_is_noticed_in_the_stated_time(
     source, link, make_host, make_source, kafka, new_topic
 ):
@@ -337,6 +342,7 @@ def test_silence_is_noticed_in_the_stated_time(
     assert values(first_deliveries(delivered(relays[0], kafka))) == sent
 
 
+@pytest.mark.slow
 def test_a_stalled_link_never_holds_up_shutdown(source, link, make_host):
     relay = make_host(source, port=link.port).create()
     with link.stalled():
@@ -349,6 +355,7 @@ def test_a_stalled_link_never_holds_up_shutdown(source, link, make_host):
         relay.server.stop("fast", timeout=5)
 
 
+@pytest.mark.slow
 def test_the_next_host_is_tried_when_one_is_silent(source, link, make_host, kafka):
     relay = make_host(source)
     options = {"host": "127.0.0.1,127.0.0.1", "connect_timeout": 1}
@@ -358,6 +365,7 @@ def test_the_next_host_is_tried_when_one_is_silent(source, link, make_host, kafk
         assert values(delivered(relay, kafka)) == sent
 
 
+@pytest.mark.slow
 def test_the_remote_servers_shutdown_does_not_wait_for_kafka(remote):
     remote.set(brokers=f"127.0.0.1:{free_port()}")
     remote.wait_state("retrying")

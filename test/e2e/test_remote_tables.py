@@ -199,6 +199,7 @@ def test_a_new_owner_does_not_hide_that_a_table_was_published_late(remote):
     remote.wait_state("blocked", GAP)
 
 
+@pytest.mark.slow
 def test_an_outbox_that_is_published_as_its_new_parent_is_a_gap(source, make_host, kafka):
     publish(source, "FOR ALL TABLES WITH (publish_via_partition_root)")
     relay = make_host(source).create()

@@ -64,6 +64,7 @@ def test_delivered_rows_go_and_the_views_say_so(relay, kafka):
 
 @pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
 @pytest.mark.settings({**NO_AUTO_CREATE, "max_prepared_transactions": 1})
+@pytest.mark.slow
 def test_no_row_goes_before_it_is_delivered(relay, kafka, topic, new_topic, delivery):
     """Each late row has an old time and an old transaction id, and is frozen where it can be."""
     missing = new_topic()
@@ -95,6 +96,7 @@ def test_no_row_goes_before_it_is_delivered(relay, kafka, topic, new_topic, deli
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_more_subtransactions_than_a_snapshot_lists(relay, topic):
     retain(relay)
     with relay.connect(autocommit=False) as long:
@@ -145,6 +147,7 @@ def test_each_kind_of_time_column(relay):
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_a_partition_is_dropped_once_it_is_past_and_delivered(relay, kafka, topic):
     relay.sql(f"""
         CREATE TABLE journal (payload text, at timestamptz) PARTITION BY RANGE (at);
@@ -195,6 +198,7 @@ def test_a_captured_partition_is_emptied_before_it_is_dropped(relay, kafka):
     assert [row["payload"] for row in state_of(records_of(relay, kafka))] == ["new"]
 
 
+@pytest.mark.slow
 def test_locks_are_not_waited_for(relay):
     relay.sql(f"""{JOURNAL} {year(2001)} {year(2999)} {outbox("locked")}
         INSERT INTO journal VALUES ('old', '2001-06-01');
@@ -291,6 +295,7 @@ def test_the_owners_code_runs_as_the_owner_and_its_errors_hold_up_nothing(relay)
     assert payloads(relay, "journal") == ["held", "theirs"]
 
 
+@pytest.mark.slow
 def test_a_slow_trigger_holds_up_neither_delivery_nor_shutdown(relay, kafka):
     relay.sql("""
         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN

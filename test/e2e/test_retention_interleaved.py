@@ -16,6 +16,8 @@ from retaining import now, retain, status
 
 from harness import wait_until
 
+pytestmark = pytest.mark.slow
+
 FIRST, _, LAST = os.environ.get("RETENTION_SEEDS", "1-2").partition("-")
 TABLES_IN_USE = 3  # new ones keep replacing them, or all would soon be relayed in several ways
 SESSIONS = 3

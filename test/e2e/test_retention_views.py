@@ -100,6 +100,7 @@ def test_it_stops_only_at_a_row_that_no_view_reads(relay, log, topic):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_row_that_its_dead_letter_cannot_hold_stays(relay, topic):
     relay.sql(f"""
         CREATE TABLE log (n int, payload text);

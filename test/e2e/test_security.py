@@ -12,6 +12,8 @@ from harness.paths import CHECKOUT
 from harness.process import run
 from harness.secure import KEY_PASSWORD, PASSWORDS, SCRAM, Authority, SecureKafka
 
+pytestmark = pytest.mark.slow
+
 WRONG_PASSWORD = "wrong-s3cret-Hh1"
 JAAS = "org.apache.kafka.common.security.{}LoginModule required"
 

@@ -154,6 +154,7 @@ def test_backfill_refuses_what_it_cannot_send(relay, kafka):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_large_backfill_reports_progress_in_bounded_memory(postgres, topic):
     count = 120_000
     postgres.sql(f"""

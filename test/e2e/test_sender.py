@@ -9,7 +9,6 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from conftest import installation
 from observe import delivered, findings, first_deliveries, values, wait_stats
 
 from harness import Relay, wait_until
@@ -37,8 +36,8 @@ def make_relay(make_postgres, topic):
 
 
 @pytest.fixture
-def own_stage():
-    return installation().stage()
+def own_stage(stage):
+    return stage.installation.stage()
 
 
 def replace_sender(stage, script):
@@ -90,6 +89,7 @@ def test_no_process_of_the_server_loads_librdkafka(relay):
     ("fault", "cause"),
     [(signal.SIGABRT, "signal 6"), (signal.SIGKILL, "signal 9"), (signal.SIGSTOP, "not answer")],
 )
+@pytest.mark.slow
 def test_a_lost_sender_is_replaced(make_relay, kafka, delivery, fault, cause):
     relay = make_relay(delivery)
     relay.set(kafka_options="queue.buffering.max.messages=50 linger.ms=20")
@@ -128,6 +128,7 @@ def test_a_sender_without_memory_is_replaced(make_relay, kafka, topic, delivery)
     assert_all_arrive(relay, kafka, delivery, payloads)
 
 
+@pytest.mark.slow
 def test_a_sender_that_keeps_failing_is_tried_less_and_less(make_relay, own_stage, kafka):
     real = replace_sender(own_stage, "date +%s.%N >> starts; echo no such library >&2; exit 127")
     relay = make_relay(wait=False, stage=own_stage)
@@ -166,6 +167,7 @@ def test_a_wrong_sender_is_named(make_relay, own_stage, kafka, script, state, wo
     assert_all_arrive(relay, kafka, "at_least_once", payloads)
 
 
+@pytest.mark.slow
 def test_another_release_of_the_same_protocol_is_warned_of(make_relay, own_stage):
     relay = make_relay(stage=own_stage)
     replace_sender(own_stage, hello(PROTOCOL, b"9.9.9") + "exec sleep 60")
@@ -246,6 +248,7 @@ def test_a_frozen_sender_does_not_outlive_its_relay(make_postgres, topic, end):
     assert server.log().count("reinitializing") == (end == "relay killed")
 
 
+@pytest.mark.slow
 def test_a_check_that_is_cancelled_leaves_no_sender(relay, private_kafka):
     private_kafka.freeze()
     with relay.connect() as session:

@@ -45,6 +45,7 @@ def assert_prompt_clean_shutdown(server):
 
 
 @pytest.mark.settings({"pglsn_kafka.missing_topic_timeout": "2s"})
+@pytest.mark.slow
 def test_an_outage_holds_the_slot_and_not_the_server(relay, private_kafka, topic):
     private_kafka.create_topic(topic)
     payloads = relay.emit(1)
@@ -98,6 +99,7 @@ def test_a_frozen_broker_holds_up_neither_ddl_nor_shutdown(relay, private_kafka,
 
 @pytest.mark.settings({"pglsn_kafka.max_buffer": "1MB", "wal_sender_timeout": "2s"})
 @pytest.mark.settings(NO_SPARE_WORKER)
+@pytest.mark.slow
 def test_a_full_buffer_outlasts_wal_sender_timeout(relay, private_kafka, topic):
     private_kafka.create_topic(topic)
     relay.insert("0")
@@ -137,6 +139,7 @@ def test_a_stalled_relay_outlasts_wal_sender_timeout(relay, kafka):
 
 
 @pytest.mark.settings({"pglsn_kafka.kafka_options": "queue.buffering.max.messages=100"})
+@pytest.mark.slow
 def test_a_tiny_producer_queue_only_slows_the_relay(relay, kafka):
     pid = relay.stats()["pid"]
 
@@ -148,6 +151,7 @@ def test_a_tiny_producer_queue_only_slows_the_relay(relay, kafka):
 
 @pytest.mark.unsanitized
 @pytest.mark.settings({"pglsn_kafka.max_buffer": "4MB"})
+@pytest.mark.slow
 def test_a_transaction_far_larger_than_the_buffer(relay, kafka, topic):
     pid = relay.stats()["pid"]
 
@@ -206,6 +210,7 @@ def test_waiting_for_create_extension_holds_no_wal(postgres):
     wait_until(released, 60, "the reserved slot to move on")
 
 
+@pytest.mark.slow
 def test_events_flow_beside_pgbench(relay, kafka, topic):
     server = relay.server
     kafka.create_topic(topic)
@@ -228,6 +233,7 @@ def test_events_flow_beside_pgbench(relay, kafka, topic):
 
 
 @pytest.mark.settings({"pglsn_kafka.databases": "absent", "max_prepared_transactions": 1})
+@pytest.mark.slow
 def test_an_open_transaction_delays_the_first_slot_but_not_shutdown(postgres, kafka, topic):
     relay = Relay(postgres, topic=topic)
     relay.sql(OUTBOX_DDL)

@@ -213,6 +213,7 @@ def test_files_that_cannot_work_are_told_why(postgres):
         assert SECRET not in str(finding)
 
 
+@pytest.mark.slow
 def test_a_shared_file_has_its_faults_told_at_once_and_its_strangers_listed(postgres):
     postgres.sql("CREATE EXTENSION pglsn_kafka")
     postgres.set(**{"pglsn_kafka.kafka_options_file": "kafka.properties"})
@@ -289,6 +290,7 @@ def test_wal_level_too_low(postgres):
 
 
 @pytest.mark.settings({"pglsn_kafka.decoder": "wal2json"})
+@pytest.mark.slow
 def test_wal2json_missing(make_postgres, stage_without_wal2json, kafka, topic):
     relay = Relay(make_postgres(stage=stage_without_wal2json), topic=topic).create(wait=False)
 

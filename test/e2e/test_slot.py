@@ -222,6 +222,7 @@ def test_a_gap_blocks_until_reset_slot(relay, kafka, harm):
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_invalidation_under_a_running_relay_and_backfill_after_it(relay, kafka, topic):
     payloads = relay.emit(3)
     relay.wait_state("retrying")
@@ -316,6 +317,7 @@ def test_drop_extension_drops_the_slot_only_after_the_commit(relay, kafka):
     assert values(delivered(relay, kafka)) == payloads
 
 
+@pytest.mark.slow
 def test_the_extension_can_be_dropped_and_created_back_to_back(relay, kafka):
     payloads = []
     for _ in range(10):
@@ -402,6 +404,7 @@ def test_a_copied_database_republishes_nothing(relay, kafka, topic, copy):
 
 
 @pytest.mark.settings({"autovacuum": False})
+@pytest.mark.slow
 def test_pg_upgrade_runs_and_leaves_the_relay_blocked(relay, make_postgres, stage, kafka, topic):
     old = relay.server
     # Options of its own give this cluster a system identifier of its own.

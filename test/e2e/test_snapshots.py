@@ -84,6 +84,7 @@ def test_a_table_without_statistics_is_read_once(relay):
     assert relay.value(reads) < 12000
 
 
+@pytest.mark.slow
 def test_tables_of_any_order_are_read_whole(relay, kafka, new_topic):
     tables = {
         "composite": '(a text COLLATE "C", b stage, c word, PRIMARY KEY (b, a, c))',
@@ -164,6 +165,7 @@ def test_a_commit_that_waits_for_a_standby_is_not_undone(relay, kafka):
 
 
 @pytest.mark.parametrize("settings", [{}, EXACTLY_ONCE], ids=["at_least_once", "exactly_once"])
+@pytest.mark.slow
 def test_a_snapshot_killed_near_its_end_goes_on_from_there(make_postgres, kafka, topic, settings):
     relay = Relay(make_postgres(settings), topic=topic).create()
     fill(relay, 30000)
@@ -215,6 +217,7 @@ def test_a_snapshot_is_repeated_with_the_changes_before_it(relay, kafka, new_top
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_a_snapshot_whose_topic_is_missing_holds_up_no_other(relay, kafka, new_topic):
     fill(relay, 3000)
     relay.sql("CREATE TABLE lines (id int PRIMARY KEY); INSERT INTO lines VALUES (1)")
@@ -257,6 +260,7 @@ def test_retries_outlast_a_cancel_and_a_key_that_no_longer_fits(relay, kafka):
     assert "no longer fits" in letter["error"]
 
 
+@pytest.mark.slow
 def test_the_topic_ends_as_the_table_under_writes_migrations_and_kills(relay, kafka):
     kafka.create_topic(relay.topic, 3)
     fill(relay, 3000)
@@ -322,6 +326,7 @@ def test_a_condition_runs_as_its_author_wrote_it(relay, kafka):
     assert len(records_of(relay, kafka)) == 2
 
 
+@pytest.mark.slow
 def test_a_snapshot_waits_for_a_lock_and_passes_a_policy(relay, kafka):
     fill(relay, 3)
     relay.sql("""CREATE ROLE keeper; ALTER TABLE orders OWNER TO keeper;

@@ -13,7 +13,11 @@ from manual import block_of, runs
 
 PAGE = "docs/other-software.md"
 
-pytestmark = [pytest.mark.debian_server, pytest.mark.settings({"pglsn_kafka.tables": "*.*"})]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.debian_server,
+    pytest.mark.settings({"pglsn_kafka.tables": "*.*"}),
+]
 
 
 def files(relay, *tables):

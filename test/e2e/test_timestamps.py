@@ -52,6 +52,7 @@ def test_a_replication_origin_does_not_set_the_timestamp(relay, kafka, topic):
 
 
 @BOTH_MODES
+@pytest.mark.slow
 def test_a_backlog_older_than_the_topic_allows_is_delivered(
     make_relay, kafka, topic, new_topic, delivery
 ):
@@ -73,6 +74,7 @@ def test_a_backlog_older_than_the_topic_allows_is_delivered(
 
 
 @BOTH_MODES
+@pytest.mark.slow
 def test_an_outage_longer_than_the_topic_allows(make_relay, private_kafka, topic, delivery):
     private_kafka.create_topic(topic, config=STRICT)
     relay = make_relay(delivery)
@@ -93,6 +95,7 @@ def test_an_outage_longer_than_the_topic_allows(make_relay, private_kafka, topic
 
 
 @BOTH_MODES
+@pytest.mark.slow
 def test_a_rows_own_timestamp_that_grew_too_old_waits(make_relay, kafka, topic, delivery):
     kafka.create_topic(topic, config=STRICT)
     relay = make_relay(delivery)

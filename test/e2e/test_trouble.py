@@ -76,6 +76,7 @@ def create_on(kafka, topic, assignment):
 
 
 @pytest.mark.settings({"pglsn_kafka.missing_topic_timeout": "3s"})
+@pytest.mark.slow
 def test_missing_topics_do_not_hold_up_a_shutdown_in_an_outage(relay, private_kafka, new_topic):
     for _ in range(30):
         relay.emit(1, new_topic())
@@ -88,6 +89,7 @@ def test_missing_topics_do_not_hold_up_a_shutdown_in_an_outage(relay, private_ka
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_a_topic_for_each_row_harms_no_other(make_relay, kafka, topic):
     kafka.create_topic(topic)
     relay = make_relay()
@@ -106,6 +108,7 @@ def test_a_topic_for_each_row_harms_no_other(make_relay, kafka, topic):
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_clean_restarts_repeat_nothing_while_a_topic_is_missing(relay, kafka, topic, new_topic):
     kafka.create_topic(topic)
     missing = new_topic()
@@ -197,6 +200,7 @@ def test_skip_topic_with_nothing_to_skip(relay, kafka, topic):
     assert values(delivered(relay, kafka)) == payloads
 
 
+@pytest.mark.slow
 def test_a_mistyped_topic_is_answered_while_a_transaction_is_stuck(
     make_relay, private_kafka, topic, new_topic
 ):
@@ -227,6 +231,7 @@ def test_skip_topic_with_on_error_stop(make_relay, kafka, topic, new_topic, deli
     assert values(delivered(relay, kafka)) == payloads
 
 
+@pytest.mark.slow
 def test_a_retry_waits_for_the_position_to_pass_its_letter(make_relay, private_kafka, new_topic):
     relay = make_relay("exactly_once")
     private_kafka.create_topic(relay.topic)
@@ -329,6 +334,7 @@ def test_a_record_that_the_broker_calls_corrupt(make_relay, strict_kafka, proxy,
 
 
 @pytest.mark.parametrize("bad_rows", [1, 2000], ids=["for the position", "for the buffer"])
+@pytest.mark.slow
 def test_a_transaction_that_waits_for_a_dead_letter_is_not_too_large(
     make_relay, kafka, topic, bad_rows
 ):
@@ -344,6 +350,7 @@ def test_a_transaction_that_waits_for_a_dead_letter_is_not_too_large(
     assert letter_count(relay) == bad_rows
 
 
+@pytest.mark.slow
 def test_a_timestamp_that_grew_too_old_holds_up_no_other_topic(make_relay, kafka, topic, new_topic):
     strict = kafka.create_topic(new_topic(), config={"message.timestamp.before.max.ms": 1000})
     relay = make_relay()
@@ -365,6 +372,7 @@ def test_a_timestamp_that_grew_too_old_holds_up_no_other_topic(make_relay, kafka
 # Partitions and leaders
 
 
+@pytest.mark.slow
 def test_a_quiet_topics_keys_follow_its_new_partitions(make_relay, kafka, topic):
     kafka.create_topic(topic)
     relay = make_relay(kafka_options="topic.metadata.refresh.interval.ms=200")
@@ -398,6 +406,7 @@ def test_a_partition_that_was_just_added_is_found(make_relay, kafka, topic, deli
     assert relay.dead_letters() == []
 
 
+@pytest.mark.slow
 def test_a_partition_without_a_leader_holds_up_no_other(make_relay, three_brokers, topic):
     three_brokers.start()
     create_on(three_brokers, topic, [[1], [3]])
@@ -435,6 +444,7 @@ def test_a_topic_made_anew_on_another_broker_is_found(make_relay, three_brokers,
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_idle_topics_are_let_go(make_relay, private_kafka, topic):
     names = [f"{topic}-{number}" for number in range(1, 401)]
     admin = private_kafka.admin()
@@ -460,6 +470,7 @@ def test_idle_topics_are_let_go(make_relay, private_kafka, topic):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_huge_row_takes_a_few_times_its_size_and_gives_it_back(make_relay, kafka, topic):
     size = 80 * MB
     relay = make_relay()

@@ -373,6 +373,7 @@ def cpu_seconds(pid):
     return int(user_time) / os.sysconf("SC_CLK_TCK")
 
 
+@pytest.mark.slow
 def test_a_shutdown_interrupts_a_huge_row_and_loses_nothing(relay, kafka):
     relay.sql("CREATE TABLE orders (id int PRIMARY KEY, numbers numeric[])")
     capture(relay, envelope="flat", snapshot=False)

@@ -5,6 +5,7 @@ import os
 import random
 from collections import defaultdict
 
+import pytest
 from observe import own_headers
 
 SEED = int(os.environ.get("SEED", "1"))
@@ -142,6 +143,7 @@ def fill_table(connection, chance, table, columns):
         connection.execute(f"INSERT INTO {table} VALUES (%s{', %s' * len(row)})", [number, *texts])
 
 
+@pytest.mark.slow
 def test_records_equal_the_view(relay, kafka, topic):
     chance = random.Random(SEED)
     expressions = Expressions(chance, 4)

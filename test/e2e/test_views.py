@@ -293,6 +293,7 @@ def test_backfill_rules_out_partitions_in_utc(relay, kafka, topic):
     assert values(delivered(relay, kafka)) == [b"1", b"2"]
 
 
+@pytest.mark.slow
 def test_rows_that_run_too_long_or_read_the_clock(relay, kafka, topic):
     relay.sql("CREATE TABLE t (size int, at text)")
     is_composite = r"repeat('a', size) ~ '^(aa+)\1+$'"

@@ -26,7 +26,12 @@ _BUILD_INPUTS = ("Makefile", "*.control", "*.json", "*.md", "sql", "expected", "
 class Installation:
     """An installed PostgreSQL and the way to build for it: PG_CONFIG, COPT, SANITIZE, DECODER."""
 
-    def __init__(self, pg_config: str | Path | None = None, sanitize: bool | None = None) -> None:
+    def __init__(
+        self,
+        pg_config: str | Path | None = None,
+        sanitize: bool | None = None,
+        decoder: str | None = None,
+    ) -> None:
         name = pg_config or os.environ.get("PG_CONFIG") or "pg_config"
         if not (found := shutil.which(name)):
             raise RuntimeError(f"{name} not found; run test/setup.sh or set PG_CONFIG")
@@ -40,7 +45,8 @@ class Installation:
         self.pkglibdir = Path(self._config["PKGLIBDIR"])
         self.sharedir = Path(self._config["SHAREDIR"])
         self.has_wal2json = (self.pkglibdir / "wal2json.so").exists()
-        self.decoder = os.environ.get("DECODER") or ("wal2json" if self.has_wal2json else "native")
+        usual = "wal2json" if self.has_wal2json else "native"
+        self.decoder = decoder or os.environ.get("DECODER") or usual
         if self.decoder not in ("wal2json", "native"):
             raise RuntimeError(f"DECODER must be wal2json or native, not {self.decoder}")
 
