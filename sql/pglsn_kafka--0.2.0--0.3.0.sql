@@ -29,7 +29,7 @@ DROP FUNCTION pglsn_kafka.prepare_update(text, text);
 
 ---- Retention
 
--- Where each term of retention began, and in which transaction; see src/store/retention.h. A term
+-- Where each term of retention began, and in which transaction; see src/retention/retention.h. A term
 -- from release 0.2.0 has neither, and so answers for the whole backlog.
 ALTER TABLE pglsn_kafka.retention_state ADD since_lsn pg_lsn, ADD since_xid xid;
 

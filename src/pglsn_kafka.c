@@ -4,7 +4,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
-#include "api/ddl.h"
+#include "ddl/hooks.h"
 #include "api/lifecycle.h"
 #include "catalog/schema_owner_check.h"
 #include "launcher/launcher.h"

@@ -15,8 +15,8 @@
 #include "utils/rel.h"
 
 #include "api/arguments.h"
-#include "api/claims.h"
-#include "api/requests.h"
+#include "api/publishing.h"
+#include "server/requests.h"
 #include "api/sql_function.h"
 #include "catalog/capture_filter.h"
 #include "store/capture_limits.h"

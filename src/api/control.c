@@ -10,10 +10,10 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-#include "api/requests.h"
+#include "server/requests.h"
 #include "api/sql_function.h"
 #include "store/installation.h"
-#include "store/retention.h"
+#include "retention/retention.h"
 #include "relay/start/copy_guard.h"
 #include "server/compat.h"
 #include "server/position_file.h"

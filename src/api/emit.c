@@ -7,7 +7,7 @@
 #include "miscadmin.h"
 
 #include "api/emit.h"
-#include "api/requests.h"
+#include "server/requests.h"
 #include "store/installation.h"
 #include "store/queued_events.h"
 #include "route/seal.h"

@@ -15,7 +15,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "api/requests.h"
+#include "server/requests.h"
 #include "server/sql.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_guard);

@@ -16,7 +16,7 @@
 #include "utils/syscache.h"
 
 #include "api/lifecycle.h"
-#include "api/requests.h"
+#include "server/requests.h"
 #include "api/update.h"
 #include "store/installation.h"
 #include "catalog/schema_owner_check.h"

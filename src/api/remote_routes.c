@@ -11,7 +11,7 @@
 #include "utils/rel.h"
 
 #include "api/arguments.h"
-#include "api/requests.h"
+#include "server/requests.h"
 #include "api/sql_function.h"
 #include "catalog/risks.h"
 #include "table/rules.h"

@@ -11,8 +11,8 @@
 #include "utils/rel.h"
 
 #include "api/arguments.h"
-#include "api/claims.h"
-#include "api/requests.h"
+#include "api/publishing.h"
+#include "server/requests.h"
 #include "api/sql_function.h"
 #include "store/sources.h"
 #include "server/sql.h"

@@ -6,7 +6,7 @@
 #include "storage/ipc.h"
 #include "utils/builtins.h"
 
-#include "api/requests.h"
+#include "server/requests.h"
 #include "api/sql_function.h"
 #include "server/compat.h"
 #include "settings/settings.h"

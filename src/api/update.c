@@ -5,7 +5,7 @@
 #include "utils/builtins.h"
 
 #include "api/emit.h"
-#include "api/requests.h"
+#include "server/requests.h"
 #include "api/update.h"
 #include "ddl/drift.h"
 #include "store/installation.h"

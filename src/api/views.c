@@ -18,7 +18,7 @@
 #include "server/compat.h"
 #include "metrics/figures.h"
 #include "metrics/prometheus.h"
-#include "metrics/retention_state.h"
+#include "retention/state.h"
 #include "server/readable.h"
 
 #define MAX_COLUMNS 25

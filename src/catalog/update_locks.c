@@ -3,7 +3,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/update_locks.h"
-#include "catalog/writers.h"
+#include "server/writers.h"
 #include "server/sql.h"
 
 #define NAMES_SIZE 1024

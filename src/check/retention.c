@@ -4,7 +4,7 @@
 #include "postgres.h"
 
 #include "check/check.h"
-#include "metrics/retention_state.h"
+#include "retention/state.h"
 
 void
 check_retention(Check *check)

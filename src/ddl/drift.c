@@ -7,7 +7,7 @@
 #include "table/capture_rules.h"
 #include "ddl/drift.h"
 #include "store/routes.h"
-#include "store/retention.h"
+#include "retention/retention.h"
 #include "table/rules.h"
 #include "store/sources.h"
 #include "ddl/tracking.h"

@@ -3,10 +3,10 @@
 #include "storage/lmgr.h"
 
 #include "ddl/new_routes.h"
-#include "store/retention_rules.h"
+#include "retention/rules.h"
 #include "store/sources.h"
 #include "ddl/tracking.h"
-#include "catalog/writers.h"
+#include "server/writers.h"
 
 /* The OIDs of the tables whose rows take a route or view that this transaction has made or changed.
  */

@@ -7,7 +7,7 @@
 
 #include "store/own_scan.h"
 #include "ddl/retention_ddl.h"
-#include "store/retention_rules.h"
+#include "retention/rules.h"
 #include "server/sql.h"
 
 static void

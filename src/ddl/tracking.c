@@ -21,7 +21,7 @@
 #include "store/sources.h"
 #include "ddl/tracking.h"
 #include "ddl/view_ddl.h"
-#include "catalog/writers.h"
+#include "server/writers.h"
 #include "server/shared.h"
 #include "settings/settings.h"
 

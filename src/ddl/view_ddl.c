@@ -12,7 +12,7 @@
 #include "store/sources.h"
 #include "ddl/view_ddl.h"
 #include "catalog/view_query.h"
-#include "catalog/writers.h"
+#include "server/writers.h"
 #include "server/fixed_settings.h"
 #include "server/sql.h"
 

@@ -11,7 +11,7 @@
 
 #include "decoder/wal_reader.h"
 #include "server/compat.h"
-#include "server/history.h"
+#include "server/timelines.h"
 #include "server/wakeup.h"
 
 #define CHUNK_SIZE (256 * 1024)

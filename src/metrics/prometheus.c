@@ -6,7 +6,7 @@
 
 #include "metrics/figures.h"
 #include "metrics/prometheus.h"
-#include "metrics/retention_state.h"
+#include "retention/state.h"
 #include "server/readable.h"
 
 #define PREFIX EXTENSION_NAME "_"

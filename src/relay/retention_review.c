@@ -3,7 +3,7 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
-#include "store/retention.h"
+#include "retention/retention.h"
 #include "worker/report.h"
 #include "relay/retention_review.h"
 #include "worker/worker.h"

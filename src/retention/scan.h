@@ -11,7 +11,7 @@
 #include "storage/bufmgr.h"
 #include "storage/itemptr.h"
 
-#include "store/retention_rules.h"
+#include "retention/rules.h"
 #include "retention/mark.h"
 
 #define TIME_ALWAYS PG_INT64_MIN /* of every row, if retention has no column */

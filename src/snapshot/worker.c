@@ -19,7 +19,7 @@
 #include "utils/memutils.h"
 
 #include "store/installation.h"
-#include "catalog/writers.h"
+#include "server/writers.h"
 #include "snapshot/scan.h"
 #include "relay/snapshot/snapshot_exchange.h"
 #include "route/seal.h"

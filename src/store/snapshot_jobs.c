@@ -17,7 +17,7 @@
 #include "store/own_scan.h"
 #include "store/snapshot_jobs.h"
 #include "table/stored_json.h"
-#include "catalog/writers.h"
+#include "server/writers.h"
 #include "server/sql.h"
 
 #define JOBS "snapshot_jobs"

@@ -6,7 +6,7 @@
 #include "upstream/remote/remote_link.h"
 #include "upstream/remote/restore_check.h"
 #include "upstream/upstream.h"
-#include "server/history.h"
+#include "server/timelines.h"
 
 bool
 upstream_is_remote(void)

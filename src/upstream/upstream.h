@@ -24,7 +24,7 @@ extern XLogRecPtr upstream_wal_end(void);
 /* Whether each standby in its synchronized_standby_slots has this WAL, or else it is not sent. */
 extern bool upstream_standbys_have(XLogRecPtr lsn);
 
-/* As in server/history.h. */
+/* As in server/timelines.h. */
 extern const TimeLineHistoryEntry *upstream_present_timeline(void);
 extern const TimeLineHistoryEntry *upstream_timeline(TimeLineID timeline);
 extern uint32 upstream_history_of(XLogRecPtr commit_lsn);

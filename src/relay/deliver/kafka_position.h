@@ -8,7 +8,7 @@
  *
  * Every transaction that commits at or before commit_lsn is in Kafka, or in dead letters stored by
  * stored_lsn. `claim` is drawn anew by each relay that takes the id, which tells a server from its
- * clone; `fingerprint` tells its WAL from that of a restored past (see server/history.h).
+ * clone; `fingerprint` tells its WAL from that of a restored past (see server/timelines.h).
  *
  * A local relay adds "local_slot", its slot's name, which 0.1.0 and 0.2.0 neither write nor read.
  * A promoted standby has no claims, and tells by that name whether the position is for its slot.

@@ -1,7 +1,7 @@
 #include "postgres.h"
 
 #include "relay/deliver/settled.h"
-#include "server/history.h"
+#include "server/timelines.h"
 #include "server/packing.h"
 
 #define FORMAT_VERSION 1

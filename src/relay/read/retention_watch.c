@@ -4,7 +4,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "store/retention.h"
+#include "retention/retention.h"
 #include "worker/report.h"
 #include "relay/read/retention_watch.h"
 #include "relay/read/view_runner.h"

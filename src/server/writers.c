@@ -18,7 +18,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 
-#include "catalog/writers.h"
+#include "server/writers.h"
 #include "common/clock.h"
 #include "server/compat.h"
 

@@ -13,7 +13,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "store/retention_rules.h"
+#include "retention/rules.h"
 #include "table/rules.h"
 #include "store/sources.h"
 #include "settings/settings.h"

@@ -9,7 +9,7 @@
 #include "utils/rel.h"
 #include "utils/rls.h"
 
-#include "api/claims.h"
+#include "api/publishing.h"
 #include "server/sql.h"
 
 void

@@ -9,7 +9,7 @@
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 
-#include "api/requests.h"
+#include "server/requests.h"
 #include "store/queued_events.h"
 #include "store/schema_version.h"
 #include "store/snapshot_jobs.h"

@@ -17,7 +17,7 @@
 #include "utils/timestamp.h"
 
 #include "store/own_scan.h"
-#include "store/retention.h"
+#include "retention/retention.h"
 #include "server/shared.h"
 #include "server/sql.h"
 

@@ -11,8 +11,8 @@
  * A stop is a row of its own, so recording one waits for no transaction, and it can name a term
  * that has yet to commit. A dump has the policies but no terms, so what it restores is stopped.
  */
-#ifndef PGLSN_STORE_RETENTION_H
-#define PGLSN_STORE_RETENTION_H
+#ifndef PGLSN_RETENTION_RETENTION_H
+#define PGLSN_RETENTION_RETENTION_H
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"

@@ -15,9 +15,9 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "api/ddl.h"
+#include "ddl/hooks.h"
 #include "api/matviews.h"
-#include "api/requests.h"
+#include "server/requests.h"
 #include "ddl/capture_ddl.h"
 #include "store/captures.h"
 #include "ddl/drift.h"
@@ -27,7 +27,7 @@
 #include "server/sql.h"
 #include "ddl/tracking.h"
 #include "ddl/view_ddl.h"
-#include "catalog/writers.h"
+#include "server/writers.h"
 #include "server/compat.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_end);

@@ -2,7 +2,7 @@
 
 #include "miscadmin.h"
 
-#include "metrics/retention_state.h"
+#include "retention/state.h"
 #include "server/readable.h"
 
 const char *

@@ -1,8 +1,8 @@
 /*
  * Waiting for the writers of several tables without making one of them a deadlock's victim.
  */
-#ifndef PGLSN_CATALOG_WRITERS_H
-#define PGLSN_CATALOG_WRITERS_H
+#ifndef PGLSN_SERVER_WRITERS_H
+#define PGLSN_SERVER_WRITERS_H
 
 #include "nodes/pg_list.h"
 #include "storage/lock.h"

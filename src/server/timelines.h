@@ -1,8 +1,8 @@
 /*
  * This cluster's line of timelines. An LSN means something only within one such history.
  */
-#ifndef PGLSN_SERVER_HISTORY_H
-#define PGLSN_SERVER_HISTORY_H
+#ifndef PGLSN_SERVER_TIMELINES_H
+#define PGLSN_SERVER_TIMELINES_H
 
 #include "access/timeline.h"
 

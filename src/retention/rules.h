@@ -2,13 +2,13 @@
  * Which tables can have retention. set_retention() refuses by these, and the worker asks again,
  * since tables change. All need a transaction; those that return nothing raise an error.
  */
-#ifndef PGLSN_STORE_RETENTION_RULES_H
-#define PGLSN_STORE_RETENTION_RULES_H
+#ifndef PGLSN_RETENTION_RULES_H
+#define PGLSN_RETENTION_RULES_H
 
 #include "storage/lockdefs.h"
 #include "utils/relcache.h"
 
-#include "store/retention.h"
+#include "retention/retention.h"
 
 /* Whether the rows that commit to the table now are events, given pglsn_kafka.tables. */
 extern bool retention_is_relayed(Oid table, const List *patterns);

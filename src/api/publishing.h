@@ -1,8 +1,8 @@
 /*
  * What it takes to publish a table, by a route or a capture. `verb` is one of those two words.
  */
-#ifndef PGLSN_API_CLAIMS_H
-#define PGLSN_API_CLAIMS_H
+#ifndef PGLSN_API_PUBLISHING_H
+#define PGLSN_API_PUBLISHING_H
 
 #include "commands/trigger.h"
 

@@ -13,7 +13,7 @@
 #include "utils/memutils.h"
 
 #include "server/compat.h"
-#include "server/history.h"
+#include "server/timelines.h"
 #include "server/packing.h"
 
 /* The record's header, the header of its data, and the commit time. */

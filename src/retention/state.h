@@ -1,10 +1,10 @@
 /*
  * What retention of a table is doing, as the view, the metrics and check() all show it.
  */
-#ifndef PGLSN_METRICS_RETENTION_STATE_H
-#define PGLSN_METRICS_RETENTION_STATE_H
+#ifndef PGLSN_RETENTION_STATE_H
+#define PGLSN_RETENTION_STATE_H
 
-#include "store/retention.h"
+#include "retention/retention.h"
 #include "server/shared.h"
 
 typedef enum RetentionState

@@ -1,8 +1,8 @@
 /*
  * How a session asks things of this database's relay, and waits for them.
  */
-#ifndef PGLSN_API_REQUESTS_H
-#define PGLSN_API_REQUESTS_H
+#ifndef PGLSN_SERVER_REQUESTS_H
+#define PGLSN_SERVER_REQUESTS_H
 
 #include "common/clock.h"
 #include "server/shared.h"
