@@ -33,7 +33,7 @@ _PG_init(void)
 	/* pg_upgrade must find the cluster as it left it. */
 	if (IsBinaryUpgrade)
 		return;
-	ddl_install_hooks();
+	ddl_hooks_install();
 	wakeup_install_hooks();
 	launcher_register();
 }

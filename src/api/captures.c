@@ -14,7 +14,6 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "api/arguments.h"
 #include "api/publishing.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
@@ -217,7 +216,7 @@ SQL_FUNCTION(pglsn_kafka_capture)
 	const char *filter;
 
 	settings_refuse_with_remote("capture()", ONLY_INSIDE_HINT);
-	claims_take(table, "capture");
+	publishing_lock(table, "capture");
 	description = describe_table(table);
 	capture_options_parse(argument_text(fcinfo, FORMAT, F_TEXTOUT),
 						  argument_text(fcinfo, ENVELOPE, F_TEXTOUT),
@@ -258,7 +257,7 @@ SQL_FUNCTION(pglsn_kafka_drop_capture)
 {
 	Oid table = source_argument(fcinfo);
 
-	claims_take(table, "end the capture of");
+	publishing_lock(table, "end the capture of");
 	sql("DELETE FROM pglsn_kafka.captures WHERE source = $1::oid",
 		OID_TEXT(require_capture(table, false)));
 	PG_RETURN_VOID();
@@ -271,13 +270,13 @@ SQL_FUNCTION(pglsn_kafka_snapshot)
 	ListCell *cell;
 
 	settings_refuse_with_remote("snapshot()", ONLY_INSIDE_HINT);
-	claims_check(table, "snapshot");
+	publishing_check(table, "snapshot");
 
 	/* The condition runs with the caller's rights, on one partition at a time. */
 	foreach(cell, find_all_inheritors(table, AccessShareLock, NULL))
 		if (condition && get_rel_relispartition(lfirst_oid(cell)) &&
 			get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-			claims_check(lfirst_oid(cell), "snapshot");
+			publishing_check(lfirst_oid(cell), "snapshot");
 	if (condition)
 		capture_filter_parse(condition, "the condition");
 	snapshot_jobs_add(require_capture(table, true), table, condition);
@@ -289,7 +288,7 @@ SQL_FUNCTION(pglsn_kafka_cancel_snapshot)
 {
 	Oid table = source_argument(fcinfo);
 
-	claims_check(table, "snapshot");
+	publishing_check(table, "snapshot");
 	requests_after_commit(AFTER_COMMIT_NUDGE);
 	PG_RETURN_BOOL(snapshot_jobs_remove(require_capture(table, false), false) > 0);
 }
@@ -321,7 +320,7 @@ SQL_FUNCTION(pglsn_kafka_on_capture_change)
 	if (!CALLED_AS_TRIGGER(fcinfo) || tracking_in_progress() ||
 		RelationGetRelid(trigger->tg_relation) != sql_own_table("captures"))
 		return PointerGetDatum(NULL);
-	tables = claims_take_for_trigger(trigger, "capture");
+	tables = publishing_lock_for_trigger(trigger, "capture");
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 	{
 		describe_table(llast_oid(tables));

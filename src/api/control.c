@@ -10,6 +10,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "api/flush.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
 #include "store/installation.h"
@@ -46,17 +47,17 @@ pglsn_kafka_flush(PG_FUNCTION_ARGS)
 	Instant deadline = deadline_after(PG_GETARG_INTERVAL_P(0));
 
 	shared_require();
-	PG_RETURN_BOOL(requests_flush_retries(deadline));
+	PG_RETURN_BOOL(flush_await_retries(deadline));
 }
 
 Datum
 pglsn_kafka_restart(PG_FUNCTION_ARGS)
 {
 	Instant deadline = requests_deadline(ANSWER_TIMEOUT_MS);
-	RelayView view;
+	RelaySummary summary;
 	uint64 ticket;
 
-	requests_find_relay(&view);
+	requests_find_relay(&summary);
 
 	/* The transaction may hold the ALTER DATABASE that the new relay is meant to see. */
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
@@ -66,7 +67,8 @@ pglsn_kafka_restart(PG_FUNCTION_ARGS)
 	}
 	ticket = ++requests_begin()->restart.asked;
 	requests_end();
-	while (requests_view(&view) && view.control.restart.done < ticket && requests_pause(deadline))
+	while (requests_read(&summary) && summary.control.restart.done < ticket &&
+		   requests_pause(deadline))
 		continue;
 	PG_RETURN_VOID();
 }
@@ -87,15 +89,15 @@ leave_reset(int code, Datum argument)
 static void
 await_reset(uint64 ticket, uint64 failures)
 {
-	RelayView view;
+	RelaySummary summary;
 
-	for (requests_view_or_fail(&view); view.control.reset_slot.done < ticket;
-		 requests_view_or_fail(&view))
+	for (requests_read_or_fail(&summary); summary.control.reset_slot.done < ticket;
+		 requests_read_or_fail(&summary))
 	{
-		if (view.control.failures > failures)
+		if (summary.control.failures > failures)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("the relay could not reset its slot"),
-					errdetail_internal("%s", view.last_error),
+					errdetail_internal("%s", summary.last_error),
 					errhint("Mend that, then call pglsn_kafka.reset_slot() again."));
 		requests_pause(INSTANT_NEVER);
 	}
@@ -104,7 +106,7 @@ await_reset(uint64 ticket, uint64 failures)
 SQL_FUNCTION(pglsn_kafka_reset_slot)
 {
 	RelayControl *control;
-	RelayView view;
+	RelaySummary summary;
 	uint64 ticket, failures;
 
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
@@ -112,7 +114,7 @@ SQL_FUNCTION(pglsn_kafka_reset_slot)
 				errmsg("reset_slot() cannot run in a transaction that has written"),
 				errdetail("A new slot waits for every such transaction to end."),
 				errhint("Commit first."));
-	requests_find_relay(&view);
+	requests_find_relay(&summary);
 	control = requests_begin();
 	ticket = ++control->reset_slot.asked;
 	control->reset_callers++;
@@ -253,7 +255,7 @@ SQL_FUNCTION(pglsn_kafka_switch_decoder)
 	const char *plugin;
 	Installation installation;
 	Instant deadline;
-	RelayView view;
+	RelaySummary summary;
 	SlotInfo slot;
 
 	settings_refuse_with_remote("switch_decoder()",
@@ -262,7 +264,7 @@ SQL_FUNCTION(pglsn_kafka_switch_decoder)
 								"pglsn_kafka.reset_slot().");
 	decoder = decoder_named(PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0)));
 	plugin = settings_plugin_name(decoder);
-	requests_find_relay(&view);
+	requests_find_relay(&summary);
 	PreventCommandIfReadOnly("switch_decoder()");
 	find_own_slot(&installation, &slot);
 	if (strcmp(slot.plugin, plugin) != 0)

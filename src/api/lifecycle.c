@@ -15,6 +15,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "api/flush.h"
 #include "api/lifecycle.h"
 #include "server/requests.h"
 #include "api/update.h"
@@ -49,12 +50,12 @@ is_restoring(void)
 }
 
 static bool
-has_slot(const RelayView *view)
+has_slot(const RelaySummary *summary)
 {
 	SlotInfo slot;
 
-	return view->slot[0] && slot_inspect(view->slot, &slot) && slot.database == MyDatabaseId &&
-		   !XLogRecPtrIsInvalid(slot.confirmed_lsn);
+	return summary->slot[0] && slot_inspect(summary->slot, &slot) &&
+		   slot.database == MyDatabaseId && !XLogRecPtrIsInvalid(slot.confirmed_lsn);
 }
 
 /*
@@ -66,12 +67,12 @@ await_relay(void)
 {
 	Instant deadline = requests_deadline(PATIENCE_MS);
 	uint64 ticket, failures;
-	RelayView view;
+	RelaySummary summary;
 
-	failures = requests_view(&view) ? view.control.failures : 0;
+	failures = requests_read(&summary) ? summary.control.failures : 0;
 	ticket = requests_sync_settings(deadline);
-	while (requests_view(&view) && view.control.failures == failures &&
-		   !(view.control.synced >= ticket && view.control.has_bootstrap_slot) &&
+	while (requests_read(&summary) && summary.control.failures == failures &&
+		   !(summary.control.synced >= ticket && summary.control.has_bootstrap_slot) &&
 		   !TransactionIdIsValid(GetTopTransactionIdIfAny()) && requests_pause(deadline))
 		continue;
 }
@@ -103,14 +104,14 @@ dismiss_waiting_relay(const char *name)
 	Oid database = get_database_oid(name, true);
 	HeapTuple tuple = SearchSysCacheCopy1(DATABASEOID, ObjectIdGetDatum(database));
 	Instant deadline = requests_deadline(PATIENCE_MS);
-	RelayView view;
+	RelaySummary summary;
 	SlotInfo slot;
 
 	if (!tuple || !has_privs_of_role(GetUserId(), ((Form_pg_database) GETSTRUCT(tuple))->datdba) ||
-		!requests_view_of(database, &view) || view.control.has_extension)
+		!requests_read_of(database, &summary) || summary.control.has_extension)
 		return;
 	requests_hold_relay(database);
-	while (slot_inspect(slot_bootstrap_name(view.pid), &slot) && requests_pause(deadline))
+	while (slot_inspect(slot_bootstrap_name(summary.pid), &slot) && requests_pause(deadline))
 		continue;
 }
 
@@ -126,19 +127,20 @@ warn_of_remote_slot(const PositionFile *file)
 }
 
 static void
-warn_not_ready(const RelayView *view)
+warn_not_ready(const RelaySummary *summary)
 {
 	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("the relay is not ready, so events are not kept for it yet"),
 			!shared ? errdetail("pglsn_kafka is not preloaded.")
-			: !view ? errdetail("Database \"%s\" is not relayed.", get_database_name(MyDatabaseId))
-			: view->last_error[0] ? errdetail_internal("%s", view->last_error)
-								  : errdetail("It has no slot yet."),
+			: !summary
+				? errdetail("Database \"%s\" is not relayed.", get_database_name(MyDatabaseId))
+			: summary->last_error[0] ? errdetail_internal("%s", summary->last_error)
+									 : errdetail("It has no slot yet."),
 			errhint("%s Rows inserted until pglsn_kafka.flush() returns true are sent only by "
 					"pglsn_kafka.backfill().",
 					!shared ? "Add pglsn_kafka to shared_preload_libraries and restart the server."
-					: !view ? "Add it to pglsn_kafka.databases and reload."
-							: "See pglsn_kafka.stats."));
+					: !summary ? "Add it to pglsn_kafka.databases and reload."
+							   : "See pglsn_kafka.stats."));
 }
 
 /* No slot is made there before the commit, since nobody would drop it after a rollback. */
@@ -146,24 +148,24 @@ static void
 await_remote_slot(void)
 {
 	Instant deadline = requests_deadline(PATIENCE_MS);
-	RelayView view;
-	uint64 failures = requests_view(&view) ? view.control.failures : 0;
+	RelaySummary summary;
+	uint64 failures = requests_read(&summary) ? summary.control.failures : 0;
 
 	while (ActiveSnapshotSet())
 		PopActiveSnapshot();
 	CommitTransactionCommand();
 	StartTransactionCommand();
-	while (requests_view(&view) && !view.remote.confirmed_lsn &&
-		   view.control.failures == failures && requests_pause(deadline))
+	while (requests_read(&summary) && !summary.remote.confirmed_lsn &&
+		   summary.control.failures == failures && requests_pause(deadline))
 		continue;
-	if (!view.remote.confirmed_lsn)
-		warn_not_ready(&view);
+	if (!summary.remote.confirmed_lsn)
+		warn_not_ready(&summary);
 }
 
 static void
 prepare_creation(ProcessUtilityContext context)
 {
-	RelayView view;
+	RelaySummary summary;
 
 	had_search_path = namespace_search_path[0] && strcmp(namespace_search_path, "\"\"") != 0;
 	if (!superuser() || OidIsValid(sql_own_table("installation")))
@@ -171,7 +173,7 @@ prepare_creation(ProcessUtilityContext context)
 	if (!is_restoring() && !XactReadOnly && IsUnderPostmaster)
 	{
 		await_relay();
-		awaits_remote_slot = context == PROCESS_UTILITY_TOPLEVEL && requests_view(&view) &&
+		awaits_remote_slot = context == PROCESS_UTILITY_TOPLEVEL && requests_read(&summary) &&
 							 settings_for_database()->remote[0] && !IsInTransactionBlock(true);
 	}
 	schema_owner_check_refuse();
@@ -214,19 +216,19 @@ lifecycle_install_hooks(void)
 
 /* Has the relay turn its bootstrap slot into a lasting one, before we commit. */
 static bool
-secure_slot(RelayView *view)
+secure_slot(RelaySummary *summary)
 {
 	Instant deadline = requests_deadline(2 * PATIENCE_MS);
 	uint64 ticket;
 
-	if (has_slot(view) || !view->control.has_bootstrap_slot)
-		return has_slot(view);
+	if (has_slot(summary) || !summary->control.has_bootstrap_slot)
+		return has_slot(summary);
 	ticket = ++requests_begin()->make_slot.asked;
 	requests_end();
-	while (requests_view(view) && view->control.has_bootstrap_slot &&
-		   view->control.make_slot.done < ticket && requests_pause(deadline))
+	while (requests_read(summary) && summary->control.has_bootstrap_slot &&
+		   summary->control.make_slot.done < ticket && requests_pause(deadline))
 		continue;
-	return has_slot(view);
+	return has_slot(summary);
 }
 
 /* Called once, by the extension's script. */
@@ -234,7 +236,7 @@ Datum
 pglsn_kafka_install(PG_FUNCTION_ARGS)
 {
 	Installation installation = {.start_lsn = GetXLogInsertRecPtr()};
-	RelayView view;
+	RelaySummary summary;
 
 	installation_lock(true);
 	schema_owner_check_refuse();
@@ -244,12 +246,12 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 	installation_settle(&installation);
 	if (is_restoring())
 		installation.status = INSTALLATION_RESTORED;
-	else if (!requests_view(&view))
+	else if (!requests_read(&summary))
 		warn_not_ready(NULL);
-	else if ((installation.promised = !settings_for_database()->remote[0] && secure_slot(&view)))
-		strlcpy(installation.slot, view.slot, sizeof(installation.slot));
+	else if ((installation.promised = !settings_for_database()->remote[0] && secure_slot(&summary)))
+		strlcpy(installation.slot, summary.slot, sizeof(installation.slot));
 	else if (!awaits_remote_slot)
-		warn_not_ready(&view);
+		warn_not_ready(&summary);
 	installation_write(&installation);
 	update_note_creation();
 	requests_after_commit(AFTER_COMMIT_NUDGE);
@@ -283,7 +285,7 @@ pglsn_kafka_on_ddl_start(PG_FUNCTION_ARGS)
 {
 	Installation installation;
 	RemoteState remote;
-	RelayView view;
+	RelaySummary summary;
 
 	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) ||
 		!drops_extension(((EventTriggerData *) fcinfo->context)->parsetree) || !superuser())
@@ -303,8 +305,8 @@ pglsn_kafka_on_ddl_start(PG_FUNCTION_ARGS)
 	if (!remote.incarnation && sql("SELECT FROM pglsn_kafka.installation") &&
 		installation_read(&installation) && installation_has_slot(&installation) &&
 		installation.status != INSTALLATION_ADOPTED &&
-		!(requests_view(&view) && view.state != RELAY_PAUSED &&
-		  requests_flush_retries(requests_deadline(PATIENCE_MS))))
+		!(requests_read(&summary) && summary.state != RELAY_PAUSED &&
+		  flush_await_retries(requests_deadline(PATIENCE_MS))))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("cannot drop extension pglsn_kafka while events may be undelivered"),
 				errhint("Let the relay run until pglsn_kafka.flush() returns true, or give up the "

@@ -13,7 +13,7 @@
 #include "server/sql.h"
 
 void
-claims_check(Oid table, const char *verb)
+publishing_check(Oid table, const char *verb)
 {
 	if (get_rel_name(table) && (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK ||
 								check_enable_rls(table, InvalidOid, true) == RLS_ENABLED))
@@ -23,9 +23,9 @@ claims_check(Oid table, const char *verb)
 }
 
 void
-claims_take(Oid table, const char *verb)
+publishing_lock(Oid table, const char *verb)
 {
-	claims_check(table, verb);
+	publishing_check(table, verb);
 	LockRelationOid(table, ShareUpdateExclusiveLock);
 	find_all_inheritors(table, ShareUpdateExclusiveLock, NULL);
 }
@@ -40,7 +40,7 @@ source_of(const TriggerData *trigger, HeapTuple tuple)
 }
 
 List *
-claims_take_for_trigger(const TriggerData *trigger, const char *verb)
+publishing_lock_for_trigger(const TriggerData *trigger, const char *verb)
 {
 	List *tables;
 	ListCell *cell;
@@ -53,6 +53,6 @@ claims_take_for_trigger(const TriggerData *trigger, const char *verb)
 	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 		tables = list_append_unique_oid(tables, source_of(trigger, trigger->tg_newtuple));
 	foreach(cell, tables)
-		claims_take(lfirst_oid(cell), verb);
+		publishing_lock(lfirst_oid(cell), verb);
 	return tables;
 }

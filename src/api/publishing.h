@@ -7,12 +7,12 @@
 #include "commands/trigger.h"
 
 /* Raises an error unless the role may read all of the table's rows. */
-extern void claims_check(Oid table, const char *verb);
+extern void publishing_check(Oid table, const char *verb);
 
 /* That, and it keeps out DDL, and so new partitions, but not writers. */
-extern void claims_take(Oid table, const char *verb);
+extern void publishing_lock(Oid table, const char *verb);
 
 /* For each table that a change to routes or captures concerns. The last is that of the new row. */
-extern List *claims_take_for_trigger(const TriggerData *trigger, const char *verb);
+extern List *publishing_lock_for_trigger(const TriggerData *trigger, const char *verb);
 
 #endif

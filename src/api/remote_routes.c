@@ -10,7 +10,6 @@
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 
-#include "api/arguments.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
 #include "catalog/risks.h"

@@ -20,6 +20,7 @@
 #include "utils/timestamp.h"
 
 #include "api/sql_function.h"
+#include "catalog/lookup.h"
 #include "ddl/new_routes.h"
 #include "ddl/tracking.h"
 #include "retention/scan.h"
@@ -34,8 +35,7 @@ require_owner(Oid table)
 
 	if (tuple && !has_privs_of_role(GetUserId(), ((Form_pg_class) GETSTRUCT(tuple))->relowner))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to change the retention of table %s",
-					   retention_table_name(table)),
+				errmsg("permission denied to change the retention of table %s", lookup_name(table)),
 				errhint("Retention deletes with the rights of the table's owner, so the role needs "
 						"those."));
 }
@@ -57,7 +57,7 @@ require_fit(const Retention *retention, const List *members)
 	if (!retention_is_relayed(retention->source, tracking_patterns()))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("table %s is not relayed, so none of its rows is delivered",
-					   retention_table_name(retention->source)),
+					   lookup_name(retention->source)),
 				errhint("First list it in pglsn_kafka.tables, or call pglsn_kafka.add_route()."));
 	foreach(cell, members)
 		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_FOREIGN_TABLE)
@@ -80,7 +80,7 @@ tell_of_zone(const Retention *retention)
 		ereport(
 			pg_get_timezone_offset(session_timezone, &offset) && offset == 0 ? NOTICE : WARNING,
 			errmsg("column \"%s\" of table %s has no time zone", retention->time_column,
-				   retention_table_name(retention->source)),
+				   lookup_name(retention->source)),
 			errdetail(
 				"A row goes once it is old enough in UTC and in each named TimeZone that is set "
 				"for the database or a role. One that is written in a zone west of those goes early."),
@@ -91,20 +91,20 @@ tell_of_zone(const Retention *retention)
 static void
 tell_of_other_tables(const Retention *retention, const List *members)
 {
-	const char *name = retention_table_name(retention->source);
+	const char *name = lookup_name(retention->source);
 	ListCell *cell;
 
 	foreach(cell, retention_cascades(retention->source))
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("retention of table %s also deletes rows of table %s", name,
-					   retention_table_name(lfirst_oid(cell))),
+					   lookup_name(lfirst_oid(cell))),
 				errdetail("A foreign key has ON DELETE CASCADE."));
 	foreach(cell, find_all_inheritors(retention->source, NoLock, NULL))
 		if (!list_member_oid(members, lfirst_oid(cell)) ||
 			get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
 			ereport(NOTICE,
 					errmsg("retention of table %s leaves table %s alone", name,
-						   retention_table_name(lfirst_oid(cell))),
+						   lookup_name(lfirst_oid(cell))),
 					errdetail("The rows of a foreign partition, or of a child by inheritance, are "
 							  "not its events."));
 }
@@ -136,7 +136,7 @@ tell_of_rows(const Retention *retention, const List *members)
 		NOTICE,
 		errmsg_plural("retention covers the %lld row already in table %s",
 					  "retention covers the %lld rows already in table %s", rows, (long long) rows,
-					  retention_table_name(retention->source)),
+					  lookup_name(retention->source)),
 		rows == 0
 			? 0
 			: errdetail("Older than %s, and so to go now: %lld. A row from before the table was "
@@ -157,7 +157,7 @@ turn_on(const Retention *retention)
 
 	/* This keeps out DDL, but not writers. */
 	LockRelationOid(retention->source, ShareUpdateExclusiveLock);
-	members = retention_members(retention->source, ShareUpdateExclusiveLock);
+	members = lookup_members(retention->source, ShareUpdateExclusiveLock);
 	(void) retention_time_column(retention, retention->source);
 	require_fit(retention, members);
 	require_room(retention->source);

@@ -11,6 +11,7 @@
 
 #include "api/captured_letters.h"
 #include "api/emit.h"
+#include "api/flush.h"
 #include "api/held_rows.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
@@ -152,14 +153,15 @@ unpassed_histories(const PositionFile *file)
 	RemoteState state;
 
 	if (!file->remote || !remote_state_read(&state))
-		return psprintf("{%s%08X,%08X}", histories, history_of_commit(file->delivered),
-						history_of_commit(compat_wal_end()));
+		return psprintf("{%s%08X,%08X}", histories, timelines_history_of_commit(file->delivered),
+						timelines_history_of_commit(compat_wal_end()));
 	for (TimeLineID earlier = 1; earlier < state.timeline && file->delivered < state.timeline_begin;
 		 earlier++)
-		histories = psprintf("%s%08X,", histories,
-							 history_name(state.system_identifier, earlier, state.rewinds));
+		histories =
+			psprintf("%s%08X,", histories,
+					 timelines_history_name(state.system_identifier, earlier, state.rewinds));
 	return psprintf("{%s%08X}", histories,
-					history_name(state.system_identifier, state.timeline, state.rewinds));
+					timelines_history_name(state.system_identifier, state.timeline, state.rewinds));
 }
 
 /* Returns how many of the letters with these ids, or of all, are such. */
@@ -189,11 +191,11 @@ await_position(const char *ids)
 {
 	Unpassed unpassed;
 	int64 count = find_unpassed(&unpassed, ids);
-	RelayView view;
+	RelaySummary summary;
 
-	if (count > 0 && requests_view(&view))
+	if (count > 0 && requests_read(&summary))
 	{
-		requests_flush(requests_deadline(POSITION_WAIT_MS));
+		flush_await(requests_deadline(POSITION_WAIT_MS));
 		count = find_unpassed(&unpassed, ids);
 	}
 	if (count > 0)

@@ -10,7 +10,6 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "api/arguments.h"
 #include "api/publishing.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
@@ -28,7 +27,7 @@ claim_table_behind(Oid source)
 	Oid table = view && view->query ? view_query_describe(view)->table : InvalidOid;
 
 	if (OidIsValid(table))
-		claims_take(table, "route");
+		publishing_lock(table, "route");
 }
 
 static Oid
@@ -39,7 +38,7 @@ source_argument(FunctionCallInfo fcinfo)
 	if (!get_rel_name(table))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("a route needs an existing table"),
 				errhint("Pass the table's name as the first argument."));
-	claims_take(table, "route");
+	publishing_lock(table, "route");
 	return table;
 }
 
@@ -165,7 +164,7 @@ SQL_FUNCTION(pglsn_kafka_on_route_change)
 	if (!CALLED_AS_TRIGGER(fcinfo) || tracking_in_progress() ||
 		RelationGetRelid(trigger->tg_relation) != sql_own_table("routes"))
 		return PointerGetDatum(NULL);
-	tables = claims_take_for_trigger(trigger, "route");
+	tables = publishing_lock_for_trigger(trigger, "route");
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) || TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 	{
 		claim_table_behind(llast_oid(tables));

@@ -16,11 +16,11 @@ SQL_FUNCTION(pglsn_kafka_skip)
 	const char *id = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
 	Instant deadline = requests_deadline(ANSWER_TIMEOUT_MS);
 	RelayControl *control;
-	RelayView view;
+	RelaySummary summary;
 	uint64 ticket;
 
-	requests_find_relay(&view);
-	if (!id[0] || strcmp(id, view.blocked_event_id) != 0)
+	requests_find_relay(&summary);
+	if (!id[0] || strcmp(id, summary.blocked_event_id) != 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("event \"%s\" does not block the relay", id),
 				errhint("Pass the blocked_event_id that pglsn_kafka.stats shows."));
@@ -28,7 +28,7 @@ SQL_FUNCTION(pglsn_kafka_skip)
 	strlcpy(control->skip_id, id, sizeof(control->skip_id));
 	ticket = ++control->skip.asked;
 	requests_end();
-	while (requests_view(&view) && view.control.skip.done < ticket)
+	while (requests_read(&summary) && summary.control.skip.done < ticket)
 		if (!requests_pause(deadline))
 			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
 					errmsg("the relay has not skipped event \"%s\" yet", id),
@@ -85,19 +85,20 @@ static uint64
 await_skip(const char *topic, uint64 ticket)
 {
 	Instant deadline = requests_deadline(ANSWER_TIMEOUT_MS);
-	RelayView view, before = {0};
-	const TopicSkip *skip = &view.control.topic_skip;
+	RelaySummary summary, before = {0};
+	const TopicSkip *skip = &summary.control.topic_skip;
 
-	for (requests_view_or_fail(&view); skip->request.done < ticket; requests_view_or_fail(&view))
+	for (requests_read_or_fail(&summary); skip->request.done < ticket;
+		 requests_read_or_fail(&summary))
 	{
 		if (skip->letters != before.control.topic_skip.letters)
 			deadline = requests_deadline(ANSWER_TIMEOUT_MS);
-		before = view;
-		if (view.state == RELAY_PAUSED || !requests_pause(deadline))
+		before = summary;
+		if (summary.state == RELAY_PAUSED || !requests_pause(deadline))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("the relay did not finish skipping topic \"%s\"", topic),
 					errdetail("It is %s, and has made %llu dead letters.",
-							  shared_state_name(view.state), (unsigned long long) skip->letters),
+							  shared_state_name(summary.state), (unsigned long long) skip->letters),
 					errhint("It must be reading its slot. See pglsn_kafka.stats."));
 	}
 	return skip->letters;
@@ -107,14 +108,14 @@ SQL_FUNCTION(pglsn_kafka_skip_topic)
 {
 	const char *topic = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
 	volatile uint64 letters = 0;
-	RelayView view;
+	RelaySummary summary;
 	uint64 ticket;
 
 	if (!topic_is_legal(bytes_of(topic)))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("\"%s\" is not the name of a topic", topic), errdetail(TOPIC_RULE "."),
 				errhint("Pass the topic that last_error in pglsn_kafka.stats names."));
-	requests_find_relay(&view);
+	requests_find_relay(&summary);
 	while (!(ticket = ask_to_skip(topic)))
 		requests_pause(INSTANT_NEVER);
 	PG_ENSURE_ERROR_CLEANUP(withdraw, 0);

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/lookup.h"
 #include "check/check.h"
 #include "retention/state.h"
 
@@ -17,7 +18,7 @@ check_retention(Check *check)
 	foreach(cell, reports)
 	{
 		const RetentionReport *report = lfirst(cell);
-		const char *table = retention_table_name(report->retention->source);
+		const char *table = lookup_name(report->retention->source);
 
 		if (report->state == RETENTION_RUNNING)
 			check_ok(check, "retention of table %s is running", table);

@@ -16,7 +16,7 @@
 #include "utils/snapmgr.h"
 
 #include "ddl/hooks.h"
-#include "api/matviews.h"
+#include "ddl/matviews.h"
 #include "server/requests.h"
 #include "ddl/capture_ddl.h"
 #include "store/captures.h"
@@ -342,7 +342,7 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 }
 
 void
-ddl_install_hooks(void)
+ddl_hooks_install(void)
 {
 	matviews_install_hooks();
 	previous_utility_hook = ProcessUtility_hook;

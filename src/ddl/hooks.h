@@ -5,6 +5,6 @@
 #ifndef PGLSN_DDL_HOOKS_H
 #define PGLSN_DDL_HOOKS_H
 
-extern void ddl_install_hooks(void);
+extern void ddl_hooks_install(void);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "storage/lmgr.h"
 
+#include "catalog/lookup.h"
 #include "ddl/new_routes.h"
 #include "retention/rules.h"
 #include "store/sources.h"
@@ -25,7 +26,7 @@ rerouted_tables(LOCKMODE mode)
 		if (source && sources_is_relayed(source, patterns))
 			tables = list_concat_unique_oid(
 				tables,
-				retention_members(source->query ? source->query->table : source->table.oid, mode));
+				lookup_members(source->query ? source->query->table : source->table.oid, mode));
 	}
 	return tables;
 }
@@ -36,7 +37,7 @@ is_rerouted(Oid table)
 	List *rerouted = rerouted_tables(NoLock);
 	ListCell *cell;
 
-	foreach(cell, rerouted ? retention_members(table, NoLock) : NIL)
+	foreach(cell, rerouted ? lookup_members(table, NoLock) : NIL)
 		if (list_member_oid(rerouted, lfirst_oid(cell)))
 			return true;
 	return false;

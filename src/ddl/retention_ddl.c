@@ -5,6 +5,7 @@
 #include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/lookup.h"
 #include "store/own_scan.h"
 #include "ddl/retention_ddl.h"
 #include "retention/rules.h"
@@ -44,7 +45,7 @@ may_have_rows(Oid table)
 	bool filled = false;
 	ListCell *cell;
 
-	foreach(cell, retention_members(table, AccessShareLock))
+	foreach(cell, lookup_members(table, AccessShareLock))
 		if (!filled && get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
 		{
 			Relation relation = table_open(lfirst_oid(cell), AccessShareLock);

@@ -91,7 +91,7 @@ read_chunk(WalReader *reader, XLogReaderState *state, XLogRecPtr page)
 {
 	XLogRecPtr segment_end = page - XLogSegmentOffset(page, wal_segment_size) + wal_segment_size;
 	XLogRecPtr end = Min(Min(page + CHUNK_SIZE, segment_end), reader->readable);
-	TimeLineID timeline = history_timeline_of_segment(page);
+	TimeLineID timeline = timelines_of_segment(page);
 	WALReadError error;
 	XLogSegNo segment;
 

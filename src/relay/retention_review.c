@@ -3,6 +3,7 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
+#include "catalog/lookup.h"
 #include "retention/retention.h"
 #include "worker/report.h"
 #include "relay/retention_review.h"
@@ -71,8 +72,7 @@ publish(const List *retentions)
 		next[i].term = retention->term;
 		next[i].stopped = retention->stop != NULL;
 		next[i].approved = review.is_reading && !retention->stop;
-		encoding_publish(next[i].table, sizeof(next[i].table),
-						 retention_table_name(retention->source));
+		encoding_publish(next[i].table, sizeof(next[i].table), lookup_name(retention->source));
 	}
 	shared_lock(LW_EXCLUSIVE);
 	for (int i = 0; i < count; i++)

@@ -23,6 +23,7 @@
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
+#include "catalog/lookup.h"
 #include "store/sources.h"
 #include "retention/pass.h"
 #include "retention/removal.h"
@@ -131,7 +132,7 @@ require_recorded(const Retention *retention, Oid member)
 						 columns_find(current->columns, current->column_count, column))))
 		return;
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("table %s was changed unnoticed", retention_table_name(member)),
+			errmsg("table %s was changed unnoticed", lookup_name(member)),
 			errhint("See the row recorded_tables of pglsn_kafka.check()."));
 }
 
@@ -169,7 +170,7 @@ plan(Pass *pass, const Retention *retention)
 	MemoryContext caller;
 	ListCell *cell;
 
-	foreach(cell, retention_members(pass->source, NoLock))
+	foreach(cell, lookup_members(pass->source, NoLock))
 	{
 		Oid member = lfirst_oid(cell);
 		char kind = get_rel_relkind(member);
@@ -204,8 +205,7 @@ static void
 drop_partition(Pass *pass, const Retention *retention, const Mark *mark, Outcome *outcome)
 {
 	Oid partition = linitial_oid(pass->partitions);
-	const char *name =
-		MemoryContextStrdup(GetMemoryChunkContext(outcome), retention_table_name(partition));
+	const char *name = MemoryContextStrdup(GetMemoryChunkContext(outcome), lookup_name(partition));
 	int64 rows = retention_removal_drop(retention, partition, mark);
 
 	outcome->rows = Max(rows, 0);

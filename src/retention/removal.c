@@ -18,6 +18,7 @@
 #include "utils/syscache.h"
 #include "utils/timeout.h"
 
+#include "catalog/lookup.h"
 #include "store/sources.h"
 #include "retention/removal.h"
 
@@ -89,7 +90,7 @@ retention_removal_lock(Oid table, LOCKMODE mode)
 {
 	if (!ConditionalLockRelationOid(table, mode))
 		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-				errmsg("table %s is locked", retention_table_name(table)),
+				errmsg("table %s is locked", lookup_name(table)),
 				errhint("Retention waits for no lock, and tries again by itself."));
 }
 
@@ -139,10 +140,10 @@ delete_target(Oid source, Oid member)
 	ListCell *cell;
 
 	if (member == source || !source_has_own_say(source))
-		return psprintf("ONLY %s", retention_table_name(member));
+		return psprintf("ONLY %s", lookup_name(member));
 
 	/* Planning that runs the index expressions of every partition. */
-	foreach(cell, retention_members(source, NoLock))
+	foreach(cell, lookup_members(source, NoLock))
 		if ((table = retention_removal_open(source, lfirst_oid(cell), RowExclusiveLock)))
 		{
 			retention_check_member(source, table);
@@ -151,7 +152,7 @@ delete_target(Oid source, Oid member)
 	table = relation_open(source, NoLock);
 	retention_check_deletion(table);
 	relation_close(table, NoLock);
-	return retention_table_name(source);
+	return lookup_name(source);
 }
 
 /*
@@ -275,7 +276,7 @@ open_members(Drop *drop, Oid partition)
 		if (member->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
 			return false;
 		retention_check_member(source, member);
-		pending = list_concat_unique_oid(pending, retention_members(member->rd_id, NoLock));
+		pending = list_concat_unique_oid(pending, lookup_members(member->rd_id, NoLock));
 		drop->has_effects |= has_own_say(member);
 
 		/* A captured table's topic must get a delete for each row, and a DROP writes none. */
@@ -345,7 +346,7 @@ lock_out(const Drop *drop, Oid partition, Oid parent)
 		if (tries == DROP_TRIES || is_awaited(drop))
 			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 					errmsg("partition %s cannot be dropped while table %s is in use",
-						   retention_table_name(partition), retention_table_name(parent)),
+						   lookup_name(partition), lookup_name(parent)),
 					errhint("Its rows are deleted instead, and it is dropped at a quiet moment."));
 		pg_usleep(DROP_TRY_US);
 		CHECK_FOR_INTERRUPTS();
@@ -378,10 +379,10 @@ retention_removal_drop(const Retention *retention, Oid partition, const Mark *ma
 		relation_close(lfirst(cell), NoLock);
 	if (!may_go)
 		return -1;
-	name = retention_table_name(partition);
+	name = lookup_name(partition);
 	disguise = become_owner(owner, DROP_LOCK_TIMEOUT);
 	if (drop.is_referenced)
-		run(psprintf("ALTER TABLE %s DETACH PARTITION %s", retention_table_name(parent), name));
+		run(psprintf("ALTER TABLE %s DETACH PARTITION %s", lookup_name(parent), name));
 	run(psprintf("DROP TABLE %s", name));
 	become_self(&disguise);
 	return drop.rows;

@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "catalog/lookup.h"
 #include "store/own_scan.h"
 #include "retention/retention.h"
 #include "server/shared.h"
@@ -229,8 +230,7 @@ retention_stop(Retention *retention, const char *reason)
 	add_state(retention->source, retention->term, reason);
 	retention_announce();
 	ereport(WARNING, errcode(ERRCODE_WARNING),
-			errmsg("retention of table %s has stopped: %s", retention_table_name(retention->source),
-				   reason),
+			errmsg("retention of table %s has stopped: %s", lookup_name(retention->source), reason),
 			errhint(RETENTION_RESUME_HINT));
 }
 
@@ -285,13 +285,4 @@ retention_announce(void)
 	if (!registered)
 		RegisterResourceReleaseCallback(on_release, NULL);
 	registered = announcing = true;
-}
-
-char *
-retention_table_name(Oid table)
-{
-	const char *name = get_rel_name(table);
-	const char *schema = get_namespace_name(get_rel_namespace(table));
-
-	return name && schema ? quote_qualified_identifier(schema, name) : OID_TEXT(table);
 }

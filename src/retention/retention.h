@@ -68,7 +68,4 @@ extern bool retention_try_share_lock(Oid source);
 /* Has the relay look at the policies again once this transaction ends. */
 extern void retention_announce(void);
 
-/* The name of a table, qualified and quoted. */
-extern char *retention_table_name(Oid table);
-
 #endif

@@ -13,6 +13,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "catalog/lookup.h"
 #include "retention/rules.h"
 #include "table/rules.h"
 #include "store/sources.h"
@@ -40,7 +41,7 @@ retention_validate(const Retention *retention)
 
 	if (is_view || !sources_describe(retention->source))
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("%s cannot have retention", retention_table_name(retention->source)),
+				errmsg("%s cannot have retention", lookup_name(retention->source)),
 				errhint(is_view ? "It is a view. Name its table."
 								: "Name an ordinary or partitioned table that is not temporary."));
 	if (keep->month < 0 || keep->day < 0 || keep->time < 0 || days > MOST_YEARS * DAYS_PER_YEAR)
@@ -67,46 +68,29 @@ retention_time_column(const Retention *retention, Oid table)
 	if (!column)
 		ereport(
 			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-			errmsg("table %s has no column \"%s\" for its retention", retention_table_name(table),
+			errmsg("table %s has no column \"%s\" for its retention", lookup_name(table),
 				   retention->time_column),
 			errhint("Name the column exactly, without quotes, in pglsn_kafka.set_retention()."));
 	if (column->type != TIMESTAMPTZOID && column->type != TIMESTAMPOID && column->type != DATEOID &&
 		column->type != INT8OID)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("column \"%s\" of table %s cannot be its time_column",
-					   retention->time_column, retention_table_name(table)),
+					   retention->time_column, lookup_name(table)),
 				errhint("That column must be timestamptz, timestamp, date, or bigint milliseconds "
 						"since 1970, and not virtual."));
 	return (TimeColumn){(AttrNumber) (column - description->columns + 1), column->type};
 }
 
-List *
-retention_members(Oid table, LOCKMODE mode)
-{
-	return get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE
-			   ? find_all_inheritors(table, mode, NULL)
-			   : list_make1_oid(table);
-}
-
-static Oid
-owner_of_table(Oid table)
-{
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
-
-	return tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relowner : InvalidOid;
-}
-
 void
 retention_check_member(Oid source, Relation member)
 {
-	const char *name = retention_table_name(RelationGetRelid(member));
-	Oid owner = owner_of_table(source);
+	const char *name = lookup_name(RelationGetRelid(member));
+	Oid owner = lookup_owner(source);
 
 	/* Either owner's triggers would otherwise run with the rights of the other. */
 	if (member->rd_rel->relowner != owner)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("partition %s has another owner than table %s", name,
-					   retention_table_name(source)),
+				errmsg("partition %s has another owner than table %s", name, lookup_name(source)),
 				errhint("Run ALTER TABLE %s OWNER TO %s.", name,
 						quote_identifier(GetUserNameFromId(owner, false))));
 	if (member->rd_rel->relpersistence != RELPERSISTENCE_PERMANENT)
@@ -143,7 +127,7 @@ may_run_others_code(const Trigger *trigger)
 	return trigger->tgqual || !function ||
 		   !superuser_arg(((Form_pg_proc) GETSTRUCT(function))->proowner) ||
 		   (OidIsValid(trigger->tgconstrrelid) &&
-			!superuser_arg(owner_of_table(trigger->tgconstrrelid)));
+			!superuser_arg(lookup_owner(trigger->tgconstrrelid)));
 }
 
 static void
@@ -154,7 +138,7 @@ refuse_superuser(Relation member, const char *culprit)
 			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			errmsg(
 				"deleting from table %s could run another role's code as a superuser, through %s",
-				retention_table_name(RelationGetRelid(member)), culprit),
+				lookup_name(RelationGetRelid(member)), culprit),
 			errhint("Give the table to a role that is not a superuser."));
 }
 
@@ -186,13 +170,13 @@ check_cascades(Relation member)
 
 	foreach(cell, reached)
 	{
-		const char *name = retention_table_name(lfirst_oid(cell));
+		const char *name = lookup_name(lfirst_oid(cell));
 
 		if (retention_is_relayed(lfirst_oid(cell), patterns))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("deleting from table %s cascades to table %s, whose rows may be "
 						   "undelivered",
-						   retention_table_name(table), name),
+						   lookup_name(table), name),
 					errhint("Take ON DELETE CASCADE off the foreign key."));
 	}
 	if (superuser_arg(member->rd_rel->relowner) && (culprit = reached_with_others_code(table)))

@@ -25,10 +25,6 @@ typedef struct TimeColumn
 /* The column in this table, the source or one of its partitions. An error if it is unfit. */
 extern TimeColumn retention_time_column(const Retention *retention, Oid table);
 
-/* The OIDs of the table and its partitions at every level, parents first. No child by inheritance.
- */
-extern List *retention_members(Oid table, LOCKMODE mode);
-
 /* The worker can act as the source's owner on this member, whose rows all reach the WAL. */
 extern void retention_check_member(Oid source, Relation member);
 

@@ -10,21 +10,15 @@
 #include "utils/memutils.h"
 
 #include "server/requests.h"
-#include "store/queued_events.h"
-#include "store/schema_version.h"
-#include "store/snapshot_jobs.h"
-#include "server/compat.h"
-#include "server/slot.h"
 #include "server/encoding.h"
 #include "server/wakeup.h"
 #include "server/workers.h"
-#include "settings/settings.h"
 
 static int pending_actions;
 static Oid held; /* the database whose relay this transaction keeps stopped */
 
 bool
-requests_view_of(Oid database, RelayView *view)
+requests_read_of(Oid database, RelaySummary *summary)
 {
 	const SharedRelay *relay;
 
@@ -33,46 +27,46 @@ requests_view_of(Oid database, RelayView *view)
 	shared_lock(LW_SHARED);
 	if ((relay = shared_find(database)))
 	{
-		view->state = relay->status.state;
-		view->pid = relay->status.pid;
-		view->confirmed_lsn = relay->status.confirmed_lsn;
-		view->remote = relay->status.remote;
-		view->control = relay->control;
-		strlcpy(view->slot, relay->status.slot, sizeof(view->slot));
-		strlcpy(view->blocked_event_id, relay->status.blocked_event_id, EVENT_ID_SIZE);
-		strlcpy(view->last_error, relay->status.last_error, sizeof(view->last_error));
+		summary->state = relay->status.state;
+		summary->pid = relay->status.pid;
+		summary->confirmed_lsn = relay->status.confirmed_lsn;
+		summary->remote = relay->status.remote;
+		summary->control = relay->control;
+		strlcpy(summary->slot, relay->status.slot, sizeof(summary->slot));
+		strlcpy(summary->blocked_event_id, relay->status.blocked_event_id, EVENT_ID_SIZE);
+		strlcpy(summary->last_error, relay->status.last_error, sizeof(summary->last_error));
 	}
 	shared_unlock();
-	if (relay && view->last_error[0])
+	if (relay && summary->last_error[0])
 	{
 		char *text;
 
 		encoding_init();
-		text = encoding_from_utf8(bytes_of(view->last_error));
-		if (strlen(text) < sizeof(view->last_error))
-			strcpy(view->last_error, text);
+		text = encoding_from_utf8(bytes_of(summary->last_error));
+		if (strlen(text) < sizeof(summary->last_error))
+			strcpy(summary->last_error, text);
 		else
-			view->last_error[0] = '\0';
+			summary->last_error[0] = '\0';
 		pfree(text);
 	}
 	return relay != NULL;
 }
 
 bool
-requests_view(RelayView *view)
+requests_read(RelaySummary *summary)
 {
-	return requests_view_of(MyDatabaseId, view);
+	return requests_read_of(MyDatabaseId, summary);
 }
 
 void
-requests_view_or_fail(RelayView *view)
+requests_read_or_fail(RelaySummary *summary)
 {
 	shared_require();
 	if (RecoveryInProgress())
 		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
 				errmsg("the relay does not run on a standby"),
 				errhint("Call this function on the primary."));
-	if (!requests_view(view))
+	if (!requests_read(summary))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("database \"%s\" is not relayed", get_database_name(MyDatabaseId)),
 				errhint("Add it to pglsn_kafka.databases and reload. If it is there, "
@@ -177,105 +171,15 @@ XLogRecPtr
 requests_remote_horizon(Instant deadline)
 {
 	uint64 ticket = ++requests_begin()->horizon.asked;
-	RelayView view;
+	RelaySummary summary;
 
 	requests_end();
 	do
 	{
-		if (requests_view(&view) && view.control.horizon.done >= ticket)
-			return view.control.horizon_lsn;
+		if (requests_read(&summary) && summary.control.horizon.done >= ticket)
+			return summary.control.horizon_lsn;
 	} while (requests_pause(deadline));
 	return InvalidXLogRecPtr;
-}
-
-/* A record of our own marks a place after every commit, asynchronous ones too. */
-static XLogRecPtr
-own_horizon(void)
-{
-	XLogRecPtr end = compat_log_message(EXTENSION_NAME, "flush", strlen("flush"), false);
-
-	XLogFlush(end);
-	return end;
-}
-
-static bool
-has_settings(const RelayView *view, uint64 ticket)
-{
-	return view->control.synced >= ticket && !request_pending(&view->control.restart);
-}
-
-static XLogRecPtr
-slot_position(const RelayView *view, bool is_remote)
-{
-	SlotInfo slot;
-
-	if (is_remote)
-		return view->remote.confirmed_lsn;
-	return slot_inspect(view->slot, &slot) ? slot.confirmed_lsn : InvalidXLogRecPtr;
-}
-
-static bool
-await_queue(const char *batches, Instant deadline)
-{
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "flush", ALLOCSET_SMALL_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	bool remain;
-
-	while ((remain = queued_events_remain(batches)) && requests_pause(deadline))
-		MemoryContextReset(scratch);
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-	return !remain;
-}
-
-bool
-requests_flush(Instant deadline)
-{
-	uint64 ticket = requests_sync_settings(deadline);
-	const RelaySettings *settings = settings_for_database();
-	bool is_remote = settings->remote[0] != '\0';
-	const char *batches;
-	RelayControl *control;
-	XLogRecPtr target;
-	RelayView view;
-
-	requests_view_or_fail(&view);
-
-	/* A relay that is not paused updates an older schema by itself. */
-	while (settings->enabled && !schema_version_is_current())
-		if (!requests_pause(deadline))
-			return false;
-	schema_version_require();
-	batches = queued_events_list_batches();
-
-	/* A relay that is making way might answer for other tables, or for another server. */
-	while (is_remote && !(requests_view(&view) && has_settings(&view, ticket)))
-		if (!requests_pause(deadline))
-			return false;
-	if (!(target = is_remote ? requests_remote_horizon(deadline) : own_horizon()))
-		return false;
-	control = requests_begin();
-	control->flush_lsn = Max(control->flush_lsn, target);
-	requests_end();
-	do
-	{
-		if (requests_view(&view) && has_settings(&view, ticket) && view.confirmed_lsn >= target &&
-			slot_position(&view, is_remote) >= target)
-			return await_queue(batches, deadline);
-	} while (requests_pause(deadline));
-	return false;
-}
-
-bool
-requests_flush_retries(Instant deadline)
-{
-	if (!requests_flush(deadline))
-		return false;
-	while (snapshot_jobs_have_retry())
-		if (!requests_pause(deadline))
-			return false;
-	return true;
 }
 
 static void
@@ -338,7 +242,7 @@ void
 requests_hold_relay(Oid database)
 {
 	RelayControl *control;
-	RelayView view;
+	RelaySummary summary;
 
 	if (!shared)
 		return;
@@ -350,14 +254,14 @@ requests_hold_relay(Oid database)
 	control->stopped_by = MyProcPid;
 	control->restart.asked++;
 	end_for(database);
-	while (requests_view_of(database, &view) && view.pid != 0)
+	while (requests_read_of(database, &summary) && summary.pid != 0)
 		requests_pause(INSTANT_NEVER);
 }
 
 void
-requests_find_relay(RelayView *view)
+requests_find_relay(RelaySummary *summary)
 {
 	shared_require();
 	requests_sync_settings(requests_deadline(ANSWER_TIMEOUT_MS));
-	requests_view_or_fail(view);
+	requests_read_or_fail(summary);
 }

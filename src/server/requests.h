@@ -8,7 +8,7 @@
 #include "server/shared.h"
 
 /* What a session needs to know of a relay's entry. */
-typedef struct RelayView
+typedef struct RelaySummary
 {
 	RelayState state;
 	int pid;
@@ -18,19 +18,19 @@ typedef struct RelayView
 	char blocked_event_id[EVENT_ID_SIZE];
 	char last_error[SHARED_ERROR_SIZE];
 	RelayControl control;
-} RelayView;
+} RelaySummary;
 
 /* False if this database has no relay. */
-extern bool requests_view(RelayView *view);
-extern bool requests_view_of(Oid database, RelayView *view);
+extern bool requests_read(RelaySummary *summary);
+extern bool requests_read_of(Oid database, RelaySummary *summary);
 
 /* The same, but that raises an error with the fix, as does a standby. */
-extern void requests_view_or_fail(RelayView *view);
+extern void requests_read_or_fail(RelaySummary *summary);
 
 #define ANSWER_TIMEOUT_MS 30000
 
 /* The same again, once pending reloads have been applied. */
-extern void requests_find_relay(RelayView *view);
+extern void requests_find_relay(RelaySummary *summary);
 
 /*
  * Locks and returns this database's controls; without a relay, controls that no one reads.
@@ -54,12 +54,6 @@ extern Instant requests_deadline(int milliseconds);
  * also looked at the tables there; so it is invalid if the relay has not by the deadline.
  */
 extern XLogRecPtr requests_remote_horizon(Instant deadline);
-
-/* Whether everything committed so far was delivered or dead-lettered by the deadline. */
-extern bool requests_flush(Instant deadline);
-
-/* The same, and the rows that retried dead letters of captured tables stand for. */
-extern bool requests_flush_retries(Instant deadline);
 
 typedef enum AfterCommit
 {

@@ -21,7 +21,7 @@
 
 /* A primary stays on one timeline for as long as it runs. */
 List *
-history_timelines(void)
+timelines_list(void)
 {
 	static List *known;
 
@@ -36,7 +36,7 @@ history_timelines(void)
 }
 
 const TimeLineHistoryEntry *
-history_find(const List *timelines, TimeLineID timeline)
+timelines_find(const List *timelines, TimeLineID timeline)
 {
 	ListCell *cell;
 
@@ -47,7 +47,7 @@ history_find(const List *timelines, TimeLineID timeline)
 }
 
 uint32
-history_name(uint64 system_identifier, TimeLineID timeline, uint32 rewinds)
+timelines_history_name(uint64 system_identifier, TimeLineID timeline, uint32 rewinds)
 {
 	uint64 system = pg_hton64(system_identifier);
 	uint32 rest[] = {pg_hton32(timeline), pg_hton32(rewinds)};
@@ -61,16 +61,16 @@ history_name(uint64 system_identifier, TimeLineID timeline, uint32 rewinds)
 }
 
 uint32
-history_of_commit(XLogRecPtr commit_lsn)
+timelines_history_of_commit(XLogRecPtr commit_lsn)
 {
-	return history_name(GetSystemIdentifier(), tliOfPointInHistory(commit_lsn, history_timelines()),
-						0);
+	return timelines_history_name(GetSystemIdentifier(),
+								  tliOfPointInHistory(commit_lsn, timelines_list()), 0);
 }
 
 TimeLineID
-history_timeline_of_segment(XLogRecPtr lsn)
+timelines_of_segment(XLogRecPtr lsn)
 {
-	return tliOfPointInHistory(lsn | (XLogRecPtr) (wal_segment_size - 1), history_timelines());
+	return tliOfPointInHistory(lsn | (XLogRecPtr) (wal_segment_size - 1), timelines_list());
 }
 
 /* Within one page. */
@@ -83,7 +83,7 @@ read_wal(XLogRecPtr lsn, char *bytes, size_t length)
 	bool complete;
 
 	XLByteToSeg(lsn, segment, wal_segment_size);
-	XLogFilePath(path, history_timeline_of_segment(lsn), segment, wal_segment_size);
+	XLogFilePath(path, timelines_of_segment(lsn), segment, wal_segment_size);
 	if (lsn + length > compat_wal_end() ||
 		(descriptor = OpenTransientFile(path, O_RDONLY | PG_BINARY)) < 0)
 		return false;
@@ -94,7 +94,7 @@ read_wal(XLogRecPtr lsn, char *bytes, size_t length)
 }
 
 uint32
-history_fingerprint(XLogRecPtr commit_lsn)
+timelines_fingerprint(XLogRecPtr commit_lsn)
 {
 	char bytes[SMALLEST_COMMIT_RECORD];
 	size_t first = Min(sizeof(bytes), XLOG_BLCKSZ - commit_lsn % XLOG_BLCKSZ);
@@ -112,7 +112,7 @@ history_fingerprint(XLogRecPtr commit_lsn)
 }
 
 bool
-history_is_replicated(XLogRecPtr lsn)
+timelines_is_replicated(XLogRecPtr lsn)
 {
 	if (SyncRepStandbyNames && SyncRepStandbyNames[0])
 	{

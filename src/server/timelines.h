@@ -7,28 +7,28 @@
 #include "access/timeline.h"
 
 /* A list of TimeLineHistoryEntry: the present timeline, and those that it came from. */
-extern List *history_timelines(void);
+extern List *timelines_list(void);
 
 /* NULL unless the timeline is in such a list. */
-extern const TimeLineHistoryEntry *history_find(const List *timelines, TimeLineID timeline);
+extern const TimeLineHistoryEntry *timelines_find(const List *timelines, TimeLineID timeline);
 
 /* The segment in which a timeline begins also holds the end of the last. */
-extern TimeLineID history_timeline_of_segment(XLogRecPtr lsn);
+extern TimeLineID timelines_of_segment(XLogRecPtr lsn);
 
 /*
  * The first part of an event's id: the CRC-32C of the system identifier and the timeline, and of
  * how often a remote server has gone back on one timeline, if it has.
  */
-extern uint32 history_name(uint64 system_identifier, TimeLineID timeline, uint32 rewinds);
-extern uint32 history_of_commit(XLogRecPtr commit_lsn);
+extern uint32 timelines_history_name(uint64 system_identifier, TimeLineID timeline, uint32 rewinds);
+extern uint32 timelines_history_of_commit(XLogRecPtr commit_lsn);
 
 /*
  * A checksum of the start of the commit record, which has its transaction and its time; 0 if the
  * WAL does not hold that place. It tells two commits apart that have the same LSN.
  */
-extern uint32 history_fingerprint(XLogRecPtr commit_lsn);
+extern uint32 timelines_fingerprint(XLogRecPtr commit_lsn);
 
 /* Whether the standbys that a failover would rely on have the WAL up to here. */
-extern bool history_is_replicated(XLogRecPtr lsn);
+extern bool timelines_is_replicated(XLogRecPtr lsn);
 
 #endif

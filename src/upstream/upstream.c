@@ -48,7 +48,7 @@ upstream_standbys_have(XLogRecPtr lsn)
 static List *
 timelines(void)
 {
-	return upstream_is_remote() ? remote_link_server()->timelines : history_timelines();
+	return upstream_is_remote() ? remote_link_server()->timelines : timelines_list();
 }
 
 const TimeLineHistoryEntry *
@@ -60,14 +60,15 @@ upstream_present_timeline(void)
 const TimeLineHistoryEntry *
 upstream_timeline(TimeLineID timeline)
 {
-	return history_find(timelines(), timeline);
+	return timelines_find(timelines(), timeline);
 }
 
 uint32
 upstream_history_of(XLogRecPtr commit_lsn)
 {
-	return history_name(upstream_system_identifier(), tliOfPointInHistory(commit_lsn, timelines()),
-						upstream_is_remote() ? remote_link.state.rewinds : 0);
+	return timelines_history_name(upstream_system_identifier(),
+								  tliOfPointInHistory(commit_lsn, timelines()),
+								  upstream_is_remote() ? remote_link.state.rewinds : 0);
 }
 
 bool
@@ -109,14 +110,15 @@ upstream_witness_of(XLogRecPtr commit_lsn)
 {
 	if (upstream_is_remote())
 		return remote_link.witness;
-	return (CommitFingerprint){InvalidXLogRecPtr, commit_lsn ? history_fingerprint(commit_lsn) : 0};
+	return (CommitFingerprint){InvalidXLogRecPtr,
+							   commit_lsn ? timelines_fingerprint(commit_lsn) : 0};
 }
 
 uint32
 upstream_find_fingerprint(XLogRecPtr commit_lsn, CommitFingerprint claimed)
 {
 	if (!upstream_is_remote())
-		return history_fingerprint(commit_lsn);
+		return timelines_fingerprint(commit_lsn);
 	if (claimed.lsn < commit_lsn || !claimed.fingerprint)
 		return 0;
 	return remote_link.is_proven ? claimed.fingerprint : restore_check_fingerprint(claimed.lsn);

@@ -389,7 +389,7 @@ catalog_writer_work(EventBuffer *buffer, Instant now)
 {
 	if (catalog_writer_is_due(now))
 		store(now);
-	while (stored.head && history_is_replicated(stored.head->stored_at))
+	while (stored.head && timelines_is_replicated(stored.head->stored_at))
 	{
 		last_safe_write = stored.head->stored_at;
 		for (; stored.head && stored.head->stored_at <= last_safe_write; settled++)

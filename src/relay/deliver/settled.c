@@ -32,7 +32,7 @@ pack_id(StringInfo out, const EventId *id)
 static uint32
 fingerprint_of(const PositionFile *file, const SettledRun *last)
 {
-	return file->remote ? 1 : history_fingerprint(last->through.commit_lsn);
+	return file->remote ? 1 : timelines_fingerprint(last->through.commit_lsn);
 }
 
 void

@@ -7,7 +7,7 @@
 #include "tcop/utility.h"
 #include "utils/syscache.h"
 
-#include "api/matviews.h"
+#include "ddl/matviews.h"
 #include "table/rules.h"
 #include "store/sources.h"
 #include "server/sql.h"

@@ -5,8 +5,8 @@
  * view is recorded before the statement's first row, and its end after the last. No record outlasts
  * the statement, and so none can hide the rows of a table that has the name at another time.
  */
-#ifndef PGLSN_API_MATVIEWS_H
-#define PGLSN_API_MATVIEWS_H
+#ifndef PGLSN_DDL_MATVIEWS_H
+#define PGLSN_DDL_MATVIEWS_H
 
 extern void matviews_install_hooks(void);
 
