@@ -3,7 +3,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "format/debezium.h"
+#include "route/debezium.h"
 #include "relay/read/capture_reader.h"
 #include "relay/deliver/catalog_writer.h"
 #include "route/headers.h"

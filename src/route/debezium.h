@@ -1,8 +1,8 @@
 /*
  * A captured table's events as the records that Debezium's PostgreSQL connector would send.
  */
-#ifndef PGLSN_FORMAT_DEBEZIUM_H
-#define PGLSN_FORMAT_DEBEZIUM_H
+#ifndef PGLSN_ROUTE_DEBEZIUM_H
+#define PGLSN_ROUTE_DEBEZIUM_H
 
 #include "access/xlogdefs.h"
 

@@ -10,7 +10,7 @@
 #include "format/connect_avro.h"
 #include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
-#include "format/debezium.h"
+#include "route/debezium.h"
 #include "format/effort.h"
 #include "format/envelope.h"
 #include "format/field.h"
