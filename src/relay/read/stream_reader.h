@@ -5,7 +5,7 @@
 #define PGLSN_RELAY_READ_STREAM_READER_H
 
 #include "common/clock.h"
-#include "relay/read/capture_reader.h"
+#include "relay/snapshot/chunk_mark.h"
 #include "relay/read/retention_watch.h"
 #include "route/router.h"
 #include "relay/start/start_position.h"

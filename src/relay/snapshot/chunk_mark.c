@@ -4,7 +4,7 @@
 #include "utils/memutils.h"
 
 #include "route/debezium.h"
-#include "relay/read/capture_reader.h"
+#include "relay/snapshot/chunk_mark.h"
 #include "relay/deliver/catalog_writer.h"
 #include "route/headers.h"
 #include "route/seal.h"

@@ -1,8 +1,8 @@
 /*
  * Makes events of captured tables' changes and of snapshots' rows, each at its place in the stream.
  */
-#ifndef PGLSN_RELAY_READ_CAPTURE_READER_H
-#define PGLSN_RELAY_READ_CAPTURE_READER_H
+#ifndef PGLSN_RELAY_SNAPSHOT_CHUNK_MARK_H
+#define PGLSN_RELAY_SNAPSHOT_CHUNK_MARK_H
 
 #include "relay/snapshot/snapshots.h"
 #include "relay/read/stream_events.h"
