@@ -1,6 +1,16 @@
+/*
+ * Finding a row's outlets takes look-ups in the table history, which would cost more than making
+ * the record. So they are found once for each RowShape and kept with it as a Binding, until the
+ * history's generation changes. An outlet is prepared only when a row first goes through it, since
+ * a route may not fit the columns of rows that are passed over.
+ *
+ * The second half of the file works out the TableFilter: what the plugin must deliver for every
+ * outlet to get its rows.
+ */
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "utils/builtins.h"
 #include "utils/memutils.h"
 
 #include "table/capture_rules.h"
@@ -23,27 +33,38 @@ struct Router
 	Oid sources_table;
 	const RouterCatalog *catalog;
 	TableHistory *history;
+	const char *capture_prefix;
+	const char *database;
 };
 
-/* The table itself, or a view of it. It is prepared for the first row that needs it. */
-typedef struct Outlet
+typedef enum OutletKind
 {
-	const Description *view;
-	bool prepared;
-	Mapping *mapping;		/* for the table, if it is relayed */
-	Evaluation *evaluation; /* likewise, for a view */
-} Outlet;
+	OUTLET_TABLE,
+	OUTLET_VIEW,
+	OUTLET_CAPTURE
+} OutletKind;
 
+struct Outlet
+{
+	OutletKind kind;
+	const Description *source; /* the view, or the table that has the capture */
+	bool is_prepared;
+
+	/* Once it is prepared, the one for its kind. NULL if the table or view is not relayed. */
+	Mapping *mapping;
+	Evaluation *evaluation;
+	Captured *captured;
+};
+
+/* The outlets of one RowShape. */
 typedef struct Binding
 {
 	MemoryContext context;
-	uint64 generation;
-	bool is_own;
-	List *lineage;
+	uint64 generation; /* of the history, when they were found */
+	bool is_sources;   /* the rows are those of pglsn_kafka.sources */
+	List *lineage;	   /* of Description: the table, then the partitioned tables above it */
 	int outlet_count;
 	Outlet *outlets;
-	const Description *captured_table;
-	Captured *captured; /* prepared like an outlet */
 } Binding;
 
 Router *
@@ -57,6 +78,13 @@ router_create(const char *table_list, Oid sources_table, const RouterCatalog *ca
 	router->catalog = catalog;
 	router->history = table_history_create(router->patterns);
 	return router;
+}
+
+void
+router_name_captures(Router *router, const char *prefix, const char *database)
+{
+	router->capture_prefix = prefix;
+	router->database = database;
 }
 
 void
@@ -101,8 +129,8 @@ base_columns(const Router *router, const RowShape *shape, const Description *tab
 	return columns;
 }
 
-bool
-router_is_own(const Router *router, const RowShape *shape)
+static bool
+is_sources(const Router *router, const RowShape *shape)
 {
 	return !router->catalog->find_lineage && strcmp(shape->lineage->schema, EXTENSION_NAME) == 0 &&
 		   strcmp(shape->lineage->name, SOURCES_NAME) == 0 &&
@@ -140,10 +168,10 @@ route_of_view(const Router *router, const Description *view)
 }
 
 static int
-compare_outlets(const void *first, const void *second)
+compare_views(const void *first, const void *second)
 {
-	const TableName *a = &((const Outlet *) first)->view->table;
-	const TableName *b = &((const Outlet *) second)->view->table;
+	const TableName *a = &((const Outlet *) first)->source->table;
+	const TableName *b = &((const Outlet *) second)->source->table;
 	int order = strcmp(a->schema, b->schema);
 
 	if (order == 0)
@@ -158,23 +186,28 @@ bind_shape(const Router *router, RowShape *shape)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Binding *binding = palloc0(sizeof(Binding));
 	List *views = table_history_views(router->history);
+	const Description *captured;
 	ListCell *cell;
 
 	Assert(shape->depth > 0);
 	binding->context = context;
 	binding->generation = table_history_generation(router->history);
-	binding->is_own = router_is_own(router, shape);
+	binding->is_sources = is_sources(router, shape);
 	if (router->catalog->find_lineage)
 		binding->lineage = router->catalog->find_lineage(shape);
-	else if (!binding->is_own)
+	else if (!binding->is_sources)
 		binding->lineage = table_history_lineage_of_row(router->history, shape);
-	binding->outlets = palloc0(sizeof(Outlet) * (1 + list_length(views)));
-	binding->outlet_count = 1;
-	binding->captured_table = description_find_captured(binding->lineage);
+
+	binding->outlets = palloc(sizeof(Outlet) * (list_length(views) + 2));
+	binding->outlets[binding->outlet_count++] = (Outlet){.kind = OUTLET_TABLE};
 	foreach(cell, views)
 		if (reads_from(lfirst(cell), binding->lineage))
-			binding->outlets[binding->outlet_count++].view = lfirst(cell);
-	qsort(binding->outlets + 1, binding->outlet_count - 1, sizeof(Outlet), compare_outlets);
+			binding->outlets[binding->outlet_count++] =
+				(Outlet){OUTLET_VIEW, .source = lfirst(cell)};
+	qsort(binding->outlets + 1, binding->outlet_count - 1, sizeof(Outlet), compare_views);
+	if ((captured = description_find_captured(binding->lineage)))
+		binding->outlets[binding->outlet_count++] = (Outlet){OUTLET_CAPTURE, .source = captured};
+
 	MemoryContextSwitchTo(caller);
 	if (shape->binding)
 		MemoryContextDelete(shape->binding->context);
@@ -189,6 +222,31 @@ router_count_outlets(Router *router, RowShape *shape)
 	return shape->binding->outlet_count;
 }
 
+Outlet *
+router_outlet(const RowShape *shape, int number)
+{
+	Assert(number >= 0 && number < shape->binding->outlet_count);
+	return &shape->binding->outlets[number];
+}
+
+int
+router_count_ids(const Outlet *outlet, RowAction action)
+{
+	return outlet->kind == OUTLET_CAPTURE ? captured_count_ids(action) : action == ROW_INSERT;
+}
+
+/* NULL unless the table is relayed. */
+static Mapping *
+prepare_mapping(const Router *router, const RowShape *shape, const List *lineage)
+{
+	RowColumn *columns = base_columns(router, shape, linitial(lineage));
+	Route *route = rules_resolve(lineage, router->patterns, columns, shape->column_count);
+
+	if (!route || table_history_is_skipped_matview(router->history, shape->lineage))
+		return NULL;
+	return mapping_create(route, shape, columns);
+}
+
 static void
 prepare_outlet(const Router *router, const RowShape *shape, Outlet *outlet)
 {
@@ -196,31 +254,43 @@ prepare_outlet(const Router *router, const RowShape *shape, Outlet *outlet)
 	MemoryContext caller = MemoryContextSwitchTo(shape->binding->context);
 	Route *route;
 
-	if (!outlet->view && lineage)
+	switch (outlet->kind)
 	{
-		RowColumn *columns = base_columns(router, shape, linitial(lineage));
-
-		route = rules_resolve(lineage, router->patterns, columns, shape->column_count);
-		if (route && !table_history_is_skipped_matview(router->history, shape->lineage))
-			outlet->mapping = mapping_create(route, shape, columns);
+		case OUTLET_TABLE:
+			outlet->mapping = lineage ? prepare_mapping(router, shape, lineage) : NULL;
+			break;
+		case OUTLET_VIEW:
+			if ((route = route_of_view(router, outlet->source)))
+				outlet->evaluation = router->catalog->prepare_view(outlet->source, route, shape);
+			break;
+		case OUTLET_CAPTURE:
+			outlet->captured =
+				captured_create(outlet->source, linitial(lineage), shape,
+								router->catalog->prepare_view, router->catalog->run_view);
+			break;
 	}
-	else if (outlet->view && (route = route_of_view(router, outlet->view)))
-		outlet->evaluation = router->catalog->prepare_view(outlet->view, route, shape);
-	outlet->prepared = true;
+	outlet->is_prepared = true;
 	MemoryContextSwitchTo(caller);
 }
 
-static void
-read_source_change(const Row *row, SourceChange *change)
+bool
+router_read_source_change(const Row *row, SourceChange *change)
 {
-	Bytes description = row->values[2];
+	Bytes description;
 
+	if (!row->shape->binding->is_sources || row->action != ROW_INSERT)
+		return false;
+	description = row->values[2];
 	change->table = (Oid) json_digits(row->values[0], 10);
 	change->version = (int64) json_digits(row->values[1], 10);
 	change->description = description.data ? pnstrdup(description.data, description.length) : NULL;
+	return true;
 }
 
-/* Mapping writes over the values, and the views or the capture have yet to see them. */
+/*
+ * A mapping decodes the value of a domain where it lies, and the row's later outlets need it as it
+ * came.
+ */
 static Row
 copy_row(const Row *row)
 {
@@ -238,33 +308,96 @@ copy_row(const Row *row)
 	return copy;
 }
 
-Routed
-router_route(Router *router, Row *row, int number, Record *record, SourceChange *change)
+static void
+route_table(const Mapping *mapping, Row *row, Routed *routed)
 {
-	const Binding *binding = row->shape->binding;
-	Outlet *outlet = &binding->outlets[number];
 	Row copy;
 
-	Assert(binding->generation == table_history_generation(router->history));
-	if (binding->is_own)
-	{
-		read_source_change(row, change);
-		return ROUTED_SOURCE_CHANGE;
-	}
-	if (!outlet->prepared)
-		prepare_outlet(router, row->shape, outlet);
-	if (outlet->evaluation)
-		return router->catalog->run_view(outlet->evaluation, row, record) ? ROUTED_RECORD
-																		  : ROUTED_NOWHERE;
-	if (!outlet->mapping)
-		return ROUTED_NOWHERE;
-	if (binding->outlet_count > 1 || binding->captured_table)
+	if (row->shape->binding->outlet_count > 1)
 	{
 		copy = copy_row(row);
 		row = &copy;
 	}
-	mapping_apply(outlet->mapping, row, record);
-	return ROUTED_RECORD;
+	mapping_apply(mapping, row, &routed->records[routed->count++]);
+}
+
+void
+router_format_captured(const Router *router, Captured *captured, const CapturedEvent *event,
+					   const Provenance *provenance, Record *record)
+{
+	if (!captured->format)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(captured->context);
+
+		captured->format = debezium_create(captured, router->capture_prefix, router->database);
+		MemoryContextSwitchTo(caller);
+	}
+	debezium_format(captured->format, event, provenance, record);
+}
+
+static void
+warn_of_truncation(const Captured *captured, const RowShape *shape)
+{
+	if (captured->is_member && !captured->capture->options.skips_truncates)
+		return;
+	ereport(
+		WARNING, errcode(ERRCODE_WARNING),
+		errmsg("table %s was truncated, and its capture's topic keeps the rows",
+			   quote_qualified_identifier(shape->lineage->schema, shape->lineage->name)),
+		errhint(
+			"Only DELETE takes rows out of a topic. For an event that tells of a TRUNCATE, see skipped.operations."));
+}
+
+static void
+route_capture(const Router *router, Captured *captured, const Row *row,
+			  const Provenance *provenance, Routed *routed)
+{
+	CapturedEvents events;
+
+	captured_events(captured, &routed->change, &events);
+	if (row->action == ROW_TRUNCATE && events.count == 0)
+		warn_of_truncation(captured, row->shape);
+	for (int i = 0; i < events.count; i++)
+		router_format_captured(router, captured, &events.events[i], provenance,
+							   &routed->records[routed->count++]);
+}
+
+void
+router_route(Router *router, Outlet *outlet, Row *row, const Provenance *provenance,
+			 bool is_suppressed, Routed *routed)
+{
+	Assert(row->shape->binding->generation == table_history_generation(router->history));
+	Assert(router_count_ids(outlet, row->action) > 0);
+	routed->count = 0;
+	routed->captured = NULL;
+	if (is_suppressed && outlet->kind != OUTLET_CAPTURE)
+		return;
+	if (!outlet->is_prepared)
+		prepare_outlet(router, row->shape, outlet);
+	switch (outlet->kind)
+	{
+		case OUTLET_TABLE:
+			if (outlet->mapping)
+				route_table(outlet->mapping, row, routed);
+			break;
+		case OUTLET_VIEW:
+			if (outlet->evaluation)
+				routed->count = router->catalog->run_view(outlet->evaluation, row, routed->records);
+			break;
+		case OUTLET_CAPTURE:
+			routed->captured = outlet->captured;
+			captured_read(outlet->captured, row, &routed->change);
+			if (!is_suppressed)
+				route_capture(router, outlet->captured, row, provenance, routed);
+			break;
+	}
+	Assert(routed->count <= router_count_ids(outlet, row->action));
+}
+
+bool
+router_is_captured(const RowShape *shape)
+{
+	return shape->binding->outlets[shape->binding->outlet_count - 1].kind == OUTLET_CAPTURE;
 }
 
 bool
@@ -280,29 +413,12 @@ router_has_relayed_outlet(const Router *router, const RowShape *shape)
 	{
 		Outlet *outlet = &shape->binding->outlets[i];
 
-		if (!outlet->prepared)
+		if (!outlet->is_prepared && outlet->kind != OUTLET_CAPTURE)
 			prepare_outlet(router, shape, outlet);
 		if (outlet->mapping || outlet->evaluation)
 			return true;
 	}
 	return false;
-}
-
-Captured *
-router_find_captured(Router *router, RowShape *shape)
-{
-	Binding *binding = shape->binding;
-
-	if (binding->captured_table && !binding->captured)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(binding->context);
-
-		binding->captured =
-			captured_create(binding->captured_table, linitial(binding->lineage), shape,
-							router->catalog->prepare_view, router->catalog->run_view);
-		MemoryContextSwitchTo(caller);
-	}
-	return binding->captured;
 }
 
 Captured *

@@ -1,5 +1,25 @@
 /*
- * Decides which rows are events, by what was true of their tables when they were written.
+ * Turns a row into records, by what was true of its table when the row was written.
+ *
+ * A row leaves through its outlets, in this order:
+ *
+ *   the table   an insert becomes one record, by the table's route (route/mapping.h)
+ *   each view   an insert becomes one record or none, by the view's query (route/evaluation.h)
+ *   a capture   any change becomes up to three records (route/captured.h, route/debezium.h)
+ *
+ * Invariant: a row takes the same event ids whenever it is read. Position files and the records'
+ * headers hold those ids, and a relay that restarts passes over every id up to the last one that
+ * was delivered. So an outlet takes its ids whether or not it makes records, and the outlets of a
+ * row depend only on the table history, never on a setting. For example, table t has the views a
+ * and b and a capture, and pglsn_kafka.tables lists only b:
+ *
+ *   INSERT             t takes id 0 and a takes id 1, with no record; b sends 2; the capture sends
+ * 3 UPDATE             the capture takes 0 to 2, and sends 0 UPDATE of the key  the capture sends a
+ * delete as 0, its tombstone as 1 and a create as 2
+ *
+ * If a is listed too before the INSERT is read again, b's record is still number 2. Had b been
+ * given number 0 the first time, a's new record would now pass for delivered, and b's would come
+ * twice.
  *
  * The catalog and pglsn_kafka.routes tell only the present, and wal2json gives only a table's own
  * name. So each change to a table that may be an outbox is inserted into pglsn_kafka.sources by the
@@ -8,15 +28,23 @@
 #ifndef PGLSN_ROUTE_ROUTER_H
 #define PGLSN_ROUTE_ROUTER_H
 
-#include "route/captured.h"
+#include "route/debezium.h"
 
 typedef struct Router Router;
 
-typedef enum Routed
+typedef struct Outlet Outlet;
+
+#define OUTLET_MOST_RECORDS CAPTURED_MOST_EVENTS
+
+/* What one outlet made of one row. Record n goes under the outlet's event id n. */
+typedef struct Routed
 {
-	ROUTED_NOWHERE,
-	ROUTED_RECORD,
-	ROUTED_SOURCE_CHANGE
+	int count;
+	Record records[OUTLET_MOST_RECORDS];
+
+	/* NULL unless the outlet is a capture. A snapshot under way needs even a suppressed change. */
+	const Captured *captured;
+	CapturedChange change;
 } Routed;
 
 /* What a router asks of the present catalog. */
@@ -51,39 +79,52 @@ extern void router_expect_renames(Router *router, const List *tables);
 extern bool router_learn(Router *router, const SourceChange *change);
 extern void router_learn_all(Router *router, const List *changes); /* of StoredChange */
 
-/* Whether the row is one of pglsn_kafka.sources. */
-extern bool router_is_own(const Router *router, const RowShape *shape);
+/* Captures need the topic prefix and the database's name. The router keeps both pointers. */
+extern void router_name_captures(Router *router, const char *prefix, const char *database);
 
 /* Has it ask RouterCatalog again about each table. */
 extern void router_forget(Router *router);
 
 /*
- * A row's outlets are its table, and then each recorded view of that by name. Each takes an event
- * id, so their number must be the same whenever the row is read. It therefore includes those that
- * are not relayed, since pglsn_kafka.tables may change between two readings.
+ * Finds the outlets of rows of this shape, and returns how many there are. Call it for each row,
+ * before any of the functions that take a shape or an outlet. Outlets last until the router learns
+ * a change.
  */
 extern int router_count_outlets(Router *router, RowShape *shape);
+extern Outlet *router_outlet(const RowShape *shape, int number);
+
+/* How many event ids the outlet takes for such a row, whatever it makes of it. May be 0. */
+extern int router_count_ids(const Outlet *outlet, RowAction action);
 
 /*
- * Fills in the record or the change for one of the outlets that were just counted, from the row and
- * the current memory context.
+ * Puts a row through an outlet that takes ids for it. A suppressed row makes no record. The result
+ * points into the row and the current memory context.
  */
-extern Routed router_route(Router *router, Row *row, int number, Record *record,
-						   SourceChange *change);
+extern void router_route(Router *router, Outlet *outlet, Row *row, const Provenance *provenance,
+						 bool is_suppressed, Routed *routed);
 
-/*
- * These two are for the shape whose outlets were just counted. The first tells whether its rows are
- * this table's, directly or in a partition. The second tells whether any outlet is relayed, be it a
- * view whose WHERE leaves a row out.
- */
+/* If the row is an insert into pglsn_kafka.sources, reads it and returns true. */
+extern bool router_read_source_change(const Row *row, SourceChange *change);
+
+extern bool router_is_captured(const RowShape *shape);
+
+/* Whether rows of this shape are that table's, directly or in a partition. */
 extern bool router_is_part_of(const RowShape *shape, Oid table);
-extern bool router_has_relayed_outlet(const Router *router, const RowShape *shape);
 
-/* For the shape whose outlets were just counted; NULL unless its table is captured. */
-extern Captured *router_find_captured(Router *router, RowShape *shape);
+/*
+ * Whether the table or a view of it is relayed, even a view whose WHERE leaves the row out. A
+ * capture does not count.
+ */
+extern bool router_has_relayed_outlet(const Router *router, const RowShape *shape);
 
 /* For a snapshot's rows, in the current memory context and until the next change to any table. */
 extern Captured *router_prepare_captured(const Router *router, Oid table);
+
+/* The record of one event of a captured table, from the stream or from a snapshot. */
+extern void router_format_captured(const Router *router, Captured *captured,
+								   const CapturedEvent *event, const Provenance *provenance,
+								   Record *record);
+
 extern bool router_has_captures(const Router *router);
 
 /* Adds what a decoder must deliver for this router. */

@@ -1,7 +1,10 @@
 /* What the units need of the server beyond fuzz/support.c and fuzz/errors.c. */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "parser/scansup.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
 #include "nodes/pg_list.h"
 #include "utils/hsearch.h"
 
@@ -92,4 +95,21 @@ list_delete_oid(List *list, Oid oid)
 		if (list_nth_oid(list, i) == oid)
 			list->elements[i] = list->elements[--list->length];
 	return list_length(list) > 0 ? list : NIL;
+}
+
+/* Making a captured row's record looks for interrupts, and none comes here. */
+MemoryContext TopMemoryContext;
+volatile sig_atomic_t InterruptPending;
+volatile sig_atomic_t ShutdownRequestPending;
+
+void
+ProcessInterrupts(void)
+{
+	abort();
+}
+
+void
+proc_exit(int code)
+{
+	abort();
 }

@@ -265,16 +265,21 @@ learn(Router *router, int64 version, const Description *description)
 		router, &(SourceChange){description->table.oid, version, description_print(description)});
 }
 
-/* With the topic "nowhere" if the row is no event. */
+/* With the topic "nowhere" if the outlet makes no record. */
+static Record
+through_outlet(Router *router, Row row, int number)
+{
+	Routed made;
+
+	router_count_outlets(router, row.shape);
+	router_route(router, router_outlet(row.shape, number), &row, &(Provenance){0}, false, &made);
+	return made.count > 0 ? made.records[0] : (Record){.topic = bytes_of("nowhere")};
+}
+
 static Record
 routed(Router *router, Row row)
 {
-	Record record = {.topic = bytes_of("nowhere")};
-	SourceChange change;
-
-	router_count_outlets(router, row.shape);
-	router_route(router, &row, 0, &record, &change);
-	return record;
+	return through_outlet(router, row, 0);
 }
 
 TEST(router_follows_the_versions_of_a_table)
@@ -373,12 +378,10 @@ TEST(router_reads_a_row_of_sources)
 	RowShape shape = {1, &(TableName){SOURCES, "pglsn_kafka", "sources"}, 3, .columns = columns};
 	Bytes values[] = {bytes_of("20002"), bytes_of("9"), NULL_BYTES};
 	SourceChange change;
-	Record record;
 	Router *router = router_create("*.*", SOURCES, &catalog);
 
 	EXPECT(router_count_outlets(router, &shape) == 1);
-	EXPECT(router_route(router, &(Row){.shape = &shape, .values = values}, 0, &record, &change) ==
-		   ROUTED_SOURCE_CHANGE);
+	EXPECT(router_read_source_change(&(Row){.shape = &shape, .values = values}, &change));
 	EXPECT(change.table == CHILD && change.version == 9 && !change.description);
 }
 
@@ -427,10 +430,9 @@ outlets_of(Router *router, Row row)
 
 	for (int i = 0; i < count; i++)
 	{
-		SourceChange change;
-		Record record;
+		Record record = through_outlet(router, row, i);
 
-		text = router_route(router, &row, i, &record, &change) == ROUTED_NOWHERE
+		text = is(record.topic, "nowhere")
 				   ? psprintf("%s- ", text)
 				   : psprintf("%s%.*s=%.*s ", text, (int) record.topic.length, record.topic.data,
 							  (int) record.value.length, record.value.data);

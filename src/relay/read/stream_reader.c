@@ -12,6 +12,7 @@
 #include "server/sql.h"
 #include "relay/start/start_slot.h"
 #include "relay/read/stream_reader.h"
+#include "relay/snapshot/chunk_mark.h"
 #include "relay/deliver/catalog_writer.h"
 #include "relay/read/relay_slot.h"
 #include "upstream/remote/remote_filter.h"
@@ -180,6 +181,7 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 		.context = AllocSetContextCreate(TopMemoryContext, "reader", ALLOCSET_DEFAULT_SIZES),
 		.streams_opened = reader->streams_opened,
 		.reviews = remote_review_count(),
+		.snapshots = snapshots,
 		.received = start->file.delivered,
 		.events = {buffer, settled, .resume_after = start->file.last_event}};
 
@@ -195,14 +197,10 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	reader->router = new_router();
 	if (!upstream_is_remote())
 		router_expect_renames(reader->router, sources_load_once_listed());
-	reader->view_context =
-		AllocSetContextCreate(reader->context, "view row", 32 * 1024, 32 * 1024, 1024 * 1024);
-	reader->captures = (CaptureReader){&reader->events,
-									   snapshots,
-									   reader->router,
-									   reader->view_context,
-									   captures_topic_prefix(settings_relay.topic_prefix),
-									   captures_topic_prefix("")};
+	reader->outlet_context =
+		AllocSetContextCreate(reader->context, "outlet", 32 * 1024, 32 * 1024, 1024 * 1024);
+	router_name_captures(reader->router, captures_topic_prefix(settings_relay.topic_prefix),
+						 captures_topic_prefix(""));
 	MemoryContextSwitchTo(caller);
 	if (!upstream_is_remote())
 		router_learn_all(reader->router, sources_load_history(start->file.delivered));
@@ -237,13 +235,6 @@ stream_reader_review_channel(StreamReader *reader, Instant now)
 	open_stream(reader, reader->received, better);
 }
 
-static void
-take_record(StreamReader *reader, Record *record)
-{
-	stream_events_add(&reader->events, record);
-	reader->captures.snapshots->pace.saw_outbox = true;
-}
-
 /* The plugin's filter is fixed, so it may take a new stream, from this transaction again. */
 static void
 widen(StreamReader *reader, const TableFilter *interest)
@@ -276,7 +267,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	event->source_table = change->table;
 	event->source_version = change->version;
 	catalog_writer_add(event);
-	snapshots_note_upset(reader->captures.snapshots, change->table);
+	snapshots_note_upset(reader->snapshots, change->table);
 
 	if (router_add_captured_interest(reader->router, change->table, &interest))
 		reader->has_captures = true;
@@ -317,74 +308,76 @@ follow_retention(StreamReader *reader)
 }
 
 static void
-take_outlet(StreamReader *reader, Row *row, int number)
+route_row(StreamReader *reader, Outlet *outlet, Row *row, Routed *routed)
 {
-	SourceChange source;
-	Record record;
+	const StreamEvents *events = &reader->events;
+	Provenance provenance = {events->commit_time, events->xid, events->commit_lsn, events->row_lsn,
+							 .is_snapshot = false};
 
-	switch (router_route(reader->router, row, number, &record, &source))
-	{
-		case ROUTED_RECORD:
-			take_record(reader, &record);
-			break;
-		case ROUTED_SOURCE_CHANGE:
-			take_source_change(reader, &source);
-			break;
-		case ROUTED_NOWHERE:
-			break;
-	}
+	router_route(reader->router, outlet, row, &provenance, events->suppressed, routed);
+	if (routed->captured)
+		snapshots_note_change(reader->snapshots, routed->captured, &routed->change);
+	else if (routed->count > 0)
+		snapshots_note_outbox_event(reader->snapshots);
 }
 
-/* Gives the row's next outlet its id, and returns whether the row is to be sent through it now. */
+/*
+ * Gives the outlet its event ids for this row, and adds the records whose ids are new. The row is
+ * routed only if some id is new, and that is what this returns.
+ */
 static bool
-is_due(StreamReader *reader, const Change *change)
+take_outlet(StreamReader *reader, Outlet *outlet, Change *change)
 {
-	return stream_events_advance(&reader->events, change->lsn) && !reader->events.suppressed;
-}
+	int ids = router_count_ids(outlet, change->row.action);
+	bool is_routed = false;
+	Routed routed;
 
-static void
-take_insert(StreamReader *reader, Change *change, int outlets)
-{
-	bool was_due;
-
-	stream_events_learn_commit(&reader->events);
-	was_due = is_due(reader, change);
-
-	/* After a restart in mid-transaction, its changes to tables must be learnt again. */
-	if (router_is_own(reader->router, change->row.shape))
+	for (int i = 0; i < ids; i++)
 	{
-		take_outlet(reader, &change->row, 0);
-		return;
+		if (!stream_events_advance(&reader->events, change->lsn))
+			continue;
+		if (!is_routed)
+			route_row(reader, outlet, &change->row, &routed);
+		is_routed = true;
+		if (i < routed.count)
+			stream_events_add(&reader->events, &routed.records[i]);
 	}
-	if (was_due)
-		take_outlet(reader, &change->row, 0);
-	for (int number = 1; number < outlets; number++)
-		if (is_due(reader, change))
-		{
-			MemoryContext caller = MemoryContextSwitchTo(reader->view_context);
-
-			take_outlet(reader, &change->row, number);
-			MemoryContextSwitchTo(caller);
-			MemoryContextReset(reader->view_context);
-			was_due = true;
-		}
-	if (was_due && reader->retention.terms &&
-		!router_has_relayed_outlet(reader->router, change->row.shape))
-		retention_watch_note_unsent(&reader->retention, change->row.shape, &reader->events);
+	return is_routed;
 }
 
-/* A change to a table can end the stream that the row lies in. */
 static void
 take_row(StreamReader *reader, Change *change)
 {
-	int outlets = router_count_outlets(reader->router, change->row.shape);
-	bool may_be_captured =
-		reader->has_captures && !router_is_own(reader->router, change->row.shape);
+	RowShape *shape = change->row.shape;
+	int outlets = router_count_outlets(reader->router, shape);
+	bool is_new = false;
+	SourceChange source;
 
-	if (change->row.action == ROW_INSERT)
-		take_insert(reader, change, outlets);
-	if (may_be_captured)
-		capture_reader_take_change(&reader->captures, &change->row, change->lsn);
+	if (change->row.action == ROW_INSERT || router_is_captured(shape))
+		stream_events_learn_commit(&reader->events);
+
+	/*
+	 * A change to a table takes one id. It is learnt even if that id is not new, since a relay that
+	 * restarts in mid-transaction loads the history from before the transaction. Learning may
+	 * replace the stream, and free this row with it.
+	 */
+	if (router_read_source_change(&change->row, &source))
+	{
+		stream_events_advance(&reader->events, change->lsn);
+		take_source_change(reader, &source);
+		return;
+	}
+	for (int number = 0; number < outlets; number++)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(reader->outlet_context);
+
+		is_new |= take_outlet(reader, router_outlet(shape, number), change);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(reader->outlet_context);
+	}
+	if (reader->retention.terms && is_new && change->row.action == ROW_INSERT &&
+		!reader->events.suppressed && !router_has_relayed_outlet(reader->router, shape))
+		retention_watch_note_unsent(&reader->retention, shape, &reader->events);
 }
 
 static void
@@ -404,7 +397,8 @@ take_message(StreamReader *reader, const Change *change)
 	if (message.length > 0 && message.data[0] == SEAL_CHUNK)
 	{
 		if (bytes_equal(message, seal_chunk(&reader->sealer, reader->events.xid)))
-			capture_reader_take_mark(&reader->captures, change->lsn);
+			chunk_mark_take(reader->snapshots, &reader->events, reader->router,
+							reader->outlet_context, change->lsn);
 		return;
 	}
 	is_new = wal_message_has_seal(message, seal_for(&reader->sealer, reader->events.xid));
@@ -419,7 +413,8 @@ take_message(StreamReader *reader, const Change *change)
 	if (!stream_events_advance(&reader->events, change->lsn))
 		return;
 	wal_message_open(message, &record);
-	take_record(reader, &record);
+	stream_events_add(&reader->events, &record);
+	snapshots_note_outbox_event(reader->snapshots);
 }
 
 static void

@@ -5,7 +5,7 @@
 #define PGLSN_RELAY_READ_STREAM_READER_H
 
 #include "common/clock.h"
-#include "relay/snapshot/chunk_mark.h"
+#include "relay/snapshot/snapshots.h"
 #include "relay/read/retention_watch.h"
 #include "route/router.h"
 #include "relay/start/start_position.h"
@@ -16,7 +16,7 @@ typedef struct StreamReader
 {
 	const Start *start;
 	MemoryContext context;
-	MemoryContext view_context; /* for one view's or capture's work on one row */
+	MemoryContext outlet_context; /* for one outlet's work on one row */
 	Router *router;
 	Sealer sealer;
 	Sealer old_sealer; /* version 1, if the installation has a secret */
@@ -31,7 +31,7 @@ typedef struct StreamReader
 	Instant huge_row_at; /* when this stream last brought one, or 0 */
 
 	StreamEvents events;
-	CaptureReader captures;
+	Snapshots *snapshots;
 	bool has_captures;
 	RetentionWatch retention;
 } StreamReader;

@@ -1,5 +1,5 @@
 /*
- * Makes events of captured tables' changes and of snapshots' rows, each at its place in the stream.
+ * What the relay does when the stream comes to a chunk's mark: step 4 in snapshots.h.
  */
 #ifndef PGLSN_RELAY_SNAPSHOT_CHUNK_MARK_H
 #define PGLSN_RELAY_SNAPSHOT_CHUNK_MARK_H
@@ -8,20 +8,12 @@
 #include "relay/read/stream_events.h"
 #include "route/router.h"
 
-typedef struct CaptureReader
-{
-	StreamEvents *events;
-	Snapshots *snapshots;
-	Router *router;
-	MemoryContext row_context; /* for the work on one row */
-	const char *prefix;
-	const char *database;
-} CaptureReader;
-
-/* Does nothing unless the row's table is captured. Its outlets must have been counted. */
-extern void capture_reader_take_change(CaptureReader *reader, Row *row, XLogRecPtr lsn);
-
-/* For a chunk's mark, whose seal is good. */
-extern void capture_reader_take_mark(CaptureReader *reader, XLogRecPtr lsn);
+/*
+ * Makes events of the chunk's rows, in the mark's transaction. If the relay does not have the
+ * chunk, or could not bring it up to date, it has the job read those rows again. The caller has
+ * checked the mark's seal. `row_context` is reset after each row.
+ */
+extern void chunk_mark_take(Snapshots *snapshots, StreamEvents *events, const Router *router,
+							MemoryContext row_context, XLogRecPtr lsn);
 
 #endif

@@ -246,11 +246,24 @@ snapshots_due(const Snapshots *snapshots)
 	return due > clock_now() ? due : INSTANT_NEVER;
 }
 
+static bool
+awaits_chunk_of(const Snapshots *snapshots, Oid table)
+{
+	return snapshots->awaited && snapshots->table == table;
+}
+
+void
+snapshots_note_change(Snapshots *snapshots, const Captured *captured, const CapturedChange *change)
+{
+	if (awaits_chunk_of(snapshots, captured->table->table.oid))
+		chunk_note_change(snapshots->awaited, captured, change);
+}
+
 void
 snapshots_note_upset(Snapshots *snapshots, Oid table)
 {
 	if (snapshots->state == SNAPSHOTS_READING &&
-		(!OidIsValid(table) || snapshots_watch(snapshots, table)))
+		(!OidIsValid(table) || awaits_chunk_of(snapshots, table)))
 		stop(snapshots);
 	if (snapshots->state == SNAPSHOTS_IDLE)
 		snapshots->look_at = Min(snapshots->look_at, clock_now() + WORKER_EXIT_US);

@@ -70,10 +70,13 @@ extern bool snapshots_tend(Snapshots *snapshots, const SnapshotView *view, Insta
 extern Instant snapshots_due(const Snapshots *snapshots);
 
 /* The rest is for the stream's reader. */
-static inline bool
-snapshots_watch(const Snapshots *snapshots, Oid table)
+extern void snapshots_note_change(Snapshots *snapshots, const Captured *captured,
+								  const CapturedChange *change);
+
+static inline void
+snapshots_note_outbox_event(Snapshots *snapshots)
 {
-	return snapshots->awaited && snapshots->table == table;
+	snapshots->pace.saw_outbox = true;
 }
 
 /* The table's description has changed, or with InvalidOid the stream begins again. */

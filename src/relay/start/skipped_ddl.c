@@ -48,13 +48,9 @@ static void
 take_row(Router *router, Row *row, XLogRecPtr commit_lsn)
 {
 	SourceChange change;
-	Record unused;
 
-	if (row->action != ROW_INSERT || !router_is_own(router, row->shape))
-		return;
 	router_count_outlets(router, row->shape);
-	router_route(router, row, 0, &unused, &change);
-	if (!router_learn(router, &change))
+	if (!router_read_source_change(row, &change) || !router_learn(router, &change))
 		return;
 	sql_begin();
 	sources_add_to_history(&change, commit_lsn);
