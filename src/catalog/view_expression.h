@@ -12,6 +12,7 @@
 #define PGLSN_CATALOG_VIEW_EXPRESSION_H
 
 #include "nodes/primnodes.h"
+#include "server/problem.h"
 
 typedef struct ViewCheck
 {
@@ -39,9 +40,6 @@ extern bool view_expression_is_built_in(Node *expression);
  * its time.
  */
 extern const char *view_expression_find_xml(Node *expression);
-
-#define XML_HINT                                                                                   \
-	"The time that XML takes cannot be limited. Compute the value in a stored generated column of the table, and use that."
 
 /* The built-in type that stands for a column's. */
 extern Oid view_expression_type(Oid type);

@@ -25,6 +25,7 @@
 #include "server/position_file.h"
 #include "server/workers.h"
 #include "settings/settings.h"
+#include "server/problem.h"
 
 #define NAP_MS 1000
 #define KEEP_ALIVE_MS 500 /* the least idle_replication_slot_timeout is a second */
@@ -139,7 +140,7 @@ want(const char *database)
 }
 
 /* Sets the entry's OID, and returns why no relay can connect, or NULL. */
-static const char *
+static Problem *
 find_database(SharedRelay *entry)
 {
 	Form_pg_database database = databases_look_up(entry->status.database, InvalidOid);
@@ -158,10 +159,8 @@ find_database(SharedRelay *entry)
 	}
 	shared_unlock();
 	if (!database)
-		return "the database does not exist. Create it, or correct pglsn_kafka.databases.";
-	return database->datallowconn && database->datconnlimit >= -1
-			   ? NULL
-			   : "the database does not allow connections.";
+		return PROBLEM(DATABASE_MISSING);
+	return database->datallowconn && database->datconnlimit >= -1 ? NULL : PROBLEM(DATABASE_CLOSED);
 }
 
 static void
@@ -231,8 +230,7 @@ start_relay(Child *child, SharedRelay *entry, Instant now)
 	child->started_at = now;
 	if (!(child->handle = workers_start(&worker)))
 	{
-		report_trouble(RELAY_RETRYING, "workers",
-					   "no background worker is free. Raise max_worker_processes and restart.");
+		report_problem(PROBLEM(NO_WORKER));
 		child->earliest = clock_after(now, LEAST_GAP_MS);
 		ask_for_worker(child, now);
 		return;
@@ -268,7 +266,7 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 {
 	Instant now = clock_now();
 	Instant when;
-	const char *problem;
+	const Problem *problem;
 	int pid = entry->status.pid;
 
 	if (workers_reap(&child->handle))
@@ -304,8 +302,9 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 	}
 	if (problem)
 	{
-		if (entry->status.state != RELAY_BLOCKED || strcmp(entry->status.last_error, problem) != 0)
-			report_trouble(RELAY_BLOCKED, problem, problem);
+		if (entry->status.state != RELAY_BLOCKED ||
+			problem_find(entry->status.problem) != problem->code)
+			report_problem(problem);
 		return INSTANT_NEVER;
 	}
 	if ((when = next_start(child, entry, reloaded)) > now)

@@ -12,6 +12,7 @@
 #include "server/encoding.h"
 #include "server/packing.h"
 #include "server/value.h"
+#include "server/problem.h"
 
 #define NO_COLUMN (-1)
 #define LIKELY_SECONDS INT64CONST(10000000000)
@@ -49,22 +50,15 @@ use_column(Mapping *mapping, const RowShape *shape, const char *name)
 	if (!name)
 		return NO_COLUMN;
 	if ((at = columns_find(shape->columns, shape->column_count, name)) < 0)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("a row of relayed table %s has no column \"%s\"",
-					   quote_qualified_identifier(shape->lineage->schema, shape->lineage->name),
-					   name),
-				errhint("Take the table out of pglsn_kafka.tables, or give it a route with "
-						"pglsn_kafka.add_route() and then call pglsn_kafka.reset_slot(), which "
-						"applies the present routes to the backlog."));
+		problem_raise(problem_hint(
+			PROBLEM(ROW_LACKS_COLUMN,
+					quote_qualified_identifier(shape->lineage->schema, shape->lineage->name), name),
+			"Take the table out of pglsn_kafka.tables, or give it a route with "
+			"pglsn_kafka.add_route() and then call pglsn_kafka.reset_slot(), which "
+			"applies the present routes to the backlog."));
 	if (mapping->columns[at].type == VIRTUAL_COLUMN)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("column \"%s\" of relayed table %s is a virtual generated column, whose "
-					   "value never reaches the WAL",
-					   name,
-					   quote_qualified_identifier(shape->lineage->schema, shape->lineage->name)),
-				errhint("Take the table out of pglsn_kafka.tables or drop its route, and call "
-						"pglsn_kafka.reset_slot(). Then make the column STORED, relay the table "
-						"again, and send its rows with pglsn_kafka.backfill()."));
+		PROBLEM_RAISE(ROW_HAS_VIRTUAL_COLUMN, name,
+					  quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
 	mapping->used = list_append_unique_int(mapping->used, at);
 	mapping->copies[at]++;
 	return at;

@@ -10,6 +10,7 @@
 #include "common/json_scan.h"
 #include "server/encoding.h"
 #include "server/sql.h"
+#include "server/problem.h"
 
 #define BYTE_MARK "<byte-"
 
@@ -40,10 +41,7 @@ find_recoder(int from, int to)
 	if (from == to || from == PG_SQL_ASCII || to == PG_SQL_ASCII)
 		return NULL;
 	if (!OidIsValid(function = FindDefaultConversionProc(from, to)))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("encoding %s cannot be converted to %s", pg_encoding_to_char(from),
-					   pg_encoding_to_char(to)),
-				errhint("Use a database with another encoding."));
+		PROBLEM_RAISE(ENCODING_UNCONVERTIBLE, pg_encoding_to_char(from), pg_encoding_to_char(to));
 	recoder = MemoryContextAlloc(TopMemoryContext, sizeof(Recoder));
 	recoder->from = from;
 	recoder->to = to;
@@ -99,9 +97,7 @@ encoding_of_remote(const char *name)
 	bool has_transaction = IsTransactionState();
 
 	if (there < 0)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("the remote server's encoding %s is unknown here", name),
-				errhint("Host the relay in the remote server's version of PostgreSQL."));
+		PROBLEM_RAISE(REMOTE_ENCODING_UNKNOWN, name);
 	if (there == here || there == PG_SQL_ASCII)
 		return NULL;
 	if (known[there].to_here)
@@ -178,11 +174,7 @@ encoding_to_remote(const RemoteEncoding *encoding, const char *text)
 
 		append_converted(&out, encoding->from_here, &plain);
 		if (plain.length > 0)
-			ereport(ERROR, errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
-					errmsg("a name or a condition has a character that the remote server's "
-						   "encoding %s lacks",
-						   pg_encoding_to_char(encoding->from_here->to)),
-					errhint("Correct the condition, the route or pglsn_kafka.tables."));
+			PROBLEM_RAISE(REMOTE_ENCODING_LACKS, pg_encoding_to_char(encoding->from_here->to));
 		if (!mark)
 			return out.data;
 		text = mark + strlen(BYTE_MARK);

@@ -6,6 +6,7 @@
 
 #include "server/fixed_settings.h"
 #include "server/value.h"
+#include "server/problem.h"
 
 #define MONEY_SETTING "lc_monetary"
 #define USUAL_DECIMALS 2
@@ -82,9 +83,7 @@ fixed_settings_money_decimals(void)
 	int decimals;
 
 	if (!locale)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("could not load the locale of " MONEY_SETTING ": %m"),
-				errhint("Install that locale, or set " MONEY_SETTING " to another."));
+		PROBLEM_RAISE(MONEY_LOCALE_MISSING, strerror(errno));
 	before = uselocale(locale);
 	decimals = (signed char) localeconv()->frac_digits;
 	uselocale(before);

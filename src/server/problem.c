@@ -81,6 +81,23 @@ problem_about(Problem *problem, const char *table)
 	return problem;
 }
 
+Problem *
+problem_passing_on(Problem *problem, int sqlstate, const char *detail, const char *hint)
+{
+	problem->sqlstate = sqlstate;
+	if (detail && detail[0])
+		problem->detail = detail;
+	if (hint && hint[0])
+		problem->hint = hint;
+	return problem;
+}
+
+bool
+problem_is_fatal(const Problem *problem)
+{
+	return problem_effect(problem->code) != EFFECT_WARNING;
+}
+
 ProblemEffect
 problem_effect(ProblemCode code)
 {
@@ -165,11 +182,14 @@ problem_of_error(const ErrorData *error)
 	ProblemCode code = name && strncmp(name, CONSTRAINT_PREFIX, skip) == 0
 						   ? problem_find(name + skip)
 						   : PROBLEM_NONE;
-	ProblemCode general = problem_is_transient(error->sqlerrcode) ? PROBLEM_TRANSIENT_SERVER_ERROR
-																  : PROBLEM_SERVER_ERROR;
+
 	Problem *problem = palloc(sizeof(Problem));
 
-	*problem = (Problem){code ? code : general, error->sqlerrcode, error->message,
-						 error->detail,			error->hint,	   code ? error->table_name : NULL};
+	*problem = (Problem){code ? code : PROBLEM_SERVER_ERROR,
+						 error->sqlerrcode,
+						 error->message,
+						 error->detail,
+						 error->hint,
+						 code ? error->table_name : NULL};
 	return problem;
 }

@@ -36,7 +36,14 @@ extern Problem *problem_detail(Problem *problem, const char *format, ...) pg_att
 extern Problem *problem_hint(Problem *problem, const char *format, ...) pg_attribute_printf(2, 3);
 extern Problem *problem_about(Problem *problem, const char *table);
 
+/* For passing on another's error: takes its SQLSTATE, and its detail and hint unless NULL or "". */
+extern Problem *problem_passing_on(Problem *problem, int sqlstate, const char *detail,
+								   const char *hint);
+
 extern ProblemEffect problem_effect(ProblemCode code);
+
+/* Whether it is more than a warning. */
+extern bool problem_is_fatal(const Problem *problem);
 
 /* Such as "slot_missing". */
 extern const char *problem_name(ProblemCode code);
@@ -55,8 +62,8 @@ extern __attribute__((noreturn)) void problem_raise(const Problem *problem);
 extern bool problem_is_transient(int sqlstate);
 
 /*
- * The problem that was raised. Any other error is a SERVER_ERROR or, by its SQLSTATE, a
- * TRANSIENT_SERVER_ERROR. The result shares the error's strings.
+ * The problem that was raised. Any other error is a SERVER_ERROR. The result shares the error's
+ * strings.
  */
 extern Problem *problem_of_error(const ErrorData *error);
 

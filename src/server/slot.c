@@ -9,6 +9,7 @@
 
 #include "server/compat.h"
 #include "server/slot.h"
+#include "server/problem.h"
 
 bool
 slot_inspect(const char *name, SlotInfo *info)
@@ -136,9 +137,9 @@ slot_require_wal2json(const char *remark)
 		MemoryContextSwitchTo(context);
 		failure = CopyErrorData()->message;
 		FlushErrorState();
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FILE),
-				errmsg("the output plugin wal2json is not installed: %s", failure),
-				errhint("apt install postgresql-" PG_MAJORVERSION "-wal2json%s", remark));
+		problem_raise(problem_hint(PROBLEM(WAL2JSON_MISSING, failure),
+								   "apt install postgresql-" PG_MAJORVERSION "-wal2json%s",
+								   remark));
 	}
 	PG_END_TRY();
 }

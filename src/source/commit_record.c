@@ -7,6 +7,7 @@
 #include "utils/memutils.h"
 
 #include "source/commit_record.h"
+#include "server/problem.h"
 
 void
 commit_record_read(XLogRecPtr lsn, TransactionId *xid, TimestampTz *time)
@@ -23,12 +24,11 @@ commit_record_read(XLogRecPtr lsn, TransactionId *xid, TimestampTz *time)
 											   .segment_close = wal_segment_close),
 									NULL);
 	if (!reader)
-		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+		PROBLEM_RAISE(OUT_OF_MEMORY);
 	XLogBeginRead(reader, lsn);
 	if (!XLogReadRecord(reader, &problem) || XLogRecGetRmid(reader) != RM_XACT_ID)
-		ereport(ERROR, errcode(ERRCODE_IO_ERROR),
-				errmsg("could not read the commit record at %X/%X: %s", LSN_FORMAT_ARGS(lsn),
-					   problem ? problem : "it is another kind of record"));
+		PROBLEM_RAISE(COMMIT_UNREADABLE, LSN_FORMAT_ARGS(lsn),
+					  problem ? problem : "it is another kind of record");
 	MemoryContextSwitchTo(caller);
 	ParseCommitRecord(XLogRecGetInfo(reader), (xl_xact_commit *) XLogRecGetData(reader), &commit);
 	*xid = TransactionIdIsValid(commit.twophase_xid) ? commit.twophase_xid : XLogRecGetXid(reader);

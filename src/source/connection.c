@@ -33,17 +33,13 @@
 #include "server/value.h"
 #include "source/connection.h"
 #include "source/login.h"
+#include "server/problem.h"
 
 /*
  * The server's wal_sender_timeout is chosen for standbys across a network. A short one would cut
  * off a relay that waits for the disk, and with 0 the walsender looks for a reply after each write.
  */
 #define WALSENDER_TIMEOUT "1min"
-
-#define LATE_PUBLICATION_HINT                                                                      \
-	"A publication must be older than all that the slot holds. Name such a one in "                \
-	"pglsn_kafka.publication, or give up the backlog with pglsn_kafka.drop_slot() and then "       \
-	"pglsn_kafka.reset_slot()."
 
 struct Connection
 {
@@ -149,8 +145,6 @@ hint_for(Connection *connection, int code, const char *message)
 	const char *plugin = connection->plugin;
 	const char *role = quote_identifier(PQuser(connection->libpq));
 
-	if (code == ERRCODE_UNDEFINED_OBJECT && plugin[0] && strstr(message, "publication"))
-		return LATE_PUBLICATION_HINT;
 	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE && !plugin[0] && connection->patient_idle)
 		return psprintf("There, grant role %s USAGE on the schema and SELECT on the table.", role);
 	if (!plugin[0] || !strstr(message, plugin))
@@ -197,10 +191,10 @@ connection_fail(Connection *connection, PGresult *result)
 	{
 		PQclear(result);
 		message = login_error(connection->libpq);
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				connection->is_remote ? errmsg("lost the connection to the remote server: %s",
-											   message[0] ? message : "it is shutting down")
-									  : errmsg("lost the replication connection: %s", message));
+		PROBLEM_RAISE(CONNECTION_LOST,
+					  connection->is_remote ? "connection to the remote server"
+											: "replication connection",
+					  message[0] ? message : "it is shutting down");
 	}
 	message = encoding_from_remote(connection->encoding,
 								   PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
@@ -210,10 +204,11 @@ connection_fail(Connection *connection, PGresult *result)
 		(hint = PQresultErrorField(result, PG_DIAG_MESSAGE_HINT)))
 		hint = encoding_from_remote(connection->encoding, hint);
 	PQclear(result);
-	ereport(ERROR, errcode(code),
-			connection->is_remote ? errmsg("the remote server reports: %s", message)
-								  : errmsg("the walsender reports: %s", message),
-			detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0);
+	if (code == ERRCODE_UNDEFINED_OBJECT && connection->plugin[0] && strstr(message, "publication"))
+		PROBLEM_RAISE(PUBLICATION_UNKNOWN_TO_PLUGIN, message);
+	problem_raise(problem_passing_on(connection->is_remote ? PROBLEM(REMOTE_ERROR, message)
+														   : PROBLEM(WALSENDER_ERROR, message),
+									 code, detail, hint));
 }
 
 static bool
@@ -329,10 +324,7 @@ connection_is_answered(Connection *connection)
 	}
 	if (connection->busy && connection->is_remote && !connection->patient_idle &&
 		clock_now() - connection->heard_at > SECONDS(CONNECTION_SILENCE_SECONDS))
-		ereport(
-			ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-			errmsg("the remote server has not answered for %d seconds", CONNECTION_SILENCE_SECONDS),
-			errhint("Check the network, and that server."));
+		PROBLEM_RAISE(REMOTE_SILENT, CONNECTION_SILENCE_SECONDS);
 	return !connection->busy;
 }
 
@@ -630,9 +622,7 @@ void
 connection_heed_warnings(const Connection *connection)
 {
 	if (unlikely(connection->lacks_publication))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("the publication does not exist at the slot's place in the WAL"),
-				errhint(LATE_PUBLICATION_HINT));
+		PROBLEM_RAISE(PUBLICATION_TOO_YOUNG);
 }
 
 static Connection *
@@ -653,10 +643,7 @@ open_to(const Login *login, const char *plugin)
 		login_run(login, &connection->libpq);
 		PQsetNoticeReceiver(connection->libpq, take_notice, connection);
 		if (!login->is_remote && !is_own_server(connection))
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("pglsn_kafka.conninfo leads to another server"),
-					errhint("Leave out its host and port, also if they are those of a pooler. To "
-							"read another server, set pglsn_kafka.remote."));
+			PROBLEM_RAISE(CONNINFO_ELSEWHERE);
 		if (login->is_remote)
 			connection->encoding =
 				encoding_of_remote(PQparameterStatus(connection->libpq, "server_encoding"));

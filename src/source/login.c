@@ -15,6 +15,7 @@
 #include "common/clock.h"
 #include "source/login.h"
 #include "source/resolver.h"
+#include "server/problem.h"
 
 #define OWN_TIMEOUT_MS 30000
 #define REMOTE_TIMEOUT_MS 10000
@@ -161,10 +162,7 @@ noun_of(const Login *login)
 void
 login_refuse_pooler(const char *setting, const char *sign)
 {
-	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("%s leads to a pooler that cannot pass on replication: %s", setting, sign),
-			errhint("Name the host and port of the server itself, which a service may call its "
-					"direct connection."));
+	PROBLEM_RAISE(POOLER, setting, sign);
 }
 
 /* PostgreSQL knows the parameter `replication`, so only a pooler calls it unsupported. */
@@ -187,16 +185,15 @@ raise_if_refused(const Login *login, PGconn *libpq)
 		login_refuse_pooler(setting_of(login), message);
 	if (PQconnectionNeedsPassword(libpq) || strstr(message, " 28000: ") ||
 		strstr(message, " 28P01: ") || strstr(message, " 42501: "))
-		ereport(ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
-				errmsg("authentication of the %s was refused: %s", noun_of(login), message),
-				hint ? errhint("%s", hint)
-					 : errhint("Name a role with REPLICATION, and a passfile, in %s. In "
-							   "pg_hba.conf its line must name the database, not \"replication\".",
-							   setting_of(login)));
+		problem_raise(problem_hint(
+			PROBLEM(LOGIN_REFUSED, noun_of(login), message), "%s",
+			hint ? hint
+				 : psprintf("Name a role with REPLICATION, and a passfile, in %s. In "
+							"pg_hba.conf its line must name the database, not \"replication\".",
+							setting_of(login))));
 	if (strstr(message, " 3D000: "))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_DATABASE),
-				errmsg("the %s was refused: %s", noun_of(login), message),
-				errhint("Correct the dbname in %s.", setting_of(login)));
+		problem_raise(problem_hint(PROBLEM(DATABASE_REFUSED, noun_of(login), message),
+								   "Correct the dbname in %s.", setting_of(login)));
 }
 
 /* Returns NULL, or what went wrong if another address may do better. */
@@ -210,7 +207,7 @@ attempt(const Login *login, const Target *target, int timeout_ms, PGconn **place
 	PQfinish(*place);
 	*place = NULL;
 	if (!(*place = libpq = target ? start_to_remote(login, target) : start_to_own(login)))
-		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+		PROBLEM_RAISE(OUT_OF_MEMORY);
 	PQsetErrorVerbosity(libpq, PQERRORS_VERBOSE);
 	while (status != PGRES_POLLING_OK)
 	{
@@ -286,8 +283,6 @@ login_run(const Login *login, PGconn **libpq)
 										   : attempt(login, NULL, OWN_TIMEOUT_MS, libpq);
 
 	if (problem)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				login->is_remote ? errmsg("could not connect to the remote server: %s", problem)
-								 : errmsg("could not open the replication connection: %s", problem),
-				errhint("Check %s and max_wal_senders.", setting_of(login)));
+		problem_raise(login->is_remote ? PROBLEM(REMOTE_CONNECT_FAILED, problem)
+									   : PROBLEM(CONNECT_FAILED, problem));
 }

@@ -12,6 +12,7 @@
 #include "common/clock.h"
 #include "server/workers.h"
 #include "source/resolver.h"
+#include "server/problem.h"
 
 typedef struct Lookup
 {
@@ -51,7 +52,7 @@ start(const char *host)
 	int error;
 
 	if (!lookup)
-		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+		PROBLEM_RAISE(OUT_OF_MEMORY);
 	strcpy(lookup->host, host);
 	atomic_init(&lookup->users, 2);
 	sigfillset(&all);
@@ -61,8 +62,7 @@ start(const char *host)
 	if (error)
 	{
 		free(lookup);
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_RESOURCES),
-				errmsg("could not start a thread to look up a host name: %s", strerror(error)));
+		PROBLEM_RAISE(NO_RESOLVER_THREAD, strerror(error));
 	}
 	pthread_detach(thread);
 	return lookup;

@@ -7,6 +7,7 @@
 #include "decoder/frame.h"
 #include "server/encoding.h"
 #include "source/stream.h"
+#include "server/problem.h"
 
 struct Stream
 {
@@ -299,11 +300,13 @@ stream_next(Stream *stream, Change *change)
 							  change->lsn);
 	}
 	if (decoded != DECODED_CHANGE)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("slot \"%s\" sent a message that cannot be decoded", stream->slot),
-				stream->decoder == &wal2json_decoder
-					? errhint("The relay needs wal2json 2.3 or later, or another decoder.")
-					: 0);
+	{
+		Problem *problem = PROBLEM(MESSAGE_UNDECODABLE, stream->slot);
+
+		if (stream->decoder == &wal2json_decoder)
+			problem->hint = "The relay needs wal2json 2.3 or later, or another decoder.";
+		problem_raise(problem);
+	}
 	if (change->kind == CHANGE_BEGIN)
 		channel->commit_lsn = change->lsn;
 	else if (change->kind == CHANGE_COMMIT)

@@ -12,6 +12,7 @@
 #include "server/sql.h"
 #include "source/special_numbers.h"
 #include "source/walsender_channel.h"
+#include "server/problem.h"
 
 #define HUGE_MESSAGE_BYTES (16 * 1024 * 1024)
 
@@ -139,12 +140,11 @@ raise_unreadable(const WalsenderChannel *own, const char *reason)
 {
 	XLogRecPtr commit_lsn = own->channel.commit_lsn;
 
-	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			errmsg("%s cannot give a row of the transaction that commits at %X/%X: %s",
-				   own->channel.plugin, LSN_FORMAT_ARGS(commit_lsn), reason),
-			errhint("To give up that transaction's undelivered events, and no others, set "
-					"pglsn_kafka.start_lsn = '%X/%X'.",
-					LSN_FORMAT_ARGS(commit_lsn + 1)));
+	problem_raise(problem_hint(
+		PROBLEM(ROW_TOO_LARGE, own->channel.plugin, LSN_FORMAT_ARGS(commit_lsn), reason),
+		"To give up that transaction's undelivered events, and no others, set "
+		"pglsn_kafka.start_lsn = '%X/%X'.",
+		LSN_FORMAT_ARGS(commit_lsn + 1)));
 }
 
 static NORETURN void
@@ -161,16 +161,13 @@ fail(WalsenderChannel *own, PGresult *result)
 											  PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)));
 	if (strcmp(own->channel.plugin, "wal2json") == 0 && commit_lsn && state && context &&
 		strstr(context, "wal2json") && (strcmp(state, "XX000") == 0 || strcmp(state, "54000") == 0))
-		ereport(
-			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			errmsg("wal2json cannot print a row of the transaction that commits at %X/%X: %s",
-				   LSN_FORMAT_ARGS(commit_lsn),
-				   PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)),
-			errhint(
-				"The native decoder makes such a row a dead letter: run SELECT "
-				"pglsn_kafka.switch_decoder('native'). To give up that transaction's "
-				"undelivered events instead, and no others, set pglsn_kafka.start_lsn = '%X/%X'.",
-				LSN_FORMAT_ARGS(commit_lsn + 1)));
+		problem_raise(problem_hint(
+			PROBLEM(ROW_UNPRINTABLE, LSN_FORMAT_ARGS(commit_lsn),
+					PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)),
+			"The native decoder makes such a row a dead letter: run SELECT "
+			"pglsn_kafka.switch_decoder('native'). To give up that transaction's "
+			"undelivered events instead, and no others, set pglsn_kafka.start_lsn = '%X/%X'.",
+			LSN_FORMAT_ARGS(commit_lsn + 1)));
 	connection_fail(own->connection, result);
 }
 
@@ -243,8 +240,7 @@ receive(Channel *channel, Bytes *data, XLogRecPtr *lsn)
 	}
 	unpack_raw(&message, 2 * sizeof(uint64));
 	if (type != 'w' || message.failed)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("the walsender sent a message of an unknown kind"));
+		PROBLEM_RAISE(WALSENDER_MESSAGE_UNKNOWN);
 	*data = (Bytes){message.at, message.left};
 	if (unlikely(own->special_numbers != NIL))
 	{

@@ -20,6 +20,7 @@
 #include "server/compat.h"
 #include "server/slot.h"
 #include "server/sql.h"
+#include "server/problem.h"
 
 #define LOCK_SUBJECT 0x706b
 
@@ -111,9 +112,8 @@ installation_read(Installation *installation)
 		unpack(values, descriptor->natts, installation);
 	}
 	else
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("table pglsn_kafka.installation is empty"),
-				errhint("Drop the slot, then drop the extension and create it again."));
+		problem_raise(problem_hint(PROBLEM(INSTALLATION_EMPTY),
+								   "Drop the slot, then drop the extension and create it again."));
 	systable_endscan(scan);
 	table_close(table, NoLock);
 	return true;

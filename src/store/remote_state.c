@@ -5,6 +5,7 @@
 #include "table/stored_json.h"
 #include "server/sql.h"
 #include "server/value.h"
+#include "server/problem.h"
 
 #define FORMAT_VERSION "1"
 #define COLUMNS                                                                                    \
@@ -71,9 +72,7 @@ remote_state_read(RemoteState *state)
 	if (!row)
 		return false;
 	if (strcmp(row[0], FORMAT_VERSION) != 0)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("table pglsn_kafka.remote_state is in an unknown format"),
-				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
+		PROBLEM_RAISE(REMOTE_STATE_UNKNOWN);
 	*state = (RemoteState){(uint64) atoll(row[1]),
 						   (uint64) atoll(row[2]),
 						   atooid(row[3]),

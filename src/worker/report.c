@@ -8,6 +8,7 @@
 #include "worker/report.h"
 #include "settings/settings.h"
 #include "server/encoding.h"
+#include "server/problem.h"
 
 #define REPEAT_LOG_MS (5 * 60 * 1000)
 
@@ -126,8 +127,11 @@ report_is_transient(int code)
 void
 report_problem(const Problem *problem)
 {
-	RelayState state =
-		problem_effect(problem->code) == EFFECT_RETRYING ? RELAY_RETRYING : RELAY_BLOCKED;
+	ProblemEffect effect = problem_effect(problem->code);
+	bool is_retrying = effect == EFFECT_BLOCKED || effect == EFFECT_NEEDS_CALL
+						   ? false
+						   : effect == EFFECT_RETRYING || problem_is_transient(problem->sqlstate);
+	RelayState state = is_retrying ? RELAY_RETRYING : RELAY_BLOCKED;
 	const char *name = problem_name(problem->code);
 	Problem logged = *problem;
 
@@ -162,12 +166,7 @@ report_blocked_event(const EventId *id)
 void
 report_raise_gap(const char *problem)
 {
-	ereport(
-		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", problem),
-		errdetail("There may be a gap: events in it cannot be read from the WAL."),
-		errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), then send the missing rows "
-				"with pglsn_kafka.backfill(). On a copy made for staging, do neither: it would "
-				"publish to the original's topics."));
+	PROBLEM_RAISE(REMOTE_ROWS_MISSED, problem);
 }
 
 void

@@ -9,6 +9,7 @@
 #include "worker/report.h"
 #include "worker/worker.h"
 #include "server/encoding.h"
+#include "server/problem.h"
 
 #define SERIAL_VERSION 1
 
@@ -55,15 +56,9 @@ void
 copy_guard_raise(CopyVerdict verdict, const PositionFile *file)
 {
 	Assert(copy_decision_holds(verdict));
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			verdict == COPY_OF_FILES
-				? errmsg("this server does not publish, since its data directory is a copy")
-				: errmsg("this server does not publish, since another server has published from a "
-						 "copy of the same disk, or this one was restored from a snapshot"),
-			errdetail("It would write to the same topics as the other.%s", gap_remark(file)),
-			errhint("If this is a staging server, run SELECT pglsn_kafka.drop_slot() here: it then "
-					"publishes nothing and keeps no WAL. If this is the server that is to publish, "
-					"stop the other, and run SELECT pglsn_kafka.reset_slot() here."));
+	problem_raise(
+		problem_detail(verdict == COPY_OF_FILES ? PROBLEM(COPIED_DIRECTORY) : PROBLEM(COPIED_DISK),
+					   "It would write to the same topics as the other.%s", gap_remark(file)));
 }
 
 void

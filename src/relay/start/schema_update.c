@@ -14,6 +14,7 @@
 #include "worker/worker.h"
 #include "server/sql.h"
 #include "settings/settings.h"
+#include "server/problem.h"
 
 #define FIRST_WAIT_MS 125
 #define LONGEST_WAIT_MS 2000
@@ -84,12 +85,9 @@ try_update(const char *version, int wait_ms)
 		AbortCurrentTransaction();
 		MemoryContextSwitchTo(context);
 		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
-			ereport(ERROR, errcode(error->sqlerrcode),
-					errmsg("could not update the extension from version %s to %s: %s", version,
-						   EXTENSION_VERSION, error->message),
-					error->detail ? errdetail_internal("%s", error->detail) : 0,
-					errhint("%s", error->hint ? error->hint
-											  : "Remove the cause, and the relay tries again."));
+			problem_raise(problem_passing_on(
+				PROBLEM(UPDATE_FAILED, version, EXTENSION_VERSION, error->message),
+				error->sqlerrcode, error->detail, error->hint));
 	}
 	PG_END_TRY();
 	return is_done;
@@ -126,10 +124,8 @@ schema_update_run(void)
 				RELAY_PAUSED,
 				psprintf("the extension stays at version %s until the relay is enabled", version));
 		else if (attempted_at && (holder = find_holder(attempted_at)))
-			report_trouble(RELAY_RETRYING, "update",
-						   psprintf("the update of the extension waits for a lock of %s. Commit "
-									"that transaction or roll it back.",
-									holder));
+			report_problem(problem_hint(PROBLEM(UPDATE_AWAITS_LOCK, psprintf(" of %s", holder)),
+										"Commit that transaction or roll it back."));
 		else
 		{
 			attempted_at = GetCurrentTimestamp();
@@ -142,9 +138,8 @@ schema_update_run(void)
 				continue;
 			}
 			if (wait_ms == LONGEST_WAIT_MS)
-				report_trouble(RELAY_RETRYING, "update",
-							   "the update of the extension waits for a lock. pg_locks shows who "
-							   "holds it.");
+				report_problem(
+					problem_hint(PROBLEM(UPDATE_AWAITS_LOCK, ""), "pg_locks shows who holds it."));
 			worker_sleep(wait_ms); /* the application's turn */
 			wait_ms = Min(2 * wait_ms, LONGEST_WAIT_MS);
 			continue;
