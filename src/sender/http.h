@@ -5,7 +5,7 @@
 #ifndef PGLSN_SENDER_HTTP_H
 #define PGLSN_SENDER_HTTP_H
 
-#include "sender/login/stores.h"
+#include "sender/login/tls_files.h"
 
 #define HTTP_MOST_HEADERS 6
 

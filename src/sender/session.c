@@ -1,6 +1,6 @@
-#include "sender/dispatch/bursts.h"
+#include "sender/dispatch/batches.h"
 #include "sender/dispatch/dispatcher.h"
-#include "sender/dispatch/framing.h"
+#include "sender/dispatch/serializer.h"
 #include "sender/memory.h"
 #include "sender/dispatch/metadata.h"
 #include "sender/session.h"

@@ -7,7 +7,7 @@
 #ifndef PGLSN_SENDER_SESSION_H
 #define PGLSN_SENDER_SESSION_H
 
-#include "sender/probe.h"
+#include "sender/kafka/probe.h"
 #include "sender/kafka/serials.h"
 #include "sender/dispatch/transactions.h"
 

@@ -502,7 +502,7 @@ producer_last_offset(const Producer *producer)
 	return 0;
 }
 
-/* sender/kafka/lookup.h, sender/kafka/positions.h and sender/probe.h */
+/* sender/kafka/lookup.h, sender/kafka/position_topic.h and sender/kafka/probe.h */
 
 void
 lookup_start(const Config *config, Lookup *lookup)

@@ -23,7 +23,7 @@ static const char *const variables[] = {
 	"SASL_PATH",   "SSL_CERT_DIR",	 "SSL_CERT_FILE", "all_proxy",		 "http_proxy",
 	"https_proxy", "no_proxy"};
 
-/* And what sender/login/aws_credentials.c does. The first three are secrets. */
+/* And what sender/login/aws_iam.c does. The first three are secrets. */
 #define AWS_SECRETS 3
 static const char *const aws_variables[] = {"AWS_SECRET_ACCESS_KEY",
 											"AWS_SESSION_TOKEN",

@@ -18,7 +18,7 @@
 #ifndef PGLSN_SENDER_DISPATCH_CREATION_H
 #define PGLSN_SENDER_DISPATCH_CREATION_H
 
-#include "sender/dispatch/dispatch.h"
+#include "sender/dispatch/state.h"
 
 /* In each sweep: asks for the topics whose turn it is. */
 extern void creation_review(Dispatch *dispatch);

@@ -2,7 +2,7 @@
 
 #include "sender/dispatch/creation.h"
 #include "sender/dispatch/dispatcher.h"
-#include "sender/dispatch/framing.h"
+#include "sender/dispatch/serializer.h"
 #include "sender/memory.h"
 #include "sender/dispatch/metadata.h"
 #include "sender/dispatch/recovery.h"

@@ -1,12 +1,12 @@
 /*
  * Takes records to Kafka in order, and keeps each topic's and each partition's trouble to itself.
  * It does no I/O and never waits: sender/dispatch/metadata.h finds out where a record goes,
- * sender/dispatch/bursts.h when it may leave, and sender/dispatch/pool.h through which producer.
+ * sender/dispatch/batches.h when it may leave, and sender/dispatch/pool.h through which producer.
  */
 #ifndef PGLSN_SENDER_DISPATCH_DISPATCHER_H
 #define PGLSN_SENDER_DISPATCH_DISPATCHER_H
 
-#include "sender/dispatch/dispatch.h"
+#include "sender/dispatch/state.h"
 
 extern void dispatcher_init(Dispatch *dispatch, const Config *config, Replies *replies,
 							Failure *failure);

@@ -6,7 +6,7 @@
 #ifndef PGLSN_SENDER_DISPATCH_METADATA_H
 #define PGLSN_SENDER_DISPATCH_METADATA_H
 
-#include "sender/dispatch/dispatch.h"
+#include "sender/dispatch/state.h"
 
 /* For a record that has just arrived, or was just admitted. */
 extern void metadata_note_record(Dispatch *dispatch, const HeldRecord *record, bool admitted);

@@ -10,7 +10,7 @@
 #ifndef PGLSN_SENDER_DISPATCH_RECOVERY_H
 #define PGLSN_SENDER_DISPATCH_RECOVERY_H
 
-#include "sender/dispatch/dispatch.h"
+#include "sender/dispatch/state.h"
 
 extern void recovery_take_report(Dispatch *dispatch, PoolMember *member, HeldRecord *record);
 

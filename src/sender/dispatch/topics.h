@@ -19,7 +19,7 @@
 #include "sender/dispatch/pool.h"
 #include "sender/registry/subjects.h"
 
-#define MOST_IN_FLIGHT 5 /* see sender/dispatch/bursts.h */
+#define MOST_IN_FLIGHT 5 /* see sender/dispatch/batches.h */
 #define WINDOW_UNLIMITED UINT32_MAX
 
 typedef struct Partition Partition;
@@ -154,7 +154,7 @@ struct Topic
 	bool holds_state; /* as its latest record said */
 	bool reprieved;	  /* its timeout has passed, and its records wait for an attempt to create it */
 
-	/* See sender/dispatch/framing.h. */
+	/* See sender/dispatch/serializer.h. */
 	Subjects subjects;
 	ChainLink ask_link;
 	Instant unframed_since;	  /* when its first record began to wait for the registry, or 0 */

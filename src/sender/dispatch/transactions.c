@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
 #include "sender/dispatch/classify_failure.h"
-#include "sender/dispatch/bursts.h"
+#include "sender/dispatch/batches.h"
 #include "sender/dispatch/dispatcher.h"
-#include "sender/dispatch/framing.h"
+#include "sender/dispatch/serializer.h"
 #include "sender/memory.h"
 #include "sender/dispatch/transactions.h"
 

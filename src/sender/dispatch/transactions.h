@@ -24,7 +24,7 @@
 #ifndef PGLSN_SENDER_DISPATCH_TRANSACTIONS_H
 #define PGLSN_SENDER_DISPATCH_TRANSACTIONS_H
 
-#include "sender/dispatch/fencing.h"
+#include "sender/dispatch/handshake.h"
 
 typedef enum Phase
 {

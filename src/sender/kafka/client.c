@@ -2,10 +2,10 @@
 
 #include "common/version.h"
 #include "sender/kafka/client.h"
-#include "sender/login/login.h"
+#include "sender/login/sasl.h"
 #include "sender/memory.h"
 #include "sender/kafka/statistics.h"
-#include "sender/login/stores.h"
+#include "sender/login/tls_files.h"
 
 /* A name with several addresses, or a list with a dead one, fails at first and then connects. */
 #define DOWN_GRACE_US MILLISECONDS(1500)

@@ -5,7 +5,7 @@
 #include "common/unpacker.h"
 #include "sender/kafka/client.h"
 #include "sender/async_call.h"
-#include "sender/login/login.h"
+#include "sender/login/sasl.h"
 #include "sender/memory.h"
 #include "sender/kafka/producer.h"
 

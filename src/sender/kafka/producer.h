@@ -1,6 +1,6 @@
 /*
  * A Kafka producer, none of whose calls waits. With sender/kafka/lookup.h and
- * sender/kafka/positions.h, this is all that the sender's decisions know of Kafka, so tests put a
+ * sender/kafka/position_topic.h, this is all that the sender's decisions know of Kafka, so tests put a
  * model behind the three.
  */
 #ifndef PGLSN_SENDER_KAFKA_PRODUCER_H

@@ -1,7 +1,7 @@
 #include "sender/kafka/client.h"
 #include "sender/async_call.h"
 #include "sender/memory.h"
-#include "sender/kafka/positions.h"
+#include "sender/kafka/position_topic.h"
 #include "sender/kafka/serials.h"
 
 #define ATTEMPT_MS 1000

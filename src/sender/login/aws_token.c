@@ -4,7 +4,7 @@
 #include <openssl/sha.h>
 
 #include "common/version.h"
-#include "sender/login/aws_credentials.h"
+#include "sender/login/aws_iam.h"
 #include "sender/login/aws_token.h"
 #include "sender/http.h"
 

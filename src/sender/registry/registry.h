@@ -1,6 +1,6 @@
 /*
  * The client of a schema registry with Confluent's API. With sender/kafka/producer.h it is all that
- * sender/dispatch/framing.h knows of the network, so tests put a model behind it.
+ * sender/dispatch/serializer.h knows of the network, so tests put a model behind it.
  */
 #ifndef PGLSN_SENDER_REGISTRY_REGISTRY_H
 #define PGLSN_SENDER_REGISTRY_REGISTRY_H

@@ -1,8 +1,8 @@
 #include <stdatomic.h>
 
 #include "sender/http.h"
-#include "sender/login/login.h"
-#include "sender/login/oidc.h"
+#include "sender/login/sasl.h"
+#include "sender/login/oauth.h"
 #include "sender/registry/registry_call.h"
 #include "sender/scratch.h"
 

@@ -10,7 +10,7 @@
 #include <openssl/x509v3.h>
 
 #include "sender/memory.h"
-#include "sender/login/stores.h"
+#include "sender/login/tls_files.h"
 
 #define CONVERT                                                                                    \
 	"Convert it with \"keytool -importkeystore -srckeystore %s -destkeystore %s.p12 "              \

@@ -2,9 +2,9 @@
 
 #include "sender/kafka/client.h"
 #include "sender/async_call.h"
-#include "sender/login/login.h"
+#include "sender/login/sasl.h"
 #include "sender/memory.h"
-#include "sender/probe.h"
+#include "sender/kafka/probe.h"
 #include "sender/registry/registry.h"
 
 #define ATTEMPT_MS 1000

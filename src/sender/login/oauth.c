@@ -5,7 +5,7 @@
 #include <openssl/evp.h>
 
 #include "sender/http.h"
-#include "sender/login/oidc.h"
+#include "sender/login/oauth.h"
 #include "sender/scratch.h"
 
 #define USUAL_LIFE_SECONDS 300

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "sender/dispatch/fencing.h"
+#include "sender/dispatch/handshake.h"
 #include "sender/memory.h"
 
 #define INIT_TIMEOUT_US SECONDS(10)

@@ -9,11 +9,11 @@
  * Taking the id settles the last holder's transaction. A record committed after that, the mark,
  * shows how far to read.
  */
-#ifndef PGLSN_SENDER_DISPATCH_FENCING_H
-#define PGLSN_SENDER_DISPATCH_FENCING_H
+#ifndef PGLSN_SENDER_DISPATCH_HANDSHAKE_H
+#define PGLSN_SENDER_DISPATCH_HANDSHAKE_H
 
-#include "sender/dispatch/dispatch.h"
-#include "sender/kafka/positions.h"
+#include "sender/dispatch/state.h"
+#include "sender/kafka/position_topic.h"
 
 typedef enum FencingState
 {

@@ -3,8 +3,8 @@
  * identity, the profile, the container's endpoint and the instance's role, in that order. A source
  * that is set up and fails is a failure, since the next would be another identity.
  */
-#ifndef PGLSN_SENDER_LOGIN_AWS_CREDENTIALS_H
-#define PGLSN_SENDER_LOGIN_AWS_CREDENTIALS_H
+#ifndef PGLSN_SENDER_LOGIN_AWS_IAM_H
+#define PGLSN_SENDER_LOGIN_AWS_IAM_H
 
 #include "sender/config.h"
 #include "sender/scratch.h"

@@ -4,7 +4,7 @@
 #include "common/backoff.h"
 #include "sender/registry/avro_check.h"
 #include "sender/registry/avro_encode.h"
-#include "sender/dispatch/framing.h"
+#include "sender/dispatch/serializer.h"
 #include "sender/dispatch/metadata.h"
 
 /* A subject is asked for again at half this age, and waited for beyond it, but not long. */

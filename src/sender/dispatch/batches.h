@@ -9,10 +9,10 @@
  * from a producer, or the first in a while, travels alone. A partition changes producers only while
  * it has nothing in flight.
  */
-#ifndef PGLSN_SENDER_DISPATCH_BURSTS_H
-#define PGLSN_SENDER_DISPATCH_BURSTS_H
+#ifndef PGLSN_SENDER_DISPATCH_BATCHES_H
+#define PGLSN_SENDER_DISPATCH_BATCHES_H
 
-#include "sender/dispatch/dispatch.h"
+#include "sender/dispatch/state.h"
 
 /* Which records may be sent. All but the first are for transactions, and take a topic at a time. */
 typedef enum Scope

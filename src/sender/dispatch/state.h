@@ -1,8 +1,8 @@
 /*
  * The state that the parts of the dispatcher share, and the ways in which a record leaves it.
  */
-#ifndef PGLSN_SENDER_DISPATCH_DISPATCH_H
-#define PGLSN_SENDER_DISPATCH_DISPATCH_H
+#ifndef PGLSN_SENDER_DISPATCH_STATE_H
+#define PGLSN_SENDER_DISPATCH_STATE_H
 
 #include "sender/kafka/admin.h"
 #include "sender/registry/avro_work.h"
@@ -35,7 +35,7 @@ typedef struct Creator
 
 #define MOST_SCHEMA_REQUESTS 8
 
-/* See sender/dispatch/framing.h. */
+/* See sender/dispatch/serializer.h. */
 typedef struct Framer
 {
 	char **schemas; /* the relay's own, by their numbers less one */

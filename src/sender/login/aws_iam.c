@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "common/version.h"
-#include "sender/login/aws_credentials.h"
+#include "sender/login/aws_iam.h"
 #include "sender/login/aws_profile.h"
 #include "sender/http.h"
 

@@ -1,4 +1,4 @@
-#include "sender/dispatch/dispatch.h"
+#include "sender/dispatch/state.h"
 #include "sender/memory.h"
 
 #define TROUBLED_US SECONDS(600)

@@ -2,8 +2,8 @@
  * Reads partition 0 of the compacted topic that has each relay's serial, and with exactly_once its
  * position.
  */
-#ifndef PGLSN_SENDER_KAFKA_POSITIONS_H
-#define PGLSN_SENDER_KAFKA_POSITIONS_H
+#ifndef PGLSN_SENDER_KAFKA_POSITION_TOPIC_H
+#define PGLSN_SENDER_KAFKA_POSITION_TOPIC_H
 
 #include "sender/config.h"
 

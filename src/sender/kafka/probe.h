@@ -1,8 +1,8 @@
 /*
  * A one-off visit to the brokers or to the schema registry, for check().
  */
-#ifndef PGLSN_SENDER_PROBE_H
-#define PGLSN_SENDER_PROBE_H
+#ifndef PGLSN_SENDER_KAFKA_PROBE_H
+#define PGLSN_SENDER_KAFKA_PROBE_H
 
 #include "sender/kafka/admin.h"
 

@@ -4,9 +4,9 @@
 #include "common/version.h"
 #include "sender/login/aws_token.h"
 #include "sender/login/kerberos.h"
-#include "sender/login/login.h"
+#include "sender/login/sasl.h"
 #include "sender/memory.h"
-#include "sender/login/oidc.h"
+#include "sender/login/oauth.h"
 
 #define FIRST_VERSION_WITH_SCRAM_FIX 0x02060100
 #define MOST_EXTENSIONS 32

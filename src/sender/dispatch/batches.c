@@ -1,5 +1,5 @@
 #include "sender/dispatch/classify_failure.h"
-#include "sender/dispatch/bursts.h"
+#include "sender/dispatch/batches.h"
 #include "sender/memory.h"
 #include "sender/dispatch/recovery.h"
 

@@ -1,8 +1,8 @@
 /*
  * OAuth's client credentials grant, which librdkafka has only if it was built with libcurl.
  */
-#ifndef PGLSN_SENDER_LOGIN_OIDC_H
-#define PGLSN_SENDER_LOGIN_OIDC_H
+#ifndef PGLSN_SENDER_LOGIN_OAUTH_H
+#define PGLSN_SENDER_LOGIN_OAUTH_H
 
 #include "sender/login/token.h"
 

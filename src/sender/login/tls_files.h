@@ -5,8 +5,8 @@
  * store or of ssl.certificate.pem. From a file they all present the whole chain. These files are in
  * memory, and last as long as the process.
  */
-#ifndef PGLSN_SENDER_LOGIN_STORES_H
-#define PGLSN_SENDER_LOGIN_STORES_H
+#ifndef PGLSN_SENDER_LOGIN_TLS_FILES_H
+#define PGLSN_SENDER_LOGIN_TLS_FILES_H
 
 #include "sender/config.h"
 

@@ -3,7 +3,7 @@
 #include "sender/kafka/client.h"
 #include "sender/async_call.h"
 #include "sender/memory.h"
-#include "sender/kafka/positions.h"
+#include "sender/kafka/position_topic.h"
 
 #define SLICE_MS 50
 #define PATIENCE_US SECONDS(10)

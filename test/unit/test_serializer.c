@@ -1,5 +1,5 @@
 /* How much encoding the sender does before it turns to the relay again. */
-#include "sender/dispatch/framing.h"
+#include "sender/dispatch/serializer.h"
 #include "unit.h"
 
 /* Two records that nest in each other, so a deep payload can be read in very many ways. */

@@ -7,10 +7,10 @@
  * the latest as of some time after the record came, or a new version's first payloads would be lost
  * to the cache. The same goes for leaving out a member that no earlier payload had.
  */
-#ifndef PGLSN_SENDER_DISPATCH_FRAMING_H
-#define PGLSN_SENDER_DISPATCH_FRAMING_H
+#ifndef PGLSN_SENDER_DISPATCH_SERIALIZER_H
+#define PGLSN_SENDER_DISPATCH_SERIALIZER_H
 
-#include "sender/dispatch/dispatch.h"
+#include "sender/dispatch/state.h"
 
 typedef enum FrameResult
 {

@@ -2,8 +2,8 @@
  * The ways to log in to the brokers that librdkafka cannot manage alone: OIDC, MSK's IAM and
  * Kerberos without a shell.
  */
-#ifndef PGLSN_SENDER_LOGIN_LOGIN_H
-#define PGLSN_SENDER_LOGIN_LOGIN_H
+#ifndef PGLSN_SENDER_LOGIN_SASL_H
+#define PGLSN_SENDER_LOGIN_SASL_H
 
 #include <librdkafka/rdkafka.h>
 
