@@ -5,6 +5,7 @@
 #define PGLSN_COMMON_BACKOFF_H
 
 #include <stdint.h>
+#include <stdlib.h>
 
 #define BACKOFF_FIRST_MS 100
 
@@ -20,6 +21,13 @@ backoff_ms(int failures, int most_ms, uint32_t noise)
 	if (step > most_ms)
 		step = most_ms;
 	return (int) (step - noise % (step / 2 + 1));
+}
+
+/* backoff_ms() in microseconds, with jitter from random(). */
+static inline int64_t
+backoff_us(int failures, int most_ms)
+{
+	return INT64_C(1000) * backoff_ms(failures, most_ms, (uint32_t) random());
 }
 
 #endif

@@ -30,4 +30,25 @@ bytes_equal(Bytes a, Bytes b)
 	return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
 }
 
+/* Copies the bytes to *room and moves that past them. Returns the copy; null stays null. */
+static inline Bytes
+bytes_copy_to(Bytes bytes, char **room)
+{
+	if (!bytes.data)
+		return bytes;
+	bytes.data = memcpy(*room, bytes.data, bytes.length);
+	*room += bytes.length;
+	return bytes;
+}
+
+/* The value of a hexadecimal digit in either case, or 16 for any other character. */
+static inline int
+bytes_digit_value(char c)
+{
+	if (c >= '0' && c <= '9')
+		return c - '0';
+	c |= 0x20;
+	return c >= 'a' && c <= 'f' ? c - 'a' + 10 : 16;
+}
+
 #endif

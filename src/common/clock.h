@@ -26,6 +26,16 @@ clock_now(void)
 	return a_year + SECONDS(now.tv_sec) + now.tv_nsec / 1000;
 }
 
+/* The time of day in milliseconds since 1970, as Kafka's timestamps and tokens' expiries are. */
+static inline int64_t
+clock_wall_ms(void)
+{
+	struct timespec wall;
+
+	clock_gettime(CLOCK_REALTIME, &wall);
+	return (int64_t) wall.tv_sec * 1000 + wall.tv_nsec / 1000000;
+}
+
 static inline Instant
 clock_after(Instant instant, int64_t milliseconds)
 {

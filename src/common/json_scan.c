@@ -18,15 +18,6 @@ is_space(char c)
 	return c == ' ' || c == '\n' || c == '\t' || c == '\r';
 }
 
-static inline int
-digit_value(char c)
-{
-	if (c >= '0' && c <= '9')
-		return c - '0';
-	c |= 0x20;
-	return c >= 'a' && c <= 'f' ? c - 'a' + 10 : 16;
-}
-
 JsonScan
 json_scan(char *text, size_t length)
 {
@@ -66,9 +57,9 @@ read_code_unit(char **at, const char *end)
 
 	for (int i = 0; i < 4; i++, (*at)++)
 	{
-		if (*at == end || digit_value(**at) == 16)
+		if (*at == end || bytes_digit_value(**at) == 16)
 			return -1;
-		unit = unit * 16 + digit_value(**at);
+		unit = unit * 16 + bytes_digit_value(**at);
 	}
 	return unit;
 }
@@ -264,7 +255,7 @@ json_digits(Bytes text, int base)
 {
 	uint64_t value = 0;
 
-	for (size_t i = 0; i < text.length && digit_value(text.data[i]) < base; i++)
-		value = value * (uint64_t) base + (uint64_t) digit_value(text.data[i]);
+	for (size_t i = 0; i < text.length && bytes_digit_value(text.data[i]) < base; i++)
+		value = value * (uint64_t) base + (uint64_t) bytes_digit_value(text.data[i]);
 	return value;
 }

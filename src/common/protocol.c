@@ -410,14 +410,14 @@ protocol_write(ByteQueue *out, const Message *message)
 Reading
 protocol_read(ByteQueue *in, Direction direction, Message *message)
 {
-	Unpacker frame = unpacker_of(byte_queue_contents(in));
-	size_t length = unpack_uint32(&frame);
+	Unpacker whole = unpacker_of(byte_queue_contents(in));
+	size_t length = unpack_uint32(&whole);
 	Codec codec = {.pass = PASS_READ};
 
 	if (length > (direction == TO_RELAY ? PROTOCOL_MOST_TO_RELAY : PROTOCOL_MOST_TO_SENDER))
 		return READ_MALFORMED;
-	codec.in = unpacker_of(unpack_raw(&frame, length));
-	if (frame.failed)
+	codec.in = unpacker_of(unpack_raw(&whole, length));
+	if (whole.failed)
 		return READ_INCOMPLETE;
 	message->type = unpack_uint8(&codec.in);
 	(direction == TO_RELAY ? code_to_relay : code_to_sender)(&codec, message);

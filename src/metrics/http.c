@@ -1,10 +1,15 @@
 #include "postgres.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <sys/select.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <microhttpd.h>
+
+#include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
@@ -12,15 +17,261 @@
 #include "storage/ipc.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/wait_event.h"
 
-#include "metrics/http.h"
-#include "metrics/http_server.h"
+#include "common/clock.h"
+#include "metrics/prometheus.h"
+#include "server/compat.h"
 #include "server/readable.h"
 #include "server/shared.h"
 #include "settings/settings.h"
 
 #define STEP_MS 1000
 #define BACKLOG 128
+
+#define MAX_CLIENTS 32
+#define MAX_SOCKETS (MAX_CLIENTS + 8) /* a dismissed client's takes a few steps to close */
+#define MAX_REQUEST_BYTES ((size_t) 16 * 1024)
+#define IDLE_SECONDS 5
+#define TOTAL_MS 10000
+
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+#define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
+
+/* libmicrohttpd limits only silence, which a client that sends a byte a second would outlast. */
+typedef struct Client
+{
+	bool connected;
+	bool dismissed;
+	pgsocket socket;
+	Instant deadline;
+} Client;
+
+typedef struct Answer
+{
+	unsigned int status;
+	const char *type;
+	const char *body;
+} Answer;
+
+static struct MHD_Daemon *server;
+static Client clients[MAX_SOCKETS];
+static MemoryContext answer_context;
+
+PGDLLEXPORT void pglsn_kafka_http_main(Datum argument);
+
+static Answer
+answer_health(void)
+{
+	List *statuses = shared_snapshot();
+	char launcher_error[SHARED_ERROR_SIZE];
+	StringInfoData reasons;
+	ListCell *cell;
+
+	shared_lock(LW_SHARED);
+	strlcpy(launcher_error, shared->launcher_error, sizeof(launcher_error));
+	shared_unlock();
+
+	initStringInfo(&reasons);
+	if (launcher_error[0] != '\0')
+		appendStringInfo(&reasons, "%s\n", launcher_error);
+	foreach(cell, statuses)
+	{
+		const RelayStatus *status = lfirst(cell);
+
+		if (status->state == RELAY_RETRYING || status->state == RELAY_BLOCKED)
+			appendStringInfo(&reasons, "%s: %s: %s\n", status->database,
+							 shared_state_name(status->state), status->last_error);
+	}
+	if (reasons.len == 0)
+		return (Answer){MHD_HTTP_OK, PLAIN_TEXT, "ok\n"};
+	return (Answer){MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT,
+					readable_bytes(reasons.data, PG_UTF8)};
+}
+
+static Answer
+answer_request(const char *method, const char *path)
+{
+	bool metrics = strcmp(path, "/metrics") == 0;
+
+	if (!metrics && strcmp(path, "/healthz") != 0)
+		return (Answer){MHD_HTTP_NOT_FOUND, PLAIN_TEXT, "not found; try /metrics or /healthz\n"};
+	if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+		return (Answer){MHD_HTTP_METHOD_NOT_ALLOWED, PLAIN_TEXT, "only GET and HEAD\n"};
+	return metrics ? (Answer){MHD_HTTP_OK, PROMETHEUS_TEXT, prometheus_text()} : answer_health();
+}
+
+/* An error, which can only be a lack of memory, must not unwind through libmicrohttpd. */
+static void
+answer_safely(const char *method, const char *path, Answer *answer)
+{
+	MemoryContext caller = MemoryContextSwitchTo(answer_context);
+
+	PG_TRY();
+	{
+		*answer = answer_request(method, path);
+	}
+	PG_CATCH();
+	{
+		EmitErrorReport();
+		FlushErrorState();
+		*answer = (Answer){MHD_HTTP_INTERNAL_SERVER_ERROR, PLAIN_TEXT, "see the server log\n"};
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+}
+
+/* Answers as soon as the headers are in, so no request's body is ever read. */
+static enum MHD_Result
+on_request(void *unused, struct MHD_Connection *connection, const char *path, const char *method,
+		   const char *version, const char *upload, size_t *upload_size, void **request_state)
+{
+	enum MHD_Result result = MHD_NO;
+	struct MHD_Response *response;
+	Answer answer;
+
+	answer_safely(method, path, &answer);
+	response = MHD_create_response_from_buffer(strlen(answer.body), unconstify(char *, answer.body),
+											   MHD_RESPMEM_MUST_COPY);
+	MemoryContextReset(answer_context);
+	if (!response)
+		return MHD_NO;
+
+	/* One request a connection makes the connection's deadline that of the request. */
+	if (MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, answer.type) &&
+		MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close") &&
+		MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD"))
+		result = MHD_queue_response(connection, answer.status, response);
+	MHD_destroy_response(response);
+	return result;
+}
+
+static void
+on_connection(void *unused, struct MHD_Connection *connection, void **state,
+			  enum MHD_ConnectionNotificationCode event)
+{
+	if (event != MHD_CONNECTION_NOTIFY_STARTED)
+	{
+		if (*state)
+			((Client *) *state)->connected = false;
+		return;
+	}
+	for (Client *client = clients; client < clients + MAX_SOCKETS; client++)
+	{
+		if (client->connected)
+			continue;
+		client->connected = true;
+		client->dismissed = false;
+		client->socket =
+			MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+		client->deadline = clock_after(clock_now(), TOTAL_MS);
+		*state = client;
+		return;
+	}
+}
+
+/* The library sees the end of the stream, and closes the socket itself. */
+static void
+dismiss(Client *client)
+{
+	shutdown(client->socket, SHUT_RDWR);
+	client->dismissed = true;
+}
+
+/* The overdue ones, and the oldest if there are too many, so that a scrape always gets in. */
+static void
+dismiss_clients(void)
+{
+	Instant now = clock_now();
+	Client *oldest = NULL;
+	int count = 0;
+
+	for (Client *client = clients; client < clients + MAX_SOCKETS; client++)
+	{
+		if (client->connected && client->deadline <= now)
+			dismiss(client);
+		if (!client->connected || client->dismissed)
+			continue;
+		count++;
+		if (!oldest || client->deadline < oldest->deadline)
+			oldest = client;
+	}
+	if (count > MAX_CLIENTS)
+		dismiss(oldest);
+}
+
+static bool
+start_server(pgsocket listener)
+{
+	if (!answer_context)
+		answer_context =
+			AllocSetContextCreate(TopMemoryContext, "pglsn_kafka answer", ALLOCSET_DEFAULT_SIZES);
+	server = MHD_start_daemon(
+		MHD_NO_FLAG, 0, NULL, NULL, on_request, NULL, MHD_OPTION_LISTEN_SOCKET, listener,
+		MHD_OPTION_CONNECTION_LIMIT, (unsigned int) MAX_SOCKETS, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+		MAX_REQUEST_BYTES, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned int) IDLE_SECONDS,
+		MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL, MHD_OPTION_END);
+
+	/* Whether the library has closed it depends on how far it got. */
+	if (!server && fcntl(listener, F_GETFD) != -1)
+		close(listener);
+	return server != NULL;
+}
+
+static void
+stop_server(void)
+{
+	if (server)
+		MHD_stop_daemon(server);
+	server = NULL;
+}
+
+static void
+add_sockets(WaitEventSet *events)
+{
+	MHD_socket highest = -1;
+	fd_set readers;
+	fd_set writers;
+	fd_set others;
+
+	FD_ZERO(&readers);
+	FD_ZERO(&writers);
+	FD_ZERO(&others);
+	if (!MHD_get_fdset(server, &readers, &writers, &others, &highest))
+		elog(ERROR, "could not get the HTTP server's sockets");
+	for (int descriptor = 0; descriptor <= highest; descriptor++)
+	{
+		uint32 wanted = (FD_ISSET(descriptor, &readers) ? WL_SOCKET_READABLE : 0) |
+						(FD_ISSET(descriptor, &writers) ? WL_SOCKET_WRITEABLE : 0);
+
+		if (wanted != 0)
+			AddWaitEventToSet(events, wanted, descriptor, NULL, NULL);
+	}
+}
+
+static void
+serve_once(long timeout_ms)
+{
+	/* Room for the latch, the postmaster, the listener and the library's own wake-up pipe. */
+	WaitEventSet *events = compat_wait_event_set(MAX_SOCKETS + 4);
+	MHD_UNSIGNED_LONG_LONG due_ms;
+	WaitEvent event;
+
+	AddWaitEventToSet(events, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
+	AddWaitEventToSet(events, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
+	if (server)
+	{
+		dismiss_clients();
+		add_sockets(events);
+		if (MHD_get_timeout(server, &due_ms))
+			timeout_ms = Min(timeout_ms, (long) due_ms);
+	}
+	WaitEventSetWait(events, timeout_ms, &event, 1, PG_WAIT_EXTENSION);
+	FreeWaitEventSet(events);
+	ResetLatch(MyLatch);
+	if (server)
+		MHD_run(server);
+}
 
 /* Returns whether this is news. */
 static bool
@@ -118,7 +369,7 @@ try_to_listen(void)
 	freeaddrinfo(address);
 	if (listener == PGINVALID_SOCKET)
 		report_failure(strerror(error), hint_for(error));
-	else if (!http_server_start(listener))
+	else if (!start_server(listener))
 		report_failure("libmicrohttpd did not start", "Check the server's memory and open files.");
 	else
 	{
@@ -137,7 +388,7 @@ reload(void)
 	ConfigReloadPending = false;
 	ProcessConfigFile(PGC_SIGHUP);
 	if (old_port != settings_http_port || strcmp(old_address, settings_http_address) != 0)
-		http_server_stop();
+		stop_server();
 }
 
 void
@@ -153,15 +404,15 @@ pglsn_kafka_http_main(Datum argument)
 	MemoryContextSwitchTo(step);
 	while (!ShutdownRequestPending && settings_http_port != 0)
 	{
-		if (!http_server_is_running())
+		if (!server)
 			try_to_listen();
-		http_server_step(STEP_MS);
+		serve_once(STEP_MS);
 		CHECK_FOR_INTERRUPTS();
 		if (ConfigReloadPending)
 			reload();
 		MemoryContextReset(step);
 	}
-	http_server_stop();
+	stop_server();
 	publish_error("");
 	proc_exit(0);
 }

@@ -1,6 +1,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,32 +31,32 @@ async_call_send_off(void *(*run)(void *), void *argument)
 static void *
 run_and_wake(void *argument)
 {
-	AsyncCall *errand = argument;
+	AsyncCall *call = argument;
 
-	errand->run(errand->argument);
-	atomic_store(&errand->returned, true);
+	call->run(call->argument);
+	atomic_store(&call->returned, true);
 	if (write(ends[1], "", 1) < 0 && errno != EAGAIN)
 		give_up("could not write to a pipe");
 	return NULL;
 }
 
 void
-async_call_start(AsyncCall *errand, void (*run)(void *), void *argument)
+async_call_start(AsyncCall *call, void (*run)(void *), void *argument)
 {
-	assert(!errand->started);
-	errand->run = run;
-	errand->argument = argument;
-	errand->started = true;
-	atomic_store(&errand->returned, false);
-	async_call_send_off(run_and_wake, errand);
+	assert(!call->started);
+	call->run = run;
+	call->argument = argument;
+	call->started = true;
+	atomic_store(&call->returned, false);
+	async_call_send_off(run_and_wake, call);
 }
 
 bool
-async_call_ends(AsyncCall *errand)
+async_call_ends(AsyncCall *call)
 {
-	if (!errand->started || !atomic_load(&errand->returned))
+	if (!call->started || !atomic_load(&call->returned))
 		return false;
-	errand->started = false;
+	call->started = false;
 	return true;
 }
 
@@ -68,22 +69,19 @@ async_call_open_pipe(void)
 }
 
 int
-async_call_pipe_for_reading(void)
-{
-	return ends[0];
-}
-
-int
 async_call_pipe_for_writing(void)
 {
 	return ends[1];
 }
 
-void
-async_call_drain_pipe(void)
+short
+async_call_wait(int socket, short events, int64_t microseconds)
 {
+	struct pollfd watched[] = {{ends[0], POLLIN, 0}, {socket, events, 0}};
 	char bytes[256];
 
-	while (read(ends[0], bytes, sizeof(bytes)) == sizeof(bytes))
+	poll(watched, 2, microseconds > 0 ? (int) ((microseconds + 999) / 1000) : 0);
+	while (watched[0].revents && read(ends[0], bytes, sizeof(bytes)) == sizeof(bytes))
 		continue;
+	return watched[1].revents;
 }

@@ -12,6 +12,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 typedef struct AsyncCall
 {
@@ -22,18 +23,20 @@ typedef struct AsyncCall
 } AsyncCall;
 
 /* The argument belongs to the errand until async_call_ends() is true. */
-extern void async_call_start(AsyncCall *errand, void (*run)(void *), void *argument);
+extern void async_call_start(AsyncCall *call, void (*run)(void *), void *argument);
 
 /* True once for each start, when the call has returned. */
-extern bool async_call_ends(AsyncCall *errand);
+extern bool async_call_ends(AsyncCall *call);
 
 /* For a call whose end is of no interest. */
 extern void async_call_send_off(void *(*run)(void *), void *argument);
 
 /* The pipe that wakes the loop. An errand that returns writes to it, and so does librdkafka. */
 extern void async_call_open_pipe(void);
-extern int async_call_pipe_for_reading(void);
 extern int async_call_pipe_for_writing(void);
-extern void async_call_drain_pipe(void);
+
+/* Waits for that pipe, or for `events` on `socket` unless it is negative. Returns those that came.
+ */
+extern short async_call_wait(int socket, short events, int64_t microseconds);
 
 #endif

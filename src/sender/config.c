@@ -48,30 +48,6 @@ config_read(Config *config, const Configure *message)
 	config->latest_life_us = life ? SECONDS(MAX(MIN(strtol(life, NULL, 10), INT32_MAX), 0)) : 0;
 }
 
-static void
-free_properties(Property *properties)
-{
-	for (Property *each = properties; each && each->name; each++)
-	{
-		free(each->name);
-		free(each->value);
-	}
-	free(properties);
-}
-
-void
-config_free(Config *config)
-{
-	free(config->brokers);
-	free(config->registry);
-	free(config->transactional_id);
-	free(config->position_topic);
-	free_properties(config->options);
-	free_properties(config->environment);
-	free_properties(config->new_configs);
-	free_properties(config->probed_topics);
-}
-
 const char *
 config_option(const Config *config, const char *name)
 {

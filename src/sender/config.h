@@ -45,7 +45,6 @@ typedef struct Config
 } Config;
 
 extern void config_read(Config *config, const Configure *message);
-extern void config_free(Config *config);
 
 static inline bool
 config_is_probe(const Config *config)
@@ -76,6 +75,14 @@ static inline bool
 failure_is_set(const Failure *failure)
 {
 	return failure->message[0] != '\0';
+}
+
+/* Takes over a failure that another thread has met, if it has met one. The first failure stands. */
+static inline void
+failure_take(Failure *failure, const Failure *other)
+{
+	if (failure_is_set(other) && !failure_is_set(failure))
+		*failure = *other;
 }
 
 #endif

@@ -26,7 +26,7 @@ typedef struct HttpRequest
 	const char *user;						   /* for basic authentication, or AWS's signature */
 	const char *password;
 	const char *aws_scope; /* "aws:amz:<region>:<service>" has the request signed */
-	Stores tls;
+	TlsFiles tls;
 	bool takes_any_name; /* in the server's certificate */
 	bool is_direct;		 /* whatever proxy the environment names */
 	long timeout_ms;

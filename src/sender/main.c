@@ -17,6 +17,7 @@
 #include "common/heap.h"
 #include "common/version.h"
 #include "sender/async_call.h"
+#include "sender/dispatch/replies.h"
 #include "sender/memory.h"
 #include "sender/session.h"
 
@@ -68,28 +69,6 @@ close_inherited_files(void)
 	closedir(files);
 }
 
-static void
-set_time(Session *session)
-{
-	struct timespec wall;
-
-	clock_gettime(CLOCK_REALTIME, &wall);
-	session_set_time(session, clock_now(), (int64_t) wall.tv_sec * 1000 + wall.tv_nsec / 1000000);
-}
-
-/* Returns whether the relay has sent something. A negative `relay` is not listened to. */
-static bool
-rest(int relay, bool has_output, int64_t microseconds)
-{
-	struct pollfd watched[] = {{async_call_pipe_for_reading(), POLLIN, 0},
-							   {relay, (short) (POLLIN | (has_output ? POLLOUT : 0)), 0}};
-
-	poll(watched, COUNT_OF(watched), (int) ((MAX(microseconds, 0) + 999) / 1000));
-	if (watched[0].revents)
-		async_call_drain_pipe();
-	return (watched[1].revents & ~POLLOUT) != 0;
-}
-
 /* False once the relay has hung up. */
 static bool
 listen_to_relay(Session *session, ByteQueue *in)
@@ -113,18 +92,22 @@ listen_to_relay(Session *session, ByteQueue *in)
 static void
 serve(Session *session)
 {
-	ByteQueue *out = &session->replies.out;
+	ByteQueue *out = &session->dispatch.replies.out;
 	ByteQueue in = {0};
 	HeapTrim trim = {0};
 	bool has_input = true;
 
-	for (set_time(session); !has_input || listen_to_relay(session, &in); set_time(session))
+	for (session_set_time(session, clock_now(), clock_wall_ms());
+		 !has_input || listen_to_relay(session, &in);
+		 session_set_time(session, clock_now(), clock_wall_ms()))
 	{
 		int64_t rest_us = session_work(session);
 
 		if (byte_queue_send(out, RELAY) == TRANSFER_CLOSED)
 			return;
-		has_input = rest(RELAY, byte_queue_length(out) > 0, rest_us);
+		has_input = async_call_wait(RELAY, byte_queue_length(out) > 0 ? POLLIN | POLLOUT : POLLIN,
+									rest_us) &
+					~POLLOUT;
 		if (!has_input && session->dispatch.topics.busy.length == 0)
 			heap_trim(&trim,
 					  session->dispatch.finished + session->dispatch.pool.closed +
@@ -151,13 +134,14 @@ main(int argc, char **argv)
 	close_inherited_files();
 	async_call_open_pipe();
 	srandom((unsigned) getpid());
-	replies_add(&session.replies,
+	replies_add(&session.dispatch.replies,
 				&(Message){MESSAGE_HELLO, .hello = {PROTOCOL_VERSION, bytes_of(EXTENSION_VERSION),
 													bytes_of(producer_library_version())}});
 	serve(&session);
 	for (Instant deadline = clock_now() + WIND_UP_US;
-		 !session_wind_up(&session) && clock_now() < deadline; set_time(&session))
-		rest(-1, false, WIND_UP_REST_US);
+		 !session_wind_up(&session) && clock_now() < deadline;
+		 session_set_time(&session, clock_now(), clock_wall_ms()))
+		async_call_wait(-1, 0, WIND_UP_REST_US);
 
 	/* exit() would tear OpenSSL down under librdkafka's threads. */
 	_exit(0);

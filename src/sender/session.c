@@ -1,8 +1,9 @@
 #include "sender/dispatch/batches.h"
 #include "sender/dispatch/dispatcher.h"
+#include "sender/dispatch/metadata.h"
+#include "sender/dispatch/replies.h"
 #include "sender/dispatch/serializer.h"
 #include "sender/memory.h"
-#include "sender/dispatch/metadata.h"
 #include "sender/session.h"
 
 /* While there is work or doubt, the relay hears how things stand this often. */
@@ -30,9 +31,9 @@ configure(Session *session, const Configure *message)
 	Config *config = &session->config;
 
 	config_read(config, message);
-	dispatcher_init(&session->dispatch, config, &session->replies, &session->failure);
+	dispatcher_init(&session->dispatch, config, &session->failure);
 	session->dispatch.creator.allowance = message->allowance;
-	transactions_init(&session->kafka_txn, &session->dispatch, &session->fencing);
+	transactions_init(&session->kafka_txn, &session->dispatch, &session->handshake);
 	session->state = config_is_probe(config) ? SESSION_PROBING : SESSION_DELIVERING;
 	producer_set_environment(config);
 	if (config->mode != MODE_PROBE_REGISTRY && !producer_read_config(config, &session->failure))
@@ -40,7 +41,7 @@ configure(Session *session, const Configure *message)
 	if (config_is_probe(config))
 		probe_start(config, &session->probe);
 	else
-		replies_add(&session->replies,
+		replies_add(&session->dispatch.replies,
 					&(Message){MESSAGE_STARTED, .most_record_bytes = config->most_record_bytes});
 }
 
@@ -58,32 +59,33 @@ skip_topic(Session *session, Bytes name)
 static bool
 start_serial(Session *session, const SerialRequest *request)
 {
-	SerialCall *call = &session->serial;
+	SerialCall *serial = &session->serial;
 
-	if (call->key)
+	if (serial->key)
 		return false;
-	*call = (SerialCall){.key = memory_string(request->key),
-						 .value = request->value.data ? memory_string(request->value) : NULL};
-	serials_start(&session->config, call);
+	*serial = (SerialCall){.key = memory_string(request->key),
+						   .value = request->value.data ? memory_string(request->value) : NULL};
+	position_topic_start_serial(&session->config, serial);
 	return true;
 }
 
 static void
 finish_serial(Session *session)
 {
-	SerialCall *call = &session->serial;
-	SerialAnswer answer = {call->outcome, bytes_of(call->value), bytes_of(call->failure.message),
-						   bytes_of(call->failure.hint)};
+	SerialCall *serial = &session->serial;
+	SerialAnswer answer = {serial->outcome, bytes_of(serial->value),
+						   bytes_of(serial->failure.message), bytes_of(serial->failure.hint)};
 
 	/* Anyone may have written to the topic, and no serial is long. */
 	answer.value.length = MIN(answer.value.length, PROTOCOL_MOST_TO_RELAY / 2);
-	if (call->failure.kind == FAILURE_OPTIONS)
-		session->failure = call->failure;
+	if (serial->failure.kind == FAILURE_OPTIONS)
+		session->failure = serial->failure;
 	else
-		replies_add(&session->replies, &(Message){MESSAGE_SERIAL_ANSWER, .serial_answer = answer});
-	free(call->key);
-	free(call->value);
-	call->key = call->value = NULL;
+		replies_add(&session->dispatch.replies,
+					&(Message){MESSAGE_SERIAL_ANSWER, .serial_answer = answer});
+	free(serial->key);
+	free(serial->value);
+	serial->key = serial->value = NULL;
 }
 
 static bool
@@ -92,9 +94,9 @@ take_for_transactions(Session *session, const Message *message)
 	Transactions *kafka_txn = &session->kafka_txn;
 
 	/* What was on its way when the relay was told to rewind is dropped. */
-	if (session->fencing.state != FENCING_CLAIMED)
-		return fencing_take_request(&session->fencing, &session->dispatch, message) ||
-			   (session->fencing.state == FENCING_NEW && kafka_txn->phase == PHASE_REWINDING);
+	if (session->handshake.state != HANDSHAKE_CLAIMED)
+		return handshake_take_request(&session->handshake, &session->dispatch, message) ||
+			   (session->handshake.state == HANDSHAKE_NEW && kafka_txn->phase == PHASE_REWINDING);
 	if (message->type == MESSAGE_RECORD)
 		transactions_receive(kafka_txn, &message->record);
 	else if (message->type == MESSAGE_PROGRESS)
@@ -118,9 +120,9 @@ session_take(Session *session, const Message *message)
 	else if (session->state != SESSION_DELIVERING)
 		return false;
 	else if (message->type == MESSAGE_SCHEMA)
-		framing_learn(dispatch, message->schema);
+		serializer_learn(dispatch, message->schema);
 	else if (message->type == MESSAGE_RECORD &&
-			 !framing_knows_schemas(dispatch, &message->record.record))
+			 !serializer_knows_schemas(dispatch, &message->record.record))
 		return false;
 	else if (message->type == MESSAGE_SKIP)
 		dispatcher_skip(dispatch, &message->skip);
@@ -144,16 +146,16 @@ deliver(Session *session)
 {
 	Dispatch *dispatch = &session->dispatch;
 
-	if (session->serial.key && serials_end(&session->serial))
+	if (async_call_ends(&session->serial.call))
 		finish_serial(session);
-	dispatcher_poll(dispatch, &session->fencing.record);
+	dispatcher_poll(dispatch, &session->handshake.record);
 	dispatcher_tend(dispatch);
 	if (failure_is_set(&session->failure))
 		return;
 	if (!is_transactional(session))
-		bursts_send(dispatch, SCOPE_ALL, session->backlog);
-	else if (session->fencing.state != FENCING_CLAIMED)
-		fencing_work(&session->fencing, dispatch);
+		batches_send(dispatch, SCOPE_ALL, session->backlog);
+	else if (session->handshake.state != HANDSHAKE_CLAIMED)
+		handshake_work(&session->handshake, dispatch);
 	else
 		transactions_work(&session->kafka_txn);
 	pool_end_turn(&dispatch->pool);
@@ -163,7 +165,7 @@ deliver(Session *session)
 	for (; session->topics_skipped > 0 && dispatch->skipped == 0 &&
 		   !transactions_are_spoilt(&session->kafka_txn);
 		 session->topics_skipped--)
-		replies_add(&session->replies, &(Message){.type = MESSAGE_TOPIC_SKIPPED});
+		replies_add(&session->dispatch.replies, &(Message){.type = MESSAGE_TOPIC_SKIPPED});
 }
 
 static void
@@ -174,7 +176,7 @@ finish_probe(Session *session)
 	session->failure = probe->failure;
 	if (failure_is_set(&probe->failure))
 		return;
-	replies_add(&session->replies,
+	replies_add(&session->dispatch.replies,
 				&(Message){MESSAGE_PROBED, .probed = {(uint32_t) probe->brokers,
 													  bytes_of(probe->problem),
 													  bytes_of(probe->hint),
@@ -192,7 +194,7 @@ tell_of_brokers(Session *session, Producer *producer)
 
 	for (int i = 0; brokers && i < count; i++)
 		replies_add(
-			&session->replies,
+			&session->dispatch.replies,
 			&(Message){MESSAGE_BROKER, .broker = {(uint32_t) i, (uint32_t) count, brokers[i]}});
 }
 
@@ -229,7 +231,7 @@ tell_status(Session *session)
 		message.status.commit_age_ms =
 			(uint32_t) (transactions_step_age(&session->kafka_txn) / 1000);
 	}
-	replies_add(&session->replies, &message);
+	replies_add(&session->dispatch.replies, &message);
 	session->told_spent = message.status.allowance.spent;
 	session->had_trouble = message.status.trouble || message.status.commit_age_ms;
 	return (session->status_at = dispatch->now) + interval;
@@ -244,18 +246,18 @@ session_work(Session *session)
 	if (session->state == SESSION_DELIVERING && !failure_is_set(failure))
 		deliver(session);
 	else if (session->state == SESSION_PROBING && !failure_is_set(failure) &&
-			 probe_ends(&session->probe))
+			 async_call_ends(&session->probe.call))
 		finish_probe(session);
 	if (session->state != SESSION_DONE && failure_is_set(failure))
 	{
-		replies_add(&session->replies,
+		replies_add(&session->dispatch.replies,
 					&(Message){MESSAGE_FAILED,
 							   .failed = {failure->kind, bytes_of(failure->message),
 										  bytes_of(failure->detail), bytes_of(failure->hint)}});
 		session->state = SESSION_DONE;
 	}
 	rest_us = tell_status(session) - session->dispatch.now;
-	replies_flush(&session->replies);
+	replies_flush(&session->dispatch.replies);
 	if (session->state != SESSION_DELIVERING)
 		return rest_us;
 	if ((!session->answered && !session->had_trouble) || session->kafka_txn.phase != PHASE_IDLE)
@@ -266,9 +268,9 @@ session_work(Session *session)
 bool
 session_wind_up(Session *session)
 {
-	if (session->fencing.state != FENCING_CLAIMED)
+	if (session->handshake.state != HANDSHAKE_CLAIMED)
 		return true;
-	dispatcher_poll(&session->dispatch, &session->fencing.record);
+	dispatcher_poll(&session->dispatch, &session->handshake.record);
 	pool_end_turn(&session->dispatch.pool);
 	return transactions_abandon(&session->kafka_txn);
 }

@@ -7,9 +7,8 @@
 #ifndef PGLSN_SENDER_SESSION_H
 #define PGLSN_SENDER_SESSION_H
 
-#include "sender/kafka/probe.h"
-#include "sender/kafka/serials.h"
 #include "sender/dispatch/transactions.h"
+#include "sender/kafka/probe.h"
 
 typedef enum SessionState
 {
@@ -25,11 +24,11 @@ typedef struct Session
 	SessionState state;
 	Config config;
 	Failure failure;
-	Replies replies;
+
 	Probe probe;
 	Dispatch dispatch;
 	SerialCall serial;
-	Fencing fencing;
+	Handshake handshake;
 	Transactions kafka_txn;
 	bool backlog;
 	int topics_skipped; /* requests that are not answered yet */

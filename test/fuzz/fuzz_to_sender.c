@@ -73,7 +73,7 @@ converse(ByteQueue *in)
 			session_set_time(session, now += MILLISECONDS(50), model.wall_ms += 50);
 			session_work(session);
 			model_step();
-			while ((reading = protocol_read(&session->replies.out, TO_RELAY, &message)) ==
+			while ((reading = protocol_read(&session->dispatch.replies.out, TO_RELAY, &message)) ==
 				   READ_MESSAGE)
 				continue;
 			assert(reading == READ_INCOMPLETE);

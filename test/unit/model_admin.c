@@ -34,25 +34,28 @@ create(const char *name)
 	return model_goes_wrong() ? CREATE_UNSURE : CREATE_DONE;
 }
 
-void
-admin_start(const Config *config, AdminRequest *request)
+static void
+end_request(void *argument)
 {
-	assert(config->creates_topics && !model.controller.busy);
-	model.controller.busy = true;
-	model.controller.has_client = request->count > 0;
-}
+	AdminRequest *request = argument;
 
-bool
-admin_ends(AdminRequest *request)
-{
 	assert(model.controller.busy);
 	if (model_random(model.controller.hangs ? 200 : 4) > 0)
-		return false;
+		return;
 	for (int i = 0; i < request->count; i++)
 	{
 		request->topics[i].result = create(request->topics[i].name);
 		strcpy(request->topics[i].words, "the model says so");
 	}
 	model.controller.busy = false;
-	return true;
+	request->call.returned = true;
+}
+
+void
+admin_start(const Config *config, AdminRequest *request)
+{
+	assert(config->creates_topics && !model.controller.busy);
+	model.controller.busy = true;
+	model.controller.has_client = request->count > 0;
+	async_call_start(&request->call, end_request, request);
 }

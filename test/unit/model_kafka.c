@@ -502,7 +502,36 @@ producer_last_offset(const Producer *producer)
 	return 0;
 }
 
+/*
+ * sender/async_call.h, with no threads. Each time that the sender asks, the call's function is
+ * given a chance to end it, which it does by setting `returned`.
+ */
+
+void
+async_call_start(AsyncCall *call, void (*run)(void *), void *argument)
+{
+	assert(!call->started);
+	*call = (AsyncCall){run, argument, .started = true};
+}
+
+bool
+async_call_ends(AsyncCall *call)
+{
+	if (!call->started)
+		return false;
+	call->run(call->argument);
+	call->started = !call->returned;
+	return call->returned;
+}
+
 /* sender/kafka/lookup.h, sender/kafka/position_topic.h and sender/kafka/probe.h */
+
+static void
+end_lookup(void *lookup)
+{
+	if ((((Lookup *) lookup)->call.returned = inside.looked_up && model_random(3) > 0))
+		inside.lookup = NULL;
+}
 
 void
 lookup_start(const Config *config, Lookup *lookup)
@@ -510,52 +539,51 @@ lookup_start(const Config *config, Lookup *lookup)
 	assert(!inside.lookup);
 	inside.lookup = lookup;
 	inside.looked_up = false;
+	async_call_start(&lookup->call, end_lookup, lookup);
 }
 
-bool
-lookup_ends(Lookup *lookup)
+static void
+end_read(void *argument)
 {
-	if (!inside.looked_up || model_random(3) == 0)
-		return false;
-	inside.lookup = NULL;
-	return true;
-}
+	PositionRead *read = argument;
 
-void
-positions_start_read(const Config *config, PositionRead *read)
-{
-}
-
-bool
-positions_read_ends(PositionRead *read)
-{
 	if (!model.down && model.position[0])
 		read->value = memory_string(bytes_of(model.position));
-	return !model.down;
+	read->call.returned = !model.down;
 }
 
 void
-serials_start(const Config *config, SerialCall *call)
+position_topic_start_read(const Config *config, PositionRead *read)
 {
+	async_call_start(&read->call, end_read, read);
 }
 
-bool
-serials_end(SerialCall *call)
+static void
+end_serial(void *argument)
 {
-	call->outcome = model.down ? SERIAL_NO_BROKER : SERIAL_DONE;
-	return true;
+	SerialCall *serial = argument;
+
+	serial->outcome = model.down ? SERIAL_NO_BROKER : SERIAL_DONE;
+	serial->call.returned = true;
+}
+
+void
+position_topic_start_serial(const Config *config, SerialCall *serial)
+{
+	async_call_start(&serial->call, end_serial, serial);
+}
+
+static void
+end_probe(void *probe)
+{
+	((Probe *) probe)->call.returned = true;
 }
 
 void
 probe_start(const Config *config, Probe *probe)
 {
 	probe->brokers = 1;
-}
-
-bool
-probe_ends(Probe *probe)
-{
-	return true;
+	async_call_start(&probe->call, end_probe, probe);
 }
 
 static void
@@ -568,14 +596,27 @@ free_records(Chain *records)
 	}
 }
 
+void
+model_free_subjects(Topic *topic)
+{
+	for (Subject *subject; (subject = topic->subjects); free(subject))
+	{
+		topic->subjects = subject->next;
+		avro_schema_free(subject->avro);
+		free((char *) subject->given.data);
+		free(subject->ignored);
+		free(subject->problem);
+	}
+}
+
 static void
 free_topic(void *name)
 {
 	Topic *topic = (Topic *) ((char *) name - offsetof(Topic, name));
 
 	free_records(&topic->unplaced);
-	free_records(&topic->unframed);
-	subjects_free(&topic->subjects);
+	free_records(&topic->unserialized);
+	model_free_subjects(topic);
 	free(topic->schema_trouble);
 	for (int32_t i = 0; i < topic->partition_count; i++)
 	{
@@ -589,15 +630,39 @@ free_topic(void *name)
 }
 
 static void
-free_framer(Framer *framer)
+free_serializer(Serializer *serializer)
 {
 	for (int i = 0; i < MOST_SCHEMA_REQUESTS; i++)
-		if (framer->requests[i].topic)
-			free(framer->requests[i].request.subject);
-	while (framer->schema_count > 0)
-		free(framer->schemas[--framer->schema_count]);
-	free(framer->schemas);
-	avro_work_free(&framer->work);
+		if (serializer->requests[i].topic)
+			free(serializer->requests[i].request.subject);
+	while (serializer->schema_count > 0)
+		free(serializer->schemas[--serializer->schema_count]);
+	free(serializer->schemas);
+	avro_work_free(&serializer->work);
+}
+
+static void
+free_properties(Property *properties)
+{
+	for (Property *each = properties; each && each->name; each++)
+	{
+		free(each->name);
+		free(each->value);
+	}
+	free(properties);
+}
+
+static void
+free_config(Config *config)
+{
+	free(config->brokers);
+	free(config->registry);
+	free(config->transactional_id);
+	free(config->position_topic);
+	free_properties(config->options);
+	free_properties(config->environment);
+	free_properties(config->new_configs);
+	free_properties(config->probed_topics);
 }
 
 void
@@ -618,11 +683,11 @@ model_kill(Session *session)
 	}
 	free_records(&session->kafka_txn.waiting);
 	tdestroy(session->dispatch.topics.tree, free_topic);
-	free_framer(&session->dispatch.framer);
-	free(session->fencing.text);
+	free_serializer(&session->dispatch.serializer);
+	free(session->handshake.text);
 	free(session->serial.key);
 	free(session->serial.value);
-	byte_queue_free(&session->replies.out);
-	config_free(&session->config);
+	byte_queue_free(&session->dispatch.replies.out);
+	free_config(&session->config);
 	free(session);
 }

@@ -88,4 +88,6 @@ extern size_t model_record_bytes(size_t key, size_t value);
 /* As when the process dies: what was on the wire may still arrive. Frees the session. */
 extern void model_kill(Session *session);
 
+extern void model_free_subjects(Topic *topic);
+
 #endif

@@ -2,22 +2,22 @@
  * schema. */
 #include "model_kafka.h"
 
-void
-registry_start(SchemaRequest *request)
+static void
+end_request(void *argument)
 {
-	assert(request->subject && !request->errand.started);
-	request->errand.started = true;
-}
+	SchemaRequest *request = argument;
 
-bool
-registry_ends(SchemaRequest *request)
-{
-	assert(request->errand.started);
 	if (model_random(model.registry_is_slow ? 100 : 3) > 0)
-		return false;
-	request->errand.started = false;
+		return;
+	request->call.returned = true;
 	request->id = MODEL_SCHEMA_ID;
 	request->result =
 		model_goes_wrong() ? (SchemaResult) (SCHEMA_UNANSWERED + model_random(3)) : SCHEMA_FOUND;
-	return true;
+}
+
+void
+registry_start(SchemaRequest *request)
+{
+	assert(request->subject);
+	async_call_start(&request->call, end_request, request);
 }

@@ -107,7 +107,8 @@ run(Bench *bench, int seconds)
 		session_set_time(bench->session, bench->now += MILLISECONDS(20), 0);
 		session_work(bench->session);
 		model_step();
-		while (protocol_read(&bench->session->replies.out, TO_RELAY, &message) == READ_MESSAGE)
+		while (protocol_read(&bench->session->dispatch.replies.out, TO_RELAY, &message) ==
+			   READ_MESSAGE)
 			take(bench, &message);
 	}
 }
@@ -226,7 +227,7 @@ TEST(creation_without_an_answer_is_paid_once_and_outlasts_the_timeout)
 	model_kill(bench.session);
 }
 
-TEST(creation_refused_before_a_record_came_does_not_condemn_it)
+TEST(creation_refused_before_a_record_came_does_not_reject_it)
 {
 	Bench bench = new_bench(100, 1);
 

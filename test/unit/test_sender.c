@@ -25,7 +25,7 @@ typedef struct Event
 	char key; /* 0 for none */
 	size_t size;
 	int64_t timestamp_ms;
-	bool is_framed;
+	bool is_serialized;
 	bool is_misfit;
 	bool in_ledger;
 	bool dead;
@@ -76,7 +76,8 @@ is_bad(const Event *event)
 	return event->is_misfit || (topic->needs_key && !event->key) ||
 		   event->partition >= topic->partitions ||
 		   (event->timestamp_ms && START_MS - event->timestamp_ms > topic->before_ms) ||
-		   model_record_bytes(event->key != 0, event->size + (event->is_framed ? FRAME_BYTES : 0)) +
+		   model_record_bytes(event->key != 0,
+							  event->size + (event->is_serialized ? SCHEMA_PREFIX_BYTES : 0)) +
 				   MODEL_BATCH_OVERHEAD >
 			   MIN(topic->batch_bytes, 5000);
 }
@@ -102,8 +103,8 @@ draw_events(Run *run, int bad_odds)
 		event->size = fault == 2 ? 2500 : fault == 3 ? 6000 : model_random(100);
 		event->partition = fault == 4 ? (int) model_random(5) : RECORD_ANY_PARTITION;
 		event->timestamp_ms = fault == 5 ? 1000 : RECORD_COMMIT_TIME;
-		event->is_framed = event->size > 0 && frame_odds && model_random(frame_odds) == 0;
-		event->is_misfit = event->is_framed && fault == 6;
+		event->is_serialized = event->size > 0 && frame_odds && model_random(frame_odds) == 0;
+		event->is_misfit = event->is_serialized && fault == 6;
 	}
 	model.registry_is_slow = model_random(4) == 0;
 }
@@ -268,7 +269,7 @@ send_event(Run *run, Event *event)
 							  {.topic = {&topic, 1},
 							   .key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
 							   .value = {payload, event->size},
-							   .framing = event->is_framed ? FRAMING_JSON_SCHEMA : FRAMING_NONE,
+							   .framing = event->is_serialized ? FRAMING_JSON_SCHEMA : FRAMING_NONE,
 							   .partition = event->partition,
 							   .timestamp_ms = event->timestamp_ms}}});
 }
@@ -350,7 +351,7 @@ step(Run *run)
 	session_work(run->session);
 	model_step();
 	while (model_random(10) > 0 &&
-		   protocol_read(&run->session->replies.out, TO_RELAY, &message) == READ_MESSAGE)
+		   protocol_read(&run->session->dispatch.replies.out, TO_RELAY, &message) == READ_MESSAGE)
 	{
 		take(run, &message);
 		failed |= message.type == MESSAGE_FAILED;

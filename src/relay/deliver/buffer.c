@@ -4,14 +4,18 @@
  */
 #include "postgres.h"
 
+#include "pgtime.h"
+#include "utils/timestamp.h"
+
 #include "relay/deliver/buffer.h"
 #include "server/compat.h"
+#include "server/encoding.h"
 
 /* What the sender and librdkafka allocate for a record, and for each further header. */
 #define SENDER_OVERHEAD 640
 #define HEADER_OVERHEAD_FACTOR 8
 
-#define EPOCH_US MILLISECONDS(100)
+#define PERIOD_US MILLISECONDS(100)
 #define LEAST_RECENT_BYTES ((size_t) 16 * 1024 * 1024)
 
 static void *
@@ -35,15 +39,6 @@ buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_d
 	ledger_init(&buffer->ledger, start, last_done);
 }
 
-static inline char *
-keep(Bytes *bytes, char *room)
-{
-	if (!bytes->data)
-		return room;
-	bytes->data = memcpy(room, bytes->data, bytes->length);
-	return room + bytes->length;
-}
-
 Event *
 buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz commit_time)
 {
@@ -54,35 +49,111 @@ buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz co
 	Record *copy = &event->record;
 	char *room = (char *) (event + 1);
 
-	*event = (Event){.record = *record, .commit_time = commit_time, .epoch = buffer->epoch};
+	*event = (Event){.record = *record, .commit_time = commit_time, .period = buffer->period};
 	SET_VARSIZE(room, VARHDRSZ + record->value.length);
-	room = keep(&copy->value, room + VARHDRSZ);
-	room = keep(&copy->topic, room);
+	room += VARHDRSZ;
+	copy->value = bytes_copy_to(record->value, &room);
+	copy->topic = bytes_copy_to(record->topic, &room);
 	*room++ = '\0';
-	room = keep(&copy->key, room);
-	room = keep(&copy->headers, room);
-	room = keep(&copy->source, room);
-	room = keep(&copy->fault, room);
-	room = keep(&copy->row_key, room);
-	room = keep(&copy->subject, room);
-	keep(&copy->bad_headers, room);
+	copy->key = bytes_copy_to(record->key, &room);
+	copy->headers = bytes_copy_to(record->headers, &room);
+	copy->source = bytes_copy_to(record->source, &room);
+	copy->fault = bytes_copy_to(record->fault, &room);
+	copy->row_key = bytes_copy_to(record->row_key, &room);
+	copy->subject = bytes_copy_to(record->subject, &room);
+	copy->bad_headers = bytes_copy_to(record->bad_headers, &room);
 
 	/* The bytes are held again by the sender, and in the request that carries them. */
 	event->cost = sizeof(Event) + SENDER_OVERHEAD + 3 * size + record->key.length +
 				  HEADER_OVERHEAD_FACTOR * record->headers.length;
 	buffer->bytes += event->cost;
-	buffer->recent_bytes[event->epoch % 2] += event->cost;
+	buffer->recent_bytes[event->period % 2] += event->cost;
 	ledger_add(&buffer->ledger, &event->entry, id);
 	return event;
 }
 
-void
-buffer_set_reason(Event *event, const char *reason)
+static char *
+in_utc(int64 unix_ms)
 {
+	pg_time_t seconds = unix_ms / 1000;
+	char text[64];
+
+	pg_strftime(text, sizeof(text), "%Y-%m-%d %H:%M:%S UTC", pg_gmtime(&seconds));
+	return pstrdup(text);
+}
+
+static char *
+bad_timestamp(const Event *event, int64 limit_ms)
+{
+	int64 timestamp = event->record.timestamp_ms;
+	int64 lead = timestamp - timestamp_to_unix_ms(event->commit_time);
+	const char *side = lead > 0 ? "after" : "before";
+
+	return psprintf("timestamp %s (%lld) is %lld ms %s the commit, beyond the topic's "
+					"message.timestamp.%s.max.ms%s. The likely cause is a column without a time "
+					"zone, which is taken as UTC",
+					in_utc(timestamp), (long long) timestamp, (long long) (lead > 0 ? lead : -lead),
+					side, side,
+					limit_ms == LIMIT_UNKNOWN ? "" : psprintf(" of %lld", (long long) limit_ms));
+}
+
+static char *
+describe(const Event *event, const Verdict *verdict)
+{
+	const Record *record = &event->record;
+
+	if (record->fault.data)
+		return encoding_from_utf8(record->fault);
+	switch ((Cause) verdict->cause)
+	{
+		case CAUSE_OVER_LIMIT:
+			return psprintf(
+				"the record is too large for message.max.bytes: its payload is %zu bytes",
+				record->value.length);
+		case CAUSE_TOO_LARGE:
+			return psprintf(
+				"the record is too large for the topic's max.message.bytes: its payload "
+				"is %zu bytes (%s)",
+				record->value.length, encoding_from_utf8(verdict->reason));
+		case CAUSE_BAD_TIMESTAMP:
+			return bad_timestamp(event, verdict->limit_ms);
+		case CAUSE_AGED_TIMESTAMP:
+			return psprintf(
+				"its timestamp %s has grown too old for topic \"%s\" while it waited. Raise "
+				"the topic's message.timestamp.before.max.ms, and the relay goes on",
+				in_utc(record->timestamp_ms), record->topic.data);
+		case CAUSE_NO_TOPIC:
+			if (verdict->reason.length > 0)
+				return psprintf("topic \"%s\" does not exist after missing_topic_timeout, and "
+								"could not be created: %s",
+								record->topic.data, encoding_from_utf8(verdict->reason));
+			return psprintf("topic \"%s\" does not exist after missing_topic_timeout",
+							record->topic.data);
+		case CAUSE_NO_PARTITION:
+			return psprintf("topic \"%s\" has no partition %d", record->topic.data,
+							record->partition);
+		case CAUSE_MISFIT:
+			return psprintf("the payload does not fit %s", encoding_from_utf8(verdict->reason));
+		case CAUSE_TOPIC_SKIPPED:
+			return psprintf("it waited for topic \"%s\" when skip_topic() was called",
+							record->topic.data);
+		case CAUSE_NONE:
+		case CAUSE_REJECTED:
+			break;
+	}
+	return psprintf("the broker rejected the record (%s)", encoding_from_utf8(verdict->reason));
+}
+
+void
+buffer_set_reason(Event *event, const Verdict *verdict)
+{
+	char *reason = describe(event, verdict);
 	char *copy = allocated(strdup(reason), strlen(reason));
 
 	free(event->reason);
 	event->reason = copy;
+	event->aged = verdict->cause == CAUSE_AGED_TIMESTAMP;
+	pfree(reason);
 }
 
 void
@@ -90,8 +161,8 @@ buffer_settle(EventBuffer *buffer, Event *event)
 {
 	ledger_settle(&buffer->ledger, &event->entry);
 	buffer->bytes -= event->cost;
-	if (buffer->epoch - event->epoch < 2)
-		buffer->recent_bytes[event->epoch % 2] -= event->cost;
+	if (buffer->period - event->period < 2)
+		buffer->recent_bytes[event->period % 2] -= event->cost;
 	buffer->settled++;
 	if (event->unsettled)
 		(*event->unsettled)--;
@@ -114,8 +185,8 @@ buffer_take_back(EventBuffer *buffer)
 void
 buffer_note_time(EventBuffer *buffer, Instant now)
 {
-	if (now < buffer->epoch_ends)
+	if (now < buffer->period_ends)
 		return;
-	buffer->recent_bytes[++buffer->epoch % 2] = 0;
-	buffer->epoch_ends = now + EPOCH_US;
+	buffer->recent_bytes[++buffer->period % 2] = 0;
+	buffer->period_ends = now + PERIOD_US;
 }

@@ -2,13 +2,14 @@
  * The events that the relay has read and is not done with, in the order of the stream.
  *
  * Reading far ahead of Kafka gains nothing, and costs memory and cache. So only a part of the
- * buffer is for events that were read in this epoch or the last. The rest is for those that have to
- * wait.
+ * buffer is for events that were read in this period or the last. The rest is for those that have
+ * to wait.
  */
 #ifndef PGLSN_RELAY_DELIVER_BUFFER_H
 #define PGLSN_RELAY_DELIVER_BUFFER_H
 
 #include "common/clock.h"
+#include "common/protocol.h"
 #include "relay/deliver/ledger.h"
 #include "server/row.h"
 
@@ -28,7 +29,7 @@ typedef struct Event
 	size_t cost;
 	int *unsettled; /* counts the events of its snapshot's chunk, if it has one */
 	EventState state;
-	uint32 epoch;
+	uint32 period;
 
 	char *reason; /* why it cannot be delivered, in the database's encoding, or NULL */
 	bool aged;	  /* it is held whatever on_error says */
@@ -53,9 +54,9 @@ typedef struct EventBuffer
 	EventQueue ready;
 	size_t bytes;
 	size_t limit;
-	uint32 epoch;
-	Instant epoch_ends;
-	size_t recent_bytes[2]; /* of this epoch and the last, by their parity */
+	uint32 period;
+	Instant period_ends;
+	size_t recent_bytes[2]; /* of this period and the last, by their parity */
 	size_t recent_limit;
 	uint64 settled; /* events, ever */
 } EventBuffer;
@@ -66,7 +67,9 @@ extern void buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, Ev
 /* Copies the record. */
 extern Event *buffer_add(EventBuffer *buffer, const Record *record, EventId id,
 						 TimestampTz commit_time);
-extern void buffer_set_reason(Event *event, const char *reason);
+/* Words why the event cannot be delivered: its record's fault if it has one, or else the verdict.
+ */
+extern void buffer_set_reason(Event *event, const Verdict *verdict);
 
 /* Frees an event that is on no queue. */
 extern void buffer_settle(EventBuffer *buffer, Event *event);

@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "storage/ipc.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "common/backoff.h"
@@ -8,7 +9,6 @@
 #include "format/own_schemas.h"
 #include "relay/deliver/catalog_writer.h"
 #include "relay/deliver/delivery.h"
-#include "relay/deliver/reasons.h"
 #include "worker/probation.h"
 #include "relay/deliver/tally.h"
 #include "worker/report.h"
@@ -16,12 +16,73 @@
 #include "settings/settings.h"
 
 #define MOST_UNFLUSHED_BYTES (1024 * 1024)
+#define FIRST_TICKETS 1024
 #define MOST_BACKOFF_MS 10000
 #define STEADY_US SECONDS(30) /* a sender that ran this long was well */
 #define FENCED_PAUSE_MS 2000  /* lets a successor write its claim */
 
 /* For the sender to abort its transaction, which spares consumers the wait for a timeout. */
 #define ABORT_GRACE_MS 600
+
+/* NULL unless it is in use. */
+static inline Event *
+tickets_find(const Tickets *tickets, uint32 ticket)
+{
+	return ticket < tickets->capacity ? tickets->events[ticket] : NULL;
+}
+
+static void *
+resized(void *array, size_t size)
+{
+	return array ? repalloc_huge(array, size) : MemoryContextAllocHuge(TopMemoryContext, size);
+}
+
+static void
+tickets_grow(Tickets *tickets)
+{
+	uint32 capacity = Max(2 * tickets->capacity, FIRST_TICKETS);
+
+	tickets->events = resized(tickets->events, capacity * sizeof(Event *));
+	tickets->spare = resized(tickets->spare, capacity * sizeof(uint32));
+	for (uint32 ticket = tickets->capacity; ticket < capacity; ticket++)
+	{
+		tickets->events[ticket] = NULL;
+		tickets->spare[capacity - 1 - ticket] = ticket;
+	}
+	tickets->capacity = capacity;
+}
+
+static uint32
+tickets_issue(Tickets *tickets, Event *event)
+{
+	uint32 ticket;
+
+	if (tickets->issued == tickets->capacity)
+		tickets_grow(tickets);
+	ticket = tickets->spare[tickets->capacity - ++tickets->issued];
+	tickets->events[ticket] = event;
+	return ticket;
+}
+
+static Event *
+tickets_redeem(Tickets *tickets, uint32 ticket)
+{
+	Event *event = tickets_find(tickets, ticket);
+
+	if (event)
+	{
+		tickets->events[ticket] = NULL;
+		tickets->spare[tickets->capacity - tickets->issued--] = ticket;
+	}
+	return event;
+}
+
+static void
+tickets_void_all(Tickets *tickets)
+{
+	for (uint32 ticket = 0; tickets->issued > 0; ticket++)
+		tickets_redeem(tickets, ticket);
+}
 
 static void
 close_at_exit(int code, Datum argument)
@@ -145,7 +206,7 @@ take_rejection(Delivery *delivery, const Rejection *rejection, bool is_final)
 
 	if (!event)
 		return false;
-	reasons_give(event, &rejection->verdict);
+	buffer_set_reason(event, &rejection->verdict);
 	if (is_final)
 		make_dead_letter(delivery, tickets_redeem(&delivery->tickets, rejection->ticket));
 	else if ((delivery->refused = event)->skipped) /* it heeds a SKIP only for the one it names */
@@ -299,8 +360,7 @@ take_loss(Delivery *delivery, Instant now)
 		delivery->losses = 0;
 	probation_note_failure(report_entry);
 	strlcpy(delivery->loss, delivery->link.loss, sizeof(delivery->loss));
-	delivery->start_at =
-		clock_after(now, backoff_ms(++delivery->losses, MOST_BACKOFF_MS, (uint32) random()));
+	delivery->start_at = now + backoff_us(++delivery->losses, MOST_BACKOFF_MS);
 	delivery->state = DELIVERY_RECOVERING;
 	delivery->refused = NULL;
 	delivery->trouble = TROUBLE_NONE;
@@ -364,7 +424,7 @@ is_faulty(const Delivery *delivery, Event *event)
 								   delivery->most_record_bytes)
 		return false;
 	if (!event->reason)
-		reasons_give(event, &(Verdict){.cause = CAUSE_OVER_LIMIT});
+		buffer_set_reason(event, &(Verdict){.cause = CAUSE_OVER_LIMIT});
 	return true;
 }
 
@@ -517,25 +577,6 @@ delivery_blocked_event(const Delivery *delivery)
 }
 
 void
-delivery_skip(Delivery *delivery, Event *blocked)
-{
-	if (blocked->state == EVENT_SENT && !blocked->skipped)
-		sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP, .skip = blocked->entry.id});
-	blocked->skipped = true;
-}
-
-void
-delivery_skip_topic(Delivery *delivery, const char *topic)
-{
-	strlcpy(delivery->skipped_topic, topic ? topic : "", sizeof(delivery->skipped_topic));
-	delivery->topic_letters = 0;
-	if (!topic || delivery->state != DELIVERY_SENDING)
-		return;
-	sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP_TOPIC, .topic = bytes_of(topic)});
-	delivery->skips_unanswered++;
-}
-
-void
 delivery_skip_ready(Delivery *delivery, XLogRecPtr lsn)
 {
 	EventQueue *ready = &delivery->buffer->ready;
@@ -550,7 +591,7 @@ delivery_skip_ready(Delivery *delivery, XLogRecPtr lsn)
 			queue_push(ready, event);
 		else
 		{
-			reasons_give(event, &(Verdict){.cause = CAUSE_TOPIC_SKIPPED});
+			buffer_set_reason(event, &(Verdict){.cause = CAUSE_TOPIC_SKIPPED});
 			make_dead_letter(delivery, event);
 		}
 }

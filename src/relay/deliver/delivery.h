@@ -15,7 +15,6 @@
 #include "relay/start/copy_guard.h"
 #include "relay/deliver/fencing.h"
 #include "relay/deliver/sender_link.h"
-#include "relay/deliver/tickets.h"
 #include "server/shared.h"
 
 typedef enum DeliveryState
@@ -26,6 +25,15 @@ typedef enum DeliveryState
 	DELIVERY_RECOVERING,
 	DELIVERY_REWINDING
 } DeliveryState;
+
+/* All zeros is an empty one. */
+typedef struct Tickets
+{
+	Event **events;
+	uint32 *spare;
+	uint32 capacity;
+	uint32 issued; /* in use; the first capacity - issued of `spare` are not */
+} Tickets;
 
 /* What holds only with exactly_once. */
 typedef struct OpenTransaction
@@ -103,12 +111,6 @@ extern bool delivery_is_quiet(const Delivery *delivery);
 
 /* The first event that is held for a person, or NULL. */
 extern Event *delivery_blocked_event(const Delivery *delivery);
-
-/* Makes that event a dead letter, unless it is on the wire and gets through. */
-extern void delivery_skip(Delivery *delivery, Event *blocked);
-
-/* Has the sender give back this topic's events. NULL ends the count of its dead letters. */
-extern void delivery_skip_topic(Delivery *delivery, const char *topic);
 
 /* Makes dead letters of that topic's ready events that commit before `lsn`. */
 extern void delivery_skip_ready(Delivery *delivery, XLogRecPtr lsn);

@@ -1,6 +1,12 @@
 #include "postgres.h"
 
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
@@ -15,6 +21,11 @@
 
 #define SILENCE_SECONDS 5
 #define AWAIT_MS 20
+#define SOCKET_BYTES (1024 * 1024)
+#define OUTPUT_BYTES 16384
+
+/* A killed process goes at once, unless it is stuck in the kernel. */
+#define KILL_WAIT_MS 2000
 
 /* What OpenSSL, libcurl, Kerberos and the resolver read. A proxy's address can hold a password. */
 static const char *const variables[] = {
@@ -113,11 +124,127 @@ sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mod
 					.new_topics = pack_new_topics(settings->new_topics)};
 }
 
+static char *
+program_path(void)
+{
+	char directory[MAXPGPATH];
+	Dl_info library;
+
+	if (!dladdr((void *) program_path, &library))
+		elog(ERROR, "could not find the path of the pglsn_kafka library");
+	strlcpy(directory, library.dli_fname, sizeof(directory));
+	get_parent_directory(directory);
+	return psprintf("%s/" SENDER_PROGRAM, directory);
+}
+
+/* Returns an errno. */
+static int
+spawn(pid_t *pid, char *path, int socket, int output)
+{
+	static const char *const passed_on[] = {"LD_LIBRARY_PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS"};
+	char *arguments[] = {path, NULL};
+	char *environment[lengthof(passed_on) + 1] = {0};
+	posix_spawn_file_actions_t files;
+	posix_spawnattr_t attributes;
+	int error;
+
+	for (size_t i = 0, count = 0; i < lengthof(passed_on); i++)
+		if (getenv(passed_on[i]))
+			environment[count++] = psprintf("%s=%s", passed_on[i], getenv(passed_on[i]));
+	posix_spawn_file_actions_init(&files);
+	posix_spawnattr_init(&attributes);
+
+	/* What the postmaster sends to the relay's group must leave the relay time to drain. */
+	if (!(error = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP)) &&
+		!(error = posix_spawn_file_actions_adddup2(&files, socket, STDIN_FILENO)) &&
+		!(error = posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO)) &&
+		!(error = posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO)))
+		error = posix_spawn(pid, path, &files, &attributes, arguments, environment);
+	posix_spawnattr_destroy(&attributes);
+	posix_spawn_file_actions_destroy(&files);
+	return error;
+}
+
+static void
+close_once(int *descriptor)
+{
+	if (*descriptor >= 0)
+		close(*descriptor);
+	*descriptor = -1;
+}
+
+static void
+kill_process(SenderProcess *process)
+{
+	close_once(&process->socket);
+	if (process->pid)
+		kill(process->pid, SIGKILL);
+}
+
+static bool
+reap_process(SenderProcess *process)
+{
+	if (process->pid && waitpid(process->pid, &process->status, WNOHANG) != 0)
+		process->pid = 0;
+	return process->pid == 0;
+}
+
+static void
+await_exit(SenderProcess *process, int timeout_ms)
+{
+	Instant deadline = clock_after(clock_now(), timeout_ms);
+
+	while (!reap_process(process) && clock_now() < deadline)
+		pg_usleep(500);
+}
+
+static void
+end_process(SenderProcess *process, int grace_ms)
+{
+	close_once(&process->socket);
+	await_exit(process, grace_ms);
+	kill_process(process);
+	await_exit(process, KILL_WAIT_MS);
+	close_once(&process->output);
+}
+
+static void
+start_process(SenderProcess *process)
+{
+	char *path = program_path();
+	int sockets[2] = {-1, -1}, output[2] = {-1, -1};
+	pid_t pid = 0;
+	int error;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0 ||
+		pipe2(output, O_CLOEXEC | O_NONBLOCK) != 0)
+		error = errno;
+	else
+		error = spawn(&pid, path, sockets[1], output[1]);
+	close_once(&sockets[1]);
+	close_once(&output[1]);
+	*process = (SenderProcess){error ? 0 : pid, sockets[0], output[0], 0};
+	if (!error)
+	{
+		setsockopt(process->socket, SOL_SOCKET, SO_SNDBUF, &(int){SOCKET_BYTES}, sizeof(int));
+		return;
+	}
+	end_process(process, 0);
+	if (error == ENOENT || error == EACCES || error == ENOEXEC)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FILE),
+				errmsg("could not run \"%s\": %s", path, strerror(error)),
+				errhint("Install the whole extension again. The program belongs beside the "
+						"library, where the server's user must be able to run it."));
+	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_RESOURCES),
+			errmsg("could not run \"%s\": %s", path, strerror(error)),
+			errhint("Check the server's free memory, and its limits on processes and files."));
+}
+
 void
 sender_link_open(SenderLink *link)
 {
 	Assert(link->state == LINK_ENDED);
-	sender_process_start(&link->process);
+	start_process(&link->process);
 	link->state = LINK_GREETING;
 	link->socket_changes++;
 	link->listened_at = clock_now();
@@ -128,7 +255,7 @@ sender_link_open(SenderLink *link)
 void
 sender_link_close(SenderLink *link, int grace_ms)
 {
-	sender_process_end(&link->process, grace_ms);
+	end_process(&link->process, grace_ms);
 	byte_queue_free(&link->in);
 	byte_queue_free(&link->out);
 	link->state = LINK_ENDED;
@@ -146,7 +273,7 @@ static void
 end(SenderLink *link, const char *cause)
 {
 	strlcpy(link->loss, cause ? cause : "", sizeof(link->loss));
-	sender_process_kill(&link->process);
+	kill_process(&link->process);
 	byte_queue_free(&link->out);
 	link->socket_changes++;
 	link->state = LINK_ENDING;
@@ -187,12 +314,13 @@ sender_link_flush(SenderLink *link)
 static void
 log_output(SenderLink *link)
 {
-	char *output = sender_process_output(&link->process);
-	char *line;
+	char text[OUTPUT_BYTES];
+	ssize_t length = read(link->process.output, text, sizeof(text));
+	char *output, *line;
 
-	if (!output)
+	if (length <= 0)
 		return;
-	output = pchomp(sender_link_text(link, bytes_of(output)));
+	output = pchomp(sender_link_text(link, (Bytes){text, (size_t) length}));
 	ereport(LOG, errmsg("the pglsn_kafka sender printed: %s", output));
 	line = strrchr(output, '\n') ? strrchr(output, '\n') + 1 : output;
 	strlcpy(link->last_words, line,
@@ -220,7 +348,7 @@ sender_link_listen(SenderLink *link, Instant now)
 	Transfer transfer;
 
 	link->listened_at = now;
-	if (link->state == LINK_ENDING && sender_process_reap(&link->process))
+	if (link->state == LINK_ENDING && reap_process(&link->process))
 	{
 		log_output(link);
 		if (!link->loss[0])
@@ -245,13 +373,12 @@ take_hello(SenderLink *link, const Hello *hello)
 	snprintf(link->release, sizeof(link->release), "%s", sender_link_text(link, hello->release));
 	snprintf(link->library, sizeof(link->library), "%s", sender_link_text(link, hello->library));
 	if (hello->protocol != PROTOCOL_VERSION)
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("\"%s\" is of another version than the loaded library", sender_process_path()),
-			errdetail("It is version %s, with protocol %u. The library is version %s, with "
-					  "protocol %d.",
-					  link->release, hello->protocol, EXTENSION_VERSION, PROTOCOL_VERSION),
-			errhint(SENDER_VERSION_HINT));
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("\"%s\" is of another version than the loaded library", program_path()),
+				errdetail("It is version %s, with protocol %u. The library is version %s, with "
+						  "protocol %d.",
+						  link->release, hello->protocol, EXTENSION_VERSION, PROTOCOL_VERSION),
+				errhint(SENDER_VERSION_HINT));
 	link->state = LINK_OPEN;
 	sender_link_send(link, &(Message){MESSAGE_CONFIGURE, .configure = link->configuration});
 }

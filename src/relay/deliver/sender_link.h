@@ -12,7 +12,6 @@
 
 #include "common/clock.h"
 #include "common/protocol.h"
-#include "relay/deliver/sender_process.h"
 #include "server/compat.h"
 #include "settings/values.h"
 
@@ -23,6 +22,14 @@ typedef enum LinkState
 	LINK_OPEN,
 	LINK_ENDING
 } LinkState;
+
+typedef struct SenderProcess
+{
+	pid_t pid;		 /* 0 once it has been reaped */
+	pgsocket socket; /* invalid once it is closed */
+	int output;
+	int status; /* as waitpid() gave it */
+} SenderProcess;
 
 typedef struct SenderLink
 {

@@ -32,28 +32,41 @@ topic_is_done(const Skipping *skipping, const Delivery *delivery, XLogRecPtr rec
 			(buffer_is_full(delivery->buffer) && now - skipping->settled_at > STUCK_US));
 }
 
+/* Has the sender reject this topic's records, and counts the dead letters from 0. NULL ends that.
+ */
+static void
+begin_topic(Delivery *delivery, const char *topic)
+{
+	strlcpy(delivery->skipped_topic, topic ? topic : "", sizeof(delivery->skipped_topic));
+	delivery->topic_letters = 0;
+	if (!topic || delivery->state != DELIVERY_SENDING)
+		return;
+	sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP_TOPIC, .topic = bytes_of(topic)});
+	delivery->skips_unanswered++;
+}
+
 /* The count is kept in shared memory, since another relay may have to finish the work. */
 static void
 skip_topic(Skipping *skipping, Delivery *delivery, Instant now)
 {
 	const TopicSkip *skip = &worker_control()->topic_skip;
-	uint64 ticket = request_pending(&skip->request) ? skip->request.asked : 0;
+	uint64 request = request_pending(&skip->request) ? skip->request.asked : 0;
 
-	if (ticket != skipping->topic_ticket)
+	if (request != skipping->topic_ticket)
 	{
-		delivery_skip_topic(delivery, ticket ? skip->topic : NULL);
-		*skipping = (Skipping){ticket, delivery->buffer->settled, now};
+		begin_topic(delivery, request ? skip->topic : NULL);
+		*skipping = (Skipping){request, delivery->buffer->settled, now};
 	}
-	if (!ticket)
+	if (!request)
 		return;
 	delivery_skip_ready(delivery, skip->before_lsn);
 	if (skipping->settled != delivery->buffer->settled)
-		*skipping = (Skipping){ticket, delivery->buffer->settled, now};
+		*skipping = (Skipping){request, delivery->buffer->settled, now};
 	if (delivery->topic_letters > 0 && !catalog_writer_has_unstored())
 	{
 		TopicSkip *live = &worker_lock_control()->topic_skip;
 
-		live->letters += live->request.asked == ticket ? delivery->topic_letters : 0;
+		live->letters += live->request.asked == request ? delivery->topic_letters : 0;
 		shared_unlock();
 		delivery->topic_letters = 0;
 	}
@@ -65,7 +78,12 @@ skipping_work(Skipping *skipping, Delivery *delivery, XLogRecPtr received, Insta
 	Event *blocked = delivery_blocked_event(delivery);
 
 	if (blocked && is_asked_for(&blocked->entry.id))
-		delivery_skip(delivery, blocked);
+	{
+		/* A record that is on the wire may still get through, and is then no dead letter. */
+		if (blocked->state == EVENT_SENT && !blocked->skipped)
+			sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP, .skip = blocked->entry.id});
+		blocked->skipped = true;
+	}
 	skip_topic(skipping, delivery, now);
 	return event_is_done(delivery) || topic_is_done(skipping, delivery, received, now);
 }

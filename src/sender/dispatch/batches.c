@@ -1,7 +1,8 @@
-#include "sender/dispatch/classify_failure.h"
 #include "sender/dispatch/batches.h"
-#include "sender/memory.h"
+#include "sender/dispatch/classify_failure.h"
 #include "sender/dispatch/recovery.h"
+#include "sender/dispatch/replies.h"
+#include "sender/memory.h"
 
 /* Far less than the time after which a broker forgets a producer. */
 #define TRUST_US SECONDS(60)
@@ -23,7 +24,7 @@ static void
 reject_or_hold(Dispatch *dispatch, Partition *partition, Verdict verdict)
 {
 	/* Kafka may change its mind, once a limit is raised. */
-	if (!dispatch_reject_or_hold(dispatch, partition->unsent, verdict))
+	if (!replies_reject_or_hold(dispatch, partition->unsent, verdict))
 		partition->retry_at = dispatch->now + HELD_RETRY_US;
 }
 
@@ -82,27 +83,27 @@ send_record(Dispatch *dispatch, PoolMember *member, ProducerTopic *handle, HeldR
 	return true;
 }
 
-typedef enum BurstEnd
+typedef enum BatchEnd
 {
-	BURST_DONE,	  /* the partition is woken when it can go on */
-	BURST_AGAIN,  /* it may go on at once */
-	BURST_STARVED /* it waits for a producer, so it stays runnable */
-} BurstEnd;
+	BATCH_DONE,	  /* the partition is woken when it can go on */
+	BATCH_AGAIN,  /* it may go on at once */
+	BATCH_STARVED /* it waits for a producer, so it stays runnable */
+} BatchEnd;
 
-static BurstEnd
+static BatchEnd
 on_refusal_to_take(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 {
 	Partition *partition = record->partition;
 
 	if (record->message.outcome == OUTCOME_QUEUE_FULL)
-		return BURST_STARVED;
+		return BATCH_STARVED;
 	if (record->message.outcome == OUTCOME_OVER_LIMIT)
 	{
 		reject_or_hold(dispatch, partition, (Verdict){CAUSE_OVER_LIMIT, LIMIT_UNKNOWN, NULL_BYTES});
-		return BURST_AGAIN;
+		return BATCH_AGAIN;
 	}
 	recovery_take_refusal(dispatch, member, record);
-	return BURST_DONE;
+	return BATCH_DONE;
 }
 
 static size_t
@@ -112,7 +113,7 @@ batch_bytes_of(const Dispatch *dispatch, const Topic *topic)
 }
 
 /* Hands over the partition's first unsent record, and as many more as make a batch with it. */
-static BurstEnd
+static BatchEnd
 hand_over(Dispatch *dispatch, PoolMember *member, Partition *partition, bool backlog)
 {
 	Topic *topic = partition->topic;
@@ -122,20 +123,19 @@ hand_over(Dispatch *dispatch, PoolMember *member, Partition *partition, bool bac
 	uint32_t left = partition->alone ? 1 : partition->window;
 
 	if (!pool_get_handle(&dispatch->pool, member, handle, topic->name, dispatch->now))
-		return BURST_STARVED;
+		return BATCH_STARVED;
 	do
 	{
-		room -= MIN(classify_failure_most_bytes(&record->message), room);
+		room -= MIN(record_most_bytes(&record->message), room);
 		if (!send_record(dispatch, member, handle->topic, record))
 		{
 			member->wants_hurry = true;
 			return on_refusal_to_take(dispatch, member, record);
 		}
 	} while (--left > 0 && (record = next_record(dispatch, partition)) &&
-			 classify_failure_most_bytes(&record->message) <= room &&
-			 !classify_failure_is_likely(record));
+			 record_most_bytes(&record->message) <= room && !classify_failure_is_likely(record));
 	member->wants_hurry |= !backlog || partition->unsent;
-	return BURST_AGAIN;
+	return BATCH_AGAIN;
 }
 
 static bool
@@ -145,8 +145,8 @@ is_in_scope(const Dispatch *dispatch, Scope scope, const Topic *topic)
 								  (scope != SCOPE_OBSTRUCTED || topic_is_obstructed(topic)));
 }
 
-static BurstEnd
-send_burst(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
+static BatchEnd
+send_batch(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
 {
 	const Topic *topic = partition->topic;
 	bool is_narrow = partition->window != WINDOW_UNLIMITED || topic->batch_bytes;
@@ -156,46 +156,46 @@ send_burst(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
 
 	if (!record || (partition->in_flight > 0 &&
 					(partition->alone || is_narrow || partition->in_flight >= MOST_IN_FLIGHT)))
-		return BURST_DONE;
+		return BATCH_DONE;
 	if (scope == SCOPE_SUSPECTS && partition->suspects == 0 && !classify_failure_is_likely(record))
 	{
-		dispatch_drop(dispatch, record);
-		return BURST_AGAIN;
+		replies_drop(dispatch, record);
+		return BATCH_AGAIN;
 	}
 	if (!is_in_scope(dispatch, scope, topic))
-		return BURST_STARVED;
-	alone = classify_failure_most_bytes(&record->message) > batch_bytes_of(dispatch, topic);
+		return BATCH_STARVED;
+	alone = record_most_bytes(&record->message) > batch_bytes_of(dispatch, topic);
 	isolated = partition->window == 1 || (alone && topic->batch_bytes) ||
 			   classify_failure_is_likely(record);
 	member = pool_member(&dispatch->pool,
 						 isolated								 ? ROLE_ISOLATED
-						 : dispatch_is_troubled(dispatch, topic) ? ROLE_TROUBLED
+						 : dispatch->now < topic->troubled_until ? ROLE_TROUBLED
 																 : ROLE_MAIN,
 						 dispatch->now);
 	if (!member)
-		return BURST_STARVED;
+		return BATCH_STARVED;
 	alone |= isolated || partition->known_to != member->epoch ||
 			 dispatch->now - partition->delivered_at > TRUST_US;
 	if (partition->in_flight > 0 && (alone || partition->via != member))
-		return BURST_DONE;
+		return BATCH_DONE;
 	partition->alone = alone;
 	return hand_over(dispatch, member, partition, backlog);
 }
 
 void
-bursts_send(Dispatch *dispatch, Scope scope, bool backlog)
+batches_send(Dispatch *dispatch, Scope scope, bool backlog)
 {
 	Chain *runnable = &dispatch->topics.runnable;
 
 	for (size_t left = runnable->length; left > 0; left--)
 	{
 		Partition *partition = CHAIN_MEMBER(Partition, runnable_link, runnable->first);
-		BurstEnd end;
+		BatchEnd end;
 
 		chain_remove(runnable, &partition->runnable_link);
-		while ((end = send_burst(dispatch, partition, scope, backlog)) == BURST_AGAIN)
+		while ((end = send_batch(dispatch, partition, scope, backlog)) == BATCH_AGAIN)
 			continue;
-		if (end == BURST_STARVED)
+		if (end == BATCH_STARVED)
 			topics_wake(&dispatch->topics, partition);
 	}
 }

@@ -23,7 +23,7 @@ typedef enum Scope
 	SCOPE_SUSPECTS	  /* the transaction will be thrown away, so the others are dropped */
 } Scope;
 
-/* Sends what the runnable partitions may. With a `backlog`, a small burst may linger. */
-extern void bursts_send(Dispatch *dispatch, Scope scope, bool backlog);
+/* Sends what the runnable partitions may. With a `backlog`, a small batch may linger. */
+extern void batches_send(Dispatch *dispatch, Scope scope, bool backlog);
 
 #endif

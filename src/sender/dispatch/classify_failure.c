@@ -76,7 +76,7 @@ void
 classify_failure_learn(const HeldRecord *record, Verdict verdict)
 {
 	Topic *topic = record->topic;
-	size_t bytes = classify_failure_most_bytes(&record->message) / 4 * 3;
+	size_t bytes = record_most_bytes(&record->message) / 4 * 3;
 
 	if (verdict.cause == CAUSE_REJECTED && !record->message.key.data)
 		topic->suspects_keyless = true;
@@ -88,7 +88,7 @@ void
 classify_failure_unlearn(const HeldRecord *delivered)
 {
 	Topic *topic = delivered->topic;
-	size_t bytes = classify_failure_most_bytes(&delivered->message);
+	size_t bytes = record_most_bytes(&delivered->message);
 
 	topic->suspects_keyless &= delivered->message.key.data != NULL;
 	if (topic->suspect_bytes && bytes >= topic->suspect_bytes)

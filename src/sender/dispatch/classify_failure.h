@@ -9,13 +9,6 @@
 
 #include "sender/dispatch/topics.h"
 
-/* The most that a record can take of a batch. */
-static inline size_t
-classify_failure_most_bytes(const ProduceMessage *message)
-{
-	return message->key.length + message->value.length + message->headers.length + 128;
-}
-
 /* For a record that was refused when it travelled alone. */
 extern Verdict classify_failure(const HeldRecord *record, int64_t wall_ms);
 
@@ -37,8 +30,7 @@ classify_failure_is_likely(const HeldRecord *record)
 	const Topic *topic = record->topic;
 
 	return (topic->suspects_keyless && !record->message.key.data) ||
-		   (topic->suspect_bytes &&
-			classify_failure_most_bytes(&record->message) >= topic->suspect_bytes);
+		   (topic->suspect_bytes && record_most_bytes(&record->message) >= topic->suspect_bytes);
 }
 
 #endif

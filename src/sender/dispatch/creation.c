@@ -151,7 +151,7 @@ creation_review(Dispatch *dispatch)
 	if (!dispatch->config->creates_topics || failure_is_set(dispatch->failure))
 		return;
 	count = choose(dispatch, chosen, MIN(MAX(most, 1), ADMIN_MOST_TOPICS));
-	if (creator->asking || dispatch->now - creator->failed_at < AFTER_FAILURE_US)
+	if (creator->request.call.started || dispatch->now - creator->failed_at < AFTER_FAILURE_US)
 		return;
 	if (count == 0 &&
 		(creator->request.count == 0 || dispatch->now - creator->answered_at < CLIENT_IDLE_US))
@@ -160,7 +160,6 @@ creation_review(Dispatch *dispatch)
 	for (int i = 0; i < count; i++)
 		if (shortfall(dispatch, chosen[i]) <= 0)
 			add_to_request(dispatch, chosen[i]);
-	creator->asking = true;
 	creator->before_sequence = dispatch->topics.next_sequence;
 	admin_start(dispatch->config, &creator->request);
 }
@@ -176,10 +175,7 @@ take_answer(Dispatch *dispatch, Topic *topic, const AdminTopic *answer)
 	creation->before_sequence = dispatch->creator.before_sequence;
 	creation->failures = is_there ? 0 : creation->failures + 1;
 	creation->retry_at =
-		dispatch->now +
-		(is_there
-			 ? SPREADING_US
-			 : MILLISECONDS(backoff_ms(creation->failures, MOST_BACKOFF_MS, (uint32_t) random())));
+		dispatch->now + (is_there ? SPREADING_US : backoff_us(creation->failures, MOST_BACKOFF_MS));
 	creation->paid = answer->result == CREATE_UNSURE;
 	free(creation->words);
 	creation->words = is_there ? NULL : memory_string(bytes_of(answer->words));
@@ -199,10 +195,9 @@ creation_work(Dispatch *dispatch)
 	Creator *creator = &dispatch->creator;
 	AdminRequest *request = &creator->request;
 
-	if (!creator->asking || !admin_ends(request))
+	if (!async_call_ends(&request->call))
 		return;
-	if (failure_is_set(&request->failure) && !failure_is_set(dispatch->failure))
-		*dispatch->failure = request->failure;
+	failure_take(dispatch->failure, &request->failure);
 	for (int i = 0; i < request->count; i++)
 	{
 		const AdminTopic *answer = &request->topics[i];
@@ -217,7 +212,6 @@ creation_work(Dispatch *dispatch)
 		if (topic && topic->creation.state == CREATION_ASKED)
 			take_answer(dispatch, topic, answer);
 	}
-	creator->asking = false;
 	creator->at_stake = 0;
 	creator->answered_at = dispatch->now;
 	dispatch->sweep_at = 0;

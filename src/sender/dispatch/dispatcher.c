@@ -2,10 +2,11 @@
 
 #include "sender/dispatch/creation.h"
 #include "sender/dispatch/dispatcher.h"
-#include "sender/dispatch/serializer.h"
-#include "sender/memory.h"
 #include "sender/dispatch/metadata.h"
 #include "sender/dispatch/recovery.h"
+#include "sender/dispatch/replies.h"
+#include "sender/dispatch/serializer.h"
+#include "sender/memory.h"
 
 /* The timers are looked at in sweeps over the busy topics, which get rarer as those get many. */
 #define SWEEP_US MILLISECONDS(20)
@@ -16,10 +17,10 @@
 #define QUIET_US SECONDS(2)
 
 void
-dispatcher_init(Dispatch *dispatch, const Config *config, Replies *replies, Failure *failure)
+dispatcher_init(Dispatch *dispatch, const Config *config, Failure *failure)
 {
 	dispatch->config = config;
-	dispatch->replies = replies;
+
 	dispatch->failure = failure;
 	pool_init(&dispatch->pool, config, failure);
 }
@@ -38,13 +39,13 @@ dispatcher_admit(Dispatch *dispatch, HeldRecord *record)
 {
 	Partition *partition;
 
-	if (record->unframed && !record->topic->unframed.first)
-		framing_try(dispatch, record);
+	if (record->unserialized && !record->topic->unserialized.first)
+		serializer_try(dispatch, record);
 	topics_admit(&dispatch->topics, record);
-	if (record->is_queued_unframed)
+	if (record->is_queued_unserialized)
 	{
-		if (record->topic->unframed.length == 1)
-			framing_advance(dispatch, record->topic);
+		if (record->topic->unserialized.length == 1)
+			serializer_advance(dispatch, record->topic);
 		return NULL;
 	}
 	partition = record->partition;
@@ -66,7 +67,7 @@ dispatcher_poll(Dispatch *dispatch, const ProduceMessage *own)
 			if (message != own)
 				recovery_take_report(dispatch, member, (HeldRecord *) message);
 			else if (message->outcome != OUTCOME_OK)
-				dispatch_give_up(dispatch, member, false);
+				recovery_give_up(dispatch, member, false);
 		}
 	}
 }
@@ -80,7 +81,7 @@ sweep(Dispatch *dispatch)
 	for (ChainLink *link = topics->busy.first, *next; link; link = next)
 	{
 		next = link->next;
-		framing_advance(dispatch, TOPIC_OF(link));
+		serializer_advance(dispatch, TOPIC_OF(link));
 	}
 	for (ChainLink *link = topics->busy.first; link; link = link->next)
 		obstructed += topic_is_obstructed(TOPIC_OF(link));
@@ -106,7 +107,7 @@ dispatcher_tend(Dispatch *dispatch)
 {
 	creation_work(dispatch);
 	metadata_work(dispatch);
-	framing_take_answers(dispatch);
+	serializer_take_answers(dispatch);
 	if (dispatch->now >= dispatch->sweep_at)
 		sweep(dispatch);
 	pool_tend(&dispatch->pool, topics_count(&dispatch->topics), dispatch->now);
@@ -126,7 +127,7 @@ skip_record(void *argument, HeldRecord *record)
 	Dispatch *dispatch = argument;
 
 	if (!record->in_flight)
-		dispatch_reject_skipped(dispatch, record);
+		replies_reject_skipped(dispatch, record);
 	else if (!record->skipped)
 	{
 		record->skipped = true;
@@ -153,13 +154,13 @@ dispatcher_skip_topic(Dispatch *dispatch, Topic *topic)
 	for (int32_t i = 0; i < topic->partition_count; i++)
 		if (topic->partitions[i])
 			topic->partitions[i]->retry_at = 0;
-	dispatch_recall(dispatch, topic);
+	recovery_recall(dispatch, topic);
 }
 
 static void
 drop_record(void *dispatch, HeldRecord *record)
 {
-	dispatch_drop(dispatch, record);
+	replies_drop(dispatch, record);
 }
 
 void

@@ -8,8 +8,7 @@
 
 #include "sender/dispatch/state.h"
 
-extern void dispatcher_init(Dispatch *dispatch, const Config *config, Replies *replies,
-							Failure *failure);
+extern void dispatcher_init(Dispatch *dispatch, const Config *config, Failure *failure);
 
 /* Holds a record, and begins to find out about its topic. */
 extern HeldRecord *dispatcher_receive(Dispatch *dispatch, const RecordMessage *message);

@@ -15,33 +15,34 @@
 #include "sender/dispatch/state.h"
 #include "sender/kafka/position_topic.h"
 
-typedef enum FencingState
+typedef enum HandshakeState
 {
-	FENCING_NEW,
-	FENCING_LOOKING,
-	FENCING_LOOKED,
-	FENCING_TAKING,
-	FENCING_MARKING,
-	FENCING_READING,
-	FENCING_TAKEN,
-	FENCING_CLAIMING,
-	FENCING_CLAIMED
-} FencingState;
+	HANDSHAKE_NEW,
+	HANDSHAKE_LOOKING,
+	HANDSHAKE_LOOKED,
+	HANDSHAKE_TAKING,
+	HANDSHAKE_WRITING_BARRIER,
+	HANDSHAKE_READING,
+	HANDSHAKE_TAKEN,
+	HANDSHAKE_CLAIMING,
+	HANDSHAKE_CLAIMED
+} HandshakeState;
 
-typedef struct Fencing
+typedef struct Handshake
 {
-	FencingState state;
+	HandshakeState state;
 	PositionRead read;
 	Handle topic;
 	ProduceMessage record; /* the last one sent to the position topic */
 	char *text;			   /* its key and value */
-} Fencing;
+} Handshake;
 
 /* Takes one of the three requests. False if it is out of turn. */
-extern bool fencing_take_request(Fencing *fencing, Dispatch *dispatch, const Message *message);
-extern void fencing_work(Fencing *fencing, Dispatch *dispatch);
+extern bool handshake_take_request(Handshake *handshake, Dispatch *dispatch,
+								   const Message *message);
+extern void handshake_work(Handshake *handshake, Dispatch *dispatch);
 
-/* Adds a position to the open transaction. If that fails, fencing->record has the outcome. */
-extern bool fencing_send_position(Fencing *fencing, Dispatch *dispatch, Bytes position);
+/* Adds a position to the open transaction. If that fails, handshake->record has the outcome. */
+extern bool handshake_send_position(Handshake *handshake, Dispatch *dispatch, Bytes position);
 
 #endif

@@ -1,7 +1,8 @@
 #include "sender/dispatch/creation.h"
-#include "sender/memory.h"
 #include "sender/dispatch/metadata.h"
 #include "sender/dispatch/recovery.h"
+#include "sender/dispatch/replies.h"
+#include "sender/memory.h"
 
 /* A topic that a broker makes on demand is there in a moment. */
 #define EARLY_US SECONDS(2)
@@ -57,7 +58,7 @@ reject_or_hold_unplaced(Dispatch *dispatch, Topic *topic)
 		}
 		topic->reprieved = verdict.cause == CAUSE_NO_TOPIC &&
 						   !creation_has_failed(dispatch, record, &verdict.reason);
-		if (topic->reprieved || !dispatch_reject_or_hold(dispatch, record, verdict))
+		if (topic->reprieved || !replies_reject_or_hold(dispatch, record, verdict))
 			break;
 	}
 }
@@ -182,7 +183,7 @@ take_answer(Dispatch *dispatch, Topic *topic, const LookupTopic *found)
 	if (state != TOPIC_READY)
 	{
 		/* It may come back with other partitions, so all its records are placed anew. */
-		dispatch_recall(dispatch, topic);
+		recovery_recall(dispatch, topic);
 		if (topic->in_flight > 0)
 		{
 			topic->answer.before_sequence = 0;
@@ -208,8 +209,7 @@ end_lookup(Dispatch *dispatch)
 	Lookup *lookup = &dispatch->lookup;
 
 	dispatch->asking.valid_until = dispatch->now + ANSWER_VALID_US;
-	if (failure_is_set(&lookup->failure) && !failure_is_set(dispatch->failure))
-		*dispatch->failure = lookup->failure;
+	failure_take(dispatch->failure, &lookup->failure);
 	if (!(dispatch->lookup_has_client = lookup->answered) && lookup->count > 0)
 		dispatch->unreachable_at = dispatch->now;
 	for (int i = 0; i < lookup->count; i++)
@@ -223,7 +223,6 @@ end_lookup(Dispatch *dispatch)
 		if (topic->held > 0)
 			metadata_review(dispatch, topic);
 	}
-	dispatch->asking.at = 0;
 	dispatch->asked_at = dispatch->now;
 	dispatch->lookups++;
 }
@@ -256,9 +255,9 @@ start_lookup(Dispatch *dispatch)
 void
 metadata_work(Dispatch *dispatch)
 {
-	if (dispatch->asking.at && lookup_ends(&dispatch->lookup))
+	if (async_call_ends(&dispatch->lookup.call))
 		end_lookup(dispatch);
-	if (dispatch->asking.at || failure_is_set(dispatch->failure))
+	if (dispatch->lookup.call.started || failure_is_set(dispatch->failure))
 		return;
 	if (dispatch->topics.to_look_up.first
 			? dispatch->now - dispatch->unreachable_at >= AFTER_FAILURE_US

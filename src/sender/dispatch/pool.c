@@ -1,8 +1,8 @@
 #include <stdio.h>
 
 #include "common/backoff.h"
-#include "sender/memory.h"
 #include "sender/dispatch/pool.h"
+#include "sender/memory.h"
 
 #define MOST_BACKOFF_MS 10000
 #define IDLE_US SECONDS(60)
@@ -88,7 +88,7 @@ pool_get_handle(Pool *pool, PoolMember *member, Handle *handle, const char *topi
 }
 
 void
-pool_give_up(Pool *pool, PoolMember *member, bool to_blame, Instant now)
+pool_give_up(Pool *pool, PoolMember *member, bool is_explained, Instant now)
 {
 	int *failures = &pool->roles[member->role].failures;
 
@@ -96,14 +96,13 @@ pool_give_up(Pool *pool, PoolMember *member, bool to_blame, Instant now)
 		member->withdrawing_since = now;
 
 	/* The report with the cause can follow those of the records that it took with it. */
-	if (to_blame)
+	if (is_explained)
 		pool->roles[member->role].reopen_at = *failures = 0;
 	if (member->retired_at)
 		return;
 	retire(pool, member, now);
-	if (!to_blame)
-		pool->roles[member->role].reopen_at =
-			now + MILLISECONDS(backoff_ms((*failures)++, MOST_BACKOFF_MS, (uint32_t) random()));
+	if (!is_explained)
+		pool->roles[member->role].reopen_at = now + backoff_us((*failures)++, MOST_BACKOFF_MS);
 }
 
 void

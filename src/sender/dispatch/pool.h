@@ -80,8 +80,9 @@ extern Producer *pool_main(const Pool *pool);
 extern bool pool_get_handle(Pool *pool, PoolMember *member, Handle *handle, const char *topic,
 							Instant now);
 
-/* Retires a member and withdraws its records. Unless one of them is `to_blame`, it backs off. */
-extern void pool_give_up(Pool *pool, PoolMember *member, bool to_blame, Instant now);
+/* Retires a member and withdraws its records. Unless one of them is `is_explained`, it backs off.
+ */
+extern void pool_give_up(Pool *pool, PoolMember *member, bool is_explained, Instant now);
 
 /* With transactions: closes the one producer, which has nothing in flight. */
 extern void pool_discard_main(Pool *pool);

@@ -2,8 +2,9 @@
 
 #include "common/backoff.h"
 #include "sender/dispatch/classify_failure.h"
-#include "sender/memory.h"
 #include "sender/dispatch/recovery.h"
+#include "sender/dispatch/replies.h"
+#include "sender/memory.h"
 
 /* A batch that fails costs about as much as this many records one at a time. */
 #define FEW_RECORDS 32
@@ -15,12 +16,27 @@
 #define STALL_US SECONDS(5)
 #define MOST_STALL_DOUBLINGS 4
 
+void
+recovery_give_up(Dispatch *dispatch, PoolMember *member, bool explained)
+{
+	if (pool_is_transactional(&dispatch->pool))
+		dispatch->damage = MAX(dispatch->damage, explained ? DAMAGE_EXPLAINED : DAMAGE_UNEXPLAINED);
+	else
+		pool_give_up(&dispatch->pool, member, explained, dispatch->now);
+}
+
+void
+recovery_recall(Dispatch *dispatch, const Topic *topic)
+{
+	for (int32_t i = 0; topic->in_flight > 0 && i < topic->partition_count; i++)
+		if (topic->partitions[i] && topic->partitions[i]->in_flight > 0)
+			recovery_give_up(dispatch, topic->partitions[i]->via, true);
+}
+
 static void
 back_off(Dispatch *dispatch, Partition *partition)
 {
-	partition->retry_at =
-		dispatch->now +
-		MILLISECONDS(backoff_ms(++partition->failures, MOST_BACKOFF_MS, (uint32_t) random()));
+	partition->retry_at = dispatch->now + backoff_us(++partition->failures, MOST_BACKOFF_MS);
 }
 
 static void
@@ -111,9 +127,8 @@ recover_from_absence(Dispatch *dispatch, Partition *partition)
 	if (topic->state != TOPIC_READY)
 		return;
 	topic->state = TOPIC_UNKNOWN;
-	dispatch_recall(dispatch, topic);
-	topic->retry_at = dispatch->now + MILLISECONDS(backoff_ms(topic->absences++, MOST_BACKOFF_MS,
-															  (uint32_t) random()));
+	recovery_recall(dispatch, topic);
+	topic->retry_at = dispatch->now + backoff_us(topic->absences++, MOST_BACKOFF_MS);
 }
 
 void
@@ -133,7 +148,7 @@ recover(Dispatch *dispatch, Partition *partition)
 	Topic *topic = partition->topic;
 
 	if (setback->outcome != OUTCOME_WITHDRAWN)
-		dispatch_note_trouble(dispatch, topic);
+		topic->troubled_until = dispatch->now + TROUBLED_US;
 	switch (setback->outcome)
 	{
 		case OUTCOME_WITHDRAWN:
@@ -174,7 +189,7 @@ note_failure(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	if (outcome == setback->outcome)
 	{
 		setback->count++;
-		setback->bytes += classify_failure_most_bytes(&record->message);
+		setback->bytes += record_most_bytes(&record->message);
 		setback->any_own_timestamp |= record->own_timestamp;
 		setback->any_commit_time |= !record->own_timestamp && !record->restamped;
 	}
@@ -182,7 +197,7 @@ note_failure(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	/* A plain producer goes on, unless what it knows of the topic may be stale. */
 	if (member->role != ROLE_ISOLATED || outcome == OUTCOME_NO_TOPIC ||
 		(outcome == OUTCOME_DENIED && !record->in_flight))
-		dispatch_give_up(dispatch, member, outcome > OUTCOME_FAILED);
+		recovery_give_up(dispatch, member, outcome > OUTCOME_FAILED);
 }
 
 static void
@@ -221,10 +236,10 @@ recovery_take_report(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	{
 		classify_failure_unlearn(record);
 		note_delivery(dispatch, member, partition);
-		dispatch_deliver(dispatch, record);
+		replies_deliver(dispatch, record);
 	}
 	else if (record->skipped)
-		dispatch_reject_skipped(dispatch, record);
+		replies_reject_skipped(dispatch, record);
 	if (partition->in_flight == 0 && partition->setback.outcome)
 		recover(dispatch, partition);
 	if (partition->in_flight < MOST_IN_FLIGHT)
@@ -272,6 +287,6 @@ recovery_note_stall(Dispatch *dispatch, Partition *partition)
 {
 	if (++partition->stalls > 1 || partition->alone)
 		isolate(partition, partition->in_flight);
-	dispatch_note_trouble(dispatch, partition->topic);
-	dispatch_give_up(dispatch, partition->via, true);
+	partition->topic->troubled_until = dispatch->now + TROUBLED_US;
+	recovery_give_up(dispatch, partition->via, true);
 }

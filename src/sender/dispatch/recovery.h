@@ -32,4 +32,10 @@ extern bool recovery_is_overdue(const Dispatch *dispatch, const Partition *parti
 /* For such a partition, when brokers answer and it has a leader: it gets another producer. */
 extern void recovery_note_stall(Dispatch *dispatch, Partition *partition);
 
+/* Has a member take no more, and bring its records back. With transactions, that is an abort. */
+extern void recovery_give_up(Dispatch *dispatch, PoolMember *member, bool explained);
+
+/* The same for each member that has records of the topic in flight. */
+extern void recovery_recall(Dispatch *dispatch, const Topic *topic);
+
 #endif

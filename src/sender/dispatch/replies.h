@@ -4,21 +4,19 @@
 #ifndef PGLSN_SENDER_DISPATCH_REPLIES_H
 #define PGLSN_SENDER_DISPATCH_REPLIES_H
 
-#include "common/protocol.h"
-
-#define REPLIES_MOST_TICKETS 4096
-
-typedef struct Replies
-{
-	ByteQueue out;
-	size_t ticket_count;
-	uint32_t tickets[REPLIES_MOST_TICKETS]; /* delivered, packed, and not in `out` yet */
-} Replies;
+#include "sender/dispatch/state.h"
 
 extern void replies_add(Replies *replies, const Message *message);
-extern void replies_add_delivery(Replies *replies, uint32_t ticket);
 
 /* Puts the deliveries that have gathered into `out`. */
 extern void replies_flush(Replies *replies);
+
+/* Each of these takes an admitted record that is not in flight. */
+extern void replies_deliver(Dispatch *dispatch, HeldRecord *record);
+extern void replies_drop(Dispatch *dispatch, HeldRecord *record); /* without a word */
+extern void replies_reject_skipped(Dispatch *dispatch, HeldRecord *record);
+
+/* Rejects it, or holds it for a person and returns false. */
+extern bool replies_reject_or_hold(Dispatch *dispatch, HeldRecord *record, Verdict verdict);
 
 #endif

@@ -2,10 +2,11 @@
 #include <stdio.h>
 
 #include "common/backoff.h"
+#include "sender/dispatch/metadata.h"
+#include "sender/dispatch/replies.h"
+#include "sender/dispatch/serializer.h"
 #include "sender/registry/avro_check.h"
 #include "sender/registry/avro_encode.h"
-#include "sender/dispatch/serializer.h"
-#include "sender/dispatch/metadata.h"
 
 /* A subject is asked for again at half this age, and waited for beyond it, but not long. */
 #define LATEST_LIFE_SECONDS 60
@@ -27,21 +28,21 @@
 #define HELD_RETRY_US SECONDS(5)
 
 void
-framing_learn(Dispatch *dispatch, Bytes schema)
+serializer_learn(Dispatch *dispatch, Bytes schema)
 {
-	Framer *framer = &dispatch->framer;
+	Serializer *serializer = &dispatch->serializer;
 
-	framer->schemas =
-		memory_checked(realloc(framer->schemas, sizeof(char *) * (framer->schema_count + 1)));
-	framer->schemas[framer->schema_count++] = memory_string(schema);
+	serializer->schemas = memory_checked(
+		realloc(serializer->schemas, sizeof(char *) * (serializer->schema_count + 1)));
+	serializer->schemas[serializer->schema_count++] = memory_string(schema);
 }
 
 bool
-framing_knows_schemas(const Dispatch *dispatch, const Record *record)
+serializer_knows_schemas(const Dispatch *dispatch, const Record *record)
 {
 	return record->framing != FRAMING_OWN_AVRO ||
-		   (record->key_schema - 1 < dispatch->framer.schema_count &&
-			record->value_schema - 1 < dispatch->framer.schema_count);
+		   (record->key_schema - 1 < dispatch->serializer.schema_count &&
+			record->value_schema - 1 < dispatch->serializer.schema_count);
 }
 
 static char *
@@ -55,7 +56,7 @@ name_of(const Topic *topic, const Subject *subject)
 static void
 ask(Dispatch *dispatch, Topic *topic, Subject *subject, bool is_urgent)
 {
-	Framer *framer = &dispatch->framer;
+	Serializer *serializer = &dispatch->serializer;
 	int at = 0;
 
 	if (subject->is_asked || dispatch->now < subject->retry_at)
@@ -63,29 +64,29 @@ ask(Dispatch *dispatch, Topic *topic, Subject *subject, bool is_urgent)
 
 	/* Half of the requests are kept for first questions, which records wait for and queue up for.
 	 */
-	if (framer->asking >= MOST_SCHEMA_REQUESTS / (is_urgent ? 1 : 2))
+	if (serializer->asking >= MOST_SCHEMA_REQUESTS / (is_urgent ? 1 : 2))
 	{
 		if (is_urgent && !chain_has(&dispatch->topics.to_ask, &topic->ask_link))
 			chain_append(&dispatch->topics.to_ask, &topic->ask_link);
 		return;
 	}
-	while (framer->requests[at].topic)
+	while (serializer->requests[at].topic)
 		at++;
-	framer->asking++;
-	framer->requests[at].topic = topic;
-	framer->requests[at].subject = subject;
-	framer->requests[at].before_sequence = dispatch->topics.next_sequence;
-	framer->requests[at].request = (SchemaRequest){
+	serializer->asking++;
+	serializer->requests[at].topic = topic;
+	serializer->requests[at].subject = subject;
+	serializer->requests[at].before_sequence = dispatch->topics.next_sequence;
+	serializer->requests[at].request = (SchemaRequest){
 		dispatch->config,
 		.subject = name_of(topic, subject),
-		.own_schema = subject->own_schema ? framer->schemas[subject->own_schema - 1] : NULL,
+		.own_schema = subject->own_schema ? serializer->schemas[subject->own_schema - 1] : NULL,
 		.is_registered = subject->was_known,
 		.is_json_schema = subject->is_json_schema,
 		.rule = subject->rule,
 		.id = subject->id};
 	subject->is_asked = true;
 	subject->asked_at = dispatch->now;
-	registry_start(&framer->requests[at].request);
+	registry_start(&serializer->requests[at].request);
 }
 
 /* An outage or a refused login leaves what was known, which is still a schema of the subject. */
@@ -99,11 +100,9 @@ note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *req
 	subject->failures = is_found ? 0 : subject->failures + 1;
 	subject->is_refusal = !is_found && request->result != SCHEMA_UNANSWERED;
 	subject->retry_at =
-		dispatch->now +
-		(is_found ? ASK_AGAIN_US
-		 : subject->is_refusal
-			 ? AFTER_REFUSAL_US
-			 : MILLISECONDS(backoff_ms(subject->failures, MOST_BACKOFF_MS, (uint32_t) random())));
+		dispatch->now + (is_found			   ? ASK_AGAIN_US
+						 : subject->is_refusal ? AFTER_REFUSAL_US
+											   : backoff_us(subject->failures, MOST_BACKOFF_MS));
 	if (!is_found)
 		subject->retry_at += SECONDS(dispatch->obstructed_topics) / RETRIES_PER_SECOND;
 	subject->stale_since = 0;
@@ -121,34 +120,35 @@ note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *req
 }
 
 void
-framing_take_answers(Dispatch *dispatch)
+serializer_take_answers(Dispatch *dispatch)
 {
 	Chain *waiting = &dispatch->topics.to_ask;
-	Framer *framer = &dispatch->framer;
+	Serializer *serializer = &dispatch->serializer;
 
-	for (int i = 0; framer->asking > 0 && i < MOST_SCHEMA_REQUESTS; i++)
+	for (int i = 0; serializer->asking > 0 && i < MOST_SCHEMA_REQUESTS; i++)
 	{
-		Topic *topic = framer->requests[i].topic;
-		SchemaRequest *request = &framer->requests[i].request;
+		Topic *topic = serializer->requests[i].topic;
+		SchemaRequest *request = &serializer->requests[i].request;
 
-		if (!topic || !registry_ends(request))
+		if (!topic || !async_call_ends(&request->call))
 			continue;
-		note_answer(dispatch, framer->requests[i].subject, request);
+		note_answer(dispatch, serializer->requests[i].subject, request);
 		if (request->result == SCHEMA_FOUND)
-			framer->requests[i].subject->before_sequence = framer->requests[i].before_sequence;
+			serializer->requests[i].subject->before_sequence =
+				serializer->requests[i].before_sequence;
 		free(request->subject);
-		framer->requests[i].topic = NULL;
-		framer->asking--;
-		framing_advance(dispatch, topic);
+		serializer->requests[i].topic = NULL;
+		serializer->asking--;
+		serializer_advance(dispatch, topic);
 	}
 
 	/* From both ends, so that a flood of new topics does not hold up the one after it. */
-	while (waiting->first && framer->asking < MOST_SCHEMA_REQUESTS)
+	while (waiting->first && serializer->asking < MOST_SCHEMA_REQUESTS)
 	{
 		ChainLink *link = waiting->length % 2 ? waiting->first : waiting->last;
 
 		chain_remove(waiting, link);
-		framing_advance(dispatch, CHAIN_MEMBER(Topic, ask_link, link));
+		serializer_advance(dispatch, CHAIN_MEMBER(Topic, ask_link, link));
 	}
 }
 
@@ -169,14 +169,14 @@ is_fresh_enough(Dispatch *dispatch, Topic *topic, Subject *subject)
 }
 
 static void
-put_frame(Bytes *bytes, const Subject *subject)
+put_schema_prefix(Bytes *bytes, const Subject *subject)
 {
-	char *frame = (char *) bytes->data - FRAME_BYTES;
+	char *prefix = (char *) bytes->data - SCHEMA_PREFIX_BYTES;
 	uint32_t id = htonl(subject->id);
 
-	frame[0] = 0;
-	memcpy(frame + 1, &id, sizeof(id));
-	*bytes = (Bytes){frame, bytes->length + FRAME_BYTES};
+	prefix[0] = 0;
+	memcpy(prefix + 1, &id, sizeof(id));
+	*bytes = (Bytes){prefix, bytes->length + SCHEMA_PREFIX_BYTES};
 }
 
 /* The relay has the payload as it was, for a dead letter. */
@@ -186,48 +186,49 @@ replace_value(HeldRecord *record, Bytes avro)
 	char *place = (char *) record->message.value.data;
 
 	if (avro.length > record->message.value.length)
-		place = (record->encoded = memory_checked(malloc(FRAME_BYTES + avro.length))) + FRAME_BYTES;
+		place = (record->encoded = memory_checked(malloc(SCHEMA_PREFIX_BYTES + avro.length))) +
+				SCHEMA_PREFIX_BYTES;
 	record->message.value = (Bytes){memcpy(place, avro.data, avro.length), avro.length};
 }
 
 /* Returns NULL, or what does not fit. `avro` stays null if the payload is sent as it is. */
 static const char *
-encode(Framer *framer, const HeldRecord *record, const Subject *subject, AvroIgnored *ignored,
-	   Bytes *avro)
+encode(Serializer *serializer, const HeldRecord *record, const Subject *subject,
+	   AvroIgnored *ignored, Bytes *avro)
 {
 	Bytes value = record->message.value;
 	const char *misfit;
 
-	framer->turn_steps += (int64_t) (value.length / BYTES_PARSED_PER_STEP);
-	if (record->unframed->framing == FRAMING_JSON_SCHEMA)
-		return json_tree_read(&framer->work.tree, value);
-	misfit = record->unframed->framing == FRAMING_AVRO_BINARY
-				 ? avro_check(&framer->work, subject->avro, value)
-				 : avro_encode(&framer->work, subject->avro, value, ignored, avro);
-	framer->turn_steps += avro_work_steps_taken(&framer->work);
+	serializer->turn_steps += (int64_t) (value.length / BYTES_PARSED_PER_STEP);
+	if (record->unserialized->framing == FRAMING_JSON_SCHEMA)
+		return json_tree_read(&serializer->work.tree, value);
+	misfit = record->unserialized->framing == FRAMING_AVRO_BINARY
+				 ? avro_check(&serializer->work, subject->avro, value)
+				 : avro_encode(&serializer->work, subject->avro, value, ignored, avro);
+	serializer->turn_steps += avro_work_steps_taken(&serializer->work);
 	return misfit;
 }
 
 static bool
 has_time_to_encode(Dispatch *dispatch)
 {
-	Framer *framer = &dispatch->framer;
+	Serializer *serializer = &dispatch->serializer;
 
-	if (framer->turn != dispatch->now)
+	if (serializer->turn != dispatch->now)
 	{
-		framer->turn = dispatch->now;
-		framer->turn_steps = 0;
+		serializer->turn = dispatch->now;
+		serializer->turn_steps = 0;
 	}
-	return framer->turn_steps < MOST_STEPS_PER_TURN;
+	return serializer->turn_steps < MOST_STEPS_PER_TURN;
 }
 
-static FrameResult
-frame_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
+static SerializerResult
+serialize_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 {
-	Framer *framer = &dispatch->framer;
+	Serializer *serializer = &dispatch->serializer;
 	Subject *subject = *awaited =
-		subjects_find(&record->topic->subjects, 0, record->unframed->framing == FRAMING_JSON_SCHEMA,
-					  false, record->unframed->subject);
+		topics_find_subject(record->topic, 0, record->unserialized->framing == FRAMING_JSON_SCHEMA,
+							false, record->unserialized->subject);
 	bool is_asked_since = record->sequence < subject->before_sequence;
 	AvroIgnored *ignored = NULL;
 	Bytes avro = NULL_BYTES;
@@ -235,91 +236,92 @@ frame_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 	char *name;
 
 	if (!subject->is_known || !is_fresh_enough(dispatch, record->topic, subject) ||
-		record->unframed->tried_before == subject->before_sequence)
-		return FRAME_WAITS;
+		record->unserialized->tried_before == subject->before_sequence)
+		return SERIALIZER_WAITS;
 	if (!has_time_to_encode(dispatch))
-		return FRAME_LATER;
-	if (record->unframed->framing == FRAMING_AVRO_IGNORE_UNKNOWN)
+		return SERIALIZER_LATER;
+	if (record->unserialized->framing == FRAMING_AVRO_IGNORE_UNKNOWN)
 	{
 		if (!subject->ignored)
 			subject->ignored = memory_zeroed(1, sizeof(AvroIgnored));
 		ignored = subject->ignored;
 		ignored->is_schema_fresh = is_asked_since;
 	}
-	misfit = encode(framer, record, subject, ignored, &avro);
+	misfit = encode(serializer, record, subject, ignored, &avro);
 	if (!is_asked_since && (misfit || (ignored && ignored->met_new)))
 	{
-		record->unframed->tried_before = subject->before_sequence;
-		return FRAME_WAITS;
+		record->unserialized->tried_before = subject->before_sequence;
+		return SERIALIZER_WAITS;
 	}
 	if (!misfit)
 	{
 		if (avro.data)
 			replace_value(record, avro);
-		put_frame(&record->message.value, subject);
-		return FRAME_DONE;
+		put_schema_prefix(&record->message.value, subject);
+		return SERIALIZER_DONE;
 	}
 	name = name_of(record->topic, subject);
-	snprintf(framer->misfit, sizeof(framer->misfit), "schema %u of subject \"%.200s\": %s",
+	snprintf(serializer->misfit, sizeof(serializer->misfit), "schema %u of subject \"%.200s\": %s",
 			 subject->id, name, misfit);
 	free(name);
-	return FRAME_MISFIT;
+	return SERIALIZER_MISFIT;
 }
 
 /* The id of one of the relay's own schemas never changes, but its subject can get a rule. */
 static bool
 is_own_usable(Dispatch *dispatch, Topic *topic, uint32_t schema, bool is_key, Subject **subject)
 {
-	*subject = subjects_find(&topic->subjects, schema, false, is_key, NULL_BYTES);
+	*subject = topics_find_subject(topic, schema, false, is_key, NULL_BYTES);
 	return (*subject)->is_known && is_fresh_enough(dispatch, topic, *subject);
 }
 
-static FrameResult
-frame_by_own(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
+static SerializerResult
+serialize_by_own(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 {
 	ProduceMessage *message = &record->message;
-	const Unframed *unframed = record->unframed;
+	const Unserialized *unserialized = record->unserialized;
 	Subject *key = NULL, *value = NULL;
 	bool is_key_usable = true, is_value_usable = true;
 
 	if (message->key.data)
-		is_key_usable = is_own_usable(dispatch, record->topic, unframed->key_schema, true, &key);
+		is_key_usable =
+			is_own_usable(dispatch, record->topic, unserialized->key_schema, true, &key);
 	if (message->value.data)
 		is_value_usable =
-			is_own_usable(dispatch, record->topic, unframed->value_schema, false, &value);
+			is_own_usable(dispatch, record->topic, unserialized->value_schema, false, &value);
 	if (!is_key_usable || !is_value_usable)
 	{
 		*awaited = is_key_usable ? value : key;
-		return FRAME_WAITS;
+		return SERIALIZER_WAITS;
 	}
 	if (key)
-		put_frame(&message->key, key);
+		put_schema_prefix(&message->key, key);
 	if (value)
-		put_frame(&message->value, value);
-	return FRAME_DONE;
+		put_schema_prefix(&message->value, value);
+	return SERIALIZER_DONE;
 }
 
 /* A tombstone has no frame. */
-static FrameResult
-frame(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
+static SerializerResult
+serialize(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 {
-	FrameResult result = FRAME_DONE;
+	SerializerResult result = SERIALIZER_DONE;
 
-	if (record->unframed->framing == FRAMING_OWN_AVRO)
-		result = frame_by_own(dispatch, record, awaited);
+	if (record->unserialized->framing == FRAMING_OWN_AVRO)
+		result = serialize_by_own(dispatch, record, awaited);
 	else if (record->message.value.data)
-		result = frame_by_latest(dispatch, record, awaited);
-	if (result == FRAME_DONE)
-		record->unframed = NULL;
+		result = serialize_by_latest(dispatch, record, awaited);
+	if (result == SERIALIZER_DONE)
+		record->unserialized = NULL;
 	return result;
 }
 
-FrameResult
-framing_try(Dispatch *dispatch, HeldRecord *record)
+SerializerResult
+serializer_try(Dispatch *dispatch, HeldRecord *record)
 {
 	Subject *awaited;
 
-	return frame(dispatch, record, &awaited);
+	return serialize(dispatch, record, &awaited);
 }
 
 static void
@@ -329,9 +331,9 @@ await(Dispatch *dispatch, Topic *topic, Subject *subject)
 		subject->problem ? subject->problem : "the schema registry has not answered yet.";
 
 	ask(dispatch, topic, subject, subject->failures == 0);
-	if (!topic->unframed_since)
-		topic->unframed_since = dispatch->now;
-	if ((!subject->is_refusal && dispatch->now - topic->unframed_since < PATIENCE_US) ||
+	if (!topic->unserialized_since)
+		topic->unserialized_since = dispatch->now;
+	if ((!subject->is_refusal && dispatch->now - topic->unserialized_since < PATIENCE_US) ||
 		(topic->schema_trouble && strcmp(topic->schema_trouble, trouble) == 0))
 		return;
 	free(topic->schema_trouble);
@@ -344,39 +346,40 @@ reject_or_hold(Dispatch *dispatch, HeldRecord *record, Subject *subject)
 {
 	Topic *topic = record->topic;
 
-	if (dispatch_reject_or_hold(
+	if (replies_reject_or_hold(
 			dispatch, record,
-			(Verdict){CAUSE_MISFIT, LIMIT_UNKNOWN, bytes_of(dispatch->framer.misfit)}))
+			(Verdict){CAUSE_MISFIT, LIMIT_UNKNOWN, bytes_of(dispatch->serializer.misfit)}))
 		return true;
 	free(topic->schema_trouble);
 	topic->schema_trouble = NULL;
-	topic->unframed_since = 0;
+	topic->unserialized_since = 0;
 	topic->misfit_sequence = record->sequence;
-	topic->reframe_at = dispatch->now + HELD_RETRY_US;
+	topic->misfit_retry_at = dispatch->now + HELD_RETRY_US;
 	ask(dispatch, topic, subject, false);
 	return false;
 }
 
 void
-framing_advance(Dispatch *dispatch, Topic *topic)
+serializer_advance(Dispatch *dispatch, Topic *topic)
 {
 	HeldRecord *record;
 
-	while ((record = RECORD_OF(topic->unframed.first)) &&
-		   (record->sequence != topic->misfit_sequence || dispatch->now >= topic->reframe_at))
+	while ((record = RECORD_OF(topic->unserialized.first)) &&
+		   (record->sequence != topic->misfit_sequence || dispatch->now >= topic->misfit_retry_at))
 	{
 		Subject *subject = NULL;
-		FrameResult result = record->unframed ? frame(dispatch, record, &subject) : FRAME_DONE;
+		SerializerResult result =
+			record->unserialized ? serialize(dispatch, record, &subject) : SERIALIZER_DONE;
 
-		if (result == FRAME_WAITS)
+		if (result == SERIALIZER_WAITS)
 			await(dispatch, topic, subject);
-		if (result == FRAME_WAITS || result == FRAME_LATER)
+		if (result == SERIALIZER_WAITS || result == SERIALIZER_LATER)
 			return;
-		if (result == FRAME_MISFIT && !reject_or_hold(dispatch, record, subject))
+		if (result == SERIALIZER_MISFIT && !reject_or_hold(dispatch, record, subject))
 			return;
-		if (result == FRAME_DONE)
+		if (result == SERIALIZER_DONE)
 		{
-			topics_pass_framed(&dispatch->topics, record);
+			topics_pass_serialized(&dispatch->topics, record);
 			metadata_note_record(dispatch, record, true);
 		}
 	}

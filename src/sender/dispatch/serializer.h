@@ -12,24 +12,24 @@
 
 #include "sender/dispatch/state.h"
 
-typedef enum FrameResult
+typedef enum SerializerResult
 {
-	FRAME_DONE,
-	FRAME_WAITS, /* for the registry */
-	FRAME_LATER, /* this turn of the loop has encoded enough; the next sweep goes on */
-	FRAME_MISFIT /* Framer.misfit says why */
-} FrameResult;
+	SERIALIZER_DONE,
+	SERIALIZER_WAITS, /* for the registry */
+	SERIALIZER_LATER, /* this turn of the loop has encoded enough; the next sweep goes on */
+	SERIALIZER_MISFIT /* Serializer.misfit says why */
+} SerializerResult;
 
-/* Frames an unframed record if what is known will do. */
-extern FrameResult framing_try(Dispatch *dispatch, HeldRecord *record);
+/* Frames an unserialized record if what is known will do. */
+extern SerializerResult serializer_try(Dispatch *dispatch, HeldRecord *record);
 
-/* Passes on or condemns the topic's unframed records, until one has to wait. */
-extern void framing_advance(Dispatch *dispatch, Topic *topic);
+/* Passes on or condemns the topic's unserialized records, until one has to wait. */
+extern void serializer_advance(Dispatch *dispatch, Topic *topic);
 
-extern void framing_take_answers(Dispatch *dispatch);
+extern void serializer_take_answers(Dispatch *dispatch);
 
 /* For MESSAGE_SCHEMA, and whether those that a record names have come. */
-extern void framing_learn(Dispatch *dispatch, Bytes schema);
-extern bool framing_knows_schemas(const Dispatch *dispatch, const Record *record);
+extern void serializer_learn(Dispatch *dispatch, Bytes schema);
+extern bool serializer_knows_schemas(const Dispatch *dispatch, const Record *record);
 
 #endif

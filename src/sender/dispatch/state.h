@@ -4,11 +4,10 @@
 #ifndef PGLSN_SENDER_DISPATCH_STATE_H
 #define PGLSN_SENDER_DISPATCH_STATE_H
 
+#include "sender/dispatch/topics.h"
 #include "sender/kafka/admin.h"
 #include "sender/registry/avro_work.h"
 #include "sender/registry/registry.h"
-#include "sender/dispatch/replies.h"
-#include "sender/dispatch/topics.h"
 
 /* What has gone wrong in the open Kafka transaction. */
 typedef enum Damage
@@ -24,7 +23,6 @@ typedef struct Creator
 	Allowance allowance;
 	size_t limited_topics; /* that wait for it, as of the last sweep */
 
-	bool asking;
 	AdminRequest request;
 	bool paid_now[ADMIN_MOST_TOPICS]; /* and not for an earlier request */
 	int at_stake;					  /* how many of those there are, until the answer */
@@ -36,7 +34,7 @@ typedef struct Creator
 #define MOST_SCHEMA_REQUESTS 8
 
 /* See sender/dispatch/serializer.h. */
-typedef struct Framer
+typedef struct Serializer
 {
 	char **schemas; /* the relay's own, by their numbers less one */
 	uint32_t schema_count;
@@ -53,12 +51,21 @@ typedef struct Framer
 		uint64_t before_sequence;
 		SchemaRequest request;
 	} requests[MOST_SCHEMA_REQUESTS];
-} Framer;
+} Serializer;
+
+#define REPLIES_MOST_TICKETS 4096
+
+typedef struct Replies
+{
+	ByteQueue out;
+	size_t ticket_count;
+	uint32_t tickets[REPLIES_MOST_TICKETS]; /* delivered, packed, and not in `out` yet */
+} Replies;
 
 typedef struct Dispatch
 {
 	const Config *config;
-	Replies *replies;
+	Replies replies;
 	Failure *failure;
 	Instant now;
 	int64_t wall_ms; /* since 1970 */
@@ -85,32 +92,9 @@ typedef struct Dispatch
 	Instant unreachable_at; /* when a lookup last had no answer */
 	size_t obstructed_topics;
 	Creator creator;
-	Framer framer;
+	Serializer serializer;
 
 	Instant sweep_at;
 } Dispatch;
-
-/* Each of these takes an admitted record that is not in flight. */
-extern void dispatch_deliver(Dispatch *dispatch, HeldRecord *record);
-extern void dispatch_drop(Dispatch *dispatch, HeldRecord *record); /* without a word */
-extern void dispatch_reject_skipped(Dispatch *dispatch, HeldRecord *record);
-
-/* Rejects it, or holds it for a person and returns false. */
-extern bool dispatch_reject_or_hold(Dispatch *dispatch, HeldRecord *record, Verdict verdict);
-
-/* Keeps the topic off the main producer for a while. */
-extern void dispatch_note_trouble(Dispatch *dispatch, Topic *topic);
-
-/* Has a member take no more, and bring its records back. With transactions, that is an abort. */
-extern void dispatch_give_up(Dispatch *dispatch, PoolMember *member, bool explained);
-
-/* The same for each member that has records of the topic in flight. */
-extern void dispatch_recall(Dispatch *dispatch, const Topic *topic);
-
-static inline bool
-dispatch_is_troubled(const Dispatch *dispatch, const Topic *topic)
-{
-	return dispatch->now < topic->troubled_until;
-}
 
 #endif

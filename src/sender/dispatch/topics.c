@@ -1,10 +1,12 @@
 #include <search.h>
 
-#include "sender/memory.h"
 #include "sender/dispatch/topics.h"
+#include "sender/memory.h"
 
 /* So many idle topics are kept for good, to spare their next record a lookup. */
 #define KEPT_IDLE_TOPICS 100
+
+#define MOST_SUBJECTS 64 /* of one topic */
 
 static int
 compare_names(const void *a, const void *b)
@@ -41,24 +43,14 @@ make_topic(Topics *topics, Bytes name)
 	return topic;
 }
 
-static inline Bytes
-keep(Bytes bytes, char **room)
-{
-	if (!bytes.data)
-		return bytes;
-	bytes.data = memcpy(*room, bytes.data, bytes.length);
-	*room += bytes.length;
-	return bytes;
-}
-
 static char *
-hold_for_framing(HeldRecord *held, const Record *record, char *room)
+hold_for_serializer(HeldRecord *held, const Record *record, char *room)
 {
-	Unframed *unframed = held->unframed = (Unframed *) room;
+	Unserialized *unserialized = held->unserialized = (Unserialized *) room;
 
-	room += sizeof(Unframed);
-	*unframed = (Unframed){record->framing, record->key_schema, record->value_schema,
-						   keep(record->subject, &room), 0};
+	room += sizeof(Unserialized);
+	*unserialized = (Unserialized){record->framing, record->key_schema, record->value_schema,
+								   bytes_copy_to(record->subject, &room), 0};
 	return room;
 }
 
@@ -67,10 +59,10 @@ topics_hold(Topics *topics, const RecordMessage *message)
 {
 	const Record *record = &message->record;
 	Topic *topic = topics_find(topics, record->topic);
-	size_t frame = record->framing ? FRAME_BYTES : 0;
+	size_t prefix = record->framing ? SCHEMA_PREFIX_BYTES : 0;
 	HeldRecord *held = memory_checked(malloc(
 		sizeof(HeldRecord) + record->key.length + record->value.length + record->headers.length +
-		(frame ? sizeof(Unframed) + record->subject.length + 2 * frame : 0)));
+		(prefix ? sizeof(Unserialized) + record->subject.length + 2 * prefix : 0)));
 	char *room = (char *) (held + 1);
 
 	if (!topic)
@@ -88,12 +80,12 @@ topics_hold(Topics *topics, const RecordMessage *message)
 						 .wanted_partition = record->partition,
 						 .commit_time_ms = message->commit_time_ms,
 						 .own_timestamp = record->timestamp_ms != RECORD_COMMIT_TIME};
-	if (frame)
-		room = hold_for_framing(held, record, room) + frame;
-	held->message.key = keep(record->key, &room);
-	room += frame;
-	held->message.value = keep(record->value, &room);
-	held->message.headers = keep(record->headers, &room);
+	if (prefix)
+		room = hold_for_serializer(held, record, room) + prefix;
+	held->message.key = bytes_copy_to(record->key, &room);
+	room += prefix;
+	held->message.value = bytes_copy_to(record->value, &room);
+	held->message.headers = bytes_copy_to(record->headers, &room);
 	return held;
 }
 
@@ -143,7 +135,7 @@ place(Topics *topics, HeldRecord *record)
 }
 
 static void
-admit_framed(Topics *topics, HeldRecord *record)
+admit_serialized(Topics *topics, HeldRecord *record)
 {
 	topics->admitted++;
 	if (can_place(record))
@@ -158,37 +150,38 @@ admit_framed(Topics *topics, HeldRecord *record)
 void
 topics_admit(Topics *topics, HeldRecord *record)
 {
-	if (!(record->is_queued_unframed = record->unframed || record->topic->unframed.first))
+	if (!(record->is_queued_unserialized =
+			  record->unserialized || record->topic->unserialized.first))
 	{
-		admit_framed(topics, record);
+		admit_serialized(topics, record);
 		return;
 	}
-	chain_append(&record->topic->unframed, &record->link);
+	chain_append(&record->topic->unserialized, &record->link);
 	topics->admitted++;
 	topics->unplaced++;
 }
 
 void
-topics_pass_framed(Topics *topics, HeldRecord *record)
+topics_pass_serialized(Topics *topics, HeldRecord *record)
 {
-	assert(!record->unframed && record->topic->unframed.first == &record->link);
+	assert(!record->unserialized && record->topic->unserialized.first == &record->link);
 	topics_dismiss(topics, record);
-	admit_framed(topics, record);
+	admit_serialized(topics, record);
 }
 
 static void
-dismiss_unframed(HeldRecord *record)
+dismiss_unserialized(HeldRecord *record)
 {
 	Topic *topic = record->topic;
 
-	if (topic->unframed.first == &record->link)
+	if (topic->unserialized.first == &record->link)
 	{
 		free(topic->schema_trouble);
 		topic->schema_trouble = NULL;
-		topic->unframed_since = 0;
+		topic->unserialized_since = 0;
 	}
-	chain_remove(&topic->unframed, &record->link);
-	record->is_queued_unframed = false;
+	chain_remove(&topic->unserialized, &record->link);
+	record->is_queued_unserialized = false;
 }
 
 void
@@ -203,8 +196,8 @@ topics_dismiss(Topics *topics, HeldRecord *record)
 		partition->unsent = RECORD_OF(record->link.next);
 	if (partition && partition->setback.first == record)
 		partition->setback.first = NULL;
-	if (record->is_queued_unframed)
-		dismiss_unframed(record);
+	if (record->is_queued_unserialized)
+		dismiss_unserialized(record);
 	else
 		chain_remove(partition ? &partition->records : &record->topic->unplaced, &record->link);
 }
@@ -228,7 +221,7 @@ topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument)
 {
 	for (int32_t i = -2; i < topic->partition_count; i++)
 	{
-		ChainLink *link = i < -1				 ? topic->unframed.first
+		ChainLink *link = i < -1				 ? topic->unserialized.first
 						  : i < 0				 ? topic->unplaced.first
 						  : topic->partitions[i] ? topic->partitions[i]->records.first
 												 : NULL;
@@ -244,7 +237,7 @@ topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void *argument)
 static void
 collect(void *next, HeldRecord *record)
 {
-	if (!record->is_queued_unframed)
+	if (!record->is_queued_unserialized)
 		*(*(HeldRecord ***) next)++ = record;
 }
 
@@ -286,7 +279,7 @@ topics_unplace(Topics *topics, Topic *topic)
 	{
 		topics_dismiss(topics, *record);
 		(*record)->partition = NULL;
-		admit_framed(topics, *record);
+		admit_serialized(topics, *record);
 	}
 	free(records);
 	drop_partitions(topics, topic);
@@ -347,7 +340,57 @@ topics_first_record(const Topic *topic)
 		if (head && (!first || head->sequence < first->sequence))
 			first = head;
 	}
-	return first ? first : RECORD_OF(topic->unframed.first);
+	return first ? first : RECORD_OF(topic->unserialized.first);
+}
+
+static void
+drop_subject(Subject **place)
+{
+	Subject *subject = *place;
+
+	*place = subject->next;
+	avro_schema_free(subject->avro);
+	free((char *) subject->given.data);
+	free(subject->ignored);
+	free(subject->problem);
+	free(subject);
+}
+
+Subject *
+topics_find_subject(Topic *topic, uint32_t own_schema, bool is_json_schema, bool is_key,
+					Bytes given)
+{
+	Subject **place = &topic->subjects, *found;
+
+	for (int count = 1; (found = *place); count++)
+		if (found->own_schema == own_schema && found->is_json_schema == is_json_schema &&
+			found->is_key == is_key && bytes_equal(found->given, given))
+			break;
+		else if (count >= MOST_SUBJECTS && !found->is_asked)
+			drop_subject(place);
+		else
+			place = &found->next;
+	if (found)
+		*place = found->next;
+	else
+	{
+		found = memory_zeroed(1, sizeof(Subject));
+		*found = (Subject){.own_schema = own_schema,
+						   .is_json_schema = is_json_schema,
+						   .is_key = is_key,
+						   .given = given.data ? bytes_of(memory_string(given)) : NULL_BYTES};
+	}
+	found->next = topic->subjects;
+	return topic->subjects = found;
+}
+
+static bool
+awaits_registry(const Topic *topic)
+{
+	for (const Subject *subject = topic->subjects; subject; subject = subject->next)
+		if (subject->is_asked)
+			return true;
+	return false;
 }
 
 void
@@ -357,8 +400,7 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 
 	while (
 		topics->idle.length > KEPT_IDLE_TOPICS &&
-		!(topic = TOPIC_OF(topics->idle.first))->being_asked &&
-		!subjects_are_asked(&topic->subjects) &&
+		!(topic = TOPIC_OF(topics->idle.first))->being_asked && !awaits_registry(topic) &&
 		(now - topic->idle_since > config->refresh_us || topics->idle.length > config->most_topics))
 	{
 		chain_remove(&topics->idle, &topic->link);
@@ -368,7 +410,8 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 			chain_remove(&topics->to_ask, &topic->ask_link);
 		tdelete(topic->name, &topics->tree, compare_names);
 		drop_partitions(topics, topic);
-		subjects_free(&topic->subjects);
+		while (topic->subjects)
+			drop_subject(&topic->subjects);
 		free(topic->creation.words);
 		free(topic);
 		topics->last_found = NULL;

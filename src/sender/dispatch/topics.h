@@ -1,8 +1,8 @@
 /*
  * The records that the sender holds, by topic and partition.
  *
- * A record is held from its arrival until it is answered. Once admitted, it is `unframed` while it
- * or one before it lacks a schema's id, `unplaced` until a broker has told of its topic and
+ * A record is held from its arrival until it is answered. Once admitted, it is `unserialized` while
+ * it or one before it lacks a schema's id, `unplaced` until a broker has told of its topic and
  * partition, and then in its partition's queue, sent or not.
  *
  *   UNKNOWN -> READY      a lookup found it
@@ -15,25 +15,59 @@
 #ifndef PGLSN_SENDER_DISPATCH_TOPICS_H
 #define PGLSN_SENDER_DISPATCH_TOPICS_H
 
-#include "sender/kafka/lookup.h"
 #include "sender/dispatch/pool.h"
-#include "sender/registry/subjects.h"
+#include "sender/kafka/lookup.h"
+#include "sender/registry/avro_encode.h"
+#include "sender/registry/registry.h"
 
 #define MOST_IN_FLIGHT 5 /* see sender/dispatch/batches.h */
 #define WINDOW_UNLIMITED UINT32_MAX
 
+/* For how long after a failure a topic keeps off the main producer; see sender/dispatch/pool.h. */
+#define TROUBLED_US SECONDS(600)
+
 typedef struct Partition Partition;
 typedef struct Topic Topic;
 
+/* Confluent's frame: a zero, and the schema's id in four bytes. */
+#define SCHEMA_PREFIX_BYTES 5
+
+/* A subject's latest schema, or one of the relay's own under it. */
+typedef struct Subject
+{
+	struct Subject *next;
+	uint32_t own_schema; /* its number, or 0 for the latest */
+	bool is_json_schema;
+	bool is_key; /* of <topic>-key */
+	Bytes given; /* its name; null for the topic's */
+
+	bool is_known;
+	bool was_known; /* one of the relay's own schemas then keeps its id */
+	RulePlace rule;
+	uint32_t id;
+	AvroSchema *avro;		  /* if it is the latest, and Avro */
+	AvroIgnored *ignored;	  /* NULL until a record's format ignores unknown members */
+	Instant answered_at;	  /* with a schema */
+	uint64_t before_sequence; /* of the records that had arrived when that was asked */
+
+	Instant stale_since; /* when a record first waited for a newer answer, or 0 */
+	bool is_asked;
+	Instant asked_at;
+	Instant retry_at;
+	int failures; /* in a row */
+	char *problem;
+	bool is_refusal; /* and not a fault that may pass by itself */
+} Subject;
+
 /* What a record's frames are to be made of. Its key and value each have room for one in front. */
-typedef struct Unframed
+typedef struct Unserialized
 {
 	Framing framing;
 	uint32_t key_schema;
 	uint32_t value_schema;
 	Bytes subject;
 	uint64_t tried_before; /* the Subject.before_sequence of a schema that it did not fit, or 0 */
-} Unframed;
+} Unserialized;
 
 typedef struct HeldRecord
 {
@@ -45,10 +79,10 @@ typedef struct HeldRecord
 	uint32_t ticket;
 	int32_t wanted_partition;
 	int64_t commit_time_ms;
-	Outcome refusal;	/* what a broker said when it travelled alone; it awaits its verdict */
-	Unframed *unframed; /* NULL once it is as Kafka gets it */
-	char *encoded;		/* its value, if that has outgrown its place */
-	bool is_queued_unframed;
+	Outcome refusal; /* what a broker said when it travelled alone; it awaits its verdict */
+	Unserialized *unserialized; /* NULL once it is as Kafka gets it */
+	char *encoded;				/* its value, if that has outgrown its place */
+	bool is_queued_unserialized;
 	bool own_timestamp;
 	bool restamped; /* it was last sent with the time of sending */
 	bool in_flight;
@@ -83,7 +117,7 @@ struct Partition
 	uint64_t known_to; /* the epoch of the producer that last delivered here, and when */
 	Instant delivered_at;
 
-	uint32_t window;   /* the most records in a burst; 1 isolates each */
+	uint32_t window;   /* the most records in a batch; 1 isolates each */
 	uint32_t suspects; /* deliveries before the window may grow */
 	int failures;
 	int stalls;
@@ -135,7 +169,7 @@ struct Topic
 	size_t held;
 	size_t in_flight;
 	Instant idle_since;
-	Chain unframed;
+	Chain unserialized;
 	Chain unplaced;
 	Partition **partitions; /* each made when first needed */
 	int32_t partition_count;
@@ -155,12 +189,12 @@ struct Topic
 	bool reprieved;	  /* its timeout has passed, and its records wait for an attempt to create it */
 
 	/* See sender/dispatch/serializer.h. */
-	Subjects subjects;
+	Subject *subjects; /* the most recently used first */
 	ChainLink ask_link;
-	Instant unframed_since;	  /* when its first record began to wait for the registry, or 0 */
-	char *schema_trouble;	  /* why, if that is known or has taken long */
-	uint64_t misfit_sequence; /* of the record that rests until reframe_at */
-	Instant reframe_at;
+	Instant unserialized_since; /* when its first record began to wait for the registry, or 0 */
+	char *schema_trouble;		/* why, if that is known or has taken long */
+	uint64_t misfit_sequence;	/* of the record that rests until misfit_retry_at */
+	Instant misfit_retry_at;
 
 	Instant troubled_until;
 	unsigned refusals; /* a bit for each Outcome that a broker has given */
@@ -197,14 +231,18 @@ typedef struct Topics
 /* NULL if it is not known. */
 extern Topic *topics_find(Topics *topics, Bytes name);
 
+/* Finds or adds the topic's Subject with these four fields. It may free the least recently used. */
+extern Subject *topics_find_subject(Topic *topic, uint32_t own_schema, bool is_json_schema,
+									bool is_key, Bytes given);
+
 /* Copies the record. It is on no list until it is admitted. */
 extern HeldRecord *topics_hold(Topics *topics, const RecordMessage *message);
 
 /* Places it, if that can be done. */
 extern void topics_admit(Topics *topics, HeldRecord *record);
 
-/* Takes the first of a topic's unframed records, which is done, on to its place. */
-extern void topics_pass_framed(Topics *topics, HeldRecord *record);
+/* Takes the first of a topic's unserialized records, which is done, on to its place. */
+extern void topics_pass_serialized(Topics *topics, HeldRecord *record);
 
 /* Takes an admitted record that is not in flight off its list. */
 extern void topics_dismiss(Topics *topics, HeldRecord *record);
@@ -251,14 +289,22 @@ topic_is_obstructed(const Topic *topic)
 static inline HeldRecord *
 topic_first_unplaced(const Topic *topic)
 {
-	return RECORD_OF(topic->unplaced.first || topic->state == TOPIC_READY ? topic->unplaced.first
-																		  : topic->unframed.first);
+	return RECORD_OF(topic->unplaced.first || topic->state == TOPIC_READY
+						 ? topic->unplaced.first
+						 : topic->unserialized.first);
 }
 
 static inline bool
 answer_holds_for(const Answer *answer, const HeldRecord *record, Instant now)
 {
 	return record->sequence < answer->before_sequence && now < answer->valid_until;
+}
+
+/* The most that a record can take of a batch. */
+static inline size_t
+record_most_bytes(const ProduceMessage *message)
+{
+	return message->key.length + message->value.length + message->headers.length + 128;
 }
 
 #endif

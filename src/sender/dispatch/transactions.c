@@ -1,11 +1,12 @@
 #include <inttypes.h>
 
-#include "sender/dispatch/classify_failure.h"
 #include "sender/dispatch/batches.h"
+#include "sender/dispatch/classify_failure.h"
 #include "sender/dispatch/dispatcher.h"
+#include "sender/dispatch/replies.h"
 #include "sender/dispatch/serializer.h"
-#include "sender/memory.h"
 #include "sender/dispatch/transactions.h"
+#include "sender/memory.h"
 
 /* How long a transaction takes in more commits while there is a backlog. */
 #define FILL_US MILLISECONDS(200)
@@ -20,10 +21,10 @@
 #define WITHDRAW_US MILLISECONDS(5)
 
 void
-transactions_init(Transactions *kafka_txn, Dispatch *dispatch, Fencing *fencing)
+transactions_init(Transactions *kafka_txn, Dispatch *dispatch, Handshake *handshake)
 {
 	*kafka_txn = (Transactions){.dispatch = dispatch,
-								.fencing = fencing,
+								.handshake = handshake,
 								.progress = {.commit_ended = true},
 								.quota = dispatch->config->small_transactions ? 1 : FIRST_QUOTA};
 }
@@ -118,9 +119,9 @@ rewind_relay(Transactions *kafka_txn)
 	}
 	kafka_txn->in_trial = false;
 	pool_discard_main(&dispatch->pool);
-	kafka_txn->fencing->state = FENCING_NEW;
+	kafka_txn->handshake->state = HANDSHAKE_NEW;
 	kafka_txn->progress = (Progress){.commit_ended = true};
-	replies_add(dispatch->replies, &(Message){.type = MESSAGE_REWIND});
+	replies_add(&dispatch->replies, &(Message){.type = MESSAGE_REWIND});
 	begin(kafka_txn, PHASE_REWINDING);
 }
 
@@ -195,12 +196,12 @@ fit_of_next_commit(const Transactions *kafka_txn)
 		return FIT_NOT_KNOWN;
 	for (; record && record->message.id.commit_lsn == commit; record = RECORD_OF(record->link.next))
 		if (++records > kafka_txn->quota || topic_is_obstructed(record->topic) ||
-			(record->unframed && framing_try(dispatch, record) == FRAME_WAITS))
+			(record->unserialized && serializer_try(dispatch, record) == SERIALIZER_WAITS))
 			return FIT_NO;
 		else if (record->topic->state != TOPIC_READY)
 			return FIT_NOT_KNOWN;
 		else
-			bytes += classify_failure_most_bytes(&record->message);
+			bytes += record_most_bytes(&record->message);
 	if (has_ended(kafka_txn, commit))
 		return FIT_YES;
 
@@ -312,8 +313,8 @@ send_records(Transactions *kafka_txn)
 {
 	Dispatch *dispatch = kafka_txn->dispatch;
 
-	bursts_send(dispatch, scope_of(kafka_txn),
-				kafka_txn->progress.backlog && kafka_txn->phase == PHASE_FILLING);
+	batches_send(dispatch, scope_of(kafka_txn),
+				 kafka_txn->progress.backlog && kafka_txn->phase == PHASE_FILLING);
 	if (has_sent(kafka_txn) && !kafka_txn->sending_since)
 		kafka_txn->sending_since = dispatch->now;
 }
@@ -322,7 +323,7 @@ send_records(Transactions *kafka_txn)
 static void
 ask_for_position(Transactions *kafka_txn)
 {
-	const Dispatch *dispatch = kafka_txn->dispatch;
+	Dispatch *dispatch = kafka_txn->dispatch;
 
 	if (dispatch->topics.admitted > dispatch->topics.in_flight || dispatch->damage)
 		return;
@@ -331,7 +332,7 @@ ask_for_position(Transactions *kafka_txn)
 		kafka_txn->phase = PHASE_IDLE;
 		return;
 	}
-	replies_add(dispatch->replies,
+	replies_add(&dispatch->replies,
 				&(Message){MESSAGE_SEALED, .commit_lsn = kafka_txn->last_commit});
 	member_of(kafka_txn)->wants_hurry = true;
 	kafka_txn->phase = PHASE_AWAITING;
@@ -345,9 +346,9 @@ transactions_take_position(Transactions *kafka_txn, Bytes position)
 	if (kafka_txn->phase != PHASE_AWAITING || dispatch->damage)
 		return;
 	kafka_txn->phase = PHASE_POSITIONED;
-	if (fencing_send_position(kafka_txn->fencing, dispatch, position))
+	if (handshake_send_position(kafka_txn->handshake, dispatch, position))
 		member_of(kafka_txn)->wants_hurry = true;
-	else if (kafka_txn->fencing->record.outcome == OUTCOME_QUEUE_FULL)
+	else if (kafka_txn->handshake->record.outcome == OUTCOME_QUEUE_FULL)
 		kafka_txn->phase = PHASE_SEALED;
 	else
 		dispatch->damage = DAMAGE_UNEXPLAINED;
@@ -384,7 +385,7 @@ end_commit(Transactions *kafka_txn)
 {
 	kafka_txn->was_denied = false;
 	kafka_txn->quota = next_quota(kafka_txn);
-	replies_add(kafka_txn->dispatch->replies, &(Message){.type = MESSAGE_COMMITTED});
+	replies_add(&kafka_txn->dispatch->replies, &(Message){.type = MESSAGE_COMMITTED});
 	begin(kafka_txn, PHASE_IDLE);
 }
 
@@ -504,7 +505,7 @@ take_one_step(Transactions *kafka_txn)
 				conduct_trial(kafka_txn);
 			break;
 		case PHASE_REWINDING:
-			if (kafka_txn->fencing->state == FENCING_CLAIMED)
+			if (kafka_txn->handshake->state == HANDSHAKE_CLAIMED)
 				begin(kafka_txn, PHASE_IDLE);
 			kafka_txn->rewound_at = kafka_txn->dispatch->now;
 			break;
@@ -514,7 +515,7 @@ take_one_step(Transactions *kafka_txn)
 void
 transactions_work(Transactions *kafka_txn)
 {
-	const Dispatch *dispatch = kafka_txn->dispatch;
+	Dispatch *dispatch = kafka_txn->dispatch;
 	uint64_t finished;
 	Phase phase;
 
@@ -528,7 +529,7 @@ transactions_work(Transactions *kafka_txn)
 	if (kafka_txn->progress.stopping && !kafka_txn->has_stopped &&
 		(phase < PHASE_SEALED || phase > PHASE_COMMITTING))
 	{
-		replies_add(dispatch->replies, &(Message){.type = MESSAGE_STOPPED});
+		replies_add(&dispatch->replies, &(Message){.type = MESSAGE_STOPPED});
 		kafka_txn->has_stopped = true;
 	}
 }
@@ -548,7 +549,7 @@ transactions_skip_topic(Transactions *kafka_txn, const Topic *topic)
 			continue;
 		chain_remove(&kafka_txn->waiting, link);
 		topics_admit(&kafka_txn->dispatch->topics, record);
-		dispatch_reject_skipped(kafka_txn->dispatch, record);
+		replies_reject_skipped(kafka_txn->dispatch, record);
 	}
 }
 

@@ -42,7 +42,7 @@ typedef enum Phase
 typedef struct Transactions
 {
 	Dispatch *dispatch;
-	Fencing *fencing;
+	Handshake *handshake;
 	Progress progress;
 	bool has_stopped;
 	Chain waiting;			/* records that are not admitted yet */
@@ -71,7 +71,7 @@ typedef struct Transactions
 	bool stalled;
 } Transactions;
 
-extern void transactions_init(Transactions *kafka_txn, Dispatch *dispatch, Fencing *fencing);
+extern void transactions_init(Transactions *kafka_txn, Dispatch *dispatch, Handshake *handshake);
 extern void transactions_receive(Transactions *kafka_txn, const RecordMessage *message);
 extern void transactions_take_position(Transactions *kafka_txn, Bytes position);
 

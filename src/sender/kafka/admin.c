@@ -2,17 +2,9 @@
 
 #include "sender/kafka/admin.h"
 #include "sender/kafka/client.h"
-#include "sender/async_call.h"
 #include "sender/memory.h"
 
 #define TIMEOUT_MS 15000
-
-static struct
-{
-	AsyncCall errand;
-	const Config *config;
-	Client *client;
-} admin;
 
 static CreateResult
 result_of(rd_kafka_resp_err_t error)
@@ -124,35 +116,23 @@ static void
 create(void *argument)
 {
 	AdminRequest *request = argument;
-	Failure *failure = &request->failure;
 
-	if (request->count > 0 && !admin.client)
-		admin.client = client_open(RD_KAFKA_PRODUCER, admin.config,
-								   client_configure(admin.config, NULL, NULL, failure), failure);
-	if (!admin.client)
-		return;
-	if (request->count > 0)
-		ask(admin.client, request->topics, request->count, false, TIMEOUT_MS);
+	if (request->count > 0 && !request->client)
+		request->client =
+			client_open(RD_KAFKA_PRODUCER, request->config, NULL, NULL, &request->failure);
+	if (request->count > 0 && request->client)
+		ask(request->client, request->topics, request->count, false, TIMEOUT_MS);
 
-	/* Without an answer, it may be connected to the one broker that hangs. */
+	/* A client that got no answer may be connected to the one broker that hangs, so start anew. */
 	if (request->count == 0 || request->topics[0].result == CREATE_UNSURE)
-	{
-		client_close(admin.client);
-		admin.client = NULL;
-	}
+		client_discard(&request->client);
 }
 
 void
 admin_start(const Config *config, AdminRequest *request)
 {
-	admin.config = config;
-	async_call_start(&admin.errand, create, request);
-}
-
-bool
-admin_ends(AdminRequest *request)
-{
-	return async_call_ends(&admin.errand);
+	request->config = config;
+	async_call_start(&request->call, create, request);
 }
 
 void

@@ -5,6 +5,7 @@
 #ifndef PGLSN_SENDER_KAFKA_ADMIN_H
 #define PGLSN_SENDER_KAFKA_ADMIN_H
 
+#include "sender/async_call.h"
 #include "sender/config.h"
 
 #define ADMIN_MOST_TOPICS 20
@@ -23,14 +24,17 @@ typedef struct AdminRequest
 	int count; /* none has it close its client */
 	AdminTopic topics[ADMIN_MOST_TOPICS];
 	Failure failure;
+
+	AsyncCall call;
+	const Config *config;
+	struct Client *client; /* kept from one request to the next */
 } AdminRequest;
 
 /* One at a time. The request is not the caller's until admin_ends() is true, which it is once. */
 extern void admin_start(const Config *config, AdminRequest *request);
-extern bool admin_ends(AdminRequest *request);
 
 /* Asks what would become of a topic, and creates nothing. It blocks for up to PROTOCOL_TRIAL_MS. */
-struct Client;
+
 extern void admin_try(struct Client *client, AdminTopic *topic);
 
 #endif

@@ -1,14 +1,17 @@
 #include <stdio.h>
 
 #include "common/version.h"
+#include "sender/async_call.h"
 #include "sender/kafka/client.h"
-#include "sender/login/sasl.h"
-#include "sender/memory.h"
 #include "sender/kafka/statistics.h"
+#include "sender/login/sasl.h"
 #include "sender/login/tls_files.h"
+#include "sender/memory.h"
 
 /* A name with several addresses, or a list with a dead one, fails at first and then connects. */
 #define DOWN_GRACE_US MILLISECONDS(1500)
+
+#define ATTEMPT_MS 1000
 
 #define OPTIONS_HINT "Correct pglsn_kafka.kafka_options or the options file."
 
@@ -134,18 +137,18 @@ is_ours(const char *name)
 }
 
 static bool
-set_stores(rd_kafka_conf_t *properties, const Config *config, Failure *failure)
+set_tls_files(rd_kafka_conf_t *properties, const Config *config, Failure *failure)
 {
 	const char *protocol = config_option(config, "security.protocol");
-	Stores stores;
+	TlsFiles files;
 
 	if (!protocol || !strcasestr(protocol, "ssl"))
 		return true;
-	return stores_open(config, STORES_OF_BROKERS, &stores, failure) &&
-		   set_property(properties, "ssl.ca.location", stores.authority, failure) &&
-		   set_property(properties, "ssl.certificate.location", stores.certificate, failure) &&
-		   set_property(properties, "ssl.key.location", stores.key, failure) &&
-		   set_property(properties, "ssl.key.password", stores.key_password, failure);
+	return tls_files_open(config, TLS_FOR_BROKERS, &files, failure) &&
+		   set_property(properties, "ssl.ca.location", files.authority, failure) &&
+		   set_property(properties, "ssl.certificate.location", files.certificate, failure) &&
+		   set_property(properties, "ssl.key.location", files.key, failure) &&
+		   set_property(properties, "ssl.key.password", files.key_password, failure);
 }
 
 rd_kafka_conf_t *
@@ -175,7 +178,7 @@ client_configure(const Config *config, const char *const *defaults, const char *
 	for (const Property *option = config->options; good && option->name; option++)
 		good =
 			is_ours(option->name) || set_property(properties, option->name, option->value, failure);
-	if (!good || !set_stores(properties, config, failure) ||
+	if (!good || !set_tls_files(properties, config, failure) ||
 		!set_properties(properties, shared_fixed, failure) ||
 		!set_properties(properties, config->creates_topics ? as_creator : NULL, failure) ||
 		!set_properties(properties, fixed, failure))
@@ -183,18 +186,20 @@ client_configure(const Config *config, const char *const *defaults, const char *
 		rd_kafka_conf_destroy(properties);
 		return NULL;
 	}
-	login_configure(config, properties);
+	sasl_configure(config, properties);
 	rd_kafka_conf_set_events(properties, RD_KAFKA_EVENT_DR | RD_KAFKA_EVENT_ERROR |
 											 RD_KAFKA_EVENT_LOG | RD_KAFKA_EVENT_STATS);
 	return properties;
 }
 
 Client *
-client_open(rd_kafka_type_t type, const Config *config, rd_kafka_conf_t *properties,
-			Failure *failure)
+client_open(rd_kafka_type_t type, const Config *config, const char *const *defaults,
+			const char *const *fixed, Failure *failure)
 {
+	rd_kafka_conf_t *properties = client_configure(config, defaults, fixed, failure);
+
 	/* Tokens are renewed by a callback, which a queue that is read for events would not run. */
-	bool has_tokens = login_is(config, "OAUTHBEARER");
+	bool has_tokens = sasl_is(config, "OAUTHBEARER");
 	char problem[512];
 	rd_kafka_t *handle;
 	rd_kafka_error_t *error;
@@ -234,6 +239,21 @@ client_close(Client *client)
 	free(client);
 }
 
+static void *
+close_on_thread(void *client)
+{
+	client_close(client);
+	return NULL;
+}
+
+void
+client_discard(Client **client)
+{
+	if (*client)
+		async_call_send_off(close_on_thread, *client);
+	*client = NULL;
+}
+
 rd_kafka_topic_t *
 client_topic(Client *client, const char *name, Failure *failure)
 {
@@ -250,6 +270,35 @@ client_topic(Client *client, const char *name, Failure *failure)
 	return client->topics[client->topic_count++] = topic;
 }
 
+void
+client_describe_topics(Client *client, const char *const *names, size_t count, int timeout_ms,
+					   void (*visit)(void *, const rd_kafka_ConfigResource_t *), void *argument)
+{
+	const rd_kafka_ConfigResource_t **answers = NULL;
+	rd_kafka_ConfigResource_t **requests;
+	rd_kafka_queue_t *queue;
+	rd_kafka_event_t *event;
+
+	if (count == 0)
+		return;
+	requests = memory_zeroed(count, sizeof(rd_kafka_ConfigResource_t *));
+	for (size_t i = 0; i < count; i++)
+		requests[i] =
+			memory_checked(rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, names[i]));
+	queue = rd_kafka_queue_new(client->handle);
+	rd_kafka_DescribeConfigs(client->handle, requests, count, NULL, queue);
+	rd_kafka_ConfigResource_destroy_array(requests, count);
+	free(requests);
+	if ((event = rd_kafka_queue_poll(queue, timeout_ms)) && !rd_kafka_event_error(event))
+		answers = rd_kafka_DescribeConfigs_result_resources(
+			rd_kafka_event_DescribeConfigs_result(event), &count);
+	for (size_t i = 0; answers && i < count; i++)
+		if (answers[i])
+			visit(argument, answers[i]);
+	rd_kafka_event_destroy(event);
+	rd_kafka_queue_destroy(queue);
+}
+
 const char *
 client_config_value(const rd_kafka_ConfigResource_t *topic, const char *name)
 {
@@ -260,6 +309,26 @@ client_config_value(const rd_kafka_ConfigResource_t *topic, const char *name)
 		if (strcmp(rd_kafka_ConfigEntry_name(entries[i]), name) == 0)
 			return rd_kafka_ConfigEntry_value(entries[i]);
 	return NULL;
+}
+
+int
+client_await_brokers(Client *client, int64_t patience_us)
+{
+	Instant deadline = clock_now() + patience_us;
+	const struct rd_kafka_metadata *metadata;
+	int count;
+
+	while (rd_kafka_metadata(client->handle, false, NULL, &metadata, ATTEMPT_MS))
+	{
+		client_poll(client, 10);
+		if (client_is_down(client, clock_now()) || clock_now() > deadline)
+			return -1;
+	}
+	count = metadata->broker_cnt;
+	rd_kafka_metadata_destroy(metadata);
+	client_poll(client, 0);
+	client_note_contact(client);
+	return count;
 }
 
 bool
@@ -281,5 +350,5 @@ client_hint(const Client *client)
 		return "Check the certificates, the ssl.* options, and that the port is one for TLS.";
 	if (client->last_code != RD_KAFKA_RESP_ERR__AUTHENTICATION)
 		return "Check that the brokers are up, pglsn_kafka.brokers and security.protocol.";
-	return login_hint(client->config);
+	return sasl_hint(client->config);
 }

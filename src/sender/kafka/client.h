@@ -34,12 +34,16 @@ typedef struct Client
 extern rd_kafka_conf_t *client_configure(const Config *config, const char *const *defaults,
 										 const char *const *fixed, Failure *failure);
 
-/* Takes over the properties, which may be NULL. It reads files, so it blocks. NULL on a failure. */
-extern Client *client_open(rd_kafka_type_t type, const Config *config, rd_kafka_conf_t *properties,
-						   Failure *failure);
+/* Opens a client with client_configure()'s properties. It reads files, so it blocks. NULL on a
+ * failure. */
+extern Client *client_open(rd_kafka_type_t type, const Config *config, const char *const *defaults,
+						   const char *const *fixed, Failure *failure);
 
-/* It waits without limit for a thread that is stuck, say in a name look-up. */
+/* Blocks until librdkafka's threads have ended, and one can be stuck, say in a name look-up. */
 extern void client_close(Client *client);
+
+/* Has another thread close *client, if there is one, and sets that to NULL. It does not block. */
+extern void client_discard(Client **client);
 
 /* Lasts as long as the client. NULL on a failure. */
 extern rd_kafka_topic_t *client_topic(Client *client, const char *name, Failure *failure);
@@ -47,8 +51,24 @@ extern rd_kafka_topic_t *client_topic(Client *client, const char *name, Failure 
 /* Takes note of errors and statistics, until it can return a delivery report or has to wait. */
 extern rd_kafka_event_t *client_poll(Client *client, int timeout_ms);
 
+/*
+ * Asks for the settings of topics, which must differ, and calls `visit` for each that Kafka has
+ * answered about within the time. Unlike a request for metadata, this makes no broker create a
+ * topic.
+ */
+extern void client_describe_topics(Client *client, const char *const *names, size_t count,
+								   int timeout_ms,
+								   void (*visit)(void *, const rd_kafka_ConfigResource_t *),
+								   void *argument);
+
 /* One of a described topic's settings, or NULL. */
 extern const char *client_config_value(const rd_kafka_ConfigResource_t *topic, const char *name);
+
+/*
+ * Asks for metadata until a broker answers, and returns how many brokers the cluster has. Returns
+ * -1 once all are down or the time is up; client_problem() and client_hint() then say why.
+ */
+extern int client_await_brokers(Client *client, int64_t patience_us);
 
 /* Notes that a broker has just answered. */
 extern void client_note_contact(Client *client);

@@ -1,5 +1,4 @@
 #include "sender/kafka/client.h"
-#include "sender/async_call.h"
 #include "sender/kafka/lookup.h"
 #include "sender/memory.h"
 
@@ -7,27 +6,11 @@
 #define FIRST_TIMEOUT_MS 1000
 #define MOST_TIMEOUT_MS 16000
 
-static struct
-{
-	AsyncCall errand;
-	const Config *config;
-	Client *client;
-	int timeout_ms;
-} asker = {.timeout_ms = FIRST_TIMEOUT_MS};
-
-static void
-close_client(void)
-{
-	if (asker.client)
-		client_close(asker.client);
-	asker.client = NULL;
-}
-
 static bool
-has_handle(const char *name)
+has_handle(const Lookup *lookup, const char *name)
 {
-	for (size_t i = 0; asker.client && i < asker.client->topic_count; i++)
-		if (strcmp(rd_kafka_topic_name(asker.client->topics[i]), name) == 0)
+	for (size_t i = 0; lookup->client && i < lookup->client->topic_count; i++)
+		if (strcmp(rd_kafka_topic_name(lookup->client->topics[i]), name) == 0)
 			return true;
 	return false;
 }
@@ -36,19 +19,18 @@ has_handle(const char *name)
 static bool
 make_handles(Lookup *lookup)
 {
-	size_t needed = asker.client ? asker.client->topic_count : 0;
+	size_t needed = lookup->client ? lookup->client->topic_count : 0;
 
 	for (int i = 0; i < lookup->count; i++)
-		needed += !has_handle(lookup->topics[i].name);
+		needed += !has_handle(lookup, lookup->topics[i].name);
 	if (needed > LOOKUP_MOST_TOPICS)
-		close_client();
-	if (!asker.client)
-		asker.client = client_open(RD_KAFKA_PRODUCER, asker.config,
-								   client_configure(asker.config, NULL, NULL, &lookup->failure),
-								   &lookup->failure);
+		client_discard(&lookup->client);
+	if (!lookup->client)
+		lookup->client =
+			client_open(RD_KAFKA_PRODUCER, lookup->config, NULL, NULL, &lookup->failure);
 	for (int i = 0; i < lookup->count && !failure_is_set(&lookup->failure); i++)
-		if (!has_handle(lookup->topics[i].name))
-			client_topic(asker.client, lookup->topics[i].name, &lookup->failure);
+		if (!has_handle(lookup, lookup->topics[i].name))
+			client_topic(lookup->client, lookup->topics[i].name, &lookup->failure);
 	return !failure_is_set(&lookup->failure);
 }
 
@@ -86,7 +68,7 @@ ask_for_metadata(Lookup *lookup)
 	const struct rd_kafka_metadata *metadata;
 	LookupTopic *topic;
 
-	if (rd_kafka_metadata(asker.client->handle, false, NULL, &metadata, asker.timeout_ms))
+	if (rd_kafka_metadata(lookup->client->handle, false, NULL, &metadata, lookup->timeout_ms))
 		return false;
 	for (int i = 0; i < metadata->topic_cnt; i++)
 		if ((topic = find(lookup, metadata->topics[i].topic)))
@@ -129,32 +111,25 @@ limits_of(const rd_kafka_ConfigResource_t *topic)
 }
 
 static void
+take_limits(void *lookup, const rd_kafka_ConfigResource_t *described)
+{
+	LookupTopic *topic = find(lookup, rd_kafka_ConfigResource_name(described));
+
+	if (topic)
+		topic->limits = limits_of(described);
+}
+
+static void
 ask_for_limits(Lookup *lookup)
 {
-	rd_kafka_ConfigResource_t *requests[LOOKUP_MOST_TOPICS];
-	const rd_kafka_ConfigResource_t **answers = NULL;
-	rd_kafka_queue_t *queue;
-	rd_kafka_event_t *event;
-	LookupTopic *topic;
+	const char *names[LOOKUP_MOST_TOPICS];
 	size_t count = 0;
 
 	for (int i = 0; i < lookup->count; i++)
 		if (lookup->topics[i].wants_limits && lookup->topics[i].finding == FOUND_TOPIC)
-			requests[count++] =
-				rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, lookup->topics[i].name);
-	if (count == 0)
-		return;
-	queue = rd_kafka_queue_new(asker.client->handle);
-	rd_kafka_DescribeConfigs(asker.client->handle, requests, count, NULL, queue);
-	rd_kafka_ConfigResource_destroy_array(requests, count);
-	if ((event = rd_kafka_queue_poll(queue, 2 * asker.timeout_ms)) && !rd_kafka_event_error(event))
-		answers = rd_kafka_DescribeConfigs_result_resources(
-			rd_kafka_event_DescribeConfigs_result(event), &count);
-	for (size_t i = 0; answers && i < count; i++)
-		if ((topic = find(lookup, rd_kafka_ConfigResource_name(answers[i]))))
-			topic->limits = limits_of(answers[i]);
-	rd_kafka_event_destroy(event);
-	rd_kafka_queue_destroy(queue);
+			names[count++] = lookup->topics[i].name;
+	client_describe_topics(lookup->client, names, count, 2 * lookup->timeout_ms, take_limits,
+						   lookup);
 }
 
 static void
@@ -165,25 +140,20 @@ ask(void *argument)
 	if (lookup->count > 0 && make_handles(lookup) && (lookup->answered = ask_for_metadata(lookup)))
 	{
 		ask_for_limits(lookup);
-		client_poll(asker.client, 0);
+		client_poll(lookup->client, 0);
 		return;
 	}
 
 	/* It may be connected to the one broker that hangs. */
-	close_client();
-	asker.timeout_ms =
-		lookup->count > 0 ? MIN(2 * asker.timeout_ms, MOST_TIMEOUT_MS) : FIRST_TIMEOUT_MS;
+	client_discard(&lookup->client);
+	lookup->timeout_ms =
+		lookup->count > 0 ? MIN(2 * lookup->timeout_ms, MOST_TIMEOUT_MS) : FIRST_TIMEOUT_MS;
 }
 
 void
 lookup_start(const Config *config, Lookup *lookup)
 {
-	asker.config = config;
-	async_call_start(&asker.errand, ask, lookup);
-}
-
-bool
-lookup_ends(Lookup *lookup)
-{
-	return async_call_ends(&asker.errand);
+	lookup->config = config;
+	lookup->timeout_ms = MAX(lookup->timeout_ms, FIRST_TIMEOUT_MS);
+	async_call_start(&lookup->call, ask, lookup);
 }

@@ -5,6 +5,7 @@
 #ifndef PGLSN_SENDER_KAFKA_LOOKUP_H
 #define PGLSN_SENDER_KAFKA_LOOKUP_H
 
+#include "sender/async_call.h"
 #include "sender/config.h"
 
 #define LOOKUP_MOST_TOPICS 200
@@ -46,10 +47,14 @@ typedef struct Lookup
 	LookupTopic topics[LOOKUP_MOST_TOPICS];
 	bool answered;
 	Failure failure;
+
+	AsyncCall call;
+	const Config *config;
+	struct Client *client; /* kept from one lookup to the next */
+	int timeout_ms;
 } Lookup;
 
 /* One at a time. The lookup is not the caller's until lookup_ends() is true, which it is once. */
 extern void lookup_start(const Config *config, Lookup *lookup);
-extern bool lookup_ends(Lookup *lookup);
 
 #endif

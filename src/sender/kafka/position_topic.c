@@ -1,22 +1,21 @@
 #include <stdio.h>
 
 #include "sender/kafka/client.h"
-#include "sender/async_call.h"
-#include "sender/memory.h"
 #include "sender/kafka/position_topic.h"
+#include "sender/memory.h"
 
 #define SLICE_MS 50
 #define PATIENCE_US SECONDS(10)
 #define RECENT_RECORDS 1000
 #define MOST_LOOKUPS 40
+#define RETRY_MS 100
 
 typedef struct Reader
 {
-	AsyncCall errand;
 	const Config *config;
 	PositionRead *read;
 	const char *key;
-	bool is_plain; /* see positions_read_plain() */
+	bool is_for_serial; /* see positions_read_plain() */
 	bool may_not_create;
 	int64_t end; /* of the topic, when a scan last came to it */
 	Client *client;
@@ -25,7 +24,14 @@ typedef struct Reader
 	Instant progress_at;
 } Reader;
 
-static Reader the_reader;
+/* The clients for the serial, which are kept from one call to the next. */
+typedef struct SerialClients
+{
+	SerialCall *serial;
+	Reader reader;
+	Client *producer;
+	rd_kafka_topic_t *topic; /* the producer's */
+} SerialClients;
 
 static bool
 has_failed(const Reader *reader)
@@ -41,7 +47,7 @@ fail(const Reader *reader, const char *action, rd_kafka_resp_err_t error)
 
 	snprintf(hint, sizeof(hint),
 			 "Create it with one partition and cleanup.policy=compact, or grant Create on "
-			 "it. " POSITIONS_ACL_HINT,
+			 "it. " POSITION_TOPIC_ACL_HINT,
 			 config->position_topic, config->transactional_id);
 	reader->read->refused |= error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
 	return failure_set(&reader->read->failure, FAILURE_KAFKA, hint,
@@ -155,7 +161,7 @@ inspect_topic(Reader *reader)
 		topic = *rd_kafka_DescribeConfigs_result_resources(
 			rd_kafka_event_DescribeConfigs_result(event), &count);
 	described = topic && !rd_kafka_ConfigResource_error(topic);
-	if (described && !reader->is_plain && !has_config(topic, "cleanup.policy", "compact") &&
+	if (described && !reader->is_for_serial && !has_config(topic, "cleanup.policy", "compact") &&
 		!(has_config(topic, "retention.ms", "-1") && has_config(topic, "retention.bytes", "-1")))
 		failure_set(&reader->read->failure, FAILURE_POSITION_TOPIC,
 					"Set cleanup.policy=compact on it, or name another topic in "
@@ -185,7 +191,7 @@ await_topic(Reader *reader)
 		reader->read->refused =
 			reader->may_not_create && error == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
 		if (tries == MOST_LOOKUPS || error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
-			(reader->read->refused && reader->is_plain))
+			(reader->read->refused && reader->is_for_serial))
 			return fail(reader, "find", error);
 		client_poll(reader->client, SLICE_MS);
 	}
@@ -197,7 +203,7 @@ open_topic(Reader *reader)
 {
 	/* clang-format off */
 	const char *const fixed[] = {
-		"isolation.level", reader->is_plain ? "read_uncommitted" : "read_committed",
+		"isolation.level", reader->is_for_serial ? "read_uncommitted" : "read_committed",
 		"enable.partition.eof", "true",
 		"auto.offset.reset", "earliest",
 		"auto.commit.enable", "false",
@@ -210,8 +216,7 @@ open_topic(Reader *reader)
 	const Config *config = reader->config;
 	Failure *failure = &reader->read->failure;
 
-	reader->client = client_open(RD_KAFKA_CONSUMER, config,
-								 client_configure(config, NULL, fixed, failure), failure);
+	reader->client = client_open(RD_KAFKA_CONSUMER, config, NULL, fixed, failure);
 	if (!reader->client)
 		return false;
 	reader->results = rd_kafka_queue_new(reader->client->handle);
@@ -265,19 +270,11 @@ scan(Reader *reader, int64_t start)
 	return !has_failed(reader);
 }
 
-static void *
-close_client(void *client)
-{
-	client_close(client);
-	return NULL;
-}
-
 static void
 close_reader(Reader *reader)
 {
 	rd_kafka_queue_destroy(reader->results);
-	async_call_send_off(close_client, reader->client);
-	reader->client = NULL;
+	client_discard(&reader->client);
 }
 
 static bool
@@ -301,37 +298,145 @@ read_position(void *argument)
 }
 
 void
-positions_read_plain(const Config *config, const char *key, PositionRead *read)
+position_topic_start_read(const Config *config, PositionRead *read)
 {
-	static Reader reader = {.is_plain = true};
+	static Reader reader;
 
 	reader.config = config;
-	reader.key = key;
+	reader.key = config->transactional_id;
 	reader.read = read;
-	if (reader.client)
+	async_call_start(&read->call, read_position, &reader);
+}
+
+/* Returns whether Kafka has refused, so that another try is of no use. */
+static bool
+read_serial(SerialClients *clients, Failure *failure)
+{
+	Reader *reader = &clients->reader;
+	PositionRead read = {.through = -1};
+
+	reader->read = &read;
+	if (reader->client)
 	{
 		/* A connection that was closed while idle is no sign that the brokers are down. */
-		client_poll(reader.client, 0);
-		client_note_contact(reader.client);
-		scan(&reader, reader.end);
+		client_poll(reader->client, 0);
+		client_note_contact(reader->client);
+		scan(reader, reader->end);
 	}
-	else if (open_topic(&reader))
-		find_last(&reader);
-	if (has_failed(&reader) && reader.client)
-		close_reader(&reader);
+	else if (open_topic(reader))
+		find_last(reader);
+	if (has_failed(reader) && reader->client)
+		close_reader(reader);
+	reader->read = NULL;
+
+	*failure = read.failure;
+	if (failure_is_set(failure))
+		free(read.value);
+	else
+		clients->serial->value = read.value;
+	return read.refused;
+}
+
+/* Waits for the delivery report, which message.timeout.ms makes sure of. */
+static rd_kafka_resp_err_t
+produce_serial(const SerialClients *clients)
+{
+	const SerialCall *serial = clients->serial;
+	rd_kafka_event_t *report;
+	rd_kafka_resp_err_t error;
+
+	if (rd_kafka_produce(clients->topic, 0, RD_KAFKA_MSG_F_COPY, serial->value,
+						 strlen(serial->value), serial->key, strlen(serial->key), NULL) != 0)
+		return rd_kafka_last_error();
+	while (!(report = client_poll(clients->producer, RETRY_MS)))
+		continue;
+	error = rd_kafka_event_message_next(report)->err;
+	rd_kafka_event_destroy(report);
+	return error;
+}
+
+/* Returns whether Kafka has refused, so that another try is of no use. */
+static bool
+write_serial(SerialClients *clients, Failure *failure)
+{
+	const char *name = clients->reader.config->position_topic;
+	rd_kafka_resp_err_t error;
+
+	if (!clients->topic && !(clients->topic = client_topic(clients->producer, name, failure)))
+		return true;
+	if (!(error = produce_serial(clients)))
+		return false;
+	failure_set(failure, FAILURE_KAFKA, NULL, "could not write to position topic \"%s\": %s", name,
+				rd_kafka_err2str(error));
+
+	/* A producer remembers for long that a topic was missing or forbidden, so take a new one. */
+	client_discard(&clients->producer);
+	clients->topic = NULL;
+	return error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+}
+
+static bool
+brokers_answer(SerialClients *clients, Failure *failure)
+{
+	/* clang-format off */
+	static const char *const fixed[] = {
+		"acks", "all",
+		"enable.idempotence", "false",
+		"linger.ms", "0",
+		"message.timeout.ms", "5000",
+		"retry.backoff.ms", "50",
+		"topic.metadata.refresh.fast.interval.ms", "50",
+		"allow.auto.create.topics", "false",
+		NULL};
+	/* clang-format on */
+
+	if (!clients->producer &&
+		!(clients->producer =
+			  client_open(RD_KAFKA_PRODUCER, clients->reader.config, NULL, fixed, failure)))
+		return false;
+	return client_await_brokers(clients->producer, PATIENCE_US) >= 0 ||
+		   failure_set(failure, FAILURE_KAFKA, client_hint(clients->producer),
+					   "no Kafka broker can be reached: %s", client_problem(clients->producer));
+}
+
+/* A failure is put down to the topic only if the brokers have answered before and after it. */
+static void
+exchange_serial(void *argument)
+{
+	SerialClients *clients = argument;
+	SerialCall *serial = clients->serial;
+	Instant deadline = INSTANT_NEVER;
+	Failure last = {0};
+
+	serial->outcome = SERIAL_NO_BROKER;
+	while (brokers_answer(clients, &serial->failure))
+	{
+		bool is_final = clock_now() > deadline;
+
+		if (!is_final)
+		{
+			if (failure_is_set(&last))
+				client_poll(clients->producer, RETRY_MS);
+			deadline = MIN(deadline, clock_now() + PATIENCE_US);
+			last = (Failure){0};
+			is_final = (serial->value ? write_serial : read_serial)(clients, &last);
+		}
+		if (is_final || !failure_is_set(&last))
+		{
+			serial->outcome = failure_is_set(&last) ? SERIAL_NO_TOPIC : SERIAL_DONE;
+			serial->failure = last;
+			return;
+		}
+	}
 }
 
 void
-positions_start_read(const Config *config, PositionRead *read)
+position_topic_start_serial(const Config *config, SerialCall *serial)
 {
-	the_reader.config = config;
-	the_reader.key = config->transactional_id;
-	the_reader.read = read;
-	async_call_start(&the_reader.errand, read_position, &the_reader);
-}
+	static SerialClients clients = {.reader = {.is_for_serial = true}};
 
-bool
-positions_read_ends(PositionRead *read)
-{
-	return async_call_ends(&the_reader.errand);
+	clients.serial = serial;
+	clients.reader.config = config;
+	clients.reader.key = serial->key;
+	async_call_start(&serial->call, exchange_serial, &clients);
 }

@@ -5,6 +5,7 @@
 #ifndef PGLSN_SENDER_KAFKA_POSITION_TOPIC_H
 #define PGLSN_SENDER_KAFKA_POSITION_TOPIC_H
 
+#include "sender/async_call.h"
 #include "sender/config.h"
 
 typedef struct PositionRead
@@ -18,24 +19,30 @@ typedef struct PositionRead
 	char *value; /* the last that was committed for the transactional id, or NULL; free it */
 	Failure failure;
 	bool refused; /* the failure is Kafka's answer, which another try would not change */
+	AsyncCall call;
 } PositionRead;
 
 /*
  * The first read creates the topic if it is missing, and makes sure that its records do not expire.
  * The read is not the caller's until positions_read_ends() is true, which it is once.
  */
-extern void positions_start_read(const Config *config, PositionRead *read);
-extern bool positions_read_ends(PositionRead *read);
+extern void position_topic_start_read(const Config *config, PositionRead *read);
 
-/*
- * Reads a key whose records are in no transaction, so nobody's open one is waited for. It creates
- * the topic too, but lets its records expire. A later call goes on where the last one ended, and
- * gives NULL if the key has nothing new. It blocks, and only one thread at a time may call it.
- */
-extern void positions_read_plain(const Config *config, const char *key, PositionRead *read);
+/* Its strings are the caller's to free. */
+typedef struct SerialCall
+{
+	char *key;	 /* NULL while no call is under way */
+	char *value; /* to write, or NULL for a read, which puts its result here */
+	SerialOutcome outcome;
+	Failure failure;
+	AsyncCall call;
+} SerialCall;
+
+/* The call is not the caller's until serials_end() is true, which it is once. */
+extern void position_topic_start_serial(const Config *config, SerialCall *serial);
 
 /* The sentence that names the ACLs that exactly_once needs, for the topic and the id. */
-#define POSITIONS_ACL_HINT                                                                         \
+#define POSITION_TOPIC_ACL_HINT                                                                    \
 	"Its ACLs must allow Describe, Read and Write on topic \"%s\", and Describe and Write on "     \
 	"transactional id \"%s\"."
 

@@ -4,17 +4,21 @@
 #ifndef PGLSN_SENDER_KAFKA_PROBE_H
 #define PGLSN_SENDER_KAFKA_PROBE_H
 
+#include "sender/async_call.h"
 #include "sender/kafka/admin.h"
 
 typedef struct Probe
 {
 	int brokers; /* in the cluster; 0 if none answered, and then these say why */
-	const char *problem;
+	char problem[768];
 	char hint[256];
 	AdminTopic trial; /* of new_topics, if that is set and a broker answered */
 	char policies[PROTOCOL_MOST_PROBED_TOPICS]; /* see Probed */
 	size_t policy_count;
 	Failure failure;
+
+	AsyncCall call;
+	const Config *config;
 } Probe;
 
 /*
@@ -23,6 +27,5 @@ typedef struct Probe
  * failure.
  */
 extern void probe_start(const Config *config, Probe *probe);
-extern bool probe_ends(Probe *probe);
 
 #endif

@@ -3,11 +3,11 @@
 #include <stdio.h>
 
 #include "common/unpacker.h"
-#include "sender/kafka/client.h"
 #include "sender/async_call.h"
+#include "sender/kafka/client.h"
+#include "sender/kafka/producer.h"
 #include "sender/login/sasl.h"
 #include "sender/memory.h"
-#include "sender/kafka/producer.h"
 
 #define DEFAULT_REFRESH_US SECONDS(300)
 #define FIRST_VERSION_TO_RETRY_INVALID_MSG 0x02040000
@@ -16,7 +16,7 @@ struct Producer
 {
 	const Config *config;
 	ProducerKind kind;
-	AsyncCall errand; /* opens it, and then takes the steps of transactions */
+	AsyncCall call; /* opens it, and then takes the steps of transactions */
 	bool open;
 	Failure failure;
 	Client *client;
@@ -39,7 +39,7 @@ struct Producer
 };
 
 /*
- * The linger lets a burst of records leave as one batch, and producer_hurry() cuts it short. The
+ * The linger lets a batch of records leave as one batch, and producer_hurry() cuts it short. The
  * size limit is high so that each topic's own limit decides.
  */
 /* clang-format off */
@@ -58,33 +58,39 @@ static const char *const defaults[] = {
 	"sticky.partitioning.linger.ms", "0", \
 	"topic.metadata.propagation.max.ms", "2000"
 
-static rd_kafka_conf_t *
-configure(const Config *config, ProducerKind kind, Failure *failure)
+static const char *const fixed_for_gapless[] = {
+	FOR_EVERY_KIND,
+	"enable.idempotence", "true",
+	"enable.gapless.guarantee", "true",
+	"statistics.interval.ms", "1000",
+	NULL};
+
+static const char *const fixed_for_plain[] = {
+	FOR_EVERY_KIND,
+	"enable.idempotence", "false",
+	"retries", "0",
+	"linger.ms", "0",
+	NULL};
+
+static Client *
+open_kind(const Config *config, ProducerKind kind, Failure *failure)
 {
 	/*
 	 * From 2.4 on, librdkafka retries a batch that a broker calls invalid. A transaction may give
 	 * up, since any failure aborts it. A gapless producer may not, for that leaves a gap.
 	 */
 	bool gives_up = rd_kafka_version() >= FIRST_VERSION_TO_RETRY_INVALID_MSG;
-	const char *const *const fixed[] = {
-		[PRODUCER_GAPLESS] = (const char *[]){FOR_EVERY_KIND,
-			"enable.idempotence", "true",
-			"enable.gapless.guarantee", "true",
-			"statistics.interval.ms", "1000",
-			NULL},
-		[PRODUCER_PLAIN] = (const char *[]){FOR_EVERY_KIND,
-			"enable.idempotence", "false",
-			"retries", "0",
-			"linger.ms", "0",
-			NULL},
-		[PRODUCER_TRANSACTIONAL] = (const char *[]){FOR_EVERY_KIND,
-			"enable.idempotence", "true",
-			"transactional.id", config->transactional_id,
-			"retries", gives_up ? "10" : "2147483647",
-			"statistics.interval.ms", "1000",
-			NULL}};
+	const char *const fixed_for_transactional[] = {
+		FOR_EVERY_KIND,
+		"enable.idempotence", "true",
+		"transactional.id", config->transactional_id,
+		"retries", gives_up ? "10" : "2147483647",
+		"statistics.interval.ms", "1000",
+		NULL};
 
-	return client_configure(config, defaults, fixed[kind], failure);
+	return client_open(RD_KAFKA_PRODUCER, config, defaults,
+					   kind == PRODUCER_GAPLESS ? fixed_for_gapless :
+					   kind == PRODUCER_PLAIN ? fixed_for_plain : fixed_for_transactional, failure);
 }
 /* clang-format on */
 
@@ -115,7 +121,9 @@ bool
 producer_read_config(Config *config, Failure *failure)
 {
 	rd_kafka_conf_t *properties =
-		login_prepare(config, failure) ? configure(config, PRODUCER_GAPLESS, failure) : NULL;
+		sasl_prepare(config, failure)
+			? client_configure(config, defaults, fixed_for_gapless, failure)
+			: NULL;
 	char codec[16] = "";
 	size_t size = sizeof(codec);
 
@@ -155,9 +163,7 @@ open_client(void *argument)
 	Producer *producer = argument;
 	const Config *config = producer->config;
 
-	producer->client =
-		client_open(RD_KAFKA_PRODUCER, config,
-					configure(config, producer->kind, &producer->failure), &producer->failure);
+	producer->client = open_kind(config, producer->kind, &producer->failure);
 	if (!producer->client)
 		return;
 	rd_kafka_queue_io_event_enable(producer->client->queue, async_call_pipe_for_writing(), "", 1);
@@ -174,14 +180,14 @@ producer_open(const Config *config, ProducerKind kind)
 
 	producer->config = config;
 	producer->kind = kind;
-	async_call_start(&producer->errand, open_client, producer);
+	async_call_start(&producer->call, open_client, producer);
 	return producer;
 }
 
 bool
 producer_is_open(Producer *producer, Failure *failure)
 {
-	if (!producer->open && async_call_ends(&producer->errand) &&
+	if (!producer->open && async_call_ends(&producer->call) &&
 		!(producer->open = producer->client != NULL) && !failure_is_set(failure))
 		*failure = producer->failure;
 	return producer->open;
@@ -459,14 +465,14 @@ producer_start_step(Producer *producer, Step step, int64_t timeout_us)
 {
 	producer->step = step;
 	producer->step_timeout_ms = (int) (timeout_us / 1000);
-	async_call_start(&producer->errand, take_step, producer);
+	async_call_start(&producer->call, take_step, producer);
 }
 
 StepResult
 producer_step_result(Producer *producer)
 {
-	return producer->errand.started && !async_call_ends(&producer->errand) ? STEP_RUNNING
-																		   : producer->step_result;
+	return producer->call.started && !async_call_ends(&producer->call) ? STEP_RUNNING
+																	   : producer->step_result;
 }
 
 const char *

@@ -1,7 +1,7 @@
 /*
  * A Kafka producer, none of whose calls waits. With sender/kafka/lookup.h and
- * sender/kafka/position_topic.h, this is all that the sender's decisions know of Kafka, so tests put a
- * model behind the three.
+ * sender/kafka/position_topic.h, this is all that the sender's decisions know of Kafka, so tests
+ * put a model behind the three.
  */
 #ifndef PGLSN_SENDER_KAFKA_PRODUCER_H
 #define PGLSN_SENDER_KAFKA_PRODUCER_H
@@ -68,7 +68,7 @@ extern void producer_close(Producer *producer);
 /* The next message that has its outcome, or NULL. Each that was taken comes back once. */
 extern ProduceMessage *producer_poll(Producer *producer);
 
-/* Frees what the reported messages took. That takes a while, so the next burst goes first. */
+/* Frees what the reported messages took. That takes a while, so the next batch goes first. */
 extern void producer_tidy(Producer *producer);
 
 /* Lasts as long as the producer. NULL on a failure. */

@@ -1,8 +1,8 @@
 #include <ctype.h>
 
 #include "common/json_scan.h"
-#include "sender/memory.h"
 #include "sender/kafka/statistics.h"
+#include "sender/memory.h"
 
 static void
 copy_ascii(char *target, size_t size, Bytes text, bool lower)

@@ -2,20 +2,36 @@
 #include <stdio.h>
 
 #include <jansson.h>
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
 
 #include "common/version.h"
+#include "sender/http.h"
 #include "sender/login/aws_iam.h"
 #include "sender/login/aws_profile.h"
-#include "sender/http.h"
+#include "sender/memory.h"
 
 #define INSTANCE_ENDPOINT "http://169.254.169.254"
 #define CONTAINER_ENDPOINT "http://169.254.170.2"
 #define INSTANCE_TIMEOUT_MS 2000
 #define MOST_SOURCE_PROFILES 5
+
+#define SERVICE "kafka-cluster"
+#define ALGORITHM "AWS4-HMAC-SHA256"
+#define LIFE_SECONDS 900
+
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define SOURCES_HINT                                                                               \
 	"Give the server AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, a profile, a web identity, a "   \
 	"container's endpoint or an instance role."
+
+typedef struct AwsCredentials
+{
+	const char *key;
+	const char *secret;
+	const char *session; /* or NULL */
+	int64_t expires_ms;	 /* or 0 */
+} AwsCredentials;
 
 typedef struct Search
 {
@@ -326,16 +342,14 @@ from_first_source(const Search *search)
 	return container_url(search) ? from_container(search) : from_instance(search);
 }
 
-bool
-aws_credentials_find(const Config *config, const char *region, Scratch *scratch,
-					 AwsCredentials *credentials, Failure *failure)
+static bool
+find_credentials(const Search *search)
 {
-	Search search = {config, region, scratch, credentials, failure};
-	Role role = {config_option(config, "sasl.aws.role.arn"),
-				 config_option(config, "sasl.aws.role.session.name"),
-				 config_option(config, "sasl.aws.role.external.id"), NULL};
+	Role role = {config_option(search->config, "sasl.aws.role.arn"),
+				 config_option(search->config, "sasl.aws.role.session.name"),
+				 config_option(search->config, "sasl.aws.role.external.id"), NULL};
 
-	return from_first_source(&search) && (!role.arn || assume_role(&search, role));
+	return from_first_source(search) && (!role.arn || assume_role(search, role));
 }
 
 /* As in b-1.name.c2.kafka.eu-west-1.amazonaws.com. */
@@ -352,10 +366,10 @@ region_of_brokers(const Search *search)
 			   : NULL;
 }
 
-const char *
-aws_region_find(const Config *config, Scratch *scratch, Failure *failure)
+static const char *
+find_region(const Search *search)
 {
-	const Search *search = &(Search){.config = config, .scratch = scratch, .failure = failure};
+	const Config *config = search->config;
 	const char *profile =
 		either(config_option(config, "sasl.aws.profile"), variable("AWS_PROFILE"));
 	const char *region =
@@ -368,4 +382,97 @@ aws_region_find(const Config *config, Scratch *scratch, Failure *failure)
 	FAIL("Set sasl.aws.region in the options file, such as eu-west-1.",
 		 "the cluster's AWS region is %s", region ? "malformed" : "not known");
 	return NULL;
+}
+
+static const char *
+hex_of(const Search *search, const unsigned char *digest)
+{
+	char *hex = scratch_keep(search->scratch, memory_zeroed(2 * SHA256_DIGEST_LENGTH + 1, 1));
+
+	for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++)
+		snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+	return hex;
+}
+
+static const char *
+hash_of(const Search *search, const char *text)
+{
+	unsigned char digest[SHA256_DIGEST_LENGTH];
+
+	return hex_of(search, SHA256((const unsigned char *) text, strlen(text), digest));
+}
+
+/* Each text is signed with the signature of the one before. */
+static const char *
+sign(const Search *search, const char *secret, const char *const *texts)
+{
+	unsigned char digests[2][SHA256_DIGEST_LENGTH];
+	const unsigned char *key = (const unsigned char *) FORMAT("AWS4%s", secret);
+	int length = (int) strlen((const char *) key);
+
+	for (int i = 0; texts[i]; i++, length = SHA256_DIGEST_LENGTH)
+		key = memory_checked(HMAC(EVP_sha256(), key, length, (const unsigned char *) texts[i],
+								  strlen(texts[i]), digests[i % 2], NULL));
+	return hex_of(search, key);
+}
+
+/* The parameters are signed in the alphabet's order, and sent in that of AWS's own signers. */
+static const char *
+presign(const Search *search, time_t now)
+{
+	const AwsCredentials *credentials = search->found;
+	const char *region = search->region;
+	const char *host = FORMAT("kafka.%s.amazonaws.com", region);
+	const char *session = credentials->session ? FORMAT("&X-Amz-Security-Token=%s",
+														escaped(search, credentials->session))
+											   : "";
+	const char *day, *scope, *query, *request, *statement;
+	char stamp[sizeof("20260101T000000Z")];
+	struct tm parts;
+
+	strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
+	day = FORMAT("%.8s", stamp);
+	scope = FORMAT("%s/%s/" SERVICE "/aws4_request", day, region);
+	query = FORMAT("Action=" SERVICE "%%3AConnect&X-Amz-Algorithm=" ALGORITHM
+				   "&X-Amz-Credential=%s&X-Amz-Date=%s&X-Amz-Expires=%d",
+				   escaped(search, FORMAT("%s/%s", credentials->key, scope)), stamp, LIFE_SECONDS);
+	request = FORMAT("GET\n/\n%s%s&X-Amz-SignedHeaders=host\nhost:%s\n\nhost\n%s", query, session,
+					 host, hash_of(search, ""));
+	statement = FORMAT(ALGORITHM "\n%s\n%s\n%s", stamp, scope, hash_of(search, request));
+	return FORMAT("https://%s/?%s&X-Amz-SignedHeaders=host%s&X-Amz-Signature=%s&User-Agent=%s",
+				  host, query, session,
+				  sign(search, credentials->secret,
+					   (const char *[]){day, region, SERVICE, "aws4_request", statement, NULL}),
+				  EXTENSION_NAME "%2F" EXTENSION_VERSION);
+}
+
+static char *
+base64_url(const char *text)
+{
+	char *encoded = memory_zeroed(strlen(text) / 3 * 4 + 5, 1);
+
+	EVP_EncodeBlock((unsigned char *) encoded, (const unsigned char *) text, (int) strlen(text));
+	encoded[strcspn(encoded, "=")] = '\0';
+	for (char *at = encoded; (at = strpbrk(at, "+/"));)
+		*at = *at == '+' ? '-' : '_';
+	return encoded;
+}
+
+bool
+aws_iam_token(const Config *config, Token *token, Failure *failure)
+{
+	Scratch scratch = {0};
+	AwsCredentials credentials = {0};
+	Search search = {config, NULL, &scratch, &credentials, failure};
+	bool good = (search.region = find_region(&search)) && find_credentials(&search);
+	time_t now = time(NULL);
+
+	if (good)
+	{
+		*token = (Token){base64_url(presign(&search, now)), ((int64_t) now + LIFE_SECONDS) * 1000};
+		if (credentials.expires_ms)
+			token->expires_ms = MIN(token->expires_ms, credentials.expires_ms);
+	}
+	scratch_free(&scratch);
+	return good;
 }

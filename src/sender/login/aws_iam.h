@@ -1,27 +1,12 @@
 /*
- * Finds AWS credentials where AWS's Java client would: the options, or else the environment, web
- * identity, the profile, the container's endpoint and the instance's role, in that order. A source
- * that is set up and fails is a failure, since the next would be another identity.
+ * The token of Amazon MSK's IAM login: a URL with a Signature Version 4, which nobody requests.
  */
 #ifndef PGLSN_SENDER_LOGIN_AWS_IAM_H
 #define PGLSN_SENDER_LOGIN_AWS_IAM_H
 
-#include "sender/config.h"
-#include "sender/scratch.h"
+#include "sender/login/oauth.h"
 
-typedef struct AwsCredentials
-{
-	const char *key;
-	const char *secret;
-	const char *session; /* or NULL */
-	int64_t expires_ms;	 /* or 0 */
-} AwsCredentials;
-
-/* These block. What they give lives in the scratch. */
-extern bool aws_credentials_find(const Config *config, const char *region, Scratch *scratch,
-								 AwsCredentials *credentials, Failure *failure);
-
-/* That of the options, the brokers' names, the environment or the profile; or NULL. */
-extern const char *aws_region_find(const Config *config, Scratch *scratch, Failure *failure);
+/* A TokenSource. It looks for credentials each time, and expires no later than they do. */
+extern bool aws_iam_token(const Config *config, Token *token, Failure *failure);
 
 #endif

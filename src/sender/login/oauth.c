@@ -6,7 +6,7 @@
 
 #include "sender/http.h"
 #include "sender/login/oauth.h"
-#include "sender/scratch.h"
+#include "sender/memory.h"
 
 #define USUAL_LIFE_SECONDS 300
 #define MOST_SECONDS 1e11
@@ -68,7 +68,7 @@ read_answer(const Issuer *issuer, const HttpResponse *response, Token *token, Fa
 
 		*token = (Token){memory_string(bytes_of(text)),
 						 expiry > 0 ? (int64_t) expiry * 1000
-									: token_now_ms() +
+									: clock_wall_ms() +
 										  (int64_t) (life > 0 ? life : USUAL_LIFE_SECONDS) * 1000};
 	}
 	else if (response->status)
@@ -116,7 +116,7 @@ fetch(const Config *config, Issuer *issuer, Token *token, Failure *failure)
 	if (!request.url || !request.user || !request.password)
 		return failure_set(failure, FAILURE_OPTIONS, issuer->hint, "OAuth needs %s, %s and %s",
 						   issuer->url, issuer->id, issuer->secret);
-	if (!stores_open(config, STORES_OF_ISSUER, &request.tls, failure))
+	if (!tls_files_open(config, TLS_FOR_ISSUER, &request.tls, failure))
 		return false;
 	if (issuer->urlencode && config_option_is(config, issuer->urlencode, "true"))
 	{
@@ -134,7 +134,7 @@ fetch(const Config *config, Issuer *issuer, Token *token, Failure *failure)
 }
 
 bool
-oidc_token_for_brokers(const Config *config, Token *token, Failure *failure)
+oauth_fetch_for_brokers(const Config *config, Token *token, Failure *failure)
 {
 	static Issuer issuer = {
 		.url = "sasl.oauthbearer.token.endpoint.url",
@@ -150,7 +150,7 @@ oidc_token_for_brokers(const Config *config, Token *token, Failure *failure)
 }
 
 bool
-oidc_token_for_registry(const Config *config, Token *token, Failure *failure)
+oauth_fetch_for_registry(const Config *config, Token *token, Failure *failure)
 {
 	static Issuer issuer = {.url = "bearer.auth.issuer.endpoint.url",
 							.id = "bearer.auth.client.id",
@@ -159,4 +159,33 @@ oidc_token_for_registry(const Config *config, Token *token, Failure *failure)
 							.hint = "Check the bearer.auth.* options, and https.ca.location."};
 
 	return fetch(config, &issuer, token, failure);
+}
+
+Token
+oauth_token(TokenCache *cache, TokenSource source, const Config *config, Failure *failure)
+{
+	Token token = {0};
+
+	pthread_mutex_lock(&cache->lock);
+	if (clock_wall_ms() >= cache->renew_ms && source(config, &token, failure))
+	{
+		free(cache->token.text);
+		cache->token = token;
+		cache->renew_ms = clock_wall_ms() / 2 + token.expires_ms / 2;
+	}
+	token = cache->token;
+	token.text = token.expires_ms > clock_wall_ms() ? memory_string(bytes_of(token.text)) : NULL;
+	pthread_mutex_unlock(&cache->lock);
+	if (!token.text)
+		failure_set(failure, FAILURE_KAFKA, "Check this machine's clock.",
+					"the new token or its credentials have expired already");
+	return token;
+}
+
+void
+oauth_distrust(TokenCache *cache)
+{
+	pthread_mutex_lock(&cache->lock);
+	cache->renew_ms = 0;
+	pthread_mutex_unlock(&cache->lock);
 }

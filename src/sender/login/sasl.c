@@ -1,15 +1,20 @@
 #include <stdio.h>
 #include <strings.h>
+#include <krb5.h>
 
 #include "common/version.h"
-#include "sender/login/aws_token.h"
-#include "sender/login/kerberos.h"
+#include "sender/login/aws_iam.h"
+#include "sender/login/oauth.h"
 #include "sender/login/sasl.h"
 #include "sender/memory.h"
-#include "sender/login/oauth.h"
 
 #define FIRST_VERSION_WITH_SCRAM_FIX 0x02060100
 #define MOST_EXTENSIONS 32
+
+#define KERBEROS_CACHE "MEMORY:pglsn_kafka"
+#define KEYTAB_HINT                                                                                 \
+	"List the keytab with klist -k, as the server's operating system user, and check krb5.conf. A " \
+	"relative path starts at the data directory."
 
 static bool
 option_begins(const Config *config, const char *name, const char *prefix)
@@ -20,7 +25,7 @@ option_begins(const Config *config, const char *name, const char *prefix)
 }
 
 bool
-login_is(const Config *config, const char *mechanism)
+sasl_is(const Config *config, const char *mechanism)
 {
 	const char *chosen = config_option(config, "sasl.mechanisms");
 
@@ -31,25 +36,94 @@ login_is(const Config *config, const char *mechanism)
 static TokenSource
 source_of(const Config *config)
 {
-	if (!login_is(config, "OAUTHBEARER"))
+	if (!sasl_is(config, "OAUTHBEARER"))
 		return NULL;
 	if (option_begins(config, "sasl.oauthbearer.method", "aws_msk_iam"))
-		return aws_token_make;
-	return option_begins(config, "sasl.oauthbearer.method", "oidc") ? oidc_token_for_brokers : NULL;
+		return aws_iam_token;
+	return option_begins(config, "sasl.oauthbearer.method", "oidc") ? oauth_fetch_for_brokers
+																	: NULL;
+}
+
+static krb5_error_code
+first_principal(krb5_context context, krb5_keytab keytab, krb5_principal *principal)
+{
+	krb5_kt_cursor cursor;
+	krb5_keytab_entry entry;
+	krb5_error_code code = krb5_kt_start_seq_get(context, keytab, &cursor);
+
+	if (code)
+		return code;
+	if (!(code = krb5_kt_next_entry(context, keytab, &entry, &cursor)))
+	{
+		code = krb5_copy_principal(context, entry.principal, principal);
+		krb5_free_keytab_entry_contents(context, &entry);
+	}
+	krb5_kt_end_seq_get(context, keytab, &cursor);
+	return code;
+}
+
+/* An empty cache in the principal's name says which of the keytab's to use. */
+static krb5_error_code
+make_cache(krb5_context context, krb5_keytab keytab, const char *name)
+{
+	krb5_principal principal = NULL;
+	krb5_keytab_entry entry;
+	krb5_ccache cache;
+	krb5_error_code code = name ? krb5_parse_name(context, name, &principal)
+								: first_principal(context, keytab, &principal);
+
+	if (!code && !(code = krb5_kt_get_entry(context, keytab, principal, 0, 0, &entry)))
+		krb5_free_keytab_entry_contents(context, &entry);
+	if (!code && !(code = krb5_cc_resolve(context, KERBEROS_CACHE, &cache)))
+	{
+		code = krb5_cc_initialize(context, cache, principal);
+		krb5_cc_close(context, cache);
+	}
+	krb5_free_principal(context, principal);
+	return code;
+}
+
+static bool
+prepare_kerberos(const Config *config, Failure *failure)
+{
+	const char *path = config_option(config, "sasl.kerberos.keytab");
+	char *name = memory_format("FILE:%s", path ? path : "");
+	krb5_context context = NULL;
+	krb5_keytab keytab;
+	krb5_error_code code;
+
+	setenv("KRB5_CLIENT_KTNAME", name, true);
+	setenv("KRB5CCNAME", KERBEROS_CACHE, true);
+	if (!(code = krb5_init_context(&context)) && !(code = krb5_kt_resolve(context, name, &keytab)))
+	{
+		code = make_cache(context, keytab, config_option(config, "sasl.kerberos.principal"));
+		krb5_kt_close(context, keytab);
+	}
+	if (code)
+	{
+		const char *message = krb5_get_error_message(context, code);
+
+		failure_set(failure, FAILURE_OPTIONS, KEYTAB_HINT, "Kerberos cannot use keytab \"%s\": %s",
+					name + strlen("FILE:"), message);
+		krb5_free_error_message(context, message);
+	}
+	krb5_free_context(context);
+	free(name);
+	return !code;
 }
 
 bool
-login_prepare(const Config *config, Failure *failure)
+sasl_prepare(const Config *config, Failure *failure)
 {
-	return !login_is(config, "GSSAPI") || kerberos_prepare(config, failure);
+	return !sasl_is(config, "GSSAPI") || prepare_kerberos(config, failure);
 }
 
 Token
-login_token(const Config *config, Failure *failure)
+sasl_token(const Config *config, Failure *failure)
 {
-	static TokenCache cache = TOKEN_CACHE_INIT;
+	static TokenCache cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-	return source_of(config) ? token_get(&cache, source_of(config), config, failure) : (Token){0};
+	return source_of(config) ? oauth_token(&cache, source_of(config), config, failure) : (Token){0};
 }
 
 /* The option is name=value, with commas between. */
@@ -79,7 +153,7 @@ static void
 renew(rd_kafka_t *handle, const char *unused, void *config)
 {
 	Failure failure = {0};
-	Token token = login_token(config, &failure);
+	Token token = sasl_token(config, &failure);
 	char text[sizeof(failure.message) + sizeof(failure.hint) + 2];
 
 	if (token.text)
@@ -95,7 +169,7 @@ renew(rd_kafka_t *handle, const char *unused, void *config)
 }
 
 void
-login_configure(const Config *config, rd_kafka_conf_t *properties)
+sasl_configure(const Config *config, rd_kafka_conf_t *properties)
 {
 	/* Or it would run kinit in a shell. One that lacks the property has no Kerberos. */
 	rd_kafka_conf_set(properties, "sasl.kerberos.min.time.before.relogin", "0", NULL, 0);
@@ -106,20 +180,20 @@ login_configure(const Config *config, rd_kafka_conf_t *properties)
 }
 
 const char *
-login_hint(const Config *config)
+sasl_hint(const Config *config)
 {
 	static _Thread_local char hint[160];
 
-	if (source_of(config) == aws_token_make)
+	if (source_of(config) == aws_iam_token)
 		return "Check the AWS credentials and region, and that their policy allows "
 			   "kafka-cluster:Connect.";
 	if (source_of(config))
 		return "Check the sasl.oauthbearer.* options, and the scope and audience that the brokers "
 			   "expect.";
-	if (login_is(config, "GSSAPI"))
+	if (sasl_is(config, "GSSAPI"))
 		return "Check the keytab, sasl.kerberos.service.name, krb5.conf and the clock, and that "
 			   "Cyrus SASL's GSSAPI module is installed.";
-	if (!login_is(config, "SCRAM") || rd_kafka_version() >= FIRST_VERSION_WITH_SCRAM_FIX)
+	if (!sasl_is(config, "SCRAM") || rd_kafka_version() >= FIRST_VERSION_WITH_SCRAM_FIX)
 		return "Check the user name, the password, the other sasl.* options, and that the port is one for SASL.";
 	snprintf(
 		hint, sizeof(hint),

@@ -7,21 +7,21 @@
 
 #include <librdkafka/rdkafka.h>
 
-#include "sender/login/token.h"
+#include "sender/login/oauth.h"
 
 /* Call it before any thread is started. */
-extern bool login_prepare(const Config *config, Failure *failure);
+extern bool sasl_prepare(const Config *config, Failure *failure);
 
 /* Whether the mechanism begins so, and is in use. */
-extern bool login_is(const Config *config, const char *mechanism);
+extern bool sasl_is(const Config *config, const char *mechanism);
 
 /* Has a client renew its tokens, even while it is idle. */
-extern void login_configure(const Config *config, rd_kafka_conf_t *properties);
+extern void sasl_configure(const Config *config, rd_kafka_conf_t *properties);
 
-/* The one that the brokers get; see token_get(). It has no text if the login has no tokens. */
-extern Token login_token(const Config *config, Failure *failure);
+/* The one that the brokers get; see oauth_token(). It has no text if the login has no tokens. */
+extern Token sasl_token(const Config *config, Failure *failure);
 
 /* What to do about a login that the brokers refuse. */
-extern const char *login_hint(const Config *config);
+extern const char *sasl_hint(const Config *config);
 
 #endif

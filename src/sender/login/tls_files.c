@@ -9,8 +9,8 @@
 #include <openssl/pkcs12.h>
 #include <openssl/x509v3.h>
 
-#include "sender/memory.h"
 #include "sender/login/tls_files.h"
+#include "sender/memory.h"
 
 #define CONVERT                                                                                    \
 	"Convert it with \"keytool -importkeystore -srckeystore %s -destkeystore %s.p12 "              \
@@ -20,7 +20,7 @@ typedef struct Opened
 {
 	const char *prefix;
 	bool is_done;
-	Stores stores;
+	TlsFiles files;
 	char faults[sizeof(((Failure *) NULL)->message)];
 	char hints[sizeof(((Failure *) NULL)->hint)];
 } Opened;
@@ -139,12 +139,12 @@ use_trust_store(Store *store)
 	FILE *file;
 
 	if (store->is_pem)
-		store->opened->stores.authority = store->path;
+		store->opened->files.authority = store->path;
 	else if (sk_X509_num(store->others) <= 0 && !store->own)
 		complain(store, "has no certificate", "Import the certificate of the servers' authority.");
 	else
 	{
-		file = add_file(&store->opened->stores.authority);
+		file = add_file(&store->opened->files.authority);
 		if (store->own)
 			PEM_write_X509(file, store->own);
 		for (int i = 0; i < sk_X509_num(store->others); i++)
@@ -173,16 +173,16 @@ use_key_store(Store *store)
 {
 	if (store->is_pem)
 	{
-		store->opened->stores.certificate = store->path;
-		store->opened->stores.key = store->path;
+		store->opened->files.certificate = store->path;
+		store->opened->files.key = store->path;
 	}
 	else if (!store->key || !store->own)
 		complain(store, "has no key with its certificate",
 				 "If it is the trust store, name it as that.");
 	else
 	{
-		write_chain(add_file(&store->opened->stores.certificate), store->own, store->others);
-		PEM_write_PrivateKey(add_file(&store->opened->stores.key), store->key, NULL, NULL, 0, NULL,
+		write_chain(add_file(&store->opened->files.certificate), store->own, store->others);
+		PEM_write_PrivateKey(add_file(&store->opened->files.key), store->key, NULL, NULL, 0, NULL,
 							 NULL);
 	}
 }
@@ -226,21 +226,21 @@ open_pem(const Config *config, const Opened *opened, const char *name)
 }
 
 bool
-stores_open(const Config *config, StoresOwner owner, Stores *stores, Failure *failure)
+tls_files_open(const Config *config, TlsPeer peer, TlsFiles *files, Failure *failure)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	static Opened all[] = {[STORES_OF_BROKERS] = {.prefix = "ssl."},
-						   [STORES_OF_REGISTRY] = {.prefix = "schema.registry.ssl."},
-						   [STORES_OF_ISSUER] = {.prefix = "https."}};
-	Opened *opened = &all[owner];
+	static Opened all[] = {[TLS_FOR_BROKERS] = {.prefix = "ssl."},
+						   [TLS_FOR_REGISTRY] = {.prefix = "schema.registry.ssl."},
+						   [TLS_FOR_ISSUER] = {.prefix = "https."}};
+	Opened *opened = &all[peer];
 
 	pthread_mutex_lock(&lock);
 	if (!opened->is_done)
 	{
 		/* librdkafka takes ssl.ca.pem itself, beside the file. */
-		opened->stores = (Stores){
-			owner == STORES_OF_BROKERS ? option_of(config, opened->prefix, "ca", ".location")
-									   : open_pem(config, opened, "ca"),
+		opened->files = (TlsFiles){
+			peer == TLS_FOR_BROKERS ? option_of(config, opened->prefix, "ca", ".location")
+									: open_pem(config, opened, "ca"),
 			open_pem(config, opened, "certificate"), open_pem(config, opened, "key"),
 			option_of(config, opened->prefix, "key", ".password")};
 		open_store(config, opened, "truststore", use_trust_store);
@@ -248,7 +248,7 @@ stores_open(const Config *config, StoresOwner owner, Stores *stores, Failure *fa
 	}
 	opened->is_done = true;
 	pthread_mutex_unlock(&lock);
-	*stores = opened->stores;
+	*files = opened->files;
 	return !*opened->faults ||
 		   failure_set(failure, FAILURE_OPTIONS, opened->hints, "%s", opened->faults);
 }

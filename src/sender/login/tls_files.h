@@ -11,23 +11,23 @@
 #include "sender/config.h"
 
 /* Whose options to read: ssl.*, schema.registry.ssl.* or https.*. */
-typedef enum StoresOwner
+typedef enum TlsPeer
 {
-	STORES_OF_BROKERS,
-	STORES_OF_REGISTRY,
-	STORES_OF_ISSUER
-} StoresOwner;
+	TLS_FOR_BROKERS,
+	TLS_FOR_REGISTRY,
+	TLS_FOR_ISSUER
+} TlsPeer;
 
 /* The paths of files. Each may be NULL. */
-typedef struct Stores
+typedef struct TlsFiles
 {
 	const char *authority;
 	const char *certificate;
 	const char *key;
 	const char *key_password;
-} Stores;
+} TlsFiles;
 
 /* A failure names the faults of both stores. Only an owner's first call reads them. */
-extern bool stores_open(const Config *config, StoresOwner owner, Stores *stores, Failure *failure);
+extern bool tls_files_open(const Config *config, TlsPeer peer, TlsFiles *files, Failure *failure);
 
 #endif

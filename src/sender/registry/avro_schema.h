@@ -4,8 +4,8 @@
 #ifndef PGLSN_SENDER_REGISTRY_AVRO_SCHEMA_H
 #define PGLSN_SENDER_REGISTRY_AVRO_SCHEMA_H
 
+#include "sender/memory.h"
 #include "sender/registry/json_tree.h"
-#include "sender/scratch.h"
 
 /* The primitive ones first, in the order of avro_kind_names. */
 typedef enum AvroKind

@@ -395,22 +395,14 @@ avro_value_of_uuid(Bytes text, char bytes[AVRO_UUID_SIZE])
 	return true;
 }
 
-static inline int
-hex_digit(char digit)
-{
-	if (digit >= '0' && digit <= '9')
-		return digit - '0';
-	return (digit | 0x20) >= 'a' && (digit | 0x20) <= 'f' ? (digit | 0x20) - 'a' + 10 : -1;
-}
-
 bool
 avro_value_of_hex(Bytes text, char *bytes)
 {
 	for (size_t i = 0; i + 1 < text.length; i += 2)
 	{
-		int high = hex_digit(text.data[i]), low = hex_digit(text.data[i + 1]);
+		int high = bytes_digit_value(text.data[i]), low = bytes_digit_value(text.data[i + 1]);
 
-		if (high < 0 || low < 0)
+		if (high == 16 || low == 16)
 			return false;
 		*bytes++ = (char) (high << 4 | low);
 	}

@@ -1,8 +1,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "sender/registry/avro_work.h"
 #include "sender/memory.h"
+#include "sender/registry/avro_work.h"
 
 #define PATH_SIZE 200
 #define LEAST_STEPS 2000000

@@ -1,6 +1,6 @@
-#include "sender/registry/json_tree.h"
 #include "common/json_scan.h"
 #include "sender/memory.h"
+#include "sender/registry/json_tree.h"
 
 #define KEPT_BYTES ((size_t) 256 * 1024)
 #define NOT_JSON "it is not JSON"

@@ -1,16 +1,147 @@
+#include <stdatomic.h>
+#include <jansson.h>
+
 #include "sender/http.h"
+#include "sender/login/oauth.h"
+#include "sender/login/sasl.h"
 #include "sender/registry/registry.h"
-#include "sender/registry/registry_call.h"
-#include "sender/registry/registry_rules.h"
 
 #define MOST_REFERENCES 200
+#define CONTENT_TYPE "application/vnd.schemaregistry.v1+json"
+#define MOST_URLS 16
+#define RULE_SETS 3
+
+static TokenCache tokens = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+typedef struct RegistryAnswer
+{
+	long status;  /* 0 if there is none, and then there is a failure */
+	json_t *json; /* the caller's; NULL if the body is something else */
+} RegistryAnswer;
 
 #define FAIL(hint, ...) failure_set(&request->failure, FAILURE_KAFKA, hint, __VA_ARGS__)
 
+/* A member that is a string, or `otherwise`. */
 static const char *
-text_in(const json_t *object, const char *name)
+text_or(const json_t *object, const char *name, const char *otherwise)
 {
-	return json_string_value(json_object_get(object, name));
+	const char *text = json_string_value(json_object_get(object, name));
+
+	return text ? text : otherwise;
+}
+
+static bool
+is_transient(long status)
+{
+	return status == 0 || status == 408 || status == 429 || status == 500 ||
+		   (status >= 502 && status <= 504);
+}
+
+static bool
+set_bearer(const Config *config, Scratch *scratch, HttpRequest *request, Failure *failure)
+{
+	const char *source = "bearer.auth.credentials.source";
+	const char *token = config_option(config, "bearer.auth.token");
+	Failure renewal = {0};
+
+	if (config_option_is(config, source, "SASL_OAUTHBEARER_INHERIT"))
+		token = scratch_keep(scratch, sasl_token(config, &renewal).text);
+	else if (config_option_is(config, source, "OAUTHBEARER"))
+		token = scratch_keep(scratch,
+							 oauth_token(&tokens, oauth_fetch_for_registry, config, &renewal).text);
+	if (token)
+		request->headers[0][1] = SCRATCH_FORMAT(scratch, "Bearer %s", token);
+	return token || !failure_is_set(&renewal) ||
+		   failure_set(failure, renewal.kind, renewal.hint, "the schema registry's login fails: %s",
+					   renewal.message);
+}
+
+static void
+set_basic(const Config *config, Scratch *scratch, HttpRequest *request)
+{
+	const char *login = config_option(config, "basic.auth.user.info");
+	int length = login ? (int) strcspn(login, ":") : 0;
+
+	if (config_option_is(config, "basic.auth.credentials.source", "SASL_INHERIT"))
+	{
+		request->user = config_option(config, "sasl.username");
+		request->password = config_option(config, "sasl.password");
+	}
+	else if (login && login[0])
+	{
+		request->user = SCRATCH_FORMAT(scratch, "%.*s", length, login);
+		request->password = login + length + (login[length] == ':');
+	}
+}
+
+/* It begins with the URL that last answered. */
+static RegistryAnswer
+try_urls(const Config *config, Scratch *scratch, HttpRequest *request, const char *path,
+		 Failure *failure)
+{
+	static atomic_size_t preferred;
+	static HttpPause pauses[MOST_URLS];
+	char *list = SCRATCH_FORMAT(scratch, "%s", config->registry), *rest, *urls[MOST_URLS];
+	size_t count = 0, first = atomic_load(&preferred);
+	HttpResponse response = {.problem = "there is no URL"};
+
+	while (count < MOST_URLS && (urls[count] = strtok_r(count ? NULL : list, ", \t\r\n", &rest)))
+		count++;
+	if (config_is_probe(config) && count > 1)
+		request->timeout_ms /= (long) count;
+	for (size_t i = 0; i < count && is_transient(response.status); i++)
+	{
+		const char *url = urls[(first + i) % count];
+
+		request->url = SCRATCH_FORMAT(scratch, "%.*s%s",
+									  (int) strlen(url) - (url[strlen(url) - 1] == '/'), url, path);
+		request->pause = &pauses[(first + i) % count];
+		response = http_fetch(request);
+		scratch_keep(scratch, response.body);
+		atomic_store(&preferred, (first + i) % count);
+	}
+	if (response.status == 401)
+		oauth_distrust(&tokens);
+	if (!response.status)
+		failure_set(
+			failure, FAILURE_KAFKA,
+			"Check that it is up, pglsn_kafka.schema_registry, and schema.registry.ssl.* in "
+			"the options file.",
+			"the schema registry cannot be reached: %s", response.problem);
+	return (RegistryAnswer){response.status,
+							response.status ? json_loads(response.body, 0, NULL) : NULL};
+}
+
+static RegistryAnswer
+call_api(const Config *config, const char *path, const char *body, Failure *failure)
+{
+	HttpRequest request = {
+		.body = body,
+		.headers = {{"Authorization", NULL},
+					{"Accept", CONTENT_TYPE ", application/json"},
+					{"Content-Type", body ? CONTENT_TYPE : NULL},
+					{"Confluent-Accept-Unknown-Properties", "true"},
+					{"target-sr-cluster", config_option(config, "bearer.auth.logical.cluster")},
+					{"Confluent-Identity-Pool-Id",
+					 config_option(config, "bearer.auth.identity.pool.id")}},
+		.takes_any_name = config_option_is(
+			config, "schema.registry.ssl.endpoint.identification.algorithm", "none"),
+		.timeout_ms = http_timeout_ms(config)};
+	RegistryAnswer answer = {0};
+	Scratch scratch = {0};
+
+	if (!config->registry[strspn(config->registry, ", \t\r\n")])
+		failure_set(failure, FAILURE_OPTIONS, "Set it to the registry's URL, and reload.",
+					"pglsn_kafka.schema_registry is not set");
+	else if (tls_files_open(config, TLS_FOR_REGISTRY, &request.tls, failure) &&
+			 set_bearer(config, &scratch, &request, failure))
+	{
+		if (!request.headers[0][1])
+			set_basic(config, &scratch, &request);
+		answer = try_urls(config, &scratch, &request, path, failure);
+	}
+	scratch_free(&scratch);
+	return answer;
 }
 
 /* The registry's own word that it has no such thing. A proxy's 404 has no such code. */
@@ -25,10 +156,9 @@ is_absent(RegistryAnswer answer)
 static void
 explain(SchemaRequest *request, const char *subject, RegistryAnswer answer)
 {
-	const char *words =
-		text_in(answer.json, "message") ? text_in(answer.json, "message") : "no reason given";
+	const char *words = text_or(answer.json, "message", "no reason given");
 
-	request->result = registry_call_may_pass(answer.status)			 ? SCHEMA_UNANSWERED
+	request->result = is_transient(answer.status)					 ? SCHEMA_UNANSWERED
 					  : answer.status == 401 || answer.status == 403 ? SCHEMA_FORBIDDEN
 																	 : SCHEMA_REFUSED;
 	if (answer.status == 401)
@@ -65,7 +195,7 @@ call_about(SchemaRequest *request, const char *resource, const char *subject, co
 {
 	char *escaped = http_escape(subject),
 		 *path = memory_format("/%s/%s%s", resource, escaped, rest);
-	RegistryAnswer answer = registry_call(request->config, path, body, &request->failure);
+	RegistryAnswer answer = call_api(request->config, path, body, &request->failure);
 
 	free(path);
 	free(escaped);
@@ -74,13 +204,13 @@ call_about(SchemaRequest *request, const char *resource, const char *subject, co
 
 /* Returns an object that has a schema's id, or NULL. */
 static json_t *
-call(SchemaRequest *request, const char *subject, const char *rest, const char *body)
+call_for_schema(SchemaRequest *request, const char *subject, const char *rest, const char *body)
 {
 	RegistryAnswer answer = call_about(request, "subjects", subject, rest, body);
 	const json_t *id = json_object_get(answer.json, "id");
 
 	if (answer.status / 100 == 2 && json_is_integer(id) && json_integer_value(id) >= 0 &&
-		json_integer_value(id) <= INT32_MAX && (body || text_in(answer.json, "schema")))
+		json_integer_value(id) <= INT32_MAX && (body || text_or(answer.json, "schema", NULL)))
 		return answer.json;
 	explain(request, subject, answer);
 	json_decref(answer.json);
@@ -104,7 +234,7 @@ call_for_rules(SchemaRequest *request, RulePlace place, json_t **found)
 	bool is_answered =
 		request->rule == place
 			? (answer.status == 200 && json_is_object(answer.json)) || is_absent(answer)
-			: !registry_call_may_pass(answer.status) && answer.status != 401;
+			: !is_transient(answer.status) && answer.status != 401;
 
 	if (!is_answered)
 		explain(request, request->subject, answer);
@@ -115,19 +245,88 @@ call_for_rules(SchemaRequest *request, RulePlace place, json_t **found)
 }
 
 static bool
+member_is(const json_t *object, const char *name, const char *value)
+{
+	return strcmp(text_or(object, name, ""), value) == 0;
+}
+
+/* A rule without a mode is for both writing and reading. */
+static bool
+is_for_writing(const json_t *rule)
+{
+	return !json_is_true(json_object_get(rule, "disabled")) && !member_is(rule, "mode", "READ");
+}
+
+static bool
+has_namesake(const json_t *rules, const json_t *rule)
+{
+	for (size_t i = 0; i < json_array_size(rules); i++)
+		if (json_equal(json_object_get(json_array_get(rules, i), "name"),
+					   json_object_get(rule, "name")))
+			return true;
+	return false;
+}
+
+static const json_t *
+find_in_phase(const json_t *const sets[RULE_SETS], const char *phase)
+{
+	for (int set = 0; set < RULE_SETS; set++)
+	{
+		const json_t *rules = json_object_get(sets[set], phase);
+
+		for (size_t i = 0; i < json_array_size(rules); i++)
+		{
+			const json_t *rule = json_array_get(rules, i);
+			bool applies = is_for_writing(rule);
+
+			for (int later = set + 1; applies && later < RULE_SETS; later++)
+				applies = !has_namesake(json_object_get(sets[later], phase), rule);
+			if (applies)
+				return rule;
+		}
+	}
+	return NULL;
+}
+
+/* A rule set can leave its rules to a gateway or to the brokers, or turn them all off. */
+static bool
+is_for_clients(const json_t *const sets[RULE_SETS])
+{
+	for (int set = RULE_SETS - 1; set >= 0; set--)
+		if (json_is_string(json_object_get(sets[set], "enableAt")))
+			return !member_is(sets[set], "enableAt", "GATEWAY") &&
+				   !member_is(sets[set], "enableAt", "SERVER") &&
+				   !member_is(sets[set], "enableAt", "NONE");
+	return true;
+}
+
+/* The third phase, migrationRules, is for consumers. */
+static const json_t *
+find_rule(const json_t *version, const json_t *config)
+{
+	const json_t *const sets[RULE_SETS] = {json_object_get(config, "defaultRuleSet"),
+										   json_object_get(version, "ruleSet"),
+										   json_object_get(config, "overrideRuleSet")};
+	const json_t *rule = find_in_phase(sets, "domainRules");
+
+	if (!rule)
+		rule = find_in_phase(sets, "encodingRules");
+	return is_for_clients(sets) ? rule : NULL;
+}
+
+static bool
 has_no_rule(SchemaRequest *request, const char *subject, const json_t *version,
 			const json_t *config)
 {
-	const json_t *rule = registry_rules_find(version, config);
+	const json_t *rule = find_rule(version, config);
 
 	if (!rule)
 		return true;
 	request->result = SCHEMA_REFUSED;
-	request->rule = registry_rules_find(version, NULL) == rule ? RULE_IN_VERSION : RULE_IN_CONFIG;
+	request->rule = find_rule(version, NULL) == rule ? RULE_IN_VERSION : RULE_IN_CONFIG;
 	return FAIL("Disable the rule in the registry if the events may be sent without it.",
 				"subject \"%.200s\" has the rule \"%.100s\" (%.40s), which the relay cannot apply",
-				subject, text_in(rule, "name") ? text_in(rule, "name") : "",
-				text_in(rule, "type") ? text_in(rule, "type") : "no type");
+				subject, text_or(rule, "name", ""), text_or(rule, "type", "no type"));
 }
 
 static bool
@@ -151,10 +350,11 @@ register_own(SchemaRequest *request)
 	char *body = json_dumps(json, JSON_COMPACT);
 
 	json_decref(json);
-	json = call(request, request->subject,
-				paths[config_option_is(request->config, "auto.register.schemas", "false")]
-					 [config_option_is(request->config, "normalize.schemas", "true")],
-				body ? body : "{}");
+	json =
+		call_for_schema(request, request->subject,
+						paths[config_option_is(request->config, "auto.register.schemas", "false")]
+							 [config_option_is(request->config, "normalize.schemas", "true")],
+						body ? body : "{}");
 	free(body);
 	return json;
 }
@@ -196,7 +396,7 @@ context_length(const char *subject)
 static char *
 subject_of_reference(const json_t *reference, const char *parent)
 {
-	const char *subject = text_in(reference, "subject") ? text_in(reference, "subject") : "";
+	const char *subject = text_or(reference, "subject", "");
 
 	return memory_format("%.*s%s", context_length(subject) ? 0 : context_length(parent), parent,
 						 subject);
@@ -216,7 +416,8 @@ follow_reference(SchemaRequest *request, const json_t *reference, const char *pa
 	char *subject = subject_of_reference(reference, parent);
 	char *rest = memory_format("/versions/%" JSON_INTEGER_FORMAT "?deleted=true",
 							   json_integer_value(json_object_get(reference, "version")));
-	const char *name = text_in(reference, "name") ? text_in(reference, "name") : subject;
+	const char *name =
+		text_or(reference, "name", NULL) ? text_or(reference, "name", NULL) : subject;
 	json_t *version = NULL;
 	bool good = json_object_get(seen, name) != NULL;
 
@@ -227,7 +428,7 @@ follow_reference(SchemaRequest *request, const json_t *reference, const char *pa
 	else if (!good)
 	{
 		json_object_set_new_nocheck(seen, name, json_true());
-		good = (version = call(request, subject, rest, NULL)) &&
+		good = (version = call_for_schema(request, subject, rest, NULL)) &&
 			   has_no_rule(request, subject, version, NULL) &&
 			   take_version(request, subject, version, seen);
 	}
@@ -246,13 +447,14 @@ take_version(SchemaRequest *request, const char *subject, const json_t *version,
 	char problem[256];
 
 	/* The registry's URL can name a context, and only the answer's subject then shows it. */
-	if (context_length(text_in(version, "subject")) > 0)
-		subject = text_in(version, "subject");
+	if (context_length(text_or(version, "subject", NULL)) > 0)
+		subject = text_or(version, "subject", NULL);
 	for (size_t i = 0; i < json_array_size(references); i++)
 		if (!follow_reference(request, json_array_get(references, i), subject, seen))
 			return false;
 	return request->is_json_schema ||
-		   avro_schema_add(request->avro, text_in(version, "schema"), problem, sizeof(problem)) ||
+		   avro_schema_add(request->avro, text_or(version, "schema", NULL), problem,
+						   sizeof(problem)) ||
 		   FAIL("Register a version that is valid Avro.",
 				"the schema of subject \"%.200s\" cannot be used: %s", request->subject, problem);
 }
@@ -260,7 +462,7 @@ take_version(SchemaRequest *request, const char *subject, const json_t *version,
 static bool
 take_latest(SchemaRequest *request, const json_t *version)
 {
-	const char *type = text_in(version, "schemaType") ? text_in(version, "schemaType") : "AVRO";
+	const char *type = text_or(version, "schemaType", "AVRO");
 	const char *wanted = request->is_json_schema ? "JSON" : "AVRO";
 	json_t *seen;
 	bool good;
@@ -293,7 +495,7 @@ ask(void *argument)
 
 	if (request->own_schema
 			? ask_about_own(request)
-			: (latest = call(request, request->subject, "/versions/latest", NULL)) &&
+			: (latest = call_for_schema(request, request->subject, "/versions/latest", NULL)) &&
 				  take_latest(request, latest))
 		request->result = SCHEMA_FOUND;
 	json_decref(latest);
@@ -302,13 +504,7 @@ ask(void *argument)
 void
 registry_start(SchemaRequest *request)
 {
-	async_call_start(&request->errand, ask, request);
-}
-
-bool
-registry_ends(SchemaRequest *request)
-{
-	return async_call_ends(&request->errand);
+	async_call_start(&request->call, ask, request);
 }
 
 void
@@ -316,8 +512,8 @@ registry_probe(const Config *config, Failure *failure)
 {
 	Instant deadline = clock_now() + MILLISECONDS(PROTOCOL_TRIAL_MS);
 	SchemaRequest request = {config, .subject = PROTOCOL_TRIAL_TOPIC};
-	RegistryAnswer answer = registry_call(config, "/subjects?subjectPrefix=" PROTOCOL_TRIAL_TOPIC,
-										  NULL, &request.failure);
+	RegistryAnswer answer =
+		call_api(config, "/subjects?subjectPrefix=" PROTOCOL_TRIAL_TOPIC, NULL, &request.failure);
 
 	if (answer.status == 403)
 		failure_set(&request.failure, FAILURE_KAFKA,

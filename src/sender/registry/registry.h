@@ -5,9 +5,9 @@
 #ifndef PGLSN_SENDER_REGISTRY_REGISTRY_H
 #define PGLSN_SENDER_REGISTRY_REGISTRY_H
 
-#include "sender/registry/avro_schema.h"
-#include "sender/config.h"
 #include "sender/async_call.h"
+#include "sender/config.h"
+#include "sender/registry/avro_schema.h"
 
 typedef enum SchemaResult
 {
@@ -37,12 +37,11 @@ typedef struct SchemaRequest
 	uint32_t id;
 	AvroSchema *avro; /* the caller's, if it asked for the latest of Avro */
 	Failure failure;  /* unless it is found */
-	AsyncCall errand;
+	AsyncCall call;
 } SchemaRequest;
 
 /* The request is not the caller's until registry_ends() is true, which it is once. */
 extern void registry_start(SchemaRequest *request);
-extern bool registry_ends(SchemaRequest *request);
 
 /* Logs in, and looks for the subjects that check() has named. It blocks. */
 extern void registry_probe(const Config *config, Failure *failure);
