@@ -21,7 +21,7 @@
 #include "server/slot.h"
 #include "settings/settings.h"
 #include "upstream/remote/publication.h"
-#include "upstream/remote/remote_visit.h"
+#include "upstream/remote/visit.h"
 #include "upstream/remote/route_note.h"
 
 #define RELEASE_TIMEOUT_MS 5000

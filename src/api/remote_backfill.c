@@ -8,7 +8,7 @@
 #include "api/backfill_query.h"
 #include "api/emit.h"
 #include "api/remote_backfill.h"
-#include "upstream/remote/remote_visit.h"
+#include "upstream/remote/visit.h"
 #include "route/mapping.h"
 #include "server/encoding.h"
 #include "server/value.h"

@@ -17,7 +17,7 @@
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "upstream/remote/publication.h"
-#include "upstream/remote/remote_visit.h"
+#include "upstream/remote/visit.h"
 #include "upstream/remote/route_note.h"
 
 static char *

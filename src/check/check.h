@@ -11,7 +11,7 @@
 #include "server/shared.h"
 #include "settings/settings.h"
 #include "server/slot.h"
-#include "upstream/remote/remote_visit.h"
+#include "upstream/remote/visit.h"
 
 #define THEN_RELOAD " SELECT pg_reload_conf();"
 #define THEN_RESTART " -- then restart the server"

@@ -10,7 +10,7 @@
 #include "catalog/risks.h"
 #include "check/check.h"
 #include "common/clock.h"
-#include "upstream/remote/remote_doubt.h"
+#include "upstream/remote/doubt.h"
 #include "server/sql.h"
 #include "upstream/remote/publication.h"
 #include "upstream/remote/route_note.h"

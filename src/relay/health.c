@@ -2,7 +2,7 @@
 
 #include "relay/deliver/catalog_writer.h"
 #include "relay/health.h"
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/link.h"
 #include "worker/report.h"
 #include "upstream/upstream.h"
 

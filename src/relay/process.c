@@ -17,7 +17,7 @@
 #include "relay/start/start_position.h"
 #include "relay/deliver/letter_count.h"
 #include "relay/main_loop.h"
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/link.h"
 #include "worker/report.h"
 #include "relay/retention_review.h"
 #include "relay/start/schema_update.h"

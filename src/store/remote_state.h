@@ -31,7 +31,7 @@ typedef enum DoubtStatus
 	DOUBT_ENDED
 } DoubtStatus;
 
-/* A table that an earlier reader of the slot may have relayed; see upstream/remote/remote_doubt.h.
+/* A table that an earlier reader of the slot may have relayed; see upstream/remote/doubt.h.
  */
 typedef struct Doubt
 {

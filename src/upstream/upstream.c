@@ -3,7 +3,7 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/link.h"
 #include "upstream/remote/restore_check.h"
 #include "upstream/upstream.h"
 #include "server/timelines.h"

@@ -1,7 +1,7 @@
 #include "postgres.h"
 
 #include "relay/read/failed_read.h"
-#include "upstream/remote/remote_review.h"
+#include "upstream/remote/review.h"
 #include "worker/report.h"
 #include "worker/worker.h"
 

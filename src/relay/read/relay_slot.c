@@ -6,8 +6,8 @@
 #include "utils/timestamp.h"
 
 #include "relay/read/relay_slot.h"
-#include "upstream/remote/remote_link.h"
-#include "upstream/remote/remote_review.h"
+#include "upstream/remote/link.h"
+#include "upstream/remote/review.h"
 #include "worker/report.h"
 #include "upstream/upstream.h"
 #include "worker/worker.h"

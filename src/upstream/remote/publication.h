@@ -5,7 +5,7 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_PUBLICATION_H
 #define PGLSN_UPSTREAM_REMOTE_PUBLICATION_H
 
-#include "upstream/remote/remote_rules.h"
+#include "upstream/remote/rules.h"
 
 extern bool publication_is_read_by(const char *plugin);
 
@@ -30,7 +30,7 @@ extern bool publication_complete(const RemoteRules *rules, const Remote *remote,
  *
  * When the relay adds a table, its lock rules that out. When it finds that a person has, it waits
  * for the table's open writers, and then notes the end of WAL in KnownTable.began_lsn. A stream
- * that starts from there on is sound, so upstream/remote/remote_watch.c replaces one that started
+ * that starts from there on is sound, so upstream/remote/watch.c replaces one that started
  * before.
  */
 extern bool publication_has_stale_cache(const Remote *remote);

@@ -5,7 +5,7 @@
 #include "pgstat.h"
 #include "storage/latch.h"
 
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/link.h"
 #include "upstream/remote/restore_check.h"
 #include "worker/report.h"
 #include "worker/worker.h"

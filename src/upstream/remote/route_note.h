@@ -1,6 +1,6 @@
 /*
  * Names, on the remote server, tables that have routes, for a relay that comes after the host is
- * lost. upstream/remote/remote_doubt.h says which tables need that.
+ * lost. upstream/remote/doubt.h says which tables need that.
  *
  * The note is the comment of an empty publication, <slot>_routes, which nobody reads a stream with.
  * A role that may create nothing in the database cannot write it, and neither can a relay that
@@ -10,7 +10,7 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_ROUTE_NOTE_H
 #define PGLSN_UPSTREAM_REMOTE_ROUTE_NOTE_H
 
-#include "upstream/remote/remote_rules.h"
+#include "upstream/remote/rules.h"
 
 /* The names, spelled as in pglsn_kafka.tables. Empty if there is no note. */
 extern const char *route_note_read(const Remote *remote, const char *slot);

@@ -2,7 +2,7 @@
 
 #include "utils/memutils.h"
 
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/link.h"
 #include "worker/report.h"
 #include "worker/worker.h"
 #include "server/sql.h"

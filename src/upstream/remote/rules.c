@@ -5,7 +5,7 @@
 
 #include "catalog/risks.h"
 #include "table/rules.h"
-#include "upstream/remote/remote_rules.h"
+#include "upstream/remote/rules.h"
 
 RemoteRules *
 remote_rules_load(const RelaySettings *settings, const char *slot)

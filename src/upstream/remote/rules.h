@@ -3,12 +3,12 @@
  * table/rules.h. But no DDL is followed there, so a table that has lost its name is known only by
  * what the relay remembers, and it stays relayed for as long as that name is listed or routed.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_RULES_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_RULES_H
+#ifndef PGLSN_UPSTREAM_REMOTE_RULES_H
+#define PGLSN_UPSTREAM_REMOTE_RULES_H
 
 #include "store/remote_state.h"
 #include "settings/values.h"
-#include "upstream/remote/remote_catalog.h"
+#include "upstream/remote/catalog.h"
 
 typedef struct RemoteRules
 {

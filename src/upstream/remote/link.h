@@ -2,12 +2,12 @@
  * The relay's ordinary connection to the remote server, beside its stream, and what it knows of
  * that server. One question at a time may be under way while the relay goes on.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_LINK_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_LINK_H
+#ifndef PGLSN_UPSTREAM_REMOTE_LINK_H
+#define PGLSN_UPSTREAM_REMOTE_LINK_H
 
 #include "common/clock.h"
 #include "server/position_file.h"
-#include "upstream/remote/remote_rules.h"
+#include "upstream/remote/rules.h"
 
 typedef struct RemoteLink
 {

@@ -2,8 +2,8 @@
  * What a starting relay must learn of a remote server, beyond its slot: whether the LSNs that it
  * has kept still mean the same there. Each problem is a sentence, or NULL if there is none.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_START_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_START_H
+#ifndef PGLSN_UPSTREAM_REMOTE_START_H
+#define PGLSN_UPSTREAM_REMOTE_START_H
 
 #include "server/position_file.h"
 

@@ -3,7 +3,7 @@
 #include "table/rules.h"
 #include "table/stored_json.h"
 #include "server/sql.h"
-#include "upstream/remote/remote_catalog.h"
+#include "upstream/remote/catalog.h"
 
 #define BASE_TYPE(type)                                                                            \
 	"(WITH RECURSIVE chain AS (SELECT oid, typbasetype FROM pg_type WHERE oid = " type             \

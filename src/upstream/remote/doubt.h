@@ -25,10 +25,10 @@
  * The relay sends queue.events until the first row of orders, which may come a week later, and is
  * blocked there. add_remote_route('orders') lets it go on, beginning with that row.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_DOUBT_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_DOUBT_H
+#ifndef PGLSN_UPSTREAM_REMOTE_DOUBT_H
+#define PGLSN_UPSTREAM_REMOTE_DOUBT_H
 
-#include "upstream/remote/remote_rules.h"
+#include "upstream/remote/rules.h"
 
 /* These three change the link's state, which the caller saves. */
 extern void remote_doubt_survey(bool is_adopted);

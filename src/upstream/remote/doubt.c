@@ -4,8 +4,8 @@
 
 #include "catalog/risks.h"
 #include "table/rules.h"
-#include "upstream/remote/remote_doubt.h"
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/doubt.h"
+#include "upstream/remote/link.h"
 #include "server/sql.h"
 #include "upstream/remote/publication.h"
 #include "upstream/remote/route_note.h"

@@ -3,8 +3,8 @@
  * following DDL, which cannot be done there: it keeps our publication complete, remembers the names
  * under which rows may come, and notices when a plugin has left out rows that were events.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_REVIEW_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_REVIEW_H
+#ifndef PGLSN_UPSTREAM_REMOTE_REVIEW_H
+#define PGLSN_UPSTREAM_REMOTE_REVIEW_H
 
 #include "server/row.h"
 

@@ -5,10 +5,10 @@
  * The stream alone would not do. A relay whose buffer is full does not read it, so it would miss
  * that another has taken the slot, and would hold up that server's shutdown.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_WATCH_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_WATCH_H
+#ifndef PGLSN_UPSTREAM_REMOTE_WATCH_H
+#define PGLSN_UPSTREAM_REMOTE_WATCH_H
 
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/link.h"
 
 typedef enum WatchStep
 {

@@ -1,7 +1,7 @@
 #include "postgres.h"
 
-#include "upstream/remote/remote_review.h"
-#include "upstream/remote/remote_watch.h"
+#include "upstream/remote/review.h"
+#include "upstream/remote/watch.h"
 #include "worker/worker.h"
 #include "server/workers.h"
 #include "upstream/remote/publication.h"

@@ -2,7 +2,7 @@
 
 #include "store/installation.h"
 #include "settings/settings.h"
-#include "upstream/remote/remote_visit.h"
+#include "upstream/remote/visit.h"
 
 void
 remote_visit_begin(RemoteVisit *visit, ConnectionIdle idle)

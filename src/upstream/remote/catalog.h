@@ -2,8 +2,8 @@
  * The remote server's tables and publication, as its catalog has them now. Reading them takes no
  * lock on any table.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_CATALOG_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_CATALOG_H
+#ifndef PGLSN_UPSTREAM_REMOTE_CATALOG_H
+#define PGLSN_UPSTREAM_REMOTE_CATALOG_H
 
 #include "table/description.h"
 #include "upstream/remote/remote.h"

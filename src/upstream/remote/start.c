@@ -1,9 +1,9 @@
 #include "postgres.h"
 
-#include "upstream/remote/remote_doubt.h"
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/doubt.h"
+#include "upstream/remote/link.h"
 #include "upstream/remote/restore_check.h"
-#include "upstream/remote/remote_start.h"
+#include "upstream/remote/start.h"
 #include "upstream/upstream.h"
 #include "worker/worker.h"
 #include "server/sql.h"

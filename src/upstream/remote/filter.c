@@ -2,9 +2,9 @@
 
 #include "table/rules.h"
 #include "table/stored_json.h"
-#include "upstream/remote/remote_doubt.h"
-#include "upstream/remote/remote_filter.h"
-#include "upstream/remote/remote_link.h"
+#include "upstream/remote/doubt.h"
+#include "upstream/remote/filter.h"
+#include "upstream/remote/link.h"
 #include "server/sql.h"
 #include "upstream/remote/publication.h"
 

@@ -3,10 +3,10 @@
  * under the name that its own table has then, so it is asked for whole schemas, less some busy
  * tables.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_FILTER_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_FILTER_H
+#ifndef PGLSN_UPSTREAM_REMOTE_FILTER_H
+#define PGLSN_UPSTREAM_REMOTE_FILTER_H
 
-#include "upstream/remote/remote_catalog.h"
+#include "upstream/remote/catalog.h"
 #include "server/row.h"
 
 /* From the link's rules and state. */

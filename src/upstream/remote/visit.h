@@ -1,10 +1,10 @@
 /*
  * A session's visit to the remote server, with what the relay of this database would go by.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_REMOTE_VISIT_H
-#define PGLSN_UPSTREAM_REMOTE_REMOTE_VISIT_H
+#ifndef PGLSN_UPSTREAM_REMOTE_VISIT_H
+#define PGLSN_UPSTREAM_REMOTE_VISIT_H
 
-#include "upstream/remote/remote_rules.h"
+#include "upstream/remote/rules.h"
 
 typedef struct RemoteVisit
 {
