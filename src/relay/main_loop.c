@@ -13,7 +13,7 @@
 #include "relay/deliver/letter_count.h"
 #include "relay/main_loop.h"
 #include "relay/read/queue_reader.h"
-#include "relay/read/relay_slot.h"
+#include "upstream/local/channels.h"
 #include "upstream/remote/review.h"
 #include "upstream/remote/start.h"
 #include "upstream/remote/watch.h"

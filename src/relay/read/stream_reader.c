@@ -14,7 +14,7 @@
 #include "relay/read/stream_reader.h"
 #include "relay/snapshot/chunk_mark.h"
 #include "relay/deliver/catalog_writer.h"
-#include "relay/read/relay_slot.h"
+#include "upstream/local/channels.h"
 #include "upstream/remote/filter.h"
 #include "upstream/remote/lineage.h"
 #include "upstream/remote/review.h"

@@ -5,7 +5,7 @@
 
 #include "store/snapshot_jobs.h"
 #include "relay/deliver/catalog_writer.h"
-#include "relay/read/relay_slot.h"
+#include "upstream/local/channels.h"
 #include "relay/snapshot/snapshots.h"
 #include "worker/worker.h"
 #include "server/compat.h"

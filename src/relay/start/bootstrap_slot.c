@@ -8,7 +8,7 @@
 
 #include "store/schema_version.h"
 #include "relay/start/bootstrap_slot.h"
-#include "relay/read/relay_slot.h"
+#include "upstream/local/channels.h"
 #include "worker/report.h"
 #include "upstream/upstream.h"
 #include "worker/worker.h"

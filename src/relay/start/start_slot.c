@@ -1,7 +1,7 @@
 #include "postgres.h"
 
 #include "common/clock.h"
-#include "relay/read/relay_slot.h"
+#include "upstream/local/channels.h"
 #include "worker/report.h"
 #include "relay/start/start_slot.h"
 #include "upstream/upstream.h"

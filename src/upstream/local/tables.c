@@ -12,7 +12,7 @@
 #include "store/sources.h"
 #include "catalog/spelling.h"
 #include "worker/report.h"
-#include "relay/start/start_tables.h"
+#include "upstream/local/tables.h"
 #include "worker/worker.h"
 #include "server/sql.h"
 #include "settings/settings.h"

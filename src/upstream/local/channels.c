@@ -5,7 +5,7 @@
 #include "storage/procarray.h"
 #include "utils/timestamp.h"
 
-#include "relay/read/relay_slot.h"
+#include "upstream/local/channels.h"
 #include "upstream/remote/link.h"
 #include "upstream/remote/review.h"
 #include "worker/report.h"

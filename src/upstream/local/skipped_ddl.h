@@ -7,8 +7,8 @@
  * WAL for pglsn_kafka.sources alone. The plugin then prints no other table's row, and so does not
  * fail on the row that the skip is meant to get past.
  */
-#ifndef PGLSN_RELAY_START_SKIPPED_DDL_H
-#define PGLSN_RELAY_START_SKIPPED_DDL_H
+#ifndef PGLSN_UPSTREAM_LOCAL_SKIPPED_DDL_H
+#define PGLSN_UPSTREAM_LOCAL_SKIPPED_DDL_H
 
 #include "store/installation.h"
 #include "server/slot.h"

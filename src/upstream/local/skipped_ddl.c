@@ -7,8 +7,8 @@
 #include "utils/memutils.h"
 
 #include "store/sources.h"
-#include "relay/read/relay_slot.h"
-#include "relay/start/skipped_ddl.h"
+#include "upstream/local/channels.h"
+#include "upstream/local/skipped_ddl.h"
 #include "relay/start/start_slot.h"
 #include "worker/worker.h"
 #include "route/router.h"

@@ -1,8 +1,8 @@
 /*
  * What a starting relay makes sure of about its tables, before it reads past any row.
  */
-#ifndef PGLSN_RELAY_START_START_TABLES_H
-#define PGLSN_RELAY_START_START_TABLES_H
+#ifndef PGLSN_UPSTREAM_LOCAL_TABLES_H
+#define PGLSN_UPSTREAM_LOCAL_TABLES_H
 
 /* Raises an error if the list of tables looks so wrong that it would discard a slot's backlog. */
 extern void start_tables_check_backlog(const char *slot);

@@ -1,8 +1,8 @@
 /*
  * Finding and making a slot that the relay can read, and choosing what reads it.
  */
-#ifndef PGLSN_RELAY_READ_RELAY_SLOT_H
-#define PGLSN_RELAY_READ_RELAY_SLOT_H
+#ifndef PGLSN_UPSTREAM_LOCAL_CHANNELS_H
+#define PGLSN_UPSTREAM_LOCAL_CHANNELS_H
 
 #include "common/clock.h"
 #include "server/slot.h"
