@@ -2,9 +2,7 @@
 
 #include "relay/deliver/catalog_writer.h"
 #include "relay/health.h"
-#include "upstream/remote/link.h"
 #include "worker/report.h"
-#include "upstream/upstream.h"
 
 #define INTERVAL_US MILLISECONDS(100)
 #define LOCK_US SECONDS(1)
@@ -18,9 +16,10 @@ note_ages(Health *health, const Event *oldest, Instant now)
 		health->oldest_id = oldest ? oldest->entry.id : (EventId){0};
 		health->oldest_since = now;
 	}
-	if (!health->unreplicated || upstream_standbys_have(health->unreplicated))
+	if (!health->unreplicated ||
+		!UPSTREAM_ASK(health->upstream, standby_wait, health->unreplicated))
 	{
-		health->unreplicated = upstream_wal_end();
+		health->unreplicated = UPSTREAM_ASK(health->upstream, wal_end);
 		health->unreplicated_since = now;
 	}
 }
@@ -31,17 +30,15 @@ stall(const Health *health, const Delivery *delivery, Instant now, const char **
 {
 	const Event *oldest = buffer_oldest(delivery->buffer);
 	int64 waited = now - health->oldest_since;
-	char *obstacle;
+	const char *obstacle;
 
 	*kind = "lock";
 	if (waited > LOCK_US && (obstacle = catalog_writer_obstacle()))
 		return obstacle;
 	*kind = "standbys";
-	if (now - health->unreplicated_since > STALL_US)
-		return upstream_is_remote()
-				   ? remote_link_describe_standby_wait()
-				   : "waiting for the standbys in synchronized_standby_slots. Check that each of "
-					 "those slots exists and that its standby is streaming.";
+	if (now - health->unreplicated_since > STALL_US &&
+		(obstacle = UPSTREAM_ASK(health->upstream, standby_wait, health->unreplicated)))
+		return obstacle;
 	if (oldest && oldest->state == EVENT_STORING && waited > STALL_US)
 		return "waiting for a dead letter or a change of route to reach the synchronous standbys.";
 	*kind = "silence";

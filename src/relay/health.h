@@ -5,9 +5,11 @@
 #define PGLSN_RELAY_HEALTH_H
 
 #include "relay/deliver/delivery.h"
+#include "upstream/upstream.h"
 
 typedef struct Health
 {
+	const Upstream *upstream;
 	Instant checked_at;
 
 	/* The oldest event, and since when it has been that. */

@@ -8,23 +8,18 @@
 
 #include "common/heap.h"
 #include "relay/deliver/catalog_writer.h"
-#include "relay/read/failed_read.h"
-#include "relay/health.h"
 #include "relay/deliver/letter_count.h"
-#include "relay/main_loop.h"
-#include "relay/read/queue_reader.h"
-#include "upstream/local/channels.h"
-#include "upstream/remote/review.h"
-#include "upstream/remote/start.h"
-#include "upstream/remote/watch.h"
-#include "relay/deliver/tally.h"
-#include "worker/report.h"
-#include "relay/retention_review.h"
 #include "relay/deliver/skipping.h"
-#include "upstream/upstream.h"
+#include "relay/deliver/tally.h"
+#include "relay/health.h"
+#include "relay/main_loop.h"
+#include "relay/read/failed_read.h"
+#include "relay/read/queue_reader.h"
+#include "relay/retention_review.h"
 #include "relay/waiting.h"
-#include "worker/worker.h"
 #include "settings/settings.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 
 #define CONFIRM_US SECONDS(1)
 #define IDLE_WAIT_MS 250
@@ -50,11 +45,11 @@
 typedef struct Loop
 {
 	Start start;
+	Upstream *upstream;
 	Settled settled;
 	EventBuffer buffer;
 	StreamReader reader;
 	QueueReader queue;
-	RemoteWatch watch;
 	Delivery delivery;
 	Skipping skipping;
 	Snapshots snapshots;
@@ -62,7 +57,8 @@ typedef struct Loop
 	Waiting waiting;
 	HeapTrim trim;
 	MemoryContext turn;
-	XLogRecPtr deliver_first; /* see relay/read/failed_read.h */
+	XLogRecPtr deliver_first;  /* see relay/read/failed_read.h */
+	long upstream_patience_ms; /* or 0 */
 	Instant confirmed_at;
 	Instant forwarded_at;
 	Instant chatter_at;
@@ -78,9 +74,9 @@ save_position(Loop *loop)
 		loop->delivery.exactly_once ? file->last_event : loop->buffer.ledger.done.last_event;
 
 	if (safe == file->delivered && event_id_compare(&last, &file->last_event) == 0 &&
-		upstream_last_witness().lsn == file->witness.lsn)
+		loop->upstream->last_commit.lsn == file->witness.lsn)
 		return;
-	file->witness = upstream_last_witness();
+	file->witness = loop->upstream->last_commit;
 	file->delivered = safe;
 	file->last_event = last;
 	position_file_write(file);
@@ -89,13 +85,14 @@ save_position(Loop *loop)
 static void
 confirm(Loop *loop, Instant now)
 {
-	relay_slot_refuse_to_be_standby(stream_channel(loop->reader.stream));
+	UPSTREAM_DO(loop->upstream, refuse_to_be_standby, stream_channel(loop->reader.stream));
 	save_position(loop);
-	remote_review_raise_if_dropped(loop->start.file.delivered);
 
-	/* With the publication gone the slot stays behind, so that flush() cannot be true. */
+	/* Before a gap the slot stays behind, so that flush() cannot return true. */
 	stream_confirm(loop->reader.stream,
-				   remote_review_found_drop() ? InvalidXLogRecPtr : loop->start.file.delivered);
+				   UPSTREAM_ASK(loop->upstream, ends_ahead, loop->start.file.delivered)
+					   ? InvalidXLogRecPtr
+					   : loop->start.file.delivered);
 	loop->confirmed_at = now;
 }
 
@@ -122,7 +119,7 @@ start_reading(Loop *loop)
 	stream_reader_open(&loop->reader, &loop->start, &loop->buffer, &loop->settled,
 					   &loop->snapshots);
 	queue_reader_open(&loop->queue, &loop->buffer, loop->delivery.exactly_once,
-					  loop->delivery.claim.queued);
+					  loop->delivery.claim.queued, !loop->upstream->brings_host_commits);
 }
 
 /* The dead letters must be stored first, for they are how the second reading knows them. */
@@ -226,15 +223,16 @@ read_some(Loop *loop, bool *more)
 static void
 tend_sources(Loop *loop, Instant now)
 {
+	StreamStanding standing;
+
 	queue_reader_tend(&loop->queue, !loop->reader.events.commit_lsn,
 					  delivery_is_quiet(&loop->delivery), now);
 	stream_reader_review_channel(&loop->reader, now);
-
-	/* The walsender reads on ahead and may have failed already, which is no news. */
-	loop->watch.reader_may_end = loop->deliver_first || remote_review_found_drop();
-	if (upstream_is_remote())
-		remote_watch_tend(&loop->watch, stream_channel(loop->reader.stream), can_read_stream(loop),
-						  loop->start.file.delivered, now);
+	standing = (StreamStanding){.channel = stream_channel(loop->reader.stream),
+								.delivered = loop->start.file.delivered,
+								.is_reading = can_read_stream(loop),
+								.may_fail = loop->deliver_first != InvalidXLogRecPtr};
+	loop->upstream_patience_ms = UPSTREAM_ASK(loop->upstream, watch, &standing, now);
 }
 
 static long
@@ -242,9 +240,7 @@ sleep_time(const Loop *loop)
 {
 	long time = Min(wait_time(loop), clock_ms_until(snapshots_due(&loop->snapshots)));
 
-	return upstream_is_remote()
-			   ? Min(time, remote_watch_patience(&loop->watch, loop->start.file.delivered))
-			   : time;
+	return loop->upstream_patience_ms ? Min(time, loop->upstream_patience_ms) : time;
 }
 
 static void
@@ -368,10 +364,11 @@ main_loop_run(const Start *start)
 	Loop *loop = palloc0(sizeof(Loop));
 
 	loop->start = *start;
+	loop->health.upstream = loop->upstream = start->upstream;
 	loop->deliver_first = failed_read_take_stop();
 	settled_load(&loop->settled, &start->file);
 	delivery_open(&loop->delivery, &loop->buffer, &loop->start);
-	remote_start_trust();
+	UPSTREAM_DO(loop->upstream, trust);
 	loop->turn =
 		AllocSetContextCreate(CurrentMemoryContext, "turn", 64 * 1024, 64 * 1024, 1024 * 1024);
 	MemoryContextSwitchTo(loop->turn);
@@ -379,7 +376,7 @@ main_loop_run(const Start *start)
 	before_shmem_exit(save_position_at_exit, PointerGetDatum(loop));
 	while (!worker_must_stop())
 	{
-		relay_slot_refuse_to_be_standby(stream_channel(loop->reader.stream));
+		UPSTREAM_DO(loop->upstream, refuse_to_be_standby, stream_channel(loop->reader.stream));
 		letter_count_refresh();
 		retention_review_refresh();
 		take_turn(loop);
@@ -387,7 +384,6 @@ main_loop_run(const Start *start)
 	drain(loop);
 	queue_reader_close(&loop->queue, delivery_is_quiet(&loop->delivery));
 	confirm(loop, clock_now());
-	if (upstream_is_remote())
-		remote_watch_await_confirmation(loop->start.file.delivered);
+	UPSTREAM_DO(loop->upstream, await_confirmation, loop->start.file.delivered);
 	stream_reader_close(&loop->reader);
 }

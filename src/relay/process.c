@@ -13,18 +13,18 @@
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 
-#include "server/sql.h"
-#include "relay/start/start_position.h"
 #include "relay/deliver/letter_count.h"
 #include "relay/main_loop.h"
-#include "upstream/remote/link.h"
-#include "worker/report.h"
 #include "relay/retention_review.h"
 #include "relay/start/schema_update.h"
-#include "worker/worker.h"
-#include "settings/settings.h"
+#include "relay/start/start_position.h"
 #include "server/encoding.h"
+#include "server/sql.h"
 #include "server/workers.h"
+#include "settings/settings.h"
+#include "upstream/choice.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 
 PGDLLEXPORT void pglsn_kafka_relay_main(Datum database);
 
@@ -67,13 +67,13 @@ run(void)
 	shared_lock(LW_EXCLUSIVE);
 	report_entry->status.catalog_settings = catalog_settings;
 	shared_unlock();
-	remote_link_init();
+	start.upstream = upstream_create();
 	if (schema_update_run())
 	{
 		letter_count_refresh();
 		retention_review_refresh();
 	}
-	if (wal_level < WAL_LEVEL_LOGICAL && !remote_link.is_wanted)
+	if (wal_level < WAL_LEVEL_LOGICAL && start.upstream->brings_host_commits)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("wal_level is too low for the relay"),
 				errhint("Set wal_level = logical and restart the server."));

@@ -1,125 +1,99 @@
+/*
+ * What is done alike for every upstream, in terms of its operations.
+ */
 #include "postgres.h"
 
-#include "access/xlog.h"
 #include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/latch.h"
+#include "storage/procarray.h"
 
-#include "upstream/remote/link.h"
-#include "upstream/remote/restore_check.h"
-#include "upstream/upstream.h"
 #include "server/timelines.h"
+#include "upstream/upstream.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 
-bool
-upstream_is_remote(void)
-{
-	return remote_link.is_wanted;
-}
-
-bool
-upstream_is_one_wal(void)
-{
-	return remote_link.is_proven;
-}
-
-uint64
-upstream_system_identifier(void)
-{
-	return upstream_is_remote() ? remote_link_server()->system_identifier : GetSystemIdentifier();
-}
-
-Oid
-upstream_database(void)
-{
-	return upstream_is_remote() ? remote_link_server()->database : MyDatabaseId;
-}
-
-XLogRecPtr
-upstream_wal_end(void)
-{
-	return upstream_is_remote() ? remote_link.status.wal_end : compat_wal_end();
-}
-
-bool
-upstream_standbys_have(XLogRecPtr lsn)
-{
-	return upstream_is_remote() ? remote_link.status.standbys_reached >= lsn
-								: compat_standbys_have(lsn);
-}
-
-static List *
-timelines(void)
-{
-	return upstream_is_remote() ? remote_link_server()->timelines : timelines_list();
-}
-
-const TimeLineHistoryEntry *
-upstream_present_timeline(void)
-{
-	return linitial(timelines());
-}
-
-const TimeLineHistoryEntry *
-upstream_timeline(TimeLineID timeline)
-{
-	return timelines_find(timelines(), timeline);
-}
+#define RELEASE_TIMEOUT_MS 1500
+#define LONGEST_RELEASE_NAP_MS 20
+#define NUDGE_MS 100
 
 uint32
-upstream_history_of(XLogRecPtr commit_lsn)
+upstream_history_of(const Upstream *upstream, XLogRecPtr commit_lsn)
 {
-	return timelines_history_name(upstream_system_identifier(),
-								  tliOfPointInHistory(commit_lsn, timelines()),
-								  upstream_is_remote() ? remote_link.state.rewinds : 0);
+	return timelines_history_name(upstream->system_identifier,
+								  tliOfPointInHistory(commit_lsn, upstream->timelines),
+								  upstream->rewinds);
 }
 
 bool
-upstream_inspect_slot(const char *name, SlotInfo *slot)
+upstream_find_slot(Upstream *upstream, const char *name, SlotInfo *slot)
 {
-	if (!upstream_is_remote())
-		return slot_inspect(name, slot);
-	Assert(strcmp(name, remote_link.slot) == 0);
-	*slot = remote_link_read_status()->slot;
-	return remote_link.status.has_slot;
+	if (!UPSTREAM_ASK(upstream, inspect_slot, name, slot))
+	{
+		*slot = (SlotInfo){0};
+		return false;
+	}
+	UPSTREAM_DO(upstream, require_readable, name, slot);
+	return true;
 }
 
 void
-upstream_note_begin(const Change *begin)
+upstream_require_plugin(const char *name, const SlotInfo *slot, DecoderKind other,
+						DecoderKind advised)
 {
-	if (upstream_is_remote() && begin->lsn > remote_link.witness.lsn)
-		remote_link.witness = restore_check_witness(begin);
-}
-
-CommitFingerprint
-upstream_last_witness(void)
-{
-	return remote_link.witness;
+	if (strcmp(slot->plugin, settings_plugin_name(DECODER_WAL2JSON)) != 0 &&
+		strcmp(slot->plugin, settings_plugin_name(other)) != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("slot \"%s\" uses plugin \"%s\", which the relay cannot read", name,
+					   slot->plugin),
+				errhint("Run SELECT pg_copy_logical_replication_slot('%s', 'new_slot', false, "
+						"'%s') and set pglsn_kafka.slot = 'new_slot'.",
+						name, settings_plugin_name(advised)));
 }
 
 void
-upstream_note_jump(XLogRecPtr lsn, CommitFingerprint witness)
+upstream_await_release(Upstream *upstream, const char *name)
 {
-	if (!upstream_is_remote())
-		return;
-	if (witness.lsn + 1 < lsn)
-		witness = (CommitFingerprint){lsn - 1, 0};
-	if (witness.lsn > remote_link.witness.lsn)
-		remote_link.witness = witness;
+	Instant deadline = clock_after(clock_now(), RELEASE_TIMEOUT_MS);
+	SlotInfo slot;
+
+	for (int nap = 2; UPSTREAM_ASK(upstream, inspect_slot, name, &slot) && slot.active_pid != 0;
+		 nap = Min(nap + 1, LONGEST_RELEASE_NAP_MS))
+	{
+		if (clock_now() >= deadline)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("slot \"%s\" is in use by process %d%s", name, slot.active_pid,
+						   upstream->of_server),
+					errhint("Stop the other reader; the relay will then go on by itself."));
+		worker_sleep(nap);
+	}
 }
 
-CommitFingerprint
-upstream_witness_of(XLogRecPtr commit_lsn)
+void
+upstream_idle_making_slot(void)
 {
-	if (upstream_is_remote())
-		return remote_link.witness;
-	return (CommitFingerprint){InvalidXLogRecPtr,
-							   commit_lsn ? timelines_fingerprint(commit_lsn) : 0};
+	TransactionId oldest = GetOldestTransactionIdConsideredRunning();
+	static int waits;
+
+	worker_idle();
+	if (++waits % 5 == 0)
+		report_state(RELAY_STARTING,
+					 psprintf("making the slot, which waits for every open transaction that has "
+							  "written to end; the oldest in view is transaction %u. See "
+							  "pg_stat_activity and pg_prepared_xacts.",
+							  oldest));
 }
 
-uint32
-upstream_find_fingerprint(XLogRecPtr commit_lsn, CommitFingerprint claimed)
+void
+upstream_await_news(Stream *stream)
 {
-	if (!upstream_is_remote())
-		return timelines_fingerprint(commit_lsn);
-	if (claimed.lsn < commit_lsn || !claimed.fingerprint)
-		return 0;
-	return remote_link.is_proven ? claimed.fingerprint : restore_check_fingerprint(claimed.lsn);
+	pgsocket socket = stream_channel(stream)->socket;
+
+	if (WaitLatchOrSocket(MyLatch,
+						  WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH |
+							  (socket == PGINVALID_SOCKET ? 0 : WL_SOCKET_READABLE),
+						  socket, NUDGE_MS, PG_WAIT_EXTENSION) &
+		WL_TIMEOUT)
+		stream_confirm(stream, InvalidXLogRecPtr);
+	ResetLatch(MyLatch);
 }

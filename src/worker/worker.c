@@ -117,3 +117,17 @@ worker_note_settings(void)
 	digest = settings_digest();
 	probation_note_start(report_entry, digest, was_asked_for);
 }
+
+bool
+worker_claim_wish_for_worker(void)
+{
+	bool wanted;
+
+	if (!shared->worker_wanted)
+		return false;
+	shared_lock(LW_EXCLUSIVE);
+	wanted = shared->worker_wanted;
+	shared->worker_wanted = false;
+	shared_unlock();
+	return wanted;
+}

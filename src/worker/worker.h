@@ -25,6 +25,9 @@ extern void worker_make_way(void);
 extern void worker_idle(void);
 extern void worker_sleep(int milliseconds);
 
+/* Whether another database's relay lacks a background worker. If so, the caller must free one. */
+extern bool worker_claim_wish_for_worker(void);
+
 /* The controls as of the last worker_must_stop(). */
 extern const RelayControl *worker_control(void);
 

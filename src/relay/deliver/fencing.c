@@ -2,9 +2,9 @@
 
 #include "relay/deliver/fencing.h"
 #include "relay/deliver/kafka_position.h"
-#include "upstream/upstream.h"
-#include "worker/worker.h"
+#include "server/timelines.h"
 #include "server/sql.h"
+#include "worker/worker.h"
 
 /* Several times as long as a sender goes on asking for the id. */
 #define HANDOVER_US SECONDS(60)
@@ -12,21 +12,23 @@
 static void
 send_position(const Claim *claim, SenderLink *link, MessageType type, XLogRecPtr commit_lsn)
 {
-	const TimeLineHistoryEntry *timeline = upstream_present_timeline();
+	const TimeLineHistoryEntry *timeline = upstream_timeline(claim->upstream);
 	bool is_queued = (commit_lsn & EVENT_ID_QUEUED) != 0;
 	XLogRecPtr reached = is_queued ? claim->commit_lsn : commit_lsn;
-	CommitFingerprint witness = upstream_witness_of(reached);
-	KafkaPosition position = {.system_identifier = upstream_system_identifier(),
+	KafkaPosition position = {.system_identifier = claim->upstream->system_identifier,
 							  .timeline = timeline->tli,
 							  .timeline_start = timeline->begin,
 							  .claim = claim->number,
 							  .commit_lsn = reached,
-							  .fingerprint = witness.fingerprint,
-							  .witness_lsn = witness.lsn,
+
 							  .queued = is_queued ? commit_lsn & ~EVENT_ID_QUEUED : claim->queued};
 	char text[KAFKA_POSITION_SIZE];
+	CommitFingerprint taken = {0};
 
-	*(upstream_is_remote() ? &position.host_stored_lsn : &position.stored_lsn) = claim->stored_lsn;
+	UPSTREAM_DO(claim->upstream, take_fingerprint, reached, &taken);
+	position.fingerprint = taken.fingerprint;
+	position.witness_lsn = taken.lsn;
+	*(claim->file->remote ? &position.host_stored_lsn : &position.stored_lsn) = claim->stored_lsn;
 	strlcpy(claim->file->remote ? position.slot : position.local_slot, claim->file->slot,
 			NAMEDATALEN);
 	kafka_position_format(&position, text);
@@ -110,7 +112,8 @@ describe(Standing standing, const KafkaPosition *position, const OwnHistory *own
 static KafkaPosition
 read_position(SenderLink *link, MessageType request, const Start *start, XLogRecPtr *reached)
 {
-	OwnHistory own = {.system_identifier = upstream_system_identifier(), .file = &start->file};
+	Upstream *upstream = start->upstream;
+	OwnHistory own = {.system_identifier = upstream->system_identifier, .file = &start->file};
 	KafkaPosition position;
 	Standing standing;
 	Message reply;
@@ -120,18 +123,19 @@ read_position(SenderLink *link, MessageType request, const Start *start, XLogRec
 	if (!reply.position.data)
 		return (KafkaPosition){0};
 	position = kafka_position_parse(pnstrdup(reply.position.data, reply.position.length));
-	if (upstream_is_one_wal() && upstream_timeline(position.timeline) &&
+	if (upstream->is_one_wal && timelines_find(upstream->timelines, position.timeline) &&
 		(position.claim == start->file.claims[0] || position.claim == start->file.claims[1]))
 	{
 		/* A standby that is promoted under the stream is named by its old timeline for a moment. */
-		position.timeline = upstream_present_timeline()->tli;
-		position.timeline_start = upstream_present_timeline()->begin;
+		position.timeline = upstream_timeline(upstream)->tli;
+		position.timeline_start = upstream_timeline(upstream)->begin;
 	}
-	own.timeline = upstream_timeline(position.timeline);
+	own.timeline = timelines_find(upstream->timelines, position.timeline);
 	if (position.system_identifier == own.system_identifier && own.timeline &&
 		position.commit_lsn >= start->file.delivered)
-		own.fingerprint = upstream_find_fingerprint(
-			position.commit_lsn, (CommitFingerprint){position.witness_lsn, position.fingerprint});
+		own.fingerprint =
+			UPSTREAM_ASK(upstream, find_fingerprint, position.commit_lsn,
+						 (CommitFingerprint){position.witness_lsn, position.fingerprint});
 	standing = kafka_position_judge(&position, &own, reached);
 	if (standing != STANDING_OURS && !start->installation.take_over)
 		ereport(
@@ -156,7 +160,8 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 	read_position(link, MESSAGE_READ_POSITION, start, &reached);
 	position = read_position(link, MESSAGE_TAKE_ID, start, &reached);
 
-	*claim = (Claim){.file = file,
+	*claim = (Claim){.upstream = start->upstream,
+					 .file = file,
 					 .queued = position.queued,
 					 .commit_lsn = reached,
 					 .stored_lsn = file->remote ? file->stored_lsn
@@ -172,14 +177,14 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 	if (reached >= file->delivered)
 	{
 		file->delivered = reached + 1;
-		upstream_note_jump(file->delivered,
-						   reached == position.commit_lsn
-							   ? (CommitFingerprint){position.witness_lsn, position.fingerprint}
-							   : (CommitFingerprint){0});
-		file->witness = upstream_last_witness();
+		UPSTREAM_DO(start->upstream, note_jump, file->delivered,
+					reached == position.commit_lsn
+						? (CommitFingerprint){position.witness_lsn, position.fingerprint}
+						: (CommitFingerprint){0});
+		file->witness = start->upstream->last_commit;
 	}
 	position_file_write(file);
-	if (position.version && position.timeline < upstream_present_timeline()->tli)
+	if (position.version && position.timeline < upstream_timeline(start->upstream)->tli)
 	{
 		worker_lock_control()->restart_state.took_over_at = clock_now();
 		shared_unlock();
@@ -210,7 +215,10 @@ fencing_can_wait(Claim *claim, SenderLink *link, Start *start)
 	if (start->installation.take_over || !start->file.claims[0])
 		return false;
 	position = read_position(link, MESSAGE_READ_POSITION, start, &reached);
-	*claim = (Claim){.file = &start->file, .queued = position.queued, .commit_lsn = reached};
+	*claim = (Claim){.upstream = start->upstream,
+					 .file = &start->file,
+					 .queued = position.queued,
+					 .commit_lsn = reached};
 	return position.claim == start->file.claims[0] && reached < start->file.delivered;
 }
 

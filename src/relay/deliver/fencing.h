@@ -11,6 +11,7 @@
 typedef struct Claim
 {
 	uint64 number;
+	Upstream *upstream;
 	PositionFile *file;
 	uint64 queued;			/* the batch that the position in Kafka names, or 0 */
 	XLogRecPtr commit_lsn;	/* of the position in Kafka */

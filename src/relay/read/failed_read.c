@@ -1,7 +1,6 @@
 #include "postgres.h"
 
 #include "relay/read/failed_read.h"
-#include "upstream/remote/review.h"
 #include "worker/report.h"
 #include "worker/worker.h"
 
@@ -37,8 +36,10 @@ failed_read_try(StreamReader *reader, XLogRecPtr delivered, bool *more)
 		FlushErrorState();
 		if (reader->last_commit_end > delivered)
 			deliver_first(reader->last_commit_end, error);
+
+		/* The plugin misses its publication. The upstream has the better error, if it knows why. */
 		if (error->sqlerrcode == ERRCODE_UNDEFINED_OBJECT)
-			remote_review_raise_if_dropped(PG_UINT64_MAX);
+			UPSTREAM_ASK(reader->start->upstream, ends_ahead, PG_UINT64_MAX);
 		ReThrowError(error);
 	}
 	PG_END_TRY();

@@ -2,13 +2,12 @@
 
 #include "utils/memutils.h"
 
-#include "store/queued_events.h"
 #include "relay/deliver/catalog_writer.h"
 #include "relay/read/queue_reader.h"
-#include "upstream/upstream.h"
-#include "worker/worker.h"
 #include "route/wal_message.h"
 #include "server/sql.h"
+#include "store/queued_events.h"
+#include "worker/worker.h"
 
 /* Sessions say when they commit a batch, but not after PREPARE TRANSACTION. */
 #define UNASKED_US SECONDS(2)
@@ -34,11 +33,13 @@ remove_rows(uint64 batch, uint64 through, const char *kept)
 }
 
 void
-queue_reader_open(QueueReader *reader, EventBuffer *buffer, bool exactly_once, uint64 committed)
+queue_reader_open(QueueReader *reader, EventBuffer *buffer, bool exactly_once, uint64 committed,
+				  bool expects_more)
 {
 	list_free_deep(reader->taken);
-	*reader = (QueueReader){.exactly_once = exactly_once, .events = {.buffer = buffer}};
-	if (upstream_is_remote() && !exactly_once)
+	*reader = (QueueReader){
+		.exactly_once = exactly_once, .expects_more = expects_more, .events = {.buffer = buffer}};
+	if (reader->expects_more && !exactly_once)
 		reader->opens_at = clock_now() + OPENING_US;
 	if (committed)
 		remove_rows(committed, PG_INT64_MAX, "{}");
@@ -63,10 +64,10 @@ look(QueueReader *reader, Instant now)
 	Batch *batch;
 
 	if (now < reader->look_at &&
-		(reader->nudges == worker_control()->nudges || !upstream_is_remote()))
+		(reader->nudges == worker_control()->nudges || !reader->expects_more))
 		return;
 	reader->nudges = worker_control()->nudges;
-	reader->look_at = upstream_is_remote() ? now + UNASKED_US : INSTANT_NEVER;
+	reader->look_at = reader->expects_more ? now + UNASKED_US : INSTANT_NEVER;
 	sql_begin();
 	while ((number = queued_events_next_batch(number)) && is_taken(reader, number))
 		continue;

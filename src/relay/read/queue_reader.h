@@ -28,6 +28,7 @@ typedef struct QueueReader
 {
 	QueueState state;
 	bool exactly_once;
+	bool expects_more; /* otherwise there are only batches from before this relay started */
 	StreamEvents events;
 	List *taken; /* the batches that still have rows, the latest last */
 	uint64 nudges;
@@ -37,9 +38,12 @@ typedef struct QueueReader
 	Instant tidied_at;
 } QueueReader;
 
-/* `committed` is the batch that Kafka's position names, or 0. A reader may be opened again. */
+/*
+ * `committed` is the batch that Kafka's position names, or 0. `expects_more` is whether sessions
+ * queue their events while this relay runs. A reader may be opened again.
+ */
 extern void queue_reader_open(QueueReader *reader, EventBuffer *buffer, bool exactly_once,
-							  uint64 committed);
+							  uint64 committed, bool expects_more);
 
 /*
  * Moves from state to state. `between` is whether the stream is between two transactions, and

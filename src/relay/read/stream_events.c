@@ -1,27 +1,22 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "utils/timestamp.h"
 
 #include "relay/deliver/catalog_writer.h"
 #include "relay/deliver/tally.h"
 #include "relay/read/stream_events.h"
-#include "upstream/upstream.h"
 #include "source/commit_record.h"
 
 void
 stream_events_begin(StreamEvents *events, XLogRecPtr commit_lsn, TransactionId xid,
-					TimestampTz commit_time)
+					TimestampTz commit_time, uint32 history)
 {
 	events->commit_lsn = commit_lsn;
-
-	/* A replication origin's time stands in for the commit's, and is 0 unless it was set. */
-	events->commit_time =
-		commit_time || !upstream_is_remote() ? commit_time : GetCurrentTimestamp();
+	events->commit_time = commit_time;
 	events->xid = xid;
 	events->suppressed = false;
 	events->row_lsn = InvalidXLogRecPtr;
-	events->id = (EventId){commit_lsn, InvalidXLogRecPtr, upstream_history_of(commit_lsn), 0};
+	events->id = (EventId){commit_lsn, InvalidXLogRecPtr, history, 0};
 }
 
 void

@@ -23,7 +23,7 @@ typedef struct StreamEvents
 
 /* The transaction and its time may be unknown until stream_events_learn_commit(). */
 extern void stream_events_begin(StreamEvents *events, XLogRecPtr commit_lsn, TransactionId xid,
-								TimestampTz commit_time);
+								TimestampTz commit_time, uint32 history);
 extern void stream_events_learn_commit(StreamEvents *events);
 
 /* Gives the next message, or a row's next outlet, its id, and returns whether it is new. */

@@ -6,23 +6,21 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "store/captures.h"
-#include "store/sources.h"
+#include "relay/deliver/catalog_writer.h"
+#include "relay/deliver/tally.h"
+#include "relay/read/stream_reader.h"
+#include "relay/read/view_runner.h"
+#include "relay/snapshot/chunk_mark.h"
 #include "server/compat.h"
 #include "server/sql.h"
-#include "relay/start/start_slot.h"
-#include "relay/read/stream_reader.h"
-#include "relay/snapshot/chunk_mark.h"
-#include "relay/deliver/catalog_writer.h"
-#include "upstream/local/channels.h"
+#include "settings/settings.h"
+#include "store/captures.h"
+#include "store/sources.h"
 #include "upstream/remote/filter.h"
 #include "upstream/remote/lineage.h"
+#include "upstream/remote/link.h"
 #include "upstream/remote/review.h"
-#include "relay/deliver/tally.h"
-#include "upstream/upstream.h"
-#include "relay/read/view_runner.h"
 #include "worker/worker.h"
-#include "settings/settings.h"
 
 #define BEHIND_BYTES (256 * 1024)
 #define CHANGES_PER_TURN 1000
@@ -148,14 +146,14 @@ open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
 	else
 		add_own_interest(reader, &interest);
 	if (!channel)
-		channel = relay_slot_open_channel(reader->start->plugin);
-	relay_slot_refuse_to_be_standby(channel);
-	start_slot_await_release(slot);
+		channel = UPSTREAM_ASK(reader->start->upstream, open_channel, reader->start->plugin);
+	UPSTREAM_DO(reader->start->upstream, refuse_to_be_standby, channel);
+	upstream_await_release(reader->start->upstream, slot);
 	reader->stream = stream_open(channel, slot, position, &interest);
 	reader->streams_opened++;
 
 	/* Only now is the slot ours, and its reader says nothing if it has been moved. */
-	start_slot_verify(slot, reader->start->file.delivered);
+	start_position_verify(reader->start);
 }
 
 void
@@ -227,7 +225,8 @@ stream_reader_review_channel(StreamReader *reader, Instant now)
 {
 	Channel *better = reader->events.commit_lsn
 						  ? NULL
-						  : relay_slot_better_channel(stream_channel(reader->stream), now);
+						  : UPSTREAM_ASK(reader->start->upstream, better_channel,
+										 stream_channel(reader->stream), now);
 
 	if (!better)
 		return;
@@ -423,8 +422,9 @@ take(StreamReader *reader, Change *change)
 	switch (change->kind)
 	{
 		case CHANGE_BEGIN:
-			stream_events_begin(&reader->events, change->lsn, change->xid, change->commit_time);
-			upstream_note_begin(change);
+			UPSTREAM_DO(reader->start->upstream, note_begin, change);
+			stream_events_begin(&reader->events, change->lsn, change->xid, change->commit_time,
+								upstream_history_of(reader->start->upstream, change->lsn));
 			if (upstream_is_remote() && remote_lineage_begin(change))
 				router_forget(reader->router);
 			return;
@@ -454,7 +454,7 @@ stream_reader_is_behind(const StreamReader *reader)
 {
 	XLogRecPtr reached = reader->events.commit_lsn ? reader->events.id.row_lsn : reader->received;
 
-	return reached + BEHIND_BYTES < upstream_wal_end();
+	return reached + BEHIND_BYTES < UPSTREAM_ASK(reader->start->upstream, wal_end);
 }
 
 int

@@ -3,13 +3,12 @@
 #include "access/xlog.h"
 #include "utils/memutils.h"
 
-#include "store/snapshot_jobs.h"
 #include "relay/deliver/catalog_writer.h"
-#include "upstream/local/channels.h"
 #include "relay/snapshot/snapshots.h"
-#include "worker/worker.h"
 #include "server/compat.h"
 #include "server/sql.h"
+#include "store/snapshot_jobs.h"
+#include "worker/worker.h"
 
 /* Sessions say when they commit a job, but not after PREPARE TRANSACTION, and jobs rest after
  * errors. */
@@ -222,7 +221,7 @@ snapshots_tend(Snapshots *snapshots, const SnapshotView *view, Instant now)
 	if (snapshots->state == SNAPSHOTS_CATCHING_UP && view->received >= snapshots->catch_up_to &&
 		catalog_writer_settled() >= snapshots->forgotten_by)
 		start_worker(snapshots);
-	if (snapshots->state == SNAPSHOTS_READING && relay_slot_claim_wish_for_worker())
+	if (snapshots->state == SNAPSHOTS_READING && worker_claim_wish_for_worker())
 	{
 		stop(snapshots);
 		snapshots->look_at = now + GIVE_WAY_US;

@@ -6,23 +6,22 @@
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 
-#include "store/schema_version.h"
-#include "relay/start/bootstrap_slot.h"
-#include "upstream/local/channels.h"
-#include "worker/report.h"
-#include "upstream/upstream.h"
-#include "worker/worker.h"
 #include "common/clock.h"
+#include "relay/start/bootstrap_slot.h"
 #include "server/compat.h"
 #include "server/slot.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "source/stream.h"
+#include "store/schema_version.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 
 #define LOOK_INTERVAL_MS 1000
 
 typedef struct Bootstrap
 {
+	Upstream *upstream;
 	char name[NAMEDATALEN];
 	char temporary_name[NAMEDATALEN];
 	const char *plugin;
@@ -81,15 +80,15 @@ static void
 open_bootstrap_slot(Bootstrap *bootstrap, Channel *channel)
 {
 	TableName nothing = {InvalidOid, EXTENSION_NAME, "nothing"};
-	TableFilter interest = {.names = list_make1(&nothing),
-							.table_list = "",
-							.message_prefixes = list_make1(psprintf("%ld", random()))};
+	TableFilter filter = {.names = list_make1(&nothing),
+						  .table_list = "",
+						  .message_prefixes = list_make1(psprintf("%ld", random()))};
 
 	Assert(!bootstrap->stream);
-	relay_slot_refuse_to_be_standby(channel);
-	relay_slot_make(channel, bootstrap->temporary_name, true);
-	bootstrap->stream =
-		stream_open(channel, bootstrap->temporary_name, InvalidXLogRecPtr, &interest);
+	UPSTREAM_DO(bootstrap->upstream, refuse_to_be_standby, channel);
+	channel->methods->make_slot(channel, bootstrap->temporary_name, true,
+								upstream_idle_making_slot);
+	bootstrap->stream = stream_open(channel, bootstrap->temporary_name, InvalidXLogRecPtr, &filter);
 }
 
 /* The file comes first: it marks the slot as ours to drop if CREATE EXTENSION fails. */
@@ -118,7 +117,7 @@ follow_wal(Bootstrap *bootstrap, bool confirm)
 	for (int i = 0; i < 10000 && stream_next(bootstrap->stream, &change); i++)
 		if (change.kind == CHANGE_KEEPALIVE || change.kind == CHANGE_COMMIT)
 			bootstrap->position = change.lsn;
-	relay_slot_refuse_to_be_standby(stream_channel(bootstrap->stream));
+	UPSTREAM_DO(bootstrap->upstream, refuse_to_be_standby, stream_channel(bootstrap->stream));
 	if (confirm)
 		stream_confirm(bootstrap->stream, bootstrap->position);
 }
@@ -128,7 +127,9 @@ static void
 give_way(Bootstrap *bootstrap)
 {
 	const Channel *present = stream_channel(bootstrap->stream);
-	Channel *other = present->is_walsender ? NULL : relay_slot_better_channel(present, clock_now());
+	Channel *other = present->is_walsender
+						 ? NULL
+						 : UPSTREAM_ASK(bootstrap->upstream, better_channel, present, clock_now());
 
 	if (!other)
 		return;
@@ -141,12 +142,14 @@ static void
 get_ready(Bootstrap *bootstrap)
 {
 	SlotInfo slot;
-	bool adopting = upstream_is_remote() || relay_slot_find(bootstrap->name, &slot);
+	bool adopting = !bootstrap->upstream->brings_host_commits ||
+					upstream_find_slot(bootstrap->upstream, bootstrap->name, &slot);
 	bool has_room = slot_count_free() + (bootstrap->stream != NULL) >= SLOTS_TO_MAKE_ONE;
 
 	/* A slot that will not or cannot be copied would only take a place that somebody needs. */
 	if (!bootstrap->stream && !adopting && has_room)
-		open_bootstrap_slot(bootstrap, relay_slot_open_channel(bootstrap->plugin));
+		open_bootstrap_slot(bootstrap,
+							UPSTREAM_ASK(bootstrap->upstream, open_channel, bootstrap->plugin));
 	else if (bootstrap->stream && (adopting || !has_room))
 	{
 		stream_close(bootstrap->stream);
@@ -213,12 +216,12 @@ name_slots(Bootstrap *bootstrap)
 }
 
 void
-bootstrap_slot_await_extension(Installation *installation)
+bootstrap_slot_await_extension(Upstream *upstream, Installation *installation)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "wait", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	Bootstrap bootstrap = {0};
+	Bootstrap bootstrap = {.upstream = upstream};
 	Instant looked_at = 0;
 	uint64 nudges = 0;
 	bool settled = false;

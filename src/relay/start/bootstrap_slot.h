@@ -12,10 +12,9 @@
 #ifndef PGLSN_RELAY_START_BOOTSTRAP_SLOT_H
 #define PGLSN_RELAY_START_BOOTSTRAP_SLOT_H
 
-#include "store/installation.h"
-#include "server/position_file.h"
+#include "upstream/upstream.h"
 
-extern void bootstrap_slot_await_extension(Installation *installation);
+extern void bootstrap_slot_await_extension(Upstream *upstream, Installation *installation);
 
 /* Whether the file's slot is still the one that a relay left, and not another of that name. */
 extern bool bootstrap_slot_was_kept(const PositionFile *file);

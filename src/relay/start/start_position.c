@@ -6,35 +6,27 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 
-#include "store/sources.h"
-#include "store/snapshot_jobs.h"
-#include "relay/start/bootstrap_slot.h"
-#include "relay/start/copy_guard.h"
 #include "relay/deliver/kafka_position.h"
 #include "relay/deliver/letter_count.h"
-#include "upstream/local/channels.h"
-#include "upstream/remote/doubt.h"
-#include "upstream/remote/link.h"
-#include "upstream/remote/review.h"
-#include "upstream/remote/start.h"
-#include "worker/report.h"
 #include "relay/retention_review.h"
-#include "upstream/local/skipped_ddl.h"
+#include "relay/start/bootstrap_slot.h"
+#include "relay/start/copy_guard.h"
 #include "relay/start/start_decision.h"
 #include "relay/start/start_position.h"
-#include "relay/start/start_slot.h"
-#include "upstream/local/tables.h"
-#include "upstream/upstream.h"
-#include "worker/worker.h"
 #include "server/compat.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "settings/syntax.h"
-#include "upstream/remote/publication.h"
+#include "store/snapshot_jobs.h"
+#include "store/sources.h"
+#include "worker/report.h"
+#include "worker/worker.h"
 
 /* One call of start_position_find(). */
 typedef struct Survey
 {
+	Upstream *upstream;
+	bool is_connected;
 	StartFacts facts;
 	Installation *installation;
 	Installation before; /* as it was read */
@@ -57,22 +49,39 @@ is_reset(const Survey *survey)
 	return survey->facts.reset != START_RESET_NONE;
 }
 
-static bool
-is_wal2json(const char *plugin)
+static NORETURN void
+raise_slot_gap(StartGap gap, const char *name, const SlotInfo *slot, XLogRecPtr reached)
 {
-	return strcmp(plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0;
+	if (gap == START_GAP_SLOT_MISSING)
+		report_raise_gap(psprintf(
+			"slot \"%s\" does not exist: it was dropped, or did not survive a failover", name));
+	if (gap == START_GAP_SLOT_INVALIDATED)
+		report_raise_gap(psprintf("slot \"%s\" was invalidated: %s", name, slot->invalidated));
+	Assert(gap == START_GAP_SLOT_AHEAD);
+	report_raise_gap(
+		psprintf("slot \"%s\" was recreated or advanced: it is at %X/%X, but the relay had "
+				 "reached only %X/%X",
+				 name, LSN_FORMAT_ARGS(slot->confirmed_lsn), LSN_FORMAT_ARGS(reached)));
+}
+
+static StartSlot
+look_at_slot(Upstream *upstream, const char *name, SlotInfo *slot)
+{
+	if (!upstream_find_slot(upstream, name, slot))
+		return START_SLOT_MISSING;
+	return slot->invalidated ? START_SLOT_INVALIDATED : START_SLOT_FOUND;
 }
 
 static NORETURN void
-pause_for_good(const char *note)
+pause_for_good(Upstream *upstream, const char *note)
 {
 	report_state(RELAY_PAUSED, note);
 	for (;; worker_sleep(10000))
 	{
 		letter_count_refresh();
 		retention_review_refresh();
-		if (upstream_is_remote() && !note)
-			remote_link_glance(report_entry->status.slot);
+		if (!note)
+			UPSTREAM_DO(upstream, publish_slot, report_entry->status.slot);
 	}
 }
 
@@ -113,20 +122,21 @@ static void
 read_installation(Survey *survey)
 {
 	Installation *installation = survey->installation;
+	const char *other_kind;
 
-	bootstrap_slot_await_extension(installation);
+	bootstrap_slot_await_extension(survey->upstream, installation);
 	memcpy(&survey->before, installation, sizeof(Installation));
 	survey->facts.installation = installation;
 	survey->facts.origin = start_decision_origin(installation, GetSystemIdentifier(), MyDatabaseId);
 	sql_begin();
 	if (survey->facts.origin != START_ORIGIN_HERE)
 		installation_settle(installation);
-	remote_link_reload_state();
+	other_kind = UPSTREAM_ASK(survey->upstream, recall);
 	sql_commit();
-	survey->facts.is_remote = upstream_is_remote();
-	survey->facts.remote = remote_link.state.incarnation;
+	survey->facts.is_remote = !survey->upstream->brings_host_commits;
+	survey->facts.remote = survey->upstream->incarnation;
 	if (has_past(survey))
-		note_other_wal(survey, remote_start_compare_setting());
+		note_other_wal(survey, other_kind);
 }
 
 static void
@@ -139,12 +149,13 @@ read_settings(Survey *survey)
 }
 
 static void
-read_wal_positions(StartFacts *facts)
+read_wal_positions(Survey *survey)
 {
+	StartFacts *facts = &survey->facts;
+
 	facts->timeline = compat_timeline();
-	facts->wal_flushed = upstream_wal_end();
-	facts->wal_inserted =
-		facts->is_remote ? remote_link.status.wal_inserted : GetXLogInsertRecPtr();
+	facts->wal_flushed = UPSTREAM_ASK(survey->upstream, wal_end);
+	facts->wal_inserted = UPSTREAM_ASK(survey->upstream, wal_inserted);
 }
 
 static void
@@ -163,28 +174,14 @@ read_file(Survey *survey)
 }
 
 static void
-meet_remote(Survey *survey)
+connect_upstream(Survey *survey)
 {
-	StartFacts *facts = &survey->facts;
-
-	remote_link_open(facts->slot_name);
+	UPSTREAM_DO(survey->upstream, connect, survey->facts.slot_name);
+	survey->is_connected = true;
 	if (has_past(survey))
-		note_other_wal(survey, remote_start_compare_server(
-								   facts->file == START_FILE_CURRENT ? survey->file : NULL));
-}
-
-/* What the slot of a remote server needs beyond being there. */
-static void
-inspect_remote_slot(Survey *survey)
-{
-	StartFacts *facts = &survey->facts;
-
-	strlcpy(remote_link.plugin, survey->slot.plugin, NAMEDATALEN);
-	if (publication_is_read_by(survey->slot.plugin) &&
-		remote_start_lacks_publication(is_reset(survey)))
-		facts->slot = START_SLOT_INVALIDATED;
-	else if (facts->file == START_FILE_CURRENT && strcmp(survey->file->slot, facts->slot_name) == 0)
-		note_other_wal(survey, remote_start_compare_wal(survey->file, facts->confirmed));
+		note_other_wal(
+			survey, UPSTREAM_ASK(survey->upstream, compare_server,
+								 survey->facts.file == START_FILE_CURRENT ? survey->file : NULL));
 }
 
 /* The slot's position counts only once its last reader has let go. */
@@ -193,16 +190,23 @@ inspect_slot(Survey *survey)
 {
 	StartFacts *facts = &survey->facts;
 
-	if ((facts->slot = start_slot_look(facts->slot_name, &survey->slot)) != START_SLOT_MISSING)
+	if ((facts->slot = look_at_slot(survey->upstream, facts->slot_name, &survey->slot)) !=
+		START_SLOT_MISSING)
 	{
-		start_slot_await_release(facts->slot_name);
-		if ((facts->slot = start_slot_look(facts->slot_name, &survey->slot)) == START_SLOT_MISSING)
+		upstream_await_release(survey->upstream, facts->slot_name);
+		if ((facts->slot = look_at_slot(survey->upstream, facts->slot_name, &survey->slot)) ==
+			START_SLOT_MISSING)
 			facts->slot = START_SLOT_VANISHED;
 	}
 	facts->confirmed = survey->slot.confirmed_lsn;
-	facts->timeline_begin = upstream_present_timeline()->begin;
-	if (facts->is_remote && facts->slot == START_SLOT_FOUND)
-		inspect_remote_slot(survey);
+	facts->timeline_begin = upstream_timeline(survey->upstream)->begin;
+	if (facts->slot != START_SLOT_FOUND)
+		return;
+	if (UPSTREAM_ASK(survey->upstream, must_replace_slot, &survey->slot, is_reset(survey)))
+		facts->slot = START_SLOT_INVALIDATED;
+	else if (facts->file == START_FILE_CURRENT && strcmp(survey->file->slot, facts->slot_name) == 0)
+		note_other_wal(survey,
+					   UPSTREAM_ASK(survey->upstream, compare_wal, survey->file, facts->confirmed));
 }
 
 static void
@@ -211,21 +215,20 @@ make_slot(Survey *survey)
 	StartFacts *facts = &survey->facts;
 
 	Assert(facts->slot != START_SLOT_MADE);
-	relay_slot_replace(facts->slot_name);
-	if (start_slot_look(facts->slot_name, &survey->slot) == START_SLOT_MISSING)
-		start_slot_raise_gap(START_GAP_SLOT_MISSING, facts->slot_name, &survey->slot,
-							 InvalidXLogRecPtr);
+	UPSTREAM_DO(survey->upstream, make_slot, facts->slot_name, settings_decoder(&settings_relay));
+	if (look_at_slot(survey->upstream, facts->slot_name, &survey->slot) == START_SLOT_MISSING)
+		raise_slot_gap(START_GAP_SLOT_MISSING, facts->slot_name, &survey->slot, InvalidXLogRecPtr);
 	facts->slot = START_SLOT_MADE;
 	facts->confirmed = survey->slot.confirmed_lsn;
 }
 
 /* The last argument changes pglsn_kafka.source_history in the same transaction, or is NULL. */
 static void
-save_installation(const Installation *installation, void (*change_history)(void))
+save_installation(const Survey *survey, void (*change_history)(void))
 {
 	sql_begin();
-	installation_write(installation);
-	remote_link_save_state();
+	installation_write(survey->installation);
+	UPSTREAM_DO(survey->upstream, save);
 	if (change_history)
 		change_history();
 	sql_commit();
@@ -263,17 +266,14 @@ adopt(Survey *survey)
 		survey->facts.file = START_FILE_NONE;
 		survey->before.status = installation->status = INSTALLATION_ADOPTED;
 		strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
-		remote_start_settle(true, true);
-		save_installation(installation, NULL);
+		UPSTREAM_ASK(survey->upstream, settle, true, true);
+		save_installation(survey, NULL);
 	}
 	if (is_reset(survey))
 		return;
 	if (!settings_relay.enabled)
-		pause_for_good(NULL);
-	if (survey->facts.is_remote)
-		remote_review_check_backlog();
-	else
-		start_tables_check_backlog(survey->facts.slot_name);
+		pause_for_good(survey->upstream, NULL);
+	UPSTREAM_DO(survey->upstream, check_backlog, survey->facts.slot_name);
 }
 
 /* Returns once there is a slot to read, and a position in it. */
@@ -282,7 +282,7 @@ follow_decisions(Survey *survey)
 {
 	StartFacts *facts = &survey->facts;
 
-	for (;; read_wal_positions(facts))
+	for (;; read_wal_positions(survey))
 	{
 		StartDecision decision = start_decision_make(facts);
 
@@ -290,20 +290,20 @@ follow_decisions(Survey *survey)
 		{
 			case START_STAY_DROPPED:
 				pause_for_good(
+					survey->upstream,
 					"drop_slot() stopped the relay. pglsn_kafka.reset_slot() starts it.");
 			case START_PAUSE:
-				pause_for_good(NULL);
+				pause_for_good(survey->upstream, NULL);
 			case START_HOLD_COPY:
 				copy_guard_raise(facts->copy, survey->file);
 			case START_GAP:
 				if (decision.gap == START_GAP_ORIGIN)
 					report_raise_gap(survey->other_wal ? survey->other_wal
 													   : origin_problems[facts->origin]);
-				start_slot_raise_gap(decision.gap, facts->slot_name, &survey->slot,
-									 decision.reached);
+				raise_slot_gap(decision.gap, facts->slot_name, &survey->slot, decision.reached);
 			case START_INSPECT_SLOT:
-				if (facts->is_remote && !remote_link_server())
-					meet_remote(survey);
+				if (!survey->is_connected)
+					connect_upstream(survey);
 				else
 					inspect_slot(survey);
 				break;
@@ -369,7 +369,7 @@ record_start(Survey *survey, bool afresh)
 	Installation *installation = survey->installation;
 	const Installation *before = &survey->before;
 	PositionFile *file = survey->file;
-	TimeLineID timeline = remote_link.state.timeline;
+	bool must_save;
 
 	warn_of_old_slot(survey);
 	installation->status = INSTALLATION_ACTIVE;
@@ -381,23 +381,22 @@ record_start(Survey *survey, bool afresh)
 	Assert(file->delivered >= survey->slot.confirmed_lsn);
 
 	/* The row goes first, since the file alone does not vouch for a new start. */
-	remote_start_settle(!has_past(survey), forgets_past(survey));
-	if (survey->facts.is_remote && may_follow_another_reader(survey))
-		remote_doubt_survey(survey->facts.slot != START_SLOT_MADE);
-	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0 ||
-		(survey->facts.is_remote && (is_reset(survey) || timeline != remote_link.state.timeline)))
+	must_save = UPSTREAM_ASK(survey->upstream, settle, !has_past(survey), forgets_past(survey));
+	if (may_follow_another_reader(survey))
+		UPSTREAM_DO(survey->upstream, note_other_reader, survey->facts.slot != START_SLOT_MADE);
+	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0 || must_save)
 	{
 		bool goes_on = survey->facts.file == START_FILE_CURRENT &&
 					   survey->facts.slot != START_SLOT_MADE &&
 					   file->delivered == survey->facts.delivered;
 
 		installation->start_lsn = file->delivered;
-		save_installation(installation, !afresh || !forgets_past(survey) ? NULL
-										: goes_on ? sources_apply_present_routes
-												  : sources_restart_history);
+		save_installation(survey, !afresh || !forgets_past(survey) ? NULL
+								  : goes_on						   ? sources_apply_present_routes
+																   : sources_restart_history);
 	}
-	file->remote = remote_link.state.incarnation;
-	file->witness = upstream_last_witness();
+	file->remote = survey->upstream->incarnation;
+	file->witness = survey->upstream->last_commit;
 	file->system_identifier = GetSystemIdentifier();
 	file->installation = installation->id;
 	file->database = MyDatabaseId;
@@ -417,42 +416,6 @@ doubt_of(const Survey *survey, const StartDecision *decision)
 		return decision->skip == START_SKIP_APPLIED ? "pglsn_kafka.start_lsn skipped some WAL"
 													: "the relay began on a new slot";
 	return survey->before.timeline != survey->facts.timeline ? "the server was promoted" : NULL;
-}
-
-static void
-take_up_own(Survey *survey, const StartDecision *decision)
-{
-	survey->file->delivered = decision->position;
-	if (HAVE_FAILOVER_SLOTS && !survey->slot.failover)
-		slot_enable_failover(survey->facts.slot_name);
-	if (decision->afresh && !forgets_past(survey))
-		skipped_ddl_learn(survey->installation, survey->facts.slot_name, &survey->slot,
-						  decision->position);
-	if (settings_relay.enabled || is_reset(survey))
-		start_tables_compare(is_wal2json(survey->slot.plugin), is_reset(survey));
-	record_start(survey, decision->afresh);
-}
-
-static void
-take_up_remote(Survey *survey, const StartDecision *decision)
-{
-	PositionFile *file = survey->file;
-
-	/* Its slot was made or moved since, so nothing shows that those events are the same ones. */
-	if (!remote_link.is_proven && (survey->facts.confirmed > file->delivered ||
-								   strcmp(file->slot, survey->facts.slot_name) != 0))
-	{
-		file->last_event = (EventId){0};
-		file->witness = (CommitFingerprint){0};
-	}
-	remote_link.witness = file->witness;
-	if (decision->position > file->delivered)
-		upstream_note_jump(decision->position, (CommitFingerprint){0});
-	file->delivered = decision->position;
-	strlcpy(remote_link.plugin, survey->slot.plugin, NAMEDATALEN);
-	record_start(survey, decision->afresh);
-	if (settings_relay.enabled)
-		remote_review_run(file->delivered);
 }
 
 /*
@@ -477,6 +440,12 @@ take_up(Survey *survey, const StartDecision *decision)
 	bool leaves_slot = decision->action == START_ADOPT &&
 					   survey->file->installation == survey->installation->id &&
 					   strcmp(survey->file->slot, survey->facts.slot_name) != 0;
+	Resumption resumption = {.installation = survey->installation,
+							 .slot_name = survey->facts.slot_name,
+							 .slot = &survey->slot,
+							 .position = decision->position,
+							 .skips_wal = decision->afresh && !forgets_past(survey),
+							 .is_reset = is_reset(survey)};
 
 	if (doubt)
 		retention_review_gap(doubt);
@@ -487,16 +456,16 @@ take_up(Survey *survey, const StartDecision *decision)
 		snapshot_jobs_forget_all_chunks();
 		sql_commit();
 	}
-	if (leaves_slot && !survey->facts.is_remote)
+	if (leaves_slot)
 		forget_former_position(*survey->file);
 	if (survey->facts.file != START_FILE_CURRENT)
 		*survey->file = (PositionFile){.identity = survey->file->identity};
 	if (leaves_slot)
 		survey->file->claims[1] = CLAIM_OF_FORMER_SLOT;
-	if (survey->facts.is_remote)
-		take_up_remote(survey, decision);
-	else
-		take_up_own(survey, decision);
+	UPSTREAM_DO(survey->upstream, resume, &resumption, survey->file);
+	record_start(survey, decision->afresh);
+	if (settings_relay.enabled)
+		UPSTREAM_DO(survey->upstream, review_tables, survey->file->delivered);
 	if (survey->facts.origin != START_ORIGIN_HERE)
 		report_new_wal();
 	if (is_reset(survey))
@@ -507,42 +476,43 @@ take_up(Survey *survey, const StartDecision *decision)
 	}
 }
 
-/* Without asking a remote server. */
-static const char *
-likely_plugin(const StartFacts *facts)
-{
-	const RelayStatus *last = &report_entry->status;
-	SlotInfo slot;
-
-	if (!facts->is_remote && slot_inspect(facts->slot_name, &slot))
-		return pstrdup(slot.plugin);
-	if (facts->is_remote && facts->file == START_FILE_CURRENT && last->decoder[0])
-		return pstrdup(last->decoder);
-	return settings_plugin_name(settings_decoder(&settings_relay));
-}
-
 void
 start_position_find(Start *start)
 {
-	Survey survey = {.installation = &start->installation, .file = &start->file};
+	Survey survey = {
+		.upstream = start->upstream, .installation = &start->installation, .file = &start->file};
 	StartDecision decision;
+	const char *plugin;
 
 	read_reset_request(&survey);
 	read_installation(&survey);
 	read_settings(&survey);
-	read_wal_positions(&survey.facts);
+	read_wal_positions(&survey);
 	read_file(&survey);
-	report_slot(survey.facts.slot_name, likely_plugin(&survey.facts));
+	plugin = UPSTREAM_ASK(start->upstream, guess_plugin, survey.facts.slot_name,
+						  survey.facts.file == START_FILE_CURRENT);
+	report_slot(survey.facts.slot_name,
+				plugin ? plugin : settings_plugin_name(settings_decoder(&settings_relay)));
 	decision = follow_decisions(&survey);
 	apply_start_lsn(&survey, &decision);
 	strlcpy(start->plugin, survey.slot.plugin, NAMEDATALEN);
 	report_slot(survey.facts.slot_name, start->plugin);
 	take_up(&survey, &decision);
 	if (!settings_relay.enabled)
-		pause_for_good(NULL);
-	if (survey.facts.is_remote)
-		return;
-	retention_review_approve();
+		pause_for_good(start->upstream, NULL);
+	if (start->upstream->brings_host_commits)
+		retention_review_approve();
 	if (report_entry->status.state != RELAY_RETRYING && report_entry->status.state != RELAY_BLOCKED)
-		start_tables_warn();
+		UPSTREAM_DO(start->upstream, warn_of_tables);
+}
+
+void
+start_position_verify(const Start *start)
+{
+	SlotInfo slot;
+	StartSlot state = look_at_slot(start->upstream, start->file.slot, &slot);
+	StartGap gap = start_decision_slot_gap(state, slot.confirmed_lsn, start->file.delivered);
+
+	if (gap != START_GAP_NONE)
+		raise_slot_gap(gap, start->file.slot, &slot, start->file.delivered);
 }

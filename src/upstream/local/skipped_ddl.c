@@ -1,47 +1,26 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "miscadmin.h"
-#include "pgstat.h"
-#include "storage/latch.h"
 #include "utils/memutils.h"
 
-#include "store/sources.h"
-#include "upstream/local/channels.h"
-#include "upstream/local/skipped_ddl.h"
-#include "relay/start/start_slot.h"
-#include "worker/worker.h"
 #include "route/router.h"
 #include "server/compat.h"
 #include "server/sql.h"
 #include "source/stream.h"
-
-#define NUDGE_MS 100
+#include "store/sources.h"
+#include "upstream/local/channels.h"
+#include "upstream/local/skipped_ddl.h"
+#include "worker/worker.h"
 
 static Stream *
-open_stream(const Installation *installation, const char *name, const SlotInfo *slot,
-			const Router *router)
+open_stream(Upstream *upstream, const Installation *installation, const char *name,
+			const SlotInfo *slot, const Router *router)
 {
 	TableFilter interest = {.message_prefixes = list_make1(EXTENSION_NAME ".nothing")};
 
 	router_add_interest(router, &interest);
-	return stream_open(relay_slot_open_channel(slot->plugin), name,
+	return stream_open(local_channel_open(upstream, slot->plugin), name,
 					   Max(slot->confirmed_lsn, installation->start_lsn), &interest);
-}
-
-/* Asks for a keepalive, which confirms nothing, and waits for it. */
-static void
-await_news(Stream *stream)
-{
-	pgsocket socket = stream_channel(stream)->socket;
-
-	if (WaitLatchOrSocket(MyLatch,
-						  WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH |
-							  (socket == PGINVALID_SOCKET ? 0 : WL_SOCKET_READABLE),
-						  socket, NUDGE_MS, PG_WAIT_EXTENSION) &
-		WL_TIMEOUT)
-		stream_confirm(stream, InvalidXLogRecPtr);
-	ResetLatch(MyLatch);
 }
 
 static void
@@ -58,8 +37,8 @@ take_row(Router *router, Row *row, XLogRecPtr commit_lsn)
 }
 
 void
-skipped_ddl_learn(const Installation *installation, const char *name, const SlotInfo *slot,
-				  XLogRecPtr end)
+skipped_ddl_learn(Upstream *upstream, const Installation *installation, const char *name,
+				  const SlotInfo *slot, XLogRecPtr end)
 {
 	static const RouterCatalog no_catalog = {0};
 	MemoryContext scratch =
@@ -75,10 +54,10 @@ skipped_ddl_learn(const Installation *installation, const char *name, const Slot
 	sql_begin();
 	router = router_create("", sql_own_table("sources"), &no_catalog);
 	sql_commit();
-	for (stream = open_stream(installation, name, slot, router);; worker_idle())
+	for (stream = open_stream(upstream, installation, name, slot, router);; worker_idle())
 	{
 		if (!stream_next(stream, &change))
-			await_news(stream);
+			upstream_await_news(stream);
 		else if (!commit_lsn && change.lsn >= end)
 			break;
 		else if (change.kind == CHANGE_BEGIN || change.kind == CHANGE_COMMIT)
@@ -90,7 +69,7 @@ skipped_ddl_learn(const Installation *installation, const char *name, const Slot
 			take_row(router, &change.row, commit_lsn);
 	}
 	stream_close(stream);
-	start_slot_await_release(name);
+	upstream_await_release(upstream, name);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 }

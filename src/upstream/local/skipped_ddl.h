@@ -10,11 +10,10 @@
 #ifndef PGLSN_UPSTREAM_LOCAL_SKIPPED_DDL_H
 #define PGLSN_UPSTREAM_LOCAL_SKIPPED_DDL_H
 
-#include "store/installation.h"
-#include "server/slot.h"
+#include "upstream/upstream.h"
 
 /* Adds the changes that commit before `end` to pglsn_kafka.source_history. It may be repeated. */
-extern void skipped_ddl_learn(const Installation *installation, const char *name,
-							  const SlotInfo *slot, XLogRecPtr end);
+extern void skipped_ddl_learn(Upstream *upstream, const Installation *installation,
+							  const char *name, const SlotInfo *slot, XLogRecPtr end);
 
 #endif

@@ -61,7 +61,7 @@ suggestion(const TablePattern *name)
 }
 
 void
-start_tables_check_backlog(const char *slot)
+local_tables_check_backlog(Upstream *upstream, const char *slot)
 {
 	MemoryContext caller = begin();
 	List *patterns = table_list_parse(settings_relay.tables);
@@ -82,7 +82,7 @@ start_tables_check_backlog(const char *slot)
 }
 
 void
-start_tables_compare(bool wal2json, bool accepted)
+local_tables_compare(bool wal2json, bool accepted)
 {
 	MemoryContext caller = begin();
 	List *drifts = drift_find(table_list_parse(settings_relay.tables), wal2json);
@@ -129,7 +129,7 @@ warn_of_listed_views(const List *patterns)
 }
 
 void
-start_tables_warn(void)
+local_tables_warn(Upstream *upstream)
 {
 	MemoryContext caller = begin();
 	List *patterns = table_list_parse(settings_relay.tables);

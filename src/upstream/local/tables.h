@@ -4,16 +4,18 @@
 #ifndef PGLSN_UPSTREAM_LOCAL_TABLES_H
 #define PGLSN_UPSTREAM_LOCAL_TABLES_H
 
+#include "upstream/upstream.h"
+
 /* Raises an error if the list of tables looks so wrong that it would discard a slot's backlog. */
-extern void start_tables_check_backlog(const char *slot);
+extern void local_tables_check_backlog(Upstream *upstream, const char *slot);
 
 /*
  * Brings the recorded tables in line with the catalog. If rows may have been missed, it raises an
  * error instead, unless that is `accepted`.
  */
-extern void start_tables_compare(bool wal2json, bool accepted);
+extern void local_tables_compare(bool wal2json, bool accepted);
 
 /* Logs the listed tables that do not exist, and the risks of those that do. */
-extern void start_tables_warn(void);
+extern void local_tables_warn(Upstream *upstream);
 
 #endif

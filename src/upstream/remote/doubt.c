@@ -45,21 +45,21 @@ add_doubt(TableName table)
 	Doubt *doubt = palloc(sizeof(Doubt));
 
 	*doubt = (Doubt){table, DOUBT_OPEN, false};
-	remote_link.state.doubts = lappend(remote_link.state.doubts, doubt);
+	remote_link->state.doubts = lappend(remote_link->state.doubts, doubt);
 	return doubt;
 }
 
 static const char *
 publication_in_use(void)
 {
-	return publication_is_read_by(remote_link.plugin) ? remote_link.rules->publication : NULL;
+	return publication_is_read_by(remote_link->plugin) ? remote_link->rules->publication : NULL;
 }
 
 static bool
 gives_whole_schemas(void)
 {
-	return publication_gives_whole_schemas(remote_link.rules, remote_link_take(),
-										   remote_link.plugin);
+	return publication_gives_whole_schemas(remote_link->rules, remote_link_take(remote_link),
+										   remote_link->plugin);
 }
 
 void
@@ -67,13 +67,13 @@ remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
 {
 	ListCell *cell;
 
-	foreach(cell, remote_link.state.doubts)
+	foreach(cell, remote_link->state.doubts)
 	{
 		Doubt *doubt = lfirst(cell);
 		const RemoteTable *table = remote_catalog_find_oid(catalog, doubt->table.oid);
 		const Route *route = table && table->owner
 								 ? table->description->route
-								 : remote_rules_take(remote_link.rules, &doubt->table, NULL, 0);
+								 : remote_rules_take(remote_link->rules, &doubt->table, NULL, 0);
 
 		if (route && !(route->automatic && doubt->had_route))
 			doubt->status = DOUBT_ENDED;
@@ -85,7 +85,7 @@ remote_doubt_accept_held(void)
 {
 	ListCell *cell;
 
-	foreach(cell, remote_link.state.doubts)
+	foreach(cell, remote_link->state.doubts)
 		if (((Doubt *) lfirst(cell))->status == DOUBT_HELD)
 			((Doubt *) lfirst(cell))->status = DOUBT_ENDED;
 }
@@ -119,14 +119,14 @@ find_doubt(const TableName *table, const List *lineage)
 	Doubt *found = NULL;
 	ListCell *cell;
 
-	foreach(cell, remote_link.state.doubts)
+	foreach(cell, remote_link->state.doubts)
 	{
 		Doubt *doubt = lfirst(cell);
 
 		if ((list_member_oid(lineage, doubt->table.oid) ||
 			 table_names_equal(table, &doubt->table) ||
 			 (OidIsValid(table->oid) && table->oid == doubt->table.oid)) &&
-			(!found || !is_open(remote_link.rules, found)))
+			(!found || !is_open(remote_link->rules, found)))
 			found = doubt;
 	}
 	return found;
@@ -135,8 +135,8 @@ find_doubt(const TableName *table, const List *lineage)
 static List *
 lineage_of(const TableName *table)
 {
-	return sql_oids(connection_query(remote_link_take()->sql, lineage_query, OID_TEXT(table->oid),
-									 table->schema, table->name));
+	return sql_oids(connection_query(remote_link_take(remote_link)->sql, lineage_query,
+									 OID_TEXT(table->oid), table->schema, table->name));
 }
 
 /* A restored folder may have ended a doubt about a table that was routed afterwards. */
@@ -154,7 +154,8 @@ open_doubt(TableName table)
 static void
 doubt_noted_tables(void)
 {
-	List *names = table_list_parse(route_note_read(remote_link_take(), remote_link.slot));
+	List *names =
+		table_list_parse(route_note_read(remote_link_take(remote_link), remote_link->slot));
 	ListCell *cell;
 
 	foreach(cell, names)
@@ -176,8 +177,8 @@ remote_doubt_survey(bool is_adopted)
 {
 	const char *publication = publication_in_use();
 	List *rows =
-		connection_query(remote_link_take()->sql, survey_query, publication, BOOL_TEXT(is_adopted),
-						 BOOL_TEXT(is_adopted && gives_whole_schemas()));
+		connection_query(remote_link_take(remote_link)->sql, survey_query, publication,
+						 BOOL_TEXT(is_adopted), BOOL_TEXT(is_adopted && gives_whole_schemas()));
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -187,8 +188,8 @@ remote_doubt_survey(bool is_adopted)
 		open_doubt((TableName){atooid(row[0]), row[1], row[2]});
 	}
 	doubt_noted_tables();
-	remote_link.state.adopted_lsn =
-		is_adopted ? remote_link_read_status()->wal_inserted : InvalidXLogRecPtr;
+	remote_link->state.adopted_lsn =
+		is_adopted ? remote_link_read_status(remote_link)->wal_inserted : InvalidXLogRecPtr;
 }
 
 static NORETURN void
@@ -198,10 +199,10 @@ hold_at(Doubt *doubt)
 	bool had_route = doubt->had_route;
 
 	doubt->status = DOUBT_HELD;
-	remote_link_commit_state();
+	remote_link_commit_state(remote_link);
 	if (had_route)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("slot \"%s\" has a row of table %s, whose route is lost", remote_link.slot,
+				errmsg("slot \"%s\" has a row of table %s, whose route is lost", remote_link->slot,
 					   name),
 				errdetail("An earlier relay of this slot had a route for that table."),
 				errhint("Call pglsn_kafka.add_remote_route(); no row is lost. To go on without the "
@@ -209,7 +210,7 @@ hold_at(Doubt *doubt)
 						"pglsn_kafka.unrelayed_tables, or call pglsn_kafka.reset_slot()."));
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("slot \"%s\" has a row of table %s, which is neither listed nor routed",
-				   remote_link.slot, name),
+				   remote_link->slot, name),
 			errdetail("The slot or its publication is older than this relay, and an earlier reader "
 					  "may have sent that table's rows."),
 			errhint("If they are events, call pglsn_kafka.add_remote_route() or list the table; "
@@ -226,7 +227,7 @@ escaped_survey(const RowShape *shape, const Doubt *found)
 {
 	const TableName *table = shape->lineage;
 
-	if (remote_state_find(&remote_link.state, table->oid))
+	if (remote_state_find(&remote_link->state, table->oid))
 		return !found || !table_names_equal(table, &found->table);
 	return !found && strcmp(table->schema, EXTENSION_NAME) != 0 &&
 		   (columns_find(shape->columns, shape->column_count, STANDARD_PAYLOAD) >= 0 ||
@@ -237,16 +238,16 @@ void
 remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn)
 {
 	const TableName *table = shape->lineage;
-	bool may_have_escaped = commit_lsn < remote_link.state.adopted_lsn &&
-							!rules_match(remote_link.rules->unrelayed, table->schema, table->name);
+	bool may_have_escaped = commit_lsn < remote_link->state.adopted_lsn &&
+							!rules_match(remote_link->rules->unrelayed, table->schema, table->name);
 	Doubt *doubt;
 
-	if (!may_have_escaped && !remote_doubt_tables(remote_link.rules, &remote_link.state))
+	if (!may_have_escaped && !remote_doubt_tables(remote_link->rules, &remote_link->state))
 		return;
 	doubt = find_doubt(table, lineage_of(table));
 	if (may_have_escaped && escaped_survey(shape, doubt))
 		doubt = add_doubt((TableName){InvalidOid, table->schema, table->name});
-	if (doubt && is_open(remote_link.rules, doubt))
+	if (doubt && is_open(remote_link->rules, doubt))
 		hold_at(doubt);
 }
 
@@ -266,11 +267,11 @@ lost_routes(void)
 	List *names = NIL;
 	ListCell *cell;
 
-	foreach(cell, remote_link.state.doubts)
+	foreach(cell, remote_link->state.doubts)
 	{
 		const Doubt *doubt = lfirst(cell);
 
-		if (doubt->had_route && is_open(remote_link.rules, doubt))
+		if (doubt->had_route && is_open(remote_link->rules, doubt))
 			names = add_name(names, &doubt->table);
 	}
 	return names;
@@ -281,20 +282,20 @@ remote_doubt_check_listed(const RowShape *shape)
 {
 	Doubt *doubt = lost_routes() ? find_doubt(shape->lineage, lineage_of(shape->lineage)) : NULL;
 
-	if (doubt && doubt->had_route && is_open(remote_link.rules, doubt))
+	if (doubt && doubt->had_route && is_open(remote_link->rules, doubt))
 		hold_at(doubt);
 }
 
 List *
 remote_doubt_note_routes(const RemoteCatalog *catalog)
 {
-	const Remote *server = remote_link_take();
-	List *wanted = route_note_wanted(remote_link.rules, server, catalog, remote_link.plugin);
-	List *needed = route_note_needed(remote_link.rules, server, catalog, remote_link.plugin);
+	const Remote *server = remote_link_take(remote_link);
+	List *wanted = route_note_wanted(remote_link->rules, server, catalog, remote_link->plugin);
+	List *needed = route_note_needed(remote_link->rules, server, catalog, remote_link->plugin);
 
-	route_note_write(server, remote_link.slot,
+	route_note_write(server, remote_link->slot,
 					 remote_rules_print_names(list_concat(lost_routes(), wanted)));
-	return route_note_risks(server, remote_link.slot, needed);
+	return route_note_risks(server, remote_link->slot, needed);
 }
 
 List *

@@ -11,7 +11,7 @@
 static List *
 names_left_out(void)
 {
-	return remote_link.state.left_out ? table_list_parse(remote_link.state.left_out) : NIL;
+	return remote_link->state.left_out ? table_list_parse(remote_link->state.left_out) : NIL;
 }
 
 static void
@@ -25,19 +25,19 @@ want(TableFilter *interest, char *schema, char *name)
 void
 remote_filter_add_interest(TableFilter *interest)
 {
-	List *names = remote_rules_names(remote_link.rules);
-	List *doubted = remote_doubt_tables(remote_link.rules, &remote_link.state);
+	List *names = remote_rules_names(remote_link->rules);
+	List *doubted = remote_doubt_tables(remote_link->rules, &remote_link->state);
 	List *left_out = names_left_out();
 	ListCell *cell;
 
-	interest->publication = remote_link.rules->publication;
+	interest->publication = remote_link->rules->publication;
 	interest->message_prefixes = list_make1(EXTENSION_NAME ".nothing");
-	if (publication_is_read_by(remote_link.plugin))
+	if (publication_is_read_by(remote_link->plugin))
 		return;
 	foreach(cell, names)
 		want(interest, ((TablePattern *) lfirst(cell))->schema,
 			 ((TablePattern *) lfirst(cell))->table);
-	foreach(cell, remote_link.state.tables)
+	foreach(cell, remote_link->state.tables)
 		want(interest, ((KnownTable *) lfirst(cell))->description->table.schema,
 			 ((KnownTable *) lfirst(cell))->description->table.name);
 	foreach(cell, doubted)
@@ -63,7 +63,7 @@ find_busy_tables(const List *schemas)
 	StringInfoData json;
 	ListCell *cell;
 
-	foreach(cell, remote_link.rules->routed)
+	foreach(cell, remote_link->rules->routed)
 		payloads = lappend(payloads, ((Description *) lfirst(cell))->route->columns[ROLE_PAYLOAD]);
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');
@@ -71,13 +71,13 @@ find_busy_tables(const List *schemas)
 	stored_json_print_names(&json, "payloads", payloads);
 	appendStringInfoChar(&json, '}');
 	rows = connection_query(
-		remote_link_take()->sql,
+		remote_link_take(remote_link)->sql,
 		"SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
 		"WHERE $1::jsonb->'schemas' ? nspname AND relkind IN ('r', 'm') AND NOT EXISTS (SELECT "
 		"  FROM pg_attribute WHERE attrelid = c.oid AND $1::jsonb->'payloads' ? attname) "
 		"AND NOT (relispartition AND $2::bool) "
 		"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC LIMIT " MOST_BYSTANDERS,
-		json.data, BOOL_TEXT(remote_doubt_tables(remote_link.rules, &remote_link.state) != NIL));
+		json.data, BOOL_TEXT(remote_doubt_tables(remote_link->rules, &remote_link->state) != NIL));
 	foreach(cell, rows)
 	{
 		TablePattern *name = palloc(sizeof(TablePattern));
@@ -93,10 +93,10 @@ is_relayed(const TableName *name)
 {
 	ListCell *cell;
 
-	foreach(cell, remote_link.state.tables)
+	foreach(cell, remote_link->state.tables)
 		if (table_names_equal(&((KnownTable *) lfirst(cell))->description->table, name))
 			return true;
-	return remote_rules_has_name(remote_link.rules, name);
+	return remote_rules_has_name(remote_link->rules, name);
 }
 
 char *
@@ -122,7 +122,7 @@ bool
 remote_filter_took(const RemoteTable *table, const List *names)
 {
 	const TableName *name = &table->description->table;
-	bool schema_was_taken = remote_state_covers(&remote_link.state, name->schema);
+	bool schema_was_taken = remote_state_covers(&remote_link->state, name->schema);
 	ListCell *cell;
 
 	foreach(cell, names)

@@ -84,7 +84,7 @@ find_known(const RowShape *shape)
 	List *found = NIL;
 	ListCell *cell;
 
-	foreach(cell, remote_link.state.tables)
+	foreach(cell, remote_link->state.tables)
 		if (may_be(lfirst(cell), shape->lineage))
 			found = lappend(found, lfirst(cell));
 	return found;
@@ -112,10 +112,10 @@ has_columns_of(const Description *table, const RowShape *shape)
 static Route *
 present_route(const TableName *listed_as, const RowShape *shape)
 {
-	Route *route = remote_rules_route(remote_link.rules, listed_as);
+	Route *route = remote_rules_route(remote_link->rules, listed_as);
 
 	return route ? route
-				 : remote_rules_standard(remote_link.rules, shape->columns, shape->column_count);
+				 : remote_rules_standard(remote_link->rules, shape->columns, shape->column_count);
 }
 
 static int
@@ -138,7 +138,7 @@ may_be_attached(const RowShape *shape)
 {
 	ListCell *cell;
 
-	foreach(cell, remote_review_is_via_root() ? NIL : remote_link.state.tables)
+	foreach(cell, remote_review_is_via_root() ? NIL : remote_link->state.tables)
 	{
 		const KnownTable *known = lfirst(cell);
 
@@ -155,7 +155,7 @@ find_lookalike(const RowShape *shape)
 	const KnownTable *found = NULL;
 	ListCell *cell;
 
-	foreach(cell, remote_link.state.tables)
+	foreach(cell, remote_link->state.tables)
 	{
 		const KnownTable *known = lfirst(cell);
 
@@ -178,7 +178,7 @@ typedef enum Finding
 static void
 await_visibility(void)
 {
-	Connection *connection = remote_link_take()->sql;
+	Connection *connection = remote_link_take(remote_link)->sql;
 	Instant since = clock_now();
 
 	for (int nap = FIRST_NAP_MS;; nap = Min(2 * nap, LONGEST_NAP_MS))
@@ -207,7 +207,7 @@ look_up(const RowShape *shape)
 
 	await_visibility();
 	row = linitial(connection_query(
-		remote_link_take()->sql,
+		remote_link_take(remote_link)->sql,
 		"SELECT pg_current_snapshot(), c.oid, relispartition, "
 		"  NOT c.xmin = " REMOTE_CATALOG_MADE_BY
 		" AND age(c.xmin) BETWEEN 0 AND least(age($4::xid), "
@@ -217,10 +217,10 @@ look_up(const RowShape *shape)
 		"  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
 		"  WHERE nspname = $2 AND relname = $3))",
 		OID_TEXT(table->oid), table->schema, table->name,
-		OID_TEXT(remote_review_horizon_at(place.commit_lsn)), remote_link.slot));
+		OID_TEXT(remote_review_horizon_at(place.commit_lsn)), remote_link->slot));
 	if (!row[1])
 		return FOUND_GONE;
-	if (sql_is_true(row[2]) || remote_state_find(&remote_link.state, atooid(row[1])))
+	if (sql_is_true(row[2]) || remote_state_find(&remote_link->state, atooid(row[1])))
 		remote_review_run(InvalidXLogRecPtr);
 	else if (!place.snapshot && may_be_attached(shape))
 		place.snapshot = MemoryContextStrdup(TopMemoryContext, row[0]);
@@ -262,7 +262,8 @@ choose_route(const RowShape *shape, Route *present, const List *known)
 		Route *earlier = ((const KnownTable *) lfirst(cell))->description->route;
 
 		if (earlier->automatic)
-			earlier = remote_rules_standard(remote_link.rules, shape->columns, shape->column_count);
+			earlier =
+				remote_rules_standard(remote_link->rules, shape->columns, shape->column_count);
 		if (fits(earlier, shape))
 			return earlier;
 	}
@@ -278,7 +279,7 @@ List *
 remote_lineage_of(const RowShape *shape)
 {
 	const TableName *name = shape->lineage;
-	Route *route = remote_rules_route(remote_link.rules, name);
+	Route *route = remote_rules_route(remote_link->rules, name);
 	List *known = find_known(shape);
 	Finding finding = FOUND_AS_IT_WAS;
 	Description *table;
@@ -292,7 +293,7 @@ remote_lineage_of(const RowShape *shape)
 	if (!route && known)
 		route = present_route(&((const KnownTable *) linitial(known))->listed_as, shape);
 	if (!route)
-		route = remote_rules_take(remote_link.rules, name, shape->columns, shape->column_count);
+		route = remote_rules_take(remote_link->rules, name, shape->columns, shape->column_count);
 	if (!(route = route ? choose_route(shape, route, known) : doubtful_route(shape, finding)))
 	{
 		remote_doubt_check(shape, place.commit_lsn);
@@ -318,7 +319,7 @@ remote_lineage_base_type(Oid type)
 	for (int i = 0; i < list_length(types); i++)
 		if (list_nth_oid(types, i) == type)
 			return list_nth_oid(bases, i);
-	if (!OidIsValid(base = remote_catalog_base_type(remote_link_take(), type)))
+	if (!OidIsValid(base = remote_catalog_base_type(remote_link_take(remote_link), type)))
 		return InvalidOid;
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	types = lappend_oid(types, type);

@@ -1,3 +1,9 @@
+/*
+ * While it streams, the relay must not wait for the remote server: a slow network would hold up
+ * events that it has already read. So it sends a question, notes in `take_answer` who wants the
+ * answer, and looks for that in later turns. Whoever needs the connection sooner calls
+ * remote_link_take(), which lets the earlier question finish first.
+ */
 #include "postgres.h"
 
 #include "utils/memutils.h"
@@ -10,129 +16,106 @@
 
 #define IDLE_POLL_US SECONDS(1)
 
-RemoteLink remote_link;
+RemoteLink *remote_link;
 
-static struct
-{
-	const char *conninfo; /* a reload replaces the setting before the relay has stopped */
-	Remote *server;
-	void (*take_answer)(const Remote *);
-	Instant asked_at;
-	MemoryContext state_context;
-} own;
-
-void
-remote_link_init(void)
-{
-	own.conninfo = MemoryContextStrdup(TopMemoryContext, settings_relay.remote);
-	remote_link.is_wanted = own.conninfo[0] != '\0';
-	report_source(remote_link.is_wanted);
-}
-
-/* Behind a dead link it would hold the slot until its own timeout, as it does if we may not end it.
+/*
+ * If the network was cut, the last relay's walsender has not noticed, and holds the slot until
+ * wal_sender_timeout. This ends it sooner, if our role may.
  */
 static void
-end_last_reader(void)
+end_last_reader(RemoteLink *link)
 {
 	const RestartState *last = &worker_control()->restart_state;
 
-	if (last->remote_reader != 0 && last->remote_reader == remote_link.status.slot.active_pid &&
-		last->remote_start == connection_server_start(own.server->sql))
-		connection_try(own.server->sql,
+	if (last->remote_reader != 0 && last->remote_reader == link->status.slot.active_pid &&
+		last->remote_start == connection_server_start(link->server->sql))
+		connection_try(link->server->sql,
 					   psprintf("SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
 								"WHERE pid = %d AND usename = session_user",
 								last->remote_reader));
 }
 
 void
-remote_link_open(const char *slot)
+remote_link_open(Upstream *upstream, const char *slot)
 {
+	RemoteLink *link = remote_link_of(upstream);
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	remote_link.slot = pstrdup(slot);
+	link->slot = pstrdup(slot);
 	sql_begin();
-	remote_link.rules = remote_rules_load(&settings_relay, slot);
+	link->rules = remote_rules_load(&settings_relay, slot);
 	sql_commit();
-	own.server = remote_open(own.conninfo, worker_idle);
-	remote_link_read_status();
-	remote_link.opened_lsn = remote_link.status.slot.confirmed_lsn;
-	end_last_reader();
-	remote_identify(own.server, &remote_link.state);
+	link->server = remote_open(link->conninfo, worker_idle);
+	remote_link_read_status(link);
+	link->opened_lsn = link->status.slot.confirmed_lsn;
+	end_last_reader(link);
+	remote_identify(link->server, &link->state);
+	upstream->system_identifier = link->server->system_identifier;
+	upstream->timelines = link->server->timelines;
 	MemoryContextSwitchTo(caller);
 }
 
 const Remote *
-remote_link_server(void)
+remote_link_take(RemoteLink *link)
 {
-	return own.server;
-}
+	TakeAnswer take_answer = link->take_answer;
 
-const Remote *
-remote_link_take(void)
-{
-	void (*take_answer)(const Remote *) = own.take_answer;
-
-	own.take_answer = NULL;
+	link->take_answer = NULL;
 	if (take_answer)
-		take_answer(own.server);
-	return own.server;
-}
-
-void
-remote_link_expect(void (*take_answer)(const Remote *))
-{
-	own.take_answer = take_answer;
+		take_answer(link);
+	return link->server;
 }
 
 bool
-remote_link_is_free(void)
+remote_link_is_free(RemoteLink *link)
 {
-	if (own.take_answer && connection_is_answered(own.server->sql))
-		remote_link_take();
-	return !own.take_answer;
+	if (link->take_answer && connection_is_answered(link->server->sql))
+		remote_link_take(link);
+	return !link->take_answer;
 }
 
 static void
-take_status(const Remote *server)
+take_status(RemoteLink *link)
 {
-	RemoteStatus *status = &remote_link.status;
+	RemoteStatus *status = &link->status;
 
-	remote_take_status(server, status);
-	remote_link.status_asked_at = own.asked_at;
+	remote_take_status(link->server, status);
+	link->status_asked_at = link->last_asked_at;
 	report_remote(status->wal_end, status->has_slot ? &status->slot : NULL);
 }
 
 void
-remote_link_ask_status(bool flushing)
+remote_link_ask_status(RemoteLink *link, bool flushing)
 {
-	remote_ask_status(remote_link_take(), remote_link.slot, flushing);
-	own.asked_at = clock_now();
-	remote_link_expect(take_status);
+	remote_ask_status(remote_link_take(link), link->slot, flushing);
+	link->last_asked_at = clock_now();
+	link->take_answer = take_status;
 }
 
 const RemoteStatus *
-remote_link_read_status(void)
+remote_link_read_status(RemoteLink *link)
 {
-	remote_link_ask_status(false);
-	remote_link_take();
-	return &remote_link.status;
+	remote_link_ask_status(link, false);
+	remote_link_take(link);
+	return &link->status;
 }
 
 void
-remote_link_idle(void)
+remote_link_idle(RemoteLink *link)
 {
 	worker_idle();
-	if (remote_link_is_free() && clock_now() - own.asked_at > IDLE_POLL_US)
-		remote_link_ask_status(false);
+	if (remote_link_is_free(link) && clock_now() - link->last_asked_at > IDLE_POLL_US)
+		remote_link_ask_status(link, false);
 }
 
 void
-remote_link_heed_silence(Silence *silence, const Channel *channel, bool reading, Instant now)
+remote_link_heed_silence(const RemoteLink *link, Silence *silence, const Channel *channel,
+						 bool reading, Instant now)
 {
 	if (!silence->since || silence->news != channel->news || !reading ||
-		remote_link.status.reader_is_working)
+		link->status.reader_is_working)
 		*silence = (Silence){channel->news, now};
-	else if (remote_link.status_asked_at - silence->since > SECONDS(CONNECTION_SILENCE_SECONDS))
+	else if (link->status_asked_at - silence->since > SECONDS(CONNECTION_SILENCE_SECONDS))
 		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 				errmsg("the remote server's stream has been silent for %d seconds",
 					   CONNECTION_SILENCE_SECONDS),
@@ -140,15 +123,19 @@ remote_link_heed_silence(Silence *silence, const Channel *channel, bool reading,
 }
 
 const char *
-remote_link_describe_standby_wait(void)
+remote_link_standby_wait(const Upstream *upstream, XLogRecPtr lsn)
 {
+	const RemoteLink *link = remote_link_of(upstream);
+
+	if (link->status.standbys_reached >= lsn)
+		return NULL;
 	return psprintf("waiting for the standbys in synchronized_standby_slots of the remote server. "
 					"Check that slot \"%s\" exists there and that its standby is streaming.",
-					remote_link.status.slowest_standby);
+					link->status.slowest_standby);
 }
 
 void
-remote_link_glance(const char *slot)
+remote_link_publish_slot(Upstream *upstream, const char *slot)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = AllocSetContextCreate(caller, "glance", ALLOCSET_DEFAULT_SIZES);
@@ -158,7 +145,8 @@ remote_link_glance(const char *slot)
 		RemoteStatus status;
 
 		MemoryContextSwitchTo(scratch);
-		remote_read_status(remote_open(own.conninfo, worker_idle), slot, &status);
+		remote_read_status(remote_open(remote_link_of(upstream)->conninfo, worker_idle), slot,
+						   &status);
 		report_remote(status.wal_end, status.has_slot ? &status.slot : NULL);
 	}
 	PG_CATCH();
@@ -173,9 +161,9 @@ remote_link_glance(const char *slot)
 }
 
 Channel *
-remote_link_open_channel(const char *plugin)
+remote_link_open_channel(Upstream *upstream, const char *plugin)
 {
-	Connection *connection = remote_connect(own.server, plugin);
+	Connection *connection = remote_connect(remote_link_of(upstream)->server, plugin);
 	RestartState *next = &worker_lock_control()->restart_state;
 
 	next->remote_reader = connection_pid(connection);
@@ -185,30 +173,32 @@ remote_link_open_channel(const char *plugin)
 }
 
 void
-remote_link_reload_state(void)
+remote_link_reload_state(RemoteLink *link)
 {
 	MemoryContext fresh =
 		AllocSetContextCreate(TopMemoryContext, "remote state", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(fresh);
 
-	remote_state_read(&remote_link.state);
+	remote_state_read(&link->state);
 	MemoryContextSwitchTo(caller);
-	if (own.state_context)
-		MemoryContextDelete(own.state_context);
-	own.state_context = fresh;
+	if (link->state_context)
+		MemoryContextDelete(link->state_context);
+	link->state_context = fresh;
+	link->upstream.incarnation = link->state.incarnation;
+	link->upstream.rewinds = link->state.rewinds;
 }
 
 void
-remote_link_save_state(void)
+remote_link_save_state(RemoteLink *link)
 {
-	remote_state_write(&remote_link.state);
-	remote_link_reload_state();
+	remote_state_write(&link->state);
+	remote_link_reload_state(link);
 }
 
 void
-remote_link_commit_state(void)
+remote_link_commit_state(RemoteLink *link)
 {
 	sql_begin();
-	remote_link_save_state();
+	remote_link_save_state(link);
 	sql_commit();
 }

@@ -1,55 +1,63 @@
 /*
- * The relay's ordinary connection to the remote server, beside its stream, and what it knows of
- * that server. One question at a time may be under way while the relay goes on.
+ * All that the relay knows of the remote server, and its ordinary connection there, beside the
+ * stream's. One question at a time may be under way on that connection while the relay goes on.
  */
 #ifndef PGLSN_UPSTREAM_REMOTE_LINK_H
 #define PGLSN_UPSTREAM_REMOTE_LINK_H
 
-#include "common/clock.h"
-#include "server/position_file.h"
 #include "upstream/remote/rules.h"
+#include "upstream/upstream.h"
 
-typedef struct RemoteLink
+typedef struct RemoteLink RemoteLink;
+
+/* Takes the connection's rows, and asks nothing. */
+typedef void (*TakeAnswer)(RemoteLink *link);
+
+struct RemoteLink
 {
-	bool is_wanted; /* pglsn_kafka.remote was set when this relay started */
+	Upstream upstream;
+	const char *conninfo; /* a copy, since a reload replaces the setting before the relay stops */
 	const char *slot;
-	char plugin[NAMEDATALEN];
+	char plugin[NAMEDATALEN]; /* the slot's, once that has been found */
 	RemoteRules *rules;
 	RemoteState state; /* its pointers last until remote_link_reload_state() */
+	MemoryContext state_context;
+
+	Remote *server;			/* for a query, get it from remote_link_take() */
+	TakeAnswer take_answer; /* of the question that is under way, or NULL */
+	Instant last_asked_at;	/* for a status, which may not have come yet */
 
 	RemoteStatus status;
 	Instant status_asked_at;
 	XLogRecPtr opened_lsn; /* the slot's when this relay started; no stream of its starts before */
-	CommitFingerprint witness; /* the last commit that was read, by this relay or one before */
-	bool is_proven; /* to be the server that the position belongs to, or to have its WAL */
-} RemoteLink;
+};
 
-extern RemoteLink remote_link;
+/* For the operations of upstream/remote/methods.c. */
+static inline RemoteLink *
+remote_link_of(const Upstream *upstream)
+{
+	return (RemoteLink *) upstream;
+}
 
-/* Call it first of all, whatever the setting. */
-extern void remote_link_init(void);
+/* The table side has yet to be passed the link. */
+extern RemoteLink *remote_link;
+#define upstream_is_remote() (remote_link != NULL)
 
 /* Connects, identifies the server, and ends the walsender that the last relay may have left. */
-extern void remote_link_open(const char *slot);
+extern void remote_link_open(Upstream *upstream, const char *slot);
 
-/* For what does not change, and for making other connections. */
-extern const Remote *remote_link_server(void);
-
-/* For a query: waits for the answer that is under way. */
-extern const Remote *remote_link_take(void);
-
-/* After sending a question on that. The function takes the answer, and asks nothing. */
-extern void remote_link_expect(void (*take_answer)(const Remote *));
+/* The server, ready for a query: this first waits for the answer that is under way. */
+extern const Remote *remote_link_take(RemoteLink *link);
 
 /* Takes the answer if it has come. False if it is still under way. */
-extern bool remote_link_is_free(void);
+extern bool remote_link_is_free(RemoteLink *link);
 
-/* Both also publish it. See remote_ask_status() for `flushing`. */
-extern void remote_link_ask_status(bool flushing);
-extern const RemoteStatus *remote_link_read_status(void);
+/* Both also publish the status. See remote_ask_status() for `flushing`. */
+extern void remote_link_ask_status(RemoteLink *link, bool flushing);
+extern const RemoteStatus *remote_link_read_status(RemoteLink *link);
 
 /* For long waits on another connection: worker_idle(), and an error if the link has died. */
-extern void remote_link_idle(void);
+extern void remote_link_idle(RemoteLink *link);
 
 typedef struct Silence
 {
@@ -61,22 +69,19 @@ typedef struct Silence
  * Raises an error if a channel that is being read and asked for keepalives has been silent for too
  * long. A walsender at work is given time: some pass over a huge transaction without a word.
  */
-extern void remote_link_heed_silence(Silence *silence, const Channel *channel, bool reading,
-									 Instant now);
+extern void remote_link_heed_silence(const RemoteLink *link, Silence *silence,
+									 const Channel *channel, bool reading, Instant now);
 
-/* For a relay that is retrying because the status shows a standby that lacks the WAL. */
-extern const char *remote_link_describe_standby_wait(void);
-
-/* For a relay that will read no more: publishes how far behind the slot is, if it can find out. */
-extern void remote_link_glance(const char *slot);
-
-extern Channel *remote_link_open_channel(const char *plugin);
+/* These three are operations of UpstreamMethods. */
+extern const char *remote_link_standby_wait(const Upstream *upstream, XLogRecPtr lsn);
+extern void remote_link_publish_slot(Upstream *upstream, const char *slot);
+extern Channel *remote_link_open_channel(Upstream *upstream, const char *plugin);
 
 /* Both need a transaction. */
-extern void remote_link_reload_state(void);
-extern void remote_link_save_state(void);
+extern void remote_link_reload_state(RemoteLink *link);
+extern void remote_link_save_state(RemoteLink *link);
 
-/* Saves it in a transaction of its own. */
-extern void remote_link_commit_state(void);
+/* Saves the state in a transaction of its own. */
+extern void remote_link_commit_state(RemoteLink *link);
 
 #endif

@@ -11,15 +11,14 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_RESTORE_CHECK_H
 #define PGLSN_UPSTREAM_REMOTE_RESTORE_CHECK_H
 
-#include "server/position_file.h"
-#include "source/decoder.h"
+#include "upstream/remote/link.h"
 
-extern CommitFingerprint restore_check_witness(const Change *begin);
+extern CommitFingerprint restore_check_fingerprint_of(const Change *begin);
 
 /* Whether the file's witness is there, and no other commit from it up to the file's position. */
-extern bool restore_check_holds(const PositionFile *file, XLogRecPtr confirmed);
+extern bool restore_check_holds(RemoteLink *link, const PositionFile *file, XLogRecPtr confirmed);
 
 /* The fingerprint of the commit at this place, or 0. */
-extern uint32 restore_check_fingerprint(XLogRecPtr commit_lsn);
+extern uint32 restore_check_find(RemoteLink *link, XLogRecPtr commit_lsn);
 
 #endif

@@ -41,13 +41,14 @@ static struct
 static bool
 uses_publication(void)
 {
-	return publication_is_read_by(remote_link.plugin);
+	return publication_is_read_by(remote_link->plugin);
 }
 
 static RemoteCatalog *
 read_catalog(void)
 {
-	return remote_rules_resolve(remote_link.rules, remote_link_take(), remote_link.state.tables);
+	return remote_rules_resolve(remote_link->rules, remote_link_take(remote_link),
+								remote_link->state.tables);
 }
 
 static const Risk *
@@ -74,20 +75,20 @@ remote_review_make_publication(void)
 	const RemoteCatalog *catalog = read_catalog();
 
 	/* It does not matter to a new slot that an earlier one by this name was dropped. */
-	remote_link.state.publication = NULL;
-	if (!publication_complete(remote_link.rules, remote_link_take(), catalog))
-		raise_fatal(publication_risks(remote_link.rules, remote_link_take(), catalog));
+	remote_link->state.publication = NULL;
+	if (!publication_complete(remote_link->rules, remote_link_take(remote_link), catalog))
+		raise_fatal(publication_risks(remote_link->rules, remote_link_take(remote_link), catalog));
 }
 
 void
 remote_review_check_backlog(void)
 {
-	const char *missing = remote_rules_missing_name(remote_link.rules, read_catalog(), NIL);
+	const char *missing = remote_rules_missing_name(remote_link->rules, read_catalog(), NIL);
 
-	if (missing || !remote_rules_names(remote_link.rules))
+	if (missing || !remote_rules_names(remote_link->rules))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the backlog of adopted slot \"%s\" is not read because %s",
-					   remote_link.slot,
+					   remote_link->slot,
 					   missing ? psprintf("table %s does not exist", missing)
 							   : "no table or route is configured"),
 				errhint("Correct pglsn_kafka.tables, or call pglsn_kafka.add_remote_route(); the "
@@ -102,14 +103,15 @@ remote_review_check_backlog(void)
 static bool
 was_published_throughout(const RemotePublication *publication, const RemoteTable *table)
 {
-	const KnownTable *known = remote_state_find(&remote_link.state, table->description->table.oid);
+	const KnownTable *known = remote_state_find(&remote_link->state, table->description->table.oid);
 
 	if (publication_misnames(publication, table) || publication_missed_detaching(table, known))
 		return false;
 	for (const RemoteTable *link = table; link; link = link->parent)
 		if (link->membership &&
-			(remote_state_covers(&remote_link.state, link->membership) ||
-			 strcmp(link->membership, psprintf("all %u", remote_link.state.publication_oid)) == 0 ||
+			(remote_state_covers(&remote_link->state, link->membership) ||
+			 strcmp(link->membership, psprintf("all %u", remote_link->state.publication_oid)) ==
+				 0 ||
 			 (!known && TransactionIdPrecedesOrEquals(link->added_by, table->named_by))))
 			return true;
 	return false;
@@ -123,14 +125,14 @@ was_listed(const List *names, const RemoteTable *table)
 	TableMatch match = rules_match(names, table->listed_as.schema, table->listed_as.name);
 
 	return rules_list_takes(match, owner->columns, owner->column_count) ||
-		   (match && remote_state_find(&remote_link.state, owner->table.oid));
+		   (match && remote_state_find(&remote_link->state, owner->table.oid));
 }
 
 /* Rows of a table that was not listed before are no events, so only the others can be missed. */
 static char *
 find_missed(const RemoteCatalog *catalog)
 {
-	const RemoteState *state = &remote_link.state;
+	const RemoteState *state = &remote_link->state;
 	List *names = state->names ? table_list_parse(state->names) : NIL;
 	ListCell *cell;
 
@@ -147,7 +149,7 @@ find_missed(const RemoteCatalog *catalog)
 			!was_listed(names, table) ||
 			(uses_publication() ? was_published_throughout(&catalog->publication, table)
 								: remote_filter_took(table, names)) ||
-			!remote_catalog_has_had_rows(remote_link_take(), oid))
+			!remote_catalog_has_had_rows(remote_link_take(remote_link), oid))
 			continue;
 		return psprintf(
 			"table %s may have had rows inserted while %s", description_name(table->description),
@@ -161,9 +163,9 @@ find_missed(const RemoteCatalog *catalog)
 static void
 refuse_slip(const RemoteCatalog *catalog)
 {
-	const RemoteState *state = &remote_link.state;
+	const RemoteState *state = &remote_link->state;
 	const char *missing = remote_rules_missing_name(
-		remote_link.rules, catalog, state->names ? table_list_parse(state->names) : NIL);
+		remote_link->rules, catalog, state->names ? table_list_parse(state->names) : NIL);
 	ListCell *cell;
 
 	foreach(cell, missing && state->names ? state->tables : NIL)
@@ -171,7 +173,7 @@ refuse_slip(const RemoteCatalog *catalog)
 		const KnownTable *known = lfirst(cell);
 
 		if (known->is_owner && !known->ended_lsn &&
-			!remote_rules_has_name(remote_link.rules, &known->listed_as))
+			!remote_rules_has_name(remote_link->rules, &known->listed_as))
 			ereport(
 				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("table %s does not exist, and %s is no longer listed", missing,
@@ -208,8 +210,8 @@ is_unchanged(const KnownTable *before, const KnownTable *now)
 static List *
 merge_tables(const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 {
-	XLogRecPtr now = remote_link_read_status()->wal_inserted;
-	List *earlier = list_copy(remote_link.state.tables);
+	XLogRecPtr now = remote_link_read_status(remote_link)->wal_inserted;
+	List *earlier = list_copy(remote_link->state.tables);
 	List *tables = NIL;
 	ListCell *cell;
 
@@ -217,7 +219,7 @@ merge_tables(const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 	{
 		const RemoteTable *table = lfirst(cell);
 		KnownTable *before =
-			table->owner ? remote_state_find(&remote_link.state, table->description->table.oid)
+			table->owner ? remote_state_find(&remote_link->state, table->description->table.oid)
 						 : NULL;
 		bool is_new = !before || (uses_publication() && publication_is_joined_by(table, before));
 
@@ -237,7 +239,7 @@ merge_tables(const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 		if (!table->ended_lsn)
 			table->ended_lsn = now;
 		if (table->ended_lsn > delivered &&
-			remote_rules_has_name(remote_link.rules, &table->listed_as))
+			remote_rules_has_name(remote_link->rules, &table->listed_as))
 			tables = lappend(tables, table);
 	}
 	return tables;
@@ -268,8 +270,8 @@ warn(const List *risks)
 static void
 raise_if_missed(void)
 {
-	if (remote_link.state.missed)
-		report_raise_gap(remote_link.state.missed);
+	if (remote_link->state.missed)
+		report_raise_gap(remote_link->state.missed);
 }
 
 /*
@@ -280,12 +282,12 @@ raise_if_missed(void)
 static bool
 notice_drop(const RemotePublication *publication)
 {
-	const RemoteState *state = &remote_link.state;
+	const RemoteState *state = &remote_link->state;
 	bool was_known = state->publication && strcmp(state->publication, publication->name) == 0;
 
 	if (!review.dropped_by && uses_publication() &&
 		(was_known ? publication->oid != state->publication_oid : !OidIsValid(publication->oid)))
-		review.dropped_by = remote_link_read_status()->wal_end;
+		review.dropped_by = remote_link_read_status(remote_link)->wal_end;
 	return review.dropped_by != InvalidXLogRecPtr;
 }
 
@@ -304,7 +306,7 @@ remote_review_raise_if_dropped(XLogRecPtr delivered)
 	publish_drop(true);
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("publication \"%s\" was dropped, so slot \"%s\" cannot be read on",
-				   remote_link.rules->publication, remote_link.slot),
+				   remote_link->rules->publication, remote_link->slot),
 			errdetail("There may be a gap: what committed before the drop is delivered, and "
 					  "later events cannot be read from the WAL."),
 			errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), which makes a new "
@@ -320,16 +322,16 @@ remote_review_found_drop(void)
 static List *
 review_publication(RemoteCatalog **catalog)
 {
-	if (publication_complete(remote_link.rules, remote_link_take(), *catalog))
+	if (publication_complete(remote_link->rules, remote_link_take(remote_link), *catalog))
 		*catalog = read_catalog();
-	publication_await_joined(remote_link_take(), *catalog, &remote_link.state);
-	return publication_risks(remote_link.rules, remote_link_take(), *catalog);
+	publication_await_joined(remote_link_take(remote_link), *catalog, &remote_link->state);
+	return publication_risks(remote_link->rules, remote_link_take(remote_link), *catalog);
 }
 
 static void
-take_digest(const Remote *server)
+take_digest(RemoteLink *link)
 {
-	char **row = linitial(connection_rows(server->sql));
+	char **row = linitial(connection_rows(link->server->sql));
 	int64 digest = atoll(row[0]);
 
 	memmove(review.horizons + 1, review.horizons, (HORIZONS - 1) * sizeof(Horizon));
@@ -342,18 +344,18 @@ take_digest(const Remote *server)
 void
 remote_review_ask(void)
 {
-	RemoteSearch search = remote_rules_search(remote_link.rules, remote_link.state.tables);
+	RemoteSearch search = remote_rules_search(remote_link->rules, remote_link->state.tables);
 
-	remote_catalog_ask_digest(remote_link_take(), &search);
-	remote_link_expect(take_digest);
+	remote_catalog_ask_digest(remote_link_take(remote_link), &search);
+	remote_link->take_answer = take_digest;
 }
 
 static void
 run(XLogRecPtr delivered)
 {
-	RemoteState *state = &remote_link.state;
+	RemoteState *state = &remote_link->state;
 	RemoteCatalog *catalog = read_catalog();
-	List *risks = remote_rules_risks(remote_link.rules, catalog, !uses_publication());
+	List *risks = remote_rules_risks(remote_link->rules, catalog, !uses_publication());
 
 	if (notice_drop(&catalog->publication))
 		return;
@@ -366,16 +368,16 @@ run(XLogRecPtr delivered)
 
 	/* Once that is mended, nothing may show what it has cost. */
 	if (state->missed && find_fatal(risks))
-		remote_link_commit_state();
+		remote_link_commit_state(remote_link);
 	raise_fatal(risks);
 	state->tables = merge_tables(catalog, delivered, &risks);
 	remote_doubt_end_for_relayed(catalog);
-	risks = list_concat(risks, remote_doubt_risks(remote_link.rules, state));
-	state->names = remote_rules_print_names(remote_rules_names(remote_link.rules));
+	risks = list_concat(risks, remote_doubt_risks(remote_link->rules, state));
+	state->names = remote_rules_print_names(remote_rules_names(remote_link->rules));
 	state->left_out = remote_filter_left_out(review.count == 0);
 	state->publication = uses_publication() ? pstrdup(catalog->publication.name) : NULL;
 	state->publication_oid = catalog->publication.oid;
-	remote_link_commit_state();
+	remote_link_commit_state(remote_link);
 	warn(list_concat(risks, remote_doubt_note_routes(catalog)));
 	review.via_root = uses_publication() && catalog->publication.via_root;
 	review.count++;
@@ -403,7 +405,7 @@ remote_review_run(XLogRecPtr delivered)
 {
 	raise_if_missed();
 	remote_review_ask();
-	remote_link_take();
+	remote_link_take(remote_link);
 	review.is_due |= review.count == 0;
 	remote_review_run_if_due(delivered);
 }

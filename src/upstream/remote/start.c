@@ -1,89 +1,92 @@
 #include "postgres.h"
 
+#include "server/timelines.h"
+#include "server/sql.h"
 #include "upstream/remote/doubt.h"
 #include "upstream/remote/link.h"
+#include "upstream/remote/publication.h"
 #include "upstream/remote/restore_check.h"
 #include "upstream/remote/start.h"
-#include "upstream/upstream.h"
 #include "worker/worker.h"
-#include "server/sql.h"
 
 const char *
-remote_start_compare_setting(void)
+remote_start_recall(Upstream *upstream)
 {
-	if (remote_link.is_wanted == (remote_link.state.incarnation != 0))
-		return NULL;
-	return remote_link.is_wanted
-			   ? "pglsn_kafka.remote is set, but the relay has read this database until now"
-			   : "pglsn_kafka.remote is not set, but the relay has read a remote server until now";
+	remote_link_reload_state(remote_link_of(upstream));
+	return upstream->incarnation
+			   ? NULL
+			   : "pglsn_kafka.remote is set, but the relay has read this database until now";
 }
 
 /* Its WAL will grow past the place again, and then nothing may show. */
 static const char *
-note_going_back(const char *sign)
+note_going_back(RemoteLink *link, const char *sign)
 {
-	remote_link.state.went_back =
+	link->state.went_back =
 		psprintf("the remote server was restored to an earlier state: %s", sign);
-	remote_link_commit_state();
-	return remote_link.state.went_back;
+	remote_link_commit_state(link);
+	return link->state.went_back;
 }
 
 static bool
-is_same_database(void)
+is_same_database(const RemoteLink *link)
 {
-	return remote_link.state.system_identifier == upstream_system_identifier() &&
-		   remote_link.state.database == upstream_database();
+	return link->state.system_identifier == link->server->system_identifier &&
+		   link->state.database == link->server->database;
 }
 
 static const char *
-compare_history(XLogRecPtr reached)
+compare_history(RemoteLink *link, XLogRecPtr reached)
 {
-	const RemoteState *state = &remote_link.state;
-	const TimeLineHistoryEntry *timeline = upstream_timeline(state->timeline);
-	XLogRecPtr wal_end = remote_link_read_status()->wal_end;
+	const RemoteState *state = &link->state;
+	const TimeLineHistoryEntry *timeline = timelines_find(link->server->timelines, state->timeline);
+	XLogRecPtr wal_end = remote_link_read_status(link)->wal_end;
 
 	if (!timeline || timeline->begin != state->timeline_begin)
 		return psprintf("the remote server is on timeline %u, which does not come from the "
 						"timeline %u that the relay has read, so it is a former primary or was "
 						"restored",
-						upstream_present_timeline()->tli, state->timeline);
+						upstream_timeline(&link->upstream)->tli, state->timeline);
 	if (timeline->end && reached > timeline->end)
 		return psprintf("the remote server left timeline %u at %X/%X, but the relay had read it up "
 						"to %X/%X, so a failover or a restore lost commits",
 						state->timeline, LSN_FORMAT_ARGS(timeline->end), LSN_FORMAT_ARGS(reached));
 	if (reached <= wal_end)
 		return NULL;
-	if (remote_link_server()->is_standby)
+	if (link->server->is_standby)
 		ereport(ERROR, errcode(ERRCODE_CANNOT_CONNECT_NOW),
 				errmsg("the remote standby has yet to replay the WAL that the relay has read"),
 				errdetail("It is at %X/%X, and the relay at %X/%X.", LSN_FORMAT_ARGS(wal_end),
 						  LSN_FORMAT_ARGS(reached)));
-	return note_going_back(psprintf("its WAL ends at %X/%X, and the relay had read up to %X/%X",
+	return note_going_back(link,
+						   psprintf("its WAL ends at %X/%X, and the relay had read up to %X/%X",
 									LSN_FORMAT_ARGS(wal_end), LSN_FORMAT_ARGS(reached)));
 }
 
 /* A server that has not restarted has one WAL, even if it was promoted under the stream. */
 const char *
-remote_start_compare_server(const PositionFile *file)
+remote_start_compare_server(Upstream *upstream, const PositionFile *file)
 {
-	const RemoteState *state = &remote_link.state;
+	RemoteLink *link = remote_link_of(upstream);
+	const RemoteState *state = &link->state;
 
-	if (state->system_identifier != upstream_system_identifier())
+	if (state->system_identifier != link->server->system_identifier)
 		return psprintf("pglsn_kafka.remote leads to another cluster than before, with system "
 						"identifier " UINT64_FORMAT " in place of " UINT64_FORMAT,
-						upstream_system_identifier(), state->system_identifier);
-	if (!is_same_database())
+						link->server->system_identifier, state->system_identifier);
+	if (!is_same_database(link))
 		return psprintf("database \"%s\" of the remote server is not the one that the relay has "
 						"read",
-						remote_link_server()->database_name);
+						link->server->database_name);
 	if (state->went_back)
 		return state->went_back;
-	if (state->server_start == connection_server_start(remote_link_server()->sql))
+	if (state->server_start == connection_server_start(link->server->sql))
 	{
-		remote_link.is_proven = true;
+		link->upstream.is_one_wal = true;
 		return NULL;
 	}
-	return compare_history(file ? Max(file->delivered, file->witness.lsn + 1) : InvalidXLogRecPtr);
+	return compare_history(link,
+						   file ? Max(file->delivered, file->witness.lsn + 1) : InvalidXLogRecPtr);
 }
 
 /*
@@ -93,27 +96,30 @@ remote_start_compare_server(const PositionFile *file)
  * that a crash took back, but such a slot never lies beyond the WAL that the server recovered.
  */
 static bool
-is_slot_in_new_wal(const PositionFile *file, XLogRecPtr confirmed)
+is_slot_in_new_wal(RemoteLink *link, const PositionFile *file, XLogRecPtr confirmed)
 {
 	XLogRecPtr recovered;
 
 	if (confirmed <= file->witness.lsn || confirmed >= file->delivered)
 		return false;
-	recovered = remote_recovery_end(remote_link_take());
+	recovered = remote_recovery_end(remote_link_take(link));
 	return recovered != InvalidXLogRecPtr && recovered < confirmed;
 }
 
 const char *
-remote_start_compare_wal(const PositionFile *file, XLogRecPtr confirmed)
+remote_start_compare_wal(Upstream *upstream, const PositionFile *file, XLogRecPtr confirmed)
 {
-	if (remote_link.is_proven)
+	RemoteLink *link = remote_link_of(upstream);
+
+	if (link->upstream.is_one_wal)
 		return NULL;
-	if (is_slot_in_new_wal(file, confirmed))
-		return note_going_back("it recovered less WAL than the relay had read, and the slot was "
+	if (is_slot_in_new_wal(link, file, confirmed))
+		return note_going_back(link,
+							   "it recovered less WAL than the relay had read, and the slot was "
 							   "made or moved since");
-	if (restore_check_holds(file, confirmed))
+	if (restore_check_holds(link, file, confirmed))
 		return NULL;
-	return note_going_back("its WAL has other commits than those that the relay had read");
+	return note_going_back(link, "its WAL has other commits than those that the relay had read");
 }
 
 /*
@@ -124,16 +130,19 @@ remote_start_compare_wal(const PositionFile *file, XLogRecPtr confirmed)
  * it is given up only after a relay has delivered those, and has been blocked by the drop itself.
  */
 bool
-remote_start_lacks_publication(bool accepted)
+remote_start_must_replace_slot(Upstream *upstream, const SlotInfo *slot, bool accepted)
 {
-	const RemoteState *state = &remote_link.state;
-	const char *name = remote_link.rules->publication;
+	RemoteLink *link = remote_link_of(upstream);
+	const RemoteState *state = &link->state;
+	const char *name = link->rules->publication;
 	const char *others;
 	RemotePublication publication;
 	bool was_known =
-		is_same_database() && state->publication && strcmp(state->publication, name) == 0;
+		is_same_database(link) && state->publication && strcmp(state->publication, name) == 0;
 
-	remote_catalog_read_publication(remote_link_take(), name, &publication);
+	if (!publication_is_read_by(slot->plugin))
+		return false;
+	remote_catalog_read_publication(remote_link_take(link), name, &publication);
 	if (OidIsValid(publication.oid) && (!was_known || publication.oid == state->publication_oid))
 		return false;
 	if (was_known)
@@ -141,12 +150,12 @@ remote_start_lacks_publication(bool accepted)
 	if (accepted)
 		return true;
 	others = sql_value(connection_query(
-		remote_link_take()->sql,
+		remote_link_take(link)->sql,
 		"SELECT string_agg(quote_ident(pubname), ', ' ORDER BY pubname) FROM pg_publication"));
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("publication \"%s\" does not exist, and one made now would not cover the "
 				   "backlog of slot \"%s\"",
-				   name, remote_link.slot),
+				   name, link->slot),
 			errhint("%sTo give up the backlog, and make a publication and a new slot, call "
 					"pglsn_kafka.reset_slot().",
 					others ? psprintf("Set pglsn_kafka.publication to the one that the slot was "
@@ -156,24 +165,25 @@ remote_start_lacks_publication(bool accepted)
 }
 
 static void
-start_over(RemoteState *state)
+start_over(RemoteLink *link)
 {
+	RemoteState *state = &link->state;
 	ListCell *cell;
 
-	if (!is_same_database())
-		*state = (RemoteState){.system_identifier = upstream_system_identifier(),
-							   .database = upstream_database()};
+	if (!is_same_database(link))
+		*state = (RemoteState){.system_identifier = link->server->system_identifier,
+							   .database = link->server->database};
 	state->rewinds += state->went_back != NULL;
 	state->went_back = state->publication = NULL;
 	state->server_start = 0;
-	remote_link.is_proven = false;
+	link->upstream.is_one_wal = false;
 	foreach(cell, state->tables)
 	{
 		KnownTable *table = lfirst(cell);
 
 		table->began_lsn = InvalidXLogRecPtr;
 		if (table->ended_lsn)
-			table->ended_lsn = remote_link.status.wal_inserted;
+			table->ended_lsn = link->status.wal_inserted;
 	}
 	if (!pg_strong_random(&state->incarnation, sizeof(state->incarnation)))
 		elog(ERROR, "could not generate random values");
@@ -181,20 +191,35 @@ start_over(RemoteState *state)
 }
 
 void
-remote_start_settle(bool anew, bool forgiving)
+remote_start_resume(Upstream *upstream, const Resumption *resumption, PositionFile *file)
 {
-	RemoteState *state = &remote_link.state;
-	const TimeLineHistoryEntry *timeline;
-
-	if (!remote_link.is_wanted)
+	/*
+	 * The server has restarted, and the slot was made or moved since the file was written. Nothing
+	 * then shows that the events at the file's LSNs are the ones that were delivered.
+	 */
+	if (!upstream->is_one_wal && (resumption->slot->confirmed_lsn > file->delivered ||
+								  strcmp(file->slot, resumption->slot_name) != 0))
 	{
-		*state = (RemoteState){0};
-		return;
+		file->last_event = (EventId){0};
+		file->witness = (CommitFingerprint){0};
 	}
-	timeline = upstream_present_timeline();
+	upstream->last_commit = file->witness;
+	if (resumption->position > file->delivered)
+		UPSTREAM_DO(upstream, note_jump, resumption->position, (CommitFingerprint){0});
+	file->delivered = resumption->position;
+}
+
+bool
+remote_start_settle(Upstream *upstream, bool anew, bool forgiving)
+{
+	RemoteLink *link = remote_link_of(upstream);
+	RemoteState *state = &link->state;
+	const TimeLineHistoryEntry *timeline = upstream_timeline(upstream);
+	bool is_new_timeline = state->timeline != timeline->tli;
+
 	if (anew)
-		start_over(state);
-	else if (state->timeline != timeline->tli && !forgiving)
+		start_over(link);
+	else if (is_new_timeline && !forgiving)
 		ereport(WARNING,
 				errmsg("the remote server of pglsn_kafka was promoted from timeline %u to %u",
 					   state->timeline, timeline->tli),
@@ -206,14 +231,17 @@ remote_start_settle(bool anew, bool forgiving)
 	}
 	state->timeline = timeline->tli;
 	state->timeline_begin = timeline->begin;
+	return forgiving || is_new_timeline;
 }
 
 void
-remote_start_trust(void)
+remote_start_trust(Upstream *upstream)
 {
-	if (!remote_link.is_wanted || remote_link.is_proven)
+	RemoteLink *link = remote_link_of(upstream);
+
+	if (link->upstream.is_one_wal)
 		return;
-	remote_link.is_proven = true;
-	remote_link.state.server_start = connection_server_start(remote_link_server()->sql);
-	remote_link_commit_state();
+	link->upstream.is_one_wal = true;
+	link->state.server_start = connection_server_start(link->server->sql);
+	remote_link_commit_state(link);
 }

@@ -14,11 +14,11 @@
 #define ANSWER_NAP_MS 50
 
 static void
-heed_status(RemoteWatch *watch)
+heed_status(RemoteLink *link, RemoteWatch *watch, bool reader_may_end)
 {
-	const RemoteStatus *status = &remote_link.status;
+	const RemoteStatus *status = &link->status;
 
-	if (!watch->reader_may_end && remote_link.status_asked_at > watch->reader_since &&
+	if (!reader_may_end && link->status_asked_at > watch->reader_since &&
 		status->slot.active_pid != watch->reader)
 		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 				errmsg("the relay's walsender on the remote server has ended"),
@@ -26,31 +26,31 @@ heed_status(RemoteWatch *watch)
 
 	/* Events' ids name the timeline. */
 	if (watch->has_timeline_mark ? watch->timeline_mark != status->timeline_mark
-								 : remote_link_server()->is_standby != (status->timeline_mark != 0))
+								 : link->server->is_standby != (status->timeline_mark != 0))
 		worker_make_way();
 	watch->has_timeline_mark = true;
 	watch->timeline_mark = status->timeline_mark;
 }
 
 static bool
-is_flushing(XLogRecPtr delivered)
+is_flushing(const RemoteLink *link, XLogRecPtr delivered)
 {
 	XLogRecPtr wanted = worker_control()->flush_lsn;
 
-	return delivered >= wanted && remote_link.status.slot.confirmed_lsn < wanted;
+	return delivered >= wanted && link->status.slot.confirmed_lsn < wanted;
 }
 
 static void
-begin_round(RemoteWatch *watch, XLogRecPtr delivered, Instant now)
+begin_round(RemoteLink *link, RemoteWatch *watch, XLogRecPtr delivered, Instant now)
 {
 	const Request *horizon = &worker_control()->horizon;
 	bool is_asked = request_pending(horizon) && horizon->asked != watch->horizon_ticket;
 
 	if (!is_asked &&
-		now - remote_link.status_asked_at < (is_flushing(delivered) ? FLUSH_US : STATUS_US))
+		now - link->status_asked_at < (is_flushing(link, delivered) ? FLUSH_US : STATUS_US))
 		return;
 	watch->horizon_ticket = is_asked ? horizon->asked : 0;
-	remote_link_ask_status(is_asked);
+	remote_link_ask_status(link, is_asked);
 	watch->step = WATCH_STATUS;
 }
 
@@ -59,19 +59,18 @@ begin_round(RemoteWatch *watch, XLogRecPtr delivered, Instant now)
  * the publication under an open writer; see publication_has_stale_cache(). Otherwise invalid.
  */
 static XLogRecPtr
-sound_start(void)
+sound_start(const RemoteLink *link)
 {
 	XLogRecPtr start = InvalidXLogRecPtr;
 	ListCell *cell;
 
-	if (!publication_is_read_by(remote_link.plugin) ||
-		!publication_has_stale_cache(remote_link_server()))
+	if (!publication_is_read_by(link->plugin) || !publication_has_stale_cache(link->server))
 		return InvalidXLogRecPtr;
-	foreach(cell, remote_link.state.tables)
+	foreach(cell, link->state.tables)
 	{
 		const KnownTable *table = lfirst(cell);
 
-		if (table->is_owner && table->began_lsn > remote_link.opened_lsn)
+		if (table->is_owner && table->began_lsn > link->opened_lsn)
 			start = Max(start, table->began_lsn);
 	}
 	return start;
@@ -88,28 +87,31 @@ answer_horizon(const RemoteWatch *watch)
 }
 
 void
-remote_watch_tend(RemoteWatch *watch, const Channel *channel, bool reading, XLogRecPtr delivered,
-				  Instant now)
+remote_watch_tend(RemoteLink *link, RemoteWatch *watch, const StreamStanding *stream, Instant now)
 {
+	const Channel *channel = stream->channel;
+	XLogRecPtr delivered = stream->delivered;
+
 	if (watch->reader != channel->pid)
 	{
 		watch->reader = channel->pid;
 		watch->reader_since = now;
 		watch->silence = (Silence){0};
 	}
-	remote_link_heed_silence(&watch->silence, channel, reading, now);
-	if (!remote_link_is_free())
+	remote_link_heed_silence(link, &watch->silence, channel, stream->is_reading, now);
+	if (!remote_link_is_free(link))
 		return;
 	switch (watch->step)
 	{
 		case WATCH_RESTING:
-			begin_round(watch, delivered, now);
+			begin_round(link, watch, delivered, now);
 			break;
 		case WATCH_STATUS:
-			heed_status(watch);
-			watch->horizon_lsn = watch->horizon_ticket && !remote_link.status.knows_inserted
-									 ? remote_flush_wal(remote_link_take())
-									 : remote_link.status.wal_inserted;
+			/* The walsender reads on ahead and may have failed already, which is no news. */
+			heed_status(link, watch, stream->may_fail || remote_review_found_drop());
+			watch->horizon_lsn = watch->horizon_ticket && !link->status.knows_inserted
+									 ? remote_flush_wal(remote_link_take(link))
+									 : link->status.wal_inserted;
 			watch->step = WATCH_RESTING;
 			if (!watch->horizon_ticket && now - watch->catalog_asked_at < CATALOG_US)
 				break;
@@ -121,9 +123,9 @@ remote_watch_tend(RemoteWatch *watch, const Channel *channel, bool reading, XLog
 			remote_review_run_if_due(delivered);
 
 			/* flush() is left to the next relay, so that each row after it is relayed. */
-			if (sound_start() && delivered >= sound_start())
+			if (sound_start(link) && delivered >= sound_start(link))
 				worker_make_way();
-			else if (!sound_start() && watch->horizon_ticket)
+			else if (!sound_start(link) && watch->horizon_ticket)
 				answer_horizon(watch);
 			watch->step = WATCH_RESTING;
 			break;
@@ -131,29 +133,29 @@ remote_watch_tend(RemoteWatch *watch, const Channel *channel, bool reading, XLog
 }
 
 long
-remote_watch_patience(const RemoteWatch *watch, XLogRecPtr delivered)
+remote_watch_patience(const RemoteLink *link, const RemoteWatch *watch, XLogRecPtr delivered)
 {
-	if (request_pending(&worker_control()->horizon) || is_flushing(delivered))
-		return watch->step == WATCH_RESTING ||
-					   clock_now() - remote_link.status_asked_at < 2 * STATUS_US
+	if (request_pending(&worker_control()->horizon) || is_flushing(link, delivered))
+		return watch->step == WATCH_RESTING || clock_now() - link->status_asked_at < 2 * STATUS_US
 				   ? URGENT_NAP_MS
 				   : ANSWER_NAP_MS;
-	return watch->step == WATCH_RESTING ? LONG_MAX : ANSWER_NAP_MS;
+	return watch->step == WATCH_RESTING ? 0 : ANSWER_NAP_MS;
 }
 
 /* A walsender that is writing when its client goes may not read what that said last. */
 void
-remote_watch_await_confirmation(XLogRecPtr delivered)
+remote_watch_await_confirmation(Upstream *upstream, XLogRecPtr delivered)
 {
+	RemoteLink *link = remote_link_of(upstream);
 	Instant since = clock_now();
 
 	while (clock_now() - since < LAST_CONFIRMATION_US)
 	{
-		if (remote_link_is_free())
+		if (remote_link_is_free(link))
 		{
-			if (remote_link.status.slot.confirmed_lsn >= delivered)
+			if (link->status.slot.confirmed_lsn >= delivered)
 				return;
-			remote_link_ask_status(false);
+			remote_link_ask_status(link, false);
 		}
 		workers_nap(URGENT_NAP_MS);
 	}

@@ -27,18 +27,18 @@ typedef struct RemoteWatch
 	uint64 timeline_mark;
 	int reader; /* the stream's walsender, and since when */
 	Instant reader_since;
-	bool reader_may_end; /* set while the relay delivers what came before its error */
 	Silence silence;
 } RemoteWatch;
 
-/* Raises an error if the relay must not go on. `reading` is whether it reads the stream. */
-extern void remote_watch_tend(RemoteWatch *watch, const Channel *channel, bool reading,
-							  XLogRecPtr delivered, Instant now);
+/* Raises an error if the relay must not go on. */
+extern void remote_watch_tend(RemoteLink *link, RemoteWatch *watch, const StreamStanding *stream,
+							  Instant now);
 
-/* How long the relay may sleep, in milliseconds. */
-extern long remote_watch_patience(const RemoteWatch *watch, XLogRecPtr delivered);
+/* How long the relay may sleep, in milliseconds; 0 if the watch sets no limit. */
+extern long remote_watch_patience(const RemoteLink *link, const RemoteWatch *watch,
+								  XLogRecPtr delivered);
 
 /* On the way out: gives the last confirmation a moment to reach the slot. */
-extern void remote_watch_await_confirmation(XLogRecPtr delivered);
+extern void remote_watch_await_confirmation(Upstream *upstream, XLogRecPtr delivered);
 
 #endif

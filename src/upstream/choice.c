@@ -1,0 +1,20 @@
+/*
+ * pglsn_kafka.remote decides. A relay stops when that setting changes, so its choice holds for
+ * life.
+ */
+#include "postgres.h"
+
+#include "settings/settings.h"
+#include "upstream/choice.h"
+#include "upstream/local/methods.h"
+#include "upstream/remote/methods.h"
+#include "worker/report.h"
+
+Upstream *
+upstream_create(void)
+{
+	bool is_remote = settings_relay.remote[0] != '\0';
+
+	report_source(is_remote);
+	return is_remote ? remote_upstream_create(settings_relay.remote) : local_upstream_create();
+}

@@ -1,0 +1,12 @@
+/*
+ * The one place that chooses between the implementations of an upstream.
+ */
+#ifndef PGLSN_UPSTREAM_CHOICE_H
+#define PGLSN_UPSTREAM_CHOICE_H
+
+#include "upstream/upstream.h"
+
+/* For the relay, by its settings. It does not connect, and lasts as long as the process. */
+extern Upstream *upstream_create(void);
+
+#endif
