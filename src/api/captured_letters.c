@@ -1,7 +1,5 @@
 #include "postgres.h"
 
-#include "utils/json.h"
-
 #include "api/captured_letters.h"
 #include "store/captures.h"
 #include "store/snapshot_jobs.h"
@@ -19,8 +17,7 @@ typedef struct Table
 	const Description *description;
 	const char *name;
 	const char *topic;
-	StringInfoData keys;
-	int count;
+	List *keys; /* of RetryKey */
 } Table;
 
 static List *
@@ -40,7 +37,6 @@ load_tables(void)
 		*table = (Table){.description = description,
 						 .name = description_name(description),
 						 .topic = capture_topic(description->capture, prefix, &description->table)};
-		initStringInfo(&table->keys);
 		tables = lappend(tables, table);
 	}
 	return tables;
@@ -65,63 +61,32 @@ find_table(const List *tables, Oid oid, const char *name, Bytes topic)
 	return named;
 }
 
-/* Returns the key's values as a JSON array, or NULL if the header is malformed. */
-static char *
-read_header(Bytes header, Oid *table, List **columns)
-{
-	JsonScan scan = stored_json_open(encoding_from_utf8(header));
-	StringInfoData key;
-	int count = 0;
-	Bytes name;
-
-	initStringInfo(&key);
-	while (json_next_member(&scan, &name))
-		if (JSON_IS(name, "columns"))
-			*columns = stored_json_read_names(&scan);
-		else if (!JSON_IS(name, "key"))
-			*table = (Oid) json_digits(json_value(&scan), 10);
-		else
-			for (json_open(&scan, '['); json_next_element(&scan); count++)
-			{
-				const char *value = stored_json_string(json_value(&scan));
-
-				appendStringInfoChar(&key, count ? ',' : '[');
-				if (value)
-					escape_json(&key, value);
-				else
-					appendStringInfoString(&key, "null");
-			}
-	return json_finished(&scan) && count > 0 && count == list_length(*columns)
-			   ? psprintf("%s]", key.data)
-			   : NULL;
-}
-
 bool
 captured_letters_add(CapturedLetters *letters, Record *record, const char *source,
 					 Bytes original_id)
 {
-	Oid oid = InvalidOid;
-	List *columns = NIL;
-	const char *key =
-		read_header(headers_find(record->headers, HEADER_CAPTURED_KEY), &oid, &columns);
+	RetryKey *key =
+		stored_json_parse(&snapshot_jobs_stored_key,
+						  encoding_from_utf8(headers_find(record->headers, HEADER_CAPTURED_KEY)));
 	Table *table;
 
 	if (!letters->tables)
 		letters->tables = load_tables();
-	if (!(table = find_table(letters->tables, oid, source, record->topic)))
+	if (!(table =
+			  find_table(letters->tables, key ? key->table : InvalidOid, source, record->topic)))
 		record_set_fault(
 			record,
 			headers_find(record->headers, HEADER_FORMAT).data
 				? "its table is not captured any more"
 				: "its table is not captured any more; to send the record as it is, remove the header " HEADER_CAPTURED_KEY);
-	else if (!key || !names_equal(columns, table->description->capture->key))
+	else if (!key || !key->key || list_length(key->key) != list_length(key->columns) ||
+			 !names_equal(key->columns, table->description->capture->key))
 		record_set_fault(record, "its table has another key now; a snapshot sends the row");
 	else
 	{
-		appendStringInfo(&table->keys, "%c{\"key\":%s", table->count++ ? ',' : '[', key);
-		stored_json_print_names(&table->keys, "columns", columns);
-		stored_json_print(&table->keys, "id", encoding_from_utf8(original_id));
-		appendStringInfoChar(&table->keys, '}');
+		key->table = InvalidOid;
+		key->id = encoding_from_utf8(original_id);
+		table->keys = lappend(table->keys, key);
 		return true;
 	}
 	return false;
@@ -136,9 +101,8 @@ captured_letters_submit(CapturedLetters *letters)
 	{
 		const Table *table = lfirst(cell);
 
-		if (table->count > 0)
-			snapshot_jobs_add_retry(table->description->table.oid,
-									psprintf("%s]", table->keys.data), table->count);
+		if (table->keys)
+			snapshot_jobs_add_retry(table->description->table.oid, table->keys);
 	}
 	letters->tables = NIL;
 }

@@ -19,7 +19,7 @@
 #include "snapshot/scan.h"
 #include "server/packing.h"
 
-#define POSITION_VERSION "1"
+#define POSITION_VERSION 1
 
 /*
  * A query may look as far as it needs to, which lets a condition use an index. If that takes too
@@ -38,13 +38,24 @@
 
 typedef struct Position
 {
+	int version;
 	Oid table;
 	char *order; /* NULL before the table is begun */
 	List *after; /* NIL at its start */
 	List *end;
-	int done;
-	bool is_finished;
+	int done;		  /* for a retry: how many of its keys have been read */
+	bool is_finished; /* not stored: a finished job has no position */
 } Position;
+
+static const StoredMember position_members[] = {
+	{"version", STORED_INT, .offset = offsetof(Position, version)},
+	{"table", STORED_OID, .offset = offsetof(Position, table)},
+	{"order", STORED_STRING, .offset = offsetof(Position, order)},
+	{"after", STORED_NAMES, .offset = offsetof(Position, after)},
+	{"end", STORED_NAMES, .offset = offsetof(Position, end)},
+	{"done", STORED_INT, .offset = offsetof(Position, done)},
+	{0}};
+static const StoredObject stored_position = {sizeof(Position), .members = position_members};
 
 struct SnapshotScan
 {
@@ -89,46 +100,23 @@ snapshot_scan_position(const SnapshotScan *scan)
 	return scan->is_finished ? NULL : scan->position;
 }
 
-/* One of an unknown version counts as the start. */
+/* A position of an unknown version counts as the start. Reading rows again does no harm. */
 static Position
 parse_position(const char *json)
 {
-	JsonScan scan = stored_json_open(json ? json : "{}");
-	Position position = {0};
-	bool is_known = false;
-	Bytes name;
+	const Position *position = json ? stored_json_parse(&stored_position, json) : NULL;
 
-	while (json_next_member(&scan, &name))
-		if (JSON_IS(name, "after") || JSON_IS(name, "end"))
-			*(JSON_IS(name, "end") ? &position.end : &position.after) =
-				stored_json_read_names(&scan);
-		else if (JSON_IS(name, "order"))
-			position.order = stored_json_string(json_value(&scan));
-		else if (JSON_IS(name, "table"))
-			position.table = (Oid) json_digits(json_value(&scan), 10);
-		else if (JSON_IS(name, "done"))
-			position.done = (int) json_digits(json_value(&scan), 10);
-		else
-			is_known = bytes_equal(json_value(&scan), bytes_of(POSITION_VERSION));
-	return is_known && json_finished(&scan) ? position : (Position){0};
+	return position && position->version == POSITION_VERSION ? *position : (Position){0};
 }
 
 static void
-keep_position(SnapshotScan *scan, const Position *position)
+keep_position(SnapshotScan *scan, Position *position)
 {
-	StringInfoData json;
-
-	initStringInfo(&json);
-	appendStringInfo(&json,
-					 "{\"version\":\"" POSITION_VERSION "\",\"table\":\"%u\",\"done\":\"%d\"",
-					 position->table, position->done);
-	stored_json_print(&json, "order", position->order);
-	stored_json_print_names(&json, "after", position->after);
-	stored_json_print_names(&json, "end", position->end);
-	appendStringInfoChar(&json, '}');
+	position->version = POSITION_VERSION;
 	if (scan->position)
 		pfree(scan->position);
-	scan->position = MemoryContextStrdup(scan->context, json.data);
+	scan->position =
+		MemoryContextStrdup(scan->context, stored_json_print_object(&stored_position, position));
 	scan->is_finished = position->is_finished;
 }
 

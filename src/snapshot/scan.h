@@ -5,7 +5,7 @@
  *
  * A position is stored as JSON. For a retry it has only "done", the number of its keys that are.
  *
- *   {"version": "1", "table": "OID", "order": "what the values mean", "after": [...], "end": [...]}
+ *   {"version": 1, "table": OID, "order": "what the values mean", "after": [...], "end": [...]}
  *
  * A table whose order has changed, as by a new key or a rewrite, is read from its start again.
  */

@@ -16,7 +16,6 @@
 
 #include "store/own_scan.h"
 #include "store/snapshot_jobs.h"
-#include "table/stored_json.h"
 #include "server/writers.h"
 #include "server/sql.h"
 
@@ -32,6 +31,14 @@
  * slot. */
 #define IS_PAST                                                                                    \
 	"(read_at < now() - interval '1 hour' AND lsn < ALL (SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE database = current_database()))"
+
+static const StoredMember key_members[] = {
+	{"table", STORED_OID, offsetof(RetryKey, table), .omits_zero = true},
+	{"id", STORED_STRING, .offset = offsetof(RetryKey, id)},
+	{"columns", STORED_NAMES, offsetof(RetryKey, columns), .is_required = true},
+	{"key", STORED_TEXTS, offsetof(RetryKey, key), .is_required = true},
+	{0}};
+const StoredObject snapshot_jobs_stored_key = {sizeof(RetryKey), .members = key_members};
 
 /* What a condition's text and result can depend on. */
 static char *
@@ -89,10 +96,11 @@ snapshot_jobs_add(Oid source, Oid part, const char *condition)
 }
 
 void
-snapshot_jobs_add_retry(Oid source, const char *keys, int count)
+snapshot_jobs_add_retry(Oid source, const List *keys)
 {
 	sql("INSERT INTO pglsn_kafka.snapshot_jobs (source, part, keys, rows_estimated) VALUES ($1::oid, $1::oid, $2, $3::int8)",
-		OID_TEXT(source), keys, INT64_TEXT(count));
+		OID_TEXT(source), stored_json_print_list(&snapshot_jobs_stored_key, keys),
+		INT64_TEXT(list_length(keys)));
 }
 
 int
@@ -214,8 +222,17 @@ snapshot_jobs_start(int64 id)
 		remove_finished_retry(id);
 	if (!row || row[7])
 		return NULL;
-	*job = (SnapshotJob){id,	 atooid(row[0]), atooid(row[1]), row[2], atooid(row[3]),
-						 row[4], row[5],		 row[6]};
+	*job = (SnapshotJob){.id = id,
+						 .source = atooid(row[0]),
+						 .part = atooid(row[1]),
+						 .condition = row[2],
+						 .role = atooid(row[3]),
+						 .settings = row[4],
+						 .position = row[6]};
+	if (row[5] && !(job->keys = stored_json_parse_list(&snapshot_jobs_stored_key, row[5])))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the keys of the rows to retry are malformed"),
+				errhint("Call pglsn_kafka.cancel_snapshot(), and take a snapshot of the table."));
 	return job;
 }
 

@@ -10,7 +10,18 @@
 #ifndef PGLSN_STORE_SNAPSHOT_JOBS_H
 #define PGLSN_STORE_SNAPSHOT_JOBS_H
 
-#include "nodes/pg_list.h"
+#include "table/stored_json.h"
+
+/* A row to read again, because its dead letter is retried. */
+typedef struct RetryKey
+{
+	Oid table;	   /* only in HEADER_CAPTURED_KEY, which has the same members but for the id */
+	char *id;	   /* of the dead letter's event */
+	List *columns; /* the names of the key's columns at that time */
+	List *key;	   /* their values as text, or NULL */
+} RetryKey;
+
+extern const StoredObject snapshot_jobs_stored_key;
 
 typedef struct SnapshotJob
 {
@@ -23,14 +34,13 @@ typedef struct SnapshotJob
 	Oid role;
 	char *settings; /* a JSON object of those under which it was written */
 
-	/* For a retry, a JSON array of {"id": "event id", "columns": [...], "key": ["text", ...]}. */
-	char *keys;
+	List *keys;		/* of RetryKey; NIL unless it is a retry */
 	char *position; /* see snapshot/scan.h; NULL at first */
 } SnapshotJob;
 
 /* Raises an error if the present role could not run the condition, which may be NULL. */
 extern void snapshot_jobs_add(Oid source, Oid part, const char *condition);
-extern void snapshot_jobs_add_retry(Oid source, const char *keys, int count);
+extern void snapshot_jobs_add_retry(Oid source, const List *keys);
 
 /* Returns how many were unfinished. */
 extern int snapshot_jobs_remove(Oid source, bool retries_too);

@@ -1,10 +1,13 @@
+/*
+ * The stored form of a capture, and the name of its topic.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "mb/pg_wchar.h"
+#include "utils/json.h"
 
 #include "table/capture.h"
-#include "table/stored_json.h"
 
 static const struct
 {
@@ -16,134 +19,72 @@ static const struct
 	{'s', offsetof(CaptureField, is_sent)},	 {'c', offsetof(CaptureField, computes_default)},
 };
 
-static CaptureField *
-read_field(JsonScan *scan)
+static void
+read_flags(JsonScan *scan, void *field)
 {
-	CaptureField *field = palloc0(sizeof(CaptureField));
-	Bytes name;
+	const char *letters = stored_json_string(json_value(scan));
 
-	field->typmod = -1;
-	for (json_open(scan, '{'); json_next_member(scan, &name);)
-	{
-		char *value = stored_json_string(json_value(scan));
-
-		if (JSON_IS(name, "name"))
-			field->name = value;
-		else if (JSON_IS(name, "type"))
-			field->type = value;
-		else if (JSON_IS(name, "typmod") && value)
-			field->typmod = (int32) strtol(value, NULL, 10);
-		else if (JSON_IS(name, "default"))
-			field->default_text = value;
-		else if (JSON_IS(name, "labels"))
-			field->labels = value;
-		else if (JSON_IS(name, "flags") && value)
-			for (size_t i = 0; i < lengthof(flags); i++)
-				*(bool *) ((char *) field + flags[i].offset) =
-					strchr(value, flags[i].letter) != NULL;
-	}
-	scan->failed |= !field->name || !field->type;
-	return field;
+	for (size_t i = 0; letters && i < lengthof(flags); i++)
+		*(bool *) ((char *) field + flags[i].offset) = strchr(letters, flags[i].letter) != NULL;
 }
 
 static void
-read_member(JsonScan *scan, Bytes name, Capture *capture)
-{
-	if (JSON_IS(name, "columns"))
-		capture->columns = stored_json_read_names(scan);
-	else if (JSON_IS(name, "key_columns"))
-		capture->key_columns = stored_json_read_names(scan);
-	else if (JSON_IS(name, "key"))
-		capture->key = stored_json_read_names(scan);
-	else if (JSON_IS(name, "fields"))
-		for (json_open(scan, '['); json_next_element(scan);)
-		{
-			capture->fields = lappend(capture->fields, read_field(scan));
-			scan->failed |= list_length(capture->fields) > MaxHeapAttributeNumber;
-		}
-	else
-	{
-		char *value = stored_json_string(json_value(scan));
-
-		if (JSON_IS(name, "topic"))
-			capture->topic = value;
-		else if (JSON_IS(name, "format"))
-			capture->format = value;
-		else if (JSON_IS(name, "envelope"))
-			capture->envelope = value;
-		else if (JSON_IS(name, "filter"))
-			capture->filter = value;
-		else if (JSON_IS(name, "options"))
-			capture->options_json = value;
-	}
-}
-
-Capture *
-capture_read(JsonScan *scan)
-{
-	Capture *capture = palloc0(sizeof(Capture));
-	Bytes name;
-
-	for (json_open(scan, '{'); json_next_member(scan, &name);)
-		read_member(scan, name, capture);
-	if (scan->failed)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the capture is malformed"),
-				errhint("Its columns and key_columns are plain lists of names, with no NULL."));
-	capture->options =
-		capture_options_parse(capture->format, capture->envelope, capture->options_json);
-	return capture;
-}
-
-Capture *
-capture_parse(const char *json)
-{
-	JsonScan scan = json_scan(pstrdup(json), strlen(json));
-
-	return capture_read(&scan);
-}
-
-static void
-print_field(StringInfo json, const CaptureField *field)
+print_flags(StringInfo json, const void *field)
 {
 	char letters[lengthof(flags) + 1] = "";
 
 	for (size_t i = 0; i < lengthof(flags); i++)
 		if (*(const bool *) ((const char *) field + flags[i].offset))
 			letters[strlen(letters)] = flags[i].letter;
-	appendStringInfo(json, "{\"typmod\":\"%d\"", field->typmod);
-	stored_json_print(json, "name", field->name);
-	stored_json_print(json, "type", field->type);
-	stored_json_print(json, "flags", letters);
-	if (field->default_text)
-		stored_json_print(json, "default", field->default_text);
-	if (field->labels)
-		stored_json_print(json, "labels", field->labels);
-	appendStringInfoChar(json, '}');
+	escape_json(json, letters);
+}
+
+static const StoredMember field_members[] = {
+	{"name", STORED_STRING, offsetof(CaptureField, name), .is_required = true},
+	{"type", STORED_STRING, offsetof(CaptureField, type), .is_required = true},
+	{"typmod", STORED_INT, offsetof(CaptureField, typmod), .is_required = true},
+	{"flags", STORED_CUSTOM, .read = read_flags, .print = print_flags},
+	{"default", STORED_STRING, offsetof(CaptureField, default_text), .omits_zero = true},
+	{"labels", STORED_STRING, offsetof(CaptureField, labels), .omits_zero = true},
+	{0}};
+static const StoredObject stored_field = {sizeof(CaptureField), .members = field_members};
+
+static void
+finish_capture(void *value, bool is_malformed)
+{
+	Capture *capture = value;
+
+	if (is_malformed)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the capture is malformed"),
+				errhint("Its columns and key_columns are plain lists of names, with no NULL."));
+	capture->options =
+		capture_options_parse(capture->format, capture->envelope, capture->options_json);
+}
+
+static const StoredMember capture_members[] = {
+	{"topic", STORED_STRING, .offset = offsetof(Capture, topic)},
+	{"format", STORED_STRING, .offset = offsetof(Capture, format)},
+	{"envelope", STORED_STRING, .offset = offsetof(Capture, envelope)},
+	{"filter", STORED_STRING, .offset = offsetof(Capture, filter)},
+	{"options", STORED_JSON, .offset = offsetof(Capture, options_json)},
+	{"columns", STORED_NAMES, .offset = offsetof(Capture, columns)},
+	{"key_columns", STORED_NAMES, .offset = offsetof(Capture, key_columns)},
+	{"key", STORED_NAMES, .offset = offsetof(Capture, key)},
+	{"fields", STORED_LIST, offsetof(Capture, fields), .object = &stored_field,
+	 .most = MaxHeapAttributeNumber},
+	{0}};
+const StoredObject capture_stored = {sizeof(Capture), capture_members, finish_capture};
+
+Capture *
+capture_parse(const char *json)
+{
+	return stored_json_parse(&capture_stored, json);
 }
 
 char *
 capture_print(const Capture *capture)
 {
-	StringInfoData json;
-
-	initStringInfo(&json);
-	appendStringInfo(&json, "{\"options\":%s",
-					 capture->options_json ? capture->options_json : "null");
-	stored_json_print(&json, "topic", capture->topic);
-	stored_json_print(&json, "format", capture->format);
-	stored_json_print(&json, "envelope", capture->envelope);
-	stored_json_print(&json, "filter", capture->filter);
-	stored_json_print_names(&json, "columns", capture->columns);
-	stored_json_print_names(&json, "key_columns", capture->key_columns);
-	stored_json_print_names(&json, "key", capture->key);
-	appendStringInfoString(&json, ",\"fields\":[");
-	for (int i = 0; i < list_length(capture->fields); i++)
-	{
-		appendStringInfoString(&json, i ? "," : "");
-		print_field(&json, list_nth(capture->fields, i));
-	}
-	appendStringInfoString(&json, "]}");
-	return json.data;
+	return stored_json_print_object(&capture_stored, capture);
 }
 
 int

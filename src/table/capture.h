@@ -3,7 +3,7 @@
  * pglsn_kafka.captures, and what the catalog adds to it:
  *
  *   "key": ["c", ...],
- *   "fields": [{"name": "c", "type": "numeric", "typmod": "655366", "flags": "ns",
+ *   "fields": [{"name": "c", "type": "numeric", "typmod": 655366, "flags": "ns",
  *               "default": "1.5", "labels": "a,b"}, ...]
  *
  * So the relay can make records when the table and its types are long gone. Nothing here reads the
@@ -13,6 +13,7 @@
 #define PGLSN_TABLE_CAPTURE_H
 
 #include "table/capture_options.h"
+#include "table/stored_json.h"
 #include "server/row.h"
 
 #define FIELD_TYPE_ENUM "enum"
@@ -48,8 +49,9 @@ typedef struct Capture
 	List *fields; /* of CaptureField */
 } Capture;
 
-/* These raise an error over a capture that is malformed in itself. */
-extern Capture *capture_read(JsonScan *scan);
+extern const StoredObject capture_stored;
+
+/* Takes valid JSON, and raises an error if that is not a capture. */
 extern Capture *capture_parse(const char *json);
 extern char *capture_print(const Capture *capture);
 

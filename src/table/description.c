@@ -1,10 +1,15 @@
+/*
+ * The stored form of descriptions and routes, as tables for table/stored_json.h, and small
+ * questions about both. Every earlier release's descriptions may still be in the WAL, and must stay
+ * readable.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "utils/builtins.h"
+#include "utils/json.h"
 
 #include "table/description.h"
-#include "table/stored_json.h"
 #include "table/template.h"
 
 #define DESCRIPTION_FORMAT 1
@@ -12,9 +17,10 @@
 const char *const route_role_fields[ROLE_COUNT] = {"payload_column", "key_column", "headers_column",
 												   "partition_column", "timestamp_column"};
 
-static List *
-parse_topic(const char *text)
+static void
+read_topic(JsonScan *scan, void *field)
 {
+	const char *text = stored_json_string(json_value(scan));
 	const char *problem;
 	List *parts = template_parse(text ? text : "", &problem);
 
@@ -22,17 +28,23 @@ parse_topic(const char *text)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid topic template \"%s\"", text ? text : ""), errdetail("%s", problem),
 				errhint("Write a topic with ${column} where a column's value belongs."));
-	return parts;
+	*(List **) field = parts;
 }
 
-static List *
-parse_header_columns(JsonScan *scan)
+static void
+print_topic(StringInfo json, const void *field)
+{
+	escape_json(json, template_print(*(List **) field));
+}
+
+static void
+read_header_columns(JsonScan *scan, void *field)
 {
 	List *list = NIL;
 	Bytes name;
 
 	if (json_peek(scan) == 'n' && !json_value(scan).data)
-		return NIL;
+		return;
 	json_open(scan, '{');
 	while (json_next_member(scan, &name))
 	{
@@ -47,12 +59,35 @@ parse_header_columns(JsonScan *scan)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid header_columns"),
 				errhint("Write a JSON object from header names, other than " HEADER_ID
 						", to column names, such as {\"type\": \"event_type\"}."));
-	return list;
+	*(List **) field = list;
 }
 
 static void
-check_format(const Route *route)
+print_header_columns(StringInfo json, const void *field)
 {
+	const List *headers = *(List **) field;
+	ListCell *cell;
+
+	if (!headers)
+		return;
+	appendStringInfoChar(json, '{');
+	foreach(cell, headers)
+		stored_json_print(json, ((HeaderColumn *) lfirst(cell))->header,
+						  ((HeaderColumn *) lfirst(cell))->column);
+	appendStringInfoChar(json, '}');
+}
+
+static void
+finish_route(void *value, bool is_malformed)
+{
+	Route *route = value;
+
+	if (is_malformed)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a route needs a topic and a payload column"),
+				errhint("Leave them out of add_route() to use the columns topic and payload."));
+	if (route->format && strcmp(route->format, "raw") == 0)
+		route->format = NULL;
 	if (route->format && strcmp(route->format, ROUTE_FORMAT_AVRO) != 0 &&
 		strcmp(route->format, ROUTE_FORMAT_AVRO_IGNORE_UNKNOWN) != 0 &&
 		strcmp(route->format, ROUTE_FORMAT_JSON_SCHEMA) != 0)
@@ -74,342 +109,157 @@ check_format(const Route *route)
 				errhint("Call pglsn_kafka.set_format()."));
 }
 
+/* The names are those of the columns of pglsn_kafka.routes. */
+static const StoredMember route_members[] = {
+	{"automatic", STORED_BOOL, .offset = offsetof(Route, automatic)},
+	{"of_view", STORED_BOOL, offsetof(Route, of_view), .omits_zero = true},
+	{"topic", STORED_CUSTOM, offsetof(Route, topic), .is_required = true, .read = read_topic,
+	 .print = print_topic},
+	{"payload_column", STORED_STRING, offsetof(Route, columns[ROLE_PAYLOAD]), .is_required = true},
+	{"key_column", STORED_STRING, .offset = offsetof(Route, columns[ROLE_KEY])},
+	{"headers_column", STORED_STRING, .offset = offsetof(Route, columns[ROLE_HEADERS])},
+	{"partition_column", STORED_STRING, .offset = offsetof(Route, columns[ROLE_PARTITION])},
+	{"timestamp_column", STORED_STRING, .offset = offsetof(Route, columns[ROLE_TIMESTAMP])},
+	{"format", STORED_STRING, offsetof(Route, format), .omits_zero = true},
+	{"subject", STORED_STRING, offsetof(Route, subject), .omits_zero = true},
+	{"header_columns", STORED_CUSTOM, offsetof(Route, header_columns), .read = read_header_columns,
+	 .print = print_header_columns},
+	{0}};
+static const StoredObject stored_route = {sizeof(Route), route_members, finish_route};
+
 Route *
 route_parse(const char *json)
 {
-	JsonScan scan = stored_json_open(json);
-	Route *route = palloc0(sizeof(Route));
-	Bytes name;
-
-	while (json_next_member(&scan, &name))
-	{
-		Bytes value;
-
-		if (JSON_IS(name, "header_columns"))
-		{
-			route->header_columns = parse_header_columns(&scan);
-			continue;
-		}
-		value = json_value(&scan);
-		if (JSON_IS(name, "topic"))
-			route->topic = parse_topic(stored_json_string(value));
-		else if (JSON_IS(name, "format"))
-			route->format = JSON_IS(value, "raw") ? NULL : stored_json_string(value);
-		else if (JSON_IS(name, "subject"))
-			route->subject = stored_json_string(value);
-		else if (JSON_IS(name, "automatic"))
-			route->automatic = JSON_IS(value, "true");
-		else if (JSON_IS(name, "of_view"))
-			route->of_view = JSON_IS(value, "true");
-		for (int role = 0; role < ROLE_COUNT; role++)
-			if (bytes_equal(name, bytes_of(route_role_fields[role])))
-				route->columns[role] = stored_json_string(value);
-	}
-	if (!json_finished(&scan) || !route->topic || !route->columns[ROLE_PAYLOAD])
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a route needs a topic and a payload column"),
-				errhint("Leave them out of add_route() to use the columns topic and payload."));
-	check_format(route);
-	return route;
-}
-
-static void
-parse_columns(JsonScan *scan, Description *description)
-{
-	int room = 8;
-
-	description->columns = palloc(sizeof(RowColumn) * room);
-	description->column_count = 0;
-	json_open(scan, '[');
-	while (json_next_element(scan))
-	{
-		RowColumn column = {0};
-		Bytes name;
-
-		json_open(scan, '{');
-		while (json_next_member(scan, &name))
-			if (JSON_IS(name, "name"))
-				column.name = stored_json_string(json_value(scan));
-			else
-				column.type = (Oid) json_digits(json_value(scan), 10);
-		if (description->column_count == MaxHeapAttributeNumber)
-		{
-			scan->failed = true;
-			return;
-		}
-		if (description->column_count == room)
-			description->columns = repalloc(description->columns, sizeof(RowColumn) * (room *= 2));
-		description->columns[description->column_count++] = column;
-	}
-}
-
-static void
-parse_former_names(JsonScan *scan, Description *description)
-{
-	json_open(scan, '[');
-	while (json_next_element(scan))
-	{
-		FormerName *former = palloc0(sizeof(FormerName));
-		Bytes name;
-
-		json_open(scan, '{');
-		while (json_next_member(scan, &name))
-			if (JSON_IS(name, "name"))
-				former->name = stored_json_string(json_value(scan));
-			else if (JSON_IS(name, "transaction"))
-				former->transaction = json_digits(json_value(scan), 10);
-			else
-				former->reference = (uint16) json_digits(json_value(scan), 10);
-		scan->failed |= !former->name;
-		description->former_names = lappend(description->former_names, former);
-	}
-}
-
-static List *
-parse_inputs(JsonScan *scan)
-{
-	List *inputs = NIL;
-
-	json_open(scan, '[');
-	while (json_next_element(scan))
-	{
-		ViewInput *input = palloc0(sizeof(ViewInput));
-		Bytes name;
-
-		json_open(scan, '{');
-		while (json_next_member(scan, &name))
-		{
-			Bytes value = json_value(scan);
-
-			if (JSON_IS(name, "name"))
-				input->name = stored_json_string(value);
-			else if (JSON_IS(name, "type"))
-				input->type = (Oid) json_digits(value, 10);
-			else if (JSON_IS(name, "number"))
-				input->number = (uint16) json_digits(value, 10);
-			else if (JSON_IS(name, "not_null"))
-				input->not_null = JSON_IS(value, "true");
-		}
-		scan->failed |= !input->name || list_length(inputs) == MaxHeapAttributeNumber;
-		inputs = lappend(inputs, input);
-	}
-	return inputs;
-}
-
-static ViewQuery *
-parse_query(JsonScan *scan)
-{
-	ViewQuery *query = palloc0(sizeof(ViewQuery));
-	Bytes name;
-
-	json_open(scan, '{');
-	while (json_next_member(scan, &name))
-	{
-		Bytes value;
-
-		if (JSON_IS(name, "inputs"))
-		{
-			query->inputs = parse_inputs(scan);
-			continue;
-		}
-		value = json_value(scan);
-		if (JSON_IS(name, "table"))
-			query->table = (Oid) json_digits(value, 10);
-		else if (JSON_IS(name, "text"))
-			query->text = stored_json_string(value);
-		else if (JSON_IS(name, "table_name"))
-			query->table_name = stored_json_string(value);
-		else if (JSON_IS(name, "definition"))
-			query->definition = stored_json_string(value);
-		else if (JSON_IS(name, "passed_topic"))
-			query->passed_topic = stored_json_string(value);
-		else if (JSON_IS(name, "passed_payload"))
-			query->passed_payload = stored_json_string(value);
-	}
-	scan->failed |= !query->text || !query->definition;
-	return query;
-}
-
-/* False unless the member is one that holds others. */
-static bool
-parse_container(JsonScan *scan, Bytes name, Description *description)
-{
-	if (JSON_IS(name, "columns"))
-		parse_columns(scan, description);
-	else if (JSON_IS(name, "former_names"))
-		parse_former_names(scan, description);
-	else if (JSON_IS(name, "query"))
-		description->query = parse_query(scan);
-	else if (JSON_IS(name, "filter"))
-		description->filter = parse_query(scan);
-	else if (JSON_IS(name, "capture"))
-		description->capture = capture_read(scan);
-	else if (JSON_IS(name, "identity"))
-	{
-		description->is_captured = true;
-		if ((description->has_full_identity = json_peek(scan) == '"'))
-			json_value(scan);
-		else
-			description->identity = stored_json_read_names(scan);
-	}
-	else
-		return false;
-	return true;
-}
-
-Description *
-description_parse(Oid table, const char *json)
-{
-	JsonScan scan = stored_json_open(json);
-	Description *description = palloc0(sizeof(Description));
-	uint64 format = 0;
-	char *stand_in = NULL;
-	Bytes name;
-
-	description->table.oid = table;
-	while (json_next_member(&scan, &name))
-	{
-		Bytes value;
-
-		if (parse_container(&scan, name, description))
-			continue;
-		value = json_value(&scan);
-		if (JSON_IS(name, "format"))
-			format = json_digits(value, 10);
-		else if (JSON_IS(name, "schema"))
-			description->table.schema = stored_json_string(value);
-		else if (JSON_IS(name, "name"))
-			description->table.name = stored_json_string(value);
-		else if (JSON_IS(name, "parent"))
-			description->parent = (Oid) json_digits(value, 10);
-		else if (JSON_IS(name, "unlogged"))
-			description->unlogged = JSON_IS(value, "true");
-		else if (JSON_IS(name, "view"))
-			description->is_matview = JSON_IS(value, "true");
-		else if (JSON_IS(name, "route") && value.data)
-			description->route = route_parse(stored_json_string(value));
-		else if (JSON_IS(name, "listed_as"))
-			description->listed_as = stored_json_string(value);
-		else if (JSON_IS(name, "stand_in"))
-			stand_in = stored_json_string(value);
-	}
-	if (description->route)
-		description->route->stand_in = stand_in;
-	if (!json_finished(&scan) || format != DESCRIPTION_FORMAT || !description->table.schema ||
-		!description->table.name)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("the stored description of table %u is in an unknown format", table),
-				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
-	return description;
+	return stored_json_parse(&stored_route, json);
 }
 
 char *
 route_print(const Route *route)
 {
-	StringInfoData json;
-	ListCell *cell;
+	return stored_json_print_object(&stored_route, route);
+}
 
-	initStringInfo(&json);
-	appendStringInfo(&json, "{\"automatic\":%s", route->automatic ? "true" : "false");
-	if (route->of_view)
-		appendStringInfoString(&json, ",\"of_view\":true");
-	stored_json_print(&json, "topic", template_print(route->topic));
-	for (int role = 0; role < ROLE_COUNT; role++)
-		stored_json_print(&json, route_role_fields[role], route->columns[role]);
-	if (route->format)
-	{
-		stored_json_print(&json, "format", route->format);
-		stored_json_print(&json, "subject", route->subject);
-	}
-	if (route->header_columns)
-	{
-		appendStringInfoString(&json, ",\"header_columns\":{");
-		foreach(cell, route->header_columns)
-			stored_json_print(&json, ((HeaderColumn *) lfirst(cell))->header,
-							  ((HeaderColumn *) lfirst(cell))->column);
-		appendStringInfoChar(&json, '}');
-	}
-	appendStringInfoChar(&json, '}');
-	return json.data;
+static const StoredMember column_members[] = {
+	{"name", STORED_STRING, .offset = offsetof(RowColumn, name)},
+	{"type", STORED_OID, .offset = offsetof(RowColumn, type)},
+	{0}};
+static const StoredObject stored_column = {sizeof(RowColumn), .members = column_members};
+
+static const StoredMember former_name_members[] = {
+	{"name", STORED_STRING, offsetof(FormerName, name), .is_required = true},
+	{"reference", STORED_UINT16, .offset = offsetof(FormerName, reference)},
+	{"transaction", STORED_UINT64, .offset = offsetof(FormerName, transaction)},
+	{0}};
+static const StoredObject stored_former_name = {sizeof(FormerName), .members = former_name_members};
+
+static const StoredMember input_members[] = {
+	{"name", STORED_STRING, offsetof(ViewInput, name), .is_required = true},
+	{"number", STORED_UINT16, .offset = offsetof(ViewInput, number)},
+	{"type", STORED_OID, .offset = offsetof(ViewInput, type)},
+	{"not_null", STORED_BOOL, .offset = offsetof(ViewInput, not_null)},
+	{0}};
+static const StoredObject stored_input = {sizeof(ViewInput), .members = input_members};
+
+static const StoredMember query_members[] = {
+	{"table", STORED_OID, .offset = offsetof(ViewQuery, table)},
+	{"table_name", STORED_STRING, .offset = offsetof(ViewQuery, table_name)},
+	{"text", STORED_STRING, offsetof(ViewQuery, text), .is_required = true},
+	{"definition", STORED_STRING, offsetof(ViewQuery, definition), .is_required = true},
+	{"passed_topic", STORED_STRING, .offset = offsetof(ViewQuery, passed_topic)},
+	{"passed_payload", STORED_STRING, .offset = offsetof(ViewQuery, passed_payload)},
+	{"inputs", STORED_LIST, offsetof(ViewQuery, inputs), .object = &stored_input,
+	 .most = MaxHeapAttributeNumber},
+	{0}};
+static const StoredObject stored_query = {sizeof(ViewQuery), .members = query_members};
+
+static void
+read_identity(JsonScan *scan, void *field)
+{
+	Description *table = field;
+
+	table->is_captured = true;
+	if ((table->has_full_identity = json_peek(scan) == '"'))
+		json_value(scan);
+	else
+		table->identity = stored_json_read_names(scan);
 }
 
 static void
-print_former_names(StringInfo json, const List *names)
+print_identity(StringInfo json, const void *field)
 {
-	appendStringInfoString(json, ",\"former_names\":[");
-	for (int i = 0; i < list_length(names); i++)
-	{
-		const FormerName *former = list_nth(names, i);
+	const Description *table = field;
 
-		appendStringInfo(json, "%s{\"reference\":%d,\"transaction\":" UINT64_FORMAT, i ? "," : "",
-						 former->reference, former->transaction);
-		stored_json_print(json, "name", former->name);
-		appendStringInfoChar(json, '}');
-	}
-	appendStringInfoChar(json, ']');
+	if (table->has_full_identity)
+		escape_json(json, "full");
+	else if (table->is_captured)
+		stored_json_append_names(json, table->identity);
 }
 
-static void
-print_query(StringInfo json, const char *member, const ViewQuery *query)
+/* A Description, and the members that its JSON has in another shape or place. */
+typedef struct StoredDescription
 {
-	appendStringInfo(json, ",\"%s\":{\"table\":%u", member, query->table);
-	stored_json_print(json, "table_name", query->table_name);
-	stored_json_print(json, "text", query->text);
-	stored_json_print(json, "definition", query->definition);
-	stored_json_print(json, "passed_topic", query->passed_topic);
-	stored_json_print(json, "passed_payload", query->passed_payload);
-	appendStringInfoString(json, ",\"inputs\":[");
-	for (int i = 0; i < list_length(query->inputs); i++)
-	{
-		const ViewInput *input = list_nth(query->inputs, i);
+	Description description;
+	int format;
+	List *columns;
+	char *stand_in; /* beside "route", since that is a row of pglsn_kafka.routes */
+} StoredDescription;
 
-		appendStringInfo(json, "%s{\"number\":%d,\"type\":%u,\"not_null\":%s", i ? "," : "",
-						 input->number, input->type, input->not_null ? "true" : "false");
-		stored_json_print(json, "name", input->name);
-		appendStringInfoChar(json, '}');
-	}
-	appendStringInfoString(json, "]}");
+#define OWN(field) offsetof(StoredDescription, field)
+#define AT(field) OWN(description.field)
+
+static const StoredMember description_members[] = {
+	{"format", STORED_INT, .offset = OWN(format)},
+	{"schema", STORED_STRING, AT(table.schema), .is_required = true},
+	{"name", STORED_STRING, AT(table.name), .is_required = true},
+	{"parent", STORED_OID, .offset = AT(parent)},
+	{"unlogged", STORED_BOOL, .offset = AT(unlogged)},
+	{"columns", STORED_LIST, OWN(columns), .object = &stored_column,
+	 .most = MaxHeapAttributeNumber},
+	{"route", STORED_OBJECT, AT(route), .object = &stored_route},
+	{"former_names", STORED_LIST, AT(former_names), .omits_zero = true,
+	 .object = &stored_former_name},
+	{"stand_in", STORED_STRING, OWN(stand_in), .omits_zero = true},
+	{"listed_as", STORED_STRING, AT(listed_as), .omits_zero = true},
+	{"view", STORED_BOOL, AT(is_matview), .omits_zero = true},
+	{"query", STORED_OBJECT, AT(query), .omits_zero = true, .object = &stored_query},
+	{"capture", STORED_OBJECT, AT(capture), .omits_zero = true, .object = &capture_stored},
+	{"filter", STORED_OBJECT, AT(filter), .omits_zero = true, .object = &stored_query},
+	{"identity", STORED_CUSTOM, OWN(description), .read = read_identity, .print = print_identity},
+	{0}};
+static const StoredObject stored_description = {sizeof(StoredDescription),
+												.members = description_members};
+
+Description *
+description_parse(Oid table, const char *json)
+{
+	StoredDescription *stored = stored_json_parse(&stored_description, json);
+	Description *description;
+
+	if (!stored || stored->format != DESCRIPTION_FORMAT)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("the stored description of table %u is in an unknown format", table),
+				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
+	description = &stored->description;
+	description->table.oid = table;
+	description->column_count = list_length(stored->columns);
+	description->columns = palloc(sizeof(RowColumn) * description->column_count);
+	for (int i = 0; i < description->column_count; i++)
+		description->columns[i] = *(RowColumn *) list_nth(stored->columns, i);
+	if (description->route)
+		description->route->stand_in = stored->stand_in;
+	return description;
 }
 
 char *
 description_print(const Description *description)
 {
-	StringInfoData json;
+	StoredDescription stored = {*description, DESCRIPTION_FORMAT,
+								.stand_in =
+									description->route ? description->route->stand_in : NULL};
 
-	initStringInfo(&json);
-	appendStringInfo(&json, "{\"format\":%d,\"parent\":%u,\"unlogged\":%s,\"route\":%s",
-					 DESCRIPTION_FORMAT, description->parent,
-					 description->unlogged ? "true" : "false",
-					 description->route ? route_print(description->route) : "null");
-	stored_json_print(&json, "schema", description->table.schema);
-	stored_json_print(&json, "name", description->table.name);
-	if (description->former_names)
-		print_former_names(&json, description->former_names);
-	if (description->route && description->route->stand_in)
-		stored_json_print(&json, "stand_in", description->route->stand_in);
-	if (description->listed_as)
-		stored_json_print(&json, "listed_as", description->listed_as);
-	if (description->is_matview)
-		appendStringInfoString(&json, ",\"view\":true");
-	if (description->query)
-		print_query(&json, "query", description->query);
-	if (description->capture)
-		appendStringInfo(&json, ",\"capture\":%s", capture_print(description->capture));
-	if (description->filter)
-		print_query(&json, "filter", description->filter);
-	if (description->has_full_identity)
-		stored_json_print(&json, "identity", "full");
-	else if (description->is_captured)
-		stored_json_print_names(&json, "identity", description->identity);
-	appendStringInfoString(&json, ",\"columns\":[");
 	for (int i = 0; i < description->column_count; i++)
-	{
-		appendStringInfo(&json, "%s{\"type\":%u", i ? "," : "", description->columns[i].type);
-		stored_json_print(&json, "name", description->columns[i].name);
-		appendStringInfoChar(&json, '}');
-	}
-	appendStringInfoString(&json, "]}");
-	return json.data;
+		stored.columns = lappend(stored.columns, &description->columns[i]);
+	return stored_json_print_object(&stored_description, &stored);
 }
 
 void

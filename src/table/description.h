@@ -153,7 +153,7 @@ typedef struct StoredChange
 	int64 after;
 } StoredChange;
 
-/* These raise an error over a route that is malformed in itself. */
+/* These raise an error over a route that is malformed in itself. The second takes valid JSON. */
 extern Description *description_parse(Oid table, const char *json);
 extern Route *route_parse(const char *json);
 
