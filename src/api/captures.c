@@ -197,7 +197,7 @@ tell_risks(Oid table)
 	ListCell *cell;
 
 	foreach(cell, capture_risks_of(description))
-		risks_report(lfirst(cell), ((Risk *) lfirst(cell))->fatal ? ERROR : WARNING);
+		risks_report(lfirst(cell));
 	if (capture->options.format == FORMAT_AVRO)
 		settings_warn_without_registry();
 	foreach(cell, capture->columns ? capture->key : NIL)

@@ -50,10 +50,10 @@ report_risks(const List *risks, const char *table)
 
 	foreach(cell, risks)
 	{
-		const Risk *risk = lfirst(cell);
+		const Problem *risk = lfirst(cell);
 
-		if (risk->fatal || strstr(risk->message, table))
-			risks_report(risk, risk->fatal ? ERROR : WARNING);
+		if (problem_is_fatal(risk) || strstr(risk->message, table))
+			risks_report(risk);
 	}
 }
 

@@ -94,16 +94,13 @@ has_old_key(const Description *table, const Description *old)
 	return old && list_length(old->capture->key) == list_length(table->capture->key);
 }
 
-static CaptureProblem *
+static Problem *
 problem_of(const Description *table, const char *cause, const char *hint)
 {
-	return capture_rules_new_problem(psprintf("two rows of table %s can share a key in Kafka, "
-											  "since %s",
-											  description_name(table), cause),
-									 hint);
+	return problem_hint(PROBLEM(CAPTURE_KEYS_COLLIDE, description_name(table), cause), "%s", hint);
 }
 
-static CaptureProblem *
+static Problem *
 problem_of_types(const Description *table, const Description *old)
 {
 	ListCell *cell;
@@ -169,7 +166,7 @@ weak_indexes(const Description *table)
 	return weak;
 }
 
-static CaptureProblem *
+static Problem *
 problem_of_index(const Description *table, const UniqueIndex *index)
 {
 	const char *column = nullable_column(table, index);
@@ -186,10 +183,10 @@ problem_of_index(const Description *table, const UniqueIndex *index)
 				 description_name(table), quote_identifier(column)));
 }
 
-CaptureProblem *
+Problem *
 capture_keys_problem(const Description *table, const Description *old)
 {
-	CaptureProblem *problem = problem_of_types(table, old);
+	Problem *problem = problem_of_types(table, old);
 	ListCell *cell;
 
 	foreach(cell, problem ? NIL : weak_indexes(table))
@@ -217,7 +214,7 @@ makes_index(const Constraint *constraint, const UniqueIndex *index)
 	return names_equal(columns, index->columns);
 }
 
-CaptureProblem *
+Problem *
 capture_keys_problem_of_statement(const Description *table, const AlterTableStmt *statement)
 {
 	ListCell *cell, *weak;

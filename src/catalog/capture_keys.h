@@ -27,12 +27,12 @@
 #include "table/capture_rules.h"
 
 /* The first problem, or NULL. With `old`, a captured table too, only one that it did not have. */
-extern CaptureProblem *capture_keys_problem(const Description *table, const Description *old);
+extern Problem *capture_keys_problem(const Description *table, const Description *old);
 
 /* A description does not say what is deferrable. This finds that problem if the statement made it.
  */
-extern CaptureProblem *capture_keys_problem_of_statement(const Description *table,
-														 const AlterTableStmt *statement);
+extern Problem *capture_keys_problem_of_statement(const Description *table,
+												  const AlterTableStmt *statement);
 
 /* Whether the key has all the columns of some unique index. */
 extern bool capture_keys_have_index(const Description *table);

@@ -1,3 +1,8 @@
+/*
+ * A migration can leave a route valid and still change what its records hold. The rules here find
+ * such cases from a table's description, so that the author hears of them at the statement, and not
+ * from a consumer.
+ */
 #include "postgres.h"
 
 #include <time.h>
@@ -15,43 +20,27 @@
 #include "catalog/view_query.h"
 #include "server/sql.h"
 
+/* For a message that begins: column "<column>" of <table or view> <name> */
+#define COLUMN_PROBLEM(code, table, column, ...)                                                   \
+	PROBLEM(code, column, description_noun(table), description_name(table), ##__VA_ARGS__)
+
 List *
-risks_add(List *risks, bool fatal, const char *message, const char *hint)
+risks_add(List *risks, const Description *table, Problem *problem)
 {
-	Risk *risk = palloc(sizeof(Risk));
-
-	*risk = (Risk){fatal, message, hint};
-	return lappend(risks, risk);
+	problem_about(problem, description_name(table));
+	return risks_have(risks, problem) ? risks : lappend(risks, problem);
 }
 
-static List *
-add_risk(List *risks, const Description *table, const char *column, const char *problem,
-		 const char *hint)
-{
-	return risks_add(risks, false,
-					 psprintf("column \"%s\" of %s %s %s", column, description_noun(table),
-							  description_name(table), problem),
-					 hint);
-}
+/* `hint` has one %s, for the function that makes the table's route. */
+#define ROUTE_HINT(problem, hint, is_remote)                                                       \
+	problem_hint(problem, hint,                                                                    \
+				 (is_remote) ? "pglsn_kafka.add_remote_route()" : "pglsn_kafka.add_route()")
+
+#define FORMER_NAME_HINT "Call %s again, with the column that the application writes."
 
 static List *
-add_risks_of_column(List *risks, const Description *table, const RowColumn *column)
+add_risks_of_former_names(List *risks, const Description *table, Route *route, bool is_remote)
 {
-	if (column->type == VIRTUAL_COLUMN)
-	{
-		risks = add_risk(risks, table, column->name,
-						 "is a virtual generated column, whose value never reaches the WAL",
-						 "Relay a view that has its expression, or declare it STORED.");
-		((Risk *) llast(risks))->fatal = true;
-	}
-	return risks;
-}
-
-static List *
-add_risks_of_former_names(List *risks, const Description *table, Route *route)
-{
-	const char *hint =
-		"Call pglsn_kafka.add_route() again, with the column that the application writes.";
 	const List *references = route_references(route);
 	List *told = NIL;
 	ListCell *cell;
@@ -59,79 +48,50 @@ add_risks_of_former_names(List *risks, const Description *table, Route *route)
 	if (route->stand_in)
 	{
 		told = list_make1(unconstify(RowColumn *, description_column(table, route->stand_in)));
-		risks = add_risk(risks, table, route->columns[ROLE_PAYLOAD],
-						 psprintf("is the payload, but where it is NULL column \"%s\" is sent, "
-								  "since a migration gave one the other's name",
-								  route->stand_in),
-						 hint);
+		risks = risks_add(risks, table,
+						  ROUTE_HINT(COLUMN_PROBLEM(COLUMN_HAS_STAND_IN, table,
+													route->columns[ROLE_PAYLOAD], route->stand_in),
+									 FORMER_NAME_HINT, is_remote));
 	}
 	foreach(cell, table->former_names)
 	{
 		const FormerName *former = lfirst(cell);
 		const RowColumn *heir = description_column(table, former->name);
+		const char *column;
 
 		if (!heir || list_member_ptr(told, heir) || former->reference >= list_length(references))
 			continue;
 		told = lappend(told, unconstify(RowColumn *, heir));
-		risks = add_risk(
-			risks, table, *(char **) list_nth(references, former->reference),
-			psprintf("is still relayed, and not the new column \"%s\" that has its old name",
-					 former->name),
-			hint);
+		column = *(char **) list_nth(references, former->reference);
+		risks = risks_add(risks, table,
+						  ROUTE_HINT(COLUMN_PROBLEM(COLUMN_HAS_HEIR, table, column, former->name),
+									 FORMER_NAME_HINT, is_remote));
 	}
 	return risks;
 }
 
 static List *
-add_risks_of_children(List *risks, const Description *view)
+add_risks_of_view(List *risks, const Description *view)
 {
-	Risk *risk;
+	const ViewQuery *query = view->query;
+	const char *name = description_name(view);
+	const char *xml = query->text ? view_query_find_xml(query) : NULL;
 
-	if (!view->query->takes_children || !find_inheritance_children(view->query->table, NoLock))
-		return risks;
-	risk = palloc0(sizeof(Risk));
-	risk->message = psprintf("view %s shows the rows of its table's children by inheritance, which "
-							 "are not relayed, though backfill() sends them",
-							 description_name(view));
-	risk->hint = "Write FROM ONLY, and give each child a view of its own.";
-	return lappend(risks, risk);
-}
+	if (query->takes_children && find_inheritance_children(query->table, NoLock))
+		risks = risks_add(risks, view, PROBLEM(VIEW_SHOWS_CHILDREN, name));
 
-/* A view is bound to its table and not to the name, which a migration may give to another. */
-static List *
-add_risks_of_swap(List *risks, const Description *view)
-{
-	Risk *risk;
-
-	if (!sql("SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
-			 "WHERE nspname = (parse_ident($1))[1]::name AND relname = (parse_ident($1))[2]::name "
-			 "AND relkind IN ('r', 'p') AND c.oid <> $2::oid",
-			 view->query->table_name, OID_TEXT(view->query->table)))
-		return risks;
-	risk = palloc0(sizeof(Risk));
-	risk->message =
-		psprintf("view %s does not read table %s, but the one that had that name before",
-				 description_name(view), view->query->table_name);
-	risk->hint =
-		"Point it at the new table with CREATE OR REPLACE VIEW, and backfill() that. If the "
-		"old one is meant, call pglsn_kafka.add_route() again.";
-	return lappend(risks, risk);
-}
-
-static List *
-add_risks_of_payload(List *risks, const Description *table, const RowColumn *payload)
-{
-	if (payload && payload->type == OIDOID)
-		return add_risk(risks, table, payload->name,
-						"has type oid, so a large object's number is sent and not its contents",
-						"Make it text, jsonb or bytea. In Hibernate, replace @Lob with "
-						"@JdbcTypeCode(SqlTypes.LONG32VARCHAR) or SqlTypes.LONG32VARBINARY.");
-	return risks;
+	/* A view is bound to its table and not to the name, which a migration may give to another. */
+	if (sql("SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+			"WHERE nspname = (parse_ident($1))[1]::name AND relname = (parse_ident($1))[2]::name "
+			"AND relkind IN ('r', 'p') AND c.oid <> $2::oid",
+			query->table_name, OID_TEXT(query->table)))
+		risks = risks_add(risks, view, PROBLEM(VIEW_READS_OLD_TABLE, name, query->table_name));
+	return xml ? risks_add(risks, view, PROBLEM(USES_XML, "view", name, xml)) : risks;
 }
 
 /* A listed table's columns are found by name and type, so a near miss is left out. */
 static List *
-add_risks_of_standard(List *risks, const Description *table, const Route *route)
+add_risks_of_standard(List *risks, const Description *table, const Route *route, bool is_remote)
 {
 	for (int i = 0; i < table->column_count; i++)
 	{
@@ -140,17 +100,22 @@ add_risks_of_standard(List *risks, const Description *table, const Route *route)
 		if (!name)
 			continue;
 		if (!route->columns[ROLE_HEADERS] && strcmp(name, "headers") == 0)
-			risks = add_risk(risks, table, name, "is not sent, because of its type",
-							 "Change it to json, jsonb or text. If it is not meant for Kafka, give "
-							 "the table a route with pglsn_kafka.add_route().");
+			risks = risks_add(
+				risks, table,
+				ROUTE_HINT(COLUMN_PROBLEM(COLUMN_NOT_SENT, table, name, "type"),
+						   "Change it to json, jsonb or text. If it is not meant for Kafka, give "
+						   "the table a route with %s.",
+						   is_remote));
 		else if ((!route->columns[ROLE_HEADERS] && pg_strcasecmp(name, "headers") == 0) ||
 				 (!route->columns[ROLE_KEY] && pg_strcasecmp(name, "key") == 0))
-			risks = add_risk(risks, table, name, "is not sent, because of its capitals",
-							 "Name it in pglsn_kafka.add_route(), or rename it to lower case.");
+			risks = risks_add(risks, table,
+							  ROUTE_HINT(COLUMN_PROBLEM(COLUMN_NOT_SENT, table, name, "capitals"),
+										 "Name it in %s, or rename it to lower case.", is_remote));
 		else if (table->query && ((!route->columns[ROLE_HEADERS] && strcmp(name, "header") == 0) ||
 								  (!route->columns[ROLE_KEY] && strcmp(name, "keys") == 0)))
-			risks = add_risk(risks, table, name, "is not sent, because of its name",
-							 "Call it key or headers, or name it in pglsn_kafka.add_route().");
+			risks = risks_add(risks, table,
+							  ROUTE_HINT(COLUMN_PROBLEM(COLUMN_NOT_SENT, table, name, "name"),
+										 "Call it key or headers, or name it in %s.", is_remote));
 	}
 	return risks;
 }
@@ -166,41 +131,32 @@ session_is_in_utc(void)
 }
 
 List *
-risks_of_table(const Description *table, Route *route)
+risks_of_table(const Description *table, Route *route, bool is_remote)
 {
+	const RowColumn *payload = description_column(table, route->columns[ROLE_PAYLOAD]);
 	const RowColumn *moment = description_column(table, route->columns[ROLE_TIMESTAMP]);
 	List *risks = NIL;
-	List *used = NIL;
-	const char *xml;
+
 	ListCell *cell;
 
 	foreach(cell, route_references(route))
 	{
 		const RowColumn *column = description_column(table, *(char **) lfirst(cell));
 
-		if (column)
-			used = list_append_unique_ptr(used, unconstify(RowColumn *, column));
+		if (column && column->type == VIRTUAL_COLUMN)
+			risks = risks_add(risks, table, COLUMN_PROBLEM(COLUMN_VIRTUAL, table, column->name));
 	}
-	foreach(cell, used)
-		risks = add_risks_of_column(risks, table, lfirst(cell));
-	risks = add_risks_of_former_names(risks, table, route);
-	risks =
-		add_risks_of_payload(risks, table, description_column(table, route->columns[ROLE_PAYLOAD]));
+	risks = add_risks_of_former_names(risks, table, route, is_remote);
+	if (payload && payload->type == OIDOID)
+		risks = risks_add(risks, table, COLUMN_PROBLEM(COLUMN_LARGE_OBJECT, table, payload->name));
 	if (table->query)
-		risks = add_risks_of_swap(add_risks_of_children(risks, table), table);
-	if (table->query && table->query->text && (xml = view_query_find_xml(table->query)))
-		risks = risks_add(risks, false,
-						  psprintf("view %s uses %s, so one row can hold up the relay",
-								   description_name(table), xml),
-						  XML_HINT);
+		risks = add_risks_of_view(risks, table);
 	if (route->automatic || table->query)
-		risks = add_risks_of_standard(risks, table, route);
+		risks = add_risks_of_standard(risks, table, route, is_remote);
 	if (moment && moment->type == TIMESTAMPOID && !session_is_in_utc())
-		risks = add_risk(risks, table, moment->name,
-						 psprintf("has no time zone and is taken as UTC, but TimeZone is %s",
-								  pg_get_timezone_name(session_timezone)),
-						 "Change it to timestamptz, or see that the application writes UTC. Kafka "
-						 "refuses a record whose time is too far from its own.");
+		risks = risks_add(risks, table,
+						  COLUMN_PROBLEM(COLUMN_WITHOUT_ZONE, table, moment->name,
+										 pg_get_timezone_name(session_timezone)));
 	return risks;
 }
 
@@ -225,7 +181,7 @@ may_print_otherwise(Oid before, Oid after)
 /* A column with a standard name takes the role, though the application may write the other. */
 static List *
 add_risks_of_takeover(List *risks, const Description *old, Route *old_route,
-					  const Description *current, Route *route)
+					  const Description *current, Route *route, bool is_remote)
 {
 	const char *before[] = {((TemplatePart *) linitial(old_route->topic))->text,
 							old_route->columns[ROLE_PAYLOAD], old_route->columns[ROLE_KEY],
@@ -241,16 +197,19 @@ add_risks_of_takeover(List *risks, const Description *old, Route *old_route,
 			at >= 0 && at < current->column_count ? current->columns[at].name : NULL;
 
 		if (former && after[i] && strcmp(former, after[i]) != 0)
-			risks = add_risk(risks, current, after[i],
-							 psprintf("is relayed from now on, in place of \"%s\"", former),
-							 "If the application still writes that one, name it in "
-							 "pglsn_kafka.add_route(). A NULL payload with a key is a tombstone.");
+			risks =
+				risks_add(risks, current,
+						  ROUTE_HINT(COLUMN_PROBLEM(COLUMN_TAKES_OVER, current, after[i], former),
+									 "If the application still writes that one, name it in %s. "
+									 "A NULL payload with a key is a tombstone.",
+									 is_remote));
 	}
 	return risks;
 }
 
 List *
-risks_of_change(const Description *old, Route *old_route, const Description *current, Route *route)
+risks_of_change(const Description *old, Route *old_route, const Description *current, Route *route,
+				bool is_remote)
 {
 	const RowColumn *old_key = description_column(old, old_route->columns[ROLE_KEY]);
 	const RowColumn *key = description_column(current, route->columns[ROLE_KEY]);
@@ -259,41 +218,32 @@ risks_of_change(const Description *old, Route *old_route, const Description *cur
 	for (int role = ROLE_KEY; role <= ROLE_HEADERS; role++)
 		if (old_route->automatic && route->automatic && old_route->columns[role] &&
 			!route->columns[role] && !description_column(current, old_route->columns[role]))
-			risks = add_risk(risks, current, old_route->columns[role],
-							 psprintf("is gone, so its records have no %s from now on",
-									  role == ROLE_KEY ? "key" : "headers"),
-							 "If that is not meant, add the column again.");
+			risks = risks_add(risks, current,
+							  COLUMN_PROBLEM(COLUMN_GONE, current, old_route->columns[role],
+											 role == ROLE_KEY ? "key" : "headers"));
 	if (old_route->automatic && route->automatic)
-		risks = add_risks_of_takeover(risks, old, old_route, current, route);
+		risks = add_risks_of_takeover(risks, old, old_route, current, route, is_remote);
 	for (int role = ROLE_KEY; route->format && role <= ROLE_HEADERS; role++)
 	{
 		const char *name = role == ROLE_KEY ? STANDARD_KEY : STANDARD_HEADERS;
 
 		if (!route->columns[role] && description_column(current, name) &&
 			!description_column(old, name))
-			risks = add_risk(risks, current, name,
-							 "is not sent, since the route with its format does not name it",
-							 "Name it in pglsn_kafka.add_route(), which keeps the format.");
+			risks = risks_add(risks, current,
+							  ROUTE_HINT(COLUMN_PROBLEM(COLUMN_NOT_IN_ROUTE, current, name),
+										 "Name it in %s, which keeps the format.", is_remote));
 	}
 	if (old_key && key && may_print_otherwise(old_key->type, key->type))
-		risks = add_risk(risks, current, key->name,
-						 "is the key and has another type now, so a key's bytes and its partition "
-						 "may change",
-						 "Events of one key keep their order only if its text stays the same.");
+		risks = risks_add(risks, current, COLUMN_PROBLEM(KEY_RETYPED, current, key->name));
 	return risks;
 }
 
 static List *
 add_loss(List *risks, const Description *table, const char *argument, const char *value)
 {
-	Risk *risk = palloc0(sizeof(Risk));
-
-	risk->message =
-		psprintf("the route of %s %s no longer has %s as its %s", description_noun(table),
-				 description_name(table), quote_literal_cstr(value), argument);
-	risk->hint = "pglsn_kafka.add_route() resets each argument that is left out. If that is not "
-				 "meant, call it again with all of them.";
-	return lappend(risks, risk);
+	return risks_add(risks, table,
+					 PROBLEM(ROUTE_ARGUMENT_LOST, description_noun(table), description_name(table),
+							 quote_literal_cstr(value), argument));
 }
 
 List *
@@ -307,9 +257,8 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 	/* The route was dropped, and pglsn_kafka.tables names the table: that much is meant. */
 	if (route->automatic)
 		return old_route->format
-				   ? add_risk(NIL, table, route->columns[ROLE_PAYLOAD],
-							  "is sent raw from now on, since its format went with the route",
-							  "Call pglsn_kafka.set_format() again, or edit pglsn_kafka.tables.")
+				   ? risks_add(NIL, table,
+							   COLUMN_PROBLEM(FORMAT_LOST, table, route->columns[ROLE_PAYLOAD]))
 				   : NIL;
 	if (strcmp(template_print(route->topic), default_topic) == 0 &&
 		strcmp(old_topic, default_topic) != 0)
@@ -322,32 +271,30 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 	if (old_route->subject && route->format && !route->subject)
 	{
 		risks = add_loss(risks, table, "subject", old_route->subject);
-		((Risk *) llast(risks))->hint =
-			"If that is not meant, pass it to pglsn_kafka.set_format() again.";
+		problem_hint(llast(risks),
+					 "If that is not meant, pass it to pglsn_kafka.set_format() again.");
 	}
 	return risks;
 }
 
-List *
-risks_for_remote(List *risks)
+/* Two messages of one code differ only in their arguments, such as the table and the column. */
+bool
+risks_have(const List *risks, const Problem *risk)
 {
 	ListCell *cell;
 
 	foreach(cell, risks)
 	{
-		Risk *risk = lfirst(cell);
-		const char *call = strstr(risk->hint, "add_route(");
+		const Problem *other = lfirst(cell);
 
-		if (call)
-			risk->hint = psprintf("%.*sadd_remote_%s", (int) (call - risk->hint), risk->hint,
-								  call + strlen("add_"));
+		if (other->code == risk->code && strcmp(other->message, risk->message) == 0)
+			return true;
 	}
-	return risks;
+	return false;
 }
 
 void
-risks_report(const Risk *risk, int level)
+risks_report(const Problem *risk)
 {
-	ereport(level, errcode(risk->fatal ? ERRCODE_FEATURE_NOT_SUPPORTED : ERRCODE_WARNING),
-			errmsg_internal("%s", risk->message), errhint("%s", risk->hint));
+	problem_report(risk, problem_is_fatal(risk) ? ERROR : WARNING);
 }

@@ -5,31 +5,32 @@
 #ifndef PGLSN_CATALOG_RISKS_H
 #define PGLSN_CATALOG_RISKS_H
 
+#include "server/problem.h"
 #include "table/description.h"
 
-typedef struct Risk
-{
-	bool fatal; /* no row can be sent */
-	const char *message;
-	const char *hint;
-} Risk;
+/* Appends a problem, as one about this table. If problem_is_fatal(), no row can be sent. */
+extern List *risks_add(List *risks, const Description *table, Problem *problem);
 
-extern List *risks_add(List *risks, bool fatal, const char *message, const char *hint);
+/*
+ * Each of these returns a list of Problem. `is_remote` says that the table is a remote server's,
+ * whose route is made by add_remote_route().
+ */
 
-/* A list of Risk, for a table whose rows take this route. Needs a transaction. */
-extern List *risks_of_table(const Description *table, Route *route);
+/* For a table whose rows take this route. Needs a transaction. */
+extern List *risks_of_table(const Description *table, Route *route, bool is_remote);
 
-/* A list of Risk that only the change itself shows. */
+/* Those that only the change itself shows. */
 extern List *risks_of_change(const Description *old, Route *old_route, const Description *current,
-							 Route *route);
+							 Route *route, bool is_remote);
 
-/* A list of Risk for what the records had by the old route, and lack by the new one. */
+/* What the records had by the old route, and lack by the new one. */
 extern List *risks_of_new_route(const Route *old_route, const Description *table,
 								const Route *route);
 
-/* The same, with hints that name add_remote_route() where they named add_route(). */
-extern List *risks_for_remote(List *risks);
+/* Whether the list has the same problem about the same table and column. */
+extern bool risks_have(const List *risks, const Problem *risk);
 
-extern void risks_report(const Risk *risk, int level);
+/* Raises the risk if it is fatal, and otherwise warns of it. */
+extern void risks_report(const Problem *risk);
 
 #endif

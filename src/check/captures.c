@@ -43,7 +43,6 @@ check_table(Check *check, const Description *table)
 	const Description *recorded = sources_recorded(table->table.oid);
 	const char *name = description_name(table);
 	List *risks = capture_risks_of(table);
-	ListCell *cell;
 
 	if (recorded && recorded->capture && recorded->capture->key && !table->capture->key)
 	{
@@ -52,13 +51,7 @@ check_table(Check *check, const Description *table)
 					"captured table %s has lost its key", name);
 		return;
 	}
-	foreach(cell, risks)
-	{
-		const Risk *risk = lfirst(cell);
-
-		(risk->fatal ? check_error : check_warning)(check, risk->hint, "%s", risk->message);
-	}
-	if (!risks)
+	if (!check_risks(check, risks))
 		check_ok(check, "%s is captured to topic %s", name, topic_of(check, table));
 }
 

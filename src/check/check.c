@@ -153,9 +153,9 @@ check_risks(Check *check, const List *risks)
 
 	foreach(cell, risks)
 	{
-		const Risk *risk = lfirst(cell);
+		const Problem *risk = lfirst(cell);
 
-		add_row(check, risk->fatal ? "error" : "warning", risk->message, risk->hint);
+		add_row(check, problem_is_fatal(risk) ? "error" : "warning", risk->message, risk->hint);
 	}
 	return risks != NIL;
 }

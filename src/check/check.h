@@ -51,7 +51,7 @@ extern void check_error(Check *check, const char *hint, const char *detail, ...)
 /* The row for a slot in synchronized_standby_slots that no standby is using. */
 extern void check_idle_standby(Check *check, const char *slot);
 
-/* A row for each Risk. Returns whether there are any. */
+/* A row for each Problem. Returns whether there are any. */
 extern bool check_risks(Check *check, const List *risks);
 
 /* The rows of a query with text parameters $1 and $2, each an array of strings or NULLs. */

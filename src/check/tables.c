@@ -135,9 +135,10 @@ report_risks(Check *check, Oid oid)
 		return false;
 	description_take_past(table, recorded);
 	return check_risks(
-		check,
-		risks_of_table(table, table->route ? table->route
-										   : route_standard(table->columns, table->column_count)));
+		check, risks_of_table(table,
+							  table->route ? table->route
+										   : route_standard(table->columns, table->column_count),
+							  false));
 }
 
 static bool

@@ -4,10 +4,10 @@
  *
  *   X(NAME, EFFECT, SQLSTATE, message, detail, hint)
  *
- * NAME in lower case is the code that users see in pglsn_kafka.stats. EFFECT is a ProblemEffect,
- * and SQLSTATE one of PostgreSQL's ERRCODE_ names, both without the prefix. The message is a format
- * for printf. The detail and the hint are plain text, or NULL; one that varies is set where the
- * problem is made.
+ * NAME is the code that users see as last_error_code in pglsn_kafka.stats. EFFECT is a
+ * ProblemEffect, and SQLSTATE one of PostgreSQL's ERRCODE_ names, both without the prefix. The
+ * message is a format for printf. The detail and the hint are plain text, or NULL; one that varies
+ * is set where the problem is made.
  *
  * A problem that can stop the relay needs a heading in docs/troubleshooting.md, with its message as
  * it is printed. test/test_problems.py checks that.
@@ -15,13 +15,16 @@
 #ifndef PGLSN_COMMON_PROBLEM_CODES_H
 #define PGLSN_COMMON_PROBLEM_CODES_H
 
+#include <string.h>
+
 typedef enum ProblemEffect
 {
 	EFFECT_WARNING,	   /* rows are sent, but perhaps not as their author meant */
 	EFFECT_REFUSAL,	   /* a statement fails, or a table's rows cannot be sent; the relay goes on */
 	EFFECT_RETRYING,   /* the relay stops for something that may pass by itself */
 	EFFECT_BLOCKED,	   /* the relay stops until a person changes a setting or a server */
-	EFFECT_NEEDS_CALL, /* it is blocked, and a function such as reset_slot() is a way out */
+	EFFECT_NEEDS_CALL, /* it is blocked, and SQL in its database, such as reset_slot(), is a way out
+						*/
 	EFFECT_BY_SQLSTATE /* it is retrying if problem_is_transient(), and otherwise blocked */
 } ProblemEffect;
 
@@ -84,6 +87,7 @@ typedef enum ProblemEffect
 	  "Raise max_worker_processes and restart.") \
 	X(RELAY_EXITED, RETRYING, INTERNAL_ERROR, "the relay exited; the server's log says why", \
 	  NULL, NULL) \
+	X(STILL_STARTING, RETRYING, OBJECT_NOT_IN_PREREQUISITE_STATE, "%s", NULL, NULL) \
 	X(OUT_OF_MEMORY, RETRYING, OUT_OF_MEMORY, "out of memory", NULL, NULL) \
 	X(POSITION_FILE_UNWRITABLE, BY_SQLSTATE, IO_ERROR, "could not write file \"%s\": %s", NULL, \
 	  NULL) \
@@ -100,7 +104,7 @@ typedef enum ProblemEffect
 	  "table pglsn_kafka.remote_state is in an unknown format", NULL, NEWER_FORMAT_HINT) \
 	X(DESCRIPTION_UNKNOWN, BLOCKED, DATA_CORRUPTED, \
 	  "the stored description of table %u is in an unknown format", NULL, NEWER_FORMAT_HINT) \
-	X(DEAD_LETTER_SWALLOWED, BLOCKED, OBJECT_NOT_IN_PREREQUISITE_STATE, \
+	X(DEAD_LETTER_SWALLOWED, NEEDS_CALL, OBJECT_NOT_IN_PREREQUISITE_STATE, \
 	  "a trigger on pglsn_kafka.dead_letters kept event %s from being stored", NULL, \
 	  "Drop the trigger, make it an AFTER trigger, or have it return NEW.") \
 	\
@@ -473,7 +477,8 @@ typedef enum ProblemEffect
 	X(TOPIC_AWAITS_SCHEMA, RETRYING, CONNECTION_FAILURE, "topic \"%s\" waits for a schema: %s", \
 	  NULL, NULL) \
 	X(TOPIC_REFUSES_CLOCK, RETRYING, DATA_EXCEPTION, \
-	  "topic \"%s\" refuses the present time as a timestamp", NULL, NULL) \
+	  "topic \"%s\" refuses the present time as a timestamp", NULL, \
+	  "Check this server's clock against the brokers', and the topic's message.timestamp.* limits.") \
 	X(RECORD_NOT_TAKEN, RETRYING, CONNECTION_FAILURE, \
 	  "Kafka did not take a record for topic \"%s\": %s", NULL, NULL) \
 	X(PRODUCER_FAILED, RETRYING, CONNECTION_FAILURE, "the Kafka producer failed: %s", NULL, NULL) \
@@ -490,6 +495,9 @@ typedef enum ProblemEffect
 	X(KEYTAB_UNUSABLE, BLOCKED, INVALID_PARAMETER_VALUE, "Kerberos cannot use keytab \"%s\": %s", \
 	  NULL, NULL) \
 	X(KEY_STORE_UNUSABLE, BLOCKED, INVALID_PARAMETER_VALUE, "%s", NULL, NULL) \
+	/* A relay shows these two as the reason in NO_BROKER and TOPIC_AWAITS_SCHEMA. */ \
+	X(TOKEN_FAILED, REFUSAL, CONNECTION_FAILURE, "%s", NULL, NULL) \
+	X(REGISTRY_FAILED, REFUSAL, CONNECTION_FAILURE, "%s", NULL, NULL) \
 	\
 	/* Exactly once */ \
 	X(POSITION_TOPIC_FAILED, RETRYING, CONNECTION_FAILURE, \
@@ -506,12 +514,23 @@ typedef enum ProblemEffect
 	  "Kafka has some of the events that the relay has read", NULL, \
 	  "The relay starts again after those by itself.") \
 	X(FENCED, NEEDS_CALL, OBJECT_NOT_IN_PREREQUISITE_STATE, \
-	  "the relay was fenced: another producer has taken its transactional id", NULL, NULL) \
+	  "the relay was fenced: another producer has taken its transactional id", NULL, \
+	  "After a failover that is as it should be. If this server is the one to publish, stop the " \
+	  "other and call pglsn_kafka.reset_slot().") \
+	X(FENCED_AT_TAKEOVER, RETRYING, CONNECTION_FAILURE, \
+	  "the relay was fenced: another producer has taken its transactional id", NULL, \
+	  "This server has just taken over, so that may have been the old primary. The relay goes " \
+	  "on unless another has claimed the position.") \
+	X(FENCED_OR_LATE, RETRYING, CONNECTION_FAILURE, "a Kafka transaction timed out: %s", NULL, NULL) \
+	X(KAFKA_TRANSACTION_TOO_FULL, RETRYING, CONNECTION_FAILURE, \
+	  "a Kafka transaction timed out: it held too much", NULL, NULL) \
 	X(KAFKA_TRANSACTION_FAILED, RETRYING, CONNECTION_FAILURE, "a Kafka transaction %s: %s", NULL, \
 	  NULL) \
 	X(COMMIT_TOO_LARGE, BLOCKED, PROGRAM_LIMIT_EXCEEDED, \
 	  "the transaction that commits at %X/%X is too large to deliver within Kafka's transaction " \
-	  "timeout of %lld ms", NULL, NULL)
+	  "timeout of %lld ms", NULL, \
+	  "Raise transaction.timeout.ms in pglsn_kafka.kafka_options, and the brokers' " \
+	  "transaction.max.timeout.ms if need be, or use delivery = at_least_once.")
 /* clang-format on */
 
 #define PROBLEM_ENUMERATOR(name, ...) PROBLEM_##name,
@@ -525,5 +544,36 @@ typedef enum ProblemCode
 #define PROBLEM_FORMAT(name, effect, sqlstate, format, ...)                                        \
 	static const char problem_format_##name[] __attribute__((unused)) = format;
 PROBLEM_CODES(PROBLEM_FORMAT)
+
+#define PROBLEM_NAME(name, ...) #name,
+#define PROBLEM_EFFECT(name, effect, ...) EFFECT_##effect,
+
+/* Such as "SLOT_MISSING"; NULL for PROBLEM_NONE. */
+static inline const char *
+problem_name(ProblemCode code)
+{
+	static const char *const names[] = {NULL, PROBLEM_CODES(PROBLEM_NAME)};
+
+	return names[code];
+}
+
+/* PROBLEM_NONE if no code has this name. */
+static inline ProblemCode
+problem_find(const char *name)
+{
+	for (int code = PROBLEM_NONE + 1; code < PROBLEM_COUNT; code++)
+		if (strcmp(problem_name(code), name) == 0)
+			return code;
+	return PROBLEM_NONE;
+}
+
+/* That of PROBLEM_NONE is a warning's. */
+static inline ProblemEffect
+problem_effect(ProblemCode code)
+{
+	static const ProblemEffect effects[] = {EFFECT_WARNING, PROBLEM_CODES(PROBLEM_EFFECT)};
+
+	return effects[code];
+}
 
 #endif

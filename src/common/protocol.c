@@ -264,11 +264,27 @@ code_rejection(Codec *codec, Rejection *rejection)
 	code_bytes(codec, &rejection->verdict.reason);
 }
 
+/* By name, since the numbers of the codes differ between releases that share a protocol. */
+static void
+code_problem(Codec *codec, ProblemCode *code)
+{
+	Bytes name = codec->pass == PASS_READ ? NULL_BYTES : bytes_of(problem_name(*code));
+
+	code_bytes(codec, &name);
+	if (codec->pass != PASS_READ)
+		return;
+	*code = PROBLEM_NONE;
+	for (int each = PROBLEM_NONE + 1; name.data && each < PROBLEM_COUNT; each++)
+		if (bytes_equal(name, bytes_of(problem_name(each))))
+			*code = each;
+	require(codec, *code != PROBLEM_NONE || !name.data);
+}
+
 static void
 code_status(Codec *codec, Status *status)
 {
 	code_bool(codec, &status->answered);
-	code_up_to(codec, &status->trouble, TROUBLE_FAILURE);
+	code_problem(codec, &status->trouble);
 	code_bytes(codec, &status->trouble_text);
 	code_bytes(codec, &status->last_error);
 	code_uint32(codec, &status->commit_age_ms);
@@ -334,7 +350,8 @@ code_to_relay(Codec *codec, Message *message)
 			code_bytes(codec, &message->serial_answer.hint);
 			break;
 		case MESSAGE_FAILED:
-			code_up_to(codec, &message->failed.kind, FAILURE_TOO_MANY_COMMITS);
+			code_problem(codec, &message->failed.code);
+			require(codec, message->failed.code != PROBLEM_NONE);
 			code_bytes(codec, &message->failed.message);
 			code_bytes(codec, &message->failed.detail);
 			code_bytes(codec, &message->failed.hint);

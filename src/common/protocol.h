@@ -24,9 +24,10 @@
 #include "common/broker_stats.h"
 #include "common/byte_queue.h"
 #include "common/event_id.h"
+#include "common/problem_codes.h"
 #include "common/record.h"
 
-#define PROTOCOL_VERSION 4
+#define PROTOCOL_VERSION 5
 #define SENDER_PROGRAM "pglsn_kafka_sender"
 
 /* A sender that has nothing else to say sends its STATUS this often. */
@@ -197,19 +198,11 @@ typedef struct Rejection
 	Verdict verdict;
 } Rejection;
 
-typedef enum Trouble
-{
-	TROUBLE_NONE,
-	TROUBLE_OUTAGE,
-	TROUBLE_TOPIC,
-	TROUBLE_FAILURE
-} Trouble;
-
 typedef struct Status
 {
-	bool answered; /* by a broker, at some time */
-	uint32_t trouble;
-	Bytes trouble_text;
+	bool answered;		 /* by a broker, at some time */
+	ProblemCode trouble; /* why records do not move, or PROBLEM_NONE */
+	Bytes trouble_text;	 /* its message, and what to do */
 	Bytes last_error;
 	uint32_t commit_age_ms; /* for how long a commit or an abort has had no answer */
 	Allowance allowance;	/* all zeros until the sender is configured */
@@ -265,20 +258,9 @@ typedef struct SerialAnswer
 	Bytes hint;
 } SerialAnswer;
 
-typedef enum FailureKind
-{
-	FAILURE_KAFKA, /* it may pass by itself */
-	FAILURE_OPTIONS,
-	FAILURE_POSITION_TOPIC, /* it exists, and is not fit for the purpose */
-	FAILURE_FENCED,
-	FAILURE_FENCED_OR_LATE,	  /* perhaps only by a timeout, or by a deposed relay */
-	FAILURE_COMMIT_TOO_LARGE, /* for transaction.timeout.ms */
-	FAILURE_TOO_MANY_COMMITS  /* likewise */
-} FailureKind;
-
 typedef struct Failed
 {
-	uint32_t kind;
+	ProblemCode code;
 	Bytes message;
 	Bytes detail;
 	Bytes hint;

@@ -185,13 +185,18 @@ validate_capture(Description *table)
 }
 
 static void
-refuse(const Description *captured, const CaptureProblem *problem, TrackingCause cause)
+refuse(const Description *captured, const Problem *problem, TrackingCause cause)
 {
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			cause == TRACKING_ROUTE ? errmsg_internal("%s", problem->message)
-									: errmsg("the capture of table %s would break: %s",
-											 description_name(captured), problem->message),
-			errhint("%s%s", problem->hint, cause == TRACKING_ROUTE ? "" : " " OR_DROP_CAPTURE));
+	Problem refusal = *problem;
+
+	refusal.sqlstate = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
+	if (cause != TRACKING_ROUTE)
+	{
+		refusal.message = psprintf("the capture of table %s would break: %s",
+								   description_name(captured), problem->message);
+		problem_hint(&refusal, "%s " OR_DROP_CAPTURE, problem->hint);
+	}
+	problem_raise(problem_about(&refusal, description_name(captured)));
 }
 
 /* A dump inserts its captures with plain SQL, and gives the tables their keys last. */
@@ -247,7 +252,7 @@ check_filter(const Description *old, const Description *current, TrackingCause c
 static void
 check_change(const Description *old, const Description *current, TrackingCause cause)
 {
-	const CaptureProblem *problem;
+	const Problem *problem;
 
 	if (!old || !is_from_dump(old, cause))
 		check_limits(old, current);
@@ -320,7 +325,7 @@ check_member(const Description *old, Description *current, TrackingCause cause)
 	const Description *captured =
 		current->capture ? current : sources_recorded(captures_find_above(current->table.oid));
 	bool is_new = !old || !old->is_captured;
-	const CaptureProblem *problem;
+	const Problem *problem;
 
 	if (!captured || !captured->capture || get_rel_relkind(current->table.oid) != RELKIND_RELATION)
 		return;
@@ -461,7 +466,7 @@ converts_values(const AlterTableStmt *statement)
 static void
 check_alteration(const Description *table, const AlterTableStmt *statement)
 {
-	const CaptureProblem *problem = capture_keys_problem_of_statement(table, statement);
+	const Problem *problem = capture_keys_problem_of_statement(table, statement);
 
 	if (problem && !sources_come_from_dump())
 		refuse(table, problem, TRACKING_DDL);

@@ -51,13 +51,10 @@ add_risk_of_toast(List *risks, const Description *table, const Description *memb
 	if (names.len == 0 || member->has_full_identity || table->capture->options.skips_updates)
 		return risks;
 	return risks_add(
-		risks, false,
-		psprintf(
-			"table %s lacks REPLICA IDENTITY FULL, so an update that leaves a long (TOAST) value "
-			"as it is sends a placeholder for it, in %s",
-			description_name(member), names.data),
-		psprintf("If its rows can exceed 2 kB, run ALTER TABLE %s REPLICA IDENTITY FULL.",
-				 description_name(member)));
+		risks, table,
+		problem_hint(PROBLEM(CAPTURE_SENDS_PLACEHOLDERS, description_name(member), names.data),
+					 "If its rows can exceed 2 kB, run ALTER TABLE %s REPLICA IDENTITY FULL.",
+					 description_name(member)));
 }
 
 /* Of several partitions with the same risk, the first stands for all. */
@@ -72,19 +69,17 @@ risks_of_members(const Description *table)
 		Oid oid = lfirst_oid(cell);
 		char kind = get_rel_relkind(oid);
 		const Description *member = sources_describe(oid);
-		const CaptureProblem *problem = member && member->is_captured && kind == RELKIND_RELATION
-											? capture_rules_problem(table, member)
-											: NULL;
+		Problem *problem = member && member->is_captured && kind == RELKIND_RELATION
+							   ? capture_rules_problem(table, member)
+							   : NULL;
 
 		if (problem)
-			return risks_add(NIL, true, problem->message, problem->hint);
+			return risks_add(NIL, member, problem);
 		if (oid != table->table.oid &&
 			(kind == RELKIND_FOREIGN_TABLE || (member && !member->is_captured)))
 			return risks_add(
-				risks, false,
-				psprintf("table %s shows the rows of \"%s\", which are not captured",
-						 description_name(table), get_rel_name(oid)),
-				"A foreign partition or a child by inheritance needs a capture of its own, where its rows are.");
+				risks, table,
+				PROBLEM(CAPTURE_MISSES_CHILD, description_name(table), get_rel_name(oid)));
 		if (!risks && member && kind == RELKIND_RELATION)
 			risks = add_risk_of_toast(risks, table, member);
 	}
@@ -95,24 +90,14 @@ static List *
 add_risks_of_key(List *risks, const Description *table)
 {
 	const char *name = description_name(table);
-	const CaptureProblem *problem = capture_keys_problem(table, NULL);
+	Problem *problem = capture_keys_problem(table, NULL);
 
 	if (problem)
-		return risks_add(risks, false, problem->message, problem->hint);
+		return risks_add(risks, table, problem);
 	if (!table->capture->key)
-		return risks_add(
-			risks, false,
-			psprintf(
-				"captured table %s has no key, so a row's records keep no order, and its topic cannot be compacted",
-				name),
-			"Give it a primary key, or pass key_columns to pglsn_kafka.capture().");
+		return risks_add(risks, table, PROBLEM(CAPTURE_LACKS_KEY, name));
 	if (!capture_keys_have_index(table))
-		return risks_add(
-			risks, false,
-			psprintf(
-				"two rows of captured table %s can have the same key, and one's delete then stands for both",
-				name),
-			"Make the key's columns NOT NULL and UNIQUE, with a constraint that is not deferrable.");
+		return risks_add(risks, table, PROBLEM(CAPTURE_KEY_NOT_UNIQUE, name));
 	return risks;
 }
 
@@ -123,18 +108,12 @@ add_risks_of_columns(List *risks, const Description *table)
 	const char *xml = table->filter ? view_query_find_xml(table->filter) : NULL;
 
 	if (xml)
-		risks = risks_add(
-			risks, false,
-			psprintf("the filter of captured table %s uses %s, so one row can hold up the relay",
-					 name, xml),
-			XML_HINT);
+		risks =
+			risks_add(risks, table, PROBLEM(USES_XML, "the filter of captured table", name, xml));
 	for (int i = 0; !table->capture->columns && i < table->column_count; i++)
 		if (table->columns[i].name && table->columns[i].type == VIRTUAL_COLUMN)
-			risks = risks_add(
-				risks, false,
-				psprintf("column \"%s\" of captured table %s is left out, since it is virtual",
-						 table->columns[i].name, name),
-				"Declare it STORED, or name the others in the capture's columns.");
+			risks = risks_add(risks, table,
+							  PROBLEM(CAPTURE_MISSES_VIRTUAL, table->columns[i].name, name));
 	return risks;
 }
 
@@ -162,23 +141,13 @@ add_risks_of_topic(List *risks, const Description *table)
 	const Description *namesake = sources_describe(namesake_of(topic, prefix));
 
 	if (strcmp(topic, settings_for_database()->position_topic) == 0)
-		return risks_add(
-			NIL, true, psprintf("table %s cannot be captured to pglsn_kafka.position_topic", name),
-			"Give it a topic of its own.");
+		return risks_add(NIL, table, PROBLEM(CAPTURE_TO_POSITION_TOPIC, name));
 	if (sharer && table->capture->key)
-		return risks_add(
-			risks, false,
-			psprintf(
-				"captured table %s shares topic %s with %s, so rows with equal keys replace each other",
-				name, topic, description_name(sharer)),
-			"Give each its own topic, or end one with pglsn_kafka.drop_capture().");
+		return risks_add(risks, table,
+						 PROBLEM(CAPTURE_SHARES_TOPIC, name, topic, description_name(sharer)));
 	if (namesake && !namesake->is_captured && !namesake->query)
-		return risks_add(
-			risks, false,
-			psprintf(
-				"table %s is not captured, and the topic of its name, %s, has the changes of %s",
-				description_name(namesake), topic, name),
-			"If it has taken that table's place, set source to it in pglsn_kafka.captures.");
+		return risks_add(risks, table,
+						 PROBLEM(CAPTURE_HAS_NAMESAKE, description_name(namesake), topic, name));
 	return risks;
 }
 
@@ -187,7 +156,7 @@ capture_risks_of(const Description *table)
 {
 	List *risks = risks_of_members(table);
 
-	if (risks && ((const Risk *) linitial(risks))->fatal)
+	if (risks && problem_is_fatal(linitial(risks)))
 		return risks;
 	return add_risks_of_topic(add_risks_of_columns(add_risks_of_key(risks, table), table), table);
 }

@@ -6,7 +6,7 @@
 
 #include "catalog/risks.h"
 
-/* A list of Risk, for a table as the catalog has it, with its filter. It waits for no lock. */
+/* A list of Problem, for a table as the catalog has it, with its filter. It waits for no lock. */
 extern List *capture_risks_of(const Description *table);
 
 #endif

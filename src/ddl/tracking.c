@@ -137,17 +137,6 @@ announce(const Description *old, const Description *current, bool attached, cons
 						quote_literal_cstr(description_name(current))));
 }
 
-static bool
-has_risk(const List *risks, const Risk *risk)
-{
-	ListCell *cell;
-
-	foreach(cell, risks)
-		if (strcmp(((Risk *) lfirst(cell))->message, risk->message) == 0)
-			return true;
-	return false;
-}
-
 /* Tells of the risks that the change brings, and refuses one that no row could get past. */
 static void
 tell_risks(const Tracking *tracking, const Description *old, const Description *current)
@@ -160,17 +149,17 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 
 	if (!route)
 		return;
-	risks = risks_of_table(current, route);
+	risks = risks_of_table(current, route, false);
 	if (old_route && tracking->cause == TRACKING_ROUTE)
 		risks = list_concat(risks, risks_of_new_route(old_route, current, route));
 	else if (old_route)
 	{
-		known = risks_of_table(old, old_route);
-		risks = list_concat(risks, risks_of_change(old, old_route, current, route));
+		known = risks_of_table(old, old_route, false);
+		risks = list_concat(risks, risks_of_change(old, old_route, current, route, false));
 	}
 	foreach(cell, risks)
-		if (!has_risk(known, lfirst(cell)))
-			risks_report(lfirst(cell), ((Risk *) lfirst(cell))->fatal ? ERROR : WARNING);
+		if (!risks_have(known, lfirst(cell)))
+			risks_report(lfirst(cell));
 	if (tracking->cause == TRACKING_COPY && !old && rules_is_listed(current, tracking->patterns) &&
 		has_rows(current->table.oid))
 		ereport(WARNING, errcode(ERRCODE_WARNING),

@@ -25,29 +25,27 @@ note_ages(Health *health, const Event *oldest, Instant now)
 }
 
 /* Why things do not move, where the sender does not say, or NULL. */
-static const char *
-stall(const Health *health, const Delivery *delivery, Instant now, const char **kind)
+static const Problem *
+stall(const Health *health, const Delivery *delivery, Instant now)
 {
 	const Event *oldest = buffer_oldest(delivery->buffer);
 	int64 waited = now - health->oldest_since;
-	const char *obstacle;
+	const Problem *obstacle;
 
-	*kind = "lock";
 	if (waited > LOCK_US && (obstacle = catalog_writer_obstacle()))
 		return obstacle;
-	*kind = "standbys";
+
 	if (now - health->unreplicated_since > STALL_US &&
 		(obstacle = UPSTREAM_ASK(health->upstream, standby_wait, health->unreplicated)))
 		return obstacle;
 	if (oldest && oldest->state == EVENT_STORING && waited > STALL_US)
-		return "waiting for a dead letter or a change of route to reach the synchronous standbys.";
-	*kind = "silence";
+		return PROBLEM(AWAITS_SYNCHRONOUS_STANDBYS);
+
 	if (waited > STALL_US || MILLISECONDS(delivery->commit_age_ms) > STALL_US)
-		return psprintf("Kafka has not acknowledged%s for several seconds: %s. Check the brokers "
-						"and the topic's in-sync replicas.",
-						oldest ? psprintf(" a record for topic \"%s\"", oldest->record.topic.data)
-							   : "",
-						delivery->last_error[0] ? delivery->last_error : "no answer");
+		return PROBLEM(KAFKA_SILENT,
+					   oldest ? psprintf(" a record for topic \"%s\"", oldest->record.topic.data)
+							  : "",
+					   delivery->last_error[0] ? delivery->last_error : "no answer");
 	return NULL;
 }
 
@@ -68,17 +66,16 @@ show_blocked(const Event *event)
 
 	event_id_format(&event->entry.id, id);
 	report_blocked_event(&event->entry.id);
-	report_trouble(RELAY_BLOCKED, id,
-				   psprintf("event %s cannot be delivered: %s. %sSELECT "
-							"pglsn_kafka.skip('%s') makes it a dead letter.",
-							id, event->reason, event->aged ? "" : "on_error is stop; ", id));
+	report_problem(problem_hint(PROBLEM(EVENT_UNDELIVERABLE, id, event->reason),
+								"%sSELECT pglsn_kafka.skip('%s') makes it a dead letter.",
+								event->aged ? "" : "on_error is stop; ", id));
 }
 
 void
 health_check(Health *health, const Delivery *delivery, Instant now, bool at_once)
 {
 	const Event *blocked;
-	const char *kind, *trouble;
+	const Problem *problem;
 
 	if (!at_once && now - health->checked_at < INTERVAL_US &&
 		delivery->state != DELIVERY_RECOVERING &&
@@ -89,20 +86,14 @@ health_check(Health *health, const Delivery *delivery, Instant now, bool at_once
 	if (delivery->state == DELIVERY_OFF)
 		report_no_brokers();
 	else if (delivery->loss[0])
-		report_trouble(RELAY_RETRYING, delivery->loss,
-					   psprintf("%s. Another takes its place. If this repeats, see the server's "
-								"log, and the kernel's for a lack of memory.",
-								delivery->loss));
+		report_problem(
+			problem_detail(PROBLEM(SENDER_LOST, delivery->loss), "Another takes its place."));
 	else if ((blocked = delivery_blocked_event(delivery)) && is_in_front(delivery, blocked))
 		show_blocked(blocked);
 	else if (delivery->trouble)
-		report_trouble(RELAY_RETRYING,
-					   delivery->trouble == TROUBLE_OUTAGE	? "outage"
-					   : delivery->trouble == TROUBLE_TOPIC ? "topic"
-															: "failure",
-					   delivery->trouble_text);
-	else if ((trouble = stall(health, delivery, now, &kind)))
-		report_trouble(RELAY_RETRYING, kind, trouble);
+		report_problem(problem_new(delivery->trouble, delivery->trouble_text));
+	else if ((problem = stall(health, delivery, now)))
+		report_problem(problem);
 	else if (!delivery->answered)
 		report_state(RELAY_STARTING, report_entry->status.last_error_at
 										 ? NULL /* it stays on view */

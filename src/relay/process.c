@@ -25,6 +25,7 @@
 #include "upstream/choice.h"
 #include "worker/report.h"
 #include "worker/worker.h"
+#include "server/problem.h"
 
 PGDLLEXPORT void pglsn_kafka_relay_main(Datum database);
 
@@ -36,7 +37,7 @@ leave(int code, Datum argument)
 
 	if (code != 0)
 	{
-		report_trouble(RELAY_RETRYING, "fatal", "the relay exited; the server's log says why");
+		report_problem(PROBLEM(RELAY_EXITED));
 		worker_note_failure(ERRCODE_INTERNAL_ERROR);
 	}
 	shared_lock(LW_EXCLUSIVE);
@@ -74,9 +75,7 @@ run(void)
 		retention_review_refresh();
 	}
 	if (wal_level < WAL_LEVEL_LOGICAL && start.upstream->brings_host_commits)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("wal_level is too low for the relay"),
-				errhint("Set wal_level = logical and restart the server."));
+		PROBLEM_RAISE(WAL_LEVEL_TOO_LOW);
 
 	/* Pausing must work, whatever else is wrong. */
 	(settings_relay.enabled ? settings_validate : settings_validate_slot)(&settings_relay);

@@ -91,7 +91,7 @@ captured_create(const Description *table, const Description *member, const RowSh
 	describe_images(captured);
 	if (member)
 	{
-		const CaptureProblem *problem = capture_rules_problem(table, member);
+		const Problem *problem = capture_rules_problem(table, member);
 
 		captured->problem = problem ? problem->message : NULL;
 		captured->is_member = member != table;

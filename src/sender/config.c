@@ -67,13 +67,13 @@ config_option_is(const Config *config, const char *name, const char *value)
 }
 
 bool
-failure_set(Failure *failure, FailureKind kind, const char *hint, const char *format, ...)
+failure_set(Failure *failure, ProblemCode code, const char *hint, const char *format, ...)
 {
 	va_list arguments;
 
 	if (failure_is_set(failure))
 		return false;
-	failure->kind = kind;
+	failure->code = code;
 	snprintf(failure->hint, sizeof(failure->hint), "%s", hint ? hint : "");
 	va_start(arguments, format);
 	vsnprintf(failure->message, sizeof(failure->message), format, arguments);

@@ -61,15 +61,19 @@ extern bool config_option_is(const Config *config, const char *name, const char 
 /* Why the sender can do no more. It is set once `message` is not empty. */
 typedef struct Failure
 {
-	FailureKind kind;
+	ProblemCode code;
 	char message[1024];
 	const char *detail;
 	char hint[1024];
 } Failure;
 
 /* The first failure stands. Returns false, for the caller to return. */
-extern bool failure_set(Failure *failure, FailureKind kind, const char *hint, const char *format,
+extern bool failure_set(Failure *failure, ProblemCode code, const char *hint, const char *format,
 						...) __attribute__((format(printf, 4, 5)));
+
+/* The same, with the message that common/problem_codes.h has for the code, and its arguments. */
+#define FAILURE_SET(failure, name, hint, ...)                                                      \
+	failure_set(failure, PROBLEM_##name, hint, problem_format_##name, ##__VA_ARGS__)
 
 static inline bool
 failure_is_set(const Failure *failure)

@@ -78,7 +78,7 @@ finish_serial(Session *session)
 
 	/* Anyone may have written to the topic, and no serial is long. */
 	answer.value.length = MIN(answer.value.length, PROTOCOL_MOST_TO_RELAY / 2);
-	if (serial->failure.kind == FAILURE_OPTIONS)
+	if (failure_is_set(&serial->failure) && problem_effect(serial->failure.code) == EFFECT_BLOCKED)
 		session->failure = serial->failure;
 	else
 		replies_add(&session->dispatch.replies,
@@ -252,7 +252,7 @@ session_work(Session *session)
 	{
 		replies_add(&session->dispatch.replies,
 					&(Message){MESSAGE_FAILED,
-							   .failed = {failure->kind, bytes_of(failure->message),
+							   .failed = {failure->code, bytes_of(failure->message),
 										  bytes_of(failure->detail), bytes_of(failure->hint)}});
 		session->state = SESSION_DONE;
 	}

@@ -34,7 +34,7 @@ typedef struct Session
 	int topics_skipped; /* requests that are not answered yet */
 
 	bool answered;
-	Trouble trouble;
+	ProblemCode trouble;
 	char trouble_text[1536];
 	bool had_trouble;	/* in the last status */
 	int64_t told_spent; /* likewise */

@@ -17,14 +17,13 @@
 
 static const struct
 {
-	const char *name;
-	ProblemEffect effect;
+
 	int sqlstate;
 	const char *detail;
 	const char *hint;
 } kinds[PROBLEM_COUNT] = {
 #define KIND(name, effect, sqlstate, format, detail, hint)                                         \
-	[PROBLEM_##name] = {#name, EFFECT_##effect, ERRCODE_##sqlstate, detail, hint},
+	[PROBLEM_##name] = {ERRCODE_##sqlstate, detail, hint},
 	PROBLEM_CODES(KIND)};
 
 Problem *
@@ -96,31 +95,6 @@ bool
 problem_is_fatal(const Problem *problem)
 {
 	return problem_effect(problem->code) != EFFECT_WARNING;
-}
-
-ProblemEffect
-problem_effect(ProblemCode code)
-{
-	return kinds[code].effect;
-}
-
-const char *
-problem_name(ProblemCode code)
-{
-	char *name = pstrdup(kinds[code].name);
-
-	for (char *at = name; *at; at++)
-		*at = (char) pg_ascii_tolower((unsigned char) *at);
-	return name;
-}
-
-ProblemCode
-problem_find(const char *name)
-{
-	for (int code = PROBLEM_NONE + 1; name && code < PROBLEM_COUNT; code++)
-		if (strcmp(problem_name(code), name) == 0)
-			return code;
-	return PROBLEM_NONE;
 }
 
 char *

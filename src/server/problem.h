@@ -40,16 +40,8 @@ extern Problem *problem_about(Problem *problem, const char *table);
 extern Problem *problem_passing_on(Problem *problem, int sqlstate, const char *detail,
 								   const char *hint);
 
-extern ProblemEffect problem_effect(ProblemCode code);
-
 /* Whether it is more than a warning. */
 extern bool problem_is_fatal(const Problem *problem);
-
-/* Such as "slot_missing". */
-extern const char *problem_name(ProblemCode code);
-
-/* PROBLEM_NONE for NULL, or for a name that no code has. */
-extern ProblemCode problem_find(const char *name);
 
 /* The message, the detail and the hint, as sentences on one line. */
 extern char *problem_text(const Problem *problem);

@@ -121,7 +121,7 @@ typedef struct RelayStatus
 	char blocked_event_id[EVENT_ID_SIZE];
 	char last_error[SHARED_ERROR_SIZE]; /* also says what a starting or waiting relay waits for */
 	TimestampTz last_error_at;
-	char problem[NAMEDATALEN];				  /* the name of last_error's code, or "" for a note */
+	char problem[NAMEDATALEN];				  /* problem_name() of it; valid while it has a time */
 	char serial_problem[SHARED_PROBLEM_SIZE]; /* why Kafka cannot tell a copy;
 												 relay/start/copy_guard.h */
 	TimestampTz stats_reset;

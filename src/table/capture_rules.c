@@ -3,48 +3,33 @@
 #include "table/capture_rules.h"
 #include "table/stored_json.h"
 
-CaptureProblem *
-capture_rules_new_problem(const char *message, const char *hint)
-{
-	CaptureProblem *problem = palloc(sizeof(CaptureProblem));
-
-	*problem = (CaptureProblem){message, hint};
-	return problem;
-}
-
-static CaptureProblem *
+static Problem *
 outside_identity(const Description *member, const char *column, const char *use,
 				 const char *other_way)
 {
 	const char *name = description_name(member);
 
-	return capture_rules_new_problem(
-		psprintf("column \"%s\" of table %s is in its capture's %s, but not in its "
-				 "replica identity, so a delete would not have it",
-				 column, name, use),
-		psprintf("Run ALTER TABLE %s REPLICA IDENTITY FULL, or %s.", name, other_way));
+	return problem_hint(PROBLEM(CAPTURE_OUTSIDE_IDENTITY, column, name, use),
+						"Run ALTER TABLE %s REPLICA IDENTITY FULL, or %s.", name, other_way);
 }
 
-CaptureProblem *
+Problem *
 capture_rules_problem(const Description *captured, const Description *member)
 {
 	const char *name = description_name(member);
 	ListCell *cell;
 
 	if (member->unlogged)
-		return capture_rules_new_problem(
-			psprintf("table %s is unlogged, so its changes never reach the WAL", name),
-			psprintf("A captured table must be logged: ALTER TABLE %s SET LOGGED.", name));
+		return problem_hint(PROBLEM(CAPTURE_UNLOGGED, name),
+							"A captured table must be logged: ALTER TABLE %s SET LOGGED.", name);
 	if (member->has_full_identity)
 		return NULL;
 	if (!member->identity)
-		return capture_rules_new_problem(
-			psprintf("table %s has no replica identity, so its updates and deletes "
-					 "do not say which row they change",
-					 name),
-			psprintf(
-				"Run ALTER TABLE %s REPLICA IDENTITY FULL. Or use DEFAULT with a primary key, or USING INDEX with a unique index; neither may be deferrable.",
-				name));
+		return problem_hint(
+			PROBLEM(CAPTURE_LACKS_IDENTITY, name),
+			"Run ALTER TABLE %s REPLICA IDENTITY FULL. Or use DEFAULT with a primary "
+			"key, or USING INDEX with a unique index; neither may be deferrable.",
+			name);
 	foreach(cell, captured->capture->key)
 		if (names_find(member->identity, lfirst(cell)) < 0)
 			return outside_identity(member, lfirst(cell), "key",

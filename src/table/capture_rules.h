@@ -5,19 +5,11 @@
 #ifndef PGLSN_TABLE_CAPTURE_RULES_H
 #define PGLSN_TABLE_CAPTURE_RULES_H
 
+#include "server/problem.h"
 #include "table/description.h"
 
-typedef struct CaptureProblem
-{
-	const char *message;
-	const char *hint;
-} CaptureProblem;
-
-extern CaptureProblem *capture_rules_new_problem(const char *message, const char *hint);
-
 /* For the captured table itself or a partition, whichever holds rows. NULL if it is fit. */
-extern CaptureProblem *capture_rules_problem(const Description *captured,
-											 const Description *member);
+extern Problem *capture_rules_problem(const Description *captured, const Description *member);
 
 /* Whether a change from the first, which may be NULL, is one that the relay had to know of. */
 extern bool capture_rules_differ(const Description *old, const Description *current);

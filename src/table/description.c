@@ -11,6 +11,7 @@
 
 #include "table/description.h"
 #include "table/template.h"
+#include "server/problem.h"
 
 #define DESCRIPTION_FORMAT 1
 
@@ -236,9 +237,7 @@ description_parse(Oid table, const char *json)
 	Description *description;
 
 	if (!stored || stored->format != DESCRIPTION_FORMAT)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("the stored description of table %u is in an unknown format", table),
-				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
+		PROBLEM_RAISE(DESCRIPTION_UNKNOWN, table);
 	description = &stored->description;
 	description->table.oid = table;
 	description->column_count = list_length(stored->columns);

@@ -12,6 +12,7 @@
 #include "upstream/upstream.h"
 #include "worker/report.h"
 #include "worker/worker.h"
+#include "server/problem.h"
 
 #define RELEASE_TIMEOUT_MS 1500
 #define LONGEST_RELEASE_NAP_MS 20
@@ -43,12 +44,11 @@ upstream_require_plugin(const char *name, const SlotInfo *slot, DecoderKind othe
 {
 	if (strcmp(slot->plugin, settings_plugin_name(DECODER_WAL2JSON)) != 0 &&
 		strcmp(slot->plugin, settings_plugin_name(other)) != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("slot \"%s\" uses plugin \"%s\", which the relay cannot read", name,
-					   slot->plugin),
-				errhint("Run SELECT pg_copy_logical_replication_slot('%s', 'new_slot', false, "
-						"'%s') and set pglsn_kafka.slot = 'new_slot'.",
-						name, settings_plugin_name(advised)));
+		problem_raise(
+			problem_hint(PROBLEM(SLOT_OF_OTHER_PLUGIN, name, slot->plugin),
+						 "Run SELECT pg_copy_logical_replication_slot('%s', 'new_slot', false, "
+						 "'%s') and set pglsn_kafka.slot = 'new_slot'.",
+						 name, settings_plugin_name(advised)));
 }
 
 void
@@ -61,10 +61,7 @@ upstream_await_release(Upstream *upstream, const char *name)
 		 nap = Min(nap + 1, LONGEST_RELEASE_NAP_MS))
 	{
 		if (clock_now() >= deadline)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("slot \"%s\" is in use by process %d%s", name, slot.active_pid,
-						   upstream->of_server),
-					errhint("Stop the other reader; the relay will then go on by itself."));
+			PROBLEM_RAISE(SLOT_IN_USE, name, slot.active_pid, upstream->of_server);
 		worker_sleep(nap);
 	}
 }

@@ -33,6 +33,7 @@
 #include "settings/values.h"
 #include "source/stream.h"
 #include "store/installation.h"
+#include "server/problem.h"
 
 typedef struct Upstream Upstream;
 
@@ -70,16 +71,16 @@ typedef struct UpstreamMethods
 	 * Loads what this database has stored about its upstream, in the caller's transaction. Returns
 	 * a break if pglsn_kafka.remote has been set or reset since.
 	 */
-	const char *(*recall)(Upstream *upstream);
+	Problem *(*recall)(Upstream *upstream);
 
 	/* Fills in the Upstream's identity. Nothing before this call waits for another server. */
 	void (*connect)(Upstream *upstream, const char *slot);
 
 	/* A break if this is another cluster or database, or lacks WAL. The file may be NULL. */
-	const char *(*compare_server)(Upstream *upstream, const PositionFile *file);
+	Problem *(*compare_server)(Upstream *upstream, const PositionFile *file);
 
 	/* A break that only reading the slot from `confirmed` on can show. The slot must be free. */
-	const char *(*compare_wal)(Upstream *upstream, const PositionFile *file, XLogRecPtr confirmed);
+	Problem *(*compare_wal)(Upstream *upstream, const PositionFile *file, XLogRecPtr confirmed);
 
 	/* Raises an error if the list of tables looks so wrong that it would discard a slot's backlog.
 	 */
@@ -159,9 +160,9 @@ typedef struct UpstreamMethods
 
 	/*
 	 * The server sends no WAL that a standby in its synchronized_standby_slots lacks. Returns NULL
-	 * if they all have `lsn`, and otherwise words for the relay's state.
+	 * if they all have `lsn`, and otherwise the problem for the relay's state.
 	 */
-	const char *(*standby_wait)(const Upstream *upstream, XLogRecPtr lsn);
+	Problem *(*standby_wait)(const Upstream *upstream, XLogRecPtr lsn);
 
 	/* Commits, by which one WAL is told from another */
 
@@ -230,9 +231,6 @@ extern bool upstream_find_slot(Upstream *upstream, const char *name, SlotInfo *s
 
 /* Gives the slot's last reader a moment to let go, and raises an error if it does not. */
 extern void upstream_await_release(Upstream *upstream, const char *name);
-
-#define UPSTREAM_OWN_SLOT_HINT                                                                     \
-	"Give each database a pglsn_kafka.slot of its own, or leave it unset."
 
 /* For `require_readable`: the plugin must be wal2json or `other`. */
 extern void upstream_require_plugin(const char *name, const SlotInfo *slot, DecoderKind other,

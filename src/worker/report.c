@@ -23,12 +23,15 @@ is_trouble(RelayState state)
 	return state == RELAY_RETRYING || state == RELAY_BLOCKED;
 }
 
+/* `code` is that of the problem which `text` words, or PROBLEM_NONE if the text is a note or NULL.
+ */
 static void
-publish_state(RelayState state, const char *text)
+publish_state(RelayState state, ProblemCode code, const char *text)
 {
 	RelayStatus *status = &report_entry->status;
 	char message[SHARED_ERROR_SIZE];
 
+	Assert(is_trouble(state) == (code != PROBLEM_NONE));
 	if (text)
 		encoding_publish(message, sizeof(message), text);
 	shared_lock(LW_EXCLUSIVE);
@@ -41,7 +44,10 @@ publish_state(RelayState state, const char *text)
 
 	/* An error stays on view after it has healed. A note, which has no time, does not. */
 	if (is_trouble(state))
+	{
 		status->last_error_at = GetCurrentTimestamp();
+		strlcpy(status->problem, problem_name(code), NAMEDATALEN);
+	}
 	else if (!text && !status->last_error_at)
 		status->last_error[0] = '\0';
 	if (state != RELAY_BLOCKED)
@@ -69,10 +75,10 @@ report_state(RelayState state, const char *note)
 	if (!shows_last_failure())
 	{
 		trouble_hash = 0;
-		publish_state(state, note);
+		publish_state(state, PROBLEM_NONE, note);
 	}
 	else if (note)
-		publish_state(RELAY_RETRYING, note);
+		publish_state(RELAY_RETRYING, PROBLEM_STILL_STARTING, note);
 	else
 		is_held_back = state == RELAY_STREAMING;
 }
@@ -85,17 +91,14 @@ report_no_brokers(void)
 		report_state(RELAY_WAITING, "waiting for pglsn_kafka.brokers to be set");
 }
 
-/* Shows the trouble, and returns whether it is time to log it. */
+/* Counts the problem whose hash this is, and returns whether it is time to log it. */
 static bool
-publish_trouble(RelayState state, const char *kind, const char *text)
+count_problem(uint32 hash)
 {
 	RestartState *restart_state = &report_entry->control.restart_state;
-	uint32 hash = hash_bytes((const unsigned char *) kind, (int) strlen(kind)) | 1;
 	TimestampTz now = GetCurrentTimestamp();
 	bool due;
 
-	is_held_back = false;
-	publish_state(state, text);
 	shared_lock(LW_EXCLUSIVE);
 	due = hash != restart_state->logged_hash ||
 		  TimestampDifferenceExceeds(restart_state->logged_at, now, REPEAT_LOG_MS);
@@ -111,39 +114,32 @@ publish_trouble(RelayState state, const char *kind, const char *text)
 }
 
 void
-report_trouble(RelayState state, const char *kind, const char *text)
-{
-	if (publish_trouble(state, kind, text))
-		ereport(WARNING, errmsg("pglsn_kafka relay of database \"%s\" is %s: %s",
-								report_entry->status.database, shared_state_name(state), text));
-}
-
-bool
-report_is_transient(int code)
-{
-	return problem_is_transient(code);
-}
-
-void
 report_problem(const Problem *problem)
 {
+	Problem shown = *problem;
 	ProblemEffect effect = problem_effect(problem->code);
-	bool is_retrying = effect == EFFECT_BLOCKED || effect == EFFECT_NEEDS_CALL
-						   ? false
-						   : effect == EFFECT_RETRYING || problem_is_transient(problem->sqlstate);
-	RelayState state = is_retrying ? RELAY_RETRYING : RELAY_BLOCKED;
-	const char *name = problem_name(problem->code);
-	Problem logged = *problem;
+	RelayState state;
+	uint32 hash;
 
-	shared_lock(LW_EXCLUSIVE);
-	strlcpy(report_entry->status.problem, name, NAMEDATALEN);
-	shared_unlock();
-	logged.message =
+	/* The manual has no heading for a problem that was not expected to stop a relay. */
+	if (effect == EFFECT_WARNING || effect == EFFECT_REFUSAL)
+		effect = problem_effect(shown.code = PROBLEM_SERVER_ERROR);
+	state = (effect == EFFECT_BY_SQLSTATE ? problem_is_transient(problem->sqlstate)
+										  : effect == EFFECT_RETRYING)
+				? RELAY_RETRYING
+				: RELAY_BLOCKED;
+	hash =
+		state == RELAY_BLOCKED
+			? hash_bytes((const unsigned char *) problem->message, (int) strlen(problem->message))
+			: hash_combine(hash_bytes_uint32(shown.code), hash_bytes_uint32(problem->sqlstate));
+	is_held_back = false;
+	publish_state(state, shown.code, problem_text(problem));
+	if (!count_problem(hash | 1))
+		return;
+	shown.message =
 		psprintf("pglsn_kafka relay of database \"%s\" is %s: %s", report_entry->status.database,
 				 shared_state_name(state), problem->message);
-	if (publish_trouble(state, state == RELAY_BLOCKED ? problem->message : name,
-						problem_text(problem)))
-		problem_report(&logged, WARNING);
+	problem_report(&shown, WARNING);
 }
 
 void
@@ -161,12 +157,6 @@ report_blocked_event(const EventId *id)
 	if (id)
 		event_id_format(id, report_entry->status.blocked_event_id);
 	shared_unlock();
-}
-
-void
-report_raise_gap(const char *problem)
-{
-	PROBLEM_RAISE(REMOTE_ROWS_MISSED, problem);
 }
 
 void

@@ -22,19 +22,16 @@ extern void report_state(RelayState state, const char *note);
 extern void report_no_brokers(void);
 
 /*
- * The relay is retrying or blocked. Trouble of the same `kind` is logged only now and then, however
- * its text varies.
+ * The only way into `retrying` and `blocked`; the problem's effect says which. While one problem
+ * lasts it is logged every five minutes. A relay that is retrying may word it differently each
+ * time, so there the code says whether it is the same one.
  */
 extern void report_problem(const Problem *problem);
-extern void report_trouble(RelayState state, const char *kind, const char *text);
+
+/* The same, for the error that ends this relay. */
 extern void report_error(const ErrorData *error);
 
-/* Whether an error with this SQLSTATE may pass by itself. */
-extern bool report_is_transient(int code);
 extern void report_blocked_event(const EventId *id);
-
-/* Raises the error that only reset_slot() clears. */
-extern NORETURN void report_raise_gap(const char *problem);
 
 extern void report_source(bool is_remote);
 extern void report_new_wal(void); /* in which the LSNs that were published mean nothing */

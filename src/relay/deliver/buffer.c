@@ -10,6 +10,7 @@
 #include "relay/deliver/buffer.h"
 #include "server/compat.h"
 #include "server/encoding.h"
+#include "server/problem.h"
 
 /* What the sender and librdkafka allocate for a record, and for each further header. */
 #define SENDER_OVERHEAD 640
@@ -22,8 +23,8 @@ static void *
 allocated(void *pointer, size_t size)
 {
 	if (!pointer)
-		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"),
-				errdetail("Failed on a request of %zu bytes for an event.", size));
+		problem_raise(problem_detail(PROBLEM(OUT_OF_MEMORY),
+									 "Failed on a request of %zu bytes for an event.", size));
 	return pointer;
 }
 

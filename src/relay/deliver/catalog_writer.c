@@ -28,6 +28,7 @@
 #include "route/headers.h"
 #include "server/packing.h"
 #include "server/encoding.h"
+#include "server/problem.h"
 
 #define BATCH_EVENTS 2000
 #define BATCH_INTERVAL_MS 20
@@ -225,9 +226,7 @@ store_letter(SPIPlanPtr plan, const Event *event)
 	/* A trigger has dropped the row, which is all that is left of the event. */
 	sql_execute_past_triggers(plan, values, nulls);
 	if (SPI_processed != 1)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("a trigger on pglsn_kafka.dead_letters kept event %s from being stored", id),
-				errhint("Drop the trigger, make it an AFTER trigger, or have it return NEW."));
+		PROBLEM_RAISE(DEAD_LETTER_SWALLOWED, id);
 	return true;
 }
 
@@ -272,7 +271,7 @@ lock_for_batch(const Event *end)
 		   (!changes || try_lock("source_history", RowExclusiveLock));
 }
 
-static char *
+static Problem *
 describe_lock(const char *table)
 {
 	const char *holders;
@@ -285,13 +284,11 @@ describe_lock(const char *table)
 					  "AccessExclusive)Lock$'",
 					  OID_TEXT(sql_own_table(table))));
 	sql_commit();
-	return psprintf(
-		"waiting for a lock on table pglsn_kafka.%s, which %s%s holds or waits for. See "
-		"pg_stat_activity and pg_prepared_xacts.",
-		table, holders ? "process " : "another transaction", holders ? holders : "");
+	return PROBLEM(TABLE_LOCKED, table,
+				   holders ? psprintf("process %s", holders) : "another transaction");
 }
 
-char *
+Problem *
 catalog_writer_obstacle(void)
 {
 	return locked_table ? describe_lock(locked_table) : NULL;
@@ -406,7 +403,7 @@ await_reading(void)
 		 sql_begin())
 	{
 		sql_commit();
-		report_trouble(RELAY_RETRYING, "lock", describe_lock("dead_letters"));
+		report_problem(describe_lock("dead_letters"));
 		worker_sleep(LOCK_RETRY_MS);
 	}
 }

@@ -7,6 +7,7 @@
 
 #include "common/clock.h"
 #include "relay/deliver/buffer.h"
+#include "server/problem.h"
 
 /* Takes a change to a table, a lost chunk, or an event that has its reason. */
 extern void catalog_writer_add(Event *event);
@@ -21,8 +22,8 @@ extern bool catalog_writer_has_unstored(void);
 extern uint64 catalog_writer_added(void);
 extern uint64 catalog_writer_settled(void);
 
-/* The lock that keeps it from storing, in words, or NULL. */
-extern char *catalog_writer_obstacle(void);
+/* The lock that keeps it from storing, or NULL. */
+extern Problem *catalog_writer_obstacle(void);
 
 /* The end of its last commit that has reached the standbys, or invalid. */
 extern XLogRecPtr catalog_writer_last_safe_write(void);

@@ -268,18 +268,14 @@ take_failure(Delivery *delivery, Failed failed)
 {
 	RestartState *next;
 
-	if (failed.kind == FAILURE_FENCED && fencing_may_be_by_predecessor(&delivery->claim))
-	{
-		failed.kind = FAILURE_FENCED_OR_LATE;
-		failed.hint =
-			bytes_of("This server has just taken over, so that may have been the old "
-					 "primary. The relay goes on unless another has claimed the position.");
-	}
+	if (failed.code == PROBLEM_FENCED && fencing_may_be_by_predecessor(&delivery->claim))
+		failed.code = PROBLEM_FENCED_AT_TAKEOVER;
 	next = &worker_lock_control()->restart_state;
-	next->needs_person = failed.kind == FAILURE_FENCED;
-	next->needs_reload = failed.kind == FAILURE_COMMIT_TOO_LARGE;
-	next->small_transactions |= failed.kind == FAILURE_TOO_MANY_COMMITS;
-	if (failed.kind == FAILURE_FENCED || failed.kind == FAILURE_FENCED_OR_LATE)
+	next->needs_person = failed.code == PROBLEM_FENCED;
+	next->needs_reload = failed.code == PROBLEM_COMMIT_TOO_LARGE;
+	next->small_transactions |= failed.code == PROBLEM_KAFKA_TRANSACTION_TOO_FULL;
+	if (failed.code == PROBLEM_FENCED || failed.code == PROBLEM_FENCED_AT_TAKEOVER ||
+		failed.code == PROBLEM_FENCED_OR_LATE)
 		next->pause_ms = FENCED_PAUSE_MS;
 	shared_unlock();
 	sender_link_raise(&delivery->link, &failed);
@@ -363,7 +359,7 @@ take_loss(Delivery *delivery, Instant now)
 	delivery->start_at = now + backoff_us(++delivery->losses, MOST_BACKOFF_MS);
 	delivery->state = DELIVERY_RECOVERING;
 	delivery->refused = NULL;
-	delivery->trouble = TROUBLE_NONE;
+	delivery->trouble = PROBLEM_NONE;
 	delivery->skips_unanswered = 0;
 	copy_guard_note_loss(&delivery->guard);
 	tickets_void_all(&delivery->tickets);

@@ -73,7 +73,7 @@ typedef struct Delivery
 	Instant start_at;
 	char loss[sizeof(((SenderLink *) 0)->loss)]; /* until another sender has reached Kafka */
 	bool answered;								 /* by a broker, at some time */
-	Trouble trouble;
+	ProblemCode trouble;
 	char trouble_text[SHARED_ERROR_SIZE];
 	char last_error[512];
 	uint32 commit_age_ms;

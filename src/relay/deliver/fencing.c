@@ -5,6 +5,7 @@
 #include "server/timelines.h"
 #include "server/sql.h"
 #include "worker/worker.h"
+#include "server/problem.h"
 
 /* Several times as long as a sender goes on asking for the id. */
 #define HANDOVER_US SECONDS(60)
@@ -138,13 +139,8 @@ read_position(SenderLink *link, MessageType request, const Start *start, XLogRec
 						 (CommitFingerprint){position.witness_lsn, position.fingerprint});
 	standing = kafka_position_judge(&position, &own, reached);
 	if (standing != STANDING_OURS && !start->installation.take_over)
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("the position in Kafka for transactional id \"%s\" is from another history: %s",
-				   link->configuration.transactional_id.data, describe(standing, &position, &own)),
-			errhint("If this server is the one to publish, stop the other and call "
-					"pglsn_kafka.reset_slot(). If both are, give this one its own "
-					"pglsn_kafka.transactional_id."));
+		PROBLEM_RAISE(POSITION_OF_OTHER_HISTORY, link->configuration.transactional_id.data,
+					  describe(standing, &position, &own));
 	return position;
 }
 
@@ -231,7 +227,5 @@ fencing_take_late(Claim *claim, SenderLink *link, Start *start)
 
 	fencing_take(claim, link, start);
 	if (start->file.delivered != delivered || claim->queued != queued)
-		ereport(ERROR, errcode(ERRCODE_TRANSACTION_ROLLBACK),
-				errmsg("Kafka has some of the events that the relay has read"),
-				errhint("The relay starts again after those by itself."));
+		PROBLEM_RAISE(POSITION_AHEAD);
 }

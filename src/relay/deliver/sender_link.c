@@ -18,6 +18,7 @@
 #include "settings/kafka/kafka_options.h"
 #include "settings/kafka/new_topics.h"
 #include "settings/registry_url.h"
+#include "server/problem.h"
 
 #define SILENCE_SECONDS 5
 #define AWAIT_MS 20
@@ -231,13 +232,8 @@ start_process(SenderProcess *process)
 	}
 	end_process(process, 0);
 	if (error == ENOENT || error == EACCES || error == ENOEXEC)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FILE),
-				errmsg("could not run \"%s\": %s", path, strerror(error)),
-				errhint("Install the whole extension again. The program belongs beside the "
-						"library, where the server's user must be able to run it."));
-	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_RESOURCES),
-			errmsg("could not run \"%s\": %s", path, strerror(error)),
-			errhint("Check the server's free memory, and its limits on processes and files."));
+		PROBLEM_RAISE(SENDER_MISSING, path, strerror(error));
+	PROBLEM_RAISE(SENDER_NOT_STARTED, path, strerror(error));
 }
 
 void
@@ -284,15 +280,15 @@ sender_link_distrust(SenderLink *link)
 {
 	byte_queue_consume(&link->in, byte_queue_length(&link->in));
 	if (link->state == LINK_GREETING || link->state == LINK_OPEN)
-		end(link, "the sender process sent a message that makes no sense, and was killed");
+		end(link, "sent a message that makes no sense, and was killed");
 }
 
 static void
 check_memory(const SenderLink *link)
 {
 	if (link->in.out_of_memory || link->out.out_of_memory)
-		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"),
-				errdetail("Failed on a message to or from the sender process."));
+		problem_raise(problem_detail(PROBLEM(OUT_OF_MEMORY),
+									 "Failed on a message to or from the sender process."));
 }
 
 void
@@ -336,8 +332,8 @@ explain_exit(SenderLink *link)
 									 pg_strsignal(WTERMSIG(status)))
 						  : psprintf("exited with code %d", WEXITSTATUS(status));
 
-	snprintf(link->loss, sizeof(link->loss), "the sender process %s%s%s", how,
-			 link->last_words[0] ? ": " : "", link->last_words);
+	snprintf(link->loss, sizeof(link->loss), "%s%s%s", how, link->last_words[0] ? ": " : "",
+			 link->last_words);
 }
 
 void
@@ -363,8 +359,7 @@ sender_link_listen(SenderLink *link, Instant now)
 	if (transfer == TRANSFER_CLOSED)
 		end(link, NULL);
 	else if (link->silence_us > SECONDS(SILENCE_SECONDS))
-		end(link, "the sender process did not answer for " CppAsString2(
-					  SILENCE_SECONDS) " seconds, and was killed");
+		end(link, "did not answer for " CppAsString2(SILENCE_SECONDS) " seconds, and was killed");
 }
 
 static void
@@ -373,12 +368,11 @@ take_hello(SenderLink *link, const Hello *hello)
 	snprintf(link->release, sizeof(link->release), "%s", sender_link_text(link, hello->release));
 	snprintf(link->library, sizeof(link->library), "%s", sender_link_text(link, hello->library));
 	if (hello->protocol != PROTOCOL_VERSION)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("\"%s\" is of another version than the loaded library", program_path()),
-				errdetail("It is version %s, with protocol %u. The library is version %s, with "
-						  "protocol %d.",
-						  link->release, hello->protocol, EXTENSION_VERSION, PROTOCOL_VERSION),
-				errhint(SENDER_VERSION_HINT));
+		problem_raise(
+			problem_detail(PROBLEM(SENDER_OF_OTHER_VERSION, program_path()),
+						   "It is version %s, with protocol %u. The library is version %s, with "
+						   "protocol %d.",
+						   link->release, hello->protocol, EXTENSION_VERSION, PROTOCOL_VERSION));
 	link->state = LINK_OPEN;
 	sender_link_send(link, &(Message){MESSAGE_CONFIGURE, .configure = link->configuration});
 }
@@ -408,27 +402,17 @@ sender_link_next(SenderLink *link, Message *message)
 void
 sender_link_raise(const SenderLink *link, const Failed *failed)
 {
-	static const int codes[] = {[FAILURE_KAFKA] = ERRCODE_CONNECTION_FAILURE,
-								[FAILURE_OPTIONS] = ERRCODE_INVALID_PARAMETER_VALUE,
-								[FAILURE_POSITION_TOPIC] = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-								[FAILURE_FENCED] = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-								[FAILURE_FENCED_OR_LATE] = ERRCODE_CONNECTION_FAILURE,
-								[FAILURE_COMMIT_TOO_LARGE] = ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-								[FAILURE_TOO_MANY_COMMITS] = ERRCODE_CONNECTION_FAILURE};
+	Problem *problem = problem_new(failed->code, sender_link_text(link, failed->message));
 
-	ereport(ERROR, errcode(codes[failed->kind]),
-			errmsg_internal("%s", sender_link_text(link, failed->message)),
-			failed->detail.length ? errdetail_internal("%s", sender_link_text(link, failed->detail))
-								  : 0,
-			failed->hint.length ? errhint("%s", sender_link_text(link, failed->hint)) : 0);
+	problem_raise(problem_passing_on(problem, problem->sqlstate,
+									 sender_link_text(link, failed->detail),
+									 sender_link_text(link, failed->hint)));
 }
 
 void
 sender_link_raise_loss(const SenderLink *link)
 {
-	ereport(
-		ERROR, errcode(ERRCODE_CONNECTION_FAILURE), errmsg_internal("%s", link->loss),
-		errhint("If this repeats, see the server's log, and the kernel's for a lack of memory."));
+	PROBLEM_RAISE(SENDER_LOST, link->loss);
 }
 
 void

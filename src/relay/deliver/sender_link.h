@@ -46,7 +46,7 @@ typedef struct SenderLink
 	char release[32]; /* the sender's, and its librdkafka's */
 	char library[32];
 	char last_words[256];
-	char loss[512];
+	char loss[512]; /* such as "exited with code 1" */
 } SenderLink;
 
 /* Reads the options, which may raise an error. What it keeps is in the current memory context. */

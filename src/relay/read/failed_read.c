@@ -3,16 +3,15 @@
 #include "relay/read/failed_read.h"
 #include "worker/report.h"
 #include "worker/worker.h"
+#include "server/problem.h"
 
 static NORETURN void
 deliver_first(XLogRecPtr end, const ErrorData *error)
 {
 	worker_lock_control()->restart_state.deliver_first = end;
 	shared_unlock();
-	ereport(ERROR, errcode(ERRCODE_TRANSACTION_ROLLBACK),
-			errmsg("the relay cannot read beyond %X/%X, and first delivers what commits before",
-				   LSN_FORMAT_ARGS(end)),
-			errdetail_internal("The reason: %s.", error->message));
+	problem_raise(problem_detail(PROBLEM(READ_DEFERRED, LSN_FORMAT_ARGS(end)), "The reason: %s.",
+								 error->message));
 }
 
 int
@@ -29,7 +28,7 @@ failed_read_try(StreamReader *reader, XLogRecPtr delivered, bool *more)
 	{
 		ErrorData *error;
 
-		if (report_is_transient(geterrcode()))
+		if (problem_is_transient(geterrcode()))
 			PG_RE_THROW();
 		MemoryContextSwitchTo(context);
 		error = CopyErrorData();

@@ -21,6 +21,7 @@
 #include "upstream/remote/link.h"
 #include "upstream/remote/review.h"
 #include "worker/worker.h"
+#include "server/problem.h"
 
 #define BEHIND_BYTES (256 * 1024)
 #define CHANGES_PER_TURN 1000
@@ -402,9 +403,7 @@ take_message(StreamReader *reader, const Change *change)
 	}
 	is_new = wal_message_has_seal(message, seal_for(&reader->sealer, reader->events.xid));
 	if (is_new && message.data[0] != reader->sealer.version)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("an event in the WAL is in an unknown format"),
-				errhint("Install the version of pglsn_kafka that wrote it, or a later one."));
+		PROBLEM_RAISE(EVENT_FORMAT_UNKNOWN);
 	if (!is_new &&
 		!(honours_old_seal(reader, change->lsn) &&
 		  wal_message_has_seal(message, seal_for(&reader->old_sealer, reader->events.xid))))

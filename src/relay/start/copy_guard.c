@@ -201,7 +201,7 @@ copy_guard_look(CopyGuard *guard)
 	start_read(guard);
 	sender_link_await(guard->link, MESSAGE_SERIAL_ANSWER, &reply, worker_idle);
 	if (reply.serial_answer.outcome == SERIAL_NO_BROKER)
-		sender_link_raise(guard->link, &(Failed){.kind = FAILURE_KAFKA,
+		sender_link_raise(guard->link, &(Failed){.code = PROBLEM_NO_BROKER,
 												 .message = reply.serial_answer.problem,
 												 .hint = reply.serial_answer.hint});
 	if (reply.serial_answer.outcome == SERIAL_DONE)

@@ -21,6 +21,7 @@
 #include "store/sources.h"
 #include "worker/report.h"
 #include "worker/worker.h"
+#include "server/problem.h"
 
 /* One call of start_position_find(). */
 typedef struct Survey
@@ -32,16 +33,26 @@ typedef struct Survey
 	Installation before; /* as it was read */
 	PositionFile *file;
 	SlotInfo slot;
-	const char *other_wal; /* why the origin is START_ORIGIN_OTHER_WAL */
+	const Problem *other_wal; /* why the origin is START_ORIGIN_OTHER_WAL */
 	uint64 reset_ticket;
 	Problem *start_lsn_problem; /* raised only when the setting would be applied */
 } Survey;
 
-static const char *const origin_problems[] = {
-	[START_ORIGIN_DUMP] = "the extension was restored from a dump",
-	[START_ORIGIN_OTHER_CLUSTER] =
-		"the database came from another cluster, as it does with pg_upgrade",
-	[START_ORIGIN_OTHER_DATABASE] = "the database is a copy of another"};
+static const Problem *
+problem_of_origin(const Survey *survey)
+{
+	switch (survey->facts.origin)
+	{
+		case START_ORIGIN_DUMP:
+			return PROBLEM(RESTORED_FROM_DUMP);
+		case START_ORIGIN_OTHER_CLUSTER:
+			return PROBLEM(OTHER_CLUSTER);
+		case START_ORIGIN_OTHER_DATABASE:
+			return PROBLEM(OTHER_DATABASE);
+		default:
+			return survey->other_wal;
+	}
+}
 
 static bool
 is_reset(const Survey *survey)
@@ -53,15 +64,11 @@ static NORETURN void
 raise_slot_gap(StartGap gap, const char *name, const SlotInfo *slot, XLogRecPtr reached)
 {
 	if (gap == START_GAP_SLOT_MISSING)
-		report_raise_gap(psprintf(
-			"slot \"%s\" does not exist: it was dropped, or did not survive a failover", name));
+		PROBLEM_RAISE(SLOT_MISSING, name);
 	if (gap == START_GAP_SLOT_INVALIDATED)
-		report_raise_gap(psprintf("slot \"%s\" was invalidated: %s", name, slot->invalidated));
+		PROBLEM_RAISE(SLOT_INVALIDATED, name, slot->invalidated);
 	Assert(gap == START_GAP_SLOT_AHEAD);
-	report_raise_gap(
-		psprintf("slot \"%s\" was recreated or advanced: it is at %X/%X, but the relay had "
-				 "reached only %X/%X",
-				 name, LSN_FORMAT_ARGS(slot->confirmed_lsn), LSN_FORMAT_ARGS(reached)));
+	PROBLEM_RAISE(SLOT_AHEAD, name, LSN_FORMAT_ARGS(slot->confirmed_lsn), LSN_FORMAT_ARGS(reached));
 }
 
 static StartSlot
@@ -99,11 +106,11 @@ read_reset_request(Survey *survey)
 }
 
 static void
-note_other_wal(Survey *survey, const char *problem)
+note_other_wal(Survey *survey, const Problem *problem)
 {
 	if (!problem)
 		return;
-	survey->other_wal = pstrdup(problem);
+	survey->other_wal = problem_new(problem->code, pstrdup(problem->message));
 	survey->facts.origin = START_ORIGIN_OTHER_WAL;
 	survey->facts.file = START_FILE_NONE;
 }
@@ -122,7 +129,7 @@ static void
 read_installation(Survey *survey)
 {
 	Installation *installation = survey->installation;
-	const char *other_kind;
+	const Problem *other_kind;
 
 	bootstrap_slot_await_extension(survey->upstream, installation);
 	memcpy(&survey->before, installation, sizeof(Installation));
@@ -298,8 +305,7 @@ follow_decisions(Survey *survey)
 				copy_guard_raise(facts->copy, survey->file);
 			case START_GAP:
 				if (decision.gap == START_GAP_ORIGIN)
-					report_raise_gap(survey->other_wal ? survey->other_wal
-													   : origin_problems[facts->origin]);
+					problem_raise(problem_of_origin(survey));
 				raise_slot_gap(decision.gap, facts->slot_name, &survey->slot, decision.reached);
 			case START_INSPECT_SLOT:
 				if (!survey->is_connected)
@@ -326,11 +332,7 @@ apply_start_lsn(Survey *survey, const StartDecision *decision)
 
 	setting_problem_raise("start_lsn", survey->start_lsn_problem);
 	if (decision->skip == START_SKIP_BEYOND_WAL)
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("pglsn_kafka.start_lsn %X/%X is beyond the end of WAL", LSN_FORMAT_ARGS(wanted)),
-			errdetail("Events not yet written would be skipped."),
-			errhint("Use an LSN of this cluster, or reset the setting."));
+		PROBLEM_RAISE(START_LSN_BEYOND_WAL, LSN_FORMAT_ARGS(wanted));
 	else if (decision->skip == START_SKIP_PASSED)
 		ereport(
 			WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

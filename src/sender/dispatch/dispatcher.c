@@ -238,42 +238,49 @@ dispatcher_stuck_record(const Dispatch *dispatch, int64_t patience_us)
 	return first && !(blocked && blocked->sequence < first->sequence) ? first : blocked;
 }
 
+/* The message of a code, followed by advice. */
+#define DESCRIBE(name, advice, ...)                                                                \
+	(snprintf(text, size, problem_format_##name, __VA_ARGS__), append(text, size, advice),         \
+	 PROBLEM_##name)
+
 static void
+append(char *text, size_t size, const char *more)
+{
+	snprintf(text + strlen(text), size - strlen(text), "%s", more);
+}
+
+static ProblemCode
 describe_obstacle(const Dispatch *dispatch, const Topic *topic, char *text, size_t size)
 {
-	char advice[ADMIN_WORDS_SIZE + 128] =
+	char remedy[ADMIN_WORDS_SIZE + 128] =
 		"Create it, or set pglsn_kafka.new_topics to have it created, or "
 		"pglsn_kafka.missing_topic_timeout to stop waiting for it.";
+	char skip[TOPIC_MAX_LENGTH + 80], advice[sizeof(remedy) + sizeof(skip) + 256];
 	char others[64] = "";
 	char limit[128];
 
+	snprintf(skip, sizeof(skip),
+			 "SELECT pglsn_kafka.skip_topic('%s') makes dead letters of its events.", topic->name);
 	if (topic->schema_trouble)
 	{
-		snprintf(
-			text, size,
-			"topic \"%s\" waits for a schema: %s%s SELECT pglsn_kafka.skip_topic('%s') makes dead "
-			"letters of its events.",
-			topic->name, topic->schema_trouble,
-			topic->state == TOPIC_MISSING ? " The topic does not exist either." : "", topic->name);
-		return;
+		snprintf(advice, sizeof(advice), "%s %s",
+				 topic->state == TOPIC_MISSING ? " The topic does not exist either." : "", skip);
+		return DESCRIBE(TOPIC_AWAITS_SCHEMA, advice, topic->name, topic->schema_trouble);
 	}
 	if (topic->state != TOPIC_MISSING)
-		strcpy(advice, "Grant Describe and Write on it.");
+		strcpy(remedy, "Grant Describe and Write on it.");
 	else if (dispatch->config->creates_topics)
-		creation_describe(dispatch, topic, advice, sizeof(advice));
+		creation_describe(dispatch, topic, remedy, sizeof(remedy));
 	if (dispatch->obstructed_topics > 1)
 		snprintf(others, sizeof(others), " In all, %zu topics are missing or forbidden.",
 				 dispatch->obstructed_topics);
 	creation_describe_others(dispatch, topic, limit, sizeof(limit));
-	snprintf(text, size,
-			 "%stopic \"%s\"%s. %s SELECT pglsn_kafka.skip_topic('%s') makes dead letters of its "
-			 "events.%s%s",
-			 topic->state == TOPIC_MISSING ? "" : "not authorized to write to ", topic->name,
-			 topic->state == TOPIC_MISSING ? " does not exist" : "", advice, topic->name, others,
-			 limit);
+	snprintf(advice, sizeof(advice), ". %s %s%s%s", remedy, skip, others, limit);
+	return topic->state == TOPIC_MISSING ? DESCRIBE(TOPIC_MISSING, advice, topic->name)
+										 : DESCRIBE(TOPIC_FORBIDDEN, advice, topic->name);
 }
 
-Trouble
+ProblemCode
 dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size)
 {
 	Producer *producer = pool_main(&dispatch->pool);
@@ -282,15 +289,15 @@ dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size)
 
 	if (hint)
 	{
-		snprintf(text, size, "no Kafka broker can be reached: %s. %s",
-				 producer_last_error(producer), hint);
-		return TROUBLE_OUTAGE;
+		snprintf(text, size, problem_format_NO_BROKER, producer_last_error(producer));
+		append(text, size, ". ");
+		append(text, size, hint);
+		return PROBLEM_NO_BROKER;
 	}
 	if ((record = first_obstructed(dispatch, QUIET_US)))
-	{
-		describe_obstacle(dispatch, record->topic, text, size);
-		return TROUBLE_TOPIC;
-	}
+		return describe_obstacle(dispatch, record->topic, text, size);
 	snprintf(text, size, "%s", dispatch->pool.last_failure);
-	return text[0] && (dispatch->topics.admitted > 0 || !producer) ? TROUBLE_FAILURE : TROUBLE_NONE;
+	return text[0] && (dispatch->topics.admitted > 0 || !producer)
+			   ? dispatch->pool.last_failure_code
+			   : PROBLEM_NONE;
 }

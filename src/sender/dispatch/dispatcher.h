@@ -44,6 +44,6 @@ extern void dispatcher_note_abort(Dispatch *dispatch, bool denied);
 extern const HeldRecord *dispatcher_stuck_record(const Dispatch *dispatch, int64_t patience_us);
 
 /* What keeps records from Kafka. */
-extern Trouble dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size);
+extern ProblemCode dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size);
 
 #endif

@@ -47,8 +47,7 @@ fail(const Dispatch *dispatch, bool may_be_acl, const char *action, const char *
 
 	snprintf(hint, sizeof(hint), POSITION_TOPIC_ACL_HINT, dispatch->config->position_topic,
 			 dispatch->config->transactional_id);
-	failure_set(dispatch->failure, FAILURE_KAFKA, may_be_acl ? hint : NULL,
-				"could not %s in Kafka: %s", action, reason);
+	FAILURE_SET(dispatch->failure, KAFKA_REQUEST_FAILED, may_be_acl ? hint : NULL, action, reason);
 }
 
 static void

@@ -129,8 +129,7 @@ tend_serving(Pool *pool, PoolMember *member, size_t known_topics, Instant now)
 	{
 		/* With records in flight, their reports will tell more. */
 		if (member->in_flight == 0 || pool->roles[member->role].failures > 0)
-			snprintf(pool->last_failure, sizeof(pool->last_failure),
-					 "the Kafka producer failed: %s", fatal);
+			POOL_NOTE_FAILURE(pool, PRODUCER_FAILED, fatal);
 		pool_give_up(pool, member, false, now);
 	}
 	else if (pool_is_worn(member, known_topics) ||

@@ -60,7 +60,14 @@ typedef struct Pool
 		Instant reopen_at;
 	} roles[ROLE_COUNT];
 	char last_failure[600]; /* until a record is delivered */
+	ProblemCode last_failure_code;
 } Pool;
+
+/* The arguments after the code's name are those of its message. */
+#define POOL_NOTE_FAILURE(pool, name, ...)                                                         \
+	((pool)->last_failure_code = PROBLEM_##name,                                                   \
+	 snprintf((pool)->last_failure, sizeof((pool)->last_failure), problem_format_##name,           \
+			  __VA_ARGS__))
 
 extern void pool_init(Pool *pool, const Config *config, Failure *failure);
 

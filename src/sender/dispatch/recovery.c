@@ -75,10 +75,7 @@ restamp(Dispatch *dispatch, Partition *partition)
 	topic->restamp_through = MAX(dispatch->wall_ms, first ? first->commit_time_ms : 0);
 	if (partition->setback.any_commit_time)
 		return;
-	snprintf(dispatch->pool.last_failure, sizeof(dispatch->pool.last_failure),
-			 "topic \"%s\" refuses the present time as a timestamp. Check this server's clock "
-			 "against the brokers', and the topic's message.timestamp.* limits.",
-			 topic->name);
+	POOL_NOTE_FAILURE(&dispatch->pool, TOPIC_REFUSES_CLOCK, topic->name);
 	back_off(dispatch, partition);
 }
 
@@ -181,9 +178,8 @@ note_failure(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	if (outcome == OUTCOME_DENIED && !record->in_flight && pool_is_transactional(&dispatch->pool))
 		outcome = OUTCOME_NO_TOPIC;
 	if (outcome == OUTCOME_FAILED)
-		snprintf(dispatch->pool.last_failure, sizeof(dispatch->pool.last_failure),
-				 "Kafka did not take a record for topic \"%s\": %s", record->topic->name,
-				 record->message.reason);
+		POOL_NOTE_FAILURE(&dispatch->pool, RECORD_NOT_TAKEN, record->topic->name,
+						  record->message.reason);
 	if (outcome > setback->outcome)
 		*setback = (Setback){.outcome = outcome, .first = record};
 	if (outcome == setback->outcome)

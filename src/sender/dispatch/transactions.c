@@ -58,7 +58,7 @@ is_overdue(const Transactions *kafka_txn)
 
 /* A broker ends an overdue transaction the way it fences, so only the clock tells them apart. */
 static void
-fail(Transactions *kafka_txn, FailureKind kind, const char *reason)
+fail(Transactions *kafka_txn, ProblemCode code, const char *reason)
 {
 	Failure *failure = kafka_txn->dispatch->failure;
 	bool fenced = producer_is_fenced(member_of(kafka_txn)->producer);
@@ -67,16 +67,13 @@ fail(Transactions *kafka_txn, FailureKind kind, const char *reason)
 		return;
 	if (fenced && !is_overdue(kafka_txn))
 	{
-		failure_set(failure, FAILURE_FENCED,
-					"After a failover that is as it should be. If this server is the one to "
-					"publish, stop the other and call pglsn_kafka.reset_slot().",
-					"the relay was fenced: another producer has taken its transactional id");
+		FAILURE_SET(failure, FENCED, NULL);
 		failure->detail = producer_fatal_error(member_of(kafka_txn)->producer);
 	}
 	else
-		failure_set(failure, fenced ? FAILURE_FENCED_OR_LATE : kind, NULL,
-					"a Kafka transaction %s: %s", is_overdue(kafka_txn) ? "timed out" : "failed",
-					reason);
+		failure_set(failure, fenced ? PROBLEM_FENCED_OR_LATE : code, NULL,
+					problem_format_KAFKA_TRANSACTION_FAILED,
+					is_overdue(kafka_txn) ? "timed out" : "failed", reason);
 }
 
 void
@@ -253,20 +250,16 @@ time_out(Transactions *kafka_txn)
 	const Dispatch *dispatch = kafka_txn->dispatch;
 
 	if (kafka_txn->stalled)
-		fail(kafka_txn, FAILURE_KAFKA,
+		fail(kafka_txn, PROBLEM_KAFKA_TRANSACTION_FAILED,
 			 member_of(kafka_txn)->in_flight == 0 && dispatch->topics.admitted == 0
 				 ? "it waited for dead letters to be stored"
 				 : producer_last_error(member_of(kafka_txn)->producer));
 	else if (kafka_txn->first_commit != kafka_txn->last_commit)
-		fail(kafka_txn, FAILURE_TOO_MANY_COMMITS, "it held too much");
+		fail(kafka_txn, PROBLEM_KAFKA_TRANSACTION_TOO_FULL, "it held too much");
 	else
-		failure_set(dispatch->failure, FAILURE_COMMIT_TOO_LARGE,
-					"Raise transaction.timeout.ms in pglsn_kafka.kafka_options, and the brokers' "
-					"transaction.max.timeout.ms if need be, or use delivery = at_least_once.",
-					"the transaction that commits at %X/%X is too large to deliver within Kafka's "
-					"transaction timeout of %" PRId64 " ms",
+		FAILURE_SET(dispatch->failure, COMMIT_TOO_LARGE, NULL,
 					(uint32_t) (kafka_txn->last_commit >> 32), (uint32_t) kafka_txn->last_commit,
-					dispatch->config->transaction_timeout_us / 1000);
+					(long long) dispatch->config->transaction_timeout_us / 1000);
 }
 
 /* Returns whether the open transaction can go on. */
@@ -285,7 +278,7 @@ watch(Transactions *kafka_txn)
 		kafka_txn->moved_at = dispatch->now;
 	kafka_txn->finished = dispatch->finished;
 	if (fatal)
-		fail(kafka_txn, FAILURE_KAFKA, fatal);
+		fail(kafka_txn, PROBLEM_KAFKA_TRANSACTION_FAILED, fatal);
 	else if (dispatch->damage || (kafka_txn->phase != PHASE_TRYING && has_sent(kafka_txn) &&
 								  stuck_commit(kafka_txn) && member_of(kafka_txn)->in_flight == 0))
 		start_step(kafka_txn, STEP_ABORT, PHASE_ABORTING);
@@ -361,7 +354,7 @@ step_is_done(Transactions *kafka_txn)
 	StepResult result = producer_step_result(producer);
 
 	if (result == STEP_FAILED || result == STEP_TIMED_OUT)
-		fail(kafka_txn, FAILURE_KAFKA, producer_step_error(producer));
+		fail(kafka_txn, PROBLEM_KAFKA_TRANSACTION_FAILED, producer_step_error(producer));
 	return result == STEP_DONE;
 }
 
@@ -435,7 +428,7 @@ end_abort(Transactions *kafka_txn)
 	kafka_txn->unexplained =
 		dispatch->damage == DAMAGE_UNEXPLAINED && !denied ? kafka_txn->unexplained + 1 : 0;
 	if (kafka_txn->unexplained > (kafka_txn->in_trial ? MOST_UNEXPLAINED_TRIALS : 0))
-		fail(kafka_txn, FAILURE_KAFKA,
+		fail(kafka_txn, PROBLEM_KAFKA_TRANSACTION_FAILED,
 			 dispatch->pool.last_failure[0] ? dispatch->pool.last_failure
 											: producer_last_error(producer));
 	dispatcher_note_abort(dispatch, denied);

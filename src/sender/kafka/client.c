@@ -101,11 +101,10 @@ set_property(rd_kafka_conf_t *properties, const char *name, const char *value, F
 	return !value ||
 		   rd_kafka_conf_set(properties, name, value, problem, sizeof(problem)) ==
 			   RD_KAFKA_CONF_OK ||
-		   failure_set(failure, FAILURE_OPTIONS,
+		   FAILURE_SET(failure, PROPERTY_REFUSED,
 					   "Correct it in pglsn_kafka.kafka_options or the options file, or install a "
 					   "librdkafka that has the feature.",
-					   "librdkafka %s refuses property \"%s\": %s", rd_kafka_version_str(), name,
-					   problem);
+					   rd_kafka_version_str(), name, problem);
 }
 
 static bool
@@ -211,9 +210,7 @@ client_open(rd_kafka_type_t type, const Config *config, const char *const *defau
 	if (!(handle = rd_kafka_new(type, properties, problem, sizeof(problem))))
 	{
 		rd_kafka_conf_destroy(properties);
-		failure_set(failure, FAILURE_OPTIONS, OPTIONS_HINT,
-					"librdkafka %s cannot work with these options: %s", rd_kafka_version_str(),
-					problem);
+		FAILURE_SET(failure, OPTIONS_REFUSED, OPTIONS_HINT, rd_kafka_version_str(), problem);
 		return NULL;
 	}
 
@@ -261,8 +258,8 @@ client_topic(Client *client, const char *name, Failure *failure)
 
 	if (!topic)
 	{
-		failure_set(failure, FAILURE_OPTIONS, OPTIONS_HINT, "librdkafka refuses topic \"%s\": %s",
-					name, rd_kafka_err2str(rd_kafka_last_error()));
+		FAILURE_SET(failure, TOPIC_OPTIONS_REFUSED, OPTIONS_HINT, name,
+					rd_kafka_err2str(rd_kafka_last_error()));
 		return NULL;
 	}
 	client->topics =

@@ -50,9 +50,8 @@ fail(const Reader *reader, const char *action, rd_kafka_resp_err_t error)
 			 "it. " POSITION_TOPIC_ACL_HINT,
 			 config->position_topic, config->transactional_id);
 	reader->read->refused |= error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
-	return failure_set(&reader->read->failure, FAILURE_KAFKA, hint,
-					   "could not %s position topic \"%s\": %s", action, config->position_topic,
-					   rd_kafka_err2str(error));
+	return FAILURE_SET(&reader->read->failure, POSITION_TOPIC_FAILED, hint, action,
+					   config->position_topic, rd_kafka_err2str(error));
 }
 
 static bool
@@ -62,14 +61,13 @@ keep_waiting(const Reader *reader)
 
 	client_poll(reader->client, 0);
 	if (client_is_down(reader->client, clock_now()))
-		failure_set(failure, FAILURE_KAFKA, client_hint(reader->client),
-					"no Kafka broker can be reached: %s", client_problem(reader->client));
+		FAILURE_SET(failure, NO_BROKER, client_hint(reader->client),
+					client_problem(reader->client));
 	if (!has_failed(reader) && clock_now() - reader->progress_at > PATIENCE_US)
 	{
-		failure_set(failure, FAILURE_KAFKA,
+		FAILURE_SET(failure, POSITION_TOPIC_SLOW,
 					"A crashed relay's transaction ends at its transaction.timeout.ms. With a "
 					"pglsn_kafka.position_topic of its own, this relay need not wait for that.",
-					"could not read position topic \"%s\" to its end in time",
 					reader->config->position_topic);
 		failure->detail = "A broker is not answering, or another producer has a transaction open.";
 	}
@@ -163,10 +161,10 @@ inspect_topic(Reader *reader)
 	described = topic && !rd_kafka_ConfigResource_error(topic);
 	if (described && !reader->is_for_serial && !has_config(topic, "cleanup.policy", "compact") &&
 		!(has_config(topic, "retention.ms", "-1") && has_config(topic, "retention.bytes", "-1")))
-		failure_set(&reader->read->failure, FAILURE_POSITION_TOPIC,
+		FAILURE_SET(&reader->read->failure, POSITION_TOPIC_EXPIRES,
 					"Set cleanup.policy=compact on it, or name another topic in "
 					"pglsn_kafka.position_topic.",
-					"records in position topic \"%s\" can expire", name);
+					name);
 	rd_kafka_event_destroy(event);
 	return described;
 }
@@ -366,8 +364,7 @@ write_serial(SerialClients *clients, Failure *failure)
 		return true;
 	if (!(error = produce_serial(clients)))
 		return false;
-	failure_set(failure, FAILURE_KAFKA, NULL, "could not write to position topic \"%s\": %s", name,
-				rd_kafka_err2str(error));
+	FAILURE_SET(failure, POSITION_TOPIC_FAILED, NULL, "write to", name, rd_kafka_err2str(error));
 
 	/* A producer remembers for long that a topic was missing or forbidden, so take a new one. */
 	client_discard(&clients->producer);
@@ -395,8 +392,8 @@ brokers_answer(SerialClients *clients, Failure *failure)
 			  client_open(RD_KAFKA_PRODUCER, clients->reader.config, NULL, fixed, failure)))
 		return false;
 	return client_await_brokers(clients->producer, PATIENCE_US) >= 0 ||
-		   failure_set(failure, FAILURE_KAFKA, client_hint(clients->producer),
-					   "no Kafka broker can be reached: %s", client_problem(clients->producer));
+		   FAILURE_SET(failure, NO_BROKER, client_hint(clients->producer),
+					   client_problem(clients->producer));
 }
 
 /* A failure is put down to the topic only if the brokers have answered before and after it. */

@@ -52,7 +52,7 @@ typedef struct Role
 } Role;
 
 #define FORMAT(...) SCRATCH_FORMAT(search->scratch, __VA_ARGS__)
-#define FAIL(hint, ...) failure_set(search->failure, FAILURE_KAFKA, hint, __VA_ARGS__)
+#define FAIL(hint, ...) failure_set(search->failure, PROBLEM_TOKEN_FAILED, hint, __VA_ARGS__)
 
 static const char *
 variable(const char *name)

@@ -72,10 +72,10 @@ read_answer(const Issuer *issuer, const HttpResponse *response, Token *token, Fa
 										  (int64_t) (life > 0 ? life : USUAL_LIFE_SECONDS) * 1000};
 	}
 	else if (response->status)
-		failure_set(failure, FAILURE_KAFKA, issuer->hint,
+		failure_set(failure, PROBLEM_TOKEN_FAILED, issuer->hint,
 					"the token endpoint answers with status %ld (%.40s)", response->status, code);
 	else
-		failure_set(failure, FAILURE_KAFKA, issuer->hint,
+		failure_set(failure, PROBLEM_TOKEN_FAILED, issuer->hint,
 					"the token endpoint cannot be reached: %s", response->problem);
 	json_decref(answer);
 	return token->text != NULL;
@@ -114,8 +114,8 @@ fetch(const Config *config, Issuer *issuer, Token *token, Failure *failure)
 	bool good;
 
 	if (!request.url || !request.user || !request.password)
-		return failure_set(failure, FAILURE_OPTIONS, issuer->hint, "OAuth needs %s, %s and %s",
-						   issuer->url, issuer->id, issuer->secret);
+		return FAILURE_SET(failure, OAUTH_INCOMPLETE, issuer->hint, issuer->url, issuer->id,
+						   issuer->secret);
 	if (!tls_files_open(config, TLS_FOR_ISSUER, &request.tls, failure))
 		return false;
 	if (issuer->urlencode && config_option_is(config, issuer->urlencode, "true"))
@@ -177,7 +177,7 @@ oauth_token(TokenCache *cache, TokenSource source, const Config *config, Failure
 	token.text = token.expires_ms > clock_wall_ms() ? memory_string(bytes_of(token.text)) : NULL;
 	pthread_mutex_unlock(&cache->lock);
 	if (!token.text)
-		failure_set(failure, FAILURE_KAFKA, "Check this machine's clock.",
+		failure_set(failure, PROBLEM_TOKEN_FAILED, "Check this machine's clock.",
 					"the new token or its credentials have expired already");
 	return token;
 }

@@ -103,8 +103,7 @@ prepare_kerberos(const Config *config, Failure *failure)
 	{
 		const char *message = krb5_get_error_message(context, code);
 
-		failure_set(failure, FAILURE_OPTIONS, KEYTAB_HINT, "Kerberos cannot use keytab \"%s\": %s",
-					name + strlen("FILE:"), message);
+		FAILURE_SET(failure, KEYTAB_UNUSABLE, KEYTAB_HINT, name + strlen("FILE:"), message);
 		krb5_free_error_message(context, message);
 	}
 	krb5_free_context(context);
@@ -144,7 +143,8 @@ hand_over(rd_kafka_t *handle, const Config *config, Token token, Failure *failur
 	}
 	if (rd_kafka_oauthbearer_set_token(handle, token.text, token.expires_ms, EXTENSION_NAME,
 									   extensions, count, problem, sizeof(problem)))
-		failure_set(failure, FAILURE_KAFKA, NULL, "librdkafka refuses the token: %s", problem);
+		failure_set(failure, PROBLEM_TOKEN_FAILED, NULL, "librdkafka refuses the token: %s",
+					problem);
 	free(list);
 }
 

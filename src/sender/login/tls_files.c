@@ -250,5 +250,5 @@ tls_files_open(const Config *config, TlsPeer peer, TlsFiles *files, Failure *fai
 	pthread_mutex_unlock(&lock);
 	*files = opened->files;
 	return !*opened->faults ||
-		   failure_set(failure, FAILURE_OPTIONS, opened->hints, "%s", opened->faults);
+		   failure_set(failure, PROBLEM_KEY_STORE_UNUSABLE, opened->hints, "%s", opened->faults);
 }

@@ -19,7 +19,7 @@ typedef struct RegistryAnswer
 	json_t *json; /* the caller's; NULL if the body is something else */
 } RegistryAnswer;
 
-#define FAIL(hint, ...) failure_set(&request->failure, FAILURE_KAFKA, hint, __VA_ARGS__)
+#define FAIL(hint, ...) failure_set(&request->failure, PROBLEM_REGISTRY_FAILED, hint, __VA_ARGS__)
 
 /* A member that is a string, or `otherwise`. */
 static const char *
@@ -52,8 +52,8 @@ set_bearer(const Config *config, Scratch *scratch, HttpRequest *request, Failure
 	if (token)
 		request->headers[0][1] = SCRATCH_FORMAT(scratch, "Bearer %s", token);
 	return token || !failure_is_set(&renewal) ||
-		   failure_set(failure, renewal.kind, renewal.hint, "the schema registry's login fails: %s",
-					   renewal.message);
+		   failure_set(failure, PROBLEM_REGISTRY_FAILED, renewal.hint,
+					   "the schema registry's login fails: %s", renewal.message);
 }
 
 static void
@@ -104,7 +104,7 @@ try_urls(const Config *config, Scratch *scratch, HttpRequest *request, const cha
 		oauth_distrust(&tokens);
 	if (!response.status)
 		failure_set(
-			failure, FAILURE_KAFKA,
+			failure, PROBLEM_REGISTRY_FAILED,
 			"Check that it is up, pglsn_kafka.schema_registry, and schema.registry.ssl.* in "
 			"the options file.",
 			"the schema registry cannot be reached: %s", response.problem);
@@ -131,7 +131,7 @@ call_api(const Config *config, const char *path, const char *body, Failure *fail
 	Scratch scratch = {0};
 
 	if (!config->registry[strspn(config->registry, ", \t\r\n")])
-		failure_set(failure, FAILURE_OPTIONS, "Set it to the registry's URL, and reload.",
+		failure_set(failure, PROBLEM_REGISTRY_FAILED, "Set it to the registry's URL, and reload.",
 					"pglsn_kafka.schema_registry is not set");
 	else if (tls_files_open(config, TLS_FOR_REGISTRY, &request.tls, failure) &&
 			 set_bearer(config, &scratch, &request, failure))
@@ -516,7 +516,7 @@ registry_probe(const Config *config, Failure *failure)
 		call_api(config, "/subjects?subjectPrefix=" PROTOCOL_TRIAL_TOPIC, NULL, &request.failure);
 
 	if (answer.status == 403)
-		failure_set(&request.failure, FAILURE_KAFKA,
+		failure_set(&request.failure, PROBLEM_REGISTRY_FAILED,
 					"Check the login in the options file, and its rights.",
 					"the schema registry forbids this login to list subjects (403)");
 	else if (answer.status != 200 || !json_is_array(answer.json))

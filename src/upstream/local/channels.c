@@ -18,6 +18,7 @@
 #include "upstream/local/channels.h"
 #include "worker/report.h"
 #include "worker/worker.h"
+#include "server/problem.h"
 
 /* The place of a worker that has just ended is free only once the postmaster has seen that. */
 #define PLACE_PATIENCE_MS 300
@@ -127,10 +128,6 @@ local_channel_refuse_to_be_standby(Upstream *upstream, const Channel *channel)
 	if (!channel->is_walsender)
 		return;
 	if (cleared_for != PgReloadTime && connection_would_be_synchronous(settings_relay.conninfo))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("synchronous_standby_names would count the relay as a synchronous standby"),
-				errdetail("Commits would then wait for Kafka, and not for a standby."),
-				errhint("List the standbys by name in synchronous_standby_names, without * and "
-						"without the relay's application_name, and reload."));
+		PROBLEM_RAISE(COUNTED_AS_STANDBY);
 	cleared_for = PgReloadTime;
 }

@@ -20,16 +20,14 @@
 #include "upstream/local/skipped_ddl.h"
 #include "upstream/local/tables.h"
 
-static const char *
+static Problem *
 recall(Upstream *upstream)
 {
 	RemoteState state;
 
 	remote_state_read(&state);
 	upstream->incarnation = state.incarnation;
-	return state.incarnation
-			   ? "pglsn_kafka.remote is not set, but the relay has read a remote server until now"
-			   : NULL;
+	return state.incarnation ? PROBLEM(REMOTE_NO_LONGER_SET) : NULL;
 }
 
 static void
@@ -79,9 +77,7 @@ static void
 require_readable(Upstream *upstream, const char *name, const SlotInfo *slot)
 {
 	if (slot->database != MyDatabaseId)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("slot \"%s\" is not a logical slot of this database", name),
-				errhint(UPSTREAM_OWN_SLOT_HINT));
+		PROBLEM_RAISE(SLOT_OF_OTHER_DATABASE, name, "this");
 	upstream_require_plugin(name, slot, DECODER_NATIVE, DECODER_NATIVE);
 }
 
@@ -115,13 +111,10 @@ wal_inserted(const Upstream *upstream)
 	return GetXLogInsertRecPtr();
 }
 
-static const char *
+static Problem *
 standby_wait(const Upstream *upstream, XLogRecPtr lsn)
 {
-	if (compat_standbys_have(lsn))
-		return NULL;
-	return "waiting for the standbys in synchronized_standby_slots. Check that each of those slots "
-		   "exists and that its standby is streaming.";
+	return compat_standbys_have(lsn) ? NULL : PROBLEM(AWAITS_STANDBY_SLOTS, "");
 }
 
 static void

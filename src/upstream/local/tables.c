@@ -17,6 +17,7 @@
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "settings/table_list.h"
+#include "server/problem.h"
 
 /* Begins a transaction, in a memory context of its own. Returns the caller's. */
 static MemoryContext
@@ -69,15 +70,14 @@ local_tables_check_backlog(Upstream *upstream, const char *slot)
 	const TablePattern *name = missing ? linitial(missing) : NULL;
 
 	if (name || (!patterns && !captures_list() && !sql("SELECT FROM pglsn_kafka.routes LIMIT 1")))
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("the backlog of adopted slot \"%s\" is not read because %s", slot,
-				   name ? psprintf("table %s does not exist",
-								   quote_qualified_identifier(name->schema, name->table))
-						: "no table or route is configured"),
-			errhint("%sCorrect pglsn_kafka.tables or add a route. To read it as things are, and "
-					"pass over other tables' rows, call pglsn_kafka.reset_slot().",
-					name ? suggestion(name) : ""));
+		problem_raise(problem_hint(
+			PROBLEM(BACKLOG_NOT_READ, slot,
+					name ? psprintf("table %s does not exist",
+									quote_qualified_identifier(name->schema, name->table))
+						 : "no table or route is configured"),
+			"%sCorrect pglsn_kafka.tables or add a route. To read it as things are, and "
+			"pass over other tables' rows, call pglsn_kafka.reset_slot().",
+			name ? suggestion(name) : ""));
 	commit(caller);
 }
 
@@ -91,8 +91,7 @@ local_tables_compare(bool wal2json, bool accepted)
 	worker_lock_control()->found_drift = problem && !accepted;
 	shared_unlock();
 	if (problem && !accepted)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg_internal("%s", problem), errhint(DRIFT_HINT));
+		PROBLEM_RAISE(REMOTE_ROWS_MISSED, problem);
 	drift_repair(drifts);
 	commit(caller);
 }
@@ -103,8 +102,8 @@ warn_of_risks(const Description *table, const List *patterns)
 	Route *route = table ? rules_own_route(table, patterns, sources_recorded) : NULL;
 	ListCell *cell;
 
-	foreach(cell, route ? risks_of_table(table, route) : NIL)
-		risks_report(lfirst(cell), WARNING);
+	foreach(cell, route ? risks_of_table(table, route, false) : NIL)
+		problem_report(lfirst(cell), WARNING);
 }
 
 static void

@@ -9,6 +9,7 @@
 #include "server/sql.h"
 #include "upstream/remote/publication.h"
 #include "upstream/remote/route_note.h"
+#include "server/problem.h"
 
 #define MOST_NAMES_SHOWN 10
 
@@ -201,21 +202,8 @@ hold_at(Doubt *doubt)
 	doubt->status = DOUBT_HELD;
 	remote_link_commit_state(remote_link);
 	if (had_route)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("slot \"%s\" has a row of table %s, whose route is lost", remote_link->slot,
-					   name),
-				errdetail("An earlier relay of this slot had a route for that table."),
-				errhint("Call pglsn_kafka.add_remote_route(); no row is lost. To go on without the "
-						"route, and pass over the table's rows unless it is listed, name it in "
-						"pglsn_kafka.unrelayed_tables, or call pglsn_kafka.reset_slot()."));
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("slot \"%s\" has a row of table %s, which is neither listed nor routed",
-				   remote_link->slot, name),
-			errdetail("The slot or its publication is older than this relay, and an earlier reader "
-					  "may have sent that table's rows."),
-			errhint("If they are events, call pglsn_kafka.add_remote_route() or list the table; "
-					"none is lost. To pass over all rows of this table, name it in "
-					"pglsn_kafka.unrelayed_tables, or call pglsn_kafka.reset_slot()."));
+		PROBLEM_RAISE(ROUTE_LOST, remote_link->slot, name);
+	PROBLEM_RAISE(TABLE_IN_DOUBT, remote_link->slot, name);
 }
 
 /*
@@ -316,10 +304,5 @@ remote_doubt_risks(const RemoteRules *rules, const RemoteState *state)
 	}
 	if (list_length(tables) > MOST_NAMES_SHOWN)
 		appendStringInfo(&names, " and %d more", list_length(tables) - MOST_NAMES_SHOWN);
-	return risks_add(NIL, false,
-					 psprintf("the next row of %s will block the relay, since an earlier reader of "
-							  "the slot may have sent such rows",
-							  names.data),
-					 "List or route each that is an outbox, and name the others in "
-					 "pglsn_kafka.unrelayed_tables.");
+	return lappend(NIL, PROBLEM(NEXT_ROW_IN_DOUBT, names.data));
 }

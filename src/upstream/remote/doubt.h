@@ -41,13 +41,13 @@ extern void remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn);
 /* For a row that only the list takes. Raises an error if its table has lost a route. */
 extern void remote_doubt_check_listed(const RowShape *shape);
 
-/* Brings the note on the remote server up to date. Returns a list of Risk if it cannot. */
+/* Brings the note on the remote server up to date. Returns a list of Problem if it cannot. */
 extern List *remote_doubt_note_routes(const RemoteCatalog *catalog);
 
 /* The TableName of each table whose next row would hold the relay. */
 extern List *remote_doubt_tables(const RemoteRules *rules, const RemoteState *state);
 
-/* A list of Risk that names them. */
+/* A list of Problem that names them. */
 extern List *remote_doubt_risks(const RemoteRules *rules, const RemoteState *state);
 
 #endif

@@ -12,6 +12,7 @@
 #include "worker/report.h"
 #include "worker/worker.h"
 #include "server/sql.h"
+#include "server/problem.h"
 
 #define FIRST_NAP_MS 2
 #define LONGEST_NAP_MS 200
@@ -187,9 +188,7 @@ await_visibility(void)
 		if (snapshot_sees(PQgetvalue(connection_result(connection), 0, 0), place.xid))
 			return;
 		if (clock_now() - since > STALL_US)
-			report_trouble(RELAY_RETRYING, "standbys",
-						   "waiting for the standbys in synchronous_standby_names of the remote "
-						   "server, where a commit has not yet become visible.");
+			report_problem(PROBLEM(REMOTE_COMMIT_INVISIBLE));
 		worker_sleep(nap);
 	}
 }
@@ -267,12 +266,12 @@ choose_route(const RowShape *shape, Route *present, const List *known)
 		if (fits(earlier, shape))
 			return earlier;
 	}
-	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-			errmsg("a row of relayed table %s has no column \"%s\"",
-				   quote_qualified_identifier(shape->lineage->schema, shape->lineage->name),
-				   route_missing_column(present, shape->columns, shape->column_count)),
-			errhint("Name the columns that it has with pglsn_kafka.add_remote_route(), or take it "
-					"out of pglsn_kafka.tables."));
+	problem_raise(problem_hint(
+		PROBLEM(ROW_LACKS_COLUMN,
+				quote_qualified_identifier(shape->lineage->schema, shape->lineage->name),
+				route_missing_column(present, shape->columns, shape->column_count)),
+		"Name the columns that it has with pglsn_kafka.add_remote_route(), or take it "
+		"out of pglsn_kafka.tables."));
 }
 
 List *

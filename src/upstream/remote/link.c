@@ -13,6 +13,7 @@
 #include "worker/worker.h"
 #include "server/sql.h"
 #include "source/walsender_channel.h"
+#include "server/problem.h"
 
 #define IDLE_POLL_US SECONDS(1)
 
@@ -116,22 +117,19 @@ remote_link_heed_silence(const RemoteLink *link, Silence *silence, const Channel
 		link->status.reader_is_working)
 		*silence = (Silence){channel->news, now};
 	else if (link->status_asked_at - silence->since > SECONDS(CONNECTION_SILENCE_SECONDS))
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the remote server's stream has been silent for %d seconds",
-					   CONNECTION_SILENCE_SECONDS),
-				errhint("Check the network, and that server."));
+		PROBLEM_RAISE(REMOTE_STREAM_SILENT, CONNECTION_SILENCE_SECONDS);
 }
 
-const char *
+Problem *
 remote_link_standby_wait(const Upstream *upstream, XLogRecPtr lsn)
 {
 	const RemoteLink *link = remote_link_of(upstream);
 
 	if (link->status.standbys_reached >= lsn)
 		return NULL;
-	return psprintf("waiting for the standbys in synchronized_standby_slots of the remote server. "
-					"Check that slot \"%s\" exists there and that its standby is streaming.",
-					link->status.slowest_standby);
+	return problem_hint(PROBLEM(AWAITS_STANDBY_SLOTS, " of the remote server"),
+						"Check that slot \"%s\" exists there and that its standby is streaming.",
+						link->status.slowest_standby);
 }
 
 void

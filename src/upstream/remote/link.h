@@ -73,7 +73,7 @@ extern void remote_link_heed_silence(const RemoteLink *link, Silence *silence,
 									 const Channel *channel, bool reading, Instant now);
 
 /* These three are operations of UpstreamMethods. */
-extern const char *remote_link_standby_wait(const Upstream *upstream, XLogRecPtr lsn);
+extern Problem *remote_link_standby_wait(const Upstream *upstream, XLogRecPtr lsn);
 extern void remote_link_publish_slot(Upstream *upstream, const char *slot);
 extern Channel *remote_link_open_channel(Upstream *upstream, const char *plugin);
 

@@ -14,6 +14,7 @@
 #include "upstream/remote/start.h"
 #include "upstream/remote/watch.h"
 #include "worker/report.h"
+#include "server/problem.h"
 
 typedef struct RemoteUpstream
 {
@@ -66,9 +67,7 @@ require_readable(Upstream *upstream, const char *name, const SlotInfo *slot)
 	const RemoteLink *link = remote_link_of(upstream);
 
 	if (slot->database != link->server->database)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("slot \"%s\" is not a logical slot of the remote database", name),
-				errhint(UPSTREAM_OWN_SLOT_HINT));
+		PROBLEM_RAISE(SLOT_OF_OTHER_DATABASE, name, "the remote");
 	upstream_require_plugin(name, slot, DECODER_PGOUTPUT, DECODER_WAL2JSON);
 	if (link->status.sends_prepared && !slot->invalidated)
 		remote_refuse_two_phase(name);
@@ -96,9 +95,7 @@ make_slot(Upstream *upstream, const char *name, DecoderKind decoder)
 	RemoteLink *link = remote_link_of(upstream);
 
 	if (decoder == DECODER_NATIVE)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("the native decoder cannot read a remote server"),
-				errhint("Set pglsn_kafka.decoder to pgoutput, or leave it unset."));
+		PROBLEM_RAISE(REMOTE_NATIVE_DECODER);
 	strlcpy(link->plugin, settings_plugin_name(decoder), NAMEDATALEN);
 	if (decoder == DECODER_PGOUTPUT)
 		remote_review_make_publication();

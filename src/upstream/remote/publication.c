@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "server/sql.h"
 #include "upstream/remote/publication.h"
+#include "server/problem.h"
 
 #define GENERATED_VERSION 180000
 #define DETACHING_COVERAGE "detaching "
@@ -209,13 +210,8 @@ await_open_writers(const Remote *remote, const RemoteCatalog *catalog, const Lis
 	while (row[0])
 	{
 		if (clock_now() - since > WRITERS_US)
-			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-					errmsg("table %s cannot begin to be relayed while %s of the remote server has "
-						   "written to it and not committed",
-						   names_of(owners, ""),
-						   row[1] ? psprintf("process %s", row[1]) : "a prepared transaction"),
-					errhint("It can once that transaction has ended. See pg_stat_activity and "
-							"pg_prepared_xacts there."));
+			PROBLEM_RAISE(PUBLICATION_AWAITS_WRITER, names_of(owners, ""),
+						  row[1] ? psprintf("process %s", row[1]) : "a prepared transaction");
 		connection_query(remote->sql, "SELECT pg_sleep(0.05)");
 		row = linitial(connection_query(remote->sql, query, database, tables, row[0]));
 	}
@@ -322,14 +318,12 @@ publication_complete(const RemoteRules *rules, const Remote *remote, const Remot
 		MemoryContextSwitchTo(context);
 		refusal = CopyErrorData()->message;
 		FlushErrorState();
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("the relay may not %s publication \"%s\": %s",
-					   OidIsValid(publication->oid) ? "add to" : "make", publication->name,
-					   refusal),
-				errhint("On the remote %s, run as %s: %s;",
-						remote->is_standby ? "server's primary" : "server",
-						has_wildcard(rules) ? "a superuser" : "the tables' owner",
-						script_of(statement, catalog)));
+		problem_raise(problem_hint(
+			PROBLEM(PUBLICATION_FORBIDDEN, OidIsValid(publication->oid) ? "add to" : "make",
+					publication->name, refusal),
+			"On the remote %s, run as %s: %s;", remote->is_standby ? "server's primary" : "server",
+			has_wildcard(rules) ? "a superuser" : "the tables' owner",
+			script_of(statement, catalog)));
 	}
 	PG_END_TRY();
 	return true;
@@ -354,24 +348,19 @@ add_risks_of_columns(List *risks, const RemotePublication *publication, const Re
 			names_find(table->column_list, column) >= 0)
 			continue;
 		if (table->column_list)
-			return risks_add(risks, true,
-							 psprintf("publication \"%s\" leaves out column \"%s\" of table %s",
-									  publication->name, column, name),
-							 remedy);
+			return risks_add(
+				risks, table->description,
+				problem_hint(PROBLEM(PUBLICATION_LACKS_COLUMN, publication->name, column, name),
+							 "%s", remedy));
 		if (names_find(table->generated, column) >= 0 && !publication->has_generated)
-			return risks_add(risks, true,
-							 psprintf("publication \"%s\" leaves out column \"%s\" of table %s, "
-									  "which is generated",
-									  publication->name, column, name),
-							 "From PostgreSQL 18, set its publish_generated_columns to stored. "
-							 "Otherwise use wal2json, or a route without that column.");
+			return risks_add(risks, table->description,
+							 PROBLEM(PUBLICATION_LACKS_GENERATED, publication->name, column, name));
 	}
-	return !table->column_list
-			   ? risks
-			   : risks_add(risks, false,
-						   psprintf("publication \"%s\" has only some columns of table %s",
-									publication->name, name),
-						   remedy);
+	return !table->column_list ? risks
+							   : risks_add(risks, table->description,
+										   problem_hint(PROBLEM(PUBLICATION_HAS_COLUMN_LIST,
+																publication->name, name),
+														"%s", remedy));
 }
 
 static List *
@@ -384,42 +373,35 @@ add_risks_of_table(List *risks, const RemotePublication *publication, const Remo
 	if (table->is_excepted)
 		return table != table->owner
 				   ? risks
-				   : risks_add(risks, true,
-							   psprintf("publication \"%s\" leaves out table %s with EXCEPT",
-										publication->name, name),
-							   "Take the table out of that list, or name another publication in "
-							   "pglsn_kafka.publication.");
+				   : risks_add(risks, table->description,
+							   PROBLEM(PUBLICATION_EXCEPTS_TABLE, publication->name, name));
 	if (!entry && table->is_half_detached)
 		return risks_add(
-			risks, false,
-			psprintf("partition %s is half detached, so publication \"%s\" leaves out its rows",
-					 name, publication->name),
-			psprintf("Unless its DETACH is still running, run: ALTER TABLE %s DETACH PARTITION %s "
-					 "FINALIZE;",
-					 description_name(table->parent->description), name));
+			risks, table->description,
+			problem_hint(
+				PROBLEM(PARTITION_HALF_DETACHED, name, publication->name),
+				"Unless its DETACH is still running, run: ALTER TABLE %s DETACH PARTITION %s "
+				"FINALIZE;",
+				description_name(table->parent->description), name));
 	if (!entry)
 		return table != table->owner || table->kind == RELKIND_RELATION
 				   ? risks
-				   : risks_add(risks, false,
-							   psprintf("publication \"%s\" will lack new partitions of table %s",
-										publication->name, name),
-							   psprintf("Add each in the transaction that makes it, or run: ALTER "
-										"PUBLICATION %s ADD TABLE ONLY %s;",
-										quote_identifier(publication->name), name));
+				   : risks_add(
+						 risks, table->description,
+						 problem_hint(
+							 PROBLEM(PUBLICATION_LACKS_NEW_PARTITIONS, publication->name, name),
+							 "Add each in the transaction that makes it, or run: ALTER "
+							 "PUBLICATION %s ADD TABLE ONLY %s;",
+							 quote_identifier(publication->name), name));
 	if (publication_misnames(publication, table))
-		return risks_add(
-			risks, true,
-			psprintf("publication \"%s\" gives the rows of partition %s as those of %s",
-					 publication->name, name, description_name(shown->description)),
-			"List or route that table in its place, or use a publication without "
-			"publish_via_partition_root.");
+		return risks_add(risks, table->description,
+						 PROBLEM(PUBLICATION_MISNAMES, publication->name, name,
+								 description_name(shown->description)));
 	if (shown != table)
 		return risks;
 	if (table->has_row_filter)
-		return risks_add(
-			risks, true,
-			psprintf("publication \"%s\" filters the rows of table %s", publication->name, name),
-			"Take its WHERE away, or name another in pglsn_kafka.publication.");
+		return risks_add(risks, table->description,
+						 PROBLEM(PUBLICATION_FILTERS, publication->name, name));
 	return add_risks_of_columns(risks, publication, table);
 }
 
@@ -432,20 +414,14 @@ publication_risks(const RemoteRules *rules, const Remote *remote, const RemoteCa
 	ListCell *cell;
 
 	if (statement)
-		return risks_add(
-			NIL, true,
-			OidIsValid(publication->oid)
-				? psprintf("publication \"%s\" lacks table %s", publication->name,
-						   names_of(lacking_tables(catalog), ""))
-				: psprintf("publication \"%s\" does not exist", publication->name),
-			psprintf("Rows inserted until then need pglsn_kafka.backfill(). On the remote server, "
-					 "run: %s;",
-					 script_of(statement, catalog)));
+		return list_make1(problem_hint(
+			OidIsValid(publication->oid) ? PROBLEM(PUBLICATION_LACKS_TABLE, publication->name,
+												   names_of(lacking_tables(catalog), ""))
+										 : PROBLEM(PUBLICATION_MISSING, publication->name),
+			"Rows inserted until then need pglsn_kafka.backfill(). On the remote server, run: %s;",
+			script_of(statement, catalog)));
 	if (!publication->has_inserts)
-		return risks_add(NIL, true,
-						 psprintf("publication \"%s\" does not publish inserts", publication->name),
-						 "Add insert to its option publish, or name another in "
-						 "pglsn_kafka.publication.");
+		return lappend(NIL, PROBLEM(PUBLICATION_LACKS_INSERTS, publication->name));
 	foreach(cell, catalog->tables)
 		if (can_be_published(lfirst(cell)))
 			risks = add_risks_of_table(risks, publication, lfirst(cell));

@@ -42,7 +42,7 @@ extern bool publication_is_joined_by(const RemoteTable *table, const KnownTable 
 extern void publication_await_joined(const Remote *remote, const RemoteCatalog *catalog,
 									 const RemoteState *state);
 
-/* A list of Risk. Those that are fatal would lose rows or columns. */
+/* A list of Problem. Those that are fatal would lose rows or columns. */
 extern List *publication_risks(const RemoteRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog);
 

@@ -7,6 +7,7 @@
 #include "server/sql.h"
 #include "server/value.h"
 #include "upstream/remote/remote.h"
+#include "server/problem.h"
 
 #define OLDEST_VERSION 140000
 #define TWO_PHASE_VERSION 150000 /* in pgoutput */
@@ -67,14 +68,9 @@ static void
 require_decoding(const Remote *remote, const char *level)
 {
 	if (remote->is_standby && remote->version < STANDBY_VERSION)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("the remote server is a standby, which cannot be read before PostgreSQL 16"),
-				errhint("Name the primary in pglsn_kafka.remote."));
+		PROBLEM_RAISE(REMOTE_STANDBY_TOO_OLD);
 	if (!remote->is_standby && strcmp(level, "logical") != 0)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("wal_level of the remote server is %s", level),
-				errhint("Set it to logical, or turn on the service's logical replication, and "
-						"restart that server."));
+		PROBLEM_RAISE(REMOTE_WAL_LEVEL_TOO_LOW, level);
 }
 
 Remote *
@@ -87,9 +83,7 @@ remote_open(const char *conninfo, ConnectionIdle idle)
 	remote->idle = idle;
 	remote->sql = connection_open_remote(conninfo, NULL, idle);
 	if ((remote->version = PQserverVersion(connection_libpq(remote->sql))) < OLDEST_VERSION)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("the remote server is PostgreSQL %d", remote->version / 10000),
-				errhint("The relay reads PostgreSQL 14 or later."));
+		PROBLEM_RAISE(REMOTE_TOO_OLD, remote->version / 10000);
 	row = linitial(connection_query(remote->sql, "SELECT oid, datname, pg_is_in_recovery(), "
 												 "current_setting('wal_level') FROM pg_database "
 												 "WHERE datname = current_database()"));
@@ -108,10 +102,7 @@ remote_connect(const Remote *remote, const char *plugin)
 	if (connection_server_start(connection) != connection_server_start(remote->sql))
 	{
 		connection_close(connection);
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("two connections to the remote server have reached different servers"),
-				errhint("Unless it has just restarted, name one server in pglsn_kafka.remote, "
-						"and not an address that balances between several."));
+		PROBLEM_RAISE(REMOTE_BALANCED);
 	}
 	return connection;
 }
@@ -284,24 +275,18 @@ remote_flush_wal(const Remote *remote)
 void
 remote_refuse_two_phase(const char *slot)
 {
-	ereport(
-		ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		errmsg("slot \"%s\" has two_phase set, so it sends transactions before they commit", slot),
-		errhint("A copy keeps the backlog, and sends only commits. On the remote server, run: "
-				"SELECT pg_copy_logical_replication_slot('%s', 'new_slot'); then set "
-				"pglsn_kafka.slot = 'new_slot', and drop the old one.",
-				slot));
+	problem_raise(
+		problem_hint(PROBLEM(SLOT_TWO_PHASE, slot),
+					 "A copy keeps the backlog, and sends only commits. On the remote server, run: "
+					 "SELECT pg_copy_logical_replication_slot('%s', 'new_slot'); then set "
+					 "pglsn_kafka.slot = 'new_slot', and drop the old one.",
+					 slot));
 }
 
 void
 remote_refuse_to_be_standby(void)
 {
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("synchronous_standby_names of the remote server would count the relay as a "
-				   "synchronous standby"),
-			errdetail("Commits would then wait for Kafka, and not for a standby."),
-			errhint("List its standbys by name, without * and without the relay's "
-					"application_name, and reload."));
+	PROBLEM_RAISE(REMOTE_COUNTS_AS_STANDBY);
 }
 
 void

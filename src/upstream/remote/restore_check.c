@@ -51,14 +51,14 @@ first_commit(RemoteLink *link, XLogRecPtr start, XLogRecPtr end)
 	for (;;)
 		if (!stream_next(stream, &change))
 		{
-			const char *wait;
+			const Problem *wait;
 
 			upstream_await_news(stream);
 			remote_link_idle(link);
 			remote_link_heed_silence(link, &silence, stream_channel(stream), true, clock_now());
 			if (clock_now() - since > STALL_US &&
 				(wait = remote_link_standby_wait(&link->upstream, end)))
-				report_trouble(RELAY_RETRYING, "standbys", wait);
+				report_problem(wait);
 		}
 		else if (change.kind == CHANGE_BEGIN || change.lsn >= end)
 			break;

@@ -17,6 +17,7 @@
 #include "server/sql.h"
 #include "server/value.h"
 #include "upstream/remote/publication.h"
+#include "server/problem.h"
 
 #define HORIZONS 8
 
@@ -51,13 +52,13 @@ read_catalog(void)
 								remote_link->state.tables);
 }
 
-static const Risk *
+static const Problem *
 find_fatal(const List *risks)
 {
 	ListCell *cell;
 
 	foreach(cell, risks)
-		if (((const Risk *) lfirst(cell))->fatal)
+		if (problem_is_fatal(lfirst(cell)))
 			return lfirst(cell);
 	return NULL;
 }
@@ -66,7 +67,7 @@ static void
 raise_fatal(const List *risks)
 {
 	if (find_fatal(risks))
-		risks_report(find_fatal(risks), ERROR);
+		problem_raise(find_fatal(risks));
 }
 
 void
@@ -86,14 +87,13 @@ remote_review_check_backlog(void)
 	const char *missing = remote_rules_missing_name(remote_link->rules, read_catalog(), NIL);
 
 	if (missing || !remote_rules_names(remote_link->rules))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the backlog of adopted slot \"%s\" is not read because %s",
-					   remote_link->slot,
-					   missing ? psprintf("table %s does not exist", missing)
-							   : "no table or route is configured"),
-				errhint("Correct pglsn_kafka.tables, or call pglsn_kafka.add_remote_route(); the "
-						"backlog is kept. To read it as things are, and pass over other tables' "
-						"rows, call pglsn_kafka.reset_slot()."));
+		problem_raise(
+			problem_hint(PROBLEM(BACKLOG_NOT_READ, remote_link->slot,
+								 missing ? psprintf("table %s does not exist", missing)
+										 : "no table or route is configured"),
+						 "Correct pglsn_kafka.tables, or call pglsn_kafka.add_remote_route(); the "
+						 "backlog is kept. To read it as things are, and pass over other tables' "
+						 "rows, call pglsn_kafka.reset_slot()."));
 }
 
 /*
@@ -174,12 +174,9 @@ refuse_slip(const RemoteCatalog *catalog)
 
 		if (known->is_owner && !known->ended_lsn &&
 			!remote_rules_has_name(remote_link->rules, &known->listed_as))
-			ereport(
-				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table %s does not exist, and %s is no longer listed", missing,
-					   quote_qualified_identifier(known->listed_as.schema, known->listed_as.name)),
-				errhint("Correct pglsn_kafka.tables. If it is right, create the table first, or "
-						"list it once the other has been taken out."));
+			PROBLEM_RAISE(
+				LISTED_TABLE_MISSPELT, missing,
+				quote_qualified_identifier(known->listed_as.schema, known->listed_as.name));
 	}
 }
 
@@ -228,9 +225,9 @@ merge_tables(const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 		if (before && is_unchanged(before, llast(tables)))
 			earlier = list_delete_ptr(earlier, before);
 		else if (before && before->is_owner)
-			*risks = list_concat(*risks, risks_for_remote(risks_of_change(
-											 before->description, before->description->route,
-											 table->description, table->description->route)));
+			*risks = list_concat(
+				*risks, risks_of_change(before->description, before->description->route,
+										table->description, table->description->route, true));
 	}
 	foreach(cell, earlier)
 	{
@@ -254,13 +251,13 @@ warn(const List *risks)
 
 	foreach(cell, risks)
 	{
-		const Risk *risk = lfirst(cell);
+		const Problem *risk = lfirst(cell);
 		MemoryContext caller;
 
 		if (names_find(review.told, risk->message) >= 0)
 			continue;
 		if (review.count > 0 || (state != RELAY_RETRYING && state != RELAY_BLOCKED))
-			risks_report(risk, WARNING);
+			problem_report(risk, WARNING);
 		caller = MemoryContextSwitchTo(TopMemoryContext);
 		review.told = lappend(review.told, pstrdup(risk->message));
 		MemoryContextSwitchTo(caller);
@@ -271,7 +268,7 @@ static void
 raise_if_missed(void)
 {
 	if (remote_link->state.missed)
-		report_raise_gap(remote_link->state.missed);
+		problem_raise(problem_new(PROBLEM_REMOTE_ROWS_MISSED, remote_link->state.missed));
 }
 
 /*
@@ -304,13 +301,7 @@ remote_review_raise_if_dropped(XLogRecPtr delivered)
 	if (!review.dropped_by || delivered < review.dropped_by)
 		return;
 	publish_drop(true);
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("publication \"%s\" was dropped, so slot \"%s\" cannot be read on",
-				   remote_link->rules->publication, remote_link->slot),
-			errdetail("There may be a gap: what committed before the drop is delivered, and "
-					  "later events cannot be read from the WAL."),
-			errhint("Accept the gap with SELECT pglsn_kafka.reset_slot(), which makes a new "
-					"slot, then send the missing rows with pglsn_kafka.backfill()."));
+	PROBLEM_RAISE(PUBLICATION_DROPPED, remote_link->rules->publication, remote_link->slot);
 }
 
 bool

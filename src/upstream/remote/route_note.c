@@ -176,14 +176,11 @@ route_note_risks(const Remote *remote, const char *slot, const List *needed)
 
 	if (!names)
 		return NIL;
-	return risks_add(
-		NIL, false,
-		psprintf("the route of %s cannot be noted on the remote server, so a relay that has lost "
-				 "its routes would drop or misroute those rows",
-				 remote_rules_print_names(names)),
-		psprintf("On the remote server's primary, as the database's owner, run: %s%s;",
-				 noted ? "" : psprintf("%s; ", creation(slot)),
-				 comment(slot, remote_rules_print_names(list_concat_copy(noted, names)))));
+	return lappend(
+		NIL, problem_hint(PROBLEM(ROUTE_NOT_NOTED, remote_rules_print_names(names)),
+						  "On the remote server's primary, as the database's owner, run: %s%s;",
+						  noted ? "" : psprintf("%s; ", creation(slot)),
+						  comment(slot, remote_rules_print_names(list_concat_copy(noted, names)))));
 }
 
 void
@@ -199,7 +196,10 @@ route_note_require(const Remote *remote, const char *slot, const List *needed,
 					 remote_rules_print_names(list_concat_copy(noted, lacking(noted, needed))));
 	if ((risks = route_note_risks(remote, slot, needed)))
 	{
-		((Risk *) linitial(risks))->fatal = level == ERROR;
-		risks_report(linitial(risks), level);
+		Problem *risk = linitial(risks);
+
+		if (level == ERROR)
+			risk->sqlstate = ERRCODE_FEATURE_NOT_SUPPORTED;
+		problem_report(risk, level);
 	}
 }

@@ -29,7 +29,7 @@ extern List *route_note_wanted(const RemoteRules *rules, const Remote *remote,
 extern List *route_note_needed(const RemoteRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog, const char *plugin);
 
-/* A list of Risk, if the note lacks some of those. */
+/* A list of Problem, if the note lacks some of those. */
 extern List *route_note_risks(const Remote *remote, const char *slot, const List *needed);
 
 /* Adds the table if it is among those, and reports at that level if that fails. */

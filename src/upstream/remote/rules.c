@@ -211,37 +211,31 @@ add_risks_of_table(List *risks, const RemoteCatalog *catalog, const RemoteTable 
 		route_missing_column(description->route, description->columns, description->column_count);
 
 	if (table->kind == RELKIND_VIEW)
-		return risks_add(risks, true,
-						 psprintf("%s is a view, and those of a remote server are not "
-								  "relayed yet",
-								  name),
-						 "Name its table in pglsn_kafka.tables or pglsn_kafka.add_remote_route().");
+		return risks_add(risks, description, PROBLEM(REMOTE_VIEW, name));
 	if (table->kind != RELKIND_RELATION && table->kind != RELKIND_PARTITIONED_TABLE)
-		return risks_add(risks, true, psprintf("%s is not a table of the remote server's", name),
-						 "Name the table that the rows are inserted into.");
+		return risks_add(risks, description, PROBLEM(REMOTE_NOT_A_TABLE, name));
 	if (description->unlogged)
-		return risks_add(risks, false,
-						 psprintf("table %s is unlogged, so its rows never reach the WAL", name),
-						 psprintf("On the remote server, run: ALTER TABLE %s SET LOGGED;", name));
+		return risks_add(risks, description,
+						 problem_hint(PROBLEM(REMOTE_TABLE_UNLOGGED, name),
+									  "On the remote server, run: ALTER TABLE %s SET LOGGED;",
+									  name));
 	if (table != table->owner)
 		return risks;
 	if (lacking)
-		return risks_add(risks, false,
-						 psprintf("table %s has no column \"%s\", so its next row blocks the relay",
-								  name, lacking),
-						 "Name its columns with pglsn_kafka.add_remote_route().");
+		return risks_add(risks, description, PROBLEM(NEXT_ROW_LACKS_COLUMN, name, lacking));
 	if (!table_names_equal(&table->listed_as, &description->table))
 		risks = risks_add(
-			risks, false,
-			psprintf("table %s is still relayed, under its former name %s", name,
-					 quote_qualified_identifier(table->listed_as.schema, table->listed_as.name)),
-			remote_catalog_find(catalog, table->listed_as.schema, table->listed_as.name)
-				? "Another table has that name now, and is relayed too. To end this, drop the old one."
-				: "To end that, take the former name out of pglsn_kafka.tables or drop its route.");
+			risks, description,
+			problem_hint(
+				PROBLEM(REMOTE_TABLE_RENAMED, name,
+						quote_qualified_identifier(table->listed_as.schema, table->listed_as.name)),
+				"%s",
+				remote_catalog_find(catalog, table->listed_as.schema, table->listed_as.name)
+					? "Another table has that name now, and is relayed too. To end this, drop the old one."
+					: "To end that, take the former name out of pglsn_kafka.tables or drop its route."));
 	return description->route->has_hex_payload
 			   ? risks
-			   : list_concat(risks,
-							 risks_for_remote(risks_of_table(description, description->route)));
+			   : list_concat(risks, risks_of_table(description, description->route, true));
 }
 
 List *
@@ -252,12 +246,11 @@ remote_rules_risks(const RemoteRules *rules, const RemoteCatalog *catalog, bool 
 	ListCell *cell;
 
 	foreach(cell, missing)
-		risks = risks_add(
-			risks, false,
-			psprintf("table %s does not exist on the remote server", (char *) lfirst(cell)),
-			wal2json ? "Create it, or correct its name."
-					 : "Correct its name, or create it and wait for "
-					   "pglsn_kafka.flush() before its first row.");
+		risks =
+			lappend(risks, problem_hint(PROBLEM(REMOTE_TABLE_MISSING, (char *) lfirst(cell)), "%s",
+										wal2json ? "Create it, or correct its name."
+												 : "Correct its name, or create it and wait for "
+												   "pglsn_kafka.flush() before its first row."));
 	foreach(cell, catalog->tables)
 		if (((RemoteTable *) lfirst(cell))->owner)
 			risks = add_risks_of_table(risks, catalog, lfirst(cell));

@@ -44,7 +44,8 @@ extern RemoteSearch remote_rules_search(const RemoteRules *rules, const List *kn
 extern RemoteCatalog *remote_rules_resolve(const RemoteRules *rules, const Remote *remote,
 										   const List *known);
 
-/* A list of Risk: names that no table has, and tables whose rows cannot be sent as they should. */
+/* A list of Problem: names that no table has, and tables whose rows cannot be sent as they should.
+ */
 extern List *remote_rules_risks(const RemoteRules *rules, const RemoteCatalog *catalog,
 								bool wal2json);
 

@@ -8,24 +8,24 @@
 #include "upstream/remote/restore_check.h"
 #include "upstream/remote/start.h"
 #include "worker/worker.h"
+#include "server/problem.h"
 
-const char *
+Problem *
 remote_start_recall(Upstream *upstream)
 {
 	remote_link_reload_state(remote_link_of(upstream));
-	return upstream->incarnation
-			   ? NULL
-			   : "pglsn_kafka.remote is set, but the relay has read this database until now";
+	return upstream->incarnation ? NULL : PROBLEM(REMOTE_NEWLY_SET);
 }
 
 /* Its WAL will grow past the place again, and then nothing may show. */
-static const char *
+static Problem *
 note_going_back(RemoteLink *link, const char *sign)
 {
-	link->state.went_back =
-		psprintf("the remote server was restored to an earlier state: %s", sign);
+	Problem *problem = PROBLEM(REMOTE_RESTORED, sign);
+
+	link->state.went_back = pstrdup(problem->message);
 	remote_link_commit_state(link);
-	return link->state.went_back;
+	return problem;
 }
 
 static bool
@@ -35,7 +35,7 @@ is_same_database(const RemoteLink *link)
 		   link->state.database == link->server->database;
 }
 
-static const char *
+static Problem *
 compare_history(RemoteLink *link, XLogRecPtr reached)
 {
 	const RemoteState *state = &link->state;
@@ -43,43 +43,36 @@ compare_history(RemoteLink *link, XLogRecPtr reached)
 	XLogRecPtr wal_end = remote_link_read_status(link)->wal_end;
 
 	if (!timeline || timeline->begin != state->timeline_begin)
-		return psprintf("the remote server is on timeline %u, which does not come from the "
-						"timeline %u that the relay has read, so it is a former primary or was "
-						"restored",
-						upstream_timeline(&link->upstream)->tli, state->timeline);
+		return PROBLEM(REMOTE_OTHER_TIMELINE, upstream_timeline(&link->upstream)->tli,
+					   state->timeline);
 	if (timeline->end && reached > timeline->end)
-		return psprintf("the remote server left timeline %u at %X/%X, but the relay had read it up "
-						"to %X/%X, so a failover or a restore lost commits",
-						state->timeline, LSN_FORMAT_ARGS(timeline->end), LSN_FORMAT_ARGS(reached));
+		return PROBLEM(REMOTE_LOST_COMMITS, state->timeline, LSN_FORMAT_ARGS(timeline->end),
+					   LSN_FORMAT_ARGS(reached));
 	if (reached <= wal_end)
 		return NULL;
 	if (link->server->is_standby)
-		ereport(ERROR, errcode(ERRCODE_CANNOT_CONNECT_NOW),
-				errmsg("the remote standby has yet to replay the WAL that the relay has read"),
-				errdetail("It is at %X/%X, and the relay at %X/%X.", LSN_FORMAT_ARGS(wal_end),
-						  LSN_FORMAT_ARGS(reached)));
+		problem_raise(problem_detail(PROBLEM(REMOTE_STANDBY_BEHIND),
+									 "It is at %X/%X, and the relay at %X/%X.",
+									 LSN_FORMAT_ARGS(wal_end), LSN_FORMAT_ARGS(reached)));
 	return note_going_back(link,
 						   psprintf("its WAL ends at %X/%X, and the relay had read up to %X/%X",
 									LSN_FORMAT_ARGS(wal_end), LSN_FORMAT_ARGS(reached)));
 }
 
 /* A server that has not restarted has one WAL, even if it was promoted under the stream. */
-const char *
+Problem *
 remote_start_compare_server(Upstream *upstream, const PositionFile *file)
 {
 	RemoteLink *link = remote_link_of(upstream);
 	const RemoteState *state = &link->state;
 
 	if (state->system_identifier != link->server->system_identifier)
-		return psprintf("pglsn_kafka.remote leads to another cluster than before, with system "
-						"identifier " UINT64_FORMAT " in place of " UINT64_FORMAT,
-						link->server->system_identifier, state->system_identifier);
+		return PROBLEM(REMOTE_OTHER_CLUSTER, (unsigned long long) link->server->system_identifier,
+					   (unsigned long long) state->system_identifier);
 	if (!is_same_database(link))
-		return psprintf("database \"%s\" of the remote server is not the one that the relay has "
-						"read",
-						link->server->database_name);
+		return PROBLEM(REMOTE_OTHER_DATABASE, link->server->database_name);
 	if (state->went_back)
-		return state->went_back;
+		return problem_new(PROBLEM_REMOTE_RESTORED, state->went_back);
 	if (state->server_start == connection_server_start(link->server->sql))
 	{
 		link->upstream.is_one_wal = true;
@@ -106,7 +99,7 @@ is_slot_in_new_wal(RemoteLink *link, const PositionFile *file, XLogRecPtr confir
 	return recovered != InvalidXLogRecPtr && recovered < confirmed;
 }
 
-const char *
+Problem *
 remote_start_compare_wal(Upstream *upstream, const PositionFile *file, XLogRecPtr confirmed)
 {
 	RemoteLink *link = remote_link_of(upstream);
@@ -152,16 +145,14 @@ remote_start_must_replace_slot(Upstream *upstream, const SlotInfo *slot, bool ac
 	others = sql_value(connection_query(
 		remote_link_take(link)->sql,
 		"SELECT string_agg(quote_ident(pubname), ', ' ORDER BY pubname) FROM pg_publication"));
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("publication \"%s\" does not exist, and one made now would not cover the "
-				   "backlog of slot \"%s\"",
-				   name, link->slot),
-			errhint("%sTo give up the backlog, and make a publication and a new slot, call "
-					"pglsn_kafka.reset_slot().",
-					others ? psprintf("Set pglsn_kafka.publication to the one that the slot was "
-									  "read with; there is %s. ",
-									  others)
-						   : ""));
+	problem_raise(
+		problem_hint(PROBLEM(PUBLICATION_MISSES_BACKLOG, name, link->slot),
+					 "%sTo give up the backlog, and make a publication and a new slot, call "
+					 "pglsn_kafka.reset_slot().",
+					 others ? psprintf("Set pglsn_kafka.publication to the one that the slot was "
+									   "read with; there is %s. ",
+									   others)
+							: ""));
 }
 
 static void

@@ -7,10 +7,10 @@
 
 #include "upstream/upstream.h"
 
-extern const char *remote_start_recall(Upstream *upstream);
-extern const char *remote_start_compare_server(Upstream *upstream, const PositionFile *file);
-extern const char *remote_start_compare_wal(Upstream *upstream, const PositionFile *file,
-											XLogRecPtr confirmed);
+extern Problem *remote_start_recall(Upstream *upstream);
+extern Problem *remote_start_compare_server(Upstream *upstream, const PositionFile *file);
+extern Problem *remote_start_compare_wal(Upstream *upstream, const PositionFile *file,
+										 XLogRecPtr confirmed);
 
 /*
  * Whether a pgoutput slot must be given up, because its publication is gone and that is `accepted`.

@@ -3,6 +3,7 @@
 #include "store/installation.h"
 #include "settings/settings.h"
 #include "upstream/remote/visit.h"
+#include "server/problem.h"
 
 void
 remote_visit_begin(RemoteVisit *visit, ConnectionIdle idle)
@@ -11,9 +12,7 @@ remote_visit_begin(RemoteVisit *visit, ConnectionIdle idle)
 	Installation installation;
 
 	if (!settings->remote[0])
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("pglsn_kafka.remote is not set"),
-				errhint("Set it, or for a table of this database call pglsn_kafka.add_route()."));
+		PROBLEM_RAISE(REMOTE_NOT_SET);
 	settings_validate_slot(settings);
 	if (!installation_read(&installation))
 		elog(ERROR, "extension pglsn_kafka is not installed");

@@ -5,6 +5,7 @@
 #include "worker/worker.h"
 #include "server/workers.h"
 #include "upstream/remote/publication.h"
+#include "server/problem.h"
 
 #define STATUS_US SECONDS(1)
 #define CATALOG_US SECONDS(5)
@@ -20,9 +21,7 @@ heed_status(RemoteLink *link, RemoteWatch *watch, bool reader_may_end)
 
 	if (!reader_may_end && link->status_asked_at > watch->reader_since &&
 		status->slot.active_pid != watch->reader)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the relay's walsender on the remote server has ended"),
-				errhint("That server's log says why."));
+		PROBLEM_RAISE(REMOTE_WALSENDER_ENDED);
 
 	/* Events' ids name the timeline. */
 	if (watch->has_timeline_mark ? watch->timeline_mark != status->timeline_mark
