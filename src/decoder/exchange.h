@@ -1,15 +1,14 @@
 /*
- * What a relay and its decoder share: a segment of dynamic shared memory, with an Exchange and then
- * a queue in each direction. Both are the same library, so it has no version.
+ * What passes between a relay and its decoder, over a server/worker_link.h whose shared struct is
+ * an Exchange.
  *
  * A message is its type byte and a body, built as in server/packing.h. The decoder answers each
- * request with DONE, and after START it streams until the relay lets go of the segment.
+ * request with DONE, and after START it streams until the relay lets go of the link.
  */
 #ifndef PGLSN_DECODER_EXCHANGE_H
 #define PGLSN_DECODER_EXCHANGE_H
 
 #include "port/atomics.h"
-#include "storage/shm_mq.h"
 
 #define EXCHANGE_REQUESTS_SIZE (8 * 1024)
 #define EXCHANGE_ANSWERS_SIZE (1024 * 1024)
@@ -27,7 +26,6 @@ typedef enum ExchangeType
 
 typedef struct Exchange
 {
-	Oid database;
 	pg_atomic_uint64 confirmed; /* where the slot may move; the decoder puts 0 in its place */
 
 	/* The error that ended the decoder, or a code of 0. Read it once that has left the queue. */
@@ -36,19 +34,5 @@ typedef struct Exchange
 	char detail[EXCHANGE_TEXT_SIZE];
 	char hint[EXCHANGE_TEXT_SIZE];
 } Exchange;
-
-#define EXCHANGE_SIZE (MAXALIGN(sizeof(Exchange)) + EXCHANGE_REQUESTS_SIZE + EXCHANGE_ANSWERS_SIZE)
-
-static inline void *
-exchange_requests(Exchange *exchange)
-{
-	return (char *) exchange + MAXALIGN(sizeof(Exchange));
-}
-
-static inline void *
-exchange_answers(Exchange *exchange)
-{
-	return (char *) exchange_requests(exchange) + EXCHANGE_REQUESTS_SIZE;
-}
 
 #endif

@@ -172,8 +172,8 @@ pglsn_kafka_decoder_main(Datum segment)
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	MemoryContextSwitchTo(TopMemoryContext);
-	relay_link_attach(&worker.link, DatumGetUInt32(segment));
-	BackgroundWorkerInitializeConnectionByOid(worker.link.exchange->database, InvalidOid, 0);
+	relay_link_attach(&worker.link, segment);
+	BackgroundWorkerInitializeConnectionByOid(worker.link.relay.database, InvalidOid, 0);
 	pgstat_report_appname("pglsn_kafka decoder");
 	pin_settings();
 	plugin_keep_freed_memory();

@@ -54,40 +54,27 @@ forget_exchange(dsm_segment *segment, Datum argument)
 }
 
 void
-relay_link_attach(RelayLink *link, dsm_handle handle)
+relay_link_attach(RelayLink *link, Datum argument)
 {
-	dsm_segment *segment = dsm_attach(handle);
-
-	if (!segment)
-		proc_exit(0);
-	*link = (RelayLink){.exchange = attached = dsm_segment_address(segment)};
+	*link = (RelayLink){.relay = worker_link_attach(argument)};
+	link->exchange = attached = link->relay.shared;
 	initStringInfo(&link->gathered);
-	on_dsm_detach(segment, forget_exchange, 0);
+	on_dsm_detach(link->relay.segment, forget_exchange, 0);
 	previous_log_hook = emit_log_hook;
 	emit_log_hook = save_error_for_relay;
-	shm_mq_set_receiver(exchange_requests(link->exchange), MyProc);
-	shm_mq_set_sender(exchange_answers(link->exchange), MyProc);
-	link->requests = shm_mq_attach(exchange_requests(link->exchange), segment, NULL);
-	link->answers = shm_mq_attach(exchange_answers(link->exchange), segment, NULL);
 }
 
 Unpacker
 relay_link_await_request(RelayLink *link)
 {
-	Size length;
-	void *data;
-
-	if (shm_mq_receive(link->requests, &length, &data, false) != SHM_MQ_SUCCESS)
-		proc_exit(0);
-	return unpacker_of((Bytes){data, length});
+	return unpacker_of(worker_link_await(&link->relay));
 }
 
 void
 relay_link_listen(RelayLink *link)
 {
-	Size length;
-	void *data;
-	bool is_gone = shm_mq_receive(link->requests, &length, &data, true) == SHM_MQ_DETACHED;
+	Bytes unused;
+	bool is_gone = worker_link_receive(&link->relay, &unused) == SHM_MQ_DETACHED;
 	XLogRecPtr confirmed = pg_atomic_exchange_u64(&link->exchange->confirmed, InvalidXLogRecPtr);
 
 	if (confirmed && MyReplicationSlot)
@@ -102,7 +89,7 @@ send_message(RelayLink *link, Bytes message)
 {
 	shm_mq_result result;
 
-	while ((result = compat_queue_send(link->answers, message)) == SHM_MQ_WOULD_BLOCK)
+	while ((result = worker_link_send(&link->relay, message)) == SHM_MQ_WOULD_BLOCK)
 	{
 		relay_link_listen(link);
 		WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, -1, WAIT_EVENT_QUEUE_SEND);

@@ -9,17 +9,16 @@
 
 #include "access/xlogdefs.h"
 #include "lib/stringinfo.h"
-#include "storage/dsm.h"
 
 #include "common/clock.h"
 #include "common/unpacker.h"
 #include "decoder/exchange.h"
+#include "server/worker_link.h"
 
 typedef struct RelayLink
 {
+	WorkerLink relay;
 	Exchange *exchange;
-	shm_mq_handle *requests;
-	shm_mq_handle *answers;
 	StringInfoData gathered; /* a FRAME message, or nothing */
 	XLogRecPtr decoded;		 /* the end of the last record that is done with */
 	XLogRecPtr reported;	 /* by the last keepalive */
@@ -29,7 +28,7 @@ typedef struct RelayLink
 } RelayLink;
 
 /* From now on, the error that ends this process is left for the relay to report. */
-extern void relay_link_attach(RelayLink *link, dsm_handle handle);
+extern void relay_link_attach(RelayLink *link, Datum argument);
 
 /* Valid until the next call of any function here. */
 extern Unpacker relay_link_await_request(RelayLink *link);

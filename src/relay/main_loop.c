@@ -260,11 +260,11 @@ static void
 tend_snapshots(Loop *loop, bool behind, Instant now)
 {
 	const Delivery *delivery = &loop->delivery;
-	SnapshotView view = {loop->reader.has_captures, loop->reader.received,
-						 delivery->exactly_once ? delivery->safe : PG_UINT64_MAX, can_read(loop),
-						 behind};
+	SnapshotFacts facts = {loop->reader.has_captures, loop->reader.received,
+						   delivery->exactly_once ? delivery->safe : PG_UINT64_MAX, can_read(loop),
+						   behind};
 
-	if (snapshots_tend(&loop->snapshots, &view, now))
+	if (snapshots_tend(&loop->snapshots, &facts, now))
 		confirm(loop, now);
 }
 

@@ -1,3 +1,8 @@
+/*
+ * The worker is a superuser, and a query on a user's table can run that user's code. So each query
+ * runs in a read-only subtransaction, under a restricted role, and is rolled back even when it
+ * succeeds. That also undoes any setting that the code has changed.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -30,7 +35,10 @@ snapshot_query_parameter(SnapshotQuery *query, Oid type, const char *value)
 	return psprintf("$%d", list_length(query->types));
 }
 
-/* A capture has all rows, so its snapshot does too, even where the owner is bound by a policy. */
+/*
+ * The stream has every row whatever the table's policies say, so a snapshot without a condition
+ * must too, even under FORCE ROW LEVEL SECURITY. A condition gets only its author's rights.
+ */
 static void
 take_role(const SnapshotQuery *query)
 {
@@ -67,6 +75,8 @@ execute(SnapshotQuery *query)
 	int level = NewGUCNestLevel();
 
 	take_role(query);
+
+	/* The values were printed under the fixed settings, so read them before taking the job's. */
 	for (int i = 0; i < count; i++)
 	{
 		Oid input, parameter;

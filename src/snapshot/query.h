@@ -27,8 +27,10 @@ extern SnapshotQuery snapshot_query_begin(const SnapshotJob *job, Oid table);
 /* Returns the parameter's name. */
 extern char *snapshot_query_parameter(SnapshotQuery *query, Oid type, const char *value);
 
-/* Has `take` look at the result, under the fixed settings. False if the time ran out instead, or a
- * doubtful value was refused. */
+/*
+ * Runs the query and passes its result to `take`, under the fixed settings. False if the time ran
+ * out instead, or a doubtful value was refused.
+ */
 extern bool snapshot_query_run(SnapshotQuery *query, void (*take)(const SPITupleTable *, void *),
 							   void *argument);
 

@@ -1,3 +1,8 @@
+/*
+ * A captured row's dead letter is never sent as it is, because the key may have had a newer record
+ * since. Its retry is a snapshot of that one key instead, which sends the row as it is at the
+ * chunk's mark, or a delete if the row is gone.
+ */
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
@@ -10,10 +15,10 @@
 #include "snapshot/query.h"
 #include "snapshot/retry.h"
 
-/* A key without an index takes a scan of the table. */
+/* A chunk ends after this long, since each key takes a scan of the table if it has no index. */
 #define CHUNK_US SECONDS(1)
 
-/* Of those that are equal to the key, one of which may have its very text. */
+/* Several rows can equal a key that is not unique. Only one with the key's very text counts. */
 #define MOST_CANDIDATES 100
 
 typedef struct LookUp

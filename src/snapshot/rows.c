@@ -1,3 +1,7 @@
+/*
+ * Prints a query's values as a plugin would, so that a row from a snapshot and the same row from
+ * the stream give the same key and the same record.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -13,7 +17,7 @@
 #include "server/packing.h"
 #include "server/value.h"
 
-/* As text. No record may have more. */
+/* Of a row as text. route/debezium.c would refuse a larger one anyway. */
 #define MOST_ROW_BYTES (100 * 1000 * 1000)
 
 SnapshotRows
@@ -98,7 +102,7 @@ key_value(const SnapshotRows *rows, const List *key, int field)
 	return bytes_of(text);
 }
 
-/* Equal values can print otherwise, as those of citext do, and are other keys to Kafka then. */
+/* Compares by text. In citext 'a' equals 'A', but to Kafka those are two keys. */
 static bool
 has_key(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const List *key)
 {

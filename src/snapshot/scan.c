@@ -1,3 +1,13 @@
+/*
+ * Each chunk is one short query, so a snapshot holds back no vacuum and keeps no migration waiting
+ * for long:
+ *
+ *   SELECT fields, key FROM ONLY t WHERE key > after AND key <= until AND (condition)
+ *   ORDER BY key LIMIT most_rows
+ *
+ * A row that an update moves behind the position is missed by the scan, and one that moves ahead of
+ * it is read twice. Neither matters, since the stream sends that update.
+ */
 #include "postgres.h"
 
 #include "access/table.h"
@@ -22,8 +32,9 @@
 #define POSITION_VERSION 1
 
 /*
- * A query may look as far as it needs to, which lets a condition use an index. If that takes too
- * long, the next ones each look at a span of rows, which shrinks until they are quick.
+ * At first "until" is the table's end, which lets a condition use an index of its own. If such a
+ * query times out, as when few rows meet the condition, the next ones each look at only a span of
+ * rows. The span shrinks with each further timeout.
  */
 #define TIMEOUT_MS 1000
 #define LAST_TIMEOUT_MS 30000
@@ -32,7 +43,7 @@
 #define LEAST_SPAN 40
 #define SHRINKING 8
 
-/* Pages are sorted for each query, so their span is always short. */
+/* A query by pages has to sort all rows in its span, so that span is always short. */
 #define MOST_PAGES 16
 #define SPAN_OF_PAGE 500
 
@@ -69,7 +80,7 @@ struct SnapshotScan
 /* How one table is gone through. */
 typedef struct Order
 {
-	char *signature;
+	char *signature; /* changes whenever stored positions would mean other rows */
 	bool by_pages;
 	BlockNumber pages;
 	char *from;	   /* the FROM clause */
@@ -164,7 +175,9 @@ order_by_index(Order *order, Oid table, const UniqueIndex *index)
 	order->columns = columns.data;
 }
 
-/* A position holds the text of an index's values, so each of them must be sure to have one. */
+/*
+ * A position holds the text of an index's values, so no type will do whose text may be too large.
+ */
 static bool
 has_printable_values(Oid table, const UniqueIndex *index)
 {
@@ -181,7 +194,9 @@ has_printable_values(Oid table, const UniqueIndex *index)
 	return true;
 }
 
-/* The condition may name the table as it did for its author. */
+/*
+ * A partition gets the name of the job's table as its alias, since the condition may use that name.
+ */
 static Order
 find_order(const SnapshotJob *job, Relation table)
 {
@@ -238,7 +253,7 @@ begin_query(const SnapshotScan *scan, const Position *position, const Order *ord
 	return query;
 }
 
-/* No row has the place 0 in its page. */
+/* A ctid before all rows of the page, whose items count from 1. */
 static List *
 start_of_page(BlockNumber page)
 {
@@ -328,7 +343,7 @@ read_rows(SnapshotScan *scan, Position *position, const Order *order, int most_r
 	return position->after == position->end;
 }
 
-/* Likewise. One that has left the captured table has none. */
+/* Returns whether the table has no more rows. A partition that was dropped or detached has none. */
 static bool
 read_table(SnapshotScan *scan, Position *position, int most_rows, SnapshotRows *rows)
 {
@@ -376,7 +391,8 @@ snapshot_scan_read(SnapshotScan *scan, int most_rows, StringInfo chunk)
 	LockRelationOid(scan->job->source, AccessShareLock);
 	table = sources_recorded(scan->job->source);
 	appendStringInfoSpaces(chunk, 1 + 2 * sizeof(uint32));
-	if (!(position.is_finished = !table || !table->capture || !get_rel_name(scan->job->part)))
+	position.is_finished = !table || !table->capture || !get_rel_name(scan->job->part);
+	if (!position.is_finished)
 	{
 		rows = snapshot_rows_begin(table, chunk);
 		read_next(scan, &position, most_rows, &rows);

@@ -1,13 +1,15 @@
 /*
- * Reads a job's rows: one table or partition after another, each in the order of a unique index, or
- * else of its pages. Each ends where it ended when its turn came, since the stream has what is
- * later.
+ * Reads a job's rows: one table or partition after another by OID, each in the order of a unique
+ * index, or else of its pages. A table's last row is looked up when its turn comes, and the scan
+ * stops there, since the stream sends whatever is added later.
  *
- * A position is stored as JSON. For a retry it has only "done", the number of its keys that are.
+ * Each chunk is stored with the position after it, as JSON. For a retry, that has "done" instead:
+ * the number of its keys that have been read.
  *
  *   {"version": 1, "table": OID, "order": "what the values mean", "after": [...], "end": [...]}
  *
- * A table whose order has changed, as by a new key or a rewrite, is read from its start again.
+ * If "order" no longer describes the table, as after a new key or a rewrite that moved its pages,
+ * the table is read from its start again.
  */
 #ifndef PGLSN_SNAPSHOT_SCAN_H
 #define PGLSN_SNAPSHOT_SCAN_H
@@ -22,8 +24,8 @@ typedef struct SnapshotScan SnapshotScan;
 extern SnapshotScan *snapshot_scan_create(const SnapshotJob *job);
 
 /*
- * Appends the next chunk, from "is last" on, and returns its number of rows. Needs a transaction,
- * until whose end the table stays locked.
+ * Appends the next chunk as snapshot_exchange.h has it, from "is last" on, and returns its number
+ * of rows, which may be 0. Needs a transaction, and the table stays locked until that ends.
  */
 extern int snapshot_scan_read(SnapshotScan *scan, int most_rows, StringInfo chunk);
 

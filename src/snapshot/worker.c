@@ -1,8 +1,10 @@
 /*
- * A snapshot's worker: reads one job's chunks as its relay asks for them;
- * relay/snapshot/snapshots.h has the method. It is a process of its own because it waits for the
- * disk and for locks, and runs a user's condition, none of which may touch delivery. Any error ends
- * it, and the relay starts another.
+ * The snapshot worker: reads one job's rows, a chunk for each request of its relay. Read
+ * relay/snapshot/snapshots.h first, for the method and its numbered steps.
+ *
+ * It is a process of its own because it waits for the disk and for locks, and runs a user's
+ * condition, and none of that may hold up delivery. Any error ends it. The error is noted in the
+ * job, and the relay starts another worker a few seconds later.
  */
 #include "postgres.h"
 
@@ -10,7 +12,6 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
-#include "storage/dsm.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
@@ -28,46 +29,27 @@
 #include "server/packing.h"
 #include "server/sql.h"
 #include "server/wakeup.h"
+#include "server/worker_link.h"
 #include "server/workers.h"
 
 PGDLLEXPORT void pglsn_kafka_snapshot_main(Datum segment);
 
 typedef struct Worker
 {
-	SnapshotExchange exchange;
-	shm_mq_handle *requests;
-	shm_mq_handle *answers;
+	WorkerLink relay;
+	int64 job;
 	Sealer sealer;
 	SnapshotScan *scan; /* NULL if the job is finished or gone */
 } Worker;
-
-static void
-attach(Worker *worker, dsm_handle handle)
-{
-	dsm_segment *segment = dsm_attach(handle);
-	SnapshotExchange *exchange = segment ? dsm_segment_address(segment) : NULL;
-
-	if (!exchange)
-		proc_exit(0);
-	worker->exchange = *exchange;
-	shm_mq_set_receiver(snapshot_requests(exchange), MyProc);
-	shm_mq_set_sender(snapshot_answers(exchange), MyProc);
-	worker->requests = shm_mq_attach(snapshot_requests(exchange), segment, NULL);
-	worker->answers = shm_mq_attach(snapshot_answers(exchange), segment, NULL);
-}
 
 static SnapshotRequest
 await_request(Worker *worker)
 {
 	SnapshotRequest request;
-	Size length;
-	void *data;
 
 	pgstat_report_activity(STATE_IDLE, NULL);
 	pgstat_report_stat(false);
-	if (shm_mq_receive(worker->requests, &length, &data, false) != SHM_MQ_SUCCESS)
-		proc_exit(0);
-	memcpy(&request, data, sizeof(request));
+	memcpy(&request, worker_link_await(&worker->relay).data, sizeof(request));
 	return request;
 }
 
@@ -76,13 +58,19 @@ answer(Worker *worker, Bytes message)
 {
 	shm_mq_result result;
 
-	while ((result = compat_queue_send(worker->answers, message)) == SHM_MQ_WOULD_BLOCK)
+	while ((result = worker_link_send(&worker->relay, message)) == SHM_MQ_WOULD_BLOCK)
 		workers_nap(1000);
 	if (result == SHM_MQ_DETACHED)
 		proc_exit(0);
 }
 
-/* A row that is read before a commit is visible would undo that commit's event. */
+/*
+ * Step 2. A commit is in the WAL, and so in the stream, before other sessions can see it; with a
+ * synchronous standby, long before. Say that session A sets a row to 2, and waits for its standby.
+ * The relay sends "2", and then asks for a chunk. A query now would still read 1, the relay would
+ * have noted no change to correct that with, and the topic would end with "1". So wait until every
+ * commit that is in the WAL by now is visible.
+ */
 static void
 await_commits(void)
 {
@@ -102,16 +90,19 @@ await_commits(void)
 		}
 }
 
-/* The relay sends nothing while it awaits an answer. */
+/*
+ * Begins a transaction that may write, and exits instead if the relay has let go of this worker.
+ * The relay sends nothing while it awaits an answer, so a queue that does not block is detached.
+ * See snapshot_jobs_lock_for_worker() for why the lock comes first.
+ */
 static void
 begin_for_relay(Worker *worker)
 {
-	Size length;
-	void *data;
+	Bytes unused;
 
 	sql_begin();
 	snapshot_jobs_lock_for_worker();
-	if (shm_mq_receive(worker->requests, &length, &data, true) != SHM_MQ_WOULD_BLOCK)
+	if (worker_link_receive(&worker->relay, &unused) != SHM_MQ_WOULD_BLOCK)
 		proc_exit(0);
 }
 
@@ -122,7 +113,7 @@ start(Worker *worker)
 	SnapshotJob *job;
 
 	begin_for_relay(worker);
-	if (installation_read(&installation) && (job = snapshot_jobs_start(worker->exchange.job)))
+	if (installation_read(&installation) && (job = snapshot_jobs_start(worker->job)))
 	{
 		seal_init(&worker->sealer, installation.id);
 		worker->scan = snapshot_scan_create(job);
@@ -130,7 +121,11 @@ start(Worker *worker)
 	sql_commit();
 }
 
-/* The rows must be with the relay before the mark is, and the table stays locked until then. */
+/*
+ * Step 3. The rows go to the relay before this transaction commits, so the relay has them when its
+ * stream brings the mark. The table stays locked until that commit, so no DDL comes between the
+ * rows and their mark.
+ */
 static void
 send_chunk(Worker *worker, int most_rows)
 {
@@ -144,7 +139,7 @@ send_chunk(Worker *worker, int most_rows)
 	rows = snapshot_scan_read(worker->scan, most_rows, &chunk);
 	xid = U64FromFullTransactionId(GetTopFullTransactionId());
 	memcpy(chunk.data, &(uint64){pg_hton64(xid)}, sizeof(uint64));
-	snapshot_jobs_add_chunk(worker->exchange.job, xid, snapshot_scan_position(worker->scan), rows);
+	snapshot_jobs_add_chunk(worker->job, xid, snapshot_scan_position(worker->scan), rows);
 	mark = seal_chunk(&worker->sealer, GetTopTransactionId());
 	compat_log_message(worker->sealer.prefix, mark.data, mark.length, true);
 	wakeup_note_event();
@@ -160,11 +155,10 @@ serve(Worker *worker, const SnapshotRequest *request)
 	if (reads)
 		await_commits();
 	begin_for_relay(worker);
-	if ((reads = reads && !snapshot_jobs_is_gone(worker->exchange.job)))
+	if ((reads = reads && !snapshot_jobs_is_gone(worker->job)))
 		send_chunk(worker, request->most_rows);
 	if (request->delivered_chunk)
-		snapshot_jobs_note_progress(worker->exchange.job, request->delivered_chunk,
-									request->delivered_rows);
+		snapshot_jobs_note_progress(worker->job, request->delivered_chunk, request->delivered_rows);
 	sql_commit();
 	if (!reads)
 		answer(worker, bytes_of(""));
@@ -184,7 +178,9 @@ work(Worker *worker)
 	}
 }
 
-/* Those who may see it need not be allowed to see the table, whose values most messages can quote.
+/*
+ * The text for pglsn_kafka.snapshots. Those who may read that view need not be allowed to read the
+ * table, so a message is passed on only if its class of errors does not quote values.
  */
 static const char *
 describe_error(const ErrorData *error)
@@ -218,7 +214,7 @@ note_error(const Worker *worker)
 	AbortOutOfAnyTransaction();
 	MemoryContextSwitchTo(TopMemoryContext);
 	sql_begin();
-	if ((table = snapshot_jobs_note_error(worker->exchange.job, text)))
+	if ((table = snapshot_jobs_note_error(worker->job, text)))
 		ereport(
 			WARNING, errcode(error->sqlerrcode),
 			errmsg("the snapshot of table %s cannot go on (SQLSTATE %s)", table,
@@ -236,12 +232,14 @@ pglsn_kafka_snapshot_main(Datum segment)
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	MemoryContextSwitchTo(TopMemoryContext);
-	attach(worker, DatumGetUInt32(segment));
-	BackgroundWorkerInitializeConnectionByOid(worker->exchange.database, InvalidOid, 0);
+	worker->relay = worker_link_attach(segment);
+	worker->job = ((const SnapshotExchange *) worker->relay.shared)->job;
+	BackgroundWorkerInitializeConnectionByOid(worker->relay.database, InvalidOid, 0);
 	pgstat_report_appname("pglsn_kafka snapshot");
 	workers_pin_settings("local");
 
-	/* It gives up long before a session that it holds up could be taken for a deadlock's victim. */
+	/* In a deadlock with an application, this worker must give up before the server picks a victim.
+	 */
 	SetConfigOption("lock_timeout", psprintf("%d", DeadlockTimeout / 4 + 1), PGC_SUSET,
 					PGC_S_OVERRIDE);
 	SetConfigOption("max_parallel_workers_per_gather", "0", PGC_SUSET, PGC_S_OVERRIDE);

@@ -1,20 +1,20 @@
+/*
+ * Starts a decoder and talks to it as a Channel does to a walsender. The decoder holds the slot, so
+ * the relay's confirmations reach the slot through shared memory, and the error that ends the
+ * decoder comes back the same way.
+ */
 #include "postgres.h"
 
-#include "lib/ilist.h"
 #include "miscadmin.h"
-#include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
-#include "storage/ipc.h"
-#include "storage/proc.h"
-#include "utils/memutils.h"
 
 #include "common/clock.h"
 #include "decoder/exchange.h"
-#include "server/compat.h"
 #include "server/packing.h"
 #include "server/slot.h"
 #include "server/wakeup.h"
+#include "server/worker_link.h"
 #include "server/workers.h"
 #include "source/decoder_channel.h"
 
@@ -25,20 +25,12 @@
 typedef struct DecoderChannel
 {
 	Channel channel;
-	dlist_node node;
-	MemoryContext context;
 	ChannelIdle idle;
-	dsm_segment *segment;
+	WorkerLink *link;
 	Exchange *exchange;
-	BackgroundWorkerHandle *worker;
-	shm_mq_handle *requests;
-	shm_mq_handle *answers;
-	bool busy; /* with a request that has yet to be answered */
 	char slot[NAMEDATALEN];
 	XLogRecPtr confirmed;
 } DecoderChannel;
-
-static dlist_head channels = DLIST_STATIC_INIT(channels);
 
 /* Returns only if this process is stopping as well. */
 static void
@@ -67,14 +59,13 @@ raise_decoder_error(const DecoderChannel *own)
 static bool
 take_answer(DecoderChannel *own, Unpacker *answer)
 {
-	Size length;
-	void *data;
-	shm_mq_result result = shm_mq_receive(own->answers, &length, &data, true);
+	Bytes message;
+	shm_mq_result result = worker_link_receive(own->link, &message);
 
 	if (result == SHM_MQ_DETACHED)
 		raise_decoder_error(own);
 	else if (result == SHM_MQ_SUCCESS)
-		*answer = unpacker_of((Bytes){data, length});
+		*answer = unpacker_of(message);
 	return result == SHM_MQ_SUCCESS;
 }
 
@@ -84,15 +75,14 @@ ask(DecoderChannel *own, const StringInfoData *request, ChannelIdle idle)
 	bool sent = false;
 	Unpacker answer;
 
-	for (own->busy = true;; workers_nap(100), idle())
+	for (own->link->is_asking = true;; workers_nap(100), idle())
 	{
-		sent =
-			sent || compat_queue_send(own->requests, packed_bytes(request)) != SHM_MQ_WOULD_BLOCK;
+		sent = sent || worker_link_send(own->link, packed_bytes(request)) != SHM_MQ_WOULD_BLOCK;
 		if (take_answer(own, &answer))
 			break;
 	}
 	Assert(answer.left == 1 && answer.at[0] == EXCHANGE_DONE);
-	own->busy = false;
+	own->link->is_asking = false;
 }
 
 static void
@@ -157,30 +147,13 @@ confirm(Channel *channel, XLogRecPtr lsn)
 	wakeup_ping(MyDatabaseId);
 }
 
-/* A decoder ends when it finds the queues left, but not while it waits to make a slot. */
-static void
-let_go(DecoderChannel *own)
-{
-	dlist_delete(&own->node);
-	if (own->busy)
-		TerminateBackgroundWorker(own->worker);
-	dsm_detach(own->segment);
-}
-
-static void
-let_all_go(int code, Datum argument)
-{
-	while (!dlist_is_empty(&channels))
-		let_go(dlist_head_element(DecoderChannel, node, &channels));
-}
-
 static bool
 await_end(DecoderChannel *own)
 {
 	Instant deadline = clock_after(clock_now(), EXIT_PATIENCE_MS);
 	pid_t pid;
 
-	while (GetBackgroundWorkerPid(own->worker, &pid) != BGWH_STOPPED)
+	while (GetBackgroundWorkerPid(own->link->worker, &pid) != BGWH_STOPPED)
 	{
 		if (clock_now() >= deadline)
 			return false;
@@ -195,53 +168,12 @@ close_channel(Channel *channel)
 {
 	DecoderChannel *own = (DecoderChannel *) channel;
 
-	let_go(own);
+	worker_link_let_go(own->link);
 	if (!await_end(own))
-		TerminateBackgroundWorker(own->worker);
+		TerminateBackgroundWorker(own->link->worker);
 	else if (own->slot[0])
 		slot_confirm(own->slot, own->confirmed);
-	MemoryContextDelete(own->context);
-}
-
-static bool
-start_worker(DecoderChannel *own, int patience_ms)
-{
-	BackgroundWorker worker = workers_describe("decoder");
-	Instant deadline = clock_after(clock_now(), patience_ms);
-
-	worker.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(own->segment));
-	worker.bgw_notify_pid = MyProcPid;
-	while (!RegisterDynamicBackgroundWorker(&worker, &own->worker))
-	{
-		if (clock_now() >= deadline)
-			return false;
-		workers_nap(10);
-		own->idle();
-	}
-	return true;
-}
-
-static shm_mq_handle *
-attach_queue(DecoderChannel *own, void *place, Size size, void (*take_role)(shm_mq *, PGPROC *))
-{
-	shm_mq *queue = shm_mq_create(place, size);
-
-	take_role(queue, MyProc);
-	return shm_mq_attach(queue, own->segment, NULL);
-}
-
-static void
-make_exchange(DecoderChannel *own)
-{
-	own->segment = dsm_create(EXCHANGE_SIZE, 0);
-	dsm_pin_mapping(own->segment);
-	own->exchange = dsm_segment_address(own->segment);
-	*own->exchange = (Exchange){.database = MyDatabaseId};
-	pg_atomic_init_u64(&own->exchange->confirmed, InvalidXLogRecPtr);
-	own->requests = attach_queue(own, exchange_requests(own->exchange), EXCHANGE_REQUESTS_SIZE,
-								 shm_mq_set_sender);
-	own->answers = attach_queue(own, exchange_answers(own->exchange), EXCHANGE_ANSWERS_SIZE,
-								shm_mq_set_receiver);
+	worker_link_close(own->link);
 }
 
 Channel *
@@ -249,31 +181,27 @@ decoder_channel_open(ChannelIdle idle, int patience_ms)
 {
 	static const ChannelMethods methods = {make_slot, start,   receive,
 										   release,	  confirm, close_channel};
-	static bool closes_at_exit;
-	MemoryContext context =
-		AllocSetContextCreate(TopMemoryContext, "decoder channel", ALLOCSET_SMALL_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	DecoderChannel *own = palloc(sizeof(DecoderChannel));
-	bool started;
+	Instant deadline = clock_after(clock_now(), patience_ms);
+	WorkerLink *link =
+		worker_link_create(sizeof(Exchange), EXCHANGE_REQUESTS_SIZE, EXCHANGE_ANSWERS_SIZE);
+	DecoderChannel *own = MemoryContextAlloc(link->context, sizeof(DecoderChannel));
 
 	*own = (DecoderChannel){
 		.channel = {.methods = &methods, .plugin = EXTENSION_NAME, .socket = PGINVALID_SOCKET},
-		.context = context,
-		.idle = idle};
-	if (!closes_at_exit)
-		before_shmem_exit(let_all_go, 0);
-	closes_at_exit = true;
-	make_exchange(own);
-	started = start_worker(own, patience_ms);
-	MemoryContextSwitchTo(caller);
-	if (!started)
+		.idle = idle,
+		.link = link,
+		.exchange = link->shared};
+	*own->exchange = (Exchange){.error_code = 0};
+	pg_atomic_init_u64(&own->exchange->confirmed, InvalidXLogRecPtr);
+	while (!worker_link_start(link, "decoder"))
 	{
-		dsm_detach(own->segment);
-		MemoryContextDelete(context);
-		return NULL;
+		if (clock_now() >= deadline)
+		{
+			worker_link_close(link);
+			return NULL;
+		}
+		workers_nap(10);
+		idle();
 	}
-	shm_mq_set_handle(own->requests, own->worker);
-	shm_mq_set_handle(own->answers, own->worker);
-	dlist_push_head(&channels, &own->node);
 	return &own->channel;
 }

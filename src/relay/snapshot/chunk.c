@@ -1,3 +1,15 @@
+/*
+ * Keeps the net effect of the stream's changes for each key, and applies that to the rows.
+ *
+ * What makes it more than "the last change wins" is a long value: one that is stored out of line is
+ * absent from an update that leaves it alone. The value is then taken from an earlier change to the
+ * same row, or else from the row that was read. That is right only while the key still has the same
+ * row:
+ *
+ *   worker   reads (k1, long A) and (k2, long B)
+ *   session  deletes k1, then sets k2's key to k1; the WAL has (k1, absent)
+ *   relay    must not fill in A, and B may be in no chunk that it has; so the chunk is spoilt
+ */
 #include "postgres.h"
 
 #include "common/hashfn.h"
@@ -13,9 +25,10 @@
 typedef struct Changed
 {
 	Bytes key;
-	Bytes *image;	   /* NULL if it has no row now */
-	bool is_other_row; /* so what is absent from the image cannot be taken from the row that was
-						  read */
+	Bytes *image; /* NULL if the key has no row now */
+
+	/* A row has left or taken this key, so the row that was read may be another one. */
+	bool is_other_row;
 	const char *fault;
 } Changed;
 
@@ -74,6 +87,7 @@ chunk_take_rows(Chunk *chunk, Bytes message)
 	Unpacker in = unpacker_of(copy_to(chunk->context, message));
 	Bytes *values;
 
+	Assert(!chunk->xid);
 	chunk->xid = unpack_uint64(&in);
 	chunk->is_last = unpack_uint8(&in);
 	chunk->field_count = (int) unpack_uint32(&in);
@@ -134,8 +148,13 @@ chunk_note_change(Chunk *chunk, const Captured *captured, const CapturedChange *
 {
 	Changed *from, *to;
 
-	if (chunk->is_spoilt || captured->key_count == 0 ||
-		(chunk->is_spoilt = change->action == ROW_TRUNCATE))
+	Assert(chunk->changes);
+
+	/* Records without a key do not replace each other, so a row cannot undo a change. */
+	if (captured->key_count == 0)
+		return;
+	chunk->is_spoilt |= change->action == ROW_TRUNCATE;
+	if (chunk->is_spoilt)
 		return;
 	from = change->old ? enter(chunk, captured, change->old) : NULL;
 	to = change->new ? enter(chunk, captured, change->new) : NULL;
@@ -161,7 +180,7 @@ apply(Chunk *chunk, const List *fields, const Changed *changed, ReadRow *row)
 		if (!inherits || !value_is_absent(changed->image[i]))
 			row->image[i] = copy_to(chunk->context, changed->image[i]);
 
-	/* A row that has taken this key has not brought its long values. Only the table has those. */
+	/* A long value that is still absent is nowhere but in the table. */
 	for (int i = 0; row->exists && !row->fault && i < chunk->field_count; i++)
 		chunk->is_spoilt |=
 			value_is_absent(row->image[i]) && ((const CaptureField *) list_nth(fields, i))->is_sent;
@@ -170,6 +189,7 @@ apply(Chunk *chunk, const List *fields, const Changed *changed, ReadRow *row)
 void
 chunk_bring_up_to_date(Chunk *chunk, const Captured *captured)
 {
+	Assert(chunk->xid && !chunk->commit_lsn);
 	if ((chunk->is_spoilt |=
 		 chunk->row_count > 0 && chunk->field_count != list_length(captured->capture->fields)))
 		return;

@@ -1,9 +1,12 @@
 /*
- * Some rows of a snapshot, and the changes that bring them up to their place in the stream. No I/O.
+ * Some rows of a snapshot, and the changes that bring them up to their mark. It does no I/O;
+ * snapshots.h has the method.
  *
- * The rows are as they were at some moment between the request for them and their mark. The stream
- * has every change in that time, in order. To apply one that the rows already have does no harm,
- * since all later ones follow it.
+ * The rows were read at some unknown moment between the request for them and their mark. The stream
+ * has every change in that time, in order, so the last change to a key says what the key holds at
+ * the mark, whether or not the rows already show it. A key with no change is as it was read.
+ *
+ * A change never adds a row to the chunk: the stream has sent that row itself.
  */
 #ifndef PGLSN_RELAY_SNAPSHOT_CHUNK_H
 #define PGLSN_RELAY_SNAPSHOT_CHUNK_H
@@ -29,10 +32,10 @@ typedef struct Chunk
 	/* Until its mark */
 	MemoryContext change_context;
 	HTAB *changes;
-	bool is_spoilt; /* the changes cannot be applied, or are too many to keep */
+	bool is_spoilt; /* the changes cannot be applied or are too many; read the rows again */
 
 	/* Once its rows have come */
-	uint64 xid;
+	uint64 xid; /* of the transaction that commits its mark */
 	bool is_last;
 	int field_count;
 	int row_count;
@@ -41,7 +44,7 @@ typedef struct Chunk
 	/* From its mark on */
 	XLogRecPtr commit_lsn;
 	Instant sent_at;
-	int unsettled; /* of its events */
+	int unsettled; /* how many of its events are neither delivered nor dead letters yet */
 	int rows_sent;
 	size_t record_bytes;
 } Chunk;
@@ -55,7 +58,7 @@ extern void chunk_take_rows(Chunk *chunk, Bytes message);
 
 extern void chunk_note_change(Chunk *chunk, const Captured *captured, const CapturedChange *change);
 
-/* Applies the changes, unless it is spoilt. */
+/* Call it once, at the mark. Afterwards the rows are those of the mark, or the chunk is spoilt. */
 extern void chunk_bring_up_to_date(Chunk *chunk, const Captured *captured);
 
 #endif

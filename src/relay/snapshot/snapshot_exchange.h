@@ -1,13 +1,12 @@
 /*
- * What a relay and its snapshot worker share: a segment of dynamic shared memory, with a
- * SnapshotExchange and then a queue in each direction. Both are the same library, so it has no
- * version.
+ * What passes between a relay and its snapshot worker, over a server/worker_link.h whose shared
+ * struct is a SnapshotExchange.
  *
- * The worker answers each SnapshotRequest with one message, and ends when the relay lets go. That
- * is empty if it read nothing, and otherwise a chunk, built as in server/packing.h:
+ * The worker answers each SnapshotRequest with one message. The message is empty if the worker read
+ * nothing. Otherwise it is a chunk, built as in server/packing.h (numbers are widths in bits):
  *
- *   transaction 64, is last 8, fields 32, rows 32, each row (CHUNK_ROW_ flags 8, the id of the
- *   event that it is a retry of or null, a value for each field)
+ *   the id of the transaction that will commit the chunk's mark 64, is last 8, fields 32, rows 32
+ *   each row: CHUNK_ROW_ flags 8, the id of the event that it is a retry of or null, its values
  */
 #ifndef PGLSN_RELAY_SNAPSHOT_SNAPSHOT_EXCHANGE_H
 #define PGLSN_RELAY_SNAPSHOT_SNAPSHOT_EXCHANGE_H
@@ -24,30 +23,16 @@
 
 typedef struct SnapshotExchange
 {
-	Oid database;
 	int64 job;
 } SnapshotExchange;
 
 typedef struct SnapshotRequest
 {
-	int most_rows;			/* none has it only note the progress */
-	uint64 delivered_chunk; /* the last, or 0 if there has been none since the last request */
+	int most_rows; /* with 0 the worker reads nothing, and only notes the progress */
+
+	/* The last chunk that was delivered since the previous request, or 0; and the rows in all. */
+	uint64 delivered_chunk;
 	int64 delivered_rows;
 } SnapshotRequest;
-
-#define SNAPSHOT_EXCHANGE_SIZE                                                                     \
-	(MAXALIGN(sizeof(SnapshotExchange)) + SNAPSHOT_REQUESTS_SIZE + SNAPSHOT_ANSWERS_SIZE)
-
-static inline void *
-snapshot_requests(SnapshotExchange *exchange)
-{
-	return (char *) exchange + MAXALIGN(sizeof(SnapshotExchange));
-}
-
-static inline void *
-snapshot_answers(SnapshotExchange *exchange)
-{
-	return (char *) snapshot_requests(exchange) + SNAPSHOT_REQUESTS_SIZE;
-}
 
 #endif

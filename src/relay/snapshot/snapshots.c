@@ -1,3 +1,7 @@
+/*
+ * The relay's side of snapshots: chooses the job, starts and stops its worker, and paces the
+ * chunks. Nothing here waits for the worker or for a session's lock.
+ */
 #include "postgres.h"
 
 #include "access/xlog.h"
@@ -10,20 +14,41 @@
 #include "store/snapshot_jobs.h"
 #include "worker/worker.h"
 
-/* Sessions say when they commit a job, but not after PREPARE TRANSACTION, and jobs rest after
- * errors. */
+/*
+ * A session nudges the relay when it commits a job. Looking now and then finds the others: a job
+ * that came by COMMIT PREPARED, and one whose rest after an error is over.
+ */
 #define LOOK_US SECONDS(1)
 #define WORKER_EXIT_US MILLISECONDS(10)
+
+/* How long a background worker that was freed for another database's relay is left to it. */
 #define GIVE_WAY_US SECONDS(5)
 
-/* A job whose chunk is not delivered in this time lets the others pass. */
+/* A job whose chunk is not delivered in this time, as for a missing topic, lets others pass. */
 #define HELD_US SECONDS(3)
 
+/*
+ * Alone, a snapshot runs as fast as Kafka takes it. But an outbox's event that comes just after a
+ * chunk waits for the chunk to be sent. So for SHARING_US after such an event, chunks are small, go
+ * one at a time, and leave a pause.
+ */
+#define FIRST_ROWS 100
+#define MOST_ROWS 2000
+#define RECORD_BYTES (768 * 1024)
+#define MOST_ON_THE_WAY 3
+#define SHARING_US SECONDS(1)
+#define SHARING_RECORD_BYTES (96 * 1024)
+#define SHARING_INTERVAL_US MILLISECONDS(10)
+
+/* Every change until a chunk's mark is kept in memory, so a stream that is behind gets a pause. */
+#define BEHIND_US SECONDS(1)
+
+/* If the worker has committed the awaited chunk's mark, the chunk is given up at that mark. */
 static void
 stop(Snapshots *snapshots)
 {
 	if (snapshots->link)
-		snapshot_link_close(snapshots->link);
+		worker_link_close(snapshots->link);
 	if (snapshots->awaited)
 		chunk_free(snapshots->awaited);
 	snapshots->link = NULL;
@@ -32,8 +57,12 @@ stop(Snapshots *snapshots)
 	snapshots->look_at = clock_now() + WORKER_EXIT_US;
 }
 
+/*
+ * Frees the chunks that Kafka has. The present job's progress counts them only in their order,
+ * since it stands for all chunks up to one.
+ */
 static void
-retire_delivered(Snapshots *snapshots, const SnapshotView *view)
+retire_delivered(Snapshots *snapshots, const SnapshotFacts *relay)
 {
 	bool is_in_turn = true;
 	ListCell *cell;
@@ -41,21 +70,25 @@ retire_delivered(Snapshots *snapshots, const SnapshotView *view)
 	foreach(cell, snapshots->sent)
 	{
 		Chunk *chunk = lfirst(cell);
-		bool is_delivered = chunk->unsettled == 0 && chunk->commit_lsn < view->committed;
+		bool is_delivered = chunk->unsettled == 0 && chunk->commit_lsn < relay->committed;
 
-		if (chunk->job == snapshots->job && (is_delivered = is_in_turn &= is_delivered))
+		Assert(chunk->unsettled >= 0);
+		if (chunk->job == snapshots->job)
 		{
+			is_in_turn &= is_delivered;
+			if (!is_in_turn)
+				continue;
 			snapshots->request.delivered_chunk = chunk->xid;
 			snapshots->request.delivered_rows += chunk->rows_sent;
 		}
-		if (!is_delivered)
+		else if (!is_delivered)
 			continue;
 		snapshots->sent = foreach_delete_current(snapshots->sent, cell);
 		chunk_free(chunk);
 	}
 }
 
-/* Those of the present job, leaving out any that were sent before this moment. */
+/* Counts the present job's undelivered chunks that were sent at `since` or later. */
 static int
 count_on_the_way(const Snapshots *snapshots, Instant since)
 {
@@ -68,7 +101,10 @@ count_on_the_way(const Snapshots *snapshots, Instant since)
 	return count;
 }
 
-/* Needs a transaction. */
+/*
+ * Passes over jobs that have undelivered chunks, since a new worker would take those for delivered.
+ * The job that is being read stays in turn until one of its chunks is held up. Needs a transaction.
+ */
 static bool
 find_next_job(Snapshots *snapshots, SnapshotJob *job, Instant now)
 {
@@ -94,12 +130,12 @@ find_next_job(Snapshots *snapshots, SnapshotJob *job, Instant now)
 }
 
 static bool
-is_time_to_look(Snapshots *snapshots, const SnapshotView *view, Instant now)
+is_time_to_look(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
 {
 	if (snapshots->nudges != worker_control()->nudges)
 		snapshots->look_at = now;
 	snapshots->nudges = worker_control()->nudges;
-	if (!view->has_captures || now < snapshots->look_at)
+	if (!relay->has_captures || now < snapshots->look_at)
 		return false;
 	snapshots->look_at = now + LOOK_US;
 	return true;
@@ -135,6 +171,8 @@ look_for_job(Snapshots *snapshots, Instant now)
 		return false;
 	snapshots->job = job.id;
 	snapshots->table = job.source;
+
+	/* No worker is left to write a mark, so all marks lie before this message. */
 	snapshots->catch_up_to =
 		compat_log_message(EXTENSION_NAME, "snapshot", strlen("snapshot"), false);
 	XLogFlush(snapshots->catch_up_to);
@@ -145,7 +183,15 @@ look_for_job(Snapshots *snapshots, Instant now)
 static void
 start_worker(Snapshots *snapshots)
 {
-	snapshots->link = snapshot_link_open(snapshots->job);
+	WorkerLink *link =
+		worker_link_create(sizeof(SnapshotExchange), SNAPSHOT_REQUESTS_SIZE, SNAPSHOT_ANSWERS_SIZE);
+
+	Assert(!snapshots->link && !snapshots->awaited);
+	*(SnapshotExchange *) link->shared = (SnapshotExchange){snapshots->job};
+	if (worker_link_start(link, "snapshot"))
+		snapshots->link = link;
+	else
+		worker_link_close(link);
 	note_lack_of_worker(snapshots, !snapshots->link);
 	snapshots->state = snapshots->link ? SNAPSHOTS_READING : SNAPSHOTS_IDLE;
 	snapshots->wants_rows = true;
@@ -157,25 +203,26 @@ static void
 take_answer(Snapshots *snapshots)
 {
 	Bytes message;
+	shm_mq_result result = worker_link_receive(snapshots->link, &message);
 
-	switch (snapshot_link_receive(snapshots->link, &message))
+	if (result == SHM_MQ_WOULD_BLOCK)
+		return;
+	snapshots->link->is_asking = false;
+	if (result == SHM_MQ_DETACHED)
 	{
-		case ANSWER_PENDING:
-			break;
-		case ANSWER_NEVER:
-			/* It could not note why, if it has not made the job rest. */
-			stop(snapshots);
-			snapshots->look_at = clock_now() + LOOK_US / 4;
-			break;
-		case ANSWER_GIVEN:
-			if (message.length > 0)
-				chunk_take_rows(snapshots->awaited, message);
-			else if (snapshots->awaited)
-				stop(snapshots);
-			break;
+		/* A worker that was killed has not made its job rest, so do not start the next at once. */
+		stop(snapshots);
+		snapshots->look_at = clock_now() + LOOK_US / 4;
 	}
+	else if (message.length > 0)
+		chunk_take_rows(snapshots->awaited, message);
+	else if (snapshots->awaited)
+		stop(snapshots); /* the job was finished or cancelled */
 }
 
+/*
+ * Asks for no more rows once it is another job's turn, and stops at once if the job is cancelled.
+ */
 static void
 give_way_if_due(Snapshots *snapshots, Instant now)
 {
@@ -190,14 +237,38 @@ give_way_if_due(Snapshots *snapshots, Instant now)
 		stop(snapshots);
 }
 
+/* The most rows to ask for now, or 0. */
+static int
+pace_rows(SnapshotPace *pace, int chunks_on_the_way, bool is_behind, Instant now)
+{
+	bool sharing;
+
+	if (pace->saw_outbox)
+		pace->outbox_at = now;
+	pace->saw_outbox = false;
+	sharing = pace->outbox_at && now - pace->outbox_at < SHARING_US;
+	pace->ask_at = pace->asked_at + (is_behind ? BEHIND_US : sharing ? SHARING_INTERVAL_US : 0);
+	if (now < pace->ask_at || chunks_on_the_way >= (sharing ? 1 : MOST_ON_THE_WAY))
+		return 0;
+	pace->asked_at = now;
+	if (pace->row_bytes == 0)
+		return FIRST_ROWS;
+	return (int) Min((sharing ? SHARING_RECORD_BYTES : RECORD_BYTES) / pace->row_bytes + 1,
+					 MOST_ROWS);
+}
+
+/*
+ * Step 1, if the pace allows it. A job that wants no more rows keeps its worker until that has
+ * noted the delivery of the last chunks.
+ */
 static void
-ask(Snapshots *snapshots, const SnapshotView *view, Instant now)
+ask(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
 {
 	SnapshotRequest *request = &snapshots->request;
 
-	if (snapshots->wants_rows && view->has_room)
-		request->most_rows = snapshot_pace_rows(&snapshots->pace, count_on_the_way(snapshots, 0),
-												view->is_behind, now);
+	if (snapshots->wants_rows && relay->has_room)
+		request->most_rows =
+			pace_rows(&snapshots->pace, count_on_the_way(snapshots, 0), relay->is_behind, now);
 	if (request->most_rows > 0)
 		snapshots->awaited = chunk_create(snapshots->job, snapshots->table);
 	else if (snapshots->wants_rows || !request->delivered_chunk)
@@ -206,19 +277,24 @@ ask(Snapshots *snapshots, const SnapshotView *view, Instant now)
 			stop(snapshots);
 		return;
 	}
-	snapshot_link_ask(snapshots->link, request);
+
+	/* The queue is empty, so the request fits. If the worker is gone, take_answer() finds that. */
+	snapshots->link->is_asking = true;
+	(void) worker_link_send(snapshots->link, (Bytes){(const char *) request, sizeof(*request)});
 	*request = (SnapshotRequest){0};
 }
 
 bool
-snapshots_tend(Snapshots *snapshots, const SnapshotView *view, Instant now)
+snapshots_tend(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
 {
-	retire_delivered(snapshots, view);
+	Assert((snapshots->state == SNAPSHOTS_READING) == (snapshots->link != NULL));
+	Assert(snapshots->link || !snapshots->awaited);
+	retire_delivered(snapshots, relay);
 	if (snapshots->state == SNAPSHOTS_IDLE)
 		return count_on_the_way(snapshots, now - HELD_US) == 0 &&
-			   is_time_to_look(snapshots, view, now) && look_for_job(snapshots, now);
+			   is_time_to_look(snapshots, relay, now) && look_for_job(snapshots, now);
 
-	if (snapshots->state == SNAPSHOTS_CATCHING_UP && view->received >= snapshots->catch_up_to &&
+	if (snapshots->state == SNAPSHOTS_CATCHING_UP && relay->received >= snapshots->catch_up_to &&
 		catalog_writer_settled() >= snapshots->forgotten_by)
 		start_worker(snapshots);
 	if (snapshots->state == SNAPSHOTS_READING && worker_claim_wish_for_worker())
@@ -228,11 +304,10 @@ snapshots_tend(Snapshots *snapshots, const SnapshotView *view, Instant now)
 	}
 	if (snapshots->state == SNAPSHOTS_READING)
 		take_answer(snapshots);
-	if (snapshots->state == SNAPSHOTS_READING && is_time_to_look(snapshots, view, now))
+	if (snapshots->state == SNAPSHOTS_READING && is_time_to_look(snapshots, relay, now))
 		give_way_if_due(snapshots, now);
-	if (snapshots->state == SNAPSHOTS_READING && !snapshots->awaited &&
-		!snapshot_link_is_asking(snapshots->link))
-		ask(snapshots, view, now);
+	if (snapshots->state == SNAPSHOTS_READING && !snapshots->awaited && !snapshots->link->is_asking)
+		ask(snapshots, relay, now);
 	return false;
 }
 
@@ -277,7 +352,7 @@ snapshots_find_chunk(Snapshots *snapshots, uint64 xid)
 		if (((Chunk *) lfirst(cell))->xid == xid)
 			return lfirst(cell);
 
-	/* The worker commits only when the last of the rows is in the queue. */
+	/* The worker commits a mark only after its rows are in the queue, so one look is enough. */
 	if (snapshots->awaited && !snapshots->awaited->xid)
 		take_answer(snapshots);
 	return snapshots->awaited && snapshots->awaited->xid == xid ? snapshots->awaited : NULL;

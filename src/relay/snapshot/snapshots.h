@@ -1,27 +1,68 @@
 /*
- * The relay's part in snapshots. It has a worker read one job's rows, a chunk at a time.
+ * Snapshots: sending the rows that a captured table already has, while its changes keep streaming.
  *
- * The worker hands a chunk over, and then commits a mark in the WAL and a row in snapshot_chunks.
- * When the stream comes to the mark, the chunk's rows are brought up to date
- * (relay/snapshot/chunk.h) and become that transaction's events. A mark whose rows the relay does
- * not have, as after a restart, holds the position until its row is deleted. So a row that remains
- * behind the position stands for a delivered chunk, and the job goes on after it: no row is missed,
- * and none is sent twice unless the stream itself repeats. It must be sent again then, even if the
- * job had finished, since the changes before it are, and it may have what no change does.
+ * A snapshot is a job in pglsn_kafka.snapshot_jobs. The relay has a worker (snapshot/worker.c) read
+ * the job's rows, a chunk at a time. The rows pass through shared memory, never through the WAL,
+ * and no transaction stays open from one chunk to the next.
  *
- *   IDLE        -> CATCHING_UP   a job is due, no worker is left, and no chunk is on its way,
- *                                unless it is another job's and is held up
- *   CATCHING_UP -> READING       the stream has passed all marks, and their rows are deleted
- *   READING     -> IDLE          the job is done or must give way, its worker ended, or a chunk is
- *                                spoilt
+ * WHY A CHUNK IS NEVER OLDER THAN THE STREAM
+ *
+ * A consumer keeps the last record of each key. A row that was read before an update and sent after
+ * it would undo that update for good. So each chunk gets a place in the stream, its mark, and the
+ * invariant is: a chunk's rows are sent as they were when its mark committed.
+ *
+ *   1. The relay starts to note the table's changes as it streams them, and asks for a chunk.
+ *   2. The worker waits until it can see every commit that is in the WAL, and reads the rows.
+ *   3. The worker hands them over, then commits the mark together with a row in snapshot_chunks.
+ *   4. The stream comes to the mark. The relay applies the noted changes to the rows (chunk.h),
+ *      and sends the rows as the events of the mark's transaction (chunk_mark.h).
+ *
+ * A change that the relay streamed before step 1 is in the rows, by step 2. A later one that
+ * commits before the mark has been noted. One that commits after the mark is sent after the rows.
+ *
+ *   relay    starts noting, asks
+ *   worker   reads (k1, 10) (k2, 20) (k3, 30)
+ *   session  commits k1 = 11, and deletes k2
+ *   worker   commits the mark
+ *   session  commits k3 = 31
+ *   Kafka    u(k1, 11)  d(k2)  r(k1, 11)  r(k3, 30)  u(k3, 31)
+ *
+ * HOW A SNAPSHOT RESUMES AFTER A CRASH
+ *
+ * A chunk's row in snapshot_chunks says where the next chunk starts. The invariant is: if such a
+ * row remains once the relay's position has passed its mark, that chunk was delivered. The rows of
+ * a chunk die with the relay. So a relay that meets a mark without having its rows deletes the
+ * chunk's row, and keeps its position before the mark until that has committed. And before it
+ * starts a worker, it reads to the end of the WAL, so that it has met every mark. The worker then
+ * goes on after the last chunk whose row remains.
+ *
+ *   worker      commits the marks of chunks A, B and C
+ *   relay       delivers A, moves its position past A's mark, and crashes
+ *   next relay  meets the marks of B and C, has neither's rows, and deletes both from
+ * snapshot_chunks next worker finds A, and reads on from where A ended
+ *
+ * B is read again even if Kafka had all of it, and even if B had finished the job. After a crash
+ * the stream can replay changes from before B's mark, and those would overwrite B's newer rows in
+ * Kafka.
+ *
+ * A chunk that cannot be brought up to date, as after a TRUNCATE or a change to the table's
+ * description, is given up in the same way.
+ *
+ * STATES
+ *
+ *   IDLE        -> CATCHING_UP  a job is due, no earlier worker is left, and the last job's chunks
+ *                               are delivered or have been held up for some seconds
+ *   CATCHING_UP -> READING      the stream has passed all marks, and lost chunks' rows are deleted
+ *   READING     -> IDLE         the job is done or must give way, its worker has ended, or a chunk
+ *                               is given up
  */
 #ifndef PGLSN_RELAY_SNAPSHOT_SNAPSHOTS_H
 #define PGLSN_RELAY_SNAPSHOT_SNAPSHOTS_H
 
 #include "common/clock.h"
 #include "relay/snapshot/chunk.h"
-#include "relay/snapshot/snapshot_link.h"
-#include "relay/snapshot/snapshot_pace.h"
+#include "relay/snapshot/snapshot_exchange.h"
+#include "server/worker_link.h"
 
 typedef enum SnapshotState
 {
@@ -30,46 +71,59 @@ typedef enum SnapshotState
 	SNAPSHOTS_READING
 } SnapshotState;
 
+/* What decides how large the next chunk may be, and how soon it is asked for. */
+typedef struct SnapshotPace
+{
+	size_t row_bytes;  /* of a record in the last chunk, on average; 0 before the first */
+	Instant outbox_at; /* when an event that is not a captured table's was last seen */
+	bool saw_outbox;   /* since outbox_at was last set */
+	Instant asked_at;
+	Instant ask_at;
+} SnapshotPace;
+
 /* All zeros is an idle one. */
 typedef struct Snapshots
 {
 	SnapshotState state;
-	int64 job;
+	int64 job; /* the present one, or while idle the last */
 	Oid table;
-	Instant look_at; /* for a job */
-	uint64 nudges;
+	Instant look_at; /* when to look in snapshot_jobs next */
+	uint64 nudges;	 /* RelayControl.nudges at the last look; a session that adds a job raises it */
 	bool lacks_worker;
 
-	XLogRecPtr catch_up_to;
-	uint64 forgotten_by;	/* so many events must the catalog writer have settled */
+	XLogRecPtr catch_up_to; /* no earlier worker's mark lies beyond this */
+
+	/* Once catalog_writer_settled() is this much, the rows of all lost chunks are deleted. */
+	uint64 forgotten_by;
 	bool has_none_reopened; /* no finished job has lost its last chunk; see snapshot_jobs_next() */
 
-	SnapshotLink *link;
-	bool wants_rows;
-	Chunk *awaited; /* until its mark */
-	List *sent;		/* of Chunk; kept until delivered, for a stream that is read again */
-	SnapshotRequest request;
+	WorkerLink *link; /* only while READING */
+	bool wants_rows;  /* false once the job has sent its last chunk, or must give way */
+	Chunk *awaited;	  /* asked for, and the stream has yet to come to its mark */
+	List *sent;		  /* of Chunk; kept until delivered, in case the stream brings the mark again */
+	SnapshotRequest request; /* the next one, which gathers the progress meanwhile */
 	SnapshotPace pace;
 } Snapshots;
 
 /* How things stand with the rest of the relay. */
-typedef struct SnapshotView
+typedef struct SnapshotFacts
 {
 	bool has_captures;
-	XLogRecPtr received;
-	XLogRecPtr
-		committed; /* with exactly_once, all that commits before this is in Kafka; else the most */
-	bool has_room;
-	bool is_behind;
-} SnapshotView;
+	XLogRecPtr received; /* how far the stream has been read */
 
-/* Call it each turn, outside a transaction. Returns whether the stream should say how far it is. */
-extern bool snapshots_tend(Snapshots *snapshots, const SnapshotView *view, Instant now);
+	/* With exactly_once, Kafka has committed all events before this; otherwise the highest LSN. */
+	XLogRecPtr committed;
+	bool has_room;	/* for more events */
+	bool is_behind; /* much WAL is still to be read */
+} SnapshotFacts;
 
-/* When it next has something to do that nothing will wake the relay for. */
+/* Call it each turn, outside a transaction. True if the stream should be asked for a keepalive. */
+extern bool snapshots_tend(Snapshots *snapshots, const SnapshotFacts *relay, Instant now);
+
+/* When snapshots_tend() next has work for which nothing will wake the relay. */
 extern Instant snapshots_due(const Snapshots *snapshots);
 
-/* The rest is for the stream's reader. */
+/* The rest is for the stream reader. It tells of each captured change, suppressed or not. */
 extern void snapshots_note_change(Snapshots *snapshots, const Captured *captured,
 								  const CapturedChange *change);
 
@@ -79,7 +133,10 @@ snapshots_note_outbox_event(Snapshots *snapshots)
 	snapshots->pace.saw_outbox = true;
 }
 
-/* The table's description has changed, or with InvalidOid the stream begins again. */
+/*
+ * The table's description has changed, or with InvalidOid the stream begins again. Either makes the
+ * changes that were noted for an awaited chunk useless, so that chunk is given up.
+ */
 extern void snapshots_note_upset(Snapshots *snapshots, Oid table);
 
 /* The chunk that this mark is for, with its rows as they were read or sent; or NULL. */
