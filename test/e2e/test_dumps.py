@@ -9,7 +9,7 @@ from harness import Relay
 from harness.process import CommandError, run
 from manual import block_of, runs
 
-PAGE = "docs/other-software.md"
+PAGE = "docs/high-availability.md"
 OWNER = "CREATE ROLE shop_owner LOGIN; ALTER DATABASE shop OWNER TO shop_owner"
 DUMPED = ["queue.events", "orders", "pglsn_kafka.dead_letters"]
 DUMPED += ["pglsn_kafka.routes", "pglsn_kafka.vacant_routes", "pglsn_kafka.retention"]
