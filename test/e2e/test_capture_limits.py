@@ -3,10 +3,10 @@
 import json
 
 from capturing import capture, capture_call, changes, records_of
-from manual import blocks_of
 from observe import notices, refusal
 
 from harness import Relay
+from manual import blocks_of, runs
 
 SECRET = "s3cret"
 LIMITS = {"columns": "{id,email}", "filter": "kind = 'open'"}
@@ -86,11 +86,12 @@ def test_limits_outlast_the_capture_and_the_table(relay, kafka):
     capture(relay, "users", columns="{*}", filter="true")
 
 
+@runs("docs/schema-changes.md", "### Replacing a captured table")
 def test_the_manual_replaces_a_table_with_its_arguments(relay, kafka):
     relay.sql("CREATE TYPE stage AS ENUM ('open', 'shut')")
     make_users(relay, "purchases")
     capture(relay, "purchases", snapshot=False, envelope="flat", **LIMITS)
-    (recipe,) = blocks_of("docs/capture.md", "### Replacing a table")
+    (recipe,) = blocks_of("docs/schema-changes.md", "### Replacing a captured table")
     relay.server.psql(recipe)
     relay.sql("UPDATE purchases SET id = id; UPDATE purchases_old SET id = id")
     assert [json.loads(record.value) for record in records_of(relay, kafka)] == [

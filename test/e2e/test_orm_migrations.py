@@ -17,7 +17,7 @@ from manual import block_of, runs
 
 pytestmark = pytest.mark.slow
 
-PAGE = "docs/other-software.md"
+PAGE = "docs/schema-changes.md"
 REFUSED = 'cannot drop column "payload" .* because pglsn_kafka relays it'
 
 listed = pytest.param("listed", marks=pytest.mark.settings({"pglsn_kafka.tables": "shop_outbox"}))
@@ -168,14 +168,14 @@ def test_django_adds_a_field_with_a_default_under_the_old_name(project, outbox):
 
 
 @listed_or_routed
-@runs(PAGE, "payload_column => 'body'")
+@runs(PAGE, "## Django and Alembic")
 def test_django_removes_the_payload_field_only_after_the_route_has_moved(project, outbox):
     project.forwards(migrations.AddField("Outbox", "body", models.JSONField(null=True)))
     with pytest.raises(DatabaseError, match=REFUSED):
         project.forwards(migrations.RemoveField("Outbox", "payload"))
     project.write()
 
-    outbox.relay.sql(block_of(PAGE, "payload_column => 'body'"))
+    outbox.relay.sql(block_of(PAGE, "## Django and Alembic"))
     project.forwards(migrations.RemoveField("Outbox", "payload"))
 
     project.write(field="body")

@@ -9,7 +9,7 @@ from harness import Relay, wait_until
 from harness.relay import OUTBOX_DDL
 from manual import block_of, runs
 
-PAGE = "docs/other-software.md"
+PAGE = "docs/install.md"
 PUBLISH_ALL = "CREATE PUBLICATION everything FOR ALL TABLES"
 ORDERS = "CREATE TABLE orders (id int PRIMARY KEY, body text, note text)"
 OWN_TABLES = ["installation", "sources", "source_history", "routes", "vacant_routes"]
@@ -257,13 +257,13 @@ def test_a_subscriber_relays_replicated_rows_at_its_own_time(relay, plain, kafka
         assert committed < record.timestamp <= now_ms()
 
 
-@runs(PAGE, "copy_data")
+@runs("docs/outbox.md", "copy_data")
 def test_a_subscriber_can_leave_out_the_first_copy(relay, plain, kafka, topic):
     origin = Relay(plain, topic=topic)
     plain.sql(block_of(PAGE, "CREATE PUBLICATION shop_tables"))
     origin.emit(3)
 
-    relay.sql(block_of(PAGE, "copy_data").replace("host=pg1 dbname=shop", plain.conninfo()))
+    relay.sql(block_of("docs/outbox.md", "copy_data", {"host=pg1 dbname=shop": plain.conninfo()}))
 
     sent = origin.emit(2)
     wait_rows(relay.server, 2)

@@ -17,13 +17,13 @@ def aggregate(topic):
     return topic, f"outbox.event.{topic}"
 
 
-@runs(PAGE, "## Setting it up", "## Routes", "## Backfill and retries", "## Removing it")
+@runs(PAGE, "## Prepare the server", "## With a host")
+@runs(PAGE, "## Routes", "## Backfill and retries", "## Removing it")
 def test_the_page_on_a_remote_server(source, make_postgres, kafka, topic, aggregate):
     source.sql(f"REASSIGN OWNED BY {ROLE} TO postgres; DROP OWNED BY {ROLE}; DROP ROLE {ROLE}")
     unset = ["pglsn_kafka." + name for name in ("databases", "tables", "brokers", "decoder")]
     host = make_postgres(dict.fromkeys(["wal_level", "shared_preload_libraries", *unset]))
     ours = {
-        "'PASSWORD'": f"'{PASSWORD}'",
         ":PASSWORD": f":{PASSWORD}",
         "sudo install -o postgres": f"install -o {SERVER_USER.pw_name}",
         "/etc/postgresql/ca.crt": authority().certificate,
@@ -31,7 +31,8 @@ def test_the_page_on_a_remote_server(source, make_postgres, kafka, topic, aggreg
         "db.example port=5432": f"{source.host} port={source.port}",
         "localhost:9092": kafka.bootstrap,
     }
-    role, password_file, settings, start = blocks_of(PAGE, "## Setting it up", ours)
+    (role,) = blocks_of(PAGE, "## Prepare the server", {"'PASSWORD'": f"'{PASSWORD}'"})
+    password_file, settings, start = blocks_of(PAGE, "## With a host", ours)
     relay = RemoteRelay(host, source, topic)
     old = relay.emit(1)
     source.psql(role)
@@ -57,7 +58,7 @@ def test_the_page_on_a_remote_server(source, make_postgres, kafka, topic, aggreg
 
 @runs("docs/from-debezium.md", "## On a managed service")
 def test_taking_over_from_debezium_on_a_managed_service(source, make_host, kafka, aggregate):
-    source.psql(blocks_of(PAGE, "## Routes")[0].splitlines()[0])
+    source.psql(blocks_of(PAGE, "## Routes")[0].splitlines()[1])
     source.sql("CREATE PUBLICATION dbz_publication FOR ALL TABLES")
     source.sql("SELECT pg_create_logical_replication_slot('debezium', 'pgoutput')")
     source.sql(OUTBOX_EVENT, aggregate[:1])

@@ -11,7 +11,7 @@ from harness import Relay, wait_until
 from harness.process import run
 from manual import block_of, runs
 
-PAGE = "docs/other-software.md"
+PAGE = "docs/schema-changes.md"
 
 pytestmark = [
     pytest.mark.slow,
