@@ -5,7 +5,7 @@
 #define PGLSN_SOURCE_STREAM_H
 
 #include "source/channel.h"
-#include "source/decoder.h"
+#include "source/reader.h"
 
 typedef struct Stream Stream;
 

@@ -8,7 +8,7 @@ TARGETS = $(patsubst fuzz_%.c,%,$(wildcard fuzz_*.c))
 PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protocol.c \
 	common/record.c server/value.c server/problem.c settings/setting_problem.c settings/kafka/allow_list.c settings/kafka/java_client.c \
 	settings/kafka/properties.c settings/kafka/option_mistakes.c settings/syntax.c table/description.c table/template.c \
-	source/decoder.c source/native.c source/pgoutput.c source/wal2json.c source/special_numbers.c command/table_names.c \
+	source/reader.c source/native_reader.c source/pgoutput_reader.c source/wal2json_reader.c source/special_numbers.c command/table_names.c \
 	route/headers.c route/record_rules.c \
 	route/wal_message.c table/stored_json.c table/capture.c table/capture_options.c \
 	$(filter-out format/debezium.c format/own_schemas.c,$(patsubst $(SRC)/%,%,$(wildcard $(SRC)/format/*.c))) \

@@ -7,7 +7,7 @@
 
 #include <setjmp.h>
 
-#include "source/decoder.h"
+#include "source/reader.h"
 
 extern int LLVMFuzzerTestOneInput(const uint8 *data, size_t size);
 

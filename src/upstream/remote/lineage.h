@@ -9,7 +9,7 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_LINEAGE_H
 #define PGLSN_UPSTREAM_REMOTE_LINEAGE_H
 
-#include "source/decoder.h"
+#include "source/reader.h"
 
 /* For each transaction. True if an earlier answer may not hold for it. */
 extern bool remote_lineage_begin(const Change *begin);

@@ -2,7 +2,7 @@
 
 #include "utils/memutils.h"
 
-#include "source/decoder.h"
+#include "source/reader.h"
 
 RowShape *
 shape_create(MemoryContext parent, int depth, int column_count)

@@ -10,7 +10,7 @@
 
 #include "common/unpacker.h"
 #include "server/value.h"
-#include "source/decoder.h"
+#include "source/reader.h"
 
 #define BUCKETS 256
 

@@ -2,8 +2,8 @@
  * What turns one output plugin's messages into changes. Decoders do no I/O and raise no errors
  * over their input, so they can be fuzzed.
  */
-#ifndef PGLSN_SOURCE_DECODER_H
-#define PGLSN_SOURCE_DECODER_H
+#ifndef PGLSN_SOURCE_READER_H
+#define PGLSN_SOURCE_READER_H
 
 #include "server/row.h"
 

@@ -7,7 +7,7 @@
 #include "catalog/pg_type.h"
 #include "utils/memutils.h"
 
-#include "source/decoder.h"
+#include "source/reader.h"
 #include "common/json_scan.h"
 #include "server/value.h"
 

@@ -7,7 +7,7 @@
 #include "utils/memutils.h"
 
 #include "decoder/frame.h"
-#include "source/decoder.h"
+#include "source/reader.h"
 #include "server/packing.h"
 
 typedef struct Native
