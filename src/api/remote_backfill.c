@@ -90,7 +90,7 @@ send_rows(Backfill *backfill, Connection *connection)
 	MemoryContext row_context = AllocSetContextCreate(caller, "row", ALLOCSET_DEFAULT_SIZES);
 	const PGresult *result;
 
-	backfill->shape.encoding = connection_encoding(connection);
+	backfill->shape.encoding = connection->encoding;
 	while ((result = connection_next_row(connection)))
 	{
 		CHECK_FOR_INTERRUPTS();

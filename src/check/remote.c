@@ -58,11 +58,11 @@ check_remote_login(Check *check)
 	if (!remote_visit_is_to_known_server(visit) && visit->state.incarnation)
 		check_error(check, "Correct pglsn_kafka.remote, or SELECT pglsn_kafka.reset_slot();",
 					"this is not the cluster and database that the relay has read");
-	libpq = connection_libpq(visit->server->sql);
+	libpq = visit->server->sql->libpq;
 	check_ok(check, "role \"%s\" can log in for replication to PostgreSQL %d%s, %s TLS%s",
 			 PQuser(libpq), visit->server->version / 10000,
 			 visit->server->is_standby ? ", a standby" : "", PQsslInUse(libpq) ? "with" : "without",
-			 connection_is_indirect(visit->server->sql) ? ", through a pooler or proxy" : "");
+			 visit->server->sql->is_indirect ? ", through a pooler or proxy" : "");
 }
 
 void

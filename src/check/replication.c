@@ -11,7 +11,7 @@
 
 #include "check/check.h"
 #include "common/clock.h"
-#include "source/connection.h"
+#include "source/connection_setup.h"
 
 #define LOGIN_TIMEOUT_MS 3000
 
@@ -83,7 +83,7 @@ check_login(Check *check)
 
 		login_deadline = clock_after(clock_now(), LOGIN_TIMEOUT_MS);
 		connection = connection_open(check->settings->conninfo, check->plugin, watch_login);
-		check->role = pstrdup(PQuser(connection_libpq(connection)));
+		check->role = pstrdup(PQuser(connection->libpq));
 		connection_close(connection);
 	}
 	check_ok(check, "role \"%s\" can log in for replication", check->role);

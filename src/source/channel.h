@@ -1,5 +1,5 @@
 /*
- * The process that reads a slot for the relay: a decoder worker, or a walsender.
+ * The process that reads a slot for the relay: a decoder, or a walsender.
  *
  * Nothing here blocks. Each wait is on the process latch and calls the channel's `idle` function
  * about ten times a second, which may raise an error or exit. The other process's errors are raised
@@ -48,9 +48,10 @@ struct Channel
 	const struct RemoteEncoding *encoding; /* of its data, or NULL for this database's */
 	int pid;							   /* of a walsender */
 	uint64 news;	 /* grows whenever a walsender has sent something, if only a part */
-	pgsocket socket; /* invalid for a decoder worker */
-	XLogRecPtr
-		commit_lsn; /* of the transaction being read, for errors to name; its reader sets it */
+	pgsocket socket; /* invalid for a decoder */
+
+	/* Of the transaction being read, for errors to name. stream_next() sets it. */
+	XLogRecPtr commit_lsn;
 };
 
 #endif

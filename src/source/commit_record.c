@@ -1,3 +1,7 @@
+/*
+ * One XLogReaderState serves the process for life, so that commits on one page of WAL cost one
+ * read.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"

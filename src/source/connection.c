@@ -1,100 +1,27 @@
 /*
- * An ordinary connection may lead through a pooler, which lends a server's session to one client
- * after another, for a transaction each. A SET search_path of ours would then stay on a session
- * that the application gets next, and our next query would run without it.
+ * Sends one query at a time and takes its answer, over libpq's calls that do not block. An error is
+ * raised only once the whole answer has come, so that the connection can be used again.
  *
- * So such a connection changes nothing in its session. It sends each query in a pipeline behind a
- * prelude, which makes the settings for that one transaction:
- *
- *   SELECT set_config('search_path', 'pg_catalog', true), ...;  the query;  Sync
- *
- * If the query is BEGIN, the settings hold until the COMMIT. A walsender is never shared, so a
- * replication connection makes them once, after it has seen that a walsender is what it has got.
+ * connection_setup.c logs in, and says why a query may go out behind a prelude.
  */
 #include "postgres.h"
 
 #include <signal.h>
 
-#include "lib/ilist.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
-#include "replication/syncrep.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "common/clock.h"
 #include "server/encoding.h"
-#include "server/fixed_settings.h"
+#include "server/problem.h"
 #include "server/slot.h"
-#include "server/sql.h"
-#include "server/value.h"
 #include "source/connection.h"
 #include "source/login.h"
-#include "server/problem.h"
-
-/*
- * The server's wal_sender_timeout is chosen for standbys across a network. A short one would cut
- * off a relay that waits for the disk, and with 0 the walsender looks for a reply after each write.
- */
-#define WALSENDER_TIMEOUT "1min"
-
-struct Connection
-{
-	dlist_node node;
-	PGconn *libpq;
-	bool is_remote;
-	const RemoteEncoding *encoding;
-	char plugin[NAMEDATALEN]; /* empty unless it is for replication */
-	ConnectionIdle idle;
-	ConnectionIdle patient_idle;
-	PQnoticeReceiver listener;
-	void *listener_argument;
-	int pid;
-	int64 server_start;
-	char *prelude; /* of an ordinary connection */
-
-	bool busy; /* with a command that has yet to answer */
-	bool may_be_refused;
-	Instant heard_at;
-	PGresult *result;
-	bool lacks_publication;
-};
 
 static dlist_head connections = DLIST_STATIC_INIT(connections);
-
-PGconn *
-connection_libpq(Connection *connection)
-{
-	return connection->libpq;
-}
-
-int
-connection_pid(const Connection *connection)
-{
-	return connection->pid;
-}
-
-/* A pooler answers the login itself, and so makes up the process id that it gives there. */
-bool
-connection_is_indirect(const Connection *connection)
-{
-	return connection->pid != PQbackendPID(connection->libpq);
-}
-
-int64
-connection_server_start(const Connection *connection)
-{
-	return connection->server_start;
-}
-
-const RemoteEncoding *
-connection_encoding(const Connection *connection)
-{
-	return connection->encoding;
-}
 
 void
 connection_be_patient(Connection *connection, ConnectionIdle idle)
@@ -102,8 +29,8 @@ connection_be_patient(Connection *connection, ConnectionIdle idle)
 	connection->patient_idle = idle;
 }
 
-static bool
-is_own_server(Connection *connection)
+bool
+connection_is_to_host(const Connection *connection)
 {
 	PGPROC *process =
 		connection->is_remote ? NULL : BackendPidGetProc(PQbackendPID(connection->libpq));
@@ -116,7 +43,7 @@ connection_close(Connection *connection)
 {
 	/* A walsender that waits to make a slot does not notice that its client has gone. */
 	if (connection->busy && PQstatus(connection->libpq) == CONNECTION_OK &&
-		is_own_server(connection))
+		connection_is_to_host(connection))
 		kill(PQbackendPID(connection->libpq), SIGTERM);
 	PQclear(connection->result);
 	PQfinish(connection->libpq);
@@ -279,8 +206,7 @@ take_results(Connection *connection)
 		nulls_in_a_row = result ? 0 : nulls_in_a_row + 1;
 		if (!result)
 		{
-			/* In a pipeline this ends one query. A second means that libpq has given up the rest.
-			 */
+			/* In a pipeline a null ends one query, and a second says that libpq has given up. */
 			if (PQpipelineStatus(libpq) == PQ_PIPELINE_OFF)
 				connection->busy = false;
 			else if (nulls_in_a_row > 1)
@@ -305,7 +231,6 @@ take_results(Connection *connection)
 	return true;
 }
 
-/* An error is raised only at the end of its answer, so that the connection can be used again. */
 bool
 connection_is_answered(Connection *connection)
 {
@@ -339,9 +264,8 @@ connection_result(Connection *connection)
 	return connection->result;
 }
 
-/* The SQLSTATE with which the server refuses the query, or 0. */
-static int
-refusal_of(Connection *connection, const char *query)
+int
+connection_refusal_of(Connection *connection, const char *query)
 {
 	connection_send(connection, query);
 	connection->may_be_refused = true;
@@ -351,7 +275,7 @@ refusal_of(Connection *connection, const char *query)
 bool
 connection_try(Connection *connection, const char *query)
 {
-	return refusal_of(connection, query) == 0;
+	return connection_refusal_of(connection, query) == 0;
 }
 
 const PGresult *
@@ -398,208 +322,9 @@ connection_rows(Connection *connection)
 	return rows;
 }
 
-/*
- * SQL that makes a setting, unless this version of the server lacks it. It has no operator, since
- * the database's owner chooses the path by which one would be found.
- */
-static char *
-setting_call(const char *name, const char *expression, bool is_local)
-{
-	return psprintf("CASE WHEN pg_catalog.current_setting('%s', true) IS NOT NULL "
-					"THEN pg_catalog.set_config('%s', %s, %s) END",
-					name, name, expression, BOOL_TEXT(is_local));
-}
-
-static List *
-one_setting(const Connection *connection, const char *name, const char *value)
-{
-	return list_make1(setting_call(name, quote_literal_cstr(value), !connection->plugin[0]));
-}
-
-static List *
-setting_calls(const Connection *connection, const char *const (*settings)[2])
-{
-	List *calls = NIL;
-
-	for (; (*settings)[0]; settings++)
-		calls = list_concat(calls, one_setting(connection, (*settings)[0], (*settings)[1]));
-	return calls;
-}
-
-static char *
-select_all(const char *query_so_far, const List *calls)
-{
-	StringInfoData query;
-	ListCell *cell;
-
-	initStringInfo(&query);
-	appendStringInfoString(&query, query_so_far ? query_so_far : "SELECT 1");
-	foreach(cell, calls)
-		appendStringInfo(&query, ", %s", (char *) lfirst(cell));
-	return query.data;
-}
-
-static void
-add_to_prelude(Connection *connection, const List *calls)
-{
-	char *old = connection->prelude;
-
-	if (connection->plugin[0])
-		return;
-	connection->prelude = MemoryContextStrdup(TopMemoryContext, select_all(old, calls));
-	if (old)
-		pfree(old);
-}
-
-static void
-require_settings(Connection *connection, const List *calls)
-{
-	connection_query(connection, select_all(NULL, calls));
-	add_to_prelude(connection, calls);
-}
-
-/* Makes those of the settings that the server accepts. */
-static void
-offer_settings(Connection *connection, const List *calls)
-{
-	ListCell *cell;
-
-	if (connection_try(connection, select_all(NULL, calls)))
-		add_to_prelude(connection, calls);
-	else if (list_length(calls) > 1)
-		foreach(cell, calls)
-			offer_settings(connection, list_make1(lfirst(cell)));
-}
-
+/* Notices are not logged: the relay reports for itself whatever else matters of the walsender. */
 void
-connection_offer_setting(Connection *connection, const char *name, const char *value)
-{
-	offer_settings(connection, one_setting(connection, name, value));
-}
-
-static bool
-has_parameter(const Connection *connection, const char *name, const char *value)
-{
-	const char *present = PQparameterStatus(connection->libpq, name);
-
-	return present && strcmp(present, value) == 0;
-}
-
-/*
- * Goes back from the C locale to the server's own, where money has another number of decimals:
- * server/fixed_settings.h says why. The remote query fails where the database's encoding lacks the
- * currency's symbol. No session there can print a money in that locale, so C stays.
- */
-static void
-configure_money(Connection *connection)
-{
-	if (!connection->is_remote)
-		require_settings(connection,
-						 one_setting(connection, "lc_monetary", fixed_settings_money_locale()));
-	else if (connection_try(connection,
-							"SELECT current_setting('lc_monetary') "
-							"WHERE CASE WHEN set_config('lc_monetary', NULL, true) <> 'C' "
-							"THEN scale(0::money::numeric) <> 2 END") &&
-			 PQntuples(connection->result) > 0)
-		require_settings(connection, one_setting(connection, "lc_monetary",
-												 PQgetvalue(connection->result, 0, 0)));
-}
-
-/* Without one of these, rows or values could be wrong or missing. */
-static void
-make_required_settings(Connection *connection)
-{
-	static const char *const if_remote[][2] = {{"client_min_messages", "warning"},
-											   {"row_security", "off"},
-											   {"standard_conforming_strings", "on"},
-											   {NULL, NULL}};
-	List *calls = setting_calls(connection, value_settings);
-
-	if (connection->is_remote)
-		calls = list_concat(calls, setting_calls(connection, if_remote));
-	require_settings(connection, calls);
-	configure_money(connection);
-}
-
-static bool
-has_own_session(const Connection *connection)
-{
-	return connection->plugin[0] || !connection_is_indirect(connection);
-}
-
-/* Not at the login: PgBouncer would leave the name on the session for each client that has none. */
-static void
-name_application(Connection *connection)
-{
-	require_settings(
-		connection, list_make1(setting_call("application_name", "'" CONNECTION_APPLICATION_NAME "'",
-											!has_own_session(connection))));
-}
-
-static void
-make_optional_settings(Connection *connection)
-{
-	static const char *const always[][2] = {{"statement_timeout", "0"},
-											{"lock_timeout", "0"},
-											{"transaction_timeout", "0"},
-											{"wal_sender_timeout", WALSENDER_TIMEOUT},
-											{NULL, NULL}};
-	static const char *const if_remote[][2] = {
-		{"idle_in_transaction_session_timeout", "0"},
-		{"synchronous_commit", "local"}, /* no commit of ours waits for a standby */
-		{"jit", "off"},
-		{NULL, NULL}};
-
-	/*
-	 * The relay reports each error itself, and its command holds the message prefix. Once it prints
-	 * deletes, wal2json warns of each one from a table that has no key.
-	 */
-	static const char *const if_own_superuser[][2] = {{"log_min_error_statement", "panic"},
-													  {"log_replication_commands", "off"},
-													  {"log_min_messages", "error"},
-													  {NULL, NULL}};
-	bool is_superuser = has_parameter(connection, "is_superuser", "on");
-	List *calls = setting_calls(connection, always);
-
-	if (connection->is_remote)
-		calls = list_concat(calls, setting_calls(connection, if_remote));
-	else if (is_superuser)
-		calls = list_concat(calls, setting_calls(connection, if_own_superuser));
-
-	/* This one acts between transactions. */
-	if (has_own_session(connection))
-		calls = lappend(calls, setting_call("idle_session_timeout", "'0'", false));
-	if (is_superuser && connection->plugin[0])
-		calls = lappend(
-			calls,
-			setting_call(SLOT_PLUGIN_SETTING,
-						 psprintf("pg_catalog.concat_ws(', ', nullif(pg_catalog.current_setting("
-								  "'" SLOT_PLUGIN_SETTING "', true), ''), %s)",
-								  quote_literal_cstr(connection->plugin)),
-						 false));
-	offer_settings(connection, calls);
-}
-
-static void
-configure(Connection *connection)
-{
-	char **row;
-
-	if (connection->is_remote && connection->plugin[0] &&
-		refusal_of(connection, "IDENTIFY_SYSTEM") == ERRCODE_SYNTAX_ERROR)
-		login_refuse_pooler("pglsn_kafka.remote",
-							"it took a replication connection for an ordinary one");
-	make_required_settings(connection);
-	row = linitial(connection_query(connection, "SELECT pg_backend_pid(), (extract(epoch FROM "
-												"pg_postmaster_start_time()) * 1000000)::bigint"));
-	connection->pid = atoi(row[0]);
-	connection->server_start = atoll(row[1]);
-	make_optional_settings(connection);
-}
-
-/* The relay reports the rest of what matters of the walsender itself. */
-static void
-take_notice(void *argument, const PGresult *notice)
+connection_take_notice(void *argument, const PGresult *notice)
 {
 	Connection *connection = argument;
 	const char *function = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
@@ -610,13 +335,6 @@ take_notice(void *argument, const PGresult *notice)
 		connection->listener(connection->listener_argument, notice);
 }
 
-void
-connection_listen(Connection *connection, PQnoticeReceiver listener, void *argument)
-{
-	connection->listener = listener;
-	connection->listener_argument = argument;
-}
-
 /* Before PostgreSQL 18 this is an error of the walsender's. */
 void
 connection_heed_warnings(const Connection *connection)
@@ -625,8 +343,8 @@ connection_heed_warnings(const Connection *connection)
 		PROBLEM_RAISE(PUBLICATION_TOO_YOUNG);
 }
 
-static Connection *
-open_to(const Login *login, const char *plugin)
+Connection *
+connection_create(bool is_remote, const char *plugin, ConnectionIdle idle)
 {
 	static bool closes_at_exit;
 	Connection *connection = MemoryContextAllocZero(TopMemoryContext, sizeof(Connection));
@@ -634,60 +352,9 @@ open_to(const Login *login, const char *plugin)
 	if (!closes_at_exit)
 		on_shmem_exit(close_at_exit, 0);
 	closes_at_exit = true;
-	connection->idle = login->idle;
-	connection->is_remote = login->is_remote;
+	connection->idle = idle;
+	connection->is_remote = is_remote;
 	strlcpy(connection->plugin, plugin ? plugin : "", sizeof(connection->plugin));
 	dlist_push_head(&connections, &connection->node);
-	PG_TRY();
-	{
-		login_run(login, &connection->libpq);
-		PQsetNoticeReceiver(connection->libpq, take_notice, connection);
-		if (!login->is_remote && !is_own_server(connection))
-			PROBLEM_RAISE(CONNINFO_ELSEWHERE);
-		if (login->is_remote)
-			connection->encoding =
-				encoding_of_remote(PQparameterStatus(connection->libpq, "server_encoding"));
-		configure(connection);
-		if (login->is_remote && !login_option(login->conninfo, "application_name"))
-			name_application(connection);
-	}
-	PG_CATCH();
-	{
-		connection_close(connection);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
 	return connection;
-}
-
-Connection *
-connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle)
-{
-	return open_to(
-		&(Login){conninfo, false, true, CONNECTION_APPLICATION_NAME, GetDatabaseEncoding(), idle},
-		plugin);
-}
-
-Connection *
-connection_open_remote(const char *conninfo, const char *plugin, ConnectionIdle idle)
-{
-	/* For such a client the server converts nothing; see RemoteEncoding. */
-	return open_to(&(Login){conninfo, true, plugin != NULL, NULL, PG_SQL_ASCII, idle}, plugin);
-}
-
-bool
-connection_would_be_synchronous(const char *conninfo)
-{
-	const char *own_name;
-	const char *name;
-	bool listed = false;
-
-	if (!SyncRepConfig || !SyncRepStandbyNames || !SyncRepStandbyNames[0])
-		return false;
-	if (!(own_name = login_option(conninfo, "application_name")))
-		own_name = CONNECTION_APPLICATION_NAME;
-	name = SyncRepConfig->member_names;
-	for (int i = 0; i < SyncRepConfig->nmembers; i++, name += strlen(name) + 1)
-		listed |= strcmp(name, "*") == 0 || pg_strcasecmp(name, own_name) == 0;
-	return listed;
 }

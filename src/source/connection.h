@@ -8,8 +8,10 @@
 #ifndef PGLSN_SOURCE_CONNECTION_H
 #define PGLSN_SOURCE_CONNECTION_H
 
+#include "lib/ilist.h"
 #include "libpq-fe.h"
 
+#include "common/clock.h"
 #include "server/compat.h"
 
 #define CONNECTION_APPLICATION_NAME "pglsn_kafka"
@@ -17,21 +19,42 @@
 /* A remote server that owes an answer and says nothing for this long is given up. */
 #define CONNECTION_SILENCE_SECONDS 15
 
-typedef struct Connection Connection;
 typedef void (*ConnectionIdle)(void);
 
-/* For replication: logs in, pins the settings that shape values, and permits `plugin` if it may. */
-extern Connection *connection_open(const char *conninfo, const char *plugin, ConnectionIdle idle);
+typedef struct Connection
+{
+	PGconn *libpq;
+	bool is_remote;
+	char plugin[NAMEDATALEN]; /* empty unless it is for replication */
+	int pid;				  /* of the process at the other end */
+	int64 server_start;		  /* which tells that server from any other */
+	bool is_indirect; /* a pooler, or a proxy that handles logins, stands between the ends */
 
-/*
- * Likewise. With no plugin it is an ordinary connection, for one statement at a time. Its session
- * may be a pooler's, so leave nothing there: no SET without LOCAL, PREPARE or session-level lock.
- */
-extern Connection *connection_open_remote(const char *conninfo, const char *plugin,
-										  ConnectionIdle idle);
+	/* Of the stream and of each PGresult, or NULL. Queries, rows and errors are converted. */
+	const struct RemoteEncoding *encoding;
 
-/* Keeps a setting for all later queries, unless the server refuses it. Not inside a transaction. */
-extern void connection_offer_setting(Connection *connection, const char *name, const char *value);
+	/* The owner may set this, to be called with each of the server's notices, from inside libpq. */
+	PQnoticeReceiver listener;
+	void *listener_argument;
+
+	/* The rest is private to connection.c and connection_setup.c. */
+	dlist_node node;
+	ConnectionIdle idle;
+	ConnectionIdle patient_idle;
+	char *prelude; /* of an ordinary connection */
+	bool busy;	   /* with a command that has yet to answer */
+	bool may_be_refused;
+	Instant heard_at;
+	PGresult *result;
+	bool lacks_publication;
+} Connection;
+
+/* For connection_setup.c, which then logs in. */
+extern Connection *connection_create(bool is_remote, const char *plugin, ConnectionIdle idle);
+extern void connection_take_notice(void *connection, const PGresult *notice);
+
+/* Whether it leads to this very server and database. */
+extern bool connection_is_to_host(const Connection *connection);
 
 /* For a wait that may be long: there is no limit to it but what `idle` sets. NULL ends that. */
 extern void connection_be_patient(Connection *connection, ConnectionIdle idle);
@@ -51,11 +74,13 @@ extern void connection_close_all(void);
  */
 extern bool connection_try(Connection *connection, const char *query);
 
-/* Has `listener` called with each of the server's notices, from inside libpq. */
-extern void connection_listen(Connection *connection, PQnoticeReceiver listener, void *argument);
+/* Likewise, but returns the SQLSTATE of the refusal, or 0. */
+extern int connection_refusal_of(Connection *connection, const char *query);
 
-/* The steps of connection_query(). Send nothing more until connection_is_answered() is true, or the
- * rows are taken. */
+/*
+ * The steps of connection_query(). Send nothing more until connection_is_answered() is true, or the
+ * rows are taken.
+ */
 #define connection_send(connection, ...)                                                           \
 	connection_send_array(connection, (const char *const[]){__VA_ARGS__},                          \
 						  lengthof(((const char *const[]){__VA_ARGS__})) - 1)
@@ -75,23 +100,5 @@ extern NORETURN void connection_fail(Connection *connection, PGresult *result);
 
 /* Raises an error if the walsender has said that it passes over changes. */
 extern void connection_heed_warnings(const Connection *connection);
-
-extern PGconn *connection_libpq(Connection *connection);
-
-/* Of the process at the other end, and the start of its server, which tells that from any other. */
-extern int connection_pid(const Connection *connection);
-extern int64 connection_server_start(const Connection *connection);
-
-/* Whether a pooler, or a proxy that handles logins, stands between the two ends. */
-extern bool connection_is_indirect(const Connection *connection);
-
-/* That of the stream and of each PGresult. Queries, rows and errors are converted. May be NULL. */
-extern const struct RemoteEncoding *connection_encoding(const Connection *connection);
-
-/*
- * Whether synchronous_standby_names would take a connection made with this conninfo for a standby.
- * Does not connect.
- */
-extern bool connection_would_be_synchronous(const char *conninfo);
 
 #endif

@@ -1,3 +1,9 @@
+/*
+ * Logs in without blocking, so that a server that does not answer holds up no shutdown. Used that
+ * way, libpq keeps no time limit and would look up host names itself, which blocks. So this file
+ * goes through the hosts and their addresses, each with a limit, and turns a refusal into an error
+ * with the fix.
+ */
 #include "postgres.h"
 
 #include <sys/stat.h>

@@ -1,5 +1,5 @@
 /*
- * Where a connection goes, and what it means when it is refused. Private to connection.c.
+ * Where a connection goes, and what it means when it is refused. Private to source/.
  */
 #ifndef PGLSN_SOURCE_LOGIN_H
 #define PGLSN_SOURCE_LOGIN_H

@@ -1,5 +1,5 @@
 /*
- * Decodes the frames of the native plugin; see decoder/frame.h.
+ * Parses the frames of the native plugin; see decoder/frame.h.
  */
 #include "postgres.h"
 
@@ -24,21 +24,21 @@ typedef struct Native
 static void *
 create(void)
 {
-	Native *decoder = palloc0(sizeof(Native));
+	Native *reader = palloc0(sizeof(Native));
 
-	decoder->context = CurrentMemoryContext;
-	initStringInfo(&decoder->pieces);
-	return decoder;
+	reader->context = CurrentMemoryContext;
+	initStringInfo(&reader->pieces);
+	return reader;
 }
 
 static void
 feed(void *state, char *data, size_t length, XLogRecPtr lsn)
 {
-	Native *decoder = state;
+	Native *reader = state;
 
-	decoder->frame = unpacker_of((Bytes){data, length});
-	if (unpack_uint8(&decoder->frame) != FRAME_VERSION)
-		decoder->frame.failed = true;
+	reader->frame = unpacker_of((Bytes){data, length});
+	if (unpack_uint8(&reader->frame) != FRAME_VERSION)
+		reader->frame.failed = true;
 }
 
 /* The size of the item that starts these bytes, or that of a header if they do not tell yet. */
@@ -54,52 +54,52 @@ item_size(Bytes start)
 static void
 release(void *state)
 {
-	Native *decoder = state;
-	StringInfo pieces = &decoder->pieces;
+	Native *reader = state;
+	StringInfo pieces = &reader->pieces;
 
-	if (!decoder->pieces_used)
+	if (!reader->pieces_used)
 		return;
 	if (pieces->maxlen > 16 * FRAME_SIZE)
 		pieces->data = repalloc(pieces->data, pieces->maxlen = FRAME_SIZE);
 	resetStringInfo(pieces);
-	decoder->pieces_used = false;
+	reader->pieces_used = false;
 }
 
-static Decoded
-next_item(Native *decoder, Bytes *item)
+static Parsed
+next_item(Native *reader, Bytes *item)
 {
-	StringInfo pieces = &decoder->pieces;
-	Unpacker *frame = &decoder->frame;
+	StringInfo pieces = &reader->pieces;
+	Unpacker *frame = &reader->frame;
 	size_t size;
 
-	release(decoder);
+	release(reader);
 	if (frame->failed)
-		return DECODED_NONSENSE;
+		return PARSED_NONSENSE;
 	if (pieces->len == 0 && (size = item_size((Bytes){frame->at, frame->left})) <= frame->left)
 	{
 		*item = unpack_raw(frame, size);
-		return DECODED_CHANGE;
+		return PARSED_CHANGE;
 	}
 	while ((size = item_size(packed_bytes(pieces))) > (size_t) pieces->len)
 	{
 		Bytes piece;
 
 		if (size > ITEM_MAX_BYTES)
-			return DECODED_NONSENSE;
+			return PARSED_NONSENSE;
 		if (frame->left == 0)
-			return DECODED_ALL;
+			return PARSED_ALL;
 		piece = unpack_raw(frame, Min(frame->left, size - pieces->len));
 		appendBinaryStringInfoNT(pieces, piece.data, (int) piece.length);
 	}
 	*item = packed_bytes(pieces);
-	decoder->pieces_used = true;
-	return DECODED_CHANGE;
+	reader->pieces_used = true;
+	return PARSED_CHANGE;
 }
 
 static bool
-read_shape(Native *decoder, Unpacker *body)
+read_shape(Native *reader, Unpacker *body)
 {
-	RowShape **place = &decoder->shapes[unpack_uint8(body)];
+	RowShape **place = &reader->shapes[unpack_uint8(body)];
 	uint32 depth = unpack_uint32(body);
 	uint32 count = unpack_uint32(body);
 	RowShape *shape;
@@ -108,7 +108,7 @@ read_shape(Native *decoder, Unpacker *body)
 		return false;
 	if (*place)
 		MemoryContextDelete((*place)->context);
-	shape = *place = shape_create(decoder->context, (int) depth, (int) count);
+	shape = *place = shape_create(reader->context, (int) depth, (int) count);
 	for (uint32 i = 0; i < depth; i++)
 	{
 		shape->lineage[i].oid = unpack_uint32(body);
@@ -138,20 +138,20 @@ read_image(Unpacker *body, int count, Bytes *values)
 }
 
 static bool
-read_row(Native *decoder, ItemType type, Unpacker *body, Change *change)
+read_row(Native *reader, ItemType type, Unpacker *body, Change *change)
 {
 	Row *row = &change->row;
 	uint8 parts;
 
 	change->kind = CHANGE_ROW;
-	*row = (Row){.shape = decoder->shapes[unpack_uint8(body)]};
+	*row = (Row){.shape = reader->shapes[unpack_uint8(body)]};
 	if (!row->shape)
 		return false;
 	change->lsn = unpack_uint64(body);
 	row->oversized = unpack_uint8(body) != 0;
 	if (type == ITEM_ROW)
 	{
-		row->values = decoder->values;
+		row->values = reader->values;
 		for (int i = 0; i < row->shape->column_count; i++)
 			row->values[i] = unpack_bytes(body);
 		return true;
@@ -159,14 +159,14 @@ read_row(Native *decoder, ItemType type, Unpacker *body, Change *change)
 	row->action = (RowAction) unpack_uint8(body);
 	parts = unpack_uint8(body);
 	if (parts & PART_NEW_ROW)
-		row->values = read_image(body, row->shape->column_count, decoder->values);
+		row->values = read_image(body, row->shape->column_count, reader->values);
 	if (parts & PART_OLD_ROW)
-		row->old = read_image(body, row->shape->column_count, decoder->old);
+		row->old = read_image(body, row->shape->column_count, reader->old);
 	return row->action > ROW_INSERT && row->action <= ROW_TRUNCATE;
 }
 
 static bool
-read_item(Native *decoder, ItemType type, Unpacker *body, Change *change)
+read_item(Native *reader, ItemType type, Unpacker *body, Change *change)
 {
 	switch (type)
 	{
@@ -177,10 +177,10 @@ read_item(Native *decoder, ItemType type, Unpacker *body, Change *change)
 			change->xid = unpack_uint32(body);
 			return true;
 		case ITEM_SHAPE:
-			return read_shape(decoder, body);
+			return read_shape(reader, body);
 		case ITEM_ROW:
 		case ITEM_CHANGE:
-			return read_row(decoder, type, body, change);
+			return read_row(reader, type, body, change);
 		case ITEM_MESSAGE:
 			change->kind = CHANGE_MESSAGE;
 			change->lsn = unpack_uint64(body) - 1;
@@ -194,25 +194,25 @@ read_item(Native *decoder, ItemType type, Unpacker *body, Change *change)
 	return false;
 }
 
-static Decoded
+static Parsed
 next(void *state, Change *change)
 {
-	Native *decoder = state;
-	Decoded result;
+	Native *reader = state;
+	Parsed result;
 	Bytes item;
 
-	while ((result = next_item(decoder, &item)) == DECODED_CHANGE)
+	while ((result = next_item(reader, &item)) == PARSED_CHANGE)
 	{
 		Unpacker body = unpacker_of(item);
 		ItemType type = (ItemType) unpack_uint8(&body);
 
 		unpack_uint32(&body);
-		if (!read_item(decoder, type, &body, change) || body.failed || body.left != 0)
-			return DECODED_NONSENSE;
+		if (!read_item(reader, type, &body, change) || body.failed || body.left != 0)
+			return PARSED_NONSENSE;
 		if (type != ITEM_SHAPE)
 			break;
 	}
 	return result;
 }
 
-const Decoder native_decoder = {create, feed, next, release};
+const PluginReader native_reader = {create, feed, next, release};

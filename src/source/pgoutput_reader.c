@@ -1,5 +1,5 @@
 /*
- * Decodes version 1 of the logical replication protocol, with values as text. It gives only
+ * Parses version 1 of the logical replication protocol, with values as text. It gives only
  * inserts, whatever else the publication has.
  */
 #include "postgres.h"
@@ -33,20 +33,20 @@ typedef struct Pgoutput
 static void *
 create(void)
 {
-	Pgoutput *decoder = palloc0(sizeof(Pgoutput));
+	Pgoutput *reader = palloc0(sizeof(Pgoutput));
 
-	decoder->context = CurrentMemoryContext;
-	return decoder;
+	reader->context = CurrentMemoryContext;
+	return reader;
 }
 
 static void
 feed(void *state, char *data, size_t length, XLogRecPtr lsn)
 {
-	Pgoutput *decoder = state;
+	Pgoutput *reader = state;
 
-	decoder->message = unpacker_of((Bytes){data, length});
-	decoder->message_lsn = lsn;
-	decoder->fed = true;
+	reader->message = unpacker_of((Bytes){data, length});
+	reader->message_lsn = lsn;
+	reader->fed = true;
 }
 
 static int
@@ -67,9 +67,9 @@ unpack_name(Unpacker *in)
 }
 
 static Described **
-place_of(Pgoutput *decoder, Oid table)
+place_of(Pgoutput *reader, Oid table)
 {
-	Described **place = &decoder->tables[table % BUCKETS];
+	Described **place = &reader->tables[table % BUCKETS];
 
 	while (*place && (*place)->shape->lineage->oid != table)
 		place = &(*place)->next;
@@ -77,18 +77,18 @@ place_of(Pgoutput *decoder, Oid table)
 }
 
 static bool
-read_relation(Pgoutput *decoder, Unpacker *in)
+read_relation(Pgoutput *reader, Unpacker *in)
 {
 	Oid table = unpack_uint32(in);
 	Bytes schema = unpack_name(in), name = unpack_name(in);
 	int count = (unpack_uint8(in), unpack_count(in)); /* after its replica identity */
-	Described **place = place_of(decoder, table);
+	Described **place = place_of(reader, table);
 	Described *old = *place;
 	RowShape *shape;
 
 	if (in->failed || !OidIsValid(table) || count > MaxHeapAttributeNumber)
 		return false;
-	shape = shape_create(decoder->context, 1, count);
+	shape = shape_create(reader->context, 1, count);
 	*shape->lineage =
 		(TableName){table, shape_copy_name(shape, schema.length ? schema : bytes_of("pg_catalog")),
 					shape_copy_name(shape, name)};
@@ -110,13 +110,13 @@ read_relation(Pgoutput *decoder, Unpacker *in)
  * An update that moves a row into a publication's row filter comes as an insert. Only such a one
  * can lack a value, the long one that it left unchanged, and it is passed over like any update.
  */
-static Decoded
-read_insert(Pgoutput *decoder, Unpacker *in, Change *change)
+static Parsed
+read_insert(Pgoutput *reader, Unpacker *in, Change *change)
 {
-	const Described *table = *place_of(decoder, unpack_uint32(in));
+	const Described *table = *place_of(reader, unpack_uint32(in));
 
 	if (!table || unpack_uint8(in) != 'N' || unpack_count(in) != table->shape->column_count)
-		return DECODED_NONSENSE;
+		return PARSED_NONSENSE;
 	for (int i = 0; i < table->shape->column_count; i++)
 	{
 		uint8 kind = unpack_uint8(in);
@@ -125,20 +125,20 @@ read_insert(Pgoutput *decoder, Unpacker *in, Change *change)
 		if (kind == 'u')
 		{
 			unpack_raw(in, in->left);
-			return DECODED_ALL;
+			return PARSED_ALL;
 		}
 		if (kind != 't' && kind != 'n')
-			return DECODED_NONSENSE;
-		decoder->values[i] = value_from_output(value, table->shape->columns[i].type);
+			return PARSED_NONSENSE;
+		reader->values[i] = value_from_output(value, table->shape->columns[i].type);
 	}
 	change->kind = CHANGE_ROW;
-	change->lsn = decoder->message_lsn;
-	change->row = (Row){.shape = table->shape, .values = decoder->values};
-	return DECODED_CHANGE;
+	change->lsn = reader->message_lsn;
+	change->row = (Row){.shape = table->shape, .values = reader->values};
+	return PARSED_CHANGE;
 }
 
-static Decoded
-read_message(Pgoutput *decoder, Unpacker *in, Change *change)
+static Parsed
+read_message(Pgoutput *reader, Unpacker *in, Change *change)
 {
 	switch (unpack_uint8(in))
 	{
@@ -147,41 +147,41 @@ read_message(Pgoutput *decoder, Unpacker *in, Change *change)
 			change->lsn = unpack_uint64(in);
 			change->commit_time = (TimestampTz) unpack_uint64(in);
 			change->xid = unpack_uint32(in);
-			return change->lsn && change->xid ? DECODED_CHANGE : DECODED_NONSENSE;
+			return change->lsn && change->xid ? PARSED_CHANGE : PARSED_NONSENSE;
 		case 'R':
-			return read_relation(decoder, in) ? DECODED_ALL : DECODED_NONSENSE;
+			return read_relation(reader, in) ? PARSED_ALL : PARSED_NONSENSE;
 		case 'I':
-			return read_insert(decoder, in, change);
+			return read_insert(reader, in, change);
 		case 'C':
 			unpack_raw(in, 1 + sizeof(uint64)); /* flags, and the start of the commit record */
 			change->kind = CHANGE_COMMIT;
 			change->lsn = unpack_uint64(in);
 			unpack_uint64(in);
-			return DECODED_CHANGE;
+			return PARSED_CHANGE;
 		case 'U': /* update */
 		case 'D': /* delete */
 		case 'T': /* truncate */
 		case 'O': /* origin */
 		case 'Y': /* type */
 			unpack_raw(in, in->left);
-			return DECODED_ALL;
+			return PARSED_ALL;
 		default:
-			return DECODED_NONSENSE;
+			return PARSED_NONSENSE;
 	}
 }
 
-static Decoded
+static Parsed
 next(void *state, Change *change)
 {
-	Pgoutput *decoder = state;
-	Unpacker *in = &decoder->message;
-	Decoded decoded;
+	Pgoutput *reader = state;
+	Unpacker *in = &reader->message;
+	Parsed parsed;
 
-	if (!decoder->fed)
-		return DECODED_ALL;
-	decoder->fed = false;
-	decoded = read_message(decoder, in, change);
-	return in->failed || in->left > 0 ? DECODED_NONSENSE : decoded;
+	if (!reader->fed)
+		return PARSED_ALL;
+	reader->fed = false;
+	parsed = read_message(reader, in, change);
+	return in->failed || in->left > 0 ? PARSED_NONSENSE : parsed;
 }
 
-const Decoder pgoutput_decoder = {create, feed, next, NULL};
+const PluginReader pgoutput_reader = {create, feed, next, NULL};

@@ -1,3 +1,7 @@
+/*
+ * What the readers share. Each keeps the shapes that it has seen, and drops one by deleting the
+ * shape's memory context, which also frees what the router has noted there.
+ */
 #include "postgres.h"
 
 #include "utils/memutils.h"

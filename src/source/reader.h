@@ -1,6 +1,9 @@
 /*
- * What turns one output plugin's messages into changes. Decoders do no I/O and raise no errors
- * over their input, so they can be fuzzed.
+ * A reader parses one plugin's messages into changes. There is one for each of the three plugins,
+ * and nothing after them knows which plugin a change came from.
+ *
+ * A reader does no I/O, and raises no error over its input, so it can be fuzzed. A remote server is
+ * not trusted: whatever it sends, a reader stays inside the message, or says PARSED_NONSENSE.
  */
 #ifndef PGLSN_SOURCE_READER_H
 #define PGLSN_SOURCE_READER_H
@@ -13,7 +16,7 @@ typedef enum ChangeKind
 	CHANGE_ROW,
 	CHANGE_MESSAGE,
 	CHANGE_COMMIT,
-	CHANGE_KEEPALIVE /* from the channel, not from a decoder */
+	CHANGE_KEEPALIVE /* from the channel, not from a reader */
 } ChangeKind;
 
 /* Valid until the next change is asked for. */
@@ -33,29 +36,29 @@ typedef struct Change
 	Bytes message;
 } Change;
 
-typedef enum Decoded
+typedef enum Parsed
 {
-	DECODED_CHANGE,
-	DECODED_ALL, /* feed it another message */
-	DECODED_NONSENSE
-} Decoded;
+	PARSED_CHANGE,
+	PARSED_ALL, /* feed it another message */
+	PARSED_NONSENSE
+} Parsed;
 
-typedef struct Decoder
+typedef struct PluginReader
 {
 	/* The state lives in the memory context that is current now. */
 	void *(*create)(void);
 
-	/* The decoder may overwrite the data, which must last until it has decoded all of it. */
+	/* The reader may overwrite the data, which must last until it has parsed all of it. */
 	void (*feed)(void *state, char *data, size_t length, XLogRecPtr lsn);
-	Decoded (*next)(void *state, Change *change);
+	Parsed (*next)(void *state, Change *change);
 
 	/* Lets go of the last change early. NULL if each lies in a message of its own. */
 	void (*release)(void *state);
-} Decoder;
+} PluginReader;
 
-extern const Decoder wal2json_decoder;
-extern const Decoder native_decoder;
-extern const Decoder pgoutput_decoder;
+extern const PluginReader wal2json_reader;
+extern const PluginReader native_reader;
+extern const PluginReader pgoutput_reader;
 
 /* An empty shape in a memory context of its own, with room for its lineage and columns. */
 extern RowShape *shape_create(MemoryContext parent, int depth, int column_count);

@@ -1,3 +1,7 @@
+/*
+ * Works on the text of wal2json's message before the reader sees it, so that the reader need not
+ * know which version of the plugin wrote it.
+ */
 #include "postgres.h"
 
 #include "utils/memutils.h"

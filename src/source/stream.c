@@ -1,3 +1,14 @@
+/*
+ * A stream joins a channel, which brings a plugin's messages, to the reader that parses them. This
+ * file also spells a TableFilter as each plugin's options.
+ *
+ * Those options are fixed when the stream starts, and a row that they leave out leaves no trace. So
+ * before the relay reads past a change that makes it want more rows, it asks stream_covers(), and
+ * opens a new stream if the answer is no. For example, a transaction creates the outbox `orders`
+ * and inserts into it. wal2json was not asked for `orders`, so at the table's creation the relay
+ * closes the stream, and reads that transaction again from its start with `orders` among the
+ * options.
+ */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
@@ -14,9 +25,9 @@ struct Stream
 	MemoryContext context;
 	Channel *channel;
 	const char *slot;
-	const Decoder *decoder;
+	const PluginReader *reader;
 	void *state;
-	List *table_filter; /* what the plugin was asked for, sorted */
+	List *entries;		/* what the plugin was asked for, sorted */
 	bool takes_changes; /* wal2json gives updates and deletes of all of its tables, or of none */
 	List *schemas;		/* those that wal2json takes whole, in its spelling, */
 	List *left_out;		/* but for these tables */
@@ -62,11 +73,11 @@ has_text(const List *texts, const char *text)
 }
 
 static bool
-is_wanted(const TableFilter *interest, const TableName *table)
+is_wanted(const TableFilter *filter, const TableName *table)
 {
 	ListCell *cell;
 
-	foreach(cell, interest->names)
+	foreach(cell, filter->names)
 	{
 		const TableName *name = lfirst(cell);
 
@@ -78,18 +89,18 @@ is_wanted(const TableFilter *interest, const TableName *table)
 }
 
 static void
-take_schemas(Stream *stream, const TableFilter *interest)
+take_schemas(Stream *stream, const TableFilter *filter)
 {
 	ListCell *cell;
 
-	foreach(cell, interest->schemas)
+	foreach(cell, filter->schemas)
 		stream->schemas = lappend(stream->schemas, wal2json_name(lfirst(cell), NULL));
 	stream->left_out = list_make1(wal2json_name(EXTENSION_NAME, "dead_letters"));
-	foreach(cell, interest->bystanders)
+	foreach(cell, filter->bystanders)
 	{
 		const TableName *table = lfirst(cell);
 
-		if (!is_wanted(interest, table))
+		if (!is_wanted(filter, table))
 			stream->left_out = lappend(stream->left_out, wal2json_name(table->schema, table->name));
 	}
 }
@@ -102,12 +113,12 @@ compare_entries(const ListCell *a, const ListCell *b)
 
 /* Each is an option's name, a space and its value. */
 static List *
-native_table_filter(const TableFilter *interest)
+native_entries(const TableFilter *filter)
 {
 	List *options = NIL;
 	ListCell *cell;
 
-	foreach(cell, interest->columns)
+	foreach(cell, filter->columns)
 	{
 		const TableColumn *column = lfirst(cell);
 
@@ -115,47 +126,47 @@ native_table_filter(const TableFilter *interest)
 			lappend(options, column->name ? psprintf("column %u:%s", column->table, column->name)
 										  : psprintf("all_columns %u", column->table));
 	}
-	foreach(cell, interest->captured)
+	foreach(cell, filter->captured)
 		options = lappend(options, psprintf("changes %u", *(Oid *) lfirst(cell)));
 	return options;
 }
 
-/* The part of an interest that can grow while a stream runs, in the plugin's own terms. */
+/* The part of a filter that can grow while a stream runs, in the plugin's own terms. */
 static List *
-table_filter_for(const Stream *stream, const TableFilter *interest)
+entries_for(const Stream *stream, const TableFilter *filter)
 {
-	List *table_filter = NIL;
+	List *entries = NIL;
 	ListCell *cell;
 
-	if (stream->decoder == &native_decoder)
-		table_filter = native_table_filter(interest);
+	if (stream->reader == &native_reader)
+		entries = native_entries(filter);
 	else
-		foreach(cell, interest->names)
+		foreach(cell, filter->names)
 		{
 			TableName *table = lfirst(cell);
 			char *name = wal2json_name(table->schema, table->name);
 
 			if (!has_text(stream->schemas, wal2json_name(table->schema, NULL)) ||
 				has_text(stream->left_out, name))
-				table_filter = lappend(table_filter, name);
+				entries = lappend(entries, name);
 		}
-	list_sort(table_filter, compare_entries);
-	return table_filter;
+	list_sort(entries, compare_entries);
+	return entries;
 }
 
 bool
-stream_covers(const Stream *stream, const TableFilter *interest)
+stream_covers(const Stream *stream, const TableFilter *filter)
 {
-	List *table_filter = table_filter_for(stream, interest);
-	ListCell *granted = list_head(stream->table_filter);
+	List *entries = entries_for(stream, filter);
+	ListCell *granted = list_head(stream->entries);
 	ListCell *entry;
 
-	if (interest->captured && !stream->takes_changes)
+	if (filter->captured && !stream->takes_changes)
 		return false;
-	foreach(entry, table_filter)
+	foreach(entry, entries)
 	{
 		while (granted && compare_entries(granted, entry) < 0)
-			granted = lnext(stream->table_filter, granted);
+			granted = lnext(stream->entries, granted);
 		if (!granted || compare_entries(granted, entry) != 0)
 			return false;
 	}
@@ -182,27 +193,27 @@ with_option(List *options, const char *name, const char *value)
 
 /* The prefixes go last, as a secret: with one, anybody could write too long a message. */
 static List *
-options_for(const Stream *stream, const TableFilter *interest)
+options_for(const Stream *stream, const TableFilter *filter)
 {
 	List *options = NIL;
 	ListCell *cell;
 
-	if (stream->decoder == &native_decoder)
+	if (stream->reader == &native_reader)
 	{
 		options = with_option(options, "version", CppAsString2(FRAME_VERSION));
-		options = with_option(options, "tables", interest->table_list);
-		foreach(cell, stream->table_filter)
+		options = with_option(options, "tables", filter->table_list);
+		foreach(cell, stream->entries)
 		{
 			const char *entry = lfirst(cell);
 			const char *space = strchr(entry, ' ');
 
 			options = with_option(options, pnstrdup(entry, space - entry), space + 1);
 		}
-		return with_option(options, "prefix", joined(interest->message_prefixes));
+		return with_option(options, "prefix", joined(filter->message_prefixes));
 	}
-	if (stream->decoder == &pgoutput_decoder)
+	if (stream->reader == &pgoutput_reader)
 		return with_option(with_option(options, "proto_version", "1"), "publication_names",
-						   quote_identifier(interest->publication));
+						   quote_identifier(filter->publication));
 	options = with_option(options, "format-version", "2");
 	options = with_option(options, "actions",
 						  stream->takes_changes ? "insert,update,delete,truncate" : "insert");
@@ -215,12 +226,12 @@ options_for(const Stream *stream, const TableFilter *interest)
 	options = with_option(options, "include-type-oids", "1");
 	options = with_option(options, "filter-tables", joined(stream->left_out));
 	options = with_option(options, "add-tables",
-						  joined(list_concat_copy(stream->schemas, stream->table_filter)));
-	return with_option(options, "add-msg-prefixes", joined(interest->message_prefixes));
+						  joined(list_concat_copy(stream->schemas, stream->entries)));
+	return with_option(options, "add-msg-prefixes", joined(filter->message_prefixes));
 }
 
 Stream *
-stream_open(Channel *channel, const char *slot, XLogRecPtr start, const TableFilter *interest)
+stream_open(Channel *channel, const char *slot, XLogRecPtr start, const TableFilter *filter)
 {
 	MemoryContext context =
 		AllocSetContextCreate(TopMemoryContext, "stream", ALLOCSET_DEFAULT_SIZES);
@@ -230,15 +241,15 @@ stream_open(Channel *channel, const char *slot, XLogRecPtr start, const TableFil
 	stream->context = context;
 	stream->channel = channel;
 	stream->slot = pstrdup(slot);
-	stream->decoder = strcmp(channel->plugin, EXTENSION_NAME) == 0 ? &native_decoder
-					  : strcmp(channel->plugin, "pgoutput") == 0   ? &pgoutput_decoder
-																   : &wal2json_decoder;
-	stream->state = stream->decoder->create();
-	stream->takes_changes = interest->captured != NIL;
-	take_schemas(stream, interest);
-	stream->table_filter = table_filter_for(stream, interest);
+	stream->reader = strcmp(channel->plugin, EXTENSION_NAME) == 0 ? &native_reader
+					 : strcmp(channel->plugin, "pgoutput") == 0	  ? &pgoutput_reader
+																  : &wal2json_reader;
+	stream->state = stream->reader->create();
+	stream->takes_changes = filter->captured != NIL;
+	take_schemas(stream, filter);
+	stream->entries = entries_for(stream, filter);
 	MemoryContextSwitchTo(caller);
-	channel->methods->start(channel, slot, start, options_for(stream, interest));
+	channel->methods->start(channel, slot, start, options_for(stream, filter));
 	return stream;
 }
 
@@ -284,9 +295,9 @@ bool
 stream_next(Stream *stream, Change *change)
 {
 	Channel *channel = stream->channel;
-	Decoded decoded;
+	Parsed parsed;
 
-	while ((decoded = stream->decoder->next(stream->state, change)) == DECODED_ALL)
+	while ((parsed = stream->reader->next(stream->state, change)) == PARSED_ALL)
 	{
 		Bytes data;
 		Received received = channel->methods->receive(channel, &data, &change->lsn);
@@ -296,14 +307,14 @@ stream_next(Stream *stream, Change *change)
 			change->kind = CHANGE_KEEPALIVE;
 			return received == RECEIVED_KEEPALIVE;
 		}
-		stream->decoder->feed(stream->state, unconstify(char *, data.data), data.length,
-							  change->lsn);
+		stream->reader->feed(stream->state, unconstify(char *, data.data), data.length,
+							 change->lsn);
 	}
-	if (decoded != DECODED_CHANGE)
+	if (parsed != PARSED_CHANGE)
 	{
 		Problem *problem = PROBLEM(MESSAGE_UNDECODABLE, stream->slot);
 
-		if (stream->decoder == &wal2json_decoder)
+		if (stream->reader == &wal2json_reader)
 			problem->hint = "The relay needs wal2json 2.3 or later, or another decoder.";
 		problem_raise(problem);
 	}
@@ -325,8 +336,8 @@ stream_confirm(Stream *stream, XLogRecPtr lsn)
 bool
 stream_release_change(Stream *stream)
 {
-	if (!stream->decoder->release)
+	if (!stream->reader->release)
 		return stream->channel->methods->release(stream->channel);
-	stream->decoder->release(stream->state);
+	stream->reader->release(stream->state);
 	return false;
 }

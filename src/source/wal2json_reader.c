@@ -1,5 +1,5 @@
 /*
- * Decodes wal2json's format 2: one JSON object a message, with the options that stream.c passes.
+ * Parses wal2json's format 2: one JSON object a message, with the options that stream.c passes.
  */
 #include "postgres.h"
 
@@ -34,20 +34,20 @@ typedef struct Wal2json
 static void *
 create(void)
 {
-	Wal2json *decoder = palloc0(sizeof(Wal2json));
+	Wal2json *reader = palloc0(sizeof(Wal2json));
 
-	decoder->context = CurrentMemoryContext;
-	return decoder;
+	reader->context = CurrentMemoryContext;
+	return reader;
 }
 
 static void
 feed(void *state, char *data, size_t length, XLogRecPtr lsn)
 {
-	Wal2json *decoder = state;
+	Wal2json *reader = state;
 
-	decoder->scan = json_scan(data, length);
-	decoder->message_lsn = lsn;
-	decoder->fed = true;
+	reader->scan = json_scan(data, length);
+	reader->message_lsn = lsn;
+	reader->fed = true;
 }
 
 /* wal2json prints an OID as a signed number. */
@@ -61,18 +61,18 @@ oid_of(Bytes text)
 
 /* Both rows have their columns in the table's order, so the search goes on from the last find. */
 static int
-find_column(const Wal2json *decoder, Bytes name, int from)
+find_column(const Wal2json *reader, Bytes name, int from)
 {
-	while (from < decoder->count && !bytes_equal(decoder->names[from], name))
+	while (from < reader->count && !bytes_equal(reader->names[from], name))
 		from++;
 	return from;
 }
 
 /* The new row comes first. The old one may have columns that it lacks, and lack others. */
 static bool
-read_columns(Wal2json *decoder, bool is_old)
+read_columns(Wal2json *reader, bool is_old)
 {
-	JsonScan *scan = &decoder->scan;
+	JsonScan *scan = &reader->scan;
 	int found = 0;
 
 	json_open(scan, '[');
@@ -94,46 +94,46 @@ read_columns(Wal2json *decoder, bool is_old)
 			else if (JSON_IS(member, "value"))
 				value = text;
 		}
-		at = is_old ? find_column(decoder, name, found) : decoder->count;
+		at = is_old ? find_column(reader, name, found) : reader->count;
 		if (!name.data || at == MaxHeapAttributeNumber)
 			return false;
-		if (at < decoder->count)
+		if (at < reader->count)
 			found = at;
 		else
 		{
-			decoder->names[at] = name;
-			decoder->types[at] = type;
-			decoder->values[at] = decoder->old[at] = ABSENT_VALUE;
-			decoder->count++;
+			reader->names[at] = name;
+			reader->types[at] = type;
+			reader->values[at] = reader->old[at] = ABSENT_VALUE;
+			reader->count++;
 		}
-		(is_old ? decoder->old : decoder->values)[at] =
+		(is_old ? reader->old : reader->values)[at] =
 			type == BYTEAOID ? value_from_hex(value) : value;
 	}
 	return true;
 }
 
 static bool
-has_shape(const Wal2json *decoder, const RowShape *shape)
+has_shape(const Wal2json *reader, const RowShape *shape)
 {
-	if (shape->column_count != decoder->count ||
-		!bytes_equal(decoder->table, bytes_of(shape->lineage->name)) ||
-		!bytes_equal(decoder->schema, bytes_of(shape->lineage->schema)))
+	if (shape->column_count != reader->count ||
+		!bytes_equal(reader->table, bytes_of(shape->lineage->name)) ||
+		!bytes_equal(reader->schema, bytes_of(shape->lineage->schema)))
 		return false;
-	for (int i = 0; i < decoder->count; i++)
-		if (shape->columns[i].type != decoder->types[i] ||
-			!bytes_equal(decoder->names[i], bytes_of(shape->columns[i].name)))
+	for (int i = 0; i < reader->count; i++)
+		if (shape->columns[i].type != reader->types[i] ||
+			!bytes_equal(reader->names[i], bytes_of(shape->columns[i].name)))
 			return false;
 	return true;
 }
 
 static RowShape *
-find_shape(Wal2json *decoder)
+find_shape(Wal2json *reader)
 {
-	RowShape **shapes = decoder->shapes;
+	RowShape **shapes = reader->shapes;
 	RowShape *shape;
 	int at = 0;
 
-	while (at < CACHED_SHAPES - 1 && shapes[at] && !has_shape(decoder, shapes[at]))
+	while (at < CACHED_SHAPES - 1 && shapes[at] && !has_shape(reader, shapes[at]))
 		at++;
 	shape = shapes[at];
 	if (shape && at == CACHED_SHAPES - 1)
@@ -143,31 +143,31 @@ find_shape(Wal2json *decoder)
 	}
 	if (!shape)
 	{
-		shape = shape_create(decoder->context, 1, decoder->count);
-		shape->lineage->schema = shape_copy_name(shape, decoder->schema);
-		shape->lineage->name = shape_copy_name(shape, decoder->table);
-		for (int i = 0; i < decoder->count; i++)
+		shape = shape_create(reader->context, 1, reader->count);
+		shape->lineage->schema = shape_copy_name(shape, reader->schema);
+		shape->lineage->name = shape_copy_name(shape, reader->table);
+		for (int i = 0; i < reader->count; i++)
 			shape->columns[i] =
-				(RowColumn){shape_copy_name(shape, decoder->names[i]), decoder->types[i]};
+				(RowColumn){shape_copy_name(shape, reader->names[i]), reader->types[i]};
 	}
 	memmove(shapes + 1, shapes, sizeof(RowShape *) * at);
 	return shapes[0] = shape;
 }
 
-static Decoded
-give_row(Wal2json *decoder, RowAction action, bool has_old, Change *change)
+static Parsed
+give_row(Wal2json *reader, RowAction action, bool has_old, Change *change)
 {
 	change->kind = CHANGE_ROW;
 	change->row =
-		(Row){.shape = find_shape(decoder),
-			  .values = action == ROW_INSERT || action == ROW_UPDATE ? decoder->values : NULL,
+		(Row){.shape = find_shape(reader),
+			  .values = action == ROW_INSERT || action == ROW_UPDATE ? reader->values : NULL,
 			  .action = action,
-			  .old = has_old ? decoder->old : NULL};
-	return DECODED_CHANGE;
+			  .old = has_old ? reader->old : NULL};
+	return PARSED_CHANGE;
 }
 
 /* Only a remote server is asked for the id and the time. */
-static Decoded
+static Parsed
 give_begin(Bytes lsn, Bytes xid, Bytes time, Change *change)
 {
 	change->kind = CHANGE_BEGIN;
@@ -175,24 +175,24 @@ give_begin(Bytes lsn, Bytes xid, Bytes time, Change *change)
 	change->xid = (TransactionId) json_digits(xid, 10);
 	change->commit_time = 0;
 	return change->lsn && (!xid.data || value_to_timestamp(time, &change->commit_time))
-			   ? DECODED_CHANGE
-			   : DECODED_NONSENSE;
+			   ? PARSED_CHANGE
+			   : PARSED_NONSENSE;
 }
 
-static Decoded
+static Parsed
 next(void *state, Change *change)
 {
-	Wal2json *decoder = state;
-	JsonScan *scan = &decoder->scan;
+	Wal2json *reader = state;
+	JsonScan *scan = &reader->scan;
 	Bytes member, action = NULL_BYTES, transactional = NULL_BYTES, lsn = NULL_BYTES;
 	Bytes xid = NULL_BYTES, time = NULL_BYTES;
 	bool has_old = false;
 
-	if (!decoder->fed)
-		return DECODED_ALL;
-	decoder->fed = false;
-	decoder->count = 0;
-	decoder->schema = decoder->table = change->message = NULL_BYTES;
+	if (!reader->fed)
+		return PARSED_ALL;
+	reader->fed = false;
+	reader->count = 0;
+	reader->schema = reader->table = change->message = NULL_BYTES;
 	json_open(scan, '{');
 	while (json_next_member(scan, &member))
 	{
@@ -201,8 +201,8 @@ next(void *state, Change *change)
 		if (JSON_IS(member, "columns") || JSON_IS(member, "identity"))
 		{
 			has_old |= JSON_IS(member, "identity");
-			if (!read_columns(decoder, JSON_IS(member, "identity")))
-				return DECODED_NONSENSE;
+			if (!read_columns(reader, JSON_IS(member, "identity")))
+				return PARSED_NONSENSE;
 			continue;
 		}
 		value = json_value(scan);
@@ -211,9 +211,9 @@ next(void *state, Change *change)
 		else if (JSON_IS(member, "lsn"))
 			lsn = value;
 		else if (JSON_IS(member, "schema"))
-			decoder->schema = value;
+			reader->schema = value;
 		else if (JSON_IS(member, "table"))
-			decoder->table = value;
+			reader->table = value;
 		else if (JSON_IS(member, "transactional"))
 			transactional = value;
 		else if (JSON_IS(member, "content"))
@@ -224,31 +224,31 @@ next(void *state, Change *change)
 			time = value;
 	}
 	if (!json_finished(scan) || action.length != 1)
-		return DECODED_NONSENSE;
+		return PARSED_NONSENSE;
 
-	change->lsn = decoder->message_lsn;
+	change->lsn = reader->message_lsn;
 	switch (action.data[0])
 	{
 		case 'B':
 			return give_begin(lsn, xid, time, change);
 		case 'I':
-			return has_old ? DECODED_NONSENSE : give_row(decoder, ROW_INSERT, false, change);
+			return has_old ? PARSED_NONSENSE : give_row(reader, ROW_INSERT, false, change);
 		case 'U':
-			return give_row(decoder, ROW_UPDATE, has_old, change);
+			return give_row(reader, ROW_UPDATE, has_old, change);
 		case 'D':
-			return give_row(decoder, ROW_DELETE, has_old, change);
+			return give_row(reader, ROW_DELETE, has_old, change);
 		case 'T':
-			return give_row(decoder, ROW_TRUNCATE, false, change);
+			return give_row(reader, ROW_TRUNCATE, false, change);
 		case 'M':
 			change->kind = CHANGE_MESSAGE;
 			change->lsn--;
-			return JSON_IS(transactional, "true") ? DECODED_CHANGE : DECODED_ALL;
+			return JSON_IS(transactional, "true") ? PARSED_CHANGE : PARSED_ALL;
 		case 'C':
 			change->kind = CHANGE_COMMIT;
-			return DECODED_CHANGE;
+			return PARSED_CHANGE;
 		default:
-			return DECODED_ALL;
+			return PARSED_ALL;
 	}
 }
 
-const Decoder wal2json_decoder = {create, feed, next, NULL};
+const PluginReader wal2json_reader = {create, feed, next, NULL};

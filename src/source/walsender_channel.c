@@ -1,3 +1,8 @@
+/*
+ * Speaks the streaming replication protocol over a Connection. After START_REPLICATION the
+ * walsender sends 'w' with a message of the plugin, or 'k', a keepalive that says how far it has
+ * read. We send 'r', which confirms a position and asks for a keepalive in return.
+ */
 #include "postgres.h"
 
 #include <sys/ioctl.h>
@@ -9,10 +14,11 @@
 
 #include "server/encoding.h"
 #include "server/packing.h"
+#include "server/problem.h"
 #include "server/sql.h"
+#include "source/connection_setup.h"
 #include "source/special_numbers.h"
 #include "source/walsender_channel.h"
-#include "server/problem.h"
 
 #define HUGE_MESSAGE_BYTES (16 * 1024 * 1024)
 
@@ -106,7 +112,8 @@ ask_for_special_numbers(WalsenderChannel *own, const char *slot)
 		return "";
 	if (!own->has_temporary_slot && prints_special_numbers(own->connection, slot))
 		return "\"" SPECIAL_NUMBERS_OPTION "\" '1', ";
-	connection_listen(own->connection, note_special_number, own);
+	own->connection->listener = note_special_number;
+	own->connection->listener_argument = own;
 	connection_query(own->connection, "SET client_min_messages = debug1");
 	return "";
 }
@@ -175,7 +182,7 @@ static void
 confirm(Channel *channel, XLogRecPtr lsn)
 {
 	WalsenderChannel *own = (WalsenderChannel *) channel;
-	PGconn *libpq = connection_libpq(own->connection);
+	PGconn *libpq = own->connection->libpq;
 	StringInfoData update;
 
 	own->confirmed = Max(own->confirmed, lsn);
@@ -196,7 +203,7 @@ confirm(Channel *channel, XLogRecPtr lsn)
 static int
 take_message(WalsenderChannel *own)
 {
-	PGconn *libpq = connection_libpq(own->connection);
+	PGconn *libpq = own->connection->libpq;
 	int length;
 
 	PQfreemem(own->message);
@@ -276,7 +283,7 @@ close_channel(Channel *channel)
 }
 
 Channel *
-walsender_channel_of(Connection *connection, const char *plugin, bool is_remote)
+walsender_channel_of(Connection *connection)
 {
 	static const ChannelMethods methods = {make_slot, start,   receive,
 										   release,	  confirm, close_channel};
@@ -284,19 +291,17 @@ walsender_channel_of(Connection *connection, const char *plugin, bool is_remote)
 
 	*own = (WalsenderChannel){.channel = {.methods = &methods,
 										  .is_walsender = true,
-										  .is_remote = is_remote,
-										  .pid = connection_pid(connection),
-										  .socket = PQsocket(connection_libpq(connection))},
+										  .is_remote = connection->is_remote,
+										  .encoding = connection->encoding,
+										  .pid = connection->pid,
+										  .socket = PQsocket(connection->libpq)},
 							  .connection = connection};
-	if (is_remote)
-		own->channel.encoding =
-			encoding_of_remote(PQparameterStatus(connection_libpq(connection), "server_encoding"));
-	strlcpy(own->channel.plugin, plugin, NAMEDATALEN);
+	strlcpy(own->channel.plugin, connection->plugin, NAMEDATALEN);
 	return &own->channel;
 }
 
 Channel *
 walsender_channel_open(const char *plugin, const char *conninfo, ChannelIdle idle)
 {
-	return walsender_channel_of(connection_open(conninfo, plugin, idle), plugin, false);
+	return walsender_channel_of(connection_open(conninfo, plugin, idle));
 }

@@ -9,7 +9,7 @@
 
 extern Channel *walsender_channel_open(const char *plugin, const char *conninfo, ChannelIdle idle);
 
-/* Takes over a connection that was opened for this plugin. Call it outside a transaction. */
-extern Channel *walsender_channel_of(Connection *connection, const char *plugin, bool is_remote);
+/* Takes over a connection that was opened for a plugin. Call it outside a transaction. */
+extern Channel *walsender_channel_of(Connection *connection);
 
 #endif

@@ -6,12 +6,12 @@
 int
 LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 {
-	void *state = pgoutput_decoder.create();
+	void *state = pgoutput_reader.create();
 
 	for (size_t at = 1, length; at < size; at += length + 1)
 	{
 		length = Min(data[at - 1], size - at);
-		if (!support_decode(&pgoutput_decoder, state, support_copy(data + at, length), length))
+		if (!support_decode(&pgoutput_reader, state, support_copy(data + at, length), length))
 			break;
 	}
 	support_reset();

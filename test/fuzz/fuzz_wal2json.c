@@ -7,7 +7,7 @@
 int
 LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 {
-	void *state = wal2json_decoder.create();
+	void *state = wal2json_reader.create();
 
 	for (size_t at = 0, length; at < size; at += length + 1)
 	{
@@ -21,7 +21,7 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 			notices = lappend(notices, "-Infinity");
 		if (notices)
 			message = special_numbers_restore(message, notices);
-		if (!support_decode(&wal2json_decoder, state, unconstify(char *, message.data),
+		if (!support_decode(&wal2json_reader, state, unconstify(char *, message.data),
 							message.length))
 			break;
 	}

@@ -140,13 +140,13 @@ touch(Bytes bytes)
 }
 
 bool
-support_decode(const Decoder *decoder, void *state, char *message, size_t size)
+support_decode(const PluginReader *reader, void *state, char *message, size_t size)
 {
-	Decoded result;
+	Parsed result;
 	Change change;
 
-	decoder->feed(state, message, size, 1000);
-	while ((result = decoder->next(state, &change)) == DECODED_CHANGE)
+	reader->feed(state, message, size, 1000);
+	while ((result = reader->next(state, &change)) == PARSED_CHANGE)
 		if (change.kind == CHANGE_MESSAGE)
 			touch(change.message);
 		else if (change.kind == CHANGE_ROW)
@@ -161,5 +161,5 @@ support_decode(const Decoder *decoder, void *state, char *message, size_t size)
 					touch(change.row.old[i]);
 			}
 		}
-	return result == DECODED_ALL;
+	return result == PARSED_ALL;
 }

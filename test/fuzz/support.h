@@ -23,6 +23,6 @@ extern void support_reset(void);
 extern char *support_copy(const void *data, size_t size);
 
 /* Feeds one message, and reads every byte of what comes out. False once it is nonsense. */
-extern bool support_decode(const Decoder *decoder, void *state, char *message, size_t size);
+extern bool support_decode(const PluginReader *reader, void *state, char *message, size_t size);
 
 #endif

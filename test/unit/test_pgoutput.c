@@ -16,25 +16,25 @@
 #define FIRST "\0\0\1\x09"
 #define SECOND "\0\0\2\x09"
 
-static Decoded
+static Parsed
 decode(void *state, Bytes message, Change *change)
 {
-	pgoutput_decoder.feed(state, support_copy(message.data, message.length), message.length, 77);
-	return pgoutput_decoder.next(state, change);
+	pgoutput_reader.feed(state, support_copy(message.data, message.length), message.length, 77);
+	return pgoutput_reader.next(state, change);
 }
 
 TEST(pgoutput_gives_rows_in_the_shape_last_described)
 {
-	void *state = pgoutput_decoder.create();
+	void *state = pgoutput_reader.create();
 	Change change;
 
-	EXPECT(decode(state, INSERT(FIRST), &change) == DECODED_NONSENSE);
-	EXPECT(decode(state, RELATION(FIRST, "old"), &change) == DECODED_ALL);
-	EXPECT(decode(state, RELATION(SECOND, "other"), &change) == DECODED_ALL);
-	EXPECT(decode(state, RELATION(FIRST, "new"), &change) == DECODED_ALL);
-	EXPECT(decode(state, INSERT(SECOND), &change) == DECODED_CHANGE);
+	EXPECT(decode(state, INSERT(FIRST), &change) == PARSED_NONSENSE);
+	EXPECT(decode(state, RELATION(FIRST, "old"), &change) == PARSED_ALL);
+	EXPECT(decode(state, RELATION(SECOND, "other"), &change) == PARSED_ALL);
+	EXPECT(decode(state, RELATION(FIRST, "new"), &change) == PARSED_ALL);
+	EXPECT(decode(state, INSERT(SECOND), &change) == PARSED_CHANGE);
 	EXPECT(strcmp(change.row.shape->lineage->name, "other") == 0);
-	EXPECT(decode(state, INSERT(FIRST), &change) == DECODED_CHANGE);
+	EXPECT(decode(state, INSERT(FIRST), &change) == PARSED_CHANGE);
 	EXPECT(strcmp(change.row.shape->lineage->name, "new") == 0 && change.lsn == 77);
 	EXPECT(bytes_equal(change.row.values[0], bytes_of("A")));
 	EXPECT(bytes_equal(change.row.values[1], bytes_of("true")));
@@ -50,12 +50,12 @@ TEST(pgoutput_takes_no_message_that_is_cut_short)
 	for (size_t i = 0; i < lengthof(messages); i++)
 		for (size_t length = 1; length <= messages[i].length; length++)
 		{
-			void *state = pgoutput_decoder.create();
+			void *state = pgoutput_reader.create();
 			Change change;
 
 			decode(state, messages[0], &change);
-			EXPECT((decode(state, (Bytes){messages[i].data, length}, &change) ==
-					DECODED_NONSENSE) == (length < messages[i].length));
+			EXPECT((decode(state, (Bytes){messages[i].data, length}, &change) == PARSED_NONSENSE) ==
+				   (length < messages[i].length));
 			support_reset();
 		}
 }

@@ -11,14 +11,14 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
+#include "server/problem.h"
 #include "settings/settings.h"
-#include "source/connection.h"
+#include "source/connection_setup.h"
 #include "source/decoder_channel.h"
 #include "source/walsender_channel.h"
 #include "upstream/local/channels.h"
 #include "worker/report.h"
 #include "worker/worker.h"
-#include "server/problem.h"
 
 /* The place of a worker that has just ended is free only once the postmaster has seen that. */
 #define PLACE_PATIENCE_MS 300

@@ -29,7 +29,7 @@ end_last_reader(RemoteLink *link)
 	const RestartState *last = &worker_control()->restart_state;
 
 	if (last->remote_reader != 0 && last->remote_reader == link->status.slot.active_pid &&
-		last->remote_start == connection_server_start(link->server->sql))
+		last->remote_start == link->server->sql->server_start)
 		connection_try(link->server->sql,
 					   psprintf("SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
 								"WHERE pid = %d AND usename = session_user",
@@ -164,10 +164,10 @@ remote_link_open_channel(Upstream *upstream, const char *plugin)
 	Connection *connection = remote_connect(remote_link_of(upstream)->server, plugin);
 	RestartState *next = &worker_lock_control()->restart_state;
 
-	next->remote_reader = connection_pid(connection);
-	next->remote_start = connection_server_start(connection);
+	next->remote_reader = connection->pid;
+	next->remote_start = connection->server_start;
 	shared_unlock();
-	return walsender_channel_of(connection, plugin, true);
+	return walsender_channel_of(connection);
 }
 
 void

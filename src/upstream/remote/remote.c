@@ -4,10 +4,11 @@
 #include "utils/builtins.h"
 
 #include "common/version.h"
+#include "server/problem.h"
 #include "server/sql.h"
 #include "server/value.h"
+#include "source/connection_setup.h"
 #include "upstream/remote/remote.h"
-#include "server/problem.h"
 
 #define OLDEST_VERSION 140000
 #define TWO_PHASE_VERSION 150000 /* in pgoutput */
@@ -82,7 +83,7 @@ remote_open(const char *conninfo, ConnectionIdle idle)
 	remote->conninfo = pstrdup(conninfo);
 	remote->idle = idle;
 	remote->sql = connection_open_remote(conninfo, NULL, idle);
-	if ((remote->version = PQserverVersion(connection_libpq(remote->sql))) < OLDEST_VERSION)
+	if ((remote->version = PQserverVersion(remote->sql->libpq)) < OLDEST_VERSION)
 		PROBLEM_RAISE(REMOTE_TOO_OLD, remote->version / 10000);
 	row = linitial(connection_query(remote->sql, "SELECT oid, datname, pg_is_in_recovery(), "
 												 "current_setting('wal_level') FROM pg_database "
@@ -99,7 +100,7 @@ remote_connect(const Remote *remote, const char *plugin)
 {
 	Connection *connection = connection_open_remote(remote->conninfo, plugin, remote->idle);
 
-	if (connection_server_start(connection) != connection_server_start(remote->sql))
+	if (connection->server_start != remote->sql->server_start)
 	{
 		connection_close(connection);
 		PROBLEM_RAISE(REMOTE_BALANCED);

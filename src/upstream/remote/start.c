@@ -73,7 +73,7 @@ remote_start_compare_server(Upstream *upstream, const PositionFile *file)
 		return PROBLEM(REMOTE_OTHER_DATABASE, link->server->database_name);
 	if (state->went_back)
 		return problem_new(PROBLEM_REMOTE_RESTORED, state->went_back);
-	if (state->server_start == connection_server_start(link->server->sql))
+	if (state->server_start == link->server->sql->server_start)
 	{
 		link->upstream.is_one_wal = true;
 		return NULL;
@@ -233,6 +233,6 @@ remote_start_trust(Upstream *upstream)
 	if (link->upstream.is_one_wal)
 		return;
 	link->upstream.is_one_wal = true;
-	link->state.server_start = connection_server_start(link->server->sql);
+	link->state.server_start = link->server->sql->server_start;
 	remote_link_commit_state(link);
 }
