@@ -31,9 +31,9 @@
 static void
 require_owner(Oid table)
 {
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+	Oid owner = lookup_owner(table);
 
-	if (tuple && !has_privs_of_role(GetUserId(), ((Form_pg_class) GETSTRUCT(tuple))->relowner))
+	if (OidIsValid(owner) && !has_privs_of_role(GetUserId(), owner))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied to change the retention of table %s", lookup_name(table)),
 				errhint("Retention deletes with the rights of the table's owner, so the role needs "
@@ -202,7 +202,7 @@ SQL_FUNCTION(pglsn_kafka_set_retention)
 }
 
 static Retention
-claim_row(const TriggerData *trigger, HeapTuple tuple)
+lock_policy(const TriggerData *trigger, HeapTuple tuple)
 {
 	Datum values[3];
 	bool nulls[3];
@@ -230,7 +230,7 @@ SQL_FUNCTION(pglsn_kafka_on_retention_change)
 		RelationGetRelid(trigger->tg_relation) != sql_own_table("retention") ||
 		!TRIGGER_FIRED_FOR_ROW(trigger->tg_event) || !TRIGGER_FIRED_AFTER(trigger->tg_event))
 		return PointerGetDatum(NULL);
-	first = claim_row(trigger, trigger->tg_trigtuple);
+	first = lock_policy(trigger, trigger->tg_trigtuple);
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
 	{
 		retention_validate(&first);
@@ -241,7 +241,7 @@ SQL_FUNCTION(pglsn_kafka_on_retention_change)
 		retention_forget_terms(first.source);
 		return PointerGetDatum(NULL);
 	}
-	updated = claim_row(trigger, trigger->tg_newtuple);
+	updated = lock_policy(trigger, trigger->tg_newtuple);
 	if (updated.source != first.source)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("retention cannot be moved to another table"),

@@ -10,6 +10,7 @@
 #include "ddl/drift.h"
 #include "store/installation.h"
 #include "catalog/schema_owner_check.h"
+#include "store/schema_version.h"
 #include "store/sources.h"
 #include "ddl/tracking.h"
 #include "catalog/update_locks.h"
@@ -83,6 +84,7 @@ pglsn_kafka_complete_update(PG_FUNCTION_ARGS)
 		tracking_follow(sources_candidates(), TRACKING_DDL);
 	else
 		(void) drift_note();
+	schema_version_announce();
 	requests_after_commit(AFTER_COMMIT_NUDGE);
 	PG_RETURN_VOID();
 }

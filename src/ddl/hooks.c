@@ -15,8 +15,8 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/lookup.h"
 #include "ddl/hooks.h"
-#include "ddl/matviews.h"
 #include "server/requests.h"
 #include "ddl/capture_ddl.h"
 #include "store/captures.h"
@@ -29,6 +29,7 @@
 #include "ddl/view_ddl.h"
 #include "server/writers.h"
 #include "server/compat.h"
+#include "table/rules.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_ddl_end);
 PG_FUNCTION_INFO_V1(pglsn_kafka_on_sql_drop);
@@ -41,9 +42,23 @@ typedef struct Statement
 	bool followed;	 /* by the event trigger */
 } Statement;
 
+/*
+ * A statement that fills a materialized view. wal2json does not say that a row is such a view's, so
+ * a wildcard in pglsn_kafka.tables would take the rows for events. They reach the WAL only in
+ * CREATE MATERIALIZED VIEW and REFRESH ... CONCURRENTLY. So the view is recorded before the
+ * statement's first row, and its end after the last. No record outlasts the statement, so none can
+ * hide the rows of a table that has the same name at another time.
+ */
+typedef struct Filling
+{
+	bool awaits_view; /* the statement has yet to create its first relation */
+	Oid recorded;
+} Filling;
+
 static ProcessUtility_hook_type previous_utility_hook;
 static object_access_hook_type previous_access_hook;
-static Statement *innermost;
+static Statement *innermost; /* NULL unless DDL is running */
+static Filling *filling;	 /* of the innermost utility statement of any kind */
 
 static List *
 recorded_among(const List *tables)
@@ -240,11 +255,11 @@ pglsn_kafka_on_sql_drop(PG_FUNCTION_ARGS)
 }
 
 static void
-note_relation(Oid relation)
+note(List **list, Oid relation)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	innermost->relations = lappend_oid(innermost->relations, relation);
+	*list = lappend_oid(*list, relation);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -253,18 +268,55 @@ static void
 note_dropped_index(Oid index, const ObjectAccessDrop *drop)
 {
 	Oid table = unique_indexes_keyed_table(index);
-	MemoryContext caller;
 
-	/* A statement that drops the extension may have dropped its tables already. */
-	if (!OidIsValid(table) || !OidIsValid(sql_own_table("captures")) || !schema_version_hold() ||
-		!OidIsValid(captures_find_above(table)))
+	if (!OidIsValid(table) || !schema_version_hold() || !OidIsValid(captures_find_above(table)))
 		return;
 	if (drop->dropflags & PERFORM_DELETION_CONCURRENTLY)
 		capture_ddl_refuse_index_drop(table);
-	note_relation(table);
-	caller = MemoryContextSwitchTo(TopMemoryContext);
-	innermost->unkeyed = lappend_oid(innermost->unkeyed, table);
-	MemoryContextSwitchTo(caller);
+	note(&innermost->relations, table);
+	note(&innermost->unkeyed, table);
+}
+
+static bool
+fills_view(const Node *statement)
+{
+	if (IsA(statement, ExplainStmt))
+	{
+		const Node *query = ((const ExplainStmt *) statement)->query;
+
+		statement = IsA(query, Query) ? ((const Query *) query)->utilityStmt : NULL;
+	}
+	if (statement && IsA(statement, CreateTableAsStmt))
+		return ((const CreateTableAsStmt *) statement)->objtype == OBJECT_MATVIEW;
+	return statement && IsA(statement, RefreshMatViewStmt) &&
+		   ((const RefreshMatViewStmt *) statement)->concurrent;
+}
+
+/* The statement's first relation is the view, or for a refresh the heap for its new contents. */
+static Oid
+view_behind(Oid created)
+{
+	Form_pg_class form;
+
+	/* The server does this next in any case. */
+	CommandCounterIncrement();
+	form = lookup_class(created);
+	return form && OidIsValid(form->relrewrite) ? form->relrewrite : created;
+}
+
+/* By now the server has checked the privileges and locked the view, and has written no row. */
+static void
+record_matview(Oid created)
+{
+	const Description *view = OidIsValid(sql_own_table("sources"))
+								  ? sources_describe_matview(view_behind(created))
+								  : NULL;
+
+	filling->awaits_view = false;
+	if (!view || rules_missing_column(view->columns, view->column_count))
+		return;
+	sources_record(view->table.oid, view);
+	filling->recorded = view->table.oid;
 }
 
 static void
@@ -272,14 +324,18 @@ access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argu
 {
 	if (previous_access_hook)
 		previous_access_hook(access, class, object, part, argument);
+	if (filling && filling->awaits_view && access == OAT_POST_CREATE &&
+		class == RelationRelationId && part == 0)
+		record_matview(object);
 	if (!innermost || (access != OAT_POST_CREATE && access != OAT_POST_ALTER && access != OAT_DROP))
 		return;
 	if (class == RelationRelationId && access == OAT_DROP && part == 0)
 		note_dropped_index(object, argument);
 	if (class == RelationRelationId)
-		note_relation(object);
+		note(&innermost->relations, object);
 	else if (class == InheritsRelationId && access == OAT_POST_ALTER)
-		note_relation(((ObjectAccessPostAlter *) argument)->auxiliary_id); /* the parent */
+		note(&innermost->relations,
+			 ((ObjectAccessPostAlter *) argument)->auxiliary_id); /* the parent */
 }
 
 /*
@@ -314,7 +370,9 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 {
 	Node *node = planned->utilityStmt;
 	Statement *outer = innermost;
+	Filling own_filling = {.awaits_view = fills_view(node)}, *outer_filling = filling;
 
+	filling = &own_filling;
 	if (context != PROCESS_UTILITY_SUBCOMMAND)
 		innermost = GetCommandLogLevel(node) == LOGSTMT_DDL &&
 							command_tag_event_trigger_ok(CreateCommandTag(node))
@@ -325,6 +383,9 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 		(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
 			planned, text, read_only_tree, context, parameters, environment, destination,
 			completion);
+		/* After an error, the rollback takes the view's record away. */
+		if (OidIsValid(own_filling.recorded) && OidIsValid(sql_own_table("sources")))
+			sources_record(own_filling.recorded, NULL);
 		if (innermost && innermost != outer && !innermost->followed)
 			catch_up(node, innermost->relations);
 	}
@@ -337,6 +398,7 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 			pfree(innermost);
 		}
 		innermost = outer;
+		filling = outer_filling;
 	}
 	PG_END_TRY();
 }
@@ -344,7 +406,7 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 void
 ddl_hooks_install(void)
 {
-	matviews_install_hooks();
+
 	previous_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = utility_hook;
 	previous_access_hook = object_access_hook;

@@ -1,3 +1,7 @@
+/*
+ * The locks and waits by which backfill() and set_retention() miss no row of a table whose route is
+ * new.
+ */
 #include "postgres.h"
 
 #include "storage/lmgr.h"
@@ -9,7 +13,9 @@
 #include "ddl/tracking.h"
 #include "server/writers.h"
 
-/* The OIDs of the tables whose rows take a route or view that this transaction has made or changed.
+/*
+ * The OIDs of the tables, with their partitions, whose rows take a route or a view that this
+ * transaction has made or changed.
  */
 static List *
 rerouted_tables(LOCKMODE mode)
@@ -65,9 +71,9 @@ new_routes_lock_out_writers(Oid table)
 		return;
 
 	/*
-	 * It takes all such tables at once. A second call that took a second table would deadlock with
-	 * a writer that had that one, and was waiting for the first. The weaker lock keeps new
-	 * partitions out meanwhile.
+	 * Lock every rerouted table now, and not only this one. If a later call had to lock a second
+	 * table, it would deadlock with a writer that holds the second and waits for the first.
+	 * ShareUpdateExclusiveLock keeps new partitions out while the list is made.
 	 */
 	foreach(cell, rerouted_tables(ShareUpdateExclusiveLock))
 		locks = lappend(locks, writers_table_lock(lfirst_oid(cell), ShareLock));

@@ -11,9 +11,10 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "catalog/lookup.h"
 #include "ddl/capture_ddl.h"
+#include "retention/retention.h"
 #include "store/captures.h"
-#include "ddl/retention_ddl.h"
 #include "catalog/risks.h"
 #include "ddl/route_ddl.h"
 #include "store/routes.h"
@@ -99,19 +100,7 @@ tracking_uses_wal2json(void)
 static bool
 has_rows(Oid table)
 {
-	ListCell *cell;
-
-	foreach(cell, find_all_inheritors(table, AccessShareLock, NULL))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-		{
-			Relation relation = table_open(lfirst_oid(cell), AccessShareLock);
-			bool filled = RelationGetNumberOfBlocks(relation) > 0;
-
-			table_close(relation, NoLock);
-			if (filled)
-				return true;
-		}
-	return false;
+	return lookup_have_pages(find_all_inheritors(table, AccessShareLock, NULL));
 }
 
 static void
@@ -216,9 +205,9 @@ describe_for_recording(Oid table, const Description *old, Occasion occasion)
 static bool
 may_have_children(Oid table)
 {
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+	Form_pg_class form = lookup_class(table);
 
-	return tuple && ((Form_pg_class) GETSTRUCT(tuple))->relhassubclass;
+	return form && form->relhassubclass;
 }
 
 /* A child can be an outbox by itself, and its columns change with its parent's. */
@@ -308,7 +297,7 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 	view_ddl_lock(table);
 	old = sources_recorded(table);
 	current = describe_for_recording(table, old, occasion);
-	retention_ddl_update(old, current);
+	retention_follow_ddl(old, current);
 	if (current)
 	{
 		route_ddl_update(old, current, tracking->patterns);

@@ -1,9 +1,32 @@
+/*
+ * The launcher starts one relay for each database in pglsn_kafka.databases, and another whenever
+ * that one exits. It also starts the retention workers and the HTTP worker. The postmaster could
+ * not do that: it restarts workers at a fixed interval, and only those that were known when the
+ * server started.
+ *
+ * A database has at most one relay. Only the launcher assigns and frees the entries in shared
+ * memory, and it starts a relay, or frees its entry, only while the entry names no pid. For
+ * example:
+ *
+ *   1. A reload adds `shop` to the list. The launcher assigns an entry, and starts relay A.
+ *   2. A loses its slot's connection, notes a failure in its entry's RestartState, and exits.
+ *   3. The launcher reaps A, and sets a back-off that grows with each failure in a row.
+ *   4. A session calls restart(), which cuts the back-off short. The launcher starts relay B.
+ *   5. The launcher is killed. B goes on, and the next launcher finds B's pid and starts none.
+ *
+ * It connects to no database, and so can read only shared catalogs.
+ */
 #include "postgres.h"
 
 #include <signal.h>
 
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/tableam.h"
 #include "access/xlog.h"
+#include "catalog/pg_database.h"
 #include "miscadmin.h"
+#include "nodes/pg_list.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
@@ -14,11 +37,13 @@
 #include "utils/timestamp.h"
 
 #include "common/backoff.h"
-#include "launcher/databases.h"
 #include "launcher/launcher.h"
 #include "launcher/leftover_slot.h"
-#include "retention/launch.h"
+#include "retention/worker.h"
 #include "relay/start/copy_guard.h"
+#include "server/shared.h"
+#include "server/slot.h"
+#include "server/sql.h"
 #include "worker/report.h"
 #include "common/clock.h"
 #include "server/compat.h"
@@ -45,17 +70,91 @@ typedef struct Child
 	bool has_claimed_file;
 	bool may_lack_reload;
 	int failures;
-	uint64 nudges;		   /* as of its last start */
-	Instant lacking_since; /* a worker to run in, or 0 */
+	uint64 nudges;		   /* RelayControl.nudges when its last relay was started */
+	Instant lacking_since; /* since when no worker has been free for it, or 0 */
 	Instant started_at;
 	Instant earliest;
 	Instant due;
 	LeftoverSlot leftover;
 } Child;
 
-static Child *children;
-static List *databases; /* the last list that was well formed */
-static BackgroundWorkerHandle *http_worker;
+typedef struct Launcher
+{
+	List *databases; /* their names, from the last list that was well formed */
+	Child children[SHARED_MAX_RELAYS];
+	RetentionLaunch retentions[SHARED_MAX_RELAYS];
+	BackgroundWorkerHandle *http_worker;
+	Instant http_started_at;
+} Launcher;
+
+/*
+ * By name, or by OID if `name` is NULL. NULL if there is none. It runs a transaction of its own,
+ * and scans the whole catalog, since a process without a database cannot open indexes.
+ */
+static Form_pg_database
+look_up_database(const char *name, Oid oid)
+{
+	Form_pg_database found = NULL;
+	Relation catalog;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	sql_begin();
+	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(catalog, 0, NULL);
+	while (!found && (tuple = heap_getnext(scan, ForwardScanDirection)))
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+
+		if (name ? strcmp(NameStr(form->datname), name) == 0 : form->oid == oid)
+			found = (Form_pg_database) GETSTRUCT(heap_copytuple(tuple));
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	sql_commit();
+	return found;
+}
+
+/*
+ * Warns of the slots of databases that are no longer listed, and shows them in shared memory.
+ * Removes the position files of databases that are gone.
+ */
+static void
+find_unlisted_slots(const List *databases)
+{
+	UnlistedSlot found[SHARED_MAX_UNLISTED] = {0};
+	int count = 0;
+	ListCell *cell, *listed;
+
+	foreach(cell, position_file_databases())
+	{
+		Form_pg_database database = look_up_database(NULL, lfirst_oid(cell));
+		const char *name = database ? NameStr(database->datname) : NULL;
+		bool wanted = false;
+		PositionFile file;
+		SlotInfo slot;
+
+		foreach(listed, databases)
+			wanted |= name && strcmp(name, lfirst(listed)) == 0;
+		if (!name)
+			position_file_remove(lfirst_oid(cell));
+		else if (!wanted && position_file_read(lfirst_oid(cell), &file) && !file.remote &&
+				 slot_inspect(file.slot, &slot) && count < SHARED_MAX_UNLISTED)
+		{
+			strlcpy(found[count].database, name, NAMEDATALEN);
+			strlcpy(found[count++].slot, file.slot, NAMEDATALEN);
+			ereport(WARNING,
+					errmsg("database \"%s\" is not in pglsn_kafka.databases, but its slot \"%s\" "
+						   "still holds WAL",
+						   name, file.slot),
+					errhint("List it again, or run SELECT pglsn_kafka.drop_slot() in it."));
+		}
+	}
+	shared_lock(LW_EXCLUSIVE);
+	memcpy(shared->unlisted, found, sizeof(UnlistedSlot) * count);
+	shared->unlisted_count = count;
+	shared_unlock();
+}
 
 void
 launcher_register(void)
@@ -66,7 +165,7 @@ launcher_register(void)
 	RegisterBackgroundWorker(&worker);
 }
 
-/* Logs a problem when it is new. `place` is a message in shared memory. */
+/* Puts the text in `place`, which is in shared memory, and logs it unless it was there already. */
 static void
 show_problem(char *place, const char *problem)
 {
@@ -81,7 +180,7 @@ show_problem(char *place, const char *problem)
 
 /* A malformed list leaves the relays as they are. */
 static void
-read_databases(void)
+read_databases(Launcher *launcher)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	const char *volatile problem = "";
@@ -93,11 +192,11 @@ read_databases(void)
 
 		if (list_length(names) > shared->capacity)
 			problem = "pglsn_kafka.databases lists more databases than max_worker_processes allows";
-		list_free_deep(databases);
-		databases = NIL;
+		list_free_deep(launcher->databases);
+		launcher->databases = NIL;
 		MemoryContextSwitchTo(TopMemoryContext);
 		foreach(cell, names)
-			databases = lappend(databases, pstrdup(lfirst(cell)));
+			launcher->databases = lappend(launcher->databases, pstrdup(lfirst(cell)));
 	}
 	PG_CATCH();
 	{
@@ -114,9 +213,12 @@ read_databases(void)
 	show_problem(shared->launcher_error, problem);
 }
 
-/* Only the launcher changes in_use and the name, so it reads them without the lock. */
+/*
+ * Notes that the database is listed, and assigns it an entry if it has none. Only the launcher
+ * changes in_use and the name, so it reads them without the lock.
+ */
 static void
-want(const char *database)
+want(Child *children, const char *database)
 {
 	int free_entry = -1;
 
@@ -143,7 +245,7 @@ want(const char *database)
 static Problem *
 find_database(SharedRelay *entry)
 {
-	Form_pg_database database = databases_look_up(entry->status.database, InvalidOid);
+	Form_pg_database database = look_up_database(entry->status.database, InvalidOid);
 	Oid oid = database ? database->oid : InvalidOid;
 
 	shared_lock(LW_EXCLUSIVE);
@@ -163,6 +265,7 @@ find_database(SharedRelay *entry)
 	return database->datallowconn && database->datconnlimit >= -1 ? NULL : PROBLEM(DATABASE_CLOSED);
 }
 
+/* Sets the back-off after a relay has exited, from what that relay left in its RestartState. */
 static void
 schedule(Child *child, SharedRelay *entry, Instant now)
 {
@@ -204,7 +307,10 @@ next_start(Child *child, SharedRelay *entry, bool reloaded)
 	return when;
 }
 
-/* Only after a while, since a parallel query may hold every worker for a moment. */
+/*
+ * Asks another relay to give up its decoder's worker. It does so only after a while, since a
+ * parallel query may hold every worker for a moment.
+ */
 static void
 ask_for_worker(Child *child, Instant now)
 {
@@ -223,7 +329,7 @@ start_relay(Child *child, SharedRelay *entry, Instant now)
 {
 	BackgroundWorker worker = workers_describe("relay");
 
-	Assert(child->wanted && !child->handle);
+	Assert(child->wanted && !child->handle && entry->in_use);
 	snprintf(worker.bgw_name, BGW_MAXLEN, EXTENSION_NAME " relay for %s", entry->status.database);
 	worker.bgw_main_arg = ObjectIdGetDatum(entry->status.database_oid);
 	child->nudges = entry->control.nudges;
@@ -260,7 +366,7 @@ repeat_reload(Child *child, int pid, Instant now)
 	return INSTANT_NEVER;
 }
 
-/* Returns when to look at it again. */
+/* Starts or stops the entry's relay as needed, and returns when to look at the entry again. */
 static Instant
 tend(Child *child, SharedRelay *entry, bool reloaded)
 {
@@ -287,7 +393,7 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 		shared_lock(LW_EXCLUSIVE);
 		entry->in_use = false;
 		shared_unlock();
-		return now; /* its place may be needed */
+		return now; /* another database may be waiting for the entry */
 	}
 	report_entry = entry;
 	problem = find_database(entry);
@@ -314,23 +420,26 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 }
 
 static void
-tend_http(void)
+tend_http(Launcher *launcher)
 {
-	static Instant started_at;
 	Instant now = clock_now();
 	BackgroundWorker worker = workers_describe("http");
 
-	workers_reap(&http_worker);
-	if (http_worker || settings_http_port == 0 || now < clock_after(started_at, NAP_MS))
+	workers_reap(&launcher->http_worker);
+	if (launcher->http_worker || settings_http_port == 0 ||
+		now < clock_after(launcher->http_started_at, NAP_MS))
 		return;
 	worker.bgw_flags = BGWORKER_SHMEM_ACCESS;
-	started_at = now;
-	if (!(http_worker = workers_start(&worker)))
+	launcher->http_started_at = now;
+	if (!(launcher->http_worker = workers_start(&worker)))
 		show_problem(shared->http_error, "pglsn_kafka has no background worker free for its HTTP "
 										 "port. Raise max_worker_processes and restart.");
 }
 
-/* Between two relays, and while one waits for Kafka before it reads, nobody holds the slot. */
+/*
+ * Keeps idle_replication_slot_timeout from invalidating the slot. Nobody holds the slot between two
+ * relays, or while a relay waits for Kafka before it reads.
+ */
 static void
 keep_slot_alive(const SharedRelay *entry)
 {
@@ -342,62 +451,78 @@ keep_slot_alive(const SharedRelay *entry)
 }
 
 static Instant
-tend_all(bool reloaded)
+tend_all(Launcher *launcher, bool reloaded)
 {
+	Child *children = launcher->children;
 	int nap_ms = compat_idle_slot_timeout() ? KEEP_ALIVE_MS : NAP_MS;
 	Instant wake = clock_after(clock_now(), nap_ms);
 	ListCell *cell;
 
 	if (reloaded)
 	{
-		read_databases();
+		read_databases(launcher);
 		if (!RecoveryInProgress())
-			databases_find_unlisted_slots(databases);
+			find_unlisted_slots(launcher->databases);
 	}
 	for (int i = 0; i < shared->capacity; i++)
 		children[i].wanted = false;
-	foreach(cell, databases)
-		want(lfirst(cell));
+	foreach(cell, launcher->databases)
+		want(children, lfirst(cell));
 	for (int i = 0; i < shared->capacity; i++)
 		if (shared->relays[i].in_use)
 		{
 			Instant when;
 
-			/* A relay that is just failing must not wait out its back-off either. */
+			/*
+			 * A reload counts as a nudge. A relay that is failing at this moment, and is reaped
+			 * only in a later turn, then gets its successor without a back-off too.
+			 */
 			children[i].nudges -= reloaded;
 			when = tend(&children[i], &shared->relays[i], reloaded);
 			wake = Min(wake, when);
 			if (compat_idle_slot_timeout())
 				keep_slot_alive(&shared->relays[i]);
 		}
-	tend_http();
-	retention_launch_tend();
+	tend_http(launcher);
+	retention_worker_tend(launcher->retentions);
 	return wake;
 }
 
-/* Relays carry on without a launcher, but the next one could not find the HTTP worker. */
+/*
+ * Relays outlive the launcher. The HTTP worker must not, since the next launcher would start a
+ * second.
+ */
 static void
 leave(int code, Datum argument)
 {
+	Launcher *launcher = (Launcher *) DatumGetPointer(argument);
+
 	shared->launcher_pid = 0;
-	if (http_worker)
-		TerminateBackgroundWorker(http_worker);
+	if (launcher->http_worker)
+		TerminateBackgroundWorker(launcher->http_worker);
 }
 
 void
 pglsn_kafka_launcher_main(Datum argument)
 {
 	MemoryContext turn = AllocSetContextCreate(TopMemoryContext, "launcher", ALLOCSET_SMALL_SIZES);
-	bool reloaded = true;
+	Launcher *launcher = MemoryContextAllocZero(TopMemoryContext, sizeof(Launcher));
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 	pgstat_report_appname("pglsn_kafka launcher");
-	children = MemoryContextAllocZero(TopMemoryContext, sizeof(Child) * shared->capacity);
-	before_shmem_exit(leave, 0);
+
+	before_shmem_exit(leave, PointerGetDatum(launcher));
 	shared->launcher_pid = MyProcPid;
+
+	/*
+	 * The server discards a SIGHUP that reaches a worker between its fork and its main function,
+	 * and nobody repeats one for the launcher. So the first turn reads the files as if one had
+	 * come.
+	 */
+	ConfigReloadPending = true;
 	for (MemoryContextSwitchTo(turn); !ShutdownRequestPending; MemoryContextReset(turn))
 	{
 		Instant wake;
@@ -406,19 +531,12 @@ pglsn_kafka_launcher_main(Datum argument)
 		shared_lock(LW_SHARED);
 		ticket = shared->sync.asked;
 		shared_unlock();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-			reloaded = true;
-		}
-		wake = tend_all(reloaded);
-		reloaded = false;
+		wake = tend_all(launcher, workers_heed_reload());
 		shared_lock(LW_EXCLUSIVE);
 		shared->sync.done = ticket;
 		shared_unlock();
 		pgstat_report_activity(STATE_IDLE,
-							   psprintf("watching %d databases", list_length(databases)));
+							   psprintf("watching %d databases", list_length(launcher->databases)));
 		workers_nap(clock_ms_until(wake));
 	}
 

@@ -1,3 +1,6 @@
+/*
+ * The launcher's look for a leftover slot, and the short-lived worker that drops it.
+ */
 #include "postgres.h"
 
 #include <signal.h>

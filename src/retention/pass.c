@@ -41,7 +41,7 @@
 #define REST_FACTOR 20
 #define FULL_PASS_FACTOR 100
 
-/* Within a pass, it rests for as long as it has worked, once that is worth a sleep. */
+/* Within a pass the worker pauses for as long as it has worked, within these bounds. */
 #define LEAST_PAUSE_US MILLISECONDS(5)
 #define MOST_PAUSE_US MILLISECONDS(100)
 #define FAILURE_PAUSE_US MILLISECONDS(10)
@@ -58,7 +58,7 @@ typedef struct Leaf
 {
 	Oid table;
 	BlockNumber stretch_count;
-	int64 *earliest; /* for each stretch, no row that is expected there has an earlier time */
+	int64 *earliest; /* for each stretch, the earliest time of a row that stayed there */
 } Leaf;
 
 struct Pass
@@ -70,7 +70,7 @@ struct Pass
 	int batch;
 	int failures; /* in a row */
 	Instant full_pass_due;
-	Instant drops_due; /* each try locks the parent, so one that fails is not soon repeated */
+	Instant drops_due; /* a DROP locks the parent, so a failed one is not soon repeated */
 	int64 drop_delay_us;
 	int64 worked_us; /* since the last pause */
 	uint32 logged;	 /* the line and code of the last error in the log */
@@ -78,12 +78,12 @@ struct Pass
 	Phase phase;
 	bool is_full;
 	bool is_clean;
-	TimestampTz marked_at; /* when its first mark was taken */
+	TimestampTz cutoff_at; /* of the cutoff that the pass began with */
 	int64 fruitless_us;
 	List *partitions; /* still to be dropped */
 	List *leaves;
 	int leaf;		 /* the one that is being read */
-	BlockNumber end; /* its size when that began, or invalid before then */
+	BlockNumber end; /* that leaf's size when its reading began; invalid until then */
 	ItemPointerData next;
 	int64 earliest; /* in the part of the present stretch that has been read */
 };
@@ -95,7 +95,7 @@ typedef struct Outcome
 	const char *dropped;
 	int64 tried;			/* rows in its DELETE */
 	ItemPointerData beyond; /* the place after them */
-	const char *problem;	/* one that did not keep it from going on */
+	const char *problem;	/* for retention_stats, or NULL */
 } Outcome;
 
 Pass *
@@ -117,7 +117,10 @@ retention_pass_destroy(Pass *pass)
 	MemoryContextDelete(pass->context);
 }
 
-/* DDL that nothing followed has not stopped the term, as it might have had to. */
+/*
+ * Raises an error if the member has changed without DDL being followed, as with the event triggers
+ * disabled. Such DDL may be of a kind that must stop the term, and has not.
+ */
 static void
 require_recorded(const Retention *retention, Oid member)
 {
@@ -202,11 +205,11 @@ plan(Pass *pass, const Retention *retention)
 }
 
 static void
-drop_partition(Pass *pass, const Retention *retention, const Mark *mark, Outcome *outcome)
+drop_partition(Pass *pass, const Retention *retention, const Cutoff *cutoff, Outcome *outcome)
 {
 	Oid partition = linitial_oid(pass->partitions);
 	const char *name = MemoryContextStrdup(GetMemoryChunkContext(outcome), lookup_name(partition));
-	int64 rows = retention_removal_drop(retention, partition, mark);
+	int64 rows = retention_removal_drop(retention, partition, cutoff);
 
 	outcome->rows = Max(rows, 0);
 	outcome->dropped = rows >= 0 ? name : NULL;
@@ -286,7 +289,7 @@ delete_batch(Pass *pass, RowScan *scan, Outcome *outcome)
 }
 
 static void
-delete_rows(Pass *pass, const Retention *retention, const Mark *mark, Outcome *outcome)
+delete_rows(Pass *pass, const Retention *retention, const Cutoff *cutoff, Outcome *outcome)
 {
 	const Leaf *leaf = list_nth(pass->leaves, pass->leaf);
 	Relation table = retention_removal_open(pass->source, leaf->table, RowExclusiveLock);
@@ -298,18 +301,20 @@ delete_rows(Pass *pass, const Retention *retention, const Mark *mark, Outcome *o
 		return;
 	}
 	retention_check_member(pass->source, table);
-	scan = retention_scan_begin(retention, table, mark);
+	scan = retention_scan_begin(retention, table, cutoff);
 	delete_batch(pass, &scan, outcome);
 	retention_scan_end(&scan);
 	relation_close(table, NoLock);
 }
 
 /*
- * The term is read after the mark was confirmed. Whatever stopped it before then is seen here, and
- * whatever stops it later cannot concern the rows that the mark saw.
+ * Takes one step, inside its transaction. False if the term is over, or a session is changing it.
+ *
+ * The term must be read after the relay has confirmed the cutoff. A stop for any row that the
+ * cutoff saw has then been committed, and is found here. A later stop is for a later row.
  */
 static bool
-work(Pass *pass, const Mark *mark, Outcome *outcome)
+work(Pass *pass, const Cutoff *cutoff, Outcome *outcome)
 {
 	const Retention *retention;
 
@@ -322,9 +327,9 @@ work(Pass *pass, const Mark *mark, Outcome *outcome)
 	if (pass->phase == PHASE_PLAN)
 		plan(pass, retention);
 	else if (pass->phase == PHASE_DROP)
-		drop_partition(pass, retention, mark, outcome);
+		drop_partition(pass, retention, cutoff, outcome);
 	else
-		delete_rows(pass, retention, mark, outcome);
+		delete_rows(pass, retention, cutoff, outcome);
 	return true;
 }
 
@@ -356,7 +361,7 @@ publish(const Pass *pass, const Outcome *outcome)
 		if (is_over(pass))
 			progress->last_pass_at = now;
 		if (is_over(pass) && pass->is_clean)
-			progress->caught_up_to = pass->marked_at;
+			progress->caught_up_to = pass->cutoff_at;
 	}
 	shared_unlock();
 }
@@ -378,13 +383,16 @@ report(Pass *pass, const ErrorData *error, Outcome *outcome)
 			errhint("See pglsn_kafka.retention_stats."));
 }
 
-/* Narrows a failed batch down to one row, and then passes over that, so it holds up no other. */
+/*
+ * Decides what to try after a failed step. A DELETE that fails is tried in ever smaller batches,
+ * and a single row that fails is passed over, so that one bad row does not keep all the others.
+ */
 static void
 recover(Pass *pass, Phase phase, int code, const Outcome *outcome)
 {
 	pass->failures++;
 
-	/* A parent that is never quiet must not be tried once for each of many partitions. */
+	/* The parent is busy. Leave its other partitions to a later pass, and do not try each. */
 	if (phase == PHASE_DROP && code == ERRCODE_LOCK_NOT_AVAILABLE &&
 		pass->failures >= MOST_LOCKED_DROPS)
 		pass->partitions = list_truncate(pass->partitions, 1);
@@ -406,7 +414,7 @@ recover(Pass *pass, Phase phase, int code, const Outcome *outcome)
 
 /* False if the term is over or being changed. */
 static bool
-try_work(Pass *pass, const Mark *mark, Outcome *outcome)
+try_work(Pass *pass, const Cutoff *cutoff, Outcome *outcome)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	Phase phase = pass->phase;
@@ -416,7 +424,7 @@ try_work(Pass *pass, const Mark *mark, Outcome *outcome)
 	{
 		sql_begin();
 		MemoryContextSwitchTo(CurTransactionContext);
-		goes_on = work(pass, mark, outcome);
+		goes_on = work(pass, cutoff, outcome);
 		MemoryContextSwitchTo(caller);
 		sql_commit();
 		pass->failures = 0;
@@ -481,7 +489,7 @@ rest_after(Pass *pass, int64 spent)
 }
 
 Instant
-retention_pass_step(Pass *pass, const Mark *mark)
+retention_pass_step(Pass *pass, const Cutoff *cutoff)
 {
 	Outcome *outcome = palloc0(sizeof(Outcome));
 	Instant began = clock_now();
@@ -492,10 +500,10 @@ retention_pass_step(Pass *pass, const Mark *mark)
 	{
 		pass->is_full = began >= pass->full_pass_due;
 		pass->is_clean = true;
-		pass->marked_at = mark->taken_at;
+		pass->cutoff_at = cutoff->taken_at;
 		pass->fruitless_us = 0;
 	}
-	if (!try_work(pass, mark, outcome))
+	if (!try_work(pass, cutoff, outcome))
 		return clock_now() + LEAST_REST_US;
 	spent = clock_now() - began;
 	if (outcome->dropped)

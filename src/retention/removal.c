@@ -1,3 +1,7 @@
+/*
+ * Retention must never be what an application waits for, or the cause of its deadlock. So each lock
+ * here is only tried, or awaited for milliseconds, and a failure is left to the next pass.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -19,6 +23,7 @@
 #include "utils/timeout.h"
 
 #include "catalog/lookup.h"
+#include "server/sql.h"
 #include "store/sources.h"
 #include "retention/removal.h"
 
@@ -35,20 +40,6 @@
 /* How much of a partition is read between two looks for a writer that waits for it. */
 #define PAGES_UNWATCHED 16
 
-/* What it takes to be oneself again. After an error, the abort does that. */
-typedef struct Disguise
-{
-	Oid user;
-	int security;
-	int settings;
-} Disguise;
-
-static void
-set_for_now(const char *name, const char *value)
-{
-	set_config_option(name, value, PGC_USERSET, PGC_S_OVERRIDE, GUC_ACTION_SAVE, true, 0, false);
-}
-
 static void
 run(const char *statement)
 {
@@ -56,33 +47,29 @@ run(const char *statement)
 		elog(ERROR, "pglsn_kafka could not run a statement for retention");
 }
 
-static Disguise
+static SavedRole
 become_owner(Oid owner, const char *lock_timeout)
 {
-	Disguise disguise;
+	SavedRole saved = sql_assume_role(owner);
 
-	GetUserIdAndSecContext(&disguise.user, &disguise.security);
-	SetUserIdAndSecContext(owner, disguise.security | SECURITY_LOCAL_USERID_CHANGE |
-									  SECURITY_RESTRICTED_OPERATION);
-	disguise.settings = NewGUCNestLevel();
-	set_for_now("search_path", "pg_catalog, pg_temp");
-	set_for_now("lock_timeout", lock_timeout);
+	set_config_option("lock_timeout", lock_timeout, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+					  true, 0, false);
 	enable_timeout_after(STATEMENT_TIMEOUT, STATEMENT_TIMEOUT_MS);
-	SPI_connect();
 
-	/* A deferred trigger would fire at the commit, as a superuser, so the server refuses one. */
+	/*
+	 * A deferred trigger would fire at the commit, when we are a superuser again, so the server
+	 * refuses to defer one in a restricted operation.
+	 */
 	run("SET CONSTRAINTS ALL IMMEDIATE");
-	return disguise;
+	return saved;
 }
 
 static void
-become_self(const Disguise *disguise)
+become_self(SavedRole saved)
 {
-	SPI_finish();
 	CHECK_FOR_INTERRUPTS();
 	disable_timeout(STATEMENT_TIMEOUT, false);
-	AtEOXact_GUC(false, disguise->settings);
-	SetUserIdAndSecContext(disguise->user, disguise->security);
+	sql_resume_role(saved);
 }
 
 void
@@ -111,7 +98,7 @@ retention_removal_open(Oid source, Oid member, LOCKMODE mode)
 
 /* Whether a DELETE that names the table does more than one that names a partition of it. */
 static bool
-has_own_say(Relation table)
+has_delete_hooks(Relation table)
 {
 	const TriggerDesc *triggers = table->trigdesc;
 
@@ -122,16 +109,18 @@ has_own_say(Relation table)
 }
 
 static bool
-source_has_own_say(Oid source)
+source_has_delete_hooks(Oid source)
 {
 	Relation table = relation_open(source, NoLock);
-	bool has = has_own_say(table);
+	bool has = has_delete_hooks(table);
 
 	relation_close(table, NoLock);
 	return has;
 }
 
-/* Naming a partitioned table probes each of its partitions, so that is done only where it matters.
+/*
+ * The table to name in the DELETE. A DELETE on a partitioned table probes each of its partitions,
+ * so the source is named only if its own rules, policies or statement triggers must apply.
  */
 static char *
 delete_target(Oid source, Oid member)
@@ -139,10 +128,12 @@ delete_target(Oid source, Oid member)
 	Relation table;
 	ListCell *cell;
 
-	if (member == source || !source_has_own_say(source))
+	if (member == source || !source_has_delete_hooks(source))
 		return psprintf("ONLY %s", lookup_name(member));
 
-	/* Planning that runs the index expressions of every partition. */
+	/*
+	 * Planning a DELETE on the source runs every partition's index expressions, so check them all.
+	 */
 	foreach(cell, lookup_members(source, NoLock))
 		if ((table = retention_removal_open(source, lfirst_oid(cell), RowExclusiveLock)))
 		{
@@ -156,8 +147,9 @@ delete_target(Oid source, Oid member)
 }
 
 /*
- * The scan's snapshot keeps each place from being used again. The writers are for a row that is
- * updated meanwhile: the server would go on to its new version without comparing the place.
+ * Rows are named by ctid. The scan's snapshot keeps vacuum from giving a ctid to another row. The
+ * test of xmin is for a row that is updated meanwhile: the server would follow it to its new
+ * version, and delete that without comparing the ctid again.
  */
 uint64
 retention_removal_delete(Oid source, const RowScan *scan)
@@ -168,7 +160,7 @@ retention_removal_delete(Oid source, const RowScan *scan)
 	Oid types[] = {TIDARRAYOID, XIDARRAYOID, OIDOID};
 	Datum values[lengthof(types)];
 	const char *statement;
-	Disguise disguise;
+	SavedRole saved;
 	uint64 deleted;
 
 	for (int i = 0; i < count; i++)
@@ -186,14 +178,14 @@ retention_removal_delete(Oid source, const RowScan *scan)
 		psprintf("DELETE FROM %s WHERE ctid = ANY ($1) AND xmin = ANY ($2) AND tableoid = $3",
 				 delete_target(source, RelationGetRelid(scan->table)));
 
-	/* Told how many places there are, the planner would rather read the whole table. */
-	disguise = become_owner(scan->table->rd_rel->relowner, DELETE_LOCK_TIMEOUT);
+	/* A generic plan, since a planner that knew the number of ctids would read the whole table. */
+	saved = become_owner(scan->table->rd_rel->relowner, DELETE_LOCK_TIMEOUT);
 	if (SPI_execute_snapshot(
 			SPI_prepare_cursor(statement, lengthof(types), types, CURSOR_OPT_GENERIC_PLAN), values,
 			NULL, scan->snapshot, InvalidSnapshot, false, true, 0) < 0)
 		elog(ERROR, "pglsn_kafka could not delete rows for retention");
 	deleted = SPI_processed;
-	become_self(&disguise);
+	become_self(saved);
 	return deleted;
 }
 
@@ -241,8 +233,8 @@ retention_removal_is_past(const Retention *retention, Oid member)
 typedef struct Drop
 {
 	const Retention *retention;
-	const Mark *mark;
-	List *members;		/* the partition and those below it, as Relations that keep writers out */
+	const Cutoff *cutoff;
+	List *members;		/* Relations: the partition and those below it, locked against writers */
 	bool has_effects;	/* deleting a row does more than remove it, which a DROP would not */
 	bool is_referenced; /* by a foreign key */
 	int64 rows;
@@ -277,7 +269,7 @@ open_members(Drop *drop, Oid partition)
 			return false;
 		retention_check_member(source, member);
 		pending = list_concat_unique_oid(pending, lookup_members(member->rd_id, NoLock));
-		drop->has_effects |= has_own_say(member);
+		drop->has_effects |= has_delete_hooks(member);
 
 		/* A captured table's topic must get a delete for each row, and a DROP writes none. */
 		drop->has_effects |= description_find_captured(sources_lineage(member->rd_id)) != NULL;
@@ -292,11 +284,11 @@ open_members(Drop *drop, Oid partition)
 	return true;
 }
 
-/* It gives up as soon as someone wants to write to the partition. */
+/* Counts the member's rows. Also false as soon as a writer is waiting for the partition. */
 static bool
 may_all_rows_go(Drop *drop, Relation member)
 {
-	RowScan scan = retention_scan_begin(drop->retention, member, drop->mark);
+	RowScan scan = retention_scan_begin(drop->retention, member, drop->cutoff);
 	BlockNumber end = RelationGetNumberOfBlocks(member);
 	bool may_go = true;
 	ItemPointerData next;
@@ -354,17 +346,20 @@ lock_out(const Drop *drop, Oid partition, Oid parent)
 }
 
 int64
-retention_removal_drop(const Retention *retention, Oid partition, const Mark *mark)
+retention_removal_drop(const Retention *retention, Oid partition, const Cutoff *cutoff)
 {
-	Drop drop = {retention, mark, .has_effects = source_has_own_say(retention->source)};
+	Drop drop = {retention, cutoff, .has_effects = source_has_delete_hooks(retention->source)};
 	bool may_go = open_members(&drop, partition) && retention_removal_is_past(retention, partition);
 	const Retention *latest = retention_find(retention->source);
 	Oid parent = InvalidOid, owner = InvalidOid;
-	Disguise disguise;
+	SavedRole saved;
 	const char *name;
 	ListCell *cell;
 
-	/* A table with rows may have been attached below it just before those locks. */
+	/*
+	 * Just before those locks, a table with rows may have been attached below the partition, which
+	 * stopped the term.
+	 */
 	may_go = may_go && latest && !latest->stop;
 	foreach(cell, drop.members)
 		if (may_go && ((Relation) lfirst(cell))->rd_rel->relkind == RELKIND_RELATION)
@@ -380,10 +375,10 @@ retention_removal_drop(const Retention *retention, Oid partition, const Mark *ma
 	if (!may_go)
 		return -1;
 	name = lookup_name(partition);
-	disguise = become_owner(owner, DROP_LOCK_TIMEOUT);
+	saved = become_owner(owner, DROP_LOCK_TIMEOUT);
 	if (drop.is_referenced)
 		run(psprintf("ALTER TABLE %s DETACH PARTITION %s", lookup_name(parent), name));
 	run(psprintf("DROP TABLE %s", name));
-	become_self(&disguise);
+	become_self(saved);
 	return drop.rows;
 }

@@ -1,3 +1,7 @@
+/*
+ * Reads and writes policies, terms and stops, and follows the DDL that concerns them. retention.h
+ * has the map of retention.
+ */
 #include "postgres.h"
 
 #include "access/heapam.h"
@@ -21,6 +25,7 @@
 #include "retention/retention.h"
 #include "server/shared.h"
 #include "server/sql.h"
+#include "table/description.h"
 
 #define LOCK_POLICY 0x7072
 
@@ -56,9 +61,7 @@ note_of(const OwnScan *scan)
 static void
 read_stop(Retention *retention)
 {
-	Datum key = ObjectIdGetDatum(retention->source);
-
-	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
+	for (OwnScan scan = own_scan_begin(STATE, BY_OID(retention->source)); own_scan_next(&scan);)
 		if (!retention->stop && term_of(&scan) == retention->term)
 			retention->stop = note_of(&scan);
 }
@@ -66,9 +69,7 @@ read_stop(Retention *retention)
 static void
 read_state(Retention *retention)
 {
-	Datum key = ObjectIdGetDatum(retention->source);
-
-	for (OwnScan scan = own_scan_begin(STATE, 1, &key); own_scan_next(&scan);)
+	for (OwnScan scan = own_scan_begin(STATE, BY_OID(retention->source)); own_scan_next(&scan);)
 		if (!note_of(&scan))
 			retention->term = term_of(&scan);
 	read_stop(retention);
@@ -119,8 +120,7 @@ retention_list(void)
 Retention *
 retention_find(Oid source)
 {
-	Datum key = ObjectIdGetDatum(source);
-	List *found = read_policies(1, &key);
+	List *found = read_policies(BY_OID(source));
 
 	return found ? llast(found) : NULL;
 }
@@ -167,7 +167,7 @@ retention_list_live_terms(void)
 	return all;
 }
 
-/* Past triggers and logical decoding, as for the table installation. */
+/* The row bypasses triggers and logical decoding, so that no publication carries it elsewhere. */
 static void
 add_state(Oid source, uint64 term, const char *note)
 {
@@ -177,6 +177,7 @@ add_state(Oid source, uint64 term, const char *note)
 					  TransactionIdGetDatum(GetTopTransactionId())};
 	bool nulls[] = {false, false, !note, note != NULL, note != NULL};
 
+	Assert(term != 0);
 	heap_insert(table, heap_form_tuple(RelationGetDescr(table), values, nulls),
 				GetCurrentCommandId(true), HEAP_INSERT_NO_LOGICAL, NULL);
 	table_close(table, NoLock);
@@ -202,9 +203,7 @@ tell_relay(void)
 void
 retention_forget_terms(Oid source)
 {
-	Datum key = ObjectIdGetDatum(source);
-
-	own_scan_delete_all(STATE, 1, &key);
+	own_scan_delete_all(STATE, BY_OID(source));
 	retention_announce();
 }
 
@@ -216,7 +215,7 @@ retention_begin_term(Oid source)
 	if (!pg_strong_random(&term, sizeof(term)))
 		elog(ERROR, "could not generate random values");
 	retention_forget_terms(source);
-	add_state(source, term | 1, NULL);
+	add_state(source, term | 1, NULL); /* 0 stands for no term */
 	if (shared)
 		tell_relay();
 }
@@ -234,13 +233,19 @@ retention_stop(Retention *retention, const char *reason)
 			errhint(RETENTION_RESUME_HINT));
 }
 
-void
-retention_stop_all(const char *reason)
+static void
+stop_each(const List *retentions, const char *reason)
 {
 	ListCell *cell;
 
-	foreach(cell, retention_list_live_terms())
+	foreach(cell, retentions)
 		retention_stop(lfirst(cell), reason);
+}
+
+void
+retention_stop_all(const char *reason)
+{
+	stop_each(retention_list_live_terms(), reason);
 }
 
 static bool
@@ -264,7 +269,10 @@ retention_try_share_lock(Oid source)
 	return acquire(source, LOCK_POLICY, ShareLock, false);
 }
 
-/* A transaction's own callback comes too early: others have yet to hear of its DDL then. */
+/*
+ * Tells the relay after the commit's locks are released. A transaction callback would run before
+ * the commit's invalidations are sent, and the relay could then read a renamed table's old name.
+ */
 static void
 on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
 {
@@ -285,4 +293,54 @@ retention_announce(void)
 	if (!registered)
 		RegisterResourceReleaseCallback(on_release, NULL);
 	registered = announcing = true;
+}
+
+static void
+follow_column(Retention *retention, const Description *old, const Description *current)
+{
+	const char *name = retention->time_column;
+	int at = name ? columns_find(old->columns, old->column_count, name) : -1;
+	const RowColumn *column;
+
+	if (at < 0 || at >= current->column_count)
+		return;
+	column = &current->columns[at];
+	if (!column->name)
+		retention_stop(retention, psprintf("its time_column \"%s\" was dropped", name));
+	else if (column->type != old->columns[at].type)
+		retention_stop(retention, psprintf("its time_column \"%s\" got another type", name));
+	if (column->name && strcmp(column->name, name) != 0)
+		sql("UPDATE pglsn_kafka.retention SET time_column = $2 WHERE source = $1::oid",
+			OID_TEXT(retention->source), column->name);
+}
+
+void
+retention_follow_ddl(const Description *old, const Description *current)
+{
+	Retention *own = old ? retention_find(old->table.oid) : NULL;
+	List *above;
+
+	if (own && !current)
+	{
+		ereport(
+			NOTICE, errmsg("the retention of table %s ends with it", description_name(old)),
+			errhint("A table that takes its place needs pglsn_kafka.set_retention() of its own."));
+		own_scan_delete_all(POLICIES, BY_OID(own->source));
+		retention_forget_terms(own->source);
+	}
+	if (!current)
+		return;
+	if (own)
+	{
+		follow_column(own, old, current);
+		retention_announce(); /* shared memory has the table's name, which may have changed */
+	}
+	if (current->unlogged && (old || current->parent))
+		stop_each(retention_covering(current->table.oid),
+				  psprintf("table %s was unlogged", description_name(current)));
+	if (current->parent && (!old || old->parent != current->parent) &&
+		(above = retention_covering(current->parent)) &&
+		lookup_have_pages(lookup_members(current->table.oid, AccessShareLock)))
+		stop_each(above,
+				  psprintf("partition %s was attached with rows in it", description_name(current)));
 }

@@ -1,3 +1,8 @@
+/*
+ * The worker deletes as the table's owner, with the owner's triggers and foreign keys in force.
+ * Most rules here keep those from removing undelivered events, or from lending one role's rights to
+ * another.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -35,7 +40,7 @@ void
 retention_validate(const Retention *retention)
 {
 	const Interval *keep = &retention->keep;
-	double days = (double) keep->month * DAYS_PER_MONTH + keep->day +
+	double days = keep->month * DAYS_PER_YEAR / MONTHS_PER_YEAR + keep->day +
 				  (double) keep->time / (double) USECS_PER_DAY;
 	bool is_view = get_rel_relkind(retention->source) == RELKIND_VIEW;
 

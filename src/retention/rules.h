@@ -1,6 +1,7 @@
 /*
- * Which tables can have retention. set_retention() refuses by these, and the worker asks again,
- * since tables change. All need a transaction; those that return nothing raise an error.
+ * Which tables can have retention. set_retention() refuses a table by these rules, and the worker
+ * checks them again as it goes, since tables change. All need a transaction. Those that return
+ * nothing raise an error if their rule is broken.
  */
 #ifndef PGLSN_RETENTION_RULES_H
 #define PGLSN_RETENTION_RULES_H
@@ -13,7 +14,7 @@
 /* Whether the rows that commit to the table now are events, given pglsn_kafka.tables. */
 extern bool retention_is_relayed(Oid table, const List *patterns);
 
-/* The source is a lasting table of a user's, and `keep` is a length of time that suits it. */
+/* The source is a user's table that is not temporary, and `keep` is in range. */
 extern void retention_validate(const Retention *retention);
 
 typedef struct TimeColumn
@@ -22,13 +23,18 @@ typedef struct TimeColumn
 	Oid type;		   /* without domains */
 } TimeColumn;
 
-/* The column in this table, the source or one of its partitions. An error if it is unfit. */
+/*
+ * The time_column in `table`, which is the source or a partition. Raises an error if it is unfit.
+ */
 extern TimeColumn retention_time_column(const Retention *retention, Oid table);
 
-/* The worker can act as the source's owner on this member, whose rows all reach the WAL. */
+/* The member (the source or a partition) has the source's owner, is logged, and is a heap. */
 extern void retention_check_member(Oid source, Relation member);
 
-/* A DELETE on the member can work, and takes no events with it. */
+/*
+ * A DELETE on the member is possible, does not cascade to a relayed table, and runs no other role's
+ * code as a superuser.
+ */
 extern void retention_check_deletion(Relation member);
 
 /* The OIDs of the tables to which foreign keys pass a DELETE on, directly or not. */

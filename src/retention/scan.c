@@ -1,15 +1,26 @@
+/*
+ * Reads heap pages directly, as a sequential scan does. A query would need an index to be cheap,
+ * and would run the owner's index expressions and policies.
+ */
 #include "postgres.h"
 
 #include "access/heapam.h"
 #include "access/htup_details.h"
+#include "access/transam.h"
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
 #include "catalog/pg_type.h"
 #include "common/int.h"
+#include "datatype/timestamp.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/date.h"
 #include "utils/fmgrprotos.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/snapshot.h"
 #include "utils/timestamp.h"
 
 #include "retention/scan.h"
@@ -22,6 +33,69 @@
 
 /* No zone sets its clocks back by more. */
 #define CLOCK_CHANGE_US (3 * USECS_PER_HOUR)
+
+/*
+ * The insert position, unless that is just after a page's header. The relay confirms no more than
+ * the end of the last record, which then is the page's start, and would never reach the cutoff.
+ */
+static XLogRecPtr
+end_of_last_record(void)
+{
+	XLogRecPtr lsn = GetXLogInsertRecPtr();
+
+	if (XLogSegmentOffset(lsn, wal_segment_size) == SizeOfXLogLongPHD)
+		return lsn - SizeOfXLogLongPHD;
+	return lsn % XLOG_BLCKSZ == SizeOfXLogShortPHD ? lsn - SizeOfXLogShortPHD : lsn;
+}
+
+Cutoff *
+retention_scan_take_cutoff(void)
+{
+
+	TimestampTz now = GetCurrentTimestamp();
+	Snapshot snapshot;
+	Cutoff *cutoff;
+
+	sql_begin();
+	snapshot = GetActiveSnapshot();
+	cutoff = MemoryContextAllocZero(
+		TopMemoryContext,
+		offsetof(Cutoff, running) + sizeof(TransactionId) * (snapshot->xcnt + snapshot->subxcnt));
+
+	cutoff->taken_at = now;
+	cutoff->lsn = end_of_last_record();
+
+	/* Without the full list of subtransactions, any id since the oldest running one may be one. */
+	cutoff->xmax = snapshot->suboverflowed ? snapshot->xmin : snapshot->xmax;
+	for (uint32 i = 0; !snapshot->suboverflowed && i < snapshot->xcnt; i++)
+		cutoff->running[cutoff->running_count++] = snapshot->xip[i];
+	for (int i = 0; !snapshot->suboverflowed && i < snapshot->subxcnt; i++)
+		cutoff->running[cutoff->running_count++] = snapshot->subxip[i];
+	qsort(cutoff->running, cutoff->running_count, sizeof(TransactionId), xidComparator);
+	sql_commit();
+
+	/* The relay reads only what is flushed. */
+	XLogFlush(cutoff->lsn);
+	return cutoff;
+}
+
+/*
+ * Whether the cutoff saw `writer`, the xmin of a row that is visible in the snapshot `now`.
+ *
+ * A frozen row may be undelivered too, so its raw xmin is used. That id can be too old for the
+ * usual comparison, which is modulo 2^32. So the test is whether it lies between the cutoff and
+ * `now`. An ancient id that falls there by chance only makes its row wait for a later cutoff.
+ */
+static bool
+cutoff_saw(const Cutoff *cutoff, TransactionId writer, Snapshot now)
+{
+	if (!TransactionIdIsNormal(writer))
+		return true;
+	if ((uint32) (writer - cutoff->xmax) < (uint32) (now->xmax - cutoff->xmax))
+		return false;
+	return !bsearch(&writer, cutoff->running, cutoff->running_count, sizeof(TransactionId),
+					xidComparator);
+}
 
 int64
 retention_scan_time(Oid type, Datum value)
@@ -44,8 +118,7 @@ retention_scan_time(Oid type, Datum value)
 	return time;
 }
 
-/* The earliest that a clock shows, in our zone and in each that is set for the database or a role.
- */
+/* The earliest local time at that moment, among our own zone and the named `zones`. */
 static Timestamp
 local_time(TimestampTz time, const List *zones)
 {
@@ -82,7 +155,9 @@ retention_scan_limit(Oid type, const Interval *keep)
 				"WHERE setdatabase IN (0, $1::oid) AND setting ~* '^timezone=[a-z]'",
 				OID_TEXT(MyDatabaseId));
 
-	/* A row must be old enough as UTC and as local time, also in an hour that is about to repeat.
+	/*
+	 * A column without a zone may hold UTC or local time, so a row must be old enough as both. The
+	 * second term covers the hour that repeats when clocks are set back.
 	 */
 	local =
 		Min(local_time(limit, zones), local_time(limit + CLOCK_CHANGE_US, zones) - CLOCK_CHANGE_US);
@@ -90,9 +165,9 @@ retention_scan_limit(Oid type, const Interval *keep)
 }
 
 RowScan
-retention_scan_begin(const Retention *retention, Relation table, const Mark *mark)
+retention_scan_begin(const Retention *retention, Relation table, const Cutoff *cutoff)
 {
-	RowScan scan = {.table = table, .mark = mark, .earliest_kept = TIME_NEVER};
+	RowScan scan = {.table = table, .cutoff = cutoff, .earliest_kept = TIME_NEVER};
 
 	scan.column = retention_time_column(retention, RelationGetRelid(table));
 	scan.limit = retention_scan_limit(scan.column.type, &retention->keep);
@@ -137,7 +212,7 @@ judge_row(RowScan *scan, HeapTuple row, Buffer buffer)
 	int64 time = time_of_row(scan, row);
 
 	if (time >= scan->limit ||
-		(scan->mark && !retention_mark_saw(scan->mark, writer, scan->snapshot)) ||
+		(scan->cutoff && !cutoff_saw(scan->cutoff, writer, scan->snapshot)) ||
 		!is_free(scan, row, buffer))
 	{
 		scan->kept++;

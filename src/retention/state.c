@@ -1,3 +1,7 @@
+/*
+ * The worker and the HTTP worker do not look for policies in our tables. The relay copies the terms
+ * to shared memory for them, and the worker adds its progress there.
+ */
 #include "postgres.h"
 
 #include "miscadmin.h"
@@ -47,7 +51,7 @@ explain_waiting(RetentionReport *report, const RelayStatus *relay, bool is_appro
 	}
 }
 
-/* The tables know of a stop, or of a new term, before shared memory does. */
+/* Our tables have a stop or a new term before shared memory does, so they take precedence. */
 static RetentionReport *
 report_on(const Retention *retention, RelayStatus *relay)
 {

@@ -1,9 +1,18 @@
 /*
  * A database's retention worker. It is a process of its own because it runs the owners' triggers
- * and meets their locks, neither of which may touch delivery.
+ * and meets their locks, and neither may hold up delivery.
  *
- * It works on the terms that the relay has approved, and exits when there are none, or when that
- * relay exits, pauses or blocks. All that it knows can be found again, so nothing is stored.
+ * It deletes only by a cutoff that the relay has confirmed, and that was taken after the worker
+ * heard of the table's term. It holds two cutoffs, so that it can use one while it waits for the
+ * next:
+ *
+ *   1. The relay lists term 7 of `outbox` in shared memory, and the launcher starts the worker.
+ *   2. The worker takes cutoff 1 at position 120. That is `pending`, and nothing is deleted.
+ *   3. The relay confirms 120. Cutoff 1 becomes `confirmed`, and cutoff 2 is taken.
+ *   4. Kafka goes down. The worker deletes what cutoff 1 saw, and no more, until Kafka is back.
+ *
+ * The worker exits when no term is left, or when its relay exits, pauses or blocks. It stores
+ * nothing, since its successor can find the rows again.
  */
 #include "postgres.h"
 
@@ -11,6 +20,7 @@
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
+#include "retention/worker.h"
 #include "storage/ipc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
@@ -21,9 +31,11 @@
 #include "server/shared.h"
 #include "server/sql.h"
 #include "server/workers.h"
+#include "settings/settings.h"
 
-#define MARK_US MILLISECONDS(500)
-#define AWAIT_MARK_US MILLISECONDS(200)
+#define CUTOFF_US MILLISECONDS(500)
+#define AWAIT_CUTOFF_US MILLISECONDS(200)
+#define RESTART_MS 1000
 
 PGDLLEXPORT void pglsn_kafka_retention_main(Datum database);
 
@@ -31,7 +43,7 @@ typedef struct Job
 {
 	Oid source;
 	uint64 term;
-	uint64 first_mark; /* an earlier one could miss what set_retention()'s transaction sent */
+	uint64 first_cutoff; /* an earlier one may precede set_retention()'s backfill */
 	Pass *pass;
 	Instant due;
 } Job;
@@ -42,10 +54,10 @@ typedef struct Worker
 	XLogRecPtr confirmed_lsn;
 	int job_count;
 	Job jobs[SHARED_MAX_RETENTIONS];
-	Mark *proven; /* the latest that the relay has confirmed, or NULL */
-	Mark *pending;
-	uint64 last_mark;
-	Instant mark_due;
+	Cutoff *confirmed; /* the latest that the relay has confirmed, or NULL */
+	Cutoff *pending;   /* the one after that, or NULL */
+	uint64 taken;	   /* how many cutoffs there have been, so also the number of the latest */
+	Instant cutoff_due;
 } Worker;
 
 static void
@@ -61,7 +73,7 @@ leave(int code, Datum argument)
 	shared_unlock();
 }
 
-/* Returns the pid of the relay that it now works for, or 0. */
+/* Registers as the database's one worker. Returns the relay's pid, or 0 if it is not needed. */
 static int
 enlist(Oid database)
 {
@@ -121,37 +133,37 @@ take_orders(Worker *worker)
 		if (!jobs[i].pass)
 		{
 			jobs[i].pass = retention_pass_create(jobs[i].source, jobs[i].term);
-			jobs[i].first_mark = worker->last_mark + 1;
+			jobs[i].first_cutoff = worker->taken + 1;
 		}
 	memcpy(worker->jobs, jobs, sizeof(Job) * count);
 	worker->job_count = count;
 }
 
 static void
-renew_marks(Worker *worker)
+renew_cutoffs(Worker *worker)
 {
 	if (worker->pending && worker->confirmed_lsn >= worker->pending->lsn)
 	{
-		if (worker->proven)
-			pfree(worker->proven);
-		worker->proven = worker->pending;
+		if (worker->confirmed)
+			pfree(worker->confirmed);
+		worker->confirmed = worker->pending;
 		worker->pending = NULL;
 	}
-	if (worker->pending || clock_now() < worker->mark_due)
+	if (worker->pending || clock_now() < worker->cutoff_due)
 		return;
-	worker->pending = retention_mark_take();
-	worker->last_mark = worker->pending->number;
-	worker->mark_due = clock_now() + MARK_US;
+	worker->pending = retention_scan_take_cutoff();
+	worker->taken++;
+	worker->cutoff_due = clock_now() + CUTOFF_US;
 }
 
-/* The one that has been due for longest, among those that have a mark; or NULL. */
+/* The job that is due first, among those whose cutoff is confirmed; or NULL. */
 static Job *
 next_job(Worker *worker)
 {
 	Job *next = NULL;
 
-	for (int i = 0; worker->proven && i < worker->job_count; i++)
-		if (worker->proven->number >= worker->jobs[i].first_mark &&
+	for (int i = 0; worker->confirmed && i < worker->job_count; i++)
+		if (worker->taken - (worker->pending != NULL) >= worker->jobs[i].first_cutoff &&
 			(!next || worker->jobs[i].due < next->due))
 			next = &worker->jobs[i];
 	return next;
@@ -160,24 +172,22 @@ next_job(Worker *worker)
 static void
 take_turn(Worker *worker)
 {
-	Instant wake = clock_now() + AWAIT_MARK_US;
+	Instant wake = clock_now() + AWAIT_CUTOFF_US;
 	Job *job;
 
-	renew_marks(worker);
+	renew_cutoffs(worker);
 	if ((job = next_job(worker)) && job->due <= clock_now())
 	{
 		pgstat_report_activity(STATE_RUNNING,
 							   psprintf("retention of the table with OID %u", job->source));
-		job->due = retention_pass_step(job->pass, worker->proven);
+		job->due = retention_pass_step(job->pass, worker->confirmed);
 		return;
 	}
 
 	/* Autovacuum learns of the dead rows from this. */
 	pgstat_report_stat(false);
 	pgstat_report_activity(STATE_IDLE, NULL);
-	WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-			  clock_ms_until(job ? Min(job->due, wake) : wake), PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
+	workers_nap(clock_ms_until(job ? Min(job->due, wake) : wake));
 }
 
 void
@@ -194,7 +204,7 @@ pglsn_kafka_retention_main(Datum database)
 	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, 0);
 	pgstat_report_appname("pglsn_kafka retention");
 
-	/* A batch that a crash undoes is done again. */
+	/* Commits need not be synchronous: a batch that a crash undoes is deleted again. */
 	workers_pin_settings("off");
 	SetConfigOption("row_security", "on", PGC_SUSET, PGC_S_OVERRIDE);
 	MemoryContextSwitchTo(turn);
@@ -204,16 +214,73 @@ pglsn_kafka_retention_main(Datum database)
 	for (;; MemoryContextReset(turn))
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		(void) workers_heed_reload();
 		MemoryContextSwitchTo(TopMemoryContext);
 		take_orders(worker);
 		MemoryContextSwitchTo(turn);
 		if (worker->job_count == 0)
 			proc_exit(0);
 		take_turn(worker);
+	}
+}
+
+/* Background workers that would be left if every relay ran, with its decoder. */
+static int
+count_spare_workers(void)
+{
+	const char *native = settings_decoder_name(DECODER_NATIVE);
+	int spare = max_worker_processes - workers_count_others() - 1 - (settings_http_port != 0);
+
+	shared_lock(LW_SHARED);
+	for (int i = 0; i < shared->capacity; i++)
+		if (shared->relays[i].in_use)
+			spare -= 1 + (strcmp(shared->relays[i].status.decoder, native) == 0);
+	shared_unlock();
+	return spare;
+}
+
+static bool
+start(RetentionLaunch *launch, const RelayStatus *status)
+{
+	BackgroundWorker worker = workers_describe("retention");
+
+	snprintf(worker.bgw_name, BGW_MAXLEN, EXTENSION_NAME " retention for %s", status->database);
+	worker.bgw_main_arg = ObjectIdGetDatum(status->database_oid);
+	launch->earliest = clock_after(clock_now(), RESTART_MS);
+	return (launch->handle = workers_start(&worker)) != NULL;
+}
+
+void
+retention_worker_tend(RetentionLaunch *launches)
+{
+	bool counted = false;
+	int spare = 0;
+
+	for (int i = 0; i < shared->capacity; i++)
+	{
+		SharedRelay *entry = &shared->relays[i];
+		bool wanted, running, lacking;
+
+		(void) workers_reap(&launches[i].handle);
+		shared_lock(LW_SHARED);
+		wanted = entry->in_use && shared_wants_retention(&entry->status);
+		running = launches[i].handle || entry->control.retention_pid != 0;
+		shared_unlock();
+		if (wanted && !counted)
+			spare = count_spare_workers();
+		counted |= wanted;
+		lacking = wanted && spare-- <= 0;
+
+		/* The worker would exit by itself, but only after a statement that may be slow. */
+		if (launches[i].handle && (!wanted || lacking))
+			TerminateBackgroundWorker(launches[i].handle);
+		if (wanted && !lacking && !running)
+			lacking = clock_now() < launches[i].earliest ? entry->status.retention_lacks_worker
+														 : !start(&launches[i], &entry->status);
+		if (lacking == entry->status.retention_lacks_worker)
+			continue;
+		shared_lock(LW_EXCLUSIVE);
+		entry->status.retention_lacks_worker = lacking;
+		shared_unlock();
 	}
 }

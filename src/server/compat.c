@@ -216,15 +216,12 @@ compat_slot_set_failover(ReplicationSlot *slot)
 }
 
 bool
-compat_holds_write_lock(Oid table)
+compat_holds_lock(const LOCKTAG *tag, LOCKMODE mode)
 {
-	LOCKTAG tag;
-
-	SET_LOCKTAG_RELATION(tag, MyDatabaseId, table);
 #if PG_VERSION_NUM >= 170000
-	return LockHeldByMe(&tag, RowExclusiveLock, false);
+	return LockHeldByMe(tag, mode, false);
 #else
-	return LockHeldByMe(&tag, RowExclusiveLock);
+	return LockHeldByMe(tag, mode);
 #endif
 }
 

@@ -85,8 +85,8 @@ extern void compat_await_standbys(XLogRecPtr lsn, long milliseconds);
 extern void compat_slot_acquire(const char *name);
 extern void compat_slot_set_failover(ReplicationSlot *slot);
 
-/* Whether this transaction holds the lock that an INSERT into the table takes. */
-extern bool compat_holds_write_lock(Oid table);
+/* Whether this process holds the lock in exactly that mode. */
+extern bool compat_holds_lock(const LOCKTAG *tag, LOCKMODE mode);
 
 /* The transactions that may have written their commit record, and not yet been marked committed. */
 extern VirtualTransactionId *compat_list_committing(int *count);

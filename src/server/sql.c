@@ -11,12 +11,14 @@
 #include "commands/extension.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/plancache.h"
 #include "utils/rel.h"
+#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
@@ -166,25 +168,42 @@ copy_rows(MemoryContext target)
 	return rows;
 }
 
+SavedRole
+sql_assume_role(Oid role)
+{
+	SavedRole saved;
+
+	GetUserIdAndSecContext(&saved.user, &saved.security);
+	SetUserIdAndSecContext(role, saved.security | SECURITY_LOCAL_USERID_CHANGE |
+									 SECURITY_RESTRICTED_OPERATION);
+	saved.settings = NewGUCNestLevel();
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+	SPI_connect();
+	return saved;
+}
+
+void
+sql_resume_role(SavedRole saved)
+{
+	SPI_finish();
+	AtEOXact_GUC(false, saved.settings);
+	SetUserIdAndSecContext(saved.user, saved.security);
+}
+
 List *
 sql_run(const char *const *query_and_arguments, int count)
 {
 	const char *const *arguments = query_and_arguments + 1;
 	MemoryContext caller = CurrentMemoryContext;
-	Oid user, *types;
-	int security, settings;
+	SavedRole saved;
+	Oid *types;
 	Datum *values;
 	char *nulls;
 	List *rows;
 
 	Assert(IsTransactionState());
-	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID,
-						   security | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
-	settings = NewGUCNestLevel();
-	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-					  GUC_ACTION_SAVE, true, 0, false);
-	SPI_connect();
+	saved = sql_assume_role(BOOTSTRAP_SUPERUSERID);
 	types = palloc(sizeof(Oid) * count);
 	values = palloc(sizeof(Datum) * count);
 	nulls = palloc(count);
@@ -196,9 +215,7 @@ sql_run(const char *const *query_and_arguments, int count)
 	}
 	sql_execute(SPI_prepare(query_and_arguments[0], count, types), values, nulls);
 	rows = copy_rows(caller);
-	SPI_finish();
-	AtEOXact_GUC(false, settings);
-	SetUserIdAndSecContext(user, security);
+	sql_resume_role(saved);
 	return rows;
 }
 
@@ -248,4 +265,42 @@ sql_own_table(const char *name)
 	if (!OidIsValid(get_extension_oid(EXTENSION_NAME, true)))
 		return InvalidOid;
 	return get_relname_relid(name, get_namespace_oid(EXTENSION_NAME, true));
+}
+
+bool
+sql_try_lock_own_table(const char *name)
+{
+	Oid table = sql_own_table(name);
+
+	return OidIsValid(table) && ConditionalLockRelationOid(table, AccessShareLock);
+}
+
+Subtransaction
+sql_sub_begin(void)
+{
+	Subtransaction sub = {CurrentMemoryContext, CurrentResourceOwner};
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(sub.context);
+	return sub;
+}
+
+void
+sql_sub_end(Subtransaction sub, bool commit)
+{
+	(commit ? ReleaseCurrentSubTransaction : RollbackAndReleaseCurrentSubTransaction)();
+	MemoryContextSwitchTo(sub.context);
+	CurrentResourceOwner = sub.owner;
+}
+
+ErrorData *
+sql_sub_catch(Subtransaction sub)
+{
+	ErrorData *error;
+
+	MemoryContextSwitchTo(sub.context);
+	error = CopyErrorData();
+	FlushErrorState();
+	sql_sub_end(sub, false);
+	return error;
 }

@@ -51,6 +51,41 @@ sql_is_true(const char *text)
 extern void sql_begin(void);
 extern void sql_commit(void);
 
+/*
+ * A subtransaction, for work whose error the caller will handle. Each of the three leaves the
+ * memory context and the resource owner as they were at the beginning.
+ */
+typedef struct Subtransaction
+{
+	MemoryContext context;
+	struct ResourceOwnerData *owner;
+} Subtransaction;
+
+extern Subtransaction sql_sub_begin(void);
+extern void sql_sub_end(Subtransaction sub, bool commit);
+
+/* In PG_CATCH: rolls back, and returns a copy of the error, which counts as handled. */
+extern ErrorData *sql_sub_catch(Subtransaction sub);
+
+/* What sql_resume_role() restores. After an error, the abort restores it. */
+typedef struct SavedRole
+{
+	Oid user;
+	int security;
+	int settings;
+} SavedRole;
+
+/*
+ * Connects to SPI as this role, in a security-restricted operation with only pg_catalog on the
+ * search path. Settings that are changed with GUC_ACTION_SAVE last until sql_resume_role().
+ */
+extern SavedRole sql_assume_role(Oid role);
+extern void sql_resume_role(SavedRole saved);
+
+/* Locks one of the extension's tables for reading. False if that would wait, or the table is gone.
+ */
+extern bool sql_try_lock_own_table(const char *name);
+
 /* The OID of one of the extension's tables, or InvalidOid. */
 extern Oid sql_own_table(const char *name);
 

@@ -19,8 +19,13 @@ probably_has_events(const SharedDecoder *decoder)
 	if (has_event || !TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		return true;
 	for (int i = 0; i < SHARED_MAX_OUTBOXES && OidIsValid(decoder->outboxes[i]); i++)
-		if (compat_holds_write_lock(decoder->outboxes[i]))
+	{
+		LOCKTAG table;
+
+		SET_LOCKTAG_RELATION(table, MyDatabaseId, decoder->outboxes[i]);
+		if (compat_holds_lock(&table, RowExclusiveLock)) /* which an INSERT takes */
 			return true;
+	}
 	return false;
 }
 

@@ -21,6 +21,9 @@ extern void workers_pin_settings(const char *synchronous_commit);
 /* Those that run now, but for the extension's own and those of parallel queries. */
 extern int workers_count_others(void);
 
+/* Reads the configuration files if a SIGHUP has come, and returns whether one had. */
+extern bool workers_heed_reload(void);
+
 /* Sleeps that long, or until the latch is set, and then serves interrupts. */
 extern void workers_nap(long milliseconds);
 

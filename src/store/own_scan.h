@@ -20,6 +20,9 @@ typedef struct OwnScan
 /* The rows whose leading columns, each an OID or a name, equal the keys. With no keys, all rows. */
 extern OwnScan own_scan_begin(const char *table, int key_count, const Datum *keys);
 
+/* The arguments `key_count` and `keys`, for a table whose key is one OID. */
+#define BY_OID(oid) 1, ((const Datum[]){ObjectIdGetDatum(oid)})
+
 /* False after the last row, which also ends the scan. */
 extern bool own_scan_next(OwnScan *scan);
 

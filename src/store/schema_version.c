@@ -1,3 +1,8 @@
+/*
+ * Every DDL statement and most SQL functions ask whether the schema is current, and pg_extension
+ * has no cache. So a backend remembers a yes, until the table `sources` is invalidated. Creating,
+ * updating and dropping the extension each invalidate it, and so does rolling one of those back.
+ */
 #include "postgres.h"
 
 #include "access/genam.h"
@@ -6,14 +11,24 @@
 #include "catalog/indexing.h"
 #include "catalog/pg_extension.h"
 #include "commands/extension.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/inval.h"
 #include "utils/rel.h"
 
+#include "server/compat.h"
 #include "store/schema_version.h"
 #include "common/version.h"
 #include "server/sql.h"
+
+/* The extension, when it was last found to be current. */
+static struct
+{
+	Oid extension;
+	Oid sources; /* invalid if the question must be asked again */
+} current;
 
 const char *
 schema_version_installed(void)
@@ -47,15 +62,52 @@ schema_version_is_current(void)
 			 CurrentExtensionObject == get_extension_oid(EXTENSION_NAME, false));
 }
 
-bool
-schema_version_hold(void)
+static void
+forget_current(Datum argument, Oid relation)
 {
-	Oid sources = sql_own_table("sources");
+	if (!OidIsValid(relation) || relation == current.sources)
+		current.sources = InvalidOid;
+}
+
+/* Locks `sources`, and returns whether `current` now describes the extension. */
+static bool
+lock_current(void)
+{
+	Oid sources = OidIsValid(current.sources) ? current.sources : sql_own_table("sources");
 
 	if (!OidIsValid(sources))
 		return false;
-	LockRelationOid(sources, AccessShareLock);
-	return schema_version_is_current();
+	LockRelationOid(sources, AccessShareLock); /* may call forget_current() */
+	if (sources == current.sources)
+		return true;
+	if (sources != sql_own_table("sources"))
+		return lock_current(); /* the extension was dropped while we waited */
+	if (!schema_version_is_current())
+		return false;
+	if (!OidIsValid(current.extension))
+		CacheRegisterRelcacheCallback(forget_current, 0);
+	current.extension = get_extension_oid(EXTENSION_NAME, false);
+	current.sources = sources;
+	return true;
+}
+
+bool
+schema_version_hold(void)
+{
+	LOCKTAG extension;
+
+	if (!lock_current() || (creating_extension && CurrentExtensionObject == current.extension))
+		return false;
+
+	/* Only a statement that drops the extension takes this lock, before it drops any member. */
+	SET_LOCKTAG_OBJECT(extension, MyDatabaseId, ExtensionRelationId, current.extension, 0);
+	return !compat_holds_lock(&extension, AccessExclusiveLock);
+}
+
+void
+schema_version_announce(void)
+{
+	CacheInvalidateRelcacheByRelid(sql_own_table("sources"));
 }
 
 void

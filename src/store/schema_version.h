@@ -25,9 +25,12 @@ extern bool schema_version_is_current(void);
 /*
  * The same answer, which then holds until the transaction ends: this takes a lock that the update
  * needs. So the update waits for a migration that was not followed, and its comparison with the
- * catalog sees that migration.
+ * catalog sees that migration. It is false too inside a statement that is dropping the extension.
  */
 extern bool schema_version_hold(void);
+
+/* For an update script: has every backend ask pg_extension again. */
+extern void schema_version_announce(void);
 
 /* Raises an error that names the statement, unless the schema is current. */
 extern void schema_version_require(void);
