@@ -23,9 +23,30 @@ $$;
 -- which is added below. A migration that ran on the old schema holds a lock on sources, so it has
 -- ended before the relay compares that table with the catalog.
 SELECT pglsn_kafka.prepare_update(
-    altered => '{sources, retention_state, snapshot_jobs, remote_state}',
-    added => '{capture_limits}');
+    altered => '{sources, retention_state, snapshot_jobs, remote_state, stats}',
+    added => '{capture_limits, read_stats_0_2_0}');
 DROP FUNCTION pglsn_kafka.prepare_update(text, text);
+
+---- Monitoring
+
+-- A user's view may read it, and a dump of that view must restore into any installation.
+ALTER FUNCTION pglsn_kafka.read_stats() RENAME TO read_stats_0_2_0;
+
+CREATE FUNCTION pglsn_kafka.read_stats(
+    OUT database text, OUT pid integer, OUT state text, OUT slot text, OUT decoder text,
+    OUT received_lsn pg_lsn, OUT confirmed_lsn pg_lsn, OUT lag_bytes bigint, OUT lag interval,
+    OUT retained_wal_bytes bigint, OUT events_received bigint, OUT events_delivered bigint,
+    OUT bytes_delivered bigint, OUT events_in_flight bigint, OUT buffer_bytes bigint,
+    OUT dead_letters bigint, OUT errors bigint, OUT heartbeats bigint, OUT restarts bigint,
+    OUT last_delivery_at timestamptz, OUT blocked_event_id text, OUT last_error text,
+    OUT last_error_at timestamptz, OUT stats_reset timestamptz, OUT dead_letters_waiting bigint,
+    OUT last_error_code text)
+RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_stats';
+
+-- The function itself asks for SELECT on the view.
+GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats() TO PUBLIC;
+
+CREATE OR REPLACE VIEW pglsn_kafka.stats AS SELECT * FROM pglsn_kafka.read_stats();
 
 ---- Retention
 

@@ -43,8 +43,25 @@ delete_route(const char *source)
 	return found;
 }
 
+static bool
+is_about(const Problem *risk, const RemoteCatalog *catalog, const TableName *routed)
+{
+	ListCell *cell;
+
+	foreach(cell, risk->table ? catalog->tables : NIL)
+	{
+		const RemoteTable *table = lfirst(cell);
+
+		if (table->owner && strcmp(description_name(table->description), risk->table) == 0)
+			return strcmp(table->owner->description->table.schema, routed->schema) == 0 &&
+				   strcmp(table->owner->description->table.name, routed->name) == 0;
+	}
+	return false;
+}
+
+/* Raises any fatal risk, and warns of those that are about this table or one of its partitions. */
 static void
-report_risks(const List *risks, const char *table)
+report_risks(const List *risks, const RemoteCatalog *catalog, const TableName *routed)
 {
 	ListCell *cell;
 
@@ -52,7 +69,7 @@ report_risks(const List *risks, const char *table)
 	{
 		const Problem *risk = lfirst(cell);
 
-		if (problem_is_fatal(risk) || strstr(risk->message, table))
+		if (problem_is_fatal(risk) || is_about(risk, catalog, routed))
 			risks_report(risk);
 	}
 }
@@ -72,7 +89,7 @@ prepare_table(const RemoteVisit *visit, void *source)
 				errmsg("table %s does not exist on the remote server", (char *) source),
 				errhint("Write schema.table, with double quotes where SQL needs them."));
 	route_validate(table->description->route, table->description);
-	report_risks(remote_rules_risks(visit->rules, catalog, !has_publication), source);
+	report_risks(remote_rules_risks(visit->rules, catalog, !has_publication), catalog, &name);
 
 	/* Without the note, a successor would still send a listed table's rows, but drop another's. */
 	is_listed = rules_list_takes(rules_match(visit->rules->patterns, name.schema, name.name),
@@ -84,7 +101,7 @@ prepare_table(const RemoteVisit *visit, void *source)
 		return;
 	if (publication_complete(visit->rules, visit->server, catalog))
 		catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
-	report_risks(publication_risks(visit->rules, visit->server, catalog), source);
+	report_risks(publication_risks(visit->rules, visit->server, catalog), catalog, &name);
 }
 
 SQL_FUNCTION(pglsn_kafka_add_remote_route)

@@ -21,7 +21,7 @@
 #include "retention/state.h"
 #include "server/readable.h"
 
-#define MAX_COLUMNS 25
+#define MAX_COLUMNS 26
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_stats);
 PG_FUNCTION_INFO_V1(pglsn_kafka_read_topic_stats);
@@ -160,6 +160,7 @@ add_stats(ViewRow *row, const Figures *figures)
 	put_time(row, status->last_error_at);
 	put_time(row, status->stats_reset);
 	put_number(row, figures->dead_letters_waiting);
+	put_text(row, status->last_error_at ? status->problem : "");
 	finish_row(row);
 }
 

@@ -88,10 +88,7 @@ static const Part parts[] = {
 static void
 add_row(Check *check, const char *status, const char *detail, const char *hint)
 {
-	bool is_for_there = check->is_about_remote && hint && !strstr(hint, EXTENSION_NAME ".") &&
-						!strstr(hint, "remote");
-	const char *texts[] = {check->name, status, detail,
-						   is_for_there ? psprintf("%s -- on the remote server", hint) : hint};
+	const char *texts[] = {check->name, status, detail, hint};
 	Datum values[lengthof(texts)] = {0};
 	bool nulls[lengthof(texts)];
 
@@ -276,7 +273,7 @@ run_part(Check *check, const Part *part)
 	ResourceOwner owner = CurrentResourceOwner;
 
 	check->name = part->name;
-	check->is_about_remote = part->scope == UPSTREAM && check->remote;
+
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
 	PG_TRY();

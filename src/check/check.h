@@ -19,8 +19,8 @@
 typedef struct Check
 {
 	ReturnSetInfo *result;
-	const char *name;	  /* of the part that is running */
-	bool is_about_remote; /* though it words its hints for this server */
+	const char *name; /* of the part that is running */
+
 	const RelaySettings *settings;
 	const char *database;
 	const RelayStatus *relay; /* NULL if this database has none */

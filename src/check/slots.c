@@ -33,6 +33,13 @@ reset_hint(const char *statement)
 					statement);
 }
 
+/* For a statement that must run on the server which has the slot. */
+static const char *
+on_upstream(const Check *check, const char *statement)
+{
+	return check->remote ? psprintf("%s -- on the remote server", statement) : statement;
+}
+
 static const char *
 pretty_size(int64 bytes)
 {
@@ -142,15 +149,16 @@ check_slot(Check *check)
 					slot->invalidated);
 	else if (XLogRecPtrIsInvalid(slot->confirmed_lsn))
 		check_warning(check,
-					  "SELECT pid, xact_start, query FROM pg_stat_activity "
-					  "WHERE backend_xid IS NOT NULL ORDER BY xact_start;",
+					  on_upstream(check, "SELECT pid, xact_start, query FROM pg_stat_activity "
+										 "WHERE backend_xid IS NOT NULL ORDER BY xact_start;"),
 					  "slot \"%s\" is being made, which waits for open transactions to end", name);
 	else if (slot_has_other_reader(check))
-		check_error(check,
-					psprintf("SELECT pg_terminate_backend(%d); -- after stopping its client",
-							 slot->active_pid),
-					"slot \"%s\" is in use by process %d, which is not the relay", name,
-					slot->active_pid);
+		check_error(
+			check,
+			on_upstream(check,
+						psprintf("SELECT pg_terminate_backend(%d); -- after stopping its client",
+								 slot->active_pid)),
+			"slot \"%s\" is in use by process %d, which is not the relay", name, slot->active_pid);
 	else if (slot_was_moved(check))
 		check_error(check, reset_hint(RESET_AFTER_GAP),
 					"slot \"%s\" was moved past what the relay had delivered", name);
@@ -180,10 +188,12 @@ check_idle_timeout(Check *check)
 	if (check->idle_timeout == 0)
 		check_ok(check, "no slot is invalidated for being idle");
 	else
-		check_warning(check, "ALTER SYSTEM SET idle_replication_slot_timeout = 0;" THEN_RELOAD,
-					  "idle_replication_slot_timeout invalidates the slot, with its undelivered "
-					  "events, if the relay is paused or its database unlisted for %d seconds",
-					  check->idle_timeout);
+		check_warning(
+			check,
+			on_upstream(check, "ALTER SYSTEM SET idle_replication_slot_timeout = 0;" THEN_RELOAD),
+			"idle_replication_slot_timeout invalidates the slot, with its undelivered "
+			"events, if the relay is paused or its database unlisted for %d seconds",
+			check->idle_timeout);
 }
 
 void
@@ -196,18 +206,21 @@ check_retained_wal(Check *check)
 
 	if (limit < 0)
 		check_warning(check,
-					  "ALTER SYSTEM SET max_slot_wal_keep_size = '10GB';" THEN_RELOAD
-					  " -- or as much as the disk can spare",
+					  on_upstream(check,
+								  "ALTER SYSTEM SET max_slot_wal_keep_size = '10GB';" THEN_RELOAD
+								  " -- or as much as the disk can spare"),
 					  "the slot retains %s of WAL and max_slot_wal_keep_size sets no limit, so a "
 					  "long Kafka outage can fill the disk",
 					  pretty_size(retained));
 	else if (retained > limit / 2)
-		check_warning(check,
-					  psprintf("ALTER SYSTEM SET max_slot_wal_keep_size = '%lldMB';" THEN_RELOAD
-							   " -- and find out why the relay is behind",
-							   (long long) (retained >> 20) * 4 + 16),
-					  "the slot retains %s of WAL, and is lost beyond %s", pretty_size(retained),
-					  pretty_size(limit));
+		check_warning(
+			check,
+			on_upstream(check,
+						psprintf("ALTER SYSTEM SET max_slot_wal_keep_size = '%lldMB';" THEN_RELOAD
+								 " -- and find out why the relay is behind",
+								 (long long) (retained >> 20) * 4 + 16)),
+			"the slot retains %s of WAL, and is lost beyond %s", pretty_size(retained),
+			pretty_size(limit));
 	else
 		check_ok(check, "the slot retains %s of WAL, of at most %s", pretty_size(retained),
 				 pretty_size(limit));

@@ -7,6 +7,7 @@
 #include "command/relay.h"
 #include "command/say.h"
 #include "command/server.h"
+#include "common/problem_codes.h"
 
 #define PREFIX "pglsn_kafka."
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz_"
@@ -147,23 +148,31 @@ set_up(const Session *session, SlotKind slot)
 	PQclear(run(session, "SELECT pg_reload_conf()"));
 }
 
+/*
+ * Whether the command stays up for a blocked relay. It does where SQL on the private server is a
+ * way out: skip() for an event, or a call whose effect the state folder keeps. Any other problem
+ * needs other variables, and so another start.
+ */
 static bool
-names_a_call(const char *error)
+can_be_mended_from_psql(const Session *session, ProblemCode code)
 {
-	return strstr(error, "_slot()") || strstr(error, "_route()");
+	return code == PROBLEM_EVENT_UNDELIVERABLE ||
+		   (session->variables->state_dir && problem_effect(code) == EFFECT_NEEDS_CALL);
 }
 
 /* Returns whether it streams, or is paused. */
 static bool
 look_at_relay(const Session *session)
 {
-	PGresult *result = run(session, "SELECT state, last_error, blocked_event_id, slot, decoder "
-									"FROM pglsn_kafka.stats");
+	/* An older state folder's view lacks last_error_code until the relay has updated it. */
+	PGresult *result =
+		run(session, "SELECT state, last_error, to_jsonb(s)->>'last_error_code', slot, "
+					 "decoder FROM pglsn_kafka.stats s");
 	const char *state = PQntuples(result) == 1 ? PQgetvalue(result, 0, 0) : "";
 	bool is_well = strcmp(state, "streaming") == 0 || strcmp(state, "paused") == 0;
 
-	if (strcmp(state, "blocked") == 0 && PQgetisnull(result, 0, 2) &&
-		!(session->variables->state_dir && names_a_call(PQgetvalue(result, 0, 1))))
+	if (strcmp(state, "blocked") == 0 &&
+		!can_be_mended_from_psql(session, problem_find(PQgetvalue(result, 0, 2))))
 	{
 		server_log.detail = server_log.detail == LOG_EVERYTHING ? LOG_EVERYTHING : LOG_NOTHING;
 		die("%s", in_own_words(session, PQgetvalue(result, 0, 1)));

@@ -17,6 +17,7 @@
 #include "server/worker_link.h"
 #include "server/workers.h"
 #include "source/decoder_channel.h"
+#include "server/problem.h"
 
 /* A stopping server signals its workers one after another, the decoder before its relay. */
 #define SHUTDOWN_PATIENCE_MS 200
@@ -48,11 +49,9 @@ raise_decoder_error(const DecoderChannel *own)
 	if (ShutdownRequestPending)
 		return;
 	if (code == 0)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE), errmsg("the decoder has ended"),
-				errhint("The server's log says why."));
-	ereport(ERROR, errcode(code), errmsg("the decoder reports: %s", exchange->message),
-			exchange->detail[0] ? errdetail_internal("%s", exchange->detail) : 0,
-			hint[0] ? errhint("%s", hint) : 0);
+		PROBLEM_RAISE(DECODER_ENDED);
+	problem_raise(problem_passing_on(PROBLEM(DECODER_ERROR, exchange->message), code,
+									 exchange->detail, hint));
 }
 
 /* False if there is none yet. */

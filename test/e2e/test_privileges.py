@@ -14,6 +14,7 @@ FOR_MONITORS = {
     "metrics()": "metrics()",
     **{f"read_{view}()": f"read_{view}()" for view in VIEWS},
     "read_stats_0_1_0()": "read_stats_0_1_0()",
+    "read_stats_0_2_0()": "read_stats_0_2_0()",
 }
 # Each function's signature, and a call of it.
 FOR_SUPERUSERS = {
