@@ -1,41 +1,39 @@
 /*
- * backfill(): reads a table or view with the caller's rights and emits its rows as records.
+ * backfill(): reads a table or view of the upstream, maps its rows as the relay would, and emits
+ * the records in the caller's transaction. They reach the relay like those of send(), or through
+ * the queue if the relay reads a remote server; see api/emit.h. So a backfill that fails or is
+ * rolled back sends nothing.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/xact.h"
-#include "executor/spi.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "utils/acl.h"
+#include "parser/parser.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
-#include "utils/lsyscache.h"
-#include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
-#include "api/backfill_query.h"
 #include "api/emit.h"
-#include "api/remote_backfill.h"
 #include "api/sql_function.h"
-#include "ddl/new_routes.h"
-#include "table/rules.h"
-#include "store/sources.h"
-#include "ddl/tracking.h"
 #include "route/mapping.h"
 #include "route/wal_message.h"
-#include "server/encoding.h"
-#include "server/fixed_settings.h"
-#include "server/printer.h"
-#include "server/shared.h"
 #include "server/sql.h"
 #include "settings/settings.h"
+#include "upstream/choice.h"
 
-#define BATCH_ROWS 500
+#define KEY_COLUMNS                                                                                \
+	"FROM pg_constraint CROSS JOIN unnest(conkey) WITH ORDINALITY k (number, n) "                  \
+	"JOIN pg_attribute ON attrelid = conrelid AND attnum = number "                                \
+	"JOIN pg_type t ON t.oid = atttypid "                                                          \
+	"LEFT JOIN pg_attrdef ON adrelid = conrelid AND adnum = number "                               \
+	"WHERE conrelid = $1::oid AND contype = 'p' "
+
+#define ROWS_PER_NOTICE 100000
+#define MOST_LETTER_KEY_BYTES (1024 * 1024)
 
 EMITTING_FUNCTION(pglsn_kafka_backfill);
 
-/* One for each partition, since each may have a route of its own. */
+/* The source, or one of its partitions. */
 typedef struct Part
 {
 	RowShape shape;
@@ -44,242 +42,209 @@ typedef struct Part
 
 typedef struct Backfill
 {
+	RowScan scan;
+
+	/* The arguments */
+	const char *name;
+	Oid oid;
+	const char *condition;
+
+	Visit *visit;
 	MemoryContext context;
-	MemoryContext row_context;
-	const Description *source;
-	List *patterns;
-	int column_count;
-	RowColumn *columns;
-	Printer *printers;
 	List *parts;
+	Part *part; /* that the next row is of */
 	int64 rows;
 } Backfill;
 
-static Route *
-route_of(const Backfill *backfill, const List *lineage)
+/* Parses the query as the upstream will, or the two could disagree on where a string ends. */
+static List *
+parse(Visit *visit, const char *query)
 {
-	const Description *view;
+	int level = NewGUCNestLevel();
+	List *statements;
 
-	if (!backfill->source->query)
-		return rules_resolve(lineage, backfill->patterns, backfill->columns,
-							 backfill->column_count);
-	view = sources_recorded(backfill->source->table.oid);
-	return view ? sources_view_route(view, backfill->patterns) : NULL;
+	if (visit->has_standard_strings)
+		set_config_option("standard_conforming_strings", "on", PGC_USERSET, PGC_S_SESSION,
+						  GUC_ACTION_SAVE, true, 0, false);
+	statements = raw_parser(query, RAW_PARSE_DEFAULT);
+	AtEOXact_GUC(true, level);
+	return statements;
 }
 
-/* A relay reads ALTER DATABASE only at its start, and would pass over the rows that follow ours. */
+/* For RowScan.query, in the order of the primary key. */
+static char *
+build_query(Visit *visit, const Description *source, char kind, const char *condition)
+{
+	const char *order = sql_value(
+		visit_query(visit, "SELECT string_agg(quote_ident(attname), ', ' ORDER BY n) " KEY_COLUMNS,
+					OID_TEXT(source->table.oid)));
+	char *query =
+		psprintf("SELECT %s, * FROM %s%s WHERE (%s\n)",
+				 source->query ? psprintf("%u::pg_catalog.oid", source->table.oid) : "tableoid",
+				 kind == RELKIND_RELATION ? "ONLY " : "", description_name(source), condition);
+	List *statements = parse(visit, query);
+	SelectStmt *select = (SelectStmt *) linitial_node(RawStmt, statements)->stmt;
+
+	/* Text that closed our parenthesis could bring rows that are not the table's. */
+	if (list_length(statements) != 1 || select->op != SETOP_NONE || select->groupClause ||
+		select->sortClause || select->limitCount || select->limitOffset)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("the condition is not one expression"),
+				errhint("Write only what would follow WHERE."));
+	return order ? psprintf("%s ORDER BY %s", query, order) : query;
+}
+
+/* In place of a record that is too large for the WAL, or whose row was too large to print. */
 static void
-require_current_list(const Description *source)
+emit_letter(const Record *record)
 {
-	const SharedRelay *relay;
-	uint64 relays_digest = 0;
+	Record letter = RECORD_INIT;
 
-	if (!shared)
-		return;
-	shared_lock(LW_SHARED);
-	if ((relay = shared_find(MyDatabaseId)) && !request_pending(&relay->control.restart))
-		relays_digest = relay->status.catalog_settings;
-	shared_unlock();
-	if (relays_digest && relays_digest != settings_catalog_digest())
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the relay may not know yet that %s %s is in pglsn_kafka.tables",
-					   description_noun(source), description_name(source)),
-				errdetail("It has not seen an ALTER DATABASE or ALTER ROLE of its settings."),
-				errhint("Commit that change, call pglsn_kafka.restart(), and then backfill."));
+	/* With no topic, a retry cannot pass off the missing payload as a tombstone. */
+	letter.source = record->source;
+	letter.key = record->key.length <= MOST_LETTER_KEY_BYTES ? record->key : NULL_BYTES;
+	letter.is_partial = true;
+	letter.fault = bytes_of(psprintf("the row for topic \"%s\" is too large to backfill or to keep "
+									 "whole: it takes more than 256 MB as text",
+									 record->topic.data && topic_is_legal(record->topic)
+										 ? pnstrdup(record->topic.data, record->topic.length)
+										 : ""));
+	emit_record(&letter);
 }
 
-static Part *
-part_for(Backfill *backfill, Oid table)
+/* A number at the end of a key counts up, though the application may be what counts. */
+static bool
+key_tells_time(Visit *visit, const Description *table)
 {
+	return visit_query(visit,
+					   "SELECT " KEY_COLUMNS "AND (typcategory = 'D' OR attidentity <> '' "
+					   "OR typcategory = 'N' AND n = cardinality(conkey) "
+					   "OR pg_get_expr(adbin, adrelid) ~ '\\mnextval\\(|uuid\\w*v7\\(')",
+					   OID_TEXT(table->table.oid)) != NIL;
+}
+
+static const char *
+likely_order(const Description *table)
+{
+	for (int i = 0; i < table->column_count; i++)
+		if (table->columns[i].type == TIMESTAMPTZOID || table->columns[i].type == TIMESTAMPOID)
+			return quote_identifier(table->columns[i].name);
+	return "<a column that counts up>";
+}
+
+static const char *
+view_to_write(const Description *table)
+{
+	const char *name = description_name(table);
+	const char *view =
+		quote_qualified_identifier(table->table.schema, psprintf("%s_in_order", table->table.name));
+	const char *routing =
+		table->route
+			? psprintf("UPDATE pglsn_kafka.routes SET source = %s WHERE source = %s::regclass;",
+					   quote_literal_cstr(view), quote_literal_cstr(name))
+			: psprintf("SELECT pglsn_kafka.add_route(%s); and take the table out of "
+					   "pglsn_kafka.tables.",
+					   quote_literal_cstr(view));
+
+	return psprintf("To send them in order, relay and backfill a view in its place: CREATE VIEW %s "
+					"AS SELECT * FROM %s ORDER BY %s; %s",
+					view, name, likely_order(table), routing);
+}
+
+/* Warns unless the order of the query is likely to be that in which the rows were written. */
+static void
+warn_of_order(Visit *visit, const Description *source)
+{
+	if (source->query ? source->query->is_ordered : key_tells_time(visit, source))
+		return;
+	ereport(WARNING, errcode(ERRCODE_WARNING),
+			errmsg("the rows of %s %s are sent in an arbitrary order", description_noun(source),
+				   description_name(source)),
+			errdetail("%s", source->query
+								? "It has no ORDER BY."
+								: "It has no primary key that says when a row was written."),
+			errhint("%s", source->query ? "Add one with CREATE OR REPLACE VIEW."
+						  : !visit->relays_views
+							  ? "Where the order matters, send a stretch of time with each call."
+							  : view_to_write(source)));
+}
+
+/* Each partition may have a route of its own. */
+static const List *
+turn_to(RowScan *scan, Oid table)
+{
+	Backfill *backfill = (Backfill *) scan;
 	MemoryContext caller;
-	List *lineage;
 	ListCell *cell;
 	Route *route;
 	Part *part;
 
+	if (backfill->part && backfill->part->shape.lineage->oid == table)
+		return mapping_columns(backfill->part->mapping);
 	foreach(cell, backfill->parts)
-		if (((Part *) lfirst(cell))->shape.lineage->oid == table)
-			return lfirst(cell);
+		if ((backfill->part = lfirst(cell))->shape.lineage->oid == table)
+			return mapping_columns(backfill->part->mapping);
 	caller = MemoryContextSwitchTo(backfill->context);
-	lineage = sources_lineage(table);
-	if (!(route = route_of(backfill, lineage)))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("%s \"%s\" is not relayed", description_noun(backfill->source),
-					   get_rel_name(table)),
-				sources_is_relayed(backfill->source, backfill->patterns)
-					? errhint("Its rows are sent through a view. Pass the name of that.")
-					: errhint("Add it to pglsn_kafka.tables, or call pglsn_kafka.add_route()."));
-	if (route->automatic && !backfill->parts)
-		require_current_list(backfill->source);
-	part = palloc0(sizeof(Part));
-	part->shape.lineage = &((Description *) linitial(lineage))->table;
-	part->shape.column_count = backfill->column_count;
-	part->shape.columns = backfill->columns;
-	part->mapping = mapping_create(route, &part->shape, backfill->columns);
+	backfill->part = part = palloc(sizeof(Part));
+	part->shape = scan->shape;
+	route = UPSTREAM_ASK(backfill->visit, find_route, scan, table, &part->shape.lineage);
+	part->mapping = mapping_create(route, &part->shape, part->shape.columns);
 	backfill->parts = lcons(part, backfill->parts);
 	MemoryContextSwitchTo(caller);
-	return part;
-}
-
-/* The query's first column is tableoid, or a view's own OID. */
-static void
-learn_columns(Backfill *backfill, TupleDesc descriptor)
-{
-	backfill->column_count = descriptor->natts - 1;
-	backfill->columns = palloc(sizeof(RowColumn) * backfill->column_count);
-	backfill->printers = palloc(sizeof(Printer) * backfill->column_count);
-	for (int i = 0; i < backfill->column_count; i++)
-	{
-		printer_init(&backfill->printers[i], SPI_gettypeid(descriptor, i + 2));
-		backfill->columns[i] =
-			(RowColumn){SPI_fname(descriptor, i + 2), backfill->printers[i].type};
-	}
+	return mapping_columns(part->mapping);
 }
 
 static void
-send_row(Backfill *backfill, HeapTuple tuple, TupleDesc descriptor)
+take_row(RowScan *scan, Bytes *values, bool lacks_values)
 {
-	bool is_null;
-	Part *part = part_for(backfill, DatumGetObjectId(heap_getattr(tuple, 1, descriptor, &is_null)));
-	Row row = {.shape = &part->shape,
-			   .values = palloc0(sizeof(Bytes) * backfill->column_count),
-			   .oversized = false};
-	TextRoom room = {WAL_MESSAGE_MAX_BYTES, false};
+	Backfill *backfill = (Backfill *) scan;
+	Row row = {.shape = &backfill->part->shape, .values = values};
 	Record record;
-	ListCell *cell;
 
-	foreach(cell, mapping_columns(part->mapping))
-	{
-		int column = lfirst_int(cell);
-		Datum datum = heap_getattr(tuple, column + 2, descriptor, &is_null);
-
-		if (!is_null)
-			row.values[column] = printer_print_within(&backfill->printers[column], datum, &room);
-	}
-	mapping_apply(part->mapping, &row, &record);
-	backfill_query_emit(&record, room.is_exceeded);
-	backfill_query_count_row(&backfill->source->table, &backfill->rows);
+	mapping_apply(backfill->part->mapping, &row, &record);
+	if (!lacks_values && wal_message_fits(&record))
+		emit_record(&record);
+	else
+		emit_letter(&record);
+	if (++backfill->rows % ROWS_PER_NOTICE == 0)
+		ereport(NOTICE, errmsg("backfill of %s: %lld rows so far", description_name(scan->source),
+							   (long long) backfill->rows));
 }
 
-/*
- * Values print under the relay's settings, and a view is computed under them. A table's condition
- * runs under the caller's.
- */
-static bool
-send_batch(Backfill *backfill, Portal cursor)
+/* All that can refuse the call comes first, so that a refused call has held up no writer. */
+static void
+send_rows(Visit *visit, void *argument)
 {
-	int level = backfill->source->query ? fixed_settings_push_for_rows(true) : 0;
-	SPITupleTable *batch;
-	uint64 count;
+	Backfill *backfill = argument;
+	RowScan *scan = &backfill->scan;
 
-	SPI_cursor_fetch(cursor, true, BATCH_ROWS);
-	batch = SPI_tuptable;
-	count = batch->numvals;
-	if (!backfill->source->query)
-		level = fixed_settings_push_for_rows(false);
-	MemoryContextSwitchTo(backfill->row_context);
-	for (uint64 i = 0; i < count; i++)
-	{
-		CHECK_FOR_INTERRUPTS();
-		send_row(backfill, batch->vals[i], batch->tupdesc);
-		MemoryContextReset(backfill->row_context);
-	}
-	AtEOXact_GUC(true, level);
-	MemoryContextSwitchTo(backfill->context);
-	SPI_freetuptable(batch);
-	return count > 0;
-}
-
-/*
- * It reads the latest rows at any isolation level. A transaction's own snapshot may be older than
- * the route, and neither the backfill nor the relay would send the rows that committed in between.
- */
-static Portal
-open_on_latest(SPIPlanPtr plan)
-{
-	Portal cursor;
-
-	if (!IsolationUsesXactSnapshot())
-		return SPI_cursor_open(NULL, plan, NULL, NULL, false);
-	CommandCounterIncrement();
-	PushActiveSnapshot(GetLatestSnapshot());
-	cursor = SPI_cursor_open(NULL, plan, NULL, NULL, true);
-	PopActiveSnapshot();
-	return cursor;
-}
-
-/*
- * The condition is read under the caller's settings. A view is planned under the relay's, since
- * that is when partitions are ruled out. Another search path would have the condition read again.
- */
-static Portal
-open_cursor(const Backfill *backfill, SPIPlanPtr plan)
-{
-	const char *path = pstrdup(GetConfigOption("search_path", false, false));
-	Portal cursor;
-	int level;
-
-	if (!backfill->source->query)
-		return open_on_latest(plan);
-	level = fixed_settings_push_for_rows(true);
-	set_config_option("search_path", path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-					  false);
-	cursor = open_on_latest(plan);
-	AtEOXact_GUC(true, level);
-	return cursor;
+	backfill->visit = visit;
+	backfill->context = CurrentMemoryContext;
+	UPSTREAM_DO(visit, find_table, backfill->name, backfill->oid, scan);
+	scan->query = build_query(visit, scan->source, scan->kind, backfill->condition);
+	UPSTREAM_DO(visit, prepare_scan, scan);
+	emit_prepare("backfill()", ERROR);
+	warn_of_order(visit, scan->source);
+	UPSTREAM_DO(visit, await_route, scan->source);
+	UPSTREAM_DO(visit, scan, scan);
 }
 
 static int64
-backfill_own(Oid table, const char *condition)
+backfill(FunctionCallInfo fcinfo, const char *name, Oid oid)
 {
-	const Description *source = sources_describe(table);
-	Backfill backfill = {.source = source};
-	SPIPlanPtr plan;
-	Portal cursor;
+	Backfill call = {.scan = {.turn_to = turn_to, .take_row = take_row},
+					 .name = name,
+					 .oid = oid,
+					 .condition = PG_ARGISNULL(1) ? "true" : text_to_cstring(PG_GETARG_TEXT_PP(1))};
 
-	if (!source)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("the source is not a table or an ordinary view"),
-				errhint("Pass the name of a relayed table or view."));
-	encoding_init();
-	backfill.patterns = tracking_patterns();
-	SPI_connect();
-	backfill.context = CurrentMemoryContext;
-	backfill.row_context = AllocSetContextCreate(backfill.context, "row", ALLOCSET_DEFAULT_SIZES);
-	plan = SPI_prepare_cursor(backfill_query_build(NULL, source, get_rel_relkind(table), condition),
-							  0, NULL, CURSOR_OPT_NO_SCROLL);
-
-	/* This cursor reads no row. A call that is refused must not have held up any writer. */
-	cursor = open_cursor(&backfill, plan);
-	MemoryContextSwitchTo(backfill.context);
-	learn_columns(&backfill, cursor->tupDesc);
-	part_for(&backfill, table);
-	emit_prepare("backfill()", ERROR);
-	backfill_query_warn(NULL, source);
-	SPI_cursor_close(cursor);
-
-	new_routes_lock_out_writers(source->query ? source->query->table : table);
-	new_routes_await_commits();
-	cursor = open_cursor(&backfill, plan);
-	while (send_batch(&backfill, cursor))
-		continue;
-	SPI_cursor_close(cursor);
-	SPI_finish();
-	return backfill.rows;
-}
-
-static const char *
-condition_argument(FunctionCallInfo fcinfo)
-{
-	return PG_ARGISNULL(1) ? "true" : text_to_cstring(PG_GETARG_TEXT_PP(1));
+	upstream_visit(send_rows, &call);
+	return call.rows;
 }
 
 SQL_FUNCTION(pglsn_kafka_backfill)
 {
 	settings_refuse_with_remote("backfill() of this database's table",
 								"Pass the name of the remote table as text.");
-	PG_RETURN_INT64(
-		backfill_own(PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0), condition_argument(fcinfo)));
+	PG_RETURN_INT64(backfill(fcinfo, NULL, PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0)));
 }
 
 static void
@@ -295,21 +260,20 @@ require_execute(const char *signature, const char *hint)
 }
 
 /*
- * A remote table has no regclass. But a name in quotes now means this function wherever it meant
- * the other, so everyone may call this one, and it asks for the other's privilege.
+ * backfill(text, text), since a remote table has no regclass. PostgreSQL resolves
+ * backfill('outbox') to this function too, so a role that was granted only backfill(regclass, text)
+ * would be refused. Everyone may therefore call this one, and it asks for the privilege on the
+ * other.
  */
 SQL_FUNCTION(pglsn_kafka_backfill_by_name)
 {
 	const char *name = PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0));
 
 	require_execute("backfill(regclass, text)", "The role needs ");
-	if (!settings_name_remote())
-		PG_RETURN_INT64(backfill_own(
-			name ? DatumGetObjectId(DirectFunctionCall1(regclassin, CStringGetDatum(name)))
-				 : InvalidOid,
-			condition_argument(fcinfo)));
-	require_execute("add_remote_route(text, text, name, name, name, jsonb, name, name, text, text)",
-					"The condition runs as the relay's role on the remote server, so the role "
-					"also needs ");
-	PG_RETURN_INT64(remote_backfill(name, condition_argument(fcinfo)));
+	if (settings_name_remote())
+		require_execute(
+			"add_remote_route(text, text, name, name, name, jsonb, name, name, text, text)",
+			"The condition runs as the relay's role on the remote server, so the role "
+			"also needs ");
+	PG_RETURN_INT64(backfill(fcinfo, name, InvalidOid));
 }

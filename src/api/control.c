@@ -170,8 +170,9 @@ was_last_read_by_another(const RemoteVisit *visit)
 }
 
 static void
-drop_remote_slot(const RemoteVisit *visit, void *name)
+drop_remote_slot(Visit *base, void *name)
 {
+	const RemoteVisit *visit = (RemoteVisit *) base;
 	Instant deadline = requests_deadline(RELEASE_TIMEOUT_MS);
 	RemoteStatus status;
 

@@ -76,8 +76,9 @@ report_risks(const List *risks, const RemoteCatalog *catalog, const TableName *r
 
 /* The publication gets the table now, so that it has the rows that follow this call. */
 static void
-prepare_table(const RemoteVisit *visit, void *source)
+prepare_table(Visit *base, void *source)
 {
+	const RemoteVisit *visit = (RemoteVisit *) base;
 	TableName name = remote_state_parse_name(source);
 	RemoteCatalog *catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
 	const RemoteTable *table = remote_catalog_find(catalog, name.schema, name.name);

@@ -7,7 +7,9 @@
 #include "settings/settings.h"
 #include "upstream/choice.h"
 #include "upstream/local/methods.h"
+#include "upstream/local/visit.h"
 #include "upstream/remote/methods.h"
+#include "upstream/remote/visit.h"
 #include "worker/report.h"
 
 Upstream *
@@ -17,4 +19,10 @@ upstream_create(void)
 
 	report_source(is_remote);
 	return is_remote ? remote_upstream_create(settings_relay.remote) : local_upstream_create();
+}
+
+void
+upstream_visit(Visitor visitor, void *argument)
+{
+	(settings_name_remote() ? remote_visit_run : local_visit_run)(visitor, argument);
 }

@@ -4,9 +4,12 @@
 #ifndef PGLSN_UPSTREAM_CHOICE_H
 #define PGLSN_UPSTREAM_CHOICE_H
 
-#include "upstream/upstream.h"
+#include "upstream/visit.h"
 
 /* For the relay, by its settings. It does not connect, and lasts as long as the process. */
 extern Upstream *upstream_create(void);
+
+/* For any other process: begins a visit, calls `visitor`, and ends the visit, also on an error. */
+extern void upstream_visit(Visitor visitor, void *argument);
 
 #endif

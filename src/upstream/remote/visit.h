@@ -5,22 +5,25 @@
 #define PGLSN_UPSTREAM_REMOTE_VISIT_H
 
 #include "upstream/remote/rules.h"
+#include "upstream/visit.h"
 
 typedef struct RemoteVisit
 {
+	Visit visit;
 	Remote *server;
 	const char *slot;
 	const RemoteRules *rules;
 	RemoteState state;
 	RemoteStatus status;
-	const char *plugin; /* the slot's, or the one that it would be made with */
+	const char *plugin;			  /* the slot's, or the one that it would be made with */
+	const RemoteCatalog *catalog; /* from `find_table` */
 } RemoteVisit;
 
 /* Raises an error unless pglsn_kafka.remote is set. The caller closes all connections. */
 extern void remote_visit_begin(RemoteVisit *visit, ConnectionIdle idle);
 
-/* Both of those, around a call of `visitor`. */
-extern void remote_visit_run(void (*visitor)(const RemoteVisit *, void *), void *argument);
+/* Begins, calls `visitor` with the RemoteVisit, and closes all connections. */
+extern void remote_visit_run(Visitor visitor, void *argument);
 
 /* Whether it is the cluster and database that the relay has read. */
 extern bool remote_visit_is_to_known_server(const RemoteVisit *visit);
