@@ -29,7 +29,7 @@
 #include "server/sql.h"
 #include "settings/settings.h"
 
-/* Those of capture(). */
+/* The arguments of capture(), by number. */
 enum
 {
 	SOURCE,
@@ -132,7 +132,7 @@ kept_columns(const Description *table, const CaptureLimits *limits)
 	return limits->columns;
 }
 
-/* NIL for all. A table can have a column that is called *, and then that is meant. */
+/* The columns to send, or NIL for all. '{*}' means all, unless the table has a column called *. */
 static List *
 choose_columns(FunctionCallInfo fcinfo, const Description *table, const CaptureLimits *limits)
 {
@@ -145,7 +145,7 @@ choose_columns(FunctionCallInfo fcinfo, const Description *table, const CaptureL
 	return names_equal(columns, list_make1("*")) && !description_column(table, "*") ? NIL : columns;
 }
 
-/* In its stored form, or NULL for all rows. */
+/* The filter in its stored form, or NULL for all rows. */
 static const char *
 choose_filter(FunctionCallInfo fcinfo, const Description *table, const CaptureLimits *limits)
 {
@@ -163,9 +163,9 @@ choose_filter(FunctionCallInfo fcinfo, const Description *table, const CaptureLi
 }
 
 /*
- * NIL for the table's primary key or replica identity, or for no key if it has neither. Debezium
- * falls back on any unique index. Its columns are written down, so that another index cannot take
- * its place.
+ * The key_columns to store. NIL stands for the primary key or replica identity, or for no key if
+ * the table has neither. Like Debezium, this falls back on any unique index. That index's columns
+ * are then stored, so that an index made later cannot change the key.
  */
 static List *
 choose_key(FunctionCallInfo fcinfo, const Description *table, const CaptureLimits *limits,
@@ -294,8 +294,9 @@ SQL_FUNCTION(pglsn_kafka_cancel_snapshot)
 }
 
 /*
- * An empty list reads as all columns, which array_remove() of the last one cannot have meant.
- * Release 0.2.0 let it through, so a row that has it, or a dump of one, is left alone.
+ * Whether the change leaves `columns` empty. That would read as all columns, which someone who took
+ * out the last one with array_remove() cannot have meant. Release 0.2.0 allowed it, so a row that
+ * is empty already, or comes from a dump, passes.
  */
 static bool
 empties_columns(const TriggerData *trigger)

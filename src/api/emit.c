@@ -1,3 +1,7 @@
+/*
+ * An event that is no row goes to the WAL as a logical message. It carries a seal (route/seal.h),
+ * since any role can write a message with our prefix.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"
@@ -69,7 +73,10 @@ emit_prepare(const char *function, int level)
 				errhint("pglsn_kafka.check() says what is missing."));
 	encoding_init();
 
-	/* Until the update, the library of 0.1.0 may come back and must be able to read the message. */
+	/*
+	 * Until the schema is updated, an operator may go back to the library of 0.1.0, which must be
+	 * able to read the message.
+	 */
 	if (installation.has_secret && !installation.updated_lsn)
 		seal_init_version_1(&sealer, installation.secret);
 	else

@@ -23,8 +23,9 @@
 	extern int no_such_variable
 
 /*
- * Call before the first record. `level` is that of the complaint if no slot would keep them. Below
- * ERROR it is an application's event, which has no place in the queue.
+ * Call before the first record. If no slot would keep the records, it says so at `level`. send()
+ * passes WARNING, so as not to fail the application; such a caller is refused if the relay is
+ * remote.
  */
 extern void emit_prepare(const char *function, int level);
 extern void emit_record(const Record *record);

@@ -1,3 +1,7 @@
+/*
+ * The relay sends every row of a table, whatever the rights of the role that asked for it. So that
+ * role must be able to read every row itself.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"

@@ -16,7 +16,6 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "api/sql_function.h"
@@ -109,7 +108,10 @@ tell_of_other_tables(const Retention *retention, const List *members)
 							  "not its events."));
 }
 
-/* Not by a query, which would run the owner's index expressions and policies as the caller. */
+/*
+ * Counts the rows that retention now covers, and says how many. It reads the pages, since a query
+ * would run the owner's index expressions and policies as the caller.
+ */
 static int64
 tell_of_rows(const Retention *retention, const List *members)
 {
@@ -218,8 +220,9 @@ lock_policy(const TriggerData *trigger, HeapTuple tuple)
 }
 
 /*
- * An inserted row, as from a dump, has no term. Its column is checked by the set_retention() that
- * gives it one, since a dump may hold a policy that had stopped over its column.
+ * An inserted row, as from a dump, has no term, and so is stopped. Its time_column is checked only
+ * by the set_retention() that starts it: a dump may hold a policy that had stopped because that
+ * column was dropped.
  */
 SQL_FUNCTION(pglsn_kafka_on_retention_change)
 {

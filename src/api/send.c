@@ -1,21 +1,28 @@
 /*
- * send(): an event with no table.
+ * The functions that an application calls in its own transactions. send() writes an event that has
+ * no table. suppress() writes a mark in the WAL, after which the transaction's rows are not events.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "fmgr.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 
 #include "api/emit.h"
+#include "route/seal.h"
 #include "server/compat.h"
 #include "route/format_headers.h"
 #include "route/headers.h"
 #include "route/record_rules.h"
 #include "server/packing.h"
+#include "settings/settings.h"
+#include "store/installation.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_send);
 PG_FUNCTION_INFO_V1(pglsn_kafka_send_jsonb);
 PG_FUNCTION_INFO_V1(pglsn_kafka_send_bytea);
+PG_FUNCTION_INFO_V1(pglsn_kafka_suppress);
 EMITTING_FUNCTION(pglsn_kafka_send);
 EMITTING_FUNCTION(pglsn_kafka_send_jsonb);
 EMITTING_FUNCTION(pglsn_kafka_send_bytea);
@@ -108,4 +115,28 @@ Datum
 pglsn_kafka_send_bytea(PG_FUNCTION_ARGS)
 {
 	return send_event(fcinfo, bytea_argument);
+}
+
+/* The mark is a transactional message, so it goes if its savepoint is rolled back. */
+Datum
+pglsn_kafka_suppress(PG_FUNCTION_ARGS)
+{
+	Installation installation;
+	Sealer sealer = {0};
+	Bytes mark;
+
+	PreventCommandIfReadOnly("suppress()");
+	settings_refuse_with_remote("suppress()", ONLY_INSIDE_HINT);
+	if (!installation_read(&installation))
+		elog(ERROR, "extension pglsn_kafka is not installed");
+
+	/* A function that calls it has left its context on the stack, and may go on to write. */
+	if (!IsTransactionBlock() && !error_context_stack)
+		ereport(WARNING, errcode(ERRCODE_NO_ACTIVE_SQL_TRANSACTION),
+				errmsg("suppress() ends with this statement, so later rows are still events"),
+				errhint("Call it after BEGIN, in the transaction that writes the rows."));
+	seal_init(&sealer, installation.id);
+	mark = seal_suppression(&sealer, GetTopTransactionId());
+	emit_message(sealer.prefix, mark);
+	PG_RETURN_VOID();
 }

@@ -1,5 +1,6 @@
 /*
- * skip() and skip_topic().
+ * skip() and skip_topic(), which have the relay turn events that it cannot send into dead letters.
+ * Each leaves a request in shared memory, and waits for the answer.
  */
 #include "postgres.h"
 
@@ -50,7 +51,7 @@ find_wal_end(const char *topic)
 	return end;
 }
 
-/* The relay serves one at a time. Returns 0 while another session has the turn. */
+/* Returns the request's ticket, or 0 while another session's request is being served. */
 static uint64
 ask_to_skip(const char *topic)
 {
@@ -80,7 +81,7 @@ withdraw(int code, Datum argument)
 	requests_end();
 }
 
-/* The time runs anew as long as the relay gets on with it. */
+/* Returns the number of dead letters. The timeout starts again whenever that number grows. */
 static uint64
 await_skip(const char *topic, uint64 ticket)
 {

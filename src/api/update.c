@@ -1,3 +1,7 @@
+/*
+ * The first and last steps of the update scripts. The released script to 0.2.0 calls begin_update
+ * and finish_update, and later ones call prepare_update and complete_update.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"
@@ -73,9 +77,9 @@ pglsn_kafka_prepare_update(PG_FUNCTION_ARGS)
 }
 
 /*
- * The last script calls this last, when each of the library's tables is there. DDL is followed
- * again from this commit on, so this is the last moment at which all that was not followed still
- * shows.
+ * The newest script ends with this, when all of the library's tables exist. DDL was not followed on
+ * the older schema, and is again from this commit on. A followed statement would record its table
+ * as it is and hide the difference, so the comparison with the catalog must be made now.
  */
 Datum
 pglsn_kafka_complete_update(PG_FUNCTION_ARGS)

@@ -1,3 +1,7 @@
+/*
+ * Gathers what Debezium reads from the catalog to make a column's schema: the type below any
+ * domains, its modifier, an enum's labels, and the default.
+ */
 #include "postgres.h"
 
 #include "access/genam.h"
@@ -16,6 +20,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/capture_fields.h"
+#include "catalog/lookup.h"
 #include "table/stored_json.h"
 #include "server/fixed_settings.h"
 
@@ -125,7 +130,10 @@ without_casts(Node *node)
 			return node;
 }
 
-/* Debezium tells a constant from what begins with a call, and passes over the rest. */
+/*
+ * Debezium knows two kinds of default: a constant, and an expression that begins with a function
+ * call. It ignores any other, and so does this.
+ */
 static void
 describe_default(CaptureField *field, Node *expression)
 {
@@ -151,8 +159,7 @@ capture_fields_describe(const Description *table)
 
 	for (int i = 0; i < table->column_count; i++)
 	{
-		HeapTuple tuple = SearchSysCacheCopyAttNum(table->table.oid, (int16) (i + 1));
-		const FormData_pg_attribute *column = tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
+		Form_pg_attribute column = lookup_column(table->table.oid, i + 1);
 		CaptureField *field = palloc0(sizeof(CaptureField));
 		Node *expression;
 

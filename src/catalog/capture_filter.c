@@ -1,6 +1,9 @@
+/*
+ * Parses a filter as the WHERE clause of a query without a table. A hook resolves its column names,
+ * so no lock on the table is needed.
+ */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/pg_collation.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_coerce.h"
@@ -11,9 +14,9 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
-#include "utils/syscache.h"
 
 #include "catalog/capture_filter.h"
+#include "catalog/lookup.h"
 #include "catalog/view_expression.h"
 #include "catalog/view_query.h"
 #include "server/fixed_settings.h"
@@ -29,7 +32,10 @@ typedef struct Reading
 	bool is_stored;
 } Reading;
 
-/* A position would point into the statement that the user ran. */
+/*
+ * Says which text the error is in. Its position would be shown in the user's statement, so that is
+ * cleared.
+ */
 static void
 name_subject(void *what)
 {
@@ -72,9 +78,7 @@ find_column(ParseState *state, ColumnRef *reference)
 	const char *name =
 		IsA(llast(reference->fields), String) ? strVal(llast(reference->fields)) : "*";
 	int at = columns_find(reading->named->columns, reading->named->column_count, name);
-	HeapTuple tuple =
-		at >= 0 ? SearchSysCacheCopyAttNum(reading->table->table.oid, (int16) (at + 1)) : NULL;
-	const FormData_pg_attribute *column = tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
+	Form_pg_attribute column = at >= 0 ? lookup_column(reading->table->table.oid, at + 1) : NULL;
 	Oid type, collation;
 
 	if (!column)
@@ -145,7 +149,7 @@ capture_filter_compile(Description *table, const Description *named)
 	AtEOXact_GUC(true, level);
 }
 
-/* It stands in quotes by itself, or among the items of an array. */
+/* The label may be a quoted constant by itself, or an item of an array constant. */
 bool
 capture_filter_has_label(const char *stored, const char *label)
 {

@@ -19,8 +19,9 @@ extern Node *capture_filter_parse(const char *text, const char *what);
 extern char *capture_filter_normalize(const Description *table, const char *typed);
 
 /*
- * Sets table->filter, and brings its capture's text up to date. That has the names of the columns
- * in `named`, which is the table as it is or as it was.
+ * Compiles the capture's stored filter into table->filter, and stores its text anew with the
+ * present column names. `named` is the description whose column names the stored text has: the
+ * table as it is, or as it was before a rename.
  */
 extern void capture_filter_compile(Description *table, const Description *named);
 

@@ -1,3 +1,7 @@
+/*
+ * Judges a capture's key twice: by what a record keeps of each column's type, and by the unique
+ * indexes that lie within the key.
+ */
 #include "postgres.h"
 
 #include <float.h>
@@ -146,7 +150,10 @@ nullable_column(const Description *table, const UniqueIndex *index)
 	return NULL;
 }
 
-/* The unique indexes within the key, unless one of them keeps the key unique at every moment. */
+/*
+ * The unique indexes within the key, all of which are deferrable or allow NULLs. NIL if there is
+ * none, or if one of them keeps the key unique at every moment.
+ */
 static List *
 weak_indexes(const Description *table)
 {

@@ -1,3 +1,7 @@
+/*
+ * Finds other people's objects in the schema pglsn_kafka through pg_depend. A role can have put
+ * them there before the extension was created, or through a default privilege.
+ */
 #include "postgres.h"
 
 #include "catalog/schema_owner_check.h"

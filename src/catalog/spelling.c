@@ -1,3 +1,7 @@
+/*
+ * Compares the name with each table's by edit distance, for the hint of a table that is listed and
+ * does not exist.
+ */
 #include "postgres.h"
 
 #include "utils/builtins.h"
@@ -9,7 +13,7 @@
 
 #define MOST_SLIPS 3
 
-/* Missing quotes are a usual slip, so case does not count. */
+/* Case does not count, since leaving out the quotes around a name is a common mistake. */
 static int
 distance(const char *a, const char *b)
 {
@@ -32,7 +36,7 @@ spelling_nearest_table(const char *schema, const char *table)
 		char **row = lfirst(cell);
 		int slips = distance(table, row[1]);
 
-		/* A schema that was left out or is quite wrong is one more slip, or two. */
+		/* The wrong schema adds to the distance, but by two at most: it may have been left out. */
 		if (slips <= allowed && (slips += Min(distance(schema, row[0]), 2)) < least)
 		{
 			least = slips;

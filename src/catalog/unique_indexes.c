@@ -1,19 +1,20 @@
+/*
+ * Reads pg_index directly, since the relation cache would need a lock on the table.
+ */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_operator.h"
 #include "commands/defrem.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "catalog/lookup.h"
 #include "catalog/unique_indexes.h"
 #include "server/compat.h"
 
@@ -38,8 +39,11 @@ is_orderly(HeapTuple index, int at, const FormData_pg_attribute *column)
 		   (type < FirstGenbkiObjectId || type_is_enum(type));
 }
 
-/* NULL unless it is of the kind. That of a partitioned table counts before a dump has attached its
- * parts. */
+/*
+ * NULL unless the index is unique, valid, not partial, and on plain columns. A partitioned table's
+ * index counts even while it is invalid, as it is until a dump has attached its partitions'
+ * indexes.
+ */
 static UniqueIndex *
 describe(HeapTuple tuple)
 {
@@ -59,8 +63,7 @@ describe(HeapTuple tuple)
 						   .is_orderly = true};
 	for (int i = 0; i < form->indnkeyatts; i++)
 	{
-		HeapTuple attribute = SearchSysCacheCopyAttNum(form->indrelid, form->indkey.values[i]);
-		Form_pg_attribute column = attribute ? (Form_pg_attribute) GETSTRUCT(attribute) : NULL;
+		Form_pg_attribute column = lookup_column(form->indrelid, form->indkey.values[i]);
 
 		if (!column)
 			return NULL;
@@ -86,21 +89,13 @@ compare(const ListCell *first, const ListCell *second)
 List *
 unique_indexes_of(Oid table)
 {
-	Relation catalog = table_open(IndexRelationId, AccessShareLock);
 	List *indexes = NIL;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
 	UniqueIndex *found;
+	ListCell *cell;
 
-	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(table));
-	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
-	while ((tuple = systable_getnext(scan)))
-		if ((found = describe(tuple)))
+	foreach(cell, lookup_rows(IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table))
+		if ((found = describe(lfirst(cell))))
 			indexes = lappend(indexes, found);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	list_sort(indexes, compare);
 	return indexes;
 }

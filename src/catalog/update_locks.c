@@ -1,3 +1,7 @@
+/*
+ * An update that times out has lost its transaction by the time that anyone asks who was in its
+ * way. So the names that it waited for are kept in static memory.
+ */
 #include "postgres.h"
 
 #include "utils/timestamp.h"

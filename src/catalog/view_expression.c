@@ -1,3 +1,8 @@
+/*
+ * One walk over the tree both checks and rewrites it. Each node sets ViewCheck.takes to the kinds
+ * of value that it accepts as arguments, and each argument is then checked against that. A kind of
+ * node that is not listed is refused, so a new release of PostgreSQL adds nothing unchecked.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -76,7 +81,7 @@ kind_of(Oid type)
 	Oid element = get_element_type(base);
 	Oid scalar = OidIsValid(element) ? element : base;
 
-	/* The JSON builders would call the cast. */
+	/* An enum with a cast to json is not a plain label: to_json() would call the user's cast. */
 	if (type_is_enum(scalar))
 		return SearchSysCacheExists2(CASTSOURCETARGET, ObjectIdGetDatum(scalar),
 									 ObjectIdGetDatum(JSONOID))
@@ -122,7 +127,10 @@ compares_times(const FormData_pg_proc *function)
 		   (types[0] == TIMESTAMPTZOID || types[1] == TIMESTAMPTZOID);
 }
 
-/* Only a superuser can have made a function in C. */
+/*
+ * Any function that is not built in, except our jackson_json(). A namesake of that cannot be a
+ * user's if it is written in C, which only a superuser may do.
+ */
 static bool
 is_users_function(Oid oid, void *context)
 {
@@ -299,7 +307,10 @@ text_constant(const char *text)
 							  false, false);
 }
 
-/* A cast of the text 'now' would read the clock. With a letter after the word, it fails instead. */
+/*
+ * A cast from text to a time would read the clock for a value such as 'now'. This appends a letter
+ * to such words first, so that the cast fails instead.
+ */
 static void
 keep_from_clock(CoerceViaIO *cast)
 {
@@ -327,7 +338,10 @@ check_other(Node *node, ViewCheck *check)
 	if (!is_among(json_nodes, name))
 		return refuse(check, psprintf("an expression of the kind %s", name), NULL);
 
-	/* It would check a domain's constraints by itself, and those may call anything. */
+	/*
+	 * Returning a domain, the function would check the domain's constraints, which may call
+	 * anything.
+	 */
 	if (strcmp(name, "JSONVALUEEXPR") != 0 && exprType(node) >= FirstGenbkiObjectId)
 		return refuse(check,
 					  psprintf("a JSON function that returns %s", format_type_be(exprType(node))),
@@ -403,7 +417,9 @@ check_node(Node *node, ViewCheck *check)
 			check->takes = TAKES_LABELS;
 			return false;
 		case T_RowExpr:
-			/* Rows that are compared would have their labels in the order of text. */
+			/*
+			 * Labels are allowed only in a row that is printed. Compared, they would sort as text.
+			 */
 			check->takes = is_printed ? TAKES_LABELS : KIND_BUILT_IN;
 			return false;
 		case T_NullTest:

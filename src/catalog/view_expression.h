@@ -1,12 +1,21 @@
 /*
- * Which expressions a relayed view may have, and the form in which they are kept.
+ * Which expressions a relayed view or a capture's filter may have, and the form in which they are
+ * kept.
  *
- * The relay runs them as a superuser, perhaps days after the commit and more than once. So they may
- * call only what is built in and depends on the row alone, under the fixed settings.
+ * The relay runs them as a superuser, perhaps days after the commit and more than once. The
+ * invariant: a kept expression gives the same result for a row whenever it runs, and runs no user's
+ * code. So it may call only what is built in and depends on the row alone, under
+ * server/fixed_settings.h.
  *
- * Nor may they need anything that a user could rename or drop meanwhile. A domain becomes its base
+ * Nor may it need anything that a user could rename or drop meanwhile. A domain becomes its base
  * type, and an enum its label as text. A column of any other type that is not built in is known
- * only by its text, and can be selected as it is, cast or tested for NULL.
+ * only by its text, and can be selected as it is, cast or tested for NULL. For example, where
+ * `stage` is an enum:
+ *
+ *   stage = 'paid'     is kept as a comparison of two texts, and runs after DROP TYPE too
+ *   stage > 'open'     is refused, since labels do not sort as their texts do
+ *   stage::text > 'o'  is kept
+ *   now() - created    is refused, since a second reading of the row would give another value
  */
 #ifndef PGLSN_CATALOG_VIEW_EXPRESSION_H
 #define PGLSN_CATALOG_VIEW_EXPRESSION_H

@@ -1,6 +1,9 @@
+/*
+ * Reads a view's rule from pg_rewrite, checks that it selects from one table a row at a time, and
+ * prints it anew. view_expression.c judges the expressions in it.
+ */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/sysattr.h"
 #include "access/transam.h"
 #include "catalog/pg_class.h"
@@ -21,6 +24,7 @@
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
 
+#include "catalog/lookup.h"
 #include "table/rules.h"
 #include "catalog/view_expression.h"
 #include "catalog/view_query.h"
@@ -93,20 +97,12 @@ refused_source(const RangeTblEntry *source)
 					schema ? get_rel_name(source->relid) : "");
 }
 
-static Form_pg_attribute
-column_of(Oid table, int number)
-{
-	HeapTuple tuple = SearchSysCacheCopyAttNum(table, (int16) number);
-
-	return tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
-}
-
 /* The numbers of the table's columns that these expressions read, in order. */
 static List *
 numbers_read(Oid table, Index place, List *expressions)
 {
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
-	int count = tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relnatts : 0;
+	Form_pg_class form = lookup_class(table);
+	int count = form ? form->relnatts : 0;
 	Bitmapset *read = NULL;
 	List *numbers = NIL;
 
@@ -114,7 +110,7 @@ numbers_read(Oid table, Index place, List *expressions)
 	for (int number = 1; number <= count; number++)
 		if ((bms_is_member(number - FirstLowInvalidHeapAttributeNumber, read) ||
 			 bms_is_member(-FirstLowInvalidHeapAttributeNumber, read)) &&
-			column_of(table, number))
+			lookup_column(table, number))
 			numbers = lappend_int(numbers, number);
 	return numbers;
 }
@@ -127,7 +123,7 @@ describe_inputs(ViewQuery *query, const List *numbers, StringInfo row)
 
 	foreach(cell, numbers)
 	{
-		Form_pg_attribute column = column_of(query->table, lfirst_int(cell));
+		Form_pg_attribute column = lookup_column(query->table, lfirst_int(cell));
 		ViewInput *input = palloc(sizeof(ViewInput));
 
 		if (!column || compat_is_virtual(column))
@@ -195,11 +191,14 @@ passed_input(const Description *view, const ViewQuery *query, const List *output
 								: NULL;
 }
 
-static ViewQuery *
-describe_expressions(const Description *view, ViewQuery *query, const Query *tree, Index place)
+/*
+ * Checks and rewrites the expressions, whose Vars refer to the range table's entry at `place`, and
+ * completes the query or sets its problem. `targets` is a list of TargetEntry.
+ */
+static void
+describe_expressions(ViewQuery *query, List *targets, Node *condition, Index place)
 {
-	Node *condition = tree->jointree->quals;
-	List *outputs = get_tlist_exprs(tree->targetList, false);
+	List *outputs = get_tlist_exprs(targets, false);
 	List *all = lappend(list_copy(outputs), condition);
 	ViewCheck check = {.table = query->table, .numbers = numbers_read(query->table, place, all)};
 	StringInfoData row;
@@ -207,22 +206,19 @@ describe_expressions(const Description *view, ViewQuery *query, const Query *tre
 
 	initStringInfo(&row);
 	if (!describe_inputs(query, check.numbers, &row))
-		return query;
+		return;
 
 	/* What is only in ORDER BY is checked too, since backfill() runs it. */
-	foreach(cell, lappend(get_tlist_exprs(tree->targetList, true), condition))
+	foreach(cell, lappend(get_tlist_exprs(targets, true), condition))
 		if (!view_expression_rewrite(lfirst(cell), &check))
-			return refused(query, check.refused, check.hint ? check.hint : EXPRESSION_HINT);
+		{
+			refused(query, check.refused, check.hint ? check.hint : EXPRESSION_HINT);
+			return;
+		}
 	query->enums = check.enums;
 	query->restricted = check.restricted;
 	query->xml = view_expression_find_xml((Node *) all);
 	query->text = print_query(query, outputs, condition, row.data);
-	if (!condition)
-	{
-		query->passed_topic = passed_input(view, query, outputs, STANDARD_TOPIC);
-		query->passed_payload = passed_input(view, query, outputs, STANDARD_PAYLOAD);
-	}
-	return query;
 }
 
 ViewQuery *
@@ -251,8 +247,7 @@ view_query_describe(const Description *view)
 	if ((construct = refused_source(source)))
 		return refused(query, construct, SHAPE_HINT);
 	query->table = source->relid;
-	query->table_name = quote_qualified_identifier(
-		get_namespace_name(get_rel_namespace(source->relid)), get_rel_name(source->relid));
+	query->table_name = lookup_name(source->relid);
 	query->takes_children = source->inh && source->relkind == RELKIND_RELATION;
 	query->is_ordered = tree->sortClause != NIL;
 	query->definition =
@@ -261,30 +256,29 @@ view_query_describe(const Description *view)
 
 	/* Constants are printed, and must read back the same in the relay. */
 	level = fixed_settings_push(true);
-	describe_expressions(view, query, tree, place);
+	describe_expressions(query, tree->targetList, tree->jointree->quals, place);
 	AtEOXact_GUC(true, level);
+	if (!query->problem && !tree->jointree->quals)
+	{
+		List *outputs = get_tlist_exprs(tree->targetList, false);
+
+		query->passed_topic = passed_input(view, query, outputs, STANDARD_TOPIC);
+		query->passed_payload = passed_input(view, query, outputs, STANDARD_PAYLOAD);
+	}
 	return query;
 }
 
 ViewQuery *
 view_query_of_condition(Oid table, Node *condition, char **printed)
 {
-	ViewCheck check = {.table = table, .numbers = numbers_read(table, 1, list_make1(condition))};
 	ViewQuery *query = palloc(sizeof(ViewQuery));
 	int level = fixed_settings_push(true);
-	StringInfoData row;
 
 	*query = (ViewQuery){.table = table, .definition = ""};
-	initStringInfo(&row);
-	if (describe_inputs(query, check.numbers, &row) && !view_expression_rewrite(condition, &check))
-		refused(query, check.refused, check.hint ? check.hint : EXPRESSION_HINT);
+	describe_expressions(query, NIL, condition, 1);
+	query->enums = NIL; /* a stored filter has its labels as text, and does not follow them */
 	if (!query->problem)
-	{
-		query->restricted = check.restricted;
-		query->xml = view_expression_find_xml(condition);
-		query->text = print_query(query, NIL, condition, row.data);
 		*printed = deparse_expression(condition, row_context(query), false, true);
-	}
 	AtEOXact_GUC(true, level);
 	return query;
 }
@@ -307,8 +301,7 @@ view_query_parse(const ViewQuery *query)
 		state, linitial_node(RawStmt, raw_parser(query->text, RAW_PARSE_DEFAULT)));
 	AtEOXact_GUC(true, level);
 
-	/* The relay is a superuser, so it does not rely on the text having been made without a fault.
-	 */
+	/* The text was checked when it was made. The relay runs it as a superuser, so check again. */
 	if (!view_expression_is_built_in(expressions_of(tree)))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("the view uses a type or function that is not built in"),

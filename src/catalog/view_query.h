@@ -13,7 +13,10 @@
 
 #include "table/description.h"
 
-/* Of a view whose columns are described. If it cannot be relayed, only `problem` may be set. */
+/*
+ * For a view whose columns are described. If it cannot be relayed, `problem` says why, and the
+ * other fields may be unset.
+ */
 extern ViewQuery *view_query_describe(const Description *view);
 
 /*
@@ -24,7 +27,7 @@ extern ViewQuery *view_query_of_condition(Oid table, Node *condition, char **pri
 
 extern Query *view_query_parse(const ViewQuery *query);
 
-/* The field `xml` of a query that was recorded, and so lacks it. */
+/* Works out ViewQuery.xml, which is not stored, for a query that was read from its record. */
 extern const char *view_query_find_xml(const ViewQuery *query);
 
 #endif

@@ -1,3 +1,8 @@
+/*
+ * A call of capture() and DDL on a captured table both end up here, so both meet the same checks.
+ * TRACKING_ROUTE tells them apart: the capture was then set by a person, and is checked as it
+ * stands. After DDL it is first brought in line with the table.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -16,6 +21,7 @@
 
 #include "catalog/capture_fields.h"
 #include "catalog/capture_filter.h"
+#include "catalog/lookup.h"
 #include "ddl/capture_ddl.h"
 #include "catalog/capture_keys.h"
 #include "store/capture_limits.h"
@@ -91,20 +97,23 @@ follow_filter(const Description *old, Description *current)
 	{
 		const char *name = ((const ViewInput *) lfirst(cell))->name;
 		const char *now = new_name(old, current, name);
+		Form_pg_attribute column = now ? lookup_column_named(current->table.oid, now) : NULL;
 
 		if (!now)
 			refuse_drop(current, name, "filter");
 		outdated |= strcmp(now, name) != 0 ||
 					description_column(old, name)->type != description_column(current, now)->type ||
-					((const ViewInput *) lfirst(cell))->not_null !=
-						captures_is_not_null(current->table.oid, now);
+					((const ViewInput *) lfirst(cell))->not_null != (column && column->attnotnull);
 	}
 	current->filter = old->filter;
 	if (outdated)
 		capture_filter_compile(current, old);
 }
 
-/* Consumers, and the records that they have, stay with the topic. */
+/*
+ * A default topic is made of the table's name. After a rename, this writes the old topic into the
+ * capture, since the consumers and the earlier records are there.
+ */
 static void
 keep_topic(const Description *old, Description *current)
 {
@@ -199,7 +208,10 @@ refuse(const Description *captured, const Problem *problem, TrackingCause cause)
 	problem_raise(problem_about(&refusal, description_name(captured)));
 }
 
-/* A dump inserts its captures with plain SQL, and gives the tables their keys last. */
+/*
+ * Whether this is a step in restoring a dump, which inserts its captures with plain SQL and gives
+ * the tables their keys last. Until then a capture may break rules that it will meet in the end.
+ */
 static bool
 is_from_dump(const Description *old, TrackingCause cause)
 {
@@ -207,7 +219,10 @@ is_from_dump(const Description *old, TrackingCause cause)
 		   (old ? cause != TRACKING_ROUTE && !old->capture->key : cause == TRACKING_ROUTE);
 }
 
-/* `old` is NULL for a new capture. capture() has applied the limits; plain SQL may not have. */
+/*
+ * Refuses a capture that would send what an earlier one left out; see store/capture_limits.h. `old`
+ * is NULL for a new capture. capture() has applied the limits already, but a plain INSERT has not.
+ */
 static void
 check_limits(const Description *old, const Description *current)
 {
@@ -234,7 +249,9 @@ check_limits(const Description *old, const Description *current)
 		capture_limits_refuse_key(current, hidden);
 }
 
-/* DDL can respell a filter, but only a change of the capture can give it new functions. */
+/*
+ * Refuses XML in a filter that a person has just set. DDL only respells a filter that was accepted.
+ */
 static void
 check_filter(const Description *old, const Description *current, TrackingCause cause)
 {
@@ -258,7 +275,10 @@ check_change(const Description *old, const Description *current, TrackingCause c
 		check_limits(old, current);
 	check_filter(old, current, cause);
 
-	/* A repair cannot undo the DDL, and to fail would stop the relay. check() names the problem. */
+	/*
+	 * A repair of drift cannot undo DDL that has committed, and an error there would stop the
+	 * relay. check() shows the problem instead.
+	 */
 	if (cause != TRACKING_REPAIR && !is_from_dump(old, cause) &&
 		(problem = capture_keys_problem(current, old)))
 		refuse(current, problem, cause);
@@ -275,13 +295,12 @@ update_capture(const Description *old, Description *current, TrackingCause cause
 	check_change(old && old->capture ? old : NULL, current, cause);
 	if (strcmp(before, capture_print(current->capture)) != 0)
 		captures_store(current->table.oid, current->capture);
-
-	/* A dump turns check_function_bodies off, and gives a table its key last. */
-	if (old && old->capture && (check_function_bodies || old->capture->key))
-		capture_warnings_of_change(old, current, cause == TRACKING_ROUTE);
 }
 
-/* A partition does not inherit it, and whatever makes partitions each night cannot be told to. */
+/*
+ * Sets REPLICA IDENTITY FULL in the catalog. A new partition does not inherit that from its table,
+ * and the tools that make partitions each night have no way to set it.
+ */
 static void
 give_full_identity(Description *partition)
 {
@@ -299,6 +318,10 @@ give_full_identity(Description *partition)
 				   description_name(partition)));
 }
 
+/*
+ * For a partition that joins a captured table: sees to its replica identity, and to the rows that
+ * it brings.
+ */
 static void
 take_in(const Description *captured, Description *partition)
 {
@@ -347,6 +370,7 @@ warn_of_departure(const Description *partition)
 		errhint("If its topic must lose them too, DELETE them first."));
 }
 
+/* Refuses to attach a table whose earlier capture left out what its new parent's capture sends. */
 static void
 check_attach(const Description *partition)
 {
@@ -395,6 +419,11 @@ capture_ddl_update(const Description *old, Description *current, TrackingCause c
 		check_member(old, current, cause);
 	else if (was_captured && !old->capture && cause != TRACKING_ROUTE)
 		follow_detach(old, current);
+
+	/* After the checks, which may refuse. A dump turns check_function_bodies off, and adds keys
+	 * last. */
+	if (old && old->capture && current->capture && (check_function_bodies || old->capture->key))
+		capture_warnings_of_change(old, current, cause == TRACKING_ROUTE);
 	if (current->is_captured && !was_captured)
 	{
 		if (!current->capture && cause != TRACKING_ROUTE && cause != TRACKING_REPAIR)
@@ -427,7 +456,9 @@ capture_ddl_drop(const Description *old)
 			errhint("A table that takes its name needs pglsn_kafka.capture() again."));
 }
 
-/* The filter knows a label as text. One that has both the old and the new is ready for the rename.
+/*
+ * The stored filter has an enum's labels as text, so a rename would change which rows pass. It is
+ * refused unless the filter names both the old label and the new, or neither.
  */
 static void
 check_renamed_label(const Description *table, const AlterEnumStmt *rename)

@@ -1,6 +1,7 @@
 /*
- * What DDL on a table means for its capture: that follows renames, takes in new partitions, and
- * keeps what it needs from being dropped. These raise an error if the change must be refused.
+ * What DDL on a table means for its capture. The capture follows renames and takes in new
+ * partitions, and the columns and key that it needs cannot be dropped. These functions raise an
+ * error if the change must be refused.
  */
 #ifndef PGLSN_DDL_CAPTURE_DDL_H
 #define PGLSN_DDL_CAPTURE_DDL_H
@@ -15,12 +16,13 @@ extern void capture_ddl_update(const Description *old, Description *current, Tra
 extern void capture_ddl_drop(const Description *old);
 
 /*
- * For what only the statement shows. Returns the captured tables that it has changed through a
- * type, and has locked those. `changed` is the tables that it is known to concern.
+ * Checks what only the statement shows, and no description: a deferrable key, USING, a renamed
+ * label. `changed` is the tables that the statement is known to concern. Returns the captured
+ * tables that it has changed through a type, and locks those.
  */
 extern List *capture_ddl_statement(const Node *statement, const List *changed);
 
-/* Before the index that is the table's replica identity is dropped. */
+/* Raises the error for DROP INDEX CONCURRENTLY on a captured table's replica identity. */
 extern void capture_ddl_refuse_index_drop(Oid table);
 
 #endif

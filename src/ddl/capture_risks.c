@@ -1,15 +1,14 @@
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 #include "catalog/capture_keys.h"
+#include "catalog/lookup.h"
 #include "ddl/capture_risks.h"
 #include "table/capture_rules.h"
 #include "store/captures.h"
@@ -25,8 +24,7 @@
 static bool
 may_be_stored_apart(const Description *member, const CaptureField *field)
 {
-	HeapTuple tuple = SearchSysCacheCopyAttName(member->table.oid, field->name);
-	const FormData_pg_attribute *column = tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
+	Form_pg_attribute column = lookup_column_named(member->table.oid, field->name);
 	int32 most;
 
 	if (!column || !field->is_sent || !field->can_be_absent ||

@@ -1,11 +1,14 @@
+/*
+ * DDL writes no row to the WAL, so after it a topic's records can differ from the table's rows.
+ * These warnings say when that is so, and what mends it.
+ */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/pg_attribute.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
+#include "catalog/lookup.h"
 #include "ddl/capture_warnings.h"
 #include "store/snapshot_jobs.h"
 #include "table/stored_json.h"
@@ -34,7 +37,10 @@ field_of(const Description *table, const char *name)
 	return at >= 0 ? list_nth(table->capture->fields, at) : NULL;
 }
 
-/* Without a schema, a wider integer or a longer string is written as before. */
+/*
+ * Whether the column's values give the same bytes as before. text and varchar always do. Integers
+ * of different widths do only in a format without a schema.
+ */
 static bool
 is_written_alike(const CaptureField *before, const CaptureField *after, bool has_schema)
 {
@@ -48,11 +54,16 @@ is_written_alike(const CaptureField *before, const CaptureField *after, bool has
 }
 
 static bool
+is_same_text(const char *a, const char *b)
+{
+	return bytes_equal(bytes_of(a), bytes_of(b));
+}
+
+static bool
 has_same_default(const CaptureField *a, const CaptureField *b)
 {
 	return a->not_null == b->not_null && a->computes_default == b->computes_default &&
-		   bytes_equal(bytes_of(a->default_text), bytes_of(b->default_text)) &&
-		   bytes_equal(bytes_of(a->labels), bytes_of(b->labels));
+		   is_same_text(a->default_text, b->default_text) && is_same_text(a->labels, b->labels);
 }
 
 static bool
@@ -91,12 +102,14 @@ keeps_key_bytes(const Description *old, const Description *current)
 	return true;
 }
 
-/* An expression that generates the column counts as its default. */
+/*
+ * Whether a new column has a value in the rows that exist. A generating expression counts as a
+ * default.
+ */
 static bool
 fills_itself(const Description *table, const char *name)
 {
-	HeapTuple tuple = SearchSysCacheCopyAttName(table->table.oid, name);
-	const FormData_pg_attribute *column = tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
+	Form_pg_attribute column = lookup_column_named(table->table.oid, name);
 
 	return column && (column->attnotnull || column->atthasdef || get_typdefault(column->atttypid));
 }
@@ -131,12 +144,6 @@ tell_of_lost_columns(const Description *old, const Description *current)
 				"the dropped column leaves the columns of the capture of table %s, so a column that takes its name is not sent",
 				description_name(current)),
 			errhint("To have it sent, add it to columns in pglsn_kafka.captures."));
-}
-
-static bool
-is_same_text(const char *a, const char *b)
-{
-	return bytes_equal(bytes_of(a), bytes_of(b));
 }
 
 static void

@@ -1,3 +1,8 @@
+/*
+ * A statement is seen in two ways. The extension's event triggers are the usual one. The hooks add
+ * the tables that the triggers do not name, and stand in where the server fires no trigger, as with
+ * event_triggers = off or in single-user mode. The hooks exist only if the library is preloaded.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"
@@ -38,7 +43,7 @@ PG_FUNCTION_INFO_V1(pglsn_kafka_on_sql_drop);
 typedef struct Statement
 {
 	List *relations; /* the OIDs of those that it made, changed or dropped; in TopMemoryContext */
-	List *unkeyed;	 /* those of them that lost the index of a key */
+	List *unkeyed;	 /* the captured tables among them that lost the index of a key */
 	bool followed;	 /* by the event trigger */
 } Statement;
 
@@ -90,8 +95,9 @@ recorded_in(Oid schema)
 }
 
 /*
- * Renaming a schema does not lock its tables, so a writer could put a row in the WAL under the old
- * name and commit it after the new one was announced.
+ * Renaming a schema locks none of its tables. A writer could put a row in the WAL under the old
+ * name, and commit it after the new name was recorded. So this locks out the writers of the
+ * schema's recorded tables, and starts over if another table was recorded while it waited.
  */
 static void
 follow_schema(const char *name)
@@ -115,7 +121,7 @@ follow_schema(const char *name)
 	tracking_follow(tables, TRACKING_DDL);
 }
 
-/* The views that a statement may change with no word to the hooks. */
+/* The views that a statement may change without the object access hook being called for them. */
 static List *
 redefined_views(const Node *statement)
 {
@@ -163,8 +169,8 @@ follow(const Node *statement, const List *changed)
 }
 
 /*
- * The TRIGGER privilege is enough to replace a trigger, and so to switch off one of ours, and to
- * make one that would pass for a superuser's.
+ * Guards the triggers on our own tables. The TRIGGER privilege would let a role replace one of
+ * ours, and so switch it off, or add one that server/sql.c would take for a superuser's.
  */
 static void
 protect_triggers(const Node *statement)
@@ -263,7 +269,10 @@ note(List **list, Oid relation)
 	MemoryContextSwitchTo(caller);
 }
 
-/* The event triggers name only the index, and with CONCURRENTLY come too late to refuse. */
+/*
+ * Notes the table if a captured table is losing the index of its key. The event triggers name only
+ * the index, and after DROP INDEX CONCURRENTLY they come too late to refuse.
+ */
 static void
 note_dropped_index(Oid index, const ObjectAccessDrop *drop)
 {
@@ -339,8 +348,10 @@ access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argu
 }
 
 /*
- * Somebody who disables the event triggers by name wants this DDL left alone. The relay then starts
- * again to compare, so that it does not pass over rows without a word.
+ * For DDL that no event trigger followed. If the server fires none, this follows it in their place.
+ * If somebody has disabled ours by name, they want the DDL left alone. Where that may lose rows,
+ * the relay is restarted, so that it compares its tables with the catalog and reports the
+ * difference.
  */
 static void
 catch_up(const Node *statement, List *relations)

@@ -1,6 +1,5 @@
 /*
- * Passes DDL on to ddl/tracking.c: from the extension's event triggers, and from hooks where
- * the server fires none, as with event_triggers = off.
+ * Finds out which tables a statement has changed, and passes them to ddl/tracking.h.
  */
 #ifndef PGLSN_DDL_HOOKS_H
 #define PGLSN_DDL_HOOKS_H

@@ -1,10 +1,13 @@
+/*
+ * A route names its table's columns, and applications name them too. So a route follows a column
+ * through a rename, unless another column then takes the old name: see follow_column().
+ */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/pg_attribute.h"
-#include "utils/syscache.h"
 
+#include "catalog/lookup.h"
 #include "ddl/route_ddl.h"
 #include "store/routes.h"
 #include "table/rules.h"
@@ -37,8 +40,9 @@ kept_name(const Description *old, const Description *current, char *name)
 }
 
 /*
- * The route that keeps a listed table relayed, or NULL if the list still does. A column that has a
- * standard name takes that role, even from one that was renamed to make way for it.
+ * For a table that was relayed by pglsn_kafka.tables alone: the route that keeps it relayed as
+ * before, or NULL if the list still does that. A column that has a standard name takes that role,
+ * even from a column that was renamed to make way for it.
  */
 static Route *
 follow_automatic(const Route *route, const Description *old, const Description *current,
@@ -56,7 +60,7 @@ follow_automatic(const Route *route, const Description *old, const Description *
 	{
 		char *name = new_name(old, current, route->columns[role]);
 
-		/* With its standard name and the wrong type it is left out, as in a new table. */
+		/* A column "headers" of the wrong type is left out, as it would be in a new table. */
 		if (standard->columns[role] || !name ||
 			(role == ROLE_HEADERS && strcmp(name, STANDARD_HEADERS) == 0))
 			continue;
@@ -70,8 +74,7 @@ follow_automatic(const Route *route, const Description *old, const Description *
 static bool
 fills_itself(const Description *table, int column)
 {
-	HeapTuple tuple = SearchSysCacheCopyAttNum(table->table.oid, (int16) (column + 1));
-	Form_pg_attribute attribute = tuple ? (Form_pg_attribute) GETSTRUCT(tuple) : NULL;
+	Form_pg_attribute attribute = lookup_column(table->table.oid, column + 1);
 
 	return attribute && (attribute->atthasdef || attribute->attidentity);
 }
@@ -92,7 +95,10 @@ typedef struct Reference
 	bool is_payload;
 } Reference;
 
-/* The former name of the reference that this change gave to another column, or NULL. */
+/*
+ * A name that the reference's column once had, and that this change gives to another column; or
+ * NULL.
+ */
 static const FormerName *
 find_taken_name(const Reference *reference)
 {
@@ -136,7 +142,9 @@ remember(const Reference *reference, char *name, uint64 transaction)
 	reference->current->former_names = lappend(reference->current->former_names, former);
 }
 
-/* Returns the new name of the reference's column. */
+/*
+ * Keeps the reference on its column, remembers the column's former names, and returns its name now.
+ */
 static char *
 stay(const Reference *reference)
 {
@@ -159,6 +167,7 @@ stay(const Reference *reference)
 	return kept;
 }
 
+/* Moves the reference to the column that now has `name`. */
 static char *
 move(const Reference *reference, char *name, Route *route)
 {
@@ -173,12 +182,19 @@ move(const Reference *reference, char *name, Route *route)
 }
 
 /*
- * Returns the name that the reference has after the change.
+ * Returns the name that the reference has after the change. A migration that replaces a column goes
+ * like this:
  *
- * When a column takes a former name, the application may write either. One that is renamed into the
- * name is most likely a replacement, so the route moves. One that is added may be anything, so the
- * route stays. A wrong guess about the payload would send tombstones, so the other column stands in
- * for it: always after a move, and otherwise if the migration that freed the name also filled it.
+ *   ADD body_new;  RENAME body TO body_old;    the route follows, to body_old
+ *   RENAME body_new TO body;                   the route moves back, to the new body
+ *
+ * A column that is renamed into a former name is most likely a replacement, so the route moves. One
+ * that is added under that name may be anything, so the route stays.
+ *
+ * The application may write either column, and a wrong guess about the payload would send
+ * tombstones. So the other column becomes the route's stand_in, which is sent where the payload is
+ * NULL. That happens after every move, and for an added column if the same transaction freed the
+ * name and the column has no default.
  */
 static char *
 follow_column(const Reference *reference, Route *route)
@@ -215,7 +231,7 @@ follow_columns(const Description *old, Description *current, Route *route)
 		*name = follow_column(&reference, route);
 	}
 
-	/* One that has a role of its own, as when two columns trade names, is no payload. */
+	/* A column with a role of its own, as when two columns trade names, cannot stand in. */
 	foreach(cell, places)
 		if (route->stand_in && strcmp(route->stand_in, *(char **) lfirst(cell)) == 0)
 			route->stand_in = NULL;
@@ -243,7 +259,10 @@ follow_route(const Description *old, Description *current, const List *patterns)
 	return route;
 }
 
-/* A view that is made again in one transaction is meant to go on, so that is refused. */
+/*
+ * Warns that the table cannot take the route that waits for its name. If a view is dropped and made
+ * again in one transaction, it is surely meant to stay relayed, so that is an error.
+ */
 static void
 tell_of_missing_column(const Description *table, const char *column)
 {
@@ -277,31 +296,44 @@ tell_of_last_view(const Description *view)
 				errhint("Send them with pglsn_kafka.backfill()."));
 }
 
+static bool
+is_for_kind_of(const Route *route, const Description *table)
+{
+	return route && route->of_view == (table->query != NULL);
+}
+
+bool
+route_ddl_would_inherit(const Description *heir, Route *route)
+{
+	return is_for_kind_of(route, heir) && !heir->route &&
+		   !route_missing_column(route, heir->columns, heir->column_count);
+}
+
 /* Gives a table the route of the last one to have its name, once it has the columns for it. */
 static void
 inherit_route(Description *table)
 {
 	Route *route = routes_read_vacant(&table->table);
-	ListCell *cell;
 
-	if (!route || route->of_view != (table->query != NULL))
+	if (!is_for_kind_of(route, table))
 		return;
-	if (!table->route)
+	if (route_ddl_would_inherit(table, route))
 	{
-		foreach(cell, route_references(route))
-			if (!description_column(table, *(char **) lfirst(cell)))
-			{
-				tell_of_missing_column(table, *(char **) lfirst(cell));
-				return;
-			}
 		if (table->query)
 			tell_of_last_view(table);
 		table->route = route;
 	}
-	routes_remove_vacant(&table->table);
+	if (table->route)
+		routes_remove_vacant(&table->table);
+	else
+		tell_of_missing_column(table,
+							   route_missing_column(route, table->columns, table->column_count));
 }
 
-/* A view's columns are chosen for its records, so the standard ones need not be named. */
+/*
+ * A view's columns are made for its records, so "key" and "headers" take their roles without being
+ * named.
+ */
 static void
 complete_for_view(Route *route, const Description *view)
 {

@@ -13,6 +13,9 @@
  */
 extern void route_ddl_update(const Description *old, Description *current, const List *patterns);
 
+/* Whether a table that takes another's name would get its route, which may be NULL. */
+extern bool route_ddl_would_inherit(const Description *heir, Route *route);
+
 /* Keeps the route of a table that was dropped for the next to have its name. */
 extern void route_ddl_drop(const Description *old);
 

@@ -1,15 +1,16 @@
+/*
+ * Visits each table that a statement has changed, and from there its partitions and the views on
+ * it. Throughout ddl/, `old` is the table as last recorded and `current` is the table as the
+ * catalog has it; either is NULL if there is none.
+ */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
-#include "storage/bufmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
 
 #include "catalog/lookup.h"
 #include "ddl/capture_ddl.h"
@@ -85,7 +86,7 @@ tracking_uses_wal2json(void)
 	const SharedRelay *relay;
 	char decoder[NAMEDATALEN] = "";
 
-	/* An existing slot keeps its own, whatever the setting says. */
+	/* A slot that exists keeps its plugin, whatever the setting says now. */
 	if (shared)
 	{
 		shared_lock(LW_SHARED);
@@ -103,6 +104,7 @@ has_rows(Oid table)
 	return lookup_have_pages(find_all_inheritors(table, AccessShareLock, NULL));
 }
 
+/* Tells the statement's author of rows that will not be sent. */
 static void
 announce(const Description *old, const Description *current, bool attached, const List *patterns)
 {
@@ -161,7 +163,9 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 
 static void follow(const Tracking *tracking, Oid table, Occasion occasion);
 
-/* After a change to the table all need a look; otherwise only those that came or went. */
+/*
+ * If the table has changed, each child may have too. Otherwise only those that came or went have.
+ */
 static void
 follow_children(const Tracking *tracking, Oid table, bool changed)
 {
@@ -177,7 +181,9 @@ follow_children(const Tracking *tracking, Oid table, bool changed)
 		follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
 }
 
-/* jsonb has put the recorded one's members in an order of its own. */
+/*
+ * Compares as jsonb, which has put the members of the recorded description in an order of its own.
+ */
 static bool
 is_same(const Description *old, const Description *current)
 {
@@ -186,7 +192,11 @@ is_same(const Description *old, const Description *current)
 		DirectFunctionCall1(jsonb_in, CStringGetDatum(description_print(current)))));
 }
 
-/* A rename of the schema cannot see a table that is only about to be recorded in it. */
+/*
+ * Describes the table, under its schema's lock if it is about to be recorded in that schema for the
+ * first time. A concurrent ALTER SCHEMA ... RENAME would not find our uncommitted record, and the
+ * table would stay recorded under the schema's old name.
+ */
 static Description *
 describe_for_recording(Oid table, const Description *old, Occasion occasion)
 {
@@ -210,7 +220,10 @@ may_have_children(Oid table)
 	return form && form->relhassubclass;
 }
 
-/* A child can be an outbox by itself, and its columns change with its parent's. */
+/*
+ * For a table that cannot be relayed itself. A child of it may be an outbox, and the child's
+ * columns change with the parent's.
+ */
 static void
 follow_below_bystander(const Tracking *tracking, Oid table)
 {
@@ -267,7 +280,9 @@ follow_view(const Tracking *tracking, const Description *old, Description *view)
 	if (old ? is_same(old, view) : !rules_could_be_relayed(view, sources_recorded))
 		return;
 
-	/* wal2json gives only a partition's name, so the table and all below it are recorded too. */
+	/*
+	 * wal2json names only a row's partition, so the view's table and all below it are recorded too.
+	 */
 	if (!sources_recorded(table))
 	{
 		if (!view_ddl_hold_table(view, tracking->patterns))
@@ -304,7 +319,7 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 		if (!current->query)
 			capture_ddl_update(old, current, tracking->cause);
 
-		/* Whoever gives the route anew has seen the columns as they are. */
+		/* Whoever sets the route has seen the columns as they are, so their former names can go. */
 		if (tracking->cause == TRACKING_ROUTE)
 			description_take_past(current, NULL);
 		if (current->query)
@@ -324,7 +339,7 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 	MemoryContextDelete(context);
 }
 
-/* A partition is judged by its captured table as that is recorded. */
+/* Puts captured tables first, since a partition is checked against its captured table's record. */
 static List *
 captured_first(const List *tables)
 {

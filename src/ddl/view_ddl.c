@@ -1,3 +1,7 @@
+/*
+ * The server does not tell of a view when its table's column or an enum's label is renamed, though
+ * the view's recorded text has both. So these functions find the views that such DDL concerns.
+ */
 #include "postgres.h"
 
 #include "access/table.h"
@@ -39,7 +43,11 @@ view_ddl_lock(Oid relation)
 	lock_what_it_reads(sources_describe(relation));
 }
 
-/* A dump must restore whatever the list names. */
+/*
+ * Whether DDL must be refused if it leaves the view unfit to relay. That holds for a view with a
+ * route of its own. It holds for a listed view too, unless its table is relayed in its place, or a
+ * dump is being restored, which must succeed whatever the list names.
+ */
 static bool
 must_be_relayed(const Description *old, const Description *view, const List *patterns,
 				TrackingCause cause)
@@ -57,7 +65,10 @@ view_ddl_admit(const Description *old, const Description *view, const List *patt
 {
 	const ViewQuery *query = view->query;
 
-	/* Whoever gives it a route may read its table. A dump has yet to restore the owner's rights. */
+	/*
+	 * The owner's rights do not count when a route is set. add_route() has checked that its caller
+	 * may read the table, and a dump restores routes before it restores grants.
+	 */
 	if (!query->problem || (query->lacks_rights && cause == TRACKING_ROUTE && view->route))
 		return true;
 	if (must_be_relayed(old, view, patterns, cause))
@@ -75,6 +86,10 @@ view_ddl_admit(const Description *old, const Description *view, const List *patt
 	return false;
 }
 
+/*
+ * Locks the table and all below it against new partitions. False if that needs a wait, without
+ * `wait`.
+ */
 static bool
 hold(Oid table, bool wait)
 {
@@ -179,8 +194,9 @@ view_ddl_table(const Description *old, const Description *table, const List *pat
 }
 
 /*
- * The rename locks no table. A writer could put a row in the WAL under the old label, and commit it
- * after the view had the new one.
+ * Renaming a label locks no table. A writer could put a row in the WAL under the old label, and
+ * commit it after the view was recorded with the new one. So this locks out the writers of the
+ * relayed views' tables, and starts over if it finds more views once it has the locks.
  */
 List *
 view_ddl_enum(Oid type, const List *patterns)

@@ -17,21 +17,32 @@
 #define VIEW_PASSED_OVER_HINT                                                                      \
 	"To relay both, call pglsn_kafka.add_route() for the view. Otherwise take it out of pglsn_kafka.tables."
 
-/* Call it before the relation or its record is read. It does nothing unless that is a view. */
+/*
+ * If the relation is or was a view, takes the locks that its record depends on. Call it before
+ * reading the relation or its record.
+ */
 extern void view_ddl_lock(Oid relation);
 
-/* Whether the view can be recorded. Raises an error if it cannot, and must be. */
+/*
+ * Whether the view can be relayed as it stands, and so is to be recorded. Raises an error if it
+ * cannot, and its route or the list demands that it be.
+ */
 extern bool view_ddl_admit(const Description *old, const Description *view, const List *patterns,
 						   TrackingCause cause);
 
-/* Keeps new partitions out of its table. For a view that is not relayed it fails and does not wait.
+/*
+ * Keeps new partitions out of the view's table. Only for a relayed view does it wait for the locks;
+ * for any other it returns false if one is busy.
  */
 extern bool view_ddl_hold_table(const Description *view, const List *patterns);
 
-/* Call it before a change to the view is recorded. */
+/*
+ * Call it before a change to the view is recorded. Raises an error if the relay could not run the
+ * view.
+ */
 extern void view_ddl_prepare(const Description *view, const List *patterns);
 
-/* Warns that its table's rows are no longer sent through it. */
+/* For a view that was dropped: warns that its table's rows are no longer sent through it. */
 extern void view_ddl_drop(const Description *old, const List *patterns);
 
 /*

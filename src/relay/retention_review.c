@@ -1,6 +1,10 @@
+/*
+ * Runs in the relay. A term is `approved` for the worker only once the relay has recorded any gap
+ * at its start. Before that, the relay's position may lie beyond rows that nobody has read, while
+ * the stop for them is yet to be written.
+ */
 #include "postgres.h"
 
-#include "storage/lmgr.h"
 #include "utils/memutils.h"
 
 #include "catalog/lookup.h"
@@ -11,7 +15,10 @@
 #include "server/encoding.h"
 #include "server/sql.h"
 
-/* Sessions say when they commit a change, but not after PREPARE TRANSACTION. */
+/*
+ * A session tells the relay when it commits a change, but COMMIT PREPARED does not. So the relay
+ * also looks by itself, this often.
+ */
 #define UNASKED_US SECONDS(10)
 #define LOCKED_OUT_US MILLISECONDS(200)
 
@@ -55,7 +62,7 @@ retention_review_approve(void)
 	retention_review_refresh();
 }
 
-/* The counters of a table that was listed before go on. */
+/* Replaces the list in shared memory. A table that was in it before keeps its counters. */
 static void
 publish(const List *retentions)
 {
@@ -93,15 +100,6 @@ publish(const List *retentions)
 	shared_wake(worker);
 }
 
-/* False too if the extension has been dropped. */
-static bool
-try_lock(const char *name)
-{
-	Oid table = sql_own_table(name);
-
-	return OidIsValid(table) && ConditionalLockRelationOid(table, AccessShareLock);
-}
-
 void
 retention_review_refresh(void)
 {
@@ -113,7 +111,7 @@ retention_review_refresh(void)
 	review.changes = worker_control()->retention_changed;
 	review.due = now + LOCKED_OUT_US;
 	caller = begin();
-	if (try_lock("retention") && try_lock("retention_state"))
+	if (sql_try_lock_own_table("retention") && sql_try_lock_own_table("retention_state"))
 	{
 		publish(retention_list());
 		review.due = now + UNASKED_US;

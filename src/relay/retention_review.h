@@ -8,10 +8,14 @@
 /* Stops every term. Call it before anything records that the stream goes on beyond the gap. */
 extern void retention_review_gap(const char *reason);
 
-/* Call it once any gap is recorded, before the stream is read. */
+/*
+ * Lets the worker act on the live terms. Call it once any gap is recorded, before the stream is
+ * read.
+ */
 extern void retention_review_approve(void);
 
-/* Cheap, and waits for no lock. The worker gets no table until retention_review_approve() has run.
+/*
+ * For each turn of the relay: lists the terms again if they may have changed. It waits for no lock.
  */
 extern void retention_review_refresh(void);
 

@@ -1,6 +1,7 @@
 /*
- * The worker and the HTTP worker do not look for policies in our tables. The relay copies the terms
- * to shared memory for them, and the worker adds its progress there.
+ * Puts a table's state together from its term in our tables, its relay's state, and the worker's
+ * progress in shared memory. The HTTP worker connects to no database, so for metrics shared memory
+ * alone must do.
  */
 #include "postgres.h"
 

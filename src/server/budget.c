@@ -142,7 +142,10 @@ watched_alloc(COMPAT_ALLOC_PARAMETERS)
 	return plain_methods->alloc(COMPAT_ALLOC_ARGUMENTS);
 }
 
-/* Stopping here, one tick before the timer would, keeps the timer from stopping malloc() itself. */
+/*
+ * Called before ICU uses the heap. Once the timer has begun to count quiet ticks, the work is
+ * stopped here, since the signal handler must not raise its error inside malloc().
+ */
 static void
 check_icu_request(size_t size)
 {
@@ -150,7 +153,10 @@ check_icu_request(size_t size)
 		check_request(size);
 }
 
-/* The context keeps these methods. Outside of a budget they are the same as its own. */
+/*
+ * Routes the context's allocations through watched_alloc(), for good. Outside of a budget that
+ * behaves as the plain method does.
+ */
 static void
 watch(MemoryContext context)
 {

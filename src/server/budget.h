@@ -41,12 +41,15 @@ typedef enum Overrun
 extern void budget_begin(Budget budget);
 
 /*
- * If the work has finished in spite of an overrun, its result is good. A cancel that came during
- * work that overran is pending afterwards. It may be called again.
+ * Returns which limit was overrun, if any. If the work has finished in spite of that, its result is
+ * good. A query cancel that came meanwhile is still pending afterwards. A second call is harmless.
  */
 extern Overrun budget_end(void);
 
-/* Grows by one for each tick of CPU time, for as long as budgets are in steady use. */
+/*
+ * Grows by one for each tick of CPU time. The timer stops after a tick in which no budget was
+ * begun.
+ */
 extern unsigned budget_ticks(void);
 
 /* The process's private resident memory, or 0 if the kernel does not say. */

@@ -1,3 +1,7 @@
+/*
+ * Each function has one body for each range of versions. Where an older version lacks a feature,
+ * the function answers as a newer one would with that feature unused.
+ */
 #include "postgres.h"
 
 #include "access/xlog.h"

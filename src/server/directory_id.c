@@ -1,3 +1,6 @@
+/*
+ * Asks the file system for a directory's time of creation and its inode number.
+ */
 #include "postgres.h"
 
 #include <fcntl.h>

@@ -1,3 +1,7 @@
+/*
+ * Calls the server's conversion functions directly, in their mode that stops at a bad character and
+ * raises no error. They are looked up once, so converting needs no transaction.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"
@@ -31,7 +35,7 @@ struct RemoteEncoding
 static Recoder *to_utf8;
 static Recoder *from_utf8;
 
-/* It needs a transaction, and is NULL if no text would change. */
+/* NULL if no text would change. Needs a transaction. */
 static Recoder *
 find_recoder(int from, int to)
 {

@@ -1,3 +1,7 @@
+/*
+ * A session's own settings must not change a record: the same row gives the same bytes whether the
+ * relay prints it, or backfill() does in a session with another TimeZone.
+ */
 #include "postgres.h"
 
 #include <locale.h>
@@ -53,7 +57,10 @@ fixed_settings_push_for_rows(bool for_views)
 	return level;
 }
 
-/* Money is only set, and not overridden, so that RESET's value goes on following reloads. */
+/*
+ * lc_monetary is set like a session's SET, and not overridden. Its reset value then goes on
+ * following reloads, and fixed_settings_money_decimals() reads that.
+ */
 static void
 pin(const char *const settings[][2])
 {

@@ -1,3 +1,6 @@
+/*
+ * Gives ICU our own allocation functions, which pass each request on to the C library.
+ */
 #include "postgres.h"
 
 #include <dlfcn.h>

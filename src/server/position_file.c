@@ -1,3 +1,7 @@
+/*
+ * The position and the identity fit one disk sector, so the file is overwritten in place, with one
+ * write and one sync. Numbers are big-endian.
+ */
 #include "postgres.h"
 
 #include <fcntl.h>
@@ -17,7 +21,7 @@
 #define IDENTITY_VERSION 1
 #define IDENTITY_OFFSET 256
 
-/* The file fits one disk sector, so it is overwritten in place, whole or not at all. */
+/* One disk sector, which is written whole or not at all. */
 #define MOST_BYTES 512
 
 static uint32
@@ -65,7 +69,7 @@ unpack_identity(Bytes sector)
 	return unpack_uint32(&in) == expected && !in.failed ? identity : (Identity){0};
 }
 
-/* Adds it to a packed position. */
+/* Appends the identity to a packed position. */
 static void
 pack_identity(const Identity *identity, StringInfo out)
 {
@@ -189,7 +193,7 @@ appendix_checksum(const PositionFile *file, Bytes appendix)
 	StringInfoData position;
 	pg_crc32c crc;
 
-	/* With its own checksum at its end, every position would give the same result. */
+	/* Leave out the position's own checksum: the CRC of data followed by its CRC is a constant. */
 	pack(file, &position);
 	INIT_CRC32C(crc);
 	COMP_CRC32C(crc, position.data, position.len - sizeof(uint32));

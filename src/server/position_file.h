@@ -1,17 +1,24 @@
 /*
  * How far this server's relay has delivered, in $PGDATA/pglsn_kafka/<database oid>.
  *
- * The file is written before each confirmation, so a slot that stands beyond it was moved by
- * someone else. It also outlasts a restart, which a slot's own position may not. It is a file and
- * not a row because writing a row would give the relay more WAL to confirm, without end.
+ * A slot does not say who moved it, and its position may fall back after a crash. So the relay
+ * writes each position to this file, durably, before it confirms that position to the slot. The
+ * invariant: unless someone else has moved the slot, it is never beyond the file. For example:
  *
- * Version 2 is for a remote server's slot, and has the last three members too.
+ *   1. The relay has delivered up to 500. It writes 500 here, and then confirms 500.
+ *   2. The server crashes, and the slot is back at 300. The next relay skips to 500.
+ *   3. While no relay runs, someone advances the slot to 900. The next relay finds it beyond
+ *      the file, and blocks: the events between 500 and 900 were never sent.
  *
- * The Identity begins at byte 256, with a version and a checksum of its own, so the position is as
- * 0.1.0 and 0.2.0 wrote it. Their files have no Identity, which then reads as all zeros.
+ * It is a file and not a row, because writing a row would give the relay more WAL to confirm,
+ * without end. Its layout:
  *
- * Those two fill the first sector. An appendix may follow: its length 32, its bytes, and a
- * checksum of the position and those, so that it holds only until the position changes.
+ *   byte 0     the position and its checksum. Version 2, for a remote server's slot, adds the
+ *              three members from `remote` on.
+ *   byte 256   the Identity, with a version and a checksum of its own. The files of 0.1.0 and
+ *              0.2.0 have none, which reads as all zeros.
+ *   byte 512   an optional appendix: a 32-bit length, its bytes, and a checksum of those and of
+ *              the position, so that it holds only until the position changes.
  */
 #ifndef PGLSN_SERVER_POSITION_FILE_H
 #define PGLSN_SERVER_POSITION_FILE_H
@@ -66,10 +73,13 @@ extern void position_file_write(const PositionFile *file);
 /* Of the directory that holds the files now, which is made if it is missing. */
 extern DirectoryId position_file_directory(void);
 
-/* Null unless there is one for this very position. */
+/* NULL_BYTES unless the file has an appendix that was written for this very position. */
 extern Bytes position_file_read_appendix(const PositionFile *file);
 
-/* Neither durable nor sure to succeed, so only for what may be lost. Null removes it. */
+/*
+ * The write is not durable and may fail, so use it only for what may be lost. NULL_BYTES removes
+ * the appendix.
+ */
 extern void position_file_write_appendix(const PositionFile *file, Bytes appendix);
 
 extern void position_file_remove(Oid database);

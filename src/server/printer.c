@@ -1,22 +1,103 @@
+/*
+ * Most values are printed by their output function and measured afterwards. One whose text could be
+ * far larger than its stored form is measured first where that is possible, and printed under a
+ * budget.
+ */
 #include "postgres.h"
 
 #include "access/detoast.h"
 #include "access/transam.h"
 #include "access/xact.h"
 #include "catalog/pg_type.h"
+#include "utils/array.h"
+#include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 
 #include "server/budget.h"
 #include "server/compat.h"
 #include "server/printer.h"
-#include "server/text_size.h"
+#include "server/sql.h"
 
 /* An output function holds the text twice, and the value once or taken apart. */
 #define BYTES_FOR_ANY_VALUE (64 * 1024 * 1024)
 #define BYTES_PER_CHARACTER 2
 #define BYTES_PER_STORED_BYTE 20
+
+/*
+ * No stored byte of a type without fields gives more characters than this. Among built-in types
+ * only numeric is far longer as text: 1e131071 has 8 bytes and prints as 131,072. So a jsonb or an
+ * array of 8,000 such numbers, which compresses to 2 kB, prints as more than the 1 GB that
+ * PostgreSQL can hold.
+ */
+#define MOST_GROWTH 32768
+
+/*
+ * The server does not export a numeric's layout, but pg_upgrade depends on it staying as it is. The
+ * long form starts with two bits of sign and 14 of scale, and then has the weight in base 10,000.
+ * The short form and the special values set the top bit, and print as 320 characters at most.
+ */
+#define NUMERIC_IS_NOT_LONG 0x8000
+#define NUMERIC_SCALE_BITS 0x3FFF
+#define DIGITS_PER_WEIGHT 4
+
+static size_t
+digits_of_numeric(const void *numeric)
+{
+	uint16 header;
+	int16 weight;
+
+	memcpy(&header, VARDATA_ANY(numeric), sizeof(header));
+	if (header & NUMERIC_IS_NOT_LONG)
+		return 1;
+	memcpy(&weight, VARDATA_ANY(numeric) + sizeof(header), sizeof(weight));
+	return (size_t) (Max(weight, 0) * DIGITS_PER_WEIGHT + (header & NUMERIC_SCALE_BITS));
+}
+
+static size_t
+digits_of_jsonb(Datum jsonb)
+{
+	JsonbIterator *iterator = JsonbIteratorInit(&DatumGetJsonbP(jsonb)->root);
+	JsonbIteratorToken token;
+	JsonbValue value;
+	size_t digits = 0;
+
+	while ((token = JsonbIteratorNext(&iterator, &value, false)) != WJB_DONE)
+		if ((token == WJB_ELEM || token == WJB_VALUE) && value.type == jbvNumeric)
+			digits += digits_of_numeric(value.val.numeric);
+	return digits;
+}
+
+static size_t
+digits_of_array(ArrayType *array)
+{
+	ArrayIterator iterator = array_create_iterator(array, 0, NULL);
+	size_t digits = 0;
+	Datum element;
+	bool is_null;
+
+	while (array_iterate(iterator, &element, &is_null))
+		if (!is_null)
+			digits += ARR_ELEMTYPE(array) == JSONBOID ? digits_of_jsonb(element)
+													  : digits_of_numeric(DatumGetPointer(element));
+	return digits;
+}
+
+static bool
+holds_numerics(Oid type)
+{
+	return type == JSONBOID || type == JSONBARRAYOID || type == NUMERICARRAYOID;
+}
+
+/*
+ * How many digits the numerics in a detoasted value print as, which its text is at least as long
+ * as.
+ */
+static size_t
+digits_of_numerics(Oid type, Datum value)
+{
+	return type == JSONBOID ? digits_of_jsonb(value) : digits_of_array(DatumGetArrayTypeP(value));
+}
 
 /*
  * The stored size of such a value says nothing of its text. Its fields may be compressed, and each
@@ -71,30 +152,25 @@ means_too_long(int code)
 static Bytes
 print_on_budget(Printer *printer, Datum datum, size_t bytes)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
+	Subtransaction sub = sql_sub_begin();
 	const char *volatile text = NULL;
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
 	PG_TRY();
 	{
 		budget_begin((Budget){.bytes = bytes});
 		text = printer_print(printer, datum).data;
 		budget_end();
-		ReleaseCurrentSubTransaction();
+		sql_sub_end(sub, true);
 	}
 	PG_CATCH();
 	{
 		if (budget_end() == OVERRUN_NONE && !means_too_long(geterrcode()))
 			PG_RE_THROW();
-		MemoryContextSwitchTo(context);
 		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
+		sql_sub_end(sub, false);
 	}
 	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
+
 	return bytes_of(text);
 }
 
@@ -108,8 +184,7 @@ print_doubtful(Printer *printer, Datum datum, size_t stored_size, size_t room)
 
 	MemoryContextSwitchTo(context);
 	datum = PointerGetDatum(PG_DETOAST_DATUM(datum));
-	if (!text_size_holds_numerics(printer->type) ||
-		text_size_of_numerics(printer->type, datum) <= room)
+	if (!holds_numerics(printer->type) || digits_of_numerics(printer->type, datum) <= room)
 		text = print_on_budget(printer, datum,
 							   BYTES_FOR_ANY_VALUE + BYTES_PER_CHARACTER * room +
 								   BYTES_PER_STORED_BYTE * stored_size);
@@ -128,7 +203,7 @@ printer_print_within(Printer *printer, Datum datum, TextRoom *room)
 
 	if (printer->stored)
 		text = size <= room->left ? printer_print(printer, datum) : NULL_BYTES;
-	else if (printer->is_nested || size > room->left / TEXT_SIZE_MOST_GROWTH)
+	else if (printer->is_nested || size > room->left / MOST_GROWTH)
 		text = print_doubtful(printer, datum, size, room->left);
 	else
 		text = printer_print(printer, datum);
@@ -144,5 +219,5 @@ printer_print_within(Printer *printer, Datum datum, TextRoom *room)
 bool
 printer_may_explode(const Printer *printer)
 {
-	return printer->is_nested || text_size_holds_numerics(printer->type);
+	return printer->is_nested || holds_numerics(printer->type);
 }

@@ -1,3 +1,7 @@
+/*
+ * Unlike server/encoding.c, this needs no setup, and checks even text that claims to be UTF-8:
+ * shared memory has names from databases of any encoding.
+ */
 #include "postgres.h"
 
 #include "catalog/namespace.h"

@@ -1,3 +1,7 @@
+/*
+ * Sessions poll for the relay's answers, every few milliseconds. The relay therefore need not know
+ * who is waiting, and a session that is cancelled leaves nothing to clean up.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"

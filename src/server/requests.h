@@ -1,5 +1,7 @@
 /*
- * How a session asks things of this database's relay, and waits for them.
+ * How a session asks things of its database's relay, and waits for them. A request is a counter in
+ * the relay's RelayControl (server/shared.h), so it survives the relay's exit, and the next relay
+ * serves it.
  */
 #ifndef PGLSN_SERVER_REQUESTS_H
 #define PGLSN_SERVER_REQUESTS_H
@@ -7,7 +9,7 @@
 #include "common/clock.h"
 #include "server/shared.h"
 
-/* What a session needs to know of a relay's entry. */
+/* A copy of what a session needs from a relay's entry in shared memory. */
 typedef struct RelaySummary
 {
 	RelayState state;
@@ -24,12 +26,12 @@ typedef struct RelaySummary
 extern bool requests_read(RelaySummary *summary);
 extern bool requests_read_of(Oid database, RelaySummary *summary);
 
-/* The same, but that raises an error with the fix, as does a standby. */
+/* The same, but raises an error with the fix if there is no relay, or if this is a standby. */
 extern void requests_read_or_fail(RelaySummary *summary);
 
 #define ANSWER_TIMEOUT_MS 30000
 
-/* The same again, once pending reloads have been applied. */
+/* As requests_read_or_fail(), once the launcher has applied every reload so far. */
 extern void requests_find_relay(RelaySummary *summary);
 
 /*
@@ -50,8 +52,8 @@ extern bool requests_pause(Instant deadline);
 extern Instant requests_deadline(int milliseconds);
 
 /*
- * A place in the remote server's WAL after every commit so far. The relay finds it, once it has
- * also looked at the tables there; so it is invalid if the relay has not by the deadline.
+ * A position in the remote server's WAL after every commit so far. The relay finds it, and reviews
+ * the tables there before it answers. Invalid if it has not answered by the deadline.
  */
 extern XLogRecPtr requests_remote_horizon(Instant deadline);
 
@@ -62,6 +64,7 @@ typedef enum AfterCommit
 	AFTER_COMMIT_COUNT_LETTERS = 4
 } AfterCommit;
 
+/* Has the relay do this when the transaction ends. It restarts only after a commit. */
 extern void requests_after_commit(AfterCommit action);
 
 /* Keeps one database's relay stopped until this transaction ends. */

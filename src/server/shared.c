@@ -1,3 +1,7 @@
+/*
+ * Sets up the shared memory when the server starts. Its size is fixed by max_worker_processes,
+ * since each relay is a background worker.
+ */
 #include "postgres.h"
 
 #include "miscadmin.h"
@@ -17,7 +21,6 @@ SharedState *shared;
 
 static shmem_startup_hook_type previous_startup_hook;
 
-/* Each relay is a background worker, so there cannot be more of them. */
 static int
 capacity(void)
 {

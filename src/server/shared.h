@@ -1,10 +1,19 @@
 /*
- * What the launcher, the relays, the HTTP worker and SQL sessions share: one entry a database.
+ * What the launcher, the relays, the other workers and SQL sessions share: one entry for each
+ * database. A relay exits at every error, so whatever must outlast one, or be shown while none
+ * runs, is here. RelayStatus is what a relay tells others, and RelayControl is what others ask of
+ * it.
  *
- * Locking: one LWLock covers everything. Hold it only to copy values in or out; nothing that waits
- * or can raise an error runs under it. Only the launcher assigns and frees entries, and it frees
- * one only after its relay has exited, so a relay may keep a pointer to its own. Everyone else
- * looks the entry up anew each time that they take the lock.
+ * One LWLock covers everything. Hold it only to copy values in or out: nothing that waits or can
+ * raise an error runs under it. Only the launcher assigns and frees entries, and it frees one only
+ * after its relay has exited, so a relay may keep a pointer to its own. Everyone else looks the
+ * entry up anew each time that they take the lock.
+ *
+ * A Request is a pair of counters, so any number of sessions can ask, and none is missed:
+ *
+ *   1. A session raises skip.asked from 4 to 5, keeps 5 as its ticket, and wakes the relay.
+ *   2. The relay exits before it has looked. Its successor finds asked > done.
+ *   3. That relay skips the event, and sets done to 5. The session, which polls, returns.
  */
 #ifndef PGLSN_SERVER_SHARED_H
 #define PGLSN_SERVER_SHARED_H
@@ -79,14 +88,14 @@ typedef struct RetentionProgress
 	char problem[SHARED_PROBLEM_SIZE];
 } RetentionProgress;
 
-/* A table that has retention, as the relay last found it; see store/retention.h. */
+/* A table that has retention, as the relay last found it; see retention/retention.h. */
 typedef struct RetentionStatus
 {
 	Oid source;
 	uint64 term;
 	char table[4 * NAMEDATALEN + 2]; /* qualified and quoted */
 	bool stopped;
-	bool approved; /* a relay that reads has found that it takes the table's rows */
+	bool approved; /* the term is live, and the relay has recorded any gap */
 	RetentionProgress progress;
 } RetentionStatus;
 
@@ -262,7 +271,7 @@ extern void shared_unlock(void);
 /* The entry of a database, or NULL. The caller holds the lock. */
 extern SharedRelay *shared_find(Oid database);
 
-/* These two take a copy, or the entry's own status under the lock. */
+/* For these two, pass a copy of the status, or the entry's own while holding the lock. */
 extern RetentionStatus *shared_find_retention(RelayStatus *status, Oid source);
 extern bool shared_wants_retention(const RelayStatus *status);
 

@@ -1,3 +1,6 @@
+/*
+ * Works on the slots in shared memory, so that it needs no SQL and, for reading, no database.
+ */
 #include "postgres.h"
 
 #include "common/hashfn.h"
@@ -52,7 +55,10 @@ slot_try_drop(const char *name)
 	return true;
 }
 
-/* The server writes a slot whose restart_lsn moves. Any other it writes only if that is dirty. */
+/*
+ * The server saves a slot when its restart_lsn moves. Marking it dirty has the next checkpoint save
+ * a position that moved alone.
+ */
 void
 slot_confirm_own(XLogRecPtr lsn)
 {

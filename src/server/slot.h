@@ -39,10 +39,10 @@ extern void slot_change_plugin(const char *name, const char *plugin);
 #define SLOT_PLUGIN_SETTING "output_plugin_libraries"
 extern char *slot_plugins_with(const char *plugin);
 
-/* Raises an error unless that plugin can be loaded. The remark goes at the end of the hint. */
+/* Raises an error unless wal2json can be loaded. The remark goes at the end of the hint. */
 extern void slot_require_wal2json(const char *remark);
 
-/* Allows it for the rest of this worker's life. */
+/* Adds the plugin to SLOT_PLUGIN_SETTING, for the rest of this worker's life. */
 extern void slot_allow_plugin(const char *plugin);
 
 /* A legal name for a new slot of this database that no other database's slot has. */

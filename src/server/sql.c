@@ -1,3 +1,7 @@
+/*
+ * Our statements run as a superuser, and so does any trigger that they fire. Much of this file
+ * decides whether the triggers on one of our tables are safe to fire.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -45,9 +49,11 @@ is_open_to_triggers(Oid table)
 }
 
 /*
- * Another role could borrow a superuser's function on 0.1.0. A built-in one fails where it does not
- * belong, and any that runs before a row is written can drop or change that row. Only for a dead
- * letter is the result checked.
+ * Whether a trigger with a superuser's function could still do harm. Release 0.1.0 let any role
+ * with TRIGGER attach such a function. A built-in function fails on a table that it was not made
+ * for, and a BEFORE ROW trigger can drop or change our row. The latter is allowed on dead_letters,
+ * where the relay checks that its row was stored, provided that only superusers can make triggers
+ * there.
  */
 static bool
 could_be_misused(const Trigger *trigger, Oid table)

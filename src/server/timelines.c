@@ -1,3 +1,6 @@
+/*
+ * Reads the timeline's history file once, and WAL files directly.
+ */
 #include "postgres.h"
 
 #include <fcntl.h>

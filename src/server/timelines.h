@@ -1,5 +1,12 @@
 /*
- * This cluster's line of timelines. An LSN means something only within one such history.
+ * This cluster's timelines. After a failover or a restore, the same LSN can hold different records
+ * on two servers, so an LSN means something only together with its timeline. Whatever keeps an LSN
+ * for later, such as an event's id, must keep that too. For example:
+ *
+ *   1. The primary, on timeline 1, commits event A at LSN 500, and the relay sends it.
+ *   2. A standby that had only reached 400 is promoted. Timeline 2 begins there.
+ *   3. It commits event B at 500. B's id begins with another history name than A's, so a
+ *      consumer does not take B for a repeat. An event at 300 keeps the id that it had.
  */
 #ifndef PGLSN_SERVER_TIMELINES_H
 #define PGLSN_SERVER_TIMELINES_H
@@ -12,7 +19,10 @@ extern List *timelines_list(void);
 /* NULL unless the timeline is in such a list. */
 extern const TimeLineHistoryEntry *timelines_find(const List *timelines, TimeLineID timeline);
 
-/* The segment in which a timeline begins also holds the end of the last. */
+/*
+ * The timeline in the name of the WAL file that has this position. The file in which a timeline
+ * begins also holds the end of the timeline before.
+ */
 extern TimeLineID timelines_of_segment(XLogRecPtr lsn);
 
 /*

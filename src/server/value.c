@@ -1,3 +1,7 @@
+/*
+ * These parse the text that PostgreSQL prints under value_settings. They use neither the catalog
+ * nor a transaction, since the relay calls them for each row.
+ */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
@@ -62,7 +66,10 @@ take_field(Bytes *text, char before, int most, int *value)
 	return (int) (i - first);
 }
 
-/* Years are counted from March, which puts the leap day last, and from one before any in use. */
+/*
+ * Years are counted from March, which puts the leap day last. 13 cycles of 400 years are added, so
+ * that no year in use is negative and the divisions round down.
+ */
 int64
 value_days(int64 year, int month, int day)
 {

@@ -1,3 +1,7 @@
+/*
+ * The sessions' side is a callback at each commit of any transaction in the server, so it takes no
+ * lock and usually reads only a few words.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"

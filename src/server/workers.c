@@ -1,3 +1,7 @@
+/*
+ * What the launcher and the relay, which both start workers, and the workers themselves have in
+ * common.
+ */
 #include "postgres.h"
 
 #include "miscadmin.h"

@@ -6,7 +6,10 @@
 
 #include "postmaster/bgworker.h"
 
-/* One that runs pglsn_kafka_<role>_main, may connect to a database, and is not restarted. */
+/*
+ * Describes a worker that runs pglsn_kafka_<role>_main, may connect to a database, and is not
+ * restarted.
+ */
 extern BackgroundWorker workers_describe(const char *role);
 
 /* The handle is in TopMemoryContext, and this process is told of the exit. NULL if none is free. */
@@ -18,7 +21,7 @@ extern bool workers_reap(BackgroundWorkerHandle **handle);
 /* Overrides the settings of the server and the database that would upset this worker's SQL. */
 extern void workers_pin_settings(const char *synchronous_commit);
 
-/* Those that run now, but for the extension's own and those of parallel queries. */
+/* Counts the background workers that run now, except ours and those of parallel queries. */
 extern int workers_count_others(void);
 
 /* Reads the configuration files if a SIGHUP has come, and returns whether one had. */

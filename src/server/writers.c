@@ -1,7 +1,12 @@
 /*
- * A writer may take the tables in any order, so holding one while waiting for the next can close a
- * cycle. The server looks for one only once a process has waited for deadlock_timeout. So each
- * attempt ends well before that, lets go of everything, and the next begins with the busy table.
+ * A writer may take tables in any order, so holding one lock while waiting for the next can close a
+ * cycle. The server looks for a cycle only when a process has waited for deadlock_timeout. The
+ * invariant: we never hold one of the locks while waiting that long for another. For example:
+ *
+ *   1. We want tables A and B. A writer has written to B.
+ *   2. We lock A, and wait for B. The writer turns to A, and waits for us.
+ *   3. After a quarter of deadlock_timeout we let go of A. The writer goes on, and commits.
+ *   4. Our next attempt begins with B, and may wait for that as long as it takes, holding nothing.
  */
 #include "postgres.h"
 
@@ -18,6 +23,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 
+#include "server/sql.h"
 #include "server/writers.h"
 #include "common/clock.h"
 #include "server/compat.h"
@@ -104,7 +110,10 @@ set_deadlock_timeout(int milliseconds)
 					  GUC_ACTION_LOCAL, true, 0, false);
 }
 
-/* The server resets the setting when it releases the locks, so no other state needs undoing. */
+/*
+ * Whether give_way_in_deadlocks() is in force. The setting is the only state, and the server resets
+ * it when it releases the locks.
+ */
 static bool
 is_giving_way(void)
 {
@@ -156,40 +165,33 @@ lock_by(const TableLock *lock, Instant deadline)
 static const TableLock *
 lock_all_by(const List *locks, Instant deadline)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
+	Subtransaction sub = sql_sub_begin();
 	const TableLock *volatile busy = NULL;
 
-	BeginInternalSubTransaction(NULL);
 	PG_TRY();
 	{
 		for (int i = 0; i < list_length(locks); i++)
 			lock_by(busy = list_nth(locks, i), deadline);
-		ReleaseCurrentSubTransaction();
+		sql_sub_end(sub, true);
 		busy = NULL;
 	}
 	PG_CATCH();
 	{
-		ErrorData *error;
+		ErrorData *error = sql_sub_catch(sub);
 
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		CurrentResourceOwner = owner;
 		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 			ReThrowError(error);
 		FreeErrorData(error);
 	}
 	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
+
 	return busy;
 }
 
 /*
- * One attempt, whose time counts from when writers `began` to queue behind us. It looks for no
- * deadlock meanwhile, since letting go ends any that it has caused.
+ * One attempt at all the locks, timed from when writers `began` to queue behind us. Returns the
+ * lock that was busy, or NULL. We do not give way in deadlocks meanwhile, since the attempt's end
+ * undoes any that it has caused.
  */
 static const TableLock *
 try_all(const List *locks, Instant began)

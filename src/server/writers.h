@@ -1,5 +1,7 @@
 /*
- * Waiting for the writers of several tables without making one of them a deadlock's victim.
+ * Locks that keep out the writers of several tables, without making a writer the victim of a
+ * deadlock. DDL needs them where the server takes no lock itself, and a row could otherwise be
+ * written under one description and committed under another.
  */
 #ifndef PGLSN_SERVER_WRITERS_H
 #define PGLSN_SERVER_WRITERS_H
@@ -25,7 +27,7 @@ extern TableLock *writers_schema_lock(Oid schema, LOCKMODE mode);
 /* On an enum's labels: ShareLock to record a view that has them, ExclusiveLock to rename one. */
 extern TableLock *writers_enum_lock(Oid type, LOCKMODE mode);
 
-/* That of the database's snapshot worker. */
+/* Held by the database's snapshot worker while it writes. */
 extern TableLock *writers_snapshot_lock(void);
 
 /* Takes one lock, or all of a list of TableLock, until the transaction ends. */

@@ -1,10 +1,15 @@
+/*
+ * A row of pglsn_kafka.capture_limits holds the arguments of a capture that has ended. Where
+ * several rows apply to a table, the narrowest of them holds: the columns that all sent, and all of
+ * their filters.
+ */
 #include "postgres.h"
 
 #include "catalog/partition.h"
-#include "catalog/pg_inherits.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/lookup.h"
 #include "store/capture_limits.h"
 #include "store/own_scan.h"
 #include "table/stored_json.h"
@@ -94,9 +99,7 @@ narrow(CaptureLimits *limits, List **filters, const Datum *keys)
 CaptureLimits
 capture_limits_find(const TableName *table)
 {
-	List *relatives = get_rel_relkind(table->oid) == RELKIND_PARTITIONED_TABLE
-						  ? find_all_inheritors(table->oid, NoLock, NULL)
-						  : list_make1_oid(table->oid);
+	List *relatives = lookup_members(table->oid, NoLock);
 	CaptureLimits limits = {0};
 	List *filters = NIL;
 	ListCell *cell;

@@ -24,7 +24,7 @@
 typedef struct CaptureLimits
 {
 	bool hides_columns;
-	List *columns; /* the others; NIL if several captures had none in common */
+	List *columns; /* those that may be sent; NIL if earlier captures had none in common */
 	List *key;	   /* its columns were sent too */
 	List *key_columns;
 	char *filter; /* as stored */
@@ -38,7 +38,10 @@ extern CaptureLimits capture_limits_find(const TableName *table);
 /* Whether the capture sends a column or may send a row that was left out of this very table. */
 extern bool capture_limits_are_exceeded(Oid table, const Capture *capture);
 
-/* Each replaces what was remembered. With NULL for the capture, it only forgets. */
+/*
+ * Remember the capture's limits, in place of any earlier ones. With a NULL capture they only
+ * forget.
+ */
 extern void capture_limits_keep_for_table(Oid table, const Capture *capture);
 extern void capture_limits_keep_for_name(const TableName *name, const Capture *capture);
 

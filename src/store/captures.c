@@ -1,15 +1,18 @@
+/*
+ * A row of pglsn_kafka.captures has only the arguments of capture(). The key and the columns' types
+ * come from the catalog, each time that the table is described.
+ */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 #include "catalog/capture_fields.h"
+#include "catalog/lookup.h"
 #include "store/captures.h"
 #include "store/own_scan.h"
 #include "catalog/unique_indexes.h"
@@ -20,9 +23,7 @@
 static char *
 read_row(Oid table)
 {
-	Datum key = ObjectIdGetDatum(table);
-
-	return own_scan_find_json(CAPTURES, 1, &key, 0);
+	return own_scan_find_json(CAPTURES, BY_OID(table), 0);
 }
 
 List *
@@ -78,21 +79,7 @@ captures_find_sharer(Oid table, const char *topic, const char *prefix)
 void
 captures_store(Oid table, const Capture *capture)
 {
-	Datum key = ObjectIdGetDatum(table);
-
-	own_scan_delete_all(CAPTURES, 1, &key);
-	if (capture)
-		sql("INSERT INTO pglsn_kafka.captures SELECT * FROM jsonb_populate_record("
-			"NULL::pglsn_kafka.captures, $2::jsonb || jsonb_build_object('source', $1))",
-			OID_TEXT(table), capture_print(capture));
-}
-
-static char
-identity_kind(Oid table)
-{
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
-
-	return tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relreplident : REPLICA_IDENTITY_NOTHING;
+	own_scan_replace(CAPTURES, table, capture ? capture_print(capture) : NULL);
 }
 
 void
@@ -113,6 +100,7 @@ captures_describe(Description *table)
 {
 	Oid oid = table->table.oid;
 	const char *row = read_row(oid);
+	Form_pg_class form;
 	char kind;
 	ListCell *cell;
 
@@ -120,7 +108,8 @@ captures_describe(Description *table)
 		row || (OidIsValid(table->parent) && OidIsValid(captures_find_above(table->parent)));
 	if (!table->is_captured)
 		return;
-	kind = identity_kind(oid);
+	form = lookup_class(oid);
+	kind = form ? form->relreplident : REPLICA_IDENTITY_NOTHING;
 	table->has_full_identity = kind == REPLICA_IDENTITY_FULL;
 	foreach(cell, unique_indexes_of(oid))
 	{
@@ -141,12 +130,4 @@ char *
 captures_topic_prefix(const char *setting)
 {
 	return setting[0] ? pstrdup(setting) : get_database_name(MyDatabaseId);
-}
-
-bool
-captures_is_not_null(Oid table, const char *column)
-{
-	HeapTuple tuple = SearchSysCacheCopyAttName(table, column);
-
-	return tuple && ((Form_pg_attribute) GETSTRUCT(tuple))->attnotnull;
 }

@@ -7,12 +7,12 @@
 
 #include "table/description.h"
 
-/* The OIDs of the tables that have one. */
+/* The OIDs of the tables that have a capture of their own. */
 extern List *captures_list(void);
 
 extern bool captures_has(Oid table);
 
-/* The table itself or the nearest above it that has one, or InvalidOid. */
+/* The table if it has a capture, or else the nearest table above it that has; or InvalidOid. */
 extern Oid captures_find_above(Oid table);
 
 /* Another table that is recorded as captured to this topic, or InvalidOid. */
@@ -21,7 +21,10 @@ extern Oid captures_find_sharer(Oid table, const char *topic, const char *prefix
 /* Replaces the table's row, or with NULL removes it. */
 extern void captures_store(Oid table, const Capture *capture);
 
-/* Sets all that concerns capture but the filter, in a description that has its columns. */
+/*
+ * Adds the capture and the replica identity to a description that has its columns. Not the compiled
+ * filter.
+ */
 extern void captures_describe(Description *table);
 
 /* Works out the capture's key and fields again. */
@@ -29,7 +32,5 @@ extern void captures_complete(Description *table);
 
 /* This database's pglsn_kafka.topic_prefix, or else its name. */
 extern char *captures_topic_prefix(const char *setting);
-
-extern bool captures_is_not_null(Oid table, const char *column);
 
 #endif

@@ -1,3 +1,7 @@
+/*
+ * The scans use SnapshotSelf and the table's primary key. Deletes go straight to the heap, and fire
+ * no trigger.
+ */
 #include "postgres.h"
 
 #include "access/heapam.h"
@@ -49,7 +53,9 @@ own_scan_value(const OwnScan *scan, int column)
 	return is_null ? (Datum) 0 : value;
 }
 
-/* Of a jsonb column of the present row; 0 for the whole row. */
+/*
+ * The text of a jsonb column of the present row, or with 0 the whole row as JSON. NULL for a null.
+ */
 static char *
 json_of(const OwnScan *scan, int column)
 {
@@ -93,4 +99,15 @@ own_scan_delete_all(const char *table, int key_count, const Datum *keys)
 
 	while (own_scan_next(&scan))
 		delete_row(&scan);
+}
+
+void
+own_scan_replace(const char *table, Oid source, const char *json)
+{
+	own_scan_delete_all(table, BY_OID(source));
+	if (json)
+		sql(psprintf("INSERT INTO pglsn_kafka.%s SELECT * FROM jsonb_populate_record("
+					 "NULL::pglsn_kafka.%s, $2::jsonb || jsonb_build_object('source', $1))",
+					 table, table),
+			OID_TEXT(source), json);
 }

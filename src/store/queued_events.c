@@ -1,3 +1,7 @@
+/*
+ * An event's row is keyed by its batch and its place, which stand in for the LSNs of a commit and
+ * of a row in the event's id.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"
@@ -7,7 +11,10 @@
 #include "store/queued_events.h"
 #include "server/sql.h"
 
-/* The time keeps it apart from a batch of before a restore, which Kafka's position may name. */
+/*
+ * A batch's number is its transaction's start, in seconds, and then its id. Ids repeat after a
+ * restore, and the position in Kafka may still name a batch from before that.
+ */
 static uint64
 batch_of(TransactionId xid)
 {

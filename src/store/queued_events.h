@@ -19,19 +19,21 @@ typedef struct QueuedEvent
 	Bytes message;
 } QueuedEvent;
 
-/* To this transaction's batch. */
+/* Adds an event to this transaction's batch. */
 extern void queued_events_add(Bytes message);
 
 /* The first committed batch after this one, or 0. They are numbered by when they began. */
 extern uint64 queued_events_next_batch(uint64 after);
 
-/* When its transaction began, to the second. */
+/* When the batch's transaction began, to the second. */
 extern TimestampTz queued_events_time(uint64 batch);
 
-/* Its next few QueuedEvent, or NIL at its end. */
+/* The batch's next QueuedEvents after a place: up to 500, or about 1 MB. NIL at its end. */
 extern List *queued_events_read(uint64 batch, uint64 after);
 
-/* Removes its events up to this place, but for those at the places in this SQL array. */
+/*
+ * Removes the batch's events up to a place, except those whose places are in the SQL array `kept`.
+ */
 extern void queued_events_remove(uint64 batch, uint64 through, const char *kept);
 
 /* The committed batches as an SQL array, or NULL; and whether any of those is left. */

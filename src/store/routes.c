@@ -18,8 +18,7 @@
 Route *
 routes_read(Oid table)
 {
-	Datum key = ObjectIdGetDatum(table);
-	const char *json = own_scan_find_json("routes", 1, &key, 0);
+	const char *json = own_scan_find_json("routes", BY_OID(table), 0);
 
 	return json ? route_parse(json) : NULL;
 }
@@ -27,13 +26,7 @@ routes_read(Oid table)
 void
 routes_store(Oid table, const Route *route)
 {
-	Datum key = ObjectIdGetDatum(table);
-
-	own_scan_delete_all("routes", 1, &key);
-	if (route)
-		sql("INSERT INTO pglsn_kafka.routes SELECT * FROM jsonb_populate_record("
-			"NULL::pglsn_kafka.routes, $2::jsonb || jsonb_build_object('source', $1))",
-			OID_TEXT(table), route_print(route));
+	own_scan_replace("routes", table, route ? route_print(route) : NULL);
 }
 
 Route *

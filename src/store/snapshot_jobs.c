@@ -1,3 +1,8 @@
+/*
+ * The statements on the tables of snapshots. A job counts as finished only while the row of its
+ * last chunk exists, so the relay can reopen a job by deleting that row, without waiting for a lock
+ * on the job.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -14,6 +19,7 @@
 #include "utils/plancache.h"
 #include "utils/rel.h"
 
+#include "catalog/lookup.h"
 #include "store/own_scan.h"
 #include "store/snapshot_jobs.h"
 #include "server/writers.h"
@@ -22,13 +28,14 @@
 #define JOBS "snapshot_jobs"
 #define CHUNKS "snapshot_chunks"
 #define JOBS_KEYS 7
-#define INT64_TEXT(number) psprintf(INT64_FORMAT, (int64) (number))
 
 #define IS_FINISHED                                                                                \
 	"(finished_at IS NOT NULL AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks WHERE xid = last_chunk))"
 
-/* The stream will not come to this chunk's mark again. The hour is for a standby's copy of the
- * slot. */
+/*
+ * The stream will not reach this chunk's mark again. The hour allows for a standby, whose copy of
+ * the slot can be behind ours.
+ */
 #define IS_PAST                                                                                    \
 	"(read_at < now() - interval '1 hour' AND lsn < ALL (SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE database = current_database()))"
 
@@ -56,14 +63,13 @@ caller_settings(void)
 	return json.data;
 }
 
+/* Plans the query as the present role, which also checks the condition and the role's rights. */
 static int64
 estimate_rows(Oid table, const char *condition)
 {
-	const char *query = psprintf(
-		"SELECT FROM %s%s WHERE (%s\n)", get_rel_relkind(table) == RELKIND_RELATION ? "ONLY " : "",
-		quote_qualified_identifier(get_namespace_name(get_rel_namespace(table)),
-								   get_rel_name(table)),
-		condition ? condition : "true");
+	const char *query = psprintf("SELECT FROM %s%s WHERE (%s\n)",
+								 get_rel_relkind(table) == RELKIND_RELATION ? "ONLY " : "",
+								 lookup_name(table), condition ? condition : "true");
 	CachedPlan *plan;
 	int64 rows;
 
@@ -132,12 +138,6 @@ snapshot_jobs_have_retry(void)
 	return found;
 }
 
-static bool
-try_lock(const char *name)
-{
-	return ConditionalLockRelationOid(sql_own_table(name), AccessShareLock);
-}
-
 /* The order is that of an index on the unfinished jobs. */
 #define NEXT_JOB(is_unfinished)                                                                    \
 	"SELECT id, source FROM pglsn_kafka.snapshot_jobs WHERE " is_unfinished                        \
@@ -149,7 +149,7 @@ snapshot_jobs_next(SnapshotJob *job, const char *held, bool *may_be_reopened)
 {
 	const List *rows;
 
-	if (!try_lock(JOBS) || !try_lock(CHUNKS))
+	if (!sql_try_lock_own_table(JOBS) || !sql_try_lock_own_table(CHUNKS))
 		return false;
 	if (*may_be_reopened)
 		*may_be_reopened =
@@ -184,8 +184,8 @@ remove_finished_retry(int64 id)
 }
 
 /*
- * Those of jobs that sessions have removed. This reads every job, so with n pages of jobs it is
- * done for one job in n, and its cost for each job does not grow with their number.
+ * Removes the chunks of jobs that sessions have removed. That reads every job, so with n pages of
+ * jobs it is done for one job in n. The cost for each job then does not grow with their number.
  */
 static void
 remove_orphaned_chunks(int64 id)
@@ -239,7 +239,7 @@ snapshot_jobs_start(int64 id)
 bool
 snapshot_jobs_is_gone(int64 id)
 {
-	return try_lock(JOBS) &&
+	return sql_try_lock_own_table(JOBS) &&
 		   !sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8", INT64_TEXT(id));
 }
 
@@ -290,7 +290,7 @@ snapshot_jobs_note_progress(int64 id, uint64 xid, int64 rows)
 	if (is_finished)
 		remove_finished_retry(id);
 
-	/* Now and then is enough. */
+	/* Remove old chunks, for about one chunk in 64. */
 	if (hash_bytes_uint32((uint32) xid) % 64 == 0)
 		sql("DELETE FROM pglsn_kafka.snapshot_chunks WHERE xid IN (SELECT xid FROM pglsn_kafka.snapshot_chunks "
 			"WHERE job = $1::int8 AND xid < $2::int8 ORDER BY xid LIMIT 1000) AND " IS_PAST,

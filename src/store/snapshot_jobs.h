@@ -42,10 +42,10 @@ typedef struct SnapshotJob
 extern void snapshot_jobs_add(Oid source, Oid part, const char *condition);
 extern void snapshot_jobs_add_retry(Oid source, const List *keys);
 
-/* Returns how many were unfinished. */
+/* Removes the table's jobs, and returns how many of them were unfinished. */
 extern int snapshot_jobs_remove(Oid source, bool retries_too);
 
-/* Whether one of the whole table is yet to start. */
+/* Whether a snapshot of the whole table has yet to start, and so will send every row. */
 extern bool snapshot_jobs_have_all_ahead(Oid source);
 
 /* Whether another transaction's retry is yet to be sent. */
@@ -60,7 +60,7 @@ extern bool snapshot_jobs_have_retry(void);
  */
 extern bool snapshot_jobs_next(SnapshotJob *job, const char *held, bool *may_be_reopened);
 
-/* False too if a lock is in the way. */
+/* Whether the job has been removed. False if that cannot be told without waiting for a lock. */
 extern bool snapshot_jobs_is_gone(int64 id);
 
 /*
@@ -70,21 +70,26 @@ extern bool snapshot_jobs_is_gone(int64 id);
 extern void snapshot_jobs_lock_for_worker(void);
 extern bool snapshot_jobs_have_no_worker(void);
 
-/* Notes that it has started, and that all its chunks are delivered. NULL if it is finished or gone.
+/*
+ * Notes that the job has started, and counts each of its remaining chunks as delivered. NULL if the
+ * job is finished or gone.
  */
 extern SnapshotJob *snapshot_jobs_start(int64 id);
 
-/* The job rests for some seconds. Returns its table's name if the error differs from the last. */
+/*
+ * Stores the error, after which the job is not due for 3 seconds. Returns the name of its table if
+ * the error is new, and otherwise NULL.
+ */
 extern const char *snapshot_jobs_note_error(int64 id, const char *error);
 
 /* A chunk is known by the transaction that marks it. `position` is NULL for the last. */
 extern void snapshot_jobs_add_chunk(int64 id, uint64 xid, const char *position, int rows);
 extern void snapshot_jobs_forget_chunk(uint64 xid);
 
-/* All that are not known to be delivered. */
+/* Removes every chunk that is not known to be delivered. */
 extern void snapshot_jobs_forget_all_chunks(void);
 
-/* The chunks up to this one are delivered, as so many more rows. */
+/* Notes that the job's chunks up to this one are delivered, and adds `rows` to its count. */
 extern void snapshot_jobs_note_progress(int64 id, uint64 xid, int64 rows);
 
 #endif

@@ -18,8 +18,8 @@
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
 #include "utils/rls.h"
-#include "utils/syscache.h"
 
+#include "catalog/lookup.h"
 #include "store/captures.h"
 #include "store/own_scan.h"
 #include "store/routes.h"
@@ -41,17 +41,12 @@ describe_columns(Description *description, int count)
 	description->columns = palloc0(sizeof(RowColumn) * count);
 	for (int i = 0; i < count; i++)
 	{
-		HeapTuple tuple = SearchSysCacheAttNum(description->table.oid, (int16) (i + 1));
+		Form_pg_attribute column = lookup_column(description->table.oid, i + 1);
 
-		if (tuple)
-		{
-			Form_pg_attribute attribute = (Form_pg_attribute) GETSTRUCT(tuple);
-
-			description->columns[i].name = pstrdup(NameStr(attribute->attname));
-			description->columns[i].type =
-				compat_is_virtual(attribute) ? VIRTUAL_COLUMN : getBaseType(attribute->atttypid);
-			ReleaseSysCache(tuple);
-		}
+		if (column)
+			description->columns[i] = (RowColumn){
+				NameStr(column->attname),
+				compat_is_virtual(column) ? VIRTUAL_COLUMN : getBaseType(column->atttypid)};
 	}
 }
 
@@ -117,8 +112,7 @@ describe_query(Description *view, Oid owner)
 static Description *
 describe(Oid table, bool is_matview)
 {
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
-	Form_pg_class form = tuple ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
+	Form_pg_class form = lookup_class(table);
 	Description *description;
 	char *schema;
 
@@ -171,9 +165,9 @@ sources_lineage(Oid table)
 Description *
 sources_recorded(Oid table)
 {
-	Datum key = ObjectIdGetDatum(table);
-	const char *json =
-		OidIsValid(table) ? own_scan_find_json("sources", 1, &key, SOURCES_DESCRIPTION) : NULL;
+	const char *json = OidIsValid(table)
+						   ? own_scan_find_json("sources", BY_OID(table), SOURCES_DESCRIPTION)
+						   : NULL;
 
 	return json ? description_parse(table, json) : NULL;
 }
@@ -218,24 +212,6 @@ sources_recorded_here(void)
 	return tables;
 }
 
-static Oid
-view_of_rule(Oid rule)
-{
-	Relation rules = table_open(RewriteRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-	Oid view;
-
-	ScanKeyInit(&key, Anum_pg_rewrite_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(rule));
-	scan = systable_beginscan(rules, RewriteOidIndexId, true, NULL, 1, &key);
-	tuple = systable_getnext(scan);
-	view = tuple ? ((Form_pg_rewrite) GETSTRUCT(tuple))->ev_class : InvalidOid;
-	systable_endscan(scan);
-	table_close(rules, AccessShareLock);
-	return view;
-}
-
 /* The OIDs of the relations whose rules use the table. */
 static List *
 dependent_views(Oid table)
@@ -245,6 +221,7 @@ dependent_views(Oid table)
 	ScanKeyData keys[2];
 	SysScanDesc scan;
 	HeapTuple tuple;
+	ListCell *rule;
 
 	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(RelationRelationId));
@@ -252,9 +229,15 @@ dependent_views(Oid table)
 				ObjectIdGetDatum(table));
 	scan = systable_beginscan(dependencies, DependReferenceIndexId, true, NULL, 2, keys);
 	while ((tuple = systable_getnext(scan)))
-		if (((Form_pg_depend) GETSTRUCT(tuple))->classid == RewriteRelationId)
-			views = list_append_unique_oid(
-				views, view_of_rule(((Form_pg_depend) GETSTRUCT(tuple))->objid));
+	{
+		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT(tuple);
+
+		if (dependency->classid == RewriteRelationId)
+			foreach(rule, lookup_rows(RewriteRelationId, RewriteOidIndexId, Anum_pg_rewrite_oid,
+									  dependency->objid))
+				views = list_append_unique_oid(
+					views, ((Form_pg_rewrite) GETSTRUCT((HeapTuple) lfirst(rule)))->ev_class);
+	}
 	systable_endscan(scan);
 	table_close(dependencies, AccessShareLock);
 	return views;
@@ -311,8 +294,7 @@ sources_is_relayed(const Description *table, const List *patterns)
 int64
 sources_version(Oid table)
 {
-	Datum key = ObjectIdGetDatum(table);
-	OwnScan scan = own_scan_begin("sources", 1, &key);
+	OwnScan scan = own_scan_begin("sources", BY_OID(table));
 	int64 version = 0;
 
 	while (own_scan_next(&scan))
@@ -323,16 +305,15 @@ sources_version(Oid table)
 void
 sources_record(Oid table, const Description *description)
 {
-	Datum key = ObjectIdGetDatum(table);
 	const char *last = psprintf(INT64_FORMAT, sources_version(table));
 
 	/* The relay reads only inserts, and only of a higher version. The sequence can be set back. */
-	own_scan_delete_all("sources", 1, &key);
+	own_scan_delete_all("sources", BY_OID(table));
 	sql("INSERT INTO pglsn_kafka.sources (relid, version, description) VALUES ($1::oid, "
 		"greatest(nextval('pglsn_kafka.source_versions'), $2::int8 + 1), $3::jsonb)",
 		OID_TEXT(table), last, description ? description_print(description) : NULL);
 	if (!description || description->is_matview)
-		own_scan_delete_all("sources", 1, &key);
+		own_scan_delete_all("sources", BY_OID(table));
 }
 
 List *

@@ -1,3 +1,7 @@
+/*
+ * Keeps the list of live terms, and compares each row that has no outlet with it.
+ * retention/retention.h has the map of retention.
+ */
 #include "postgres.h"
 
 #include "port/atomics.h"
@@ -10,7 +14,10 @@
 #include "relay/read/view_runner.h"
 #include "server/sql.h"
 
-/* Not worker_control(), which is a copy from before this turn's changes were read. */
+/*
+ * Reads shared memory itself. The copy in worker_control() is from before this turn's changes were
+ * read.
+ */
 static uint64
 count_changes(void)
 {
@@ -47,15 +54,14 @@ retention_watch_is_outdated(const RetentionWatch *watch)
 }
 
 void
-retention_watch_add_interest(const RetentionWatch *watch, const Router *router,
-							 TableFilter *interest)
+retention_watch_add_interest(const RetentionWatch *watch, const Router *router, TableFilter *filter)
 {
 	List *tables = NIL;
 	ListCell *cell;
 
 	foreach(cell, watch->terms)
 		tables = lappend_oid(tables, ((const Retention *) lfirst(cell))->source);
-	router_add_inserts(router, tables, interest);
+	router_add_inserts(router, tables, filter);
 }
 
 /* set_retention() saw what had committed, and what its own transaction had written until then. */
@@ -66,7 +72,7 @@ was_counted(const Retention *term, const StreamEvents *events)
 		   term->since_lsn;
 }
 
-/* It looks the term up again, since that may have been rolled back, replaced or stopped by now. */
+/* Stops the term, unless it has been rolled back, replaced or stopped since the list was loaded. */
 static void
 stop(const Retention *term, TimestampTz committed_at)
 {

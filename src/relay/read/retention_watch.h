@@ -39,7 +39,7 @@ extern void retention_watch_load(RetentionWatch *watch);
 extern bool retention_watch_is_outdated(const RetentionWatch *watch);
 
 extern void retention_watch_add_interest(const RetentionWatch *watch, const Router *router,
-										 TableFilter *interest);
+										 TableFilter *filter);
 
 /* For the row that last got an id, if it has no relayed outlet. Stops the terms that cover it. */
 extern void retention_watch_note_unsent(RetentionWatch *watch, const RowShape *shape,
