@@ -1,3 +1,8 @@
+/*
+ * The buffers at both ends of the socket between a relay and its sender. The contents always lie in
+ * one piece, so a message can be read where it is. Running out of memory only sets a flag, since
+ * the relay and the sender deal with that in different ways.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>

@@ -29,10 +29,13 @@ byte_queue_length(const ByteQueue *queue)
 	return queue->end - queue->start;
 }
 
-/* Room for this much at the end, or NULL. It may move the contents. Add to `end` what was used. */
+/*
+ * Returns room for `length` more bytes at the end, or NULL if there is no memory. It may move the
+ * contents. The caller writes there, and then adds the number of bytes written to `end`.
+ */
 extern char *byte_queue_reserve(ByteQueue *queue, size_t length);
 
-/* The bytes stay readable until the next reserve or trim. */
+/* Takes bytes off the front. They stay readable until the next reserve or trim. */
 extern void byte_queue_consume(ByteQueue *queue, size_t length);
 
 /* Gives back the memory that one large message called for. */

@@ -1,5 +1,6 @@
 /*
- * A view of bytes, and the C library's headers that all of this folder needs.
+ * A pointer and a length, for bytes that need not end in a zero, and the C library's headers that
+ * all of this folder needs.
  */
 #ifndef PGLSN_COMMON_BYTES_H
 #define PGLSN_COMMON_BYTES_H

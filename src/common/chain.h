@@ -9,6 +9,16 @@
 
 #include "common/bytes.h"
 
+/*
+ * A failed assertion costs the sender only a restart, so its own are always on. In a server process
+ * one would restart every session, so there they follow the server's build.
+ */
+#ifdef POSTGRES_H
+#define CHAIN_ASSERT Assert
+#else
+#define CHAIN_ASSERT assert
+#endif
+
 typedef struct ChainLink
 {
 	struct ChainLink *previous;
@@ -31,7 +41,9 @@ chain_container(const ChainLink *link, size_t offset)
 /* The struct that holds a link, or NULL for no link. */
 #define CHAIN_MEMBER(type, field, link) ((type *) chain_container(link, offsetof(type, field)))
 
-/* For a link that is only ever on this list. */
+/*
+ * Whether the link is on this list. It cannot tell two lists apart, so a link must serve only one.
+ */
 static inline bool
 chain_has(const Chain *chain, const ChainLink *link)
 {
@@ -41,7 +53,7 @@ chain_has(const Chain *chain, const ChainLink *link)
 static inline void
 chain_append(Chain *chain, ChainLink *link)
 {
-	assert(!chain_has(chain, link));
+	CHAIN_ASSERT(!chain_has(chain, link));
 	*link = (ChainLink){.previous = chain->last};
 	*(chain->last ? &chain->last->next : &chain->first) = link;
 	chain->last = link;
@@ -51,7 +63,7 @@ chain_append(Chain *chain, ChainLink *link)
 static inline void
 chain_remove(Chain *chain, ChainLink *link)
 {
-	assert(chain_has(chain, link));
+	CHAIN_ASSERT(chain_has(chain, link));
 	*(link->previous ? &link->previous->next : &chain->first) = link->next;
 	*(link->next ? &link->next->previous : &chain->last) = link->previous;
 	*link = (ChainLink){0};

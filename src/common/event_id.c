@@ -1,3 +1,7 @@
+/*
+ * An id's text is four fields of fixed width in hexadecimal, so that the texts of one history sort
+ * as the events do. The table of dead letters relies on that for its range scans.
+ */
 #include <stdlib.h>
 
 #include "common/event_id.h"

@@ -6,7 +6,9 @@
 
 #include "common/bytes.h"
 
-/* Within one history it orders events as they are delivered. */
+/*
+ * Within one history of the WAL, ids rise in the order of the stream: by commit, and then by row.
+ */
 typedef struct EventId
 {
 	uint64_t commit_lsn;
@@ -16,8 +18,9 @@ typedef struct EventId
 } EventId;
 
 /*
- * In commit_lsn, marks an event that has no place in the WAL; see store/queued_events.h. The rest
- * is then its batch, row_lsn is its place there, and its history is 0.
+ * This bit of commit_lsn is set for an event that has no place in the WAL, because it waited in a
+ * table (store/queued_events.h). The other bits then number its batch, row_lsn is its place in that
+ * batch, and `history` is 0.
  */
 #define EVENT_ID_QUEUED (UINT64_C(1) << 63)
 

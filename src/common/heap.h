@@ -1,5 +1,6 @@
 /*
- * The C library keeps what a backlog took, wherever it lies in the middle of its heap.
+ * Gives freed memory back to the system once a process is idle. By itself, free() returns only the
+ * top of the heap, so a process would keep the size that it had at the peak of a backlog.
  */
 #ifndef PGLSN_COMMON_HEAP_H
 #define PGLSN_COMMON_HEAP_H
@@ -18,7 +19,10 @@ typedef struct HeapTrim
 	Instant due; /* 0 if nothing has been freed */
 } HeapTrim;
 
-/* Call it while idle, with any count that grows when memory is freed, or soon will be. */
+/*
+ * Call it while idle. `work_done` is any counter that grows when memory is freed, or is about to
+ * be. The heap is trimmed two seconds after that counter has changed.
+ */
 static inline void
 heap_trim(HeapTrim *trim, uint64_t work_done, Instant now)
 {

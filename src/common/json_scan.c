@@ -1,3 +1,7 @@
+/*
+ * Every byte of wal2json's output passes through here, so strings are scanned eight bytes at a
+ * time. A decoded string is never longer than its JSON, which is why it can overwrite that.
+ */
 #include "common/json_scan.h"
 
 /* Where each kind of UTF-16 surrogate begins. */

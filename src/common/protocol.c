@@ -1,6 +1,7 @@
 /*
- * One description of each message's fields serves to measure, to write and to read it, so that the
- * three cannot differ.
+ * Each message has one code_*() function that names its fields in order. That function runs in
+ * three passes, to measure, to write and to read, so that writer and reader cannot come to differ.
+ * The calls of require() check what is read, and have no effect in the other passes.
  */
 #include "common/protocol.h"
 #include "common/unpacker.h"

@@ -1,22 +1,43 @@
 /*
  * What a relay and its sender say to each other, over a socket that is the sender's standard input.
  *
- * A message is a 32-bit length, a type byte, and its struct's fields in order, packed as in
- * common/unpacker.h. The sender begins with HELLO, whose type and first two fields are the same in
- * every version. The relay begins with CONFIGURE, and ends the sender by closing the socket.
+ * The two are separate processes so that a crash, a leak or a hang in librdkafka cannot reach the
+ * server. Neither ever waits for the other: each appends to a queue and writes what the socket will
+ * take. So the relay goes on answering the server while Kafka is down.
  *
- * Each RECORD is answered once, by its ticket: DELIVERED or REJECTED. With transactions, a delivery
- * is provisional until the next COMMITTED, and REWIND takes back all since the last one:
+ * Invariant: the relay keeps its own copy of an event until the sender has answered for it, and the
+ * sender answers each RECORD once, with DELIVERED or REJECTED. The sender stores nothing, so it may
+ * die at any moment. A dead letter is made from the relay's copy, and a new sender is given
+ * whatever the last one left unanswered. An answer names its record by a *ticket*, a small number
+ * that the relay chose.
  *
- *   relay                          sender
- *   READ_POSITION, TAKE_ID         POSITION                at the start
- *   CLAIM                          COMMITTED
- *   RECORD..., PROGRESS            DELIVERED..., SEALED    for each Kafka transaction
- *   WRITE_POSITION                 COMMITTED
- *                                  REWIND                  after an abort. It drops all that comes
- *                                                          until the relay starts over
+ * With at_least_once:
+ *
+ *   relay                        sender
+ *                                HELLO
+ *   CONFIGURE                    STARTED
+ *   RECORD 0, RECORD 1, RECORD 2
+ *                                DELIVERED 0, 2        the relay frees those two events
+ *                                REJECTED 1            the relay stores event 1 as a dead letter
+ *
+ * With exactly_once, a delivery is provisional until the next COMMITTED:
+ *
+ *   relay                        sender
+ *   READ_POSITION                POSITION              at the start; see relay/deliver/fencing.h
+ *   TAKE_ID                      POSITION
+ *   CLAIM                        COMMITTED
+ *   RECORD..., PROGRESS          DELIVERED..., SEALED  for each Kafka transaction
+ *   WRITE_POSITION               COMMITTED
+ *
+ * After an abort the sender says REWIND, which takes back every delivery since the last COMMITTED.
+ * It then drops the records that are still on their way, until the relay begins again with
+ * READ_POSITION.
  *
  * In either mode and at any time, a SERIAL gets its SERIAL_ANSWER. Only one is under way at once.
+ *
+ * A message is a 32-bit length, a type byte, and its struct's fields in order, packed as in
+ * common/unpacker.h. HELLO's type and its first two fields are the same in every version, so that a
+ * relay can name a sender of another version. The relay ends the sender by closing the socket.
  */
 #ifndef PGLSN_COMMON_PROTOCOL_H
 #define PGLSN_COMMON_PROTOCOL_H
@@ -33,7 +54,10 @@
 /* A sender that has nothing else to say sends its STATUS this often. */
 #define PROTOCOL_HEARTBEAT_MS 1000
 
-/* For how long it tries the brokers for check(), and then new_topics on a topic of this name. */
+/*
+ * For check(): for how long the sender tries to reach the brokers, and for how long it waits for
+ * each further answer. It tests new_topics by asking what would become of a topic of this name.
+ */
 #define PROTOCOL_PROBE_MS 4000
 #define PROTOCOL_TRIAL_MS 2000
 #define PROTOCOL_TRIAL_TOPIC "pglsn-kafka-check"
@@ -60,7 +84,7 @@ typedef enum MessageType
 	MESSAGE_STOPPED, /* no transaction will commit any more */
 	MESSAGE_PROBED,
 	MESSAGE_SERIAL_ANSWER,
-	MESSAGE_FAILED, /* it does no more work */
+	MESSAGE_FAILED, /* the sender does no more work, and waits for the relay to hang up */
 
 	/* To the sender */
 	MESSAGE_CONFIGURE = 64,
@@ -70,10 +94,10 @@ typedef enum MessageType
 	MESSAGE_SKIP_TOPIC,
 	MESSAGE_READ_POSITION,
 	MESSAGE_TAKE_ID, /* fences the id's last holder, and reads the position that it left */
-	MESSAGE_CLAIM,	 /* commits a position by itself */
+	MESSAGE_CLAIM,	 /* commits the relay's new claim, in a transaction with no events */
 	MESSAGE_WRITE_POSITION,
 	MESSAGE_SERIAL,
-	MESSAGE_SCHEMA /* one of the relay's own; they are numbered from 1 as they come */
+	MESSAGE_SCHEMA /* a captured table's Avro schema; they are numbered from 1 as they come */
 } MessageType;
 
 typedef enum Direction
@@ -112,7 +136,9 @@ typedef struct NewTopics
 	Bytes configs; /* names and values in turn */
 } NewTopics;
 
-/* How much of most_per_day is used up. Only sender/dispatch/creation.c reads it; all zeros is none.
+/*
+ * How much of most_per_day is used up; all zeros is none. The relay only keeps it for the next
+ * sender. sender/dispatch/creation.c gives it its meaning.
  */
 typedef struct Allowance
 {
@@ -126,8 +152,8 @@ typedef enum CreateResult
 	CREATE_DONE,
 	CREATE_EXISTS,
 	CREATE_DENIED,
-	CREATE_INVALID, /* whatever its name */
-	CREATE_REFUSED	/* perhaps only for its name */
+	CREATE_INVALID, /* new_topics is wrong, so no topic can be created */
+	CREATE_REFUSED	/* by a policy, or for its name; another topic may succeed */
 } CreateResult;
 
 typedef struct Configure
@@ -140,7 +166,7 @@ typedef struct Configure
 	Bytes position_topic;
 	Bytes registry;
 	bool hold_rejected;		 /* on_error = stop */
-	bool small_transactions; /* begin with them */
+	bool small_transactions; /* begin with one commit in each Kafka transaction */
 	uint32_t missing_topic_timeout_ms;
 	uint64_t buffer_bytes;
 	NewTopics new_topics;
@@ -165,7 +191,7 @@ typedef struct Progress
 	bool commit_ended; /* the last record's transaction has no more */
 	bool held;		   /* the next event waits for a person */
 	bool stopping;
-	bool storing; /* its buffer is full, and dead letters wait to be stored */
+	bool storing; /* the relay's buffer is full, and dead letters wait to be stored */
 } Progress;
 
 typedef enum Cause
@@ -175,10 +201,11 @@ typedef enum Cause
 	CAUSE_TOO_LARGE,  /* for its topic */
 	CAUSE_REJECTED,
 	CAUSE_BAD_TIMESTAMP,
-	CAUSE_AGED_TIMESTAMP, /* through no fault of its own, so it is held whatever on_error says */
+	/* it grew too old while it waited, so it is held whatever on_error says */
+	CAUSE_AGED_TIMESTAMP,
 	CAUSE_NO_TOPIC,
 	CAUSE_NO_PARTITION,
-	CAUSE_MISFIT, /* for its schema */
+	CAUSE_MISFIT, /* the payload does not fit its schema */
 	CAUSE_TOPIC_SKIPPED
 } Cause;
 
@@ -200,7 +227,7 @@ typedef struct Rejection
 
 typedef struct Status
 {
-	bool answered;		 /* by a broker, at some time */
+	bool answered;		 /* some broker has answered this sender at some time */
 	ProblemCode trouble; /* why records do not move, or PROBLEM_NONE */
 	Bytes trouble_text;	 /* its message, and what to do */
 	Bytes last_error;
@@ -253,7 +280,7 @@ typedef enum SerialOutcome
 typedef struct SerialAnswer
 {
 	uint32_t outcome;
-	Bytes value; /* of a read: the key's last; it may be null if an earlier read has given it */
+	Bytes value; /* of a read: the key's last value, or null if it has none that is new */
 	Bytes problem;
 	Bytes hint;
 } SerialAnswer;

@@ -1,3 +1,7 @@
+/*
+ * The rules for the names of topics and subjects. The relay applies them when it routes a row, and
+ * the sender again when it reads a record from the socket.
+ */
 #include "common/record.h"
 
 bool

@@ -40,8 +40,8 @@ typedef struct Record
 	uint32_t key_schema; /* for FRAMING_OWN_AVRO; see MESSAGE_SCHEMA */
 	uint32_t value_schema;
 	uint8_t framing;
-	bool is_state;	 /* only the last of its key matters, so a topic made for it is compacted */
-	bool is_partial; /* even its dead letter lacks a value, which is too large or in doubt */
+	bool is_state;	 /* only a key's last record matters, so a new topic is compacted */
+	bool is_partial; /* a value is too large or in doubt, so even its dead letter lacks it */
 } Record;
 
 #define RECORD_INIT                                                                                \
@@ -52,7 +52,7 @@ typedef struct Record
 /* Whether Kafka accepts this as the name of a topic. */
 extern bool topic_is_legal(Bytes topic);
 
-/* Whether it can stand for itself in a URL, once it is escaped. */
+/* Whether this name of a subject, once it is escaped, can be one segment of a URL's path. */
 extern bool subject_is_legal(Bytes subject);
 
 #define SUBJECT_RULE                                                                               \

@@ -28,7 +28,10 @@ typedef struct Exchange
 {
 	pg_atomic_uint64 confirmed; /* where the slot may move; the decoder puts 0 in its place */
 
-	/* The error that ended the decoder, or a code of 0. Read it once that has left the queue. */
+	/*
+	 * The error that ended the decoder, or a code of 0. Read it only after the decoder has
+	 * detached.
+	 */
 	int error_code;
 	char message[EXCHANGE_TEXT_SIZE];
 	char detail[EXCHANGE_TEXT_SIZE];

@@ -1,3 +1,7 @@
+/*
+ * A WAL record names a file, not a table. The file is looked up once, in the catalog as of that
+ * place in the WAL, and the verdict is cached until the catalog changes.
+ */
 #include "postgres.h"
 
 #include "access/heapam_xlog.h"
@@ -67,7 +71,10 @@ part_of(XLogReaderState *record)
 	}
 }
 
-/* The reorder buffer exports no look-up, but it remembers its last. NULL if it has no such one. */
+/*
+ * The reorder buffer's transaction with this xid, or NULL. The server exports no look-up. But any
+ * function that takes an xid leaves what it found in a cache of one entry, which can be read.
+ */
 static ReorderBufferTXN *
 find_transaction(ReorderBuffer *buffer, TransactionId xid)
 {
@@ -117,8 +124,9 @@ judge(Filter *filter, FileVerdict *verdict)
 }
 
 /*
- * A schema or a parent can be renamed while a transaction has rows of its table waiting. The name
- * that their replay needs and the present one must not find each other in the server's caches.
+ * Keeps the filter's look-ups and the replay's apart. A schema or a parent can be renamed while a
+ * transaction has rows of its table waiting. The filter then sees the new name, and that
+ * transaction's replay needs the old one, so neither may find the other's in the server's caches.
  */
 static void
 forget_names(void)
@@ -127,12 +135,13 @@ forget_names(void)
 	CatalogCacheFlushCatalog(RelationRelationId);
 }
 
-/* By all the transactions that have committed before this place in the WAL, and no others. */
+/* Judges a file by the catalog of all transactions that committed before this place in the WAL. */
 static void
 judge_in_history(Filter *filter, LogicalDecodingContext *context, FileVerdict *verdict)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	Assert(!IsTransactionState());
 	SetupHistoricSnapshot(compat_builder_snapshot(context->snapshot_builder), NULL);
 	StartTransactionCommand();
 	forget_names();
@@ -142,7 +151,10 @@ judge_in_history(Filter *filter, LogicalDecodingContext *context, FileVerdict *v
 	AbortCurrentTransaction();
 	MemoryContextSwitchTo(caller);
 
-	/* Nothing was replayed meanwhile, so these invalidations say nothing of the WAL's catalog. */
+	/*
+	 * forget_names() has raised the generation, but the catalog has not changed, so the verdicts
+	 * stay.
+	 */
 	filter->generation = relations_generation();
 }
 
@@ -184,8 +196,9 @@ is_past_start(LogicalDecodingContext *context)
 }
 
 /*
- * The row that is under way is noted on its subtransaction, as HALF_KEPT or as the table that it is
- * dropped from. So the note ends with the subtransaction if an error cuts the row short.
+ * Whether to drop one record of a row. If more records of the row follow, its fate is noted in its
+ * subtransaction's output_plugin_private: HALF_KEPT, or the OID of the table that it is dropped
+ * from. So the note ends with the subtransaction if an error cuts the row short.
  */
 static bool
 drops_change(Filter *filter, LogicalDecodingContext *context, ReorderBufferTXN *transaction,
@@ -209,7 +222,9 @@ drops_change(Filter *filter, LogicalDecodingContext *context, ReorderBufferTXN *
 	return OidIsValid(dropped_from);
 }
 
-/* Replaying even nothing takes a transaction of the decoder's own. */
+/*
+ * A commit with no changes left is dropped too, since replaying it would still cost a transaction.
+ */
 static bool
 is_empty_commit(XLogReaderState *record, const ReorderBufferTXN *transaction)
 {

@@ -1,19 +1,30 @@
 /*
  * The WAL filter: tells which records need not be queued, because the plugin would pass over them.
  *
- * The server asks as it asks about replication origins, which is after its own bookkeeping for the
- * record. So the slot holds WAL and catalog rows just as it would with no filter, and any later
- * reader, with any plugin or a wider interest, finds all that it needs.
+ * Logical decoding copies every change of every table into memory, or to disk, until its
+ * transaction commits, and only then asks the plugin. In a busy database with one small outbox,
+ * nearly all of that work is wasted. The filter drops such changes before they are queued.
  *
- * A change is dropped only if it is known to be unwanted by the catalog that its replay would see,
- * or if it is a DELETE and no table is captured. Everything else is kept:
+ * The server asks the filter through the callback for replication origins, after its own
+ * bookkeeping for the record. So the slot holds WAL and catalog rows just as it would with no
+ * filter. A later reading of the same WAL, with any plugin or for more tables, finds all that it
+ * needs.
+ *
+ * Invariant: a change is dropped only if it is known to be unwanted by the catalog that its replay
+ * would see, or if it is a DELETE and no table is captured. Everything else is kept, and left to
+ * the plugin:
  *
  * - The changes of a transaction that has changed the catalog, since that catalog is not known yet.
  * - What comes before the stream's start, where the catalog of the time may have been vacuumed.
  *
- * A row can take several records: TOAST chunks, a speculative insert and its confirmation. Replay
- * fails on a part of them, so all follow the first, even if the stream's start or the rename of a
- * schema lies between.
+ * For example, only "outbox" is relayed. Transaction 1 inserts into "orders" and "outbox": the
+ * first insert is dropped, and the second kept. Transaction 2 renames "staging" to "outbox" and
+ * then inserts into it. The committed catalog still calls that table "staging", but transaction 2
+ * has changed the catalog, so its insert is kept.
+ *
+ * A row can take several records: TOAST chunks, or a speculative insert and its confirmation.
+ * Replay fails if it gets only some of them. So all of a row's records share the fate of the first,
+ * even if the stream's start or the rename of a schema lies between them.
  */
 #ifndef PGLSN_DECODER_FILTER_H
 #define PGLSN_DECODER_FILTER_H
@@ -27,9 +38,9 @@
 typedef struct FileVerdict
 {
 	RelationFile file;
-	Oid table; /* whose rows, or TOAST chunks; invalid if that is not known */
+	Oid table; /* whose rows or TOAST chunks it holds; invalid if that is not known */
 	bool unwanted;
-	bool only_inserts; /* are wanted, if anything is */
+	bool only_inserts; /* the table is not captured, so no delete of it is wanted */
 } FileVerdict;
 
 typedef struct Filter
@@ -43,7 +54,7 @@ typedef struct Filter
 
 extern void filter_init(Filter *filter, Relations *relations);
 
-/* For the record that is being decoded. Needs to be outside a transaction. */
+/* Whether to drop the record that is being decoded. Call it outside a transaction. */
 extern bool filter_drops(Filter *filter, LogicalDecodingContext *context);
 
 #endif

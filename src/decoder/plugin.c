@@ -1,6 +1,7 @@
 /*
- * The native output plugin, which runs in the decoder or in a walsender; frame.h has its format and
- * options. Any role with REPLICATION can load it and choose those options.
+ * The native output plugin, which runs in the decoder or in a walsender; decoder/frame.h has its
+ * format and options. Any role with REPLICATION can load it and choose those options, so it checks
+ * them like any user's input.
  */
 #include "postgres.h"
 
@@ -347,8 +348,9 @@ on_begin(LogicalDecodingContext *context, ReorderBufferTXN *transaction)
 }
 
 /*
- * A walsender that has caught up is woken by each commit in the database, which costs more than
- * decoding it. So while commits without events come quickly, let a few gather.
+ * A walsender that has caught up is woken by each commit in the database, and that costs the
+ * application more than decoding the commit does. So while commits without events come less than 3
+ * ms apart, sleep for 1 ms and let a few gather.
  */
 static void
 nap_if_caught_up(Plugin *plugin, ReorderBufferTXN *transaction)
@@ -373,7 +375,10 @@ on_commit(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRe
 		send_frames(context, true);
 	}
 
-	/* Only after the last frame: this may send a keepalive that lies beyond the commit. */
+	/*
+	 * This may send a keepalive that lies beyond the commit. It must follow the last frame, or the
+	 * relay could confirm a position past events that it has not received.
+	 */
 	compat_report_progress(context, !plugin->begun);
 	nap_if_caught_up(plugin, transaction);
 }

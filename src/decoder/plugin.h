@@ -9,8 +9,8 @@
 #include "decoder/relations.h"
 
 /*
- * For a process that does nothing but decode. Otherwise glibc gives each large value's memory back,
- * and the next one faults it in again.
+ * Has glibc keep freed memory. By default it gives each large value's memory back to the kernel,
+ * and the next value faults it in again. Call it only in a process that does nothing but decode.
  */
 extern void plugin_keep_freed_memory(void);
 

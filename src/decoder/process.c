@@ -1,8 +1,25 @@
 /*
- * The decoder: a background worker that does for one relay what a walsender would, with no socket.
- * It cannot be the relay itself, since one call replays a whole transaction and may write nothing.
+ * The decoder: a background worker that reads one relay's slot, as a walsender would, but with no
+ * socket and with the WAL filter (decoder/filter.h). The relay starts it, and they share a queue of
+ * 1 MB.
  *
- * It keeps nothing that the slot and the relay do not have, so SIGTERM and any error just end it.
+ * The relay cannot do this itself. One call of the server replays a whole transaction, which can
+ * take minutes and write nothing, and the relay must store dead letters and answer Kafka meanwhile.
+ *
+ * Invariant: the decoder keeps nothing that the slot and the relay do not have, and moves the slot
+ * only to a position that the relay has confirmed. So SIGTERM and any error just end it, and so
+ * does the relay's letting go of the queue.
+ *
+ * For example, an application commits a row of an outbox:
+ *
+ *   1. The commit wakes the decoder (server/wakeup.h), and decoder/wal_reader.h reads the new WAL.
+ *   2. The filter keeps the insert. At the commit's record, the server replays the transaction to
+ *      the plugin, whose frame goes through the queue to the relay.
+ *   3. When Kafka has the event, the relay leaves the commit's LSN in the shared segment, and the
+ *      decoder confirms it in the slot.
+ *
+ * At a shutdown the decoder is gone first, so the relay makes the last confirmation in the slot
+ * itself.
  */
 #include "postgres.h"
 
@@ -35,7 +52,7 @@ typedef struct Worker
 	Filter filter;
 } Worker;
 
-/* The server's callbacks have no argument for it. */
+/* This is static because the server's callbacks have no argument that could carry it. */
 static Worker worker;
 
 static int

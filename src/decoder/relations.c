@@ -1,3 +1,7 @@
+/*
+ * A cache, by table, of what the plugin's options ask for. The plugin and the WAL filter both use
+ * it, so they cannot disagree about a table.
+ */
 #include "postgres.h"
 
 #include "catalog/partition.h"

@@ -21,7 +21,7 @@ typedef struct WantedRelation
 	Oid oid;
 	Oid root; /* itself, or the topmost table that it is a partition of */
 	bool wanted;
-	bool changes; /* and not only its inserts */
+	bool changes; /* it is captured, so updates, deletes and truncations are wanted too */
 	int column_count;
 	WantedColumn *columns;
 	StringInfoData shape; /* the body of its SHAPE item, after the number */

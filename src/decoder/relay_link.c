@@ -1,3 +1,7 @@
+/*
+ * A keepalive lets the relay confirm WAL that has no events. It always follows the frames that were
+ * gathered before it, so the relay never confirms a commit whose events it has not received.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"
@@ -32,7 +36,9 @@ copy_text(char *place, const char *text)
 		strlcpy(place, text, pg_mbcliplen(text, (int) strlen(text), EXCHANGE_TEXT_SIZE - 1) + 1);
 }
 
-/* Only an error that nothing has caught is logged. */
+/*
+ * A hook for the log. An error reaches it only if nothing has caught it, and then ends this worker.
+ */
 static void
 save_error_for_relay(ErrorData *error)
 {
@@ -152,7 +158,7 @@ relay_link_keep_up(RelayLink *link)
 		return;
 	link->tended_at = now;
 
-	/* Or pg_stat_activity would date each replayed transaction to the worker's start. */
+	/* Otherwise pg_stat_activity would date each replayed transaction to the worker's start. */
 	SetCurrentStatementStartTimestamp();
 	relay_link_listen(link);
 	send_gathered(link);

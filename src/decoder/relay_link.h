@@ -30,7 +30,7 @@ typedef struct RelayLink
 /* From now on, the error that ends this process is left for the relay to report. */
 extern void relay_link_attach(RelayLink *link, Datum argument);
 
-/* Valid until the next call of any function here. */
+/* Waits for a request, which is valid until the next call of any function here. */
 extern Unpacker relay_link_await_request(RelayLink *link);
 extern void relay_link_answer_done(RelayLink *link);
 
@@ -43,8 +43,10 @@ extern void relay_link_keep_up(RelayLink *link);
 extern void relay_link_listen(RelayLink *link);
 
 /*
- * All WAL is decoded that there was after wakeup_pings() gave `pings`. With `quiet`, no more is
- * expected soon.
+ * Call it when there is no more WAL to decode. `pings` is what wakeup_pings() gave before the
+ * decoder looked for the end of the WAL. A new ping is answered with a keepalive, since flush()
+ * waits for that. With `quiet`, no more WAL is expected soon, so a keepalive is sent for what there
+ * is.
  */
 extern void relay_link_caught_up(RelayLink *link, uint32 pings, bool quiet);
 

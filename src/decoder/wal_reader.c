@@ -1,3 +1,7 @@
+/*
+ * The server's own page reader makes a system call for each page of 8 kB. This one reads up to 256
+ * kB at a time, and serves pages from that.
+ */
 #include "postgres.h"
 
 #include "access/xlog.h"
@@ -52,7 +56,10 @@ sleep_until_more(WalReader *reader, uint32 pings)
 	relay_link_caught_up(reader->link, pings, quiet);
 	wakeup_set_sleep(deep ? SLEEP_DEEP : SLEEP_DOZING);
 
-	/* Sending may have reset the latch, so all that sets it is looked at again. */
+	/*
+	 * Sending to the relay may have reset the latch and so swallowed a wake-up. Look again at
+	 * everything that sets the latch, and sleep only if none of it has changed.
+	 */
 	if (compat_wal_end() == reader->flushed && wakeup_pings() == pings &&
 		(!deep || GetXLogInsertRecPtr() == inserted))
 		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
@@ -60,7 +67,10 @@ sleep_until_more(WalReader *reader, uint32 pings)
 	wakeup_set_sleep(SLEEP_NONE);
 }
 
-/* The place that the standbys must reach stays fixed, or on a busy server they never would. */
+/*
+ * Waits until the WAL up to `needed` may be read. `flushed` is not raised while the standbys are
+ * awaited, or on a busy server they would never reach it.
+ */
 static void
 await_wal(WalReader *reader, XLogRecPtr needed)
 {
@@ -85,7 +95,9 @@ await_wal(WalReader *reader, XLogRecPtr needed)
 	}
 }
 
-/* Within one segment, since the next may be of another timeline. */
+/*
+ * Reads ahead from `page`, but only within its segment, since the next may be of another timeline.
+ */
 static void
 read_chunk(WalReader *reader, XLogReaderState *state, XLogRecPtr page)
 {
@@ -95,6 +107,7 @@ read_chunk(WalReader *reader, XLogReaderState *state, XLogRecPtr page)
 	WALReadError error;
 	XLogSegNo segment;
 
+	Assert(page < end && reader->readable <= reader->flushed);
 	if (!WALRead(state, reader->chunk, page, end - page, timeline, &error))
 		WALReadRaiseError(&error);
 

@@ -1,7 +1,18 @@
 /*
  * Gives the decoder this server's WAL, many pages at a time, and waits when there is no more.
  *
- * It reads only what is flushed and, for a failover slot, what synchronized_standby_slots have.
+ * Invariant: it reads only what is flushed and, for a failover slot, what
+ * synchronized_standby_slots have. Otherwise Kafka could get an event whose transaction a crash or
+ * a failover then takes back.
+ *
+ * To wake the decoder costs the committing session time, so how it sleeps depends on the load:
+ *
+ *   it has caught up, and       it sleeps until
+ *   nothing is being written    any commit in its database, or for a second
+ *   WAL keeps coming            a commit that probably has events (server/wakeup.h); at most 5 ms
+ *   some WAL is not flushed     the same, for three times wal_writer_delay, since no process
+ *                               announces the flush of an asynchronous commit
+ *   the standbys lack the WAL   one of them confirms
  */
 #ifndef PGLSN_DECODER_WAL_READER_H
 #define PGLSN_DECODER_WAL_READER_H

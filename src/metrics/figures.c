@@ -1,3 +1,7 @@
+/*
+ * Lag and retained WAL are worked out here from the slot and the end of the WAL. For a remote
+ * server both are what its relay last published, since this process cannot ask that server.
+ */
 #include "postgres.h"
 
 #include "utils/timestamp.h"

@@ -1,3 +1,21 @@
+/*
+ * The HTTP worker: a background worker that serves /metrics and /healthz.
+ *
+ * It is a process apart from the relays because monitoring matters most when they are down. It
+ * connects to no database and reads only shared memory. libmicrohttpd runs with no threads, from
+ * this process's own wait, so its callbacks may use the server's memory and locks.
+ *
+ * Invariant: no client can make the worker wait, or keep a scrape out. Every socket is
+ * non-blocking, a connection carries one request and lasts at most ten seconds, and beyond
+ * MAX_CLIENTS the oldest is dismissed.
+ *
+ * For example, 32 clients connect and each sends a byte a second. Prometheus connects as the 33rd,
+ * is answered at once, and the oldest of the others is cut off. The rest go after their ten
+ * seconds.
+ *
+ * The worker follows reloads. It exits with code 0 on SIGTERM, and when pglsn_kafka.http_port
+ * becomes 0.
+ */
 #include "postgres.h"
 
 #include <fcntl.h>
@@ -30,7 +48,7 @@
 #define BACKLOG 128
 
 #define MAX_CLIENTS 32
-#define MAX_SOCKETS (MAX_CLIENTS + 8) /* a dismissed client's takes a few steps to close */
+#define MAX_SOCKETS (MAX_CLIENTS + 8) /* a dismissed client's socket takes a few turns to close */
 #define MAX_REQUEST_BYTES ((size_t) 16 * 1024)
 #define IDLE_SECONDS 5
 #define TOTAL_MS 10000
@@ -137,7 +155,7 @@ on_request(void *unused, struct MHD_Connection *connection, const char *path, co
 	if (!response)
 		return MHD_NO;
 
-	/* One request a connection makes the connection's deadline that of the request. */
+	/* With one request for each connection, the connection's deadline bounds the request. */
 	if (MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, answer.type) &&
 		MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close") &&
 		MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD"))
@@ -178,7 +196,10 @@ dismiss(Client *client)
 	client->dismissed = true;
 }
 
-/* The overdue ones, and the oldest if there are too many, so that a scrape always gets in. */
+/*
+ * Dismisses the overdue clients, and the oldest if there are too many, so that a scrape always gets
+ * in.
+ */
 static void
 dismiss_clients(void)
 {
@@ -200,6 +221,7 @@ dismiss_clients(void)
 		dismiss(oldest);
 }
 
+/* Takes over a socket that listens. False, with the socket closed, if that fails. */
 static bool
 start_server(pgsocket listener)
 {
@@ -212,7 +234,7 @@ start_server(pgsocket listener)
 		MAX_REQUEST_BYTES, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned int) IDLE_SECONDS,
 		MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL, MHD_OPTION_END);
 
-	/* Whether the library has closed it depends on how far it got. */
+	/* Whether libmicrohttpd has closed the socket after a failure depends on how far it got. */
 	if (!server && fcntl(listener, F_GETFD) != -1)
 		close(listener);
 	return server != NULL;
@@ -249,6 +271,7 @@ add_sockets(WaitEventSet *events)
 	}
 }
 
+/* Waits for the latch or a client, for at most timeout_ms, and serves whoever is ready. */
 static void
 serve_once(long timeout_ms)
 {
@@ -273,7 +296,10 @@ serve_once(long timeout_ms)
 		MHD_run(server);
 }
 
-/* Returns whether this is news. */
+/*
+ * Shows in shared memory why the port cannot be opened, or "" if it can. Returns whether that is
+ * news.
+ */
 static bool
 publish_error(const char *error)
 {

@@ -1,3 +1,8 @@
+/*
+ * Writes the figures in Prometheus's text format. A figure that is not known has no sample, so that
+ * it is never taken for zero. The series pg_listener_* keep the dashboards of those who come from
+ * pg_listener working.
+ */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
@@ -25,7 +30,10 @@ typedef struct Page
 	Family families[MAX_FAMILIES];
 } Page;
 
-/* The text so far of a series. By convention, those that end in _total are counters. */
+/*
+ * The text so far of a series, begun if it is new. Without a `type`, a name with _total is a
+ * counter.
+ */
 static StringInfo
 family(Page *page, const char *name, const char *type, const char *help)
 {

@@ -8,7 +8,6 @@
 
 #include "common/heap.h"
 #include "relay/deliver/catalog_writer.h"
-#include "relay/deliver/letter_count.h"
 #include "relay/deliver/skipping.h"
 #include "relay/deliver/tally.h"
 #include "relay/health.h"
@@ -119,7 +118,7 @@ start_reading(Loop *loop)
 	stream_reader_open(&loop->reader, &loop->start, &loop->buffer, &loop->settled,
 					   &loop->snapshots);
 	queue_reader_open(&loop->queue, &loop->buffer, loop->delivery.exactly_once,
-					  loop->delivery.claim.queued, !loop->upstream->brings_host_commits);
+					  loop->delivery.fencing.queued, !loop->upstream->brings_host_commits);
 }
 
 /* The dead letters must be stored first, for they are how the second reading knows them. */
@@ -377,7 +376,7 @@ main_loop_run(const Start *start)
 	while (!worker_must_stop())
 	{
 		UPSTREAM_DO(loop->upstream, refuse_to_be_standby, stream_channel(loop->reader.stream));
-		letter_count_refresh();
+		tally_count_letters();
 		retention_review_refresh();
 		take_turn(loop);
 	}

@@ -13,7 +13,7 @@
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 
-#include "relay/deliver/letter_count.h"
+#include "relay/deliver/tally.h"
 #include "relay/main_loop.h"
 #include "relay/retention_review.h"
 #include "relay/start/schema_update.h"
@@ -71,7 +71,7 @@ run(void)
 	start.upstream = upstream_create();
 	if (schema_update_run())
 	{
-		letter_count_refresh();
+		tally_count_letters();
 		retention_review_refresh();
 	}
 	if (wal_level < WAL_LEVEL_LOGICAL && start.upstream->brings_host_commits)

@@ -1,3 +1,7 @@
+/*
+ * Each call gets a new, detached thread. Calls are rare enough for that: a few for each Kafka
+ * transaction or new topic, and none for a record.
+ */
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -1,11 +1,15 @@
 /*
  * Runs a call that blocks on a thread of its own, so that the sender's loop never waits for Kafka.
  *
- * Repeating a call with a short timeout is no substitute. The stages of librdkafka's transactional
- * calls share one slot for their results, so the late result of one stage is taken for that of the
- * next, and a commit can seem done when it is not.
+ * A request, such as a Lookup, has an AsyncCall among its fields. From the start until
+ * async_call_ends() is true, the rest of the request belongs to the thread, and the loop must not
+ * touch it. That is all the locking there is.
  *
- * An errand is never cancelled: the sender exits without waiting for its threads.
+ * Repeating a call with a short timeout is no substitute for a thread. The stages of librdkafka's
+ * transactional calls share one slot for their results, so the late result of one stage is taken
+ * for that of the next, and a commit can seem done when it is not.
+ *
+ * A call is never cancelled: the sender exits without waiting for its threads.
  */
 #ifndef PGLSN_SENDER_ASYNC_CALL_H
 #define PGLSN_SENDER_ASYNC_CALL_H
@@ -22,16 +26,18 @@ typedef struct AsyncCall
 	atomic_bool returned;
 } AsyncCall;
 
-/* The argument belongs to the errand until async_call_ends() is true. */
+/* Starts run(argument). The call must not be under way already. */
 extern void async_call_start(AsyncCall *call, void (*run)(void *), void *argument);
 
-/* True once for each start, when the call has returned. */
+/*
+ * True once for each start, when the function has returned. False for a call that is not started.
+ */
 extern bool async_call_ends(AsyncCall *call);
 
-/* For a call whose end is of no interest. */
+/* Runs a function on a thread that nobody waits for, as to close a client. */
 extern void async_call_send_off(void *(*run)(void *), void *argument);
 
-/* The pipe that wakes the loop. An errand that returns writes to it, and so does librdkafka. */
+/* The pipe that wakes the loop. A call that returns writes to it, and so does librdkafka. */
 extern void async_call_open_pipe(void);
 extern int async_call_pipe_for_writing(void);
 

@@ -1,3 +1,6 @@
+/*
+ * Copies the configuration out of the socket's buffer, as C strings that the libraries can take.
+ */
 #include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
@@ -6,7 +9,10 @@
 #include "sender/config.h"
 #include "sender/memory.h"
 
-/* What librdkafka keeps for a topic's handle, until its producer is closed. */
+/*
+ * librdkafka keeps about this much for each topic that a producer has used, until the producer is
+ * closed. max_buffer therefore bounds the topics of one producer.
+ */
 #define HANDLE_BYTES (32 * 1024)
 #define LEAST_TOPICS 1000
 

@@ -1,5 +1,6 @@
 /*
- * What the relay has configured. It never changes, so any thread may read it.
+ * The sender's copy of CONFIGURE, and the failure that ends its work. The configuration is complete
+ * before the first thread starts and never changes, so any thread may read it.
  */
 #ifndef PGLSN_SENDER_CONFIG_H
 #define PGLSN_SENDER_CONFIG_H
@@ -26,7 +27,7 @@ typedef struct Config
 	bool hold_rejected;
 	bool small_transactions;
 	int64_t missing_topic_timeout_us; /* 0 waits for ever */
-	size_t most_topics;				  /* for which one producer keeps a handle */
+	size_t most_topics;				  /* for which one producer may keep a handle */
 
 	/* new_topics */
 	bool creates_topics;

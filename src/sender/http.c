@@ -1,3 +1,7 @@
+/*
+ * The client for the schema registry, token endpoints and AWS. Each request has a libcurl handle of
+ * its own, so threads share nothing but the pauses that servers have asked for.
+ */
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -30,7 +34,7 @@ keep_body(char *data, size_t size, size_t count, void *body)
 	return (size_t) ftell(body) + count > MOST_BODY_BYTES ? 0 : fwrite(data, size, count, body);
 }
 
-/* False if a value could end its line, as one with a stray line break would. */
+/* False if a value has a line break, which would end its header and begin another. */
 static bool
 list_headers(const HttpRequest *request, struct curl_slist **list)
 {
@@ -55,7 +59,10 @@ set_tls(CURL *curl, const HttpRequest *request)
 	const char *authority = request->tls.authority;
 	struct stat status;
 
-	/* As for librdkafka, it can be a directory, and "probe" stands for the system's. */
+	/*
+	 * As with librdkafka's ssl.ca.location, the path can be a directory, and the word "probe"
+	 * stands for the system's authorities.
+	 */
 	if (authority && strcmp(authority, "probe") != 0)
 	{
 		bool is_directory = stat(authority, &status) == 0 && S_ISDIR(status.st_mode);

@@ -1,6 +1,7 @@
 /*
- * One HTTP request through libcurl. It blocks, so it is for an errand or a thread of librdkafka's.
- * It speaks only HTTP and HTTPS, and follows no redirect, which could carry a login elsewhere.
+ * One HTTP request through libcurl. It blocks, so it is for an AsyncCall or a thread of
+ * librdkafka's. It speaks only HTTP and HTTPS, and follows no redirect, which could carry a login
+ * elsewhere.
  */
 #ifndef PGLSN_SENDER_HTTP_H
 #define PGLSN_SENDER_HTTP_H
@@ -27,8 +28,8 @@ typedef struct HttpRequest
 	const char *password;
 	const char *aws_scope; /* "aws:amz:<region>:<service>" has the request signed */
 	TlsFiles tls;
-	bool takes_any_name; /* in the server's certificate */
-	bool is_direct;		 /* whatever proxy the environment names */
+	bool takes_any_name; /* do not check the host name in the server's certificate */
+	bool is_direct;		 /* use no proxy, whatever the environment says */
 	long timeout_ms;
 	HttpPause
 		*pause; /* the server's, or NULL; while it lasts, a request fails without being sent */

@@ -1,10 +1,27 @@
 /*
- * The sender: a plain program that a relay starts, and that alone loads librdkafka. Whatever
- * becomes of it, the server's processes go on. It reads and writes common/protocol.h on standard
- * input.
+ * The sender: a plain program that a relay starts as its child, and that alone loads librdkafka and
+ * libcurl. It owns order, retries, topics, Kafka transactions, logins and the schema registry.
+ * check() starts one of its own, to visit the brokers.
  *
- * An orphan is inherited by process 1, which in a container is the postmaster, and that takes any
- * exit code but 0 for a crash. So wherever the relay may be gone, this exits with 0.
+ * It is a process apart because those libraries run threads and can crash. In a background worker,
+ * a crash would make the postmaster restart the whole server. Here it costs a new sender, to which
+ * the relay gives the unanswered records again (common/protocol.h).
+ *
+ * Invariant: the loop in serve() waits only in poll(). Each call that can block runs on a thread of
+ * its own (sender/async_call.h), and all decisions are in sender/session.h and sender/dispatch/,
+ * which do no I/O. So the relay hears from a healthy sender every second, whatever Kafka does, and
+ * `make unit` can run the decisions against a model of Kafka that fails at random.
+ *
+ * The first record for the topic "orders" takes these turns of the loop:
+ *
+ *   1. RECORD is read from the socket. The topic is not known, so a thread starts to look it up.
+ *   2. That thread wakes the loop with the partitions. The record joins its partition's queue,
+ *      and is handed to a producer.
+ *   3. librdkafka wakes the loop with a delivery report. DELIVERED is written to the socket.
+ *
+ * Wherever the relay may be gone, the sender exits with 0. An orphan is inherited by process 1,
+ * which in a container is the postmaster, and the postmaster takes any other exit code of a child
+ * for a crash.
  */
 #include <dirent.h>
 #include <poll.h>
@@ -34,7 +51,10 @@ leave(int signal_number)
 		_exit(0);
 }
 
-/* Unlike the end of the socket, SIGCONT reaches a sender that is stopped or stuck. */
+/*
+ * Makes the sender exit when the relay dies. A sender that is stopped or stuck would never see the
+ * socket close, so the kernel is asked for SIGCONT, which wakes even a stopped process.
+ */
 static void
 tie_to_relay(void)
 {
@@ -51,7 +71,10 @@ tie_to_relay(void)
 	prctl(PR_SET_PDEATHSIG, SIGCONT);
 }
 
-/* Before PostgreSQL 16, data and WAL files are not closed at an exec. */
+/*
+ * Before PostgreSQL 16, data and WAL files stay open across an exec. The sender would keep the disk
+ * space of those that the server deletes.
+ */
 static void
 close_inherited_files(void)
 {

@@ -1,3 +1,7 @@
+/*
+ * The parts of sender/memory.h that are not inline. What the sender prints here reaches the
+ * server's log, and `stats`, through the relay.
+ */
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>

@@ -1,3 +1,7 @@
+/*
+ * Sends each of the relay's messages to the part that deals with it, runs those parts once in each
+ * turn of the loop, and reports how things stand in STATUS.
+ */
 #include "sender/dispatch/batches.h"
 #include "sender/dispatch/dispatcher.h"
 #include "sender/dispatch/metadata.h"
@@ -8,7 +12,7 @@
 
 /* While there is work or doubt, the relay hears how things stand this often. */
 #define BUSY_STATUS_US MILLISECONDS(100)
-#define MANY_TOPICS 1000 /* make a status too costly for that */
+#define MANY_TOPICS 1000 /* with more busy topics, a status costs too much to be that frequent */
 #define REREAD_US SECONDS(1)
 #define BUSY_REST_US MILLISECONDS(10)
 
@@ -93,7 +97,10 @@ take_for_transactions(Session *session, const Message *message)
 {
 	Transactions *kafka_txn = &session->kafka_txn;
 
-	/* What was on its way when the relay was told to rewind is dropped. */
+	/*
+	 * Until the id is taken, only the handshake's requests are in turn. But after REWIND, records
+	 * that the relay had sent before it heard of that are still arriving, and are dropped.
+	 */
 	if (session->handshake.state != HANDSHAKE_CLAIMED)
 		return handshake_take_request(&session->handshake, &session->dispatch, message) ||
 			   (session->handshake.state == HANDSHAKE_NEW && kafka_txn->phase == PHASE_REWINDING);
@@ -160,7 +167,7 @@ deliver(Session *session)
 		transactions_work(&session->kafka_txn);
 	pool_end_turn(&dispatch->pool);
 
-	/* Sending may have raised a question. */
+	/* Sending may have queued a topic for a lookup, which should not wait for the next turn. */
 	metadata_work(dispatch);
 	for (; session->topics_skipped > 0 && dispatch->skipped == 0 &&
 		   !transactions_are_spoilt(&session->kafka_txn);
@@ -198,7 +205,7 @@ tell_of_brokers(Session *session, Producer *producer)
 			&(Message){MESSAGE_BROKER, .broker = {(uint32_t) i, (uint32_t) count, brokers[i]}});
 }
 
-/* Returns when the next is due. */
+/* Sends STATUS if one is due. Returns when the next will be. */
 static Instant
 tell_status(Session *session)
 {
@@ -219,7 +226,10 @@ tell_status(Session *session)
 	message.status.answered = session->answered |= first_answer;
 	if (session->state == SESSION_DELIVERING)
 	{
-		/* While the relay reads again, the records that showed the trouble are not here. */
+		/*
+		 * After REWIND the sender holds no records until the relay has read them again. It goes on
+		 * reporting the last trouble meanwhile, or the relay would look healthy for a moment.
+		 */
 		if (dispatch->topics.busy.first ||
 			(session->kafka_txn.phase != PHASE_REWINDING &&
 			 dispatch->now - session->kafka_txn.rewound_at > REREAD_US))

@@ -31,17 +31,17 @@ typedef struct Session
 	Handshake handshake;
 	Transactions kafka_txn;
 	bool backlog;
-	int topics_skipped; /* requests that are not answered yet */
+	int topics_skipped; /* SKIP_TOPIC requests that are not answered yet */
 
 	bool answered;
 	ProblemCode trouble;
 	char trouble_text[1536];
 	bool had_trouble;	/* in the last status */
-	int64_t told_spent; /* likewise */
+	int64_t told_spent; /* Allowance.spent in the last status */
 	Instant status_at;
 } Session;
 
-/* Call it before each round of the others. */
+/* Call it before each turn of session_take() and session_work(). */
 extern void session_set_time(Session *session, Instant now, int64_t wall_ms);
 
 /* False if the message is out of turn. */
@@ -50,7 +50,10 @@ extern bool session_take(Session *session, const Message *message);
 /* Does all that can be done. Returns for how many microseconds it may rest, unless it is woken. */
 extern int64_t session_work(Session *session);
 
-/* Once the relay has hung up. True when the sender may exit. */
+/*
+ * Call it again and again once the relay has hung up, so that an open Kafka transaction is aborted.
+ * True when the sender may exit.
+ */
 extern bool session_wind_up(Session *session);
 
 #endif

@@ -22,7 +22,7 @@ id_of(int index)
 
 /* The highest mark that has no unsettled event before it. */
 static uint64_t
-safe_mark(const Item *items, int count)
+safe_lsn(const Item *items, int count)
 {
 	uint64_t safe = START;
 
@@ -82,12 +82,12 @@ run_one_stream(void)
 		count += choice <= 6;
 		for (int i = 0; choice > 6 && i < 4 && count > 0; i++)
 			settle(&ledger, &items[unit_random((uint64_t) count)]);
-		EXPECT(ledger.done.mark == safe_mark(items, count));
+		EXPECT(ledger.done.resume_lsn == safe_lsn(items, count));
 	}
 	check_what_is_left(&ledger, items, count);
 	for (int i = count - 1; i >= 0; i--)
 		settle(&ledger, &items[i]);
-	EXPECT(ledger.unsettled.length == 0 && ledger.done.mark == safe_mark(items, count));
+	EXPECT(ledger.unsettled.length == 0 && ledger.done.resume_lsn == safe_lsn(items, count));
 }
 
 TEST(ledger_matches_its_model)

@@ -244,7 +244,7 @@ take(Run *run, const Message *message)
 			if (run->state == AWAITING_CLAIM)
 				read_from_confirmed(run);
 			run->provisional = false;
-			run->confirmed = run->ledger.done.mark;
+			run->confirmed = run->ledger.done.resume_lsn;
 			break;
 		default:
 			break;
@@ -293,7 +293,7 @@ read_stream(Run *run)
 													 run->events[run->next].id.commit_lsn !=
 														 run->last_commit}});
 	if (!run->provisional)
-		run->confirmed = run->ledger.done.mark;
+		run->confirmed = run->ledger.done.resume_lsn;
 }
 
 /* The promises that must hold at every moment. */

@@ -1,6 +1,8 @@
 /*
- * Events are in malloc's memory. They end in any order, and in a memory context one that waits
- * would keep its whole block.
+ * Keeps events, counts what they cost, and words the reason that a dead letter and `stats` show.
+ *
+ * Events are in malloc's memory. They are freed in any order, and in a memory context one that
+ * waits would keep its whole block.
  */
 #include "postgres.h"
 
@@ -160,6 +162,7 @@ buffer_set_reason(Event *event, const Verdict *verdict)
 void
 buffer_settle(EventBuffer *buffer, Event *event)
 {
+	Assert(buffer->bytes >= event->cost);
 	ledger_settle(&buffer->ledger, &event->entry);
 	buffer->bytes -= event->cost;
 	if (buffer->period - event->period < 2)

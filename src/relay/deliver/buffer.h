@@ -1,9 +1,11 @@
 /*
- * The events that the relay has read and is not done with, in the order of the stream.
+ * The events that the relay has read and is not done with, in the order of the stream. The relay
+ * stops reading when they take max_buffer.
  *
- * Reading far ahead of Kafka gains nothing, and costs memory and cache. So only a part of the
- * buffer is for events that were read in this period or the last. The rest is for those that have
- * to wait.
+ * Reading far ahead of Kafka gains nothing, and costs memory and cache. So *recent* events, those
+ * read in this period of 100 ms or the last, may take only a quarter of max_buffer, or 16 MB if
+ * that is more. The rest is for events that have to wait: while one topic is missing, its events
+ * age out of that share, and the relay goes on reading for the other topics.
  */
 #ifndef PGLSN_RELAY_DELIVER_BUFFER_H
 #define PGLSN_RELAY_DELIVER_BUFFER_H
@@ -23,7 +25,7 @@ typedef enum EventState
 typedef struct Event
 {
 	LedgerEntry entry;
-	struct Event *next; /* in the one queue that it is on */
+	struct Event *next; /* in the queue of ready events, or one of the catalog writer's */
 	Record record;		/* its topic ends in a zero byte, and its value is a bytea's data */
 	TimestampTz commit_time;
 	size_t cost;
@@ -32,13 +34,17 @@ typedef struct Event
 	uint32 period;
 
 	char *reason; /* why it cannot be delivered, in the database's encoding, or NULL */
-	bool aged;	  /* it is held whatever on_error says */
-	bool skipped; /* it is a dead letter whatever on_error says */
+	bool aged;	  /* its timestamp grew too old, so it is held whatever on_error says */
+	bool skipped; /* by a person, so it is a dead letter whatever on_error says */
 
-	/* A change to a table takes its turn as an event, with its description as the value. */
+	/*
+	 * Two things that are no events for Kafka take their turn as one, so that the position cannot
+	 * pass them before the catalog writer has stored them. One is a change to a table, with the new
+	 * description as the value.
+	 */
 	Oid source_table;
 	int64 source_version;
-	uint64 lost_chunk;	  /* so does the news that a snapshot's chunk was not sent */
+	uint64 lost_chunk;	  /* the other is the news that a snapshot's chunk was not sent */
 	XLogRecPtr stored_at; /* the catalog writer's commit */
 } Event;
 
@@ -74,7 +80,7 @@ extern void buffer_set_reason(Event *event, const Verdict *verdict);
 /* Frees an event that is on no queue. */
 extern void buffer_settle(EventBuffer *buffer, Event *event);
 
-/* Makes the events that were sent ready again, in their order. */
+/* After a sender is lost: makes the events that it was sent ready again, in their order. */
 extern void buffer_take_back(EventBuffer *buffer);
 
 extern void buffer_note_time(EventBuffer *buffer, Instant now);

@@ -1,3 +1,8 @@
+/*
+ * An event goes from the queue `unstored` to the queue `stored` when its transaction commits, and
+ * is settled from there. A relay has one writer, so its state is static. Storing never waits for a
+ * table's lock, since delivery would wait with it.
+ */
 #include "postgres.h"
 
 #include "access/detoast.h"
@@ -66,6 +71,7 @@ static struct
 void
 catalog_writer_add(Event *event)
 {
+	Assert(event->state != EVENT_STORING);
 	event->state = EVENT_STORING;
 	added++;
 	queue_push(&unstored, event);
@@ -101,7 +107,10 @@ catalog_writer_settled(void)
 	return settled;
 }
 
-/* A payload can be huge, and on its way into the table a pointer to it is copied less often. */
+/*
+ * The payload as an indirect TOAST pointer. It can be huge, and SPI would copy a plain value
+ * several times on its way into the table.
+ */
 static Datum
 payload_of(const Event *event)
 {
@@ -130,7 +139,10 @@ text_of(Bytes utf8)
 	return utf8.data ? CStringGetTextDatum(encoding_from_utf8(utf8)) : 0;
 }
 
-/* As they were if jsonb can hold them, or else as a JSON string. */
+/*
+ * Headers that the relay could not read: as they were if jsonb can hold them, or else as a JSON
+ * string.
+ */
 static Datum
 bad_headers_of(Bytes utf8)
 {
@@ -192,7 +204,7 @@ with_own_headers(Record record)
 	return record;
 }
 
-/* False if it was there already. */
+/* Inserts a dead letter. Returns false if it was there already. */
 static bool
 store_letter(SPIPlanPtr plan, const Event *event)
 {
@@ -223,7 +235,10 @@ store_letter(SPIPlanPtr plan, const Event *event)
 	if (sql("SELECT FROM pglsn_kafka.dead_letters WHERE event_id = $1", id))
 		return false;
 
-	/* A trigger has dropped the row, which is all that is left of the event. */
+	/*
+	 * A user's trigger has swallowed the row, which would lose the event. Insert it without
+	 * triggers.
+	 */
 	sql_execute_past_triggers(plan, values, nulls);
 	if (SPI_processed != 1)
 		PROBLEM_RAISE(DEAD_LETTER_SWALLOWED, id);
@@ -357,7 +372,10 @@ store(Instant now)
 		return;
 	pgstat_report_stat(false);
 
-	/* If it wrote nothing, an earlier relay did, some time before now. */
+	/*
+	 * If this transaction wrote nothing, an earlier relay stored these rows. Its commit is not
+	 * known, but lies before the present end of the WAL.
+	 */
 	written = XactLastCommitEnd != before ? XactLastCommitEnd : compat_wal_end();
 	while (unstored.head != end)
 	{
@@ -394,7 +412,10 @@ catalog_writer_work(EventBuffer *buffer, Instant now)
 	}
 }
 
-/* Returns in a transaction. No event can be told from a dead letter until then. */
+/*
+ * Waits until dead_letters can be read, and returns in a transaction. The stream cannot go on
+ * meanwhile, since any event might be a dead letter already.
+ */
 static void
 await_reading(void)
 {

@@ -1,3 +1,8 @@
+/*
+ * From the top: the tickets; starting a sender; taking each kind of its messages; and sending it
+ * events. A message that makes no sense, such as one with an unknown ticket, has the sender killed
+ * and replaced, and never settles an event.
+ */
 #include "postgres.h"
 
 #include "storage/ipc.h"
@@ -18,8 +23,8 @@
 #define MOST_UNFLUSHED_BYTES (1024 * 1024)
 #define FIRST_TICKETS 1024
 #define MOST_BACKOFF_MS 10000
-#define STEADY_US SECONDS(30) /* a sender that ran this long was well */
-#define FENCED_PAUSE_MS 2000  /* lets a successor write its claim */
+#define STEADY_US SECONDS(30) /* after a sender has run this long, the back-off starts anew */
+#define FENCED_PAUSE_MS 2000  /* lets the server that took the id write its claim */
 
 /* For the sender to abort its transaction, which spares consumers the wait for a timeout. */
 #define ABORT_GRACE_MS 600
@@ -142,11 +147,11 @@ delivery_open(Delivery *delivery, EventBuffer *buffer, Start *start)
 		note_started(delivery, started.most_record_bytes);
 		copy_guard_look(&delivery->guard);
 		if (!delivery->guard.publishes &&
-			fencing_can_wait(&delivery->claim, &delivery->link, start))
+			fencing_can_wait(&delivery->fencing, &delivery->link, start))
 			delivery->waiting_start = start;
 		else
 		{
-			fencing_take(&delivery->claim, &delivery->link, start);
+			fencing_take(&delivery->fencing, &delivery->link, start);
 			copy_guard_note_publishing(&delivery->guard);
 		}
 		delivery->answered = true;
@@ -192,6 +197,7 @@ take_deliveries(Delivery *delivery, Bytes tickets)
 			return false;
 		if (delivery->exactly_once && !delivery->kafka_txn.oldest_commit)
 			delivery->kafka_txn.oldest_commit = event->commit_time;
+		Assert(event->state == EVENT_SENT);
 		note_answer(delivery, event);
 		tally_delivered(event, now);
 		buffer_settle(delivery->buffer, event);
@@ -209,12 +215,16 @@ take_rejection(Delivery *delivery, const Rejection *rejection, bool is_final)
 	buffer_set_reason(event, &rejection->verdict);
 	if (is_final)
 		make_dead_letter(delivery, tickets_redeem(&delivery->tickets, rejection->ticket));
-	else if ((delivery->refused = event)->skipped) /* it heeds a SKIP only for the one it names */
+	/* the sender heeds SKIP only for the record that it holds */
+	else if ((delivery->refused = event)->skipped)
 		sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP, .skip = event->entry.id});
 	return true;
 }
 
-/* For the next sender, be it this relay's or its successor's. */
+/*
+ * Keeps what is spent of new_topics' allowance, for the next sender of this relay or of its
+ * successor.
+ */
 static void
 keep_allowance(Delivery *delivery, Allowance allowance)
 {
@@ -259,7 +269,7 @@ static void
 note_commit(Delivery *delivery)
 {
 	delivery->kafka_txn.oldest_commit = 0;
-	delivery->safe = delivery->buffer->ledger.done.mark;
+	delivery->safe = delivery->buffer->ledger.done.resume_lsn;
 	tally_publish_deliveries();
 }
 
@@ -268,7 +278,7 @@ take_failure(Delivery *delivery, Failed failed)
 {
 	RestartState *next;
 
-	if (failed.code == PROBLEM_FENCED && fencing_may_be_by_predecessor(&delivery->claim))
+	if (failed.code == PROBLEM_FENCED && fencing_may_be_by_predecessor(&delivery->fencing))
 		failed.code = PROBLEM_FENCED_AT_TAKEOVER;
 	next = &worker_lock_control()->restart_state;
 	next->needs_person = failed.code == PROBLEM_FENCED;
@@ -286,15 +296,15 @@ take_for_transactions(Delivery *delivery, const Message *message)
 {
 	OpenTransaction *kafka_txn = &delivery->kafka_txn;
 
-	if (message->type == MESSAGE_SEALED && message->commit_lsn > delivery->claim.commit_lsn &&
+	if (message->type == MESSAGE_SEALED && message->commit_lsn > delivery->fencing.commit_lsn &&
 		message->commit_lsn <= delivery->last_commit)
 	{
 		kafka_txn->sealed_commit = message->commit_lsn;
 		kafka_txn->sealed_after = catalog_writer_added();
 	}
-	else if (message->type == MESSAGE_COMMITTED && delivery->claim.offered_lsn)
+	else if (message->type == MESSAGE_COMMITTED && delivery->fencing.offered_lsn)
 	{
-		fencing_note_commit(&delivery->claim);
+		fencing_note_commit(&delivery->fencing);
 		note_commit(delivery);
 	}
 	else if (message->type == MESSAGE_REWIND)
@@ -302,7 +312,7 @@ take_for_transactions(Delivery *delivery, const Message *message)
 		tickets_void_all(&delivery->tickets);
 		delivery->refused = NULL;
 		delivery->state = DELIVERY_REWINDING;
-		kafka_txn->sealed_commit = delivery->claim.offered_lsn = InvalidXLogRecPtr;
+		kafka_txn->sealed_commit = delivery->fencing.offered_lsn = InvalidXLogRecPtr;
 	}
 	else if (message->type == MESSAGE_STOPPED)
 		kafka_txn->stopped = true;
@@ -311,7 +321,7 @@ take_for_transactions(Delivery *delivery, const Message *message)
 	return true;
 }
 
-/* False if it makes no sense. */
+/* Acts on one message. False if it makes no sense at this point. */
 static bool
 take(Delivery *delivery, const Message *message)
 {
@@ -429,6 +439,8 @@ send_event(Delivery *delivery, Event *event)
 {
 	Message message;
 
+	Assert(event->state == EVENT_READY && delivery->state == DELIVERY_SENDING);
+	Assert(!delivery->exactly_once || delivery->fencing.claim);
 	while (event->record.framing == FRAMING_OWN_AVRO &&
 		   delivery->schemas_told < own_schemas_count())
 		sender_link_send(&delivery->link,
@@ -485,7 +497,10 @@ delivery_can_forward(const Delivery *delivery)
 		   !held_here(delivery);
 }
 
-/* The position vouches for the transaction's dead letters, so it waits until those are safe. */
+/*
+ * Answers SEALED. A relay that starts from this position never reads the transaction's commits
+ * again, so the answer waits until their dead letters are safely stored.
+ */
 static void
 send_position(Delivery *delivery)
 {
@@ -493,12 +508,16 @@ send_position(Delivery *delivery)
 
 	if (!kafka_txn->sealed_commit || catalog_writer_settled() < kafka_txn->sealed_after)
 		return;
-	fencing_offer(&delivery->claim, &delivery->link, kafka_txn->sealed_commit,
+	fencing_offer(&delivery->fencing, &delivery->link, kafka_txn->sealed_commit,
 				  catalog_writer_last_safe_write());
 	kafka_txn->sealed_commit = InvalidXLogRecPtr;
 }
 
-/* Taking the id waits for the sender's answers, so no other answer may be on its way. */
+/*
+ * For a relay that has put off taking the transactional id until its first event. fencing_take()
+ * waits for the sender's answers and accepts no others, so no serial or skip_topic() may be under
+ * way.
+ */
 static void
 take_id_if_due(Delivery *delivery, bool is_stopping)
 {
@@ -509,7 +528,7 @@ take_id_if_due(Delivery *delivery, bool is_stopping)
 	if (guard->publishes && copy_guard_allows_events(guard) && guard->state == GUARD_RESTING &&
 		delivery->skips_unanswered == 0)
 	{
-		fencing_take_late(&delivery->claim, &delivery->link, delivery->waiting_start);
+		fencing_take_late(&delivery->fencing, &delivery->link, delivery->waiting_start);
 		delivery->waiting_start = NULL;
 	}
 	else
@@ -550,7 +569,7 @@ delivery_start_over(Delivery *delivery, Start *start)
 	Assert(delivery->state == DELIVERY_REWINDING && delivery->skips_unanswered == 0);
 	tally_forget_deliveries();
 	copy_guard_finish_round(&delivery->guard);
-	fencing_take(&delivery->claim, &delivery->link, start);
+	fencing_take(&delivery->fencing, &delivery->link, start);
 	delivery->safe = start->file.delivered;
 	delivery->kafka_txn = (OpenTransaction){0};
 	delivery->last_commit = InvalidXLogRecPtr;
@@ -563,7 +582,7 @@ delivery_is_quiet(const Delivery *delivery)
 {
 	return delivery->state == DELIVERY_SENDING && !buffer_oldest(delivery->buffer) &&
 		   !delivery->kafka_txn.oldest_commit && !delivery->kafka_txn.sealed_commit &&
-		   !delivery->claim.offered_lsn;
+		   !delivery->fencing.offered_lsn;
 }
 
 Event *

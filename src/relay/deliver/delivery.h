@@ -1,12 +1,21 @@
 /*
  * Hands the ready events to the sender, and takes its answers to the ledger and the catalog writer.
  *
- *   OFF                     no brokers are set
- *   STARTING -> SENDING     the sender has taken its configuration
- *   either -> RECOVERING    it was lost. Its events are ready again, and after a back-off another
- *   RECOVERING -> STARTING  is started. With transactions the relay ends instead, to ask Kafka
- *   SENDING -> REWINDING    a Kafka transaction was aborted; the stream must be read again
- *   REWINDING -> SENDING    at delivery_start_over()
+ * Invariant: each event in the buffer is in one place: in the ready queue, with the sender under a
+ * ticket, or with the catalog writer. `safe`, the position that may be confirmed, follows the
+ * ledger. With exactly_once it does so only while no delivery is provisional.
+ *
+ * For example, with at_least_once, the sender has events 1 to 3, answers for 1, and is killed.
+ * Event 1 is settled. Events 2 and 3 lose their tickets and are ready again, and the next sender
+ * gets them in that order. Kafka may have them twice, but cannot lack them.
+ *
+ *   OFF                      no brokers are set
+ *   STARTING -> SENDING      the sender has taken its configuration
+ *   either -> RECOVERING     the sender was lost. With exactly_once the relay exits instead,
+ *                            since only Kafka knows whether the last commit was made
+ *   RECOVERING -> STARTING   another is started, after a back-off of up to 10 seconds
+ *   SENDING -> REWINDING     a Kafka transaction was aborted; the stream must be read again
+ *   REWINDING -> SENDING     at delivery_start_over()
  */
 #ifndef PGLSN_RELAY_DELIVER_DELIVERY_H
 #define PGLSN_RELAY_DELIVER_DELIVERY_H
@@ -26,7 +35,10 @@ typedef enum DeliveryState
 	DELIVERY_REWINDING
 } DeliveryState;
 
-/* All zeros is an empty one. */
+/*
+ * The numbers by which the sender speaks of events, each an index into `events`. A number is used
+ * again once it is answered. All zeros is an empty set.
+ */
 typedef struct Tickets
 {
 	Event **events;
@@ -35,7 +47,7 @@ typedef struct Tickets
 	uint32 issued; /* in use; the first capacity - issued of `spare` are not */
 } Tickets;
 
-/* What holds only with exactly_once. */
+/* The open Kafka transaction, with exactly_once. */
 typedef struct OpenTransaction
 {
 	TimestampTz oldest_commit; /* of the provisional deliveries; 0 if there are none */
@@ -53,9 +65,9 @@ typedef struct Delivery
 	Start *waiting_start; /* exactly_once: until the first event makes the relay take the id */
 	bool holds_rejected;
 	CopyGuard guard;
-	Claim claim;
+	Fencing fencing;
 	OpenTransaction kafka_txn;
-	XLogRecPtr safe; /* may be confirmed */
+	XLogRecPtr safe; /* the position that may be confirmed */
 
 	Tickets tickets;
 	size_t most_record_bytes;
@@ -90,7 +102,10 @@ extern void delivery_close(Delivery *delivery);
 /* Takes what the sender has said, and replaces it if need be. */
 extern void delivery_listen(Delivery *delivery, Instant now);
 
-/* After an error: takes only its word of deliveries. Returns whether more may come. */
+/*
+ * For a relay that exits after an error: takes only the sender's word of deliveries, so that the
+ * next relay repeats fewer. Returns whether more may come.
+ */
 extern bool delivery_listen_at_exit(Delivery *delivery);
 
 /*
@@ -112,7 +127,7 @@ extern bool delivery_is_quiet(const Delivery *delivery);
 /* The first event that is held for a person, or NULL. */
 extern Event *delivery_blocked_event(const Delivery *delivery);
 
-/* Makes dead letters of that topic's ready events that commit before `lsn`. */
+/* Makes dead letters of the ready events of `skipped_topic` that commit before `lsn`. */
 extern void delivery_skip_ready(Delivery *delivery, XLogRecPtr lsn);
 
 #endif

@@ -1,3 +1,8 @@
+/*
+ * Builds the positions that the relay writes, and acts on the judgement of those that it reads. The
+ * functions that read or take wait for the sender's answers, so nothing else may be under way on
+ * the link.
+ */
 #include "postgres.h"
 
 #include "relay/deliver/fencing.h"
@@ -7,66 +12,74 @@
 #include "worker/worker.h"
 #include "server/problem.h"
 
-/* Several times as long as a sender goes on asking for the id. */
+/*
+ * For how long after a takeover the old primary may still take the id. It is several times as long
+ * as a sender goes on asking for that.
+ */
 #define HANDOVER_US SECONDS(60)
 
 static void
-send_position(const Claim *claim, SenderLink *link, MessageType type, XLogRecPtr commit_lsn)
+send_position(const Fencing *fencing, SenderLink *link, MessageType type, XLogRecPtr commit_lsn)
 {
-	const TimeLineHistoryEntry *timeline = upstream_timeline(claim->upstream);
+	const TimeLineHistoryEntry *timeline = upstream_timeline(fencing->upstream);
 	bool is_queued = (commit_lsn & EVENT_ID_QUEUED) != 0;
-	XLogRecPtr reached = is_queued ? claim->commit_lsn : commit_lsn;
-	KafkaPosition position = {.system_identifier = claim->upstream->system_identifier,
+	XLogRecPtr reached = is_queued ? fencing->commit_lsn : commit_lsn;
+	KafkaPosition position = {.system_identifier = fencing->upstream->system_identifier,
 							  .timeline = timeline->tli,
 							  .timeline_start = timeline->begin,
-							  .claim = claim->number,
+							  .claim = fencing->claim,
 							  .commit_lsn = reached,
-
-							  .queued = is_queued ? commit_lsn & ~EVENT_ID_QUEUED : claim->queued};
+							  .queued =
+								  is_queued ? commit_lsn & ~EVENT_ID_QUEUED : fencing->queued};
 	char text[KAFKA_POSITION_SIZE];
 	CommitFingerprint taken = {0};
 
-	UPSTREAM_DO(claim->upstream, take_fingerprint, reached, &taken);
+	Assert(fencing->claim == fencing->file->claims[0]);
+	UPSTREAM_DO(fencing->upstream, take_fingerprint, reached, &taken);
 	position.fingerprint = taken.fingerprint;
 	position.witness_lsn = taken.lsn;
-	*(claim->file->remote ? &position.host_stored_lsn : &position.stored_lsn) = claim->stored_lsn;
-	strlcpy(claim->file->remote ? position.slot : position.local_slot, claim->file->slot,
+	*(fencing->file->remote ? &position.host_stored_lsn : &position.stored_lsn) =
+		fencing->stored_lsn;
+	strlcpy(fencing->file->remote ? position.slot : position.local_slot, fencing->file->slot,
 			NAMEDATALEN);
 	kafka_position_format(&position, text);
 	sender_link_send(link, &(Message){type, .position = bytes_of(text)});
 }
 
 void
-fencing_offer(Claim *claim, SenderLink *link, XLogRecPtr commit_lsn, XLogRecPtr stored_lsn)
+fencing_offer(Fencing *fencing, SenderLink *link, XLogRecPtr commit_lsn, XLogRecPtr stored_lsn)
 {
-	claim->stored_lsn = Max(claim->stored_lsn, stored_lsn);
-	claim->offered_lsn = commit_lsn;
+	fencing->stored_lsn = Max(fencing->stored_lsn, stored_lsn);
+	fencing->offered_lsn = commit_lsn;
 
-	/* So a host that is restored to before those dead letters knows that it lacks them. */
-	if (claim->file->remote && claim->file->stored_lsn < claim->stored_lsn)
+	/*
+	 * Note the dead letters in the position file first. If the host is restored to a time before
+	 * them, its file is behind Kafka's position, which shows that they are lost.
+	 */
+	if (fencing->file->remote && fencing->file->stored_lsn < fencing->stored_lsn)
 	{
-		claim->file->stored_lsn = claim->stored_lsn;
-		position_file_write(claim->file);
+		fencing->file->stored_lsn = fencing->stored_lsn;
+		position_file_write(fencing->file);
 	}
-	send_position(claim, link, MESSAGE_WRITE_POSITION, commit_lsn);
+	send_position(fencing, link, MESSAGE_WRITE_POSITION, commit_lsn);
 }
 
 void
-fencing_note_commit(Claim *claim)
+fencing_note_commit(Fencing *fencing)
 {
-	Assert(claim->offered_lsn > claim->commit_lsn);
-	if (claim->offered_lsn & EVENT_ID_QUEUED)
-		claim->queued = claim->offered_lsn & ~EVENT_ID_QUEUED;
+	Assert(fencing->offered_lsn > fencing->commit_lsn);
+	if (fencing->offered_lsn & EVENT_ID_QUEUED)
+		fencing->queued = fencing->offered_lsn & ~EVENT_ID_QUEUED;
 	else
-		claim->commit_lsn = claim->offered_lsn;
-	claim->offered_lsn = InvalidXLogRecPtr;
-	claim->committed_at = clock_now();
+		fencing->commit_lsn = fencing->offered_lsn;
+	fencing->offered_lsn = InvalidXLogRecPtr;
+	fencing->committed_at = clock_now();
 }
 
 bool
-fencing_may_be_by_predecessor(const Claim *claim)
+fencing_may_be_by_predecessor(const Fencing *fencing)
 {
-	return claim->committed_at - worker_control()->restart_state.took_over_at < HANDOVER_US;
+	return fencing->committed_at - worker_control()->restart_state.took_over_at < HANDOVER_US;
 }
 
 static const char *
@@ -145,7 +158,7 @@ read_position(SenderLink *link, MessageType request, const Start *start, XLogRec
 }
 
 void
-fencing_take(Claim *claim, SenderLink *link, Start *start)
+fencing_take(Fencing *fencing, SenderLink *link, Start *start)
 {
 	PositionFile *file = &start->file;
 	XLogRecPtr reached = InvalidXLogRecPtr;
@@ -156,20 +169,24 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 	read_position(link, MESSAGE_READ_POSITION, start, &reached);
 	position = read_position(link, MESSAGE_TAKE_ID, start, &reached);
 
-	*claim = (Claim){.upstream = start->upstream,
-					 .file = file,
-					 .queued = position.queued,
-					 .commit_lsn = reached,
-					 .stored_lsn = file->remote ? file->stored_lsn
-								   : reached	? position.stored_lsn
-												: InvalidXLogRecPtr};
-	if (!pg_strong_random(&claim->number, sizeof(claim->number)))
+	*fencing = (Fencing){.upstream = start->upstream,
+						 .file = file,
+						 .queued = position.queued,
+						 .commit_lsn = reached,
+						 .stored_lsn = file->remote ? file->stored_lsn
+									   : reached	? position.stored_lsn
+													: InvalidXLogRecPtr};
+	if (!pg_strong_random(&fencing->claim, sizeof(fencing->claim)))
 		elog(ERROR, "could not generate random values");
 
-	/* If the new claim fails, the next relay must not take another slot's position for its own. */
+	/*
+	 * The file keeps the claim that Kafka has now beside the new one, in case the new one is never
+	 * committed. But the claim of another slot's position must not pass for ours with the next
+	 * relay.
+	 */
 	file->claims[1] =
 		kafka_position_is_of_other_slot(&position, file) ? CLAIM_OF_FORMER_SLOT : position.claim;
-	file->claims[0] = claim->number;
+	file->claims[0] = fencing->claim;
 	if (reached >= file->delivered)
 	{
 		file->delivered = reached + 1;
@@ -185,8 +202,8 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 		worker_lock_control()->restart_state.took_over_at = clock_now();
 		shared_unlock();
 	}
-	claim->committed_at = clock_now();
-	send_position(claim, link, MESSAGE_CLAIM, reached);
+	fencing->committed_at = clock_now();
+	send_position(fencing, link, MESSAGE_CLAIM, reached);
 	sender_link_await(link, MESSAGE_COMMITTED, &reply, worker_idle);
 	if (file->claims[1] == CLAIM_OF_FORMER_SLOT)
 	{
@@ -203,7 +220,7 @@ fencing_take(Claim *claim, SenderLink *link, Start *start)
 }
 
 bool
-fencing_can_wait(Claim *claim, SenderLink *link, Start *start)
+fencing_can_wait(Fencing *fencing, SenderLink *link, Start *start)
 {
 	XLogRecPtr reached = InvalidXLogRecPtr;
 	KafkaPosition position;
@@ -211,21 +228,24 @@ fencing_can_wait(Claim *claim, SenderLink *link, Start *start)
 	if (start->installation.take_over || !start->file.claims[0])
 		return false;
 	position = read_position(link, MESSAGE_READ_POSITION, start, &reached);
-	*claim = (Claim){.upstream = start->upstream,
-					 .file = &start->file,
-					 .queued = position.queued,
-					 .commit_lsn = reached};
+	*fencing = (Fencing){.upstream = start->upstream,
+						 .file = &start->file,
+						 .queued = position.queued,
+						 .commit_lsn = reached};
 	return position.claim == start->file.claims[0] && reached < start->file.delivered;
 }
 
-/* A crashed relay's last commit may have completed since the look. Its events must not repeat. */
+/*
+ * The last Kafka transaction of a relay that crashed may have completed since fencing_can_wait()
+ * looked. This relay has then read events that Kafka has, so it must start again.
+ */
 void
-fencing_take_late(Claim *claim, SenderLink *link, Start *start)
+fencing_take_late(Fencing *fencing, SenderLink *link, Start *start)
 {
 	XLogRecPtr delivered = start->file.delivered;
-	uint64 queued = claim->queued;
+	uint64 queued = fencing->queued;
 
-	fencing_take(claim, link, start);
-	if (start->file.delivered != delivered || claim->queued != queued)
+	fencing_take(fencing, link, start);
+	if (start->file.delivered != delivered || fencing->queued != queued)
 		PROBLEM_RAISE(POSITION_AHEAD);
 }

@@ -1,3 +1,7 @@
+/*
+ * The position's JSON, and its judgement. The judgement has no I/O, so that the unit tests can run
+ * it through random failovers, restores and clones.
+ */
 #include "postgres.h"
 
 #include "common/json_scan.h"
@@ -134,7 +138,11 @@ kafka_position_judge(const KafkaPosition *position, const OwnHistory *own, XLogR
 		return STANDING_LOST_LETTERS;
 	*reached = position->commit_lsn;
 
-	/* A host that has just taken up a remote slot follows whichever host had it before. */
+	/*
+	 * On the present timeline, a claim that is not ours is a clone's. The exception is a host that
+	 * has just taken up a remote slot and has made no claim yet: it follows whichever host had the
+	 * slot before.
+	 */
 	if (!timeline->end && !is_own_claim && !(file->remote && !file->claims[0]))
 		return STANDING_OTHER_CLAIM;
 	return STANDING_OURS;

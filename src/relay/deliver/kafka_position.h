@@ -81,7 +81,8 @@ extern bool kafka_position_is_of_other_slot(const KafkaPosition *position,
 											const PositionFile *file);
 
 /*
- * Whatever the result, *reached is the last commit of this history that Kafka provably has, or 0.
+ * Whether this server may go on from the position. Whatever the result, *reached is the last commit
+ * of this history that Kafka provably has, or 0.
  */
 extern Standing kafka_position_judge(const KafkaPosition *position, const OwnHistory *own,
 									 XLogRecPtr *reached);

@@ -1,10 +1,16 @@
+/*
+ * The ledger does no I/O and allocates nothing: each entry lies inside its event. Adding and
+ * settling take constant time.
+ */
+#include "postgres.h"
+
 #include "relay/deliver/ledger.h"
 
 static inline void
-extend(LedgerStretch *stretch, uint64_t mark, const EventId *event)
+extend(LedgerStretch *stretch, uint64_t resume_lsn, const EventId *event)
 {
-	if (mark > stretch->mark)
-		stretch->mark = mark;
+	if (resume_lsn > stretch->resume_lsn)
+		stretch->resume_lsn = resume_lsn;
 	if (event_id_compare(event, &stretch->last_event) > 0)
 		stretch->last_event = *event;
 }
@@ -45,7 +51,7 @@ ledger_pass(Ledger *ledger, EventId id)
 void
 ledger_settle(Ledger *ledger, LedgerEntry *entry)
 {
-	extend(stretch_after(ledger, entry->link.previous), entry->after.mark,
+	extend(stretch_after(ledger, entry->link.previous), entry->after.resume_lsn,
 		   &entry->after.last_event);
 	chain_remove(&ledger->unsettled, &entry->link);
 }

@@ -1,11 +1,28 @@
 /*
- * Turns events that are settled in any order into the LSN that is safe to confirm.
+ * Turns events that are settled in any order into the position that is safe to confirm.
  *
- * Entries are added in the order of the stream. A mark is a position at which the stream could
- * resume: the end of a commit, or a keepalive between transactions. It is safe once every entry
- * added before it has been settled. A settled entry leaves at once, and hands what it knew to the
- * one before it, so one that waits keeps no other in memory. The ledger does no I/O and allocates
- * nothing. A queued event holds back the marks like any other, but its id is no place to resume at.
+ * An event is *settled* when Kafka has it, or its dead letter is safely stored. Partitions answer
+ * at their own pace, so that happens out of order. But the slot has one position, and never gives
+ * again what lies before it. A *resume point* is a position at which the stream could start again:
+ * the end of a commit, or a keepalive between transactions.
+ *
+ * Invariant: done.resume_lsn is the highest resume point with no unsettled event before it, and
+ * never goes back. Nothing beyond it is ever confirmed.
+ *
+ * For example, commit 100 has the events A and B, and commit 200 has C:
+ *
+ *                  unsettled, each with what follows it   done.resume_lsn
+ *   all are read   A, B (100), C (200)                    0
+ *   C is settled   A, B (200)                             0
+ *   A is settled   B (200)                                0, and done.last_event is A
+ *   B is settled                                          200
+ *
+ * A settled entry leaves at once, and hands what followed it to the entry before it. So one event
+ * that waits for days keeps no other in memory. done.last_event lets a relay that restarts in the
+ * middle of a commit pass over what is delivered.
+ *
+ * A queued event (EVENT_ID_QUEUED) holds the position back like any other, but has no place in the
+ * WAL, so it never becomes last_event.
  */
 #ifndef PGLSN_RELAY_DELIVER_LEDGER_H
 #define PGLSN_RELAY_DELIVER_LEDGER_H
@@ -13,10 +30,10 @@
 #include "common/chain.h"
 #include "common/event_id.h"
 
-/* What is done with, after one unsettled entry and before the next. */
+/* The highest resume point and the last event between one unsettled entry and the next. */
 typedef struct LedgerStretch
 {
-	uint64_t mark;
+	uint64_t resume_lsn;
 	EventId last_event;
 } LedgerStretch;
 
@@ -30,7 +47,7 @@ typedef struct LedgerEntry
 typedef struct Ledger
 {
 	Chain unsettled;
-	LedgerStretch done; /* before the first of them; it never goes back */
+	LedgerStretch done; /* before the first unsettled entry */
 } Ledger;
 
 /* The events after `after`, up to and with `through`, are done with. */

@@ -1,3 +1,11 @@
+/*
+ * Starts the sender as a child, and sees it to its end.
+ *
+ * The child gets a socket as its input, and a pipe for its output, which goes to the server's log.
+ * It has a process group of its own, so that the postmaster's signals leave the relay time to
+ * drain. Of the server's environment it inherits only what the dynamic loader needs. Its options,
+ * and the variables that its libraries read, go through the socket, so no secret shows in /proc.
+ */
 #include "postgres.h"
 
 #include <dlfcn.h>
@@ -35,7 +43,7 @@ static const char *const variables[] = {
 	"SASL_PATH",   "SSL_CERT_DIR",	 "SSL_CERT_FILE", "all_proxy",		 "http_proxy",
 	"https_proxy", "no_proxy"};
 
-/* And what sender/login/aws_iam.c does. The first three are secrets. */
+/* The variables that sender/login/aws_iam.c reads. The first three are secrets. */
 #define AWS_SECRETS 3
 static const char *const aws_variables[] = {"AWS_SECRET_ACCESS_KEY",
 											"AWS_SESSION_TOKEN",
@@ -125,6 +133,7 @@ sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mod
 					.new_topics = pack_new_topics(settings->new_topics)};
 }
 
+/* Where the program should be: beside this library. */
 static char *
 program_path(void)
 {
@@ -138,7 +147,7 @@ program_path(void)
 	return psprintf("%s/" SENDER_PROGRAM, directory);
 }
 
-/* Returns an errno. */
+/* Returns 0, or an errno. */
 static int
 spawn(pid_t *pid, char *path, int socket, int output)
 {
@@ -155,7 +164,7 @@ spawn(pid_t *pid, char *path, int socket, int output)
 	posix_spawn_file_actions_init(&files);
 	posix_spawnattr_init(&attributes);
 
-	/* What the postmaster sends to the relay's group must leave the relay time to drain. */
+	/* The postmaster signals a worker's whole process group, so the sender gets its own. */
 	if (!(error = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP)) &&
 		!(error = posix_spawn_file_actions_adddup2(&files, socket, STDIN_FILENO)) &&
 		!(error = posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO)) &&
@@ -182,6 +191,7 @@ kill_process(SenderProcess *process)
 		kill(process->pid, SIGKILL);
 }
 
+/* Whether the process has exited. It does not wait. */
 static bool
 reap_process(SenderProcess *process)
 {
@@ -199,6 +209,7 @@ await_exit(SenderProcess *process, int timeout_ms)
 		pg_usleep(500);
 }
 
+/* Hangs up, gives the process `grace_ms` to exit, kills it and reaps it. Raises no error. */
 static void
 end_process(SenderProcess *process, int grace_ms)
 {
@@ -264,7 +275,7 @@ sender_link_text(const SenderLink *link, Bytes text)
 		kafka_options_redact(link->options, text.data ? pnstrdup(text.data, text.length) : "")));
 }
 
-/* Without a cause, how the process has exited will be the cause. */
+/* Kills the sender. Without a `cause`, its exit status will serve as one once it is reaped. */
 static void
 end(SenderLink *link, const char *cause)
 {
@@ -299,7 +310,10 @@ sender_link_send(SenderLink *link, const Message *message)
 	check_memory(link);
 }
 
-/* If it has hung up, reading will tell, after its last messages. */
+/*
+ * A failure to write is ignored: reading will show that the sender has hung up, after its last
+ * messages.
+ */
 void
 sender_link_flush(SenderLink *link)
 {
@@ -339,7 +353,10 @@ explain_exit(SenderLink *link)
 void
 sender_link_listen(SenderLink *link, Instant now)
 {
-	/* Time in which this process did not run says nothing about the other. */
+	/*
+	 * Count at most one heartbeat of silence for each call. If the relay itself was held up, as
+	 * when the whole machine is paused, that is no sign of a hung sender.
+	 */
 	int64 waited_us = Min(now - link->listened_at, MILLISECONDS(PROTOCOL_HEARTBEAT_MS));
 	Transfer transfer;
 

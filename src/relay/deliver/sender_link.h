@@ -1,9 +1,14 @@
 /*
- * The conversation with one sender. It never waits for it, and trusts nothing that it says.
+ * One sender process, and the conversation with it. Only sender_link_await() and
+ * sender_link_close() wait for the sender, and nothing that it says is trusted.
  *
+ *   ENDED -> GREETING     it is started
  *   GREETING -> OPEN      it has said HELLO, in this protocol, and is sent its configuration
- *   either -> ENDING      it has hung up, fallen silent or spoken nonsense, and is killed
+ *   either -> ENDING      it is killed, having hung up, spoken nonsense or been silent for 5 s
  *   ENDING -> ENDED       it is reaped, and `loss` says what happened
+ *
+ * A sender that speaks another version of the protocol raises an error, since another would do no
+ * better.
  */
 #ifndef PGLSN_RELAY_DELIVER_SENDER_LINK_H
 #define PGLSN_RELAY_DELIVER_SENDER_LINK_H
@@ -69,7 +74,7 @@ extern bool sender_link_next(SenderLink *link, Message *message);
 /* Ends a sender for a message that makes no sense. */
 extern void sender_link_distrust(SenderLink *link);
 
-/* Some of the sender's text, free of secrets and valid in the database. */
+/* A copy of text from the sender, with secrets masked, and valid in the database's encoding. */
 extern char *sender_link_text(const SenderLink *link, Bytes text);
 
 /* Raises the error that a FAILED describes, or that for a link that has ended. */

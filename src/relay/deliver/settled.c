@@ -1,3 +1,7 @@
+/*
+ * Reads and writes the appendix. Runs are in the order of the stream, so one cursor finds each
+ * event's run without a search.
+ */
 #include "postgres.h"
 
 #include "relay/deliver/settled.h"
@@ -7,7 +11,7 @@
 #define FORMAT_VERSION 1
 #define RUN_BYTES 40
 
-/* Beyond this many, events repeat. */
+/* Runs beyond this many are not saved, and their events repeat. */
 #define MOST_RUNS 1000000
 
 static EventId
@@ -55,7 +59,10 @@ settled_load(Settled *settled, const PositionFile *file)
 	}
 	pfree(unconstify(char *, appendix.data));
 
-	/* After a restore, the same places can hold other events. */
+	/*
+	 * After a restore the same LSNs can hold other events, so the WAL must still have the last
+	 * commit.
+	 */
 	if (fingerprint && fingerprint_of(file, &settled->runs[count - 1]) == fingerprint)
 		settled->count = count;
 }

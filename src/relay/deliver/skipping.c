@@ -1,10 +1,18 @@
+/*
+ * A session puts its request in shared memory and waits. skip() names the one event that is held.
+ * skip_topic() covers all that committed before the call, so it lasts until the stream has come
+ * that far.
+ */
 #include "postgres.h"
 
 #include "relay/deliver/catalog_writer.h"
 #include "relay/deliver/skipping.h"
 #include "worker/worker.h"
 
-/* With a buffer that other topics keep full, the rest of the WAL cannot be reached. */
+/*
+ * If other topics keep the buffer full, the stream cannot reach the end of a skip_topic(). The
+ * request is then answered once nothing has been settled for this long.
+ */
 #define STUCK_US SECONDS(1)
 
 static bool
@@ -45,7 +53,10 @@ begin_topic(Delivery *delivery, const char *topic)
 	delivery->skips_unanswered++;
 }
 
-/* The count is kept in shared memory, since another relay may have to finish the work. */
+/*
+ * Serves skip_topic(). Its count of dead letters is kept in shared memory, since another relay may
+ * have to finish the work.
+ */
 static void
 skip_topic(Skipping *skipping, Delivery *delivery, Instant now)
 {

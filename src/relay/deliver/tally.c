@@ -4,10 +4,15 @@
  */
 #include "postgres.h"
 
+#include "storage/lmgr.h"
 #include "utils/hsearch.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "relay/deliver/tally.h"
+#include "server/sql.h"
 #include "worker/report.h"
+#include "worker/worker.h"
 
 #define MOST_IDLE_TALLIES 1000
 
@@ -32,6 +37,27 @@ static struct
 	Tally *changed;
 	Tally *last_found;
 } pending;
+
+/*
+ * A session that changes dead_letters says so when it commits, but COMMIT PREPARED cannot. So while
+ * there are dead letters, they are counted this often even if nobody has asked.
+ */
+#define UNASKED_US (10 * USECS_PER_SEC)
+
+/*
+ * Delivery waits during a count, so a slow one is followed by a rest of REST_FACTOR times its
+ * length.
+ */
+#define SLOW_US 20000
+#define REST_FACTOR 50
+
+static struct
+{
+	bool done;
+	uint64 changes; /* RelayControl.letters_changed as of then */
+	TimestampTz at;
+	TimestampTz rest_until;
+} last_count;
 
 void
 tally_received(void)
@@ -115,15 +141,6 @@ tally_dead_letter(const Event *event)
 }
 
 void
-tally_letters_waiting(uint64 count)
-{
-	shared_lock(LW_EXCLUSIVE);
-	report_entry->status.letters_counted = true;
-	report_entry->status.dead_letters_waiting = count;
-	shared_unlock();
-}
-
-void
 tally_forget_deliveries(void)
 {
 	for (Tally *tally = pending.changed; tally; tally = tally->next_changed)
@@ -185,4 +202,44 @@ tally_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confir
 	pending.received = pending.heartbeats = 0;
 	shared_unlock();
 	report_turn();
+}
+
+static bool
+count_is_due(TimestampTz now)
+{
+	if (now < last_count.rest_until && now >= last_count.at)
+		return false;
+	return !last_count.done || last_count.changes != worker_control()->letters_changed ||
+		   (report_entry->status.dead_letters_waiting > 0 && now - last_count.at > UNASKED_US);
+}
+
+void
+tally_count_letters(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	MemoryContext caller = CurrentMemoryContext;
+	int64 spent;
+	Oid table;
+
+	if (!count_is_due(now))
+		return;
+	sql_begin();
+	MemoryContextSwitchTo(CurTransactionContext);
+	table = sql_own_table("dead_letters");
+	last_count.changes = worker_control()->letters_changed;
+	if ((last_count.done = OidIsValid(table) && ConditionalLockRelationOid(table, AccessShareLock)))
+	{
+		uint64 count =
+			strtoull(sql_value(sql("SELECT count(*) FROM pglsn_kafka.dead_letters")), NULL, 10);
+
+		shared_lock(LW_EXCLUSIVE);
+		report_entry->status.letters_counted = true;
+		report_entry->status.dead_letters_waiting = count;
+		shared_unlock();
+	}
+	MemoryContextSwitchTo(caller);
+	sql_commit();
+	last_count.at = now;
+	spent = GetCurrentTimestamp() - now;
+	last_count.rest_until = now + (spent > SLOW_US || !last_count.done ? REST_FACTOR * spent : 0);
 }

@@ -10,9 +10,17 @@ extern void tally_received(void);
 extern void tally_heartbeat(void);
 extern void tally_delivered(const Event *event, TimestampTz now);
 extern void tally_dead_letter(const Event *event);
-extern void tally_letters_waiting(uint64 count);
 
-/* Deliveries inside a Kafka transaction do not count until it commits, so they go out apart. */
+/*
+ * Keeps dead_letters_waiting true to the table, from which sessions delete as well. It counts the
+ * rows only if that is due, and waits for no lock.
+ */
+extern void tally_count_letters(void);
+
+/*
+ * Deliveries inside a Kafka transaction count only if it commits. So they gather apart from the
+ * other counts, and are published at a commit or forgotten after an abort.
+ */
 extern void tally_publish_deliveries(void);
 extern void tally_forget_deliveries(void);
 

@@ -7,7 +7,7 @@
 #include "miscadmin.h"
 
 #include "relay/deliver/kafka_position.h"
-#include "relay/deliver/letter_count.h"
+#include "relay/deliver/tally.h"
 #include "relay/retention_review.h"
 #include "relay/start/bootstrap_slot.h"
 #include "relay/start/copy_guard.h"
@@ -85,7 +85,7 @@ pause_for_good(Upstream *upstream, const char *note)
 	report_state(RELAY_PAUSED, note);
 	for (;; worker_sleep(10000))
 	{
-		letter_count_refresh();
+		tally_count_letters();
 		retention_review_refresh();
 		if (!note)
 			UPSTREAM_DO(upstream, publish_slot, report_entry->status.slot);

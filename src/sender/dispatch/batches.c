@@ -1,10 +1,17 @@
+/*
+ * This is the sender's hot path. For a topic that has never refused a record, next_record() returns
+ * at once, and all else is decided once for each batch.
+ */
 #include "sender/dispatch/batches.h"
 #include "sender/dispatch/classify_failure.h"
 #include "sender/dispatch/recovery.h"
 #include "sender/dispatch/replies.h"
 #include "sender/memory.h"
 
-/* Far less than the time after which a broker forgets a producer. */
+/*
+ * For how long after a delivery a broker is trusted to know the producer. Brokers forget much
+ * later.
+ */
 #define TRUST_US SECONDS(60)
 #define HELD_RETRY_US SECONDS(5)
 
@@ -23,12 +30,15 @@ is_free_to_send(const Dispatch *dispatch, const Partition *partition)
 static void
 reject_or_hold(Dispatch *dispatch, Partition *partition, Verdict verdict)
 {
-	/* Kafka may change its mind, once a limit is raised. */
+	/* A record that is held is tried again, since someone may raise the topic's limit. */
 	if (!replies_reject_or_hold(dispatch, partition->unsent, verdict))
 		partition->retry_at = dispatch->now + HELD_RETRY_US;
 }
 
-/* Deals with the records in front that are known to be bad. Returns the next to send, or NULL. */
+/*
+ * Rejects or holds the records at the front of the queue that are known to be undeliverable.
+ * Returns the next record to send, or NULL.
+ */
 static HeldRecord *
 next_record(Dispatch *dispatch, Partition *partition)
 {
@@ -63,6 +73,9 @@ send_record(Dispatch *dispatch, PoolMember *member, ProducerTopic *handle, HeldR
 {
 	Partition *partition = record->partition;
 
+	assert(record == partition->unsent && !record->in_flight && !record->unserialized);
+	assert(!member->retired_at && dispatch->damage == DAMAGE_NONE);
+	assert(partition->in_flight == 0 || (partition->via == member && !partition->alone));
 	if (!record->own_timestamp)
 	{
 		record->restamped = record->commit_time_ms <= record->topic->restamp_through;

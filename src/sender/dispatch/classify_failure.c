@@ -1,3 +1,7 @@
+/*
+ * A prediction makes a dead letter without asking Kafka, so it errs only towards sending: it takes
+ * the least size that a record can have, and allows for a broker's clock being off.
+ */
 #include "common/unpacker.h"
 #include "sender/dispatch/classify_failure.h"
 
@@ -15,7 +19,10 @@ judge_timestamp(const HeldRecord *record, int64_t wall_ms)
 	int64_t lead = record->message.timestamp_ms - record->commit_time_ms;
 	int64_t limit = lead > 0 ? limits->after_ms : limits->before_ms;
 
-	/* Without the limit, blame whichever is further from the commit: it, or the present. */
+	/*
+	 * If the limit cannot be read, the row is at fault when its timestamp is further from the
+	 * commit than the present is.
+	 */
 	int64_t allowed = limit == LIMIT_UNKNOWN ? wall_ms - record->commit_time_ms : limit;
 
 	return (Verdict){(lead > 0 ? lead : -lead) > allowed ? CAUSE_BAD_TIMESTAMP

@@ -1,3 +1,7 @@
+/*
+ * The allowance's arithmetic, and the choice of topics for each request. One request is under way
+ * at a time, through sender/kafka/admin.h.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -5,7 +9,10 @@
 #include "sender/dispatch/creation.h"
 #include "sender/memory.h"
 
-/* What a topic costs. So each microsecond repays max_per_day, with no fractions. */
+/*
+ * The allowance is counted in units of which one topic costs DAY_US. Each microsecond then repays
+ * max_per_day units, with no fractions.
+ */
 #define DAY_US SECONDS(86400)
 #define RESERVED_PART 10
 
@@ -40,6 +47,7 @@ spend(Dispatch *dispatch, int topics)
 {
 	dispatch->creator.allowance =
 		(Allowance){MAX(spent_now(dispatch) + topics * DAY_US, 0), dispatch->now};
+	assert(dispatch->creator.allowance.spent <= capacity(dispatch));
 }
 
 /* By how much the allowance falls short for this topic; not above 0 if it has room. */
@@ -70,6 +78,10 @@ is_wanted(const Dispatch *dispatch, const Topic *topic)
 		   topic->creation.state != CREATION_ASKED && !is_internal(dispatch, topic);
 }
 
+/*
+ * Whether the topic was just created, so that a broker which calls it missing may not have heard
+ * yet.
+ */
 static bool
 is_spreading(const Dispatch *dispatch, const Topic *topic)
 {
@@ -77,7 +89,10 @@ is_spreading(const Dispatch *dispatch, const Topic *topic)
 		   topic->answer.at < topic->creation.retry_at;
 }
 
-/* What the running request has taken may yet be repaid. */
+/*
+ * Whether the allowance keeps the topic from being created. What the running request has paid is
+ * not counted, since it may yet be repaid.
+ */
 static bool
 is_limited(const Dispatch *dispatch, const Topic *topic)
 {
@@ -85,7 +100,10 @@ is_limited(const Dispatch *dispatch, const Topic *topic)
 		   shortfall(dispatch, topic) > dispatch->creator.at_stake * DAY_US;
 }
 
-/* With transactions nothing passes an earlier record, so the order of arrival is the best one. */
+/*
+ * Topics that have not failed go first, and then those with more records. With transactions no
+ * record passes an earlier one, so there the order of arrival is the best.
+ */
 static bool
 goes_before(const Dispatch *dispatch, const Topic *topic, const Topic *other)
 {
@@ -94,7 +112,10 @@ goes_before(const Dispatch *dispatch, const Topic *topic, const Topic *other)
 	return !pool_is_transactional(&dispatch->pool) && topic->held > other->held;
 }
 
-/* Among equals the newest wins, so that a flood does not hold up the topic after it. */
+/*
+ * Picks up to `most` topics to create, best first. Without transactions the newest wins among
+ * equals, so that a flood of topics does not hold up one that comes after it.
+ */
 static int
 choose(Dispatch *dispatch, Topic **chosen, int most)
 {
@@ -203,7 +224,9 @@ creation_work(Dispatch *dispatch)
 		const AdminTopic *answer = &request->topics[i];
 		Topic *topic = topics_find(&dispatch->topics, bytes_of(answer->name));
 
-		/* If it was paid for earlier and exists, the attempt that had no answer may have made it.
+		/*
+		 * A topic that exists is repaid only if this request paid for it. Otherwise an earlier
+		 * request of ours, which had no answer, may have created it.
 		 */
 		if (is_refusal(answer->result) || (answer->result == CREATE_EXISTS && creator->paid_now[i]))
 			spend(dispatch, -1);

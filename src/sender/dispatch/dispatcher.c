@@ -1,3 +1,7 @@
+/*
+ * The entry points that the session and the transactions call. There is no timer for each topic: a
+ * *sweep* over the topics that hold records looks at all their deadlines.
+ */
 #include <stdio.h>
 
 #include "sender/dispatch/creation.h"
@@ -8,12 +12,12 @@
 #include "sender/dispatch/serializer.h"
 #include "sender/memory.h"
 
-/* The timers are looked at in sweeps over the busy topics, which get rarer as those get many. */
+/* Sweeps get rarer as topics get many, so that they take a bounded share of the loop's time. */
 #define SWEEP_US MILLISECONDS(20)
 #define SWEEP_US_PER_TOPIC 20
 #define MOST_SWEEP_US SECONDS(1)
 
-/* A topic that is being made on demand is no trouble. */
+/* A missing topic is not reported for this long, since a broker may be creating it on demand. */
 #define QUIET_US SECONDS(2)
 
 void

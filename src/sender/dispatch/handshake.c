@@ -1,3 +1,7 @@
+/*
+ * handshake_take_request() starts a stage, and handshake_work() ends it when Kafka has answered.
+ * Any failure ends the sender's work, and the next relay begins again.
+ */
 #include <stdio.h>
 
 #include "sender/dispatch/handshake.h"
@@ -99,7 +103,9 @@ await_read(Handshake *handshake, Dispatch *dispatch, HandshakeState next)
 	if (!pool_member(&dispatch->pool, ROLE_MAIN, dispatch->now) || !async_call_ends(&read->call))
 		return;
 
-	/* Anyone may have written to the topic, and no position is long. */
+	/*
+	 * Anyone may have written to the topic. No real position is long, so cut it to fit a message.
+	 */
 	value = bytes_of(read->value);
 	value.length = MIN(value.length, PROTOCOL_MOST_TO_RELAY / 2);
 	if (failure_is_set(&read->failure))

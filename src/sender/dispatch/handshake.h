@@ -1,13 +1,20 @@
 /*
- * exactly_once: takes the transactional id, and reads and writes the position that goes with it.
- * The relay asks for each stage in turn, and judges what is read.
+ * exactly_once: the sender's half of taking the transactional id. It reads and writes the position
+ * that goes with that id. The relay asks for each stage in turn and judges what is read;
+ * relay/deliver/fencing.h says why.
  *
- *   NEW -> LOOKING -> LOOKED                            READ_POSITION
- *   LOOKED -> TAKING -> MARKING -> READING -> TAKEN     TAKE_ID
- *   TAKEN -> CLAIMING -> CLAIMED                        CLAIM
+ *   NEW -> LOOKING -> LOOKED                                   at READ_POSITION
+ *   LOOKED -> TAKING -> WRITING_BARRIER -> READING -> TAKEN    at TAKE_ID
+ *   TAKEN -> CLAIMING -> CLAIMED                               at CLAIM
  *
- * Taking the id settles the last holder's transaction. A record committed after that, the mark,
- * shows how far to read.
+ * Taking the id commits or aborts whatever its last holder left open. But a reader can still miss
+ * that holder's last position: relay X, of another database, may have an earlier transaction open
+ * in the same topic, and a consumer sees nothing beyond that. So the sender commits a record of its
+ * own, the *barrier*, and reads until it meets that record, which is once X's transaction has
+ * ended.
+ *
+ * Invariant: the position that answers TAKE_ID is the last that any earlier holder of the id
+ * committed, and no event is taken before CLAIMED.
  */
 #ifndef PGLSN_SENDER_DISPATCH_HANDSHAKE_H
 #define PGLSN_SENDER_DISPATCH_HANDSHAKE_H

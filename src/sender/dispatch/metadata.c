@@ -1,15 +1,21 @@
+/*
+ * One lookup is under way at a time, through sender/kafka/lookup.h, for up to 200 topics. A lookup
+ * of no topics closes the client when it has been idle.
+ */
 #include "sender/dispatch/creation.h"
 #include "sender/dispatch/metadata.h"
 #include "sender/dispatch/recovery.h"
 #include "sender/dispatch/replies.h"
 #include "sender/memory.h"
 
-/* A topic that a broker makes on demand is there in a moment. */
+/*
+ * A topic that a broker creates on demand is there in a moment, so at first it is asked for often.
+ */
 #define EARLY_US SECONDS(2)
 #define EARLY_RETRY_US MILLISECONDS(20)
 #define RETRY_US MILLISECONDS(250)
 
-/* However many topics are missing, so many are asked about again in a second. */
+/* However many topics are missing, no more than this many are asked about again in a second. */
 #define RETRIES_PER_SECOND 200
 
 #define SILENCE_US SECONDS(1)
@@ -28,7 +34,10 @@ deadline_of(const Dispatch *dispatch, const Topic *topic)
 														  : INT64_MAX;
 }
 
-/* Why the last answer leaves no hope for the topic's unplaced records, if it does not. */
+/*
+ * The verdict on the topic's records that have no partition, by the last answer. CAUSE_NONE if they
+ * should go on waiting.
+ */
 static Verdict
 verdict_on_unplaced(const Dispatch *dispatch, const Topic *topic)
 {
@@ -77,8 +86,9 @@ metadata_note_record(Dispatch *dispatch, const HeldRecord *record, bool admitted
 }
 
 /*
- * A transaction asks again and again to add a partition whose topic was deleted, and reports
- * nothing until it times out. Only a lookup tells.
+ * Whether the partition's records have been in flight for so long that a lookup is called for. In a
+ * transaction that is soon: if the topic was deleted, librdkafka retries adding the partition and
+ * reports nothing until the transaction times out.
  */
 static bool
 is_overdue(const Dispatch *dispatch, const Partition *partition)
@@ -182,7 +192,10 @@ take_answer(Dispatch *dispatch, Topic *topic, const LookupTopic *found)
 		creation_note_found(topic);
 	if (state != TOPIC_READY)
 	{
-		/* It may come back with other partitions, so all its records are placed anew. */
+		/*
+		 * The topic may come back with another number of partitions, so all its records are placed
+		 * anew. Those in flight must return first, and until then this answer rejects none.
+		 */
 		recovery_recall(dispatch, topic);
 		if (topic->in_flight > 0)
 		{
@@ -227,7 +240,10 @@ end_lookup(Dispatch *dispatch)
 	dispatch->lookups++;
 }
 
-/* From both ends of the queue, so that a flood of new topics does not hold up the one after it. */
+/*
+ * Takes topics from both ends of the queue, so that a flood does not hold up one that comes after
+ * it.
+ */
 static void
 start_lookup(Dispatch *dispatch)
 {

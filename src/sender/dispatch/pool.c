@@ -1,3 +1,7 @@
+/*
+ * Opens producers when they are first needed, and sees retired ones to their end. Opening and
+ * closing happen on other threads, so nothing here waits.
+ */
 #include <stdio.h>
 
 #include "common/backoff.h"
@@ -8,13 +12,19 @@
 #define IDLE_US SECONDS(60)
 #define SPARE_HANDLES 32
 
-/* Each answer from a broker spares a duplicate, so what is on the wire is waited for this long. */
+/*
+ * A retired producer waits this long for the answers to requests that are on the wire. A record
+ * without an answer is sent again, and may then be in Kafka twice.
+ */
 #define DRAIN_US SECONDS(10)
 
 /* A batch that fails after a withdrawal is queued again, so withdrawing is repeated. */
 #define WITHDRAW_US MILLISECONDS(10)
 
-/* Bounds the handles that those with unanswered records keep alive. */
+/*
+ * A producer that is full of handles is replaced only while there are no more members than this.
+ * Retired ones keep their handles until their records are answered.
+ */
 #define MOST_MEMBERS_TO_RENEW 5
 
 void
@@ -95,7 +105,10 @@ pool_give_up(Pool *pool, PoolMember *member, bool is_explained, Instant now)
 	if (!member->withdrawing_since)
 		member->withdrawing_since = now;
 
-	/* The report with the cause can follow those of the records that it took with it. */
+	/*
+	 * The report that explains a failure can come after those of the records that were withdrawn
+	 * with it, so it cancels a back-off that has begun.
+	 */
 	if (is_explained)
 		pool->roles[member->role].reopen_at = *failures = 0;
 	if (member->retired_at)
@@ -127,7 +140,10 @@ tend_serving(Pool *pool, PoolMember *member, size_t known_topics, Instant now)
 
 	if (fatal)
 	{
-		/* With records in flight, their reports will tell more. */
+		/*
+		 * The reports of records in flight will name the cause better, so leave a first failure to
+		 * them.
+		 */
 		if (member->in_flight == 0 || pool->roles[member->role].failures > 0)
 			POOL_NOTE_FAILURE(pool, PRODUCER_FAILED, fatal);
 		pool_give_up(pool, member, false, now);
@@ -172,7 +188,10 @@ pool_tend(Pool *pool, size_t known_topics, Instant now)
 {
 	ChainLink *next;
 
-	/* The main one is always there, to tell of the brokers. */
+	/*
+	 * The main producer is kept open even when idle, since the brokers' state and figures come from
+	 * it.
+	 */
 	pool_member(pool, ROLE_MAIN, now);
 	for (ChainLink *link = pool->members.first; link && !pool_is_transactional(pool); link = next)
 	{

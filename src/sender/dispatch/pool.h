@@ -1,12 +1,21 @@
 /*
  * The producers, by the records that they take.
  *
- * A gapless producer ends at its first failure, which costs everyone who uses it a new connection.
- * So a topic that has had trouble keeps off the main one for a while, and a record that is likely
- * to fail takes one that outlives it. With transactions there is one producer for all, and only
- * sender/dispatch/transactions.h replaces it, since its successor must take the transactional id.
+ * A producer that sends batches must stop at its first failure, or a later batch could pass the
+ * failed one. Replacing it costs every topic that uses it a new connection. So with at_least_once
+ * there are up to three, and the last two exist only while they are used:
  *
- * A producer that is retired takes no more, and is closed once all its records are reported.
+ *   role       takes                                                    after a failure
+ *   main       batches for healthy topics                               is replaced
+ *   troubled   batches for topics that failed in the last ten minutes   is replaced
+ *   isolated   suspect records, one at a time for each partition        goes on
+ *
+ * A topic that refuses a record every second therefore interrupts the other topics only once.
+ *
+ * With exactly_once there is one producer for all. Only sender/dispatch/transactions.h replaces it,
+ * since its successor must take the transactional id.
+ *
+ * A producer that is *retired* takes no more, and is closed once all its records are reported.
  */
 #ifndef PGLSN_SENDER_DISPATCH_POOL_H
 #define PGLSN_SENDER_DISPATCH_POOL_H
@@ -56,7 +65,7 @@ typedef struct Pool
 	struct
 	{
 		PoolMember *member;
-		int failures; /* in a row, with no record to blame */
+		int failures; /* in a row, that no record or topic explains */
 		Instant reopen_at;
 	} roles[ROLE_COUNT];
 	char last_failure[600]; /* until a record is delivered */
@@ -77,7 +86,9 @@ pool_is_transactional(const Pool *pool)
 	return pool->config->mode == MODE_EXACTLY_ONCE;
 }
 
-/* NULL while it is being opened, or waits out a back-off. */
+/*
+ * The member for a role, which is opened if need be. NULL until it is open, and during a back-off.
+ */
 extern PoolMember *pool_member(Pool *pool, Role role, Instant now);
 
 /* The main producer, open or not, or NULL during a back-off. */
@@ -87,7 +98,9 @@ extern Producer *pool_main(const Pool *pool);
 extern bool pool_get_handle(Pool *pool, PoolMember *member, Handle *handle, const char *topic,
 							Instant now);
 
-/* Retires a member and withdraws its records. Unless one of them is `is_explained`, it backs off.
+/*
+ * Retires a member and withdraws its records. If a record or a topic explains the failure, the next
+ * member opens at once. Otherwise the cause may be Kafka itself, and it opens after a back-off.
  */
 extern void pool_give_up(Pool *pool, PoolMember *member, bool is_explained, Instant now);
 
@@ -96,13 +109,16 @@ extern void pool_discard_main(Pool *pool);
 
 extern void pool_note_delivery(Pool *pool, const PoolMember *member);
 
-/* Whether most of a member's handles are for topics that are not among the `known` any more. */
+/*
+ * Whether most of a member's handles are for topics that the sender has forgotten; it still knows
+ * `known` topics. Only closing the producer frees a handle's memory.
+ */
 extern bool pool_is_worn(const PoolMember *member, size_t known);
 
 /* Retires those that have failed, are worn or idle, and closes the retired that are done. */
 extern void pool_tend(Pool *pool, size_t known_topics, Instant now);
 
-/* Has what was sent leave now, from each member that wants_hurry, and then tidies up. */
+/* Ends a turn of the loop: each member that wants_hurry sends now, without its linger. */
 extern void pool_end_turn(Pool *pool);
 
 #endif

@@ -1,3 +1,7 @@
+/*
+ * Reports of failure gather in the partition's Setback until its last record in flight is back.
+ * recover() then acts once, on the most telling of them.
+ */
 #include <stdio.h>
 
 #include "common/backoff.h"
@@ -6,7 +10,10 @@
 #include "sender/dispatch/replies.h"
 #include "sender/memory.h"
 
-/* A batch that fails costs about as much as this many records one at a time. */
+/*
+ * A refused batch costs about as much as sending this many records singly, so a smaller one is not
+ * narrowed by steps.
+ */
 #define FEW_RECORDS 32
 #define NARROWING 8
 #define WIDENING 4
@@ -137,13 +144,14 @@ recovery_note_denial(Dispatch *dispatch, Partition *partition)
 	back_off(dispatch, partition);
 }
 
-/* Nothing of the partition is in flight any more. */
+/* Acts on the partition's setback, and makes all its records unsent again. */
 static void
 recover(Dispatch *dispatch, Partition *partition)
 {
 	const Setback *setback = &partition->setback;
 	Topic *topic = partition->topic;
 
+	assert(partition->in_flight == 0 && setback->outcome != OUTCOME_OK);
 	if (setback->outcome != OUTCOME_WITHDRAWN)
 		topic->troubled_until = dispatch->now + TROUBLED_US;
 	switch (setback->outcome)
@@ -167,14 +175,17 @@ recover(Dispatch *dispatch, Partition *partition)
 	partition->unsent = RECORD_OF(partition->records.first);
 }
 
-/* Takes a record that failed, on its way out or back. */
+/* Notes a failed record: one that a broker refused, or that the producer would not even take. */
 static void
 note_failure(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 {
 	Setback *setback = &record->partition->setback;
 	Outcome outcome = record->message.outcome;
 
-	/* After one denial a producer takes no more for the topic, and so never learns of a grant. */
+	/*
+	 * Once a topic was denied, librdkafka refuses its records without asking, and so would never
+	 * learn of a grant. Treating the topic as gone has it looked up again.
+	 */
 	if (outcome == OUTCOME_DENIED && !record->in_flight && pool_is_transactional(&dispatch->pool))
 		outcome = OUTCOME_NO_TOPIC;
 	if (outcome == OUTCOME_FAILED)
@@ -190,7 +201,10 @@ note_failure(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 		setback->any_commit_time |= !record->own_timestamp && !record->restamped;
 	}
 
-	/* A plain producer goes on, unless what it knows of the topic may be stale. */
+	/*
+	 * Only the isolated producer outlives a failure, and not if what it knows of the topic may be
+	 * stale.
+	 */
 	if (member->role != ROLE_ISOLATED || outcome == OUTCOME_NO_TOPIC ||
 		(outcome == OUTCOME_DENIED && !record->in_flight))
 		recovery_give_up(dispatch, member, outcome > OUTCOME_FAILED);
@@ -274,9 +288,9 @@ recovery_is_overdue(const Dispatch *dispatch, const Partition *partition)
 }
 
 /*
- * librdkafka can retry for ever: with a leader's epoch from a topic that was deleted since, or with
- * a batch that the broker calls invalid. A new producer mends the first, and a plain one shows the
- * second.
+ * librdkafka can retry for ever and report nothing: with a leader's epoch from a topic that has
+ * been deleted since, or with a batch that the broker calls invalid. A new producer mends the first
+ * case. The isolated producer, which never retries, gets the second reported.
  */
 void
 recovery_note_stall(Dispatch *dispatch, Partition *partition)

@@ -1,3 +1,8 @@
+/*
+ * Deliveries gather, so that one message answers thousands of records. Any other message flushes
+ * them first, since the relay must hear of a transaction's deliveries before its COMMITTED or
+ * REWIND.
+ */
 #include <arpa/inet.h>
 
 #include "sender/dispatch/replies.h"
@@ -47,6 +52,7 @@ replies_deliver(Dispatch *dispatch, HeldRecord *record)
 {
 	Replies *replies = &dispatch->replies;
 
+	assert(record->partition && record->message.outcome == OUTCOME_OK);
 	replies->tickets[replies->ticket_count++] = htonl(record->ticket);
 	if (replies->ticket_count == REPLIES_MOST_TICKETS)
 		replies_flush(replies);

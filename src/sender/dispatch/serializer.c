@@ -1,3 +1,7 @@
+/*
+ * The first half keeps each topic's cache of subjects fresh, and the second serializes records by
+ * it. Encoding runs in the sender's loop, so each turn does only a bounded amount.
+ */
 #include <arpa/inet.h>
 #include <stdio.h>
 
@@ -8,17 +12,23 @@
 #include "sender/registry/avro_check.h"
 #include "sender/registry/avro_encode.h"
 
-/* A subject is asked for again at half this age, and waited for beyond it, but not long. */
+/*
+ * The default of latest.cache.ttl.sec. A cached schema is refreshed in the background at half this
+ * age. Beyond the whole age, records wait for the new answer, but only for STALE_WAIT_US.
+ */
 #define LATEST_LIFE_SECONDS 60
 #define STALE_WAIT_US MILLISECONDS(500)
 
 /* However many payloads do not fit, their subject is asked for no more often. */
 #define ASK_AGAIN_US MILLISECONDS(100)
 
-/* However many subjects fail, no more are asked for again in a second. */
+/* However many subjects fail, no more than this many are asked for again in a second. */
 #define RETRIES_PER_SECOND 50
 
-/* The relay kills a sender that is silent for five seconds. These take a fraction of one. */
+/*
+ * The relay kills a sender that is silent for five seconds. This many steps of encoding take a
+ * fraction of a second.
+ */
 #define MOST_STEPS_PER_TURN 20000000
 #define BYTES_PARSED_PER_STEP 4
 
@@ -62,7 +72,9 @@ ask(Dispatch *dispatch, Topic *topic, Subject *subject, bool is_urgent)
 	if (subject->is_asked || dispatch->now < subject->retry_at)
 		return;
 
-	/* Half of the requests are kept for first questions, which records wait for and queue up for.
+	/*
+	 * Refreshes and retries may use only half of the requests. The rest are for urgent ones, which
+	 * records wait for. An urgent one that finds no room queues up.
 	 */
 	if (serializer->asking >= MOST_SCHEMA_REQUESTS / (is_urgent ? 1 : 2))
 	{
@@ -89,7 +101,10 @@ ask(Dispatch *dispatch, Topic *topic, Subject *subject, bool is_urgent)
 	registry_start(&serializer->requests[at].request);
 }
 
-/* An outage or a refused login leaves what was known, which is still a schema of the subject. */
+/*
+ * After an outage or a refused login the cached schema stays in use: it is still one of the
+ * subject's.
+ */
 static void
 note_answer(const Dispatch *dispatch, Subject *subject, const SchemaRequest *request)
 {
@@ -142,7 +157,10 @@ serializer_take_answers(Dispatch *dispatch)
 		serializer_advance(dispatch, topic);
 	}
 
-	/* From both ends, so that a flood of new topics does not hold up the one after it. */
+	/*
+	 * Take topics from both ends, so that a flood of new ones does not hold up one that comes after
+	 * it.
+	 */
 	while (waiting->first && serializer->asking < MOST_SCHEMA_REQUESTS)
 	{
 		ChainLink *link = waiting->length % 2 ? waiting->first : waiting->last;
@@ -179,7 +197,7 @@ put_schema_prefix(Bytes *bytes, const Subject *subject)
 	*bytes = (Bytes){prefix, bytes->length + SCHEMA_PREFIX_BYTES};
 }
 
-/* The relay has the payload as it was, for a dead letter. */
+/* Overwrites the JSON where the Avro fits. A dead letter would be made from the relay's copy. */
 static void
 replace_value(HeldRecord *record, Bytes avro)
 {
@@ -267,7 +285,10 @@ serialize_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 	return SERIALIZER_MISFIT;
 }
 
-/* The id of one of the relay's own schemas never changes, but its subject can get a rule. */
+/*
+ * The id of one of the relay's own schemas never changes. It is refreshed all the same, because its
+ * subject can get a rule, which must hold the topic (sender/registry/registry.c).
+ */
 static bool
 is_own_usable(Dispatch *dispatch, Topic *topic, uint32_t schema, bool is_key, Subject **subject)
 {
@@ -301,7 +322,9 @@ serialize_by_own(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 	return SERIALIZER_DONE;
 }
 
-/* A tombstone has no frame. */
+/*
+ * A tombstone's null value stays null. With SERIALIZER_WAITS, *awaited is the subject to ask for.
+ */
 static SerializerResult
 serialize(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 {
@@ -340,7 +363,10 @@ await(Dispatch *dispatch, Topic *topic, Subject *subject)
 	topic->schema_trouble = memory_string(bytes_of(trouble));
 }
 
-/* False if it is held for a person. A new version may yet take it, so its subject is asked for. */
+/*
+ * Returns false if the record is held for a person. Its subject is then asked for again from time
+ * to time, since someone may register a version that it fits.
+ */
 static bool
 reject_or_hold(Dispatch *dispatch, HeldRecord *record, Subject *subject)
 {

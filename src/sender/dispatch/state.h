@@ -1,5 +1,6 @@
 /*
- * The state that the parts of the dispatcher share, and the ways in which a record leaves it.
+ * The state that all files of sender/dispatch/ work on. sender/dispatch/dispatcher.h says which of
+ * them does what.
  */
 #ifndef PGLSN_SENDER_DISPATCH_STATE_H
 #define PGLSN_SENDER_DISPATCH_STATE_H
@@ -9,23 +10,23 @@
 #include "sender/registry/avro_work.h"
 #include "sender/registry/registry.h"
 
-/* What has gone wrong in the open Kafka transaction. */
+/* Whether the open Kafka transaction must be aborted, and whether the reason is known. */
 typedef enum Damage
 {
 	DAMAGE_NONE,
 	DAMAGE_UNEXPLAINED,
-	DAMAGE_EXPLAINED /* by a record or a topic */
+	DAMAGE_EXPLAINED /* a record or a topic is the cause */
 } Damage;
 
 /* See sender/dispatch/creation.h. */
 typedef struct Creator
 {
 	Allowance allowance;
-	size_t limited_topics; /* that wait for it, as of the last sweep */
+	size_t limited_topics; /* that wait for the allowance, as of the last sweep */
 
 	AdminRequest request;
-	bool paid_now[ADMIN_MOST_TOPICS]; /* and not for an earlier request */
-	int at_stake;					  /* how many of those there are, until the answer */
+	bool paid_now[ADMIN_MOST_TOPICS]; /* paid for by this request, and not by an earlier one */
+	int at_stake;					  /* how many are paid_now, and so may yet be repaid */
 	uint64_t before_sequence;
 	Instant answered_at;
 	Instant failed_at;
@@ -41,7 +42,7 @@ typedef struct Serializer
 	AvroWork work;
 	char misfit[AVRO_MISFIT_SIZE];
 	Instant turn;		/* the Dispatch.now of the loop's turn that `turn_steps` is about */
-	int64_t turn_steps; /* that its payloads have taken */
+	int64_t turn_steps; /* of encoding, in that turn */
 	int asking;
 
 	struct
@@ -59,7 +60,7 @@ typedef struct Replies
 {
 	ByteQueue out;
 	size_t ticket_count;
-	uint32_t tickets[REPLIES_MOST_TICKETS]; /* delivered, packed, and not in `out` yet */
+	uint32_t tickets[REPLIES_MOST_TICKETS]; /* delivered, in network order, and not in `out` yet */
 } Replies;
 
 typedef struct Dispatch
@@ -72,7 +73,7 @@ typedef struct Dispatch
 
 	Topics topics;
 	Pool pool;
-	uint64_t sent; /* records, ever */
+	uint64_t sent; /* records handed to a producer, ever */
 	uint64_t finished;
 	Damage damage;
 
@@ -80,12 +81,12 @@ typedef struct Dispatch
 	 * sent. */
 	HeldRecord *blocked;
 	Verdict blocked_verdict;
-	char blocked_reason[AVRO_MISFIT_SIZE]; /* holds its text */
+	char blocked_reason[AVRO_MISFIT_SIZE]; /* holds the text of blocked_verdict */
 	size_t skipped; /* records that were skipped in flight and are not back */
 
 	Lookup lookup;
 	Topic *asked[LOOKUP_MOST_TOPICS];
-	Answer asking; /* `at` is 0 unless a lookup runs */
+	Answer asking; /* of the lookup that runs, or ran last */
 	Instant asked_at;
 	uint64_t lookups;
 	bool lookup_has_client;

@@ -1,9 +1,13 @@
+/*
+ * Bookkeeping only: the lists and counts of sender/dispatch/topics.h, and the choice of a record's
+ * partition. A record and its bytes are one allocation.
+ */
 #include <search.h>
 
 #include "sender/dispatch/topics.h"
 #include "sender/memory.h"
 
-/* So many idle topics are kept for good, to spare their next record a lookup. */
+/* This many idle topics are never forgotten, to spare their next record a lookup. */
 #define KEPT_IDLE_TOPICS 100
 
 #define MOST_SUBJECTS 64 /* of one topic */
@@ -207,6 +211,7 @@ topics_release(Topics *topics, HeldRecord *record, Instant now)
 {
 	Topic *topic = record->topic;
 
+	assert(topic->held > topic->in_flight && !record->in_flight);
 	free(record->encoded);
 	free(record);
 	if (--topic->held > 0)
@@ -419,7 +424,10 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 	if (now - topics->refreshed_at < config->refresh_us)
 		return;
 
-	/* A topic's next record must neither go by an old count, nor find its timeout used up. */
+	/*
+	 * Refresh the idle topics too. Otherwise the next record for one would be placed by an old
+	 * number of partitions, or would find its missing_topic_timeout used up already.
+	 */
 	topics->refreshed_at = now;
 	for (topic = TOPIC_OF(topics->idle.first); topic; topic = TOPIC_OF(topic->link.next))
 		if (topic->state == TOPIC_READY)

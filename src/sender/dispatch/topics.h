@@ -1,16 +1,23 @@
 /*
  * The records that the sender holds, by topic and partition.
  *
- * A record is held from its arrival until it is answered. Once admitted, it is `unserialized` while
- * it or one before it lacks a schema's id, `unplaced` until a broker has told of its topic and
- * partition, and then in its partition's queue, sent or not.
+ * A record is *held* from its arrival until it is answered. It is *admitted* when it may go on: at
+ * once, or with exactly_once when its commit joins a Kafka transaction. An admitted record is on
+ * exactly one of these lists, each in the order of arrival:
+ *
+ *   Topic.unserialized   it, or an earlier record of its topic, lacks a schema's id
+ *   Topic.unplaced       no broker has yet told of its topic, or of the partition that it names
+ *   Partition.records    it is *placed*: first those in flight, then those from `unsent` on
+ *
+ * A topic's state is what the last lookup said:
  *
  *   UNKNOWN -> READY      a lookup found it
  *   any     -> MISSING    a lookup did not, or was not sure
  *   any     -> DENIED     a lookup was not allowed
  *   READY   -> UNKNOWN    a producer found it gone, or it has fewer partitions than it had
  *
- * A topic without records is forgotten after a while, so that its cost ends.
+ * A topic that holds records is *busy*. An *idle* one is forgotten after a while, so that a mistake
+ * which names many topics does not cost memory for ever.
  */
 #ifndef PGLSN_SENDER_DISPATCH_TOPICS_H
 #define PGLSN_SENDER_DISPATCH_TOPICS_H
@@ -29,10 +36,12 @@
 typedef struct Partition Partition;
 typedef struct Topic Topic;
 
-/* Confluent's frame: a zero, and the schema's id in four bytes. */
+/* Confluent's wire format puts this in front of a key or value: a zero, and the schema's id. */
 #define SCHEMA_PREFIX_BYTES 5
 
-/* A subject's latest schema, or one of the relay's own under it. */
+/*
+ * What the registry has said of a subject's latest schema, or of one of the relay's own under it.
+ */
 typedef struct Subject
 {
 	struct Subject *next;
@@ -48,7 +57,7 @@ typedef struct Subject
 	AvroSchema *avro;		  /* if it is the latest, and Avro */
 	AvroIgnored *ignored;	  /* NULL until a record's format ignores unknown members */
 	Instant answered_at;	  /* with a schema */
-	uint64_t before_sequence; /* of the records that had arrived when that was asked */
+	uint64_t before_sequence; /* that answer is newer than the records below this sequence */
 
 	Instant stale_since; /* when a record first waited for a newer answer, or 0 */
 	bool is_asked;
@@ -56,10 +65,12 @@ typedef struct Subject
 	Instant retry_at;
 	int failures; /* in a row */
 	char *problem;
-	bool is_refusal; /* and not a fault that may pass by itself */
+	bool is_refusal; /* `problem` is the registry's refusal, and not an outage */
 } Subject;
 
-/* What a record's frames are to be made of. Its key and value each have room for one in front. */
+/*
+ * What the serializer needs for a record. Its key and value each have room for the prefix in front.
+ */
 typedef struct Unserialized
 {
 	Framing framing;
@@ -86,7 +97,7 @@ typedef struct HeldRecord
 	bool own_timestamp;
 	bool restamped; /* it was last sent with the time of sending */
 	bool in_flight;
-	bool skipped; /* it is rejected unless it is on the wire and gets through */
+	bool skipped; /* by a person, while in flight: it is rejected unless it gets through */
 } HeldRecord;
 
 /* What the failed records of a partition have told, until the last one in flight is back. */
@@ -110,7 +121,7 @@ struct Partition
 
 	uint32_t in_flight;
 	PoolMember *via;
-	bool alone; /* the record in flight takes no company */
+	bool alone; /* nothing may join the record in flight */
 	Instant moved_at;
 	Setback setback;
 
@@ -122,7 +133,7 @@ struct Partition
 	int failures;
 	int stalls;
 	uint64_t counted_in; /* the first commit of the last transaction that it was in */
-	bool withdrawn;		 /* its records were, in the open transaction */
+	bool withdrawn;		 /* its records were withdrawn in the open transaction */
 	Instant retry_at;
 };
 
@@ -134,7 +145,10 @@ typedef enum TopicState
 	TOPIC_DENIED
 } TopicState;
 
-/* What a lookup said holds for the records that had arrived when it began. */
+/*
+ * When a lookup ran. What it said may count against a record only if that record had arrived when
+ * the lookup began, which is so if its sequence is below before_sequence.
+ */
 typedef struct Answer
 {
 	Instant at; /* when it began */
@@ -185,15 +199,15 @@ struct Topic
 	ChainLink lookup_link;
 	bool being_asked;
 	Creation creation;
-	bool holds_state; /* as its latest record said */
+	bool holds_state; /* Record.is_state of its latest record */
 	bool reprieved;	  /* its timeout has passed, and its records wait for an attempt to create it */
 
 	/* See sender/dispatch/serializer.h. */
 	Subject *subjects; /* the most recently used first */
 	ChainLink ask_link;
 	Instant unserialized_since; /* when its first record began to wait for the registry, or 0 */
-	char *schema_trouble;		/* why, if that is known or has taken long */
-	uint64_t misfit_sequence;	/* of the record that rests until misfit_retry_at */
+	char *schema_trouble;		/* why it waits, once the registry has refused or is slow */
+	uint64_t misfit_sequence; /* of a held record that is not encoded again until misfit_retry_at */
 	Instant misfit_retry_at;
 
 	Instant troubled_until;
@@ -201,10 +215,10 @@ struct Topic
 	bool awaits_limits;
 	TopicLimits limits;
 	Answer limits_answer;
-	bool suspects_keyless;	 /* after a refusal that its limits do not explain */
-	size_t suspect_bytes;	 /* likewise, from this size on; or 0 */
+	bool suspects_keyless;	 /* records without a key travel alone; see classify_failure_learn() */
+	size_t suspect_bytes;	 /* so do records from this size on; or 0 */
 	size_t batch_bytes;		 /* 0 until a batch was too large */
-	int64_t restamp_through; /* what committed until then gets the time of its sending */
+	int64_t restamp_through; /* records that committed until this time get the time of sending */
 
 	char name[];
 };
@@ -220,7 +234,7 @@ typedef struct Topics
 	Chain to_ask;		  /* of the registry */
 	Instant refreshed_at; /* the idle ones, all together */
 	uint64_t next_sequence;
-	size_t admitted; /* records, of which these are in no partition, or in flight: */
+	size_t admitted; /* records that are admitted, of which these are unplaced, and in flight: */
 	size_t unplaced;
 	size_t in_flight;
 } Topics;
@@ -238,10 +252,10 @@ extern Subject *topics_find_subject(Topic *topic, uint32_t own_schema, bool is_j
 /* Copies the record. It is on no list until it is admitted. */
 extern HeldRecord *topics_hold(Topics *topics, const RecordMessage *message);
 
-/* Places it, if that can be done. */
+/* Puts a held record on the list where it belongs: its partition's, if that can be done. */
 extern void topics_admit(Topics *topics, HeldRecord *record);
 
-/* Takes the first of a topic's unserialized records, which is done, on to its place. */
+/* Moves the first of a topic's waiting records, which is now serialized, on to its place. */
 extern void topics_pass_serialized(Topics *topics, HeldRecord *record);
 
 /* Takes an admitted record that is not in flight off its list. */
@@ -256,11 +270,11 @@ extern void topics_unplace(Topics *topics, Topic *topic);
 /* Makes the topic ready, with at least the partitions that it had, and places what it can. */
 extern void topics_set_partitions(Topics *topics, Topic *topic, int32_t count);
 
-/* Has the partition looked at in the next round. */
+/* Makes the partition *runnable* if it has unsent records: batches_send() will look at it. */
 extern void topics_wake(Topics *topics, Partition *partition);
 extern void topics_want_lookup(Topics *topics, Topic *topic);
 
-/* The topic sends nothing until the answer has come. */
+/* Has the topic's configuration read. The topic sends nothing until the answer has come. */
 extern void topics_want_limits(Topics *topics, Topic *topic);
 
 /* Calls `visit` for each admitted record of the topic, which it may dismiss. */
@@ -285,7 +299,10 @@ topic_is_obstructed(const Topic *topic)
 		   topic->schema_trouble;
 }
 
-/* The first record that waits for the topic itself: one with no frame yet does if it is missing. */
+/*
+ * The first record that waits for its topic or partition to exist. While the topic is not ready,
+ * that includes records which wait for a schema as well.
+ */
 static inline HeldRecord *
 topic_first_unplaced(const Topic *topic)
 {

@@ -1,3 +1,7 @@
+/*
+ * take_one_step() has a case for each phase. While a transaction is open, watch() runs first, and
+ * aborts or fails it if it cannot go on.
+ */
 #include <inttypes.h>
 
 #include "sender/dispatch/batches.h"
@@ -14,7 +18,10 @@
 #define QUOTA_PER_PARTITION 32
 #define LARGE_COMMIT_BYTES ((size_t) 1024 * 1024)
 
-/* An open transaction hides all that follows it from consumers, so it waits no longer than this. */
+/*
+ * An open transaction hides all later records of its partitions from consumers. So it waits no
+ * longer than this for a missing topic, and is then aborted.
+ */
 #define PATIENCE_US SECONDS(1)
 #define STALL_US SECONDS(3)
 #define MOST_UNEXPLAINED_TRIALS 10
@@ -56,7 +63,10 @@ is_overdue(const Transactions *kafka_txn)
 		   dispatch->now - kafka_txn->sending_since >= dispatch->config->transaction_timeout_us;
 }
 
-/* A broker ends an overdue transaction the way it fences, so only the clock tells them apart. */
+/*
+ * A broker ends a transaction that has timed out with the same error as when another producer has
+ * taken the id. Only the transaction's age tells the two apart.
+ */
 static void
 fail(Transactions *kafka_txn, ProblemCode code, const char *reason)
 {
@@ -79,6 +89,7 @@ fail(Transactions *kafka_txn, ProblemCode code, const char *reason)
 void
 transactions_receive(Transactions *kafka_txn, const RecordMessage *message)
 {
+	assert(kafka_txn->handshake->state == HANDSHAKE_CLAIMED);
 	chain_append(&kafka_txn->waiting, &dispatcher_receive(kafka_txn->dispatch, message)->link);
 	kafka_txn->newest_commit = message->id.commit_lsn;
 	kafka_txn->progress.commit_ended = false;
@@ -169,7 +180,7 @@ typedef enum Fit
 {
 	FIT_YES,
 	FIT_NO,
-	FIT_NOT_KNOWN /* more must come first */
+	FIT_NOT_KNOWN /* more records, or an answer about a topic, must come first */
 } Fit;
 
 /* Whether the first commit that waits should join the open transaction. */
@@ -202,7 +213,10 @@ fit_of_next_commit(const Transactions *kafka_txn)
 	if (has_ended(kafka_txn, commit))
 		return FIT_YES;
 
-	/* The relay may not be able to bring the end of a large one until its start is delivered. */
+	/*
+	 * Do not wait for the end of a large commit: the relay's buffer may be full until its start is
+	 * delivered. It begins a transaction of its own instead.
+	 */
 	return kafka_txn->progress.held || bytes > LARGE_COMMIT_BYTES ? FIT_NO : FIT_NOT_KNOWN;
 }
 
@@ -225,6 +239,7 @@ fill(Transactions *kafka_txn)
 static void
 start_step(Transactions *kafka_txn, Step step, Phase phase)
 {
+	assert(step != STEP_COMMIT || (!kafka_txn->in_trial && !kafka_txn->dispatch->damage));
 	producer_start_step(member_of(kafka_txn)->producer, step,
 						kafka_txn->dispatch->config->transaction_timeout_us);
 	kafka_txn->phase = phase;
@@ -312,7 +327,10 @@ send_records(Transactions *kafka_txn)
 		kafka_txn->sending_since = dispatch->now;
 }
 
-/* The position names the relay's last dead letter, so no record may be rejected after it. */
+/*
+ * The position vouches for the dead letters that the relay has stored by then. So it is asked for
+ * only when every record is in flight or answered: any refusal after that aborts the transaction.
+ */
 static void
 ask_for_position(Transactions *kafka_txn)
 {
@@ -359,8 +377,9 @@ step_is_done(Transactions *kafka_txn)
 }
 
 /*
- * Reading can outrun Kafka, so a transaction is sized by how fast the last was delivered. But each
- * partition costs a request and a marker however few its records, and fewer would be no quicker.
+ * How many records the next transaction may take. The relay can read faster than Kafka writes, so
+ * this goes by how fast the last one was delivered. But each partition costs a request and a commit
+ * marker however few its records, so a transaction over many partitions is not made smaller.
  */
 static size_t
 next_quota(const Transactions *kafka_txn)
@@ -410,9 +429,9 @@ end_abort(Transactions *kafka_txn)
 	kafka_txn->was_denied |= denied;
 
 	/*
-	 * If its first partition was denied or is gone, the broker knows of no transaction, and its
-	 * refusal to abort ends the producer. The next one settles whatever is left when it takes the
-	 * id.
+	 * If the transaction's first partition was denied or is gone, the broker knows of no
+	 * transaction. It refuses the abort, which ends the producer. That is no failure: the next
+	 * producer settles whatever is left when it takes the id.
 	 */
 	if ((denied || dispatch->damage == DAMAGE_EXPLAINED) &&
 		producer_step_result(producer) == STEP_FAILED && !producer_is_fenced(producer))
@@ -424,7 +443,10 @@ end_abort(Transactions *kafka_txn)
 	if (!step_is_done(kafka_txn))
 		return;
 
-	/* A refused batch leaves a gap in its sequence, which spoils the next transaction too. */
+	/*
+	 * An abort that nothing explains is a failure. But in a trial a few are expected: a refused
+	 * batch leaves a gap in the producer's sequence numbers, which spoils the next transaction too.
+	 */
 	kafka_txn->unexplained =
 		dispatch->damage == DAMAGE_UNEXPLAINED && !denied ? kafka_txn->unexplained + 1 : 0;
 	if (kafka_txn->unexplained > (kafka_txn->in_trial ? MOST_UNEXPLAINED_TRIALS : 0))
@@ -442,7 +464,10 @@ conduct_trial(Transactions *kafka_txn)
 	const Dispatch *dispatch = kafka_txn->dispatch;
 	uint64_t stuck = stuck_commit(kafka_txn);
 
-	/* What committed before a record that has to wait need not wait with it. */
+	/*
+	 * Commits before the one that has to wait need not wait with it. End the trial, and when they
+	 * come again, end their transaction before that commit.
+	 */
 	if (stuck > kafka_txn->first_commit)
 		kafka_txn->commit_before = stuck;
 	kafka_txn->trial_is_over |=

@@ -1,3 +1,7 @@
+/*
+ * One CreateTopics request for each call, and the sorting of Kafka's many errors into the few
+ * results that sender/dispatch/creation.h acts on.
+ */
 #include <stdio.h>
 
 #include "sender/kafka/admin.h"
@@ -41,13 +45,15 @@ set_result(AdminTopic *topic, rd_kafka_resp_err_t error, const char *words)
 	snprintf(topic->words, sizeof(topic->words), "%s",
 			 words && words[0] ? words : rd_kafka_err2str(error));
 
-	/* They become part of a sentence. */
+	/* The words become part of a sentence, so they lose their full stop. */
 	length = strlen(topic->words);
 	if (length > 0 && topic->words[length - 1] == '.')
 		topic->words[length - 1] = '\0';
 }
 
-/* The protocol keeps the numbers within what librdkafka takes. */
+/*
+ * common/protocol.c has checked the numbers, so librdkafka can fail here only for lack of memory.
+ */
 static rd_kafka_NewTopic_t *
 describe_topic(const Config *config, const AdminTopic *wanted)
 {

@@ -21,7 +21,7 @@ typedef struct AdminTopic
 
 typedef struct AdminRequest
 {
-	int count; /* none has it close its client */
+	int count; /* 0 closes the client */
 	AdminTopic topics[ADMIN_MOST_TOPICS];
 	Failure failure;
 
@@ -30,7 +30,7 @@ typedef struct AdminRequest
 	struct Client *client; /* kept from one request to the next */
 } AdminRequest;
 
-/* One at a time. The request is not the caller's until admin_ends() is true, which it is once. */
+/* Starts request->call; see sender/async_call.h. */
 extern void admin_start(const Config *config, AdminRequest *request);
 
 /* Asks what would become of a topic, and creates nothing. It blocks for up to PROTOCOL_TRIAL_MS. */

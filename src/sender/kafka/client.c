@@ -1,3 +1,8 @@
+/*
+ * All of the sender's Kafka clients are made here, so that each has the same options, certificates
+ * and login. librdkafka reports errors, logs and statistics as events on one queue, from which
+ * client_poll() keeps the last error and the state of the brokers.
+ */
 #include <stdio.h>
 
 #include "common/version.h"
@@ -8,7 +13,10 @@
 #include "sender/login/tls_files.h"
 #include "sender/memory.h"
 
-/* A name with several addresses, or a list with a dead one, fails at first and then connects. */
+/*
+ * Brokers count as down only after this long. With a name that has several addresses, or a list
+ * with a dead broker, the first attempt fails and a later one connects.
+ */
 #define DOWN_GRACE_US MILLISECONDS(1500)
 
 #define ATTEMPT_MS 1000
@@ -38,7 +46,10 @@ note_error(Client *client, int code, const char *reason)
 	if (!client->any_up && !client->down_since)
 		client->down_since = clock_now();
 
-	/* A refused login is followed by errors that say less. */
+	/*
+	 * Keep the most telling error. "All brokers are down" names no cause, and a refused login is
+	 * followed by errors about the closed connection.
+	 */
 	if (client->last_code && (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN ||
 							  (is_login_error(client->last_code) && !is_login_error(code))))
 		return;
@@ -62,7 +73,7 @@ note_statistics(Client *client, rd_kafka_event_t *event)
 {
 	bool any_up = false;
 
-	/* The text is the event's own, and nobody else reads it. */
+	/* The JSON is parsed in place, which is safe because nobody else reads this event. */
 	client->broker_count = statistics_read_brokers((char *) rd_kafka_event_stats(event),
 												   client->brokers, client->broker_count, &any_up);
 	client->brokers_changed = true;
@@ -214,7 +225,7 @@ client_open(rd_kafka_type_t type, const Config *config, const char *const *defau
 		return NULL;
 	}
 
-	/* It refuses where security.protocol leaves the mechanism unused. */
+	/* This fails, harmlessly, where security.protocol leaves the mechanism unused. */
 	if (has_tokens && (error = rd_kafka_sasl_background_callbacks_enable(handle)))
 		rd_kafka_error_destroy(error);
 	rd_kafka_set_log_queue(handle, NULL);

@@ -28,8 +28,9 @@ typedef struct Client
 } Client;
 
 /*
- * What every client shares, under `defaults`, then the user's options, then `fixed`. The two are
- * names and values in turn, ending in NULL. NULL on a failure.
+ * A client's properties: the common defaults, then `defaults`, then the user's options, then
+ * `fixed`, each overriding those before. Both lists are names and values in turn, ending in NULL,
+ * and may be NULL. Returns NULL on a failure.
  */
 extern rd_kafka_conf_t *client_configure(const Config *config, const char *const *defaults,
 										 const char *const *fixed, Failure *failure);
@@ -48,7 +49,10 @@ extern void client_discard(Client **client);
 /* Lasts as long as the client. NULL on a failure. */
 extern rd_kafka_topic_t *client_topic(Client *client, const char *name, Failure *failure);
 
-/* Takes note of errors and statistics, until it can return a delivery report or has to wait. */
+/*
+ * Returns the next event with delivery reports, which the caller destroys, or NULL. On the way it
+ * takes note of errors and statistics.
+ */
 extern rd_kafka_event_t *client_poll(Client *client, int timeout_ms);
 
 /*

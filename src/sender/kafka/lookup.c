@@ -1,3 +1,7 @@
+/*
+ * A lookup is one request for metadata, and one for configurations if some topic wants its limits.
+ * All of this but lookup_start() runs on the call's thread.
+ */
 #include "sender/kafka/client.h"
 #include "sender/kafka/lookup.h"
 #include "sender/memory.h"
@@ -15,7 +19,10 @@ has_handle(const Lookup *lookup, const char *name)
 	return false;
 }
 
-/* One request asks about all the topics that a client has a handle for. */
+/*
+ * librdkafka's request for metadata names all the topics that the client has a handle for. So make
+ * one for each topic of this lookup, on a new client if the old one would have too many.
+ */
 static bool
 make_handles(Lookup *lookup)
 {
@@ -144,7 +151,7 @@ ask(void *argument)
 		return;
 	}
 
-	/* It may be connected to the one broker that hangs. */
+	/* A client that got no answer may be connected to the one broker that hangs, so start anew. */
 	client_discard(&lookup->client);
 	lookup->timeout_ms =
 		lookup->count > 0 ? MIN(2 * lookup->timeout_ms, MOST_TIMEOUT_MS) : FIRST_TIMEOUT_MS;

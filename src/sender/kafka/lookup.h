@@ -1,6 +1,10 @@
 /*
- * Asks the brokers about topics, through a client of its own that it renews often. A producer never
- * lets go of a topic that it has heard of, so it hears only of those that exist.
+ * Asks the brokers about topics: whether they exist, their partitions and leaders, and their
+ * limits.
+ *
+ * A librdkafka client never lets go of a topic that it has heard of, and goes on asking about it.
+ * So lookups have a client of their own, which is cheap to replace, and a producer hears only of
+ * topics that exist.
  */
 #ifndef PGLSN_SENDER_KAFKA_LOOKUP_H
 #define PGLSN_SENDER_KAFKA_LOOKUP_H
@@ -43,7 +47,7 @@ typedef struct LookupTopic
 
 typedef struct Lookup
 {
-	int count; /* none has it close its client */
+	int count; /* 0 closes the client */
 	LookupTopic topics[LOOKUP_MOST_TOPICS];
 	bool answered;
 	Failure failure;
@@ -54,7 +58,7 @@ typedef struct Lookup
 	int timeout_ms;
 } Lookup;
 
-/* One at a time. The lookup is not the caller's until lookup_ends() is true, which it is once. */
+/* Starts lookup->call; see sender/async_call.h. */
 extern void lookup_start(const Config *config, Lookup *lookup);
 
 #endif

@@ -1,3 +1,8 @@
+/*
+ * Kafka cannot be asked for a key's value, so a read scans the partition: first its last thousand
+ * records, and only if the key is not among those, all of it. All of this but the two functions
+ * that start a call runs on that call's thread.
+ */
 #include <stdio.h>
 
 #include "sender/kafka/client.h"
@@ -15,7 +20,7 @@ typedef struct Reader
 	const Config *config;
 	PositionRead *read;
 	const char *key;
-	bool is_for_serial; /* see positions_read_plain() */
+	bool is_for_serial; /* so it waits for nobody's open transaction */
 	bool may_not_create;
 	int64_t end; /* of the topic, when a scan last came to it */
 	Client *client;
@@ -142,7 +147,10 @@ has_config(const rd_kafka_ConfigResource_t *topic, const char *name, const char 
 	return bytes_equal(bytes_of(client_config_value(topic, name)), bytes_of(value));
 }
 
-/* Whether it could be described. Without the right to that, a topic is taken on trust. */
+/*
+ * Fails if the topic's records can expire, since a lost position would repeat events. Returns
+ * whether the topic could be described. Without the right to that, it is taken on trust.
+ */
 static bool
 inspect_topic(Reader *reader)
 {
@@ -282,13 +290,13 @@ find_last(Reader *reader)
 		   (reader->read->value || scan(reader, RD_KAFKA_OFFSET_BEGINNING));
 }
 
-/* A failure ends the sender, so the client is then left as it is. */
+/* After a failure the client is left open, since the sender's work is over. */
 static void
 read_position(void *argument)
 {
 	Reader *reader = argument;
 
-	/* A second look may come hours after the first, whose connections and login have lapsed. */
+	/* A second look may come hours after the first, when that client's login has lapsed. */
 	if (reader->client && reader->read->through < 0)
 		close_reader(reader);
 	if ((reader->client || open_topic(reader)) && find_last(reader) && reader->read->through >= 0)
@@ -396,7 +404,11 @@ brokers_answer(SerialClients *clients, Failure *failure)
 					   client_problem(clients->producer));
 }
 
-/* A failure is put down to the topic only if the brokers have answered before and after it. */
+/*
+ * Reads or writes the serial. The relay goes on without a serial if the topic is of no use, but
+ * must wait if the brokers are down. So a failure is put down to the topic only if Kafka refuses
+ * outright, or if it lasts for PATIENCE_US while the brokers go on answering.
+ */
 static void
 exchange_serial(void *argument)
 {

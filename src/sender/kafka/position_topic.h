@@ -1,6 +1,12 @@
 /*
- * Reads partition 0 of the compacted topic that has each relay's serial, and with exactly_once its
- * position.
+ * Partition 0 of the compacted position topic, where each relay has two keys.
+ *
+ * - With exactly_once, its *position* says how far Kafka has its events. That is written inside
+ *   Kafka transactions, by sender/dispatch/handshake.h, and only read here.
+ * - Its *serial* tells its server from a copy; see relay/start/copy_guard.h. That is in no
+ *   transaction, and is read and written here.
+ *
+ * Both have clients of their own, so that no trouble with this topic ends a producer of events.
  */
 #ifndef PGLSN_SENDER_KAFKA_POSITION_TOPIC_H
 #define PGLSN_SENDER_KAFKA_POSITION_TOPIC_H
@@ -11,8 +17,9 @@
 typedef struct PositionRead
 {
 	/*
-	 * Another producer's open transaction hides all that follows it, so the read goes on until it
-	 * has come to this offset. With -1 it does not wait, and a second read is to follow.
+	 * The offset that the read must reach. Another producer's open transaction hides all that
+	 * follows it, so this may mean waiting. With -1 the read takes what is visible now, and keeps
+	 * its client for a second read.
 	 */
 	int64_t through;
 
@@ -23,8 +30,8 @@ typedef struct PositionRead
 } PositionRead;
 
 /*
- * The first read creates the topic if it is missing, and makes sure that its records do not expire.
- * The read is not the caller's until positions_read_ends() is true, which it is once.
+ * Starts read->call; see sender/async_call.h. It creates the topic if that is missing, and fails if
+ * the topic's records can expire.
  */
 extern void position_topic_start_read(const Config *config, PositionRead *read);
 
@@ -38,7 +45,10 @@ typedef struct SerialCall
 	AsyncCall call;
 } SerialCall;
 
-/* The call is not the caller's until serials_end() is true, which it is once. */
+/*
+ * Starts serial->call. A read creates the topic too, but accepts one whose records can expire. A
+ * later read goes on where the last one ended, and gives NULL if the key has nothing new.
+ */
 extern void position_topic_start_serial(const Config *config, SerialCall *serial);
 
 /* The sentence that names the ACLs that exactly_once needs, for the topic and the id. */

@@ -1,3 +1,7 @@
+/*
+ * The probe uses the options and the login that a relay would, and changes nothing in Kafka: it
+ * creates no topic and writes no record.
+ */
 #include <stdio.h>
 
 #include "sender/kafka/client.h"
@@ -54,6 +58,7 @@ ask_for_policies(Client *client, Probe *probe)
 	client_describe_topics(client, names, count, PROTOCOL_TRIAL_MS, take_policy, probe);
 }
 
+/* A token is fetched first, so that a failure to get one is told in its own words. */
 static void
 ask(void *argument)
 {

@@ -22,9 +22,9 @@ typedef struct Probe
 } Probe;
 
 /*
- * Connects, logs in and asks for the list of brokers, within about PROTOCOL_PROBE_MS. The probe is
- * not the caller's until probe_ends() is true, which it is once. Of the registry it tells only by a
- * failure.
+ * Starts probe->call; see sender/async_call.h. It connects, logs in and asks for the list of
+ * brokers, within about PROTOCOL_PROBE_MS. With MODE_PROBE_REGISTRY it visits the registry instead,
+ * and its only result is `failure`.
  */
 extern void probe_start(const Config *config, Probe *probe);
 

@@ -1,3 +1,8 @@
+/*
+ * The properties of each kind of producer, and the translation of librdkafka's errors into
+ * outcomes. Opening, closing, flushing and the steps of transactions block, so each runs on another
+ * thread.
+ */
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -25,7 +30,10 @@ struct Producer
 	int64_t last_offset;
 	char fatal_error[512];
 
-	/* The linger is off only while a flush lasts, so a thread makes those. */
+	/*
+	 * librdkafka ignores linger.ms only while a flush lasts, and a flush blocks. So
+	 * producer_hurry() wakes a thread that does nothing but flush.
+	 */
 	bool hurries;
 	pthread_t flusher;
 	sem_t flush_wanted;
@@ -427,7 +435,10 @@ producer_broker_stats(Producer *producer, int *count)
 	return producer->client->brokers;
 }
 
-/* Inside a transaction, beginning another changes nothing, and fails with what spoilt this one. */
+/*
+ * Whether the open transaction was refused a topic. librdkafka has no call to ask that. But trying
+ * to begin another changes nothing, and fails with the error that spoilt this one.
+ */
 static bool
 is_denied(rd_kafka_t *handle)
 {

@@ -1,7 +1,7 @@
 /*
- * A Kafka producer, none of whose calls waits. With sender/kafka/lookup.h and
- * sender/kafka/position_topic.h, this is all that the sender's decisions know of Kafka, so tests
- * put a model behind the three.
+ * A Kafka producer, none of whose calls waits. This and the other headers of sender/kafka/ that
+ * start an AsyncCall are all that sender/dispatch/ knows of Kafka, so the unit tests put a model
+ * behind them.
  */
 #ifndef PGLSN_SENDER_KAFKA_PRODUCER_H
 #define PGLSN_SENDER_KAFKA_PRODUCER_H
@@ -21,7 +21,10 @@ typedef enum ProducerKind
 	PRODUCER_TRANSACTIONAL
 } ProducerKind;
 
-/* In rising order of what a failure tells. */
+/*
+ * What became of a record. If a partition's records fail in several ways, the greatest value is the
+ * one that recovery acts on.
+ */
 typedef enum Outcome
 {
 	OUTCOME_OK,
@@ -55,7 +58,10 @@ extern const char *producer_library_version(void);
 /* Gives the libraries the variables that they read. Call it before any thread is started. */
 extern void producer_set_environment(const Config *config);
 
-/* Checks the options, prepares the login, and fills in the rest of the configuration. Likewise. */
+/*
+ * Checks the options, prepares the login, and fills in the part of the configuration that comes
+ * from librdkafka. Call it before any thread is started.
+ */
 extern bool producer_read_config(Config *config, Failure *failure);
 
 /* Until producer_is_open(), only producer_poll() and the calls that ask about it may be made. */
@@ -68,7 +74,9 @@ extern void producer_close(Producer *producer);
 /* The next message that has its outcome, or NULL. Each that was taken comes back once. */
 extern ProduceMessage *producer_poll(Producer *producer);
 
-/* Frees what the reported messages took. That takes a while, so the next batch goes first. */
+/*
+ * Frees what the reported messages took. That is slow, so call it after sending the next batches.
+ */
 extern void producer_tidy(Producer *producer);
 
 /* Lasts as long as the producer. NULL on a failure. */
@@ -80,10 +88,13 @@ extern int32_t producer_partition_for_key(Bytes key, int32_t count);
 /* True if it was taken; otherwise it has its outcome. */
 extern bool producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message);
 
-/* Has what was sent leave now. */
+/* Has what was sent leave now, without waiting for linger.ms. */
 extern void producer_hurry(Producer *producer);
 
-/* Reports as withdrawn all that has not left, and with `unanswered` the rest too. */
+/*
+ * Gives up the records that have not left yet, and with `unanswered` those on the wire too. Each is
+ * then reported as OUTCOME_WITHDRAWN.
+ */
 extern void producer_withdraw(Producer *producer, bool unanswered);
 
 extern bool producer_was_answered(Producer *producer);
@@ -99,7 +110,10 @@ extern const char *producer_last_error(Producer *producer);
 /* NULL unless there are new figures. */
 extern const BrokerStats *producer_broker_stats(Producer *producer, int *count);
 
-/* Each step ends with a new transaction begun, which costs nothing until it holds a record. */
+/*
+ * The blocking calls of a transactional producer. Each step ends by beginning the next transaction,
+ * which costs nothing until it holds a record.
+ */
 typedef enum Step
 {
 	STEP_INIT,

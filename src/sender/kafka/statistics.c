@@ -1,3 +1,7 @@
+/*
+ * Picks the few figures that `broker_stats` shows out of a large document. It calls nothing of
+ * librdkafka's, so that it can be fuzzed.
+ */
 #include <ctype.h>
 
 #include "common/json_scan.h"

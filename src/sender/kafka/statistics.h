@@ -9,8 +9,8 @@
 #include "common/broker_stats.h"
 
 /*
- * Replaces the `known` brokers, and returns how many there are now. Sets *any_up if one is up.
- * Overwrites the JSON.
+ * Replaces the `known` entries of `brokers` with those in the JSON, and returns how many there are
+ * now. Sets *any_up if one is up. Overwrites the JSON.
  */
 extern int statistics_read_brokers(char *json, BrokerStats *brokers, int known, bool *any_up);
 

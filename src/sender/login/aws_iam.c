@@ -1,3 +1,10 @@
+/*
+ * Finds AWS credentials, and signs the token with them.
+ *
+ * It looks where AWS's Java client would: in the options, or else in the environment, a web
+ * identity, the profile, the container's endpoint and the instance's role, in that order. A source
+ * that is set up and fails is a failure, since going on to the next would log in as someone else.
+ */
 #include <errno.h>
 #include <stdio.h>
 
@@ -95,7 +102,10 @@ xml_text(const Search *search, const char *xml, const char *name)
 				 : NULL;
 }
 
-/* Returns the body. An error's message can quote the request, so only its code is told. */
+/*
+ * Returns the answer's body, or NULL after a failure. An error's message can quote the request,
+ * with its secrets, so only the error's code is told.
+ */
 static const char *
 ask(const Search *search, const char *whom, HttpRequest request, const char *hint)
 {
@@ -151,7 +161,10 @@ take_json(const Search *search, const char *whom, const char *body)
 	return good;
 }
 
-/* Without a web identity, it signs with the credentials that were found so far. */
+/*
+ * Asks STS for a role's credentials. Without a web identity, the request is signed with the
+ * credentials that were found so far.
+ */
 static bool
 assume_role(const Search *search, Role role)
 {
@@ -352,7 +365,7 @@ find_credentials(const Search *search)
 	return from_first_source(search) && (!role.arn || assume_role(search, role));
 }
 
-/* As in b-1.name.c2.kafka.eu-west-1.amazonaws.com. */
+/* The region in a broker's name, as in b-1.name.c2.kafka.eu-west-1.amazonaws.com; or NULL. */
 static const char *
 region_of_brokers(const Search *search)
 {
@@ -402,7 +415,9 @@ hash_of(const Search *search, const char *text)
 	return hex_of(search, SHA256((const unsigned char *) text, strlen(text), digest));
 }
 
-/* Each text is signed with the signature of the one before. */
+/*
+ * A chain of HMACs: the secret is the key for the first text, and each result the key for the next.
+ */
 static const char *
 sign(const Search *search, const char *secret, const char *const *texts)
 {

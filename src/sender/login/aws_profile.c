@@ -1,3 +1,7 @@
+/*
+ * A reader for AWS's dialect of INI. The files are read anew for each setting, so credentials that
+ * another program rotates are picked up with the next token.
+ */
 #include <ctype.h>
 #include <fcntl.h>
 #include <pwd.h>
@@ -51,7 +55,8 @@ aws_profile_find(const char *text, bool is_config, const char *profile, const ch
 {
 	Bytes found = NULL_BYTES;
 	bool is_inside = false;
-	size_t parent_indent = SIZE_MAX; /* of a setting with no value, which has others below it */
+	/* of a setting with no value; lines that are indented more belong to it */
+	size_t parent_indent = SIZE_MAX;
 
 	text += strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
 	for (const char *end; *text; text = end + (*end != '\0'))

@@ -1,3 +1,7 @@
+/*
+ * Asks a token endpoint as Kafka's Java client does. An issuer's answer can quote the secret, so
+ * only its status and its error's code ever reach a message.
+ */
 #include <ctype.h>
 #include <stdio.h>
 
@@ -32,7 +36,9 @@ seconds_of(const json_t *value)
 	return seconds > 0 && seconds < MOST_SECONDS ? seconds : 0;
 }
 
-/* What a JWT says of itself, which is what a broker goes by. 0 for any other token. */
+/*
+ * The expiry inside a JWT, which a broker goes by whatever expires_in says. 0 for any other token.
+ */
 static double
 claimed_expiry(const char *token)
 {

@@ -1,5 +1,7 @@
 /*
- * OAuth's client credentials grant, which librdkafka has only if it was built with libcurl.
+ * Bearer tokens: a cache that threads share, and OAuth's client credentials grant to fill it.
+ * librdkafka has that grant only if it was built with libcurl, and the schema registry needs it
+ * too.
  */
 #ifndef PGLSN_SENDER_LOGIN_OAUTH_H
 #define PGLSN_SENDER_LOGIN_OAUTH_H
@@ -26,16 +28,19 @@ typedef struct TokenCache
 } TokenCache;
 
 /*
- * Gives a copy, whose text the caller frees, and renews the token once half its life is over. After
- * a failure that is the last one while it lasts, and then has no text.
+ * Returns a copy of the cached token, whose text the caller frees. Once half of its life is over,
+ * it is first renewed from `source`. If that fails, `failure` is set, and the old token is still
+ * returned until it expires. After that the text is NULL.
  */
 extern Token oauth_token(TokenCache *cache, TokenSource source, const Config *config,
 						 Failure *failure);
 
-/* After it was refused. */
+/* Has the next oauth_token() renew the token, because a server has refused it. */
 extern void oauth_distrust(TokenCache *cache);
 
-/* Each is a TokenSource: by the options sasl.oauthbearer.*, and by bearer.auth.*. */
+/*
+ * Two TokenSources. The first reads the options sasl.oauthbearer.*, and the second bearer.auth.*.
+ */
 extern bool oauth_fetch_for_brokers(const Config *config, Token *token, Failure *failure);
 extern bool oauth_fetch_for_registry(const Config *config, Token *token, Failure *failure);
 

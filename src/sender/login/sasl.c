@@ -1,3 +1,7 @@
+/*
+ * Chooses the login by the options, and connects it to librdkafka. All clients share one cached
+ * token, so opening another client costs no request to the issuer.
+ */
 #include <stdio.h>
 #include <strings.h>
 #include <krb5.h>
@@ -62,7 +66,9 @@ first_principal(krb5_context context, krb5_keytab keytab, krb5_principal *princi
 	return code;
 }
 
-/* An empty cache in the principal's name says which of the keytab's to use. */
+/*
+ * A keytab can have several principals. An empty cache in the name of one tells the library which.
+ */
 static krb5_error_code
 make_cache(krb5_context context, krb5_keytab keytab, const char *name)
 {
@@ -83,6 +89,11 @@ make_cache(krb5_context context, krb5_keytab keytab, const char *name)
 	return code;
 }
 
+/*
+ * Kerberos with a keytab and no kinit: the library itself gets and renews tickets from a client
+ * keytab. They stay in this process's memory, so no ticket cache of the server's user is touched.
+ * This asks no KDC.
+ */
 static bool
 prepare_kerberos(const Config *config, Failure *failure)
 {
@@ -125,7 +136,7 @@ sasl_token(const Config *config, Failure *failure)
 	return source_of(config) ? oauth_token(&cache, source_of(config), config, failure) : (Token){0};
 }
 
-/* The option is name=value, with commas between. */
+/* Gives librdkafka the token, with sasl.oauthbearer.extensions: name=value, with commas between. */
 static void
 hand_over(rd_kafka_t *handle, const Config *config, Token token, Failure *failure)
 {
@@ -162,7 +173,7 @@ renew(rd_kafka_t *handle, const char *unused, void *config)
 	if (!failure_is_set(&failure))
 		return;
 
-	/* Whoever shows it adds a full stop. */
+	/* The message that quotes this text adds its own full stop. */
 	snprintf(text, sizeof(text), "%s. %s", failure.message, failure.hint);
 	*strrchr(text, '.') = '\0';
 	rd_kafka_oauthbearer_set_token_failure(handle, text);
@@ -171,7 +182,10 @@ renew(rd_kafka_t *handle, const char *unused, void *config)
 void
 sasl_configure(const Config *config, rd_kafka_conf_t *properties)
 {
-	/* Or it would run kinit in a shell. One that lacks the property has no Kerberos. */
+	/*
+	 * Otherwise librdkafka would run kinit in a shell. A build without Kerberos refuses the
+	 * property, which does no harm.
+	 */
 	rd_kafka_conf_set(properties, "sasl.kerberos.min.time.before.relogin", "0", NULL, 0);
 	if (!source_of(config))
 		return;

@@ -1,3 +1,7 @@
+/*
+ * Reads PKCS #12 with OpenSSL, and writes the PEM to files from memfd_create(), so that a decrypted
+ * key never reaches a disk. Java's own JKS is refused, with the command that converts it.
+ */
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -39,7 +43,10 @@ typedef struct Store
 
 #define APPEND(text, ...) snprintf(text + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
 
-/* Returns false. The hint may have the path twice. */
+/*
+ * Notes a fault of the store, and returns false. Without a hint, the advice is to convert the
+ * store.
+ */
 static bool
 complain(const Store *store, const char *fault, const char *hint)
 {
@@ -56,7 +63,9 @@ complain(const Store *store, const char *fault, const char *hint)
 	return false;
 }
 
-/* It is never closed. */
+/*
+ * Makes a file in memory, and gives its path. It is never closed, since every new client reads it.
+ */
 static FILE *
 add_file(const char **path)
 {
@@ -88,7 +97,9 @@ parse_pkcs12(Store *store, PKCS12 *pkcs12)
 	return complain(store, password ? "has another password" : "needs a password", hint);
 }
 
-/* Java too goes by what is in the file, whatever its name and its declared type. */
+/*
+ * Tells the kind of store by its contents, as Java does, whatever its name and its declared type.
+ */
 static bool
 parse(Store *store, FILE *file)
 {
@@ -152,7 +163,10 @@ use_trust_store(Store *store)
 	}
 }
 
-/* A store keeps no order, and may have certificates of no concern to its key. */
+/*
+ * Writes the certificate, then its issuer, and so on up. A store keeps its certificates in no
+ * order, and may have some that are not of this chain.
+ */
 static void
 write_chain(FILE *file, X509 *certificate, STACK_OF(X509) * others)
 {
@@ -187,7 +201,7 @@ use_key_store(Store *store)
 	}
 }
 
-/* NULL if it is empty, too. */
+/* The option whose name is these three parts. NULL if it is not set, or is empty. */
 static const char *
 option_of(const Config *config, const char *prefix, const char *name, const char *suffix)
 {

@@ -10,7 +10,9 @@
 
 #include "sender/config.h"
 
-/* Whose options to read: ssl.*, schema.registry.ssl.* or https.*. */
+/*
+ * The kind of server, which decides the options to read: ssl.*, schema.registry.ssl.* or https.*.
+ */
 typedef enum TlsPeer
 {
 	TLS_FOR_BROKERS,
@@ -27,7 +29,10 @@ typedef struct TlsFiles
 	const char *key_password;
 } TlsFiles;
 
-/* A failure names the faults of both stores. Only an owner's first call reads them. */
+/*
+ * Gives the files for connections to this peer. Only the first call for each peer reads its stores.
+ * A failure names the faults of both the trust store and the key store.
+ */
 extern bool tls_files_open(const Config *config, TlsPeer peer, TlsFiles *files, Failure *failure);
 
 #endif

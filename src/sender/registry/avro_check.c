@@ -1,3 +1,6 @@
+/*
+ * Walks the schema and the bytes together, as a consumer would, and keeps no value.
+ */
 #include "sender/registry/avro_check.h"
 
 typedef struct Reader

@@ -1,6 +1,7 @@
 /*
- * Whether bytes are one whole value of an Avro schema. Those of another version mostly are not, and
- * under this one's id a consumer would read nonsense from them.
+ * Whether bytes are one whole value of an Avro schema. This guards the format avro_binary, where
+ * the application has encoded the payload. Bytes of another version of the schema mostly fail the
+ * check, and under this version's id a consumer would read nonsense from them.
  */
 #ifndef PGLSN_SENDER_REGISTRY_AVRO_CHECK_H
 #define PGLSN_SENDER_REGISTRY_AVRO_CHECK_H

@@ -209,7 +209,7 @@ encode_decimal(Encoder *encoder, const AvroType *type, const Value *value)
 	return put(work, bytes.data, bytes.length);
 }
 
-/* A default has a code point for each byte. */
+/* In a schema's default, each character from U+0000 to U+00FF stands for one byte. */
 static bool
 encode_default_bytes(AvroWork *work, const AvroType *type, Bytes text, const AvroPath *path)
 {
@@ -228,7 +228,10 @@ encode_default_bytes(AvroWork *work, const AvroType *type, Bytes text, const Avr
 	return true;
 }
 
-/* Any other string could be text or base64, and a guess would be sent as if it were true. */
+/*
+ * Takes only a UUID, or the hexadecimal form of a bytea. Any other string could be text or base64,
+ * and a wrong guess would reach consumers as if it were true.
+ */
 static bool
 encode_bytes(AvroWork *work, const AvroType *type, Bytes text, const AvroPath *path)
 {
@@ -291,7 +294,7 @@ compare_names(const void *left, const void *right)
 	return memcmp(a->data, b->data, a->length);
 }
 
-/* Of two members with one name, a consumer would get only one. */
+/* Refuses an object that has a name twice, since a consumer would get only one of the values. */
 static bool
 has_unique_names(AvroWork *work, const Value *value)
 {
@@ -357,7 +360,10 @@ encode_missing(Encoder *encoder, const AvroMember *field, const AvroPath *path)
 					MISFIT("is missing, and has no %sdefault", field->has_default ? "valid " : ""));
 }
 
-/* It begins where the last was found, since members often come in the schema's order. */
+/*
+ * Finds an object's member. The search begins after the last one found, since members often come in
+ * the schema's order.
+ */
 static const JsonNode *
 find_member(AvroWork *work, const JsonNode *object, Bytes name, const JsonNode **next)
 {
@@ -420,7 +426,10 @@ ignore_member(Encoder *encoder, const AvroType *record, Bytes name)
 		ignored->hashes[ignored->count++] = hash;
 }
 
-/* For an object of which the record's fields have taken only `used` members. */
+/*
+ * For an object with more members than the `used` ones that the record's fields took. Each of the
+ * others is a repeated name or is not in the schema, and is refused or ignored.
+ */
 static bool
 judge_other_members(Encoder *encoder, const AvroType *type, const Value *value, uint32_t used)
 {
@@ -508,7 +517,10 @@ candidate(const AvroType *branch, const Value *value, Round round)
 			   : NULL;
 }
 
-/* Only these can be in a union twice, or be written as an object like a wrapped value. */
+/*
+ * Whether another branch could fit the same JSON. Only these kinds can be in a union twice, or are
+ * written as an object, like a wrapped value.
+ */
 static bool
 can_have_rival(const AvroType *branch)
 {
@@ -669,7 +681,7 @@ encode(Encoder *encoder, const AvroType *type, const Value *value)
 	}
 }
 
-/* Walks down from `node` to the decimal, for its path. */
+/* Refuses the decimal of Tally.doubtful. It walks down to that from `node`, to name its path. */
 static void
 refuse_doubtful(AvroWork *work, const JsonNode *node, const AvroPath *path, const JsonNode *decimal)
 {
@@ -709,7 +721,7 @@ avro_encode(AvroWork *work, const AvroSchema *schema, Bytes json, AvroIgnored *i
 	}
 	*avro = byte_queue_contents(&work->out);
 
-	/* Takes off the length, whose last byte is the first without the high bit. */
+	/* Bare bytes go without their length, which ends at the first byte that lacks the high bit. */
 	for (bool more = avro_schema_is_bare_bytes(schema); more; avro->length--)
 		more = *avro->data++ & 0x80;
 	return NULL;

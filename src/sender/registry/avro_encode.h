@@ -17,7 +17,7 @@
  */
 typedef struct AvroIgnored
 {
-	bool is_schema_fresh; /* in: new members may be left out, and are remembered if there is room */
+	bool is_schema_fresh; /* in: new members may be left out, and are then remembered */
 	bool met_new;		  /* out: one was left out although the schema is not fresh */
 	size_t count;
 	uint64_t hashes[AVRO_MOST_IGNORED];

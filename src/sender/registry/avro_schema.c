@@ -1,3 +1,7 @@
+/*
+ * Parses a schema's JSON. The text comes from the network, so its depth and its number of names are
+ * bounded. All that a schema allocates is freed with it.
+ */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -105,7 +109,10 @@ read_name(const Reader *reader, const char *name, const char *space)
 	return refuse(reader, "type \"%.100s\" is not defined", name);
 }
 
-/* As Avro asks, one that is unknown or invalid is passed over. */
+/*
+ * Reads the logical type. One that is unknown or invalid is passed over, as Avro's specification
+ * asks.
+ */
 static void
 read_logical(AvroType *type, const json_t *json)
 {
@@ -143,7 +150,10 @@ read_logical(AvroType *type, const json_t *json)
 		type->logical = LOGICAL_DECIMAL;
 }
 
-/* The tree gets no more memory than it needs, since each topic keeps its schema. */
+/*
+ * Parses a field's default. Its nodes are copied to memory of their exact size, since each topic
+ * keeps its schema.
+ */
 static const JsonNode *
 read_default(Scratch *memory, const json_t *json)
 {

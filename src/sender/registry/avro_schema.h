@@ -70,7 +70,10 @@ typedef struct AvroSchema
 
 extern AvroSchema *avro_schema_create(void);
 
-/* Makes this the root. It can use the names of those that were added before. */
+/*
+ * Parses a schema and makes it the root. It can use the named types of those that were added
+ * before.
+ */
 extern bool avro_schema_add(AvroSchema *schema, const char *text, char *problem, size_t size);
 
 /* Confluent's serializers write the value of such a schema as it is, with no length in front. */

@@ -1,3 +1,8 @@
+/*
+ * Integers and decimals are converted digit by digit and never pass through a double, so an amount
+ * of money is exact or is refused. Dates are computed here too, since Avro's range is wider than
+ * the C library's.
+ */
 #include "sender/registry/avro_values.h"
 
 #define OUT_OF_RANGE "is out of its type's range"
@@ -65,7 +70,10 @@ take_exponent(Text *text)
 	return is_negative ? -exponent : exponent;
 }
 
-/* It stops at `most` digits, which 1e999 would otherwise take long to write out. */
+/*
+ * Reads a number and multiplies it by ten to the power of `scale`. Returns `inexact` if a fraction
+ * is left, and `too_long` beyond `most` digits, so that 1e999999 is never written out.
+ */
 static const char *
 read_digits(Bytes number, int scale, int most, const char *inexact, const char *too_long,
 			Digits *out)
@@ -219,7 +227,9 @@ first_monday(int64_t year)
 	return fourth - ((fourth + 3) % 7 + 7) % 7;
 }
 
-/* More than four digits need a hyphen after them. Java signs such a year, and to_json() does not.
+/*
+ * A year of more than four digits needs a hyphen after it. Java gives such a year a sign, and
+ * to_json() does not.
  */
 static int64_t
 take_year(Text *text, bool is_bc)

@@ -11,7 +11,7 @@
 #define AVRO_DECIMAL_SIZE (AVRO_MOST_DIGITS / 2)
 #define AVRO_UUID_SIZE 16
 
-/* It takes 1.0 and 1e3 too. */
+/* A whole number, which may also be written as 1.0 or 1e3. */
 extern const char *avro_value_of_integer(Bytes text, int64_t *value);
 
 /* The unscaled value in two's complement, in as few bytes as it takes, at the end of `room`. */

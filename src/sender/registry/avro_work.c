@@ -1,3 +1,7 @@
+/*
+ * A payload's budget of steps grows with its size, up to a limit. A misfit's message names a field
+ * by its path, as in "items[2].price".
+ */
 #include <stdarg.h>
 #include <stdio.h>
 

@@ -1,5 +1,6 @@
 /*
- * What the walks over a payload share: their memory, their limits, and how they name a misfit.
+ * What avro_encode() and avro_check() share: their memory, their limits, and how they word a
+ * *misfit*, the place where a payload does not fit its schema.
  */
 #ifndef PGLSN_SENDER_REGISTRY_AVRO_WORK_H
 #define PGLSN_SENDER_REGISTRY_AVRO_WORK_H
@@ -26,7 +27,7 @@ typedef struct AvroWork
 	ByteQueue out;
 	int64_t steps_given;
 	int64_t steps_left; /* each is some ten nanoseconds; unions of records can call for very many */
-	int quiet;			/* above 0 while a misfit would be of no interest */
+	int quiet;			/* above 0 while a misfit need not be worded, as when a branch is tried */
 	int misfit_depth;
 	char misfit[AVRO_MISFIT_SIZE / 2];
 } AvroWork;

@@ -1,3 +1,7 @@
+/*
+ * The nodes lie in one array, in the order of the text. common/json_scan.h checks only structure,
+ * so UTF-8 and the spelling of numbers are checked here.
+ */
 #include "common/json_scan.h"
 #include "sender/memory.h"
 #include "sender/registry/json_tree.h"

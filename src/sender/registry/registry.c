@@ -1,3 +1,9 @@
+/*
+ * From the top: one call of the API, with its login and its list of URLs; the wording of its
+ * failures; the search for rules; and the two kinds of request, which register one of the relay's
+ * schemas, or fetch a subject's latest with those that it refers to. All of it runs on a call's
+ * thread.
+ */
 #include <stdatomic.h>
 #include <jansson.h>
 
@@ -30,6 +36,7 @@ text_or(const json_t *object, const char *name, const char *otherwise)
 	return text ? text : otherwise;
 }
 
+/* Whether Confluent's client would try again after this status. 0 is no answer at all. */
 static bool
 is_transient(long status)
 {
@@ -74,7 +81,9 @@ set_basic(const Config *config, Scratch *scratch, HttpRequest *request)
 	}
 }
 
-/* It begins with the URL that last answered. */
+/*
+ * Tries each URL in turn while the failure is transient, beginning with the one that was last used.
+ */
 static RegistryAnswer
 try_urls(const Config *config, Scratch *scratch, HttpRequest *request, const char *path,
 		 Failure *failure)
@@ -112,6 +121,7 @@ try_urls(const Config *config, Scratch *scratch, HttpRequest *request, const cha
 							response.status ? json_loads(response.body, 0, NULL) : NULL};
 }
 
+/* A body makes it a POST. The caller frees the answer's JSON. */
 static RegistryAnswer
 call_api(const Config *config, const char *path, const char *body, Failure *failure)
 {
@@ -152,7 +162,10 @@ is_absent(RegistryAnswer answer)
 		   json_integer_value(json_object_get(answer.json, "error_code")) / 100 == 404;
 }
 
-/* A refused login's message may quote the login, so it is left out. */
+/*
+ * Sets the request's result and failure by an answer that is not the one wanted. The registry's
+ * words are left out for a refused login, since they may quote it.
+ */
 static void
 explain(SchemaRequest *request, const char *subject, RegistryAnswer answer)
 {
@@ -267,6 +280,11 @@ has_namesake(const json_t *rules, const json_t *rule)
 	return false;
 }
 
+/*
+ * The registry merges three rule sets: the subject's default, the schema's own, and the subject's
+ * override. Of rules with the same name the last counts. So a schema can disable a default rule,
+ * but not an overriding one.
+ */
 static const json_t *
 find_in_phase(const json_t *const sets[RULE_SETS], const char *phase)
 {
@@ -300,7 +318,11 @@ is_for_clients(const json_t *const sets[RULE_SETS])
 	return true;
 }
 
-/* The third phase, migrationRules, is for consumers. */
+/*
+ * The first rule that applies on writing, or NULL. `version` is the registry's answer for a schema,
+ * and `config` its answer for the subject's configuration; either may be NULL. A third phase,
+ * migrationRules, is only for consumers.
+ */
 static const json_t *
 find_rule(const json_t *version, const json_t *config)
 {
@@ -383,7 +405,7 @@ ask_about_own(SchemaRequest *request)
 	return good;
 }
 
-/* Of ":.eu:orders" it is that of ":.eu:". A subject of the default context has none. */
+/* The length of a subject's context: of ":.eu:" in ":.eu:orders". 0 for the default context. */
 static int
 context_length(const char *subject)
 {
@@ -438,7 +460,9 @@ follow_reference(SchemaRequest *request, const json_t *reference, const char *pa
 	return good;
 }
 
-/* Its references come first, since it uses their types. A JSON schema's are read for their rules.
+/*
+ * Adds a version to the request's schema, after the versions that it refers to, whose types it
+ * uses. A JSON schema is not parsed, but its references are still read, for their rules.
  */
 static bool
 take_version(SchemaRequest *request, const char *subject, const json_t *version, json_t *seen)

@@ -1,6 +1,10 @@
 /*
- * The client of a schema registry with Confluent's API. With sender/kafka/producer.h it is all that
- * sender/dispatch/serializer.h knows of the network, so tests put a model behind it.
+ * The client of a schema registry with Confluent's API. It is all that sender/dispatch/serializer.h
+ * knows of the network, so the unit tests put a model behind it.
+ *
+ * A subject can have *rules*, which Confluent's serializers apply to a value before they write it,
+ * such as encrypting a field. The sender can apply none, and a record that left without its rule
+ * could publish a secret. So a subject with such a rule is refused, which holds its topic.
  */
 #ifndef PGLSN_SENDER_REGISTRY_REGISTRY_H
 #define PGLSN_SENDER_REGISTRY_REGISTRY_H
@@ -12,9 +16,9 @@
 typedef enum SchemaResult
 {
 	SCHEMA_FOUND,
-	SCHEMA_UNANSWERED, /* what Confluent's client would try again */
+	SCHEMA_UNANSWERED, /* an outage, or an answer that is not a registry's */
 	SCHEMA_FORBIDDEN,
-	SCHEMA_REFUSED /* or there is none that can be used */
+	SCHEMA_REFUSED /* the registry refuses the schema, or has none that can be used */
 } SchemaResult;
 
 typedef enum RulePlace
@@ -40,7 +44,7 @@ typedef struct SchemaRequest
 	AsyncCall call;
 } SchemaRequest;
 
-/* The request is not the caller's until registry_ends() is true, which it is once. */
+/* Starts request->call; see sender/async_call.h. */
 extern void registry_start(SchemaRequest *request);
 
 /* Logs in, and looks for the subjects that check() has named. It blocks. */
