@@ -118,7 +118,7 @@ held_rows_evaluate(const char *view_name, Record *record)
 		MemoryContextSwitchTo(context);
 		error = CopyErrorData();
 		FlushErrorState();
-		if (!(reason = evaluation_blame(error)))
+		if (!(reason = evaluation_row_fault(error)))
 		{
 			RollbackAndReleaseCurrentSubTransaction();
 			CurrentResourceOwner = owner;

@@ -1,3 +1,7 @@
+/*
+ * Builders of schemas and containers. A schema is built once for a capture, so whatever can be
+ * prepared for its rows, such as a field's label in JSON, is prepared here.
+ */
 #include "postgres.h"
 
 #include "format/connect.h"

@@ -1,6 +1,18 @@
 /*
- * Kafka Connect's model of data: a schema, and a value that fits it. Debezium's conventions give
- * both, and each format is one way to write them down.
+ * Kafka Connect's model of data: a schema, and a value that fits it. Start here for format/.
+ *
+ * A captured column goes from PostgreSQL's text to a record in two steps, as it does in Debezium.
+ * Its type (field_type.h) makes a schema once and a value for each row. A format then writes the
+ * value down. So each type is written once for all formats, and each format once for all types:
+ *
+ *   numeric(4,2) '19.90'  ->  schema: bytes, named Decimal, with scale 2
+ *                             value: the bytes 07 C6, which is 1990
+ *                         ->  connect_json.h: "B8Y="
+ *                             connect_avro.h: 04 07 C6
+ *
+ * Invariant: no value turns into another unseen. What a schema cannot hold is a fault, and so a
+ * dead letter, except for the losses that are Debezium's own and that the manual lists. Nothing in
+ * format/ reads the catalog, and no value raises an error.
  */
 #ifndef PGLSN_FORMAT_CONNECT_H
 #define PGLSN_FORMAT_CONNECT_H
@@ -27,7 +39,7 @@ typedef enum ConnectType
 
 #define CONNECT_LOGICAL "org.apache.kafka.connect.data."
 
-/* Any integer is a CONNECT_INT64 here; its schema has the width. */
+/* Any integer's value is a CONNECT_INT64; only its schema has the width. */
 typedef struct ConnectValue
 {
 	ConnectType type;
@@ -39,7 +51,7 @@ typedef struct ConnectValue
 		Bytes bytes; /* or UTF-8 */
 		const struct ConnectValue *items;
 	};
-	const char *digits; /* of a Decimal, whose bytes are its unscaled value */
+	const char *digits; /* a Decimal's text, which a header has in place of its bytes */
 } ConnectValue;
 
 typedef struct ConnectSchema
@@ -54,7 +66,7 @@ typedef struct ConnectSchema
 	List *members; /* of ConnectSchema: a struct's fields, an array's item, a map's key and value */
 
 	const char *field; /* its name in a struct */
-	Bytes label;	   /* that as in JSON, with the comma before and the colon after */
+	Bytes label;	   /* ,"field": ready to be copied into JSON */
 } ConnectSchema;
 
 extern ConnectSchema *connect_schema(ConnectType type);

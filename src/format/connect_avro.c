@@ -1,3 +1,8 @@
+/*
+ * Writes Avro's binary encoding straight from the Connect schema. It must agree with
+ * connect_avro_schema.c on the branches of an optional value's union: null is the first, unless the
+ * field has a default, and then the second.
+ */
 #include "postgres.h"
 
 #include "common/zigzag.h"
@@ -45,8 +50,8 @@ append_items(StringInfo out, const ConnectSchema *schema, const ConnectValue *va
 }
 
 /*
- * A null that the schema does not allow is written as its type's zero. That is a stand-in in the
- * old row of a delete, or else the record has a fault.
+ * A null that the schema does not allow is written as its type's zero. It occurs only in the old
+ * row of a delete, which lacks all but its key, and in a record that has a fault.
  */
 void
 connect_avro_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *value)

@@ -1,6 +1,6 @@
 /*
- * Kafka Connect's data as Confluent's AvroConverter writes it, less the frame. A null stays null
- * where the schema has a default.
+ * Kafka Connect's data as Confluent's AvroConverter writes it, without the five bytes that name the
+ * schema, which the sender adds. A null stays null even where the schema has a default.
  */
 #ifndef PGLSN_FORMAT_CONNECT_AVRO_H
 #define PGLSN_FORMAT_CONNECT_AVRO_H

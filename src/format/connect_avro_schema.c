@@ -1,3 +1,7 @@
+/*
+ * An Avro schema cannot say all that a Connect schema does, so the rest goes into properties named
+ * connect.*, from which Confluent's converter rebuilds the Connect schema for a sink.
+ */
 #include "postgres.h"
 
 #include "common/hashfn.h"
@@ -42,7 +46,10 @@ legal_name(const char *name, const char *others)
 	return legal.data;
 }
 
-/* Where two come out the same, a hash tells them apart. A number could pass to another column. */
+/*
+ * The columns "a b" and "a-b" would both be a_b, so each gets a hash of its own name added. A
+ * running number would not do: after a column is dropped, the number would name another one.
+ */
 static const char *
 field_name(const List *legal_names, int at, const char *name)
 {
@@ -55,7 +62,7 @@ field_name(const List *legal_names, int at, const char *name)
 	return legal;
 }
 
-/* Bytes are a string of their code points. */
+/* Avro spells a default of bytes as a string with a code point for each byte. */
 static void
 print_default(StringInfo out, const char *name, const ConnectSchema *schema)
 {

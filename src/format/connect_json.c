@@ -1,3 +1,8 @@
+/*
+ * One walk over a value writes both JSON and a header's text. In a header, a decimal is its digits,
+ * Connect's own types of time are ISO text, NaN has no quotes, and a string escapes only quotes and
+ * backslashes.
+ */
 #include "postgres.h"
 
 #include <math.h>
@@ -60,7 +65,10 @@ append_header_string(StringInfo out, Bytes text)
 	APPEND(out, "\"");
 }
 
-/* Connect's own three types of time are each a java.util.Date, which it prints by its size. */
+/*
+ * Connect's Date, Time and Timestamp are all a java.util.Date, so it guesses from the value: under
+ * a day is a time, whole days are a date, and anything else is both.
+ */
 static void
 append_header_date(StringInfo out, const ConnectSchema *schema, int64 number)
 {
@@ -104,7 +112,7 @@ append_struct(StringInfo out, const ConnectSchema *schema, const ConnectValue *v
 			append(out, field->label);
 		append_value(out, field, &value->items[i], in_header);
 	}
-	out->data[start] = '{';
+	out->data[start] = '{'; /* in place of the first label's comma */
 	APPEND(out, "}");
 }
 

@@ -1,3 +1,7 @@
+/*
+ * The pieces that the converters' parsers share. A value's text has no terminator and may be
+ * anything, so nothing here reads past the end or raises an error.
+ */
 #include "postgres.h"
 
 #include "common/int.h"

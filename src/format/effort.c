@@ -1,3 +1,7 @@
+/*
+ * The count is a static, since a process makes one record at a time, and every converter and
+ * printer would otherwise need it as an argument.
+ */
 #include "postgres.h"
 
 #include "format/effort.h"

@@ -1,3 +1,8 @@
+/*
+ * Chooses a column's FieldType, and works out once the three values that Debezium sends without
+ * having read them: the schema's default, the stand-in for a NOT NULL column in a delete, and the
+ * placeholder for a long value that an update left alone.
+ */
 #include "postgres.h"
 
 #include <math.h>
@@ -12,11 +17,7 @@
 static char *
 utf8_of(const char *text)
 {
-	Bytes bytes = bytes_of(text);
-
-	if (text)
-		encoding_to_utf8(&bytes);
-	return unconstify(char *, bytes.data);
+	return text ? unconstify(char *, encoding_utf8_copy(text).data) : NULL;
 }
 
 static FieldType
@@ -63,6 +64,7 @@ default_of(const FieldType *type, const CaptureField *column, CaptureFormat form
 	return value;
 }
 
+/* Debezium's placeholder for a long value that the WAL lacks, or null if the type has none. */
 static ConnectValue
 placeholder_of(const FieldType *type)
 {

@@ -26,17 +26,18 @@ struct FieldType
 	Converter convert;
 	int variant; /* the converter's own, such as a scale or a unit */
 
-	const char *zero;			  /* the text of what stands for a NOT NULL column in a delete */
-	const char *computed_default; /* likewise for a default that is a call; NULL if none is given */
+	const char *zero;			  /* the text of a NOT NULL column's stand-in in a delete */
+	const char *computed_default; /* the text that stands for a default such as now(); NULL if
+									 Debezium reads no default of this type */
 	ConnectValue fixed_zero;	  /* for a type whose zero has no text */
 	const char *unavailable;	  /* the text of its placeholder, unless it is just a string */
 
-	bool is_raw;		   /* its text is bytes */
+	bool is_raw;		   /* a Row has its bytes, and not text in some encoding */
 	FieldType *element;	   /* if it is an array */
 	char delimiter;		   /* in an array of this type, unless it is the comma */
-	bool has_no_array;	   /* Debezium cannot send one of this type */
-	bool has_strict_array; /* whose items it does not let be null */
-	bool has_schema;	   /* the format does, so a value must fit that */
+	bool has_no_array;	   /* Debezium has no array of this type, so one is sent as text */
+	bool has_strict_array; /* the schema of its array allows no null item */
+	bool has_schema;	   /* the format has schemas, so a value must fit its own */
 };
 
 /* Each fills in the type, unless it is not of its family. */

@@ -1,5 +1,5 @@
 /*
- * PostgreSQL's geometric types and those of PostGIS, most of which become Well-TableHistory Binary.
+ * PostgreSQL's geometric types and those of PostGIS, most of which become Well-Known Binary (WKB).
  */
 #include "postgres.h"
 
@@ -150,6 +150,8 @@ to_figure(const FieldType *type, Bytes text, ConnectValue *value)
 		extensions[1] = connect_text(figures[figure].name);
 		extensions[2] = connect_text("closed");
 		extensions[3] = connect_text(text.data[0] == '[' ? "false" : "true");
+
+		/* Only a path has "closed", and its stand-in in a delete does not. */
 		if (figure != FIGURE_PATH || text.data == type->zero)
 			parts[2].count = 2;
 	}

@@ -1,3 +1,8 @@
+/*
+ * Jackson differs from PostgreSQL's escape_json() in two ways: its \u escapes have capitals, and
+ * when it writes UTF-8 it spells a character beyond U+FFFF as a pair of escapes. Either would give
+ * a key other bytes, and so perhaps another partition.
+ */
 #include "postgres.h"
 
 #include "mb/pg_wchar.h"

@@ -1,3 +1,7 @@
+/*
+ * Two habits of Java that show in records: a real is spelled 100.0 or 1.0E10, and an hstore's or a
+ * sparse vector's entries come in the order of a HashMap's buckets.
+ */
 #include "postgres.h"
 
 #include <float.h>

@@ -66,7 +66,9 @@ read_decimal(Bytes text, Decimal *decimal)
 	return cursor_finished(&in) && decimal->whole.length > 0 && text.length < MOST_DIGITS;
 }
 
-/* Null if digits would be lost at that scale. */
+/*
+ * The number times 10 to the scale, as big_integer_bytes() gives it. Null if digits would be lost.
+ */
 static Bytes
 unscaled(const Decimal *decimal, int scale)
 {
@@ -105,7 +107,10 @@ padded(Bytes text, const Decimal *decimal, int scale)
 							 decimal->fraction.length ? "" : ".", missing, 0));
 }
 
-/* The mode rounds by design, but 1e400 must not become infinity, nor 1e-400 zero. */
+/*
+ * decimal.handling.mode double rounds by design, but 1e400 must not become infinity, nor 1e-400
+ * zero.
+ */
 static const char *
 to_rounded(const FieldType *type, Bytes text, bool is_special, ConnectValue *value)
 {

@@ -1,3 +1,7 @@
+/*
+ * The relay tells the sender each text once, and records carry only the numbers. The list gains an
+ * entry for each distinct schema, not for each time that one is made.
+ */
 #include "postgres.h"
 
 #include "utils/memutils.h"

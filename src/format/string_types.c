@@ -80,7 +80,7 @@ string_types_plain(void)
 static bool
 find_text(FieldType *type, const char *name)
 {
-	/* Those that are not here are text too, but so is an array of them. */
+	/* Any other type is sent as text too, but then its array is one text and not an array. */
 	static const char *const plain = " char citext inet cidr macaddr macaddr8 int4range int8range"
 									 " numrange tsrange tstzrange daterange ";
 	static const struct

@@ -11,7 +11,7 @@
 #include "format/field_type.h"
 #include "server/value.h"
 
-/* Debezium's stand-ins for infinity, which come of its JDBC driver's by way of an overflow. */
+/* What Debezium sends for infinity. The days are its JDBC driver's milliseconds, overflowed. */
 #define LATEST_MS INT64CONST(9223372036825200000)
 #define EARLIEST_MS INT64CONST(-9223372036832400000)
 #define LATEST_DAY 2146033979
@@ -38,7 +38,10 @@ typedef struct Moment
 	int64 time; /* in microseconds */
 } Moment;
 
-/* An interval's hours may be many, and its microseconds one more than an int64 holds. */
+/*
+ * Reads hh:mm:ss.ffffff as microseconds. They are unsigned, since the least interval is one more
+ * than an int64 holds once its sign is taken off.
+ */
 static uint64
 read_clock(Cursor *in)
 {
@@ -225,7 +228,7 @@ to_timestamp(const FieldType *type, Bytes text, ConnectValue *value)
 	return NULL;
 }
 
-/* The variant is the number of digits, which is fixed only with a time zone. */
+/* The variant is the number of decimals: the column's for a timestamptz, else FEWEST_DIGITS. */
 static const char *
 to_iso_timestamp(const FieldType *type, Bytes text, ConnectValue *value)
 {

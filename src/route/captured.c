@@ -1,3 +1,7 @@
+/*
+ * Plugins differ in what they give of an old row, and in how they spell a domain's value.
+ * captured_read() evens that out, so that the events of a change do not depend on the plugin.
+ */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
@@ -11,10 +15,11 @@
 #include "server/packing.h"
 #include "server/value.h"
 
+/* In Captured.places */
 #define NOT_NEEDED (-2)
 #define NOT_IN_ROW (-1)
 
-/* A key is a small part of a row that Kafka could take. */
+/* Kafka would not take a record with a longer key, so a retry has no use for one. */
 #define MOST_KEY_BYTES (1000 * 1000)
 
 static void
@@ -127,7 +132,7 @@ image_of(const Captured *captured, const Bytes *values)
 		Bytes value = place >= 0 ? values[place] : ABSENT_VALUE;
 		Oid type = image_shape->columns[i].type;
 
-		/* See Row for a domain over these. */
+		/* Behind a domain, a bytea comes in hex and a boolean as t or f. */
 		if (type == BYTEAOID && value.length >= 2 &&
 			captured->shape->columns[place].type != BYTEAOID)
 			value = value_from_hex((Bytes){value.data + 2, value.length - 2});
@@ -144,7 +149,10 @@ is_same_value(Bytes a, Bytes b)
 	return a.data && b.data ? bytes_equal(a, b) : a.data == b.data;
 }
 
-/* One decoder gives an old row that has only an unchanged identity, and the other gives none. */
+/*
+ * Fills the new row's absent values from the old row. Then it drops an old row that has only an
+ * unchanged replica identity, which wal2json gives and the other plugins do not.
+ */
 static void
 complete_update(const Captured *captured, CapturedChange *change)
 {
@@ -160,7 +168,7 @@ complete_update(const Captured *captured, CapturedChange *change)
 }
 
 void
-captured_read(const Captured *captured, Row *row, CapturedChange *change)
+captured_read(const Captured *captured, const Row *row, CapturedChange *change)
 {
 	int count = captured->image_shape.column_count;
 
@@ -170,6 +178,8 @@ captured_read(const Captured *captured, Row *row, CapturedChange *change)
 	if (row->action == ROW_TRUNCATE)
 		return;
 	change->fault = row->oversized ? "the row takes more than 1 GB as text" : captured->problem;
+
+	/* Outside the replica identity, null in an old row means that the WAL has no value. */
 	for (int i = 0; change->old && !captured->has_full_identity && i < count; i++)
 		if (!change->old[i].data)
 			change->old[i] = ABSENT_VALUE;
@@ -249,14 +259,16 @@ captured_events(const Captured *captured, const CapturedChange *change, Captured
 {
 	const CaptureOptions *options = &captured->capture->options;
 	const char *fault = change->fault;
-	bool comes = change->new &&passes(captured, change->new, &fault);
+	bool comes = change->new != NULL &&passes(captured, change->new, &fault);
+
+	/* Without an old row the identity is unchanged, and the filter reads only the identity. */
 	bool was =
 		change->old ? passes(captured, change->old, &fault) : comes && change->action == ROW_UPDATE;
 
 	events->count = 0;
 	if (change->action == ROW_TRUNCATE)
 	{
-		/* That of one partition must not pass for the whole table's. */
+		/* A consumer would empty the whole table, so a partition's truncation has no event. */
 		if (!options->skips_truncates && !options->is_flat && !captured->is_member)
 			add_event(events, (CapturedEvent){.kind = CAPTURED_TRUNCATE});
 		return;
@@ -280,6 +292,7 @@ captured_events(const Captured *captured, const CapturedChange *change, Captured
 											  .keyed = change->new,
 											  .other_key = was ? change->old : NULL});
 	}
+	Assert(events->count <= captured_count_ids(change->action));
 	give_fault(events, fault);
 }
 

@@ -1,8 +1,19 @@
 /*
- * From a captured table's change to its events, which format/ then makes records of.
+ * From a captured table's change to its events, which route/debezium.h then makes records of.
  *
- * A row here is an image: a value for each of the capture's fields, in their order, as a Row has it
- * but with no domain's peculiarities. A field that nothing needs is absent.
+ * Invariant: a consumer that keeps the last event of each key ends with the rows that pass the
+ * capture's filter. So the events follow from whether the old and the new row pass, and not only
+ * from the kind of change. With the filter `total > 0`:
+ *
+ *   INSERT (1, 5)            create 1
+ *   UPDATE (1, 5) to (1, 6)  update 1
+ *   UPDATE (1, 6) to (2, 6)  delete 1, tombstone 1, create 2
+ *   UPDATE (2, 6) to (2, 0)  delete 2, tombstone 2
+ *   DELETE (2, 0)            nothing
+ *
+ * A row here is an image: a value for each of the capture's fields, in their order. Values are
+ * spelled as in a Row, except that a domain's is spelled as its base type's. A field that is not
+ * sent, and is in neither the key nor the filter, is absent.
  */
 #ifndef PGLSN_ROUTE_CAPTURED_H
 #define PGLSN_ROUTE_CAPTURED_H
@@ -66,7 +77,7 @@ typedef struct Captured
 	const Capture *capture;
 	int key_count;
 	int *key;					   /* the positions of its fields */
-	struct DebeziumFormat *format; /* the relay's, in `context` */
+	struct DebeziumFormat *format; /* made for its first record, in `context` */
 	MemoryContext context;
 
 	/* Private */
@@ -82,8 +93,8 @@ typedef struct Captured
 } Captured;
 
 /*
- * `member` is the table or partition that has the rows. Without that and the shape, it serves only
- * for images. It lives in the current memory context.
+ * `member` is the table or partition that has the rows. It and the shape are NULL for a snapshot's
+ * rows, which are images already. The result lives in the current memory context.
  */
 extern Captured *captured_create(const Description *table, const Description *member,
 								 const RowShape *shape,
@@ -95,13 +106,13 @@ extern Captured *captured_create(const Description *table, const Description *me
 extern int captured_count_ids(RowAction action);
 
 /* The results point into the row and the current memory context. */
-extern void captured_read(const Captured *captured, Row *row, CapturedChange *change);
+extern void captured_read(const Captured *captured, const Row *row, CapturedChange *change);
 extern void captured_events(const Captured *captured, const CapturedChange *change,
 							CapturedEvents *events);
 
 /*
- * For a row that a snapshot has read. That of a retry may be gone, and then has only its key. It is
- * a delete in that case, and also if the filter leaves it out.
+ * A row that a snapshot has read. If it is gone or fails the filter, it has no event. But for a
+ * retry it is a delete in both cases, since the dead letter may have been that delete.
  */
 typedef struct ReadRow
 {

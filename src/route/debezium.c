@@ -1,3 +1,16 @@
+/*
+ * Builds the key and the value of a captured event, as schemas and values of format/connect.h, and
+ * has the capture's format write them. An update of orders(id, total), in the format json:
+ *
+ *   key    {"id":7}
+ *   value  {"before":null,"after":{"id":7,"total":12},"source":{...},"transaction":null,
+ *           "op":"u","ts_ms":...,"ts_us":...,"ts_ns":...}
+ *
+ * Consumers that were fed by Debezium must not notice the change, and the key's bytes decide its
+ * partition, so names, order and spelling are all Debezium's. One difference is deliberate: the
+ * outer times are the commit's and not the clock's, so that an event which is sent twice has the
+ * same bytes both times.
+ */
 #include "postgres.h"
 
 #include "miscadmin.h"
@@ -12,7 +25,6 @@
 #include "format/connect_json.h"
 #include "route/debezium.h"
 #include "format/effort.h"
-#include "format/envelope.h"
 #include "format/field.h"
 #include "format/own_schemas.h"
 #include "route/headers.h"
@@ -23,7 +35,49 @@
 /* Of an event's values as text. JSON can take seven times as much, and must stay under 1 GB. */
 #define MOST_EVENT_BYTES (100 * 1000 * 1000)
 
-/* Some of the capture's fields, as a struct. */
+/* The positions of the fields in envelope_schema() and in source_schema(). */
+enum
+{
+	ENVELOPE_BEFORE,
+	ENVELOPE_AFTER,
+	ENVELOPE_SOURCE,
+	ENVELOPE_TRANSACTION,
+	ENVELOPE_OP,
+	ENVELOPE_TS_MS,
+	ENVELOPE_TS_US,
+	ENVELOPE_TS_NS,
+	ENVELOPE_FIELDS
+};
+
+enum
+{
+	SOURCE_VERSION,
+	SOURCE_CONNECTOR,
+	SOURCE_NAME,
+	SOURCE_TS_MS,
+	SOURCE_SNAPSHOT,
+	SOURCE_DB,
+	SOURCE_SEQUENCE,
+	SOURCE_TS_US,
+	SOURCE_TS_NS,
+	SOURCE_SCHEMA,
+	SOURCE_TABLE,
+	SOURCE_TX_ID,
+	SOURCE_LSN,
+	SOURCE_XMIN,
+	SOURCE_ORIGIN,
+	SOURCE_ORIGIN_LSN,
+	SOURCE_FIELDS
+};
+
+typedef struct Member
+{
+	const char *name;
+	ConnectType type;
+	bool optional;
+} Member;
+
+/* The key or the row: its struct's schema, and the capture's field for each member. */
 typedef struct Layout
 {
 	ConnectSchema *schema;
@@ -40,13 +94,70 @@ struct DebeziumFormat
 	Layout key;
 	Layout row;
 	const ConnectSchema *value_schema;
-	Bytes key_opening; /* what goes before a payload; null without schemas */
+	Bytes key_opening; /* in connect_json, the text before a payload; else null */
 	Bytes value_opening;
-	uint32 avro_key; /* the numbers of its schemas; 0 in another format */
+	uint32 avro_key; /* in avro, numbers of format/own_schemas.h; else 0 */
 	uint32 avro_value;
 	ConnectValue source[SOURCE_FIELDS];
 	bool has_warned;
 };
+
+static ConnectSchema *
+with_members(ConnectSchema *schema, const Member *members, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		connect_field(schema, members[i].name, connect_schema(members[i].type))->optional =
+			members[i].optional;
+	return schema;
+}
+
+static ConnectSchema *
+source_schema(void)
+{
+	static const Member members[SOURCE_FIELDS] = {
+		{"version", CONNECT_STRING, false}, {"connector", CONNECT_STRING, false},
+		{"name", CONNECT_STRING, false},	{"ts_ms", CONNECT_INT64, false},
+		{"snapshot", CONNECT_STRING, true}, {"db", CONNECT_STRING, false},
+		{"sequence", CONNECT_STRING, true}, {"ts_us", CONNECT_INT64, true},
+		{"ts_ns", CONNECT_INT64, true},		{"schema", CONNECT_STRING, false},
+		{"table", CONNECT_STRING, false},	{"txId", CONNECT_INT64, true},
+		{"lsn", CONNECT_INT64, true},		{"xmin", CONNECT_INT64, true},
+		{"origin", CONNECT_STRING, true},	{"origin_lsn", CONNECT_INT64, true}};
+	ConnectSchema *source =
+		with_members(connect_named(CONNECT_STRUCT, DEBEZIUM "connector.postgresql.Source"), members,
+					 lengthof(members));
+	ConnectSchema *snapshot = list_nth(source->members, SOURCE_SNAPSHOT);
+
+	snapshot->name = DEBEZIUM "data.Enum";
+	snapshot->version = 1;
+	snapshot->default_value = connect_text("false");
+	connect_parameter(
+		snapshot, "allowed",
+		"true,first,first_in_data_collection,last_in_data_collection,last,false,incremental");
+	return source;
+}
+
+static ConnectSchema *
+envelope_schema(const char *name, const ConnectSchema *row)
+{
+	static const Member block[] = {{"id", CONNECT_STRING, false},
+								   {"total_order", CONNECT_INT64, false},
+								   {"data_collection_order", CONNECT_INT64, false}};
+	static const Member rest[] = {{"op", CONNECT_STRING, false},
+								  {"ts_ms", CONNECT_INT64, true},
+								  {"ts_us", CONNECT_INT64, true},
+								  {"ts_ns", CONNECT_INT64, true}};
+	ConnectSchema *envelope = connect_named(CONNECT_STRUCT, name);
+
+	envelope->version = 2;
+	connect_optional(connect_field(envelope, "before", row));
+	connect_optional(connect_field(envelope, "after", row));
+	connect_field(envelope, "source", source_schema());
+	connect_optional(connect_field(
+		envelope, "transaction",
+		with_members(connect_named(CONNECT_STRUCT, "event.block"), block, lengthof(block))));
+	return with_members(envelope, rest, lengthof(rest));
+}
 
 static Layout
 layout_create(const DebeziumFormat *format, const char *name)
@@ -135,6 +246,10 @@ debezium_create(const Captured *captured, const char *prefix, const char *databa
 
 #define NO_PLACEHOLDER "an update left it stored out of line, and its type has no placeholder"
 
+/*
+ * For a long value that an update left alone, and whose type has no placeholder. Returns NULL if it
+ * may be sent as null, and otherwise the fault.
+ */
 static const char *
 accept_null(DebeziumFormat *format, const CaptureField *column)
 {
@@ -149,7 +264,11 @@ accept_null(DebeziumFormat *format, const CaptureField *column)
 	return NULL;
 }
 
-/* Returns NULL, or what is wrong. */
+/*
+ * Returns NULL, or what is wrong. An old row lacks all but its replica identity, and Debezium fills
+ * in stand-ins. A new row lacks only long values that an update left alone, and those get a
+ * placeholder.
+ */
 static const char *
 convert_field(DebeziumFormat *format, int at, Bytes text, bool is_old, ConnectValue *value)
 {
@@ -204,8 +323,8 @@ serialize(const DebeziumFormat *format, Bytes opening, const ConnectSchema *sche
 }
 
 /*
- * A placeholder must not pass for a key. Nor must '[0:0]={7}' pass for '{7}': an index tells the
- * two apart, but a record has no bounds.
+ * Two rows must never get one key. So a placeholder cannot stand in a key. Nor can an array with
+ * other bounds: to an index '[0:0]={7}' and '{7}' differ, but both would be sent as [7].
  */
 static ConnectValue
 convert_key(DebeziumFormat *format, const Bytes *image, Record *record)
@@ -319,7 +438,10 @@ fill(DebeziumFormat *format, const CapturedEvent *event, const Provenance *prove
 		record->value = make_envelope(format, event, provenance, record);
 }
 
-/* The relay's SIGTERM only sets a flag. The next relay reads the row from the slot again. */
+/*
+ * A huge row can take seconds, and the relay's handler of SIGTERM only sets a flag. Exiting here
+ * loses nothing, since the next relay reads the row from the slot again.
+ */
 static void
 give_way_to_shutdown(void)
 {
@@ -348,7 +470,10 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 	fill(format, event, provenance, record);
 	effort_begin(NULL);
 
-	/* With no topic, a retry cannot pass off what is missing from it as the row. */
+	/*
+	 * A retry reads the row again by its key. Without a key it would send this record, in which a
+	 * faulty value is null. Taking the topic away makes such a retry fail.
+	 */
 	if (record->fault.data && !record->row_key.data)
 	{
 		record->topic = NULL_BYTES;
@@ -356,7 +481,7 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 										  (int) record->fault.length, record->fault.data));
 	}
 
-	/* Debezium's tombstones are null even without a key. */
+	/* record_finish() turns a null value with no key into the text null, but Debezium does not. */
 	value = record->value;
 	record_finish(record);
 	record->value = value;

@@ -10,8 +10,7 @@
 
 typedef struct DebeziumFormat DebeziumFormat;
 
-/* Where in the WAL an event comes from. A record has nothing else that varies, so a repeat is
- * equal. */
+/* Where in the WAL an event comes from. With the row, this determines every byte of its record. */
 typedef struct Provenance
 {
 	TimestampTz commit_time;

@@ -1,3 +1,10 @@
+/*
+ * An Evaluation is made ready in three stages, each of which lasts for a different time:
+ *
+ *   evaluation_create()  finds the view's inputs in the row's shape; it needs no transaction
+ *   compile()            parses and plans the view's text, once, at the first row
+ *   start()              builds the executor's state, once in each transaction
+ */
 #include "postgres.h"
 
 #include "access/xact.h"
@@ -36,7 +43,7 @@ typedef struct Input
 {
 	const ViewInput *column;
 	int place;	 /* in the row, or -1 */
-	bool stored; /* the value is the datum's bytes */
+	bool stored; /* a value's text is its datum's bytes, so it needs no input function */
 	FmgrInfo reader;
 	Oid parameter;
 } Input;
@@ -68,7 +75,7 @@ struct Evaluation
 	Output *outputs;
 
 	/* The executor's state lasts no longer than a transaction, as PL/pgSQL's does. */
-	uint64 started_in;
+	uint64 started_in; /* transactions_ended + 1 at that time; 0 before the first */
 	ExprContext *executor;
 	ExprState *condition_state;
 };
@@ -113,19 +120,25 @@ prepare_input(Input *input, const RowShape *shape)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("the row has no column %s", input->column->name));
 
-	/* See Row for a domain over bytea. */
+	/* A bytea comes raw, but one that is behind a domain comes as text. */
 	input->stored = type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == JSONOID ||
 					type == XMLOID ||
 					(type == BYTEAOID && shape->columns[input->place].type == BYTEAOID);
 	getTypeInputInfo(type, &reader, &input->parameter);
 	fmgr_info(reader, &input->reader);
 
-	/* libxml must not run on a budget. xml is stored as text is, so it is read as text. */
+	/*
+	 * The input function of xml calls libxml, which must not be cut off by a budget. xml is stored
+	 * as text is, so its arrays are read as text[], and load_row() then corrects the element type.
+	 */
 	if (type == XMLARRAYOID)
 		input->parameter = TEXTOID;
 }
 
-/* The executor has no relation to take a whole row from, so this builds one of the columns. */
+/*
+ * Replaces a whole-row reference, as in to_json(t), by ROW() of the columns. The executor would
+ * need a relation for the former, and has none here.
+ */
 static Node *
 spell_out_row(Node *node, void *context)
 {
@@ -201,7 +214,10 @@ compile(Evaluation *evaluation)
 	evaluation->compiled = true;
 }
 
-/* An attempt that fails leaves nothing behind, though it may be made for each row. */
+/*
+ * A view that cannot be compiled is tried again for each row, and must not leak each time. So the
+ * work is done in a context of the transaction, which the evaluation adopts only on success.
+ */
 static void
 compile_once(Evaluation *evaluation)
 {
@@ -274,6 +290,8 @@ apply(Evaluation *evaluation, const Row *row, Record *record)
 	Row result = {.shape = &evaluation->shape};
 	size_t size = 0;
 
+	Assert(IsTransactionState());
+	Assert(row->shape->column_count == evaluation->table_shape->column_count);
 	if (!evaluation->compiled)
 		compile_once(evaluation);
 	if (evaluation->started_in != transactions_ended + 1)
@@ -343,6 +361,10 @@ evaluation_apply(Evaluation *evaluation, const Row *row, Record *record)
 	return is_sent;
 }
 
+/*
+ * Whether a dead letter keeps this column of the row. It keeps those that the view reads. If the
+ * row lacks one of those, it keeps all, since the value may be there under another name.
+ */
 static bool
 is_held(const Evaluation *evaluation, int place)
 {
@@ -380,7 +402,7 @@ print_row(StringInfo json, const Evaluation *evaluation, const Row *row)
 		if (!is_held(evaluation, i))
 			continue;
 
-		/* It is left out and not null, so that a retry fails. */
+		/* A retry would take null for the true value. With the column left out, it fails. */
 		if (value.length > room || (row->oversized && !value.data))
 		{
 			whole = false;
@@ -439,7 +461,7 @@ void
 evaluation_hold_row(const Evaluation *evaluation, const Row *row, const char *reason,
 					Record *record)
 {
-	Bytes view = utf8_of(bytes_of(description_name(evaluation->view)));
+	Bytes view = encoding_utf8_copy(description_name(evaluation->view));
 	StringInfoData json, headers;
 	bool whole;
 
@@ -484,7 +506,7 @@ evaluation_read_held_row(char *payload, Row *row)
 }
 
 const char *
-evaluation_blame(const ErrorData *error)
+evaluation_row_fault(const ErrorData *error)
 {
 	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 	const char *message = error->message;
@@ -495,7 +517,7 @@ evaluation_blame(const ErrorData *error)
 		error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
 		return NULL;
 
-	/* The reason is logged, and what a message quotes is a part of the row. */
+	/* The reason is logged, so cut out what the message quotes: that may be the row's data. */
 	if (opening)
 		message =
 			psprintf("%.*s\"...%s", (int) (opening - message), message, strrchr(message, '"'));

@@ -1,3 +1,8 @@
+/*
+ * Dead letters and messages in the WAL have a place for headers but none for a format. So
+ * Record.framing and Record.subject travel as two headers, which are taken off again when the
+ * record is read back.
+ */
 #include "postgres.h"
 
 #include "route/format_headers.h"

@@ -12,17 +12,19 @@
 #define HEADER_FORMAT "pglsn-format"
 #define HEADER_SUBJECT "pglsn-subject"
 
-/* The record's headers, after those two if it has a format. */
+/* The record's headers. If it has a format, HEADER_FORMAT and any HEADER_SUBJECT come first. */
 extern Bytes format_headers_add(const Record *record);
 
-/* Adds those of `former`, unless the headers name a format. To edit others must not drop it. */
+/*
+ * For a dead letter whose headers a person has replaced: adds the format and subject that `former`
+ * had, unless the new headers name a format.
+ */
 extern void format_headers_keep(StringInfo headers, Bytes former);
 
-/* Without those two. A row cannot have them, or a retry would take them for its format. */
+/* Takes both out of a row's own headers, where a retry would mistake them for its format. */
 extern Bytes format_headers_drop(Bytes headers);
 
-/* The reverse of format_headers_add(). If they make no sense they stay, and the record gets a
- * fault. */
+/* The reverse of format_headers_add(). Invalid ones stay, and give the record a fault. */
 extern void format_headers_take(Record *record);
 
 #endif

@@ -1,11 +1,14 @@
+/*
+ * A record's headers are packed pairs of name and value (common/record.h). They are JSON where
+ * people write or read them: in an outbox's column, in send(), and in a dead letter.
+ */
 #include "postgres.h"
-
-#include "utils/json.h"
 
 #include "route/headers.h"
 #include "server/encoding.h"
 #include "common/json_scan.h"
 #include "server/packing.h"
+#include "table/stored_json.h"
 
 void
 headers_add(StringInfo headers, Bytes name, Bytes value)
@@ -31,7 +34,9 @@ add_members(StringInfo headers, JsonScan *scan)
 		add_unless_own(headers, name, json_value(scan));
 }
 
-/* An object with any other member is not what we take it for, so it fails the scan. */
+/*
+ * Reads {"key": ..., "value": ...}. Any other member fails the scan, so that it is not lost unseen.
+ */
 static void
 add_pair(StringInfo headers, JsonScan *scan)
 {
@@ -95,16 +100,8 @@ headers_to_json(Bytes headers)
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');
 	while (unpack_header(&in, &name, &value))
-	{
-		if (json.len > 1)
-			appendStringInfoChar(&json, ',');
-		escape_json(&json, encoding_from_utf8(name));
-		appendStringInfoChar(&json, ':');
-		if (value.data)
-			escape_json(&json, encoding_from_utf8(value));
-		else
-			appendStringInfoString(&json, "null");
-	}
+		stored_json_print(&json, encoding_from_utf8(name),
+						  value.data ? encoding_from_utf8(value) : NULL);
 	appendStringInfoChar(&json, '}');
 	return json.data;
 }

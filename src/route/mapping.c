@@ -1,3 +1,12 @@
+/*
+ * The hot path of an outbox. mapping_create() turns the route's column names into positions, so
+ * that mapping_apply() looks nothing up, and copies a value only to convert it or to join it with
+ * others.
+ *
+ * Nothing in a row raises an error. Whatever is wrong with it becomes the record's fault, and the
+ * rest of the record is still filled in, so that its dead letter has all that a person needs to
+ * mend it.
+ */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
@@ -26,11 +35,11 @@ typedef struct Field
 
 struct Mapping
 {
-	const RowColumn *decoded; /* as the decoder names their types */
-	const RowColumn *columns;
+	const RowColumn *decoded; /* with the types that the plugin gave */
+	const RowColumn *columns; /* the same, with domains taken off */
 	const RemoteEncoding *encoding;
 	Bytes source;
-	List *used;
+	List *used;	   /* the positions of the columns that it reads */
 	int *copies;   /* for each column, how many times its size a record may take for it */
 	List *topic;   /* of Field */
 	List *headers; /* of Field */
@@ -220,7 +229,10 @@ map_headers(const Mapping *mapping, const Row *row, Record *record)
 	record->headers = format_headers_drop(packed_bytes(&headers));
 }
 
-/* Nothing tells seconds from milliseconds but the result, which retention would delete at once. */
+/*
+ * A bigint of seconds reads as a time in 1970, and Kafka would delete such a record at once as too
+ * old. It is a legal timestamp all the same, so this only warns.
+ */
 static void
 warn_of_seconds(const Mapping *mapping, int64 milliseconds)
 {
@@ -293,15 +305,17 @@ map_payload(const Mapping *mapping, const Row *row, Record *record)
 		record->framing = FRAMING_AVRO_IGNORE_UNKNOWN;
 }
 
-/* With no topic, a retry cannot send the letter until a person has put in the true value. */
+/*
+ * For a record that lacks one of the row's values. Its topic moves into the fault's text, so a
+ * retry fails until a person has put in the value and the topic. Otherwise a retry could send a
+ * missing payload as a tombstone.
+ */
 static void
-refuse_doubtful(const Mapping *mapping, int column, Record *record)
+refuse_partial(Record *record, const char *before_topic, const char *after_topic)
 {
-	record->fault =
-		bytes_of(psprintf("column \"%s\" of the row for topic \"%.*s\" " DOUBTFUL_NUMBER_FAULT,
-						  encoding_utf8_copy(mapping->columns[column].name).data,
-						  (int) Min(record->topic.length, TOPIC_MAX_LENGTH),
-						  record->topic.data ? record->topic.data : ""));
+	record->fault = bytes_of(psprintf("%sthe row for topic \"%.*s\" %s", before_topic,
+									  (int) Min(record->topic.length, TOPIC_MAX_LENGTH),
+									  record->topic.data ? record->topic.data : "", after_topic));
 	record->topic = NULL_BYTES;
 	record->is_partial = true;
 }
@@ -340,18 +354,13 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 	map_headers(mapping, row, record);
 	map_placement(mapping, row, record);
 	if (doubtful != NO_COLUMN)
-		refuse_doubtful(mapping, doubtful, record);
-	if (!is_oversized)
-	{
+		refuse_partial(
+			record,
+			psprintf("column \"%s\" of ", encoding_utf8_copy(mapping->columns[doubtful].name).data),
+			DOUBTFUL_NUMBER_FAULT);
+	if (is_oversized)
+		refuse_partial(record, "",
+					   "is too large to send or to keep whole: it takes more than 1 GB as text");
+	else
 		record_finish(record);
-		return;
-	}
-
-	/* With no topic, a retry cannot pass off the missing payload as a tombstone. */
-	record->fault = bytes_of(psprintf("the row for topic \"%.*s\" is too large to send or to keep "
-									  "whole: it takes more than 1 GB as text",
-									  (int) Min(record->topic.length, TOPIC_MAX_LENGTH),
-									  record->topic.data ? record->topic.data : ""));
-	record->topic = NULL_BYTES;
-	record->is_partial = true;
 }

@@ -1,3 +1,8 @@
+/*
+ * Every record ends with record_finish(), whether it comes from an outlet, from send() or from a
+ * retry. So the sender is given no record that Kafka would refuse for its topic's name, a negative
+ * partition or its timestamp.
+ */
 #include "postgres.h"
 
 #include "route/record_rules.h"

@@ -1,3 +1,8 @@
+/*
+ * Each use of the key signs a different text, so that no seal can serve for another purpose: the
+ * transaction's id for an event, "suppress <id>" and "chunk <id>" for the two marks, and "prefix"
+ * for the prefix.
+ */
 #include "postgres.h"
 
 #include "access/xlog.h"
@@ -74,6 +79,10 @@ seal_init_version_1(Sealer *sealer, const uint8 *secret)
 	use_key(sealer, '1', secret);
 }
 
+/*
+ * The latest transaction with this 32-bit id. That is the right one for any that a slot still
+ * holds.
+ */
 static FullTransactionId
 with_epoch(TransactionId xid)
 {

@@ -43,8 +43,7 @@ extern const char *seal_for(Sealer *sealer, TransactionId xid);
 #define SEAL_SUPPRESSION 'S'
 extern Bytes seal_suppression(const Sealer *sealer, TransactionId xid);
 
-/* Likewise, the message that marks the place of a snapshot's chunk; see relay/snapshot/snapshots.h.
- */
+/* Likewise, the mark of a snapshot's chunk; see relay/snapshot/snapshots.h. */
 #define SEAL_CHUNK 'C'
 extern Bytes seal_chunk(const Sealer *sealer, TransactionId xid);
 

@@ -1,3 +1,7 @@
+/*
+ * Packs a record into a logical message, and unpacks it. Messages that an earlier release wrote may
+ * still be in the WAL, so the fields and their order are fixed.
+ */
 #include "postgres.h"
 
 #include "common/base64.h"

@@ -1,3 +1,7 @@
+/*
+ * The order of each option's choices is that of its enum in capture_options.h. An unknown option is
+ * an error, since to ignore one of Debezium's would change the records without a word.
+ */
 #include "postgres.h"
 
 #include "table/capture_options.h"

@@ -1,3 +1,7 @@
+/*
+ * A delete's WAL has only the columns of the table's replica identity. So every column that decides
+ * a delete's event, in the key or in the filter, must be in that identity.
+ */
 #include "postgres.h"
 
 #include "table/capture_rules.h"

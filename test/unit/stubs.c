@@ -7,6 +7,7 @@
 #include "storage/ipc.h"
 #include "nodes/pg_list.h"
 #include "utils/hsearch.h"
+#include "utils/memutils.h"
 
 /* A list of entries, searched from the front. */
 struct HTAB
@@ -21,6 +22,8 @@ hash_create(const char *name, long size, const HASHCTL *control, int flags)
 	HTAB *table = palloc0(sizeof(HTAB));
 
 	table->control = *control;
+	if (!(flags & HASH_COMPARE))
+		table->control.match = memcmp;
 	return table;
 }
 
@@ -32,7 +35,7 @@ hash_search(HTAB *table, const void *key, HASHACTION action, bool *found)
 
 	Assert(action == HASH_FIND || action == HASH_ENTER);
 	foreach(cell, table->entries)
-		if (memcmp(lfirst(cell), key, table->control.keysize) == 0)
+		if (table->control.match(lfirst(cell), key, table->control.keysize) == 0)
 			entry = lfirst(cell);
 	if (found)
 		*found = entry != NULL;
@@ -42,6 +45,12 @@ hash_search(HTAB *table, const void *key, HASHACTION action, bool *found)
 		table->entries = lappend(table->entries, entry);
 	}
 	return entry;
+}
+
+long
+hash_get_num_entries(HTAB *table)
+{
+	return list_length(table->entries);
 }
 
 void
@@ -95,6 +104,30 @@ list_delete_oid(List *list, Oid oid)
 		if (list_nth_oid(list, i) == oid)
 			list->elements[i] = list->elements[--list->length];
 	return list_length(list) > 0 ? list : NIL;
+}
+
+void *
+MemoryContextAlloc(MemoryContext context, Size size)
+{
+	return MemoryContextAllocZero(context, size);
+}
+
+char *
+MemoryContextStrdup(MemoryContext context, const char *text)
+{
+	return strcpy(MemoryContextAlloc(context, strlen(text) + 1), text);
+}
+
+void
+MemoryContextReset(MemoryContext context)
+{
+	MemoryContextDelete(context);
+}
+
+Size
+MemoryContextMemAllocated(MemoryContext context, bool recurse)
+{
+	return 0;
 }
 
 /* Making a captured row's record looks for interrupts, and none comes here. */

@@ -1,3 +1,8 @@
+/*
+ * An event's id is its commit's LSN, its row's LSN, and an index that counts the ids given at that
+ * LSN. One WAL record can have many rows, as with COPY, and a row takes an id for each outlet.
+ * Reading the same WAL again gives the same ids, which is how a relay knows what was sent before.
+ */
 #include "postgres.h"
 
 #include "access/transam.h"
@@ -26,7 +31,9 @@ stream_events_learn_commit(StreamEvents *events)
 		commit_record_read(events->commit_lsn, &events->xid, &events->commit_time);
 }
 
-/* Many views of the rows of one COPY record can use up the index. The id then takes its next byte.
+/*
+ * If the index wraps around, the id moves on to the next byte of the same WAL record, where no
+ * other record can begin.
  */
 bool
 stream_events_advance(StreamEvents *events, XLogRecPtr lsn)

@@ -15,7 +15,7 @@ extern bool view_runner_apply(Evaluation *evaluation, const Row *row, Record *re
 /* Call it before anything else that needs a transaction, and before waiting. */
 extern void view_runner_rest(void);
 
-/* Whether views have taken so long since then that the relay's other work is due. */
+/* Whether so much time has gone into views since view_runner_rest() that other work is due. */
 extern bool view_runner_has_had_its_turn(void);
 
 #endif
