@@ -69,7 +69,7 @@ lint: setup-lint
 	cd $(TEST_DIR) && $(VENV_BIN)/ruff check && $(VENV_BIN)/ruff format --check
 	cd $(TEST_DIR) && $(VENV_BIN)/mypy
 	shellcheck $(SHELL_SCRIPTS)
-	cd $(TEST_DIR) && $(VENV_BIN)/pytest -q test_layout.py test_manual.py && $(VENV_BIN)/python -m layout
+	cd $(TEST_DIR) && $(VENV_BIN)/pytest -q test_layout.py test_manual.py test_problem_codes.py && $(VENV_BIN)/python -m layout
 
 format: setup-lint
 	@clang-format -i $(C_SOURCES)

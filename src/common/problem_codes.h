@@ -10,7 +10,7 @@
  * is set where the problem is made.
  *
  * A problem that can stop the relay needs a heading in docs/troubleshooting.md, with its message as
- * it is printed. test/test_problems.py checks that.
+ * it is printed. test/test_problem_codes.py checks that.
  */
 #ifndef PGLSN_COMMON_PROBLEM_CODES_H
 #define PGLSN_COMMON_PROBLEM_CODES_H
@@ -163,7 +163,7 @@ typedef enum ProblemEffect
 	  "slot \"%s\" has two_phase set, so it sends transactions before they commit", NULL, NULL) \
 	X(BACKLOG_NOT_READ, NEEDS_CALL, OBJECT_NOT_IN_PREREQUISITE_STATE, \
 	  "the backlog of adopted slot \"%s\" is not read because %s", NULL, NULL) \
-	X(WAL2JSON_MISSING, BLOCKED, UNDEFINED_FILE, \
+	X(WAL2JSON_MISSING, REFUSAL, UNDEFINED_FILE, \
 	  "the output plugin wal2json is not installed: %s", NULL, NULL) \
 	X(DECODER_ENDED, RETRYING, CONNECTION_FAILURE, "the decoder has ended", NULL, \
 	  "The server's log says why.") \

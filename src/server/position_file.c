@@ -14,6 +14,7 @@
 
 #include "server/position_file.h"
 #include "server/packing.h"
+#include "server/problem.h"
 
 #define DIRECTORY EXTENSION_NAME
 #define OWN_VERSION 1
@@ -155,6 +156,21 @@ pack(const PositionFile *file, StringInfo out)
 	pack_uint32(out, checksum(out->data, (size_t) out->len));
 }
 
+/* A full or failing disk may recover. Anything else, such as a wrong owner, needs a person. */
+static void
+raise_write_error(const char *path, int error)
+{
+	Problem *problem = PROBLEM(POSITION_FILE_UNWRITABLE, path, strerror(error));
+
+	if (error == ENOSPC)
+		problem->sqlstate = ERRCODE_DISK_FULL;
+	else if (error == EMFILE || error == ENFILE || error == ENOMEM)
+		problem->sqlstate = ERRCODE_INSUFFICIENT_RESOURCES;
+	else if (error != EIO)
+		problem->sqlstate = ERRCODE_INSUFFICIENT_PRIVILEGE;
+	problem_raise(problem);
+}
+
 void
 position_file_write(const PositionFile *file)
 {
@@ -175,7 +191,7 @@ position_file_write(const PositionFile *file)
 	errno = descriptor < 0 ? errno : ENOSPC; /* a short write sets none */
 	if (descriptor < 0 || write(descriptor, data.data, data.len) != data.len ||
 		pg_fdatasync(descriptor) != 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", path));
+		raise_write_error(path, errno);
 	CloseTransientFile(descriptor);
 	pfree(data.data);
 

@@ -1,9 +1,15 @@
 """Problems are told apart by their codes and their tables, whatever words they happen to hold."""
 
-from observe import findings, notices
+import pytest
+from observe import delivered, findings, notices, values
+from remoting import SLOT
+from test_slot import drop, invalidate
 
 from harness.command import Command, listener_variables
 from harness.remote import ROLE
+from manual import blocks_of
+
+PAGE = "docs/troubleshooting.md"
 
 
 def test_a_route_is_not_given_the_warnings_of_a_table_with_a_longer_name(source, make_host):
@@ -36,3 +42,36 @@ def test_the_command_exits_though_an_error_quotes_the_name_of_a_call(stage, sour
         assert "/nowhere/my_slot()" in command.log()
     finally:
         command.destroy()
+
+
+def follow_the_manual_after_a_gap(relay, kafka, harm, code):
+    before = relay.emit(1)
+    relay.flush()
+    relay.pause()
+    since = relay.value("SELECT localtimestamp::text")
+    missed = relay.emit(2)
+    harm(relay)
+    relay.resume(wait=False)
+    relay.wait_state("blocked")
+    assert f"{code}: " in relay.server.psql(blocks_of(PAGE, "concat_ws(")[0]).stdout
+
+    *steps, proof = blocks_of(PAGE, "## After a gap", {"2026-01-01 09:00": since})
+    for step in steps:
+        relay.server.psql(step)
+
+    assert relay.server.psql(proof, "-At").stdout == "t\n"
+    assert values(delivered(relay, kafka)) == before + missed
+
+
+@pytest.mark.parametrize(
+    ("harm", "code"), [(drop, "SLOT_MISSING"), (invalidate, "SLOT_INVALIDATED")]
+)
+def test_the_manual_recovers_from_a_lost_slot(relay, kafka, harm, code):
+    follow_the_manual_after_a_gap(relay, kafka, harm, code)
+
+
+def test_the_manual_recovers_from_a_lost_remote_slot(remote, kafka):
+    def drop_there(relay):
+        relay.source.sql("SELECT pg_drop_replication_slot(%s)", [SLOT])
+
+    follow_the_manual_after_a_gap(remote, kafka, drop_there, "SLOT_MISSING")
