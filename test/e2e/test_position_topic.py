@@ -15,8 +15,6 @@ import java.util.Map;
 import org.apache.kafka.common.errors.PolicyViolationException;
 import org.apache.kafka.server.policy.CreateTopicPolicy;
 
-pytestmark = pytest.mark.slow
-
 public class SegmentPolicy implements CreateTopicPolicy {
     public void validate(RequestMetadata request) {
         String size = request.configs().get("segment.bytes");
@@ -47,6 +45,7 @@ def kafka():
 
 
 @pytest.mark.settings({"pglsn_kafka.delivery": "exactly_once"})
+@pytest.mark.slow
 def test_the_topic_is_made_with_segments_that_the_policy_allows(postgres, kafka, topic):
     relay = Relay(postgres, topic=topic).create()
     payloads = []
