@@ -25,6 +25,13 @@ unit_expect(bool holds, const char *text, const char *file, int line)
 		printf("%s:%d: expected %s\n", file, line, text);
 }
 
+void
+unit_expect_text(const char *found, const char *wanted, const char *file, int line)
+{
+	if ((!found || strcmp(found, wanted) != 0) && failures++ < 5)
+		printf("%s:%d: expected %s but found %s\n", file, line, wanted, found ? found : "NULL");
+}
+
 uint64_t
 unit_random(uint64_t bound)
 {
