@@ -39,6 +39,15 @@ DROP TABLE outbox;
 CREATE TABLE outbox ("Kind" text, content text, owner int);
 EXECUTE routes;
 
+-- DDL is followed again after a DROP EXTENSION that was rolled back.
+SELECT pglsn_kafka.add_route('outbox', 'shop', 'content');
+BEGIN;
+DROP EXTENSION pglsn_kafka;
+ALTER TABLE outbox RENAME owner TO author;
+ROLLBACK;
+ALTER TABLE outbox RENAME content TO body;
+EXECUTE routes;
+
 CREATE TABLE parts (day int, topic text, payload text) PARTITION BY LIST (day);
 CREATE TABLE day1 AS SELECT 1 AS day, 't' AS topic, 'p' AS payload;
 SELECT pglsn_kafka.add_route('parts');

@@ -1,20 +1,35 @@
 /*
- * retry_dead_letters(): deletes them and emits them, in one transaction.
+ * retry_dead_letters() deletes dead letters and emits their events again, in one transaction, so
+ * that a letter is neither lost nor sent twice. There are three kinds of letter:
+ *
+ *   a record        is emitted as it is stored, with any edits
+ *   a held row      on which a view failed, goes through the view as it is now (route/evaluation.h)
+ *   a captured row  is read from its table again by a snapshot, since the stored record may be
+ *                   older than what the topic has by now
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "nodes/pg_list.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "api/captured_letters.h"
 #include "api/emit.h"
 #include "api/flush.h"
-#include "api/held_rows.h"
+#include "common/json_scan.h"
+#include "common/record.h"
+#include "ddl/tracking.h"
+#include "route/evaluation.h"
+#include "server/encoding.h"
+#include "server/fixed_settings.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
+#include "store/captures.h"
 #include "store/queued_events.h"
 #include "store/remote_state.h"
 #include "server/sql.h"
@@ -28,6 +43,9 @@
 #include "server/position_file.h"
 #include "settings/settings.h"
 #include "server/value.h"
+#include "store/snapshot_jobs.h"
+#include "store/sources.h"
+#include "table/stored_json.h"
 
 EMITTING_FUNCTION(pglsn_kafka_retry_dead_letters);
 
@@ -77,6 +95,226 @@ enum
 	TIMESTAMP
 };
 
+/* A captured table, and the keys of its rows that are to be read again. */
+typedef struct CapturedTable
+{
+	const Description *description;
+	const char *name;
+	const char *topic;
+	List *keys; /* of RetryKey */
+} CapturedTable;
+
+static const Description *
+find_view(const char *name)
+{
+	List *found =
+		sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description ? 'query' "
+					 "AND format('%I.%I', description->>'schema', description->>'name') = $1",
+					 name));
+
+	return found ? sources_recorded(linitial_oid(found)) : NULL;
+}
+
+static const Bytes *
+value_in(const Row *row, const char *column)
+{
+	int at = columns_find(row->shape->columns, row->shape->column_count, column);
+
+	return at >= 0 && row->values[at].data ? &row->values[at] : NULL;
+}
+
+/*
+ * Raises an error if the value has a label that its enum no longer has. The view compares labels as
+ * text, and would leave the row out without a word.
+ */
+static void
+check_labels(Oid table, const ViewInput *input, const Bytes *value)
+{
+	Oid type = get_atttype(table, (AttrNumber) input->number);
+	Oid reader, parameter;
+
+	if (!OidIsValid(type))
+		return;
+	type = getBaseType(type);
+	if (!type_is_enum(type_is_array(type) ? get_element_type(type) : type))
+		return;
+	getTypeInputInfo(type, &reader, &parameter);
+	OidInputFunctionCall(reader, pnstrdup(value->data, value->length), parameter, -1);
+}
+
+/*
+ * The held row has the column names of its own time. Raises an error if one of them is now the name
+ * of another column.
+ */
+static void
+check_names(const ViewQuery *query, const Row *row, Bytes header)
+{
+	Row numbers;
+	bool has_numbers = evaluation_read_held_row(encoding_from_utf8(header), &numbers);
+	ListCell *cell;
+
+	foreach(cell, query->inputs)
+	{
+		const ViewInput *input = lfirst(cell);
+		const Bytes *number = has_numbers ? value_in(&numbers, input->name) : NULL;
+		const Bytes *value = value_in(row, input->name);
+
+		if (number && json_digits(*number, 10) != (uint64) input->number)
+			ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_COLUMN),
+					errmsg("%s may be another column now; correct the names in the payload, and "
+						   "make the header " HEADER_HELD_ROW " empty",
+						   input->name));
+		if (value)
+			check_labels(query->table, input, value);
+	}
+}
+
+static bool
+evaluate(const char *view_name, Record *record)
+{
+	const Description *view = find_view(view_name);
+	Route *route = view ? sources_view_route(view, tracking_patterns()) : NULL;
+	Record result;
+	Row row;
+
+	if (!route)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("no view of that name is relayed; the letter's source can name another"));
+	if (!record->value.data || !evaluation_read_held_row(encoding_from_utf8(record->value), &row))
+		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+				errmsg("the payload is not a JSON object"));
+	check_names(view->query, &row, headers_find(record->headers, HEADER_HELD_ROW));
+	if (!evaluation_apply(evaluation_create(view, route, row.shape), &row, &result))
+		return false;
+	*record = result;
+	return true;
+}
+
+/*
+ * Makes the record into what the view of that name now gives for the held row, or gives it a fault.
+ * False if the view now leaves the row out.
+ */
+static bool
+evaluate_held_row(const char *view_name, Record *record)
+{
+	Subtransaction sub = sql_sub_begin();
+	const char *volatile reason = NULL;
+	volatile bool sent = true;
+
+	PG_TRY();
+	{
+		fixed_settings_push_for_rows(true);
+		sent = evaluate(view_name, record);
+
+		/* Nothing was written. The rollback restores the settings and frees the executor. */
+		sql_sub_end(sub, false);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error = sql_sub_catch(sub);
+
+		if (!(reason = evaluation_row_fault(error)))
+			ReThrowError(error);
+	}
+	PG_END_TRY();
+
+	if (reason)
+		record->fault = emit_utf8(bytes_of(psprintf(HELD_ROW_FAULT ": %s", view_name, reason)));
+	return sent;
+}
+
+static List *
+load_captured_tables(void)
+{
+	const char *prefix = captures_topic_prefix(settings_for_database()->topic_prefix);
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, captures_list())
+	{
+		const Description *description = sources_recorded(lfirst_oid(cell));
+		CapturedTable *table = palloc0(sizeof(CapturedTable));
+
+		if (!description || !description->capture)
+			continue;
+		*table = (CapturedTable){
+			.description = description,
+			.name = description_name(description),
+			.topic = capture_topic(description->capture, prefix, &description->table)};
+		tables = lappend(tables, table);
+	}
+	return tables;
+}
+
+/*
+ * Finds a letter's table by its OID and topic, which a rename keeps, or else by its name, which a
+ * dump keeps.
+ */
+static CapturedTable *
+find_table(const List *tables, Oid oid, const char *name, Bytes topic)
+{
+	CapturedTable *named = NULL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		CapturedTable *table = lfirst(cell);
+
+		if (table->description->table.oid == oid && bytes_equal(topic, bytes_of(table->topic)))
+			return table;
+		if (strcmp(table->name, name) == 0)
+			named = table;
+	}
+	return named;
+}
+
+/*
+ * For a record with HEADER_CAPTURED_KEY: notes its key for a snapshot. If its row cannot be looked
+ * up, this gives the record a fault and returns false.
+ */
+static bool
+note_captured_key(List **tables, Record *record, const char *source, Bytes original_id)
+{
+	RetryKey *key =
+		stored_json_parse(&snapshot_jobs_stored_key,
+						  encoding_from_utf8(headers_find(record->headers, HEADER_CAPTURED_KEY)));
+	CapturedTable *table;
+
+	if (!*tables)
+		*tables = load_captured_tables();
+	if (!(table = find_table(*tables, key ? key->table : InvalidOid, source, record->topic)))
+		record_set_fault(
+			record,
+			headers_find(record->headers, HEADER_FORMAT).data
+				? "its table is not captured any more"
+				: "its table is not captured any more; to send the record as it is, remove the header " HEADER_CAPTURED_KEY);
+	else if (!key || !key->key || list_length(key->key) != list_length(key->columns) ||
+			 !names_equal(key->columns, table->description->capture->key))
+		record_set_fault(record, "its table has another key now; a snapshot sends the row");
+	else
+	{
+		key->table = InvalidOid;
+		key->id = encoding_from_utf8(original_id);
+		table->keys = lappend(table->keys, key);
+		return true;
+	}
+	return false;
+}
+
+static void
+submit_captured_keys(const List *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		const CapturedTable *table = lfirst(cell);
+
+		if (table->keys)
+			snapshot_jobs_add_retry(table->description->table.oid, table->keys);
+	}
+}
+
 static bool
 is_unedited(const char *json, Bytes raw)
 {
@@ -100,9 +338,9 @@ with_original_id(Bytes headers, Bytes id)
 	return packed_bytes(&all);
 }
 
-/* False if it holds a row that its view now leaves out. */
+/* Emits the letter, or adds it to `captured`. False if its view now leaves the row out. */
 static bool
-retry(char **letter, CapturedLetters *captured)
+retry(char **letter, List **captured)
 {
 	Record record = RECORD_INIT;
 	Bytes raw = value_from_hex(bytes_of(letter[RAW_HEADERS]));
@@ -128,14 +366,14 @@ retry(char **letter, CapturedLetters *captured)
 	record.headers = packed_bytes(&headers);
 	first_id = headers_find(record.headers, HEADER_ORIGINAL_ID);
 	if (headers_find(record.headers, HEADER_HELD_ROW).data &&
-		!held_rows_evaluate(letter[SOURCE], &record))
+		!evaluate_held_row(letter[SOURCE], &record))
 		return false;
 
-	/* After several retries it still names the first. */
+	/* After several retries, the header still names the first event. */
 	if (!first_id.data)
 		first_id = bytes_of(letter[EVENT_ID]);
 	if (headers_find(record.headers, HEADER_CAPTURED_KEY).data &&
-		captured_letters_add(captured, &record, letter[SOURCE], first_id))
+		note_captured_key(captured, &record, letter[SOURCE], first_id))
 		return true;
 	if (!headers_find(record.headers, HEADER_ORIGINAL_ID).data)
 		record.headers = with_original_id(record.headers, first_id);
@@ -145,7 +383,11 @@ retry(char **letter, CapturedLetters *captured)
 	return true;
 }
 
-/* An SQL array. Which timeline of a remote server a place is on is not known here. */
+/*
+ * The histories, as in event ids, that the relay has yet to get through, as an SQL array. For a
+ * remote server it is not known here which timeline the position is on, so all that it may be on
+ * are listed.
+ */
 static char *
 unpassed_histories(const PositionFile *file)
 {
@@ -164,7 +406,10 @@ unpassed_histories(const PositionFile *file)
 					timelines_history_name(state.system_identifier, state.timeline, state.rewinds));
 }
 
-/* Returns how many of the letters with these ids, or of all, are such. */
+/*
+ * Fills in `unpassed`, and counts the letters that it covers, among those with these ids or among
+ * all.
+ */
 static int64
 find_unpassed(Unpassed *unpassed, const char *ids)
 {
@@ -183,8 +428,9 @@ find_unpassed(Unpassed *unpassed, const char *ids)
 }
 
 /*
- * A relay that reads an event again knows it for a dead letter only by its row. Without the row it
- * would send the event, and the retry too.
+ * With exactly_once, waits a moment for the relay's position to pass the letters. A relay that
+ * reads an event again knows that it is a dead letter only by the letter's row. If that were
+ * deleted, the relay would send both the event and its retry.
  */
 static Unpassed
 await_position(const char *ids)
@@ -230,12 +476,12 @@ SQL_FUNCTION(pglsn_kafka_retry_dead_letters)
 	MemoryContextSwitchTo(batch);
 	while ((letters = sql(take_batch, after, last, ids, unpassed.histories, unpassed.lsn)))
 	{
-		CapturedLetters captured = {0};
+		List *captured = NIL; /* of CapturedTable */
 		ListCell *cell;
 
 		foreach(cell, letters)
 			left_out += !retry(lfirst(cell), &captured);
-		captured_letters_submit(&captured);
+		submit_captured_keys(captured);
 		count += list_length(letters);
 		after = MemoryContextStrdup(caller, ((char **) llast(letters))[EVENT_ID]);
 		MemoryContextReset(batch);

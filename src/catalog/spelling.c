@@ -11,7 +11,7 @@
 #include "catalog/spelling.h"
 #include "server/sql.h"
 
-#define MOST_SLIPS 3
+#define MOST_EDITS 3
 
 /* Case does not count, since leaving out the quotes around a name is a common mistake. */
 static int
@@ -24,7 +24,7 @@ distance(const char *a, const char *b)
 char *
 spelling_nearest_table(const char *schema, const char *table)
 {
-	int allowed = Min(((int) strlen(table) + 1) / 3, MOST_SLIPS);
+	int allowed = Min(((int) strlen(table) + 1) / 3, MOST_EDITS);
 	int least = INT_MAX;
 	char **nearest = NULL;
 	ListCell *cell;
@@ -34,12 +34,12 @@ spelling_nearest_table(const char *schema, const char *table)
 					  "AND nspname !~ '^(pg_|information_schema$|pglsn_kafka$)' ORDER BY c.oid"))
 	{
 		char **row = lfirst(cell);
-		int slips = distance(table, row[1]);
+		int edits = distance(table, row[1]);
 
 		/* The wrong schema adds to the distance, but by two at most: it may have been left out. */
-		if (slips <= allowed && (slips += Min(distance(schema, row[0]), 2)) < least)
+		if (edits <= allowed && (edits += Min(distance(schema, row[0]), 2)) < least)
 		{
-			least = slips;
+			least = edits;
 			nearest = row;
 		}
 	}

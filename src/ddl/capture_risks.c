@@ -1,3 +1,7 @@
+/*
+ * Looks at a captured table's partitions, key, columns and topic in turn. capture() warns of what
+ * it finds, and check() lists the same.
+ */
 #include "postgres.h"
 
 #include "catalog/namespace.h"

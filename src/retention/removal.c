@@ -163,6 +163,7 @@ retention_removal_delete(Oid source, const RowScan *scan)
 	SavedRole saved;
 	uint64 deleted;
 
+	Assert(scan->cutoff && count <= scan->room);
 	for (int i = 0; i < count; i++)
 	{
 		places[i] = PointerGetDatum(&scan->places[i]);
@@ -293,6 +294,7 @@ may_all_rows_go(Drop *drop, Relation member)
 	bool may_go = true;
 	ItemPointerData next;
 
+	Assert(drop->cutoff && !drop->retention->stop);
 	scan.strategy = GetAccessStrategy(BAS_BULKREAD);
 	ItemPointerSet(&next, 0, FirstOffsetNumber);
 	while (may_go && ItemPointerGetBlockNumber(&next) < end)

@@ -200,11 +200,38 @@ tell_relay(void)
 	shared_wake(pid);
 }
 
+/*
+ * Tells the relay after the commit's locks are released. A transaction callback would run before
+ * the commit's invalidations are sent, and the relay could then read a renamed table's old name.
+ */
+static void
+on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
+{
+	if (!announcing || !is_top_level || phase != RESOURCE_RELEASE_AFTER_LOCKS)
+		return;
+	announcing = false;
+	if (is_commit)
+		tell_relay();
+}
+
+/* Has the relay read the policies and terms again once this transaction has committed. */
+static void
+tell_relay_at_commit(void)
+{
+	static bool registered;
+
+	if (!shared)
+		return;
+	if (!registered)
+		RegisterResourceReleaseCallback(on_release, NULL);
+	registered = announcing = true;
+}
+
 void
 retention_forget_terms(Oid source)
 {
 	own_scan_delete_all(STATE, BY_OID(source));
-	retention_announce();
+	tell_relay_at_commit();
 }
 
 void
@@ -227,7 +254,7 @@ retention_stop(Retention *retention, const char *reason)
 		return;
 	retention->stop = reason;
 	add_state(retention->source, retention->term, reason);
-	retention_announce();
+	tell_relay_at_commit();
 	ereport(WARNING, errcode(ERRCODE_WARNING),
 			errmsg("retention of table %s has stopped: %s", lookup_name(retention->source), reason),
 			errhint(RETENTION_RESUME_HINT));
@@ -269,32 +296,6 @@ retention_try_share_lock(Oid source)
 	return acquire(source, LOCK_POLICY, ShareLock, false);
 }
 
-/*
- * Tells the relay after the commit's locks are released. A transaction callback would run before
- * the commit's invalidations are sent, and the relay could then read a renamed table's old name.
- */
-static void
-on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
-{
-	if (!announcing || !is_top_level || phase != RESOURCE_RELEASE_AFTER_LOCKS)
-		return;
-	announcing = false;
-	if (is_commit)
-		tell_relay();
-}
-
-void
-retention_announce(void)
-{
-	static bool registered;
-
-	if (!shared)
-		return;
-	if (!registered)
-		RegisterResourceReleaseCallback(on_release, NULL);
-	registered = announcing = true;
-}
-
 static void
 follow_column(Retention *retention, const Description *old, const Description *current)
 {
@@ -333,7 +334,7 @@ retention_follow_ddl(const Description *old, const Description *current)
 	if (own)
 	{
 		follow_column(own, old, current);
-		retention_announce(); /* shared memory has the table's name, which may have changed */
+		tell_relay_at_commit(); /* shared memory has the table's name, which may have changed */
 	}
 	if (current->unlogged && (old || current->parent))
 		stop_each(retention_covering(current->table.oid),

@@ -101,9 +101,6 @@ extern void retention_stop_all(const char *reason);
 extern void retention_lock(Oid source);
 extern bool retention_try_share_lock(Oid source);
 
-/* Has the relay read the policies and terms again once this transaction has committed. */
-extern void retention_announce(void);
-
 /*
  * Follows one table's DDL, given the table as it was recorded and as it is; either may be NULL. It
  * stops a term where the DDL makes rows that the stream cannot see, or takes away their time. It

@@ -178,6 +178,7 @@ take_turn(Worker *worker)
 	renew_cutoffs(worker);
 	if ((job = next_job(worker)) && job->due <= clock_now())
 	{
+		Assert(worker->confirmed->lsn <= worker->confirmed_lsn);
 		pgstat_report_activity(STATE_RUNNING,
 							   psprintf("retention of the table with OID %u", job->source));
 		job->due = retention_pass_step(job->pass, worker->confirmed);

@@ -219,6 +219,7 @@ writers_lock_out(const List *locks)
 		writers_lock(first);
 		busy = try_all(locks, began);
 		LockRelease(&first->tag, first->mode, false); /* after a success it is held twice */
+		Assert(busy || compat_holds_lock(&first->tag, first->mode));
 	}
 	AcceptInvalidationMessages();
 }
