@@ -1,5 +1,7 @@
 /*
- * flush(), restart(), reset_slot(), drop_slot() and switch_decoder().
+ * flush(), restart(), reset_slot(), drop_slot() and switch_decoder(). The first three leave a
+ * request in shared memory, and wait for the relay to answer it. The other two change the slot
+ * themselves, and keep the relay stopped until their transaction ends.
  */
 #include "postgres.h"
 

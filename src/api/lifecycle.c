@@ -1,3 +1,10 @@
+/*
+ * CREATE EXTENSION and DROP EXTENSION, and the statements that need a database to themselves.
+ *
+ * Creating the extension must not miss a row that the same transaction inserts, so it waits for the
+ * relay's reserve slot; see relay/start/bootstrap_slot.h. Dropping it must not lose events
+ * silently, so it is refused while any are undelivered, queued or dead letters.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"

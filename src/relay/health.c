@@ -1,3 +1,8 @@
+/*
+ * A running relay may have several troubles at once, and its state shows one. The order in
+ * health_check() puts a cause before its effects: a lost sender, an event that needs a person, what
+ * the sender reports, and last a standstill that nobody has explained.
+ */
 #include "postgres.h"
 
 #include "relay/deliver/catalog_writer.h"
@@ -49,7 +54,10 @@ stall(const Health *health, const Delivery *delivery, Instant now)
 	return NULL;
 }
 
-/* It is shown once all before it are delivered, as its own way out may not be theirs. */
+/*
+ * A blocked event is shown only once the events before it are delivered. Those may be waiting for
+ * something else, such as a broker, and the advice to skip this one would hide that.
+ */
 static bool
 is_in_front(const Delivery *delivery, const Event *event)
 {

@@ -1,6 +1,27 @@
+/*
+ * Each turn reads a bounded amount into the buffer, hands what is ready to the sender, takes the
+ * sender's answers, and then looks after the position, the snapshots and the upstream. No step
+ * waits for another process, and the only sleep is at the end of the turn.
+ *
+ * Three positions follow one another, and the invariant is their order:
+ *
+ *   the slot's confirmed position  <=  the position file  <=  delivery.safe
+ *
+ * All that commits before delivery.safe is in Kafka or is a stored dead letter. About once a second
+ * that LSN is written to the file, and only then confirmed to the slot. For example:
+ *
+ *                                         slot   file   safe
+ *   a commit that ends at 0/50 is read    0/10   0/10   0/10   a crash sends its event again
+ *   Kafka acknowledges the event          0/10   0/10   0/50   likewise, unless with exactly_once
+ *   save_position()                       0/10   0/50   0/50   the next relay starts at 0/50
+ *   stream_confirm()                      0/50   0/50   0/50   the server may remove the WAL
+ *
+ * So a slot that is ever found beyond the file was moved by somebody else, and that is a gap.
+ */
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/pmsignal.h"
@@ -15,7 +36,6 @@
 #include "relay/read/failed_read.h"
 #include "relay/read/queue_reader.h"
 #include "relay/retention_review.h"
-#include "relay/waiting.h"
 #include "settings/settings.h"
 #include "worker/report.h"
 #include "worker/worker.h"
@@ -32,7 +52,10 @@
 #define NAP_US 150
 #define GATHER_US 4000
 
-/* Other tables' commits bring messages too. While they come thick and fast, it reads in rounds. */
+/*
+ * Commits on tables that are not relayed bring messages too: chatter. While those come less than
+ * CHATTER_US apart, the relay naps between reads, and is not woken for each.
+ */
 #define CHATTER_US 3000
 #define CHATTER_NAP_MS 1
 
@@ -40,6 +63,10 @@
 #define SHUTDOWN_US SECONDS(2)
 #define RESTART_US SECONDS(10)
 #define SILENCE_US SECONDS(1)
+
+/* In a wait set: the latch, the postmaster, the sender and the stream. */
+#define MOST_EVENTS 4
+#define SENDER_EVENT 2
 
 typedef struct Loop
 {
@@ -53,7 +80,8 @@ typedef struct Loop
 	Skipping skipping;
 	Snapshots snapshots;
 	Health health;
-	Waiting waiting;
+	WaitEventSet *wait_sets[2]; /* without and with the stream */
+	uint64 socket_changes;		/* as of the making of those */
 	HeapTrim trim;
 	MemoryContext turn;
 	XLogRecPtr deliver_first;  /* see relay/read/failed_read.h */
@@ -64,6 +92,10 @@ typedef struct Loop
 	bool drained;
 } Loop;
 
+/*
+ * With exactly_once the position in Kafka says which events are sent, so the file keeps the
+ * last_event that it had.
+ */
 static void
 save_position(Loop *loop)
 {
@@ -86,6 +118,7 @@ confirm(Loop *loop, Instant now)
 {
 	UPSTREAM_DO(loop->upstream, refuse_to_be_standby, stream_channel(loop->reader.stream));
 	save_position(loop);
+	Assert(loop->start.file.delivered >= loop->delivery.safe);
 
 	/* Before a gap the slot stays behind, so that flush() cannot return true. */
 	stream_confirm(loop->reader.stream,
@@ -121,7 +154,11 @@ start_reading(Loop *loop)
 					  loop->delivery.fencing.queued, !loop->upstream->brings_host_commits);
 }
 
-/* The dead letters must be stored first, for they are how the second reading knows them. */
+/*
+ * With exactly_once, a record that Kafka rejects aborts the whole Kafka transaction, so the stream
+ * is read again from the position. The rejected events' dead letters must be stored first: the
+ * second reading passes over an event if it finds a dead letter with that id.
+ */
 static void
 rewind_stream(Loop *loop, Instant now)
 {
@@ -135,7 +172,7 @@ rewind_stream(Loop *loop, Instant now)
 	start_reading(loop);
 }
 
-/* One turn of all but reading. */
+/* The part of a turn that deals with the sender and the dead letters. */
 static void
 deliver(Loop *loop, Instant now, bool forwarding, Progress progress)
 {
@@ -171,6 +208,7 @@ wait_time(const Loop *loop)
 			   : BUSY_WAIT_MS;
 }
 
+/* Whether messages keep coming and bring no event; see CHATTER_US. */
 static bool
 is_chatter(Loop *loop, Instant now)
 {
@@ -194,6 +232,7 @@ is_delivering_first(const Loop *loop)
 	return loop->deliver_first && loop->reader.received >= loop->deliver_first;
 }
 
+/* A transaction that has begun is read to its end, whatever else waits. */
 static bool
 can_read_stream(const Loop *loop)
 {
@@ -201,7 +240,7 @@ can_read_stream(const Loop *loop)
 							  (loop->queue.state == QUEUE_IDLE && !is_delivering_first(loop)));
 }
 
-/* Returns how many changes or events. */
+/* From the stream, or else from the queue. Returns how many changes or events. */
 static int
 read_some(Loop *loop, bool *more)
 {
@@ -267,6 +306,51 @@ tend_snapshots(Loop *loop, bool behind, Instant now)
 		confirm(loop, now);
 }
 
+static WaitEventSet *
+make_wait_set(pgsocket sender, pgsocket stream)
+{
+	WaitEventSet *set = compat_wait_event_set(MOST_EVENTS);
+
+	AddWaitEventToSet(set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
+	AddWaitEventToSet(set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
+	if (sender != PGINVALID_SOCKET)
+		AddWaitEventToSet(set, WL_SOCKET_READABLE, sender, NULL, NULL);
+	if (stream != PGINVALID_SOCKET)
+		AddWaitEventToSet(set, WL_SOCKET_READABLE, stream, NULL, NULL);
+	return set;
+}
+
+/* Sleeps on the latch, on the sender's socket, and if `reading` on the stream's socket too. */
+static void
+sleep_on_sockets(Loop *loop, bool reading, long timeout_ms)
+{
+	const SenderLink *link = &loop->delivery.link;
+	const StreamReader *reader = &loop->reader;
+	uint64 socket_changes = link->socket_changes + reader->streams_opened;
+	pgsocket sender = link->process.socket;
+	WaitEvent events[MOST_EVENTS];
+	int count;
+
+	for (int i = 0; i < 2 && loop->socket_changes != socket_changes; i++)
+	{
+		if (loop->wait_sets[i])
+			FreeWaitEventSet(loop->wait_sets[i]);
+		loop->wait_sets[i] =
+			make_wait_set(sender, i ? stream_channel(reader->stream)->socket : PGINVALID_SOCKET);
+	}
+	loop->socket_changes = socket_changes;
+	if (sender != PGINVALID_SOCKET)
+		ModifyWaitEvent(loop->wait_sets[reading], SENDER_EVENT,
+						WL_SOCKET_READABLE |
+							(byte_queue_length(&link->out) > 0 ? WL_SOCKET_WRITEABLE : 0),
+						NULL);
+	count = WaitEventSetWait(loop->wait_sets[reading], timeout_ms, events, MOST_EVENTS,
+							 PG_WAIT_EXTENSION);
+	for (int i = 0; i < count; i++)
+		if (events[i].events & WL_LATCH_SET)
+			ResetLatch(MyLatch);
+}
+
 static void
 take_turn(Loop *loop)
 {
@@ -292,16 +376,18 @@ take_turn(Loop *loop)
 	}
 	MemoryContextReset(loop->turn);
 
-	/* The channel may hold messages that came while the buffer was full. */
+	/*
+	 * Do not sleep if there may be more to read. If the buffer has only just got room, the channel
+	 * may hold messages that it has already taken from its socket, which would wake nobody.
+	 */
 	if (can_read_stream(loop) ? more || !could_read
 							  : can_read(loop) && loop->queue.state == QUEUE_READING)
 		return;
 	if (gathering)
 		pg_usleep(NAP_US);
 	else if (!delivery_can_forward(&loop->delivery))
-		waiting_sleep(&loop->waiting, &loop->delivery.link, reader,
-					  can_read_stream(loop) && !chatter,
-					  chatter ? CHATTER_NAP_MS : sleep_time(loop));
+		sleep_on_sockets(loop, can_read_stream(loop) && !chatter,
+						 chatter ? CHATTER_NAP_MS : sleep_time(loop));
 }
 
 static bool
@@ -312,7 +398,7 @@ is_drained(const Delivery *delivery)
 	return delivery->tickets.issued == 0 && catalog_writer_is_idle();
 }
 
-/* Whatever is acknowledged now will not be sent again. */
+/* Waits a little for the events on their way, so that the next relay need not send them again. */
 static void
 drain(Loop *loop)
 {
@@ -331,13 +417,16 @@ drain(Loop *loop)
 			heard_at = now;
 		settled = loop->buffer.settled;
 		MemoryContextReset(loop->turn);
-		waiting_sleep(&loop->waiting, &loop->delivery.link, &loop->reader, false, BUSY_WAIT_MS);
+		sleep_on_sockets(loop, false, BUSY_WAIT_MS);
 		CHECK_FOR_INTERRUPTS();
 	}
 	loop->drained = true;
 }
 
-/* Runs at every exit. After an error it trusts nothing but the sender's word of deliveries. */
+/*
+ * Runs at every exit. After an error the reader or the catalog writer may be halfway through a
+ * step, so this uses neither. It only takes the sender's acknowledgements, which move the position.
+ */
 static void
 save_position_at_exit(int code, Datum argument)
 {

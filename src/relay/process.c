@@ -1,6 +1,17 @@
 /*
- * The relay's process. There is one way to recover: on an error it records it and exits, and the
- * launcher starts another, which replays from the slot. It does the same when settings change.
+ * The relay: the background worker that takes one database's events from the WAL to the sender. It
+ * updates the schema if need be, finds its position (relay/start/), and then runs the main loop.
+ *
+ * There is one way to recover. On any error the relay shows it in its state and exits, and the
+ * launcher starts another, which reads on from the position file. A relay also exits when its
+ * settings change. So no part of it has to undo half a step or take up a new setting, and the code
+ * that runs after a crash is the code that runs at every start. The invariant that allows this is
+ * that nothing in the relay's memory is needed to deliver an event: the slot keeps the WAL until it
+ * is delivered.
+ *
+ * For example, the remote server restarts while 100 events are in the buffer, and 60 of those have
+ * been acknowledged. Reading raises an error, and the state becomes `retrying`. On the way out the
+ * relay writes the position after the 60. The next one connects, and reads the other 40 again.
  */
 #include "postgres.h"
 
@@ -29,6 +40,7 @@
 
 PGDLLEXPORT void pglsn_kafka_relay_main(Datum database);
 
+/* Gives up the entry in shared memory. The code is not 0 after a FATAL error. */
 static void
 leave(int code, Datum argument)
 {
@@ -56,10 +68,13 @@ leave(int code, Datum argument)
 static void
 run(void)
 {
-	Start start;
+	Start start = {0};
 	uint64 catalog_settings;
 
-	/* The catalog writer waits for standbys without blocking. */
+	/*
+	 * With synchronous_commit = local, no commit of the relay waits for a standby. The catalog
+	 * writer watches the standbys' progress for itself, while the relay goes on.
+	 */
 	workers_pin_settings("local");
 	sql_begin();
 	encoding_init();

@@ -1,3 +1,9 @@
+/*
+ * What is known of the last failure lies in shared memory, since it must outlast the relay that
+ * failed. For example, a relay fails on a row at 0/80 while the WAL ends at 0/90. The next one is
+ * connected to Kafka at once, but shows `retrying` until it has confirmed 0/90. It fails at 0/80
+ * too, so `streaming` never shows.
+ */
 #include "postgres.h"
 
 #include "worker/probation.h"

@@ -1,3 +1,8 @@
+/*
+ * A blocked or retrying relay is started again and again, and meets the same problem each time. So
+ * the hash of the problem that was last logged is kept in shared memory, and a repeat is logged
+ * only every five minutes.
+ */
 #include "postgres.h"
 
 #include "common/hashfn.h"
@@ -23,8 +28,7 @@ is_trouble(RelayState state)
 	return state == RELAY_RETRYING || state == RELAY_BLOCKED;
 }
 
-/* `code` is that of the problem which `text` words, or PROBLEM_NONE if the text is a note or NULL.
- */
+/* `code` is that of the problem in `text`, or PROBLEM_NONE if the text is a note or NULL. */
 static void
 publish_state(RelayState state, ProblemCode code, const char *text)
 {

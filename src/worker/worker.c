@@ -1,3 +1,8 @@
+/*
+ * Sessions write their requests into the relay's entry in shared memory, and set its latch. The
+ * relay copies the whole RelayControl once a turn, so the rest of its code reads that with no lock,
+ * and sees no change within a turn.
+ */
 #include "postgres.h"
 
 #include "miscadmin.h"

@@ -1,3 +1,11 @@
+/*
+ * The word goes from one relay to the next in RestartState.deliver_first. For example, commits end
+ * at 0/20 and 0/30, and wal2json cannot print a row of the next one:
+ *
+ *   relay 1   reads up to 0/30, fails, and leaves 0/30            retrying
+ *   relay 2   stops reading at 0/30 until that is delivered,
+ *             reads on, and fails with nothing undelivered        blocked, with the hint
+ */
 #include "postgres.h"
 
 #include "relay/read/failed_read.h"

@@ -1,3 +1,9 @@
+/*
+ * A queued event has no place in the upstream's WAL. Its id has the batch's number, with
+ * EVENT_ID_QUEUED set, where another event has its commit's LSN, and it never moves the slot. What
+ * the slot does for other events, the table does for these: a row is deleted only once its event is
+ * in Kafka or is a stored dead letter.
+ */
 #include "postgres.h"
 
 #include "utils/memutils.h"
@@ -9,11 +15,14 @@
 #include "store/queued_events.h"
 #include "worker/worker.h"
 
-/* Sessions say when they commit a batch, but not after PREPARE TRANSACTION. */
+/* A session nudges the relay when it commits a batch. COMMIT PREPARED does not, hence this poll. */
 #define UNASKED_US SECONDS(2)
 #define TIDY_US MILLISECONDS(200)
 
-/* A relay that fails at the stream's first row removes nothing, and would send it all at each try.
+/*
+ * How long a new relay leaves the queue alone. One that fails at the stream's first row exits
+ * before it has deleted what it sent, so without this wait each of its tries would send the queue
+ * again.
  */
 #define OPENING_US MILLISECONDS(500)
 

@@ -1,3 +1,13 @@
+/*
+ * The invariant is that the temporary slot is confirmed only while no CREATE EXTENSION is under
+ * way, which installation_lock() shows. So the slot stands before every row of such a transaction:
+ *
+ *   migration                              relay
+ *                                          makes the temporary slot, and confirms as the WAL grows
+ *   BEGIN; CREATE EXTENSION pglsn_kafka    finds the lock taken, and stops confirming
+ *     its script asks for a slot           copies the temporary slot to the lasting one
+ *   INSERT INTO outbox ...; COMMIT         finds the extension, and reads that row from the copy
+ */
 #include "postgres.h"
 
 #include "access/xlog.h"

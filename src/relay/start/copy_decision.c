@@ -1,3 +1,7 @@
+/*
+ * Only what is decided, so that a unit test can go through every case. relay/start/copy_guard.c
+ * finds the facts, and talks to Kafka.
+ */
 #include "postgres.h"
 
 #include "relay/start/copy_decision.h"

@@ -1,3 +1,7 @@
+/*
+ * The first half is for the directory, which is judged once at the start. The second half keeps the
+ * serial in Kafka, through the sender, for as long as the relay runs.
+ */
 #include "postgres.h"
 
 #include "access/xlog.h"
@@ -37,7 +41,7 @@ copy_guard_judge(const PositionFile *file, uint64 installation)
 										   .directory = position_file_directory()});
 }
 
-/* The one call of reset_slot() accepts a gap too, so its caller must hear of that now. */
+/* The reset_slot() that accepts a copy accepts any gap too, so the error must warn of both. */
 static const char *
 gap_remark(const PositionFile *file)
 {
@@ -78,7 +82,7 @@ copy_guard_stamp(PositionFile *file, bool is_original)
 	identity->directory = position_file_directory();
 }
 
-/* Since the server started. A promotion does not clear it. */
+/* Whether this server has streamed WAL since it started. That stays true after a promotion. */
 static bool
 has_heard_from_primary(void)
 {
@@ -170,19 +174,24 @@ start_read(CopyGuard *guard)
 	guard->has_sent = false;
 }
 
+/* The file comes first, so that this server never finds a serial in Kafka above its own. */
 static void
 start_write(CopyGuard *guard)
 {
 	const char *value = psprintf("{\"version\":%d,\"serial\":\"%llu\"}", SERIAL_VERSION,
 								 (unsigned long long) ++guard->file->identity.serial);
 
+	Assert(guard->state == GUARD_READING && !guard->file->identity.is_overtaken);
 	position_file_write(guard->file);
 	sender_link_send(guard->link,
 					 &(Message){MESSAGE_SERIAL, .serial = {bytes_of(guard->key), bytes_of(value)}});
 	guard->state = GUARD_WRITING;
 }
 
-/* The file remembers it, so the hold outlasts the topic and the rights on it. */
+/*
+ * The file records that this server was overtaken. So it stays blocked even if the position topic
+ * is deleted later, or the relay loses the right to read it.
+ */
 static void
 hold_if_overtaken(CopyGuard *guard, Bytes value)
 {

@@ -1,3 +1,7 @@
+/*
+ * Each attempt is a transaction with a lock_timeout. Between attempts the relay looks at who holds
+ * the locks that the update needs.
+ */
 #include "postgres.h"
 
 #include "access/xact.h"

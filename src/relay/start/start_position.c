@@ -1,5 +1,21 @@
 /*
- * The I/O around relay/start/start_decision.c: gathers its facts, and does what it says.
+ * Gathers the facts for relay/start/start_decision.c, and does what that decides.
+ *
+ * Two records say where the relay is. The installation's row has the slot's name, and the LSN at
+ * which the relay last began anew; it reaches standbys and backups with the WAL. The position file
+ * has how far the relay has delivered since, and is this server's own. The invariant is that a
+ * relay never starts beyond both unless a person has said so, with reset_slot() or
+ * pglsn_kafka.start_lsn.
+ *
+ * A start can fail between any two of its writes, so their order matters. Say the relay is at 0/90,
+ * and pglsn_kafka.slot is changed to another tool's slot, which has a backlog from 0/20:
+ *
+ *   adopt()                    the row names the new slot, as ADOPTED: no LSN counts yet
+ *   retention_review_gap()     retention stops, before anything records that the stream goes on
+ *   forget_former_position()   the file no longer says 0/90
+ *   record_start()             the row is ACTIVE from 0/20, and then the file says 0/20
+ *
+ * After a failure at any of these, the next relay still reads from 0/20.
  */
 #include "postgres.h"
 
@@ -79,6 +95,7 @@ look_at_slot(Upstream *upstream, const char *name, SlotInfo *slot)
 	return slot->invalidated ? START_SLOT_INVALIDATED : START_SLOT_FOUND;
 }
 
+/* Until the relay is told to exit. Without a note, it has a slot whose lag is worth showing. */
 static NORETURN void
 pause_for_good(Upstream *upstream, const char *note)
 {
@@ -97,7 +114,11 @@ read_reset_request(Survey *survey)
 {
 	const RelayControl *control = worker_control();
 
-	/* Unnoticed DDL on one table is no reason to read the others' backlog with present routes. */
+	/*
+	 * A relay can be blocked at an old row by the route that the row was written under.
+	 * reset_slot() then has the backlog read with the present routes. Not so if what blocked it was
+	 * unnoticed DDL: that concerns one table, and the others' backlog must keep its routes.
+	 */
 	bool takes_routes = report_entry->status.state == RELAY_BLOCKED && !control->found_drift;
 
 	survey->reset_ticket = control->reset_slot.asked;
@@ -191,18 +212,18 @@ connect_upstream(Survey *survey)
 								 survey->facts.file == START_FILE_CURRENT ? survey->file : NULL));
 }
 
-/* The slot's position counts only once its last reader has let go. */
+/* The last reader may still be confirming, so the slot is looked at again once that has let go. */
 static void
 inspect_slot(Survey *survey)
 {
 	StartFacts *facts = &survey->facts;
 
-	if ((facts->slot = look_at_slot(survey->upstream, facts->slot_name, &survey->slot)) !=
-		START_SLOT_MISSING)
+	facts->slot = look_at_slot(survey->upstream, facts->slot_name, &survey->slot);
+	if (facts->slot != START_SLOT_MISSING)
 	{
 		upstream_await_release(survey->upstream, facts->slot_name);
-		if ((facts->slot = look_at_slot(survey->upstream, facts->slot_name, &survey->slot)) ==
-			START_SLOT_MISSING)
+		facts->slot = look_at_slot(survey->upstream, facts->slot_name, &survey->slot);
+		if (facts->slot == START_SLOT_MISSING)
 			facts->slot = START_SLOT_VANISHED;
 	}
 	facts->confirmed = survey->slot.confirmed_lsn;
@@ -347,13 +368,17 @@ apply_start_lsn(Survey *survey, const StartDecision *decision)
 	}
 }
 
-/* Where the stream does not go on, this is false only if start_lsn alone is the reason. */
+/*
+ * Whether the history of the tables, and any gap that was noted, are given up. They are kept when
+ * start_lsn alone makes the relay skip WAL.
+ */
 static bool
 forgets_past(const Survey *survey)
 {
 	return is_reset(survey) || !has_past(survey);
 }
 
+/* The slot is new to this installation, or somebody else has moved it. */
 static bool
 may_follow_another_reader(const Survey *survey)
 {
@@ -382,7 +407,10 @@ record_start(Survey *survey, bool afresh)
 
 	Assert(file->delivered >= survey->slot.confirmed_lsn);
 
-	/* The row goes first, since the file alone does not vouch for a new start. */
+	/*
+	 * The row is written before the file. A standby gets only the row, so what the relay reads from
+	 * here on must not depend on anything that only the file says.
+	 */
 	must_save = UPSTREAM_ASK(survey->upstream, settle, !has_past(survey), forgets_past(survey));
 	if (may_follow_another_reader(survey))
 		UPSTREAM_DO(survey->upstream, note_other_reader, survey->facts.slot != START_SLOT_MADE);
@@ -453,7 +481,7 @@ take_up(Survey *survey, const StartDecision *decision)
 		retention_review_gap(doubt);
 	if (decision->afresh || is_reset(survey))
 	{
-		/* Their marks may lie in the gap. */
+		/* A snapshot's chunk is sent when the stream brings its mark, which may lie in the gap. */
 		sql_begin();
 		snapshot_jobs_forget_all_chunks();
 		sql_commit();
@@ -500,6 +528,8 @@ start_position_find(Start *start)
 	strlcpy(start->plugin, survey.slot.plugin, NAMEDATALEN);
 	report_slot(survey.facts.slot_name, start->plugin);
 	take_up(&survey, &decision);
+	Assert(start->installation.status == INSTALLATION_ACTIVE);
+	Assert(start->file.delivered >= start->installation.start_lsn);
 	if (!settings_relay.enabled)
 		pause_for_good(start->upstream, NULL);
 	if (start->upstream->brings_host_commits)

@@ -1,3 +1,9 @@
+/*
+ * The statements that the relay and SQL sessions send to a remote server about its WAL, its
+ * timelines and the slot. Nothing is remembered here; upstream/remote/link.c does that for the
+ * relay. Managed services refuse some of these statements, so each such one has a way to do
+ * without.
+ */
 #include "postgres.h"
 
 #include "access/timeline.h"
@@ -293,8 +299,7 @@ remote_refuse_to_be_standby(void)
 void
 remote_begin_long_wait(Connection *connection, ConnectionIdle idle)
 {
-	/* A server on Windows refuses this, and notices that its client has gone when it next writes.
-	 */
+	/* A server on Windows refuses this. It notices a lost client only when it next writes. */
 	connection_offer_setting(connection, "client_connection_check_interval", "1s");
 	connection_be_patient(connection, idle);
 }

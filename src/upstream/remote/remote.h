@@ -71,8 +71,7 @@ extern void remote_ask_status(const Remote *remote, const char *slot, bool flush
 extern void remote_take_status(const Remote *remote, RemoteStatus *status);
 extern void remote_read_status(const Remote *remote, const char *slot, RemoteStatus *status);
 
-/* The name of the slowest slot in synchronized_standby_slots, if no standby is using it; or NULL.
- */
+/* The slowest slot in synchronized_standby_slots, if no standby is using it; or NULL. */
 extern const char *remote_find_idle_standby(const Remote *remote, const RemoteStatus *status);
 
 /* Without knows_inserted: flushes the WAL, and returns a position after every commit so far. */
@@ -92,7 +91,9 @@ extern void remote_make_slot(const Remote *remote, const char *name, const char 
 /* Drops the slot if it exists. False if it is in use. */
 extern bool remote_try_drop_slot(const Remote *remote, const char *name);
 
-/* For statements without a time limit, which the server gives up if its client goes. Before BEGIN.
+/*
+ * Readies the connection for statements without a time limit, and has the server give those up if
+ * we go away. Call it before BEGIN.
  */
 extern void remote_begin_long_wait(Connection *connection, ConnectionIdle idle);
 

@@ -1,3 +1,17 @@
+/*
+ * The invariant is that between the position file's last commit and its position, the stream had no
+ * other commit. A commit is known by its LSN and a hash of its time and transaction id.
+ *
+ * Say the file has the position 0/90 and a last commit at 0/50. The server restarts with the slot
+ * at 0/20:
+ *
+ *   the slot gives                         because           the relay
+ *   that commit, and no other until 0/90   it crashed        goes on from 0/90
+ *   no commit at 0/50, or another one      it was restored   is blocked
+ *   that commit, and another at 0/70       it was restored   is blocked, or it would skip that one
+ *
+ * The check confirms nothing, so the slot stays where it is.
+ */
 #include "postgres.h"
 
 #include "common/hashfn.h"
@@ -21,7 +35,10 @@ restore_check_fingerprint_of(const Change *begin)
 		(murmurhash32((uint32) time ^ murmurhash32(time >> 32)) ^ murmurhash32(begin->xid)) | 1};
 }
 
-/* The walsender may be in the middle of a transaction, and notices only when it next writes. */
+/*
+ * Waits until the slot is free. The walsender may be in the middle of a transaction, and notices
+ * that we have gone only when it next writes.
+ */
 static void
 close_stream(RemoteLink *link, Stream *stream)
 {
