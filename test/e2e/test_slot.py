@@ -99,6 +99,21 @@ def test_a_failover_right_after_an_adoption_keeps_the_backlog(heir, kafka):
     assert values(delivered(heir, kafka)) == [b"3", b"1", b"3"]
 
 
+def test_losing_the_position_file_right_after_an_adoption_keeps_the_backlog(heir, kafka):
+    heir.set(slot=None, delivery="exactly_once")
+    heir.sql("CREATE EXTENSION pglsn_kafka")
+    heir.insert("3")
+    heir.flush()
+    heir.set(slot="inherited")
+    heir.wait_state("blocked", "from another history")
+    heir.server.stop()
+    shutil.rmtree(heir.server.data / "pglsn_kafka")
+    heir.server.start()
+    heir.wait_state("blocked", "from another history")
+    heir.sql("SELECT pglsn_kafka.reset_slot()")
+    assert values(delivered(heir, kafka)) == [b"3", b"1", b"3"]
+
+
 def test_an_adoption_that_fails_midway_keeps_the_backlog(heir, kafka):
     heir.set(slot=None)
     heir.sql("CREATE EXTENSION pglsn_kafka")

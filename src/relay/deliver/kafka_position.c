@@ -100,11 +100,15 @@ kafka_position_is_of_other_slot(const KafkaPosition *position, const PositionFil
 		return true;
 
 	/*
+	 * After a promotion, or the loss of the position file, CLAIM_OF_FORMER_SLOT is gone, and only
+	 * the slot's name in Kafka can tell.
+	 *
 	 * A relay that has turned to a copy of its slot leaves the former name in Kafka until its next
 	 * event. That position lies behind the relay's own, so it skips nothing and need not block.
 	 */
-	return position->timeline < file->timeline && position->commit_lsn >= file->delivered &&
-		   position->local_slot[0] && strcmp(position->local_slot, file->slot) != 0;
+	return (position->timeline < file->timeline || !file->claims[0]) &&
+		   position->commit_lsn >= file->delivered && position->local_slot[0] &&
+		   strcmp(position->local_slot, file->slot) != 0;
 }
 
 Standing
