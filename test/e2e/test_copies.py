@@ -151,7 +151,8 @@ def test_backups_hold_however_they_are_started(relay, make_postgres, copy_of, ka
     backup = Relay(make_postgres(backup_of=relay.server), topic=topic)
     assert "gap" in backup.wait_state("blocked", FILES)["last_error"]
     backup.sql("SELECT pglsn_kafka.drop_slot()")
-    backup.wait_state("paused")
+    note = backup.wait_state("paused")["last_error"]
+    assert "is a copy" in note and "starts it" not in note
     backup.server.stop()
 
     # As Patroni starts a data directory.

@@ -319,7 +319,9 @@ follow_decisions(Survey *survey)
 			case START_STAY_DROPPED:
 				pause_for_good(
 					survey->upstream,
-					"drop_slot() stopped the relay. pglsn_kafka.reset_slot() starts it.");
+					copy_decision_holds(facts->copy)
+						? "drop_slot() stopped the relay. This server is a copy: call pglsn_kafka.reset_slot() only if it is to publish in place of the original."
+						: "drop_slot() stopped the relay. pglsn_kafka.reset_slot() starts it.");
 			case START_PAUSE:
 				pause_for_good(survey->upstream, NULL);
 			case START_HOLD_COPY:
