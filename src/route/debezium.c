@@ -7,9 +7,9 @@
  *           "op":"u","ts_ms":...,"ts_us":...,"ts_ns":...}
  *
  * Consumers that were fed by Debezium must not notice the change, and the key's bytes decide its
- * partition, so names, order and spelling are all Debezium's. One difference is deliberate: the
- * outer times are the commit's and not the clock's, so that an event which is sent twice has the
- * same bytes both times.
+ * partition, so names, order and spelling are all Debezium's. The manual lists the few deliberate
+ * differences. The one that matters here is that every time is the commit's and not the clock's, so
+ * that an event which is sent twice has the same bytes both times.
  */
 #include "postgres.h"
 

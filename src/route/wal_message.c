@@ -15,7 +15,7 @@
 #define PARTITION_OF_PARTIAL PG_INT32_MIN
 
 /* More than the lengths, the numbers and the format's headers take. */
-#define FRAMING_BYTES (64 * 1024)
+#define OVERHEAD_BYTES (64 * 1024)
 
 static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key),
 								offsetof(Record, value),	  offsetof(Record, headers),
@@ -25,7 +25,7 @@ static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key)
 bool
 wal_message_fits(const Record *record)
 {
-	size_t size = FRAMING_BYTES;
+	size_t size = OVERHEAD_BYTES;
 
 	for (size_t i = 0; i < lengthof(fields); i++)
 		size += ((const Bytes *) ((const char *) record + fields[i]))->length;

@@ -1,3 +1,7 @@
+/*
+ * A route's topic as its parts: "out.${kind}" is the text "out." and then the column kind. Only the
+ * fixed text can be checked here. The whole topic is checked for each row, by record_finish().
+ */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"

@@ -386,25 +386,36 @@ TEST(format_of_placeholders)
 	}
 }
 
+/* Random digits, or nearly all nines, or a power of two. The last two make the longest carries. */
+static char *
+random_digits(size_t count)
+{
+	int kind = (int) unit_random(3);
+	char *digits = memset(palloc(count), '0', count);
+
+	for (size_t i = 0; kind < 2 && i < count; i++)
+		digits[i] += (char) (kind == 0 || unit_random(50) == 0 ? unit_random(10) : 9);
+	digits[count - 1] |= kind == 2;
+	while (kind == 2 && count > 12 && memcmp(digits, "000000000000", 12) == 0)
+		for (uint64 at = count, carry = 0; at-- > 0; carry /= 10)
+			digits[at] = (char) ('0' + (carry += (uint64) (digits[at] - '0') << 32) % 10);
+	return digits;
+}
+
 /* The model takes in one digit at a time. Past 608 digits, the code under test works in halves. */
 TEST(format_of_long_numbers_agrees_with_schoolbook_arithmetic)
 {
 	for (int round = 0; round < 100; round++)
 	{
 		size_t count = 1 + unit_random(round % 4 ? 45 : 3000), size = count / 2 + 2, first = 0;
-		int sign = unit_random(2) ? -1 : 1, kind = (int) unit_random(3);
-		char *digits = palloc(count);
+		int sign = unit_random(2) ? -1 : 1;
+		char *digits = random_digits(count);
 		uint8 *model = palloc0(size);
 
 		for (size_t i = 0; i < count; i++)
 		{
-			/* Runs of nines and of zeros make the longest carries. */
-			int digit = kind == 0 || unit_random(50) == 0 ? (int) unit_random(10)
-						: kind == 1						  ? 9
-														  : 0;
-			int carry = sign * digit;
+			int carry = sign * (digits[i] - '0');
 
-			digits[i] = (char) ('0' + digit);
 			for (size_t at = size; at-- > 0; carry >>= 8)
 				model[at] = (uint8) (carry += model[at] * 10);
 		}
