@@ -17,7 +17,7 @@
 #include "store/captures.h"
 #include "store/sources.h"
 #include "upstream/remote/filter.h"
-#include "upstream/remote/lineage.h"
+#include "upstream/remote/tables.h"
 #include "upstream/remote/link.h"
 #include "upstream/remote/review.h"
 #include "worker/worker.h"

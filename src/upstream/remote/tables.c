@@ -6,7 +6,7 @@
 
 #include "table/rules.h"
 #include "upstream/remote/doubt.h"
-#include "upstream/remote/lineage.h"
+#include "upstream/remote/tables.h"
 #include "upstream/remote/link.h"
 #include "upstream/remote/review.h"
 #include "worker/report.h"

@@ -6,8 +6,8 @@
  * If that table looks like an outbox, and is gone or has changed since, nobody can tell whether it
  * was a partition of one, and its rows become dead letters.
  */
-#ifndef PGLSN_UPSTREAM_REMOTE_LINEAGE_H
-#define PGLSN_UPSTREAM_REMOTE_LINEAGE_H
+#ifndef PGLSN_UPSTREAM_REMOTE_TABLES_H
+#define PGLSN_UPSTREAM_REMOTE_TABLES_H
 
 #include "source/reader.h"
 
