@@ -23,7 +23,7 @@ $$;
 -- which is added below. A migration that ran on the old schema holds a lock on sources, so it has
 -- ended before the relay compares that table with the catalog.
 SELECT pglsn_kafka.prepare_update(
-    altered => '{sources, retention_state, snapshot_jobs, remote_state, stats}',
+    altered => '{installation, sources, retention_state, snapshot_jobs, remote_state, stats}',
     added => '{capture_limits, read_stats_0_2_0}');
 DROP FUNCTION pglsn_kafka.prepare_update(text, text);
 
@@ -48,6 +48,11 @@ GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats() TO PUBLIC;
 
 CREATE OR REPLACE VIEW pglsn_kafka.stats AS SELECT * FROM pglsn_kafka.read_stats();
 
+---- Following DDL
+
+-- Why rows may have been missed, until reset_slot() accepts that; see src/ddl/drift.h.
+ALTER TABLE pglsn_kafka.installation ADD unnoticed_ddl text;
+
 ---- Retention
 
 -- Where each term of retention began, and in which transaction; see src/retention/retention.h. A term
@@ -60,6 +65,11 @@ ALTER TABLE pglsn_kafka.retention_state ADD since_lsn pg_lsn, ADD since_xid xid;
 ALTER TABLE pglsn_kafka.remote_state
     ADD doubts      jsonb NOT NULL DEFAULT '[]',
     ADD adopted_lsn pg_lsn NOT NULL DEFAULT '0/0';
+
+-- What the last review saw beside the tables; see src/store/remote_state.h.
+ALTER TABLE pglsn_kafka.remote_state
+    ADD publication_trace text,
+    ADD horizon           bigint NOT NULL DEFAULT 0;
 
 ---- Captured tables
 

@@ -80,7 +80,7 @@ prepare_table(Visit *base, void *source)
 {
 	const RemoteVisit *visit = (RemoteVisit *) base;
 	TableName name = remote_state_parse_name(source);
-	RemoteCatalog *catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
+	RemoteCatalog *catalog = remote_catalog_read(visit->server, visit->rules, visit->state.tables);
 	const RemoteTable *table = remote_catalog_find(catalog, name.schema, name.name);
 	bool has_publication = publication_is_read_by(visit->plugin);
 	bool is_listed;
@@ -90,7 +90,7 @@ prepare_table(Visit *base, void *source)
 				errmsg("table %s does not exist on the remote server", (char *) source),
 				errhint("Write schema.table, with double quotes where SQL needs them."));
 	route_validate(table->description->route, table->description);
-	report_risks(remote_rules_risks(visit->rules, catalog, !has_publication), catalog, &name);
+	report_risks(remote_catalog_risks(visit->rules, catalog, !has_publication), catalog, &name);
 
 	/* Without the note, a successor would still send a listed table's rows, but drop another's. */
 	is_listed = rules_list_takes(rules_match(visit->rules->patterns, name.schema, name.name),
@@ -101,7 +101,7 @@ prepare_table(Visit *base, void *source)
 	if (!has_publication || !OidIsValid(catalog->publication.oid))
 		return;
 	if (publication_complete(visit->rules, visit->server, catalog))
-		catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
+		catalog = remote_catalog_read(visit->server, visit->rules, visit->state.tables);
 	report_risks(publication_risks(visit->rules, visit->server, catalog), catalog, &name);
 }
 

@@ -53,7 +53,7 @@ check_remote_login(Check *check)
 	check->wal_limit_mb = atoi(limit);
 	check->idle_timeout = timeout ? atoi(timeout) : 0;
 	check->upstream_database = visit->server->database;
-	check->remote_catalog = remote_rules_resolve(visit->rules, visit->server, visit->state.tables);
+	check->remote_catalog = remote_catalog_read(visit->server, visit->rules, visit->state.tables);
 	check->remote = visit;
 	if (!remote_visit_is_to_known_server(visit) && visit->state.incarnation)
 		check_error(check, "Correct pglsn_kafka.remote, or SELECT pglsn_kafka.reset_slot();",
@@ -84,9 +84,9 @@ check_remote_plugin(Check *check)
 void
 check_remote_tables(Check *check)
 {
-	const RemoteRules *rules = check->remote->rules;
-	bool found = check_risks(check, remote_rules_risks(rules, check->remote_catalog,
-													   !publication_is_read_by(check->plugin)));
+	const TableRules *rules = check->remote->rules;
+	bool found = check_risks(check, remote_catalog_risks(rules, check->remote_catalog,
+														 !publication_is_read_by(check->plugin)));
 	ListCell *cell;
 
 	check_risks(check, remote_doubt_risks(rules, &check->remote->state));

@@ -272,15 +272,15 @@ check_tables(Check *check)
 void
 check_recorded_tables(Check *check)
 {
-	const char *problem =
-		drift_problem(drift_find(table_list_parse(check->settings->tables), uses_wal2json(check)));
+	const Problem *problem =
+		drift_find(table_list_parse(check->settings->tables), uses_wal2json(check)).problem;
 	const char *disabled =
 		check_value("SELECT evtname FROM pg_event_trigger WHERE evtenabled <> 'A' "
 					"AND starts_with(evtname, 'pglsn_kafka_') ORDER BY 1",
 					NULL, NULL);
 
 	if (problem)
-		check_error(check, DRIFT_HINT, "%s", problem);
+		check_error(check, problem->hint, "%s", problem->message);
 	else if (disabled)
 		check_warning(
 			check, psprintf("ALTER EVENT TRIGGER %s ENABLE ALWAYS;", quote_identifier(disabled)),

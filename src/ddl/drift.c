@@ -1,91 +1,76 @@
+/*
+ * The stream tells the relay of each change to a table only if a trigger recorded that change. This
+ * is the check that none was missed. table/difference.c compares the descriptions, and this file
+ * says which differences can have cost rows here.
+ *
+ * INVARIANT. The relay reads no row while a difference that can have cost rows is unaccepted. For
+ * example, with wal2json:
+ *
+ *   a migration   disables the triggers, and renames the listed table events to outbox
+ *   the hook      of that statement calls drift_note(), and has the relay start again
+ *   the relay     finds the note, and is blocked: the rows under "outbox" were not asked for
+ *   a person      calls reset_slot(), and drift_repair() records the table under its new name
+ */
 #include "postgres.h"
 
 #include "storage/lmgr.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
-#include "table/capture_rules.h"
 #include "ddl/drift.h"
 #include "store/routes.h"
 #include "retention/retention.h"
+#include "store/installation.h"
+#include "table/difference.h"
 #include "table/rules.h"
 #include "store/sources.h"
 #include "ddl/tracking.h"
 #include "server/sql.h"
 
-/* The note is a row of no table, later than any version or position, so the history ignores it. */
-#define NOTE_VERSION "9223372036854775807"
-#define NOTE_ROW "pglsn_kafka.source_history WHERE relid = 0::oid AND version = " NOTE_VERSION
-
-/* Whether a column that the table's records use no longer has the name that the relay reads. */
-static bool
-has_lost_name(const Description *old, const Description *current, const List *patterns)
+/* The tables that differed at this process's last drift_note(), until drift_find_at_start(). */
+static struct
 {
-	Route *route = rules_own_route(old, patterns, sources_recorded);
-	ListCell *cell;
+	bool is_fresh;
+	List *tables;
+} last_noted;
 
-	foreach(cell, route ? route_references(route) : NIL)
-	{
-		const char *name = *(char **) lfirst(cell);
-
-		if (columns_find(old->columns, old->column_count, name) !=
-			columns_find(current->columns, current->column_count, name))
-			return true;
-	}
-	return false;
-}
-
+/* Whether the relay reads the table's rows. For retention, wal2json must find them by name. */
 static bool
-is_other_view(const Description *old, const Description *current)
+is_read(const Description *old, const Description *current, const List *patterns, bool wal2json)
 {
-	const ViewQuery *before = old->query, *after = current->query;
-
-	return !before || after->problem ||
-		   (description_is_from_same_major(before, after) &&
-			(strcmp(before->definition, after->definition) != 0 ||
-			 strcmp(before->text, after->text) != 0));
+	if (current->query)
+		return sources_is_relayed(old, patterns);
+	return sources_is_relayed(old, patterns) || sources_is_relayed(current, patterns) ||
+		   (wal2json && retention_covering(current->table.oid)) ||
+		   rules_resolve(sources_lineage(current->table.oid), patterns, current->columns,
+						 current->column_count);
 }
 
 /* The native plugin reads a partition's parents from the catalog; wal2json gives only its name. */
-static const char *
+static const Problem *
 problem_of(const Description *old, const Description *current, const List *patterns, bool wal2json)
 {
-	const char *name = description_name(current);
+	Route *route = old ? rules_own_route(old, patterns, sources_recorded) : NULL;
+	int costly = DIFFERENCE_CAPTURE;
 
-	if (capture_rules_differ(old, current))
-		return psprintf(
-			"captured table %s was changed unnoticed, so its changes may have been missed", name);
-	if (current->query && !sources_is_relayed(old, patterns))
-		return NULL;
-	if (current->query && is_other_view(old, current))
-		return psprintf("view %s or its table was changed unnoticed, so rows may have been sent "
-						"under its old definition",
-						name);
-
-	/* Retention needs the relay to read the table's inserts, and wal2json finds those by name. */
-	if (!sources_is_relayed(old, patterns) && !sources_is_relayed(current, patterns) &&
-		!(wal2json && retention_covering(current->table.oid)) &&
-		!rules_resolve(sources_lineage(current->table.oid), patterns, current->columns,
-					   current->column_count))
-		return NULL;
-	if (wal2json && current->parent && (!old || old->parent != current->parent) &&
-		!rules_is_listed(current, patterns))
-		return psprintf("table %s became a partition unnoticed, so its rows may have been missed",
-						name);
-	if (old && (strcmp(description_name(old), name) != 0 || has_lost_name(old, current, patterns)))
-		return psprintf("%s %s or one of its columns was renamed or dropped unnoticed, so its "
-						"rows may have been missed",
-						description_noun(current), name);
-	return NULL;
+	if (is_read(old, current, patterns, wal2json))
+	{
+		costly |= DIFFERENCE_VIEW | DIFFERENCE_NAME | DIFFERENCE_COLUMN;
+		if (wal2json && !rules_is_listed(current, patterns))
+			costly |= DIFFERENCE_PARENT;
+	}
+	return difference_explain(difference_find(old, current, route) & costly, current);
 }
 
-static Drift *
-new_drift(Oid table, const char *problem)
+/* Puts the table last, even if the drift has it already. */
+static void
+add_table(Drift *drift, Oid table, const Problem *problem)
 {
-	Drift *drift = palloc(sizeof(Drift));
-
-	*drift = (Drift){table, problem ? pstrdup(problem) : NULL};
-	return drift;
+	drift->tables = lappend_oid(list_delete_oid(drift->tables, table), table);
+	if (problem)
+		drift->costly = list_append_unique_oid(drift->costly, table);
+	if (problem && !drift->problem)
+		drift->problem = problem_new(problem->code, pstrdup(problem->message));
 }
 
 static bool
@@ -97,7 +82,7 @@ differs(Oid table, Description **old, Description **current)
 		return *old || (*current && rules_could_be_relayed(*current, sources_recorded) &&
 						!((*current)->query && (*current)->query->problem));
 	description_take_past(*current, *old);
-	return strcmp(description_print(*old), description_print(*current)) != 0;
+	return difference_find(*old, *current, NULL) != 0;
 }
 
 /*
@@ -105,29 +90,28 @@ differs(Oid table, Description **old, Description **current)
  * view that takes a listed name replaces the last one at once. This says why `heir` missed that, or
  * is NULL. `gone` is the recorded one that had the name, if any.
  */
-static const char *
+static const Problem *
 problem_of_heir(const Description *heir, const Description *gone, const List *patterns)
 {
 	Route *route = gone ? gone->route : routes_read_vacant(&heir->table);
 
 	if (route && !route->automatic && !heir->route && route->of_view == (heir->query != NULL) &&
 		!route_missing_column(route, heir->columns, heir->column_count))
-		return psprintf("%s %s took a routed name unnoticed, so its rows may have been missed",
-						description_noun(heir), description_name(heir));
+		return PROBLEM(DDL_UNNOTICED, description_noun(heir), description_name(heir),
+					   "took a routed name", "its rows may have been missed");
 	if (gone && gone->query && heir->query && sources_is_relayed(gone, patterns) &&
 		(heir->query->problem || heir->query->table != gone->query->table ||
 		 strcmp(heir->query->text, gone->query->text) != 0))
-		return psprintf("view %s was made again unnoticed, so rows may have been sent under its "
-						"old definition",
-						description_name(heir));
+		return PROBLEM(DDL_UNNOTICED, "view", description_name(heir), "was made again",
+					   "rows may have been sent under its old definition");
 	return NULL;
 }
 
 /* Heirs come last, since the repair of the one that is gone leaves its route for them. */
-static List *
-add_heirs(List *drifts, const List *patterns)
+static void
+add_heirs(Drift *drift, const List *patterns)
 {
-	ListCell *cell, *other;
+	ListCell *cell;
 
 	foreach(cell,
 			sql("SELECT c.oid, left_by FROM (SELECT schema_name, table_name, 0::oid "
@@ -139,31 +123,26 @@ add_heirs(List *drifts, const List *patterns)
 	{
 		char **row = lfirst(cell);
 		const Description *heir = sources_describe(atooid(row[0]));
-		const char *problem =
+		const Problem *problem =
 			heir ? problem_of_heir(heir, sources_recorded(atooid(row[1])), patterns) : NULL;
 
-		if (!problem)
-			continue;
-		foreach(other, drifts)
-			if (((Drift *) lfirst(other))->table == heir->table.oid)
-				drifts = foreach_delete_current(drifts, other);
-		drifts = lappend(drifts, new_drift(heir->table.oid, problem));
+		if (problem)
+			add_table(drift, heir->table.oid, problem);
 	}
-	return drifts;
 }
 
 /*
- * Looks a second time, to rule out followed DDL that was just committing: its record is visible a
- * moment before our caches hear of it. The table's lock settles that. If the table is busy, fresh
- * caches and an unchanged record do, and only a problem is worth a repair that waits for the lock.
+ * Looks a second time, to rule out followed DDL that was just committing: its row in sources is
+ * visible a moment before our caches hear of the change. Taking the table's lock waits that out. If
+ * the table is busy, fresh caches and an unchanged row in sources show the same. Repairing a busy
+ * table means waiting for its lock, so it counts as differing only if it has a problem.
  */
-static Drift *
-confirm(Oid table, const List *patterns, bool wal2json)
+static bool
+confirm(Oid table, const List *patterns, bool wal2json, const Problem **problem)
 {
 	bool is_locked = ConditionalLockRelationOid(table, RowExclusiveLock);
 	int64 version = sources_version(table);
 	Description *old, *current;
-	const char *problem;
 	bool is_drift;
 
 	if (is_locked)
@@ -171,88 +150,90 @@ confirm(Oid table, const List *patterns, bool wal2json)
 	else
 		InvalidateSystemCaches();
 	is_drift = differs(table, &old, &current);
-	problem = is_drift && current ? problem_of(old, current, patterns, wal2json) : NULL;
+	*problem = is_drift && current ? problem_of(old, current, patterns, wal2json) : NULL;
 	if (is_locked)
 		UnlockRelationOid(table, RowExclusiveLock);
 	else
-		is_drift = problem && sources_version(table) == version;
-	return is_drift ? new_drift(table, problem) : NULL;
+		is_drift = *problem && sources_version(table) == version;
+	return is_drift;
 }
 
-List *
-drift_find(const List *patterns, bool wal2json)
+static Drift
+compare(const List *tables, const List *patterns, bool wal2json)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = AllocSetContextCreate(caller, "drift", ALLOCSET_DEFAULT_SIZES);
-	const char *noted = sql_value(sql("SELECT description->>'problem' FROM " NOTE_ROW));
-	List *drifts = NIL;
+	const char *noted = installation_read_unnoticed();
+	Drift drift = {0};
 	ListCell *cell;
 
-	foreach(cell, sources_candidates())
+	foreach(cell, tables)
 	{
 		Oid table = lfirst_oid(cell);
 		Description *old, *current;
-		const Drift *drift;
+		const Problem *problem;
+		bool is_drift;
 
 		MemoryContextSwitchTo(scratch);
-		drift = differs(table, &old, &current) ? confirm(table, patterns, wal2json) : NULL;
+		is_drift = differs(table, &old, &current) && confirm(table, patterns, wal2json, &problem);
 		MemoryContextSwitchTo(caller);
-		if (drift)
-			drifts = lappend(drifts, new_drift(table, drift->problem));
+		if (is_drift)
+			add_table(&drift, table, problem);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextDelete(scratch);
-	drifts = add_heirs(drifts, patterns);
-	return noted ? lappend(drifts, new_drift(InvalidOid, noted)) : drifts;
+	add_heirs(&drift, patterns);
+	if (noted && !drift.problem)
+		drift.problem = problem_new(PROBLEM_DDL_UNNOTICED, noted);
+	return drift;
+}
+
+Drift
+drift_find(const List *patterns, bool wal2json)
+{
+	return compare(sources_candidates(), patterns, wal2json);
+}
+
+Drift
+drift_find_at_start(const List *patterns, bool wal2json)
+{
+	const List *tables = last_noted.is_fresh ? last_noted.tables : sources_candidates();
+
+	last_noted.is_fresh = false;
+	return compare(tables, patterns, wal2json);
 }
 
 bool
 drift_note(void)
 {
-	const char *problem = drift_problem(drift_find(tracking_patterns(), tracking_uses_wal2json()));
+	Drift drift = drift_find(tracking_patterns(), tracking_uses_wal2json());
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	if (problem)
-		sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
-			"VALUES (0, " NOTE_VERSION ", 'FFFFFFFF/FFFFFFFF', jsonb_build_object('problem', $1)) "
-			"ON CONFLICT DO NOTHING",
-			problem);
-	return problem != NULL;
-}
-
-const char *
-drift_problem(const List *drifts)
-{
-	ListCell *cell;
-
-	foreach(cell, drifts)
-		if (((Drift *) lfirst(cell))->problem)
-			return ((Drift *) lfirst(cell))->problem;
-	return NULL;
+	list_free(last_noted.tables);
+	last_noted.tables = list_copy(drift.tables);
+	last_noted.is_fresh = true;
+	MemoryContextSwitchTo(caller);
+	if (drift.problem && !installation_read_unnoticed())
+		installation_write_unnoticed(drift.problem->message);
+	return drift.problem != NULL;
 }
 
 void
-drift_repair(const List *drifts)
+drift_repair(const Drift *drift)
 {
-	int64 *versions = palloc(sizeof(int64) * list_length(drifts));
-	List *tables = NIL;
+	int64 *versions = palloc(sizeof(int64) * list_length(drift->costly));
 	ListCell *cell;
 
-	foreach(cell, drifts)
-	{
-		Oid table = ((Drift *) lfirst(cell))->table;
+	foreach(cell, drift->tables)
+		LockRelationOid(lfirst_oid(cell), RowExclusiveLock);
+	foreach(cell, drift->costly)
+		versions[foreach_current_index(cell)] = sources_version(lfirst_oid(cell));
+	tracking_follow(drift->tables, TRACKING_REPAIR);
+	foreach(cell, drift->costly)
+		sources_add_repair(lfirst_oid(cell), versions[foreach_current_index(cell)]);
 
-		if (!OidIsValid(table))
-		{
-			sql("DELETE FROM " NOTE_ROW);
-			continue;
-		}
-		LockRelationOid(table, RowExclusiveLock);
-		versions[foreach_current_index(cell)] = sources_version(table);
-		tables = lappend_oid(tables, table);
-	}
-	tracking_follow(tables, TRACKING_REPAIR);
-	foreach(cell, drifts)
-		if (((Drift *) lfirst(cell))->problem && OidIsValid(((Drift *) lfirst(cell))->table))
-			sources_add_repair(((Drift *) lfirst(cell))->table,
-							   versions[foreach_current_index(cell)]);
+	/* A migration that writes the note has its table's lock already, so the tables' locks go first.
+	 */
+	if (installation_read_unnoticed())
+		installation_write_unnoticed(NULL);
 }

@@ -8,19 +8,23 @@
 
 #include "nodes/pg_list.h"
 
+#include "server/problem.h"
+
 typedef struct Drift
 {
-	Oid table;			 /* invalid for the problem that drift_note() has kept */
-	const char *problem; /* why rows may have been missed, or NULL if none can have been */
+	List *tables;			/* the OIDs of those that differ, in the order to record them in */
+	List *costly;			/* those of them whose rows may have been missed */
+	const Problem *problem; /* of the first of those, or the one that is noted; or NULL */
 } Drift;
 
-#define DRIFT_HINT                                                                                    \
-	"See that the event triggers pglsn_kafka_ddl_end and pglsn_kafka_sql_drop are enabled, and call " \
-	"pglsn_kafka.reset_slot(). Then send the rows that Kafka lacks with pglsn_kafka.backfill(), "     \
-	"or for a captured table pglsn_kafka.snapshot()."
+/* It waits for no table, and leaves out a busy one that has no problem. */
+extern Drift drift_find(const List *patterns, bool wal2json);
 
-/* A list of Drift. It waits for no table, and leaves out a busy one that has no problem. */
-extern List *drift_find(const List *patterns, bool wal2json);
+/*
+ * Likewise, for a starting relay. If that relay has just updated the extension, which compares all
+ * tables, it looks again only at those that differed.
+ */
+extern Drift drift_find_at_start(const List *patterns, bool wal2json);
 
 /*
  * Returns whether there is a problem now. If so, drift_find() reports it until drift_repair(),
@@ -29,13 +33,10 @@ extern List *drift_find(const List *patterns, bool wal2json);
  */
 extern bool drift_note(void);
 
-/* The first problem in such a list, or NULL. */
-extern const char *drift_problem(const List *drifts);
-
 /*
  * Records the tables as they are. The backlog keeps its descriptions; those of its rows that were
  * written after the unnoticed DDL get the new ones.
  */
-extern void drift_repair(const List *drifts);
+extern void drift_repair(const Drift *drift);
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * Finding a row's outlets takes look-ups in the table history, which would cost more than making
- * the record. So they are found once for each RowShape and kept with it as a Binding, until the
- * history's generation changes. An outlet is prepared only when a row first goes through it, since
+ * the record. So they are found once for each RowShape and kept with it as a Binding, for as
+ * long as its Placement holds. An outlet is prepared only when a row first goes through it, since
  * a route may not fit the columns of rows that are passed over.
  *
  * The second half of the file works out the TableFilter: what the plugin must deliver for every
@@ -16,7 +16,6 @@
 #include "table/capture_rules.h"
 #include "table/rules.h"
 #include "common/json_scan.h"
-#include "route/table_history.h"
 #include "route/router.h"
 
 #define SOURCES_NAME "sources"
@@ -28,10 +27,9 @@ static const char *const sources_columns[] = {"relid", "version", "description"}
 
 struct Router
 {
-	const char *table_list;
-	List *patterns;
+	const TableRules *rules;
 	Oid sources_table;
-	const RouterCatalog *catalog;
+	RouterCatalog catalog;
 	TableHistory *history;
 	const char *capture_prefix;
 	const char *database;
@@ -60,23 +58,18 @@ struct Outlet
 typedef struct Binding
 {
 	MemoryContext context;
-	uint64 generation; /* of the history, when they were found */
-	bool is_sources;   /* the rows are those of pglsn_kafka.sources */
-	List *lineage;	   /* of Description: the table, then the partitioned tables above it */
+	Placement placement;
+	bool is_sources; /* the rows are those of pglsn_kafka.sources */
 	int outlet_count;
 	Outlet *outlets;
 } Binding;
 
 Router *
-router_create(const char *table_list, Oid sources_table, const RouterCatalog *catalog)
+router_create(TableHistory *history, Oid sources_table, RouterCatalog catalog)
 {
-	Router *router = palloc0(sizeof(Router));
+	Router *router = palloc(sizeof(Router));
 
-	router->table_list = pstrdup(table_list);
-	router->patterns = table_list_parse(table_list);
-	router->sources_table = sources_table;
-	router->catalog = catalog;
-	router->history = table_history_create(router->patterns);
+	*router = (Router){table_history_rules(history), sources_table, catalog, .history = history};
 	return router;
 }
 
@@ -85,24 +78,6 @@ router_name_captures(Router *router, const char *prefix, const char *database)
 {
 	router->capture_prefix = prefix;
 	router->database = database;
-}
-
-void
-router_expect_renames(Router *router, const List *tables)
-{
-	table_history_expect_renames(router->history, tables);
-}
-
-bool
-router_learn(Router *router, const SourceChange *change)
-{
-	return table_history_learn(router->history, change);
-}
-
-void
-router_learn_all(Router *router, const List *changes)
-{
-	table_history_learn_all(router->history, changes);
 }
 
 /* A domain may have been dropped since the row was written; the description remembers its base. */
@@ -120,7 +95,7 @@ base_columns(const Router *router, const RowShape *shape, const Description *tab
 			columns[i].type = VIRTUAL_COLUMN;
 		else if (columns[i].type >= FirstGenbkiObjectId)
 		{
-			Oid base = router->catalog->base_type(columns[i].type);
+			Oid base = router->catalog.base_type(router->catalog.context, columns[i].type);
 
 			if (OidIsValid(base) || recorded)
 				columns[i].type = OidIsValid(base) ? base : recorded->type;
@@ -132,15 +107,10 @@ base_columns(const Router *router, const RowShape *shape, const Description *tab
 static bool
 is_sources(const Router *router, const RowShape *shape)
 {
-	return !router->catalog->find_lineage && strcmp(shape->lineage->schema, EXTENSION_NAME) == 0 &&
+	return OidIsValid(router->sources_table) &&
+		   strcmp(shape->lineage->schema, EXTENSION_NAME) == 0 &&
 		   strcmp(shape->lineage->name, SOURCES_NAME) == 0 &&
 		   shape->column_count >= (int) lengthof(sources_columns);
-}
-
-void
-router_forget(Router *router)
-{
-	table_history_start_generation(router->history);
 }
 
 static bool
@@ -164,7 +134,7 @@ static Route *
 route_of_view(const Router *router, const Description *view)
 {
 	return rules_resolve_view(view, table_history_lineage(router->history, view->query->table),
-							  router->patterns);
+							  router->rules->patterns);
 }
 
 static int
@@ -185,27 +155,23 @@ bind_shape(const Router *router, RowShape *shape)
 	MemoryContext context = AllocSetContextCreate(shape->context, "binding", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Binding *binding = palloc0(sizeof(Binding));
-	List *views = table_history_views(router->history);
 	const Description *captured;
+	List *views;
 	ListCell *cell;
 
-	Assert(shape->depth > 0);
 	binding->context = context;
-	binding->generation = table_history_generation(router->history);
 	binding->is_sources = is_sources(router, shape);
-	if (router->catalog->find_lineage)
-		binding->lineage = router->catalog->find_lineage(shape);
-	else if (!binding->is_sources)
-		binding->lineage = table_history_lineage_of_row(router->history, shape);
+	binding->placement = table_history_place(router->history, shape);
 
+	views = table_history_views(router->history);
 	binding->outlets = palloc(sizeof(Outlet) * (list_length(views) + 2));
 	binding->outlets[binding->outlet_count++] = (Outlet){.kind = OUTLET_TABLE};
 	foreach(cell, views)
-		if (reads_from(lfirst(cell), binding->lineage))
+		if (reads_from(lfirst(cell), binding->placement.lineage))
 			binding->outlets[binding->outlet_count++] =
 				(Outlet){OUTLET_VIEW, .source = lfirst(cell)};
 	qsort(binding->outlets + 1, binding->outlet_count - 1, sizeof(Outlet), compare_views);
-	if ((captured = description_find_captured(binding->lineage)))
+	if ((captured = description_find_captured(binding->placement.lineage)))
 		binding->outlets[binding->outlet_count++] = (Outlet){OUTLET_CAPTURE, .source = captured};
 
 	MemoryContextSwitchTo(caller);
@@ -217,7 +183,7 @@ bind_shape(const Router *router, RowShape *shape)
 int
 router_count_outlets(Router *router, RowShape *shape)
 {
-	if (!shape->binding || shape->binding->generation != table_history_generation(router->history))
+	if (!shape->binding || !table_history_holds(router->history, &shape->binding->placement))
 		return bind_shape(router, shape)->outlet_count;
 	return shape->binding->outlet_count;
 }
@@ -240,7 +206,7 @@ static Mapping *
 prepare_mapping(const Router *router, const RowShape *shape, const List *lineage)
 {
 	RowColumn *columns = base_columns(router, shape, linitial(lineage));
-	Route *route = rules_resolve(lineage, router->patterns, columns, shape->column_count);
+	Route *route = rules_decide(router->rules, lineage, columns, shape->column_count).route;
 
 	if (!route || table_history_is_skipped_matview(router->history, shape->lineage))
 		return NULL;
@@ -250,7 +216,7 @@ prepare_mapping(const Router *router, const RowShape *shape, const List *lineage
 static void
 prepare_outlet(const Router *router, const RowShape *shape, Outlet *outlet)
 {
-	const List *lineage = shape->binding->lineage;
+	const List *lineage = shape->binding->placement.lineage;
 	MemoryContext caller = MemoryContextSwitchTo(shape->binding->context);
 	Route *route;
 
@@ -261,12 +227,12 @@ prepare_outlet(const Router *router, const RowShape *shape, Outlet *outlet)
 			break;
 		case OUTLET_VIEW:
 			if ((route = route_of_view(router, outlet->source)))
-				outlet->evaluation = router->catalog->prepare_view(outlet->source, route, shape);
+				outlet->evaluation = router->catalog.prepare_view(outlet->source, route, shape);
 			break;
 		case OUTLET_CAPTURE:
 			outlet->captured =
 				captured_create(outlet->source, linitial(lineage), shape,
-								router->catalog->prepare_view, router->catalog->run_view);
+								router->catalog.prepare_view, router->catalog.run_view);
 			break;
 	}
 	outlet->is_prepared = true;
@@ -366,7 +332,7 @@ void
 router_route(Router *router, Outlet *outlet, Row *row, const Provenance *provenance,
 			 bool is_suppressed, Routed *routed)
 {
-	Assert(row->shape->binding->generation == table_history_generation(router->history));
+	Assert(table_history_holds(router->history, &row->shape->binding->placement));
 	Assert(router_count_ids(outlet, row->action) > 0);
 	routed->count = 0;
 	routed->captured = NULL;
@@ -382,7 +348,7 @@ router_route(Router *router, Outlet *outlet, Row *row, const Provenance *provena
 			break;
 		case OUTLET_VIEW:
 			if (outlet->evaluation)
-				routed->count = router->catalog->run_view(outlet->evaluation, row, routed->records);
+				routed->count = router->catalog.run_view(outlet->evaluation, row, routed->records);
 			break;
 		case OUTLET_CAPTURE:
 			routed->captured = outlet->captured;
@@ -403,7 +369,7 @@ router_is_captured(const RowShape *shape)
 bool
 router_is_part_of(const RowShape *shape, Oid table)
 {
-	return has_table(shape->binding->lineage, table);
+	return has_table(shape->binding->placement.lineage, table);
 }
 
 bool
@@ -427,8 +393,8 @@ router_prepare_captured(const Router *router, Oid table)
 	const Description *found =
 		description_find_captured(table_history_lineage(router->history, table));
 
-	return found ? captured_create(found, NULL, NULL, router->catalog->prepare_view,
-								   router->catalog->run_view)
+	return found ? captured_create(found, NULL, NULL, router->catalog.prepare_view,
+								   router->catalog.run_view)
 				 : NULL;
 }
 
@@ -464,8 +430,8 @@ router_relayed_tables(const Router *router)
 		Description *table = lfirst(cell);
 		List *lineage =
 			table->query ? NIL : table_history_lineage(router->history, table->table.oid);
-		bool relayed = lineage && rules_resolve(lineage, router->patterns, table->columns,
-												table->column_count);
+		bool relayed =
+			rules_decide(router->rules, lineage, table->columns, table->column_count).route != NULL;
 
 		relayed |= description_find_captured(lineage) != NULL;
 		for (int i = 0; !relayed && i < list_length(views); i++)
@@ -509,7 +475,7 @@ want_table(const Router *router, TableFilter *interest, const Description *table
 		want_column(interest, table->table.oid, table->route->stand_in);
 	if (table->capture)
 		want_changes(interest, table);
-	if (!rules_match(router->patterns, table->table.schema, table->table.name))
+	if (!rules_match(router->rules->patterns, table->table.schema, table->table.name))
 		interest_add_name(interest, table->table.schema, table->table.name);
 }
 
@@ -543,11 +509,11 @@ router_add_interest(const Router *router, TableFilter *interest)
 {
 	ListCell *cell;
 
-	interest->table_list = router->table_list;
+	interest->table_list = router->rules->table_list;
 	interest_add_name(interest, EXTENSION_NAME, SOURCES_NAME);
 	for (size_t i = 0; i < lengthof(sources_columns); i++)
 		want_column(interest, router->sources_table, sources_columns[i]);
-	foreach(cell, router->patterns)
+	foreach(cell, router->rules->patterns)
 		interest_add_name(interest, ((TablePattern *) lfirst(cell))->schema,
 						  ((TablePattern *) lfirst(cell))->table);
 
@@ -584,7 +550,7 @@ router_add_inserts(const Router *router, const List *tables, TableFilter *intere
 		const TableName *name = &((Description *) lfirst(cell))->table;
 
 		if (has_any_table(table_history_lineage(router->history, name->oid), tables) &&
-			!rules_match(router->patterns, name->schema, name->name))
+			!rules_match(router->rules->patterns, name->schema, name->name))
 			interest_add_name(interest, name->schema, name->name);
 	}
 }

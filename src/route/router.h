@@ -20,15 +20,12 @@
  * If a is listed too before the INSERT is read again, b's record is still number 2. Had b been
  * given number 0 the first time, a's new record would now pass for delivered, and b's would come
  * twice.
- *
- * The catalog and pglsn_kafka.routes tell only the present, and wal2json gives only a table's own
- * name. So each change to a table that may be an outbox is inserted into pglsn_kafka.sources by the
- * transaction that makes it, and reaches the router through the slot, in order with the rows.
  */
 #ifndef PGLSN_ROUTE_ROUTER_H
 #define PGLSN_ROUTE_ROUTER_H
 
 #include "route/debezium.h"
+#include "route/table_history.h"
 
 typedef struct Router Router;
 
@@ -50,45 +47,24 @@ typedef struct Routed
 /* What a router asks of the present catalog. */
 typedef struct RouterCatalog
 {
-	Oid (*base_type)(Oid type); /* without its domains; InvalidOid if there is no such type */
+	void *context; /* for base_type */
+
+	/* The type without its domains; InvalidOid if there is no such type. */
+	Oid (*base_type)(void *context, Oid type);
 	Evaluation *(*prepare_view)(const Description *view, Route *route, const RowShape *shape);
 	bool (*run_view)(Evaluation *evaluation, const Row *row, Record *record);
-
-	/*
-	 * Only for a remote server, whose DDL is not in the stream: the Description of the table with
-	 * its route, as a lineage, or NIL if it is not relayed.
-	 */
-	List *(*find_lineage)(const RowShape *shape);
 } RouterCatalog;
 
-extern Router *router_create(const char *table_list, Oid sources_table,
-							 const RouterCatalog *catalog);
-
-/*
- * A listed table that is renamed gets a route from that commit on, and its owner may then put the
- * new name in pglsn_kafka.tables. The backlog may still have rows under the old name, and those
- * remain events. So tell a new router of these tables, as sources_load_once_listed() gives them. It
- * keeps the list.
- */
-extern void router_expect_renames(Router *router, const List *tables);
-
-/*
- * False if there is nothing to keep for the next start: it knew this version or a later one, or the
- * change is a materialized view's, which ends within its transaction.
- */
-extern bool router_learn(Router *router, const SourceChange *change);
-extern void router_learn_all(Router *router, const List *changes); /* of StoredChange */
+/* `sources_table` is the OID of pglsn_kafka.sources, or invalid if the stream cannot bring that. */
+extern Router *router_create(TableHistory *history, Oid sources_table, RouterCatalog catalog);
 
 /* Captures need the topic prefix and the database's name. The router keeps both pointers. */
 extern void router_name_captures(Router *router, const char *prefix, const char *database);
 
-/* Has it ask RouterCatalog again about each table. */
-extern void router_forget(Router *router);
-
 /*
  * Finds the outlets of rows of this shape, and returns how many there are. Call it for each row,
- * before any of the functions that take a shape or an outlet. Outlets last until the router learns
- * a change.
+ * before any of the functions that take a shape or an outlet. Outlets last until the history
+ * changes.
  */
 extern int router_count_outlets(Router *router, RowShape *shape);
 extern Outlet *router_outlet(const RowShape *shape, int number);

@@ -1,32 +1,120 @@
 /*
- * The tables and views as they were at the relay's place in the WAL; see route/router.h.
+ * The tables and views as they were at the relay's place in the WAL, and which of them a row is of.
+ * An upstream feeds it with recorded changes, or with sightings; route/table_history.c has both.
  */
 #ifndef PGLSN_ROUTE_TABLE_HISTORY_H
 #define PGLSN_ROUTE_TABLE_HISTORY_H
 
-#include "table/description.h"
+#include "table/rules.h"
+#include "table/sighting.h"
 
 typedef struct TableHistory TableHistory;
 
-extern TableHistory *table_history_create(const List *patterns);
+/* What the history has made of the rows of one shape. */
+typedef struct Placement
+{
+	List
+		*lineage; /* of Description, for rules_decide(). A route with a fault makes dead letters. */
 
-/* See router_expect_renames(). */
+	/* For table_history_holds() */
+	uint64 generation;
+	XLogRecPtr checked_lsn; /* the last commit that it was found to hold for */
+	XLogRecPtr until_lsn;	/* the last that it can hold for */
+	const char *snapshot;	/* if set, it holds only for the transactions that this sees */
+} Placement;
+
+/* What the present catalog shows of the table that a row names. */
+typedef enum Fate
+{
+	FATE_AS_IT_WAS, /* it is there, and has been neither renamed nor detached since the row */
+	FATE_CHANGED,	/* it may have been, or another table may have taken its name */
+	FATE_GONE
+} Fate;
+
+typedef struct Finding
+{
+	Fate fate;
+	const char *snapshot; /* the one that it was read with, as pg_current_snapshot() prints it */
+} Finding;
+
+/* The transaction that is being read. */
+typedef struct HistoryPosition
+{
+	XLogRecPtr commit_lsn;
+	TransactionId xid;
+} HistoryPosition;
+
+/*
+ * What a history of sightings asks of their maker. Each function gets `context` first. The first
+ * two may call table_history_take_sightings().
+ */
+typedef struct SightingFeed
+{
+	void *context;
+
+	/* For a row that no sighting explains. Unless its table is as it was, it reviews the catalog.
+	 */
+	Finding (*look_up)(void *context, const RowShape *shape, HistoryPosition position);
+
+	/* For a row whose OID and listed name show that its table is relayed from this commit on. */
+	void (*remember)(void *context, const RowShape *shape, HistoryPosition position);
+
+	/* The last word on a placement: it may raise an error. `route` is NULL for no event. */
+	void (*approve)(void *context, const RowShape *shape, HistoryPosition position,
+					const Route *route);
+} SightingFeed;
+
+/* It lives in the current memory context, and keeps both pointers. `feed` is NULL without
+ * sightings. */
+extern TableHistory *table_history_create(const TableRules *rules, const SightingFeed *feed);
+extern const TableRules *table_history_rules(const TableHistory *history);
+
+/*
+ * A listed table that is renamed gets a route from that commit on, and its owner may then put the
+ * new name in pglsn_kafka.tables. The backlog may still have rows under the old name, and those
+ * remain events. So tell a new history of these tables, as sources_load_once_listed() gives them.
+ * It keeps the list.
+ */
 extern void table_history_expect_renames(TableHistory *history, const List *tables);
 
-/* See router_learn(). */
+/*
+ * False if there is nothing to keep for the next start: it knew this version or a later one, or the
+ * change is a materialized view's, which ends within its transaction.
+ */
 extern bool table_history_learn(TableHistory *history, const SourceChange *change);
-extern void table_history_learn_all(TableHistory *history, const List *changes);
+extern void table_history_learn_all(TableHistory *history, const List *changes); /* StoredChange */
 
-/* Grows with each change, after which no Description from here is valid. */
-extern uint64 table_history_generation(const TableHistory *history);
-extern void table_history_start_generation(TableHistory *history);
+/*
+ * Replaces all sightings with copies of these, which have the latest first. `names_partitions` is
+ * whether a partition's rows come under its own name, and not under that of the table above.
+ */
+extern void table_history_take_sightings(TableHistory *history, const List *sightings,
+										 bool names_partitions);
 
-/* These give lists of Description. A lineage is a table and each above it. */
+/* How often that was called. */
+extern uint64 table_history_count_reviews(const TableHistory *history);
+
+/* For each transaction that the stream brings. */
+extern void table_history_begin(TableHistory *history, HistoryPosition position);
+
+/*
+ * Places a row of the present transaction, in the current memory context. Raises an error if the
+ * row is an event and no route fits its columns.
+ */
+extern Placement table_history_place(TableHistory *history, const RowShape *shape);
+
+/* Whether it holds for the present transaction too. If not, none of its pointers is valid. */
+extern bool table_history_holds(const TableHistory *history, Placement *placement);
+
+/* Whether the transaction had committed in a snapshot of that form. */
+extern bool table_history_snapshot_sees(const char *snapshot, TransactionId xid);
+
+/* These give lists of Description, valid until the next change. A lineage is a table and each above
+ * it. */
 extern List *table_history_sources(const TableHistory *history);
 extern List *table_history_views(const TableHistory *history); /* without a look at each table */
 extern List *table_history_repairs(const TableHistory *history);
 extern List *table_history_lineage(const TableHistory *history, Oid oid);
-extern List *table_history_lineage_of_row(const TableHistory *history, const RowShape *shape);
 
 /* Whether the rows under this name are a materialized view's, which only a wildcard matches. */
 extern bool table_history_is_skipped_matview(const TableHistory *history, const TableName *name);

@@ -125,7 +125,7 @@ typedef struct TableFilter
 	 * reading all the WAL that the slot holds again. So it takes these schemas whole, less the
 	 * bystanders.
 	 */
-	List *schemas;	  /* of char * */
+	List *schemas;	  /* of char *; NULL stands for all */
 	List *bystanders; /* of TableName */
 
 	const char *publication; /* all that pgoutput goes by */

@@ -146,7 +146,8 @@ entries_for(const Stream *stream, const TableFilter *filter)
 			TableName *table = lfirst(cell);
 			char *name = wal2json_name(table->schema, table->name);
 
-			if (!has_text(stream->schemas, wal2json_name(table->schema, NULL)) ||
+			if ((!has_text(stream->schemas, wal2json_name(table->schema, NULL)) &&
+				 !has_text(stream->schemas, "*.*")) ||
 				has_text(stream->left_out, name))
 				entries = lappend(entries, name);
 		}

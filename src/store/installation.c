@@ -16,6 +16,7 @@
 #include "utils/rel.h"
 
 #include "store/installation.h"
+#include "store/own_scan.h"
 #include "common/version.h"
 #include "server/compat.h"
 #include "server/slot.h"
@@ -42,7 +43,8 @@ enum
 	COLUMN_DEFAULT_SLOT,
 	COLUMN_TRANSACTIONAL_ID,
 	COLUMN_TAKE_OVER,
-	COLUMN_UPDATED_LSN
+	COLUMN_UPDATED_LSN,
+	COLUMN_UNNOTICED_DDL
 };
 
 static void
@@ -119,8 +121,9 @@ installation_read(Installation *installation)
 	return true;
 }
 
-void
-installation_write(const Installation *installation)
+/* Writes the row anew: with these columns of the installation, or without one, with that note. */
+static void
+replace_row(const Installation *installation, const char *unnoticed)
 {
 	Relation table = table_open(sql_own_table("installation"), ExclusiveLock);
 	TupleDesc descriptor = RelationGetDescr(table);
@@ -130,18 +133,50 @@ installation_write(const Installation *installation)
 	bool *nulls = palloc0(sizeof(bool) * descriptor->natts);
 
 	values[COLUMN_SECRET] = CStringGetTextDatum("");
+	if (descriptor->natts > COLUMN_UNNOTICED_DDL)
+		nulls[COLUMN_UNNOTICED_DDL] = true;
 	if (old)
 		heap_deform_tuple(heap_copytuple(old), descriptor, values, nulls);
 	for (; old; old = systable_getnext(scan))
 		simple_heap_delete(table, &old->t_self);
 	systable_endscan(scan);
 
+	if (installation)
+		pack(installation, values);
+	else if (!(nulls[COLUMN_UNNOTICED_DDL] = !unnoticed))
+		values[COLUMN_UNNOTICED_DDL] = CStringGetTextDatum(unnoticed);
+
 	/* With no replica identity, the delete leaves nothing to decode either. */
-	pack(installation, values);
 	heap_insert(table, heap_form_tuple(descriptor, values, nulls), GetCurrentCommandId(true),
 				HEAP_INSERT_NO_LOGICAL, NULL);
 	table_close(table, NoLock);
 	CommandCounterIncrement();
+}
+
+void
+installation_write(const Installation *installation)
+{
+	replace_row(installation, NULL);
+}
+
+const char *
+installation_read_unnoticed(void)
+{
+	const char *note = NULL;
+
+	for (OwnScan scan = own_scan_begin("installation", 0, NULL); own_scan_next(&scan);)
+	{
+		Datum value = own_scan_value(&scan, COLUMN_UNNOTICED_DDL + 1);
+
+		note = value ? TextDatumGetCString(value) : NULL;
+	}
+	return note;
+}
+
+void
+installation_write_unnoticed(const char *problem)
+{
+	replace_row(NULL, problem);
 }
 
 void

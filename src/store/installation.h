@@ -44,6 +44,10 @@ extern bool installation_read(Installation *installation);
 /* Bypasses logical decoding, so that no publication shows the row or forbids the change. */
 extern void installation_write(const Installation *installation);
 
+/* The message of DDL that went unnoticed and has not been accepted, or NULL; see ddl/drift.h. */
+extern const char *installation_read_unnoticed(void);
+extern void installation_write_unnoticed(const char *problem);
+
 /* Records this cluster and database as its home, and names what is named after them. */
 extern void installation_settle(Installation *installation);
 

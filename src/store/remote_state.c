@@ -1,3 +1,7 @@
+/*
+ * A relay reads this row when it starts, and writes it at each review. A member or column that an
+ * earlier release did not store reads as zero, which stands for "not known".
+ */
 #include "postgres.h"
 
 #include "store/remote_state.h"
@@ -8,64 +12,93 @@
 #include "server/problem.h"
 
 #define FORMAT_VERSION "1"
-#define COLUMNS                                                                                    \
-	"format, incarnation, system_identifier, database, timeline, timeline_begin, "                 \
-	"server_start, rewinds, went_back, missed, names, publication, publication_oid, tables, left_out, doubts, adopted_lsn"
+#define COLUMNS                                                                                                              \
+	"format, incarnation, system_identifier, database, timeline, timeline_begin, "                                           \
+	"server_start, rewinds, went_back, missed, names, publication, publication_oid, tables, left_out, doubts, adopted_lsn, " \
+	"publication_trace, horizon"
 
-static List *
-read_tables(void)
+static void
+read_lsn(JsonScan *scan, void *field)
 {
-	List *rows =
-		sql("SELECT t->>'relid', t->>'description', t->>'listed_schema', t->>'listed_name', "
-			"t->>'owner', t->>'partitioned', t->>'coverage', t->>'began', t->>'ended' "
-			"FROM pglsn_kafka.remote_state, jsonb_array_elements(tables) t");
-	List *tables = NIL;
-	ListCell *cell;
-
-	foreach(cell, rows)
-	{
-		char **row = lfirst(cell);
-		KnownTable *table = palloc(sizeof(KnownTable));
-
-		*table = (KnownTable){description_parse(atooid(row[0]), row[1]),
-							  {InvalidOid, row[2], row[3]},
-							  sql_is_true(row[4]),
-							  sql_is_true(row[5]),
-							  row[6],
-							  value_to_lsn(bytes_of(row[7])),
-							  value_to_lsn(bytes_of(row[8]))};
-		tables = lappend(tables, table);
-	}
-	return tables;
+	*(XLogRecPtr *) field = value_to_lsn(json_value(scan));
 }
 
-static List *
-read_doubts(void)
+static void
+print_lsn(StringInfo json, const void *field)
 {
-	List *rows = sql("SELECT d->>'relid', d->>'schema', d->>'name', d->>'status', d->>'had_route' "
-					 "FROM pglsn_kafka.remote_state, jsonb_array_elements(doubts) d");
-	List *doubts = NIL;
+	appendStringInfo(json, "\"%X/%X\"", LSN_FORMAT_ARGS(*(const XLogRecPtr *) field));
+}
+
+/* A description's JSON lacks the OID, which is stored beside it. */
+typedef struct StoredSighting
+{
+	Sighting sighting;
+	Oid table;
+	char *description;
+} StoredSighting;
+
+static void
+finish_sighting(void *value, bool is_malformed)
+{
+	StoredSighting *stored = value;
+
+	if (is_malformed)
+		PROBLEM_RAISE(REMOTE_STATE_UNKNOWN);
+	stored->sighting.description = description_parse(stored->table, stored->description);
+}
+
+#define OF_SIGHTING(field) .offset = offsetof(StoredSighting, sighting.field)
+
+static const StoredMember sighting_members[] = {
+	{"relid", STORED_OID, .offset = offsetof(StoredSighting, table)},
+	{"description", STORED_JSON, offsetof(StoredSighting, description), .is_required = true},
+	{"listed_schema", STORED_STRING, OF_SIGHTING(listed_as.schema), .is_required = true},
+	{"listed_name", STORED_STRING, OF_SIGHTING(listed_as.name), .is_required = true},
+	{"owner", STORED_BOOL, OF_SIGHTING(is_owner)},
+	{"partitioned", STORED_BOOL, OF_SIGHTING(is_partitioned)},
+	{"coverage", STORED_STRING, OF_SIGHTING(coverage)},
+	{"type_xid", STORED_OID, OF_SIGHTING(traces.type)},
+	{"schema_xid", STORED_OID, OF_SIGHTING(traces.schema)},
+	{"rewrite_xid", STORED_OID, OF_SIGHTING(traces.rewrite)},
+	{"role", STORED_OID, OF_SIGHTING(traces.role)},
+	{"began", STORED_CUSTOM, OF_SIGHTING(began_lsn), .read = read_lsn, .print = print_lsn},
+	{"named", STORED_CUSTOM, OF_SIGHTING(named_lsn), .read = read_lsn, .print = print_lsn},
+	{"ended", STORED_CUSTOM, OF_SIGHTING(ended_lsn), .read = read_lsn, .print = print_lsn},
+	{0}};
+static const StoredObject stored_sighting = {sizeof(StoredSighting), sighting_members,
+											 finish_sighting};
+
+static const StoredMember doubt_members[] = {
+	{"relid", STORED_OID, .offset = offsetof(Doubt, table.oid)},
+	{"schema", STORED_STRING, .offset = offsetof(Doubt, table.schema)},
+	{"name", STORED_STRING, .offset = offsetof(Doubt, table.name)},
+	{"status", STORED_INT, .offset = offsetof(Doubt, status)},
+	{"had_route", STORED_BOOL, .offset = offsetof(Doubt, had_route)},
+	{0}};
+static const StoredObject stored_doubt = {sizeof(Doubt), doubt_members, NULL};
+
+static char *
+print_sightings(const List *sightings)
+{
+	List *all = NIL;
 	ListCell *cell;
 
-	foreach(cell, rows)
+	foreach(cell, sightings)
 	{
-		char **row = lfirst(cell);
-		Doubt *doubt = palloc(sizeof(Doubt));
+		const Sighting *sighting = lfirst(cell);
+		StoredSighting *stored = palloc(sizeof(StoredSighting));
 
-		*doubt = (Doubt){
-			{atooid(row[0]), row[1], row[2]}, (DoubtStatus) atoi(row[3]), sql_is_true(row[4])};
-		doubts = lappend(doubts, doubt);
+		*stored = (StoredSighting){*sighting, sighting->description->table.oid,
+								   description_print(sighting->description)};
+		all = lappend(all, stored);
 	}
-	return doubts;
+	return stored_json_print_list(&stored_sighting, all);
 }
 
 bool
 remote_state_read(RemoteState *state)
 {
-	List *rows =
-		sql("SELECT format, incarnation, system_identifier, database, timeline, "
-			"timeline_begin, server_start, rewinds, went_back, missed, names, "
-			"publication, publication_oid, left_out, adopted_lsn FROM pglsn_kafka.remote_state");
+	List *rows = sql("SELECT " COLUMNS " FROM pglsn_kafka.remote_state");
 	char **row = rows ? linitial(rows) : NULL;
 
 	*state = (RemoteState){0};
@@ -73,70 +106,25 @@ remote_state_read(RemoteState *state)
 		return false;
 	if (strcmp(row[0], FORMAT_VERSION) != 0)
 		PROBLEM_RAISE(REMOTE_STATE_UNKNOWN);
-	*state = (RemoteState){(uint64) atoll(row[1]),
-						   (uint64) atoll(row[2]),
-						   atooid(row[3]),
-						   (TimeLineID) atoll(row[4]),
-						   value_to_lsn(bytes_of(row[5])),
-						   atoll(row[6]),
-						   (uint32) atoll(row[7]),
-						   row[8],
-						   row[9],
-						   row[10],
-						   row[13],
-						   row[11],
-						   atooid(row[12]),
-						   read_tables(),
-						   read_doubts(),
-						   value_to_lsn(bytes_of(row[14]))};
+	*state = (RemoteState){.incarnation = (uint64) atoll(row[1]),
+						   .system_identifier = (uint64) atoll(row[2]),
+						   .database = atooid(row[3]),
+						   .timeline = (TimeLineID) atoll(row[4]),
+						   .timeline_begin = value_to_lsn(bytes_of(row[5])),
+						   .server_start = atoll(row[6]),
+						   .rewinds = (uint32) atoll(row[7]),
+						   .went_back = row[8],
+						   .missed = row[9],
+						   .names = row[10],
+						   .publication = row[11],
+						   .publication_oid = atooid(row[12]),
+						   .tables = stored_json_parse_list(&stored_sighting, row[13]),
+						   .left_out = row[14],
+						   .doubts = stored_json_parse_list(&stored_doubt, row[15]),
+						   .adopted_lsn = value_to_lsn(bytes_of(row[16])),
+						   .publication_trace = row[17],
+						   .horizon = atooid(row[18])};
 	return true;
-}
-
-static char *
-print_tables(const List *tables)
-{
-	StringInfoData json;
-	ListCell *cell;
-
-	initStringInfo(&json);
-	foreach(cell, tables)
-	{
-		const KnownTable *table = lfirst(cell);
-
-		appendStringInfo(&json,
-						 "%s{\"relid\":%u,\"description\":%s,\"owner\":%s,\"partitioned\":%s",
-						 json.len ? "," : "", table->description->table.oid,
-						 description_print(table->description), BOOL_TEXT(table->is_owner),
-						 BOOL_TEXT(table->is_partitioned));
-		stored_json_print(&json, "listed_schema", table->listed_as.schema);
-		stored_json_print(&json, "listed_name", table->listed_as.name);
-		stored_json_print(&json, "coverage", table->coverage);
-		stored_json_print(&json, "began", LSN_TEXT(table->began_lsn));
-		stored_json_print(&json, "ended", LSN_TEXT(table->ended_lsn));
-		appendStringInfoChar(&json, '}');
-	}
-	return psprintf("[%s]", json.data);
-}
-
-static char *
-print_doubts(const List *doubts)
-{
-	StringInfoData json;
-	ListCell *cell;
-
-	initStringInfo(&json);
-	foreach(cell, doubts)
-	{
-		const Doubt *doubt = lfirst(cell);
-
-		appendStringInfo(&json, "%s{\"relid\":%u,\"status\":%d,\"had_route\":%s",
-						 json.len ? "," : "", doubt->table.oid, (int) doubt->status,
-						 doubt->had_route ? "true" : "false");
-		stored_json_print(&json, "schema", doubt->table.schema);
-		stored_json_print(&json, "name", doubt->table.name);
-		appendStringInfoChar(&json, '}');
-	}
-	return psprintf("[%s]", json.data);
 }
 
 void
@@ -149,7 +137,7 @@ remote_state_write(const RemoteState *state)
 	}
 	sql("WITH fresh (" COLUMNS ") AS (VALUES (" FORMAT_VERSION ", $1::int8, $2::int8, $3::oid, "
 		"  $4::int8, $5::pg_lsn, $6::int8, $7::int8, $8, $9, $10, $11::name, $12::oid, $13::jsonb, "
-		"  $14, $15::jsonb, $16::pg_lsn)) "
+		"  $14, $15::jsonb, $16::pg_lsn, $17, $18::int8)) "
 		"INSERT INTO pglsn_kafka.remote_state (" COLUMNS ") "
 		"TABLE fresh EXCEPT SELECT " COLUMNS " FROM pglsn_kafka.remote_state "
 		"ON CONFLICT (format) DO UPDATE SET (" COLUMNS ") = (TABLE fresh)",
@@ -157,38 +145,9 @@ remote_state_write(const RemoteState *state)
 		OID_TEXT(state->database), INT64_TEXT(state->timeline), LSN_TEXT(state->timeline_begin),
 		INT64_TEXT(state->server_start), INT64_TEXT(state->rewinds), state->went_back,
 		state->missed, state->names, state->publication, OID_TEXT(state->publication_oid),
-		print_tables(state->tables), state->left_out, print_doubts(state->doubts),
-		LSN_TEXT(state->adopted_lsn));
-}
-
-KnownTable *
-remote_state_find(const RemoteState *state, Oid table)
-{
-	ListCell *cell;
-
-	foreach(cell, state->tables)
-	{
-		KnownTable *known = lfirst(cell);
-
-		if (known->description->table.oid == table && !known->ended_lsn)
-			return known;
-	}
-	return NULL;
-}
-
-bool
-remote_state_covers(const RemoteState *state, const char *coverage)
-{
-	ListCell *cell;
-
-	foreach(cell, state->tables)
-	{
-		const KnownTable *known = lfirst(cell);
-
-		if (!known->ended_lsn && known->coverage && strcmp(known->coverage, coverage) == 0)
-			return true;
-	}
-	return false;
+		print_sightings(state->tables), state->left_out,
+		stored_json_print_list(&stored_doubt, state->doubts), LSN_TEXT(state->adopted_lsn),
+		state->publication_trace, OID_TEXT(state->horizon));
 }
 
 TableName
@@ -222,4 +181,16 @@ remote_state_routes(void)
 		routed = lappend(routed, table);
 	}
 	return routed;
+}
+
+TableRules *
+remote_state_rules(const RelaySettings *settings, const char *slot)
+{
+	TableRules *rules = rules_of_list(settings->tables);
+
+	rules->routed = remote_state_routes();
+	rules->unrelayed = table_list_parse(settings->unrelayed_tables);
+	rules->as_pg_listener = settings->pg_listener_records;
+	rules->publication = pstrdup(settings->publication[0] ? settings->publication : slot);
+	return rules;
 }

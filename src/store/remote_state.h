@@ -3,25 +3,15 @@
  * pglsn_kafka.remote_state, which exists just while the installation's LSNs are that server's. All
  * of these need a transaction.
  *
- * Version 1 of its column `tables` is a JSON array with an object for each KnownTable, and
+ * Version 1 of its column `tables` is a JSON array with an object for each Sighting, and
  * `doubts` is one with an object for each Doubt.
  */
 #ifndef PGLSN_STORE_REMOTE_STATE_H
 #define PGLSN_STORE_REMOTE_STATE_H
 
-#include "table/description.h"
-
-/* A remote table as it was for some time while it was relayed. */
-typedef struct KnownTable
-{
-	Description *description; /* with the route that it had */
-	TableName listed_as;
-	bool is_owner; /* of that name, and not a partition below it */
-	bool is_partitioned;
-	char *coverage;		  /* why the plugin gave its rows: a publication's entry, or its schema */
-	XLogRecPtr began_lsn; /* it has been relayed since before this, under whatever name */
-	XLogRecPtr ended_lsn; /* it was like this no longer by then; invalid if it still is */
-} KnownTable;
+#include "settings/values.h"
+#include "table/rules.h"
+#include "table/sighting.h"
 
 /* Stored as numbers. */
 typedef enum DoubtStatus
@@ -52,14 +42,16 @@ typedef struct RemoteState
 
 	/* Gaps that cannot be seen again later, in words, until reset_slot(); or NULL */
 	char *went_back;
-	char *missed;
+	const char *missed;
 
-	/* As of the last look at its catalog. Names are spelled as in pglsn_kafka.tables. */
+	/* As of the last review of its catalog. Names are spelled as in pglsn_kafka.tables. */
 	char *names;	/* listed and routed; NULL before the first */
-	char *left_out; /* what wal2json passes over in the schemas that it is asked for */
+	char *left_out; /* the tables that wal2json is not asked for */
 	char *publication;
 	Oid publication_oid;
-	List *tables; /* of KnownTable, the latest first */
+	char *publication_trace; /* see RemotePublication; or NULL */
+	TransactionId horizon;	 /* every transaction before it had ended; invalid if not known */
+	List *tables;			 /* of Sighting, the latest first */
 
 	List *doubts;			/* of Doubt */
 	XLogRecPtr adopted_lsn; /* where the backlog of an adopted slot ends, or invalid */
@@ -71,14 +63,11 @@ extern bool remote_state_read(RemoteState *state);
 /* Writes nothing if it is unchanged. Without an incarnation it removes the row. */
 extern void remote_state_write(const RemoteState *state);
 
-/* The table as it was at the last look, or NULL. */
-extern KnownTable *remote_state_find(const RemoteState *state, Oid table);
-
-/* Whether a table had this KnownTable.coverage at the last look. */
-extern bool remote_state_covers(const RemoteState *state, const char *coverage);
-
 /* A list of Description, with only a name and a route. */
 extern List *remote_state_routes(void);
+
+/* The settings and those routes together. */
+extern TableRules *remote_state_rules(const RelaySettings *settings, const char *slot);
 
 /* Reads a table's name as pglsn_kafka.tables spells it, or raises an error. */
 extern TableName remote_state_parse_name(const char *text);

@@ -126,6 +126,9 @@ typedef struct Description
 	/* Its name, qualified and quoted, when an automatic route took over from the list; or NULL. */
 	char *listed_as;
 
+	/* Not recorded: the listed or routed name that a remote table is remembered under, or NULL. */
+	const TableName *relayed_as;
+
 	Capture *capture;
 	ViewQuery *filter; /* the capture's, as a query with no select list */
 	bool is_captured;  /* by its own capture, or by one above it; only then is the rest set */

@@ -1,6 +1,12 @@
+/*
+ * Each table in a row's lineage makes a claim on the row, by its route, its name or the name that
+ * it is remembered under. rules_decide() weighs those claims, and the rest of the file builds on
+ * it.
+ */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "utils/builtins.h"
 
 #include "table/rules.h"
 #include "table/template.h"
@@ -72,21 +78,145 @@ rules_skips_matview(const List *patterns, const TableName *name)
 	return rules_match(patterns, name->schema, name->name) == TABLE_MATCH_WILDCARD;
 }
 
+TableRules *
+rules_of_list(const char *table_list)
+{
+	TableRules *rules = palloc0(sizeof(TableRules));
+
+	rules->table_list = pstrdup(table_list);
+	rules->patterns = table_list_parse(table_list);
+	return rules;
+}
+
+Route *
+rules_route_of(const TableRules *rules, const TableName *name)
+{
+	ListCell *cell;
+
+	foreach(cell, rules->routed)
+		if (table_names_equal(&((Description *) lfirst(cell))->table, name))
+			return ((Description *) lfirst(cell))->route;
+	return NULL;
+}
+
+Route *
+rules_route_under(const TableRules *rules, const TableName *name, const RowColumn *columns,
+				  int count)
+{
+	Route *route = name ? rules_route_of(rules, name) : NULL;
+
+	if (route)
+		return route;
+	route = route_standard(columns, count);
+	if ((route->has_hex_payload = rules->as_pg_listener))
+		route->columns[ROLE_KEY] = route->columns[ROLE_HEADERS] = NULL;
+	return route;
+}
+
+bool
+rules_has_name(const TableRules *rules, const TableName *name)
+{
+	return rules_route_of(rules, name) || rules_match(rules->patterns, name->schema, name->name);
+}
+
+/* The greater wins. */
+typedef enum Claim
+{
+	CLAIM_NONE,
+	CLAIM_WILDCARD,
+	CLAIM_REMEMBERED, /* a table that a wildcard took must not slip out by losing a column */
+	CLAIM_LITERAL,
+	CLAIM_ROUTE
+} Claim;
+
+static Claim
+claim_of(const TableRules *rules, const TableName *name, Claim of_wildcard)
+{
+	TableMatch match = rules_match(rules->patterns, name->schema, name->name);
+
+	if (rules_route_of(rules, name))
+		return CLAIM_ROUTE;
+	if (match == TABLE_MATCH_WILDCARD)
+		return of_wildcard;
+	return match == TABLE_MATCH_LITERAL ? CLAIM_LITERAL : CLAIM_NONE;
+}
+
+Ruling
+rules_decide(const TableRules *rules, const List *lineage, const RowColumn *columns, int count)
+{
+	Ruling ruling = {0};
+	Claim best = CLAIM_NONE;
+
+	for (int i = 0; i < list_length(lineage) && best != CLAIM_ROUTE; i++)
+	{
+		const Description *link = list_nth(lineage, i);
+		Claim own = link->route ? CLAIM_ROUTE : claim_of(rules, &link->table, CLAIM_WILDCARD);
+		Claim former =
+			link->relayed_as ? claim_of(rules, link->relayed_as, CLAIM_REMEMBERED) : CLAIM_NONE;
+
+		/* Of those that the list takes alike, the topmost is the one to publish. */
+		if (Max(own, former) == CLAIM_NONE || Max(own, former) < best)
+			continue;
+		best = Max(own, former);
+		ruling = (Ruling){link->route, link, former > own ? *link->relayed_as : link->table};
+	}
+	if (best == CLAIM_NONE || (best == CLAIM_WILDCARD && rules_missing_column(columns, count)))
+		return (Ruling){0};
+	if (!ruling.route)
+		ruling.route = rules_route_under(rules, &ruling.listed_as, columns, count);
+	return ruling;
+}
+
 Route *
 rules_resolve(const List *lineage, const List *patterns, const RowColumn *columns, int count)
 {
-	TableMatch match = TABLE_MATCH_NONE;
+	return rules_decide(&(TableRules){.patterns = patterns}, lineage, columns, count).route;
+}
+
+Route *
+rules_take(const TableRules *rules, const TableName *name, const RowColumn *columns, int count)
+{
+	Description table = {.table = *name};
+
+	return rules_decide(rules, lappend(NIL, &table), columns, count).route;
+}
+
+List *
+rules_add_name(List *names, const TableName *name)
+{
+	TablePattern *pattern = palloc(sizeof(TablePattern));
+
+	*pattern = (TablePattern){name->schema, name->name};
+	return lappend(names, pattern);
+}
+
+List *
+rules_names(const TableRules *rules)
+{
+	List *names = list_copy(rules->patterns);
 	ListCell *cell;
 
-	foreach(cell, lineage)
-	{
-		Description *link = lfirst(cell);
+	foreach(cell, rules->routed)
+		names = rules_add_name(names, &((Description *) lfirst(cell))->table);
+	return names;
+}
 
-		if (link->route)
-			return link->route;
-		match = Max(match, rules_match(patterns, link->table.schema, link->table.name));
+char *
+rules_print_names(const List *names)
+{
+	StringInfoData text;
+	ListCell *cell;
+
+	initStringInfo(&text);
+	foreach(cell, names)
+	{
+		const TablePattern *name = lfirst(cell);
+
+		appendStringInfo(&text, "%s%s.%s", text.len ? "," : "",
+						 name->schema ? quote_identifier(name->schema) : "*",
+						 name->table ? quote_identifier(name->table) : "*");
 	}
-	return rules_list_takes(match, columns, count) ? route_standard(columns, count) : NULL;
+	return text.data;
 }
 
 bool
@@ -156,7 +286,7 @@ rules_could_be_relayed(const Description *table, FindTable find)
 static bool
 suits(ColumnRole role, Oid type)
 {
-	/* Such a column is refused for a reason of its own. */
+	/* catalog/risks.c refuses a virtual column, with a better message. */
 	if (type == VIRTUAL_COLUMN)
 		return true;
 	switch (role)

@@ -28,6 +28,7 @@
 #include "access/timeline.h"
 
 #include "common/clock.h"
+#include "route/router.h"
 #include "server/position_file.h"
 #include "server/slot.h"
 #include "settings/values.h"
@@ -110,6 +111,24 @@ typedef struct UpstreamMethods
 
 	/* The position is final, and need not be doubted again until the server restarts. */
 	void (*trust)(Upstream *upstream);
+
+	/* Tables. The first two need a transaction, and allocate in the current memory context. */
+
+	/* The tables as they were at this position. The upstream may feed it until the next is opened.
+	 */
+	TableHistory *(*open_history)(Upstream *upstream, XLogRecPtr position);
+
+	/* The tables as they are now, if the history will learn of that only through the stream. */
+	TableHistory *(*open_present)(Upstream *upstream);
+
+	/*
+	 * Adds to a plugin's filter what the routers cannot ask for: tables that are yet to be made or
+	 * renamed. `present` is for `open_present`, or NULL.
+	 */
+	void (*finish_filter)(Upstream *upstream, const Router *present, TableFilter *filter);
+
+	/* The type without its domains; InvalidOid if there is no such type. Needs no transaction. */
+	Oid (*base_type)(Upstream *upstream, Oid type);
 
 	/* The slot, and the channel that reads it */
 

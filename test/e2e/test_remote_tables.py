@@ -413,7 +413,7 @@ def test_a_partition_that_an_older_transaction_detached(partitioned, make_host, 
 
 
 @pytest.mark.both_decoders
-def test_a_partition_in_a_schema_that_wal2json_was_not_asked_for(partitioned, make_host, kafka):
+def test_wal2json_gives_a_partition_in_any_schema(partitioned, make_host, kafka):
     relay = make_host(partitioned, WAL2JSON).create()
     make = (
         "CREATE SCHEMA s{0}; CREATE TABLE s{0}.day PARTITION OF queue.events FOR VALUES IN ({0});"
@@ -422,9 +422,8 @@ def test_a_partition_in_a_schema_that_wal2json_was_not_asked_for(partitioned, ma
     relay.flush()
     put(relay, "queue.events", 1, 2)
     assert numbers(relay, kafka) == [1]
-    partitioned.sql(make.format(3) + "INSERT INTO queue.events VALUES (3, 't', '0')")
-    assert not relay.try_flush(1)
-    relay.wait_state("blocked", "s3.day may have had rows inserted while wal2json was not asked")
+    partitioned.sql(make.format(3) + f"INSERT INTO queue.events VALUES (3, '{relay.topic}', '2')")
+    assert numbers(relay, kafka) == [1, 2]
 
 
 def test_tables_that_cannot_be_relayed_are_named(remote):

@@ -146,3 +146,20 @@ proc_exit(int code)
 {
 	abort();
 }
+
+List *
+list_make1_impl(NodeTag type, ListCell only)
+{
+	Assert(type == T_List);
+	return lappend(NIL, only.ptr_value);
+}
+
+List *
+lcons(void *first, List *rest)
+{
+	List *list = lappend(NIL, first);
+
+	for (int i = 0; i < list_length(rest); i++)
+		list = lappend(list, list_nth(rest, i));
+	return list;
+}

@@ -237,7 +237,7 @@ TEST(mapping_keeps_the_payload_of_a_faulty_row)
 }
 
 static Oid
-base_type(Oid type)
+base_type(void *context, Oid type)
 {
 	return type == BYTEA_DOMAIN ? BYTEAOID : InvalidOid;
 }
@@ -256,13 +256,21 @@ run_view(Evaluation *evaluation, const Row *row, Record *record)
 	return true;
 }
 
-static const RouterCatalog catalog = {base_type, prepare_view, run_view, NULL};
+static TableHistory *history; /* of the last router that was made */
+
+static Router *
+new_router(const char *table_list)
+{
+	history = table_history_create(rules_of_list(table_list), NULL);
+	return router_create(history, SOURCES,
+						 (RouterCatalog){NULL, base_type, prepare_view, run_view});
+}
 
 static bool
-learn(Router *router, int64 version, const Description *description)
+learn(int64 version, const Description *description)
 {
-	return router_learn(
-		router, &(SourceChange){description->table.oid, version, description_print(description)});
+	return table_history_learn(
+		history, &(SourceChange){description->table.oid, version, description_print(description)});
 }
 
 /* With the topic "nowhere" if the outlet makes no record. */
@@ -284,34 +292,34 @@ routed(Router *router, Row row)
 
 TEST(router_follows_the_versions_of_a_table)
 {
-	Router *router = router_create("", SOURCES, &catalog);
+	Router *router = new_router("");
 	Row row = row_of(CHILD, "t", other, "a", "x");
 
 	EXPECT(is(routed(router, row).topic, "nowhere"));
-	EXPECT(learn(router, 2, table(CHILD, "s", "t", other, 0, route_to("two", ""))));
-	EXPECT(!learn(router, 1, table(CHILD, "s", "t", other, 0, route_to("one", ""))));
-	EXPECT(!learn(router, 2, table(CHILD, "s", "t", other, 0, NULL)));
+	EXPECT(learn(2, table(CHILD, "s", "t", other, 0, route_to("two", ""))));
+	EXPECT(!learn(1, table(CHILD, "s", "t", other, 0, route_to("one", ""))));
+	EXPECT(!learn(2, table(CHILD, "s", "t", other, 0, NULL)));
 	EXPECT(is(routed(router, row).topic, "two"));
-	EXPECT(router_learn(router, &(SourceChange){CHILD, 3, NULL}));
+	EXPECT(table_history_learn(history, &(SourceChange){CHILD, 3, NULL}));
 	EXPECT(is(routed(router, row).topic, "nowhere") && !router_relayed_tables(router));
-	EXPECT(!router_learn(router, &(SourceChange){InvalidOid, 4, NULL}));
+	EXPECT(!table_history_learn(history, &(SourceChange){InvalidOid, 4, NULL}));
 }
 
 TEST(router_finds_a_parent_with_either_decoder)
 {
-	Router *router = router_create("", SOURCES, &catalog);
+	Router *router = new_router("");
 	Row by_name = row_of(InvalidOid, "child", other, "a", "x");
 	Row by_oid = row_of(CHILD, "child", other, "a", "x");
 
 	by_oid.shape->lineage[by_oid.shape->depth++] = (TableName){PARENT, "s", "parent"};
-	learn(router, 1, table(PARENT, "s", "parent", other, 0, route_to("above", "")));
+	learn(1, table(PARENT, "s", "parent", other, 0, route_to("above", "")));
 	EXPECT(is(routed(router, by_oid).topic, "above") &&
 		   is(routed(router, by_name).topic, "nowhere"));
-	learn(router, 2, table(CHILD, "s", "child", other, PARENT, NULL));
+	learn(2, table(CHILD, "s", "child", other, PARENT, NULL));
 	EXPECT(is(routed(router, by_name).topic, "above"));
 
 	/* Of two tables with one name, the later has it. */
-	learn(router, 3, table(CHILD + 1, "s", "child", other, 0, route_to("later", "")));
+	learn(3, table(CHILD + 1, "s", "child", other, 0, route_to("later", "")));
 	EXPECT(is(routed(router, by_name).topic, "later") && is(routed(router, by_oid).topic, "above"));
 }
 
@@ -326,7 +334,7 @@ view(void)
 
 TEST(router_passes_over_a_view_under_a_wildcard)
 {
-	Router *router = router_create("s.*", SOURCES, &catalog);
+	Router *router = new_router("s.*");
 	Row by_name = row_of(InvalidOid, "view", standard, "a", "x");
 	Row by_oid = row_of(CHILD, "view", standard, "a", "x");
 
@@ -334,29 +342,29 @@ TEST(router_passes_over_a_view_under_a_wildcard)
 	for (int i = 0; i < 2; i++)
 	{
 		EXPECT(is(routed(router, by_name).topic, "a"));
-		EXPECT(!learn(router, 1, view()) && !learn(router, 1, view()));
+		EXPECT(!learn(1, view()) && !learn(1, view()));
 		EXPECT(is(routed(router, by_name).topic, "nowhere"));
 		EXPECT(is(routed(router, by_oid).topic, "nowhere"));
 		EXPECT(is(routed(router, row_of(InvalidOid, "t", standard, "a", "x")).topic, "a"));
 		EXPECT(is(routed(router, row_of(PARENT, "view", standard, "a", "x")).topic, "a"));
 		EXPECT(!router_relayed_tables(router));
-		EXPECT(!router_learn(router, &(SourceChange){CHILD, 2, NULL}));
+		EXPECT(!table_history_learn(history, &(SourceChange){CHILD, 2, NULL}));
 	}
-	router = router_create("s.view", SOURCES, &catalog);
-	learn(router, 1, view());
+	router = new_router("s.view");
+	learn(1, view());
 	EXPECT(is(routed(router, row_of(CHILD, "view", standard, "a", "x")).topic, "a"));
 }
 
 TEST(router_lets_no_view_hide_a_table)
 {
-	Router *router = router_create("s.*", SOURCES, &catalog);
+	Router *router = new_router("s.*");
 	Row row = row_of(InvalidOid, "view", standard, "a", "x");
 	StoredChange stored = {.change = {CHILD, 1, description_print(view())}};
 
-	router_learn_all(router, lappend(NIL, &stored));
+	table_history_learn_all(history, lappend(NIL, &stored));
 	EXPECT(is(routed(router, row).topic, "a"));
-	learn(router, 2, view());
-	learn(router, 3, table(PARENT, "s", "view", standard, 0, NULL));
+	learn(2, view());
+	learn(3, table(PARENT, "s", "view", standard, 0, NULL));
 	EXPECT(is(routed(router, row).topic, "a"));
 }
 
@@ -365,10 +373,10 @@ TEST(router_takes_domains_off)
 	RowColumn present[] = {{"topic", TEXTOID}, {"payload", BYTEA_DOMAIN}};
 	RowColumn dropped[] = {{"topic", TEXTOID}, {"payload", DROPPED_DOMAIN}};
 	RowColumn recorded[] = {{"topic", TEXTOID}, {"payload", BYTEAOID}};
-	Router *router = router_create("s.t", SOURCES, &catalog);
+	Router *router = new_router("s.t");
 
 	EXPECT(is(routed(router, row_of(InvalidOid, "t", present, "a", "\\x6869")).value, "hi"));
-	learn(router, 1, table(CHILD, "s", "t", recorded, 0, NULL));
+	learn(1, table(CHILD, "s", "t", recorded, 0, NULL));
 	EXPECT(is(routed(router, row_of(InvalidOid, "t", dropped, "a", "\\x6869")).value, "hi"));
 }
 
@@ -378,7 +386,7 @@ TEST(router_reads_a_row_of_sources)
 	RowShape shape = {1, &(TableName){SOURCES, "pglsn_kafka", "sources"}, 3, .columns = columns};
 	Bytes values[] = {bytes_of("20002"), bytes_of("9"), NULL_BYTES};
 	SourceChange change;
-	Router *router = router_create("*.*", SOURCES, &catalog);
+	Router *router = new_router("*.*");
 
 	EXPECT(router_count_outlets(router, &shape) == 1);
 	EXPECT(router_read_source_change(&(Row){.shape = &shape, .values = values}, &change));
@@ -387,14 +395,14 @@ TEST(router_reads_a_row_of_sources)
 
 TEST(router_asks_the_decoder_for_what_it_relays)
 {
-	Router *router = router_create("listed.*", SOURCES, &catalog);
+	Router *router = new_router("listed.*");
 	TableFilter interest = {0};
 	const char *asked = "";
 	ListCell *cell;
 
-	learn(router, 1, table(PARENT, "s", "parent", other, 0, route_to("${kind}", "")));
-	learn(router, 2, table(CHILD, "s", "child", other, PARENT, NULL));
-	learn(router, 3, table(CHILD + 1, "s", "bystander", standard, 0, NULL));
+	learn(1, table(PARENT, "s", "parent", other, 0, route_to("${kind}", "")));
+	learn(2, table(CHILD, "s", "child", other, PARENT, NULL));
+	learn(3, table(CHILD + 1, "s", "bystander", standard, 0, NULL));
 	router_add_interest(router, &interest);
 	foreach(cell, interest.names)
 	{
@@ -449,13 +457,13 @@ TEST(router_keeps_an_outlet_for_each_view_whatever_is_listed)
 
 	for (size_t i = 0; i < lengthof(cases); i++)
 	{
-		Router *router = router_create(cases[i][0], SOURCES, &catalog);
+		Router *router = new_router(cases[i][0]);
 
-		learn(router, 1, table(PARENT, "s", "parent", columns, 0, NULL));
-		learn(router, 2, table(CHILD, "s", "child", columns, PARENT, NULL));
-		learn(router, 3, view_over(CHILD + 1, "routed", PARENT, route_to("t", "")));
-		learn(router, 4, view_over(CHILD + 2, "listed", CHILD, NULL));
-		learn(router, 5, view_over(CHILD + 3, "elsewhere", CHILD + 9, route_to("t", "")));
+		learn(1, table(PARENT, "s", "parent", columns, 0, NULL));
+		learn(2, table(CHILD, "s", "child", columns, PARENT, NULL));
+		learn(3, view_over(CHILD + 1, "routed", PARENT, route_to("t", "")));
+		learn(4, view_over(CHILD + 2, "listed", CHILD, NULL));
+		learn(5, view_over(CHILD + 3, "elsewhere", CHILD + 9, route_to("t", "")));
 		EXPECT(strcmp(outlets_of(router, row_of(InvalidOid, "child", columns, "t", "\\x6869")),
 					  cases[i][1]) == 0);
 		EXPECT(list_length(router_relayed_tables(router)) == 2);

@@ -1,10 +1,20 @@
+/*
+ * Takes the stream's changes one at a time: a row goes through the router, a row of
+ * pglsn_kafka.sources into the table history, and a message of ours is opened. Nothing here depends
+ * on which server the stream comes from.
+ *
+ * INVARIANT. The plugin's filter covers every table that the history says is relayed. A filter is
+ * fixed while its stream runs, so when the history grows beyond it, the reader opens a new stream
+ * before it takes another change. For example, with wal2json:
+ *
+ *   a transaction   sends event 0, calls add_route('orders'), and inserts into orders
+ *   the reader      takes event 0, and learns the route, which the filter does not cover
+ *   the reader      opens a stream that has orders too, from the start of that transaction
+ *   the reader      passes over event 0, whose id it has given out, and takes the row of orders
+ */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
-#include "catalog/pg_class.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
 
 #include "relay/deliver/catalog_writer.h"
 #include "relay/deliver/tally.h"
@@ -15,11 +25,6 @@
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "store/captures.h"
-#include "store/sources.h"
-#include "upstream/remote/filter.h"
-#include "upstream/remote/tables.h"
-#include "upstream/remote/link.h"
-#include "upstream/remote/review.h"
 #include "worker/worker.h"
 #include "server/problem.h"
 
@@ -29,64 +34,19 @@
 #define BYTES_PER_TURN (2 * 1024 * 1024)
 
 static Oid
-base_type(Oid type)
+base_type(void *upstream, Oid type)
 {
 	view_runner_rest();
-	sql_begin();
-	type = SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)) ? getBaseType(type) : InvalidOid;
-	sql_commit();
-	return type;
+	return UPSTREAM_ASK((Upstream *) upstream, base_type, type);
 }
 
+/* Needs a transaction. */
 static Router *
-new_router(void)
+new_router(Upstream *upstream, TableHistory *history)
 {
-	static const RouterCatalog catalog = {base_type, evaluation_create, view_runner_apply, NULL};
-	static const RouterCatalog remote = {remote_lineage_base_type, NULL, NULL, remote_lineage_of};
-
-	if (upstream_is_remote())
-		return router_create("", InvalidOid, &remote);
-	return router_create(settings_relay.tables, sql_own_table("sources"), &catalog);
-}
-
-/* Asks for the schemas in which partitions are to be expected. Needs a transaction. */
-static void
-expect_partitions(TableFilter *interest, const Router *present)
-{
-	List *schemas = NIL;
-	StringInfoData array;
-	ListCell *cell;
-
-	initStringInfo(&array);
-	foreach(cell, router_relayed_tables(present))
-	{
-		const Description *table = lfirst(cell);
-		Oid schema = get_namespace_oid(table->table.schema, true);
-
-		if (list_member_oid(schemas, schema) ||
-			(!table->parent && get_rel_relkind(table->table.oid) != RELKIND_PARTITIONED_TABLE))
-			continue;
-		schemas = lappend_oid(schemas, schema);
-		appendStringInfo(&array, "%s%u", array.len ? "," : "", schema);
-		interest->schemas = lappend(interest->schemas, table->table.schema);
-	}
-	if (!schemas)
-		return;
-	foreach(cell,
-			sql("SELECT nspname, relname FROM pg_class c "
-				"JOIN pg_namespace n ON n.oid = relnamespace "
-				"WHERE n.oid = ANY (string_to_array($1, ',')::oid[]) AND relkind IN ('r', 'm') "
-				"AND c.oid NOT IN (SELECT relid FROM pglsn_kafka.sources) "
-				"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC "
-				"LIMIT " MOST_BYSTANDERS,
-				array.data))
-	{
-		char **row = lfirst(cell);
-		TableName *table = palloc(sizeof(TableName));
-
-		*table = (TableName){InvalidOid, row[0], row[1]};
-		interest->bystanders = lappend(interest->bystanders, table);
-	}
+	return router_create(
+		history, upstream->brings_host_commits ? sql_own_table("sources") : InvalidOid,
+		(RouterCatalog){upstream, base_type, evaluation_create, view_runner_apply});
 }
 
 /* Whether version 1's seal holds for a message at this place. */
@@ -105,34 +65,40 @@ message_prefixes(StreamReader *reader)
 	List *prefixes = list_make1(reader->sealer.prefix);
 	SlotInfo slot;
 
+	/* A plugin that is given no prefix would bring every message. */
+	if (!reader->start->upstream->brings_host_commits)
+		return list_make1(EXTENSION_NAME ".nothing");
 	if (slot_inspect(reader->start->file.slot, &slot) && honours_old_seal(reader, slot.restart_lsn))
 		prefixes = lappend(prefixes, reader->old_sealer.prefix);
 	return prefixes;
 }
 
 static void
-add_interest_of(const StreamReader *reader, const Router *router, TableFilter *interest)
+add_filter_of(const StreamReader *reader, const Router *router, TableFilter *filter)
 {
-	router_add_interest(router, interest);
-	retention_watch_add_interest(&reader->retention, router, interest);
+	router_add_interest(router, filter);
+	retention_watch_add_interest(&reader->retention, router, filter);
 }
 
 /* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
-static void
-add_own_interest(StreamReader *reader, TableFilter *interest)
+static TableFilter
+plan_filter(StreamReader *reader)
 {
+	Upstream *upstream = reader->start->upstream;
+	TableFilter filter = {.message_prefixes = message_prefixes(reader)};
+	TableHistory *history;
 	Router *present;
 
-	interest->message_prefixes = message_prefixes(reader);
 	view_runner_rest();
 	sql_begin();
-	present = new_router();
-	router_learn_all(present, sources_load_present());
-	if (reader->expects_partitions)
-		expect_partitions(interest, present);
+	history = UPSTREAM_ASK(upstream, open_present);
+	present = history ? new_router(upstream, history) : NULL;
 	sql_commit();
-	add_interest_of(reader, present, interest);
-	add_interest_of(reader, reader->router, interest);
+	if (present)
+		add_filter_of(reader, present, &filter);
+	add_filter_of(reader, reader->router, &filter);
+	UPSTREAM_DO(upstream, finish_filter, present, &filter);
+	return filter;
 }
 
 /* The channel may be NULL, for a new one. */
@@ -140,17 +106,13 @@ static void
 open_stream(StreamReader *reader, XLogRecPtr position, Channel *channel)
 {
 	const char *slot = reader->start->file.slot;
-	TableFilter interest = {0};
+	TableFilter filter = plan_filter(reader);
 
-	if (upstream_is_remote())
-		remote_filter_add_interest(&interest);
-	else
-		add_own_interest(reader, &interest);
 	if (!channel)
 		channel = UPSTREAM_ASK(reader->start->upstream, open_channel, reader->start->plugin);
 	UPSTREAM_DO(reader->start->upstream, refuse_to_be_standby, channel);
 	upstream_await_release(reader->start->upstream, slot);
-	reader->stream = stream_open(channel, slot, position, &interest);
+	reader->stream = stream_open(channel, slot, position, &filter);
 	reader->streams_opened++;
 
 	/* Only now is the slot ours, and its reader says nothing if it has been moved. */
@@ -179,32 +141,25 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 		.start = start,
 		.context = AllocSetContextCreate(TopMemoryContext, "reader", ALLOCSET_DEFAULT_SIZES),
 		.streams_opened = reader->streams_opened,
-		.reviews = remote_review_count(),
 		.snapshots = snapshots,
 		.received = start->file.delivered,
 		.events = {buffer, settled, .resume_after = start->file.last_event}};
 
-	/* The row that wal2json failed on may be of a table that only the wider filter let in. */
-	reader->expects_partitions =
-		strcmp(start->plugin, settings_plugin_name(DECODER_WAL2JSON)) == 0 &&
-		!worker_control()->restart_state.exceeded_limit;
 	seal_init(&reader->sealer, start->installation.id);
 	if (start->installation.has_secret)
 		seal_init_version_1(&reader->old_sealer, start->installation.secret);
 	sql_begin();
 	MemoryContextSwitchTo(reader->context);
-	reader->router = new_router();
-	if (!upstream_is_remote())
-		router_expect_renames(reader->router, sources_load_once_listed());
+	reader->history = UPSTREAM_ASK(start->upstream, open_history, start->file.delivered);
+	reader->reviews = table_history_count_reviews(reader->history);
+	reader->router = new_router(start->upstream, reader->history);
 	reader->outlet_context =
 		AllocSetContextCreate(reader->context, "outlet", 32 * 1024, 32 * 1024, 1024 * 1024);
 	router_name_captures(reader->router, captures_topic_prefix(settings_relay.topic_prefix),
 						 captures_topic_prefix(""));
 	MemoryContextSwitchTo(caller);
-	if (!upstream_is_remote())
-		router_learn_all(reader->router, sources_load_history(start->file.delivered));
 	sql_commit();
-	if (!upstream_is_remote())
+	if (start->upstream->brings_host_commits)
 		retention_watch_open(&reader->retention, reader->context);
 	reader->has_captures = router_has_captures(reader->router);
 	snapshots_note_upset(snapshots, InvalidOid);
@@ -237,11 +192,11 @@ stream_reader_review_channel(StreamReader *reader, Instant now)
 
 /* The plugin's filter is fixed, so it may take a new stream, from this transaction again. */
 static void
-widen(StreamReader *reader, const TableFilter *interest)
+widen(StreamReader *reader, const TableFilter *filter)
 {
 	XLogRecPtr open_commit = reader->events.commit_lsn;
 
-	if (stream_covers(reader->stream, interest))
+	if (stream_covers(reader->stream, filter))
 		return;
 	if (event_id_compare(&reader->events.id, &reader->events.resume_after) > 0)
 		reader->events.resume_after = reader->events.id;
@@ -254,13 +209,13 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 {
 	const Installation *installation = &reader->start->installation;
 	Record record = {.value = bytes_of(change->description)};
-	TableFilter interest = {0};
+	TableFilter filter = {0};
 	Event *event;
 
 	/* In an adopted backlog, a table of that name was an earlier installation's, or anybody's. */
 	if (!installation->has_secret && reader->events.commit_lsn < installation->updated_lsn)
 		return;
-	if (!router_learn(reader->router, change))
+	if (!table_history_learn(reader->history, change))
 		return;
 	event =
 		buffer_add(reader->events.buffer, &record, reader->events.id, reader->events.commit_time);
@@ -269,25 +224,24 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	catalog_writer_add(event);
 	snapshots_note_upset(reader->snapshots, change->table);
 
-	if (router_add_captured_interest(reader->router, change->table, &interest))
+	if (router_add_captured_interest(reader->router, change->table, &filter))
 		reader->has_captures = true;
 	else
 	{
 		reader->has_captures = router_has_captures(reader->router);
-		add_interest_of(reader, reader->router, &interest);
+		add_filter_of(reader, reader->router, &filter);
 	}
-	widen(reader, &interest);
+	widen(reader, &filter);
 }
 
 static void
 follow_review(StreamReader *reader)
 {
-	TableFilter interest = {0};
+	TableFilter filter = plan_filter(reader);
 
-	reader->reviews = remote_review_count();
-	router_forget(reader->router);
-	remote_filter_add_interest(&interest);
-	widen(reader, &interest);
+	reader->reviews = table_history_count_reviews(reader->history);
+	reader->has_captures = router_has_captures(reader->router);
+	widen(reader, &filter);
 }
 
 /*
@@ -299,11 +253,11 @@ static bool
 follow_retention(StreamReader *reader)
 {
 	uint64 streams = reader->streams_opened;
-	TableFilter interest = {0};
+	TableFilter filter = {0};
 
 	retention_watch_load(&reader->retention);
-	add_interest_of(reader, reader->router, &interest);
-	widen(reader, &interest);
+	add_filter_of(reader, reader->router, &filter);
+	widen(reader, &filter);
 	return reader->streams_opened == streams;
 }
 
@@ -424,14 +378,13 @@ take(StreamReader *reader, Change *change)
 			UPSTREAM_DO(reader->start->upstream, note_begin, change);
 			stream_events_begin(&reader->events, change->lsn, change->xid, change->commit_time,
 								upstream_history_of(reader->start->upstream, change->lsn));
-			if (upstream_is_remote() && remote_lineage_begin(change))
-				router_forget(reader->router);
+			table_history_begin(reader->history, (HistoryPosition){change->lsn, change->xid});
 			return;
 		case CHANGE_ROW:
 			take_row(reader, change);
 			return;
 		case CHANGE_MESSAGE:
-			if (!upstream_is_remote())
+			if (reader->start->upstream->brings_host_commits)
 				take_message(reader, change);
 			return;
 		case CHANGE_COMMIT:
@@ -466,7 +419,7 @@ stream_reader_read(StreamReader *reader, bool *more)
 	*more = false;
 	while (buffer_has_room(reader->events.buffer) && !stream_reader_is_stopped(reader))
 	{
-		if (unlikely(reader->reviews != remote_review_count()))
+		if (unlikely(reader->reviews != table_history_count_reviews(reader->history)))
 			follow_review(reader);
 		if (!stream_next(reader->stream, &change))
 			break;

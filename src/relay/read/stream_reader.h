@@ -17,15 +17,15 @@ typedef struct StreamReader
 	const Start *start;
 	MemoryContext context;
 	MemoryContext outlet_context; /* for one outlet's work on one row */
+	TableHistory *history;
 	Router *router;
 	Sealer sealer;
 	Sealer old_sealer; /* version 1, if the installation has a secret */
 	Stream *stream;
 	uint64 streams_opened;
-	bool expects_partitions; /* see TableFilter.schemas */
-	uint64 reviews;			 /* of a remote server's tables, that it has acted on */
-	bool stops_at_commit;	 /* and reads nothing between two transactions */
-	XLogRecPtr stops_at;	 /* likewise, once it has received this much; or invalid */
+	uint64 reviews;		  /* of the history, that the filter has been fitted to */
+	bool stops_at_commit; /* and reads nothing between two transactions */
+	XLogRecPtr stops_at;  /* likewise, once it has received this much; or invalid */
 	XLogRecPtr received;
 	XLogRecPtr last_commit_end;
 	Instant huge_row_at; /* when this stream last brought one, or 0 */

@@ -24,12 +24,12 @@ open_stream(Upstream *upstream, const Installation *installation, const char *na
 }
 
 static void
-take_row(Router *router, Row *row, XLogRecPtr commit_lsn)
+take_row(Router *router, TableHistory *history, Row *row, XLogRecPtr commit_lsn)
 {
 	SourceChange change;
 
 	router_count_outlets(router, row->shape);
-	if (!router_read_source_change(row, &change) || !router_learn(router, &change))
+	if (!router_read_source_change(row, &change) || !table_history_learn(history, &change))
 		return;
 	sql_begin();
 	sources_add_to_history(&change, commit_lsn);
@@ -40,11 +40,11 @@ void
 skipped_ddl_learn(Upstream *upstream, const Installation *installation, const char *name,
 				  const SlotInfo *slot, XLogRecPtr end)
 {
-	static const RouterCatalog no_catalog = {0};
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "skipped", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	XLogRecPtr commit_lsn = InvalidXLogRecPtr;
+	TableHistory *history = table_history_create(rules_of_list(""), NULL);
 	Router *router;
 	Stream *stream;
 	Change change;
@@ -52,7 +52,7 @@ skipped_ddl_learn(Upstream *upstream, const Installation *installation, const ch
 	/* On an idle server the stream would not come as far as `end` without this record. */
 	XLogFlush(compat_log_message(EXTENSION_NAME, "flush", strlen("flush"), false));
 	sql_begin();
-	router = router_create("", sql_own_table("sources"), &no_catalog);
+	router = router_create(history, sql_own_table("sources"), (RouterCatalog){0});
 	sql_commit();
 	for (stream = open_stream(upstream, installation, name, slot, router);; worker_idle())
 	{
@@ -66,7 +66,7 @@ skipped_ddl_learn(Upstream *upstream, const Installation *installation, const ch
 		/* In an adopted backlog, a table of that name was an earlier installation's. */
 		else if (change.kind == CHANGE_ROW &&
 				 (installation->has_secret || commit_lsn >= installation->updated_lsn))
-			take_row(router, &change.row, commit_lsn);
+			take_row(router, history, &change.row, commit_lsn);
 	}
 	stream_close(stream);
 	upstream_await_release(upstream, name);

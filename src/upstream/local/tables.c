@@ -1,9 +1,15 @@
+/*
+ * The host's tables are followed by event triggers, so there is little to do here: the history is
+ * loaded from pglsn_kafka.source_history, and ddl/drift.c looks for DDL that the triggers missed.
+ */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "catalog/pg_class.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/syscache.h"
 
 #include "store/captures.h"
 #include "ddl/drift.h"
@@ -85,14 +91,13 @@ void
 local_tables_compare(bool wal2json, bool accepted)
 {
 	MemoryContext caller = begin();
-	List *drifts = drift_find(table_list_parse(settings_relay.tables), wal2json);
-	const char *problem = drift_problem(drifts);
+	Drift drift = drift_find_at_start(table_list_parse(settings_relay.tables), wal2json);
 
-	worker_lock_control()->found_drift = problem && !accepted;
+	worker_lock_control()->found_drift = drift.problem && !accepted;
 	shared_unlock();
-	if (problem && !accepted)
-		PROBLEM_RAISE(REMOTE_ROWS_MISSED, problem);
-	drift_repair(drifts);
+	if (drift.problem && !accepted)
+		problem_raise(drift.problem);
+	drift_repair(&drift);
 	commit(caller);
 }
 
@@ -149,4 +154,88 @@ local_tables_warn(Upstream *upstream)
 							   "<> 'null' OR description->'parent' = '0' ORDER BY 1")))
 		warn_of_risks(sources_recorded(lfirst_oid(cell)), patterns);
 	commit(caller);
+}
+
+/* The history lives on, and what it is loaded from goes with the transaction. */
+TableHistory *
+local_tables_open_history(Upstream *upstream, XLogRecPtr position)
+{
+	TableHistory *history = table_history_create(rules_of_list(settings_relay.tables), NULL);
+	MemoryContext caller;
+
+	table_history_expect_renames(history, sources_load_once_listed());
+	caller = MemoryContextSwitchTo(CurTransactionContext);
+	table_history_learn_all(history, sources_load_history(position));
+	MemoryContextSwitchTo(caller);
+	return history;
+}
+
+TableHistory *
+local_tables_open_present(Upstream *upstream)
+{
+	TableHistory *history = table_history_create(rules_of_list(settings_relay.tables), NULL);
+
+	table_history_learn_all(history, sources_load_present());
+	return history;
+}
+
+/* Asks for the schemas in which partitions are to be expected. Needs a transaction. */
+static void
+expect_partitions(TableFilter *filter, const Router *present)
+{
+	List *schemas = NIL;
+	StringInfoData array;
+	ListCell *cell;
+
+	initStringInfo(&array);
+	foreach(cell, router_relayed_tables(present))
+	{
+		const Description *table = lfirst(cell);
+		Oid schema = get_namespace_oid(table->table.schema, true);
+
+		if (list_member_oid(schemas, schema) ||
+			(!table->parent && get_rel_relkind(table->table.oid) != RELKIND_PARTITIONED_TABLE))
+			continue;
+		schemas = lappend_oid(schemas, schema);
+		appendStringInfo(&array, "%s%u", array.len ? "," : "", schema);
+		filter->schemas = lappend(filter->schemas, table->table.schema);
+	}
+	if (!schemas)
+		return;
+	foreach(cell,
+			sql("SELECT nspname, relname FROM pg_class c "
+				"JOIN pg_namespace n ON n.oid = relnamespace "
+				"WHERE n.oid = ANY (string_to_array($1, ',')::oid[]) AND relkind IN ('r', 'm') "
+				"AND c.oid NOT IN (SELECT relid FROM pglsn_kafka.sources) "
+				"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC "
+				"LIMIT " MOST_BYSTANDERS,
+				array.data))
+	{
+		char **row = lfirst(cell);
+		TableName *table = palloc(sizeof(TableName));
+
+		*table = (TableName){InvalidOid, row[0], row[1]};
+		filter->bystanders = lappend(filter->bystanders, table);
+	}
+}
+
+/* The row that wal2json last failed on may be of a table that only the whole schemas let in. */
+void
+local_tables_finish_filter(Upstream *upstream, const Router *present, TableFilter *filter)
+{
+	if (strcmp(report_entry->status.decoder, settings_decoder_name(DECODER_WAL2JSON)) != 0 ||
+		worker_control()->restart_state.exceeded_limit)
+		return;
+	sql_begin();
+	expect_partitions(filter, present);
+	sql_commit();
+}
+
+Oid
+local_tables_base_type(Upstream *upstream, Oid type)
+{
+	sql_begin();
+	type = SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)) ? getBaseType(type) : InvalidOid;
+	sql_commit();
+	return type;
 }

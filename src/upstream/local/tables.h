@@ -1,5 +1,5 @@
 /*
- * What a starting relay makes sure of about its tables, before it reads past any row.
+ * The operations of a local upstream that are about tables.
  */
 #ifndef PGLSN_UPSTREAM_LOCAL_TABLES_H
 #define PGLSN_UPSTREAM_LOCAL_TABLES_H
@@ -17,5 +17,12 @@ extern void local_tables_compare(bool wal2json, bool accepted);
 
 /* Logs the listed tables that do not exist, and the risks of those that do. */
 extern void local_tables_warn(Upstream *upstream);
+
+/* As in UpstreamMethods. */
+extern TableHistory *local_tables_open_history(Upstream *upstream, XLogRecPtr position);
+extern TableHistory *local_tables_open_present(Upstream *upstream);
+extern void local_tables_finish_filter(Upstream *upstream, const Router *present,
+									   TableFilter *filter);
+extern Oid local_tables_base_type(Upstream *upstream, Oid type);
 
 #endif

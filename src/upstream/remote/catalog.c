@@ -1,6 +1,14 @@
+/*
+ * Reads the remote server's tables as descriptions, like those that store/sources.c makes of local
+ * ones, and puts them to table/rules.h. With them come the ids of the transactions that wrote their
+ * rows in the catalog, which are all that a review has of the past.
+ */
 #include "postgres.h"
 
-#include "table/rules.h"
+#include "catalog/pg_class.h"
+#include "utils/builtins.h"
+
+#include "catalog/risks.h"
 #include "table/stored_json.h"
 #include "server/sql.h"
 #include "upstream/remote/catalog.h"
@@ -11,17 +19,36 @@
 	"chain.typbasetype)"                                                                           \
 	" SELECT oid FROM chain WHERE typbasetype = 0)"
 
+/* The count is for the digest: a new entry brings a review, which stores a later horizon. */
 #define PUBLICATION_QUERY(name)                                                                    \
 	"SELECT oid, obj_description(oid, 'pg_publication') = '" PUBLICATION_MARK "', pubinsert, "     \
-	"pubviaroot, to_json(p)->>'pubgencols' = 's' FROM pg_publication p WHERE pubname = " name
+	"pubviaroot, to_json(p)->>'pubgencols' = 's', puballtables, "                                  \
+	"concat(xmin, ' ', hashtext(to_json(p)::text)), "                                              \
+	"(SELECT count(*) FROM pg_publication_rel WHERE prpubid = p.oid) "                             \
+	"FROM pg_publication p WHERE pubname = " name
+
+/*
+ * Traces.rewrite of the table c. An ALTER TABLE that rewrites a table makes it a new TOAST table,
+ * which TRUNCATE and VACUUM FULL do not. Every such ALTER but SET LOGGED, SET UNLOGGED and SET
+ * ACCESS METHOD changes a column too. pg_repack makes its TOAST table in one transaction and hands
+ * it over in another. pg_squeeze does both in one, so where that is installed nothing can be told.
+ */
+#define REWRITTEN_BY                                                                               \
+	"(SELECT t.xmin FROM pg_attribute t JOIN pg_depend d ON d.classid = 'pg_class'::regclass "     \
+	"   AND d.objid = t.attrelid AND d.deptype = 'i' AND d.xmin = t.xmin "                         \
+	" WHERE t.attrelid = c.reltoastrelid AND t.attnum = -1 AND age(t.xmin) >= 0 "                  \
+	" AND NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = c.oid "                        \
+	"   AND age(a.xmin) BETWEEN 0 AND age(t.xmin)) "                                               \
+	" AND NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_squeeze') LIMIT 1)"
 
 #define COLUMN_TYPE BASE_TYPE("atttypid")
 
 /*
- * $1 is the names, $2 the OIDs and $3 the publication. The last part is its schemas.
+ * $1 is the names, $2 the OIDs and $3 the publication. The %s is the catalog of published schemas.
  *
- * A new name changes the row of the table's type. So does a new owner, but that changes the TOAST
- * table's too. In doubt the table has had its name since it was made, as its system columns were.
+ * named_by: a rename updates the table's row in pg_type. So does ALTER OWNER, but that updates the
+ * TOAST table's row in pg_class too. Where the two cannot be told apart, the table counts as having
+ * had its name since it was made.
  */
 static const char *const tables_query =
 	"WITH RECURSIVE wanted AS (SELECT * FROM json_to_recordset($1::json) AS w (s name, t name)), "
@@ -59,7 +86,8 @@ static const char *const tables_query =
 	"  (SELECT json_agg(attname ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid "
 	"   AND to_jsonb(r)->'prattrs' @> to_jsonb(attnum)), "
 	"  to_json(r)->>'prexcept', inhdetachpending, "
-	"  CASE WHEN c.oid IN (TABLE detaching) THEN pg_stat_get_tuples_inserted(c.oid) END "
+	"  CASE WHEN c.oid IN (TABLE detaching) THEN pg_stat_get_tuples_inserted(c.oid) END, "
+	"  " REMOTE_CATALOG_MADE_BY ", y.xmin, n.xmin, " REWRITTEN_BY ", c.relowner "
 	"FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace "
 	"LEFT JOIN pg_type y ON y.oid = reltype "
 	"CROSS JOIN LATERAL (SELECT CASE "
@@ -83,7 +111,12 @@ enum
 	COLUMN_LIST,
 	IS_EXCEPTED,
 	IS_HALF_DETACHED,
-	DETACH_INSERTS
+	DETACH_INSERTS,
+	MADE_BY,
+	TYPE_XID,
+	SCHEMA_XID,
+	REWRITE_XID,
+	ROLE
 };
 
 static char *
@@ -96,40 +129,44 @@ query_for(const Remote *remote)
 }
 
 static void
-send_search(const Remote *remote, const char *query, const RemoteSearch *search)
+send_search(const Remote *remote, const char *query, const TableRules *rules, const List *sightings)
 {
+	List *patterns = rules_names(rules);
 	StringInfoData names, oids;
 	ListCell *cell;
 
 	initStringInfo(&names);
 	initStringInfo(&oids);
-	foreach(cell, search->patterns)
+	foreach(cell, patterns)
 	{
 		appendStringInfoString(&names, names.len ? ",{" : "{");
 		stored_json_print(&names, "s", ((const TablePattern *) lfirst(cell))->schema);
 		stored_json_print(&names, "t", ((const TablePattern *) lfirst(cell))->table);
 		appendStringInfoChar(&names, '}');
 	}
-	foreach(cell, search->oids)
-		appendStringInfo(&oids, "%s%u", oids.len ? "," : "", lfirst_oid(cell));
+	foreach(cell, sightings)
+	{
+		const Sighting *sighting = lfirst(cell);
+
+		if (sighting->is_owner && !sighting->ended_lsn)
+			appendStringInfo(&oids, "%s%u", oids.len ? "," : "", sighting->description->table.oid);
+	}
 	connection_send(remote->sql, query, psprintf("[%s]", names.data), psprintf("{%s}", oids.data),
-					search->publication);
+					rules->publication);
 }
 
 /* Not md5(), which a server in FIPS mode refuses. */
 void
-remote_catalog_ask_digest(const Remote *remote, const RemoteSearch *search)
+remote_catalog_ask_digest(const Remote *remote, const TableRules *rules, const List *sightings)
 {
-	send_search(
-		remote,
-		psprintf("SELECT hashtextextended(concat((SELECT string_agg(t::text, '') FROM (%s) "
-				 "t), (SELECT p::text FROM (" PUBLICATION_QUERY(
-					 "$3") ") p)), 0), "
-						   "pg_snapshot_xmin(pg_current_snapshot()), CASE WHEN pg_is_in_recovery() "
-						   "THEN pg_last_wal_replay_lsn() "
-						   "ELSE coalesce(" REMOTE_INSERT_POSITION ", pg_current_wal_lsn()) END",
-				 query_for(remote)),
-		search);
+	const char *query =
+		psprintf("SELECT hashtextextended(concat((SELECT string_agg(t::text, '') FROM (%s) t), "
+				 "  (SELECT p::text FROM (%s) p)), 0), pg_snapshot_xmin(pg_current_snapshot()), "
+				 "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() "
+				 "ELSE coalesce(" REMOTE_INSERT_POSITION ", pg_current_wal_lsn()) END",
+				 query_for(remote), PUBLICATION_QUERY("$3"));
+
+	send_search(remote, query, rules, sightings);
 }
 
 void
@@ -146,7 +183,9 @@ remote_catalog_read_publication(const Remote *remote, const char *name,
 										   sql_is_true(row[1]),
 										   sql_is_true(row[2]),
 										   sql_is_true(row[3]),
-										   sql_is_true(row[4])};
+										   sql_is_true(row[4]),
+										   sql_is_true(row[5]),
+										   row[6]};
 }
 
 static List *
@@ -155,6 +194,12 @@ names_of(char *json)
 	JsonScan scan = json_scan(json, json ? strlen(json) : 0);
 
 	return json ? stored_json_read_names(&scan) : NIL;
+}
+
+static uint32
+number_of(const char *text)
+{
+	return text ? atooid(text) : 0;
 }
 
 static RemoteTable *
@@ -166,9 +211,12 @@ table_of(char **row)
 		(RemoteTable){.description = description_parse(atooid(row[TABLE_OID]), row[DESCRIPTION]),
 					  .kind = row[KIND][0],
 					  .generated = names_of(row[GENERATED]),
-					  .named_by = row[NAMED_BY] ? atooid(row[NAMED_BY]) : 0,
+					  .named_by = number_of(row[NAMED_BY]),
+					  .made_by = number_of(row[MADE_BY]),
+					  .traces = {number_of(row[TYPE_XID]), number_of(row[SCHEMA_XID]),
+								 number_of(row[REWRITE_XID]), number_of(row[ROLE])},
 					  .membership = row[MEMBERSHIP],
-					  .added_by = row[ADDED_BY] ? atooid(row[ADDED_BY]) : 0,
+					  .added_by = number_of(row[ADDED_BY]),
 					  .has_row_filter = sql_is_true(row[HAS_ROW_FILTER]),
 					  .column_list = names_of(row[COLUMN_LIST]),
 					  .is_excepted = sql_is_true(row[IS_EXCEPTED]),
@@ -207,15 +255,42 @@ apply_except(RemoteTable *table)
 		table->membership = NULL;
 }
 
+/* A route in a description is a claim on the tables below, so none is set until all are decided. */
+static void
+apply_rules(const TableRules *rules, RemoteCatalog *catalog)
+{
+	List *routes = NIL;
+	ListCell *cell;
+
+	foreach(cell, catalog->tables)
+	{
+		RemoteTable *table = lfirst(cell);
+		List *lineage = NIL;
+		Ruling ruling;
+
+		for (const RemoteTable *each = table; each; each = each->parent)
+			lineage = lappend(lineage, each->description);
+		ruling = rules_decide(rules, lineage, table->description->columns,
+							  table->description->column_count);
+		routes = lappend(routes, ruling.route);
+		table->listed_as = ruling.listed_as;
+		table->owner =
+			ruling.route ? remote_catalog_find_oid(catalog, ruling.owner->table.oid) : NULL;
+	}
+	foreach(cell, catalog->tables)
+		((RemoteTable *) lfirst(cell))->description->route =
+			list_nth(routes, foreach_current_index(cell));
+}
+
 RemoteCatalog *
-remote_catalog_read(const Remote *remote, const RemoteSearch *search)
+remote_catalog_read(const Remote *remote, const TableRules *rules, const List *sightings)
 {
 	RemoteCatalog *catalog = palloc0(sizeof(RemoteCatalog));
 	List *rows;
 	ListCell *cell;
 
-	remote_catalog_read_publication(remote, search->publication, &catalog->publication);
-	send_search(remote, query_for(remote), search);
+	remote_catalog_read_publication(remote, rules->publication, &catalog->publication);
+	send_search(remote, query_for(remote), rules, sightings);
 	rows = connection_rows(remote->sql);
 	foreach(cell, rows)
 		catalog->tables = lappend(catalog->tables, table_of(lfirst(cell)));
@@ -227,6 +302,15 @@ remote_catalog_read(const Remote *remote, const RemoteSearch *search)
 	}
 	foreach(cell, catalog->tables)
 		apply_except(lfirst(cell));
+	foreach(cell, sightings)
+	{
+		const Sighting *sighting = lfirst(cell);
+		RemoteTable *table = remote_catalog_find_oid(catalog, sighting->description->table.oid);
+
+		if (table && sighting->is_owner && !sighting->ended_lsn)
+			table->description->relayed_as = &sighting->listed_as;
+	}
+	apply_rules(rules, catalog);
 	return catalog;
 }
 
@@ -245,7 +329,125 @@ remote_catalog_find(const RemoteCatalog *catalog, const char *schema, const char
 	return NULL;
 }
 
-/* A standby has no statistics, and those of a primary come late. */
+List *
+remote_catalog_missing_names(const TableRules *rules, const RemoteCatalog *catalog, const List *but)
+{
+	List *names = rules_names(rules);
+	List *missing = NIL;
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		const TablePattern *name = lfirst(cell);
+
+		if (rules_strength(name) == TABLE_MATCH_LITERAL &&
+			rules_match(but, name->schema, name->table) != TABLE_MATCH_LITERAL &&
+			!remote_catalog_find(catalog, name->schema, name->table))
+			missing = lappend(missing, quote_qualified_identifier(name->schema, name->table));
+	}
+	return missing;
+}
+
+static List *
+add_risks_of_table(List *risks, const RemoteCatalog *catalog, const RemoteTable *table)
+{
+	const Description *description = table->description;
+	const char *name = description_name(description);
+	const char *lacking =
+		route_missing_column(description->route, description->columns, description->column_count);
+
+	if (table->kind == RELKIND_VIEW)
+		return risks_add(risks, description, PROBLEM(REMOTE_VIEW, name));
+	if (table->kind != RELKIND_RELATION && table->kind != RELKIND_PARTITIONED_TABLE)
+		return risks_add(risks, description, PROBLEM(REMOTE_NOT_A_TABLE, name));
+	if (description->unlogged)
+		return risks_add(risks, description,
+						 problem_hint(PROBLEM(REMOTE_TABLE_UNLOGGED, name),
+									  "On the remote server, run: ALTER TABLE %s SET LOGGED;",
+									  name));
+	if (table != table->owner)
+		return risks;
+	if (lacking)
+		return risks_add(risks, description, PROBLEM(NEXT_ROW_LACKS_COLUMN, name, lacking));
+	if (!table_names_equal(&table->listed_as, &description->table))
+		risks = risks_add(
+			risks, description,
+			problem_hint(
+				PROBLEM(REMOTE_TABLE_RENAMED, name,
+						quote_qualified_identifier(table->listed_as.schema, table->listed_as.name)),
+				"%s",
+				remote_catalog_find(catalog, table->listed_as.schema, table->listed_as.name)
+					? "Another table has that name now, and is relayed too. To end this, drop the old one."
+					: "To end that, take the former name out of pglsn_kafka.tables or drop its route."));
+	return description->route->has_hex_payload
+			   ? risks
+			   : list_concat(risks, risks_of_table(description, description->route, true));
+}
+
+List *
+remote_catalog_risks(const TableRules *rules, const RemoteCatalog *catalog, bool wal2json)
+{
+	List *missing = remote_catalog_missing_names(rules, catalog, NIL);
+	List *risks = NIL;
+	ListCell *cell;
+
+	foreach(cell, missing)
+		risks =
+			lappend(risks, problem_hint(PROBLEM(REMOTE_TABLE_MISSING, (char *) lfirst(cell)), "%s",
+										wal2json ? "Create it, or correct its name."
+												 : "Correct its name, or create it and wait for "
+												   "pglsn_kafka.flush() before its first row."));
+	foreach(cell, catalog->tables)
+		if (((RemoteTable *) lfirst(cell))->owner)
+			risks = add_risks_of_table(risks, catalog, lfirst(cell));
+	return risks;
+}
+
+char *
+remote_catalog_payload_names(const TableRules *rules)
+{
+	List *names = list_make1(STANDARD_PAYLOAD);
+	StringInfoData json;
+	ListCell *cell;
+
+	foreach(cell, rules->routed)
+		names = lappend(names, ((Description *) lfirst(cell))->route->columns[ROLE_PAYLOAD]);
+	initStringInfo(&json);
+	stored_json_append_names(&json, names);
+	return json.data;
+}
+
+/* A table's row in pg_type is written by the same command as its system columns, until a rename. */
+const char *
+remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
+						  const RemoteCatalog *catalog, TransactionId horizon)
+{
+	List *rows = connection_query(
+		remote->sql,
+		"SELECT c.oid, relkind = 'p', nspname, relname FROM pg_type y "
+		"JOIN pg_class c ON c.oid = typrelid JOIN pg_namespace n ON n.oid = relnamespace "
+		"JOIN pg_attribute made ON attrelid = c.oid AND attnum = -1 "
+		"WHERE age(y.xmin) BETWEEN 0 AND age($1::xid) "
+		"AND NOT (y.xmin = made.xmin AND y.cmin = made.cmin) "
+		"AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition "
+		"AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND $2::jsonb ? attname) "
+		"AND NOT EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = $3::oid "
+		"  AND prrelid = c.oid AND (r.xmin = made.xmin OR age(r.xmin) > age($1::xid)))",
+		OID_TEXT(horizon), remote_catalog_payload_names(rules), OID_TEXT(catalog->publication.oid));
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+
+		if (!remote_catalog_find_oid(catalog, atooid(row[0])) &&
+			(sql_is_true(row[1]) || remote_catalog_has_had_rows(remote, atooid(row[0]))))
+			return quote_qualified_identifier(row[2], row[3]);
+	}
+	return NULL;
+}
+
+/* The insert counter outlasts a TRUNCATE. But a standby has none, and a primary's comes late. */
 bool
 remote_catalog_has_had_rows(const Remote *remote, Oid table)
 {

@@ -5,7 +5,8 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_CATALOG_H
 #define PGLSN_UPSTREAM_REMOTE_CATALOG_H
 
-#include "table/description.h"
+#include "table/rules.h"
+#include "table/sighting.h"
 #include "upstream/remote/remote.h"
 
 /* The comment by which the relay knows a publication that it has made, and so may add to. */
@@ -23,17 +24,21 @@ typedef struct RemotePublication
 	bool has_inserts;
 	bool via_root;
 	bool has_generated; /* stored generated columns */
+	bool is_for_all;	/* FOR ALL TABLES */
+	char *trace; /* the transaction that last set its options, a space, and a hash of those */
 } RemotePublication;
 
 typedef struct RemoteTable
 {
-	Description *description; /* its route is set by remote_rules_resolve() */
+	Description *description; /* with the route that its rows take, if any */
 	char kind;
 	struct RemoteTable *parent; /* if it is a partition */
 	List *generated;			/* the names of such columns */
-	TransactionId named_by;		/* the last to make, rename or attach it */
+	TransactionId made_by;
+	TransactionId named_by; /* the last to make, rename or attach it */
+	Traces traces;
 
-	/* If the publication has it: the catalog row that says so, which each new entry is another. */
+	/* If the publication has it: the kind and OID of that entry, so an entry made anew differs. */
 	char *membership;
 	TransactionId added_by;
 	bool has_row_filter;
@@ -44,7 +49,7 @@ typedef struct RemoteTable
 	bool is_half_detached;
 	char *detach_inserts; /* its count of inserts, if it or a table above it is such */
 
-	/* From remote_rules_resolve(), if it is relayed */
+	/* If it is relayed */
 	TableName listed_as;	   /* the name in the settings or routes that takes it */
 	struct RemoteTable *owner; /* the table that has or had that name */
 } RemoteTable;
@@ -55,21 +60,19 @@ typedef struct RemoteCatalog
 	List *tables; /* of RemoteTable, by OID */
 } RemoteCatalog;
 
-/* The tables with these names or OIDs, and all that are above and below them. */
-typedef struct RemoteSearch
-{
-	const List *patterns; /* of TablePattern */
-	const List *oids;
-	const char *publication;
-} RemoteSearch;
-
-extern RemoteCatalog *remote_catalog_read(const Remote *remote, const RemoteSearch *search);
+/*
+ * The tables that the rules name, the owners among the sightings, and all that are above and below
+ * them. Each that the rules relay has its route and its owner.
+ */
+extern RemoteCatalog *remote_catalog_read(const Remote *remote, const TableRules *rules,
+										  const List *sightings);
 
 /*
  * Sends a query for one row: a value that changes whenever that function's result does, the oldest
  * transaction that is running, and then the end of WAL.
  */
-extern void remote_catalog_ask_digest(const Remote *remote, const RemoteSearch *search);
+extern void remote_catalog_ask_digest(const Remote *remote, const TableRules *rules,
+									  const List *sightings);
 
 extern void remote_catalog_read_publication(const Remote *remote, const char *name,
 											RemotePublication *publication);
@@ -78,6 +81,26 @@ extern void remote_catalog_read_publication(const Remote *remote, const char *na
 extern RemoteTable *remote_catalog_find(const RemoteCatalog *catalog, const char *schema,
 										const char *name);
 extern RemoteTable *remote_catalog_find_oid(const RemoteCatalog *catalog, Oid oid);
+
+/* The names, quoted, that the rules spell out and `but` does not, and that no table has. */
+extern List *remote_catalog_missing_names(const TableRules *rules, const RemoteCatalog *catalog,
+										  const List *but);
+
+/* A list of Problem: names that no table has, and tables whose rows cannot be sent as they should.
+ */
+extern List *remote_catalog_risks(const TableRules *rules, const RemoteCatalog *catalog,
+								  bool wal2json);
+
+/* A JSON array with each name that a relayed table's payload column can have. */
+extern char *remote_catalog_payload_names(const TableRules *rules);
+
+/*
+ * The quoted name of a table that may have stood in for an outbox unpublished, or NULL. Such a
+ * table is not in this catalog, has a payload column, was renamed since `horizon`, and has had
+ * rows.
+ */
+extern const char *remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
+											 const RemoteCatalog *catalog, TransactionId horizon);
 
 /* Whether any row may ever have been inserted. */
 extern bool remote_catalog_has_had_rows(const Remote *remote, Oid table);

@@ -1,3 +1,7 @@
+/*
+ * Doubts are made by a survey of the catalog when a slot is taken over, and stored with the link's
+ * state. The table history has every row that it would pass over checked against them.
+ */
 #include "postgres.h"
 
 #include "utils/builtins.h"
@@ -41,40 +45,39 @@ static const char *const lineage_query =
 	"TABLE lineage";
 
 static Doubt *
-add_doubt(TableName table)
+add_doubt(RemoteLink *link, TableName table)
 {
 	Doubt *doubt = palloc(sizeof(Doubt));
 
 	*doubt = (Doubt){table, DOUBT_OPEN, false};
-	remote_link->state.doubts = lappend(remote_link->state.doubts, doubt);
+	link->state.doubts = lappend(link->state.doubts, doubt);
 	return doubt;
 }
 
 static const char *
-publication_in_use(void)
+publication_in_use(RemoteLink *link)
 {
-	return publication_is_read_by(remote_link->plugin) ? remote_link->rules->publication : NULL;
+	return publication_is_read_by(link->plugin) ? link->rules->publication : NULL;
 }
 
 static bool
-gives_whole_schemas(void)
+gives_whole_schemas(RemoteLink *link)
 {
-	return publication_gives_whole_schemas(remote_link->rules, remote_link_take(remote_link),
-										   remote_link->plugin);
+	return publication_gives_whole_schemas(link->rules, remote_link_take(link), link->plugin);
 }
 
 void
-remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
+remote_doubt_end_for_relayed(RemoteLink *link, const RemoteCatalog *catalog)
 {
 	ListCell *cell;
 
-	foreach(cell, remote_link->state.doubts)
+	foreach(cell, link->state.doubts)
 	{
 		Doubt *doubt = lfirst(cell);
 		const RemoteTable *table = remote_catalog_find_oid(catalog, doubt->table.oid);
 		const Route *route = table && table->owner
 								 ? table->description->route
-								 : remote_rules_take(remote_link->rules, &doubt->table, NULL, 0);
+								 : rules_take(link->rules, &doubt->table, NULL, 0);
 
 		if (route && !(route->automatic && doubt->had_route))
 			doubt->status = DOUBT_ENDED;
@@ -82,18 +85,18 @@ remote_doubt_end_for_relayed(const RemoteCatalog *catalog)
 }
 
 void
-remote_doubt_accept_held(void)
+remote_doubt_accept_held(RemoteLink *link)
 {
 	ListCell *cell;
 
-	foreach(cell, remote_link->state.doubts)
+	foreach(cell, link->state.doubts)
 		if (((Doubt *) lfirst(cell))->status == DOUBT_HELD)
 			((Doubt *) lfirst(cell))->status = DOUBT_ENDED;
 }
 
 /* A wildcard in pglsn_kafka.unrelayed_tables does not cover a table that is known to be routed. */
 static bool
-is_open(const RemoteRules *rules, const Doubt *doubt)
+is_open(const TableRules *rules, const Doubt *doubt)
 {
 	TableMatch unrelayed = rules_match(rules->unrelayed, doubt->table.schema, doubt->table.name);
 
@@ -102,7 +105,7 @@ is_open(const RemoteRules *rules, const Doubt *doubt)
 }
 
 List *
-remote_doubt_tables(const RemoteRules *rules, const RemoteState *state)
+remote_doubt_tables(const TableRules *rules, const RemoteState *state)
 {
 	List *tables = NIL;
 	ListCell *cell;
@@ -115,48 +118,47 @@ remote_doubt_tables(const RemoteRules *rules, const RemoteState *state)
 
 /* The doubt about this table or one above it, and an open one if there are several; or NULL. */
 static Doubt *
-find_doubt(const TableName *table, const List *lineage)
+find_doubt(RemoteLink *link, const TableName *table, const List *lineage)
 {
 	Doubt *found = NULL;
 	ListCell *cell;
 
-	foreach(cell, remote_link->state.doubts)
+	foreach(cell, link->state.doubts)
 	{
 		Doubt *doubt = lfirst(cell);
 
 		if ((list_member_oid(lineage, doubt->table.oid) ||
 			 table_names_equal(table, &doubt->table) ||
 			 (OidIsValid(table->oid) && table->oid == doubt->table.oid)) &&
-			(!found || !is_open(remote_link->rules, found)))
+			(!found || !is_open(link->rules, found)))
 			found = doubt;
 	}
 	return found;
 }
 
 static List *
-lineage_of(const TableName *table)
+lineage_of(RemoteLink *link, const TableName *table)
 {
-	return sql_oids(connection_query(remote_link_take(remote_link)->sql, lineage_query,
+	return sql_oids(connection_query(remote_link_take(link)->sql, lineage_query,
 									 OID_TEXT(table->oid), table->schema, table->name));
 }
 
 /* A restored folder may have ended a doubt about a table that was routed afterwards. */
 static Doubt *
-open_doubt(TableName table)
+open_doubt(RemoteLink *link, TableName table)
 {
-	Doubt *doubt = find_doubt(&table, NIL);
+	Doubt *doubt = find_doubt(link, &table, NIL);
 
 	if (!doubt)
-		return add_doubt(table);
+		return add_doubt(link, table);
 	doubt->status = DOUBT_OPEN;
 	return doubt;
 }
 
 static void
-doubt_noted_tables(void)
+doubt_noted_tables(RemoteLink *link)
 {
-	List *names =
-		table_list_parse(route_note_read(remote_link_take(remote_link), remote_link->slot));
+	List *names = table_list_parse(route_note_read(remote_link_take(link), link->slot));
 	ListCell *cell;
 
 	foreach(cell, names)
@@ -167,43 +169,43 @@ doubt_noted_tables(void)
 
 		if (rules_strength(name) != TABLE_MATCH_LITERAL)
 			continue;
-		if ((lineage = lineage_of(&table)))
+		if ((lineage = lineage_of(link, &table)))
 			table.oid = linitial_oid(lineage);
-		open_doubt(table)->had_route = true;
+		open_doubt(link, table)->had_route = true;
 	}
 }
 
 void
-remote_doubt_survey(bool is_adopted)
+remote_doubt_survey(RemoteLink *link, bool is_adopted)
 {
-	const char *publication = publication_in_use();
+	const char *publication = publication_in_use(link);
 	List *rows =
-		connection_query(remote_link_take(remote_link)->sql, survey_query, publication,
-						 BOOL_TEXT(is_adopted), BOOL_TEXT(is_adopted && gives_whole_schemas()));
+		connection_query(remote_link_take(link)->sql, survey_query, publication,
+						 BOOL_TEXT(is_adopted), BOOL_TEXT(is_adopted && gives_whole_schemas(link)));
 	ListCell *cell;
 
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
 
-		open_doubt((TableName){atooid(row[0]), row[1], row[2]});
+		open_doubt(link, (TableName){atooid(row[0]), row[1], row[2]});
 	}
-	doubt_noted_tables();
-	remote_link->state.adopted_lsn =
-		is_adopted ? remote_link_read_status(remote_link)->wal_inserted : InvalidXLogRecPtr;
+	doubt_noted_tables(link);
+	link->state.adopted_lsn =
+		is_adopted ? remote_link_read_status(link)->wal_inserted : InvalidXLogRecPtr;
 }
 
 static NORETURN void
-hold_at(Doubt *doubt)
+hold_at(RemoteLink *link, Doubt *doubt)
 {
 	char *name = quote_qualified_identifier(doubt->table.schema, doubt->table.name);
 	bool had_route = doubt->had_route;
 
 	doubt->status = DOUBT_HELD;
-	remote_link_commit_state(remote_link);
+	remote_link_commit_state(link);
 	if (had_route)
-		PROBLEM_RAISE(ROUTE_LOST, remote_link->slot, name);
-	PROBLEM_RAISE(TABLE_IN_DOUBT, remote_link->slot, name);
+		PROBLEM_RAISE(ROUTE_LOST, link->slot, name);
+	PROBLEM_RAISE(TABLE_IN_DOUBT, link->slot, name);
 }
 
 /*
@@ -211,83 +213,75 @@ hold_at(Doubt *doubt)
  * renamed or taken out of the publication before that, and then only its row can tell.
  */
 static bool
-escaped_survey(const RowShape *shape, const Doubt *found)
+escaped_survey(RemoteLink *link, const RowShape *shape, const Doubt *found)
 {
 	const TableName *table = shape->lineage;
 
-	if (remote_state_find(&remote_link->state, table->oid))
+	if (sighting_find(link->state.tables, table->oid))
 		return !found || !table_names_equal(table, &found->table);
 	return !found && strcmp(table->schema, EXTENSION_NAME) != 0 &&
 		   (columns_find(shape->columns, shape->column_count, STANDARD_PAYLOAD) >= 0 ||
-			!gives_whole_schemas());
+			!gives_whole_schemas(link));
 }
 
 void
-remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn)
+remote_doubt_check(RemoteLink *link, const RowShape *shape, XLogRecPtr commit_lsn)
 {
 	const TableName *table = shape->lineage;
-	bool may_have_escaped = commit_lsn < remote_link->state.adopted_lsn &&
-							!rules_match(remote_link->rules->unrelayed, table->schema, table->name);
+	bool may_have_escaped = commit_lsn < link->state.adopted_lsn &&
+							!rules_match(link->rules->unrelayed, table->schema, table->name);
 	Doubt *doubt;
 
-	if (!may_have_escaped && !remote_doubt_tables(remote_link->rules, &remote_link->state))
+	if (!may_have_escaped && !remote_doubt_tables(link->rules, &link->state))
 		return;
-	doubt = find_doubt(table, lineage_of(table));
-	if (may_have_escaped && escaped_survey(shape, doubt))
-		doubt = add_doubt((TableName){InvalidOid, table->schema, table->name});
-	if (doubt && is_open(remote_link->rules, doubt))
-		hold_at(doubt);
-}
-
-static List *
-add_name(List *names, const TableName *table)
-{
-	TablePattern *name = palloc(sizeof(TablePattern));
-
-	*name = (TablePattern){table->schema, table->name};
-	return lappend(names, name);
+	doubt = find_doubt(link, table, lineage_of(link, table));
+	if (may_have_escaped && escaped_survey(link, shape, doubt))
+		doubt = add_doubt(link, (TableName){InvalidOid, table->schema, table->name});
+	if (doubt && is_open(link->rules, doubt))
+		hold_at(link, doubt);
 }
 
 /* A list of TablePattern. */
 static List *
-lost_routes(void)
+lost_routes(RemoteLink *link)
 {
 	List *names = NIL;
 	ListCell *cell;
 
-	foreach(cell, remote_link->state.doubts)
+	foreach(cell, link->state.doubts)
 	{
 		const Doubt *doubt = lfirst(cell);
 
-		if (doubt->had_route && is_open(remote_link->rules, doubt))
-			names = add_name(names, &doubt->table);
+		if (doubt->had_route && is_open(link->rules, doubt))
+			names = rules_add_name(names, &doubt->table);
 	}
 	return names;
 }
 
 void
-remote_doubt_check_listed(const RowShape *shape)
+remote_doubt_check_listed(RemoteLink *link, const RowShape *shape)
 {
-	Doubt *doubt = lost_routes() ? find_doubt(shape->lineage, lineage_of(shape->lineage)) : NULL;
+	Doubt *doubt = lost_routes(link)
+					   ? find_doubt(link, shape->lineage, lineage_of(link, shape->lineage))
+					   : NULL;
 
-	if (doubt && doubt->had_route && is_open(remote_link->rules, doubt))
-		hold_at(doubt);
+	if (doubt && doubt->had_route && is_open(link->rules, doubt))
+		hold_at(link, doubt);
 }
 
 List *
-remote_doubt_note_routes(const RemoteCatalog *catalog)
+remote_doubt_note_routes(RemoteLink *link, const RemoteCatalog *catalog)
 {
-	const Remote *server = remote_link_take(remote_link);
-	List *wanted = route_note_wanted(remote_link->rules, server, catalog, remote_link->plugin);
-	List *needed = route_note_needed(remote_link->rules, server, catalog, remote_link->plugin);
+	const Remote *server = remote_link_take(link);
+	List *wanted = route_note_wanted(link->rules, server, catalog, link->plugin);
+	List *needed = route_note_needed(link->rules, server, catalog, link->plugin);
 
-	route_note_write(server, remote_link->slot,
-					 remote_rules_print_names(list_concat(lost_routes(), wanted)));
-	return route_note_risks(server, remote_link->slot, needed);
+	route_note_write(server, link->slot, rules_print_names(list_concat(lost_routes(link), wanted)));
+	return route_note_risks(server, link->slot, needed);
 }
 
 List *
-remote_doubt_risks(const RemoteRules *rules, const RemoteState *state)
+remote_doubt_risks(const TableRules *rules, const RemoteState *state)
 {
 	List *tables = remote_doubt_tables(rules, state);
 	StringInfoData names;

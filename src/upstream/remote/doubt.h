@@ -28,26 +28,26 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_DOUBT_H
 #define PGLSN_UPSTREAM_REMOTE_DOUBT_H
 
-#include "upstream/remote/rules.h"
+#include "upstream/remote/link.h"
 
 /* These three change the link's state, which the caller saves. */
-extern void remote_doubt_survey(bool is_adopted);
-extern void remote_doubt_end_for_relayed(const RemoteCatalog *catalog);
-extern void remote_doubt_accept_held(void);
+extern void remote_doubt_survey(RemoteLink *link, bool is_adopted);
+extern void remote_doubt_end_for_relayed(RemoteLink *link, const RemoteCatalog *catalog);
+extern void remote_doubt_accept_held(RemoteLink *link);
 
 /* For a row that no route takes. Raises an error if its table is in doubt. */
-extern void remote_doubt_check(const RowShape *shape, XLogRecPtr commit_lsn);
+extern void remote_doubt_check(RemoteLink *link, const RowShape *shape, XLogRecPtr commit_lsn);
 
 /* For a row that only the list takes. Raises an error if its table has lost a route. */
-extern void remote_doubt_check_listed(const RowShape *shape);
+extern void remote_doubt_check_listed(RemoteLink *link, const RowShape *shape);
 
 /* Brings the note on the remote server up to date. Returns a list of Problem if it cannot. */
-extern List *remote_doubt_note_routes(const RemoteCatalog *catalog);
+extern List *remote_doubt_note_routes(RemoteLink *link, const RemoteCatalog *catalog);
 
 /* The TableName of each table whose next row would hold the relay. */
-extern List *remote_doubt_tables(const RemoteRules *rules, const RemoteState *state);
+extern List *remote_doubt_tables(const TableRules *rules, const RemoteState *state);
 
 /* A list of Problem that names them. */
-extern List *remote_doubt_risks(const RemoteRules *rules, const RemoteState *state);
+extern List *remote_doubt_risks(const TableRules *rules, const RemoteState *state);
 
 #endif

@@ -1,136 +1,116 @@
+/*
+ * wal2json chooses a row by the name that its own table had when it was written, and a migration
+ * can give a relayed table or a new partition any name in any schema. A list of the names that are
+ * wanted would lose those rows without a trace. So wal2json is asked for every table, less a list
+ * of names that are known not to be wanted: the busiest tables that could not be an outbox, and
+ * those that pglsn_kafka.unrelayed_tables spells out.
+ *
+ * A busy table is left out only if it has been as it is throughout the backlog. If a relayed table
+ * takes its name later, the next review finds that, and reports a gap if the table has had rows.
+ */
 #include "postgres.h"
 
-#include "table/rules.h"
+#include "server/sql.h"
 #include "table/stored_json.h"
 #include "upstream/remote/doubt.h"
 #include "upstream/remote/filter.h"
-#include "upstream/remote/link.h"
-#include "server/sql.h"
 #include "upstream/remote/publication.h"
 
 static List *
-names_left_out(void)
+names_left_out(const RemoteLink *link)
 {
-	return remote_link->state.left_out ? table_list_parse(remote_link->state.left_out) : NIL;
+	return link->state.left_out ? table_list_parse(link->state.left_out) : NIL;
 }
 
-static void
-want(TableFilter *interest, char *schema, char *name)
-{
-	interest_add_name(interest, schema, name);
-	if (schema && names_find(interest->schemas, schema) < 0)
-		interest->schemas = lappend(interest->schemas, schema);
-}
-
+/* The wanted names add nothing to "every table". They make the stream stop leaving one out. */
 void
-remote_filter_add_interest(TableFilter *interest)
+remote_filter_finish(Upstream *upstream, const Router *present, TableFilter *filter)
 {
-	List *names = remote_rules_names(remote_link->rules);
-	List *doubted = remote_doubt_tables(remote_link->rules, &remote_link->state);
-	List *left_out = names_left_out();
+	const RemoteLink *link = remote_link_of(upstream);
+	List *wanted = remote_doubt_tables(link->rules, &link->state);
+	List *left_out = names_left_out(link);
 	ListCell *cell;
 
-	interest->publication = remote_link->rules->publication;
-	interest->message_prefixes = list_make1(EXTENSION_NAME ".nothing");
-	if (publication_is_read_by(remote_link->plugin))
+	filter->publication = link->rules->publication;
+	filter->names = NIL;
+	if (publication_is_read_by(link->plugin))
 		return;
-	foreach(cell, names)
-		want(interest, ((TablePattern *) lfirst(cell))->schema,
-			 ((TablePattern *) lfirst(cell))->table);
-	foreach(cell, remote_link->state.tables)
-		want(interest, ((KnownTable *) lfirst(cell))->description->table.schema,
-			 ((KnownTable *) lfirst(cell))->description->table.name);
-	foreach(cell, doubted)
-		want(interest, ((TableName *) lfirst(cell))->schema, ((TableName *) lfirst(cell))->name);
+	filter->schemas = list_make1(NULL);
+	foreach(cell, link->state.tables)
+		wanted = lappend(wanted, &((Sighting *) lfirst(cell))->description->table);
+	filter->names = wanted;
 	foreach(cell, left_out)
 	{
 		const TablePattern *name = lfirst(cell);
 		TableName *table = palloc(sizeof(TableName));
 
 		*table = (TableName){InvalidOid, name->schema, name->table};
-		interest->bystanders = lappend(interest->bystanders, table);
+		filter->bystanders = lappend(filter->bystanders, table);
 	}
 }
 
 /*
- * A table that has the payload's column may become a partition, or take a relayed table's name. Any
- * partition may be one of a table in doubt.
+ * A table that has a payload's column may become a partition, or take a relayed table's name. While
+ * any table is in doubt, each partition may be one of that.
  */
 static List *
-find_busy_tables(const List *schemas)
+choose_names(RemoteLink *link)
 {
-	List *payloads = list_make1(STANDARD_PAYLOAD), *names = NIL, *rows;
-	StringInfoData json;
+	List *rows = connection_query(
+		remote_link_take(link)->sql,
+		"SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+		"WHERE relkind IN ('r', 'm') AND relpersistence = 'p' "
+		"AND nspname NOT IN ('pg_catalog', 'information_schema') "
+		"AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND $1::jsonb ? attname) "
+		"AND NOT (relispartition AND $2::bool) AND age(c.xmin) NOT BETWEEN 0 AND "
+		"  (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = $3) "
+		"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC LIMIT " MOST_BYSTANDERS,
+		remote_catalog_payload_names(link->rules),
+		BOOL_TEXT(remote_doubt_tables(link->rules, &link->state) != NIL), link->slot);
+	List *names = NIL;
 	ListCell *cell;
 
-	foreach(cell, remote_link->rules->routed)
-		payloads = lappend(payloads, ((Description *) lfirst(cell))->route->columns[ROLE_PAYLOAD]);
-	initStringInfo(&json);
-	appendStringInfoChar(&json, '{');
-	stored_json_print_names(&json, "schemas", schemas);
-	stored_json_print_names(&json, "payloads", payloads);
-	appendStringInfoChar(&json, '}');
-	rows = connection_query(
-		remote_link_take(remote_link)->sql,
-		"SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
-		"WHERE $1::jsonb->'schemas' ? nspname AND relkind IN ('r', 'm') AND NOT EXISTS (SELECT "
-		"  FROM pg_attribute WHERE attrelid = c.oid AND $1::jsonb->'payloads' ? attname) "
-		"AND NOT (relispartition AND $2::bool) "
-		"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC LIMIT " MOST_BYSTANDERS,
-		json.data, BOOL_TEXT(remote_doubt_tables(remote_link->rules, &remote_link->state) != NIL));
 	foreach(cell, rows)
-	{
-		TablePattern *name = palloc(sizeof(TablePattern));
-
-		*name = (TablePattern){((char **) lfirst(cell))[0], ((char **) lfirst(cell))[1]};
-		names = lappend(names, name);
-	}
+		names = rules_add_name(names, &(TableName){InvalidOid, ((char **) lfirst(cell))[0],
+												   ((char **) lfirst(cell))[1]});
+	foreach(cell, link->rules->unrelayed)
+		if (rules_strength(lfirst(cell)) == TABLE_MATCH_LITERAL)
+			names = lappend(names, lfirst(cell));
 	return names;
 }
 
 static bool
-is_relayed(const TableName *name)
+is_relayed(const RemoteLink *link, const TableName *name)
 {
 	ListCell *cell;
 
-	foreach(cell, remote_link->state.tables)
-		if (table_names_equal(&((KnownTable *) lfirst(cell))->description->table, name))
+	foreach(cell, link->state.tables)
+		if (table_names_equal(&((Sighting *) lfirst(cell))->description->table, name))
 			return true;
-	return remote_rules_has_name(remote_link->rules, name);
+	return rules_has_name(link->rules, name);
 }
 
 char *
-remote_filter_left_out(bool anew)
+remote_filter_choose_left_out(RemoteLink *link, bool anew)
 {
-	TableFilter interest = {0};
 	List *names;
 	ListCell *cell;
 
-	remote_filter_add_interest(&interest);
-	names = !interest.schemas ? NIL : anew ? find_busy_tables(interest.schemas) : names_left_out();
+	if (publication_is_read_by(link->plugin))
+		return "";
+	names = anew ? choose_names(link) : names_left_out(link);
 	foreach(cell, names)
 	{
 		const TablePattern *name = lfirst(cell);
 
-		if (is_relayed(&(TableName){InvalidOid, name->schema, name->table}))
+		if (is_relayed(link, &(TableName){InvalidOid, name->schema, name->table}))
 			names = foreach_delete_current(names, cell);
 	}
-	return remote_rules_print_names(names);
+	return rules_print_names(names);
 }
 
 bool
-remote_filter_took(const RemoteTable *table, const List *names)
+remote_filter_leaves_out(const RemoteLink *link, const TableName *name)
 {
-	const TableName *name = &table->description->table;
-	bool schema_was_taken = remote_state_covers(&remote_link->state, name->schema);
-	ListCell *cell;
-
-	foreach(cell, names)
-	{
-		const char *schema = ((const TablePattern *) lfirst(cell))->schema;
-
-		schema_was_taken |= schema && strcmp(schema, name->schema) == 0;
-	}
-	return rules_match(names, name->schema, name->name) ||
-		   (schema_was_taken && !rules_match(names_left_out(), name->schema, name->name));
+	return rules_match(names_left_out(link), name->schema, name->name) != TABLE_MATCH_NONE;
 }

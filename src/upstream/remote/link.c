@@ -17,8 +17,6 @@
 
 #define IDLE_POLL_US SECONDS(1)
 
-RemoteLink *remote_link;
-
 /*
  * If the network was cut, the last relay's walsender has not noticed, and holds the slot until
  * wal_sender_timeout. This ends it sooner, if our role may.
@@ -44,7 +42,7 @@ remote_link_open(Upstream *upstream, const char *slot)
 
 	link->slot = pstrdup(slot);
 	sql_begin();
-	link->rules = remote_rules_load(&settings_relay, slot);
+	link->rules = remote_state_rules(&settings_relay, slot);
 	sql_commit();
 	link->server = remote_open(link->conninfo, worker_idle);
 	remote_link_read_status(link);

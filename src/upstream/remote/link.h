@@ -5,10 +5,12 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_LINK_H
 #define PGLSN_UPSTREAM_REMOTE_LINK_H
 
-#include "upstream/remote/rules.h"
+#include "store/remote_state.h"
+#include "upstream/remote/catalog.h"
 #include "upstream/upstream.h"
 
 typedef struct RemoteLink RemoteLink;
+typedef struct RemoteReview RemoteReview;
 
 /* Takes the connection's rows, and asks nothing. */
 typedef void (*TakeAnswer)(RemoteLink *link);
@@ -19,9 +21,12 @@ struct RemoteLink
 	const char *conninfo; /* a copy, since a reload replaces the setting before the relay stops */
 	const char *slot;
 	char plugin[NAMEDATALEN]; /* the slot's, once that has been found */
-	RemoteRules *rules;
+	TableRules *rules;
 	RemoteState state; /* its pointers last until remote_link_reload_state() */
 	MemoryContext state_context;
+	RemoteReview *review;
+	TableHistory *history; /* the one that reviews feed, once the stream is being read */
+	List *base_types;	   /* OIDs: each type that was asked about, and then its base type */
 
 	Remote *server;			/* for a query, get it from remote_link_take() */
 	TakeAnswer take_answer; /* of the question that is under way, or NULL */
@@ -38,10 +43,6 @@ remote_link_of(const Upstream *upstream)
 {
 	return (RemoteLink *) upstream;
 }
-
-/* The table side has yet to be passed the link. */
-extern RemoteLink *remote_link;
-#define upstream_is_remote() (remote_link != NULL)
 
 /* Connects, identifies the server, and ends the walsender that the last relay may have left. */
 extern void remote_link_open(Upstream *upstream, const char *slot);

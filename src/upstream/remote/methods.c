@@ -8,10 +8,12 @@
 #include "utils/timestamp.h"
 
 #include "upstream/remote/doubt.h"
+#include "upstream/remote/filter.h"
 #include "upstream/remote/methods.h"
 #include "upstream/remote/restore_check.h"
 #include "upstream/remote/review.h"
 #include "upstream/remote/start.h"
+#include "upstream/remote/tables.h"
 #include "upstream/remote/watch.h"
 #include "worker/report.h"
 #include "server/problem.h"
@@ -26,27 +28,15 @@ typedef struct RemoteUpstream
 static RemoteLink *making_slot;
 
 static void
-check_backlog(Upstream *upstream, const char *slot)
-{
-	remote_review_check_backlog();
-}
-
-static void
 note_other_reader(Upstream *upstream, bool is_adopted)
 {
-	remote_doubt_survey(is_adopted);
+	remote_doubt_survey(remote_link_of(upstream), is_adopted);
 }
 
 static void
 save(Upstream *upstream)
 {
 	remote_link_save_state(remote_link_of(upstream));
-}
-
-static void
-review_tables(Upstream *upstream, XLogRecPtr delivered)
-{
-	remote_review_run(delivered);
 }
 
 static bool
@@ -98,7 +88,7 @@ make_slot(Upstream *upstream, const char *name, DecoderKind decoder)
 		PROBLEM_RAISE(REMOTE_NATIVE_DECODER);
 	strlcpy(link->plugin, settings_plugin_name(decoder), NAMEDATALEN);
 	if (decoder == DECODER_PGOUTPUT)
-		remote_review_make_publication();
+		remote_review_make_publication(link);
 	remote_try_drop_slot(remote_link_take(link), name);
 	making_slot = link;
 	remote_make_slot(link->server, name, link->plugin, idle_making_slot);
@@ -127,14 +117,6 @@ watch(Upstream *upstream, const StreamStanding *stream, Instant now)
 
 	remote_watch_tend(&remote->link, &remote->watch, stream, now);
 	return remote_watch_patience(&remote->link, &remote->watch, stream->delivered);
-}
-
-/* pgoutput cannot read past the drop of its publication. */
-static bool
-ends_ahead(Upstream *upstream, XLogRecPtr delivered)
-{
-	remote_review_raise_if_dropped(delivered);
-	return remote_review_found_drop();
 }
 
 static XLogRecPtr
@@ -193,12 +175,15 @@ static const UpstreamMethods methods = {
 	.connect = remote_link_open,
 	.compare_server = remote_start_compare_server,
 	.compare_wal = remote_start_compare_wal,
-	.check_backlog = check_backlog,
+	.check_backlog = remote_review_check_backlog,
 	.resume = remote_start_resume,
 	.settle = remote_start_settle,
 	.note_other_reader = note_other_reader,
 	.save = save,
-	.review_tables = review_tables,
+	.review_tables = remote_review_run,
+	.open_history = remote_tables_open_history,
+	.finish_filter = remote_filter_finish,
+	.base_type = remote_tables_base_type,
 	.trust = remote_start_trust,
 	.inspect_slot = inspect_slot,
 	.require_readable = require_readable,
@@ -209,7 +194,7 @@ static const UpstreamMethods methods = {
 	.open_channel = remote_link_open_channel,
 	.refuse_to_be_standby = refuse_to_be_standby,
 	.watch = watch,
-	.ends_ahead = ends_ahead,
+	.ends_ahead = remote_review_ends_ahead,
 	.await_confirmation = remote_watch_await_confirmation,
 	.wal_end = wal_end,
 	.wal_inserted = wal_inserted,
@@ -227,6 +212,6 @@ remote_upstream_create(const char *conninfo)
 
 	remote->link.upstream = (Upstream){.methods = &methods, .of_server = " of the remote server"};
 	remote->link.conninfo = MemoryContextStrdup(TopMemoryContext, conninfo);
-	remote_link = &remote->link;
+	remote->link.review = remote_review_create();
 	return &remote->link.upstream;
 }

@@ -1,3 +1,9 @@
+/*
+ * pgoutput gives only the rows that the publication covered when they were written. So the relay
+ * adds each relayed table to a publication of its own at once, and blocks on anything about a
+ * user's publication that would leave out a row or a column. Neither may hold up the application:
+ * every lock that is taken here has a short timeout.
+ */
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
@@ -19,7 +25,7 @@
 #define SHARE_LOCK_TIMEOUT "500ms"
 
 bool
-publication_gives_whole_schemas(const RemoteRules *rules, const Remote *remote, const char *plugin)
+publication_gives_whole_schemas(const TableRules *rules, const Remote *remote, const char *plugin)
 {
 	return !publication_is_read_by(plugin) ||
 		   connection_query(remote->sql,
@@ -64,11 +70,11 @@ publication_coverage(const RemoteTable *table)
 }
 
 bool
-publication_missed_detaching(const RemoteTable *table, const KnownTable *known)
+publication_missed_detaching(const RemoteTable *table, const Sighting *last)
 {
-	return table->detach_inserts && !publication_entry_for(table) && known && known->coverage &&
-		   strncmp(known->coverage, DETACHING_COVERAGE, strlen(DETACHING_COVERAGE)) == 0 &&
-		   strcmp(known->coverage, publication_coverage(table)) != 0;
+	return table->detach_inserts && !publication_entry_for(table) && last && last->coverage &&
+		   strncmp(last->coverage, DETACHING_COVERAGE, strlen(DETACHING_COVERAGE)) == 0 &&
+		   strcmp(last->coverage, publication_coverage(table)) != 0;
 }
 
 bool
@@ -132,7 +138,7 @@ names_of(const List *tables, const char *prefix)
 }
 
 static bool
-has_wildcard(const RemoteRules *rules)
+has_wildcard(const TableRules *rules)
 {
 	ListCell *cell;
 
@@ -144,7 +150,7 @@ has_wildcard(const RemoteRules *rules)
 
 /* With inserts alone, no table needs a replica identity. ONLY still takes in partitions. */
 static const char *
-publication_statement(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+publication_statement(const TableRules *rules, const Remote *remote, const RemoteCatalog *catalog)
 {
 	const char *name = quote_identifier(rules->publication);
 	List *lacking = lacking_tables(catalog);
@@ -229,16 +235,15 @@ publication_has_stale_cache(const Remote *remote)
 }
 
 bool
-publication_is_joined_by(const RemoteTable *table, const KnownTable *known)
+publication_is_joined_by(const RemoteTable *table, const Sighting *last)
 {
 	const RemoteTable *entry = publication_entry_for(table);
 
-	return entry && (!known || !known->coverage || strcmp(known->coverage, entry->membership) != 0);
+	return entry && (!last || !last->coverage || strcmp(last->coverage, entry->membership) != 0);
 }
 
 void
-publication_await_joined(const Remote *remote, const RemoteCatalog *catalog,
-						 const RemoteState *state)
+publication_await_joined(const Remote *remote, const RemoteCatalog *catalog, const List *sightings)
 {
 	List *joined = NIL;
 	ListCell *cell;
@@ -249,7 +254,7 @@ publication_await_joined(const Remote *remote, const RemoteCatalog *catalog,
 
 		if (table->owner == table &&
 			publication_is_joined_by(table,
-									 remote_state_find(state, table->description->table.oid)))
+									 sighting_find(sightings, table->description->table.oid)))
 			joined = lappend(joined, table);
 	}
 	if (joined)
@@ -295,7 +300,7 @@ run_statement(const Remote *remote, const RemotePublication *publication, const 
 }
 
 bool
-publication_complete(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+publication_complete(const TableRules *rules, const Remote *remote, const RemoteCatalog *catalog)
 {
 	const RemotePublication *publication = &catalog->publication;
 	const char *statement = publication_statement(rules, remote, catalog);
@@ -406,7 +411,7 @@ add_risks_of_table(List *risks, const RemotePublication *publication, const Remo
 }
 
 List *
-publication_risks(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog)
+publication_risks(const TableRules *rules, const Remote *remote, const RemoteCatalog *catalog)
 {
 	const RemotePublication *publication = &catalog->publication;
 	const char *statement = publication_statement(rules, remote, catalog);

@@ -1,23 +1,23 @@
 /*
  * Whether the remote server's publication gives pgoutput every row of the relayed tables, and the
- * making of one that does. Each catalog here is from remote_rules_resolve().
+ * making of one that does.
  */
 #ifndef PGLSN_UPSTREAM_REMOTE_PUBLICATION_H
 #define PGLSN_UPSTREAM_REMOTE_PUBLICATION_H
 
-#include "upstream/remote/rules.h"
+#include "upstream/remote/catalog.h"
 
 extern bool publication_is_read_by(const char *plugin);
 
 /* False if the plugin reads a publication that names its tables, and so gives no other's rows. */
-extern bool publication_gives_whole_schemas(const RemoteRules *rules, const Remote *remote,
+extern bool publication_gives_whole_schemas(const TableRules *rules, const Remote *remote,
 											const char *plugin);
 
 /*
  * Makes the publication if it is missing, or adds what it lacks if it is ours, and returns whether
  * it did. If the role may not, the error gives the statement.
  */
-extern bool publication_complete(const RemoteRules *rules, const Remote *remote,
+extern bool publication_complete(const TableRules *rules, const Remote *remote,
 								 const RemoteCatalog *catalog);
 
 /*
@@ -29,31 +29,31 @@ extern bool publication_complete(const RemoteRules *rules, const Remote *remote,
  * not published, and leaves out the second insert and all later ones, until the stream ends.
  *
  * When the relay adds a table, its lock rules that out. When it finds that a person has, it waits
- * for the table's open writers, and then notes the end of WAL in KnownTable.began_lsn. A stream
+ * for the table's open writers, and then notes the end of WAL in Sighting.began_lsn. A stream
  * that starts from there on is sound, so upstream/remote/watch.c replaces one that started
  * before.
  */
 extern bool publication_has_stale_cache(const Remote *remote);
 
-/* Whether the publication has the table by another entry than it had `known`, which may be NULL. */
-extern bool publication_is_joined_by(const RemoteTable *table, const KnownTable *known);
+/* Whether the publication has the table by another entry than at `last`, which may be NULL. */
+extern bool publication_is_joined_by(const RemoteTable *table, const Sighting *last);
 
 /* That wait, on such a server. Raises an error after some seconds. */
 extern void publication_await_joined(const Remote *remote, const RemoteCatalog *catalog,
-									 const RemoteState *state);
+									 const List *sightings);
 
 /* A list of Problem. Those that are fatal would lose rows or columns. */
-extern List *publication_risks(const RemoteRules *rules, const Remote *remote,
+extern List *publication_risks(const TableRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog);
 
 /* The table itself or the highest above it that the publication has, or NULL. */
 extern const RemoteTable *publication_entry_for(const RemoteTable *table);
 
-/* For KnownTable.coverage. */
+/* For Sighting.coverage. */
 extern char *publication_coverage(const RemoteTable *table);
 
-/* Whether it is a half-detached partition that has had rows since `known`, which may be NULL. */
-extern bool publication_missed_detaching(const RemoteTable *table, const KnownTable *known);
+/* Whether it is a half-detached partition that has had rows since `last`, which may be NULL. */
+extern bool publication_missed_detaching(const RemoteTable *table, const Sighting *last);
 
 /* Whether it gives a partition's rows as those of a table that is not relayed alike. */
 extern bool publication_misnames(const RemotePublication *publication, const RemoteTable *table);

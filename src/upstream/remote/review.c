@@ -1,3 +1,27 @@
+/*
+ * A review compares the remote server's catalog with the sightings that the last review stored. It
+ * takes the place of following DDL, which cannot be done there. A cheap digest of the catalog,
+ * asked for every few seconds, says when one is due.
+ *
+ * INVARIANT. A review stores its sightings before any row is read by them. And if the plugin may
+ * have left out a row of a relayed table since the last review, it stores that as
+ * RemoteState.missed, and the relay is blocked until reset_slot(). route/table_history.c answers
+ * for the rows that do come.
+ *
+ * Nothing in the stream shows a row that was left out, so the evidence is in the catalog: which
+ * transactions wrote its rows. Transaction ids do not tell the order of commits, so a review trusts
+ * only that two are the same, or that one is below a horizon, and so had ended by then. For
+ * example, with a publication that names its tables:
+ *
+ *   transaction 700  begins
+ *   transaction 701  renames queue.events away, makes a new queue.events, and commits
+ *   transaction 702  inserts into the new table, which pgoutput leaves out
+ *   transaction 700  adds the new table to the publication, and commits
+ *   the review       finds a table that is new to it, made and named by 701, and added by 700
+ *
+ * 700 is neither 701 nor below the last review's horizon, and the table has had rows. That is a
+ * gap. docs/schema-changes.md lists the migrations that leave no such trace.
+ */
 #include "postgres.h"
 
 #include "access/transam.h"
@@ -6,20 +30,21 @@
 #include "utils/memutils.h"
 
 #include "catalog/risks.h"
-#include "table/rules.h"
+#include "server/sql.h"
+#include "server/value.h"
+#include "table/difference.h"
 #include "table/stored_json.h"
 #include "upstream/remote/doubt.h"
 #include "upstream/remote/filter.h"
-#include "upstream/remote/link.h"
+#include "upstream/remote/publication.h"
 #include "upstream/remote/review.h"
 #include "worker/report.h"
 #include "worker/worker.h"
-#include "server/sql.h"
-#include "server/value.h"
-#include "upstream/remote/publication.h"
-#include "server/problem.h"
 
 #define HORIZONS 8
+
+/* A sighting places a row whatever its table's name, parent and columns have become. */
+#define COSTLY_DIFFERENCES (DIFFERENCE_CAPTURE | DIFFERENCE_VIEW | DIFFERENCE_LOGGED)
 
 /* Every transaction before `xmin` had ended by `lsn`. */
 typedef struct Horizon
@@ -28,28 +53,34 @@ typedef struct Horizon
 	XLogRecPtr lsn;
 } Horizon;
 
-static struct
+/* What a relay keeps from one review to the next, and does not store. */
+struct RemoteReview
 {
-	uint64 count;
-	int64 digest;
+	bool has_run;
 	bool is_due;
-	bool via_root;
+	int64 digest;
+	bool via_root;				/* the publication gives a partition's rows as its root's */
 	XLogRecPtr dropped_by;		/* the publication was gone by then; invalid while it is there */
 	List *told;					/* the warnings that were logged, as strings */
-	Horizon horizons[HORIZONS]; /* the latest first */
-} review;
+	Horizon horizons[HORIZONS]; /* of the last digests, the latest first */
+};
+
+RemoteReview *
+remote_review_create(void)
+{
+	return MemoryContextAllocZero(TopMemoryContext, sizeof(RemoteReview));
+}
 
 static bool
-uses_publication(void)
+uses_publication(const RemoteLink *link)
 {
-	return publication_is_read_by(remote_link->plugin);
+	return publication_is_read_by(link->plugin);
 }
 
 static RemoteCatalog *
-read_catalog(void)
+read_catalog(RemoteLink *link)
 {
-	return remote_rules_resolve(remote_link->rules, remote_link_take(remote_link),
-								remote_link->state.tables);
+	return remote_catalog_read(remote_link_take(link), link->rules, link->state.tables);
 }
 
 static const Problem *
@@ -71,180 +102,341 @@ raise_fatal(const List *risks)
 }
 
 void
-remote_review_make_publication(void)
+remote_review_make_publication(RemoteLink *link)
 {
-	const RemoteCatalog *catalog = read_catalog();
+	const RemoteCatalog *catalog = read_catalog(link);
 
-	/* It does not matter to a new slot that an earlier one by this name was dropped. */
-	remote_link->state.publication = NULL;
-	if (!publication_complete(remote_link->rules, remote_link_take(remote_link), catalog))
-		raise_fatal(publication_risks(remote_link->rules, remote_link_take(remote_link), catalog));
+	/* It does not matter to a new slot that an earlier publication of this name was dropped. */
+	link->state.publication = NULL;
+	if (!publication_complete(link->rules, remote_link_take(link), catalog))
+		raise_fatal(publication_risks(link->rules, remote_link_take(link), catalog));
 }
 
 void
-remote_review_check_backlog(void)
+remote_review_check_backlog(Upstream *upstream, const char *slot)
 {
-	const char *missing = remote_rules_missing_name(remote_link->rules, read_catalog(), NIL);
+	RemoteLink *link = remote_link_of(upstream);
+	const List *missing = remote_catalog_missing_names(link->rules, read_catalog(link), NIL);
 
-	if (missing || !remote_rules_names(remote_link->rules))
-		problem_raise(
-			problem_hint(PROBLEM(BACKLOG_NOT_READ, remote_link->slot,
-								 missing ? psprintf("table %s does not exist", missing)
-										 : "no table or route is configured"),
-						 "Correct pglsn_kafka.tables, or call pglsn_kafka.add_remote_route(); the "
-						 "backlog is kept. To read it as things are, and pass over other tables' "
-						 "rows, call pglsn_kafka.reset_slot()."));
+	if (missing || !rules_names(link->rules))
+		problem_raise(problem_hint(
+			PROBLEM(BACKLOG_NOT_READ, slot,
+					missing ? psprintf("table %s does not exist", (char *) linitial(missing))
+							: "no table or route is configured"),
+			"Correct pglsn_kafka.tables, or call pglsn_kafka.add_remote_route(); the backlog is "
+			"kept. To read it as things are, and pass over other tables' rows, call "
+			"pglsn_kafka.reset_slot()."));
 }
 
-/*
- * A migration that adds a new table to the publication before it gets its name misses nothing. Nor
- * does one that does both in one transaction, but for its own rows: its lock keeps the others out.
- */
-static bool
-was_published_throughout(const RemotePublication *publication, const RemoteTable *table)
+static const Sighting *
+last_sighting(const RemoteState *state, const RemoteTable *table)
 {
-	const KnownTable *known = remote_state_find(&remote_link->state, table->description->table.oid);
+	return sighting_find(state->tables, table->description->table.oid);
+}
 
-	if (publication_misnames(publication, table) || publication_missed_detaching(table, known))
-		return false;
-	for (const RemoteTable *link = table; link; link = link->parent)
-		if (link->membership &&
-			(remote_state_covers(&remote_link->state, link->membership) ||
-			 strcmp(link->membership, psprintf("all %u", remote_link->state.publication_oid)) ==
-				 0 ||
-			 (!known && TransactionIdPrecedesOrEquals(link->added_by, table->named_by))))
+static bool
+ended_before_last_review(const RemoteState *state, TransactionId xid)
+{
+	return TransactionIdIsValid(state->horizon) && TransactionIdPrecedes(xid, state->horizon);
+}
+
+/* Whether a relayed table had this entry of the publication at the last review. */
+static bool
+was_covering(const RemoteState *state, const char *entry)
+{
+	ListCell *cell;
+
+	foreach(cell, state->tables)
+	{
+		const Sighting *sighting = lfirst(cell);
+
+		if (!sighting->ended_lsn && sighting->coverage && strcmp(sighting->coverage, entry) == 0)
 			return true;
+	}
 	return false;
 }
 
-/* A wildcard does not take a table without the standard columns, which is now given a route. */
+/*
+ * A table that is new to the relay has missed no row if it was published before the last review, or
+ * by the transaction that made it or gave it its name. That transaction's lock kept other writers
+ * out, and its own earlier rows are no events.
+ */
 static bool
-was_listed(const List *names, const RemoteTable *table)
+was_published_throughout(const RemoteState *state, const RemotePublication *publication,
+						 const RemoteTable *table)
 {
-	const Description *owner = table->owner->description;
-	TableMatch match = rules_match(names, table->listed_as.schema, table->listed_as.name);
+	const Sighting *last = last_sighting(state, table);
 
-	return rules_list_takes(match, owner->columns, owner->column_count) ||
-		   (match && remote_state_find(&remote_link->state, owner->table.oid));
+	if (publication_misnames(publication, table) || publication_missed_detaching(table, last))
+		return false;
+	for (const RemoteTable *each = table; each; each = each->parent)
+	{
+		if (!each->membership)
+			continue;
+		if (was_covering(state, each->membership) ||
+			(publication->is_for_all && publication->oid == state->publication_oid))
+			return true;
+		if ((!last || !last->coverage) &&
+			(each->added_by == each->made_by || each->added_by == each->named_by ||
+			 each->added_by == table->owner->named_by ||
+			 ended_before_last_review(state, each->added_by)))
+			return true;
+	}
+	return false;
 }
 
-/* Rows of a table that was not listed before are no events, so only the others can be missed. */
-static char *
-find_missed(const RemoteCatalog *catalog)
+/* Whether it has been rewritten as by SET UNLOGGED and SET LOGGED, while it was relayed. */
+static bool
+was_relogged(const RemoteState *state, const RemoteTable *table)
 {
-	const RemoteState *state = &remote_link->state;
-	List *names = state->names ? table_list_parse(state->names) : NIL;
+	const Sighting *last = last_sighting(state, table);
+	TransactionId rewrite = table->traces.rewrite;
+
+	if (!TransactionIdIsValid(rewrite) || !TransactionIdIsValid(state->horizon) ||
+		ended_before_last_review(state, rewrite))
+		return false;
+	return last ? rewrite != last->traces.rewrite : TransactionIdFollows(rewrite, table->named_by);
+}
+
+/* Why the plugin may have left out rows of this relayed table since the last review, or NULL. */
+static const char *
+find_hole(const RemoteLink *link, const RemotePublication *publication, const RemoteTable *table)
+{
+	const RemoteState *state = &link->state;
+	const Description *current = table->description;
+	const Sighting *last = last_sighting(state, table);
+	int differences = last ? difference_find(last->description, current, NULL) : 0;
+
+	if (was_relogged(state, table))
+		differences |= DIFFERENCE_LOGGED;
+	if (differences & COSTLY_DIFFERENCES)
+		return difference_explain(differences & COSTLY_DIFFERENCES, current)->message;
+	if (uses_publication(link) ? was_published_throughout(state, publication, table)
+							   : !remote_filter_leaves_out(link, &current->table))
+		return NULL;
+	return psprintf("table %s may have had rows inserted while %s", description_name(current),
+					uses_publication(link)
+						? psprintf("publication \"%s\" lacked it", publication->name)
+						: "wal2json was not asked for it");
+}
+
+/* What has become of the listed names that had an owner at the last review. */
+typedef struct Handovers
+{
+	bool has_any;			/* an owner has lost its name, or is gone */
+	bool has_unlisted;		/* and the name is no longer listed, as when it has a successor */
+	const Sighting *undone; /* an owner that has lost its name and got it back, or NULL */
+} Handovers;
+
+static Handovers
+find_handovers(const RemoteLink *link, const RemoteCatalog *catalog)
+{
+	Handovers found = {0};
 	ListCell *cell;
 
-	if (uses_publication() && !catalog->publication.has_inserts && names &&
-		catalog->publication.oid == state->publication_oid)
-		return psprintf("publication \"%s\" has not published inserts for some time",
-						catalog->publication.name);
-	foreach(cell, names ? catalog->tables : NIL)
+	foreach(cell, link->state.tables)
 	{
-		const RemoteTable *table = lfirst(cell);
-		Oid oid = table->description->table.oid;
+		const Sighting *last = lfirst(cell);
+		const TableName *name = &last->description->table;
+		const RemoteTable *table = remote_catalog_find_oid(catalog, name->oid);
 
-		if (!table->owner || table->kind != RELKIND_RELATION || table->description->unlogged ||
-			!was_listed(names, table) ||
-			(uses_publication() ? was_published_throughout(&catalog->publication, table)
-								: remote_filter_took(table, names)) ||
-			!remote_catalog_has_had_rows(remote_link_take(remote_link), oid))
+		if (!last->is_owner || last->ended_lsn)
 			continue;
-		return psprintf(
-			"table %s may have had rows inserted while %s", description_name(table->description),
-			uses_publication() ? psprintf("publication \"%s\" lacked it", catalog->publication.name)
-							   : "wal2json was not asked for it");
+		if (!table || !table_names_equal(name, &table->description->table))
+		{
+			found.has_any = true;
+			found.has_unlisted |= !rules_has_name(link->rules, &last->listed_as);
+		}
+		else if (table->owner && table_names_equal(name, &last->listed_as) &&
+				 TransactionIdIsValid(last->traces.type) &&
+				 last->traces.type != table->traces.type && last->traces.role == table->traces.role)
+			found.undone = last;
 	}
+	return found;
+}
+
+/* Such a publication gives no row of a table that had a listed name only for a while. */
+static const char *
+find_missed_by_name(RemoteLink *link, const RemoteCatalog *catalog, const Handovers *handovers)
+{
+	const char *stray;
+
+	if (handovers->undone)
+		return psprintf("table %s has lost its name and got it back, and publication \"%s\" would "
+						"have left out the rows of a table that had the name meanwhile",
+						description_name(handovers->undone->description),
+						catalog->publication.name);
+	if (handovers->has_any && TransactionIdIsValid(link->state.horizon) &&
+		(stray = remote_catalog_find_stray(remote_link_take(link), link->rules, catalog,
+										   link->state.horizon)))
+		return psprintf("table %s may have had rows inserted under a relayed table's name, while "
+						"publication \"%s\" lacked it",
+						stray, catalog->publication.name);
 	return NULL;
 }
 
-/* A name that no table has, in place of one that is relayed, is likelier a slip than a plan. */
-static void
-refuse_slip(const RemoteCatalog *catalog)
+static const char *
+find_missed_by_options(const RemoteState *state, const RemotePublication *publication)
 {
-	const RemoteState *state = &remote_link->state;
-	const char *missing = remote_rules_missing_name(
-		remote_link->rules, catalog, state->names ? table_list_parse(state->names) : NIL);
+	const char *last = state->publication_trace;
+
+	if (publication->oid != state->publication_oid)
+		return NULL;
+	if (!publication->has_inserts)
+		return psprintf("publication \"%s\" has not published inserts for some time",
+						publication->name);
+	if (last && strcmp(last, publication->trace) != 0 &&
+		strcmp(strchr(last, ' '), strchr(publication->trace, ' ')) == 0)
+		return psprintf("publication \"%s\" was changed and changed back, so it may not have "
+						"published inserts for some time",
+						publication->name);
+	return NULL;
+}
+
+/*
+ * Whether the table's rows have been events since the last review. Those of a table that has only
+ * now been listed have not, unless it may be the successor of one whose name has left the list.
+ */
+static bool
+was_relayed(const RemoteState *state, const List *names, const Handovers *handovers,
+			const RemoteTable *table)
+{
+	const Description *owner = table->owner->description;
+
+	return handovers->has_unlisted || last_sighting(state, table->owner) ||
+		   rules_list_takes(rules_match(names, table->listed_as.schema, table->listed_as.name),
+							owner->columns, owner->column_count);
+}
+
+/* Why the plugin may have left out an event since the last review, or NULL. */
+static const char *
+find_missed(RemoteLink *link, const RemoteCatalog *catalog)
+{
+	const RemoteState *state = &link->state;
+	const RemotePublication *publication = &catalog->publication;
+	List *names = state->names ? table_list_parse(state->names) : NIL;
+	Handovers handovers = find_handovers(link, catalog);
+	const char *missed;
 	ListCell *cell;
 
-	foreach(cell, missing && state->names ? state->tables : NIL)
+	if (!names)
+		return NULL;
+	if (uses_publication(link) && (missed = find_missed_by_options(state, publication)))
+		return missed;
+	foreach(cell, catalog->tables)
 	{
-		const KnownTable *known = lfirst(cell);
+		const RemoteTable *table = lfirst(cell);
 
-		if (known->is_owner && !known->ended_lsn &&
-			!remote_rules_has_name(remote_link->rules, &known->listed_as))
-			PROBLEM_RAISE(
-				LISTED_TABLE_MISSPELT, missing,
-				quote_qualified_identifier(known->listed_as.schema, known->listed_as.name));
+		if (table->owner && table->kind == RELKIND_RELATION && !table->description->unlogged &&
+			was_relayed(state, names, &handovers, table) &&
+			(missed = find_hole(link, publication, table)) &&
+			remote_catalog_has_had_rows(remote_link_take(link), table->description->table.oid))
+			return missed;
+	}
+	return uses_publication(link) && !publication->is_for_all
+			   ? find_missed_by_name(link, catalog, &handovers)
+			   : NULL;
+}
+
+/* A name that no table has, in place of one that is relayed, is likelier misspelt than meant. */
+static void
+refuse_misspelling(const RemoteLink *link, const RemoteCatalog *catalog)
+{
+	const RemoteState *state = &link->state;
+	const List *missing =
+		state->names
+			? remote_catalog_missing_names(link->rules, catalog, table_list_parse(state->names))
+			: NIL;
+	ListCell *cell;
+
+	foreach(cell, missing ? state->tables : NIL)
+	{
+		const Sighting *last = lfirst(cell);
+
+		if (last->is_owner && !last->ended_lsn && !rules_has_name(link->rules, &last->listed_as))
+			PROBLEM_RAISE(LISTED_TABLE_MISSPELT, (char *) linitial(missing),
+						  quote_qualified_identifier(last->listed_as.schema, last->listed_as.name));
 	}
 }
 
-static KnownTable *
-remember(const RemoteTable *table, XLogRecPtr now)
+/* `last` is NULL for a table that was not relayed at the last review. */
+static Sighting *
+sight(const RemoteLink *link, const RemoteTable *table, const Sighting *last, XLogRecPtr now)
 {
-	KnownTable *known = palloc(sizeof(KnownTable));
+	Sighting *sighting = palloc(sizeof(Sighting));
+	bool has_joined = !last || (uses_publication(link) && publication_is_joined_by(table, last));
+	bool has_kept_name = last && last->traces.type == table->traces.type &&
+						 last->traces.schema == table->traces.schema;
 
-	*known = (KnownTable){table->description,
-						  table->listed_as,
-						  table->owner == table,
-						  table->kind == RELKIND_PARTITIONED_TABLE,
-						  uses_publication() ? publication_coverage(table)
-											 : table->description->table.schema,
-						  now,
-						  InvalidXLogRecPtr};
-	return known;
+	*sighting = (Sighting){table->description,
+						   table->listed_as,
+						   .is_owner = table->owner == table,
+						   .is_partitioned = table->kind == RELKIND_PARTITIONED_TABLE,
+						   .coverage = uses_publication(link) ? publication_coverage(table) : NULL,
+						   .traces = table->traces,
+						   .began_lsn = has_joined ? now : last->began_lsn,
+						   .named_lsn = has_kept_name ? last->named_lsn : now};
+	return sighting;
 }
 
+/*
+ * Whether the rules still take the rows of an earlier sighting. If its name has left the list, they
+ * do only if the same table, or its parent, is relayed under another. The sighting then takes that.
+ */
 static bool
-is_unchanged(const KnownTable *before, const KnownTable *now)
+keep_listed(const TableRules *rules, const List *present, Sighting *earlier)
 {
-	return table_names_equal(&before->listed_as, &now->listed_as) &&
-		   strcmp(description_print(before->description), description_print(now->description)) == 0;
+	const Sighting *heir;
+
+	if (rules_has_name(rules, &earlier->listed_as))
+		return true;
+	if ((heir = sighting_find(present, earlier->description->table.oid)) ||
+		(heir = sighting_find(present, earlier->description->parent)))
+		earlier->listed_as = heir->listed_as;
+	return heir != NULL;
 }
 
 /* The present tables, and then the earlier ones that the backlog may still have rows of. */
 static List *
-merge_tables(const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
+renew_sightings(RemoteLink *link, const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 {
-	XLogRecPtr now = remote_link_read_status(remote_link)->wal_inserted;
-	List *earlier = list_copy(remote_link->state.tables);
-	List *tables = NIL;
+	XLogRecPtr now = remote_link_read_status(link)->wal_inserted;
+	List *earlier = list_copy(link->state.tables);
+	List *sightings = NIL;
 	ListCell *cell;
 
 	foreach(cell, catalog->tables)
 	{
 		const RemoteTable *table = lfirst(cell);
-		KnownTable *before =
-			table->owner ? remote_state_find(&remote_link->state, table->description->table.oid)
-						 : NULL;
-		bool is_new = !before || (uses_publication() && publication_is_joined_by(table, before));
+		const Description *current = table->description;
+		const Sighting *last = last_sighting(&link->state, table);
 
-		if (table->owner)
-			tables = lappend(tables, remember(table, is_new ? now : before->began_lsn));
-		if (before && is_unchanged(before, llast(tables)))
-			earlier = list_delete_ptr(earlier, before);
-		else if (before && before->is_owner)
-			*risks = list_concat(
-				*risks, risks_of_change(before->description, before->description->route,
-										table->description, table->description->route, true));
+		if (!table->owner)
+			continue;
+		sightings = lappend(sightings, sight(link, table, last, now));
+		if (last && table_names_equal(&last->listed_as, &table->listed_as) &&
+			!difference_find(last->description, current, NULL))
+			earlier = list_delete_ptr(earlier, unconstify(Sighting *, last));
+		else if (last && last->is_owner)
+			*risks =
+				list_concat(*risks, risks_of_change(last->description, last->description->route,
+													current, current->route, true));
 	}
 	foreach(cell, earlier)
 	{
-		KnownTable *table = lfirst(cell);
+		Sighting *sighting = lfirst(cell);
 
-		if (!table->ended_lsn)
-			table->ended_lsn = now;
-		if (table->ended_lsn > delivered &&
-			remote_rules_has_name(remote_link->rules, &table->listed_as))
-			tables = lappend(tables, table);
+		if (!sighting->ended_lsn)
+			sighting->ended_lsn = now;
+		if (sighting->ended_lsn > delivered && keep_listed(link->rules, sightings, sighting))
+			sightings = lappend(sightings, sighting);
 	}
-	return tables;
+	return sightings;
 }
 
-/* A relay that starts in trouble has logged them before. */
+/* Logs each warning once. A relay that starts in trouble has logged them in an earlier attempt. */
 static void
-warn(const List *risks)
+warn(RemoteReview *review, const List *risks)
 {
 	RelayState state = report_entry->status.state;
 	ListCell *cell;
@@ -254,38 +446,38 @@ warn(const List *risks)
 		const Problem *risk = lfirst(cell);
 		MemoryContext caller;
 
-		if (names_find(review.told, risk->message) >= 0)
+		if (names_find(review->told, risk->message) >= 0)
 			continue;
-		if (review.count > 0 || (state != RELAY_RETRYING && state != RELAY_BLOCKED))
+		if (review->has_run || (state != RELAY_RETRYING && state != RELAY_BLOCKED))
 			problem_report(risk, WARNING);
 		caller = MemoryContextSwitchTo(TopMemoryContext);
-		review.told = lappend(review.told, pstrdup(risk->message));
+		review->told = lappend(review->told, pstrdup(risk->message));
 		MemoryContextSwitchTo(caller);
 	}
 }
 
 static void
-raise_if_missed(void)
+raise_if_missed(const RemoteLink *link)
 {
-	if (remote_link->state.missed)
-		problem_raise(problem_new(PROBLEM_REMOTE_ROWS_MISSED, remote_link->state.missed));
+	if (link->state.missed)
+		PROBLEM_RAISE(REMOTE_ROWS_MISSED, link->state.missed);
 }
 
 /*
- * pgoutput reads the publication as it was when a row was written, so the commits before the drop
- * can still be read. The relay delivers them by the last review, since the only remedy is a new
- * slot.
+ * pgoutput reads the publication as it was when a row was written, so the commits before a drop can
+ * still be read. The only remedy is a new slot, so the relay first delivers those commits, by the
+ * sightings that it has.
  */
 static bool
-notice_drop(const RemotePublication *publication)
+notice_drop(RemoteLink *link, const RemotePublication *publication)
 {
-	const RemoteState *state = &remote_link->state;
+	const RemoteState *state = &link->state;
 	bool was_known = state->publication && strcmp(state->publication, publication->name) == 0;
 
-	if (!review.dropped_by && uses_publication() &&
+	if (!link->review->dropped_by && uses_publication(link) &&
 		(was_known ? publication->oid != state->publication_oid : !OidIsValid(publication->oid)))
-		review.dropped_by = remote_link_read_status(remote_link)->wal_end;
-	return review.dropped_by != InvalidXLogRecPtr;
+		link->review->dropped_by = remote_link_read_status(link)->wal_end;
+	return remote_review_found_drop(link);
 }
 
 static void
@@ -295,129 +487,146 @@ publish_drop(bool found)
 	shared_unlock();
 }
 
-void
-remote_review_raise_if_dropped(XLogRecPtr delivered)
+bool
+remote_review_found_drop(const RemoteLink *link)
 {
-	if (!review.dropped_by || delivered < review.dropped_by)
-		return;
-	publish_drop(true);
-	PROBLEM_RAISE(PUBLICATION_DROPPED, remote_link->rules->publication, remote_link->slot);
+	return link->review->dropped_by != InvalidXLogRecPtr;
 }
 
 bool
-remote_review_found_drop(void)
+remote_review_ends_ahead(Upstream *upstream, XLogRecPtr delivered)
 {
-	return review.dropped_by != InvalidXLogRecPtr;
+	const RemoteLink *link = remote_link_of(upstream);
+
+	if (!remote_review_found_drop(link) || delivered < link->review->dropped_by)
+		return remote_review_found_drop(link);
+	publish_drop(true);
+	PROBLEM_RAISE(PUBLICATION_DROPPED, link->rules->publication, link->slot);
 }
 
 static List *
-review_publication(RemoteCatalog **catalog)
+review_publication(RemoteLink *link, RemoteCatalog **catalog)
 {
-	if (publication_complete(remote_link->rules, remote_link_take(remote_link), *catalog))
-		*catalog = read_catalog();
-	publication_await_joined(remote_link_take(remote_link), *catalog, &remote_link->state);
-	return publication_risks(remote_link->rules, remote_link_take(remote_link), *catalog);
+	if (publication_complete(link->rules, remote_link_take(link), *catalog))
+		*catalog = read_catalog(link);
+	publication_await_joined(remote_link_take(link), *catalog, link->state.tables);
+	return publication_risks(link->rules, remote_link_take(link), *catalog);
 }
 
 static void
 take_digest(RemoteLink *link)
 {
+	RemoteReview *review = link->review;
 	char **row = linitial(connection_rows(link->server->sql));
 	int64 digest = atoll(row[0]);
 
-	memmove(review.horizons + 1, review.horizons, (HORIZONS - 1) * sizeof(Horizon));
-	review.horizons[0] =
+	memmove(review->horizons + 1, review->horizons, (HORIZONS - 1) * sizeof(Horizon));
+	review->horizons[0] =
 		(Horizon){(TransactionId) strtoull(row[1], NULL, 10), value_to_lsn(bytes_of(row[2]))};
-	review.is_due |= digest != review.digest;
-	review.digest = digest;
+	review->is_due |= !review->has_run || digest != review->digest;
+	review->digest = digest;
+
+	/* A review now would store the same sightings, so they hold up to this horizon too. */
+	if (!review->is_due)
+		link->state.horizon = review->horizons[0].xmin;
 }
 
 void
-remote_review_ask(void)
+remote_review_ask(RemoteLink *link)
 {
-	RemoteSearch search = remote_rules_search(remote_link->rules, remote_link->state.tables);
-
-	remote_catalog_ask_digest(remote_link_take(remote_link), &search);
-	remote_link->take_answer = take_digest;
+	remote_catalog_ask_digest(remote_link_take(link), link->rules, link->state.tables);
+	link->take_answer = take_digest;
 }
 
-static void
-run(XLogRecPtr delivered)
+void
+remote_review_feed_history(const RemoteLink *link)
 {
-	RemoteState *state = &remote_link->state;
-	RemoteCatalog *catalog = read_catalog();
-	List *risks = remote_rules_risks(remote_link->rules, catalog, !uses_publication());
+	if (link->history)
+		table_history_take_sightings(link->history, link->state.tables, !link->review->via_root);
+}
 
-	if (notice_drop(&catalog->publication))
+/* The digest is older than the catalog that this reads, so a change between them brings another. */
+static void
+run(RemoteLink *link, XLogRecPtr delivered)
+{
+	RemoteReview *review = link->review;
+	RemoteState *state = &link->state;
+	RemoteCatalog *catalog = read_catalog(link);
+	List *risks = remote_catalog_risks(link->rules, catalog, !uses_publication(link));
+
+	Assert(!state->missed);
+	if (notice_drop(link, &catalog->publication))
 		return;
 	publish_drop(false);
-	refuse_slip(catalog);
+	refuse_misspelling(link, catalog);
 	raise_fatal(risks);
-	if (uses_publication())
-		risks = list_concat(risks, review_publication(&catalog));
-	state->missed = find_missed(catalog);
+	if (uses_publication(link))
+		risks = list_concat(risks, review_publication(link, &catalog));
+	state->missed = find_missed(link, catalog);
 
-	/* Once that is mended, nothing may show what it has cost. */
+	/* Mending a fatal risk can wipe out the evidence of the gap, so the gap is stored first. */
 	if (state->missed && find_fatal(risks))
-		remote_link_commit_state(remote_link);
+		remote_link_commit_state(link);
 	raise_fatal(risks);
-	state->tables = merge_tables(catalog, delivered, &risks);
-	remote_doubt_end_for_relayed(catalog);
-	risks = list_concat(risks, remote_doubt_risks(remote_link->rules, state));
-	state->names = remote_rules_print_names(remote_rules_names(remote_link->rules));
-	state->left_out = remote_filter_left_out(review.count == 0);
-	state->publication = uses_publication() ? pstrdup(catalog->publication.name) : NULL;
+
+	state->tables = renew_sightings(link, catalog, delivered, &risks);
+	remote_doubt_end_for_relayed(link, catalog);
+	risks = list_concat(risks, remote_doubt_risks(link->rules, state));
+	state->names = rules_print_names(rules_names(link->rules));
+	state->left_out = remote_filter_choose_left_out(link, !review->has_run);
+	state->horizon = review->horizons[0].xmin;
+	state->publication = uses_publication(link) ? pstrdup(catalog->publication.name) : NULL;
 	state->publication_oid = catalog->publication.oid;
-	remote_link_commit_state(remote_link);
-	warn(list_concat(risks, remote_doubt_note_routes(catalog)));
-	review.via_root = uses_publication() && catalog->publication.via_root;
-	review.count++;
-	raise_if_missed();
+	state->publication_trace = catalog->publication.trace;
+	remote_link_commit_state(link);
+
+	warn(review, list_concat(risks, remote_doubt_note_routes(link, catalog)));
+	review->via_root = uses_publication(link) && catalog->publication.via_root;
+	review->has_run = true;
+	raise_if_missed(link);
+	remote_review_feed_history(link);
 }
 
 void
-remote_review_run_if_due(XLogRecPtr delivered)
+remote_review_run_if_due(RemoteLink *link, XLogRecPtr delivered)
 {
 	MemoryContext scratch, caller;
 
-	if (!review.is_due)
+	if (!link->review->is_due)
 		return;
-	review.is_due = false;
+	link->review->is_due = false;
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "review", ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(scratch);
-	run(delivered);
+	run(link, delivered);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 }
 
-/* The digest is the older of the two, so a change between them brings another review. */
 void
-remote_review_run(XLogRecPtr delivered)
+remote_review_run(Upstream *upstream, XLogRecPtr delivered)
 {
-	raise_if_missed();
-	remote_review_ask();
-	remote_link_take(remote_link);
-	review.is_due |= review.count == 0;
-	remote_review_run_if_due(delivered);
+	RemoteLink *link = remote_link_of(upstream);
+
+	raise_if_missed(link);
+	remote_review_ask(link);
+	remote_link_take(link);
+	remote_review_run_if_due(link, delivered);
 }
 
-uint64
-remote_review_count(void)
+void
+remote_review_add_sighting(RemoteLink *link, Sighting *sighting)
 {
-	return review.count;
+	link->state.tables = lappend(link->state.tables, sighting);
+	remote_link_commit_state(link);
+	remote_review_feed_history(link);
+	link->review->is_due |= !sighting->ended_lsn;
 }
 
 TransactionId
-remote_review_horizon_at(XLogRecPtr lsn)
+remote_review_horizon_at(const RemoteLink *link, XLogRecPtr lsn)
 {
 	for (int i = 0; i < HORIZONS; i++)
-		if (review.horizons[i].lsn <= lsn)
-			return review.horizons[i].xmin;
+		if (link->review->horizons[i].lsn <= lsn)
+			return link->review->horizons[i].xmin;
 	return InvalidTransactionId;
-}
-
-bool
-remote_review_is_via_root(void)
-{
-	return review.via_root;
 }

@@ -1,40 +1,39 @@
 /*
- * Compares the remote server's catalog with what the relay remembers of it. That takes the place of
- * following DDL, which cannot be done there: it keeps our publication complete, remembers the names
- * under which rows may come, and notices when a plugin has left out rows that were events.
+ * Reviews of the remote server's catalog. They keep our publication complete, feed the table
+ * history with sightings, and notice when the plugin may have left out rows that were events.
  */
 #ifndef PGLSN_UPSTREAM_REMOTE_REVIEW_H
 #define PGLSN_UPSTREAM_REMOTE_REVIEW_H
 
-#include "server/row.h"
+#include "upstream/remote/link.h"
 
-/* Before a pgoutput slot is made, which must be the younger of the two. */
-extern void remote_review_make_publication(void);
+extern RemoteReview *remote_review_create(void);
 
-/* Raises an error if the list of tables looks so wrong that it would discard a slot's backlog. */
-extern void remote_review_check_backlog(void);
-
-/* Raises an error if rows were missed or would be. It forgets tables that ended before that LSN. */
-extern void remote_review_run(XLogRecPtr delivered);
-
-/* Asks whether that is needed, without waiting; and does it if the last answer said so. */
-extern void remote_review_ask(void);
-extern void remote_review_run_if_due(XLogRecPtr delivered);
+/* Call it before a pgoutput slot is made, since the publication must be older than the slot. */
+extern void remote_review_make_publication(RemoteLink *link);
 
 /*
- * Whether the publication has been dropped. The second raises that as an error, once `delivered`
- * has come to where it was noticed.
+ * These are the operations check_backlog, review_tables and ends_ahead. A review forgets the
+ * sightings that ended before `delivered`, and replaces all that the link's state points to.
  */
-extern bool remote_review_found_drop(void);
-extern void remote_review_raise_if_dropped(XLogRecPtr delivered);
+extern void remote_review_check_backlog(Upstream *upstream, const char *slot);
+extern void remote_review_run(Upstream *upstream, XLogRecPtr delivered);
+extern bool remote_review_ends_ahead(Upstream *upstream, XLogRecPtr delivered);
 
-/* Grows with each run, after which nothing that pointed into the link's state is valid. */
-extern uint64 remote_review_count(void);
+/* The first asks whether a review is due, without waiting. The second runs one if it was. */
+extern void remote_review_ask(RemoteLink *link);
+extern void remote_review_run_if_due(RemoteLink *link, XLogRecPtr delivered);
+
+/* Whether a review has found the publication dropped. */
+extern bool remote_review_found_drop(const RemoteLink *link);
+
+/* Gives the link's history, if it has one yet, the stored sightings. */
+extern void remote_review_feed_history(const RemoteLink *link);
+
+/* Stores a sighting that comes from the stream. The next review looks for its table. */
+extern void remote_review_add_sighting(RemoteLink *link, Sighting *sighting);
 
 /* A transaction id such that all before it had ended by that place; invalid if none is known. */
-extern TransactionId remote_review_horizon_at(XLogRecPtr lsn);
-
-/* Whether the publication gives the rows of partitions as those of the table above. */
-extern bool remote_review_is_via_root(void);
+extern TransactionId remote_review_horizon_at(const RemoteLink *link, XLogRecPtr lsn);
 
 #endif

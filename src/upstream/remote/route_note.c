@@ -1,3 +1,7 @@
+/*
+ * A comment on a publication is the one place on a managed server where a role with few rights can
+ * keep a line of text without making a table.
+ */
 #include "postgres.h"
 
 #include "utils/builtins.h"
@@ -85,24 +89,21 @@ route_note_write(const Remote *remote, const char *slot, const char *names)
 
 /* `table` is NULL if no table has the name now. */
 static List *
-add_if_needed(List *names, const RemoteRules *rules, const TableName *name,
-			  const RemoteTable *table, bool has_whole_schemas)
+add_if_needed(List *names, const TableRules *rules, const TableName *name, const RemoteTable *table,
+			  bool has_whole_schemas)
 {
 	const RowColumn *columns = table ? table->description->columns : NULL;
 	int count = table ? table->description->column_count : 0;
 	TableMatch match = rules_match(rules->patterns, name->schema, name->name);
-	TablePattern *pattern;
 
 	if (!rules_list_takes(match, columns, count) &&
 		!(has_whole_schemas && columns_find(columns, count, STANDARD_PAYLOAD) < 0))
 		return names;
-	pattern = palloc(sizeof(TablePattern));
-	*pattern = (TablePattern){name->schema, name->name};
-	return lappend(names, pattern);
+	return rules_add_name(names, name);
 }
 
 List *
-route_note_wanted(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog,
+route_note_wanted(const TableRules *rules, const Remote *remote, const RemoteCatalog *catalog,
 				  const char *plugin)
 {
 	bool has_whole_schemas =
@@ -126,14 +127,14 @@ route_note_wanted(const RemoteRules *rules, const Remote *remote, const RemoteCa
 		const TableName *name = &table->description->table;
 
 		if (table->owner == table && !table_names_equal(name, &table->listed_as) &&
-			remote_rules_route(rules, &table->listed_as))
+			rules_route_of(rules, &table->listed_as))
 			names = add_if_needed(names, rules, name, table, has_whole_schemas);
 	}
 	return names;
 }
 
 List *
-route_note_needed(const RemoteRules *rules, const Remote *remote, const RemoteCatalog *catalog,
+route_note_needed(const TableRules *rules, const Remote *remote, const RemoteCatalog *catalog,
 				  const char *plugin)
 {
 	List *names = route_note_wanted(rules, remote, catalog, plugin);
@@ -177,10 +178,10 @@ route_note_risks(const Remote *remote, const char *slot, const List *needed)
 	if (!names)
 		return NIL;
 	return lappend(
-		NIL, problem_hint(PROBLEM(ROUTE_NOT_NOTED, remote_rules_print_names(names)),
+		NIL, problem_hint(PROBLEM(ROUTE_NOT_NOTED, rules_print_names(names)),
 						  "On the remote server's primary, as the database's owner, run: %s%s;",
 						  noted ? "" : psprintf("%s; ", creation(slot)),
-						  comment(slot, remote_rules_print_names(list_concat_copy(noted, names)))));
+						  comment(slot, rules_print_names(list_concat_copy(noted, names)))));
 }
 
 void
@@ -193,7 +194,7 @@ route_note_require(const Remote *remote, const char *slot, const List *needed,
 		return;
 	noted = table_list_parse(route_note_read(remote, slot));
 	route_note_write(remote, slot,
-					 remote_rules_print_names(list_concat_copy(noted, lacking(noted, needed))));
+					 rules_print_names(list_concat_copy(noted, lacking(noted, needed))));
 	if ((risks = route_note_risks(remote, slot, needed)))
 	{
 		Problem *risk = linitial(risks);

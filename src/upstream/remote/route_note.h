@@ -10,7 +10,7 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_ROUTE_NOTE_H
 #define PGLSN_UPSTREAM_REMOTE_ROUTE_NOTE_H
 
-#include "upstream/remote/rules.h"
+#include "upstream/remote/catalog.h"
 
 /* The names, spelled as in pglsn_kafka.tables. Empty if there is no note. */
 extern const char *route_note_read(const Remote *remote, const char *slot);
@@ -19,14 +19,14 @@ extern const char *route_note_read(const Remote *remote, const char *slot);
 extern void route_note_write(const Remote *remote, const char *slot, const char *names);
 
 /* A TablePattern for each routed table at whose rows a successor would hold only by the note. */
-extern List *route_note_wanted(const RemoteRules *rules, const Remote *remote,
+extern List *route_note_wanted(const TableRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog, const char *plugin);
 
 /*
  * Those without the listed tables that lack a standard column. Such a table's row blocks a
  * successor that has the same list, so only one that has lost the list too needs the note.
  */
-extern List *route_note_needed(const RemoteRules *rules, const Remote *remote,
+extern List *route_note_needed(const TableRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog, const char *plugin);
 
 /* A list of Problem, if the note lacks some of those. */

@@ -1,5 +1,7 @@
 #include "postgres.h"
 
+#include "access/transam.h"
+
 #include "server/timelines.h"
 #include "server/sql.h"
 #include "upstream/remote/doubt.h"
@@ -167,12 +169,14 @@ start_over(RemoteLink *link)
 	state->rewinds += state->went_back != NULL;
 	state->went_back = state->publication = NULL;
 	state->server_start = 0;
+	state->horizon = InvalidTransactionId;
 	link->upstream.is_one_wal = false;
 	foreach(cell, state->tables)
 	{
-		KnownTable *table = lfirst(cell);
+		Sighting *table = lfirst(cell);
 
 		table->began_lsn = InvalidXLogRecPtr;
+		table->traces = (Traces){0};
 		if (table->ended_lsn)
 			table->ended_lsn = link->status.wal_inserted;
 	}
@@ -218,7 +222,7 @@ remote_start_settle(Upstream *upstream, bool anew, bool forgiving)
 	if (forgiving)
 	{
 		state->missed = state->names = NULL;
-		remote_doubt_accept_held();
+		remote_doubt_accept_held(link);
 	}
 	state->timeline = timeline->tli;
 	state->timeline_begin = timeline->begin;

@@ -33,7 +33,7 @@ find_table(Visit *visit, const char *text, Oid oid, RowScan *scan)
 	TableName name = remote_state_parse_name(text);
 	const RemoteTable *table;
 
-	remote->catalog = remote_rules_resolve(remote->rules, remote->server, remote->state.tables);
+	remote->catalog = remote_catalog_read(remote->server, remote->rules, remote->state.tables);
 	table = remote_catalog_find(remote->catalog, name.schema, name.name);
 	if (!table || !table->owner || table->kind == RELKIND_VIEW)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -126,7 +126,7 @@ remote_visit_begin(RemoteVisit *visit, ConnectionIdle idle)
 		elog(ERROR, "extension pglsn_kafka is not installed");
 	visit->visit = (Visit){.methods = &methods, .has_standard_strings = true};
 	visit->slot = pstrdup(settings->slot[0] ? settings->slot : installation.default_slot);
-	visit->rules = remote_rules_load(settings, visit->slot);
+	visit->rules = remote_state_rules(settings, visit->slot);
 	remote_state_read(&visit->state);
 	visit->server = remote_open(settings->remote, idle);
 	remote_read_status(visit->server, visit->slot, &visit->status);

@@ -4,7 +4,8 @@
 #ifndef PGLSN_UPSTREAM_REMOTE_VISIT_H
 #define PGLSN_UPSTREAM_REMOTE_VISIT_H
 
-#include "upstream/remote/rules.h"
+#include "store/remote_state.h"
+#include "upstream/remote/catalog.h"
 #include "upstream/visit.h"
 
 typedef struct RemoteVisit
@@ -12,7 +13,7 @@ typedef struct RemoteVisit
 	Visit visit;
 	Remote *server;
 	const char *slot;
-	const RemoteRules *rules;
+	const TableRules *rules;
 	RemoteState state;
 	RemoteStatus status;
 	const char *plugin;			  /* the slot's, or the one that it would be made with */

@@ -67,7 +67,7 @@ sound_start(const RemoteLink *link)
 		return InvalidXLogRecPtr;
 	foreach(cell, link->state.tables)
 	{
-		const KnownTable *table = lfirst(cell);
+		const Sighting *table = lfirst(cell);
 
 		if (table->is_owner && table->began_lsn > link->opened_lsn)
 			start = Max(start, table->began_lsn);
@@ -107,7 +107,7 @@ remote_watch_tend(RemoteLink *link, RemoteWatch *watch, const StreamStanding *st
 			break;
 		case WATCH_STATUS:
 			/* The walsender reads on ahead and may have failed already, which is no news. */
-			heed_status(link, watch, stream->may_fail || remote_review_found_drop());
+			heed_status(link, watch, stream->may_fail || remote_review_found_drop(link));
 			watch->horizon_lsn = watch->horizon_ticket && !link->status.knows_inserted
 									 ? remote_flush_wal(remote_link_take(link))
 									 : link->status.wal_inserted;
@@ -115,11 +115,11 @@ remote_watch_tend(RemoteLink *link, RemoteWatch *watch, const StreamStanding *st
 			if (!watch->horizon_ticket && now - watch->catalog_asked_at < CATALOG_US)
 				break;
 			watch->catalog_asked_at = now;
-			remote_review_ask();
+			remote_review_ask(link);
 			watch->step = WATCH_CATALOG;
 			break;
 		case WATCH_CATALOG:
-			remote_review_run_if_due(delivered);
+			remote_review_run_if_due(link, delivered);
 
 			/* flush() is left to the next relay, so that each row after it is relayed. */
 			if (sound_start(link) && delivered >= sound_start(link))

@@ -1,0 +1,232 @@
+"""Migrations that a remote relay sees only afterwards. Each row is sent, kept, or known to be lost.
+
+A case runs while the relay is stopped. `put(n, table)` in it inserts a row with the payload n.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+import pytest
+from observe import values_in
+from remoting import SLOT, WAL2JSON
+
+from harness import wait_until
+from harness.remote import ROLE
+
+COLUMNS = "(day int, topic text, payload json)"
+PLAIN = f"CREATE TABLE queue.events {COLUMNS}"
+PARTITIONED = f"""{PLAIN} PARTITION BY LIST (day);
+                  CREATE TABLE queue.rest PARTITION OF queue.events DEFAULT"""
+DAY_1 = "CREATE TABLE queue.day_1 PARTITION OF queue.events FOR VALUES IN (1)"
+PUBLISH = f"ALTER PUBLICATION {SLOT} ADD TABLE"
+SWAP = f"ALTER TABLE queue.events RENAME TO old; {PLAIN}"
+
+
+@dataclass
+class Case:
+    steps: str  # one transaction a line; a line that begins with "older:" continues an earlier one
+    schema: str = PLAIN
+    tables: str = "queue.events"  # at the next start
+    sent: list[int] = field(default_factory=list)
+    letters: list[int] = field(default_factory=list)
+    gap: str = ""  # the words of it
+
+
+# For the plugins that give the rows of every table.
+PLACING = {
+    "a renamed schema": Case(
+        """put(1, queue.events)
+           ALTER SCHEMA queue RENAME TO moved
+           put(2, moved.events)""",
+        tables="moved.events",
+        sent=[1, 2],
+    ),
+    "a moved table": Case(
+        """put(1, queue.events)
+           ALTER TABLE queue.events SET SCHEMA aside""",
+        schema=PARTITIONED,
+        tables="aside.events",
+        sent=[1],
+    ),
+    "a view in a renamed table's place": Case(
+        """put(1, queue.events)
+           ALTER TABLE queue.events RENAME TO outbox; CREATE VIEW queue.events AS TABLE queue.outbox
+           put(2, queue.events)""",
+        tables="queue.outbox",
+        sent=[1, 2],
+    ),
+    "a partition that came and went between new columns": Case(
+        f"""ALTER TABLE queue.events ADD a int
+            {DAY_1}
+            put(1, queue.events)
+            DROP TABLE queue.day_1
+            ALTER TABLE queue.events ADD b int""",
+        schema=PARTITIONED,
+        letters=[1],
+    ),
+    "a partition that came and went in another schema": Case(
+        f"""{DAY_1.replace("queue.day", "aside.day")}
+            put(1, queue.events)
+            DROP TABLE aside.day_1""",
+        schema=PARTITIONED,
+        letters=[1],
+    ),
+    "a partition whose name is used again": Case(
+        f"""{DAY_1}
+            put(1, queue.events)
+            DROP TABLE queue.day_1
+            CREATE TABLE queue.day_1 (LIKE queue.events)""",
+        schema=PARTITIONED,
+        letters=[1],
+    ),
+    "a partition that moved to an archive": Case(
+        f"""{DAY_1}; CREATE TABLE aside.archive {COLUMNS} PARTITION BY LIST (day)
+            put(1, queue.events)
+            ALTER TABLE queue.events DETACH PARTITION queue.day_1
+            ALTER TABLE aside.archive ATTACH PARTITION queue.day_1 DEFAULT""",
+        schema=PARTITIONED,
+        letters=[1],
+    ),
+    "a dropped partition whose payload had another name": Case(
+        f"""{DAY_1}; ALTER TABLE queue.events RENAME payload TO body
+            put(1, queue.events)
+            DROP TABLE queue.day_1; ALTER TABLE queue.events RENAME body TO payload""",
+        schema=PARTITIONED,
+        letters=[1],
+    ),
+    "a swap that is rolled back": Case(
+        f"""{SWAP}
+            put(1, queue.events)
+            DROP TABLE queue.events; ALTER TABLE queue.old RENAME TO events""",
+        sent=[1],
+    ),
+    "unlogged and back": Case(
+        """ALTER TABLE queue.events SET UNLOGGED
+           put(1, queue.events)
+           ALTER TABLE queue.events SET LOGGED""",
+        gap="table queue.events may have had rows inserted while it was unlogged",
+    ),
+    "a copy of the outbox that came and went, and upkeep": Case(
+        """CREATE TABLE aside.copy (LIKE queue.events)
+            put(1, aside.copy)
+            DROP TABLE aside.copy
+            put(2, queue.events)
+            ALTER TABLE queue.events ADD a float8 DEFAULT random()
+            ALTER TABLE queue.events DROP a
+            VACUUM FULL queue.events
+            TRUNCATE queue.events
+            put(3, queue.events)""",
+        sent=[2, 3],
+    ),
+}
+
+# For a publication that names its tables.
+PUBLISHING = {
+    "published late by an older transaction": Case(
+        f"""older: SELECT pg_current_xact_id()
+            {SWAP}
+            put(1, queue.events)
+            older: {PUBLISH} queue.events; COMMIT""",
+        gap=f'table queue.events may have had rows inserted while publication "{SLOT}" lacked it',
+    ),
+    "published when it was made, and renamed later": Case(
+        f"""CREATE TABLE queue.fresh {COLUMNS}; {PUBLISH} queue.fresh
+            put(1, queue.fresh)
+            DROP TABLE queue.events; ALTER TABLE queue.fresh RENAME TO events
+            put(2, queue.events)""",
+        sent=[2],
+    ),
+    "a swap that is rolled back": Case(
+        f"""{SWAP}
+            put(1, queue.events)
+            DROP TABLE queue.events; ALTER TABLE queue.old RENAME TO events""",
+        gap="table queue.events has lost its name and got it back",
+    ),
+    "two swaps, of which the first is not published": Case(
+        f"""{SWAP}
+            put(1, queue.events)
+            ALTER TABLE queue.events RENAME TO failed; {PLAIN}; {PUBLISH} queue.events""",
+        gap="table queue.failed may have had rows inserted under a relayed table's name",
+    ),
+    "a swap that is not published, and a new name": Case(
+        f"""DROP TABLE queue.events; {PLAIN}
+            put(1, queue.events)
+            ALTER SCHEMA queue RENAME TO moved""",
+        tables="moved.events",
+        gap=f'table moved.events may have had rows inserted while publication "{SLOT}" lacked it',
+    ),
+    "a partition that was unlogged": Case(
+        """ALTER TABLE queue.rest SET UNLOGGED
+           put(1, queue.events)
+           ALTER TABLE queue.rest SET LOGGED""",
+        schema=PARTITIONED,
+        gap="table queue.rest may have had rows inserted while it was unlogged",
+    ),
+    "no inserts for a while": Case(
+        f"""ALTER PUBLICATION {SLOT} SET (publish = 'update')
+            put(1, queue.events)
+            ALTER PUBLICATION {SLOT} SET (publish = 'insert')""",
+        gap=f'publication "{SLOT}" was changed and changed back',
+    ),
+    "a new owner": Case(
+        """RESET ROLE; ALTER TABLE queue.events OWNER TO postgres
+           put(1, queue.events)""",
+        sent=[1],
+    ),
+}
+
+
+def migrate(source, steps, topic):
+    """New tables belong to the relay's role, so that the relay can publish them."""
+    insert = rf"INSERT INTO \2 VALUES (1, '{topic}', '\1')"
+    with source.connect() as usual, source.connect(autocommit=False) as older:
+        usual.execute(f"SET ROLE {ROLE}")
+        for line in re.sub(r"put\((\d), ([\w.]+)\)", insert, steps).splitlines():
+            _, is_older, statements = line.rpartition("older:")
+            (older if is_older else usual).execute(statements)
+
+
+def outcome(relay, case, kafka):
+    """The case as it turned out."""
+    wait_until(lambda: relay.try_flush(0.2) or relay.stats()["state"] == "blocked", 60)
+    stats = relay.stats()
+    if stats["state"] == "blocked":
+        gap = case.gap if case.gap and case.gap in stats["last_error"] else stats["last_error"]
+        return Case(case.steps, case.schema, case.tables, gap=gap)
+    sent = [int(value) for value in values_in(kafka, relay.topic)]
+    letters = [int(bytes(letter["payload"])) for letter in relay.dead_letters()]
+    return Case(case.steps, case.schema, case.tables, sent, letters)
+
+
+@pytest.mark.parametrize(
+    ("settings", "publication", "cases"),
+    [
+        pytest.param(WAL2JSON, "", PLACING, id="wal2json", marks=pytest.mark.both_decoders),
+        pytest.param({}, "FOR ALL TABLES", PLACING, id="publication_for_all"),
+        pytest.param({}, "", PUBLISHING, id="publication_by_name"),
+    ],
+)
+def test_no_row_is_lost_in_silence(
+    settings, publication, cases, make_source, make_host, kafka, new_topic
+):
+    source = make_source(schema="")
+    relay = make_host(source, settings)
+    wrong = {}
+    for name, case in cases.items():
+        relay.topic = new_topic()
+        relay.as_owner(f"CREATE SCHEMA queue; CREATE SCHEMA aside; {case.schema}")
+        if publication:
+            source.sql(f"CREATE PUBLICATION {SLOT} {publication}")
+        relay.set(tables="queue.events", enabled=True)
+        relay.create().flush()
+        relay.pause()
+        migrate(source, case.steps, relay.topic)
+        relay.set(tables=case.tables)
+        relay.resume(wait=False)
+        if (found := outcome(relay, case, kafka)) != case:
+            wrong[name] = (found.sent, found.letters, found.gap)
+        relay.sql("SELECT pglsn_kafka.drop_slot()")
+        relay.sql("DELETE FROM pglsn_kafka.dead_letters; DROP EXTENSION pglsn_kafka")
+        source.sql(f"DROP PUBLICATION IF EXISTS {SLOT}")
+        source.sql("DROP SCHEMA IF EXISTS queue, aside, moved CASCADE")
+    assert not wrong, "\n".join(f"{name}: {found}" for name, found in wrong.items())
