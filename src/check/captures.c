@@ -62,9 +62,7 @@ check_snapshots(Check *check)
 	bool lacks_worker = false;
 	ListCell *cell;
 
-	foreach(cell,
-			check_rows("SELECT source, error FROM pglsn_kafka.snapshots WHERE error IS NOT NULL",
-					   NULL, NULL))
+	foreach(cell, sql("SELECT source, error FROM pglsn_kafka.snapshots WHERE error IS NOT NULL"))
 		check_warning(check, "Mend that, or give it up with pglsn_kafka.cancel_snapshot().",
 					  "a snapshot of %s cannot go on: %s", ((char **) lfirst(cell))[0],
 					  ((char **) lfirst(cell))[1]);

@@ -1,17 +1,24 @@
 /*
- * check(): runs each part in a subtransaction of its own, and gathers the rows.
+ * check(): tells a person what keeps events from flowing, or soon will, with the statement that
+ * mends it. People call it when the relay is down, so it asks the relay for nothing. It reads the
+ * settings, the catalog and shared memory itself, and makes its own connections to the upstream and
+ * to Kafka.
+ *
+ * Each part runs in a subtransaction, so one that fails costs only its own row. Say the password in
+ * pglsn_kafka.remote is wrong. check_remote_login() raises the same error as the relay does, and
+ * that becomes the row "login". check->remote stays NULL, so the parts that need the connection are
+ * left out, and those about Kafka still run.
+ *
+ * To add a row, write a function that calls check_ok(), check_warning() or check_error(), list it
+ * in `parts` below, and describe it in docs/monitoring.md.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "access/xlog.h"
-#include "catalog/pg_type.h"
-#include "executor/spi.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
-#include "utils/resowner.h"
 #include "utils/tuplestore.h"
 
 #include "catalog/risks.h"
@@ -26,11 +33,11 @@ PG_FUNCTION_INFO_V1(pglsn_kafka_check);
 /* For which relays a part runs. */
 typedef enum Scope
 {
-	ALWAYS, /* even while the schema is older than the library */
-	ALL,
-	OWN,	 /* that read this database */
-	REMOTE,	 /* that read a remote server */
-	VISITED, /* likewise, if the login has succeeded */
+	ALWAYS,	 /* even while the schema is older than the library */
+	ALL,	 /* every relay */
+	OWN,	 /* one that reads this database */
+	REMOTE,	 /* one that reads a remote server */
+	VISITED, /* the same, once check_remote_login() has succeeded */
 	UPSTREAM /* OWN or VISITED */
 } Scope;
 
@@ -41,7 +48,7 @@ typedef struct Part
 	Scope scope;
 } Part;
 
-/* In the order in which to mend them. */
+/* The rows come in this order, which is the order in which to mend them. */
 static const Part parts[] = {
 	{"preload", check_preload, ALWAYS},
 	{"version", check_version, ALWAYS},
@@ -157,38 +164,6 @@ check_risks(Check *check, const List *risks)
 	return risks != NIL;
 }
 
-List *
-check_rows(const char *query, const char *first, const char *second)
-{
-	Oid types[] = {TEXTOID, TEXTOID};
-	Datum values[] = {CStringGetTextDatum(first ? first : ""),
-					  CStringGetTextDatum(second ? second : "")};
-	const char nulls[] = {first ? ' ' : 'n', second ? ' ' : 'n'};
-	List *rows = NIL;
-
-	if (SPI_execute_with_args(query, 2, types, values, nulls, true, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not run query: %s", query);
-	for (uint64 i = 0; i < SPI_processed; i++)
-	{
-		TupleDesc columns = SPI_tuptable->tupdesc;
-		char **row = palloc(columns->natts * sizeof(char *));
-
-		for (int column = 0; column < columns->natts; column++)
-			row[column] = SPI_getvalue(SPI_tuptable->vals[i], columns, column + 1);
-		rows = lappend(rows, row);
-	}
-	SPI_freetuptable(SPI_tuptable);
-	return rows;
-}
-
-const char *
-check_value(const char *query, const char *first, const char *second)
-{
-	List *rows = check_rows(query, first, second);
-
-	return rows ? ((char **) linitial(rows))[0] : NULL;
-}
-
 const char *
 check_setting(const char *name)
 {
@@ -229,18 +204,15 @@ find_relay(void)
 static void
 prepare(Check *check)
 {
-	List *rows =
-		check_rows("SELECT status, slot, default_slot FROM pglsn_kafka.installation", NULL, NULL);
+	List *rows = sql("SELECT status, slot, default_slot FROM pglsn_kafka.installation");
 	SlotInfo *slot = palloc(sizeof(SlotInfo));
 	char **installation;
 
 	if (rows == NIL)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table pglsn_kafka.installation is empty"),
-				errhint("Drop the extension and create it again."));
+		PROBLEM_RAISE(INSTALLATION_EMPTY);
 	installation = linitial(rows);
 	check->settings = settings_for_database();
-	check->database = check_value("SELECT current_database()", NULL, NULL);
+	check->database = check_value("SELECT current_database()");
 	check->relay = find_relay();
 	check->installation = installation[0];
 	check->slot_name = installation[1][0] != '\0' ? installation[1] : installation[2];
@@ -269,28 +241,18 @@ applies(const Check *check, Scope scope)
 static void
 run_part(Check *check, const Part *part)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
+	Subtransaction sub = sql_sub_begin();
 
 	check->name = part->name;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
 	PG_TRY();
 	{
 		part->run(check);
-		ReleaseCurrentSubTransaction();
+		sql_sub_end(sub, true);
 	}
 	PG_CATCH();
 	{
-		ErrorData *error;
+		ErrorData *error = sql_sub_catch(sub);
 
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		MemoryContextSwitchTo(context);
-		CurrentResourceOwner = owner;
 		if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 			ReThrowError(error);
 		check_error(check, error->hint ? error->hint : "Remove the cause, and run check() again.",
@@ -298,8 +260,6 @@ run_part(Check *check, const Part *part)
 					error->detail ? error->detail : "");
 	}
 	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
 }
 
 Datum
@@ -308,12 +268,13 @@ pglsn_kafka_check(PG_FUNCTION_ARGS)
 	Check check = {.result = (ReturnSetInfo *) fcinfo->resultinfo, .needs_walsender = true};
 	int guc_level = NewGUCNestLevel();
 
-	/* With the login's and the brokers' limits, this keeps the whole under ten seconds. */
+	/* With the time limits on the login and on the brokers, this keeps check() under ten seconds.
+	 */
 	set_config_option("lock_timeout", "500ms", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 					  false);
 	compat_materialize(fcinfo);
-	SPI_connect();
-	check_rows("SELECT pg_stat_clear_snapshot()", NULL, NULL);
+
+	sql("SELECT pg_stat_clear_snapshot()");
 	prepare(&check);
 	PG_TRY();
 	{
@@ -328,7 +289,7 @@ pglsn_kafka_check(PG_FUNCTION_ARGS)
 	}
 	PG_END_TRY();
 	connection_close_all();
-	SPI_finish();
+
 	AtEOXact_GUC(true, guc_level);
 	return (Datum) 0;
 }

@@ -1,13 +1,14 @@
 /*
- * The parts of check(). Each reports at least one row under its own name, or raises an error,
- * which becomes that row. None depends on the relay, on preloading or on another part's success.
+ * The parts of check(). Each adds at least one row under its own name, or raises an error, which
+ * becomes its row. None may assume that a relay runs, that the library is preloaded, or that
+ * another part has succeeded.
  */
 #ifndef PGLSN_CHECK_CHECK_H
 #define PGLSN_CHECK_CHECK_H
 
 #include "nodes/execnodes.h"
 
-#include "relay/deliver/sender_link.h"
+#include "server/sql.h"
 #include "server/shared.h"
 #include "settings/settings.h"
 #include "server/slot.h"
@@ -24,9 +25,9 @@ typedef struct Check
 	const RelaySettings *settings;
 	const char *database;
 	const RelayStatus *relay; /* NULL if this database has none */
-	const char *installation; /* its status */
+	const char *installation; /* the column status of pglsn_kafka.installation */
 	const char *slot_name;
-	const SlotInfo *slot; /* NULL if it does not exist */
+	const SlotInfo *slot; /* NULL if the slot does not exist */
 	const char *plugin;
 
 	/* Of the server that has the slot */
@@ -54,25 +55,16 @@ extern void check_idle_standby(Check *check, const char *slot);
 /* A row for each Problem. Returns whether there are any. */
 extern bool check_risks(Check *check, const List *risks);
 
-/* The rows of a query with text parameters $1 and $2, each an array of strings or NULLs. */
-extern List *check_rows(const char *query, const char *first, const char *second);
+#define check_rows sql
 
-/* The first column of its first row, or NULL. */
-extern const char *check_value(const char *query, const char *first, const char *second);
+/* The first value of a query's first row, or NULL. The arguments are those of sql(). */
+#define check_value(...) sql_value(sql(__VA_ARGS__))
 
 /* One of the server's settings, or NULL if this version lacks it. */
 extern const char *check_setting(const char *name);
 
 /* Whether pglsn_kafka.databases has this name. */
 extern bool check_is_listed(const char *database);
-
-/*
- * Starts a sender of this session's own, and gives `judge` its PROBED, or with null for `probed`
- * its HELLO.
- */
-extern void check_ask_sender(Check *check, const RelaySettings *settings, SenderMode mode,
-							 Bytes probed,
-							 void (*judge)(Check *, const SenderLink *, const Message *));
 
 /* server.c */
 extern void check_preload(Check *check);
@@ -82,6 +74,9 @@ extern void check_settings(Check *check);
 extern void check_secrets(Check *check);
 extern void check_workers(Check *check);
 extern void check_http(Check *check);
+extern void check_version(Check *check);
+extern void check_privileges(Check *check);
+extern void check_publications(Check *check);
 
 /* replication.c */
 extern void check_wal_senders(Check *check);
@@ -117,18 +112,9 @@ extern void check_captures(Check *check);
 extern Bytes check_captured_topics(const Check *check);
 extern void check_capture_topics(Check *check);
 
-/* registry.c */
-extern void check_registry(Check *check);
-
-/* retention.c */
-extern void check_retention(Check *check);
-
-/* neighbours.c */
-extern void check_version(Check *check);
-extern void check_privileges(Check *check);
-extern void check_publications(Check *check);
-
 /* delivery.c */
+extern void check_registry(Check *check);
+extern void check_retention(Check *check);
 extern void check_sender(Check *check);
 extern void check_brokers(Check *check);
 extern void check_copies(Check *check);

@@ -1,5 +1,9 @@
 /*
- * The parts of check() that look at Kafka and at what the relay has made of the events.
+ * The parts of check() that look at Kafka and the schema registry, and at what the relay has made
+ * of the events: dead letters, retention, and its own state.
+ *
+ * Only the sender program links librdkafka and libcurl. So the session starts a sender of its own
+ * in a probing mode, with the settings that a relay would get, and ends it after one answer.
  */
 #include "postgres.h"
 
@@ -11,8 +15,16 @@
 #include "server/encoding.h"
 #include "server/readable.h"
 #include "settings/syntax.h"
+#include "store/captures.h"
+#include "store/sources.h"
+#include "table/template.h"
+#include "server/packing.h"
 
-/* Counting stops here, to keep within the time limit. */
+#include "catalog/lookup.h"
+#include "retention/state.h"
+#include "relay/deliver/sender_link.h"
+
+/* Counting stops here, so that check() stays quick. */
 #define MANY_DEAD_LETTERS 10000
 
 static void
@@ -27,9 +39,13 @@ close_link(int code, Datum link)
 	sender_link_close((SenderLink *) DatumGetPointer(link), 0);
 }
 
-void
-check_ask_sender(Check *check, const RelaySettings *settings, SenderMode mode, Bytes probed,
-				 void (*judge)(Check *, const SenderLink *, const Message *))
+/*
+ * Starts a sender of this session's own. `judge` gets its answer to a probe of `probed`, or its
+ * greeting if `probed` is null.
+ */
+static void
+ask_sender(Check *check, const RelaySettings *settings, SenderMode mode, Bytes probed,
+		   void (*judge)(Check *, const SenderLink *, const Message *))
 {
 	MessageType type = probed.data ? MESSAGE_PROBED : MESSAGE_HELLO;
 	SenderLink *link = palloc(sizeof(SenderLink));
@@ -63,10 +79,10 @@ check_sender(Check *check)
 {
 	RelaySettings settings = *check->settings;
 
-	/* It is asked for nothing that needs them, and their faults have a row of their own. */
+	/* A greeting needs none of these settings, and a fault in one has its own row. */
 	settings.kafka_options = settings.kafka_options_file = settings.new_topics =
 		settings.schema_registry = "";
-	check_ask_sender(check, &settings, MODE_PROBE, NULL_BYTES, judge_hello);
+	ask_sender(check, &settings, MODE_PROBE, NULL_BYTES, judge_hello);
 }
 
 static char *
@@ -76,7 +92,10 @@ count_of(int count, const char *noun)
 									: psprintf("%d %s%s", count, noun, count == 1 ? "" : "s");
 }
 
-/* An ACL or a policy may go by a topic's name, so their word on the trial's proves little. */
+/*
+ * The sender has asked Kafka to validate the creation of a trial topic. An ACL or a policy may
+ * refuse that name and still allow the user's topics, so only invalid settings are an error.
+ */
 static void
 judge_new_topics(Check *check, const SenderLink *link, const Probed *probed)
 {
@@ -141,7 +160,7 @@ check_brokers(Check *check)
 					"pglsn_kafka.brokers is not set");
 		return;
 	}
-	check_ask_sender(check, check->settings, MODE_PROBE, check_captured_topics(check), judge_probe);
+	ask_sender(check, check->settings, MODE_PROBE, check_captured_topics(check), judge_probe);
 }
 
 void
@@ -167,7 +186,7 @@ check_dead_letters(Check *check)
 {
 	int count = atoi(check_value(
 		"SELECT count(*) FROM (SELECT FROM pglsn_kafka.dead_letters LIMIT $1::int) AS waiting",
-		CppAsString2(MANY_DEAD_LETTERS), NULL));
+		CppAsString2(MANY_DEAD_LETTERS)));
 
 	if (count == 0)
 		check_ok(check, "no dead letters are waiting");
@@ -227,4 +246,98 @@ check_relay(Check *check)
 					  "%s", detail);
 	else
 		check_warning(check, other_rows, "%s", detail);
+}
+
+/* The subject of a route's schema, or NULL if that depends on the row. */
+static const char *
+subject_of(const Route *route)
+{
+	const TemplatePart *first = linitial(route->topic);
+
+	if (route->subject || list_length(route->topic) > 1 || first->is_column)
+		return route->subject;
+	return psprintf("%s-value", first->text);
+}
+
+/* Packs the subject and format of each route. Returns a table that needs a registry, or NULL. */
+static const char *
+list_subjects(StringInfo subjects)
+{
+	const char *user = NULL;
+	ListCell *cell;
+
+	foreach(cell, sql("SELECT source::oid FROM pglsn_kafka.routes ORDER BY 1"))
+	{
+		const Description *table = sources_recorded(atooid(((char **) lfirst(cell))[0]));
+		Bytes subject;
+
+		if (!table || !table->route || !table->route->format)
+			continue;
+		user = description_name(table);
+		if ((subject = bytes_of(subject_of(table->route))).data && encoding_to_utf8(&subject))
+		{
+			pack_bytes(subjects, subject);
+			pack_bytes(subjects, bytes_of(table->route->format));
+		}
+	}
+	foreach(cell, captures_list())
+	{
+		const Description *table = sources_recorded(lfirst_oid(cell));
+
+		if (table && table->capture && table->capture->options.format == FORMAT_AVRO)
+			user = description_name(table);
+	}
+	return user;
+}
+
+static void
+judge_registry(Check *check, const SenderLink *link, const Message *reply)
+{
+	check_ok(check, "the schema registry answers, and accepts the login");
+}
+
+void
+check_registry(Check *check)
+{
+	StringInfoData subjects;
+	const char *user;
+
+	encoding_init();
+	initStringInfo(&subjects);
+	user = list_subjects(&subjects);
+	setting_problem_raise("schema_registry", syntax_registry(check->settings->schema_registry));
+	if (check->settings->schema_registry[0])
+		ask_sender(check, check->settings, MODE_PROBE_REGISTRY, packed_bytes(&subjects),
+				   judge_registry);
+	else if (user)
+		check_error(
+			check,
+			"ALTER SYSTEM SET pglsn_kafka.schema_registry = 'http://localhost:8081';" THEN_RELOAD,
+			"the format of %s needs a schema registry, and pglsn_kafka.schema_registry is not set",
+			user);
+	else
+		check_ok(check, "no schema registry is used");
+}
+
+void
+check_retention(Check *check)
+{
+	List *reports = retention_state_collect();
+	ListCell *cell;
+
+	if (!reports)
+		check_ok(check, "no table has retention");
+	foreach(cell, reports)
+	{
+		const RetentionReport *report = lfirst(cell);
+		const char *table = lookup_name(report->retention->source);
+
+		if (report->state == RETENTION_RUNNING)
+			check_ok(check, "retention of table %s is running", table);
+		else
+			check_warning(check,
+						  report->hint ? report->hint : "Remove the cause. It goes on by itself.",
+						  "retention of table %s is %s: %s", table,
+						  retention_state_name(report->state), report->reason);
+	}
 }

@@ -1,5 +1,6 @@
 /*
- * The parts of check() that look at the replication connection and at standbys.
+ * The parts of check() for a relay that reads this server: whether it can log in to a walsender and
+ * use its plugin, where it needs to, and whether its slot would survive a failover.
  */
 #include "postgres.h"
 
@@ -20,7 +21,7 @@ static Instant login_deadline;
 static int
 count_senders(void)
 {
-	return atoi(check_value("SELECT count(*) FROM pg_stat_replication", NULL, NULL));
+	return atoi(check_value("SELECT count(*) FROM pg_stat_replication"));
 }
 
 /* The role of the relay's own walsender, or NULL if it has none. */
@@ -30,10 +31,10 @@ streaming_role(const Check *check)
 	if (!check->relay || check->relay->state != RELAY_STREAMING || !check->slot)
 		return NULL;
 	return check_value("SELECT usename FROM pg_stat_replication WHERE pid = $1::int",
-					   psprintf("%d", check->slot->active_pid), NULL);
+					   psprintf("%d", check->slot->active_pid));
 }
 
-/* Reports the row if there is nothing to look at. */
+/* If the relay needs none, this adds the part's row, and the caller has nothing left to do. */
 static bool
 needs_walsender(Check *check)
 {
@@ -110,7 +111,10 @@ check_plugin(Check *check)
 	}
 }
 
-/* A role that is no superuser may not SHOW this, so it is worked out here as a login would. */
+/*
+ * The output_plugin_libraries that this role would get at login. It cannot be asked for on the
+ * role's own connection, since only a superuser may SHOW it.
+ */
 static List *
 plugins_allowed_for(const char *role)
 {
@@ -121,7 +125,7 @@ plugins_allowed_for(const char *role)
 		"AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = $1)) "
 		"AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) "
 		"ORDER BY setrole DESC, setdatabase DESC",
-		role, NULL);
+		role);
 	List *plugins = NIL;
 
 	SplitGUCList(pstrdup(text ? text : check_setting("output_plugin_libraries")), ',', &plugins);
@@ -147,7 +151,7 @@ check_plugin_allowed(Check *check)
 		check_warning(check, "Follow the hint for login.", "not tested, because the login failed");
 		return;
 	}
-	if (check_value("SELECT 1 FROM pg_roles WHERE rolname = $1 AND rolsuper", check->role, NULL))
+	if (check_value("SELECT 1 FROM pg_roles WHERE rolname = $1 AND rolsuper", check->role))
 	{
 		check_ok(check, "as a superuser, the relay allows \"%s\" for its own connection",
 				 check->plugin);
@@ -238,8 +242,7 @@ check_failover_on_primary(Check *check)
 	const char *idle = find_idle_slot(awaited);
 	const char *physical =
 		check_value("SELECT string_agg(slot_name, ', ' ORDER BY slot_name) "
-					"FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT temporary",
-					NULL, NULL);
+					"FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT temporary");
 
 	if (idle)
 		check_idle_standby(check, idle);
@@ -270,8 +273,7 @@ check_failover(Check *check)
 	bool has_standby = check_value(
 		"SELECT 1 FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT temporary "
 		"UNION ALL SELECT 1 FROM pg_stat_replication AS r JOIN pg_stat_activity AS a USING (pid) "
-		"WHERE a.datid IS NULL AND r.state IN ('catchup', 'streaming')",
-		NULL, NULL);
+		"WHERE a.datid IS NULL AND r.state IN ('catchup', 'streaming')");
 
 	if (!has_standby && !RecoveryInProgress() && (!awaited || awaited[0] == '\0'))
 		check_ok(check, "this server has no standby");

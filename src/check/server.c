@@ -1,5 +1,6 @@
 /*
- * The parts of check() that look at the server's settings and processes.
+ * The parts of check() that look at this server: its settings, its background workers, and the
+ * extension's own objects, with the roles and publications that can reach them.
  */
 #include "postgres.h"
 
@@ -18,6 +19,8 @@
 #include "server/readable.h"
 #include "settings/kafka/kafka_options.h"
 #include "settings/validate.h"
+#include "catalog/schema_owner_check.h"
+#include "store/schema_version.h"
 
 void
 check_preload(Check *check)
@@ -90,8 +93,7 @@ check_settings(Check *check)
 	/* The server itself refuses a value that is not of its type, and keeps the one before. */
 	const char *refused = check_value(
 		"SELECT format('%s in %s, line %s', name, sourcefile, sourceline) FROM pg_file_settings "
-		"WHERE name ILIKE 'pglsn\\_kafka.%' AND error IS NOT NULL ORDER BY seqno",
-		NULL, NULL);
+		"WHERE name ILIKE 'pglsn\\_kafka.%' AND error IS NOT NULL ORDER BY seqno");
 	const char *ignored;
 
 	settings_validate(check->settings);
@@ -157,14 +159,14 @@ check_secrets(Check *check)
 		check_ok(check, "no setting holds a secret");
 }
 
-/* One for each database with a slot of the native plugin, and for this one even before it has. */
+/* One for each other database whose native slot is being read, and one for this if it is native. */
 static int
 count_decoders(bool is_native)
 {
 	return is_native +
 		   atoi(check_value("SELECT count(DISTINCT database) FROM pg_replication_slots "
 							"WHERE plugin = $1 AND active AND database <> current_database()",
-							EXTENSION_NAME, NULL));
+							EXTENSION_NAME));
 }
 
 static bool
@@ -226,4 +228,78 @@ check_http(Check *check)
 	else
 		check_ok(check, "metrics are served on \"%s\" port %d", settings_http_address,
 				 settings_http_port);
+}
+
+void
+check_version(Check *check)
+{
+	const char *installed = schema_version_installed();
+
+	if (strcmp(installed, EXTENSION_VERSION) == 0)
+		check_ok(check, "the library and the extension are at version %s", installed);
+	else
+		check_error(check, SCHEMA_UPDATE_STATEMENT ";",
+					"the extension is at version %s, and the library at " EXTENSION_VERSION
+					"; nothing is relayed, and no DDL is followed, until they are the same",
+					installed);
+}
+
+void
+check_publications(Check *check)
+{
+	const char *names =
+		check_value("SELECT string_agg(DISTINCT quote_ident(pubname), ', ') "
+					"FROM pg_publication_tables WHERE schemaname = $1 AND tablename = 'sources'",
+					EXTENSION_NAME);
+
+	if (names)
+		check_warning(check,
+					  "On each subscriber, run CREATE EXTENSION pglsn_kafka; it then ignores the "
+					  "rows, dead letters aside. In Debezium, set schema.exclude.list=pglsn_kafka. "
+					  "A publication that lists its tables needs neither.",
+					  "publication %s has the tables of schema pglsn_kafka, and a subscriber that "
+					  "lacks them stops",
+					  names);
+	else
+		check_ok(check, "no publication has the relay's own tables");
+}
+
+void
+check_privileges(Check *check)
+{
+	List *creators = sql(
+		"SELECT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
+		"FROM pg_namespace, aclexplode(nspacl) WHERE nspname = $1 AND privilege_type = 'CREATE' "
+		"AND grantee NOT IN (SELECT oid FROM pg_roles WHERE rolsuper) ORDER BY 1",
+		EXTENSION_NAME);
+	bool found = creators != NIL;
+	ListCell *cell;
+
+	schema_owner_check_refuse();
+	foreach(cell, creators)
+		check_warning(
+			check,
+			psprintf("REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s;", *(char **) lfirst(cell)),
+			"%s may create functions that could be taken for the extension's",
+			*(char **) lfirst(cell));
+	foreach(cell, sql("SELECT DISTINCT c.oid, c.oid::regclass FROM pg_class c JOIN pg_trigger "
+					  "ON tgrelid = c.oid WHERE relnamespace = $1::regnamespace "
+					  "AND tgenabled = 'O' ORDER BY 1",
+					  EXTENSION_NAME))
+	{
+		char **table = lfirst(cell);
+		const char *trigger = sql_untrusted_trigger(atooid(table[0]));
+
+		if (trigger)
+			check_warning(
+				check,
+				"Drop the trigger. If its code may run as a superuser, use ALTER TABLE ... "
+				"ENABLE ALWAYS TRIGGER instead.",
+				"trigger \"%s\" may be another role's or drop rows, so no ordinary trigger on %s "
+				"fires for the extension's changes",
+				trigger, table[1]);
+		found |= trigger != NULL;
+	}
+	if (!found)
+		check_ok(check, "no other role's code is among the extension's objects");
 }

@@ -1,5 +1,8 @@
 /*
- * The parts of check() that look at replication slots.
+ * The parts of check() that look at replication slots: whether the relay's is there and whole, how
+ * much WAL it holds, and whether others were left behind. The relay's slot may be on a remote
+ * server, so those parts read it from the Check, where prepare() or check_remote_login() has put
+ * it.
  */
 #include "postgres.h"
 
@@ -52,7 +55,7 @@ check_free_slots(Check *check)
 	int spare = slot_count_free();
 	int bootstrapping = atoi(check_value("SELECT count(*) FROM pg_replication_slots "
 										 "WHERE temporary AND starts_with(slot_name, $1)",
-										 SLOT_BOOTSTRAP_PREFIX, NULL));
+										 SLOT_BOOTSTRAP_PREFIX));
 	const char *detail = psprintf("%d of %d replication slots are in use",
 								  max_replication_slots - spare, max_replication_slots);
 
@@ -72,7 +75,7 @@ check_free_slots(Check *check)
 static void
 report_missing_slot(Check *check)
 {
-	const char *last = check_value("SELECT slot FROM pglsn_kafka.installation", NULL, NULL);
+	const char *last = check_value("SELECT slot FROM pglsn_kafka.installation");
 
 	if (RecoveryInProgress())
 		check_ok(check, "the relay needs no slot until this standby is promoted");
@@ -88,7 +91,10 @@ report_missing_slot(Check *check)
 					"slot \"%s\" is gone, and undelivered events with it", check->slot_name);
 }
 
-/* The slot was read first and the file is written first, so a running relay cannot look so. */
+/*
+ * Whether someone else has advanced the slot. A running relay cannot be taken for that: it writes
+ * its position file before it confirms the slot, and check() reads the slot before the file.
+ */
 static bool
 slot_was_moved(const Check *check)
 {
@@ -175,7 +181,7 @@ check_start_lsn(Check *check)
 
 	if (wanted && check->slot && wanted < check->slot->confirmed_lsn &&
 		check_value("SELECT 1 FROM pglsn_kafka.installation WHERE applied_start_lsn <> $1::pg_lsn",
-					psprintf("%X/%X", LSN_FORMAT_ARGS(wanted)), NULL))
+					psprintf("%X/%X", LSN_FORMAT_ARGS(wanted))))
 		check_warning(check, START_LSN_HINT, START_LSN_PASSED, LSN_FORMAT_ARGS(wanted),
 					  LSN_FORMAT_ARGS(check->slot->confirmed_lsn));
 	else
@@ -241,7 +247,10 @@ is_orphan(const Check *check, const char *name, const char *database, const Slot
 	bool last_read = was_last_read(name, slot->database);
 	bool named_as_ours = strncmp(name, EXTENSION_NAME "_", strlen(EXTENSION_NAME "_")) == 0;
 
-	/* On a standby, copies of the primary's slots are idle by design. A former primary's stay. */
+	/*
+	 * On a standby, a slot that is synchronized from the primary is idle by design. Any other slot
+	 * of ours is left from when this server was the primary.
+	 */
 	if (RecoveryInProgress())
 		return !slot->synced && (last_read || named_as_ours || strcmp(name, check->slot_name) == 0);
 	if (!check_is_listed(database))
@@ -255,9 +264,8 @@ is_orphan(const Check *check, const char *name, const char *database, const Slot
 void
 check_orphaned_slots(Check *check)
 {
-	List *rows = check_rows("SELECT slot_name, database FROM pg_replication_slots "
-							"WHERE database IS NOT NULL AND NOT active ORDER BY slot_name",
-							NULL, NULL);
+	List *rows = sql("SELECT slot_name, database FROM pg_replication_slots "
+					 "WHERE database IS NOT NULL AND NOT active ORDER BY slot_name");
 	const char *caution = RecoveryInProgress() ? " -- once the relay runs on the new primary" : "";
 	bool found = false;
 	ListCell *cell;

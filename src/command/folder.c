@@ -1,3 +1,9 @@
+/*
+ * The lock file decides everything here. The command takes it with flock(), and its server inherits
+ * the descriptor, so a folder is locked for as long as any process that uses it lives, even after
+ * SIGKILL. That keeps two servers out of one state folder, lets `pglsn-kafka psql` find a running
+ * command, and shows which temporary folders were abandoned and can be removed.
+ */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -19,11 +25,11 @@
 #define LOCK_WAIT_MS 5000 /* for the server of a command that was killed */
 #define LOCK_NAP_MS 50
 #define PLACES 3
-#define TEMPORARY_MARK "temporary" /* a state folder may have a name like such a one's */
+#define TEMPORARY_FLAG "temporary" /* a state folder could be named like a temporary one */
 
 static const char *temporary;
 
-/* With a read-only root, a container still has the last. */
+/* Where a temporary folder may go. A container with a read-only root still has /dev/shm. */
 static const char *
 place(int number)
 {
@@ -95,7 +101,7 @@ folder_remove(const char *path)
 }
 
 void
-folder_mark(const char *path)
+folder_touch(const char *path)
 {
 	close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
@@ -139,7 +145,8 @@ list_temporary(const char *slot, glob_t *found)
 	found->gl_pathc = kept;
 }
 
-/* A folder is locked before it gets its data. */
+/* A starting command locks its folder before it makes `data`, so one with data and no lock is dead.
+ */
 static void
 remove_abandoned(void)
 {
@@ -148,7 +155,7 @@ remove_abandoned(void)
 	list_temporary(NULL, &found);
 	for (size_t i = 0; i < found.gl_pathc; i++)
 		if (access(text("%s/" FOLDER_DATA, found.gl_pathv[i]), F_OK) == 0 &&
-			access(text("%s/" TEMPORARY_MARK, found.gl_pathv[i]), F_OK) == 0 &&
+			access(text("%s/" TEMPORARY_FLAG, found.gl_pathv[i]), F_OK) == 0 &&
 			!is_locked(found.gl_pathv[i]))
 			folder_remove(found.gl_pathv[i]);
 }
@@ -164,11 +171,10 @@ make_temporary(const char *slot)
 		die("cannot make a folder in TMPDIR, /tmp or /dev/shm; name a writable one in "
 			"PGLSN_STATE_DIR or TMPDIR");
 	atexit(remove_temporary);
-	folder_mark(text("%s/" TEMPORARY_MARK, temporary));
+	folder_touch(text("%s/" TEMPORARY_FLAG, temporary));
 	return temporary;
 }
 
-/* The server inherits the lock, so it lasts for as long as any process of that does. */
 const char *
 folder_take(const char *state_dir, const char *slot)
 {
@@ -215,7 +221,8 @@ folder_find_running(const char *state_dir, const char *slot)
 	return running;
 }
 
-/* A socket's path is short, and libpq would split it at a comma. */
+/* A socket's path must be short, and libpq splits a host at commas. /proc gives a path that will
+ * do. */
 const char *
 folder_socket_host(const char *folder)
 {

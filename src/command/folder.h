@@ -15,14 +15,14 @@
 
 /*
  * PostgreSQL does not run as root. So root becomes the owner of the state folder, or else nobody,
- * and first makes that folder if it is missing. The folder may be NULL.
+ * and first makes that folder if it is missing. `state_dir` may be NULL.
  */
 extern void folder_become_its_user(const char *state_dir);
 
 /* Locks the state folder, or makes a temporary one. Returns its absolute path. */
 extern const char *folder_take(const char *state_dir, const char *slot);
 
-/* That of a command that is running now. Either argument may be NULL. */
+/* The folder of a command that is running now. Either argument may be NULL. */
 extern const char *folder_find_running(const char *state_dir, const char *slot);
 
 /* What libpq takes for the host of its server. */
@@ -30,7 +30,7 @@ extern const char *folder_socket_host(const char *folder);
 
 extern void folder_remove(const char *path);
 
-/* Makes an empty file, whose name says something of its folder. */
-extern void folder_mark(const char *path);
+/* Makes an empty file. */
+extern void folder_touch(const char *path);
 
 #endif

@@ -1,6 +1,19 @@
 /*
  * pglsn-kafka: the relay for those with no server to put it in. It runs a small private PostgreSQL,
- * whose extension reads the remote one. All of the relaying happens there.
+ * whose extension reads the remote server. All of the relaying happens there, so the command has no
+ * logic of its own that could lose an event; it only sets that server up, and ends with it.
+ *
+ * A start with PGLSN_SLOT=s and PGLSN_STATE_DIR=/state goes:
+ *
+ *   variables.c    takes the PGLSN_ variables out of the environment, as settings
+ *   preflight.c    logs in to the remote server, and finds slot s
+ *   folder.c       locks /state
+ *   server.c       runs initdb there if this is the first start, and then postgres
+ *   relay.c        applies the settings, creates the extension, and waits until the relay streams
+ *   server_log.c   passes on the server's log from then on, until SIGTERM stops both
+ *
+ * Until the relay first streams, a mistake ends the command with one line and exit code 1. After
+ * that it stays up through any problem, as the relay in a server does.
  */
 #include <errno.h>
 #include <signal.h>
@@ -88,7 +101,10 @@ read_flag(const char *argument)
 	}
 }
 
-/* Until there is something to wind down. Process 1 would otherwise not heed the signal at all. */
+/*
+ * The handler of SIGTERM and SIGINT until the private server starts. As process 1 of a container,
+ * the command would ignore a signal that has no handler.
+ */
 static void
 leave_at_once(int signal)
 {
@@ -96,22 +112,23 @@ leave_at_once(int signal)
 }
 
 /*
- * A wal2json slot that nobody asked for is pg_listener's, and its consumers expect its records. The
- * mark keeps that up when the slot has been lost and is made anew.
+ * If the slot uses wal2json though PGLSN_DECODER is not set, pg_listener made it, and its consumers
+ * expect pg_listener's records. A file in the folder remembers that, in case the slot is lost and
+ * made anew.
  *
- * For pg_listener no list meant every table, and it had no routes that could have been lost. A
- * state folder may have had some, so with one the relay keeps its doubts about unlisted tables.
+ * For pg_listener no list meant every table, and it had no routes that could have been lost. So no
+ * table is in doubt, unless there is a state folder: an earlier one may have had routes.
  */
 static void
 keep_to_pg_listener(Variables *variables, const char *folder, bool has_wal2json_slot)
 {
-	const char *mark = text("%s/pg_listener", folder);
+	const char *flag = text("%s/pg_listener", folder);
 
 	if (variables_find(variables, "decoder"))
 		return;
 	if (has_wal2json_slot)
-		folder_mark(mark);
-	else if (access(mark, F_OK) != 0)
+		folder_touch(flag);
+	else if (access(flag, F_OK) != 0)
 		return;
 	variables_set_default(variables, "decoder", "wal2json");
 	variables_set_default(variables, "pg_listener_records", "on");

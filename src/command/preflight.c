@@ -1,3 +1,8 @@
+/*
+ * These run before initdb, so that the commonest mistakes, a wrong password or a port that is
+ * taken, end the command at once. The relay would only retry for ever on a server that it cannot
+ * reach.
+ */
 #include <ctype.h>
 #include <errno.h>
 #include <netdb.h>
@@ -81,7 +86,7 @@ log_in(const Assignment *remote)
 	return connection;
 }
 
-/* As it was given, so all of a list, whichever has answered. */
+/* The value as it was given. For a list of hosts that is the whole list, whichever has answered. */
 static const char *
 option_of(PGconn *connection, const char *keyword)
 {

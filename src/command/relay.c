@@ -1,3 +1,10 @@
+/*
+ * The command drives its private server with plain SQL, as a person would: ALTER SYSTEM for each
+ * variable, CREATE EXTENSION, and then pglsn_kafka.stats until the relay streams.
+ *
+ * The server starts with pglsn_kafka.databases empty, and that is set last. So no relay reads the
+ * slot, and passes over rows, with only some of the settings in place.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,7 +99,7 @@ run(const Session *session, const char *statement)
 										 hint ? hint : "")));
 }
 
-/* ALTER SYSTEM refuses a value that a file would only be warned of. */
+/* ALTER SYSTEM refuses a bad value, where one in postgresql.conf would only be logged. */
 static void
 apply_setting(const Session *session, const Assignment *setting)
 {
@@ -107,8 +114,9 @@ apply_setting(const Session *session, const Assignment *setting)
 }
 
 /*
- * Without a list the command runs on the folder's routes. On a slot that it has yet to read it also
- * starts with none: the relay is then blocked, with the backlog kept, until one is added.
+ * For a start without PGLSN_TABLE_NAMES: ends the command if the relay would pass over rows. It may
+ * run on the folder's routes alone. It may also start with no route on an existing slot that it has
+ * not read yet, since the relay is then blocked, and keeps the backlog, until a route is added.
  */
 static void
 require_routes(const Session *session, SlotKind slot)
@@ -141,7 +149,8 @@ set_up(const Session *session, SlotKind slot)
 	if (slot != SLOT_UNSEEN && !variables_find(session->variables, "tables"))
 		require_routes(session, slot);
 
-	/* Should the slot go just now, the relay takes that for a gap and makes no other. */
+	/* preflight_remote() saw the slot. If it has gone since, the relay must report a gap, not make
+	 * a new slot. */
 	if (!session->variables->state_dir)
 		PQclear(run(session, "UPDATE pglsn_kafka.installation SET promised = true"));
 	apply_setting(session, &(Assignment){"databases", SERVER_DATABASE, "", NULL});
@@ -160,7 +169,7 @@ can_be_mended_from_psql(const Session *session, ProblemCode code)
 		   (session->variables->state_dir && problem_effect(code) == EFFECT_NEEDS_CALL);
 }
 
-/* Returns whether it streams, or is paused. */
+/* Returns whether the relay streams or is paused. Ends the command if it is blocked for good. */
 static bool
 look_at_relay(const Session *session)
 {
@@ -191,7 +200,11 @@ show_at_least(LogDetail detail)
 		server_log.detail = detail;
 }
 
-/* The relay shows a state before it logs it, so what ends the command is said only once. */
+/*
+ * A problem that ends the command must be printed once, and not also as a line of the server's log.
+ * The relay shows a state before it logs it. So each round takes in the log, then looks at the
+ * state, and only then prints what it took in.
+ */
 void
 relay_start(const Variables *variables, const char *folder, SlotKind slot)
 {

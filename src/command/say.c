@@ -1,3 +1,6 @@
+/*
+ * The command allocates only while it starts, so the strings that text() returns are never freed.
+ */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,3 +1,11 @@
+/*
+ * The private server is as small as PostgreSQL allows, and listens only on a socket in its own data
+ * directory. It must not outlive the command: an exit stops it through atexit(), and if the command
+ * is killed, the kernel sends it SIGINT (PR_SET_PDEATHSIG).
+ *
+ * Signals are read from a signalfd in the same poll() as the server's log, so no handler does any
+ * work.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -20,8 +28,11 @@
 #define STOP_US SECONDS(8) /* a container is killed after ten */
 #define WITH_IO_WORKERS 18
 
-/* In a data directory of the command's, which it may overwrite. The number is the layout's. */
-#define MARK COMMAND ".1"
+/*
+ * This file shows that the command made a data directory, and so may overwrite its configuration.
+ * The number is the version of the folder's layout.
+ */
+#define STAMP COMMAND ".1"
 
 static const char *const configuration = "# Written at each start of " COMMAND ".\n"
 										 "listen_addresses = ''\n"
@@ -172,7 +183,8 @@ listen_for_signals(void)
 	atexit(stop);
 }
 
-/* Under another name at first, so that half of one is never taken for a whole. */
+/* initdb works under another name, so that a data directory which it did not finish is never used.
+ */
 static void
 make_data(const char *data, bool is_lasting)
 {
@@ -192,7 +204,7 @@ make_data(const char *data, bool is_lasting)
 	if (child_status != 0)
 		die("cannot make the private server's files in \"%s\": %s", data, server_log.last_error);
 
-	folder_mark(text("%s/" MARK, unfinished));
+	folder_touch(text("%s/" STAMP, unfinished));
 
 	/* One call for all its files, where initdb would wait for each. */
 	if (is_lasting)
@@ -230,7 +242,8 @@ configure(const char *data, bool is_lasting)
 		(PG_MAJOR >= WITH_IO_WORKERS && fputs("io_method = sync\n", file) < 0) || fclose(file) != 0)
 		die("cannot write \"%s\": %s", path, strerror(errno));
 
-	/* The folder's lock shows that no server runs, whoever has the last one's process id now. */
+	/* These are stale: the folder's lock proves that no server runs, even if its old pid is in use.
+	 */
 	unlink(text("%s/postmaster.pid", data));
 	unlink(text("%s/.s.PGSQL." SERVER_PORT ".lock", data));
 	unlink(text("%s/postgresql.auto.conf", data));
@@ -247,7 +260,7 @@ server_start(const char *folder, bool is_lasting)
 	listen_for_signals();
 	if (access(data, F_OK) != 0)
 		make_data(data, is_lasting);
-	if (access(text("%s/" MARK, data), F_OK) != 0)
+	if (access(text("%s/" STAMP, data), F_OK) != 0)
 		die("\"%s\" was not made by " COMMAND
 			", or this user cannot read it; change PGLSN_STATE_DIR",
 			data);

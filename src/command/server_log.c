@@ -1,3 +1,8 @@
+/*
+ * Each line of the log begins with SERVER_LOG_PREFIX: the kind of process, a bar, and the time. A
+ * message is shown or not by that kind and its severity, and its DETAIL and HINT lines share its
+ * fate.
+ */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>

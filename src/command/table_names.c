@@ -1,3 +1,7 @@
+/*
+ * Each part of a name is put in double quotes, unless it is a lone *. So Queue.my\.events,audit.*
+ * becomes "Queue"."my.events","audit".*.
+ */
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,3 +1,9 @@
+/*
+ * PGLSN_<NAME> is the setting pglsn_kafka.<name>, and the private server judges it, so a new
+ * setting needs nothing here. This file knows only pg_listener's variables, which have other names
+ * and syntax, and PGLSN_STATE_DIR. A variable of the command's own goes in variables_take(), and in
+ * `help` in main.c.
+ */
 #include <ctype.h>
 #include <fnmatch.h>
 #include <pwd.h>
@@ -150,7 +156,8 @@ take_those_of_pg_listener(Variables *variables)
 		assign(variables, "tables", tables, "PGLSN_TABLE_NAMES");
 	}
 
-	/* Unlike the other settings it counts when it is empty, and then says: routes alone. */
+	/* Any other empty variable counts as unset. An empty PGLSN_TABLES means: relay by routes alone.
+	 */
 	if ((value = take("PGLSN_TABLES")) && (value[0] || !variables_find(variables, "tables")))
 		assign(variables, "tables", value, "PGLSN_TABLES");
 	take("PGLSN_CHUNKS");
@@ -219,7 +226,7 @@ check_without_state(Variables *variables)
 		die("PGLSN_ON_ERROR=dead_letter needs PGLSN_STATE_DIR, or no dead letter would last");
 }
 
-/* The server would look for it in its own folder. */
+/* Makes a relative path absolute, since the private server would look in its data directory. */
 static void
 anchor_options_file(void)
 {

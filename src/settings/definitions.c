@@ -1,12 +1,37 @@
+/*
+ * The table of settings, and the hooks through which the server checks them.
+ *
+ * To add a setting pglsn_kafka.<name> that each database's relay can have its own value of:
+ *
+ *   1. Add a member <name> to RelaySettings in values.h. For an enum, also add its type there, and
+ *      settings_<name>_choices in values.h and values.c.
+ *   2. Below, add its hook: STRING_HOOK(), SECRET_HOOKS() if the text can hold a password, or
+ *      CHECK_HOOK() for another type. Then add its row to definitions_table.
+ *   3. If some text is malformed, add a line for it to validate_setting() in validate.c.
+ *   4. Describe it in docs/configuration.md. A test fails until you do.
+ *
+ * The rest follows from the table. The relay reads settings_relay.<name>, and restarts when a
+ * reload changes it; a session gets the relay's value from settings_for_database(); and the command
+ * takes it as PGLSN_<NAME>. A setting for the whole server, such as http_port, is instead a
+ * variable in values.c and a call in definitions_install().
+ *
+ * Other kinds of option are defined elsewhere:
+ *
+ *   a Kafka property in kafka_options     the list `allowed` in settings/kafka/allow_list.c
+ *   a word of new_topics                  settings/kafka/new_topics.c
+ *   an option of capture()                table/capture_options.c
+ *   a variable that only the command has  command/variables.c
+ */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "miscadmin.h"
 #include "tcop/pquery.h"
 #include "utils/builtins.h"
 
 #include "common/version.h"
 #include "server/compat.h"
 #include "settings/definitions.h"
-#include "settings/hidden.h"
 #include "settings/validate.h"
 
 #define PREFIX EXTENSION_NAME "."
@@ -14,8 +39,9 @@
 bool definitions_inherited[sizeof(RelaySettings)];
 
 /*
- * ALTER SYSTEM tries a value as if it came from the file. Being in a transaction does not tell the
- * two apart, since a session also reloads between the statements of one.
+ * Whether the value comes from ALTER SYSTEM, ALTER DATABASE or ALTER ROLE. ALTER SYSTEM tries its
+ * value as PGC_S_FILE, like a reload. Being in a transaction does not tell those two apart, since a
+ * session also reloads between the statements of a transaction; the running statement does.
  */
 static bool
 is_being_altered(GucSource source)
@@ -59,6 +85,34 @@ check_relay_setting(const char *name, size_t offset, const char *text, GucSource
 	return true;
 }
 
+/*
+ * Keeps a secret in a setting from pg_read_all_settings, and so from pg_monitor. pg_settings shows
+ * a setting's stored text in more than one column, whatever its show hook says. So if the text
+ * holds a secret, or is too malformed to tell, the server is given a stand-in to store, and the
+ * real text travels beside it as the setting's extra data.
+ */
+static bool
+hide_secret(const char *name, char **value, void **extra)
+{
+	size_t size;
+
+	if (!*value || !**value ||
+		(!validate_find_secret(name, *value) && !validate_setting(name, *value)))
+		return true;
+	size = strlen(*value) + 1;
+	if (!(*extra = compat_setting_alloc(size)))
+		return false;
+	memcpy(*extra, *value, size);
+	strlcpy(*value, "(hidden)", size);
+	return true;
+}
+
+static const char *
+show_secret(const char *real, const char *stored)
+{
+	return IsTransactionState() && superuser() ? real : stored;
+}
+
 /* A check hook is not told which setting it checks, so each needs its own. */
 #define CHECK_HOOK(member, name, pointer_type, text)                                               \
 	static bool check_##member(pointer_type value, void **extra, GucSource source)                 \
@@ -72,7 +126,7 @@ check_relay_setting(const char *name, size_t offset, const char *text, GucSource
 	static bool check_##member(char **value, void **extra, GucSource source)                       \
 	{                                                                                              \
 		return check_relay_setting(#member, offsetof(RelaySettings, member), *value, source) &&    \
-			   hidden_check(#member, value, extra);                                                \
+			   hide_secret(#member, value, extra);                                                 \
 	}                                                                                              \
 	static void assign_##member(const char *value, void *extra)                                    \
 	{                                                                                              \
@@ -80,7 +134,7 @@ check_relay_setting(const char *name, size_t offset, const char *text, GucSource
 	}                                                                                              \
 	static const char *show_##member(void)                                                         \
 	{                                                                                              \
-		return hidden_show(settings_relay.member, stored_##member);                                \
+		return show_secret(settings_relay.member, stored_##member);                                \
 	}
 
 SECRET_HOOKS(conninfo)
@@ -206,7 +260,8 @@ definitions_assign(RelaySettings *settings, const Setting *setting, const char *
 		case SETTING_ENUM:
 			for (const struct config_enum_entry *choice = setting->choices; choice->name; choice++)
 			{
-				/* A hidden choice is the default, told from the same word in a file. */
+				/* The default decoder is a hidden choice, and is spelt like one that a user may
+				 * name. */
 				if (pg_strcasecmp(choice->name, text) == 0 &&
 					(!choice->hidden || text == setting->initial))
 					*(int *) member = choice->val;

@@ -32,7 +32,7 @@ typedef struct Setting
 		GucIntCheckHook of_int;
 	} check;
 
-	/* For one that may hold a secret; see settings/hidden.h */
+	/* For one that may hold a secret; see hide_secret() */
 	char **stored;
 	GucStringAssignHook assign;
 	GucShowHook show;

@@ -1,3 +1,13 @@
+/*
+ * The settings as a relay has them, worked out in a process that is not the relay.
+ *
+ * A session keeps the values of ALTER DATABASE and ALTER ROLE that held when it connected, and its
+ * role is not the relay's. So its own settings_relay can differ from the relay's, and
+ * settings_for_database() applies the catalog afresh. Say Ann connects while ALTER DATABASE sets
+ * pglsn_kafka.tables = 'a', and Bob then resets that. Ann's session still has 'a', and the catalog
+ * has nothing, so the value is "stale": the right one is in postgresql.conf, which is read again
+ * for it.
+ */
 #include "postgres.h"
 
 #include "access/genam.h"
@@ -23,6 +33,7 @@
 #include "settings/settings.h"
 #include "settings/syntax.h"
 #include "settings/validate.h"
+#include "common/version.h"
 
 static const Setting *
 find_setting(const char *name, size_t length)
@@ -75,7 +86,8 @@ apply_catalog_row(RelaySettings *settings, Oid database, Oid role, bool *stale)
 	table_close(catalog, AccessShareLock);
 }
 
-/* An inherited value took the place of the server's, which is now found only in its files. */
+/* Gives each stale setting the server's own value, which this session can find only in the files.
+ */
 static void
 apply_config_files(RelaySettings *settings, const bool *stale)
 {
@@ -203,15 +215,18 @@ settings_validate_slot(const RelaySettings *settings)
 void
 settings_validate(const RelaySettings *settings)
 {
-	require_valid("brokers", settings->brokers);
 	settings_validate_slot(settings);
-	require_valid("new_topics", settings->new_topics);
-	require_valid("position_topic", settings->position_topic);
-	require_valid("schema_registry", settings->schema_registry);
-	require_valid("start_lsn", settings->start_lsn);
-	require_valid("tables", settings->tables);
-	require_valid("topic_prefix", settings->topic_prefix);
-	require_valid("unrelayed_tables", settings->unrelayed_tables);
+	for (size_t i = 0; i < definitions_count; i++)
+	{
+		const Setting *setting = &definitions_table[i];
+
+		/* kafka_options is judged below, together with the file that it overrides. */
+		if (setting->type == SETTING_STRING &&
+			setting->offset != offsetof(RelaySettings, kafka_options))
+			require_valid(
+				setting->name + strlen(EXTENSION_NAME "."),
+				*(char **) definitions_member(unconstify(RelaySettings *, settings), setting));
+	}
 	(void) kafka_options_load(settings);
 }
 
@@ -230,6 +245,7 @@ settings_name_remote(void)
 	const SharedRelay *relay;
 	bool is_likely = settings_relay.remote[0] != '\0';
 
+	/* settings_for_database() reads the catalog, so two cheap signs are looked at first. */
 	if (shared && !is_likely)
 	{
 		shared_lock(LW_SHARED);

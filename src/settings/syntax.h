@@ -29,6 +29,9 @@ extern Problem *syntax_lsn(const char *text, XLogRecPtr *lsn);
 extern Problem *syntax_brokers(const char *text);
 extern Problem *syntax_slot(const char *text);
 
+/* URLs with commas between. */
+extern Problem *syntax_registry(const char *text);
+
 static inline bool
 syntax_is_space(char c)
 {

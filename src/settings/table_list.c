@@ -1,3 +1,7 @@
+/*
+ * For callers inside the server, which want an error for malformed text, and names that are cut to
+ * 63 bytes as the catalog's are. syntax.c does the parsing.
+ */
 #include "postgres.h"
 
 #include "parser/scansup.h"

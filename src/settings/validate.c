@@ -1,3 +1,7 @@
+/*
+ * Which parser judges which setting. ALTER SYSTEM, a starting relay and check() all come here, so
+ * they refuse the same text in the same words.
+ */
 #include "postgres.h"
 
 #include "libpq-fe.h"
@@ -5,7 +9,6 @@
 #include "common/record.h"
 #include "settings/kafka/kafka_options.h"
 #include "settings/kafka/new_topics.h"
-#include "settings/registry_url.h"
 #include "settings/syntax.h"
 #include "settings/validate.h"
 
@@ -77,7 +80,7 @@ validate_setting(const char *name, const char *value)
 	if (strcmp(name, "position_topic") == 0 || (strcmp(name, "topic_prefix") == 0 && value[0]))
 		return check_topic(value);
 	if (strcmp(name, "schema_registry") == 0)
-		return registry_url_check(value);
+		return syntax_registry(value);
 	if (strcmp(name, "slot") == 0)
 		return syntax_slot(value);
 	if (strcmp(name, "start_lsn") == 0)

@@ -1,3 +1,7 @@
+/*
+ * The variables that the server writes the settings into. They are apart from definitions.c so that
+ * the parsers, which definitions.c calls, can use them without a circle of includes.
+ */
 #include "postgres.h"
 
 #include "common/version.h"

@@ -25,7 +25,7 @@
 #include "server/packing.h"
 #include "settings/kafka/kafka_options.h"
 #include "settings/kafka/new_topics.h"
-#include "settings/registry_url.h"
+#include "settings/syntax.h"
 #include "server/problem.h"
 
 #define SILENCE_SECONDS 5
@@ -110,7 +110,7 @@ sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mod
 
 	*link = (SenderLink){.options = kafka_options_load(settings),
 						 .process = {.socket = PGINVALID_SOCKET, .output = -1}};
-	setting_problem_raise("schema_registry", registry_url_check(settings->schema_registry));
+	setting_problem_raise("schema_registry", syntax_registry(settings->schema_registry));
 	initStringInfo(&options);
 	foreach(cell, link->options)
 		pack_pair(&options, ((KafkaOption *) lfirst(cell))->name,

@@ -1,3 +1,9 @@
+/*
+ * To allow another of librdkafka's properties, add it to `allowed`, and to docs/configuration.md.
+ * Make it VALUE_SECRET if its value must not be shown, or VALUE_PATH if a change to the file that
+ * it names must restart the relay. `refused` is only there to give a reason: a name in neither list
+ * never reaches librdkafka either.
+ */
 #include "postgres.h"
 
 #include "settings/kafka/allow_list.h"
@@ -26,7 +32,7 @@ typedef struct Refused
 	const char *hint;
 } Refused;
 
-/* Each of librdkafka's, to version 2.15. Every rule goes by the name on the right. */
+/* All of librdkafka's aliases, up to version 2.15. The lists below use the name on the right. */
 static const struct
 {
 	const char *alias;
@@ -255,9 +261,10 @@ is_given(const List *all, const char *name)
 	return false;
 }
 
-/* A slip in the name of a property that would be ignored does no harm. */
+/* Whether the property is `known`, misspelt or with a prefix. That is harmless if `known` is
+ * ignored. */
 static Problem *
-find_slip(const Property *property, const char *known, const List *all)
+find_mistake(const Property *property, const char *known, const List *all)
 {
 	if (java_client_is_ignored(canonical_name(known), property->in_file, true))
 		return NULL;
@@ -276,11 +283,11 @@ judge_unknown(const Property *property, const List *all)
 	Problem *problem = NULL;
 
 	for (size_t i = 0; !problem && i < lengthof(aliases); i++)
-		problem = find_slip(property, aliases[i].alias, all);
+		problem = find_mistake(property, aliases[i].alias, all);
 	for (size_t i = 0; !problem && i < lengthof(allowed); i++)
-		problem = find_slip(property, allowed[i].name, all);
+		problem = find_mistake(property, allowed[i].name, all);
 	for (size_t i = 0; !problem && java_client_name(i); i++)
-		problem = find_slip(property, java_client_name(i), all);
+		problem = find_mistake(property, java_client_name(i), all);
 	if (problem || (property->in_file && option_mistakes_is_property(property)) ||
 		strncmp(property->name, "schema.registry.", strlen("schema.registry.")) == 0)
 		return problem;
@@ -341,7 +348,7 @@ find_mechanism(const char *value)
 	return NULL;
 }
 
-/* librdkafka checks its own. */
+/* The values of properties that the sender reads itself. librdkafka checks those that it reads. */
 static Problem *
 check_choice(const Property *property, const char *name)
 {

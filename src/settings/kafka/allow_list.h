@@ -17,10 +17,11 @@ typedef struct KafkaOption
 } KafkaOption;
 
 /*
- * Turns a list of Property into a list of KafkaOption, and one of those that are ignored. The last
- * of each name wins. A file is often shared with other programs, so there, as for the Java client,
- * an unknown name is ignored unless it looks like a slip. Without a registry, so is all
- * that concerns one. The problem has every fault.
+ * Turns a list of Property into a list of KafkaOption, in which the last value of each name wins,
+ * and a list of the Property values that are ignored. A file is often shared with other programs,
+ * so an unknown name in the file is ignored, as the Java client does, unless it looks like a known
+ * one misspelt. Without a registry, a registry's properties are ignored too. The problem that is
+ * returned has every fault.
  */
 extern Problem *allow_list_apply(const List *properties, bool has_registry, List **options,
 								 List **ignored);

@@ -1,3 +1,8 @@
+/*
+ * A JAAS line names a Java class and gives it options. No Java runs here, so the classes of the
+ * common logins are known by name, and each of their options becomes the property that does the
+ * same.
+ */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
@@ -14,7 +19,7 @@
 static const char *const modules[] = {"IAMLoginModule", "Krb5LoginModule", "OAuthBearerLoginModule",
 									  "PlainLoginModule", "ScramLoginModule"};
 
-/* One without a property means nothing here. */
+/* The options of those modules. One whose property is NULL is accepted, and has no effect. */
 static const struct
 {
 	const char *name;
@@ -108,7 +113,7 @@ read_token(const char **at)
 	return text.data;
 }
 
-/* The name of an unknown one could be a piece of a password, so only its place is told. */
+/* An unknown option's name could be a piece of a password, so the problem gives only its number. */
 static Problem *
 translate_option(const Property *property, int number, const char *name, const char *value,
 				 List **translated)

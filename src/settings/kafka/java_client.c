@@ -1,3 +1,8 @@
+/*
+ * Most properties have the same name in both clients. This file has the exceptions: those that are
+ * renamed, those that mean nothing outside a JVM or a consumer, and values that are written
+ * otherwise, such as a trust store that is a PEM file.
+ */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
@@ -97,7 +102,10 @@ java_client_is_ignored(const char *name, bool in_file, bool has_registry)
 	return !option_mistakes_is_of_registry(name) && is_among(name, ignored, lengthof(ignored));
 }
 
-/* The registry's client takes all of its properties with a prefix, and TLS's only so. */
+/*
+ * Java's registry client takes each of its properties with or without "schema.registry." in front.
+ * Its TLS properties keep that prefix here, which tells them from the brokers'.
+ */
 const char *
 java_client_own_name(const char *name)
 {
@@ -153,7 +161,7 @@ break_pem_lines(const char *pem)
 	return text.data;
 }
 
-/* The sender reads any other kind of store. */
+/* librdkafka reads a PEM file itself. Any other kind of store is opened by the sender. */
 static bool
 is_pem_store(const Property *property, const char *type)
 {

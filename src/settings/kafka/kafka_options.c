@@ -1,3 +1,16 @@
+/*
+ * From the options file and the setting to the properties that the sender gets:
+ *
+ *   properties.c        reads each text into a list of Property, the file's first
+ *   java_client.c       turns the Java client's names and values into librdkafka's; jaas.c helps
+ *   allow_list.c        refuses what is unsafe, and keeps the last value of each name
+ *   option_mistakes.c   finds what a user cannot have meant, such as a misspelt name
+ *   this file           checks that the properties of a login are complete
+ *
+ * So the line sasl.jaas.config=...PlainLoginModule required username="a" password="b"; becomes the
+ * options sasl.username and sasl.password. Both are secret, so kafka_options_redact() masks their
+ * values in whatever librdkafka later says.
+ */
 #include "postgres.h"
 
 #include <fcntl.h>
@@ -128,7 +141,8 @@ check_registry_login(const List *options)
 	return NULL;
 }
 
-/* What only the file and the setting together can tell. */
+/* Whether the brokers' login is complete. Part of it may be in the file, and part in the setting.
+ */
 static Problem *
 check_login(const List *options)
 {

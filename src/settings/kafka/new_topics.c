@@ -1,3 +1,11 @@
+/*
+ * Reads the text into Property values first, whichever tool's syntax it is in, and then sorts those
+ * into the number of partitions, the number of replicas, the rate limit and the topic's own
+ * settings. So these mean the same:
+ *
+ *   --partitions 6 --config retention.ms=1000
+ *   partitions=6, retention.ms=1000
+ */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
@@ -181,7 +189,7 @@ read_entry(Reader *reader)
 	else if (!is_flag)
 		return problem_at(property->place, "No equals sign follows the name");
 
-	/* Its argument is an entry like any other. */
+	/* What follows --config is an entry like any other. */
 	if (is_flag && strcmp(property->name, "config") == 0)
 		return NULL;
 	reader->properties = lappend(reader->properties, property);
@@ -258,7 +266,10 @@ take_property(NewTopicsSetting *setting, Property *property)
 	return NULL;
 }
 
-/* Brokers create such a topic, and older ones then take no record for it. */
+/*
+ * Refuses a min.insync.replicas above the number of replicas. Brokers would create such a topic,
+ * and older ones would then take no record for it.
+ */
 static Problem *
 check_replicas(const NewTopicsSetting *setting)
 {

@@ -1,3 +1,8 @@
+/*
+ * An unknown name in a shared file is ignored, and a value is taken literally. Either can hide a
+ * mistake until a login fails with no clue, or events travel in the clear: security.protocl=SSL, or
+ * sasl.password=${env:SECRET}. The guesses here turn those into errors that name the line.
+ */
 #include "postgres.h"
 
 #include "utils/varlena.h"
@@ -40,7 +45,7 @@ option_mistakes_in_value(const Property *property, bool is_secret)
 	const char *value = property->value;
 	size_t length = strlen(value);
 
-	/* Any text will do for the first, and the second is often not needed. */
+	/* Any text will do for client.id or client.rack, and a trust store often needs no password. */
 	if (begins_with(property->name, "client.") || strstr(property->name, "truststore.password"))
 		return NULL;
 	if (has_placeholder(value, is_secret))

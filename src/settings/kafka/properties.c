@@ -1,3 +1,8 @@
+/*
+ * Two parsers with one result. That of the setting quotes as a libpq connection string does. That
+ * of the file follows java.util.Properties, so that a file which works with Kafka's own tools means
+ * the same here. Neither knows any property by its name.
+ */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
@@ -233,9 +238,9 @@ ends_in_backslash(const char *text, size_t length)
 }
 
 /*
- * Java takes a backslash and a blank for a blank at the end of the value. That may be a password's,
- * but not if the value has lines, or should have: then the next is indented, or this is a JAAS
- * line.
+ * For a line that ends in a backslash and a space. Java reads that as a value which ends in a
+ * space, and a password may. But the author meant the value to go on if it has already been
+ * continued, if the next line is indented, or if it is a JAAS line or a PEM text.
  */
 static bool
 is_meant_to_continue(const StringInfoData *line, bool is_first, size_t indent, const char *next)
@@ -245,11 +250,11 @@ is_meant_to_continue(const StringInfoData *line, bool is_first, size_t indent, c
 }
 
 /*
- * Joins the next line with its continuations. Comments and blank lines come out empty. `slip` gets
- * the number of a line that has a blank after its backslash.
+ * Joins the next line with its continuations. Comments and blank lines come out empty.
+ * `spaced_line` gets the number of a line that has a blank after its backslash.
  */
 static const char *
-read_logical_line(const char *at, StringInfo line, int *line_number, int *slip)
+read_logical_line(const char *at, StringInfo line, int *line_number, int *spaced_line)
 {
 	bool continues;
 
@@ -260,7 +265,7 @@ read_logical_line(const char *at, StringInfo line, int *line_number, int *slip)
 		size_t indent, length;
 		int end;
 
-		/* Files that were joined with cat have a mark in the middle. */
+		/* Files that were joined with cat have a byte order mark in the middle. */
 		if (strncmp(at, BYTE_ORDER_MARK, 3) == 0)
 			at += 3;
 		at += indent = strspn(at, FILE_BLANKS);
@@ -276,7 +281,7 @@ read_logical_line(const char *at, StringInfo line, int *line_number, int *slip)
 		continues = length > 0 && ends_in_backslash(line->data, end) &&
 					(end == line->len || is_meant_to_continue(line, is_first, indent, at));
 		if (continues && end < line->len)
-			*slip = *line_number;
+			*spaced_line = *line_number;
 		if (continues)
 			line->data[line->len = end - 1] = '\0';
 		(*line_number)++;
@@ -348,9 +353,9 @@ properties_parse_file(const char *data, size_t length, List **properties)
 	while (*at)
 	{
 		Property *property = property_new(true, line_number);
-		int slip = 0;
+		int spaced_line = 0;
 
-		at = read_logical_line(at, &line, &line_number, &slip);
+		at = read_logical_line(at, &line, &line_number, &spaced_line);
 		if (line.len == 0)
 			pfree(property);
 		else if (read_file_property(line.data, property))
@@ -359,11 +364,12 @@ properties_parse_file(const char *data, size_t length, List **properties)
 			problem = setting_problem_join(
 				problem, properties_problem(property, "has a malformed \\u escape",
 											"Write a backslash that stands for itself as \\\\."));
-		if (slip && line.len > 0)
+		if (spaced_line && line.len > 0)
 			problem = setting_problem_join(
 				problem,
 				properties_problem(
-					property, psprintf("has a space after the backslash that ends line %d", slip),
+					property,
+					psprintf("has a space after the backslash that ends line %d", spaced_line),
 					"Remove the space, or the value ends there."));
 	}
 	return problem;
