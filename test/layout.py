@@ -37,6 +37,19 @@ PROGRAMS = ("sender", "command")
 SERVERLESS = ("common", *PROGRAMS)
 COMPAT = "server/compat"
 
+# An implementation of Upstream is private. These alone may include its headers: the place that
+# chooses one, and the SQL functions that are about a remote server's own objects.
+IMPLEMENTATIONS = {
+    "upstream/local/": ("upstream/choice",),
+    "upstream/remote/": (
+        "upstream/choice",
+        "api/control",
+        "api/remote_routes",
+        "check/check",
+        "check/remote",
+    ),
+}
+
 # Server headers are written in quotes. These are caught in angle brackets as well.
 SERVER_HEADER = re.compile(
     r"(postgres\w*|c|fmgr|funcapi|miscadmin|pgstat|pg_config\w*|libpq-fe)\.h"
@@ -80,6 +93,10 @@ def fault_of(include: Include) -> str | None:
             return f"{there}/ is a program of its own"
         if here in FOLDERS and there in FOLDERS and FOLDERS.index(there) > FOLDERS.index(here):
             return f"{there or 'src'}/ comes after {here}/"
+        for folder, users in IMPLEMENTATIONS.items():
+            is_user = include.file.startswith(folder) or module_of(include.file) in users
+            if include.header.startswith(folder) and not is_user:
+                return f"{folder} is reached through upstream/upstream.h and upstream/visit.h"
     elif "rdkafka" in include.header:
         if here != "sender":
             return "only sender/ uses librdkafka"

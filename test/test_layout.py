@@ -18,13 +18,18 @@ SOUND = {
     "route/b.c": '#include "route/c.h"',
     "route/b.h": "",
     "route/c.h": "",
+    "upstream/choice.c": '#include "upstream/local/a.h"\n#include "upstream/remote/a.h"',
+    "upstream/local/a.h": "",
+    "upstream/remote/a.h": "",
+    "upstream/remote/b.c": '#include "upstream/remote/a.h"',
+    "check/remote.c": '#include "upstream/remote/a.h"',
     "main.c": '#include "route/a.h"',
 }
 
 
 def check(root, files):
     for name, text in files.items():
-        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
     done = subprocess.run([sys.executable, layout.__file__, root], capture_output=True, text=True)
     return done.returncode, done.stderr.splitlines()
@@ -49,6 +54,9 @@ def test_a_sound_tree_passes(tmp_path):
         ("relay/x.c", "#include <librdkafka/rdkafka.h>", "only sender/ uses librdkafka"),
         ("relay/x.c", '#include "sender/queue.h"', "sender/ is a program of its own"),
         ("relay/x.c", "#if PG_VERSION_NUM < 150000", "PG_VERSION_NUM belongs in server/compat"),
+        ("relay/x.c", '#include "upstream/remote/a.h"', "upstream/remote/ is reached through"),
+        ("upstream/local/x.c", '#include "../remote/a.h"', "upstream/remote/ is reached through"),
+        ("check/remote.c", '#include "upstream/local/a.h"', "upstream/local/ is reached through"),
         ("misc/x.c", "", "its folder has no place"),
     ],
 )
