@@ -395,7 +395,7 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 		shared_unlock();
 		return now; /* another database may be waiting for the entry */
 	}
-	report_entry = entry;
+	report_use_entry(entry);
 	problem = find_database(entry);
 	if (!problem && !child->has_claimed_file)
 		child->has_claimed_file = copy_guard_claim_for_standby(entry->status.database_oid);

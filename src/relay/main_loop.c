@@ -105,9 +105,9 @@ save_position(Loop *loop)
 		loop->delivery.exactly_once ? file->last_event : loop->buffer.ledger.done.last_event;
 
 	if (safe == file->delivered && event_id_compare(&last, &file->last_event) == 0 &&
-		loop->upstream->last_commit.lsn == file->witness.lsn)
+		loop->upstream->last_commit.lsn == file->last_commit.lsn)
 		return;
-	file->witness = loop->upstream->last_commit;
+	file->last_commit = loop->upstream->last_commit;
 	file->delivered = safe;
 	file->last_event = last;
 	position_file_write(file);
@@ -298,9 +298,10 @@ static void
 tend_snapshots(Loop *loop, bool behind, Instant now)
 {
 	const Delivery *delivery = &loop->delivery;
-	SnapshotFacts facts = {loop->reader.has_captures, loop->reader.received,
-						   delivery->exactly_once ? delivery->safe : PG_UINT64_MAX, can_read(loop),
-						   behind};
+	SnapshotFacts facts = {
+		loop->upstream,		   loop->reader.has_captures,
+		loop->reader.received, delivery->exactly_once ? delivery->safe : PG_UINT64_MAX,
+		can_read(loop),		   behind};
 
 	if (snapshots_tend(&loop->snapshots, &facts, now))
 		confirm(loop, now);

@@ -120,8 +120,8 @@ position_file_read(Oid database, PositionFile *file)
 	if (version == REMOTE_VERSION)
 	{
 		file->remote = unpack_uint64(&in);
-		file->witness.lsn = unpack_uint64(&in);
-		file->witness.fingerprint = unpack_uint32(&in);
+		file->last_commit.lsn = unpack_uint64(&in);
+		file->last_commit.fingerprint = unpack_uint32(&in);
 		file->stored_lsn = unpack_uint64(&in);
 	}
 	file->identity = unpack_identity((Bytes){data, (size_t) length});
@@ -149,8 +149,8 @@ pack(const PositionFile *file, StringInfo out)
 	if (file->remote)
 	{
 		pack_uint64(out, file->remote);
-		pack_uint64(out, file->witness.lsn);
-		pack_uint32(out, file->witness.fingerprint);
+		pack_uint64(out, file->last_commit.lsn);
+		pack_uint32(out, file->last_commit.fingerprint);
 		pack_uint64(out, file->stored_lsn);
 	}
 	pack_uint32(out, checksum(out->data, (size_t) out->len));

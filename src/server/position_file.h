@@ -28,8 +28,7 @@
 #include "server/directory_id.h"
 #include "server/row.h"
 
-/* A commit by which to tell a remote server's WAL from another; see
- * upstream/remote/restore_check.h. */
+/* A commit that tells a remote server's WAL from another; see upstream/remote/restore_check.h. */
 typedef struct CommitFingerprint
 {
 	XLogRecPtr lsn;
@@ -57,7 +56,7 @@ typedef struct PositionFile
 	uint64 claims[2];	  /* exactly_once: the latest claim tried in Kafka, and the one before */
 
 	uint64 remote; /* the RemoteState.incarnation that the LSNs belong to, or 0 */
-	CommitFingerprint witness;
+	CommitFingerprint last_commit;
 	XLogRecPtr
 		stored_lsn; /* in this server's WAL: the dead letters that Kafka's position may need */
 

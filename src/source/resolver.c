@@ -98,7 +98,7 @@ await_addresses(Lookup *lookup, Instant deadline, void (*idle)(void), const char
 List *
 resolver_find(const char *host, int timeout_ms, void (*idle)(void), const char **problem)
 {
-	Lookup *lookup = start(host);
+	Lookup *volatile lookup = start(host);
 	List *volatile addresses = NIL;
 
 	PG_TRY();

@@ -178,6 +178,12 @@ typedef struct UpstreamMethods
 	XLogRecPtr (*wal_inserted)(const Upstream *upstream); /* after every commit so far */
 
 	/*
+	 * Writes a mark that no reader takes for anything, and flushes the WAL. Returns a place after
+	 * every commit so far, which the stream will reach even if the server is idle.
+	 */
+	XLogRecPtr (*write_mark)(Upstream *upstream);
+
+	/*
 	 * The server sends no WAL that a standby in its synchronized_standby_slots lacks. Returns NULL
 	 * if they all have `lsn`, and otherwise the problem for the relay's state.
 	 */

@@ -22,6 +22,12 @@ SharedRelay *report_entry;
 static uint32 trouble_hash; /* of the trouble being shown, or 0 */
 static bool is_held_back;	/* but for its probation, the relay would say that it is streaming */
 
+void
+report_use_entry(SharedRelay *entry)
+{
+	report_entry = entry;
+}
+
 static bool
 is_trouble(RelayState state)
 {

@@ -12,6 +12,9 @@
 /* This process's entry, which stays its own until it exits. */
 extern SharedRelay *report_entry;
 
+/* Sets that. The launcher does so too, to report for a database that has no relay. */
+extern void report_use_entry(SharedRelay *entry);
+
 /*
  * All is well, or the relay waits for what `note` says. A failure stays on view in place of
  * `starting` and `streaming` for as long as worker/probation.h says.

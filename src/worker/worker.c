@@ -10,12 +10,12 @@
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
-#include "utils/guc.h"
 
+#include "server/workers.h"
+#include "settings/settings.h"
 #include "worker/probation.h"
 #include "worker/report.h"
 #include "worker/worker.h"
-#include "settings/settings.h"
 
 static RelayControl control;
 static uint64 restart_ticket; /* the last restart() that this process answers */
@@ -48,12 +48,8 @@ worker_must_stop(void)
 	shared_unlock();
 
 	/* Any reload that came before the ticket has reached us by now. */
-	if (ConfigReloadPending)
-	{
-		ConfigReloadPending = false;
-		ProcessConfigFile(PGC_SIGHUP);
+	if (workers_heed_reload())
 		outdated |= settings_digest() != digest;
-	}
 	outdated |= control.restart.asked != restart_ticket;
 	if (!outdated && control.synced != sync_ticket)
 	{
@@ -107,7 +103,7 @@ worker_claim_entry(Oid database)
 	entry = shared_find(database);
 	if ((claimed = entry && entry->status.pid == 0 && entry->control.stopped_by == 0))
 	{
-		report_entry = entry;
+		report_use_entry(entry);
 		entry->status.pid = MyProcPid;
 		was_asked_for = request_pending(&entry->control.restart);
 		restart_ticket = entry->control.restart.done = entry->control.restart.asked;

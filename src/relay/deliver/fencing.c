@@ -194,7 +194,7 @@ fencing_take(Fencing *fencing, SenderLink *link, Start *start)
 					reached == position.commit_lsn
 						? (CommitFingerprint){position.witness_lsn, position.fingerprint}
 						: (CommitFingerprint){0});
-		file->witness = start->upstream->last_commit;
+		file->last_commit = start->upstream->last_commit;
 	}
 	position_file_write(file);
 	if (position.version && position.timeline < upstream_timeline(start->upstream)->tli)

@@ -154,7 +154,7 @@ note_lack_of_worker(Snapshots *snapshots, bool lacks)
 
 /* Returns whether the stream must now catch up. */
 static bool
-look_for_job(Snapshots *snapshots, Instant now)
+look_for_job(Snapshots *snapshots, Upstream *upstream, Instant now)
 {
 	SnapshotJob job;
 	bool found, is_free;
@@ -172,10 +172,8 @@ look_for_job(Snapshots *snapshots, Instant now)
 	snapshots->job = job.id;
 	snapshots->table = job.source;
 
-	/* No worker is left to write a mark, so all marks lie before this message. */
-	snapshots->catch_up_to =
-		compat_log_message(EXTENSION_NAME, "snapshot", strlen("snapshot"), false);
-	XLogFlush(snapshots->catch_up_to);
+	/* No worker is left to write a chunk's mark, so all of those lie before this one. */
+	snapshots->catch_up_to = UPSTREAM_ASK(upstream, write_mark);
 	snapshots->state = SNAPSHOTS_CATCHING_UP;
 	return true;
 }
@@ -292,7 +290,8 @@ snapshots_tend(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
 	retire_delivered(snapshots, relay);
 	if (snapshots->state == SNAPSHOTS_IDLE)
 		return count_on_the_way(snapshots, now - HELD_US) == 0 &&
-			   is_time_to_look(snapshots, relay, now) && look_for_job(snapshots, now);
+			   is_time_to_look(snapshots, relay, now) &&
+			   look_for_job(snapshots, relay->upstream, now);
 
 	if (snapshots->state == SNAPSHOTS_CATCHING_UP && relay->received >= snapshots->catch_up_to &&
 		catalog_writer_settled() >= snapshots->forgotten_by)

@@ -63,6 +63,7 @@
 #include "relay/snapshot/chunk.h"
 #include "relay/snapshot/snapshot_exchange.h"
 #include "server/worker_link.h"
+#include "upstream/upstream.h"
 
 typedef enum SnapshotState
 {
@@ -108,6 +109,7 @@ typedef struct Snapshots
 /* How things stand with the rest of the relay. */
 typedef struct SnapshotFacts
 {
+	Upstream *upstream;
 	bool has_captures;
 	XLogRecPtr received; /* how far the stream has been read */
 

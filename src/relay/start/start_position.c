@@ -428,7 +428,7 @@ record_start(Survey *survey, bool afresh)
 																   : sources_restart_history);
 	}
 	file->remote = survey->upstream->incarnation;
-	file->witness = survey->upstream->last_commit;
+	file->last_commit = survey->upstream->last_commit;
 	file->system_identifier = GetSystemIdentifier();
 	file->installation = installation->id;
 	file->database = MyDatabaseId;

@@ -111,6 +111,15 @@ wal_inserted(const Upstream *upstream)
 	return GetXLogInsertRecPtr();
 }
 
+static XLogRecPtr
+write_mark(Upstream *upstream)
+{
+	XLogRecPtr end = compat_log_message(EXTENSION_NAME, "flush", strlen("flush"), false);
+
+	XLogFlush(end);
+	return end;
+}
+
 static Problem *
 standby_wait(const Upstream *upstream, XLogRecPtr lsn)
 {
@@ -151,6 +160,7 @@ static const UpstreamMethods methods = {
 	.refuse_to_be_standby = local_channel_refuse_to_be_standby,
 	.wal_end = wal_end,
 	.wal_inserted = wal_inserted,
+	.write_mark = write_mark,
 	.standby_wait = standby_wait,
 	.take_fingerprint = take_fingerprint,
 	.find_fingerprint = find_fingerprint,

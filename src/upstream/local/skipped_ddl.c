@@ -1,6 +1,5 @@
 #include "postgres.h"
 
-#include "access/xlog.h"
 #include "utils/memutils.h"
 
 #include "route/router.h"
@@ -49,8 +48,8 @@ skipped_ddl_learn(Upstream *upstream, const Installation *installation, const ch
 	Stream *stream;
 	Change change;
 
-	/* On an idle server the stream would not come as far as `end` without this record. */
-	XLogFlush(compat_log_message(EXTENSION_NAME, "flush", strlen("flush"), false));
+	/* On an idle server the stream would not come as far as `end` without this mark. */
+	UPSTREAM_ASK(upstream, write_mark);
 	sql_begin();
 	router = router_create(history, sql_own_table("sources"), (RouterCatalog){0});
 	sql_commit();

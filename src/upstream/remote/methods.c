@@ -131,6 +131,12 @@ wal_inserted(const Upstream *upstream)
 	return remote_link_of(upstream)->status.wal_inserted;
 }
 
+static XLogRecPtr
+write_mark(Upstream *upstream)
+{
+	return remote_flush_wal(remote_link_take(remote_link_of(upstream)));
+}
+
 static void
 note_begin(Upstream *upstream, Change *begin)
 {
@@ -142,8 +148,7 @@ note_begin(Upstream *upstream, Change *begin)
 		begin->commit_time = GetCurrentTimestamp();
 }
 
-/* WAL that was passed over may have commits, so the restore check must not expect it to have none.
- */
+/* WAL that was passed over may have commits, which must not alarm the restore check. */
 static void
 note_jump(Upstream *upstream, XLogRecPtr lsn, CommitFingerprint last)
 {
@@ -153,8 +158,7 @@ note_jump(Upstream *upstream, XLogRecPtr lsn, CommitFingerprint last)
 		upstream->last_commit = last;
 }
 
-/* Only the last commit's fingerprint is at hand. A WAL that has that commit has the earlier ones.
- */
+/* Only the last commit's is at hand, but a WAL that has that commit has the earlier ones. */
 static void
 take_fingerprint(const Upstream *upstream, XLogRecPtr commit_lsn, CommitFingerprint *taken)
 {
@@ -198,6 +202,7 @@ static const UpstreamMethods methods = {
 	.await_confirmation = remote_watch_await_confirmation,
 	.wal_end = wal_end,
 	.wal_inserted = wal_inserted,
+	.write_mark = write_mark,
 	.standby_wait = remote_link_standby_wait,
 	.note_begin = note_begin,
 	.note_jump = note_jump,

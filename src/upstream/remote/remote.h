@@ -42,7 +42,7 @@ typedef struct RemoteStatus
 	XLogRecPtr wal_end;		 /* flushed, or on a standby replayed */
 	XLogRecPtr wal_inserted; /* after every commit so far */
 	bool knows_inserted;	 /* if not, that is only after every synchronous commit */
-	uint64 timeline_mark;	 /* changes some time after the timeline has */
+	uint64 timeline_sign;	 /* changes some time after the timeline has */
 	bool would_be_synchronous;
 	bool has_slot;
 	SlotInfo slot;
@@ -74,7 +74,7 @@ extern void remote_read_status(const Remote *remote, const char *slot, RemoteSta
 /* The slowest slot in synchronized_standby_slots, if no standby is using it; or NULL. */
 extern const char *remote_find_idle_standby(const Remote *remote, const RemoteStatus *status);
 
-/* Without knows_inserted: flushes the WAL, and returns a position after every commit so far. */
+/* Flushes the WAL, and returns a position after every commit so far. */
 extern XLogRecPtr remote_flush_wal(const Remote *remote);
 
 /* Where the server's recovery or promotion ended. Invalid if it had none, or does not tell. */

@@ -95,7 +95,7 @@ restore_check_find(RemoteLink *link, XLogRecPtr commit_lsn)
 bool
 restore_check_holds(RemoteLink *link, const PositionFile *file, XLogRecPtr confirmed)
 {
-	const CommitFingerprint *last = &file->witness;
+	const CommitFingerprint *last = &file->last_commit;
 	XLogRecPtr rest = Max(confirmed, last->lsn + 1);
 
 	if (last->fingerprint && last->lsn >= confirmed &&

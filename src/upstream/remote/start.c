@@ -1,3 +1,17 @@
+/*
+ * The host and the remote server have separate fates: either can be restored or replaced while the
+ * other goes on. So the host stores who the remote server was, in pglsn_kafka.remote_state, and a
+ * starting relay asks ever dearer questions until one settles the matter:
+ *
+ *   another system identifier or database?                  a gap
+ *   the same postmaster as when it was last trusted?        one WAL; nothing more is asked
+ *   a timeline that left ours before the position?          a gap
+ *   a WAL that ends before the position?                    a gap; on a standby, a wait
+ *   other commits up to the position? (restore_check.c)     a gap
+ *
+ * A restart is doubted because a restored disk looks just like one. Only after all of that, and
+ * after Kafka has agreed, does remote_start_trust() store the new postmaster's start time.
+ */
 #include "postgres.h"
 
 #include "access/transam.h"
@@ -19,7 +33,10 @@ remote_start_recall(Upstream *upstream)
 	return upstream->incarnation ? NULL : PROBLEM(REMOTE_NEWLY_SET);
 }
 
-/* Its WAL will grow past the place again, and then nothing may show. */
+/*
+ * Stores the finding. The server's WAL will grow past the relay's position again, and a later relay
+ * might then see no sign of the restore.
+ */
 static Problem *
 note_going_back(RemoteLink *link, const char *sign)
 {
@@ -61,7 +78,6 @@ compare_history(RemoteLink *link, XLogRecPtr reached)
 									LSN_FORMAT_ARGS(wal_end), LSN_FORMAT_ARGS(reached)));
 }
 
-/* A server that has not restarted has one WAL, even if it was promoted under the stream. */
 Problem *
 remote_start_compare_server(Upstream *upstream, const PositionFile *file)
 {
@@ -75,27 +91,29 @@ remote_start_compare_server(Upstream *upstream, const PositionFile *file)
 		return PROBLEM(REMOTE_OTHER_DATABASE, link->server->database_name);
 	if (state->went_back)
 		return problem_new(PROBLEM_REMOTE_RESTORED, state->went_back);
+
+	/* A server that has not restarted has one WAL, even if it was promoted under the stream. */
 	if (state->server_start == link->server->sql->server_start)
 	{
 		link->upstream.is_one_wal = true;
 		return NULL;
 	}
-	return compare_history(link,
-						   file ? Max(file->delivered, file->witness.lsn + 1) : InvalidXLogRecPtr);
+	return compare_history(link, file ? Max(file->delivered, file->last_commit.lsn + 1)
+									  : InvalidXLogRecPtr);
 }
 
 /*
- * A slot that stands between the witness and the position cannot show the WAL before it. Say the
- * relay had read a commit at 0/10, and then WAL without commits up to 0/90. A failover ends that
- * WAL at 0/20, an event commits at 0/30, and the slot is made anew at 0/40. It looks like a slot
- * that a crash took back, but such a slot never lies beyond the WAL that the server recovered.
+ * A slot that stands between the last commit and the position cannot show the WAL before it. Say
+ * the relay had read a commit at 0/10, and then WAL without commits up to 0/90. A failover ends
+ * that WAL at 0/20, an event commits at 0/30, and the slot is made anew at 0/40. It looks like a
+ * slot that a crash took back, but such a slot never lies beyond the WAL that the server recovered.
  */
 static bool
 is_slot_in_new_wal(RemoteLink *link, const PositionFile *file, XLogRecPtr confirmed)
 {
 	XLogRecPtr recovered;
 
-	if (confirmed <= file->witness.lsn || confirmed >= file->delivered)
+	if (confirmed <= file->last_commit.lsn || confirmed >= file->delivered)
 		return false;
 	recovered = remote_recovery_end(remote_link_take(link));
 	return recovered != InvalidXLogRecPtr && recovered < confirmed;
@@ -157,6 +175,7 @@ remote_start_must_replace_slot(Upstream *upstream, const SlotInfo *slot, bool ac
 							: ""));
 }
 
+/* With a new incarnation, no position file that was written before counts. */
 static void
 start_over(RemoteLink *link)
 {
@@ -196,9 +215,9 @@ remote_start_resume(Upstream *upstream, const Resumption *resumption, PositionFi
 								  strcmp(file->slot, resumption->slot_name) != 0))
 	{
 		file->last_event = (EventId){0};
-		file->witness = (CommitFingerprint){0};
+		file->last_commit = (CommitFingerprint){0};
 	}
-	upstream->last_commit = file->witness;
+	upstream->last_commit = file->last_commit;
 	if (resumption->position > file->delivered)
 		UPSTREAM_DO(upstream, note_jump, resumption->position, (CommitFingerprint){0});
 	file->delivered = resumption->position;

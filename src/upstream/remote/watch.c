@@ -1,3 +1,15 @@
+/*
+ * A round is a question for the status and, if one is due, another for a digest of the catalog.
+ * Each turn of the relay takes at most one step, and only if the last answer has come:
+ *
+ *   RESTING -> STATUS     a second has passed, or a session asks for the horizon
+ *   STATUS -> CATALOG     five seconds have passed, or a session asks for the horizon
+ *   either -> RESTING
+ *
+ * The horizon is what flush() waits for: a place in the WAL after every commit so far. It is
+ * answered only after the catalog has been looked at. So when a migration makes a table and then
+ * calls flush(), the table is in the publication by the time that flush() returns.
+ */
 #include "postgres.h"
 
 #include "upstream/remote/review.h"
@@ -23,12 +35,12 @@ heed_status(RemoteLink *link, RemoteWatch *watch, bool reader_may_end)
 		status->slot.active_pid != watch->reader)
 		PROBLEM_RAISE(REMOTE_WALSENDER_ENDED);
 
-	/* Events' ids name the timeline. */
-	if (watch->has_timeline_mark ? watch->timeline_mark != status->timeline_mark
-								 : link->server->is_standby != (status->timeline_mark != 0))
+	/* A standby was promoted. Events' ids name the timeline, which only a new relay learns. */
+	if (watch->has_timeline_sign ? watch->timeline_sign != status->timeline_sign
+								 : link->server->is_standby != (status->timeline_sign != 0))
 		worker_make_way();
-	watch->has_timeline_mark = true;
-	watch->timeline_mark = status->timeline_mark;
+	watch->has_timeline_sign = true;
+	watch->timeline_sign = status->timeline_sign;
 }
 
 static bool
@@ -109,7 +121,7 @@ remote_watch_tend(RemoteLink *link, RemoteWatch *watch, const StreamStanding *st
 			/* The walsender reads on ahead and may have failed already, which is no news. */
 			heed_status(link, watch, stream->may_fail || remote_review_found_drop(link));
 			watch->horizon_lsn = watch->horizon_ticket && !link->status.knows_inserted
-									 ? remote_flush_wal(remote_link_take(link))
+									 ? UPSTREAM_ASK(&link->upstream, write_mark)
 									 : link->status.wal_inserted;
 			watch->step = WATCH_RESTING;
 			if (!watch->horizon_ticket && now - watch->catalog_asked_at < CATALOG_US)
@@ -121,7 +133,10 @@ remote_watch_tend(RemoteLink *link, RemoteWatch *watch, const StreamStanding *st
 		case WATCH_CATALOG:
 			remote_review_run_if_due(link, delivered);
 
-			/* flush() is left to the next relay, so that each row after it is relayed. */
+			/*
+			 * While this stream may be leaving out a table, flush() gets no answer. The next relay
+			 * gives it, so that each row that is inserted after flush() returns is relayed.
+			 */
 			if (sound_start(link) && delivered >= sound_start(link))
 				worker_make_way();
 			else if (!sound_start(link) && watch->horizon_ticket)
@@ -141,7 +156,7 @@ remote_watch_patience(const RemoteLink *link, const RemoteWatch *watch, XLogRecP
 	return watch->step == WATCH_RESTING ? 0 : ANSWER_NAP_MS;
 }
 
-/* A walsender that is writing when its client goes may not read what that said last. */
+/* If we close while the walsender is writing, it may exit without reading our last confirmation. */
 void
 remote_watch_await_confirmation(Upstream *upstream, XLogRecPtr delivered)
 {

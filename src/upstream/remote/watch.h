@@ -23,8 +23,8 @@ typedef struct RemoteWatch
 	Instant catalog_asked_at;
 	uint64 horizon_ticket; /* that this round answers, or 0 */
 	XLogRecPtr horizon_lsn;
-	bool has_timeline_mark;
-	uint64 timeline_mark;
+	bool has_timeline_sign;
+	uint64 timeline_sign;
 	int reader; /* the stream's walsender, and since when */
 	Instant reader_since;
 	Silence silence;
