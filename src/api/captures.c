@@ -6,7 +6,6 @@
 
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
-#include "storage/lmgr.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"

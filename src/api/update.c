@@ -12,7 +12,6 @@
 #include "server/requests.h"
 #include "api/update.h"
 #include "ddl/drift.h"
-#include "store/installation.h"
 #include "catalog/schema_owner_check.h"
 #include "store/schema_version.h"
 #include "store/sources.h"

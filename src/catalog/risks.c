@@ -16,7 +16,6 @@
 #include "catalog/risks.h"
 #include "table/rules.h"
 #include "table/template.h"
-#include "catalog/view_expression.h"
 #include "catalog/view_query.h"
 #include "server/sql.h"
 

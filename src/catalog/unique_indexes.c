@@ -7,12 +7,9 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_index.h"
-#include "catalog/pg_namespace.h"
-#include "catalog/pg_operator.h"
 #include "commands/defrem.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
-#include "utils/typcache.h"
 
 #include "catalog/lookup.h"
 #include "catalog/unique_indexes.h"

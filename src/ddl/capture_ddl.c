@@ -31,7 +31,6 @@
 #include "store/snapshot_jobs.h"
 #include "store/sources.h"
 #include "table/stored_json.h"
-#include "catalog/view_expression.h"
 #include "common/record.h"
 #include "server/compat.h"
 #include "server/sql.h"

@@ -18,7 +18,6 @@
 #include "store/captures.h"
 #include "store/sources.h"
 #include "table/stored_json.h"
-#include "catalog/view_expression.h"
 #include "catalog/view_query.h"
 #include "settings/settings.h"
 

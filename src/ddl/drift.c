@@ -18,6 +18,7 @@
 #include "utils/memutils.h"
 
 #include "ddl/drift.h"
+#include "ddl/route_ddl.h"
 #include "store/routes.h"
 #include "retention/retention.h"
 #include "store/installation.h"
@@ -95,8 +96,7 @@ problem_of_heir(const Description *heir, const Description *gone, const List *pa
 {
 	Route *route = gone ? gone->route : routes_read_vacant(&heir->table);
 
-	if (route && !route->automatic && !heir->route && route->of_view == (heir->query != NULL) &&
-		!route_missing_column(route, heir->columns, heir->column_count))
+	if (route_ddl_would_inherit(heir, route) && !route->automatic)
 		return PROBLEM(DDL_UNNOTICED, description_noun(heir), description_name(heir),
 					   "took a routed name", "its rows may have been missed");
 	if (gone && gone->query && heir->query && sources_is_relayed(gone, patterns) &&

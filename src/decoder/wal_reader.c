@@ -17,6 +17,7 @@
 #include "server/compat.h"
 #include "server/timelines.h"
 #include "server/wakeup.h"
+#include "server/workers.h"
 
 #define CHUNK_SIZE (256 * 1024)
 #define DOZE_MS 5
@@ -29,15 +30,6 @@ void
 wal_reader_init(WalReader *reader, RelayLink *link)
 {
 	*reader = (WalReader){.link = link, .chunk = palloc(CHUNK_SIZE)};
-}
-
-static void
-reload_if_asked(void)
-{
-	if (!ConfigReloadPending)
-		return;
-	ConfigReloadPending = false;
-	ProcessConfigFile(PGC_SIGHUP);
 }
 
 static void
@@ -81,7 +73,7 @@ await_wal(WalReader *reader, XLogRecPtr needed)
 		ResetLatch(MyLatch);
 		pings = wakeup_pings();
 		relay_link_listen(reader->link);
-		reload_if_asked();
+		(void) workers_heed_reload();
 		if (reader->flushed < needed && (reader->flushed = compat_wal_end()) < needed)
 			sleep_until_more(reader, pings);
 		else if (!compat_slot_is_failover(MyReplicationSlot) ||
@@ -127,7 +119,7 @@ wal_reader_read_page(WalReader *reader, XLogReaderState *state, XLogRecPtr page,
 	if (page < reader->chunk_start || page + needed > reader->chunk_end)
 	{
 		await_wal(reader, page + needed);
-		reload_if_asked();
+		(void) workers_heed_reload();
 		relay_link_keep_up(reader->link);
 		read_chunk(reader, state, page);
 	}

@@ -13,10 +13,7 @@
 
 #include "access/relation.h"
 #include "access/xact.h"
-#include "catalog/partition.h"
 #include "miscadmin.h"
-#include "pgstat.h"
-#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"

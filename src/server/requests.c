@@ -8,10 +8,8 @@
 #include "access/xlog.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
-#include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "storage/ipc.h"
-#include "utils/memutils.h"
 
 #include "server/requests.h"
 #include "server/encoding.h"

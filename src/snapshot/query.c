@@ -15,6 +15,7 @@
 #include "utils/syscache.h"
 #include "utils/timeout.h"
 
+#include "server/sql.h"
 #include "table/stored_json.h"
 #include "snapshot/query.h"
 
@@ -104,19 +105,16 @@ bool
 snapshot_query_run(SnapshotQuery *query, void (*take)(const SPITupleTable *, void *),
 				   void *argument)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
+	Subtransaction sub = sql_sub_begin(); /* its rollback also restores the role */
 	volatile bool has_run = true;
 
-	/* Its rollback also restores the role. */
-	BeginInternalSubTransaction(NULL);
 	PG_TRY();
 	{
 		XactReadOnly = true;
 		PushActiveSnapshot(GetLatestSnapshot());
 		SPI_connect();
 		execute(query);
-		MemoryContextSwitchTo(context);
+		MemoryContextSwitchTo(sub.context);
 		take(SPI_tuptable, argument);
 		SPI_finish();
 		PopActiveSnapshot();
@@ -132,9 +130,7 @@ snapshot_query_run(SnapshotQuery *query, void (*take)(const SPITupleTable *, voi
 		has_run = false;
 	}
 	PG_END_TRY();
-	RollbackAndReleaseCurrentSubTransaction();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
+	sql_sub_end(sub, false);
 	return has_run;
 }
 

@@ -1,3 +1,7 @@
+/*
+ * Reads and writes the row through the heap, without SQL: send() reads it in the application's
+ * transaction, on any version of the schema.
+ */
 #include "postgres.h"
 
 #include "access/genam.h"
@@ -182,7 +186,11 @@ installation_write_unnoticed(const char *problem)
 void
 installation_settle(Installation *installation)
 {
-	/* A copy made with TEMPLATE needs names of its own. After pg_upgrade they stay. */
+	/*
+	 * A database that was copied with TEMPLATE shares a cluster with its original, so it needs a
+	 * slot name and a transactional id of its own. After pg_upgrade, which changes the cluster,
+	 * they stay.
+	 */
 	if (installation->database == InvalidOid ||
 		(installation->database != MyDatabaseId &&
 		 installation->system_identifier == GetSystemIdentifier()))

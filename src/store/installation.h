@@ -1,5 +1,8 @@
 /*
- * The one row of pglsn_kafka.installation. All of these need a transaction.
+ * The one row of pglsn_kafka.installation, which says whose slot the database has: its name, and
+ * the cluster, database and timeline that it was made for. The row is replicated, restored and
+ * cloned with the database, so a relay that finds another home in it knows that one of those has
+ * happened. All of these need a transaction.
  */
 #ifndef PGLSN_STORE_INSTALLATION_H
 #define PGLSN_STORE_INSTALLATION_H
@@ -48,7 +51,9 @@ extern void installation_write(const Installation *installation);
 extern const char *installation_read_unnoticed(void);
 extern void installation_write_unnoticed(const char *problem);
 
-/* Records this cluster and database as its home, and names what is named after them. */
+/*
+ * Sets this cluster, database and timeline as the home. A new database also gets its default names.
+ */
 extern void installation_settle(Installation *installation);
 
 /*

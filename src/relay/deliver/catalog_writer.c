@@ -15,7 +15,6 @@
 #include "utils/builtins.h"
 #include "utils/json.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 
 #include "retention/retention.h"
 #include "store/snapshot_jobs.h"
@@ -147,26 +146,22 @@ static Datum
 bad_headers_of(Bytes utf8)
 {
 	const char *text = encoding_from_utf8(utf8);
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
+	Subtransaction sub = sql_sub_begin();
 	volatile Datum headers = 0;
 	StringInfoData quoted;
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
 	PG_TRY();
 	{
 		headers = DirectFunctionCall1(jsonb_in, CStringGetDatum(text));
-		ReleaseCurrentSubTransaction();
+		sql_sub_end(sub, true);
 	}
 	PG_CATCH();
 	{
 		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
+		sql_sub_end(sub, false);
 	}
 	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
+
 	if (headers)
 		return headers;
 	initStringInfo(&quoted);
