@@ -21,8 +21,8 @@
 #define MOST_BACKOFF_MS 10000
 
 /*
- * Whether the slot of this server's last relay stands in the way of a synchronised one. A slot
- * beyond the position file was made anew or moved by someone else, and so is theirs.
+ * Whether the slot of this server's last relay stands in the way of a synchronised one. A slot that
+ * is beyond the position file was made anew or moved by someone else, and is left to them.
  */
 static bool
 find_leftover(Oid database, PositionFile *file)

@@ -476,7 +476,7 @@ want_table(const Router *router, TableFilter *interest, const Description *table
 	if (table->capture)
 		want_changes(interest, table);
 	if (!rules_match(router->rules->patterns, table->table.schema, table->table.name))
-		interest_add_name(interest, table->table.schema, table->table.name);
+		table_filter_add_name(interest, table->table.schema, table->table.name);
 }
 
 static void
@@ -510,12 +510,12 @@ router_add_interest(const Router *router, TableFilter *interest)
 	ListCell *cell;
 
 	interest->table_list = router->rules->table_list;
-	interest_add_name(interest, EXTENSION_NAME, SOURCES_NAME);
+	table_filter_add_name(interest, EXTENSION_NAME, SOURCES_NAME);
 	for (size_t i = 0; i < lengthof(sources_columns); i++)
 		want_column(interest, router->sources_table, sources_columns[i]);
 	foreach(cell, router->rules->patterns)
-		interest_add_name(interest, ((TablePattern *) lfirst(cell))->schema,
-						  ((TablePattern *) lfirst(cell))->table);
+		table_filter_add_name(interest, ((TablePattern *) lfirst(cell))->schema,
+							  ((TablePattern *) lfirst(cell))->table);
 
 	foreach(cell, router_relayed_tables(router))
 		want_table(router, interest, lfirst(cell));
@@ -551,6 +551,6 @@ router_add_inserts(const Router *router, const List *tables, TableFilter *intere
 
 		if (has_any_table(table_history_lineage(router->history, name->oid), tables) &&
 			!rules_match(router->rules->patterns, name->schema, name->name))
-			interest_add_name(interest, name->schema, name->name);
+			table_filter_add_name(interest, name->schema, name->name);
 	}
 }

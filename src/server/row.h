@@ -1,5 +1,5 @@
 /*
- * A row as a decoder gives it, and what a decoder is asked for.
+ * A row as a reader gives it, whichever plugin it came from, and what a plugin is asked for.
  */
 #ifndef PGLSN_SERVER_ROW_H
 #define PGLSN_SERVER_ROW_H
@@ -16,7 +16,7 @@
 /* A table under the name that it had when a row was written. */
 typedef struct TableName
 {
-	Oid oid; /* invalid if the decoder cannot tell */
+	Oid oid; /* invalid if the plugin does not say, as wal2json does not */
 	char *schema;
 	char *name;
 } TableName;
@@ -36,7 +36,7 @@ typedef struct RowColumn
 	Oid type;
 } RowColumn;
 
-/* The shape that a run of rows shares. It lives until the decoder's next message. */
+/* The table and columns that a run of rows shares. It lives until the reader's next message. */
 typedef struct RowShape
 {
 	int depth;
@@ -45,8 +45,9 @@ typedef struct RowShape
 	RowColumn *columns;
 
 	/*
-	 * For a remote server with another encoding. A decoder's shape has that server's names, and
-	 * `converted` is its twin with this database's, whose rows have their values in `encoding`.
+	 * For a remote server with another encoding. The reader's shape has that server's names.
+	 * `converted` is the same shape with names in this database's encoding; its rows still have
+	 * their values in `encoding`.
 	 */
 	struct RowShape *converted;
 	const struct RemoteEncoding *encoding;
@@ -111,7 +112,7 @@ typedef struct TableColumn
 	char *name; /* NULL for all */
 } TableColumn;
 
-/* What a decoder must at least deliver, said in both of the ways that plugins understand. */
+/* What a plugin must at least deliver, said in each of the ways that plugins understand. */
 typedef struct TableFilter
 {
 	List *names;			/* of TableName, partitions spelled out; NULL parts are wildcards */
@@ -131,16 +132,19 @@ typedef struct TableFilter
 	const char *publication; /* all that pgoutput goes by */
 } TableFilter;
 
-/* wal2json compares each change with each of them. Leaving one in costs only time. */
+/*
+ * The most TableFilter.bystanders. wal2json compares each change with each of them, and a table
+ * that is not among them is only read for nothing.
+ */
 #define MOST_BYSTANDERS "200"
 
 static inline void
-interest_add_name(TableFilter *interest, char *schema, char *name)
+table_filter_add_name(TableFilter *filter, char *schema, char *name)
 {
 	TableName *table = palloc(sizeof(TableName));
 
 	*table = (TableName){InvalidOid, schema, name};
-	interest->names = lappend(interest->names, table);
+	filter->names = lappend(filter->names, table);
 }
 
 /* Kafka counts milliseconds from 1970. */

@@ -24,16 +24,16 @@ typedef struct Installation
 {
 	uint64 id;
 	InstallationStatus status;
-	bool promised;
+	bool promised; /* CREATE EXTENSION found a slot in place */
 	uint64 system_identifier;
 	Oid database;
 	TimeLineID timeline;
-	XLogRecPtr start_lsn;
-	XLogRecPtr applied_start_lsn;
-	char slot[NAMEDATALEN];
+	XLogRecPtr start_lsn;		  /* nothing that commits before this is sent */
+	XLogRecPtr applied_start_lsn; /* the last pglsn_kafka.start_lsn that was obeyed */
+	char slot[NAMEDATALEN];		  /* the one in use */
 	char default_slot[NAMEDATALEN];
-	char transactional_id[NAMEDATALEN];
-	bool take_over;
+	char transactional_id[NAMEDATALEN]; /* the default one */
+	bool take_over;						/* after reset_slot(), our position outranks Kafka's */
 
 	/* Only the extension's scripts set these, and installation_write() leaves them as they are. */
 	bool has_secret; /* see route/seal.h */
