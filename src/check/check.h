@@ -55,8 +55,6 @@ extern void check_idle_standby(Check *check, const char *slot);
 /* A row for each Problem. Returns whether there are any. */
 extern bool check_risks(Check *check, const List *risks);
 
-#define check_rows sql
-
 /* The first value of a query's first row, or NULL. The arguments are those of sql(). */
 #define check_value(...) sql_value(sql(__VA_ARGS__))
 

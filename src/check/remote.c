@@ -11,7 +11,6 @@
 #include "check/check.h"
 #include "common/clock.h"
 #include "upstream/remote/doubt.h"
-#include "server/sql.h"
 #include "upstream/remote/publication.h"
 #include "upstream/remote/route_note.h"
 
@@ -155,10 +154,9 @@ check_remote_failover(Check *check)
 void
 check_remote_leftovers(Check *check)
 {
-	List *rows = check_rows("SELECT source, 'has a route' FROM pglsn_kafka.routes UNION ALL "
-							"SELECT source, 'is captured' FROM pglsn_kafka.captures UNION ALL "
-							"SELECT source, 'has retention' FROM pglsn_kafka.retention",
-							NULL, NULL);
+	List *rows = sql("SELECT source, 'has a route' FROM pglsn_kafka.routes UNION ALL "
+					 "SELECT source, 'is captured' FROM pglsn_kafka.captures UNION ALL "
+					 "SELECT source, 'has retention' FROM pglsn_kafka.retention");
 	ListCell *cell;
 
 	foreach(cell, rows)

@@ -16,7 +16,6 @@
 #include "catalog/spelling.h"
 #include "ddl/view_ddl.h"
 #include "check/check.h"
-#include "server/sql.h"
 #include "settings/table_list.h"
 
 typedef struct Outbox
@@ -58,7 +57,7 @@ typedef struct Outbox
 	"JOIN pg_class c ON relnamespace = n.oid AND relname = table_name "                                   \
 	"WHERE relkind IN ('r', 'p', 'v') AND (relkind = 'v') = (route ? 'of_view') ORDER BY 1"
 
-/* What is not a user's lasting table counts as one without columns. */
+/* A relation that cannot be described, such as a temporary table, counts as one without columns. */
 static const Description *
 describe(const char *oid)
 {
@@ -74,7 +73,7 @@ missing_column(const Outbox *outbox)
 	const Description *table;
 
 	if (outbox->routed)
-		return check_value(MISSING_ROUTE_COLUMN_QUERY, outbox->oid, NULL);
+		return check_value(MISSING_ROUTE_COLUMN_QUERY, outbox->oid);
 	table = describe(outbox->oid);
 	return rules_missing_column(table->columns, table->column_count);
 }
@@ -85,7 +84,7 @@ find_matches(TablePattern *pattern)
 	List *matches = NIL;
 	ListCell *cell;
 
-	foreach(cell, check_rows(CANDIDATES_QUERY, pattern->schema, pattern->table))
+	foreach(cell, sql(CANDIDATES_QUERY, pattern->schema, pattern->table))
 	{
 		char **row = lfirst(cell);
 		const Description *table = describe(row[0]);
@@ -101,7 +100,7 @@ static bool
 check_storage(Check *check, const Outbox *outbox)
 {
 	char kind = get_rel_relkind(atooid(outbox->oid));
-	List *unlogged = check_rows(UNLOGGED_QUERY, outbox->oid, NULL);
+	List *unlogged = sql(UNLOGGED_QUERY, outbox->oid);
 	char **first = unlogged ? linitial(unlogged) : NULL;
 
 	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
@@ -233,7 +232,7 @@ check_vacant_routes(Check *check)
 {
 	ListCell *cell;
 
-	foreach(cell, check_rows(NAME_TAKERS_QUERY, NULL, NULL))
+	foreach(cell, sql(NAME_TAKERS_QUERY))
 		check_warning(
 			check,
 			"Give it a route with pglsn_kafka.add_route() and backfill() its rows, or delete "
@@ -246,8 +245,7 @@ void
 check_tables(Check *check)
 {
 	List *patterns = table_list_parse(check->settings->tables);
-	List *routes = check_rows("SELECT source::oid, source, true FROM pglsn_kafka.routes ORDER BY 1",
-							  NULL, NULL);
+	List *routes = sql("SELECT source::oid, source, true FROM pglsn_kafka.routes ORDER BY 1");
 	List *seen = NIL;
 	ListCell *cell;
 
@@ -276,8 +274,7 @@ check_recorded_tables(Check *check)
 		drift_find(table_list_parse(check->settings->tables), uses_wal2json(check)).problem;
 	const char *disabled =
 		check_value("SELECT evtname FROM pg_event_trigger WHERE evtenabled <> 'A' "
-					"AND starts_with(evtname, 'pglsn_kafka_') ORDER BY 1",
-					NULL, NULL);
+					"AND starts_with(evtname, 'pglsn_kafka_') ORDER BY 1");
 
 	if (problem)
 		check_error(check, problem->hint, "%s", problem->message);
