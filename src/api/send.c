@@ -64,9 +64,9 @@ take_format(Record *record, bool is_binary)
 			errhint(
 				"The format can be raw, avro, avro_ignore_unknown or json_schema, and a subject needs one. " SUBJECT_RULE
 				"."));
-	if (is_binary &&
-		(record->framing == FRAMING_AVRO || record->framing == FRAMING_AVRO_IGNORE_UNKNOWN))
-		record->framing = FRAMING_AVRO_BINARY;
+	if (is_binary && (record->serialization == SERIALIZE_AVRO ||
+					  record->serialization == SERIALIZE_AVRO_IGNORE_UNKNOWN))
+		record->serialization = SERIALIZE_AVRO_BINARY;
 }
 
 static Datum

@@ -150,15 +150,15 @@ code_id(Codec *codec, EventId *id)
 }
 
 static inline void
-code_framing(Codec *codec, Record *record)
+code_serialization(Codec *codec, Record *record)
 {
-	bool is_framed = codec->pass != PASS_READ && record->framing != FRAMING_NONE;
-	uint32_t framing = is_framed ? record->framing : FRAMING_NONE;
+	bool uses_registry = codec->pass != PASS_READ && record->serialization != SERIALIZE_NONE;
+	uint32_t serialization = uses_registry ? record->serialization : SERIALIZE_NONE;
 
-	code_bool(codec, &is_framed);
-	if (is_framed)
+	code_bool(codec, &uses_registry);
+	if (uses_registry)
 	{
-		code_up_to(codec, &framing, FRAMING_OWN_AVRO);
+		code_up_to(codec, &serialization, SERIALIZE_OWN_AVRO);
 		code_uint32(codec, &record->key_schema);
 		code_uint32(codec, &record->value_schema);
 		code_bytes(codec, &record->subject);
@@ -167,8 +167,8 @@ code_framing(Codec *codec, Record *record)
 	}
 	if (codec->pass != PASS_READ)
 		return;
-	record->framing = (uint8_t) framing;
-	if (!is_framed)
+	record->serialization = (uint8_t) serialization;
+	if (!uses_registry)
 	{
 		record->key_schema = record->value_schema = 0;
 		record->subject = NULL_BYTES;
@@ -191,7 +191,7 @@ code_record(Codec *codec, RecordMessage *message)
 	code_bytes(codec, &record->value);
 	code_pairs(codec, &record->headers);
 	code_bool(codec, &record->is_state);
-	code_framing(codec, record);
+	code_serialization(codec, record);
 	if (codec->pass == PASS_READ)
 		record->source = record->fault = record->bad_headers = record->row_key = NULL_BYTES;
 }

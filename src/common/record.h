@@ -11,16 +11,19 @@
 #define RECORD_ANY_PARTITION (-1)
 #define RECORD_COMMIT_TIME 0
 
-/* What the sender does to a record with the schema registry's help. */
-typedef enum Framing
+/*
+ * How the sender serializes a record, with the schema registry's help; see
+ * sender/dispatch/serializer.h.
+ */
+typedef enum Serialization
 {
-	FRAMING_NONE,
-	FRAMING_AVRO,				 /* encodes its JSON by the subject's latest schema */
-	FRAMING_AVRO_IGNORE_UNKNOWN, /* likewise, leaving out the members that the schema lacks */
-	FRAMING_AVRO_BINARY,		 /* it is Avro already, of that schema */
-	FRAMING_JSON_SCHEMA,
-	FRAMING_OWN_AVRO /* its key and value are Avro of the relay's schemas, which are registered */
-} Framing;
+	SERIALIZE_NONE,
+	SERIALIZE_AVRO,				   /* encodes its JSON by the subject's latest schema */
+	SERIALIZE_AVRO_IGNORE_UNKNOWN, /* likewise, leaving out the members that the schema lacks */
+	SERIALIZE_AVRO_BINARY,		   /* it is Avro already, of that schema */
+	SERIALIZE_JSON_SCHEMA,
+	SERIALIZE_OWN_AVRO /* its key and value are Avro of the relay's schemas, which are registered */
+} Serialization;
 
 #define SUBJECT_MAX_LENGTH 1000
 
@@ -37,9 +40,9 @@ typedef struct Record
 	Bytes bad_headers;	 /* the text of headers that could not be read */
 	Bytes row_key;		 /* of a captured row, by which a retry finds it; see route/captured.h */
 	Bytes subject;		 /* of its value's schema; null for <topic>-value */
-	uint32_t key_schema; /* for FRAMING_OWN_AVRO; see MESSAGE_SCHEMA */
+	uint32_t key_schema; /* for SERIALIZE_OWN_AVRO; see MESSAGE_SCHEMA */
 	uint32_t value_schema;
-	uint8_t framing;
+	uint8_t serialization;
 	bool is_state;	 /* only a key's last record matters, so a new topic is compacted */
 	bool is_partial; /* a value is too large or in doubt, so even its dead letter lacks it */
 } Record;

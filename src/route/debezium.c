@@ -459,7 +459,7 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 	*record = (Record) RECORD_INIT;
 	record->source = format->name;
 	record->topic = format->topic;
-	record->framing = format->avro_value ? FRAMING_OWN_AVRO : FRAMING_NONE;
+	record->serialization = format->avro_value ? SERIALIZE_OWN_AVRO : SERIALIZE_NONE;
 	record->key_schema = format->avro_key;
 	record->value_schema = format->avro_value;
 	record->row_key = captured_row_key(format->captured, event->keyed);

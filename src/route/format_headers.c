@@ -1,6 +1,6 @@
 /*
  * Dead letters and messages in the WAL have a place for headers but none for a format. So
- * Record.framing and Record.subject travel as two headers, which are taken off again when the
+ * Record.serialization and Record.subject travel as two headers, which are taken off again when the
  * record is read back.
  */
 #include "postgres.h"
@@ -10,22 +10,22 @@
 #include "route/record_rules.h"
 #include "server/packing.h"
 
-static const char *const names[] = {[FRAMING_NONE] = "raw",
-									[FRAMING_AVRO] = "avro",
-									[FRAMING_AVRO_IGNORE_UNKNOWN] = "avro_ignore_unknown",
-									[FRAMING_AVRO_BINARY] = "avro_binary",
-									[FRAMING_JSON_SCHEMA] = "json_schema",
-									[FRAMING_OWN_AVRO] = "captured_avro"};
+static const char *const names[] = {[SERIALIZE_NONE] = "raw",
+									[SERIALIZE_AVRO] = "avro",
+									[SERIALIZE_AVRO_IGNORE_UNKNOWN] = "avro_ignore_unknown",
+									[SERIALIZE_AVRO_BINARY] = "avro_binary",
+									[SERIALIZE_JSON_SCHEMA] = "json_schema",
+									[SERIALIZE_OWN_AVRO] = "captured_avro"};
 
 Bytes
 format_headers_add(const Record *record)
 {
 	StringInfoData headers;
 
-	if (record->framing == FRAMING_NONE)
+	if (record->serialization == SERIALIZE_NONE)
 		return record->headers;
 	initStringInfo(&headers);
-	headers_add(&headers, bytes_of(HEADER_FORMAT), bytes_of(names[record->framing]));
+	headers_add(&headers, bytes_of(HEADER_FORMAT), bytes_of(names[record->serialization]));
 	if (record->subject.data)
 		headers_add(&headers, bytes_of(HEADER_SUBJECT), record->subject);
 	if (record->headers.length > 0)
@@ -66,18 +66,18 @@ void
 format_headers_take(Record *record)
 {
 	Bytes format = headers_find(record->headers, HEADER_FORMAT), subject;
-	size_t framing = 0;
+	size_t serialization = 0;
 
 	if (!format.data)
 		return;
 	subject = headers_find(record->headers, HEADER_SUBJECT);
-	while (framing < lengthof(names) && !bytes_equal(format, bytes_of(names[framing])))
-		framing++;
-	if (framing == FRAMING_OWN_AVRO)
+	while (serialization < lengthof(names) && !bytes_equal(format, bytes_of(names[serialization])))
+		serialization++;
+	if (serialization == SERIALIZE_OWN_AVRO)
 		record_set_fault(
 			record,
 			"it is a captured row in Avro, whose schema is not kept; a snapshot sends the row");
-	else if (framing == lengthof(names))
+	else if (serialization == lengthof(names))
 		record_set_fault(record,
 						 "its header " HEADER_FORMAT
 						 " is not raw, avro, avro_ignore_unknown, avro_binary or json_schema");
@@ -85,8 +85,8 @@ format_headers_take(Record *record)
 		record_set_fault(record, "its header " HEADER_SUBJECT " is invalid (" SUBJECT_RULE ")");
 	else
 	{
-		record->framing = (uint8) framing;
-		record->subject = framing == FRAMING_NONE ? NULL_BYTES : subject;
+		record->serialization = (uint8) serialization;
+		record->subject = serialization == SERIALIZE_NONE ? NULL_BYTES : subject;
 		record->headers = format_headers_drop(record->headers);
 	}
 }

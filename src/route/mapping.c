@@ -296,13 +296,13 @@ map_payload(const Mapping *mapping, const Row *row, Record *record)
 		return;
 	record->subject = mapping->subject;
 	if (strcmp(mapping->format, ROUTE_FORMAT_JSON_SCHEMA) == 0)
-		record->framing = FRAMING_JSON_SCHEMA;
+		record->serialization = SERIALIZE_JSON_SCHEMA;
 	else if (mapping->columns[column].type == BYTEAOID)
-		record->framing = FRAMING_AVRO_BINARY;
+		record->serialization = SERIALIZE_AVRO_BINARY;
 	else if (strcmp(mapping->format, ROUTE_FORMAT_AVRO) == 0)
-		record->framing = FRAMING_AVRO;
+		record->serialization = SERIALIZE_AVRO;
 	else
-		record->framing = FRAMING_AVRO_IGNORE_UNKNOWN;
+		record->serialization = SERIALIZE_AVRO_IGNORE_UNKNOWN;
 }
 
 /*

@@ -34,10 +34,10 @@ record_finish(Record *record)
 										  (long long) record->timestamp_ms));
 		record->timestamp_ms = RECORD_COMMIT_TIME;
 	}
-	if (!record->value.data && !record->key.data && record->framing == FRAMING_AVRO_BINARY)
+	if (!record->value.data && !record->key.data && record->serialization == SERIALIZE_AVRO_BINARY)
 		record_set_fault(record, "the payload is NULL, and a tombstone needs a key");
-	else if (!record->value.data && !record->key.data && record->framing != FRAMING_OWN_AVRO &&
-			 !record->is_partial)
+	else if (!record->value.data && !record->key.data &&
+			 record->serialization != SERIALIZE_OWN_AVRO && !record->is_partial)
 		record->value = bytes_of("null");
 	Assert(record->fault.data || topic_is_legal(record->topic));
 }

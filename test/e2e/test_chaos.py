@@ -102,7 +102,7 @@ def hasty_stage(stage):
     name = "src/relay/deliver/ledger.c"
     ledger = (source_dir() / name).read_text()
     careful = "stretch_after(ledger, ledger->unsettled.last), lsn,"
-    assert ledger.count(careful) == 1, "ledger_mark() changed; mutate it anew"
+    assert ledger.count(careful) == 1, "ledger_add_resume_point() changed; mutate it anew"
     return stage.installation.stage(replaced={name: ledger.replace(careful, "&ledger->done, lsn,")})
 
 

@@ -49,9 +49,9 @@ compose(ByteQueue *out, Unpacker in, SenderMode mode)
 											.partition = a / 64 - 1,
 											.key_schema = 1,
 											.value_schema = 1,
-											.framing = b % 4 == 1	 ? FRAMING_JSON_SCHEMA
-													   : b % 16 == 2 ? FRAMING_OWN_AVRO
-																	 : 0,
+											.serialization = b % 4 == 1	   ? SERIALIZE_JSON_SCHEMA
+															 : b % 16 == 2 ? SERIALIZE_OWN_AVRO
+																		   : 0,
 											.timestamp_ms = a & 32}}};
 		protocol_write(out, &message);
 	}

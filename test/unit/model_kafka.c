@@ -529,8 +529,10 @@ async_call_ends(AsyncCall *call)
 static void
 end_lookup(void *lookup)
 {
-	if ((((Lookup *) lookup)->call.returned = inside.looked_up && model_random(3) > 0))
-		inside.lookup = NULL;
+	if (!inside.looked_up || model_random(3) == 0)
+		return;
+	inside.lookup = NULL;
+	((Lookup *) lookup)->call.returned = true;
 }
 
 void

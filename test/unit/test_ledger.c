@@ -5,7 +5,7 @@
 #define STEPS 300
 #define START 1000
 
-/* The whole stream as it was read: an event, or a mark where `lsn` is set. */
+/* The whole stream as it was read: an event, or a resume point where `lsn` is set. */
 typedef struct Item
 {
 	LedgerEntry entry;
@@ -20,7 +20,7 @@ id_of(int index)
 	return (EventId){.commit_lsn = 1 + (uint64_t) index / 7, .row_lsn = (uint64_t) index};
 }
 
-/* The highest mark that has no unsettled event before it. */
+/* The highest resume point that has no unsettled event before it. */
 static uint64_t
 safe_lsn(const Item *items, int count)
 {
@@ -76,7 +76,8 @@ run_one_stream(void)
 		else if (choice < 4)
 			ledger_add(&ledger, &items[count].entry, id_of(count));
 		else if (choice < 6) /* a keepalive can be behind what came before it */
-			ledger_mark(&ledger, items[count].lsn = (lsn += unit_random(50)) - unit_random(40));
+			ledger_add_resume_point(&ledger,
+									items[count].lsn = (lsn += unit_random(50)) - unit_random(40));
 		else if ((items[count].settled = choice == 6))
 			ledger_pass(&ledger, id_of(count));
 		count += choice <= 6;

@@ -261,17 +261,17 @@ send_event(Run *run, Event *event)
 	event->in_ledger = true;
 	ledger_add(&run->ledger, &event->entry, event->id);
 	run->last_commit = event->id.commit_lsn;
-	tell(run,
-		 (Message){MESSAGE_RECORD,
-				   .record = {(uint32_t) (event - run->events),
-							  event->id,
-							  START_MS,
-							  {.topic = {&topic, 1},
-							   .key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
-							   .value = {payload, event->size},
-							   .framing = event->is_serialized ? FRAMING_JSON_SCHEMA : FRAMING_NONE,
-							   .partition = event->partition,
-							   .timestamp_ms = event->timestamp_ms}}});
+	tell(run, (Message){MESSAGE_RECORD,
+						.record = {(uint32_t) (event - run->events),
+								   event->id,
+								   START_MS,
+								   {.topic = {&topic, 1},
+									.key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
+									.value = {payload, event->size},
+									.serialization = event->is_serialized ? SERIALIZE_JSON_SCHEMA
+																		  : SERIALIZE_NONE,
+									.partition = event->partition,
+									.timestamp_ms = event->timestamp_ms}}});
 }
 
 static void
@@ -285,7 +285,7 @@ read_stream(Run *run)
 		if (!event->dead)
 			send_event(run, event);
 		if (run->next == EVENTS || event[1].id.commit_lsn != event->id.commit_lsn)
-			ledger_mark(&run->ledger, event->id.commit_lsn + 1);
+			ledger_add_resume_point(&run->ledger, event->id.commit_lsn + 1);
 	}
 	tell(run, (Message){MESSAGE_PROGRESS,
 						.progress = {.backlog = run->next < EVENTS,

@@ -14,7 +14,7 @@ TEST(serializer_spreads_costly_payloads_over_turns_of_the_loop)
 	static Dispatch dispatch = {.config = &config, .now = SECONDS(1)};
 	static Topic topic = {.name = "orders"};
 	char payload[400] = "", problem[100];
-	Unserialized unserialized = {.framing = FRAMING_AVRO};
+	Unserialized unserialized = {.serialization = SERIALIZE_AVRO};
 	HeldRecord record = {.topic = &topic, .unserialized = &unserialized};
 	Subject *subject = topics_find_subject(&topic, 0, false, false, NULL_BYTES);
 	int misfits = 0;

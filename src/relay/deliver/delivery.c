@@ -441,7 +441,7 @@ send_event(Delivery *delivery, Event *event)
 
 	Assert(event->state == EVENT_READY && delivery->state == DELIVERY_SENDING);
 	Assert(!delivery->exactly_once || delivery->fencing.claim);
-	while (event->record.framing == FRAMING_OWN_AVRO &&
+	while (event->record.serialization == SERIALIZE_OWN_AVRO &&
 		   delivery->schemas_told < own_schemas_count())
 		sender_link_send(&delivery->link,
 						 &(Message){MESSAGE_SCHEMA, .schema = bytes_of(own_schemas_text(

@@ -37,7 +37,7 @@ ledger_add(Ledger *ledger, LedgerEntry *entry, EventId id)
 }
 
 void
-ledger_mark(Ledger *ledger, uint64_t lsn)
+ledger_add_resume_point(Ledger *ledger, uint64_t lsn)
 {
 	extend(stretch_after(ledger, ledger->unsettled.last), lsn, &(EventId){0});
 }

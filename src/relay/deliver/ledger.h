@@ -61,7 +61,7 @@ typedef struct SettledRun
 
 extern void ledger_init(Ledger *ledger, uint64_t start, EventId last_event);
 extern void ledger_add(Ledger *ledger, LedgerEntry *entry, EventId id);
-extern void ledger_mark(Ledger *ledger, uint64_t lsn);
+extern void ledger_add_resume_point(Ledger *ledger, uint64_t lsn);
 
 /* Notes an event that needs no entry, since an earlier relay settled it. */
 extern void ledger_pass(Ledger *ledger, EventId id);

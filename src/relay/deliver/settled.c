@@ -32,7 +32,10 @@ pack_id(StringInfo out, const EventId *id)
 	pack_uint32(out, id->index);
 }
 
-/* A remote server's WAL has been compared with the file's last commit, which is after every run. */
+/*
+ * A remote server needs no fingerprint here. At the start its WAL was checked for the last commit
+ * that the position file names, which lies after every run.
+ */
 static uint32
 fingerprint_of(const PositionFile *file, const SettledRun *last)
 {

@@ -398,7 +398,7 @@ take(StreamReader *reader, Change *change)
 			break;
 	}
 	reader->received = Max(reader->received, change->lsn);
-	ledger_mark(&reader->events.buffer->ledger, change->lsn);
+	ledger_add_resume_point(&reader->events.buffer->ledger, change->lsn);
 }
 
 bool

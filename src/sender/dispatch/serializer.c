@@ -50,7 +50,7 @@ serializer_learn(Dispatch *dispatch, Bytes schema)
 bool
 serializer_knows_schemas(const Dispatch *dispatch, const Record *record)
 {
-	return record->framing != FRAMING_OWN_AVRO ||
+	return record->serialization != SERIALIZE_OWN_AVRO ||
 		   (record->key_schema - 1 < dispatch->serializer.schema_count &&
 			record->value_schema - 1 < dispatch->serializer.schema_count);
 }
@@ -218,9 +218,9 @@ encode(Serializer *serializer, const HeldRecord *record, const Subject *subject,
 	const char *misfit;
 
 	serializer->turn_steps += (int64_t) (value.length / BYTES_PARSED_PER_STEP);
-	if (record->unserialized->framing == FRAMING_JSON_SCHEMA)
+	if (record->unserialized->serialization == SERIALIZE_JSON_SCHEMA)
 		return json_tree_read(&serializer->work.tree, value);
-	misfit = record->unserialized->framing == FRAMING_AVRO_BINARY
+	misfit = record->unserialized->serialization == SERIALIZE_AVRO_BINARY
 				 ? avro_check(&serializer->work, subject->avro, value)
 				 : avro_encode(&serializer->work, subject->avro, value, ignored, avro);
 	serializer->turn_steps += avro_work_steps_taken(&serializer->work);
@@ -244,9 +244,9 @@ static SerializerResult
 serialize_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 {
 	Serializer *serializer = &dispatch->serializer;
-	Subject *subject = *awaited =
-		topics_find_subject(record->topic, 0, record->unserialized->framing == FRAMING_JSON_SCHEMA,
-							false, record->unserialized->subject);
+	Subject *subject = *awaited = topics_find_subject(
+		record->topic, 0, record->unserialized->serialization == SERIALIZE_JSON_SCHEMA, false,
+		record->unserialized->subject);
 	bool is_asked_since = record->sequence < subject->before_sequence;
 	AvroIgnored *ignored = NULL;
 	Bytes avro = NULL_BYTES;
@@ -258,7 +258,7 @@ serialize_by_latest(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 		return SERIALIZER_WAITS;
 	if (!has_time_to_encode(dispatch))
 		return SERIALIZER_LATER;
-	if (record->unserialized->framing == FRAMING_AVRO_IGNORE_UNKNOWN)
+	if (record->unserialized->serialization == SERIALIZE_AVRO_IGNORE_UNKNOWN)
 	{
 		if (!subject->ignored)
 			subject->ignored = memory_zeroed(1, sizeof(AvroIgnored));
@@ -330,7 +330,7 @@ serialize(Dispatch *dispatch, HeldRecord *record, Subject **awaited)
 {
 	SerializerResult result = SERIALIZER_DONE;
 
-	if (record->unserialized->framing == FRAMING_OWN_AVRO)
+	if (record->unserialized->serialization == SERIALIZE_OWN_AVRO)
 		result = serialize_by_own(dispatch, record, awaited);
 	else if (record->message.value.data)
 		result = serialize_by_latest(dispatch, record, awaited);

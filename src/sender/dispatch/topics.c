@@ -53,7 +53,7 @@ hold_for_serializer(HeldRecord *held, const Record *record, char *room)
 	Unserialized *unserialized = held->unserialized = (Unserialized *) room;
 
 	room += sizeof(Unserialized);
-	*unserialized = (Unserialized){record->framing, record->key_schema, record->value_schema,
+	*unserialized = (Unserialized){record->serialization, record->key_schema, record->value_schema,
 								   bytes_copy_to(record->subject, &room), 0};
 	return room;
 }
@@ -63,7 +63,7 @@ topics_hold(Topics *topics, const RecordMessage *message)
 {
 	const Record *record = &message->record;
 	Topic *topic = topics_find(topics, record->topic);
-	size_t prefix = record->framing ? SCHEMA_PREFIX_BYTES : 0;
+	size_t prefix = record->serialization ? SCHEMA_PREFIX_BYTES : 0;
 	HeldRecord *held = memory_checked(malloc(
 		sizeof(HeldRecord) + record->key.length + record->value.length + record->headers.length +
 		(prefix ? sizeof(Unserialized) + record->subject.length + 2 * prefix : 0)));

@@ -73,7 +73,7 @@ typedef struct Subject
  */
 typedef struct Unserialized
 {
-	Framing framing;
+	Serialization serialization;
 	uint32_t key_schema;
 	uint32_t value_schema;
 	Bytes subject;
