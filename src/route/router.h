@@ -13,9 +13,9 @@
  * row depend only on the table history, never on a setting. For example, table t has the views a
  * and b and a capture, and pglsn_kafka.tables lists only b:
  *
- *   INSERT             t takes id 0 and a takes id 1, with no record; b sends 2; the capture sends
- * 3 UPDATE             the capture takes 0 to 2, and sends 0 UPDATE of the key  the capture sends a
- * delete as 0, its tombstone as 1 and a create as 2
+ *   INSERT             t takes id 0 and a id 1, with no record; b sends 2; the capture 3
+ *   UPDATE             the capture takes 0 to 2, and sends 0
+ *   UPDATE of the key  the capture sends a delete as 0, its tombstone as 1, a create as 2
  *
  * If a is listed too before the INSERT is read again, b's record is still number 2. Had b been
  * given number 0 the first time, a's new record would now pass for delivered, and b's would come

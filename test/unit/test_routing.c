@@ -469,3 +469,55 @@ TEST(router_keeps_an_outlet_for_each_view_whatever_is_listed)
 		EXPECT(list_length(router_relayed_tables(router)) == 2);
 	}
 }
+
+/* For each event id that the row takes, the topic of its record, or a dash. */
+static const char *
+ids_of(Router *router, Row row, RowAction action, bool is_suppressed)
+{
+	int outlets = router_count_outlets(router, row.shape);
+	const char *text = "";
+	Routed made;
+
+	row.action = action;
+	for (int number = 0; number < outlets; number++)
+	{
+		Outlet *outlet = router_outlet(row.shape, number);
+
+		for (int id = 0; id < router_count_ids(outlet, action); id++)
+		{
+			Bytes topic;
+
+			router_route(router, outlet, &row, &(Provenance){0}, is_suppressed, &made);
+			topic = id < made.count ? made.records[id].topic : bytes_of("-");
+			text = psprintf("%s%.*s ", text, (int) topic.length, topic.data);
+		}
+	}
+	EXPECT(made.captured);
+	return text;
+}
+
+/* Position files and Kafka hold these numbers, so they can never change. */
+TEST(router_gives_ids_to_the_table_then_views_by_name_then_the_capture)
+{
+	Router *router = new_router("s.b");
+	Description *captured = table(CHILD, "s", "t", standard, 0, NULL);
+	Row row = row_of(CHILD, "t", standard, "k", "x");
+
+	captured->capture = capture_parse(
+		"{\"topic\":\"c\",\"format\":\"json\",\"envelope\":\"debezium\",\"key\":[\"topic\"],"
+		"\"fields\":[{\"name\":\"topic\",\"type\":\"text\",\"typmod\":-1,\"flags\":\"ns\"}]}");
+	captured->has_full_identity = true;
+	router_name_captures(router, "prefix", "database");
+	learn(1, captured);
+	learn(2, view_over(CHILD + 1, "b", CHILD, NULL));
+	learn(3, view_over(CHILD + 2, "a", CHILD, NULL));
+	EXPECT_TEXT(ids_of(router, row, ROW_INSERT, false), "- - b c ");
+	EXPECT_TEXT(ids_of(router, row, ROW_INSERT, true), "- - - - ");
+
+	row.old = row.values;
+	EXPECT_TEXT(ids_of(router, row, ROW_UPDATE, false), "c - - ");
+	row.old = row_of(CHILD, "t", standard, "other", "x").values;
+	EXPECT_TEXT(ids_of(router, row, ROW_UPDATE, false), "c c c ");
+	row.values = NULL;
+	EXPECT_TEXT(ids_of(router, row, ROW_DELETE, false), "c c ");
+}
