@@ -162,7 +162,7 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	if (start->upstream->brings_host_commits)
 		retention_watch_open(&reader->retention, reader->context);
 	reader->has_captures = router_has_captures(reader->router);
-	snapshots_note_upset(snapshots, InvalidOid);
+	snapshots_invalidate(snapshots, InvalidOid);
 	open_stream(reader, start->file.delivered, NULL);
 }
 
@@ -222,7 +222,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	event->source_table = change->table;
 	event->source_version = change->version;
 	catalog_writer_add(event);
-	snapshots_note_upset(reader->snapshots, change->table);
+	snapshots_invalidate(reader->snapshots, change->table);
 
 	if (router_add_captured_interest(reader->router, change->table, &filter))
 		reader->has_captures = true;

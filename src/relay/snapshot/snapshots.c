@@ -333,7 +333,7 @@ snapshots_note_change(Snapshots *snapshots, const Captured *captured, const Capt
 }
 
 void
-snapshots_note_upset(Snapshots *snapshots, Oid table)
+snapshots_invalidate(Snapshots *snapshots, Oid table)
 {
 	if (snapshots->state == SNAPSHOTS_READING &&
 		(!OidIsValid(table) || awaits_chunk_of(snapshots, table)))

@@ -36,10 +36,10 @@
  * starts a worker, it reads to the end of the WAL, so that it has met every mark. The worker then
  * goes on after the last chunk whose row remains.
  *
- *   worker      commits the marks of chunks A, B and C
- *   relay       delivers A, moves its position past A's mark, and crashes
- *   next relay  meets the marks of B and C, has neither's rows, and deletes both from
- * snapshot_chunks next worker finds A, and reads on from where A ended
+ *   worker       commits the marks of chunks A, B and C
+ *   relay        delivers A, moves its position past A's mark, and crashes
+ *   next relay   meets the marks of B and C without their rows, and gives both chunks up
+ *   next worker  finds only A in snapshot_chunks, and reads on from where A ended
  *
  * B is read again even if Kafka had all of it, and even if B had finished the job. After a crash
  * the stream can replay changes from before B's mark, and those would overwrite B's newer rows in
@@ -139,7 +139,7 @@ snapshots_note_outbox_event(Snapshots *snapshots)
  * The table's description has changed, or with InvalidOid the stream begins again. Either makes the
  * changes that were noted for an awaited chunk useless, so that chunk is given up.
  */
-extern void snapshots_note_upset(Snapshots *snapshots, Oid table);
+extern void snapshots_invalidate(Snapshots *snapshots, Oid table);
 
 /* The chunk that this mark is for, with its rows as they were read or sent; or NULL. */
 extern Chunk *snapshots_find_chunk(Snapshots *snapshots, uint64 xid);
