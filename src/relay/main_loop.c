@@ -35,7 +35,7 @@
 #include "relay/main_loop.h"
 #include "relay/read/failed_read.h"
 #include "relay/read/queue_reader.h"
-#include "relay/retention_review.h"
+#include "retention/review.h"
 #include "settings/settings.h"
 #include "worker/report.h"
 #include "worker/worker.h"

@@ -26,7 +26,7 @@
 
 #include "relay/deliver/tally.h"
 #include "relay/main_loop.h"
-#include "relay/retention_review.h"
+#include "retention/review.h"
 #include "relay/start/schema_update.h"
 #include "relay/start/start_position.h"
 #include "server/encoding.h"

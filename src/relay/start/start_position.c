@@ -24,7 +24,7 @@
 
 #include "relay/deliver/kafka_position.h"
 #include "relay/deliver/tally.h"
-#include "relay/retention_review.h"
+#include "retention/review.h"
 #include "relay/start/bootstrap_slot.h"
 #include "relay/start/copy_guard.h"
 #include "relay/start/start_decision.h"

@@ -10,7 +10,7 @@
 #include "catalog/lookup.h"
 #include "retention/retention.h"
 #include "worker/report.h"
-#include "relay/retention_review.h"
+#include "retention/review.h"
 #include "worker/worker.h"
 #include "server/encoding.h"
 #include "server/sql.h"

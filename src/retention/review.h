@@ -2,8 +2,8 @@
  * Lists the terms of retention in shared memory, for the worker and the metrics, and stops them all
  * at a gap in the stream. Each of these runs a transaction of its own.
  */
-#ifndef PGLSN_RELAY_RETENTION_REVIEW_H
-#define PGLSN_RELAY_RETENTION_REVIEW_H
+#ifndef PGLSN_RETENTION_REVIEW_H
+#define PGLSN_RETENTION_REVIEW_H
 
 /* Stops every term. Call it before anything records that the stream goes on beyond the gap. */
 extern void retention_review_gap(const char *reason);
