@@ -9,7 +9,8 @@
  * that WAL. So a starting relay calls the operations in this order:
  *
  *   recall          was the last upstream of this kind?
- *   connect         is it the same cluster and database, and does its WAL reach the position?
+ *   connect
+ *   compare_server  is it the same cluster and database, and does its WAL reach the position?
  *   inspect_slot    and make_slot, if there is none
  *   compare_wal     are the commits before the position the ones that were read?
  *   resume          the position is chosen
@@ -18,9 +19,10 @@
  *   trust           Kafka has agreed to the position too
  *
  * For example, a remote server is restored from last night's disk snapshot, and by noon its WAL has
- * grown past the relay's position again. `connect` finds nothing wrong, but sees that the server
- * has restarted. `compare_wal` then reads the slot up to the position, misses the last commit that
- * the relay had read, and says so. The relay is blocked until a person calls reset_slot().
+ * grown past the relay's position again. `compare_server` finds nothing wrong, but sees that the
+ * server has restarted. `compare_wal` then reads the slot up to the position, misses the last
+ * commit that the relay had read, and says so. The relay is blocked until a person calls
+ * reset_slot().
  */
 #ifndef PGLSN_UPSTREAM_UPSTREAM_H
 #define PGLSN_UPSTREAM_UPSTREAM_H
@@ -45,9 +47,8 @@ typedef struct Resumption
 	const char *slot_name;
 	const SlotInfo *slot;
 	XLogRecPtr position;
-	bool
-		skips_wal; /* pglsn_kafka.start_lsn alone is why the stream does not go on where it ended */
-	bool is_reset; /* reset_slot() has accepted whatever gap there is */
+	bool skips_wal; /* because of pglsn_kafka.start_lsn, and for no other reason */
+	bool is_reset;	/* reset_slot() has accepted whatever gap there is */
 } Resumption;
 
 /* How the relay's stream stands at the end of a turn. */
@@ -61,7 +62,7 @@ typedef struct StreamStanding
 
 /*
  * Call these with UPSTREAM_DO() and UPSTREAM_ASK(). Each may raise an error. A "break" is a
- * sentence that says why the kept LSNs do not hold, or NULL. An implementation leaves out an
+ * Problem that says why the kept LSNs do not hold, or NULL. An implementation leaves out an
  * operation for which it has nothing to do, or whose answer is always false, NULL or 0.
  */
 typedef struct UpstreamMethods
@@ -83,12 +84,15 @@ typedef struct UpstreamMethods
 	/* A break that only reading the slot from `confirmed` on can show. The slot must be free. */
 	Problem *(*compare_wal)(Upstream *upstream, const PositionFile *file, XLogRecPtr confirmed);
 
-	/* Raises an error if the list of tables looks so wrong that it would discard a slot's backlog.
+	/*
+	 * Raises an error if the list of tables looks so wrong that it would discard a slot's backlog.
 	 */
 	void (*check_backlog)(Upstream *upstream, const char *slot);
 
-	/* Readies the slot and the tables for the position, and moves the file there without writing
-	 * it. */
+	/*
+	 * Readies the slot and the tables for the position, and moves the file there without writing
+	 * it.
+	 */
 	void (*resume)(Upstream *upstream, const Resumption *resumption, PositionFile *file);
 
 	/*
@@ -114,7 +118,8 @@ typedef struct UpstreamMethods
 
 	/* Tables. The first two need a transaction, and allocate in the current memory context. */
 
-	/* The tables as they were at this position. The upstream may feed it until the next is opened.
+	/*
+	 * The tables as they were at this position. The upstream may feed it until the next is opened.
 	 */
 	TableHistory *(*open_history)(Upstream *upstream, XLogRecPtr position);
 

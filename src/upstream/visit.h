@@ -44,7 +44,8 @@ typedef struct VisitMethods
 	/* As sql_run(), for questions to the catalog. */
 	List *(*query)(Visit *visit, const char *const *query_and_arguments, int argument_count);
 
-	/* Sets the scan's source, or raises an error. A table of the host may be given by OID instead.
+	/*
+	 * Sets the scan's source, or raises an error. A table of the host may be given by OID instead.
 	 */
 	void (*find_table)(Visit *visit, const char *name, Oid oid, RowScan *scan);
 

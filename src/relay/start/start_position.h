@@ -15,8 +15,10 @@ typedef struct Start
 	char plugin[NAMEDATALEN];
 } Start;
 
-/* Fills in all but the upstream. Does not return while the relay is paused or waits for the
- * extension. */
+/*
+ * Fills in all but the upstream. Does not return while the relay is paused or waits for the
+ * extension.
+ */
 extern void start_position_find(Start *start);
 
 /*

@@ -1,3 +1,7 @@
+/*
+ * Opens a stream of its own before the relay's, and confirms nothing, so a failure halfway leaves
+ * the slot as it was.
+ */
 #include "postgres.h"
 
 #include "utils/memutils.h"

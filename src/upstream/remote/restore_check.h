@@ -15,8 +15,10 @@
 
 extern CommitFingerprint restore_check_fingerprint_of(const Change *begin);
 
-/* Whether the file's last commit is there, and no other commit between that and the file's
- * position. */
+/*
+ * Whether the file's last commit is there, and no other commit between that and the file's
+ * position.
+ */
 extern bool restore_check_holds(RemoteLink *link, const PositionFile *file, XLogRecPtr confirmed);
 
 /* The fingerprint of the commit at this place, or 0. */
