@@ -37,7 +37,8 @@ problem_new(ProblemCode code, const char *message)
 	return problem;
 }
 
-static pg_attribute_printf(1, 0) char *format_text(const char *format, va_list arguments)
+static __attribute__((format(__printf__, 1, 0))) char *
+format_text(const char *format, va_list arguments)
 {
 	va_list again;
 	size_t size;

@@ -32,8 +32,10 @@ typedef struct Problem
 extern Problem *problem_new(ProblemCode code, const char *message);
 
 /* Each of these sets one field, and returns the same problem. */
-extern Problem *problem_detail(Problem *problem, const char *format, ...) pg_attribute_printf(2, 3);
-extern Problem *problem_hint(Problem *problem, const char *format, ...) pg_attribute_printf(2, 3);
+extern Problem *problem_detail(Problem *problem, const char *format, ...)
+	__attribute__((format(__printf__, 2, 3)));
+extern Problem *problem_hint(Problem *problem, const char *format, ...)
+	__attribute__((format(__printf__, 2, 3)));
 extern Problem *problem_about(Problem *problem, const char *table);
 
 /* For passing on another's error: takes its SQLSTATE, and its detail and hint unless NULL or "". */
