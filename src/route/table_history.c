@@ -49,6 +49,9 @@
 /* Bounds a walk up the parents, which descriptions of different moments can make a circle. */
 #define MAX_DEPTH 1000
 
+/* How many columns a row may lack, or have under other names, and still pass for a table's. */
+#define MOST_ODD_COLUMNS 2
+
 /* The latest that is known of a table. */
 typedef struct Source
 {
@@ -538,30 +541,6 @@ present_route(const Inquiry *inquiry, const Sighting *sighting)
 							 inquiry->shape->column_count);
 }
 
-/* After a migration the backlog has rows with the old columns, which an earlier route may fit. */
-static Route *
-earlier_route(const Inquiry *inquiry, const List *sightings, Route *present)
-{
-	const RowShape *shape = inquiry->shape;
-	ListCell *cell;
-
-	foreach(cell, sightings)
-	{
-		Route *route = ((const Sighting *) lfirst(cell))->description->route;
-
-		if (route->automatic)
-			route = rules_route_under(inquiry->history->rules, NULL, shape->columns,
-									  shape->column_count);
-		if (fits(route, shape))
-			return route;
-	}
-	problem_raise(problem_hint(
-		PROBLEM(ROW_LACKS_COLUMN,
-				quote_qualified_identifier(shape->lineage->schema, shape->lineage->name),
-				route_missing_column(present, shape->columns, shape->column_count)),
-		"Name the columns that it has with pglsn_kafka.add_remote_route(), or take it out of pglsn_kafka.tables."));
-}
-
 /* The name of a column of the row that could be this one of the table under another name, or NULL.
  */
 static char *
@@ -627,6 +606,51 @@ route_if_alike(const Inquiry *inquiry, const Sighting *sighting, int leeway)
 }
 
 /*
+ * For an event that its table's present route does not fit. After a migration the backlog has rows
+ * with the old columns, which an earlier route may fit. A column may also have had a name only for
+ * a while. No route can be given for that name, since the table lacks it, so blocking would leave a
+ * person nothing to do.
+ */
+static Route *
+fallback_route(const Inquiry *inquiry, const List *sightings, const Ruling *ruling)
+{
+	const TableRules *rules = inquiry->history->rules;
+	const RowShape *shape = inquiry->shape;
+	const char *missing = route_missing_column(ruling->route, shape->columns, shape->column_count);
+	Route *route;
+	ListCell *cell;
+
+	foreach(cell, sightings)
+	{
+		route = ((const Sighting *) lfirst(cell))->description->route;
+		if (route->automatic)
+			route = rules_route_under(rules, NULL, shape->columns, shape->column_count);
+		if (fits(route, shape))
+			return route;
+	}
+	foreach(cell, inquiry->history->sightings)
+	{
+		const Sighting *owner = lfirst(cell);
+		const Description *table = owner->description;
+
+		if (!owner->is_owner || owner->ended_lsn ||
+			!table_names_equal(&owner->listed_as, &ruling->listed_as) ||
+			route_missing_column(ruling->route, table->columns, table->column_count) ||
+			!(route = route_if_alike(inquiry, owner, MOST_ODD_COLUMNS)))
+			continue;
+		route->fault = psprintf("its table had no column \"%s\" when it was written, so another "
+								"column was taken in its place. Retry this if it is right",
+								missing);
+		return route;
+	}
+	problem_raise(problem_hint(
+		PROBLEM(ROW_LACKS_COLUMN,
+				quote_qualified_identifier(shape->lineage->schema, shape->lineage->name), missing),
+		"Name the columns that it has with pglsn_kafka.add_remote_route(), or take it out of "
+		"pglsn_kafka.tables."));
+}
+
+/*
  * Whether the row's table could have had this owner's listed name. It could not if the owner has
  * kept that name from before the row until the last review, which is later than the row. Nor could
  * a table that took the name from the owner afterwards: that is a copy, and these rows filled it.
@@ -671,7 +695,8 @@ unsure_route(const Inquiry *inquiry, Fate fate)
 
 		/* A migration that renames a table often renames its columns too. */
 		as_owner = may_have_had_name(inquiry, owner);
-		if ((!as_owner && !as_partition) || !(route = route_if_alike(inquiry, owner, as_owner + 1)))
+		if ((!as_owner && !as_partition) ||
+			!(route = route_if_alike(inquiry, owner, as_owner ? MOST_ODD_COLUMNS : 1)))
 			continue;
 		route->fault =
 			psprintf("its table has been %s since, so it may or may not have been %s%s. Retry this "
@@ -759,11 +784,14 @@ place_by_sightings(TableHistory *history, const RowShape *shape, Placement *plac
 	bool by_oid;
 	List *sightings = find_sightings(&inquiry, &by_oid);
 	Description *table;
-	Route *route;
+	Ruling ruling;
 
 	if (!sightings && names_find(history->unrelated, signature_of(shape)) >= 0)
 		return;
-	if (!sightings)
+
+	/* Columns that the route does not fit are news of a migration, which a review must see first.
+	 */
+	if (!sightings || !fits(present_route(&inquiry, linitial(sightings)), shape))
 	{
 		finding = feed->look_up(feed->context, shape, history->position);
 		sightings = find_sightings(&inquiry, &by_oid);
@@ -786,14 +814,13 @@ place_by_sightings(TableHistory *history, const RowShape *shape, Placement *plac
 	table->table.schema = name->schema;
 	table->table.name = name->name;
 	placement->lineage = lcons(table, table_history_lineage(history, table->parent));
-	route =
-		rules_decide(history->rules, placement->lineage, shape->columns, shape->column_count).route;
+	ruling = rules_decide(history->rules, placement->lineage, shape->columns, shape->column_count);
 
 	/* A sighting is kept only while its name is listed or routed. */
-	Assert(route);
-	if (!fits(route, shape))
-		route = table->route = earlier_route(&inquiry, sightings, route);
-	feed->approve(feed->context, shape, history->position, route);
+	Assert(ruling.route);
+	if (!fits(ruling.route, shape))
+		ruling.route = table->route = fallback_route(&inquiry, sightings, &ruling);
+	feed->approve(feed->context, shape, history->position, ruling.route);
 }
 
 void

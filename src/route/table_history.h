@@ -52,7 +52,9 @@ typedef struct SightingFeed
 {
 	void *context;
 
-	/* For a row that no sighting explains. Unless its table is as it was, it reviews the catalog.
+	/*
+	 * For a row that no sighting explains. It reviews the catalog too, unless the table is as it
+	 * was and cannot be a relayed one.
 	 */
 	Finding (*look_up)(void *context, const RowShape *shape, HistoryPosition position);
 

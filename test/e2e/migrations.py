@@ -16,7 +16,8 @@ class Table:
     schema: str
     name: str
     partitions: dict[int, "Table"] | None = None  # by day; None for a plain table
-    is_new: bool = True  # made since the relays last caught up
+    is_new: bool = True  # made, or listed anew, since the relays last caught up
+    is_unpublished: bool = False  # a publication by name lacked it when it got its first row
 
     def __str__(self):
         return f"{self.schema}.{self.name}"
@@ -37,6 +38,7 @@ class Application:
     outbox: Table = field(default_factory=lambda: Table("queue", "events"))
     listed: str = "queue.events"
     former: list[Table] = field(default_factory=list)  # outboxes that another has replaced
+    former_has_unread_rows: bool = False
     others: list[Table] = field(default_factory=list)
     spare_names: list[str] = field(default_factory=list)  # of partitions that are gone
     private: set[int] = field(default_factory=set)  # the rows of tables that were never an outbox
@@ -46,8 +48,9 @@ class Application:
         return "CREATE SCHEMA queue; CREATE SCHEMA aside;" + self.make(self.outbox)
 
     def caught_up(self):
-        for table in (self.outbox.partitions or {}).values():
+        for table in self.all_tables():
             table.is_new = False
+        self.former_has_unread_rows = False
 
     def steps(self, changes):
         """One of these changes, between two writes. Sometimes they share a transaction."""
@@ -56,6 +59,7 @@ class Application:
         steps.append(Step(self.write(self.outbox)))
         if self.former and self.rng.random() < 0.3:
             steps.append(Step(self.write(self.rng.choice(self.former))))
+            self.former_has_unread_rows = True
         if self.rng.random() < 0.3 and not any(step.tables or step.publish for step in steps):
             return [Step(" ".join(step.sql for step in steps))]
         return steps
@@ -92,13 +96,23 @@ class Application:
         below = [each for table in outboxes for each in (table.partitions or {}).values()]
         return [*outboxes, *below, *self.others]
 
+    def may_unlist(self):
+        """Taking the old name off the list is how a remote relay is told to end former outboxes."""
+        return not self.former_has_unread_rows
+
+    def list_outbox(self):
+        self.listed, self.former, self.outbox.is_new = str(self.outbox), [], True
+
     def under_new_name(self, statements):
-        """The operator may list the outbox under its new name, before or after it has a row."""
+        """The operator may list the outbox under its new name, before or after it has a row.
+
+        That is a must if no remote relay has seen the outbox, which would leave no trace otherwise.
+        """
         steps = [Step(statements)]
         if self.rng.random() < 0.5:
             steps.append(Step(self.write(self.outbox)))
-        if self.rng.random() < 0.6:
-            self.listed, self.former = str(self.outbox), []
+        if self.outbox.is_new or (self.rng.random() < 0.6 and self.may_unlist()):
+            self.list_outbox()
             steps.append(Step(tables=self.listed))
         return steps
 
@@ -193,6 +207,8 @@ class Application:
         return [Step(self.rename(table, self.fresh("day"))), Step(self.write(self.outbox, day))]
 
     def rename_outbox(self):
+        if self.outbox.is_new and not self.may_unlist():
+            return []
         return self.under_new_name(self.rename(self.outbox, self.fresh("outbox")))
 
     def rename_outbox_and_back(self):
@@ -201,12 +217,16 @@ class Application:
         return [Step(away), Step(self.write(self.outbox)), Step(self.rename(self.outbox, name))]
 
     def rename_outbox_and_leave_a_view(self):
+        if not self.may_unlist():
+            return []
         old, rename = str(self.outbox), self.rename(self.outbox, self.fresh("outbox"))
-        self.listed, self.former = str(self.outbox), []
+        self.list_outbox()
         view = f"CREATE VIEW {old} AS SELECT day, topic, payload FROM {self.outbox};"
         return [Step(rename + view), Step(tables=self.listed)]
 
     def rename_schema(self):
+        if self.outbox.is_new and not self.may_unlist():
+            return []
         old, new = self.outbox.schema, self.fresh("schema")
         for table in self.all_tables():
             if table.schema == old:
@@ -214,6 +234,8 @@ class Application:
         return self.under_new_name(f"ALTER SCHEMA {old} RENAME TO {new};")
 
     def move_outbox(self):
+        if self.outbox.is_new and not self.may_unlist():
+            return []
         old, self.outbox.schema = str(self.outbox), self.fresh("schema")
         schema = self.outbox.schema
         return self.under_new_name(
@@ -230,13 +252,16 @@ class Application:
         if str(self.outbox) != self.listed:
             return []
         old, self.outbox = self.outbox, Table(self.outbox.schema, self.outbox.name)
-        if self.rng.random() < 0.5:
+        # Two of the cases that docs/schema-changes.md lists as leaving no trace are left out: an
+        # outbox that no remote relay has seen is not dropped unpublished, nor written once renamed.
+        if self.rng.random() < 0.5 or (old.is_new and old.is_unpublished):
             away = self.rename(old, self.fresh("old"))
-            self.former.append(old)
+            self.former += [] if old.is_new else [old]
         else:
             away = f"DROP TABLE {old} CASCADE;"
         steps = [Step(away + self.make(self.outbox)), Step(self.write(self.outbox)), Step()]
         self.rng.choice([steps[0], steps[2], Step()]).publish = self.listed
+        self.outbox.is_unpublished = not steps[0].publish
         return steps
 
     def replace_outbox_and_roll_back(self):

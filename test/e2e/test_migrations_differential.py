@@ -8,6 +8,7 @@ only the catalog's present. It must send each of those rows, make it a dead lett
 
 import os
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
@@ -50,13 +51,14 @@ class Pair:
             relay.sql("CREATE EXTENSION pglsn_kafka")
         for relay in (self.local, self.remote):
             relay.flush()
+        application.caught_up()
 
     def end(self):
         schemas = """SELECT string_agg(nspname, ',') FROM pg_namespace
                      WHERE nspname !~ '^(pg_|public|information_schema)'"""
         for relay in (self.local, self.remote):
             relay.sql("SELECT pglsn_kafka.drop_slot()")
-            relay.sql("DROP EXTENSION pglsn_kafka")
+            relay.sql("DELETE FROM pglsn_kafka.dead_letters; DROP EXTENSION pglsn_kafka")
         for server in (self.local.server, self.remote.source):
             server.sql(f"DROP PUBLICATION IF EXISTS {SLOT}")
             server.sql(f"DROP SCHEMA {server.value(schemas)} CASCADE")
@@ -129,15 +131,14 @@ def pair(request, make_postgres, make_source, make_host, kafka):
 
 
 def play_seeds(pair, new_topic, chosen, changes, check):
-    """Calls check() after each round. When that returns false, the seed has ended."""
+    """Calls check() after each round."""
     for seed in chosen:
         application = Application(random.Random(seed))
         try:
             pair.begin(application, new_topic)
             for _ in range(ROUNDS):
                 pair.play(application, changes)
-                if not check(application):
-                    break
+                check(application)
         except Exception:
             print(f"seed {seed}:", *pair.story, sep="\n")
             raise
@@ -149,17 +150,34 @@ def test_ordinary_migrations_give_the_same_records(pair, new_topic):
         assert pair.remote_block() == ""
         assert pair.remote_letters() == set()
         assert pair.sent(pair.remote) == pair.sent(pair.local) != set()
-        return True
 
     play_seeds(pair, new_topic, seeds("1-2"), ORDINARY, check)
 
 
 def test_no_migration_loses_a_row_in_silence(pair, new_topic):
+    """Each block is ended as its hint says. Only a gap excuses rows, and only those before it."""
+    lost_in_gaps, counts = set(), Counter()
+
     def check(application):
-        block = pair.remote_block()
+        has_gap = False
+        for _ in range(3):
+            if not (block := pair.remote_block()):
+                break
+            if "is no longer listed" in block:
+                application.list_outbox()
+                pair.run(Step(tables=application.listed))
+            else:
+                assert pair.is_by_name and "There may be a gap" in block
+                pair.remote.sql("SELECT pglsn_kafka.reset_slot()")
+                has_gap = True
+        assert not block
         events, sent = pair.sent(pair.local), pair.sent(pair.remote)
         assert events and not application.private & (events | sent)
-        assert block or events - sent - pair.remote_letters() == set()
-        return not block
+        topic = pair.remote.topic
+        lost = {(topic, row) for row in events - sent - pair.remote_letters()} - lost_in_gaps
+        assert has_gap or not lost
+        lost_in_gaps.update(lost)
+        counts["a gap that lost rows" if lost else "a gap in vain" if has_gap else "no gap"] += 1
 
     play_seeds(pair, new_topic, seeds("1-6"), ORDINARY + DRASTIC * 2, check)
+    print("rounds with", dict(counts))

@@ -94,11 +94,31 @@ PLACING = {
         schema=PARTITIONED,
         letters=[1],
     ),
+    "a payload that had another name for a while": Case(
+        """ALTER TABLE queue.events RENAME payload TO body
+           put(1, queue.events)
+           ALTER TABLE queue.events RENAME body TO payload
+           put(2, queue.events)""",
+        sent=[2],
+        letters=[1],
+    ),
     "a swap that is rolled back": Case(
         f"""{SWAP}
             put(1, queue.events)
             DROP TABLE queue.events; ALTER TABLE queue.old RENAME TO events""",
         sent=[1],
+    ),
+    "a swap for a partitioned table that is rolled back": Case(
+        f"""{SWAP} PARTITION BY LIST (day); {DAY_1}
+            put(1, queue.events)
+            ALTER TABLE queue.events RENAME TO failed; ALTER TABLE queue.old RENAME TO events""",
+        letters=[1],
+    ),
+    "a new partitioned table like the outbox": Case(
+        f"""CREATE TABLE aside.log {COLUMNS} PARTITION BY LIST (day)
+            CREATE TABLE aside.rest PARTITION OF aside.log DEFAULT
+            put(1, aside.log)""",
+        schema=PARTITIONED,
     ),
     "unlogged and back": Case(
         """ALTER TABLE queue.events SET UNLOGGED

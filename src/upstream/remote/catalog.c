@@ -417,7 +417,6 @@ remote_catalog_payload_names(const TableRules *rules)
 	return json.data;
 }
 
-/* A table's row in pg_type is written by the same command as its system columns, until a rename. */
 const char *
 remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
 						  const RemoteCatalog *catalog, TransactionId horizon)
@@ -428,7 +427,7 @@ remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
 		"JOIN pg_class c ON c.oid = typrelid JOIN pg_namespace n ON n.oid = relnamespace "
 		"JOIN pg_attribute made ON attrelid = c.oid AND attnum = -1 "
 		"WHERE age(y.xmin) BETWEEN 0 AND age($1::xid) "
-		"AND NOT (y.xmin = made.xmin AND y.cmin = made.cmin) "
+		"AND " REMOTE_CATALOG_WAS_RENAMED " "
 		"AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition "
 		"AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND $2::jsonb ? attname) "
 		"AND NOT EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = $3::oid "

@@ -16,6 +16,12 @@
 #define REMOTE_CATALOG_MADE_BY                                                                     \
 	"(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum = -1)"
 
+/*
+ * SQL for whether a table has had a new name, schema or owner since it was made. Until then, one
+ * command has written both its row y in pg_type and the row `made` of a system column.
+ */
+#define REMOTE_CATALOG_WAS_RENAMED "NOT (y.xmin = made.xmin AND y.cmin = made.cmin)"
+
 typedef struct RemotePublication
 {
 	const char *name;

@@ -26,14 +26,25 @@
  * the row only if it is below a horizon from before the row's commit: a review's ($4), or that of
  * the slot ($5). A table that is younger than that, and unchanged since it was made, is the row's
  * own unless it was made by a later transaction or has other columns.
+ *
+ * A partition also counts as changed if a table above it was renamed or detached. Making a table's
+ * first partition updates its row in pg_class too, and does not count.
  */
 static const char *const look_up_query =
 	"SELECT pg_current_snapshot(), c.oid, relispartition, (nspname, relname) <> ($2, $3) "
-	"  OR age(c.xmin) BETWEEN 0 AND least(age($4::xid), "
-	"    (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = $5)) "
-	"  AND (NOT c.xmin = " REMOTE_CATALOG_MADE_BY " OR $1::oid = 0 AND (age(c.xmin) < age($6::xid) "
-	"    OR NOT $7::jsonb <@ (SELECT jsonb_agg(attname) FROM pg_attribute WHERE attrelid = c.oid))) "
-	"FROM (SELECT) AS one LEFT JOIN (pg_class c JOIN pg_namespace n ON n.oid = relnamespace) "
+	"  OR age(c.xmin) BETWEEN 0 AND horizon AND (NOT c.xmin = " REMOTE_CATALOG_MADE_BY
+	"    OR $1::oid = 0 AND (age(c.xmin) < age($6::xid) OR NOT $7::jsonb <@ "
+	"      (SELECT jsonb_agg(attname) FROM pg_attribute WHERE attrelid = c.oid))) "
+	"  OR relispartition AND EXISTS (SELECT FROM pg_partition_ancestors(c.oid) "
+	"    JOIN pg_class above ON above.oid = relid JOIN pg_type y ON y.oid = above.reltype "
+	"    JOIN pg_attribute made ON attrelid = above.oid AND attnum = -1 "
+	"    WHERE above.oid <> c.oid AND age(above.xmin) BETWEEN 0 AND horizon "
+	"    AND (age(y.xmin) BETWEEN 0 AND horizon AND " REMOTE_CATALOG_WAS_RENAMED
+	"      OR NOT above.xmin = made.xmin AND NOT EXISTS (SELECT FROM pg_inherits "
+	"        WHERE inhparent = above.oid AND xmin = above.xmin))) "
+	"FROM (SELECT least(age($4::xid), (SELECT age(catalog_xmin) FROM pg_replication_slots "
+	"  WHERE slot_name = $5))) AS one (horizon) "
+	"LEFT JOIN (pg_class c JOIN pg_namespace n ON n.oid = relnamespace) "
 	"ON c.oid = coalesce(nullif($1::oid, 0), (SELECT c.oid "
 	"  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
 	"  WHERE nspname = $2 AND relname = $3))";
@@ -69,27 +80,47 @@ print_column_names(const RowShape *shape)
 	return json.data;
 }
 
+/* Sets *may_be_relayed if the table is a partition, or one that the relay has sighted. */
+static Finding
+read_fate(RemoteLink *link, const RowShape *shape, HistoryPosition position, bool *may_be_relayed)
+{
+	const TableName *table = shape->lineage;
+	char **row = linitial(connection_query(
+		remote_link_take(link)->sql, look_up_query, OID_TEXT(table->oid), table->schema,
+		table->name, OID_TEXT(remote_review_horizon_at(link, position.commit_lsn)), link->slot,
+		OID_TEXT(position.xid), print_column_names(shape)));
+
+	*may_be_relayed =
+		row[1] && (sql_is_true(row[2]) || sighting_find(link->state.tables, atooid(row[1])));
+	return (Finding){!row[1]			   ? FATE_GONE
+					 : sql_is_true(row[3]) ? FATE_CHANGED
+										   : FATE_AS_IT_WAS,
+					 row[0]};
+}
+
+/*
+ * A review that does not take a table proves something only if the table was still as it was then.
+ * So the fate is read again after it. Otherwise this could happen: the row's partition is found as
+ * it was, a migration detaches it, the review misses it, and its row is passed over.
+ */
 static Finding
 look_up(void *context, const RowShape *shape, HistoryPosition position)
 {
 	RemoteLink *link = context;
-	const TableName *table = shape->lineage;
-	Fate fate;
-	char **row;
+	bool may_be_relayed;
+	Finding finding;
 
 	await_visibility(link, position.xid);
-	row = linitial(connection_query(remote_link_take(link)->sql, look_up_query,
-									OID_TEXT(table->oid), table->schema, table->name,
-									OID_TEXT(remote_review_horizon_at(link, position.commit_lsn)),
-									link->slot, OID_TEXT(position.xid), print_column_names(shape)));
-	fate = !row[1] ? FATE_GONE : sql_is_true(row[3]) ? FATE_CHANGED : FATE_AS_IT_WAS;
+	finding = read_fate(link, shape, position, &may_be_relayed);
+	if (finding.fate == FATE_AS_IT_WAS && !may_be_relayed &&
+		!rules_take(link->rules, shape->lineage, shape->columns, shape->column_count))
+		return finding;
+	remote_review_run(&link->upstream, InvalidXLogRecPtr);
 
-	/* A table that is as it was can be relayed as a partition, by its OID, or by its name. */
-	if (fate != FATE_AS_IT_WAS || sql_is_true(row[2]) ||
-		sighting_find(link->state.tables, atooid(row[1])) ||
-		rules_take(link->rules, table, shape->columns, shape->column_count))
-		remote_review_run(&link->upstream, InvalidXLogRecPtr);
-	return (Finding){fate, row[0]};
+	/* The first snapshot stays, since the review knows only of the transactions that it sees. */
+	if (finding.fate == FATE_AS_IT_WAS)
+		finding.fate = read_fate(link, shape, position, &may_be_relayed).fate;
+	return finding;
 }
 
 /* If a review has seen the table since, this sighting only fills the stretch before that. */
