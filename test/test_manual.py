@@ -116,3 +116,18 @@ def test_each_page_that_the_product_names_exists():
         for target in re.findall(r"docs/[\w-]+\.md(?:#[\w-]+)?", path.read_text())
     }
     assert named and [target for target in sorted(named) if not resolves(target)] == []
+
+
+def test_each_source_file_that_is_named_exists():
+    """In the developers' pages and in comments, by its path from src/ or its last parts."""
+    files = [f"/{path}" for top in ("src", "test") for path in (CHECKOUT / top).rglob("*.[ch]")]
+    texts = {page: manual.text_of(page) for page in manual.PAGES}
+    for path in (CHECKOUT / "src").rglob("*.[ch]"):
+        texts[str(path.relative_to(CHECKOUT))] = "\n".join(re.findall(r"/\*.*?\*/", path.read_text(), re.S))
+    named = {
+        (where, name)
+        for where, text in texts.items()
+        for name in re.findall(r"(?<![\w/*])(?:\w+/)+\w+\.[ch]\b", text)
+    }
+    missing = [each for each in named if not any(file.endswith(f"/{each[1]}") for file in files)]
+    assert named and sorted(missing) == []
