@@ -123,11 +123,14 @@ def test_each_source_file_that_is_named_exists():
     files = [f"/{path}" for top in ("src", "test") for path in (CHECKOUT / top).rglob("*.[ch]")]
     texts = {page: manual.text_of(page) for page in manual.PAGES}
     for path in (CHECKOUT / "src").rglob("*.[ch]"):
-        texts[str(path.relative_to(CHECKOUT))] = "\n".join(re.findall(r"/\*.*?\*/", path.read_text(), re.S))
+        texts[str(path.relative_to(CHECKOUT))] = "\n".join(
+            re.findall(r"/\*.*?\*/", path.read_text(), re.S)
+        )
     named = {
         (where, name)
         for where, text in texts.items()
         for name in re.findall(r"(?<![\w/*])(?:\w+/)+\w+\.[ch]\b", text)
     }
     missing = [each for each in named if not any(file.endswith(f"/{each[1]}") for file in files)]
-    assert named and sorted(missing) == []
+    assert named
+    assert sorted(missing) == []

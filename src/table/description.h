@@ -116,7 +116,7 @@ typedef struct Description
 	TableName table;
 	Oid parent; /* if it is a partition */
 	bool unlogged;
-	bool is_matview; /* a materialized one that is being filled; see ddl/matviews.h */
+	bool is_matview; /* a materialized one that is being filled; see ddl/hooks.c */
 	int column_count;
 	RowColumn *columns; /* by number, so a dropped one has a NULL name; domains are taken off */
 	Route *route;

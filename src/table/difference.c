@@ -1,6 +1,6 @@
 /*
  * The one comparison of a remembered description with a present one. ddl/drift.c uses it after
- * local DDL that no trigger saw, and upstream/remote/remote_review.c for all of a remote server's.
+ * local DDL that no trigger saw, and upstream/remote/review.c for all of a remote server's.
  * Each of them keeps only the differences that its plugin is blind to, and has those explained.
  */
 #include "postgres.h"

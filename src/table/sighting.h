@@ -1,6 +1,6 @@
 /*
  * What a relay remembers of a table whose DDL it cannot follow. route/table_history.c says how
- * sightings place a row, and upstream/remote/remote_review.c how they are made.
+ * sightings place a row, and upstream/remote/review.c how they are made.
  */
 #ifndef PGLSN_TABLE_SIGHTING_H
 #define PGLSN_TABLE_SIGHTING_H
