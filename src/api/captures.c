@@ -114,10 +114,9 @@ static List *
 kept_columns(const Description *table, const CaptureLimits *limits)
 {
 	bool fits = limits->columns != NIL;
-	ListCell *cell;
 
-	foreach(cell, limits->columns)
-		fits &= description_column(table, lfirst(cell)) != NULL;
+	foreach_ptr(const char, name, limits->columns)
+		fits &= description_column(table, name) != NULL;
 	if (!fits)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -193,17 +192,16 @@ tell_risks(Oid table)
 {
 	const Description *description = sources_recorded(table);
 	const Capture *capture = description->capture;
-	ListCell *cell;
 
-	foreach(cell, capture_risks_of(description))
-		risks_report(lfirst(cell));
+	foreach_ptr(const Problem, risk, capture_risks_of(description))
+		risks_report(risk);
 	if (capture->options.format == FORMAT_AVRO)
 		settings_warn_without_registry();
-	foreach(cell, capture->columns ? capture->key : NIL)
-		if (names_find(capture->columns, lfirst(cell)) < 0)
+	foreach_ptr(const char, name, capture->columns ? capture->key : NIL)
+		if (names_find(capture->columns, name) < 0)
 			ereport(NOTICE,
 					errmsg("column \"%s\" is not among the columns, but is still sent in the key",
-						   (char *) lfirst(cell)));
+						   name));
 }
 
 SQL_FUNCTION(pglsn_kafka_capture)
@@ -266,16 +264,15 @@ SQL_FUNCTION(pglsn_kafka_snapshot)
 {
 	Oid table = source_argument(fcinfo);
 	const char *condition = argument_text(fcinfo, 1, F_TEXTOUT);
-	ListCell *cell;
 
 	settings_refuse_with_remote("snapshot()", ONLY_INSIDE_HINT);
 	publishing_check(table, "snapshot");
 
 	/* The condition runs with the caller's rights, on one partition at a time. */
-	foreach(cell, find_all_inheritors(table, AccessShareLock, NULL))
-		if (condition && get_rel_relispartition(lfirst_oid(cell)) &&
-			get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-			publishing_check(lfirst_oid(cell), "snapshot");
+	foreach_oid(member, find_all_inheritors(table, AccessShareLock, NULL))
+		if (condition && get_rel_relispartition(member) &&
+			get_rel_relkind(member) == RELKIND_RELATION)
+			publishing_check(member, "snapshot");
 	if (condition)
 		capture_filter_parse(condition, "the condition");
 	snapshot_jobs_add(require_capture(table, true), table, condition);

@@ -88,19 +88,14 @@ await_relay(void)
 static const char *
 database_wanted_alone(const Node *node)
 {
-	ListCell *cell;
-
 	if (IsA(node, DropdbStmt))
 		return ((const DropdbStmt *) node)->dbname;
 	if (IsA(node, RenameStmt) && ((const RenameStmt *) node)->renameType == OBJECT_DATABASE)
 		return ((const RenameStmt *) node)->subname;
-	foreach(cell, IsA(node, CreatedbStmt) ? ((const CreatedbStmt *) node)->options : NIL)
-	{
-		DefElem *option = lfirst(cell);
-
+	foreach_ptr(DefElem, option,
+				IsA(node, CreatedbStmt) ? ((const CreatedbStmt *) node)->options : NIL)
 		if (strcmp(option->defname, "template") == 0 && option->arg)
 			return defGetString(option);
-	}
 	return NULL;
 }
 
@@ -269,20 +264,19 @@ static bool
 drops_extension(Node *statement)
 {
 	List *owners;
-	ListCell *cell;
 
 	if (IsA(statement, DropStmt))
 	{
 		DropStmt *drop = castNode(DropStmt, statement);
 
-		foreach(cell, drop->objects)
-			if (strcmp(strVal(lfirst(cell)), EXTENSION_NAME) == 0)
+		foreach_ptr(Node, name, drop->objects)
+			if (strcmp(strVal(name), EXTENSION_NAME) == 0)
 				return drop->removeType == OBJECT_EXTENSION || drop->behavior == DROP_CASCADE;
 		return false;
 	}
 	owners = sql("SELECT extowner FROM pg_extension WHERE extname = $1", EXTENSION_NAME);
-	foreach(cell, castNode(DropOwnedStmt, statement)->roles)
-		if (get_rolespec_oid(lfirst(cell), true) == atooid(sql_value(owners)))
+	foreach_ptr(const RoleSpec, role, castNode(DropOwnedStmt, statement)->roles)
+		if (get_rolespec_oid(role, true) == atooid(sql_value(owners)))
 			return true;
 	return false;
 }

@@ -47,7 +47,6 @@ List *
 publishing_lock_for_trigger(const TriggerData *trigger, const char *verb)
 {
 	List *tables;
-	ListCell *cell;
 
 	if (TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
 		tables = sql_oids(
@@ -56,7 +55,7 @@ publishing_lock_for_trigger(const TriggerData *trigger, const char *verb)
 		tables = list_make1_oid(source_of(trigger, trigger->tg_trigtuple));
 	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 		tables = list_append_unique_oid(tables, source_of(trigger, trigger->tg_newtuple));
-	foreach(cell, tables)
-		publishing_lock(lfirst_oid(cell), verb);
+	foreach_oid(table, tables)
+		publishing_lock(table, verb);
 	return tables;
 }

@@ -34,28 +34,21 @@ delete_route(const char *source)
 {
 	List *rows = sql("SELECT source FROM pglsn_kafka.remote_routes");
 	bool found = false;
-	ListCell *cell;
 
-	foreach(cell, rows)
-		if (strcmp(spelling_of(*(char **) lfirst(cell)), source) == 0)
+	foreach_row(route, rows)
+		if (strcmp(spelling_of(route[0]), source) == 0)
 			found |= sql("DELETE FROM pglsn_kafka.remote_routes WHERE source = $1 RETURNING 1",
-						 *(char **) lfirst(cell)) != NIL;
+						 route[0]) != NIL;
 	return found;
 }
 
 static bool
 is_about(const Problem *risk, const RemoteCatalog *catalog, const TableName *routed)
 {
-	ListCell *cell;
-
-	foreach(cell, risk->table ? catalog->tables : NIL)
-	{
-		const RemoteTable *table = lfirst(cell);
-
+	foreach_ptr(const RemoteTable, table, risk->table ? catalog->tables : NIL)
 		if (table->owner && strcmp(description_name(table->description), risk->table) == 0)
 			return strcmp(table->owner->description->table.schema, routed->schema) == 0 &&
 				   strcmp(table->owner->description->table.name, routed->name) == 0;
-	}
 	return false;
 }
 
@@ -63,15 +56,9 @@ is_about(const Problem *risk, const RemoteCatalog *catalog, const TableName *rou
 static void
 report_risks(const List *risks, const RemoteCatalog *catalog, const TableName *routed)
 {
-	ListCell *cell;
-
-	foreach(cell, risks)
-	{
-		const Problem *risk = lfirst(cell);
-
+	foreach_ptr(const Problem, risk, risks)
 		if (problem_is_fatal(risk) || is_about(risk, catalog, routed))
 			risks_report(risk);
-	}
 }
 
 /* The publication gets the table now, so that it has the rows that follow this call. */

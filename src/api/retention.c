@@ -51,17 +51,15 @@ require_room(Oid table)
 static void
 require_fit(const Retention *retention, const List *members)
 {
-	ListCell *cell;
-
 	if (!retention_is_relayed(retention->source, tracking_patterns()))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("table %s is not relayed, so none of its rows is delivered",
 					   lookup_name(retention->source)),
 				errhint("First list it in pglsn_kafka.tables, or call pglsn_kafka.add_route()."));
-	foreach(cell, members)
-		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_FOREIGN_TABLE)
+	foreach_oid(oid, members)
+		if (get_rel_relkind(oid) != RELKIND_FOREIGN_TABLE)
 		{
-			Relation member = relation_open(lfirst_oid(cell), NoLock);
+			Relation member = relation_open(oid, NoLock);
 
 			retention_check_member(retention->source, member);
 			retention_check_deletion(member);
@@ -91,19 +89,16 @@ static void
 tell_of_other_tables(const Retention *retention, const List *members)
 {
 	const char *name = lookup_name(retention->source);
-	ListCell *cell;
 
-	foreach(cell, retention_cascades(retention->source))
+	foreach_oid(reached, retention_cascades(retention->source))
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("retention of table %s also deletes rows of table %s", name,
-					   lookup_name(lfirst_oid(cell))),
+					   lookup_name(reached)),
 				errdetail("A foreign key has ON DELETE CASCADE."));
-	foreach(cell, find_all_inheritors(retention->source, NoLock, NULL))
-		if (!list_member_oid(members, lfirst_oid(cell)) ||
-			get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+	foreach_oid(child, find_all_inheritors(retention->source, NoLock, NULL))
+		if (!list_member_oid(members, child) || get_rel_relkind(child) == RELKIND_FOREIGN_TABLE)
 			ereport(NOTICE,
-					errmsg("retention of table %s leaves table %s alone", name,
-						   lookup_name(lfirst_oid(cell))),
+					errmsg("retention of table %s leaves table %s alone", name, lookup_name(child)),
 					errdetail("The rows of a foreign partition, or of a child by inheritance, are "
 							  "not its events."));
 }
@@ -117,12 +112,11 @@ tell_of_rows(const Retention *retention, const List *members)
 {
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
 	int64 rows = 0, old = 0;
-	ListCell *cell;
 
-	foreach(cell, members)
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
+	foreach_oid(oid, members)
+		if (get_rel_relkind(oid) == RELKIND_RELATION)
 		{
-			Relation member = relation_open(lfirst_oid(cell), NoLock);
+			Relation member = relation_open(oid, NoLock);
 			RowScan scan = retention_scan_begin(retention, member, NULL);
 			ItemPointerData next;
 

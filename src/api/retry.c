@@ -151,11 +151,9 @@ check_names(const ViewQuery *query, const Row *row, Bytes header)
 {
 	Row numbers;
 	bool has_numbers = evaluation_read_held_row(encoding_from_utf8(header), &numbers);
-	ListCell *cell;
 
-	foreach(cell, query->inputs)
+	foreach_ptr(const ViewInput, input, query->inputs)
 	{
-		const ViewInput *input = lfirst(cell);
 		const Bytes *number = has_numbers ? value_in(&numbers, input->name) : NULL;
 		const Bytes *value = value_in(row, input->name);
 
@@ -228,11 +226,10 @@ load_captured_tables(void)
 {
 	const char *prefix = captures_topic_prefix(settings_for_database()->topic_prefix);
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, captures_list())
+	foreach_oid(oid, captures_list())
 	{
-		const Description *description = sources_recorded(lfirst_oid(cell));
+		const Description *description = sources_recorded(oid);
 		CapturedTable *table = palloc0(sizeof(CapturedTable));
 
 		if (!description || !description->capture)
@@ -254,12 +251,9 @@ static CapturedTable *
 find_table(const List *tables, Oid oid, const char *name, Bytes topic)
 {
 	CapturedTable *named = NULL;
-	ListCell *cell;
 
-	foreach(cell, tables)
+	foreach_ptr(CapturedTable, table, tables)
 	{
-		CapturedTable *table = lfirst(cell);
-
 		if (table->description->table.oid == oid && bytes_equal(topic, bytes_of(table->topic)))
 			return table;
 		if (strcmp(table->name, name) == 0)
@@ -304,15 +298,9 @@ note_captured_key(List **tables, Record *record, const char *source, Bytes origi
 static void
 submit_captured_keys(const List *tables)
 {
-	ListCell *cell;
-
-	foreach(cell, tables)
-	{
-		const CapturedTable *table = lfirst(cell);
-
+	foreach_ptr(const CapturedTable, table, tables)
 		if (table->keys)
 			snapshot_jobs_add_retry(table->description->table.oid, table->keys);
-	}
 }
 
 static bool
@@ -477,10 +465,9 @@ SQL_FUNCTION(pglsn_kafka_retry_dead_letters)
 	while ((letters = sql(take_batch, after, last, ids, unpassed.histories, unpassed.lsn)))
 	{
 		List *captured = NIL; /* of CapturedTable */
-		ListCell *cell;
 
-		foreach(cell, letters)
-			left_out += !retry(lfirst(cell), &captured);
+		foreach_row(letter, letters)
+			left_out += !retry(letter, &captured);
 		submit_captured_keys(captured);
 		count += list_length(letters);
 		after = MemoryContextStrdup(caller, ((char **) llast(letters))[EVENT_ID]);

@@ -118,14 +118,13 @@ read_view(FunctionCallInfo fcinfo, const char *view, void (*add_rows)(ViewRow *,
 {
 	ViewRow row = {.result = (ReturnSetInfo *) fcinfo->resultinfo};
 	List *all;
-	ListCell *cell;
 
 	shared_require();
 	require_select(view);
 	compat_materialize(fcinfo);
 	all = figures_collect();
-	foreach(cell, all)
-		add_rows(&row, lfirst(cell));
+	foreach_ptr(const Figures, figures, all)
+		add_rows(&row, figures);
 	return (Datum) 0;
 }
 
@@ -168,12 +167,9 @@ static void
 add_topic_stats(ViewRow *row, const Figures *figures)
 {
 	List *topics = figures_topics(figures->status);
-	ListCell *cell;
 
-	foreach(cell, topics)
+	foreach_ptr(const TopicStats, topic, topics)
 	{
-		const TopicStats *topic = lfirst(cell);
-
 		put_database(row, figures->status);
 		put_text(row, topic->topic);
 		put_number(row, (int64) topic->events_delivered);
@@ -242,12 +238,11 @@ add_retention_stats(ViewRow *row, const RetentionReport *report)
 SQL_FUNCTION(pglsn_kafka_read_retention_stats)
 {
 	ViewRow row = {.result = (ReturnSetInfo *) fcinfo->resultinfo};
-	ListCell *cell;
 
 	require_select("retention_stats");
 	compat_materialize(fcinfo);
-	foreach(cell, retention_state_collect())
-		add_retention_stats(&row, lfirst(cell));
+	foreach_ptr(const RetentionReport, report, retention_state_collect())
+		add_retention_stats(&row, report);
 	return (Datum) 0;
 }
 

@@ -90,10 +90,8 @@ old_key_field(const Description *table, const Description *old, const char *name
 static bool
 has_old_key(const Description *table, const Description *old)
 {
-	ListCell *cell;
-
-	foreach(cell, table->capture->key)
-		if (!old_key_field(table, old, lfirst(cell)))
+	foreach_ptr(const char, name, table->capture->key)
+		if (!old_key_field(table, old, name))
 			return false;
 	return old && list_length(old->capture->key) == list_length(table->capture->key);
 }
@@ -107,12 +105,10 @@ problem_of(const Description *table, const char *cause, const char *hint)
 static Problem *
 problem_of_types(const Description *table, const Description *old)
 {
-	ListCell *cell;
-
-	foreach(cell, table->capture->key)
+	foreach_ptr(const char, name, table->capture->key)
 	{
-		const CaptureField *field = key_field(table, lfirst(cell));
-		const CaptureField *before = old_key_field(table, old, lfirst(cell));
+		const CaptureField *field = key_field(table, name);
+		const CaptureField *before = old_key_field(table, old, name);
 		Loss loss = field ? loss_of(field, &table->capture->options) : (Loss){0};
 
 		if (!loss.what || (before && loss_of(before, &old->capture->options).what))
@@ -130,10 +126,8 @@ problem_of_types(const Description *table, const Description *old)
 static bool
 is_within_key(const Description *table, const UniqueIndex *index)
 {
-	ListCell *cell;
-
-	foreach(cell, index->columns)
-		if (!key_field(table, lfirst(cell)))
+	foreach_ptr(const char, name, index->columns)
+		if (!key_field(table, name))
 			return false;
 	return true;
 }
@@ -142,11 +136,9 @@ is_within_key(const Description *table, const UniqueIndex *index)
 static const char *
 nullable_column(const Description *table, const UniqueIndex *index)
 {
-	ListCell *cell;
-
-	foreach(cell, index->has_equal_nulls ? NIL : index->columns)
-		if (!key_field(table, lfirst(cell))->not_null)
-			return lfirst(cell);
+	foreach_ptr(const char, name, index->has_equal_nulls ? NIL : index->columns)
+		if (!key_field(table, name)->not_null)
+			return name;
 	return NULL;
 }
 
@@ -158,12 +150,9 @@ static List *
 weak_indexes(const Description *table)
 {
 	List *weak = NIL;
-	ListCell *cell;
 
-	foreach(cell, unique_indexes_of(table->table.oid))
+	foreach_ptr(UniqueIndex, index, unique_indexes_of(table->table.oid))
 	{
-		UniqueIndex *index = lfirst(cell);
-
 		if (!is_within_key(table, index))
 			continue;
 		if (index->is_immediate && !nullable_column(table, index))
@@ -194,14 +183,13 @@ Problem *
 capture_keys_problem(const Description *table, const Description *old)
 {
 	Problem *problem = problem_of_types(table, old);
-	ListCell *cell;
 
-	foreach(cell, problem ? NIL : weak_indexes(table))
+	foreach_ptr(const UniqueIndex, index, problem ? NIL : weak_indexes(table))
 	{
-		const char *nullable = nullable_column(table, lfirst(cell));
+		const char *nullable = nullable_column(table, index);
 
 		if (!has_old_key(table, old) || (nullable && old_key_field(table, old, nullable)->not_null))
-			return problem_of_index(table, lfirst(cell));
+			return problem_of_index(table, index);
 	}
 	return problem;
 }
@@ -210,31 +198,26 @@ static bool
 makes_index(const Constraint *constraint, const UniqueIndex *index)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
 	/* USING INDEX gives the index the constraint's name. */
 	if (constraint->indexname)
 		return strcmp(constraint->conname ? constraint->conname : constraint->indexname,
 					  get_rel_name(index->oid)) == 0;
-	foreach(cell, constraint->keys)
-		columns = lappend(columns, strVal(lfirst(cell)));
+	foreach_ptr(Node, key, constraint->keys)
+		columns = lappend(columns, strVal(key));
 	return names_equal(columns, index->columns);
 }
 
 Problem *
 capture_keys_problem_of_statement(const Description *table, const AlterTableStmt *statement)
 {
-	ListCell *cell, *weak;
-
-	foreach(cell, statement->cmds)
+	foreach_ptr(const AlterTableCmd, command, statement->cmds)
 	{
-		const AlterTableCmd *command = lfirst_node(AlterTableCmd, cell);
-
 		if (command->subtype != AT_AddConstraint || !castNode(Constraint, command->def)->deferrable)
 			continue;
-		foreach(weak, weak_indexes(table))
-			if (makes_index(castNode(Constraint, command->def), lfirst(weak)))
-				return problem_of_index(table, lfirst(weak));
+		foreach_ptr(const UniqueIndex, index, weak_indexes(table))
+			if (makes_index(castNode(Constraint, command->def), index))
+				return problem_of_index(table, index);
 	}
 	return NULL;
 }
@@ -242,10 +225,8 @@ capture_keys_problem_of_statement(const Description *table, const AlterTableStmt
 bool
 capture_keys_have_index(const Description *table)
 {
-	ListCell *cell;
-
-	foreach(cell, unique_indexes_of(table->table.oid))
-		if (is_within_key(table, lfirst(cell)))
+	foreach_ptr(const UniqueIndex, index, unique_indexes_of(table->table.oid))
+		if (is_within_key(table, index))
 			return true;
 	return false;
 }

@@ -70,12 +70,11 @@ bool
 lookup_have_pages(const List *tables)
 {
 	bool filled = false;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		if (!filled && get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
+	foreach_oid(table, tables)
+		if (!filled && get_rel_relkind(table) == RELKIND_RELATION)
 		{
-			Relation relation = table_open(lfirst_oid(cell), AccessShareLock);
+			Relation relation = table_open(table, AccessShareLock);
 
 			filled = RelationGetNumberOfBlocks(relation) > 0;
 			table_close(relation, NoLock);

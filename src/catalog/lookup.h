@@ -10,8 +10,9 @@
 #include "access/htup.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_class.h"
-#include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
+
+#include "server/lists.h"
 
 /* These three return NULL if there is no such relation or column, or if it was dropped. */
 extern Form_pg_class lookup_class(Oid relation);

@@ -42,7 +42,6 @@ add_risks_of_former_names(List *risks, const Description *table, Route *route, b
 {
 	const List *references = route_references(route);
 	List *told = NIL;
-	ListCell *cell;
 
 	if (route->stand_in)
 	{
@@ -52,9 +51,8 @@ add_risks_of_former_names(List *risks, const Description *table, Route *route, b
 													route->columns[ROLE_PAYLOAD], route->stand_in),
 									 FORMER_NAME_HINT, is_remote));
 	}
-	foreach(cell, table->former_names)
+	foreach_ptr(const FormerName, former, table->former_names)
 	{
-		const FormerName *former = lfirst(cell);
 		const RowColumn *heir = description_column(table, former->name);
 		const char *column;
 
@@ -251,7 +249,6 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 	const char *old_topic = template_print(old_route->topic);
 	const char *default_topic = "${" STANDARD_TOPIC "}";
 	List *risks = NIL;
-	ListCell *cell;
 
 	/* The route was dropped, and pglsn_kafka.tables names the table: that much is meant. */
 	if (route->automatic)
@@ -265,8 +262,8 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 	for (int role = 0; role < ROLE_COUNT; role++)
 		if (old_route->columns[role] && !route->columns[role])
 			risks = add_loss(risks, table, route_role_fields[role], old_route->columns[role]);
-	foreach(cell, route->header_columns ? NIL : old_route->header_columns)
-		risks = add_loss(risks, table, "header_columns", ((HeaderColumn *) lfirst(cell))->column);
+	foreach_ptr(const HeaderColumn, header, route->header_columns ? NIL : old_route->header_columns)
+		risks = add_loss(risks, table, "header_columns", header->column);
 	if (old_route->subject && route->format && !route->subject)
 	{
 		risks = add_loss(risks, table, "subject", old_route->subject);
@@ -280,15 +277,9 @@ risks_of_new_route(const Route *old_route, const Description *table, const Route
 bool
 risks_have(const List *risks, const Problem *risk)
 {
-	ListCell *cell;
-
-	foreach(cell, risks)
-	{
-		const Problem *other = lfirst(cell);
-
+	foreach_ptr(const Problem, other, risks)
 		if (other->code == risk->code && strcmp(other->message, risk->message) == 0)
 			return true;
-	}
 	return false;
 }
 

@@ -30,11 +30,9 @@ schema_owner_check_refuse(void)
 void
 schema_owner_check_rename(const char *names)
 {
-	ListCell *cell;
-
 	/* Each object that lies in the schema by itself, and is no member of the extension. */
-	foreach(
-		cell,
+	foreach_row(
+		row,
 		sql("SELECT format('ALTER %s %s RENAME TO %I', CASE WHEN d.classid = 'pg_proc'::regclass "
 			"  THEN 'ROUTINE' WHEN d.classid = 'pg_type'::regclass OR o.type = 'composite type' "
 			"  THEN 'TYPE' ELSE upper(o.type) END, o.identity, n.name || '_' || d.objid), "
@@ -48,8 +46,6 @@ schema_owner_check_rename(const char *names)
 			"  WHERE e.deptype = 'e' AND (e.classid, e.objid) = (d.classid, d.objid))",
 			names))
 	{
-		char **row = lfirst(cell);
-
 		sql(row[0]);
 		ereport(WARNING, errcode(ERRCODE_WARNING),
 				errmsg("%s was renamed to \"%s\", since extension pglsn_kafka now has that name",

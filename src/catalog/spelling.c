@@ -27,13 +27,11 @@ spelling_nearest_table(const char *schema, const char *table)
 	int allowed = Min(((int) strlen(table) + 1) / 3, MOST_EDITS);
 	int least = INT_MAX;
 	char **nearest = NULL;
-	ListCell *cell;
 
-	foreach(cell, sql("SELECT nspname, relname FROM pg_class c "
-					  "JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') "
-					  "AND nspname !~ '^(pg_|information_schema$|pglsn_kafka$)' ORDER BY c.oid"))
+	foreach_row(row, sql("SELECT nspname, relname FROM pg_class c "
+						 "JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') "
+						 "AND nspname !~ '^(pg_|information_schema$|pglsn_kafka$)' ORDER BY c.oid"))
 	{
-		char **row = lfirst(cell);
 		int edits = distance(table, row[1]);
 
 		/* The wrong schema adds to the distance, but by two at most: it may have been left out. */

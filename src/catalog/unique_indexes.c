@@ -88,10 +88,10 @@ unique_indexes_of(Oid table)
 {
 	List *indexes = NIL;
 	UniqueIndex *found;
-	ListCell *cell;
 
-	foreach(cell, lookup_rows(IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table))
-		if ((found = describe(lfirst(cell))))
+	foreach_ptr(HeapTupleData, tuple,
+				lookup_rows(IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid, table))
+		if ((found = describe(tuple)))
 			indexes = lappend(indexes, found);
 	list_sort(indexes, compare);
 	return indexes;

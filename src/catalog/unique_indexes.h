@@ -4,7 +4,7 @@
 #ifndef PGLSN_CATALOG_UNIQUE_INDEXES_H
 #define PGLSN_CATALOG_UNIQUE_INDEXES_H
 
-#include "nodes/pg_list.h"
+#include "server/lists.h"
 
 typedef struct UniqueIndex
 {

@@ -23,10 +23,9 @@ static List *
 locks_on(const char *relations, LOCKMODE mode)
 {
 	List *locks = NIL;
-	ListCell *cell;
 
-	foreach(cell, sql("SELECT unnest($1::text[])", relations))
-		locks = lappend(locks, writers_table_lock(sql_own_table(*(char **) lfirst(cell)), mode));
+	foreach_row(row, sql("SELECT unnest($1::text[])", relations))
+		locks = lappend(locks, writers_table_lock(sql_own_table(row[0]), mode));
 	return locks;
 }
 

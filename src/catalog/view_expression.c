@@ -25,6 +25,7 @@
 
 #include "catalog/view_expression.h"
 #include "common/version.h"
+#include "server/lists.h"
 
 /* What a value is to the relay. An expression takes some of these as its arguments. */
 typedef enum Kind
@@ -226,14 +227,12 @@ note_enum(ViewCheck *check, Oid type)
 static bool
 rewrite_whole_row(Var *var, ViewCheck *check)
 {
-	ListCell *cell;
-
 	if (!(check->takes & KIND_WHOLE_ROW))
 		return refuse(check, "the whole row as a value",
 					  "Give it to to_jsonb() or row_to_json(), or name its columns.");
-	foreach(cell, check->numbers)
+	foreach_int(number, check->numbers)
 	{
-		Oid type = get_atttype(check->table, (AttrNumber) lfirst_int(cell));
+		Oid type = get_atttype(check->table, (AttrNumber) number);
 
 		note_enum(check, type);
 		if (kind_of(type) == KIND_TEXT_ONLY)
@@ -249,7 +248,6 @@ static bool
 rewrite_var(Var *var, ViewCheck *check)
 {
 	AttrNumber number = var->varattno;
-	ListCell *cell;
 
 	var->varno = 1;
 	var->varnosyn = 0;
@@ -264,9 +262,9 @@ rewrite_var(Var *var, ViewCheck *check)
 		return refuse_type(check,
 						   psprintf("column \"%s\"", get_attname(check->table, number, false)),
 						   var->vartype);
-	foreach(cell, check->numbers)
-		if (lfirst_int(cell) == number)
-			var->varattno = (AttrNumber) (foreach_current_index(cell) + 1);
+	foreach_int(input, check->numbers)
+		if (input == number)
+			var->varattno = (AttrNumber) (foreach_current_index(input) + 1);
 	return false;
 }
 
@@ -381,7 +379,6 @@ static bool
 check_node(Node *node, ViewCheck *check)
 {
 	bool is_printed = check->takes & KIND_WHOLE_ROW;
-	ListCell *cell;
 
 	check->takes = KIND_BUILT_IN;
 	switch (nodeTag(node))
@@ -399,8 +396,8 @@ check_node(Node *node, ViewCheck *check)
 		case T_ScalarArrayOpExpr:
 			return check_operator(check, ((ScalarArrayOpExpr *) node)->opno);
 		case T_RowCompareExpr:
-			foreach(cell, ((RowCompareExpr *) node)->opnos)
-				if (check_operator(check, lfirst_oid(cell)))
+			foreach_oid(opno, ((RowCompareExpr *) node)->opnos)
+				if (check_operator(check, opno))
 					return true;
 			return false;
 		case T_CoerceViaIO:

@@ -119,11 +119,9 @@ numbers_read(Oid table, Index place, List *expressions)
 static bool
 describe_inputs(ViewQuery *query, const List *numbers, StringInfo row)
 {
-	ListCell *cell;
-
-	foreach(cell, numbers)
+	foreach_int(number, numbers)
 	{
-		Form_pg_attribute column = lookup_column(query->table, lfirst_int(cell));
+		Form_pg_attribute column = lookup_column(query->table, number);
 		ViewInput *input = palloc(sizeof(ViewInput));
 
 		if (!column || compat_is_virtual(column))
@@ -151,13 +149,11 @@ row_context(const ViewQuery *query)
 {
 	PlannedStmt *statement = makeNode(PlannedStmt);
 	RangeTblEntry *row = makeNode(RangeTblEntry);
-	ListCell *cell;
 
 	row->rtekind = RTE_VALUES;
 	row->eref = makeAlias(ROW_ALIAS, NIL);
-	foreach(cell, query->inputs)
-		row->eref->colnames =
-			lappend(row->eref->colnames, makeString(((ViewInput *) lfirst(cell))->name));
+	foreach_ptr(const ViewInput, input, query->inputs)
+		row->eref->colnames = lappend(row->eref->colnames, makeString(input->name));
 	statement->rtable = list_make1(row);
 	return deparse_context_for_plan_tree(statement, list_make1(ROW_ALIAS));
 }
@@ -167,13 +163,12 @@ print_query(const ViewQuery *query, const List *outputs, Node *condition, const 
 {
 	List *context = row_context(query);
 	StringInfoData text;
-	ListCell *cell;
 
 	initStringInfo(&text);
 	appendStringInfoString(&text, "SELECT");
-	foreach(cell, outputs)
-		appendStringInfo(&text, "%s %s", foreach_current_index(cell) ? "," : "",
-						 deparse_expression(lfirst(cell), context, true, true));
+	foreach_ptr(Node, output, outputs)
+		appendStringInfo(&text, "%s %s", foreach_current_index(output) ? "," : "",
+						 deparse_expression(output, context, true, true));
 	appendStringInfo(&text, " FROM (SELECT%s) " ROW_ALIAS, row);
 	if (condition)
 		appendStringInfo(&text, " WHERE %s", deparse_expression(condition, context, true, true));
@@ -202,15 +197,14 @@ describe_expressions(ViewQuery *query, List *targets, Node *condition, Index pla
 	List *all = lappend(list_copy(outputs), condition);
 	ViewCheck check = {.table = query->table, .numbers = numbers_read(query->table, place, all)};
 	StringInfoData row;
-	ListCell *cell;
 
 	initStringInfo(&row);
 	if (!describe_inputs(query, check.numbers, &row))
 		return;
 
 	/* What is only in ORDER BY is checked too, since backfill() runs it. */
-	foreach(cell, lappend(get_tlist_exprs(targets, true), condition))
-		if (!view_expression_rewrite(lfirst(cell), &check))
+	foreach_ptr(Node, expression, lappend(get_tlist_exprs(targets, true), condition))
+		if (!view_expression_rewrite(expression, &check))
 		{
 			refused(query, check.refused, check.hint ? check.hint : EXPRESSION_HINT);
 			return;

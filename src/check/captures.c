@@ -16,11 +16,10 @@ static List *
 captured_tables(void)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, captures_list())
+	foreach_oid(oid, captures_list())
 	{
-		Description *table = sources_describe(lfirst_oid(cell));
+		Description *table = sources_describe(oid);
 
 		if (!table || !table->capture)
 			continue;
@@ -60,12 +59,10 @@ check_snapshots(Check *check)
 {
 	const SharedRelay *relay;
 	bool lacks_worker = false;
-	ListCell *cell;
 
-	foreach(cell, sql("SELECT source, error FROM pglsn_kafka.snapshots WHERE error IS NOT NULL"))
+	foreach_row(row, sql("SELECT source, error FROM pglsn_kafka.snapshots WHERE error IS NOT NULL"))
 		check_warning(check, "Mend that, or give it up with pglsn_kafka.cancel_snapshot().",
-					  "a snapshot of %s cannot go on: %s", ((char **) lfirst(cell))[0],
-					  ((char **) lfirst(cell))[1]);
+					  "a snapshot of %s cannot go on: %s", row[0], row[1]);
 	if (!shared)
 		return;
 	shared_lock(LW_SHARED);
@@ -81,10 +78,9 @@ void
 check_captures(Check *check)
 {
 	List *tables = captured_tables();
-	ListCell *cell;
 
-	foreach(cell, tables)
-		check_table(check, lfirst(cell));
+	foreach_ptr(const Description, table, tables)
+		check_table(check, table);
 	if (tables)
 		check_snapshots(check);
 	else
@@ -95,12 +91,11 @@ Bytes
 check_captured_topics(const Check *check)
 {
 	StringInfoData topics;
-	ListCell *cell;
 
 	initStringInfo(&topics);
-	foreach(cell, captured_tables())
+	foreach_ptr(const Description, table, captured_tables())
 	{
-		pack_bytes(&topics, bytes_of(topic_of(check, lfirst(cell))));
+		pack_bytes(&topics, bytes_of(topic_of(check, table)));
 		pack_bytes(&topics, bytes_of(""));
 	}
 	return packed_bytes(&topics);

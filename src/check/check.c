@@ -153,14 +153,8 @@ check_error(Check *check, const char *hint, const char *detail, ...)
 bool
 check_risks(Check *check, const List *risks)
 {
-	ListCell *cell;
-
-	foreach(cell, risks)
-	{
-		const Problem *risk = lfirst(cell);
-
+	foreach_ptr(const Problem, risk, risks)
 		add_row(check, problem_is_fatal(risk) ? "error" : "warning", risk->message, risk->hint);
-	}
 	return risks != NIL;
 }
 
@@ -175,28 +169,17 @@ check_setting(const char *name)
 bool
 check_is_listed(const char *database)
 {
-	List *names = settings_parse_databases(settings_databases);
-	ListCell *cell;
-
-	foreach(cell, names)
-	{
-		if (strcmp(lfirst(cell), database) == 0)
-			return true;
-	}
-	return false;
+	return names_find(settings_parse_databases(settings_databases), database) >= 0;
 }
 
 static const RelayStatus *
 find_relay(void)
 {
 	List *statuses = shared ? shared_snapshot() : NIL;
-	ListCell *cell;
 
-	foreach(cell, statuses)
-	{
-		if (((RelayStatus *) lfirst(cell))->database_oid == MyDatabaseId)
-			return lfirst(cell);
-	}
+	foreach_ptr(const RelayStatus, status, statuses)
+		if (status->database_oid == MyDatabaseId)
+			return status;
 	return NULL;
 }
 

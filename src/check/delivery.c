@@ -264,11 +264,10 @@ static const char *
 list_subjects(StringInfo subjects)
 {
 	const char *user = NULL;
-	ListCell *cell;
 
-	foreach(cell, sql("SELECT source::oid FROM pglsn_kafka.routes ORDER BY 1"))
+	foreach_row(row, sql("SELECT source::oid FROM pglsn_kafka.routes ORDER BY 1"))
 	{
-		const Description *table = sources_recorded(atooid(((char **) lfirst(cell))[0]));
+		const Description *table = sources_recorded(atooid(row[0]));
 		Bytes subject;
 
 		if (!table || !table->route || !table->route->format)
@@ -280,9 +279,9 @@ list_subjects(StringInfo subjects)
 			pack_bytes(subjects, bytes_of(table->route->format));
 		}
 	}
-	foreach(cell, captures_list())
+	foreach_oid(oid, captures_list())
 	{
-		const Description *table = sources_recorded(lfirst_oid(cell));
+		const Description *table = sources_recorded(oid);
 
 		if (table && table->capture && table->capture->options.format == FORMAT_AVRO)
 			user = description_name(table);
@@ -323,13 +322,11 @@ void
 check_retention(Check *check)
 {
 	List *reports = retention_state_collect();
-	ListCell *cell;
 
 	if (!reports)
 		check_ok(check, "no table has retention");
-	foreach(cell, reports)
+	foreach_ptr(const RetentionReport, report, reports)
 	{
-		const RetentionReport *report = lfirst(cell);
 		const char *table = lookup_name(report->retention->source);
 
 		if (report->state == RETENTION_RUNNING)

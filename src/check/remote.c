@@ -86,16 +86,13 @@ check_remote_tables(Check *check)
 	const TableRules *rules = check->remote->rules;
 	bool found = check_risks(check, remote_catalog_risks(rules, check->remote_catalog,
 														 !publication_is_read_by(check->plugin)));
-	ListCell *cell;
 
 	check_risks(check, remote_doubt_risks(rules, &check->remote->state));
 	check_risks(check, route_note_risks(check->remote->server, check->remote->slot,
 										route_note_needed(rules, check->remote->server,
 														  check->remote_catalog, check->plugin)));
-	foreach(cell, check->remote_catalog->tables)
+	foreach_ptr(const RemoteTable, table, check->remote_catalog->tables)
 	{
-		const RemoteTable *table = lfirst(cell);
-
 		if (table->owner != table)
 			continue;
 		check_ok(check, "%s of the remote server is listed%s", description_name(table->description),
@@ -157,12 +154,11 @@ check_remote_leftovers(Check *check)
 	List *rows = sql("SELECT source, 'has a route' FROM pglsn_kafka.routes UNION ALL "
 					 "SELECT source, 'is captured' FROM pglsn_kafka.captures UNION ALL "
 					 "SELECT source, 'has retention' FROM pglsn_kafka.retention");
-	ListCell *cell;
 
-	foreach(cell, rows)
+	foreach_row(row, rows)
 		check_warning(check, "Undo that, or reset pglsn_kafka.remote.",
 					  "%s of this database %s, which does nothing while pglsn_kafka.remote is set",
-					  ((char **) lfirst(cell))[0], ((char **) lfirst(cell))[1]);
+					  row[0], row[1]);
 	if (!rows)
 		check_ok(check, "no table of this database is meant to be relayed");
 }

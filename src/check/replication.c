@@ -137,7 +137,6 @@ check_plugin_allowed(Check *check)
 {
 	const char *list = "";
 	List *plugins;
-	ListCell *cell;
 
 	if (!needs_walsender(check))
 		return;
@@ -158,14 +157,14 @@ check_plugin_allowed(Check *check)
 		return;
 	}
 	plugins = plugins_allowed_for(check->role);
-	foreach(cell, plugins)
+	foreach_ptr(const char, plugin, plugins)
 	{
-		if (strcmp(lfirst(cell), check->plugin) == 0)
+		if (strcmp(plugin, check->plugin) == 0)
 		{
 			check_ok(check, "role \"%s\" may use \"%s\"", check->role, check->plugin);
 			return;
 		}
-		list = psprintf("%s%s, ", list, quote_literal_cstr(lfirst(cell)));
+		list = psprintf("%s%s, ", list, quote_literal_cstr(plugin));
 	}
 	check_error(check,
 				psprintf("ALTER ROLE %s SET output_plugin_libraries = %s%s;",
@@ -214,15 +213,12 @@ static const char *
 find_idle_slot(const char *names)
 {
 	List *list = NIL;
-	ListCell *cell;
 	SlotInfo slot;
 
 	SplitIdentifierString(pstrdup(names), ',', &list);
-	foreach(cell, list)
-	{
-		if (!slot_inspect(lfirst(cell), &slot) || slot.active_pid == 0 || slot.invalidated)
-			return lfirst(cell);
-	}
+	foreach_ptr(const char, name, list)
+		if (!slot_inspect(name, &slot) || slot.active_pid == 0 || slot.invalidated)
+			return name;
 	return NULL;
 }
 

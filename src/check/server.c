@@ -27,7 +27,6 @@ check_preload(Check *check)
 {
 	const char *list = "";
 	List *libraries = NIL;
-	ListCell *cell;
 
 	if (shared)
 	{
@@ -35,8 +34,8 @@ check_preload(Check *check)
 		return;
 	}
 	SplitDirectoriesString(pstrdup(shared_preload_libraries_string), ',', &libraries);
-	foreach(cell, libraries)
-		list = psprintf("%s%s, ", list, quote_literal_cstr(lfirst(cell)));
+	foreach_ptr(const char, library, libraries)
+		list = psprintf("%s%s, ", list, quote_literal_cstr(library));
 	check_error(
 		check,
 		psprintf("ALTER SYSTEM SET shared_preload_libraries = %s'pglsn_kafka';" THEN_RESTART, list),
@@ -67,12 +66,11 @@ check_database(Check *check)
 	List *names = settings_parse_databases(settings_databases);
 	char launcher_error[SHARED_ERROR_SIZE] = "";
 	const char *list = "";
-	ListCell *cell;
 
 	if (shared)
 		copy_shared_error(launcher_error, shared->launcher_error);
-	foreach(cell, names)
-		list = psprintf("%s%s, ", list, quote_identifier(lfirst(cell)));
+	foreach_ptr(const char, name, names)
+		list = psprintf("%s%s, ", list, quote_identifier(name));
 	list = psprintf("%s%s", list, quote_identifier(check->database));
 
 	if (!check_is_listed(check->database))
@@ -122,16 +120,13 @@ file_shows_secrets(const RelaySettings *settings)
 {
 	struct stat status;
 	List *options;
-	ListCell *cell;
 
 	if (stat(settings->kafka_options_file, &status) != 0 || !(status.st_mode & S_IROTH))
 		return false;
 	options = kafka_options_load(settings);
-	foreach(cell, options)
-	{
-		if (((KafkaOption *) lfirst(cell))->secret)
+	foreach_ptr(const KafkaOption, option, options)
+		if (option->secret)
 			return true;
-	}
 	return false;
 }
 
@@ -273,21 +268,17 @@ check_privileges(Check *check)
 		"AND grantee NOT IN (SELECT oid FROM pg_roles WHERE rolsuper) ORDER BY 1",
 		EXTENSION_NAME);
 	bool found = creators != NIL;
-	ListCell *cell;
 
 	schema_owner_check_refuse();
-	foreach(cell, creators)
-		check_warning(
-			check,
-			psprintf("REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s;", *(char **) lfirst(cell)),
-			"%s may create functions that could be taken for the extension's",
-			*(char **) lfirst(cell));
-	foreach(cell, sql("SELECT DISTINCT c.oid, c.oid::regclass FROM pg_class c JOIN pg_trigger "
-					  "ON tgrelid = c.oid WHERE relnamespace = $1::regnamespace "
-					  "AND tgenabled = 'O' ORDER BY 1",
-					  EXTENSION_NAME))
+	foreach_row(creator, creators)
+		check_warning(check, psprintf("REVOKE CREATE ON SCHEMA pglsn_kafka FROM %s;", creator[0]),
+					  "%s may create functions that could be taken for the extension's",
+					  creator[0]);
+	foreach_row(table, sql("SELECT DISTINCT c.oid, c.oid::regclass FROM pg_class c JOIN pg_trigger "
+						   "ON tgrelid = c.oid WHERE relnamespace = $1::regnamespace "
+						   "AND tgenabled = 'O' ORDER BY 1",
+						   EXTENSION_NAME))
 	{
-		char **table = lfirst(cell);
 		const char *trigger = sql_untrusted_trigger(atooid(table[0]));
 
 		if (trigger)

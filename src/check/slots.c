@@ -268,11 +268,9 @@ check_orphaned_slots(Check *check)
 					 "WHERE database IS NOT NULL AND NOT active ORDER BY slot_name");
 	const char *caution = RecoveryInProgress() ? " -- once the relay runs on the new primary" : "";
 	bool found = false;
-	ListCell *cell;
 
-	foreach(cell, rows)
+	foreach_row(row, rows)
 	{
-		char **row = lfirst(cell);
 		SlotInfo slot;
 
 		if (!slot_inspect(row[0], &slot) || !is_orphan(check, row[0], row[1], &slot))

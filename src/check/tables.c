@@ -82,11 +82,9 @@ static List *
 find_matches(TablePattern *pattern)
 {
 	List *matches = NIL;
-	ListCell *cell;
 
-	foreach(cell, sql(CANDIDATES_QUERY, pattern->schema, pattern->table))
+	foreach_row(row, sql(CANDIDATES_QUERY, pattern->schema, pattern->table))
 	{
-		char **row = lfirst(cell);
 		const Description *table = describe(row[0]);
 		TableMatch match = rules_match(list_make1(pattern), row[3], row[4]);
 
@@ -213,12 +211,8 @@ report_no_match(Check *check, const TablePattern *pattern)
 static List *
 check_outboxes(Check *check, const List *rows, List *seen)
 {
-	ListCell *cell;
-
-	foreach(cell, rows)
+	foreach_row(row, rows)
 	{
-		char **row = lfirst(cell);
-
 		if (list_member_oid(seen, atooid(row[0])))
 			continue;
 		seen = lappend_oid(seen, atooid(row[0]));
@@ -230,15 +224,12 @@ check_outboxes(Check *check, const List *rows, List *seen)
 static void
 check_vacant_routes(Check *check)
 {
-	ListCell *cell;
-
-	foreach(cell, sql(NAME_TAKERS_QUERY))
+	foreach_row(row, sql(NAME_TAKERS_QUERY))
 		check_warning(
 			check,
 			"Give it a route with pglsn_kafka.add_route() and backfill() its rows, or delete "
 			"the name from pglsn_kafka.vacant_routes.",
-			"%s has the name of one that was relayed, but lacks a column of that route",
-			*(char **) lfirst(cell));
+			"%s has the name of one that was relayed, but lacks a column of that route", row[0]);
 }
 
 void
@@ -247,11 +238,9 @@ check_tables(Check *check)
 	List *patterns = table_list_parse(check->settings->tables);
 	List *routes = sql("SELECT source::oid, source, true FROM pglsn_kafka.routes ORDER BY 1");
 	List *seen = NIL;
-	ListCell *cell;
 
-	foreach(cell, patterns)
+	foreach_ptr(TablePattern, pattern, patterns)
 	{
-		TablePattern *pattern = lfirst(cell);
 		List *matches = find_matches(pattern);
 
 		if (matches == NIL)

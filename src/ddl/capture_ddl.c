@@ -61,11 +61,10 @@ static List *
 new_names(const Description *old, const Description *current, const List *names)
 {
 	List *followed = NIL;
-	ListCell *cell;
 
-	foreach(cell, names)
-		if (new_name(old, current, lfirst(cell)))
-			followed = lappend(followed, new_name(old, current, lfirst(cell)));
+	foreach_ptr(const char, name, names)
+		if (new_name(old, current, name))
+			followed = lappend(followed, new_name(old, current, name));
 	return followed;
 }
 
@@ -74,14 +73,13 @@ follow_columns(const Description *old, Description *current)
 {
 	Capture *capture = current->capture;
 	List *columns = new_names(old, current, capture->columns);
-	ListCell *cell;
 
 	/* An empty list would stand for all columns. */
 	if (capture->columns && !columns)
 		refuse_drop(current, llast(capture->columns), "columns, as the last of them");
-	foreach(cell, capture->key_columns)
-		if (!new_name(old, current, lfirst(cell)))
-			refuse_drop(current, lfirst(cell), "key");
+	foreach_ptr(const char, name, capture->key_columns)
+		if (!new_name(old, current, name))
+			refuse_drop(current, name, "key");
 	capture->columns = columns;
 	capture->key_columns = new_names(old, current, capture->key_columns);
 }
@@ -90,11 +88,10 @@ static void
 follow_filter(const Description *old, Description *current)
 {
 	bool outdated = false;
-	ListCell *cell;
 
-	foreach(cell, old->filter->inputs)
+	foreach_ptr(const ViewInput, input, old->filter->inputs)
 	{
-		const char *name = ((const ViewInput *) lfirst(cell))->name;
+		const char *name = input->name;
 		const char *now = new_name(old, current, name);
 		Form_pg_attribute column = now ? lookup_column_named(current->table.oid, now) : NULL;
 
@@ -102,7 +99,7 @@ follow_filter(const Description *old, Description *current)
 			refuse_drop(current, name, "filter");
 		outdated |= strcmp(now, name) != 0 ||
 					description_column(old, name)->type != description_column(current, now)->type ||
-					((const ViewInput *) lfirst(cell))->not_null != (column && column->attnotnull);
+					input->not_null != (column && column->attnotnull);
 	}
 	current->filter = old->filter;
 	if (outdated)
@@ -153,18 +150,14 @@ follow_capture(const Description *old, Description *current)
 static void
 validate_names(const Description *table, const List *names, const char *argument)
 {
-	ListCell *cell;
-
-	foreach(cell, names)
+	foreach_ptr(const char, name, names)
 	{
-		const char *name = lfirst(cell);
-
 		if (capture_find_field(table->capture, name) < 0)
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 					errmsg("table %s has no stored column \"%s\" for its capture's %s",
 						   description_name(table), name, argument),
 					errhint("Name columns exactly, as in %s => '{id,total}'.", argument));
-		if (names_find(names, name) != foreach_current_index(cell))
+		if (names_find(names, name) != foreach_current_index(name))
 			ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
 					errmsg("column \"%s\" is in the capture's %s twice", name, argument),
 					errhint("Name it once."));
@@ -464,11 +457,9 @@ check_renamed_label(const Description *table, const AlterEnumStmt *rename)
 {
 	Oid type = typenameTypeId(NULL, makeTypeNameFromNameList(rename->typeName));
 	const char *filter = table->capture->filter;
-	ListCell *cell;
 
-	foreach(cell, table->filter ? table->filter->inputs : NIL)
-		if (capture_fields_scalar_type(table->table.oid,
-									   ((const ViewInput *) lfirst(cell))->name) == type &&
+	foreach_ptr(const ViewInput, input, table->filter ? table->filter->inputs : NIL)
+		if (capture_fields_scalar_type(table->table.oid, input->name) == type &&
 			capture_filter_has_label(filter, rename->oldVal) !=
 				capture_filter_has_label(filter, rename->newVal))
 			ereport(
@@ -484,11 +475,9 @@ check_renamed_label(const Description *table, const AlterEnumStmt *rename)
 static bool
 converts_values(const AlterTableStmt *statement)
 {
-	ListCell *cell;
-
-	foreach(cell, statement->cmds)
-		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_AlterColumnType &&
-			castNode(ColumnDef, lfirst_node(AlterTableCmd, cell)->def)->raw_default)
+	foreach_ptr(const AlterTableCmd, command, statement->cmds)
+		if (command->subtype == AT_AlterColumnType &&
+			castNode(ColumnDef, command->def)->raw_default)
 			return true;
 	return false;
 }
@@ -508,30 +497,28 @@ List *
 capture_ddl_statement(const Node *statement, const List *changed)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, IsA(statement, AlterTableStmt) ? changed : NIL)
+	foreach_oid(oid, IsA(statement, AlterTableStmt) ? changed : NIL)
 	{
-		const Description *table =
-			captures_has(lfirst_oid(cell)) ? sources_describe(lfirst_oid(cell)) : NULL;
+		const Description *table = captures_has(oid) ? sources_describe(oid) : NULL;
 
 		if (table && table->capture)
 			check_alteration(table, (const AlterTableStmt *) statement);
 	}
 
-	foreach(cell, IsA(statement, AlterEnumStmt) || IsA(statement, AlterDomainStmt) ? captures_list()
-																				   : NIL)
+	foreach_oid(oid, IsA(statement, AlterEnumStmt) || IsA(statement, AlterDomainStmt)
+						 ? captures_list()
+						 : NIL)
 	{
-		const Description *old = sources_recorded(lfirst_oid(cell)),
-						  *current = sources_describe(lfirst_oid(cell));
+		const Description *old = sources_recorded(oid), *current = sources_describe(oid);
 
 		if (!old || !old->capture || !current || !current->capture ||
 			strcmp(capture_print(old->capture), capture_print(current->capture)) == 0)
 			continue;
-		LockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock);
+		LockRelationOid(oid, ShareUpdateExclusiveLock);
 		if (IsA(statement, AlterEnumStmt) && ((const AlterEnumStmt *) statement)->oldVal)
 			check_renamed_label(old, (const AlterEnumStmt *) statement);
-		tables = lappend_oid(tables, lfirst_oid(cell));
+		tables = lappend_oid(tables, oid);
 	}
 	return tables;
 }

@@ -42,13 +42,11 @@ static List *
 add_risk_of_toast(List *risks, const Description *table, const Description *member)
 {
 	StringInfoData names;
-	ListCell *cell;
 
 	initStringInfo(&names);
-	foreach(cell, table->capture->fields)
-		if (may_be_stored_apart(member, lfirst(cell)))
-			appendStringInfo(&names, "%s%s", names.len ? ", " : "",
-							 quote_identifier(((CaptureField *) lfirst(cell))->name));
+	foreach_ptr(const CaptureField, field, table->capture->fields)
+		if (may_be_stored_apart(member, field))
+			appendStringInfo(&names, "%s%s", names.len ? ", " : "", quote_identifier(field->name));
 	if (names.len == 0 || member->has_full_identity || table->capture->options.skips_updates)
 		return risks;
 	return risks_add(
@@ -63,11 +61,9 @@ static List *
 risks_of_members(const Description *table)
 {
 	List *risks = NIL;
-	ListCell *cell;
 
-	foreach(cell, find_all_inheritors(table->table.oid, NoLock, NULL))
+	foreach_oid(oid, find_all_inheritors(table->table.oid, NoLock, NULL))
 	{
-		Oid oid = lfirst_oid(cell);
 		char kind = get_rel_relkind(oid);
 		const Description *member = sources_describe(oid);
 		Problem *problem = member && member->is_captured && kind == RELKIND_RELATION

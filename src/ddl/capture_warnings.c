@@ -83,16 +83,14 @@ keeps_key_bytes(const Description *old, const Description *current)
 {
 	const CaptureOptions *options = &current->capture->options;
 	bool has_schema = options->format != FORMAT_JSON;
-	ListCell *cell;
 
 	if (!names_equal(old->capture->key, current->capture->key) ||
 		old->capture->options.format != options->format ||
 		(has_schema && strcmp(description_name(old), description_name(current)) != 0))
 		return false;
-	foreach(cell, old->capture->key)
+	foreach_ptr(const char, name, old->capture->key)
 	{
-		const CaptureField *before = field_of(old, lfirst(cell)),
-						   *after = field_of(current, lfirst(cell));
+		const CaptureField *before = field_of(old, name), *after = field_of(current, name);
 
 		if (!before || !after || !is_written_alike(before, after, has_schema) ||
 			(has_schema && !has_same_default(before, after)) ||

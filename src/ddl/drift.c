@@ -111,17 +111,14 @@ problem_of_heir(const Description *heir, const Description *gone, const List *pa
 static void
 add_heirs(Drift *drift, const List *patterns)
 {
-	ListCell *cell;
-
-	foreach(cell,
-			sql("SELECT c.oid, left_by FROM (SELECT schema_name, table_name, 0::oid "
-				"  FROM pglsn_kafka.vacant_routes UNION ALL "
-				"  SELECT (description->>'schema')::name, (description->>'name')::name, relid "
-				"  FROM pglsn_kafka.sources) name (nspname, relname, left_by) "
-				"JOIN pg_namespace n USING (nspname) JOIN pg_class c "
-				"  ON (c.relnamespace, c.relname) = (n.oid, name.relname) AND c.oid <> left_by"))
+	foreach_row(
+		row, sql("SELECT c.oid, left_by FROM (SELECT schema_name, table_name, 0::oid "
+				 "  FROM pglsn_kafka.vacant_routes UNION ALL "
+				 "  SELECT (description->>'schema')::name, (description->>'name')::name, relid "
+				 "  FROM pglsn_kafka.sources) name (nspname, relname, left_by) "
+				 "JOIN pg_namespace n USING (nspname) JOIN pg_class c "
+				 "  ON (c.relnamespace, c.relname) = (n.oid, name.relname) AND c.oid <> left_by"))
 	{
-		char **row = lfirst(cell);
 		const Description *heir = sources_describe(atooid(row[0]));
 		const Problem *problem =
 			heir ? problem_of_heir(heir, sources_recorded(atooid(row[1])), patterns) : NULL;
@@ -165,11 +162,9 @@ compare(const List *tables, const List *patterns, bool wal2json)
 	MemoryContext scratch = AllocSetContextCreate(caller, "drift", ALLOCSET_DEFAULT_SIZES);
 	const char *noted = installation_read_unnoticed();
 	Drift drift = {0};
-	ListCell *cell;
 
-	foreach(cell, tables)
+	foreach_oid(table, tables)
 	{
-		Oid table = lfirst_oid(cell);
 		Description *old, *current;
 		const Problem *problem;
 		bool is_drift;
@@ -222,15 +217,14 @@ void
 drift_repair(const Drift *drift)
 {
 	int64 *versions = palloc(sizeof(int64) * list_length(drift->costly));
-	ListCell *cell;
 
-	foreach(cell, drift->tables)
-		LockRelationOid(lfirst_oid(cell), RowExclusiveLock);
-	foreach(cell, drift->costly)
-		versions[foreach_current_index(cell)] = sources_version(lfirst_oid(cell));
+	foreach_oid(table, drift->tables)
+		LockRelationOid(table, RowExclusiveLock);
+	foreach_oid(table, drift->costly)
+		versions[foreach_current_index(table)] = sources_version(table);
 	tracking_follow(drift->tables, TRACKING_REPAIR);
-	foreach(cell, drift->costly)
-		sources_add_repair(lfirst_oid(cell), versions[foreach_current_index(cell)]);
+	foreach_oid(table, drift->costly)
+		sources_add_repair(table, versions[foreach_current_index(table)]);
 
 	/* A migration that writes the note has its table's lock already, so the tables' locks go first.
 	 */

@@ -6,8 +6,7 @@
 #ifndef PGLSN_DDL_DRIFT_H
 #define PGLSN_DDL_DRIFT_H
 
-#include "nodes/pg_list.h"
-
+#include "server/lists.h"
 #include "server/problem.h"
 
 typedef struct Drift

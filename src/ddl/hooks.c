@@ -69,11 +69,10 @@ static List *
 recorded_among(const List *tables)
 {
 	List *recorded = NIL;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		if (sources_recorded(lfirst_oid(cell)))
-			recorded = lappend_oid(recorded, lfirst_oid(cell));
+	foreach_oid(table, tables)
+		if (sources_recorded(table))
+			recorded = lappend_oid(recorded, table);
 	return recorded;
 }
 
@@ -109,10 +108,9 @@ follow_schema(const char *name)
 	{
 		List *locks = list_make1(writers_schema_lock(schema, ExclusiveLock));
 		List *locked = tables;
-		ListCell *cell;
 
-		foreach(cell, locked)
-			locks = lappend(locks, writers_table_lock(lfirst_oid(cell), ShareLock));
+		foreach_oid(table, locked)
+			locks = lappend(locks, writers_table_lock(table, ShareLock));
 		writers_lock_out(locks);
 		if (equal(tables = recorded_in(schema), locked))
 			break;
@@ -208,18 +206,17 @@ changed_tables(void)
 					 "WHERE object_type IN ('table', 'table column', 'view', 'view column') "
 					 "AND schema_name <> 'pg_temp' GROUP BY 1 ORDER BY 1"));
 	List *others = innermost ? list_difference_oid(innermost->relations, named) : NIL;
-	ListCell *cell;
 
 	list_sort(others, list_oid_cmp);
 	list_deduplicate_oid(others);
-	foreach(cell, others)
+	foreach_oid(other, others)
 	{
-		char kind = get_rel_relkind(lfirst_oid(cell));
+		char kind = get_rel_relkind(other);
 
 		if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE ||
 			 kind == RELKIND_VIEW) &&
-			get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_TEMP)
-			named = lappend_oid(named, lfirst_oid(cell));
+			get_rel_persistence(other) != RELPERSISTENCE_TEMP)
+			named = lappend_oid(named, other);
 	}
 	return named;
 }

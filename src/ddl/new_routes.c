@@ -23,11 +23,10 @@ rerouted_tables(LOCKMODE mode)
 	List *recorded_here = sources_recorded_here();
 	List *patterns = recorded_here ? tracking_patterns() : NIL;
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, recorded_here)
+	foreach_oid(oid, recorded_here)
 	{
-		const Description *source = sources_recorded(lfirst_oid(cell));
+		const Description *source = sources_recorded(oid);
 
 		if (source && sources_is_relayed(source, patterns))
 			tables = list_concat_unique_oid(
@@ -41,10 +40,9 @@ static bool
 is_rerouted(Oid table)
 {
 	List *rerouted = rerouted_tables(NoLock);
-	ListCell *cell;
 
-	foreach(cell, rerouted ? lookup_members(table, NoLock) : NIL)
-		if (list_member_oid(rerouted, lfirst_oid(cell)))
+	foreach_oid(member, rerouted ? lookup_members(table, NoLock) : NIL)
+		if (list_member_oid(rerouted, member))
 			return true;
 	return false;
 }
@@ -65,7 +63,6 @@ new_routes_lock_out_writers(Oid table)
 {
 	ErrorContextCallback context = {.previous = error_context_stack, .callback = explain_wait};
 	List *locks = NIL;
-	ListCell *cell;
 
 	if (!is_rerouted(table))
 		return;
@@ -75,8 +72,8 @@ new_routes_lock_out_writers(Oid table)
 	 * table, it would deadlock with a writer that holds the second and waits for the first.
 	 * ShareUpdateExclusiveLock keeps new partitions out while the list is made.
 	 */
-	foreach(cell, rerouted_tables(ShareUpdateExclusiveLock))
-		locks = lappend(locks, writers_table_lock(lfirst_oid(cell), ShareLock));
+	foreach_oid(rerouted, rerouted_tables(ShareUpdateExclusiveLock))
+		locks = lappend(locks, writers_table_lock(rerouted, ShareLock));
 	error_context_stack = &context;
 	writers_lock_out_gently(locks);
 	error_context_stack = context.previous;
@@ -85,8 +82,6 @@ new_routes_lock_out_writers(Oid table)
 void
 new_routes_await_commits(void)
 {
-	ListCell *cell;
-
-	foreach(cell, writers_list_unseen_commits())
-		XactLockTableWait(lfirst_oid(cell), NULL, NULL, XLTW_None);
+	foreach_oid(xid, writers_list_unseen_commits())
+		XactLockTableWait(xid, NULL, NULL, XLTW_None);
 }

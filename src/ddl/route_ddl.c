@@ -103,11 +103,9 @@ static const FormerName *
 find_taken_name(const Reference *reference)
 {
 	const Description *old = reference->old, *current = reference->current;
-	ListCell *cell;
 
-	foreach(cell, old->former_names)
+	foreach_ptr(const FormerName, former, old->former_names)
 	{
-		const FormerName *former = lfirst(cell);
 		int taker = columns_find(current->columns, current->column_count, former->name);
 
 		if (former->reference == reference->position && taker >= 0 &&
@@ -121,15 +119,9 @@ find_taken_name(const Reference *reference)
 static bool
 had_name(const Reference *reference, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, reference->old->former_names)
-	{
-		const FormerName *former = lfirst(cell);
-
+	foreach_ptr(const FormerName, former, reference->old->former_names)
 		if (former->reference == reference->position && strcmp(former->name, name) == 0)
 			return true;
-	}
 	return false;
 }
 
@@ -150,18 +142,13 @@ stay(const Reference *reference)
 {
 	const Description *old = reference->old, *current = reference->current;
 	char *kept = kept_name(old, current, reference->name);
-	ListCell *cell;
 
 	if (columns_find(current->columns, current->column_count, kept) !=
 		columns_find(old->columns, old->column_count, reference->name))
 		return kept;
-	foreach(cell, old->former_names)
-	{
-		const FormerName *former = lfirst(cell);
-
+	foreach_ptr(const FormerName, former, old->former_names)
 		if (former->reference == reference->position && strcmp(former->name, kept) != 0)
 			remember(reference, former->name, former->transaction);
-	}
 	if (strcmp(reference->name, kept) != 0)
 		remember(reference, reference->name, this_transaction());
 	return kept;

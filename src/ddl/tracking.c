@@ -136,7 +136,6 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 	Route *old_route = old ? rules_own_route(old, tracking->patterns, sources_recorded) : NULL;
 	List *known = NIL;
 	List *risks;
-	ListCell *cell;
 
 	if (!route)
 		return;
@@ -148,9 +147,9 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 		known = risks_of_table(old, old_route, false);
 		risks = list_concat(risks, risks_of_change(old, old_route, current, route, false));
 	}
-	foreach(cell, risks)
-		if (!risks_have(known, lfirst(cell)))
-			risks_report(lfirst(cell));
+	foreach_ptr(const Problem, risk, risks)
+		if (!risks_have(known, risk))
+			risks_report(risk);
 	if (tracking->cause == TRACKING_COPY && !old && rules_is_listed(current, tracking->patterns) &&
 		has_rows(current->table.oid))
 		ereport(WARNING, errcode(ERRCODE_WARNING),
@@ -171,14 +170,12 @@ follow_children(const Tracking *tracking, Oid table, bool changed)
 {
 	List *present = find_inheritance_children(table, NoLock);
 	List *recorded = sources_recorded_partitions(table);
-	ListCell *cell;
 
-	foreach(cell, changed ? present : list_difference_oid(present, recorded))
-		follow(tracking, lfirst_oid(cell),
-			   !changed && get_rel_relispartition(lfirst_oid(cell)) ? OCCASION_ATTACHED
-																	: OCCASION_CHANGED);
-	foreach(cell, list_difference_oid(recorded, present))
-		follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
+	foreach_oid(child, changed ? present : list_difference_oid(present, recorded))
+		follow(tracking, child,
+			   !changed && get_rel_relispartition(child) ? OCCASION_ATTACHED : OCCASION_CHANGED);
+	foreach_oid(child, list_difference_oid(recorded, present))
+		follow(tracking, child, OCCASION_CHANGED);
 }
 
 /*
@@ -227,14 +224,12 @@ may_have_children(Oid table)
 static void
 follow_below_bystander(const Tracking *tracking, Oid table)
 {
-	ListCell *cell;
-
-	foreach(cell, find_inheritance_children(table, NoLock))
-		if (sources_recorded(lfirst_oid(cell)) || may_have_children(lfirst_oid(cell)))
-			follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
-	foreach(cell, sources_recorded_partitions(table))
-		if (!get_rel_relispartition(lfirst_oid(cell)))
-			follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
+	foreach_oid(child, find_inheritance_children(table, NoLock))
+		if (sources_recorded(child) || may_have_children(child))
+			follow(tracking, child, OCCASION_CHANGED);
+	foreach_oid(child, sources_recorded_partitions(table))
+		if (!get_rel_relispartition(child))
+			follow(tracking, child, OCCASION_CHANGED);
 }
 
 static void
@@ -244,7 +239,6 @@ follow_table(const Tracking *tracking, const Description *old, const Description
 	Oid table = current->table.oid;
 	bool changed;
 	List *views;
-	ListCell *cell;
 
 	if (!old && occasion != OCCASION_VIEWED && !rules_could_be_relayed(current, sources_recorded))
 	{
@@ -260,8 +254,8 @@ follow_table(const Tracking *tracking, const Description *old, const Description
 		sources_record(table, current);
 	}
 	follow_children(tracking, table, changed);
-	foreach(cell, views)
-		follow(tracking, lfirst_oid(cell), OCCASION_CHANGED);
+	foreach_oid(view, views)
+		follow(tracking, view, OCCASION_CHANGED);
 }
 
 static void
@@ -344,13 +338,12 @@ static List *
 captured_first(const List *tables)
 {
 	List *captured = NIL, *others = NIL;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		if (captures_has(lfirst_oid(cell)))
-			captured = lappend_oid(captured, lfirst_oid(cell));
+	foreach_oid(table, tables)
+		if (captures_has(table))
+			captured = lappend_oid(captured, table);
 		else
-			others = lappend_oid(others, lfirst_oid(cell));
+			others = lappend_oid(others, table);
 	return list_concat(captured, others);
 }
 

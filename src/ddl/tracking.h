@@ -23,9 +23,8 @@
 #ifndef PGLSN_DDL_TRACKING_H
 #define PGLSN_DDL_TRACKING_H
 
-#include "nodes/pg_list.h"
-
 #include "ddl/tracking_cause.h"
+#include "server/lists.h"
 
 /* Call after anything that may have changed or dropped these tables (OIDs) or their routes. */
 extern void tracking_follow(const List *tables, TrackingCause cause);

@@ -23,13 +23,11 @@
 static void
 lock_what_it_reads(const Description *view)
 {
-	ListCell *cell;
-
 	if (!view || !view->query || !OidIsValid(view->query->table))
 		return;
 	LockRelationOid(view->query->table, AccessShareLock);
-	foreach(cell, view->query->enums)
-		writers_lock(writers_enum_lock(lfirst_oid(cell), ShareLock));
+	foreach_oid(type, view->query->enums)
+		writers_lock(writers_enum_lock(type, ShareLock));
 }
 
 void
@@ -93,14 +91,12 @@ view_ddl_admit(const Description *old, const Description *view, const List *patt
 static bool
 hold(Oid table, bool wait)
 {
-	ListCell *cell;
-
 	if (wait)
 		LockRelationOid(table, ShareUpdateExclusiveLock);
 	else if (!ConditionalLockRelationOid(table, ShareUpdateExclusiveLock))
 		return false;
-	foreach(cell, get_rel_name(table) ? find_inheritance_children(table, NoLock) : NIL)
-		if (!hold(lfirst_oid(cell), wait))
+	foreach_oid(child, get_rel_name(table) ? find_inheritance_children(table, NoLock) : NIL)
+		if (!hold(child, wait))
 			return false;
 	return true;
 }
@@ -162,13 +158,11 @@ view_ddl_table(const Description *old, const Description *table, const List *pat
 				   !rules_has_automatic_route(old);
 	List *recorded = sources_recorded_views(table->table.oid);
 	List *views = NIL;
-	ListCell *cell;
 
 	if (!recorded || (!renamed && !is_locked_exclusively(table->table.oid)))
 		return NIL;
-	foreach(cell, recorded)
+	foreach_ptr(const Description, view, recorded)
 	{
-		const Description *view = lfirst(cell);
 		Route *route = renamed ? sources_view_route(view, patterns) : NULL;
 
 		views = lappend_oid(views, view->table.oid);
@@ -207,13 +201,13 @@ view_ddl_enum(Oid type, const List *patterns)
 	for (;;)
 	{
 		int known = list_length(views);
-		ListCell *cell, *part;
+		ListCell *cell;
 
 		writers_lock_out(locks);
-		foreach(cell,
-				sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description ? 'query'")))
+		foreach_oid(
+			oid, sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description ? 'query'")))
 		{
-			const Description *view = sources_describe(lfirst_oid(cell));
+			const Description *view = sources_describe(oid);
 
 			if (!view || !view->query || !list_member_oid(view->query->enums, type))
 				continue;
@@ -227,8 +221,8 @@ view_ddl_enum(Oid type, const List *patterns)
 			const Description *view = sources_recorded(lfirst_oid(cell));
 
 			if (view && sources_view_route(view, patterns))
-				foreach(part, find_all_inheritors(view->query->table, AccessShareLock, NULL))
-					locks = lappend(locks, writers_table_lock(lfirst_oid(part), ShareLock));
+				foreach_oid(member, find_all_inheritors(view->query->table, AccessShareLock, NULL))
+					locks = lappend(locks, writers_table_lock(member, ShareLock));
 		}
 	}
 }

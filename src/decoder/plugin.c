@@ -121,7 +121,6 @@ on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool i
 {
 	MemoryContext caller = MemoryContextSwitchTo(context->context);
 	Plugin *plugin = palloc0(sizeof(Plugin));
-	ListCell *cell;
 
 	options->output_type = OUTPUT_PLUGIN_BINARY_OUTPUT;
 	context->output_plugin_private = plugin;
@@ -129,8 +128,8 @@ on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool i
 		AllocSetContextCreate(context->context, "pglsn_kafka row", ALLOCSET_DEFAULT_SIZES);
 	initStringInfo(&plugin->frame);
 	relations_init(&plugin->relations);
-	foreach(cell, context->output_plugin_options)
-		read_option(plugin, lfirst(cell));
+	foreach_ptr(DefElem, option, context->output_plugin_options)
+		read_option(plugin, option);
 	if (am_walsender)
 		plugin_keep_freed_memory();
 	MemoryContextSwitchTo(caller);
@@ -310,17 +309,6 @@ on_truncate(LogicalDecodingContext *context, ReorderBufferTXN *transaction, int 
 		send_change(context, transaction, relations[i], change, ROW_TRUNCATE);
 }
 
-static bool
-wants_prefix(const Plugin *plugin, const char *prefix)
-{
-	ListCell *cell;
-
-	foreach(cell, plugin->prefixes)
-		if (strcmp(prefix, lfirst(cell)) == 0)
-			return true;
-	return false;
-}
-
 static void
 on_message(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr lsn,
 		   bool transactional, const char *prefix, Size size, const char *content)
@@ -329,7 +317,7 @@ on_message(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogR
 
 	if (!transactional)
 		return;
-	if (!wants_prefix(plugin, prefix) || size > ROW_MAX_BYTES)
+	if (names_find(plugin->prefixes, prefix) < 0 || size > ROW_MAX_BYTES)
 	{
 		skip_change(context);
 		return;

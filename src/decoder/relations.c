@@ -68,16 +68,10 @@ lineage_of(Oid table)
 static bool
 is_routed_column(const Relations *relations, const List *lineage, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, relations->columns)
-	{
-		TableColumn *column = lfirst(cell);
-
+	foreach_ptr(TableColumn, column, relations->columns)
 		if (list_member_oid(lineage, column->table) &&
 			(!name || !column->name || strcmp(column->name, name) == 0))
 			return true;
-	}
 	return false;
 }
 
@@ -102,18 +96,17 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 	List *lineage = lineage_of(entry->oid);
 	TableMatch match = TABLE_MATCH_NONE;
 	StringInfoData names;
-	ListCell *cell;
 	bool listed;
 
 	initStringInfo(&names);
-	foreach(cell, lineage)
+	foreach_oid(table, lineage)
 	{
-		char *schema = get_namespace_name(get_rel_namespace(lfirst_oid(cell)));
-		char *name = get_rel_name(lfirst_oid(cell));
+		char *schema = get_namespace_name(get_rel_namespace(table));
+		char *name = get_rel_name(table);
 
 		match = Max(match, rules_match(relations->patterns, schema, name));
-		entry->changes |= list_member_oid(relations->captured, lfirst_oid(cell));
-		pack_uint32(&names, lfirst_oid(cell));
+		entry->changes |= list_member_oid(relations->captured, table);
+		pack_uint32(&names, table);
 		pack_bytes(&names, bytes_of(schema));
 		pack_bytes(&names, bytes_of(name));
 	}

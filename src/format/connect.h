@@ -17,9 +17,8 @@
 #ifndef PGLSN_FORMAT_CONNECT_H
 #define PGLSN_FORMAT_CONNECT_H
 
-#include "nodes/pg_list.h"
-
 #include "common/bytes.h"
+#include "server/lists.h"
 
 typedef enum ConnectType
 {

@@ -87,10 +87,9 @@ print_fields(Printer *printer, const ConnectSchema *schema, const char *space)
 {
 	StringInfo out = &printer->out;
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach(cell, schema->members)
-		names = lappend(names, legal_name(((const ConnectSchema *) lfirst(cell))->field, ""));
+	foreach_ptr(const ConnectSchema, member, schema->members)
+		names = lappend(names, legal_name(member->field, ""));
 	appendStringInfoString(out, ",\"fields\":[");
 	for (int i = 0; i < list_length(names); i++)
 	{

@@ -124,22 +124,18 @@ find_unlisted_slots(const List *databases)
 {
 	UnlistedSlot found[SHARED_MAX_UNLISTED] = {0};
 	int count = 0;
-	ListCell *cell, *listed;
 
-	foreach(cell, position_file_databases())
+	foreach_oid(oid, position_file_databases())
 	{
-		Form_pg_database database = look_up_database(NULL, lfirst_oid(cell));
+		Form_pg_database database = look_up_database(NULL, oid);
 		const char *name = database ? NameStr(database->datname) : NULL;
-		bool wanted = false;
 		PositionFile file;
 		SlotInfo slot;
 
-		foreach(listed, databases)
-			wanted |= name && strcmp(name, lfirst(listed)) == 0;
 		if (!name)
-			position_file_remove(lfirst_oid(cell));
-		else if (!wanted && position_file_read(lfirst_oid(cell), &file) && !file.remote &&
-				 slot_inspect(file.slot, &slot) && count < SHARED_MAX_UNLISTED)
+			position_file_remove(oid);
+		else if (names_find(databases, name) < 0 && position_file_read(oid, &file) &&
+				 !file.remote && slot_inspect(file.slot, &slot) && count < SHARED_MAX_UNLISTED)
 		{
 			strlcpy(found[count].database, name, NAMEDATALEN);
 			strlcpy(found[count++].slot, file.slot, NAMEDATALEN);
@@ -188,15 +184,14 @@ read_databases(Launcher *launcher)
 	PG_TRY();
 	{
 		List *names = settings_parse_databases(settings_databases);
-		ListCell *cell;
 
 		if (list_length(names) > shared->capacity)
 			problem = "pglsn_kafka.databases lists more databases than max_worker_processes allows";
 		list_free_deep(launcher->databases);
 		launcher->databases = NIL;
 		MemoryContextSwitchTo(TopMemoryContext);
-		foreach(cell, names)
-			launcher->databases = lappend(launcher->databases, pstrdup(lfirst(cell)));
+		foreach_ptr(const char, name, names)
+			launcher->databases = lappend(launcher->databases, pstrdup(name));
 	}
 	PG_CATCH();
 	{
@@ -456,7 +451,6 @@ tend_all(Launcher *launcher, bool reloaded)
 	Child *children = launcher->children;
 	int nap_ms = compat_idle_slot_timeout() ? KEEP_ALIVE_MS : NAP_MS;
 	Instant wake = clock_after(clock_now(), nap_ms);
-	ListCell *cell;
 
 	if (reloaded)
 	{
@@ -466,8 +460,8 @@ tend_all(Launcher *launcher, bool reloaded)
 	}
 	for (int i = 0; i < shared->capacity; i++)
 		children[i].wanted = false;
-	foreach(cell, launcher->databases)
-		want(children, lfirst(cell));
+	foreach_ptr(const char, name, launcher->databases)
+		want(children, name);
 	for (int i = 0; i < shared->capacity; i++)
 		if (shared->relays[i].in_use)
 		{

@@ -57,20 +57,17 @@ figures_collect(void)
 {
 	List *statuses = shared_snapshot();
 	List *all = NIL;
-	ListCell *cell;
 
-	foreach(cell, statuses)
-		all = lappend(all, figures_of(lfirst(cell)));
+	foreach_ptr(const RelayStatus, status, statuses)
+		all = lappend(all, figures_of(status));
 	return all;
 }
 
 static bool
 has_database(const List *all, const char *database)
 {
-	ListCell *cell;
-
-	foreach(cell, all)
-		if (strcmp(((Figures *) lfirst(cell))->status->database, database) == 0)
+	foreach_ptr(const Figures, figures, all)
+		if (strcmp(figures->status->database, database) == 0)
 			return true;
 	return false;
 }

@@ -84,7 +84,6 @@ answer_health(void)
 	List *statuses = shared_snapshot();
 	char launcher_error[SHARED_ERROR_SIZE];
 	StringInfoData reasons;
-	ListCell *cell;
 
 	shared_lock(LW_SHARED);
 	strlcpy(launcher_error, shared->launcher_error, sizeof(launcher_error));
@@ -93,14 +92,10 @@ answer_health(void)
 	initStringInfo(&reasons);
 	if (launcher_error[0] != '\0')
 		appendStringInfo(&reasons, "%s\n", launcher_error);
-	foreach(cell, statuses)
-	{
-		const RelayStatus *status = lfirst(cell);
-
+	foreach_ptr(const RelayStatus, status, statuses)
 		if (status->state == RELAY_RETRYING || status->state == RELAY_BLOCKED)
 			appendStringInfo(&reasons, "%s: %s: %s\n", status->database,
 							 shared_state_name(status->state), status->last_error);
-	}
 	if (reasons.len == 0)
 		return (Answer){MHD_HTTP_OK, PLAIN_TEXT, "ok\n"};
 	return (Answer){MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT,

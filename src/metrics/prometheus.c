@@ -124,12 +124,9 @@ add_pg_listener(Page *page, const List *all)
 	uint64 buffered = 0;
 	uint64 heartbeats = 0;
 	XLogRecPtr lowest = InvalidXLogRecPtr;
-	ListCell *cell;
 
-	foreach(cell, all)
+	foreach_ptr(const Figures, figures, all)
 	{
-		const Figures *figures = lfirst(cell);
-
 		delivered += figures->status->counters.events_delivered;
 		errors += figures->status->counters.errors;
 		buffered += figures->status->buffer_bytes;
@@ -296,13 +293,12 @@ add_relay(Page *page, const Figures *figures)
 	const RelayStatus *status = figures->status;
 	const char *labels = with_label("", "database", status->database);
 	List *topics = figures_topics(status);
-	ListCell *cell;
 
 	add_gauges(page, labels, figures);
 	add_counters(page, labels, &status->counters);
 	add_latency(page, labels, &status->counters);
-	foreach(cell, topics)
-		add_topic(page, labels, lfirst(cell));
+	foreach_ptr(const TopicStats, topic, topics)
+		add_topic(page, labels, topic);
 	for (int i = 0; i < status->broker_count; i++)
 		add_broker(page, labels, &status->brokers[i]);
 	for (int i = 0; i < status->retention_count; i++)
@@ -317,7 +313,6 @@ prometheus_text(void)
 	Page page = {0};
 	bool launcher_failed;
 	StringInfoData text;
-	ListCell *cell;
 
 	shared_lock(LW_SHARED);
 	launcher_failed = shared->launcher_error[0] != '\0';
@@ -326,12 +321,12 @@ prometheus_text(void)
 	add_pg_listener(&page, all);
 	add_number(&page, PREFIX "launcher_error", "", launcher_failed,
 			   "1 while pglsn_kafka.databases cannot be obeyed.");
-	foreach(cell, all)
-		add_relay(&page, lfirst(cell));
+	foreach_ptr(const Figures, figures, all)
+		add_relay(&page, figures);
 	add_number(&page, PREFIX "unlisted_slots", "", list_length(unlisted),
 			   "Slots of databases that have been taken out of pglsn_kafka.databases.");
-	foreach(cell, unlisted)
-		add_retained_wal(&page, lfirst(cell));
+	foreach_ptr(const Figures, figures, unlisted)
+		add_retained_wal(&page, figures);
 
 	initStringInfo(&text);
 	for (int i = 0; i < page.count; i++)

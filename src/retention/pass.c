@@ -168,11 +168,9 @@ plan(Pass *pass, const Retention *retention)
 {
 	List *past = NIL, *tables = NIL, *old = pass->leaves;
 	MemoryContext caller;
-	ListCell *cell;
 
-	foreach(cell, lookup_members(pass->source, NoLock))
+	foreach_oid(member, lookup_members(pass->source, NoLock))
 	{
-		Oid member = lfirst_oid(cell);
 		char kind = get_rel_relkind(member);
 
 		require_recorded(retention, member);
@@ -191,10 +189,10 @@ plan(Pass *pass, const Retention *retention)
 	caller = MemoryContextSwitchTo(pass->context);
 	pass->partitions = list_copy(past);
 	pass->leaves = NIL;
-	foreach(cell, tables)
-		pass->leaves = lappend(pass->leaves, take_leaf(&old, lfirst_oid(cell)));
-	foreach(cell, old)
-		pfree(((Leaf *) lfirst(cell))->earliest);
+	foreach_oid(table, tables)
+		pass->leaves = lappend(pass->leaves, take_leaf(&old, table));
+	foreach_ptr(Leaf, leaf, old)
+		pfree(leaf->earliest);
 	list_free_deep(old);
 	MemoryContextSwitchTo(caller);
 	begin_leaf(pass, 0);

@@ -126,7 +126,6 @@ static char *
 delete_target(Oid source, Oid member)
 {
 	Relation table;
-	ListCell *cell;
 
 	if (member == source || !source_has_delete_hooks(source))
 		return psprintf("ONLY %s", lookup_name(member));
@@ -134,8 +133,8 @@ delete_target(Oid source, Oid member)
 	/*
 	 * Planning a DELETE on the source runs every partition's index expressions, so check them all.
 	 */
-	foreach(cell, lookup_members(source, NoLock))
-		if ((table = retention_removal_open(source, lfirst_oid(cell), RowExclusiveLock)))
+	foreach_oid(oid, lookup_members(source, NoLock))
+		if ((table = retention_removal_open(source, oid, RowExclusiveLock)))
 		{
 			retention_check_member(source, table);
 			relation_close(table, NoLock);
@@ -244,10 +243,8 @@ typedef struct Drop
 static bool
 is_awaited(const Drop *drop)
 {
-	ListCell *cell;
-
-	foreach(cell, drop->members)
-		if (LockHasWaitersRelation(lfirst(cell), ShareLock))
+	foreach_ptr(RelationData, member, drop->members)
+		if (LockHasWaitersRelation(member, ShareLock))
 			return true;
 	return false;
 }
@@ -329,12 +326,11 @@ lock_out(const Drop *drop, Oid partition, Oid parent)
 {
 	Oid default_partition = get_default_partition_oid(parent);
 	List *tables = list_make1_oid(parent);
-	ListCell *cell;
 
 	if (OidIsValid(default_partition))
 		tables = lappend_oid(tables, default_partition);
-	foreach(cell, drop->members)
-		tables = lappend_oid(tables, RelationGetRelid((Relation) lfirst(cell)));
+	foreach_ptr(RelationData, member, drop->members)
+		tables = lappend_oid(tables, RelationGetRelid(member));
 	for (int tries = 1; !try_to_lock_out(tables); tries++)
 	{
 		if (tries == DROP_TRIES || is_awaited(drop))
@@ -356,24 +352,23 @@ retention_removal_drop(const Retention *retention, Oid partition, const Cutoff *
 	Oid parent = InvalidOid, owner = InvalidOid;
 	SavedRole saved;
 	const char *name;
-	ListCell *cell;
 
 	/*
 	 * Just before those locks, a table with rows may have been attached below the partition, which
 	 * stopped the term.
 	 */
 	may_go = may_go && latest && !latest->stop;
-	foreach(cell, drop.members)
-		if (may_go && ((Relation) lfirst(cell))->rd_rel->relkind == RELKIND_RELATION)
-			may_go = may_all_rows_go(&drop, lfirst(cell));
+	foreach_ptr(RelationData, member, drop.members)
+		if (may_go && member->rd_rel->relkind == RELKIND_RELATION)
+			may_go = may_all_rows_go(&drop, member);
 	if (may_go)
 	{
 		owner = ((Relation) linitial(drop.members))->rd_rel->relowner;
 		parent = get_partition_parent(partition, false);
 		lock_out(&drop, partition, parent);
 	}
-	foreach(cell, drop.members)
-		relation_close(lfirst(cell), NoLock);
+	foreach_ptr(RelationData, member, drop.members)
+		relation_close(member, NoLock);
 	if (!may_go)
 		return -1;
 	name = lookup_name(partition);

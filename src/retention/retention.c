@@ -129,11 +129,10 @@ List *
 retention_covering(Oid table)
 {
 	List *found = NIL;
-	ListCell *cell;
 
-	foreach(cell, lcons_oid(table, get_partition_ancestors(table)))
+	foreach_oid(source, lcons_oid(table, get_partition_ancestors(table)))
 	{
-		Retention *retention = retention_find(lfirst_oid(cell));
+		Retention *retention = retention_find(source);
 
 		if (retention)
 			found = lappend(found, retention);
@@ -263,10 +262,8 @@ retention_stop(Retention *retention, const char *reason)
 static void
 stop_each(const List *retentions, const char *reason)
 {
-	ListCell *cell;
-
-	foreach(cell, retentions)
-		retention_stop(lfirst(cell), reason);
+	foreach_ptr(Retention, retention, retentions)
+		retention_stop(retention, reason);
 }
 
 void

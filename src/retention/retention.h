@@ -44,8 +44,8 @@
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 
+#include "server/lists.h"
 #include "table/description.h"
 
 typedef struct Retention

@@ -170,13 +170,12 @@ check_cascades(Relation member)
 	List *reached = retention_cascades(table);
 	List *patterns = reached ? table_list_parse(settings_for_database()->tables) : NIL;
 	const char *culprit;
-	ListCell *cell;
 
-	foreach(cell, reached)
+	foreach_oid(other, reached)
 	{
-		const char *name = lookup_name(lfirst_oid(cell));
+		const char *name = lookup_name(other);
 
-		if (retention_is_relayed(lfirst_oid(cell), patterns))
+		if (retention_is_relayed(other, patterns))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("deleting from table %s cascades to table %s, whose rows may be "
 						   "undelivered",

@@ -124,11 +124,10 @@ local_time(TimestampTz time, const List *zones)
 {
 	Timestamp local =
 		DatumGetTimestamp(DirectFunctionCall1(timestamptz_timestamp, TimestampTzGetDatum(time)));
-	ListCell *cell;
 
-	foreach(cell, zones)
+	foreach_row(row, zones)
 	{
-		pg_tz *zone = pg_tzset(*(char **) lfirst(cell));
+		pg_tz *zone = pg_tzset(row[0]);
 		struct pg_tm parts;
 		fsec_t fraction;
 		int west;

@@ -83,12 +83,11 @@ retention_state_collect(void)
 {
 	RelayStatus *relay = NULL;
 	List *reports = NIL;
-	ListCell *cell;
 
-	foreach(cell, shared ? shared_snapshot() : NIL)
-		if (((RelayStatus *) lfirst(cell))->database_oid == MyDatabaseId)
-			relay = lfirst(cell);
-	foreach(cell, retention_list())
-		reports = lappend(reports, report_on(lfirst(cell), relay));
+	foreach_ptr(RelayStatus, status, shared ? shared_snapshot() : NIL)
+		if (status->database_oid == MyDatabaseId)
+			relay = status;
+	foreach_ptr(const Retention, retention, retention_list())
+		reports = lappend(reports, report_on(retention, relay));
 	return reports;
 }

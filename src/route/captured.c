@@ -62,7 +62,6 @@ static void
 find_key(Captured *captured)
 {
 	StringInfoData opening;
-	ListCell *cell;
 
 	initStringInfo(&opening);
 	appendStringInfo(&opening, "{\"table\":%u", captured->table->table.oid);
@@ -70,15 +69,14 @@ find_key(Captured *captured)
 	appendStringInfoString(&opening, ",\"key\":[");
 	captured->row_key_opening = packed_bytes(&opening);
 	captured->key = palloc(sizeof(int) * list_length(captured->capture->key));
-	foreach(cell, captured->capture->key)
+	foreach_ptr(const char, name, captured->capture->key)
 	{
-		int at = capture_find_field(captured->capture, lfirst(cell));
+		int at = capture_find_field(captured->capture, name);
 
 		if (at >= 0)
 			captured->key[captured->key_count++] = at;
 		else
-			captured->problem =
-				psprintf("the table has no column \"%s\" for the key", (char *) lfirst(cell));
+			captured->problem = psprintf("the table has no column \"%s\" for the key", name);
 	}
 }
 

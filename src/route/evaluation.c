@@ -144,7 +144,6 @@ spell_out_row(Node *node, void *context)
 {
 	const List *columns = context;
 	RowExpr *row;
-	ListCell *cell;
 
 	if (!node || !IsA(node, Var) || ((Var *) node)->varattno != InvalidAttrNumber)
 		return expression_tree_mutator(node, spell_out_row, context);
@@ -152,10 +151,8 @@ spell_out_row(Node *node, void *context)
 	row->row_typeid = RECORDOID;
 	row->row_format = COERCE_IMPLICIT_CAST;
 	row->location = -1;
-	foreach(cell, columns)
+	foreach_ptr(TargetEntry, column, columns)
 	{
-		TargetEntry *column = lfirst(cell);
-
 		row->args = lappend(row->args, makeVarFromTargetEntry(1, column));
 		row->colnames = lappend(row->colnames, makeString(column->resname));
 	}
@@ -430,15 +427,14 @@ static Bytes
 column_numbers(const ViewQuery *query)
 {
 	StringInfoData json;
-	ListCell *cell;
 
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');
-	foreach(cell, query->inputs)
+	foreach_ptr(const ViewInput, input, query->inputs)
 	{
 		appendStringInfoString(&json, json.len > 1 ? ", " : "");
-		escape_json(&json, ((ViewInput *) lfirst(cell))->name);
-		appendStringInfo(&json, ": %d", ((ViewInput *) lfirst(cell))->number);
+		escape_json(&json, input->name);
+		appendStringInfo(&json, ": %d", input->number);
 	}
 	appendStringInfoChar(&json, '}');
 	return utf8_of(packed_bytes(&json));

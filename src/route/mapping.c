@@ -86,7 +86,6 @@ Mapping *
 mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 {
 	Mapping *mapping = palloc0(sizeof(Mapping));
-	ListCell *cell;
 
 	mapping->copies = palloc0(sizeof(int) * shape->column_count);
 	mapping->decoded = shape->columns;
@@ -97,13 +96,9 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 	mapping->fault = route->fault ? encoding_utf8_copy(route->fault).data : NULL;
 	mapping->source = encoding_utf8_copy(
 		quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
-	foreach(cell, route->topic)
-	{
-		TemplatePart *part = lfirst(cell);
-
+	foreach_ptr(TemplatePart, part, route->topic)
 		mapping->topic = add_field(mapping->topic, part->text,
 								   use_column(mapping, shape, part->is_column ? part->text : NULL));
-	}
 	for (int role = 0; role < ROLE_COUNT; role++)
 		mapping->roles[role] = use_column(mapping, shape, route->columns[role]);
 	mapping->has_hex_payload =
@@ -118,13 +113,9 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 		route->stand_in && columns_find(shape->columns, shape->column_count, route->stand_in) >= 0
 			? use_column(mapping, shape, route->stand_in)
 			: NO_COLUMN;
-	foreach(cell, route->header_columns)
-	{
-		HeaderColumn *header = lfirst(cell);
-
+	foreach_ptr(HeaderColumn, header, route->header_columns)
 		mapping->headers =
 			add_field(mapping->headers, header->header, use_column(mapping, shape, header->column));
-	}
 	return mapping;
 }
 
@@ -172,14 +163,12 @@ static Bytes
 make_topic(const Mapping *mapping, const Row *row, Record *record)
 {
 	StringInfoData topic;
-	ListCell *cell;
 
 	if (list_length(mapping->topic) == 1)
 		return topic_piece(mapping, row, linitial(mapping->topic));
 	initStringInfo(&topic);
-	foreach(cell, mapping->topic)
+	foreach_ptr(const Field, field, mapping->topic)
 	{
-		const Field *field = lfirst(cell);
 		Bytes piece = topic_piece(mapping, row, field);
 
 		if (!piece.data)
@@ -214,18 +203,13 @@ map_headers(const Mapping *mapping, const Row *row, Record *record)
 {
 	Bytes json = role_value(mapping, row, ROLE_HEADERS);
 	StringInfoData headers;
-	ListCell *cell;
 
 	if (!json.data && !mapping->headers)
 		return;
 	initStringInfo(&headers);
 	mapping_add_headers(record, &headers, json);
-	foreach(cell, mapping->headers)
-	{
-		const Field *field = lfirst(cell);
-
+	foreach_ptr(const Field, field, mapping->headers)
 		headers_add(&headers, field->text, row->values[field->column]);
-	}
 	record->headers = format_headers_drop(packed_bytes(&headers));
 }
 

@@ -116,10 +116,8 @@ is_sources(const Router *router, const RowShape *shape)
 static bool
 has_table(const List *lineage, Oid table)
 {
-	ListCell *cell;
-
-	foreach(cell, lineage)
-		if (((Description *) lfirst(cell))->table.oid == table)
+	foreach_ptr(const Description, link, lineage)
+		if (link->table.oid == table)
 			return true;
 	return false;
 }
@@ -157,7 +155,6 @@ bind_shape(const Router *router, RowShape *shape)
 	Binding *binding = palloc0(sizeof(Binding));
 	const Description *captured;
 	List *views;
-	ListCell *cell;
 
 	binding->context = context;
 	binding->is_sources = is_sources(router, shape);
@@ -166,10 +163,9 @@ bind_shape(const Router *router, RowShape *shape)
 	views = table_history_views(router->history);
 	binding->outlets = palloc(sizeof(Outlet) * (list_length(views) + 2));
 	binding->outlets[binding->outlet_count++] = (Outlet){.kind = OUTLET_TABLE};
-	foreach(cell, views)
-		if (reads_from(lfirst(cell), binding->placement.lineage))
-			binding->outlets[binding->outlet_count++] =
-				(Outlet){OUTLET_VIEW, .source = lfirst(cell)};
+	foreach_ptr(const Description, view, views)
+		if (reads_from(view, binding->placement.lineage))
+			binding->outlets[binding->outlet_count++] = (Outlet){OUTLET_VIEW, .source = view};
 	qsort(binding->outlets + 1, binding->outlet_count - 1, sizeof(Outlet), compare_views);
 	if ((captured = description_find_captured(binding->placement.lineage)))
 		binding->outlets[binding->outlet_count++] = (Outlet){OUTLET_CAPTURE, .source = captured};
@@ -409,11 +405,10 @@ relayed_views(const Router *router)
 {
 	List *history = table_history_views(router->history);
 	List *views = NIL;
-	ListCell *cell;
 
-	foreach(cell, history)
-		if (route_of_view(router, lfirst(cell)))
-			views = lappend(views, lfirst(cell));
+	foreach_ptr(Description, view, history)
+		if (route_of_view(router, view))
+			views = lappend(views, view);
 	return views;
 }
 
@@ -423,11 +418,9 @@ router_relayed_tables(const Router *router)
 	List *sources = table_history_sources(router->history);
 	List *views = relayed_views(router);
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, sources)
+	foreach_ptr(Description, table, sources)
 	{
-		Description *table = lfirst(cell);
 		List *lineage =
 			table->query ? NIL : table_history_lineage(router->history, table->table.oid);
 		bool relayed =
@@ -454,14 +447,12 @@ want_column(TableFilter *interest, Oid table, const char *name)
 static void
 want_changes(TableFilter *interest, const Description *table)
 {
-	ListCell *cell;
-
 	interest->captured = lappend(interest->captured, unconstify(Oid *, &table->table.oid));
 	if (!table->capture->columns)
 		want_column(interest, table->table.oid, NULL);
-	foreach(cell, table->capture->columns ? table->capture->fields : NIL)
-		if (capture_rules_needs(table, lfirst(cell)))
-			want_column(interest, table->table.oid, ((const CaptureField *) lfirst(cell))->name);
+	foreach_ptr(const CaptureField, field, table->capture->columns ? table->capture->fields : NIL)
+		if (capture_rules_needs(table, field))
+			want_column(interest, table->table.oid, field->name);
 }
 
 static void
@@ -482,57 +473,49 @@ want_table(const Router *router, TableFilter *interest, const Description *table
 static void
 want_inputs(TableFilter *interest, const ViewQuery *query)
 {
-	ListCell *cell;
-
 	if (!query->inputs)
 		want_column(interest, query->table, NO_COLUMN_NAME);
-	foreach(cell, query->inputs)
-		want_column(interest, query->table, ((ViewInput *) lfirst(cell))->name);
+	foreach_ptr(const ViewInput, input, query->inputs)
+		want_column(interest, query->table, input->name);
 }
 
 bool
 router_add_captured_interest(const Router *router, Oid table, TableFilter *interest)
 {
 	const List *lineage = table_history_lineage(router->history, table);
-	ListCell *cell;
 
 	if (!lineage || !((const Description *) linitial(lineage))->capture)
 		return false;
 	want_table(router, interest, linitial(lineage));
-	foreach(cell, relayed_views(router))
-		want_inputs(interest, ((Description *) lfirst(cell))->query);
+	foreach_ptr(const Description, view, relayed_views(router))
+		want_inputs(interest, view->query);
 	return true;
 }
 
 void
 router_add_interest(const Router *router, TableFilter *interest)
 {
-	ListCell *cell;
-
 	interest->table_list = router->rules->table_list;
 	table_filter_add_name(interest, EXTENSION_NAME, SOURCES_NAME);
 	for (size_t i = 0; i < lengthof(sources_columns); i++)
 		want_column(interest, router->sources_table, sources_columns[i]);
-	foreach(cell, router->rules->patterns)
-		table_filter_add_name(interest, ((TablePattern *) lfirst(cell))->schema,
-							  ((TablePattern *) lfirst(cell))->table);
+	foreach_ptr(const TablePattern, pattern, router->rules->patterns)
+		table_filter_add_name(interest, pattern->schema, pattern->table);
 
-	foreach(cell, router_relayed_tables(router))
-		want_table(router, interest, lfirst(cell));
-	foreach(cell, relayed_views(router))
-		want_inputs(interest, ((Description *) lfirst(cell))->query);
-	foreach(cell, table_history_repairs(router->history))
-		if (!((Description *) lfirst(cell))->query)
-			want_table(router, interest, lfirst(cell));
+	foreach_ptr(const Description, table, router_relayed_tables(router))
+		want_table(router, interest, table);
+	foreach_ptr(const Description, view, relayed_views(router))
+		want_inputs(interest, view->query);
+	foreach_ptr(const Description, table, table_history_repairs(router->history))
+		if (!table->query)
+			want_table(router, interest, table);
 }
 
 static bool
 has_any_table(const List *lineage, const List *tables)
 {
-	ListCell *cell;
-
-	foreach(cell, tables)
-		if (has_table(lineage, lfirst_oid(cell)))
+	foreach_oid(table, tables)
+		if (has_table(lineage, table))
 			return true;
 	return false;
 }
@@ -541,13 +524,12 @@ void
 router_add_inserts(const Router *router, const List *tables, TableFilter *interest)
 {
 	List *sources = tables ? table_history_sources(router->history) : NIL;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		want_column(interest, lfirst_oid(cell), NO_COLUMN_NAME);
-	foreach(cell, sources)
+	foreach_oid(table, tables)
+		want_column(interest, table, NO_COLUMN_NAME);
+	foreach_ptr(const Description, source, sources)
 	{
-		const TableName *name = &((Description *) lfirst(cell))->table;
+		const TableName *name = &source->table;
 
 		if (has_any_table(table_history_lineage(router->history, name->oid), tables) &&
 			!rules_match(router->rules->patterns, name->schema, name->name))

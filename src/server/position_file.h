@@ -23,9 +23,8 @@
 #ifndef PGLSN_SERVER_POSITION_FILE_H
 #define PGLSN_SERVER_POSITION_FILE_H
 
-#include "nodes/pg_list.h"
-
 #include "server/directory_id.h"
+#include "server/lists.h"
 #include "server/row.h"
 
 /* A commit that tells a remote server's WAL from another; see upstream/remote/restore_check.h. */

@@ -7,11 +7,11 @@
 #include "access/xlogdefs.h"
 #include "catalog/pg_type_d.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 
 #include "common/event_id.h"
 #include "common/record.h"
 #include "common/version.h"
+#include "server/lists.h"
 
 /* A table under the name that it had when a row was written. */
 typedef struct TableName

@@ -20,13 +20,13 @@
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 #include "port/atomics.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
 
 #include "common/broker_stats.h"
 #include "common/clock.h"
+#include "server/lists.h"
 #include "server/row.h"
 
 #define SHARED_MAX_RELAYS 256

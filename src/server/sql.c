@@ -104,10 +104,9 @@ static bool
 has_untrusted_trigger(SPIPlanPtr plan)
 {
 	const CachedPlanSource *source = linitial(SPI_plan_get_plan_sources(plan));
-	ListCell *cell;
 
-	foreach(cell, list_copy(source->relationOids))
-		if (lfirst_oid(cell) >= FirstNormalObjectId && sql_untrusted_trigger(lfirst_oid(cell)))
+	foreach_oid(table, list_copy(source->relationOids))
+		if (table >= FirstNormalObjectId && sql_untrusted_trigger(table))
 			return true;
 	return false;
 }
@@ -235,10 +234,9 @@ List *
 sql_oids(const List *rows)
 {
 	List *oids = NIL;
-	ListCell *cell;
 
-	foreach(cell, rows)
-		oids = lappend_oid(oids, atooid(*(char **) lfirst(cell)));
+	foreach_row(row, rows)
+		oids = lappend_oid(oids, atooid(row[0]));
 	return oids;
 }
 

@@ -10,6 +10,8 @@
 
 #include "executor/spi.h"
 
+#include "server/lists.h"
+
 /*
  * sql("SELECT ...", "argument", ...): each argument is text, or NULL. Returns a list of rows, each
  * an array (char **) of text or NULL, in the current memory context.

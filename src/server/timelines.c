@@ -41,11 +41,9 @@ timelines_list(void)
 const TimeLineHistoryEntry *
 timelines_find(const List *timelines, TimeLineID timeline)
 {
-	ListCell *cell;
-
-	foreach(cell, timelines)
-		if (((TimeLineHistoryEntry *) lfirst(cell))->tli == timeline)
-			return lfirst(cell);
+	foreach_ptr(const TimeLineHistoryEntry, entry, timelines)
+		if (entry->tli == timeline)
+			return entry;
 	return NULL;
 }
 

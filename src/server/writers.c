@@ -283,11 +283,10 @@ void
 writers_let_in(const List *locks)
 {
 	ResourceOwner owner = CurrentResourceOwner;
-	ListCell *cell;
 
 	/* The subtransaction that took them has left them to its parent, not to our statement. */
 	CurrentResourceOwner = CurTransactionResourceOwner;
-	foreach(cell, locks)
-		LockRelease(&((TableLock *) lfirst(cell))->tag, ((TableLock *) lfirst(cell))->mode, false);
+	foreach_ptr(const TableLock, lock, locks)
+		LockRelease(&lock->tag, lock->mode, false);
 	CurrentResourceOwner = owner;
 }

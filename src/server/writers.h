@@ -6,8 +6,9 @@
 #ifndef PGLSN_SERVER_WRITERS_H
 #define PGLSN_SERVER_WRITERS_H
 
-#include "nodes/pg_list.h"
 #include "storage/lock.h"
+
+#include "server/lists.h"
 
 typedef struct TableLock
 {

@@ -4,8 +4,7 @@
  */
 #include "postgres.h"
 
-#include "nodes/pg_list.h"
-
+#include "server/lists.h"
 #include "settings/setting_problem.h"
 
 #define MOST_DETAIL 2000
@@ -36,11 +35,8 @@ setting_problem_place(Problem *problem, bool in_file)
 static void
 add_hint(SettingProblem *own, char *hint)
 {
-	ListCell *cell;
-
-	foreach(cell, own->hints)
-		if (strcmp(lfirst(cell), hint) == 0)
-			return;
+	if (names_find(own->hints, hint) >= 0)
+		return;
 	own->hints = lappend(own->hints, hint);
 	own->problem.hint = psprintf("%s %s", own->problem.hint, hint);
 }
@@ -48,13 +44,11 @@ add_hint(SettingProblem *own, char *hint)
 Problem *
 setting_problem_join(Problem *first, Problem *next)
 {
-	ListCell *cell;
-
 	if (!first || !next || strlen(first->detail) >= MOST_DETAIL)
 		return first ? first : next;
 	first->detail = psprintf("%s %s", first->detail, next->detail);
-	foreach(cell, ((SettingProblem *) next)->hints)
-		add_hint((SettingProblem *) first, lfirst(cell));
+	foreach_ptr(char, hint, ((SettingProblem *) next)->hints)
+		add_hint((SettingProblem *) first, hint);
 	return first;
 }
 

@@ -9,8 +9,8 @@
 #define PGLSN_SETTINGS_SETTINGS_H
 
 #include "access/xlogdefs.h"
-#include "nodes/pg_list.h"
 
+#include "server/lists.h"
 #include "settings/values.h"
 
 /*

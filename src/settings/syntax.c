@@ -148,19 +148,6 @@ read_database(const char **at, char **name)
 	return NULL;
 }
 
-static bool
-has_name(const List *names, const char *name)
-{
-	ListCell *cell;
-
-	foreach(cell, names)
-	{
-		if (strcmp(lfirst(cell), name) == 0)
-			return true;
-	}
-	return false;
-}
-
 Problem *
 syntax_databases(const char *text, List **names)
 {
@@ -177,7 +164,7 @@ syntax_databases(const char *text, List **names)
 			return problem_at(fault, at - text, DATABASES_HINT);
 		if (strlen(name) >= NAMEDATALEN)
 			return problem_at("A name is too long for a database", start - text, DATABASES_HINT);
-		if (!has_name(*names, name))
+		if (names_find(*names, name) < 0)
 			*names = lappend(*names, name);
 	}
 	return NULL;

@@ -6,8 +6,8 @@
 #define PGLSN_SETTINGS_SYNTAX_H
 
 #include "access/xlogdefs.h"
-#include "nodes/pg_list.h"
 
+#include "server/lists.h"
 #include "settings/setting_problem.h"
 
 /* A part is NULL where it is a wildcard. */

@@ -19,13 +19,10 @@ List *
 table_list_parse(const char *text)
 {
 	List *patterns;
-	ListCell *cell;
 
 	setting_problem_raise("tables", syntax_tables(text, &patterns));
-	foreach(cell, patterns)
+	foreach_ptr(TablePattern, pattern, patterns)
 	{
-		TablePattern *pattern = lfirst(cell);
-
 		truncate_part(pattern->schema);
 		truncate_part(pattern->table);
 	}

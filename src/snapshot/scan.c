@@ -136,16 +136,14 @@ static Oid
 next_table(const SnapshotJob *job, Oid least)
 {
 	Oid next = InvalidOid;
-	ListCell *cell;
 
 	if (!get_rel_name(job->part))
 		return InvalidOid;
-	foreach(cell, get_rel_relkind(job->part) == RELKIND_RELATION
-					  ? list_make1_oid(job->part)
-					  : find_all_inheritors(job->part, NoLock, NULL))
-		if (lfirst_oid(cell) >= least && (!next || lfirst_oid(cell) < next) &&
-			get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-			next = lfirst_oid(cell);
+	foreach_oid(table, get_rel_relkind(job->part) == RELKIND_RELATION
+						   ? list_make1_oid(job->part)
+						   : find_all_inheritors(job->part, NoLock, NULL))
+		if (table >= least && (!next || table < next) && get_rel_relkind(table) == RELKIND_RELATION)
+			next = table;
 	return next;
 }
 
@@ -153,13 +151,12 @@ static void
 order_by_index(Order *order, Oid table, const UniqueIndex *index)
 {
 	StringInfoData signature, columns;
-	ListCell *cell;
 
 	initStringInfo(&signature);
 	initStringInfo(&columns);
-	foreach(cell, index->columns)
+	foreach_ptr(const char, name, index->columns)
 	{
-		AttrNumber number = get_attnum(table, lfirst(cell));
+		AttrNumber number = get_attnum(table, name);
 		Oid type, collation;
 		int32 typmod;
 
@@ -168,7 +165,7 @@ order_by_index(Order *order, Oid table, const UniqueIndex *index)
 		order->types = lappend_oid(order->types, type);
 		appendStringInfo(&signature, "column %d %u %u;", number, type, collation);
 		appendStringInfo(
-			&columns, "%s(%s::%s)", columns.len ? ", " : "", quote_identifier(lfirst(cell)),
+			&columns, "%s(%s::%s)", columns.len ? ", " : "", quote_identifier(name),
 			format_type_extended(type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
 	}
 	order->signature = signature.data;
@@ -181,13 +178,11 @@ order_by_index(Order *order, Oid table, const UniqueIndex *index)
 static bool
 has_printable_values(Oid table, const UniqueIndex *index)
 {
-	ListCell *cell;
-
-	foreach(cell, index->columns)
+	foreach_ptr(const char, name, index->columns)
 	{
 		Printer printer;
 
-		printer_init(&printer, get_atttype(table, get_attnum(table, lfirst(cell))));
+		printer_init(&printer, get_atttype(table, get_attnum(table, name)));
 		if (printer_may_explode(&printer))
 			return false;
 	}
@@ -210,19 +205,14 @@ find_order(const SnapshotJob *job, Relation table)
 													RelationGetRelationName(table)),
 						 quote_identifier(get_rel_name(job->part))),
 		.columns = "ctid"};
-	ListCell *cell;
 
-	foreach(cell, unique_indexes_of(oid))
-	{
-		const UniqueIndex *index = lfirst(cell);
-
+	foreach_ptr(const UniqueIndex, index, unique_indexes_of(oid))
 		if (index->has_no_nulls && index->is_orderly && has_printable_values(oid, index))
 		{
 			order.by_pages = false;
 			order_by_index(&order, oid, index);
 			return order;
 		}
-	}
 	order.types = list_make1_oid(TIDOID);
 	return order;
 }

@@ -75,17 +75,16 @@ static void
 await_commits(void)
 {
 	List *committed;
-	ListCell *cell;
 
 	sql_begin();
 	committed = writers_list_unseen_commits();
 	sql_commit();
 
-	foreach(cell, committed)
+	foreach_oid(xid, committed)
 		for (bool waits = true; waits; waits ? workers_nap(1) : (void) 0)
 		{
 			sql_begin();
-			waits = TransactionIdIsInProgress(lfirst_oid(cell));
+			waits = TransactionIdIsInProgress(xid);
 			sql_commit();
 		}
 }

@@ -68,12 +68,11 @@ static char *
 select_all(const char *query_so_far, const List *calls)
 {
 	StringInfoData query;
-	ListCell *cell;
 
 	initStringInfo(&query);
 	appendStringInfoString(&query, query_so_far ? query_so_far : "SELECT 1");
-	foreach(cell, calls)
-		appendStringInfo(&query, ", %s", (char *) lfirst(cell));
+	foreach_ptr(const char, call, calls)
+		appendStringInfo(&query, ", %s", call);
 	return query.data;
 }
 
@@ -100,13 +99,11 @@ require_settings(Connection *connection, const List *calls)
 static void
 offer_settings(Connection *connection, const List *calls)
 {
-	ListCell *cell;
-
 	if (connection_try(connection, select_all(NULL, calls)))
 		add_to_prelude(connection, calls);
 	else if (list_length(calls) > 1)
-		foreach(cell, calls)
-			offer_settings(connection, list_make1(lfirst(cell)));
+		foreach_ptr(char, call, calls)
+			offer_settings(connection, list_make1(call));
 }
 
 void

@@ -101,14 +101,13 @@ start(Channel *channel, const char *slot, XLogRecPtr lsn, const List *options)
 {
 	DecoderChannel *own = (DecoderChannel *) channel;
 	StringInfoData request;
-	ListCell *cell;
 
 	initStringInfo(&request);
 	appendStringInfoChar(&request, EXCHANGE_START);
 	pack_bytes(&request, bytes_of(slot));
 	pack_uint64(&request, lsn);
-	foreach(cell, options)
-		pack_bytes(&request, bytes_of(lfirst(cell)));
+	foreach_ptr(const char, option, options)
+		pack_bytes(&request, bytes_of(option));
 	ask(own, &request, own->idle);
 	strlcpy(own->slot, slot, NAMEDATALEN);
 }

@@ -239,16 +239,15 @@ static const char *
 attempt_host(const Login *login, Target target, int timeout_ms, PGconn **libpq)
 {
 	const char *problem;
-	ListCell *cell;
 	List *addresses;
 
 	if (strchr("/@", target.host[0]))
 		return attempt(login, &target, timeout_ms, libpq);
 	if (!(addresses = resolver_find(target.host, timeout_ms, login->idle, &problem)))
 		return psprintf("could not look up host name \"%s\": %s", target.host, problem);
-	foreach(cell, addresses)
+	foreach_ptr(const char, address, addresses)
 	{
-		target.address = lfirst(cell);
+		target.address = address;
 		if (!(problem = attempt(login, &target, timeout_ms, libpq)))
 			break;
 	}

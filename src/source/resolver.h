@@ -5,7 +5,7 @@
 #ifndef PGLSN_SOURCE_RESOLVER_H
 #define PGLSN_SOURCE_RESOLVER_H
 
-#include "nodes/pg_list.h"
+#include "server/lists.h"
 
 /*
  * The host's numeric addresses, as strings; or NIL, with the reason in *problem. It calls `idle`

@@ -17,9 +17,8 @@
 #ifndef PGLSN_SOURCE_SPECIAL_NUMBERS_H
 #define PGLSN_SOURCE_SPECIAL_NUMBERS_H
 
-#include "nodes/pg_list.h"
-
 #include "common/bytes.h"
+#include "server/lists.h"
 
 #define SPECIAL_NUMBERS_OPTION "numeric-data-types-as-string"
 

@@ -62,47 +62,24 @@ wal2json_name(const char *schema, const char *table)
 }
 
 static bool
-has_text(const List *texts, const char *text)
-{
-	ListCell *cell;
-
-	foreach(cell, texts)
-		if (strcmp(lfirst(cell), text) == 0)
-			return true;
-	return false;
-}
-
-static bool
 is_wanted(const TableFilter *filter, const TableName *table)
 {
-	ListCell *cell;
-
-	foreach(cell, filter->names)
-	{
-		const TableName *name = lfirst(cell);
-
+	foreach_ptr(const TableName, name, filter->names)
 		if ((!name->schema || strcmp(name->schema, table->schema) == 0) &&
 			(!name->name || strcmp(name->name, table->name) == 0))
 			return true;
-	}
 	return false;
 }
 
 static void
 take_schemas(Stream *stream, const TableFilter *filter)
 {
-	ListCell *cell;
-
-	foreach(cell, filter->schemas)
-		stream->schemas = lappend(stream->schemas, wal2json_name(lfirst(cell), NULL));
+	foreach_ptr(const char, schema, filter->schemas)
+		stream->schemas = lappend(stream->schemas, wal2json_name(schema, NULL));
 	stream->left_out = list_make1(wal2json_name(EXTENSION_NAME, "dead_letters"));
-	foreach(cell, filter->bystanders)
-	{
-		const TableName *table = lfirst(cell);
-
+	foreach_ptr(const TableName, table, filter->bystanders)
 		if (!is_wanted(filter, table))
 			stream->left_out = lappend(stream->left_out, wal2json_name(table->schema, table->name));
-	}
 }
 
 static int
@@ -118,14 +95,10 @@ native_entries(const TableFilter *filter)
 	List *options = NIL;
 	ListCell *cell;
 
-	foreach(cell, filter->columns)
-	{
-		const TableColumn *column = lfirst(cell);
-
+	foreach_ptr(const TableColumn, column, filter->columns)
 		options =
 			lappend(options, column->name ? psprintf("column %u:%s", column->table, column->name)
 										  : psprintf("all_columns %u", column->table));
-	}
 	foreach(cell, filter->captured)
 		options = lappend(options, psprintf("changes %u", *(Oid *) lfirst(cell)));
 	return options;
@@ -136,19 +109,17 @@ static List *
 entries_for(const Stream *stream, const TableFilter *filter)
 {
 	List *entries = NIL;
-	ListCell *cell;
 
 	if (stream->reader == &native_reader)
 		entries = native_entries(filter);
 	else
-		foreach(cell, filter->names)
+		foreach_ptr(TableName, table, filter->names)
 		{
-			TableName *table = lfirst(cell);
 			char *name = wal2json_name(table->schema, table->name);
 
-			if ((!has_text(stream->schemas, wal2json_name(table->schema, NULL)) &&
-				 !has_text(stream->schemas, "*.*")) ||
-				has_text(stream->left_out, name))
+			if ((names_find(stream->schemas, wal2json_name(table->schema, NULL)) < 0 &&
+				 names_find(stream->schemas, "*.*") < 0) ||
+				names_find(stream->left_out, name) >= 0)
 				entries = lappend(entries, name);
 		}
 	list_sort(entries, compare_entries);
@@ -178,11 +149,10 @@ static char *
 joined(const List *texts)
 {
 	StringInfoData all;
-	ListCell *cell;
 
 	initStringInfo(&all);
-	foreach(cell, texts)
-		appendStringInfo(&all, "%s%s", all.len ? "," : "", (char *) lfirst(cell));
+	foreach_ptr(const char, text, texts)
+		appendStringInfo(&all, "%s%s", all.len ? "," : "", text);
 	return all.data;
 }
 
@@ -197,15 +167,13 @@ static List *
 options_for(const Stream *stream, const TableFilter *filter)
 {
 	List *options = NIL;
-	ListCell *cell;
 
 	if (stream->reader == &native_reader)
 	{
 		options = with_option(options, "version", CppAsString2(FRAME_VERSION));
 		options = with_option(options, "tables", filter->table_list);
-		foreach(cell, stream->entries)
+		foreach_ptr(const char, entry, stream->entries)
 		{
-			const char *entry = lfirst(cell);
 			const char *space = strchr(entry, ' ');
 
 			options = with_option(options, pnstrdup(entry, space - entry), space + 1);

@@ -69,11 +69,10 @@ static List *
 common_names(const List *a, const List *b)
 {
 	List *common = NIL;
-	ListCell *cell;
 
-	foreach(cell, a)
-		if (names_find(b, lfirst(cell)) >= 0)
-			common = lappend(common, lfirst(cell));
+	foreach_ptr(char, name, a)
+		if (names_find(b, name) >= 0)
+			common = lappend(common, name);
 	return common;
 }
 
@@ -102,24 +101,21 @@ capture_limits_find(const TableName *table)
 	List *relatives = lookup_members(table->oid, NoLock);
 	CaptureLimits limits = {0};
 	List *filters = NIL;
-	ListCell *cell;
 
 	if (get_rel_relispartition(table->oid))
 		relatives = list_concat(relatives, get_partition_ancestors(table->oid));
-	foreach(cell, relatives)
+	foreach_oid(relative, relatives)
 	{
-		const char *schema = get_namespace_name(get_rel_namespace(lfirst_oid(cell)));
-		const char *name = get_rel_name(lfirst_oid(cell));
+		const char *schema = get_namespace_name(get_rel_namespace(relative));
+		const char *name = get_rel_name(relative);
 
-		narrow(&limits, &filters, keys_of(lfirst_oid(cell), "", ""));
+		narrow(&limits, &filters, keys_of(relative, "", ""));
 		if (schema && name)
 			narrow(&limits, &filters, keys_of(InvalidOid, schema, name));
 	}
 	limits.filter = NULL;
-	foreach(cell, filters)
-		limits.filter = limits.filter
-							? psprintf("(%s) AND (%s)", limits.filter, (char *) lfirst(cell))
-							: lfirst(cell);
+	foreach_ptr(char, filter, filters)
+		limits.filter = limits.filter ? psprintf("(%s) AND (%s)", limits.filter, filter) : filter;
 	return limits;
 }
 
@@ -141,13 +137,10 @@ capture_limits_are_exceeded(Oid table, const Capture *capture)
 const char *
 capture_limits_hidden_in_key(const CaptureLimits *limits, const List *columns, const List *key)
 {
-	ListCell *cell;
-
-	foreach(cell, limits->hides_columns && columns ? key : NIL)
-		if (names_find(columns, lfirst(cell)) < 0 &&
-			names_find(limits->columns, lfirst(cell)) < 0 &&
-			names_find(limits->key, lfirst(cell)) < 0)
-			return lfirst(cell);
+	foreach_ptr(const char, name, limits->hides_columns && columns ? key : NIL)
+		if (names_find(columns, name) < 0 && names_find(limits->columns, name) < 0 &&
+			names_find(limits->key, name) < 0)
+			return name;
 	return NULL;
 }
 

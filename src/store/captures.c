@@ -101,7 +101,6 @@ captures_describe(Description *table)
 	const char *row = read_row(oid);
 	Form_pg_class form;
 	char kind;
-	ListCell *cell;
 
 	table->is_captured =
 		row || (OidIsValid(table->parent) && OidIsValid(captures_find_above(table->parent)));
@@ -110,15 +109,11 @@ captures_describe(Description *table)
 	form = lookup_class(oid);
 	kind = form ? form->relreplident : REPLICA_IDENTITY_NOTHING;
 	table->has_full_identity = kind == REPLICA_IDENTITY_FULL;
-	foreach(cell, unique_indexes_of(oid))
-	{
-		const UniqueIndex *index = lfirst(cell);
-
+	foreach_ptr(const UniqueIndex, index, unique_indexes_of(oid))
 		if (index->is_immediate && (kind == REPLICA_IDENTITY_INDEX
 										? index->is_identity
 										: kind == REPLICA_IDENTITY_DEFAULT && index->is_primary))
 			table->identity = index->columns;
-	}
 	if (!row)
 		return;
 	table->capture = capture_parse(row);

@@ -62,11 +62,9 @@ queued_events_read(uint64 batch, uint64 after)
 					 "WHERE before < 1000000 ORDER BY place",
 					 INT64_TEXT(batch), INT64_TEXT(after));
 	List *events = NIL;
-	ListCell *cell;
 
-	foreach(cell, rows)
+	foreach_row(row, rows)
 	{
-		char **row = lfirst(cell);
 		QueuedEvent *event = palloc(sizeof(QueuedEvent));
 
 		*event = (QueuedEvent){(uint64) atoll(row[0]), bytes_of(row[1])};

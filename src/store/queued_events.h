@@ -9,9 +9,9 @@
 #define PGLSN_STORE_QUEUED_EVENTS_H
 
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 
 #include "common/bytes.h"
+#include "server/lists.h"
 
 typedef struct QueuedEvent
 {

@@ -81,11 +81,9 @@ static char *
 print_sightings(const List *sightings)
 {
 	List *all = NIL;
-	ListCell *cell;
 
-	foreach(cell, sightings)
+	foreach_ptr(const Sighting, sighting, sightings)
 	{
-		const Sighting *sighting = lfirst(cell);
 		StoredSighting *stored = palloc(sizeof(StoredSighting));
 
 		*stored = (StoredSighting){*sighting, sighting->description->table.oid,
@@ -170,14 +168,13 @@ remote_state_routes(void)
 {
 	List *rows = sql("SELECT source, to_json(r) FROM pglsn_kafka.remote_routes r ORDER BY 1");
 	List *routed = NIL;
-	ListCell *cell;
 
-	foreach(cell, rows)
+	foreach_row(row, rows)
 	{
 		Description *table = palloc0(sizeof(Description));
 
-		table->table = remote_state_parse_name(((char **) lfirst(cell))[0]);
-		table->route = route_parse(((char **) lfirst(cell))[1]);
+		table->table = remote_state_parse_name(row[0]);
+		table->route = route_parse(row[1]);
 		routed = lappend(routed, table);
 	}
 	return routed;

@@ -69,7 +69,6 @@ routes_note_dropped(Oid table)
 {
 	OwnScan scan = own_scan_begin("vacant_routes", 0, NULL);
 	List *names = NIL;
-	ListCell *cell;
 
 	while (own_scan_next(&scan))
 		if (DatumGetObjectId(own_scan_value(&scan, VACANT_LEFT_BY)) == table)
@@ -80,11 +79,11 @@ routes_note_dropped(Oid table)
 			name->name = pstrdup(NameStr(*DatumGetName(own_scan_value(&scan, 2))));
 			names = lappend(names, name);
 		}
-	foreach(cell, names)
+	foreach_ptr(const TableName, name, names)
 	{
-		const Route *route = routes_read_vacant(lfirst(cell));
+		const Route *route = routes_read_vacant(name);
 
 		if (route)
-			routes_vacate(lfirst(cell), route);
+			routes_vacate(name, route);
 	}
 }

@@ -221,7 +221,6 @@ dependent_views(Oid table)
 	ScanKeyData keys[2];
 	SysScanDesc scan;
 	HeapTuple tuple;
-	ListCell *rule;
 
 	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(RelationRelationId));
@@ -233,10 +232,10 @@ dependent_views(Oid table)
 		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT(tuple);
 
 		if (dependency->classid == RewriteRelationId)
-			foreach(rule, lookup_rows(RewriteRelationId, RewriteOidIndexId, Anum_pg_rewrite_oid,
-									  dependency->objid))
-				views = list_append_unique_oid(
-					views, ((Form_pg_rewrite) GETSTRUCT((HeapTuple) lfirst(rule)))->ev_class);
+			foreach_ptr(HeapTupleData, row,
+						lookup_rows(RewriteRelationId, RewriteOidIndexId, Anum_pg_rewrite_oid,
+									dependency->objid))
+				views = list_append_unique_oid(views, ((Form_pg_rewrite) GETSTRUCT(row))->ev_class);
 	}
 	systable_endscan(scan);
 	table_close(dependencies, AccessShareLock);
@@ -247,11 +246,10 @@ List *
 sources_recorded_views(Oid table)
 {
 	List *views = NIL;
-	ListCell *cell;
 
-	foreach(cell, dependent_views(table))
+	foreach_oid(oid, dependent_views(table))
 	{
-		Description *view = sources_recorded(lfirst_oid(cell));
+		Description *view = sources_recorded(oid);
 
 		if (view && view->query && view->query->table == table)
 			views = lappend(views, view);
@@ -273,11 +271,9 @@ sources_view_route(const Description *view, const List *patterns)
 bool
 sources_has_relayed_view(const Description *table, const List *patterns)
 {
-	ListCell *cell;
-
 	for (; table; table = sources_recorded(table->parent))
-		foreach(cell, sources_recorded_views(table->table.oid))
-			if (sources_view_route(lfirst(cell), patterns))
+		foreach_ptr(const Description, view, sources_recorded_views(table->table.oid))
+			if (sources_view_route(view, patterns))
 				return true;
 	return false;
 }
@@ -333,11 +329,9 @@ static List *
 changes_of(const List *rows)
 {
 	List *changes = NIL;
-	ListCell *cell;
 
-	foreach(cell, rows)
+	foreach_row(row, rows)
 	{
-		char **row = lfirst(cell);
 		StoredChange *stored = palloc(sizeof(StoredChange));
 
 		stored->change = (SourceChange){atooid(row[0]), strtoll(row[1], NULL, 10), row[2]};
@@ -358,16 +352,11 @@ List *
 sources_load_once_listed(void)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(
-		cell,
+	foreach_row(
+		row,
 		sql("SELECT relid, description FROM pglsn_kafka.sources WHERE description ? 'listed_as'"))
-	{
-		char **row = lfirst(cell);
-
 		tables = lappend(tables, description_parse(atooid(row[0]), row[1]));
-	}
 	return tables;
 }
 

@@ -21,7 +21,6 @@ Problem *
 capture_rules_problem(const Description *captured, const Description *member)
 {
 	const char *name = description_name(member);
-	ListCell *cell;
 
 	if (member->unlogged)
 		return problem_hint(PROBLEM(CAPTURE_UNLOGGED, name),
@@ -34,13 +33,13 @@ capture_rules_problem(const Description *captured, const Description *member)
 			"Run ALTER TABLE %s REPLICA IDENTITY FULL. Or use DEFAULT with a primary "
 			"key, or USING INDEX with a unique index; neither may be deferrable.",
 			name);
-	foreach(cell, captured->capture->key)
-		if (names_find(member->identity, lfirst(cell)) < 0)
-			return outside_identity(member, lfirst(cell), "key",
+	foreach_ptr(const char, part, captured->capture->key)
+		if (names_find(member->identity, part) < 0)
+			return outside_identity(member, part, "key",
 									"pass the identity's columns as key_columns");
-	foreach(cell, captured->filter ? captured->filter->inputs : NIL)
+	foreach_ptr(const ViewInput, input, captured->filter ? captured->filter->inputs : NIL)
 	{
-		const char *column = ((const ViewInput *) lfirst(cell))->name;
+		const char *column = input->name;
 
 		if (names_find(member->identity, column) < 0)
 			return outside_identity(member, column, "filter", "filter by the key alone");
@@ -77,10 +76,8 @@ capture_rules_differ(const Description *old, const Description *current)
 bool
 capture_rules_needs(const Description *captured, const CaptureField *field)
 {
-	ListCell *cell;
-
-	foreach(cell, captured->filter ? captured->filter->inputs : NIL)
-		if (strcmp(((const ViewInput *) lfirst(cell))->name, field->name) == 0)
+	foreach_ptr(const ViewInput, input, captured->filter ? captured->filter->inputs : NIL)
+		if (strcmp(input->name, field->name) == 0)
 			return true;
 	return field->is_sent || names_find(captured->capture->key, field->name) >= 0;
 }

@@ -67,14 +67,12 @@ static void
 print_header_columns(StringInfo json, const void *field)
 {
 	const List *headers = *(List **) field;
-	ListCell *cell;
 
 	if (!headers)
 		return;
 	appendStringInfoChar(json, '{');
-	foreach(cell, headers)
-		stored_json_print(json, ((HeaderColumn *) lfirst(cell))->header,
-						  ((HeaderColumn *) lfirst(cell))->column);
+	foreach_ptr(const HeaderColumn, header, headers)
+		stored_json_print(json, header->header, header->column);
 	appendStringInfoChar(json, '}');
 }
 
@@ -285,11 +283,9 @@ description_take_past(Description *table, const Description *recorded)
 const Description *
 description_find_captured(const List *lineage)
 {
-	ListCell *cell;
-
-	foreach(cell, lineage)
-		if (((const Description *) lfirst(cell))->capture)
-			return lfirst(cell);
+	foreach_ptr(const Description, link, lineage)
+		if (link->capture)
+			return link;
 	return NULL;
 }
 
@@ -306,16 +302,15 @@ List *
 route_references(Route *route)
 {
 	List *references = NIL;
-	ListCell *cell;
 
-	foreach(cell, route->topic)
-		if (((TemplatePart *) lfirst(cell))->is_column)
-			references = lappend(references, &((TemplatePart *) lfirst(cell))->text);
+	foreach_ptr(TemplatePart, part, route->topic)
+		if (part->is_column)
+			references = lappend(references, &part->text);
 	for (int role = 0; role < ROLE_COUNT; role++)
 		if (route->columns[role])
 			references = lappend(references, &route->columns[role]);
-	foreach(cell, route->header_columns)
-		references = lappend(references, &((HeaderColumn *) lfirst(cell))->column);
+	foreach_ptr(HeaderColumn, header, route->header_columns)
+		references = lappend(references, &header->column);
 	return references;
 }
 

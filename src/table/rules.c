@@ -31,14 +31,11 @@ TableMatch
 rules_match(const List *patterns, const char *schema, const char *table)
 {
 	TableMatch match = TABLE_MATCH_NONE;
-	ListCell *cell;
 
 	if (strcmp(schema, EXTENSION_NAME) == 0)
 		return TABLE_MATCH_NONE;
-	foreach(cell, patterns)
+	foreach_ptr(const TablePattern, pattern, patterns)
 	{
-		const TablePattern *pattern = lfirst(cell);
-
 		if ((pattern->schema && strcmp(pattern->schema, schema) != 0) ||
 			(pattern->table && strcmp(pattern->table, table) != 0))
 			continue;
@@ -91,11 +88,9 @@ rules_of_list(const char *table_list)
 Route *
 rules_route_of(const TableRules *rules, const TableName *name)
 {
-	ListCell *cell;
-
-	foreach(cell, rules->routed)
-		if (table_names_equal(&((Description *) lfirst(cell))->table, name))
-			return ((Description *) lfirst(cell))->route;
+	foreach_ptr(const Description, table, rules->routed)
+		if (table_names_equal(&table->table, name))
+			return table->route;
 	return NULL;
 }
 
@@ -194,10 +189,9 @@ List *
 rules_names(const TableRules *rules)
 {
 	List *names = list_copy(rules->patterns);
-	ListCell *cell;
 
-	foreach(cell, rules->routed)
-		names = rules_add_name(names, &((Description *) lfirst(cell))->table);
+	foreach_ptr(const Description, table, rules->routed)
+		names = rules_add_name(names, &table->table);
 	return names;
 }
 
@@ -205,17 +199,12 @@ char *
 rules_print_names(const List *names)
 {
 	StringInfoData text;
-	ListCell *cell;
 
 	initStringInfo(&text);
-	foreach(cell, names)
-	{
-		const TablePattern *name = lfirst(cell);
-
+	foreach_ptr(const TablePattern, name, names)
 		appendStringInfo(&text, "%s%s.%s", text.len ? "," : "",
 						 name->schema ? quote_identifier(name->schema) : "*",
 						 name->table ? quote_identifier(name->table) : "*");
-	}
 	return text.data;
 }
 

@@ -296,21 +296,3 @@ stored_json_print_list(const StoredObject *object, const List *values)
 	append_list(&json, object, values);
 	return json.data;
 }
-
-int
-names_find(const List *names, const char *name)
-{
-	for (int i = 0; i < list_length(names); i++)
-		if (strcmp(list_nth(names, i), name) == 0)
-			return i;
-	return -1;
-}
-
-bool
-names_equal(const List *a, const List *b)
-{
-	for (int i = 0; i < Min(list_length(a), list_length(b)); i++)
-		if (strcmp(list_nth(a, i), list_nth(b, i)) != 0)
-			return false;
-	return list_length(a) == list_length(b);
-}

@@ -17,9 +17,9 @@
 #define PGLSN_TABLE_STORED_JSON_H
 
 #include "lib/stringinfo.h"
-#include "nodes/pg_list.h"
 
 #include "common/json_scan.h"
+#include "server/lists.h"
 
 typedef enum StoredKind
 {
@@ -82,9 +82,5 @@ extern void stored_json_append_names(StringInfo json, const List *names);
 /* Each adds a member to an open object. NULL and NIL are null. */
 extern void stored_json_print(StringInfo json, const char *name, const char *value);
 extern void stored_json_print_names(StringInfo json, const char *name, const List *names);
-
-/* The position of a string in a list of them, or -1. */
-extern int names_find(const List *names, const char *name);
-extern bool names_equal(const List *a, const List *b);
 
 #endif

@@ -54,14 +54,9 @@ char *
 template_print(const List *parts)
 {
 	StringInfoData text;
-	ListCell *cell;
 
 	initStringInfo(&text);
-	foreach(cell, parts)
-	{
-		TemplatePart *part = lfirst(cell);
-
+	foreach_ptr(TemplatePart, part, parts)
 		appendStringInfo(&text, part->is_column ? "${%s}" : "%s", part->text);
-	}
 	return text.data;
 }

@@ -4,7 +4,7 @@
 #ifndef PGLSN_TABLE_TEMPLATE_H
 #define PGLSN_TABLE_TEMPLATE_H
 
-#include "nodes/pg_list.h"
+#include "server/lists.h"
 
 typedef struct TemplatePart
 {

@@ -354,7 +354,6 @@ store(Instant now)
 	XLogRecPtr before = XactLastCommitEnd;
 	XLogRecPtr written;
 	List *letters = NIL;
-	ListCell *cell;
 
 	for (int i = 0; end && i < BATCH_EVENTS; i++)
 		end = end->next;
@@ -379,8 +378,8 @@ store(Instant now)
 		event->stored_at = written;
 		queue_push(&stored, event);
 	}
-	foreach(cell, letters)
-		tally_dead_letter(lfirst(cell));
+	foreach_ptr(const Event, letter, letters)
+		tally_dead_letter(letter);
 	unlogged_letters += list_length(letters);
 	if (letters)
 		log_letters(llast(letters), now);
@@ -428,18 +427,17 @@ static void
 load_known(const EventId *from)
 {
 	char first[EVENT_ID_SIZE];
-	ListCell *cell;
 
 	event_id_format(from, first);
 	known.loaded = true;
 	known.history = from->history;
 	known.count = known.next = 0;
 	await_reading();
-	foreach(cell, sql("SELECT event_id FROM pglsn_kafka.dead_letters WHERE event_id >= $1 "
-					  "AND event_id < left($1, 8) || '.' AND event_id ~ '^[-0-9A-F]{47}$' "
-					  "ORDER BY 1 LIMIT " CppAsString2(KNOWN_LETTERS),
-					  first))
-		known.count += event_id_parse(*(char **) lfirst(cell), &known.ids[known.count]);
+	foreach_row(row, sql("SELECT event_id FROM pglsn_kafka.dead_letters WHERE event_id >= $1 "
+						 "AND event_id < left($1, 8) || '.' AND event_id ~ '^[-0-9A-F]{47}$' "
+						 "ORDER BY 1 LIMIT " CppAsString2(KNOWN_LETTERS),
+						 first))
+		known.count += event_id_parse(row[0], &known.ids[known.count]);
 	sql_commit();
 }
 

@@ -92,12 +92,11 @@ pack_new_topics(const char *text)
 {
 	NewTopicsSetting setting;
 	StringInfoData configs;
-	ListCell *cell;
 
 	setting_problem_raise("new_topics", new_topics_parse(text, &setting));
 	initStringInfo(&configs);
-	foreach(cell, setting.configs)
-		pack_pair(&configs, ((Property *) lfirst(cell))->name, ((Property *) lfirst(cell))->value);
+	foreach_ptr(const Property, config, setting.configs)
+		pack_pair(&configs, config->name, config->value);
 	return (NewTopics){setting.enabled, setting.partitions, setting.replicas,
 					   (uint32) setting.most_per_day, packed_bytes(&configs)};
 }
@@ -106,15 +105,13 @@ void
 sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mode)
 {
 	StringInfoData options, environment;
-	ListCell *cell;
 
 	*link = (SenderLink){.options = kafka_options_load(settings),
 						 .process = {.socket = PGINVALID_SOCKET, .output = -1}};
 	setting_problem_raise("schema_registry", syntax_registry(settings->schema_registry));
 	initStringInfo(&options);
-	foreach(cell, link->options)
-		pack_pair(&options, ((KafkaOption *) lfirst(cell))->name,
-				  ((KafkaOption *) lfirst(cell))->value);
+	foreach_ptr(const KafkaOption, option, link->options)
+		pack_pair(&options, option->name, option->value);
 	initStringInfo(&environment);
 	for (size_t i = 0; i < lengthof(variables); i++)
 		pass_variable(link, &environment, variables[i], false);

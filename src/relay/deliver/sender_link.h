@@ -13,11 +13,10 @@
 #ifndef PGLSN_RELAY_DELIVER_SENDER_LINK_H
 #define PGLSN_RELAY_DELIVER_SENDER_LINK_H
 
-#include "nodes/pg_list.h"
-
 #include "common/clock.h"
 #include "common/protocol.h"
 #include "server/compat.h"
+#include "server/lists.h"
 #include "settings/values.h"
 
 typedef enum LinkState

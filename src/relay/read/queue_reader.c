@@ -57,10 +57,8 @@ queue_reader_open(QueueReader *reader, EventBuffer *buffer, bool exactly_once, u
 static bool
 is_taken(const QueueReader *reader, uint64 number)
 {
-	ListCell *cell;
-
-	foreach(cell, reader->taken)
-		if (((Batch *) lfirst(cell))->number == number)
+	foreach_ptr(const Batch, batch, reader->taken)
+		if (batch->number == number)
 			return true;
 	return false;
 }
@@ -184,14 +182,12 @@ queue_reader_read(QueueReader *reader, bool *more)
 {
 	Batch *batch = llast(reader->taken);
 	List *events;
-	ListCell *cell;
 
 	sql_begin();
 	events = queued_events_read(batch->number, batch->place);
 	sql_commit();
-	foreach(cell, events)
+	foreach_ptr(const QueuedEvent, event, events)
 	{
-		const QueuedEvent *event = lfirst(cell);
 		Record record;
 
 		batch->place = event->place;

@@ -57,10 +57,9 @@ void
 retention_watch_add_interest(const RetentionWatch *watch, const Router *router, TableFilter *filter)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, watch->terms)
-		tables = lappend_oid(tables, ((const Retention *) lfirst(cell))->source);
+	foreach_ptr(const Retention, term, watch->terms)
+		tables = lappend_oid(tables, term->source);
 	router_add_inserts(router, tables, filter);
 }
 
@@ -76,13 +75,11 @@ was_counted(const Retention *term, const StreamEvents *events)
 static void
 stop(const Retention *term, TimestampTz committed_at)
 {
-	ListCell *cell;
-
 	view_runner_rest();
 	sql_begin();
-	foreach(cell, retention_list_live_terms())
-		if (((Retention *) lfirst(cell))->term == term->term)
-			retention_stop(lfirst(cell),
+	foreach_ptr(Retention, live, retention_list_live_terms())
+		if (live->term == term->term)
+			retention_stop(live,
 						   psprintf("a row that was committed at %s was not sent, because the "
 									"table was not relayed",
 									timestamptz_to_str(committed_at)));

@@ -93,11 +93,9 @@ static int
 count_on_the_way(const Snapshots *snapshots, Instant since)
 {
 	int count = 0;
-	ListCell *cell;
 
-	foreach(cell, snapshots->sent)
-		count += ((Chunk *) lfirst(cell))->job == snapshots->job &&
-				 ((Chunk *) lfirst(cell))->sent_at >= since;
+	foreach_ptr(const Chunk, chunk, snapshots->sent)
+		count += chunk->job == snapshots->job && chunk->sent_at >= since;
 	return count;
 }
 
@@ -113,17 +111,12 @@ find_next_job(Snapshots *snapshots, SnapshotJob *job, Instant now)
 	bool may_be_reopened = !snapshots->has_none_reopened;
 	bool found;
 	StringInfoData held;
-	ListCell *cell;
 
 	initStringInfo(&held);
-	foreach(cell, snapshots->sent)
-	{
-		const Chunk *chunk = lfirst(cell);
-
+	foreach_ptr(const Chunk, chunk, snapshots->sent)
 		if (chunk->job != snapshots->job || snapshots->state != SNAPSHOTS_READING ||
 			chunk->sent_at < now - HELD_US)
 			appendStringInfo(&held, "%s" INT64_FORMAT, held.len ? "," : "", chunk->job);
-	}
 	found = snapshot_jobs_next(job, psprintf("{%s}", held.data), &may_be_reopened);
 	snapshots->has_none_reopened = is_settled && !may_be_reopened;
 	return found;
@@ -345,11 +338,9 @@ snapshots_invalidate(Snapshots *snapshots, Oid table)
 Chunk *
 snapshots_find_chunk(Snapshots *snapshots, uint64 xid)
 {
-	ListCell *cell;
-
-	foreach(cell, snapshots->sent)
-		if (((Chunk *) lfirst(cell))->xid == xid)
-			return lfirst(cell);
+	foreach_ptr(Chunk, chunk, snapshots->sent)
+		if (chunk->xid == xid)
+			return chunk;
 
 	/* The worker commits a mark only after its rows are in the queue, so one look is enough. */
 	if (snapshots->awaited && !snapshots->awaited->xid)

@@ -251,12 +251,9 @@ canonical_name(const char *name)
 static bool
 is_given(const List *all, const char *name)
 {
-	ListCell *cell;
-
 	name = java_client_own_name(canonical_name(name));
-	foreach(cell, all)
-		if (strcmp(java_client_own_name(canonical_name(((Property *) lfirst(cell))->name)), name) ==
-			0)
+	foreach_ptr(const Property, property, all)
+		if (strcmp(java_client_own_name(canonical_name(property->name)), name) == 0)
 			return true;
 	return false;
 }
@@ -315,13 +312,10 @@ static List *
 set_option(List *options, const Allowed *rule, const char *value)
 {
 	KafkaOption *option = NULL;
-	ListCell *cell;
 
-	foreach(cell, options)
-	{
-		if (strcmp(((KafkaOption *) lfirst(cell))->name, rule->name) == 0)
-			option = lfirst(cell);
-	}
+	foreach_ptr(KafkaOption, each, options)
+		if (strcmp(each->name, rule->name) == 0)
+			option = each;
 	if (!option)
 	{
 		option = palloc(sizeof(KafkaOption));
@@ -405,12 +399,10 @@ Problem *
 allow_list_apply(const List *properties, bool has_registry, List **options, List **ignored)
 {
 	Problem *problem = NULL;
-	ListCell *given, *cell;
 
 	*options = *ignored = NIL;
-	foreach(given, properties)
+	foreach_ptr(Property, property, properties)
 	{
-		Property *property = lfirst(given);
 		const char *name = canonical_name(property->name);
 		List *translated = NIL;
 
@@ -419,9 +411,9 @@ allow_list_apply(const List *properties, bool has_registry, List **options, List
 		else
 			problem = setting_problem_join(
 				problem, java_client_translate(property, name, properties, &translated));
-		foreach(cell, translated)
+		foreach_ptr(Property, translation, translated)
 			problem =
-				setting_problem_join(problem, apply(lfirst(cell), properties, options, ignored));
+				setting_problem_join(problem, apply(translation, properties, options, ignored));
 	}
 	return problem;
 }

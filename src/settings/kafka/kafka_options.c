@@ -211,16 +211,11 @@ const char *
 kafka_options_find_secret(const char *text)
 {
 	List *options;
-	ListCell *cell;
 
 	parse_setting(text, true, &options);
-	foreach(cell, options)
-	{
-		const KafkaOption *option = lfirst(cell);
-
+	foreach_ptr(const KafkaOption, option, options)
 		if (option->secret)
 			return option->name;
-	}
 	return NULL;
 }
 
@@ -244,27 +239,20 @@ kafka_options_list_ignored(const RelaySettings *settings)
 {
 	List *options, *ignored;
 	StringInfoData names;
-	ListCell *cell;
 
 	parse(settings, &options, &ignored);
 	initStringInfo(&names);
-	foreach(cell, ignored)
-		appendStringInfo(&names, "%s%s", names.len ? ", " : "", properties_label(lfirst(cell)));
+	foreach_ptr(const Property, property, ignored)
+		appendStringInfo(&names, "%s%s", names.len ? ", " : "", properties_label(property));
 	return ignored ? names.data : NULL;
 }
 
 const char *
 kafka_options_get(const List *options, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, options)
-	{
-		const KafkaOption *option = lfirst(cell);
-
+	foreach_ptr(const KafkaOption, option, options)
 		if (strcmp(option->name, name) == 0)
 			return option->value;
-	}
 	return NULL;
 }
 
@@ -273,11 +261,9 @@ static size_t
 secret_at(const List *options, const char *text, size_t offset)
 {
 	size_t longest = 0;
-	ListCell *cell;
 
-	foreach(cell, options)
+	foreach_ptr(const KafkaOption, option, options)
 	{
-		const KafkaOption *option = lfirst(cell);
 		size_t length = option->secret ? strlen(option->value) : 0;
 
 		if (length <= longest || strncmp(text + offset, option->value, length) != 0)
@@ -323,18 +309,13 @@ uint64
 kafka_options_digest_files(const RelaySettings *settings, uint64 digest)
 {
 	List *options;
-	ListCell *cell;
 
 	if (settings->kafka_options_file[0] != '\0')
 		digest = digest_file(settings->kafka_options_file, digest);
 	if (parse(settings, &options, NULL))
 		return digest;
-	foreach(cell, options)
-	{
-		const KafkaOption *option = lfirst(cell);
-
+	foreach_ptr(const KafkaOption, option, options)
 		if (allow_list_is_path(option->name))
 			digest = digest_file(option->value, digest);
-	}
 	return digest;
 }

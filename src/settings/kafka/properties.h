@@ -4,8 +4,7 @@
 #ifndef PGLSN_SETTINGS_KAFKA_PROPERTIES_H
 #define PGLSN_SETTINGS_KAFKA_PROPERTIES_H
 
-#include "nodes/pg_list.h"
-
+#include "server/lists.h"
 #include "settings/setting_problem.h"
 
 /* A property as the user wrote it. */
