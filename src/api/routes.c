@@ -103,7 +103,7 @@ own_route(const Description *source)
 	return route;
 }
 
-/* A route that is not automatic outlasts migrations that make the table anew, and so does this. */
+/* It makes the route an explicit one, since only such a route outlasts making the table anew. */
 SQL_FUNCTION(pglsn_kafka_set_format)
 {
 	Oid table = source_argument(fcinfo);

@@ -546,7 +546,7 @@ present_route(const Inquiry *inquiry, const Sighting *sighting)
 static char *
 find_renamed(const RowShape *shape, const Description *table, const RowColumn *column, int *from)
 {
-	while (shape->column_count <= table->column_count && *from < shape->column_count)
+	while (*from < shape->column_count)
 	{
 		const RowColumn *other = &shape->columns[(*from)++];
 
@@ -575,6 +575,10 @@ route_if_alike(const Inquiry *inquiry, const Sighting *sighting, int leeway)
 	ListCell *cell;
 
 	route->has_hex_payload = present->has_hex_payload;
+
+	/* A partition never had more columns than its parent has slots for, dropped ones included. */
+	if (leeway < MOST_ODD_COLUMNS && shape->column_count > table->column_count)
+		references = NIL;
 	for (int i = 0; i < table->column_count; i++)
 	{
 		const RowColumn *column = &table->columns[i];

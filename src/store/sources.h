@@ -19,7 +19,7 @@ extern Description *sources_describe_matview(Oid view);
  */
 extern bool sources_come_from_dump(void);
 
-/* That of the table and of each above it. */
+/* The catalog's Description of the table, and of each partitioned table above it. */
 extern List *sources_lineage(Oid table);
 
 /* As last recorded, or NULL. */
@@ -42,8 +42,10 @@ extern bool sources_has_relayed_view(const Description *table, const List *patte
 /* Whether the table's rows, or the view's, are events: by themselves, or through any view. */
 extern bool sources_is_relayed(const Description *table, const List *patterns);
 
-/* Records a table's new state, or with NULL its end, and so tells the relay. An end and a view go
- * to the WAL alone, and leave no row. */
+/*
+ * Records a table's new state, or with NULL its end, and so tells the relay. An end and a
+ * materialized view go to the WAL alone, and leave no row.
+ */
 extern void sources_record(Oid table, const Description *description);
 
 /* The OIDs of all tables that are recorded or could be relayed, and some others. */
@@ -55,8 +57,10 @@ extern List *sources_load_present(void);
 /* The Description of each table and view that has a `listed_as`. */
 extern List *sources_load_once_listed(void);
 
-/* Like sources_load_present(), the state that held for transactions that commit at `position`, and
- * later repairs. */
+/*
+ * A list of StoredChange: the state that held for a transaction that commits at `position`, and the
+ * repairs after that.
+ */
 extern List *sources_load_history(XLogRecPtr position);
 extern void sources_add_to_history(const SourceChange *change, XLogRecPtr commit_lsn);
 

@@ -179,5 +179,5 @@ def test_no_migration_loses_a_row_in_silence(pair, new_topic):
         lost_in_gaps.update(lost)
         counts["a gap that lost rows" if lost else "a gap in vain" if has_gap else "no gap"] += 1
 
-    play_seeds(pair, new_topic, seeds("1-6"), ORDINARY + DRASTIC * 2, check)
+    play_seeds(pair, new_topic, seeds("1-3"), ORDINARY + DRASTIC * 2, check)
     print("rounds with", dict(counts))

@@ -250,3 +250,23 @@ def test_no_row_is_lost_in_silence(
         source.sql(f"DROP PUBLICATION IF EXISTS {SLOT}")
         source.sql("DROP SCHEMA IF EXISTS queue, aside, moved CASCADE")
     assert not wrong, "\n".join(f"{name}: {found}" for name, found in wrong.items())
+
+
+def test_the_tables_that_release_0_2_0_stored_are_still_known(make_source, make_host, kafka):
+    source = make_source(schema=f"CREATE SCHEMA queue; {PARTITIONED}; {DAY_1}")
+    source.sql(f"CREATE PUBLICATION {SLOT} FOR ALL TABLES")
+    relay = make_host(source).create()
+    source.sql("ALTER TABLE queue.events RENAME TO outbox")
+    relay.flush()
+    relay.pause()
+    relay.sql(
+        """UPDATE pglsn_kafka.remote_state SET horizon = DEFAULT, publication_trace = DEFAULT,
+           tables = (SELECT jsonb_agg(t - %s::text[]) FROM jsonb_array_elements(tables) t)""",
+        ["{named, type_xid, schema_xid, rewrite_xid, role}"],
+    )
+    migrate(
+        source, "put(1, queue.outbox)\nDROP TABLE queue.day_1\nput(2, queue.outbox)", relay.topic
+    )
+    relay.resume()
+    relay.flush()
+    assert (values_in(kafka, relay.topic), relay.dead_letters()) == ([b"1", b"2"], [])

@@ -10,12 +10,13 @@
  *   - where the plugin gives whole schemas, those with a column "payload";
  *   - all tables, if a relay made the publication for all tables, as it may have routed any.
  *
- * On a slot that it has made itself, only a publication of an earlier relay's says anything.
+ * A relay that has made its own slot doubts only the tables of a publication that an earlier relay
+ * made.
  *
- * That would miss a routed table with other columns among whole schemas, and one that is listed
- * too, whose rows would go out by the standard route. A relay that has such routes names their
- * tables in a note on the remote server (upstream/remote/route_note.h). For its successor those
- * tables are in doubt until they are routed again, whether or not they are listed.
+ * Those rules would miss a routed table with other columns among whole schemas, and one that is
+ * listed too, whose rows would go out by the standard route. A relay that has such routes names
+ * their tables in a note on the remote server (upstream/remote/route_note.h). For its successor
+ * those tables are in doubt until they are routed again, whether or not they are listed.
  *
  * The position never passes a row of such a table. The doubt ends when the table is relayed, is
  * named in pglsn_kafka.unrelayed_tables, or reset_slot() is called while the relay holds at its

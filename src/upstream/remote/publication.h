@@ -38,7 +38,10 @@ extern bool publication_has_stale_cache(const Remote *remote);
 /* Whether the publication has the table by another entry than at `last`, which may be NULL. */
 extern bool publication_is_joined_by(const RemoteTable *table, const Sighting *last);
 
-/* That wait, on such a server. Raises an error after some seconds. */
+/*
+ * On such a server, waits for the open writers of each table that has joined the publication since
+ * these sightings. Raises an error after some seconds.
+ */
 extern void publication_await_joined(const Remote *remote, const RemoteCatalog *catalog,
 									 const List *sightings);
 
@@ -49,16 +52,16 @@ extern List *publication_risks(const TableRules *rules, const Remote *remote,
 /* The table itself or the highest above it that the publication has, or NULL. */
 extern const RemoteTable *publication_entry_for(const RemoteTable *table);
 
-/* For Sighting.coverage. */
+/* The entry that has the table, for Sighting.coverage. If it is half detached, its insert count. */
 extern char *publication_coverage(const RemoteTable *table);
 
 /* Whether it is a half-detached partition that has had rows since `last`, which may be NULL. */
 extern bool publication_missed_detaching(const RemoteTable *table, const Sighting *last);
 
-/* Whether it gives a partition's rows as those of a table that is not relayed alike. */
+/* Whether this partition's rows come as those of a parent that has another route, or none. */
 extern bool publication_misnames(const RemotePublication *publication, const RemoteTable *table);
 
-/* Unless it is another's, or another slot may need it. */
+/* Drops the publication, unless a person made it or another slot may need it. */
 extern void publication_drop_own(const Remote *remote, const char *name);
 
 #endif

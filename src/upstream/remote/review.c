@@ -43,6 +43,9 @@
 
 #define HORIZONS 8
 
+/* Transaction ids wrap around, so a review stores a new horizon at least once in this many. */
+#define HORIZON_LIFE 10000000
+
 /* A sighting places a row whatever its table's name, parent and columns have become. */
 #define COSTLY_DIFFERENCES (DIFFERENCE_CAPTURE | DIFFERENCE_VIEW | DIFFERENCE_LOGGED)
 
@@ -59,6 +62,7 @@ struct RemoteReview
 	bool has_run;
 	bool is_due;
 	int64 digest;
+	TransactionId stored_horizon;
 	bool via_root;				/* the publication gives a partition's rows as its root's */
 	XLogRecPtr dropped_by;		/* the publication was gone by then; invalid while it is there */
 	List *told;					/* the warnings that were logged, as strings */
@@ -523,7 +527,8 @@ take_digest(RemoteLink *link)
 	memmove(review->horizons + 1, review->horizons, (HORIZONS - 1) * sizeof(Horizon));
 	review->horizons[0] =
 		(Horizon){(TransactionId) strtoull(row[1], NULL, 10), value_to_lsn(bytes_of(row[2]))};
-	review->is_due |= !review->has_run || digest != review->digest;
+	review->is_due |= !review->has_run || digest != review->digest ||
+					  review->horizons[0].xmin - review->stored_horizon > HORIZON_LIFE;
 	review->digest = digest;
 
 	/* A review now would store the same sightings, so they hold up to this horizon too. */
@@ -574,7 +579,7 @@ run(RemoteLink *link, XLogRecPtr delivered)
 	risks = list_concat(risks, remote_doubt_risks(link->rules, state));
 	state->names = rules_print_names(rules_names(link->rules));
 	state->left_out = remote_filter_choose_left_out(link, !review->has_run);
-	state->horizon = review->horizons[0].xmin;
+	state->horizon = review->stored_horizon = review->horizons[0].xmin;
 	state->publication = uses_publication(link) ? pstrdup(catalog->publication.name) : NULL;
 	state->publication_oid = catalog->publication.oid;
 	state->publication_trace = catalog->publication.trace;

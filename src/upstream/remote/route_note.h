@@ -18,21 +18,21 @@ extern const char *route_note_read(const Remote *remote, const char *slot);
 /* Writes nothing if the note has just these names. With none it is dropped. */
 extern void route_note_write(const Remote *remote, const char *slot, const char *names);
 
-/* A TablePattern for each routed table at whose rows a successor would hold only by the note. */
+/* A TablePattern for each routed table that a relay without the route would not doubt otherwise. */
 extern List *route_note_wanted(const TableRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog, const char *plugin);
 
 /*
- * Those without the listed tables that lack a standard column. Such a table's row blocks a
+ * The same, less the listed tables that lack a standard column. Such a table's row blocks a
  * successor that has the same list, so only one that has lost the list too needs the note.
  */
 extern List *route_note_needed(const TableRules *rules, const Remote *remote,
 							   const RemoteCatalog *catalog, const char *plugin);
 
-/* A list of Problem, if the note lacks some of those. */
+/* A list of Problem, if the note lacks some of the needed tables. */
 extern List *route_note_risks(const Remote *remote, const char *slot, const List *needed);
 
-/* Adds the table if it is among those, and reports at that level if that fails. */
+/* Adds the table to the note if it is needed, and reports at that level if that fails. */
 extern void route_note_require(const Remote *remote, const char *slot, const List *needed,
 							   const TableName *table, int level);
 
