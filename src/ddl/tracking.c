@@ -134,7 +134,7 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 {
 	Route *route = rules_own_route(current, tracking->patterns, sources_recorded);
 	Route *old_route = old ? rules_own_route(old, tracking->patterns, sources_recorded) : NULL;
-	List *known = NIL;
+	List *old_risks = NIL;
 	List *risks;
 
 	if (!route)
@@ -144,11 +144,11 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 		risks = list_concat(risks, risks_of_new_route(old_route, current, route));
 	else if (old_route)
 	{
-		known = risks_of_table(old, old_route, false);
+		old_risks = risks_of_table(old, old_route, false);
 		risks = list_concat(risks, risks_of_change(old, old_route, current, route, false));
 	}
 	foreach_ptr(const Problem, risk, risks)
-		if (!risks_have(known, risk))
+		if (!risks_have(old_risks, risk))
 			risks_report(risk);
 	if (tracking->cause == TRACKING_COPY && !old && rules_is_listed(current, tracking->patterns) &&
 		has_rows(current->table.oid))

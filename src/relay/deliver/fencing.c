@@ -37,7 +37,7 @@ send_position(const Fencing *fencing, SenderLink *link, MessageType type, XLogRe
 	Assert(fencing->claim == fencing->file->claims[0]);
 	UPSTREAM_DO(fencing->upstream, take_fingerprint, reached, &taken);
 	position.fingerprint = taken.fingerprint;
-	position.witness_lsn = taken.lsn;
+	position.fingerprint_lsn = taken.lsn;
 	*(fencing->file->remote ? &position.host_stored_lsn : &position.stored_lsn) =
 		fencing->stored_lsn;
 	strlcpy(fencing->file->remote ? position.slot : position.local_slot, fencing->file->slot,
@@ -149,7 +149,7 @@ read_position(SenderLink *link, MessageType request, const Start *start, XLogRec
 		position.commit_lsn >= start->file.delivered)
 		own.fingerprint =
 			UPSTREAM_ASK(upstream, find_fingerprint, position.commit_lsn,
-						 (CommitFingerprint){position.witness_lsn, position.fingerprint});
+						 (CommitFingerprint){position.fingerprint_lsn, position.fingerprint});
 	standing = kafka_position_judge(&position, &own, reached);
 	if (standing != STANDING_OURS && !start->installation.take_over)
 		PROBLEM_RAISE(POSITION_OF_OTHER_HISTORY, link->configuration.transactional_id.data,
@@ -192,7 +192,7 @@ fencing_take(Fencing *fencing, SenderLink *link, Start *start)
 		file->delivered = reached + 1;
 		UPSTREAM_DO(start->upstream, note_jump, file->delivered,
 					reached == position.commit_lsn
-						? (CommitFingerprint){position.witness_lsn, position.fingerprint}
+						? (CommitFingerprint){position.fingerprint_lsn, position.fingerprint}
 						: (CommitFingerprint){0});
 		file->last_commit = start->upstream->last_commit;
 	}

@@ -37,7 +37,7 @@ kafka_position_parse(char *json)
 		else if (JSON_IS(name, "stored_lsn"))
 			position.stored_lsn = value_to_lsn(value);
 		else if (JSON_IS(name, "witness_lsn"))
-			position.witness_lsn = value_to_lsn(value);
+			position.fingerprint_lsn = value_to_lsn(value);
 		else if (JSON_IS(name, "host_stored_lsn"))
 			position.host_stored_lsn = value_to_lsn(value);
 		else if (JSON_IS(name, "queued"))
@@ -65,9 +65,9 @@ kafka_position_format(const KafkaPosition *position, char *text)
 					 position->timeline, LSN_FORMAT_ARGS(position->timeline_start),
 					 (unsigned long long) position->claim, LSN_FORMAT_ARGS(position->commit_lsn),
 					 position->fingerprint, LSN_FORMAT_ARGS(position->stored_lsn));
-	if (position->witness_lsn)
+	if (position->fingerprint_lsn)
 		used += snprintf(text + used, KAFKA_POSITION_SIZE - used, ",\"witness_lsn\":\"%X/%X\"",
-						 LSN_FORMAT_ARGS(position->witness_lsn));
+						 LSN_FORMAT_ARGS(position->fingerprint_lsn));
 	if (position->host_stored_lsn)
 		used += snprintf(text + used, KAFKA_POSITION_SIZE - used, ",\"host_stored_lsn\":\"%X/%X\"",
 						 LSN_FORMAT_ARGS(position->host_stored_lsn));

@@ -13,10 +13,11 @@
  * A local relay adds "local_slot", its slot's name, which 0.1.0 and 0.2.0 neither write nor read.
  * A promoted standby has no claims, and tells by that name whether the position is for its slot.
  *
- * For a remote server, all but one of those are of its WAL. "stored_lsn" is then 0/0, and the
- * position in the host's is "host_stored_lsn"; the fingerprint is that of the commit at
- * "witness_lsn". "queued" is the last batch of store/queued_events.h that is in Kafka, and
- * "slot" is the remote slot's name. These four are left out where they are zero or empty.
+ * For a remote server, the identifier, the timeline and commit_lsn are that server's. The dead
+ * letters are on the host, so "stored_lsn" is 0/0, and "host_stored_lsn" has their place in the
+ * host's WAL. The fingerprint is that of the commit at "witness_lsn". "queued" is the last batch of
+ * store/queued_events.h that is in Kafka, and "slot" is the remote slot's name. These four are left
+ * out where they are zero or empty.
  */
 #ifndef PGLSN_RELAY_DELIVER_KAFKA_POSITION_H
 #define PGLSN_RELAY_DELIVER_KAFKA_POSITION_H
@@ -44,7 +45,7 @@ typedef struct KafkaPosition
 	XLogRecPtr commit_lsn;
 	uint32 fingerprint;
 	XLogRecPtr stored_lsn;
-	XLogRecPtr witness_lsn;
+	XLogRecPtr fingerprint_lsn; /* stored as "witness_lsn" */
 	XLogRecPtr host_stored_lsn;
 	uint64 queued;
 	char slot[NAMEDATALEN];

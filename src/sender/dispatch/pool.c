@@ -128,9 +128,9 @@ pool_note_delivery(Pool *pool, const PoolMember *member)
 }
 
 bool
-pool_is_worn(const PoolMember *member, size_t known)
+pool_is_worn(const PoolMember *member, size_t known_topics)
 {
-	return member->handles > 2 * known + SPARE_HANDLES;
+	return member->handles > 2 * known_topics + SPARE_HANDLES;
 }
 
 static void
