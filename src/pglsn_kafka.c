@@ -1,3 +1,8 @@
+/*
+ * The library's entry. It defines the settings and, if the library is preloaded, installs the hooks
+ * and registers the launcher, from which the other workers descend. docs/architecture.md is the
+ * map.
+ */
 #include "postgres.h"
 
 #include "commands/extension.h"

@@ -15,7 +15,10 @@
 #include "store/schema_version.h"
 #include "store/snapshot_jobs.h"
 
-/* A record of our own marks a place after every commit, asynchronous ones too. */
+/*
+ * Writes a message to the WAL, and returns its end: a place after every commit so far, asynchronous
+ * ones too.
+ */
 static XLogRecPtr
 own_horizon(void)
 {
@@ -76,7 +79,7 @@ flush_await(Instant deadline)
 	schema_version_require();
 	batches = queued_events_list_batches();
 
-	/* A relay that is making way might answer for other tables, or for another server. */
+	/* A relay with outdated settings might answer for other tables, or for another server. */
 	while (is_remote && !(requests_read(&summary) && has_settings(&summary, ticket)))
 		if (!requests_pause(deadline))
 			return false;

@@ -46,7 +46,9 @@ static ProcessUtility_hook_type previous_utility_hook;
 /* The extension's script runs under a search path of its own, so the hook looks beforehand. */
 static bool had_search_path;
 
-/* CREATE EXTENSION is a transaction of its own, and will wait for a remote slot after its commit.
+/*
+ * Whether this CREATE EXTENSION is a transaction of its own, and will wait for a remote slot after
+ * its commit.
  */
 static bool awaits_remote_slot;
 

@@ -1,6 +1,6 @@
 /*
- * Compares the name with each table's by edit distance, for the hint of a table that is listed and
- * does not exist.
+ * Finds the table that a misspelt name probably meant, by edit distance. It is for the hint when a
+ * listed table does not exist.
  */
 #include "postgres.h"
 

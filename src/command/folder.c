@@ -145,7 +145,9 @@ list_temporary(const char *slot, glob_t *found)
 	found->gl_pathc = kept;
 }
 
-/* A starting command locks its folder before it makes `data`, so one with data and no lock is dead.
+/*
+ * A starting command locks its folder before it makes `data`. So a folder that has `data` and is
+ * not locked was left by a command that died.
  */
 static void
 remove_abandoned(void)

@@ -1,7 +1,7 @@
 /*
- * These run before initdb, so that the commonest mistakes, a wrong password or a port that is
- * taken, end the command at once. The relay would only retry for ever on a server that it cannot
- * reach.
+ * Tries the HTTP port and the remote server before initdb runs, so that the commonest mistakes, a
+ * wrong password or a port that is taken, end the command at once. The relay would only retry for
+ * ever on a server that it cannot reach.
  */
 #include <ctype.h>
 #include <errno.h>

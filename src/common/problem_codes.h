@@ -9,8 +9,19 @@
  * message is a format for printf. The detail and the hint are plain text, or NULL; one that varies
  * is set where the problem is made.
  *
- * A problem that can stop the relay needs a heading in docs/troubleshooting.md, with its message as
- * it is printed. test/test_problem_codes.py checks that.
+ * To add a problem that stops the relay:
+ *
+ *   1. Add its row below. Choose NEEDS_CALL over BLOCKED if a call such as reset_slot() mends it.
+ *      The pglsn-kafka command exits at a BLOCKED problem, but if it has a state folder it stays up
+ *      at a NEEDS_CALL one, so that a person can make the call.
+ *   2. Raise it with PROBLEM_RAISE(). The relay exits, report_problem() shows the state that the
+ *      effect names, and the launcher starts another relay, which tries again.
+ *   3. In docs/troubleshooting.md, give it a heading that is its message as printed, and below that
+ *      a sentence such as "Code `SLOT_AHEAD`, `blocked`."
+ *
+ * Without step 1 the code does not compile. test/test_problem_codes.py fails without step 2 or 3,
+ * and if the relay's own folders use ereport(ERROR). No test notices a WARNING or a REFUSAL that
+ * ends the relay: it shows as SERVER_ERROR.
  */
 #ifndef PGLSN_COMMON_PROBLEM_CODES_H
 #define PGLSN_COMMON_PROBLEM_CODES_H

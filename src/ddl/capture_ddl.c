@@ -412,8 +412,10 @@ capture_ddl_update(const Description *old, Description *current, TrackingCause c
 	else if (was_captured && !old->capture && cause != TRACKING_ROUTE)
 		follow_detach(old, current);
 
-	/* After the checks, which may refuse. A dump turns check_function_bodies off, and adds keys
-	 * last. */
+	/*
+	 * Warn only after the checks, which may refuse the change. A dump turns check_function_bodies
+	 * off and adds keys last, so a first key is no news there.
+	 */
 	if (old && old->capture && current->capture && (check_function_bodies || old->capture->key))
 		capture_warnings_of_change(old, current, cause == TRACKING_ROUTE);
 	if (current->is_captured && !was_captured)

@@ -226,7 +226,9 @@ drift_repair(const Drift *drift)
 	foreach_oid(table, drift->costly)
 		sources_add_repair(table, versions[foreach_current_index(table)]);
 
-	/* A migration that writes the note has its table's lock already, so the tables' locks go first.
+	/*
+	 * Clear the installation's note of unnoticed DDL last. A migration that writes that note
+	 * already holds its table's lock, so the other order could deadlock.
 	 */
 	if (installation_read_unnoticed())
 		installation_write_unnoticed(NULL);

@@ -1,6 +1,6 @@
 /*
- * The server's own page reader makes a system call for each page of 8 kB. This one reads up to 256
- * kB at a time, and serves pages from that.
+ * The server's own page reader makes a system call for each page of 8 kB. This one reads as much as
+ * 256 kB at a time, and serves pages from that.
  */
 #include "postgres.h"
 

@@ -3,7 +3,9 @@
  *
  * Invariant: it reads only what is flushed and, for a failover slot, what
  * synchronized_standby_slots have. Otherwise Kafka could get an event whose transaction a crash or
- * a failover then takes back.
+ * a failover then takes back. For example, the WAL is flushed to 0/90, and the standby has 0/50. A
+ * commit at 0/70 is not read until the standby has 0/90: were the standby promoted now, that commit
+ * would never have happened.
  *
  * To wake the decoder costs the committing session time, so how it sleeps depends on the load:
  *

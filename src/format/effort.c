@@ -1,6 +1,6 @@
 /*
- * The count is a static, since a process makes one record at a time, and every converter and
- * printer would otherwise need it as an argument.
+ * Counts the bytes and items that go into a record. The count is a static, since a process makes
+ * one record at a time, and every converter and printer would otherwise need it as an argument.
  */
 #include "postgres.h"
 

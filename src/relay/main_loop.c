@@ -17,6 +17,16 @@
  *   stream_confirm()                      0/50   0/50   0/50   the server may remove the WAL
  *
  * So a slot that is ever found beyond the file was moved by somebody else, and that is a gap.
+ *
+ * What the next relay sends again depends on how this one ends:
+ *
+ *   at_least_once, killed   every event after last_event in the position file, which is about a
+ *                           second old; relay/read/stream_events.c passes over the earlier ones
+ *   at_least_once, exits    only what was not settled, since save_position_at_exit() writes the
+ *                           file and its appendix (relay/deliver/settled.h)
+ *   exactly_once            the commits after the position in Kafka (relay/deliver/fencing.h). A
+ *                           Kafka transaction that was left open is aborted, so a read_committed
+ *                           consumer sees each record once
  */
 #include "postgres.h"
 
@@ -120,7 +130,10 @@ confirm(Loop *loop, Instant now)
 	save_position(loop);
 	Assert(loop->start.file.delivered >= loop->delivery.safe);
 
-	/* Before a gap the slot stays behind, so that flush() cannot return true. */
+	/*
+	 * If the stream is known to end at a gap further on, the slot is not moved. Otherwise flush()
+	 * could return true, though the rows in the gap will never be sent.
+	 */
 	stream_confirm(loop->reader.stream,
 				   UPSTREAM_ASK(loop->upstream, ends_ahead, loop->start.file.delivered)
 					   ? InvalidXLogRecPtr

@@ -3,9 +3,10 @@
  * be sent later, so all of it serves one rule: delete a row only if the relay has sent it, or
  * set_retention() has counted it and so told the user that it would go unsent.
  *
- * Two facts together prove that of a row:
+ * Two facts together prove that a row may be deleted:
  *
- *   its cutoff   The row committed before a position that the relay has confirmed (scan.h).
+ *   its cutoff   A cutoff is a snapshot, with the end of the WAL at that time (scan.h). One has
+ *                seen the row, and the relay has confirmed its position, so the relay is past it.
  *   its term     Each set_retention() begins a term, which promises that every row that the call
  *                did not count is an event. Whoever finds a row that breaks the promise stops
  *                the term, and does so before the relay's position can pass that row.

@@ -1,6 +1,7 @@
 /*
- * Each call gets a new, detached thread. Calls are rare enough for that: a few for each Kafka
- * transaction or new topic, and none for a record.
+ * Runs a call that blocks on another thread, which wakes the sender's loop through a pipe when it
+ * returns. Each call gets a new, detached thread. Calls are rare enough for that: a few for each
+ * Kafka transaction or new topic, and none for a record.
  */
 #include <assert.h>
 #include <errno.h>

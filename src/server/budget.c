@@ -1,4 +1,8 @@
 /*
+ * A view's expressions are a user's code, and run inside the relay. The invariant is that a row
+ * which takes too much time or memory ends in an ordinary error, and leaves the process fit to go
+ * on.
+ *
  * An ordinary row takes microseconds, so budget_begin() and budget_end() make no system call. Two
  * things notice a row that is not ordinary:
  *
@@ -10,7 +14,7 @@
  *
  * 1. CHECK_FOR_INTERRUPTS(), as for a cancelled query.
  * 2. The next palloc(), or ICU's next use of the heap. Any code must expect an error there, since
- * memory can run out.
+ *    memory can run out.
  * 3. Anywhere, by an error that the timer's signal handler raises.
  *
  * The third is safe only while no shared or lasting structure is half changed. So the handler waits

@@ -28,7 +28,7 @@
 #include "common/clock.h"
 #include "server/compat.h"
 
-/* Sets our lock on an object apart from the server's. */
+/* The sub-id in our locks on catalog objects, so that they never conflict with the server's. */
 #define LOCK_SUBJECT 0x706b
 
 /* For writers_lock_out_gently(). The first is the longest that writers queue behind one try. */

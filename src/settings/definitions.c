@@ -8,7 +8,8 @@
  *   2. Below, add its hook: STRING_HOOK(), SECRET_HOOKS() if the text can hold a password, or
  *      CHECK_HOOK() for another type. Then add its row to definitions_table.
  *   3. If some text is malformed, add a line for it to validate_setting() in validate.c.
- *   4. Describe it in docs/configuration.md. A test fails until you do.
+ *   4. Describe it in docs/configuration.md, and add its line to expected/settings.out. A test of
+ *      each fails until you do.
  *
  * The rest follows from the table. The relay reads settings_relay.<name>, and restarts when a
  * reload changes it; a session gets the relay's value from settings_for_database(); and the command

@@ -1,6 +1,6 @@
 /*
- * One XLogReaderState serves the process for life, so that commits on one page of WAL cost one
- * read.
+ * Reads a commit's transaction id and time from its record in this server's WAL. One
+ * XLogReaderState serves the process for life, so that commits on one page of WAL cost one read.
  */
 #include "postgres.h"
 

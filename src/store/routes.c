@@ -1,3 +1,8 @@
+/*
+ * A route is stored under its table's OID. A vacant route is stored under a name that no routed
+ * table has now, and waits for the next table of that name. Both are read with store/own_scan.h,
+ * since this runs in the application's DDL.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"

@@ -1,6 +1,19 @@
 /*
- * The order of each option's choices is that of its enum in capture_options.h. An unknown option is
- * an error, since to ignore one of Debezium's would change the records without a word.
+ * Parses the `options` of capture(). An unknown option is an error, since to ignore one of
+ * Debezium's would change the records without a word.
+ *
+ * To add an option:
+ *
+ *   1. Add a member to CaptureOptions. It is zero by default; see capture_options_parse().
+ *   2. Add a branch to read_option(), with the choices in the order of the member's enum, and name
+ *      the option in hint_for_unknown().
+ *   3. Use the member: in format/ if it changes how a value is written, or in route/captured.c if
+ *      it changes which records there are.
+ *   4. If it can change the bytes of a key, compare it in writes_type_alike() of
+ *      ddl/capture_warnings.c. If it can make two keys alike, see catalog/capture_keys.c.
+ *   5. Describe it in docs/capture.md, and add a case to test/unit/test_capture.c.
+ *
+ * No SQL script changes: a capture stores its options as the JSON that it was given.
  */
 #include "postgres.h"
 

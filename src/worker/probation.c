@@ -1,8 +1,8 @@
 /*
- * What is known of the last failure lies in shared memory, since it must outlast the relay that
- * failed. For example, a relay fails on a row at 0/80 while the WAL ends at 0/90. The next one is
- * connected to Kafka at once, but shows `retrying` until it has confirmed 0/90. It fails at 0/80
- * too, so `streaming` never shows.
+ * Decides when a relay that follows a failure may say `streaming`. What is known of that failure
+ * lies in shared memory, since it must outlast the relay that failed. For example, a relay fails on
+ * a row at 0/80 while the WAL ends at 0/90. The next one is connected to Kafka at once, but shows
+ * `retrying` until it has confirmed 0/90. It fails at 0/80 too, so `streaming` never shows.
  */
 #include "postgres.h"
 
@@ -27,7 +27,10 @@ static struct
 	XLogRecPtr wal_end;	   /* at that time */
 } attempt;
 
-/* Only the relay writes it, or the launcher while there is none, so they read it with no lock. */
+/*
+ * Only the relay writes the Probation, or the launcher while there is no relay. Both can therefore
+ * read it with no lock.
+ */
 static Probation *
 stored(SharedRelay *entry)
 {

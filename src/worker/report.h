@@ -12,7 +12,7 @@
 /* This process's entry, which stays its own until it exits. */
 extern SharedRelay *report_entry;
 
-/* Sets that. The launcher does so too, to report for a database that has no relay. */
+/* Sets report_entry. The launcher calls it too, to report for a database that has no relay. */
 extern void report_use_entry(SharedRelay *entry);
 
 /*

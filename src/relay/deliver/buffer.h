@@ -4,8 +4,14 @@
  *
  * Reading far ahead of Kafka gains nothing, and costs memory and cache. So *recent* events, those
  * read in this period of 100 ms or the last, may take only a quarter of max_buffer, or 16 MB if
- * that is more. The rest is for events that have to wait: while one topic is missing, its events
- * age out of that share, and the relay goes on reading for the other topics.
+ * that is more. The rest is for events that have to wait.
+ *
+ * Invariant: an event stays here from when it is read until it is settled, so the relay can give it
+ * to a new sender. The limits only stop the reading, and never drop or refuse an event.
+ *
+ * For example, max_buffer is 128 MB, and the topic of a burst of events is missing. The relay stops
+ * reading at 32 MB of them. Within 200 ms they are no longer recent, so it reads on, and the other
+ * topics' events are delivered. Only when 128 MB are waiting do those stop too.
  */
 #ifndef PGLSN_RELAY_DELIVER_BUFFER_H
 #define PGLSN_RELAY_DELIVER_BUFFER_H

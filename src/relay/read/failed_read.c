@@ -1,8 +1,8 @@
 /*
- * The word goes from one relay to the next in RestartState.deliver_first. For example, commits end
- * at 0/20 and 0/30, and wal2json cannot print a row of the next one:
+ * A relay that fails tells its successor where to stop, in RestartState.deliver_first. For example,
+ * commits end at 0/20 and 0/30, and wal2json cannot print a row of the next one:
  *
- *   relay 1   reads up to 0/30, fails, and leaves 0/30            retrying
+ *   relay 1   reads up to 0/30, fails, and notes 0/30             retrying
  *   relay 2   stops reading at 0/30 until that is delivered,
  *             reads on, and fails with nothing undelivered        blocked, with the hint
  */
@@ -44,7 +44,10 @@ failed_read_try(StreamReader *reader, XLogRecPtr delivered, bool *more)
 		if (reader->last_commit_end > delivered)
 			deliver_first(reader->last_commit_end, error);
 
-		/* The plugin misses its publication. The upstream has the better error, if it knows why. */
+		/*
+		 * This is how pgoutput says that its publication is missing. If the upstream knows that it
+		 * was dropped, asking raises that clearer error instead.
+		 */
 		if (error->sqlerrcode == ERRCODE_UNDEFINED_OBJECT)
 			UPSTREAM_ASK(reader->start->upstream, ends_ahead, PG_UINT64_MAX);
 		ReThrowError(error);

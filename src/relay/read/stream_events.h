@@ -18,7 +18,7 @@ typedef struct StreamEvents
 	bool suppressed;	  /* its later rows are not events */
 	XLogRecPtr row_lsn;	  /* of the last row or message */
 	EventId id;			  /* the last that was given */
-	EventId resume_after; /* an earlier stream gave all up to this */
+	EventId resume_after; /* events up to this id are not new: an earlier stream gave them */
 } StreamEvents;
 
 /* The transaction and its time may be unknown until stream_events_learn_commit(). */
@@ -29,7 +29,7 @@ extern void stream_events_learn_commit(StreamEvents *events);
 /* Gives the next message, or a row's next outlet, its id, and returns whether it is new. */
 extern bool stream_events_advance(StreamEvents *events, XLogRecPtr lsn);
 
-/* Under the last id. */
+/* Puts the record in the buffer, under the id that stream_events_advance() last gave. */
 extern Event *stream_events_add(StreamEvents *events, Record *record);
 
 #endif

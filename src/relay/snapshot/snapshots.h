@@ -17,8 +17,9 @@
  *   4. The stream comes to the mark. The relay applies the noted changes to the rows (chunk.h),
  *      and sends the rows as the events of the mark's transaction (chunk_mark.h).
  *
- * A change that the relay streamed before step 1 is in the rows, by step 2. A later one that
- * commits before the mark has been noted. One that commits after the mark is sent after the rows.
+ * A change that the relay streamed before step 1 is in the rows, by step 2. A later change is
+ * noted if it commits before the mark, and is sent after the rows if it commits after the mark. In
+ * this example, u is an update, d a delete, and r a row that the snapshot has read:
  *
  *   relay    starts noting, asks
  *   worker   reads (k1, 10) (k2, 20) (k3, 30)

@@ -9,8 +9,8 @@
  *   action        when, the first that holds                             then
  *   STAY_DROPPED  drop_slot() was called                                 waits for reset_slot()
  *   HOLD_COPY     the server is a copy; if disabled, PAUSE               raises an error
- *   GAP           the row came from a dump, another cluster or database  raises an error
- *                 or the remote server's WAL is not the one that was read
+ *   GAP           the installation's row came from a dump, or another    raises an error
+ *                 cluster or database; or the remote WAL is another
  *   PAUSE         disabled, and the installation has its slot            waits for a reload
  *   INSPECT_SLOT  the slot is unseen                                     asks again
  *   GAP           the slot is missing, invalidated, or too far on        raises an error
@@ -24,6 +24,11 @@
  * The slot is looked at so late because that can wait and fail, and pausing must work whatever is
  * wrong with it. A disabled relay that is not yet paused goes on to secure a slot, so that the WAL
  * is kept for it.
+ *
+ * For example, the position file says 0/50, and someone has advanced the slot to 0/90. The answer
+ * is INSPECT_SLOT until start_position.c has looked at the slot. Then 0/90 is beyond
+ * furthest_own_position(), so the answer is GAP, and start_position.c raises SLOT_AHEAD. After
+ * reset_slot() the same facts give GO_ON, from 0/90.
  */
 #include "postgres.h"
 
@@ -76,7 +81,7 @@ start_decision_slot_gap(StartSlot slot, XLogRecPtr confirmed, XLogRecPtr reached
 
 /* The furthest that the slot can have come without anyone else's doing. */
 static XLogRecPtr
-known_position(const StartFacts *facts)
+furthest_own_position(const StartFacts *facts)
 {
 	const Installation *installation = facts->installation;
 
@@ -122,14 +127,20 @@ adopts(const StartFacts *facts)
 			turns_to_unread_slot(facts));
 }
 
-/* Until a relay has read a remote server, the row's is a place in the host's WAL. */
+/*
+ * Whether the installation's start_lsn is a place in the upstream's WAL. Until a relay has read a
+ * remote server, it is a place in the host's.
+ */
 static bool
 has_start(const StartFacts *facts)
 {
 	return !facts->is_remote || facts->installation->status == INSTALLATION_ACTIVE;
 }
 
-/* A slot's position can fall back in a restart, so what the row and the file say counts too. */
+/*
+ * A slot's position can fall back in a restart, so the installation's start_lsn and the position
+ * file count too.
+ */
 static XLogRecPtr
 resume_position(const StartFacts *facts)
 {
@@ -155,7 +166,11 @@ judge_skip(const StartFacts *facts, XLogRecPtr position)
 	return facts->wanted_lsn < position ? START_SKIP_PASSED : START_SKIP_APPLIED;
 }
 
-/* A copy was blocked for what it is, so its backlog keeps the routes that it was written under. */
+/*
+ * Whether reset_slot() has the backlog read with the present routes, since an old route may be what
+ * blocked the relay. A copy of a server was blocked for being a copy, so its backlog keeps the
+ * routes that it was written under.
+ */
 static bool
 takes_present_routes(const StartFacts *facts)
 {
@@ -165,7 +180,7 @@ takes_present_routes(const StartFacts *facts)
 static StartDecision
 decide_with_slot(const StartFacts *facts)
 {
-	XLogRecPtr reached = known_position(facts);
+	XLogRecPtr reached = furthest_own_position(facts);
 	StartGap gap = start_decision_slot_gap(facts->slot, facts->confirmed, reached);
 	StartDecision decision = {0};
 

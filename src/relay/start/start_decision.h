@@ -1,5 +1,5 @@
 /*
- * What a starting relay does next, from what it knows. No I/O; start_decision.c has the states.
+ * What a starting relay does next, from what it knows. No I/O; start_decision.c has the rules.
  */
 #ifndef PGLSN_RELAY_START_START_DECISION_H
 #define PGLSN_RELAY_START_START_DECISION_H

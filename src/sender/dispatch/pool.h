@@ -10,7 +10,11 @@
  *   troubled   batches for topics that failed in the last ten minutes   is replaced
  *   isolated   suspect records, one at a time for each partition        goes on
  *
- * A topic that refuses a record every second therefore interrupts the other topics only once.
+ * Invariant: a producer that sends batches is given no more records once one of them has failed.
+ *
+ * For example, topic A refuses a record every second, and B is healthy. A's first refusal retires
+ * the main producer, so B waits for a new connection. From then on A's batches go through the
+ * troubled producer, and its suspects through the isolated one. B is not interrupted again.
  *
  * With exactly_once there is one producer for all. Only sender/dispatch/transactions.h replaces it,
  * since its successor must take the transactional id.
@@ -111,9 +115,9 @@ extern void pool_note_delivery(Pool *pool, const PoolMember *member);
 
 /*
  * Whether most of a member's handles are for topics that the sender has forgotten; it still knows
- * `known` topics. Only closing the producer frees a handle's memory.
+ * `known_topics`. Only closing the producer frees a handle's memory.
  */
-extern bool pool_is_worn(const PoolMember *member, size_t known);
+extern bool pool_is_worn(const PoolMember *member, size_t known_topics);
 
 /* Retires those that have failed, are worn or idle, and closes the retired that are done. */
 extern void pool_tend(Pool *pool, size_t known_topics, Instant now);

@@ -1,6 +1,6 @@
 /*
- * Opens a stream of its own before the relay's, and confirms nothing, so a failure halfway leaves
- * the slot as it was.
+ * Reads the skipped WAL for changes to pglsn_kafka.sources. It opens a stream of its own before the
+ * relay's, and confirms nothing, so a failure halfway leaves the slot as it was.
  */
 #include "postgres.h"
 
@@ -66,7 +66,7 @@ skipped_ddl_learn(Upstream *upstream, const Installation *installation, const ch
 		else if (change.kind == CHANGE_BEGIN || change.kind == CHANGE_COMMIT)
 			commit_lsn = change.kind == CHANGE_BEGIN ? change.lsn : InvalidXLogRecPtr;
 
-		/* In an adopted backlog, a table of that name was an earlier installation's. */
+		/* In an adopted slot's backlog, pglsn_kafka.sources was an earlier installation's. */
 		else if (change.kind == CHANGE_ROW &&
 				 (installation->has_secret || commit_lsn >= installation->updated_lsn))
 			take_row(router, history, &change.row, commit_lsn);

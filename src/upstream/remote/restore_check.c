@@ -1,16 +1,6 @@
 /*
- * The invariant is that between the position file's last commit and its position, the stream had no
- * other commit. A commit is known by its LSN and a hash of its time and transaction id.
- *
- * Say the file has the position 0/90 and a last commit at 0/50. The server restarts with the slot
- * at 0/20:
- *
- *   the slot gives                         because           the relay
- *   that commit, and no other until 0/90   it crashed        goes on from 0/90
- *   no commit at 0/50, or another one      it was restored   is blocked
- *   that commit, and another at 0/70       it was restored   is blocked, or it would skip that one
- *
- * The check confirms nothing, so the slot stays where it is.
+ * Each question opens a stream of its own, reads as far as the first commit, and confirms nothing.
+ * A commit is recognised by its LSN and a hash of its time and transaction id.
  */
 #include "postgres.h"
 
