@@ -25,7 +25,8 @@ extern PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
-	/* Without preloading no hook sees CREATE EXTENSION, so look before its script calls anything.
+	/*
+	 * Without preloading no hook sees CREATE EXTENSION, so look before its script calls anything.
 	 */
 	if (creating_extension && !OidIsValid(sql_own_table("installation")))
 		schema_owner_check_refuse();

@@ -26,8 +26,10 @@
 	}                                                                                              \
 	static Datum name##_body(PG_FUNCTION_ARGS)
 
-/* An argument as the text that sql() takes, by an output function such as F_TEXTOUT; NULL if it is
- * null. */
+/*
+ * An argument as the text that sql() takes, by an output function such as F_TEXTOUT; NULL if it is
+ * null.
+ */
 static inline char *
 argument_text(FunctionCallInfo fcinfo, int number, Oid output)
 {

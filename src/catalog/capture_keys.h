@@ -29,7 +29,8 @@
 /* The first problem, or NULL. With `old`, a captured table too, only one that it did not have. */
 extern Problem *capture_keys_problem(const Description *table, const Description *old);
 
-/* A description does not say what is deferrable. This finds that problem if the statement made it.
+/*
+ * A description does not say what is deferrable. This finds that problem if the statement made it.
  */
 extern Problem *capture_keys_problem_of_statement(const Description *table,
 												  const AlterTableStmt *statement);

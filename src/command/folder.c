@@ -223,8 +223,10 @@ folder_find_running(const char *state_dir, const char *slot)
 	return running;
 }
 
-/* A socket's path must be short, and libpq splits a host at commas. /proc gives a path that will
- * do. */
+/*
+ * A socket's path must be short, and libpq splits a host at commas. /proc gives a path that will
+ * do.
+ */
 const char *
 folder_socket_host(const char *folder)
 {

@@ -149,8 +149,10 @@ set_up(const Session *session, SlotKind slot)
 	if (slot != SLOT_UNSEEN && !variables_find(session->variables, "tables"))
 		require_routes(session, slot);
 
-	/* preflight_remote() saw the slot. If it has gone since, the relay must report a gap, not make
-	 * a new slot. */
+	/*
+	 * preflight_remote() saw the slot. If it has gone since, the relay must report a gap, not make
+	 * a new slot.
+	 */
 	if (!session->variables->state_dir)
 		PQclear(run(session, "UPDATE pglsn_kafka.installation SET promised = true"));
 	apply_setting(session, &(Assignment){"databases", SERVER_DATABASE, "", NULL});

@@ -183,7 +183,8 @@ listen_for_signals(void)
 	atexit(stop);
 }
 
-/* initdb works under another name, so that a data directory which it did not finish is never used.
+/*
+ * initdb works under another name, so that a data directory which it did not finish is never used.
  */
 static void
 make_data(const char *data, bool is_lasting)
@@ -242,7 +243,8 @@ configure(const char *data, bool is_lasting)
 		(PG_MAJOR >= WITH_IO_WORKERS && fputs("io_method = sync\n", file) < 0) || fclose(file) != 0)
 		die("cannot write \"%s\": %s", path, strerror(errno));
 
-	/* These are stale: the folder's lock proves that no server runs, even if its old pid is in use.
+	/*
+	 * These are stale: the folder's lock proves that no server runs, even if its old pid is in use.
 	 */
 	unlink(text("%s/postmaster.pid", data));
 	unlink(text("%s/.s.PGSQL." SERVER_PORT ".lock", data));

@@ -156,7 +156,8 @@ take_those_of_pg_listener(Variables *variables)
 		assign(variables, "tables", tables, "PGLSN_TABLE_NAMES");
 	}
 
-	/* Any other empty variable counts as unset. An empty PGLSN_TABLES means: relay by routes alone.
+	/*
+	 * Any other empty variable counts as unset. An empty PGLSN_TABLES means: relay by routes alone.
 	 */
 	if ((value = take("PGLSN_TABLES")) && (value[0] || !variables_find(variables, "tables")))
 		assign(variables, "tables", value, "PGLSN_TABLES");

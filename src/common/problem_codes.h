@@ -34,8 +34,7 @@ typedef enum ProblemEffect
 	EFFECT_REFUSAL,	   /* a statement fails, or a table's rows cannot be sent; the relay goes on */
 	EFFECT_RETRYING,   /* the relay stops for something that may pass by itself */
 	EFFECT_BLOCKED,	   /* the relay stops until a person changes a setting or a server */
-	EFFECT_NEEDS_CALL, /* it is blocked, and SQL in its database, such as reset_slot(), is a way out
-						*/
+	EFFECT_NEEDS_CALL, /* likewise, but a call such as reset_slot() is a way out */
 	EFFECT_BY_SQLSTATE /* it is retrying if problem_is_transient(), and otherwise blocked */
 } ProblemEffect;
 

@@ -26,11 +26,13 @@ struct FieldType
 	Converter convert;
 	int variant; /* the converter's own, such as a scale or a unit */
 
-	const char *zero;			  /* the text of a NOT NULL column's stand-in in a delete */
-	const char *computed_default; /* the text that stands for a default such as now(); NULL if
-									 Debezium reads no default of this type */
-	ConnectValue fixed_zero;	  /* for a type whose zero has no text */
-	const char *unavailable;	  /* the text of its placeholder, unless it is just a string */
+	const char *zero; /* the text of a NOT NULL column's stand-in in a delete */
+
+	/* The text that stands for a default such as now(); NULL if Debezium reads no default here. */
+	const char *computed_default;
+
+	ConnectValue fixed_zero; /* for a type whose zero has no text */
+	const char *unavailable; /* the text of its placeholder, unless it is just a string */
 
 	bool is_raw;		   /* a Row has its bytes, and not text in some encoding */
 	FieldType *element;	   /* if it is an array */

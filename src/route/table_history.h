@@ -13,8 +13,8 @@ typedef struct TableHistory TableHistory;
 /* What the history has made of the rows of one shape. */
 typedef struct Placement
 {
-	List
-		*lineage; /* of Description, for rules_decide(). A route with a fault makes dead letters. */
+	/* Of Description, for rules_decide(). A route with a fault makes dead letters. */
+	List *lineage;
 
 	/* For table_history_holds() */
 	uint64 generation;
@@ -66,8 +66,10 @@ typedef struct SightingFeed
 					const Route *route);
 } SightingFeed;
 
-/* It lives in the current memory context, and keeps both pointers. `feed` is NULL without
- * sightings. */
+/*
+ * It lives in the current memory context, and keeps both pointers. `feed` is NULL without
+ * sightings.
+ */
 extern TableHistory *table_history_create(const TableRules *rules, const SightingFeed *feed);
 extern const TableRules *table_history_rules(const TableHistory *history);
 
@@ -111,8 +113,10 @@ extern bool table_history_holds(const TableHistory *history, Placement *placemen
 /* Whether the transaction had committed in a snapshot of that form. */
 extern bool table_history_snapshot_sees(const char *snapshot, TransactionId xid);
 
-/* These give lists of Description, valid until the next change. A lineage is a table and each above
- * it. */
+/*
+ * These give lists of Description, valid until the next change. A lineage is a table and each above
+ * it.
+ */
 extern List *table_history_sources(const TableHistory *history);
 extern List *table_history_views(const TableHistory *history); /* without a look at each table */
 extern List *table_history_repairs(const TableHistory *history);

@@ -41,7 +41,9 @@ extern void async_call_send_off(void *(*run)(void *), void *argument);
 extern void async_call_open_pipe(void);
 extern int async_call_pipe_for_writing(void);
 
-/* Waits for that pipe, or for `events` on `socket` unless it is negative. Returns those that came.
+/*
+ * Waits for a call to return, or for `events` on `socket` unless that is negative. Returns the
+ * events that came.
  */
 extern short async_call_wait(int socket, short events, int64_t microseconds);
 

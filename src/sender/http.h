@@ -31,8 +31,9 @@ typedef struct HttpRequest
 	bool takes_any_name; /* do not check the host name in the server's certificate */
 	bool is_direct;		 /* use no proxy, whatever the environment says */
 	long timeout_ms;
-	HttpPause
-		*pause; /* the server's, or NULL; while it lasts, a request fails without being sent */
+
+	/* The server's pause, or NULL. While it lasts, a request fails without being sent. */
+	HttpPause *pause;
 } HttpRequest;
 
 typedef struct HttpResponse

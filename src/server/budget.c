@@ -1,7 +1,6 @@
 /*
- * A view's expressions are a user's code, and run inside the relay. The invariant is that a row
- * which takes too much time or memory ends in an ordinary error, and leaves the process fit to go
- * on.
+ * Stops work that overruns its budget; budget.h says why. The invariant is that such work ends in
+ * an ordinary error, and leaves the process fit to go on.
  *
  * An ordinary row takes microseconds, so budget_begin() and budget_end() make no system call. Two
  * things notice a row that is not ordinary:
@@ -208,7 +207,8 @@ on_tick(SIGNAL_ARGS)
 {
 	int saved_errno = errno;
 
-	/* Another extension may have started threads, and the kernel signals the one that is running.
+	/*
+	 * Another extension may have started threads, and the kernel signals the one that is running.
 	 */
 	if (syscall(SYS_gettid) != MyProcPid)
 		return;

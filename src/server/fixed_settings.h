@@ -19,7 +19,8 @@ extern int fixed_settings_push(bool for_views);
 /* Likewise, for printing or computing rows: with fixed_settings_money_locale(). */
 extern int fixed_settings_push_for_rows(bool for_views);
 
-/* Puts all of them in force for rows, for the rest of the process. Call it outside a transaction.
+/*
+ * Puts all of them in force for rows, for the rest of the process. Call it outside a transaction.
  */
 extern void fixed_settings_pin(void);
 

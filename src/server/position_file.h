@@ -56,8 +56,9 @@ typedef struct PositionFile
 
 	uint64 remote; /* the RemoteState.incarnation that the LSNs belong to, or 0 */
 	CommitFingerprint last_commit;
-	XLogRecPtr
-		stored_lsn; /* in this server's WAL: the dead letters that Kafka's position may need */
+
+	/* In this server's WAL: the end of the dead letters that Kafka's position may count on. */
+	XLogRecPtr stored_lsn;
 
 	Identity identity;
 } PositionFile;

@@ -84,7 +84,8 @@ typedef struct SavedRole
 extern SavedRole sql_assume_role(Oid role);
 extern void sql_resume_role(SavedRole saved);
 
-/* Locks one of the extension's tables for reading. False if that would wait, or the table is gone.
+/*
+ * Locks one of the extension's tables for reading. False if that would wait, or the table is gone.
  */
 extern bool sql_try_lock_own_table(const char *name);
 

@@ -261,8 +261,10 @@ definitions_assign(RelaySettings *settings, const Setting *setting, const char *
 		case SETTING_ENUM:
 			for (const struct config_enum_entry *choice = setting->choices; choice->name; choice++)
 			{
-				/* The default decoder is a hidden choice, and is spelt like one that a user may
-				 * name. */
+				/*
+				 * The default decoder is a hidden choice, and is spelt like one that a user may
+				 * name.
+				 */
 				if (pg_strcasecmp(choice->name, text) == 0 &&
 					(!choice->hidden || text == setting->initial))
 					*(int *) member = choice->val;

@@ -86,7 +86,8 @@ apply_catalog_row(RelaySettings *settings, Oid database, Oid role, bool *stale)
 	table_close(catalog, AccessShareLock);
 }
 
-/* Gives each stale setting the server's own value, which this session can find only in the files.
+/*
+ * Gives each stale setting the server's own value, which this session can find only in the files.
  */
 static void
 apply_config_files(RelaySettings *settings, const bool *stale)

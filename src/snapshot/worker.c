@@ -237,7 +237,8 @@ pglsn_kafka_snapshot_main(Datum segment)
 	pgstat_report_appname("pglsn_kafka snapshot");
 	workers_pin_settings("local");
 
-	/* In a deadlock with an application, this worker must give up before the server picks a victim.
+	/*
+	 * In a deadlock with an application, this worker must give up before the server picks a victim.
 	 */
 	SetConfigOption("lock_timeout", psprintf("%d", DeadlockTimeout / 4 + 1), PGC_SUSET,
 					PGC_S_OVERRIDE);

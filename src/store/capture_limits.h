@@ -45,7 +45,8 @@ extern bool capture_limits_are_exceeded(Oid table, const Capture *capture);
 extern void capture_limits_keep_for_table(Oid table, const Capture *capture);
 extern void capture_limits_keep_for_name(const TableName *name, const Capture *capture);
 
-/* A column of `key` that the limits hide and that `columns`, NIL for all, does not name; or NULL.
+/*
+ * A column of `key` that the limits hide and that `columns`, NIL for all, does not name; or NULL.
  */
 extern const char *capture_limits_hidden_in_key(const CaptureLimits *limits, const List *columns,
 												const List *key);

@@ -21,8 +21,7 @@ typedef enum DoubtStatus
 	DOUBT_ENDED
 } DoubtStatus;
 
-/* A table that an earlier reader of the slot may have relayed; see upstream/remote/doubt.h.
- */
+/* A table that an earlier reader of the slot may have relayed; see upstream/remote/doubt.h. */
 typedef struct Doubt
 {
 	TableName table;

@@ -92,9 +92,11 @@ typedef struct ViewQuery
 	Oid table;
 	char *table_name; /* qualified and quoted, as it was when the view was defined or routed */
 	char *text;		  /* see catalog/view_query.h */
-	char
-		*definition; /* the server's major version, and a hash that only a new definition changes */
-	List *inputs;	 /* of ViewInput */
+
+	/* The server's major version, and a hash that only a new definition of the view changes. */
+	char *definition;
+
+	List *inputs; /* of ViewInput */
 
 	/* If it has no condition, the inputs that are its columns topic and payload as they stand. */
 	char *passed_topic;
@@ -163,8 +165,10 @@ extern Route *route_parse(const char *json);
 extern char *description_print(const Description *description);
 extern char *route_print(const Route *route);
 
-/* Gives a table what only its record knows: former names, a stand-in and a filter. The record may
- * be NULL. */
+/*
+ * Gives a table what only its record knows: former names, a stand-in and a filter. The record may
+ * be NULL.
+ */
 extern void description_take_past(Description *table, const Description *recorded);
 
 /* The part of that which is for a view. */

@@ -14,7 +14,7 @@
  * 5. A view is relayed if it has a route or the list spells out its name, whether or not its table
  *    is. But a migration may rename an outbox and leave a view under the old name, and each row
  *    would then be sent twice. So the list takes no view of a table with an automatic route, nor
- * one that only repeats its table's topic and payload.
+ *    one that only repeats its table's topic and payload.
  */
 #ifndef PGLSN_TABLE_RULES_H
 #define PGLSN_TABLE_RULES_H
@@ -77,7 +77,8 @@ extern Route *rules_resolve(const List *lineage, const List *patterns, const Row
 extern Route *rules_take(const TableRules *rules, const TableName *name, const RowColumn *columns,
 						 int count);
 
-/* The route that the name was given, or else the list's own for these columns. `name` may be NULL.
+/*
+ * The route that the name was given, or else the list's own for these columns. `name` may be NULL.
  */
 extern Route *rules_route_under(const TableRules *rules, const TableName *name,
 								const RowColumn *columns, int count);

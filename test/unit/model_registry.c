@@ -1,5 +1,7 @@
-/* The model's schema registry, behind sender/registry/registry.h. Each subject's latest is a JSON
- * schema. */
+/*
+ * The model's schema registry, behind sender/registry/registry.h. Each subject's latest is a JSON
+ * schema.
+ */
 #include "model_kafka.h"
 
 static void

@@ -1,4 +1,5 @@
-/* What release 0.2.0 stored must read back whole, in jsonb's order of members and once reprinted.
+/*
+ * What release 0.2.0 stored must read back whole, in jsonb's order of members and once reprinted.
  */
 #include "postgres.h"
 

@@ -79,7 +79,8 @@ extern void buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, Ev
 /* Copies the record. */
 extern Event *buffer_add(EventBuffer *buffer, const Record *record, EventId id,
 						 TimestampTz commit_time);
-/* Words why the event cannot be delivered: its record's fault if it has one, or else the verdict.
+/*
+ * Words why the event cannot be delivered: its record's fault if it has one, or else the verdict.
  */
 extern void buffer_set_reason(Event *event, const Verdict *verdict);
 

@@ -40,7 +40,8 @@ topic_is_done(const Skipping *skipping, const Delivery *delivery, XLogRecPtr rec
 			(buffer_is_full(delivery->buffer) && now - skipping->settled_at > STUCK_US));
 }
 
-/* Has the sender reject this topic's records, and counts the dead letters from 0. NULL ends that.
+/*
+ * Has the sender reject this topic's records, and counts the dead letters from 0. NULL ends that.
  */
 static void
 begin_topic(Delivery *delivery, const char *topic)

@@ -10,7 +10,8 @@
  *   STAY_DROPPED  drop_slot() was called                                 waits for reset_slot()
  *   HOLD_COPY     the server is a copy; if disabled, PAUSE               raises an error
  *   GAP           the installation's row came from a dump, or another    raises an error
- *                 cluster or database; or the remote WAL is another
+ *                 cluster or database, or the remote server's WAL is
+ *                 not the one that was read
  *   PAUSE         disabled, and the installation has its slot            waits for a reload
  *   INSPECT_SLOT  the slot is unseen                                     asks again
  *   GAP           the slot is missing, invalidated, or too far on        raises an error

@@ -77,8 +77,10 @@ typedef struct Dispatch
 	uint64_t finished;
 	Damage damage;
 
-	/* The earliest record that is held for a person. With on_error = stop, nothing after it is
-	 * sent. */
+	/*
+	 * The earliest record that is held for a person. With on_error = stop, nothing after it is
+	 * sent.
+	 */
 	HeldRecord *blocked;
 	Verdict blocked_verdict;
 	char blocked_reason[AVRO_MISFIT_SIZE]; /* holds the text of blocked_verdict */

@@ -35,8 +35,10 @@ typedef struct Client
 extern rd_kafka_conf_t *client_configure(const Config *config, const char *const *defaults,
 										 const char *const *fixed, Failure *failure);
 
-/* Opens a client with client_configure()'s properties. It reads files, so it blocks. NULL on a
- * failure. */
+/*
+ * Opens a client with client_configure()'s properties. It reads files, so it blocks. NULL on a
+ * failure.
+ */
 extern Client *client_open(rd_kafka_type_t type, const Config *config, const char *const *defaults,
 						   const char *const *fixed, Failure *failure);
 

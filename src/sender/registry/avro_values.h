@@ -24,7 +24,8 @@ extern const char *avro_value_of_decimal(const AvroType *type, Bytes text,
  */
 extern bool avro_value_is_unscaled(const AvroType *type, Bytes text);
 
-/* ISO 8601, with what Java, Go and to_json() add to it. A leap second has no count, and is refused.
+/*
+ * ISO 8601, with what Java, Go and to_json() add to it. A leap second has no count, and is refused.
  */
 extern const char *avro_value_of_time(const AvroType *type, Bytes text, int64_t *value);
 

@@ -32,7 +32,8 @@ typedef struct AvroWork
 	char misfit[AVRO_MISFIT_SIZE / 2];
 } AvroWork;
 
-/* Notes what is wrong at the path, where NULL is the whole. It never quotes a value. Returns false.
+/*
+ * Notes what is wrong at the path, where NULL is the whole. It never quotes a value. Returns false.
  */
 extern bool avro_work_misfit(AvroWork *work, const AvroPath *path, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));

@@ -258,8 +258,10 @@ is_given(const List *all, const char *name)
 	return false;
 }
 
-/* Whether the property is `known`, misspelt or with a prefix. That is harmless if `known` is
- * ignored. */
+/*
+ * Whether the property is `known`, misspelt or with a prefix. That is harmless if `known` is
+ * ignored.
+ */
 static Problem *
 find_mistake(const Property *property, const char *known, const List *all)
 {

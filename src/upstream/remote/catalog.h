@@ -92,7 +92,8 @@ extern RemoteTable *remote_catalog_find_oid(const RemoteCatalog *catalog, Oid oi
 extern List *remote_catalog_missing_names(const TableRules *rules, const RemoteCatalog *catalog,
 										  const List *but);
 
-/* A list of Problem: names that no table has, and tables whose rows cannot be sent as they should.
+/*
+ * A list of Problem: names that no table has, and tables whose rows cannot be sent as they should.
  */
 extern List *remote_catalog_risks(const TableRules *rules, const RemoteCatalog *catalog,
 								  bool wal2json);
