@@ -48,6 +48,14 @@ ROLLBACK;
 ALTER TABLE outbox RENAME content TO body;
 EXECUTE routes;
 
+-- This statement locks the extension as DROP EXTENSION does. The DDL after it is still followed.
+CREATE INDEX by_kind ON outbox ("Kind");
+BEGIN;
+ALTER INDEX by_kind DEPENDS ON EXTENSION pglsn_kafka;
+ALTER TABLE outbox RENAME body TO payload;
+COMMIT;
+EXECUTE routes;
+
 CREATE TABLE parts (day int, topic text, payload text) PARTITION BY LIST (day);
 CREATE TABLE day1 AS SELECT 1 AS day, 't' AS topic, 'p' AS payload;
 SELECT pglsn_kafka.add_route('parts');

@@ -275,7 +275,9 @@ note_dropped_index(Oid index, const ObjectAccessDrop *drop)
 {
 	Oid table = unique_indexes_keyed_table(index);
 
-	if (!OidIsValid(table) || !schema_version_hold() || !OidIsValid(captures_find_above(table)))
+	/* A statement that drops the extension may have dropped `captures` already. */
+	if (!OidIsValid(table) || !OidIsValid(sql_own_table("captures")) || !schema_version_hold() ||
+		!OidIsValid(captures_find_above(table)))
 		return;
 	if (drop->dropflags & PERFORM_DELETION_CONCURRENTLY)
 		capture_ddl_refuse_index_drop(table);

@@ -18,7 +18,6 @@
 #include "utils/inval.h"
 #include "utils/rel.h"
 
-#include "server/compat.h"
 #include "store/schema_version.h"
 #include "common/version.h"
 #include "server/sql.h"
@@ -94,14 +93,7 @@ lock_current(void)
 bool
 schema_version_hold(void)
 {
-	LOCKTAG extension;
-
-	if (!lock_current() || (creating_extension && CurrentExtensionObject == current.extension))
-		return false;
-
-	/* Only a statement that drops the extension takes this lock, before it drops any member. */
-	SET_LOCKTAG_OBJECT(extension, MyDatabaseId, ExtensionRelationId, current.extension, 0);
-	return !compat_holds_lock(&extension, AccessExclusiveLock);
+	return lock_current() && !(creating_extension && CurrentExtensionObject == current.extension);
 }
 
 void

@@ -25,7 +25,8 @@ extern bool schema_version_is_current(void);
 /*
  * The same answer, which then holds until the transaction ends: this takes a lock that the update
  * needs. So the update waits for a migration that was not followed, and its comparison with the
- * catalog sees that migration. It is false too inside a statement that is dropping the extension.
+ * catalog sees that migration. It can be true in the middle of a statement that drops the
+ * extension, when some of its tables are gone.
  */
 extern bool schema_version_hold(void);
 
