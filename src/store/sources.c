@@ -413,15 +413,34 @@ sources_restart_history(void)
 	fill_history_from_present();
 }
 
+/* Both are printed anew, since releases spell the same description differently. */
+static bool
+differs_only_in_name(Description *earlier, const Description *present)
+{
+	earlier->table = present->table;
+	return strcmp(description_print(earlier), description_print(present)) == 0;
+}
+
 void
 sources_apply_present_routes(void)
 {
-	sql("DELETE FROM pglsn_kafka.source_history WHERE relid IN (SELECT relid "
-		"  FROM pglsn_kafka.sources s JOIN (SELECT DISTINCT ON (relid) relid, description "
-		"    FROM pglsn_kafka.source_history ORDER BY relid, version DESC) h USING (relid) "
-		"  WHERE s.description = h.description OR s.description - $1::text[] "
-		"    IS DISTINCT FROM h.description - $1::text[])",
-		"{schema, name}");
+	const List *renamed =
+		sql("SELECT relid, h.description, s.description FROM pglsn_kafka.sources s "
+			"JOIN (SELECT DISTINCT ON (relid) relid, description FROM pglsn_kafka.source_history "
+			"  ORDER BY relid, version DESC) h USING (relid) "
+			"WHERE (s.description->>'schema', s.description->>'name') "
+			"  <> (h.description->>'schema', h.description->>'name')");
+	StringInfoData kept;
+
+	initStringInfo(&kept);
+	foreach_row(row, renamed)
+		if (differs_only_in_name(description_parse(atooid(row[0]), row[1]),
+								 description_parse(atooid(row[0]), row[2])))
+			appendStringInfo(&kept, "%s%s", kept.len ? "," : "", row[0]);
+	sql("DELETE FROM pglsn_kafka.source_history "
+		"WHERE relid IN (SELECT relid FROM pglsn_kafka.sources) "
+		"AND relid <> ALL (string_to_array($1, ',')::oid[])",
+		kept.data);
 	fill_history_from_present();
 }
 

@@ -1,6 +1,7 @@
 """A hint that gives something up gives up nothing else."""
 
 import pytest
+from capturing import capture
 from observe import NO_AUTO_CREATE, delivered, notices, values, values_in, wal_position
 from remoting import SLOT, each_delivery
 
@@ -127,3 +128,22 @@ def test_reset_slot_keeps_the_backlog_of_tables_that_have_gone_since(relay, kafk
     relay.sql("SELECT pglsn_kafka.add_route('odd', %s, 'body')", [relay.topic])
     relay.sql("SELECT pglsn_kafka.reset_slot()")
     assert values(delivered(relay, kafka)) == [b"0", *sent]
+
+
+def test_reset_slot_keeps_a_renamed_table_whose_history_an_earlier_release_wrote(relay, kafka):
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY); CREATE TABLE odd (body text)")
+    capture(relay, snapshot=False)
+    relay.set(tables="queue.events, odd")
+    relay.flush()
+    # Release 0.2.0 put a field's typmod in quotes.
+    assert relay.sql("""
+        UPDATE pglsn_kafka.source_history
+        SET description = jsonb_set(description, '{capture, fields, 0, typmod}', '"-1"')
+        WHERE description ? 'capture' RETURNING relid""")
+    relay.sql("INSERT INTO odd VALUES ('0')")
+    relay.wait_state("blocked", "pglsn_kafka.reset_slot()")
+    relay.sql("INSERT INTO orders VALUES (1); ALTER TABLE orders RENAME TO other")
+    relay.sql("INSERT INTO other VALUES (2)")
+    relay.sql("SELECT pglsn_kafka.add_route('odd', %s, 'body')", [relay.topic])
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    assert [record.key for record in delivered(relay, kafka)] == [None, b'{"id":1}', b'{"id":2}']
