@@ -147,6 +147,21 @@ compare_views(const void *first, const void *second)
 	return order != 0 ? order : (a->oid > b->oid) - (a->oid < b->oid);
 }
 
+/*
+ * The table of the lineage whose capture takes the row, or NULL. A repair can bring a capture into
+ * the lineage before the stream has recorded any. That one takes no ids: these rows may have been
+ * read before the repair was made, and the later rows of their WAL record must keep their ids.
+ */
+static const Description *
+find_capture(const Router *router, const List *lineage)
+{
+	const Description *captured = description_find_captured(lineage);
+
+	if (captured && table_history_repairs(router->history) && !router_has_captures(router))
+		return NULL;
+	return captured;
+}
+
 static Binding *
 bind_shape(const Router *router, RowShape *shape)
 {
@@ -167,7 +182,7 @@ bind_shape(const Router *router, RowShape *shape)
 		if (reads_from(view, binding->placement.lineage))
 			binding->outlets[binding->outlet_count++] = (Outlet){OUTLET_VIEW, .source = view};
 	qsort(binding->outlets + 1, binding->outlet_count - 1, sizeof(Outlet), compare_views);
-	if ((captured = description_find_captured(binding->placement.lineage)))
+	if ((captured = find_capture(router, binding->placement.lineage)))
 		binding->outlets[binding->outlet_count++] = (Outlet){OUTLET_CAPTURE, .source = captured};
 
 	MemoryContextSwitchTo(caller);

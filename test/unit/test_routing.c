@@ -496,17 +496,23 @@ ids_of(Router *router, Row row, RowAction action, bool is_suppressed)
 	return text;
 }
 
+static Description *
+with_capture(Description *description)
+{
+	description->capture = capture_parse(
+		"{\"topic\":\"c\",\"format\":\"json\",\"envelope\":\"debezium\",\"key\":[\"topic\"],"
+		"\"fields\":[{\"name\":\"topic\",\"type\":\"text\",\"typmod\":-1,\"flags\":\"ns\"}]}");
+	description->has_full_identity = true;
+	return description;
+}
+
 /* Position files and Kafka hold these numbers, so they can never change. */
 TEST(router_gives_ids_to_the_table_then_views_by_name_then_the_capture)
 {
 	Router *router = new_router("s.b");
-	Description *captured = table(CHILD, "s", "t", standard, 0, NULL);
+	Description *captured = with_capture(table(CHILD, "s", "t", standard, 0, NULL));
 	Row row = row_of(CHILD, "t", standard, "k", "x");
 
-	captured->capture = capture_parse(
-		"{\"topic\":\"c\",\"format\":\"json\",\"envelope\":\"debezium\",\"key\":[\"topic\"],"
-		"\"fields\":[{\"name\":\"topic\",\"type\":\"text\",\"typmod\":-1,\"flags\":\"ns\"}]}");
-	captured->has_full_identity = true;
 	router_name_captures(router, "prefix", "database");
 	learn(1, captured);
 	learn(2, view_over(CHILD + 1, "b", CHILD, NULL));
@@ -520,4 +526,23 @@ TEST(router_gives_ids_to_the_table_then_views_by_name_then_the_capture)
 	EXPECT_TEXT(ids_of(router, row, ROW_UPDATE, false), "c c c ");
 	row.values = NULL;
 	EXPECT_TEXT(ids_of(router, row, ROW_DELETE, false), "c c ");
+}
+
+/* The same row is read before the repair is made, and again after it. */
+TEST(router_gives_no_id_to_a_first_capture_that_only_a_repair_has)
+{
+	Router *router = new_router("");
+	RowColumn before[] = {{"topic", TEXTOID}, {"old", TEXTOID}};
+	RowColumn after[] = {{"topic", TEXTOID}, {"body", TEXTOID}};
+	Route *old_route = route_parse("{\"topic\":\"t\",\"payload_column\":\"old\"}");
+	Description *repaired = with_capture(table(CHILD, "s", "t", after, 0, route_to("t", "")));
+	StoredChange repair = {{CHILD, 2, description_print(repaired)}, .is_repair = true, .after = 1};
+	Row row = row_of(CHILD, "t", after, "k", "x");
+
+	learn(1, table(CHILD, "s", "t", before, 0, old_route));
+	EXPECT(router_count_outlets(router, row_of(CHILD, "t", after, "k", "x").shape) == 1);
+	table_history_learn_all(history, lappend(NIL, &repair));
+	EXPECT(router_count_outlets(router, row.shape) == 1 && is(routed(router, row).value, "x"));
+	learn(2, repaired);
+	EXPECT(router_count_outlets(router, row.shape) == 2);
 }
