@@ -42,8 +42,8 @@ extern void async_call_open_pipe(void);
 extern int async_call_pipe_for_writing(void);
 
 /*
- * Waits for a call to return, or for `events` on `socket` unless that is negative. Returns the
- * events that came.
+ * Waits until the pipe is written to, or for `events` on `socket` unless that is negative. Returns
+ * the events that came.
  */
 extern short async_call_wait(int socket, short events, int64_t microseconds);
 

@@ -8,7 +8,14 @@
  *   event triggers     follow nothing; the update finds what changed (ddl/drift.h)
  *   SQL functions      name the statement that updates, except send(), check() and the views
  *
- * So all other code may take each of the extension's tables and columns for granted.
+ * Invariant: all other code runs only on the current schema, and so may take each of the
+ * extension's tables and columns for granted.
+ *
+ * For example, a server restarts on new files while its relay is paused, so nothing updates the
+ * schema. A migration renames an outbox, and the event triggers let it pass. backfill() fails, and
+ * names the statement that updates. Once the relay is enabled it runs that statement, which records
+ * the new name.
+ *
  * These functions need a transaction.
  */
 #ifndef PGLSN_STORE_SCHEMA_VERSION_H

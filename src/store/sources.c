@@ -1,3 +1,9 @@
+/*
+ * Describes tables from the catalog, and keeps the descriptions in two tables. pglsn_kafka.sources
+ * has the present one of each table, and is written by the session that runs the DDL.
+ * pglsn_kafka.source_history has the changes that the relay has read, each with its commit's LSN,
+ * so that the next relay can begin with the tables as they were at its position.
+ */
 #include "postgres.h"
 
 #include "access/htup_details.h"
