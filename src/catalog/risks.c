@@ -193,7 +193,8 @@ add_risks_of_takeover(List *risks, const Description *old, Route *old_route,
 		const char *former =
 			at >= 0 && at < current->column_count ? current->columns[at].name : NULL;
 
-		if (former && after[i] && strcmp(former, after[i]) != 0)
+		if (former && after[i] && strcmp(former, after[i]) != 0 &&
+			description_column(current, after[i]))
 			risks =
 				risks_add(risks, current,
 						  ROUTE_HINT(COLUMN_PROBLEM(COLUMN_TAKES_OVER, current, after[i], former),

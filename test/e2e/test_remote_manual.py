@@ -70,3 +70,16 @@ def test_taking_over_from_debezium_on_a_managed_service(source, make_host, kafka
 
     (record,) = delivered(relay, kafka, aggregate[1])
     assert (record.key, record.value, list(record.headers)) == (b"key", b"1", ["pglsn-id", "id"])
+
+
+def test_a_renamed_payload_column_is_not_said_to_be_replaced(remote, kafka, topic):
+    remote.source.sql("ALTER TABLE queue.events DROP id")
+    remote.flush()
+    remote.source.sql("ALTER TABLE queue.events RENAME payload TO body")
+    remote.source.sql("INSERT INTO queue.events (topic, body) VALUES (%s, '1')", [topic])
+    remote.wait_state("blocked", 'has no column "payload"')
+    remote.server.wait_log("its next row blocks the relay")
+    remote.sql("SELECT pglsn_kafka.add_remote_route('queue.events', payload_column => 'body')")
+
+    assert values(delivered(remote, kafka)) == [b"1"]
+    assert "is relayed from now on" not in remote.server.log()
