@@ -17,6 +17,7 @@ def aggregate(topic):
     return topic, f"outbox.event.{topic}"
 
 
+@runs("docs/schema-changes.md", "### Replacing a remote outbox")
 @runs(PAGE, "## Prepare the server", "## With a host")
 @runs(PAGE, "## Routes", "## Backfill and retries", "## Removing it")
 def test_the_page_on_a_remote_server(source, make_postgres, kafka, topic, aggregate):
@@ -51,6 +52,10 @@ def test_the_page_on_a_remote_server(source, make_postgres, kafka, topic, aggreg
 
     host.psql(*blocks_of(PAGE, "## Backfill and retries", {"2026": "2020"}))
     assert values(delivered(relay, kafka)) == new + old + new
+
+    source.psql(*blocks_of("docs/schema-changes.md", "### Replacing a remote outbox"))
+    newest = relay.emit(1)
+    assert values(delivered(relay, kafka)) == new + old + new + newest
 
     host.psql(*blocks_of(PAGE, "## Removing it"))
     assert slot_names(source) == []

@@ -20,7 +20,7 @@ SCENARIOS = Scenarios(*RELEASES)
 
 
 def version_check(site: Deployment) -> str:
-    ((status,),) = site.relay.sql(block_of(PAGE, "name = 'version'"))
+    ((status, _),) = site.relay.sql(block_of(PAGE, "name = 'version'"))
     return str(status)
 
 
