@@ -83,14 +83,12 @@ run(void)
 	shared_lock(LW_EXCLUSIVE);
 	report_entry->status.catalog_settings = catalog_settings;
 	shared_unlock();
-	start.upstream = upstream_create();
 	if (schema_update_run())
 	{
 		tally_count_letters();
 		retention_review_refresh();
 	}
-	if (wal_level < WAL_LEVEL_LOGICAL && start.upstream->brings_host_commits)
-		PROBLEM_RAISE(WAL_LEVEL_TOO_LOW);
+	start.upstream = upstream_create();
 
 	/* Pausing must work, whatever else is wrong. */
 	(settings_relay.enabled ? settings_validate : settings_validate_slot)(&settings_relay);

@@ -10,15 +10,12 @@
 #include "upstream/local/visit.h"
 #include "upstream/remote/methods.h"
 #include "upstream/remote/visit.h"
-#include "worker/report.h"
 
 Upstream *
 upstream_create(void)
 {
-	bool is_remote = settings_relay.remote[0] != '\0';
-
-	report_source(is_remote);
-	return is_remote ? remote_upstream_create(settings_relay.remote) : local_upstream_create();
+	return settings_relay.remote[0] ? remote_upstream_create(settings_relay.remote)
+									: local_upstream_create();
 }
 
 void

@@ -6,7 +6,8 @@
 
 #include "upstream/visit.h"
 
-/* For the relay, by its settings. It does not connect, and lasts as long as the process. */
+/* For the relay, by its settings. It does not connect, and lasts as long as the process. Raises an
+ * error if the host is the upstream, and its wal_level is too low. */
 extern Upstream *upstream_create(void);
 
 /* For any other process: begins a visit, calls `visitor`, and ends the visit, also on an error. */

@@ -26,18 +26,6 @@ upstream_history_of(const Upstream *upstream, XLogRecPtr commit_lsn)
 								  upstream->rewinds);
 }
 
-bool
-upstream_find_slot(Upstream *upstream, const char *name, SlotInfo *slot)
-{
-	if (!UPSTREAM_ASK(upstream, inspect_slot, name, slot))
-	{
-		*slot = (SlotInfo){0};
-		return false;
-	}
-	UPSTREAM_DO(upstream, require_readable, name, slot);
-	return true;
-}
-
 void
 upstream_require_plugin(const char *name, const SlotInfo *slot, DecoderKind other,
 						DecoderKind advised)
@@ -57,7 +45,7 @@ upstream_await_release(Upstream *upstream, const char *name)
 	Instant deadline = clock_after(clock_now(), RELEASE_TIMEOUT_MS);
 	SlotInfo slot;
 
-	for (int nap = 2; UPSTREAM_ASK(upstream, inspect_slot, name, &slot) && slot.active_pid != 0;
+	for (int nap = 2; UPSTREAM_ASK(upstream, find_slot, name, &slot) && slot.active_pid != 0;
 		 nap = Min(nap + 1, LONGEST_RELEASE_NAP_MS))
 	{
 		if (clock_now() >= deadline)

@@ -11,7 +11,7 @@
  *   recall          was the last upstream of this kind?
  *   connect
  *   compare_server  is it the same cluster and database, and does its WAL reach the position?
- *   inspect_slot    and make_slot, if there is none
+ *   find_slot       and make_slot, if there is none
  *   compare_wal     are the commits before the position the ones that were read?
  *   resume          the position is chosen
  *   settle, save    with the installation's row, in one transaction
@@ -50,6 +50,16 @@ typedef struct Resumption
 	bool skips_wal; /* because of pglsn_kafka.start_lsn, and for no other reason */
 	bool is_reset;	/* reset_slot() has accepted whatever gap there is */
 } Resumption;
+
+/* How much of what is stored about the upstream still counts, for a starting relay. */
+typedef struct Settling
+{
+	bool anew;		/* no earlier LSN does */
+	bool forgiving; /* no earlier gap does */
+	bool
+		follows_other_reader; /* the slot may have had one, whose routes this relay does not know */
+	bool is_adopted;		  /* this relay has not just made the slot */
+} Settling;
 
 /* How the relay's stream stands at the end of a turn. */
 typedef struct StreamStanding
@@ -96,22 +106,19 @@ typedef struct UpstreamMethods
 	void (*resume)(Upstream *upstream, const Resumption *resumption, PositionFile *file);
 
 	/*
-	 * Brings what is stored about the upstream up to the server as it is. With `anew` no earlier
-	 * LSN counts, and with `forgiving` no earlier gap. Returns whether that alone calls for `save`.
+	 * Brings what is stored about the upstream up to the server as it is. Returns whether that
+	 * alone calls for `save`.
 	 */
-	bool (*settle)(Upstream *upstream, bool anew, bool forgiving);
-
-	/* The slot may have had another reader, whose routes this relay does not know. */
-	void (*note_other_reader)(Upstream *upstream, bool is_adopted);
+	bool (*settle)(Upstream *upstream, Settling settling);
 
 	/* In the caller's transaction. */
 	void (*save)(Upstream *upstream);
 
-	/* Raises an error if rows were missed or would be. */
-	void (*review_tables)(Upstream *upstream, XLogRecPtr delivered);
-
-	/* Logs what is odd about the relayed tables, unless `review_tables` has. */
-	void (*warn_of_tables)(Upstream *upstream);
+	/*
+	 * The start is recorded, and the relay is enabled. Logs what is odd about the relayed tables,
+	 * and raises an error if rows were missed or would be.
+	 */
+	void (*review_tables)(Upstream *upstream, const Resumption *resumption);
 
 	/* The position is final, and need not be doubted again until the server restarts. */
 	void (*trust)(Upstream *upstream);
@@ -137,11 +144,11 @@ typedef struct UpstreamMethods
 
 	/* The slot, and the channel that reads it */
 
-	/* As slot_inspect(). After `connect`, ask only about the slot that was named there. */
-	bool (*inspect_slot)(Upstream *upstream, const char *name, SlotInfo *slot);
-
-	/* Raises an error unless the slot that was last inspected is one that the relay can read. */
-	void (*require_readable)(Upstream *upstream, const char *name, const SlotInfo *slot);
+	/*
+	 * False if the slot is missing. Raises an error if the relay cannot read it. After `connect`,
+	 * ask only about the slot that was named there.
+	 */
+	bool (*find_slot)(Upstream *upstream, const char *name, SlotInfo *slot);
 
 	/* Whether that slot has lost something that its plugin needs, and `is_reset` gives it up. */
 	bool (*must_replace_slot)(Upstream *upstream, const SlotInfo *slot, bool is_reset);
@@ -256,13 +263,10 @@ upstream_timeline(const Upstream *upstream)
 /* The first part of the id of an event that commits here. */
 extern uint32 upstream_history_of(const Upstream *upstream, XLogRecPtr commit_lsn);
 
-/* False, with zeros, if the slot is missing. Raises an error if the relay cannot read it. */
-extern bool upstream_find_slot(Upstream *upstream, const char *name, SlotInfo *slot);
-
 /* Gives the slot's last reader a moment to let go, and raises an error if it does not. */
 extern void upstream_await_release(Upstream *upstream, const char *name);
 
-/* For `require_readable`: the plugin must be wal2json or `other`. */
+/* For `find_slot`: the plugin must be wal2json or `other`. */
 extern void upstream_require_plugin(const char *name, const SlotInfo *slot, DecoderKind other,
 									DecoderKind advised);
 

@@ -116,6 +116,7 @@ void
 worker_note_settings(void)
 {
 	digest = settings_digest();
+	report_source(settings_relay.remote[0] != '\0');
 	probation_note_start(report_entry, digest, was_asked_for);
 }
 

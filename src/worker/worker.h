@@ -9,7 +9,7 @@
 /* Sets report_entry. False if the database has been taken off the list, or has another relay. */
 extern bool worker_claim_entry(Oid database);
 
-/* From now on, a change to the settings makes the relay stop. */
+/* Shows which server the settings name. From now on, a change to them makes the relay stop. */
 extern void worker_note_settings(void);
 
 /* Tells the launcher that this relay ends in an error with this SQLSTATE. */

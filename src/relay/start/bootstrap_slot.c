@@ -153,7 +153,7 @@ get_ready(Bootstrap *bootstrap)
 {
 	SlotInfo slot;
 	bool adopting = !bootstrap->upstream->brings_host_commits ||
-					upstream_find_slot(bootstrap->upstream, bootstrap->name, &slot);
+					UPSTREAM_ASK(bootstrap->upstream, find_slot, bootstrap->name, &slot);
 	bool has_room = slot_count_free() + (bootstrap->stream != NULL) >= SLOTS_TO_MAKE_ONE;
 
 	/* A slot that will not or cannot be copied would only take a place that somebody needs. */

@@ -90,7 +90,8 @@ raise_slot_gap(StartGap gap, const char *name, const SlotInfo *slot, XLogRecPtr 
 static StartSlot
 look_at_slot(Upstream *upstream, const char *name, SlotInfo *slot)
 {
-	if (!upstream_find_slot(upstream, name, slot))
+	*slot = (SlotInfo){0};
+	if (!UPSTREAM_ASK(upstream, find_slot, name, slot))
 		return START_SLOT_MISSING;
 	return slot->invalidated ? START_SLOT_INVALIDATED : START_SLOT_FOUND;
 }
@@ -294,7 +295,7 @@ adopt(Survey *survey)
 		survey->facts.file = START_FILE_NONE;
 		survey->before.status = installation->status = INSTALLATION_ADOPTED;
 		strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
-		UPSTREAM_ASK(survey->upstream, settle, true, true);
+		UPSTREAM_ASK(survey->upstream, settle, (Settling){.anew = true, .forgiving = true});
 		save_installation(survey, NULL);
 	}
 	if (is_reset(survey))
@@ -398,6 +399,10 @@ record_start(Survey *survey, bool afresh)
 	Installation *installation = survey->installation;
 	const Installation *before = &survey->before;
 	PositionFile *file = survey->file;
+	Settling settling = {.anew = !has_past(survey),
+						 .forgiving = forgets_past(survey),
+						 .follows_other_reader = may_follow_another_reader(survey),
+						 .is_adopted = survey->facts.slot != START_SLOT_MADE};
 	bool must_save;
 
 	warn_of_old_slot(survey);
@@ -413,9 +418,7 @@ record_start(Survey *survey, bool afresh)
 	 * The row is written before the file. A standby gets only the row, so what the relay reads from
 	 * here on must not depend on anything that only the file says.
 	 */
-	must_save = UPSTREAM_ASK(survey->upstream, settle, !has_past(survey), forgets_past(survey));
-	if (may_follow_another_reader(survey))
-		UPSTREAM_DO(survey->upstream, note_other_reader, survey->facts.slot != START_SLOT_MADE);
+	must_save = UPSTREAM_ASK(survey->upstream, settle, settling);
 	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0 || must_save)
 	{
 		bool goes_on = survey->facts.file == START_FILE_CURRENT &&
@@ -497,7 +500,7 @@ take_up(Survey *survey, const StartDecision *decision)
 	UPSTREAM_DO(survey->upstream, resume, &resumption, survey->file);
 	record_start(survey, decision->afresh);
 	if (settings_relay.enabled)
-		UPSTREAM_DO(survey->upstream, review_tables, survey->file->delivered);
+		UPSTREAM_DO(survey->upstream, review_tables, &resumption);
 	if (survey->facts.origin != START_ORIGIN_HERE)
 		report_new_wal();
 	if (is_reset(survey))
@@ -534,10 +537,6 @@ start_position_find(Start *start)
 	Assert(start->file.delivered >= start->installation.start_lsn);
 	if (!settings_relay.enabled)
 		pause_for_good(start->upstream, NULL);
-	if (start->upstream->brings_host_commits)
-		retention_review_approve();
-	if (report_entry->status.state != RELAY_RETRYING && report_entry->status.state != RELAY_BLOCKED)
-		UPSTREAM_DO(start->upstream, warn_of_tables);
 }
 
 void

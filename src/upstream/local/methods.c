@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "retention/review.h"
 #include "server/compat.h"
 #include "server/timelines.h"
 #include "settings/settings.h"
@@ -19,6 +20,7 @@
 #include "upstream/local/methods.h"
 #include "upstream/local/skipped_ddl.h"
 #include "upstream/local/tables.h"
+#include "worker/report.h"
 
 static Problem *
 recall(Upstream *upstream)
@@ -54,7 +56,7 @@ resume(Upstream *upstream, const Resumption *resumption, PositionFile *file)
 }
 
 static bool
-settle(Upstream *upstream, bool anew, bool forgiving)
+settle(Upstream *upstream, Settling settling)
 {
 	upstream->incarnation = 0;
 	return false;
@@ -67,18 +69,28 @@ save(Upstream *upstream)
 	remote_state_write(&(RemoteState){0});
 }
 
-static bool
-inspect_slot(Upstream *upstream, const char *name, SlotInfo *slot)
+/* Retention may act only now that any gap is recorded. */
+static void
+review_tables(Upstream *upstream, const Resumption *resumption)
 {
-	return slot_inspect(name, slot);
+	RelayState state = report_entry->status.state;
+
+	retention_review_approve();
+
+	/* A relay in trouble starts again and again, and would repeat the warnings each time. */
+	if (resumption->is_reset || (state != RELAY_RETRYING && state != RELAY_BLOCKED))
+		local_tables_warn();
 }
 
-static void
-require_readable(Upstream *upstream, const char *name, const SlotInfo *slot)
+static bool
+find_slot(Upstream *upstream, const char *name, SlotInfo *slot)
 {
+	if (!slot_inspect(name, slot))
+		return false;
 	if (slot->database != MyDatabaseId)
 		PROBLEM_RAISE(SLOT_OF_OTHER_DATABASE, name, "this");
 	upstream_require_plugin(name, slot, DECODER_NATIVE, DECODER_NATIVE);
+	return true;
 }
 
 static void
@@ -146,13 +158,12 @@ static const UpstreamMethods methods = {
 	.resume = resume,
 	.settle = settle,
 	.save = save,
-	.warn_of_tables = local_tables_warn,
+	.review_tables = review_tables,
 	.open_history = local_tables_open_history,
 	.open_present = local_tables_open_present,
 	.finish_filter = local_tables_finish_filter,
 	.base_type = local_tables_base_type,
-	.inspect_slot = inspect_slot,
-	.require_readable = require_readable,
+	.find_slot = find_slot,
 	.make_slot = make_slot,
 	.guess_plugin = guess_plugin,
 	.open_channel = local_channel_open,
@@ -171,6 +182,8 @@ local_upstream_create(void)
 {
 	Upstream *upstream = MemoryContextAlloc(TopMemoryContext, sizeof(Upstream));
 
+	if (wal_level < WAL_LEVEL_LOGICAL)
+		PROBLEM_RAISE(WAL_LEVEL_TOO_LOW);
 	*upstream = (Upstream){.methods = &methods, .brings_host_commits = true, .of_server = ""};
 	return upstream;
 }

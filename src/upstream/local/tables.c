@@ -133,7 +133,7 @@ warn_of_listed_views(const List *patterns)
 }
 
 void
-local_tables_warn(Upstream *upstream)
+local_tables_warn(void)
 {
 	MemoryContext caller = begin();
 	List *patterns = table_list_parse(settings_relay.tables);

@@ -16,7 +16,7 @@ extern void local_tables_check_backlog(Upstream *upstream, const char *slot);
 extern void local_tables_compare(bool wal2json, bool accepted);
 
 /* Logs the listed tables that do not exist, and the risks of those that do. */
-extern void local_tables_warn(Upstream *upstream);
+extern void local_tables_warn(void);
 
 /* As in UpstreamMethods. */
 extern TableHistory *local_tables_open_history(Upstream *upstream, XLogRecPtr position);

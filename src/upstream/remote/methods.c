@@ -7,7 +7,6 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "upstream/remote/doubt.h"
 #include "upstream/remote/filter.h"
 #include "upstream/remote/methods.h"
 #include "upstream/remote/restore_check.h"
@@ -28,39 +27,33 @@ typedef struct RemoteUpstream
 static RemoteLink *making_slot;
 
 static void
-note_other_reader(Upstream *upstream, bool is_adopted)
-{
-	remote_doubt_survey(remote_link_of(upstream), is_adopted);
-}
-
-static void
 save(Upstream *upstream)
 {
 	remote_link_save_state(remote_link_of(upstream));
 }
 
+static void
+review_tables(Upstream *upstream, const Resumption *resumption)
+{
+	remote_review_run(upstream, resumption->position);
+}
+
 static bool
-inspect_slot(Upstream *upstream, const char *name, SlotInfo *slot)
+find_slot(Upstream *upstream, const char *name, SlotInfo *slot)
 {
 	RemoteLink *link = remote_link_of(upstream);
 
 	Assert(strcmp(name, link->slot) == 0);
-	*slot = remote_link_read_status(link)->slot;
-	if (link->status.has_slot)
-		strlcpy(link->plugin, slot->plugin, NAMEDATALEN);
-	return link->status.has_slot;
-}
-
-static void
-require_readable(Upstream *upstream, const char *name, const SlotInfo *slot)
-{
-	const RemoteLink *link = remote_link_of(upstream);
-
+	if (!remote_link_read_status(link)->has_slot)
+		return false;
+	*slot = link->status.slot;
+	strlcpy(link->plugin, slot->plugin, NAMEDATALEN);
 	if (slot->database != link->server->database)
 		PROBLEM_RAISE(SLOT_OF_OTHER_DATABASE, name, "the remote");
 	upstream_require_plugin(name, slot, DECODER_PGOUTPUT, DECODER_WAL2JSON);
 	if (link->status.sends_prepared && !slot->invalidated)
 		remote_refuse_two_phase(name);
+	return true;
 }
 
 static void
@@ -182,15 +175,13 @@ static const UpstreamMethods methods = {
 	.check_backlog = remote_review_check_backlog,
 	.resume = remote_start_resume,
 	.settle = remote_start_settle,
-	.note_other_reader = note_other_reader,
 	.save = save,
-	.review_tables = remote_review_run,
+	.review_tables = review_tables,
 	.open_history = remote_tables_open_history,
 	.finish_filter = remote_filter_finish,
 	.base_type = remote_tables_base_type,
 	.trust = remote_start_trust,
-	.inspect_slot = inspect_slot,
-	.require_readable = require_readable,
+	.find_slot = find_slot,
 	.must_replace_slot = remote_start_must_replace_slot,
 	.make_slot = make_slot,
 	.guess_plugin = guess_plugin,

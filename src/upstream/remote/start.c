@@ -224,28 +224,30 @@ remote_start_resume(Upstream *upstream, const Resumption *resumption, PositionFi
 }
 
 bool
-remote_start_settle(Upstream *upstream, bool anew, bool forgiving)
+remote_start_settle(Upstream *upstream, Settling settling)
 {
 	RemoteLink *link = remote_link_of(upstream);
 	RemoteState *state = &link->state;
 	const TimeLineHistoryEntry *timeline = upstream_timeline(upstream);
 	bool is_new_timeline = state->timeline != timeline->tli;
 
-	if (anew)
+	if (settling.anew)
 		start_over(link);
-	else if (is_new_timeline && !forgiving)
+	else if (is_new_timeline && !settling.forgiving)
 		ereport(WARNING,
 				errmsg("the remote server of pglsn_kafka was promoted from timeline %u to %u",
 					   state->timeline, timeline->tli),
 				errdetail("It has the slot, and all the WAL that the relay had read."));
-	if (forgiving)
+	if (settling.forgiving)
 	{
 		state->missed = state->names = NULL;
 		remote_doubt_accept_held(link);
 	}
 	state->timeline = timeline->tli;
 	state->timeline_begin = timeline->begin;
-	return forgiving || is_new_timeline;
+	if (settling.follows_other_reader)
+		remote_doubt_survey(link, settling.is_adopted);
+	return settling.forgiving || is_new_timeline;
 }
 
 void

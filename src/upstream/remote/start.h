@@ -20,7 +20,7 @@ extern bool remote_start_must_replace_slot(Upstream *upstream, const SlotInfo *s
 
 extern void remote_start_resume(Upstream *upstream, const Resumption *resumption,
 								PositionFile *file);
-extern bool remote_start_settle(Upstream *upstream, bool anew, bool forgiving);
+extern bool remote_start_settle(Upstream *upstream, Settling settling);
 extern void remote_start_trust(Upstream *upstream);
 
 #endif
