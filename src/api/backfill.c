@@ -228,25 +228,6 @@ send_rows(Visit *visit, void *argument)
 	UPSTREAM_DO(visit, scan, scan);
 }
 
-static int64
-backfill(FunctionCallInfo fcinfo, const char *name, Oid oid)
-{
-	Backfill call = {.scan = {.turn_to = turn_to, .take_row = take_row},
-					 .name = name,
-					 .oid = oid,
-					 .condition = PG_ARGISNULL(1) ? "true" : text_to_cstring(PG_GETARG_TEXT_PP(1))};
-
-	upstream_visit(send_rows, &call);
-	return call.rows;
-}
-
-SQL_FUNCTION(pglsn_kafka_backfill)
-{
-	settings_refuse_with_remote("backfill() of this database's table",
-								"Pass the name of the remote table as text.");
-	PG_RETURN_INT64(backfill(fcinfo, NULL, PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0)));
-}
-
 static void
 require_execute(const char *signature, const char *hint)
 {
@@ -257,6 +238,33 @@ require_execute(const char *signature, const char *hint)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for function backfill"),
 				errhint("%sGRANT EXECUTE ON FUNCTION %s.", hint, name));
+}
+
+static void
+authorize_remote(void)
+{
+	require_execute("add_remote_route(text, text, name, name, name, jsonb, name, name, text, text)",
+					"The condition runs as the relay's role on the remote server, so the role "
+					"also needs ");
+}
+
+static int64
+backfill(FunctionCallInfo fcinfo, const char *name, Oid oid)
+{
+	Backfill call = {.scan = {.turn_to = turn_to, .take_row = take_row},
+					 .name = name,
+					 .oid = oid,
+					 .condition = PG_ARGISNULL(1) ? "true" : text_to_cstring(PG_GETARG_TEXT_PP(1))};
+
+	upstream_visit(send_rows, &call, authorize_remote);
+	return call.rows;
+}
+
+SQL_FUNCTION(pglsn_kafka_backfill)
+{
+	settings_refuse_with_remote("backfill() of this database's table",
+								"Pass the name of the remote table as text.");
+	PG_RETURN_INT64(backfill(fcinfo, NULL, PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0)));
 }
 
 /*
@@ -270,10 +278,5 @@ SQL_FUNCTION(pglsn_kafka_backfill_by_name)
 	const char *name = PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0));
 
 	require_execute("backfill(regclass, text)", "The role needs ");
-	if (settings_name_remote())
-		require_execute(
-			"add_remote_route(text, text, name, name, name, jsonb, name, name, text, text)",
-			"The condition runs as the relay's role on the remote server, so the role "
-			"also needs ");
 	PG_RETURN_INT64(backfill(fcinfo, name, InvalidOid));
 }

@@ -18,8 +18,13 @@ upstream_create(void)
 									: local_upstream_create();
 }
 
+/* The setting is read once: another session may commit a change to it at any moment. */
 void
-upstream_visit(Visitor visitor, void *argument)
+upstream_visit(Visitor visitor, void *argument, void (*authorize_remote)(void))
 {
-	(settings_name_remote() ? remote_visit_run : local_visit_run)(visitor, argument);
+	bool is_remote = settings_name_remote();
+
+	if (is_remote)
+		authorize_remote();
+	(is_remote ? remote_visit_run : local_visit_run)(visitor, argument);
 }

@@ -10,7 +10,11 @@
  * error if the host is the upstream, and its wal_level is too low. */
 extern Upstream *upstream_create(void);
 
-/* For any other process: begins a visit, calls `visitor`, and ends the visit, also on an error. */
-extern void upstream_visit(Visitor visitor, void *argument);
+/*
+ * For any other process: begins a visit, calls `visitor`, and ends the visit, also on an error. A
+ * remote visit has the relay's rights and not the caller's, so `authorize_remote` is called first,
+ * and may raise an error.
+ */
+extern void upstream_visit(Visitor visitor, void *argument, void (*authorize_remote)(void));
 
 #endif
