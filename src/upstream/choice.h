@@ -6,8 +6,10 @@
 
 #include "upstream/visit.h"
 
-/* For the relay, by its settings. It does not connect, and lasts as long as the process. Raises an
- * error if the host is the upstream, and its wal_level is too low. */
+/*
+ * For the relay, by its settings. It does not connect, and lasts as long as the process. Raises an
+ * error if the host is the upstream, and its wal_level is too low.
+ */
 extern Upstream *upstream_create(void);
 
 /*

@@ -443,7 +443,7 @@ record_start(Survey *survey, bool afresh)
 
 /* Why a row that committed before the new position may not have been delivered, or NULL. */
 static const char *
-doubt_of(const Survey *survey, const StartDecision *decision)
+reason_for_gap(const Survey *survey, const StartDecision *decision)
 {
 	if (is_reset(survey))
 		return "reset_slot() was called";
@@ -471,7 +471,7 @@ forget_former_position(PositionFile file)
 static void
 take_up(Survey *survey, const StartDecision *decision)
 {
-	const char *doubt = doubt_of(survey, decision);
+	const char *gap_reason = reason_for_gap(survey, decision);
 	bool leaves_slot = decision->action == START_ADOPT &&
 					   survey->file->installation == survey->installation->id &&
 					   strcmp(survey->file->slot, survey->facts.slot_name) != 0;
@@ -482,8 +482,8 @@ take_up(Survey *survey, const StartDecision *decision)
 							 .skips_wal = decision->afresh && !forgets_past(survey),
 							 .is_reset = is_reset(survey)};
 
-	if (doubt)
-		retention_review_gap(doubt);
+	if (gap_reason)
+		retention_review_gap(gap_reason);
 	if (decision->afresh || is_reset(survey))
 	{
 		/* A snapshot's chunk is sent when the stream brings its mark, which may lie in the gap. */
