@@ -100,7 +100,7 @@ describe_query(Description *view, Oid owner)
 	if (view->route)
 		view->route->of_view = true;
 
-	/* Most views have nothing to do with us, and their DDL should not pay for a look. */
+	/* Most views are no outbox, and their DDL should not pay for the analysis of their query. */
 	if (missing && !view->route && !sources_recorded(view->table.oid) &&
 		!routes_read_vacant(&view->table))
 	{
@@ -309,7 +309,10 @@ sources_record(Oid table, const Description *description)
 {
 	const char *last = psprintf(INT64_FORMAT, sources_version(table));
 
-	/* The relay reads only inserts, and only of a higher version. The sequence can be set back. */
+	/*
+	 * The relay reads only inserts, and ignores one whose version is not higher than the last. So
+	 * this is no UPDATE, and it does not trust the sequence alone, which setval() can take back.
+	 */
 	own_scan_delete_all("sources", BY_OID(table));
 	sql("INSERT INTO pglsn_kafka.sources (relid, version, description) VALUES ($1::oid, "
 		"greatest(nextval('pglsn_kafka.source_versions'), $2::int8 + 1), $3::jsonb)",
@@ -369,7 +372,7 @@ sources_load_once_listed(void)
 List *
 sources_load_history(XLogRecPtr position)
 {
-	/* A promoted standby's slot can be behind ours, so what is outdated stays for a month. */
+	/* A promoted standby may start from an earlier position, so outdated rows stay for a month. */
 	sql("DELETE FROM pglsn_kafka.source_history old USING pglsn_kafka.source_history new "
 		"WHERE new.relid = old.relid AND new.commit_lsn < $1::pg_lsn "
 		"AND new.read_at < now() - interval '30 days' "
@@ -384,7 +387,7 @@ sources_load_history(XLogRecPtr position)
 						  LSN_TEXT(position)));
 }
 
-/* The row that the relay would add on reading the change, with one more member. */
+/* Adds the row that the relay would add on reading the change, marked by "repair_after". */
 void
 sources_add_repair(Oid table, int64 after)
 {

@@ -221,8 +221,16 @@ def outcome(relay, case, kafka):
 @pytest.mark.parametrize(
     ("settings", "publication", "cases"),
     [
-        pytest.param(WAL2JSON, "", PLACING, id="wal2json", marks=pytest.mark.both_decoders),
-        pytest.param({}, "FOR ALL TABLES", PLACING, id="publication_for_all"),
+        pytest.param(
+            WAL2JSON,
+            "",
+            PLACING,
+            id="wal2json",
+            marks=[pytest.mark.both_decoders, pytest.mark.slow],
+        ),
+        pytest.param(
+            {}, "FOR ALL TABLES", PLACING, id="publication_for_all", marks=pytest.mark.slow
+        ),
         pytest.param({}, "", PUBLISHING, id="publication_by_name"),
     ],
 )
