@@ -47,8 +47,7 @@ is_about(const Problem *risk, const RemoteCatalog *catalog, const TableName *rou
 {
 	foreach_ptr(const RemoteTable, table, risk->table ? catalog->tables : NIL)
 		if (table->owner && strcmp(description_name(table->description), risk->table) == 0)
-			return strcmp(table->owner->description->table.schema, routed->schema) == 0 &&
-				   strcmp(table->owner->description->table.name, routed->name) == 0;
+			return table_names_equal(&table->owner->description->table, routed);
 	return false;
 }
 

@@ -314,18 +314,6 @@ is_unedited(const char *json, Bytes raw)
 	return strcmp(json, DatumGetCString(DirectFunctionCall1(jsonb_out, stored))) == 0;
 }
 
-static Bytes
-with_original_id(Bytes headers, Bytes id)
-{
-	StringInfoData all;
-
-	initStringInfo(&all);
-	if (headers.length > 0)
-		appendBinaryStringInfo(&all, headers.data, (int) headers.length);
-	headers_add(&all, bytes_of(HEADER_ORIGINAL_ID), id);
-	return packed_bytes(&all);
-}
-
 /* Emits the letter, or adds it to `captured`. False if its view now leaves the row out. */
 static bool
 retry(char **letter, List **captured)
@@ -364,7 +352,7 @@ retry(char **letter, List **captured)
 		note_captured_key(captured, &record, letter[SOURCE], first_id))
 		return true;
 	if (!headers_find(record.headers, HEADER_ORIGINAL_ID).data)
-		record.headers = with_original_id(record.headers, first_id);
+		record.headers = headers_with(record.headers, HEADER_ORIGINAL_ID, first_id);
 	format_headers_take(&record);
 	record_finish(&record);
 	emit_record(&record);

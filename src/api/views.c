@@ -166,9 +166,7 @@ add_stats(ViewRow *row, const Figures *figures)
 static void
 add_topic_stats(ViewRow *row, const Figures *figures)
 {
-	List *topics = figures_topics(figures->status);
-
-	foreach_ptr(const TopicStats, topic, topics)
+	foreach_ptr(const TopicStats, topic, figures_topics(figures->status))
 	{
 		put_database(row, figures->status);
 		put_text(row, topic->topic);

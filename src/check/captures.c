@@ -57,19 +57,10 @@ check_table(Check *check, const Description *table)
 static void
 check_snapshots(Check *check)
 {
-	const SharedRelay *relay;
-	bool lacks_worker = false;
-
 	foreach_row(row, sql("SELECT source, error FROM pglsn_kafka.snapshots WHERE error IS NOT NULL"))
 		check_warning(check, "Mend that, or give it up with pglsn_kafka.cancel_snapshot().",
 					  "a snapshot of %s cannot go on: %s", row[0], row[1]);
-	if (!shared)
-		return;
-	shared_lock(LW_SHARED);
-	if ((relay = shared_find(MyDatabaseId)))
-		lacks_worker = relay->control.snapshot_lacks_worker;
-	shared_unlock();
-	if (lacks_worker)
+	if (shared_own_control().snapshot_lacks_worker)
 		check_warning(check, "Raise max_worker_processes." THEN_RESTART,
 					  "a snapshot waits for a background worker");
 }

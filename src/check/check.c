@@ -172,17 +172,6 @@ check_is_listed(const char *database)
 	return names_find(settings_parse_databases(settings_databases), database) >= 0;
 }
 
-static const RelayStatus *
-find_relay(void)
-{
-	List *statuses = shared ? shared_snapshot() : NIL;
-
-	foreach_ptr(const RelayStatus, status, statuses)
-		if (status->database_oid == MyDatabaseId)
-			return status;
-	return NULL;
-}
-
 /* Reads what several parts need. */
 static void
 prepare(Check *check)
@@ -196,7 +185,7 @@ prepare(Check *check)
 	installation = linitial(rows);
 	check->settings = settings_for_database();
 	check->database = check_value("SELECT current_database()");
-	check->relay = find_relay();
+	check->relay = shared_own_status();
 	check->installation = installation[0];
 	check->slot_name = installation[1][0] != '\0' ? installation[1] : installation[2];
 	if (check->settings->slot[0] != '\0' && !syntax_slot(check->settings->slot))
@@ -265,13 +254,11 @@ pglsn_kafka_check(PG_FUNCTION_ARGS)
 			if (applies(&check, parts[i].scope))
 				run_part(&check, &parts[i]);
 	}
-	PG_CATCH();
+	PG_FINALLY();
 	{
 		connection_close_all();
-		PG_RE_THROW();
 	}
 	PG_END_TRY();
-	connection_close_all();
 
 	AtEOXact_GUC(true, guc_level);
 	return (Datum) 0;

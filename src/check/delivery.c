@@ -198,20 +198,6 @@ check_dead_letters(Check *check)
 					  count, count == 1 ? " is" : "s are");
 }
 
-/* The pid of the session that keeps this database's relay stopped, or 0. */
-static int
-find_holder(void)
-{
-	const SharedRelay *entry;
-	int holder;
-
-	shared_lock(LW_SHARED);
-	entry = shared_find(MyDatabaseId);
-	holder = entry ? entry->control.stopped_by : 0;
-	shared_unlock();
-	return holder;
-}
-
 void
 check_relay(Check *check)
 {
@@ -225,7 +211,7 @@ check_relay(Check *check)
 		check_error(check, "Mend the errors in the other rows.", "this database has no relay");
 		return;
 	}
-	if ((holder = find_holder()) != 0)
+	if ((holder = shared_own_control().stopped_by) != 0)
 	{
 		check_warning(check, "End that transaction.",
 					  "the relay is stopped until the transaction of process %d ends", holder);

@@ -52,23 +52,13 @@ check_wal_level(Check *check)
 					"wal_level is %s, so changes cannot be decoded", check_setting("wal_level"));
 }
 
-static void
-copy_shared_error(char *copy, const char *error)
-{
-	shared_lock(LW_SHARED);
-	strlcpy(copy, error, SHARED_ERROR_SIZE);
-	shared_unlock();
-}
-
 void
 check_database(Check *check)
 {
 	List *names = settings_parse_databases(settings_databases);
-	char launcher_error[SHARED_ERROR_SIZE] = "";
+	const char *launcher_error = shared ? shared_copy_error(shared->launcher_error) : "";
 	const char *list = "";
 
-	if (shared)
-		copy_shared_error(launcher_error, shared->launcher_error);
 	foreach_ptr(const char, name, names)
 		list = psprintf("%s%s, ", list, quote_identifier(name));
 	list = psprintf("%s%s", list, quote_identifier(check->database));
@@ -204,20 +194,13 @@ check_workers(Check *check)
 void
 check_http(Check *check)
 {
-	char error[SHARED_ERROR_SIZE];
+	const char *error = shared ? shared_copy_error(shared->http_error) : "";
 
 	if (settings_http_port == 0)
-	{
 		check_ok(check, "the HTTP port is off");
-		return;
-	}
-	if (!shared)
-	{
+	else if (!shared)
 		check_warning(check, "Follow the hint for preload.", "no worker opens the HTTP port");
-		return;
-	}
-	copy_shared_error(error, shared->http_error);
-	if (error[0] != '\0')
+	else if (error[0] != '\0')
 		check_error(check, "Change pglsn_kafka.http_port or pglsn_kafka.http_address, and reload.",
 					"%s", readable_utf8(error));
 	else

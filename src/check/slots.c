@@ -107,21 +107,6 @@ slot_was_moved(const Check *check)
 		   strcmp(file.slot, check->slot_name) == 0 && check->slot->confirmed_lsn > file.delivered;
 }
 
-/* The last walsender of this database's relay on the remote server, or 0. */
-static int
-relay_reader(void)
-{
-	const SharedRelay *entry;
-	int pid;
-
-	if (!shared)
-		return 0;
-	shared_lock(LW_SHARED);
-	pid = (entry = shared_find(MyDatabaseId)) ? entry->control.restart_state.remote_reader : 0;
-	shared_unlock();
-	return pid;
-}
-
 static bool
 slot_has_other_reader(const Check *check)
 {
@@ -129,7 +114,7 @@ slot_has_other_reader(const Check *check)
 		(check->relay && check->relay->state == RELAY_STREAMING))
 		return false;
 	if (check->remote)
-		return check->slot->active_pid != relay_reader();
+		return check->slot->active_pid != shared_own_control().restart_state.remote_reader;
 	return check_value("SELECT 1 FROM pg_stat_activity WHERE pid = $1::int "
 					   "AND NOT starts_with(application_name, $2) "
 					   "AND NOT starts_with(backend_type, $2)",

@@ -55,10 +55,9 @@ figures_of(const RelayStatus *status)
 List *
 figures_collect(void)
 {
-	List *statuses = shared_snapshot();
 	List *all = NIL;
 
-	foreach_ptr(const RelayStatus, status, statuses)
+	foreach_ptr(const RelayStatus, status, shared_snapshot())
 		all = lappend(all, figures_of(status));
 	return all;
 }

@@ -42,6 +42,7 @@
 #include "server/compat.h"
 #include "server/readable.h"
 #include "server/shared.h"
+#include "server/workers.h"
 #include "settings/settings.h"
 
 #define STEP_MS 1000
@@ -82,12 +83,8 @@ static Answer
 answer_health(void)
 {
 	List *statuses = shared_snapshot();
-	char launcher_error[SHARED_ERROR_SIZE];
+	const char *launcher_error = shared_copy_error(shared->launcher_error);
 	StringInfoData reasons;
-
-	shared_lock(LW_SHARED);
-	strlcpy(launcher_error, shared->launcher_error, sizeof(launcher_error));
-	shared_unlock();
 
 	initStringInfo(&reasons);
 	if (launcher_error[0] != '\0')
@@ -401,14 +398,13 @@ try_to_listen(void)
 }
 
 static void
-reload(void)
+heed_reload(void)
 {
 	char *old_address = pstrdup(settings_http_address);
 	int old_port = settings_http_port;
 
-	ConfigReloadPending = false;
-	ProcessConfigFile(PGC_SIGHUP);
-	if (old_port != settings_http_port || strcmp(old_address, settings_http_address) != 0)
+	if (workers_heed_reload() &&
+		(old_port != settings_http_port || strcmp(old_address, settings_http_address) != 0))
 		stop_server();
 }
 
@@ -429,8 +425,7 @@ pglsn_kafka_http_main(Datum argument)
 			try_to_listen();
 		serve_once(STEP_MS);
 		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-			reload();
+		heed_reload();
 		MemoryContextReset(step);
 	}
 	stop_server();

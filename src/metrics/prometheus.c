@@ -311,12 +311,8 @@ prometheus_text(void)
 	List *all = figures_collect();
 	List *unlisted = figures_unlisted(all);
 	Page page = {0};
-	bool launcher_failed;
+	bool launcher_failed = shared_copy_error(shared->launcher_error)[0] != '\0';
 	StringInfoData text;
-
-	shared_lock(LW_SHARED);
-	launcher_failed = shared->launcher_error[0] != '\0';
-	shared_unlock();
 
 	add_pg_listener(&page, all);
 	add_number(&page, PREFIX "launcher_error", "", launcher_failed,

@@ -273,24 +273,24 @@ retention_stop_all(const char *reason)
 }
 
 static bool
-acquire(Oid source, uint16 subject, LOCKMODE mode, bool wait)
+acquire(Oid source, LOCKMODE mode, bool wait)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, source, subject);
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, source, LOCK_POLICY);
 	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
 void
 retention_lock(Oid source)
 {
-	(void) acquire(source, LOCK_POLICY, ExclusiveLock, true);
+	(void) acquire(source, ExclusiveLock, true);
 }
 
 bool
 retention_try_share_lock(Oid source)
 {
-	return acquire(source, LOCK_POLICY, ShareLock, false);
+	return acquire(source, ShareLock, false);
 }
 
 static void

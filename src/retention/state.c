@@ -81,12 +81,9 @@ report_on(const Retention *retention, RelayStatus *relay)
 List *
 retention_state_collect(void)
 {
-	RelayStatus *relay = NULL;
+	RelayStatus *relay = shared_own_status();
 	List *reports = NIL;
 
-	foreach_ptr(RelayStatus, status, shared ? shared_snapshot() : NIL)
-		if (status->database_oid == MyDatabaseId)
-			relay = status;
 	foreach_ptr(const Retention, retention, retention_list())
 		reports = lappend(reports, report_on(retention, relay));
 	return reports;

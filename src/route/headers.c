@@ -17,6 +17,18 @@ headers_add(StringInfo headers, Bytes name, Bytes value)
 	pack_bytes(headers, value);
 }
 
+Bytes
+headers_with(Bytes headers, const char *name, Bytes value)
+{
+	StringInfoData all;
+
+	initStringInfo(&all);
+	if (headers.length > 0)
+		appendBinaryStringInfo(&all, headers.data, (int) headers.length);
+	headers_add(&all, bytes_of(name), value);
+	return packed_bytes(&all);
+}
+
 static void
 add_unless_own(StringInfo headers, Bytes name, Bytes value)
 {

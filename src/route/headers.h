@@ -10,6 +10,9 @@
 
 extern void headers_add(StringInfo headers, Bytes name, Bytes value);
 
+/* A copy of the headers, with one more at its end. */
+extern Bytes headers_with(Bytes headers, const char *name, Bytes value);
+
 #define HEADERS_FAULT "the headers are neither a JSON object nor an array of keys and values"
 
 /*

@@ -103,6 +103,32 @@ shared_find(Oid database)
 	return NULL;
 }
 
+RelayControl
+shared_own_control(void)
+{
+	RelayControl control = {0};
+	const SharedRelay *relay;
+
+	if (!shared)
+		return control;
+	shared_lock(LW_SHARED);
+	if ((relay = shared_find(MyDatabaseId)))
+		control = relay->control;
+	shared_unlock();
+	return control;
+}
+
+char *
+shared_copy_error(const char *error)
+{
+	char *copy = palloc(SHARED_ERROR_SIZE);
+
+	shared_lock(LW_SHARED);
+	strlcpy(copy, error, SHARED_ERROR_SIZE);
+	shared_unlock();
+	return copy;
+}
+
 RetentionStatus *
 shared_find_retention(RelayStatus *status, Oid source)
 {
@@ -153,6 +179,15 @@ shared_snapshot(void)
 	}
 	list_sort(copies, by_database);
 	return copies;
+}
+
+RelayStatus *
+shared_own_status(void)
+{
+	foreach_ptr(RelayStatus, status, shared ? shared_snapshot() : NIL)
+		if (status->database_oid == MyDatabaseId)
+			return status;
+	return NULL;
 }
 
 void

@@ -278,6 +278,14 @@ extern bool shared_wants_retention(const RelayStatus *status);
 /* A list of copies of each RelayStatus, ordered by database. Takes the lock. */
 extern List *shared_snapshot(void);
 
+/* Copies for this database's relay, which take the lock themselves. NULL and zeros if it has none.
+ */
+extern RelayStatus *shared_own_status(void);
+extern RelayControl shared_own_control(void);
+
+/* A copy of launcher_error or http_error. It takes the lock itself. */
+extern char *shared_copy_error(const char *error);
+
 /* Sets the latch of a worker, if it still runs. Call without the lock. */
 extern void shared_wake(int pid);
 

@@ -105,12 +105,10 @@ resolver_find(const char *host, int timeout_ms, void (*idle)(void), const char *
 	{
 		addresses = await_addresses(lookup, clock_after(clock_now(), timeout_ms), idle, problem);
 	}
-	PG_CATCH();
+	PG_FINALLY();
 	{
 		let_go(lookup);
-		PG_RE_THROW();
 	}
 	PG_END_TRY();
-	let_go(lookup);
 	return addresses;
 }

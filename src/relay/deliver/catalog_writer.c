@@ -186,16 +186,9 @@ headers_of(const Record *record)
 static Record
 with_own_headers(Record record)
 {
-	StringInfoData headers;
-
 	record.headers = format_headers_add(&record);
-	if (!record.row_key.data)
-		return record;
-	initStringInfo(&headers);
-	if (record.headers.length > 0)
-		appendBinaryStringInfo(&headers, record.headers.data, (int) record.headers.length);
-	headers_add(&headers, bytes_of(HEADER_CAPTURED_KEY), record.row_key);
-	record.headers = packed_bytes(&headers);
+	if (record.row_key.data)
+		record.headers = headers_with(record.headers, HEADER_CAPTURED_KEY, record.row_key);
 	return record;
 }
 

@@ -96,11 +96,21 @@ parse_setting(const char *text, bool has_registry, List **options)
 				 options, NULL);
 }
 
+/* The value of a property, or NULL. */
+static const char *
+value_of(const List *options, const char *name)
+{
+	foreach_ptr(const KafkaOption, option, options)
+		if (strcmp(option->name, name) == 0)
+			return option->value;
+	return NULL;
+}
+
 /* librdkafka skips leading space, ignores case, and itself refuses a value that goes on wrongly. */
 static bool
 value_begins(const List *options, const char *name, const char *prefix)
 {
-	const char *value = kafka_options_get(options, name);
+	const char *value = value_of(options, name);
 
 	return value &&
 		   pg_strncasecmp(value + strspn(value, " \t\n\v\f\r"), prefix, strlen(prefix)) == 0;
@@ -120,7 +130,7 @@ check_registry_login(const List *options)
 		{"basic.auth.credentials.source", "SASL_INHERIT", "sasl.password"},
 		{"bearer.auth.credentials.source", "STATIC_TOKEN", "bearer.auth.token"},
 		{"bearer.auth.credentials.source", "SASL_OAUTHBEARER_INHERIT", "sasl.oauthbearer.method"}};
-	const char *login = kafka_options_get(options, "basic.auth.user.info");
+	const char *login = value_of(options, "basic.auth.user.info");
 	bool is_oauth = value_begins(options, "bearer.auth.credentials.source", "OAUTHBEARER");
 
 	if (login && login[0] &&
@@ -128,13 +138,12 @@ check_registry_login(const List *options)
 		return setting_problem(
 			"Property \"basic.auth.user.info\" must be user:password, with no quotes or placeholders.",
 			"Write the registry's key and secret with a colon between.");
-	if (!is_oauth && kafka_options_get(options, "bearer.auth.issuer.endpoint.url"))
+	if (!is_oauth && value_of(options, "bearer.auth.issuer.endpoint.url"))
 		return setting_problem(
 			"Property \"bearer.auth.issuer.endpoint.url\" is set, but bearer.auth.credentials.source is not OAUTHBEARER.",
 			"Set that, or remove the property.");
 	for (size_t i = 0; i < lengthof(needs); i++)
-		if (value_begins(options, needs[i][0], needs[i][1]) &&
-			!kafka_options_get(options, needs[i][2]))
+		if (value_begins(options, needs[i][0], needs[i][1]) && !value_of(options, needs[i][2]))
 			return setting_problem(psprintf("Property \"%s\" is %s, but %s is not set.",
 											needs[i][0], needs[i][1], needs[i][2]),
 								   "Set that, or remove the property.");
@@ -146,15 +155,15 @@ check_registry_login(const List *options)
 static Problem *
 check_login(const List *options)
 {
-	const char *mechanism = kafka_options_get(options, "sasl.mechanisms");
+	const char *mechanism = value_of(options, "sasl.mechanisms");
 
 	if (!value_begins(options, "security.protocol", "sasl"))
 		return NULL;
 
 	/* The default is GSSAPI. */
 	if (mechanism ? strcmp(mechanism, "GSSAPI") == 0
-				  : kafka_options_get(options, "sasl.kerberos.keytab") != NULL)
-		return kafka_options_get(options, "sasl.kerberos.keytab")
+				  : value_of(options, "sasl.kerberos.keytab") != NULL)
+		return value_of(options, "sasl.kerberos.keytab")
 				   ? NULL
 				   : setting_problem("SASL GSSAPI needs a keytab; a ticket cache is not used.",
 									 "Set sasl.kerberos.keytab, or keyTab in sasl.jaas.config.");
@@ -165,8 +174,7 @@ check_login(const List *options)
 			"OAUTHBEARER, AWS_MSK_IAM or GSSAPI.");
 	if (strcmp(mechanism, "OAUTHBEARER") != 0)
 	{
-		if (kafka_options_get(options, "sasl.username") &&
-			kafka_options_get(options, "sasl.password"))
+		if (value_of(options, "sasl.username") && value_of(options, "sasl.password"))
 			return NULL;
 		return setting_problem(psprintf("SASL %s needs a user name and a password.", mechanism),
 							   "Set sasl.username and sasl.password in the file that "
@@ -174,9 +182,9 @@ check_login(const List *options)
 	}
 	if (kafka_options_use_aws(options) ||
 		(value_begins(options, "sasl.oauthbearer.method", "oidc") &&
-		 kafka_options_get(options, "sasl.oauthbearer.token.endpoint.url") &&
-		 kafka_options_get(options, "sasl.oauthbearer.client.id") &&
-		 kafka_options_get(options, "sasl.oauthbearer.client.secret")) ||
+		 value_of(options, "sasl.oauthbearer.token.endpoint.url") &&
+		 value_of(options, "sasl.oauthbearer.client.id") &&
+		 value_of(options, "sasl.oauthbearer.client.secret")) ||
 		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "t") ||
 		value_begins(options, "enable.sasl.oauthbearer.unsecure.jwt", "1"))
 		return NULL;
@@ -228,8 +236,7 @@ kafka_options_find_unprotected(const RelaySettings *settings)
 	const List *options = kafka_options_load(settings);
 
 	for (size_t i = 0; i < lengthof(names); i++)
-		if (kafka_options_get(options, names[i]) &&
-			!kafka_options_get(options, "security.protocol"))
+		if (value_of(options, names[i]) && !value_of(options, "security.protocol"))
 			return names[i];
 	return NULL;
 }
@@ -245,15 +252,6 @@ kafka_options_list_ignored(const RelaySettings *settings)
 	foreach_ptr(const Property, property, ignored)
 		appendStringInfo(&names, "%s%s", names.len ? ", " : "", properties_label(property));
 	return ignored ? names.data : NULL;
-}
-
-const char *
-kafka_options_get(const List *options, const char *name)
-{
-	foreach_ptr(const KafkaOption, option, options)
-		if (strcmp(option->name, name) == 0)
-			return option->value;
-	return NULL;
 }
 
 /* The length of the longest secret that starts at text[offset], or 0. */

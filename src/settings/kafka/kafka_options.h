@@ -23,9 +23,6 @@ extern const char *kafka_options_list_ignored(const RelaySettings *settings);
 /* Whether they log in with AWS's IAM. */
 extern bool kafka_options_use_aws(const List *options);
 
-/* The value of a property, or NULL. */
-extern const char *kafka_options_get(const List *options, const char *name);
-
 /* A copy of text with the value of each secret option masked. */
 extern char *kafka_options_redact(const List *options, const char *text);
 
