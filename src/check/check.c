@@ -240,7 +240,8 @@ pglsn_kafka_check(PG_FUNCTION_ARGS)
 	Check check = {.result = (ReturnSetInfo *) fcinfo->resultinfo, .needs_walsender = true};
 	int guc_level = NewGUCNestLevel();
 
-	/* With the time limits on the login and on the brokers, this keeps check() under ten seconds.
+	/*
+	 * With the time limits on the login and on the brokers, this keeps check() under ten seconds.
 	 */
 	set_config_option("lock_timeout", "500ms", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 					  false);

@@ -130,9 +130,11 @@ typedef struct RelayStatus
 	char blocked_event_id[EVENT_ID_SIZE];
 	char last_error[SHARED_ERROR_SIZE]; /* also says what a starting or waiting relay waits for */
 	TimestampTz last_error_at;
-	char problem[NAMEDATALEN];				  /* problem_name() of it; valid while it has a time */
-	char serial_problem[SHARED_PROBLEM_SIZE]; /* why Kafka cannot tell a copy;
-												 relay/start/copy_guard.h */
+	char problem[NAMEDATALEN]; /* problem_name() of it; valid while it has a time */
+
+	/* Why Kafka cannot tell this server from a copy of it; see relay/start/copy_guard.h. */
+	char serial_problem[SHARED_PROBLEM_SIZE];
+
 	TimestampTz stats_reset;
 	RelayCounters counters;
 	int broker_count;
@@ -278,7 +280,8 @@ extern bool shared_wants_retention(const RelayStatus *status);
 /* A list of copies of each RelayStatus, ordered by database. Takes the lock. */
 extern List *shared_snapshot(void);
 
-/* Copies for this database's relay, which take the lock themselves. NULL and zeros if it has none.
+/*
+ * Copies for this database's relay, which take the lock themselves. NULL and zeros if it has none.
  */
 extern RelayStatus *shared_own_status(void);
 extern RelayControl shared_own_control(void);

@@ -38,7 +38,7 @@
 #define BATCH_INTERVAL_MS 20
 #define LOG_INTERVAL_MS 10000
 #define LOCK_RETRY_MS 250
-#define KNOWN_LETTERS 1024
+#define UPCOMING_LETTERS 1024
 
 static const char *const insert_letter =
 	"INSERT INTO pglsn_kafka.dead_letters (event_id, source, topic, key, payload, headers, error, "
@@ -64,8 +64,8 @@ static struct
 	uint32 history;
 	int count;
 	int next;
-	EventId ids[KNOWN_LETTERS];
-} known;
+	EventId ids[UPCOMING_LETTERS];
+} upcoming;
 
 void
 catalog_writer_add(Event *event)
@@ -417,35 +417,36 @@ await_reading(void)
 }
 
 static void
-load_known(const EventId *from)
+load_upcoming(const EventId *from)
 {
 	char first[EVENT_ID_SIZE];
 
 	event_id_format(from, first);
-	known.loaded = true;
-	known.history = from->history;
-	known.count = known.next = 0;
+	upcoming.loaded = true;
+	upcoming.history = from->history;
+	upcoming.count = upcoming.next = 0;
 	await_reading();
 	foreach_row(row, sql("SELECT event_id FROM pglsn_kafka.dead_letters WHERE event_id >= $1 "
 						 "AND event_id < left($1, 8) || '.' AND event_id ~ '^[-0-9A-F]{47}$' "
-						 "ORDER BY 1 LIMIT " CppAsString2(KNOWN_LETTERS),
+						 "ORDER BY 1 LIMIT " CppAsString2(UPCOMING_LETTERS),
 						 first))
-		known.count += event_id_parse(row[0], &known.ids[known.count]);
+		upcoming.count += event_id_parse(row[0], &upcoming.ids[upcoming.count]);
 	sql_commit();
 }
 
 bool
 catalog_writer_has_dead_letter(const EventId *id)
 {
-	while (known.next < known.count && event_id_compare(&known.ids[known.next], id) < 0)
-		known.next++;
-	if (!known.loaded || known.history != id->history || known.next == KNOWN_LETTERS)
-		load_known(id);
-	return known.next < known.count && event_id_compare(&known.ids[known.next], id) == 0;
+	while (upcoming.next < upcoming.count && event_id_compare(&upcoming.ids[upcoming.next], id) < 0)
+		upcoming.next++;
+	if (!upcoming.loaded || upcoming.history != id->history || upcoming.next == UPCOMING_LETTERS)
+		load_upcoming(id);
+	return upcoming.next < upcoming.count &&
+		   event_id_compare(&upcoming.ids[upcoming.next], id) == 0;
 }
 
 void
 catalog_writer_forget_letters(void)
 {
-	known.loaded = false;
+	upcoming.loaded = false;
 }

@@ -150,7 +150,8 @@ check_registry_login(const List *options)
 	return NULL;
 }
 
-/* Whether the brokers' login is complete. Part of it may be in the file, and part in the setting.
+/*
+ * Whether the brokers' login is complete. Part of it may be in the file, and part in the setting.
  */
 static Problem *
 check_login(const List *options)
