@@ -21,7 +21,6 @@
 
 #include "catalog/capture_fields.h"
 #include "catalog/lookup.h"
-#include "table/stored_json.h"
 #include "server/fixed_settings.h"
 
 static int

@@ -10,7 +10,6 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/capture_keys.h"
-#include "table/stored_json.h"
 #include "catalog/unique_indexes.h"
 
 #define MILLISECOND_DIGITS 3

@@ -11,7 +11,6 @@
 #include "catalog/pg_type.h"
 #include "pgtime.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 
 #include "catalog/risks.h"
 #include "table/rules.h"

@@ -3,8 +3,6 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-
 #include "ddl/capture_risks.h"
 #include "store/captures.h"
 #include "store/sources.h"

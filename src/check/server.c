@@ -8,8 +8,6 @@
 
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "postmaster/bgworker.h"
-#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/varlena.h"
 

@@ -5,7 +5,6 @@
  * The server starts with pglsn_kafka.databases empty, and that is set last. So no relay reads the
  * slot, and passes over rows, with only some of the settings in place.
  */
-#include <stdlib.h>
 #include <string.h>
 
 #include "libpq-fe.h"

@@ -17,7 +17,6 @@
 #include "table/capture_rules.h"
 #include "store/captures.h"
 #include "store/sources.h"
-#include "table/stored_json.h"
 #include "catalog/view_query.h"
 #include "settings/settings.h"
 

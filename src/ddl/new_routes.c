@@ -8,7 +8,6 @@
 
 #include "catalog/lookup.h"
 #include "ddl/new_routes.h"
-#include "retention/rules.h"
 #include "store/sources.h"
 #include "ddl/tracking.h"
 #include "server/writers.h"

@@ -9,9 +9,7 @@
 #include "access/xlogutils.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "postmaster/interrupt.h"
 #include "postmaster/walwriter.h"
-#include "utils/guc.h"
 
 #include "decoder/wal_reader.h"
 #include "server/compat.h"

@@ -6,7 +6,6 @@
 
 #include "common/hashfn.h"
 
-#include "table/stored_json.h"
 #include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
 #include "format/jackson.h"

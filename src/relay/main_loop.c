@@ -46,7 +46,6 @@
 #include "relay/read/failed_read.h"
 #include "relay/read/queue_reader.h"
 #include "retention/review.h"
-#include "settings/settings.h"
 #include "worker/report.h"
 #include "worker/worker.h"
 

@@ -7,7 +7,6 @@
 
 #include "access/detoast.h"
 #include "access/transam.h"
-#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "utils/array.h"
 #include "utils/jsonb.h"
@@ -15,7 +14,6 @@
 #include "utils/memutils.h"
 
 #include "server/budget.h"
-#include "server/compat.h"
 #include "server/printer.h"
 #include "server/sql.h"
 

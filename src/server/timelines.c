@@ -10,7 +10,6 @@
 #include "access/xlog_internal.h"
 #include "port/pg_crc32c.h"
 #include "replication/syncrep.h"
-#include "replication/walsender.h"
 #include "replication/walsender_private.h"
 #include "storage/fd.h"
 #include "utils/memutils.h"

@@ -10,7 +10,6 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "table/stored_json.h"
 #include "common/clock.h"
 #include "snapshot/query.h"
 #include "snapshot/retry.h"

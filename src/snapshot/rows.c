@@ -11,7 +11,6 @@
 #include "utils/memutils.h"
 
 #include "table/capture_rules.h"
-#include "table/stored_json.h"
 #include "snapshot/rows.h"
 #include "relay/snapshot/snapshot_exchange.h"
 #include "server/packing.h"

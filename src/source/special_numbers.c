@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "server/row.h"
 #include "source/special_numbers.h"
 

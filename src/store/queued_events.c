@@ -6,7 +6,6 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "utils/timestamp.h"
 
 #include "store/queued_events.h"
 #include "server/sql.h"

@@ -31,7 +31,6 @@
 #include "store/routes.h"
 #include "table/rules.h"
 #include "store/sources.h"
-#include "catalog/view_expression.h"
 #include "catalog/view_query.h"
 #include "server/compat.h"
 #include "server/sql.h"

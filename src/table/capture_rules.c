@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "table/capture_rules.h"
-#include "table/stored_json.h"
 
 static Problem *
 outside_identity(const Description *member, const char *column, const char *use,

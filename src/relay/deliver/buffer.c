@@ -7,7 +7,6 @@
 #include "postgres.h"
 
 #include "pgtime.h"
-#include "utils/timestamp.h"
 
 #include "relay/deliver/buffer.h"
 #include "server/compat.h"

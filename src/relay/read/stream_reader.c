@@ -21,11 +21,8 @@
 #include "relay/read/stream_reader.h"
 #include "relay/read/view_runner.h"
 #include "relay/snapshot/chunk_mark.h"
-#include "server/compat.h"
 #include "server/sql.h"
-#include "settings/settings.h"
 #include "store/captures.h"
-#include "worker/worker.h"
 #include "server/problem.h"
 
 #define BEHIND_BYTES (256 * 1024)

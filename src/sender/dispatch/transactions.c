@@ -2,10 +2,8 @@
  * take_one_step() has a case for each phase. While a transaction is open, watch() runs first, and
  * aborts or fails it if it cannot go on.
  */
-#include <inttypes.h>
 
 #include "sender/dispatch/batches.h"
-#include "sender/dispatch/classify_failure.h"
 #include "sender/dispatch/dispatcher.h"
 #include "sender/dispatch/replies.h"
 #include "sender/dispatch/serializer.h"
