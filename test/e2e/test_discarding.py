@@ -26,9 +26,9 @@ def test_commits_before_an_unreadable_one_are_delivered_before_it_blocks(
     beyond = commit_of(
         relay,
         f"INSERT INTO queue.events (topic, payload) VALUES ('{relay.topic}', '0')",
-        "ALTER TABLE queue.events RENAME payload TO body",
-        f"INSERT INTO queue.events (topic, body) VALUES ('{relay.topic}', '0')",
-        "ALTER TABLE queue.events RENAME body TO payload",
+        "ALTER TABLE queue.events DROP payload",
+        f"INSERT INTO queue.events (topic) VALUES ('{relay.topic}')",
+        "ALTER TABLE queue.events ADD payload json",
     )
     later = relay.emit(1)
     relay.resume(wait=False)
