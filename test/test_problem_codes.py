@@ -7,7 +7,7 @@ import manual
 from harness.paths import CHECKOUT
 
 PAGE = "docs/troubleshooting.md"
-TABLE = CHECKOUT / "src/common/problem_codes.h"
+TABLES = [CHECKOUT / f"src/common/{name}_codes.h" for name in ("problem", "refusal")]
 STATES = {
     "RETRYING": "`retrying`",
     "BLOCKED": "`blocked`",
@@ -28,7 +28,8 @@ class Code:
 
 
 def codes() -> dict[str, Code]:
-    text = TABLE.read_text().partition("#define PROBLEM_CODES(X)")[2].replace("\\\n", "")
+    lists = [table.read_text().partition("_CODES(X) \\")[2] for table in TABLES]
+    text = "".join(lists).replace("\\\n", "")
     rows = re.findall(rf"\bX\((\w+),\s*(\w+),\s*\w+,((?:\s*{STRING})+),", text)
     assert len(rows) == len(re.findall(r"\sX\(", text))
     return {
@@ -46,7 +47,9 @@ def sections() -> list[tuple[str, list[tuple[str, str]]]]:
 
 def sources(*folders: str) -> dict[str, str]:
     paths = [path for folder in folders for path in (CHECKOUT / "src" / folder).rglob("*.[ch]")]
-    return {str(path.relative_to(CHECKOUT)): path.read_text() for path in paths if path != TABLE}
+    return {
+        str(path.relative_to(CHECKOUT)): path.read_text() for path in paths if path not in TABLES
+    }
 
 
 def can_print(code: Code, message: str) -> bool:

@@ -17,6 +17,7 @@
 #include "api/sql_function.h"
 #include "route/mapping.h"
 #include "route/wal_message.h"
+#include "server/problem.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "upstream/choice.h"
@@ -88,8 +89,7 @@ build_query(Visit *visit, const Description *source, char kind, const char *cond
 	/* Text that closed our parenthesis could bring rows that are not the table's. */
 	if (list_length(statements) != 1 || select->op != SETOP_NONE || select->groupClause ||
 		select->sortClause || select->limitCount || select->limitOffset)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("the condition is not one expression"),
-				errhint("Write only what would follow WHERE."));
+		PROBLEM_RAISE(CONDITION_NOT_EXPRESSION);
 	return order ? psprintf("%s ORDER BY %s", query, order) : query;
 }
 
@@ -156,16 +156,15 @@ warn_of_order(Visit *visit, const Description *source)
 {
 	if (source->query ? source->query->is_ordered : key_tells_time(visit, source))
 		return;
-	ereport(WARNING, errcode(ERRCODE_WARNING),
-			errmsg("the rows of %s %s are sent in an arbitrary order", description_noun(source),
-				   description_name(source)),
-			errdetail("%s", source->query
-								? "It has no ORDER BY."
-								: "It has no primary key that says when a row was written."),
-			errhint("%s", source->query ? "Add one with CREATE OR REPLACE VIEW."
-						  : !visit->relays_views
-							  ? "Where the order matters, send a stretch of time with each call."
-							  : view_to_write(source)));
+	problem_warn_hint(
+		problem_detail(
+			PROBLEM(BACKFILL_UNORDERED, description_noun(source), description_name(source)), "%s",
+			source->query ? "It has no ORDER BY."
+						  : "It has no primary key that says when a row was written."),
+		"%s",
+		source->query		   ? "Add one with CREATE OR REPLACE VIEW."
+		: !visit->relays_views ? "Where the order matters, send a stretch of time with each call."
+							   : view_to_write(source));
 }
 
 /* Each partition may have a route of its own. */
@@ -235,9 +234,7 @@ require_execute(const char *signature, const char *hint)
 
 	if (!sql_is_true(sql_value(sql("SELECT has_function_privilege($1::oid, $2, 'EXECUTE')",
 								   OID_TEXT(GetUserId()), name))))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied for function backfill"),
-				errhint("%sGRANT EXECUTE ON FUNCTION %s.", hint, name));
+		problem_raise_hint(PROBLEM(BACKFILL_DENIED), "%sGRANT EXECUTE ON FUNCTION %s.", hint, name);
 }
 
 static void

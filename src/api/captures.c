@@ -14,6 +14,7 @@
 #include "utils/rel.h"
 
 #include "api/publishing.h"
+#include "server/problem.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
 #include "catalog/capture_filter.h"
@@ -48,10 +49,7 @@ describe_table(Oid table)
 	Description *description = sources_describe(table);
 
 	if (!description || description->query)
-		ereport(
-			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-			errmsg("\"%s\" cannot be captured", get_rel_name(table) ? get_rel_name(table) : ""),
-			errhint("Capture an ordinary or partitioned table of your own that is not temporary."));
+		PROBLEM_RAISE(NOT_CAPTURABLE, get_rel_name(table) ? get_rel_name(table) : "");
 	return description;
 }
 
@@ -59,18 +57,8 @@ static Oid
 source_argument(FunctionCallInfo fcinfo)
 {
 	if (PG_ARGISNULL(SOURCE) || !get_rel_name(PG_GETARG_OID(SOURCE)))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("a capture needs an existing table"),
-				errhint("Pass the table's name as the first argument."));
+		PROBLEM_RAISE(CAPTURE_NEEDS_TABLE);
 	return PG_GETARG_OID(SOURCE);
-}
-
-static NORETURN void
-refuse_empty_list(void)
-{
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("a capture's list of columns is empty"),
-			errhint("Name at least one column, or leave the argument out."));
 }
 
 static bool
@@ -102,8 +90,7 @@ names_argument(FunctionCallInfo fcinfo, int number)
 	int count;
 
 	if (ARR_NDIM(array) > 1 || array_contains_nulls(array))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the capture is malformed"),
-				errhint("Its columns and key_columns are plain lists of names, with no NULL."));
+		PROBLEM_RAISE(CAPTURE_MALFORMED);
 	deconstruct_array(array, NAMEOID, NAMEDATALEN, false, TYPALIGN_CHAR, &items, NULL, &count);
 	for (int i = 0; i < count; i++)
 		names = lappend(names, NameStr(*DatumGetName(items[i])));
@@ -118,11 +105,7 @@ kept_columns(const Description *table, const CaptureLimits *limits)
 	foreach_ptr(const char, name, limits->columns)
 		fits &= description_column(table, name) != NULL;
 	if (!fits)
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("an earlier capture of %s left out columns, and its list does not fit the table",
-				   description_name(table)),
-			errhint("Name the columns to send, or pass columns => '{*}' for all."));
+		PROBLEM_RAISE(EARLIER_COLUMNS_UNFIT, description_name(table));
 	ereport(NOTICE,
 			errmsg("the capture of table %s keeps the columns %s", description_name(table),
 				   array_of(limits->columns)),
@@ -139,7 +122,7 @@ choose_columns(FunctionCallInfo fcinfo, const Description *table, const CaptureL
 	if (PG_ARGISNULL(COLUMNS))
 		return limits->hides_columns ? kept_columns(table, limits) : NIL;
 	if (!(columns = names_argument(fcinfo, COLUMNS)))
-		refuse_empty_list();
+		PROBLEM_RAISE(CAPTURE_LIST_EMPTY);
 	return names_equal(columns, list_make1("*")) && !description_column(table, "*") ? NIL : columns;
 }
 
@@ -177,13 +160,13 @@ choose_key(FunctionCallInfo fcinfo, const Description *table, const CaptureLimit
 	if (!PG_ARGISNULL(KEY_COLUMNS))
 	{
 		if (has_own_key && is_empty_array(PG_GETARG_DATUM(KEY_COLUMNS)))
-			refuse_empty_list();
+			PROBLEM_RAISE(CAPTURE_LIST_EMPTY);
 		return names_argument(fcinfo, KEY_COLUMNS);
 	}
 	if (!first || !(hidden = capture_limits_hidden_in_key(limits, columns, first->columns)))
 		return !first || has_own_key ? NIL : first->columns;
 	if (!limits->key_columns)
-		capture_limits_refuse_key(table, hidden);
+		PROBLEM_RAISE(KEY_WIDENS, description_name(table), hidden);
 	return limits->key_columns;
 }
 
@@ -242,11 +225,11 @@ require_capture(Oid table, bool or_partition)
 	Oid captured = captures_find_above(table);
 
 	if (!OidIsValid(captured) || (captured != table && !or_partition))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("table \"%s\" has no capture", get_rel_name(table)),
-				OidIsValid(captured)
-					? errhint("It is a partition of captured table \"%s\".", get_rel_name(captured))
-					: errhint("See pglsn_kafka.captures, and pglsn_kafka.capture()."));
+		problem_raise_hint(
+			PROBLEM(NO_CAPTURE, get_rel_name(table)), "%s",
+			OidIsValid(captured)
+				? psprintf("It is a partition of captured table \"%s\".", get_rel_name(captured))
+				: "See pglsn_kafka.captures, and pglsn_kafka.capture().");
 	return captured;
 }
 
@@ -322,7 +305,7 @@ SQL_FUNCTION(pglsn_kafka_on_capture_change)
 	{
 		describe_table(llast_oid(tables));
 		if (empties_columns(trigger))
-			refuse_empty_list();
+			PROBLEM_RAISE(CAPTURE_LIST_EMPTY);
 	}
 	tracking_follow(tables, TRACKING_ROUTE);
 	requests_after_commit(AFTER_COMMIT_NUDGE);

@@ -20,6 +20,7 @@
 #include "relay/start/copy_guard.h"
 #include "server/compat.h"
 #include "server/position_file.h"
+#include "server/problem.h"
 #include "server/slot.h"
 #include "settings/settings.h"
 #include "upstream/remote/publication.h"
@@ -97,10 +98,7 @@ await_reset(uint64 ticket, uint64 failures)
 		 requests_read_or_fail(&summary))
 	{
 		if (summary.control.failures > failures)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("the relay could not reset its slot"),
-					errdetail_internal("%s", summary.last_error),
-					errhint("Mend that, then call pglsn_kafka.reset_slot() again."));
+			problem_raise(problem_detail(PROBLEM(RESET_FAILED), "%s", summary.last_error));
 		requests_pause(INSTANT_NEVER);
 	}
 }
@@ -112,10 +110,7 @@ SQL_FUNCTION(pglsn_kafka_reset_slot)
 	uint64 ticket, failures;
 
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-				errmsg("reset_slot() cannot run in a transaction that has written"),
-				errdetail("A new slot waits for every such transaction to end."),
-				errhint("Commit first."));
+		PROBLEM_RAISE(RESET_AFTER_WRITE);
 	requests_find_relay(&summary);
 	control = requests_begin();
 	ticket = ++control->reset_slot.asked;
@@ -132,14 +127,6 @@ SQL_FUNCTION(pglsn_kafka_reset_slot)
 	PG_RETURN_VOID();
 }
 
-static NORETURN void
-raise_in_use(const char *name, const SlotInfo *slot)
-{
-	ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-			errmsg("slot \"%s\" is in use by process %d", name, slot->active_pid),
-			errhint("Stop the other reader first."));
-}
-
 static void
 drop_own_slot(const char *name)
 {
@@ -148,16 +135,15 @@ drop_own_slot(const char *name)
 
 	while (slot_inspect(name, &slot) && slot.database == MyDatabaseId && !slot_try_drop(name))
 		if (!requests_pause(deadline))
-			raise_in_use(name, &slot);
+			PROBLEM_RAISE(SLOT_BUSY, name, slot.active_pid);
 }
 
 static void
 warn_of_remote_slot(const char *name, const char *reason)
 {
-	ereport(
-		WARNING, errcode(ERRCODE_WARNING),
-		errmsg("slot \"%s\" is left on the server that the relay has read, since %s", name, reason),
-		errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s') there.", name));
+	problem_warn_hint(PROBLEM(REMOTE_SLOT_LEFT, name, reason),
+					  "It holds WAL until you run SELECT pg_drop_replication_slot('%s') there.",
+					  name);
 }
 
 /* Such a slot may be another host's by now, or be Debezium's still, and has that one's backlog. */
@@ -192,7 +178,7 @@ drop_remote_slot(Visit *base, void *name)
 		if (!requests_pause(deadline))
 		{
 			remote_read_status(visit->server, name, &status);
-			raise_in_use(name, &status.slot);
+			PROBLEM_RAISE(SLOT_BUSY, (char *) name, status.slot.active_pid);
 		}
 	route_note_write(visit->server, name, "");
 	if (visit->state.publication)
@@ -232,9 +218,7 @@ decoder_named(const char *name)
 	for (const struct config_enum_entry *choice = settings_decoder_choices; choice->name; choice++)
 		if (pg_strcasecmp(choice->name, name) == 0 && choice->val != DECODER_PGOUTPUT)
 			return (DecoderKind) choice->val;
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("there is no decoder \"%s\" for this database", name),
-			errhint("Pass native or wal2json."));
+	PROBLEM_RAISE(DECODER_UNKNOWN, name);
 }
 
 static void
@@ -245,10 +229,7 @@ find_own_slot(Installation *installation, SlotInfo *slot)
 		slot->invalidated ||
 		(strcmp(slot->plugin, settings_plugin_name(DECODER_NATIVE)) != 0 &&
 		 strcmp(slot->plugin, settings_plugin_name(DECODER_WAL2JSON)) != 0))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the relay has no slot that can be read"),
-				errhint("A new slot gets the decoder in pglsn_kafka.decoder. pglsn_kafka.check() "
-						"says what is missing."));
+		PROBLEM_RAISE(NO_READABLE_SLOT);
 }
 
 /* Both plugins give an event the same id, so the position holds even in mid-transaction. */
@@ -279,7 +260,7 @@ SQL_FUNCTION(pglsn_kafka_switch_decoder)
 		for (find_own_slot(&installation, &slot); slot.active_pid != 0;
 			 find_own_slot(&installation, &slot))
 			if (!requests_pause(deadline))
-				raise_in_use(installation.slot, &slot);
+				PROBLEM_RAISE(SLOT_BUSY, installation.slot, slot.active_pid);
 		slot_change_plugin(installation.slot, plugin);
 	}
 	if (settings_decoder(settings_for_database()) != decoder)

@@ -17,6 +17,7 @@
 #include "route/seal.h"
 #include "server/compat.h"
 #include "server/encoding.h"
+#include "server/problem.h"
 #include "server/wakeup.h"
 #include "settings/settings.h"
 
@@ -57,7 +58,7 @@ emit_prepare(const char *function, int level)
 	if (again && prepared_in == GetCurrentSubTransactionId())
 		return;
 	if (!installation_read(&installation))
-		elog(ERROR, "extension pglsn_kafka is not installed");
+		PROBLEM_RAISE(NOT_INSTALLED);
 	if ((is_queued = settings_name_remote()) && level < ERROR)
 		settings_refuse_with_remote(function, "Insert a row into an outbox table there.");
 	if (is_queued)
@@ -68,9 +69,7 @@ emit_prepare(const char *function, int level)
 		return;
 	}
 	if (!again && !installation_has_slot(&installation))
-		ereport(level, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the relay has no slot, so events from %s cannot be delivered", function),
-				errhint("pglsn_kafka.check() says what is missing."));
+		problem_report(PROBLEM(NO_SLOT_FOR_EVENTS, function), level);
 	encoding_init();
 
 	/*
@@ -119,8 +118,6 @@ Bytes
 emit_utf8(Bytes text)
 {
 	if (!encoding_to_utf8(&text))
-		ereport(ERROR, errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
-				errmsg("the event has a character with no equivalent in UTF-8"),
-				errhint("Send the payload as bytea."));
+		PROBLEM_RAISE(EVENT_NOT_UTF8);
 	return text;
 }

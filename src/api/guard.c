@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "server/problem.h"
 #include "server/requests.h"
 #include "server/sql.h"
 
@@ -89,9 +90,7 @@ pglsn_kafka_guard(PG_FUNCTION_ARGS)
 	else
 		hint = refusal(trigger->tg_relation, privilege_for(trigger->tg_event));
 	if (hint)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to change table pglsn_kafka.%s", name),
-				errhint("%s", hint));
+		problem_raise_hint(PROBLEM(CHANGE_DENIED, name), "%s", hint);
 	if (letters && !sql_is_running())
 		requests_after_commit(AFTER_COMMIT_COUNT_LETTERS);
 	return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newtuple

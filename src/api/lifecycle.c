@@ -33,6 +33,7 @@
 #include "store/schema_version.h"
 #include "server/sql.h"
 #include "server/position_file.h"
+#include "server/problem.h"
 #include "server/slot.h"
 #include "settings/settings.h"
 
@@ -120,31 +121,20 @@ dismiss_waiting_relay(const char *name)
 }
 
 static void
-warn_of_remote_slot(const PositionFile *file)
-{
-	ereport(
-		WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		errmsg("the dropped database has relayed a remote server, through slot \"%s\"", file->slot),
-		errhint("If that slot is still there, it holds WAL until you run SELECT "
-				"pg_drop_replication_slot('%s') on that server.",
-				file->slot));
-}
-
-static void
 warn_not_ready(const RelaySummary *summary)
 {
-	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("the relay is not ready, so events are not kept for it yet"),
-			!shared ? errdetail("pglsn_kafka is not preloaded.")
-			: !summary
-				? errdetail("Database \"%s\" is not relayed.", get_database_name(MyDatabaseId))
-			: summary->last_error[0] ? errdetail_internal("%s", summary->last_error)
-									 : errdetail("It has no slot yet."),
-			errhint("%s Rows inserted until pglsn_kafka.flush() returns true are sent only by "
-					"pglsn_kafka.backfill().",
-					!shared ? "Add pglsn_kafka to shared_preload_libraries and restart the server."
-					: !summary ? "Add it to pglsn_kafka.databases and reload."
-							   : "See pglsn_kafka.stats."));
+	problem_warn_hint(problem_detail(PROBLEM(RELAY_NOT_READY), "%s",
+									 !shared	? "pglsn_kafka is not preloaded."
+									 : !summary ? psprintf("Database \"%s\" is not relayed.",
+														   get_database_name(MyDatabaseId))
+									 : summary->last_error[0] ? summary->last_error
+															  : "It has no slot yet."),
+					  "%s Rows inserted until pglsn_kafka.flush() returns true are sent "
+					  "only by pglsn_kafka.backfill().",
+					  !shared
+						  ? "Add pglsn_kafka to shared_preload_libraries and restart the server."
+					  : !summary ? "Add it to pglsn_kafka.databases and reload."
+								 : "See pglsn_kafka.stats.");
 }
 
 /* No slot is made there before the commit, since nobody would drop it after a rollback. */
@@ -208,7 +198,10 @@ utility_hook(PlannedStmt *statement, const char *text, bool read_only_tree,
 	if (creates && awaits_remote_slot)
 		await_remote_slot();
 	if (dropped.remote)
-		warn_of_remote_slot(&dropped);
+		problem_warn_hint(PROBLEM(DROPPED_HAD_REMOTE_SLOT, dropped.slot),
+						  "If that slot is still there, it holds WAL until you run SELECT "
+						  "pg_drop_replication_slot('%s') on that server.",
+						  dropped.slot);
 }
 
 void
@@ -245,7 +238,7 @@ pglsn_kafka_install(PG_FUNCTION_ARGS)
 	installation_lock(true);
 	schema_owner_check_refuse();
 	if (!pg_strong_random(&installation.id, sizeof(installation.id)))
-		elog(ERROR, "could not generate random values");
+		PROBLEM_RAISE(NO_RANDOM_VALUES);
 	installation.id |= 1;
 	installation_settle(&installation);
 	if (is_restoring())
@@ -296,29 +289,17 @@ pglsn_kafka_on_ddl_start(PG_FUNCTION_ARGS)
 	schema_version_require();
 	if (remote_state_read(&remote) && installation_read(&installation) &&
 		installation.status == INSTALLATION_ACTIVE)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("cannot drop extension pglsn_kafka while it has a slot on a remote server"),
-				errhint("Let the relay run until pglsn_kafka.flush() returns true, and then call "
-						"pglsn_kafka.drop_slot()."));
+		PROBLEM_RAISE(DROP_WITH_REMOTE_SLOT);
 	if (queued_events_list_batches())
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("cannot drop extension pglsn_kafka while queued events remain"),
-				errhint("Let the relay run until pglsn_kafka.flush() returns true, or give them up "
-						"with DELETE FROM pglsn_kafka.queued_events."));
+		PROBLEM_RAISE(DROP_WITH_QUEUE);
 	if (!remote.incarnation && sql("SELECT FROM pglsn_kafka.installation") &&
 		installation_read(&installation) && installation_has_slot(&installation) &&
 		installation.status != INSTALLATION_ADOPTED &&
 		!(requests_read(&summary) && summary.state != RELAY_PAUSED &&
 		  flush_await_retries(requests_deadline(PATIENCE_MS))))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("cannot drop extension pglsn_kafka while events may be undelivered"),
-				errhint("Let the relay run until pglsn_kafka.flush() returns true, or give up the "
-						"events with pglsn_kafka.drop_slot()."));
+		PROBLEM_RAISE(DROP_WITH_BACKLOG);
 	if (sql("SELECT FROM pglsn_kafka.dead_letters LIMIT 1"))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("cannot drop extension pglsn_kafka while dead letters remain"),
-				errhint("Send them with pglsn_kafka.retry_dead_letters(), or give them up with "
-						"DELETE FROM pglsn_kafka.dead_letters."));
+		PROBLEM_RAISE(DROP_WITH_LETTERS);
 	requests_after_commit(AFTER_COMMIT_RESTART);
 	PG_RETURN_VOID();
 }

@@ -14,6 +14,7 @@
 #include "utils/rls.h"
 
 #include "api/publishing.h"
+#include "server/problem.h"
 #include "server/sql.h"
 
 void
@@ -21,9 +22,7 @@ publishing_check(Oid table, const char *verb)
 {
 	if (get_rel_name(table) && (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK ||
 								check_enable_rls(table, InvalidOid, true) == RLS_ENABLED))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to %s table \"%s\"", verb, get_rel_name(table)),
-				errhint("The role needs SELECT on the table, with no row-level security."));
+		PROBLEM_RAISE(PUBLISHING_DENIED, verb, get_rel_name(table));
 }
 
 void

@@ -23,6 +23,7 @@
 #include "ddl/new_routes.h"
 #include "ddl/tracking.h"
 #include "retention/scan.h"
+#include "server/problem.h"
 #include "server/shared.h"
 #include "server/sql.h"
 #include "settings/settings.h"
@@ -33,29 +34,21 @@ require_owner(Oid table)
 	Oid owner = lookup_owner(table);
 
 	if (OidIsValid(owner) && !has_privs_of_role(GetUserId(), owner))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to change the retention of table %s", lookup_name(table)),
-				errhint("Retention deletes with the rights of the table's owner, so the role needs "
-						"those."));
+		PROBLEM_RAISE(RETENTION_DENIED, lookup_name(table));
 }
 
 static void
 require_room(Oid table)
 {
 	if (list_length(retention_list()) + !retention_find(table) > SHARED_MAX_RETENTIONS)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("at most %d tables of a database can have retention", SHARED_MAX_RETENTIONS),
-				errhint("A partitioned table counts as one."));
+		PROBLEM_RAISE(TOO_MANY_RETENTIONS, SHARED_MAX_RETENTIONS);
 }
 
 static void
 require_fit(const Retention *retention, const List *members)
 {
 	if (!retention_is_relayed(retention->source, tracking_patterns()))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table %s is not relayed, so none of its rows is delivered",
-					   lookup_name(retention->source)),
-				errhint("First list it in pglsn_kafka.tables, or call pglsn_kafka.add_route()."));
+		PROBLEM_RAISE(RETENTION_UNRELAYED, lookup_name(retention->source));
 	foreach_oid(oid, members)
 		if (get_rel_relkind(oid) != RELKIND_FOREIGN_TABLE)
 		{
@@ -74,15 +67,9 @@ tell_of_zone(const Retention *retention)
 	long offset;
 
 	if (type == TIMESTAMPOID || type == DATEOID)
-		ereport(
-			pg_get_timezone_offset(session_timezone, &offset) && offset == 0 ? NOTICE : WARNING,
-			errmsg("column \"%s\" of table %s has no time zone", retention->time_column,
-				   lookup_name(retention->source)),
-			errdetail(
-				"A row goes once it is old enough in UTC and in each named TimeZone that is set "
-				"for the database or a role. One that is written in a zone west of those goes early."),
-			errhint("If sessions set a TimeZone of their own, change the column to timestamptz, "
-					"or add a day to keep."));
+		problem_report(
+			PROBLEM(RETENTION_WITHOUT_ZONE, retention->time_column, lookup_name(retention->source)),
+			pg_get_timezone_offset(session_timezone, &offset) && offset == 0 ? NOTICE : WARNING);
 }
 
 static void
@@ -91,10 +78,7 @@ tell_of_other_tables(const Retention *retention, const List *members)
 	const char *name = lookup_name(retention->source);
 
 	foreach_oid(reached, retention_cascades(retention->source))
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("retention of table %s also deletes rows of table %s", name,
-					   lookup_name(reached)),
-				errdetail("A foreign key has ON DELETE CASCADE."));
+		PROBLEM_WARN(RETENTION_CASCADES, name, lookup_name(reached));
 	foreach_oid(child, find_all_inheritors(retention->source, NoLock, NULL))
 		if (!list_member_oid(members, child) || get_rel_relkind(child) == RELKIND_FOREIGN_TABLE)
 			ereport(NOTICE,
@@ -179,9 +163,7 @@ SQL_FUNCTION(pglsn_kafka_set_retention)
 
 	PreventCommandIfReadOnly("set_retention()");
 	if (!get_rel_name(retention.source))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("retention needs an existing table"),
-				errhint("Pass the table's name as the first argument."));
+		PROBLEM_RAISE(RETENTION_NEEDS_TABLE);
 	require_owner(retention.source);
 	retention_lock(retention.source);
 	if (PG_ARGISNULL(1))
@@ -240,9 +222,7 @@ SQL_FUNCTION(pglsn_kafka_on_retention_change)
 	}
 	updated = lock_policy(trigger, trigger->tg_newtuple);
 	if (updated.source != first.source)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("retention cannot be moved to another table"),
-				errhint("Call pglsn_kafka.set_retention() for each of the two."));
+		PROBLEM_RAISE(RETENTION_MOVED);
 	retention_validate(&updated);
 	(void) retention_time_column(&updated, updated.source);
 	tell_of_zone(&updated);

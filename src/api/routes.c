@@ -11,6 +11,7 @@
 #include "utils/rel.h"
 
 #include "api/publishing.h"
+#include "server/problem.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
 #include "store/sources.h"
@@ -36,8 +37,7 @@ source_argument(FunctionCallInfo fcinfo)
 	Oid table = PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0);
 
 	if (!get_rel_name(table))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("a route needs an existing table"),
-				errhint("Pass the table's name as the first argument."));
+		PROBLEM_RAISE(ROUTE_NEEDS_TABLE);
 	publishing_lock(table, "route");
 	return table;
 }
@@ -52,9 +52,7 @@ SQL_FUNCTION(pglsn_kafka_add_route)
 		"For a table there, call pglsn_kafka.add_remote_route(). Views are not relayed from a remote server.");
 	claim_table_behind(source);
 	if (PG_ARGISNULL(1) || PG_ARGISNULL(2))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				errmsg("a route needs a topic and a payload column"),
-				errhint("Leave them out to use the columns topic and payload."));
+		PROBLEM_RAISE(ROUTE_INCOMPLETE);
 	sql("INSERT INTO pglsn_kafka.routes VALUES ($1::oid, $2, $3, $4, $5, $6::jsonb, $7, $8) "
 		"ON CONFLICT (source) DO UPDATE SET (topic, payload_column, key_column, headers_column, "
 		"header_columns, partition_column, timestamp_column, automatic) = "
@@ -71,10 +69,7 @@ SQL_FUNCTION(pglsn_kafka_drop_route)
 	Oid table = source_argument(fcinfo);
 
 	if (!sql("DELETE FROM pglsn_kafka.routes WHERE source = $1::oid RETURNING 1", OID_TEXT(table)))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("table \"%s\" has no route", get_rel_name(table)),
-				errhint("See pglsn_kafka.routes. A table in pglsn_kafka.tables is relayed until it "
-						"is taken out of that setting."));
+		PROBLEM_RAISE(NO_ROUTE, get_rel_name(table));
 	sql("DELETE FROM pglsn_kafka.vacant_routes WHERE left_by = $1::oid", OID_TEXT(table));
 	PG_RETURN_VOID();
 }
@@ -90,16 +85,12 @@ own_route(const Description *source)
 								  : NULL;
 
 	if (!route)
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("%s %s is not an outbox of its own", description_noun(source),
-				   description_name(source)),
-			source->is_captured
-				? errhint("A capture's format is an argument of pglsn_kafka.capture().")
+		problem_raise_hint(
+			PROBLEM(NOT_AN_OUTBOX, description_noun(source), description_name(source)), "%s",
+			source->is_captured ? "A capture's format is an argument of pglsn_kafka.capture()."
 			: sources_is_relayed(source, patterns)
-				? errhint(
-					  "Set the format of the partitioned table or the view that relays its rows.")
-				: errhint("First call pglsn_kafka.add_route(), or add it to pglsn_kafka.tables."));
+				? "Set the format of the partitioned table or the view that relays its rows."
+				: "First call pglsn_kafka.add_route(), or add it to pglsn_kafka.tables.");
 	return route;
 }
 
@@ -114,11 +105,7 @@ SQL_FUNCTION(pglsn_kafka_set_format)
 	settings_refuse_with_remote("set_format()",
 								"Pass the format to pglsn_kafka.add_remote_route().");
 	if (!source || !format)
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("a format needs an outbox and a name"),
-			errhint(
-				"Pass a relayed table or view, and raw, avro or json_schema. The format avro_ignore_unknown is avro without the members that a schema lacks."));
+		PROBLEM_RAISE(FORMAT_INCOMPLETE);
 	claim_table_behind(table);
 	route = own_route(source);
 	if (strcmp(format, "raw") == 0)
@@ -147,10 +134,7 @@ validate_route(Oid table)
 	Description *description = sources_describe(table);
 
 	if (!description)
-		ereport(
-			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-			errmsg("\"%s\" cannot have a route", get_rel_name(table) ? get_rel_name(table) : ""),
-			errhint("Route a table or an ordinary view of your own that is not temporary."));
+		PROBLEM_RAISE(NOT_ROUTABLE, get_rel_name(table) ? get_rel_name(table) : "");
 	if (description->route)
 		route_validate(description->route, description);
 }

@@ -16,6 +16,7 @@
 #include "route/headers.h"
 #include "route/record_rules.h"
 #include "server/packing.h"
+#include "server/problem.h"
 #include "settings/settings.h"
 #include "store/installation.h"
 
@@ -58,12 +59,7 @@ take_format(Record *record, bool is_binary)
 {
 	format_headers_take(record);
 	if (record->fault.data || headers_find(record->headers, HEADER_SUBJECT).data)
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("invalid header " HEADER_FORMAT " or " HEADER_SUBJECT),
-			errhint(
-				"The format can be raw, avro, avro_ignore_unknown or json_schema, and a subject needs one. " SUBJECT_RULE
-				"."));
+		PROBLEM_RAISE(FORMAT_HEADER_INVALID, HEADER_FORMAT, HEADER_SUBJECT);
 	if (is_binary && (record->serialization == SERIALIZE_AVRO ||
 					  record->serialization == SERIALIZE_AVRO_IGNORE_UNKNOWN))
 		record->serialization = SERIALIZE_AVRO_BINARY;
@@ -76,11 +72,9 @@ send_event(FunctionCallInfo fcinfo, Bytes (*payload_argument)(FunctionCallInfo, 
 	StringInfoData headers;
 
 	if (!topic_is_legal(bytea_argument(fcinfo, 0)))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				PG_ARGISNULL(0)
-					? errmsg("the topic is NULL")
-					: errmsg("invalid topic \"%s\"", text_to_cstring(PG_GETARG_TEXT_PP(0))),
-				errhint(TOPIC_RULE "."));
+		problem_raise(PG_ARGISNULL(0)
+						  ? PROBLEM(TOPIC_NULL)
+						  : PROBLEM(TOPIC_INVALID, text_to_cstring(PG_GETARG_TEXT_PP(0))));
 	emit_prepare("send()", WARNING);
 	record.source = bytes_of("send()");
 	record.topic = bytea_argument(fcinfo, 0);
@@ -88,10 +82,7 @@ send_event(FunctionCallInfo fcinfo, Bytes (*payload_argument)(FunctionCallInfo, 
 	record.key = text_argument(fcinfo, 2);
 	initStringInfo(&headers);
 	if (!PG_ARGISNULL(3) && !headers_add_json(&headers, jsonb_argument(fcinfo, 3)))
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg(HEADERS_FAULT),
-			errhint(
-				"Write them as {\"name\": \"value\"} or [{\"key\": \"name\", \"value\": \"value\"}]."));
+		PROBLEM_RAISE(HEADERS_INVALID, HEADERS_FAULT);
 	record.headers = packed_bytes(&headers);
 	take_format(&record, payload_argument == bytea_argument);
 	record_finish(&record);
@@ -128,13 +119,11 @@ pglsn_kafka_suppress(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("suppress()");
 	settings_refuse_with_remote("suppress()", ONLY_INSIDE_HINT);
 	if (!installation_read(&installation))
-		elog(ERROR, "extension pglsn_kafka is not installed");
+		PROBLEM_RAISE(NOT_INSTALLED);
 
 	/* A function that calls it has left its context on the stack, and may go on to write. */
 	if (!IsTransactionBlock() && !error_context_stack)
-		ereport(WARNING, errcode(ERRCODE_NO_ACTIVE_SQL_TRANSACTION),
-				errmsg("suppress() ends with this statement, so later rows are still events"),
-				errhint("Call it after BEGIN, in the transaction that writes the rows."));
+		PROBLEM_WARN(SUPPRESS_ENDS);
 	seal_init(&sealer, installation.id);
 	mark = seal_suppression(&sealer, GetTopTransactionId());
 	emit_message(sealer.prefix, mark);

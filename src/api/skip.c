@@ -10,6 +10,7 @@
 #include "server/requests.h"
 #include "api/sql_function.h"
 #include "server/compat.h"
+#include "server/problem.h"
 #include "settings/settings.h"
 
 SQL_FUNCTION(pglsn_kafka_skip)
@@ -22,18 +23,14 @@ SQL_FUNCTION(pglsn_kafka_skip)
 
 	requests_find_relay(&summary);
 	if (!id[0] || strcmp(id, summary.blocked_event_id) != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("event \"%s\" does not block the relay", id),
-				errhint("Pass the blocked_event_id that pglsn_kafka.stats shows."));
+		PROBLEM_RAISE(EVENT_NOT_BLOCKING, id);
 	control = requests_begin();
 	strlcpy(control->skip_id, id, sizeof(control->skip_id));
 	ticket = ++control->skip.asked;
 	requests_end();
 	while (requests_read(&summary) && summary.control.skip.done < ticket)
 		if (!requests_pause(deadline))
-			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
-					errmsg("the relay has not skipped event \"%s\" yet", id),
-					errhint("It will when it next reaches the event. See pglsn_kafka.stats."));
+			PROBLEM_RAISE(SKIP_PENDING, id);
 	PG_RETURN_VOID();
 }
 
@@ -45,9 +42,7 @@ find_wal_end(const char *topic)
 						 : compat_wal_end();
 
 	if (!end)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the relay did not begin skipping topic \"%s\"", topic),
-				errhint("It must be reading its slot. See pglsn_kafka.stats."));
+		PROBLEM_RAISE(SKIP_NOT_BEGUN, topic);
 	return end;
 }
 
@@ -96,11 +91,9 @@ await_skip(const char *topic, uint64 ticket)
 			deadline = requests_deadline(ANSWER_TIMEOUT_MS);
 		before = summary;
 		if (summary.state == RELAY_PAUSED || !requests_pause(deadline))
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("the relay did not finish skipping topic \"%s\"", topic),
-					errdetail("It is %s, and has made %llu dead letters.",
-							  shared_state_name(summary.state), (unsigned long long) skip->letters),
-					errhint("It must be reading its slot. See pglsn_kafka.stats."));
+			problem_raise(problem_detail(
+				PROBLEM(SKIP_UNFINISHED, topic), "It is %s, and has made %llu dead letters.",
+				shared_state_name(summary.state), (unsigned long long) skip->letters));
 	}
 	return skip->letters;
 }
@@ -113,9 +106,7 @@ SQL_FUNCTION(pglsn_kafka_skip_topic)
 	uint64 ticket;
 
 	if (!topic_is_legal(bytes_of(topic)))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("\"%s\" is not the name of a topic", topic), errdetail(TOPIC_RULE "."),
-				errhint("Pass the topic that last_error in pglsn_kafka.stats names."));
+		PROBLEM_RAISE(NOT_A_TOPIC, topic);
 	requests_find_relay(&summary);
 	while (!(ticket = ask_to_skip(topic)))
 		requests_pause(INSTANT_NEVER);

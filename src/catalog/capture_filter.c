@@ -22,8 +22,6 @@
 #include "server/fixed_settings.h"
 
 #define OPENING "SELECT WHERE "
-#define ONLY_CONDITION                                                                             \
-	"Write only what would follow WHERE, with no semicolon, or NULL for all rows."
 
 typedef struct Reading
 {
@@ -66,8 +64,7 @@ capture_filter_parse(const char *text, const char *what)
 		select->op != SETOP_NONE || select->groupClause || select->havingClause ||
 		select->windowClause || select->sortClause || select->limitCount || select->limitOffset ||
 		select->lockingClause)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("%s is not one expression", what),
-				errhint(ONLY_CONDITION));
+		PROBLEM_RAISE(FILTER_NOT_EXPRESSION, what);
 	return select->whereClause;
 }
 
@@ -82,9 +79,7 @@ find_column(ParseState *state, ColumnRef *reference)
 	Oid type, collation;
 
 	if (!column)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("table %s has no column \"%s\"", description_name(reading->table), name),
-				errhint("Put text in single quotes, and a name with capitals in double quotes."));
+		PROBLEM_RAISE(FILTER_LACKS_COLUMN, description_name(reading->table), name);
 	type = reading->is_stored ? view_expression_type(column->atttypid) : column->atttypid;
 	collation = !OidIsValid(column->attcollation) && type_is_collatable(type)
 					? DEFAULT_COLLATION_OID
@@ -110,9 +105,7 @@ read_filter(Reading *reading, const char *text, char **stored)
 	error_context_stack = context.previous;
 
 	if (state->p_hasSubLinks)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("%s is refused because it uses a subquery", what),
-				errhint("A filter sees one row at a time."));
+		PROBLEM_RAISE(FILTER_HAS_SUBQUERY, what);
 	query = view_query_of_condition(reading->table->table.oid, condition, stored);
 	if (OidIsValid(query->restricted))
 	{
@@ -121,9 +114,7 @@ read_filter(Reading *reading, const char *text, char **stored)
 		query->hint = "Grant EXECUTE on the function to PUBLIC, or do without it.";
 	}
 	if (query->problem)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("%s is refused because %s", what, query->problem),
-				errhint("%s", query->hint));
+		problem_raise_hint(PROBLEM(FILTER_REFUSED, what, query->problem), "%s", query->hint);
 	return query;
 }
 

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/schema_owner_check.h"
+#include "server/problem.h"
 #include "server/sql.h"
 
 void
@@ -20,11 +21,7 @@ schema_owner_check_refuse(void)
 					 "AND (e.classid, e.objid) = (d.classid, d.objid)) ORDER BY 1 LIMIT 1");
 
 	if (rows)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("%s is in the extension's schema, but belongs to role \"%s\"",
-					   ((char **) linitial(rows))[0], ((char **) linitial(rows))[1]),
-				errdetail("It could be taken for one of the extension's objects."),
-				errhint("Drop it, or move it to another schema."));
+		PROBLEM_RAISE(FOREIGN_OBJECT, ((char **) linitial(rows))[0], ((char **) linitial(rows))[1]);
 }
 
 void
@@ -47,9 +44,6 @@ schema_owner_check_rename(const char *names)
 			names))
 	{
 		sql(row[0]);
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("%s was renamed to \"%s\", since extension pglsn_kafka now has that name",
-					   row[1], row[2]),
-				errhint("Move it to a schema of your own, and give it its name again there."));
+		PROBLEM_WARN(FOREIGN_OBJECT_RENAMED, row[1], row[2]);
 	}
 }

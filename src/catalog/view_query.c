@@ -36,9 +36,6 @@
 #define SHAPE_HINT                                                                                 \
 	"A relayed view selects from one table, a row at a time. Have the application write the "      \
 	"other values into that table."
-#define EXPRESSION_HINT                                                                            \
-	"Use only built-in functions and operators whose result depends on the row alone. Other "      \
-	"values can come from a column's DEFAULT."
 
 static ViewQuery *
 refused(ViewQuery *query, const char *construct, const char *hint)
@@ -297,9 +294,7 @@ view_query_parse(const ViewQuery *query)
 
 	/* The text was checked when it was made. The relay runs it as a superuser, so check again. */
 	if (!view_expression_is_built_in(expressions_of(tree)))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("the view uses a type or function that is not built in"),
-				errhint(EXPRESSION_HINT));
+		PROBLEM_RAISE(VIEW_NOT_BUILT_IN);
 	return tree;
 }
 

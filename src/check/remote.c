@@ -22,9 +22,7 @@ static void
 watch_time(void)
 {
 	if (clock_now() > deadline)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the remote server took more than %d seconds to answer", TIMEOUT_MS / 1000),
-				errhint("Check pglsn_kafka.remote, and the network."));
+		PROBLEM_RAISE(REMOTE_CHECK_SLOW, TIMEOUT_MS / 1000);
 }
 
 static const char *

@@ -13,6 +13,7 @@
 #include "check/check.h"
 #include "common/clock.h"
 #include "source/connection_setup.h"
+#include "server/problem.h"
 
 #define LOGIN_TIMEOUT_MS 3000
 
@@ -66,9 +67,7 @@ watch_login(void)
 {
 	CHECK_FOR_INTERRUPTS();
 	if (clock_now() > login_deadline)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the replication login took more than %d seconds", LOGIN_TIMEOUT_MS / 1000),
-				errhint("Check the host and port in pglsn_kafka.conninfo."));
+		PROBLEM_RAISE(LOGIN_CHECK_SLOW, LOGIN_TIMEOUT_MS / 1000);
 }
 
 void

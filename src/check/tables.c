@@ -150,7 +150,7 @@ check_view(Check *check, const Description *view)
 		check_error(check, "SELECT pglsn_kafka.restart(); -- then backfill() its rows",
 					"view %s is not relayed yet", name);
 	else if (!sources_view_route(view, table_list_parse(check->settings->tables)))
-		check_warning(check, VIEW_PASSED_OVER_HINT, VIEW_PASSED_OVER, name);
+		check_risks(check, list_make1(PROBLEM(VIEW_PASSED_OVER, name)));
 	else
 		return check_storage(check, &(Outbox){OID_TEXT(view->query->table), name, false});
 	return false;

@@ -7,7 +7,7 @@
  * NAME is the code that users see as last_error_code in pglsn_kafka.stats. EFFECT is a
  * ProblemEffect, and SQLSTATE one of PostgreSQL's ERRCODE_ names, both without the prefix. The
  * message is a format for printf. The detail and the hint are plain text, or NULL; one that varies
- * is set where the problem is made.
+ * is set where the problem is made. Most refusals and warnings are in common/refusal_codes.h.
  *
  * To add a problem that stops the relay:
  *
@@ -20,13 +20,15 @@
  *      a sentence such as "Code `SLOT_AHEAD`, `blocked`."
  *
  * Without step 1 the code does not compile. test/test_problem_codes.py fails without step 2 or 3,
- * and if the relay's own folders use ereport(ERROR). No test notices a WARNING or a REFUSAL that
- * ends the relay: it shows as SERVER_ERROR.
+ * and if code raises an error or a warning without a problem. No test notices a WARNING or a
+ * REFUSAL that ends the relay: it shows as SERVER_ERROR.
  */
 #ifndef PGLSN_COMMON_PROBLEM_CODES_H
 #define PGLSN_COMMON_PROBLEM_CODES_H
 
 #include <string.h>
+
+#include "common/refusal_codes.h"
 
 typedef enum ProblemEffect
 {
@@ -58,6 +60,8 @@ typedef enum ProblemEffect
 
 /* clang-format off */
 #define PROBLEM_CODES(X) \
+	REFUSAL_CODES(X) \
+	\
 	/* Errors that PostgreSQL words. Each keeps the SQLSTATE that it came with. */ \
 	X(SERVER_ERROR, BY_SQLSTATE, INTERNAL_ERROR, "%s", NULL, NULL) \
 	X(REMOTE_ERROR, BY_SQLSTATE, INTERNAL_ERROR, "the remote server reports: %s", NULL, NULL) \
@@ -99,6 +103,9 @@ typedef enum ProblemEffect
 	  NULL, NULL) \
 	X(STILL_STARTING, RETRYING, OBJECT_NOT_IN_PREREQUISITE_STATE, "%s", NULL, NULL) \
 	X(OUT_OF_MEMORY, RETRYING, OUT_OF_MEMORY, "out of memory", NULL, NULL) \
+	X(NO_RANDOM_VALUES, BLOCKED, INTERNAL_ERROR, "could not generate random values", NULL, NULL) \
+	X(HMAC_FAILED, BLOCKED, INTERNAL_ERROR, "could not compute an HMAC", NULL, NULL) \
+	X(QUERY_NOT_RUN, BLOCKED, INTERNAL_ERROR, "pglsn_kafka could not run a query: %s", NULL, NULL) \
 	X(POSITION_FILE_UNWRITABLE, BY_SQLSTATE, IO_ERROR, "could not write file \"%s\": %s", NULL, \
 	  NULL) \
 	\
@@ -177,6 +184,12 @@ typedef enum ProblemEffect
 	  "the output plugin wal2json is not installed: %s", NULL, NULL) \
 	X(DECODER_ENDED, RETRYING, CONNECTION_FAILURE, "the decoder has ended", NULL, \
 	  "The server's log says why.") \
+	X(TOO_MANY_DECODERS, RETRYING, INSUFFICIENT_RESOURCES, "%d decoders are running already", \
+	  NULL, NULL) \
+	X(SLOT_REPLACED, RETRYING, OBJECT_IN_USE, \
+	  "slot \"%s\" was replaced by one with another plugin", NULL, NULL) \
+	X(WAL_UNREADABLE, BLOCKED, DATA_CORRUPTED, "could not read the WAL after %X/%X: %s", NULL, \
+	  "Look for errors of the disk in the server's log and the kernel's.") \
 	X(READ_DEFERRED, RETRYING, TRANSACTION_ROLLBACK, \
 	  "the relay cannot read beyond %X/%X, and first delivers what commits before", NULL, NULL) \
 	X(ROW_TOO_LARGE, BLOCKED, PROGRAM_LIMIT_EXCEEDED, \
@@ -463,14 +476,15 @@ typedef enum ProblemEffect
 	  "If it has taken that table's place, set source to it in pglsn_kafka.captures.") \
 	\
 	/* The sender process */ \
+	X(LIBRARY_PATH_UNKNOWN, BLOCKED, INTERNAL_ERROR, \
+	  "could not find the path of the pglsn_kafka library", NULL, NULL) \
 	X(SENDER_MISSING, BLOCKED, UNDEFINED_FILE, "could not run \"%s\": %s", NULL, \
 	  "Install the whole extension again. The program belongs beside the library, where the " \
 	  "server's user must be able to run it.") \
 	X(SENDER_NOT_STARTED, RETRYING, INSUFFICIENT_RESOURCES, "could not run \"%s\": %s", NULL, \
 	  "Check the server's free memory, and its limits on processes and files.") \
 	X(SENDER_OF_OTHER_VERSION, BLOCKED, OBJECT_NOT_IN_PREREQUISITE_STATE, \
-	  "\"%s\" is of another version than the loaded library", NULL, \
-	  "If the extension was just upgraded, restart the server. Otherwise install it again.") \
+	  "\"%s\" is of another version than the loaded library", NULL, SENDER_VERSION_HINT) \
 	X(SENDER_LOST, RETRYING, CONNECTION_FAILURE, "the sender process %s", NULL, \
 	  "If this repeats, see the server's log, and the kernel's for a lack of memory.") \
 	\

@@ -36,17 +36,6 @@
 #include "server/sql.h"
 #include "settings/settings.h"
 
-#define OR_DROP_CAPTURE "To end the capture instead, call pglsn_kafka.drop_capture()."
-
-static NORETURN void
-refuse_drop(const Description *table, const char *column, const char *use)
-{
-	ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-			errmsg("cannot drop column \"%s\" of table %s because it is in its capture's %s",
-				   column, description_name(table), use),
-			errhint("First call pglsn_kafka.capture() again without it. " OR_DROP_CAPTURE));
-}
-
 /* What the column is called now, or NULL. */
 static char *
 new_name(const Description *old, const Description *current, const char *name)
@@ -76,10 +65,11 @@ follow_columns(const Description *old, Description *current)
 
 	/* An empty list would stand for all columns. */
 	if (capture->columns && !columns)
-		refuse_drop(current, llast(capture->columns), "columns, as the last of them");
+		PROBLEM_RAISE(CAPTURE_NEEDS_COLUMN, (char *) llast(capture->columns),
+					  description_name(current), "columns, as the last of them");
 	foreach_ptr(const char, name, capture->key_columns)
 		if (!new_name(old, current, name))
-			refuse_drop(current, name, "key");
+			PROBLEM_RAISE(CAPTURE_NEEDS_COLUMN, name, description_name(current), "key");
 	capture->columns = columns;
 	capture->key_columns = new_names(old, current, capture->key_columns);
 }
@@ -96,7 +86,7 @@ follow_filter(const Description *old, Description *current)
 		Form_pg_attribute column = now ? lookup_column_named(current->table.oid, now) : NULL;
 
 		if (!now)
-			refuse_drop(current, name, "filter");
+			PROBLEM_RAISE(CAPTURE_NEEDS_COLUMN, name, description_name(current), "filter");
 		outdated |= strcmp(now, name) != 0 ||
 					description_column(old, name)->type != description_column(current, now)->type ||
 					input->not_null != (column && column->attnotnull);
@@ -119,13 +109,7 @@ keep_topic(const Description *old, Description *current)
 	current->capture->topic =
 		capture_topic(current->capture,
 					  captures_topic_prefix(settings_for_database()->topic_prefix), &old->table);
-	ereport(
-		WARNING, errcode(ERRCODE_WARNING),
-		errmsg(
-			"table %s stays captured to topic %s, and a table that takes its old name is not captured",
-			description_name(current), current->capture->topic),
-		errhint(
-			"To hand the capture on to such a table, set source to it in pglsn_kafka.captures, in this transaction."));
+	PROBLEM_WARN(CAPTURE_KEEPS_TOPIC, description_name(current), current->capture->topic);
 }
 
 static void
@@ -136,12 +120,7 @@ follow_capture(const Description *old, Description *current)
 	follow_columns(old, current);
 	captures_complete(current);
 	if (old->capture->key && !capture->key)
-		ereport(
-			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-			errmsg("captured table %s cannot lose its key", description_name(current)),
-			errhint(
-				"Drop the old key and add the new one in one ALTER TABLE. Or give the table "
-				"REPLICA IDENTITY FULL, and pass key_columns to pglsn_kafka.capture(). " OR_DROP_CAPTURE));
+		PROBLEM_RAISE(CAPTURE_NEEDS_KEY, description_name(current));
 	if (old->filter && capture->filter)
 		follow_filter(old, current);
 	keep_topic(old, current);
@@ -153,14 +132,11 @@ validate_names(const Description *table, const List *names, const char *argument
 	foreach_ptr(const char, name, names)
 	{
 		if (capture_find_field(table->capture, name) < 0)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("table %s has no stored column \"%s\" for its capture's %s",
-						   description_name(table), name, argument),
-					errhint("Name columns exactly, as in %s => '{id,total}'.", argument));
+			problem_raise_hint(
+				PROBLEM(CAPTURE_LACKS_COLUMN, description_name(table), name, argument),
+				"Name columns exactly, as in %s => '{id,total}'.", argument);
 		if (names_find(names, name) != foreach_current_index(name))
-			ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
-					errmsg("column \"%s\" is in the capture's %s twice", name, argument),
-					errhint("Name it once."));
+			PROBLEM_RAISE(CAPTURE_REPEATS_COLUMN, name, argument);
 	}
 }
 
@@ -174,15 +150,11 @@ validate_capture(Description *table)
 	validate_names(table, capture->columns, "columns");
 	validate_names(table, capture->key_columns, "key_columns");
 	if (!topic_is_legal(bytes_of(topic)))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("invalid topic \"%s\"", topic), errhint(TOPIC_RULE "."));
+		PROBLEM_RAISE(TOPIC_INVALID, topic);
 	if (capture->filter && !table->filter)
 		capture_filter_compile(table, table);
 	if (OidIsValid(table->parent) && OidIsValid(captures_find_above(table->parent)))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table %s cannot be captured beside a table that it is a partition of",
-					   description_name(table)),
-				errhint("Capture only one of them. pglsn_kafka.drop_capture() ends a capture."));
+		PROBLEM_RAISE(CAPTURE_NESTED, description_name(table));
 }
 
 static void
@@ -230,15 +202,10 @@ check_limits(const Description *old, const Description *current)
 	}
 	else if (!sql_is_running() &&
 			 ((limits.hides_columns && !capture->columns) || (limits.filter && !capture->filter)))
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg(
-				"an earlier capture left out columns or rows of table %s that this one would send",
-				description_name(current)),
-			errhint("Call pglsn_kafka.capture(), which keeps them out unless it names them."));
+		PROBLEM_RAISE(CAPTURE_WIDENS, description_name(current));
 	if (!capture->key_columns &&
 		(hidden = capture_limits_hidden_in_key(&limits, capture->columns, capture->key)))
-		capture_limits_refuse_key(current, hidden);
+		PROBLEM_RAISE(KEY_WIDENS, description_name(current), hidden);
 }
 
 /*
@@ -252,10 +219,7 @@ check_filter(const Description *old, const Description *current, TrackingCause c
 		(old && old->capture->filter &&
 		 strcmp(old->capture->filter, current->capture->filter) == 0))
 		return;
-	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("the filter of captured table %s is refused because it uses %s",
-				   description_name(current), current->filter->xml),
-			errhint(XML_HINT));
+	PROBLEM_RAISE(FILTER_USES_XML, description_name(current), current->filter->xml);
 }
 
 static void
@@ -352,16 +316,6 @@ check_member(const Description *old, Description *current, TrackingCause cause)
 		refuse(captured, problem, cause);
 }
 
-static void
-warn_of_departure(const Description *partition)
-{
-	ereport(
-		WARNING, errcode(ERRCODE_WARNING),
-		errmsg("the rows of partition %s leave a captured table, and no deletes are sent for them",
-			   description_name(partition)),
-		errhint("If its topic must lose them too, DELETE them first."));
-}
-
 /* Refuses to attach a table whose earlier capture left out what its new parent's capture sends. */
 static void
 check_attach(const Description *partition)
@@ -372,14 +326,11 @@ check_attach(const Description *partition)
 	if (!captured || !captured->capture ||
 		!capture_limits_are_exceeded(partition->table.oid, captured->capture))
 		return;
-	ereport(
-		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		errmsg(
-			"an earlier capture left out columns or rows of table %s that the capture of %s would send",
-			name, description_name(captured)),
-		errhint("If they may be sent, first run SELECT pglsn_kafka.capture(%s, columns => '{*}', "
-				"filter => 'true', snapshot => false), pglsn_kafka.drop_capture(%s).",
-				quote_literal_cstr(name), quote_literal_cstr(name)));
+	problem_raise_hint(
+		PROBLEM(ATTACH_WIDENS, name, description_name(captured)),
+		"If they may be sent, first run SELECT pglsn_kafka.capture(%s, "
+		"columns => '{*}', filter => 'true', snapshot => false), pglsn_kafka.drop_capture(%s).",
+		quote_literal_cstr(name), quote_literal_cstr(name));
 }
 
 static void
@@ -390,7 +341,7 @@ follow_detach(const Description *old, const Description *current)
 	if (captured)
 		capture_limits_keep_for_table(old->table.oid, captured->capture);
 	if (get_rel_relkind(current->table.oid) == RELKIND_RELATION)
-		warn_of_departure(current);
+		PROBLEM_WARN(PARTITION_LEAVES, description_name(current));
 }
 
 static void
@@ -439,15 +390,12 @@ capture_ddl_drop(const Description *old)
 	if (!old->capture)
 	{
 		if (old->is_captured && get_rel_name(old->parent))
-			warn_of_departure(old);
+			PROBLEM_WARN(PARTITION_LEAVES, description_name(old));
 		return;
 	}
 	captures_store(old->table.oid, NULL);
 	end_capture(old);
-	ereport(WARNING, errcode(ERRCODE_WARNING),
-			errmsg("the capture of table %s ends with it, and its topic keeps its rows",
-				   description_name(old)),
-			errhint("A table that takes its name needs pglsn_kafka.capture() again."));
+	PROBLEM_WARN(CAPTURE_ENDS, description_name(old));
 }
 
 /*
@@ -464,13 +412,8 @@ check_renamed_label(const Description *table, const AlterEnumStmt *rename)
 		if (capture_fields_scalar_type(table->table.oid, input->name) == type &&
 			capture_filter_has_label(filter, rename->oldVal) !=
 				capture_filter_has_label(filter, rename->newVal))
-			ereport(
-				ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-				errmsg(
-					"cannot rename label \"%s\" because the filter of captured table %s tells it from \"%s\"",
-					rename->oldVal, description_name(table), rename->newVal),
-				errhint(
-					"First call pglsn_kafka.capture() again, with a filter that compares the column as text with both."));
+			PROBLEM_RAISE(FILTER_NEEDS_LABEL, rename->oldVal, description_name(table),
+						  rename->newVal);
 	capture_warnings_of_rewrite(table, "one of its enum's labels is renamed");
 }
 
@@ -530,10 +473,8 @@ capture_ddl_refuse_index_drop(Oid table)
 {
 	const char *name = description_name(sources_describe(table));
 
-	ereport(
-		ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-		errmsg("cannot drop the index that is the replica identity of captured table %s", name),
-		errhint(
-			"First give it another, as with ALTER TABLE %s REPLICA IDENTITY FULL. " OR_DROP_CAPTURE,
-			name));
+	problem_raise_hint(
+		PROBLEM(CAPTURE_NEEDS_INDEX, name),
+		"First give it another, as with ALTER TABLE %s REPLICA IDENTITY FULL. " OR_DROP_CAPTURE,
+		name);
 }

@@ -12,21 +12,15 @@
 #include "ddl/capture_warnings.h"
 #include "store/snapshot_jobs.h"
 #include "table/stored_json.h"
+#include "server/problem.h"
 
-static int
-hint_at_snapshot(const Description *table)
-{
-	return errhint("To send them as they are now, run SELECT pglsn_kafka.snapshot(%s).",
-				   quote_literal_cstr(description_name(table)));
-}
+#define SNAPSHOT_HINT "To send them as they are now, run SELECT pglsn_kafka.snapshot(%s)."
 
 void
 capture_warnings_of_rewrite(const Description *table, const char *cause)
 {
-	ereport(WARNING, errcode(ERRCODE_WARNING),
-			errmsg("rows of captured table %s change without an event, since %s",
-				   description_name(table), cause),
-			hint_at_snapshot(table));
+	problem_warn_hint(PROBLEM(CAPTURE_REWRITTEN, description_name(table), cause), SNAPSHOT_HINT,
+					  quote_literal_cstr(description_name(table)));
 }
 
 static const CaptureField *
@@ -136,12 +130,7 @@ static void
 tell_of_lost_columns(const Description *old, const Description *current)
 {
 	if (list_length(current->capture->columns) < list_length(old->capture->columns))
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg(
-				"the dropped column leaves the columns of the capture of table %s, so a column that takes its name is not sent",
-				description_name(current)),
-			errhint("To have it sent, add it to columns in pglsn_kafka.captures."));
+		PROBLEM_WARN(CAPTURE_LOSES_COLUMN, description_name(current));
 }
 
 static void
@@ -152,11 +141,7 @@ tell_of_lost_arguments(const Capture *old, const Description *table)
 								old->options_json && !current->options_json ? ", options" : "");
 
 	if (lost[0])
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg("the capture of table %s has lost its%s", description_name(table), lost + 1),
-			errhint(
-				"If that is not meant, give them again. pglsn_kafka.capture() resets a topic or options that are left out."));
+		PROBLEM_WARN(CAPTURE_ARGUMENT_LOST, description_name(table), lost + 1);
 }
 
 static void
@@ -167,17 +152,14 @@ tell_of_arguments(const Capture *old, const Description *table)
 	bool same_filter = is_same_text(old->filter, current->filter);
 
 	if (same_topic && current->filter && !same_filter)
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("rows of table %s that only the new filter leaves out stay in its topic",
-					   description_name(table)),
-				errhint("If that matters, capture the table to a new topic."));
+		PROBLEM_WARN(FILTERED_ROWS_STAY, description_name(table));
 	tell_of_lost_arguments(old, table);
 	if ((!same_topic || !same_filter || !names_equal(old->columns, current->columns)) &&
 		!snapshot_jobs_have_all_ahead(table->table.oid))
 		ereport(NOTICE,
 				errmsg("the rows already in table %s are not sent under its changed capture",
 					   description_name(table)),
-				hint_at_snapshot(table));
+				errhint(SNAPSHOT_HINT, quote_literal_cstr(description_name(table))));
 }
 
 void
@@ -185,12 +167,7 @@ capture_warnings_of_change(const Description *old, const Description *current, b
 {
 	if ((!by_hand || is_same_text(old->capture->topic, current->capture->topic)) &&
 		!keeps_key_bytes(old, current))
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg(
-				"the rows of captured table %s get other keys in Kafka from now on, so their earlier records are not replaced",
-				description_name(current)),
-			errhint("If consumers keep rows by key, capture the table to a new topic."));
+		PROBLEM_WARN(CAPTURE_REKEYED, description_name(current));
 	else if (!by_hand)
 		tell_of_columns(old, current);
 	if (by_hand)

@@ -184,14 +184,9 @@ protect_triggers(const Node *statement)
 			"JOIN pg_authid r ON r.oid = p.proowner WHERE d.classid = 'pg_trigger'::regclass "
 			"AND c.relnamespace = 'pglsn_kafka'::regnamespace"));
 	if (borrowed && ((const CreateTrigStmt *) statement)->replace)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to replace a trigger on a table of pglsn_kafka"),
-				errhint("Leave out OR REPLACE, and give the trigger a new name."));
+		PROBLEM_RAISE(TRIGGER_REPLACE_DENIED);
 	if (borrowed && borrowed[0] == 't')
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to put a superuser's function on a table of pglsn_kafka"),
-				errdetail("The trigger would run as a superuser for the extension's changes."),
-				errhint("Have a superuser create the trigger."));
+		PROBLEM_RAISE(TRIGGER_FUNCTION_DENIED);
 }
 
 /*

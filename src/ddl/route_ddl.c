@@ -13,6 +13,7 @@
 #include "table/rules.h"
 #include "store/sources.h"
 #include "table/template.h"
+#include "server/problem.h"
 
 /* What a column is called now: its new name, or that of one added in its place, or NULL. */
 static char *
@@ -31,11 +32,7 @@ kept_name(const Description *old, const Description *current, char *name)
 	char *kept = new_name(old, current, name);
 
 	if (!kept)
-		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-				errmsg("cannot drop column \"%s\" of table %s because pglsn_kafka relays it", name,
-					   description_name(current)),
-				errhint("First change the table's route with pglsn_kafka.add_route(), or stop "
-						"relaying it: pglsn_kafka.drop_route(), or edit pglsn_kafka.tables."));
+		PROBLEM_RAISE(ROUTE_NEEDS_COLUMN, name, description_name(current));
 	return kept;
 }
 
@@ -255,14 +252,16 @@ tell_of_missing_column(const Description *table, const char *column)
 {
 	bool is_remade = table->query && routes_read_vacancy(&table->table).is_new;
 
-	ereport(is_remade ? ERROR : WARNING, errcode(ERRCODE_UNDEFINED_COLUMN),
-			errmsg("%s %s has a relayed %s's name but is not relayed", description_noun(table),
-				   description_name(table), description_noun(table)),
-			errdetail("The route needs a column \"%s\".", column),
-			is_remade ? errhint("Add the column. For another route, or none, call "
-								"pglsn_kafka.drop_route() before the old view goes.")
-					  : errhint("Add the column, call pglsn_kafka.add_route(), or delete the name "
-								"from pglsn_kafka.vacant_routes."));
+	problem_report(
+		problem_hint(
+			problem_detail(PROBLEM(NAMESAKE_NOT_RELAYED, description_noun(table),
+								   description_name(table), description_noun(table)),
+						   "The route needs a column \"%s\".", column),
+			"%s",
+			is_remade
+				? "Add the column. For another route, or none, call pglsn_kafka.drop_route() before the old view goes."
+				: "Add the column, call pglsn_kafka.add_route(), or delete the name from pglsn_kafka.vacant_routes."),
+		is_remade ? ERROR : WARNING);
 }
 
 static void
@@ -272,15 +271,9 @@ tell_of_last_view(const Description *view)
 	const Description *last = sources_recorded(vacancy.left_by);
 
 	if (last && last->route && vacancy.left_by != view->table.oid)
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("view %s is still relayed, beside the view that has taken its name",
-					   description_name(last)),
-				errhint("If the new one replaces it, drop it or its route in this transaction."));
+		PROBLEM_WARN(OLD_VIEW_STILL_RELAYED, description_name(last));
 	else if (!last && !vacancy.is_new)
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("rows that were inserted while there was no view %s were not sent",
-					   description_name(view)),
-				errhint("Send them with pglsn_kafka.backfill()."));
+		PROBLEM_WARN(VIEW_MISSED_ROWS, description_name(view));
 }
 
 static bool

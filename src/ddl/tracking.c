@@ -116,10 +116,8 @@ announce(const Description *old, const Description *current, bool attached, cons
 		return;
 	}
 	if (current->unlogged)
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("table %s is unlogged, so pglsn_kafka cannot relay its rows",
-					   description_name(current)),
-				errhint("Run ALTER TABLE %s SET LOGGED.", description_name(current)));
+		problem_warn_hint(PROBLEM(TABLE_UNLOGGED, description_name(current)),
+						  "Run ALTER TABLE %s SET LOGGED.", description_name(current));
 	else if ((attached || (old && old->unlogged)) && has_rows(current->table.oid))
 		ereport(NOTICE,
 				errmsg("rows already in table %s are sent only by pglsn_kafka.backfill()",
@@ -152,12 +150,7 @@ tell_risks(const Tracking *tracking, const Description *old, const Description *
 			risks_report(risk);
 	if (tracking->cause == TRACKING_COPY && !old && rules_is_listed(current, tracking->patterns) &&
 		has_rows(current->table.oid))
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("the rows copied into table %s are events, because pglsn_kafka.tables "
-					   "matches it",
-					   description_name(current)),
-				errhint("To keep a copy without sending it, roll back and make it in a schema "
-						"that the setting does not match."));
+		PROBLEM_WARN(COPIED_ROWS_ARE_EVENTS, description_name(current));
 }
 
 static void follow(const Tracking *tracking, Oid table, Occasion occasion);

@@ -18,6 +18,7 @@
 #include "catalog/view_query.h"
 #include "server/writers.h"
 #include "server/fixed_settings.h"
+#include "server/problem.h"
 #include "server/sql.h"
 
 static void
@@ -70,17 +71,13 @@ view_ddl_admit(const Description *old, const Description *view, const List *patt
 	if (!query->problem || (query->lacks_rights && cause == TRACKING_ROUTE && view->route))
 		return true;
 	if (must_be_relayed(old, view, patterns, cause))
-		ereport(
-			ERROR,
-			errcode(query->lacks_rights ? ERRCODE_INSUFFICIENT_PRIVILEGE
-										: ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("view %s cannot be relayed because %s", description_name(view), query->problem),
-			errhint("%s", query->hint));
+		problem_raise(problem_passing_on(
+			PROBLEM(VIEW_REFUSED, description_name(view), query->problem),
+			query->lacks_rights ? ERRCODE_INSUFFICIENT_PRIVILEGE : ERRCODE_FEATURE_NOT_SUPPORTED,
+			NULL, query->hint));
 	if (rules_match(patterns, view->table.schema, view->table.name) == TABLE_MATCH_LITERAL)
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("view %s is in pglsn_kafka.tables but is not relayed, because %s",
-					   description_name(view), query->problem),
-				errhint("%s", query->hint));
+		problem_warn_hint(PROBLEM(LISTED_VIEW_REFUSED, description_name(view), query->problem),
+						  "%s", query->hint);
 	return false;
 }
 
@@ -115,9 +112,7 @@ view_ddl_prepare(const Description *view, const List *patterns)
 	if (!sources_view_route(view, patterns))
 	{
 		if (view->route || rules_is_listed(view, patterns))
-			ereport(WARNING, errcode(ERRCODE_WARNING),
-					errmsg(VIEW_PASSED_OVER, description_name(view)),
-					errhint(VIEW_PASSED_OVER_HINT));
+			PROBLEM_WARN(VIEW_PASSED_OVER, description_name(view));
 		return;
 	}
 
@@ -133,11 +128,7 @@ view_ddl_drop(const Description *old, const List *patterns)
 	const char *table = get_rel_name(old->query->table);
 
 	if (table && sources_view_route(old, patterns))
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("rows inserted into table \"%s\" are no longer sent through view %s", table,
-					   description_name(old)),
-				errhint("A new view of that name is relayed in the same way. Create it in this "
-						"transaction, before any insert, and no row is missed."));
+		PROBLEM_WARN(VIEW_DROPPED, table, description_name(old));
 }
 
 static bool
@@ -168,13 +159,7 @@ view_ddl_table(const Description *old, const Description *table, const List *pat
 		views = lappend_oid(views, view->table.oid);
 		if (old && strcmp(description_name(old), description_name(table)) != 0 &&
 			sources_view_route(view, patterns))
-			ereport(
-				WARNING, errcode(ERRCODE_WARNING),
-				errmsg(
-					"relayed view %s goes on reading table %s, and not a table that takes its old name",
-					description_name(view), description_name(table)),
-				errhint(
-					"If one does, point the view at it with CREATE OR REPLACE VIEW in this transaction."));
+			PROBLEM_WARN(VIEW_KEEPS_TABLE, description_name(view), description_name(table));
 		if (!route || !route->automatic)
 			continue;
 		route->automatic = false;

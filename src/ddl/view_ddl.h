@@ -12,11 +12,6 @@
 #include "table/description.h"
 #include "ddl/tracking_cause.h"
 
-#define VIEW_PASSED_OVER                                                                           \
-	"view %s is not relayed, since it may only stand in for its table, which is"
-#define VIEW_PASSED_OVER_HINT                                                                      \
-	"To relay both, call pglsn_kafka.add_route() for the view. Otherwise take it out of pglsn_kafka.tables."
-
 /*
  * If the relation is or was a view, takes the locks that its record depends on. Call it before
  * reading the relation or its record.

@@ -10,6 +10,8 @@
 
 #include "port/atomics.h"
 
+#include "common/problem_codes.h"
+
 #define EXCHANGE_REQUESTS_SIZE (8 * 1024)
 #define EXCHANGE_ANSWERS_SIZE (1024 * 1024)
 #define EXCHANGE_TEXT_SIZE 1024
@@ -32,7 +34,8 @@ typedef struct Exchange
 	 * The error that ended the decoder, or a code of 0. Read it only after the decoder has
 	 * detached.
 	 */
-	int error_code;
+	int error_code; /* its SQLSTATE */
+	ProblemCode problem;
 	char message[EXCHANGE_TEXT_SIZE];
 	char detail[EXCHANGE_TEXT_SIZE];
 	char hint[EXCHANGE_TEXT_SIZE];

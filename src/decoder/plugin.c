@@ -22,6 +22,7 @@
 #include "decoder/plugin.h"
 #include "settings/table_list.h"
 #include "server/packing.h"
+#include "server/problem.h"
 
 #define CHANGES_PER_PROGRESS 100
 #define KEPT_BYTES (16 * 1024 * 1024)
@@ -45,9 +46,7 @@ extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks)
 static NORETURN void
 bad_option(const DefElem *option, const char *hint)
 {
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("invalid option \"%s\" for output plugin pglsn_kafka", option->defname),
-			errhint("%s", hint));
+	problem_raise_hint(PROBLEM(PLUGIN_OPTION_INVALID, option->defname), "%s", hint);
 }
 
 static Oid

@@ -39,6 +39,7 @@
 #include "decoder/wal_reader.h"
 #include "server/packing.h"
 #include "server/fixed_settings.h"
+#include "server/problem.h"
 #include "server/slot.h"
 #include "server/sql.h"
 #include "server/wakeup.h"
@@ -113,11 +114,9 @@ acquire_slot(const char *name)
 	CheckLogicalDecodingRequirements();
 	compat_slot_acquire(name);
 	if ((invalidated = compat_slot_invalidation(MyReplicationSlot)))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("slot \"%s\" was invalidated: %s", name, invalidated));
+		PROBLEM_RAISE(SLOT_INVALIDATED, name, invalidated);
 	if (strcmp(NameStr(MyReplicationSlot->data.plugin), EXTENSION_NAME) != 0)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("slot \"%s\" was replaced by one with another plugin", name));
+		PROBLEM_RAISE(SLOT_REPLACED, name);
 }
 
 static LogicalDecodingContext *
@@ -158,10 +157,8 @@ decode(LogicalDecodingContext *context)
 		char *problem = NULL;
 
 		if (!XLogReadRecord(context->reader, &problem))
-			ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-					errmsg("could not read the WAL after %X/%X: %s",
-						   LSN_FORMAT_ARGS(context->reader->EndRecPtr),
-						   problem ? problem : "there is no record"));
+			PROBLEM_RAISE(WAL_UNREADABLE, LSN_FORMAT_ARGS(context->reader->EndRecPtr),
+						  problem ? problem : "there is no record");
 		LogicalDecodingProcessRecord(context, context->reader);
 		worker.link.decoded = Max(worker.link.decoded, context->reader->EndRecPtr);
 	}

@@ -16,6 +16,7 @@
 #include "server/compat.h"
 #include "server/packing.h"
 #include "server/slot.h"
+#include "server/problem.h"
 
 #define TEND_US 2000
 
@@ -47,6 +48,7 @@ save_error_for_relay(ErrorData *error)
 		copy_text(attached->message, error->message);
 		copy_text(attached->detail, error->detail);
 		copy_text(attached->hint, error->hint);
+		attached->problem = problem_code_of(error);
 		attached->error_code = error->sqlerrcode;
 	}
 	if (previous_log_hook)

@@ -139,11 +139,7 @@ find_unlisted_slots(const List *databases)
 		{
 			strlcpy(found[count].database, name, NAMEDATALEN);
 			strlcpy(found[count++].slot, file.slot, NAMEDATALEN);
-			ereport(WARNING,
-					errmsg("database \"%s\" is not in pglsn_kafka.databases, but its slot \"%s\" "
-						   "still holds WAL",
-						   name, file.slot),
-					errhint("List it again, or run SELECT pglsn_kafka.drop_slot() in it."));
+			PROBLEM_WARN(UNLISTED_SLOT, name, file.slot);
 		}
 	}
 	shared_lock(LW_EXCLUSIVE);
@@ -171,7 +167,7 @@ show_problem(char *place, const char *problem)
 	strlcpy(place, problem, SHARED_ERROR_SIZE);
 	shared_unlock();
 	if (is_new && problem[0])
-		ereport(WARNING, errmsg_internal("%s", problem));
+		PROBLEM_WARN(LAUNCHER_TROUBLE, problem);
 }
 
 /* A malformed list leaves the relays as they are. */

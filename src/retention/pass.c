@@ -25,6 +25,7 @@
 #include "retention/pass.h"
 #include "retention/removal.h"
 #include "server/encoding.h"
+#include "server/problem.h"
 #include "server/shared.h"
 #include "server/sql.h"
 
@@ -131,9 +132,7 @@ require_recorded(const Retention *retention, Oid member)
 		 (!column || columns_find(recorded->columns, recorded->column_count, column) ==
 						 columns_find(current->columns, current->column_count, column))))
 		return;
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("table %s was changed unnoticed", lookup_name(member)),
-			errhint("See the row recorded_tables of pglsn_kafka.check()."));
+	PROBLEM_RAISE(RETENTION_UNNOTICED, lookup_name(member));
 }
 
 /* Takes the table's Leaf out of the list, or makes one. */
@@ -365,17 +364,17 @@ publish(const Pass *pass, const Outcome *outcome)
 static void
 report(Pass *pass, const ErrorData *error, Outcome *outcome)
 {
-	uint32 kind = (uint32) error->lineno << 16 ^ (uint32) error->sqlerrcode;
+	/* All of our own errors are raised by one line, so their codes tell them apart. */
+	uint32 kind =
+		(uint32) (error->lineno + problem_code_of(error)) << 16 ^ (uint32) error->sqlerrcode;
 
 	outcome->problem =
 		psprintf("%s.%s%s", error->message, error->hint ? " " : "", error->hint ? error->hint : "");
 	if (kind == pass->logged || error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
 		return;
 	pass->logged = kind;
-	ereport(WARNING, errcode(error->sqlerrcode),
-			errmsg("pglsn_kafka retention of the table with OID %u failed: %s", pass->source,
-				   error->message),
-			errhint("See pglsn_kafka.retention_stats."));
+	problem_warn(problem_passing_on(PROBLEM(RETENTION_FAILED, pass->source, error->message),
+									error->sqlerrcode, NULL, NULL));
 }
 
 /*

@@ -23,6 +23,7 @@
 #include "utils/timeout.h"
 
 #include "catalog/lookup.h"
+#include "server/problem.h"
 #include "server/sql.h"
 #include "store/sources.h"
 #include "retention/removal.h"
@@ -44,7 +45,7 @@ static void
 run(const char *statement)
 {
 	if (SPI_execute(statement, false, 0) < 0)
-		elog(ERROR, "pglsn_kafka could not run a statement for retention");
+		PROBLEM_RAISE(RETENTION_NOT_RUN);
 }
 
 static SavedRole
@@ -76,9 +77,7 @@ void
 retention_removal_lock(Oid table, LOCKMODE mode)
 {
 	if (!ConditionalLockRelationOid(table, mode))
-		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-				errmsg("table %s is locked", lookup_name(table)),
-				errhint("Retention waits for no lock, and tries again by itself."));
+		PROBLEM_RAISE(RETENTION_AWAITS_LOCK, lookup_name(table));
 }
 
 Relation
@@ -183,7 +182,7 @@ retention_removal_delete(Oid source, const RowScan *scan)
 	if (SPI_execute_snapshot(
 			SPI_prepare_cursor(statement, lengthof(types), types, CURSOR_OPT_GENERIC_PLAN), values,
 			NULL, scan->snapshot, InvalidSnapshot, false, true, 0) < 0)
-		elog(ERROR, "pglsn_kafka could not delete rows for retention");
+		PROBLEM_RAISE(RETENTION_NOT_DELETED);
 	deleted = SPI_processed;
 	become_self(saved);
 	return deleted;
@@ -334,10 +333,7 @@ lock_out(const Drop *drop, Oid partition, Oid parent)
 	for (int tries = 1; !try_to_lock_out(tables); tries++)
 	{
 		if (tries == DROP_TRIES || is_awaited(drop))
-			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-					errmsg("partition %s cannot be dropped while table %s is in use",
-						   lookup_name(partition), lookup_name(parent)),
-					errhint("Its rows are deleted instead, and it is dropped at a quiet moment."));
+			PROBLEM_RAISE(PARTITION_IN_USE, lookup_name(partition), lookup_name(parent));
 		pg_usleep(DROP_TRY_US);
 		CHECK_FOR_INTERRUPTS();
 	}

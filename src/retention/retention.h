@@ -62,10 +62,6 @@ typedef struct Retention
 	TransactionId since_xid;
 } Retention;
 
-#define RETENTION_RESUME_HINT                                                                      \
-	"First send any rows that Kafka lacks with pglsn_kafka.backfill(), or they are deleted "       \
-	"unsent. Then call pglsn_kafka.set_retention() again."
-
 /* A list of Retention, ordered by OID. It leaves out tables that are gone. */
 extern List *retention_list(void);
 

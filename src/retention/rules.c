@@ -22,6 +22,7 @@
 #include "table/rules.h"
 #include "store/sources.h"
 #include "settings/settings.h"
+#include "server/problem.h"
 #include "server/sql.h"
 
 #define MOST_YEARS 1000
@@ -44,19 +45,14 @@ retention_validate(const Retention *retention)
 	bool is_view = get_rel_relkind(retention->source) == RELKIND_VIEW;
 
 	if (is_view || !sources_describe(retention->source))
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("%s cannot have retention", lookup_name(retention->source)),
-				errhint(is_view ? "It is a view. Name its table."
-								: "Name an ordinary or partitioned table that is not temporary."));
+		problem_raise_hint(PROBLEM(RETENTION_IMPOSSIBLE, lookup_name(retention->source)), "%s",
+						   is_view
+							   ? "It is a view. Name its table."
+							   : "Name an ordinary or partitioned table that is not temporary.");
 	if (keep->month < 0 || keep->day < 0 || keep->time < 0 || days > MOST_YEARS * DAYS_PER_YEAR)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("keep must be from zero to %d years, with no negative part", MOST_YEARS),
-				errhint("Pass an interval such as '7 days', or NULL to turn retention off."));
+		PROBLEM_RAISE(KEEP_OUT_OF_RANGE, MOST_YEARS);
 	if (!retention->time_column && days > 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("keep must be zero without a time_column"),
-				errhint("Name the column that has each row's time, or pass '0' to delete rows as "
-						"soon as they are delivered."));
+		PROBLEM_RAISE(KEEP_NEEDS_COLUMN);
 }
 
 TimeColumn
@@ -70,18 +66,10 @@ retention_time_column(const Retention *retention, Oid table)
 	description = sources_describe(table);
 	column = description ? description_column(description, retention->time_column) : NULL;
 	if (!column)
-		ereport(
-			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-			errmsg("table %s has no column \"%s\" for its retention", lookup_name(table),
-				   retention->time_column),
-			errhint("Name the column exactly, without quotes, in pglsn_kafka.set_retention()."));
+		PROBLEM_RAISE(TIME_COLUMN_MISSING, lookup_name(table), retention->time_column);
 	if (column->type != TIMESTAMPTZOID && column->type != TIMESTAMPOID && column->type != DATEOID &&
 		column->type != INT8OID)
-		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("column \"%s\" of table %s cannot be its time_column",
-					   retention->time_column, lookup_name(table)),
-				errhint("That column must be timestamptz, timestamp, date, or bigint milliseconds "
-						"since 1970, and not virtual."));
+		PROBLEM_RAISE(TIME_COLUMN_MISTYPED, retention->time_column, lookup_name(table));
 	return (TimeColumn){(AttrNumber) (column - description->columns + 1), column->type};
 }
 
@@ -93,18 +81,14 @@ retention_check_member(Oid source, Relation member)
 
 	/* Either owner's triggers would otherwise run with the rights of the other. */
 	if (member->rd_rel->relowner != owner)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("partition %s has another owner than table %s", name, lookup_name(source)),
-				errhint("Run ALTER TABLE %s OWNER TO %s.", name,
-						quote_identifier(GetUserNameFromId(owner, false))));
+		problem_raise_hint(PROBLEM(PARTITION_OF_OTHER_OWNER, name, lookup_name(source)),
+						   "Run ALTER TABLE %s OWNER TO %s.", name,
+						   quote_identifier(GetUserNameFromId(owner, false)));
 	if (member->rd_rel->relpersistence != RELPERSISTENCE_PERMANENT)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table %s is unlogged, so its rows are not delivered", name),
-				errhint("Run ALTER TABLE %s SET LOGGED.", name));
+		problem_raise_hint(PROBLEM(RETENTION_UNLOGGED, name), "Run ALTER TABLE %s SET LOGGED.",
+						   name);
 	if (member->rd_rel->relkind == RELKIND_RELATION && member->rd_rel->relam != HEAP_TABLE_AM_OID)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("retention cannot read the access method of table %s", name),
-				errhint("Store the table with the access method heap."));
+		PROBLEM_RAISE(RETENTION_NEEDS_HEAP, name);
 }
 
 List *
@@ -138,12 +122,7 @@ static void
 refuse_superuser(Relation member, const char *culprit)
 {
 	if (superuser_arg(member->rd_rel->relowner))
-		ereport(
-			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			errmsg(
-				"deleting from table %s could run another role's code as a superuser, through %s",
-				lookup_name(RelationGetRelid(member)), culprit),
-			errhint("Give the table to a role that is not a superuser."));
+		PROBLEM_RAISE(DELETE_AS_SUPERUSER, lookup_name(RelationGetRelid(member)), culprit);
 }
 
 /* A table that a foreign key's action would change, and on which another role may have code. */
@@ -176,11 +155,7 @@ check_cascades(Relation member)
 		const char *name = lookup_name(other);
 
 		if (retention_is_relayed(other, patterns))
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("deleting from table %s cascades to table %s, whose rows may be "
-						   "undelivered",
-						   lookup_name(table), name),
-					errhint("Take ON DELETE CASCADE off the foreign key."));
+			PROBLEM_RAISE(CASCADE_TO_OUTBOX, lookup_name(table), name);
 	}
 	if (superuser_arg(member->rd_rel->relowner) && (culprit = reached_with_others_code(table)))
 		refuse_superuser(member, psprintf("table %s", culprit));

@@ -31,6 +31,7 @@
 #include "route/record_rules.h"
 #include "server/encoding.h"
 #include "server/packing.h"
+#include "server/problem.h"
 
 /* Of an event's values as text. JSON can take seven times as much, and must stay under 1 GB. */
 #define MOST_EVENT_BYTES (100 * 1000 * 1000)
@@ -256,10 +257,8 @@ accept_null(DebeziumFormat *format, const CaptureField *column)
 	if (column->not_null)
 		return "is NOT NULL, and has no value to send since " NO_PLACEHOLDER;
 	if (!format->has_warned)
-		ereport(WARNING, errcode(ERRCODE_WARNING),
-				errmsg("column \"%s\" of captured table %s is sent as null, since " NO_PLACEHOLDER,
-					   column->name, description_name(format->captured->table)),
-				errhint("Give the table REPLICA IDENTITY FULL."));
+		PROBLEM_WARN(COLUMN_SENT_AS_NULL, column->name, description_name(format->captured->table),
+					 NO_PLACEHOLDER);
 	format->has_warned = true;
 	return NULL;
 }

@@ -28,6 +28,7 @@
 #include "server/encoding.h"
 #include "server/packing.h"
 #include "server/printer.h"
+#include "server/problem.h"
 
 /* JSON can take six times as much, and a value must stay under 1 GB. */
 #define HELD_ROW_MAX_BYTES (150 * 1000 * 1000)
@@ -117,8 +118,7 @@ prepare_input(Input *input, const RowShape *shape)
 	Oid reader;
 
 	if (input->place < 0)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("the row has no column %s", input->column->name));
+		PROBLEM_RAISE(INPUT_MISSING, input->column->name);
 
 	/* A bytea comes raw, but one that is behind a domain comes as text. */
 	input->stored = type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == JSONOID ||
@@ -258,8 +258,7 @@ load_row(Evaluation *evaluation, const Row *row)
 	TupleTableSlot *slot = ExecClearTuple(evaluation->executor->ecxt_scantuple);
 
 	if (row->oversized)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("the row takes more than 1 GB as text"));
+		PROBLEM_RAISE(INPUT_TOO_LARGE);
 	for (int i = 0; i < evaluation->input_count; i++)
 	{
 		Input *input = &evaluation->inputs[i];
@@ -268,8 +267,7 @@ load_row(Evaluation *evaluation, const Row *row)
 		if ((slot->tts_isnull[i] = !value.data))
 			continue;
 		if (value_is_doubtful(value, input->column->type))
-			ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-					errmsg("column %s " DOUBTFUL_NUMBER_FAULT, input->column->name));
+			PROBLEM_RAISE(INPUT_IN_DOUBT, input->column->name, DOUBTFUL_NUMBER_FAULT);
 		slot->tts_values[i] =
 			input->stored
 				? PointerGetDatum(cstring_to_text_with_len(value.data, (int) value.length))
@@ -309,8 +307,7 @@ apply(Evaluation *evaluation, const Row *row, Record *record)
 		if (!is_null)
 			result.values[output->place] = printer_print(&output->printer, datum);
 		if ((size += result.values[output->place].length) > ROW_MAX_BYTES)
-			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-					errmsg("the result takes more than 1 GB as text"));
+			PROBLEM_RAISE(RESULT_TOO_LARGE);
 	}
 	mapping_apply(evaluation->mapping, &result, record);
 	return true;
@@ -349,10 +346,8 @@ evaluation_apply(Evaluation *evaluation, const Row *row, Record *record)
 		if (overrun == OVERRUN_NONE)
 			PG_RE_THROW();
 		FlushErrorState();
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				overrun == OVERRUN_TIME
-					? errmsg("it ran for too long, past its %d ms of CPU time", budget.cpu_ms)
-					: errmsg("it needs more than its %zu MB of memory", budget.bytes / 1000000));
+		problem_raise(overrun == OVERRUN_TIME ? PROBLEM(ROW_TOO_SLOW, budget.cpu_ms)
+											  : PROBLEM(ROW_NEEDS_MEMORY, budget.bytes / 1000000));
 	}
 	PG_END_TRY();
 	return is_sent;

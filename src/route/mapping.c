@@ -59,12 +59,12 @@ use_column(Mapping *mapping, const RowShape *shape, const char *name)
 	if (!name)
 		return NO_COLUMN;
 	if ((at = columns_find(shape->columns, shape->column_count, name)) < 0)
-		problem_raise(problem_hint(
+		problem_raise_hint(
 			PROBLEM(ROW_LACKS_COLUMN,
 					quote_qualified_identifier(shape->lineage->schema, shape->lineage->name), name),
 			"Take the table out of pglsn_kafka.tables, or give it a route with "
 			"pglsn_kafka.add_route() and then call pglsn_kafka.reset_slot(), which "
-			"applies the present routes to the backlog."));
+			"applies the present routes to the backlog.");
 	if (mapping->columns[at].type == VIRTUAL_COLUMN)
 		PROBLEM_RAISE(ROW_HAS_VIRTUAL_COLUMN, name,
 					  quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
@@ -226,10 +226,7 @@ warn_of_seconds(const Mapping *mapping, int64 milliseconds)
 	if (warned || column->type != INT8OID || milliseconds > LIKELY_SECONDS)
 		return;
 	warned = true;
-	ereport(WARNING, errcode(ERRCODE_WARNING),
-			errmsg("column \"%s\" of table %s gives a record a timestamp in 1970", column->name,
-				   encoding_from_utf8(mapping->source)),
-			errhint("The column must count milliseconds, not seconds."));
+	PROBLEM_WARN(TIMESTAMP_IN_SECONDS, column->name, encoding_from_utf8(mapping->source));
 }
 
 static void

@@ -317,12 +317,8 @@ warn_of_truncation(const Captured *captured, const RowShape *shape)
 {
 	if (captured->is_member && !captured->capture->options.skips_truncates)
 		return;
-	ereport(
-		WARNING, errcode(ERRCODE_WARNING),
-		errmsg("table %s was truncated, and its capture's topic keeps the rows",
-			   quote_qualified_identifier(shape->lineage->schema, shape->lineage->name)),
-		errhint(
-			"Only DELETE takes rows out of a topic. For an event that tells of a TRUNCATE, see skipped.operations."));
+	PROBLEM_WARN(CAPTURE_TRUNCATED,
+				 quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
 }
 
 static void

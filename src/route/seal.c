@@ -14,6 +14,7 @@
 
 #include "store/installation.h"
 #include "route/seal.h"
+#include "server/problem.h"
 
 StaticAssertDecl(MOCK_AUTH_NONCE_LEN == SEAL_KEY_SIZE && PG_SHA256_DIGEST_LENGTH == SEAL_KEY_SIZE,
 				 "the control file's nonce and a digest both serve as keys");
@@ -34,7 +35,7 @@ sign(const uint8 *key, const char *text, uint8 *digest)
 	if (!hmac || pg_hmac_init(hmac, key, SEAL_KEY_SIZE) < 0 ||
 		pg_hmac_update(hmac, (const uint8 *) text, strlen(text)) < 0 ||
 		pg_hmac_final(hmac, digest, PG_SHA256_DIGEST_LENGTH) < 0)
-		elog(ERROR, "could not compute an HMAC");
+		PROBLEM_RAISE(HMAC_FAILED);
 	pg_hmac_free(hmac);
 	CurrentResourceOwner = caller;
 }

@@ -647,11 +647,11 @@ fallback_route(const Inquiry *inquiry, const List *sightings, const Ruling *ruli
 								missing);
 		return route;
 	}
-	problem_raise(problem_hint(
+	problem_raise_hint(
 		PROBLEM(ROW_LACKS_COLUMN,
 				quote_qualified_identifier(shape->lineage->schema, shape->lineage->name), missing),
 		"Name the columns that it has with pglsn_kafka.add_remote_route(), or take it out of "
-		"pglsn_kafka.tables."));
+		"pglsn_kafka.tables.");
 }
 
 /*

@@ -10,6 +10,7 @@
 #include "route/wal_message.h"
 #include "route/record_rules.h"
 #include "server/packing.h"
+#include "server/problem.h"
 
 #define HEAD_SIZE (1 + WAL_MESSAGE_SEAL_SIZE)
 #define PARTITION_OF_PARTIAL PG_INT32_MIN
@@ -49,9 +50,7 @@ wal_message_wrap(char version, const char *seal, const Record *given)
 		const Bytes *field = (const Bytes *) ((const char *) record + fields[i]);
 
 		if (body.len + field->length > WAL_MESSAGE_MAX_BYTES)
-			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-					errmsg("an event of more than 256 MB cannot be sent"),
-					errhint("Store the data elsewhere and send a reference to it."));
+			PROBLEM_RAISE(EVENT_TOO_LARGE);
 		pack_bytes(&body, *field);
 	}
 	room = pg_b64_enc_len(body.len);

@@ -45,6 +45,7 @@
 #include "server/budget.h"
 #include "server/compat.h"
 #include "server/icu_memory.h"
+#include "server/problem.h"
 
 /* Smaller requests are left to the ticks. */
 #define LARGE_REQUEST_BYTES (4 * 1024 * 1024)
@@ -116,8 +117,7 @@ static NORETURN void
 raise_overrun(void)
 {
 	work.quiet_ticks = 0;
-	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			errmsg_internal("a row has overrun its budget"));
+	PROBLEM_RAISE_FIXED(BUDGET_OVERRUN);
 }
 
 static bool

@@ -30,6 +30,7 @@
 #endif
 
 #include "server/compat.h"
+#include "server/problem.h"
 
 #if PG_VERSION_NUM >= 150000
 static shmem_request_hook_type previous_request_hook;
@@ -86,8 +87,7 @@ compat_materialize(FunctionCallInfo fcinfo)
 	MemoryContext caller;
 
 	if (!result || !IsA(result, ReturnSetInfo) || !(result->allowedModes & SFRM_Materialize))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("set-valued function called in context that cannot accept a set"));
+		PROBLEM_RAISE(SET_NOT_ACCEPTED);
 	caller = MemoryContextSwitchTo(result->econtext->ecxt_per_query_memory);
 	get_call_result_type(fcinfo, NULL, &result->setDesc);
 	result->setResult = tuplestore_begin_heap(true, false, work_mem);

@@ -10,6 +10,8 @@
 
 #include "lib/stringinfo.h"
 
+#include "common/event_id.h"
+#include "common/record.h"
 #include "common/version.h"
 #include "server/problem.h"
 
@@ -17,7 +19,6 @@
 
 static const struct
 {
-
 	int sqlstate;
 	const char *detail;
 	const char *hint;
@@ -26,14 +27,20 @@ static const struct
 	[PROBLEM_##name] = {ERRCODE_##sqlstate, detail, hint},
 	PROBLEM_CODES(KIND)};
 
+static Problem
+problem_of_kind(ProblemCode code, const char *message)
+{
+	Assert(code > PROBLEM_NONE && code < PROBLEM_COUNT);
+	return (Problem){code, kinds[code].sqlstate, message, kinds[code].detail, kinds[code].hint,
+					 NULL};
+}
+
 Problem *
 problem_new(ProblemCode code, const char *message)
 {
 	Problem *problem = palloc(sizeof(Problem));
 
-	Assert(code > PROBLEM_NONE && code < PROBLEM_COUNT);
-	*problem =
-		(Problem){code, kinds[code].sqlstate, message, kinds[code].detail, kinds[code].hint, NULL};
+	*problem = problem_of_kind(code, message);
 	return problem;
 }
 
@@ -115,12 +122,13 @@ problem_report(const Problem *problem, int level)
 	/* The statement that set a value may hold a secret, so it is not logged. */
 	bool hides =
 		problem->code == PROBLEM_INVALID_SETTING || problem->code == PROBLEM_INVALID_OPTIONS_FILE;
+	char constraint[sizeof(CONSTRAINT_PREFIX) + NAMEDATALEN] = CONSTRAINT_PREFIX;
 
+	strncat(constraint, problem_name(problem->code), NAMEDATALEN - 1);
 	ereport(level, errcode(problem->sqlstate), errmsg_internal("%s", problem->message),
 			problem->detail ? errdetail_internal("%s", problem->detail) : 0,
 			problem->hint ? errhint("%s", problem->hint) : 0,
-			err_generic_string(PG_DIAG_CONSTRAINT_NAME,
-							   psprintf(CONSTRAINT_PREFIX "%s", problem_name(problem->code))),
+			err_generic_string(PG_DIAG_CONSTRAINT_NAME, constraint),
 			problem->table ? err_generic_string(PG_DIAG_TABLE_NAME, problem->table) : 0,
 			errhidestmt(hides), errhidecontext(hides));
 }
@@ -130,6 +138,14 @@ problem_raise(const Problem *problem)
 {
 	problem_report(problem, ERROR);
 	pg_unreachable();
+}
+
+void
+problem_raise_fixed(ProblemCode code, const char *message)
+{
+	Problem problem = problem_of_kind(code, message);
+
+	problem_raise(&problem);
 }
 
 bool
@@ -149,8 +165,8 @@ problem_is_transient(int sqlstate)
 	}
 }
 
-Problem *
-problem_of_error(const ErrorData *error)
+ProblemCode
+problem_code_of(const ErrorData *error)
 {
 	const char *name = error->constraint_name;
 	size_t skip = strlen(CONSTRAINT_PREFIX);
@@ -158,13 +174,17 @@ problem_of_error(const ErrorData *error)
 						   ? problem_find(name + skip)
 						   : PROBLEM_NONE;
 
-	Problem *problem = palloc(sizeof(Problem));
+	return code ? code : PROBLEM_SERVER_ERROR;
+}
 
-	*problem = (Problem){code ? code : PROBLEM_SERVER_ERROR,
-						 error->sqlerrcode,
-						 error->message,
-						 error->detail,
-						 error->hint,
-						 code ? error->table_name : NULL};
+Problem *
+problem_of_error(const ErrorData *error)
+{
+	Problem *problem = problem_new(problem_code_of(error), error->message);
+
+	problem->sqlstate = error->sqlerrcode;
+	problem->detail = error->detail;
+	problem->hint = error->hint;
+	problem->table = problem->code == PROBLEM_SERVER_ERROR ? NULL : error->table_name;
 	return problem;
 }

@@ -3,7 +3,7 @@
  * `code`, never by their words. common/problem_codes.h has the codes, and the words of each.
  *
  *   PROBLEM_RAISE(SLOT_MISSING, slot);
- *   problem_raise(problem_hint(PROBLEM(SLOT_MISSING, slot), "Make slot %s again.", slot));
+ *   problem_raise_hint(PROBLEM(SLOT_MISSING, slot), "Make slot %s again.", slot);
  *
  * A problem is allocated in the current memory context. It holds no payload and no secret.
  */
@@ -27,6 +27,14 @@ typedef struct Problem
 	problem_new(PROBLEM_##name, psprintf(problem_format_##name, ##__VA_ARGS__))
 #define PROBLEM_RAISE(name, ...)                                                                   \
 	problem_raise(problem_new(PROBLEM_##name, psprintf(problem_format_##name, ##__VA_ARGS__)))
+#define PROBLEM_WARN(name, ...)                                                                    \
+	problem_warn(problem_new(PROBLEM_##name, psprintf(problem_format_##name, ##__VA_ARGS__)))
+
+/*
+ * For a message without arguments, where palloc() must not be called: in a signal handler, or in a
+ * memory context's alloc method. Like ereport(), it uses only ErrorContext.
+ */
+#define PROBLEM_RAISE_FIXED(name) problem_raise_fixed(PROBLEM_##name, problem_format_##name)
 
 /* For a message that was worded elsewhere: by the sender, or when it was stored. */
 extern Problem *problem_new(ProblemCode code, const char *message);
@@ -51,6 +59,12 @@ extern char *problem_text(const Problem *problem);
 /* Like ereport() at that level. The code goes with the error, so problem_of_error() finds it. */
 extern void problem_report(const Problem *problem, int level);
 extern __attribute__((noreturn)) void problem_raise(const Problem *problem);
+extern __attribute__((noreturn)) void problem_raise_fixed(ProblemCode code, const char *message);
+#define problem_warn(problem) problem_report(problem, WARNING)
+
+/* The arguments are those of problem_hint(). */
+#define problem_raise_hint(...) problem_raise(problem_hint(__VA_ARGS__))
+#define problem_warn_hint(...) problem_warn(problem_hint(__VA_ARGS__))
 
 /* Whether an error with this SQLSTATE may pass by itself. */
 extern bool problem_is_transient(int sqlstate);
@@ -60,5 +74,8 @@ extern bool problem_is_transient(int sqlstate);
  * strings.
  */
 extern Problem *problem_of_error(const ErrorData *error);
+
+/* The code of that problem. This allocates nothing. */
+extern ProblemCode problem_code_of(const ErrorData *error);
 
 #endif

@@ -13,6 +13,7 @@
 
 #include "server/requests.h"
 #include "server/encoding.h"
+#include "server/problem.h"
 #include "server/wakeup.h"
 #include "server/workers.h"
 
@@ -65,14 +66,9 @@ requests_read_or_fail(RelaySummary *summary)
 {
 	shared_require();
 	if (RecoveryInProgress())
-		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
-				errmsg("the relay does not run on a standby"),
-				errhint("Call this function on the primary."));
+		PROBLEM_RAISE(ON_STANDBY);
 	if (!requests_read(summary))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("database \"%s\" is not relayed", get_database_name(MyDatabaseId)),
-				errhint("Add it to pglsn_kafka.databases and reload. If it is there, "
-						"pglsn_kafka.check() says what is wrong."));
+		PROBLEM_RAISE(DATABASE_NOT_RELAYED, get_database_name(MyDatabaseId));
 }
 
 static RelayControl *
@@ -202,10 +198,7 @@ on_transaction_end(XactEvent event, void *argument)
 	RelayControl *control;
 
 	if (event == XACT_EVENT_PRE_PREPARE && OidIsValid(held))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot PREPARE a transaction that keeps the relay of pglsn_kafka stopped"),
-				errhint("Change a remote route, or call pglsn_kafka.drop_slot() or "
-						"pglsn_kafka.switch_decoder(), in a transaction of its own."));
+		PROBLEM_RAISE(PREPARE_HOLDS_RELAY);
 	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
 		return;
 	if (OidIsValid(held))

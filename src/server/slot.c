@@ -143,9 +143,8 @@ slot_require_wal2json(const char *remark)
 		MemoryContextSwitchTo(context);
 		failure = CopyErrorData()->message;
 		FlushErrorState();
-		problem_raise(problem_hint(PROBLEM(WAL2JSON_MISSING, failure),
-								   "apt install postgresql-" PG_MAJORVERSION "-wal2json%s",
-								   remark));
+		problem_raise_hint(PROBLEM(WAL2JSON_MISSING, failure),
+						   "apt install postgresql-" PG_MAJORVERSION "-wal2json%s", remark);
 	}
 	PG_END_TRY();
 }

@@ -26,6 +26,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "server/problem.h"
 #include "server/sql.h"
 #include "server/row.h"
 
@@ -126,7 +127,7 @@ execute(SPIPlanPtr plan, Datum *values, const char *nulls, bool ordinary_trigger
 										  false, true, 0);
 
 		if (result < 0)
-			elog(ERROR, "pglsn_kafka could not run a query: %s", SPI_result_code_string(result));
+			PROBLEM_RAISE(QUERY_NOT_RUN, SPI_result_code_string(result));
 	}
 	PG_FINALLY();
 	{

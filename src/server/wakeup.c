@@ -10,6 +10,7 @@
 #include "storage/ipc.h"
 
 #include "server/compat.h"
+#include "server/problem.h"
 #include "server/shared.h"
 #include "server/wakeup.h"
 
@@ -121,8 +122,7 @@ wakeup_enlist(void)
 	}
 	shared_unlock();
 	if (!own)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_RESOURCES),
-				errmsg("%d decoders are running already", SHARED_MAX_RELAYS));
+		PROBLEM_RAISE(TOO_MANY_DECODERS, SHARED_MAX_RELAYS);
 	before_shmem_exit(leave, 0);
 }
 

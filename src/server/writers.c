@@ -27,6 +27,7 @@
 #include "server/writers.h"
 #include "common/clock.h"
 #include "server/compat.h"
+#include "server/problem.h"
 
 /* The sub-id in our locks on catalog objects, so that they never conflict with the server's. */
 #define LOCK_SUBJECT 0x706b
@@ -155,7 +156,7 @@ lock_by(const TableLock *lock, Instant deadline)
 	if (LockAcquire(&lock->tag, lock->mode, false, true) != LOCKACQUIRE_NOT_AVAIL)
 		return;
 	if (left_ms == 0)
-		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("the table is busy"));
+		PROBLEM_RAISE(TABLE_BUSY);
 	level = push_lock_timeout(left_ms);
 	writers_lock(lock);
 	pop_lock_timeout(level);

@@ -26,6 +26,7 @@
 
 #include "server/compat.h"
 #include "server/fixed_settings.h"
+#include "server/problem.h"
 #include "server/shared.h"
 #include "server/sql.h"
 #include "settings/definitions.h"
@@ -235,9 +236,7 @@ void
 settings_warn_without_registry(void)
 {
 	if (!settings_for_database()->schema_registry[0])
-		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("this format needs a schema registry, so its events wait"),
-				errhint("Set pglsn_kafka.schema_registry, and reload."));
+		PROBLEM_WARN(REGISTRY_NOT_SET);
 }
 
 bool
@@ -260,8 +259,5 @@ void
 settings_refuse_with_remote(const char *function, const char *hint)
 {
 	if (settings_name_remote())
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("%s does not work with pglsn_kafka.remote yet", function),
-				errdetail("This database only hosts the relay of another server."),
-				errhint("%s", hint));
+		problem_raise_hint(PROBLEM(NOT_WITH_REMOTE, function), "%s", hint);
 }

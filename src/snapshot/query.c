@@ -15,6 +15,7 @@
 #include "utils/syscache.h"
 #include "utils/timeout.h"
 
+#include "server/problem.h"
 #include "server/sql.h"
 #include "table/stored_json.h"
 #include "snapshot/query.h"
@@ -52,8 +53,7 @@ take_role(const SnapshotQuery *query)
 	else if (SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(query->job->role)))
 		SetUserIdAndSecContext(query->job->role, restricted);
 	else
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("the role that asked for the snapshot was dropped"));
+		PROBLEM_RAISE(SNAPSHOT_ROLE_DROPPED);
 }
 
 static void

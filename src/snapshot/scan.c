@@ -28,6 +28,7 @@
 #include "snapshot/retry.h"
 #include "snapshot/scan.h"
 #include "server/packing.h"
+#include "server/problem.h"
 
 #define POSITION_VERSION 1
 
@@ -324,8 +325,7 @@ read_rows(SnapshotScan *scan, Position *position, const Order *order, int most_r
 	if (!snapshot_query_run(&query, take_rows, &taking))
 	{
 		if (query.timeout_ms == LAST_TIMEOUT_MS)
-			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
-					errmsg("it takes over 30 seconds for a few rows"));
+			PROBLEM_RAISE(SNAPSHOT_TOO_SLOW);
 		scan->span = scan->span == ANY_SPAN ? FIRST_SPAN : scan->span / SHRINKING;
 		return false;
 	}

@@ -27,6 +27,7 @@
 #include "server/compat.h"
 #include "server/fixed_settings.h"
 #include "server/packing.h"
+#include "server/problem.h"
 #include "server/sql.h"
 #include "server/wakeup.h"
 #include "server/worker_link.h"
@@ -214,12 +215,9 @@ note_error(const Worker *worker)
 	MemoryContextSwitchTo(TopMemoryContext);
 	sql_begin();
 	if ((table = snapshot_jobs_note_error(worker->job, text)))
-		ereport(
-			WARNING, errcode(error->sqlerrcode),
-			errmsg("the snapshot of table %s cannot go on (SQLSTATE %s)", table,
-				   unpack_sql_state(error->sqlerrcode)),
-			errhint(
-				"pglsn_kafka.snapshots says why. It is tried again until pglsn_kafka.cancel_snapshot()."));
+		problem_warn(
+			problem_passing_on(PROBLEM(SNAPSHOT_FAILED, table, unpack_sql_state(error->sqlerrcode)),
+							   error->sqlerrcode, NULL, NULL));
 	sql_commit();
 }
 

@@ -222,8 +222,8 @@ configure(Connection *connection)
 
 	if (connection->is_remote && connection->plugin[0] &&
 		connection_refusal_of(connection, "IDENTIFY_SYSTEM") == ERRCODE_SYNTAX_ERROR)
-		login_refuse_pooler("pglsn_kafka.remote",
-							"it took a replication connection for an ordinary one");
+		PROBLEM_RAISE(POOLER, "pglsn_kafka.remote",
+					  "it took a replication connection for an ordinary one");
 	make_required_settings(connection);
 	row = linitial(connection_query(connection, "SELECT pg_backend_pid(), (extract(epoch FROM "
 												"pg_postmaster_start_time()) * 1000000)::bigint"));

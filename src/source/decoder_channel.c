@@ -42,6 +42,7 @@ raise_decoder_error(const DecoderChannel *own)
 	Instant deadline = clock_after(clock_now(), SHUTDOWN_PATIENCE_MS);
 	const char *hint =
 		code == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ? SLOT_SHORTAGE_HINT : exchange->hint;
+	Problem *problem;
 
 	if (code == 0 || code == ERRCODE_ADMIN_SHUTDOWN)
 		while (!ShutdownRequestPending && clock_now() < deadline)
@@ -50,8 +51,12 @@ raise_decoder_error(const DecoderChannel *own)
 		return;
 	if (code == 0)
 		PROBLEM_RAISE(DECODER_ENDED);
-	problem_raise(problem_passing_on(PROBLEM(DECODER_ERROR, exchange->message), code,
-									 exchange->detail, hint));
+	if (exchange->problem == PROBLEM_SERVER_ERROR ||
+		problem_effect(exchange->problem) == EFFECT_REFUSAL)
+		problem = PROBLEM(DECODER_ERROR, exchange->message);
+	else
+		problem = problem_new(exchange->problem, exchange->message);
+	problem_raise(problem_passing_on(problem, code, exchange->detail, hint));
 }
 
 /* False if there is none yet. */

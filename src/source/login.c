@@ -165,12 +165,6 @@ noun_of(const Login *login)
 	return login->is_remote ? "connection to the remote server" : "replication connection";
 }
 
-void
-login_refuse_pooler(const char *setting, const char *sign)
-{
-	PROBLEM_RAISE(POOLER, setting, sign);
-}
-
 /* PostgreSQL knows the parameter `replication`, so only a pooler calls it unsupported. */
 static bool
 is_refusal_of_replication(const char *message)
@@ -188,18 +182,18 @@ raise_if_refused(const Login *login, PGconn *libpq)
 	const char *message = login_error(libpq);
 
 	if (is_refusal_of_replication(message))
-		login_refuse_pooler(setting_of(login), message);
+		PROBLEM_RAISE(POOLER, setting_of(login), message);
 	if (PQconnectionNeedsPassword(libpq) || strstr(message, " 28000: ") ||
 		strstr(message, " 28P01: ") || strstr(message, " 42501: "))
-		problem_raise(problem_hint(
+		problem_raise_hint(
 			PROBLEM(LOGIN_REFUSED, noun_of(login), message), "%s",
 			hint ? hint
 				 : psprintf("Name a role with REPLICATION, and a passfile, in %s. In "
 							"pg_hba.conf its line must name the database, not \"replication\".",
-							setting_of(login))));
+							setting_of(login)));
 	if (strstr(message, " 3D000: "))
-		problem_raise(problem_hint(PROBLEM(DATABASE_REFUSED, noun_of(login), message),
-								   "Correct the dbname in %s.", setting_of(login)));
+		problem_raise_hint(PROBLEM(DATABASE_REFUSED, noun_of(login), message),
+						   "Correct the dbname in %s.", setting_of(login));
 }
 
 /* Returns NULL, or what went wrong if another address may do better. */

@@ -21,9 +21,6 @@ typedef struct Login
 /* Sets *libpq as soon as there is one to finish. Returns once it is logged in, or raises. */
 extern void login_run(const Login *login, PGconn **libpq);
 
-/* Raises the error for a setting that leads to a pooler, with the sign by which that was known. */
-extern NORETURN void login_refuse_pooler(const char *setting, const char *sign);
-
 /* Waits a tenth of a second at most, and then calls `idle`. True if the socket became ready. */
 extern bool login_await(PGconn *libpq, int event, void (*idle)(void));
 

@@ -147,11 +147,11 @@ raise_unreadable(const WalsenderChannel *own, const char *reason)
 {
 	XLogRecPtr commit_lsn = own->channel.commit_lsn;
 
-	problem_raise(problem_hint(
+	problem_raise_hint(
 		PROBLEM(ROW_TOO_LARGE, own->channel.plugin, LSN_FORMAT_ARGS(commit_lsn), reason),
 		"To give up that transaction's undelivered events, and no others, set "
 		"pglsn_kafka.start_lsn = '%X/%X'.",
-		LSN_FORMAT_ARGS(commit_lsn + 1)));
+		LSN_FORMAT_ARGS(commit_lsn + 1));
 }
 
 static NORETURN void
@@ -168,13 +168,13 @@ fail(WalsenderChannel *own, PGresult *result)
 											  PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)));
 	if (strcmp(own->channel.plugin, "wal2json") == 0 && commit_lsn && state && context &&
 		strstr(context, "wal2json") && (strcmp(state, "XX000") == 0 || strcmp(state, "54000") == 0))
-		problem_raise(problem_hint(
+		problem_raise_hint(
 			PROBLEM(ROW_UNPRINTABLE, LSN_FORMAT_ARGS(commit_lsn),
 					PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)),
 			"The native decoder makes such a row a dead letter: run SELECT "
 			"pglsn_kafka.switch_decoder('native'). To give up that transaction's "
 			"undelivered events instead, and no others, set pglsn_kafka.start_lsn = '%X/%X'.",
-			LSN_FORMAT_ARGS(commit_lsn + 1)));
+			LSN_FORMAT_ARGS(commit_lsn + 1));
 	connection_fail(own->connection, result);
 }
 

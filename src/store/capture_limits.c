@@ -143,16 +143,3 @@ capture_limits_hidden_in_key(const CaptureLimits *limits, const List *columns, c
 			return name;
 	return NULL;
 }
-
-void
-capture_limits_refuse_key(const Description *table, const char *column)
-{
-	ereport(
-		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		errmsg(
-			"the capture of table %s leaves out column \"%s\", which would now be sent in the key",
-			description_name(table), column),
-		errhint(
-			"To send it, first add it to columns in pglsn_kafka.capture(). To keep it out, pass "
-			"other columns as key_columns."));
-}

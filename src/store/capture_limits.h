@@ -50,6 +50,5 @@ extern void capture_limits_keep_for_name(const TableName *name, const Capture *c
  */
 extern const char *capture_limits_hidden_in_key(const CaptureLimits *limits, const List *columns,
 												const List *key);
-extern NORETURN void capture_limits_refuse_key(const Description *table, const char *column);
 
 #endif

@@ -118,8 +118,8 @@ installation_read(Installation *installation)
 		unpack(values, descriptor->natts, installation);
 	}
 	else
-		problem_raise(problem_hint(PROBLEM(INSTALLATION_EMPTY),
-								   "Drop the slot, then drop the extension and create it again."));
+		problem_raise_hint(PROBLEM(INSTALLATION_EMPTY),
+						   "Drop the slot, then drop the extension and create it again.");
 	systable_endscan(scan);
 	table_close(table, NoLock);
 	return true;

@@ -155,9 +155,7 @@ remote_state_parse_name(const char *text)
 
 	if (!text || syntax_tables(text, &names) || list_length(names) != 1 ||
 		rules_strength(linitial(names)) != TABLE_MATCH_LITERAL)
-		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
-				errmsg("\"%s\" is not the name of a table", text ? text : ""),
-				errhint("Write schema.table, with double quotes where SQL needs them."));
+		PROBLEM_RAISE(NOT_A_TABLE_NAME, text ? text : "");
 	names = table_list_parse(text);
 	return (TableName){InvalidOid, ((TablePattern *) linitial(names))->schema,
 					   ((TablePattern *) linitial(names))->table};

@@ -20,6 +20,7 @@
 
 #include "store/schema_version.h"
 #include "common/version.h"
+#include "server/problem.h"
 #include "server/sql.h"
 
 /* The extension, when it was last found to be current. */
@@ -108,9 +109,5 @@ schema_version_require(void)
 	const char *version;
 
 	if (!schema_version_hold() && (version = schema_version_installed()))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("extension pglsn_kafka is at version %s, and its library at %s", version,
-					   EXTENSION_VERSION),
-				errdetail("A relay updates the extension when it starts, unless it is paused."),
-				errhint("Run " SCHEMA_UPDATE_STATEMENT " as a superuser, or wait for the relay."));
+		PROBLEM_RAISE(SCHEMA_OUTDATED, version, EXTENSION_VERSION);
 }

@@ -20,6 +20,7 @@
 #include "catalog/lookup.h"
 #include "store/own_scan.h"
 #include "store/snapshot_jobs.h"
+#include "server/problem.h"
 #include "server/writers.h"
 #include "server/sql.h"
 
@@ -228,9 +229,7 @@ snapshot_jobs_start(int64 id)
 						 .settings = row[4],
 						 .position = row[6]};
 	if (row[5] && !(job->keys = stored_json_parse_list(&snapshot_jobs_stored_key, row[5])))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the keys of the rows to retry are malformed"),
-				errhint("Call pglsn_kafka.cancel_snapshot(), and take a snapshot of the table."));
+		PROBLEM_RAISE(RETRY_KEYS_MALFORMED);
 	return job;
 }
 

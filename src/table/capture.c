@@ -8,6 +8,7 @@
 #include "utils/json.h"
 
 #include "table/capture.h"
+#include "server/problem.h"
 
 static const struct
 {
@@ -55,8 +56,7 @@ finish_capture(void *value, bool is_malformed)
 	Capture *capture = value;
 
 	if (is_malformed)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the capture is malformed"),
-				errhint("Its columns and key_columns are plain lists of names, with no NULL."));
+		PROBLEM_RAISE(CAPTURE_MALFORMED);
 	capture->options =
 		capture_options_parse(capture->format, capture->envelope, capture->options_json);
 }

@@ -19,6 +19,7 @@
 
 #include "table/capture_options.h"
 #include "table/stored_json.h"
+#include "server/problem.h"
 
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -40,10 +41,9 @@ choose(const char *what, Bytes value, const char *const *choices)
 	initStringInfo(&all);
 	for (int i = 0; choices[i]; i++)
 		appendStringInfo(&all, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("a capture's %s cannot be \"%s\"", what,
-				   value.data ? stored_json_string(value) : "NULL"),
-			errhint("It can be %s.", all.data));
+	problem_raise_hint(
+		PROBLEM(OPTION_VALUE_INVALID, what, value.data ? stored_json_string(value) : "NULL"),
+		"It can be %s.", all.data);
 }
 
 static void
@@ -55,9 +55,7 @@ read_skipped(CaptureOptions *options, const char *name, Bytes list)
 	const char *comma;
 
 	if (list.length > 0 && list.data[0] == '[')
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a capture's %s cannot be an array", name),
-				errhint("Write one string, such as \"u,d\"."));
+		PROBLEM_RAISE(OPTION_IS_ARRAY, name);
 	for (size_t i = 0; i < lengthof(skips); i++)
 		*skips[i] = false;
 	do
@@ -110,9 +108,7 @@ read_option(CaptureOptions *options, const char *name, Bytes value)
 	else if (strcmp(name, "skipped.operations") == 0)
 		read_skipped(options, name, value);
 	else
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a capture has no option \"%s\"", name),
-				errhint("%s", hint_for_unknown(name)));
+		problem_raise_hint(PROBLEM(OPTION_UNKNOWN, name), "%s", hint_for_unknown(name));
 }
 
 CaptureOptions
@@ -127,8 +123,6 @@ capture_options_parse(const char *format, const char *envelope, const char *json
 	while (json_next_member(&scan, &name))
 		read_option(&options, stored_json_string(name), json_value(&scan));
 	if (!json_finished(&scan))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a capture's options are not a JSON object"),
-				errhint("Write them like '{\"decimal.handling.mode\": \"string\"}'."));
+		PROBLEM_RAISE(OPTIONS_NOT_OBJECT);
 	return options;
 }

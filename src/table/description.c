@@ -26,9 +26,7 @@ read_topic(JsonScan *scan, void *field)
 	List *parts = template_parse(text ? text : "", &problem);
 
 	if (!parts)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("invalid topic template \"%s\"", text ? text : ""), errdetail("%s", problem),
-				errhint("Write a topic with ${column} where a column's value belongs."));
+		problem_raise(problem_detail(PROBLEM(TEMPLATE_INVALID, text ? text : ""), "%s", problem));
 	*(List **) field = parts;
 }
 
@@ -57,9 +55,7 @@ read_header_columns(JsonScan *scan, void *field)
 		list = lappend(list, header);
 	}
 	if (scan->failed)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid header_columns"),
-				errhint("Write a JSON object from header names, other than " HEADER_ID
-						", to column names, such as {\"type\": \"event_type\"}."));
+		PROBLEM_RAISE(HEADER_COLUMNS_INVALID);
 	*(List **) field = list;
 }
 
@@ -82,30 +78,21 @@ finish_route(void *value, bool is_malformed)
 	Route *route = value;
 
 	if (is_malformed)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a route needs a topic and a payload column"),
-				errhint("Leave them out of add_route() to use the columns topic and payload."));
+		problem_raise(problem_passing_on(
+			PROBLEM(ROUTE_INCOMPLETE), ERRCODE_INVALID_PARAMETER_VALUE, NULL,
+			"Leave them out of add_route() to use the columns topic and payload."));
 	if (route->format && strcmp(route->format, "raw") == 0)
 		route->format = NULL;
 	if (route->format && strcmp(route->format, ROUTE_FORMAT_AVRO) != 0 &&
 		strcmp(route->format, ROUTE_FORMAT_AVRO_IGNORE_UNKNOWN) != 0 &&
 		strcmp(route->format, ROUTE_FORMAT_JSON_SCHEMA) != 0)
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("an outbox's format cannot be \"%s\"", route->format),
-			errhint(
-				"It can be raw, avro or json_schema. The format avro_ignore_unknown is avro without the members that a schema lacks."));
+		PROBLEM_RAISE(FORMAT_UNKNOWN, route->format);
 	if (route->subject && (!route->format || !subject_is_legal(bytes_of(route->subject))))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg(route->format ? "invalid subject" : "the format raw has no subject"),
-				errhint(route->format ? SUBJECT_RULE "." : "Leave it out."));
+		problem_raise(route->format ? PROBLEM(SUBJECT_INVALID) : PROBLEM(SUBJECT_FOR_RAW));
 	if (route->subject && strstr(route->subject, "${"))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a subject is not a template"), errhint("Leave it out for <topic>-value."));
+		PROBLEM_RAISE(SUBJECT_IS_TEMPLATE);
 	if (route->format && route->automatic)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("an automatic route cannot have a format"),
-				errhint("Call pglsn_kafka.set_format()."));
+		PROBLEM_RAISE(AUTOMATIC_ROUTE_FORMAT);
 }
 
 /* The names are those of the columns of pglsn_kafka.routes. */

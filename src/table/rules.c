@@ -10,6 +10,7 @@
 
 #include "table/rules.h"
 #include "table/template.h"
+#include "server/problem.h"
 
 /* pg_repack inserts all of a table's rows into one of this name. */
 static bool
@@ -320,19 +321,15 @@ route_validate(Route *route, const Description *table)
 	const char *missing = route_missing_column(route, table->columns, table->column_count);
 
 	if (missing)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("%s %s has no column \"%s\" for its route", description_noun(table), name,
-					   missing),
-				errhint("Name columns exactly, without quotes, in pglsn_kafka.add_route()."));
+		PROBLEM_RAISE(ROUTE_LACKS_COLUMN, description_noun(table), name, missing);
 	for (int role = 0; role < ROLE_COUNT; role++)
 	{
 		const char *column = route->columns[role];
 		const RowColumn *found = description_column(table, column);
 
 		if (found && !suits(role, found->type))
-			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-					errmsg("column \"%s\" of %s %s cannot be its route's %s", column,
-						   description_noun(table), name, route_role_fields[role]),
-					errhint("That column must be %s.", wanted[role]));
+			problem_raise_hint(PROBLEM(ROUTE_COLUMN_MISTYPED, column, description_noun(table), name,
+									   route_role_fields[role]),
+							   "That column must be %s.", wanted[role]);
 	}
 }

@@ -32,11 +32,10 @@ upstream_require_plugin(const char *name, const SlotInfo *slot, DecoderKind othe
 {
 	if (strcmp(slot->plugin, settings_plugin_name(DECODER_WAL2JSON)) != 0 &&
 		strcmp(slot->plugin, settings_plugin_name(other)) != 0)
-		problem_raise(
-			problem_hint(PROBLEM(SLOT_OF_OTHER_PLUGIN, name, slot->plugin),
-						 "Run SELECT pg_copy_logical_replication_slot('%s', 'new_slot', false, "
-						 "'%s') and set pglsn_kafka.slot = 'new_slot'.",
-						 name, settings_plugin_name(advised)));
+		problem_raise_hint(PROBLEM(SLOT_OF_OTHER_PLUGIN, name, slot->plugin),
+						   "Run SELECT pg_copy_logical_replication_slot('%s', 'new_slot', false, "
+						   "'%s') and set pglsn_kafka.slot = 'new_slot'.",
+						   name, settings_plugin_name(advised));
 }
 
 void

@@ -109,10 +109,7 @@ note_started(Delivery *delivery, uint64 most_record_bytes)
 	const SenderLink *link = &delivery->link;
 
 	if (strcmp(link->release, EXTENSION_VERSION) != 0)
-		ereport(WARNING,
-				errmsg("the pglsn_kafka sender is version %s, and the loaded library is %s",
-					   link->release, EXTENSION_VERSION),
-				errhint(SENDER_VERSION_HINT));
+		PROBLEM_WARN(SENDER_OF_OTHER_RELEASE, link->release, EXTENSION_VERSION);
 	delivery->most_record_bytes = Min(most_record_bytes, PROTOCOL_MOST_TO_SENDER - 4096);
 	delivery->state = DELIVERY_SENDING;
 	delivery->schemas_told = 0;

@@ -177,7 +177,7 @@ fencing_take(Fencing *fencing, SenderLink *link, Start *start)
 									   : reached	? position.stored_lsn
 													: InvalidXLogRecPtr};
 	if (!pg_strong_random(&fencing->claim, sizeof(fencing->claim)))
-		elog(ERROR, "could not generate random values");
+		PROBLEM_RAISE(NO_RANDOM_VALUES);
 
 	/*
 	 * The file keeps the claim that Kafka has now beside the new one, in case the new one is never

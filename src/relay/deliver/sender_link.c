@@ -138,7 +138,7 @@ program_path(void)
 	Dl_info library;
 
 	if (!dladdr((void *) program_path, &library))
-		elog(ERROR, "could not find the path of the pglsn_kafka library");
+		PROBLEM_RAISE(LIBRARY_PATH_UNKNOWN);
 	strlcpy(directory, library.dli_fname, sizeof(directory));
 	get_parent_directory(directory);
 	return psprintf("%s/" SENDER_PROGRAM, directory);

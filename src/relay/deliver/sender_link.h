@@ -84,7 +84,4 @@ extern NORETURN void sender_link_raise_loss(const SenderLink *link);
 extern void sender_link_await(SenderLink *link, MessageType type, Message *message,
 							  void (*idle)(void));
 
-#define SENDER_VERSION_HINT                                                                        \
-	"If the extension was just upgraded, restart the server. Otherwise install it again."
-
 #endif

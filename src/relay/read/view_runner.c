@@ -22,6 +22,7 @@
 #include "server/budget.h"
 #include "server/compat.h"
 #include "server/fixed_settings.h"
+#include "server/problem.h"
 #include "server/sql.h"
 
 #define TURN_MS 100
@@ -57,9 +58,7 @@ trim_patterns(void)
 static void *
 refuse_time_zone(COMPAT_ALLOC_PARAMETERS)
 {
-	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			errmsg("it needs a new time zone, and the relay's memory for those is full until "
-				   "pglsn_kafka.restart()"));
+	PROBLEM_RAISE_FIXED(TIME_ZONES_FULL);
 }
 
 /*

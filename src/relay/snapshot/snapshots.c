@@ -138,9 +138,7 @@ static void
 note_lack_of_worker(Snapshots *snapshots, bool lacks)
 {
 	if (lacks && !snapshots->lacks_worker)
-		ereport(WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-				errmsg("pglsn_kafka has no background worker for a snapshot"),
-				errhint("Raise max_worker_processes and restart the server."));
+		PROBLEM_WARN(NO_SNAPSHOT_WORKER);
 	worker_lock_control()->snapshot_lacks_worker = snapshots->lacks_worker = lacks;
 	shared_unlock();
 }

@@ -74,7 +74,7 @@ copy_guard_stamp(PositionFile *file, bool is_original)
 	{
 		*identity = (Identity){0};
 		if (!pg_strong_random(&identity->lineage, sizeof(identity->lineage)))
-			elog(ERROR, "could not generate random values");
+			PROBLEM_RAISE(NO_RANDOM_VALUES);
 		identity->lineage |= 1;
 		worker_lock_control()->restart_state.has_published = false;
 		shared_unlock();

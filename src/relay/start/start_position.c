@@ -275,11 +275,9 @@ warn_of_old_slot(const Survey *survey)
 		 was_remote == survey->facts.is_remote) ||
 		(!was_remote && !(slot_inspect(before->slot, &old) && old.database == MyDatabaseId)))
 		return;
-	ereport(
-		WARNING,
-		errmsg("slot \"%s\"%s is no longer used by pglsn_kafka", before->slot,
-			   was_remote ? " of the remote server" : ""),
-		errhint("It holds WAL until you run SELECT pg_drop_replication_slot('%s').", before->slot));
+	problem_warn_hint(PROBLEM(SLOT_UNUSED, before->slot, was_remote ? " of the remote server" : ""),
+					  "It holds WAL until you run SELECT pg_drop_replication_slot('%s').",
+					  before->slot);
 }
 
 static void
@@ -358,10 +356,8 @@ apply_start_lsn(Survey *survey, const StartDecision *decision)
 	if (decision->skip == START_SKIP_BEYOND_WAL)
 		PROBLEM_RAISE(START_LSN_BEYOND_WAL, LSN_FORMAT_ARGS(wanted));
 	else if (decision->skip == START_SKIP_PASSED)
-		ereport(
-			WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg(START_LSN_PASSED, LSN_FORMAT_ARGS(wanted), LSN_FORMAT_ARGS(decision->position)),
-			errhint(START_LSN_HINT));
+		PROBLEM_WARN(START_LSN_PASSED, LSN_FORMAT_ARGS(wanted),
+					 LSN_FORMAT_ARGS(decision->position));
 	else if (decision->skip == START_SKIP_APPLIED)
 	{
 		survey->installation->applied_start_lsn = wanted;

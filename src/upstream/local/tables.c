@@ -76,14 +76,14 @@ local_tables_check_backlog(Upstream *upstream, const char *slot)
 	const TablePattern *name = missing ? linitial(missing) : NULL;
 
 	if (name || (!patterns && !captures_list() && !sql("SELECT FROM pglsn_kafka.routes LIMIT 1")))
-		problem_raise(problem_hint(
+		problem_raise_hint(
 			PROBLEM(BACKLOG_NOT_READ, slot,
 					name ? psprintf("table %s does not exist",
 									quote_qualified_identifier(name->schema, name->table))
 						 : "no table or route is configured"),
 			"%sCorrect pglsn_kafka.tables or add a route. To read it as things are, and "
 			"pass over other tables' rows, call pglsn_kafka.reset_slot().",
-			name ? suggestion(name) : ""));
+			name ? suggestion(name) : "");
 	commit(caller);
 }
 
@@ -125,10 +125,9 @@ warn_of_listed_views(const List *patterns)
 									  : NULL;
 
 		if (view && view->query && view->query->problem)
-			ereport(WARNING, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("view %s in pglsn_kafka.tables is not relayed because %s",
-						   description_name(view), view->query->problem),
-					errhint("%s", view->query->hint));
+			problem_warn_hint(
+				PROBLEM(LISTED_VIEW_UNFIT, description_name(view), view->query->problem), "%s",
+				view->query->hint);
 	}
 }
 
@@ -143,11 +142,10 @@ local_tables_warn(void)
 	{
 		const TablePattern *name = lfirst(cell);
 
-		ereport(WARNING, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("table %s in pglsn_kafka.tables does not exist in database \"%s\"",
-					   quote_qualified_identifier(name->schema, name->table),
-					   report_entry->status.database),
-				errdetail("%sIt is relayed once it is created.", suggestion(name)));
+		problem_warn(problem_detail(PROBLEM(LISTED_TABLE_MISSING,
+											quote_qualified_identifier(name->schema, name->table),
+											report_entry->status.database),
+									"%sIt is relayed once it is created.", suggestion(name)));
 	}
 	warn_of_listed_views(patterns);
 	foreach(cell, sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' "

@@ -20,6 +20,7 @@
 #include "server/encoding.h"
 #include "server/fixed_settings.h"
 #include "server/printer.h"
+#include "server/problem.h"
 #include "server/shared.h"
 #include "server/sql.h"
 #include "settings/settings.h"
@@ -51,9 +52,7 @@ find_table(Visit *visit, const char *name, Oid oid, RowScan *scan)
 	if (name)
 		oid = DatumGetObjectId(DirectFunctionCall1(regclassin, CStringGetDatum(name)));
 	if (!(scan->source = sources_describe(oid)))
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("the source is not a table or an ordinary view"),
-				errhint("Pass the name of a relayed table or view."));
+		PROBLEM_RAISE(SOURCE_OF_WRONG_KIND);
 	scan->kind = get_rel_relkind(oid);
 	((LocalVisit *) visit)->patterns = tracking_patterns();
 }
@@ -72,11 +71,7 @@ require_current_list(const Description *source)
 		relays_digest = relay->status.catalog_settings;
 	shared_unlock();
 	if (relays_digest && relays_digest != settings_catalog_digest())
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the relay may not know yet that %s %s is in pglsn_kafka.tables",
-					   description_noun(source), description_name(source)),
-				errdetail("It has not seen an ALTER DATABASE or ALTER ROLE of its settings."),
-				errhint("Commit that change, call pglsn_kafka.restart(), and then backfill."));
+		PROBLEM_RAISE(LIST_NOT_SEEN, description_noun(source), description_name(source));
 }
 
 static Route *
@@ -92,11 +87,11 @@ find_route(Visit *visit, const RowScan *scan, Oid table, TableName **name)
 	else if ((view = sources_recorded(source->table.oid)))
 		route = sources_view_route(view, patterns);
 	if (!route)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("%s \"%s\" is not relayed", description_noun(source), get_rel_name(table)),
-				sources_is_relayed(source, patterns)
-					? errhint("Its rows are sent through a view. Pass the name of that.")
-					: errhint("Add it to pglsn_kafka.tables, or call pglsn_kafka.add_route()."));
+		problem_raise_hint(
+			PROBLEM(SOURCE_NOT_RELAYED, description_noun(source), get_rel_name(table)), "%s",
+			sources_is_relayed(source, patterns)
+				? "Its rows are sent through a view. Pass the name of that."
+				: "Add it to pglsn_kafka.tables, or call pglsn_kafka.add_route().");
 	if (route->automatic && table == source->table.oid)
 		require_current_list(source);
 	*name = &((Description *) linitial(lineage))->table;

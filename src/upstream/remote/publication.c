@@ -323,12 +323,12 @@ publication_complete(const TableRules *rules, const Remote *remote, const Remote
 		MemoryContextSwitchTo(context);
 		refusal = CopyErrorData()->message;
 		FlushErrorState();
-		problem_raise(problem_hint(
+		problem_raise_hint(
 			PROBLEM(PUBLICATION_FORBIDDEN, OidIsValid(publication->oid) ? "add to" : "make",
 					publication->name, refusal),
 			"On the remote %s, run as %s: %s;", remote->is_standby ? "server's primary" : "server",
 			has_wildcard(rules) ? "a superuser" : "the tables' owner",
-			script_of(statement, catalog)));
+			script_of(statement, catalog));
 	}
 	PG_END_TRY();
 	return true;

@@ -282,12 +282,12 @@ remote_flush_wal(const Remote *remote)
 void
 remote_refuse_two_phase(const char *slot)
 {
-	problem_raise(
-		problem_hint(PROBLEM(SLOT_TWO_PHASE, slot),
-					 "A copy keeps the backlog, and sends only commits. On the remote server, run: "
-					 "SELECT pg_copy_logical_replication_slot('%s', 'new_slot'); then set "
-					 "pglsn_kafka.slot = 'new_slot', and drop the old one.",
-					 slot));
+	problem_raise_hint(
+		PROBLEM(SLOT_TWO_PHASE, slot),
+		"A copy keeps the backlog, and sends only commits. On the remote server, run: "
+		"SELECT pg_copy_logical_replication_slot('%s', 'new_slot'); then set "
+		"pglsn_kafka.slot = 'new_slot', and drop the old one.",
+		slot);
 }
 
 void

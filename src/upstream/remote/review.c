@@ -123,13 +123,13 @@ remote_review_check_backlog(Upstream *upstream, const char *slot)
 	const List *missing = remote_catalog_missing_names(link->rules, read_catalog(link), NIL);
 
 	if (missing || !rules_names(link->rules))
-		problem_raise(problem_hint(
+		problem_raise_hint(
 			PROBLEM(BACKLOG_NOT_READ, slot,
 					missing ? psprintf("table %s does not exist", (char *) linitial(missing))
 							: "no table or route is configured"),
 			"Correct pglsn_kafka.tables, or call pglsn_kafka.add_remote_route(); the backlog is "
 			"kept. To read it as things are, and pass over other tables' rows, call "
-			"pglsn_kafka.reset_slot()."));
+			"pglsn_kafka.reset_slot().");
 }
 
 static const Sighting *

@@ -165,14 +165,13 @@ remote_start_must_replace_slot(Upstream *upstream, const SlotInfo *slot, bool ac
 	others = sql_value(connection_query(
 		remote_link_take(link)->sql,
 		"SELECT string_agg(quote_ident(pubname), ', ' ORDER BY pubname) FROM pg_publication"));
-	problem_raise(
-		problem_hint(PROBLEM(PUBLICATION_MISSES_BACKLOG, name, link->slot),
-					 "%sTo give up the backlog, and make a publication and a new slot, call "
-					 "pglsn_kafka.reset_slot().",
-					 others ? psprintf("Set pglsn_kafka.publication to the one that the slot was "
-									   "read with; there is %s. ",
-									   others)
-							: ""));
+	problem_raise_hint(PROBLEM(PUBLICATION_MISSES_BACKLOG, name, link->slot),
+					   "%sTo give up the backlog, and make a publication and a new slot, call "
+					   "pglsn_kafka.reset_slot().",
+					   others ? psprintf("Set pglsn_kafka.publication to the one that the slot was "
+										 "read with; there is %s. ",
+										 others)
+							  : "");
 }
 
 /* With a new incarnation, no position file that was written before counts. */
@@ -200,7 +199,7 @@ start_over(RemoteLink *link)
 			table->ended_lsn = link->status.wal_inserted;
 	}
 	if (!pg_strong_random(&state->incarnation, sizeof(state->incarnation)))
-		elog(ERROR, "could not generate random values");
+		PROBLEM_RAISE(NO_RANDOM_VALUES);
 	state->incarnation |= 1;
 }
 
@@ -234,10 +233,7 @@ remote_start_settle(Upstream *upstream, Settling settling)
 	if (settling.anew)
 		start_over(link);
 	else if (is_new_timeline && !settling.forgiving)
-		ereport(WARNING,
-				errmsg("the remote server of pglsn_kafka was promoted from timeline %u to %u",
-					   state->timeline, timeline->tli),
-				errdetail("It has the slot, and all the WAL that the relay had read."));
+		PROBLEM_WARN(REMOTE_PROMOTED, state->timeline, timeline->tli);
 	if (settling.forgiving)
 	{
 		state->missed = state->names = NULL;

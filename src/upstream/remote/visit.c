@@ -36,10 +36,8 @@ find_table(Visit *visit, const char *text, Oid oid, RowScan *scan)
 	remote->catalog = remote_catalog_read(remote->server, remote->rules, remote->state.tables);
 	table = remote_catalog_find(remote->catalog, name.schema, name.name);
 	if (!table || !table->owner || table->kind == RELKIND_VIEW)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the remote server has no relayed table %s",
-					   quote_qualified_identifier(name.schema, name.name)),
-				errhint("Add it to pglsn_kafka.tables, or call pglsn_kafka.add_remote_route()."));
+		PROBLEM_RAISE(REMOTE_SOURCE_NOT_RELAYED,
+					  quote_qualified_identifier(name.schema, name.name));
 	scan->source = table->description;
 	scan->kind = table->kind;
 }
@@ -50,8 +48,7 @@ find_route(Visit *visit, const RowScan *scan, Oid oid, TableName **name)
 	const RemoteTable *table = remote_catalog_find_oid(((RemoteVisit *) visit)->catalog, oid);
 
 	if (!table || !table->owner)
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("the table's partitions have changed"), errhint("Call it again."));
+		PROBLEM_RAISE(PARTITIONS_CHANGED);
 	*name = &table->description->table;
 	return table->description->route;
 }
@@ -123,7 +120,7 @@ remote_visit_begin(RemoteVisit *visit, ConnectionIdle idle)
 		PROBLEM_RAISE(REMOTE_NOT_SET);
 	settings_validate_slot(settings);
 	if (!installation_read(&installation))
-		elog(ERROR, "extension pglsn_kafka is not installed");
+		PROBLEM_RAISE(NOT_INSTALLED);
 	visit->visit = (Visit){.methods = &methods, .has_standard_strings = true};
 	visit->slot = pstrdup(settings->slot[0] ? settings->slot : installation.default_slot);
 	visit->rules = remote_state_rules(settings, visit->slot);
