@@ -15,10 +15,6 @@ STATES = {
     "BY_SQLSTATE": "`retrying` or `blocked`",
 }
 STRING = r'"(?:[^"\\]|\\.)*"'
-# An error in these folders shows as the relay's state. But a visit is a session's, and the error of
-# a view becomes a dead letter.
-RELAY_FOLDERS = ("relay", "source", "upstream", "worker")
-OUTSIDE_THE_STATE = re.compile(r"/(visit|view_\w+)\.c$")
 
 
 @dataclass(frozen=True)
@@ -45,8 +41,8 @@ def sections() -> list[tuple[str, list[tuple[str, str]]]]:
     return [(message, re.findall(mention, " ".join(text.split()))) for message, text in found]
 
 
-def sources(*folders: str) -> dict[str, str]:
-    paths = [path for folder in folders for path in (CHECKOUT / "src" / folder).rglob("*.[ch]")]
+def sources() -> dict[str, str]:
+    paths = (CHECKOUT / "src").rglob("*.[ch]")
     return {
         str(path.relative_to(CHECKOUT)): path.read_text() for path in paths if path not in TABLES
     }
@@ -78,7 +74,7 @@ def test_each_heading_is_a_message_of_its_codes() -> None:
 
 
 def test_each_code_is_used() -> None:
-    text = "".join(sources("").values())
+    text = "".join(sources().values())
     words = {word.removeprefix("PROBLEM_") for word in re.findall(r"\b[A-Z][A-Z0-9_]+\b", text)}
 
     assert sorted(codes().keys() - words) == []
@@ -88,18 +84,16 @@ def test_only_a_problem_makes_a_relay_blocked_or_retrying() -> None:
     """report_problem() names the two states. Everyone else only compares with them."""
     setters = [
         name
-        for name, text in sources("").items()
+        for name, text in sources().items()
         if re.search(r"(?<![=!]= )(?<!case )(?<!\[)\bRELAY_(BLOCKED|RETRYING)\b", text)
     ]
 
     assert sorted(setters) == ["src/server/shared.h", "src/worker/report.c"]
 
 
-def test_the_relay_raises_no_error_without_a_code() -> None:
-    raisers = [
-        name
-        for name, text in sources(*RELAY_FOLDERS).items()
-        if re.search(r"\bereport\(\s*(ERROR|FATAL)\b", text) and not OUTSIDE_THE_STATE.search(name)
-    ]
+def test_each_error_and_warning_is_a_problem() -> None:
+    """A level that is computed may be either, so only these literal ones pass."""
+    other_level = r"\b(?:ereport|elog)\((?!\)|\s*(?:DEBUG\d|LOG|NOTICE),)"
+    raisers = [name for name, text in sources().items() if re.search(other_level, text)]
 
-    assert raisers == []
+    assert raisers == ["src/server/problem.c"]

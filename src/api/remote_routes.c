@@ -72,9 +72,7 @@ prepare_table(Visit *base, void *source)
 	bool is_listed;
 
 	if (!table)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("table %s does not exist on the remote server", (char *) source),
-				errhint("Write schema.table, with double quotes where SQL needs them."));
+		PROBLEM_RAISE(NO_SUCH_REMOTE_TABLE, (char *) source);
 	route_validate(table->description->route, table->description);
 	report_risks(remote_catalog_risks(visit->rules, catalog, !has_publication), catalog, &name);
 
@@ -97,9 +95,7 @@ SQL_FUNCTION(pglsn_kafka_add_remote_route)
 	const char *format = argument_text(fcinfo, 8, F_TEXTOUT);
 
 	if (PG_ARGISNULL(1) || PG_ARGISNULL(2))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				errmsg("a route needs a topic and a payload column"),
-				errhint("Leave them out to use the columns topic and payload."));
+		PROBLEM_RAISE(ROUTE_INCOMPLETE);
 	delete_route(source);
 	format = sql_value(
 		sql("INSERT INTO pglsn_kafka.remote_routes VALUES ($1, $2, $3, $4, $5, "
@@ -122,9 +118,7 @@ SQL_FUNCTION(pglsn_kafka_drop_remote_route)
 	const char *source = spelling_of(argument_text(fcinfo, 0, F_TEXTOUT));
 
 	if (!delete_route(source))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("table %s has no route", source),
-				errhint("See pglsn_kafka.remote_routes. A table in pglsn_kafka.tables is relayed "
-						"until it is taken out of that setting."));
+		PROBLEM_RAISE(NO_REMOTE_ROUTE, source);
 	requests_hold_relay(MyDatabaseId);
 	PG_RETURN_VOID();
 }

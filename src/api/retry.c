@@ -41,6 +41,7 @@
 #include "server/timelines.h"
 #include "server/packing.h"
 #include "server/position_file.h"
+#include "server/problem.h"
 #include "settings/settings.h"
 #include "server/value.h"
 #include "store/snapshot_jobs.h"
@@ -158,10 +159,7 @@ check_names(const ViewQuery *query, const Row *row, Bytes header)
 		const Bytes *value = value_in(row, input->name);
 
 		if (number && json_digits(*number, 10) != (uint64) input->number)
-			ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_COLUMN),
-					errmsg("%s may be another column now; correct the names in the payload, and "
-						   "make the header " HEADER_HELD_ROW " empty",
-						   input->name));
+			PROBLEM_RAISE(LETTER_AMBIGUOUS, input->name, HEADER_HELD_ROW);
 		if (value)
 			check_labels(query->table, input, value);
 	}
@@ -176,11 +174,9 @@ evaluate(const char *view_name, Record *record)
 	Row row;
 
 	if (!route)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("no view of that name is relayed; the letter's source can name another"));
+		PROBLEM_RAISE(LETTER_VIEW_MISSING);
 	if (!record->value.data || !evaluation_read_held_row(encoding_from_utf8(record->value), &row))
-		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-				errmsg("the payload is not a JSON object"));
+		PROBLEM_RAISE(LETTER_NOT_OBJECT);
 	check_names(view->query, &row, headers_find(record->headers, HEADER_HELD_ROW));
 	if (!evaluation_apply(evaluation_create(view, route, row.shape), &row, &result))
 		return false;
@@ -421,13 +417,8 @@ await_position(const char *ids)
 		count = find_unpassed(&unpassed, ids);
 	}
 	if (count > 0)
-		ereport(
-			WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg_plural("%lld dead letter is not retried yet",
-						  "%lld dead letters are not retried yet", count, (long long) count),
-			errdetail("With exactly_once, the relay must first get past the events before them."),
-			errhint("Clear what pglsn_kafka.stats says it waits for, and call "
-					"pglsn_kafka.retry_dead_letters() again."));
+		PROBLEM_WARN(LETTERS_NOT_RETRIED, (long long) count,
+					 count == 1 ? "letter is" : "letters are");
 	return unpassed;
 }
 

@@ -16,6 +16,7 @@
 
 #include "api/sql_function.h"
 #include "server/compat.h"
+#include "server/problem.h"
 #include "metrics/figures.h"
 #include "metrics/prometheus.h"
 #include "retention/state.h"
@@ -91,9 +92,7 @@ static void
 finish_row(ViewRow *row)
 {
 	if (row->result->setDesc->natts > row->count)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the loaded pglsn_kafka library is older than the extension"),
-				errhint("Restart the server."));
+		PROBLEM_RAISE(LIBRARY_TOO_OLD);
 	tuplestore_putvalues(row->result->setResult, row->result->setDesc, row->values, row->nulls);
 	row->count = 0;
 }

@@ -167,8 +167,8 @@ check_start_lsn(Check *check)
 	if (wanted && check->slot && wanted < check->slot->confirmed_lsn &&
 		check_value("SELECT 1 FROM pglsn_kafka.installation WHERE applied_start_lsn <> $1::pg_lsn",
 					psprintf("%X/%X", LSN_FORMAT_ARGS(wanted))))
-		check_warning(check, START_LSN_HINT, START_LSN_PASSED, LSN_FORMAT_ARGS(wanted),
-					  LSN_FORMAT_ARGS(check->slot->confirmed_lsn));
+		check_risks(check, list_make1(PROBLEM(START_LSN_PASSED, LSN_FORMAT_ARGS(wanted),
+											  LSN_FORMAT_ARGS(check->slot->confirmed_lsn))));
 	else
 		check_ok(check, "pglsn_kafka.start_lsn does not ask the slot to go back");
 }

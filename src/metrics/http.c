@@ -40,6 +40,7 @@
 #include "common/clock.h"
 #include "metrics/prometheus.h"
 #include "server/compat.h"
+#include "server/problem.h"
 #include "server/readable.h"
 #include "server/shared.h"
 #include "server/workers.h"
@@ -252,7 +253,7 @@ add_sockets(WaitEventSet *events)
 	FD_ZERO(&writers);
 	FD_ZERO(&others);
 	if (!MHD_get_fdset(server, &readers, &writers, &others, &highest))
-		elog(ERROR, "could not get the HTTP server's sockets");
+		PROBLEM_RAISE(HTTP_SOCKETS_UNKNOWN);
 	for (int descriptor = 0; descriptor <= highest; descriptor++)
 	{
 		uint32 wanted = (FD_ISSET(descriptor, &readers) ? WL_SOCKET_READABLE : 0) |
@@ -314,9 +315,7 @@ report_failure(const char *reason, const char *hint)
 							 readable_bytes(reason, PG_UTF8));
 
 	if (publish_error(psprintf("%s. %s", message, hint)))
-		ereport(WARNING, errcode(ERRCODE_CONFIG_FILE_ERROR), errmsg("%s", message),
-				errdetail("Events are still relayed, and the port is tried again every second."),
-				errhint("%s", hint));
+		problem_warn_hint(PROBLEM(HTTP_CANNOT_LISTEN, message), "%s", hint);
 }
 
 /* Host names are not looked up, because nothing can interrupt that, not even a shutdown. */

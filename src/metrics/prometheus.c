@@ -12,6 +12,7 @@
 #include "metrics/figures.h"
 #include "metrics/prometheus.h"
 #include "retention/state.h"
+#include "server/problem.h"
 #include "server/readable.h"
 
 #define PREFIX EXTENSION_NAME "_"
@@ -45,7 +46,7 @@ family(Page *page, const char *name, const char *type, const char *help)
 			return &page->families[i].text;
 	}
 	if (page->count == MAX_FAMILIES)
-		elog(ERROR, "too many Prometheus series");
+		PROBLEM_RAISE(TOO_MANY_SERIES);
 	if (!type)
 		type = strstr(name, "_total") ? "counter" : "gauge";
 	found = &page->families[page->count++];

@@ -23,6 +23,7 @@
 #include "catalog/lookup.h"
 #include "store/own_scan.h"
 #include "retention/retention.h"
+#include "server/problem.h"
 #include "server/shared.h"
 #include "server/sql.h"
 #include "table/description.h"
@@ -239,7 +240,7 @@ retention_begin_term(Oid source)
 	uint64 term;
 
 	if (!pg_strong_random(&term, sizeof(term)))
-		elog(ERROR, "could not generate random values");
+		PROBLEM_RAISE(NO_RANDOM_VALUES);
 	retention_forget_terms(source);
 	add_state(source, term | 1, NULL); /* 0 stands for no term */
 	if (shared)
@@ -254,9 +255,7 @@ retention_stop(Retention *retention, const char *reason)
 	retention->stop = reason;
 	add_state(retention->source, retention->term, reason);
 	tell_relay_at_commit();
-	ereport(WARNING, errcode(ERRCODE_WARNING),
-			errmsg("retention of table %s has stopped: %s", lookup_name(retention->source), reason),
-			errhint(RETENTION_RESUME_HINT));
+	PROBLEM_WARN(RETENTION_STOPPED, lookup_name(retention->source), reason);
 }
 
 static void

@@ -46,6 +46,7 @@
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
 
+#include "common/refusal_codes.h"
 #include "server/lists.h"
 #include "table/description.h"
 

@@ -11,6 +11,7 @@
 #include "storage/shmem.h"
 
 #include "server/compat.h"
+#include "server/problem.h"
 #include "server/shared.h"
 
 const int64 shared_latency_bounds[SHARED_LATENCY_BOUNDS] = {
@@ -75,9 +76,7 @@ void
 shared_require(void)
 {
 	if (!shared)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("pglsn_kafka is not preloaded"),
-				errhint("Add pglsn_kafka to shared_preload_libraries and restart the server."));
+		PROBLEM_RAISE(NOT_PRELOADED);
 }
 
 void

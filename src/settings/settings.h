@@ -32,11 +32,6 @@ extern uint64 settings_digest(void);
  */
 extern uint64 settings_catalog_digest(void);
 
-/* What the log and check() say of a start_lsn that the slot has passed, given both. */
-#define START_LSN_PASSED                                                                           \
-	"pglsn_kafka.start_lsn %X/%X is not applied: the slot is at %X/%X, and cannot go back"
-#define START_LSN_HINT "Send earlier rows again with pglsn_kafka.backfill(), and reset the setting."
-
 /* Each of these raises an error that names the setting and the fix if the value is malformed. */
 extern List *settings_parse_databases(const char *text); /* of char *, without repeats */
 extern XLogRecPtr settings_parse_start_lsn(const char *text);

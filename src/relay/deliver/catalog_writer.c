@@ -241,13 +241,10 @@ log_letters(const Event *latest, Instant now)
 	if (now < clock_after(logged_at, LOG_INTERVAL_MS))
 		return;
 	event_id_format(&latest->entry.id, id);
-	ereport(WARNING,
-			errmsg_plural("pglsn_kafka stored %llu dead letter in database \"%s\"",
-						  "pglsn_kafka stored %llu dead letters in database \"%s\"",
-						  unlogged_letters, (unsigned long long) unlogged_letters,
-						  report_entry->status.database),
-			errdetail("Event %s: %s.", id, latest->reason),
-			errhint("See pglsn_kafka.dead_letters, and pglsn_kafka.retry_dead_letters()."));
+	problem_warn(
+		problem_detail(PROBLEM(LETTERS_STORED, (unsigned long long) unlogged_letters,
+							   unlogged_letters == 1 ? "" : "s", report_entry->status.database),
+					   "Event %s: %s.", id, latest->reason));
 	logged_at = now;
 	unlogged_letters = 0;
 }
