@@ -447,79 +447,79 @@ router_relayed_tables(const Router *router)
 }
 
 static void
-want_column(TableFilter *interest, Oid table, const char *name)
+want_column(TableFilter *filter, Oid table, const char *name)
 {
 	TableColumn *column = palloc(sizeof(TableColumn));
 
 	*column = (TableColumn){table, name ? pstrdup(name) : NULL};
-	interest->columns = lappend(interest->columns, column);
+	filter->columns = lappend(filter->columns, column);
 }
 
 static void
-want_changes(TableFilter *interest, const Description *table)
+want_changes(TableFilter *filter, const Description *table)
 {
-	interest->captured = lappend(interest->captured, unconstify(Oid *, &table->table.oid));
+	filter->captured = lappend(filter->captured, unconstify(Oid *, &table->table.oid));
 	if (!table->capture->columns)
-		want_column(interest, table->table.oid, NULL);
+		want_column(filter, table->table.oid, NULL);
 	foreach_ptr(const CaptureField, field, table->capture->columns ? table->capture->fields : NIL)
 		if (capture_rules_needs(table, field))
-			want_column(interest, table->table.oid, field->name);
+			want_column(filter, table->table.oid, field->name);
 }
 
 static void
-want_table(const Router *router, TableFilter *interest, const Description *table)
+want_table(const Router *router, TableFilter *filter, const Description *table)
 {
 	ListCell *cell;
 
 	foreach(cell, table->route ? route_references(table->route) : NIL)
-		want_column(interest, table->table.oid, *(char **) lfirst(cell));
+		want_column(filter, table->table.oid, *(char **) lfirst(cell));
 	if (table->route && table->route->stand_in)
-		want_column(interest, table->table.oid, table->route->stand_in);
+		want_column(filter, table->table.oid, table->route->stand_in);
 	if (table->capture)
-		want_changes(interest, table);
+		want_changes(filter, table);
 	if (!rules_match(router->rules->patterns, table->table.schema, table->table.name))
-		table_filter_add_name(interest, table->table.schema, table->table.name);
+		table_filter_add_name(filter, table->table.schema, table->table.name);
 }
 
 static void
-want_inputs(TableFilter *interest, const ViewQuery *query)
+want_inputs(TableFilter *filter, const ViewQuery *query)
 {
 	if (!query->inputs)
-		want_column(interest, query->table, NO_COLUMN_NAME);
+		want_column(filter, query->table, NO_COLUMN_NAME);
 	foreach_ptr(const ViewInput, input, query->inputs)
-		want_column(interest, query->table, input->name);
+		want_column(filter, query->table, input->name);
 }
 
 bool
-router_add_captured_interest(const Router *router, Oid table, TableFilter *interest)
+router_add_capture_to_filter(const Router *router, Oid table, TableFilter *filter)
 {
 	const List *lineage = table_history_lineage(router->history, table);
 
 	if (!lineage || !((const Description *) linitial(lineage))->capture)
 		return false;
-	want_table(router, interest, linitial(lineage));
+	want_table(router, filter, linitial(lineage));
 	foreach_ptr(const Description, view, relayed_views(router))
-		want_inputs(interest, view->query);
+		want_inputs(filter, view->query);
 	return true;
 }
 
 void
-router_add_interest(const Router *router, TableFilter *interest)
+router_add_to_filter(const Router *router, TableFilter *filter)
 {
-	interest->table_list = router->rules->table_list;
-	table_filter_add_name(interest, EXTENSION_NAME, SOURCES_NAME);
+	filter->table_list = router->rules->table_list;
+	table_filter_add_name(filter, EXTENSION_NAME, SOURCES_NAME);
 	for (size_t i = 0; i < lengthof(sources_columns); i++)
-		want_column(interest, router->sources_table, sources_columns[i]);
+		want_column(filter, router->sources_table, sources_columns[i]);
 	foreach_ptr(const TablePattern, pattern, router->rules->patterns)
-		table_filter_add_name(interest, pattern->schema, pattern->table);
+		table_filter_add_name(filter, pattern->schema, pattern->table);
 
 	foreach_ptr(const Description, table, router_relayed_tables(router))
-		want_table(router, interest, table);
+		want_table(router, filter, table);
 	foreach_ptr(const Description, view, relayed_views(router))
-		want_inputs(interest, view->query);
+		want_inputs(filter, view->query);
 	foreach_ptr(const Description, table, table_history_repairs(router->history))
 		if (!table->query)
-			want_table(router, interest, table);
+			want_table(router, filter, table);
 }
 
 static bool
@@ -532,18 +532,18 @@ has_any_table(const List *lineage, const List *tables)
 }
 
 void
-router_add_inserts(const Router *router, const List *tables, TableFilter *interest)
+router_add_inserts(const Router *router, const List *tables, TableFilter *filter)
 {
 	List *sources = tables ? table_history_sources(router->history) : NIL;
 
 	foreach_oid(table, tables)
-		want_column(interest, table, NO_COLUMN_NAME);
+		want_column(filter, table, NO_COLUMN_NAME);
 	foreach_ptr(const Description, source, sources)
 	{
 		const TableName *name = &source->table;
 
 		if (has_any_table(table_history_lineage(router->history, name->oid), tables) &&
 			!rules_match(router->rules->patterns, name->schema, name->name))
-			table_filter_add_name(interest, name->schema, name->name);
+			table_filter_add_name(filter, name->schema, name->name);
 	}
 }

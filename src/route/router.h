@@ -103,18 +103,19 @@ extern void router_format_captured(const Router *router, Captured *captured,
 
 extern bool router_has_captures(const Router *router);
 
-/* Adds what a decoder must deliver for this router. */
-extern void router_add_interest(const Router *router, TableFilter *interest);
+/* Adds the tables and columns that the plugin must give for this router. */
+extern void router_add_to_filter(const Router *router, TableFilter *filter);
 
 /* Adds the inserts, with no values, into these tables (OIDs) and their partitions. */
-extern void router_add_inserts(const Router *router, const List *tables, TableFilter *interest);
+extern void router_add_inserts(const Router *router, const List *tables, TableFilter *filter);
 
 /*
- * If the table has a capture, adds only what a change to it can have added to that, and returns
- * true. This does not look at every table, so n new captures take time in n. Its partitions need
- * no look: each has a change of its own when it becomes captured.
+ * For a table whose description has just changed. If it has a capture, this adds what that table
+ * and the views need, and returns true. Unlike router_add_to_filter() it does not look at every
+ * table, so n new captures take time in n. The table's partitions need no look: each has a change
+ * of its own when it becomes captured.
  */
-extern bool router_add_captured_interest(const Router *router, Oid table, TableFilter *interest);
+extern bool router_add_capture_to_filter(const Router *router, Oid table, TableFilter *filter);
 
 /* The Description of each table that it relays, by itself or through a view, or captures. */
 extern List *router_relayed_tables(const Router *router);

@@ -7,21 +7,25 @@
  * was written. Any other row is an event, a dead letter, or an error that blocks the relay.
  *
  * RECORDED CHANGES. In our own database, event triggers insert each change into
- * pglsn_kafka.sources, so it comes through the slot at its exact place among the rows. The latest
- * description of a table is then the right one. Only after DDL that no trigger saw is there a
- * second candidate, a repair.
+ * pglsn_kafka.sources, so it comes through the slot at its exact place among the rows. The last
+ * description that the relay has read is then the right one: a partition's rows come before its
+ * DROP, and so still find the partition, its parent and their routes. The relay copies each change
+ * to pglsn_kafka.source_history, where its successor finds the descriptions that held at its
+ * position. Only after DDL that no trigger saw is there a second candidate, a repair (ddl/drift.h).
  *
  * SIGHTINGS. A remote server has no triggers. A review reads its catalog now and then, and so
  * learns only that a change happened at some place since the last review. For the rows of that
  * stretch, both the sighting that has ended and the new one may hold. A row is placed thus:
  *
  *   1. A sighting that may hold has the row's OID or, if the plugin gives none, its name: an event.
- *   2. Otherwise the feed looks the table up, which may bring a review and so a new sighting.
+ *   2. Otherwise the table is looked up in the remote catalog (SightingFeed.look_up), which may
+ *      bring a review and so a new sighting.
  *   3. The row's name is listed or routed: an event.
- *   4. The table is as it was before the row, and the review did not take it: no event.
- *   5. The table has changed or gone. The row is no event if it lacks the columns of each relayed
- *      table. Nor is it if that table has kept its name throughout, and has no partitions that come
- *      under their own names. Otherwise nobody can tell, and the row is a dead letter.
+ *   4. The row's table has not changed since before the row, and is not relayed now: no event.
+ *   5. The row's table has changed or gone, so it may have been an outbox or a partition of one.
+ *      An outbox is ruled out if the row lacks its columns. It is also ruled out if it has kept its
+ *      name throughout, and has no partitions that the plugin gives under their own names. If all
+ *      are ruled out, the row is no event. Otherwise nobody can tell, and it is a dead letter.
  *
  * For example, the partitioned queue.events is listed, and wal2json is the plugin:
  *
@@ -61,7 +65,7 @@ typedef struct Source
 	MemoryContext context;	  /* the description's own, or NULL */
 } Source;
 
-/* A materialized view that is being filled. It lives in its source's context. */
+/* A materialized view that the present transaction is filling. It lives in source.context. */
 typedef struct Matview
 {
 	Source source;
@@ -125,7 +129,8 @@ table_history_expect_renames(TableHistory *history, const List *tables)
 	history->once_listed = tables;
 }
 
-/* Keeps a table relayed that is renamed later in the backlog, though its old name is unlisted now.
+/*
+ * Keeps a table relayed that is renamed later in the backlog, though its old name is unlisted now.
  */
 static void
 keep_listed(const TableHistory *history, Description *table)
@@ -478,7 +483,7 @@ typedef struct Inquiry
 
 /* Whether the row committed by that position. The placement then holds no further than that. */
 static bool
-is_by(const Inquiry *inquiry, XLogRecPtr lsn)
+committed_by(const Inquiry *inquiry, XLogRecPtr lsn)
 {
 	if (inquiry->history->position.commit_lsn > lsn)
 		return false;
@@ -489,19 +494,20 @@ is_by(const Inquiry *inquiry, XLogRecPtr lsn)
 static bool
 may_hold(const Inquiry *inquiry, const Sighting *sighting)
 {
-	return !sighting->ended_lsn || is_by(inquiry, sighting->ended_lsn);
+	return !sighting->ended_lsn || committed_by(inquiry, sighting->ended_lsn);
 }
 
 /*
- * Whether the OID alone makes the row an event. It does not from before an owner was first seen,
- * since that may have been a copy under another name then, which a migration was filling.
+ * Whether the row's OID alone makes it an event. For a table that owns a listed name, that is so
+ * only once the table has been seen under that name. Earlier it may have been a copy under another
+ * name, which a migration was filling.
  */
 static bool
 is_relayed_by_oid(const Inquiry *inquiry, const Sighting *sighting)
 {
 	return inquiry->shape->lineage->oid == sighting->description->table.oid &&
 		   may_hold(inquiry, sighting) &&
-		   (!sighting->is_owner || !is_by(inquiry, sighting->began_lsn));
+		   (!sighting->is_owner || !committed_by(inquiry, sighting->began_lsn));
 }
 
 /* Step 1. Sets *by_oid if one of them did not need the row's name. */
@@ -541,7 +547,8 @@ present_route(const Inquiry *inquiry, const Sighting *sighting)
 							 inquiry->shape->column_count);
 }
 
-/* The name of a column of the row that could be this one of the table under another name, or NULL.
+/*
+ * The name of a column of the row that could be this one of the table under another name, or NULL.
  */
 static char *
 find_renamed(const RowShape *shape, const Description *table, const RowColumn *column, int *from)
@@ -667,7 +674,7 @@ may_have_had_name(const Inquiry *inquiry, const Sighting *owner)
 	const Sighting *heir = sighting_find(sightings, inquiry->shape->lineage->oid);
 	ListCell *cell;
 
-	if (present && !is_by(inquiry, present->named_lsn))
+	if (present && !committed_by(inquiry, present->named_lsn))
 		return false;
 	foreach(cell, heir && table_names_equal(&heir->listed_as, &owner->listed_as) ? sightings : NIL)
 	{
@@ -675,7 +682,7 @@ may_have_had_name(const Inquiry *inquiry, const Sighting *owner)
 
 		if (former->is_owner && former->description->table.oid != heir->description->table.oid &&
 			table_names_equal(&former->listed_as, &heir->listed_as) && may_hold(inquiry, former) &&
-			!is_by(inquiry, former->began_lsn))
+			!committed_by(inquiry, former->began_lsn))
 			return false;
 	}
 	return true;
@@ -793,7 +800,8 @@ place_by_sightings(TableHistory *history, const RowShape *shape, Placement *plac
 	if (!sightings && names_find(history->unrelated, signature_of(shape)) >= 0)
 		return;
 
-	/* Columns that the route does not fit are news of a migration, which a review must see first.
+	/*
+	 * Columns that the route does not fit are news of a migration, which a review must see first.
 	 */
 	if (!sightings || !fits(present_route(&inquiry, linitial(sightings)), shape))
 	{

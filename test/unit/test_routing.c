@@ -396,21 +396,21 @@ TEST(router_reads_a_row_of_sources)
 TEST(router_asks_the_decoder_for_what_it_relays)
 {
 	Router *router = new_router("listed.*");
-	TableFilter interest = {0};
+	TableFilter filter = {0};
 	const char *asked = "";
 	ListCell *cell;
 
 	learn(1, table(PARENT, "s", "parent", other, 0, route_to("${kind}", "")));
 	learn(2, table(CHILD, "s", "child", other, PARENT, NULL));
 	learn(3, table(CHILD + 1, "s", "bystander", standard, 0, NULL));
-	router_add_interest(router, &interest);
-	foreach(cell, interest.names)
+	router_add_to_filter(router, &filter);
+	foreach(cell, filter.names)
 	{
 		const TableName *name = lfirst(cell);
 
 		asked = psprintf("%s%s.%s ", asked, name->schema, name->name ? name->name : "*");
 	}
-	foreach(cell, interest.columns)
+	foreach(cell, filter.columns)
 		asked = psprintf("%s%s ", asked, ((TableColumn *) lfirst(cell))->name);
 	EXPECT(
 		strcmp(

@@ -54,7 +54,8 @@ retention_watch_is_outdated(const RetentionWatch *watch)
 }
 
 void
-retention_watch_add_interest(const RetentionWatch *watch, const Router *router, TableFilter *filter)
+retention_watch_add_to_filter(const RetentionWatch *watch, const Router *router,
+							  TableFilter *filter)
 {
 	List *tables = NIL;
 

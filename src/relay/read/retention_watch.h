@@ -38,8 +38,8 @@ extern void retention_watch_load(RetentionWatch *watch);
 /* Ask after the stream has brought a change, and before that change counts. */
 extern bool retention_watch_is_outdated(const RetentionWatch *watch);
 
-extern void retention_watch_add_interest(const RetentionWatch *watch, const Router *router,
-										 TableFilter *filter);
+extern void retention_watch_add_to_filter(const RetentionWatch *watch, const Router *router,
+										  TableFilter *filter);
 
 /* For the row that last got an id, if it has no relayed outlet. Stops the terms that cover it. */
 extern void retention_watch_note_unsent(RetentionWatch *watch, const RowShape *shape,

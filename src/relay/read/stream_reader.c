@@ -73,8 +73,8 @@ message_prefixes(StreamReader *reader)
 static void
 add_filter_of(const StreamReader *reader, const Router *router, TableFilter *filter)
 {
-	router_add_interest(router, filter);
-	retention_watch_add_interest(&reader->retention, router, filter);
+	router_add_to_filter(router, filter);
+	retention_watch_add_to_filter(&reader->retention, router, filter);
 }
 
 /* It asks for what the present tables need too, to spare reopening on the way through a backlog. */
@@ -221,7 +221,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	catalog_writer_add(event);
 	snapshots_invalidate(reader->snapshots, change->table);
 
-	if (router_add_captured_interest(reader->router, change->table, &filter))
+	if (router_add_capture_to_filter(reader->router, change->table, &filter))
 		reader->has_captures = true;
 	else
 	{

@@ -19,11 +19,11 @@ static Stream *
 open_stream(Upstream *upstream, const Installation *installation, const char *name,
 			const SlotInfo *slot, const Router *router)
 {
-	TableFilter interest = {.message_prefixes = list_make1(EXTENSION_NAME ".nothing")};
+	TableFilter filter = {.message_prefixes = list_make1(EXTENSION_NAME ".nothing")};
 
-	router_add_interest(router, &interest);
+	router_add_to_filter(router, &filter);
 	return stream_open(local_channel_open(upstream, slot->plugin), name,
-					   Max(slot->confirmed_lsn, installation->start_lsn), &interest);
+					   Max(slot->confirmed_lsn, installation->start_lsn), &filter);
 }
 
 static void
