@@ -56,9 +56,10 @@ typedef struct Settling
 {
 	bool anew;		/* no earlier LSN does */
 	bool forgiving; /* no earlier gap does */
-	bool
-		follows_other_reader; /* the slot may have had one, whose routes this relay does not know */
-	bool is_adopted;		  /* this relay has not just made the slot */
+
+	/* The slot may have had another reader, whose routes this relay does not know. */
+	bool follows_other_reader;
+	bool is_adopted; /* this relay has not just made the slot */
 } Settling;
 
 /* How the relay's stream stands at the end of a turn. */
