@@ -57,7 +57,7 @@ static Oid
 source_argument(FunctionCallInfo fcinfo)
 {
 	if (PG_ARGISNULL(SOURCE) || !get_rel_name(PG_GETARG_OID(SOURCE)))
-		PROBLEM_RAISE(CAPTURE_NEEDS_TABLE);
+		PROBLEM_RAISE(TABLE_NEEDED, "a capture");
 	return PG_GETARG_OID(SOURCE);
 }
 

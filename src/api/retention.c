@@ -163,7 +163,7 @@ SQL_FUNCTION(pglsn_kafka_set_retention)
 
 	PreventCommandIfReadOnly("set_retention()");
 	if (!get_rel_name(retention.source))
-		PROBLEM_RAISE(RETENTION_NEEDS_TABLE);
+		PROBLEM_RAISE(TABLE_NEEDED, "retention");
 	require_owner(retention.source);
 	retention_lock(retention.source);
 	if (PG_ARGISNULL(1))

@@ -37,7 +37,7 @@ source_argument(FunctionCallInfo fcinfo)
 	Oid table = PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0);
 
 	if (!get_rel_name(table))
-		PROBLEM_RAISE(ROUTE_NEEDS_TABLE);
+		PROBLEM_RAISE(TABLE_NEEDED, "a route");
 	publishing_lock(table, "route");
 	return table;
 }

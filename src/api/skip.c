@@ -42,7 +42,7 @@ find_wal_end(const char *topic)
 						 : compat_wal_end();
 
 	if (!end)
-		PROBLEM_RAISE(SKIP_NOT_BEGUN, topic);
+		PROBLEM_RAISE(SKIP_STALLED, "begin", topic);
 	return end;
 }
 
@@ -92,7 +92,7 @@ await_skip(const char *topic, uint64 ticket)
 		before = summary;
 		if (summary.state == RELAY_PAUSED || !requests_pause(deadline))
 			problem_raise(problem_detail(
-				PROBLEM(SKIP_UNFINISHED, topic), "It is %s, and has made %llu dead letters.",
+				PROBLEM(SKIP_STALLED, "finish", topic), "It is %s, and has made %llu dead letters.",
 				shared_state_name(summary.state), (unsigned long long) skip->letters));
 	}
 	return skip->letters;

@@ -118,7 +118,7 @@ void
 check_remote_synchronous(Check *check)
 {
 	if (check->remote->status.would_be_synchronous)
-		remote_refuse_to_be_standby();
+		PROBLEM_RAISE(REMOTE_COUNTS_AS_STANDBY);
 	check_ok(check, "no commit waits for the relay");
 }
 

@@ -14,7 +14,6 @@
 #include "table/rules.h"
 #include "store/sources.h"
 #include "catalog/spelling.h"
-#include "ddl/view_ddl.h"
 #include "check/check.h"
 #include "settings/table_list.h"
 

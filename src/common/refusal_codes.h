@@ -35,20 +35,16 @@
 	  "to keep.") \
 	X(RETENTION_CASCADES, WARNING, WARNING, "retention of table %s also deletes rows of table %s", \
 	  "A foreign key has ON DELETE CASCADE.", NULL) \
-	X(RETENTION_NEEDS_TABLE, REFUSAL, UNDEFINED_TABLE, "retention needs an existing table", NULL, \
-	  "Pass the table's name as the first argument.") \
 	X(RETENTION_MOVED, REFUSAL, FEATURE_NOT_SUPPORTED, "retention cannot be moved to another " \
 	  "table", NULL, "Call pglsn_kafka.set_retention() for each of the two.") \
 	X(RETENTION_UNNOTICED, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, "table %s was changed " \
 	  "unnoticed", NULL, "See the row recorded_tables of pglsn_kafka.check().") \
 	X(RETENTION_FAILED, WARNING, INTERNAL_ERROR, "pglsn_kafka retention of the table with OID %u " \
 	  "failed: %s", NULL, "See pglsn_kafka.retention_stats.") \
-	X(RETENTION_NOT_RUN, REFUSAL, INTERNAL_ERROR, \
-	  "pglsn_kafka could not run a statement for retention", NULL, NULL) \
+	X(RETENTION_SQL_FAILED, REFUSAL, INTERNAL_ERROR, "pglsn_kafka could not %s for retention", \
+	  NULL, NULL) \
 	X(RETENTION_AWAITS_LOCK, REFUSAL, LOCK_NOT_AVAILABLE, "table %s is locked", NULL, \
 	  "Retention waits for no lock, and tries again by itself.") \
-	X(RETENTION_NOT_DELETED, REFUSAL, INTERNAL_ERROR, \
-	  "pglsn_kafka could not delete rows for retention", NULL, NULL) \
 	X(PARTITION_IN_USE, REFUSAL, LOCK_NOT_AVAILABLE, "partition %s cannot be dropped while table " \
 	  "%s is in use", NULL, "Its rows are deleted instead, and it is dropped at a quiet moment.") \
 	X(RETENTION_STOPPED, WARNING, WARNING, "retention of table %s has stopped: %s", NULL, \
@@ -82,8 +78,6 @@
 	/* Captures */ \
 	X(NOT_CAPTURABLE, REFUSAL, WRONG_OBJECT_TYPE, "\"%s\" cannot be captured", NULL, \
 	  "Capture an ordinary or partitioned table of your own that is not temporary.") \
-	X(CAPTURE_NEEDS_TABLE, REFUSAL, UNDEFINED_TABLE, "a capture needs an existing table", NULL, \
-	  "Pass the table's name as the first argument.") \
 	X(CAPTURE_LIST_EMPTY, REFUSAL, INVALID_PARAMETER_VALUE, "a capture's list of columns is " \
 	  "empty", NULL, "Name at least one column, or leave the argument out.") \
 	X(CAPTURE_MALFORMED, REFUSAL, INVALID_PARAMETER_VALUE, "the capture is malformed", NULL, \
@@ -170,7 +164,7 @@
 	X(NO_REMOTE_ROUTE, REFUSAL, UNDEFINED_OBJECT, "table %s has no route", NULL, \
 	  "See pglsn_kafka.remote_routes. A table in pglsn_kafka.tables is relayed until it is taken " \
 	  "out of that setting.") \
-	X(ROUTE_NEEDS_TABLE, REFUSAL, UNDEFINED_TABLE, "a route needs an existing table", NULL, \
+	X(TABLE_NEEDED, REFUSAL, UNDEFINED_TABLE, "%s needs an existing table", NULL, \
 	  "Pass the table's name as the first argument.") \
 	X(NO_ROUTE, REFUSAL, UNDEFINED_OBJECT, "table \"%s\" has no route", NULL, \
 	  "See pglsn_kafka.routes. A table in pglsn_kafka.tables is relayed until it is taken out of " \
@@ -269,11 +263,9 @@
 	X(TIME_ZONES_FULL, REFUSAL, PROGRAM_LIMIT_EXCEEDED, "it needs a new time zone, and the " \
 	  "relay's memory for those is full until pglsn_kafka.restart()", NULL, NULL) \
 	X(INPUT_MISSING, REFUSAL, UNDEFINED_COLUMN, "the row has no column %s", NULL, NULL) \
-	X(INPUT_TOO_LARGE, REFUSAL, PROGRAM_LIMIT_EXCEEDED, "the row takes more than 1 GB as text", \
+	X(TEXT_TOO_LARGE, REFUSAL, PROGRAM_LIMIT_EXCEEDED, "the %s takes more than 1 GB as text", \
 	  NULL, NULL) \
 	X(INPUT_IN_DOUBT, REFUSAL, INVALID_TEXT_REPRESENTATION, "column %s %s", NULL, NULL) \
-	X(RESULT_TOO_LARGE, REFUSAL, PROGRAM_LIMIT_EXCEEDED, \
-	  "the result takes more than 1 GB as text", NULL, NULL) \
 	X(ROW_TOO_SLOW, REFUSAL, PROGRAM_LIMIT_EXCEEDED, \
 	  "it ran for too long, past its %d ms of CPU time", NULL, NULL) \
 	X(ROW_NEEDS_MEMORY, REFUSAL, PROGRAM_LIMIT_EXCEEDED, \
@@ -355,10 +347,8 @@
 	  "relay", NULL, "Pass the blocked_event_id that pglsn_kafka.stats shows.") \
 	X(SKIP_PENDING, REFUSAL, QUERY_CANCELED, "the relay has not skipped event \"%s\" yet", NULL, \
 	  "It will when it next reaches the event. See pglsn_kafka.stats.") \
-	X(SKIP_NOT_BEGUN, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, "the relay did not begin " \
-	  "skipping topic \"%s\"", NULL, "It must be reading its slot. See pglsn_kafka.stats.") \
-	X(SKIP_UNFINISHED, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, "the relay did not finish " \
-	  "skipping topic \"%s\"", NULL, "It must be reading its slot. See pglsn_kafka.stats.") \
+	X(SKIP_STALLED, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, "the relay did not %s skipping " \
+	  "topic \"%s\"", NULL, "It must be reading its slot. See pglsn_kafka.stats.") \
 	X(NOT_A_TOPIC, REFUSAL, INVALID_PARAMETER_VALUE, "\"%s\" is not the name of a topic", \
 	  TOPIC_RULE ".", "Pass the topic that last_error in pglsn_kafka.stats names.") \
 	X(LIBRARY_TOO_OLD, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, \

@@ -45,7 +45,7 @@ static void
 run(const char *statement)
 {
 	if (SPI_execute(statement, false, 0) < 0)
-		PROBLEM_RAISE(RETENTION_NOT_RUN);
+		PROBLEM_RAISE(RETENTION_SQL_FAILED, "run a statement");
 }
 
 static SavedRole
@@ -182,7 +182,7 @@ retention_removal_delete(Oid source, const RowScan *scan)
 	if (SPI_execute_snapshot(
 			SPI_prepare_cursor(statement, lengthof(types), types, CURSOR_OPT_GENERIC_PLAN), values,
 			NULL, scan->snapshot, InvalidSnapshot, false, true, 0) < 0)
-		PROBLEM_RAISE(RETENTION_NOT_DELETED);
+		PROBLEM_RAISE(RETENTION_SQL_FAILED, "delete rows");
 	deleted = SPI_processed;
 	become_self(saved);
 	return deleted;

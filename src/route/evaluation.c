@@ -258,7 +258,7 @@ load_row(Evaluation *evaluation, const Row *row)
 	TupleTableSlot *slot = ExecClearTuple(evaluation->executor->ecxt_scantuple);
 
 	if (row->oversized)
-		PROBLEM_RAISE(INPUT_TOO_LARGE);
+		PROBLEM_RAISE(TEXT_TOO_LARGE, "row");
 	for (int i = 0; i < evaluation->input_count; i++)
 	{
 		Input *input = &evaluation->inputs[i];
@@ -307,7 +307,7 @@ apply(Evaluation *evaluation, const Row *row, Record *record)
 		if (!is_null)
 			result.values[output->place] = printer_print(&output->printer, datum);
 		if ((size += result.values[output->place].length) > ROW_MAX_BYTES)
-			PROBLEM_RAISE(RESULT_TOO_LARGE);
+			PROBLEM_RAISE(TEXT_TOO_LARGE, "result");
 	}
 	mapping_apply(evaluation->mapping, &result, record);
 	return true;

@@ -54,6 +54,22 @@ def test_it_needs_no_replication_connection(relay, kafka):
     assert relay.sql("SELECT * FROM pglsn_kafka.check() WHERE status <> 'ok'") == []
 
 
+def test_its_own_error_reaches_the_relay_with_its_code(relay):
+    relay.flush()
+    relay.pause()
+    relay.sql("SELECT pg_logical_emit_message(true, 'other', repeat('intact', 10))")
+    segment = relay.server.data / "pg_wal" / relay.value("SELECT pg_walfile_name(pg_switch_wal())")
+    with segment.open("r+b") as wal:
+        wal.seek(wal.read().index(b"intact"))
+        wal.write(b"broken")
+    relay.resume(wait=False)
+
+    stats = relay.wait_state("blocked")
+
+    assert stats["last_error_code"] == "WAL_UNREADABLE"
+    assert stats["last_error"].startswith("could not read the WAL after ")
+
+
 @pytest.mark.settings(NO_SPARE_WORKER)
 def test_with_no_worker_spare_a_walsender_reads_and_check_says_what_to_raise(relay, kafka):
     payloads = relay.emit(2)

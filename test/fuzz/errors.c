@@ -36,8 +36,6 @@ errstart_cold(int level, const char *domain)
 
 UNREACHED(void, errfinish, const char *file, int line, const char *function)
 UNREACHED(int, errcode, int code)
-UNREACHED(int, errmsg, const char *format, ...)
-UNREACHED(int, errdetail, const char *format, ...)
 UNREACHED(int, errhint, const char *format, ...)
 UNREACHED(int, errmsg_internal, const char *format, ...)
 UNREACHED(int, errdetail_internal, const char *format, ...)

@@ -358,7 +358,7 @@ static void
 take_loss(Delivery *delivery, Instant now)
 {
 	if (delivery->exactly_once)
-		sender_link_raise_loss(&delivery->link);
+		PROBLEM_RAISE(SENDER_LOST, delivery->link.loss);
 	if (now - delivery->start_at > STEADY_US)
 		delivery->losses = 0;
 	probation_note_failure(report_entry);

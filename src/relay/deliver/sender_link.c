@@ -424,12 +424,6 @@ sender_link_raise(const SenderLink *link, const Failed *failed)
 }
 
 void
-sender_link_raise_loss(const SenderLink *link)
-{
-	PROBLEM_RAISE(SENDER_LOST, link->loss);
-}
-
-void
 sender_link_await(SenderLink *link, MessageType type, Message *message, void (*idle)(void))
 {
 	for (;; sender_link_listen(link, clock_now()))
@@ -445,7 +439,7 @@ sender_link_await(SenderLink *link, MessageType type, Message *message, void (*i
 					 message->type != MESSAGE_BROKER)
 				sender_link_distrust(link);
 		if (link->state == LINK_ENDED)
-			sender_link_raise_loss(link);
+			PROBLEM_RAISE(SENDER_LOST, link->loss);
 		sender_link_flush(link);
 		if (link->state != LINK_ENDING)
 			events |=

@@ -76,11 +76,11 @@ extern void sender_link_distrust(SenderLink *link);
 /* A copy of text from the sender, with secrets masked, and valid in the database's encoding. */
 extern char *sender_link_text(const SenderLink *link, Bytes text);
 
-/* Raises the error that a FAILED describes, or that for a link that has ended. */
+/* Raises the error that a FAILED describes. */
 extern NORETURN void sender_link_raise(const SenderLink *link, const Failed *failed);
-extern NORETURN void sender_link_raise_loss(const SenderLink *link);
 
-/* Waits for a message other than STATUS and BROKER, and raises those errors. `idle` may exit. */
+/* Waits for a message other than STATUS and BROKER; raises for FAILED or a loss. `idle` may exit.
+ */
 extern void sender_link_await(SenderLink *link, MessageType type, Message *message,
 							  void (*idle)(void));
 

@@ -100,7 +100,7 @@ static void
 refuse_to_be_standby(Upstream *upstream, const Channel *channel)
 {
 	if (remote_link_of(upstream)->status.would_be_synchronous)
-		remote_refuse_to_be_standby();
+		PROBLEM_RAISE(REMOTE_COUNTS_AS_STANDBY);
 }
 
 static long

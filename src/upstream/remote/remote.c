@@ -291,12 +291,6 @@ remote_refuse_two_phase(const char *slot)
 }
 
 void
-remote_refuse_to_be_standby(void)
-{
-	PROBLEM_RAISE(REMOTE_COUNTS_AS_STANDBY);
-}
-
-void
 remote_begin_long_wait(Connection *connection, ConnectionIdle idle)
 {
 	/* A server on Windows refuses this. It notices a lost client only when it next writes. */

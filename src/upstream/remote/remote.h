@@ -80,9 +80,8 @@ extern XLogRecPtr remote_flush_wal(const Remote *remote);
 /* Where the server's recovery or promotion ended. Invalid if it had none, or does not tell. */
 extern XLogRecPtr remote_recovery_end(const Remote *remote);
 
-/* These raise the errors for sends_prepared and would_be_synchronous. */
+/* Raises the error for a slot that has sends_prepared. */
 extern NORETURN void remote_refuse_two_phase(const char *slot);
-extern NORETURN void remote_refuse_to_be_standby(void);
 
 /* Waits for the server's open transactions, calling `idle` meanwhile. */
 extern void remote_make_slot(const Remote *remote, const char *name, const char *plugin,
