@@ -43,9 +43,6 @@ CREATE FUNCTION pglsn_kafka.read_stats(
     OUT last_error_code text)
 RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_stats';
 
--- The function itself asks for SELECT on the view.
-GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats() TO PUBLIC;
-
 CREATE OR REPLACE VIEW pglsn_kafka.stats AS SELECT * FROM pglsn_kafka.read_stats();
 
 ---- Following DDL
@@ -55,13 +52,13 @@ ALTER TABLE pglsn_kafka.installation ADD unnoticed_ddl text;
 
 ---- Retention
 
--- Where each term of retention began, and in which transaction; see src/retention/retention.h. A term
--- from release 0.2.0 has neither, and so answers for the whole backlog.
+-- Where each term of retention began, and in which transaction; see src/retention/retention.h.
+-- A term from release 0.2.0 has neither, and so answers for the whole backlog.
 ALTER TABLE pglsn_kafka.retention_state ADD since_lsn pg_lsn, ADD since_xid xid;
 
 ---- A remote server
 
--- See src/upstream/remote/remote_doubt.h. A relay that has read its slot before this update has no doubts.
+-- See src/upstream/remote/doubt.h. A relay that has read its slot before this update has no doubts.
 ALTER TABLE pglsn_kafka.remote_state
     ADD doubts      jsonb NOT NULL DEFAULT '[]',
     ADD adopted_lsn pg_lsn NOT NULL DEFAULT '0/0';
@@ -88,22 +85,6 @@ EXECUTE FUNCTION pglsn_kafka.guard();
 ALTER TABLE pglsn_kafka.capture_limits
     ENABLE ALWAYS TRIGGER guard, ENABLE ALWAYS TRIGGER guard_truncate;
 
--- ALTER DEFAULT PRIVILEGES may have granted the table to anyone.
-DO $$
-DECLARE
-    grantee text;
-BEGIN
-    FOR grantee IN
-        SELECT 'PUBLIC'
-        UNION
-        SELECT a.grantee::regrole::text FROM pg_class c, aclexplode(c.relacl) a
-        WHERE c.oid = 'pglsn_kafka.capture_limits'::regclass AND a.grantee NOT IN (0, c.relowner)
-    LOOP
-        EXECUTE format('REVOKE ALL ON pglsn_kafka.capture_limits FROM %s', grantee);
-    END LOOP;
-END
-$$;
-
 -- A capture by its topic, or by its default topic less the prefix; see captures_find_sharer().
 CREATE INDEX ON pglsn_kafka.sources ((coalesce(
     description->'capture'->>'topic',
@@ -115,6 +96,28 @@ WHERE description ? 'capture';
 CREATE INDEX ON pglsn_kafka.snapshot_jobs (source);
 CREATE INDEX ON pglsn_kafka.snapshot_jobs ((keys IS NULL), failed_at NULLS FIRST, id)
 WHERE finished_at IS NULL;
+
+---- Privileges
+
+-- ALTER DEFAULT PRIVILEGES may have granted the new objects to anyone.
+DO $$
+DECLARE
+    grantee text;
+BEGIN
+    FOR grantee IN
+        SELECT 'PUBLIC'
+        UNION
+        SELECT a.grantee::regrole::text FROM pg_default_acl d, aclexplode(d.defaclacl) a
+        WHERE a.grantee NOT IN (0, (SELECT oid FROM pg_roles WHERE rolname = current_user))
+    LOOP
+        EXECUTE format('REVOKE ALL ON pglsn_kafka.capture_limits FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.read_stats() FROM %s', grantee);
+    END LOOP;
+END
+$$;
+
+-- The function itself asks for SELECT on the view.
+GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats() TO PUBLIC;
 
 SELECT pglsn_kafka.complete_update();
 DROP FUNCTION pglsn_kafka.complete_update();
