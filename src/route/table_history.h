@@ -1,70 +1,13 @@
 /*
  * The tables and views as they were at the relay's place in the WAL, and which of them a row is of.
- * An upstream feeds it with recorded changes, or with sightings; route/table_history.c has both.
+ * An upstream feeds it with recorded changes, or with sightings (route/sighted_tables.c).
  */
 #ifndef PGLSN_ROUTE_TABLE_HISTORY_H
 #define PGLSN_ROUTE_TABLE_HISTORY_H
 
-#include "table/rules.h"
-#include "table/sighting.h"
+#include "route/sighted_tables.h"
 
 typedef struct TableHistory TableHistory;
-
-/* What the history has made of the rows of one shape. */
-typedef struct Placement
-{
-	/* Of Description, for rules_decide(). A route with a fault makes dead letters. */
-	List *lineage;
-
-	/* For table_history_holds() */
-	uint64 generation;
-	XLogRecPtr checked_lsn; /* the last commit that it was found to hold for */
-	XLogRecPtr until_lsn;	/* the last that it can hold for */
-	const char *snapshot;	/* if set, it holds only for the transactions that this sees */
-} Placement;
-
-/* What the present catalog shows of the table that a row names. */
-typedef enum Fate
-{
-	FATE_AS_IT_WAS, /* it is there, and has been neither renamed nor detached since the row */
-	FATE_CHANGED,	/* it may have been, or another table may have taken its name */
-	FATE_GONE
-} Fate;
-
-typedef struct Finding
-{
-	Fate fate;
-	const char *snapshot; /* the one that it was read with, as pg_current_snapshot() prints it */
-} Finding;
-
-/* The transaction that is being read. */
-typedef struct HistoryPosition
-{
-	XLogRecPtr commit_lsn;
-	TransactionId xid;
-} HistoryPosition;
-
-/*
- * What a history of sightings asks of their maker. Each function gets `context` first. The first
- * two may call table_history_take_sightings().
- */
-typedef struct SightingFeed
-{
-	void *context;
-
-	/*
-	 * For a row that no sighting explains. It reviews the catalog too, unless the table is as it
-	 * was and cannot be a relayed one.
-	 */
-	Finding (*look_up)(void *context, const RowShape *shape, HistoryPosition position);
-
-	/* For a row whose OID and listed name show that its table is relayed from this commit on. */
-	void (*remember)(void *context, const RowShape *shape, HistoryPosition position);
-
-	/* The last word on a placement: it may raise an error. `route` is NULL for no event. */
-	void (*approve)(void *context, const RowShape *shape, HistoryPosition position,
-					const Route *route);
-} SightingFeed;
 
 /*
  * It lives in the current memory context, and keeps both pointers. `feed` is NULL without
@@ -109,9 +52,6 @@ extern Placement table_history_place(TableHistory *history, const RowShape *shap
 
 /* Whether it holds for the present transaction too. If not, none of its pointers is valid. */
 extern bool table_history_holds(const TableHistory *history, Placement *placement);
-
-/* Whether the transaction had committed in a snapshot of that form. */
-extern bool table_history_snapshot_sees(const char *snapshot, TransactionId xid);
 
 /*
  * These give lists of Description, valid until the next change. A lineage is a table and each above

@@ -60,9 +60,13 @@ static const StoredMember sighting_members[] = {
 	{"type_xid", STORED_OID, OF_SIGHTING(traces.type)},
 	{"schema_xid", STORED_OID, OF_SIGHTING(traces.schema)},
 	{"rewrite_xid", STORED_OID, OF_SIGHTING(traces.rewrite)},
+	{"columns_sum", STORED_OID, OF_SIGHTING(traces.columns)},
 	{"role", STORED_OID, OF_SIGHTING(traces.role)},
 	{"began", STORED_CUSTOM, OF_SIGHTING(began_lsn), .read = read_lsn, .print = print_lsn},
 	{"named", STORED_CUSTOM, OF_SIGHTING(named_lsn), .read = read_lsn, .print = print_lsn},
+	{"shaped", STORED_CUSTOM, OF_SIGHTING(shaped_lsn), .read = read_lsn, .print = print_lsn},
+	{"reoptioned", STORED_CUSTOM, OF_SIGHTING(reoptioned_lsn), .read = read_lsn,
+	 .print = print_lsn},
 	{"ended", STORED_CUSTOM, OF_SIGHTING(ended_lsn), .read = read_lsn, .print = print_lsn},
 	{0}};
 static const StoredObject stored_sighting = {sizeof(StoredSighting), sighting_members,

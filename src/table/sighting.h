@@ -1,5 +1,5 @@
 /*
- * What a relay remembers of a table whose DDL it cannot follow. route/table_history.c says how
+ * What a relay remembers of a table whose DDL it cannot follow. route/sighted_tables.c says how
  * sightings place a row, and upstream/remote/review.c how they are made.
  */
 #ifndef PGLSN_TABLE_SIGHTING_H
@@ -16,7 +16,8 @@ typedef struct Traces
 	TransactionId type;	   /* of its row type, which a new name, schema or role changes */
 	TransactionId schema;  /* of its schema, which a new name or a GRANT changes */
 	TransactionId rewrite; /* the last to rewrite it and change no column, as SET LOGGED does */
-	Oid role;			   /* the one that it belongs to */
+	uint32 columns; /* the sum of those of its columns, which any change to a column changes */
+	Oid role;		/* the one that it belongs to */
 } Traces;
 
 /*
@@ -31,9 +32,11 @@ typedef struct Sighting
 	bool is_partitioned;
 	char *coverage; /* the entry by which the publication had it, or NULL */
 	Traces traces;
-	XLogRecPtr began_lsn; /* it has been relayed from here on, under whatever name */
-	XLogRecPtr named_lsn; /* it has had this name, and no other, from here on */
-	XLogRecPtr ended_lsn; /* it was no longer like this by here; invalid if it still is */
+	XLogRecPtr began_lsn;	   /* it has been relayed from here on, under whatever name */
+	XLogRecPtr named_lsn;	   /* it has had this name, and no other, from here on */
+	XLogRecPtr shaped_lsn;	   /* it has had these columns, and no others, from here on */
+	XLogRecPtr reoptioned_lsn; /* the publication may have had other options up to here */
+	XLogRecPtr ended_lsn;	   /* it was no longer like this by here; invalid if it still is */
 } Sighting;
 
 /* The table as it was at the last review, or NULL. The list is of Sighting. */

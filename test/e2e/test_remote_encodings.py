@@ -2,7 +2,7 @@
 
 import pytest
 from observe import delivered, refusal, values
-from remoting import each_decoder, problems
+from remoting import WAL2JSON, each_decoder, problems
 
 # 0x81 is no character in WIN1252, but a server of that encoding stores it.
 ODD = "convert_from('\\x81', 'SQL_ASCII')"
@@ -72,3 +72,27 @@ def test_a_row_need_not_fit_the_hosts_encoding(decoder, source, make_host, kafka
     relay.flush()
     relay.sql("SELECT pglsn_kafka.backfill('queue.events')")
     assert values(delivered(relay, kafka)) == 2 * ['"ж"'.encode()]
+
+
+@pytest.mark.both_decoders
+@pytest.mark.slow
+def test_bad_bytes_in_an_unrelated_table_cost_nothing(make_source, make_host, kafka):
+    source = make_source(initdb_args=("--encoding=SQL_ASCII", "--locale=C"))
+
+    def write_odd_table(schema):
+        source.sql(
+            f"""CREATE SCHEMA {schema}; CREATE TABLE {schema}.bare ();
+                INSERT INTO {schema}.bare DEFAULT VALUES;
+                DO $$ BEGIN EXECUTE format(
+                    'CREATE TABLE {schema}.%I AS SELECT %1$L::text AS %1$I', {ODD}); END $$""",
+            client_encoding="UTF8",
+        )
+
+    write_odd_table("older")
+    relay = make_host(source, WAL2JSON).create()
+    write_odd_table("newer")
+    source.sql(
+        f"INSERT INTO queue.events (topic, payload) VALUES ('{relay.topic}', '1')",
+        client_encoding="UTF8",
+    )
+    assert values(delivered(relay, kafka)) == [b"1"]

@@ -20,6 +20,12 @@ PARTITIONED = f"""{PLAIN} PARTITION BY LIST (day);
 DAY_1 = "CREATE TABLE queue.day_1 PARTITION OF queue.events FOR VALUES IN (1)"
 PUBLISH = f"ALTER PUBLICATION {SLOT} ADD TABLE"
 SWAP = f"ALTER TABLE queue.events RENAME TO old; {PLAIN}"
+VIA_ROOT = f"""DO $$ BEGIN ALTER PUBLICATION {SLOT} SET (publish_via_partition_root);\
+               EXCEPTION WHEN undefined_object THEN NULL; END $$"""
+PARENT = f"CREATE TABLE queue.parent {COLUMNS} PARTITION BY LIST (day); {PUBLISH} queue.parent"
+ATTACH = "ALTER TABLE queue.parent ATTACH PARTITION queue.events DEFAULT"
+PROMOTE = "ALTER TABLE queue.events RENAME TO old; ALTER TABLE queue.parent RENAME TO events"
+FORGET = "RESET ROLE; SELECT pg_stat_reset()"
 
 
 @dataclass
@@ -120,6 +126,21 @@ PLACING = {
             put(1, aside.log)""",
         schema=PARTITIONED,
     ),
+    "altered tables that are somewhat like the outbox": Case(
+        """CREATE TABLE aside.hooks (day int, url text, payload json)
+           CREATE TABLE aside.mail (day int, topic text, payload json, address text)
+           put(1, aside.hooks); put(2, aside.mail)
+           GRANT SELECT ON aside.hooks, aside.mail TO PUBLIC""",
+        schema=PARTITIONED,
+    ),
+    "a partition that came and went before the publication hid partitions": Case(
+        f"""{DAY_1}
+            put(1, queue.events)
+            DROP TABLE queue.day_1
+            RESET ROLE; {VIA_ROOT}""",
+        schema=PARTITIONED,
+        letters=[1],
+    ),
     "unlogged and back": Case(
         """ALTER TABLE queue.events SET UNLOGGED
            put(1, queue.events)
@@ -188,12 +209,51 @@ PUBLISHING = {
             ALTER PUBLICATION {SLOT} SET (publish = 'insert')""",
         gap=f'publication "{SLOT}" was changed and changed back',
     ),
+    "an outbox under a new parent, which then takes its name": Case(
+        f"""{PARENT}; {ATTACH}
+            put(1, queue.events)
+            {PROMOTE}""",
+        gap="table queue.old may have had rows inserted while it was a partition of a table that",
+    ),
+    "an outbox under a new parent, which takes its name at once": Case(
+        f"""{PARENT}
+            put(1, queue.events)
+            {ATTACH}; {PROMOTE}
+            put(2, queue.events)""",
+        sent=[1, 2],
+    ),
+    "an outbox under a new parent for a while": Case(
+        f"""{PARENT}; {ATTACH}
+            put(1, queue.events)
+            ALTER TABLE queue.parent DETACH PARTITION queue.events""",
+        gap="table queue.events may have had rows inserted while it was a partition of a table",
+    ),
+    "a swap that is not published, a TRUNCATE, and lost counters": Case(
+        f"""{SWAP}
+            put(1, queue.events)
+            TRUNCATE queue.events
+            {FORGET}""",
+        gap=f'table queue.events may have had rows inserted while publication "{SLOT}" lacked it',
+    ),
+    "a swap that is not published, a VACUUM, and lost counters": Case(
+        f"""{SWAP}
+            put(1, queue.events); DELETE FROM queue.events
+            VACUUM queue.events
+            {FORGET}""",
+        gap=f'table queue.events may have had rows inserted while publication "{SLOT}" lacked it',
+    ),
     "a new owner": Case(
         """RESET ROLE; ALTER TABLE queue.events OWNER TO postgres
            put(1, queue.events)""",
         sent=[1],
     ),
 }
+
+
+def flush_counters(session):
+    """Counts that a session still holds would outlast pg_stat_reset()."""
+    query = "SELECT n_tup_ins FROM pg_stat_user_tables WHERE relid = 'queue.events'::regclass"
+    wait_until(lambda: session.execute(query).fetchone()[0] > 0, 30, "the counters")
 
 
 def migrate(source, steps, topic):
@@ -203,6 +263,8 @@ def migrate(source, steps, topic):
         usual.execute(f"SET ROLE {ROLE}")
         for line in re.sub(r"put\((\d), ([\w.]+)\)", insert, steps).splitlines():
             _, is_older, statements = line.rpartition("older:")
+            if statements.strip() == FORGET:
+                flush_counters(usual)
             (older if is_older else usual).execute(statements)
 
 
@@ -270,7 +332,7 @@ def test_the_tables_that_release_0_2_0_stored_are_still_known(make_source, make_
     relay.sql(
         """UPDATE pglsn_kafka.remote_state SET horizon = DEFAULT, publication_trace = DEFAULT,
            tables = (SELECT jsonb_agg(t - %s::text[]) FROM jsonb_array_elements(tables) t)""",
-        ["{named, type_xid, schema_xid, rewrite_xid, role}"],
+        ["{named, shaped, reoptioned, type_xid, schema_xid, rewrite_xid, role, columns_sum}"],
     )
     migrate(
         source, "put(1, queue.outbox)\nDROP TABLE queue.day_1\nput(2, queue.outbox)", relay.topic

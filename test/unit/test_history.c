@@ -42,6 +42,7 @@ typedef struct Model
 	bool is_partitioned;
 	XLogRecPtr lsn;
 	XLogRecPtr reviewed_lsn;
+	XLogRecPtr reshaped_lsn; /* of the last change to the outbox's columns */
 	ModelTable tables[STEPS + 1];
 	int table_count;
 	Written rows[STEPS];
@@ -91,14 +92,16 @@ review(Model *model)
 		if (table->is_gone || (i != OUTBOX && !table->is_partition))
 			continue;
 		sighting = palloc(sizeof(Sighting));
-		*sighting = (Sighting){describe(model, i),
-							   {InvalidOid, "s", "events"},
-							   .is_owner = i == OUTBOX,
-							   .is_partitioned = i == OUTBOX && model->is_partitioned,
-							   .began_lsn = last ? last->began_lsn : model->lsn,
-							   .named_lsn = last && table->renamed_lsn <= model->reviewed_lsn
-												? last->named_lsn
-												: model->lsn};
+		*sighting = (Sighting){
+			describe(model, i),
+			{InvalidOid, "s", "events"},
+			.is_owner = i == OUTBOX,
+			.is_partitioned = i == OUTBOX && model->is_partitioned,
+			.began_lsn = last ? last->began_lsn : model->lsn,
+			.named_lsn =
+				last && table->renamed_lsn <= model->reviewed_lsn ? last->named_lsn : model->lsn,
+			.shaped_lsn =
+				last && model->reshaped_lsn <= model->reviewed_lsn ? last->shaped_lsn : model->lsn};
 		sighting->description->route =
 			route_standard(sighting->description->columns, sighting->description->column_count);
 		sightings = lappend(sightings, sighting);
@@ -208,7 +211,7 @@ add_column(Model *model)
 {
 	if (model->tables[OUTBOX].column_count < (int) lengthof(column_names))
 		model->tables[OUTBOX].column_count++;
-	model->lsn++;
+	model->reshaped_lsn = ++model->lsn;
 }
 
 static Written *
@@ -297,6 +300,7 @@ TEST(history_finds_a_renamed_payload_in_a_dropped_partition)
 	unlike->shape.columns[2] = (RowColumn){"count", INT4OID};
 	drop(model, 1);
 	drop(model, 2);
+	model->reshaped_lsn = ++model->lsn;
 	EXPECT(read_next(model) == DEAD_LETTER);
 	EXPECT(strcmp(((Description *) linitial(row->placement.lineage))->route->columns[ROLE_PAYLOAD],
 				  "body") == 0);
@@ -310,6 +314,32 @@ TEST(history_looks_an_unrelated_table_up_once)
 
 	EXPECT(read_next(model) == PASSED_OVER);
 	EXPECT(!table_history_place(model->history, &row->shape).lineage && model->look_ups == 1);
+}
+
+/* wal2json's reader keeps only so many shapes, so with many tables each row is placed anew. */
+TEST(history_looks_changed_and_alike_tables_up_once_in_a_backlog)
+{
+	Model *model = new_model(false, true);
+	int gone = make_table(model, "gone", 1), alike = make_table(model, "alike", 3);
+
+	for (int i = 0; i < 10; i++)
+		insert(model, gone);
+	for (int i = 0; i < 10; i++)
+		insert(model, alike);
+	drop(model, gone);
+	for (const Written *row = model->rows; row < model->rows + model->row_count; row++)
+	{
+		table_history_begin(model->history,
+							(HistoryPosition){row->commit_lsn, (TransactionId) row->commit_lsn});
+		EXPECT(!table_history_place(model->history, &row->shape).lineage);
+	}
+	EXPECT(model->look_ups == 2);
+
+	/* What was found says nothing of a later transaction. */
+	model->tables[alike].is_partition = true;
+	insert(model, alike);
+	table_history_begin(model->history, (HistoryPosition){model->lsn, (TransactionId) model->lsn});
+	EXPECT(table_history_place(model->history, &model->rows[model->row_count - 1].shape).lineage);
 }
 
 static void

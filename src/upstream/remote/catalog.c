@@ -87,12 +87,17 @@ static const char *const tables_query =
 	"   AND to_jsonb(r)->'prattrs' @> to_jsonb(attnum)), "
 	"  to_json(r)->>'prexcept', inhdetachpending, "
 	"  CASE WHEN c.oid IN (TABLE detaching) THEN pg_stat_get_tuples_inserted(c.oid) END, "
-	"  " REMOTE_CATALOG_MADE_BY ", y.xmin, n.xmin, " REWRITTEN_BY ", c.relowner "
+	"  " REMOTE_CATALOG_MADE_BY ", y.xmin, n.xmin, " REWRITTEN_BY ", c.relowner, "
+	"  i.xmin, written.sum, written.at_once "
 	"FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace "
 	"LEFT JOIN pg_type y ON y.oid = reltype "
 	"CROSS JOIN LATERAL (SELECT CASE "
 	"  WHEN age(y.xmin) < (SELECT age(xmin) FROM pg_class WHERE oid = c.reltoastrelid) THEN y.xmin "
 	"  ELSE " REMOTE_CATALOG_MADE_BY " END) AS named (xid) "
+	"CROSS JOIN LATERAL (SELECT sum(xmin::text::int8) %% 4294967296, "
+	"  count(DISTINCT xmin::text) FILTER (WHERE NOT attisdropped) = 1 "
+	"    AND bool_and(attacl IS NULL AND age(xmin) >= age(c.xmin)) "
+	"  FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0) AS written (sum, at_once) "
 	"LEFT JOIN pg_inherits i ON inhrelid = c.oid AND relispartition "
 	"LEFT JOIN pg_publication p ON pubname = $3 "
 	"LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid "
@@ -116,7 +121,10 @@ enum
 	TYPE_XID,
 	SCHEMA_XID,
 	REWRITE_XID,
-	ROLE
+	ROLE,
+	ATTACHED_BY,
+	COLUMNS_SUM,
+	LOOKS_DETACHED
 };
 
 static char *
@@ -207,21 +215,23 @@ table_of(char **row)
 {
 	RemoteTable *table = palloc(sizeof(RemoteTable));
 
-	*table =
-		(RemoteTable){.description = description_parse(atooid(row[TABLE_OID]), row[DESCRIPTION]),
-					  .kind = row[KIND][0],
-					  .generated = names_of(row[GENERATED]),
-					  .named_by = number_of(row[NAMED_BY]),
-					  .made_by = number_of(row[MADE_BY]),
-					  .traces = {number_of(row[TYPE_XID]), number_of(row[SCHEMA_XID]),
-								 number_of(row[REWRITE_XID]), number_of(row[ROLE])},
-					  .membership = row[MEMBERSHIP],
-					  .added_by = number_of(row[ADDED_BY]),
-					  .has_row_filter = sql_is_true(row[HAS_ROW_FILTER]),
-					  .column_list = names_of(row[COLUMN_LIST]),
-					  .is_excepted = sql_is_true(row[IS_EXCEPTED]),
-					  .is_half_detached = sql_is_true(row[IS_HALF_DETACHED]),
-					  .detach_inserts = row[DETACH_INSERTS]};
+	*table = (RemoteTable){
+		.description = description_parse(atooid(row[TABLE_OID]), row[DESCRIPTION]),
+		.kind = row[KIND][0],
+		.generated = names_of(row[GENERATED]),
+		.named_by = number_of(row[NAMED_BY]),
+		.made_by = number_of(row[MADE_BY]),
+		.traces = {number_of(row[TYPE_XID]), number_of(row[SCHEMA_XID]),
+				   number_of(row[REWRITE_XID]), number_of(row[COLUMNS_SUM]), number_of(row[ROLE])},
+		.attached_by = number_of(row[ATTACHED_BY]),
+		.looks_detached = sql_is_true(row[LOOKS_DETACHED]),
+		.membership = row[MEMBERSHIP],
+		.added_by = number_of(row[ADDED_BY]),
+		.has_row_filter = sql_is_true(row[HAS_ROW_FILTER]),
+		.column_list = names_of(row[COLUMN_LIST]),
+		.is_excepted = sql_is_true(row[IS_EXCEPTED]),
+		.is_half_detached = sql_is_true(row[IS_HALF_DETACHED]),
+		.detach_inserts = row[DETACH_INSERTS]};
 	return table;
 }
 
@@ -446,14 +456,25 @@ remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
 	return NULL;
 }
 
-/* The insert counter outlasts a TRUNCATE. But a standby has none, and a primary's comes late. */
+/*
+ * The insert counter alone will not do: a standby has none, a primary's comes late, and a crash
+ * resets it. So an empty table also counts if something may have emptied it. TRUNCATE and VACUUM
+ * FULL give its TOAST table a new file, which a rewrite by ALTER TABLE does not. VACUUM sets
+ * reltuples, and if the statistics know of no VACUUM or ANALYZE, they have lost the inserts too.
+ */
 bool
 remote_catalog_has_had_rows(const Remote *remote, Oid table)
 {
-	return connection_query(remote->sql,
-							"SELECT WHERE pg_stat_get_tuples_inserted($1::oid) > 0 "
-							"OR coalesce(pg_relation_size($1::oid), 1) > 0",
-							OID_TEXT(table)) != NIL;
+	return connection_query(
+			   remote->sql,
+			   "SELECT WHERE pg_stat_get_tuples_inserted($1::oid) > 0 "
+			   "OR coalesce(pg_relation_size($1::oid), 1) > 0 "
+			   "OR EXISTS (SELECT FROM pg_class c LEFT JOIN pg_class t ON t.oid = c.reltoastrelid "
+			   "  WHERE c.oid = $1::oid AND (coalesce(t.relfilenode <> t.oid, c.relfilenode <> c.oid) "
+			   "  OR c.reltuples >= 0 AND 0 = pg_stat_get_vacuum_count(c.oid) "
+			   "    + pg_stat_get_autovacuum_count(c.oid) + pg_stat_get_analyze_count(c.oid) "
+			   "    + pg_stat_get_autoanalyze_count(c.oid)))",
+			   OID_TEXT(table)) != NIL;
 }
 
 Oid

@@ -41,7 +41,9 @@ typedef struct RemoteTable
 	struct RemoteTable *parent; /* if it is a partition */
 	List *generated;			/* the names of such columns */
 	TransactionId made_by;
-	TransactionId named_by; /* the last to make, rename or attach it */
+	TransactionId named_by;	   /* the last to make, rename or attach it */
+	TransactionId attached_by; /* if it is a partition */
+	bool looks_detached; /* one transaction last wrote all its columns, as DETACH PARTITION does */
 	Traces traces;
 
 	/* If the publication has it: the kind and OID of that entry, so an entry made anew differs. */

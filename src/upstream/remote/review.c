@@ -5,7 +5,7 @@
  *
  * INVARIANT. A review stores its sightings before any row is read by them. And if the plugin may
  * have left out a row of a relayed table since the last review, it stores that as
- * RemoteState.missed, and the relay is blocked until reset_slot(). route/table_history.c answers
+ * RemoteState.missed, and the relay is blocked until reset_slot(). route/sighted_tables.c answers
  * for the rows that do come.
  *
  * Nothing in the stream shows a row that was left out, so the evidence is in the catalog: which
@@ -202,6 +202,45 @@ was_relogged(const RemoteState *state, const RemoteTable *table)
 	return last ? rewrite != last->traces.rewrite : TransactionIdFollows(rewrite, table->named_by);
 }
 
+/*
+ * With publish_via_partition_root, a partition's rows come as those of the topmost published table,
+ * and nothing in the stream tells them from that table's other rows. So they are passed over if
+ * that table is not relayed then. For example, a migration partitions the outbox queue.events:
+ *
+ *   transaction 700  makes queue.parent, and attaches queue.events to it
+ *   transaction 701  inserts into queue.events, and pgoutput gives a row of queue.parent
+ *   transaction 702  renames queue.events away and gives queue.parent its name, or detaches it
+ * again
+ *
+ * No row is lost if 700 and 702 are one transaction, or if 702 is the one to publish queue.parent.
+ */
+static bool
+was_under_unrelayed_parent(const RemoteState *state, const RemoteTable *table)
+{
+	const RemoteTable *owner = table->owner;
+	const RemoteTable *entry = publication_entry_for(table);
+	TransactionId renamed_by = owner->traces.type;
+	bool is_named_late = entry && !last_sighting(state, owner) && renamed_by != owner->made_by &&
+						 renamed_by != entry->added_by &&
+						 !ended_before_last_review(state, renamed_by);
+
+	for (const RemoteTable *each = table; each; each = each->parent)
+	{
+		const Sighting *last = last_sighting(state, each);
+
+		if (!last)
+			continue;
+		if (each->parent && each->description->parent != last->description->parent &&
+			is_named_late && each->attached_by != renamed_by)
+			return true;
+		if (!each->parent && each->looks_detached && last->traces.columns &&
+			last->traces.columns != each->traces.columns &&
+			!difference_find(last->description, each->description, NULL))
+			return true;
+	}
+	return false;
+}
+
 /* Why the plugin may have left out rows of this relayed table since the last review, or NULL. */
 static const char *
 find_hole(const RemoteLink *link, const RemotePublication *publication, const RemoteTable *table)
@@ -215,6 +254,10 @@ find_hole(const RemoteLink *link, const RemotePublication *publication, const Re
 		differences |= DIFFERENCE_LOGGED;
 	if (differences & COSTLY_DIFFERENCES)
 		return difference_explain(differences & COSTLY_DIFFERENCES, current)->message;
+	if (uses_publication(link) && publication->via_root && was_under_unrelayed_parent(state, table))
+		return psprintf("table %s may have had rows inserted while it was a partition of a table "
+						"that was not relayed",
+						description_name(current));
 	if (uses_publication(link) ? was_published_throughout(state, publication, table)
 							   : !remote_filter_leaves_out(link, &current->table))
 		return NULL;
@@ -371,15 +414,19 @@ sight(const RemoteLink *link, const RemoteTable *table, const Sighting *last, XL
 	bool has_joined = !last || (uses_publication(link) && publication_is_joined_by(table, last));
 	bool has_kept_name = last && last->traces.type == table->traces.type &&
 						 last->traces.schema == table->traces.schema;
+	bool has_kept_columns = last && last->traces.columns == table->traces.columns;
 
-	*sighting = (Sighting){table->description,
-						   table->listed_as,
-						   .is_owner = table->owner == table,
-						   .is_partitioned = table->kind == RELKIND_PARTITIONED_TABLE,
-						   .coverage = uses_publication(link) ? publication_coverage(table) : NULL,
-						   .traces = table->traces,
-						   .began_lsn = has_joined ? now : last->began_lsn,
-						   .named_lsn = has_kept_name ? last->named_lsn : now};
+	*sighting =
+		(Sighting){table->description,
+				   table->listed_as,
+				   .is_owner = table->owner == table,
+				   .is_partitioned = table->kind == RELKIND_PARTITIONED_TABLE,
+				   .coverage = uses_publication(link) ? publication_coverage(table) : NULL,
+				   .traces = table->traces,
+				   .began_lsn = has_joined ? now : last->began_lsn,
+				   .named_lsn = has_kept_name ? last->named_lsn : now,
+				   .shaped_lsn = has_kept_columns ? last->shaped_lsn : now,
+				   .reoptioned_lsn = last ? Min(last->reoptioned_lsn, now) : InvalidXLogRecPtr};
 	return sighting;
 }
 
@@ -405,6 +452,7 @@ static List *
 renew_sightings(RemoteLink *link, const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 {
 	XLogRecPtr now = remote_link_read_status(link)->wal_inserted;
+	const char *last_trace = link->state.publication_trace;
 	List *earlier = list_copy(link->state.tables);
 	List *sightings = NIL;
 	ListCell *cell;
@@ -435,6 +483,10 @@ renew_sightings(RemoteLink *link, const RemoteCatalog *catalog, XLogRecPtr deliv
 		if (sighting->ended_lsn > delivered && keep_listed(link->rules, sightings, sighting))
 			sightings = lappend(sightings, sighting);
 	}
+	if (last_trace && catalog->publication.trace &&
+		strcmp(last_trace, catalog->publication.trace) != 0)
+		foreach_ptr(Sighting, sighting, sightings)
+			sighting->reoptioned_lsn = now;
 	return sightings;
 }
 

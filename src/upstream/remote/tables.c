@@ -1,11 +1,12 @@
 /*
  * Answers the table history's questions about a remote server: the I/O behind its SightingFeed. It
- * gives facts, and route/table_history.c decides what they mean for a row.
+ * gives facts, and route/sighted_tables.c decides what they mean for a row.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
+#include "route/sighted_tables.h"
 #include "server/sql.h"
 #include "table/stored_json.h"
 #include "upstream/remote/doubt.h"
@@ -59,7 +60,7 @@ await_visibility(RemoteLink *link, TransactionId xid)
 	for (int nap = FIRST_NAP_MS;; nap = Min(2 * nap, LONGEST_NAP_MS))
 	{
 		connection_send(connection, "SELECT pg_current_snapshot()");
-		if (table_history_snapshot_sees(PQgetvalue(connection_result(connection), 0, 0), xid))
+		if (sighted_tables_snapshot_sees(PQgetvalue(connection_result(connection), 0, 0), xid))
 			return;
 		if (clock_now() - since > STALL_US)
 			report_problem(PROBLEM(REMOTE_COMMIT_INVISIBLE));
