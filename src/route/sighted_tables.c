@@ -467,13 +467,12 @@ note_stranger(SightedTables *tables, const RowShape *shape, const Placement *pla
 		forget_strangers(tables);
 	if (!tables->strangers)
 	{
-		tables->stranger_context =
-			AllocSetContextCreate(tables->context, "strangers", ALLOCSET_DEFAULT_SIZES);
-		tables->strangers = hash_create("strangers", 128,
-										&(HASHCTL){.keysize = sizeof(uint64),
-												   .entrysize = sizeof(Stranger),
-												   .hcxt = tables->stranger_context},
-										HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		HASHCTL control = {.keysize = sizeof(uint64), .entrysize = sizeof(Stranger)};
+
+		control.hcxt = AllocSetContextCreate(tables->context, "strangers", ALLOCSET_DEFAULT_SIZES);
+		tables->stranger_context = control.hcxt;
+		tables->strangers =
+			hash_create("strangers", 128, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	}
 	stranger = hash_search(tables->strangers, &hash, HASH_ENTER, &found);
 	if (found)

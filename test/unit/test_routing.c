@@ -476,7 +476,7 @@ ids_of(Router *router, Row row, RowAction action, bool is_suppressed)
 {
 	int outlets = router_count_outlets(router, row.shape);
 	const char *text = "";
-	Routed made;
+	Routed made = {0};
 
 	row.action = action;
 	for (int number = 0; number < outlets; number++)
