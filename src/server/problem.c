@@ -5,6 +5,10 @@
  * low wal_level are both 55000. So the code travels as the error's constraint name, and the table
  * as its table name. Both survive CopyErrorData() and ReThrowError(), and a client can read them
  * too.
+ *
+ * Anybody can name a constraint: a trigger on dead_letters may RAISE ... USING CONSTRAINT =
+ * 'pglsn_kafka.SLOT_MISSING'. So the name counts only in an error that problem_report() raised. The
+ * server notes the C function of each error, and SQL cannot set that.
  */
 #include "postgres.h"
 
@@ -168,7 +172,8 @@ problem_is_transient(int sqlstate)
 ProblemCode
 problem_code_of(const ErrorData *error)
 {
-	const char *name = error->constraint_name;
+	bool is_ours = error->funcname && strcmp(error->funcname, "problem_report") == 0;
+	const char *name = is_ours ? error->constraint_name : NULL;
 	size_t skip = strlen(CONSTRAINT_PREFIX);
 	ProblemCode code = name && strncmp(name, CONSTRAINT_PREFIX, skip) == 0
 						   ? problem_find(name + skip)

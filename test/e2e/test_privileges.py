@@ -416,6 +416,20 @@ def test_a_trigger_that_always_drops_dead_letters_blocks(relay):
     assert [letter["payload"] for letter in relay.dead_letters()] == [b"1"]
 
 
+def test_a_triggers_error_cannot_pass_for_a_problem_of_ours(relay):
+    """Whoever takes SLOT_MISSING at its word calls reset_slot()."""
+    relay.sql("""
+        CREATE FUNCTION pose() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+            RAISE 'posing' USING CONSTRAINT = 'pglsn_kafka.SLOT_MISSING';
+        END$$""")
+    relay.sql(trigger_on("dead_letters", "BEFORE INSERT", "pose()"))
+
+    relay.insert("1", "not a topic")
+
+    relay.wait_state("blocked", "posing", timeout=10)
+    assert relay.stats()["last_error_code"] == "SERVER_ERROR"
+
+
 ROUTE = """'{"topic": "x", "payload_column": "payload"}'"""
 WRITES = [
     "INSERT INTO pglsn_kafka.routes (source, topic) VALUES ('secrets', 'x')",
