@@ -421,11 +421,31 @@ sources_restart_history(void)
 	fill_history_from_present();
 }
 
-/* Both are printed anew, since releases spell the same description differently. */
+/*
+ * Whether a renamed table is relayed as it was, so that its present description would mend nothing.
+ * Its columns may differ, and so may what the rename itself wrote: a route for a listed table, and
+ * the topic of a capture that had the default one. This overwrites those parts of `earlier`.
+ */
 static bool
-differs_only_in_name(Description *earlier, const Description *present)
+is_relayed_alike(Description *earlier, const Description *present)
 {
+	if (present->listed_as && present->route && !earlier->route)
+		earlier->route = route_standard(earlier->columns, earlier->column_count);
+	if (earlier->route && present->route)
+		earlier->route->automatic = present->route->automatic;
+	if (earlier->capture && present->capture)
+	{
+		earlier->capture->fields = present->capture->fields;
+		if (!earlier->capture->topic)
+			earlier->capture->topic = present->capture->topic;
+	}
 	earlier->table = present->table;
+	earlier->listed_as = present->listed_as;
+	earlier->columns = present->columns;
+	earlier->column_count = present->column_count;
+	earlier->former_names = present->former_names;
+
+	/* Both are printed anew, since releases spell the same description differently. */
 	return strcmp(description_print(earlier), description_print(present)) == 0;
 }
 
@@ -442,8 +462,8 @@ sources_apply_present_routes(void)
 
 	initStringInfo(&kept);
 	foreach_row(row, renamed)
-		if (differs_only_in_name(description_parse(atooid(row[0]), row[1]),
-								 description_parse(atooid(row[0]), row[2])))
+		if (is_relayed_alike(description_parse(atooid(row[0]), row[1]),
+							 description_parse(atooid(row[0]), row[2])))
 			appendStringInfo(&kept, "%s%s", kept.len ? "," : "", row[0]);
 	sql("DELETE FROM pglsn_kafka.source_history "
 		"WHERE relid IN (SELECT relid FROM pglsn_kafka.sources) "

@@ -72,7 +72,8 @@ extern void sources_restart_history(void);
 
 /*
  * Likewise, for a stream that goes on where it stopped. A table that has since been dropped, or
- * only renamed, keeps its history: without that, its rows in the backlog would be passed over.
+ * renamed with no change to its route or capture, keeps its history. wal2json gives only a row's
+ * table name, so without the history its rows in the backlog would be passed over.
  */
 extern void sources_apply_present_routes(void);
 

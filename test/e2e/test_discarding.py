@@ -147,3 +147,28 @@ def test_reset_slot_keeps_a_renamed_table_whose_history_an_earlier_release_wrote
     relay.sql("SELECT pglsn_kafka.add_route('odd', %s, 'body')", [relay.topic])
     relay.sql("SELECT pglsn_kafka.reset_slot()")
     assert [record.key for record in delivered(relay, kafka)] == [None, b'{"id":1}', b'{"id":2}']
+
+
+def test_reset_slot_keeps_the_backlog_of_renamed_tables_of_each_kind(relay, kafka):
+    tables = ["listed", "widened", "captured"]
+    for table in tables:
+        relay.sql(f"CREATE TABLE {table} (id int PRIMARY KEY, topic text, payload text)")
+    relay.sql("CREATE TABLE odd (body text); SELECT pglsn_kafka.add_route('widened')")
+    relay.set(tables="queue.events, odd, listed", topic_prefix=relay.topic)
+    relay.sql("SELECT pglsn_kafka.capture('captured', snapshot => false)")
+    relay.flush()
+    relay.sql("INSERT INTO odd VALUES ('0')")
+    relay.wait_state("blocked", "pglsn_kafka.reset_slot()")
+    for table in tables:
+        relay.sql(f"INSERT INTO {table} VALUES (1, %s, '{table} 1')", [relay.topic])
+        relay.sql(f"ALTER TABLE {table} RENAME TO new_{table}")
+        relay.sql(f"INSERT INTO new_{table} VALUES (2, %s, '{table} 2')", [relay.topic])
+    relay.sql("ALTER TABLE new_widened ADD note text")
+    relay.set(tables="queue.events, odd, new_listed")
+    relay.sql("SELECT pglsn_kafka.add_route('odd', %s, 'body')", [relay.topic])
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+
+    sent = values(delivered(relay, kafka))
+    keys = [record.key for record in kafka.read_all(f"{relay.topic}.public.captured")]
+    assert keys == [b'{"id":1}', b'{"id":2}']
+    assert sent == [b"0", b"listed 1", b"listed 2", b"widened 1", b"widened 2"]
