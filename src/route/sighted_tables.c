@@ -188,12 +188,10 @@ find_sightings(const Inquiry *inquiry, bool *by_oid)
 {
 	const TableName *table = inquiry->shape->lineage;
 	List *found = NIL;
-	ListCell *cell;
 
 	*by_oid = false;
-	foreach(cell, inquiry->tables->sightings)
+	foreach_ptr(Sighting, sighting, inquiry->tables->sightings)
 	{
-		Sighting *sighting = lfirst(cell);
 		const TableName *seen = &sighting->description->table;
 
 		if (is_relayed_by_oid(inquiry, sighting))
@@ -251,7 +249,6 @@ route_if_alike(const Inquiry *inquiry, const Sighting *sighting, int leeway)
 	Route *route = route_parse(route_print(present));
 	List *references = route_references(route);
 	int shared = 0, lacking = 0, odd = 0, next_renamed = 0;
-	ListCell *cell;
 
 	route->has_hex_payload = present->has_hex_payload;
 
@@ -273,10 +270,8 @@ route_if_alike(const Inquiry *inquiry, const Sighting *sighting, int leeway)
 		}
 		lacking++;
 		renamed = NULL;
-		foreach(cell, references)
+		foreach_row(reference, references)
 		{
-			char **reference = lfirst(cell);
-
 			if (strcmp(*reference, column->name) != 0)
 				continue;
 			if (!renamed && !(renamed = find_renamed(shape, table, column, &next_renamed)))
@@ -301,19 +296,17 @@ fallback_route(const Inquiry *inquiry, const List *sightings, const Ruling *ruli
 	const RowShape *shape = inquiry->shape;
 	const char *missing = route_missing_column(ruling->route, shape->columns, shape->column_count);
 	Route *route;
-	ListCell *cell;
 
-	foreach(cell, sightings)
+	foreach_ptr(const Sighting, each, sightings)
 	{
-		route = ((const Sighting *) lfirst(cell))->description->route;
+		route = each->description->route;
 		if (route->automatic)
 			route = rules_route_under(rules, NULL, shape->columns, shape->column_count);
 		if (fits(route, shape))
 			return route;
 	}
-	foreach(cell, inquiry->tables->sightings)
+	foreach_ptr(const Sighting, owner, inquiry->tables->sightings)
 	{
-		const Sighting *owner = lfirst(cell);
 		const Description *table = owner->description;
 
 		if (!owner->is_owner || owner->ended_lsn ||
@@ -344,19 +337,15 @@ may_have_had_name(const Inquiry *inquiry, const Sighting *owner)
 	const List *sightings = inquiry->tables->sightings;
 	const Sighting *present = sighting_find(sightings, owner->description->table.oid);
 	const Sighting *heir = sighting_find(sightings, inquiry->shape->lineage->oid);
-	ListCell *cell;
 
 	if (present && !committed_by(inquiry, present->named_lsn))
 		return false;
-	foreach(cell, heir && table_names_equal(&heir->listed_as, &owner->listed_as) ? sightings : NIL)
-	{
-		const Sighting *former = lfirst(cell);
-
+	foreach_ptr(const Sighting, former,
+				heir && table_names_equal(&heir->listed_as, &owner->listed_as) ? sightings : NIL)
 		if (former->is_owner && former->description->table.oid != heir->description->table.oid &&
 			table_names_equal(&former->listed_as, &heir->listed_as) && may_hold(inquiry, former) &&
 			!committed_by(inquiry, former->began_lsn))
 			return false;
-	}
 	return true;
 }
 
@@ -387,11 +376,8 @@ may_have_been_partition(const Inquiry *inquiry, const Sighting *owner)
 static Route *
 unsure_route(const Inquiry *inquiry, Fate fate)
 {
-	ListCell *cell;
-
-	foreach(cell, inquiry->tables->sightings)
+	foreach_ptr(const Sighting, owner, inquiry->tables->sightings)
 	{
-		const Sighting *owner = lfirst(cell);
 		bool as_owner, as_partition;
 		Route *route;
 
@@ -423,15 +409,10 @@ static bool
 may_become_event(const Inquiry *inquiry)
 {
 	const SightedTables *tables = inquiry->tables;
-	ListCell *cell;
 
-	foreach(cell, tables->names_partitions ? tables->sightings : NIL)
-	{
-		const Sighting *sighting = lfirst(cell);
-
+	foreach_ptr(const Sighting, sighting, tables->names_partitions ? tables->sightings : NIL)
 		if (sighting->is_owner && fits(present_route(inquiry, sighting), inquiry->shape))
 			return true;
-	}
 	return false;
 }
 

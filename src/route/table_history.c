@@ -98,12 +98,9 @@ table_history_expect_renames(TableHistory *history, const List *tables)
 static void
 keep_listed(const TableHistory *history, Description *table)
 {
-	ListCell *cell;
-
-	foreach(cell, table->route || table->listed_as ? NIL : history->once_listed)
+	foreach_ptr(const Description, later,
+				table->route || table->listed_as ? NIL : history->once_listed)
 	{
-		const Description *later = lfirst(cell);
-
 		if (later->table.oid != table->table.oid ||
 			strcmp(later->listed_as, description_name(table)) != 0 ||
 			rules_is_listed(table, history->rules->patterns) ||
@@ -225,17 +222,11 @@ learn_repair(TableHistory *history, const SourceChange *change, int64 after)
 void
 table_history_learn_all(TableHistory *history, const List *changes)
 {
-	ListCell *cell;
-
-	foreach(cell, changes)
-	{
-		const StoredChange *stored = lfirst(cell);
-
+	foreach_ptr(const StoredChange, stored, changes)
 		if (stored->is_repair)
 			learn_repair(history, &stored->change, stored->after);
 		else
 			table_history_learn(history, &stored->change);
-	}
 
 	/* 0.1.0 stored materialized views in the history, but none is being filled between commits. */
 	while (history->matviews)
@@ -310,11 +301,8 @@ lineage_of(const TableHistory *history, const RowShape *shape)
 static Description *
 find_repair(const TableHistory *history, const TableName *wanted)
 {
-	ListCell *cell;
-
-	foreach(cell, history->repairs)
+	foreach_ptr(const Repair, repair, history->repairs)
 	{
-		const Repair *repair = lfirst(cell);
 		const TableName *name = &repair->description->table;
 		const Source *source = hash_search(history->sources, &name->oid, HASH_FIND, NULL);
 		int64 version = source ? source->version : 0;
@@ -472,10 +460,9 @@ List *
 table_history_views(const TableHistory *history)
 {
 	List *views = NIL;
-	ListCell *cell;
 
-	foreach(cell, history->views)
-		views = lappend(views, find_by_oid(history, lfirst_oid(cell)));
+	foreach_oid(view, history->views)
+		views = lappend(views, find_by_oid(history, view));
 	return views;
 }
 
@@ -483,9 +470,8 @@ List *
 table_history_repairs(const TableHistory *history)
 {
 	List *descriptions = NIL;
-	ListCell *cell;
 
-	foreach(cell, history->repairs)
-		descriptions = lappend(descriptions, ((Repair *) lfirst(cell))->description);
+	foreach_ptr(Repair, repair, history->repairs)
+		descriptions = lappend(descriptions, repair->description);
 	return descriptions;
 }

@@ -45,16 +45,11 @@ static List *
 missing_tables(const List *patterns)
 {
 	List *missing = NIL;
-	ListCell *cell;
 
-	foreach(cell, patterns)
-	{
-		TablePattern *name = lfirst(cell);
-
+	foreach_ptr(TablePattern, name, patterns)
 		if (name->schema && name->table &&
 			!OidIsValid(get_relname_relid(name->table, get_namespace_oid(name->schema, true))))
 			missing = lappend(missing, name);
-	}
 	return missing;
 }
 
@@ -105,20 +100,16 @@ static void
 warn_of_risks(const Description *table, const List *patterns)
 {
 	Route *route = table ? rules_own_route(table, patterns, sources_recorded) : NULL;
-	ListCell *cell;
 
-	foreach(cell, route ? risks_of_table(table, route, false) : NIL)
-		problem_report(lfirst(cell), WARNING);
+	foreach_ptr(Problem, risk, route ? risks_of_table(table, route, false) : NIL)
+		problem_report(risk, WARNING);
 }
 
 static void
 warn_of_listed_views(const List *patterns)
 {
-	ListCell *cell;
-
-	foreach(cell, patterns)
+	foreach_ptr(const TablePattern, name, patterns)
 	{
-		const TablePattern *name = lfirst(cell);
 		const Description *view = rules_strength(name) == TABLE_MATCH_LITERAL
 									  ? sources_describe(get_relname_relid(
 											name->table, get_namespace_oid(name->schema, true)))
@@ -136,21 +127,17 @@ local_tables_warn(void)
 {
 	MemoryContext caller = begin();
 	List *patterns = table_list_parse(settings_relay.tables);
-	ListCell *cell;
 
-	foreach(cell, missing_tables(patterns))
-	{
-		const TablePattern *name = lfirst(cell);
-
+	foreach_ptr(const TablePattern, name, missing_tables(patterns))
 		problem_warn(problem_detail(PROBLEM(LISTED_TABLE_MISSING,
 											quote_qualified_identifier(name->schema, name->table),
 											report_entry->status.database),
 									"%sIt is relayed once it is created.", suggestion(name)));
-	}
 	warn_of_listed_views(patterns);
-	foreach(cell, sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' "
-							   "<> 'null' OR description->'parent' = '0' ORDER BY 1")))
-		warn_of_risks(sources_recorded(lfirst_oid(cell)), patterns);
+	foreach_oid(relid,
+				sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' "
+							 "<> 'null' OR description->'parent' = '0' ORDER BY 1")))
+		warn_of_risks(sources_recorded(relid), patterns);
 	commit(caller);
 }
 
@@ -183,12 +170,10 @@ expect_partitions(TableFilter *filter, const Router *present)
 {
 	List *schemas = NIL;
 	StringInfoData array;
-	ListCell *cell;
 
 	initStringInfo(&array);
-	foreach(cell, router_relayed_tables(present))
+	foreach_ptr(const Description, table, router_relayed_tables(present))
 	{
-		const Description *table = lfirst(cell);
 		Oid schema = get_namespace_oid(table->table.schema, true);
 
 		if (list_member_oid(schemas, schema) ||
@@ -200,16 +185,15 @@ expect_partitions(TableFilter *filter, const Router *present)
 	}
 	if (!schemas)
 		return;
-	foreach(cell,
-			sql("SELECT nspname, relname FROM pg_class c "
-				"JOIN pg_namespace n ON n.oid = relnamespace "
-				"WHERE n.oid = ANY (string_to_array($1, ',')::oid[]) AND relkind IN ('r', 'm') "
-				"AND c.oid NOT IN (SELECT relid FROM pglsn_kafka.sources) "
-				"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC "
-				"LIMIT " MOST_BYSTANDERS,
-				array.data))
+	foreach_row(row,
+				sql("SELECT nspname, relname FROM pg_class c "
+					"JOIN pg_namespace n ON n.oid = relnamespace "
+					"WHERE n.oid = ANY (string_to_array($1, ',')::oid[]) AND relkind IN ('r', 'm') "
+					"AND c.oid NOT IN (SELECT relid FROM pglsn_kafka.sources) "
+					"ORDER BY pg_stat_get_tuples_inserted(c.oid) DESC, relpages DESC "
+					"LIMIT " MOST_BYSTANDERS,
+					array.data))
 	{
-		char **row = lfirst(cell);
 		TableName *table = palloc(sizeof(TableName));
 
 		*table = (TableName){InvalidOid, row[0], row[1]};

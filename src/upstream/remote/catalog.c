@@ -141,24 +141,19 @@ send_search(const Remote *remote, const char *query, const TableRules *rules, co
 {
 	List *patterns = rules_names(rules);
 	StringInfoData names, oids;
-	ListCell *cell;
 
 	initStringInfo(&names);
 	initStringInfo(&oids);
-	foreach(cell, patterns)
+	foreach_ptr(const TablePattern, pattern, patterns)
 	{
 		appendStringInfoString(&names, names.len ? ",{" : "{");
-		stored_json_print(&names, "s", ((const TablePattern *) lfirst(cell))->schema);
-		stored_json_print(&names, "t", ((const TablePattern *) lfirst(cell))->table);
+		stored_json_print(&names, "s", pattern->schema);
+		stored_json_print(&names, "t", pattern->table);
 		appendStringInfoChar(&names, '}');
 	}
-	foreach(cell, sightings)
-	{
-		const Sighting *sighting = lfirst(cell);
-
+	foreach_ptr(const Sighting, sighting, sightings)
 		if (sighting->is_owner && !sighting->ended_lsn)
 			appendStringInfo(&oids, "%s%u", oids.len ? "," : "", sighting->description->table.oid);
-	}
 	connection_send(remote->sql, query, psprintf("[%s]", names.data), psprintf("{%s}", oids.data),
 					rules->publication);
 }
@@ -270,11 +265,9 @@ static void
 apply_rules(const TableRules *rules, RemoteCatalog *catalog)
 {
 	List *routes = NIL;
-	ListCell *cell;
 
-	foreach(cell, catalog->tables)
+	foreach_ptr(RemoteTable, table, catalog->tables)
 	{
-		RemoteTable *table = lfirst(cell);
 		List *lineage = NIL;
 		Ruling ruling;
 
@@ -287,9 +280,8 @@ apply_rules(const TableRules *rules, RemoteCatalog *catalog)
 		table->owner =
 			ruling.route ? remote_catalog_find_oid(catalog, ruling.owner->table.oid) : NULL;
 	}
-	foreach(cell, catalog->tables)
-		((RemoteTable *) lfirst(cell))->description->route =
-			list_nth(routes, foreach_current_index(cell));
+	foreach_ptr(RemoteTable, each, catalog->tables)
+		each->description->route = list_nth(routes, foreach_current_index(each));
 }
 
 RemoteCatalog *
@@ -297,24 +289,18 @@ remote_catalog_read(const Remote *remote, const TableRules *rules, const List *s
 {
 	RemoteCatalog *catalog = palloc0(sizeof(RemoteCatalog));
 	List *rows;
-	ListCell *cell;
 
 	remote_catalog_read_publication(remote, rules->publication, &catalog->publication);
 	send_search(remote, query_for(remote), rules, sightings);
 	rows = connection_rows(remote->sql);
-	foreach(cell, rows)
-		catalog->tables = lappend(catalog->tables, table_of(lfirst(cell)));
-	foreach(cell, catalog->tables)
-	{
-		RemoteTable *table = lfirst(cell);
-
+	foreach_row(row, rows)
+		catalog->tables = lappend(catalog->tables, table_of(row));
+	foreach_ptr(RemoteTable, table, catalog->tables)
 		table->parent = remote_catalog_find_oid(catalog, table->description->parent);
-	}
-	foreach(cell, catalog->tables)
-		apply_except(lfirst(cell));
-	foreach(cell, sightings)
+	foreach_ptr(RemoteTable, each, catalog->tables)
+		apply_except(each);
+	foreach_ptr(const Sighting, sighting, sightings)
 	{
-		const Sighting *sighting = lfirst(cell);
 		RemoteTable *table = remote_catalog_find_oid(catalog, sighting->description->table.oid);
 
 		if (table && sighting->is_owner && !sighting->ended_lsn)
@@ -327,14 +313,12 @@ remote_catalog_read(const Remote *remote, const TableRules *rules, const List *s
 RemoteTable *
 remote_catalog_find(const RemoteCatalog *catalog, const char *schema, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, catalog->tables)
+	foreach_ptr(RemoteTable, table, catalog->tables)
 	{
-		const TableName *found = &((RemoteTable *) lfirst(cell))->description->table;
+		const TableName *found = &table->description->table;
 
 		if (strcmp(found->schema, schema) == 0 && strcmp(found->name, name) == 0)
-			return lfirst(cell);
+			return table;
 	}
 	return NULL;
 }
@@ -344,17 +328,12 @@ remote_catalog_missing_names(const TableRules *rules, const RemoteCatalog *catal
 {
 	List *names = rules_names(rules);
 	List *missing = NIL;
-	ListCell *cell;
 
-	foreach(cell, names)
-	{
-		const TablePattern *name = lfirst(cell);
-
+	foreach_ptr(const TablePattern, name, names)
 		if (rules_strength(name) == TABLE_MATCH_LITERAL &&
 			rules_match(but, name->schema, name->table) != TABLE_MATCH_LITERAL &&
 			!remote_catalog_find(catalog, name->schema, name->table))
 			missing = lappend(missing, quote_qualified_identifier(name->schema, name->table));
-	}
 	return missing;
 }
 
@@ -399,17 +378,16 @@ remote_catalog_risks(const TableRules *rules, const RemoteCatalog *catalog, bool
 {
 	List *missing = remote_catalog_missing_names(rules, catalog, NIL);
 	List *risks = NIL;
-	ListCell *cell;
 
-	foreach(cell, missing)
+	foreach_ptr(char, absent, missing)
 		risks =
-			lappend(risks, problem_hint(PROBLEM(REMOTE_TABLE_MISSING, (char *) lfirst(cell)), "%s",
+			lappend(risks, problem_hint(PROBLEM(REMOTE_TABLE_MISSING, absent), "%s",
 										wal2json ? "Create it, or correct its name."
 												 : "Correct its name, or create it and wait for "
 												   "pglsn_kafka.flush() before its first row."));
-	foreach(cell, catalog->tables)
-		if (((RemoteTable *) lfirst(cell))->owner)
-			risks = add_risks_of_table(risks, catalog, lfirst(cell));
+	foreach_ptr(RemoteTable, table, catalog->tables)
+		if (table->owner)
+			risks = add_risks_of_table(risks, catalog, table);
 	return risks;
 }
 
@@ -418,10 +396,9 @@ remote_catalog_payload_names(const TableRules *rules)
 {
 	List *names = list_make1(STANDARD_PAYLOAD);
 	StringInfoData json;
-	ListCell *cell;
 
-	foreach(cell, rules->routed)
-		names = lappend(names, ((Description *) lfirst(cell))->route->columns[ROLE_PAYLOAD]);
+	foreach_ptr(Description, table, rules->routed)
+		names = lappend(names, table->route->columns[ROLE_PAYLOAD]);
 	initStringInfo(&json);
 	stored_json_append_names(&json, names);
 	return json.data;
@@ -443,16 +420,11 @@ remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
 		"AND NOT EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = $3::oid "
 		"  AND prrelid = c.oid AND (r.xmin = made.xmin OR age(r.xmin) > age($1::xid)))",
 		OID_TEXT(horizon), remote_catalog_payload_names(rules), OID_TEXT(catalog->publication.oid));
-	ListCell *cell;
 
-	foreach(cell, rows)
-	{
-		char **row = lfirst(cell);
-
+	foreach_row(row, rows)
 		if (!remote_catalog_find_oid(catalog, atooid(row[0])) &&
 			(sql_is_true(row[1]) || remote_catalog_has_had_rows(remote, atooid(row[0]))))
 			return quote_qualified_identifier(row[2], row[3]);
-	}
 	return NULL;
 }
 

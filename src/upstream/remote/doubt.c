@@ -69,11 +69,8 @@ gives_whole_schemas(RemoteLink *link)
 void
 remote_doubt_end_for_relayed(RemoteLink *link, const RemoteCatalog *catalog)
 {
-	ListCell *cell;
-
-	foreach(cell, link->state.doubts)
+	foreach_ptr(Doubt, doubt, link->state.doubts)
 	{
-		Doubt *doubt = lfirst(cell);
 		const RemoteTable *table = remote_catalog_find_oid(catalog, doubt->table.oid);
 		const Route *route = table && table->owner
 								 ? table->description->route
@@ -87,11 +84,9 @@ remote_doubt_end_for_relayed(RemoteLink *link, const RemoteCatalog *catalog)
 void
 remote_doubt_accept_held(RemoteLink *link)
 {
-	ListCell *cell;
-
-	foreach(cell, link->state.doubts)
-		if (((Doubt *) lfirst(cell))->status == DOUBT_HELD)
-			((Doubt *) lfirst(cell))->status = DOUBT_ENDED;
+	foreach_ptr(Doubt, doubt, link->state.doubts)
+		if (doubt->status == DOUBT_HELD)
+			doubt->status = DOUBT_ENDED;
 }
 
 /* A wildcard in pglsn_kafka.unrelayed_tables does not cover a table that is known to be routed. */
@@ -108,11 +103,10 @@ List *
 remote_doubt_tables(const TableRules *rules, const RemoteState *state)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, state->doubts)
-		if (is_open(rules, lfirst(cell)))
-			tables = lappend(tables, &((Doubt *) lfirst(cell))->table);
+	foreach_ptr(Doubt, doubt, state->doubts)
+		if (is_open(rules, doubt))
+			tables = lappend(tables, &doubt->table);
 	return tables;
 }
 
@@ -121,18 +115,13 @@ static Doubt *
 find_doubt(RemoteLink *link, const TableName *table, const List *lineage)
 {
 	Doubt *found = NULL;
-	ListCell *cell;
 
-	foreach(cell, link->state.doubts)
-	{
-		Doubt *doubt = lfirst(cell);
-
+	foreach_ptr(Doubt, doubt, link->state.doubts)
 		if ((list_member_oid(lineage, doubt->table.oid) ||
 			 table_names_equal(table, &doubt->table) ||
 			 (OidIsValid(table->oid) && table->oid == doubt->table.oid)) &&
 			(!found || !is_open(link->rules, found)))
 			found = doubt;
-	}
 	return found;
 }
 
@@ -159,11 +148,9 @@ static void
 doubt_noted_tables(RemoteLink *link)
 {
 	List *names = table_list_parse(route_note_read(remote_link_take(link), link->slot));
-	ListCell *cell;
 
-	foreach(cell, names)
+	foreach_ptr(const TablePattern, name, names)
 	{
-		const TablePattern *name = lfirst(cell);
 		TableName table = {InvalidOid, name->schema, name->table};
 		List *lineage;
 
@@ -182,14 +169,9 @@ remote_doubt_survey(RemoteLink *link, bool is_adopted)
 	List *rows =
 		connection_query(remote_link_take(link)->sql, survey_query, publication,
 						 BOOL_TEXT(is_adopted), BOOL_TEXT(is_adopted && gives_whole_schemas(link)));
-	ListCell *cell;
 
-	foreach(cell, rows)
-	{
-		char **row = lfirst(cell);
-
+	foreach_row(row, rows)
 		open_doubt(link, (TableName){atooid(row[0]), row[1], row[2]});
-	}
 	doubt_noted_tables(link);
 	link->state.adopted_lsn =
 		is_adopted ? remote_link_read_status(link)->wal_inserted : InvalidXLogRecPtr;
@@ -246,15 +228,10 @@ static List *
 lost_routes(RemoteLink *link)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach(cell, link->state.doubts)
-	{
-		const Doubt *doubt = lfirst(cell);
-
+	foreach_ptr(const Doubt, doubt, link->state.doubts)
 		if (doubt->had_route && is_open(link->rules, doubt))
 			names = rules_add_name(names, &doubt->table);
-	}
 	return names;
 }
 

@@ -29,19 +29,17 @@ remote_filter_finish(Upstream *upstream, const Router *present, TableFilter *fil
 	const RemoteLink *link = remote_link_of(upstream);
 	List *wanted = remote_doubt_tables(link->rules, &link->state);
 	List *left_out = names_left_out(link);
-	ListCell *cell;
 
 	filter->publication = link->rules->publication;
 	filter->names = NIL;
 	if (publication_is_read_by(link->plugin))
 		return;
 	filter->schemas = list_make1(NULL);
-	foreach(cell, link->state.tables)
-		wanted = lappend(wanted, &((Sighting *) lfirst(cell))->description->table);
+	foreach_ptr(Sighting, sighting, link->state.tables)
+		wanted = lappend(wanted, &sighting->description->table);
 	filter->names = wanted;
-	foreach(cell, left_out)
+	foreach_ptr(const TablePattern, name, left_out)
 	{
-		const TablePattern *name = lfirst(cell);
 		TableName *table = palloc(sizeof(TableName));
 
 		*table = (TableName){InvalidOid, name->schema, name->table};
@@ -68,24 +66,20 @@ choose_names(RemoteLink *link)
 		remote_catalog_payload_names(link->rules),
 		BOOL_TEXT(remote_doubt_tables(link->rules, &link->state) != NIL), link->slot);
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach(cell, rows)
-		names = rules_add_name(names, &(TableName){InvalidOid, ((char **) lfirst(cell))[0],
-												   ((char **) lfirst(cell))[1]});
-	foreach(cell, link->rules->unrelayed)
-		if (rules_strength(lfirst(cell)) == TABLE_MATCH_LITERAL)
-			names = lappend(names, lfirst(cell));
+	foreach_row(row, rows)
+		names = rules_add_name(names, &(TableName){InvalidOid, row[0], row[1]});
+	foreach_ptr(TablePattern, pattern, link->rules->unrelayed)
+		if (rules_strength(pattern) == TABLE_MATCH_LITERAL)
+			names = lappend(names, pattern);
 	return names;
 }
 
 static bool
 is_relayed(const RemoteLink *link, const TableName *name)
 {
-	ListCell *cell;
-
-	foreach(cell, link->state.tables)
-		if (table_names_equal(&((Sighting *) lfirst(cell))->description->table, name))
+	foreach_ptr(Sighting, sighting, link->state.tables)
+		if (table_names_equal(&sighting->description->table, name))
 			return true;
 	return rules_has_name(link->rules, name);
 }

@@ -95,11 +95,8 @@ can_be_published(const RemoteTable *table)
 static bool
 has_published_partition(const RemoteCatalog *catalog, const RemoteTable *table)
 {
-	ListCell *cell;
-
-	foreach(cell, catalog->tables)
-		for (const RemoteTable *link = lfirst(cell);
-			 link && ((RemoteTable *) lfirst(cell))->membership; link = link->parent)
+	foreach_ptr(RemoteTable, each, catalog->tables)
+		for (const RemoteTable *link = each; link && each->membership; link = link->parent)
 			if (link == table)
 				return true;
 	return false;
@@ -110,17 +107,12 @@ static List *
 lacking_tables(const RemoteCatalog *catalog)
 {
 	List *lacking = NIL;
-	ListCell *cell;
 
-	foreach(cell, catalog->tables)
-	{
-		const RemoteTable *table = lfirst(cell);
-
+	foreach_ptr(const RemoteTable, table, catalog->tables)
 		if (can_be_published(table) && !publication_entry_for(table) && !table->is_excepted &&
 			(!table->detach_inserts || table == table->owner) &&
 			(catalog->publication.is_ours || !has_published_partition(catalog, table)))
 			lacking = list_append_unique_ptr(lacking, table->owner);
-	}
 	return lacking;
 }
 
@@ -128,22 +120,19 @@ static char *
 names_of(const List *tables, const char *prefix)
 {
 	StringInfoData names;
-	ListCell *cell;
 
 	initStringInfo(&names);
-	foreach(cell, tables)
+	foreach_ptr(RemoteTable, table, tables)
 		appendStringInfo(&names, "%s%s%s", names.len ? ", " : "", prefix,
-						 description_name(((RemoteTable *) lfirst(cell))->description));
+						 description_name(table->description));
 	return names.data;
 }
 
 static bool
 has_wildcard(const TableRules *rules)
 {
-	ListCell *cell;
-
-	foreach(cell, rules->patterns)
-		if (rules_strength(lfirst(cell)) == TABLE_MATCH_WILDCARD)
+	foreach_ptr(TablePattern, pattern, rules->patterns)
+		if (rules_strength(pattern) == TABLE_MATCH_WILDCARD)
 			return true;
 	return false;
 }
@@ -184,16 +173,11 @@ static char *
 oids_of(const RemoteCatalog *catalog, const List *owners)
 {
 	StringInfoData oids;
-	ListCell *cell;
 
 	initStringInfo(&oids);
-	foreach(cell, catalog->tables)
-	{
-		const RemoteTable *table = lfirst(cell);
-
+	foreach_ptr(const RemoteTable, table, catalog->tables)
 		if (list_member_ptr(owners, table->owner))
 			appendStringInfo(&oids, "%s%u", oids.len ? "," : "", table->description->table.oid);
-	}
 	return psprintf("{%s}", oids.data);
 }
 
@@ -246,17 +230,12 @@ void
 publication_await_joined(const Remote *remote, const RemoteCatalog *catalog, const List *sightings)
 {
 	List *joined = NIL;
-	ListCell *cell;
 
-	foreach(cell, publication_has_stale_cache(remote) ? catalog->tables : NIL)
-	{
-		RemoteTable *table = lfirst(cell);
-
+	foreach_ptr(RemoteTable, table, publication_has_stale_cache(remote) ? catalog->tables : NIL)
 		if (table->owner == table &&
 			publication_is_joined_by(table,
 									 sighting_find(sightings, table->description->table.oid)))
 			joined = lappend(joined, table);
-	}
 	if (joined)
 		await_open_writers(remote, catalog, joined);
 }
@@ -416,7 +395,6 @@ publication_risks(const TableRules *rules, const Remote *remote, const RemoteCat
 	const RemotePublication *publication = &catalog->publication;
 	const char *statement = publication_statement(rules, remote, catalog);
 	List *risks = NIL;
-	ListCell *cell;
 
 	if (statement)
 		return list_make1(problem_hint(
@@ -427,9 +405,9 @@ publication_risks(const TableRules *rules, const Remote *remote, const RemoteCat
 			script_of(statement, catalog)));
 	if (!publication->has_inserts)
 		return lappend(NIL, PROBLEM(PUBLICATION_LACKS_INSERTS, publication->name));
-	foreach(cell, catalog->tables)
-		if (can_be_published(lfirst(cell)))
-			risks = add_risks_of_table(risks, publication, lfirst(cell));
+	foreach_ptr(RemoteTable, table, catalog->tables)
+		if (can_be_published(table))
+			risks = add_risks_of_table(risks, publication, table);
 	return risks;
 }
 

@@ -90,11 +90,9 @@ read_catalog(RemoteLink *link)
 static const Problem *
 find_fatal(const List *risks)
 {
-	ListCell *cell;
-
-	foreach(cell, risks)
-		if (problem_is_fatal(lfirst(cell)))
-			return lfirst(cell);
+	foreach_ptr(Problem, risk, risks)
+		if (problem_is_fatal(risk))
+			return risk;
 	return NULL;
 }
 
@@ -148,15 +146,9 @@ ended_before_last_review(const RemoteState *state, TransactionId xid)
 static bool
 was_covering(const RemoteState *state, const char *entry)
 {
-	ListCell *cell;
-
-	foreach(cell, state->tables)
-	{
-		const Sighting *sighting = lfirst(cell);
-
+	foreach_ptr(const Sighting, sighting, state->tables)
 		if (!sighting->ended_lsn && sighting->coverage && strcmp(sighting->coverage, entry) == 0)
 			return true;
-	}
 	return false;
 }
 
@@ -279,11 +271,9 @@ static Handovers
 find_handovers(const RemoteLink *link, const RemoteCatalog *catalog)
 {
 	Handovers found = {0};
-	ListCell *cell;
 
-	foreach(cell, link->state.tables)
+	foreach_ptr(const Sighting, last, link->state.tables)
 	{
-		const Sighting *last = lfirst(cell);
 		const TableName *name = &last->description->table;
 		const RemoteTable *table = remote_catalog_find_oid(catalog, name->oid);
 
@@ -364,22 +354,17 @@ find_missed(RemoteLink *link, const RemoteCatalog *catalog)
 	List *names = state->names ? table_list_parse(state->names) : NIL;
 	Handovers handovers = find_handovers(link, catalog);
 	const char *missed;
-	ListCell *cell;
 
 	if (!names)
 		return NULL;
 	if (uses_publication(link) && (missed = find_missed_by_options(state, publication)))
 		return missed;
-	foreach(cell, catalog->tables)
-	{
-		const RemoteTable *table = lfirst(cell);
-
+	foreach_ptr(const RemoteTable, table, catalog->tables)
 		if (table->owner && table->kind == RELKIND_RELATION && !table->description->unlogged &&
 			was_relayed(state, names, &handovers, table) &&
 			(missed = find_hole(link, publication, table)) &&
 			remote_catalog_has_had_rows(remote_link_take(link), table->description->table.oid))
 			return missed;
-	}
 	return uses_publication(link) && !publication->is_for_all
 			   ? find_missed_by_name(link, catalog, &handovers)
 			   : NULL;
@@ -394,16 +379,11 @@ refuse_misspelling(const RemoteLink *link, const RemoteCatalog *catalog)
 		state->names
 			? remote_catalog_missing_names(link->rules, catalog, table_list_parse(state->names))
 			: NIL;
-	ListCell *cell;
 
-	foreach(cell, missing ? state->tables : NIL)
-	{
-		const Sighting *last = lfirst(cell);
-
+	foreach_ptr(const Sighting, last, missing ? state->tables : NIL)
 		if (last->is_owner && !last->ended_lsn && !rules_has_name(link->rules, &last->listed_as))
 			PROBLEM_RAISE(LISTED_TABLE_MISSPELT, (char *) linitial(missing),
 						  quote_qualified_identifier(last->listed_as.schema, last->listed_as.name));
-	}
 }
 
 /* `last` is NULL for a table that was not relayed at the last review. */
@@ -455,11 +435,9 @@ renew_sightings(RemoteLink *link, const RemoteCatalog *catalog, XLogRecPtr deliv
 	const char *last_trace = link->state.publication_trace;
 	List *earlier = list_copy(link->state.tables);
 	List *sightings = NIL;
-	ListCell *cell;
 
-	foreach(cell, catalog->tables)
+	foreach_ptr(const RemoteTable, table, catalog->tables)
 	{
-		const RemoteTable *table = lfirst(cell);
 		const Description *current = table->description;
 		const Sighting *last = last_sighting(&link->state, table);
 
@@ -474,10 +452,8 @@ renew_sightings(RemoteLink *link, const RemoteCatalog *catalog, XLogRecPtr deliv
 				list_concat(*risks, risks_of_change(last->description, last->description->route,
 													current, current->route, true));
 	}
-	foreach(cell, earlier)
+	foreach_ptr(Sighting, sighting, earlier)
 	{
-		Sighting *sighting = lfirst(cell);
-
 		if (!sighting->ended_lsn)
 			sighting->ended_lsn = now;
 		if (sighting->ended_lsn > delivered && keep_listed(link->rules, sightings, sighting))
@@ -495,11 +471,9 @@ static void
 warn(RemoteReview *review, const List *risks)
 {
 	RelayState state = report_entry->status.state;
-	ListCell *cell;
 
-	foreach(cell, risks)
+	foreach_ptr(const Problem, risk, risks)
 	{
-		const Problem *risk = lfirst(cell);
 		MemoryContext caller;
 
 		if (names_find(review->told, risk->message) >= 0)

@@ -109,11 +109,10 @@ route_note_wanted(const TableRules *rules, const Remote *remote, const RemoteCat
 	bool has_whole_schemas =
 		rules->routed && publication_gives_whole_schemas(rules, remote, plugin);
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach(cell, rules->routed)
+	foreach_ptr(const Description, table, rules->routed)
 	{
-		const TableName *name = &((const Description *) lfirst(cell))->table;
+		const TableName *name = &table->table;
 
 		names = add_if_needed(names, rules, name,
 							  remote_catalog_find(catalog, name->schema, name->name),
@@ -121,9 +120,8 @@ route_note_wanted(const TableRules *rules, const Remote *remote, const RemoteCat
 	}
 
 	/* A table that is renamed keeps its route, but its rows come under the new name. */
-	foreach(cell, catalog->tables)
+	foreach_ptr(const RemoteTable, table, catalog->tables)
 	{
-		const RemoteTable *table = lfirst(cell);
 		const TableName *name = &table->description->table;
 
 		if (table->owner == table && !table_names_equal(name, &table->listed_as) &&
@@ -157,15 +155,10 @@ static List *
 lacking(const List *noted, const List *needed)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach(cell, needed)
-	{
-		TablePattern *name = lfirst(cell);
-
+	foreach_ptr(TablePattern, name, needed)
 		if (rules_match(noted, name->schema, name->table) != TABLE_MATCH_LITERAL)
 			names = lappend(names, name);
-	}
 	return names;
 }
 

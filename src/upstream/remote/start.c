@@ -179,7 +179,6 @@ static void
 start_over(RemoteLink *link)
 {
 	RemoteState *state = &link->state;
-	ListCell *cell;
 
 	if (!is_same_database(link))
 		*state = (RemoteState){.system_identifier = link->server->system_identifier,
@@ -189,10 +188,8 @@ start_over(RemoteLink *link)
 	state->server_start = 0;
 	state->horizon = InvalidTransactionId;
 	link->upstream.is_one_wal = false;
-	foreach(cell, state->tables)
+	foreach_ptr(Sighting, table, state->tables)
 	{
-		Sighting *table = lfirst(cell);
-
 		table->began_lsn = InvalidXLogRecPtr;
 		table->traces = (Traces){0};
 		if (table->ended_lsn)

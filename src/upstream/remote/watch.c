@@ -73,17 +73,12 @@ static XLogRecPtr
 sound_start(const RemoteLink *link)
 {
 	XLogRecPtr start = InvalidXLogRecPtr;
-	ListCell *cell;
 
 	if (!publication_is_read_by(link->plugin) || !publication_has_stale_cache(link->server))
 		return InvalidXLogRecPtr;
-	foreach(cell, link->state.tables)
-	{
-		const Sighting *table = lfirst(cell);
-
+	foreach_ptr(const Sighting, table, link->state.tables)
 		if (table->is_owner && table->began_lsn > link->opened_lsn)
 			start = Max(start, table->began_lsn);
-	}
 	return start;
 }
 
