@@ -327,9 +327,24 @@ fallback_route(const Inquiry *inquiry, const List *sightings, const Ruling *ruli
 }
 
 /*
+ * Whether the outbox `former` may have been a partition of its heir when the row was written, so
+ * that its rows came as the heir's. It was not if its columns are as they were before the row,
+ * since attaching and detaching a table both write those.
+ */
+static bool
+may_have_been_below(const Inquiry *inquiry, const Sighting *former, const Sighting *heir)
+{
+	const Sighting *present =
+		sighting_find(inquiry->tables->sightings, former->description->table.oid);
+
+	return heir->is_partitioned && (!present || committed_by(inquiry, present->shaped_lsn));
+}
+
+/*
  * Whether the row's table could have had this owner's listed name. It could not if the owner has
  * kept that name from before the row until the last review, which is later than the row. Nor could
- * a table that took the name from the owner afterwards: that is a copy, and these rows filled it.
+ * a table that took the name from the owner afterwards: that is a copy, and these rows filled it,
+ * unless the owner was its partition then.
  */
 static bool
 may_have_had_name(const Inquiry *inquiry, const Sighting *owner)
@@ -344,7 +359,8 @@ may_have_had_name(const Inquiry *inquiry, const Sighting *owner)
 				heir && table_names_equal(&heir->listed_as, &owner->listed_as) ? sightings : NIL)
 		if (former->is_owner && former->description->table.oid != heir->description->table.oid &&
 			table_names_equal(&former->listed_as, &heir->listed_as) && may_hold(inquiry, former) &&
-			!committed_by(inquiry, former->began_lsn))
+			!committed_by(inquiry, former->began_lsn) &&
+			!may_have_been_below(inquiry, former, heir))
 			return false;
 	return true;
 }

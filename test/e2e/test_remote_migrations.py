@@ -4,7 +4,7 @@ A case runs while the relay is stopped. `put(n, table)` in it inserts a row with
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 from observe import values_in
@@ -36,6 +36,7 @@ class Case:
     sent: list[int] = field(default_factory=list)
     letters: list[int] = field(default_factory=list)
     gap: str = ""  # the words of it
+    needs_oids: bool = False  # wal2json gives none, so with it the rows of `sent` are dead letters
 
 
 # For the plugins that give the rows of every table.
@@ -46,6 +47,20 @@ PLACING = {
            put(2, moved.events)""",
         tables="moved.events",
         sent=[1, 2],
+    ),
+    "a schema that had another's name for a while": Case(
+        """ALTER SCHEMA queue RENAME TO moved
+           put(1, moved.events)
+           ALTER SCHEMA moved RENAME TO queue
+           ALTER SCHEMA aside RENAME TO moved""",
+        schema=f"{PLAIN}; CREATE TABLE aside.events {COLUMNS}",
+        sent=[1],
+        needs_oids=True,
+    ),
+    "a grant on the schema of a table like the outbox": Case(
+        """put(1, aside.log)
+           GRANT USAGE ON SCHEMA queue, aside TO PUBLIC""",
+        schema=f"{PARTITIONED}; CREATE TABLE aside.log {COLUMNS}",
     ),
     "a moved table": Case(
         """put(1, queue.events)
@@ -242,6 +257,49 @@ PUBLISHING = {
             {FORGET}""",
         gap=f'table queue.events may have had rows inserted while publication "{SLOT}" lacked it',
     ),
+    "a swap that is not published, a VACUUM, lost counters, and an ANALYZE": Case(
+        f"""{SWAP}
+            put(1, queue.events); DELETE FROM queue.events
+            VACUUM queue.events
+            {FORGET}
+            ANALYZE queue.events""",
+        gap=f'table queue.events may have had rows inserted while publication "{SLOT}" lacked it',
+    ),
+    "a swap that is published before its first row, and lost counters": Case(
+        f"""{SWAP}
+            VACUUM ANALYZE queue.events
+            {PUBLISH} queue.events; {FORGET}"""
+    ),
+    "an outbox under a new parent, which takes its name and drops it": Case(
+        f"""{PARENT}; {ATTACH}
+            put(1, queue.events)
+            {PROMOTE}
+            DROP TABLE queue.old""",
+        letters=[1],
+    ),
+    "an outbox under a new parent, which takes its name and detaches it": Case(
+        f"""{PARENT}; {ATTACH}
+            put(1, queue.events)
+            {PROMOTE}
+            ALTER TABLE queue.events DETACH PARTITION queue.old""",
+        letters=[1],
+    ),
+    "an outbox under a new parent for a while, before the publication named partitions": Case(
+        f"""{PARENT}; {ATTACH}
+            put(1, queue.events)
+            ALTER TABLE queue.parent DETACH PARTITION queue.events
+            ALTER PUBLICATION {SLOT} SET (publish_via_partition_root = false)""",
+        gap="table queue.events may have had rows inserted while it was a partition of a table",
+    ),
+    "upkeep of a healthy outbox, and lost counters": Case(
+        f"""put(1, queue.events); DELETE FROM queue.events
+            VACUUM ANALYZE queue.events
+            {FORGET}
+            VACUUM FULL queue.events
+            TRUNCATE queue.events
+            put(2, queue.events)""",
+        sent=[1, 2],
+    ),
     "a new owner": Case(
         """RESET ROLE; ALTER TABLE queue.events OWNER TO postgres
            put(1, queue.events)""",
@@ -274,10 +332,10 @@ def outcome(relay, case, kafka):
     stats = relay.stats()
     if stats["state"] == "blocked":
         gap = case.gap if case.gap and case.gap in stats["last_error"] else stats["last_error"]
-        return Case(case.steps, case.schema, case.tables, gap=gap)
+        return replace(case, sent=[], letters=[], gap=gap)
     sent = [int(value) for value in values_in(kafka, relay.topic)]
     letters = [int(bytes(letter["payload"])) for letter in relay.dead_letters()]
-    return Case(case.steps, case.schema, case.tables, sent, letters)
+    return replace(case, sent=sent, letters=letters, gap="")
 
 
 @pytest.mark.parametrize(
@@ -313,7 +371,9 @@ def test_no_row_is_lost_in_silence(
         migrate(source, case.steps, relay.topic)
         relay.set(tables=case.tables)
         relay.resume(wait=False)
-        if (found := outcome(relay, case, kafka)) != case:
+        is_unsure = case.needs_oids and settings == WAL2JSON
+        expected = replace(case, sent=[], letters=case.sent) if is_unsure else case
+        if (found := outcome(relay, case, kafka)) != expected:
             wrong[name] = (found.sent, found.letters, found.gap)
         relay.sql("SELECT pglsn_kafka.drop_slot()")
         relay.sql("DELETE FROM pglsn_kafka.dead_letters; DROP EXTENSION pglsn_kafka")
@@ -340,3 +400,30 @@ def test_the_tables_that_release_0_2_0_stored_are_still_known(make_source, make_
     relay.resume()
     relay.flush()
     assert (values_in(kafka, relay.topic), relay.dead_letters()) == ([b"1", b"2"], [])
+
+
+@pytest.mark.both_decoders
+def test_a_schema_that_release_0_2_0_did_not_ask_for_is_a_gap(make_source, make_host):
+    source = make_source(schema=f"CREATE SCHEMA queue; CREATE SCHEMA aside; {PARTITIONED}")
+    relay = make_host(source, WAL2JSON).create()
+
+    def upgrade_after_partition(schema, day):
+        relay.flush()
+        relay.pause()
+        relay.sql(
+            """UPDATE pglsn_kafka.remote_state SET horizon = DEFAULT, tables = (
+                 SELECT jsonb_agg(t || '{"coverage": "queue"}')
+                 FROM jsonb_array_elements(tables) t)"""
+        )
+        source.sql(
+            f"""CREATE TABLE {schema}.day_{day} PARTITION OF queue.events FOR VALUES IN ({day});
+                INSERT INTO queue.events VALUES ({day}, '{relay.topic}', '1')"""
+        )
+        relay.resume(wait=False)
+        wait_until(lambda: relay.try_flush(0.2) or relay.stats()["state"] == "blocked", 60)
+        return relay.stats()
+
+    assert upgrade_after_partition("queue", 1)["state"] != "blocked"
+    stats = upgrade_after_partition("aside", 2)
+    assert stats["state"] == "blocked"
+    assert "aside.day_2 may have had rows inserted while wal2json was not" in stats["last_error"]

@@ -136,14 +136,25 @@ query_for(const Remote *remote)
 						: "(SELECT oid, xmin, oid pnpubid, oid pnnspid FROM pg_am WHERE false)");
 }
 
+char *
+remote_catalog_owner_oids(const List *sightings)
+{
+	StringInfoData oids;
+
+	initStringInfo(&oids);
+	foreach_ptr(const Sighting, sighting, sightings)
+		if (sighting->is_owner && !sighting->ended_lsn)
+			appendStringInfo(&oids, "%s%u", oids.len ? "," : "", sighting->description->table.oid);
+	return psprintf("{%s}", oids.data);
+}
+
 static void
 send_search(const Remote *remote, const char *query, const TableRules *rules, const List *sightings)
 {
 	List *patterns = rules_names(rules);
-	StringInfoData names, oids;
+	StringInfoData names;
 
 	initStringInfo(&names);
-	initStringInfo(&oids);
 	foreach_ptr(const TablePattern, pattern, patterns)
 	{
 		appendStringInfoString(&names, names.len ? ",{" : "{");
@@ -151,11 +162,8 @@ send_search(const Remote *remote, const char *query, const TableRules *rules, co
 		stored_json_print(&names, "t", pattern->table);
 		appendStringInfoChar(&names, '}');
 	}
-	foreach_ptr(const Sighting, sighting, sightings)
-		if (sighting->is_owner && !sighting->ended_lsn)
-			appendStringInfo(&oids, "%s%u", oids.len ? "," : "", sighting->description->table.oid);
-	connection_send(remote->sql, query, psprintf("[%s]", names.data), psprintf("{%s}", oids.data),
-					rules->publication);
+	connection_send(remote->sql, query, psprintf("[%s]", names.data),
+					remote_catalog_owner_oids(sightings), rules->publication);
 }
 
 /* Not md5(), which a server in FIPS mode refuses. */
@@ -431,8 +439,8 @@ remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
 /*
  * The insert counter alone will not do: a standby has none, a primary's comes late, and a crash
  * resets it. So an empty table also counts if something may have emptied it. TRUNCATE and VACUUM
- * FULL give its TOAST table a new file, which a rewrite by ALTER TABLE does not. VACUUM sets
- * reltuples, and if the statistics know of no VACUUM or ANALYZE, they have lost the inserts too.
+ * FULL give its TOAST table a new file, which a rewrite by ALTER TABLE does not. A VACUUM that
+ * cuts a table down to nothing leaves its free space map, which a table has only if it had pages.
  */
 bool
 remote_catalog_has_had_rows(const Remote *remote, Oid table)
@@ -440,12 +448,9 @@ remote_catalog_has_had_rows(const Remote *remote, Oid table)
 	return connection_query(
 			   remote->sql,
 			   "SELECT WHERE pg_stat_get_tuples_inserted($1::oid) > 0 "
-			   "OR coalesce(pg_relation_size($1::oid), 1) > 0 "
+			   "OR coalesce(pg_relation_size($1::oid) + pg_relation_size($1::oid, 'fsm'), 1) > 0 "
 			   "OR EXISTS (SELECT FROM pg_class c LEFT JOIN pg_class t ON t.oid = c.reltoastrelid "
-			   "  WHERE c.oid = $1::oid AND (coalesce(t.relfilenode <> t.oid, c.relfilenode <> c.oid) "
-			   "  OR c.reltuples >= 0 AND 0 = pg_stat_get_vacuum_count(c.oid) "
-			   "    + pg_stat_get_autovacuum_count(c.oid) + pg_stat_get_analyze_count(c.oid) "
-			   "    + pg_stat_get_autoanalyze_count(c.oid)))",
+			   "  WHERE c.oid = $1::oid AND coalesce(t.relfilenode <> t.oid, c.relfilenode <> c.oid))",
 			   OID_TEXT(table)) != NIL;
 }
 

@@ -100,6 +100,9 @@ extern List *remote_catalog_missing_names(const TableRules *rules, const RemoteC
 extern List *remote_catalog_risks(const TableRules *rules, const RemoteCatalog *catalog,
 								  bool wal2json);
 
+/* An SQL array of the owners among the sightings that have not ended. */
+extern char *remote_catalog_owner_oids(const List *sightings);
+
 /* A JSON array with each name that a relayed table's payload column can have. */
 extern char *remote_catalog_payload_names(const TableRules *rules);
 

@@ -201,8 +201,7 @@ was_relogged(const RemoteState *state, const RemoteTable *table)
  *
  *   transaction 700  makes queue.parent, and attaches queue.events to it
  *   transaction 701  inserts into queue.events, and pgoutput gives a row of queue.parent
- *   transaction 702  renames queue.events away and gives queue.parent its name, or detaches it
- * again
+ *   transaction 702  gives queue.parent the outbox's name, or detaches the outbox again
  *
  * No row is lost if 700 and 702 are one transaction, or if 702 is the one to publish queue.parent.
  */
@@ -233,9 +232,39 @@ was_under_unrelayed_parent(const RemoteState *state, const RemoteTable *table)
 	return false;
 }
 
+/* Whether the publication's options have been set since the last review. */
+static bool
+was_reoptioned(const RemoteState *state, const RemotePublication *publication)
+{
+	return state->publication_trace && publication->trace &&
+		   strcmp(state->publication_trace, publication->trace) != 0;
+}
+
+/*
+ * Release 0.2.0 asked wal2json only for the listed names, their schemas, and the schemas of the
+ * tables that it knew. It stored each table's schema as its coverage, which marks its last review.
+ * `names` are those that were listed then.
+ */
+static bool
+was_outside_asked_schemas(const RemoteState *state, const List *names, const TableName *table)
+{
+	if (was_covering(state, table->schema) ||
+		rules_match(names, table->schema, table->name) != TABLE_MATCH_NONE)
+		return false;
+	foreach_ptr(const TablePattern, name, names)
+		if (name->schema && strcmp(name->schema, table->schema) == 0)
+			return false;
+	foreach_ptr(const Sighting, last, state->tables)
+		if (!last->ended_lsn && last->coverage &&
+			strcmp(last->coverage, last->description->table.schema) == 0)
+			return true;
+	return false;
+}
+
 /* Why the plugin may have left out rows of this relayed table since the last review, or NULL. */
 static const char *
-find_hole(const RemoteLink *link, const RemotePublication *publication, const RemoteTable *table)
+find_hole(const RemoteLink *link, const RemotePublication *publication, const List *names,
+		  const RemoteTable *table)
 {
 	const RemoteState *state = &link->state;
 	const Description *current = table->description;
@@ -246,12 +275,14 @@ find_hole(const RemoteLink *link, const RemotePublication *publication, const Re
 		differences |= DIFFERENCE_LOGGED;
 	if (differences & COSTLY_DIFFERENCES)
 		return difference_explain(differences & COSTLY_DIFFERENCES, current)->message;
-	if (uses_publication(link) && publication->via_root && was_under_unrelayed_parent(state, table))
+	if (uses_publication(link) && (publication->via_root || was_reoptioned(state, publication)) &&
+		was_under_unrelayed_parent(state, table))
 		return psprintf("table %s may have had rows inserted while it was a partition of a table "
 						"that was not relayed",
 						description_name(current));
 	if (uses_publication(link) ? was_published_throughout(state, publication, table)
-							   : !remote_filter_leaves_out(link, &current->table))
+							   : !remote_filter_leaves_out(link, &current->table) &&
+									 !was_outside_asked_schemas(state, names, &current->table))
 		return NULL;
 	return psprintf("table %s may have had rows inserted while %s", description_name(current),
 					uses_publication(link)
@@ -362,7 +393,7 @@ find_missed(RemoteLink *link, const RemoteCatalog *catalog)
 	foreach_ptr(const RemoteTable, table, catalog->tables)
 		if (table->owner && table->kind == RELKIND_RELATION && !table->description->unlogged &&
 			was_relayed(state, names, &handovers, table) &&
-			(missed = find_hole(link, publication, table)) &&
+			(missed = find_hole(link, publication, names, table)) &&
 			remote_catalog_has_had_rows(remote_link_take(link), table->description->table.oid))
 			return missed;
 	return uses_publication(link) && !publication->is_for_all
@@ -432,7 +463,6 @@ static List *
 renew_sightings(RemoteLink *link, const RemoteCatalog *catalog, XLogRecPtr delivered, List **risks)
 {
 	XLogRecPtr now = remote_link_read_status(link)->wal_inserted;
-	const char *last_trace = link->state.publication_trace;
 	List *earlier = list_copy(link->state.tables);
 	List *sightings = NIL;
 
@@ -459,8 +489,7 @@ renew_sightings(RemoteLink *link, const RemoteCatalog *catalog, XLogRecPtr deliv
 		if (sighting->ended_lsn > delivered && keep_listed(link->rules, sightings, sighting))
 			sightings = lappend(sightings, sighting);
 	}
-	if (last_trace && catalog->publication.trace &&
-		strcmp(last_trace, catalog->publication.trace) != 0)
+	if (was_reoptioned(&link->state, &catalog->publication))
 		foreach_ptr(Sighting, sighting, sightings)
 			sighting->reoptioned_lsn = now;
 	return sightings;

@@ -9,6 +9,7 @@
 #include "route/sighted_tables.h"
 #include "server/sql.h"
 #include "table/stored_json.h"
+#include "upstream/remote/catalog.h"
 #include "upstream/remote/doubt.h"
 #include "upstream/remote/review.h"
 #include "upstream/remote/tables.h"
@@ -30,12 +31,21 @@
  *
  * A partition also counts as changed if a table above it was renamed or detached. Making a table's
  * first partition updates its row in pg_class too, and does not count.
+ *
+ * Renaming a schema touches none of its tables. So a table that is found by name also counts as
+ * changed if its schema may have taken that name from the schema of an outbox ($8): both schemas
+ * have changed, and the outbox's has a table of the row's name too.
  */
 static const char *const look_up_query =
 	"SELECT pg_current_snapshot(), c.oid, relispartition, (nspname, relname) <> ($2, $3) "
 	"  OR age(c.xmin) BETWEEN 0 AND horizon AND (NOT c.xmin = " REMOTE_CATALOG_MADE_BY
 	"    OR $1::oid = 0 AND (age(c.xmin) < age($6::xid) OR NOT $7::jsonb <@ "
 	"      (SELECT jsonb_agg(attname) FROM pg_attribute WHERE attrelid = c.oid))) "
+	"  OR $1::oid = 0 AND age(n.xmin) BETWEEN 0 AND horizon AND EXISTS (SELECT FROM pg_class outbox "
+	"    JOIN pg_namespace other ON other.oid = outbox.relnamespace "
+	"    JOIN pg_class twin ON twin.relnamespace = other.oid AND twin.relname = $3 "
+	"    WHERE outbox.oid = ANY ($8::oid[]) AND other.oid <> n.oid "
+	"    AND age(other.xmin) BETWEEN 0 AND horizon) "
 	"  OR relispartition AND EXISTS (SELECT FROM pg_partition_ancestors(c.oid) "
 	"    JOIN pg_class above ON above.oid = relid JOIN pg_type y ON y.oid = above.reltype "
 	"    JOIN pg_attribute made ON attrelid = above.oid AND attnum = -1 "
@@ -89,7 +99,8 @@ read_fate(RemoteLink *link, const RowShape *shape, HistoryPosition position, boo
 	char **row = linitial(connection_query(
 		remote_link_take(link)->sql, look_up_query, OID_TEXT(table->oid), table->schema,
 		table->name, OID_TEXT(remote_review_horizon_at(link, position.commit_lsn)), link->slot,
-		OID_TEXT(position.xid), print_column_names(shape)));
+		OID_TEXT(position.xid), print_column_names(shape),
+		remote_catalog_owner_oids(link->state.tables)));
 
 	*may_be_relayed =
 		row[1] && (sql_is_true(row[2]) || sighting_find(link->state.tables, atooid(row[1])));
