@@ -28,6 +28,7 @@ class Step:
     sql: str = ""
     publish: str = ""  # a table that the owner of a publication by name then adds to it
     tables: str = ""  # a new value for pglsn_kafka.tables
+    is_alone: bool = False  # it cannot run in a transaction block
 
 
 @dataclass
@@ -60,7 +61,8 @@ class Application:
         if self.former and self.rng.random() < 0.3:
             steps.append(Step(self.write(self.rng.choice(self.former))))
             self.former_has_unread_rows = True
-        if self.rng.random() < 0.3 and not any(step.tables or step.publish for step in steps):
+        can_share = not any(step.tables or step.publish or step.is_alone for step in steps)
+        if self.rng.random() < 0.3 and can_share:
             return [Step(" ".join(step.sql for step in steps))]
         return steps
 
@@ -274,6 +276,44 @@ class Application:
         back = self.rename(new, self.fresh("failed")) + self.rename(self.outbox, name)
         return [Step(swap), Step(row), Step(back)]
 
+    def put_under_parent(self):
+        """The steps that make the plain outbox a partition of a new table, and write to it."""
+        parent = Table(self.outbox.schema, self.fresh("parent"), {1: self.outbox})
+        create = f"CREATE TABLE {parent} (LIKE {self.outbox}) PARTITION BY LIST (day);"
+        attach = f"ALTER TABLE {parent} ATTACH PARTITION {self.outbox} FOR VALUES IN (1);"
+        steps = [Step(create, publish=str(parent)), Step(attach), Step(self.write(self.outbox))]
+        return parent, steps
+
+    def partition_outbox(self):
+        """A new parent takes the outbox's name, at once or after the outbox has had a row."""
+        if self.outbox.partitions is not None or str(self.outbox) != self.listed:
+            return []
+        # As in replace_outbox(), an outbox that no remote relay has seen would leave no trace.
+        if self.outbox.is_new:
+            return []
+        parent, steps = self.put_under_parent()
+        name = self.outbox.name
+        promote = self.rename(self.outbox, self.fresh("day")) + self.rename(parent, name)
+        self.outbox = parent
+        if self.rng.random() < 0.5:
+            return [*steps, Step(promote)]
+        return [steps[0], Step(steps[1].sql + promote)]
+
+    def attach_outbox_for_a_while(self):
+        if self.outbox.partitions is not None or self.outbox.is_new:
+            return []
+        parent, steps = self.put_under_parent()
+        return [*steps, Step(f"ALTER TABLE {parent} DETACH PARTITION {self.outbox};")]
+
+    def empty_and_lose_counters(self):
+        # A publication of deletes refuses them in a table without a replica identity.
+        leaves = self.outbox.partitions.values() if self.outbox.partitions else [self.outbox]
+        identify = "".join(f"ALTER TABLE {each} REPLICA IDENTITY FULL;" for each in leaves)
+        vacuum = Step(f"VACUUM {self.outbox};", is_alone=True)
+        delete = Step(f"{identify} DELETE FROM {self.outbox};"), vacuum
+        empty = self.rng.choice([delete, self.truncate()])
+        return [*empty, *self.reset_statistics(), Step(f"ANALYZE {self.outbox};")]
+
 
 # What every application does. A relay must follow these with no block and no dead letter.
 ORDINARY = [
@@ -305,4 +345,8 @@ DRASTIC = [
     Application.rename_payload_and_back,
     Application.replace_outbox,
     Application.replace_outbox_and_roll_back,
+    Application.partition_outbox,
+    Application.partition_outbox,
+    Application.attach_outbox_for_a_while,
+    Application.empty_and_lose_counters,
 ]

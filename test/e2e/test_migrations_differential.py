@@ -73,7 +73,9 @@ class Pair:
             statements += f"""DO $$ BEGIN ALTER PUBLICATION {SLOT} ADD TABLE {step.publish};
                               EXCEPTION WHEN duplicate_object THEN NULL; END $$"""
             self.story.append(f"-- publish {step.publish}{', in that commit' if step.sql else ''}")
-        if statements:
+        if step.is_alone:
+            self.remote.source.sql(statements)
+        elif statements:
             self.remote.as_owner(statements)
         if step.tables:
             self.story.append(f"-- tables = {step.tables}")
