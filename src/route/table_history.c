@@ -13,6 +13,9 @@
  * to pglsn_kafka.source_history, where its successor finds the descriptions that held at its
  * position. Only after DDL that no trigger saw is there a second candidate, a repair (ddl/drift.h).
  *
+ * OVERLAYS. reset_slot() takes nothing out of that history. It stores each table's present
+ * description, whose route is laid over every earlier version as that is learnt (table/overlay.h).
+ *
  * SIGHTINGS. A remote server has no triggers, so route/sighted_tables.c places its rows.
  */
 #include "postgres.h"
@@ -21,6 +24,7 @@
 #include "utils/memutils.h"
 
 #include "route/table_history.h"
+#include "table/overlay.h"
 #include "table/stored_json.h"
 
 /* The latest that is known of a table. */
@@ -59,6 +63,7 @@ struct TableHistory
 	/* From recorded changes */
 	List *repairs;
 	const List *once_listed; /* of Description, as at present */
+	HTAB *overlays;			 /* of SourceChange, by table; NULL without any */
 	Matview *matviews;
 
 	/* From sightings */
@@ -113,6 +118,21 @@ keep_listed(const TableHistory *history, Description *table)
 	}
 }
 
+/* The change's description, as the relay is to use it. */
+static Description *
+parse_description(const TableHistory *history, const SourceChange *change)
+{
+	Description *table = description_parse(change->table, change->description);
+	const SourceChange *overlay =
+		history->overlays ? hash_search(history->overlays, &change->table, HASH_FIND, NULL) : NULL;
+
+	keep_listed(history, table);
+	if (overlay && change->version < overlay->version)
+		overlay_apply(table, description_parse(change->table, overlay->description),
+					  history->rules->patterns);
+	return table;
+}
+
 static Source
 parse_source(const TableHistory *history, const SourceChange *change)
 {
@@ -124,8 +144,7 @@ parse_source(const TableHistory *history, const SourceChange *change)
 
 		source.context = AllocSetContextCreate(history->context, "source", ALLOCSET_SMALL_SIZES);
 		caller = MemoryContextSwitchTo(source.context);
-		source.description = description_parse(change->table, change->description);
-		keep_listed(history, source.description);
+		source.description = parse_description(history, change);
 		MemoryContextSwitchTo(caller);
 	}
 	return source;
@@ -207,14 +226,44 @@ table_history_learn(TableHistory *history, const SourceChange *change)
 	return false;
 }
 
+void
+table_history_take_overlays(TableHistory *history, const List *overlays)
+{
+	HASHCTL control = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(SourceChange), .hcxt = history->context};
+
+	Assert(!history->overlays && hash_get_num_entries(history->sources) == 0);
+	history->overlays =
+		hash_create("overlays", 32, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	foreach_ptr(const StoredChange, stored, overlays)
+	{
+		const SourceChange *change = &stored->change;
+		SourceChange *overlay = hash_search(history->overlays, &change->table, HASH_ENTER, NULL);
+		MemoryContext caller = MemoryContextSwitchTo(history->context);
+		Source first;
+
+		*overlay = (SourceChange){change->table, change->version, pstrdup(change->description)};
+		MemoryContextSwitchTo(caller);
+
+		/*
+		 * A table may be recorded only by the add_route() that is to reach its earlier rows. So the
+		 * overlay stands for version 0 too, less its capture, which does not reach back.
+		 */
+		first = parse_source(history, change);
+		first.version = 0;
+		first.description->capture = NULL;
+		first.description->filter = NULL;
+		set_source(history, first);
+	}
+}
+
 static void
 learn_repair(TableHistory *history, const SourceChange *change, int64 after)
 {
 	MemoryContext caller = MemoryContextSwitchTo(history->context);
 	Repair *repair = palloc(sizeof(Repair));
 
-	*repair =
-		(Repair){after, change->version, description_parse(change->table, change->description)};
+	*repair = (Repair){after, change->version, parse_description(history, change)};
 	history->repairs = lappend(history->repairs, repair);
 	MemoryContextSwitchTo(caller);
 }

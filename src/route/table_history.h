@@ -25,6 +25,12 @@ extern const TableRules *table_history_rules(const TableHistory *history);
 extern void table_history_expect_renames(TableHistory *history, const List *tables);
 
 /*
+ * Tells a new history, before any change, of the routes that reset_slot() applied to the backlog.
+ * It copies these StoredChange, as sources_load_overlays() gives them.
+ */
+extern void table_history_take_overlays(TableHistory *history, const List *overlays);
+
+/*
  * False if there is nothing to keep for the next start: it knew this version or a later one, or the
  * change is a materialized view's, which ends within its transaction.
  */

@@ -375,15 +375,23 @@ sources_load_history(XLogRecPtr position)
 	sql("DELETE FROM pglsn_kafka.source_history old USING pglsn_kafka.source_history new "
 		"WHERE new.relid = old.relid AND new.commit_lsn < $1::pg_lsn "
 		"AND new.read_at < now() - interval '30 days' "
+		"AND new.version >= coalesce((old.description->>'overlay_until')::int8, 0) "
 		"AND (new.version > old.version OR new.version = old.version AND new.description IS NULL)",
 		LSN_TEXT(position));
 	return changes_of(sql("(SELECT DISTINCT ON (relid) relid, version, description, NULL "
 						  "FROM pglsn_kafka.source_history WHERE commit_lsn < $1::pg_lsn "
-						  "ORDER BY relid, version DESC) UNION ALL "
+						  "AND version > 0 ORDER BY relid, version DESC) UNION ALL "
 						  "SELECT relid, version, description, description->>'repair_after' "
 						  "FROM pglsn_kafka.source_history WHERE commit_lsn >= $1::pg_lsn "
 						  "AND description ? 'repair_after'",
 						  LSN_TEXT(position)));
+}
+
+List *
+sources_load_overlays(void)
+{
+	return changes_of(sql("SELECT relid, description->>'overlay_until', description, NULL "
+						  "FROM pglsn_kafka.source_history WHERE version = 0"));
 }
 
 /* Adds the row that the relay would add on reading the change, marked by "repair_after". */
@@ -406,70 +414,24 @@ sources_add_to_history(const SourceChange *change, XLogRecPtr commit_lsn)
 		change->description);
 }
 
-static void
-fill_history_from_present(void)
-{
-	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
-		"SELECT relid, version, '0/0', description FROM pglsn_kafka.sources "
-		"WHERE relid NOT IN (SELECT relid FROM pglsn_kafka.source_history)");
-}
-
 void
 sources_restart_history(void)
 {
 	sql("DELETE FROM pglsn_kafka.source_history");
-	fill_history_from_present();
+	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
+		"SELECT relid, version, '0/0', description FROM pglsn_kafka.sources");
 }
 
-/*
- * Whether a renamed table is relayed as it was, so that its present description would mend nothing.
- * Its columns may differ, and so may what the rename itself wrote: a route for a listed table, and
- * the topic of a capture that had the default one. This overwrites those parts of `earlier`.
- */
-static bool
-is_relayed_alike(Description *earlier, const Description *present)
-{
-	if (present->listed_as && present->route && !earlier->route)
-		earlier->route = route_standard(earlier->columns, earlier->column_count);
-	if (earlier->route && present->route)
-		earlier->route->automatic = present->route->automatic;
-	if (earlier->capture && present->capture)
-	{
-		earlier->capture->fields = present->capture->fields;
-		if (!earlier->capture->topic)
-			earlier->capture->topic = present->capture->topic;
-	}
-	earlier->table = present->table;
-	earlier->listed_as = present->listed_as;
-	earlier->columns = present->columns;
-	earlier->column_count = present->column_count;
-	earlier->former_names = present->former_names;
-
-	/* Both are printed anew, since releases spell the same description differently. */
-	return strcmp(description_print(earlier), description_print(present)) == 0;
-}
-
+/* An overlay is the row of version 0, which no change has. OID 0 is no table
+ * (table_history_learn()). */
 void
 sources_apply_present_routes(void)
 {
-	const List *renamed =
-		sql("SELECT relid, h.description, s.description FROM pglsn_kafka.sources s "
-			"JOIN (SELECT DISTINCT ON (relid) relid, description FROM pglsn_kafka.source_history "
-			"  ORDER BY relid, version DESC) h USING (relid) "
-			"WHERE (s.description->>'schema', s.description->>'name') "
-			"  <> (h.description->>'schema', h.description->>'name')");
-	StringInfoData kept;
-
-	initStringInfo(&kept);
-	foreach_row(row, renamed)
-		if (is_relayed_alike(description_parse(atooid(row[0]), row[1]),
-							 description_parse(atooid(row[0]), row[2])))
-			appendStringInfo(&kept, "%s%s", kept.len ? "," : "", row[0]);
 	sql("DELETE FROM pglsn_kafka.source_history "
-		"WHERE relid IN (SELECT relid FROM pglsn_kafka.sources) "
-		"AND relid <> ALL (string_to_array($1, ',')::oid[])",
-		kept.data);
-	fill_history_from_present();
+		"WHERE version = 0 AND relid IN (SELECT relid FROM pglsn_kafka.sources)");
+	sql("INSERT INTO pglsn_kafka.source_history (relid, version, commit_lsn, description) "
+		"SELECT relid, 0, '0/0', description || jsonb_build_object('overlay_until', version) "
+		"FROM pglsn_kafka.sources WHERE relid <> 0");
 }
 
 bool

@@ -71,10 +71,12 @@ extern void sources_add_repair(Oid table, int64 after);
 extern void sources_restart_history(void);
 
 /*
- * Likewise, for a stream that goes on where it stopped. A table that has since been dropped, or
- * renamed with no change to its route or capture, keeps its history. wal2json gives only a row's
- * table name, so without the history its rows in the backlog would be passed over.
+ * For a stream that goes on where it stopped. The history stays, and each table's present
+ * description is kept beside it as an overlay (table/overlay.h) for all earlier versions.
  */
 extern void sources_apply_present_routes(void);
+
+/* Those overlays, as a list of StoredChange, each with the version that it was taken from. */
+extern List *sources_load_overlays(void);
 
 #endif

@@ -1,7 +1,7 @@
 """A hint that gives something up gives up nothing else."""
 
 import pytest
-from capturing import capture
+from capturing import capture, changes
 from observe import NO_AUTO_CREATE, delivered, notices, values, values_in, wal_position
 from remoting import SLOT, each_delivery
 
@@ -172,3 +172,100 @@ def test_reset_slot_keeps_the_backlog_of_renamed_tables_of_each_kind(relay, kafk
     keys = [record.key for record in kafka.read_all(f"{relay.topic}.public.captured")]
     assert keys == [b'{"id":1}', b'{"id":2}']
     assert sent == [b"0", b"listed 1", b"listed 2", b"widened 1", b"widened 2"]
+
+
+def block(relay):
+    """Returns the call that lets the relay go on, with the event b"0"."""
+    relay.sql("CREATE TABLE odd (body text)")
+    relay.set(tables="queue.events, odd, listed_later")
+    relay.flush()
+    relay.sql("INSERT INTO odd VALUES ('0')")
+    relay.wait_state("blocked", "pglsn_kafka.reset_slot()")
+
+    def reset():
+        relay.sql("SELECT pglsn_kafka.add_route('odd', %s, 'body')", [relay.topic])
+        relay.sql("SELECT pglsn_kafka.reset_slot()")
+
+    return reset
+
+
+def test_reset_slot_lays_the_present_routes_over_each_tables_past(relay, kafka):
+    def add_route(table, more=""):
+        return f"SELECT pglsn_kafka.add_route('{table}', '{relay.topic}', 'body'{more})"
+
+    def row(table, body):
+        return f"INSERT INTO {table} VALUES ('{body}', 'k')"
+
+    for table in ("rekeyed", "recolumned", "widened", "unrouted", "first", "second"):
+        relay.sql(f"CREATE TABLE {table} (body text, k text); {add_route(table)}")
+    relay.sql(f"""
+        CREATE TABLE parted (body text, k text) PARTITION BY LIST (k); {add_route("parted")};
+        CREATE TABLE part PARTITION OF parted DEFAULT;
+        CREATE TABLE plain (payload text, k text, topic text DEFAULT '{relay.topic}');
+        SELECT pglsn_kafka.add_route('plain'); {add_route("second", ", key_column => 'k'")}""")
+    reset = block(relay)
+    for statement in f"""
+        {row("rekeyed", "rekeyed")}; ALTER TABLE rekeyed RENAME TO rekeyed2;
+        {row("rekeyed2", "rekeyed2")}; ALTER TABLE rekeyed2 RENAME TO rekeyed3;
+        {add_route("rekeyed3", ", key_column => 'k'")};
+        {row("recolumned", "recolumned")}; ALTER TABLE recolumned RENAME TO recolumned2;
+        ALTER TABLE recolumned2 RENAME body TO text; {row("recolumned2", "recolumned2")};
+        {row("widened", "widened")}; ALTER TABLE widened RENAME TO widened2;
+        ALTER TABLE widened2 ADD n int DEFAULT 7; {add_route("widened2", ", key_column => 'n'")};
+        {row("widened2", "widened2")};
+        {row("unrouted", "unrouted")}; ALTER TABLE unrouted RENAME TO unrouted2;
+        SELECT pglsn_kafka.drop_route('unrouted2');
+        {row("part", "detached")}; ALTER TABLE parted DETACH PARTITION part; {row("part", "alone")};
+        CREATE TABLE young (body text, k text); {add_route("young")}; {row("young", "young")};
+        ALTER TABLE young RENAME TO young2;
+        {row("first", "first")}; {row("second", "second")}; ALTER TABLE first RENAME TO third;
+        ALTER TABLE second RENAME TO first; ALTER TABLE third RENAME body TO text;
+        {row("plain", "plain")}; ALTER TABLE plain RENAME TO listed_later;
+        SELECT pglsn_kafka.drop_route('listed_later')""".split(";"):
+        relay.sql(statement)
+    reset()
+
+    keyed = {b"rekeyed": b"k", b"rekeyed2": b"k", b"widened2": b"7", b"second": b"k"}
+    unkeyed = b"0 recolumned recolumned2 widened detached young first plain".split()
+    sent = [(record.value, record.key) for record in delivered(relay, kafka)]
+    assert sorted(sent) == sorted((keyed | dict.fromkeys(unkeyed)).items())
+
+
+def test_reset_slot_sends_no_column_that_a_capture_left_out(relay, kafka, new_topic):
+    topic = kafka.create_topic(new_topic())
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY, early text, late text, n int)")
+    relay.sql("CREATE TABLE uncaptured (id int PRIMARY KEY)")
+    capture(relay, snapshot=False, columns="{id, late, n}")
+    reset = block(relay)
+    relay.sql(
+        "INSERT INTO orders VALUES (1, 'early', 'late', 1); INSERT INTO uncaptured VALUES (9)"
+    )
+    relay.sql("ALTER TABLE orders RENAME TO other; ALTER TABLE other RENAME late TO later")
+    capture(relay, "other", snapshot=False, topic=topic, columns="{id, early, n}")
+    capture(relay, "uncaptured", snapshot=False, topic=topic)
+    relay.sql("INSERT INTO other VALUES (2, 'early', 'late', 2)")
+    reset()
+
+    assert values(delivered(relay, kafka)) == [b"0"]
+    assert changes(relay, kafka, topic) == [("c", (1,), (1, 1)), ("c", (2,), (2, "early", 2))]
+
+
+def test_the_routes_of_reset_slot_outlast_a_restart_and_an_old_history(relay, kafka):
+    relay.sql("CREATE TABLE t (body text, k text); CREATE TABLE odder (body text)")
+    relay.sql("CREATE TABLE base (body text); CREATE VIEW v AS SELECT body FROM base")
+    for source in ("t", "v"):
+        relay.sql("SELECT pglsn_kafka.add_route(%s::regclass, %s, 'body')", [source, relay.topic])
+    reset = block(relay)
+    relay.set(tables="queue.events, odd, odder")
+    relay.sql("UPDATE pglsn_kafka.source_history SET read_at = now() - interval '1 year'")
+    relay.sql("INSERT INTO odder VALUES ('given up')")
+    relay.sql("INSERT INTO t VALUES ('1', 'k'); ALTER TABLE t RENAME TO u")
+    relay.sql("INSERT INTO base VALUES ('2'); ALTER TABLE base RENAME body TO text")
+    relay.sql("ALTER TABLE base RENAME TO base2")
+    relay.sql("SELECT pglsn_kafka.add_route('u', %s, 'body', key_column => 'k')", [relay.topic])
+    reset()
+    relay.wait_state("blocked", "odder")
+    relay.set(tables="queue.events")
+
+    sent = {(record.value, record.key) for record in delivered(relay, kafka)}
+    assert sent == {(b"0", None), (b"1", b"k"), (b"2", None)}

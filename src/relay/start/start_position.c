@@ -417,7 +417,7 @@ record_start(Survey *survey, bool afresh)
 	must_save = UPSTREAM_ASK(survey->upstream, settle, settling);
 	if (afresh || memcmp(installation, before, sizeof(Installation)) != 0 || must_save)
 	{
-		bool goes_on = survey->facts.file == START_FILE_CURRENT &&
+		bool goes_on = has_past(survey) && survey->facts.file == START_FILE_CURRENT &&
 					   survey->facts.slot != START_SLOT_MADE &&
 					   file->delivered == survey->facts.delivered;
 

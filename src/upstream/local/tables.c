@@ -147,10 +147,15 @@ local_tables_open_history(Upstream *upstream, XLogRecPtr position)
 {
 	TableHistory *history = table_history_create(rules_of_list(settings_relay.tables), NULL);
 	MemoryContext caller;
+	const List *changes;
 
 	table_history_expect_renames(history, sources_load_once_listed());
 	caller = MemoryContextSwitchTo(CurTransactionContext);
-	table_history_learn_all(history, sources_load_history(position));
+
+	/* This comes first, since it deletes the overlays of tables that are long gone. */
+	changes = sources_load_history(position);
+	table_history_take_overlays(history, sources_load_overlays());
+	table_history_learn_all(history, changes);
 	MemoryContextSwitchTo(caller);
 	return history;
 }
