@@ -269,3 +269,15 @@ def test_the_routes_of_reset_slot_outlast_a_restart_and_an_old_history(relay, ka
 
     sent = {(record.value, record.key) for record in delivered(relay, kafka)}
     assert sent == {(b"0", None), (b"1", b"k"), (b"2", None)}
+
+
+def test_a_row_of_a_table_renamed_before_it_had_a_route_is_not_passed_over(relay, kafka):
+    reset = block(relay)
+    relay.sql("ALTER TABLE odd RENAME TO other")
+    relay.sql("SELECT pglsn_kafka.add_route('other', %s, 'body')", [relay.topic])
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    if relay.stats()["decoder"] == "wal2json":
+        relay.wait_state("blocked", "public.odd")
+        relay.sql("ALTER TABLE other RENAME TO odd")
+        reset()
+    assert values(delivered(relay, kafka)) == [b"0"]
