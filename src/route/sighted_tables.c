@@ -249,6 +249,7 @@ route_if_alike(const Inquiry *inquiry, const Sighting *sighting, int leeway)
 	Route *route = route_parse(route_print(present));
 	List *references = route_references(route);
 	int shared = 0, lacking = 0, odd = 0, next_renamed = 0;
+	ListCell *cell;
 
 	route->has_hex_payload = present->has_hex_payload;
 
@@ -270,8 +271,10 @@ route_if_alike(const Inquiry *inquiry, const Sighting *sighting, int leeway)
 		}
 		lacking++;
 		renamed = NULL;
-		foreach_row(reference, references)
+		foreach(cell, references)
 		{
+			char **reference = lfirst(cell);
+
 			if (strcmp(*reference, column->name) != 0)
 				continue;
 			if (!renamed && !(renamed = find_renamed(shape, table, column, &next_renamed)))

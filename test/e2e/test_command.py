@@ -265,11 +265,12 @@ def test_exactly_once_needs_no_state(make_command, slot, source, writer, kafka):
     command = make_command(DELIVERY="exactly_once").start()
     sent = writer.emit(3)
     kafka.consume(writer.topic, 3)
-    (postmaster,) = children(command.pid)
+    (postmaster,), pids = children(command.pid), command.pids()
     source.crash()
     os.kill(postmaster, signal.SIGKILL)
     assert command.wait() == 1
     assert "the private server has ended" in command.log()
+    wait_until(lambda: not any(map(is_alive, pids)), 30, "the private server's processes to end")
     source.start()
     sent += writer.emit(1)
     command.start().flush()

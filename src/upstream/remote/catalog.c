@@ -310,9 +310,17 @@ remote_catalog_read(const Remote *remote, const TableRules *rules, const List *s
 	foreach_ptr(const Sighting, sighting, sightings)
 	{
 		RemoteTable *table = remote_catalog_find_oid(catalog, sighting->description->table.oid);
+		TableName *name;
 
-		if (table && sighting->is_owner && !sighting->ended_lsn)
-			table->description->relayed_as = &sighting->listed_as;
+		if (!table || !sighting->is_owner || sighting->ended_lsn)
+			continue;
+
+		/* A review saves the state, which frees the sightings, and then goes on with the catalog.
+		 */
+		name = palloc(sizeof(TableName));
+		*name = (TableName){InvalidOid, pstrdup(sighting->listed_as.schema),
+							pstrdup(sighting->listed_as.name)};
+		table->description->relayed_as = name;
 	}
 	apply_rules(rules, catalog);
 	return catalog;
