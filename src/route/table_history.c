@@ -405,6 +405,44 @@ fit_of(const TableHistory *history, const RowShape *shape, const List *lineage)
 	return list_length(route_references(route));
 }
 
+/* A copy of the lineage in which each table that has an overlay has that route, as it stands. */
+static List *
+with_overlay_routes(const TableHistory *history, const List *lineage)
+{
+	List *copy = NIL;
+
+	foreach_ptr(const Description, table, lineage)
+	{
+		Oid oid = table->table.oid;
+		const SourceChange *overlay = hash_search(history->overlays, &oid, HASH_FIND, NULL);
+		const Source *source = hash_search(history->sources, &oid, HASH_FIND, NULL);
+		Description *link = palloc(sizeof(Description));
+
+		*link = *table;
+		if (overlay && source && source->version < overlay->version)
+			link->route = description_parse(oid, overlay->description)->route;
+		copy = lappend(copy, link);
+	}
+	return copy;
+}
+
+/*
+ * An overlay's route is fitted to the recorded columns. But if a column was renamed unnoticed, and
+ * add_route() recorded that before any repair, some rows have the new name too early. They would
+ * block the relay for good, so they get the overlay's route as it stands.
+ */
+static List *
+mend_by_overlays(const TableHistory *history, const RowShape *shape, List *lineage)
+{
+	Route *route = rules_decide(history->rules, lineage, shape->columns, shape->column_count).route;
+	List *mended;
+
+	if (!route || !route_missing_column(route, shape->columns, shape->column_count))
+		return lineage;
+	mended = with_overlay_routes(history, lineage);
+	return fit_of(history, shape, mended) > 0 ? mended : lineage;
+}
+
 /* Only a row's own names tell whether it was written before DDL that went unnoticed, or after. */
 static List *
 place_by_changes(const TableHistory *history, const RowShape *shape)
@@ -412,9 +450,9 @@ place_by_changes(const TableHistory *history, const RowShape *shape)
 	List *recorded = lineage_of(history, shape);
 	List *repaired = history->repairs ? repaired_lineage(history, shape, recorded) : NIL;
 
-	return repaired && fit_of(history, shape, repaired) > fit_of(history, shape, recorded)
-			   ? repaired
-			   : recorded;
+	if (repaired && fit_of(history, shape, repaired) > fit_of(history, shape, recorded))
+		return repaired;
+	return history->overlays ? mend_by_overlays(history, shape, recorded) : recorded;
 }
 
 void

@@ -31,21 +31,29 @@ name_in(const Description *to, const Description *from, const char *name)
  * If the present name was then another column's, the former name counts only where the earlier
  * route has it in the same place. Say that body2 is added, body is dropped and body2 is renamed to
  * body: the earlier rows have their payload in the column that was called body then.
+ *
+ * If body is then renamed to text, the former name of text is body2, which those rows left NULL.
+ * They would become tombstones, so a renamed payload column counts only if it was the payload then.
  */
 static bool
 rename_columns(const Description *earlier, Description *present)
 {
 	Route *route = present->route;
 	const List *own = earlier->route ? route_references(earlier->route) : NIL;
+	const List *references = route_references(route);
 
-	foreach_ptr(char *, reference, route_references(route))
+	for (int place = 0; place < list_length(references); place++)
 	{
-		int place = foreach_current_index(reference);
+		char **reference = list_nth(references, place);
 		char *former = name_in(earlier, present, *reference);
 		const char *used = place < list_length(own) ? *(char **) list_nth(own, place) : "";
 
-		if (former && (!description_column(earlier, *reference) || strcmp(used, former) == 0))
-			*reference = former;
+		if (!former || (description_column(earlier, *reference) && strcmp(used, former) != 0))
+			continue;
+		if (reference == &route->columns[ROLE_PAYLOAD] && earlier->route &&
+			strcmp(earlier->route->columns[ROLE_PAYLOAD], former) != 0)
+			return false;
+		*reference = former;
 	}
 	return !route_missing_column(route, earlier->columns, earlier->column_count);
 }

@@ -281,3 +281,40 @@ def test_a_row_of_a_table_renamed_before_it_had_a_route_is_not_passed_over(relay
         relay.sql("ALTER TABLE other RENAME TO odd")
         reset()
     assert values(delivered(relay, kafka)) == [b"0"]
+
+
+def test_reset_slot_takes_no_payload_from_a_column_that_replaced_it_later(relay, kafka):
+    relay.sql("CREATE TABLE t (body text)")
+    relay.sql("SELECT pglsn_kafka.add_route('t', %s, 'body')", [relay.topic])
+    reset = block(relay)
+    for statement in [
+        "\n        ALTER TABLE t ADD fresh text",
+        " INSERT INTO t VALUES ('1')",
+        "\n        ALTER TABLE t RENAME body TO stale",
+        " INSERT INTO t VALUES ('2')",
+        "\n        ALTER TABLE t RENAME fresh TO body",
+        " ALTER TABLE t DROP stale",
+        "\n        ALTER TABLE t RENAME body TO text",
+        " INSERT INTO t VALUES ('3')",
+    ]:
+        relay.sql(statement)
+    reset()
+
+    assert values(delivered(relay, kafka)) == [b"0", b"1", b"2", b"3"]
+
+
+def test_reset_slot_applies_a_route_that_was_mended_after_unnoticed_ddl(relay, kafka):
+    relay.sql("CREATE TABLE t (body text)")
+    relay.sql("SELECT pglsn_kafka.add_route('t', %s, 'body')", [relay.topic])
+    reset = block(relay)
+    trigger = "ALTER EVENT TRIGGER pglsn_kafka_ddl_end"
+    relay.sql(f"""
+        INSERT INTO t VALUES ('1'); {trigger} DISABLE; ALTER TABLE t RENAME body TO text;
+        {trigger} ENABLE ALWAYS; INSERT INTO t VALUES ('2');
+        SELECT pglsn_kafka.add_route('t', '{relay.topic}', 'text')""")
+    relay.wait_state("blocked", "unnoticed")
+    reset()
+    relay.wait_state("blocked", "add_route")
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+
+    assert values(delivered(relay, kafka)) == [b"0", b"1", b"2"]
