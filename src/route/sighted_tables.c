@@ -422,15 +422,17 @@ unsure_route(const Inquiry *inquiry, Fate fate)
 
 /*
  * Whether a later row of this very shape could be an event: its table could be attached to an
- * outbox, or an outbox could take its name.
+ * outbox, or an outbox could take its name. A partitioned outbox counts even with
+ * publish_via_partition_root, since that can be turned off before the next review.
  */
 static bool
 may_become_event(const Inquiry *inquiry)
 {
 	const SightedTables *tables = inquiry->tables;
 
-	foreach_ptr(const Sighting, sighting, tables->names_partitions ? tables->sightings : NIL)
-		if (sighting->is_owner && fits(present_route(inquiry, sighting), inquiry->shape))
+	foreach_ptr(const Sighting, sighting, tables->sightings)
+		if (sighting->is_owner && (tables->names_partitions || sighting->is_partitioned) &&
+			fits(present_route(inquiry, sighting), inquiry->shape))
 			return true;
 	return false;
 }

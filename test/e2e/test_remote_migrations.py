@@ -265,6 +265,14 @@ PUBLISHING = {
             ANALYZE queue.events""",
         gap=f'table queue.events may have had rows inserted while publication "{SLOT}" lacked it',
     ),
+    "a swap that is not published, a rewrite, an ANALYZE, and lost counters": Case(
+        f"""{SWAP}
+            put(1, queue.events); DELETE FROM queue.events
+            ALTER TABLE queue.events ALTER day TYPE bigint
+            ANALYZE queue.events
+            {FORGET}""",
+        gap=f'table queue.events may have had rows inserted while publication "{SLOT}" lacked it',
+    ),
     "a swap that is published before its first row, and lost counters": Case(
         f"""{SWAP}
             VACUUM ANALYZE queue.events
@@ -427,3 +435,27 @@ def test_a_schema_that_release_0_2_0_did_not_ask_for_is_a_gap(make_source, make_
     stats = upgrade_after_partition("aside", 2)
     assert stats["state"] == "blocked"
     assert "aside.day_2 may have had rows inserted while wal2json was not" in stats["last_error"]
+
+
+def test_a_discarded_table_becomes_a_partition_under_its_own_name(make_source, make_host, kafka):
+    source = make_source(
+        schema=f"""CREATE SCHEMA queue; {PLAIN} PARTITION BY LIST (day);
+                   CREATE TABLE queue.log {COLUMNS}"""
+    )
+    source.sql(f"CREATE PUBLICATION {SLOT} FOR ALL TABLES WITH (publish_via_partition_root)")
+    relay = make_host(source, {})
+    relay.set(tables="queue.events")
+    relay.create().flush()
+
+    # The relay has passed over a row of queue.log, and reads the next one before any review.
+    for payload in (1, 2):
+        source.sql(f"INSERT INTO queue.log VALUES (1, '{relay.topic}', '{payload}')")
+        relay.flush()
+    source.sql(
+        f"""ALTER TABLE queue.events ATTACH PARTITION queue.log DEFAULT;
+            ALTER PUBLICATION {SLOT} SET (publish_via_partition_root = false)"""
+    )
+    source.sql(f"INSERT INTO queue.events VALUES (1, '{relay.topic}', '3')")
+    kafka.consume(relay.topic, 1)
+    relay.flush()
+    assert (values_in(kafka, relay.topic), relay.dead_letters()) == ([b"3"], [])

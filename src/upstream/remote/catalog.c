@@ -449,6 +449,10 @@ remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
  * resets it. So an empty table also counts if something may have emptied it. TRUNCATE and VACUUM
  * FULL give its TOAST table a new file, which a rewrite by ALTER TABLE does not. A VACUUM that
  * cuts a table down to nothing leaves its free space map, which a table has only if it had pages.
+ *
+ * A rewrite by ALTER TABLE leaves neither pages nor a map of rows that were deleted. So a rewritten
+ * table counts if it has been analyzed or vacuumed and the statistics know of neither, since they
+ * have then lost the inserts too.
  */
 bool
 remote_catalog_has_had_rows(const Remote *remote, Oid table)
@@ -458,7 +462,10 @@ remote_catalog_has_had_rows(const Remote *remote, Oid table)
 			   "SELECT WHERE pg_stat_get_tuples_inserted($1::oid) > 0 "
 			   "OR coalesce(pg_relation_size($1::oid) + pg_relation_size($1::oid, 'fsm'), 1) > 0 "
 			   "OR EXISTS (SELECT FROM pg_class c LEFT JOIN pg_class t ON t.oid = c.reltoastrelid "
-			   "  WHERE c.oid = $1::oid AND coalesce(t.relfilenode <> t.oid, c.relfilenode <> c.oid))",
+			   "  WHERE c.oid = $1::oid AND (coalesce(t.relfilenode <> t.oid, c.relfilenode <> c.oid) "
+			   "  OR c.relfilenode <> c.oid AND c.reltuples >= 0 "
+			   "    AND 0 = pg_stat_get_vacuum_count(c.oid) + pg_stat_get_autovacuum_count(c.oid) "
+			   "    + pg_stat_get_analyze_count(c.oid) + pg_stat_get_autoanalyze_count(c.oid)))",
 			   OID_TEXT(table)) != NIL;
 }
 

@@ -114,7 +114,7 @@ extern char *remote_catalog_payload_names(const TableRules *rules);
 extern const char *remote_catalog_find_stray(const Remote *remote, const TableRules *rules,
 											 const RemoteCatalog *catalog, TransactionId horizon);
 
-/* Whether any row may ever have been inserted. */
+/* Whether any row may ever have been inserted. It waits while DDL has the table locked. */
 extern bool remote_catalog_has_had_rows(const Remote *remote, Oid table);
 
 /* The type without its domains; InvalidOid if there is none. */
