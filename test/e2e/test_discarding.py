@@ -287,16 +287,13 @@ def test_reset_slot_takes_no_payload_from_a_column_that_replaced_it_later(relay,
     relay.sql("CREATE TABLE t (body text)")
     relay.sql("SELECT pglsn_kafka.add_route('t', %s, 'body')", [relay.topic])
     reset = block(relay)
-    for statement in [
-        "\n        ALTER TABLE t ADD fresh text",
-        " INSERT INTO t VALUES ('1')",
-        "\n        ALTER TABLE t RENAME body TO stale",
-        " INSERT INTO t VALUES ('2')",
-        "\n        ALTER TABLE t RENAME fresh TO body",
-        " ALTER TABLE t DROP stale",
-        "\n        ALTER TABLE t RENAME body TO text",
-        " INSERT INTO t VALUES ('3')",
-    ]:
+    for statement in (
+        "ALTER TABLE t ADD fresh text; INSERT INTO t VALUES ('1')",
+        "ALTER TABLE t RENAME body TO stale; INSERT INTO t VALUES ('2')",
+        "ALTER TABLE t RENAME fresh TO body",
+        "ALTER TABLE t DROP stale",
+        "ALTER TABLE t RENAME body TO text; INSERT INTO t VALUES ('3')",
+    ):
         relay.sql(statement)
     reset()
 
