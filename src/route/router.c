@@ -48,7 +48,7 @@ struct Outlet
 	const Description *source; /* the view, or the table that has the capture */
 	bool is_prepared;
 
-	/* Once it is prepared, the one for its kind. NULL if the table or view is not relayed. */
+	/* Once it is prepared, the one for its kind. NULL if the outlet sends nothing. */
 	Mapping *mapping;
 	Evaluation *evaluation;
 	Captured *captured;
@@ -241,9 +241,10 @@ prepare_outlet(const Router *router, const RowShape *shape, Outlet *outlet)
 				outlet->evaluation = router->catalog.prepare_view(outlet->source, route, shape);
 			break;
 		case OUTLET_CAPTURE:
-			outlet->captured =
-				captured_create(outlet->source, linitial(lineage), shape,
-								router->catalog.prepare_view, router->catalog.run_view);
+			if (!outlet->source->capture->is_withdrawn)
+				outlet->captured =
+					captured_create(outlet->source, linitial(lineage), shape,
+									router->catalog.prepare_view, router->catalog.run_view);
 			break;
 	}
 	outlet->is_prepared = true;
@@ -358,7 +359,8 @@ router_route(Router *router, Outlet *outlet, Row *row, const Provenance *provena
 				routed->count = router->catalog.run_view(outlet->evaluation, row, routed->records);
 			break;
 		case OUTLET_CAPTURE:
-			routed->captured = outlet->captured;
+			if (!(routed->captured = outlet->captured))
+				break;
 			captured_read(outlet->captured, row, &routed->change);
 			if (!is_suppressed)
 				route_capture(router, outlet->captured, row, provenance, routed);
@@ -400,9 +402,10 @@ router_prepare_captured(const Router *router, Oid table)
 	const Description *found =
 		description_find_captured(table_history_lineage(router->history, table));
 
-	return found ? captured_create(found, NULL, NULL, router->catalog.prepare_view,
-								   router->catalog.run_view)
-				 : NULL;
+	if (!found || found->capture->is_withdrawn)
+		return NULL;
+	return captured_create(found, NULL, NULL, router->catalog.prepare_view,
+						   router->catalog.run_view);
 }
 
 bool

@@ -47,6 +47,10 @@ typedef struct Capture
 	CaptureOptions options;
 	List *key;	  /* the names of key_columns, or else of the table's own key; NIL without one */
 	List *fields; /* of CaptureField */
+
+	/* Set by table/overlay.c, and not stored: the capture takes its event ids, but sends nothing.
+	 */
+	bool is_withdrawn;
 } Capture;
 
 extern const StoredObject capture_stored;

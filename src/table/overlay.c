@@ -94,6 +94,9 @@ apply_route(Description *earlier, Description *present, const List *patterns)
  * The key and the filter stay, since the WAL has only the replica identity that was chosen for
  * them. A column is sent only if both captures send it. A new capture does not reach back: the rows
  * from before it are its snapshot's to send.
+ *
+ * A capture that has been dropped stays an outlet. The relay may have stopped among the rows of one
+ * COPY, and without the capture's ids the later rows would get those of events that are delivered.
  */
 static void
 apply_capture(Description *earlier, const Description *present)
@@ -106,11 +109,7 @@ apply_capture(Description *earlier, const Description *present)
 	if (!wanted)
 	{
 		/* A table that is now a partition of a captured one is still meant to be captured. */
-		if (!present->is_captured)
-		{
-			earlier->capture = NULL;
-			earlier->filter = NULL;
-		}
+		capture->is_withdrawn = !present->is_captured;
 		return;
 	}
 	if (wanted->topic || table_names_equal(&earlier->table, &present->table))

@@ -2,7 +2,15 @@
 
 import pytest
 from capturing import capture, changes
-from observe import NO_AUTO_CREATE, delivered, notices, values, values_in, wal_position
+from observe import (
+    NO_AUTO_CREATE,
+    delivered,
+    first_deliveries,
+    notices,
+    values,
+    values_in,
+    wal_position,
+)
 from remoting import SLOT, each_delivery
 
 
@@ -315,3 +323,24 @@ def test_reset_slot_applies_a_route_that_was_mended_after_unnoticed_ddl(relay, k
     relay.sql("SELECT pglsn_kafka.reset_slot()")
 
     assert values(delivered(relay, kafka)) == [b"0", b"1", b"2"]
+
+
+def test_a_capture_that_reset_slot_takes_away_shifts_no_event_id(relay, kafka, new_topic):
+    """The rows of a COPY share a WAL record, so each row's ids depend on the rows before it."""
+    relay.sql("CREATE TABLE t (id int PRIMARY KEY, body text, p int)")
+    add_route = f"SELECT pglsn_kafka.add_route('t', '{relay.topic}', 'body'"
+    relay.sql(f"{add_route}, partition_column => 'p')")
+    captured = kafka.create_topic(new_topic())
+    capture(relay, "t", snapshot=False, topic=captured)
+    relay.set(on_error="stop")
+    relay.flush()
+    with relay.connect() as session, session.cursor().copy("COPY t FROM STDIN") as copy:
+        for number in range(1, 9):
+            copy.write_row((number, number, -5 if number == 4 else 0))
+    relay.wait_state("blocked")
+    relay.sql("INSERT INTO t VALUES (9, '9', 0); UPDATE t SET p = 1 WHERE id = 9")
+    relay.sql(f"{add_route}); SELECT pglsn_kafka.drop_capture('t')")
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+
+    assert values(first_deliveries(delivered(relay, kafka))) == [b"%d" % n for n in range(1, 10)]
+    assert b'{"id":9}' not in [record.key for record in kafka.read_all(captured)]
