@@ -25,6 +25,17 @@ name_in(const Description *to, const Description *from, const char *name)
 	return at >= 0 && at < to->column_count ? to->columns[at].name : NULL;
 }
 
+/* The column that gave the table's payload then, or NULL. */
+static const char *
+payload_of(const Description *earlier, const List *patterns)
+{
+	if (earlier->route)
+		return earlier->route->columns[ROLE_PAYLOAD];
+	if (rules_is_listed(earlier, patterns) && description_column(earlier, STANDARD_PAYLOAD))
+		return STANDARD_PAYLOAD;
+	return NULL;
+}
+
 /*
  * Gives the present route the names that its columns had earlier. False if one was not there.
  *
@@ -36,8 +47,9 @@ name_in(const Description *to, const Description *from, const char *name)
  * They would become tombstones, so a renamed payload column counts only if it was the payload then.
  */
 static bool
-rename_columns(const Description *earlier, Description *present)
+rename_columns(const Description *earlier, Description *present, const List *patterns)
 {
+	const char *payload = payload_of(earlier, patterns);
 	Route *route = present->route;
 	const List *own = earlier->route ? route_references(earlier->route) : NIL;
 	const List *references = route_references(route);
@@ -50,8 +62,8 @@ rename_columns(const Description *earlier, Description *present)
 
 		if (!former || (description_column(earlier, *reference) && strcmp(used, former) != 0))
 			continue;
-		if (reference == &route->columns[ROLE_PAYLOAD] && earlier->route &&
-			strcmp(earlier->route->columns[ROLE_PAYLOAD], former) != 0)
+		if (reference == &route->columns[ROLE_PAYLOAD] && strcmp(former, *reference) != 0 &&
+			payload && strcmp(payload, former) != 0)
 			return false;
 		*reference = former;
 	}
@@ -83,7 +95,8 @@ apply_route(Description *earlier, Description *present, const List *patterns)
 		return;
 
 	/* Rows that fit no route at all get the present one, and block the relay. */
-	if (!rename_columns(earlier, present) && (earlier->route || rules_is_listed(earlier, patterns)))
+	if (!rename_columns(earlier, present, patterns) &&
+		(earlier->route || rules_is_listed(earlier, patterns)))
 		return;
 	if (earlier->route)
 		route->automatic &= earlier->route->automatic;

@@ -344,3 +344,18 @@ def test_a_capture_that_reset_slot_takes_away_shifts_no_event_id(relay, kafka, n
 
     assert values(first_deliveries(delivered(relay, kafka))) == [b"%d" % n for n in range(1, 10)]
     assert b'{"id":9}' not in [record.key for record in kafka.read_all(captured)]
+
+
+def test_reset_slot_tells_a_corrected_payload_from_a_replaced_one(relay, kafka):
+    reset = block(relay)
+    relay.sql("CREATE TABLE t (a text, body text)")
+    relay.sql("SELECT pglsn_kafka.add_route('t', 'mistaken', 'a', key_column => 'body')")
+    relay.sql("INSERT INTO t VALUES (%s, 'corrected')", [relay.topic])
+    relay.sql("SELECT pglsn_kafka.add_route('t', '${a}', 'body')")
+    relay.sql("ALTER TABLE queue.events ADD fresh text")
+    listed = relay.emit(1)
+    relay.sql("ALTER TABLE queue.events RENAME fresh TO text")
+    relay.sql("SELECT pglsn_kafka.add_route('queue.events', payload_column => 'text')")
+    reset()
+
+    assert values(delivered(relay, kafka)) == [b"0", b"corrected", *listed]
