@@ -104,6 +104,7 @@ def test_each_row_is_sent_once(relay, kafka):
     assert [payloads(relay, table) for table in retained] == [[], []]
 
 
+@pytest.mark.slow
 def test_set_retention_counts_each_row_from_before_the_route(relay, kafka):
     relay.sql("CREATE TABLE t (payload text)")
     with writing(relay, "t") as written, relay.connect(autocommit=False) as migration:

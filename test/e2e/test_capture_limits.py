@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from capturing import capture, capture_call, changes, records_of
 from observe import notices, refusal
 
@@ -53,6 +54,7 @@ def test_another_call_keeps_columns_and_filter_until_it_names_them(relay, kafka)
     assert "keeps" not in notices(relay, capture_call(relay, "users", snapshot=False))
 
 
+@pytest.mark.slow
 def test_limits_outlast_the_capture_and_the_table(relay, kafka):
     start(relay)
     copy = """CREATE TABLE copy (LIKE users INCLUDING ALL); ALTER TABLE copy REPLICA IDENTITY FULL;

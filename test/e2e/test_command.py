@@ -80,6 +80,7 @@ def one_line(command, *arguments, code=1):
     return command.log()
 
 
+@pytest.mark.slow
 def test_it_takes_over_from_pg_listener(make_command, slot, source, writer, kafka):
     sent = writer.emit(2)
     command = make_command().start()
@@ -114,6 +115,7 @@ def test_it_takes_over_from_pg_listener(make_command, slot, source, writer, kafk
 
 
 @pytest.mark.both_decoders
+@pytest.mark.slow
 def test_its_records_and_its_list_of_tables_are_pg_listeners(
     make_command, slot, source, topic, kafka
 ):
@@ -228,6 +230,7 @@ def test_with_state_it_makes_its_slot_and_remembers(make_command, source, writer
     command.wait_log("pglsn-kafka: streaming")
 
 
+@pytest.mark.slow
 def test_a_new_state_folder_is_given_its_routes_before_it_reads(
     make_command, slot, source, kafka, topic
 ):
@@ -260,6 +263,7 @@ def test_only_temporary_folders_are_cleared_away(make_command, slot):
     assert list(command.directory.iterdir()) == [state]
 
 
+@pytest.mark.slow
 def test_exactly_once_needs_no_state(make_command, slot, source, writer, kafka):
     """The server's crash takes the slot back, so only Kafka knows what was delivered."""
     command = make_command(DELIVERY="exactly_once").start()

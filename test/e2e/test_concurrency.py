@@ -99,6 +99,7 @@ def test_serializable_migrations_of_unrelated_tables_both_commit(relay, kafka, t
 
 @pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
 @pytest.mark.parametrize("mode", ["SHARE", "ACCESS EXCLUSIVE"])
+@pytest.mark.slow
 def test_a_lock_on_dead_letters_is_waited_for(make_postgres, kafka, topic, mode, delivery):
     relay = Relay(make_postgres({"pglsn_kafka.delivery": delivery}), topic=topic).create()
     before = relay.stats()

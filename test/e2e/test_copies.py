@@ -146,6 +146,7 @@ def test_a_copy_of_the_files_holds_until_it_is_accepted(
     assert values_in(kafka, topic) == [*sent, *held, b"7", *later]
 
 
+@pytest.mark.slow
 def test_backups_hold_however_they_are_started(relay, make_postgres, copy_of, kafka, topic):
     sent = deliver(relay)
     backup = Relay(make_postgres(backup_of=relay.server), topic=topic)
@@ -179,6 +180,7 @@ def test_a_copied_host_leaves_the_remote_slot_alone(remote, source, copy_of, kaf
     assert values_in(kafka, topic) == sent + waiting
 
 
+@pytest.mark.slow
 def test_a_copied_state_folder_holds(stage, source, kafka, topic):
     command = Command.of(stage, listener_variables(source, kafka.bootstrap, "listener"))
     source.sql("CREATE PUBLICATION listener FOR TABLE queue.events")
@@ -200,6 +202,7 @@ def test_a_copied_state_folder_holds(stage, source, kafka, topic):
 
 
 @each_delivery
+@pytest.mark.slow
 def test_of_two_disks_the_second_to_publish_holds(
     delivery, make_postgres, own_positions, copy_of, kafka, topic
 ):

@@ -119,6 +119,7 @@ def test_a_missing_topic_is_waited_for(relay, kafka, topic):
 
 
 @pytest.mark.settings({**NO_AUTO_CREATE, "pglsn_kafka.missing_topic_timeout": "2s"})
+@pytest.mark.slow
 def test_a_missing_topic_makes_dead_letters_after_the_timeout(relay, kafka, topic, new_topic):
     kafka.create_topic(topic)
     missing = new_topic()
@@ -149,6 +150,7 @@ def test_a_missing_topic_makes_dead_letters_after_the_timeout(relay, kafka, topi
         "topic.metadata.refresh.interval.ms=200"
     }
 )
+@pytest.mark.slow
 def test_a_topic_that_vanishes_for_a_moment_loses_nothing(relay, kafka, topic):
     kafka.create_topic(topic)
     relay.emit(1)

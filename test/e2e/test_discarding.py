@@ -58,6 +58,7 @@ def test_start_lsn_accepts_no_gap(remote):
     remote.wait_state("blocked", "There may be a gap")
 
 
+@pytest.mark.slow
 def test_the_backlog_from_before_a_publication_was_dropped_is_delivered(remote, kafka):
     remote.pause()
     sent = remote.emit(1) + remote.emit(1)
@@ -258,6 +259,7 @@ def test_reset_slot_sends_no_column_that_a_capture_left_out(relay, kafka, new_to
     assert changes(relay, kafka, topic) == [("c", (1,), (1, 1)), ("c", (2,), (2, "early", 2))]
 
 
+@pytest.mark.slow
 def test_the_routes_of_reset_slot_outlast_a_restart_and_an_old_history(relay, kafka):
     relay.sql("CREATE TABLE t (body text, k text); CREATE TABLE odder (body text)")
     relay.sql("CREATE TABLE base (body text); CREATE VIEW v AS SELECT body FROM base")

@@ -201,6 +201,7 @@ def test_batch_mates_of_a_dead_letter_arrive_once(fault, relay, kafka, topic):
     assert [(row["topic"], row["payload"].decode()) for row in relay.dead_letters()] == [bad]
 
 
+@pytest.mark.slow
 def test_an_abort_does_not_wait_for_a_batch_that_fails_late(
     make_proxied_relay, proxy, strict_kafka, topic
 ):
@@ -249,6 +250,7 @@ def test_a_missing_topic_holds_its_whole_transaction(
 
 
 @pytest.mark.settings({"pglsn_kafka.missing_topic_timeout": "1s"})
+@pytest.mark.slow
 def test_a_topic_that_stays_missing_makes_a_dead_letter(
     make_proxied_relay, strict_kafka, new_topic, topic
 ):

@@ -86,6 +86,7 @@ def test_a_clone_runs_beside_the_original_under_its_own_id(relay, snapshot, kafk
 
 
 @pytest.mark.parametrize("wal", ["behind the position", "past the position"])
+@pytest.mark.slow
 def test_a_restored_snapshot_skips_no_new_event(wal, relay, snapshot, kafka, topic):
     sent = deliver(relay)
     restored = relay_on(snapshot(relay.server), relay)
@@ -109,6 +110,7 @@ def test_a_restored_snapshot_skips_no_new_event(wal, relay, snapshot, kafka, top
     assert values_in(kafka, topic) == sent + held + later
 
 
+@pytest.mark.slow
 def test_point_in_time_restore_skips_no_new_event(relay, kafka, topic):
     sent = deliver(relay)
     target = {"recovery_target_name": "before", "recovery_target_action": "promote"}

@@ -156,6 +156,7 @@ def test_failovers_of_a_server_that_withholds_its_timelines(
     assert later[-1].id[:8] != records[0].id[:8], "an id of the lost commit could come again"
 
 
+@pytest.mark.slow
 def test_a_slot_that_is_made_anew_behind_the_position_is_a_gap(trusting, gateway, make_host):
     """The failover loses only WAL without events, and then the slot. An event precedes the next."""
     gateway.replacements = {b"TIMELINE_HISTORY": b"TIMELINE_REFUSED"}
@@ -276,6 +277,7 @@ def test_a_table_joins_the_publication_under_no_open_writer(remote, kafka):
 
 
 @pytest.mark.debian_server
+@pytest.mark.slow
 def test_a_table_that_a_person_publishes_under_an_open_writer(make_source, make_host, kafka):
     """On a version that has that fault, every row that commits after flush() is relayed."""
     source = make_source(stage=plain_stage(conda_old_minor()))
@@ -295,6 +297,7 @@ def test_a_table_that_a_person_publishes_under_an_open_writer(make_source, make_
     assert values(delivered(relay, kafka)) == [b"1"]
 
 
+@pytest.mark.slow
 def test_a_table_under_except_blocks(trusting, gateway, make_host):
     """The view stands for PostgreSQL 19's catalog, where such a table has a row with prexcept."""
     trusting.sql(

@@ -147,6 +147,7 @@ def play_seeds(pair, new_topic, chosen, changes, check):
         pair.end()
 
 
+@pytest.mark.slow
 def test_ordinary_migrations_give_the_same_records(pair, new_topic):
     def check(application):
         assert pair.remote_block() == ""
@@ -156,6 +157,7 @@ def test_ordinary_migrations_give_the_same_records(pair, new_topic):
     play_seeds(pair, new_topic, seeds("1-2"), ORDINARY, check)
 
 
+@pytest.mark.slow
 def test_no_migration_loses_a_row_in_silence(pair, new_topic):
     """Each block is ended as its hint says. Only a gap excuses rows, and only those before it."""
     lost_in_gaps, counts = set(), Counter()

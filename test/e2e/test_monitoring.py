@@ -167,6 +167,7 @@ def test_a_slot_that_no_relay_reads_keeps_its_series(relay):
 
 
 @pytest.mark.parametrize("page", ["monitoring.md", "troubleshooting.md"])
+@pytest.mark.slow
 def test_the_manuals_first_query_tells_past_from_present(relay, kafka, page):
     query = re.search(r"```sql\n(.*?);", (DOCS / page).read_text(), re.S)[1]
     address = f"127.0.0.1:{free_port()}"
@@ -180,6 +181,7 @@ def test_the_manuals_first_query_tells_past_from_present(relay, kafka, page):
     assert address not in str(relay.sql(query))
 
 
+@pytest.mark.slow
 def test_a_relay_is_not_streaming_before_a_broker_has_answered(make_postgres):
     server = make_postgres({"pglsn_kafka.brokers": f"127.0.0.1:{free_port()}"})
     relay = Relay(server).create(wait=False)

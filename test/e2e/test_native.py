@@ -122,6 +122,7 @@ def test_many_shapes_in_one_transaction(relay, kafka, topic):
 
 @pytest.mark.native
 @pytest.mark.settings(ALL_OF_QUEUE)
+@pytest.mark.slow
 def test_a_huge_row_is_a_dead_letter(relay, kafka, topic):
     relay.sql(INSERT_HUGE_ROW.format(topic=topic))
     payloads = relay.emit(1)

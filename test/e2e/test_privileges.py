@@ -94,6 +94,7 @@ def assert_denied(relay, statement, user):
     assert refusal(relay, statement, user=user).sqlstate == DENIED, f"{user}: {statement}"
 
 
+@pytest.mark.slow
 def test_ordinary_roles_and_monitors(postgres):
     postgres.sql("""
         CREATE ROLE ordinary LOGIN;

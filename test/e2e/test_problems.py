@@ -70,6 +70,7 @@ def test_the_manual_recovers_from_a_lost_slot(relay, kafka, harm, code):
     follow_the_manual_after_a_gap(relay, kafka, harm, code)
 
 
+@pytest.mark.slow
 def test_the_manual_recovers_from_a_lost_remote_slot(remote, kafka):
     def drop_there(relay):
         relay.source.sql("SELECT pg_drop_replication_slot(%s)", [SLOT])

@@ -157,6 +157,7 @@ def test_an_older_subscription_goes_on_once_it_has_the_extension(postgres, plain
     assert Relay(plain).dead_letters() == relay.dead_letters() != []
 
 
+@pytest.mark.slow
 def test_a_subscriber_gets_dead_letters_and_keeps_its_own_state(relay, plain, topic):
     relay.sql(f"""
         {PUBLISH_ALL}; {ORDERS};

@@ -435,6 +435,7 @@ def test_a_new_sender_learns_the_schemas_and_a_keyless_letter_is_not_sent_bare(
     assert read(relay, kafka, registry) == [{"n": 2}]
 
 
+@pytest.mark.slow
 def test_logins_and_tls(make_postgres, kafka, topic):
     authority = Authority()
     authority.issue("client", "relay")

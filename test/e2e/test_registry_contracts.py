@@ -159,6 +159,7 @@ def test_a_registry_that_asks_for_a_pause_gets_no_request_meanwhile(
     assert len(registry.requests) == 1
 
 
+@pytest.mark.slow
 def test_a_token_endpoint_gets_its_pause_too(make_relay):
     class BusyIssuer(Issuer):
         def answer(self, request):

@@ -58,6 +58,7 @@ def test_a_row_of_another_server_is_relayed_from_create_extension_on(source, mak
 
 @pytest.mark.debian_server
 @pytest.mark.parametrize("major", [14, 16, 17, 18])
+@pytest.mark.slow
 def test_each_version_is_read(major, make_source, make_host, kafka):
     source = make_source(stage=plain_stage(conda_pg_config(major)))
     relay = make_host(source, EXACTLY_ONCE).create()

@@ -167,6 +167,7 @@ def test_each_doubt_holds_until_a_person_settles_it(decoder, source, make_host, 
     relay.wait_state("blocked", f"table other.parted, {HELD}")
 
 
+@pytest.mark.slow
 def test_a_backlog_holds_at_tables_that_have_changed_since(source, make_host, kafka):
     source.sql(
         f"""{ORDERS}; ALTER TABLE queue.events RENAME TO former;

@@ -91,6 +91,7 @@ def test_an_invalidated_slot_is_a_gap(remote, kafka):
 
 
 @each_delivery
+@pytest.mark.slow
 def test_another_cluster_behind_the_same_name(
     delivery, source, link, make_source, make_host, kafka
 ):
@@ -235,6 +236,7 @@ def test_a_standby_before_16_is_refused(source, make_host):
 
 
 @each_delivery
+@pytest.mark.slow
 def test_a_host_that_was_restored_is_a_gap(delivery, source, make_host, kafka):
     """Its dead letters since the backup are gone, and the slot has passed them."""
     relay = make_host(source, delivery).create()
@@ -383,6 +385,7 @@ def test_the_relay_is_never_a_synchronous_standby(remote):
     remote.flush()
 
 
+@pytest.mark.slow
 def test_the_position_of_another_slot_is_never_taken(source, make_host, kafka, new_topic):
     source.sql(
         "CREATE TABLE queue.other (topic text, payload json); CREATE PUBLICATION p FOR ALL TABLES"

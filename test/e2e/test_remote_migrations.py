@@ -354,14 +354,13 @@ def outcome(relay, case, kafka):
             "",
             PLACING,
             id="wal2json",
-            marks=[pytest.mark.both_decoders, pytest.mark.slow],
+            marks=pytest.mark.both_decoders,
         ),
-        pytest.param(
-            {}, "FOR ALL TABLES", PLACING, id="publication_for_all", marks=pytest.mark.slow
-        ),
+        pytest.param({}, "FOR ALL TABLES", PLACING, id="publication_for_all"),
         pytest.param({}, "", PUBLISHING, id="publication_by_name"),
     ],
 )
+@pytest.mark.slow
 def test_no_row_is_lost_in_silence(
     settings, publication, cases, make_source, make_host, kafka, new_topic
 ):

@@ -171,6 +171,7 @@ def test_a_publication_that_is_younger_than_the_backlog_loses_nothing(source, ma
     ],
     ids=["taken_out_for_a_while", "taken_out", "dropped", "table_made_anew", "no_inserts"],
 )
+@pytest.mark.slow
 def test_rows_that_the_publication_missed_are_a_gap(mishap, remote, kafka):
     missed = f"INSERT INTO queue.events (topic, payload) VALUES ('{remote.topic}', '1')"
     remote.as_owner(mishap.format(SLOT, missed))
@@ -382,6 +383,7 @@ def test_a_misspelt_name_in_place_of_a_relayed_one_discards_nothing(remote, kafk
     assert numbers(remote, kafka) == [1]
 
 
+@pytest.mark.slow
 def test_a_blocked_relay_does_not_repeat_what_is_queued(remote, kafka):
     put(remote, "queue.events", 1)
     remote.flush()  # or the relay that fails may have this row in flight, and it comes again

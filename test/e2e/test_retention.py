@@ -35,6 +35,7 @@ def partitions(relay, table="journal"):
     return [name for (name,) in relay.sql(query, [table])]
 
 
+@pytest.mark.slow
 def test_delivered_rows_go_and_the_views_say_so(relay, kafka):
     sent = relay.emit(5000)
     assert workers(relay) == []
@@ -325,6 +326,7 @@ def test_a_slow_trigger_holds_up_neither_delivery_nor_shutdown(relay, kafka):
 
 
 @pytest.mark.settings({"pglsn_kafka.decoder": "native", "max_worker_processes": 5})
+@pytest.mark.slow
 def test_it_takes_no_worker_that_delivery_needs(relay):
     """The two launchers, the relay and its decoder leave one, until the HTTP port wants it."""
     retain(relay)
@@ -398,6 +400,7 @@ def test_bad_input_and_other_roles_are_refused(relay):
     assert refusal(relay, many).sqlstate == "54000"
 
 
+@pytest.mark.slow
 def test_no_other_roles_code_runs_as_a_superuser_from_afar(relay):
     """It lies on a table that a foreign key's action changes, or on a neighbouring partition."""
     relay.sql(f"""

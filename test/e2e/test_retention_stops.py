@@ -45,6 +45,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 def test_ddl_stops_it(relay):
     for table, (creation, change, reason) in CHANGES.items():
         relay.sql(creation)

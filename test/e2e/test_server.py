@@ -73,6 +73,7 @@ def test_an_outage_holds_the_slot_and_not_the_server(relay, private_kafka, topic
 
 
 @pytest.mark.settings({"pglsn_kafka.max_buffer": "1MB"})
+@pytest.mark.slow
 def test_a_frozen_broker_holds_up_neither_ddl_nor_shutdown(relay, private_kafka, topic):
     server = relay.server
     private_kafka.create_topic(topic)
@@ -125,6 +126,7 @@ def test_a_full_buffer_outlasts_wal_sender_timeout(relay, private_kafka, topic):
 
 @pytest.mark.settings({"wal_sender_timeout": "1s"})
 @pytest.mark.settings(NO_SPARE_WORKER)
+@pytest.mark.slow
 def test_a_stalled_relay_outlasts_wal_sender_timeout(relay, kafka):
     relay.flush()
     pid, walsender = relay.stats()["pid"], relay.slot()["active_pid"]
@@ -173,6 +175,7 @@ def test_an_event_larger_than_the_buffer_still_passes(relay, kafka, topic):
     assert [len(value) for value in values(delivered(relay, kafka))] == [3 * MB] * 3
 
 
+@pytest.mark.slow
 def test_a_quiet_outbox_holds_no_wal(relay):
     server = relay.server
     relay.emit(1)
@@ -271,6 +274,7 @@ def test_lock_timeout_does_not_abort_the_making_of_a_slot(postgres, kafka, topic
 
 @pytest.mark.settings({"synchronous_commit": "local"})
 @pytest.mark.settings(NO_SPARE_WORKER)
+@pytest.mark.slow
 def test_the_relay_never_counts_as_a_synchronous_standby(relay, kafka, topic):
     server = relay.server
     waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"

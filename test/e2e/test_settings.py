@@ -24,6 +24,7 @@ def settings_finding(server):
     return server.dicts("SELECT * FROM pglsn_kafka.check() WHERE name = 'settings'")[0]
 
 
+@pytest.mark.slow
 def test_malformed_settings_in_the_file_block_the_relay_and_lose_nothing(relay, kafka, topic):
     server = relay.server
     payloads = []
@@ -306,6 +307,7 @@ def test_wal2json_missing(make_postgres, stage_without_wal2json, kafka, topic):
 
 
 @pytest.mark.settings(NO_SPARE_WORKER)
+@pytest.mark.slow
 def test_least_privilege_role_with_a_password_file(relay, kafka, topic):
     server = relay.server
     server.sql(f"CREATE ROLE relay LOGIN REPLICATION PASSWORD '{SECRET}'")
@@ -358,6 +360,7 @@ def test_output_plugin_libraries(postgres, kafka, topic):
     assert values_in(kafka, topic) == payloads
 
 
+@pytest.mark.slow
 def test_a_reload_reaches_a_relay_that_is_just_starting(relay, kafka, topic):
     relay.sql("CREATE TABLE t (topic text, payload text)")
     restarts = relay.stats()["restarts"]

@@ -184,6 +184,7 @@ def test_a_snapshot_killed_near_its_end_goes_on_from_there(make_postgres, kafka,
 
 
 @pytest.mark.settings(NO_AUTO_CREATE)
+@pytest.mark.slow
 def test_chunks_that_were_not_delivered_are_read_again(relay, kafka, new_topic):
     fill(relay, 20000)
     capture(relay)

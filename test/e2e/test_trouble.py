@@ -423,6 +423,7 @@ def test_a_partition_without_a_leader_holds_up_no_other(make_relay, three_broker
     assert len(first_deliveries(delivered(relay, three_brokers))) == 10_010
 
 
+@pytest.mark.slow
 def test_a_topic_made_anew_on_another_broker_is_found(make_relay, three_brokers, topic):
     three_brokers.start()
     create_on(three_brokers, topic, [[3, 2]])
