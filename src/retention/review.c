@@ -5,8 +5,6 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "catalog/lookup.h"
 #include "retention/retention.h"
 #include "worker/report.h"
@@ -29,27 +27,13 @@ static struct
 	Instant due;
 } review;
 
-static MemoryContext
-begin(void)
-{
-	sql_begin();
-	return MemoryContextSwitchTo(CurTransactionContext);
-}
-
-static void
-commit(MemoryContext caller)
-{
-	MemoryContextSwitchTo(caller);
-	sql_commit();
-}
-
 void
 retention_review_gap(const char *reason)
 {
-	MemoryContext caller = begin();
+	MemoryContext caller = sql_enter();
 
 	retention_stop_all(reason);
-	commit(caller);
+	sql_leave(caller);
 	review.due = 0;
 	retention_review_refresh();
 }
@@ -110,11 +94,11 @@ retention_review_refresh(void)
 		return;
 	review.changes = worker_control()->retention_changed;
 	review.due = now + LOCKED_OUT_US;
-	caller = begin();
+	caller = sql_enter();
 	if (sql_try_lock_own_table("retention") && sql_try_lock_own_table("retention_state"))
 	{
 		publish(retention_list());
 		review.due = now + UNASKED_US;
 	}
-	commit(caller);
+	sql_leave(caller);
 }

@@ -20,6 +20,7 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/plancache.h"
 #include "utils/rel.h"
 #include "utils/resowner.h"
@@ -261,6 +262,20 @@ sql_commit(void)
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(caller);
+}
+
+MemoryContext
+sql_enter(void)
+{
+	sql_begin();
+	return MemoryContextSwitchTo(CurTransactionContext);
+}
+
+void
+sql_leave(MemoryContext caller)
+{
+	MemoryContextSwitchTo(caller);
+	sql_commit();
 }
 
 Oid

@@ -54,6 +54,13 @@ extern void sql_begin(void);
 extern void sql_commit(void);
 
 /*
+ * Likewise, but what is allocated between the two is freed by the commit. Pass sql_leave() the
+ * context that sql_enter() returns.
+ */
+extern MemoryContext sql_enter(void);
+extern void sql_leave(MemoryContext caller);
+
+/*
  * A subtransaction, for work whose error the caller will handle. Each of the three leaves the
  * memory context and the resource owner as they were at the beginning.
  */

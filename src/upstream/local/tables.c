@@ -25,21 +25,6 @@
 #include "settings/table_list.h"
 #include "server/problem.h"
 
-/* Begins a transaction, in a memory context of its own. Returns the caller's. */
-static MemoryContext
-begin(void)
-{
-	sql_begin();
-	return MemoryContextSwitchTo(CurTransactionContext);
-}
-
-static void
-commit(MemoryContext caller)
-{
-	MemoryContextSwitchTo(caller);
-	sql_commit();
-}
-
 /* The names (TablePattern) in the list that are spelled out and that no table has. */
 static List *
 missing_tables(const List *patterns)
@@ -65,7 +50,7 @@ suggestion(const TablePattern *name)
 void
 local_tables_check_backlog(Upstream *upstream, const char *slot)
 {
-	MemoryContext caller = begin();
+	MemoryContext caller = sql_enter();
 	List *patterns = table_list_parse(settings_relay.tables);
 	List *missing = missing_tables(patterns);
 	const TablePattern *name = missing ? linitial(missing) : NULL;
@@ -79,13 +64,13 @@ local_tables_check_backlog(Upstream *upstream, const char *slot)
 			"%sCorrect pglsn_kafka.tables or add a route. To read it as things are, and "
 			"pass over other tables' rows, call pglsn_kafka.reset_slot().",
 			name ? suggestion(name) : "");
-	commit(caller);
+	sql_leave(caller);
 }
 
 void
 local_tables_compare(bool wal2json, bool accepted)
 {
-	MemoryContext caller = begin();
+	MemoryContext caller = sql_enter();
 	Drift drift = drift_find_at_start(table_list_parse(settings_relay.tables), wal2json);
 
 	worker_lock_control()->found_drift = drift.problem && !accepted;
@@ -93,7 +78,7 @@ local_tables_compare(bool wal2json, bool accepted)
 	if (drift.problem && !accepted)
 		problem_raise(drift.problem);
 	drift_repair(&drift);
-	commit(caller);
+	sql_leave(caller);
 }
 
 static void
@@ -125,7 +110,7 @@ warn_of_listed_views(const List *patterns)
 void
 local_tables_warn(void)
 {
-	MemoryContext caller = begin();
+	MemoryContext caller = sql_enter();
 	List *patterns = table_list_parse(settings_relay.tables);
 
 	foreach_ptr(const TablePattern, name, missing_tables(patterns))
@@ -138,7 +123,7 @@ local_tables_warn(void)
 				sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description->'route' "
 							 "<> 'null' OR description->'parent' = '0' ORDER BY 1")))
 		warn_of_risks(sources_recorded(relid), patterns);
-	commit(caller);
+	sql_leave(caller);
 }
 
 /* The history lives on, and what it is loaded from goes with the transaction. */
