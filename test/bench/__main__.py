@@ -58,6 +58,7 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "trouble": trouble.trouble,
     "transaction": throughput.huge_transaction,
     "soak": throughput.soak,
+    "topics-200": throughput.topics_200,
     "topics-1000": throughput.topics_1000,
     "tables-2000": many_tables.many_tables,
 }

@@ -105,6 +105,14 @@ def payload_500kb(lab: Lab) -> Report:
     return _compare(lab, Workload(200, rows=1, size=500_000, partitions=12), _PRODUCERS)[0]
 
 
+def topics_200(lab: Lab) -> Report:
+    lab.enlarge_debezium()
+    workload = Workload(200_000, rows=100, topics=200, partitions=6)
+    report, runs = _compare(lab, workload, (*RELAYS, "debezium"))
+    _rate_target(report, runs, 3.5, "native", "debezium")
+    return report
+
+
 def topics_1000(lab: Lab) -> Report:
     lab.enlarge_debezium()
     ours = ("native", "exactly-once")
