@@ -51,6 +51,7 @@ typedef struct Backfill
 	const char *condition;
 
 	Visit *visit;
+	Emitter *emitter;
 	MemoryContext context;
 	List *parts;
 	Part *part; /* that the next row is of */
@@ -95,7 +96,7 @@ build_query(Visit *visit, const Description *source, char kind, const char *cond
 
 /* In place of a record that is too large for the WAL, or whose row was too large to print. */
 static void
-emit_letter(const Record *record)
+emit_letter(Emitter *emitter, const Record *record)
 {
 	Record letter = RECORD_INIT;
 
@@ -108,7 +109,7 @@ emit_letter(const Record *record)
 									 record->topic.data && topic_is_legal(record->topic)
 										 ? pnstrdup(record->topic.data, record->topic.length)
 										 : ""));
-	emit_record(&letter);
+	emit_add(emitter, &letter);
 }
 
 /* A number at the end of a key counts up, though the application may be what counts. */
@@ -201,9 +202,9 @@ take_row(RowScan *scan, Bytes *values, bool lacks_values)
 
 	mapping_apply(backfill->part->mapping, &row, &record);
 	if (!lacks_values && wal_message_fits(&record))
-		emit_record(&record);
+		emit_add(backfill->emitter, &record);
 	else
-		emit_letter(&record);
+		emit_letter(backfill->emitter, &record);
 	if (++backfill->rows % ROWS_PER_NOTICE == 0)
 		ereport(NOTICE, errmsg("backfill of %s: %lld rows so far", description_name(scan->source),
 							   (long long) backfill->rows));
@@ -221,10 +222,11 @@ send_rows(Visit *visit, void *argument)
 	UPSTREAM_DO(visit, find_table, backfill->name, backfill->oid, scan);
 	scan->query = build_query(visit, scan->source, scan->kind, backfill->condition);
 	UPSTREAM_DO(visit, prepare_scan, scan);
-	emit_prepare("backfill()", ERROR);
+	backfill->emitter = emit_begin("backfill()");
 	warn_of_order(visit, scan->source);
 	UPSTREAM_DO(visit, await_route, scan->source);
 	UPSTREAM_DO(visit, scan, scan);
+	emit_flush(backfill->emitter);
 }
 
 static void

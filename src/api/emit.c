@@ -21,11 +21,16 @@
 #include "server/wakeup.h"
 #include "settings/settings.h"
 
+struct Emitter
+{
+	QueueWriter *queue; /* or NULL, if the records go to the WAL */
+	WalBundle bundle;
+};
+
 /* The subtransaction that the sealer was chosen in. The lock taken then keeps it the right one. */
 static FullTransactionId prepared_for;
 static SubTransactionId prepared_in;
 static Sealer sealer;
-static bool is_queued;
 
 static XLogRecPtr last_message_end;
 
@@ -47,8 +52,10 @@ separate_from_next_row(SubXactEvent event, SubTransactionId own, SubTransactionI
 	XLogInsert(RM_XLOG_ID, XLOG_NOOP);
 }
 
-void
-emit_prepare(const char *function, int level)
+/* Chooses the sealer, or returns false if the relay is remote. A missing slot is told at `level`.
+ */
+static bool
+prepare(const char *function, int level)
 {
 	Installation installation;
 	bool again;
@@ -56,21 +63,17 @@ emit_prepare(const char *function, int level)
 	PreventCommandIfReadOnly(function);
 	again = level < ERROR && FullTransactionIdEquals(prepared_for, GetTopFullTransactionId());
 	if (again && prepared_in == GetCurrentSubTransactionId())
-		return;
+		return true;
 	if (!installation_read(&installation))
 		PROBLEM_RAISE(NOT_INSTALLED);
-	if ((is_queued = settings_name_remote()) && level < ERROR)
-		settings_refuse_with_remote(function, "Insert a row into an outbox table there.");
-	if (is_queued)
+	encoding_init();
+	if (settings_name_remote())
 	{
-		encoding_init();
-		requests_after_commit(AFTER_COMMIT_NUDGE);
 		emit_forget();
-		return;
+		return false;
 	}
 	if (!again && !installation_has_slot(&installation))
 		problem_report(PROBLEM(NO_SLOT_FOR_EVENTS, function), level);
-	encoding_init();
 
 	/*
 	 * Until the schema is updated, an operator may go back to the library of 0.1.0, which must be
@@ -82,6 +85,15 @@ emit_prepare(const char *function, int level)
 		seal_init(&sealer, installation.id);
 	prepared_for = GetTopFullTransactionId();
 	prepared_in = GetCurrentSubTransactionId();
+	return true;
+}
+
+void
+emit_prepare(const char *function)
+{
+	if (!prepare(function, WARNING))
+		problem_raise_hint(PROBLEM(NOT_WITH_REMOTE, function),
+						   "Insert a row into an outbox table there.");
 }
 
 void
@@ -99,19 +111,67 @@ emit_message(const char *prefix, Bytes message)
 	last_message_end = XactLastRecEnd;
 }
 
+static Bytes
+sealed(const Record *record)
+{
+	return wal_message_wrap(sealer.version, seal_for(&sealer, GetTopTransactionId()), record);
+}
+
+static void
+emit_events(Bytes message)
+{
+	emit_message(sealer.prefix, message);
+	wakeup_note_event();
+}
+
 void
 emit_record(const Record *record)
 {
-	if (is_queued)
+	emit_events(sealed(record));
+}
+
+Emitter *
+emit_begin(const char *function)
+{
+	Emitter *emitter = palloc0(sizeof(Emitter));
+
+	if (!prepare(function, ERROR))
+	{
+		emitter->queue = queued_events_writer();
+		requests_after_commit(AFTER_COMMIT_NUDGE);
+	}
+	return emitter;
+}
+
+void
+emit_add(Emitter *emitter, const Record *record)
+{
+	Bytes message;
+
+	if (emitter->queue)
 	{
 		char no_seal[WAL_MESSAGE_SEAL_SIZE];
 
-		queued_events_add(wal_message_wrap('2', memset(no_seal, '-', sizeof(no_seal)), record));
+		message = wal_message_wrap('2', memset(no_seal, '-', sizeof(no_seal)), record);
+		queued_events_add(emitter->queue, message);
 		return;
 	}
-	emit_message(sealer.prefix, wal_message_wrap(sealer.version,
-												 seal_for(&sealer, GetTopTransactionId()), record));
-	wakeup_note_event();
+	message = sealed(record);
+	if (wal_message_bundle(&emitter->bundle, message))
+		return;
+	emit_flush(emitter);
+	if (!wal_message_bundle(&emitter->bundle, message))
+		emit_events(message);
+}
+
+void
+emit_flush(Emitter *emitter)
+{
+	if (emitter->queue)
+		queued_events_write(emitter->queue);
+	else if (emitter->bundle.length > 0)
+		emit_events((Bytes){emitter->bundle.data, emitter->bundle.length});
+	emitter->bundle.length = 0;
 }
 
 Bytes

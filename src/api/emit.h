@@ -23,12 +23,21 @@
 	extern int no_such_variable
 
 /*
- * Call before the first record. If no slot would keep the records, it says so at `level`. send()
- * passes WARNING, so as not to fail the application; such a caller is refused if the relay is
- * remote.
+ * For send(): call the first, and then the second. If no slot would keep the record, the first only
+ * warns, so as not to fail the application. It refuses the caller if the relay is remote.
  */
-extern void emit_prepare(const char *function, int level);
+extern void emit_prepare(const char *function);
 extern void emit_record(const Record *record);
+
+/*
+ * For many records. An emitter gathers them, so none is sure to be written until emit_flush(). It
+ * lives in the current memory context. emit_begin() raises an error if no slot would keep them.
+ */
+typedef struct Emitter Emitter;
+
+extern Emitter *emit_begin(const char *function);
+extern void emit_add(Emitter *emitter, const Record *record);
+extern void emit_flush(Emitter *emitter);
 
 /* A logical message that keeps its place among the transaction's rows. */
 extern void emit_message(const char *prefix, Bytes message);

@@ -14,7 +14,6 @@
 #include "miscadmin.h"
 #include "nodes/pg_list.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -30,6 +29,7 @@
 #include "server/requests.h"
 #include "api/sql_function.h"
 #include "store/captures.h"
+#include "store/dead_letters.h"
 #include "store/queued_events.h"
 #include "store/remote_state.h"
 #include "server/sql.h"
@@ -43,7 +43,6 @@
 #include "server/position_file.h"
 #include "server/problem.h"
 #include "settings/settings.h"
-#include "server/value.h"
 #include "store/snapshot_jobs.h"
 #include "store/sources.h"
 #include "table/stored_json.h"
@@ -51,50 +50,6 @@
 EMITTING_FUNCTION(pglsn_kafka_retry_dead_letters);
 
 #define POSITION_WAIT_MS 2500
-
-/* The letters whose events the relay may yet read again: of these histories, and from an LSN on. */
-typedef struct Unpassed
-{
-	char *histories;
-	char *lsn;
-} Unpassed;
-
-#define IS_UNPASSED(histories, lsn)                                                                \
-	"coalesce(left(event_id, 8) = ANY (" histories                                                 \
-	"::text[]) AND substr(event_id, 10, 16) >= " lsn " COLLATE \"C\", false) "
-
-/*
- * The next letters after $1 and up to $2, about 16 MB of them. A payload is cut so that its hex
- * fits a text, but only where it is beyond WAL_MESSAGE_MAX_BYTES, which fails the call.
- */
-static const char *const take_batch =
-	"WITH next AS (SELECT event_id, coalesce(octet_length(payload), 0)::int8 AS size "
-	"  FROM pglsn_kafka.dead_letters WHERE event_id > $1 AND event_id <= $2 "
-	"  AND ($3 IS NULL OR event_id = ANY ($3::text[])) "
-	"  AND NOT " IS_UNPASSED(
-		"$4",
-		"$5") "ORDER BY event_id LIMIT 1000 FOR UPDATE), "
-			  "batch AS (SELECT *, sum(size) OVER (ORDER BY event_id) - size AS before FROM next), "
-			  "gone AS (DELETE FROM pglsn_kafka.dead_letters d USING batch b "
-			  "  WHERE d.event_id = b.event_id AND b.before < 16000000 RETURNING d.*, b.size) "
-			  "SELECT event_id, source, topic, encode(key, 'hex'), "
-			  "  encode(substr(payload, 1, 300000000), 'hex'), headers, encode(raw_headers, 'hex'), "
-			  "  partition, CASE WHEN isfinite(timestamp) "
-			  "  THEN floor(extract(epoch FROM timestamp) * 1000)::int8 END "
-			  "FROM gone ORDER BY event_id";
-
-enum
-{
-	EVENT_ID,
-	SOURCE,
-	TOPIC,
-	KEY,
-	PAYLOAD,
-	HEADERS,
-	RAW_HEADERS,
-	PARTITION,
-	TIMESTAMP
-};
 
 /* A captured table, and the keys of its rows that are to be read again. */
 typedef struct CapturedTable
@@ -312,46 +267,44 @@ is_unedited(const char *json, Bytes raw)
 
 /* Emits the letter, or adds it to `captured`. False if its view now leaves the row out. */
 static bool
-retry(char **letter, List **captured)
+retry(Emitter *emitter, const DeadLetter *letter, List **captured)
 {
 	Record record = RECORD_INIT;
-	Bytes raw = value_from_hex(bytes_of(letter[RAW_HEADERS]));
+	Bytes raw = letter->raw_headers;
 	StringInfoData headers;
 	Bytes first_id;
 
-	record.source = emit_utf8(bytes_of(letter[SOURCE]));
-	record.topic = emit_utf8(bytes_of(letter[TOPIC]));
-	record.key = value_from_hex(bytes_of(letter[KEY]));
-	record.value = value_from_hex(bytes_of(letter[PAYLOAD]));
-	if (letter[PARTITION])
-		record.partition = Max(atoi(letter[PARTITION]), RECORD_ANY_PARTITION);
-	if (letter[TIMESTAMP])
-		record.timestamp_ms = Max(strtoll(letter[TIMESTAMP], NULL, 10), RECORD_COMMIT_TIME);
+	record.source = emit_utf8(bytes_of(letter->source));
+	record.topic = emit_utf8(bytes_of(letter->topic));
+	record.key = letter->key;
+	record.value = letter->payload;
+	record.partition = Max(letter->partition, RECORD_ANY_PARTITION);
+	record.timestamp_ms = Max(letter->timestamp_ms, RECORD_COMMIT_TIME);
 	initStringInfo(&headers);
-	if (is_unedited(letter[HEADERS], raw))
+	if (is_unedited(letter->headers, raw))
 		appendBinaryStringInfo(&headers, raw.data, (int) raw.length);
 	else
 	{
-		mapping_add_headers(&record, &headers, emit_utf8(bytes_of(letter[HEADERS])));
+		mapping_add_headers(&record, &headers, emit_utf8(bytes_of(letter->headers)));
 		format_headers_keep(&headers, raw);
 	}
 	record.headers = packed_bytes(&headers);
 	first_id = headers_find(record.headers, HEADER_ORIGINAL_ID);
 	if (headers_find(record.headers, HEADER_HELD_ROW).data &&
-		!evaluate_held_row(letter[SOURCE], &record))
+		!evaluate_held_row(letter->source, &record))
 		return false;
 
 	/* After several retries, the header still names the first event. */
 	if (!first_id.data)
-		first_id = bytes_of(letter[EVENT_ID]);
+		first_id = bytes_of(letter->id);
 	if (headers_find(record.headers, HEADER_CAPTURED_KEY).data &&
-		note_captured_key(captured, &record, letter[SOURCE], first_id))
+		note_captured_key(captured, &record, letter->source, first_id))
 		return true;
 	if (!headers_find(record.headers, HEADER_ORIGINAL_ID).data)
 		record.headers = headers_with(record.headers, HEADER_ORIGINAL_ID, first_id);
 	format_headers_take(&record);
 	record_finish(&record);
-	emit_record(&record);
+	emit_add(emitter, &record);
 	return true;
 }
 
@@ -378,25 +331,19 @@ unpassed_histories(const PositionFile *file)
 					timelines_history_name(state.system_identifier, state.timeline, state.rewinds));
 }
 
-/*
- * Fills in `unpassed`, and counts the letters that it covers, among those with these ids or among
- * all.
- */
+/* Tells the scan which letters are unpassed, and counts those. */
 static int64
-find_unpassed(Unpassed *unpassed, const char *ids)
+find_unpassed(LetterScan *scan)
 {
 	PositionFile file;
 
-	*unpassed = (Unpassed){0};
+	scan->unpassed = (Unpassed){0};
 	if (settings_relay.delivery != DELIVERY_EXACTLY_ONCE ||
 		!position_file_read(MyDatabaseId, &file))
 		return 0;
-	unpassed->histories = unpassed_histories(&file);
-	unpassed->lsn = psprintf("%08X%08X", LSN_FORMAT_ARGS(file.delivered));
-	return atoll(sql_value(
-		sql("SELECT count(*) FROM pglsn_kafka.dead_letters "
-			"WHERE ($1 IS NULL OR event_id = ANY ($1::text[])) AND " IS_UNPASSED("$2", "$3"),
-			ids, unpassed->histories, unpassed->lsn)));
+	scan->unpassed.histories = unpassed_histories(&file);
+	scan->unpassed.lsn = psprintf("%08X%08X", LSN_FORMAT_ARGS(file.delivered));
+	return dead_letters_count_unpassed(scan);
 }
 
 /*
@@ -404,52 +351,47 @@ find_unpassed(Unpassed *unpassed, const char *ids)
  * reads an event again knows that it is a dead letter only by the letter's row. If that were
  * deleted, the relay would send both the event and its retry.
  */
-static Unpassed
-await_position(const char *ids)
+static void
+await_position(LetterScan *scan)
 {
-	Unpassed unpassed;
-	int64 count = find_unpassed(&unpassed, ids);
+	int64 count = find_unpassed(scan);
 	RelaySummary summary;
 
 	if (count > 0 && requests_read(&summary))
 	{
 		flush_await(requests_deadline(POSITION_WAIT_MS));
-		count = find_unpassed(&unpassed, ids);
+		count = find_unpassed(scan);
 	}
 	if (count > 0)
 		PROBLEM_WARN(LETTERS_NOT_RETRIED, (long long) count,
 					 count == 1 ? "letter is" : "letters are");
-	return unpassed;
 }
 
 SQL_FUNCTION(pglsn_kafka_retry_dead_letters)
 {
-	const char *ids =
-		PG_ARGISNULL(0) ? NULL : OidOutputFunctionCall(F_ARRAY_OUT, PG_GETARG_DATUM(0));
-	const char *last = sql_value(sql("SELECT max(event_id) FROM pglsn_kafka.dead_letters"));
 	MemoryContext batch =
 		AllocSetContextCreate(CurrentMemoryContext, "retry", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = CurrentMemoryContext;
-	const char *after = "";
 	int64 count = 0, left_out = 0;
-	Unpassed unpassed;
+	Emitter *emitter;
+	LetterScan scan;
 	List *letters;
 
-	if (!last)
+	if (!dead_letters_begin(&scan, PG_ARGISNULL(0) ? NULL : PG_GETARG_ARRAYTYPE_P(0)))
 		PG_RETURN_INT64(0);
-	emit_prepare("retry_dead_letters()", ERROR);
-	unpassed = await_position(ids);
+	emitter = emit_begin("retry_dead_letters()");
+	await_position(&scan);
 	requests_after_commit(AFTER_COMMIT_COUNT_LETTERS);
 	MemoryContextSwitchTo(batch);
-	while ((letters = sql(take_batch, after, last, ids, unpassed.histories, unpassed.lsn)))
+	while ((letters = dead_letters_take(&scan)))
 	{
 		List *captured = NIL; /* of CapturedTable */
 
-		foreach_row(letter, letters)
-			left_out += !retry(letter, &captured);
+		foreach_ptr(const DeadLetter, letter, letters)
+			left_out += !retry(emitter, letter, &captured);
+		emit_flush(emitter);
 		submit_captured_keys(captured);
 		count += list_length(letters);
-		after = MemoryContextStrdup(caller, ((char **) llast(letters))[EVENT_ID]);
 		MemoryContextReset(batch);
 		CHECK_FOR_INTERRUPTS();
 	}

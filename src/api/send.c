@@ -75,7 +75,7 @@ send_event(FunctionCallInfo fcinfo, Bytes (*payload_argument)(FunctionCallInfo, 
 		problem_raise(PG_ARGISNULL(0)
 						  ? PROBLEM(TOPIC_NULL)
 						  : PROBLEM(TOPIC_INVALID, text_to_cstring(PG_GETARG_TEXT_PP(0))));
-	emit_prepare("send()", WARNING);
+	emit_prepare("send()");
 	record.source = bytes_of("send()");
 	record.topic = bytea_argument(fcinfo, 0);
 	record.value = payload_argument(fcinfo, 1);

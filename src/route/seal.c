@@ -69,9 +69,13 @@ seal_init(Sealer *sealer, uint64 installation)
 {
 	uint8 key[SEAL_KEY_SIZE];
 
+	/* The control file's value never changes, so the key depends on the installation alone. */
+	if (sealer->version == '2' && sealer->installation == installation)
+		return;
 	sign((const uint8 *) GetMockAuthenticationNonce(),
 		 psprintf(EXTENSION_NAME " " UINT64_FORMAT, installation), key);
 	use_key(sealer, '2', key);
+	sealer->installation = installation;
 }
 
 void

@@ -21,7 +21,8 @@
 
 typedef struct Sealer
 {
-	char version; /* the first character of its messages */
+	char version;		 /* the first character of its messages */
+	uint64 installation; /* for version 2 */
 	uint8 key[SEAL_KEY_SIZE];
 	char prefix[NAMEDATALEN];
 	FullTransactionId xid; /* whose seal this is */

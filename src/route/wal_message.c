@@ -4,18 +4,17 @@
  */
 #include "postgres.h"
 
-#include "common/base64.h"
-
 #include "route/format_headers.h"
 #include "route/wal_message.h"
 #include "route/record_rules.h"
+#include "server/base64.h"
 #include "server/packing.h"
 #include "server/problem.h"
 
 #define HEAD_SIZE (1 + WAL_MESSAGE_SEAL_SIZE)
 #define PARTITION_OF_PARTIAL PG_INT32_MIN
 
-/* More than the lengths, the numbers and the format's headers take. */
+/* More than the format's headers take. */
 #define OVERHEAD_BYTES (64 * 1024)
 
 static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key),
@@ -23,43 +22,68 @@ static const size_t fields[] = {offsetof(Record, topic),	  offsetof(Record, key)
 								offsetof(Record, source),	  offsetof(Record, fault),
 								offsetof(Record, bad_headers)};
 
+static Bytes
+field_of(const Record *record, size_t number)
+{
+	return *(const Bytes *) ((const char *) record + fields[number]);
+}
+
+static size_t
+size_of_body(const Record *record)
+{
+	size_t size = sizeof(uint32) + sizeof(uint64);
+
+	for (size_t i = 0; i < lengthof(fields); i++)
+		size += sizeof(uint32) + field_of(record, i).length;
+	return size;
+}
+
 bool
 wal_message_fits(const Record *record)
 {
-	size_t size = OVERHEAD_BYTES;
-
-	for (size_t i = 0; i < lengthof(fields); i++)
-		size += ((const Bytes *) ((const char *) record + fields[i]))->length;
-	return size <= WAL_MESSAGE_MAX_BYTES;
+	return size_of_body(record) + OVERHEAD_BYTES <= WAL_MESSAGE_MAX_BYTES;
 }
 
 Bytes
 wal_message_wrap(char version, const char *seal, const Record *given)
 {
-	Record copy = *given, *record = &copy;
+	Record record = *given;
 	StringInfoData body;
+	size_t size;
 	char *message;
-	int room;
 
-	copy.headers = format_headers_add(given);
-	initStringInfo(&body);
-	pack_uint32(&body, (uint32) (record->is_partial ? PARTITION_OF_PARTIAL : record->partition));
-	pack_uint64(&body, (uint64) record->timestamp_ms);
+	record.headers = format_headers_add(given);
+	if ((size = size_of_body(&record)) > WAL_MESSAGE_MAX_BYTES)
+		PROBLEM_RAISE(EVENT_TOO_LARGE);
+	body = (StringInfoData){.data = palloc(size + 1), .maxlen = (int) size + 1};
+	pack_uint32(&body, (uint32) (record.is_partial ? PARTITION_OF_PARTIAL : record.partition));
+	pack_uint64(&body, (uint64) record.timestamp_ms);
 	for (size_t i = 0; i < lengthof(fields); i++)
-	{
-		const Bytes *field = (const Bytes *) ((const char *) record + fields[i]);
-
-		if (body.len + field->length > WAL_MESSAGE_MAX_BYTES)
-			PROBLEM_RAISE(EVENT_TOO_LARGE);
-		pack_bytes(&body, *field);
-	}
-	room = pg_b64_enc_len(body.len);
-	message = palloc(HEAD_SIZE + room);
+		pack_bytes(&body, field_of(&record, i));
+	size = HEAD_SIZE + base64_length(body.len);
+	message = palloc(size);
 	message[0] = version;
 	memcpy(message + 1, seal, WAL_MESSAGE_SEAL_SIZE);
-	room = pg_b64_encode((void *) body.data, body.len, message + HEAD_SIZE, room);
+	base64_encode(packed_bytes(&body), message + HEAD_SIZE);
 	pfree(body.data);
-	return (Bytes){message, (size_t) (HEAD_SIZE + room)};
+	return (Bytes){message, size};
+}
+
+bool
+wal_message_bundle(WalBundle *bundle, Bytes message)
+{
+	/* The first record brings the head. The others bring its last byte, which becomes the space. */
+	size_t skipped = bundle->length > 0 ? HEAD_SIZE - 1 : 0;
+	char *end = bundle->data + bundle->length;
+
+	Assert(message.data[0] == '2');
+	Assert(bundle->length == 0 || wal_message_has_seal(message, bundle->data + 1));
+	if (bundle->length + message.length - skipped > sizeof(bundle->data))
+		return false;
+	memcpy(end, message.data + skipped, message.length - skipped);
+	*end = bundle->length > 0 ? ' ' : WAL_MESSAGE_BUNDLE;
+	bundle->length += message.length - skipped;
+	return true;
 }
 
 bool
@@ -80,16 +104,12 @@ headers_are_whole(Bytes headers)
 	return true;
 }
 
-void
-wal_message_open(Bytes message, Record *record)
+/* `text` is the record's part of the message. */
+static void
+unpack_record(Bytes message, Bytes text, Record *record)
 {
-	int length = (int) message.length - HEAD_SIZE;
-	int room = (length / 4 + 1) * 3;
-	char *body = palloc(room);
-	Unpacker in;
+	Unpacker in = unpacker_of(base64_decode(text));
 
-	length = pg_b64_decode(message.data + HEAD_SIZE, length, (void *) body, room);
-	in = unpacker_of((Bytes){body, (size_t) Max(length, 0)});
 	*record = (Record) RECORD_INIT;
 	record->partition = (int32) unpack_uint32(&in);
 	record->timestamp_ms = (int64) unpack_uint64(&in);
@@ -106,4 +126,29 @@ wal_message_open(Bytes message, Record *record)
 	if ((record->is_partial = record->partition == PARTITION_OF_PARTIAL && record->fault.data))
 		record->partition = RECORD_ANY_PARTITION;
 	record_finish(record);
+}
+
+bool
+wal_message_next(Bytes message, size_t *at, Record *record)
+{
+	size_t start = *at ? *at : HEAD_SIZE;
+	const char *space = NULL;
+	Bytes text;
+
+	if (start >= message.length)
+		return false;
+	text = (Bytes){message.data + start, message.length - start};
+	if (message.data[0] == WAL_MESSAGE_BUNDLE && (space = memchr(text.data, ' ', text.length)))
+		text.length = (size_t) (space - text.data);
+	*at = start + text.length + 1;
+	unpack_record(message, text, record);
+	return true;
+}
+
+void
+wal_message_open(Bytes message, Record *record)
+{
+	size_t head = Min(message.length, HEAD_SIZE);
+
+	unpack_record(message, (Bytes){message.data + head, message.length - head}, record);
 }

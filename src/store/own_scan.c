@@ -68,16 +68,21 @@ json_of(const OwnScan *scan, int column)
 	return value ? DatumGetCString(DirectFunctionCall1(jsonb_out, value)) : NULL;
 }
 
-static void
-delete_row(const OwnScan *scan)
+void
+own_scan_delete_row(Relation table, HeapTuple row)
 {
 	TM_FailureData failure;
 
-	/* If another transaction has deleted it first, that is as good. */
+	(void) heap_delete(table, &row->t_self, GetCurrentCommandId(true), InvalidSnapshot, true,
+					   &failure, false);
+}
+
+static void
+delete_row(const OwnScan *scan)
+{
 	LockRelationOid(RelationGetRelid(scan->table), RowExclusiveLock);
 	CommandCounterIncrement();
-	(void) heap_delete(scan->table, &scan->row->t_self, GetCurrentCommandId(true), InvalidSnapshot,
-					   true, &failure, false);
+	own_scan_delete_row(scan->table, scan->row);
 	CommandCounterIncrement();
 }
 

@@ -33,6 +33,9 @@ extern Datum own_scan_value(const OwnScan *scan, int column);
 extern char *own_scan_find_json(const char *table, int key_count, const Datum *keys, int column);
 extern void own_scan_delete_all(const char *table, int key_count, const Datum *keys);
 
+/* Needs RowExclusiveLock. If another transaction has deleted the row first, that is as good. */
+extern void own_scan_delete_row(Relation table, HeapTuple row);
+
 /*
  * For a table whose key is the OID `source`: replaces that row by a JSON object of the other
  * columns, or with NULL removes it. The insert is a statement, and fires triggers.

@@ -19,8 +19,15 @@ typedef struct QueuedEvent
 	Bytes message;
 } QueuedEvent;
 
-/* Adds an event to this transaction's batch. */
-extern void queued_events_add(Bytes message);
+/*
+ * Gathers events for this transaction's batch, and inserts them many to a statement. It lives in
+ * the current memory context. Call queued_events_write() after the last event.
+ */
+typedef struct QueueWriter QueueWriter;
+
+extern QueueWriter *queued_events_writer(void);
+extern void queued_events_add(QueueWriter *writer, Bytes message);
+extern void queued_events_write(QueueWriter *writer);
 
 /* The first committed batch after this one, or 0. They are numbered by when they began. */
 extern uint64 queued_events_next_batch(uint64 after);
@@ -31,10 +38,16 @@ extern TimestampTz queued_events_time(uint64 batch);
 /* The batch's next QueuedEvents after a place: up to 500, or about 1 MB. NIL at its end. */
 extern List *queued_events_read(uint64 batch, uint64 after);
 
-/*
- * Removes the batch's events up to a place, except those whose places are in the SQL array `kept`.
- */
-extern void queued_events_remove(uint64 batch, uint64 through, const char *kept);
+/* Some of a batch's events: those from one place through another, but for the kept ones. */
+typedef struct QueuedRange
+{
+	uint64 from;
+	uint64 through;
+	uint64 *kept; /* places, in rising order */
+	size_t kept_count;
+} QueuedRange;
+
+extern void queued_events_remove(uint64 batch, const QueuedRange *range);
 
 /* The committed batches as an SQL array, or NULL; and whether any of those is left. */
 extern char *queued_events_list_batches(void);

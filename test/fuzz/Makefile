@@ -10,7 +10,7 @@ PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protoc
 	settings/kafka/properties.c settings/kafka/option_mistakes.c settings/syntax.c table/description.c table/template.c \
 	source/reader.c source/native_reader.c source/pgoutput_reader.c source/wal2json_reader.c source/special_numbers.c command/table_names.c \
 	route/headers.c route/record_rules.c \
-	route/wal_message.c table/stored_json.c table/capture.c table/capture_options.c \
+	route/wal_message.c server/base64.c table/stored_json.c table/capture.c table/capture_options.c \
 	$(filter-out format/debezium.c format/own_schemas.c,$(patsubst $(SRC)/%,%,$(wildcard $(SRC)/format/*.c))) \
 	$(shell grep ^sender/ ../unit/sources.txt) sender/kafka/statistics.c sender/login/aws_profile.c \
 	settings/kafka/new_topics.c settings/kafka/jaas.c route/format_headers.c

@@ -30,14 +30,15 @@ typedef struct Batch
 {
 	uint64 number;
 	uint64 place;  /* of the last event that was read */
+	uint64 first;  /* no row is left before this place */
 	size_t stored; /* rows up to there that have yet to be removed */
 } Batch;
 
 static void
-remove_rows(uint64 batch, uint64 through, const char *kept)
+remove_rows(uint64 batch, const QueuedRange *range)
 {
 	sql_begin();
-	queued_events_remove(batch, through, kept);
+	queued_events_remove(batch, range);
 	sql_commit();
 }
 
@@ -51,7 +52,7 @@ queue_reader_open(QueueReader *reader, EventBuffer *buffer, bool exactly_once, u
 	if (reader->expects_more && !exactly_once)
 		reader->opens_at = clock_now() + OPENING_US;
 	if (committed)
-		remove_rows(committed, PG_INT64_MAX, "{}");
+		remove_rows(committed, &(QueuedRange){.through = PG_INT64_MAX});
 }
 
 static bool
@@ -83,28 +84,29 @@ look(QueueReader *reader, Instant now)
 		return;
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	batch = palloc(sizeof(Batch));
-	*batch = (Batch){number, 0, 0};
+	*batch = (Batch){.number = number};
 	reader->taken = lappend(reader->taken, batch);
 	MemoryContextSwitchTo(caller);
 	reader->state = QUEUE_WAITING;
 	reader->look_at = now;
 }
 
-/* The places of its events that are not done with, as an SQL array, and their number. */
-static char *
-unsettled_places(const EventBuffer *buffer, const Batch *batch, size_t *count)
+/* The batch's rows that have been read. Those whose events are not done with are to be kept. */
+static QueuedRange
+read_range(const EventBuffer *buffer, const Batch *batch)
 {
-	StringInfoData places;
+	QueuedRange range = {
+		batch->first, batch->place,
+		MemoryContextAllocHuge(CurrentMemoryContext, sizeof(uint64) * batch->stored), 0};
 
-	initStringInfo(&places);
-	appendStringInfoChar(&places, '{');
 	for (const Event *event = buffer_oldest(buffer); event;
 		 event = (Event *) event->entry.link.next)
 		if (event->entry.id.commit_lsn == (EVENT_ID_QUEUED | batch->number))
-			appendStringInfo(&places, "%s" UINT64_FORMAT, (*count)++ ? "," : "",
-							 (uint64) event->entry.id.row_lsn);
-	appendStringInfoChar(&places, '}');
-	return places.data;
+		{
+			Assert(range.kept_count < batch->stored);
+			range.kept[range.kept_count++] = event->entry.id.row_lsn;
+		}
+	return range;
 }
 
 static void
@@ -116,13 +118,13 @@ tidy(QueueReader *reader)
 	foreach(cell, reader->taken)
 	{
 		Batch *batch = lfirst(cell);
-		size_t count = 0;
-		const char *kept = unsettled_places(reader->events.buffer, batch, &count);
+		QueuedRange range = read_range(reader->events.buffer, batch);
 
-		if (count != batch->stored)
-			remove_rows(batch->number, batch->place, kept);
-		batch->stored = count;
-		if (count > 0 || batch == open)
+		if (range.kept_count != batch->stored)
+			remove_rows(batch->number, &range);
+		batch->stored = range.kept_count;
+		batch->first = range.kept_count > 0 ? range.kept[0] : batch->place;
+		if (range.kept_count > 0 || batch == open)
 			continue;
 		reader->taken = foreach_delete_current(reader->taken, cell);
 		pfree(batch);

@@ -353,17 +353,19 @@ take_message(StreamReader *reader, const Change *change)
 		return;
 	}
 	is_new = wal_message_has_seal(message, seal_for(&reader->sealer, reader->events.xid));
-	if (is_new && message.data[0] != reader->sealer.version)
+	if (is_new && message.data[0] != reader->sealer.version &&
+		message.data[0] != WAL_MESSAGE_BUNDLE)
 		PROBLEM_RAISE(EVENT_FORMAT_UNKNOWN);
 	if (!is_new &&
 		!(honours_old_seal(reader, change->lsn) &&
 		  wal_message_has_seal(message, seal_for(&reader->old_sealer, reader->events.xid))))
 		return;
-	if (!stream_events_advance(&reader->events, change->lsn))
-		return;
-	wal_message_open(message, &record);
-	stream_events_add(&reader->events, &record);
-	snapshots_note_outbox_event(reader->snapshots);
+	for (size_t at = 0; wal_message_next(message, &at, &record);)
+		if (stream_events_advance(&reader->events, change->lsn))
+		{
+			stream_events_add(&reader->events, &record);
+			snapshots_note_outbox_event(reader->snapshots);
+		}
 }
 
 static void
