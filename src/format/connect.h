@@ -10,6 +10,8 @@
  *                         ->  connect_json.h: "B8Y="
  *                             connect_avro.h: 04 07 C6
  *
+ * What is the same in all of a capture's records is written only once (connect_template.h).
+ *
  * Invariant: no value turns into another unseen. What a schema cannot hold is a fault, and so a
  * dead letter, except for the losses that are Debezium's own and that the manual lists. Nothing in
  * format/ reads the catalog, and no value raises an error.
@@ -33,22 +35,32 @@ typedef enum ConnectType
 	CONNECT_BYTES,
 	CONNECT_ARRAY,
 	CONNECT_MAP,
-	CONNECT_STRUCT
+	CONNECT_STRUCT,
+	CONNECT_BLANK /* only of a value; see connect_template.h */
 } ConnectType;
 
 #define CONNECT_LOGICAL "org.apache.kafka.connect.data."
+
+/* A part of a value that a writer leaves out. The writer sets the first two members instead. */
+typedef struct ConnectBlank
+{
+	const struct ConnectSchema *schema;
+	int place;		/* in the writer's text */
+	int text_start; /* of the text since the blank before */
+} ConnectBlank;
 
 /* Any integer's value is a CONNECT_INT64; only its schema has the width. */
 typedef struct ConnectValue
 {
 	ConnectType type;
-	int count; /* of items; a map has keys and values in turn */
+	int count; /* of items, or of the bytes at `digits`; a map has keys and values in turn */
 	union
 	{
 		int64 integer; /* or boolean */
 		double real;
 		Bytes bytes; /* or UTF-8 */
 		const struct ConnectValue *items;
+		ConnectBlank *blank;
 	};
 	const char *digits; /* a Decimal's text, which a header has in place of its bytes */
 } ConnectValue;
@@ -89,40 +101,17 @@ connect_has_default(const ConnectSchema *schema)
 	return schema->default_value.type != CONNECT_NULL;
 }
 
-static inline ConnectValue
-connect_null(void)
-{
-	return (ConnectValue){.type = CONNECT_NULL};
-}
-
-static inline ConnectValue
-connect_integer(int64 integer)
-{
-	return (ConnectValue){CONNECT_INT64, .integer = integer};
-}
-
-static inline ConnectValue
-connect_double(double real)
-{
-	return (ConnectValue){CONNECT_DOUBLE, .real = real};
-}
-
-static inline ConnectValue
-connect_bytes(Bytes bytes)
-{
-	return (ConnectValue){CONNECT_BYTES, .bytes = bytes};
-}
-
-static inline ConnectValue
-connect_string(Bytes utf8)
-{
-	return (ConnectValue){CONNECT_STRING, .bytes = utf8};
-}
-
-static inline ConnectValue
-connect_text(const char *utf8)
-{
-	return connect_string(bytes_of(utf8));
-}
+/*
+ * These are macros so that a value is built where it goes. A function's result is built on the
+ * stack and copied in wider pieces than it was stored in, which stalls the processor for each
+ * value.
+ */
+#define connect_null() ((ConnectValue){.type = CONNECT_NULL})
+#define connect_integer(number) ((ConnectValue){CONNECT_INT64, .integer = (number)})
+#define connect_double(number) ((ConnectValue){CONNECT_DOUBLE, .real = (number)})
+#define connect_bytes(...) ((ConnectValue){CONNECT_BYTES, .bytes = (__VA_ARGS__)})
+#define connect_string(...) ((ConnectValue){CONNECT_STRING, .bytes = (__VA_ARGS__)}) /* in UTF-8   \
+																					  */
+#define connect_text(utf8) connect_string(bytes_of(utf8))
 
 #endif

@@ -59,6 +59,11 @@ connect_avro_value(StringInfo out, const ConnectSchema *schema, const ConnectVal
 	static const ConnectValue zero = {CONNECT_NULL, .bytes = {NULL, 0}};
 	bool is_null = value->type == CONNECT_NULL;
 
+	if (unlikely(value->type == CONNECT_BLANK))
+	{
+		*value->blank = (ConnectBlank){schema, .place = out->len};
+		return;
+	}
 	if (schema->optional)
 		append_long(out, is_null == connect_has_default(schema));
 	if (schema->optional && is_null)

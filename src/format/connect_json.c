@@ -2,74 +2,76 @@
  * One walk over a value writes both JSON and a header's text. In a header, a decimal is its digits,
  * Connect's own types of time are ISO text, NaN has no quotes, and a string escapes only quotes and
  * backslashes.
+ *
+ * append_value() runs for each value, so what it calls is kept out of it: it then saves no
+ * registers.
  */
 #include "postgres.h"
 
 #include <math.h>
 #include <time.h>
 
-#include "common/base64.h"
-#include "utils/builtins.h"
-
 #include "format/connect_json.h"
+#include "format/digits.h"
 #include "format/effort.h"
 #include "format/jackson.h"
 #include "format/java.h"
+#include "server/base64.h"
 #include "server/packing.h"
 
 #define MS_PER_DAY INT64CONST(86400000)
-#define APPEND(out, literal) append(out, (Bytes){literal, sizeof(literal) - 1})
 
 static inline void
-append(StringInfo out, Bytes bytes)
+append_integer(StringInfo out, int64 integer)
 {
-	memcpy(pack_reserve(out, bytes.length), bytes.data, bytes.length);
-	out->len += (int) bytes.length;
+	char *room = pack_reserve(out, DIGITS_ROOM);
+
+	out->len += (int) (digits_print(room, integer) - room);
 }
 
-static void
+static pg_noinline void
 append_base64(StringInfo out, Bytes bytes)
 {
-	int room = pg_b64_enc_len((int) bytes.length);
+	size_t length = base64_length(bytes.length);
 
-	APPEND(out, "\"");
-	out->len +=
-		pg_b64_encode((const void *) bytes.data, (int) bytes.length, pack_reserve(out, room), room);
-	APPEND(out, "\"");
+	PACK_LITERAL(out, "\"");
+	base64_encode(bytes, pack_reserve(out, length));
+	out->len += (int) length;
+	PACK_LITERAL(out, "\"");
 }
 
-static void
+static pg_noinline void
 append_real(StringInfo out, const ConnectValue *value, bool in_header)
 {
 	bool quoted = !in_header && !isfinite(value->real);
 
 	effort_spend(sizeof(double));
 	if (quoted)
-		APPEND(out, "\"");
+		PACK_LITERAL(out, "\"");
 	out->len += java_print_real(value->real, value->type == CONNECT_FLOAT,
 								pack_reserve(out, JAVA_REAL_SIZE));
 	if (quoted)
-		APPEND(out, "\"");
+		PACK_LITERAL(out, "\"");
 }
 
-static void
+static pg_noinline void
 append_header_string(StringInfo out, Bytes text)
 {
-	APPEND(out, "\"");
+	PACK_LITERAL(out, "\"");
 	for (size_t i = 0; i < text.length; i++)
 	{
 		if (text.data[i] == '"' || text.data[i] == '\\')
-			APPEND(out, "\\");
-		append(out, (Bytes){&text.data[i], 1});
+			PACK_LITERAL(out, "\\");
+		pack_raw(out, (Bytes){&text.data[i], 1});
 	}
-	APPEND(out, "\"");
+	PACK_LITERAL(out, "\"");
 }
 
 /*
  * Connect's Date, Time and Timestamp are all a java.util.Date, so it guesses from the value: under
  * a day is a time, whole days are a date, and anything else is both.
  */
-static void
+static pg_noinline void
 append_header_date(StringInfo out, const ConnectSchema *schema, int64 number)
 {
 	int64 ms = strcmp(schema->name, CONNECT_LOGICAL "Date") == 0 ? number * MS_PER_DAY : number;
@@ -89,7 +91,7 @@ append_header_date(StringInfo out, const ConnectSchema *schema, int64 number)
 static void append_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *value,
 						 bool in_header);
 
-static void
+static pg_noinline void
 append_struct(StringInfo out, const ConnectSchema *schema, const ConnectValue *value,
 			  bool in_header)
 {
@@ -97,58 +99,58 @@ append_struct(StringInfo out, const ConnectSchema *schema, const ConnectValue *v
 
 	Assert(value->count == list_length(schema->members));
 	if (value->count == 0)
-		APPEND(out, ",");
+		PACK_LITERAL(out, ",");
 	for (int i = 0; i < value->count; i++)
 	{
 		const ConnectSchema *field = list_nth(schema->members, i);
 
 		if (in_header)
 		{
-			APPEND(out, ",");
+			PACK_LITERAL(out, ",");
 			append_header_string(out, bytes_of(field->field));
-			APPEND(out, ":");
+			PACK_LITERAL(out, ":");
 		}
 		else
-			append(out, field->label);
+			pack_raw(out, field->label);
 		append_value(out, field, &value->items[i], in_header);
 	}
 	out->data[start] = '{'; /* in place of the first label's comma */
-	APPEND(out, "}");
+	PACK_LITERAL(out, "}");
 }
 
 /* Only a map whose keys are strings is an object. Any other is an array of pairs. */
-static void
+static pg_noinline void
 append_map(StringInfo out, const ConnectSchema *schema, const ConnectValue *value, bool in_header)
 {
 	bool pairs = ((const ConnectSchema *) linitial(schema->members))->type != CONNECT_STRING;
 
-	append(out, bytes_of(pairs ? "[" : "{"));
+	pack_raw(out, bytes_of(pairs ? "[" : "{"));
 	for (int i = 0; i < value->count; i += 2)
 	{
-		append(out, bytes_of(i ? (pairs ? ",[" : ",") : (pairs ? "[" : "")));
+		pack_raw(out, bytes_of(i ? (pairs ? ",[" : ",") : (pairs ? "[" : "")));
 		append_value(out, linitial(schema->members), &value->items[i], in_header);
-		append(out, bytes_of(pairs ? "," : ":"));
+		pack_raw(out, bytes_of(pairs ? "," : ":"));
 		append_value(out, lsecond(schema->members), &value->items[i + 1], in_header);
-		append(out, bytes_of(pairs ? "]" : ""));
+		pack_raw(out, bytes_of(pairs ? "]" : ""));
 	}
-	append(out, bytes_of(pairs ? "]" : "}"));
+	pack_raw(out, bytes_of(pairs ? "]" : "}"));
 }
 
-static void
+static pg_noinline void
 append_array(StringInfo out, const ConnectSchema *schema, const ConnectValue *value, bool in_header)
 {
-	APPEND(out, "[");
+	PACK_LITERAL(out, "[");
 	for (int i = 0; i < value->count; i++)
 	{
 		const ConnectValue *item = &value->items[i];
 
 		if (i > 0)
-			APPEND(out, ",");
+			PACK_LITERAL(out, ",");
 		/* An array of several dimensions has the schema of one. */
 		append_value(out, item->type == CONNECT_ARRAY ? schema : linitial(schema->members), item,
 					 in_header);
 	}
-	APPEND(out, "]");
+	PACK_LITERAL(out, "]");
 }
 
 static void
@@ -157,10 +159,13 @@ append_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *va
 	switch (value->type)
 	{
 		case CONNECT_NULL:
-			APPEND(out, "null");
+			PACK_LITERAL(out, "null");
 			break;
 		case CONNECT_BOOLEAN:
-			append(out, bytes_of(value->integer ? "true" : "false"));
+			if (value->integer)
+				PACK_LITERAL(out, "true");
+			else
+				PACK_LITERAL(out, "false");
 			break;
 		case CONNECT_INT16:
 		case CONNECT_INT32:
@@ -169,7 +174,7 @@ append_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *va
 				strncmp(schema->name, CONNECT_LOGICAL, strlen(CONNECT_LOGICAL)) == 0)
 				append_header_date(out, schema, value->integer);
 			else
-				out->len += pg_lltoa(value->integer, pack_reserve(out, MAXINT8LEN + 1));
+				append_integer(out, value->integer);
 			break;
 		case CONNECT_FLOAT:
 		case CONNECT_DOUBLE:
@@ -180,7 +185,7 @@ append_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *va
 			break;
 		case CONNECT_BYTES:
 			if (in_header && value->digits)
-				append(out, bytes_of(value->digits));
+				pack_raw(out, (Bytes){value->digits, (size_t) value->count});
 			else
 				append_base64(out, value->bytes);
 			break;
@@ -192,6 +197,9 @@ append_value(StringInfo out, const ConnectSchema *schema, const ConnectValue *va
 			break;
 		case CONNECT_STRUCT:
 			append_struct(out, schema, value, in_header);
+			break;
+		case CONNECT_BLANK:
+			*value->blank = (ConnectBlank){schema, .place = out->len};
 			break;
 	}
 }
@@ -212,11 +220,11 @@ static void
 append_members(StringInfo out, const ConnectSchema *schema)
 {
 	if (schema->type == CONNECT_STRUCT)
-		APPEND(out, ",\"fields\":[");
+		PACK_LITERAL(out, ",\"fields\":[");
 	for (int i = 0; i < list_length(schema->members); i++)
 	{
 		if (schema->type == CONNECT_STRUCT)
-			append(out, bytes_of(i ? "," : ""));
+			pack_raw(out, bytes_of(i ? "," : ""));
 		else
 			appendStringInfo(out, ",\"%s\":",
 							 schema->type == CONNECT_ARRAY ? "items"
@@ -225,7 +233,7 @@ append_members(StringInfo out, const ConnectSchema *schema)
 		connect_json_schema(out, list_nth(schema->members, i));
 	}
 	if (schema->type == CONNECT_STRUCT)
-		APPEND(out, "]");
+		PACK_LITERAL(out, "]");
 }
 
 void
@@ -243,17 +251,17 @@ connect_json_schema(StringInfo out, const ConnectSchema *schema)
 	jackson_append_member(out, "doc", schema->doc);
 	if (schema->parameters)
 	{
-		APPEND(out, ",\"parameters\":{");
+		PACK_LITERAL(out, ",\"parameters\":{");
 		for (int i = 0; i < list_length(schema->parameters); i += 2)
 			jackson_append_member(out, list_nth(schema->parameters, i),
 								  list_nth(schema->parameters, i + 1));
-		APPEND(out, "}");
+		PACK_LITERAL(out, "}");
 	}
 	if (connect_has_default(schema))
 	{
-		APPEND(out, ",\"default\":");
+		PACK_LITERAL(out, ",\"default\":");
 		append_value(out, schema, &schema->default_value, false);
 	}
 	jackson_append_member(out, "field", schema->field);
-	APPEND(out, "}");
+	PACK_LITERAL(out, "}");
 }

@@ -4,36 +4,47 @@
  */
 #include "postgres.h"
 
-#include "common/int.h"
+#include <float.h>
 
 #include "format/cursor.h"
 
-Bytes
-cursor_digits(Cursor *in)
-{
-	const char *start = in->at;
+/* Up to these, a double and a float hold each integer, and each power of ten, exactly. */
+#define DOUBLE_EXACT_INTEGER (UINT64CONST(1) << DBL_MANT_DIG)
+#define FLOAT_EXACT_INTEGER (UINT64CONST(1) << FLT_MANT_DIG)
+#define DOUBLE_EXACT_POWER 22
+#define FLOAT_EXACT_POWER 10
 
-	while (cursor_peek(in) >= '0' && cursor_peek(in) <= '9')
-		in->at++;
-	return (Bytes){start, (size_t) (in->at - start)};
+static inline bool
+is_of_real(char c)
+{
+	return c == '+' || c == '-' || c == '.' || isalnum((unsigned char) c);
 }
 
-int64
-cursor_integer(Cursor *in, int64 limit)
+/*
+ * Reads a number such as -12.375, if both 12375 and 1000 are exact in its type. Their quotient is
+ * then rounded once, to the nearest, and so is what strtod() or strtof() gives.
+ */
+static bool
+read_short_real(Cursor *in, bool is_float, double *real)
 {
-	bool negative = cursor_take(in, "-");
-	int64 below_zero = 0;
-	Bytes digits;
+	static const double powers[DOUBLE_EXACT_POWER + 1] = {
+		1e0,  1e1,	1e2,  1e3,	1e4,  1e5,	1e6,  1e7,	1e8,  1e9,	1e10, 1e11,
+		1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+	Cursor ahead = *in;
+	bool negative = cursor_take(&ahead, "-");
+	uint64 digits = 0;
+	size_t whole = cursor_add_digits(&ahead, &digits);
+	size_t decimals = cursor_take(&ahead, ".") ? cursor_add_digits(&ahead, &digits) : 0;
 
-	if (!negative)
-		cursor_take(in, "+");
-	digits = cursor_digits(in);
-	for (size_t i = 0; i < digits.length && !in->failed; i++)
-		in->failed = pg_mul_s64_overflow(below_zero, 10, &below_zero) ||
-					 pg_sub_s64_overflow(below_zero, digits.data[i] - '0', &below_zero);
-	if ((in->failed |= digits.length == 0 || below_zero < -limit - negative))
-		return 0;
-	return negative ? below_zero : -below_zero;
+	if (FLT_EVAL_METHOD != 0 || whole == 0 || is_of_real(cursor_peek(&ahead)) ||
+		digits > (is_float ? FLOAT_EXACT_INTEGER : DOUBLE_EXACT_INTEGER) ||
+		decimals > (is_float ? FLOAT_EXACT_POWER : DOUBLE_EXACT_POWER))
+		return false;
+	*real =
+		is_float ? (float) digits / (float) powers[decimals] : (double) digits / powers[decimals];
+	*real = negative ? -*real : *real;
+	*in = ahead;
+	return true;
 }
 
 double
@@ -43,7 +54,9 @@ cursor_real(Cursor *in, bool is_float)
 	char *text, *end;
 	double real;
 
-	while (cursor_peek(in) && (isalnum((unsigned char) *in->at) || strchr("+-.", *in->at)))
+	if (read_short_real(in, is_float, &real))
+		return real;
+	while (is_of_real(cursor_peek(in)))
 		in->at++;
 	text = pnstrdup(start, (size_t) (in->at - start));
 	real = is_float ? strtof(text, &end) : strtod(text, &end);

@@ -50,11 +50,49 @@ cursor_finished(const Cursor *in)
 	return !in->failed && in->at == in->end;
 }
 
+/*
+ * Appends the digits that come next to *number, and returns how many there were. A number that
+ * passes PG_INT64_MAX + 1 comes out as some number that is larger than that.
+ */
+static inline size_t
+cursor_add_digits(Cursor *in, uint64 *number)
+{
+	const char *start = in->at, *at = start, *end = in->failed ? start : in->end;
+	uint64 sum = *number;
+
+	for (; at < end && *at >= '0' && *at <= '9'; at++)
+		sum = unlikely(sum > PG_INT64_MAX / 10) ? PG_UINT64_MAX : sum * 10 + (uint64) (*at - '0');
+	in->at = at;
+	*number = sum;
+	return (size_t) (at - start);
+}
+
 /* There may be none. */
-extern Bytes cursor_digits(Cursor *in);
+static inline Bytes
+cursor_digits(Cursor *in)
+{
+	const char *start = in->at;
+	uint64 unused = 0;
+
+	return (Bytes){start, cursor_add_digits(in, &unused)};
+}
 
 /* Digits, perhaps after a sign, of a number that is within `limit` of zero, or one more below. */
-extern int64 cursor_integer(Cursor *in, int64 limit);
+static pg_attribute_always_inline int64
+cursor_integer(Cursor *in, int64 limit)
+{
+	bool negative = cursor_take(in, "-");
+	uint64 number = 0;
+
+	if (!negative)
+		cursor_take(in, "+");
+	if (cursor_add_digits(in, &number) == 0 || number > (uint64) limit + negative)
+	{
+		in->failed = true;
+		return 0;
+	}
+	return (int64) (negative ? -number : number);
+}
 
 /* As real and double precision print, NaN and Infinity too. */
 extern double cursor_real(Cursor *in, bool is_float);

@@ -148,7 +148,8 @@ to_decimal(const FieldType *type, Bytes text, ConnectValue *value)
 	else
 	{
 		*value = connect_bytes(unscaled(&decimal, type->variant));
-		value->digits = pnstrdup(text.data, text.length);
+		value->digits = text.data;
+		value->count = (int) text.length;
 		return value->bytes.data ? NULL : VALUE_OUT_OF_RANGE;
 	}
 	return NULL;

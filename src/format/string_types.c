@@ -3,10 +3,10 @@
  */
 #include "postgres.h"
 
-#include "common/base64.h"
 #include "utils/builtins.h"
 
 #include "format/field_type.h"
+#include "server/base64.h"
 
 static const char *
 to_string(const FieldType *type, Bytes text, ConnectValue *value)
@@ -18,8 +18,7 @@ to_string(const FieldType *type, Bytes text, ConnectValue *value)
 static const char *
 to_binary(const FieldType *type, Bytes raw, ConnectValue *value)
 {
-	int length =
-		type->variant == BINARY_HEX ? 2 * (int) raw.length : pg_b64_enc_len((int) raw.length);
+	size_t length = type->variant == BINARY_HEX ? 2 * raw.length : base64_length(raw.length);
 	char *text;
 
 	if (type->variant == BINARY_BYTES)
@@ -31,10 +30,10 @@ to_binary(const FieldType *type, Bytes raw, ConnectValue *value)
 	if (type->variant == BINARY_HEX)
 		hex_encode(raw.data, raw.length, text);
 	else
-		length = pg_b64_encode((const void *) raw.data, (int) raw.length, text, length);
-	for (int i = 0; type->variant == BINARY_BASE64_URL_SAFE && i < length; i++)
+		base64_encode(raw, text);
+	for (size_t i = 0; type->variant == BINARY_BASE64_URL_SAFE && i < length; i++)
 		text[i] = text[i] == '+' ? '-' : text[i] == '/' ? '_' : text[i];
-	*value = connect_string((Bytes){text, (size_t) length});
+	*value = connect_string((Bytes){text, length});
 	return NULL;
 }
 

@@ -8,6 +8,7 @@
 
 #include "common/json_scan.h"
 #include "format/cursor.h"
+#include "format/digits.h"
 #include "format/field_type.h"
 #include "server/value.h"
 
@@ -19,7 +20,7 @@
 
 #define MOST_YEARS 10000000
 #define FEWEST_DIGITS (-1)
-#define MOMENT_SIZE 48
+#define MOMENT_SIZE 48 /* the longest text, and the 8 bytes that digits_put() writes to */
 
 /* The variant of a converter that gives a number. */
 typedef enum Unit
@@ -42,7 +43,7 @@ typedef struct Moment
  * Reads hh:mm:ss.ffffff as microseconds. They are unsigned, since the least interval is one more
  * than an int64 holds once its sign is taken off.
  */
-static uint64
+static pg_attribute_always_inline uint64
 read_clock(Cursor *in)
 {
 	int64 hours = cursor_integer(in, PG_INT64_MAX / USECS_PER_HOUR);
@@ -58,7 +59,7 @@ read_clock(Cursor *in)
 		   (uint64) (minutes * USECS_PER_MINUTE + seconds * USECS_PER_SEC + fraction);
 }
 
-static int64
+static pg_attribute_always_inline int64
 read_time_of_day(Cursor *in)
 {
 	uint64 time = read_clock(in);
@@ -97,24 +98,16 @@ days_since_1970(const Moment *moment)
 }
 
 static char *
-print_digits(char *at, int64 number, int count)
-{
-	for (int i = count - 1; i >= 0; i--, number /= 10)
-		at[i] = (char) ('0' + number % 10);
-	return at + count;
-}
-
-static char *
 print_date(char *at, const Moment *moment)
 {
 	if (moment->year >= 0 && moment->year <= 9999)
-		at = print_digits(at, moment->year, 4);
+		at = digits_put(at, moment->year, 4);
 	else
 		at += sprintf(at, "%+05d", moment->year);
 	*at++ = '-';
-	at = print_digits(at, moment->month, 2);
+	at = digits_put(at, moment->month, 2);
 	*at++ = '-';
-	return print_digits(at, moment->day, 2);
+	return digits_put(at, moment->day, 2);
 }
 
 /* The fraction has at least that many digits. */
@@ -123,24 +116,24 @@ print_time(char *at, int64 time, int digits)
 {
 	const char *point;
 
-	at = print_digits(at, time / USECS_PER_HOUR, 2);
+	at = digits_put(at, time / USECS_PER_HOUR, 2);
 	*at++ = ':';
-	at = print_digits(at, time / USECS_PER_MINUTE % MINS_PER_HOUR, 2);
+	at = digits_put(at, time / USECS_PER_MINUTE % MINS_PER_HOUR, 2);
 	*at++ = ':';
-	at = print_digits(at, time / USECS_PER_SEC % SECS_PER_MINUTE, 2);
+	at = digits_put(at, time / USECS_PER_SEC % SECS_PER_MINUTE, 2);
 	point = at;
 	*at++ = '.';
-	at = print_digits(at, time % USECS_PER_SEC, MAX_TIMESTAMP_PRECISION);
+	at = digits_put(at, time % USECS_PER_SEC, MAX_TIMESTAMP_PRECISION);
 	while (at - point - 1 > digits && at[-1] == '0')
 		at--;
 	return at - (at - point == 1);
 }
 
-static ConnectValue
+static Bytes
 in_utc(char *start, char *end)
 {
 	*end++ = 'Z';
-	return connect_string((Bytes){start, (size_t) (end - start)});
+	return (Bytes){start, (size_t) (end - start)};
 }
 
 static const char *
@@ -161,7 +154,7 @@ to_date(const FieldType *type, Bytes text, ConnectValue *value)
 	iso = palloc(MOMENT_SIZE);
 	*value = moment.infinity
 				 ? connect_text(moment.infinity > 0 ? "+5877611-06-21Z" : "-5877611-06-22Z")
-				 : in_utc(iso, print_date(iso, &moment));
+				 : connect_string(in_utc(iso, print_date(iso, &moment)));
 	return NULL;
 }
 
@@ -183,7 +176,7 @@ to_time(const FieldType *type, Bytes text, ConnectValue *value)
 	else
 	{
 		iso = palloc(MOMENT_SIZE);
-		*value = in_utc(iso, print_time(iso, time % USECS_PER_DAY, FEWEST_DIGITS));
+		*value = connect_string(in_utc(iso, print_time(iso, time % USECS_PER_DAY, FEWEST_DIGITS)));
 	}
 	return cursor_finished(&in) ? NULL : MALFORMED_VALUE;
 }
@@ -203,7 +196,7 @@ to_zoned_time(const FieldType *type, Bytes text, ConnectValue *value)
 		offset += cursor_integer(&in, SECS_PER_MINUTE) * USECS_PER_SEC;
 	if (offset != 0)
 		time = (time - sign * offset + 2 * USECS_PER_DAY) % USECS_PER_DAY;
-	*value = in_utc(iso, print_time(iso, time, FEWEST_DIGITS));
+	*value = connect_string(in_utc(iso, print_time(iso, time, FEWEST_DIGITS)));
 	return cursor_finished(&in) ? NULL : MALFORMED_VALUE;
 }
 
@@ -241,7 +234,7 @@ to_iso_timestamp(const FieldType *type, Bytes text, ConnectValue *value)
 	{
 		at = print_date(iso, &moment);
 		*at++ = 'T';
-		*value = in_utc(iso, print_time(at, moment.time, type->variant));
+		*value = connect_string(in_utc(iso, print_time(at, moment.time, type->variant)));
 	}
 	else if (type->variant != FEWEST_DIGITS)
 		*value = connect_string(text);

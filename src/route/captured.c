@@ -21,6 +21,7 @@
 
 /* Kafka would not take a record with a longer key, so a retry has no use for one. */
 #define MOST_KEY_BYTES (1000 * 1000)
+#define USUAL_KEY_BYTES 64
 
 static void
 describe_images(Captured *captured)
@@ -318,19 +319,35 @@ captured_events_of_read(const Captured *captured, const ReadRow *row, CapturedEv
 	give_fault(events, fault);
 }
 
+static bool
+needs_escapes(Bytes text)
+{
+	bool needs = false;
+
+	for (size_t i = 0; i < text.length; i++)
+		needs |= (unsigned char) text.data[i] < ' ' || text.data[i] == '"' || text.data[i] == '\\';
+	return needs;
+}
+
 static void
 append_key_value(StringInfo json, Bytes value, bool is_raw)
 {
 	if (!value.data)
-		appendStringInfoString(json, "null");
-	else if (!is_raw)
+		PACK_LITERAL(json, "null");
+	else if (is_raw)
+	{
+		PACK_LITERAL(json, "\"\\\\x");
+		json->len +=
+			(int) hex_encode(value.data, value.length, pack_reserve(json, 2 * value.length));
+		PACK_LITERAL(json, "\"");
+	}
+	else if (needs_escapes(value))
 		escape_json(json, pnstrdup(value.data, value.length));
 	else
 	{
-		appendStringInfoString(json, "\"\\\\x");
-		enlargeStringInfo(json, 2 * (int) value.length);
-		json->len += (int) hex_encode(value.data, value.length, json->data + json->len);
-		appendStringInfoChar(json, '"');
+		PACK_LITERAL(json, "\"");
+		pack_raw(json, value);
+		PACK_LITERAL(json, "\"");
 	}
 }
 
@@ -350,9 +367,8 @@ captured_row_key(const Captured *captured, const Bytes *image)
 
 	if (!image || captured->key_count == 0)
 		return NULL_BYTES;
-	initStringInfo(&json);
-	appendBinaryStringInfo(&json, captured->row_key_opening.data,
-						   (int) captured->row_key_opening.length);
+	pack_begin(&json, captured->row_key_opening.length + USUAL_KEY_BYTES);
+	pack_raw(&json, captured->row_key_opening);
 	for (int i = 0; i < captured->key_count; i++)
 	{
 		int at = captured->key[i];
@@ -363,10 +379,11 @@ captured_row_key(const Captured *captured, const Bytes *image)
 			return NULL_BYTES;
 		if (is_doubtful(field, image[at]))
 			return NULL_BYTES;
+		if (i > 0)
+			PACK_LITERAL(&json, ",");
 		append_key_value(&json, image[at], captured->image_shape.columns[at].type == BYTEAOID);
-		appendStringInfoChar(&json, i + 1 < captured->key_count ? ',' : ']');
 	}
-	appendStringInfoChar(&json, '}');
+	PACK_LITERAL(&json, "]}");
 	text = packed_bytes(&json);
 	return encoding_to_utf8(&text) ? text : NULL_BYTES;
 }

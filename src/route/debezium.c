@@ -1,6 +1,7 @@
 /*
- * Builds the key and the value of a captured event, as schemas and values of format/connect.h, and
- * has the capture's format write them. An update of orders(id, total), in the format json:
+ * Writes the key and the value of a captured event. Their schemas (format/connect.h) and all their
+ * constant text (format/connect_template.h) are prepared once for a capture, in its format. An
+ * event only fills in the blanks. An update of orders(id, total), in the format json:
  *
  *   key    {"id":7}
  *   value  {"before":null,"after":{"id":7,"total":12},"source":{...},"transaction":null,
@@ -16,13 +17,14 @@
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "utils/builtins.h"
 
 #include "table/stored_json.h"
 #include "common/version.h"
 #include "format/connect_avro.h"
 #include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
+#include "format/connect_template.h"
+#include "format/digits.h"
 #include "route/debezium.h"
 #include "format/effort.h"
 #include "format/field.h"
@@ -35,6 +37,9 @@
 
 /* Of an event's values as text. JSON can take seven times as much, and must stay under 1 GB. */
 #define MOST_EVENT_BYTES (100 * 1000 * 1000)
+
+/* For the envelope's blanks, and the room that writers reserve beyond what they use. */
+#define LIKELY_OTHER_BYTES 1400
 
 /* The positions of the fields in envelope_schema() and in source_schema(). */
 enum
@@ -71,6 +76,25 @@ enum
 	SOURCE_FIELDS
 };
 
+/* The blanks of the envelope's template. */
+enum
+{
+	BLANK_BEFORE,
+	BLANK_AFTER,
+	BLANK_SOURCE_TS_MS,
+	BLANK_SNAPSHOT,
+	BLANK_SEQUENCE,
+	BLANK_SOURCE_TS_US,
+	BLANK_SOURCE_TS_NS,
+	BLANK_TX_ID,
+	BLANK_LSN,
+	BLANK_OP,
+	BLANK_TS_MS,
+	BLANK_TS_US,
+	BLANK_TS_NS,
+	ENVELOPE_BLANKS
+};
+
 typedef struct Member
 {
 	const char *name;
@@ -78,28 +102,33 @@ typedef struct Member
 	bool optional;
 } Member;
 
-/* The key or the row: its struct's schema, and the capture's field for each member. */
+/* The key or the row: its struct's schema, and for each member the capture's field and a blank. */
 typedef struct Layout
 {
 	ConnectSchema *schema;
 	int count;
 	int *fields;
+	ConnectTemplate template;
 } Layout;
+
+/* The integer that a blank was last filled with, and the bytes that the writer gave for it. */
+typedef struct WrittenInteger
+{
+	int64 integer;
+	size_t length; /* 0 before the first */
+	char bytes[DIGITS_ROOM];
+} WrittenInteger;
 
 struct DebeziumFormat
 {
 	const Captured *captured;
-	Bytes topic;
-	Bytes name; /* of the table */
+	Record common;	   /* what all of its records have */
+	Bytes topic_fault; /* null if Kafka accepts the topic's name */
 	Field *fields;
 	Layout key;
 	Layout row;
-	const ConnectSchema *value_schema;
-	Bytes key_opening; /* in connect_json, the text before a payload; else null */
-	Bytes value_opening;
-	uint32 avro_key; /* in avro, numbers of format/own_schemas.h; else 0 */
-	uint32 avro_value;
-	ConnectValue source[SOURCE_FIELDS];
+	ConnectTemplate envelope; /* unless the envelope is flat */
+	WrittenInteger written[ENVELOPE_BLANKS];
 	bool has_warned;
 };
 
@@ -163,9 +192,10 @@ envelope_schema(const char *name, const ConnectSchema *row)
 static Layout
 layout_create(const DebeziumFormat *format, const char *name)
 {
-	Layout layout = {connect_schema(CONNECT_STRUCT), 0,
-					 palloc(sizeof(int) * (list_length(format->captured->capture->fields) +
-										   format->captured->key_count))};
+	Layout layout = {connect_schema(CONNECT_STRUCT),
+					 .fields =
+						 palloc(sizeof(int) * (list_length(format->captured->capture->fields) +
+											   format->captured->key_count))};
 
 	layout.schema->name = name;
 	return layout;
@@ -178,21 +208,86 @@ layout_add(Layout *layout, const DebeziumFormat *format, int at)
 	connect_field(layout->schema, format->fields[at].name, format->fields[at].type.schema);
 }
 
-static Bytes
-opening_of(const ConnectSchema *schema)
+static ConnectTemplate
+template_create(const DebeziumFormat *format, int blanks)
 {
-	StringInfoData json;
-
-	initStringInfo(&json);
-	appendStringInfoString(&json, "{\"schema\":");
-	connect_json_schema(&json, schema);
-	appendStringInfoString(&json, ",\"payload\":");
-	return packed_bytes(&json);
+	return connect_template_create(format->captured->capture->options.format == FORMAT_AVRO
+									   ? connect_avro_value
+									   : connect_json_value,
+								   blanks);
 }
 
-/* Schemas are named after the default topic, whichever the records go to. */
+/*
+ * For the template of a record's whole key or value. In connect_json the schema goes into the text.
+ * In avro it is registered, and this returns its number in format/own_schemas.h; otherwise 0.
+ */
+static uint32
+prepare_whole(const DebeziumFormat *format, ConnectTemplate *template, const ConnectSchema *schema,
+			  ConnectValue value)
+{
+	CaptureFormat kind = format->captured->capture->options.format;
+	StringInfoData opening;
+
+	initStringInfo(&opening);
+	if (kind == FORMAT_CONNECT_JSON)
+	{
+		appendStringInfoString(&opening, "{\"schema\":");
+		connect_json_schema(&opening, schema);
+		appendStringInfoString(&opening, ",\"payload\":");
+	}
+	connect_template_prepare(template, opening.data, schema, &value, opening.len > 0 ? "}" : "");
+	pfree(opening.data);
+	return kind == FORMAT_AVRO ? own_schemas_add(connect_avro_schema(schema)) : 0;
+}
+
+/* Creates the layout's template, and returns a struct of its blanks. */
+static ConnectValue
+layout_blanks(const DebeziumFormat *format, Layout *layout)
+{
+	ConnectValue value;
+	ConnectValue *items = connect_contain(&value, CONNECT_STRUCT, layout->count);
+
+	layout->template = template_create(format, layout->count);
+	for (int i = 0; i < layout->count; i++)
+		items[i] = connect_template_blank(&layout->template, i);
+	return value;
+}
+
+/* Creates the envelope's template, and returns an envelope of its blanks and its constants. */
+static ConnectValue
+envelope_blanks(DebeziumFormat *format, const char *prefix, const char *database)
+{
+	const TableName *table = &format->captured->table->table;
+	const ConnectTemplate *template = &format->envelope;
+	ConnectValue value;
+	ConnectValue *items = connect_contain(&value, CONNECT_STRUCT, ENVELOPE_FIELDS);
+	ConnectValue *source = connect_contain(&items[ENVELOPE_SOURCE], CONNECT_STRUCT, SOURCE_FIELDS);
+
+	format->envelope = template_create(format, ENVELOPE_BLANKS);
+	items[ENVELOPE_BEFORE] = connect_template_blank(template, BLANK_BEFORE);
+	items[ENVELOPE_AFTER] = connect_template_blank(template, BLANK_AFTER);
+	source[SOURCE_VERSION] = connect_text(EXTENSION_NAME);
+	source[SOURCE_CONNECTOR] = connect_text("postgresql");
+	source[SOURCE_NAME] = connect_string(encoding_utf8_copy(prefix));
+	source[SOURCE_TS_MS] = connect_template_blank(template, BLANK_SOURCE_TS_MS);
+	source[SOURCE_SNAPSHOT] = connect_template_blank(template, BLANK_SNAPSHOT);
+	source[SOURCE_DB] = connect_string(encoding_utf8_copy(database));
+	source[SOURCE_SEQUENCE] = connect_template_blank(template, BLANK_SEQUENCE);
+	source[SOURCE_TS_US] = connect_template_blank(template, BLANK_SOURCE_TS_US);
+	source[SOURCE_TS_NS] = connect_template_blank(template, BLANK_SOURCE_TS_NS);
+	source[SOURCE_SCHEMA] = connect_string(encoding_utf8_copy(table->schema));
+	source[SOURCE_TABLE] = connect_string(encoding_utf8_copy(table->name));
+	source[SOURCE_TX_ID] = connect_template_blank(template, BLANK_TX_ID);
+	source[SOURCE_LSN] = connect_template_blank(template, BLANK_LSN);
+	items[ENVELOPE_OP] = connect_template_blank(template, BLANK_OP);
+	items[ENVELOPE_TS_MS] = connect_template_blank(template, BLANK_TS_MS);
+	items[ENVELOPE_TS_US] = connect_template_blank(template, BLANK_TS_US);
+	items[ENVELOPE_TS_NS] = connect_template_blank(template, BLANK_TS_NS);
+	return value;
+}
+
 static void
-make_schemas(DebeziumFormat *format, const char *name)
+make_layouts(DebeziumFormat *format, const char *name)
 {
 	const Captured *captured = format->captured;
 	const Capture *capture = captured->capture;
@@ -210,20 +305,30 @@ make_schemas(DebeziumFormat *format, const char *name)
 	}
 	for (int i = 0; i < captured->key_count; i++)
 		layout_add(&format->key, format, captured->key[i]);
+}
 
-	format->value_schema = capture->options.is_flat
-							   ? format->row.schema
-							   : envelope_schema(psprintf("%s.Envelope", name), format->row.schema);
-	if (capture->options.format == FORMAT_CONNECT_JSON)
+static void
+make_templates(DebeziumFormat *format, const char *name, const char *prefix, const char *database)
+{
+	ConnectValue row = layout_blanks(format, &format->row);
+	Record *common = &format->common;
+
+	common->key_schema = prepare_whole(format, &format->key.template, format->key.schema,
+									   layout_blanks(format, &format->key));
+	if (format->captured->capture->options.is_flat)
 	{
-		format->key_opening = opening_of(format->key.schema);
-		format->value_opening = opening_of(format->value_schema);
+		common->value_schema =
+			prepare_whole(format, &format->row.template, format->row.schema, row);
+		return;
 	}
-	else if (capture->options.format == FORMAT_AVRO)
-	{
-		format->avro_key = own_schemas_add(connect_avro_schema(format->key.schema));
-		format->avro_value = own_schemas_add(connect_avro_schema(format->value_schema));
-	}
+	common->value_schema =
+		prepare_whole(format, &format->envelope,
+					  envelope_schema(psprintf("%s.Envelope", name), format->row.schema),
+					  envelope_blanks(format, prefix, database));
+
+	/* `before` and `after` differ only in their names, so one template fills either blank. */
+	connect_template_prepare(&format->row.template, "", format->envelope.blanks[BLANK_AFTER].schema,
+							 &row, "");
 }
 
 DebeziumFormat *
@@ -231,17 +336,25 @@ debezium_create(const Captured *captured, const char *prefix, const char *databa
 {
 	const TableName *table = &captured->table->table;
 	DebeziumFormat *format = palloc0(sizeof(DebeziumFormat));
+	Record *common = &format->common, finished;
+
+	/* Schemas are named after the default topic, whichever the records go to. */
+	const char *name = capture_default_topic(prefix, table);
 
 	format->captured = captured;
-	format->topic = bytes_of(capture_topic(captured->capture, prefix, table));
-	format->name = encoding_utf8_copy(description_name(captured->table));
-	make_schemas(format, capture_default_topic(prefix, table));
-	format->source[SOURCE_VERSION] = connect_text(EXTENSION_NAME);
-	format->source[SOURCE_CONNECTOR] = connect_text("postgresql");
-	format->source[SOURCE_NAME] = connect_string(encoding_utf8_copy(prefix));
-	format->source[SOURCE_DB] = connect_string(encoding_utf8_copy(database));
-	format->source[SOURCE_SCHEMA] = connect_string(encoding_utf8_copy(table->schema));
-	format->source[SOURCE_TABLE] = connect_string(encoding_utf8_copy(table->name));
+	*common = (Record) RECORD_INIT;
+	common->topic = bytes_of(capture_topic(captured->capture, prefix, table));
+	common->source = encoding_utf8_copy(description_name(captured->table));
+	common->is_state = capture_can_be_compacted(captured->capture);
+	common->serialization =
+		captured->capture->options.format == FORMAT_AVRO ? SERIALIZE_OWN_AVRO : SERIALIZE_NONE;
+	make_layouts(format, name);
+	make_templates(format, name, prefix, database);
+
+	/* All that record_finish() checks is in `common`, so it is asked once for all records. */
+	finished = *common;
+	record_finish(&finished);
+	format->topic_fault = finished.fault;
 	return format;
 }
 
@@ -264,18 +377,16 @@ accept_null(DebeziumFormat *format, const CaptureField *column)
 }
 
 /*
- * Returns NULL, or what is wrong. An old row lacks all but its replica identity, and Debezium fills
- * in stand-ins. A new row lacks only long values that an update left alone, and those get a
- * placeholder.
+ * For a null or absent value. Returns NULL, or what is wrong. An old row lacks all but its replica
+ * identity, and Debezium fills in stand-ins. A new row lacks only long values that an update left
+ * alone, and those get a placeholder.
  */
 static const char *
-convert_field(DebeziumFormat *format, int at, Bytes text, bool is_old, ConnectValue *value)
+convert_without_text(DebeziumFormat *format, int at, Bytes text, bool is_old, ConnectValue *value)
 {
 	const CaptureField *column = list_nth(format->captured->capture->fields, at);
 	const Field *field = &format->fields[at];
 
-	if (text.data)
-		return field_convert(field, text, value);
 	if (!value_is_absent(text))
 		return column->not_null && field->type.has_schema ? "is NOT NULL but came as NULL" : NULL;
 	if (!is_old && !column->can_be_absent)
@@ -284,49 +395,43 @@ convert_field(DebeziumFormat *format, int at, Bytes text, bool is_old, ConnectVa
 	return is_old || value->type != CONNECT_NULL ? NULL : accept_null(format, column);
 }
 
-static ConnectValue
-convert(DebeziumFormat *format, const Layout *layout, const Bytes *image, bool is_old,
+/* A value that cannot be sent gives the record a fault, and comes out as null. */
+static inline void
+convert(DebeziumFormat *format, int at, Bytes text, bool is_old, ConnectValue *value,
 		Record *record)
 {
-	ConnectValue value = {CONNECT_NULL};
-	ConnectValue *items = image ? connect_contain(&value, CONNECT_STRUCT, layout->count) : NULL;
+	const char *problem;
 
-	for (int i = 0; image && i < layout->count; i++)
-	{
-		int at = layout->fields[i];
-		const char *problem = convert_field(format, at, image[at], is_old, &items[i]);
-
-		if (problem)
-		{
-			items[i] = connect_null();
-			record_set_fault(record, psprintf("column \"%s\" %s%s", format->fields[at].name,
-											  is_old ? "of the old row " : "", problem));
-		}
-	}
-	return value;
+	*value = connect_null();
+	problem = text.data ? field_convert(&format->fields[at], text, value)
+						: convert_without_text(format, at, text, is_old, value);
+	if (likely(!problem))
+		return;
+	*value = connect_null();
+	record_set_fault(record, psprintf("column \"%s\" %s%s", format->fields[at].name,
+									  is_old ? "of the old row " : "", problem));
 }
 
-static Bytes
-serialize(const DebeziumFormat *format, Bytes opening, const ConnectSchema *schema,
-		  const ConnectValue *value)
+static void
+append_image(StringInfo out, DebeziumFormat *format, const Layout *layout, const Bytes *image,
+			 bool is_old, Record *record)
 {
-	StringInfoData out;
+	for (int i = 0; i < layout->count; i++)
+	{
+		ConnectValue value;
 
-	initStringInfo(&out);
-	if (opening.data)
-		appendBinaryStringInfo(&out, opening.data, (int) opening.length);
-	(format->avro_value ? connect_avro_value : connect_json_value)(&out, schema, value);
-	if (opening.data)
-		appendStringInfoChar(&out, '}');
-	return packed_bytes(&out);
+		convert(format, layout->fields[i], image[layout->fields[i]], is_old, &value, record);
+		connect_template_fill(out, &layout->template, i, &value);
+	}
+	connect_template_end(out, &layout->template);
 }
 
 /*
  * Two rows must never get one key. So a placeholder cannot stand in a key. Nor can an array with
  * other bounds: to an index '[0:0]={7}' and '{7}' differ, but both would be sent as [7].
  */
-static ConnectValue
-convert_key(DebeziumFormat *format, const Bytes *image, Record *record)
+static void
+check_key(const DebeziumFormat *format, const Bytes *image, Record *record)
 {
 	for (int i = 0; i < format->key.count; i++)
 	{
@@ -340,19 +445,22 @@ convert_key(DebeziumFormat *format, const Bytes *image, Record *record)
 				record, psprintf("column \"%s\" of the key has an array that does not begin at 1",
 								 field->name));
 	}
-	return convert(format, &format->key, image, false, record);
 }
 
 static void
-make_key(DebeziumFormat *format, const CapturedEvent *event, Record *record)
+add_other_key(DebeziumFormat *format, const CapturedEvent *event, Record *record)
 {
-	ConnectValue key = convert_key(format, event->keyed, record);
+	ConnectValue key;
+	ConnectValue *items = connect_contain(&key, CONNECT_STRUCT, format->key.count);
 	StringInfoData text, headers;
 
-	record->key = serialize(format, format->key_opening, format->key.schema, &key);
-	if (!event->other_key)
-		return;
-	key = convert_key(format, event->other_key, record);
+	check_key(format, event->other_key, record);
+	for (int i = 0; i < format->key.count; i++)
+	{
+		int at = format->key.fields[i];
+
+		convert(format, at, event->other_key[at], false, &items[i], record);
+	}
 	initStringInfo(&text);
 	initStringInfo(&headers);
 	connect_json_header(&text, format->key.schema, &key);
@@ -363,43 +471,95 @@ make_key(DebeziumFormat *format, const CapturedEvent *event, Record *record)
 	record->headers = packed_bytes(&headers);
 }
 
-static ConnectValue
-sequence_of(const Provenance *provenance)
-{
-	char *text = palloc(2 * MAXINT8LEN + sizeof("[\"\",\"\"]")), *at = stpcpy(text, "[\"");
-
-	at = stpcpy(at + pg_lltoa((int64) provenance->commit_lsn, at), "\",\"");
-	at = stpcpy(at + pg_lltoa((int64) provenance->lsn, at), "\"]");
-	return connect_string((Bytes){text, (size_t) (at - text)});
-}
+#define SEQUENCE_SIZE (2 * DIGITS_ROOM + sizeof("[\"\",\"\"]"))
 
 static Bytes
-make_envelope(DebeziumFormat *format, const CapturedEvent *event, const Provenance *provenance,
-			  Record *record)
+sequence_of(const Provenance *provenance, char text[SEQUENCE_SIZE])
 {
-	static const char *const operations[] = {[CAPTURED_CREATE] = "c",
-											 [CAPTURED_UPDATE] = "u",
-											 [CAPTURED_DELETE] = "d",
-											 [CAPTURED_READ] = "r",
-											 [CAPTURED_TRUNCATE] = "t"};
-	int64 micros = provenance->commit_time + timestamp_to_unix_ms(0) * 1000;
-	ConnectValue *source = format->source, none = {CONNECT_NULL};
-	ConnectValue items[ENVELOPE_FIELDS];
+	char *at = stpcpy(text, "[\"");
 
-	items[ENVELOPE_BEFORE] = convert(format, &format->row, event->before, true, record);
-	items[ENVELOPE_AFTER] = convert(format, &format->row, event->after, false, record);
-	items[ENVELOPE_SOURCE] = (ConnectValue){CONNECT_STRUCT, SOURCE_FIELDS, .items = source};
-	items[ENVELOPE_TRANSACTION] = none;
-	items[ENVELOPE_OP] = connect_text(operations[event->kind]);
-	items[ENVELOPE_TS_MS] = source[SOURCE_TS_MS] = connect_integer(micros / 1000);
-	items[ENVELOPE_TS_US] = source[SOURCE_TS_US] = connect_integer(micros);
-	items[ENVELOPE_TS_NS] = source[SOURCE_TS_NS] = connect_integer(micros * 1000);
-	source[SOURCE_SNAPSHOT] = connect_text(provenance->is_snapshot ? "incremental" : "false");
-	source[SOURCE_SEQUENCE] = sequence_of(provenance);
-	source[SOURCE_TX_ID] = provenance->is_snapshot ? none : connect_integer(provenance->xid);
-	source[SOURCE_LSN] = provenance->is_snapshot ? none : connect_integer((int64) provenance->lsn);
-	return serialize(format, format->value_opening, format->value_schema,
-					 &(ConnectValue){CONNECT_STRUCT, ENVELOPE_FIELDS, .items = items});
+	at = stpcpy(digits_print(at, (int64) provenance->commit_lsn), "\",\"");
+	at = stpcpy(digits_print(at, (int64) provenance->lsn), "\"]");
+	return (Bytes){text, (size_t) (at - text)};
+}
+
+static inline void
+fill_blank(StringInfo out, const DebeziumFormat *format, int blank, const ConnectValue *value)
+{
+	connect_template_fill(out, &format->envelope, blank, value);
+}
+
+/* For an integer that all events of a transaction share, so that it is printed once for them. */
+static inline void
+fill_blank_with_shared(StringInfo out, DebeziumFormat *format, int blank, int64 integer)
+{
+	WrittenInteger *written = &format->written[blank];
+	int start;
+
+	connect_template_lead_to(out, &format->envelope, blank);
+	start = out->len;
+	if (written->length > 0 && written->integer == integer)
+	{
+		memcpy(pack_reserve(out, sizeof(written->bytes)), written->bytes, sizeof(written->bytes));
+		out->len += (int) written->length;
+		return;
+	}
+	format->envelope.write(out, format->envelope.blanks[blank].schema, &connect_integer(integer));
+	written->integer = integer;
+	written->length = (size_t) (out->len - start);
+	Assert(written->length <= sizeof(written->bytes));
+	memcpy(written->bytes, out->data + start, written->length);
+}
+
+static void
+fill_blank_with_row(StringInfo out, DebeziumFormat *format, int blank, const Bytes *image,
+					Record *record)
+{
+	if (!image)
+	{
+		fill_blank(out, format, blank, &connect_null());
+		return;
+	}
+	connect_template_lead_to(out, &format->envelope, blank);
+	append_image(out, format, &format->row, image, blank == BLANK_BEFORE, record);
+}
+
+static void
+append_envelope(StringInfo out, DebeziumFormat *format, const CapturedEvent *event,
+				const Provenance *provenance, Record *record)
+{
+	static const char operations[] = {[CAPTURED_CREATE] = 'c',
+									  [CAPTURED_UPDATE] = 'u',
+									  [CAPTURED_DELETE] = 'd',
+									  [CAPTURED_READ] = 'r',
+									  [CAPTURED_TRUNCATE] = 't'};
+	int64 micros = provenance->commit_time + timestamp_to_unix_ms(0) * 1000;
+	bool is_snapshot = provenance->is_snapshot;
+	char sequence[SEQUENCE_SIZE];
+
+	fill_blank_with_row(out, format, BLANK_BEFORE, event->before, record);
+	fill_blank_with_row(out, format, BLANK_AFTER, event->after, record);
+	fill_blank_with_shared(out, format, BLANK_SOURCE_TS_MS, micros / 1000);
+	fill_blank(out, format, BLANK_SNAPSHOT,
+			   is_snapshot ? &connect_text("incremental") : &connect_text("false"));
+	fill_blank(out, format, BLANK_SEQUENCE, &connect_string(sequence_of(provenance, sequence)));
+	fill_blank_with_shared(out, format, BLANK_SOURCE_TS_US, micros);
+	fill_blank_with_shared(out, format, BLANK_SOURCE_TS_NS, micros * 1000);
+	if (is_snapshot)
+	{
+		fill_blank(out, format, BLANK_TX_ID, &connect_null());
+		fill_blank(out, format, BLANK_LSN, &connect_null());
+	}
+	else
+	{
+		fill_blank_with_shared(out, format, BLANK_TX_ID, provenance->xid);
+		fill_blank(out, format, BLANK_LSN, &connect_integer((int64) provenance->lsn));
+	}
+	fill_blank(out, format, BLANK_OP, &connect_string((Bytes){&operations[event->kind], 1}));
+	fill_blank_with_shared(out, format, BLANK_TS_MS, micros / 1000);
+	fill_blank_with_shared(out, format, BLANK_TS_US, micros);
+	fill_blank_with_shared(out, format, BLANK_TS_NS, micros * 1000);
+	connect_template_end(out, &format->envelope);
 }
 
 static size_t
@@ -412,29 +572,51 @@ size_of(const Layout *layout, const Bytes *image)
 	return size;
 }
 
+/* Enough for most keys and values whose rows have that much text, so that few are moved to grow. */
+static size_t
+likely_size(const DebeziumFormat *format, const CapturedEvent *event, size_t text_size)
+{
+	return format->key.template.text.length + format->envelope.text.length +
+		   format->row.template.text.length * (event->before && event->after ? 2 : 1) + text_size +
+		   text_size / 4 + LIKELY_OTHER_BYTES;
+}
+
+/* The key and the value are written one after the other, into one allocation. */
 static void
 fill(DebeziumFormat *format, const CapturedEvent *event, const Provenance *provenance,
 	 Record *record)
 {
-	if (size_of(&format->row, event->before) + size_of(&format->row, event->after) +
-			size_of(&format->key, event->keyed) + size_of(&format->key, event->other_key) >
-		MOST_EVENT_BYTES)
+	size_t text_size = size_of(&format->row, event->before) + size_of(&format->row, event->after) +
+					   size_of(&format->key, event->keyed) +
+					   size_of(&format->key, event->other_key);
+	bool has_key = event->keyed && format->key.count > 0;
+	StringInfoData out;
+	size_t key_length;
+
+	if (text_size > MOST_EVENT_BYTES)
 	{
 		record_set_fault(record, "the row takes more than 100 MB as text");
 		return;
 	}
-	if (event->keyed && format->key.count > 0)
-		make_key(format, event, record);
-	if (event->kind == CAPTURED_TOMBSTONE)
-		return;
-	if (format->captured->capture->options.is_flat)
+	pack_begin(&out, likely_size(format, event, text_size));
+	if (has_key)
 	{
-		ConnectValue row = convert(format, &format->row, event->after, false, record);
-
-		record->value = serialize(format, format->value_opening, format->value_schema, &row);
+		check_key(format, event->keyed, record);
+		append_image(&out, format, &format->key, event->keyed, false, record);
+		if (event->other_key)
+			add_other_key(format, event, record);
 	}
-	else
-		record->value = make_envelope(format, event, provenance, record);
+	key_length = (size_t) out.len;
+	if (event->kind != CAPTURED_TOMBSTONE)
+	{
+		if (format->captured->capture->options.is_flat)
+			append_image(&out, format, &format->row, event->after, false, record);
+		else
+			append_envelope(&out, format, event, provenance, record);
+		record->value = (Bytes){out.data + key_length, out.len - key_length};
+	}
+	if (has_key)
+		record->key = (Bytes){out.data, key_length};
 }
 
 /*
@@ -453,16 +635,8 @@ void
 debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Provenance *provenance,
 				Record *record)
 {
-	Bytes value;
-
-	*record = (Record) RECORD_INIT;
-	record->source = format->name;
-	record->topic = format->topic;
-	record->serialization = format->avro_value ? SERIALIZE_OWN_AVRO : SERIALIZE_NONE;
-	record->key_schema = format->avro_key;
-	record->value_schema = format->avro_value;
+	*record = format->common;
 	record->row_key = captured_row_key(format->captured, event->keyed);
-	record->is_state = capture_can_be_compacted(format->captured->capture);
 	if (event->fault)
 		record->fault = encoding_utf8_copy(event->fault);
 	effort_begin(give_way_to_shutdown);
@@ -479,9 +653,6 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 		record->fault = bytes_of(psprintf("%.*s; without a key it cannot be retried",
 										  (int) record->fault.length, record->fault.data));
 	}
-
-	/* record_finish() turns a null value with no key into the text null, but Debezium does not. */
-	value = record->value;
-	record_finish(record);
-	record->value = value;
+	if (!record->fault.data)
+		record->fault = format->topic_fault;
 }

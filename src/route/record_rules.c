@@ -1,7 +1,8 @@
 /*
  * Every record ends with record_finish(), whether it comes from an outlet, from send() or from a
  * retry. So the sender is given no record that Kafka would refuse for its topic's name, a negative
- * partition or its timestamp.
+ * partition or its timestamp. A capture's records all have the same three, so route/debezium.c
+ * calls it once for all of them.
  */
 #include "postgres.h"
 

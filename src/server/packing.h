@@ -47,4 +47,22 @@ pack_reserve(StringInfo out, size_t size)
 	return out->data + out->len;
 }
 
+/* Appends the bytes alone, with no length before them and no terminator. */
+static inline void
+pack_raw(StringInfo out, Bytes bytes)
+{
+	memcpy(pack_reserve(out, bytes.length), bytes.data, bytes.length);
+	out->len += (int) bytes.length;
+}
+
+#define PACK_LITERAL(out, literal) pack_raw(out, (Bytes){literal, sizeof(literal) - 1})
+
+/* As initStringInfo(), with room for that many bytes. */
+static inline void
+pack_begin(StringInfo out, size_t size)
+{
+	*out = (StringInfoData){.data = palloc(size + 1), .maxlen = (int) size + 1};
+	out->data[0] = '\0';
+}
+
 #endif

@@ -213,3 +213,28 @@ TEST(capture_keeps_the_key_of_a_faulty_row_or_drops_its_topic)
 	EXPECT_TEXT(text_of(keyed.row_key), "{\"table\":20000,\"columns\":[\"id\"],\"key\":[\"1\"]}");
 	EXPECT(keyless.fault.data && !keyless.topic.data && !keyless.row_key.data);
 }
+
+/* A format keeps the text of the last event's times and transaction id. */
+TEST(capture_writes_a_record_the_same_whatever_came_before)
+{
+	static const char *const arguments[] = {AS("json", "debezium"), AS("avro", "debezium")};
+
+	for (size_t i = 0; i < lengthof(arguments); i++)
+	{
+		Captured *captured = captures_make(arguments[i], true, NULL);
+		DebeziumFormat *format = debezium_create(captured, "p", "shop");
+		CapturedEvents events = events_of(captured, "1,5,a", "1,6,b");
+
+		for (int round = 0; round < 200; round++)
+		{
+			static const int64 times[] = {0, 1, 1000, -946684800000000, -946684800000001};
+			Provenance provenance = {times[unit_random(lengthof(times))], unit_random(3) * 999,
+									 unit_random(2), unit_random(2), unit_random(4) == 0};
+			Record record;
+
+			debezium_format(format, events.events, &provenance, &record);
+			EXPECT(
+				bytes_equal(record.value, record_of(captured, events.events, &provenance).value));
+		}
+	}
+}

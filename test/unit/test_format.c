@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include <errno.h>
 #include <math.h>
 #include <time.h>
 
@@ -12,8 +13,12 @@
 #include "format/connect_avro.h"
 #include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
+#include "format/connect_template.h"
+#include "format/cursor.h"
+#include "format/digits.h"
 #include "format/effort.h"
 #include "format/field.h"
+#include "format/jackson.h"
 #include "format/java.h"
 #include "unit.h"
 
@@ -457,5 +462,136 @@ TEST(format_of_any_timestamp_agrees_with_the_c_library)
 								 parts.tm_mon + 1, parts.tm_mday, parts.tm_hour, parts.tm_min,
 								 parts.tm_sec, micros, year > 0 ? "" : " BC"))
 				   .integer == seconds * 1000000 + micros);
+	}
+}
+
+static void
+check_integer(const char *text)
+{
+	Cursor in = cursor_of((Bytes){support_copy(text, strlen(text)), strlen(text)});
+	int64 wanted = (errno = 0, strtoll(text, NULL, 10));
+	bool fits = errno == 0;
+	int64 found = cursor_integer(&in, PG_INT64_MAX);
+	char printed[DIGITS_ROOM];
+
+	EXPECT(cursor_finished(&in) == fits && (!fits || found == wanted));
+	*digits_print(printed, wanted) = '\0';
+	EXPECT_TEXT(printed, psprintf(INT64_FORMAT, wanted));
+}
+
+TEST(format_of_any_integer_agrees_with_the_c_library)
+{
+	for (uint64 power = 1, i = 0; i < 64 + 20; i++, power = i < 64	  ? 2 * power
+															: i == 64 ? 1
+																	  : 10 * power)
+		for (uint64 near = power - 1; near <= power + 1; near++)
+		{
+			check_integer(psprintf(UINT64_FORMAT, near));
+			check_integer(psprintf("-" UINT64_FORMAT, near));
+		}
+	for (int round = 0; round < 5000; round++)
+	{
+		int count = 1 + (int) unit_random(22);
+
+		check_integer(psprintf("%s%.*s", round % 2 ? "-" : "", count, random_digits(count + 12)));
+	}
+}
+
+TEST(format_reads_any_real_as_the_c_library_does)
+{
+	for (int round = 0; round < 20000; round++)
+	{
+		int count = 1 + (int) unit_random(round % 2 ? 9 : 18);
+		char *digits = psprintf("%0*d%.*s", 1 + (int) unit_random(round % 8 ? 1 : 16), 0, count,
+								random_digits(count + 12) + unit_random(12));
+		int whole = 1 + (int) unit_random(strlen(digits));
+		char *text = psprintf("%s%.*s%s%s%s", unit_random(2) ? "-" : "", whole, digits,
+							  digits[whole] ? "." : "", digits + whole, round % 50 ? "" : "e-07");
+
+		for (int is_float = 0; is_float < 2; is_float++)
+		{
+			Cursor in = cursor_of((Bytes){support_copy(text, strlen(text)), strlen(text)});
+			double found = cursor_real(&in, is_float);
+			double wanted = is_float ? strtof(text, NULL) : strtod(text, NULL);
+
+			EXPECT(cursor_finished(&in) && memcmp(&found, &wanted, sizeof(double)) == 0);
+		}
+	}
+}
+
+/* Escapes fall at every place in a block and in a piece, densely and sparsely. */
+TEST(format_of_any_string_is_that_of_its_characters)
+{
+	static const char *const spellings[][2] = {{"\"", "\\\""},
+											   {"\\", "\\\\"},
+											   {"\b", "\\b"},
+											   {"\t", "\\t"},
+											   {"\n", "\\n"},
+											   {"\f", "\\f"},
+											   {"\r", "\\r"},
+											   {"\001", "\\u0001"},
+											   {"\037", "\\u001F"},
+											   {" ", " "},
+											   {"\177", "\177"},
+											   {"é", "é"},
+											   {"\xEF\xBF\xBD", "\xEF\xBF\xBD"},
+											   {"😀", "\\uD83D\\uDE00"},
+											   {"\xF0.", "\xF0."}};
+
+	for (int round = 0; round < 1000; round++)
+	{
+		uint64 sparseness = 1 + unit_random(60);
+		StringInfoData text, wanted, found;
+
+		initStringInfo(&text);
+		initStringInfo(&wanted);
+		initStringInfo(&found);
+		for (uint64 left = unit_random(round % 10 ? 50 : 3000); left > 0; left--)
+		{
+			const char *const *spelling = spellings[unit_random(lengthof(spellings))];
+			bool is_plain = unit_random(sparseness) > 0;
+
+			appendStringInfoString(&text, is_plain ? "u" : spelling[0]);
+			appendStringInfoString(&wanted, is_plain ? "u" : spelling[1]);
+		}
+		jackson_append_string(&found, (Bytes){support_copy(text.data, text.len), text.len});
+		EXPECT_TEXT(found.data, psprintf("\"%s\"", wanted.data));
+	}
+}
+
+TEST(format_fills_a_template_to_the_bytes_of_the_whole_value)
+{
+	for (int round = 0; round < 400; round++)
+	{
+		ConnectWriter write = round % 2 ? connect_avro_value : connect_json_value;
+		ConnectSchema *schema = connect_schema(CONNECT_STRUCT);
+		int count = (int) unit_random(6), blanks = 0;
+		uint64 blank_bits = unit_random(1 << count);
+		ConnectTemplate template = connect_template_create(write, __builtin_popcountll(blank_bits));
+		ConnectValue whole, partial;
+		ConnectValue *values = connect_contain(&whole, CONNECT_STRUCT, count);
+		ConnectValue *parts = connect_contain(&partial, CONNECT_STRUCT, count);
+		StringInfoData wanted, found;
+
+		schema->optional = unit_random(2);
+		for (int i = 0; i < count; i++)
+		{
+			connect_field(schema, psprintf("%0*d", 1 + (int) unit_random(40), i),
+						  connect_schema(CONNECT_INT64))
+				->optional = unit_random(2);
+			values[i] = unit_random(4) ? connect_integer(unit_random(100000)) : connect_null();
+			parts[i] =
+				blank_bits >> i & 1 ? connect_template_blank(&template, blanks++) : values[i];
+		}
+		connect_template_prepare(&template, "", schema, &partial, "");
+
+		initStringInfo(&wanted);
+		write(&wanted, schema, &whole);
+		pack_begin(&found, 1);
+		for (int i = 0, blank = 0; i < count; i++)
+			if (blank_bits >> i & 1)
+				connect_template_fill(&found, &template, blank++, &values[i]);
+		connect_template_end(&found, &template);
+		EXPECT(bytes_equal(packed_bytes(&found), packed_bytes(&wanted)));
 	}
 }
