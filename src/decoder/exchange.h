@@ -11,6 +11,7 @@
 #include "port/atomics.h"
 
 #include "common/problem_codes.h"
+#include "decoder/frame.h"
 
 #define EXCHANGE_REQUESTS_SIZE (8 * 1024)
 #define EXCHANGE_ANSWERS_SIZE (1024 * 1024)
@@ -22,7 +23,7 @@ typedef enum ExchangeType
 	EXCHANGE_START = 's',	  /* slot, LSN 64, the name and value of each of the plugin's options */
 
 	EXCHANGE_DONE = 'd',
-	EXCHANGE_FRAME = 'f',	 /* as in frame.h */
+	EXCHANGE_FRAME = FRAME_VERSION, /* a frame, whose first byte serves as the type */
 	EXCHANGE_KEEPALIVE = 'k' /* LSN 64: every commit that ends at or before it has been sent */
 } ExchangeType;
 

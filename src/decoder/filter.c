@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 
 #include "decoder/filter.h"
+#include "decoder/short_replay.h"
 #include "server/wakeup.h"
 
 /* Stands for the table of a row whose first records were kept. No table has this OID. */
@@ -80,7 +81,8 @@ find_transaction(ReorderBuffer *buffer, TransactionId xid)
 {
 	if (!TransactionIdIsValid(xid))
 		return NULL;
-	(void) ReorderBufferXidHasCatalogChanges(buffer, xid);
+	if (buffer->by_txn_last_xid != xid)
+		(void) ReorderBufferXidHasCatalogChanges(buffer, xid);
 	return buffer->by_txn_last_xid == xid ? buffer->by_txn_last_txn : NULL;
 }
 
@@ -97,7 +99,7 @@ judge(Filter *filter, FileVerdict *verdict)
 	Oid oid = compat_relation_of_file(verdict->file);
 	Relation relation = OidIsValid(oid) ? RelationIdGetRelation(oid) : NULL;
 	bool is_toast = relation && relation->rd_rel->relkind == RELKIND_TOASTVALUE;
-	const WantedRelation *wanted;
+	const WantedRelation *table;
 	int32 column;
 
 	if (is_toast)
@@ -115,10 +117,11 @@ judge(Filter *filter, FileVerdict *verdict)
 	if (!IsCatalogRelation(relation) && (!is_toast || relation->rd_rel->reltoastrelid == oid))
 	{
 		verdict->table = RelationGetRelid(relation);
-		if ((wanted = relations_find(filter->relations, relation)))
-			wakeup_note_outbox(wanted->root);
-		verdict->unwanted = !wanted;
-		verdict->only_inserts = !wanted || !wanted->changes;
+		table = relations_find(filter->relations, relation);
+		if (table->wanted)
+			wakeup_note_outbox(table->root);
+		verdict->unwanted = !table->wanted;
+		verdict->only_inserts = !table->wanted || !table->changes;
 	}
 	RelationClose(relation);
 }
@@ -223,14 +226,16 @@ drops_change(Filter *filter, LogicalDecodingContext *context, ReorderBufferTXN *
 }
 
 /*
- * A commit with no changes left is dropped too, since replaying it would still cost a transaction.
+ * The server's replay costs a transaction, so a commit is dropped too if it has no changes left, or
+ * once the short replay has given them to the plugin.
  */
 static bool
-is_empty_commit(XLogReaderState *record, const ReorderBufferTXN *transaction)
+drops_commit(LogicalDecodingContext *context, ReorderBufferTXN *transaction)
 {
-	return (XLogRecGetInfo(record) & XLOG_XACT_OPMASK) == XLOG_XACT_COMMIT &&
-		   transaction->nentries == 0 && transaction->nsubtxns == 0 &&
-		   !has_changed_catalog(transaction);
+	if ((XLogRecGetInfo(context->reader) & XLOG_XACT_OPMASK) != XLOG_XACT_COMMIT ||
+		transaction->nsubtxns > 0 || has_changed_catalog(transaction))
+		return false;
+	return transaction->nentries == 0 || short_replay_try(context, transaction);
 }
 
 bool
@@ -248,6 +253,6 @@ filter_drops(Filter *filter, LogicalDecodingContext *context)
 		return is_past_start(context) && !has_changed_catalog(transaction) &&
 			   find_verdict(filter, context)->only_inserts;
 	if (XLogRecGetRmid(record) == RM_XACT_ID)
-		return is_empty_commit(record, transaction);
+		return drops_commit(context, transaction);
 	return part != PART_NONE && drops_change(filter, context, transaction, part);
 }

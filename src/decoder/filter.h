@@ -54,7 +54,10 @@ typedef struct Filter
 
 extern void filter_init(Filter *filter, Relations *relations);
 
-/* Whether to drop the record that is being decoded. Call it outside a transaction. */
+/*
+ * Whether to drop the record that is being decoded. At a commit it may first give the plugin the
+ * transaction; see decoder/short_replay.h. Call it outside a transaction.
+ */
 extern bool filter_drops(Filter *filter, LogicalDecodingContext *context);
 
 #endif

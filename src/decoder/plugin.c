@@ -18,7 +18,6 @@
 #include "utils/varlena.h"
 
 #include "server/compat.h"
-#include "decoder/frame.h"
 #include "decoder/plugin.h"
 #include "settings/table_list.h"
 #include "server/packing.h"
@@ -34,11 +33,18 @@ typedef struct Plugin
 	Relations relations;
 	List *prefixes;
 	MemoryContext row_context;
-	StringInfoData frame;
+	FrameWriter own_frames; /* which go to the context's output */
+	FrameWriter *frames;	/* those, or the decoder's */
+	CommitMark commit;
 	bool begun; /* this transaction's BEGIN is written */
 	uint64 shapes_sent;
 	uint32 changes_skipped;
 	TimestampTz skipped_at; /* the last commit, if it had no events */
+
+	/* The change being written: a tuple's attributes, and the new row's values before the old's */
+	Datum datums[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+	Bytes values[2 * MaxHeapAttributeNumber];
 } Plugin;
 
 extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
@@ -116,6 +122,16 @@ plugin_keep_freed_memory(void)
 }
 
 static void
+write_to_context(void *argument, Bytes frame)
+{
+	LogicalDecodingContext *context = argument;
+
+	OutputPluginPrepareWrite(context, true);
+	appendBinaryStringInfoNT(context->out, frame.data, (int) frame.length);
+	OutputPluginWrite(context, true);
+}
+
+static void
 on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool is_init)
 {
 	MemoryContext caller = MemoryContextSwitchTo(context->context);
@@ -125,7 +141,8 @@ on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool i
 	context->output_plugin_private = plugin;
 	plugin->row_context =
 		AllocSetContextCreate(context->context, "pglsn_kafka row", ALLOCSET_DEFAULT_SIZES);
-	initStringInfo(&plugin->frame);
+	frame_writer_init(&plugin->own_frames, write_to_context, context);
+	plugin->frames = &plugin->own_frames;
 	relations_init(&plugin->relations);
 	foreach_ptr(DefElem, option, context->output_plugin_options)
 		read_option(plugin, option);
@@ -134,68 +151,43 @@ on_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool i
 	MemoryContextSwitchTo(caller);
 }
 
-/* Sends the whole frames that are ready, and with `all` what is left too. */
-static void
-send_frames(LogicalDecodingContext *context, bool all)
+void
+plugin_write_to(LogicalDecodingContext *context, FrameWriter *frames)
 {
-	StringInfo frame = &((Plugin *) context->output_plugin_private)->frame;
-	int sent = 0;
-
-	while (frame->len - sent >= (all ? 1 : FRAME_SIZE))
-	{
-		int size = Min(frame->len - sent, FRAME_SIZE);
-
-		OutputPluginPrepareWrite(context, true);
-		appendStringInfoChar(context->out, FRAME_VERSION);
-		appendBinaryStringInfoNT(context->out, frame->data + sent, size);
-		OutputPluginWrite(context, true);
-		sent += size;
-	}
-	if (sent > 0)
-		memmove(frame->data, frame->data + sent, frame->len -= sent);
+	((Plugin *) context->output_plugin_private)->frames = frames;
 }
 
-/* Like pack_bytes, but a large value leaves a frame at a time. */
-static void
-put_bytes(LogicalDecodingContext *context, Bytes value)
+static inline void
+put_value(FrameWriter *frames, Bytes value)
 {
-	StringInfo frame = &((Plugin *) context->output_plugin_private)->frame;
-
-	pack_uint32(frame, value.data				? (uint32) value.length
-					   : value_is_absent(value) ? PACKED_ABSENT
-												: PACKED_NULL);
-	while (value.data && value.length > 0)
+	if (value.data)
 	{
-		size_t size;
-
-		if (frame->len >= FRAME_SIZE)
-			send_frames(context, false);
-		size = Min(value.length, (size_t) (FRAME_SIZE - frame->len));
-		appendBinaryStringInfoNT(frame, value.data, (int) size);
-		value.data += size;
-		value.length -= size;
+		frame_put_uint32(frames, (uint32) value.length);
+		frame_put(frames, value.data, value.length);
 	}
+	else
+		frame_put_uint32(frames, value_is_absent(value) ? PACKED_ABSENT : PACKED_NULL);
 }
 
-static void
-start_item(Plugin *plugin, ItemType type, size_t size)
+void
+plugin_begin(LogicalDecodingContext *context, CommitMark commit)
 {
-	appendStringInfoCharMacro(&plugin->frame, (char) type);
-	pack_uint32(&plugin->frame, (uint32) size);
+	Plugin *plugin = context->output_plugin_private;
+
+	plugin->commit = commit;
+	plugin->begun = false;
 }
 
 /* BEGIN waits for the first event, so a transaction with none sends nothing. */
-static void
-begin_once(Plugin *plugin, ReorderBufferTXN *transaction)
+static inline void
+begin_once(Plugin *plugin)
 {
 	if (plugin->begun)
 		return;
-	start_item(plugin, ITEM_BEGIN, 8 + 8 + 4);
-	pack_uint64(&plugin->frame, transaction->final_lsn);
-	pack_uint64(&plugin->frame, (uint64) compat_commit_time(transaction));
-	pack_uint32(&plugin->frame, transaction->origin_id == InvalidRepOriginId
-									? transaction->xid
-									: InvalidTransactionId);
+	frame_start_item(plugin->frames, ITEM_BEGIN, 8 + 8 + 4);
+	frame_put_uint64(plugin->frames, plugin->commit.lsn);
+	frame_put_uint64(plugin->frames, (uint64) plugin->commit.time);
+	frame_put_uint32(plugin->frames, plugin->commit.xid);
 	plugin->begun = true;
 }
 
@@ -209,95 +201,132 @@ skip_change(LogicalDecodingContext *context)
 		compat_report_progress(context, false);
 }
 
-/* A change on its way into an item. */
+/* A change on its way into an item. Its values are in Plugin.values. */
 typedef struct Printed
 {
-	Bytes *values; /* of the new row, and then of the old */
 	int count;
 	bool is_insert;
 	TextRoom room; /* the values that did not fit are null */
 } Printed;
 
-static void
-print_row(Printed *row, WantedRelation *wanted, HeapTuple tuple, TupleDesc descriptor)
+static inline void
+print_row(Plugin *plugin, Printed *row, WantedRelation *table, HeapTuple tuple)
 {
-	for (int i = 0; tuple && i < wanted->column_count; i++)
+	heap_deform_tuple(tuple, table->descriptor, plugin->datums, plugin->nulls);
+	for (int i = 0; i < table->column_count; i++)
 	{
-		Printer *printer = &wanted->columns[i].printer;
-		Bytes *value = &row->values[row->count++];
-		bool is_null;
-		Datum datum = heap_getattr(tuple, wanted->columns[i].number, descriptor, &is_null);
+		Printer *printer = &table->columns[i].printer;
+		int at = table->columns[i].number - 1;
+		Bytes *value = &plugin->values[row->count++];
 
-		if (is_null)
+		if (plugin->nulls[at])
 			*value = NULL_BYTES;
 		else if (!row->is_insert && printer->varlena &&
-				 VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(datum)))
+				 VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(plugin->datums[at])))
 			*value = ABSENT_VALUE;
 		else
-			*value = printer_print_within(printer, datum, &row->room);
+			*value = printer_print_within(printer, plugin->datums[at], &row->room);
 	}
 }
 
-static void
-describe_once(Plugin *plugin, WantedRelation *wanted)
+static inline void
+describe_once(Plugin *plugin, WantedRelation *table)
 {
-	if (wanted->sent_as != 0 && plugin->shapes_sent - wanted->sent_as < FRAME_SHAPES)
+	if (table->sent_as != 0 && plugin->shapes_sent - table->sent_as < FRAME_SHAPES)
 		return;
-	wanted->sent_as = ++plugin->shapes_sent;
-	start_item(plugin, ITEM_SHAPE, 1 + wanted->shape.len);
-	appendStringInfoChar(&plugin->frame, (char) (wanted->sent_as % FRAME_SHAPES));
-	appendBinaryStringInfoNT(&plugin->frame, wanted->shape.data, wanted->shape.len);
+	table->sent_as = ++plugin->shapes_sent;
+	frame_start_item(plugin->frames, ITEM_SHAPE, 1 + table->shape.len);
+	frame_put_uint8(plugin->frames, table->sent_as % FRAME_SHAPES);
+	frame_put(plugin->frames, table->shape.data, table->shape.len);
 }
 
 static void
-send_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Relation relation,
-			ReorderBufferChange *change, RowAction action)
+put_row(LogicalDecodingContext *context, WantedRelation *table, ReorderBufferChange *change,
+		RowAction action)
 {
 	Plugin *plugin = context->output_plugin_private;
-	WantedRelation *wanted = relations_find(&plugin->relations, relation);
+	FrameWriter *frames = plugin->frames;
 	HeapTuple new = action == ROW_INSERT || action == ROW_UPDATE ? compat_new_tuple(change) : NULL;
 	HeapTuple old = action == ROW_UPDATE || action == ROW_DELETE ? compat_old_tuple(change) : NULL;
 	MemoryContext caller;
 	Printed row = {.is_insert = action == ROW_INSERT, .room = {ROW_MAX_BYTES}};
 
-	if (!wanted || (action == ROW_INSERT ? !new : !wanted->changes))
+	if (!table->wanted || (action == ROW_INSERT ? !new : !table->changes))
 	{
 		skip_change(context);
 		return;
 	}
 	caller = MemoryContextSwitchTo(plugin->row_context);
-	begin_once(plugin, transaction);
-	describe_once(plugin, wanted);
-	row.values = palloc(sizeof(Bytes) * 2 * wanted->column_count);
-	print_row(&row, wanted, new, RelationGetDescr(relation));
-	print_row(&row, wanted, old, RelationGetDescr(relation));
-	start_item(plugin, action == ROW_INSERT ? ITEM_ROW : ITEM_CHANGE,
-			   1 + 8 + 1 + (action == ROW_INSERT ? 0 : 2) + 4 * row.count +
-				   (ROW_MAX_BYTES - row.room.left));
-	appendStringInfoCharMacro(&plugin->frame, (char) (wanted->sent_as % FRAME_SHAPES));
-	pack_uint64(&plugin->frame, change->lsn);
-	appendStringInfoCharMacro(&plugin->frame, (char) row.room.is_exceeded);
+	begin_once(plugin);
+	describe_once(plugin, table);
+	if (new)
+		print_row(plugin, &row, table, new);
+	if (old)
+		print_row(plugin, &row, table, old);
+	frame_start_item(frames, action == ROW_INSERT ? ITEM_ROW : ITEM_CHANGE,
+					 1 + 8 + 1 + (action == ROW_INSERT ? 0 : 2) + 4 * row.count +
+						 (ROW_MAX_BYTES - row.room.left));
+	frame_put_uint8(frames, table->sent_as % FRAME_SHAPES);
+	frame_put_uint64(frames, change->lsn);
+	frame_put_uint8(frames, row.room.is_exceeded);
 	if (action != ROW_INSERT)
 	{
-		appendStringInfoCharMacro(&plugin->frame, (char) action);
-		appendStringInfoCharMacro(&plugin->frame,
-								  (new ? PART_NEW_ROW : 0) | (old ? PART_OLD_ROW : 0));
+		frame_put_uint8(frames, action);
+		frame_put_uint8(frames, (new ? PART_NEW_ROW : 0) | (old ? PART_OLD_ROW : 0));
 	}
 	for (int i = 0; i < row.count; i++)
-		put_bytes(context, row.values[i]);
-	send_frames(context, false);
+		put_value(frames, plugin->values[i]);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(plugin->row_context);
+}
+
+void
+plugin_put_change(LogicalDecodingContext *context, WantedRelation *table,
+				  ReorderBufferChange *change)
+{
+	put_row(context, table, change,
+			change->action == REORDER_BUFFER_CHANGE_INSERT	 ? ROW_INSERT
+			: change->action == REORDER_BUFFER_CHANGE_UPDATE ? ROW_UPDATE
+															 : ROW_DELETE);
+}
+
+void
+plugin_put_message(LogicalDecodingContext *context, XLogRecPtr lsn, const char *prefix,
+				   Bytes content)
+{
+	Plugin *plugin = context->output_plugin_private;
+
+	if (names_find(plugin->prefixes, prefix) < 0 || content.length > ROW_MAX_BYTES)
+	{
+		skip_change(context);
+		return;
+	}
+	begin_once(plugin);
+	frame_start_item(plugin->frames, ITEM_MESSAGE, 8 + 4 + content.length);
+	frame_put_uint64(plugin->frames, lsn);
+	put_value(plugin->frames, content);
+}
+
+void
+plugin_put_commit(LogicalDecodingContext *context, XLogRecPtr end_lsn)
+{
+	Plugin *plugin = context->output_plugin_private;
+
+	if (!plugin->begun)
+		return;
+	frame_start_item(plugin->frames, ITEM_COMMIT, 8);
+	frame_put_uint64(plugin->frames, end_lsn);
 }
 
 static void
 on_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Relation relation,
 		  ReorderBufferChange *change)
 {
-	send_change(context, transaction, relation, change,
-				change->action == REORDER_BUFFER_CHANGE_INSERT	 ? ROW_INSERT
-				: change->action == REORDER_BUFFER_CHANGE_UPDATE ? ROW_UPDATE
-																 : ROW_DELETE);
+	Relations *relations = plugin_relations(context);
+
+	plugin_put_change(context,
+					  relations_find_replayed(relations, relation, compat_file_of_change(change)),
+					  change);
 }
 
 static void
@@ -305,33 +334,25 @@ on_truncate(LogicalDecodingContext *context, ReorderBufferTXN *transaction, int 
 			Relation relations[], ReorderBufferChange *change)
 {
 	for (int i = 0; i < count; i++)
-		send_change(context, transaction, relations[i], change, ROW_TRUNCATE);
+		put_row(context, relations_find(plugin_relations(context), relations[i]), change,
+				ROW_TRUNCATE);
 }
 
 static void
 on_message(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr lsn,
 		   bool transactional, const char *prefix, Size size, const char *content)
 {
-	Plugin *plugin = context->output_plugin_private;
-
-	if (!transactional)
-		return;
-	if (names_find(plugin->prefixes, prefix) < 0 || size > ROW_MAX_BYTES)
-	{
-		skip_change(context);
-		return;
-	}
-	begin_once(plugin, transaction);
-	start_item(plugin, ITEM_MESSAGE, 8 + 4 + size);
-	pack_uint64(&plugin->frame, lsn);
-	put_bytes(context, (Bytes){content, size});
-	send_frames(context, false);
+	if (transactional)
+		plugin_put_message(context, lsn, prefix, (Bytes){content, size});
 }
 
 static void
 on_begin(LogicalDecodingContext *context, ReorderBufferTXN *transaction)
 {
-	((Plugin *) context->output_plugin_private)->begun = false;
+	plugin_begin(context,
+				 (CommitMark){transaction->final_lsn, compat_commit_time(transaction),
+							  transaction->origin_id == InvalidRepOriginId ? transaction->xid
+																		   : InvalidTransactionId});
 }
 
 /*
@@ -355,12 +376,8 @@ on_commit(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRe
 {
 	Plugin *plugin = context->output_plugin_private;
 
-	if (plugin->begun)
-	{
-		start_item(plugin, ITEM_COMMIT, 8);
-		pack_uint64(&plugin->frame, transaction->end_lsn);
-		send_frames(context, true);
-	}
+	plugin_put_commit(context, transaction->end_lsn);
+	frame_writer_flush(&plugin->own_frames);
 
 	/*
 	 * This may send a keepalive that lies beyond the commit. It must follow the last frame, or the

@@ -13,8 +13,8 @@
  * For example, an application commits a row of an outbox:
  *
  *   1. The commit wakes the decoder (server/wakeup.h), and decoder/wal_reader.h reads the new WAL.
- *   2. The filter keeps the insert. At the commit's record, the server replays the transaction to
- *      the plugin, whose frame goes through the queue to the relay.
+ *   2. The filter keeps the insert. At the commit's record, the server or decoder/short_replay.h
+ *      replays the transaction to the plugin, whose frame goes through the queue to the relay.
  *   3. When Kafka has the event, the relay leaves the commit's LSN in the shared segment, and the
  *      decoder confirms it in the slot.
  *
@@ -37,7 +37,6 @@
 #include "decoder/filter.h"
 #include "decoder/plugin.h"
 #include "decoder/wal_reader.h"
-#include "server/packing.h"
 #include "server/fixed_settings.h"
 #include "server/problem.h"
 #include "server/slot.h"
@@ -59,19 +58,9 @@ static Worker worker;
 static int
 read_page(XLogReaderState *state, XLogRecPtr page, int needed, XLogRecPtr record, char *into)
 {
+	/* The server reports these figures only after a replay of its own. */
+	UpdateDecodingStats(state->private_data);
 	return wal_reader_read_page(&worker.wal, state, page, needed, into);
-}
-
-static void
-prepare_write(LogicalDecodingContext *context, XLogRecPtr lsn, TransactionId xid, bool last)
-{
-	resetStringInfo(context->out);
-}
-
-static void
-write_frame(LogicalDecodingContext *context, XLogRecPtr lsn, TransactionId xid, bool last)
-{
-	relay_link_write(&worker.link, packed_bytes(context->out));
 }
 
 static void
@@ -140,7 +129,8 @@ start_decoding(Unpacker *request)
 		CreateDecodingContext(start, options, false,
 							  XL_ROUTINE(.page_read = read_page, .segment_open = wal_segment_open,
 										 .segment_close = wal_segment_close),
-							  prepare_write, write_frame, note_progress);
+							  NULL, NULL, note_progress);
+	plugin_write_to(context, &worker.link.frames);
 	filter_init(&worker.filter, plugin_relations(context));
 	context->callbacks.filter_by_origin_cb = ask_filter;
 	XLogBeginRead(context->reader, MyReplicationSlot->data.restart_lsn);

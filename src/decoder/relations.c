@@ -116,6 +116,7 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 		return;
 
 	entry->root = llast_oid(lineage);
+	entry->descriptor = CreateTupleDescCopyConstr(descriptor);
 	entry->columns = palloc(sizeof(WantedColumn) * descriptor->natts);
 	for (int i = 0; i < descriptor->natts; i++)
 	{
@@ -128,6 +129,7 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 			continue;
 		column->number = attribute->attnum;
 		printer_init(&column->printer, attribute->atttypid);
+		entry->needs_catalog |= column->printer.needs_catalog;
 		pack_bytes(&names, bytes_of(name));
 		pack_uint32(&names, compat_is_virtual(attribute) ? VIRTUAL_COLUMN : column->printer.type);
 		entry->column_count++;
@@ -136,6 +138,15 @@ describe(const Relations *relations, Relation relation, WantedRelation *entry)
 	pack_uint32(&entry->shape, list_length(lineage));
 	pack_uint32(&entry->shape, entry->column_count);
 	appendBinaryStringInfo(&entry->shape, names.data, names.len);
+}
+
+static HTAB *
+create_cache(const Relations *relations, Size key_size, Size entry_size)
+{
+	HASHCTL control = {.keysize = key_size, .entrysize = entry_size, .hcxt = relations->context};
+
+	return hash_create("pglsn_kafka relations", 32, &control,
+					   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
 WantedRelation *
@@ -147,13 +158,10 @@ relations_find(Relations *relations, Relation relation)
 
 	if (relations->generation != catalog_generation)
 	{
-		HASHCTL control = {.keysize = sizeof(Oid),
-						   .entrysize = sizeof(WantedRelation),
-						   .hcxt = relations->context};
-
 		MemoryContextReset(relations->context);
-		relations->cache = hash_create("pglsn_kafka relations", 32, &control,
-									   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		relations->cache = create_cache(relations, sizeof(Oid), sizeof(WantedRelation));
+		relations->files = create_cache(relations, sizeof(RelationFile), sizeof(ReplayedFile));
+		relations->last_file = NULL;
 		relations->generation = catalog_generation;
 	}
 	entry = hash_search(relations->cache, &oid, HASH_ENTER, &found);
@@ -165,5 +173,30 @@ relations_find(Relations *relations, Relation relation)
 		describe(relations, relation, entry);
 		MemoryContextSwitchTo(caller);
 	}
-	return entry->wanted ? entry : NULL;
+	return entry;
+}
+
+WantedRelation *
+relations_find_file(Relations *relations, RelationFile file)
+{
+	const ReplayedFile *last = relations->last_file;
+
+	if (relations->generation != catalog_generation)
+		return NULL;
+	if (!last || last->file.number != file.number || last->file.tablespace != file.tablespace)
+		last = relations->last_file = hash_search(relations->files, &file, HASH_FIND, NULL);
+	return last ? last->table : NULL;
+}
+
+WantedRelation *
+relations_find_replayed(Relations *relations, Relation relation, RelationFile file)
+{
+	WantedRelation *table = relations_find_file(relations, file);
+
+	if (!table || table->oid != RelationGetRelid(relation))
+	{
+		table = relations_find(relations, relation);
+		((ReplayedFile *) hash_search(relations->files, &file, HASH_ENTER, NULL))->table = table;
+	}
+	return table;
 }

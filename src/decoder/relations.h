@@ -8,6 +8,7 @@
 #include "utils/hsearch.h"
 #include "utils/rel.h"
 
+#include "server/compat.h"
 #include "server/printer.h"
 
 typedef struct WantedColumn
@@ -21,12 +22,21 @@ typedef struct WantedRelation
 	Oid oid;
 	Oid root; /* itself, or the topmost table that it is a partition of */
 	bool wanted;
-	bool changes; /* it is captured, so updates, deletes and truncations are wanted too */
+	bool changes;		/* it is captured, so updates, deletes and truncations are wanted too */
+	bool needs_catalog; /* to print one of its wanted columns */
+	TupleDesc descriptor;
 	int column_count;
 	WantedColumn *columns;
 	StringInfoData shape; /* the body of its SHAPE item, after the number */
 	uint64 sent_as;		  /* how many shapes had been sent with this one; 0 if it never was */
 } WantedRelation;
+
+/* The table that the server's replay has found for a file. */
+typedef struct ReplayedFile
+{
+	RelationFile file;
+	WantedRelation *table;
+} ReplayedFile;
 
 typedef struct Relations
 {
@@ -34,8 +44,10 @@ typedef struct Relations
 	List *columns;	/* of TableColumn */
 	List *captured; /* the OIDs of the tables whose changes are wanted */
 	MemoryContext context;
-	HTAB *cache;
-	uint64 generation;
+	HTAB *cache; /* of WantedRelation */
+	HTAB *files; /* of ReplayedFile */
+	const ReplayedFile *last_file;
+	uint64 generation; /* of the catalog that these are about */
 } Relations;
 
 extern void relations_init(Relations *relations);
@@ -43,7 +55,17 @@ extern void relations_init(Relations *relations);
 /* Changes whenever the catalog may have. */
 extern uint64 relations_generation(void);
 
-/* NULL if the table is not wanted. The result lasts until the next call. */
+/*
+ * Of a table that is not wanted, only `oid` and `wanted` are filled in. The result lasts until the
+ * next call of this or of relations_find_replayed().
+ */
 extern WantedRelation *relations_find(Relations *relations, Relation relation);
+
+/* Likewise, for a change to that file which the server is replaying. It notes the file. */
+extern WantedRelation *relations_find_replayed(Relations *relations, Relation relation,
+											   RelationFile file);
+
+/* The table of a file that was noted in this generation, or NULL. Needs no transaction. */
+extern WantedRelation *relations_find_file(Relations *relations, RelationFile file);
 
 #endif

@@ -11,10 +11,8 @@
 #include "storage/ipc.h"
 #include "storage/proc.h"
 
-#include "decoder/frame.h"
 #include "decoder/relay_link.h"
 #include "server/compat.h"
-#include "server/packing.h"
 #include "server/slot.h"
 #include "server/problem.h"
 
@@ -23,9 +21,6 @@
 /* A keepalive wakes the relay, so it is sent this rarely unless the relay needs one. */
 #define REPORT_US MILLISECONDS(100)
 #define REPORT_BYTES (128 * 1024)
-
-/* The type of a message, and the version of its frame. */
-#define GATHERED_HEADER_SIZE 2
 
 static Exchange *attached;
 static emit_log_hook_type previous_log_hook;
@@ -61,12 +56,14 @@ forget_exchange(dsm_segment *segment, Datum argument)
 	attached = NULL;
 }
 
+static void send_message(void *link, Bytes message);
+
 void
 relay_link_attach(RelayLink *link, Datum argument)
 {
 	*link = (RelayLink){.relay = worker_link_attach(argument)};
 	link->exchange = attached = link->relay.shared;
-	initStringInfo(&link->gathered);
+	frame_writer_init(&link->frames, send_message, link);
 	on_dsm_detach(link->relay.segment, forget_exchange, 0);
 	previous_log_hook = emit_log_hook;
 	emit_log_hook = save_error_for_relay;
@@ -93,8 +90,9 @@ relay_link_listen(RelayLink *link)
 }
 
 static void
-send_message(RelayLink *link, Bytes message)
+send_message(void *argument, Bytes message)
 {
+	RelayLink *link = argument;
 	shm_mq_result result;
 
 	while ((result = worker_link_send(&link->relay, message)) == SHM_MQ_WOULD_BLOCK)
@@ -116,37 +114,14 @@ relay_link_answer_done(RelayLink *link)
 }
 
 static void
-send_gathered(RelayLink *link)
-{
-	if (link->gathered.len > 0)
-		send_message(link, packed_bytes(&link->gathered));
-	resetStringInfo(&link->gathered);
-}
-
-void
-relay_link_write(RelayLink *link, Bytes frame)
-{
-	StringInfo gathered = &link->gathered;
-	int length = (int) frame.length - 1;
-
-	Assert(length > 0 && length <= FRAME_SIZE && frame.data[0] == FRAME_VERSION);
-	if (gathered->len + length > GATHERED_HEADER_SIZE + FRAME_SIZE)
-		send_gathered(link);
-	if (gathered->len == 0)
-	{
-		appendStringInfoChar(gathered, EXCHANGE_FRAME);
-		appendStringInfoChar(gathered, FRAME_VERSION);
-	}
-	appendBinaryStringInfoNT(gathered, frame.data + 1, length);
-}
-
-static void
 send_keepalive(RelayLink *link, Instant now)
 {
-	Assert(link->gathered.len == 0);
-	appendStringInfoChar(&link->gathered, EXCHANGE_KEEPALIVE);
-	pack_uint64(&link->gathered, link->decoded);
-	send_gathered(link);
+	uint64 lsn = pg_hton64(link->decoded);
+	char message[1 + sizeof(lsn)] = {EXCHANGE_KEEPALIVE};
+
+	Assert(link->frames.at == link->frames.frame + 1);
+	memcpy(message + 1, &lsn, sizeof(lsn));
+	send_message(link, (Bytes){message, sizeof(message)});
 	link->reported = link->decoded;
 	link->reported_at = now;
 }
@@ -163,7 +138,7 @@ relay_link_keep_up(RelayLink *link)
 	/* Otherwise pg_stat_activity would date each replayed transaction to the worker's start. */
 	SetCurrentStatementStartTimestamp();
 	relay_link_listen(link);
-	send_gathered(link);
+	frame_writer_flush(&link->frames);
 	if (now - link->reported_at >= REPORT_US)
 		send_keepalive(link, now);
 }
@@ -173,7 +148,7 @@ relay_link_caught_up(RelayLink *link, uint32 pings, bool quiet)
 {
 	Instant now = clock_now();
 
-	send_gathered(link);
+	frame_writer_flush(&link->frames);
 	if (pings != link->pings_answered || link->decoded >= link->reported + REPORT_BYTES ||
 		(link->decoded > link->reported && (quiet || now - link->reported_at >= REPORT_US)))
 		send_keepalive(link, now);

@@ -1,27 +1,27 @@
 /*
  * The decoder's end of exchange.h. Every call that can wait ends the process if the relay has gone.
  *
- * The plugin's frames are gathered into larger ones, which leave when they are full, when the
- * decoder has caught up, and otherwise within a few milliseconds.
+ * The plugin writes into `frames`. A frame leaves when it is full, when the decoder has caught up,
+ * and otherwise within a few milliseconds.
  */
 #ifndef PGLSN_DECODER_RELAY_LINK_H
 #define PGLSN_DECODER_RELAY_LINK_H
 
 #include "access/xlogdefs.h"
-#include "lib/stringinfo.h"
 
 #include "common/clock.h"
 #include "common/unpacker.h"
 #include "decoder/exchange.h"
+#include "decoder/frame_writer.h"
 #include "server/worker_link.h"
 
 typedef struct RelayLink
 {
 	WorkerLink relay;
 	Exchange *exchange;
-	StringInfoData gathered; /* a FRAME message, or nothing */
-	XLogRecPtr decoded;		 /* the end of the last record that is done with */
-	XLogRecPtr reported;	 /* by the last keepalive */
+	FrameWriter frames;
+	XLogRecPtr decoded;	 /* the end of the last record that is done with */
+	XLogRecPtr reported; /* by the last keepalive */
 	Instant reported_at;
 	Instant tended_at;
 	uint32 pings_answered;
@@ -33,8 +33,6 @@ extern void relay_link_attach(RelayLink *link, Datum argument);
 /* Waits for a request, which is valid until the next call of any function here. */
 extern Unpacker relay_link_await_request(RelayLink *link);
 extern void relay_link_answer_done(RelayLink *link);
-
-extern void relay_link_write(RelayLink *link, Bytes frame);
 
 /* Call it often while busy, in a transaction or outside; it returns at once unless it is time. */
 extern void relay_link_keep_up(RelayLink *link);

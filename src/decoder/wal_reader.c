@@ -123,6 +123,8 @@ wal_reader_read_page(WalReader *reader, XLogReaderState *state, XLogRecPtr page,
 	}
 	count = (int) Min(reader->chunk_end - page, XLOG_BLCKSZ);
 	Assert(count >= needed);
-	memcpy(into, reader->chunk + (page - reader->chunk_start), count);
+
+	/* GCC would expand a memcpy() of this bounded size into an instruction that is slower. */
+	memmove(into, reader->chunk + (page - reader->chunk_start), count);
 	return count;
 }

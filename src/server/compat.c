@@ -384,6 +384,16 @@ compat_file_of_record(XLogReaderState *record)
 #endif
 }
 
+RelationFile
+compat_file_of_change(const ReorderBufferChange *change)
+{
+#if PG_VERSION_NUM >= 160000
+	return (RelationFile){change->data.tp.rlocator.spcOid, change->data.tp.rlocator.relNumber};
+#else
+	return (RelationFile){change->data.tp.relnode.spcNode, change->data.tp.relnode.relNode};
+#endif
+}
+
 Oid
 compat_relation_of_file(RelationFile file)
 {

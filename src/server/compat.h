@@ -123,6 +123,7 @@ typedef struct RelationFile
 } RelationFile;
 
 extern RelationFile compat_file_of_record(XLogReaderState *record);
+extern RelationFile compat_file_of_change(const ReorderBufferChange *change);
 extern Oid compat_relation_of_file(RelationFile file);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "access/detoast.h"
 #include "access/transam.h"
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "utils/array.h"
 #include "utils/jsonb.h"
@@ -111,6 +112,21 @@ is_nested(Oid type)
 		   (type >= FirstGenbkiObjectId && (kind == TYPTYPE_RANGE || kind == TYPTYPE_MULTIRANGE));
 }
 
+/* The types whose output functions only compute, from the value and the session's settings. */
+static bool
+prints_without_catalog(Oid type)
+{
+	static const Oid types[] = {BOOLOID,   INT2OID,	  INT4OID,		INT8OID,		OIDOID,
+								FLOAT4OID, FLOAT8OID, NUMERICOID,	UUIDOID,		DATEOID,
+								TIMEOID,   TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID, INTERVALOID,
+								JSONBOID,  INETOID,	  CIDROID};
+
+	for (size_t i = 0; i < lengthof(types); i++)
+		if (types[i] == type)
+			return true;
+	return false;
+}
+
 void
 printer_init(Printer *printer, Oid type)
 {
@@ -121,8 +137,31 @@ printer_init(Printer *printer, Oid type)
 	printer->stored = type == TEXTOID || type == VARCHAROID || type == BPCHAROID ||
 					  type == JSONOID || type == BYTEAOID;
 	printer->is_nested = is_nested(type);
+	printer->needs_catalog = !printer->stored && !prints_without_catalog(type);
 	getTypeOutputInfo(type, &output, &printer->varlena);
 	fmgr_info(output, &printer->output);
+}
+
+/*
+ * The server's replay puts a TOASTed value together in memory, and leaves an indirect pointer to it
+ * in the row. Detoasting that pointer would copy the value once more.
+ */
+static inline struct varlena *
+direct_value(Datum datum)
+{
+	struct varlena *value = (struct varlena *) DatumGetPointer(datum);
+	struct varatt_indirect indirect;
+
+	if (likely(!VARATT_IS_EXTERNAL_INDIRECT(value)))
+		return value;
+	VARATT_EXTERNAL_GET_POINTER(indirect, value);
+	return indirect.pointer;
+}
+
+static inline bool
+is_readable_in_place(const struct varlena *value)
+{
+	return !VARATT_IS_EXTERNAL(value) && !VARATT_IS_COMPRESSED(value);
 }
 
 Bytes
@@ -172,6 +211,24 @@ print_on_budget(Printer *printer, Datum datum, size_t bytes)
 	return bytes_of(text);
 }
 
+/* Going over the budget is an error, and only a transaction can clean up after one. */
+static Bytes
+print_in_transaction(Printer *printer, Datum datum, size_t bytes)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	Bytes text;
+
+	if (IsTransactionState())
+		return print_on_budget(printer, datum, bytes);
+	Assert(!printer->needs_catalog);
+	StartTransactionCommand();
+	MemoryContextSwitchTo(caller);
+	text = print_on_budget(printer, datum, bytes);
+	AbortCurrentTransaction();
+	MemoryContextSwitchTo(caller);
+	return text;
+}
+
 /* Whatever a text that is too long has left behind is freed before the row's next value prints. */
 static Bytes
 print_doubtful(Printer *printer, Datum datum, size_t stored_size, size_t room)
@@ -183,9 +240,9 @@ print_doubtful(Printer *printer, Datum datum, size_t stored_size, size_t room)
 	MemoryContextSwitchTo(context);
 	datum = PointerGetDatum(PG_DETOAST_DATUM(datum));
 	if (!holds_numerics(printer->type) || digits_of_numerics(printer->type, datum) <= room)
-		text = print_on_budget(printer, datum,
-							   BYTES_FOR_ANY_VALUE + BYTES_PER_CHARACTER * room +
-								   BYTES_PER_STORED_BYTE * stored_size);
+		text = print_in_transaction(printer, datum,
+									BYTES_FOR_ANY_VALUE + BYTES_PER_CHARACTER * room +
+										BYTES_PER_STORED_BYTE * stored_size);
 	MemoryContextSwitchTo(caller);
 	if (text.data && text.length <= room)
 		return text;
@@ -196,10 +253,21 @@ print_doubtful(Printer *printer, Datum datum, size_t stored_size, size_t room)
 Bytes
 printer_print_within(Printer *printer, Datum datum, TextRoom *room)
 {
-	size_t size = printer->varlena ? toast_raw_datum_size(datum) - VARHDRSZ : 0;
+	bool is_in_place = false;
+	size_t size = 0;
 	Bytes text;
 
-	if (printer->stored)
+	if (printer->varlena)
+	{
+		struct varlena *value = direct_value(datum);
+
+		datum = PointerGetDatum(value);
+		is_in_place = is_readable_in_place(value);
+		size = is_in_place ? VARSIZE_ANY_EXHDR(value) : toast_raw_datum_size(datum) - VARHDRSZ;
+	}
+	if (printer->stored && is_in_place)
+		text = (Bytes){VARDATA_ANY(DatumGetPointer(datum)), size};
+	else if (printer->stored)
 		text = size <= room->left ? printer_print(printer, datum) : NULL_BYTES;
 	else if (printer->is_nested || size > room->left / MOST_GROWTH)
 		text = print_doubtful(printer, datum, size, room->left);

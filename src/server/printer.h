@@ -13,7 +13,8 @@ typedef struct Printer
 	Oid type;	 /* with any domains taken off */
 	bool stored; /* the stored bytes are the value */
 	bool varlena;
-	bool is_nested; /* a composite type or a user's range type, or an array of one */
+	bool is_nested;		/* a composite type or a user's range type, or an array of one */
+	bool needs_catalog; /* its output function may read the catalog */
 	FmgrInfo output;
 } Printer;
 
@@ -34,7 +35,8 @@ extern Bytes printer_print(Printer *printer, Datum datum);
 
 /*
  * Likewise, for a value from a user's table. One that does not fit the room gives NULL_BYTES and no
- * error, and takes little more than twice the room in memory. Needs a transaction, and no budget.
+ * error, and takes little more than twice the room in memory. Needs no budget to be running, and a
+ * transaction if the printer needs the catalog.
  */
 extern Bytes printer_print_within(Printer *printer, Datum datum, TextRoom *room);
 

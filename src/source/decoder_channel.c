@@ -124,12 +124,12 @@ receive(Channel *channel, Bytes *data, XLogRecPtr *lsn)
 
 	if (!take_answer((DecoderChannel *) channel, &answer))
 		return RECEIVED_NOTHING;
+	*data = (Bytes){answer.at, answer.left};
 	if (unpack_uint8(&answer) == EXCHANGE_KEEPALIVE)
 	{
 		*lsn = unpack_uint64(&answer);
 		return RECEIVED_KEEPALIVE;
 	}
-	*data = (Bytes){answer.at, answer.left};
 	*lsn = InvalidXLogRecPtr;
 	return RECEIVED_DATA;
 }
