@@ -1,6 +1,7 @@
 """Measure pglsn_kafka beside its peers on real Kafka: make bench ARGS='...'.
 
-A wrong, missing or repeated record fails the run. A missed target is reported and does not.
+A wrong, missing or repeated record fails its section. The other sections still run, and the exit
+status is 1. A missed target is reported and fails nothing.
 """
 
 import argparse
@@ -10,79 +11,101 @@ import shlex
 import shutil
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
 from harness import Installation
-from harness.debezium import CONNECT_VERSION, DEBEZIUM_VERSION
 from harness.kafka import kafka_jars
 
 from . import (
     capture,
     live,
+    machine,
     many_tables,
     publish,
     release,
     retention,
+    snapshot,
     throughput,
     trouble,
+    tuning,
     unrelated,
 )
-from .contenders import LABELS, NEED_WAL2JSON, RELEASED, debezium_tuning
-from .lab import LARGE_HEAP_MB, Lab, Options, debezium_jvm
-from .report import Report, table
+from .contenders import LABELS, NEED_WAL2JSON, RELEASED
+from .lab import Lab, Options
+from .report import TARGET_COLUMNS, Report, table
 
-# Debezium's JVM keeps the memory that it has once used, so the section that compares memory is
-# first, and those that need a large heap come late. Large backlogs and many topics leave the
-# machine busy for a while, so they are last.
-SECTIONS: dict[str, Callable[[Lab], Report]] = {
+# Debezium's JVM keeps the memory that it has once used, so the sections in which it has the small
+# heap come first. Once it has run for the last time, it is ended.
+WITH_DEBEZIUM: dict[str, Callable[[Lab], Report]] = {
     "rows-100": throughput.rows_100,
-    "remote": throughput.remote,
     "rows-1": throughput.rows_1,
-    "view": throughput.view,
-    "capture": capture.changes,
-    "snapshot": capture.snapshot,
-    "beside-snapshot": capture.beside_snapshot,
-    "capture-avro": capture.avro,
-    "outbox-avro": throughput.avro,
     "latency": live.latency,
     "pgbench": live.pgbench,
-    "round-trip": throughput.round_trip,
     "busy": unrelated.busy,
     "bulk-load": unrelated.bulk_load,
-    "idle": unrelated.idle,
-    "retention": retention.retention,
     "rows-100000": throughput.rows_100000,
-    "payload-10kB": throughput.payload_10kb,
-    "payload-500kB": throughput.payload_500kb,
-    "trouble": trouble.trouble,
-    "transaction": throughput.huge_transaction,
-    "soak": throughput.soak,
+    "capture": capture.one_table,
+    "snapshot": snapshot.snapshot,
     "topics-200": throughput.topics_200,
     "topics-1000": throughput.topics_1000,
-    "tables-2000": many_tables.many_tables,
+    "payload-10kB": throughput.payload_10kb,
+    "payload-500kB": throughput.payload_500kb,
+    "capture-200": capture.tables_200,
+    "capture-wide": capture.wide_rows,
+    "capture-jsonb": capture.large_jsonb,
+    "connect-json": capture.connect_json,
 }
-DEBEZIUM_HEAP_MB = 192
+SECTIONS: dict[str, Callable[[Lab], Report]] = {
+    **WITH_DEBEZIUM,
+    "view": throughput.view,
+    "round-trip": throughput.round_trip,
+    "tls": throughput.tls,
+    "lz4": throughput.lz4,
+    "zstd": throughput.zstd,
+    "soak": throughput.soak,
+    "transaction": throughput.huge_transaction,
+    "beside-snapshot": snapshot.beside_snapshot,
+    "idle": unrelated.idle,
+    "retention": retention.retention,
+    "tables-2000": many_tables.many_tables,
+    "trouble": trouble.trouble,
+}
 QUICK_SECTIONS = ("rows-100", "rows-1", "latency", "pgbench")
+PUBLISHED_SECONDS = 3
+
+
+def properties(text: str) -> dict[str, str]:
+    return dict(pair.split("=", 1) for pair in text.split())
 
 
 def parse_arguments(quick: bool) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     add = parser.add_argument
     sections = QUICK_SECTIONS if quick else SECTIONS
+    todays = [name for name in LABELS if name not in RELEASED.values()]
     add("--only", nargs="+", choices=SECTIONS, default=sections, help="the sections to run")
-    add("--contenders", nargs="+", choices=LABELS, default=list(LABELS))
-    add("--scale", type=float, default=0.5 if quick else 1, help="of backlogs and durations")
-    add("--repeats", type=int, default=1 if quick else 3, help="timed runs of each contender")
+    add("--contenders", nargs="+", choices=LABELS, default=todays)
+    seconds = 1 if quick else PUBLISHED_SECONDS
+    add("--seconds", type=float, default=seconds, help="the least that a timed drain lasts")
+    add("--scale", type=float, default=0.5 if quick else 1, help="of fixed sizes and durations")
+    add("--repeats", type=int, default=1 if quick else 3, help="timed runs of a main contender")
     add("--kafka-options", default="", help="added to pglsn_kafka.kafka_options")
-    add("--debezium-heap", type=int, default=DEBEZIUM_HEAP_MB, help="in MB, for small events")
+    add("--direct-options", type=properties, default={}, help="NAME=VALUE for librdkafka alone")
+    add("--debezium-options", type=properties, default={}, help="NAME=VALUE for its connector")
+    add("--debezium-heap", type=int, default=tuning.HEAP_MB, help="in MB, for small events")
     add("--perf", type=Path, help="a file for `perf record` of the last drain")
     add("--publish", action="store_true", help="update docs/performance.md and its chart")
     arguments = parser.parse_args()
-    if arguments.scale <= 0 or arguments.repeats < 1:
-        parser.error("--scale and --repeats must be positive")
+    if min(arguments.seconds, arguments.scale, arguments.repeats) <= 0:
+        parser.error("--seconds, --scale and --repeats must be positive")
+    if arguments.publish and arguments.seconds < PUBLISHED_SECONDS:
+        parser.error(f"--publish needs runs of at least {PUBLISHED_SECONDS} seconds")
     if arguments.perf and not shutil.which("perf"):
         parser.error("--perf needs perf; on Debian, install linux-perf")
+    if set(arguments.contenders) & set(RELEASED.values()) and not release.is_available():
+        parser.error(f"{release.VERSION} is built from commit {release.COMMIT}, which git lacks")
     return arguments
 
 
@@ -97,74 +120,89 @@ def describe_setup(installation: Installation) -> str:
     )
 
 
-def describe_debezium(heap_mb: int) -> str:
-    usual = debezium_tuning()
-    lines = [f"{name}={value}" for name, value in usual.items()]
-    for case, tuning in {
-        "for latency": debezium_tuning(low_latency=True),
-        "for 1,000 topics": debezium_tuning(partitions=1000),
-        "for a captured table, with JsonConverter and no router": capture.debezium_table_tuning(),
-    }.items():
-        lines.append(f"# {case}")
-        lines += (f"{name}={value}" for name, value in tuning.items() if value != usual.get(name))
-    return (
-        f"Debezium {DEBEZIUM_VERSION} with pgoutput, its outbox router and string converters, on "
-        f"standalone Kafka Connect {CONNECT_VERSION} with `{' '.join(debezium_jvm(heap_mb))}`. "
-        f"For large payloads and 1,000 topics the heap is {LARGE_HEAP_MB} MB.\n\n"
-        + "\n".join(["```properties", *lines, "```"])
-    )
+def publish_setup(arguments: argparse.Namespace, setup: str, quick: bool) -> None:
+    """The page says which invocation each figure is from, so one of some sections adds a line."""
+    command = f"make bench{' QUICK=1' * quick} ARGS={shlex.quote(shlex.join(sys.argv[1:]))}"
+    if set(arguments.only) == set(SECTIONS):
+        publish.write_region("setup", f"All figures are from one `{command}`, on {setup}.")
+    else:
+        again = f"Some were then replaced by `{command}`, on {setup}."
+        publish.write_region("setup", f"{publish.read_region('setup')}\n{again}")
+    publish.write_region("tuning", tuning.describe(arguments.debezium_heap), publish.METHOD)
+
+
+def run_section(lab: Lab, section: str) -> Report | None:
+    """None if it failed."""
+    if section not in WITH_DEBEZIUM:
+        lab.end_debezium()
+    try:
+        return SECTIONS[section](lab)
+    except Exception:
+        traceback.print_exc()
+        lab.end_debezium()  # it may be what failed, and the next section starts another
+        return None
+
+
+def run_sections(lab: Lab, sections: list[str], is_published: bool) -> list[str]:
+    """Each is printed and published as soon as it ends. Returns those that failed."""
+    started = time.monotonic()
+    targets, failed = [], []
+    for section in sections:
+        print(f"\n## {section} [{time.monotonic() - started:.0f} s]\n", flush=True)
+        report = run_section(lab, section)
+        if report is None:
+            failed.append(section)
+            figures, rows = "This section failed.", [[section, "it runs", "", "", "FAILED"]]
+        elif report.rows or report.unpublished_rows:
+            print(f"\n{report.markdown()}", flush=True)
+            figures, rows = report.figures(), [[section, *each.cells()] for each in report.targets]
+        else:
+            print("None of these contenders runs in this section.")
+            continue
+        targets += rows
+        if is_published:
+            publish.write_region(section, figures)
+            publish.write_targets(section, rows, list(SECTIONS))
+            if report and section in publish.PANELS:
+                publish.draw_panel(section, report.rates)
+    outcome = f"FAILED: {', '.join(failed)}" if failed else "Every run's records were verified"
+    print(f"\n## {outcome} [{time.monotonic() - started:.0f} s]")
+    if targets:
+        print(f"\n{table(['section', *TARGET_COLUMNS], targets)}")
+    return failed
 
 
 def main() -> None:
     quick = os.environ.get("QUICK", "") not in ("", "0")
     arguments = parse_arguments(quick)
+    gigabytes = machine.GB_FOR_A_SECOND * arguments.seconds
+    is_in_memory = machine.keep_files_in_memory(gigabytes)
     installation = Installation()
     names = arguments.contenders
     if not installation.has_wal2json:
         print(f"wal2json is not installed; leaving out {', '.join(NEED_WAL2JSON)}.")
         names = [name for name in names if name not in NEED_WAL2JSON]
-    if not release.is_available():
-        print(f"git does not have commit {release.COMMIT}; leaving out {release.VERSION}.")
-        names = [name for name in names if name not in RELEASED.values()]
-    perf = arguments.perf and arguments.perf.resolve()
     options = Options(
-        names,
-        arguments.scale,
-        arguments.repeats,
-        arguments.kafka_options,
-        perf,
-        arguments.debezium_heap,
+        contenders=names,
+        seconds=arguments.seconds,
+        scale=arguments.scale,
+        repeats=arguments.repeats,
+        kafka_options=arguments.kafka_options,
+        direct_options=arguments.direct_options,
+        debezium_options=arguments.debezium_options,
+        perf=arguments.perf and arguments.perf.resolve(),
+        debezium_heap_mb=arguments.debezium_heap,
     )
-    setup = describe_setup(installation)
-    command = f"make bench{' QUICK=1' * quick} ARGS={shlex.quote(shlex.join(sys.argv[1:]))}"
+    setup = f"{describe_setup(installation)}; files {'in memory' if is_in_memory else 'on disk'}"
     print(setup)
+    sections = [name for name in SECTIONS if name in arguments.only]
     if arguments.publish:
-        publish.write_region("setup", f"`{command}` on {setup}.")
-    if "debezium" in names:
-        print(f"\n{describe_debezium(arguments.debezium_heap)}")
-        if arguments.publish:
-            publish.write_region(
-                "debezium", describe_debezium(arguments.debezium_heap), publish.METHOD
-            )
-
-    started = time.monotonic()
-    targets = []
-    with Lab(installation, options) as lab:
-        for section in (name for name in SECTIONS if name in arguments.only):
-            print(f"\n## {section} [{time.monotonic() - started:.0f} s]\n", flush=True)
-            report = SECTIONS[section](lab)
-            if not report.rows and not report.unpublished_rows:
-                print("None of these contenders runs in this section.")
-                continue
-            print(f"\n{report.markdown()}", flush=True)
-            targets += [[section, *target.cells()] for target in report.targets]
-            if arguments.publish and report.rows:
-                publish.write_region(section, report.figures())
-                if section in publish.PANELS:
-                    publish.draw_panel(section, report.rates)
-    print(f"\n## Every run's records were verified [{time.monotonic() - started:.0f} s]")
-    if targets:
-        print(f"\n{table(['section', 'target', 'figure', 'goal', 'result'], targets)}")
+        for section in sections:
+            publish.read_region(section)  # fails before anything has been measured
+        publish_setup(arguments, setup, quick)
+    with machine.touched_memory(gigabytes), Lab(installation, options) as lab:
+        failed = run_sections(lab, sections, arguments.publish)
+    sys.exit(1 if failed else 0)
 
 
 if __name__ == "__main__":

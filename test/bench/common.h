@@ -12,24 +12,14 @@
 #include <string.h>
 #include <time.h>
 
-/* Event n has the key n modulo KEYS, and the value HEAD, n and a tail that all events share. */
-#define KEYS 10000
-#define KEY_SIZE 4
-#define HEAD "{\"n\":\""
-#define DIGITS 10
-#define HEAD_SIZE (sizeof(HEAD) - 1 + DIGITS)
-
-static inline char *
-read_line(const char *path)
+static inline void *
+allocate(size_t count, size_t size)
 {
-	FILE *file = fopen(path, "r");
-	size_t capacity = 0;
-	char *line = NULL;
+	void *memory = calloc(count, size);
 
-	if (!file || getline(&line, &capacity, file) < 0)
-		err(1, "%s", path);
-	fclose(file);
-	return line;
+	if (!memory)
+		err(1, "%zu times %zu bytes", count, size);
+	return memory;
 }
 
 /* The wall clock, which PostgreSQL and the broker read too. */
@@ -60,6 +50,26 @@ open_client(rd_kafka_type_t type, const char *brokers, const char *const *proper
 	if (!(client = rd_kafka_new(type, conf, error, sizeof(error))))
 		errx(1, "%s", error);
 	return client;
+}
+
+/* The topics whose names are the stem and a number below count, with their leaders known. */
+static inline rd_kafka_topic_t **
+open_topics(rd_kafka_t *client, const char *stem, int count)
+{
+	rd_kafka_topic_t **topics = allocate(count, sizeof(*topics));
+	const struct rd_kafka_metadata *metadata;
+
+	for (int number = 0; number < count; number++)
+	{
+		char name[128];
+
+		snprintf(name, sizeof(name), "%s%d", stem, number);
+		topics[number] = rd_kafka_topic_new(client, name, NULL);
+	}
+	if (rd_kafka_metadata(client, true, NULL, &metadata, 60000))
+		errx(1, "no metadata for the topics %s*", stem);
+	rd_kafka_metadata_destroy(metadata);
+	return topics;
 }
 
 /* As durable as the relay's producer, and it sends at once. */

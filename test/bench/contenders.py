@@ -15,7 +15,10 @@ from harness.relay import OUTBOX_DDL
 from harness.remote import RemoteRelay
 
 from . import release
-from .lab import END_TOPIC, Lab, program, socket_conninfo
+from .broker import END_TOPIC
+from .lab import Lab, socket_conninfo
+from .programs import program
+from .tuning import debezium_tuning
 
 LABELS = {
     "native": "pglsn_kafka, native",
@@ -32,7 +35,7 @@ LABELS = {
     "direct": "librdkafka alone",
 }
 RELAYS = ("native", "exactly-once", "wal2json")
-# Each of those as it was released. They are in the benchmark's output, but not in the manual.
+# Each of those as it was released. They run only if they are named, and are never published.
 RELEASED = {name: f"{name}-{release.VERSION}" for name in RELAYS}
 LABELS |= {old: f"{LABELS[name]}, {release.VERSION}" for name, old in RELEASED.items()}
 NEED_WAL2JSON = ("wal2json", RELEASED["wal2json"], "one-at-a-time", "wal2json-ceiling")
@@ -40,9 +43,12 @@ AVRO_FIELDS = ("n", *(f"f{number:05}" for number in range(6)), "end")  # of 200 
 MAX_BUFFER_MB = 64
 MEMORY_LIMIT_MB = MAX_BUFFER_MB + 32
 
-# Without compression, writing is quicker.
+# Writing is quicker without compression, and with a cast that does not parse the JSON.
 _OUTBOX = f"""{OUTBOX_DDL}
 ALTER TABLE queue.events ADD COLUMN key text, ALTER COLUMN payload SET STORAGE EXTERNAL;
+CREATE CAST (varchar AS json) WITHOUT FUNCTION;
+CREATE TABLE tails (number int PRIMARY KEY, characters text);
+ALTER TABLE tails ALTER characters SET STORAGE PLAIN;
 CREATE TABLE other (id int, note text);
 CREATE TABLE facts (
     id bigserial PRIMARY KEY, added_at timestamp NOT NULL DEFAULT clock_timestamp(),
@@ -76,26 +82,9 @@ class Session:
     whole_server: tuple[int, ...] = ()  # of pids, those of a server of its own, postmaster first
 
 
-def debezium_tuning(partitions: int = 12, low_latency: bool = False) -> dict[str, object]:
-    return {
-        "max.batch.size": 8192,
-        "max.queue.size": 32768,
-        "max.queue.size.in.bytes": 128 << 20,
-        "poll.interval.ms": 1 if low_latency else 10,
-        "skipped.operations": "u,d,t",
-        "tombstones.on.delete": "false",
-        "column.exclude.list": "queue.events.added_at",
-        "extended.headers.enabled": "false",
-        "producer.override.acks": "all",
-        "producer.override.enable.idempotence": "true",
-        "producer.override.max.in.flight.requests.per.connection": 5,
-        "producer.override.compression.type": "none",
-        "producer.override.linger.ms": 0 if low_latency else 10,
-        # Each open batch takes its whole size from buffer.memory.
-        "producer.override.batch.size": min(512 << 10, (32 << 20) // partitions),
-        "producer.override.buffer.memory": MAX_BUFFER_MB << 20,
-        "producer.override.send.buffer.bytes": -1,
-    }
+def kafka_options(lab: Lab) -> str:
+    properties = {"compression.codec": "none", **lab.producer_properties}
+    return " ".join([*map("=".join, properties.items()), lab.options.kafka_options])
 
 
 @contextmanager
@@ -131,7 +120,7 @@ def start_relay(lab: Lab, name: str, **more_settings: object) -> Iterator[Relay]
         delivery="exactly_once" if name.startswith("exactly-once") else "at_least_once",
         transactional_id=f"bench-{next(_session_numbers)}",
         max_buffer=f"{MAX_BUFFER_MB}MB",
-        kafka_options=f"compression.codec=none {lab.options.kafka_options}",
+        kafka_options=kafka_options(lab),
         **more_settings,
     )
     with lab.server(settings, stage) as server:
@@ -142,10 +131,10 @@ def start_relay(lab: Lab, name: str, **more_settings: object) -> Iterator[Relay]
         yield relay
 
 
-def relay_session(relay: Relay, has_sender: bool = True, source: Postgres | None = None) -> Session:
+def relay_session(relay: Relay, source: Postgres | None = None) -> Session:
     """The relay's processes as they are now. Its check fails if one is replaced."""
     server, pid = relay.server, relay.stats()["pid"]
-    pids = (pid, relay.sender_pid()) if has_sender else (pid,)
+    pids = (pid, relay.sender_pid())
     exactly_once = relay.value("SHOW pglsn_kafka.delivery") == "exactly_once"
 
     def check() -> None:
@@ -168,7 +157,7 @@ def _relay(lab: Lab, name: str, statements: str | None = None) -> Iterator[Sessi
         if statements:
             relay.sql(statements)
             relay.flush()
-        yield relay_session(relay, has_sender=name in RELAYS)
+        yield relay_session(relay)
 
 
 @contextmanager
@@ -192,7 +181,7 @@ def _remote(lab: Lab) -> Iterator[Session]:
             remote=socket_conninfo(source),
             decoder="pgoutput",
             max_buffer=f"{MAX_BUFFER_MB}MB",
-            kafka_options=f"compression.codec=none {lab.options.kafka_options}",
+            kafka_options=kafka_options(lab),
         )
         with lab.server(settings) as host:
             relay = RemoteRelay(host, source).create()
@@ -216,7 +205,7 @@ def _command(lab: Lab) -> Iterator[Session]:
             **listener_variables(source, lab.bootstrap, "bench"),
             "PGLSN_DB_HOST": source.directory,
             "PGLSN_DB_USER": "postgres",
-            "PGLSN_KAFKA_OPTIONS": f"compression.codec=none {lab.options.kafka_options}",
+            "PGLSN_KAFKA_OPTIONS": kafka_options(lab),
         }
         command = Command.of(lab.stage, variables)
         command.variables["PGLSN_STATE_DIR"] = command.directory / "state"
@@ -257,6 +246,7 @@ def _debezium(lab: Lab, tuning: dict[str, object]) -> Iterator[Session]:
         **tuning,
         **router_options(routing),
         "producer.override.bootstrap.servers": lab.bootstrap,
+        **lab.options.debezium_options,
     }
     worker = lab.debezium
     with lab.server() as server:

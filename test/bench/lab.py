@@ -1,29 +1,23 @@
-"""What all sections share: the options, the broker, the C programs and throwaway servers."""
+"""What all sections share: the options, the broker and its topics, Debezium's worker, servers."""
 
 import functools
 import itertools
-import shlex
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from confluent_kafka import IsolationLevel, Message, TopicPartition
+from confluent_kafka import OFFSET_END, IsolationLevel, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
-from harness import Installation, Kafka, Postgres, Stage, free_port, wait_until
+from harness import Installation, Kafka, Postgres, Stage, wait_until
 from harness.debezium import Debezium
-from harness.paths import cache_dir, fingerprint, locked
-from harness.process import run, spawn
 
 from . import release
-
-END_TOPIC = "bench.end"  # of the event that ends a run
-ROUND_TRIP_MS = 2
-# Large payloads and many topics fill Debezium's queue and its producer's buffer.
-LARGE_HEAP_MB = 768
-_DISTANT = "DISTANT"  # the broker's listener behind the delay
+from .broker import Broker, start_broker
+from .tuning import LARGE_HEAP_MB, debezium_jvm
 
 _SERVER = {
     "shared_buffers": "256MB",
@@ -32,27 +26,28 @@ _SERVER = {
     "checkpoint_timeout": "1h",
     "autovacuum": False,
     "wal_init_zero": False,
+    "wal_recycle": False,  # so that a checkpoint frees the WAL of the runs before it
     # Not 0: the walsender would then look for a reply after each write, which slows every peer.
     "wal_sender_timeout": "1h",
-}
-_BROKER = {
-    "log.message.timestamp.type": "LogAppendTime",
-    "log.segment.delete.delay.ms": 0,
-    "log.initial.task.delay.ms": 0,
-    "socket.send.buffer.bytes": -1,
-    "socket.receive.buffer.bytes": -1,
-    "broker.session.timeout.ms": 60_000,
 }
 
 
 @dataclass(frozen=True)
 class Options:
     contenders: Sequence[str]
+    seconds: float  # the least that a timed drain lasts
     scale: float
     repeats: int
     kafka_options: str
+    direct_options: Mapping[str, str]
+    debezium_options: Mapping[str, str]
     perf: Path | None
     debezium_heap_mb: int
+
+    @property
+    def few_repeats(self) -> int:
+        """For figures that no ratio of the main targets needs."""
+        return (self.repeats + 2) // 3
 
 
 class Lab(ExitStack):
@@ -65,15 +60,16 @@ class Lab(ExitStack):
         broker: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__()
-        self._broker = {**_BROKER, **(broker or {})}
+        self._broker_properties = broker or {}
         self.installation = installation
         self.options = options
-        self.debezium_is_warm = False
+        self.debezium_has_run: set[str] = set()  # the kinds of work that its JVM has compiled
+        self.producer_properties: Mapping[str, str] = {}  # see producing()
+        self._address: str | None = None
+        self._admin: AdminClient | None = None
         self._debezium: Debezium | None = None
         self._heap_mb = options.debezium_heap_mb
         self._partitions: dict[str, int] = {}
-        self._distant_port = free_port()
-        self.is_distant = False  # whether contenders reach the broker through the delay
         self._topic_numbers = itertools.count(1)
 
     def scaled(self, amount: int, least: int = 1) -> int:
@@ -91,46 +87,53 @@ class Lab(ExitStack):
         return self.installation.stage(source=release.source())
 
     @functools.cached_property
+    def broker(self) -> Broker:
+        return start_broker(self, self._broker_properties)
+
+    @property
     def kafka(self) -> Kafka:
-        listeners = {_DISTANT: "PLAINTEXT"}
-        kafka = Kafka(auto_create=False, properties=self._broker, listeners=listeners, fast=True)
-        (broker,) = kafka.brokers
-        kafka.advertise(_DISTANT, f"127.0.0.1:{self._distant_port}")
-        self.enter_context(kafka)
-        arguments = (self._distant_port, broker.ports[_DISTANT], ROUND_TRIP_MS * 1000 // 2)
-        delay = spawn([program("delay"), *map(str, arguments)], kafka.directory / "delay.log")
-        self.callback(delay.wait)
-        self.callback(delay.kill)
-        kafka.create_topic(END_TOPIC)
-        # Let the broker's JVM compile its hot paths before the first contender meets it.
-        topic = kafka.create_topic("bench.warm-up")
-        run([program("latency"), kafka.bootstrap, topic, "20000", str(self.scaled(100_000))])
-        kafka.delete_topic(topic)
-        return kafka
+        return self.broker.kafka
 
     @property
     def bootstrap(self) -> str:
         """The brokers, for a contender."""
-        near = self.kafka.bootstrap
-        return f"127.0.0.1:{self._distant_port}" if self.is_distant else near
+        return self._address or self.kafka.bootstrap
 
-    @functools.cached_property
+    @contextmanager
+    def producing(self, address: str | None, properties: Mapping[str, str]) -> Iterator[None]:
+        """Contenders that start in the block use this address and these librdkafka properties."""
+        self._address, self.producer_properties = address, properties
+        try:
+            yield
+        finally:
+            self._address, self.producer_properties = None, {}
+
+    @property
     def admin(self) -> AdminClient:
-        return self.kafka.admin()
+        if self._admin is None:
+            self._admin = self.kafka.admin()
+        return self._admin
 
     @property
     def debezium(self) -> Debezium:
         if not self._debezium:
             worker = Debezium(self.kafka, debezium_jvm(self._heap_mb), unix_socket=True)
-            self._debezium = self.enter_context(worker)
+            self._debezium = worker
+            self.callback(self.end_debezium)
+            worker.start()
         return self._debezium
 
     def enlarge_debezium(self) -> None:
         """From now on it has the large heap."""
-        if self._heap_mb < LARGE_HEAP_MB and self._debezium:
+        if self._heap_mb < LARGE_HEAP_MB:
+            self.end_debezium()
+            self._heap_mb = LARGE_HEAP_MB
+
+    def end_debezium(self) -> None:
+        if self._debezium:
             self._debezium.destroy()
-            self._debezium, self.debezium_is_warm = None, False
-        self._heap_mb = max(self._heap_mb, LARGE_HEAP_MB)
+        self._debezium = None
+        self.debezium_has_run.clear()
 
     def server(
         self, settings: Mapping[str, object] | None = None, stage: Stage | None = None
@@ -150,6 +153,7 @@ class Lab(ExitStack):
     def named_topics(self, names: list[str], partitions: int = 1) -> Iterator[list[str]]:
         """Empty topics, deleted afterwards."""
         self._partitions = dict.fromkeys(names, partitions)
+        self._admin = None  # it would remember the partitions of an earlier topic of the same name
         created = self.admin.create_topics(
             [NewTopic(name, partitions) for name in names], request_timeout=300
         )
@@ -157,19 +161,44 @@ class Lab(ExitStack):
             future.result()
         wait_until(lambda: self.kafka.topics() >= set(names), 300, "the topics")
         self.end_offsets(names)  # answered only once the broker has made every log
-        yield names
-        for future in self.admin.delete_topics(names, request_timeout=300).values():
-            future.result()
-        wait_until(lambda: self.kafka.topics().isdisjoint(names), 300, "the topics to go")
+        try:
+            yield names
+        finally:
+            for future in self.admin.delete_topics(names, request_timeout=300).values():
+                future.result()
+            wait_until(lambda: self.kafka.topics().isdisjoint(names), 300, "the topics to go")
 
-    def read_from(self, topic: str, offsets: Sequence[int]) -> Iterator[Message]:
-        left = sum(self.end_offsets([topic])) - sum(offsets)
-        with closing(self.kafka.consumer({"fetch.queue.backoff.ms": 1})) as consumer:
-            consumer.assign([TopicPartition(topic, *place) for place in enumerate(offsets)])
-            while left > 0:
-                batch = wait_until(lambda: consumer.consume(10_000, 0.1), 60, "records")
-                left -= len(batch)
-                yield from batch
+    def discard_records(self, topics: Sequence[str]) -> None:
+        """Have the broker drop the full segments. await_discarding() waits for that."""
+        places = [
+            TopicPartition(place.topic, place.partition, OFFSET_END)
+            for place in self._places(topics)
+            if self._has_old_segments(f"{place.topic}-{place.partition}")
+        ]
+        if places:
+            for future in self.admin.delete_records(places, request_timeout=60).values():
+                future.result()
+
+    def await_discarding(self, topics: Sequence[str]) -> None:
+        """To free gigabytes takes the broker a while, which must not fall into a run."""
+        logs = [f"{place.topic}-{place.partition}" for place in self._places(topics)]
+
+        def is_done() -> bool:
+            has_deleted_topics = any(self.broker.logs.glob("*-delete"))
+            return not has_deleted_topics and not any(map(self._has_old_segments, logs))
+
+        wait_until(is_done, 120, "the broker to discard old records")
+
+    def _has_old_segments(self, log: str) -> bool:
+        names = os.listdir(self.broker.logs / log)
+        return sum(name.endswith((".log", ".log.deleted")) for name in names) > 1
+
+    def _places(self, topics: Sequence[str]) -> list[TopicPartition]:
+        return [
+            TopicPartition(topic, partition)
+            for topic in topics
+            for partition in range(self._partitions.get(topic, 1))
+        ]
 
     def await_commit(self, topics: Sequence[str]) -> None:
         """A commit reaches each topic a moment after the producer has heard of it."""
@@ -186,11 +215,7 @@ class Lab(ExitStack):
     ) -> list[int]:
         """Of each partition of each topic, in order."""
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-        places = [
-            TopicPartition(topic, partition)
-            for topic in topics
-            for partition in range(self._partitions.get(topic, 1))
-        ]
+        places = self._places(topics)
 
         def ask() -> list[int] | None:
             requests = dict.fromkeys(places, latest)
@@ -201,25 +226,8 @@ class Lab(ExitStack):
                 return None
             return [futures[place].result().offset for place in places]
 
-        return wait_until(ask, 300, "the topics' end offsets")
-
-
-def debezium_jvm(heap_mb: int) -> list[str]:
-    return [f"-Xms{heap_mb}m", f"-Xmx{heap_mb}m", "-XX:+UseParallelGC"]
+        return wait_until(ask, 60, "the topics' end offsets")
 
 
 def socket_conninfo(server: Postgres, **options: str) -> str:
     return server.conninfo(host=str(server.directory), **options)
-
-
-@functools.cache
-def program(name: str) -> Path:
-    """Compile one of the C programs beside this file, unless it is cached."""
-    source = Path(__file__).with_name(f"{name}.c")
-    flags = shlex.split(run(["pkg-config", "--cflags", "--libs", "rdkafka", "libpq"]).stdout)
-    key = fingerprint(source.read_text(), source.with_name("common.h").read_text(), flags)
-    binary = cache_dir() / "bench" / f"{name}-{key}"
-    with locked(binary):
-        if not binary.exists():
-            run(["gcc", "-O2", "-Wall", "-Wextra", "-pthread", "-o", binary, source, *flags])
-    return binary

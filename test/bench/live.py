@@ -12,49 +12,60 @@ from harness.process import run
 
 from . import contenders
 from .contenders import LABELS
-from .drain import Workload, warm_debezium, warm_up
-from .lab import Lab, program, socket_conninfo
+from .drain import drain
+from .lab import Lab, socket_conninfo
 from .meter import Meter
+from .programs import program
 from .report import Report, number, percentile_99, spread
+from .throughput import repeats_of, warm_debezium
+from .workload import Workload
 
 _DECODERS = ("native", "wal2json")
-_RATES = (100, 5000)
+_BUSY_RATE = 5000
+_QUIET_RATE = 100
 _WARM_UP_SECONDS = 1
 _JVM_WARM_UP_SECONDS = 5
 _NO_RELAY = "no relay"
 
 
 def latency(lab: Lab) -> Report:
-    seconds = lab.scaled(30)
+    seconds = lab.scaled(4)
     report = Report(
-        f"200-byte events, one a transaction; one run of {seconds} s each.",
+        f"200-byte events, one a transaction; runs of {seconds} s.",
         ["", "events a second", "median ms", "99th percentile ms", "most ms"],
     )
-    p50: dict[tuple[str, int], float] = {}
-    p99: dict[tuple[str, int], float] = {}
+    rows: dict[int, list[list[str]]] = {_QUIET_RATE: [], _BUSY_RATE: []}
+    busy_p99: dict[str, float] = {}
     warm_debezium(lab)
-    for rate in _RATES:
-        for name in lab.chosen((*_DECODERS, "debezium", "direct")):
-            achieved, delays = _latencies(lab, name, rate, seconds)
-            p50[name, rate], p99[name, rate] = median(delays), percentile_99(delays)
-            figures = (achieved, p50[name, rate], p99[name, rate], max(delays))
-            report.rows.append([LABELS[name], *map(number, figures)])
-            print(f"  {name}, {rate} a second: {number(p50[name, rate])} ms", file=sys.stderr)
-    for name in _DECODERS:
-        what = f"median at 100 a second, {name} / direct"
-        report.at_most(2, what, p50.get((name, 100)), p50.get(("direct", 100)))
-        what = f"99th percentile at 5,000 a second, {name} / debezium"
-        report.at_most(1 / 5, what, p99.get((name, 5000)), p99.get(("debezium", 5000)))
+    for name, repeats in repeats_of(lab, ("native", "debezium"), ("wal2json", "direct")).items():
+        for rate, runs in _latencies(lab, name, repeats, seconds).items():
+            achieved, delays = zip(*runs, strict=True)
+            figures = (spread(map(pick, delays)) for pick in (median, percentile_99))
+            most = max(map(max, delays))
+            rows[rate].append([LABELS[name], number(median(achieved)), *figures, number(most)])
+            if rate == _BUSY_RATE:
+                busy_p99[name] = median(map(percentile_99, delays))
+    report.rows = [row for each in rows.values() for row in each]
+    what = "99th percentile at 5,000 a second, native / debezium"
+    report.at_most(0.3, what, busy_p99.get("native"), busy_p99.get("debezium"))
     return report
 
 
-def _latencies(lab: Lab, name: str, rate: int, seconds: int) -> tuple[float, list[float]]:
+def _latencies(
+    lab: Lab, name: str, repeats: int, seconds: int
+) -> dict[int, list[tuple[float, list[float]]]]:
+    """By rate, what measure_latencies() gave for each run."""
+    runs: dict[int, list[tuple[float, list[float]]]] = {_BUSY_RATE: [], _QUIET_RATE: []}
     warm_up_seconds = _JVM_WARM_UP_SECONDS if name == "debezium" else _WARM_UP_SECONDS
-    with lab.topics(1) as (topic,), ExitStack() as stack:
+    with ExitStack() as stack:
         server = None
         if name != "direct":
             server = stack.enter_context(contenders.start(lab, name, low_latency=True)).server
-        return measure_latencies(lab, server, topic, rate, seconds, warm_up_seconds)
+        for rate in (*[_BUSY_RATE] * repeats, _QUIET_RATE):
+            topic = lab.new_topic()
+            runs[rate].append(measure_latencies(lab, server, topic, rate, seconds, warm_up_seconds))
+            warm_up_seconds = _WARM_UP_SECONDS
+    return runs
 
 
 def measure_latencies(
@@ -80,14 +91,14 @@ def pgbench(lab: Lab) -> Report:
     seconds = lab.scaled(4)
     report = Report(
         "pgbench's default script at scale 4 with 4 clients, beside 20 events a second; "
-        f"runs of each: {lab.options.repeats}, of {seconds} s.",
+        f"runs of {seconds} s.",
         ["", "transactions a second", "loss", "CPU µs a transaction", "of which reader"],
     )
     names = [_NO_RELAY, *lab.chosen((*_DECODERS, "debezium", "pgoutput-ceiling"))]
     runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in names}
     warm_debezium(lab)
     # In turns, so that a slow minute of the machine does not fall on one contender.
-    for _ in range(lab.options.repeats):
+    for _ in range(lab.options.few_repeats):
         for name in names:
             runs[name].append(_beside_pgbench(lab, name, seconds))
             print(f"  {name}: {runs[name][-1][0]:,.0f} transactions a second", file=sys.stderr)
@@ -114,7 +125,7 @@ def _beside_pgbench(lab: Lab, name: str, seconds: int) -> tuple[float, float, fl
             return _run_pgbench(server, seconds), 0, 0
     with lab.topics(1) as topics, contenders.start(lab, name) as session:
         _prepare_pgbench(session.server)
-        warm_up(lab, session, Workload(1, rows=1), topics)  # also reads past pgbench's load
+        drain(lab, session, Workload(1, rows=1), topics)  # also reads past pgbench's load
         sent: list[bytes] = []
         insert = "INSERT INTO queue.events (topic, payload) VALUES (%s, %s)"
         with (

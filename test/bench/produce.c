@@ -1,88 +1,126 @@
 /*
- * Produces one run's records straight from memory, which no relay on librdkafka can beat.
+ * Produces a plan's events straight from memory, which no relay on librdkafka can beat.
  *
- * usage: produce BROKERS EVENTS TAIL-FILE WARM-UP-TOPIC
+ * usage: produce BROKERS PLAN-FILE TOPICS WINDOW [PROPERTY VALUE]...
  *
- * The records are those that verify.c expects in bench.0, each with a header as long as pglsn-id.
- * Prints when the first was handed over, and the CPU time from then on, in microseconds.
+ * For each number on its input, it produces that many events, with at most WINDOW unacknowledged,
+ * and prints the number once all are acknowledged. Each has a header as long as pglsn-id.
  */
-#include "common.h"
+#include "plan.h"
 
-#define TOPIC "bench.0"
 #define ID "00000000-0000000000000000-0000000000000000-0000"
+#define EVENTS_BETWEEN_POLLS 1000
 
-static int64_t
-cpu_us(void)
+typedef struct Producer
 {
-	struct timespec used;
+	Plan plan;
+	char keys[KEYS][KEY_SIZE + 1];
+	rd_kafka_t *client;
+	rd_kafka_queue_t *reports;
+	rd_kafka_topic_t **topics;
+	/* librdkafka does not copy a value, so a buffer is free again only after its report. */
+	char **free_values;
+	int free_count;
+	int window;
+} Producer;
 
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-	return used.tv_sec * INT64_C(1000000) + used.tv_nsec / 1000;
+static void
+make_values(Producer *producer)
+{
+	const Plan *plan = &producer->plan;
+	char *value = allocate(producer->window, plan_value_size(plan));
+
+	producer->free_values = allocate(producer->window, sizeof(char *));
+	for (; producer->free_count < producer->window; value += plan_value_size(plan))
+	{
+		memcpy(value, plan->head, plan->head_size);
+		memcpy(value + plan->head_size + DIGITS, plan_tail(plan, 0), plan->tail_size);
+		producer->free_values[producer->free_count++] = value;
+	}
 }
 
-static char *
-make_values(int events, const char *tail, size_t size)
+static void
+take_reports(Producer *producer, int timeout_ms)
 {
-	char *values = malloc(events * size + 1);
+	rd_kafka_event_t *event;
 
-	if (!values)
-		err(1, "%d values", events);
+	for (; (event = rd_kafka_queue_poll(producer->reports, timeout_ms)); timeout_ms = 0)
+	{
+		const rd_kafka_message_t *message;
+
+		if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_ERROR)
+			errx(1, "%s", rd_kafka_event_error_string(event));
+		while ((message = rd_kafka_event_message_next(event)))
+		{
+			if (message->err)
+				errx(1, "delivery failed: %s", rd_kafka_message_errstr(message));
+			producer->free_values[producer->free_count++] = message->payload;
+		}
+		rd_kafka_event_destroy(event);
+	}
+}
+
+static void
+produce_event(Producer *producer, int event)
+{
+	const Plan *plan = &producer->plan;
+	char *value = producer->free_values[--producer->free_count];
+	rd_kafka_resp_err_t error;
+
+	for (int digit = DIGITS - 1, rest = event; digit >= 0; digit--, rest /= 10)
+		value[plan->head_size + digit] = '0' + rest % 10;
+	if (plan->tail_count > 1)
+		memcpy(value + plan->head_size + DIGITS, plan_tail(plan, event), plan->tail_size);
+	error = rd_kafka_producev(producer->client,
+							  RD_KAFKA_V_RKT(producer->topics[plan->topic_of_key[event % KEYS]]),
+							  RD_KAFKA_V_KEY(producer->keys[event % KEYS], KEY_SIZE),
+							  RD_KAFKA_V_VALUE(value, plan_value_size(plan)),
+							  RD_KAFKA_V_HEADER("pglsn-id", ID, sizeof(ID) - 1), RD_KAFKA_V_END);
+	if (error)
+		errx(1, "cannot produce: %s", rd_kafka_err2str(error));
+}
+
+static void
+produce_events(Producer *producer, int events)
+{
 	for (int event = 0; event < events; event++)
-		sprintf(values + event * size, HEAD "%0*d%s", DIGITS, event, tail);
-	return values;
+	{
+		if (event % EVENTS_BETWEEN_POLLS == 0)
+			take_reports(producer, 0);
+		while (producer->free_count == 0)
+			take_reports(producer, 1000);
+		produce_event(producer, event);
+	}
+	while (producer->free_count < producer->window)
+	{
+		/* A flush ends the linger, and has to be brief because it takes no reports. */
+		rd_kafka_flush(producer->client, 1);
+		take_reports(producer, 0);
+	}
 }
 
 int
 main(int argc, char **argv)
 {
-	static const char *const properties[] = {
-		"enable.idempotence",	"true", "linger.ms", "5", "partitioner", "murmur2_random",
-		"socket.nagle.disable", "true", NULL};
-	static char keys[KEYS][KEY_SIZE + 1];
-	const struct rd_kafka_metadata *metadata;
-	rd_kafka_queue_t *reports;
-	rd_kafka_topic_t *topic;
-	rd_kafka_t *producer;
-	int64_t start, cpu;
-	char *tail, *values;
-	size_t size;
+	static Producer producer;
 	int events;
 
-	if (argc != 5)
-		errx(2, "usage: produce BROKERS EVENTS TAIL-FILE WARM-UP-TOPIC");
-	events = atoi(argv[2]);
-	tail = read_line(argv[3]);
-	size = HEAD_SIZE + strlen(tail);
-	values = make_values(events, tail, size);
+	if (argc < 5 || argc % 2 == 0)
+		errx(2, "usage: produce BROKERS PLAN-FILE TOPICS WINDOW [PROPERTY VALUE]...");
+	plan_read(&producer.plan, argv[2]);
 	for (int key = 0; key < KEYS; key++)
-		sprintf(keys[key], "%0*d", KEY_SIZE, key);
-	producer = open_client(RD_KAFKA_PRODUCER, argv[1], properties);
-	reports = rd_kafka_queue_get_main(producer);
-	topic = rd_kafka_topic_new(producer, TOPIC, NULL);
-	if (rd_kafka_metadata(producer, 0, topic, &metadata, 60000))
-		errx(1, "no metadata for " TOPIC);
-	produce(producer, argv[4], values, size);
-	while (!take_report(reports, 1000))
-		;
+		sprintf(producer.keys[key], "%0*d", KEY_SIZE, key);
+	producer.window = atoi(argv[4]);
+	make_values(&producer);
+	producer.client = open_client(RD_KAFKA_PRODUCER, argv[1], (const char *const *) argv + 5);
+	producer.reports = rd_kafka_queue_get_main(producer.client);
+	producer.topics = open_topics(producer.client, producer.plan.stem, atoi(argv[3]));
 
-	start = now_us();
-	cpu = cpu_us();
-	for (int event = 0; event < events;)
+	while (scanf("%d", &events) == 1)
 	{
-		rd_kafka_resp_err_t error = rd_kafka_producev(
-			producer, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_KEY(keys[event % KEYS], KEY_SIZE),
-			RD_KAFKA_V_VALUE(values + event * size, size),
-			RD_KAFKA_V_HEADER("pglsn-id", ID, sizeof(ID) - 1), RD_KAFKA_V_END);
-
-		if (error && error != RD_KAFKA_RESP_ERR__QUEUE_FULL)
-			errx(1, "cannot produce: %s", rd_kafka_err2str(error));
-		if (error || ++event % 1000 == 0)
-			while (take_report(reports, error ? 1 : 0))
-				error = RD_KAFKA_RESP_ERR_NO_ERROR;
+		produce_events(&producer, events);
+		printf("%d\n", events);
+		fflush(stdout);
 	}
-	while (rd_kafka_outq_len(producer) > 0)
-		take_report(reports, 1);
-	printf("%" PRId64 " %" PRId64 "\n", start, cpu_us() - cpu);
-	fflush(stdout);
 	_Exit(0); /* without waiting for the producer's threads */
 }

@@ -1,6 +1,5 @@
 """Writing results into the marked regions of the manual and its chart."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
@@ -8,7 +7,7 @@ from statistics import median
 from harness.paths import CHECKOUT
 
 from .contenders import LABELS, RELAYS
-from .report import number
+from .report import TARGET_COLUMNS, number, table
 
 PAGE = CHECKOUT / "docs/performance.md"
 METHOD = CHECKOUT / "docs/benchmark.md"
@@ -16,6 +15,7 @@ CHART = CHECKOUT / "docs/performance.svg"
 PANELS = {"rows-100": "100 rows a transaction", "rows-1": "1 row a transaction"}
 
 _LIMITS = ("wal2json-ceiling", "pgoutput-ceiling", "direct")
+_CHARTED = (*RELAYS, "debezium", "one-at-a-time", *_LIMITS)
 _WIDTH = 760
 _PANEL_HEIGHT = 244
 _ROW_HEIGHT = 24
@@ -24,16 +24,36 @@ _BAR_ROOM = 440
 
 
 def write_region(name: str, text: str, path: Path = PAGE) -> None:
+    before, _, after = _split(name, path)
+    path.write_text(f"{before}\n{text}\n{after}")
+
+
+def read_region(name: str) -> str:
+    return _split(name, PAGE)[1].strip()
+
+
+def write_targets(section: str, rows: Sequence[Sequence[str]], order: Sequence[str]) -> None:
+    """Replace one section's rows in the table of all targets."""
+    lines = read_region("targets").splitlines()[2:]
+    present = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+    kept = [row for row in present if row[0] != section and row[0] in order]
+    merged = sorted([*kept, *rows], key=lambda row: order.index(row[0]))
+    write_region("targets", table(["section", *TARGET_COLUMNS], merged))
+
+
+def _split(name: str, path: Path) -> tuple[str, str, str]:
+    """The file up to and with the region's opening, the region, and the rest."""
     opening, closing = f"<!-- bench:{name} -->", f"<!-- /bench:{name} -->"
-    pattern = re.compile(f"{re.escape(opening)}.*?{re.escape(closing)}", re.S)
-    content, count = pattern.subn(lambda _: f"{opening}\n{text}\n{closing}", path.read_text())
-    if count != 1:
+    text = path.read_text()
+    if (text.count(opening), text.count(closing)) != (1, 1):
         raise RuntimeError(f"{path} must have {opening} and {closing}, once")
-    path.write_text(content)
+    start, end = text.index(opening) + len(opening), text.index(closing)
+    return text[:start], text[start:end], text[end:]
 
 
 def draw_panel(section: str, rates: Mapping[str, Sequence[float]]) -> None:
     """A bar for each contender's median, and a line from its lowest run to its highest."""
+    rates = {name: each for name, each in rates.items() if name in _CHARTED}
     if not CHART.exists():
         CHART.write_text(_empty_chart())
     pixels = _BAR_ROOM / max(map(max, rates.values()))

@@ -1,4 +1,4 @@
-"""The release that today's code is compared with."""
+"""The release that --contenders can name, to compare today's code with."""
 
 import shutil
 from pathlib import Path
@@ -7,8 +7,8 @@ from harness.paths import CHECKOUT, cache_dir, locked
 from harness.process import run
 from packages.source import export
 
-VERSION = "0.1.0"
-COMMIT = "6435a5424e101378d683917ef477c7565d430eae"
+VERSION = "0.2.0"
+COMMIT = "91b09fbd6c497cec2fad6ee0d80b0dbee7daf174"
 
 
 def is_available() -> bool:

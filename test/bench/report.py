@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+TARGET_COLUMNS = ("target", "figure", "goal", "result")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -47,7 +49,7 @@ class Report:
         parts = [self.caption, table(self.columns, self.rows + self.unpublished_rows)]
         if self.targets:
             rows = [target.cells() for target in self.targets]
-            parts.append(table(["target", "figure", "goal", "result"], rows))
+            parts.append(table(TARGET_COLUMNS, rows))
         return "\n\n".join(parts)
 
 

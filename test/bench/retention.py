@@ -35,10 +35,10 @@ class _Run:
 
 
 def retention(lab: Lab) -> Report:
-    seconds = lab.scaled(30, least=4)
+    seconds = lab.scaled(10, least=4)
     report = Report(
         f"Retention beside {_RATE:,} inserts a second, {_ROWS} in a transaction; "
-        f"runs of each: {lab.options.repeats}, of {seconds} s.",
+        f"runs of {seconds} s.",
         [
             "",
             "inserts a second",
@@ -49,9 +49,9 @@ def retention(lab: Lab) -> Report:
             "worker's share of a core",
         ],
     )
-    for name in lab.chosen(("native", "wal2json")):
+    for name in lab.chosen(("native",)):
         runs: dict[str, list[_Run]] = {case: [] for case in _KEEPS}
-        for _ in range(lab.options.repeats):
+        for _ in range(lab.options.few_repeats):
             for case, keep in _KEEPS.items():
                 runs[case].append(_run(lab, name, keep, seconds))
                 print(f"  {name}, {case}: {runs[case][-1].rate:,.0f} a second", file=sys.stderr)

@@ -25,17 +25,20 @@ from harness import Relay, wait_until
 from harness.process import run
 
 from .contenders import MEMORY_LIMIT_MB, relay_session, start_relay
-from .drain import Workload, drain, freeze_reader, warm_up
-from .lab import Lab, program, socket_conninfo
-from .meter import Meter, highest_private_mb, private_mb
+from .drain import drain, freeze_reader
+from .lab import Lab, socket_conninfo
+from .meter import Meter, SharedMemory, highest_private_mb, private_mb
+from .programs import program
 from .report import Report, number, percentile_99, spread
+from .stopwatch import Run
+from .turns import Entrant, take_turns
+from .workload import Workload
 
 _BROKER = {
     "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     "allow.everyone.if.no.acl.found": True,
     "broker.session.timeout.ms": 6000,  # once killed, it cannot come back any sooner
 }
-_MOST_REPEATS = 3
 _TIMEOUT = 600
 _KEPT_LIMIT_MB = 8
 _COMPACTED = {"cleanup.policy": "compact"}  # such a topic rejects a record that has no key
@@ -65,9 +68,9 @@ _REJECTIONS = (
 
 
 def trouble(shared: Lab) -> Report:
-    options = replace(shared.options, repeats=min(shared.options.repeats, _MOST_REPEATS))
+    options = replace(shared.options, repeats=shared.options.few_repeats)
     report = Report(
-        f"Runs of each: {options.repeats} for latency, rejected rows and drains; otherwise one.",
+        "With the native decoder and `at_least_once`, unless a row says otherwise.",
         ["", "figure"],
     )
     # The other sections' broker should neither check ACLs nor be killed. The case that kills this
@@ -112,7 +115,7 @@ def _topic_for_each_row(lab: Lab, report: Report, names: Sequence[str]) -> None:
 
 def _cost_of_waiting(lab: Lab, name: str, rows: int) -> tuple[float, float]:
     """The cores in use once every topic is known to be missing, and the peak memory."""
-    seconds = lab.scaled(5)
+    seconds = lab.scaled(3)
     with _relay(lab, name) as relay:
         session = relay_session(relay)
         with Meter(*session.pids) as whole:
@@ -222,22 +225,30 @@ def _deny_config(lab: Lab, topic: str) -> None:
 
 def _drain_beside_small_limit(lab: Lab, report: Report, names: Sequence[str]) -> None:
     (name,) = names
-    workload = Workload(lab.scaled(150_000), rows=100)
-    calm, troubled = [], []
+    workload = Workload(writers=2)
+
+    def time_alone(events: int) -> Run:
+        return drain(lab, alone, replace(workload, events=events), topics)
+
+    def time_beside(events: int) -> Run:
+        small = lab.new_topic({"max.message.bytes": 1000})
+        with _trickle(second, small, rows=50) as sent:
+            run = drain(lab, beside, replace(workload, events=events), topics)
+        _check_records(lab, small, sent, may_repeat=True)
+        return run
+
     # Two relays, because one would remember the limit in its runs alone.
     with lab.topics(1) as topics, _relay(lab, name) as first, _relay(lab, name) as second:
         alone, beside = relay_session(first), relay_session(second)
-        for session in (alone, beside):
-            warm_up(lab, session, workload, topics)
-        for _ in range(lab.options.repeats):
-            calm.append(drain(lab, alone, workload, topics).rate)
-            small = lab.new_topic({"max.message.bytes": 1000})
-            with _trickle(second, small, rows=50) as sent:
-                troubled.append(drain(lab, beside, workload, topics).rate)
-            _check_records(lab, small, sent, may_repeat=True)
+        entrants = {
+            case: Entrant(time_events, 20_000, workload.rows, lab.options.repeats)
+            for case, time_events in {"alone": time_alone, "beside": time_beside}.items()
+        }
+        runs = take_turns(lab, entrants)
         alone.check()
         beside.check()
-    what = f"events a second, {workload.events:,} for a healthy topic"
+    calm, troubled = ([run.rate for run in each] for each in runs.values())
+    what = "events a second for a healthy topic"
     report.rows += [
         [f"{what}, alone", spread(calm)],
         [f"{what}, beside a small max.message.bytes", spread(troubled)],
@@ -265,14 +276,17 @@ def _cost_of_row(lab: Lab, name: str, size_mb: int) -> tuple[float, float]:
     topic = lab.new_topic()
     with _relay(lab, name) as relay:
         pids = relay_session(relay).pids
-        before = sum(map(private_mb, pids))
+        shared = SharedMemory(pids)
+        before = sum(map(private_mb, pids)) + shared.mb()
 
         def kept_mb() -> float:
-            return sum(map(private_mb, pids)) - before
+            return sum(map(private_mb, pids)) + shared.mb() - before
 
-        relay.sql("INSERT INTO wide VALUES (%s, 'k', repeat(%s, %s))", [topic, megabyte, size_mb])
-        relay.flush(_TIMEOUT)
-        peak_mb = sum(map(highest_private_mb, pids)) - before
+        with Meter(*pids) as meter:
+            insert = "INSERT INTO wide VALUES (%s, 'k', repeat(%s, %s))"
+            relay.sql(insert, [topic, megabyte, size_mb])
+            relay.flush(_TIMEOUT)
+        peak_mb = sum(map(highest_private_mb, pids)) + meter.peak_shared_mb - before
         with suppress(TimeoutError):
             wait_until(lambda: kept_mb() < _KEPT_LIMIT_MB, 10)
         intact = "SELECT md5(d.payload) = md5(w.payload) FROM pglsn_kafka.dead_letters d, wide w"

@@ -5,14 +5,15 @@ from statistics import median
 
 from . import contenders
 from .contenders import LABELS
-from .drain import Workload, warm_debezium, warm_up
+from .drain import drain
 from .lab import Lab
 from .meter import Meter
 from .report import Report, number, spread
-from .throughput import Runs, measure
+from .throughput import drain_fixed, warm_debezium
+from .turns import Runs
+from .workload import Workload
 
 _NAMES = ("native", "wal2json", "debezium", "pgoutput-ceiling")
-_MOST_REPEATS = 3
 
 
 def busy(lab: Lab) -> Report:
@@ -41,14 +42,13 @@ def bulk_load(lab: Lab) -> Report:
 
 
 def _compare(lab: Lab, workload: Workload, caption: str) -> tuple[Report, Runs]:
-    repeats = min(lab.options.repeats, _MOST_REPEATS)
     report = Report(
-        f"{caption}; runs of each: {repeats}.",
+        f"{caption}.",
         ["", "seconds", "CPU seconds", "of which reader", "MB spilled to disk"],
     )
     warm_debezium(lab)
-    with lab.topics(1) as topics:
-        runs = measure(lab, dict.fromkeys(lab.chosen(_NAMES), workload), topics, repeats)
+    repeats = lab.options.few_repeats
+    runs = {name: drain_fixed(lab, name, workload, repeats) for name in lab.chosen(_NAMES)}
     for name, each in runs.items():
         report.rows.append(
             [
@@ -63,11 +63,11 @@ def _compare(lab: Lab, workload: Workload, caption: str) -> tuple[Report, Runs]:
 
 
 def idle(lab: Lab) -> Report:
-    seconds = lab.scaled(10)
+    seconds = lab.scaled(5)
     report = Report(f"{seconds} s with no writes, after one event.", ["", "share of a core"])
     for name in lab.chosen(("native", "wal2json")):
         with lab.topics(1) as topics, contenders.start(lab, name) as session:
-            warm_up(lab, session, Workload(1, rows=1), topics)
+            drain(lab, session, Workload(1, rows=1), topics)
             with Meter(*session.pids, session.reader) as meter:
                 time.sleep(seconds)
         report.rows.append([LABELS[name], f"{meter.cpu_seconds / seconds:.2%}"])

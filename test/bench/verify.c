@@ -1,36 +1,24 @@
 /*
- * Checks that Kafka holds exactly the events of one run, in order and byte for byte.
+ * Checks that Kafka holds exactly the events of one outbox run, in order and byte for byte.
  *
- * usage: verify BROKERS EVENTS TAIL-FILE PARTITIONS OFFSET...
+ * usage: verify BROKERS PLAN-FILE EVENTS ROWS WRITERS PARTITIONS OFFSET...
  *
- * There is an OFFSET for each partition of the topics bench.0, bench.1 and on: where the run
- * starts. Event n is in topic n modulo their number, which must divide KEYS, and all events of a
- * key are in one partition. Prints the latest record's timestamp, in milliseconds.
+ * The WRITERS took turns at transactions of ROWS events, and each committed its own in order. There
+ * is an OFFSET for each partition of each topic: where the run starts.
  */
-#include "common.h"
+#include "plan.h"
+#include "read_back.h"
 
-#define SILENCE_US 60000000
-#define JSONB_HEAD "{\"n\": \"" /* goes with a tail that has jsonb's spaces too */
-#define TOPIC_STEM "bench."
-
-typedef struct Partition
-{
-	int64_t least; /* that the next event's number may be */
-	bool finished;
-} Partition;
+#define FIRST_OFFSET 7 /* in argv */
 
 typedef struct Check
 {
+	Plan plan;
 	int64_t events;
-	int64_t seen;
-	int topics;
-	int partitions; /* of each */
-	Partition *places;
-	const Partition *place_of_key[KEYS];
-	int unfinished;
-	char *tail;
-	size_t tail_size;
-	int64_t latest;
+	int rows;
+	int writers;
+	int64_t *least;			/* by place and writer: the least that the next number may be */
+	int place_of_key[KEYS]; /* plus one; 0 until the key is seen */
 } Check;
 
 static int64_t
@@ -50,104 +38,63 @@ number_at(const char *text, int digits)
 static int64_t
 event_of(const Check *check, const rd_kafka_message_t *message)
 {
+	const Plan *plan = &check->plan;
 	const char *value = message->payload;
-	const char *head = check->tail[2] == ' ' ? JSONB_HEAD : HEAD;
-	size_t head_size = strlen(head) + DIGITS;
 	int64_t number;
 
-	if (message->len != head_size + check->tail_size || message->key_len != KEY_SIZE ||
-		memcmp(value, head, strlen(head)) != 0 ||
-		memcmp(value + head_size, check->tail, check->tail_size) != 0)
+	if (message->len != plan_value_size(plan) || message->key_len != KEY_SIZE ||
+		memcmp(value, plan->head, plan->head_size) != 0)
 		return -1;
-	number = number_at(value + strlen(head), DIGITS);
-	return number < check->events && number_at(message->key, KEY_SIZE) == number % KEYS ? number
-																						: -1;
+	number = number_at(value + plan->head_size, DIGITS);
+	if (number < 0 || number >= check->events ||
+		number_at(message->key, KEY_SIZE) != number % KEYS ||
+		memcmp(value + plan->head_size + DIGITS, plan_tail(plan, number), plan->tail_size) != 0)
+		return -1;
+	return number;
 }
 
-/* Numbers rise within a partition and a key has only one, so no event can be counted twice. */
+/*
+ * A writer's numbers rise within a partition, and a key has only one partition. So no event can be
+ * counted twice, and the right number of records means that each event came once.
+ */
 static void
-check_message(rd_kafka_message_t *message, void *argument)
+check_record(void *state, const rd_kafka_message_t *message, int topic, int place)
 {
-	Check *check = argument;
-	const char *name = rd_kafka_topic_name(message->rkt);
-	int topic = atoi(name + strlen(TOPIC_STEM));
-	Partition *place = &check->places[topic * check->partitions + message->partition];
-	int64_t number, timestamp;
+	Check *check = state;
+	int64_t number = event_of(check, message);
+	int64_t *least;
+	int *place_of_key;
 
-	if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
-	{
-		check->unfinished -= !place->finished;
-		place->finished = true;
-		return;
-	}
-	if (message->err)
-		errx(1, "%s: %s", name, rd_kafka_message_errstr(message));
-	number = event_of(check, message);
-	if (number < place->least || number % check->topics != topic ||
-		(check->place_of_key[number % KEYS] && check->place_of_key[number % KEYS] != place))
-		errx(1, "partition %d of %s has %zu bytes, %.*s..., after event %" PRId64,
-			 message->partition, name, message->len, (int) (message->len < 40 ? message->len : 40),
-			 (const char *) message->payload, place->least - 1);
-	check->place_of_key[number % KEYS] = place;
-	place->least = number + 1;
-	check->seen++;
-	if ((timestamp = rd_kafka_message_timestamp(message, NULL)) > check->latest)
-		check->latest = timestamp;
+	if (number < 0)
+		errx(1, "topic %d has a record of %zu bytes that is no event: %.*s...", topic, message->len,
+			 (int) (message->len < 60 ? message->len : 60), (const char *) message->payload);
+	least = &check->least[place * check->writers + number / check->rows % check->writers];
+	place_of_key = &check->place_of_key[number % KEYS];
+	if (number < *least)
+		errx(1, "event %" PRId64 " follows event %" PRId64, number, *least - 1);
+	if (check->plan.topic_of_key[number % KEYS] != topic ||
+		(*place_of_key && *place_of_key != place + 1))
+		errx(1, "event %" PRId64 " is in partition %d of topic %d", number, message->partition,
+			 topic);
+	*place_of_key = place + 1;
+	*least = number + 1;
 }
 
 int
 main(int argc, char **argv)
 {
-	/* A full queue would make the consumer pause for a second. */
-	static const char *const properties[] = {"enable.partition.eof",
-											 "true",
-											 "isolation.level",
-											 "read_committed",
-											 "fetch.wait.max.ms",
-											 "10",
-											 "max.partition.fetch.bytes",
-											 "8388608",
-											 "queued.min.messages",
-											 "2000000",
-											 "queued.max.messages.kbytes",
-											 "1000000",
-											 NULL};
-	Check check = {0};
-	rd_kafka_t *consumer;
-	rd_kafka_queue_t *queue;
-	int64_t heard = now_us();
+	static Check check;
+	ReadBack run = {.stem = check.plan.stem, .check = check_record, .state = &check};
 
-	if (argc < 6)
-		errx(2, "usage: verify BROKERS EVENTS TAIL-FILE PARTITIONS OFFSET...");
-	check.events = atoll(argv[2]);
-	check.tail = read_line(argv[3]);
-	check.tail_size = strlen(check.tail);
-	check.partitions = atoi(argv[4]);
-	check.unfinished = argc - 5;
-	check.topics = check.unfinished / check.partitions;
-	check.places = calloc(check.unfinished, sizeof(Partition));
-
-	consumer = open_client(RD_KAFKA_CONSUMER, argv[1], properties);
-	queue = rd_kafka_queue_new(consumer);
-	for (int i = 0; i < check.unfinished; i++)
-	{
-		char name[32];
-
-		snprintf(name, sizeof(name), TOPIC_STEM "%d", i / check.partitions);
-		if (rd_kafka_consume_start_queue(rd_kafka_topic_new(consumer, name, NULL),
-										 i % check.partitions, atoll(argv[5 + i]), queue))
-			errx(1, "%s: %s", name, rd_kafka_err2str(rd_kafka_last_error()));
-	}
-	while (check.unfinished > 0)
-	{
-		if (rd_kafka_consume_callback_queue(queue, 100, check_message, &check) > 0)
-			heard = now_us();
-		else if (now_us() - heard > SILENCE_US)
-			errx(1, "%d partitions were not read to their end", check.unfinished);
-	}
-	if (check.seen != check.events)
-		errx(1, "Kafka has %" PRId64 " of %" PRId64 " events", check.seen, check.events);
-	printf("%" PRId64 "\n", check.latest);
-	fflush(stdout);
-	_Exit(0); /* without waiting for the consumer's threads */
+	if (argc <= FIRST_OFFSET)
+		errx(2, "usage: verify BROKERS PLAN-FILE EVENTS ROWS WRITERS PARTITIONS OFFSET...");
+	plan_read(&check.plan, argv[2]);
+	check.events = atoll(argv[3]);
+	check.rows = atoi(argv[4]);
+	check.writers = atoi(argv[5]);
+	run.partitions = atoi(argv[6]);
+	run.places = argc - FIRST_OFFSET;
+	run.offsets = argv + FIRST_OFFSET;
+	check.least = allocate(run.places * check.writers, sizeof(int64_t));
+	read_back(&run, argv[1], check.events);
 }

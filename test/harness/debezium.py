@@ -150,7 +150,13 @@ class Debezium(Service):
 
     @contextmanager
     def connector(
-        self, name: str, server: Postgres, table: str, settings: Mapping[str, object] | None = None
+        self,
+        name: str,
+        server: Postgres,
+        table: str,
+        settings: Mapping[str, object] | None = None,
+        *,
+        wait: bool = True,
     ) -> Iterator[None]:
         """Relay a table with the least work for Debezium, through a slot also called name."""
         least_work = {
@@ -161,16 +167,17 @@ class Debezium(Service):
             "slot.name": name,
             "database.sslmode": "disable",
         }
-        with self.default_connector(name, server, {**least_work, **(settings or {})}):
+        with self.default_connector(name, server, {**least_work, **(settings or {})}, wait=wait):
             yield
 
     @contextmanager
     def default_connector(
-        self, name: str, server: Postgres, settings: Mapping[str, object]
+        self, name: str, server: Postgres, settings: Mapping[str, object], *, wait: bool = True
     ) -> Iterator[None]:
         """An outbox router with Debezium's defaults, for the length of the block.
 
-        Its slot and its publication stay behind.
+        The block begins once it streams, unless wait is false. Its slot and its publication stay
+        behind.
         """
         config = {
             **_OUTBOX_CONNECTOR,
@@ -189,7 +196,8 @@ class Debezium(Service):
         slot = texts.get("slot.name", DEFAULT_SLOT)
         self._request("POST", "/connectors", {"name": name, "config": texts})
         try:
-            self.wait_streaming(name, server, slot)
+            if wait:
+                self.wait_streaming(name, server, slot)
             yield
         finally:
             self._request("DELETE", f"/connectors/{name}")

@@ -1,0 +1,85 @@
+"""Sizing each contender's backlog from its own rate, and timing the contenders in turns.
+
+Rates differ a hundredfold between contenders, and a run of half a second cannot tell a gain of a
+tenth from noise. So the length of a run is fixed, and the backlog follows from it.
+"""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from .lab import Lab
+from .stopwatch import Run
+
+Runs = dict[str, list[Run]]
+
+_MARGIN = 1.15  # over the fastest run so far, so that few runs come out short
+_MARGIN_AFTER_SHORT_RUN = 1.3
+_SIZING_SECONDS = 0.3  # a shorter run says little about a rate
+_SETTLED_GAIN = 1.5
+_MOST_GROWTH = 30
+_COLD_JVM_SECONDS = 8
+_WARM_JVM_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Entrant:
+    drain: Callable[[int], Run]  # writes, times and verifies a backlog of so many events
+    least: int  # events in the first untimed run, which must reach every topic
+    step: int  # every backlog is a multiple of it
+    repeats: int
+    warm_up_seconds: float = 0  # the least that its untimed runs last together
+
+
+def jvm_warm_up_seconds(lab: Lab, name: str, work: str) -> float:
+    """Debezium's JVM needs longer the first time that it does a kind of work."""
+    if name != "debezium":
+        return 0
+    is_warm = work in lab.debezium_has_run
+    lab.debezium_has_run.add(work)
+    return _WARM_JVM_SECONDS if is_warm else _COLD_JVM_SECONDS
+
+
+def take_turns(lab: Lab, entrants: Mapping[str, Entrant]) -> Runs:
+    """In turns, so that a slow minute of the machine does not fall on one contender."""
+    rates = {name: warm_up(name, entrant) for name, entrant in entrants.items()}
+    runs: Runs = {name: [] for name in entrants}
+    for turn in range(lab.options.repeats):
+        for name, entrant in entrants.items():
+            margin = _MARGIN
+            while len(runs[name]) == turn < entrant.repeats:
+                run = _drain(name, entrant, rates[name] * lab.options.seconds * margin)
+                rates[name] = max(rates[name], run.rate)
+                if run.seconds >= lab.options.seconds:
+                    runs[name].append(run)
+                margin = _MARGIN_AFTER_SHORT_RUN
+    return runs
+
+
+def warm_up(name: str, entrant: Entrant) -> float:
+    """Untimed runs, after which the producer knows every topic. Returns the highest rate."""
+    run = _drain(f"({name})", entrant, entrant.least)
+    # The first run waits for connections and metadata, so its rate is too low to end on.
+    rate, spent = run.rate, run.seconds
+    while True:
+        seconds = max(2 * _SIZING_SECONDS, (entrant.warm_up_seconds - spent) * 2 / 3)
+        events = max(min(rate * seconds, run.events * _MOST_GROWTH), run.events)
+        run = _drain(f"({name})", entrant, events)
+        has_settled = run.seconds >= _SIZING_SECONDS and run.rate < _SETTLED_GAIN * rate
+        rate, spent = max(rate, run.rate), spent + run.seconds
+        if has_settled and spent >= entrant.warm_up_seconds * 0.9:
+            return rate
+
+
+def _drain(label: str, entrant: Entrant, events: float) -> Run:
+    started = time.monotonic()
+    run = entrant.drain(math.ceil(events / entrant.step) * entrant.step)
+    print(
+        f"  {label}: {run.events:,} events in {run.seconds:.2f} s, {run.rate:,.0f} a second; "
+        f"broker {1e6 * run.broker_cpu_seconds / run.events:.2f} µs an event; "
+        f"harness {run.harness_share:.1%} of a core; {time.monotonic() - started:.1f} s in all",
+        file=sys.stderr,
+    )
+    return run
