@@ -2,6 +2,8 @@
  * Every byte of wal2json's output passes through here, so strings are scanned eight bytes at a
  * time. A decoded string is never longer than its JSON, which is why it can overwrite that.
  */
+#include <endian.h>
+
 #include "common/json_scan.h"
 
 /* Where each kind of UTF-16 surrogate begins. */
@@ -36,10 +38,17 @@ json_peek(JsonScan *scan)
 	return scan->at < scan->end ? *scan->at : '\0';
 }
 
+/* As json_peek(), with no call where the text has no spaces, as wal2json's has none. */
+static inline char
+peek(JsonScan *scan)
+{
+	return scan->at<scan->end && * scan->at> ' ' ? *scan->at : json_peek(scan);
+}
+
 static inline bool
 take(JsonScan *scan, char token)
 {
-	if ((scan->at == scan->end || *scan->at != token) && json_peek(scan) != token)
+	if (peek(scan) != token)
 		return false;
 	scan->at++;
 	return true;
@@ -116,38 +125,72 @@ unescape(char **from, const char *end, char **to)
 	return true;
 }
 
-/* Whether any of eight bytes is a quote or a backslash. */
-static inline bool
-has_special(uint64_t word)
+/* How many of these eight bytes come before the first quote or backslash. */
+static inline size_t
+count_ordinary(uint64_t word)
 {
 	const uint64_t ones = UINT64_C(0x0101010101010101);
-	uint64_t quotes = word ^ (ones * '"');
-	uint64_t slashes = word ^ (ones * '\\');
+	uint64_t quotes = le64toh(word) ^ (ones * '"');
+	uint64_t slashes = le64toh(word) ^ (ones * '\\');
 
-	return (((quotes - ones) & ~quotes) | ((slashes - ones) & ~slashes)) & (ones * 0x80);
+	/* The top bit is set in each byte that is zero, and by a borrow in some after the first. */
+	uint64_t found = (((quotes - ones) & ~quotes) | ((slashes - ones) & ~slashes)) & (ones * 0x80);
+
+	return found ? (size_t) __builtin_ctzll(found) / 8 : 8;
 }
 
-/* Starts after the opening quote. */
-static Bytes
-read_string(JsonScan *scan)
+/* The first quote or backslash, or the end. */
+static inline char *
+find_special(char *at, const char *end)
 {
-	char *start = scan->at;
-	char *from = start;
-	char *to = start;
-	char *end = scan->end;
-
-	for (;;)
+	for (uint64_t word; end - at >= 8; at += 8)
 	{
-		uint64_t word;
+		size_t count = count_ordinary((memcpy(&word, at, 8), word));
 
-		while (end - from >= 8 && (memcpy(&word, from, 8), !has_special(word)))
+		if (count < 8)
+			return at + count;
+	}
+	while (at < end && *at != '"' && *at != '\\')
+		at++;
+	return at;
+}
+
+/*
+ * Moves the bytes before the next quote or backslash back to *to. Eight can be written for fewer
+ * once escapes have left that much room, since the surplus then lands on bytes already read.
+ */
+static inline char *
+move_ordinary(char *from, const char *end, char **to)
+{
+	for (uint64_t word; end - from >= 8;)
+	{
+		size_t count = count_ordinary((memcpy(&word, from, 8), word));
+
+		if (count < 8 && from - *to < 8)
+			break;
+		memcpy(*to, &word, 8);
+		if (count < 8)
 		{
-			memcpy(to, &word, 8);
-			from += 8;
-			to += 8;
+			*to += count;
+			return from + count;
 		}
-		while (from < end && *from != '"' && *from != '\\')
-			*to++ = *from++;
+		*to += 8;
+		from += 8;
+	}
+	while (from < end && *from != '"' && *from != '\\')
+		*(*to)++ = *from++;
+	return from;
+}
+
+/* Goes on with the string that began at `start`, from the first special character, or the end. */
+static Bytes
+read_escaped_string(JsonScan *scan, char *start, char *from)
+{
+	char *to = from;
+	const char *end = scan->end;
+
+	for (;; from = move_ordinary(from, end, &to))
+	{
 		if (from == end)
 			return fail(scan);
 		if (*from++ == '"')
@@ -169,6 +212,19 @@ read_string(JsonScan *scan)
 	}
 	scan->at = from;
 	return (Bytes){start, (size_t) (to - start)};
+}
+
+/* Starts after the opening quote. */
+static inline Bytes
+read_string(JsonScan *scan)
+{
+	char *start = scan->at;
+	char *special = find_special(start, scan->end);
+
+	if (special == scan->end || *special != '"')
+		return read_escaped_string(scan, start, special);
+	scan->at = special + 1;
+	return (Bytes){start, (size_t) (special - start)};
 }
 
 static Bytes
@@ -197,7 +253,7 @@ read_container(JsonScan *scan)
 Bytes
 json_value(JsonScan *scan)
 {
-	char first = json_peek(scan);
+	char first = peek(scan);
 	Bytes word = {scan->at, 0};
 
 	scan->opened = false;

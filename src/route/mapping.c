@@ -38,7 +38,7 @@ struct Mapping
 	const RowColumn *decoded; /* with the types that the plugin gave */
 	const RowColumn *columns; /* the same, with domains taken off */
 	const RemoteEncoding *encoding;
-	Bytes source;
+	Record blank;  /* what every record has, whatever its row */
 	List *used;	   /* the positions of the columns that it reads */
 	int *copies;   /* for each column, how many times its size a record may take for it */
 	List *topic;   /* of Field */
@@ -48,7 +48,6 @@ struct Mapping
 	const char *format;
 	Bytes subject;
 	bool has_hex_payload;
-	const char *fault;
 };
 
 static int
@@ -93,8 +92,9 @@ mapping_create(Route *route, const RowShape *shape, const RowColumn *columns)
 	mapping->encoding = shape->encoding;
 	mapping->format = route->format ? pstrdup(route->format) : NULL;
 	mapping->subject = route->subject ? encoding_utf8_copy(route->subject) : NULL_BYTES;
-	mapping->fault = route->fault ? encoding_utf8_copy(route->fault).data : NULL;
-	mapping->source = encoding_utf8_copy(
+	mapping->blank = (Record) RECORD_INIT;
+	mapping->blank.fault = route->fault ? encoding_utf8_copy(route->fault) : NULL_BYTES;
+	mapping->blank.source = encoding_utf8_copy(
 		quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
 	foreach_ptr(TemplatePart, part, route->topic)
 		mapping->topic = add_field(mapping->topic, part->text,
@@ -226,7 +226,7 @@ warn_of_seconds(const Mapping *mapping, int64 milliseconds)
 	if (warned || column->type != INT8OID || milliseconds > LIKELY_SECONDS)
 		return;
 	warned = true;
-	PROBLEM_WARN(TIMESTAMP_IN_SECONDS, column->name, encoding_from_utf8(mapping->source));
+	PROBLEM_WARN(TIMESTAMP_IN_SECONDS, column->name, encoding_from_utf8(mapping->blank.source));
 }
 
 static void
@@ -309,10 +309,7 @@ mapping_apply(const Mapping *mapping, Row *row, Record *record)
 	bool is_oversized = row->oversized;
 	ListCell *cell;
 
-	*record = (Record) RECORD_INIT;
-	record->source = mapping->source;
-	if (mapping->fault)
-		record_set_fault(record, mapping->fault);
+	*record = mapping->blank;
 	foreach(cell, mapping->used)
 	{
 		int column = lfirst_int(cell);

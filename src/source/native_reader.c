@@ -10,6 +10,10 @@
 #include "source/reader.h"
 #include "server/packing.h"
 
+#define CACHE_LINE 64
+#define PREFETCH_LINES 4
+#define PREFETCH_DISTANCE 1024
+
 typedef struct Native
 {
 	MemoryContext context;
@@ -65,6 +69,18 @@ release(void *state)
 	reader->pieces_used = false;
 }
 
+/*
+ * The decoder wrote the frame on another core, and each item's place is known only from the length
+ * of the one before. So the processor is told which lines it will need a few rows from here.
+ */
+static inline void
+prefetch_ahead(const Unpacker *frame)
+{
+	if (frame->left > PREFETCH_DISTANCE + PREFETCH_LINES * CACHE_LINE)
+		for (int i = 0; i < PREFETCH_LINES; i++)
+			__builtin_prefetch(frame->at + PREFETCH_DISTANCE + i * CACHE_LINE);
+}
+
 static Parsed
 next_item(Native *reader, Bytes *item)
 {
@@ -78,6 +94,7 @@ next_item(Native *reader, Bytes *item)
 	if (pieces->len == 0 && (size = item_size((Bytes){frame->at, frame->left})) <= frame->left)
 	{
 		*item = unpack_raw(frame, size);
+		prefetch_ahead(frame);
 		return PARSED_CHANGE;
 	}
 	while ((size = item_size(packed_bytes(pieces))) > (size_t) pieces->len)

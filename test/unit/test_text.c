@@ -100,6 +100,40 @@ TEST(json_values)
 	EXPECT(SCANS_AS("{\"a\": [\"}\\\"\", {}]}", "{\"a\": [\"}\\\"\", {}]}"));
 }
 
+/* Each escape shifts the rest of a string further, and runs of any length lie between them. */
+TEST(json_strings_with_escapes_anywhere)
+{
+	static const char *const pieces[][2] = {
+		{"\\\"", "\""},			 {"\\\\", "\\"},   {"\\n", "\n"},
+		{"\\u00e9", "\xc3\xa9"}, {"#", "#"},	   {"]", "]"},
+		{"\xa2", "\xa2"},		 {"\xdc", "\xdc"}, {"a", "a"}};
+
+	for (int round = 0; round < 20000; round++)
+	{
+		char json[512] = "[\"", expected[512] = "";
+		uint64_t rarity = 1 + unit_random(12);
+		char *copy;
+		JsonScan scan;
+
+		for (uint64_t left = unit_random(70); left > 0; left--)
+		{
+			const char *const *piece =
+				pieces[unit_random(rarity) == 0 ? unit_random(4) : 4 + unit_random(5)];
+
+			strcat(json, piece[0]);
+			strcat(expected, piece[1]);
+		}
+		strcat(json, "\",\"after\"]");
+		copy = memcpy(malloc(strlen(json)), json, strlen(json));
+		scan = json_scan(copy, strlen(json));
+		json_open(&scan, '[');
+		EXPECT(json_next_element(&scan) && bytes_equal(json_value(&scan), bytes_of(expected)));
+		EXPECT(json_next_element(&scan) && bytes_equal(json_value(&scan), bytes_of("after")));
+		EXPECT(!json_next_element(&scan) && json_finished(&scan));
+		free(copy);
+	}
+}
+
 TEST(json_mistakes)
 {
 	static const char *const wrong[] = {"\"open",	   "\"a\\",		  "\"\\x\"",	 "\"\\u12\"",
