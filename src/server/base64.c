@@ -39,6 +39,8 @@ fill_tables(void)
 void
 base64_encode(Bytes bytes, char *text)
 {
+	int rest PG_USED_FOR_ASSERTS_ONLY;
+
 	fill_tables();
 
 	/* Each step loads eight bytes and uses six. */
@@ -53,8 +55,9 @@ base64_encode(Bytes bytes, char *text)
 		memcpy(text + 4, pairs[word >> 28 & 4095], 2);
 		memcpy(text + 6, pairs[word >> 16 & 4095], 2);
 	}
-	pg_b64_encode((const void *) bytes.data, (int) bytes.length, text,
+	rest = pg_b64_encode((const void *) bytes.data, (int) bytes.length, text,
 				  (int) base64_length(bytes.length));
+	Assert(rest == (int) base64_length(bytes.length));
 }
 
 /* NOT_A_DIGIT if one of the four characters is none. */
