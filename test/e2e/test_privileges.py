@@ -405,6 +405,23 @@ def test_a_superusers_trigger_may_change_a_dead_letter_but_not_drop_it(relay, ka
     assert relay.dead_letters()[1]["error"] == "edited"
 
 
+def test_letters_that_share_a_statement_are_each_stored_and_counted_once(relay):
+    relay.sql("""
+        CREATE FUNCTION edit() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+            NEW.error = 'edited';
+            RETURN CASE WHEN NEW.payload NOT LIKE '%7' THEN NEW END;
+        END$$""")
+    relay.sql(trigger_on("dead_letters", "BEFORE INSERT", "edit()"))
+
+    relay.sql("""INSERT INTO queue.events (topic, payload)
+                 SELECT 'not a topic', to_json(n) FROM generate_series(1, 170) n""")
+    relay.flush()
+
+    found = [(int(each["payload"]), each["error"] == "edited") for each in relay.dead_letters()]
+    assert found == [(number, number % 10 != 7) for number in range(1, 171)]
+    assert relay.stats()["dead_letters"] == 170
+
+
 def test_a_trigger_that_always_drops_dead_letters_blocks(relay):
     relay.sql(f"{SWALLOW}; {trigger_on('dead_letters', 'BEFORE INSERT', 'swallow()')}")
     relay.sql("ALTER TABLE pglsn_kafka.dead_letters ENABLE ALWAYS TRIGGER t")

@@ -40,12 +40,30 @@
 #define LOCK_RETRY_MS 250
 #define UPCOMING_LETTERS 1024
 
-static const char *const insert_letter =
-	"INSERT INTO pglsn_kafka.dead_letters (event_id, source, topic, key, payload, headers, error, "
-	"partition, timestamp, raw_headers) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, "
-	"timestamptz 'epoch' + $9 * interval '1 millisecond', $10) ON CONFLICT DO NOTHING";
-static Oid letter_types[] = {TEXTOID,  TEXTOID, TEXTOID, BYTEAOID, BYTEAOID,
-							 JSONBOID, TEXTOID, INT4OID, INT8OID,  BYTEAOID};
+/*
+ * Starting a statement costs more than inserting a letter, so a run of small letters shares one.
+ * The payload does not count towards the size, since it is not copied.
+ */
+#define GROUP_LETTERS 50
+#define SMALL_LETTER_BYTES 8192
+
+static const Oid letter_types[] = {TEXTOID,	 TEXTOID, TEXTOID, BYTEAOID, BYTEAOID,
+								   JSONBOID, TEXTOID, INT4OID, INT8OID,	 BYTEAOID};
+#define LETTER_VALUES ((int) lengthof(letter_types))
+
+/* The statements of one transaction, each prepared when it is first needed. */
+typedef struct LetterPlans
+{
+	SPIPlanPtr one;
+	SPIPlanPtr group;
+} LetterPlans;
+
+/* The events of one transaction that were not dead letters before. */
+typedef struct NewLetters
+{
+	int count;
+	const Event *events[BATCH_EVENTS];
+} NewLetters;
 
 static EventQueue unstored;
 static EventQueue stored;
@@ -192,13 +210,47 @@ with_own_headers(Record record)
 	return record;
 }
 
-/* Inserts a dead letter. Returns false if it was there already. */
-static bool
-store_letter(SPIPlanPtr plan, const Event *event)
+/* The statement that inserts so many letters. It returns the ids of those that it has stored. */
+static SPIPlanPtr
+prepare_insert(int count)
+{
+	Oid types[GROUP_LETTERS * LETTER_VALUES];
+	StringInfoData query;
+
+	initStringInfo(&query);
+	appendStringInfoString(&query,
+						   "INSERT INTO pglsn_kafka.dead_letters (event_id, source, topic, key, "
+						   "payload, headers, error, partition, timestamp, raw_headers) VALUES ");
+	for (int n = 0; n < count * LETTER_VALUES; n += LETTER_VALUES)
+	{
+		memcpy(&types[n], letter_types, sizeof(letter_types));
+		appendStringInfo(&query,
+						 "%s($%d, $%d, $%d, $%d, $%d, $%d, $%d, $%d, "
+						 "timestamptz 'epoch' + $%d * interval '1 millisecond', $%d)",
+						 n ? ", " : "", n + 1, n + 2, n + 3, n + 4, n + 5, n + 6, n + 7, n + 8,
+						 n + 9, n + 10);
+	}
+	appendStringInfoString(&query, " ON CONFLICT DO NOTHING RETURNING event_id");
+	return SPI_prepare_cursor(query.data, count * LETTER_VALUES, types, CURSOR_OPT_GENERIC_PLAN);
+}
+
+static SPIPlanPtr
+plan_for(LetterPlans *plans, int count)
+{
+	SPIPlanPtr *plan = count == 1 ? &plans->one : &plans->group;
+
+	Assert(count == 1 || count == GROUP_LETTERS);
+	if (!*plan)
+		*plan = prepare_insert(count);
+	return *plan;
+}
+
+/* Fills in LETTER_VALUES parameters. */
+static void
+describe_letter(const Event *event, Datum *parameters, char *nulls)
 {
 	const Record kept = with_own_headers(event->record), *record = &kept;
 	char id[EVENT_ID_SIZE];
-	char nulls[lengthof(letter_types)];
 	Datum values[] = {(event_id_format(&event->entry.id, id), CStringGetTextDatum(id)),
 					  text_of(record->source),
 					  text_of(record->topic),
@@ -210,6 +262,7 @@ store_letter(SPIPlanPtr plan, const Event *event)
 					  Int64GetDatum(record->timestamp_ms),
 					  bytea_of(record->headers.length ? record->headers : NULL_BYTES)};
 
+	memcpy(parameters, values, sizeof(values));
 	for (size_t i = 0; i < lengthof(values); i++)
 		nulls[i] = values[i] ? ' ' : 'n';
 	nulls[7] = record->partition == RECORD_ANY_PARTITION ? 'n' : ' ';
@@ -217,8 +270,24 @@ store_letter(SPIPlanPtr plan, const Event *event)
 	if (record->is_partial)
 		retention_stop_all(
 			"a row is too large for its dead letter, or wal2json left a number of it in doubt, so only its table has it");
-	sql_execute(plan, values, nulls);
-	if (SPI_processed == 1)
+}
+
+static bool
+has_id(const SPITupleTable *result, const char *id)
+{
+	for (uint64 row = 0; row < result->numvals; row++)
+		if (strcmp(SPI_getvalue(result->vals[row], result->tupdesc, 1), id) == 0)
+			return true;
+	return false;
+}
+
+/* For a statement that stored too few rows. Returns false if this letter was there before it. */
+static bool
+ensure_letter(LetterPlans *plans, const SPITupleTable *result, Datum *values, const char *nulls)
+{
+	const char *id = TextDatumGetCString(values[0]);
+
+	if (has_id(result, id))
 		return true;
 	if (sql("SELECT FROM pglsn_kafka.dead_letters WHERE event_id = $1", id))
 		return false;
@@ -227,10 +296,55 @@ store_letter(SPIPlanPtr plan, const Event *event)
 	 * A user's trigger has swallowed the row, which would lose the event. Insert it without
 	 * triggers.
 	 */
-	sql_execute_past_triggers(plan, values, nulls);
+	sql_execute_past_triggers(plan_for(plans, 1), values, nulls);
 	if (SPI_processed != 1)
 		PROBLEM_RAISE(DEAD_LETTER_SWALLOWED, id);
 	return true;
+}
+
+/* Inserts `count` dead letters from `event` on, and adds those that are new to `letters`. */
+static void
+store_letters(LetterPlans *plans, Event *event, int count, NewLetters *letters)
+{
+	Datum values[GROUP_LETTERS * LETTER_VALUES];
+	char nulls[GROUP_LETTERS * LETTER_VALUES];
+	MemoryContext caller = CurrentMemoryContext;
+	const Event *each = event;
+	SPITupleTable *result;
+
+	for (int n = 0; n < count * LETTER_VALUES; n += LETTER_VALUES, each = each->next)
+		describe_letter(each, &values[n], &nulls[n]);
+	sql_execute(plan_for(plans, count), values, nulls);
+	result = SPI_tuptable;
+	for (int n = 0; n < count * LETTER_VALUES; n += LETTER_VALUES, event = event->next)
+	{
+		MemoryContextSwitchTo(caller);
+		if (result->numvals == (uint64) count ||
+			ensure_letter(plans, result, &values[n], &nulls[n]))
+			letters->events[letters->count++] = event;
+	}
+	SPI_freetuptable(result);
+}
+
+static bool
+is_small_letter(const Event *event)
+{
+	const Record *record = &event->record;
+
+	return !OidIsValid(event->source_table) && !event->lost_chunk &&
+		   record->topic.length + record->key.length + record->headers.length +
+				   record->bad_headers.length + record->row_key.length <=
+			   SMALL_LETTER_BYTES;
+}
+
+/* How many letters the statement for this one takes. */
+static int
+group_size(const Event *event, const Event *end)
+{
+	for (int i = 0; i < GROUP_LETTERS; i++, event = event->next)
+		if (event == end || !is_small_letter(event))
+			return 1;
+	return GROUP_LETTERS;
 }
 
 static void
@@ -294,14 +408,13 @@ catalog_writer_obstacle(void)
 	return locked_table ? describe_lock(locked_table) : NULL;
 }
 
-/* Returns the events that became new dead letters. Needs a transaction. */
-static List *
-store_batch(const Event *end)
+/* Needs a transaction. */
+static void
+store_batch(const Event *end, NewLetters *letters)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = AllocSetContextCreate(caller, "dead letter", ALLOCSET_DEFAULT_SIZES);
-	List *letters = NIL;
-	SPIPlanPtr plan = NULL;
+	LetterPlans plans = {0};
 
 	SPI_connect();
 	for (Event *event = unstored.head; event != end; event = event->next)
@@ -320,21 +433,16 @@ store_batch(const Event *end)
 			snapshot_jobs_forget_chunk(event->lost_chunk);
 		else
 		{
-			if (!plan)
-				plan = SPI_prepare_cursor(insert_letter, lengthof(letter_types), letter_types,
-										  CURSOR_OPT_GENERIC_PLAN);
-			MemoryContextSwitchTo(scratch);
-			if (store_letter(plan, event))
-			{
-				MemoryContextSwitchTo(caller);
-				letters = lappend(letters, event);
-			}
+			int count = group_size(event, end);
+
+			store_letters(&plans, event, count, letters);
+			while (--count > 0)
+				event = event->next;
 		}
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}
 	SPI_finish();
-	return letters;
 }
 
 static void
@@ -343,14 +451,15 @@ store(Instant now)
 	Event *end = unstored.head;
 	XLogRecPtr before = XactLastCommitEnd;
 	XLogRecPtr written;
-	List *letters = NIL;
+	NewLetters letters;
 
+	letters.count = 0;
 	for (int i = 0; end && i < BATCH_EVENTS; i++)
 		end = end->next;
 	stored_at = now;
 	sql_begin();
 	if (lock_for_batch(end))
-		letters = store_batch(end);
+		store_batch(end, &letters);
 	sql_commit();
 	if (locked_table)
 		return;
@@ -368,11 +477,11 @@ store(Instant now)
 		event->stored_at = written;
 		queue_push(&stored, event);
 	}
-	foreach_ptr(const Event, letter, letters)
-		tally_dead_letter(letter);
-	unlogged_letters += list_length(letters);
-	if (letters)
-		log_letters(llast(letters), now);
+	for (int i = 0; i < letters.count; i++)
+		tally_dead_letter(letters.events[i]);
+	unlogged_letters += letters.count;
+	if (letters.count > 0)
+		log_letters(letters.events[letters.count - 1], now);
 	if (end)
 		stored_at = 0;
 }
