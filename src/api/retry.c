@@ -51,6 +51,9 @@ EMITTING_FUNCTION(pglsn_kafka_retry_dead_letters);
 
 #define POSITION_WAIT_MS 2500
 
+/* What is kept from one batch to the next. Memory that is given back must be faulted in again. */
+#define BATCH_MEMORY (1024 * 1024)
+
 /* A captured table, and the keys of its rows that are to be read again. */
 typedef struct CapturedTable
 {
@@ -367,10 +370,33 @@ await_position(LetterScan *scan)
 					 count == 1 ? "letter is" : "letters are");
 }
 
+/* Returns how many of the DeadLetters their views now leave out. */
+static int
+retry_batch(Emitter *emitter, const List *letters)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "letter", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	List *captured = NIL; /* of CapturedTable; it is in `scratch` too */
+	int left_out = 0;
+
+	foreach_ptr(const DeadLetter, letter, letters)
+	{
+		left_out += !retry(emitter, letter, &captured);
+		if (!captured)
+			MemoryContextReset(scratch);
+	}
+	emit_flush(emitter);
+	submit_captured_keys(captured);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return left_out;
+}
+
 SQL_FUNCTION(pglsn_kafka_retry_dead_letters)
 {
-	MemoryContext batch =
-		AllocSetContextCreate(CurrentMemoryContext, "retry", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext batch = AllocSetContextCreate(CurrentMemoryContext, "retry", BATCH_MEMORY,
+												BATCH_MEMORY, ALLOCSET_DEFAULT_MAXSIZE);
 	MemoryContext caller = CurrentMemoryContext;
 	int64 count = 0, left_out = 0;
 	Emitter *emitter;
@@ -385,12 +411,7 @@ SQL_FUNCTION(pglsn_kafka_retry_dead_letters)
 	MemoryContextSwitchTo(batch);
 	while ((letters = dead_letters_take(&scan)))
 	{
-		List *captured = NIL; /* of CapturedTable */
-
-		foreach_ptr(const DeadLetter, letter, letters)
-			left_out += !retry(emitter, letter, &captured);
-		emit_flush(emitter);
-		submit_captured_keys(captured);
+		left_out += retry_batch(emitter, letters);
 		count += list_length(letters);
 		MemoryContextReset(batch);
 		CHECK_FOR_INTERRUPTS();

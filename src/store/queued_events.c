@@ -82,7 +82,9 @@ queued_events_writer(void)
 {
 	QueueWriter *writer = palloc0(sizeof(QueueWriter));
 
-	writer->context = AllocSetContextCreate(CurrentMemoryContext, "queue", ALLOCSET_DEFAULT_SIZES);
+	/* The first block stays through each reset, and need not be faulted in again. */
+	writer->context = AllocSetContextCreate(CurrentMemoryContext, "queue", MOST_BYTES, MOST_BYTES,
+											ALLOCSET_DEFAULT_MAXSIZE);
 	return writer;
 }
 

@@ -282,3 +282,29 @@ def test_a_flood_of_bad_rows_is_stored_in_batches_and_logged_sparingly(relay, ka
     assert letters == relay.stats()["dead_letters"] == 100_000
     assert transactions <= 2000
     assert log_lines(relay.server, logged) < 100
+
+
+def test_a_retry_of_many_ids_takes_just_those_in_order(relay, kafka, topic):
+    """Whole batches of the ids name no letter, and a trigger keeps a whole batch in the table."""
+    relay.sql(
+        """INSERT INTO pglsn_kafka.dead_letters (event_id, source, topic, payload, error)
+           SELECT 'id' || n, 'test', %s, convert_to(n::text, 'UTF8'), ''
+           FROM generate_series(18999, 13000, -1) n""",
+        [topic],
+    )
+    relay.sql("""
+        CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+            RETURN CASE WHEN OLD.event_id >= 'id16000' THEN OLD END;
+        END$$;
+        CREATE TRIGGER keep BEFORE DELETE ON pglsn_kafka.dead_letters
+        FOR EACH ROW EXECUTE FUNCTION keep()""")
+    asked = [number for number in range(10000, 20000) if number % 3]
+    ids = [None, *(f"id{number}" for number in asked * 2)]
+    random.Random(1).shuffle(ids)
+    wanted = [b"%d" % number for number in asked if 16000 <= number < 19000]
+
+    assert relay.value("SELECT pglsn_kafka.retry_dead_letters('{}')") == 0
+    assert relay.value("SELECT pglsn_kafka.retry_dead_letters(%s)", [ids]) == len(wanted)
+
+    assert values(delivered(relay, kafka)) == wanted
+    assert relay.value("SELECT count(*) FROM pglsn_kafka.dead_letters") == 6000 - len(wanted)
