@@ -19,6 +19,7 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/plancache.h"
@@ -278,13 +279,38 @@ sql_leave(MemoryContext caller)
 	sql_commit();
 }
 
+static Oid
+find_in_schema(const char *name)
+{
+	return get_relname_relid(name, get_namespace_oid(EXTENSION_NAME, true));
+}
+
+/*
+ * pg_extension has no cache, and send() asks in each transaction. Dropping the extension drops its
+ * table `installation`, so the answer stays yes for as long as that name has the same OID. While
+ * an extension is being created, the table may be another role's, and is not remembered.
+ */
+static bool
+is_installed(void)
+{
+	static Oid known;
+
+	AcceptInvalidationMessages();
+	if (OidIsValid(known) && find_in_schema("installation") == known)
+		return true;
+	known = InvalidOid;
+	if (!OidIsValid(get_extension_oid(EXTENSION_NAME, true)))
+		return false;
+	if (!creating_extension)
+		known = find_in_schema("installation");
+	return true;
+}
+
 Oid
 sql_own_table(const char *name)
 {
 	/* Without the extension, anyone who may create a schema could have made the table. */
-	if (!OidIsValid(get_extension_oid(EXTENSION_NAME, true)))
-		return InvalidOid;
-	return get_relname_relid(name, get_namespace_oid(EXTENSION_NAME, true));
+	return is_installed() ? find_in_schema(name) : InvalidOid;
 }
 
 bool

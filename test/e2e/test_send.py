@@ -4,11 +4,14 @@ import itertools
 
 import pytest
 from observe import (
+    NO_AUTO_CREATE,
     delivered,
     own_headers,
     peak_private_memory,
     refusal,
     values,
+    values_in,
+    wait_stats,
 )
 
 from harness import Relay
@@ -110,6 +113,42 @@ def test_backfill_sends_earlier_rows_in_key_order(postgres, kafka, topic):
     records = delivered(relay, kafka)
     assert values(records) == [b"1", b"2", b"3", b"4", b"5", b"2", b"4"]
     assert len({record.id for record in records}) == 7
+
+
+@pytest.mark.settings(NO_AUTO_CREATE)
+def test_a_restart_within_a_backfill_sends_each_event_once(postgres, kafka, topic, new_topic):
+    """Small records share a message in the WAL, of which only some are settled at the restart."""
+    late = new_topic()
+    kafka.create_topic(topic)
+    postgres.sql(f"""
+        {OUTBOX_DDL}
+        INSERT INTO queue.events (topic, payload)
+        SELECT (ARRAY['{topic}', '{late}', 'not a topic'])[n % 3 + 1],
+               (n || repeat(' ', CASE WHEN n % 40 = 0 THEN 5000 ELSE n END))::json
+        FROM generate_series(0, 299) n""")
+    postgres.sql("CREATE EXTENSION pglsn_kafka")
+    relay = Relay(postgres, topic=topic)
+
+    relay.sql("SELECT pglsn_kafka.backfill('queue.events')")
+    wait_stats(relay, lambda stats: stats["events_delivered"] == stats["dead_letters"] == 100)
+    relay.pause()
+    kafka.create_topic(late)
+    relay.resume()
+
+    assert [*map(int, values(delivered(relay, kafka)))] == [*range(0, 300, 3)]
+    assert [*map(int, values_in(kafka, late))] == [*range(1, 300, 3)]
+    assert [int(letter["payload"]) for letter in relay.dead_letters()] == [*range(2, 300, 3)]
+
+
+def test_a_session_sends_through_an_extension_that_was_created_again(relay, kafka, topic):
+    with relay.connect() as session:
+        session.execute("SELECT pglsn_kafka.send(%s, 'first')", [topic])
+        relay.flush()
+        relay.sql("DROP EXTENSION pglsn_kafka")
+        relay.sql("CREATE EXTENSION pglsn_kafka")
+        session.execute("SELECT pglsn_kafka.send(%s, 'second')", [topic])
+
+    assert values(delivered(relay, kafka)) == [b"first", b"second"]
 
 
 def test_backfill_maps_rows_as_the_relay_does(relay, kafka, topic):
