@@ -175,8 +175,7 @@ def run_sections(lab: Lab, sections: list[str], is_published: bool) -> list[str]
 def main() -> None:
     quick = os.environ.get("QUICK", "") not in ("", "0")
     arguments = parse_arguments(quick)
-    gigabytes = machine.GB_FOR_A_SECOND * arguments.seconds
-    is_in_memory = machine.keep_files_in_memory(gigabytes)
+    is_in_memory = machine.keep_files_in_memory(arguments.seconds)
     installation = Installation()
     names = arguments.contenders
     if not installation.has_wal2json:
@@ -200,7 +199,7 @@ def main() -> None:
         for section in sections:
             publish.read_region(section)  # fails before anything has been measured
         publish_setup(arguments, setup, quick)
-    with machine.touched_memory(gigabytes), Lab(installation, options) as lab:
+    with Lab(installation, options) as lab:
         failed = run_sections(lab, sections, arguments.publish)
     sys.exit(1 if failed else 0)
 

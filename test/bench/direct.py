@@ -32,10 +32,10 @@ def producer(lab: Lab, workload: Workload, topics: Sequence[str]) -> Iterator[Ca
         def produce(events: int) -> Run:
             assert process.stdin and process.stdout
             offsets = lab.end_offsets(topics)
-            lab.await_discarding(topics)
+            lab.prepare_run(topics, events)
             with (
                 profiled([process.pid], lab.options.perf),
-                Stopwatch(lab.broker.pid, [process.pid], None) as watch,
+                Stopwatch(lab, [process.pid], None) as watch,
             ):
                 print(events, file=process.stdin, flush=True)
                 if not process.stdout.readline():

@@ -61,10 +61,10 @@ def drain_backlog(lab: Lab, session: Session, backlog: Backlog) -> Run:
     with _end_watch(lab, session) as await_end_event:
         with _frozen_reader(session):
             backlog.write()
-            lab.await_discarding(topics)
+            lab.prepare_run(topics, backlog.events)
         with (
             profiled((*session.pids, session.reader), lab.options.perf),
-            Stopwatch(lab.broker.pid, session.pids, session.reader) as watch,
+            Stopwatch(lab, session.pids, session.reader) as watch,
         ):
             os.kill(session.reader, signal.SIGCONT)
             end = finish(backlog.events) if finish else await_end_event()

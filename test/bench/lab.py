@@ -17,6 +17,7 @@ from harness.debezium import Debezium
 
 from . import release
 from .broker import Broker, start_broker
+from .machine import PageReserve
 from .tuning import LARGE_HEAP_MB, debezium_jvm
 
 _SERVER = {
@@ -65,6 +66,7 @@ class Lab(ExitStack):
         self.options = options
         self.debezium_has_run: set[str] = set()  # the kinds of work that its JVM has compiled
         self.producer_properties: Mapping[str, str] = {}  # see producing()
+        self.reserve = PageReserve()
         self._address: str | None = None
         self._admin: AdminClient | None = None
         self._debezium: Debezium | None = None
@@ -153,6 +155,7 @@ class Lab(ExitStack):
     def named_topics(self, names: list[str], partitions: int = 1) -> Iterator[list[str]]:
         """Empty topics, deleted afterwards."""
         self._partitions = dict.fromkeys(names, partitions)
+        self.reserve.forget()
         self._admin = None  # it would remember the partitions of an earlier topic of the same name
         created = self.admin.create_topics(
             [NewTopic(name, partitions) for name in names], request_timeout=300
@@ -169,7 +172,7 @@ class Lab(ExitStack):
             wait_until(lambda: self.kafka.topics().isdisjoint(names), 300, "the topics to go")
 
     def discard_records(self, topics: Sequence[str]) -> None:
-        """Have the broker drop the full segments. await_discarding() waits for that."""
+        """Have the broker drop the full segments. prepare_run() waits for that."""
         places = [
             TopicPartition(place.topic, place.partition, OFFSET_END)
             for place in self._places(topics)
@@ -179,8 +182,8 @@ class Lab(ExitStack):
             for future in self.admin.delete_records(places, request_timeout=60).values():
                 future.result()
 
-    def await_discarding(self, topics: Sequence[str]) -> None:
-        """To free gigabytes takes the broker a while, which must not fall into a run."""
+    def prepare_run(self, topics: Sequence[str], events: int) -> None:
+        """Neither the freeing of old records nor the first touch of memory may fall into it."""
         logs = [f"{place.topic}-{place.partition}" for place in self._places(topics)]
 
         def is_done() -> bool:
@@ -188,6 +191,7 @@ class Lab(ExitStack):
             return not has_deleted_topics and not any(map(self._has_old_segments, logs))
 
         wait_until(is_done, 120, "the broker to discard old records")
+        self.reserve.fill(events)
 
     def _has_old_segments(self, log: str) -> bool:
         names = os.listdir(self.broker.logs / log)

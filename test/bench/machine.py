@@ -3,57 +3,82 @@
 import mmap
 import os
 import re
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import suppress
 from pathlib import Path
 
-GB_FOR_A_SECOND = 4.5  # of WAL, table and Kafka log, at the most, for each second of a run
-
+_BYTES_FOR_A_SECOND = 4.5e9  # of WAL, table and Kafka log, at the most, for each second of a run
 _IN_MEMORY = Path("/dev/shm")
-_PIECE = 1 << 20
+_LEAST_LEAD = 96 << 20
+_LEAST_TELLING_GROWTH = 4 << 20
 
 
-def _available_gb() -> float:
-    kilobytes = re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())[0]
-    return int(kilobytes) / (1 << 20)
+def _memory(name: str) -> int:
+    """A line of /proc/meminfo, in bytes."""
+    return 1024 * int(re.findall(rf"^{name}: +(\d+)", Path("/proc/meminfo").read_text(), re.M)[0])
 
 
-def keep_files_in_memory(gigabytes: float) -> bool:
-    """Have the harness put its servers on a tmpfs, if there is room. Call it before any is made.
+def keep_files_in_memory(seconds: float) -> bool:
+    """Have the harness put its servers on a tmpfs, if there is room for runs of this length.
 
-    On a disk, the kernel starts to write the WAL and Kafka's logs back in the middle of a run.
+    On a disk, the kernel starts to write the WAL and Kafka's logs back in the middle of a run. Call
+    it before anything else of the harness.
     """
     if "PGLSN_KAFKA_PUBLIC" in os.environ or not _IN_MEMORY.is_dir():
         return False
     status = os.statvfs(_IN_MEMORY)
-    room = min(status.f_bavail * status.f_frsize / (1 << 30), _available_gb() - 4)
-    if room < gigabytes or status.f_flag & os.ST_NOEXEC:
+    room = min(status.f_bavail * status.f_frsize, _memory("MemAvailable") * 3 // 4)
+    if room < seconds * _BYTES_FOR_A_SECOND or status.f_flag & os.ST_NOEXEC:
         return False
     os.environ["PGLSN_KAFKA_PUBLIC"] = str(_IN_MEMORY / f"pglsn_kafka-{os.geteuid()}")
     return True
 
 
-@contextmanager
-def touched_memory(gigabytes: float) -> Iterator[None]:
-    """Leave this much of the free memory in pages that have been touched.
+class PageReserve:
+    """Memory that is touched before a run, and freed as fast as the broker's log needs it.
 
     In a virtual machine, the first touch of a page is a fault in the host. It makes a write to a
-    file five to eight times as dear, so the broker's CPU for an event would depend on which pages
-    its log happened to get. To touch and free them is not enough, since Linux hands each wholly
-    free block of 2 MB back to the host within seconds. So one page of each megabyte stays in use.
-    The kernel gives out the smaller free blocks in between before it splits a large one.
+    file about five times as dear, so the broker's CPU for an event would depend on which pages
+    its log happened to get. Linux gives out the pages that were freed last. They cannot all be
+    freed before the run, because a page that stays free for some seconds is untouched again.
     """
-    cores = len(os.sched_getaffinity(0))
-    size = int(min(gigabytes, _available_gb() * 2 / 3) * 1024 / cores) * _PIECE
 
-    def touch(_: int) -> mmap.mmap:
-        return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+    def __init__(self) -> None:
+        self._area: mmap.mmap | None = None
+        self._events = 0
+        self._freed = 0
+        self._cached_before = 0
+        self._bytes_for_an_event = 0.0  # in the last run
 
-    with ExitStack() as stack:
-        with ThreadPoolExecutor(cores) as pool:
-            areas = [stack.enter_context(area) for area in pool.map(touch, range(cores))]
-        for area in areas:
-            for start in range(0, size, _PIECE):
-                area.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, _PIECE - mmap.PAGESIZE)
-        yield
+    def forget(self) -> None:
+        """The next events have another size. The first run of them is a warm-up, and shows it."""
+        self._bytes_for_an_event = 0
+
+    def fill(self, events: int) -> None:
+        size = min(int(events * self._bytes_for_an_event * 1.05), _memory("MemAvailable") * 3 // 4)
+        pages = size // mmap.PAGESIZE + _LEAST_LEAD // mmap.PAGESIZE
+        self._area = mmap.mmap(-1, pages * mmap.PAGESIZE, mmap.MAP_PRIVATE)
+        with suppress(OSError):
+            # The kernel would keep freed huge pages aside, and give the log other ones.
+            self._area.madvise(mmap.MADV_NOHUGEPAGE)
+        self._area[:: mmap.PAGESIZE] = bytes(pages)
+        self._events, self._freed, self._cached_before = events, 0, _memory("Cached")
+        self.keep_ahead()
+
+    def keep_ahead(self) -> None:
+        """Call it often during the run."""
+        if self._area:
+            wanted = self._growth() + _LEAST_LEAD + len(self._area) // 25
+            end = min(wanted // mmap.PAGESIZE * mmap.PAGESIZE, len(self._area))
+            if end > self._freed:
+                self._area.madvise(mmap.MADV_DONTNEED, self._freed, end - self._freed)
+                self._freed = end
+
+    def end(self) -> None:
+        if self._area:
+            if self._growth() >= _LEAST_TELLING_GROWTH:
+                self._bytes_for_an_event = self._growth() / self._events
+            self._area.close()
+            self._area = None
+
+    def _growth(self) -> int:
+        return _memory("Cached") - self._cached_before

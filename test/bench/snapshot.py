@@ -74,7 +74,7 @@ def _by_debezium(lab: Lab, server: Postgres, rows: int) -> Run:
     topics, worker = _ORDERS.topics, lab.debezium
     rows = _grow(server, rows)
     offsets = lab.end_offsets(topics)
-    lab.await_discarding(topics)
+    lab.prepare_run(topics, rows)
     with debezium_connector(lab, server, _ORDERS, snapshot=True) as connector:
 
         def check() -> None:
@@ -82,7 +82,7 @@ def _by_debezium(lab: Lab, server: Postgres, rows: int) -> Run:
 
         wait_until(lambda: lab.end_offsets(topics) != offsets, 120, "the first record", 0.02)
         with Stopwatch(
-            lab.broker.pid, [worker.pid], None, server.value(_DEBEZIUMS_BACKEND)
+            lab, [worker.pid], None, server.value(_DEBEZIUMS_BACKEND)
         ) as watch:
             await_records(lab, topics, sum(offsets) + rows, check, [worker.pid])
         worker.wait_streaming(connector, server, connector)
@@ -96,14 +96,14 @@ def _by_relay(lab: Lab, relay: Relay, rows: int) -> Run:
     topics = _ORDERS.topics
     rows = _grow_unseen(relay, rows)
     offsets, session = lab.end_offsets(topics), contenders.relay_session(relay)
-    lab.await_discarding(topics)
+    lab.prepare_run(topics, rows)
     with relay.connect() as connection:
         start = time.time()
         connection.execute("SELECT pglsn_kafka.snapshot('orders0')")
         (worker,) = wait_until(lambda: connection.execute(_WORKER).fetchone(), 60, "the worker")
     with (
         profiled((*session.pids, session.reader, worker), lab.options.perf),
-        Stopwatch(lab.broker.pid, session.pids, session.reader, worker) as watch,
+        Stopwatch(lab, session.pids, session.reader, worker) as watch,
     ):
         await_records(lab, topics, sum(offsets) + rows, session.check, session.pids)
     relay.wait_snapshots()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from .lab import Lab
 from .meter import Meter, cpu_seconds
 
 _THREAD_SECONDS = 0.25  # between looks at the threads, some of which end before the run does
@@ -42,17 +43,21 @@ class _Moment:
 
 
 class Stopwatch(Meter):
-    """A Meter that also watches the cores, the broker and each thread. `with` starts its clock."""
+    """A Meter that also watches the cores, the broker and each thread.
+
+    `with` starts its clock. Call Lab.prepare_run() before that.
+    """
 
     def __init__(
-        self, broker: int, pids: Sequence[int], reader: int | None, fleeting: int | None = None
+        self, lab: Lab, pids: Sequence[int], reader: int | None, fleeting: int | None = None
     ) -> None:
         super().__init__(*pids, *([reader] if reader else []), fleeting=fleeting)
-        self._broker = broker
+        self._broker = lab.broker.pid
+        self._reserve = lab.reserve
         self._reader = reader
         self._cores = {b"cpu%d" % core for core in os.sched_getaffinity(0)}
         self._moments: list[_Moment] = []
-        self._process_names = {pid: _process_name(pid) for pid in self.pids} | {broker: "broker"}
+        self._process_names = {pid: _process_name(pid) for pid in self.pids} | {self._broker: "broker"}
         if reader:
             self._process_names[reader] = "reader"
         self._thread_names: dict[int, str] = {}
@@ -67,10 +72,12 @@ class Stopwatch(Meter):
 
     def __exit__(self, kind: object, *exception: object) -> None:
         super().__exit__(kind, *exception)
+        self._reserve.end()
         self._sample_threads((*self.pids, self._broker))
 
     def sample(self) -> None:
         super().sample()
+        self._reserve.keep_ahead()
         now = time.time()
         clocks = (self._idle_seconds(), cpu_seconds(self._broker), time.process_time())
         self._moments.append(_Moment(now, *clocks))

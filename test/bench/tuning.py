@@ -61,8 +61,8 @@ def direct_tuning(partitions: int = _FEW_PARTITIONS, size: int = 200) -> dict[st
         "enable.idempotence": "true",
         "partitioner": "murmur2_random",
         "socket.nagle.disable": "true",
-        "linger.ms": 500 if is_wide else 5,
-        "queue.buffering.max.messages": 500_000 if is_wide else min(100_000, (64 << 20) // size),
+        "linger.ms": 50 if is_wide else 5,
+        "queue.buffering.max.messages": 200_000 if is_wide else min(100_000, (64 << 20) // size),
     }
 
 

@@ -60,6 +60,10 @@ class Workload:
     stem: str = "bench."  # of the topics' names
     topic_of_key: tuple[int, ...] = ()  # for librdkafka alone; otherwise the keys take turns
 
+    def tail(self) -> str:
+        """What follows an event's number in its payload, unless the payloads are varied."""
+        return _tails(self.size, False)[0]
+
     def describe(self) -> str:
         places = [f"{self.topics:,} topics"] * (self.topics > 1)
         places += [f"{self.partitions} partitions"] * (self.partitions > 1)
@@ -88,7 +92,7 @@ def _tails(size: int, is_varied: bool) -> list[str]:
 
 def _members(workload: Workload) -> dict[str, str]:
     """Those after the event's number."""
-    members: dict[str, str] = json.loads(_HEAD + _tails(workload.size, False)[0])
+    members: dict[str, str] = json.loads(_HEAD + workload.tail())
     del members["n"]
     return members
 
