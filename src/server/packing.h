@@ -10,34 +10,6 @@
 #include "common/unpacker.h"
 #include "server/row.h"
 
-static inline void
-pack_uint32(StringInfo out, uint32 value)
-{
-	value = pg_hton32(value);
-	appendBinaryStringInfoNT(out, (const char *) &value, sizeof(value));
-}
-
-static inline void
-pack_uint64(StringInfo out, uint64 value)
-{
-	value = pg_hton64(value);
-	appendBinaryStringInfoNT(out, (const char *) &value, sizeof(value));
-}
-
-static inline void
-pack_bytes(StringInfo out, Bytes bytes)
-{
-	pack_uint32(out, bytes.data ? (uint32) bytes.length : PACKED_NULL);
-	if (bytes.data)
-		appendBinaryStringInfoNT(out, bytes.data, (int) bytes.length);
-}
-
-static inline Bytes
-packed_bytes(const StringInfoData *packed)
-{
-	return (Bytes){packed->data, (size_t) packed->len};
-}
-
 /* Room at the end. The server's own functions cost a call or two more, many times a record. */
 static inline char *
 pack_reserve(StringInfo out, size_t size)
@@ -56,6 +28,34 @@ pack_raw(StringInfo out, Bytes bytes)
 }
 
 #define PACK_LITERAL(out, literal) pack_raw(out, (Bytes){literal, sizeof(literal) - 1})
+
+static inline void
+pack_uint32(StringInfo out, uint32 value)
+{
+	value = pg_hton32(value);
+	pack_raw(out, (Bytes){(const char *) &value, sizeof(value)});
+}
+
+static inline void
+pack_uint64(StringInfo out, uint64 value)
+{
+	value = pg_hton64(value);
+	pack_raw(out, (Bytes){(const char *) &value, sizeof(value)});
+}
+
+static inline void
+pack_bytes(StringInfo out, Bytes bytes)
+{
+	pack_uint32(out, bytes.data ? (uint32) bytes.length : PACKED_NULL);
+	if (bytes.data)
+		pack_raw(out, bytes);
+}
+
+static inline Bytes
+packed_bytes(const StringInfoData *packed)
+{
+	return (Bytes){packed->data, (size_t) packed->len};
+}
 
 /* As initStringInfo(), with room for that many bytes. */
 static inline void

@@ -41,6 +41,9 @@ snapshot_rows_begin(const Description *table, StringInfo chunk)
 		rows.is_key[i] = names_find(table->capture->key, field->name) >= 0;
 	}
 	rows.select_list = list.data;
+	rows.values = palloc(sizeof(Datum) * MaxTupleAttributeNumber);
+	rows.nulls = palloc(sizeof(bool) * MaxTupleAttributeNumber);
+	rows.texts = palloc(sizeof(Bytes) * rows.field_count);
 	rows.row_context = AllocSetContextCreate(CurrentMemoryContext, "row", ALLOCSET_DEFAULT_SIZES);
 	return rows;
 }
@@ -61,7 +64,7 @@ place_in_key(const SnapshotRows *rows, int field)
 static void
 begin_row(SnapshotRows *rows, int flags, const char *id)
 {
-	appendStringInfoChar(rows->chunk, (char) flags);
+	appendStringInfoCharMacro(rows->chunk, (char) flags);
 	pack_bytes(rows->chunk, bytes_of(id));
 	rows->count++;
 }
@@ -70,9 +73,9 @@ void
 snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const char *id)
 {
 	MemoryContext caller = MemoryContextSwitchTo(rows->row_context);
-	Datum *values = palloc(sizeof(Datum) * descriptor->natts);
-	bool *nulls = palloc(sizeof(bool) * descriptor->natts);
-	Bytes *texts = palloc0(sizeof(Bytes) * rows->field_count);
+	Datum *values = rows->values;
+	bool *nulls = rows->nulls;
+	Bytes *texts = memset(rows->texts, 0, sizeof(Bytes) * rows->field_count);
 	TextRoom room = {MOST_ROW_BYTES, false};
 
 	/* The key prints first, since the dead letter of a row that is too large needs it. */

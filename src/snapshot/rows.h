@@ -18,7 +18,12 @@ typedef struct SnapshotRows
 	int field_count;
 	Printer *printers;
 	bool *is_key;
+
+	/* For the row that is being added */
 	MemoryContext row_context;
+	Datum *values;
+	bool *nulls;
+	Bytes *texts;
 } SnapshotRows;
 
 extern SnapshotRows snapshot_rows_begin(const Description *table, StringInfo chunk);

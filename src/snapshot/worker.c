@@ -19,6 +19,7 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
+#include "common/heap.h"
 #include "store/installation.h"
 #include "server/writers.h"
 #include "snapshot/scan.h"
@@ -33,6 +34,8 @@
 #include "server/worker_link.h"
 #include "server/workers.h"
 
+#define KEPT_BYTES (8 * 1024 * 1024)
+
 PGDLLEXPORT void pglsn_kafka_snapshot_main(Datum segment);
 
 typedef struct Worker
@@ -42,6 +45,20 @@ typedef struct Worker
 	Sealer sealer;
 	SnapshotScan *scan; /* NULL if the job is finished or gone */
 } Worker;
+
+/*
+ * Each chunk takes and frees some megabytes. glibc would give those back to the system, and the
+ * next chunk would take a page fault for every 4 kB. The worker ends with its job, so it keeps
+ * them.
+ */
+static void
+keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+	mallopt(M_MMAP_THRESHOLD, KEPT_BYTES / 2);
+	mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
+#endif
+}
 
 static SnapshotRequest
 await_request(Worker *worker)
@@ -243,6 +260,7 @@ pglsn_kafka_snapshot_main(Datum segment)
 	SetConfigOption("max_parallel_workers_per_gather", "0", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("row_security", "off", PGC_SUSET, PGC_S_OVERRIDE);
 	fixed_settings_pin();
+	keep_freed_memory();
 
 	PG_TRY();
 	{

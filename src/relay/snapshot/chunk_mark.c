@@ -81,6 +81,7 @@ chunk_mark_take(Snapshots *snapshots, StreamEvents *events, const Router *router
 	chunk->commit_lsn = events->commit_lsn;
 	chunk->rows_sent = 0;
 	chunk->record_bytes = 0;
+	snapshots_note_sending(snapshots, chunk);
 	MemoryContextSwitchTo(row_context);
 	for (int i = 0; i < chunk->row_count; i++)
 	{

@@ -228,7 +228,7 @@ give_way_if_due(Snapshots *snapshots, Instant now)
 
 /* The most rows to ask for now, or 0. */
 static int
-pace_rows(SnapshotPace *pace, int chunks_on_the_way, bool is_behind, Instant now)
+pace_rows(SnapshotPace *pace, int chunks_on_the_way, Instant now)
 {
 	bool sharing;
 
@@ -236,7 +236,9 @@ pace_rows(SnapshotPace *pace, int chunks_on_the_way, bool is_behind, Instant now
 		pace->outbox_at = now;
 	pace->saw_outbox = false;
 	sharing = pace->outbox_at && now - pace->outbox_at < SHARING_US;
-	pace->ask_at = pace->asked_at + (is_behind ? BEHIND_US : sharing ? SHARING_INTERVAL_US : 0);
+	pace->ask_at = pace->asked_at + (pace->is_behind ? BEHIND_US
+									 : sharing		 ? SHARING_INTERVAL_US
+													 : 0);
 	if (now < pace->ask_at || chunks_on_the_way >= (sharing ? 1 : MOST_ON_THE_WAY))
 		return 0;
 	pace->asked_at = now;
@@ -251,13 +253,13 @@ pace_rows(SnapshotPace *pace, int chunks_on_the_way, bool is_behind, Instant now
  * noted the delivery of the last chunks.
  */
 static void
-ask(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
+ask(Snapshots *snapshots, bool has_room, Instant now)
 {
 	SnapshotRequest *request = &snapshots->request;
 
-	if (snapshots->wants_rows && relay->has_room)
-		request->most_rows =
-			pace_rows(&snapshots->pace, count_on_the_way(snapshots, 0), relay->is_behind, now);
+	Assert(!snapshots->awaited && !snapshots->link->is_asking);
+	if (snapshots->wants_rows && has_room)
+		request->most_rows = pace_rows(&snapshots->pace, count_on_the_way(snapshots, 0), now);
 	if (request->most_rows > 0)
 		snapshots->awaited = chunk_create(snapshots->job, snapshots->table);
 	else if (snapshots->wants_rows || !request->delivered_chunk)
@@ -278,6 +280,7 @@ snapshots_tend(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
 {
 	Assert((snapshots->state == SNAPSHOTS_READING) == (snapshots->link != NULL));
 	Assert(snapshots->link || !snapshots->awaited);
+	snapshots->pace.is_behind = relay->is_behind;
 	retire_delivered(snapshots, relay);
 	if (snapshots->state == SNAPSHOTS_IDLE)
 		return count_on_the_way(snapshots, now - HELD_US) == 0 &&
@@ -297,7 +300,7 @@ snapshots_tend(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
 	if (snapshots->state == SNAPSHOTS_READING && is_time_to_look(snapshots, relay, now))
 		give_way_if_due(snapshots, now);
 	if (snapshots->state == SNAPSHOTS_READING && !snapshots->awaited && !snapshots->link->is_asking)
-		ask(snapshots, relay, now);
+		ask(snapshots, relay->has_room, now);
 	return false;
 }
 
@@ -347,7 +350,7 @@ snapshots_find_chunk(Snapshots *snapshots, uint64 xid)
 }
 
 void
-snapshots_note_sent(Snapshots *snapshots, Chunk *chunk)
+snapshots_note_sending(Snapshots *snapshots, Chunk *chunk)
 {
 	MemoryContext caller;
 
@@ -359,7 +362,16 @@ snapshots_note_sent(Snapshots *snapshots, Chunk *chunk)
 	chunk->sent_at = clock_now();
 	snapshots->awaited = NULL;
 	snapshots->wants_rows &= !chunk->is_last;
-	if (chunk->row_count > 0)
+
+	/* The stream is being read, so the buffer has room. A first chunk has yet to give the pace. */
+	if (snapshots->wants_rows && snapshots->pace.row_bytes > 0)
+		ask(snapshots, true, chunk->sent_at);
+}
+
+void
+snapshots_note_sent(Snapshots *snapshots, const Chunk *chunk)
+{
+	if (chunk->job == snapshots->job && chunk->row_count > 0)
 		snapshots->pace.row_bytes = chunk->record_bytes / chunk->row_count + 1;
 }
 

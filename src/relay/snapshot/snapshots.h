@@ -28,6 +28,10 @@
  *   session  commits k3 = 31
  *   Kafka    u(k1, 11)  d(k2)  r(k1, 11)  r(k3, 30)  u(k3, 31)
  *
+ * The next chunk's step 1 can come in the middle of step 4, once the changes are applied. So the
+ * worker reads that chunk while the relay makes records of this one. The relay takes nothing from
+ * the stream meanwhile, so no change goes unnoted, and only one chunk at a time awaits its mark.
+ *
  * HOW A SNAPSHOT RESUMES AFTER A CRASH
  *
  * A chunk's row in snapshot_chunks says where the next chunk starts. The invariant is: if such a
@@ -79,6 +83,7 @@ typedef struct SnapshotPace
 	size_t row_bytes;  /* of a record in the last chunk, on average; 0 before the first */
 	Instant outbox_at; /* when an event that is not a captured table's was last seen */
 	bool saw_outbox;   /* since outbox_at was last set */
+	bool is_behind;	   /* as SnapshotFacts last said */
 	Instant asked_at;
 	Instant ask_at;
 } SnapshotPace;
@@ -145,8 +150,12 @@ extern void snapshots_invalidate(Snapshots *snapshots, Oid table);
 /* The chunk that this mark is for, with its rows as they were read or sent; or NULL. */
 extern Chunk *snapshots_find_chunk(Snapshots *snapshots, uint64 xid);
 
-/* Call one of these after each mark. */
-extern void snapshots_note_sent(Snapshots *snapshots, Chunk *chunk);
+/*
+ * At each mark, call the first two before and after making events of the chunk's rows, or else the
+ * third. The chunk must be up to date by then, since the first may ask for the next one.
+ */
+extern void snapshots_note_sending(Snapshots *snapshots, Chunk *chunk);
+extern void snapshots_note_sent(Snapshots *snapshots, const Chunk *chunk);
 extern void snapshots_note_lost(Snapshots *snapshots);
 
 #endif
