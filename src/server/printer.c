@@ -1,5 +1,6 @@
 /*
- * Most values are printed by their output function and measured afterwards. One whose text could be
+ * Most values are printed and measured afterwards: by their output function, or for the commonest
+ * types by quicker code that gives the same text. One whose text could be
  * far larger than its stored form is measured first where that is possible, and printed under a
  * budget.
  */
@@ -10,11 +11,14 @@
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/uuid.h"
 
 #include "server/budget.h"
+#include "server/jsonb_text.h"
 #include "server/printer.h"
 #include "server/sql.h"
 
@@ -164,6 +168,31 @@ is_readable_in_place(const struct varlena *value)
 	return !VARATT_IS_EXTERNAL(value) && !VARATT_IS_COMPRESSED(value);
 }
 
+static Bytes
+print_integer(int64 number)
+{
+	char *text = palloc(MAXINT8LEN + 1);
+
+	return (Bytes){text, (size_t) pg_lltoa(number, text)};
+}
+
+static Bytes
+print_uuid(const pg_uuid_t *uuid)
+{
+	char *text = palloc(2 * UUID_LEN + 4 + 1);
+	char *at = text;
+
+	for (int i = 0; i < UUID_LEN; i++)
+	{
+		if (i == 4 || i == 6 || i == 8 || i == 10)
+			*at++ = '-';
+		*at++ = "0123456789abcdef"[uuid->data[i] >> 4];
+		*at++ = "0123456789abcdef"[uuid->data[i] & 15];
+	}
+	*at = '\0';
+	return (Bytes){text, (size_t) (at - text)};
+}
+
 Bytes
 printer_print(Printer *printer, Datum datum)
 {
@@ -173,9 +202,21 @@ printer_print(Printer *printer, Datum datum)
 
 		return (Bytes){VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value)};
 	}
-	if (printer->type == BOOLOID)
-		return bytes_of(DatumGetBool(datum) ? "true" : "false");
-	return bytes_of(OutputFunctionCall(&printer->output, datum));
+	switch (printer->type)
+	{
+		case BOOLOID:
+			return bytes_of(DatumGetBool(datum) ? "true" : "false");
+		case INT4OID:
+			return print_integer(DatumGetInt32(datum));
+		case INT8OID:
+			return print_integer(DatumGetInt64(datum));
+		case UUIDOID:
+			return print_uuid(DatumGetUUIDP(datum));
+		case JSONBOID:
+			return jsonb_text(datum);
+		default:
+			return bytes_of(OutputFunctionCall(&printer->output, datum));
+	}
 }
 
 /* The server refuses to grow a string with the first code, and an allocation with the second. */
