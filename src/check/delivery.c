@@ -55,7 +55,7 @@ ask_sender(Check *check, const RelaySettings *settings, SenderMode mode, Bytes p
 	sender_link_init(link, settings, mode);
 	link->configuration.probed_topics = probed;
 	PG_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(link));
-	sender_link_open(link);
+	sender_link_open(link, -1);
 	sender_link_await(link, type, &reply, allow_cancel);
 	judge(check, link, &reply);
 	PG_END_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(link));

@@ -61,6 +61,16 @@ chain_append(Chain *chain, ChainLink *link)
 }
 
 static inline void
+chain_prepend(Chain *chain, ChainLink *link)
+{
+	CHAIN_ASSERT(!chain_has(chain, link));
+	*link = (ChainLink){.next = chain->first};
+	*(chain->first ? &chain->first->previous : &chain->last) = link;
+	chain->first = link;
+	chain->length++;
+}
+
+static inline void
 chain_remove(Chain *chain, ChainLink *link)
 {
 	CHAIN_ASSERT(chain_has(chain, link));

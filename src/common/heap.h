@@ -5,6 +5,7 @@
 #ifndef PGLSN_COMMON_HEAP_H
 #define PGLSN_COMMON_HEAP_H
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 #ifdef __GLIBC__
@@ -21,16 +22,37 @@ typedef struct HeapTrim
 
 /*
  * Call it while idle. `work_done` is any counter that grows when memory is freed, or is about to
- * be. The heap is trimmed two seconds after that counter has changed.
+ * be. A trim is due once, two seconds after that counter has changed.
  */
-static inline void
-heap_trim(HeapTrim *trim, uint64_t work_done, Instant now)
+static inline bool
+heap_trim_is_due(HeapTrim *trim, uint64_t work_done, Instant now)
 {
 	if (!trim->due && work_done != trim->work_done)
 		*trim = (HeapTrim){work_done, now + SECONDS(2)};
 	if (!trim->due || now < trim->due)
-		return;
+		return false;
 	trim->due = 0;
+	return true;
+}
+
+/*
+ * For the sender, before it starts a thread. librdkafka allocates and frees up to a megabyte for
+ * each request. By default the C library would return that to the system each time, and the kernel
+ * would zero it again. All threads use one arena, since heap_trim() cannot shorten any other.
+ */
+static inline void
+heap_keep_freed(void)
+{
+#ifdef __GLIBC__
+	mallopt(M_ARENA_MAX, 1);
+	mallopt(M_MMAP_THRESHOLD, 4 * 1024 * 1024);
+	mallopt(M_TRIM_THRESHOLD, 32 * 1024 * 1024);
+#endif
+}
+
+static inline void
+heap_trim(void)
+{
 #ifdef __GLIBC__
 	malloc_trim(0);
 #endif

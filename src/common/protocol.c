@@ -8,9 +8,6 @@
 
 #define LENGTH_SIZE sizeof(uint32_t)
 
-/* Beyond any time that a server can hold, and far from overflow. */
-#define MOST_TIME_MS ((int64_t) 1 << 56)
-
 typedef enum Pass
 {
 	PASS_MEASURE,
@@ -114,12 +111,8 @@ code_ascii(Codec *codec, char *text, size_t size)
 static inline void
 code_pairs(Codec *codec, Bytes *pairs)
 {
-	Unpacker in;
-	Bytes name, value;
-
 	code_bytes(codec, pairs);
-	for (in = unpacker_of(*pairs); codec->pass == PASS_READ && in.left > 0 && !codec->in.failed;)
-		require(codec, unpack_header(&in, &name, &value));
+	require(codec, codec->pass != PASS_READ || unpack_are_headers(*pairs));
 }
 
 static inline void
@@ -127,13 +120,6 @@ code_topic(Codec *codec, Bytes *topic)
 {
 	code_bytes(codec, topic);
 	require(codec, codec->pass != PASS_READ || topic_is_legal(*topic));
-}
-
-static inline void
-code_time(Codec *codec, int64_t *milliseconds)
-{
-	code_uint64(codec, (uint64_t *) milliseconds);
-	require(codec, *milliseconds > -MOST_TIME_MS && *milliseconds < MOST_TIME_MS);
 }
 
 static inline void
@@ -150,50 +136,18 @@ code_id(Codec *codec, EventId *id)
 }
 
 static inline void
-code_serialization(Codec *codec, Record *record)
+code_record(Codec *codec, RecordPlace *place)
 {
-	bool uses_registry = codec->pass != PASS_READ && record->serialization != SERIALIZE_NONE;
-	uint32_t serialization = uses_registry ? record->serialization : SERIALIZE_NONE;
+	uint32_t size = codec->pass == PASS_READ ? 0 : (uint32_t) place->bytes.length;
 
-	code_bool(codec, &uses_registry);
-	if (uses_registry)
-	{
-		code_up_to(codec, &serialization, SERIALIZE_OWN_AVRO);
-		code_uint32(codec, &record->key_schema);
-		code_uint32(codec, &record->value_schema);
-		code_bytes(codec, &record->subject);
-		require(codec, codec->pass != PASS_READ || !record->subject.data ||
-						   subject_is_legal(record->subject));
-	}
-	if (codec->pass != PASS_READ)
+	code_uint32(codec, &place->ticket);
+	code_bytes(codec, &place->bytes);
+	if (place->bytes.data)
 		return;
-	record->serialization = (uint8_t) serialization;
-	if (!uses_registry)
-	{
-		record->key_schema = record->value_schema = 0;
-		record->subject = NULL_BYTES;
-	}
-}
-
-static void
-code_record(Codec *codec, RecordMessage *message)
-{
-	Record *record = &message->record;
-
-	code_uint32(codec, &message->ticket);
-	code_id(codec, &message->id);
-	code_time(codec, &message->commit_time_ms);
-	code_time(codec, &record->timestamp_ms);
-	code_uint32(codec, (uint32_t *) &record->partition);
-	require(codec, record->partition >= RECORD_ANY_PARTITION);
-	code_topic(codec, &record->topic);
-	code_bytes(codec, &record->key);
-	code_bytes(codec, &record->value);
-	code_pairs(codec, &record->headers);
-	code_bool(codec, &record->is_state);
-	code_serialization(codec, record);
+	code_uint32(codec, &place->offset);
+	code_uint32(codec, &size);
 	if (codec->pass == PASS_READ)
-		record->source = record->fault = record->bad_headers = record->row_key = NULL_BYTES;
+		place->bytes.length = size;
 }
 
 static void
@@ -317,8 +271,9 @@ code_to_relay(Codec *codec, Message *message)
 			code_uint64(codec, &message->most_record_bytes);
 			break;
 		case MESSAGE_DELIVERED:
-			code_bytes(codec, &message->tickets);
-			require(codec, message->tickets.length % sizeof(uint32_t) == 0);
+			code_uint32(codec, &message->delivered.busy_partitions);
+			code_bytes(codec, &message->delivered.tickets);
+			require(codec, message->delivered.tickets.length % sizeof(uint32_t) == 0);
 			break;
 		case MESSAGE_REJECTED:
 		case MESSAGE_BLOCKED:

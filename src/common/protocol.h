@@ -5,11 +5,15 @@
  * server. Neither ever waits for the other: each appends to a queue and writes what the socket will
  * take. So the relay goes on answering the server while Kafka is down.
  *
- * Invariant: the relay keeps its own copy of an event until the sender has answered for it, and the
- * sender answers each RECORD once, with DELIVERED or REJECTED. The sender stores nothing, so it may
- * die at any moment. A dead letter is made from the relay's copy, and a new sender is given
- * whatever the last one left unanswered. An answer names its record by a *ticket*, a small number
- * that the relay chose.
+ * The socket carries only the places of records. The records themselves are in the relay's store
+ * (relay/deliver/record_store.h), which the sender maps for reading. One that the store has refused
+ * travels in its message.
+ *
+ * Invariant: the relay leaves a record in place and unchanged until the sender has answered for it,
+ * has said REWIND, or has been reaped. The sender answers each RECORD once, with DELIVERED or
+ * REJECTED, and only when librdkafka has let go of it. The sender stores nothing, so it may die at
+ * any moment: a new sender is given whatever the last one left unanswered. An answer names its
+ * record by a *ticket*, a small number that the relay chose.
  *
  * With at_least_once:
  *
@@ -30,8 +34,8 @@
  *   WRITE_POSITION               COMMITTED
  *
  * After an abort the sender says REWIND, which takes back every delivery since the last COMMITTED.
- * It then drops the records that are still on their way, until the relay begins again with
- * READ_POSITION.
+ * Until the relay begins again with READ_POSITION, the sender drops the records that are still on
+ * their way. It does not read them, since other records may have taken their places.
  *
  * In either mode and at any time, a SERIAL gets its SERIAL_ANSWER. Only one is under way at once.
  *
@@ -44,12 +48,15 @@
 
 #include "common/broker_stats.h"
 #include "common/byte_queue.h"
-#include "common/event_id.h"
 #include "common/problem_codes.h"
-#include "common/record.h"
+#include "common/stored_record.h"
 
-#define PROTOCOL_VERSION 5
+#define PROTOCOL_VERSION 6
 #define SENDER_PROGRAM "pglsn_kafka_sender"
+
+/* The sender's descriptor of the store. It is closed for check()'s sender, which gets no records.
+ */
+#define PROTOCOL_STORE_FILE 3
 
 /* A sender that has nothing else to say sends its STATUS this often. */
 #define PROTOCOL_HEARTBEAT_MS 1000
@@ -64,6 +71,7 @@
 
 /* The longest messages. librdkafka takes no record over a billion bytes. */
 #define PROTOCOL_MOST_TO_SENDER ((size_t) 1 << 30)
+#define PROTOCOL_MOST_RECORD_BYTES (PROTOCOL_MOST_TO_SENDER - 64)
 #define PROTOCOL_MOST_TO_RELAY ((size_t) 1 << 20)
 
 typedef enum MessageType
@@ -176,13 +184,19 @@ typedef struct Configure
 	Bytes probed_topics;
 } Configure;
 
-typedef struct RecordMessage
+/* Where a StoredRecord is. Its topic is legal, and it has no fault. */
+typedef struct RecordPlace
 {
 	uint32_t ticket;
-	EventId id;
-	int64_t commit_time_ms;
-	Record record; /* with a legal topic, and without source and faults */
-} RecordMessage;
+	uint32_t offset; /* in the store */
+	Bytes bytes;	 /* for a record in the store, `data` is NULL and `length` is its size */
+} RecordPlace;
+
+typedef struct Delivered
+{
+	uint32_t busy_partitions; /* for which the sender holds records */
+	Bytes tickets;			  /* 32 bits each */
+} Delivered;
 
 /* Where the relay stands, after the records before this message. */
 typedef struct Progress
@@ -300,8 +314,8 @@ typedef struct Message
 	{
 		Hello hello;
 		uint64_t most_record_bytes; /* STARTED */
-		Bytes tickets;				/* DELIVERED: 32 bits each */
-		Rejection rejection;		/* REJECTED, BLOCKED */
+		Delivered delivered;
+		Rejection rejection; /* REJECTED, BLOCKED */
 		Status status;
 		BrokerMessage broker;
 		Bytes position;		 /* POSITION, where null is none; CLAIM; WRITE_POSITION */
@@ -310,7 +324,7 @@ typedef struct Message
 		SerialAnswer serial_answer;
 		Failed failed;
 		Configure configure;
-		RecordMessage record;
+		RecordPlace record;
 		Progress progress;
 		EventId skip;
 		Bytes topic; /* SKIP_TOPIC */
@@ -331,8 +345,8 @@ typedef enum Reading
 
 /*
  * Takes the next message, whose bytes point into the queue. Its enums, indexes and numbers are in
- * range, and its topics and packed lists are well formed. Of another version's HELLO, only the
- * first two fields are read.
+ * range, and its topics and packed lists are well formed; stored_record_read() checks a record. Of
+ * another version's HELLO, only the first two fields are read.
  */
 extern Reading protocol_read(ByteQueue *in, Direction direction, Message *message);
 

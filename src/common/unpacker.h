@@ -89,4 +89,16 @@ unpack_header(Unpacker *in, Bytes *name, Bytes *value)
 	return !in->failed && name->data;
 }
 
+/* Whether unpack_header() can step through all of these bytes. */
+static inline bool
+unpack_are_headers(Bytes pairs)
+{
+	Bytes name, value;
+
+	for (Unpacker in = unpacker_of(pairs); in.left > 0;)
+		if (!unpack_header(&in, &name, &value))
+			return false;
+	return true;
+}
+
 #endif

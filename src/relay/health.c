@@ -48,8 +48,7 @@ stall(const Health *health, const Delivery *delivery, Instant now)
 
 	if (waited > STALL_US || MILLISECONDS(delivery->commit_age_ms) > STALL_US)
 		return PROBLEM(KAFKA_SILENT,
-					   oldest ? psprintf(" a record for topic \"%s\"", oldest->record.topic.data)
-							  : "",
+					   oldest ? psprintf(" a record for topic \"%s\"", oldest->stored->topic) : "",
 					   delivery->last_error[0] ? delivery->last_error : "no answer");
 	return NULL;
 }

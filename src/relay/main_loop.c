@@ -59,7 +59,7 @@
  * gather so that the sender is woken rarely and Kafka gets few large requests.
  */
 #define NAP_US 150
-#define GATHER_US 4000
+#define GATHER_US 1000
 
 /*
  * Commits on tables that are not relayed bring messages too: chatter. While those come less than
@@ -157,8 +157,7 @@ start_reading(Loop *loop)
 {
 	const PositionFile *file = &loop->start.file;
 
-	buffer_reset(&loop->buffer, (size_t) settings_relay.max_buffer_kb * 1024, file->delivered,
-				 file->last_event);
+	buffer_reset(&loop->buffer, file->delivered, file->last_event);
 	loop->settled.next = 0;
 	stream_reader_open(&loop->reader, &loop->start, &loop->buffer, &loop->settled,
 					   &loop->snapshots);
@@ -385,7 +384,11 @@ take_turn(Loop *loop)
 	if (!heard && !buffer_oldest(&loop->buffer))
 	{
 		stream_reader_shed_memory(reader, now);
-		heap_trim(&loop->trim, loop->buffer.settled, now);
+		if (heap_trim_is_due(&loop->trim, loop->buffer.settled, now))
+		{
+			buffer_shed_memory(&loop->buffer);
+			heap_trim();
+		}
 	}
 	MemoryContextReset(loop->turn);
 
@@ -408,7 +411,7 @@ is_drained(const Delivery *delivery)
 {
 	if (delivery->exactly_once)
 		return delivery->kafka_txn.stopped || delivery->state != DELIVERY_SENDING;
-	return delivery->tickets.issued == 0 && catalog_writer_is_idle();
+	return delivery->unanswered == 0 && catalog_writer_is_idle();
 }
 
 /* Waits a little for the events on their way, so that the next relay need not send them again. */
@@ -468,6 +471,7 @@ main_loop_run(const Start *start)
 	loop->health.upstream = loop->upstream = start->upstream;
 	loop->deliver_first = failed_read_take_stop();
 	settled_load(&loop->settled, &start->file);
+	buffer_open(&loop->buffer, (size_t) settings_relay.max_buffer_kb * 1024);
 	delivery_open(&loop->delivery, &loop->buffer, &loop->start);
 	UPSTREAM_DO(loop->upstream, trust);
 	loop->turn =

@@ -27,8 +27,10 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/heap.h"
@@ -69,6 +71,28 @@ tie_to_relay(void)
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	prctl(PR_SET_PDEATHSIG, SIGCONT);
+}
+
+/*
+ * The mapping cannot be written, and close_inherited_files() then takes the descriptor away. So no
+ * stray write of a library can change a record that the relay may still need.
+ */
+static Bytes
+map_store(void)
+{
+	struct stat file;
+	void *base;
+
+	if (fstat(PROTOCOL_STORE_FILE, &file) != 0)
+		return NULL_BYTES;
+	base = mmap(NULL, (size_t) file.st_size, PROT_READ, MAP_SHARED, PROTOCOL_STORE_FILE, 0);
+	if (base == MAP_FAILED)
+	{
+		perror("could not map the relay's records");
+		_exit(EXIT_FAILURE);
+	}
+	madvise(base, (size_t) file.st_size, MADV_DONTDUMP);
+	return (Bytes){base, (size_t) file.st_size};
 }
 
 /*
@@ -131,11 +155,15 @@ serve(Session *session)
 		has_input = async_call_wait(RELAY, byte_queue_length(out) > 0 ? POLLIN | POLLOUT : POLLIN,
 									rest_us) &
 					~POLLOUT;
-		if (!has_input && session->dispatch.topics.busy.length == 0)
-			heap_trim(&trim,
-					  session->dispatch.finished + session->dispatch.pool.closed +
-						  session->dispatch.lookups,
-					  session->dispatch.now);
+		if (!has_input && session->dispatch.topics.busy.length == 0 &&
+			heap_trim_is_due(&trim,
+							 session->dispatch.finished + session->dispatch.pool.closed +
+								 session->dispatch.lookups,
+							 session->dispatch.now))
+		{
+			session_shed_memory(session);
+			heap_trim();
+		}
 	}
 }
 
@@ -153,7 +181,9 @@ main(int argc, char **argv)
 			   producer_library_version());
 		return argc == 2 && strcmp(argv[1], "--version") == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 	}
+	heap_keep_freed();
 	tie_to_relay();
+	session.store = map_store();
 	close_inherited_files();
 	async_call_open_pipe();
 	srandom((unsigned) getpid());

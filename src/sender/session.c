@@ -93,6 +93,35 @@ finish_serial(Session *session)
 }
 
 static bool
+take_record(Session *session, const RecordPlace *place)
+{
+	Dispatch *dispatch = &session->dispatch;
+	Bytes bytes = place->bytes;
+	RecordMessage message;
+
+	message.ticket = place->ticket;
+	if ((message.is_shared = !bytes.data))
+	{
+		if (place->offset >= session->store.length ||
+			bytes.length > session->store.length - place->offset)
+			return false;
+		bytes.data = session->store.data + place->offset;
+
+		/* The next record most likely follows, and is still in the cache of the relay's core. */
+		for (size_t ahead = 32; ahead <= 160; ahead += 64)
+			__builtin_prefetch(bytes.data + bytes.length + ahead);
+	}
+	if (!stored_record_read(bytes, &message) ||
+		!serializer_knows_schemas(dispatch, &message.record))
+		return false;
+	if (is_transactional(session))
+		transactions_receive(&session->kafka_txn, &message);
+	else
+		dispatcher_admit(dispatch, dispatcher_receive(dispatch, &message));
+	return true;
+}
+
+static bool
 take_for_transactions(Session *session, const Message *message)
 {
 	Transactions *kafka_txn = &session->kafka_txn;
@@ -105,8 +134,8 @@ take_for_transactions(Session *session, const Message *message)
 		return handshake_take_request(&session->handshake, &session->dispatch, message) ||
 			   (session->handshake.state == HANDSHAKE_NEW && kafka_txn->phase == PHASE_REWINDING);
 	if (message->type == MESSAGE_RECORD)
-		transactions_receive(kafka_txn, &message->record);
-	else if (message->type == MESSAGE_PROGRESS)
+		return take_record(session, &message->record);
+	if (message->type == MESSAGE_PROGRESS)
 		kafka_txn->progress = message->progress;
 	else if (message->type == MESSAGE_WRITE_POSITION)
 		transactions_take_position(kafka_txn, message->position);
@@ -128,9 +157,6 @@ session_take(Session *session, const Message *message)
 		return false;
 	else if (message->type == MESSAGE_SCHEMA)
 		serializer_learn(dispatch, message->schema);
-	else if (message->type == MESSAGE_RECORD &&
-			 !serializer_knows_schemas(dispatch, &message->record.record))
-		return false;
 	else if (message->type == MESSAGE_SKIP)
 		dispatcher_skip(dispatch, &message->skip);
 	else if (message->type == MESSAGE_SKIP_TOPIC)
@@ -140,7 +166,7 @@ session_take(Session *session, const Message *message)
 	else if (is_transactional(session))
 		return take_for_transactions(session, message);
 	else if (message->type == MESSAGE_RECORD)
-		dispatcher_admit(dispatch, dispatcher_receive(dispatch, &message->record));
+		return take_record(session, &message->record);
 	else if (message->type == MESSAGE_PROGRESS)
 		session->backlog = message->progress.backlog;
 	else
@@ -160,7 +186,7 @@ deliver(Session *session)
 	if (failure_is_set(&session->failure))
 		return;
 	if (!is_transactional(session))
-		batches_send(dispatch, SCOPE_ALL, session->backlog);
+		batches_send(dispatch, SCOPE_ALL, session->backlog ? PACE_BACKLOG : PACE_PROMPT);
 	else if (session->handshake.state != HANDSHAKE_CLAIMED)
 		handshake_work(&session->handshake, dispatch);
 	else
@@ -273,6 +299,16 @@ session_work(Session *session)
 	if ((!session->answered && !session->had_trouble) || session->kafka_txn.phase != PHASE_IDLE)
 		rest_us = MIN(rest_us, BUSY_REST_US);
 	return MIN(rest_us, dispatcher_rest_us(&session->dispatch));
+}
+
+void
+session_shed_memory(Session *session)
+{
+	const Chain *members = &session->dispatch.pool.members;
+
+	topics_shed_memory(&session->dispatch.topics);
+	for (ChainLink *link = members->first; link; link = link->next)
+		producer_shed_memory(CHAIN_MEMBER(PoolMember, link, link)->producer);
 }
 
 bool

@@ -18,9 +18,10 @@ typedef enum SessionState
 	SESSION_DONE
 } SessionState;
 
-/* All zeros is a new one. */
+/* All zeros is a new one, apart from its store. */
 typedef struct Session
 {
+	Bytes store; /* of the relay's records */
 	SessionState state;
 	Config config;
 	Failure failure;
@@ -44,11 +45,14 @@ typedef struct Session
 /* Call it before each turn of session_take() and session_work(). */
 extern void session_set_time(Session *session, Instant now, int64_t wall_ms);
 
-/* False if the message is out of turn. */
+/* False if the message is out of turn, or its record is malformed. */
 extern bool session_take(Session *session, const Message *message);
 
 /* Does all that can be done. Returns for how many microseconds it may rest, unless it is woken. */
 extern int64_t session_work(Session *session);
+
+/* Frees what it keeps for later records. */
+extern void session_shed_memory(Session *session);
 
 /*
  * Call it again and again once the relay has hung up, so that an open Kafka transaction is aborted.

@@ -130,7 +130,13 @@ def _memory_sizes(pid):
 
 
 def private_memory(pid):
-    return _memory_sizes(pid)["RssAnon"] * 1024
+    """With a relay's store of records, which only its sender shares."""
+    stored = 0
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if str(link.readlink()).startswith("/memfd:pglsn_kafka"):
+                stored += link.stat().st_blocks * 512
+    return _memory_sizes(pid)["RssAnon"] * 1024 + stored
 
 
 def wait_for_lock(relay, session):

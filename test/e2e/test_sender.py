@@ -16,7 +16,7 @@ from harness.process import children, is_alive, run
 
 BOTH_MODES = pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
 PR_SET_CHILD_SUBREAPER = 36
-PROTOCOL = 5
+PROTOCOL = 6
 
 # With that flag, which outlives an exec, the postmaster inherits orphans as process 1 does.
 ADOPT_ORPHANS = f"""
@@ -179,7 +179,7 @@ def test_a_word_of_delivery_for_no_event_is_not_believed(make_relay, own_stage, 
     lie = (
         hello(PROTOCOL, b"0.3.0")
         + says(2, struct.pack("!Q", 10**6))
-        + says(3, struct.pack("!II", 4, 99))
+        + says(3, struct.pack("!III", 1, 4, 99))
     )
     real = replace_sender(own_stage, lie + "exec sleep 60")
     relay = make_relay(wait=False, stage=own_stage)
@@ -217,7 +217,9 @@ def test_it_inherits_no_file_and_no_secret(make_postgres, kafka, topic):
     assert any("/base/" in name for name in files(relay.stats()["pid"]))
     assert all(name.startswith(("socket:", "pipe:")) for name in files(sender.name))
     assert not files(sender.name) & files(server.pid)
-    assert " rw-s " not in (sender / "maps").read_text()
+    shared = re.findall(r" (r.-s) \w+ \S+ \d+ +(/memfd:.*)", maps := (sender / "maps").read_text())
+    assert shared == [("r--s", "/memfd:pglsn_kafka records (deleted)")]
+    assert " rw-s " not in maps
     assert b"s3cret" not in (sender / "environ").read_bytes() + (sender / "cmdline").read_bytes()
 
 

@@ -6,7 +6,7 @@ BUILD = $(PGLSN_KAFKA_CACHE)/fuzz
 SRC = $(abspath ../../src)
 TARGETS = $(patsubst fuzz_%.c,%,$(wildcard fuzz_*.c))
 PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protocol.c \
-	common/record.c server/value.c server/problem.c settings/setting_problem.c settings/kafka/allow_list.c settings/kafka/java_client.c \
+	common/record.c common/stored_record.c server/value.c server/problem.c settings/setting_problem.c settings/kafka/allow_list.c settings/kafka/java_client.c \
 	settings/kafka/properties.c settings/kafka/option_mistakes.c settings/syntax.c table/description.c table/template.c \
 	source/reader.c source/native_reader.c source/pgoutput_reader.c source/wal2json_reader.c source/special_numbers.c command/table_names.c \
 	route/headers.c route/record_rules.c \

@@ -1,6 +1,7 @@
 /*
  * What a relay says, to a whole sender with the model for Kafka. Random bytes rarely get past the
  * first message, so the input is also read as a list of well-formed messages in any order.
+ * The input is the store of records as well.
  */
 #include "../unit/model_kafka.h"
 #include "common/unpacker.h"
@@ -39,31 +40,33 @@ compose(ByteQueue *out, Unpacker in, SenderMode mode)
 		else if (message.type == MESSAGE_SCHEMA)
 			message.schema = bytes_of("1");
 		else if (message.type == MESSAGE_RECORD || message.type > MESSAGE_SCHEMA)
-			message = (Message){MESSAGE_RECORD,
-								.record = {a,
-										   id,
-										   b,
-										   {.topic = {&topic, 1},
-											.key = {a & 8 ? payload : NULL, a & 8 ? 1 : 0},
-											.value = {payload, (size_t) b * (a & 16 ? 32 : 1)},
-											.partition = a / 64 - 1,
-											.key_schema = 1,
-											.value_schema = 1,
-											.serialization = b % 4 == 1	   ? SERIALIZE_JSON_SCHEMA
-															 : b % 16 == 2 ? SERIALIZE_OWN_AVRO
-																		   : 0,
-											.timestamp_ms = a & 32}}};
+			message = model_record_message(
+				&(RecordMessage){a,
+								 id,
+								 b,
+								 {.topic = {&topic, 1},
+								  .key = {a & 8 ? payload : NULL, a & 8 ? 1 : 0},
+								  .value = {payload, (size_t) b * (a & 16 ? 32 : 1)},
+								  .partition = a / 64 - 1,
+								  .key_schema = 1,
+								  .value_schema = 1,
+								  .serialization = b % 4 == 1	 ? SERIALIZE_JSON_SCHEMA
+												   : b % 16 == 2 ? SERIALIZE_OWN_AVRO
+																 : 0,
+								  .timestamp_ms = a & 32},
+								 false});
 		protocol_write(out, &message);
 	}
 }
 
 static void
-converse(ByteQueue *in)
+converse(ByteQueue *in, Bytes store)
 {
 	Session *session = memory_zeroed(1, sizeof(Session));
 	Instant now = SECONDS(1000);
 	Message message;
 
+	session->store = store;
 	while (protocol_read(in, TO_SENDER, &message) == READ_MESSAGE &&
 		   session_take(session, &message))
 		for (uint64_t turns = model_random(12); turns > 0; turns--)
@@ -103,6 +106,6 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		memcpy(byte_queue_reserve(&in, input.left), input.at, input.left);
 		in.end += input.left;
 	}
-	converse(&in);
+	converse(&in, (Bytes){(const char *) data, size});
 	return 0;
 }

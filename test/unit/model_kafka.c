@@ -424,6 +424,11 @@ producer_tidy(Producer *producer)
 }
 
 void
+producer_shed_memory(Producer *producer)
+{
+}
+
+void
 producer_hurry(Producer *producer)
 {
 }
@@ -667,6 +672,18 @@ free_config(Config *config)
 	free_properties(config->probed_topics);
 }
 
+Message
+model_record_message(const RecordMessage *message)
+{
+	static uint64_t room[2048];
+	size_t size = stored_record_size(&message->record);
+
+	assert(size <= sizeof(room));
+	stored_record_write((StoredRecord *) room, &message->record, message->id,
+						message->commit_time_ms);
+	return (Message){MESSAGE_RECORD, .record = {message->ticket, 0, {(char *) room, size}}};
+}
+
 void
 model_kill(Session *session)
 {
@@ -684,6 +701,7 @@ model_kill(Session *session)
 		free(CHAIN_MEMBER(PoolMember, link, link));
 	}
 	free_records(&session->kafka_txn.waiting);
+	topics_shed_memory(&session->dispatch.topics);
 	tdestroy(session->dispatch.topics.tree, free_topic);
 	free_serializer(&session->dispatch.serializer);
 	free(session->handshake.text);

@@ -85,6 +85,9 @@ extern void model_step(void);
 extern size_t model_record_bytes(size_t key, size_t value);
 #define MODEL_BATCH_OVERHEAD 61
 
+/* A RECORD that carries its bytes, which last until the next call. */
+extern Message model_record_message(const RecordMessage *message);
+
 /* As when the process dies: what was on the wire may still arrive. Frees the session. */
 extern void model_kill(Session *session);
 

@@ -56,9 +56,9 @@ static void
 emit(Bench *bench, const char *topic, int count)
 {
 	while (count-- > 0)
-		tell(bench, (Message){MESSAGE_RECORD,
-							  .record = {.ticket = bench->sent++,
-										 .record = {.topic = bytes_of(topic), .partition = -1}}});
+		tell(bench,
+			 model_record_message(&(RecordMessage){
+				 .ticket = bench->sent++, .record = {.topic = bytes_of(topic), .partition = -1}}));
 }
 
 static void
@@ -83,7 +83,7 @@ static void
 take(Bench *bench, const Message *message)
 {
 	if (message->type == MESSAGE_DELIVERED)
-		bench->delivered += (int) (message->tickets.length / sizeof(uint32_t));
+		bench->delivered += (int) (message->delivered.tickets.length / sizeof(uint32_t));
 	bench->blocked += message->type == MESSAGE_BLOCKED;
 	if (message->type == MESSAGE_REJECTED)
 	{

@@ -7,10 +7,12 @@
 #include "common/unpacker.h"
 #include "model_kafka.h"
 #include "relay/deliver/ledger.h"
+#include "relay/deliver/record_store.h"
 #include "sender/memory.h"
 #include "unit.h"
 
 #define EVENTS 400
+#define STORE_BYTES (4 * 1024 * 1024)
 #define RUNS 400
 #define TROUBLED_STEPS 3000
 #define MOST_STEPS 60000
@@ -28,6 +30,7 @@ typedef struct Event
 	bool is_serialized;
 	bool is_misfit;
 	bool in_ledger;
+	Bytes stored; /* its record, while that is in the store */
 	bool dead;
 	bool may_be_skipped;
 } Event;
@@ -51,6 +54,7 @@ typedef struct Run
 	ByteQueue to_sender;
 
 	RelayState state;
+	RecordStore store;
 	Ledger ledger;
 	int next;
 	uint64_t last_commit;
@@ -129,12 +133,27 @@ tell(Run *run, Message message)
 	protocol_write(&run->to_sender, &message);
 }
 
+/* The store overwrites what is freed, so a sender that read it later would find no record. */
+static void
+let_go(Run *run, Event *event)
+{
+	if (event->stored.data)
+		record_store_free(&run->store, (char *) event->stored.data, event->stored.length);
+	event->stored = NULL_BYTES;
+	event->in_ledger = false;
+}
+
+static void
+let_all_go(Run *run)
+{
+	for (int i = 0; i < EVENTS; i++)
+		let_go(run, &run->events[i]);
+}
+
 static void
 read_from_confirmed(Run *run)
 {
 	ledger_init(&run->ledger, run->confirmed, (EventId){0});
-	for (int i = 0; i < EVENTS; i++)
-		run->events[i].in_ledger = false;
 	for (run->next = 0;
 		 run->next < EVENTS && run->events[run->next].id.commit_lsn < run->confirmed;)
 		run->next++;
@@ -153,6 +172,7 @@ start_sender(Run *run)
 	}
 	byte_queue_free(&run->to_sender);
 	run->session = memory_zeroed(1, sizeof(Session));
+	run->session->store = (Bytes){run->store.base, STORE_BYTES};
 	run->state = AWAITING_START;
 	tell(run, (Message){MESSAGE_CONFIGURE, .configure = run->configuration});
 }
@@ -170,7 +190,7 @@ static void
 settle(Run *run, uint32_t ticket)
 {
 	EXPECT(ticket < EVENTS && run->events[ticket].in_ledger && run->state == STREAMING);
-	run->events[ticket].in_ledger = false;
+	let_go(run, &run->events[ticket]);
 	ledger_settle(&run->ledger, &run->events[ticket].entry);
 }
 
@@ -219,6 +239,7 @@ take(Run *run, const Message *message)
 	{
 		case MESSAGE_STARTED:
 		case MESSAGE_REWIND:
+			let_all_go(run);
 			run->state = AWAITING_LOOK;
 			if (is_exactly_once(run))
 				tell(run, (Message){.type = MESSAGE_READ_POSITION});
@@ -229,7 +250,7 @@ take(Run *run, const Message *message)
 			take_position(run);
 			break;
 		case MESSAGE_DELIVERED:
-			for (tickets = unpacker_of(message->tickets); tickets.left > 0;)
+			for (tickets = unpacker_of(message->delivered.tickets); tickets.left > 0;)
 				settle(run, unpack_uint32(&tickets));
 			run->provisional = is_exactly_once(run);
 			break;
@@ -256,22 +277,32 @@ send_event(Run *run, Event *event)
 {
 	static char payload[6000];
 	char topic = (char) ('0' + event->topic);
+	RecordMessage record = {
+		.ticket = (uint32_t) (event - run->events),
+		.id = event->id,
+		.commit_time_ms = START_MS,
+		.record = {.topic = {&topic, 1},
+				   .key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
+				   .value = {payload, event->size},
+				   .serialization = event->is_serialized ? SERIALIZE_JSON_SCHEMA : SERIALIZE_NONE,
+				   .partition = event->partition,
+				   .timestamp_ms = event->timestamp_ms}};
+	Message message;
+	Bytes *bytes = &message.record.bytes;
+	char *room;
 
 	memset(payload, event->is_misfit ? 'x' : '1', event->size);
 	event->in_ledger = true;
 	ledger_add(&run->ledger, &event->entry, event->id);
 	run->last_commit = event->id.commit_lsn;
-	tell(run, (Message){MESSAGE_RECORD,
-						.record = {(uint32_t) (event - run->events),
-								   event->id,
-								   START_MS,
-								   {.topic = {&topic, 1},
-									.key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
-									.value = {payload, event->size},
-									.serialization = event->is_serialized ? SERIALIZE_JSON_SCHEMA
-																		  : SERIALIZE_NONE,
-									.partition = event->partition,
-									.timestamp_ms = event->timestamp_ms}}});
+	message = model_record_message(&record);
+	if (model_random(8) > 0 && (room = record_store_take(&run->store, bytes->length)))
+	{
+		event->stored = (Bytes){memcpy(room, bytes->data, bytes->length), bytes->length};
+		message.record.offset = (uint32_t) (room - run->store.base);
+		bytes->data = NULL;
+	}
+	tell(run, message);
 }
 
 static void
@@ -409,6 +440,7 @@ new_run(SenderMode mode, int bad_odds)
 
 	model_reset(unit_random(UINT32_MAX));
 	run->configuration = (Configure){.mode = mode, .position_topic = bytes_of("positions")};
+	EXPECT(record_store_open(&run->store, STORE_BYTES));
 	run->buffer = 5 + model_random(EVENTS);
 	run->now = SECONDS(1000);
 	draw_events(run, bad_odds);
@@ -435,6 +467,7 @@ end_run(Run *run)
 {
 	model_kill(run->session);
 	byte_queue_free(&run->to_sender);
+	record_store_close(&run->store);
 	free(run);
 }
 

@@ -1,8 +1,8 @@
 /*
  * Keeps events, counts what they cost, and words the reason that a dead letter and `stats` show.
  *
- * Events are in malloc's memory. They are freed in any order, and in a memory context one that
- * waits would keep its whole block.
+ * Adding an event calls no allocator: its record goes to the store, and the Event itself is one
+ * that was settled before. Only a record that the store refuses is in malloc's memory.
  */
 #include "postgres.h"
 
@@ -14,11 +14,14 @@
 #include "server/problem.h"
 
 /* What the sender and librdkafka allocate for a record, and for each further header. */
-#define SENDER_OVERHEAD 640
+#define SENDER_OVERHEAD 600
 #define HEADER_OVERHEAD_FACTOR 8
 
 #define PERIOD_US MILLISECONDS(100)
-#define LEAST_RECENT_BYTES ((size_t) 16 * 1024 * 1024)
+#define LEAST_WINDOW ((size_t) 12 * 1024 * 1024)
+#define WINDOW_PER_PARTITION (32 * 1024)
+
+StaticAssertDecl(STORED_VALUE_ROOM == VARHDRSZ, "a stored value must be usable as a bytea");
 
 static void *
 allocated(void *pointer, size_t size)
@@ -30,46 +33,88 @@ allocated(void *pointer, size_t size)
 }
 
 void
-buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_done)
+buffer_open(EventBuffer *buffer, size_t limit)
+{
+	if (!record_store_open(&buffer->store, limit))
+		PROBLEM_RAISE(STORE_NOT_MADE, strerror(errno));
+	buffer->limit = limit;
+	buffer_note_partitions(buffer, 0);
+}
+
+void
+buffer_reset(EventBuffer *buffer, XLogRecPtr start, EventId last_done)
 {
 	while (buffer_oldest(buffer))
 		buffer_settle(buffer, buffer_oldest(buffer));
 	Assert(buffer->bytes == 0);
 	buffer->ready = (EventQueue){0};
-	buffer->limit = limit;
-	buffer->recent_limit = Max(limit / 4, LEAST_RECENT_BYTES);
 	ledger_init(&buffer->ledger, start, last_done);
+}
+
+static void
+add_page(EventBuffer *buffer)
+{
+	size_t size = EVENTS_PER_PAGE * sizeof(Event);
+	Event *page;
+
+	buffer->pages =
+		allocated(realloc(buffer->pages, (buffer->page_count + 1) * sizeof(Event *)), size);
+	page = buffer->pages[buffer->page_count] = allocated(malloc(size), size);
+	for (int i = EVENTS_PER_PAGE - 1; i >= 0; i--)
+	{
+		page[i] = (Event){.next = buffer->spare,
+						  .ticket = buffer->page_count * EVENTS_PER_PAGE + i,
+						  .state = EVENT_SPARE};
+		buffer->spare = &page[i];
+	}
+	buffer->page_count++;
+}
+
+/*
+ * The most memory that the event can take in both processes. Its bytes are held again in the
+ * request that carries them. The sender also copies a record that is not in the store, or that it
+ * has to serialize.
+ */
+static inline size_t
+cost_of(const Event *event)
+{
+	const StoredRecord *stored = event->stored;
+
+	return sizeof(Event) + SENDER_OVERHEAD +
+		   (event->is_shared && !stored->serialization ? 2 : 3) * event->size +
+		   stored->lengths[STORED_KEY] +
+		   (size_t) HEADER_OVERHEAD_FACTOR * stored->lengths[STORED_HEADERS];
 }
 
 Event *
 buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz commit_time)
 {
-	size_t size = VARHDRSZ + record->value.length + record->topic.length + 1 + record->key.length +
-				  record->headers.length + record->source.length + record->fault.length +
-				  record->bad_headers.length + record->row_key.length + record->subject.length;
-	Event *event = allocated(malloc(sizeof(Event) + size), size);
-	Record *copy = &event->record;
-	char *room = (char *) (event + 1);
+	size_t size = stored_record_size(record), cost;
+	StoredRecord *shared;
+	Event *event;
+	char *value;
 
-	*event = (Event){.record = *record, .commit_time = commit_time, .period = buffer->period};
-	SET_VARSIZE(room, VARHDRSZ + record->value.length);
-	room += VARHDRSZ;
-	copy->value = bytes_copy_to(record->value, &room);
-	copy->topic = bytes_copy_to(record->topic, &room);
-	*room++ = '\0';
-	copy->key = bytes_copy_to(record->key, &room);
-	copy->headers = bytes_copy_to(record->headers, &room);
-	copy->source = bytes_copy_to(record->source, &room);
-	copy->fault = bytes_copy_to(record->fault, &room);
-	copy->row_key = bytes_copy_to(record->row_key, &room);
-	copy->subject = bytes_copy_to(record->subject, &room);
-	copy->bad_headers = bytes_copy_to(record->bad_headers, &room);
-
-	/* The bytes are held again by the sender, and in the request that carries them. */
-	event->cost = sizeof(Event) + SENDER_OVERHEAD + 3 * size + record->key.length +
-				  HEADER_OVERHEAD_FACTOR * record->headers.length;
-	buffer->bytes += event->cost;
-	buffer->recent_bytes[event->period % 2] += event->cost;
+	if (!buffer->spare)
+		add_page(buffer);
+	event = buffer->spare;
+	shared = record_store_take(&buffer->store, size);
+	event->stored = shared ? shared : allocated(malloc(size), size);
+	buffer->spare = event->next;
+	for (size_t offset = 0; buffer->spare && offset < sizeof(Event); offset += 64)
+		__builtin_prefetch((char *) buffer->spare + offset);
+	value = stored_record_write(event->stored, record, id, timestamp_to_unix_ms(commit_time));
+	SET_VARSIZE(value - VARHDRSZ, VARHDRSZ + record->value.length);
+	*event = (Event){.stored = event->stored,
+					 .size = size,
+					 .commit_time = commit_time,
+					 .ticket = event->ticket,
+					 .period = buffer->period,
+					 .state = EVENT_READY,
+					 .is_shared = shared != NULL,
+					 .has_fault = record->fault.data != NULL};
+	cost = cost_of(event);
+	buffer->bytes += cost;
+	buffer->recent_bytes[event->period % 2] += cost;
 	ledger_add(&buffer->ledger, &event->entry, id);
 	return event;
 }
@@ -87,7 +132,7 @@ in_utc(int64 unix_ms)
 static char *
 bad_timestamp(const Event *event, int64 limit_ms)
 {
-	int64 timestamp = event->record.timestamp_ms;
+	int64 timestamp = event->stored->timestamp_ms;
 	int64 lead = timestamp - timestamp_to_unix_ms(event->commit_time);
 	const char *side = lead > 0 ? "after" : "before";
 
@@ -102,7 +147,7 @@ bad_timestamp(const Event *event, int64 limit_ms)
 static char *
 describe(const Event *event, const Verdict *verdict)
 {
-	const Record *record = &event->record;
+	const Record opened = event_record(event), *record = &opened;
 
 	if (record->fault.data)
 		return encoding_from_utf8(record->fault);
@@ -161,16 +206,25 @@ buffer_set_reason(Event *event, const Verdict *verdict)
 void
 buffer_settle(EventBuffer *buffer, Event *event)
 {
-	Assert(buffer->bytes >= event->cost);
+	size_t cost = cost_of(event);
+
+	Assert(buffer->bytes >= cost && event->state != EVENT_SPARE);
 	ledger_settle(&buffer->ledger, &event->entry);
-	buffer->bytes -= event->cost;
+	buffer->bytes -= cost;
 	if (buffer->period - event->period < 2)
-		buffer->recent_bytes[event->period % 2] -= event->cost;
+		buffer->recent_bytes[event->period % 2] -= cost;
 	buffer->settled++;
 	if (event->unsettled)
 		(*event->unsettled)--;
-	free(event->reason);
-	free(event);
+	if (event->reason)
+		free(event->reason);
+	if (event->is_shared)
+		record_store_free(&buffer->store, event->stored, event->size);
+	else
+		free(event->stored);
+	event->state = EVENT_SPARE;
+	event->next = buffer->spare;
+	buffer->spare = event;
 }
 
 void
@@ -192,4 +246,23 @@ buffer_note_time(EventBuffer *buffer, Instant now)
 		return;
 	buffer->recent_bytes[++buffer->period % 2] = 0;
 	buffer->period_ends = now + PERIOD_US;
+}
+
+void
+buffer_note_partitions(EventBuffer *buffer, uint32 count)
+{
+	size_t least = Max(buffer->limit / 8, LEAST_WINDOW);
+	uint64 wanted = least + (uint64) count * WINDOW_PER_PARTITION;
+
+	buffer->window = Max(least, Min(wanted, buffer->limit / 4 * 3));
+}
+
+void
+buffer_shed_memory(EventBuffer *buffer)
+{
+	Assert(!buffer_oldest(buffer));
+	record_store_shed(&buffer->store);
+	while (buffer->page_count > 0)
+		free(buffer->pages[--buffer->page_count]);
+	buffer->spare = NULL;
 }

@@ -2,16 +2,18 @@
  * The events that the relay has read and is not done with, in the order of the stream. The relay
  * stops reading when they take max_buffer.
  *
- * Reading far ahead of Kafka gains nothing, and costs memory and cache. So *recent* events, those
- * read in this period of 100 ms or the last, may take only a quarter of max_buffer, or 16 MB if
- * that is more. The rest is for events that have to wait.
+ * Reading far ahead of Kafka costs memory and cache, and gains only larger requests. librdkafka
+ * sends a request for each partition, so the gain depends on how many partitions are in use. Hence
+ * *recent* events, those read in this period of 100 ms or the last, may take only a *window*: a
+ * fixed part, and a share for each partition for which the sender holds records. The rest of
+ * max_buffer is for events that have to wait.
  *
  * Invariant: an event stays here from when it is read until it is settled, so the relay can give it
  * to a new sender. The limits only stop the reading, and never drop or refuse an event.
  *
- * For example, max_buffer is 128 MB, and the topic of a burst of events is missing. The relay stops
- * reading at 32 MB of them. Within 200 ms they are no longer recent, so it reads on, and the other
- * topics' events are delivered. Only when 128 MB are waiting do those stop too.
+ * For example, max_buffer is 64 MB, and the topic of a burst of events is missing. The relay stops
+ * reading at 12 MB of them. Within 200 ms they are no longer recent, so it reads on, and the other
+ * topics' events are delivered. Only when 64 MB are waiting do those stop too.
  */
 #ifndef PGLSN_RELAY_DELIVER_BUFFER_H
 #define PGLSN_RELAY_DELIVER_BUFFER_H
@@ -19,29 +21,33 @@
 #include "common/clock.h"
 #include "common/protocol.h"
 #include "relay/deliver/ledger.h"
+#include "relay/deliver/record_store.h"
 #include "server/row.h"
 
 typedef enum EventState
 {
 	EVENT_READY,
-	EVENT_SENT,	  /* to the sender */
-	EVENT_STORING /* with the catalog writer */
+	EVENT_SENT,	   /* to the sender */
+	EVENT_STORING, /* with the catalog writer */
+	EVENT_SPARE	   /* no event, but the room for one */
 } EventState;
 
 typedef struct Event
 {
 	LedgerEntry entry;
-	struct Event *next; /* in the queue of ready events, or one of the catalog writer's */
-	Record record;		/* its topic ends in a zero byte, and its value is a bytea's data */
+	struct Event *next;	  /* in the queue of ready events, or one of the catalog writer's */
+	StoredRecord *stored; /* see event_record() */
+	size_t size;		  /* of that */
 	TimestampTz commit_time;
-	size_t cost;
 	int *unsettled; /* counts the events of its snapshot's chunk, if it has one */
-	EventState state;
+	char *reason;	/* why it cannot be delivered, in the database's encoding, or NULL */
+	uint32 ticket;	/* by which the sender speaks of it; a later event gets the same */
 	uint32 period;
-
-	char *reason; /* why it cannot be delivered, in the database's encoding, or NULL */
-	bool aged;	  /* its timestamp grew too old, so it is held whatever on_error says */
-	bool skipped; /* by a person, so it is a dead letter whatever on_error says */
+	uint8 state;	/* an EventState */
+	bool is_shared; /* `stored` is in the store, and not in malloc's memory */
+	bool has_fault; /* see Record.fault */
+	bool aged;		/* its timestamp grew too old, so it is held whatever on_error says */
+	bool skipped;	/* by a person, so it is a dead letter whatever on_error says */
 
 	/*
 	 * Two things that are no events for Kafka take their turn as one, so that the position cannot
@@ -60,8 +66,15 @@ typedef struct EventQueue
 	Event *tail;
 } EventQueue;
 
+#define EVENTS_PER_PAGE 256
+
 typedef struct EventBuffer
 {
+	RecordStore store;
+	Event **pages; /* an event's ticket is its place in these */
+	uint32 page_count;
+	Event *spare;
+
 	Ledger ledger;
 	EventQueue ready;
 	size_t bytes;
@@ -69,12 +82,15 @@ typedef struct EventBuffer
 	uint32 period;
 	Instant period_ends;
 	size_t recent_bytes[2]; /* of this period and the last, by their parity */
-	size_t recent_limit;
+	size_t window;
 	uint64 settled; /* events, ever */
 } EventBuffer;
 
-/* Frees any events that it had. A new buffer must be all zeros. */
-extern void buffer_reset(EventBuffer *buffer, size_t limit, XLogRecPtr start, EventId last_done);
+/* The buffer must be all zeros. */
+extern void buffer_open(EventBuffer *buffer, size_t limit);
+
+/* Frees any events that it has. No sender may be using them. */
+extern void buffer_reset(EventBuffer *buffer, XLogRecPtr start, EventId last_done);
 
 /* Copies the record. */
 extern Event *buffer_add(EventBuffer *buffer, const Record *record, EventId id,
@@ -92,6 +108,28 @@ extern void buffer_take_back(EventBuffer *buffer);
 
 extern void buffer_note_time(EventBuffer *buffer, Instant now);
 
+/* Sets the window by the number of partitions for which the sender holds records. */
+extern void buffer_note_partitions(EventBuffer *buffer, uint32 count);
+
+/* Gives the memory of an empty buffer back to the system. */
+extern void buffer_shed_memory(EventBuffer *buffer);
+
+/* What has this ticket, which may be EVENT_SPARE; or NULL. */
+static inline Event *
+buffer_find(const EventBuffer *buffer, uint32 ticket)
+{
+	return ticket / EVENTS_PER_PAGE < buffer->page_count
+			   ? &buffer->pages[ticket / EVENTS_PER_PAGE][ticket % EVENTS_PER_PAGE]
+			   : NULL;
+}
+
+/* Its topic ends in a zero byte, and its value is a bytea's data. */
+static inline Record
+event_record(const Event *event)
+{
+	return stored_record_open(event->stored);
+}
+
 static inline bool
 buffer_is_full(const EventBuffer *buffer)
 {
@@ -102,7 +140,7 @@ static inline bool
 buffer_has_room(const EventBuffer *buffer)
 {
 	return !buffer_is_full(buffer) &&
-		   buffer->recent_bytes[0] + buffer->recent_bytes[1] < buffer->recent_limit;
+		   buffer->recent_bytes[0] + buffer->recent_bytes[1] < buffer->window;
 }
 
 static inline Event *

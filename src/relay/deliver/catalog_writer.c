@@ -129,14 +129,14 @@ catalog_writer_settled(void)
  * several times on its way into the table.
  */
 static Datum
-payload_of(const Event *event)
+payload_of(Bytes value)
 {
 	varatt_indirect target;
 	char *pointer;
 
-	if (!event->record.value.data)
+	if (!value.data)
 		return 0;
-	target.pointer = (struct varlena *) unconstify(char *, event->record.value.data - VARHDRSZ);
+	target.pointer = (struct varlena *) unconstify(char *, value.data - VARHDRSZ);
 	pointer = palloc(INDIRECT_POINTER_SIZE);
 	SET_VARTAG_EXTERNAL(pointer, VARTAG_INDIRECT);
 	memcpy(VARDATA_EXTERNAL(pointer), &target, sizeof(target));
@@ -249,13 +249,13 @@ plan_for(LetterPlans *plans, int count)
 static void
 describe_letter(const Event *event, Datum *parameters, char *nulls)
 {
-	const Record kept = with_own_headers(event->record), *record = &kept;
+	const Record kept = with_own_headers(event_record(event)), *record = &kept;
 	char id[EVENT_ID_SIZE];
 	Datum values[] = {(event_id_format(&event->entry.id, id), CStringGetTextDatum(id)),
 					  text_of(record->source),
 					  text_of(record->topic),
 					  bytea_of(record->key),
-					  payload_of(event),
+					  payload_of(record->value),
 					  headers_of(record),
 					  CStringGetTextDatum(event->reason),
 					  Int32GetDatum(record->partition),
@@ -329,7 +329,7 @@ store_letters(LetterPlans *plans, Event *event, int count, NewLetters *letters)
 static bool
 is_small_letter(const Event *event)
 {
-	const Record *record = &event->record;
+	const Record opened = event_record(event), *record = &opened;
 
 	return !OidIsValid(event->source_table) && !event->lost_chunk &&
 		   record->topic.length + record->key.length + record->headers.length +
@@ -419,7 +419,7 @@ store_batch(const Event *end, NewLetters *letters)
 	SPI_connect();
 	for (Event *event = unstored.head; event != end; event = event->next)
 	{
-		Bytes value = event->record.value;
+		Bytes value = event_record(event).value;
 
 		MemoryContextSwitchTo(scratch);
 		if (OidIsValid(event->source_table))

@@ -1,5 +1,5 @@
 /*
- * From the top: the tickets; starting a sender; taking each kind of its messages; and sending it
+ * From the top: starting a sender; taking each kind of its messages; and sending it
  * events. A message that makes no sense, such as one with an unknown ticket, has the sender killed
  * and replaced, and never settles an event.
  */
@@ -21,7 +21,6 @@
 #include "settings/settings.h"
 
 #define MOST_UNFLUSHED_BYTES (1024 * 1024)
-#define FIRST_TICKETS 1024
 #define MOST_BACKOFF_MS 10000
 #define STEADY_US SECONDS(30) /* after a sender has run this long, the back-off starts anew */
 #define FENCED_PAUSE_MS 2000  /* lets the server that took the id write its claim */
@@ -29,64 +28,16 @@
 /* For the sender to abort its transaction, which spares consumers the wait for a timeout. */
 #define ABORT_GRACE_MS 600
 
-/* NULL unless it is in use. */
+/* How many tickets ahead take_deliveries() asks the processor to fetch an event. */
+#define FETCH_AHEAD 32
+
+/* The event that the sender owes an answer for under this ticket, or NULL. */
 static inline Event *
-tickets_find(const Tickets *tickets, uint32 ticket)
+unanswered_event(const Delivery *delivery, uint32 ticket)
 {
-	return ticket < tickets->capacity ? tickets->events[ticket] : NULL;
-}
+	Event *event = delivery->unanswered > 0 ? buffer_find(delivery->buffer, ticket) : NULL;
 
-static void *
-resized(void *array, size_t size)
-{
-	return array ? repalloc_huge(array, size) : MemoryContextAllocHuge(TopMemoryContext, size);
-}
-
-static void
-tickets_grow(Tickets *tickets)
-{
-	uint32 capacity = Max(2 * tickets->capacity, FIRST_TICKETS);
-
-	tickets->events = resized(tickets->events, capacity * sizeof(Event *));
-	tickets->spare = resized(tickets->spare, capacity * sizeof(uint32));
-	for (uint32 ticket = tickets->capacity; ticket < capacity; ticket++)
-	{
-		tickets->events[ticket] = NULL;
-		tickets->spare[capacity - 1 - ticket] = ticket;
-	}
-	tickets->capacity = capacity;
-}
-
-static uint32
-tickets_issue(Tickets *tickets, Event *event)
-{
-	uint32 ticket;
-
-	if (tickets->issued == tickets->capacity)
-		tickets_grow(tickets);
-	ticket = tickets->spare[tickets->capacity - ++tickets->issued];
-	tickets->events[ticket] = event;
-	return ticket;
-}
-
-static Event *
-tickets_redeem(Tickets *tickets, uint32 ticket)
-{
-	Event *event = tickets_find(tickets, ticket);
-
-	if (event)
-	{
-		tickets->events[ticket] = NULL;
-		tickets->spare[tickets->capacity - tickets->issued--] = ticket;
-	}
-	return event;
-}
-
-static void
-tickets_void_all(Tickets *tickets)
-{
-	for (uint32 ticket = 0; tickets->issued > 0; ticket++)
-		tickets_redeem(tickets, ticket);
+	return event && event->state == EVENT_SENT ? event : NULL;
 }
 
 static void
@@ -98,7 +49,7 @@ close_at_exit(int code, Datum argument)
 static void
 start_sender(Delivery *delivery, Instant now)
 {
-	sender_link_open(&delivery->link);
+	sender_link_open(&delivery->link, delivery->buffer->store.file);
 	delivery->state = DELIVERY_STARTING;
 	delivery->start_at = now;
 }
@@ -110,7 +61,7 @@ note_started(Delivery *delivery, uint64 most_record_bytes)
 
 	if (strcmp(link->release, EXTENSION_VERSION) != 0)
 		PROBLEM_WARN(SENDER_OF_OTHER_RELEASE, link->release, EXTENSION_VERSION);
-	delivery->most_record_bytes = Min(most_record_bytes, PROTOCOL_MOST_TO_SENDER - 4096);
+	delivery->most_record_bytes = Min(most_record_bytes, PROTOCOL_MOST_RECORD_BYTES);
 	delivery->state = DELIVERY_SENDING;
 	delivery->schemas_told = 0;
 	delivery->told = (Progress){0};
@@ -176,25 +127,59 @@ make_dead_letter(Delivery *delivery, Event *event)
 {
 	Assert(event->reason);
 	note_answer(delivery, event);
-	delivery->topic_letters += delivery->skipped_topic[0] && !event->record.fault.data &&
-							   strcmp(event->record.topic.data, delivery->skipped_topic) == 0;
+	delivery->topic_letters += delivery->skipped_topic[0] && !event->has_fault &&
+							   strcmp(event->stored->topic, delivery->skipped_topic) == 0;
 	catalog_writer_add(event);
 }
 
-static bool
-take_deliveries(Delivery *delivery, Bytes tickets)
+static inline uint32
+ticket_at(Bytes tickets, size_t index)
 {
+	return unpack_uint32(&(Unpacker){tickets.data + index * sizeof(uint32), sizeof(uint32), false});
+}
+
+/*
+ * Events are answered by partition, so each is far in memory from the one before, and settling them
+ * is mostly waiting for memory. This fetches a later event, and what an earlier fetch points to.
+ */
+static inline void
+fetch_ahead(const EventBuffer *buffer, Bytes tickets, size_t index)
+{
+	const Event *far = buffer_find(buffer, ticket_at(tickets, index + FETCH_AHEAD));
+	const Event *near = buffer_find(buffer, ticket_at(tickets, index + FETCH_AHEAD / 2));
+
+	if (!far || !near)
+		return;
+	__builtin_prefetch(far);
+	__builtin_prefetch(&far->next);
+	__builtin_prefetch(&far->state);
+	if (near->state != EVENT_SENT)
+		return;
+	__builtin_prefetch(&near->stored->serialization);
+	__builtin_prefetch(near->stored->topic);
+	__builtin_prefetch(near->stored->topic + 32);
+	__builtin_prefetch(near->entry.link.previous);
+	__builtin_prefetch(near->entry.link.next);
+}
+
+static bool
+take_deliveries(Delivery *delivery, const Delivered *delivered)
+{
+	size_t count = delivered->tickets.length / sizeof(uint32);
 	TimestampTz now = GetCurrentTimestamp();
 
-	for (Unpacker in = unpacker_of(tickets); in.left > 0;)
+	buffer_note_partitions(delivery->buffer, delivered->busy_partitions);
+	for (size_t i = 0; i < count; i++)
 	{
-		Event *event = tickets_redeem(&delivery->tickets, unpack_uint32(&in));
+		Event *event = unanswered_event(delivery, ticket_at(delivered->tickets, i));
 
+		if (i + FETCH_AHEAD < count)
+			fetch_ahead(delivery->buffer, delivered->tickets, i);
 		if (!event)
 			return false;
 		if (delivery->exactly_once && !delivery->kafka_txn.oldest_commit)
 			delivery->kafka_txn.oldest_commit = event->commit_time;
-		Assert(event->state == EVENT_SENT);
+		delivery->unanswered--;
 		note_answer(delivery, event);
 		tally_delivered(event, now);
 		buffer_settle(delivery->buffer, event);
@@ -205,13 +190,16 @@ take_deliveries(Delivery *delivery, Bytes tickets)
 static bool
 take_rejection(Delivery *delivery, const Rejection *rejection, bool is_final)
 {
-	Event *event = tickets_find(&delivery->tickets, rejection->ticket);
+	Event *event = unanswered_event(delivery, rejection->ticket);
 
 	if (!event)
 		return false;
 	buffer_set_reason(event, &rejection->verdict);
 	if (is_final)
-		make_dead_letter(delivery, tickets_redeem(&delivery->tickets, rejection->ticket));
+	{
+		delivery->unanswered--;
+		make_dead_letter(delivery, event);
+	}
 	/* the sender heeds SKIP only for the record that it holds */
 	else if ((delivery->refused = event)->skipped)
 		sender_link_send(&delivery->link, &(Message){MESSAGE_SKIP, .skip = event->entry.id});
@@ -306,7 +294,7 @@ take_for_transactions(Delivery *delivery, const Message *message)
 	}
 	else if (message->type == MESSAGE_REWIND)
 	{
-		tickets_void_all(&delivery->tickets);
+		delivery->unanswered = 0;
 		delivery->refused = NULL;
 		delivery->state = DELIVERY_REWINDING;
 		kafka_txn->sealed_commit = delivery->fencing.offered_lsn = InvalidXLogRecPtr;
@@ -333,7 +321,7 @@ take(Delivery *delivery, const Message *message)
 			return true;
 		case MESSAGE_DELIVERED:
 			delivery->losses = 0;
-			return take_deliveries(delivery, message->tickets);
+			return take_deliveries(delivery, &message->delivered);
 		case MESSAGE_REJECTED:
 		case MESSAGE_BLOCKED:
 			return take_rejection(delivery, &message->rejection, message->type == MESSAGE_REJECTED);
@@ -369,7 +357,7 @@ take_loss(Delivery *delivery, Instant now)
 	delivery->trouble = PROBLEM_NONE;
 	delivery->skips_unanswered = 0;
 	copy_guard_note_loss(&delivery->guard);
-	tickets_void_all(&delivery->tickets);
+	delivery->unanswered = 0;
 	buffer_take_back(delivery->buffer);
 	report_brokers(delivery->brokers, 0);
 }
@@ -409,22 +397,30 @@ delivery_listen_at_exit(Delivery *delivery)
 		byte_queue_receive(&link->in, link->process.socket) == TRANSFER_CLOSED)
 		sender_link_distrust(link);
 	while (!delivery->exactly_once && protocol_read(&link->in, TO_RELAY, &message) == READ_MESSAGE)
-		if (message.type == MESSAGE_DELIVERED && !take_deliveries(delivery, message.tickets))
+		if (message.type == MESSAGE_DELIVERED && !take_deliveries(delivery, &message.delivered))
 			sender_link_distrust(link);
 	advance_safe(delivery);
-	return !delivery->exactly_once && link->state == LINK_OPEN && delivery->tickets.issued > 0;
+	return !delivery->exactly_once && link->state == LINK_OPEN && delivery->unanswered > 0;
+}
+
+static inline bool
+is_too_large(const Delivery *delivery, const Event *event)
+{
+	const uint32 *lengths = event->stored->lengths;
+
+	return event->size > delivery->most_record_bytes &&
+		   (event->size > PROTOCOL_MOST_RECORD_BYTES ||
+			(size_t) lengths[STORED_KEY] + lengths[STORED_VALUE] + lengths[STORED_HEADERS] >
+				delivery->most_record_bytes);
 }
 
 /* Whether the event is known to be undeliverable without asking. If so it has its reason. */
 static bool
 is_faulty(const Delivery *delivery, Event *event)
 {
-	const Record *record = &event->record;
-
 	if (event->skipped && event->reason)
 		return true;
-	if (!record->fault.data && record->key.length + record->value.length + record->headers.length <=
-								   delivery->most_record_bytes)
+	if (!event->has_fault && !is_too_large(delivery, event))
 		return false;
 	if (!event->reason)
 		buffer_set_reason(event, &(Verdict){.cause = CAUSE_OVER_LIMIT});
@@ -438,14 +434,19 @@ send_event(Delivery *delivery, Event *event)
 
 	Assert(event->state == EVENT_READY && delivery->state == DELIVERY_SENDING);
 	Assert(!delivery->exactly_once || delivery->fencing.claim);
-	while (event->record.serialization == SERIALIZE_OWN_AVRO &&
-		   delivery->schemas_told < own_schemas_count())
+	while (delivery->schemas_told < own_schemas_count() &&
+		   event->stored->serialization == SERIALIZE_OWN_AVRO)
 		sender_link_send(&delivery->link,
 						 &(Message){MESSAGE_SCHEMA, .schema = bytes_of(own_schemas_text(
 														++delivery->schemas_told))});
 	message.type = MESSAGE_RECORD;
-	message.record = (RecordMessage){tickets_issue(&delivery->tickets, event), event->entry.id,
-									 timestamp_to_unix_ms(event->commit_time), event->record};
+	message.record = (RecordPlace){event->ticket, 0, {(char *) event->stored, event->size}};
+	if (event->is_shared)
+	{
+		message.record.offset = (uint32) ((char *) event->stored - delivery->buffer->store.base);
+		message.record.bytes.data = NULL;
+	}
+	delivery->unanswered++;
 	event->state = EVENT_SENT;
 	delivery->last_commit = event->entry.id.commit_lsn;
 	sender_link_send(&delivery->link, &message);
@@ -596,10 +597,10 @@ delivery_skip_ready(Delivery *delivery, XLogRecPtr lsn)
 	Event *event;
 
 	for (*ready = (EventQueue){0}; (event = queue_pop(&all));)
-		if (event->record.fault.data ||
+		if (event->has_fault ||
 			(event->entry.id.commit_lsn >= lsn &&
 			 !(event->entry.id.commit_lsn & EVENT_ID_QUEUED)) ||
-			strcmp(event->record.topic.data, delivery->skipped_topic) != 0)
+			strcmp(event->stored->topic, delivery->skipped_topic) != 0)
 			queue_push(ready, event);
 		else
 		{

@@ -1,12 +1,12 @@
 /*
  * Hands the ready events to the sender, and takes its answers to the ledger and the catalog writer.
  *
- * Invariant: each event in the buffer is in one place: in the ready queue, with the sender under a
- * ticket, or with the catalog writer. `safe`, the position that may be confirmed, follows the
- * ledger. With exactly_once it does so only while no delivery is provisional.
+ * Invariant: each event in the buffer is in one place: in the ready queue, with the sender, or with
+ * the catalog writer. `safe`, the position that may be confirmed, follows the ledger. With
+ * exactly_once it does so only while no delivery is provisional.
  *
  * For example, with at_least_once, the sender has events 1 to 3, answers for 1, and is killed.
- * Event 1 is settled. Events 2 and 3 lose their tickets and are ready again, and the next sender
+ * Event 1 is settled. Events 2 and 3 are ready again, and the next sender
  * gets them in that order. Kafka may have them twice, but cannot lack them.
  *
  *   OFF                      no brokers are set
@@ -35,18 +35,6 @@ typedef enum DeliveryState
 	DELIVERY_REWINDING
 } DeliveryState;
 
-/*
- * The numbers by which the sender speaks of events, each an index into `events`. A number is used
- * again once it is answered. All zeros is an empty set.
- */
-typedef struct Tickets
-{
-	Event **events;
-	uint32 *spare;
-	uint32 capacity;
-	uint32 issued; /* in use; the first capacity - issued of `spare` are not */
-} Tickets;
-
 /* The open Kafka transaction, with exactly_once. */
 typedef struct OpenTransaction
 {
@@ -69,7 +57,7 @@ typedef struct Delivery
 	OpenTransaction kafka_txn;
 	XLogRecPtr safe; /* the position that may be confirmed */
 
-	Tickets tickets;
+	size_t unanswered; /* events that this sender has been sent, since any REWIND */
 	size_t most_record_bytes;
 	XLogRecPtr last_commit; /* of the events sent */
 	Progress told;

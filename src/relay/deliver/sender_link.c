@@ -1,10 +1,11 @@
 /*
  * Starts the sender as a child, and sees it to its end.
  *
- * The child gets a socket as its input, and a pipe for its output, which goes to the server's log.
- * It has a process group of its own, so that the postmaster's signals leave the relay time to
- * drain. Of the server's environment it inherits only what the dynamic loader needs. Its options,
- * and the variables that its libraries read, go through the socket, so no secret shows in /proc.
+ * The child gets a socket as its input, a pipe for its output, which goes to the server's log, and
+ * the store of records. It has a process group of its own, so that the postmaster's signals leave
+ * the relay time to drain. Of the server's environment it inherits only what the dynamic loader
+ * needs. Its options, and the variables that its libraries read, go through the socket, so no
+ * secret shows in /proc.
  */
 #include "postgres.h"
 
@@ -146,7 +147,7 @@ program_path(void)
 
 /* Returns 0, or an errno. */
 static int
-spawn(pid_t *pid, char *path, int socket, int output)
+spawn(pid_t *pid, char *path, int socket, int output, int store)
 {
 	static const char *const passed_on[] = {"LD_LIBRARY_PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS"};
 	char *arguments[] = {path, NULL};
@@ -165,7 +166,9 @@ spawn(pid_t *pid, char *path, int socket, int output)
 	if (!(error = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP)) &&
 		!(error = posix_spawn_file_actions_adddup2(&files, socket, STDIN_FILENO)) &&
 		!(error = posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO)) &&
-		!(error = posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO)))
+		!(error = posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO)) &&
+		!(error = store < 0 ? posix_spawn_file_actions_addclose(&files, PROTOCOL_STORE_FILE)
+							: posix_spawn_file_actions_adddup2(&files, store, PROTOCOL_STORE_FILE)))
 		error = posix_spawn(pid, path, &files, &attributes, arguments, environment);
 	posix_spawnattr_destroy(&attributes);
 	posix_spawn_file_actions_destroy(&files);
@@ -218,7 +221,7 @@ end_process(SenderProcess *process, int grace_ms)
 }
 
 static void
-start_process(SenderProcess *process)
+start_process(SenderProcess *process, int store)
 {
 	char *path = program_path();
 	int sockets[2] = {-1, -1}, output[2] = {-1, -1};
@@ -229,7 +232,7 @@ start_process(SenderProcess *process)
 		pipe2(output, O_CLOEXEC | O_NONBLOCK) != 0)
 		error = errno;
 	else
-		error = spawn(&pid, path, sockets[1], output[1]);
+		error = spawn(&pid, path, sockets[1], output[1], store);
 	close_once(&sockets[1]);
 	close_once(&output[1]);
 	*process = (SenderProcess){error ? 0 : pid, sockets[0], output[0], 0};
@@ -245,10 +248,10 @@ start_process(SenderProcess *process)
 }
 
 void
-sender_link_open(SenderLink *link)
+sender_link_open(SenderLink *link, int store)
 {
 	Assert(link->state == LINK_ENDED);
-	start_process(&link->process);
+	start_process(&link->process, store);
 	link->state = LINK_GREETING;
 	link->socket_changes++;
 	link->listened_at = clock_now();

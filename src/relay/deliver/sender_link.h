@@ -56,8 +56,11 @@ typedef struct SenderLink
 /* Reads the options, which may raise an error. What it keeps is in the current memory context. */
 extern void sender_link_init(SenderLink *link, const RelaySettings *settings, SenderMode mode);
 
-/* Starts a sender. The caller must see to sender_link_close() on every way out. */
-extern void sender_link_open(SenderLink *link);
+/*
+ * Starts a sender, with the descriptor of the store of records, or -1 for none. The caller must see
+ * to sender_link_close() on every way out.
+ */
+extern void sender_link_open(SenderLink *link, int store);
 extern void sender_link_close(SenderLink *link, int grace_ms);
 
 /* Adds a message for the next sender_link_flush(), if the link is open. */

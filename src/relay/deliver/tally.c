@@ -91,7 +91,7 @@ find_tally(const char *topic)
 void
 tally_delivered(const Event *event, TimestampTz now)
 {
-	Tally *tally = find_tally(event->record.topic.data);
+	Tally *tally = find_tally(event->stored->topic);
 	int64 latency = Max(now - event->commit_time, 0);
 	int bucket = 0;
 
@@ -105,7 +105,7 @@ tally_delivered(const Event *event, TimestampTz now)
 		tally->next_changed = pending.changed;
 		pending.changed = tally;
 	}
-	tally->bytes += event->record.value.length;
+	tally->bytes += event->stored->lengths[STORED_VALUE];
 }
 
 /* `place` is where to look first, and receives where the topic is. The caller holds the lock. */
@@ -129,7 +129,7 @@ void
 tally_dead_letter(const Event *event)
 {
 	RelayCounters *counters = &report_entry->status.counters;
-	Bytes topic = event->record.topic;
+	Bytes topic = event_record(event).topic;
 	int place = 0;
 
 	shared_lock(LW_EXCLUSIVE);

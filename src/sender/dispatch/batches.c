@@ -15,6 +15,9 @@
 #define TRUST_US SECONDS(60)
 #define HELD_RETRY_US SECONDS(5)
 
+#define MOST_IN_TURN 32
+#define TURN_US MILLISECONDS(50)
+
 static bool
 is_free_to_send(const Dispatch *dispatch, const Partition *partition)
 {
@@ -72,10 +75,16 @@ static bool
 send_record(Dispatch *dispatch, PoolMember *member, ProducerTopic *handle, HeldRecord *record)
 {
 	Partition *partition = record->partition;
+	HeldRecord *next = RECORD_OF(record->link.next);
 
 	assert(record == partition->unsent && !record->in_flight && !record->unserialized);
 	assert(!member->retired_at && dispatch->damage == DAMAGE_NONE);
 	assert(partition->in_flight == 0 || (partition->via == member && !partition->alone));
+	if (next)
+	{
+		__builtin_prefetch(next->message.key.data);
+		record_prefetch(RECORD_OF(next->link.next));
+	}
 	if (!record->own_timestamp)
 	{
 		record->restamped = record->commit_time_ms <= record->topic->restamp_through;
@@ -85,9 +94,12 @@ send_record(Dispatch *dispatch, PoolMember *member, ProducerTopic *handle, HeldR
 	if (!producer_send(member->producer, handle, &record->message))
 		return false;
 	if (partition->in_flight++ == 0)
-		partition->moved_at = dispatch->now;
+	{
+		partition->moved_at = partition->turn_began = dispatch->now;
+		chain_append(&dispatch->topics.in_turn, &partition->turn_link);
+	}
 	partition->via = member;
-	partition->unsent = RECORD_OF(record->link.next);
+	partition->unsent = next;
 	record->in_flight = true;
 	record->topic->in_flight++;
 	member->in_flight++;
@@ -147,6 +159,7 @@ hand_over(Dispatch *dispatch, PoolMember *member, Partition *partition, bool bac
 		}
 	} while (--left > 0 && (record = next_record(dispatch, partition)) &&
 			 record_most_bytes(&record->message) <= room && !classify_failure_is_likely(record));
+	partition->is_behind = partition->unsent && left > 0;
 	member->wants_hurry |= !backlog || partition->unsent;
 	return BATCH_AGAIN;
 }
@@ -196,19 +209,29 @@ send_batch(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
 }
 
 void
-batches_send(Dispatch *dispatch, Scope scope, bool backlog)
+batches_send(Dispatch *dispatch, Scope scope, Pace pace)
 {
 	Chain *runnable = &dispatch->topics.runnable;
+	const Chain *in_turn = &dispatch->topics.in_turn;
+	size_t most_in_turn = pace == PACE_ALL_AT_ONCE ? SIZE_MAX : MOST_IN_TURN;
+	bool backlog = pace != PACE_PROMPT;
+	Partition *partition;
 
-	for (size_t left = runnable->length; left > 0; left--)
+	while ((partition = CHAIN_MEMBER(Partition, turn_link, in_turn->first)) &&
+		   dispatch->now - partition->turn_began >= TURN_US)
+		topics_end_turn(&dispatch->topics, partition);
+	for (size_t left = runnable->length; left > 0 && in_turn->length < most_in_turn; left--)
 	{
-		Partition *partition = CHAIN_MEMBER(Partition, runnable_link, runnable->first);
 		BatchEnd end;
 
+		partition = CHAIN_MEMBER(Partition, runnable_link, runnable->first);
 		chain_remove(runnable, &partition->runnable_link);
 		while ((end = send_batch(dispatch, partition, scope, backlog)) == BATCH_AGAIN)
 			continue;
 		if (end == BATCH_STARVED)
+		{
+			partition->is_behind = false;
 			topics_wake(&dispatch->topics, partition);
+		}
 	}
 }

@@ -5,6 +5,13 @@
  * spins for as long as others wait behind them. So records wait in the sender's own queue, and are
  * handed over a batch at a time.
  *
+ * librdkafka sends a request for each batch, which costs it and the broker as much as a hundred
+ * records. So only a few partitions have their *turn* at once, and the others gather records. For
+ * example, 1,200 partitions share 36,000 waiting records. If each handed over what it had whenever
+ * its last batch was answered, most of those records would wait inside librdkafka in batches of 20.
+ * In turns, a partition has gathered 60 when it is served. One that had more than a full batch
+ * goes first. A turn ends with the answer, or after 50 ms, so a stuck partition does not keep it.
+ *
  * Idempotence keeps a partition's batches in order only once the broker knows the producer there.
  * Until then it accepts any sequence number. If a new producer sent batches 1 and 2 together, and
  * the broker refused 1 for a moment, it would accept 2, and 1 would land behind it. So a producer's
@@ -30,10 +37,14 @@ typedef enum Scope
 	SCOPE_SUSPECTS	  /* in a trial: only records that may be refused; the rest are dropped */
 } Scope;
 
-/*
- * Sends what the runnable partitions may. With a `backlog`, a batch that is not full is left to
- * linger in the producer, since more is coming. Otherwise it leaves at once.
- */
-extern void batches_send(Dispatch *dispatch, Scope scope, bool backlog);
+typedef enum Pace
+{
+	PACE_PROMPT,	 /* the relay has caught up, so each batch leaves without its linger */
+	PACE_BACKLOG,	 /* more is coming */
+	PACE_ALL_AT_ONCE /* likewise, and no partition waits for its turn */
+} Pace;
+
+/* Sends what the runnable partitions may. */
+extern void batches_send(Dispatch *dispatch, Scope scope, Pace pace);
 
 #endif

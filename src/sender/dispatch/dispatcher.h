@@ -31,7 +31,7 @@
 
 extern void dispatcher_init(Dispatch *dispatch, const Config *config, Failure *failure);
 
-/* Copies a record, and begins to look its topic up. It is not sent until it is admitted. */
+/* Holds a record, and begins to look its topic up. It is not sent until it is admitted. */
 extern HeldRecord *dispatcher_receive(Dispatch *dispatch, const RecordMessage *message);
 
 /*

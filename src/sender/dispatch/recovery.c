@@ -235,6 +235,8 @@ recovery_take_report(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	bool delivered = record->message.outcome == OUTCOME_OK;
 
 	assert(record->in_flight && partition->via == member);
+	if (record->link.next)
+		record_prefetch(RECORD_OF(record->link.next->next));
 	if (!delivered)
 		note_failure(dispatch, member, record);
 	record->in_flight = false;
@@ -242,6 +244,8 @@ recovery_take_report(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	partition->topic->in_flight--;
 	dispatch->topics.in_flight--;
 	partition->moved_at = dispatch->now;
+	if (partition->in_flight == 0)
+		topics_end_turn(&dispatch->topics, partition);
 	if (delivered)
 	{
 		classify_failure_unlearn(record);

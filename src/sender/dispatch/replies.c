@@ -22,7 +22,8 @@ replies_flush(Replies *replies)
 	Bytes tickets = {(char *) replies->tickets, replies->ticket_count * sizeof(uint32_t)};
 
 	if (tickets.length > 0)
-		write_message(replies, &(Message){MESSAGE_DELIVERED, .tickets = tickets});
+		write_message(replies, &(Message){MESSAGE_DELIVERED,
+										  .delivered = {replies->busy_partitions, tickets}});
 	replies->ticket_count = 0;
 }
 
@@ -53,6 +54,7 @@ replies_deliver(Dispatch *dispatch, HeldRecord *record)
 	Replies *replies = &dispatch->replies;
 
 	assert(record->partition && record->message.outcome == OUTCOME_OK);
+	replies->busy_partitions = dispatch->topics.busy_partitions;
 	replies->tickets[replies->ticket_count++] = htonl(record->ticket);
 	if (replies->ticket_count == REPLIES_MOST_TICKETS)
 		replies_flush(replies);

@@ -59,6 +59,7 @@ typedef struct Serializer
 typedef struct Replies
 {
 	ByteQueue out;
+	uint32_t busy_partitions; /* at the last delivery */
 	size_t ticket_count;
 	uint32_t tickets[REPLIES_MOST_TICKETS]; /* delivered, in network order, and not in `out` yet */
 } Replies;

@@ -1,6 +1,7 @@
 /*
  * Bookkeeping only: the lists and counts of sender/dispatch/topics.h, and the choice of a record's
- * partition. A record and its bytes are one allocation.
+ * partition. A record's bytes stay in the relay's store. If they came through the socket, or the
+ * serializer must change them, they are copied behind the HeldRecord.
  */
 #include <search.h>
 
@@ -47,15 +48,44 @@ make_topic(Topics *topics, Bytes name)
 	return topic;
 }
 
-static char *
-hold_for_serializer(HeldRecord *held, const Record *record, char *room)
+static HeldRecord *
+hold_a_copy(const Record *record)
 {
-	Unserialized *unserialized = held->unserialized = (Unserialized *) room;
+	size_t prefix = record->serialization ? SCHEMA_PREFIX_BYTES : 0;
+	HeldRecord *held = memory_checked(malloc(
+		sizeof(HeldRecord) + record->key.length + record->value.length + record->headers.length +
+		(prefix ? sizeof(Unserialized) + record->subject.length + 2 * prefix : 0)));
+	char *room = (char *) (held + 1);
 
-	room += sizeof(Unserialized);
-	*unserialized = (Unserialized){record->serialization, record->key_schema, record->value_schema,
-								   bytes_copy_to(record->subject, &room), 0};
-	return room;
+	*held = (HeldRecord){.has_copy = true};
+	if (prefix)
+	{
+		held->unserialized = (Unserialized *) room;
+		room += sizeof(Unserialized);
+		*held->unserialized =
+			(Unserialized){record->serialization, record->key_schema, record->value_schema,
+						   bytes_copy_to(record->subject, &room), 0};
+	}
+	room += prefix;
+	held->message.key = bytes_copy_to(record->key, &room);
+	room += prefix;
+	held->message.value = bytes_copy_to(record->value, &room);
+	held->message.headers = bytes_copy_to(record->headers, &room);
+	return held;
+}
+
+static HeldRecord *
+hold_in_place(Topics *topics, const Record *record)
+{
+	HeldRecord *held = topics->spare;
+
+	if (held)
+		record_prefetch(topics->spare = RECORD_OF(held->link.next));
+	else
+		held = memory_checked(malloc(sizeof(HeldRecord)));
+	*held = (HeldRecord){
+		.message = {.key = record->key, .value = record->value, .headers = record->headers}};
+	return held;
 }
 
 HeldRecord *
@@ -63,11 +93,8 @@ topics_hold(Topics *topics, const RecordMessage *message)
 {
 	const Record *record = &message->record;
 	Topic *topic = topics_find(topics, record->topic);
-	size_t prefix = record->serialization ? SCHEMA_PREFIX_BYTES : 0;
-	HeldRecord *held = memory_checked(malloc(
-		sizeof(HeldRecord) + record->key.length + record->value.length + record->headers.length +
-		(prefix ? sizeof(Unserialized) + record->subject.length + 2 * prefix : 0)));
-	char *room = (char *) (held + 1);
+	HeldRecord *held = message->is_shared && !record->serialization ? hold_in_place(topics, record)
+																	: hold_a_copy(record);
 
 	if (!topic)
 		topic = make_topic(topics, record->topic);
@@ -77,19 +104,14 @@ topics_hold(Topics *topics, const RecordMessage *message)
 		chain_remove(&topics->idle, &topic->link);
 		chain_append(&topics->busy, &topic->link);
 	}
-	*held = (HeldRecord){.message = {.id = message->id, .timestamp_ms = record->timestamp_ms},
-						 .topic = topic,
-						 .sequence = topics->next_sequence++,
-						 .ticket = message->ticket,
-						 .wanted_partition = record->partition,
-						 .commit_time_ms = message->commit_time_ms,
-						 .own_timestamp = record->timestamp_ms != RECORD_COMMIT_TIME};
-	if (prefix)
-		room = hold_for_serializer(held, record, room) + prefix;
-	held->message.key = bytes_copy_to(record->key, &room);
-	room += prefix;
-	held->message.value = bytes_copy_to(record->value, &room);
-	held->message.headers = bytes_copy_to(record->headers, &room);
+	held->message.id = message->id;
+	held->message.timestamp_ms = record->timestamp_ms;
+	held->topic = topic;
+	held->sequence = topics->next_sequence++;
+	held->ticket = message->ticket;
+	held->wanted_partition = record->partition;
+	held->commit_time_ms = message->commit_time_ms;
+	held->own_timestamp = record->timestamp_ms != RECORD_COMMIT_TIME;
 	return held;
 }
 
@@ -132,6 +154,7 @@ place(Topics *topics, HeldRecord *record)
 	}
 	record->partition = partition;
 	record->message.partition = number;
+	topics->busy_partitions += partition->records.length == 0;
 	chain_append(&partition->records, &record->link);
 	if (!partition->unsent)
 		partition->unsent = record;
@@ -196,6 +219,7 @@ topics_dismiss(Topics *topics, HeldRecord *record)
 	assert(!record->in_flight);
 	topics->admitted--;
 	topics->unplaced -= !partition;
+	topics->busy_partitions -= partition && partition->records.length == 1;
 	if (partition && partition->unsent == record)
 		partition->unsent = RECORD_OF(record->link.next);
 	if (partition && partition->setback.first == record)
@@ -212,13 +236,29 @@ topics_release(Topics *topics, HeldRecord *record, Instant now)
 	Topic *topic = record->topic;
 
 	assert(topic->held > topic->in_flight && !record->in_flight);
-	free(record->encoded);
-	free(record);
+	if (record->has_copy)
+	{
+		free(record->encoded);
+		free(record);
+	}
+	else
+	{
+		record->topic = NULL;
+		record->link.next = topics->spare ? &topics->spare->link : NULL;
+		topics->spare = record;
+	}
 	if (--topic->held > 0)
 		return;
 	topic->idle_since = now;
 	chain_remove(&topics->busy, &topic->link);
 	chain_append(&topics->idle, &topic->link);
+}
+
+void
+topics_shed_memory(Topics *topics)
+{
+	for (HeldRecord *record; (record = topics->spare); free(record))
+		topics->spare = RECORD_OF(record->link.next);
 }
 
 void
@@ -314,8 +354,19 @@ topics_set_partitions(Topics *topics, Topic *topic, int32_t count)
 void
 topics_wake(Topics *topics, Partition *partition)
 {
-	if (partition->unsent && !chain_has(&topics->runnable, &partition->runnable_link))
+	if (!partition->unsent || chain_has(&topics->runnable, &partition->runnable_link))
+		return;
+	if (partition->is_behind)
+		chain_prepend(&topics->runnable, &partition->runnable_link);
+	else
 		chain_append(&topics->runnable, &partition->runnable_link);
+}
+
+void
+topics_end_turn(Topics *topics, Partition *partition)
+{
+	if (chain_has(&topics->in_turn, &partition->turn_link))
+		chain_remove(&topics->in_turn, &partition->turn_link);
 }
 
 void

@@ -94,6 +94,7 @@ typedef struct HeldRecord
 	Unserialized *unserialized; /* NULL once it is as Kafka gets it */
 	char *encoded;				/* its value, if that has outgrown its place */
 	bool is_queued_unserialized;
+	bool has_copy; /* of its bytes, behind it */
 	bool own_timestamp;
 	bool restamped; /* it was last sent with the time of sending */
 	bool in_flight;
@@ -122,6 +123,9 @@ struct Partition
 	uint32_t in_flight;
 	PoolMember *via;
 	bool alone; /* nothing may join the record in flight */
+	ChainLink turn_link;
+	Instant turn_began;
+	bool is_behind; /* its last batch was full, so it goes before the other runnable ones */
 	Instant moved_at;
 	Setback setback;
 
@@ -227,13 +231,16 @@ typedef struct Topics
 {
 	void *tree;
 	Topic *last_found;
+	HeldRecord *spare; /* released ones that had no copy, each linked to the next */
 	Chain busy;
 	Chain idle; /* the longest idle first */
 	Chain runnable;
+	Chain in_turn; /* partitions, the earliest first; see sender/dispatch/batches.h */
 	Chain to_look_up;
 	Chain to_ask;		  /* of the registry */
 	Instant refreshed_at; /* the idle ones, all together */
 	uint64_t next_sequence;
+	uint32_t busy_partitions; /* that have records */
 	size_t admitted; /* records that are admitted, of which these are unplaced, and in flight: */
 	size_t unplaced;
 	size_t in_flight;
@@ -249,7 +256,7 @@ extern Topic *topics_find(Topics *topics, Bytes name);
 extern Subject *topics_find_subject(Topic *topic, uint32_t own_schema, bool is_json_schema,
 									bool is_key, Bytes given);
 
-/* Copies the record. It is on no list until it is admitted. */
+/* The record is on no list until it is admitted. */
 extern HeldRecord *topics_hold(Topics *topics, const RecordMessage *message);
 
 /* Puts a held record on the list where it belongs: its partition's, if that can be done. */
@@ -264,6 +271,8 @@ extern void topics_dismiss(Topics *topics, HeldRecord *record);
 /* Frees a record that is on no list. */
 extern void topics_release(Topics *topics, HeldRecord *record, Instant now);
 
+extern void topics_shed_memory(Topics *topics);
+
 /* Takes every record out of the topic's partitions, and drops those. None may be in flight. */
 extern void topics_unplace(Topics *topics, Topic *topic);
 
@@ -272,6 +281,7 @@ extern void topics_set_partitions(Topics *topics, Topic *topic, int32_t count);
 
 /* Makes the partition *runnable* if it has unsent records: batches_send() will look at it. */
 extern void topics_wake(Topics *topics, Partition *partition);
+extern void topics_end_turn(Topics *topics, Partition *partition);
 extern void topics_want_lookup(Topics *topics, Topic *topic);
 
 /* Has the topic's configuration read. The topic sends nothing until the answer has come. */
@@ -315,6 +325,17 @@ static inline bool
 answer_holds_for(const Answer *answer, const HeldRecord *record, Instant now)
 {
 	return record->sequence < answer->before_sequence && now < answer->valid_until;
+}
+
+/*
+ * A partition's records lie far apart, so walking them is mostly waiting for memory unless each is
+ * fetched while the one before is dealt with. `record` may be NULL.
+ */
+static inline void
+record_prefetch(const HeldRecord *record)
+{
+	for (size_t offset = 0; record && offset < sizeof(HeldRecord); offset += 64)
+		__builtin_prefetch((const char *) record + offset);
 }
 
 /* The most that a record can take of a batch. */

@@ -11,7 +11,9 @@
 #include "sender/memory.h"
 
 /* How long a transaction takes in more commits while there is a backlog. */
-#define FILL_US MILLISECONDS(200)
+#define FILL_US MILLISECONDS(500)
+#define FILL_US_PER_PARTITION MILLISECONDS(2)
+#define MOST_FILL_US SECONDS(3)
 #define FIRST_QUOTA 2000
 #define QUOTA_PER_PARTITION 32
 #define LARGE_COMMIT_BYTES ((size_t) 1024 * 1024)
@@ -50,6 +52,14 @@ static int64_t
 patience(const Transactions *kafka_txn)
 {
 	return MIN(PATIENCE_US, kafka_txn->dispatch->config->transaction_timeout_us / 2);
+}
+
+/* Ending a transaction costs a marker in each of its partitions, so one over many lasts longer. */
+static int64_t
+fill_time(const Transactions *kafka_txn)
+{
+	return MIN(FILL_US + (int64_t) kafka_txn->partitions * FILL_US_PER_PARTITION,
+			   MIN(MOST_FILL_US, kafka_txn->dispatch->config->transaction_timeout_us / 5));
 }
 
 static bool
@@ -191,8 +201,8 @@ fit_of_next_commit(const Transactions *kafka_txn)
 	size_t records = kafka_txn->records;
 	size_t bytes = 0;
 
-	if (kafka_txn->progress.stopping || dispatch->now - kafka_txn->opened_at > FILL_US ||
-		dispatch->blocked)
+	if (kafka_txn->progress.stopping ||
+		dispatch->now - kafka_txn->opened_at > fill_time(kafka_txn) || dispatch->blocked)
 		return FIT_NO;
 	if (!record)
 		return kafka_txn->progress.backlog && !kafka_txn->progress.held ? FIT_NOT_KNOWN : FIT_NO;
@@ -314,13 +324,26 @@ scope_of(const Transactions *kafka_txn)
 	return kafka_txn->was_denied ? SCOPE_ONE_TOPIC : SCOPE_ALL;
 }
 
+/*
+ * A partition must be added to the transaction before its first batch, and the coordinator writes
+ * the whole list again at each addition. So the first batches do not take turns, and one request
+ * adds nearly all of their partitions.
+ */
+static Pace
+pace_of(const Transactions *kafka_txn)
+{
+	if (!has_sent(kafka_txn) && kafka_txn->progress.backlog)
+		return PACE_ALL_AT_ONCE;
+	return kafka_txn->progress.backlog && kafka_txn->phase == PHASE_FILLING ? PACE_BACKLOG
+																			: PACE_PROMPT;
+}
+
 static void
 send_records(Transactions *kafka_txn)
 {
 	Dispatch *dispatch = kafka_txn->dispatch;
 
-	batches_send(dispatch, scope_of(kafka_txn),
-				 kafka_txn->progress.backlog && kafka_txn->phase == PHASE_FILLING);
+	batches_send(dispatch, scope_of(kafka_txn), pace_of(kafka_txn));
 	if (has_sent(kafka_txn) && !kafka_txn->sending_since)
 		kafka_txn->sending_since = dispatch->now;
 }
@@ -383,10 +406,10 @@ static size_t
 next_quota(const Transactions *kafka_txn)
 {
 	const Dispatch *dispatch = kafka_txn->dispatch;
-	int64_t took = MAX(dispatch->now - kafka_txn->opened_at, FILL_US / 8);
+	int64_t took = MAX(dispatch->now - kafka_txn->opened_at, fill_time(kafka_txn) / 16);
 	size_t least = MAX(FIRST_QUOTA, kafka_txn->partitions * QUOTA_PER_PARTITION);
 
-	return MAX(kafka_txn->records * 2 * FILL_US / (size_t) took,
+	return MAX(kafka_txn->records * 2 * (size_t) fill_time(kafka_txn) / (size_t) took,
 			   dispatch->config->small_transactions ? 1 : least);
 }
 

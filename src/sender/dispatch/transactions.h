@@ -3,8 +3,9 @@
  *
  * Each Kafka transaction also writes the position, the LSN of its last commit, to the position
  * topic. Events and position become visible together or not at all, so a relay that starts from
- * Kafka's position repeats nothing and misses nothing. A transaction takes commits for up to 200
- * ms, since ending one is costly, but it ends at once when the relay has caught up.
+ * Kafka's position repeats nothing and misses nothing. A transaction takes commits for half a
+ * second, or up to three over many partitions, since ending one is costly. But it ends at once when
+ * the relay has caught up.
  *
  * Invariants:
  *

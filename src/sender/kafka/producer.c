@@ -15,6 +15,7 @@
 #include "sender/memory.h"
 
 #define DEFAULT_REFRESH_US SECONDS(300)
+#define MOST_SPARE_HEADERS 8192
 #define FIRST_VERSION_TO_RETRY_INVALID_MSG 0x02040000
 
 struct Producer
@@ -29,6 +30,13 @@ struct Producer
 	rd_kafka_event_t *spent;   /* the last that was read */
 	int64_t last_offset;
 	char fatal_error[512];
+
+	/*
+	 * A list of headers takes three allocations, and most have only the id. So such lists are taken
+	 * back from reported messages, and get another id.
+	 */
+	rd_kafka_headers_t *spare_headers[MOST_SPARE_HEADERS];
+	size_t spare_count;
 
 	/*
 	 * librdkafka ignores linger.ms only while a flush lasts, and a flush blocks. So
@@ -52,7 +60,7 @@ struct Producer
  */
 /* clang-format off */
 static const char *const defaults[] = {
-	"linger.ms", "5",
+	"linger.ms", "2",
 	"message.max.bytes", "67108864",
 	"queue.buffering.max.messages", "10000000",
 	"queue.buffering.max.kbytes", "2097151",
@@ -214,6 +222,7 @@ close_client(void *argument)
 	if (producer->reports)
 		rd_kafka_event_destroy(producer->reports);
 	producer_tidy(producer);
+	producer_shed_memory(producer);
 	client_close(producer->client);
 	free(producer);
 	return NULL;
@@ -268,6 +277,10 @@ take_report(Producer *producer, const rd_kafka_message_t *report)
 {
 	ProduceMessage *message = report->_private;
 
+	if (producer->spare_count < MOST_SPARE_HEADERS && message->headers.length == 0 &&
+		!rd_kafka_message_detach_headers((rd_kafka_message_t *) report,
+										 &producer->spare_headers[producer->spare_count]))
+		producer->spare_count++;
 	message->outcome = outcome_of(report->err);
 
 	/* From 2.4 on, a batch with several bad records tells their reasons only as text. */
@@ -290,6 +303,13 @@ producer_tidy(Producer *producer)
 	if (producer->spent)
 		rd_kafka_event_destroy(producer->spent);
 	producer->spent = NULL;
+}
+
+void
+producer_shed_memory(Producer *producer)
+{
+	while (producer->spare_count > 0)
+		rd_kafka_headers_destroy(producer->spare_headers[--producer->spare_count]);
 }
 
 ProduceMessage *
@@ -322,13 +342,18 @@ producer_partition_for_key(Bytes key, int32_t count)
 }
 
 static rd_kafka_headers_t *
-make_headers(const ProduceMessage *message)
+make_headers(Producer *producer, const ProduceMessage *message)
 {
-	rd_kafka_headers_t *headers = rd_kafka_headers_new(message->headers.length ? 4 : 1);
+	rd_kafka_headers_t *headers;
 	Unpacker packed = unpacker_of(message->headers);
 	char id[EVENT_ID_SIZE];
 	Bytes name, value;
 
+	if (message->headers.length == 0 && producer->spare_count > 0)
+		rd_kafka_header_remove(headers = producer->spare_headers[--producer->spare_count],
+							   HEADER_ID);
+	else
+		headers = rd_kafka_headers_new(message->headers.length ? 4 : 1);
 	event_id_format(&message->id, id);
 	rd_kafka_header_add(headers, HEADER_ID, strlen(HEADER_ID), id, EVENT_ID_LENGTH);
 	while (unpack_header(&packed, &name, &value))
@@ -340,7 +365,7 @@ make_headers(const ProduceMessage *message)
 bool
 producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message)
 {
-	rd_kafka_headers_t *headers = make_headers(message);
+	rd_kafka_headers_t *headers = make_headers(producer, message);
 	rd_kafka_resp_err_t error =
 		rd_kafka_producev(producer->client->handle, RD_KAFKA_V_RKT((rd_kafka_topic_t *) topic),
 						  RD_KAFKA_V_PARTITION(message->partition),

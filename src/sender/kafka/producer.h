@@ -79,6 +79,9 @@ extern ProduceMessage *producer_poll(Producer *producer);
  */
 extern void producer_tidy(Producer *producer);
 
+/* Frees what it keeps for later messages. */
+extern void producer_shed_memory(Producer *producer);
+
 /* Lasts as long as the producer. NULL on a failure. */
 extern ProducerTopic *producer_topic(Producer *producer, const char *name, Failure *failure);
 
