@@ -12,67 +12,17 @@ import shutil
 import sys
 import time
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 
 from harness import Installation
 from harness.kafka import kafka_jars
 
-from . import (
-    capture,
-    live,
-    machine,
-    many_tables,
-    publish,
-    release,
-    retention,
-    snapshot,
-    throughput,
-    trouble,
-    tuning,
-    unrelated,
-)
+from . import machine, publish, release, tuning
 from .contenders import LABELS, NEED_WAL2JSON, RELEASED
 from .lab import Lab, Options
 from .report import TARGET_COLUMNS, Report, table
+from .sections import QUICK_SECTIONS, SECTIONS
 
-# Debezium's JVM keeps the memory that it has once used, so the sections in which it has the small
-# heap come first. Once it has run for the last time, it is ended.
-WITH_DEBEZIUM: dict[str, Callable[[Lab], Report]] = {
-    "rows-100": throughput.rows_100,
-    "rows-1": throughput.rows_1,
-    "latency": live.latency,
-    "pgbench": live.pgbench,
-    "busy": unrelated.busy,
-    "bulk-load": unrelated.bulk_load,
-    "rows-100000": throughput.rows_100000,
-    "capture": capture.one_table,
-    "snapshot": snapshot.snapshot,
-    "topics-200": throughput.topics_200,
-    "topics-1000": throughput.topics_1000,
-    "payload-10kB": throughput.payload_10kb,
-    "payload-500kB": throughput.payload_500kb,
-    "capture-200": capture.tables_200,
-    "capture-wide": capture.wide_rows,
-    "capture-jsonb": capture.large_jsonb,
-    "connect-json": capture.connect_json,
-}
-SECTIONS: dict[str, Callable[[Lab], Report]] = {
-    **WITH_DEBEZIUM,
-    "view": throughput.view,
-    "round-trip": throughput.round_trip,
-    "tls": throughput.tls,
-    "lz4": throughput.lz4,
-    "zstd": throughput.zstd,
-    "soak": throughput.soak,
-    "transaction": throughput.huge_transaction,
-    "beside-snapshot": snapshot.beside_snapshot,
-    "idle": unrelated.idle,
-    "retention": retention.retention,
-    "tables-2000": many_tables.many_tables,
-    "trouble": trouble.trouble,
-}
-QUICK_SECTIONS = ("rows-100", "rows-1", "latency", "pgbench")
 PUBLISHED_SECONDS = 3
 
 
@@ -91,6 +41,7 @@ def parse_arguments(quick: bool) -> argparse.Namespace:
     add("--seconds", type=float, default=seconds, help="the least that a timed drain lasts")
     add("--scale", type=float, default=0.5 if quick else 1, help="of fixed sizes and durations")
     add("--repeats", type=int, default=1 if quick else 3, help="timed runs of a main contender")
+    add("--minutes", type=float, default=23.5, help="repeats are left out to end within these")
     add("--kafka-options", default="", help="added to pglsn_kafka.kafka_options")
     add("--direct-options", type=properties, default={}, help="NAME=VALUE for librdkafka alone")
     add("--debezium-options", type=properties, default={}, help="NAME=VALUE for its connector")
@@ -133,22 +84,24 @@ def publish_setup(arguments: argparse.Namespace, setup: str, quick: bool) -> Non
 
 def run_section(lab: Lab, section: str) -> Report | None:
     """None if it failed."""
-    if section not in WITH_DEBEZIUM:
-        lab.end_debezium()
+    lab.choose_debezium_heap(SECTIONS[section].debezium)
     try:
-        return SECTIONS[section](lab)
+        return SECTIONS[section].run(lab)
     except Exception:
         traceback.print_exc()
         lab.end_debezium()  # it may be what failed, and the next section starts another
         return None
 
 
-def run_sections(lab: Lab, sections: list[str], is_published: bool) -> list[str]:
+def run_sections(lab: Lab, sections: list[str], minutes: float, is_published: bool) -> list[str]:
     """Each is printed and published as soon as it ends. Returns those that failed."""
     started = time.monotonic()
     targets, failed = [], []
-    for section in sections:
+    for at, section in enumerate(sections):
         print(f"\n## {section} [{time.monotonic() - started:.0f} s]\n", flush=True)
+        share = SECTIONS[section].seconds / sum(SECTIONS[name].seconds for name in sections[at:])
+        now = time.monotonic()
+        lab.deadline = now + share * (started + 60 * minutes - now)
         report = run_section(lab, section)
         if report is None:
             failed.append(section)
@@ -162,7 +115,7 @@ def run_sections(lab: Lab, sections: list[str], is_published: bool) -> list[str]
         targets += rows
         if is_published:
             publish.write_region(section, figures)
-            publish.write_targets(section, rows, list(SECTIONS))
+            publish.write_targets(section, rows, [*reversed(SECTIONS)])
             if report and section in publish.PANELS:
                 publish.draw_panel(section, report.rates)
     outcome = f"FAILED: {', '.join(failed)}" if failed else "Every run's records were verified"
@@ -200,7 +153,7 @@ def main() -> None:
             publish.read_region(section)  # fails before anything has been measured
         publish_setup(arguments, setup, quick)
     with Lab(installation, options) as lab:
-        failed = run_sections(lab, sections, arguments.publish)
+        failed = run_sections(lab, sections, arguments.minutes, arguments.publish)
     sys.exit(1 if failed else 0)
 
 

@@ -36,7 +36,6 @@ def one_table(lab: Lab) -> Report:
 
 
 def tables_200(lab: Lab) -> Report:
-    lab.enlarge_debezium()
     report = Report(
         f"Changes to 200 such tables, {_MIX}; each table has a topic of 6 partitions.", COLUMNS
     )
@@ -61,7 +60,6 @@ def connect_json(lab: Lab) -> Report:
 
 
 def _cases(lab: Lab, caption: str, cases: Mapping[str, Orders]) -> Report:
-    lab.enlarge_debezium()
     report = Report(f"{caption}: the same changes to one table, over 12 partitions.", COLUMNS)
     for case, orders in cases.items():
         add_runs(report, _compare(lab, orders, (), ("native", "debezium")), case)

@@ -89,7 +89,7 @@ def kafka_options(lab: Lab) -> str:
 
 @contextmanager
 def start(
-    lab: Lab, name: str, partitions: int = 12, low_latency: bool = False
+    lab: Lab, name: str, partitions: int = 12, size: int = 200, low_latency: bool = False
 ) -> Iterator[Session]:
     if name == "view":
         contender = _relay(lab, "native", VIEW)
@@ -102,7 +102,7 @@ def start(
     elif name == "command":
         contender = _command(lab)
     elif name == "debezium":
-        contender = _debezium(lab, debezium_tuning(partitions, low_latency))
+        contender = _debezium(lab, debezium_tuning(partitions, size, low_latency))
     else:
         contender = _reader(lab, name)
     with contender as session:

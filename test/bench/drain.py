@@ -9,11 +9,9 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-from confluent_kafka import TopicPartition
 
 from harness import Postgres, wait_until
 
@@ -58,21 +56,19 @@ def drain_backlog(lab: Lab, session: Session, backlog: Backlog) -> Run:
     offsets, spilled = lab.end_offsets(topics), _spilled_mb(server)
     # The checkpoint after the last run let the slot move past its WAL, and this one removes that.
     server.sql("CHECKPOINT")
-    with _end_watch(lab, session) as await_end_event:
-        with _frozen_reader(session):
-            backlog.write()
-            lab.prepare_run(topics, backlog.events)
-        with (
-            profiled((*session.pids, session.reader), lab.options.perf),
-            Stopwatch(lab, session.pids, session.reader) as watch,
-        ):
-            os.kill(session.reader, signal.SIGCONT)
-            end = finish(backlog.events) if finish else await_end_event()
-            if not finish and not session.transactional:
-                # Kafka keeps no order between topics, so the end event may have overtaken others.
-                await_records(
-                    lab, topics, sum(offsets) + backlog.records, session.check, session.pids
-                )
+    await_end_event = _end_watch(lab, session)
+    with _frozen_reader(session):
+        backlog.write()
+        lab.prepare_run(topics, backlog.events)
+    with (
+        profiled((*session.pids, session.reader), lab.options.perf),
+        Stopwatch(lab, session.pids, session.reader) as watch,
+    ):
+        os.kill(session.reader, signal.SIGCONT)
+        end = finish(backlog.events) if finish else await_end_event()
+        if not finish and not session.transactional:
+            # Kafka keeps no order between topics, so the end event may have overtaken others.
+            await_records(lab, topics, sum(offsets) + backlog.records, session.check, session.pids)
     if session.transactional:
         session.transactional.flush(_TIMEOUT)
         lab.await_commit(topics)
@@ -144,23 +140,19 @@ def _spilled_mb(server: Postgres) -> float:
     return float(server.value("SELECT sum(spill_bytes) FROM pg_stat_replication_slots") or 0) / 1e6
 
 
-@contextmanager
-def _end_watch(lab: Lab, session: Session) -> Iterator[Callable[[], float]]:
-    """Gives a function that waits until a read_committed consumer has the end event."""
-    # The broker holds a fetch until it has a record, so a long wait delays nothing.
-    config = {"isolation.level": "read_committed", "fetch.wait.max.ms": 1000}
-    with closing(lab.kafka.consumer(config)) as consumer:
-        consumer.assign([TopicPartition(END_TOPIC, 0, lab.end_offsets([END_TOPIC])[0])])
-        consumer.get_watermark_offsets(TopicPartition(END_TOPIC, 0), 60)  # so it is connected
+def _end_watch(lab: Lab, session: Session) -> Callable[[], float]:
+    """Gives a function that waits until a read_committed consumer has the next end event."""
+    consumer, (offset,) = lab.end_consumer, lab.end_offsets([END_TOPIC])
 
-        def arrival() -> float | None:
-            message = consumer.poll(_CHECK_SECONDS)
-            if message is not None and not message.error():
-                return time.time()
+    def arrival() -> float | None:
+        message = consumer.poll(_CHECK_SECONDS)
+        if message is None or message.error():
             session.check()
-            return None
+        elif (message.offset() or 0) >= offset:
+            return time.time()
+        return None
 
-        yield lambda: wait_until(arrival, _TIMEOUT, "the end of the backlog")
+    return lambda: wait_until(arrival, _TIMEOUT, "the end of the backlog")
 
 
 def _tally_watch(tally: Path, session: Session) -> Callable[[int], float]:

@@ -11,6 +11,7 @@ from .turns import Runs
 MEMORY_SHARE = 1 / 12  # of Debezium's
 COLUMNS = (
     "",
+    "runs",
     "events a second",
     "CPU µs an event",
     "of which reader",
@@ -26,6 +27,7 @@ def cells(runs: Sequence[Run]) -> list[str]:
     middle = sorted(runs, key=lambda run: run.rate)[len(runs) // 2]
     has_reader = middle.reader_cpu_seconds > 0
     return [
+        str(len(runs)),
         spread(run.rate for run in runs),
         number(median(1e6 * run.cpu_seconds / run.events for run in runs)),
         number(median(1e6 * run.reader_cpu_seconds / run.events for run in runs)) * has_reader,

@@ -1,14 +1,16 @@
 """What all sections share: the options, the broker and its topics, Debezium's worker, servers."""
 
+import enum
 import functools
 import itertools
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from confluent_kafka import OFFSET_END, IsolationLevel, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, IsolationLevel, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
@@ -16,7 +18,7 @@ from harness import Installation, Kafka, Postgres, Stage, wait_until
 from harness.debezium import Debezium
 
 from . import release
-from .broker import Broker, start_broker
+from .broker import END_TOPIC, Broker, start_broker
 from .machine import PageReserve
 from .tuning import LARGE_HEAP_MB, debezium_jvm
 
@@ -31,6 +33,13 @@ _SERVER = {
     # Not 0: the walsender would then look for a reply after each write, which slows every peer.
     "wal_sender_timeout": "1h",
 }
+
+
+class Heap(enum.Enum):
+    """Debezium's. Its JVM keeps what it has once used, so each size needs a JVM of its own."""
+
+    SMALL = enum.auto()
+    LARGE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -66,11 +75,12 @@ class Lab(ExitStack):
         self.options = options
         self.debezium_has_run: set[str] = set()  # the kinds of work that its JVM has compiled
         self.producer_properties: Mapping[str, str] = {}  # see producing()
+        self.deadline = math.inf  # by time.monotonic(); a repeat that would end later is left out
         self.reserve = PageReserve()
         self._address: str | None = None
         self._admin: AdminClient | None = None
         self._debezium: Debezium | None = None
-        self._heap_mb = options.debezium_heap_mb
+        self._heap: Heap | None = None
         self._partitions: dict[str, int] = {}
         self._topic_numbers = itertools.count(1)
 
@@ -116,20 +126,28 @@ class Lab(ExitStack):
             self._admin = self.kafka.admin()
         return self._admin
 
+    @functools.cached_property
+    def end_consumer(self) -> Consumer:
+        """Follows END_TOPIC. The broker answers a fetch at once when a record comes."""
+        config = {"isolation.level": "read_committed", "fetch.wait.max.ms": 1000}
+        consumer = self.enter_context(closing(self.kafka.consumer(config)))
+        consumer.assign([TopicPartition(END_TOPIC, 0, self.end_offsets([END_TOPIC])[0])])
+        return consumer
+
     @property
     def debezium(self) -> Debezium:
         if not self._debezium:
-            worker = Debezium(self.kafka, debezium_jvm(self._heap_mb), unix_socket=True)
+            megabytes = LARGE_HEAP_MB if self._heap is Heap.LARGE else self.options.debezium_heap_mb
+            worker = Debezium(self.kafka, debezium_jvm(megabytes), unix_socket=True)
             self._debezium = worker
             self.callback(self.end_debezium)
             worker.start()
         return self._debezium
 
-    def enlarge_debezium(self) -> None:
-        """From now on it has the large heap."""
-        if self._heap_mb < LARGE_HEAP_MB:
+    def choose_debezium_heap(self, heap: Heap | None) -> None:
+        if heap is not self._heap:
             self.end_debezium()
-            self._heap_mb = LARGE_HEAP_MB
+            self._heap = heap
 
     def end_debezium(self) -> None:
         if self._debezium:

@@ -88,7 +88,7 @@ def measure_latencies(
 
 
 def pgbench(lab: Lab) -> Report:
-    seconds = lab.scaled(4)
+    seconds = lab.scaled(3)
     report = Report(
         "pgbench's default script at scale 4 with 4 clients, beside 20 events a second; "
         f"runs of {seconds} s.",

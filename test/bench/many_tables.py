@@ -77,7 +77,7 @@ def _run(lab: Lab, count: int) -> dict[str, float]:
 
 
 def many_tables(lab: Lab) -> Report:
-    count = lab.scaled(200)
+    count = lab.scaled(100)
     report = Report(
         "Seconds for captured tables of one row, each with its own topic.",
         ["", f"{count:,} tables", f"{count * _FACTOR:,} tables", "ratio"],

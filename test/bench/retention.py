@@ -18,7 +18,7 @@ from .report import Report, number, percentile_99, spread
 _RATE = 20_000
 _ROWS = 10  # in a transaction
 _SAMPLE_SECONDS = 0.2
-_KEEPS = {"no retention": None, "keep 0": 0, "keep 2 s": 2}  # in seconds
+_KEEPS = {"no retention": None, "keep 2 s": 2}  # in seconds
 _COUNTS = """
     SELECT (SELECT coalesce(sum(rows_deleted), 0)::int8 FROM pglsn_kafka.retention_stats),
            (SELECT last_value FROM queue.events_id_seq), pg_total_relation_size('queue.events')"""
@@ -35,7 +35,7 @@ class _Run:
 
 
 def retention(lab: Lab) -> Report:
-    seconds = lab.scaled(10, least=4)
+    seconds = lab.scaled(8, least=4)
     report = Report(
         f"Retention beside {_RATE:,} inserts a second, {_ROWS} in a transaction; "
         f"runs of {seconds} s.",

@@ -81,9 +81,7 @@ def _by_debezium(lab: Lab, server: Postgres, rows: int) -> Run:
             worker.check(connector)
 
         wait_until(lambda: lab.end_offsets(topics) != offsets, 120, "the first record", 0.02)
-        with Stopwatch(
-            lab, [worker.pid], None, server.value(_DEBEZIUMS_BACKEND)
-        ) as watch:
+        with Stopwatch(lab, [worker.pid], None, server.value(_DEBEZIUMS_BACKEND)) as watch:
             await_records(lab, topics, sum(offsets) + rows, check, [worker.pid])
         worker.wait_streaming(connector, server, connector)
     server.sql("SELECT pg_drop_replication_slot(%s)", [connector])
@@ -132,7 +130,7 @@ def _grow_unseen(relay: Relay, rows: int) -> int:
 
 
 def beside_snapshot(lab: Lab) -> Report:
-    seconds, repeats = lab.scaled(4), lab.options.few_repeats
+    seconds, repeats = lab.scaled(3), lab.options.few_repeats
     report = Report(
         f"An outbox of 200-byte events, one a transaction; runs of {seconds} s.",
         ["", "events a second", "median ms", "99th percentile ms", "snapshot's rows a second"],
@@ -144,7 +142,7 @@ def beside_snapshot(lab: Lab) -> Report:
         contenders.start_relay(lab, "native", topic_prefix=PREFIX) as relay,
     ):
         _ORDERS.create(relay.server)
-        _grow(relay.server, 200_000 * (seconds + 1))
+        _grow(relay.server, 100_000 * (seconds + 1))
         capture(relay, _ORDERS)
         for rate in (100, 5000):
             runs: dict[bool, list[tuple[float, float, float]]] = {False: [], True: []}

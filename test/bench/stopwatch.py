@@ -11,6 +11,7 @@ from pathlib import Path
 from .lab import Lab
 from .meter import Meter, cpu_seconds
 
+_COMPILER = re.compile(r"java: C\d Compiler")
 _THREAD_SECONDS = 0.25  # between looks at the threads, some of which end before the run does
 
 
@@ -26,6 +27,7 @@ class Run:
     idle_share: float  # of all cores
     busiest_thread: str  # of the contender, its reader and the broker
     busiest_share: float  # of a core
+    compiler_share: float  # of a core, taken by the compilers of the contender's JVM
     harness_share: float  # of a core
     spilled_mb: float = 0
 
@@ -57,7 +59,9 @@ class Stopwatch(Meter):
         self._reader = reader
         self._cores = {b"cpu%d" % core for core in os.sched_getaffinity(0)}
         self._moments: list[_Moment] = []
-        self._process_names = {pid: _process_name(pid) for pid in self.pids} | {self._broker: "broker"}
+        self._process_names = {pid: _process_name(pid) for pid in self.pids} | {
+            self._broker: "broker"
+        }
         if reader:
             self._process_names[reader] = "reader"
         self._thread_names: dict[int, str] = {}
@@ -94,6 +98,9 @@ class Stopwatch(Meter):
             for thread, total in self._thread_seconds.items()
         }
         busiest = max(used, key=lambda thread: used[thread])
+        compiler_seconds = sum(
+            spent for thread, spent in used.items() if _COMPILER.match(self._thread_names[thread])
+        )
         watched = last.time - first.time
         return Run(
             events=events,
@@ -106,6 +113,7 @@ class Stopwatch(Meter):
             idle_share=(last.idle_seconds - first.idle_seconds) / watched / len(self._cores),
             busiest_thread=self._thread_names[busiest],
             busiest_share=used[busiest] / seconds,
+            compiler_share=compiler_seconds / seconds,
             harness_share=(last.harness_cpu_seconds - first.harness_cpu_seconds) / watched,
         )
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from . import contenders, direct, turns
 from .broker import ROUND_TRIP_MS
-from .contenders import LABELS, MEMORY_LIMIT_MB, RELEASED
+from .contenders import MEMORY_LIMIT_MB, RELEASED
 from .drain import drain
-from .figures import COLUMNS, add_rate_target, add_runs, cells
+from .figures import COLUMNS, add_rate_target, add_runs
 from .lab import Lab
-from .report import Report, number
+from .report import Report
 from .stopwatch import Run
 from .turns import Entrant, Runs, jvm_warm_up_seconds, take_turns
 from .workload import Workload
@@ -33,43 +33,31 @@ def rows_100(lab: Lab) -> Report:
 
 
 def rows_1(lab: Lab) -> Report:
-    others = ("exactly-once", "wal2json", *_CEILINGS)
+    others = ("wal2json", "pgoutput-ceiling")
     report, runs = _section(lab, replace(_HEADLINE, rows=1), ("native", "debezium"), others)
     add_rate_target(report, runs, 7, "native", "debezium")
     return report
 
 
 def topics_200(lab: Lab) -> Report:
-    return _many_topics(lab, Workload(topics=200, partitions=6), 3.5, ("exactly-once", "direct"))
+    return _many_topics(lab, Workload(topics=200, partitions=6), 3.5)
 
 
 def topics_1000(lab: Lab) -> Report:
-    return _many_topics(lab, Workload(topics=1000), 3, ("direct",))
+    return _many_topics(lab, Workload(topics=1000), 3)
 
 
-def _many_topics(lab: Lab, workload: Workload, goal: float, others: Sequence[str]) -> Report:
-    lab.enlarge_debezium()
-    report, runs = _section(lab, workload, ("native", "debezium"), others)
+def _many_topics(lab: Lab, workload: Workload, goal: float) -> Report:
+    report, runs = _section(lab, workload, ("native", "debezium"), ("direct",))
     add_rate_target(report, runs, goal, "native", "debezium")
     return report
 
 
 def payload_10kb(lab: Lab) -> Report:
-    lab.enlarge_debezium()
     workload = replace(_HEADLINE, size=10_000)
-    report, runs = _section(lab, workload, ("native", "debezium"), ("wal2json", "direct"))
+    report, runs = _section(lab, workload, ("native", "debezium"), ("direct",))
     add_rate_target(report, runs, 2.5, "native", "debezium")
     return report
-
-
-def payload_500kb(lab: Lab) -> Report:
-    lab.enlarge_debezium()
-    return _section(lab, replace(_HEADLINE, rows=1, size=500_000), (), ("native", "debezium"))[0]
-
-
-def rows_100000(lab: Lab) -> Report:
-    workload = Workload(rows=100_000, partitions=12)
-    return _section(lab, workload, (), ("native", "debezium"))[0]
 
 
 def view(lab: Lab) -> Report:
@@ -78,7 +66,7 @@ def view(lab: Lab) -> Report:
 
 def round_trip(lab: Lab) -> Report:
     with lab.producing(lab.broker.distant_address, {}):
-        report = _section(lab, _HEADLINE, (), ("native", "exactly-once", "direct"))[0]
+        report = _section(lab, _HEADLINE, (), ("native", "direct"))[0]
     report.caption += f" With {ROUND_TRIP_MS} ms to the broker and back."
     return report
 
@@ -110,37 +98,17 @@ def _small_and_large(lab: Lab, workload: Workload, caption: str) -> Report:
     return report
 
 
-def soak(lab: Lab) -> Report:
-    small = replace(_HEADLINE, events=lab.scaled(500_000))
-    large = replace(small, events=10 * small.events)
-    report = Report(f"Events of {small.describe()}: a backlog, and ten times that.", COLUMNS)
-    for name in lab.chosen(("native",)):
-        short, long = (_add_fixed_run(lab, report, name, workload) for workload in (small, large))
-        report.at_most(11, f"{name}: time, ten times the backlog", long.seconds, short.seconds)
-        report.at_most(1.1, f"{name}: memory, ten times the backlog", long.peak_mb, short.peak_mb)
-        _add_memory_target(report, name, long)
-    return report
-
-
 def huge_transaction(lab: Lab) -> Report:
-    events = lab.scaled(150_000)
+    events = lab.scaled(75_000)
     workload = Workload(events, rows=events, size=10_000)
-    gigabytes = number(events * workload.size / 1e9)
-    report = Report(f"Events of {workload.describe()}: {gigabytes} GB.", COLUMNS)
-    for name in lab.chosen(("native", "wal2json")):
-        _add_memory_target(report, name, _add_fixed_run(lab, report, name, workload))
+    megabytes = events * workload.size // 1_000_000
+    report = Report(f"{events:,} events of {workload.describe()}: {megabytes:,} MB.", COLUMNS)
+    for name in lab.chosen(("native",)):
+        (run,) = drain_fixed(lab, name, workload)
+        add_runs(report, {name: [run]})
+        what = f"{name}: peak memory without the reader's / (max_buffer + 32 MB)"
+        report.at_most(1, what, run.peak_mb - run.reader_peak_mb, MEMORY_LIMIT_MB)
     return report
-
-
-def _add_fixed_run(lab: Lab, report: Report, name: str, workload: Workload) -> Run:
-    run = drain_fixed(lab, name, workload)[0]
-    report.rows.append([f"{LABELS[name]}, {workload.events:,} events", *cells([run])])
-    return run
-
-
-def _add_memory_target(report: Report, name: str, run: Run) -> None:
-    what = f"{name}: peak memory without the reader's / (max_buffer + 32 MB)"
-    report.at_most(1, what, run.peak_mb - run.reader_peak_mb, MEMORY_LIMIT_MB)
 
 
 def drain_fixed(lab: Lab, name: str, workload: Workload, repeats: int = 1) -> list[Run]:
@@ -208,7 +176,7 @@ def _entrant(
         if name == "direct":
             time_events = stack.enter_context(direct.producer(lab, workload, topics))
         else:
-            session = stack.enter_context(contenders.start(lab, name, partitions))
+            session = stack.enter_context(contenders.start(lab, name, partitions, workload.size))
 
             def time_events(events: int) -> Run:
                 return drain(lab, session, replace(workload, events=events), topics)

@@ -30,8 +30,6 @@ from .lab import Lab, socket_conninfo
 from .meter import Meter, SharedMemory, highest_private_mb, private_mb
 from .programs import program
 from .report import Report, number, percentile_99, spread
-from .stopwatch import Run
-from .turns import Entrant, take_turns
 from .workload import Workload
 
 _BROKER = {
@@ -115,7 +113,7 @@ def _topic_for_each_row(lab: Lab, report: Report, names: Sequence[str]) -> None:
 
 def _cost_of_waiting(lab: Lab, name: str, rows: int) -> tuple[float, float]:
     """The cores in use once every topic is known to be missing, and the peak memory."""
-    seconds = lab.scaled(3)
+    seconds = lab.scaled(2)
     with _relay(lab, name) as relay:
         session = relay_session(relay)
         with Meter(*session.pids) as whole:
@@ -225,30 +223,22 @@ def _deny_config(lab: Lab, topic: str) -> None:
 
 def _drain_beside_small_limit(lab: Lab, report: Report, names: Sequence[str]) -> None:
     (name,) = names
-    workload = Workload(writers=2)
-
-    def time_alone(events: int) -> Run:
-        return drain(lab, alone, replace(workload, events=events), topics)
-
-    def time_beside(events: int) -> Run:
-        small = lab.new_topic({"max.message.bytes": 1000})
-        with _trickle(second, small, rows=50) as sent:
-            run = drain(lab, beside, replace(workload, events=events), topics)
-        _check_records(lab, small, sent, may_repeat=True)
-        return run
-
+    workload = Workload(lab.scaled(400_000), writers=2)
+    calm, troubled = [], []
     # Two relays, because one would remember the limit in its runs alone.
     with lab.topics(1) as topics, _relay(lab, name) as first, _relay(lab, name) as second:
         alone, beside = relay_session(first), relay_session(second)
-        entrants = {
-            case: Entrant(time_events, 20_000, workload.rows, lab.options.repeats)
-            for case, time_events in {"alone": time_alone, "beside": time_beside}.items()
-        }
-        runs = take_turns(lab, entrants)
+        for session in (alone, beside):
+            drain(lab, session, replace(workload, events=workload.events // 5), topics)
+        for _ in range(lab.options.repeats):
+            calm.append(drain(lab, alone, workload, topics).rate)
+            small = lab.new_topic({"max.message.bytes": 1000})
+            with _trickle(second, small, rows=50) as sent:
+                troubled.append(drain(lab, beside, workload, topics).rate)
+            _check_records(lab, small, sent, may_repeat=True)
         alone.check()
         beside.check()
-    calm, troubled = ([run.rate for run in each] for each in runs.values())
-    what = "events a second for a healthy topic"
+    what = f"events a second, {workload.events:,} for a healthy topic"
     report.rows += [
         [f"{what}, alone", spread(calm)],
         [f"{what}, beside a small max.message.bytes", spread(troubled)],

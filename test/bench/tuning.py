@@ -14,13 +14,14 @@ def debezium_jvm(heap_mb: int) -> list[str]:
 
 
 def debezium_tuning(
-    partitions: int = _FEW_PARTITIONS, low_latency: bool = False
+    partitions: int = _FEW_PARTITIONS, size: int = 200, low_latency: bool = False
 ) -> dict[str, object]:
-    linger_ms = 0 if low_latency else 10
+    linger_ms = 0 if low_latency else 100 if partitions > _FEW_PARTITIONS else 10
     return {
         "max.batch.size": 8192,
         "max.queue.size": 32768,
-        "max.queue.size.in.bytes": 128 << 20,
+        # To count the queue's bytes costs a walk over each record, so small ones go uncounted.
+        "max.queue.size.in.bytes": 128 << 20 if size > 1000 else 0,
         "poll.interval.ms": 1 if low_latency else 10,
         "skipped.operations": "u,d,t",
         "tombstones.on.delete": "false",
@@ -41,13 +42,11 @@ def debezium_tuning(
 def debezium_table_tuning(
     partitions: int = _FEW_PARTITIONS, has_large_rows: bool = False
 ) -> dict[str, object]:
-    # To count the queue's bytes costs Debezium a walk over each record, so rows bound the queue.
     batch = 1024 if has_large_rows else 4096
     return {
         **debezium_tuning(partitions),
         "max.batch.size": batch,
         "max.queue.size": 4 * batch,
-        "max.queue.size.in.bytes": 0,
         "skipped.operations": "t",
         "tombstones.on.delete": "true",
         "snapshot.fetch.size": 10240,
@@ -69,6 +68,7 @@ def direct_tuning(partitions: int = _FEW_PARTITIONS, size: int = 200) -> dict[st
 def describe(heap_mb: int) -> str:
     debezium = {
         "for latency": debezium_tuning(low_latency=True),
+        "for 10 kB": debezium_tuning(size=10_000),
         "for 200 topics of 6 partitions": debezium_tuning(1200),
         "for 1,000 topics": debezium_tuning(1000),
         "for a captured table, with JsonConverter and no router": debezium_table_tuning(),

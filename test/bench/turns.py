@@ -15,13 +15,14 @@ from .stopwatch import Run
 
 Runs = dict[str, list[Run]]
 
-_MARGIN = 1.15  # over the fastest run so far, so that few runs come out short
-_MARGIN_AFTER_SHORT_RUN = 1.3
+_MARGIN = 1.15  # so that few runs come out short
+_WIDE_MARGIN = 1.35  # a short run's rate is too low, since its start and end weigh more
 _SIZING_SECONDS = 0.3  # a shorter run says little about a rate
 _SETTLED_GAIN = 1.5
+_MOST_COMPILER_SHARE = 0.25
 _MOST_GROWTH = 30
 _COLD_JVM_SECONDS = 8
-_WARM_JVM_SECONDS = 1.5
+_WARM_JVM_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Entrant:
     least: int  # events in the first untimed run, which must reach every topic
     step: int  # every backlog is a multiple of it
     repeats: int
-    warm_up_seconds: float = 0  # the least that its untimed runs last together
+    warm_up_seconds: float = 0  # of untimed runs; up to twice that while its JVM compiles
 
 
 def jvm_warm_up_seconds(lab: Lab, name: str, work: str) -> float:
@@ -46,15 +47,22 @@ def take_turns(lab: Lab, entrants: Mapping[str, Entrant]) -> Runs:
     """In turns, so that a slow minute of the machine does not fall on one contender."""
     rates = {name: warm_up(name, entrant) for name, entrant in entrants.items()}
     runs: Runs = {name: [] for name in entrants}
+    took: dict[str, float] = {}
     for turn in range(lab.options.repeats):
-        for name, entrant in entrants.items():
-            margin = _MARGIN
-            while len(runs[name]) == turn < entrant.repeats:
-                run = _drain(name, entrant, rates[name] * lab.options.seconds * margin)
-                rates[name] = max(rates[name], run.rate)
+        due = [name for name, entrant in entrants.items() if turn < entrant.repeats]
+        if turn > 0 and time.monotonic() + sum(took[name] for name in due) > lab.deadline:
+            break
+        for name in due:
+            margin = _MARGIN if turn else _WIDE_MARGIN
+            while len(runs[name]) == turn:
+                started = time.monotonic()
+                run = _drain(name, entrants[name], rates[name] * lab.options.seconds * margin)
+                took[name] = time.monotonic() - started
+                # It follows a faster run at once, and a slower one half way.
+                rates[name] = max((rates[name] + run.rate) / 2, run.rate)
                 if run.seconds >= lab.options.seconds:
                     runs[name].append(run)
-                margin = _MARGIN_AFTER_SHORT_RUN
+                margin = _WIDE_MARGIN
     return runs
 
 
@@ -64,12 +72,15 @@ def warm_up(name: str, entrant: Entrant) -> float:
     # The first run waits for connections and metadata, so its rate is too low to end on.
     rate, spent = run.rate, run.seconds
     while True:
-        seconds = max(2 * _SIZING_SECONDS, (entrant.warm_up_seconds - spent) * 2 / 3)
+        seconds = max(2 * _SIZING_SECONDS, entrant.warm_up_seconds / 2)
         events = max(min(rate * seconds, run.events * _MOST_GROWTH), run.events)
         run = _drain(f"({name})", entrant, events)
         has_settled = run.seconds >= _SIZING_SECONDS and run.rate < _SETTLED_GAIN * rate
         rate, spent = max(rate, run.rate), spent + run.seconds
-        if has_settled and spent >= entrant.warm_up_seconds * 0.9:
+        is_compiled = (
+            run.compiler_share < _MOST_COMPILER_SHARE or spent > 2 * entrant.warm_up_seconds
+        )
+        if has_settled and is_compiled and spent >= entrant.warm_up_seconds * 0.9:
             return rate
 
 

@@ -29,7 +29,7 @@ def busy(lab: Lab) -> Report:
 
 
 def bulk_load(lab: Lab) -> Report:
-    workload = Workload(1, rows=1, other_commits=1, other_rows=lab.scaled(2_000_000))
+    workload = Workload(1, rows=1, other_commits=1, other_rows=lab.scaled(1_000_000))
     report, runs = _compare(
         lab, workload, f"One event behind a transaction of {workload.other_rows:,} other rows"
     )
@@ -63,11 +63,12 @@ def _compare(lab: Lab, workload: Workload, caption: str) -> tuple[Report, Runs]:
 
 
 def idle(lab: Lab) -> Report:
-    seconds = lab.scaled(5)
+    seconds = lab.scaled(4)
     report = Report(f"{seconds} s with no writes, after one event.", ["", "share of a core"])
     for name in lab.chosen(("native", "wal2json")):
         with lab.topics(1) as topics, contenders.start(lab, name) as session:
             drain(lab, session, Workload(1, rows=1), topics)
+            time.sleep(lab.scaled(2))  # until the relay has dealt with the drain's last checkpoint
             with Meter(*session.pids, session.reader) as meter:
                 time.sleep(seconds)
         report.rows.append([LABELS[name], f"{meter.cpu_seconds / seconds:.2%}"])
