@@ -59,6 +59,8 @@ chunk_create(int64 job, Oid table)
 	*chunk = (Chunk){.context = context,
 					 .job = job,
 					 .table = table,
+					 .row_context =
+						 AllocSetContextCreate(context, "chunk's rows", ALLOCSET_DEFAULT_SIZES),
 					 .change_context =
 						 AllocSetContextCreate(context, "chunk's changes", ALLOCSET_DEFAULT_SIZES)};
 	control.hcxt = chunk->change_context;
@@ -73,6 +75,16 @@ chunk_free(Chunk *chunk)
 	MemoryContextDelete(chunk->context);
 }
 
+void
+chunk_free_rows(Chunk *chunk)
+{
+	Assert(chunk->commit_lsn);
+	if (chunk->row_context)
+		MemoryContextDelete(chunk->row_context);
+	chunk->row_context = NULL;
+	chunk->rows = NULL;
+}
+
 static Bytes
 copy_to(MemoryContext context, Bytes bytes)
 {
@@ -84,7 +96,7 @@ copy_to(MemoryContext context, Bytes bytes)
 void
 chunk_take_rows(Chunk *chunk, Bytes message)
 {
-	Unpacker in = unpacker_of(copy_to(chunk->context, message));
+	Unpacker in = unpacker_of(copy_to(chunk->row_context, message));
 	Bytes *values;
 
 	Assert(!chunk->xid);
@@ -92,9 +104,9 @@ chunk_take_rows(Chunk *chunk, Bytes message)
 	chunk->is_last = unpack_uint8(&in);
 	chunk->field_count = (int) unpack_uint32(&in);
 	chunk->row_count = (int) unpack_uint32(&in);
-	chunk->rows = MemoryContextAlloc(chunk->context, sizeof(ChunkRow) * chunk->row_count);
-	values =
-		MemoryContextAlloc(chunk->context, sizeof(Bytes) * chunk->field_count * chunk->row_count);
+	chunk->rows = MemoryContextAlloc(chunk->row_context, sizeof(ChunkRow) * chunk->row_count);
+	values = MemoryContextAlloc(chunk->row_context,
+								sizeof(Bytes) * chunk->field_count * chunk->row_count);
 	for (int i = 0; i < chunk->row_count; i++)
 	{
 		uint8 flags = unpack_uint8(&in);
@@ -175,10 +187,10 @@ apply(Chunk *chunk, const List *fields, const Changed *changed, ReadRow *row)
 	bool inherits = row->exists && !row->fault && !changed->is_other_row;
 
 	row->exists = changed->image != NULL;
-	row->fault = changed->fault ? MemoryContextStrdup(chunk->context, changed->fault) : NULL;
+	row->fault = changed->fault ? MemoryContextStrdup(chunk->row_context, changed->fault) : NULL;
 	for (int i = 0; row->exists && i < chunk->field_count; i++)
 		if (!inherits || !value_is_absent(changed->image[i]))
-			row->image[i] = copy_to(chunk->context, changed->image[i]);
+			row->image[i] = copy_to(chunk->row_context, changed->image[i]);
 
 	/* A long value that is still absent is nowhere but in the table. */
 	for (int i = 0; row->exists && !row->fault && i < chunk->field_count; i++)

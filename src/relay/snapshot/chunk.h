@@ -40,6 +40,7 @@ typedef struct Chunk
 	int field_count;
 	int row_count;
 	ChunkRow *rows;
+	MemoryContext row_context; /* NULL after chunk_free_rows() */
 
 	/* From its mark on */
 	XLogRecPtr commit_lsn;
@@ -52,6 +53,9 @@ typedef struct Chunk
 /* Call it before the rows are asked for. */
 extern Chunk *chunk_create(int64 job, Oid table);
 extern void chunk_free(Chunk *chunk);
+
+/* For a sent chunk whose mark will not come again. What is left only counts its events. */
+extern void chunk_free_rows(Chunk *chunk);
 
 /* Copies a message as in snapshot_exchange.h. */
 extern void chunk_take_rows(Chunk *chunk, Bytes message);

@@ -35,7 +35,8 @@
 #define FIRST_ROWS 100
 #define MOST_ROWS 2000
 #define RECORD_BYTES (768 * 1024)
-#define MOST_ON_THE_WAY 3
+#define FIRST_ON_THE_WAY 3 /* chunks, until Kafka has taken one; the topic may be missing */
+#define MOST_ON_THE_WAY 5
 #define SHARING_US SECONDS(1)
 #define SHARING_RECORD_BYTES (96 * 1024)
 #define SHARING_INTERVAL_US MILLISECONDS(10)
@@ -60,6 +61,9 @@ stop(Snapshots *snapshots)
 /*
  * Frees the chunks that Kafka has. The present job's progress counts them only in their order,
  * since it stands for all chunks up to one.
+ *
+ * A chunk's rows are freed sooner, once the stream cannot bring its mark again: a new stream starts
+ * where the last one had come to, or with exactly_once at what Kafka has committed.
  */
 static void
 retire_delivered(Snapshots *snapshots, const SnapshotFacts *relay)
@@ -73,6 +77,8 @@ retire_delivered(Snapshots *snapshots, const SnapshotFacts *relay)
 		bool is_delivered = chunk->unsettled == 0 && chunk->commit_lsn < relay->committed;
 
 		Assert(chunk->unsettled >= 0);
+		if (chunk->commit_lsn < Min(relay->received, relay->committed))
+			chunk_free_rows(chunk);
 		if (chunk->job == snapshots->job)
 		{
 			is_in_turn &= is_delivered;
@@ -80,6 +86,7 @@ retire_delivered(Snapshots *snapshots, const SnapshotFacts *relay)
 				continue;
 			snapshots->request.delivered_chunk = chunk->xid;
 			snapshots->request.delivered_rows += chunk->rows_sent;
+			snapshots->pace.most_on_the_way = MOST_ON_THE_WAY;
 		}
 		else if (!is_delivered)
 			continue;
@@ -186,6 +193,7 @@ start_worker(Snapshots *snapshots)
 	snapshots->wants_rows = true;
 	snapshots->request = (SnapshotRequest){0};
 	snapshots->pace.row_bytes = 0;
+	snapshots->pace.most_on_the_way = FIRST_ON_THE_WAY;
 }
 
 static void
@@ -239,7 +247,7 @@ pace_rows(SnapshotPace *pace, int chunks_on_the_way, Instant now)
 	pace->ask_at = pace->asked_at + (pace->is_behind ? BEHIND_US
 									 : sharing		 ? SHARING_INTERVAL_US
 													 : 0);
-	if (now < pace->ask_at || chunks_on_the_way >= (sharing ? 1 : MOST_ON_THE_WAY))
+	if (now < pace->ask_at || chunks_on_the_way >= (sharing ? 1 : pace->most_on_the_way))
 		return 0;
 	pace->asked_at = now;
 	if (pace->row_bytes == 0)
@@ -341,7 +349,7 @@ snapshots_find_chunk(Snapshots *snapshots, uint64 xid)
 {
 	foreach_ptr(Chunk, chunk, snapshots->sent)
 		if (chunk->xid == xid)
-			return chunk;
+			return chunk->row_context ? chunk : NULL;
 
 	/* The worker commits a mark only after its rows are in the queue, so one look is enough. */
 	if (snapshots->awaited && !snapshots->awaited->xid)

@@ -80,10 +80,11 @@ typedef enum SnapshotState
 /* What decides how large the next chunk may be, and how soon it is asked for. */
 typedef struct SnapshotPace
 {
-	size_t row_bytes;  /* of a record in the last chunk, on average; 0 before the first */
-	Instant outbox_at; /* when an event that is not a captured table's was last seen */
-	bool saw_outbox;   /* since outbox_at was last set */
-	bool is_behind;	   /* as SnapshotFacts last said */
+	size_t row_bytes;	 /* of a record in the last chunk, on average; 0 before the first */
+	int most_on_the_way; /* chunks, unless an outbox is busy */
+	Instant outbox_at;	 /* when an event that is not a captured table's was last seen */
+	bool saw_outbox;	 /* since outbox_at was last set */
+	bool is_behind;		 /* as SnapshotFacts last said */
 	Instant asked_at;
 	Instant ask_at;
 } SnapshotPace;
@@ -107,7 +108,7 @@ typedef struct Snapshots
 	WorkerLink *link; /* only while READING */
 	bool wants_rows;  /* false once the job has sent its last chunk, or must give way */
 	Chunk *awaited;	  /* asked for, and the stream has yet to come to its mark */
-	List *sent;		  /* of Chunk; kept until delivered, in case the stream brings the mark again */
+	List *sent;		  /* of Chunk, until delivered; with its rows while the mark can come again */
 	SnapshotRequest request; /* the next one, which gathers the progress meanwhile */
 	SnapshotPace pace;
 } Snapshots;
