@@ -40,7 +40,7 @@ def snapshot(lab: Lab) -> Report:
                     _LEAST_ROWS,
                     _LEAST_ROWS // 5,
                     repeats,
-                    jvm_warm_up_seconds(lab, name, "snapshot") / 2,  # it shares code with changes
+                    jvm_warm_up_seconds(lab, name, "snapshot"),
                 )
                 for name, repeats in repeats_of(lab, ("native", "debezium"), ()).items()
             }
