@@ -41,7 +41,7 @@ def parse_arguments(quick: bool) -> argparse.Namespace:
     add("--seconds", type=float, default=seconds, help="the least that a timed drain lasts")
     add("--scale", type=float, default=0.5 if quick else 1, help="of fixed sizes and durations")
     add("--repeats", type=int, default=1 if quick else 3, help="timed runs of a main contender")
-    add("--minutes", type=float, default=23.5, help="repeats are left out to end within these")
+    add("--minutes", type=float, default=24, help="repeats are left out to end within these")
     add("--kafka-options", default="", help="added to pglsn_kafka.kafka_options")
     add("--direct-options", type=properties, default={}, help="NAME=VALUE for librdkafka alone")
     add("--debezium-options", type=properties, default={}, help="NAME=VALUE for its connector")

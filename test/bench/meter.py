@@ -112,7 +112,6 @@ class Meter:
         """`fleeting` is a process that may end meanwhile. It counts up to its last sample."""
         self.pids = (*pids, fleeting) if fleeting else pids
         self.peak_mb = 0.0  # with what they share
-        self.peak_shared_mb = 0.0
         self.peak_mb_of = dict.fromkeys(self.pids, 0.0)
         self.cpu_seconds_of = dict.fromkeys(self.pids, 0.0)
         self._cpu_before: dict[int, float] = {}
@@ -148,7 +147,6 @@ class Meter:
 
     def _sample_memory(self) -> None:
         total = self._shared.mb()
-        self.peak_shared_mb = max(self.peak_shared_mb, total)
         for pid in self.pids:
             with self._unless_ended(pid):
                 own = private_mb(pid)

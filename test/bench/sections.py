@@ -28,7 +28,7 @@ class Section:
 # The sections with the main targets come last. By then the broker's JVM has compiled every path,
 # and they get whatever time the others have left. Debezium is started once for each heap.
 SECTIONS = {
-    "trouble": Section(trouble.trouble, 70),
+    "trouble": Section(trouble.trouble, 100),
     "tables-1000": Section(many_tables.many_tables, 35),
     "retention": Section(retention.retention, 20),
     "idle": Section(unrelated.idle, 10),
@@ -40,7 +40,7 @@ SECTIONS = {
     "zstd": Section(throughput.zstd, 35),
     "lz4": Section(throughput.lz4, 45),
     "tls": Section(throughput.tls, 45),
-    "connect-json": Section(capture.connect_json, 60, Heap.LARGE),
+    "connect-json": Section(capture.connect_json, 75, Heap.LARGE),
     "capture-jsonb": Section(capture.large_jsonb, 45, Heap.LARGE),
     "capture-wide": Section(capture.wide_rows, 25, Heap.LARGE),
     "capture-200": Section(capture.tables_200, 85, Heap.LARGE),

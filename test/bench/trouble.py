@@ -267,7 +267,8 @@ def _cost_of_row(lab: Lab, name: str, size_mb: int) -> tuple[float, float]:
     with _relay(lab, name) as relay:
         pids = relay_session(relay).pids
         shared = SharedMemory(pids)
-        before = sum(map(private_mb, pids)) + shared.mb()
+        private_before = {pid: private_mb(pid) for pid in pids}
+        before = sum(private_before.values()) + shared.mb()
 
         def kept_mb() -> float:
             return sum(map(private_mb, pids)) + shared.mb() - before
@@ -276,7 +277,10 @@ def _cost_of_row(lab: Lab, name: str, size_mb: int) -> tuple[float, float]:
             insert = "INSERT INTO wide VALUES (%s, 'k', repeat(%s, %s))"
             relay.sql(insert, [topic, megabyte, size_mb])
             relay.flush(_TIMEOUT)
-        peak_mb = sum(map(highest_private_mb, pids)) + meter.peak_shared_mb - before
+        # Samples can miss a short peak. The kernel's records cannot, but to add them up would count
+        # the shared pages that each process had mapped at its peak once for each.
+        highest = (highest_private_mb(pid) - private_before[pid] for pid in pids)
+        peak_mb = max(meter.peak_mb - before, *highest)
         with suppress(TimeoutError):
             wait_until(lambda: kept_mb() < _KEPT_LIMIT_MB, 10)
         intact = "SELECT md5(d.payload) = md5(w.payload) FROM pglsn_kafka.dead_letters d, wide w"
