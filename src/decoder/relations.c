@@ -39,6 +39,12 @@ relations_generation(void)
 	return catalog_generation;
 }
 
+bool
+relations_are_current(const Relations *relations)
+{
+	return relations->generation == catalog_generation;
+}
+
 void
 relations_init(Relations *relations)
 {
@@ -156,7 +162,7 @@ relations_find(Relations *relations, Relation relation)
 	WantedRelation *entry;
 	bool found;
 
-	if (relations->generation != catalog_generation)
+	if (!relations_are_current(relations))
 	{
 		MemoryContextReset(relations->context);
 		relations->cache = create_cache(relations, sizeof(Oid), sizeof(WantedRelation));
@@ -181,8 +187,7 @@ relations_find_file(Relations *relations, RelationFile file)
 {
 	const ReplayedFile *last = relations->last_file;
 
-	if (relations->generation != catalog_generation)
-		return NULL;
+	Assert(relations->files);
 	if (!last || last->file.number != file.number || last->file.tablespace != file.tablespace)
 		last = relations->last_file = hash_search(relations->files, &file, HASH_FIND, NULL);
 	return last ? last->table : NULL;
@@ -191,7 +196,8 @@ relations_find_file(Relations *relations, RelationFile file)
 WantedRelation *
 relations_find_replayed(Relations *relations, Relation relation, RelationFile file)
 {
-	WantedRelation *table = relations_find_file(relations, file);
+	WantedRelation *table =
+		relations_are_current(relations) ? relations_find_file(relations, file) : NULL;
 
 	if (!table || table->oid != RelationGetRelid(relation))
 	{

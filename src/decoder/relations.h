@@ -65,7 +65,13 @@ extern WantedRelation *relations_find(Relations *relations, Relation relation);
 extern WantedRelation *relations_find_replayed(Relations *relations, Relation relation,
 											   RelationFile file);
 
-/* The table of a file that was noted in this generation, or NULL. Needs no transaction. */
+/* Whether the cache has been filled, and no invalidation has come since. */
+extern bool relations_are_current(const Relations *relations);
+
+/*
+ * The table of a file that was noted, or NULL. Needs no transaction. Ask relations_are_current()
+ * first: an invalidation does not change the answer, only the next relations_find() does.
+ */
 extern WantedRelation *relations_find_file(Relations *relations, RelationFile file);
 
 #endif

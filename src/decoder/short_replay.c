@@ -12,26 +12,34 @@
 #include "decoder/plugin.h"
 #include "decoder/short_replay.h"
 
-/* The table of a change to a row, or NULL if only the server can replay the change. */
 static WantedRelation *
 table_of(Relations *relations, ReorderBufferChange *change)
+{
+	return relations_find_file(relations, compat_file_of_change(change));
+}
+
+/* False if only the server can replay the change. */
+static bool
+is_plain_change(Relations *relations, ReorderBufferChange *change)
 {
 	WantedRelation *table;
 
 	switch (change->action)
 	{
+		case REORDER_BUFFER_CHANGE_MESSAGE:
+			return true;
 		case REORDER_BUFFER_CHANGE_INSERT:
 			if (!compat_new_tuple(change) || HeapTupleHasExternal(compat_new_tuple(change)))
-				return NULL;
+				return false;
 			break;
 		case REORDER_BUFFER_CHANGE_UPDATE:
 		case REORDER_BUFFER_CHANGE_DELETE:
 			break;
 		default:
-			return NULL;
+			return false;
 	}
-	table = relations_find_file(relations, compat_file_of_change(change));
-	return table && !table->needs_catalog ? table : NULL;
+	table = relations_are_current(relations) ? table_of(relations, change) : NULL;
+	return table && !table->needs_catalog;
 }
 
 static bool
@@ -43,12 +51,8 @@ is_plain(Relations *relations, ReorderBufferTXN *transaction)
 		rbtxn_is_serialized(transaction) || !transaction->base_snapshot)
 		return false;
 	dlist_foreach(each, &transaction->changes)
-	{
-		ReorderBufferChange *change = dlist_container(ReorderBufferChange, node, each.cur);
-
-		if (change->action != REORDER_BUFFER_CHANGE_MESSAGE && !table_of(relations, change))
+		if (!is_plain_change(relations, dlist_container(ReorderBufferChange, node, each.cur)))
 			return false;
-	}
 	return true;
 }
 
@@ -66,6 +70,10 @@ short_replay_try(LogicalDecodingContext *context, ReorderBufferTXN *transaction)
 		XLogRecGetOrigin(record) != InvalidRepOriginId || !is_plain(relations, transaction))
 		return false;
 
+	/*
+	 * Printing a large value starts a transaction, which can bring invalidations. Those are for DDL
+	 * that commits later in the WAL, so the tables that is_plain() found stay right for this walk.
+	 */
 	plugin_begin(context, (CommitMark){record->ReadRecPtr, commit.xact_time, transaction->xid});
 	dlist_foreach(each, &transaction->changes)
 	{

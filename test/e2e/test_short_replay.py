@@ -8,6 +8,7 @@ from capturing import capture, records_of
 from observe import delivered, values
 
 from harness import wait_until
+from harness.process import frozen
 
 pytestmark = [pytest.mark.native, pytest.mark.settings({"pglsn_kafka.decoder": "native"})]
 
@@ -40,6 +41,24 @@ def test_plain_commits_cost_the_decoder_no_transaction(relay, kafka, topic):
     figures = "SELECT total_txns FROM pg_stat_replication_slots"
     wait_until(lambda: relay.value(figures) >= 300, 30, "the slot to count them")
     assert rollbacks(relay) < 100
+
+
+def test_later_ddl_does_not_disturb_a_commit_whose_value_needs_a_budget(relay, kafka, topic):
+    """Printing such a value takes a transaction, in which the decoder hears of all DDL so far."""
+    insert = "INSERT INTO queue.events (topic, payload) SELECT %s, to_jsonb(unnest(%s::text[]))"
+    texts = ["first", "second", "third", "y" * 40000, "last"]
+    relay.sql("ALTER TABLE queue.events ALTER payload TYPE jsonb")
+    for text in texts[:3]:
+        relay.sql(insert, [topic, [text]])
+        relay.flush()
+    decoder = relay.slot()["active_pid"]
+
+    with frozen(decoder):
+        relay.sql(insert, [topic, texts[3:]])
+        relay.sql("CREATE TABLE unrelated ()")
+
+    assert [json.loads(value) for value in values(delivered(relay, kafka))] == texts
+    assert relay.slot()["active_pid"] == decoder
 
 
 def test_both_replays_give_the_same_records_across_migrations(relay, kafka, new_topic):
