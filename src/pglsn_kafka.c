@@ -17,6 +17,7 @@
 #include "server/sql.h"
 #include "server/wakeup.h"
 #include "settings/definitions.h"
+#include "source/walsender_socket.h"
 
 PG_MODULE_MAGIC;
 
@@ -41,5 +42,6 @@ _PG_init(void)
 		return;
 	ddl_hooks_install();
 	wakeup_install_hooks();
+	walsender_socket_install_hooks();
 	launcher_register();
 }

@@ -56,10 +56,12 @@
 /*
  * With a backlog, throughput counts and latency does not. The relay then naps instead of having the
  * walsender wake it for each message, for less time than the socket takes to fill, and lets events
- * gather so that the sender is woken rarely and Kafka gets few large requests.
+ * gather so that the sender is woken rarely and Kafka gets few large requests. A walsender
+ * brings rows at a third of the decoder's rate or less, so its events gather for longer.
  */
-#define NAP_US 150
+#define NAP_US 400
 #define GATHER_US 1000
+#define WALSENDER_GATHER_US 10000
 
 /*
  * Commits on tables that are not relayed bring messages too: chatter. While those come less than
@@ -371,10 +373,11 @@ take_turn(Loop *loop)
 	bool behind = stream_reader_is_behind(reader);
 	bool could_read = can_read_stream(loop);
 	bool gathering = heard && behind && could_read;
+	int gather_us = stream_channel(reader->stream)->is_walsender ? WALSENDER_GATHER_US : GATHER_US;
 	Instant now = clock_now();
 	bool chatter = heard && is_chatter(loop, now);
 
-	deliver(loop, now, !gathering || now - loop->forwarded_at >= GATHER_US,
+	deliver(loop, now, !gathering || now - loop->forwarded_at >= gather_us,
 			(Progress){.backlog = behind});
 	rewind_stream(loop, now);
 	buffer_note_time(&loop->buffer, now);
