@@ -41,6 +41,7 @@ typedef struct Config
 	size_t most_record_bytes;
 	size_t batch_bytes;
 	bool compresses;
+	int64_t linger_us;
 	int64_t refresh_us;
 	int64_t transaction_timeout_us;
 } Config;

@@ -26,7 +26,7 @@ struct Producer
 	ProduceMessage *reports[MOST_QUEUED];
 	int reported;
 	int polled;
-	bool known[MODEL_TOPICS + 1][MODEL_PARTITIONS];
+	bool known[MODEL_TOPICS + 1][MODEL_MOST_PARTITIONS];
 
 	bool stepping;
 	Step step;
@@ -285,7 +285,7 @@ answer_lookup(Lookup *lookup)
 		if (found->finding != FOUND_TOPIC)
 			continue;
 		found->partition_count = topic->partitions;
-		found->has_leader = memory_zeroed(MODEL_PARTITIONS, sizeof(bool));
+		found->has_leader = memory_zeroed(MODEL_MOST_PARTITIONS, sizeof(bool));
 		for (int partition = 0; partition < topic->partitions; partition++)
 			found->has_leader[partition] = !topic->leaderless[partition];
 		if (found->wants_limits && !topic->limits_hidden)
@@ -398,7 +398,7 @@ producer_partition_for_key(Bytes key, int32_t count)
 bool
 producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message)
 {
-	int number = (int) ((bool(*)[MODEL_PARTITIONS]) topic - producer->known);
+	int number = (int) ((bool(*)[MODEL_MOST_PARTITIONS]) topic - producer->known);
 
 	assert(producer->open && !producer->stepping && number >= 0 && number <= MODEL_TOPICS);
 	assert(producer->kind != PRODUCER_TRANSACTIONAL || producer->begun);

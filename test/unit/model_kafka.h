@@ -11,7 +11,8 @@
 #include "sender/session.h"
 
 #define MODEL_TOPICS 5
-#define MODEL_PARTITIONS 3
+#define MODEL_PARTITIONS 3 /* a topic has up to this many, unless a test gives it more */
+#define MODEL_MOST_PARTITIONS 100
 #define MODEL_LSN_STEP 20000
 #define MODEL_LOG_SIZE 20000
 #define MODEL_SCHEMA_ID 7
@@ -29,7 +30,7 @@ typedef struct ModelTopic
 	bool needs_key;
 	size_t batch_bytes;
 	int64_t before_ms;
-	bool leaderless[MODEL_PARTITIONS];
+	bool leaderless[MODEL_MOST_PARTITIONS];
 } ModelTopic;
 
 typedef struct ModelEntry

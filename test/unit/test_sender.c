@@ -63,7 +63,7 @@ typedef struct Run
 	int restarts;
 	int checked; /* entries of the model's log */
 	int copies[EVENTS];
-	int newest[MODEL_TOPICS][MODEL_PARTITIONS];
+	int newest[MODEL_TOPICS][MODEL_MOST_PARTITIONS];
 } Run;
 
 static bool
@@ -483,6 +483,10 @@ run_with_faults(SenderMode mode)
 			(NewTopics){model_random(2), 1, 1, 1 + (uint32_t) model_random(20), NULL_BYTES};
 		model.fault_odds = 10 + (int) model_random(200);
 		draw_limits();
+
+		/* In some runs, more partitions hold records than can have their turn at once. */
+		for (int topic = 0; topic < MODEL_TOPICS && i % 4 == 0; topic++)
+			model.topics[topic].partitions = 10;
 		start_sender(run);
 		for (int steps = 0; steps < TROUBLED_STEPS && !is_done(run); steps++)
 		{

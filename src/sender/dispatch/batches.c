@@ -17,6 +17,7 @@
 
 #define MOST_IN_TURN 32
 #define TURN_US MILLISECONDS(50)
+#define SHORT_LINGER_US MILLISECONDS(2)
 
 static bool
 is_free_to_send(const Dispatch *dispatch, const Partition *partition)
@@ -208,12 +209,22 @@ send_batch(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
 	return hand_over(dispatch, member, partition, backlog);
 }
 
+/*
+ * A batch spends linger.ms of its turn before it leaves. So a longer linger needs more turns, or a
+ * record would wait for it once for each 32 partitions that are served before its own.
+ */
+static size_t
+count_turns(const Config *config)
+{
+	return MOST_IN_TURN * (size_t) MAX(config->linger_us / SHORT_LINGER_US, 1);
+}
+
 void
 batches_send(Dispatch *dispatch, Scope scope, Pace pace)
 {
-	Chain *runnable = &dispatch->topics.runnable;
+	const Chain *runnable = &dispatch->topics.runnable;
 	const Chain *in_turn = &dispatch->topics.in_turn;
-	size_t most_in_turn = pace == PACE_ALL_AT_ONCE ? SIZE_MAX : MOST_IN_TURN;
+	size_t most_in_turn = pace == PACE_ALL_AT_ONCE ? SIZE_MAX : count_turns(dispatch->config);
 	bool backlog = pace != PACE_PROMPT;
 	Partition *partition;
 
@@ -224,8 +235,7 @@ batches_send(Dispatch *dispatch, Scope scope, Pace pace)
 	{
 		BatchEnd end;
 
-		partition = CHAIN_MEMBER(Partition, runnable_link, runnable->first);
-		chain_remove(runnable, &partition->runnable_link);
+		partition = topics_take_runnable(&dispatch->topics);
 		while ((end = send_batch(dispatch, partition, scope, backlog)) == BATCH_AGAIN)
 			continue;
 		if (end == BATCH_STARVED)

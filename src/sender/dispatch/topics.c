@@ -11,6 +11,13 @@
 /* This many idle topics are never forgotten, to spare their next record a lookup. */
 #define KEPT_IDLE_TOPICS 100
 
+/*
+ * After so many partitions in a row have jumped the queue of runnable ones, the others wait no
+ * longer. Otherwise a topic with a backlog in as many partitions as there are turns would keep them
+ * all, and a quiet topic's record would hold the position back until that backlog ended.
+ */
+#define MOST_JUMPS 32
+
 #define MOST_SUBJECTS 64 /* of one topic */
 
 static int
@@ -356,10 +363,24 @@ topics_wake(Topics *topics, Partition *partition)
 {
 	if (!partition->unsent || chain_has(&topics->runnable, &partition->runnable_link))
 		return;
-	if (partition->is_behind)
+	if (partition->is_behind && topics->jumps < MOST_JUMPS)
+	{
+		topics->jumps++;
 		chain_prepend(&topics->runnable, &partition->runnable_link);
+	}
 	else
 		chain_append(&topics->runnable, &partition->runnable_link);
+}
+
+Partition *
+topics_take_runnable(Topics *topics)
+{
+	Partition *partition = CHAIN_MEMBER(Partition, runnable_link, topics->runnable.first);
+
+	chain_remove(&topics->runnable, &partition->runnable_link);
+	if (!partition->is_behind)
+		topics->jumps = 0;
+	return partition;
 }
 
 void

@@ -125,7 +125,7 @@ struct Partition
 	bool alone; /* nothing may join the record in flight */
 	ChainLink turn_link;
 	Instant turn_began;
-	bool is_behind; /* its last batch was full, so it goes before the other runnable ones */
+	bool is_behind; /* its last batch was full, so it may go before the other runnable ones */
 	Instant moved_at;
 	Setback setback;
 
@@ -235,6 +235,7 @@ typedef struct Topics
 	Chain busy;
 	Chain idle; /* the longest idle first */
 	Chain runnable;
+	int jumps;	   /* to the front of those, since a partition that was not behind left them */
 	Chain in_turn; /* partitions, the earliest first; see sender/dispatch/batches.h */
 	Chain to_look_up;
 	Chain to_ask;		  /* of the registry */
@@ -281,6 +282,9 @@ extern void topics_set_partitions(Topics *topics, Topic *topic, int32_t count);
 
 /* Makes the partition *runnable* if it has unsent records: batches_send() will look at it. */
 extern void topics_wake(Topics *topics, Partition *partition);
+
+/* Takes the first of the runnable partitions off that list, which must not be empty. */
+extern Partition *topics_take_runnable(Topics *topics);
 extern void topics_end_turn(Topics *topics, Partition *partition);
 extern void topics_want_lookup(Topics *topics, Topic *topic);
 

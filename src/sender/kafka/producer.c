@@ -150,6 +150,7 @@ producer_read_config(Config *config, Failure *failure)
 	config->most_record_bytes = (size_t) number_in(properties, "message.max.bytes");
 	config->batch_bytes =
 		MIN((size_t) number_in(properties, "batch.size"), config->most_record_bytes);
+	config->linger_us = MILLISECONDS(number_in(properties, "linger.ms"));
 	config->transaction_timeout_us = MILLISECONDS(number_in(properties, "transaction.timeout.ms"));
 	config->refresh_us = MILLISECONDS(number_in(properties, "topic.metadata.refresh.interval.ms"));
 	if (config->refresh_us <= 0)

@@ -1,0 +1,110 @@
+/* Which partitions get a turn with librdkafka when more than a few hold records. */
+#include "model_kafka.h"
+#include "sender/memory.h"
+#include "unit.h"
+
+#define TURNS 32 /* see sender/dispatch/batches.h */
+
+/* The clock moves so slowly that no turn runs out. */
+#define STEP_US 20
+#define MOST_STEPS 20000
+
+static void
+tell(Session *session, Message message)
+{
+	EXPECT(session_take(session, &message));
+}
+
+/* Three records fill a batch. */
+static void
+emit(Session *session, const char *topic, int partitions, int records_each)
+{
+	static const char payload[1000];
+
+	for (int i = 0; i < partitions * records_each; i++)
+		tell(session,
+			 model_record_message(&(RecordMessage){.record = {.topic = bytes_of(topic),
+															  .value = {payload, sizeof(payload)},
+															  .partition = i % partitions}}));
+}
+
+static void
+work(Session *session)
+{
+	session_set_time(session, session->dispatch.now + STEP_US, 0);
+	session_work(session);
+}
+
+static void
+deliver_until(Session *session, int log_length)
+{
+	for (int steps = 0; steps < MOST_STEPS && model.log_length < log_length; steps++)
+	{
+		model_step();
+		work(session);
+	}
+	EXPECT(model.log_length >= log_length);
+}
+
+/* A sender that has delivered a record to each partition of topic "0", and one to topic "1". */
+static Session *
+warm_session(int partitions)
+{
+	Session *session = memory_zeroed(1, sizeof(Session));
+
+	model_reset(unit_random(UINT32_MAX));
+	model.topics[0].partitions = partitions;
+	session_set_time(session, SECONDS(1000), 0);
+	tell(session, (Message){MESSAGE_CONFIGURE, .configure = {.mode = MODE_AT_LEAST_ONCE,
+															 .position_topic = bytes_of("p")}});
+	emit(session, "0", partitions, 1);
+	emit(session, "1", 1, 1);
+	deliver_until(session, partitions + 1);
+	while (session->dispatch.topics.in_flight > 0)
+		work(session);
+	model.log_length = 0;
+	return session;
+}
+
+TEST(partitions_with_a_backlog_leave_a_turn_to_a_quiet_one)
+{
+	Session *session = warm_session(TURNS);
+	const Partition *quiet = topics_find(&session->dispatch.topics, bytes_of("1"))->partitions[0];
+
+	emit(session, "0", TURNS, 300);
+	deliver_until(session, 200);
+	emit(session, "1", 1, 1);
+	deliver_until(session, 1200);
+	EXPECT(!quiet->unsent);
+	model_kill(session);
+}
+
+TEST(a_partition_with_a_backlog_does_not_queue_behind_quiet_ones)
+{
+	Session *session = warm_session(MODEL_MOST_PARTITIONS);
+	const Partition *busy = topics_find(&session->dispatch.topics, bytes_of("1"))->partitions[0];
+
+	emit(session, "1", 1, 60);
+	while (busy->unsent)
+	{
+		if (session->dispatch.topics.admitted < 500)
+			emit(session, "0", MODEL_MOST_PARTITIONS, 1);
+		deliver_until(session, model.log_length + 1);
+		EXPECT(busy->in_flight > 0);
+	}
+	model_kill(session);
+}
+
+TEST(more_partitions_have_a_turn_while_batches_linger_longer)
+{
+	for (int linger_ms = 0; linger_ms <= 100; linger_ms += 100)
+	{
+		Session *session = warm_session(MODEL_MOST_PARTITIONS);
+
+		session->config.linger_us = MILLISECONDS(linger_ms);
+		emit(session, "0", MODEL_MOST_PARTITIONS, 1);
+		work(session);
+		EXPECT(session->dispatch.topics.in_flight == (linger_ms ? MODEL_MOST_PARTITIONS : TURNS));
+		model_kill(session);
+	}
+}
