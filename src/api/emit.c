@@ -52,7 +52,9 @@ separate_from_next_row(SubXactEvent event, SubTransactionId own, SubTransactionI
 	XLogInsert(RM_XLOG_ID, XLOG_NOOP);
 }
 
-/* Chooses the sealer, or returns false if the relay is remote. A missing slot is told at `level`.
+/*
+ * Chooses the sealer, or returns false if the relay is remote. If no slot would keep the events, it
+ * reports that at `level`.
  */
 static bool
 prepare(const char *function, int level)

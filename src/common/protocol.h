@@ -54,8 +54,7 @@
 #define PROTOCOL_VERSION 6
 #define SENDER_PROGRAM "pglsn_kafka_sender"
 
-/* The sender's descriptor of the store. It is closed for check()'s sender, which gets no records.
- */
+/* The sender's descriptor of the store. check()'s sender gets no records, and has it closed. */
 #define PROTOCOL_STORE_FILE 3
 
 /* A sender that has nothing else to say sends its STATUS this often. */

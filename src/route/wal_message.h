@@ -39,7 +39,9 @@ extern bool wal_message_fits(const Record *record);
 /* Raises an error if the record is larger than WAL_MESSAGE_MAX_BYTES. */
 extern Bytes wal_message_wrap(char version, const char *seal, const Record *record);
 
-/* Adds the record of a message of version 2, which has the bundle's seal. False if it has no room.
+/*
+ * Adds a message's record to the bundle, or returns false if there is no room for it. The message
+ * must be of version 2, and have the same seal as those added before.
  */
 extern bool wal_message_bundle(WalBundle *bundle, Bytes message);
 

@@ -253,7 +253,7 @@ queued_events_list_batches(void)
 bool
 queued_events_remain(const char *batches)
 {
-	/* The last row of a batch goes last, so this passes over no deleted rows until the end. */
+	/* The relay deletes a batch from its start, so a search from its end meets few dead rows. */
 	return batches &&
 		   sql("SELECT FROM unnest($1::int8[]) asked WHERE (SELECT max(place) "
 			   "  FROM pglsn_kafka.queued_events WHERE batch = asked) IS NOT NULL LIMIT 1",
