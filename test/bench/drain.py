@@ -18,7 +18,7 @@ from harness import Postgres, wait_until
 from .broker import END_TOPIC
 from .contenders import Session
 from .lab import Lab
-from .meter import counted_again_mb, cpu_seconds, profiled, shared_mb
+from .meter import cpu_seconds, profiled, shared_mb
 from .stopwatch import Run, Stopwatch
 from .workload import Workload, verify, write
 
@@ -77,7 +77,7 @@ def drain_backlog(lab: Lab, session: Session, backlog: Backlog) -> Run:
         end = max(end, backlog.verify(offsets))
         lab.discard_records(topics)
     run, whole = watch.run(backlog.events, end), session.whole_server
-    shared = shared_mb(whole[0]) - sum(map(counted_again_mb, whole)) if whole else 0
+    shared = shared_mb(whole[0]) if whole else 0
     return replace(run, peak_mb=run.peak_mb + shared, spilled_mb=_spilled_mb(server) - spilled)
 
 

@@ -15,6 +15,9 @@ from harness.process import children, spawn
 
 _SAMPLE_SECONDS = 0.05
 _MB = 1 << 20
+_PRIVATE_MAPPING = re.compile(r"^(\w+)-(\w+) r.-p", re.M)
+# The parts of an entry of /proc/PID/pagemap.
+_PRESENT, _OF_A_FILE, _EXCLUSIVE, _FRAME = 1 << 63, 1 << 61, 1 << 56, (1 << 55) - 1
 _MEMFD = "/memfd:pglsn_kafka"
 # The harness's servers keep their dynamic shared memory in files.
 _SEGMENT = re.compile(rf"^(\w+)-(\w+) \S+ \S+ \S+ (\d+) +({_MEMFD}|\S*/pg_dynshmem/)", re.M)
@@ -84,12 +87,25 @@ def shared_mb(postmaster: int) -> float:
     return sum(int(end, 16) - int(start, 16) for start, end in mappings) / _MB
 
 
-def counted_again_mb(pid: int) -> float:
-    """What private_mb() has beyond this process's share of the pages that fork() left in common."""
-    sizes = dict(
-        re.findall(r"^(\w+): +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)
-    )
-    return (int(sizes["Anonymous"]) - int(sizes["Pss_Anon"])) / 1024
+def counted_again_mb(pids: Sequence[int]) -> float:
+    """How much less than the sum of private_mb() they have, as fork() left them pages in common."""
+    each = [_inherited_pages(pid) for pid in pids]
+    return (sum(map(len, each)) - len(set().union(*each))) * mmap.PAGESIZE / _MB
+
+
+def _inherited_pages(pid: int) -> set[tuple[int, int]]:
+    """The anonymous pages that another process has too, by address and (for root) by frame."""
+    pages: set[tuple[int, int]] = set()
+    with suppress(OSError), open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        for start, end in _PRIVATE_MAPPING.findall(Path(f"/proc/{pid}/maps").read_text()):
+            first, last = int(start, 16) // mmap.PAGESIZE, int(end, 16) // mmap.PAGESIZE
+            entries = memoryview(os.pread(pagemap.fileno(), 8 * (last - first), 8 * first))
+            pages.update(
+                (page, entry & _FRAME)
+                for page, entry in enumerate(entries.cast("Q"), first)
+                if entry & (_PRESENT | _OF_A_FILE | _EXCLUSIVE) == _PRESENT
+            )
+    return pages
 
 
 def highest_private_mb(pid: int) -> float:

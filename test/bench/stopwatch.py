@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .lab import Lab
-from .meter import Meter, cpu_seconds
+from .meter import Meter, counted_again_mb, cpu_seconds
 
 _COMPILER = re.compile(r"java: C\d Compiler")
 _THREAD_SECONDS = 0.25  # between looks at the threads, some of which end before the run does
@@ -78,6 +78,8 @@ class Stopwatch(Meter):
         super().__exit__(kind, *exception)
         self._reserve.end()
         self._sample_threads((*self.pids, self._broker))
+        # Such pages only become fewer, so at the peak there were at least as many.
+        self.peak_mb -= counted_again_mb(self.pids)
 
     def sample(self) -> None:
         super().sample()
