@@ -385,13 +385,12 @@ take_turn(Loop *loop)
 	tend_snapshots(loop, behind, now);
 	tend_sources(loop, now);
 	if (!heard && !buffer_oldest(&loop->buffer))
-	{
 		stream_reader_shed_memory(reader, now);
-		if (heap_trim_is_due(&loop->trim, loop->buffer.settled, now))
-		{
-			buffer_shed_memory(&loop->buffer);
-			heap_trim();
-		}
+	if (!heard && !(behind && buffer_oldest(&loop->buffer)) &&
+		heap_trim_is_due(&loop->trim, loop->buffer.settled, now))
+	{
+		buffer_shed_memory(&loop->buffer);
+		heap_trim();
 	}
 	MemoryContextReset(loop->turn);
 

@@ -155,7 +155,7 @@ serve(Session *session)
 		has_input = async_call_wait(RELAY, byte_queue_length(out) > 0 ? POLLIN | POLLOUT : POLLIN,
 									rest_us) &
 					~POLLOUT;
-		if (!has_input && session->dispatch.topics.busy.length == 0 &&
+		if (!has_input && session->dispatch.topics.in_flight == 0 &&
 			heap_trim_is_due(&trim,
 							 session->dispatch.finished + session->dispatch.pool.closed +
 								 session->dispatch.lookups,

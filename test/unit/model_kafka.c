@@ -347,7 +347,7 @@ producer_open(const Config *config, ProducerKind kind)
 	Producer *producer = memory_zeroed(1, sizeof(Producer));
 
 	assert(inside.producer_count < MOST_PRODUCERS);
-	producer->kind = kind;
+	producer->kind = kind == PRODUCER_WATCHED ? PRODUCER_GAPLESS : kind;
 	model.producers_opened++;
 	return inside.producers[inside.producer_count++] = producer;
 }

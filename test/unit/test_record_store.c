@@ -68,6 +68,7 @@ pass(Traffic *traffic, size_t size, size_t window, bool is_stuck)
 {
 	Held *held = is_stuck ? &traffic->stuck[traffic->stuck_count++]
 						  : &traffic->moving[(traffic->taken++ + unit_random(20)) % window];
+	size_t before;
 
 	give_back(traffic, held);
 	*held = (Held){record_store_take(&traffic->store, size), size, (char) unit_random(100)};
@@ -75,7 +76,9 @@ pass(Traffic *traffic, size_t size, size_t window, bool is_stuck)
 	if (!held->room)
 		return;
 	EXPECT((uintptr_t) held->room % sizeof(uint64_t) == 0);
+	before = allocated_bytes(&traffic->store);
 	memset(held->room, held->fill, size);
+	EXPECT(allocated_bytes(&traffic->store) == before); /* or the write could have been a SIGBUS */
 	if ((traffic->bytes += size) > traffic->most_bytes)
 		traffic->most_bytes = traffic->bytes;
 }
@@ -104,8 +107,12 @@ TEST(records_of_any_size_stay_whole_in_a_store_of_bounded_size)
 		Traffic *traffic = new_traffic(limit);
 
 		for (int i = 0; i < 20000; i++)
+		{
 			pass(traffic, 100 + unit_random(unit_random(large_odds) ? 1000 : 3 * MB), window,
 				 unit_random(stuck_odds) == 0);
+			if (unit_random(2000) == 0)
+				record_store_shed(&traffic->store);
+		}
 		EXPECT(allocated_bytes(&traffic->store) <= limit);
 		EXPECT(allocated_bytes(&traffic->store) <= 2 * traffic->most_bytes + 5 * MB);
 		end_traffic(traffic);
@@ -121,6 +128,19 @@ TEST(a_record_that_waits_keeps_only_its_own_room)
 		pass(traffic, 320, 3000, i % 100 == 0);
 	EXPECT(traffic->refused == 0);
 	EXPECT(allocated_bytes(&traffic->store) <= traffic->most_bytes * 3 / 2 + MB / 4);
+	end_traffic(traffic);
+}
+
+TEST(a_record_that_waits_does_not_keep_the_pages_of_a_backlog)
+{
+	Traffic *traffic = new_traffic(8 * MB);
+
+	for (int i = 0; i < 20000; i++)
+		pass(traffic, 320, MOST_HELD, i == 19999);
+	for (size_t i = 0; i < MOST_HELD; i++)
+		give_back(traffic, &traffic->moving[i]);
+	record_store_shed(&traffic->store);
+	EXPECT(allocated_bytes(&traffic->store) == MB / 2);
 	end_traffic(traffic);
 }
 

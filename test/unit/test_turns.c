@@ -108,3 +108,21 @@ TEST(more_partitions_have_a_turn_while_batches_linger_longer)
 		model_kill(session);
 	}
 }
+
+TEST(with_a_backlog_partitions_with_few_records_let_fuller_ones_go_first)
+{
+	Session *session = warm_session(MODEL_MOST_PARTITIONS);
+	const Partition *full = topics_find(&session->dispatch.topics, bytes_of("1"))->partitions[0];
+
+	tell(session, (Message){MESSAGE_PROGRESS, .progress = {.backlog = true}});
+	emit(session, "0", MODEL_MOST_PARTITIONS, 1);
+	for (int i = 0; i < 100; i++)
+		emit(session, "1", 1, 1);
+	for (int i = 0; i < 3; i++)
+		work(session);
+	EXPECT(full->in_flight > 0);
+
+	/* The others have not been forgotten. */
+	deliver_until(session, MODEL_MOST_PARTITIONS + 100);
+	model_kill(session);
+}

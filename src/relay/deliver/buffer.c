@@ -18,8 +18,11 @@
 #define HEADER_OVERHEAD_FACTOR 8
 
 #define PERIOD_US MILLISECONDS(100)
-#define LEAST_WINDOW ((size_t) 12 * 1024 * 1024)
-#define WINDOW_PER_PARTITION (32 * 1024)
+
+/* The window's parts, as fractions of max_buffer. By default they are 10 MB and 32 kB. */
+#define LEAST_WINDOW ((size_t) 10 * 1024 * 1024)
+#define FIXED_SHARE 8
+#define PARTITION_SHARE 2048
 
 StaticAssertDecl(STORED_VALUE_ROOM == VARHDRSZ, "a stored value must be usable as a bytea");
 
@@ -251,8 +254,8 @@ buffer_note_time(EventBuffer *buffer, Instant now)
 void
 buffer_note_partitions(EventBuffer *buffer, uint32 count)
 {
-	size_t least = Max(buffer->limit / 8, LEAST_WINDOW);
-	uint64 wanted = least + (uint64) count * WINDOW_PER_PARTITION;
+	size_t least = Max(buffer->limit / FIXED_SHARE, LEAST_WINDOW);
+	uint64 wanted = least + (uint64) count * (buffer->limit / PARTITION_SHARE);
 
 	buffer->window = Max(least, Min(wanted, buffer->limit / 4 * 3));
 }
@@ -260,8 +263,9 @@ buffer_note_partitions(EventBuffer *buffer, uint32 count)
 void
 buffer_shed_memory(EventBuffer *buffer)
 {
-	Assert(!buffer_oldest(buffer));
 	record_store_shed(&buffer->store);
+	if (buffer_oldest(buffer))
+		return;
 	while (buffer->page_count > 0)
 		free(buffer->pages[--buffer->page_count]);
 	buffer->spare = NULL;

@@ -12,7 +12,7 @@
  * to a new sender. The limits only stop the reading, and never drop or refuse an event.
  *
  * For example, max_buffer is 64 MB, and the topic of a burst of events is missing. The relay stops
- * reading at 12 MB of them. Within 200 ms they are no longer recent, so it reads on, and the other
+ * reading at 10 MB of them. Within 200 ms they are no longer recent, so it reads on, and the other
  * topics' events are delivered. Only when 64 MB are waiting do those stop too.
  */
 #ifndef PGLSN_RELAY_DELIVER_BUFFER_H
@@ -111,7 +111,7 @@ extern void buffer_note_time(EventBuffer *buffer, Instant now);
 /* Sets the window by the number of partitions for which the sender holds records. */
 extern void buffer_note_partitions(EventBuffer *buffer, uint32 count);
 
-/* Gives the memory of an empty buffer back to the system. */
+/* Gives back the memory of records that have left, and of the Events too if none is left. */
 extern void buffer_shed_memory(EventBuffer *buffer);
 
 /* What has this ticket, which may be EVENT_SPARE; or NULL. */

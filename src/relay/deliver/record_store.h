@@ -31,10 +31,11 @@ typedef struct RecordStore
 	int file;
 	char *base;
 	size_t capacity; /* of the file and of the mapping */
-	size_t top;		 /* the ring ends here, and only the pages below are allocated */
+	size_t top;		 /* where the ring ends */
+	bool *backed;	 /* for each step of 256 kB, whether its pages are allocated */
 	uint64_t *taken; /* a bit for each unit below `top` */
 	size_t in_use;
-	size_t next; /* from here to free_until is free */
+	size_t next; /* from here to free_until is free and backed */
 	size_t free_until;
 	size_t asked; /* in this lap, with what was refused */
 } RecordStore;
@@ -47,7 +48,7 @@ extern void record_store_close(RecordStore *store);
 extern void *record_store_take(RecordStore *store, size_t size);
 extern void record_store_free(RecordStore *store, void *room, size_t size);
 
-/* Gives the memory of an empty store back to the system. */
+/* Gives the pages that hold no record back to the system. */
 extern void record_store_shed(RecordStore *store);
 
 #endif

@@ -17,6 +17,7 @@
 
 #define MOST_IN_TURN 32
 #define TURN_US MILLISECONDS(50)
+#define MOST_PASSES 3
 #define SHORT_LINGER_US MILLISECONDS(2)
 
 static bool
@@ -195,9 +196,10 @@ send_batch(Dispatch *dispatch, Partition *partition, Scope scope, bool backlog)
 	isolated = partition->window == 1 || (alone && topic->batch_bytes) ||
 			   classify_failure_is_likely(record);
 	member = pool_member(&dispatch->pool,
-						 isolated								 ? ROLE_ISOLATED
-						 : dispatch->now < topic->troubled_until ? ROLE_TROUBLED
-																 : ROLE_MAIN,
+						 isolated ? ROLE_ISOLATED
+						 : dispatch->now < topic->troubled_until
+							 ? ROLE_TROUBLED
+							 : pool_healthy_role(&dispatch->pool, topic->handles),
 						 dispatch->now);
 	if (!member)
 		return BATCH_STARVED;
@@ -219,6 +221,26 @@ count_turns(const Config *config)
 	return MOST_IN_TURN * (size_t) MAX(config->linger_us / SHORT_LINGER_US, 1);
 }
 
+/*
+ * Whether a partition with few records leaves its turn to those behind it, and gathers more. That
+ * takes the fewest requests for a window if the records, times the rounds that they have waited,
+ * are about the same for each batch. With even traffic, a partition has twice the average.
+ */
+static bool
+lets_turn_pass(const Topics *topics, Partition *partition)
+{
+	if (topics->in_turn.length > 0 && topics->runnable.length > MOST_IN_TURN &&
+		!partition->is_behind && partition->passes < MOST_PASSES &&
+		partition->records.length * (partition->passes + 1) * topics->busy_partitions <
+			topics->admitted * 3 / 2)
+	{
+		partition->passes++;
+		return true;
+	}
+	partition->passes = 0;
+	return false;
+}
+
 void
 batches_send(Dispatch *dispatch, Scope scope, Pace pace)
 {
@@ -236,6 +258,11 @@ batches_send(Dispatch *dispatch, Scope scope, Pace pace)
 		BatchEnd end;
 
 		partition = topics_take_runnable(&dispatch->topics);
+		if (pace == PACE_BACKLOG && lets_turn_pass(&dispatch->topics, partition))
+		{
+			topics_wake(&dispatch->topics, partition);
+			continue;
+		}
 		while ((end = send_batch(dispatch, partition, scope, backlog)) == BATCH_AGAIN)
 			continue;
 		if (end == BATCH_STARVED)

@@ -10,9 +10,10 @@
  * example, 1,200 partitions share 36,000 waiting records. If each handed over what it had whenever
  * its last batch was answered, most of those records would wait inside librdkafka in batches of 20.
  * In turns, a partition has gathered 60 when it is served. One that had more than a full batch
- * goes first, but not for ever; see topics_wake(). A turn ends with the answer, or after 50 ms, so
- * a stuck partition does not keep it. When a broker stops answering, the other partitions therefore
- * wait 50 ms for each 32 of its own, until each of those has a batch out.
+ * goes first, but not for ever; see topics_wake(). One with few records lets up to three turns
+ * pass. A turn ends with the answer, or after 50 ms, so a stuck partition does not keep it. When a
+ * broker stops answering, the other partitions therefore wait 50 ms for each 32 of its own, until
+ * each of those has a batch out.
  *
  * Idempotence keeps a partition's batches in order only once the broker knows the producer there.
  * Until then it accepts any sequence number. If a new producer sent batches 1 and 2 together, and

@@ -12,6 +12,9 @@
 #define IDLE_US SECONDS(60)
 #define SPARE_HANDLES 32
 
+/* The main producer takes one in so many of Config.most_topics. */
+#define MAIN_SHARE 16
+
 /*
  * A retired producer waits this long for the answers to requests that are on the wire. A record
  * without an answer is sent again, and may then be in Kafka twice.
@@ -25,7 +28,7 @@
  * A producer that is full of handles is replaced only while there are no more members than this.
  * Retired ones keep their handles until their records are answered.
  */
-#define MOST_MEMBERS_TO_RENEW 5
+#define MOST_MEMBERS_TO_RENEW 6
 
 void
 pool_init(Pool *pool, const Config *config, Failure *failure)
@@ -36,12 +39,14 @@ pool_init(Pool *pool, const Config *config, Failure *failure)
 static PoolMember *
 open_member(Pool *pool, Role role)
 {
+	static const ProducerKind kinds[ROLE_COUNT] = {[ROLE_MAIN] = PRODUCER_WATCHED,
+												   [ROLE_FURTHER] = PRODUCER_GAPLESS,
+												   [ROLE_TROUBLED] = PRODUCER_GAPLESS,
+												   [ROLE_ISOLATED] = PRODUCER_PLAIN};
 	PoolMember *member = memory_zeroed(1, sizeof(PoolMember));
 
-	member->producer =
-		producer_open(pool->config, pool_is_transactional(pool) ? PRODUCER_TRANSACTIONAL
-									: role == ROLE_ISOLATED		? PRODUCER_PLAIN
-																: PRODUCER_GAPLESS);
+	member->producer = producer_open(
+		pool->config, pool_is_transactional(pool) ? PRODUCER_TRANSACTIONAL : kinds[role]);
 	member->role = role;
 	member->generation = member->epoch = ++pool->generations;
 	chain_append(&pool->members, &member->link);
@@ -61,6 +66,19 @@ pool_member(Pool *pool, Role role, Instant now)
 		return NULL;
 	member->used_at = now;
 	return producer_is_open(member->producer, pool->failure) ? member : NULL;
+}
+
+Role
+pool_healthy_role(const Pool *pool, const Handle *handles)
+{
+	const PoolMember *first = pool->roles[ROLE_MAIN].member;
+
+	for (Role role = ROLE_MAIN; role <= ROLE_FURTHER; role++)
+		if (pool->roles[role].member &&
+			pool->roles[role].member->generation == handles[role].generation)
+			return role;
+	return first && first->handles > pool->config->most_topics / MAIN_SHARE ? ROLE_FURTHER
+																			: ROLE_MAIN;
 }
 
 Producer *
@@ -149,7 +167,7 @@ tend_serving(Pool *pool, PoolMember *member, size_t known_topics, Instant now)
 		pool_give_up(pool, member, false, now);
 	}
 	else if (pool_is_worn(member, known_topics) ||
-			 (member->role != ROLE_MAIN && member->in_flight == 0 &&
+			 (member->role > ROLE_FURTHER && member->in_flight == 0 &&
 			  now - member->used_at > IDLE_US))
 		retire(pool, member, now);
 }

@@ -3,12 +3,18 @@
  *
  * A producer that sends batches must stop at its first failure, or a later batch could pass the
  * failed one. Replacing it costs every topic that uses it a new connection. So with at_least_once
- * there are up to three, and the last two exist only while they are used:
+ * there are up to four, and the last two exist only while they are used:
  *
  *   role       takes                                                    after a failure
  *   main       batches for healthy topics                               is replaced
+ *   further    the same, for topics beyond the first hundred or so      is replaced
  *   troubled   batches for topics that failed in the last ten minutes   is replaced
  *   isolated   suspect records, one at a time for each partition        goes on
+ *
+ * The brokers' figures come from the main producer's statistics. For those, librdkafka keeps 30 kB
+ * of histograms for each topic, and describes each partition once a second. So the further producer
+ * has none. librdkafka also walks all of a producer's partitions before each request, which two
+ * producers halve.
  *
  * Invariant: a producer that sends batches is given no more records once one of them has failed.
  *
@@ -30,11 +36,12 @@
 typedef enum Role
 {
 	ROLE_MAIN,
+	ROLE_FURTHER,
 	ROLE_TROUBLED, /* batches for topics that have had trouble */
 	ROLE_ISOLATED  /* records that travel alone because they may fail */
 } Role;
 
-#define ROLE_COUNT 3
+#define ROLE_COUNT 4
 
 typedef struct PoolMember
 {
@@ -94,6 +101,9 @@ pool_is_transactional(const Pool *pool)
  * The member for a role, which is opened if need be. NULL until it is open, and during a back-off.
  */
 extern PoolMember *pool_member(Pool *pool, Role role, Instant now);
+
+/* The role for the batches of a healthy topic, which has these handles, one for each role. */
+extern Role pool_healthy_role(const Pool *pool, const Handle *handles);
 
 /* The main producer, open or not, or NULL during a back-off. */
 extern Producer *pool_main(const Pool *pool);

@@ -125,6 +125,7 @@ struct Partition
 	bool alone; /* nothing may join the record in flight */
 	ChainLink turn_link;
 	Instant turn_began;
+	size_t passes;	/* turns that it has let pass since its last */
 	bool is_behind; /* its last batch was full, so it may go before the other runnable ones */
 	Instant moved_at;
 	Setback setback;

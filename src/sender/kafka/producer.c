@@ -78,6 +78,12 @@ static const char *const fixed_for_gapless[] = {
 	FOR_EVERY_KIND,
 	"enable.idempotence", "true",
 	"enable.gapless.guarantee", "true",
+	NULL};
+
+static const char *const fixed_for_watched[] = {
+	FOR_EVERY_KIND,
+	"enable.idempotence", "true",
+	"enable.gapless.guarantee", "true",
 	"statistics.interval.ms", "1000",
 	NULL};
 
@@ -103,10 +109,13 @@ open_kind(const Config *config, ProducerKind kind, Failure *failure)
 		"retries", gives_up ? "10" : "2147483647",
 		"statistics.interval.ms", "1000",
 		NULL};
+	const char *const *const fixed[] = {
+		[PRODUCER_GAPLESS] = fixed_for_gapless,
+		[PRODUCER_WATCHED] = fixed_for_watched,
+		[PRODUCER_PLAIN] = fixed_for_plain,
+		[PRODUCER_TRANSACTIONAL] = fixed_for_transactional};
 
-	return client_open(RD_KAFKA_PRODUCER, config, defaults,
-					   kind == PRODUCER_GAPLESS ? fixed_for_gapless :
-					   kind == PRODUCER_PLAIN ? fixed_for_plain : fixed_for_transactional, failure);
+	return client_open(RD_KAFKA_PRODUCER, config, defaults, fixed[kind], failure);
 }
 /* clang-format on */
 

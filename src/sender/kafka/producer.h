@@ -15,6 +15,7 @@ typedef enum ProducerKind
 {
 	/* Idempotent. A batch that fails ends it, so that no later one can pass. */
 	PRODUCER_GAPLESS,
+	PRODUCER_WATCHED, /* the same, and it has figures for producer_broker_stats() */
 
 	/* It outlives a failure and never retries: for one record at a time in each partition. */
 	PRODUCER_PLAIN,
