@@ -36,17 +36,18 @@ heap_trim_is_due(HeapTrim *trim, uint64_t work_done, Instant now)
 }
 
 /*
- * For the sender, before it starts a thread. librdkafka allocates and frees up to a megabyte for
- * each request. By default the C library would return that to the system each time, and the kernel
- * would zero it again. All threads use one arena, since heap_trim() cannot shorten any other.
+ * For a process that allocates and frees large pieces all the time. By default the C library would
+ * return each to the system, and the next would take a page fault for every 4 kB. This has it keep
+ * up to `bytes`. All threads then use one arena, since heap_trim() cannot shorten any other, so
+ * call it before the first is started.
  */
 static inline void
-heap_keep_freed(void)
+heap_keep_freed(int bytes)
 {
 #ifdef __GLIBC__
 	mallopt(M_ARENA_MAX, 1);
-	mallopt(M_MMAP_THRESHOLD, 4 * 1024 * 1024);
-	mallopt(M_TRIM_THRESHOLD, 32 * 1024 * 1024);
+	mallopt(M_MMAP_THRESHOLD, bytes / 2);
+	mallopt(M_TRIM_THRESHOLD, bytes);
 #endif
 }
 

@@ -5,10 +5,6 @@
  */
 #include "postgres.h"
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 #include "access/htup_details.h"
 #include "commands/defrem.h"
 #include "replication/logical.h"
@@ -18,6 +14,7 @@
 #include "utils/varlena.h"
 
 #include "server/compat.h"
+#include "common/heap.h"
 #include "decoder/plugin.h"
 #include "settings/table_list.h"
 #include "server/packing.h"
@@ -115,10 +112,7 @@ read_option(Plugin *plugin, DefElem *option)
 void
 plugin_keep_freed_memory(void)
 {
-#ifdef __GLIBC__
-	mallopt(M_MMAP_THRESHOLD, KEPT_BYTES / 2);
-	mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
-#endif
+	heap_keep_freed(KEPT_BYTES);
 }
 
 static void

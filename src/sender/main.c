@@ -44,6 +44,9 @@
 #define WIND_UP_US MILLISECONDS(500)
 #define WIND_UP_REST_US MILLISECONDS(5)
 
+/* librdkafka allocates and frees up to a megabyte for each request. */
+#define KEPT_BYTES (16 * 1024 * 1024)
+
 static pid_t relay_pid;
 
 static void
@@ -181,7 +184,7 @@ main(int argc, char **argv)
 			   producer_library_version());
 		return argc == 2 && strcmp(argv[1], "--version") == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 	}
-	heap_keep_freed();
+	heap_keep_freed(KEPT_BYTES);
 	tie_to_relay();
 	session.store = map_store();
 	close_inherited_files();

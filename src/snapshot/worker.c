@@ -21,6 +21,7 @@
 
 #include "common/heap.h"
 #include "store/installation.h"
+#include "common/heap.h"
 #include "server/writers.h"
 #include "snapshot/scan.h"
 #include "relay/snapshot/snapshot_exchange.h"
@@ -34,6 +35,7 @@
 #include "server/worker_link.h"
 #include "server/workers.h"
 
+/* Each chunk takes and frees some megabytes. The worker ends with its job, so it keeps them. */
 #define KEPT_BYTES (8 * 1024 * 1024)
 
 PGDLLEXPORT void pglsn_kafka_snapshot_main(Datum segment);
@@ -45,20 +47,6 @@ typedef struct Worker
 	Sealer sealer;
 	SnapshotScan *scan; /* NULL if the job is finished or gone */
 } Worker;
-
-/*
- * Each chunk takes and frees some megabytes. glibc would give those back to the system, and the
- * next chunk would take a page fault for every 4 kB. The worker ends with its job, so it keeps
- * them.
- */
-static void
-keep_freed_memory(void)
-{
-#ifdef __GLIBC__
-	mallopt(M_MMAP_THRESHOLD, KEPT_BYTES / 2);
-	mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
-#endif
-}
 
 static SnapshotRequest
 await_request(Worker *worker)
@@ -260,7 +248,7 @@ pglsn_kafka_snapshot_main(Datum segment)
 	SetConfigOption("max_parallel_workers_per_gather", "0", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("row_security", "off", PGC_SUSET, PGC_S_OVERRIDE);
 	fixed_settings_pin();
-	keep_freed_memory();
+	heap_keep_freed(KEPT_BYTES);
 
 	PG_TRY();
 	{
