@@ -27,11 +27,13 @@ LABELS = {
     "view": "pglsn_kafka, native, through a view",
     "avro": "pglsn_kafka, native, as Avro",
     "remote": "pglsn_kafka, of a remote server",
+    "remote-tcp": "pglsn_kafka, of a remote server, by TCP",
     "command": "the pglsn-kafka command",
     "debezium": "Debezium",
     "one-at-a-time": "one record at a time",
     "wal2json-ceiling": "wal2json ceiling",
     "pgoutput-ceiling": "pgoutput ceiling",
+    "pgoutput-tcp-ceiling": "pgoutput ceiling, by TCP",
     "direct": "librdkafka alone",
 }
 RELAYS = ("native", "exactly-once", "wal2json")
@@ -87,6 +89,10 @@ def kafka_options(lab: Lab) -> str:
     return " ".join([*map("=".join, properties.items()), lab.options.kafka_options])
 
 
+def _conninfo(name: str, server: Postgres, **options: str) -> str:
+    return server.conninfo(**options) if "-tcp" in name else socket_conninfo(server, **options)
+
+
 @contextmanager
 def start(
     lab: Lab, name: str, partitions: int = 12, size: int = 200, low_latency: bool = False
@@ -97,8 +103,8 @@ def start(
         contender = _relay_of_avro(lab)
     elif name in (*RELAYS, *RELEASED.values()):
         contender = _relay(lab, name)
-    elif name == "remote":
-        contender = _remote(lab)
+    elif name in ("remote", "remote-tcp"):
+        contender = _remote(lab, name)
     elif name == "command":
         contender = _command(lab)
     elif name == "debezium":
@@ -172,13 +178,13 @@ def _relay_of_avro(lab: Lab) -> Iterator[Session]:
 
 
 @contextmanager
-def _remote(lab: Lab) -> Iterator[Session]:
+def _remote(lab: Lab, name: str) -> Iterator[Session]:
     with lab.server() as source:
         source.sql(_OUTBOX)
         settings = relay_settings(
             lab.stage,
             lab.bootstrap,
-            remote=socket_conninfo(source),
+            remote=_conninfo(name, source),
             decoder="pgoutput",
             max_buffer=f"{MAX_BUFFER_MB}MB",
             kafka_options=kafka_options(lab),
@@ -270,7 +276,7 @@ def _reader(lab: Lab, name: str) -> Iterator[Session]:
         output = server.directory / "reader.log"
         command: list[str | Path] = [
             program("reader"),
-            socket_conninfo(server, replication="database"),
+            _conninfo(name, server, replication="database"),
             f"START_REPLICATION SLOT bench LOGICAL 0/0 ({_READER_OPTIONS[plugin]})",
             END_TOPIC,
         ]

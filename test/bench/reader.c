@@ -17,7 +17,9 @@
 #define WAL2JSON_INSERT "{\"action\":\"I\""
 /* The row that ends a run is shorter than this, and no other row is. */
 #define END_ROW_MAX 300
+/* A Unix socket is full after some 200 rows, and one of TCP holds thousands. */
 #define NAP_US 200
+#define TCP_NAP_US 2000
 
 static const char *end_topic;
 static rd_kafka_t *producer;
@@ -125,7 +127,7 @@ main(int argc, char **argv)
 	{
 		/* A reader that sleeps in poll() makes the walsender pay for a wake-up at every row. */
 		if (busy && poll(&input, 1, 0) == 0)
-			usleep(NAP_US);
+			usleep(PQhost(connection)[0] == '/' ? NAP_US : TCP_NAP_US);
 		else if (!busy)
 			poll(&input, 1, -1);
 		if (!PQconsumeInput(connection))

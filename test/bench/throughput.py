@@ -22,13 +22,14 @@ _FIRST_RUN_BYTES = 8 << 20
 
 def rows_100(lab: Lab) -> Report:
     ours = ("native", "exactly-once", "wal2json", "remote")
-    others = ("command", "avro", "one-at-a-time")
+    others = ("remote-tcp", "pgoutput-tcp-ceiling", "command", "avro", "one-at-a-time")
     report, runs = _section(lab, _HEADLINE, (*ours, "debezium", *_CEILINGS, "direct"), others)
     add_rate_target(report, runs, 9, "native", "debezium")
     add_rate_target(report, runs, 0.85, "native", "direct")
     add_rate_target(report, runs, 0.9, "exactly-once", "native")
     add_rate_target(report, runs, 0.8, "wal2json", "wal2json-ceiling")
     add_rate_target(report, runs, 0.8, "remote", "pgoutput-ceiling")
+    add_rate_target(report, runs, 0.8, "remote-tcp", "pgoutput-tcp-ceiling")
     return report
 
 
