@@ -128,6 +128,26 @@ def test_a_sender_without_memory_is_replaced(make_relay, kafka, topic, delivery)
     assert_all_arrive(relay, kafka, delivery, payloads)
 
 
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("limit", "reason"), [("--fsize", "File too large"), ("--as", "Cannot allocate memory")]
+)
+def test_a_max_buffer_beyond_the_servers_limits_is_named(
+    make_postgres, kafka, topic, limit, reason
+):
+    server = make_postgres({"pglsn_kafka.max_buffer": "2GB"}, start=False)
+    server.launcher = ["prlimit", f"{limit}={1024**3}"]
+    server.start()
+    relay = Relay(server, topic=topic).create(wait=False)
+    payloads = relay.emit(3)
+
+    stats = relay.wait_state("retrying", f"could not make the memory for events: {reason}")
+    assert stats["last_error_code"] == "STORE_NOT_MADE"
+
+    relay.set(max_buffer="64MB")
+    assert values(delivered(relay, kafka)) == payloads
+
+
 @pytest.mark.slow
 def test_a_sender_that_keeps_failing_is_tried_less_and_less(make_relay, own_stage, kafka):
     real = replace_sender(own_stage, "date +%s.%N >> starts; echo no such library >&2; exit 127")
