@@ -485,7 +485,7 @@ typedef enum ProblemEffect
 	  "Check the server's free memory, and its limits on processes and files.") \
 	X(STORE_NOT_MADE, RETRYING, INSUFFICIENT_RESOURCES, "could not make the memory for events: %s", NULL, \
 	  "Let the server call memfd_create(), and check that its limits on open files, on a file's size and on " \
-	  "addresses leave room for pglsn_kafka.max_buffer.") \
+	  "addresses leave room for pglsn_kafka.max_buffer, or lower that setting.") \
 	X(SENDER_OF_OTHER_VERSION, BLOCKED, OBJECT_NOT_IN_PREREQUISITE_STATE, \
 	  "\"%s\" is of another version than the loaded library", NULL, SENDER_VERSION_HINT) \
 	X(SENDER_LOST, RETRYING, CONNECTION_FAILURE, "the sender process %s", NULL, \

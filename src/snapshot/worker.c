@@ -21,7 +21,6 @@
 
 #include "common/heap.h"
 #include "store/installation.h"
-#include "common/heap.h"
 #include "server/writers.h"
 #include "snapshot/scan.h"
 #include "relay/snapshot/snapshot_exchange.h"

@@ -126,3 +126,23 @@ TEST(with_a_backlog_partitions_with_few_records_let_fuller_ones_go_first)
 	deliver_until(session, MODEL_MOST_PARTITIONS + 100);
 	model_kill(session);
 }
+
+TEST(the_producer_that_has_the_figures_gets_the_topics_that_are_busy)
+{
+	Session *session = warm_session(1);
+	const Topic *topics[] = {topics_find(&session->dispatch.topics, bytes_of("0")),
+							 topics_find(&session->dispatch.topics, bytes_of("1"))};
+	const Topic *further = topics[topics[0]->handles[ROLE_MAIN].generation ? 1 : 0];
+
+	/* The model's main producer has room for one topic. The other alone stays busy. */
+	EXPECT(further->handles[ROLE_FURTHER].generation && !further->handles[ROLE_MAIN].generation);
+	for (int second = 0; second < 70; second++)
+	{
+		session->dispatch.now += SECONDS(1);
+		emit(session, further->name, 1, 1);
+		deliver_until(session, model.log_length + 1);
+	}
+	EXPECT(further->handles[ROLE_MAIN].generation ==
+		   session->dispatch.pool.roles[ROLE_MAIN].member->generation);
+	model_kill(session);
+}

@@ -287,21 +287,20 @@ describe_obstacle(const Dispatch *dispatch, const Topic *topic, char *text, size
 ProblemCode
 dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size)
 {
-	Producer *producer = pool_main(&dispatch->pool);
-	const char *hint = producer ? producer_outage_hint(producer, dispatch->now) : NULL;
+	Producer *cut_off = pool_find_outage(&dispatch->pool, dispatch->unreachable_at, dispatch->now);
 	const HeldRecord *record;
 
-	if (hint)
+	if (cut_off)
 	{
-		snprintf(text, size, problem_format_NO_BROKER, producer_last_error(producer));
+		snprintf(text, size, problem_format_NO_BROKER, producer_last_error(cut_off));
 		append(text, size, ". ");
-		append(text, size, hint);
+		append(text, size, producer_outage_hint(cut_off, dispatch->now));
 		return PROBLEM_NO_BROKER;
 	}
 	if ((record = first_obstructed(dispatch, QUIET_US)))
 		return describe_obstacle(dispatch, record->topic, text, size);
 	snprintf(text, size, "%s", dispatch->pool.last_failure);
-	return text[0] && (dispatch->topics.admitted > 0 || !producer)
+	return text[0] && (dispatch->topics.admitted > 0 || !pool_main(&dispatch->pool))
 			   ? dispatch->pool.last_failure_code
 			   : PROBLEM_NONE;
 }

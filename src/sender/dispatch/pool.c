@@ -68,17 +68,25 @@ pool_member(Pool *pool, Role role, Instant now)
 	return producer_is_open(member->producer, pool->failure) ? member : NULL;
 }
 
+static bool
+has_its_share(const Pool *pool, const PoolMember *member)
+{
+	return member->handles > pool->config->most_topics / MAIN_SHARE;
+}
+
 Role
 pool_healthy_role(const Pool *pool, const Handle *handles)
 {
 	const PoolMember *first = pool->roles[ROLE_MAIN].member;
+	const PoolMember *further = pool->roles[ROLE_FURTHER].member;
 
-	for (Role role = ROLE_MAIN; role <= ROLE_FURTHER; role++)
-		if (pool->roles[role].member &&
-			pool->roles[role].member->generation == handles[role].generation)
-			return role;
-	return first && first->handles > pool->config->most_topics / MAIN_SHARE ? ROLE_FURTHER
-																			: ROLE_MAIN;
+	/* While the main producer backs off, the topics that can go on without it do. */
+	if (!first)
+		return further && further->generation == handles[ROLE_FURTHER].generation ? ROLE_FURTHER
+																				  : ROLE_MAIN;
+	return first->generation != handles[ROLE_MAIN].generation && has_its_share(pool, first)
+			   ? ROLE_FURTHER
+			   : ROLE_MAIN;
 }
 
 Producer *
@@ -87,6 +95,26 @@ pool_main(const Pool *pool)
 	const PoolMember *member = pool->roles[ROLE_MAIN].member;
 
 	return member ? member->producer : NULL;
+}
+
+/*
+ * An idle main producer does not notice brokers that fall silent or refuse new logins, so the
+ * others are asked too. Having no statistics, they learn that an outage is over only from a
+ * delivery. So their word counts only if a lookup has failed as well while their records waited.
+ */
+Producer *
+pool_find_outage(const Pool *pool, Instant unreachable_at, Instant now)
+{
+	for (Role role = ROLE_MAIN; role < ROLE_COUNT; role++)
+	{
+		const PoolMember *member = pool->roles[role].member;
+
+		if (member &&
+			(role == ROLE_MAIN || (member->in_flight > 0 && unreachable_at > member->empty_at)) &&
+			producer_outage_hint(member->producer, now))
+			return member->producer;
+	}
+	return NULL;
 }
 
 static void
@@ -100,6 +128,7 @@ retire(Pool *pool, PoolMember *member, Instant now)
 bool
 pool_get_handle(Pool *pool, PoolMember *member, Handle *handle, const char *topic, Instant now)
 {
+	member->busy_at = now;
 	if (handle->generation == member->generation)
 		return true;
 	if (!pool_is_transactional(pool) && member->handles >= pool->config->most_topics)
@@ -151,6 +180,19 @@ pool_is_worn(const PoolMember *member, size_t known_topics)
 	return member->handles > 2 * known_topics + SPARE_HANDLES;
 }
 
+/*
+ * Whether the main producer's topics have all gone quiet while others are busy. Its figures of the
+ * brokers are then out of date, and a new one would get the busy topics.
+ */
+static bool
+is_bypassed(const Pool *pool, const PoolMember *member, Instant now)
+{
+	const PoolMember *further = pool->roles[ROLE_FURTHER].member;
+
+	return member->role == ROLE_MAIN && has_its_share(pool, member) && further &&
+		   further->in_flight > 0 && now - member->busy_at > IDLE_US;
+}
+
 static void
 tend_serving(Pool *pool, PoolMember *member, size_t known_topics, Instant now)
 {
@@ -166,7 +208,7 @@ tend_serving(Pool *pool, PoolMember *member, size_t known_topics, Instant now)
 			POOL_NOTE_FAILURE(pool, PRODUCER_FAILED, fatal);
 		pool_give_up(pool, member, false, now);
 	}
-	else if (pool_is_worn(member, known_topics) ||
+	else if (pool_is_worn(member, known_topics) || is_bypassed(pool, member, now) ||
 			 (member->role > ROLE_FURTHER && member->in_flight == 0 &&
 			  now - member->used_at > IDLE_US))
 		retire(pool, member, now);
@@ -216,6 +258,8 @@ pool_tend(Pool *pool, size_t known_topics, Instant now)
 		PoolMember *member = CHAIN_MEMBER(PoolMember, link, link);
 
 		next = link->next;
+		if (member->in_flight == 0)
+			member->empty_at = now;
 		if (!member->retired_at && producer_is_open(member->producer, pool->failure))
 			tend_serving(pool, member, known_topics, now);
 		if (member->retired_at)

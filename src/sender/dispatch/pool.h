@@ -54,6 +54,8 @@ typedef struct PoolMember
 	size_t handles;
 	bool wants_hurry;
 	Instant used_at;
+	Instant busy_at;  /* when it was last asked for a handle, as for each batch */
+	Instant empty_at; /* when it was last seen with nothing in flight */
 	Instant retired_at;
 	Instant withdrawing_since; /* 0 while its records may still go out */
 	Instant withdrawn_at;
@@ -107,6 +109,12 @@ extern Role pool_healthy_role(const Pool *pool, const Handle *handles);
 
 /* The main producer, open or not, or NULL during a back-off. */
 extern Producer *pool_main(const Pool *pool);
+
+/*
+ * A producer that can reach no broker, or NULL. `unreachable_at` is when a lookup last had no
+ * answer.
+ */
+extern Producer *pool_find_outage(const Pool *pool, Instant unreachable_at, Instant now);
 
 /* Fills in the handle, unless it is good. False if the topic must wait for another member. */
 extern bool pool_get_handle(Pool *pool, PoolMember *member, Handle *handle, const char *topic,
