@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from .kafka_client import KafkaClient
@@ -27,10 +28,17 @@ DEFAULT_SLOT = "debezium"
 
 _HOST = "127.0.0.1"
 _QUICK_START_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
-_JUNIXSOCKET = [
-    f"com.kohlschutter.junixsocket:junixsocket-{part}:2.10.1"
-    for part in ("common", "native-common")
-]
+_ARTIFACTS = {
+    "connect": [
+        f"org.apache.kafka:connect-runtime:{CONNECT_VERSION}",
+        "org.slf4j:slf4j-simple:1.7.36",
+    ],
+    "debezium": [f"io.debezium:debezium-connector-postgres:{DEBEZIUM_VERSION}"],
+    "junixsocket": [
+        f"com.kohlschutter.junixsocket:junixsocket-{part}:2.10.1"
+        for part in ("common", "native-common")
+    ],
+}
 # Only what an outbox cannot do without: the default plugin is not part of PostgreSQL.
 _OUTBOX_CONNECTOR = {
     "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -40,6 +48,16 @@ _OUTBOX_CONNECTOR = {
     "transforms": "outbox",
     "transforms.outbox.type": "io.debezium.transforms.outbox.EventRouter",
 }
+
+
+def _jars(name: str) -> Path:
+    return resolve_artifacts(name, _ARTIFACTS[name])
+
+
+def download() -> None:
+    """Fetch now what a worker would fetch when it first starts."""
+    for name in _ARTIFACTS:
+        _jars(name)
 
 
 def table_settings(*, schemas: bool = False) -> dict[str, object]:
@@ -90,16 +108,10 @@ class Debezium(Service):
         return self.log_path.read_text(errors="replace")
 
     def start(self) -> None:
-        runtime = [
-            f"org.apache.kafka:connect-runtime:{CONNECT_VERSION}",
-            "org.slf4j:slf4j-simple:1.7.36",
-        ]
-        connector = [f"io.debezium:debezium-connector-postgres:{DEBEZIUM_VERSION}"]
         plugins = self.directory / "plugins"
         if self.unix_socket:
-            shutil.copytree(resolve_artifacts("junixsocket", _JUNIXSOCKET), plugins / "debezium")
-        jars = resolve_artifacts("debezium", connector)
-        shutil.copytree(jars, plugins / "debezium", dirs_exist_ok=True)
+            shutil.copytree(_jars("junixsocket"), plugins / "debezium")
+        shutil.copytree(_jars("debezium"), plugins / "debezium", dirs_exist_ok=True)
         if self.jdbc_sink:
             sink = [f"io.debezium:debezium-connector-jdbc:{JDBC_SINK_VERSION}"]
             # With a Jackson of its own, it would find the worker's modules and fail on them.
@@ -127,7 +139,7 @@ class Debezium(Service):
             "-Djava.net.preferIPv4Stack=true",
             f"-Djava.io.tmpdir={self.directory}",
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-            *("-cp", classpath(resolve_artifacts("connect", runtime))),
+            *("-cp", classpath(_jars("connect"))),
             *("org.apache.kafka.connect.cli.ConnectStandalone", str(path)),
         ]
         self._process = spawn(command, self.log_path)
