@@ -90,7 +90,9 @@ TEST(a_partition_with_a_backlog_does_not_queue_behind_quiet_ones)
 		if (session->dispatch.topics.admitted < 500)
 			emit(session, "0", MODEL_MOST_PARTITIONS, 1);
 		deliver_until(session, model.log_length + 1);
-		EXPECT(busy->in_flight > 0);
+
+		/* The last records can be sent and answered within that one call. */
+		EXPECT(busy->in_flight > 0 || busy->records.length == 0);
 	}
 	model_kill(session);
 }
