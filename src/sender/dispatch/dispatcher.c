@@ -100,7 +100,7 @@ sweep(Dispatch *dispatch)
 			if (topic->partitions[i] && topic->partitions[i]->in_flight == 0)
 				topics_wake(topics, topic->partitions[i]);
 	}
-	topics_tend_idle(topics, dispatch->config, dispatch->now);
+	topics_tend_idle(topics, &dispatch->pool, dispatch->config, dispatch->now);
 	dispatch->sweep_at =
 		dispatch->now +
 		MIN(SWEEP_US + (int64_t) topics_count(topics) * SWEEP_US_PER_TOPIC, MOST_SWEEP_US);
@@ -114,7 +114,7 @@ dispatcher_tend(Dispatch *dispatch)
 	serializer_take_answers(dispatch);
 	if (dispatch->now >= dispatch->sweep_at)
 		sweep(dispatch);
-	pool_tend(&dispatch->pool, topics_count(&dispatch->topics), dispatch->now);
+	pool_tend(&dispatch->pool, dispatch->now);
 }
 
 int64_t

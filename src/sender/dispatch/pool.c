@@ -174,10 +174,22 @@ pool_note_delivery(Pool *pool, const PoolMember *member)
 	pool->last_failure[0] = '\0';
 }
 
-bool
-pool_is_worn(const PoolMember *member, size_t known_topics)
+void
+pool_forget_handles(Pool *pool, const Handle *handles)
 {
-	return member->handles > 2 * known_topics + SPARE_HANDLES;
+	for (Role role = ROLE_MAIN; role < ROLE_COUNT; role++)
+	{
+		PoolMember *member = pool->roles[role].member;
+
+		if (member && member->generation == handles[role].generation)
+			member->forgotten++;
+	}
+}
+
+bool
+pool_is_worn(const PoolMember *member)
+{
+	return 2 * member->forgotten > member->handles + SPARE_HANDLES;
 }
 
 /*
@@ -194,7 +206,7 @@ is_bypassed(const Pool *pool, const PoolMember *member, Instant now)
 }
 
 static void
-tend_serving(Pool *pool, PoolMember *member, size_t known_topics, Instant now)
+tend_serving(Pool *pool, PoolMember *member, Instant now)
 {
 	const char *fatal = producer_fatal_error(member->producer);
 
@@ -208,7 +220,7 @@ tend_serving(Pool *pool, PoolMember *member, size_t known_topics, Instant now)
 			POOL_NOTE_FAILURE(pool, PRODUCER_FAILED, fatal);
 		pool_give_up(pool, member, false, now);
 	}
-	else if (pool_is_worn(member, known_topics) || is_bypassed(pool, member, now) ||
+	else if (pool_is_worn(member) || is_bypassed(pool, member, now) ||
 			 (member->role > ROLE_FURTHER && member->in_flight == 0 &&
 			  now - member->used_at > IDLE_US))
 		retire(pool, member, now);
@@ -244,7 +256,7 @@ tend_retired(Pool *pool, PoolMember *member, Instant now)
 }
 
 void
-pool_tend(Pool *pool, size_t known_topics, Instant now)
+pool_tend(Pool *pool, Instant now)
 {
 	ChainLink *next;
 
@@ -261,7 +273,7 @@ pool_tend(Pool *pool, size_t known_topics, Instant now)
 		if (member->in_flight == 0)
 			member->empty_at = now;
 		if (!member->retired_at && producer_is_open(member->producer, pool->failure))
-			tend_serving(pool, member, known_topics, now);
+			tend_serving(pool, member, now);
 		if (member->retired_at)
 			tend_retired(pool, member, now);
 	}

@@ -52,6 +52,7 @@ typedef struct PoolMember
 	uint64_t epoch; /* likewise, but it changes when a broker may have forgotten the producer */
 	size_t in_flight;
 	size_t handles;
+	size_t forgotten; /* of those, the ones for topics that the sender has let go */
 	bool wants_hurry;
 	Instant used_at;
 	Instant busy_at;  /* when it was last asked for a handle, as for each batch */
@@ -131,14 +132,17 @@ extern void pool_discard_main(Pool *pool);
 
 extern void pool_note_delivery(Pool *pool, const PoolMember *member);
 
+/* For a topic that the sender forgets, which has these handles, one for each role. */
+extern void pool_forget_handles(Pool *pool, const Handle *handles);
+
 /*
- * Whether most of a member's handles are for topics that the sender has forgotten; it still knows
- * `known_topics`. Only closing the producer frees a handle's memory.
+ * Whether most of a member's handles are for topics that the sender has forgotten. Only closing the
+ * producer frees a handle's memory.
  */
-extern bool pool_is_worn(const PoolMember *member, size_t known_topics);
+extern bool pool_is_worn(const PoolMember *member);
 
 /* Retires those that have failed, are worn or idle, and closes the retired that are done. */
-extern void pool_tend(Pool *pool, size_t known_topics, Instant now);
+extern void pool_tend(Pool *pool, Instant now);
 
 /* Ends a turn of the loop: each member that wants_hurry sends now, without its linger. */
 extern void pool_end_turn(Pool *pool);

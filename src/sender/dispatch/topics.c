@@ -471,7 +471,7 @@ awaits_registry(const Topic *topic)
 }
 
 void
-topics_tend_idle(Topics *topics, const Config *config, Instant now)
+topics_tend_idle(Topics *topics, Pool *pool, const Config *config, Instant now)
 {
 	Topic *topic;
 
@@ -486,6 +486,7 @@ topics_tend_idle(Topics *topics, const Config *config, Instant now)
 		if (chain_has(&topics->to_ask, &topic->ask_link))
 			chain_remove(&topics->to_ask, &topic->ask_link);
 		tdelete(topic->name, &topics->tree, compare_names);
+		pool_forget_handles(pool, topic->handles);
 		drop_partitions(topics, topic);
 		while (topic->subjects)
 			drop_subject(&topic->subjects);

@@ -299,7 +299,7 @@ extern void topics_visit(Topic *topic, void (*visit)(void *, HeldRecord *), void
 extern HeldRecord *topics_first_record(const Topic *topic);
 
 /* Forgets the topics that have been idle for long, and has the others looked up in time. */
-extern void topics_tend_idle(Topics *topics, const Config *config, Instant now);
+extern void topics_tend_idle(Topics *topics, Pool *pool, const Config *config, Instant now);
 
 static inline size_t
 topics_count(const Topics *topics)

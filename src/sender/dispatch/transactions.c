@@ -171,8 +171,7 @@ open_transaction(Transactions *kafka_txn)
 
 	if (kafka_txn->progress.stopping)
 		return;
-	if (member->handles > dispatch->config->most_topics &&
-		pool_is_worn(member, topics_count(&dispatch->topics)))
+	if (member->handles > dispatch->config->most_topics && pool_is_worn(member))
 		rewind_relay(kafka_txn);
 	else if (record &&
 			 (has_ended(kafka_txn, record->message.id.commit_lsn) || !kafka_txn->progress.held))
