@@ -115,6 +115,12 @@ typedef enum ProblemEffect
 	X(TABLE_LOCKED, RETRYING, LOCK_NOT_AVAILABLE, \
 	  "waiting for a lock on table pglsn_kafka.%s, which %s holds or waits for", NULL, \
 	  "See pg_stat_activity and pg_prepared_xacts.") \
+	X(LONG_VALUE_LOCKED, RETRYING, LOCK_NOT_AVAILABLE, \
+	  "waiting for a lock on table %s, to read a long value that an update left out of the WAL", NULL, \
+	  "See pg_locks. The table's events go on once the lock is released.") \
+	X(LONG_VALUE_UNSEEN, RETRYING, OBJECT_NOT_IN_PREREQUISITE_STATE, \
+	  "waiting for a commit on table %s to become visible, to read a long value that it left out of the WAL", \
+	  NULL, "The commit waits for a synchronous standby. See pg_stat_replication.") \
 	X(INSTALLATION_EMPTY, BLOCKED, DATA_CORRUPTED, "table pglsn_kafka.installation is empty", \
 	  NULL, NULL) \
 	X(REMOTE_STATE_UNKNOWN, BLOCKED, DATA_CORRUPTED, \

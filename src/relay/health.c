@@ -40,6 +40,9 @@ stall(const Health *health, const Delivery *delivery, Instant now)
 	if (waited > LOCK_US && (obstacle = catalog_writer_obstacle()))
 		return obstacle;
 
+	if (oldest && oldest->state == EVENT_HELD &&
+		(obstacle = rereads_obstacle(health->rereads, oldest->stored->topic, now)))
+		return obstacle;
 	if (now - health->unreplicated_since > STALL_US &&
 		(obstacle = UPSTREAM_ASK(health->upstream, standby_wait, health->unreplicated)))
 		return obstacle;

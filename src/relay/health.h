@@ -5,11 +5,12 @@
 #define PGLSN_RELAY_HEALTH_H
 
 #include "relay/deliver/delivery.h"
-#include "upstream/upstream.h"
+#include "relay/read/rereads.h"
 
 typedef struct Health
 {
 	const Upstream *upstream;
+	const Rereads *rereads;
 	Instant checked_at;
 
 	/* The oldest event, and since when it has been that. */

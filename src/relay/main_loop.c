@@ -1,7 +1,7 @@
 /*
- * Each turn reads a bounded amount into the buffer, hands what is ready to the sender, takes the
- * sender's answers, and then looks after the position, the snapshots and the upstream. No step
- * waits for another process, and the only sleep is at the end of the turn.
+ * Each turn reads a bounded amount into the buffer, adds long values, hands what is ready to the
+ * sender, takes the sender's answers, and then looks after the position, the snapshots and the
+ * upstream. No step waits for another process, and the only sleep is at the end of the turn.
  *
  * Three positions follow one another, and the invariant is their order:
  *
@@ -86,6 +86,7 @@ typedef struct Loop
 	Settled settled;
 	EventBuffer buffer;
 	StreamReader reader;
+	Rereads rereads;
 	QueueReader queue;
 	Delivery delivery;
 	Skipping skipping;
@@ -159,10 +160,11 @@ start_reading(Loop *loop)
 {
 	const PositionFile *file = &loop->start.file;
 
+	rereads_forget(&loop->rereads);
 	buffer_reset(&loop->buffer, file->delivered, file->last_event);
 	loop->settled.next = 0;
-	stream_reader_open(&loop->reader, &loop->start, &loop->buffer, &loop->settled,
-					   &loop->snapshots);
+	stream_reader_open(&loop->reader, &loop->start, &loop->buffer, &loop->settled, &loop->snapshots,
+					   &loop->rereads);
 	queue_reader_open(&loop->queue, &loop->buffer, loop->delivery.exactly_once,
 					  loop->delivery.fencing.queued, !loop->upstream->brings_host_commits);
 }
@@ -185,6 +187,23 @@ rewind_stream(Loop *loop, Instant now)
 	start_reading(loop);
 }
 
+/*
+ * The commit of the event that follows the ready ones, or invalid. With exactly_once a Kafka
+ * transaction must not end within that commit. If its long value keeps it waiting, the sender
+ * aborts what it has of the commit, rather than let that time out.
+ */
+static XLogRecPtr
+find_open_commit(const Loop *loop, Progress *progress, Instant now)
+{
+	const Event *held = rereads_first_held(&loop->rereads);
+
+	if (!held)
+		return Max(loop->queue.events.commit_lsn, loop->reader.events.commit_lsn);
+	progress->held = !loop->buffer.ready.head &&
+					 rereads_obstacle(&loop->rereads, held->stored->topic, now) != NULL;
+	return held->entry.id.commit_lsn;
+}
+
 /* The part of a turn that deals with the sender and the dead letters. */
 static void
 deliver(Loop *loop, Instant now, bool forwarding, Progress progress)
@@ -192,6 +211,7 @@ deliver(Loop *loop, Instant now, bool forwarding, Progress progress)
 	Delivery *delivery = &loop->delivery;
 	bool is_queued = queue_reader_may_have_more(&loop->queue);
 	XLogRecPtr received = is_queued ? InvalidXLogRecPtr : loop->reader.received;
+	XLogRecPtr open_commit;
 
 	delivery_listen(delivery, now);
 	if (skipping_work(&loop->skipping, delivery, received, now))
@@ -200,8 +220,8 @@ deliver(Loop *loop, Instant now, bool forwarding, Progress progress)
 		skipping_answer(&loop->skipping, delivery, received, now);
 	}
 	catalog_writer_work(&loop->buffer, now);
-	delivery_send(delivery, forwarding,
-				  Max(loop->queue.events.commit_lsn, loop->reader.events.commit_lsn), progress);
+	open_commit = find_open_commit(loop, &progress, now);
+	delivery_send(delivery, forwarding, open_commit, progress);
 	if (forwarding)
 		loop->forwarded_at = now;
 }
@@ -236,7 +256,8 @@ is_chatter(Loop *loop, Instant now)
 static bool
 can_read(const Loop *loop)
 {
-	return buffer_has_room(&loop->buffer) && loop->delivery.state != DELIVERY_REWINDING;
+	return buffer_has_room(&loop->buffer) && rereads_have_room(&loop->rereads) &&
+		   loop->delivery.state != DELIVERY_REWINDING;
 }
 
 static bool
@@ -289,7 +310,9 @@ tend_sources(Loop *loop, Instant now)
 static long
 sleep_time(const Loop *loop)
 {
-	long time = Min(wait_time(loop), clock_ms_until(snapshots_due(&loop->snapshots)));
+	long time =
+		Min(wait_time(loop),
+			clock_ms_until(Min(snapshots_due(&loop->snapshots), rereads_due(&loop->rereads))));
 
 	return loop->upstream_patience_ms ? Min(time, loop->upstream_patience_ms) : time;
 }
@@ -308,13 +331,11 @@ look_after_position(Loop *loop, Instant now)
 }
 
 static void
-tend_snapshots(Loop *loop, bool behind, Instant now)
+tend_snapshots(Loop *loop, Instant now)
 {
 	const Delivery *delivery = &loop->delivery;
-	SnapshotFacts facts = {
-		loop->upstream,		   loop->reader.has_captures,
-		loop->reader.received, delivery->exactly_once ? delivery->safe : PG_UINT64_MAX,
-		can_read(loop),		   behind};
+	SnapshotFacts facts = {loop->reader.has_captures, loop->reader.received,
+						   delivery->exactly_once ? delivery->safe : PG_UINT64_MAX};
 
 	if (snapshots_tend(&loop->snapshots, &facts, now))
 		confirm(loop, now);
@@ -377,12 +398,13 @@ take_turn(Loop *loop)
 	Instant now = clock_now();
 	bool chatter = heard && is_chatter(loop, now);
 
+	rereads_work(&loop->rereads, now);
 	deliver(loop, now, !gathering || now - loop->forwarded_at >= gather_us,
-			(Progress){.backlog = behind});
+			(Progress){.backlog = behind || rereads_due(&loop->rereads) == 0});
 	rewind_stream(loop, now);
 	buffer_note_time(&loop->buffer, now);
 	look_after_position(loop, now);
-	tend_snapshots(loop, behind, now);
+	tend_snapshots(loop, now);
 	tend_sources(loop, now);
 	if (!heard && !buffer_oldest(&loop->buffer))
 		stream_reader_shed_memory(reader, now);
@@ -401,7 +423,7 @@ take_turn(Loop *loop)
 	if (can_read_stream(loop) ? more || !could_read
 							  : can_read(loop) && loop->queue.state == QUEUE_READING)
 		return;
-	if (gathering)
+	if (gathering && rereads_due(&loop->rereads) > now)
 		pg_usleep(NAP_US);
 	else if (!delivery_can_forward(&loop->delivery))
 		sleep_on_sockets(loop, can_read_stream(loop) && !chatter,
@@ -470,11 +492,13 @@ main_loop_run(const Start *start)
 	Loop *loop = palloc0(sizeof(Loop));
 
 	loop->start = *start;
-	loop->health.upstream = loop->upstream = start->upstream;
+	loop->health.upstream = loop->snapshots.upstream = loop->upstream = start->upstream;
+	loop->health.rereads = &loop->rereads;
 	loop->deliver_first = failed_read_take_stop();
 	settled_load(&loop->settled, &start->file);
 	buffer_open(&loop->buffer, (size_t) settings_relay.max_buffer_kb * 1024);
 	delivery_open(&loop->delivery, &loop->buffer, &loop->start);
+	rereads_open(&loop->rereads, loop->upstream, &loop->buffer, loop->delivery.exactly_once);
 	UPSTREAM_DO(loop->upstream, trust);
 	loop->turn =
 		AllocSetContextCreate(CurrentMemoryContext, "turn", 64 * 1024, 64 * 1024, 1024 * 1024);

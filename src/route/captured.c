@@ -53,7 +53,8 @@ find_places(Captured *captured, const RowShape *shape)
 	{
 		const CaptureField *field = list_nth(fields, i);
 
-		captured->places[i] = capture_rules_needs(captured->table, field)
+		captured->places[i] = capture_rules_needs(captured->table, field) ||
+									  names_find(captured->member->identity, field->name) >= 0
 								  ? columns_find(shape->columns, shape->column_count, field->name)
 								  : NOT_NEEDED;
 	}
@@ -90,6 +91,7 @@ captured_create(const Description *table, const Description *member, const RowSh
 
 	*captured = (Captured){.table = table,
 						   .capture = table->capture,
+						   .member = member,
 						   .context = CurrentMemoryContext,
 						   .run_filter = run_filter};
 	describe_images(captured);
@@ -317,6 +319,23 @@ captured_events_of_read(const Captured *captured, const ReadRow *row, CapturedEv
 		add_delete(captured, events, key, NULL);
 	}
 	give_fault(events, fault);
+}
+
+bool
+captured_image_lacks_values(const Captured *captured, const Bytes *image)
+{
+	for (int i = 0; i < captured->image_shape.column_count; i++)
+		if (value_is_absent(image[i]) &&
+			((const CaptureField *) list_nth(captured->capture->fields, i))->is_sent)
+			return true;
+	return false;
+}
+
+bool
+captured_lacks_values(const Captured *captured, const CapturedEvent *event)
+{
+	return event->after && !event->fault && !captured->capture->options.sends_placeholders &&
+		   captured_image_lacks_values(captured, event->after);
 }
 
 static bool

@@ -13,7 +13,7 @@
  *
  * A row here is an image: a value for each of the capture's fields, in their order. Values are
  * spelled as in a Row, except that a domain's is spelled as its base type's. A field that is not
- * sent, and is in neither the key nor the filter, is absent.
+ * sent, and is not in the key, the filter or the replica identity, is absent.
  */
 #ifndef PGLSN_ROUTE_CAPTURED_H
 #define PGLSN_ROUTE_CAPTURED_H
@@ -75,9 +75,11 @@ typedef struct Captured
 {
 	const Description *table;
 	const Capture *capture;
+	const Description *member; /* or NULL; see captured_create() */
 	int key_count;
-	int *key;					   /* the positions of its fields */
-	struct DebeziumFormat *format; /* made for its first record, in `context` */
+	int *key;						  /* the positions of its fields */
+	struct DebeziumFormat *format;	  /* made for its first record, in `context` */
+	struct UnreadTable *unread_table; /* made for its first event that lacks a long value */
 	MemoryContext context;
 
 	/* Private */
@@ -109,6 +111,12 @@ extern int captured_count_ids(RowAction action);
 extern void captured_read(const Captured *captured, const Row *row, CapturedChange *change);
 extern void captured_events(const Captured *captured, const CapturedChange *change,
 							CapturedEvents *events);
+
+/* Whether a field that is sent has no value, as when an update has left it out of line. */
+extern bool captured_image_lacks_values(const Captured *captured, const Bytes *image);
+
+/* Whether that is so for the event's new row, and those values are to be read from the table. */
+extern bool captured_lacks_values(const Captured *captured, const CapturedEvent *event);
 
 /*
  * A row that a snapshot has read. If it is gone or fails the filter, it has no event. But for a

@@ -35,9 +35,6 @@
 #include "server/packing.h"
 #include "server/problem.h"
 
-/* Of an event's values as text. JSON can take seven times as much, and must stay under 1 GB. */
-#define MOST_EVENT_BYTES (100 * 1000 * 1000)
-
 /* For the envelope's blanks, and the room that writers reserve beyond what they use. */
 #define LIKELY_OTHER_BYTES 1400
 
@@ -369,7 +366,7 @@ accept_null(DebeziumFormat *format, const CaptureField *column)
 {
 	if (column->not_null)
 		return "is NOT NULL, and has no value to send since " NO_PLACEHOLDER;
-	if (!format->has_warned)
+	if (!format->has_warned && format->captured->capture->options.sends_placeholders)
 		PROBLEM_WARN(COLUMN_SENT_AS_NULL, column->name, description_name(format->captured->table),
 					 NO_PLACEHOLDER);
 	format->has_warned = true;
@@ -379,7 +376,7 @@ accept_null(DebeziumFormat *format, const CaptureField *column)
 /*
  * For a null or absent value. Returns NULL, or what is wrong. An old row lacks all but its replica
  * identity, and Debezium fills in stand-ins. A new row lacks only long values that an update left
- * alone, and those get a placeholder.
+ * alone and that were not read again, and those get a placeholder.
  */
 static const char *
 convert_without_text(DebeziumFormat *format, int at, Bytes text, bool is_old, ConnectValue *value)
@@ -593,9 +590,9 @@ fill(DebeziumFormat *format, const CapturedEvent *event, const Provenance *prove
 	StringInfoData out;
 	size_t key_length;
 
-	if (text_size > MOST_EVENT_BYTES)
+	if (text_size > CAPTURE_MOST_ROW_BYTES)
 	{
-		record_set_fault(record, "the row takes more than 100 MB as text");
+		record_set_fault(record, CAPTURE_ROW_TOO_LARGE);
 		return;
 	}
 	pack_begin(&out, likely_size(format, event, text_size));

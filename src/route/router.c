@@ -331,9 +331,15 @@ route_capture(const Router *router, Captured *captured, const Row *row,
 	captured_events(captured, &routed->change, &events);
 	if (row->action == ROW_TRUNCATE && events.count == 0)
 		warn_of_truncation(captured, row->shape);
+	routed->count = events.count;
+
+	/* Only an update has absent values, and only its last event has the new row. */
+	if (row->action == ROW_UPDATE && events.count > 0 &&
+		(routed->lacks_values = captured_lacks_values(captured, &events.events[events.count - 1])))
+		routed->last_event = events.events[--events.count];
 	for (int i = 0; i < events.count; i++)
 		router_format_captured(router, captured, &events.events[i], provenance,
-							   &routed->records[routed->count++]);
+							   &routed->records[i]);
 }
 
 void
@@ -344,6 +350,7 @@ router_route(Router *router, Outlet *outlet, Row *row, const Provenance *provena
 	Assert(router_count_ids(outlet, row->action) > 0);
 	routed->count = 0;
 	routed->captured = NULL;
+	routed->lacks_values = false;
 	if (is_suppressed && outlet->kind != OUTLET_CAPTURE)
 		return;
 	if (!outlet->is_prepared)
@@ -406,6 +413,12 @@ router_prepare_captured(const Router *router, Oid table)
 		return NULL;
 	return captured_create(found, NULL, NULL, router->catalog.prepare_view,
 						   router->catalog.run_view);
+}
+
+char *
+router_captured_topic(const Router *router, const Description *table)
+{
+	return capture_topic(table->capture, router->capture_prefix, &table->table);
 }
 
 bool
@@ -480,6 +493,10 @@ want_table(const Router *router, TableFilter *filter, const Description *table)
 		want_column(filter, table->table.oid, table->route->stand_in);
 	if (table->capture)
 		want_changes(filter, table);
+
+	/* A long value is read again by these, even if no record has them. */
+	foreach_ptr(const char, name, table->identity)
+		want_column(filter, table->table.oid, name);
 	if (!rules_match(router->rules->patterns, table->table.schema, table->table.name))
 		table_filter_add_name(filter, table->table.schema, table->table.name);
 }

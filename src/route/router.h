@@ -40,8 +40,12 @@ typedef struct Routed
 	Record records[OUTLET_MOST_RECORDS];
 
 	/* NULL unless the outlet is a capture. A snapshot under way needs even a suppressed change. */
-	const Captured *captured;
+	Captured *captured;
 	CapturedChange change;
+
+	/* If the last event lacks long values, its record is not made, and the event is here. */
+	bool lacks_values;
+	CapturedEvent last_event;
 } Routed;
 
 /* What a router asks of the present catalog. */
@@ -101,6 +105,7 @@ extern void router_format_captured(const Router *router, Captured *captured,
 								   const CapturedEvent *event, const Provenance *provenance,
 								   Record *record);
 
+extern char *router_captured_topic(const Router *router, const Description *table);
 extern bool router_has_captures(const Router *router);
 
 /* Adds the tables and columns that the plugin must give for this router. */

@@ -74,8 +74,13 @@ pin(const char *const settings[][2])
 void
 fixed_settings_pin(void)
 {
+	static bool is_pinned;
+
+	if (is_pinned)
+		return;
 	pin(value_settings);
 	pin(view_settings);
+	is_pinned = true;
 }
 
 /*

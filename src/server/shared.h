@@ -160,6 +160,13 @@ typedef struct TopicSkip
 	uint64 letters;		   /* stored so far */
 } TopicSkip;
 
+/* Why the snapshot that is being read has not advanced for some seconds. */
+typedef struct SnapshotWait
+{
+	int64 job;
+	char words[160]; /* empty while it advances */
+} SnapshotWait;
+
 /* What worker/probation.h remembers of the last failure of a relay or its sender. */
 typedef struct Probation
 {
@@ -216,6 +223,7 @@ typedef struct RelayControl
 	uint64 retention_changed; /* grows when a transaction has changed or stopped a retention */
 	int retention_pid;		  /* of the retention worker */
 	bool snapshot_lacks_worker;
+	SnapshotWait snapshot_wait;
 	RestartState restart_state;
 } RelayControl;
 

@@ -18,6 +18,10 @@
 
 #define FIELD_TYPE_ENUM "enum"
 
+/* Of an event's values as text. JSON can take seven times as much, and must stay under 1 GB. */
+#define CAPTURE_MOST_ROW_BYTES (100 * 1000 * 1000)
+#define CAPTURE_ROW_TOO_LARGE "the row takes more than 100 MB as text"
+
 /* A column that has values in the WAL. The letters are its flags. */
 typedef struct CaptureField
 {

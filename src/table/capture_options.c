@@ -87,7 +87,8 @@ hint_for_unknown(const char *name)
 		if (strcmp(name, elsewhere[i][0]) == 0)
 			return psprintf("Use %s for that.", elsewhere[i][1]);
 	return "The options are decimal.handling.mode, time.precision.mode, binary.handling.mode, "
-		   "interval.handling.mode, tombstones.on.delete and skipped.operations.";
+		   "interval.handling.mode, tombstones.on.delete, skipped.operations and "
+		   "unavailable.value.mode.";
 }
 
 static void
@@ -105,6 +106,8 @@ read_option(CaptureOptions *options, const char *name, Bytes value)
 		options->interval_as_string = choose(name, value, CHOICES("numeric", "string"));
 	else if (strcmp(name, "tombstones.on.delete") == 0)
 		options->tombstones = choose(name, value, CHOICES("false", "true"));
+	else if (strcmp(name, "unavailable.value.mode") == 0)
+		options->sends_placeholders = choose(name, value, CHOICES("reread", "placeholder"));
 	else if (strcmp(name, "skipped.operations") == 0)
 		read_skipped(options, name, value);
 	else

@@ -46,6 +46,7 @@ typedef struct CaptureOptions
 	TimeMode time;
 	BinaryMode binary;
 	bool interval_as_string;
+	bool sends_placeholders; /* for long values, instead of reading them again */
 	bool tombstones;
 	bool skips_creates;
 	bool skips_updates;

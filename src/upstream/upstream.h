@@ -37,6 +37,7 @@
 #include "source/stream.h"
 #include "store/installation.h"
 #include "server/problem.h"
+#include "upstream/row_lookup.h"
 
 typedef struct Upstream Upstream;
 
@@ -142,6 +143,12 @@ typedef struct UpstreamMethods
 
 	/* The type without its domains; InvalidOid if there is no such type. Needs no transaction. */
 	Oid (*base_type)(Upstream *upstream, Oid type);
+
+	/*
+	 * Reads the absent values of the first rows, and waits for no lock. Unless it says what it
+	 * waits for, it does at least one row. Needs no transaction.
+	 */
+	void (*look_up_rows)(Upstream *upstream, RowLookup *lookup);
 
 	/* The slot, and the channel that reads it */
 

@@ -202,6 +202,7 @@ _TOASTING = f"""
     UPDATE @ SET n = 2;
     UPDATE @ SET id = 2, text = repeat('y', 5000);
     DELETE FROM @;"""
+_PLACEHOLDERS = {"unavailable.value.mode": "placeholder"}
 _BY_ROOT = "CREATE PUBLICATION dbz_publication FOR ALL TABLES WITH (publish_via_partition_root)"
 
 
@@ -219,8 +220,8 @@ def _plain_group(schema: str, table: str = "plain", **more: Any) -> Group:
 
 def keys_and_identities(peers: Peers) -> None:
     groups = [
-        _keys_group("a", options={"skipped.operations": "none"}),
-        _keys_group("b", schemas=False, flat=True, options={"time.precision.mode": "connect"}),
+        _keys_group("a", options={"skipped.operations": "none", **_PLACEHOLDERS}),
+        _keys_group("b", schemas=False, flat=True, options={"time.precision.mode": "connect", **_PLACEHOLDERS}),
         _plain_group("c", options={"tombstones.on.delete": "false", "skipped.operations": "u,t"}),
         _plain_group("d", options={"skipped.operations": "d"}),
         _plain_group(

@@ -46,17 +46,9 @@ def operations(records):
 
 
 def state_of(records):
-    """The rows of a consumer that keeps the last of each key, and a value for a placeholder."""
-    rows = {}
-    for record in records:
-        after = record.value and json.loads(record.value)["after"]
-        before = rows.pop(record.key, {})
-        if after:
-            rows[record.key] = {
-                name: before.get(name, TOAST) if value == TOAST else value
-                for name, value in after.items()
-            }
-    return sorted(rows.values(), key=repr)
+    """The rows of a consumer that keeps the last record of each key."""
+    last = {record.key: record.value and json.loads(record.value)["after"] for record in records}
+    return sorted(filter(None, last.values()), key=repr)
 
 
 def assert_topic_is_table(relay, kafka, query="SELECT * FROM orders"):

@@ -55,7 +55,7 @@ def test_changes_keep_their_order_among_outbox_events(make_postgres, kafka, topi
 def test_a_repeat_is_the_same_record_with_either_decoder(relay, kafka, new_topic):
     relay.sql("""CREATE DOMAIN flag AS bool; CREATE DOMAIN blob AS bytea;
                  CREATE TABLE orders (f flag, b blob, long text, n numeric, PRIMARY KEY (f, b))""")
-    capture(relay, snapshot=False)
+    capture(relay, snapshot=False, options='{"unavailable.value.mode": "placeholder"}')
     relay.flush()
     relay.pause()
     data = relay.server.data

@@ -128,6 +128,32 @@ def test_changes_between_the_reading_and_its_place_in_the_stream_count(relay, ka
     assert operations(records).count("r") == 6
 
 
+@pytest.mark.settings({**NO_AUTO_CREATE, "pglsn_kafka.max_buffer": "1MB"})
+@pytest.mark.slow
+def test_a_snapshot_advances_behind_many_changes_or_says_why_not(relay, kafka, new_topic):
+    """Missing topics keep the buffer full, so the chunk is read 20 MB of changes ahead."""
+    kafka.create_topic(relay.topic)
+    fill(relay, 50)
+    relay.sql("ALTER TABLE orders ALTER status SET STORAGE PLAIN")
+    capture(relay, snapshot=False, options='{"skipped.operations": "c,d"}')
+    relay.flush()
+    first, second = new_topic(), new_topic()
+    relay.emit(2000, first)
+    relay.sql("SELECT pglsn_kafka.snapshot('orders')")
+    reason = "SELECT reason FROM pglsn_kafka.capture_stats"
+    wait_until(lambda: "has yet to read" in (relay.value(reason) or ""), 20, "the reason")
+
+    relay.emit(2000, second)
+    relay.sql("INSERT INTO orders SELECT -g, repeat('x', 7000) FROM generate_series(1, 3000) g")
+    relay.sql("DELETE FROM orders WHERE id < 0")
+    kafka.create_topic(first)
+    chunks = "SELECT xid FROM pglsn_kafka.snapshot_chunks"
+    chunk = wait_until(lambda: relay.sql(chunks), 20, "a chunk")
+    kafka.create_topic(second)
+    assert_topic_is_table(relay, kafka)
+    assert relay.sql(chunks) == chunk
+
+
 def test_a_row_that_takes_a_key_in_a_chunk_is_read_again_for_its_long_value(relay, kafka):
     relay.sql(f"""{ORDERS}; {GATE};
                   INSERT INTO orders VALUES (1, 'short'), (2, {LONG_TEXT}), (3, 'last')""")

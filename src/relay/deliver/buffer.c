@@ -89,37 +89,66 @@ cost_of(const Event *event)
 		   (size_t) HEADER_OVERHEAD_FACTOR * stored->lengths[STORED_HEADERS];
 }
 
+static inline void
+store_record(EventBuffer *buffer, Event *event, const Record *record, EventId id)
+{
+	size_t size = stored_record_size(record), cost;
+	StoredRecord *shared = record_store_take(&buffer->store, size);
+	char *value;
+
+	event->stored = shared ? shared : allocated(malloc(size), size);
+	value =
+		stored_record_write(event->stored, record, id, timestamp_to_unix_ms(event->commit_time));
+	SET_VARSIZE(value - VARHDRSZ, VARHDRSZ + record->value.length);
+	event->size = size;
+	event->period = buffer->period;
+	event->is_shared = shared != NULL;
+	event->has_fault = record->fault.data != NULL;
+	cost = cost_of(event);
+	buffer->bytes += cost;
+	buffer->recent_bytes[event->period % 2] += cost;
+}
+
+static inline void
+free_record(EventBuffer *buffer, const Event *event)
+{
+	size_t cost = cost_of(event);
+
+	Assert(buffer->bytes >= cost);
+	buffer->bytes -= cost;
+	if (buffer->period - event->period < 2)
+		buffer->recent_bytes[event->period % 2] -= cost;
+	if (event->is_shared)
+		record_store_free(&buffer->store, event->stored, event->size);
+	else
+		free(event->stored);
+}
+
 Event *
 buffer_add(EventBuffer *buffer, const Record *record, EventId id, TimestampTz commit_time)
 {
-	size_t size = stored_record_size(record), cost;
-	StoredRecord *shared;
 	Event *event;
-	char *value;
 
 	if (!buffer->spare)
 		add_page(buffer);
 	event = buffer->spare;
-	shared = record_store_take(&buffer->store, size);
-	event->stored = shared ? shared : allocated(malloc(size), size);
 	buffer->spare = event->next;
 	for (size_t offset = 0; buffer->spare && offset < sizeof(Event); offset += 64)
 		__builtin_prefetch((char *) buffer->spare + offset);
-	value = stored_record_write(event->stored, record, id, timestamp_to_unix_ms(commit_time));
-	SET_VARSIZE(value - VARHDRSZ, VARHDRSZ + record->value.length);
-	*event = (Event){.stored = event->stored,
-					 .size = size,
-					 .commit_time = commit_time,
-					 .ticket = event->ticket,
-					 .period = buffer->period,
-					 .state = EVENT_READY,
-					 .is_shared = shared != NULL,
-					 .has_fault = record->fault.data != NULL};
-	cost = cost_of(event);
-	buffer->bytes += cost;
-	buffer->recent_bytes[event->period % 2] += cost;
+	*event = (Event){.commit_time = commit_time, .ticket = event->ticket, .state = EVENT_READY};
+	store_record(buffer, event, record, id);
 	ledger_add(&buffer->ledger, &event->entry, id);
 	return event;
+}
+
+void
+buffer_replace(EventBuffer *buffer, Event *event, const Record *record)
+{
+	Event before = *event;
+
+	Assert(event->state == EVENT_HELD);
+	store_record(buffer, event, record, event->entry.id);
+	free_record(buffer, &before);
 }
 
 static char *
@@ -209,22 +238,14 @@ buffer_set_reason(Event *event, const Verdict *verdict)
 void
 buffer_settle(EventBuffer *buffer, Event *event)
 {
-	size_t cost = cost_of(event);
-
-	Assert(buffer->bytes >= cost && event->state != EVENT_SPARE);
+	Assert(event->state != EVENT_SPARE);
 	ledger_settle(&buffer->ledger, &event->entry);
-	buffer->bytes -= cost;
-	if (buffer->period - event->period < 2)
-		buffer->recent_bytes[event->period % 2] -= cost;
 	buffer->settled++;
 	if (event->unsettled)
 		(*event->unsettled)--;
 	if (event->reason)
 		free(event->reason);
-	if (event->is_shared)
-		record_store_free(&buffer->store, event->stored, event->size);
-	else
-		free(event->stored);
+	free_record(buffer, event);
 	event->state = EVENT_SPARE;
 	event->next = buffer->spare;
 	buffer->spare = event;
@@ -235,7 +256,7 @@ buffer_take_back(EventBuffer *buffer)
 {
 	buffer->ready = (EventQueue){0};
 	for (Event *event = buffer_oldest(buffer); event; event = (Event *) event->entry.link.next)
-		if (event->state != EVENT_STORING)
+		if (event->state == EVENT_READY || event->state == EVENT_SENT)
 		{
 			event->state = EVENT_READY;
 			queue_push(&buffer->ready, event);

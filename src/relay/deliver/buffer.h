@@ -27,6 +27,7 @@
 typedef enum EventState
 {
 	EVENT_READY,
+	EVENT_HELD,	   /* for a long value, its own or an earlier event's; see relay/read/rereads.h */
 	EVENT_SENT,	   /* to the sender */
 	EVENT_STORING, /* with the catalog writer */
 	EVENT_SPARE	   /* no event, but the room for one */
@@ -39,13 +40,14 @@ typedef struct Event
 	StoredRecord *stored; /* see event_record() */
 	size_t size;		  /* of that */
 	TimestampTz commit_time;
-	int *unsettled; /* counts the events of its snapshot's chunk, if it has one */
+	int *unsettled; /* counts the events of its snapshot's chunk or its lane, or is NULL */
 	char *reason;	/* why it cannot be delivered, in the database's encoding, or NULL */
 	uint32 ticket;	/* by which the sender speaks of it; a later event gets the same */
 	uint32 period;
 	uint8 state;	/* an EventState */
 	bool is_shared; /* `stored` is in the store, and not in malloc's memory */
 	bool has_fault; /* see Record.fault */
+	bool is_unread; /* `stored` only stands for its record, which lacks a long value so far */
 	bool aged;		/* its timestamp grew too old, so it is held whatever on_error says */
 	bool skipped;	/* by a person, so it is a dead letter whatever on_error says */
 
@@ -95,6 +97,10 @@ extern void buffer_reset(EventBuffer *buffer, XLogRecPtr start, EventId last_don
 /* Copies the record. */
 extern Event *buffer_add(EventBuffer *buffer, const Record *record, EventId id,
 						 TimestampTz commit_time);
+
+/* Gives an event that was never sent another record, which may point into its present one. */
+extern void buffer_replace(EventBuffer *buffer, Event *event, const Record *record);
+
 /*
  * Words why the event cannot be delivered: its record's fault if it has one, or else the verdict.
  */

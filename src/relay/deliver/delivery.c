@@ -545,7 +545,7 @@ delivery_send(Delivery *delivery, bool forwarding, XLogRecPtr open_commit, Progr
 
 		if (!progress.stopping)
 			copy_guard_tend(&delivery->guard, sent || next, clock_now());
-		progress.held = held_here(delivery) != NULL;
+		progress.held |= held_here(delivery) != NULL;
 		progress.storing = buffer_is_full(delivery->buffer) && !catalog_writer_is_idle();
 		progress.backlog |= next && !progress.held && !progress.stopping;
 		progress.commit_ended =

@@ -54,7 +54,7 @@ stream_events_advance(StreamEvents *events, XLogRecPtr lsn)
 }
 
 Event *
-stream_events_add(StreamEvents *events, Record *record)
+stream_events_enter(StreamEvents *events, Record *record)
 {
 	bool dead = catalog_writer_has_dead_letter(&events->id);
 	Event *event;
@@ -63,7 +63,17 @@ stream_events_add(StreamEvents *events, Record *record)
 		record->fault = bytes_of("it was made a dead letter before");
 	event = buffer_add(events->buffer, record, events->id, events->commit_time);
 	event->skipped = dead;
-	queue_push(&events->buffer->ready, event);
 	tally_received();
+	return event;
+}
+
+Event *
+stream_events_add(StreamEvents *events, Record *record)
+{
+	Event *event = stream_events_enter(events, record);
+	Rereads *rereads = events->rereads;
+
+	if (!rereads || rereads->held == 0 || !rereads_hold(rereads, event))
+		queue_push(&events->buffer->ready, event);
 	return event;
 }

@@ -6,11 +6,13 @@
 
 #include "relay/deliver/buffer.h"
 #include "relay/deliver/settled.h"
+#include "relay/read/rereads.h"
 
 typedef struct StreamEvents
 {
 	EventBuffer *buffer;
 	Settled *settled;
+	Rereads *rereads; /* or NULL, for events that no unread one can hold up */
 
 	XLogRecPtr commit_lsn; /* of the transaction being read, or invalid between two */
 	TimestampTz commit_time;
@@ -31,5 +33,8 @@ extern bool stream_events_advance(StreamEvents *events, XLogRecPtr lsn);
 
 /* Puts the record in the buffer, under the id that stream_events_advance() last gave. */
 extern Event *stream_events_add(StreamEvents *events, Record *record);
+
+/* Likewise, but the event is on no queue yet. */
+extern Event *stream_events_enter(StreamEvents *events, Record *record);
 
 #endif

@@ -19,6 +19,7 @@
 #include "relay/deliver/catalog_writer.h"
 #include "relay/deliver/tally.h"
 #include "relay/read/stream_reader.h"
+#include "relay/read/unread_event.h"
 #include "relay/read/view_runner.h"
 #include "relay/snapshot/chunk_mark.h"
 #include "server/sql.h"
@@ -127,7 +128,7 @@ stream_reader_close(StreamReader *reader)
 
 void
 stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer, Settled *settled,
-				   Snapshots *snapshots)
+				   Snapshots *snapshots, Rereads *rereads)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
@@ -140,7 +141,7 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 		.streams_opened = reader->streams_opened,
 		.snapshots = snapshots,
 		.received = start->file.delivered,
-		.events = {buffer, settled, .resume_after = start->file.last_event}};
+		.events = {buffer, settled, rereads, .resume_after = start->file.last_event}};
 
 	seal_init(&reader->sealer, start->installation.id);
 	if (start->installation.has_secret)
@@ -149,7 +150,7 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 	MemoryContextSwitchTo(reader->context);
 	reader->history = UPSTREAM_ASK(start->upstream, open_history, start->file.delivered);
 	reader->reviews = table_history_count_reviews(reader->history);
-	reader->router = new_router(start->upstream, reader->history);
+	rereads->router = reader->router = new_router(start->upstream, reader->history);
 	reader->outlet_context =
 		AllocSetContextCreate(reader->context, "outlet", 32 * 1024, 32 * 1024, 1024 * 1024);
 	router_name_captures(reader->router, captures_topic_prefix(settings_relay.topic_prefix),
@@ -258,18 +259,41 @@ follow_retention(StreamReader *reader)
 	return reader->streams_opened == streams;
 }
 
+static Provenance
+provenance_of(const StreamEvents *events)
+{
+	return (Provenance){events->commit_time, events->xid, events->commit_lsn, events->row_lsn,
+						.is_snapshot = false};
+}
+
 static void
 route_row(StreamReader *reader, Outlet *outlet, Row *row, Routed *routed)
 {
-	const StreamEvents *events = &reader->events;
-	Provenance provenance = {events->commit_time, events->xid, events->commit_lsn, events->row_lsn,
-							 .is_snapshot = false};
+	Provenance provenance = provenance_of(&reader->events);
 
-	router_route(reader->router, outlet, row, &provenance, events->suppressed, routed);
+	router_route(reader->router, outlet, row, &provenance, reader->events.suppressed, routed);
 	if (routed->captured)
-		snapshots_note_change(reader->snapshots, routed->captured, &routed->change);
+		snapshots_note_change(reader->snapshots, routed->captured, &routed->change,
+							  reader->events.commit_lsn);
 	else if (routed->count > 0)
 		snapshots_note_outbox_event(reader->snapshots);
+}
+
+static void
+add_routed(StreamReader *reader, Routed *routed, int number)
+{
+	StreamEvents *events = &reader->events;
+	Record *record = &routed->records[number];
+	Provenance provenance;
+
+	if (!routed->lacks_values || number < routed->count - 1)
+	{
+		stream_events_add(events, record);
+		return;
+	}
+	provenance = provenance_of(events);
+	*record = unread_event_pack(reader->router, routed->captured, &routed->last_event, &provenance);
+	rereads_add(events->rereads, stream_events_enter(events, record));
 }
 
 /*
@@ -291,7 +315,7 @@ take_outlet(StreamReader *reader, Outlet *outlet, Change *change)
 			route_row(reader, outlet, &change->row, &routed);
 		is_routed = true;
 		if (i < routed.count)
-			stream_events_add(&reader->events, &routed.records[i]);
+			add_routed(reader, &routed, i);
 	}
 	return is_routed;
 }
@@ -416,7 +440,8 @@ stream_reader_read(StreamReader *reader, bool *more)
 	int count = 0;
 
 	*more = false;
-	while (buffer_has_room(reader->events.buffer) && !stream_reader_is_stopped(reader))
+	while (buffer_has_room(reader->events.buffer) && rereads_have_room(reader->events.rereads) &&
+		   !stream_reader_is_stopped(reader))
 	{
 		if (unlikely(reader->reviews != table_history_count_reviews(reader->history)))
 			follow_review(reader);

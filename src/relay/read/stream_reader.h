@@ -38,7 +38,7 @@ typedef struct StreamReader
 
 /* Reads from the start's position. A reader is all zeros at first, and may be opened again. */
 extern void stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer,
-							   Settled *settled, Snapshots *snapshots);
+							   Settled *settled, Snapshots *snapshots, Rereads *rereads);
 
 extern void stream_reader_close(StreamReader *reader);
 

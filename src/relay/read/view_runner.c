@@ -83,11 +83,7 @@ cap_time_zones(void)
 static void
 begin(void)
 {
-	static bool prepared;
-
-	if (!prepared)
-		fixed_settings_pin();
-	prepared = true;
+	fixed_settings_pin();
 	sql_begin();
 	in_transaction = true;
 }

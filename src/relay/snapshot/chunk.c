@@ -114,7 +114,7 @@ chunk_take_rows(Chunk *chunk, Bytes message)
 
 		chunk->rows[i] =
 			(ChunkRow){{values, flags & CHUNK_ROW_EXISTS, original_id.data != NULL,
-						flags & CHUNK_ROW_OVERSIZED ? "the row takes more than 100 MB as text"
+						flags & CHUNK_ROW_OVERSIZED ? CAPTURE_ROW_TOO_LARGE
 						: flags & CHUNK_ROW_MISFIT
 							? "its key no longer fits the table; a snapshot sends the row"
 							: NULL},

@@ -50,7 +50,7 @@ send_row(StreamEvents *stream, const Router *router, Captured *captured, Chunk *
  * chunk's rows, but nothing shows that it delivered all of them.
  */
 static void
-give_up_chunk(Snapshots *snapshots, StreamEvents *events, uint64 xid, XLogRecPtr lsn)
+give_up_chunk(StreamEvents *events, uint64 xid, XLogRecPtr lsn)
 {
 	Event *event;
 
@@ -58,7 +58,6 @@ give_up_chunk(Snapshots *snapshots, StreamEvents *events, uint64 xid, XLogRecPtr
 	event = buffer_add(events->buffer, &(Record) RECORD_INIT, events->id, events->commit_time);
 	event->lost_chunk = xid;
 	catalog_writer_add(event);
-	snapshots_note_lost(snapshots);
 }
 
 void
@@ -74,7 +73,8 @@ chunk_mark_take(Snapshots *snapshots, StreamEvents *events, const Router *router
 		chunk_bring_up_to_date(chunk, captured);
 	if (!captured || chunk->is_spoilt)
 	{
-		give_up_chunk(snapshots, events, xid, lsn);
+		give_up_chunk(events, xid, lsn);
+		snapshots_note_lost(snapshots, captured ? chunk : NULL);
 		return;
 	}
 	Assert(!chunk->commit_lsn || chunk->commit_lsn == events->commit_lsn);

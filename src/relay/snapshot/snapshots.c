@@ -19,6 +19,7 @@
  * that came by COMMIT PREPARED, and one whose rest after an error is over.
  */
 #define LOOK_US SECONDS(1)
+#define TELL_US MILLISECONDS(250)
 #define WORKER_EXIT_US MILLISECONDS(10)
 
 /* How long a background worker that was freed for another database's relay is left to it. */
@@ -41,8 +42,8 @@
 #define SHARING_RECORD_BYTES (96 * 1024)
 #define SHARING_INTERVAL_US MILLISECONDS(10)
 
-/* Every change until a chunk's mark is kept in memory, so a stream that is behind gets a pause. */
-#define BEHIND_US SECONDS(1)
+/* A job lets others pass for HELD_US after this many of its chunks in a row were spoilt. */
+#define MOST_SPOILT 3
 
 /* If the worker has committed the awaited chunk's mark, the chunk is given up at that mark. */
 static void
@@ -106,6 +107,12 @@ count_on_the_way(const Snapshots *snapshots, Instant since)
 	return count;
 }
 
+static bool
+is_resting(const Snapshots *snapshots, Instant now)
+{
+	return snapshots->spoilt_chunks >= MOST_SPOILT && now - snapshots->spoilt_at < HELD_US;
+}
+
 /*
  * Passes over jobs that have undelivered chunks, since a new worker would take those for delivered.
  * The job that is being read stays in turn until one of its chunks is held up. Needs a transaction.
@@ -124,6 +131,8 @@ find_next_job(Snapshots *snapshots, SnapshotJob *job, Instant now)
 		if (chunk->job != snapshots->job || snapshots->state != SNAPSHOTS_READING ||
 			chunk->sent_at < now - HELD_US)
 			appendStringInfo(&held, "%s" INT64_FORMAT, held.len ? "," : "", chunk->job);
+	if (is_resting(snapshots, now))
+		appendStringInfo(&held, "%s" INT64_FORMAT, held.len ? "," : "", snapshots->spoilt_job);
 	found = snapshot_jobs_next(job, psprintf("{%s}", held.data), &may_be_reopened);
 	snapshots->has_none_reopened = is_settled && !may_be_reopened;
 	return found;
@@ -152,7 +161,7 @@ note_lack_of_worker(Snapshots *snapshots, bool lacks)
 
 /* Returns whether the stream must now catch up. */
 static bool
-look_for_job(Snapshots *snapshots, Upstream *upstream, Instant now)
+look_for_job(Snapshots *snapshots, Instant now)
 {
 	SnapshotJob job;
 	bool found, is_free;
@@ -167,11 +176,13 @@ look_for_job(Snapshots *snapshots, Upstream *upstream, Instant now)
 		snapshots->look_at = now + WORKER_EXIT_US;
 	if (!is_free)
 		return false;
+	if (job.id != snapshots->job)
+		snapshots->moved_at = now;
 	snapshots->job = job.id;
 	snapshots->table = job.source;
 
 	/* No worker is left to write a chunk's mark, so all of those lie before this one. */
-	snapshots->catch_up_to = UPSTREAM_ASK(upstream, write_mark);
+	snapshots->catch_up_to = UPSTREAM_ASK(snapshots->upstream, write_mark);
 	snapshots->state = SNAPSHOTS_CATCHING_UP;
 	return true;
 }
@@ -244,9 +255,7 @@ pace_rows(SnapshotPace *pace, int chunks_on_the_way, Instant now)
 		pace->outbox_at = now;
 	pace->saw_outbox = false;
 	sharing = pace->outbox_at && now - pace->outbox_at < SHARING_US;
-	pace->ask_at = pace->asked_at + (pace->is_behind ? BEHIND_US
-									 : sharing		 ? SHARING_INTERVAL_US
-													 : 0);
+	pace->ask_at = pace->asked_at + (sharing ? SHARING_INTERVAL_US : 0);
 	if (now < pace->ask_at || chunks_on_the_way >= (sharing ? 1 : pace->most_on_the_way))
 		return 0;
 	pace->asked_at = now;
@@ -258,16 +267,18 @@ pace_rows(SnapshotPace *pace, int chunks_on_the_way, Instant now)
 
 /*
  * Step 1, if the pace allows it. A job that wants no more rows keeps its worker until that has
- * noted the delivery of the last chunks.
+ * noted the delivery of the last chunks. It does not wait for room in the buffer, which a busy
+ * stream would never leave; the pace bounds what the chunks add.
  */
 static void
-ask(Snapshots *snapshots, bool has_room, Instant now)
+ask(Snapshots *snapshots, Instant now)
 {
 	SnapshotRequest *request = &snapshots->request;
 
 	Assert(!snapshots->awaited && !snapshots->link->is_asking);
-	if (snapshots->wants_rows && has_room)
+	if (snapshots->wants_rows)
 		request->most_rows = pace_rows(&snapshots->pace, count_on_the_way(snapshots, 0), now);
+	snapshots->asked_lsn = UPSTREAM_ASK(snapshots->upstream, wal_end);
 	if (request->most_rows > 0)
 		snapshots->awaited = chunk_create(snapshots->job, snapshots->table);
 	else if (snapshots->wants_rows || !request->delivered_chunk)
@@ -283,17 +294,56 @@ ask(Snapshots *snapshots, bool has_room, Instant now)
 	*request = (SnapshotRequest){0};
 }
 
+/* Why the present job has not advanced for some seconds, or "". */
+static const char *
+describe_wait(const Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
+{
+	XLogRecPtr needed =
+		snapshots->state == SNAPSHOTS_CATCHING_UP ? snapshots->catch_up_to : snapshots->asked_lsn;
+
+	if (snapshots->spoilt_job == snapshots->job && snapshots->spoilt_chunks >= MOST_SPOILT)
+		return "the table changes too much while each chunk of it is read";
+	if (now - snapshots->moved_at < HELD_US)
+		return "";
+	if (snapshots->awaited && !snapshots->awaited->xid)
+		return "its query is slow, or a commit that it must see waits for a synchronous standby";
+	if (snapshots->awaited || snapshots->state == SNAPSHOTS_CATCHING_UP)
+		return psprintf("the relay has yet to read " UINT64_FORMAT " kB of WAL that come before "
+						"its next rows; see pglsn_kafka.stats",
+						(needed - Min(needed, relay->received)) / 1024 + 1);
+	return count_on_the_way(snapshots, 0) > 0
+			   ? "Kafka has not taken its last rows; see pglsn_kafka.topic_stats"
+			   : "";
+}
+
+static void
+tell_wait(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
+{
+	const char *words;
+	SnapshotWait *wait;
+
+	if (now - snapshots->told_at < TELL_US)
+		return;
+	snapshots->told_at = now;
+	words = describe_wait(snapshots, relay, now);
+	if (!words[0] && !worker_control()->snapshot_wait.words[0])
+		return;
+	wait = &worker_lock_control()->snapshot_wait;
+	wait->job = snapshots->job;
+	strlcpy(wait->words, words, sizeof(wait->words));
+	shared_unlock();
+}
+
 bool
 snapshots_tend(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
 {
 	Assert((snapshots->state == SNAPSHOTS_READING) == (snapshots->link != NULL));
 	Assert(snapshots->link || !snapshots->awaited);
-	snapshots->pace.is_behind = relay->is_behind;
 	retire_delivered(snapshots, relay);
+	tell_wait(snapshots, relay, now);
 	if (snapshots->state == SNAPSHOTS_IDLE)
 		return count_on_the_way(snapshots, now - HELD_US) == 0 &&
-			   is_time_to_look(snapshots, relay, now) &&
-			   look_for_job(snapshots, relay->upstream, now);
+			   is_time_to_look(snapshots, relay, now) && look_for_job(snapshots, now);
 
 	if (snapshots->state == SNAPSHOTS_CATCHING_UP && relay->received >= snapshots->catch_up_to &&
 		catalog_writer_settled() >= snapshots->forgotten_by)
@@ -308,7 +358,7 @@ snapshots_tend(Snapshots *snapshots, const SnapshotFacts *relay, Instant now)
 	if (snapshots->state == SNAPSHOTS_READING && is_time_to_look(snapshots, relay, now))
 		give_way_if_due(snapshots, now);
 	if (snapshots->state == SNAPSHOTS_READING && !snapshots->awaited && !snapshots->link->is_asking)
-		ask(snapshots, relay->has_room, now);
+		ask(snapshots, now);
 	return false;
 }
 
@@ -328,9 +378,11 @@ awaits_chunk_of(const Snapshots *snapshots, Oid table)
 }
 
 void
-snapshots_note_change(Snapshots *snapshots, const Captured *captured, const CapturedChange *change)
+snapshots_note_change(Snapshots *snapshots, const Captured *captured, const CapturedChange *change,
+					  XLogRecPtr commit_lsn)
 {
-	if (awaits_chunk_of(snapshots, captured->table->table.oid))
+	if (awaits_chunk_of(snapshots, captured->table->table.oid) &&
+		commit_lsn >= snapshots->asked_lsn)
 		chunk_note_change(snapshots->awaited, captured, change);
 }
 
@@ -367,13 +419,15 @@ snapshots_note_sending(Snapshots *snapshots, Chunk *chunk)
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	snapshots->sent = lappend(snapshots->sent, chunk);
 	MemoryContextSwitchTo(caller);
-	chunk->sent_at = clock_now();
+	snapshots->moved_at = chunk->sent_at = clock_now();
+	if (chunk->job == snapshots->spoilt_job)
+		snapshots->spoilt_chunks = 0;
 	snapshots->awaited = NULL;
 	snapshots->wants_rows &= !chunk->is_last;
 
-	/* The stream is being read, so the buffer has room. A first chunk has yet to give the pace. */
+	/* A first chunk has yet to give the pace. */
 	if (snapshots->wants_rows && snapshots->pace.row_bytes > 0)
-		ask(snapshots, true, chunk->sent_at);
+		ask(snapshots, chunk->sent_at);
 }
 
 void
@@ -384,8 +438,15 @@ snapshots_note_sent(Snapshots *snapshots, const Chunk *chunk)
 }
 
 void
-snapshots_note_lost(Snapshots *snapshots)
+snapshots_note_lost(Snapshots *snapshots, const Chunk *spoilt)
 {
+	if (spoilt)
+	{
+		snapshots->spoilt_chunks =
+			spoilt->job == snapshots->spoilt_job ? snapshots->spoilt_chunks + 1 : 1;
+		snapshots->spoilt_job = spoilt->job;
+		snapshots->spoilt_at = clock_now();
+	}
 	snapshots->forgotten_by = catalog_writer_added();
 	snapshots->has_none_reopened = false;
 	if (snapshots->state == SNAPSHOTS_READING)

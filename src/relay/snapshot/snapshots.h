@@ -11,15 +11,17 @@
  * it would undo that update for good. So each chunk gets a place in the stream, its mark, and the
  * invariant is: a chunk's rows are sent as they were when its mark committed.
  *
- *   1. The relay starts to note the table's changes as it streams them, and asks for a chunk.
+ *   1. The relay looks where the WAL ends, and asks for a chunk. It will note each change to the
+ *      table that commits beyond that place.
  *   2. The worker waits until it can see every commit that is in the WAL, and reads the rows.
  *   3. The worker hands them over, then commits the mark together with a row in snapshot_chunks.
  *   4. The stream comes to the mark. The relay applies the noted changes to the rows (chunk.h),
  *      and sends the rows as the events of the mark's transaction (chunk_mark.h).
  *
- * A change that the relay streamed before step 1 is in the rows, by step 2. A later change is
- * noted if it commits before the mark, and is sent after the rows if it commits after the mark. In
- * this example, u is an update, d a delete, and r a row that the snapshot has read:
+ * A change that committed before step 1 is in the rows, by step 2. A later change is noted if it
+ * commits before the mark, and is sent after the rows if it commits after the mark. So only the
+ * changes of the moment that the query takes are kept, however far the stream is behind. In this
+ * example, u is an update, d a delete, and r a row that the snapshot has read:
  *
  *   relay    starts noting, asks
  *   worker   reads (k1, 10) (k2, 20) (k3, 30)
@@ -84,14 +86,14 @@ typedef struct SnapshotPace
 	int most_on_the_way; /* chunks, unless an outbox is busy */
 	Instant outbox_at;	 /* when an event that is not a captured table's was last seen */
 	bool saw_outbox;	 /* since outbox_at was last set */
-	bool is_behind;		 /* as SnapshotFacts last said */
 	Instant asked_at;
 	Instant ask_at;
 } SnapshotPace;
 
-/* All zeros is an idle one. */
+/* One that is all zeros but for its upstream is idle. */
 typedef struct Snapshots
 {
+	Upstream *upstream;
 	SnapshotState state;
 	int64 job; /* the present one, or while idle the last */
 	Oid table;
@@ -111,19 +113,24 @@ typedef struct Snapshots
 	List *sent;		  /* of Chunk, until delivered; with its rows while the mark can come again */
 	SnapshotRequest request; /* the next one, which gathers the progress meanwhile */
 	SnapshotPace pace;
+	XLogRecPtr asked_lsn; /* the end of the WAL at step 1 */
+
+	/* For telling why a job does not advance */
+	Instant moved_at; /* when the job was taken up, or a chunk of it was last sent */
+	Instant told_at;
+	int64 spoilt_job; /* whose last chunks were spoilt, so many in a row, the last at that time */
+	int spoilt_chunks;
+	Instant spoilt_at;
 } Snapshots;
 
 /* How things stand with the rest of the relay. */
 typedef struct SnapshotFacts
 {
-	Upstream *upstream;
 	bool has_captures;
 	XLogRecPtr received; /* how far the stream has been read */
 
 	/* With exactly_once, Kafka has committed all events before this; otherwise the highest LSN. */
 	XLogRecPtr committed;
-	bool has_room;	/* for more events */
-	bool is_behind; /* much WAL is still to be read */
 } SnapshotFacts;
 
 /* Call it each turn, outside a transaction. True if the stream should be asked for a keepalive. */
@@ -134,7 +141,7 @@ extern Instant snapshots_due(const Snapshots *snapshots);
 
 /* The rest is for the stream reader. It tells of each captured change, suppressed or not. */
 extern void snapshots_note_change(Snapshots *snapshots, const Captured *captured,
-								  const CapturedChange *change);
+								  const CapturedChange *change, XLogRecPtr commit_lsn);
 
 static inline void
 snapshots_note_outbox_event(Snapshots *snapshots)
@@ -157,6 +164,6 @@ extern Chunk *snapshots_find_chunk(Snapshots *snapshots, uint64 xid);
  */
 extern void snapshots_note_sending(Snapshots *snapshots, Chunk *chunk);
 extern void snapshots_note_sent(Snapshots *snapshots, const Chunk *chunk);
-extern void snapshots_note_lost(Snapshots *snapshots);
+extern void snapshots_note_lost(Snapshots *snapshots, const Chunk *spoilt_or_null);
 
 #endif

@@ -17,6 +17,7 @@
 #include "settings/settings.h"
 #include "store/remote_state.h"
 #include "upstream/local/channels.h"
+#include "upstream/local/lookup.h"
 #include "upstream/local/methods.h"
 #include "upstream/local/skipped_ddl.h"
 #include "upstream/local/tables.h"
@@ -163,6 +164,7 @@ static const UpstreamMethods methods = {
 	.open_present = local_tables_open_present,
 	.finish_filter = local_tables_finish_filter,
 	.base_type = local_tables_base_type,
+	.look_up_rows = local_look_up_rows,
 	.find_slot = find_slot,
 	.make_slot = make_slot,
 	.guess_plugin = guess_plugin,
