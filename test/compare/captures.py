@@ -221,7 +221,12 @@ def _plain_group(schema: str, table: str = "plain", **more: Any) -> Group:
 def keys_and_identities(peers: Peers) -> None:
     groups = [
         _keys_group("a", options={"skipped.operations": "none", **_PLACEHOLDERS}),
-        _keys_group("b", schemas=False, flat=True, options={"time.precision.mode": "connect", **_PLACEHOLDERS}),
+        _keys_group(
+            "b",
+            schemas=False,
+            flat=True,
+            options={"time.precision.mode": "connect", **_PLACEHOLDERS},
+        ),
         _plain_group("c", options={"tombstones.on.delete": "false", "skipped.operations": "u,t"}),
         _plain_group("d", options={"skipped.operations": "d"}),
         _plain_group(

@@ -4,6 +4,9 @@ Running every test with both decoders would take twice the time, though few test
 decoder. So `--suite=quick` gives each test one of the two, by a hash of its name, and `--suite=all`
 gives it the other. Without `--suite`, or with DECODER set, all tests have the same decoder.
 
+CI runs the native decoder on other servers too. So after `quick` it runs `rest`, which is `all` less
+the quick tests that would have that decoder.
+
 PYTEST_DONT_REWRITE
 """
 
@@ -47,7 +50,7 @@ def installation_for(item):
             return installation(decoder)
     if item.get_closest_marker("slow"):
         return installation("wal2json")
-    turn = zlib.crc32(item.name.encode()) + (item.config.getoption("suite") == "all")
+    turn = zlib.crc32(item.name.encode()) + (item.config.getoption("suite") != "quick")
     return installation(DECODERS[turn % 2])
 
 
@@ -71,11 +74,18 @@ def applies(item):
         "old_librdkafka": lambda: not has_current_librdkafka(),
         "unsanitized": lambda: not target.sanitize,
     }
+    is_repeat = target.decoder == "native" or item.get_closest_marker("wal2json")
+    if (
+        item.config.getoption("suite") == "rest"
+        and is_repeat
+        and not item.get_closest_marker("slow")
+    ):
+        return False
     return all(rules[mark.name](*mark.args) for mark in item.iter_markers() if mark.name in rules)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--suite", choices=["quick", "all"], help="as make test, or as make test-all")
+    parser.addoption("--suite", choices=["quick", "all", "rest"], help="see e2e/selection.py")
 
 
 def pytest_report_header(config):
