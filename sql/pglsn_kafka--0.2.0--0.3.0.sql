@@ -23,8 +23,8 @@ $$;
 -- which is added below. A migration that ran on the old schema holds a lock on sources, so it has
 -- ended before the relay compares that table with the catalog.
 SELECT pglsn_kafka.prepare_update(
-    altered => '{installation, sources, retention_state, snapshot_jobs, remote_state, stats}',
-    added => '{capture_limits, read_stats_0_2_0}');
+    altered => '{installation, sources, retention_state, snapshot_jobs, remote_state, stats, topic_stats}',
+    added => '{capture_limits, read_stats_0_2_0, read_topic_stats_0_2_0, topic_extents}');
 DROP FUNCTION pglsn_kafka.prepare_update(text, text);
 
 ---- Monitoring
@@ -44,6 +44,16 @@ CREATE FUNCTION pglsn_kafka.read_stats(
 RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_stats';
 
 CREATE OR REPLACE VIEW pglsn_kafka.stats AS SELECT * FROM pglsn_kafka.read_stats();
+
+ALTER FUNCTION pglsn_kafka.read_topic_stats() RENAME TO read_topic_stats_0_2_0;
+
+CREATE FUNCTION pglsn_kafka.read_topic_stats(
+    OUT database text, OUT topic text, OUT events_delivered bigint, OUT bytes_delivered bigint,
+    OUT dead_letters bigint, OUT last_delivery_at timestamptz, OUT events_waiting bigint,
+    OUT lag interval, OUT problem text)
+RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_topic_stats';
+
+CREATE OR REPLACE VIEW pglsn_kafka.topic_stats AS SELECT * FROM pglsn_kafka.read_topic_stats();
 
 ---- Following DDL
 
@@ -85,6 +95,18 @@ EXECUTE FUNCTION pglsn_kafka.guard();
 ALTER TABLE pglsn_kafka.capture_limits
     ENABLE ALWAYS TRIGGER guard, ENABLE ALWAYS TRIGGER guard_truncate;
 
+-- What each captured table's topic is known to have held; see src/store/topic_extents.h.
+CREATE TABLE pglsn_kafka.topic_extents (
+    topic  text COLLATE "C" PRIMARY KEY,
+    extent bytea NOT NULL
+);
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.topic_extents
+FOR EACH ROW EXECUTE FUNCTION pglsn_kafka.guard();
+CREATE TRIGGER guard_truncate BEFORE TRUNCATE ON pglsn_kafka.topic_extents
+EXECUTE FUNCTION pglsn_kafka.guard();
+ALTER TABLE pglsn_kafka.topic_extents
+    ENABLE ALWAYS TRIGGER guard, ENABLE ALWAYS TRIGGER guard_truncate;
+
 -- A capture by its topic, or by its default topic less the prefix; see captures_find_sharer().
 CREATE INDEX ON pglsn_kafka.sources ((coalesce(
     description->'capture'->>'topic',
@@ -111,13 +133,15 @@ BEGIN
         WHERE a.grantee NOT IN (0, (SELECT oid FROM pg_roles WHERE rolname = current_user))
     LOOP
         EXECUTE format('REVOKE ALL ON pglsn_kafka.capture_limits FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON pglsn_kafka.topic_extents FROM %s', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.read_stats() FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.read_topic_stats() FROM %s', grantee);
     END LOOP;
 END
 $$;
 
--- The function itself asks for SELECT on the view.
-GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats() TO PUBLIC;
+-- Each function itself asks for SELECT on its view.
+GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats(), pglsn_kafka.read_topic_stats() TO PUBLIC;
 
 SELECT pglsn_kafka.complete_update();
 DROP FUNCTION pglsn_kafka.complete_update();

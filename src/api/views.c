@@ -165,14 +165,21 @@ add_stats(ViewRow *row, const Figures *figures)
 static void
 add_topic_stats(ViewRow *row, const Figures *figures)
 {
-	foreach_ptr(const TopicStats, topic, figures_topics(figures->status))
+	List *topics = figures_topics(figures);
+
+	foreach_ptr(const TopicFigures, topic, topics)
 	{
+		const TopicStats *counters = topic->counters;
+
 		put_database(row, figures->status);
 		put_text(row, topic->topic);
-		put_number(row, (int64) topic->events_delivered);
-		put_number(row, (int64) topic->bytes_delivered);
-		put_number(row, (int64) topic->dead_letters);
-		put_time(row, topic->last_delivery_at);
+		put_number(row, counters ? (int64) counters->events_delivered : FIGURE_UNKNOWN);
+		put_number(row, counters ? (int64) counters->bytes_delivered : FIGURE_UNKNOWN);
+		put_number(row, counters ? (int64) counters->dead_letters : FIGURE_UNKNOWN);
+		put_time(row, counters ? counters->last_delivery_at : 0);
+		put_number(row, topic->waiting.events);
+		put_interval(row, topic->waiting.lag_us);
+		put_text(row, topic->waiting.problem ? topic->waiting.problem : "");
 		finish_row(row);
 	}
 }

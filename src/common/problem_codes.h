@@ -509,6 +509,9 @@ typedef enum ProblemEffect
 	  "not authorized to write to topic \"%s\"", NULL, NULL) \
 	X(TOPIC_AWAITS_SCHEMA, RETRYING, CONNECTION_FAILURE, "topic \"%s\" waits for a schema: %s", \
 	  NULL, NULL) \
+	X(BUFFER_FULL, RETRYING, CONFIGURATION_LIMIT_EXCEEDED, \
+	  "all topics have stopped, because events for topic \"%s\" fill pglsn_kafka.max_buffer", NULL, \
+	  NULL) \
 	X(TOPIC_REFUSES_CLOCK, RETRYING, DATA_EXCEPTION, \
 	  "topic \"%s\" refuses the present time as a timestamp", NULL, \
 	  "Check this server's clock against the brokers', and the topic's message.timestamp.* limits.") \

@@ -215,7 +215,7 @@ code_rejection(Codec *codec, Rejection *rejection)
 	code_uint32(codec, &rejection->ticket);
 	code_up_to(codec, &rejection->verdict.cause, CAUSE_TOPIC_SKIPPED);
 	require(codec, rejection->verdict.cause != CAUSE_NONE);
-	code_uint64(codec, (uint64_t *) &rejection->verdict.limit_ms);
+	code_uint64(codec, (uint64_t *) &rejection->verdict.limit);
 	code_bytes(codec, &rejection->verdict.reason);
 }
 
@@ -244,6 +244,28 @@ code_status(Codec *codec, Status *status)
 	code_bytes(codec, &status->last_error);
 	code_uint32(codec, &status->commit_age_ms);
 	code_allowance(codec, &status->allowance);
+	code_pairs(codec, &status->topic_troubles);
+}
+
+static bool
+are_ends(Bytes ends)
+{
+	Unpacker in = unpacker_of(ends);
+
+	while (in.left > 0)
+		if (unpack_uint64(&in) > INT64_MAX)
+			return false;
+	return !in.failed && ends.length <= PROTOCOL_MOST_WATCHED_PARTITIONS * sizeof(uint64_t);
+}
+
+static void
+code_watch(Codec *codec, Watched *watched)
+{
+	code_topic(codec, &watched->topic);
+	code_bytes(codec, &watched->extent.ends);
+	require(codec, codec->pass != PASS_READ || are_ends(watched->extent.ends));
+	code_uint64(codec, (uint64_t *) &watched->extent.removed);
+	require(codec, watched->extent.removed >= REMOVED_UNKNOWN);
 }
 
 static void
@@ -305,6 +327,12 @@ code_to_relay(Codec *codec, Message *message)
 			code_bytes(codec, &message->serial_answer.problem);
 			code_bytes(codec, &message->serial_answer.hint);
 			break;
+		case MESSAGE_WATCHED:
+			code_watch(codec, &message->watched);
+			code_up_to(codec, &message->watched.loss, LOSS_REMADE);
+			code_bool(codec, &message->watched.has_policy);
+			code_up_to(codec, &message->watched.policy, POLICY_BOTH);
+			break;
 		case MESSAGE_FAILED:
 			code_problem(codec, &message->failed.code);
 			require(codec, message->failed.code != PROBLEM_NONE);
@@ -339,7 +367,11 @@ code_to_sender(Codec *codec, Message *message)
 			code_id(codec, &message->skip);
 			break;
 		case MESSAGE_SKIP_TOPIC:
+		case MESSAGE_UNWATCH:
 			code_topic(codec, &message->topic);
+			break;
+		case MESSAGE_WATCH:
+			code_watch(codec, &message->watched);
 			break;
 		case MESSAGE_SERIAL:
 			code_bytes(codec, &message->serial.key);

@@ -38,6 +38,8 @@
  * their way. It does not read them, since other records may have taken their places.
  *
  * In either mode and at any time, a SERIAL gets its SERIAL_ANSWER. Only one is under way at once.
+ * Likewise at any time, WATCH and UNWATCH name the topics of captured tables, and the sender says
+ * WATCHED when it has news of one (sender/dispatch/watch.h).
  *
  * A message is a 32-bit length, a type byte, and its struct's fields in order, packed as in
  * common/unpacker.h. HELLO's type and its first two fields are the same in every version, so that a
@@ -51,7 +53,7 @@
 #include "common/problem_codes.h"
 #include "common/stored_record.h"
 
-#define PROTOCOL_VERSION 6
+#define PROTOCOL_VERSION 7
 #define SENDER_PROGRAM "pglsn_kafka_sender"
 
 /* The sender's descriptor of the store. check()'s sender gets no records, and has it closed. */
@@ -91,6 +93,7 @@ typedef enum MessageType
 	MESSAGE_STOPPED, /* no transaction will commit any more */
 	MESSAGE_PROBED,
 	MESSAGE_SERIAL_ANSWER,
+	MESSAGE_WATCHED,
 	MESSAGE_FAILED, /* the sender does no more work, and waits for the relay to hang up */
 
 	/* To the sender */
@@ -104,6 +107,8 @@ typedef enum MessageType
 	MESSAGE_CLAIM,	 /* commits the relay's new claim, in a transaction with no events */
 	MESSAGE_WRITE_POSITION,
 	MESSAGE_SERIAL,
+	MESSAGE_WATCH,
+	MESSAGE_UNWATCH,
 	MESSAGE_SCHEMA /* a captured table's Avro schema; they are numbered from 1 as they come */
 } MessageType;
 
@@ -213,6 +218,9 @@ typedef enum Cause
 	CAUSE_OVER_LIMIT, /* larger than message.max.bytes, so never sent */
 	CAUSE_TOO_LARGE,  /* for its topic */
 	CAUSE_REJECTED,
+	CAUSE_NO_KEY, /* and its topic is compacted */
+	/* it was refused and has no key, but the sender may not read whether its topic is compacted */
+	CAUSE_LIKELY_NO_KEY,
 	CAUSE_BAD_TIMESTAMP,
 	/* it grew too old while it waited, so it is held whatever on_error says */
 	CAUSE_AGED_TIMESTAMP,
@@ -228,8 +236,8 @@ typedef enum Cause
 typedef struct Verdict
 {
 	uint32_t cause;
-	int64_t limit_ms; /* the topic's, for a timestamp */
-	Bytes reason;	  /* in Kafka's words, or what does not fit */
+	int64_t limit; /* that it breaks: in bytes for a size, and milliseconds for a timestamp */
+	Bytes reason;  /* in Kafka's words, or what does not fit */
 } Verdict;
 
 typedef struct Rejection
@@ -246,6 +254,12 @@ typedef struct Status
 	Bytes last_error;
 	uint32_t commit_age_ms; /* for how long a commit or an abort has had no answer */
 	Allowance allowance;	/* all zeros until the sender is configured */
+
+	/*
+	 * Each topic that has a trouble of its own, and the text for that, in turn. Null if the last
+	 * list still holds.
+	 */
+	Bytes topic_troubles;
 } Status;
 
 typedef struct BrokerMessage
@@ -275,6 +289,35 @@ typedef struct Probed
 	Bytes trial_words;
 	Bytes policies; /* a CleanupPolicy 8 for each of the first probed topics */
 } Probed;
+
+/* Later partitions of a topic are not watched, so that the ends of all fit in a message. */
+#define PROTOCOL_MOST_WATCHED_PARTITIONS 100000
+#define REMOVED_UNKNOWN (-1)
+
+/* What a topic is known to have held. */
+typedef struct Extent
+{
+	Bytes ends;		 /* 64 bits for each partition: an offset that its end has reached */
+	int64_t removed; /* the sum of the partitions' first offsets, or REMOVED_UNKNOWN */
+} Extent;
+
+typedef enum TopicLoss
+{
+	LOSS_NONE,
+	LOSS_EXPIRED, /* retention or DeleteRecords has removed records */
+	LOSS_DELETED,
+	LOSS_REMADE /* its offsets have gone back */
+} TopicLoss;
+
+/* WATCH has only the first two fields. */
+typedef struct Watched
+{
+	Bytes topic;
+	Extent extent;
+	uint32_t loss;	 /* a TopicLoss since the last WATCHED; `extent` is that after it */
+	bool has_policy; /* false until Kafka has been asked about the topic as it is now */
+	uint32_t policy;
+} Watched;
 
 /* A record of the position topic that is in no transaction; see relay/start/copy_guard.h. */
 typedef struct SerialRequest
@@ -321,12 +364,13 @@ typedef struct Message
 		uint64_t commit_lsn; /* SEALED: the last one in the transaction */
 		Probed probed;
 		SerialAnswer serial_answer;
+		Watched watched; /* WATCH, WATCHED */
 		Failed failed;
 		Configure configure;
 		RecordPlace record;
 		Progress progress;
 		EventId skip;
-		Bytes topic; /* SKIP_TOPIC */
+		Bytes topic; /* SKIP_TOPIC, UNWATCH */
 		SerialRequest serial;
 		Bytes schema;
 	};

@@ -25,6 +25,13 @@ typedef enum Serialization
 	SERIALIZE_OWN_AVRO /* its key and value are Avro of the relay's schemas, which are registered */
 } Serialization;
 
+typedef enum RecordKind
+{
+	RECORD_OF_OUTBOX, /* or of send() */
+	RECORD_OF_CAPTURED_ROW,
+	RECORD_OF_TRUNCATION /* of a captured table */
+} RecordKind;
+
 #define SUBJECT_MAX_LENGTH 1000
 
 typedef struct Record
@@ -42,7 +49,9 @@ typedef struct Record
 	Bytes subject;		 /* of its value's schema; null for <topic>-value */
 	uint32_t key_schema; /* for SERIALIZE_OWN_AVRO; see MESSAGE_SCHEMA */
 	uint32_t value_schema;
+	uint32_t old_row_bytes; /* what a captured change's old row takes of the value */
 	uint8_t serialization;
+	uint8_t kind;	 /* a RecordKind */
 	bool is_state;	 /* only a key's last record matters, so a new topic is compacted */
 	bool is_partial; /* a value is too large or in doubt, so even its dead letter lacks it */
 } Record;

@@ -128,6 +128,11 @@
 	  "cannot drop the index that is the replica identity of captured table %s", NULL, NULL) \
 	X(CAPTURE_REWRITTEN, WARNING, WARNING, \
 	  "rows of captured table %s change without an event, since %s", NULL, NULL) \
+	X(SCHEMA_INCOMPATIBLE, WARNING, WARNING, "a schema registry with BACKWARD compatibility will " \
+	  "refuse the new schema of captured table %s, since %s", "The table's events then wait, and " \
+	  "once they fill pglsn_kafka.max_buffer, all other events wait too.", NULL) \
+	X(LIST_NOT_SHARED, WARNING, WARNING, "the views and metrics of pglsn_kafka are out of date: %s", \
+	  NULL, "Make room for dynamic shared memory, as in /dev/shm. Events are delivered meanwhile.") \
 	X(CAPTURE_LOSES_COLUMN, WARNING, WARNING, "the dropped column leaves the columns of the " \
 	  "capture of table %s, so a column that takes its name is not sent", NULL, \
 	  "To have it sent, add it to columns in pglsn_kafka.captures.") \

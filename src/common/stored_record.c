@@ -62,7 +62,9 @@ stored_record_write(StoredRecord *stored, const Record *record, EventId id, int6
 	stored->partition = record->partition;
 	stored->key_schema = record->key_schema;
 	stored->value_schema = record->value_schema;
+	stored->old_row_bytes = record->old_row_bytes;
 	stored->serialization = record->serialization;
+	stored->kind = record->kind;
 	stored->is_state = record->is_state;
 	stored->is_partial = record->is_partial;
 	FOR_EACH_PART(part)
@@ -94,7 +96,9 @@ unfold(const StoredRecord *head, const char *start, Record *record)
 	record->partition = head->partition;
 	record->key_schema = head->key_schema;
 	record->value_schema = head->value_schema;
+	record->old_row_bytes = head->old_row_bytes;
 	record->serialization = head->serialization;
+	record->kind = head->kind;
 	record->is_state = *(const uint8_t *) &head->is_state;
 	record->is_partial = *(const uint8_t *) &head->is_partial;
 	FOR_EACH_PART(part)

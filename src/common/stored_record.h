@@ -37,7 +37,9 @@ typedef struct StoredRecord
 	int32_t partition;
 	uint32_t key_schema;
 	uint32_t value_schema;
+	uint32_t old_row_bytes;
 	uint8_t serialization;
+	uint8_t kind;
 	bool is_state;
 	bool is_partial;
 	uint16_t nulls; /* a bit for each StoredPart that is null */

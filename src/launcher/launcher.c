@@ -41,7 +41,7 @@
 #include "launcher/leftover_slot.h"
 #include "retention/worker.h"
 #include "relay/start/copy_guard.h"
-#include "server/shared.h"
+#include "server/shared_lists.h"
 #include "server/slot.h"
 #include "server/sql.h"
 #include "worker/report.h"
@@ -239,6 +239,8 @@ find_database(SharedRelay *entry)
 	Form_pg_database database = look_up_database(entry->status.database, InvalidOid);
 	Oid oid = database ? database->oid : InvalidOid;
 
+	if (entry->status.database_oid != oid)
+		shared_lists_drop(entry);
 	shared_lock(LW_EXCLUSIVE);
 	if (entry->status.database_oid != oid)
 	{
@@ -381,6 +383,7 @@ tend(Child *child, SharedRelay *entry, bool reloaded)
 	}
 	if (!child->wanted)
 	{
+		shared_lists_drop(entry);
 		shared_lock(LW_EXCLUSIVE);
 		entry->in_use = false;
 		shared_unlock();

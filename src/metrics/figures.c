@@ -4,11 +4,18 @@
  */
 #include "postgres.h"
 
+#include "nodes/bitmapset.h"
 #include "utils/timestamp.h"
 
 #include "server/compat.h"
 #include "metrics/figures.h"
 #include "server/slot.h"
+
+/*
+ * Of a thousand busy topics, many have an event on its way at any moment. One that has no counters
+ * gets a row only from this lag on, or with a problem, so that series do not come and go.
+ */
+#define BEHIND_US SECONDS(1)
 
 int64
 figures_wal_between(XLogRecPtr lsn, XLogRecPtr end)
@@ -30,6 +37,18 @@ own_slot(const char *name)
 						 slot.invalidated != NULL};
 }
 
+static int64
+age_of(TimestampTz commit)
+{
+	return Max(GetCurrentTimestamp() - commit, 0);
+}
+
+static int
+by_topic(const ListCell *a, const ListCell *b)
+{
+	return strcmp(((WaitingTopic *) lfirst(a))->topic, ((WaitingTopic *) lfirst(b))->topic);
+}
+
 static Figures *
 figures_of(const RelayStatus *status)
 {
@@ -46,10 +65,20 @@ figures_of(const RelayStatus *status)
 
 	/* A relay that is not reading cannot know whether anything waits for it. */
 	if (status->oldest_commit_at != 0)
-		figures->lag_us = Max(GetCurrentTimestamp() - status->oldest_commit_at, 0);
+		figures->lag_us = age_of(status->oldest_commit_at);
 	else
 		figures->lag_us = status->state == RELAY_STREAMING ? 0 : FIGURE_UNKNOWN;
+	figures->waiting = shared_lists_waiting(status->database_oid);
+	list_sort(figures->waiting, by_topic);
 	return figures;
+}
+
+Figures *
+figures_own(void)
+{
+	const RelayStatus *status = shared_own_status();
+
+	return status ? figures_of(status) : NULL;
 }
 
 List *
@@ -97,21 +126,106 @@ figures_unlisted(const List *listed)
 	return all;
 }
 
-List *
-figures_topics(const RelayStatus *status)
+/* What keeps the whole relay from delivering, or NULL. */
+static const char *
+relay_problem(const RelayStatus *status)
 {
-	const RelayCounters *counters = &status->counters;
+	bool is_present = status->state == RELAY_RETRYING || status->state == RELAY_BLOCKED ||
+					  status->state == RELAY_WAITING;
+
+	if (status->state == RELAY_PAUSED)
+		return "the relay is paused";
+	return is_present && status->last_error[0] ? status->last_error : NULL;
+}
+
+/* `topic` is NULL for one that has no event in the relay. */
+static Waiting
+waiting_of(const RelayStatus *status, const WaitingTopic *topic)
+{
+	Waiting waiting = {0, status->is_reading ? 0 : FIGURE_UNKNOWN, NULL};
+
+	if (topic)
+		waiting = (Waiting){(int64) topic->events, age_of(topic->oldest_commit_at), topic->problem};
+	if (!waiting.problem && (!status->is_reading || (topic && topic->is_held_up)))
+		waiting.problem = relay_problem(status);
+	return waiting;
+}
+
+/* Its place in figures->waiting, or -1. */
+static int
+find_waiting(const Figures *figures, const char *topic)
+{
+	for (int low = 0, high = list_length(figures->waiting); low < high;)
+	{
+		int middle = low + (high - low) / 2;
+		int order = strcmp(topic, ((WaitingTopic *) list_nth(figures->waiting, middle))->topic);
+
+		if (order == 0)
+			return middle;
+		if (order < 0)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return -1;
+}
+
+Waiting
+figures_waiting(const Figures *figures, const char *topic)
+{
+	int place;
+
+	if (!figures)
+		return (Waiting){FIGURE_UNKNOWN, FIGURE_UNKNOWN, NULL};
+	place = find_waiting(figures, topic);
+	return waiting_of(figures->status, place < 0 ? NULL : list_nth(figures->waiting, place));
+}
+
+static List *
+add_topic(List *topics, const char *name, const TopicStats *counters, Waiting waiting)
+{
+	TopicFigures *topic = palloc(sizeof(TopicFigures));
+
+	*topic = (TopicFigures){name, counters, waiting};
+	return lappend(topics, topic);
+}
+
+List *
+figures_topics(const Figures *figures)
+{
+	static const TopicStats zeros;
+	const RelayCounters *counters = &figures->status->counters;
+	const TopicStats *other = &counters->other_topics;
+	bool has_room = counters->topic_count < SHARED_MAX_TOPICS;
+	Waiting others = figures_waiting(figures, OTHER_TOPICS);
+	Bitmapset *shown = NULL;
 	List *topics = NIL;
 
 	for (int i = 0; i < counters->topic_count; i++)
-		topics = lappend(topics, unconstify(TopicStats *, &counters->topics[i]));
-	if (counters->other_topics.events_delivered > 0 || counters->other_topics.dead_letters > 0)
 	{
-		TopicStats *other = palloc(sizeof(TopicStats));
+		const TopicStats *topic = &counters->topics[i];
+		int place = find_waiting(figures, topic->topic);
 
-		*other = counters->other_topics;
-		strlcpy(other->topic, OTHER_TOPICS, sizeof(other->topic));
-		topics = lappend(topics, other);
+		topics = add_topic(topics, topic->topic, topic, figures_waiting(figures, topic->topic));
+		if (place >= 0)
+			shown = bms_add_member(shown, place);
 	}
+	foreach_ptr(const WaitingTopic, topic, figures->waiting)
+	{
+		Waiting waiting = waiting_of(figures->status, topic);
+
+		if (bms_is_member(foreach_current_index(topic), shown) ||
+			strcmp(topic->topic, OTHER_TOPICS) == 0)
+			continue;
+		if (has_room || waiting.problem || waiting.lag_us >= BEHIND_US)
+			topics = add_topic(topics, topic->topic, has_room ? &zeros : NULL, waiting);
+		else
+		{
+			others.events += waiting.events;
+			others.lag_us = Max(others.lag_us, waiting.lag_us);
+		}
+	}
+	if (other->events_delivered > 0 || other->dead_letters > 0 || others.events > 0)
+		topics = add_topic(topics, OTHER_TOPICS, other, others);
 	return topics;
 }

@@ -16,7 +16,7 @@
 #include "server/readable.h"
 
 #define PREFIX EXTENSION_NAME "_"
-#define MAX_FAMILIES 64
+#define MAX_FAMILIES 80
 
 /* The format wants the samples of a series together, so each gathers its own. */
 typedef struct Family
@@ -102,6 +102,13 @@ add_if_known(Page *page, const char *name, const char *labels, int64 value, cons
 }
 
 static void
+add_duration(Page *page, const char *name, const char *labels, int64 microseconds, const char *help)
+{
+	if (microseconds != FIGURE_UNKNOWN)
+		add_sample(page, name, labels, seconds(microseconds), help);
+}
+
+static void
 add_lsn(Page *page, const char *name, const char *labels, XLogRecPtr lsn, const char *help)
 {
 	if (!XLogRecPtrIsInvalid(lsn))
@@ -174,9 +181,8 @@ add_gauges(Page *page, const char *labels, const Figures *figures)
 			"The WAL position before which every event is delivered.");
 	add_if_known(page, PREFIX "lag_bytes", labels, figures->lag_bytes,
 				 "WAL beyond the confirmed position.");
-	if (figures->lag_us != FIGURE_UNKNOWN)
-		add_sample(page, PREFIX "lag_seconds", labels, seconds(figures->lag_us),
-				   "Age of the oldest commit known to be undelivered.");
+	add_duration(page, PREFIX "lag_seconds", labels, figures->lag_us,
+				 "Age of the oldest commit known to be undelivered.");
 	add_retained_wal(page, figures);
 	add_if_known(page, PREFIX "dead_letters_waiting", labels, figures->dead_letters_waiting,
 				 "Rows in the table of dead letters.");
@@ -235,10 +241,19 @@ add_latency(Page *page, const char *labels, const RelayCounters *counters)
 }
 
 static void
-add_topic(Page *page, const char *relay_labels, const TopicStats *topic)
+add_topic(Page *page, const char *relay_labels, const TopicFigures *figures)
 {
-	const char *labels = with_label(relay_labels, "topic", topic->topic);
+	const char *labels = with_label(relay_labels, "topic", figures->topic);
+	const TopicStats *topic = figures->counters;
 
+	add_if_known(page, PREFIX "topic_events_waiting", labels, figures->waiting.events,
+				 "Events that the relay has read and Kafka does not have yet, by topic.");
+	add_duration(page, PREFIX "topic_lag_seconds", labels, figures->waiting.lag_us,
+				 "Age of the oldest commit among a topic's waiting events.");
+	add_number(page, PREFIX "topic_problem", labels, figures->waiting.problem != NULL,
+			   "1 while the view topic_stats names a problem for the topic.");
+	if (!topic)
+		return;
 	add_number(page, PREFIX "topic_events_delivered_total", labels, topic->events_delivered,
 			   "Events that Kafka acknowledged, by topic.");
 	add_number(page, PREFIX "topic_bytes_delivered_total", labels, topic->bytes_delivered,
@@ -293,12 +308,12 @@ add_relay(Page *page, const Figures *figures)
 {
 	const RelayStatus *status = figures->status;
 	const char *labels = with_label("", "database", status->database);
-	List *topics = figures_topics(status);
+	List *topics = figures_topics(figures);
 
 	add_gauges(page, labels, figures);
 	add_counters(page, labels, &status->counters);
 	add_latency(page, labels, &status->counters);
-	foreach_ptr(const TopicStats, topic, topics)
+	foreach_ptr(const TopicFigures, topic, topics)
 		add_topic(page, labels, topic);
 	for (int i = 0; i < status->broker_count; i++)
 		add_broker(page, labels, &status->brokers[i]);

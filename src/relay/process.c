@@ -58,6 +58,7 @@ leave(int code, Datum argument)
 	status->pid = 0;
 	status->catalog_settings = 0;
 	status->events_in_flight = status->buffer_bytes = 0;
+	status->is_reading = false;
 	status->broker_count = 0;
 	report_entry->control.has_bootstrap_slot = false;
 	launcher = shared->launcher_pid;

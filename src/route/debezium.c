@@ -533,8 +533,12 @@ append_envelope(StringInfo out, DebeziumFormat *format, const CapturedEvent *eve
 	int64 micros = provenance->commit_time + timestamp_to_unix_ms(0) * 1000;
 	bool is_snapshot = provenance->is_snapshot;
 	char sequence[SEQUENCE_SIZE];
+	int start = out->len;
 
 	fill_blank_with_row(out, format, BLANK_BEFORE, event->before, record);
+	if (event->before)
+		record->old_row_bytes =
+			(uint32) (out->len - start - format->envelope.blanks[BLANK_BEFORE].place);
 	fill_blank_with_row(out, format, BLANK_AFTER, event->after, record);
 	fill_blank_with_shared(out, format, BLANK_SOURCE_TS_MS, micros / 1000);
 	fill_blank(out, format, BLANK_SNAPSHOT,
@@ -633,6 +637,7 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 				Record *record)
 {
 	*record = format->common;
+	record->kind = event->kind == CAPTURED_TRUNCATE ? RECORD_OF_TRUNCATION : RECORD_OF_CAPTURED_ROW;
 	record->row_key = captured_row_key(format->captured, event->keyed);
 	if (event->fault)
 		record->fault = encoding_utf8_copy(event->fault);

@@ -21,6 +21,7 @@
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
 #include "port/atomics.h"
+#include "storage/dsm.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
 
@@ -125,6 +126,7 @@ typedef struct RelayStatus
 	TimestampTz oldest_commit_at; /* of the oldest event known to be undelivered */
 	uint64 events_in_flight;
 	uint64 buffer_bytes;
+	bool is_reading; /* nothing keeps it from the stream, so it knows which topics have events */
 	bool letters_counted;
 	uint64 dead_letters_waiting;
 	char blocked_event_id[EVENT_ID_SIZE];
@@ -227,11 +229,21 @@ typedef struct RelayControl
 	RestartState restart_state;
 } RelayControl;
 
+/* See server/shared_lists.h. */
+typedef enum SharedList
+{
+	SHARED_WAITING,
+	SHARED_CAPTURES
+} SharedList;
+
+#define SHARED_LIST_COUNT 2
+
 typedef struct SharedRelay
 {
 	bool in_use;
 	RelayStatus status;
 	RelayControl control;
+	dsm_handle lists[SHARED_LIST_COUNT];
 } SharedRelay;
 
 /* See server/wakeup.h. */

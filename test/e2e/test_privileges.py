@@ -15,6 +15,7 @@ FOR_MONITORS = {
     **{f"read_{view}()": f"read_{view}()" for view in VIEWS},
     "read_stats_0_1_0()": "read_stats_0_1_0()",
     "read_stats_0_2_0()": "read_stats_0_2_0()",
+    "read_topic_stats_0_2_0()": "read_topic_stats_0_2_0()",
 }
 # Each function's signature, and a call of it.
 FOR_SUPERUSERS = {

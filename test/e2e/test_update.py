@@ -216,7 +216,7 @@ def test_followed_ddl_does_not_hide_what_was_not_followed(make_old, relay, kafka
 # What works before the update. Each other function names the statement.
 ON_ANY_SCHEMA = {"send", "suppress", "jackson_json", "check", "metrics", "reset_stats", "restart"}
 ON_ANY_SCHEMA |= {"read_stats", "read_stats_0_1_0", "read_stats_0_2_0"}
-ON_ANY_SCHEMA |= {"read_topic_stats", "read_broker_stats"}
+ON_ANY_SCHEMA |= {"read_topic_stats", "read_topic_stats_0_2_0", "read_broker_stats"}
 CALLS = """
     SELECT proname, format('SELECT pglsn_kafka.%I(%s)', proname, (
         SELECT string_agg(CASE type::regtype::text WHEN 'interval' THEN '''0''' ELSE 'NULL' END

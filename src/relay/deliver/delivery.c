@@ -423,7 +423,8 @@ is_faulty(const Delivery *delivery, Event *event)
 	if (!event->has_fault && !is_too_large(delivery, event))
 		return false;
 	if (!event->reason)
-		buffer_set_reason(event, &(Verdict){.cause = CAUSE_OVER_LIMIT});
+		buffer_set_reason(
+			event, &(Verdict){CAUSE_OVER_LIMIT, (int64) delivery->most_record_bytes, NULL_BYTES});
 	return true;
 }
 

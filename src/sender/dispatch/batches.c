@@ -126,7 +126,9 @@ on_refusal_to_take(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 		return BATCH_STARVED;
 	if (record->message.outcome == OUTCOME_OVER_LIMIT)
 	{
-		reject_or_hold(dispatch, partition, (Verdict){CAUSE_OVER_LIMIT, LIMIT_UNKNOWN, NULL_BYTES});
+		reject_or_hold(
+			dispatch, partition,
+			(Verdict){CAUSE_OVER_LIMIT, (int64_t) dispatch->config->most_record_bytes, NULL_BYTES});
 		return BATCH_AGAIN;
 	}
 	recovery_take_refusal(dispatch, member, record);

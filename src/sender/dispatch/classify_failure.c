@@ -33,10 +33,18 @@ judge_timestamp(const HeldRecord *record, int64_t wall_ms)
 Verdict
 classify_failure(const HeldRecord *record, int64_t wall_ms)
 {
+	const TopicLimits *limits = &record->topic->limits;
+	Bytes reason = bytes_of(record->message.reason);
+
 	if (record->refusal == OUTCOME_BAD_TIMESTAMP)
 		return judge_timestamp(record, wall_ms);
-	return (Verdict){record->refusal == OUTCOME_TOO_LARGE ? CAUSE_TOO_LARGE : CAUSE_REJECTED,
-					 LIMIT_UNKNOWN, bytes_of(record->message.reason)};
+	if (record->refusal == OUTCOME_TOO_LARGE)
+		return (Verdict){CAUSE_TOO_LARGE, limits->batch_bytes, reason};
+
+	/* A broker's refusal says only that the record is invalid. */
+	if (record->message.key.data || (!limits->needs_key && limits->batch_bytes != LIMIT_UNKNOWN))
+		return (Verdict){CAUSE_REJECTED, LIMIT_UNKNOWN, reason};
+	return (Verdict){limits->needs_key ? CAUSE_NO_KEY : CAUSE_LIKELY_NO_KEY, LIMIT_UNKNOWN, reason};
 }
 
 static size_t
@@ -67,11 +75,9 @@ classify_failure_predict(const HeldRecord *record, const Config *config, int64_t
 
 	if (refusals & 1U << OUTCOME_TOO_LARGE && !config->compresses &&
 		exceeds((int64_t) least_bytes(message), limits->batch_bytes))
-		return (Verdict){CAUSE_TOO_LARGE, LIMIT_UNKNOWN,
-						 bytes_of("Broker: Message size too large")};
+		return (Verdict){CAUSE_TOO_LARGE, limits->batch_bytes, NULL_BYTES};
 	if (refusals & 1U << OUTCOME_REJECTED && limits->needs_key && !message->key.data)
-		return (Verdict){CAUSE_REJECTED, LIMIT_UNKNOWN,
-						 bytes_of("a compacted topic takes no record without a key")};
+		return (Verdict){CAUSE_NO_KEY, LIMIT_UNKNOWN, NULL_BYTES};
 	if (refusals & 1U << OUTCOME_BAD_TIMESTAMP && record->own_timestamp &&
 		(exceeds(message->timestamp_ms - wall_ms - SKEW_MS, limits->after_ms) ||
 		 exceeds(record->commit_time_ms - message->timestamp_ms - SKEW_MS, limits->before_ms)))
@@ -85,7 +91,7 @@ classify_failure_learn(const HeldRecord *record, Verdict verdict)
 	Topic *topic = record->topic;
 	size_t bytes = record_most_bytes(&record->message) / 4 * 3;
 
-	if (verdict.cause == CAUSE_REJECTED && !record->message.key.data)
+	if (record->refusal == OUTCOME_REJECTED && !record->message.key.data)
 		topic->suspects_keyless = true;
 	if (verdict.cause == CAUSE_TOO_LARGE && (!topic->suspect_bytes || bytes < topic->suspect_bytes))
 		topic->suspect_bytes = bytes;
