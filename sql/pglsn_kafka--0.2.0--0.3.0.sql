@@ -23,8 +23,9 @@ $$;
 -- which is added below. A migration that ran on the old schema holds a lock on sources, so it has
 -- ended before the relay compares that table with the catalog.
 SELECT pglsn_kafka.prepare_update(
-    altered => '{installation, sources, retention_state, snapshot_jobs, remote_state, stats, topic_stats}',
-    added => '{capture_limits, read_stats_0_2_0, read_topic_stats_0_2_0, topic_extents}');
+    altered => '{installation, sources, retention_state, snapshot_jobs, snapshots, remote_state, stats, topic_stats}',
+    added => '{stale_marks, mendings, left_topics, read_capture_stats, capture_stats, accept_stale,
+               snapshot_table, capture_limits, read_stats_0_2_0, read_topic_stats_0_2_0, topic_extents}');
 DROP FUNCTION pglsn_kafka.prepare_update(text, text);
 
 ---- Monitoring
@@ -119,6 +120,95 @@ CREATE INDEX ON pglsn_kafka.snapshot_jobs (source);
 CREATE INDEX ON pglsn_kafka.snapshot_jobs ((keys IS NULL), failed_at NULLS FIRST, id)
 WHERE finished_at IS NULL;
 
+---- A captured table's state; see src/store/stale_marks.h. It has OIDs, so it is not dumped.
+
+CREATE TABLE pglsn_kafka.stale_marks (
+    source     oid,
+    id         bigint DEFAULT nextval('pglsn_kafka.source_versions'),
+    cause      text NOT NULL,
+    words      text,
+    xid        xid8 NOT NULL,
+    lsn        pg_lsn NOT NULL,
+    commit_lsn pg_lsn,      -- of a cause that the relay read in the stream
+    snapshot   pg_snapshot, -- of any other
+    since      timestamptz NOT NULL,
+    PRIMARY KEY (source, id)
+);
+
+CREATE TABLE pglsn_kafka.mendings (
+    source   oid,
+    id       bigint,
+    kind     text NOT NULL,
+    note     text,
+    xid      xid8 NOT NULL,
+    lsn      pg_lsn NOT NULL,
+    snapshot pg_snapshot NOT NULL,
+    made_at  timestamptz NOT NULL,
+    PRIMARY KEY (source, id)
+);
+
+-- The topics that keep an earlier capture's records; see src/store/left_topics.h.
+CREATE TABLE pglsn_kafka.left_topics (
+    topic_hash  oid,
+    id          bigint DEFAULT nextval('pglsn_kafka.source_versions'),
+    topic       text NOT NULL,
+    description jsonb NOT NULL,
+    was_rekeyed boolean NOT NULL,
+    PRIMARY KEY (topic_hash, id)
+);
+
+DO $$
+DECLARE
+    own text;
+BEGIN
+    FOREACH own IN ARRAY '{stale_marks, mendings, left_topics}'::text[]
+    LOOP
+        EXECUTE format(
+            'CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.%1$I '
+            'FOR EACH ROW EXECUTE FUNCTION pglsn_kafka.guard();'
+            'CREATE TRIGGER guard_truncate BEFORE TRUNCATE ON pglsn_kafka.%1$I '
+            'EXECUTE FUNCTION pglsn_kafka.guard();'
+            'ALTER TABLE pglsn_kafka.%1$I '
+            'ENABLE ALWAYS TRIGGER guard, ENABLE ALWAYS TRIGGER guard_truncate', own);
+    END LOOP;
+END
+$$;
+
+-- The settings that shaped the last relay's records; see src/relay/start/start_marks.c.
+ALTER TABLE pglsn_kafka.installation ADD last_settings text;
+
+-- Release 0.2.0 did not note which snapshots were a table's first, so any of its may be.
+ALTER TABLE pglsn_kafka.snapshot_jobs ADD mending bigint, ADD is_owed boolean NOT NULL DEFAULT true;
+ALTER TABLE pglsn_kafka.snapshot_jobs ALTER is_owed SET DEFAULT false;
+
+CREATE OR REPLACE VIEW pglsn_kafka.snapshots AS
+SELECT source::regclass,
+       CASE WHEN finished_at IS NOT NULL AND xid IS NOT NULL THEN 'done'
+            WHEN started_at IS NULL OR error IS NOT NULL THEN 'waiting'
+            ELSE 'running' END AS state,
+       j.rows_sent, rows_estimated, started_at,
+       CASE WHEN xid IS NOT NULL THEN finished_at END AS finished_at,
+       CASE WHEN keys IS NOT NULL AND mending IS NOT NULL THEN 'repair'
+            WHEN keys IS NOT NULL THEN 'retried dead letters'
+            WHEN part <> source THEN concat_ws(': ', 'partition ' || part::regclass, condition)
+            ELSE condition END AS scope,
+       error
+FROM pglsn_kafka.snapshot_jobs j LEFT JOIN pglsn_kafka.snapshot_chunks ON xid = last_chunk
+ORDER BY id;
+
+CREATE FUNCTION pglsn_kafka.read_capture_stats(
+    OUT source text, OUT topic text, OUT state text, OUT reason text, OUT stale_since timestamptz,
+    OUT verified_at timestamptz, OUT events_waiting bigint, OUT lag interval)
+RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_read_capture_stats';
+
+CREATE VIEW pglsn_kafka.capture_stats AS SELECT * FROM pglsn_kafka.read_capture_stats();
+
+CREATE FUNCTION pglsn_kafka.accept_stale(source text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_accept_stale';
+
+CREATE FUNCTION pglsn_kafka.snapshot_table(source text, condition text DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_snapshot_table';
+
 ---- Privileges
 
 -- ALTER DEFAULT PRIVILEGES may have granted the new objects to anyone.
@@ -136,12 +226,19 @@ BEGIN
         EXECUTE format('REVOKE ALL ON pglsn_kafka.topic_extents FROM %s', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.read_stats() FROM %s', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.read_topic_stats() FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON pglsn_kafka.stale_marks, pglsn_kafka.mendings, '
+                       'pglsn_kafka.left_topics, pglsn_kafka.capture_stats FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.read_capture_stats(), '
+                       'pglsn_kafka.accept_stale(text), pglsn_kafka.snapshot_table(text, text) '
+                       'FROM %s', grantee);
     END LOOP;
 END
 $$;
 
 -- Each function itself asks for SELECT on its view.
 GRANT EXECUTE ON FUNCTION pglsn_kafka.read_stats(), pglsn_kafka.read_topic_stats() TO PUBLIC;
+GRANT EXECUTE ON FUNCTION pglsn_kafka.read_capture_stats() TO PUBLIC;
+GRANT SELECT ON pglsn_kafka.capture_stats TO pg_monitor;
 
 SELECT pglsn_kafka.complete_update();
 DROP FUNCTION pglsn_kafka.complete_update();

@@ -1,6 +1,6 @@
 /*
- * capture(), drop_capture(), snapshot() and cancel_snapshot(), and the trigger that passes changes
- * of captures on to ddl/tracking.c.
+ * capture(), drop_capture(), the functions for snapshots, accept_stale(), and the trigger that
+ * passes changes of captures on to ddl/tracking.c.
  */
 #include "postgres.h"
 
@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "api/captured_table.h"
 #include "api/publishing.h"
 #include "server/problem.h"
 #include "server/requests.h"
@@ -23,6 +24,7 @@
 #include "store/captures.h"
 #include "store/snapshot_jobs.h"
 #include "store/sources.h"
+#include "store/stale_marks.h"
 #include "table/stored_json.h"
 #include "ddl/tracking.h"
 #include "catalog/unique_indexes.h"
@@ -218,37 +220,20 @@ SQL_FUNCTION(pglsn_kafka_capture)
 	PG_RETURN_VOID();
 }
 
-/* Returns the captured table. With `or_partition`, the one that is given may be below that. */
-static Oid
-require_capture(Oid table, bool or_partition)
-{
-	Oid captured = captures_find_above(table);
-
-	if (!OidIsValid(captured) || (captured != table && !or_partition))
-		problem_raise_hint(
-			PROBLEM(NO_CAPTURE, get_rel_name(table)), "%s",
-			OidIsValid(captured)
-				? psprintf("It is a partition of captured table \"%s\".", get_rel_name(captured))
-				: "See pglsn_kafka.captures, and pglsn_kafka.capture().");
-	return captured;
-}
-
 SQL_FUNCTION(pglsn_kafka_drop_capture)
 {
 	Oid table = source_argument(fcinfo);
 
 	publishing_lock(table, "end the capture of");
 	sql("DELETE FROM pglsn_kafka.captures WHERE source = $1::oid",
-		OID_TEXT(require_capture(table, false)));
+		OID_TEXT(captured_table_require(table, false)));
 	PG_RETURN_VOID();
 }
 
-SQL_FUNCTION(pglsn_kafka_snapshot)
+/* The table may be a partition of the captured one. */
+static void
+start_snapshot(Oid table, const char *condition)
 {
-	Oid table = source_argument(fcinfo);
-	const char *condition = argument_text(fcinfo, 1, F_TEXTOUT);
-
-	settings_refuse_with_remote("snapshot()", ONLY_INSIDE_HINT);
 	publishing_check(table, "snapshot");
 
 	/* The condition runs with the caller's rights, on one partition at a time. */
@@ -258,18 +243,50 @@ SQL_FUNCTION(pglsn_kafka_snapshot)
 			publishing_check(member, "snapshot");
 	if (condition)
 		capture_filter_parse(condition, "the condition");
-	snapshot_jobs_add(require_capture(table, true), table, condition);
+	snapshot_jobs_add(captured_table_require(table, true), table, condition);
 	requests_after_commit(AFTER_COMMIT_NUDGE);
+}
+
+SQL_FUNCTION(pglsn_kafka_snapshot)
+{
+	Oid table = source_argument(fcinfo);
+
+	settings_refuse_with_remote("snapshot()", ONLY_INSIDE_HINT);
+	start_snapshot(table, argument_text(fcinfo, 1, F_TEXTOUT));
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(pglsn_kafka_snapshot_table)
+{
+	start_snapshot(captured_table_find(fcinfo, "snapshot_table()"),
+				   argument_text(fcinfo, 1, F_TEXTOUT));
 	PG_RETURN_VOID();
 }
 
 SQL_FUNCTION(pglsn_kafka_cancel_snapshot)
 {
 	Oid table = source_argument(fcinfo);
+	int unfinished;
 
 	publishing_check(table, "snapshot");
+	unfinished = snapshot_jobs_remove(captured_table_require(table, false), false);
+
+	/* Otherwise the relay would start an automatic snapshot again. */
+	stale_marks_note(table, MENDING_DECLINED, NULL);
 	requests_after_commit(AFTER_COMMIT_NUDGE);
-	PG_RETURN_BOOL(snapshot_jobs_remove(require_capture(table, false), false) > 0);
+	PG_RETURN_BOOL(unfinished > 0);
+}
+
+static void
+accept_marks(Visit *visit, const Description *table, void *argument)
+{
+	stale_marks_note(table->table.oid, MENDING_ACCEPTED, NULL);
+}
+
+SQL_FUNCTION(pglsn_kafka_accept_stale)
+{
+	captured_table_visit(fcinfo, "accept_stale()", "accept the state of", accept_marks, NULL);
+	PG_RETURN_VOID();
 }
 
 /*

@@ -15,6 +15,7 @@
 #include "utils/tuplestore.h"
 
 #include "api/sql_function.h"
+#include "check/capture_report.h"
 #include "server/compat.h"
 #include "server/problem.h"
 #include "metrics/figures.h"
@@ -247,6 +248,33 @@ SQL_FUNCTION(pglsn_kafka_read_retention_stats)
 	compat_materialize(fcinfo);
 	foreach_ptr(const RetentionReport, report, retention_state_collect())
 		add_retention_stats(&row, report);
+	return (Datum) 0;
+}
+
+static void
+add_capture_stats(ViewRow *row, const CaptureReport *report)
+{
+	const CaptureState *state = report->state;
+
+	put(row, CStringGetTextDatum(state->name), true);
+	put(row, CStringGetTextDatum(state->topic), true);
+	put_text(row, capture_state_phase_name(state->phase));
+	put(row, CStringGetTextDatum(report->reason ? report->reason : ""), report->reason != NULL);
+	put_time(row, state->stale_since);
+	put_time(row, state->verified_at);
+	put_number(row, report->waiting.events);
+	put_interval(row, report->waiting.lag_us);
+	finish_row(row);
+}
+
+SQL_FUNCTION(pglsn_kafka_read_capture_stats)
+{
+	ViewRow row = {.result = (ReturnSetInfo *) fcinfo->resultinfo};
+
+	require_select("capture_stats");
+	compat_materialize(fcinfo);
+	foreach_ptr(const CaptureReport, report, capture_report_collect())
+		add_capture_stats(&row, report);
 	return (Datum) 0;
 }
 

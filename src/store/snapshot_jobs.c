@@ -12,6 +12,7 @@
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/plancache.h"
@@ -20,6 +21,7 @@
 #include "catalog/lookup.h"
 #include "store/own_scan.h"
 #include "store/snapshot_jobs.h"
+#include "store/stale_marks.h"
 #include "server/problem.h"
 #include "server/writers.h"
 #include "server/sql.h"
@@ -27,9 +29,9 @@
 #define JOBS "snapshot_jobs"
 #define CHUNKS "snapshot_chunks"
 #define JOBS_KEYS 7
+#define JOBS_MENDING 15
 
-#define IS_FINISHED                                                                                \
-	"(finished_at IS NOT NULL AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks WHERE xid = last_chunk))"
+#define IS_FINISHED SNAPSHOT_JOB_IS_FINISHED
 
 /*
  * The stream will not reach this chunk's mark again. The hour allows for a standby, whose copy of
@@ -82,22 +84,81 @@ estimate_rows(Oid table, const char *condition)
 	return rows;
 }
 
+#define IS_FINISHED_FOR_GOOD                                                                       \
+	"finished_at IS NOT NULL AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks "                 \
+	"WHERE xid = last_chunk AND " IS_PAST ")"
+
+/* Removes the table's jobs that meet the condition, and returns how many were unfinished. */
+static int
+remove_jobs(Oid source, const char *condition)
+{
+	const List *unfinished =
+		sql(psprintf("WITH gone AS (DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid "
+					 "AND %s RETURNING *) SELECT count(*), mending, "
+					 "bool_or(is_owed AND condition IS NULL AND keys IS NULL) FROM gone "
+					 "WHERE NOT " IS_FINISHED " GROUP BY mending",
+					 condition),
+			OID_TEXT(source));
+	int count = 0;
+
+	foreach_row(row, unfinished)
+	{
+		count += atoi(row[0]);
+		if (row[1])
+			stale_marks_cancel_mending(source, strtoll(row[1], NULL, 10));
+		if (sql_is_true(row[2]))
+			stale_marks_add(source, STALE_ROWS_UNSENT, NULL);
+	}
+	return count;
+}
+
+static void
+add_job(Oid source, Oid part, const char *condition, int64 rows, bool is_owed)
+{
+	if (source == part && !condition)
+		remove_jobs(source, "keys IS NULL");
+	else
+		sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid AND " IS_FINISHED_FOR_GOOD,
+			OID_TEXT(source));
+	sql("INSERT INTO pglsn_kafka.snapshot_jobs (source, part, condition, role, settings, rows_estimated, is_owed) "
+		"VALUES ($1::oid, $2::oid, $3, $4::oid, $5::jsonb, $6::int8, $7::bool)",
+		OID_TEXT(source), OID_TEXT(part), condition, condition ? OID_TEXT(GetUserId()) : NULL,
+		condition ? caller_settings() : NULL, INT64_TEXT(rows), BOOL_TEXT(is_owed));
+}
+
 void
 snapshot_jobs_add(Oid source, Oid part, const char *condition)
 {
-	int64 rows = estimate_rows(part, condition);
+	add_job(source, part, condition, estimate_rows(part, condition), false);
+}
 
-	if (source == part && !condition)
-		snapshot_jobs_remove(source, false);
-	else
-		sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid AND finished_at IS NOT NULL "
-			"AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks WHERE xid = last_chunk AND " IS_PAST
-			")",
-			OID_TEXT(source));
-	sql("INSERT INTO pglsn_kafka.snapshot_jobs (source, part, condition, role, settings, rows_estimated) "
-		"VALUES ($1::oid, $2::oid, $3, $4::oid, $5::jsonb, $6::int8)",
-		OID_TEXT(source), OID_TEXT(part), condition, condition ? OID_TEXT(GetUserId()) : NULL,
-		condition ? caller_settings() : NULL, INT64_TEXT(rows));
+void
+snapshot_jobs_add_owed(Oid source, Oid part)
+{
+	add_job(source, part, NULL, estimate_rows(part, NULL), true);
+}
+
+bool
+snapshot_jobs_try_add(Oid source, int64 rows)
+{
+	if (!ConditionalLockRelationOid(sql_own_table(JOBS), RowExclusiveLock) ||
+		!sql_is_true(sql_value(sql(
+			"SELECT (SELECT count(*) FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid) = count(*) "
+			"FROM (SELECT FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid "
+			"FOR UPDATE SKIP LOCKED) locked",
+			OID_TEXT(source)))))
+		return false;
+	add_job(source, source, NULL, rows, false);
+	return true;
+}
+
+void
+snapshot_jobs_add_repair(Oid source, const List *keys, int64 mending)
+{
+	sql("INSERT INTO pglsn_kafka.snapshot_jobs (source, part, keys, rows_estimated, mending) "
+		"VALUES ($1::oid, $1::oid, $2, $3::int8, $4::int8)",
+		OID_TEXT(source), stored_json_print_list(&snapshot_jobs_stored_key, keys),
+		INT64_TEXT(list_length(keys)), INT64_TEXT(mending));
 }
 
 void
@@ -111,11 +172,15 @@ snapshot_jobs_add_retry(Oid source, const List *keys)
 int
 snapshot_jobs_remove(Oid source, bool retries_too)
 {
-	return atoi(
-		sql_value(sql("WITH gone AS (DELETE FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid "
-					  "AND (keys IS NULL OR $2::bool) RETURNING *) "
-					  "SELECT count(*) FROM gone WHERE NOT " IS_FINISHED,
-					  OID_TEXT(source), BOOL_TEXT(retries_too))));
+	return remove_jobs(source, retries_too ? "true" : "NOT " SNAPSHOT_JOB_IS_RETRY);
+}
+
+void
+snapshot_jobs_remove_past_repairs(void)
+{
+	if (ConditionalLockRelationOid(sql_own_table(JOBS), RowExclusiveLock))
+		sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE id = ANY (ARRAY(SELECT id FROM pglsn_kafka.snapshot_jobs "
+			"WHERE keys IS NOT NULL AND " IS_FINISHED_FOR_GOOD " FOR UPDATE SKIP LOCKED))");
 }
 
 bool
@@ -132,7 +197,7 @@ snapshot_jobs_have_retry(void)
 	bool found = false;
 
 	for (OwnScan scan = own_scan_begin(JOBS, 0, NULL); own_scan_next(&scan);)
-		found |= own_scan_value(&scan, JOBS_KEYS) &&
+		found |= own_scan_value(&scan, JOBS_KEYS) && !own_scan_value(&scan, JOBS_MENDING) &&
 				 !TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.row->t_data));
 	return found;
 }
@@ -178,7 +243,7 @@ snapshot_jobs_have_no_worker(void)
 static void
 remove_finished_retry(int64 id)
 {
-	sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 AND keys IS NOT NULL",
+	sql("DELETE FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 AND " SNAPSHOT_JOB_IS_RETRY,
 		INT64_TEXT(id));
 }
 
@@ -198,8 +263,26 @@ remove_orphaned_chunks(int64 id)
 			"(SELECT FROM pglsn_kafka.snapshot_jobs WHERE id = job)");
 }
 
-SnapshotJob *
-snapshot_jobs_start(int64 id)
+/* A whole snapshot mends what has committed by the time that it reads its first row. */
+static void
+begin_mending(int64 id)
+{
+	const char *source =
+		sql_value(sql("SELECT source FROM pglsn_kafka.snapshot_jobs WHERE id = $1::int8 "
+					  "AND " SNAPSHOT_JOB_HAS_ALL_AHEAD " FOR UPDATE",
+					  INT64_TEXT(id)));
+	Mending mending;
+
+	if (!source)
+		return;
+	mending = stale_marks_begin_mending();
+	stale_marks_add_mending(atooid(source), MENDING_ROWS, &mending);
+	sql("UPDATE pglsn_kafka.snapshot_jobs SET mending = $2::int8 WHERE id = $1::int8",
+		INT64_TEXT(id), INT64_TEXT(mending.id));
+}
+
+static char **
+note_start(int64 id)
 {
 	const List *rows = sql(
 		"WITH own AS NOT MATERIALIZED (SELECT * FROM pglsn_kafka.snapshot_chunks WHERE job = $1::int8), "
@@ -213,9 +296,18 @@ snapshot_jobs_start(int64 id)
 		"WHERE id = $1::int8 "
 		"RETURNING source, part, condition, coalesce(role, 0), settings, keys, (SELECT position FROM last), finished_at",
 		INT64_TEXT(id));
-	char **row = rows ? linitial(rows) : NULL;
-	SnapshotJob *job = palloc(sizeof(SnapshotJob));
 
+	return rows ? linitial(rows) : NULL;
+}
+
+SnapshotJob *
+snapshot_jobs_start(int64 id)
+{
+	SnapshotJob *job = palloc(sizeof(SnapshotJob));
+	char **row;
+
+	begin_mending(id);
+	row = note_start(id);
 	remove_orphaned_chunks(id);
 	if (row && row[7])
 		remove_finished_retry(id);

@@ -38,12 +38,43 @@ typedef struct SnapshotJob
 	char *position; /* see snapshot/scan.h; NULL at first */
 } SnapshotJob;
 
-/* Raises an error if the present role could not run the condition, which may be NULL. */
+/* Conditions on a row of snapshot_jobs. */
+#define SNAPSHOT_JOB_IS_FINISHED                                                                   \
+	"(finished_at IS NOT NULL AND EXISTS (SELECT FROM pglsn_kafka.snapshot_chunks c WHERE c.xid = last_chunk))"
+#define SNAPSHOT_JOB_IS_RETRY "(keys IS NOT NULL AND mending IS NULL)"
+#define SNAPSHOT_JOB_IS_WHOLE "(part = source AND num_nonnulls(condition, keys) = 0)"
+#define SNAPSHOT_JOB_HAS_ALL_AHEAD                                                                 \
+	"(" SNAPSHOT_JOB_IS_WHOLE " AND mending IS NULL AND started_at IS NULL)"
+
+/*
+ * Raises an error if the present role could not run the condition, which may be NULL. A snapshot of
+ * the whole table replaces the table's other snapshots, and is a MENDING_ROWS from its start on.
+ */
 extern void snapshot_jobs_add(Oid source, Oid part, const char *condition);
+
+/* Likewise, for rows that the topic has never had. Removing it unfinished marks the table stale. */
+extern void snapshot_jobs_add_owed(Oid source, Oid part);
+
+/*
+ * For the relay: a snapshot of the whole table, whose size is about `rows`. It reads no user's
+ * table. False if it would have to wait for a lock.
+ */
+extern bool snapshot_jobs_try_add(Oid source, int64 rows);
+
 extern void snapshot_jobs_add_retry(Oid source, const List *keys);
+
+/*
+ * One of the jobs of a repair, whose Mending has this id. It reads its RetryKeys as a retry does.
+ * But it stays for an hour after it has finished, so that a crash can reopen it. flush() does not
+ * wait for it, and cancel_snapshot() ends it.
+ */
+extern void snapshot_jobs_add_repair(Oid source, const List *keys, int64 mending);
 
 /* Removes the table's jobs, and returns how many of them were unfinished. */
 extern int snapshot_jobs_remove(Oid source, bool retries_too);
+
+/* For the relay: removes the jobs of repairs that the stream cannot reopen any more. */
+extern void snapshot_jobs_remove_past_repairs(void);
 
 /* Whether a snapshot of the whole table has yet to start, and so will send every row. */
 extern bool snapshot_jobs_have_all_ahead(Oid source);

@@ -1,0 +1,135 @@
+/*
+ * The statements that write marks and mendings. None that a session runs for a migration reads a
+ * table, since under SERIALIZABLE that could make two migrations conflict.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "storage/lmgr.h"
+#include "utils/timestamp.h"
+
+#include "server/sql.h"
+#include "store/capture_state.h"
+#include "store/stale_marks.h"
+
+static const char *const kind_names[MENDING_KIND_COUNT] = {
+	[MENDING_BEGUN] = "begun",		 [MENDING_ACCEPTED] = "accepted",
+	[MENDING_REPAIRED] = "repaired", [MENDING_ROWS] = "rows",
+	[MENDING_RETRIED] = "retried",	 [MENDING_UNSKIPPED] = "unskipped",
+	[MENDING_DECLINED] = "declined", [MENDING_REFUSED] = "refused",
+	[MENDING_VERIFIED] = "verified"};
+
+MendingKind
+stale_marks_parse_kind(const char *name)
+{
+	MendingKind kind = 0;
+
+	while (kind < MENDING_KIND_COUNT && strcmp(kind_names[kind], name) != 0)
+		kind++;
+	return kind;
+}
+
+/* Whether the cause recurs all the time, and the table has a mark that stands for this time too. */
+static bool
+is_repeat(Oid table, StaleCause cause)
+{
+	const CaptureState *state;
+
+	if (cause != STALE_SKIPPING && cause != STALE_RECORDS_EXPIRED)
+		return false;
+	if (!(state = capture_state_read(table)))
+		return true;
+	return ((state->accepted | (cause == STALE_SKIPPING ? state->causes : 0)) &
+			STALE_ONLY(cause)) != 0;
+}
+
+void
+stale_marks_add(Oid table, StaleCause cause, const char *text)
+{
+	if (is_repeat(table, cause))
+		return;
+	sql("INSERT INTO pglsn_kafka.stale_marks (source, cause, words, xid, lsn, snapshot, since) "
+		"VALUES ($1::oid, $2, $3, pg_current_xact_id(), pg_current_wal_insert_lsn(), "
+		"pg_current_snapshot(), clock_timestamp())",
+		OID_TEXT(table), stale_cause_name(cause), text);
+}
+
+void
+stale_marks_add_from_stream(const StreamMark *mark)
+{
+	if (is_repeat(mark->table, mark->cause))
+		return;
+	sql("INSERT INTO pglsn_kafka.stale_marks (source, cause, xid, lsn, commit_lsn, since) "
+		"VALUES ($1::oid, $2, $3::xid8, $4::pg_lsn, $5::pg_lsn, "
+		"timestamptz '2000-01-01 UTC' + $6::int8 * interval '1 microsecond')",
+		OID_TEXT(mark->table), stale_cause_name(mark->cause), INT64_TEXT(mark->xid),
+		LSN_TEXT(mark->row_lsn), LSN_TEXT(mark->commit_lsn), INT64_TEXT(mark->commit_time));
+}
+
+static bool
+try_lock_for_writing(const char *name)
+{
+	Oid table = sql_own_table(name);
+
+	return OidIsValid(table) && ConditionalLockRelationOid(table, RowExclusiveLock);
+}
+
+bool
+stale_marks_try_lock(void)
+{
+	return try_lock_for_writing("stale_marks") && try_lock_for_writing("mendings") &&
+		   sql_try_lock_own_table("captures") && sql_try_lock_own_table("sources") &&
+		   sql_try_lock_own_table("snapshot_jobs") && sql_try_lock_own_table("snapshot_chunks");
+}
+
+bool
+stale_marks_try_add(Oid table, StaleCause cause)
+{
+	MemoryContext caller = sql_enter();
+	bool is_free = stale_marks_try_lock();
+
+	if (is_free)
+		stale_marks_add(table, cause, NULL);
+	sql_leave(caller);
+	return is_free;
+}
+
+Mending
+stale_marks_begin_mending(void)
+{
+	char **row =
+		linitial(sql("SELECT nextval('pglsn_kafka.source_versions'), pg_current_snapshot()"));
+
+	return (Mending){strtoll(row[0], NULL, 10), GetXLogInsertRecPtr(), row[1]};
+}
+
+static void
+add_mending(Oid table, MendingKind kind, const Mending *mending, const char *note)
+{
+	sql("INSERT INTO pglsn_kafka.mendings VALUES ($1::oid, $2::int8, $3, $4, pg_current_xact_id(), "
+		"$5::pg_lsn, $6::pg_snapshot, clock_timestamp())",
+		OID_TEXT(table), INT64_TEXT(mending->id), kind_names[kind], note, LSN_TEXT(mending->lsn),
+		mending->snapshot);
+}
+
+void
+stale_marks_add_mending(Oid table, MendingKind kind, const Mending *mending)
+{
+	add_mending(table, kind, mending, NULL);
+}
+
+void
+stale_marks_note(Oid table, MendingKind kind, const char *note)
+{
+	Mending now = stale_marks_begin_mending();
+
+	add_mending(table, kind, &now, note);
+}
+
+void
+stale_marks_cancel_mending(Oid table, int64 id)
+{
+	sql("DELETE FROM pglsn_kafka.mendings WHERE source = $1::oid AND id = $2::int8",
+		OID_TEXT(table), INT64_TEXT(id));
+}
