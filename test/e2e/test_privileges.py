@@ -7,7 +7,7 @@ from harness import Relay
 from harness.relay import OUTBOX_DDL
 
 DENIED = "42501"
-VIEWS = ["stats", "topic_stats", "broker_stats", "retention_stats"]
+VIEWS = ["stats", "topic_stats", "broker_stats", "retention_stats", "capture_stats"]
 VIEWS_ON_TABLES = ["snapshots"]
 OPEN_TO_ALL = {"flush(interval)": "flush('0s')", "jackson_json(json)": "jackson_json('1')"}
 FOR_MONITORS = {
@@ -40,6 +40,8 @@ FOR_SUPERUSERS = {
     "capture(regclass,text,text,text,name[],name[],text,boolean,jsonb)": "capture('queue.events')",
     "snapshot(regclass,text)": "snapshot('queue.events')",
     "cancel_snapshot(regclass)": "cancel_snapshot('queue.events')",
+    "snapshot_table(text,text)": "snapshot_table('queue.events')",
+    "accept_stale(text)": "accept_stale('queue.events')",
     "drop_capture(regclass)": "drop_capture('queue.events')",
     **{
         f"send(text,{kind},text,jsonb)": f"send('t', '1'::{kind})"
