@@ -4,8 +4,8 @@ Running every test with both decoders would take twice the time, though few test
 decoder. So `--suite=quick` gives each test one of the two, by a hash of its name, and `--suite=all`
 gives it the other. Without `--suite`, or with DECODER set, all tests have the same decoder.
 
-CI runs the native decoder on other servers too. So after `quick` it runs `rest`, which is `all` less
-the quick tests that would have that decoder.
+CI runs the native decoder on other servers too. So after `quick` it runs `rest`, which is `all`
+less the quick tests that would have that decoder.
 
 PYTEST_DONT_REWRITE
 """

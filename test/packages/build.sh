@@ -38,7 +38,7 @@ build_deb() {
 		die "The PostgreSQL in $bindir is not from a Debian package; set PG_CONFIG to one that is."
 	sed "s/PGVERSION/${BASH_REMATCH[1]}/g" source/debian/control.in >source/debian/control
 	(cd source && env -u MAKEFLAGS -u MAKELEVEL -u MFLAGS -u PG_CONFIG \
-		dpkg-buildpackage --build=binary --no-sign) >log 2>&1 || die "$(cat log)"
+		dpkg-buildpackage --build=binary --no-sign --jobs-force=auto) >log 2>&1 || die "$(cat log)"
 }
 
 # The extension's image is for PostgreSQL 18, which the distribution may not have.
