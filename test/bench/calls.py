@@ -254,11 +254,17 @@ def calls(lab: Lab) -> Report:
             *("events a second", "caller's CPU", "relay's CPU", "caller's MB"),
         ],
     )
+
+    def local() -> None:
+        with _local(lab) as rig:
+            _add_local(report, rig)
+
+    def remote() -> None:
+        with _remote(lab) as rig:
+            _add_backfill(report, rig, "remote")
+
     with lab.topics(1, _PARTITIONS):
-        if lab.chosen(("native",)):
-            with _local(lab) as rig:
-                _add_local(report, rig)
-        if lab.chosen(("remote",)):
-            with _remote(lab) as rig:
-                _add_backfill(report, rig, "remote")
+        for name, measure in (("native", local), ("remote", remote)):
+            if lab.chosen((name,)):
+                lab.attempt(name, measure)
     return report

@@ -26,10 +26,12 @@ LABELS = {
     "wal2json": "pglsn_kafka, wal2json",
     "view": "pglsn_kafka, native, through a view",
     "avro": "pglsn_kafka, native, as Avro",
+    "placeholder": "pglsn_kafka, native, with placeholders",
     "remote": "pglsn_kafka, of a remote server",
     "remote-tcp": "pglsn_kafka, of a remote server, by TCP",
     "command": "the pglsn-kafka command",
     "debezium": "Debezium",
+    "debezium-cache": "Debezium, with every row in its cache",
     "one-at-a-time": "one record at a time",
     "wal2json-ceiling": "wal2json ceiling",
     "pgoutput-ceiling": "pgoutput ceiling",
@@ -37,6 +39,7 @@ LABELS = {
     "direct": "librdkafka alone",
 }
 RELAYS = ("native", "exactly-once", "wal2json")
+DEBEZIUMS = ("debezium", "debezium-cache")
 # Each of those as it was released. They run only if they are named, and are never published.
 RELEASED = {name: f"{name}-{release.VERSION}" for name in RELAYS}
 LABELS |= {old: f"{LABELS[name]}, {release.VERSION}" for name, old in RELEASED.items()}

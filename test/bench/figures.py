@@ -55,7 +55,9 @@ def add_runs(report: Report, runs: Runs, case: str = "") -> None:
             report.rates[name] = [run.rate for run in each]
     peaks = {name: peak_mb(each) for name, each in runs.items()}
     what = f"{prefix}peak memory, native / debezium"
-    report.at_most(MEMORY_SHARE, what, peaks.get("native"), peaks.get("debezium"))
+    report.at_most(
+        MEMORY_SHARE, what, peaks.get("native", peaks.get("placeholder")), peaks.get("debezium")
+    )
     for name, released in RELEASED.items():
         add_rate_target(report, runs, 1, name, released, case)
 

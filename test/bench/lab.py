@@ -5,10 +5,13 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from confluent_kafka import OFFSET_END, Consumer, IsolationLevel, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
@@ -20,8 +23,14 @@ from harness.debezium import Debezium
 from . import release
 from .broker import END_TOPIC, Broker, start_broker
 from .machine import PageReserve
+from .time_limit import OutOfTime, time_limit
 from .tuning import LARGE_HEAP_MB, debezium_jvm
 
+T = TypeVar("T")
+
+USUAL_SECONDS = 3  # of a timed drain
+_ATTEMPT_SECONDS = 120
+_CLEAN_UP_SECONDS = 15  # that a section has after its last attempt
 _SERVER = {
     "shared_buffers": "256MB",
     # Neither a checkpoint nor a vacuum should fall into one contender's run and not another's.
@@ -55,6 +64,11 @@ class Options:
     debezium_heap_mb: int
 
     @property
+    def stretch(self) -> float:
+        """About how much longer than usual a section takes."""
+        return max(self.scale, self.seconds / USUAL_SECONDS)
+
+    @property
     def few_repeats(self) -> int:
         """For figures that no ratio of the main targets needs."""
         return (self.repeats + 2) // 3
@@ -77,12 +91,55 @@ class Lab(ExitStack):
         self.producer_properties: Mapping[str, str] = {}  # see producing()
         self.deadline = math.inf  # by time.monotonic(); a repeat that would end later is left out
         self.reserve = PageReserve()
+        self._cutoff = math.inf
+        self._failures: list[str] = []  # of the present section
         self._address: str | None = None
         self._admin: AdminClient | None = None
         self._debezium: Debezium | None = None
         self._heap: Heap | None = None
         self._partitions: dict[str, int] = {}
         self._topic_numbers = itertools.count(1)
+
+    def run_section(
+        self, section: Callable[[], T], heap: Heap | None, seconds: float, most_seconds: float
+    ) -> tuple[T | None, list[str]]:
+        """Gives its result, unless it failed as a whole, and the parts of it that failed."""
+        now = time.monotonic()
+        self.deadline, self._cutoff, self._failures = now + seconds, now + most_seconds, []
+        if heap is not self._heap:
+            self._end_debezium()
+            self._heap = heap
+        result = self._guard("the section", section, self._cutoff)
+        if self._failures:
+            self._start_afresh()
+        return result, self._failures
+
+    def attempt(self, what: str, action: Callable[[], T]) -> T | None:
+        """Does a part of a section. If that fails or hangs, it gives None and the rest goes on."""
+        now = time.monotonic()
+        seconds = _ATTEMPT_SECONDS * max(self.options.stretch, 1)
+        end = min(now + seconds, self._cutoff - _CLEAN_UP_SECONDS)
+        if end <= now:
+            self._failures.append(f"{what} (no time was left for it)")
+            return None
+        return self._guard(what, action, end)
+
+    def _guard(self, what: str, action: Callable[[], T], end: float) -> T | None:
+        try:
+            with time_limit(end):
+                return action()
+        except (Exception, OutOfTime) as error:
+            traceback.print_exc()
+            self._failures.append(f"{what} ({type(error).__name__})")
+            print(f"FAILED: {self._failures[-1]}", flush=True)
+            return None
+
+    def _start_afresh(self) -> None:
+        """The broker or Debezium may be what failed, or may have been left with topics."""
+        self.close()
+        self._admin = None
+        for name in ("broker", "end_consumer"):
+            vars(self).pop(name, None)
 
     def scaled(self, amount: int, least: int = 1) -> int:
         return max(round(amount * self.options.scale), least)
@@ -140,16 +197,11 @@ class Lab(ExitStack):
             megabytes = LARGE_HEAP_MB if self._heap is Heap.LARGE else self.options.debezium_heap_mb
             worker = Debezium(self.kafka, debezium_jvm(megabytes), unix_socket=True)
             self._debezium = worker
-            self.callback(self.end_debezium)
+            self.callback(self._end_debezium)
             worker.start()
         return self._debezium
 
-    def choose_debezium_heap(self, heap: Heap | None) -> None:
-        if heap is not self._heap:
-            self.end_debezium()
-            self._heap = heap
-
-    def end_debezium(self) -> None:
+    def _end_debezium(self) -> None:
         if self._debezium:
             self._debezium.destroy()
         self._debezium = None
@@ -191,18 +243,21 @@ class Lab(ExitStack):
 
     def discard_records(self, topics: Sequence[str]) -> None:
         """Have the broker drop the full segments. prepare_run() waits for that."""
-        places = [
-            TopicPartition(place.topic, place.partition, OFFSET_END)
-            for place in self._places(topics)
+        self.empty_partitions(
+            place
+            for place in self.places(topics)
             if self._has_old_segments(f"{place.topic}-{place.partition}")
-        ]
-        if places:
-            for future in self.admin.delete_records(places, request_timeout=60).values():
+        )
+
+    def empty_partitions(self, places: Iterable[TopicPartition]) -> None:
+        ends = [TopicPartition(place.topic, place.partition, OFFSET_END) for place in places]
+        if ends:
+            for future in self.admin.delete_records(ends, request_timeout=60).values():
                 future.result()
 
     def prepare_run(self, topics: Sequence[str], events: int) -> None:
         """Neither the freeing of old records nor the first touch of memory may fall into it."""
-        logs = [f"{place.topic}-{place.partition}" for place in self._places(topics)]
+        logs = [f"{place.topic}-{place.partition}" for place in self.places(topics)]
 
         def is_done() -> bool:
             has_deleted_topics = any(self.broker.logs.glob("*-delete"))
@@ -215,7 +270,7 @@ class Lab(ExitStack):
         names = os.listdir(self.broker.logs / log)
         return sum(name.endswith((".log", ".log.deleted")) for name in names) > 1
 
-    def _places(self, topics: Sequence[str]) -> list[TopicPartition]:
+    def places(self, topics: Sequence[str]) -> list[TopicPartition]:
         return [
             TopicPartition(topic, partition)
             for topic in topics
@@ -237,7 +292,7 @@ class Lab(ExitStack):
     ) -> list[int]:
         """Of each partition of each topic, in order."""
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-        places = self._places(topics)
+        places = self.places(topics)
 
         def ask() -> list[int] | None:
             requests = dict.fromkeys(places, latest)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from functools import partial
 from statistics import median
 
 from harness import Postgres
@@ -23,7 +24,7 @@ from .workload import Workload
 _DECODERS = ("native", "wal2json")
 _BUSY_RATE = 5000
 _QUIET_RATE = 100
-_WARM_UP_SECONDS = 1
+WARM_UP_SECONDS = 1
 _JVM_WARM_UP_SECONDS = 5
 _NO_RELAY = "no relay"
 
@@ -38,7 +39,8 @@ def latency(lab: Lab) -> Report:
     busy_p99: dict[str, float] = {}
     warm_debezium(lab)
     for name, repeats in repeats_of(lab, ("native", "debezium"), ("wal2json", "direct")).items():
-        for rate, runs in _latencies(lab, name, repeats, seconds).items():
+        by_rate = lab.attempt(name, partial(_latencies, lab, name, repeats, seconds))
+        for rate, runs in (by_rate or {}).items():
             achieved, delays = zip(*runs, strict=True)
             figures = (spread(map(pick, delays)) for pick in (median, percentile_99))
             most = max(map(max, delays))
@@ -56,7 +58,7 @@ def _latencies(
 ) -> dict[int, list[tuple[float, list[float]]]]:
     """By rate, what measure_latencies() gave for each run."""
     runs: dict[int, list[tuple[float, list[float]]]] = {_BUSY_RATE: [], _QUIET_RATE: []}
-    warm_up_seconds = _JVM_WARM_UP_SECONDS if name == "debezium" else _WARM_UP_SECONDS
+    warm_up_seconds = _JVM_WARM_UP_SECONDS if name == "debezium" else WARM_UP_SECONDS
     with ExitStack() as stack:
         server = None
         if name != "direct":
@@ -64,7 +66,7 @@ def _latencies(
         for rate in (*[_BUSY_RATE] * repeats, _QUIET_RATE):
             topic = lab.new_topic()
             runs[rate].append(measure_latencies(lab, server, topic, rate, seconds, warm_up_seconds))
-            warm_up_seconds = _WARM_UP_SECONDS
+            warm_up_seconds = WARM_UP_SECONDS
     return runs
 
 
@@ -74,7 +76,7 @@ def measure_latencies(
     topic: str,
     rate: int,
     seconds: int,
-    warm_up_seconds: int = _WARM_UP_SECONDS,
+    warm_up_seconds: int = WARM_UP_SECONDS,
 ) -> tuple[float, list[float]]:
     """The rate that the writer reached, and the latencies in milliseconds."""
     events = rate * (warm_up_seconds + seconds)
@@ -99,13 +101,18 @@ def pgbench(lab: Lab) -> Report:
     warm_debezium(lab)
     # In turns, so that a slow minute of the machine does not fall on one contender.
     for _ in range(lab.options.few_repeats):
-        for name in names:
-            runs[name].append(_beside_pgbench(lab, name, seconds))
-            print(f"  {name}: {runs[name][-1][0]:,.0f} transactions a second", file=sys.stderr)
+        for name in [*runs]:
+            if figures := lab.attempt(name, partial(_beside_pgbench, lab, name, seconds)):
+                runs[name].append(figures)
+                print(f"  {name}: {figures[0]:,.0f} transactions a second", file=sys.stderr)
+            else:
+                del runs[name]
+    if _NO_RELAY not in runs:
+        return report
     baseline = median(tps for tps, _, _ in runs[_NO_RELAY])
     whole: dict[str, float] = {}
     reader: dict[str, float] = {}
-    for name in names:
+    for name in runs:
         rates, wholes, readers = zip(*runs[name], strict=True)
         whole[name], reader[name] = median(wholes), median(readers)
         cost = [f"{1 - median(rates) / baseline:.1%}", number(whole[name]), number(reader[name])]

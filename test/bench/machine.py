@@ -1,36 +1,12 @@
-"""Keeping the disk and the hypervisor out of the timed runs."""
+"""Keeping the hypervisor out of the timed runs."""
 
 import mmap
-import os
-import re
 from contextlib import suppress
-from pathlib import Path
 
-_BYTES_FOR_A_SECOND = 4.5e9  # of WAL, table and Kafka log, at the most, for each second of a run
-_IN_MEMORY = Path("/dev/shm")
+from harness.paths import memory_bytes
+
 _LEAST_LEAD = 96 << 20
 _LEAST_TELLING_GROWTH = 4 << 20
-
-
-def _memory(name: str) -> int:
-    """A line of /proc/meminfo, in bytes."""
-    return 1024 * int(re.findall(rf"^{name}: +(\d+)", Path("/proc/meminfo").read_text(), re.M)[0])
-
-
-def keep_files_in_memory(seconds: float) -> bool:
-    """Have the harness put its servers on a tmpfs, if there is room for runs of this length.
-
-    On a disk, the kernel starts to write the WAL and Kafka's logs back in the middle of a run. Call
-    it before anything else of the harness.
-    """
-    if "PGLSN_KAFKA_PUBLIC" in os.environ or not _IN_MEMORY.is_dir():
-        return False
-    status = os.statvfs(_IN_MEMORY)
-    room = min(status.f_bavail * status.f_frsize, _memory("MemAvailable") * 3 // 4)
-    if room < seconds * _BYTES_FOR_A_SECOND or status.f_flag & os.ST_NOEXEC:
-        return False
-    os.environ["PGLSN_KAFKA_PUBLIC"] = str(_IN_MEMORY / f"pglsn_kafka-{os.geteuid()}")
-    return True
 
 
 class PageReserve:
@@ -54,14 +30,16 @@ class PageReserve:
         self._bytes_for_an_event = 0
 
     def fill(self, events: int) -> None:
-        size = min(int(events * self._bytes_for_an_event * 1.05), _memory("MemAvailable") * 3 // 4)
+        size = min(
+            int(events * self._bytes_for_an_event * 1.05), memory_bytes("MemAvailable") * 3 // 4
+        )
         pages = size // mmap.PAGESIZE + _LEAST_LEAD // mmap.PAGESIZE
         self._area = mmap.mmap(-1, pages * mmap.PAGESIZE, mmap.MAP_PRIVATE)
         with suppress(OSError):
             # The kernel would keep freed huge pages aside, and give the log other ones.
             self._area.madvise(mmap.MADV_NOHUGEPAGE)
         self._area[:: mmap.PAGESIZE] = bytes(pages)
-        self._events, self._freed, self._cached_before = events, 0, _memory("Cached")
+        self._events, self._freed, self._cached_before = events, 0, memory_bytes("Cached")
         self.keep_ahead()
 
     def keep_ahead(self) -> None:
@@ -81,4 +59,4 @@ class PageReserve:
             self._area = None
 
     def _growth(self) -> int:
-        return _memory("Cached") - self._cached_before
+        return memory_bytes("Cached") - self._cached_before

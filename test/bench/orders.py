@@ -49,6 +49,7 @@ class Orders:
     columns: int = 10
     jsonb_size: int = 0  # of the last column, beside its one short member
     format: str = "json"
+    cycle: int = 0  # if set, the one table has so many rows, and updates them in turn instead
 
     @property
     def topics(self) -> list[str]:
@@ -87,6 +88,8 @@ class Orders:
             for table in range(self.tables)
         )
         server.sql(f"{''.join(tables)} CREATE TABLE finish (id serial PRIMARY KEY)")
+        if self.cycle:
+            self.fill(server, 0, self.cycle)
 
     def change(self, server: Postgres, first: int, changes: int) -> None:
         """Of rows with ids from first on; then the change that ends a run."""
@@ -105,6 +108,18 @@ class Orders:
             for writer in range(_WRITERS)
         ]
         write_at_once(server, scripts)
+        server.sql("INSERT INTO finish DEFAULT VALUES")
+
+    def update(self, server: Postgres, first: int, updates: int) -> None:
+        """Update n sets `items` to n in row n % cycle. Then comes the change that ends a run."""
+        script = f"""DO $$ BEGIN
+            FOR start IN {first} .. {first + updates - 1} BY {TRANSACTION} LOOP
+                UPDATE orders0 SET status = 'paid', items = start + id - start % {self.cycle}
+                WHERE id BETWEEN start % {self.cycle} AND start % {self.cycle} + {TRANSACTION - 1};
+                COMMIT;
+            END LOOP;
+        END $$"""
+        write_at_once(server, [script])
         server.sql("INSERT INTO finish DEFAULT VALUES")
 
     def fill(self, server: Postgres, first: int, end: int) -> None:
@@ -132,7 +147,8 @@ class Orders:
         details = json.dumps(json.dumps({"note": "|", **self._members()})).partition("|")[2]
         turns = ",".join(map(str, self.turns()))
         command = [program("verify_orders"), lab.kafka.bootstrap, STEM, self.format, self.columns]
-        command += [details, turns, 0 if is_snapshot else self.group, first, rows, self.partitions]
+        command += [details, turns, 0 if is_snapshot else self.group, self.cycle]
+        command += [first, rows, self.partitions]
         earliest, latest, _ = run([*map(str, (*command, *offsets))]).stdout.split()
         return int(earliest) / 1000, int(latest) / 1000
 

@@ -8,6 +8,7 @@ from harness.paths import CHECKOUT
 
 from .contenders import LABELS, RELAYS
 from .report import TARGET_COLUMNS, number, table
+from .results import Outcome, Results
 
 PAGE = CHECKOUT / "docs/performance.md"
 METHOD = CHECKOUT / "docs/benchmark.md"
@@ -21,6 +22,24 @@ _PANEL_HEIGHT = 244
 _ROW_HEIGHT = 24
 _BAR_LEFT = 240
 _BAR_ROOM = 440
+
+
+def write_setup(results: Results) -> None:
+    """The page says which invocation each figure is from, so one of some sections adds a line."""
+    source = f"`{results.command}`, on {results.setup}."
+    if results.is_whole:
+        write_region("setup", f"All figures are from one {source}")
+    else:
+        write_region("setup", f"{read_region('setup')}\nSome were then replaced by {source}")
+    write_region("tuning", results.tuning, METHOD)
+
+
+def write_outcome(outcome: Outcome, order: Sequence[str]) -> None:
+    write_region(outcome.section, outcome.figures)
+    write_targets(outcome.section, outcome.targets, order)
+    rates = {name: each for name, each in outcome.rates.items() if name in _CHARTED}
+    if rates and outcome.section in PANELS:
+        draw_panel(outcome.section, rates)
 
 
 def write_region(name: str, text: str, path: Path = PAGE) -> None:
@@ -53,7 +72,6 @@ def _split(name: str, path: Path) -> tuple[str, str, str]:
 
 def draw_panel(section: str, rates: Mapping[str, Sequence[float]]) -> None:
     """A bar for each contender's median, and a line from its lowest run to its highest."""
-    rates = {name: each for name, each in rates.items() if name in _CHARTED}
     if not CHART.exists():
         CHART.write_text(_empty_chart())
     pixels = _BAR_ROOM / max(map(max, rates.values()))

@@ -94,8 +94,9 @@ def _compressed(lab: Lab, codec: str) -> Report:
 def _small_and_large(lab: Lab, workload: Workload, caption: str) -> Report:
     report = Report(f"{caption}: 100 events a transaction, over 12 partitions.", COLUMNS)
     for size in (workload.size, 10 * workload.size):
-        runs = _compare(lab, replace(workload, size=size), (), ("native", "direct"))
-        add_runs(report, runs, f"{size:,} bytes")
+        case = f"{size:,} bytes"
+        runs = _compare(lab, replace(workload, size=size), (), ("native", "direct"), case)
+        add_runs(report, runs, case)
     return report
 
 
@@ -124,12 +125,16 @@ def drain_fixed(lab: Lab, name: str, workload: Workload, repeats: int = 1) -> li
 
 def warm_debezium(lab: Lab) -> None:
     """For a section that is too light to warm the JVM by itself. Call it before topics()."""
-    if "debezium" in lab.options.contenders and "outbox" not in lab.debezium_has_run:
+
+    def warm_up() -> None:
         with (
             lab.topics(1, 12) as topics,
             _entrant(lab, "debezium", _HEADLINE, topics, 0) as entrant,
         ):
             turns.warm_up("debezium", entrant)
+
+    if "debezium" in lab.options.contenders and "outbox" not in lab.debezium_has_run:
+        lab.attempt("Debezium's warm-up", warm_up)
 
 
 def _section(
@@ -141,16 +146,17 @@ def _section(
     return report, runs
 
 
-def _compare(lab: Lab, workload: Workload, main: Sequence[str], others: Sequence[str]) -> Runs:
+def _compare(
+    lab: Lab, workload: Workload, main: Sequence[str], others: Sequence[str], case: str = ""
+) -> Runs:
     repeats = repeats_of(lab, main, others)
     if not repeats:
         return {}
-    with lab.topics(workload.topics, workload.partitions) as topics, ExitStack() as stack:
+    with lab.topics(workload.topics, workload.partitions) as topics:
         entrants = {
-            name: stack.enter_context(_entrant(lab, name, workload, topics, count))
-            for name, count in repeats.items()
+            name: _entrant(lab, name, workload, topics, count) for name, count in repeats.items()
         }
-        return take_turns(lab, entrants)
+        return take_turns(lab, entrants, case)
 
 
 def repeats_of(lab: Lab, main: Sequence[str], others: Sequence[str]) -> Mapping[str, int]:

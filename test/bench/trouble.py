@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 
 from confluent_kafka import KafkaError, KafkaException
@@ -84,9 +85,9 @@ def trouble(shared: Lab) -> Report:
         ):
             if chosen := lab.chosen(names):
                 started = time.monotonic()
-                case(lab, report, chosen)
-                what = case.__name__.replace("_", " ")
-                print(f" {what}: took {time.monotonic() - started:.0f} s", file=sys.stderr)
+                what = case.__name__.replace("_", " ").strip()
+                shared.attempt(what, partial(case, lab, report, chosen))
+                print(f"  {what}: took {time.monotonic() - started:.0f} s", file=sys.stderr)
     return report
 
 

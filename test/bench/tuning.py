@@ -5,6 +5,7 @@ from harness.debezium import CONNECT_VERSION, DEBEZIUM_VERSION
 HEAP_MB = 192
 # Large payloads and many topics fill Debezium's queue and its producer's buffer.
 LARGE_HEAP_MB = 768
+CACHED_ROWS = 20_000  # twice the table that has long values
 
 _FEW_PARTITIONS = 12
 
@@ -53,6 +54,22 @@ def debezium_table_tuning(
     }
 
 
+def debezium_reselect_tuning(cached_rows: int = 0) -> dict[str, object]:
+    """It asks the server for the one long column, and only where the WAL lacks it."""
+    options: dict[str, object] = {
+        "type": "io.debezium.processors.reselect.ReselectColumnsPostProcessor",
+        "reselect.columns.include.list": "public.orders0:details",
+        "reselect.null.values": "false",
+        "reselect.use.event.key": "true",
+    }
+    if cached_rows:
+        options |= {"reselect.cache.enabled": "true", "reselect.cache.max.size": cached_rows}
+    return {
+        "post.processors": "reselect",
+        **{f"post.processors.reselect.{name}": value for name, value in options.items()},
+    }
+
+
 def direct_tuning(partitions: int = _FEW_PARTITIONS, size: int = 200) -> dict[str, object]:
     """librdkafka sends one partition in a request, so many partitions need a deep window."""
     is_wide = partitions > _FEW_PARTITIONS
@@ -77,6 +94,7 @@ def describe(heap_mb: int) -> str:
         "and then for 200 tables": debezium_table_tuning(1200),
         "or for wide rows, large jsonb and schemas": debezium_table_tuning(has_large_rows=True),
     }
+    cache = {"and for its cache": debezium_reselect_tuning(CACHED_ROWS)}
     direct = {"for 10 kB": direct_tuning(size=10_000), "for many topics": direct_tuning(1000)}
     return "\n".join(
         [
@@ -87,6 +105,8 @@ def describe(heap_mb: int) -> str:
             *_lines(debezium_tuning(), {}),
             *_differences(debezium, debezium_tuning()),
             *_differences(tables, debezium_table_tuning()),
+            *_differences({"and then for long values": debezium_reselect_tuning()}, {}),
+            *_differences(cache, debezium_reselect_tuning()),
             "```\n\nlibrdkafka alone:\n\n```properties",
             *_lines(direct_tuning(), {}),
             *_differences(direct, direct_tuning()),

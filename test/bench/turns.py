@@ -8,8 +8,10 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 
+from .contenders import DEBEZIUMS
 from .lab import Lab
 from .stopwatch import Run
 
@@ -36,34 +38,93 @@ class Entrant:
 
 def jvm_warm_up_seconds(lab: Lab, name: str, work: str) -> float:
     """Debezium's JVM needs longer the first time that it does a kind of work."""
-    if name != "debezium":
+    if name not in DEBEZIUMS:
         return 0
     is_warm = work in lab.debezium_has_run
     lab.debezium_has_run.add(work)
     return _WARM_JVM_SECONDS if is_warm else _COLD_JVM_SECONDS
 
 
-def take_turns(lab: Lab, entrants: Mapping[str, Entrant]) -> Runs:
-    """In turns, so that a slow minute of the machine does not fall on one contender."""
-    rates = {name: warm_up(name, entrant) for name, entrant in entrants.items()}
-    runs: Runs = {name: [] for name in entrants}
-    took: dict[str, float] = {}
-    for turn in range(lab.options.repeats):
-        due = [name for name, entrant in entrants.items() if turn < entrant.repeats]
-        if turn > 0 and time.monotonic() + sum(took[name] for name in due) > lab.deadline:
-            break
-        for name in due:
-            margin = _MARGIN if turn else _WIDE_MARGIN
-            while len(runs[name]) == turn:
-                started = time.monotonic()
-                run = _drain(name, entrants[name], rates[name] * lab.options.seconds * margin)
-                took[name] = time.monotonic() - started
-                # It follows a faster run at once, and a slower one half way.
-                rates[name] = max((rates[name] + run.rate) / 2, run.rate)
-                if run.seconds >= lab.options.seconds:
-                    runs[name].append(run)
-                margin = _WIDE_MARGIN
-    return runs
+def take_turns(
+    lab: Lab, entrants: Mapping[str, AbstractContextManager[Entrant]], case: str = ""
+) -> Runs:
+    """In turns, so that a slow minute of the machine does not fall on one contender.
+
+    One that fails is ended at once and has no runs in the result. The others go on.
+    """
+    lanes = [_Lane(lab, name, entrant, case) for name, entrant in entrants.items()]
+    with ExitStack() as stack:
+        for lane in lanes:
+            stack.callback(lane.end)
+            lane.start()
+        for turn in range(lab.options.repeats):
+            due = [lane for lane in lanes if turn < lane.repeats]
+            if turn > 0 and time.monotonic() + sum(lane.took for lane in due) > lab.deadline:
+                break
+            for lane in due:
+                lane.take_turn()
+    return {lane.name: lane.runs for lane in lanes if lane.runs}
+
+
+class _Lane:
+    """One contender, from its start to its end."""
+
+    def __init__(
+        self, lab: Lab, name: str, entrant: AbstractContextManager[Entrant], case: str
+    ) -> None:
+        self.name = name
+        self.runs: list[Run] = []
+        self.repeats = 0  # none unless it has started and has not failed
+        self.took = 0.0  # seconds for its last run, with the writing and verifying
+        self._lab = lab
+        self._label = f"{case}, {name}" if case else name
+        self._context = entrant
+        self._stack = ExitStack()
+        self._rate = 0.0
+
+    def start(self) -> None:
+        def start() -> None:
+            started = time.monotonic()
+            self._entrant = self._stack.enter_context(self._context)
+            print(f"  {self.name} started in {time.monotonic() - started:.1f} s", file=sys.stderr)
+            self._rate = warm_up(self.name, self._entrant)
+            self.repeats = self._entrant.repeats
+
+        self._attempt(start)
+
+    def take_turn(self) -> None:
+        self._attempt(self._time_one_run)
+
+    def end(self) -> None:
+        if self.repeats:
+            self._attempt(self._stack.close)
+        self._stack.close()
+
+    def _time_one_run(self) -> None:
+        seconds = self._lab.options.seconds
+        margin = _MARGIN if self.runs else _WIDE_MARGIN
+        while True:
+            started = time.monotonic()
+            run = _drain(self.name, self._entrant, self._rate * seconds * margin)
+            self.took = time.monotonic() - started
+            # It follows a faster run at once, and a slower one half way.
+            self._rate = max((self._rate + run.rate) / 2, run.rate)
+            if run.seconds >= seconds:
+                self.runs.append(run)
+                return
+            margin = _WIDE_MARGIN
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        def act() -> bool:
+            # A contender that failed must not go on writing to the topics that the others share.
+            with ExitStack() as on_failure:
+                on_failure.push(self._stack)
+                action()
+                on_failure.pop_all()
+            return True
+
+        if not self._lab.attempt(self._label, act):
+            self.repeats, self.runs = 0, []
 
 
 def warm_up(name: str, entrant: Entrant) -> float:

@@ -1,6 +1,7 @@
 """The sections in which most of the WAL is not events, and the one in which there is none."""
 
 import time
+from functools import partial
 from statistics import median
 
 from . import contenders
@@ -48,7 +49,11 @@ def _compare(lab: Lab, workload: Workload, caption: str) -> tuple[Report, Runs]:
     )
     warm_debezium(lab)
     repeats = lab.options.few_repeats
-    runs = {name: drain_fixed(lab, name, workload, repeats) for name in lab.chosen(_NAMES)}
+    runs = {
+        name: each
+        for name in lab.chosen(_NAMES)
+        if (each := lab.attempt(name, partial(drain_fixed, lab, name, workload, repeats)))
+    }
     for name, each in runs.items():
         report.rows.append(
             [
@@ -65,7 +70,8 @@ def _compare(lab: Lab, workload: Workload, caption: str) -> tuple[Report, Runs]:
 def idle(lab: Lab) -> Report:
     seconds = lab.scaled(4)
     report = Report(f"{seconds} s with no writes, after one event.", ["", "share of a core"])
-    for name in lab.chosen(("native", "wal2json")):
+
+    def measure(name: str) -> None:
         with lab.topics(1) as topics, contenders.start(lab, name) as session:
             drain(lab, session, Workload(1, rows=1), topics)
             time.sleep(lab.scaled(2))  # until the relay has dealt with the drain's last checkpoint
@@ -73,4 +79,7 @@ def idle(lab: Lab) -> Report:
                 time.sleep(seconds)
         report.rows.append([LABELS[name], f"{meter.cpu_seconds / seconds:.2%}"])
         report.at_most(0.002, f"{name}: share of a core", meter.cpu_seconds, seconds)
+
+    for name in lab.chosen(("native", "wal2json")):
+        lab.attempt(name, partial(measure, name))
     return report

@@ -1,13 +1,17 @@
 /*
  * Checks that Kafka holds exactly the records of one run on the captured tables of orders.py.
  *
- * usage: verify_orders BROKERS STEM FORMAT COLUMNS DETAILS TABLES GROUP FIRST ROWS PARTITIONS
- *                      OFFSET...
+ * usage: verify_orders BROKERS STEM FORMAT COLUMNS DETAILS TABLES GROUP CYCLE FIRST ROWS
+ *                      PARTITIONS OFFSET...
  *
  * The run has ROWS rows, with ids from FIRST on. With a GROUP of 0 they are a snapshot's. Otherwise
  * each GROUP rows were inserted, the first 7 tenths of them updated, and the last 3 of those tenths
  * deleted. TABLES lists the table of each group in turn, with commas; table k has the topic STEMk.
  * DETAILS is how the last column's JSON string ends, after the row's number.
+ *
+ * With a CYCLE other than 0, the table has that many rows, and the run has ROWS updates with
+ * numbers from FIRST on. Update n set items to n in row n % CYCLE, and its record must have no
+ * placeholder.
  *
  * Each row must have exactly its records, in order, in one partition of its table's topic. In JSON,
  * the new row must have COLUMNS members, and the right id, customer, status, items and details. In
@@ -15,7 +19,7 @@
  */
 #include "read_back.h"
 
-#define FIRST_OFFSET 11 /* in argv */
+#define FIRST_OFFSET 12 /* in argv */
 #define MOST_TABLE_TURNS 10000
 #define AVRO_FRAME_SIZE 5
 #define PLACEHOLDER "__debezium_unavailable_value\"}"
@@ -24,7 +28,7 @@
 typedef struct Row
 {
 	uint16_t place;
-	uint8_t records; /* so far */
+	uint16_t records; /* so far */
 } Row;
 
 typedef struct Check
@@ -36,6 +40,7 @@ typedef struct Check
 	int tables[MOST_TABLE_TURNS];
 	int turns;
 	int group;
+	int cycle;
 	int64_t first;
 	int64_t count;
 	Row *rows;
@@ -124,6 +129,15 @@ history_of(const Check *check, int64_t id)
 	return !check->group ? "r" : tenth < 4 ? "cu" : tenth < 7 ? "cudt" : "c";
 }
 
+/* With a cycle, the number of the update that the row's latest record must be of. */
+static int64_t
+update_of(const Check *check, int64_t id)
+{
+	int64_t cycles = check->first / check->cycle + (id < check->first % check->cycle);
+
+	return (cycles + check->rows[id].records - 1) * check->cycle + id;
+}
+
 static int64_t
 id_of(const Check *check, Text key)
 {
@@ -151,17 +165,19 @@ static bool
 take_json_row(const Check *check, Text *value, int64_t id, char op)
 {
 	const char *start = value->at;
+	int64_t items = check->cycle ? update_of(check, id) : id % 7 + (op == 'u');
 	Text placeholder;
 
 	if (!take_string(value, "{\"id\":") || take_decimal(value) != id ||
 		!take_string(value, ",\"customer\":\"") || !take_hexadecimal(value, id, true) ||
 		!take_string(value, op == 'u' ? "\",\"status\":\"paid\"" : "\",\"status\":\"placed\"") ||
-		!skip_past(value, ",\"items\":") || take_decimal(value) != id % 7 + (op == 'u') ||
+		!skip_past(value, ",\"items\":") || take_decimal(value) != items ||
 		!skip_past(value, ",\"details\":\"") || count_members(start, value->at) != check->columns)
 		return false;
 	/* The WAL of an update lacks a long value that did not change. */
 	placeholder = *value;
-	if (op == 'u' && check->details_size >= LEAST_TOASTED && take_string(&placeholder, PLACEHOLDER))
+	if (op == 'u' && !check->cycle && check->details_size >= LEAST_TOASTED &&
+		take_string(&placeholder, PLACEHOLDER))
 		return true;
 	return take_string(value, "{\\\"note\\\": \\\"") && take_hexadecimal(value, id, false) &&
 		   take(value, check->details, check->details_size) && take_string(value, "}");
@@ -210,17 +226,22 @@ check_record(void *state, const rd_kafka_message_t *message, int topic, int plac
 	Check *check = state;
 	const char *key = message->key;
 	int64_t id = key ? id_of(check, (Text){key, key + message->key_len}) : -1;
+	int64_t first_id = check->cycle ? 0 : check->first;
 	Row *row;
 	char op;
 
-	if (id < check->first || id >= check->first + check->count)
+	if (id < first_id || id >= first_id + (check->cycle ? check->cycle : check->count))
 		errx(1, "topic %d has a record whose key is no row of the run", topic);
-	row = &check->rows[id - check->first];
+	row = &check->rows[id - first_id];
 	if (topic != check->tables[check->group ? id / check->group % check->turns : 0] ||
 		(row->records > 0 && row->place != place))
 		errx(1, "row %" PRId64 " is in partition %d of topic %d", id, message->partition, topic);
 	row->place = place;
-	op = history_of(check, id)[row->records++];
+	row->records++;
+	if (check->cycle)
+		op = update_of(check, id) < check->first + check->count ? 'u' : '\0';
+	else
+		op = history_of(check, id)[row->records - 1];
 	if (!op)
 		errx(1, "row %" PRId64 " has a record too many", id);
 	if (!is_record(check, message, id, op))
@@ -236,8 +257,8 @@ main(int argc, char **argv)
 	int64_t records = 0;
 
 	if (argc <= FIRST_OFFSET)
-		errx(2, "usage: verify_orders BROKERS STEM FORMAT COLUMNS DETAILS TABLES GROUP FIRST ROWS "
-				"PARTITIONS OFFSET...");
+		errx(2, "usage: verify_orders BROKERS STEM FORMAT COLUMNS DETAILS TABLES GROUP CYCLE "
+				"FIRST ROWS PARTITIONS OFFSET...");
 	run.stem = argv[2];
 	check.is_avro = strcmp(argv[3], "avro") == 0;
 	check.columns = atoi(argv[4]);
@@ -246,13 +267,14 @@ main(int argc, char **argv)
 	while (argv[6] && check.turns < MOST_TABLE_TURNS)
 		check.tables[check.turns++] = atoi(strsep(&argv[6], ","));
 	check.group = atoi(argv[7]);
-	check.first = atoll(argv[8]);
-	check.count = atoll(argv[9]);
-	check.rows = allocate(check.count, sizeof(Row));
-	run.partitions = atoi(argv[10]);
+	check.cycle = atoi(argv[8]);
+	check.first = atoll(argv[9]);
+	check.count = atoll(argv[10]);
+	check.rows = allocate(check.cycle ? check.cycle : check.count, sizeof(Row));
+	run.partitions = atoi(argv[11]);
 	run.places = argc - FIRST_OFFSET;
 	run.offsets = argv + FIRST_OFFSET;
 	for (int64_t id = check.first; id < check.first + check.count; id++)
-		records += strlen(history_of(&check, id));
+		records += check.cycle ? 1 : strlen(history_of(&check, id));
 	read_back(&run, argv[1], records);
 }

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -138,7 +138,7 @@ class KafkaClient:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"{topic} gave {len(records)} of {count} in {timeout:g} s")
                 messages = consumer.consume(min(count - len(records), 10_000), 0.02)
-                records += (_record(each) for each in messages if _holds_record(each))
+                records += records_in(messages)
         return records
 
     def read_all(
@@ -183,6 +183,10 @@ def _assign(consumer: Consumer, topic: str, timeout: float) -> list[int]:
     partitions = wait_until(lambda: _partitions(consumer, topic), timeout, f"the topic {topic}")
     consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])
     return partitions
+
+
+def records_in(messages: Iterable[Any]) -> list[Record]:
+    return [_record(each) for each in messages if _holds_record(each)]
 
 
 def _holds_record(message: Any) -> bool:

@@ -9,6 +9,7 @@ import fcntl
 import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+_IN_MEMORY = Path("/dev/shm")
 
 
 def source_dir() -> Path:
@@ -37,6 +39,26 @@ def public_dir() -> Path:
     if path.lstat().st_uid != os.geteuid():
         raise RuntimeError(f"{path} belongs to another user; set PGLSN_KAFKA_PUBLIC")
     return path.resolve()
+
+
+def memory_bytes(name: str) -> int:
+    """A line of /proc/meminfo."""
+    return 1024 * int(re.findall(rf"^{name}: +(\d+)", Path("/proc/meminfo").read_text(), re.M)[0])
+
+
+def keep_files_in_memory(size: float) -> bool:
+    """Put the public directory on a tmpfs, if that has room for so many bytes.
+
+    No server then waits for the disk. Call it before anything else of the harness.
+    """
+    if "PGLSN_KAFKA_PUBLIC" in os.environ or not _IN_MEMORY.is_dir():
+        return False
+    status = os.statvfs(_IN_MEMORY)
+    room = min(status.f_bavail * status.f_frsize, memory_bytes("MemAvailable") * 3 // 4)
+    if room < size or status.f_flag & os.ST_NOEXEC:
+        return False
+    os.environ["PGLSN_KAFKA_PUBLIC"] = str(_IN_MEMORY / f"pglsn_kafka-{os.geteuid()}")
+    return True
 
 
 def fingerprint(*parts: object) -> str:
