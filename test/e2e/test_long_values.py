@@ -121,7 +121,9 @@ def test_a_lock_holds_up_only_its_topic(make_postgres, kafka, topic, new_topic, 
                  UPDATE orders SET n = 1 WHERE id = 2; DELETE FROM orders WHERE id = 1""")
     sent = relay.emit(1, other)
     with relay.connect() as migration, migration.transaction():
-        migration.execute("REINDEX INDEX orders_pkey" if settings else "LOCK orders")
+        # wal2json itself would wait for the index.
+        is_of_index = settings and relay.stats()["decoder"] == "native"
+        migration.execute("REINDEX INDEX orders_pkey" if is_of_index else "LOCK orders")
         relay.resume(wait=False)
         stats = relay.wait_state("retrying", "a lock on table public.orders")
         assert stats["last_error_code"] == "LONG_VALUE_LOCKED"

@@ -10,6 +10,9 @@
 
 #include "relay/read/rereads.h"
 #include "relay/read/unread_event.h"
+#include "route/seal.h"
+#include "server/sql.h"
+#include "store/stale_marks.h"
 #include "worker/worker.h"
 
 /* An outbox's event may wait this long for the lookups of a turn. */
@@ -186,6 +189,46 @@ gather(Batch *batch, Event *first, int most_rows)
 								.most_bytes = BATCH_BYTES};
 }
 
+/* The last event that was read and has a placeholder which no later record need replace, or NULL.
+ */
+static const UnreadEvent *
+find_lasting_placeholder(const Batch *batch)
+{
+	const Captured *captured = batch->unread[0].table->captured;
+	const CaptureOptions *options = &captured->capture->options;
+
+	for (int i = batch->lookup.done - 1; i >= 0; i--)
+	{
+		const LookupRow *row = &batch->rows[i];
+
+		if (row->is_gone ? options->skips_deletes || options->skips_updates
+						 : !row->fault && captured_image_lacks_values(captured, row->values))
+			return &batch->unread[i];
+	}
+	return NULL;
+}
+
+/*
+ * The mark commits before the record leaves, and reaches the standbys before it too. It dates from
+ * the update, so the snapshot that follows a dropped column clears it, however late it is made.
+ */
+static void
+mark_stale(Rereads *rereads, const UnreadEvent *unread, RowLookup *lookup)
+{
+	const Provenance *update = &unread->provenance;
+	MemoryContext caller = sql_enter();
+
+	if (stale_marks_try_lock())
+		stale_marks_add_from_stream(&(StreamMark){
+			unread->table->captured->table->table.oid, STALE_PLACEHOLDER,
+			seal_full_xid(update->xid), update->lsn, update->commit_lsn, update->commit_time});
+	else
+		*lookup = (RowLookup){.wait = LOOKUP_WAITS_FOR_LOCK};
+	sql_leave(caller);
+	if (lookup->done > 0)
+		lookup->as_of = UPSTREAM_ASK(rereads->upstream, wal_end);
+}
+
 static void
 note_wait(Lane *lane, Instant now)
 {
@@ -200,10 +243,13 @@ read_batch(Rereads *rereads, Lane *lane, Instant deadline)
 {
 	Batch *batch = palloc(sizeof(Batch));
 	RowLookup *lookup = &batch->lookup;
+	const UnreadEvent *lasting;
 
 	gather(batch, lane->events.head, buffer_has_room(rereads->buffer) ? BATCH_ROWS : 1);
 	lookup->deadline = deadline;
 	UPSTREAM_DO(rereads->upstream, look_up_rows, lookup);
+	if ((lasting = find_lasting_placeholder(batch)))
+		mark_stale(rereads, lasting, lookup);
 	for (int i = 0; i < lookup->done; i++)
 		finish(rereads, lane, batch->events[i], &batch->unread[i], batch->rows[i].fault);
 	lane->as_of = lookup->as_of;
