@@ -27,6 +27,7 @@
 #include "store/capture_limits.h"
 #include "table/capture_rules.h"
 #include "ddl/capture_warnings.h"
+#include "ddl/schema_warning.h"
 #include "store/captures.h"
 #include "store/snapshot_jobs.h"
 #include "store/sources.h"
@@ -369,6 +370,8 @@ capture_ddl_update(const Description *old, Description *current, TrackingCause c
 	 */
 	if (old && old->capture && current->capture && (check_function_bodies || old->capture->key))
 		capture_warnings_of_change(old, current, cause == TRACKING_ROUTE);
+	if (old && old->capture && current->capture && !is_from_dump(old, cause))
+		schema_warning_of_change(old, current);
 	if (current->is_captured && !was_captured)
 	{
 		if (!current->capture && cause != TRACKING_ROUTE && cause != TRACKING_REPAIR)
