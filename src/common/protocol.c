@@ -247,15 +247,16 @@ code_status(Codec *codec, Status *status)
 	code_pairs(codec, &status->topic_troubles);
 }
 
-static bool
-are_ends(Bytes ends)
+bool
+protocol_is_extent(Extent extent)
 {
-	Unpacker in = unpacker_of(ends);
+	Unpacker in = unpacker_of(extent.ends);
 
 	while (in.left > 0)
 		if (unpack_uint64(&in) > INT64_MAX)
 			return false;
-	return !in.failed && ends.length <= PROTOCOL_MOST_WATCHED_PARTITIONS * sizeof(uint64_t);
+	return !in.failed && extent.removed >= REMOVED_UNKNOWN &&
+		   extent.ends.length <= PROTOCOL_MOST_WATCHED_PARTITIONS * sizeof(uint64_t);
 }
 
 static void
@@ -263,9 +264,8 @@ code_watch(Codec *codec, Watched *watched)
 {
 	code_topic(codec, &watched->topic);
 	code_bytes(codec, &watched->extent.ends);
-	require(codec, codec->pass != PASS_READ || are_ends(watched->extent.ends));
 	code_uint64(codec, (uint64_t *) &watched->extent.removed);
-	require(codec, watched->extent.removed >= REMOVED_UNKNOWN);
+	require(codec, codec->pass != PASS_READ || protocol_is_extent(watched->extent));
 }
 
 static void

@@ -301,6 +301,9 @@ typedef struct Extent
 	int64_t removed; /* the sum of the partitions' first offsets, or REMOVED_UNKNOWN */
 } Extent;
 
+/* Whether its numbers are in range. */
+extern bool protocol_is_extent(Extent extent);
+
 typedef enum TopicLoss
 {
 	LOSS_NONE,

@@ -14,6 +14,7 @@
 #include "retention/state.h"
 #include "server/problem.h"
 #include "server/readable.h"
+#include "store/capture_state.h"
 
 #define PREFIX EXTENSION_NAME "_"
 #define MAX_FAMILIES 80
@@ -303,18 +304,48 @@ add_retention(Page *page, const char *relay_labels, const RelayStatus *relay,
 			 "Retention has dealt with the rows that were committed and old enough by then.");
 }
 
+/*
+ * A table's lag is its topic's. That is repeated here, since only the first topics and those that
+ * are behind have series of their own.
+ */
+static void
+add_capture(Page *page, const char *relay_labels, const Figures *figures,
+			const CaptureStatus *capture)
+{
+	const char *labels =
+		with_label(with_label(relay_labels, "table", capture->table), "topic", capture->topic);
+	Waiting waiting = figures_waiting(figures, capture->topic);
+
+	for (CapturePhase phase = 0; phase < CAPTURE_PHASE_COUNT; phase++)
+		add_number(page, PREFIX "capture_state",
+				   with_label(labels, "state", capture_state_phase_name(phase)),
+				   phase == capture->phase, "1 for the state that the captured table is in.");
+	add_time(page, PREFIX "capture_stale_since_timestamp_seconds", labels, capture->stale_since,
+			 "Since when the table's topic may differ from the table.");
+	add_time(page, PREFIX "capture_verified_timestamp_seconds", labels, capture->verified_at,
+			 "When verify() last compared the table with its topic.");
+	add_if_known(
+		page, PREFIX "capture_events_waiting", labels, waiting.events,
+		"Events for the table's topic that the relay has read and Kafka does not have yet.");
+	add_duration(page, PREFIX "capture_lag_seconds", labels, waiting.lag_us,
+				 "Age of the oldest commit among those events.");
+}
+
 static void
 add_relay(Page *page, const Figures *figures)
 {
 	const RelayStatus *status = figures->status;
 	const char *labels = with_label("", "database", status->database);
 	List *topics = figures_topics(figures);
+	List *captures = shared_lists_captures(status->database_oid);
 
 	add_gauges(page, labels, figures);
 	add_counters(page, labels, &status->counters);
 	add_latency(page, labels, &status->counters);
 	foreach_ptr(const TopicFigures, topic, topics)
 		add_topic(page, labels, topic);
+	foreach_ptr(const CaptureStatus, capture, captures)
+		add_capture(page, labels, figures, capture);
 	for (int i = 0; i < status->broker_count; i++)
 		add_broker(page, labels, &status->brokers[i]);
 	for (int i = 0; i < status->retention_count; i++)

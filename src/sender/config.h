@@ -8,6 +8,8 @@
 #include "common/clock.h"
 #include "common/protocol.h"
 
+#define OFFSET_UNKNOWN (-1)
+
 typedef struct Property
 {
 	char *name;

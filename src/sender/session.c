@@ -7,12 +7,14 @@
 #include "sender/dispatch/metadata.h"
 #include "sender/dispatch/replies.h"
 #include "sender/dispatch/serializer.h"
+#include "sender/dispatch/watch.h"
 #include "sender/memory.h"
 #include "sender/session.h"
 
 /* While there is work or doubt, the relay hears how things stand this often. */
 #define BUSY_STATUS_US MILLISECONDS(100)
 #define MANY_TOPICS 1000 /* with more busy topics, a status costs too much to be that frequent */
+#define FEW_TROUBLES 20	 /* more topics in trouble are listed only once a second */
 #define REREAD_US SECONDS(1)
 #define BUSY_REST_US MILLISECONDS(10)
 
@@ -161,6 +163,10 @@ session_take(Session *session, const Message *message)
 		dispatcher_skip(dispatch, &message->skip);
 	else if (message->type == MESSAGE_SKIP_TOPIC)
 		skip_topic(session, message->topic);
+	else if (message->type == MESSAGE_WATCH)
+		watch_add(dispatch, message->watched.topic, message->watched.extent);
+	else if (message->type == MESSAGE_UNWATCH)
+		watch_remove(dispatch, message->topic);
 	else if (message->type == MESSAGE_SERIAL)
 		return start_serial(session, &message->serial);
 	else if (is_transactional(session))
@@ -231,6 +237,22 @@ tell_of_brokers(Session *session, Producer *producer)
 			&(Message){MESSAGE_BROKER, .broker = {(uint32_t) i, (uint32_t) count, brokers[i]}});
 }
 
+/* Returns Status.topic_troubles, which points into `list`. */
+static Bytes
+review_troubles(Session *session, ByteQueue *list)
+{
+	const Dispatch *dispatch = &session->dispatch;
+
+	session->trouble =
+		dispatcher_trouble(dispatch, session->trouble_text, sizeof(session->trouble_text));
+	if (dispatch->obstructed_topics > FEW_TROUBLES &&
+		dispatch->now - session->listed_at < MILLISECONDS(PROTOCOL_HEARTBEAT_MS))
+		return NULL_BYTES;
+	session->listed_at = dispatch->now;
+	dispatcher_list_troubles(dispatch, list);
+	return byte_queue_length(list) > 0 ? byte_queue_contents(list) : bytes_of("");
+}
+
 /* Sends STATUS if one is due. Returns when the next will be. */
 static Instant
 tell_status(Session *session)
@@ -243,6 +265,7 @@ tell_status(Session *session)
 						   ? MILLISECONDS(PROTOCOL_HEARTBEAT_MS)
 						   : BUSY_STATUS_US;
 	Message message = {MESSAGE_STATUS, .status = {.allowance = dispatch->creator.allowance}};
+	ByteQueue troubles = {0};
 
 	if (producer)
 		tell_of_brokers(session, producer);
@@ -259,8 +282,7 @@ tell_status(Session *session)
 		if (dispatch->topics.busy.first ||
 			(session->kafka_txn.phase != PHASE_REWINDING &&
 			 dispatch->now - session->kafka_txn.rewound_at > REREAD_US))
-			session->trouble =
-				dispatcher_trouble(dispatch, session->trouble_text, sizeof(session->trouble_text));
+			message.status.topic_troubles = review_troubles(session, &troubles);
 		message.status.trouble = session->trouble;
 		message.status.trouble_text = bytes_of(session->trouble_text);
 		message.status.last_error = bytes_of(producer ? producer_last_error(producer) : NULL);
@@ -268,6 +290,7 @@ tell_status(Session *session)
 			(uint32_t) (transactions_step_age(&session->kafka_txn) / 1000);
 	}
 	replies_add(&session->dispatch.replies, &message);
+	byte_queue_free(&troubles);
 	session->told_spent = message.status.allowance.spent;
 	session->had_trouble = message.status.trouble || message.status.commit_age_ms;
 	return (session->status_at = dispatch->now) + interval;

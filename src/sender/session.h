@@ -7,6 +7,7 @@
 #ifndef PGLSN_SENDER_SESSION_H
 #define PGLSN_SENDER_SESSION_H
 
+#include "sender/dispatch/dispatcher.h"
 #include "sender/dispatch/transactions.h"
 #include "sender/kafka/probe.h"
 
@@ -36,7 +37,8 @@ typedef struct Session
 
 	bool answered;
 	ProblemCode trouble;
-	char trouble_text[1536];
+	char trouble_text[TROUBLE_TEXT_SIZE];
+	Instant listed_at;	/* the topics' own troubles */
 	bool had_trouble;	/* in the last status */
 	int64_t told_spent; /* Allowance.spent in the last status */
 	Instant status_at;

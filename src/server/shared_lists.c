@@ -195,7 +195,7 @@ shared_lists_set_captures(SharedRelay *entry, const List *captures)
 	{
 		pack_text(&out, capture->table);
 		pack_text(&out, capture->topic);
-		pack_uint32(&out, capture->state);
+		pack_uint32(&out, capture->phase);
 		pack_uint64(&out, (uint64) capture->stale_since);
 		pack_uint64(&out, (uint64) capture->verified_at);
 	}
@@ -213,7 +213,7 @@ shared_lists_captures(Oid database)
 
 		capture->table = unpack_bytes(&in).data;
 		capture->topic = unpack_bytes(&in).data;
-		capture->state = unpack_uint32(&in);
+		capture->phase = unpack_uint32(&in);
 		capture->stale_since = (TimestampTz) unpack_uint64(&in);
 		capture->verified_at = (TimestampTz) unpack_uint64(&in);
 		captures = lappend(captures, capture);

@@ -13,7 +13,7 @@
  *   2. The relay fills a larger segment B, names it in the entry, and gives A up.
  *   3. If the worker had attached A, it copies the older list. If not, A is gone, and it takes B.
  *
- * All text is UTF-8, except a table's name, which is in its database's encoding.
+ * All text is UTF-8, except that the table's name in an SQL_ASCII database can be any bytes.
  */
 #ifndef PGLSN_SERVER_SHARED_LISTS_H
 #define PGLSN_SERVER_SHARED_LISTS_H
@@ -35,7 +35,7 @@ typedef struct CaptureStatus
 {
 	const char *table; /* qualified and quoted */
 	const char *topic;
-	uint32 state; /* a CaptureState */
+	uint32 phase; /* a CapturePhase */
 	TimestampTz stale_since;
 	TimestampTz verified_at;
 } CaptureStatus;

@@ -25,13 +25,17 @@ compose(ByteQueue *out, Unpacker in, SenderMode mode)
 		Message message = {.type = MESSAGE_RECORD + unpack_uint8(&in) % 16};
 		uint8_t a = unpack_uint8(&in), b = unpack_uint8(&in);
 		char topic = (char) ('0' + a % 7);
+		char ends[24] = {[0] = (char) (a / 2 & 0x7F), [7] = (char) b, [15] = (char) a};
 		EventId id = {.commit_lsn = b / 16};
 
 		if (message.type == MESSAGE_PROGRESS)
 			message.progress = (Progress){a & 1, a & 2, a & 4, a == 255, a & 8};
 		else if (message.type == MESSAGE_SKIP)
 			message.skip = id;
-		else if (message.type == MESSAGE_SKIP_TOPIC)
+		else if (message.type == MESSAGE_WATCH)
+			message.watched =
+				(Watched){{&topic, 1}, .extent = {{ends, (size_t) b % 4 * 8}, b / 4 - 1}};
+		else if (message.type == MESSAGE_SKIP_TOPIC || message.type == MESSAGE_UNWATCH)
 			message.topic = (Bytes){&topic, 1};
 		else if (message.type == MESSAGE_CLAIM || message.type == MESSAGE_WRITE_POSITION)
 			message.position = bytes_of("1");
@@ -48,6 +52,7 @@ compose(ByteQueue *out, Unpacker in, SenderMode mode)
 								  .key = {a & 8 ? payload : NULL, a & 8 ? 1 : 0},
 								  .value = {payload, (size_t) b * (a & 16 ? 32 : 1)},
 								  .partition = a / 64 - 1,
+								  .kind = b & 4 ? RECORD_OF_CAPTURED_ROW : RECORD_OF_OUTBOX,
 								  .key_schema = 1,
 								  .value_schema = 1,
 								  .serialization = b % 4 == 1	 ? SERIALIZE_JSON_SCHEMA

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "model_kafka.h"
+#include "sender/dispatch/watch.h"
 #include "sender/memory.h"
 
 #define POSITION_TOPIC MODEL_TOPICS
@@ -13,6 +14,7 @@ typedef struct Queued
 	ProduceMessage *message;
 	int topic;
 	bool persisted; /* though the answer was lost */
+	int64_t offset;
 } Queued;
 
 struct Producer
@@ -45,8 +47,9 @@ static struct
 	uint64_t random;
 	Producer *producers[MOST_PRODUCERS];
 	int producer_count;
-	Lookup *lookup; /* being answered */
-	bool looked_up;
+	Lookup *lookups[2]; /* being answered, by their is_look */
+	bool looked_up[2];
+	bool look_is_behind; /* the client for looks has a broker that has fallen behind */
 	ModelEntry staged[MODEL_LOG_SIZE];
 	int staged_length;
 	char staged_position[sizeof(model.position)];
@@ -57,7 +60,7 @@ model_reset(uint64_t seed)
 {
 	assert(inside.producer_count == 0);
 	memset(&model, 0, offsetof(ModelKafka, log));
-	model.log_length = model.producers_opened = model.refusals = 0;
+	model.log_length = model.producers_opened = model.refusals = model.looks = 0;
 	model.position[0] = '\0';
 	inside.random = seed;
 	srandom((unsigned) seed);
@@ -98,6 +101,16 @@ model_record_bytes(size_t key, size_t value)
 	return 7 + key + value + 2 + strlen(HEADER_ID) + EVENT_ID_LENGTH;
 }
 
+void
+model_delete_topic(int number)
+{
+	ModelTopic *topic = &model.topics[number];
+
+	topic->missing = true;
+	memset(topic->starts, 0, sizeof(topic->starts));
+	memset(topic->ends, 0, sizeof(topic->ends));
+}
+
 /* The broker */
 
 static void
@@ -107,6 +120,11 @@ report(Producer *producer, int at, Outcome outcome)
 
 	message->outcome = outcome;
 	message->reason = "the model says so";
+	message->offset = model_goes_wrong() ? OFFSET_UNKNOWN : producer->queue[at].offset;
+
+	/* After an abort, a broker can take a record for a repeat of an earlier one. */
+	if (producer->has_aborted && model_random(2) == 0)
+		message->offset = 0;
 	assert(producer->reported < MOST_QUEUED);
 	producer->reports[producer->reported++] = message;
 	memmove(&producer->queue[at], &producer->queue[at + 1],
@@ -124,6 +142,8 @@ persist(Producer *producer, Queued *queued)
 	if (queued->persisted)
 		return;
 	queued->persisted = true;
+	if (queued->topic != POSITION_TOPIC)
+		queued->offset = model.topics[queued->topic].ends[message->partition]++;
 	assert(model.log_length + inside.staged_length < MODEL_LOG_SIZE);
 	if (queued->topic == POSITION_TOPIC && message->value.data)
 		snprintf(inside.staged_position, sizeof(model.position), "%.*s",
@@ -267,6 +287,24 @@ finish_step(Producer *producer)
 	producer->begun = producer->result == STEP_DONE;
 }
 
+/* A broker that has fallen behind knows of fewer records, fewer partitions, or not of the topic. */
+static void
+answer_look(LookupTopic *found, const ModelTopic *topic)
+{
+	found->offsets = memory_zeroed(MODEL_MOST_PARTITIONS, sizeof(PartitionOffsets));
+	for (int i = 0; i < topic->partitions; i++)
+		found->offsets[i] = topic->leaderless[i] || model_goes_wrong()
+								? (PartitionOffsets){OFFSET_UNKNOWN, OFFSET_UNKNOWN}
+								: (PartitionOffsets){topic->starts[i], topic->ends[i]};
+	if (!inside.look_is_behind)
+		return;
+	if (found->offsets[0].end > found->offsets[0].start + 1)
+		found->offsets[0].end--;
+	found->partition_count = (int32_t) model_random((uint64_t) topic->partitions + 1);
+	if (found->partition_count == 0)
+		found->finding = FOUND_MISSING;
+}
+
 static void
 answer_lookup(Lookup *lookup)
 {
@@ -291,15 +329,20 @@ answer_lookup(Lookup *lookup)
 		if (found->wants_limits && !topic->limits_hidden)
 			found->limits = (TopicLimits){(int64_t) topic->batch_bytes, topic->before_ms, INT64_MAX,
 										  topic->needs_key};
+		if ((found->is_described = found->wants_limits) && !topic->limits_hidden)
+			found->policy = topic->needs_key ? POLICY_COMPACT : POLICY_DELETE;
+		if (lookup->is_look)
+			answer_look(found, topic);
 	}
-	inside.looked_up = true;
+	inside.looked_up[lookup->is_look] = true;
 }
 
 void
 model_step(void)
 {
-	if (inside.lookup && !inside.looked_up && model_random(2) == 0)
-		answer_lookup(inside.lookup);
+	for (size_t i = 0; i < COUNT_OF(inside.lookups); i++)
+		if (inside.lookups[i] && !inside.looked_up[i] && model_random(2) == 0)
+			answer_lookup(inside.lookups[i]);
 	for (int i = 0; i < inside.producer_count && !model.down; i++)
 	{
 		Producer *producer = inside.producers[i];
@@ -412,7 +455,7 @@ producer_send(Producer *producer, ProducerTopic *topic, ProduceMessage *message)
 		message->outcome = OUTCOME_QUEUE_FULL;
 	else
 	{
-		producer->queue[producer->queued++] = (Queued){message, number, false};
+		producer->queue[producer->queued++] = (Queued){message, number, false, 0};
 		return true;
 	}
 	return false;
@@ -501,12 +544,6 @@ producer_was_denied(const Producer *producer)
 	return producer->was_denied;
 }
 
-int64_t
-producer_last_offset(const Producer *producer)
-{
-	return 0;
-}
-
 /*
  * sender/async_call.h, with no threads. Each time that the sender asks, the call's function is
  * given a chance to end it, which it does by setting `returned`.
@@ -532,20 +569,30 @@ async_call_ends(AsyncCall *call)
 /* sender/kafka/lookup.h, sender/kafka/position_topic.h and sender/kafka/probe.h */
 
 static void
-end_lookup(void *lookup)
+end_lookup(void *argument)
 {
-	if (!inside.looked_up || model_random(3) == 0)
+	Lookup *lookup = argument;
+
+	/* A look takes long enough for records to be delivered meanwhile. */
+	if (!inside.looked_up[lookup->is_look] || model_random(lookup->is_look ? 8 : 1) > 0 ||
+		model_random(3) == 0)
 		return;
-	inside.lookup = NULL;
-	((Lookup *) lookup)->call.returned = true;
+	inside.lookups[lookup->is_look] = NULL;
+	lookup->call.returned = true;
 }
 
 void
 lookup_start(const Config *config, Lookup *lookup)
 {
-	assert(!inside.lookup);
-	inside.lookup = lookup;
-	inside.looked_up = false;
+	assert(!inside.lookups[lookup->is_look]);
+	inside.lookups[lookup->is_look] = lookup;
+	inside.looked_up[lookup->is_look] = false;
+	if (lookup->is_look)
+	{
+		model.looks++;
+		inside.look_is_behind = !lookup->wants_new_client && model.fault_odds > 0 &&
+								(inside.look_is_behind || model_random(3) == 0);
+	}
 	async_call_start(&lookup->call, end_lookup, lookup);
 }
 
@@ -690,9 +737,15 @@ model_kill(Session *session)
 	model_step();
 	while (inside.producer_count > 0)
 		free(inside.producers[--inside.producer_count]);
-	for (int i = 0; inside.lookup && i < inside.lookup->count; i++)
-		free(inside.lookup->topics[i].has_leader);
-	inside.lookup = NULL;
+	for (Lookup **lookup = inside.lookups; lookup < inside.lookups + 2; *lookup++ = NULL)
+		for (int i = 0; *lookup && i < (*lookup)->count; i++)
+		{
+			free((*lookup)->topics[i].has_leader);
+			free((*lookup)->topics[i].offsets);
+		}
+	for (const Chain *watched = &session->dispatch.watch.topics; watched->first;)
+		watch_remove(&session->dispatch,
+					 bytes_of(CHAIN_MEMBER(WatchedTopic, link, watched->first)->name));
 	model.controller.busy = false;
 	end_transaction(false);
 	for (ChainLink *link = session->dispatch.pool.members.first, *next; link; link = next)

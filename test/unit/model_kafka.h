@@ -31,6 +31,8 @@ typedef struct ModelTopic
 	size_t batch_bytes;
 	int64_t before_ms;
 	bool leaderless[MODEL_MOST_PARTITIONS];
+	int64_t starts[MODEL_MOST_PARTITIONS];
+	int64_t ends[MODEL_MOST_PARTITIONS];
 } ModelTopic;
 
 typedef struct ModelEntry
@@ -67,6 +69,7 @@ typedef struct ModelKafka
 	char position[64];
 	int producers_opened;
 	int refusals;
+	int looks;
 } ModelKafka;
 
 extern ModelKafka model;
@@ -78,6 +81,9 @@ extern bool model_goes_wrong(void);
 /* NULL unless the name is one of the digits. */
 extern ModelTopic *model_topic(const char *name);
 extern bool model_has_created(const char *name);
+
+/* Deletes a topic and its offsets. It is missing until `missing` is cleared. */
+extern void model_delete_topic(int number);
 
 /* Lets Kafka do a little. */
 extern void model_step(void);

@@ -44,6 +44,18 @@ typedef enum RelayState
 	STREAMING
 } RelayState;
 
+/* What the relay has heard of a captured table's topic. */
+typedef struct Heard
+{
+	bool is_captured;
+	char ends[MODEL_MOST_PARTITIONS * sizeof(uint64_t)];
+	Extent extent;
+	bool has_policy;
+	CleanupPolicy policy;
+	int reports;
+	int losses[LOSS_REMADE + 1];
+} Heard;
+
 typedef struct Run
 {
 	Configure configuration;
@@ -64,6 +76,8 @@ typedef struct Run
 	int checked; /* entries of the model's log */
 	int copies[EVENTS];
 	int newest[MODEL_TOPICS][MODEL_MOST_PARTITIONS];
+	Heard heard[MODEL_TOPICS];
+	char troubles[MODEL_TOPICS][100];
 } Run;
 
 static bool
@@ -175,6 +189,38 @@ start_sender(Run *run)
 	run->session->store = (Bytes){run->store.base, STORE_BYTES};
 	run->state = AWAITING_START;
 	tell(run, (Message){MESSAGE_CONFIGURE, .configure = run->configuration});
+	for (int i = 0; i < MODEL_TOPICS; i++)
+		if (run->heard[i].reports > 0)
+			tell(run, (Message){MESSAGE_WATCH,
+								.watched = {{&(char){(char) ('0' + i)}, 1}, run->heard[i].extent}});
+}
+
+static void
+take_watched(Run *run, const Watched *watched)
+{
+	Heard *heard = &run->heard[watched->topic.data[0] - '0'];
+	Bytes ends = watched->extent.ends;
+
+	EXPECT(heard->is_captured && ends.length <= sizeof(heard->ends));
+	heard->extent = (Extent){{memcpy(heard->ends, ends.data, ends.length), ends.length},
+							 watched->extent.removed};
+	heard->has_policy = watched->has_policy;
+	heard->policy = watched->policy;
+	heard->losses[watched->loss]++;
+	heard->reports++;
+}
+
+static void
+take_troubles(Run *run, Bytes troubles)
+{
+	Unpacker pairs = unpacker_of(troubles);
+	Bytes topic, text;
+
+	if (troubles.data)
+		memset(run->troubles, 0, sizeof(run->troubles));
+	while (unpack_header(&pairs, &topic, &text))
+		snprintf(run->troubles[topic.data[0] - '0'], sizeof(*run->troubles), "%.*s",
+				 (int) ((char *) memchr(text.data, '.', text.length) - text.data), text.data);
 }
 
 static void
@@ -258,6 +304,12 @@ take(Run *run, const Message *message)
 		case MESSAGE_BLOCKED:
 			take_rejection(run, &message->rejection, message->type == MESSAGE_REJECTED);
 			break;
+		case MESSAGE_WATCHED:
+			take_watched(run, &message->watched);
+			break;
+		case MESSAGE_STATUS:
+			take_troubles(run, message->status.topic_troubles);
+			break;
 		case MESSAGE_SEALED:
 			send_position(run, MESSAGE_WRITE_POSITION, message->commit_lsn);
 			break;
@@ -285,6 +337,8 @@ send_event(Run *run, Event *event)
 				   .key = event->key ? (Bytes){&event->key, 1} : NULL_BYTES,
 				   .value = {payload, event->size},
 				   .serialization = event->is_serialized ? SERIALIZE_JSON_SCHEMA : SERIALIZE_NONE,
+				   .kind = run->heard[event->topic].is_captured ? RECORD_OF_CAPTURED_ROW
+																: RECORD_OF_OUTBOX,
 				   .partition = event->partition,
 				   .timestamp_ms = event->timestamp_ms}};
 	Message message;
@@ -487,6 +541,8 @@ run_with_faults(SenderMode mode)
 		/* In some runs, more partitions hold records than can have their turn at once. */
 		for (int topic = 0; topic < MODEL_TOPICS && i % 4 == 0; topic++)
 			model.topics[topic].partitions = 10;
+		for (int topic = 0; topic < MODEL_TOPICS; topic++)
+			run->heard[topic].is_captured = model_random(2);
 		start_sender(run);
 		for (int steps = 0; steps < TROUBLED_STEPS && !is_done(run); steps++)
 		{
@@ -560,6 +616,10 @@ TEST(a_stuck_topic_or_partition_holds_up_no_other)
 			EXPECT(run->copies[number] ==
 				   (event->topic == 4 || (event->topic == 2 && event->key % 3 != 1)));
 		}
+		EXPECT_TEXT(run->troubles[0], "topic \"0\" does not exist");
+		EXPECT_TEXT(run->troubles[1], "not authorized to write to topic \"1\"");
+		EXPECT_TEXT(run->troubles[3], "not authorized to write to topic \"3\"");
+		EXPECT(!run->troubles[2][0] && !run->troubles[4][0]);
 		finish(run);
 		end_run(run);
 	}
@@ -610,4 +670,134 @@ TEST(only_a_brokers_word_makes_a_topic_missing)
 		EXPECT(is_done(run) && run->restarts == 0);
 		end_run(run);
 	}
+}
+
+static Run *
+new_captured_run(int number, int bad_odds)
+{
+	Run *run = new_run(number % 2 ? MODE_EXACTLY_ONCE : MODE_AT_LEAST_ONCE, bad_odds);
+
+	for (int topic = 0; topic < MODEL_TOPICS; topic++)
+		run->heard[topic].is_captured = true;
+	return run;
+}
+
+static void
+pass_time(Run *run, int64_t microseconds)
+{
+	for (Instant until = run->now + microseconds; run->now < until;)
+		step(run);
+}
+
+static int
+count_losses(const Heard *heard)
+{
+	return heard->losses[LOSS_EXPIRED] + heard->losses[LOSS_DELETED] + heard->losses[LOSS_REMADE];
+}
+
+TEST(watch_finds_no_loss_where_there_is_none)
+{
+	for (int i = 0; i < RUNS / 2; i++)
+	{
+		Run *run = new_captured_run(i, 1 + (int) unit_random(40));
+
+		model.fault_odds = 10 + (int) model_random(200);
+		draw_limits();
+		start_sender(run);
+		for (int steps = 0; steps < TROUBLED_STEPS / 2; steps++)
+		{
+			ModelTopic *topic = &model.topics[model_random(MODEL_TOPICS)];
+
+			make_trouble(run);
+			for (int number = 0; number < MODEL_TOPICS; number++)
+				model.topics[number].missing = false;
+
+			/* Another producer writes, and a broker that compacts moves a first offset. */
+			topic->ends[0] += model_random(20) == 0;
+			if (topic->needs_key && !topic->limits_hidden && topic->starts[0] + 20 < topic->ends[0])
+				topic->starts[0]++;
+			step(run);
+		}
+		finish(run);
+		for (int topic = 0; topic < MODEL_TOPICS; topic++)
+			EXPECT(count_losses(&run->heard[topic]) == 0);
+		end_run(run);
+	}
+}
+
+static bool
+has_heard_of_records(const Heard *heard)
+{
+	for (Unpacker ends = unpacker_of(heard->extent.ends); ends.left > 0;)
+		if (unpack_uint64(&ends) > 0)
+			return true;
+	return false;
+}
+
+/* At any moment of a run or after it, while a sender runs or between two, with or without a gap. */
+TEST(watch_finds_each_remade_topic_once)
+{
+	for (int i = 0; i < RUNS / 2; i++)
+	{
+		Run *run = new_captured_run(i, 0);
+		int remade = (int) model_random(MODEL_TOPICS);
+		const Heard *heard = &run->heard[remade];
+		bool sender_is_down = model_random(3) == 0;
+
+		run->buffer = 5 + model_random(20);
+		start_sender(run);
+		while (!has_heard_of_records(heard))
+			step(run);
+		pass_time(run, MILLISECONDS(model_random(model_random(2) ? 500 : 8000)));
+		if (sender_is_down)
+			start_sender(run);
+		model_delete_topic(remade);
+		model.topics[remade].needs_key = true;
+		pass_time(run, model_random(2) ? 0 : MILLISECONDS(model_random(9000)));
+		model.topics[remade].missing = false;
+		finish(run);
+		pass_time(run, SECONDS(9));
+		for (int topic = 0; topic < MODEL_TOPICS; topic++)
+			EXPECT(count_losses(&run->heard[topic]) == (topic == remade));
+		EXPECT(heard->losses[LOSS_EXPIRED] == 0);
+		EXPECT(heard->has_policy && heard->policy == POLICY_COMPACT);
+		end_run(run);
+	}
+}
+
+TEST(watch_tells_of_expiry_and_is_otherwise_quiet)
+{
+	Run *run = new_captured_run(0, 0);
+	int reports = 0, looks;
+
+	model.topics[1].needs_key = model.topics[3].needs_key = model.topics[4].limits_hidden = true;
+	start_sender(run);
+	finish(run);
+	pass_time(run, SECONDS(6));
+	for (int topic = 0; topic < MODEL_TOPICS; topic++)
+		reports += run->heard[topic].reports;
+	EXPECT(reports <= MODEL_TOPICS * 10);
+	looks = model.looks;
+	pass_time(run, SECONDS(60));
+	EXPECT(model.looks - looks >= 10 && model.looks - looks <= 13);
+	for (int topic = 0; topic < MODEL_TOPICS; topic++)
+		reports -= run->heard[topic].reports;
+	EXPECT(reports == 0);
+
+	/* Topic 1 is compacted and keeps some records. Topic 3 is compacted and keeps none. */
+	model.topics[0].starts[0] = model.topics[1].starts[0] = model.topics[4].starts[1] = 1;
+	model.topics[3].starts[0] = model.topics[3].ends[0];
+	start_sender(run);
+	pass_time(run, SECONDS(12));
+	for (int topic = 0; topic < MODEL_TOPICS; topic++)
+	{
+		EXPECT(run->heard[topic].losses[LOSS_EXPIRED] == (topic != 1 && topic != 2));
+		EXPECT(count_losses(&run->heard[topic]) == run->heard[topic].losses[LOSS_EXPIRED]);
+		tell(run, (Message){MESSAGE_UNWATCH, .topic = {&(char){(char) ('0' + topic)}, 1}});
+	}
+	pass_time(run, SECONDS(1));
+	looks = model.looks;
+	pass_time(run, SECONDS(20));
+	EXPECT(model.looks == looks && !run->session->dispatch.watch.has_client);
+	end_run(run);
 }

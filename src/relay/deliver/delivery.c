@@ -16,6 +16,7 @@
 #include "relay/deliver/delivery.h"
 #include "worker/probation.h"
 #include "relay/deliver/tally.h"
+#include "relay/deliver/topic_watch.h"
 #include "worker/report.h"
 #include "worker/worker.h"
 #include "settings/settings.h"
@@ -64,6 +65,7 @@ note_started(Delivery *delivery, uint64 most_record_bytes)
 	delivery->most_record_bytes = Min(most_record_bytes, PROTOCOL_MOST_RECORD_BYTES);
 	delivery->state = DELIVERY_SENDING;
 	delivery->schemas_told = 0;
+	topic_watch_note_new_sender();
 	delivery->told = (Progress){0};
 }
 
@@ -86,6 +88,7 @@ delivery_open(Delivery *delivery, EventBuffer *buffer, Start *start)
 	configuration->allowance = (Allowance){worker_control()->restart_state.topics_spent,
 										   worker_control()->restart_state.topics_spent_at};
 	copy_guard_init(&delivery->guard, &delivery->link, &start->file);
+	topic_watch_load();
 	on_shmem_exit(close_at_exit, PointerGetDatum(delivery));
 	if (settings_relay.brokers[0])
 		start_sender(delivery, clock_now());
@@ -226,6 +229,21 @@ keep_allowance(Delivery *delivery, Allowance allowance)
 }
 
 static void
+keep_topic_troubles(Delivery *delivery, Bytes troubles)
+{
+	Bytes *kept = &delivery->topic_troubles;
+
+	if (bytes_equal(*kept, troubles))
+		return;
+	if (kept->data)
+		pfree(unconstify(char *, kept->data));
+	*kept = (Bytes){memcpy(MemoryContextAlloc(TopMemoryContext, troubles.length), troubles.data,
+						   troubles.length),
+					troubles.length};
+	delivery->trouble_changes++;
+}
+
+static void
 take_status(Delivery *delivery, const Status *status)
 {
 	const SenderLink *link = &delivery->link;
@@ -235,6 +253,8 @@ take_status(Delivery *delivery, const Status *status)
 	if (status->answered || status->trouble)
 		delivery->loss[0] = '\0';
 	delivery->trouble = status->trouble;
+	if (status->topic_troubles.data)
+		keep_topic_troubles(delivery, status->topic_troubles);
 	delivery->commit_age_ms = status->commit_age_ms;
 	strlcpy(delivery->trouble_text, sender_link_text(link, status->trouble_text),
 			sizeof(delivery->trouble_text));
@@ -335,6 +355,9 @@ take(Delivery *delivery, const Message *message)
 			return true;
 		case MESSAGE_SERIAL_ANSWER:
 			return copy_guard_take(&delivery->guard, &message->serial_answer);
+		case MESSAGE_WATCHED:
+			topic_watch_take(&message->watched);
+			return true;
 		case MESSAGE_FAILED:
 			take_failure(delivery, message->failed);
 		default:
@@ -355,6 +378,7 @@ take_loss(Delivery *delivery, Instant now)
 	delivery->state = DELIVERY_RECOVERING;
 	delivery->refused = NULL;
 	delivery->trouble = PROBLEM_NONE;
+	keep_topic_troubles(delivery, bytes_of(""));
 	delivery->skips_unanswered = 0;
 	copy_guard_note_loss(&delivery->guard);
 	delivery->unanswered = 0;
@@ -380,6 +404,7 @@ delivery_listen(Delivery *delivery, Instant now)
 	while (sender_link_next(link, &message))
 		if (!take(delivery, &message))
 			sender_link_distrust(link);
+	topic_watch_store(now);
 	if (delivery->state == DELIVERY_RECOVERING && now >= delivery->start_at)
 		start_sender(delivery, now);
 	else if (link->state == LINK_ENDED && delivery->state != DELIVERY_OFF &&
@@ -537,6 +562,8 @@ take_id_if_due(Delivery *delivery, bool is_stopping)
 void
 delivery_send(Delivery *delivery, bool forwarding, XLogRecPtr open_commit, Progress progress)
 {
+	if (delivery->state == DELIVERY_SENDING && delivery->link.state == LINK_OPEN)
+		topic_watch_tell(&delivery->link.out);
 	if (delivery->waiting_start)
 		take_id_if_due(delivery, progress.stopping);
 	if (delivery->state == DELIVERY_SENDING && !delivery->waiting_start)

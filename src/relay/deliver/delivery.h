@@ -75,6 +75,8 @@ typedef struct Delivery
 	bool answered;								 /* by a broker, at some time */
 	ProblemCode trouble;
 	char trouble_text[SHARED_ERROR_SIZE];
+	Bytes topic_troubles;	/* as in Status */
+	uint64 trouble_changes; /* grows when those change */
 	char last_error[512];
 	uint32 commit_age_ms;
 	BrokerStats brokers[MAX_BROKERS];

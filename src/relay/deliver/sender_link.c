@@ -22,6 +22,7 @@
 #include "pgstat.h"
 
 #include "relay/deliver/sender_link.h"
+#include "relay/deliver/topic_watch.h"
 #include "server/encoding.h"
 #include "server/packing.h"
 #include "settings/kafka/kafka_options.h"
@@ -438,6 +439,8 @@ sender_link_await(SenderLink *link, MessageType type, Message *message, void (*i
 				return;
 			else if (message->type == MESSAGE_FAILED)
 				sender_link_raise(link, &message->failed);
+			else if (message->type == MESSAGE_WATCHED)
+				topic_watch_take(&message->watched);
 			else if (message->type != MESSAGE_HELLO && message->type != MESSAGE_STATUS &&
 					 message->type != MESSAGE_BROKER)
 				sender_link_distrust(link);

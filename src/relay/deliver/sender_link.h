@@ -82,7 +82,9 @@ extern char *sender_link_text(const SenderLink *link, Bytes text);
 /* Raises the error that a FAILED describes. */
 extern NORETURN void sender_link_raise(const SenderLink *link, const Failed *failed);
 
-/* Waits for a message other than STATUS and BROKER; raises for FAILED or a loss. `idle` may exit.
+/*
+ * Waits for a message other than STATUS, BROKER and WATCHED; raises for FAILED or a loss. `idle`
+ * may exit.
  */
 extern void sender_link_await(SenderLink *link, MessageType type, Message *message,
 							  void (*idle)(void));

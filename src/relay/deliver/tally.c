@@ -10,7 +10,10 @@
 #include "utils/timestamp.h"
 
 #include "relay/deliver/tally.h"
+#include "server/encoding.h"
+#include "server/shared_lists.h"
 #include "server/sql.h"
+#include "store/capture_state.h"
 #include "worker/report.h"
 #include "worker/worker.h"
 
@@ -22,6 +25,7 @@ typedef struct Tally
 	char topic[TOPIC_MAX_LENGTH + 1];
 	uint64 events;
 	uint64 bytes;
+	TimestampTz first_commit_at;
 	struct Tally *next_changed;
 	int place; /* in RelayCounters.topics when last seen there */
 } Tally;
@@ -102,6 +106,7 @@ tally_delivered(const Event *event, TimestampTz now)
 	pending.delivered_at = now;
 	if (tally->events++ == 0)
 	{
+		tally->first_commit_at = event->commit_time;
 		tally->next_changed = pending.changed;
 		pending.changed = tally;
 	}
@@ -138,6 +143,19 @@ tally_dead_letter(const Event *event)
 	(topic_is_legal(topic) ? find_topic(counters, topic.data, &place) : &counters->other_topics)
 		->dead_letters++;
 	shared_unlock();
+}
+
+bool
+tally_has_provisional(void)
+{
+	return pending.changed != NULL;
+}
+
+void
+tally_visit_provisional(TallyVisit visit, void *argument)
+{
+	for (const Tally *tally = pending.changed; tally; tally = tally->next_changed)
+		visit(argument, tally->topic, tally->events, tally->first_commit_at);
 }
 
 void
@@ -202,6 +220,24 @@ tally_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confir
 	pending.received = pending.heartbeats = 0;
 	shared_unlock();
 	report_turn();
+}
+
+void
+tally_captures(const List *states)
+{
+	CaptureStatus *statuses = palloc(sizeof(CaptureStatus) * list_length(states));
+	List *captures = NIL;
+
+	foreach_ptr(const CaptureState, state, states)
+	{
+		Bytes name = encoding_utf8_copy(state->name);
+		CaptureStatus *status = &statuses[foreach_current_index(state)];
+
+		*status = (CaptureStatus){pnstrdup(name.data, name.length), state->topic, state->phase,
+								  state->stale_since, state->verified_at};
+		captures = lappend(captures, status);
+	}
+	shared_lists_set_captures(report_entry, captures);
 }
 
 static bool

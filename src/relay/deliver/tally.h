@@ -5,6 +5,7 @@
 #define PGLSN_RELAY_DELIVER_TALLY_H
 
 #include "relay/deliver/buffer.h"
+#include "server/lists.h"
 
 extern void tally_received(void);
 extern void tally_heartbeat(void);
@@ -23,6 +24,16 @@ extern void tally_count_letters(void);
  */
 extern void tally_publish_deliveries(void);
 extern void tally_forget_deliveries(void);
+
+/* The deliveries that have gathered so, by topic. */
+typedef void (*TallyVisit)(void *argument, const char *topic, uint64 events,
+						   TimestampTz first_commit_at);
+extern bool tally_has_provisional(void);
+extern void tally_visit_provisional(TallyVisit visit, void *argument);
+
+/* Shows the list of all captured tables' CaptureState to the metrics. Call it outside a
+ * transaction. */
+extern void tally_captures(const List *states);
 
 extern void tally_progress(const EventBuffer *buffer, XLogRecPtr received, XLogRecPtr confirmed,
 						   TimestampTz oldest_commit);

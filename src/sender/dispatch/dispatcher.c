@@ -2,6 +2,7 @@
  * The entry points that the session and the transactions call. There is no timer for each topic: a
  * *sweep* over the topics that hold records looks at all their deadlines.
  */
+#include <arpa/inet.h>
 #include <stdio.h>
 
 #include "sender/dispatch/creation.h"
@@ -10,6 +11,7 @@
 #include "sender/dispatch/recovery.h"
 #include "sender/dispatch/replies.h"
 #include "sender/dispatch/serializer.h"
+#include "sender/dispatch/watch.h"
 #include "sender/memory.h"
 
 /* Sweeps get rarer as topics get many, so that they take a bounded share of the loop's time. */
@@ -33,7 +35,10 @@ HeldRecord *
 dispatcher_receive(Dispatch *dispatch, const RecordMessage *message)
 {
 	HeldRecord *record = topics_hold(&dispatch->topics, message);
+	bool is_captured = message->record.kind != RECORD_OF_OUTBOX;
 
+	if (!record->topic->watched && (is_captured || record->topic->held == 1))
+		watch_note_record(dispatch, record->topic, is_captured);
 	metadata_note_record(dispatch, record, false);
 	return record;
 }
@@ -112,6 +117,7 @@ dispatcher_tend(Dispatch *dispatch)
 	creation_work(dispatch);
 	metadata_work(dispatch);
 	serializer_take_answers(dispatch);
+	watch_work(dispatch);
 	if (dispatch->now >= dispatch->sweep_at)
 		sweep(dispatch);
 	pool_tend(&dispatch->pool, dispatch->now);
@@ -213,6 +219,13 @@ dispatcher_note_abort(Dispatch *dispatch, bool denied)
 	sweep(dispatch);
 }
 
+static bool
+is_stuck(const Dispatch *dispatch, const Topic *topic, int64_t patience_us)
+{
+	return topic_is_obstructed(topic) && (topic->state != TOPIC_MISSING || topic->schema_trouble ||
+										  dispatch->now - topic->obstacle_since >= patience_us);
+}
+
 static const HeldRecord *
 first_obstructed(const Dispatch *dispatch, int64_t patience_us)
 {
@@ -223,10 +236,8 @@ first_obstructed(const Dispatch *dispatch, int64_t patience_us)
 		const Topic *topic = TOPIC_OF(link);
 		const HeldRecord *record;
 
-		if (topic_is_obstructed(topic) &&
-			(topic->state != TOPIC_MISSING || topic->schema_trouble ||
-			 dispatch->now - topic->obstacle_since >= patience_us) &&
-			(record = topics_first_record(topic)) && (!first || record->sequence < first->sequence))
+		if (is_stuck(dispatch, topic, patience_us) && (record = topics_first_record(topic)) &&
+			(!first || record->sequence < first->sequence))
 			first = record;
 	}
 	return first;
@@ -303,4 +314,33 @@ dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size)
 	return text[0] && (dispatch->topics.admitted > 0 || !pool_main(&dispatch->pool))
 			   ? dispatch->pool.last_failure_code
 			   : PROBLEM_NONE;
+}
+
+static void
+add_text(ByteQueue *out, const char *text)
+{
+	size_t length = strlen(text);
+	char *room = memory_checked(byte_queue_reserve(out, sizeof(uint32_t) + length));
+
+	memcpy(room, &(uint32_t){htonl((uint32_t) length)}, sizeof(uint32_t));
+	memcpy(room + sizeof(uint32_t), text, length);
+	out->end += sizeof(uint32_t) + length;
+}
+
+void
+dispatcher_list_troubles(const Dispatch *dispatch, ByteQueue *out)
+{
+	char text[TROUBLE_TEXT_SIZE];
+
+	for (ChainLink *link = dispatch->topics.busy.first;
+		 link && byte_queue_length(out) < PROTOCOL_MOST_TO_RELAY / 4 * 3; link = link->next)
+	{
+		const Topic *topic = TOPIC_OF(link);
+
+		if (!is_stuck(dispatch, topic, QUIET_US))
+			continue;
+		describe_obstacle(dispatch, topic, text, sizeof(text));
+		add_text(out, topic->name);
+		add_text(out, text);
+	}
 }

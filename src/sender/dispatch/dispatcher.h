@@ -16,6 +16,7 @@
  *   metadata.h    finds out whether its topic exists, and creation.h has a missing one created
  *   batches.h     decides when it may leave, and pool.h through which producer
  *   recovery.h    takes its delivery report, and classify_failure.h judges a refusal
+ *   watch.h       notices from its offset if a captured table's topic was made anew
  *   replies.h     answers the relay
  *
  * For example, A1 and A2 come for a topic that is missing, and then B1 for one that exists. B1 is
@@ -71,7 +72,12 @@ extern void dispatcher_note_abort(Dispatch *dispatch, bool denied);
 /* The earliest record that has waited `patience_us` for its topic, or waits for a person. */
 extern const HeldRecord *dispatcher_stuck_record(const Dispatch *dispatch, int64_t patience_us);
 
+#define TROUBLE_TEXT_SIZE 1536
+
 /* Words what keeps records from Kafka, if anything does, for the relay's state. */
 extern ProblemCode dispatcher_trouble(const Dispatch *dispatch, char *text, size_t size);
+
+/* Packs Status.topic_troubles: some thousands at most, those that have been busy longest first. */
+extern void dispatcher_list_troubles(const Dispatch *dispatch, ByteQueue *out);
 
 #endif

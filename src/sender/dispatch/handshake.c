@@ -141,8 +141,7 @@ handshake_work(Handshake *handshake, Dispatch *dispatch)
 					  HANDSHAKE_WRITING_BARRIER);
 	else if (state == HANDSHAKE_WRITING_BARRIER &&
 			 step_is_done(dispatch, "commit to the position topic"))
-		start_read(handshake, dispatch, producer_last_offset(pool_main(&dispatch->pool)),
-				   HANDSHAKE_READING);
+		start_read(handshake, dispatch, handshake->record.offset, HANDSHAKE_READING);
 	else if (state == HANDSHAKE_READING)
 		await_read(handshake, dispatch, HANDSHAKE_TAKEN);
 	else if (state == HANDSHAKE_CLAIMING && step_is_done(dispatch, "commit to the position topic"))

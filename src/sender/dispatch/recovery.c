@@ -8,6 +8,7 @@
 #include "sender/dispatch/classify_failure.h"
 #include "sender/dispatch/recovery.h"
 #include "sender/dispatch/replies.h"
+#include "sender/dispatch/watch.h"
 #include "sender/memory.h"
 
 /*
@@ -250,6 +251,8 @@ recovery_take_report(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 	{
 		classify_failure_unlearn(record);
 		note_delivery(dispatch, member, partition);
+		if (partition->topic->watched)
+			watch_note_delivery(dispatch, member, record);
 		replies_deliver(dispatch, record);
 	}
 	else if (record->skipped)

@@ -54,6 +54,18 @@ typedef struct Serializer
 	} requests[MOST_SCHEMA_REQUESTS];
 } Serializer;
 
+/* See sender/dispatch/watch.h. */
+typedef struct Watch
+{
+	void *tree;
+	Chain topics;	   /* in the order in which a look considers them */
+	size_t partitions; /* of all of them */
+	Instant look_at;   /* no topic is due before this */
+	Lookup lookup;
+	uint64_t looks; /* that have begun */
+	bool has_client;
+} Watch;
+
 #define REPLIES_MOST_TICKETS 4096
 
 typedef struct Replies
@@ -97,6 +109,7 @@ typedef struct Dispatch
 	size_t obstructed_topics;
 	Creator creator;
 	Serializer serializer;
+	Watch watch;
 
 	Instant sweep_at;
 } Dispatch;

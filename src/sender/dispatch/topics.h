@@ -35,6 +35,7 @@
 
 typedef struct Partition Partition;
 typedef struct Topic Topic;
+typedef struct WatchedTopic WatchedTopic; /* see sender/dispatch/watch.h */
 
 /* Confluent's wire format puts this in front of a key or value: a zero, and the schema's id. */
 #define SCHEMA_PREFIX_BYTES 5
@@ -193,6 +194,7 @@ struct Topic
 	Partition **partitions; /* each made when first needed */
 	int32_t partition_count;
 	Handle handles[ROLE_COUNT];
+	WatchedTopic *watched; /* or NULL */
 
 	TopicState state;
 	Finding finding;

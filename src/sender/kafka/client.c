@@ -319,6 +319,20 @@ client_config_value(const rd_kafka_ConfigResource_t *topic, const char *name)
 	return NULL;
 }
 
+CleanupPolicy
+client_cleanup_policy(const rd_kafka_ConfigResource_t *topic)
+{
+	const char *policy = client_config_value(topic, "cleanup.policy");
+
+	if (rd_kafka_ConfigResource_error(topic) == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)
+		return POLICY_NO_TOPIC;
+	if (!policy)
+		return POLICY_UNKNOWN;
+	if (!strstr(policy, "compact"))
+		return POLICY_DELETE;
+	return strstr(policy, "delete") ? POLICY_BOTH : POLICY_COMPACT;
+}
+
 int
 client_await_brokers(Client *client, int64_t patience_us)
 {

@@ -69,6 +69,7 @@ extern void client_describe_topics(Client *client, const char *const *names, siz
 
 /* One of a described topic's settings, or NULL. */
 extern const char *client_config_value(const rd_kafka_ConfigResource_t *topic, const char *name);
+extern CleanupPolicy client_cleanup_policy(const rd_kafka_ConfigResource_t *topic);
 
 /*
  * Asks for metadata until a broker answers, and returns how many brokers the cluster has. Returns

@@ -1,6 +1,7 @@
 /*
  * A lookup is one request for metadata, and one for configurations if some topic wants its limits.
- * All of this but lookup_start() runs on the call's thread.
+ * A look adds two for offsets to each leader. All of this but lookup_start() runs on the call's
+ * thread.
  */
 #include "sender/kafka/client.h"
 #include "sender/kafka/lookup.h"
@@ -26,15 +27,18 @@ has_handle(const Lookup *lookup, const char *name)
 static bool
 make_handles(Lookup *lookup)
 {
+	/* An end that an open transaction held back would seem to have gone back. */
+	static const char *const for_looks[] = {"allow.auto.create.topics", "false", "isolation.level",
+											"read_uncommitted", NULL};
 	size_t needed = lookup->client ? lookup->client->topic_count : 0;
 
 	for (int i = 0; i < lookup->count; i++)
 		needed += !has_handle(lookup, lookup->topics[i].name);
-	if (needed > LOOKUP_MOST_TOPICS)
+	if (needed > LOOKUP_MOST_TOPICS || lookup->wants_new_client)
 		client_discard(&lookup->client);
 	if (!lookup->client)
-		lookup->client =
-			client_open(RD_KAFKA_PRODUCER, lookup->config, NULL, NULL, &lookup->failure);
+		lookup->client = client_open(RD_KAFKA_PRODUCER, lookup->config, NULL,
+									 lookup->is_look ? for_looks : NULL, &lookup->failure);
 	for (int i = 0; i < lookup->count && !failure_is_set(&lookup->failure); i++)
 		if (!has_handle(lookup, lookup->topics[i].name))
 			client_topic(lookup->client, lookup->topics[i].name, &lookup->failure);
@@ -122,8 +126,11 @@ take_limits(void *lookup, const rd_kafka_ConfigResource_t *described)
 {
 	LookupTopic *topic = find(lookup, rd_kafka_ConfigResource_name(described));
 
-	if (topic)
-		topic->limits = limits_of(described);
+	if (!topic)
+		return;
+	topic->is_described = true;
+	topic->limits = limits_of(described);
+	topic->policy = client_cleanup_policy(described);
 }
 
 static void
@@ -139,6 +146,47 @@ ask_for_limits(Lookup *lookup)
 						   lookup);
 }
 
+/*
+ * Asks for the start or the end of each partition that has a leader. False if a broker has failed,
+ * which leaves all of them unknown.
+ */
+static bool
+ask_for_offsets(Lookup *lookup, int64_t which)
+{
+	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(lookup->count);
+	bool good;
+
+	for (const LookupTopic *topic = lookup->topics; topic < lookup->topics + lookup->count; topic++)
+		for (int32_t i = 0; i < topic->partition_count; i++)
+			if (topic->has_leader[i])
+				rd_kafka_topic_partition_list_add(list, topic->name, i)->offset = which;
+	good = list->cnt == 0 ||
+		   !rd_kafka_offsets_for_times(lookup->client->handle, list, lookup->timeout_ms);
+	for (int i = 0; good && i < list->cnt; i++)
+	{
+		const rd_kafka_topic_partition_t *answer = &list->elems[i];
+		PartitionOffsets *offsets = &find(lookup, answer->topic)->offsets[answer->partition];
+
+		if (!answer->err && answer->offset >= 0)
+			*(which == RD_KAFKA_OFFSET_END ? &offsets->end : &offsets->start) = answer->offset;
+	}
+	rd_kafka_topic_partition_list_destroy(list);
+	return good;
+}
+
+static bool
+look(Lookup *lookup)
+{
+	for (LookupTopic *topic = lookup->topics; topic < lookup->topics + lookup->count; topic++)
+	{
+		topic->offsets = memory_zeroed((size_t) topic->partition_count, sizeof(PartitionOffsets));
+		for (int32_t i = 0; i < topic->partition_count; i++)
+			topic->offsets[i] = (PartitionOffsets){OFFSET_UNKNOWN, OFFSET_UNKNOWN};
+	}
+	return ask_for_offsets(lookup, RD_KAFKA_OFFSET_BEGINNING) &&
+		   ask_for_offsets(lookup, RD_KAFKA_OFFSET_END);
+}
+
 static void
 ask(void *argument)
 {
@@ -148,7 +196,8 @@ ask(void *argument)
 	{
 		ask_for_limits(lookup);
 		client_poll(lookup->client, 0);
-		return;
+		if (!lookup->is_look || look(lookup))
+			return;
 	}
 
 	/* A client that got no answer may be connected to the one broker that hangs, so start anew. */

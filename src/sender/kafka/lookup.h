@@ -1,6 +1,6 @@
 /*
  * Asks the brokers about topics: whether they exist, their partitions and leaders, and their
- * limits.
+ * limits. A look of sender/dispatch/watch.h also asks for the partitions' offsets.
  *
  * A librdkafka client never lets go of a topic that it has heard of, and goes on asking about it.
  * So lookups have a client of their own, which is cheap to replace, and a producer hears only of
@@ -34,6 +34,13 @@ typedef struct TopicLimits
 
 #define NO_TOPIC_LIMITS ((TopicLimits){LIMIT_UNKNOWN, LIMIT_UNKNOWN, LIMIT_UNKNOWN, false})
 
+/* Either may be OFFSET_UNKNOWN, as while the partition has no leader. */
+typedef struct PartitionOffsets
+{
+	int64_t start;
+	int64_t end;
+} PartitionOffsets;
+
 typedef struct LookupTopic
 {
 	char name[TOPIC_MAX_LENGTH + 1];
@@ -41,14 +48,19 @@ typedef struct LookupTopic
 
 	Finding finding;
 	int32_t partition_count;
-	bool *has_leader; /* for each partition; the asker frees it */
+	bool *has_leader;		   /* for each partition; the asker frees it */
+	PartitionOffsets *offsets; /* likewise, for a look */
+	bool is_described;		   /* Kafka has answered about its limits, if only with a denial */
 	TopicLimits limits;
+	CleanupPolicy policy;
 } LookupTopic;
 
 typedef struct Lookup
 {
 	int count; /* 0 closes the client */
 	LookupTopic topics[LOOKUP_MOST_TOPICS];
+	bool is_look; /* always or never; it then has no broker create a topic */
+	bool wants_new_client;
 	bool answered;
 	Failure failure;
 

@@ -10,20 +10,6 @@
 #include "sender/memory.h"
 #include "sender/registry/registry.h"
 
-static CleanupPolicy
-policy_of(const rd_kafka_ConfigResource_t *topic)
-{
-	const char *policy = client_config_value(topic, "cleanup.policy");
-
-	if (rd_kafka_ConfigResource_error(topic) == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)
-		return POLICY_NO_TOPIC;
-	if (!policy)
-		return POLICY_UNKNOWN;
-	if (!strstr(policy, "compact"))
-		return POLICY_DELETE;
-	return strstr(policy, "delete") ? POLICY_BOTH : POLICY_COMPACT;
-}
-
 /* librdkafka refuses a request that names a topic twice. */
 static bool
 is_repeat(const Property *topics, size_t at)
@@ -42,7 +28,7 @@ take_policy(void *argument, const rd_kafka_ConfigResource_t *described)
 	for (size_t i = 0; i < probe->policy_count; i++)
 		if (strcmp(rd_kafka_ConfigResource_name(described), probe->config->probed_topics[i].name) ==
 			0)
-			probe->policies[i] = (char) policy_of(described);
+			probe->policies[i] = (char) client_cleanup_policy(described);
 }
 
 static void

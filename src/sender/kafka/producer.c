@@ -28,7 +28,7 @@ struct Producer
 	Client *client;
 	rd_kafka_event_t *reports; /* being read */
 	rd_kafka_event_t *spent;   /* the last that was read */
-	int64_t last_offset;
+	bool lacks_offsets;		   /* the batch of `reports` */
 	char fatal_error[512];
 
 	/*
@@ -300,10 +300,14 @@ take_report(Producer *producer, const rd_kafka_message_t *report)
 	if (report->err)
 		message->reason = rd_kafka_err2str(report->err);
 	else
-	{
-		producer->last_offset = report->offset;
 		client_note_contact(producer->client);
-	}
+
+	/*
+	 * librdkafka numbers a batch's messages from its first offset on, even where a broker has told
+	 * none, as for a repeat. The first is then negative, and the others mean nothing.
+	 */
+	producer->lacks_offsets |= report->offset < 0;
+	message->offset = producer->lacks_offsets ? OFFSET_UNKNOWN : report->offset;
 	return message;
 }
 
@@ -335,6 +339,7 @@ producer_poll(Producer *producer)
 		producer_tidy(producer);
 		producer->spent = producer->reports;
 		producer->reports = NULL;
+		producer->lacks_offsets = false;
 	}
 	return NULL;
 }
@@ -525,12 +530,6 @@ const char *
 producer_step_error(const Producer *producer)
 {
 	return producer->step_error;
-}
-
-int64_t
-producer_last_offset(const Producer *producer)
-{
-	return producer->last_offset;
 }
 
 bool

@@ -47,11 +47,12 @@ typedef struct ProduceMessage
 	Bytes key;
 	Bytes value;
 	Bytes headers;
-	int32_t partition;
 	int64_t timestamp_ms;
+	int32_t partition;
 
 	Outcome outcome;
 	const char *reason; /* static text for an outcome other than OK */
+	int64_t offset;		/* for OK: where it went, or OFFSET_UNKNOWN */
 } ProduceMessage;
 
 extern const char *producer_library_version(void);
@@ -140,8 +141,5 @@ extern const char *producer_step_error(const Producer *producer);
 
 /* After an abort: whether the transaction had been refused a topic. */
 extern bool producer_was_denied(const Producer *producer);
-
-/* Where the message that was last reported as delivered went. */
-extern int64_t producer_last_offset(const Producer *producer);
 
 #endif
