@@ -229,6 +229,7 @@ add_delete(const Captured *captured, CapturedEvents *events, const Bytes *old,
 {
 	const CaptureOptions *options = &captured->capture->options;
 
+	events->has_skipped |= options->skips_deletes;
 	if (options->skips_deletes)
 		return;
 	if (!options->is_flat)
@@ -267,6 +268,7 @@ captured_events(const Captured *captured, const CapturedChange *change, Captured
 		change->old ? passes(captured, change->old, &fault) : comes && change->action == ROW_UPDATE;
 
 	events->count = 0;
+	events->has_skipped = false;
 	if (change->action == ROW_TRUNCATE)
 	{
 		/* A consumer would empty the whole table, so a partition's truncation has no event. */
@@ -276,6 +278,7 @@ captured_events(const Captured *captured, const CapturedChange *change, Captured
 	}
 	if (was && comes && !changes_key(captured, change))
 	{
+		events->has_skipped = options->skips_updates;
 		if (!options->skips_updates)
 			add_event(events, (CapturedEvent){.kind = CAPTURED_UPDATE,
 											  .before = change->old,
@@ -286,6 +289,7 @@ captured_events(const Captured *captured, const CapturedChange *change, Captured
 	{
 		if (was)
 			add_delete(captured, events, change->old, comes ? change->new : NULL);
+		events->has_skipped |= comes && options->skips_creates;
 		if (comes && !options->skips_creates)
 			add_event(events, (CapturedEvent){.kind = CAPTURED_CREATE,
 											  .before = NULL,
@@ -303,6 +307,7 @@ captured_events_of_read(const Captured *captured, const ReadRow *row, CapturedEv
 	const char *fault = row->fault ? row->fault : captured->problem;
 
 	events->count = 0;
+	events->has_skipped = false;
 	if (row->exists && passes(captured, row->image, &fault))
 		add_event(events, (CapturedEvent){.kind = CAPTURED_READ,
 										  .before = NULL,

@@ -57,6 +57,7 @@ typedef struct CapturedEvents
 {
 	int count;
 	CapturedEvent events[CAPTURED_MOST_EVENTS];
+	bool has_skipped; /* skipped.operations has left out a create, an update or a delete */
 } CapturedEvents;
 
 typedef struct CapturedChange

@@ -332,6 +332,7 @@ route_capture(const Router *router, Captured *captured, const Row *row,
 	if (row->action == ROW_TRUNCATE && events.count == 0)
 		warn_of_truncation(captured, row->shape);
 	routed->count = events.count;
+	routed->has_skipped = events.has_skipped;
 
 	/* Only an update has absent values, and only its last event has the new row. */
 	if (row->action == ROW_UPDATE && events.count > 0 &&
@@ -350,6 +351,7 @@ router_route(Router *router, Outlet *outlet, Row *row, const Provenance *provena
 	Assert(router_count_ids(outlet, row->action) > 0);
 	routed->count = 0;
 	routed->captured = NULL;
+	routed->has_skipped = false;
 	routed->lacks_values = false;
 	if (is_suppressed && outlet->kind != OUTLET_CAPTURE)
 		return;
@@ -380,6 +382,16 @@ bool
 router_is_captured(const RowShape *shape)
 {
 	return shape->binding->outlets[shape->binding->outlet_count - 1].kind == OUTLET_CAPTURE;
+}
+
+Oid
+router_captured_table(const RowShape *shape)
+{
+	const Outlet *last = &shape->binding->outlets[shape->binding->outlet_count - 1];
+
+	return last->kind == OUTLET_CAPTURE && !last->source->capture->is_withdrawn
+			   ? last->source->table.oid
+			   : InvalidOid;
 }
 
 bool

@@ -42,6 +42,7 @@ typedef struct Routed
 	/* NULL unless the outlet is a capture. A snapshot under way needs even a suppressed change. */
 	Captured *captured;
 	CapturedChange change;
+	bool has_skipped; /* see CapturedEvents */
 
 	/* If the last event lacks long values, its record is not made, and the event is here. */
 	bool lacks_values;
@@ -87,6 +88,9 @@ extern void router_route(Router *router, Outlet *outlet, Row *row, const Provena
 extern bool router_read_source_change(const Row *row, SourceChange *change);
 
 extern bool router_is_captured(const RowShape *shape);
+
+/* The table whose capture sends rows of this shape, or InvalidOid. */
+extern Oid router_captured_table(const RowShape *shape);
 
 /* Whether rows of this shape are that table's, directly or in a partition. */
 extern bool router_is_part_of(const RowShape *shape, Oid table);

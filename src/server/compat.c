@@ -250,6 +250,16 @@ compat_event_triggers_fire(void)
 }
 
 bool
+compat_sets_expression(const AlterTableCmd *command)
+{
+#if PG_VERSION_NUM >= 170000
+	return command->subtype == AT_SetExpression;
+#else
+	return false;
+#endif
+}
+
+bool
 compat_is_virtual(const FormData_pg_attribute *column)
 {
 #if PG_VERSION_NUM >= 180000

@@ -100,6 +100,9 @@ extern bool compat_event_triggers_fire(void);
 
 extern bool compat_is_virtual(const FormData_pg_attribute *column);
 
+/* Whether it is ALTER COLUMN ... SET EXPRESSION. */
+extern bool compat_sets_expression(const AlterTableCmd *command);
+
 /* Whether a unique index was made with NULLS NOT DISTINCT. */
 extern bool compat_has_equal_nulls(const FormData_pg_index *index);
 

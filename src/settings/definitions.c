@@ -153,6 +153,7 @@ STRING_HOOK(tables)
 STRING_HOOK(topic_prefix)
 STRING_HOOK(transactional_id)
 STRING_HOOK(unrelayed_tables)
+CHECK_HOOK(auto_snapshot_limit_kb, "auto_snapshot_limit", int *, NULL)
 CHECK_HOOK(decoder, "decoder", int *, NULL)
 CHECK_HOOK(delivery, "delivery", int *, NULL)
 CHECK_HOOK(enabled, "enabled", bool *, NULL)
@@ -217,6 +218,11 @@ const Setting definitions_table[] = {
 	 .flags = GUC_UNIT_KB,
 	 .minimum = 256,
 	 .description = "Most memory for events that await Kafka."},
+	{.name = PREFIX "auto_snapshot_limit",
+	 MEMBER(auto_snapshot_limit_kb, SETTING_INT, of_int),
+	 .initial = "10GB",
+	 .flags = GUC_UNIT_KB,
+	 .description = "Largest captured table whose snapshot starts by itself; 0 is never."},
 	{.name = PREFIX "missing_topic_timeout",
 	 MEMBER(missing_topic_timeout_ms, SETTING_INT, of_int),
 	 .initial = "0",

@@ -47,6 +47,7 @@ typedef struct RelaySettings
 	bool enabled;
 	bool pg_listener_records;
 	int max_buffer_kb;
+	int auto_snapshot_limit_kb;
 	int missing_topic_timeout_ms;
 	int on_error; /* OnError */
 	int delivery; /* DeliveryMode */

@@ -72,6 +72,15 @@ typedef struct StreamStanding
 	bool may_fail;	 /* an error is known to lie ahead, so the channel's end is no news */
 } StreamStanding;
 
+/* What decides whether a captured table's snapshot may start by itself. */
+typedef struct TableMeasure
+{
+	bool has_unique_key;
+	bool has_pages; /* without any, it has no row, not even one that is yet to commit */
+	int64 bytes;	/* with its partitions and long values, and without its indexes */
+	int64 rows;		/* an estimate */
+} TableMeasure;
+
 /*
  * Call these with UPSTREAM_DO() and UPSTREAM_ASK(). Each may raise an error. A "break" is a
  * Problem that says why the kept LSNs do not hold, or NULL. An implementation leaves out an
@@ -149,6 +158,9 @@ typedef struct UpstreamMethods
 	 * waits for, it does at least one row. Needs no transaction.
 	 */
 	void (*look_up_rows)(Upstream *upstream, RowLookup *lookup);
+
+	/* In the caller's transaction. False if the table is gone, or a lock is in the way. */
+	bool (*measure_table)(Upstream *upstream, const Description *table, TableMeasure *measure);
 
 	/* The slot, and the channel that reads it */
 

@@ -52,13 +52,14 @@ typedef struct Event
 	bool skipped;	/* by a person, so it is a dead letter whatever on_error says */
 
 	/*
-	 * Two things that are no events for Kafka take their turn as one, so that the position cannot
+	 * Three things that are no events for Kafka take their turn as one, so that the position cannot
 	 * pass them before the catalog writer has stored them. One is a change to a table, with the new
 	 * description as the value.
 	 */
 	Oid source_table;
+	bool is_stale_mark; /* the second has a StreamMark as the value */
 	int64 source_version;
-	uint64 lost_chunk;	  /* the other is the news that a snapshot's chunk was not sent */
+	uint64 lost_chunk;	  /* the third is the news that a snapshot's chunk was not sent */
 	XLogRecPtr stored_at; /* the catalog writer's commit */
 } Event;
 

@@ -165,6 +165,7 @@ static const UpstreamMethods methods = {
 	.finish_filter = local_tables_finish_filter,
 	.base_type = local_tables_base_type,
 	.look_up_rows = local_look_up_rows,
+	.measure_table = local_tables_measure,
 	.find_slot = find_slot,
 	.make_slot = make_slot,
 	.guess_plugin = guess_plugin,

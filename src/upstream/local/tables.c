@@ -4,13 +4,19 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "catalog/capture_keys.h"
 #include "store/captures.h"
 #include "ddl/drift.h"
 #include "catalog/risks.h"
@@ -201,6 +207,57 @@ local_tables_finish_filter(Upstream *upstream, const Router *present, TableFilte
 	sql_begin();
 	expect_partitions(filter, present);
 	sql_commit();
+}
+
+static bool add_relation(TableMeasure *measure, Oid oid);
+
+/* The caller has it locked, which keeps its partitions from being dropped. */
+static bool
+add_locked(TableMeasure *measure, Relation relation)
+{
+	Form_pg_class form = relation->rd_rel;
+	BlockNumber pages =
+		RELKIND_HAS_STORAGE(form->relkind) ? RelationGetNumberOfBlocks(relation) : 0;
+
+	measure->bytes += (int64) pages * BLCKSZ;
+	if (form->relkind == RELKIND_RELATION)
+	{
+		measure->has_pages |= pages > 0;
+		measure->rows += (int64) Max(form->reltuples, 0);
+	}
+	foreach_oid(partition, form->relkind == RELKIND_PARTITIONED_TABLE
+							   ? find_inheritance_children(RelationGetRelid(relation), NoLock)
+							   : NIL)
+		if (!add_relation(measure, partition))
+			return false;
+	return !OidIsValid(form->reltoastrelid) || add_relation(measure, form->reltoastrelid);
+}
+
+/* Each lock is given up at once, so that a migration does not wait for the relay's transaction. */
+static bool
+add_relation(TableMeasure *measure, Oid oid)
+{
+	Relation relation;
+	bool is_added;
+
+	if (!ConditionalLockRelationOid(oid, AccessShareLock))
+		return false;
+	relation = try_relation_open(oid, NoLock);
+	is_added = relation && add_locked(measure, relation);
+	if (relation)
+		relation_close(relation, NoLock);
+	UnlockRelationOid(oid, AccessShareLock);
+	return is_added;
+}
+
+bool
+local_tables_measure(Upstream *upstream, const Description *table, TableMeasure *measure)
+{
+	*measure = (TableMeasure){0};
+	if (!add_relation(measure, table->table.oid))
+		return false;
+	measure->has_unique_key = capture_keys_have_index(table) && !capture_keys_problem(table, NULL);
+	return true;
 }
 
 Oid

@@ -23,6 +23,8 @@ extern TableHistory *local_tables_open_history(Upstream *upstream, XLogRecPtr po
 extern TableHistory *local_tables_open_present(Upstream *upstream);
 extern void local_tables_finish_filter(Upstream *upstream, const Router *present,
 									   TableFilter *filter);
+extern bool local_tables_measure(Upstream *upstream, const Description *table,
+								 TableMeasure *measure);
 extern Oid local_tables_base_type(Upstream *upstream, Oid type);
 
 #endif
