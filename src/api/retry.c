@@ -300,8 +300,13 @@ retry(Emitter *emitter, const DeadLetter *letter, List **captured)
 	/* After several retries, the header still names the first event. */
 	if (!first_id.data)
 		first_id = bytes_of(letter->id);
-	if (headers_find(record.headers, HEADER_CAPTURED_KEY).data &&
-		note_captured_key(captured, &record, letter->source, first_id))
+	if (bytes_equal(headers_find(record.headers, HEADER_CAPTURED_KEY),
+					bytes_of(CAPTURED_KEY_OF_TRUNCATION)))
+		record_set_fault(&record,
+						 "a TRUNCATE cannot be sent late, since consumers would drop the "
+						 "rows sent since; delete this letter, and call pglsn_kafka.repair()");
+	else if (headers_find(record.headers, HEADER_CAPTURED_KEY).data &&
+			 note_captured_key(captured, &record, letter->source, first_id))
 		return true;
 	if (!headers_find(record.headers, HEADER_ORIGINAL_ID).data)
 		record.headers = headers_with(record.headers, HEADER_ORIGINAL_ID, first_id);

@@ -30,6 +30,9 @@
  */
 #define HEADER_CAPTURED_KEY "pglsn-captured-key"
 
+/* Its value for a truncation, which would undo every newer record and so is never retried. */
+#define CAPTURED_KEY_OF_TRUNCATION "{}"
+
 typedef enum CapturedKind
 {
 	CAPTURED_CREATE,

@@ -638,7 +638,9 @@ debezium_format(DebeziumFormat *format, const CapturedEvent *event, const Proven
 {
 	*record = format->common;
 	record->kind = event->kind == CAPTURED_TRUNCATE ? RECORD_OF_TRUNCATION : RECORD_OF_CAPTURED_ROW;
-	record->row_key = captured_row_key(format->captured, event->keyed);
+	record->row_key = event->kind == CAPTURED_TRUNCATE
+						  ? bytes_of(CAPTURED_KEY_OF_TRUNCATION)
+						  : captured_row_key(format->captured, event->keyed);
 	if (event->fault)
 		record->fault = encoding_utf8_copy(event->fault);
 	effort_begin(give_way_to_shutdown);
