@@ -223,7 +223,7 @@ topic_stall(const Health *health, const Delivery *delivery, const TopicCount *co
 }
 
 static void
-note_filling_topic(Health *health, const List *counts)
+note_filling_topic(Health *health, const EventBuffer *buffer, const List *counts)
 {
 	const TopicCount *largest = NULL;
 
@@ -235,7 +235,7 @@ note_filling_topic(Health *health, const List *counts)
 		if (count->problem && (!largest || count->bytes > largest->bytes))
 			largest = count;
 	}
-	if (!largest)
+	if (!largest || !buffer_is_full(buffer))
 		return;
 	strlcpy(health->filling_topic, largest->topic, sizeof(health->filling_topic));
 	strlcpy(health->filling_problem, largest->problem,
@@ -297,7 +297,7 @@ tend_census(Health *health, const Delivery *delivery, Instant now)
 	if (!census_advance(&health->census, delivery->buffer, is_urgent, now, &counts))
 		return;
 	show_topics(health, delivery, counts, now);
-	note_filling_topic(health, counts);
+	note_filling_topic(health, delivery->buffer, counts);
 	health->trouble_changes = delivery->trouble_changes;
 	health->has_new_problem = false;
 }

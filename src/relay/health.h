@@ -29,7 +29,9 @@ typedef struct Health
 	uint64 trouble_changes; /* Delivery.trouble_changes at the last census */
 	bool has_new_problem;	/* since then */
 
-	/* If every topic that has events has a problem: the one with the most bytes. Otherwise empty.
+	/*
+	 * If the last census found the buffer full, and a problem for each topic in it: the topic with
+	 * the most bytes. Otherwise empty.
 	 */
 	char filling_topic[TOPIC_MAX_LENGTH + 1];
 	char filling_problem[SHARED_ERROR_SIZE];

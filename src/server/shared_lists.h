@@ -51,7 +51,10 @@ extern void shared_lists_set_captures(SharedRelay *entry, const List *captures);
 extern List *shared_lists_waiting(Oid database);
 extern List *shared_lists_captures(Oid database);
 
-/* For the launcher, when an entry without a relay ends or passes to another database. */
+/*
+ * Empties both. For a relay that finds no extension; and for the launcher, when an entry without a
+ * relay ends or passes to another database.
+ */
 extern void shared_lists_drop(SharedRelay *entry);
 
 #endif

@@ -20,6 +20,7 @@
 #include "relay/start/bootstrap_slot.h"
 #include "server/compat.h"
 #include "server/slot.h"
+#include "server/shared_lists.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "source/stream.h"
@@ -83,6 +84,8 @@ find_extension(Installation *installation, bool *settled)
 	sql_commit();
 	worker_lock_control()->has_extension = found;
 	shared_unlock();
+	if (!found)
+		shared_lists_drop(report_entry);
 	return found;
 }
 

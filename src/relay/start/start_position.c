@@ -30,6 +30,7 @@
 #include "relay/start/start_decision.h"
 #include "relay/start/start_position.h"
 #include "server/compat.h"
+#include "server/shared_lists.h"
 #include "server/sql.h"
 #include "settings/settings.h"
 #include "settings/syntax.h"
@@ -100,6 +101,8 @@ look_at_slot(Upstream *upstream, const char *name, SlotInfo *slot)
 static NORETURN void
 pause_for_good(Upstream *upstream, const char *note)
 {
+	if (note)
+		shared_lists_set_waiting(report_entry, NIL);
 	report_state(RELAY_PAUSED, note);
 	for (;; worker_sleep(10000))
 	{
