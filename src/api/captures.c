@@ -189,6 +189,21 @@ tell_risks(Oid table)
 						   name));
 }
 
+/* Takes the table as it was before the call. A topic that is new to it has none of its rows. */
+static void
+send_existing_rows(const Description *before)
+{
+	const char *prefix = captures_topic_prefix(settings_for_database()->topic_prefix);
+	const TableName *name = &before->table;
+
+	if (before->capture &&
+		strcmp(capture_topic(before->capture, prefix, name),
+			   capture_topic(sources_recorded(name->oid)->capture, prefix, name)) == 0)
+		snapshot_jobs_add(name->oid, name->oid, NULL);
+	else
+		snapshot_jobs_add_owed(name->oid, name->oid);
+}
+
 SQL_FUNCTION(pglsn_kafka_capture)
 {
 	Oid table = source_argument(fcinfo);
@@ -196,6 +211,7 @@ SQL_FUNCTION(pglsn_kafka_capture)
 	CaptureLimits limits;
 	const List *columns, *key;
 	const char *filter;
+	int64 version;
 
 	settings_refuse_with_remote("capture()", ONLY_INSIDE_HINT);
 	publishing_lock(table, "capture");
@@ -208,14 +224,17 @@ SQL_FUNCTION(pglsn_kafka_capture)
 	columns = choose_columns(fcinfo, description, &limits);
 	key = choose_key(fcinfo, description, &limits, columns);
 	filter = choose_filter(fcinfo, description, &limits);
-	if (PG_ARGISNULL(SNAPSHOT) || PG_GETARG_BOOL(SNAPSHOT))
-		snapshot_jobs_add(table, table, NULL);
+	version = sources_version(table);
 	sql("INSERT INTO pglsn_kafka.captures VALUES ($1::oid, $2, lower(trim($3)), lower(trim($4)), $5::name[], $6::name[], $7, $8::jsonb) "
 		"ON CONFLICT (source) DO UPDATE SET (topic, format, envelope, columns, key_columns, filter, options) = "
 		"($2, excluded.format, excluded.envelope, $5::name[], $6::name[], $7, $8::jsonb)",
 		OID_TEXT(table), argument_text(fcinfo, TOPIC, F_TEXTOUT),
 		argument_text(fcinfo, FORMAT, F_TEXTOUT), argument_text(fcinfo, ENVELOPE, F_TEXTOUT),
 		array_of(columns), array_of(key), filter, argument_text(fcinfo, OPTIONS, F_JSONB_OUT));
+	if (PG_ARGISNULL(SNAPSHOT) || PG_GETARG_BOOL(SNAPSHOT))
+		send_existing_rows(description);
+	else if (description->capture && sources_version(table) != version)
+		stale_marks_note(table, MENDING_DECLINED, NULL);
 	tell_risks(table);
 	PG_RETURN_VOID();
 }

@@ -18,6 +18,8 @@
 #include "server/problem.h"
 #include "server/requests.h"
 #include "server/sql.h"
+#include "store/captured_letters.h"
+#include "store/schema_version.h"
 
 PG_FUNCTION_INFO_V1(pglsn_kafka_guard);
 
@@ -69,6 +71,34 @@ refusal(Relation table, AclMode privilege)
 	return NULL;
 }
 
+static const char *
+text_in(const TriggerData *trigger, const char *column)
+{
+	TupleDesc descriptor = RelationGetDescr(trigger->tg_relation);
+
+	return SPI_getvalue(trigger->tg_trigtuple, descriptor, SPI_fnumber(descriptor, column));
+}
+
+/* The tables that a deletion could concern are looked up once for each statement. */
+static void
+note_deleted_letter(const TriggerData *trigger, FmgrInfo *function)
+{
+	bool is_row = TRIGGER_FIRED_FOR_ROW(trigger->tg_event);
+	List **stale = function->fn_extra;
+
+	if (!stale)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(function->fn_mcxt);
+
+		function->fn_extra = stale = palloc(sizeof(List *));
+		*stale = schema_version_is_current() ? captured_letters_list_stale() : NIL;
+		MemoryContextSwitchTo(caller);
+	}
+	if (*stale)
+		*stale = captured_letters_note_deletion(*stale, is_row ? text_in(trigger, "source") : NULL,
+												is_row ? text_in(trigger, "topic") : NULL);
+}
+
 Datum
 pglsn_kafka_guard(PG_FUNCTION_ARGS)
 {
@@ -93,6 +123,9 @@ pglsn_kafka_guard(PG_FUNCTION_ARGS)
 		problem_raise_hint(PROBLEM(CHANGE_DENIED, name), "%s", hint);
 	if (letters && !sql_is_running())
 		requests_after_commit(AFTER_COMMIT_COUNT_LETTERS);
+	if (letters && !sql_is_running() &&
+		(privilege_for(trigger->tg_event) & (ACL_DELETE | ACL_TRUNCATE)))
+		note_deleted_letter(trigger, fcinfo->flinfo);
 	return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newtuple
 																	  : trigger->tg_trigtuple);
 }

@@ -28,6 +28,7 @@
 #include "server/fixed_settings.h"
 #include "server/requests.h"
 #include "api/sql_function.h"
+#include "store/captured_letters.h"
 #include "store/captures.h"
 #include "store/dead_letters.h"
 #include "store/queued_events.h"
@@ -409,7 +410,11 @@ SQL_FUNCTION(pglsn_kafka_retry_dead_letters)
 	List *letters;
 
 	if (!dead_letters_begin(&scan, PG_ARGISNULL(0) ? NULL : PG_GETARG_ARRAYTYPE_P(0)))
+	{
+		/* Two calls that took the last letters together have each seen the other's as left. */
+		captured_letters_note_retry();
 		PG_RETURN_INT64(0);
+	}
 	emitter = emit_begin("retry_dead_letters()");
 	await_position(&scan);
 	requests_after_commit(AFTER_COMMIT_COUNT_LETTERS);
@@ -422,6 +427,7 @@ SQL_FUNCTION(pglsn_kafka_retry_dead_letters)
 		CHECK_FOR_INTERRUPTS();
 	}
 	MemoryContextSwitchTo(caller);
+	captured_letters_note_retry();
 	if (left_out > 0)
 		ereport(
 			NOTICE,

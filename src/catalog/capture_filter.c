@@ -6,6 +6,7 @@
 
 #include "catalog/pg_collation.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
@@ -87,15 +88,19 @@ find_column(ParseState *state, ColumnRef *reference)
 	return (Node *) makeVar(1, column->attnum, type, -1, collation, 0);
 }
 
-static ViewQuery *
-read_filter(Reading *reading, const char *text, char **stored)
+static const char *
+subject_of(const Reading *reading)
 {
-	const char *what =
-		psprintf("the filter of captured table %s", description_name(reading->table));
+	return psprintf("the filter of captured table %s", description_name(reading->table));
+}
+
+static Node *
+analyze(Reading *reading, const char *text)
+{
+	const char *what = subject_of(reading);
 	ErrorContextCallback context = {error_context_stack, name_subject, unconstify(char *, what)};
 	Node *condition = capture_filter_parse(text, what);
 	ParseState *state = make_parsestate(NULL);
-	ViewQuery *query;
 
 	state->p_pre_columnref_hook = find_column;
 	state->p_ref_hook_state = reading;
@@ -106,7 +111,16 @@ read_filter(Reading *reading, const char *text, char **stored)
 
 	if (state->p_hasSubLinks)
 		PROBLEM_RAISE(FILTER_HAS_SUBQUERY, what);
-	query = view_query_of_condition(reading->table->table.oid, condition, stored);
+	return condition;
+}
+
+static ViewQuery *
+read_filter(Reading *reading, const char *text, char **stored)
+{
+	const char *what = subject_of(reading);
+	ViewQuery *query =
+		view_query_of_condition(reading->table->table.oid, analyze(reading, text), stored);
+
 	if (OidIsValid(query->restricted))
 	{
 		query->problem = psprintf("it uses the function %s, which not every role may call",
@@ -138,6 +152,48 @@ capture_filter_compile(Description *table, const Description *named)
 	/* Better an error now than a dead letter for each row. */
 	view_query_parse(table->filter);
 	AtEOXact_GUC(true, level);
+}
+
+/* Whether the filter reads the columns as they are now, as it does unless DDL went unnoticed. */
+static bool
+fits(const Description *filtered, const Description *table)
+{
+	foreach_ptr(const ViewInput, input, filtered->filter ? filtered->filter->inputs : NIL)
+	{
+		const RowColumn *then = description_column(filtered, input->name);
+		const RowColumn *now = description_column(table, input->name);
+
+		if (!then || !now || then->type != now->type ||
+			then - filtered->columns != now - table->columns)
+			return false;
+	}
+	return filtered->filter != NULL;
+}
+
+/* In the form that the planner's prover takes. */
+static List *
+clauses_of(const Description *filtered, const Description *table)
+{
+	Node *condition = analyze(&(Reading){table, table, true}, filtered->capture->filter);
+
+	return list_make1(canonicalize_qual((Expr *) eval_const_expressions(NULL, condition), false));
+}
+
+bool
+capture_filter_implies(const Description *narrow, const Description *wide, const Description *table)
+{
+	const char *premise = narrow->capture->filter, *conclusion = wide->capture->filter;
+	bool is_proven;
+	int level;
+
+	if (!conclusion || (premise && strcmp(premise, conclusion) == 0))
+		return true;
+	if (!premise || !fits(narrow, table) || !fits(wide, table))
+		return false;
+	level = fixed_settings_push(true);
+	is_proven = predicate_implied_by(clauses_of(wide, table), clauses_of(narrow, table), false);
+	AtEOXact_GUC(true, level);
+	return is_proven;
 }
 
 /* The label may be a quoted constant by itself, or an item of an array constant. */

@@ -25,6 +25,13 @@ extern char *capture_filter_normalize(const Description *table, const char *type
  */
 extern void capture_filter_compile(Description *table, const Description *named);
 
+/*
+ * Whether each row that passes the filter of `narrow` can be shown to pass that of `wide`. Those
+ * are two captures of `table`, and either may have no filter.
+ */
+extern bool capture_filter_implies(const Description *narrow, const Description *wide,
+								   const Description *table);
+
 extern bool capture_filter_has_label(const char *stored, const char *label);
 
 #endif

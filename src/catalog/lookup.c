@@ -7,14 +7,19 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
 #include "storage/bufmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "catalog/lookup.h"
+
+#define MOST_SEARCHED_PAGES 4096
 
 static void *
 fields_of(HeapTuple tuple)
@@ -79,6 +84,28 @@ lookup_have_pages(const List *tables)
 			table_close(relation, NoLock);
 		}
 	return filled;
+}
+
+bool
+lookup_may_have_rows(Oid table)
+{
+	Relation relation;
+	SysScanDesc scan;
+	bool found;
+
+	if (get_rel_relkind(table) != RELKIND_RELATION)
+		return false;
+	relation = table_open(table, AccessShareLock);
+	found = relation->rd_rel->relam != HEAP_TABLE_AM_OID ||
+			RelationGetNumberOfBlocks(relation) > MOST_SEARCHED_PAGES;
+	if (!found)
+	{
+		scan = systable_beginscan(relation, InvalidOid, false, SnapshotSelf, 0, NULL);
+		found = systable_getnext(scan) != NULL;
+		systable_endscan(scan);
+	}
+	table_close(relation, NoLock);
+	return found;
 }
 
 List *

@@ -34,6 +34,12 @@ extern List *lookup_members(Oid table, LOCKMODE mode);
 /* Whether any table in a list of OIDs has a page, and so may have rows. Takes AccessShareLock. */
 extern bool lookup_have_pages(const List *tables);
 
+/*
+ * Whether a table whose writers the caller has locked out has a row of its own. One of over 32 MB
+ * is taken to have, so that a migration does not wait for the answer.
+ */
+extern bool lookup_may_have_rows(Oid table);
+
 /* The HeapTuples of a catalog in which `column`, which leads `index`, is this OID. */
 extern List *lookup_rows(Oid catalog, Oid index, AttrNumber column, Oid value);
 

@@ -6,6 +6,7 @@
 #include "ddl/capture_risks.h"
 #include "store/captures.h"
 #include "store/sources.h"
+#include "check/capture_report.h"
 #include "check/check.h"
 #include "common/protocol.h"
 #include "server/packing.h"
@@ -53,14 +54,19 @@ check_table(Check *check, const Description *table)
 }
 
 static void
-check_snapshots(Check *check)
+check_states(Check *check)
 {
-	foreach_row(row, sql("SELECT source, error FROM pglsn_kafka.snapshots WHERE error IS NOT NULL"))
-		check_warning(check, "Mend that, or give it up with pglsn_kafka.cancel_snapshot().",
-					  "a snapshot of %s cannot go on: %s", row[0], row[1]);
-	if (shared_own_control().snapshot_lacks_worker)
-		check_warning(check, "Raise max_worker_processes." THEN_RESTART,
-					  "a snapshot waits for a background worker");
+	foreach_ptr(const CaptureReport, report, capture_report_collect())
+	{
+		const CaptureState *state = report->state;
+
+		if (state->phase == CAPTURE_STALE)
+			check_warning(check, report->fix, "captured table %s is stale: %s", state->name,
+						  report->difference);
+		if (report->obstacle)
+			check_warning(check, "Mend that, or give it up with pglsn_kafka.cancel_snapshot().",
+						  "a snapshot of %s cannot go on: %s", state->name, report->obstacle);
+	}
 }
 
 void
@@ -71,7 +77,7 @@ check_captures(Check *check)
 	foreach_ptr(const Description, table, tables)
 		check_table(check, table);
 	if (tables)
-		check_snapshots(check);
+		check_states(check);
 	else
 		check_ok(check, "no table is captured");
 }

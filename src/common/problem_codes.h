@@ -464,9 +464,6 @@ typedef enum ProblemEffect
 	  "two rows of captured table %s can have the same key, and one's delete then stands for " \
 	  "both", NULL, \
 	  "Make the key's columns NOT NULL and UNIQUE, with a constraint that is not deferrable.") \
-	X(CAPTURE_SENDS_PLACEHOLDERS, WARNING, WARNING, \
-	  "table %s lacks REPLICA IDENTITY FULL, so an update that leaves a long (TOAST) value as " \
-	  "it is sends a placeholder for it, in %s", NULL, NULL) \
 	X(CAPTURE_MISSES_CHILD, WARNING, WARNING, \
 	  "table %s shows the rows of \"%s\", which are not captured", NULL, \
 	  "A foreign partition or a child by inheritance needs a capture of its own, where its rows " \

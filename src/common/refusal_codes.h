@@ -115,8 +115,6 @@
 	  "Call pglsn_kafka.capture(), which keeps them out unless it names them.") \
 	X(FILTER_USES_XML, REFUSAL, FEATURE_NOT_SUPPORTED, \
 	  "the filter of captured table %s is refused because it uses %s", NULL, XML_HINT) \
-	X(PARTITION_LEAVES, WARNING, WARNING, "the rows of partition %s leave a captured table, and " \
-	  "no deletes are sent for them", NULL, "If its topic must lose them too, DELETE them first.") \
 	X(ATTACH_WIDENS, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, "an earlier capture left out " \
 	  "columns or rows of table %s that the capture of %s would send", NULL, NULL) \
 	X(CAPTURE_ENDS, WARNING, WARNING, "the capture of table %s ends with it, and its topic keeps " \
@@ -126,8 +124,6 @@
 	  "pglsn_kafka.capture() again, with a filter that compares the column as text with both.") \
 	X(CAPTURE_NEEDS_INDEX, REFUSAL, DEPENDENT_OBJECTS_STILL_EXIST, \
 	  "cannot drop the index that is the replica identity of captured table %s", NULL, NULL) \
-	X(CAPTURE_REWRITTEN, WARNING, WARNING, \
-	  "rows of captured table %s change without an event, since %s", NULL, NULL) \
 	X(SCHEMA_INCOMPATIBLE, WARNING, WARNING, "a schema registry with BACKWARD compatibility will " \
 	  "refuse the new schema of captured table %s, since %s", "The table's events then wait, and " \
 	  "once they fill pglsn_kafka.max_buffer, all other events wait too.", NULL) \
@@ -139,16 +135,11 @@
 	X(CAPTURE_ARGUMENT_LOST, WARNING, WARNING, "the capture of table %s has lost its%s", NULL, \
 	  "If that is not meant, give them again. pglsn_kafka.capture() resets a topic or options " \
 	  "that are left out.") \
-	X(FILTERED_ROWS_STAY, WARNING, WARNING, "rows of table %s that only the new filter leaves " \
-	  "out stay in its topic", NULL, "If that matters, capture the table to a new topic.") \
 	X(CAPTURE_REKEYED, WARNING, WARNING, "the rows of captured table %s get other keys in Kafka " \
 	  "from now on, so their earlier records are not replaced", NULL, \
 	  "If consumers keep rows by key, capture the table to a new topic.") \
 	X(COLUMN_SENT_AS_NULL, WARNING, WARNING, "column \"%s\" of captured table %s is sent as " \
 	  "null, since %s", NULL, "Give the table REPLICA IDENTITY FULL.") \
-	X(CAPTURE_TRUNCATED, WARNING, WARNING, \
-	  "table %s was truncated, and its capture's topic keeps the rows", NULL, "Only DELETE takes " \
-	  "rows out of a topic. For an event that tells of a TRUNCATE, see skipped.operations.") \
 	X(KEY_WIDENS, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, "the capture of table %s leaves out " \
 	  "column \"%s\", which would now be sent in the key", NULL, "To send it, first add it to " \
 	  "columns in pglsn_kafka.capture(). To keep it out, pass other columns as key_columns.") \

@@ -26,11 +26,12 @@
 #include "catalog/capture_keys.h"
 #include "store/capture_limits.h"
 #include "table/capture_rules.h"
-#include "ddl/capture_warnings.h"
+#include "ddl/capture_marks.h"
 #include "ddl/schema_warning.h"
 #include "store/captures.h"
 #include "store/snapshot_jobs.h"
 #include "store/sources.h"
+#include "store/stale_marks.h"
 #include "table/stored_json.h"
 #include "common/record.h"
 #include "server/compat.h"
@@ -293,7 +294,7 @@ take_in(const Description *captured, Description *partition)
 		give_full_identity(partition);
 	if (!has_rows)
 		return;
-	snapshot_jobs_add(captured->table.oid, partition->table.oid, NULL);
+	snapshot_jobs_add_owed(captured->table.oid, partition->table.oid);
 	ereport(NOTICE,
 			errmsg("the rows of partition %s are sent by a snapshot", description_name(partition)),
 			errhint("See pglsn_kafka.snapshots."));
@@ -334,15 +335,21 @@ check_attach(const Description *partition)
 		quote_literal_cstr(name), quote_literal_cstr(name));
 }
 
+/* Of a partition that has partitions, only the one that is detached finds the captured table. */
 static void
-follow_detach(const Description *old, const Description *current)
+follow_detach(const Description *old)
 {
 	const Description *captured = sources_recorded(captures_find_above(old->parent));
 
-	if (captured)
-		capture_limits_keep_for_table(old->table.oid, captured->capture);
-	if (get_rel_relkind(current->table.oid) == RELKIND_RELATION)
-		PROBLEM_WARN(PARTITION_LEAVES, description_name(current));
+	if (!captured)
+		return;
+	capture_limits_keep_for_table(old->table.oid, captured->capture);
+	foreach_oid(member, lookup_members(old->table.oid, NoLock))
+		if (lookup_may_have_rows(member))
+		{
+			stale_marks_add(captured->table.oid, STALE_PARTITION_LEFT, NULL);
+			return;
+		}
 }
 
 static void
@@ -350,6 +357,20 @@ end_capture(const Description *old)
 {
 	capture_limits_keep_for_name(&old->table, old->capture);
 	snapshot_jobs_remove(old->table.oid, true);
+}
+
+/* Tells of what a change takes from the capture without its author having named it. */
+static void
+tell_of_losses(const Capture *old, const Description *table, TrackingCause cause)
+{
+	const Capture *current = table->capture;
+	const char *lost = psprintf("%s%s", old->topic && !current->topic ? ", topic" : "",
+								old->options_json && !current->options_json ? ", options" : "");
+
+	if (cause == TRACKING_ROUTE && lost[0])
+		PROBLEM_WARN(CAPTURE_ARGUMENT_LOST, description_name(table), lost + 1);
+	if (cause != TRACKING_ROUTE && list_length(current->columns) < list_length(old->columns))
+		PROBLEM_WARN(CAPTURE_LOSES_COLUMN, description_name(table));
 }
 
 void
@@ -362,14 +383,13 @@ capture_ddl_update(const Description *old, Description *current, TrackingCause c
 	if (current->is_captured)
 		check_member(old, current, cause);
 	else if (was_captured && !old->capture && cause != TRACKING_ROUTE)
-		follow_detach(old, current);
+		follow_detach(old);
 
-	/*
-	 * Warn only after the checks, which may refuse the change. A dump turns check_function_bodies
-	 * off and adds keys last, so a first key is no news there.
-	 */
-	if (old && old->capture && current->capture && (check_function_bodies || old->capture->key))
-		capture_warnings_of_change(old, current, cause == TRACKING_ROUTE);
+	/* Mark and warn only after the checks, which may refuse the change. */
+	if (current->capture || (old && old->capture))
+		capture_marks_of_change(old, current, cause);
+	if (old && old->capture && current->capture)
+		tell_of_losses(old->capture, current, cause);
 	if (old && old->capture && current->capture && !is_from_dump(old, cause))
 		schema_warning_of_change(old, current);
 	if (current->is_captured && !was_captured)
@@ -387,16 +407,20 @@ capture_ddl_update(const Description *old, Description *current, TrackingCause c
 }
 
 void
-capture_ddl_drop(const Description *old)
+capture_ddl_drop(const Description *old, TrackingCause cause)
 {
 	capture_limits_keep_for_table(old->table.oid, NULL);
 	if (!old->capture)
 	{
-		if (old->is_captured && get_rel_name(old->parent))
-			PROBLEM_WARN(PARTITION_LEAVES, description_name(old));
+		Oid captured = old->is_captured ? captures_find_above(old->parent) : InvalidOid;
+
+		/* For a drop that is followed, ddl/hooks.c has seen whether the partition had rows. */
+		if (OidIsValid(captured) && cause == TRACKING_REPAIR)
+			stale_marks_add(captured, STALE_PARTITION_LEFT, NULL);
 		return;
 	}
 	captures_store(old->table.oid, NULL);
+	capture_marks_of_change(old, NULL, cause);
 	end_capture(old);
 	PROBLEM_WARN(CAPTURE_ENDS, description_name(old));
 }
@@ -417,17 +441,6 @@ check_renamed_label(const Description *table, const AlterEnumStmt *rename)
 				capture_filter_has_label(filter, rename->newVal))
 			PROBLEM_RAISE(FILTER_NEEDS_LABEL, rename->oldVal, description_name(table),
 						  rename->newVal);
-	capture_warnings_of_rewrite(table, "one of its enum's labels is renamed");
-}
-
-static bool
-converts_values(const AlterTableStmt *statement)
-{
-	foreach_ptr(const AlterTableCmd, command, statement->cmds)
-		if (command->subtype == AT_AlterColumnType &&
-			castNode(ColumnDef, command->def)->raw_default)
-			return true;
-	return false;
 }
 
 static void
@@ -437,8 +450,6 @@ check_alteration(const Description *table, const AlterTableStmt *statement)
 
 	if (problem && !sources_come_from_dump())
 		refuse(table, problem, TRACKING_DDL);
-	if (converts_values(statement))
-		capture_warnings_of_rewrite(table, "a column is converted with USING");
 }
 
 List *

@@ -13,10 +13,10 @@
 
 /* Completes `current` and stores its capture. `old` is the table as last recorded, or NULL. */
 extern void capture_ddl_update(const Description *old, Description *current, TrackingCause cause);
-extern void capture_ddl_drop(const Description *old);
+extern void capture_ddl_drop(const Description *old, TrackingCause cause);
 
 /*
- * Checks what only the statement shows, and no description: a deferrable key, USING, a renamed
+ * Checks what only the statement shows, and no description: a deferrable key, or a renamed
  * label. `changed` is the tables that the statement is known to concern. Returns the captured
  * tables that it has changed through a type, and locks those.
  */

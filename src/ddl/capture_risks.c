@@ -7,12 +7,10 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "catalog/capture_keys.h"
-#include "catalog/lookup.h"
 #include "ddl/capture_risks.h"
 #include "table/capture_rules.h"
 #include "store/captures.h"
@@ -20,47 +18,10 @@
 #include "catalog/view_query.h"
 #include "settings/settings.h"
 
-/* A value is stored out of line only in a row of about 2 kB, and only if it is longer than this. */
-#define SHORT_VALUE 100
-
-static bool
-may_be_stored_apart(const Description *member, const CaptureField *field)
-{
-	Form_pg_attribute column = lookup_column_named(member->table.oid, field->name);
-	int32 most;
-
-	if (!column || !field->is_sent || !field->can_be_absent ||
-		column->attstorage == TYPSTORAGE_PLAIN || column->attstorage == TYPSTORAGE_MAIN ||
-		names_find(member->identity, field->name) >= 0)
-		return false;
-	most = type_maximum_size(getBaseType(column->atttypid), field->typmod);
-	return most < 0 || most > SHORT_VALUE;
-}
-
-static List *
-add_risk_of_toast(List *risks, const Description *table, const Description *member)
-{
-	StringInfoData names;
-
-	initStringInfo(&names);
-	foreach_ptr(const CaptureField, field, table->capture->fields)
-		if (may_be_stored_apart(member, field))
-			appendStringInfo(&names, "%s%s", names.len ? ", " : "", quote_identifier(field->name));
-	if (names.len == 0 || member->has_full_identity || table->capture->options.skips_updates)
-		return risks;
-	return risks_add(
-		risks, table,
-		problem_hint(PROBLEM(CAPTURE_SENDS_PLACEHOLDERS, description_name(member), names.data),
-					 "If its rows can exceed 2 kB, run ALTER TABLE %s REPLICA IDENTITY FULL.",
-					 description_name(member)));
-}
-
 /* Of several partitions with the same risk, the first stands for all. */
 static List *
 risks_of_members(const Description *table)
 {
-	List *risks = NIL;
-
 	foreach_oid(oid, find_all_inheritors(table->table.oid, NoLock, NULL))
 	{
 		char kind = get_rel_relkind(oid);
@@ -74,12 +35,10 @@ risks_of_members(const Description *table)
 		if (oid != table->table.oid &&
 			(kind == RELKIND_FOREIGN_TABLE || (member && !member->is_captured)))
 			return risks_add(
-				risks, table,
+				NIL, table,
 				PROBLEM(CAPTURE_MISSES_CHILD, description_name(table), get_rel_name(oid)));
-		if (!risks && member && kind == RELKIND_RELATION)
-			risks = add_risk_of_toast(risks, table, member);
 	}
-	return risks;
+	return NIL;
 }
 
 static List *

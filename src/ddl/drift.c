@@ -19,7 +19,9 @@
 
 #include "ddl/drift.h"
 #include "ddl/route_ddl.h"
+#include "store/captures.h"
 #include "store/routes.h"
+#include "store/stale_marks.h"
 #include "retention/retention.h"
 #include "store/installation.h"
 #include "table/difference.h"
@@ -198,6 +200,19 @@ drift_find_at_start(const List *patterns, bool wal2json)
 	return compare(tables, patterns, wal2json);
 }
 
+/* The relay may have read these tables' changes wrongly, or not at all. */
+static void
+mark_captured(const List *costly)
+{
+	List *tables = NIL;
+
+	foreach_oid(table, costly)
+		tables = list_append_unique_oid(tables, captures_find_above(table));
+	foreach_oid(table, tables)
+		if (OidIsValid(table))
+			stale_marks_add(table, STALE_GAP, "it was changed by DDL that went unnoticed");
+}
+
 bool
 drift_note(void)
 {
@@ -208,6 +223,7 @@ drift_note(void)
 	last_noted.tables = list_copy(drift.tables);
 	last_noted.is_fresh = true;
 	MemoryContextSwitchTo(caller);
+	mark_captured(drift.costly);
 	if (drift.problem && !installation_read_unnoticed())
 		installation_write_unnoticed(drift.problem->message);
 	return drift.problem != NULL;
@@ -223,6 +239,7 @@ drift_repair(const Drift *drift)
 	foreach_oid(table, drift->costly)
 		versions[foreach_current_index(table)] = sources_version(table);
 	tracking_follow(drift->tables, TRACKING_REPAIR);
+	mark_captured(drift->costly);
 	foreach_oid(table, drift->costly)
 		sources_add_repair(table, versions[foreach_current_index(table)]);
 

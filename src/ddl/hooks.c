@@ -24,6 +24,7 @@
 #include "ddl/hooks.h"
 #include "server/requests.h"
 #include "ddl/capture_ddl.h"
+#include "ddl/capture_marks.h"
 #include "store/captures.h"
 #include "ddl/drift.h"
 #include "store/schema_version.h"
@@ -44,7 +45,9 @@ typedef struct Statement
 {
 	List *relations; /* the OIDs of those that it made, changed or dropped; in TopMemoryContext */
 	List *unkeyed;	 /* the captured tables among them that lost the index of a key */
-	bool followed;	 /* by the event trigger */
+	List *reshaped;	 /* see StatementEffects for these two */
+	List *emptied;
+	bool followed; /* by the event trigger */
 } Statement;
 
 /*
@@ -261,6 +264,29 @@ note(List **list, Oid relation)
 	MemoryContextSwitchTo(caller);
 }
 
+/* The captured table that this one is or is part of, or InvalidOid. */
+static Oid
+find_captured(Oid table)
+{
+	/* A statement that drops the extension may have dropped `captures` already. */
+	return OidIsValid(table) && OidIsValid(sql_own_table("captures")) && schema_version_hold()
+			   ? captures_find_above(table)
+			   : InvalidOid;
+}
+
+/* Only now, before the partition is gone, can anyone see whether it has rows. */
+static void
+note_dropped_partition(Oid relation)
+{
+	Oid captured = get_rel_relkind(relation) == RELKIND_RELATION && get_rel_relispartition(relation)
+					   ? find_captured(relation)
+					   : InvalidOid;
+
+	if (OidIsValid(captured) && !list_member_oid(innermost->emptied, captured) &&
+		lookup_may_have_rows(relation))
+		note(&innermost->emptied, captured);
+}
+
 /*
  * Notes the table if a captured table is losing the index of its key. The event triggers name only
  * the index, and after DROP INDEX CONCURRENTLY they come too late to refuse.
@@ -270,9 +296,7 @@ note_dropped_index(Oid index, const ObjectAccessDrop *drop)
 {
 	Oid table = unique_indexes_keyed_table(index);
 
-	/* A statement that drops the extension may have dropped `captures` already. */
-	if (!OidIsValid(table) || !OidIsValid(sql_own_table("captures")) || !schema_version_hold() ||
-		!OidIsValid(captures_find_above(table)))
+	if (!OidIsValid(find_captured(table)))
 		return;
 	if (drop->dropflags & PERFORM_DELETION_CONCURRENTLY)
 		capture_ddl_refuse_index_drop(table);
@@ -333,7 +357,12 @@ access_hook(ObjectAccessType access, Oid class, Oid object, int part, void *argu
 	if (!innermost || (access != OAT_POST_CREATE && access != OAT_POST_ALTER && access != OAT_DROP))
 		return;
 	if (class == RelationRelationId && access == OAT_DROP && part == 0)
+	{
 		note_dropped_index(object, argument);
+		note_dropped_partition(object);
+	}
+	if (class == RelationRelationId && access != OAT_POST_ALTER && part > 0)
+		note(&innermost->reshaped, object);
 	if (class == RelationRelationId)
 		note(&innermost->relations, object);
 	else if (class == InheritsRelationId && access == OAT_POST_ALTER)
@@ -368,6 +397,21 @@ catch_up(const Node *statement, List *relations)
 	PopActiveSnapshot();
 }
 
+/* This is done here, and not in the event trigger, so that it holds with the triggers disabled. */
+static void
+leave_marks(const Node *node, const Statement *statement)
+{
+	StatementEffects effects = {statement->relations, statement->reshaped, statement->emptied};
+
+	if (!capture_marks_may_follow(node, &effects) || !OidIsValid(sql_own_table("captures")) ||
+		!schema_version_hold())
+		return;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	CommandCounterIncrement();
+	capture_marks_of_statement(node, &effects);
+	PopActiveSnapshot();
+}
+
 static void
 utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 			 ProcessUtilityContext context, ParamListInfo parameters, QueryEnvironment *environment,
@@ -393,6 +437,8 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 			sources_record(own_filling.recorded, NULL);
 		if (innermost && innermost != outer && !innermost->followed)
 			catch_up(node, innermost->relations);
+		if (innermost && innermost != outer)
+			leave_marks(node, innermost);
 	}
 	PG_FINALLY();
 	{
@@ -400,6 +446,8 @@ utility_hook(PlannedStmt *planned, const char *text, bool read_only_tree,
 		{
 			list_free(innermost->relations);
 			list_free(innermost->unkeyed);
+			list_free(innermost->reshaped);
+			list_free(innermost->emptied);
 			pfree(innermost);
 		}
 		innermost = outer;

@@ -319,7 +319,7 @@ follow(const Tracking *tracking, Oid table, Occasion occasion)
 		if (old->query)
 			view_ddl_drop(old, tracking->patterns);
 		route_ddl_drop(old);
-		capture_ddl_drop(old);
+		capture_ddl_drop(old, tracking->cause);
 		sources_record(table, NULL);
 	}
 	MemoryContextSwitchTo(caller);

@@ -38,6 +38,7 @@
 #include "utils/memutils.h"
 
 #include "common/heap.h"
+#include "relay/capture_review.h"
 #include "relay/deliver/catalog_writer.h"
 #include "relay/deliver/skipping.h"
 #include "relay/deliver/tally.h"
@@ -510,6 +511,7 @@ main_loop_run(const Start *start)
 		UPSTREAM_DO(loop->upstream, refuse_to_be_standby, stream_channel(loop->reader.stream));
 		tally_count_letters();
 		retention_review_refresh();
+		capture_review_tend(loop->upstream, loop->reader.has_captures, clock_now());
 		take_turn(loop);
 	}
 	drain(loop);

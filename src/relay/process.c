@@ -24,6 +24,7 @@
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 
+#include "relay/capture_review.h"
 #include "relay/deliver/tally.h"
 #include "relay/main_loop.h"
 #include "retention/review.h"
@@ -88,6 +89,7 @@ run(void)
 	{
 		tally_count_letters();
 		retention_review_refresh();
+		capture_review_tend(NULL, false, clock_now());
 	}
 	start.upstream = upstream_create();
 

@@ -314,23 +314,12 @@ router_format_captured(const Router *router, Captured *captured, const CapturedE
 }
 
 static void
-warn_of_truncation(const Captured *captured, const RowShape *shape)
-{
-	if (captured->is_member && !captured->capture->options.skips_truncates)
-		return;
-	PROBLEM_WARN(CAPTURE_TRUNCATED,
-				 quote_qualified_identifier(shape->lineage->schema, shape->lineage->name));
-}
-
-static void
 route_capture(const Router *router, Captured *captured, const Row *row,
 			  const Provenance *provenance, Routed *routed)
 {
 	CapturedEvents events;
 
 	captured_events(captured, &routed->change, &events);
-	if (row->action == ROW_TRUNCATE && events.count == 0)
-		warn_of_truncation(captured, row->shape);
 	routed->count = events.count;
 	routed->has_skipped = events.has_skipped;
 

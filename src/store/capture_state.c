@@ -299,18 +299,19 @@ finish_state(CaptureState *state)
 		state->wants_snapshot = 0;
 }
 
+/* With `ended`, the one table has no row in captures, and that is the state to fill in. */
 static List *
-read_states(const char *table)
+read_states(const char *table, CaptureState *ended)
 {
 	const char *prefix = captures_topic_prefix(settings_for_database()->topic_prefix);
-	Reading reading = {0};
-	List *states = NIL;
+	Reading reading = {.state = ended};
+	List *states = ended ? list_make1(ended) : NIL;
 
 	foreach_row(row, sql(read_rows, table))
 	{
 		RowKind kind = (RowKind) number_of(row[COLUMN_KIND]);
 
-		if (kind == ROW_OF_CAPTURE &&
+		if (kind == ROW_OF_CAPTURE && !ended &&
 			(reading = (Reading){.state = take_capture(row, prefix)}).state)
 			states = lappend(states, reading.state);
 		if (!reading.state || reading.state->table != atooid(row[COLUMN_SOURCE]))
@@ -330,15 +331,24 @@ read_states(const char *table)
 List *
 capture_state_read_all(void)
 {
-	return read_states(NULL);
+	return read_states(NULL, NULL);
 }
 
 CaptureState *
 capture_state_read(Oid table)
 {
-	List *states = read_states(OID_TEXT(table));
+	List *states = read_states(OID_TEXT(table), NULL);
 
 	return states ? linitial(states) : NULL;
+}
+
+CaptureState *
+capture_state_read_ended(Oid table)
+{
+	CaptureState *state = palloc0(sizeof(CaptureState));
+
+	state->table = table;
+	return linitial(read_states(OID_TEXT(table), state));
 }
 
 static void

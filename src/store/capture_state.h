@@ -53,6 +53,9 @@ extern List *capture_state_read_all(void);
 /* NULL if the table has no capture of its own. */
 extern CaptureState *capture_state_read(Oid table);
 
+/* For a table whose capture this transaction may have ended. It has no name or topic. */
+extern CaptureState *capture_state_read_ended(Oid table);
+
 extern const char *capture_state_phase_name(CapturePhase phase);
 
 /* Whether a live row may have records under a former key, even if a person has accepted that. */

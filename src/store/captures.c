@@ -60,19 +60,34 @@ captures_find_above(Oid table)
 	"coalesce(description->'capture'->>'topic', ' ' || regexp_replace("                            \
 	"(description->>'schema') || '.' || (description->>'name'), '[^A-Za-z0-9.-]', '_', 'g'))"
 
-Oid
-captures_find_sharer(Oid table, const char *topic, const char *prefix)
+/* `most` is for LIMIT, and may be NULL. */
+static List *
+list_on_topic(const char *topic, const char *prefix, const char *most)
 {
 	const char *opening = capture_default_topic(prefix, &(TableName){InvalidOid, "", ""});
 	size_t length = strlen(opening) - strlen(".");
 	const char *as_default =
 		strncmp(topic, opening, length) == 0 ? psprintf(" %s", topic + length) : topic;
-	const char *sharer = sql_value(sql(
-		"SELECT relid FROM pglsn_kafka.sources WHERE description ? 'capture' AND relid <> $1::oid "
-		"AND " INDEXED_TOPIC " IN ($2, $3) ORDER BY " INDEXED_TOPIC " LIMIT 1",
-		OID_TEXT(table), topic, as_default));
 
-	return sharer ? atooid(sharer) : InvalidOid;
+	return sql_oids(sql("SELECT relid FROM pglsn_kafka.sources WHERE description ? 'capture' "
+						"AND " INDEXED_TOPIC " IN ($1, $2) ORDER BY " INDEXED_TOPIC
+						" LIMIT $3::int",
+						topic, as_default, most));
+}
+
+List *
+captures_list_on_topic(const char *topic, const char *prefix)
+{
+	return list_on_topic(topic, prefix, NULL);
+}
+
+Oid
+captures_find_sharer(Oid table, const char *topic, const char *prefix)
+{
+	foreach_oid(other, list_on_topic(topic, prefix, "2"))
+		if (other != table)
+			return other;
+	return InvalidOid;
 }
 
 void

@@ -15,7 +15,10 @@ extern bool captures_has(Oid table);
 /* The table if it has a capture, or else the nearest table above it that has; or InvalidOid. */
 extern Oid captures_find_above(Oid table);
 
-/* Another table that is recorded as captured to this topic, or InvalidOid. */
+/* The OIDs of the tables that are recorded as captured to this topic. */
+extern List *captures_list_on_topic(const char *topic, const char *prefix);
+
+/* Another of those, or InvalidOid. */
 extern Oid captures_find_sharer(Oid table, const char *topic, const char *prefix);
 
 /* Replaces the table's row, or with NULL removes it. */

@@ -48,7 +48,8 @@ enum
 	COLUMN_TRANSACTIONAL_ID,
 	COLUMN_TAKE_OVER,
 	COLUMN_UPDATED_LSN,
-	COLUMN_UNNOTICED_DDL
+	COLUMN_UNNOTICED_DDL,
+	COLUMN_LAST_SETTINGS
 };
 
 static void
@@ -125,9 +126,9 @@ installation_read(Installation *installation)
 	return true;
 }
 
-/* Writes the row anew: with these columns of the installation, or without one, with that note. */
+/* Writes the row anew: with these columns of the installation, or without one, with that text. */
 static void
-replace_row(const Installation *installation, const char *unnoticed)
+replace_row(const Installation *installation, int column, const char *text)
 {
 	Relation table = table_open(sql_own_table("installation"), ExclusiveLock);
 	TupleDesc descriptor = RelationGetDescr(table);
@@ -137,8 +138,8 @@ replace_row(const Installation *installation, const char *unnoticed)
 	bool *nulls = palloc0(sizeof(bool) * descriptor->natts);
 
 	values[COLUMN_SECRET] = CStringGetTextDatum("");
-	if (descriptor->natts > COLUMN_UNNOTICED_DDL)
-		nulls[COLUMN_UNNOTICED_DDL] = true;
+	for (int i = COLUMN_UNNOTICED_DDL; i < descriptor->natts; i++)
+		nulls[i] = true;
 	if (old)
 		heap_deform_tuple(heap_copytuple(old), descriptor, values, nulls);
 	for (; old; old = systable_getnext(scan))
@@ -147,8 +148,8 @@ replace_row(const Installation *installation, const char *unnoticed)
 
 	if (installation)
 		pack(installation, values);
-	else if (!(nulls[COLUMN_UNNOTICED_DDL] = !unnoticed))
-		values[COLUMN_UNNOTICED_DDL] = CStringGetTextDatum(unnoticed);
+	else if (!(nulls[column] = !text))
+		values[column] = CStringGetTextDatum(text);
 
 	/* With no replica identity, the delete leaves nothing to decode either. */
 	heap_insert(table, heap_form_tuple(descriptor, values, nulls), GetCurrentCommandId(true),
@@ -160,27 +161,45 @@ replace_row(const Installation *installation, const char *unnoticed)
 void
 installation_write(const Installation *installation)
 {
-	replace_row(installation, NULL);
+	replace_row(installation, 0, NULL);
 }
 
-const char *
-installation_read_unnoticed(void)
+static const char *
+read_text(int column)
 {
 	const char *note = NULL;
 
 	for (OwnScan scan = own_scan_begin("installation", 0, NULL); own_scan_next(&scan);)
 	{
-		Datum value = own_scan_value(&scan, COLUMN_UNNOTICED_DDL + 1);
+		Datum value = own_scan_value(&scan, column + 1);
 
 		note = value ? TextDatumGetCString(value) : NULL;
 	}
 	return note;
 }
 
+const char *
+installation_read_unnoticed(void)
+{
+	return read_text(COLUMN_UNNOTICED_DDL);
+}
+
 void
 installation_write_unnoticed(const char *problem)
 {
-	replace_row(NULL, problem);
+	replace_row(NULL, COLUMN_UNNOTICED_DDL, problem);
+}
+
+const char *
+installation_read_settings(void)
+{
+	return read_text(COLUMN_LAST_SETTINGS);
+}
+
+void
+installation_write_settings(const char *json)
+{
+	replace_row(NULL, COLUMN_LAST_SETTINGS, json);
 }
 
 void

@@ -51,6 +51,10 @@ extern void installation_write(const Installation *installation);
 extern const char *installation_read_unnoticed(void);
 extern void installation_write_unnoticed(const char *problem);
 
+/* What relay/start/start_marks.c has noted of the last relay's settings, or NULL. */
+extern const char *installation_read_settings(void);
+extern void installation_write_settings(const char *json);
+
 /*
  * Sets this cluster, database and timeline as the home. A new database also gets its default names.
  */

@@ -53,11 +53,8 @@ own_scan_value(const OwnScan *scan, int column)
 	return is_null ? (Datum) 0 : value;
 }
 
-/*
- * The text of a jsonb column of the present row, or with 0 the whole row as JSON. NULL for a null.
- */
-static char *
-json_of(const OwnScan *scan, int column)
+char *
+own_scan_json(const OwnScan *scan, int column)
 {
 	Datum value;
 
@@ -77,8 +74,8 @@ own_scan_delete_row(Relation table, HeapTuple row)
 					   &failure, false);
 }
 
-static void
-delete_row(const OwnScan *scan)
+void
+own_scan_delete(const OwnScan *scan)
 {
 	LockRelationOid(RelationGetRelid(scan->table), RowExclusiveLock);
 	CommandCounterIncrement();
@@ -93,7 +90,7 @@ own_scan_find_json(const char *table, int key_count, const Datum *keys, int colu
 	char *json = NULL;
 
 	while (own_scan_next(&scan))
-		json = json_of(&scan, column);
+		json = own_scan_json(&scan, column);
 	return json;
 }
 
@@ -103,7 +100,7 @@ own_scan_delete_all(const char *table, int key_count, const Datum *keys)
 	OwnScan scan = own_scan_begin(table, key_count, keys);
 
 	while (own_scan_next(&scan))
-		delete_row(&scan);
+		own_scan_delete(&scan);
 }
 
 void

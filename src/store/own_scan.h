@@ -29,6 +29,10 @@ extern bool own_scan_next(OwnScan *scan);
 /* Of the present row. Columns count from 1, and a null is 0. */
 extern Datum own_scan_value(const OwnScan *scan, int column);
 
+/* The text of its jsonb column, or with 0 the whole row as JSON. NULL for a null. */
+extern char *own_scan_json(const OwnScan *scan, int column);
+extern void own_scan_delete(const OwnScan *scan);
+
 /* A jsonb column, or with 0 the whole, of the last row with these keys. NULL if there is none. */
 extern char *own_scan_find_json(const char *table, int key_count, const Datum *keys, int column);
 extern void own_scan_delete_all(const char *table, int key_count, const Datum *keys);

@@ -184,14 +184,6 @@ snapshot_jobs_remove_past_repairs(void)
 }
 
 bool
-snapshot_jobs_have_all_ahead(Oid source)
-{
-	return sql("SELECT FROM pglsn_kafka.snapshot_jobs WHERE source = $1::oid AND part = source "
-			   "AND num_nonnulls(condition, keys, started_at) = 0",
-			   OID_TEXT(source)) != NIL;
-}
-
-bool
 snapshot_jobs_have_retry(void)
 {
 	bool found = false;

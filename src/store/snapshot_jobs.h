@@ -76,9 +76,6 @@ extern int snapshot_jobs_remove(Oid source, bool retries_too);
 /* For the relay: removes the jobs of repairs that the stream cannot reopen any more. */
 extern void snapshot_jobs_remove_past_repairs(void);
 
-/* Whether a snapshot of the whole table has yet to start, and so will send every row. */
-extern bool snapshot_jobs_have_all_ahead(Oid source);
-
 /* Whether another transaction's retry is yet to be sent. */
 extern bool snapshot_jobs_have_retry(void);
 

@@ -4,14 +4,18 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "storage/lmgr.h"
-#include "utils/timestamp.h"
+#include "utils/builtins.h"
 
 #include "server/sql.h"
 #include "store/capture_state.h"
+#include "store/own_scan.h"
 #include "store/stale_marks.h"
+
+#define MARKS_CAUSE 3
 
 static const char *const kind_names[MENDING_KIND_COUNT] = {
 	[MENDING_BEGUN] = "begun",		 [MENDING_ACCEPTED] = "accepted",
@@ -67,20 +71,48 @@ stale_marks_add_from_stream(const StreamMark *mark)
 		LSN_TEXT(mark->row_lsn), LSN_TEXT(mark->commit_lsn), INT64_TEXT(mark->commit_time));
 }
 
-static bool
-try_lock_for_writing(const char *name)
+void
+stale_marks_copy(Oid table, StaleCause from, StaleCause to)
 {
-	Oid table = sql_own_table(name);
-
-	return OidIsValid(table) && ConditionalLockRelationOid(table, RowExclusiveLock);
+	sql("INSERT INTO pglsn_kafka.stale_marks (source, cause, xid, lsn, commit_lsn, snapshot, since) "
+		"SELECT source, $3, xid, lsn, commit_lsn, snapshot, since FROM pglsn_kafka.stale_marks "
+		"WHERE source = $1::oid AND cause = $2 ORDER BY id",
+		OID_TEXT(table), stale_cause_name(from), stale_cause_name(to));
 }
 
 bool
-stale_marks_try_lock(void)
+stale_marks_has(Oid table, StaleCause cause, bool even_of_this_transaction)
 {
-	return try_lock_for_writing("stale_marks") && try_lock_for_writing("mendings") &&
-		   sql_try_lock_own_table("captures") && sql_try_lock_own_table("sources") &&
-		   sql_try_lock_own_table("snapshot_jobs") && sql_try_lock_own_table("snapshot_chunks");
+	bool found = false;
+
+	for (OwnScan scan = own_scan_begin("stale_marks", BY_OID(table)); own_scan_next(&scan);)
+		found |= strcmp(TextDatumGetCString(own_scan_value(&scan, MARKS_CAUSE)),
+						stale_cause_name(cause)) == 0 &&
+				 (even_of_this_transaction ||
+				  !TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.row->t_data)));
+	return found;
+}
+
+const char *
+stale_marks_find_locked(void)
+{
+	static const struct
+	{
+		const char *name;
+		LOCKMODE mode;
+	} tables[] = {{"stale_marks", RowExclusiveLock},   {"mendings", RowExclusiveLock},
+				  {"left_topics", RowExclusiveLock},   {"captures", AccessShareLock},
+				  {"sources", AccessShareLock},		   {"snapshot_jobs", AccessShareLock},
+				  {"snapshot_chunks", AccessShareLock}};
+
+	for (size_t i = 0; i < lengthof(tables); i++)
+	{
+		Oid table = sql_own_table(tables[i].name);
+
+		if (!OidIsValid(table) || !ConditionalLockRelationOid(table, tables[i].mode))
+			return tables[i].name;
+	}
+	return NULL;
 }
 
 bool

@@ -4,8 +4,8 @@
  *
  * A *stale mark* is a row of pglsn_kafka.stale_marks: a cause, and the transaction that brought it.
  * A *mending* is a row of pglsn_kafka.mendings: a snapshot, repair(), accept_stale() or the like,
- * with the PostgreSQL snapshot that was taken when it began. Sessions only insert into the two, and
- * read neither, so a migration never waits for the relay or a repair, or conflicts with one. The
+ * with the PostgreSQL snapshot that was taken when it began. A migration only inserts into the two,
+ * so it never waits for the relay or a repair, or conflicts with one. The
  * relay removes the rows that later ones have made needless.
  *
  * INVARIANT. A mark is cleared if, and only if, there is a mending that
@@ -39,8 +39,23 @@
  */
 extern void stale_marks_add(Oid table, StaleCause cause, const char *text);
 
-/* For the relay. False if it would have to wait for a lock to read or write marks. */
-extern bool stale_marks_try_lock(void);
+/* Adds a mark for each that the table has of another cause, as of the same moment. */
+extern void stale_marks_copy(Oid table, StaleCause from, StaleCause to);
+
+/* Whether it has such a mark, even one that is cleared. This takes no predicate lock. */
+extern bool stale_marks_has(Oid table, StaleCause cause, bool even_of_this_transaction);
+
+/*
+ * For the relay: locks the tables that it needs to read and write marks. Returns the name of one
+ * that it would have to wait for, or NULL.
+ */
+extern const char *stale_marks_find_locked(void);
+
+static inline bool
+stale_marks_try_lock(void)
+{
+	return !stale_marks_find_locked();
+}
 
 /*
  * For the relay, outside a transaction: runs one that adds the mark. False if a lock is in the way,

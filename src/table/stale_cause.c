@@ -28,7 +28,7 @@ static const struct
 	[STALE_FILTER_NARROWED] = {"filter_narrowed",
 							   "the topic may have rows that the filter now leaves out"},
 	[STALE_SUPPRESSED] = {"suppressed", "rows were changed under suppress()"},
-	[STALE_TOPIC_REUSED] = {"topic_reused", "its topic has the records of an earlier capture"},
+	[STALE_TOPIC_REUSED] = {"topic_reused", "its topic has the records of another capture"},
 	[STALE_LETTER_DELETED] = {"letter_deleted", "a dead letter was deleted and not retried"},
 	[STALE_SKIPPED] = {"skipped", "skipped.operations used to leave out changes"},
 	[STALE_KEYS_EXTRA] = {"keys_extra", "verify() found keys that the table lacks"},

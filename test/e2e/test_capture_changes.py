@@ -89,21 +89,15 @@ def test_what_would_break_a_capture_is_refused_and_the_rest_is_told(relay, kafka
         assert text in refused.text, refused
         assert "drop_capture()" in refused.text
     for statement, text in [
-        ("ALTER TABLE orders ADD flag bool DEFAULT true", 'new column "flag"'),
-        ("ALTER TABLE orders ALTER n TYPE int USING n * 100", "converted with USING"),
-        ("ALTER TABLE orders ALTER n TYPE numeric", "has another type"),
         (
             "ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (id, status)",
             "get other keys",
         ),
-        ("ALTER TABLE orders ADD twice int GENERATED ALWAYS AS (id * 2) STORED", '"twice"'),
-        ("CREATE DOMAIN one AS int DEFAULT 1; ALTER TABLE orders ADD one one", 'column "one"'),
-        ("ALTER TABLE orders ADD list int[] DEFAULT '{}'", 'new column "list"'),
         (
-            "UPDATE pglsn_kafka.captures SET columns = '{id,one}' WHERE source::text = 'orders'",
-            "pglsn_kafka.snapshot('public.orders')",
+            """UPDATE pglsn_kafka.captures SET columns = '{id,n}' WHERE source::text = 'orders';
+               ALTER TABLE orders DROP n""",
+            "a column that takes its name is not sent",
         ),
-        ("ALTER TABLE orders DROP one", "a column that takes its name is not sent"),
         ("SELECT pglsn_kafka.capture('orders', snapshot => false)", "has lost its topic "),
         ("DROP TABLE orders", "ends with it"),
     ]:
@@ -119,7 +113,6 @@ def test_what_would_break_a_capture_is_refused_and_the_rest_is_told(relay, kafka
     relay.sql("SELECT pglsn_kafka.drop_capture('indexed')")
     relay.sql("INSERT INTO indexed VALUES (2); DROP INDEX identity")
     assert changes(relay, kafka) == [("c", (1,), (1, None)), ("d", (1,), None), (1,)]
-    assert "table public.indexed was truncated" in relay.server.log()
 
 
 def test_a_table_is_swapped_for_its_copy(relay, kafka, topic):
@@ -136,6 +129,8 @@ def test_a_table_is_swapped_for_its_copy(relay, kafka, topic):
     assert "shares topic" in findings(relay, "captures", "warning")
     assert "takes its old name" in notices(relay, "ALTER TABLE old RENAME TO older")
     relay.sql("SELECT pglsn_kafka.drop_capture('older'); ALTER TABLE orders REPLICA IDENTITY FULL")
+    assert "records of another capture" in findings(relay, "captures", "warning")
+    relay.sql("SELECT pglsn_kafka.accept_stale('orders')")
     assert not findings(relay, "captures", "warning")
     relay.sql("INSERT INTO older VALUES (2); INSERT INTO orders VALUES (3)")
     assert [key for _, key, _ in changes(relay, kafka, f"{topic}.public.orders")] == [(1,), (3,)]
@@ -171,8 +166,7 @@ def test_partitions_come_and_go(relay, kafka):
         "orders"
     }
 
-    assert "no deletes are sent" in notices(relay, "ALTER TABLE orders DETACH PARTITION second")
-    assert "no deletes are sent" in notices(relay, "DROP TABLE elsewhere.third")
+    relay.sql("ALTER TABLE orders DETACH PARTITION second; DROP TABLE elsewhere.third")
     relay.sql("DELETE FROM second; TRUNCATE first; TRUNCATE orders")
     assert changes(relay, kafka)[len(records) :] == [("t", None, None)]
 

@@ -17,6 +17,7 @@
 #include "utils/memutils.h"
 
 #include "retention/retention.h"
+#include "store/captured_letters.h"
 #include "store/snapshot_jobs.h"
 #include "store/sources.h"
 #include "server/sql.h"
@@ -327,14 +328,27 @@ store_letters(LetterPlans *plans, Event *event, int count, NewLetters *letters)
 }
 
 static bool
+is_letter(const Event *event)
+{
+	return !OidIsValid(event->source_table) && !event->lost_chunk && !event->is_stale_mark;
+}
+
+static bool
+is_captured_letter(const Event *event)
+{
+	int kind = is_letter(event) ? event_record(event).kind : 0;
+
+	return kind == RECORD_OF_CAPTURED_ROW || kind == RECORD_OF_TRUNCATION;
+}
+
+static bool
 is_small_letter(const Event *event)
 {
 	const Record opened = event_record(event), *record = &opened;
 
-	return !OidIsValid(event->source_table) && !event->lost_chunk &&
-		   record->topic.length + record->key.length + record->headers.length +
-				   record->bad_headers.length + record->row_key.length <=
-			   SMALL_LETTER_BYTES;
+	return is_letter(event) && record->topic.length + record->key.length + record->headers.length +
+									   record->bad_headers.length + record->row_key.length <=
+								   SMALL_LETTER_BYTES;
 }
 
 /* How many letters the statement for this one takes. */
@@ -374,12 +388,17 @@ try_lock(const char *table, LOCKMODE mode)
 static bool
 lock_for_batch(const Event *end)
 {
-	bool letters = false, changes = false, chunks = false;
+	bool letters = false, changes = false, chunks = false, marks = false;
 
 	for (const Event *event = unstored.head; event != end; event = event->next)
-		*(OidIsValid(event->source_table) ? &changes
-		  : event->lost_chunk			  ? &chunks
-										  : &letters) = true;
+	{
+		letters |= is_letter(event);
+		changes |= OidIsValid(event->source_table);
+		chunks |= event->lost_chunk != 0;
+		marks |= event->is_stale_mark || is_captured_letter(event);
+	}
+	if (marks && (locked_table = stale_marks_find_locked()))
+		return false;
 	return (!letters || try_lock("dead_letters", RowExclusiveLock)) &&
 		   (!chunks || try_lock("snapshot_chunks", RowExclusiveLock)) &&
 		   (!changes || try_lock("source_history", RowExclusiveLock));
@@ -408,6 +427,54 @@ catalog_writer_obstacle(void)
 	return locked_table ? describe_lock(locked_table) : NULL;
 }
 
+static StreamMark
+mark_of(const Event *event)
+{
+	StreamMark mark;
+
+	memcpy(&mark, event_record(event).value.data, sizeof(StreamMark));
+	return mark;
+}
+
+/* A run of marks with one table and cause is stored as its last. Returns the last one's event. */
+static Event *
+store_mark(Event *event, const Event *end)
+{
+	StreamMark first = mark_of(event), mark;
+
+	while (event->next != end && event->next->is_stale_mark &&
+		   mark_of(event->next).table == first.table && mark_of(event->next).cause == first.cause)
+		event = event->next;
+	mark = mark_of(event);
+	mark.commit_time = first.commit_time;
+	stale_marks_add_from_stream(&mark);
+	return event;
+}
+
+/* One mark for each captured table, however many of the letters are its. */
+static void
+mark_for_letters(const NewLetters *letters)
+{
+	List *done = NIL;
+
+	for (int i = 0; i < letters->count; i++)
+	{
+		Record record = event_record(letters->events[i]);
+		const char *source, *topic;
+		char *both;
+
+		if (!is_captured_letter(letters->events[i]))
+			continue;
+		source = encoding_from_utf8(record.source);
+		topic = record.topic.data ? encoding_from_utf8(record.topic) : NULL;
+		both = psprintf("%s %s", topic ? topic : "", source);
+		if (names_find(done, both) >= 0)
+			continue;
+		done = lcons(both, done);
+		captured_letters_mark(source, topic);
+	}
+}
+
 /* Needs a transaction. */
 static void
 store_batch(const Event *end, NewLetters *letters)
@@ -431,6 +498,8 @@ store_batch(const Event *end, NewLetters *letters)
 		}
 		else if (event->lost_chunk)
 			snapshot_jobs_forget_chunk(event->lost_chunk);
+		else if (event->is_stale_mark)
+			event = store_mark(event, end);
 		else
 		{
 			int count = group_size(event, end);
@@ -442,6 +511,10 @@ store_batch(const Event *end, NewLetters *letters)
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}
+	MemoryContextSwitchTo(scratch);
+	mark_for_letters(letters);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
 	SPI_finish();
 }
 

@@ -1,6 +1,6 @@
 /*
  * Stores what the relay must remember, a batch to a transaction: dead letters, changes to tables,
- * and the news that a snapshot's chunk was not sent.
+ * stale marks, and the news that a snapshot's chunk was not sent.
  *
  * A *dead letter* is an event that Kafka will never take. It becomes a row of dead_letters, so that
  * the events after it can go on. Once the position has passed it, that row may be all that is left
@@ -24,7 +24,7 @@
 #include "relay/deliver/buffer.h"
 #include "server/problem.h"
 
-/* Takes a change to a table, a lost chunk, or an event that has its reason. */
+/* Takes a change to a table, a stale mark, a lost chunk, or an event that has its reason. */
 extern void catalog_writer_add(Event *event);
 
 /* Stores what is due, and settles what is safe. */

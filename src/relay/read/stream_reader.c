@@ -143,6 +143,7 @@ stream_reader_open(StreamReader *reader, const Start *start, EventBuffer *buffer
 		.received = start->file.delivered,
 		.events = {buffer, settled, rereads, .resume_after = start->file.last_event}};
 
+	reader->marks.context = reader->context;
 	seal_init(&reader->sealer, start->installation.id);
 	if (start->installation.has_secret)
 		seal_init_version_1(&reader->old_sealer, start->installation.secret);
@@ -221,6 +222,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	event->source_version = change->version;
 	catalog_writer_add(event);
 	snapshots_invalidate(reader->snapshots, change->table);
+	stream_marks_forget(&reader->marks, change->table);
 
 	if (router_add_capture_to_filter(reader->router, change->table, &filter))
 		reader->has_captures = true;
@@ -272,6 +274,9 @@ route_row(StreamReader *reader, Outlet *outlet, Row *row, Routed *routed)
 	Provenance provenance = provenance_of(&reader->events);
 
 	router_route(reader->router, outlet, row, &provenance, reader->events.suppressed, routed);
+	if (routed->has_skipped)
+		stream_marks_note_skipping(&reader->marks, &reader->events,
+								   routed->captured->table->table.oid);
 	if (routed->captured)
 		snapshots_note_change(reader->snapshots, routed->captured, &routed->change,
 							  reader->events.commit_lsn);
@@ -350,6 +355,10 @@ take_row(StreamReader *reader, Change *change)
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(reader->outlet_context);
 	}
+	if (unlikely(reader->events.suppressed || change->row.action == ROW_TRUNCATE) &&
+		OidIsValid(router_captured_table(shape)))
+		stream_marks_note(&reader->marks, &reader->events, router_captured_table(shape),
+						  change->row.action == ROW_TRUNCATE ? STALE_TRUNCATED : STALE_SUPPRESSED);
 	if (reader->retention.terms && is_new && change->row.action == ROW_INSERT &&
 		!reader->events.suppressed && !router_has_relayed_outlet(reader->router, shape))
 		retention_watch_note_unsent(&reader->retention, shape, &reader->events);
@@ -401,6 +410,7 @@ take(StreamReader *reader, Change *change)
 			UPSTREAM_DO(reader->start->upstream, note_begin, change);
 			stream_events_begin(&reader->events, change->lsn, change->xid, change->commit_time,
 								upstream_history_of(reader->start->upstream, change->lsn));
+			stream_marks_begin(&reader->marks);
 			table_history_begin(reader->history, (HistoryPosition){change->lsn, change->xid});
 			return;
 		case CHANGE_ROW:
@@ -411,6 +421,7 @@ take(StreamReader *reader, Change *change)
 				take_message(reader, change);
 			return;
 		case CHANGE_COMMIT:
+			stream_marks_commit(&reader->marks, &reader->events, change->lsn);
 			reader->events.commit_lsn = InvalidXLogRecPtr;
 			reader->last_commit_end = change->lsn;
 			break;

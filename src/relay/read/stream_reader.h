@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "relay/snapshot/snapshots.h"
 #include "relay/read/retention_watch.h"
+#include "relay/read/stream_marks.h"
 #include "route/router.h"
 #include "relay/start/start_position.h"
 #include "route/seal.h"
@@ -34,6 +35,7 @@ typedef struct StreamReader
 	Snapshots *snapshots;
 	bool has_captures;
 	RetentionWatch retention;
+	StreamMarks marks;
 } StreamReader;
 
 /* Reads from the start's position. A reader is all zeros at first, and may be opened again. */

@@ -193,14 +193,15 @@ decide_with_slot(const StartFacts *facts)
 	decision.action = adopts(facts) ? START_ADOPT : START_GO_ON;
 	decision.position = resume_position(facts);
 	decision.skip = judge_skip(facts, decision.position);
-	decision.afresh = decision.action == START_ADOPT || gap != START_GAP_NONE ||
-					  facts->slot == START_SLOT_MADE || facts->origin != START_ORIGIN_HERE ||
-					  takes_present_routes(facts);
+	decision.skips_changes = gap != START_GAP_NONE || facts->slot == START_SLOT_MADE ||
+							 facts->origin != START_ORIGIN_HERE;
 	if (decision.skip == START_SKIP_APPLIED && facts->wanted_lsn > decision.position)
 	{
 		decision.position = facts->wanted_lsn;
-		decision.afresh = true;
+		decision.skips_changes = true;
 	}
+	decision.afresh =
+		decision.skips_changes || decision.action == START_ADOPT || takes_present_routes(facts);
 	Assert(decision.position >= facts->confirmed);
 	return decision;
 }

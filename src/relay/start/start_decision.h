@@ -110,7 +110,8 @@ typedef struct StartDecision
 	/* For START_ADOPT and START_GO_ON */
 	XLogRecPtr position;
 	StartSkip skip;
-	bool afresh; /* the stream does not go on from where the last relay stopped */
+	bool afresh;		/* the stream does not go on from where the last relay stopped */
+	bool skips_changes; /* and some that committed since then may never be read */
 } StartDecision;
 
 extern StartDecision start_decision_make(const StartFacts *facts);

@@ -22,12 +22,14 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 
+#include "relay/capture_review.h"
 #include "relay/deliver/kafka_position.h"
 #include "relay/deliver/tally.h"
 #include "retention/review.h"
 #include "relay/start/bootstrap_slot.h"
 #include "relay/start/copy_guard.h"
 #include "relay/start/start_decision.h"
+#include "relay/start/start_marks.h"
 #include "relay/start/start_position.h"
 #include "server/compat.h"
 #include "server/shared_lists.h"
@@ -52,6 +54,7 @@ typedef struct Survey
 	SlotInfo slot;
 	const Problem *other_wal; /* why the origin is START_ORIGIN_OTHER_WAL */
 	uint64 reset_ticket;
+	bool takes_over; /* the reset is of a relay that found another server's work in Kafka */
 	Problem *start_lsn_problem; /* raised only when the setting would be applied */
 } Survey;
 
@@ -108,9 +111,16 @@ pause_for_good(Upstream *upstream, const char *note)
 	{
 		tally_count_letters();
 		retention_review_refresh();
+		capture_review_tend(NULL, false, clock_now());
 		if (!note)
 			UPSTREAM_DO(upstream, publish_slot, report_entry->status.slot);
 	}
+}
+
+static bool
+was_blocked_by(ProblemCode code)
+{
+	return strcmp(report_entry->status.problem, problem_name(code)) == 0;
 }
 
 static void
@@ -128,6 +138,10 @@ read_reset_request(Survey *survey)
 	survey->reset_ticket = control->reset_slot.asked;
 	if (request_pending(&control->reset_slot) && control->reset_callers > 0)
 		survey->facts.reset = takes_routes ? START_RESET_UNBLOCKS : START_RESET_ASKED;
+	survey->takes_over =
+		survey->facts.reset == START_RESET_UNBLOCKS &&
+		(was_blocked_by(PROBLEM_FENCED) || was_blocked_by(PROBLEM_POSITION_AHEAD) ||
+		 was_blocked_by(PROBLEM_POSITION_OF_OTHER_HISTORY));
 }
 
 static void
@@ -293,6 +307,8 @@ adopt(Survey *survey)
 	{
 		/* Whatever the relay has read until now was another slot, and no longer counts. */
 		warn_of_old_slot(survey);
+		if (has_past(survey))
+			start_marks_add(STALE_GAP, "the relay turned to another slot");
 		survey->facts.file = START_FILE_NONE;
 		survey->before.status = installation->status = INSTALLATION_ADOPTED;
 		strlcpy(installation->slot, survey->facts.slot_name, NAMEDATALEN);
@@ -452,6 +468,26 @@ reason_for_gap(const Survey *survey, const StartDecision *decision)
 	return survey->before.timeline != survey->facts.timeline ? "the server was promoted" : NULL;
 }
 
+/* Marks the captured tables if their topics may lack changes, or have some that this server lacks.
+ */
+static void
+mark_captures(const Survey *survey, const StartDecision *decision)
+{
+	const StartFacts *facts = &survey->facts;
+
+	if (facts->origin != START_ORIGIN_HERE || copy_decision_holds(facts->copy))
+		start_marks_add(STALE_GAP, "the database was restored or copied");
+	else if (survey->takes_over)
+		start_marks_add(STALE_GAP, "the topic has changes that this server lacks");
+	else if (decision->skips_changes && (has_past(survey) || decision->skip == START_SKIP_APPLIED))
+		start_marks_add(STALE_GAP, NULL);
+	else if (decision->skips_changes && facts->slot == START_SLOT_MADE)
+		start_marks_add(STALE_ROWS_UNSENT, "it was captured before the relay had a slot");
+	else if (has_past(survey) && survey->before.timeline != facts->timeline)
+		start_marks_note_promotion();
+	start_marks_compare_settings();
+}
+
 /*
  * record_start() writes the row and then the file. If the relay fails between the two, the next
  * finds the adopted slot in the row, and must not pass over its backlog by the former slot's file.
@@ -483,6 +519,7 @@ take_up(Survey *survey, const StartDecision *decision)
 
 	if (gap_reason)
 		retention_review_gap(gap_reason);
+	mark_captures(survey, decision);
 	if (decision->afresh || is_reset(survey))
 	{
 		/* A snapshot's chunk is sent when the stream brings its mark, which may lie in the gap. */
