@@ -184,21 +184,19 @@ def test_check_names_the_risks_of_a_table(relay):
     relay.sql("""CREATE TABLE orders (id int PRIMARY KEY, code varchar(8), note text, n numeric(9,
                      2));
                  CREATE TABLE loose (a int, b int); ALTER TABLE loose REPLICA IDENTITY FULL""")
-    assert "(TOAST) value as it is sends a placeholder for it, in note " in notices(
-        relay, capture_call(relay)
-    )
+    assert not notices(relay, capture_call(relay))
     capture(relay, "loose", key_columns="{a}")
     warnings = findings(relay, "captures", "warning")
-    assert "ALTER TABLE public.orders REPLICA IDENTITY FULL" in warnings
     assert "two rows of captured table public.loose can have the same key" in warnings
     assert "does not exist" in findings(relay, "capture_topics", "warning")
 
-    relay.sql("ALTER TABLE orders REPLICA IDENTITY FULL; SELECT pglsn_kafka.drop_capture('loose')")
+    relay.sql("SELECT pglsn_kafka.drop_capture('loose'), pglsn_kafka.accept_stale('orders')")
     assert findings(relay, "captures", "ok").startswith("public.orders is captured to topic")
     relay.sql("""ALTER EVENT TRIGGER pglsn_kafka_ddl_end DISABLE;
                  ALTER EVENT TRIGGER pglsn_kafka_sql_drop DISABLE""")
     relay.sql("ALTER TABLE orders DROP CONSTRAINT orders_pkey")
     assert "has lost its key" in findings(relay, "captures", "error")
+    assert "DDL that went unnoticed" in findings(relay, "captures", "warning")
     relay.wait_state("blocked", "changed unnoticed")
 
 
