@@ -4,7 +4,6 @@
  * The calls of require() check what is read, and have no effect in the other passes.
  */
 #include "common/protocol.h"
-#include "common/unpacker.h"
 
 #define LENGTH_SIZE sizeof(uint32_t)
 
@@ -193,7 +192,7 @@ code_allowance(Codec *codec, Allowance *allowance)
 static void
 code_configure(Codec *codec, Configure *configure)
 {
-	code_up_to(codec, &configure->mode, MODE_EXACTLY_ONCE);
+	code_up_to(codec, &configure->mode, MODE_FETCH);
 	code_bytes(codec, &configure->brokers);
 	code_pairs(codec, &configure->options);
 	code_pairs(codec, &configure->environment);
@@ -333,6 +332,11 @@ code_to_relay(Codec *codec, Message *message)
 			code_bool(codec, &message->watched.has_policy);
 			code_up_to(codec, &message->watched.policy, POLICY_BOTH);
 			break;
+		case MESSAGE_FETCHED:
+			code_bytes(codec, &message->fetched.piece);
+			code_bool(codec, &message->fetched.has_more);
+			code_bool(codec, &message->fetched.is_at_end);
+			break;
 		case MESSAGE_FAILED:
 			code_problem(codec, &message->failed.code);
 			require(codec, message->failed.code != PROBLEM_NONE);
@@ -376,6 +380,12 @@ code_to_sender(Codec *codec, Message *message)
 		case MESSAGE_SERIAL:
 			code_bytes(codec, &message->serial.key);
 			code_bytes(codec, &message->serial.value);
+			break;
+		case MESSAGE_FETCH:
+			code_up_to(codec, &message->fetch.kind, FETCH_SCHEMA_ID);
+			code_bytes(codec, &message->fetch.name);
+			code_bytes(codec, &message->fetch.schema);
+			code_uint32(codec, &message->fetch.id);
 			break;
 		case MESSAGE_SCHEMA:
 			code_bytes(codec, &message->schema);
@@ -430,4 +440,39 @@ protocol_read(ByteQueue *in, Direction direction, Message *message)
 		return READ_MALFORMED;
 	byte_queue_consume(in, LENGTH_SIZE + length);
 	return READ_MESSAGE;
+}
+
+static inline void
+code_fetched(Codec *codec, FetchedRecord *record)
+{
+	code_uint32(codec, &record->partition);
+	code_uint64(codec, &record->offset);
+	code_bool(codec, &record->is_recent);
+	code_bool(codec, &record->is_at_home);
+	code_bytes(codec, &record->id);
+	code_bytes(codec, &record->key);
+	code_bytes(codec, &record->value);
+}
+
+void
+protocol_write_fetched(ByteQueue *out, const FetchedRecord *record)
+{
+	Codec codec = {.pass = PASS_MEASURE};
+
+	code_fetched(&codec, (FetchedRecord *) record);
+	codec = (Codec){.pass = PASS_WRITE, .out = byte_queue_reserve(out, codec.length)};
+	if (!codec.out)
+		return;
+	code_fetched(&codec, (FetchedRecord *) record);
+	out->end += codec.length;
+}
+
+bool
+protocol_read_fetched(Unpacker *in, FetchedRecord *record)
+{
+	Codec codec = {.pass = PASS_READ, .in = *in};
+
+	code_fetched(&codec, record);
+	*in = codec.in;
+	return !in->failed;
 }

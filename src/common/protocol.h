@@ -41,6 +41,9 @@
  * Likewise at any time, WATCH and UNWATCH name the topics of captured tables, and the sender says
  * WATCHED when it has news of one (sender/dispatch/watch.h).
  *
+ * A session that compares a table with its topic starts a sender of its own in MODE_FETCH. That
+ * takes one FETCH at a time, and answers each with one or more FETCHED.
+ *
  * A message is a 32-bit length, a type byte, and its struct's fields in order, packed as in
  * common/unpacker.h. HELLO's type and its first two fields are the same in every version, so that a
  * relay can name a sender of another version. The relay ends the sender by closing the socket.
@@ -52,11 +55,12 @@
 #include "common/byte_queue.h"
 #include "common/problem_codes.h"
 #include "common/stored_record.h"
+#include "common/unpacker.h"
 
 #define PROTOCOL_VERSION 7
 #define SENDER_PROGRAM "pglsn_kafka_sender"
 
-/* The sender's descriptor of the store. check()'s sender gets no records, and has it closed. */
+/* The sender's descriptor of the store. A session's sender gets no records, and has it closed. */
 #define PROTOCOL_STORE_FILE 3
 
 /* A sender that has nothing else to say sends its STATUS this often. */
@@ -94,6 +98,7 @@ typedef enum MessageType
 	MESSAGE_PROBED,
 	MESSAGE_SERIAL_ANSWER,
 	MESSAGE_WATCHED,
+	MESSAGE_FETCHED,
 	MESSAGE_FAILED, /* the sender does no more work, and waits for the relay to hang up */
 
 	/* To the sender */
@@ -109,6 +114,7 @@ typedef enum MessageType
 	MESSAGE_SERIAL,
 	MESSAGE_WATCH,
 	MESSAGE_UNWATCH,
+	MESSAGE_FETCH,
 	MESSAGE_SCHEMA /* a captured table's Avro schema; they are numbered from 1 as they come */
 } MessageType;
 
@@ -130,7 +136,8 @@ typedef enum SenderMode
 	MODE_PROBE, /* visit the brokers once, for check() */
 	MODE_PROBE_REGISTRY,
 	MODE_AT_LEAST_ONCE,
-	MODE_EXACTLY_ONCE
+	MODE_EXACTLY_ONCE,
+	MODE_FETCH /* read a topic, for verify() and repair() */
 } SenderMode;
 
 #define BROKERS_DEFAULT (-1)
@@ -344,6 +351,42 @@ typedef struct SerialAnswer
 	Bytes hint;
 } SerialAnswer;
 
+typedef enum FetchKind
+{
+	FETCH_ENDS,		/* notes where the topic's partitions end; once, and before any FETCH_RECORDS */
+	FETCH_RECORDS,	/* gets the next FetchedRecords, perhaps none, within about a second */
+	FETCH_SCHEMA,	/* gets the text of the registry's schema with this id, or nothing */
+	FETCH_SCHEMA_ID /* gets the id 32 that this schema has in the subject, or nothing */
+} FetchKind;
+
+typedef struct FetchRequest
+{
+	uint32_t kind;
+	Bytes name; /* of the topic, or of the subject */
+	Bytes schema;
+	uint32_t id;
+} FetchRequest;
+
+#define PROTOCOL_MOST_PIECE_BYTES (PROTOCOL_MOST_TO_RELAY / 2)
+
+typedef struct Fetched
+{
+	Bytes piece;	/* of the answer */
+	bool has_more;	/* pieces */
+	bool is_at_end; /* of the topic */
+} Fetched;
+
+typedef struct FetchedRecord
+{
+	uint32_t partition;
+	uint64_t offset;
+	bool is_recent;	 /* it was written after FETCH_ENDS */
+	bool is_at_home; /* a relay would now send its key to this partition */
+	Bytes id;		 /* its header pglsn-id, or null */
+	Bytes key;
+	Bytes value;
+} FetchedRecord;
+
 typedef struct Failed
 {
 	ProblemCode code;
@@ -368,6 +411,7 @@ typedef struct Message
 		Probed probed;
 		SerialAnswer serial_answer;
 		Watched watched; /* WATCH, WATCHED */
+		Fetched fetched;
 		Failed failed;
 		Configure configure;
 		RecordPlace record;
@@ -375,6 +419,7 @@ typedef struct Message
 		EventId skip;
 		Bytes topic; /* SKIP_TOPIC, UNWATCH */
 		SerialRequest serial;
+		FetchRequest fetch;
 		Bytes schema;
 	};
 } Message;
@@ -395,5 +440,9 @@ typedef enum Reading
  * another version's HELLO, only the first two fields are read.
  */
 extern Reading protocol_read(ByteQueue *in, Direction direction, Message *message);
+
+/* One of the records in the answer to a FETCH_RECORDS. Reading returns false if it is malformed. */
+extern void protocol_write_fetched(ByteQueue *out, const FetchedRecord *record);
+extern bool protocol_read_fetched(Unpacker *in, FetchedRecord *record);
 
 #endif

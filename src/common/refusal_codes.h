@@ -270,6 +270,31 @@
 	  "sent", NULL, "Store the data elsewhere and send a reference to it.") \
 	X(BUDGET_OVERRUN, REFUSAL, PROGRAM_LIMIT_EXCEEDED, "a row has overrun its budget", NULL, NULL) \
 	\
+	/* verify() and repair() */ \
+	X(TOPIC_READ_DENIED, REFUSAL, INSUFFICIENT_PRIVILEGE, \
+	  "Kafka does not allow the relay's user to read topic \"%s\"", NULL, \
+	  "verify() and repair() need the ACL Read on the topic, and none on a group.") \
+	X(TOPIC_UNREADABLE, REFUSAL, CONNECTION_FAILURE, "could not read topic \"%s\": %s", NULL, \
+	  "Check the brokers and the topic's other producers, and call the function again.") \
+	X(COMPARISON_LACKS_KEY, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, \
+	  "table %s has no unique key by which to compare it with its topic", NULL, \
+	  "Capture it with a primary key, or with key_columns that include those of a unique index.") \
+	X(COMPARISON_IN_WRITER, REFUSAL, ACTIVE_SQL_TRANSACTION, \
+	  "table %s cannot be compared with its topic in a transaction that has %s", \
+	  "The topic shows that only after the commit.", "Commit first.") \
+	X(COMPARISON_OVERTAKEN, REFUSAL, T_R_SERIALIZATION_FAILURE, \
+	  "table %s or its capture was altered during the comparison with its topic", NULL, \
+	  "Call the function again.") \
+	X(COMPARISON_STALLED, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, \
+	  "%s cannot compare table %s with its topic while %s", NULL, \
+	  "pglsn_kafka.stats and pglsn_kafka.snapshots say why. Remove the cause, and call it again.") \
+	X(COMPARISON_DENIED, REFUSAL, INSUFFICIENT_PRIVILEGE, \
+	  "permission denied to compare records of topic \"%s\" that may not be from table %s", NULL, \
+	  "That takes SELECT on pglsn_kafka.dead_letters, which also shows other tables' events.") \
+	X(DELETES_WITHHELD, WARNING, WARNING, "repair() sends no deletes for table %s, because %s", \
+	  NULL, "Capture the table to a new topic of its own. Or, to keep those keys, call " \
+	  "pglsn_kafka.accept_stale().") \
+	\
 	/* Snapshots and backfill */ \
 	X(CONDITION_NOT_EXPRESSION, REFUSAL, SYNTAX_ERROR, "the condition is not one expression", \
 	  NULL, "Write only what would follow WHERE.") \

@@ -1,7 +1,7 @@
 /*
  * The sender: a plain program that a relay starts as its child, and that alone loads librdkafka and
  * libcurl. It owns order, retries, topics, Kafka transactions, logins and the schema registry.
- * check() starts one of its own, to visit the brokers.
+ * check() starts one of its own, to visit the brokers, and verify() one to read a topic.
  *
  * It is a process apart because those libraries run threads and can crash. In a background worker,
  * a crash would make the postmaster restart the whole server. Here it costs a new sender, to which

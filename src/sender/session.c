@@ -40,13 +40,15 @@ configure(Session *session, const Configure *message)
 	dispatcher_init(&session->dispatch, config, &session->failure);
 	session->dispatch.creator.allowance = message->allowance;
 	transactions_init(&session->kafka_txn, &session->dispatch, &session->handshake);
-	session->state = config_is_probe(config) ? SESSION_PROBING : SESSION_DELIVERING;
+	session->state = config_is_probe(config)	  ? SESSION_PROBING
+					 : config->mode == MODE_FETCH ? SESSION_FETCHING
+												  : SESSION_DELIVERING;
 	producer_set_environment(config);
 	if (config->mode != MODE_PROBE_REGISTRY && !producer_read_config(config, &session->failure))
 		return;
 	if (config_is_probe(config))
 		probe_start(config, &session->probe);
-	else
+	else if (session->state == SESSION_DELIVERING)
 		replies_add(&session->dispatch.replies,
 					&(Message){MESSAGE_STARTED, .most_record_bytes = config->most_record_bytes});
 }
@@ -92,6 +94,44 @@ finish_serial(Session *session)
 	free(serial->key);
 	free(serial->value);
 	serial->key = serial->value = NULL;
+}
+
+static bool
+start_fetch(Session *session, const FetchRequest *request)
+{
+	Fetch *fetch = &session->fetch;
+
+	if (fetch->name || request->kind == (session->has_fetched_ends ? FETCH_ENDS : FETCH_RECORDS))
+		return false;
+	session->has_fetched_ends |= request->kind == FETCH_ENDS;
+	fetch->kind = request->kind;
+	fetch->name = memory_string(request->name);
+	fetch->schema = memory_string(request->schema);
+	fetch->id = request->id;
+	fetch_start(&session->config, fetch);
+	return true;
+}
+
+static void
+finish_fetch(Session *session)
+{
+	Fetch *fetch = &session->fetch;
+
+	free(fetch->name);
+	free(fetch->schema);
+	fetch->name = fetch->schema = NULL;
+	failure_take(&session->failure, &fetch->failure);
+	for (bool has_more = !failure_is_set(&fetch->failure); has_more;)
+	{
+		Bytes piece = byte_queue_contents(&fetch->answer);
+
+		has_more = piece.length > PROTOCOL_MOST_PIECE_BYTES;
+		piece.length = MIN(piece.length, PROTOCOL_MOST_PIECE_BYTES);
+		replies_add(&session->dispatch.replies,
+					&(Message){MESSAGE_FETCHED, .fetched = {piece, has_more, fetch->is_at_end}});
+		byte_queue_consume(&fetch->answer, piece.length);
+	}
+	byte_queue_trim(&fetch->answer);
 }
 
 static bool
@@ -155,6 +195,8 @@ session_take(Session *session, const Message *message)
 		return true;
 	if (session->state == SESSION_NEW && message->type == MESSAGE_CONFIGURE)
 		configure(session, &message->configure);
+	else if (session->state == SESSION_FETCHING && message->type == MESSAGE_FETCH)
+		return start_fetch(session, &message->fetch);
 	else if (session->state != SESSION_DELIVERING)
 		return false;
 	else if (message->type == MESSAGE_SCHEMA)
@@ -307,6 +349,8 @@ session_work(Session *session)
 	else if (session->state == SESSION_PROBING && !failure_is_set(failure) &&
 			 async_call_ends(&session->probe.call))
 		finish_probe(session);
+	else if (session->state == SESSION_FETCHING && async_call_ends(&session->fetch.call))
+		finish_fetch(session);
 	if (session->state != SESSION_DONE && failure_is_set(failure))
 	{
 		replies_add(&session->dispatch.replies,

@@ -1,20 +1,22 @@
 /*
  * A sender's whole life, as messages in and messages out. It does no I/O and reads no clock.
  *
- *   NEW -> PROBING or DELIVERING    at CONFIGURE
- *   either -> DONE                  once it has said PROBED or FAILED; it then ignores what comes
+ *   NEW -> PROBING, FETCHING or DELIVERING    at CONFIGURE
+ *   each -> DONE    once it has said PROBED or FAILED; it then ignores what comes
  */
 #ifndef PGLSN_SENDER_SESSION_H
 #define PGLSN_SENDER_SESSION_H
 
 #include "sender/dispatch/dispatcher.h"
 #include "sender/dispatch/transactions.h"
+#include "sender/kafka/fetch.h"
 #include "sender/kafka/probe.h"
 
 typedef enum SessionState
 {
 	SESSION_NEW,
 	SESSION_PROBING,
+	SESSION_FETCHING,
 	SESSION_DELIVERING,
 	SESSION_DONE
 } SessionState;
@@ -28,6 +30,8 @@ typedef struct Session
 	Failure failure;
 
 	Probe probe;
+	Fetch fetch;
+	bool has_fetched_ends;
 	Dispatch dispatch;
 	SerialCall serial;
 	Handshake handshake;

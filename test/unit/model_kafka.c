@@ -641,6 +641,19 @@ probe_start(const Config *config, Probe *probe)
 }
 
 static void
+end_fetch(void *fetch)
+{
+	((Fetch *) fetch)->is_at_end = true;
+	((Fetch *) fetch)->call.returned = true;
+}
+
+void
+fetch_start(const Config *config, Fetch *fetch)
+{
+	async_call_start(&fetch->call, end_fetch, fetch);
+}
+
+static void
 free_records(Chain *records)
 {
 	for (ChainLink *link = records->first, *next; link; link = next)

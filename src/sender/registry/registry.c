@@ -174,6 +174,7 @@ explain(SchemaRequest *request, const char *subject, RegistryAnswer answer)
 	request->result = is_transient(answer.status)					 ? SCHEMA_UNANSWERED
 					  : answer.status == 401 || answer.status == 403 ? SCHEMA_FORBIDDEN
 																	 : SCHEMA_REFUSED;
+	request->is_absent = is_absent(answer);
 	if (answer.status == 401)
 		FAIL("Check basic.auth.user.info or bearer.auth.* in the options file.",
 			 "the schema registry refuses the login (401)");
@@ -362,8 +363,9 @@ subject_has_no_rule(SchemaRequest *request, const json_t *latest)
 	return good;
 }
 
+/* Registers the own schema, or with `only_looks` asks whether the subject has it. */
 static json_t *
-register_own(SchemaRequest *request)
+post_own(SchemaRequest *request, bool only_looks)
 {
 	static const char *const paths[2][2] = {
 		{"/versions?normalize=false", "/versions?normalize=true"},
@@ -372,11 +374,10 @@ register_own(SchemaRequest *request)
 	char *body = json_dumps(json, JSON_COMPACT);
 
 	json_decref(json);
-	json =
-		call_for_schema(request, request->subject,
-						paths[config_option_is(request->config, "auto.register.schemas", "false")]
-							 [config_option_is(request->config, "normalize.schemas", "true")],
-						body ? body : "{}");
+	json = call_for_schema(
+		request, request->subject,
+		paths[only_looks][config_option_is(request->config, "normalize.schemas", "true")],
+		body ? body : "{}");
 	free(body);
 	return json;
 }
@@ -394,7 +395,9 @@ ask_about_own(SchemaRequest *request)
 
 	if (!request->is_registered)
 	{
-		good = (json = register_own(request)) && has_no_rule(request, request->subject, json, NULL);
+		good = (json = post_own(request, config_option_is(request->config, "auto.register.schemas",
+														  "false"))) &&
+			   has_no_rule(request, request->subject, json, NULL);
 		request->id = (uint32_t) json_integer_value(json_object_get(json, "id"));
 		json_decref(json);
 		json = NULL;
@@ -555,4 +558,41 @@ registry_probe(const Config *config, Failure *failure)
 		avro_schema_free(request.avro);
 	}
 	*failure = request.failure;
+}
+
+/* The subject tells the registry the context in which the id counts. */
+char *
+registry_fetch_schema(const Config *config, const char *subject, uint32_t id, Failure *failure)
+{
+	SchemaRequest request = {.config = config};
+	char *escaped = http_escape(subject), *text = NULL;
+	char *path = memory_format("/schemas/ids/%u?subject=%s", id, escaped);
+
+	/* No registry gives out a larger id, and some take one for a malformed request. */
+	RegistryAnswer answer =
+		id <= INT32_MAX ? call_api(config, path, NULL, &request.failure) : (RegistryAnswer){0};
+
+	if (answer.status == 200 && text_or(answer.json, "schema", NULL))
+		text = memory_string(bytes_of(text_or(answer.json, "schema", NULL)));
+	else if (id <= INT32_MAX && !is_absent(answer))
+		explain(&request, subject, answer);
+	failure_take(failure, &request.failure);
+	json_decref(answer.json);
+	free(path);
+	free(escaped);
+	return text;
+}
+
+bool
+registry_find_id(const Config *config, const char *subject, const char *schema, uint32_t *id,
+				 Failure *failure)
+{
+	SchemaRequest request = {config, (char *) subject, .own_schema = schema};
+	json_t *json = post_own(&request, true);
+
+	*id = (uint32_t) json_integer_value(json_object_get(json, "id"));
+	if (!request.is_absent)
+		failure_take(failure, &request.failure);
+	json_decref(json);
+	return json != NULL;
 }

@@ -38,6 +38,7 @@ typedef struct SchemaRequest
 	RulePlace rule; /* in and out: where the registry last showed a rule that holds the subject */
 
 	SchemaResult result;
+	bool is_absent; /* the registry says that it has no such schema or subject */
 	uint32_t id;
 	AvroSchema *avro; /* the caller's, if it asked for the latest of Avro */
 	Failure failure;  /* unless it is found */
@@ -49,5 +50,14 @@ extern void registry_start(SchemaRequest *request);
 
 /* Logs in, and looks for the subjects that check() has named. It blocks. */
 extern void registry_probe(const Config *config, Failure *failure);
+
+/*
+ * For reading a topic; both block. The first returns the text of an Avro schema, for the caller to
+ * free. Each gives NULL or false, and sets no failure, if the registry has no such schema.
+ */
+extern char *registry_fetch_schema(const Config *config, const char *subject, uint32_t id,
+								   Failure *failure);
+extern bool registry_find_id(const Config *config, const char *subject, const char *schema,
+							 uint32_t *id, Failure *failure);
 
 #endif
