@@ -9,7 +9,7 @@
 /* Whether everything committed so far was delivered or dead-lettered by the deadline. */
 extern bool flush_await(Instant deadline);
 
-/* Also waits for the snapshots that send captured rows again after retry_dead_letters(). */
+/* Also waits for the snapshots that send rows after retry_dead_letters() or repair(). */
 extern bool flush_await_retries(Instant deadline);
 
 #endif

@@ -124,7 +124,8 @@ extern bool captured_lacks_values(const Captured *captured, const CapturedEvent 
 
 /*
  * A row that a snapshot has read. If it is gone or fails the filter, it has no event. But for a
- * retry it is a delete in both cases, since the dead letter may have been that delete.
+ * retry it is a delete in both cases, since the dead letter may have been that delete. An extra key
+ * of a repair counts as a retry.
  */
 typedef struct ReadRow
 {

@@ -1,95 +1,154 @@
 /*
  * A captured row's dead letter is never sent as it is, because the key may have had a newer record
  * since. Its retry is a snapshot of that one key instead, which sends the row as it is at the
- * chunk's mark, or a delete if the row is gone.
+ * chunk's mark, or a delete if the row is gone. A repair's keys go the same way.
+ *
+ * The table's equality is not Kafka's. So the rows that equal a key are only candidates, and the
+ * key's row is the one that has the same record key:
+ *
+ *   key     row    retry         repair: extra key      repair: missing or different
+ *   1.0     1.00   the row       the row                the row
+ *   'Bob'   'bob'  a delete      nothing, and stale     nothing
+ *   'Bob'   none   a delete      a delete               nothing
  */
 #include "postgres.h"
 
-#include "catalog/pg_class.h"
-#include "utils/builtins.h"
-#include "utils/lsyscache.h"
-#include "utils/typcache.h"
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
 
+#include "catalog/key_lookup.h"
 #include "common/clock.h"
+#include "relay/snapshot/snapshot_exchange.h"
 #include "snapshot/query.h"
 #include "snapshot/retry.h"
+#include "store/stale_marks.h"
 
-/* A chunk ends after this long, since each key takes a scan of the table if it has no index. */
+/*
+ * Each key takes a scan of the table if no index serves. So a chunk begins with few keys to a
+ * query, takes more only while its queries are quick, and ends after some time.
+ */
+#define FIRST_BATCH 4
+#define GROWTH 8
+#define QUICK_US MILLISECONDS(100)
 #define CHUNK_US SECONDS(1)
 
-/* Several rows can equal a key that is not unique. Only one with the key's very text counts. */
-#define MOST_CANDIDATES 100
-
-typedef struct LookUp
+typedef struct Reading
 {
+	const SnapshotJob *job;
 	SnapshotRows *rows;
-	const RetryKey *retry;
-} LookUp;
+	int *done;
+	int batch; /* the number of keys in the present query */
+	bool has_withheld;
+} Reading;
 
-static void
-append_comparison(SnapshotQuery *query, const char *name, const char *value)
-{
-	const char *column = quote_identifier(name);
-	Oid type = get_atttype(query->table, get_attnum(query->table, name));
-	Oid base = getBaseType(type);
-	Oid equality = lookup_type_cache(base, TYPECACHE_EQ_OPR)->eq_opr;
-
-	if (!value)
-		appendStringInfo(&query->text, "%s IS NULL", column);
-	else if (!OidIsValid(equality))
-		appendStringInfo(&query->text, "%s::text = %s", column,
-						 snapshot_query_parameter(query, TEXTOID, value));
-	else
-		generate_operator_clause(
-			&query->text, psprintf("%s::%s", column, format_type_with_typemod(base, -1)), base,
-			equality, snapshot_query_parameter(query, base, value), base);
-}
-
-static void
-take_row(const SPITupleTable *found, void *argument)
-{
-	const LookUp *look_up = argument;
-
-	snapshot_rows_add_retry(look_up->rows, found, look_up->retry->key, look_up->retry->id);
-}
-
-/* False if the key's type has changed so that this cannot be one. */
 static bool
-read_row(const SnapshotJob *job, const RetryKey *retry, SnapshotRows *rows)
+may_delete(const RetryKey *key)
 {
-	const Description *table = rows->table;
-	const List *key = table->capture->key;
-	SnapshotQuery query = snapshot_query_begin(job, job->source);
+	return key->id || key->is_extra;
+}
 
-	query.has_doubtful_values = true;
-	appendStringInfo(&query.text, "SELECT %s FROM %s%s", rows->select_list,
-					 get_rel_relkind(job->source) == RELKIND_RELATION ? "ONLY " : "",
-					 description_name(table));
-	for (int i = 0; i < list_length(key); i++)
+static int
+flags_of(const RetryKey *key)
+{
+	return may_delete(key) ? CHUNK_ROW_DELETES : 0;
+}
+
+static int
+position_of(const SPITupleTable *found, uint64 row)
+{
+	bool is_null;
+
+	return DatumGetInt32(
+		heap_getattr(found->vals[row], found->tupdesc->natts, found->tupdesc, &is_null));
+}
+
+static void
+take_rows(const SPITupleTable *found, void *argument)
+{
+	Reading *reading = argument;
+	SnapshotRows *rows = reading->rows;
+	uint64 next = 0;
+
+	for (int i = 0; i < reading->batch && !snapshot_rows_are_enough(rows); i++, (*reading->done)++)
 	{
-		appendStringInfoString(&query.text, i ? " AND " : " WHERE ");
-		append_comparison(&query, list_nth(key, i), list_nth(retry->key, i));
+		const RetryKey *key = list_nth(reading->job->keys, *reading->done);
+		uint64 first = next;
+		HeapTuple row = NULL;
+
+		for (; next < found->numvals && position_of(found, next) == i; next++)
+			if (!row && snapshot_rows_has_key(rows, found->vals[next], found->tupdesc, key->key))
+				row = found->vals[next];
+		if (row)
+			snapshot_rows_add(rows, row, found->tupdesc, flags_of(key), key->id);
+		else if (key->is_extra && next > first)
+			reading->has_withheld = true;
+		else if (may_delete(key))
+			snapshot_rows_add_key(rows, key->key, CHUNK_ROW_DELETES, key->id);
 	}
-	appendStringInfo(&query.text, " LIMIT %d", MOST_CANDIDATES);
-	return snapshot_query_run(&query, take_row, &(LookUp){rows, retry});
+}
+
+/* Reads up to `most` keys. False if a key's type has changed so that one of them cannot be one. */
+static bool
+read_batch(Reading *reading, int most)
+{
+	const SnapshotJob *job = reading->job;
+	SnapshotQuery query = snapshot_query_begin(job, job->source);
+	List *keys = NIL, *arrays;
+
+	for (int i = *reading->done; i < list_length(job->keys) && list_length(keys) < most; i++)
+	{
+		const RetryKey *key = list_nth(job->keys, i);
+
+		if (!names_equal(key->columns, reading->rows->table->capture->key))
+			break;
+		keys = lappend(keys, key->key);
+	}
+	reading->batch = list_length(keys);
+	appendStringInfoString(
+		&query.text,
+		key_lookup_query(reading->rows->table, reading->rows->select_list, keys, &arrays));
+	foreach_ptr(const char, array, arrays)
+		snapshot_query_parameter(&query, TEXTARRAYOID, array);
+	query.has_doubtful_values = true;
+	return snapshot_query_run(&query, take_rows, reading);
+}
+
+/* For a key that the table cannot have any more. `texts` is as much of it as still fits. */
+static void
+pass_over(Reading *reading, const RetryKey *key, const List *texts)
+{
+	if (key->id)
+		snapshot_rows_add_key(reading->rows, texts,
+							  CHUNK_ROW_EXISTS | CHUNK_ROW_MISFIT | CHUNK_ROW_DELETES, key->id);
+	reading->has_withheld |= key->is_extra;
+	(*reading->done)++;
 }
 
 bool
 snapshot_retry_read(const SnapshotJob *job, int *done, int most_rows, SnapshotRows *rows)
 {
-	Instant deadline = clock_now() + CHUNK_US;
+	Reading reading = {.job = job, .rows = rows, .done = done};
+	Instant deadline = clock_now() + CHUNK_US, now = 0;
+	int end = Min(*done + most_rows, list_length(job->keys)), batch = FIRST_BATCH;
 
-	for (; *done < list_length(job->keys); (*done)++)
+	while (*done < end && !snapshot_rows_are_enough(rows) && now < deadline)
 	{
-		const RetryKey *retry = list_nth(job->keys, *done);
+		const RetryKey *key = list_nth(job->keys, *done);
+		Instant began_at = clock_now();
 
-		if (rows->count > 0 &&
-			(rows->count == most_rows || snapshot_rows_are_enough(rows) || clock_now() > deadline))
-			return false;
-		if (!names_equal(retry->columns, rows->table->capture->key))
-			snapshot_rows_add_misfit(rows, NIL, retry->id);
-		else if (!read_row(job, retry, rows))
-			snapshot_rows_add_misfit(rows, retry->key, retry->id);
+		if (!names_equal(key->columns, rows->table->capture->key))
+			pass_over(&reading, key, NIL);
+		else if (read_batch(&reading, Min(batch, end - *done)))
+			batch = clock_now() - began_at < QUICK_US ? Min(batch * GROWTH, most_rows) : batch;
+		else if (reading.batch == 1)
+			pass_over(&reading, key, key->key);
+		else
+			batch = 1;
+		now = clock_now();
 	}
-	return true;
+	if (reading.has_withheld)
+		stale_marks_add(
+			job->source, STALE_KEYS_EXTRA,
+			"repair() withheld a delete, because a sink could by then take its key for a live row's");
+	return *done >= list_length(job->keys);
 }

@@ -1,5 +1,5 @@
 /*
- * Reads the rows that retried dead letters stand for, by their keys.
+ * Reads the rows of a job that has keys: those of retried dead letters, or those of a repair.
  */
 #ifndef PGLSN_SNAPSHOT_RETRY_H
 #define PGLSN_SNAPSHOT_RETRY_H

@@ -14,10 +14,6 @@
 #include "snapshot/rows.h"
 #include "relay/snapshot/snapshot_exchange.h"
 #include "server/packing.h"
-#include "server/value.h"
-
-/* Of a row as text. route/debezium.c would refuse a larger one anyway. */
-#define MOST_ROW_BYTES (100 * 1000 * 1000)
 
 SnapshotRows
 snapshot_rows_begin(const Description *table, StringInfo chunk)
@@ -41,6 +37,7 @@ snapshot_rows_begin(const Description *table, StringInfo chunk)
 		rows.is_key[i] = names_find(table->capture->key, field->name) >= 0;
 	}
 	rows.select_list = list.data;
+	rows.key_form = key_form_create(table->capture);
 	rows.values = palloc(sizeof(Datum) * MaxTupleAttributeNumber);
 	rows.nulls = palloc(sizeof(bool) * MaxTupleAttributeNumber);
 	rows.texts = palloc(sizeof(Bytes) * rows.field_count);
@@ -54,13 +51,6 @@ snapshot_rows_are_enough(const SnapshotRows *rows)
 	return rows->chunk->len >= CHUNK_BYTES;
 }
 
-static int
-place_in_key(const SnapshotRows *rows, int field)
-{
-	return names_find(rows->table->capture->key,
-					  ((const CaptureField *) list_nth(rows->table->capture->fields, field))->name);
-}
-
 static void
 begin_row(SnapshotRows *rows, int flags, const char *id)
 {
@@ -70,13 +60,14 @@ begin_row(SnapshotRows *rows, int flags, const char *id)
 }
 
 void
-snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const char *id)
+snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, int flags,
+				  const char *id)
 {
 	MemoryContext caller = MemoryContextSwitchTo(rows->row_context);
 	Datum *values = rows->values;
 	bool *nulls = rows->nulls;
 	Bytes *texts = memset(rows->texts, 0, sizeof(Bytes) * rows->field_count);
-	TextRoom room = {MOST_ROW_BYTES, false};
+	TextRoom room = {CAPTURE_MOST_ROW_BYTES, false};
 
 	/* The key prints first, since the dead letter of a row that is too large needs it. */
 	heap_deform_tuple(tuple, descriptor, values, nulls);
@@ -86,66 +77,42 @@ snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, con
 	for (int i = 0; i < rows->field_count && !room.is_exceeded; i++)
 		if (!nulls[i] && !rows->is_key[i])
 			texts[i] = printer_print_within(&rows->printers[i], values[i], &room);
-	begin_row(rows, CHUNK_ROW_EXISTS | (room.is_exceeded ? CHUNK_ROW_OVERSIZED : 0), id);
+	begin_row(rows, flags | CHUNK_ROW_EXISTS | (room.is_exceeded ? CHUNK_ROW_OVERSIZED : 0), id);
 	for (int i = 0; i < rows->field_count; i++)
 		pack_bytes(rows->chunk, room.is_exceeded && !rows->is_key[i] ? NULL_BYTES : texts[i]);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(rows->row_context);
 }
 
-static Bytes
-key_value(const SnapshotRows *rows, const List *key, int field)
+void
+snapshot_rows_add_key(SnapshotRows *rows, const List *key, int flags, const char *id)
 {
-	int place = place_in_key(rows, field);
-	const char *text = place >= 0 && place < list_length(key) ? list_nth(key, place) : NULL;
+	const Bytes *image = key_form_image(rows->key_form, key);
 
-	if (text && rows->printers[field].type == BYTEAOID && strlen(text) >= 2)
-		return value_from_hex(bytes_of(pstrdup(text + 2)));
-	return bytes_of(text);
+	begin_row(rows, flags, id);
+	for (int i = 0; i < rows->field_count; i++)
+		pack_bytes(rows->chunk, image[i]);
 }
 
-/* Compares by text. In citext 'a' equals 'A', but to Kafka those are two keys. */
-static bool
-has_key(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const List *key)
+bool
+snapshot_rows_has_key(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, const List *key)
 {
-	TextRoom room = {MOST_ROW_BYTES, false};
+	MemoryContext caller = MemoryContextSwitchTo(rows->row_context);
+	Bytes *image = palloc0(sizeof(Bytes) * rows->field_count);
+	TextRoom room = {CAPTURE_MOST_ROW_BYTES, false};
+	bool has_key;
 
 	for (int i = 0; i < rows->field_count; i++)
 	{
-		bool is_null;
-		Datum value = heap_getattr(tuple, i + 1, descriptor, &is_null);
+		bool is_null = true;
+		Datum value = rows->is_key[i] ? heap_getattr(tuple, i + 1, descriptor, &is_null) : 0;
 
-		if (!is_null && rows->is_key[i] &&
-			!bytes_equal(printer_print_within(&rows->printers[i], value, &room),
-						 key_value(rows, key, i)))
-			return false;
+		if (!is_null)
+			image[i] = printer_print_within(&rows->printers[i], value, &room);
 	}
-	return true;
-}
-
-static void
-add_key(SnapshotRows *rows, int flags, const List *key, const char *id)
-{
-	begin_row(rows, flags, id);
-	for (int i = 0; i < rows->field_count; i++)
-		pack_bytes(rows->chunk, key_value(rows, key, i));
-}
-
-void
-snapshot_rows_add_retry(SnapshotRows *rows, const SPITupleTable *found, const List *key,
-						const char *id)
-{
-	for (uint64 i = 0; i < found->numvals; i++)
-		if (has_key(rows, found->vals[i], found->tupdesc, key))
-		{
-			snapshot_rows_add(rows, found->vals[i], found->tupdesc, id);
-			return;
-		}
-	add_key(rows, 0, key, id);
-}
-
-void
-snapshot_rows_add_misfit(SnapshotRows *rows, const List *key, const char *id)
-{
-	add_key(rows, CHUNK_ROW_EXISTS | CHUNK_ROW_MISFIT, key, id);
+	has_key = bytes_equal(key_form_print(rows->key_form, image),
+						  key_form_print(rows->key_form, key_form_image(rows->key_form, key)));
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(rows->row_context);
+	return has_key;
 }

@@ -7,6 +7,7 @@
 #include "executor/spi.h"
 
 #include "table/description.h"
+#include "format/key_form.h"
 #include "server/printer.h"
 
 typedef struct SnapshotRows
@@ -18,6 +19,7 @@ typedef struct SnapshotRows
 	int field_count;
 	Printer *printers;
 	bool *is_key;
+	KeyForm *key_form;
 
 	/* For the row that is being added */
 	MemoryContext row_context;
@@ -29,18 +31,15 @@ typedef struct SnapshotRows
 extern SnapshotRows snapshot_rows_begin(const Description *table, StringInfo chunk);
 extern bool snapshot_rows_are_enough(const SnapshotRows *rows);
 
-/* The id is that of a retry, or NULL. */
-extern void snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor,
+/* The flags are CHUNK_ROW_ ones beyond those that it finds itself. The id is a retry's, or NULL. */
+extern void snapshot_rows_add(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor, int flags,
 							  const char *id);
 
-/*
- * For a retry: the rows that a query found, and the key that it asked for. If none has that very
- * text as its key, the key is added as that of a row which is gone.
- */
-extern void snapshot_rows_add_retry(SnapshotRows *rows, const SPITupleTable *found, const List *key,
-									const char *id);
+/* Likewise for a row that has nothing but its key, as a list of texts. */
+extern void snapshot_rows_add_key(SnapshotRows *rows, const List *key, int flags, const char *id);
 
-/* For a retry whose key the table cannot have any more. */
-extern void snapshot_rows_add_misfit(SnapshotRows *rows, const List *key, const char *id);
+/* Whether the row's records have that key. */
+extern bool snapshot_rows_has_key(SnapshotRows *rows, HeapTuple tuple, TupleDesc descriptor,
+								  const List *key);
 
 #endif

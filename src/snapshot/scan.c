@@ -297,7 +297,7 @@ take_rows(const SPITupleTable *result, void *argument)
 	uint64 taken = 0;
 
 	while (taken < result->numvals && !snapshot_rows_are_enough(taking->rows))
-		snapshot_rows_add(taking->rows, result->vals[taken++], result->tupdesc, NULL);
+		snapshot_rows_add(taking->rows, result->vals[taken++], result->tupdesc, 0, NULL);
 	taking->took_all = taken == result->numvals;
 	for (int i = taking->rows->field_count + 1; taken > 0 && i <= result->tupdesc->natts; i++)
 		taking->last =

@@ -3,8 +3,8 @@
  * index, or else of its pages. A table's last row is looked up when its turn comes, and the scan
  * stops there, since the stream sends whatever is added later.
  *
- * Each chunk is stored with the position after it, as JSON. For a retry, that has "done" instead:
- * the number of its keys that have been read.
+ * Each chunk is stored with the position after it, as JSON. For a retry or a repair, that has
+ * "done" instead: the number of its keys that have been read.
  *
  *   {"version": 1, "table": OID, "order": "what the values mean", "after": [...], "end": [...]}
  *

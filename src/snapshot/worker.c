@@ -26,6 +26,7 @@
 #include "relay/snapshot/snapshot_exchange.h"
 #include "route/seal.h"
 #include "server/compat.h"
+#include "server/encoding.h"
 #include "server/fixed_settings.h"
 #include "server/packing.h"
 #include "server/problem.h"
@@ -117,6 +118,7 @@ start(Worker *worker)
 	SnapshotJob *job;
 
 	begin_for_relay(worker);
+	encoding_init();
 	if (installation_read(&installation) && (job = snapshot_jobs_start(worker->job)))
 	{
 		seal_init(&worker->sealer, installation.id);
@@ -245,6 +247,7 @@ pglsn_kafka_snapshot_main(Datum segment)
 	SetConfigOption("lock_timeout", psprintf("%d", DeadlockTimeout / 4 + 1), PGC_SUSET,
 					PGC_S_OVERRIDE);
 	SetConfigOption("max_parallel_workers_per_gather", "0", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("jit", "off", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("row_security", "off", PGC_SUSET, PGC_S_OVERRIDE);
 	fixed_settings_pin();
 	heap_keep_freed(KEPT_BYTES);

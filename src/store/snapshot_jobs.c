@@ -28,8 +28,9 @@
 
 #define JOBS "snapshot_jobs"
 #define CHUNKS "snapshot_chunks"
+#define JOBS_SOURCE 2
 #define JOBS_KEYS 7
-#define JOBS_MENDING 15
+#define JOBS_FINISHED_AT 12
 
 #define IS_FINISHED SNAPSHOT_JOB_IS_FINISHED
 
@@ -42,9 +43,10 @@
 
 static const StoredMember key_members[] = {
 	{"table", STORED_OID, offsetof(RetryKey, table), .omits_zero = true},
-	{"id", STORED_STRING, .offset = offsetof(RetryKey, id)},
+	{"id", STORED_STRING, offsetof(RetryKey, id), .omits_zero = true},
 	{"columns", STORED_NAMES, offsetof(RetryKey, columns), .is_required = true},
 	{"key", STORED_TEXTS, offsetof(RetryKey, key), .is_required = true},
+	{"extra", STORED_BOOL, offsetof(RetryKey, is_extra), .omits_zero = true},
 	{0}};
 const StoredObject snapshot_jobs_stored_key = {sizeof(RetryKey), .members = key_members};
 
@@ -183,14 +185,30 @@ snapshot_jobs_remove_past_repairs(void)
 			"WHERE keys IS NOT NULL AND " IS_FINISHED_FOR_GOOD " FOR UPDATE SKIP LOCKED))");
 }
 
+static bool
+is_own(const OwnScan *scan)
+{
+	return TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan->row->t_data));
+}
+
 bool
 snapshot_jobs_have_retry(void)
 {
 	bool found = false;
 
 	for (OwnScan scan = own_scan_begin(JOBS, 0, NULL); own_scan_next(&scan);)
-		found |= own_scan_value(&scan, JOBS_KEYS) && !own_scan_value(&scan, JOBS_MENDING) &&
-				 !TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(scan.row->t_data));
+		found |= own_scan_value(&scan, JOBS_KEYS) && !own_scan_value(&scan, JOBS_FINISHED_AT) &&
+				 !is_own(&scan);
+	return found;
+}
+
+bool
+snapshot_jobs_have_own(Oid source)
+{
+	bool found = false;
+
+	for (OwnScan scan = own_scan_begin(JOBS, 0, NULL); own_scan_next(&scan);)
+		found |= DatumGetObjectId(own_scan_value(&scan, JOBS_SOURCE)) == source && is_own(&scan);
 	return found;
 }
 

@@ -12,13 +12,14 @@
 
 #include "table/stored_json.h"
 
-/* A row to read again, because its dead letter is retried. */
+/* A row to read again, because its dead letter is retried or repair() has found it to differ. */
 typedef struct RetryKey
 {
 	Oid table;	   /* only in HEADER_CAPTURED_KEY, which has the same members but for the id */
-	char *id;	   /* of the dead letter's event */
+	char *id;	   /* of the dead letter's event; NULL in a repair */
 	List *columns; /* the names of the key's columns at that time */
 	List *key;	   /* their values as text, or NULL */
+	bool is_extra; /* in a repair: only such a key is sent as a delete if it has no row */
 } RetryKey;
 
 extern const StoredObject snapshot_jobs_stored_key;
@@ -34,7 +35,7 @@ typedef struct SnapshotJob
 	Oid role;
 	char *settings; /* a JSON object of those under which it was written */
 
-	List *keys;		/* of RetryKey; NIL unless it is a retry */
+	List *keys;		/* of RetryKey; NIL unless it is a retry or a repair */
 	char *position; /* see snapshot/scan.h; NULL at first */
 } SnapshotJob;
 
@@ -65,8 +66,8 @@ extern void snapshot_jobs_add_retry(Oid source, const List *keys);
 
 /*
  * One of the jobs of a repair, whose Mending has this id. It reads its RetryKeys as a retry does.
- * But it stays for an hour after it has finished, so that a crash can reopen it. flush() does not
- * wait for it, and cancel_snapshot() ends it.
+ * But it stays for an hour after it has finished, so that a crash can reopen it.
+ * cancel_snapshot() ends it.
  */
 extern void snapshot_jobs_add_repair(Oid source, const List *keys, int64 mending);
 
@@ -76,8 +77,11 @@ extern int snapshot_jobs_remove(Oid source, bool retries_too);
 /* For the relay: removes the jobs of repairs that the stream cannot reopen any more. */
 extern void snapshot_jobs_remove_past_repairs(void);
 
-/* Whether another transaction's retry is yet to be sent. */
+/* Whether another transaction's retry or repair is yet to be sent. */
 extern bool snapshot_jobs_have_retry(void);
+
+/* Whether this transaction has added a job for the table, which cannot start before the commit. */
+extern bool snapshot_jobs_have_own(Oid source);
 
 /*
  * Sets the id and source of the job whose turn it is, passing over those in the array `held`. False

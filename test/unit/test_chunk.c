@@ -99,7 +99,8 @@ read_rows(Model *model, bool is_retry)
 
 		if (!row.exists && !is_retry)
 			continue;
-		appendStringInfoChar(&message, row.exists ? CHUNK_ROW_EXISTS : 0);
+		appendStringInfoChar(&message, (row.exists ? CHUNK_ROW_EXISTS : 0) |
+										   (is_retry ? CHUNK_ROW_DELETES : 0));
 		pack_bytes(&message, is_retry ? bytes_of("id") : NULL_BYTES);
 		for (int i = 0; i < 3; i++)
 			pack_bytes(&message, values[i]);

@@ -224,6 +224,11 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	snapshots_invalidate(reader->snapshots, change->table);
 	stream_marks_forget(&reader->marks, change->table);
 
+	/* A partition that is attached brings rows with no change, whose keys a chunk may be about to
+	 * delete. */
+	foreach_ptr(const Description, above, table_history_lineage(reader->history, change->table))
+		snapshots_invalidate(reader->snapshots, above->table.oid);
+
 	if (router_add_capture_to_filter(reader->router, change->table, &filter))
 		reader->has_captures = true;
 	else

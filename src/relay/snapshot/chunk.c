@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 
 #include "common/unpacker.h"
+#include "format/key_form.h"
 #include "relay/snapshot/chunk.h"
 #include "relay/snapshot/snapshot_exchange.h"
 
@@ -45,16 +46,25 @@ compare_keys(const void *a, const void *b, Size size)
 	return !bytes_equal(*(const Bytes *) a, *(const Bytes *) b);
 }
 
+static HTAB *
+create_changes(const Chunk *chunk)
+{
+	HASHCTL control = {.keysize = sizeof(Bytes),
+					   .entrysize = sizeof(Changed),
+					   .hash = hash_key,
+					   .match = compare_keys,
+					   .hcxt = chunk->change_context};
+
+	return hash_create("chunk's changes", 32, &control,
+					   HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
+}
+
 Chunk *
 chunk_create(int64 job, Oid table)
 {
 	MemoryContext context =
 		AllocSetContextCreate(TopMemoryContext, "chunk", ALLOCSET_DEFAULT_SIZES);
 	Chunk *chunk = MemoryContextAlloc(context, sizeof(Chunk));
-	HASHCTL control = {.keysize = sizeof(Bytes),
-					   .entrysize = sizeof(Changed),
-					   .hash = hash_key,
-					   .match = compare_keys};
 
 	*chunk = (Chunk){.context = context,
 					 .job = job,
@@ -63,9 +73,7 @@ chunk_create(int64 job, Oid table)
 						 AllocSetContextCreate(context, "chunk's rows", ALLOCSET_DEFAULT_SIZES),
 					 .change_context =
 						 AllocSetContextCreate(context, "chunk's changes", ALLOCSET_DEFAULT_SIZES)};
-	control.hcxt = chunk->change_context;
-	chunk->changes = hash_create("chunk's changes", 32, &control,
-								 HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
+	chunk->changes = create_changes(chunk);
 	return chunk;
 }
 
@@ -113,7 +121,7 @@ chunk_take_rows(Chunk *chunk, Bytes message)
 		Bytes original_id = unpack_bytes(&in);
 
 		chunk->rows[i] =
-			(ChunkRow){{values, flags & CHUNK_ROW_EXISTS, original_id.data != NULL,
+			(ChunkRow){{values, flags & CHUNK_ROW_EXISTS, flags & CHUNK_ROW_DELETES,
 						flags & CHUNK_ROW_OVERSIZED ? CAPTURE_ROW_TOO_LARGE
 						: flags & CHUNK_ROW_MISFIT
 							? "its key no longer fits the table; a snapshot sends the row"
@@ -198,6 +206,53 @@ apply(Chunk *chunk, const List *fields, const Changed *changed, ReadRow *row)
 			value_is_absent(row->image[i]) && ((const CaptureField *) list_nth(fields, i))->is_sent;
 }
 
+/* The changes that leave a row, by that row's record key. */
+static HTAB *
+index_by_record_key(const Chunk *chunk, const KeyForm *form)
+{
+	HTAB *index = create_changes(chunk);
+	HASH_SEQ_STATUS scan;
+	const Changed *changed;
+
+	for (hash_seq_init(&scan, chunk->changes); (changed = hash_seq_search(&scan));)
+		if (changed->image)
+		{
+			Bytes key = key_form_print(form, changed->image);
+
+			*(Changed *) hash_search(index, &key, HASH_ENTER, NULL) =
+				(Changed){key, changed->image, true, changed->fault};
+		}
+	return index;
+}
+
+/*
+ * Two texts can give one record key. If the row 1.00 is inserted after a look-up of 1.0 has found
+ * nothing, then a delete of 1.0 would remove that row from Kafka. So the row is sent in its place.
+ */
+static void
+spare_other_spellings(Chunk *chunk, const Captured *captured)
+{
+	MemoryContext caller = MemoryContextSwitchTo(chunk->change_context);
+	const KeyForm *form = NULL;
+	HTAB *index = NULL;
+
+	for (int i = 0; i < chunk->row_count; i++)
+	{
+		ReadRow *row = &chunk->rows[i].read;
+		const Changed *changed;
+		Bytes key;
+
+		if (row->exists || !row->is_retry)
+			continue;
+		if (!index)
+			index = index_by_record_key(chunk, form = key_form_create(captured->capture));
+		key = key_form_print(form, row->image);
+		if ((changed = hash_search(index, &key, HASH_FIND, NULL)))
+			apply(chunk, captured->capture->fields, changed, row);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
 void
 chunk_bring_up_to_date(Chunk *chunk, const Captured *captured)
 {
@@ -216,6 +271,8 @@ chunk_bring_up_to_date(Chunk *chunk, const Captured *captured)
 		if (key.data)
 			pfree(unconstify(char *, key.data));
 	}
+	if (hash_get_num_entries(chunk->changes) > 0)
+		spare_other_spellings(chunk, captured);
 	MemoryContextDelete(chunk->change_context);
 	chunk->changes = NULL;
 }

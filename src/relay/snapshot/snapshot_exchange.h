@@ -20,6 +20,7 @@
 #define CHUNK_ROW_EXISTS 1
 #define CHUNK_ROW_OVERSIZED 2 /* it has nothing but its key */
 #define CHUNK_ROW_MISFIT 4	  /* likewise, and the table can have no such key */
+#define CHUNK_ROW_DELETES 8	  /* see ReadRow.is_retry */
 
 typedef struct SnapshotExchange
 {
