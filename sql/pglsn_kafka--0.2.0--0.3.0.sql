@@ -25,7 +25,8 @@ $$;
 SELECT pglsn_kafka.prepare_update(
     altered => '{installation, sources, retention_state, snapshot_jobs, snapshots, remote_state, stats, topic_stats}',
     added => '{stale_marks, mendings, left_topics, read_capture_stats, capture_stats, accept_stale,
-               snapshot_table, capture_limits, read_stats_0_2_0, read_topic_stats_0_2_0, topic_extents}');
+               snapshot_table, verify, repair,
+               capture_limits, read_stats_0_2_0, read_topic_stats_0_2_0, topic_extents}');
 DROP FUNCTION pglsn_kafka.prepare_update(text, text);
 
 ---- Monitoring
@@ -209,6 +210,12 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_accept_stale';
 CREATE FUNCTION pglsn_kafka.snapshot_table(source text, condition text DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_snapshot_table';
 
+CREATE FUNCTION pglsn_kafka.verify(source text) RETURNS TABLE (key text, problem text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_verify';
+
+CREATE FUNCTION pglsn_kafka.repair(source text) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'pglsn_kafka_repair';
+
 ---- Privileges
 
 -- ALTER DEFAULT PRIVILEGES may have granted the new objects to anyone.
@@ -230,6 +237,8 @@ BEGIN
                        'pglsn_kafka.left_topics, pglsn_kafka.capture_stats FROM %s', grantee);
         EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.read_capture_stats(), '
                        'pglsn_kafka.accept_stale(text), pglsn_kafka.snapshot_table(text, text) '
+                       'FROM %s', grantee);
+        EXECUTE format('REVOKE ALL ON FUNCTION pglsn_kafka.verify(text), pglsn_kafka.repair(text) '
                        'FROM %s', grantee);
     END LOOP;
 END

@@ -27,6 +27,7 @@ FOLDERS = (
     "upstream",
     "relay",
     "snapshot",
+    "verify",
     "launcher",
     "metrics",
     "check",

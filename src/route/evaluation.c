@@ -235,7 +235,7 @@ compile_once(Evaluation *evaluation)
 static void
 start(Evaluation *evaluation)
 {
-	MemoryContext caller = MemoryContextSwitchTo(CurTransactionContext);
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	TupleDesc descriptor = CreateTemplateTupleDesc(evaluation->input_count);
 
 	for (int i = 0; i < evaluation->input_count; i++)

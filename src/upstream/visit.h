@@ -38,6 +38,13 @@ struct RowScan
 	void (*take_row)(RowScan *scan, Bytes *values, bool lacks_values);
 };
 
+/* A row's key that equals one which was asked for. */
+typedef struct FoundKey
+{
+	int number;	 /* of that one, from 0 on */
+	List *texts; /* the row's own */
+} FoundKey;
+
 /* Call these with UPSTREAM_DO() and UPSTREAM_ASK(). */
 typedef struct VisitMethods
 {
@@ -60,12 +67,30 @@ typedef struct VisitMethods
 
 	/*
 	 * Makes sure that each row of the source is either seen by the next scan or takes the source's
-	 * route in the stream, even if the caller's transaction has only just made that route.
+	 * route in the stream, even if the caller's transaction has only just made that route. The next
+	 * scan also sees every commit that the stream has brought so far.
 	 */
 	void (*await_route)(Visit *visit, const Description *source);
 
 	/* After `prepare_scan`. Reads the latest rows, whatever the caller's isolation level. */
 	void (*scan)(Visit *visit, RowScan *scan);
+
+	/* The rest is for a captured table. */
+
+	/*
+	 * Raises an error unless a scan's rows can be compared with the topic: the capture is still as
+	 * described, no two rows can have one record key, and the caller has not changed the table.
+	 */
+	void (*require_comparable)(Visit *visit, const Description *table);
+
+	/*
+	 * Sets a list of FoundKey for the latest rows whose key equals one of these, each a list of
+	 * texts. False, with an empty list, if a text is not of its column's type.
+	 */
+	bool (*find_keys)(Visit *visit, const Description *table, const List *keys, List **found);
+
+	/* What the ids of this server's events can begin with (EventId.history), as a list of OIDs. */
+	List *(*list_histories)(Visit *visit);
 } VisitMethods;
 
 /* An implementation has this as its first member. */

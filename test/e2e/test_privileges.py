@@ -41,6 +41,8 @@ FOR_SUPERUSERS = {
     "snapshot(regclass,text)": "snapshot('queue.events')",
     "cancel_snapshot(regclass)": "cancel_snapshot('queue.events')",
     "snapshot_table(text,text)": "snapshot_table('queue.events')",
+    "verify(text)": "verify('queue.events')",
+    "repair(text)": "repair('queue.events')",
     "accept_stale(text)": "accept_stale('queue.events')",
     "drop_capture(regclass)": "drop_capture('queue.events')",
     **{

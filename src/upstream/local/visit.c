@@ -6,23 +6,31 @@
 
 #include "access/htup_details.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/capture_keys.h"
+#include "catalog/key_lookup.h"
+#include "catalog/lookup.h"
 #include "ddl/new_routes.h"
 #include "ddl/tracking.h"
 #include "route/wal_message.h"
+#include "server/compat.h"
 #include "server/encoding.h"
 #include "server/fixed_settings.h"
 #include "server/printer.h"
 #include "server/problem.h"
 #include "server/shared.h"
 #include "server/sql.h"
+#include "server/timelines.h"
+#include "server/writers.h"
 #include "settings/settings.h"
 #include "store/sources.h"
 #include "table/rules.h"
@@ -232,6 +240,115 @@ scan_rows(Visit *visit, RowScan *scan)
 	SPI_cursor_close(cursor);
 }
 
+/* Whoever changes a table's rows holds one of these locks until the transaction ends. */
+static bool
+is_changed_here(Oid table)
+{
+	foreach_oid(member, lookup_members(table, NoLock))
+	{
+		const LOCKTAG *tag = &writers_table_lock(member, NoLock)->tag;
+
+		if (compat_holds_lock(tag, RowExclusiveLock) || compat_holds_lock(tag, AccessExclusiveLock))
+			return true;
+	}
+	return list_member_oid(sources_recorded_here(), table);
+}
+
+static void
+require_comparable(Visit *visit, const Description *table)
+{
+	const Description *present = sources_recorded(table->table.oid);
+	const char *name = description_name(table);
+	const Problem *collision;
+
+	if (!present || strcmp(description_print(present), description_print(table)) != 0)
+		PROBLEM_RAISE(COMPARISON_OVERTAKEN, name);
+	if (is_changed_here(table->table.oid))
+		PROBLEM_RAISE(COMPARISON_IN_WRITER, name, "changed it");
+	if (!capture_keys_have_index(table))
+		PROBLEM_RAISE(COMPARISON_LACKS_KEY, name);
+	if ((collision = capture_keys_problem(table, NULL)))
+		problem_raise_hint(
+			problem_detail(PROBLEM(COMPARISON_LACKS_KEY, name), "%s.", collision->message), "%s",
+			collision->hint);
+}
+
+static List *
+run_lookup(const Description *table, const List *keys)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	int count = list_length(table->capture->key);
+	Datum *values = palloc(sizeof(Datum) * count);
+	Oid *types = palloc(sizeof(Oid) * count);
+	List *arrays, *found = NIL;
+	StringInfoData columns;
+	const char *text;
+
+	initStringInfo(&columns);
+	foreach_ptr(const char, name, table->capture->key)
+		appendStringInfo(&columns, "%s%s", columns.len ? ", " : "", quote_identifier(name));
+	text = key_lookup_query(table, columns.data, keys, &arrays);
+	for (int i = 0; i < count; i++)
+	{
+		types[i] = TEXTARRAYOID;
+		values[i] = OidInputFunctionCall(F_ARRAY_IN, list_nth(arrays, i), TEXTOID, -1);
+	}
+	PushActiveSnapshot(GetLatestSnapshot());
+	SPI_execute_with_args(text, count, types, values, NULL, true, 0);
+	PopActiveSnapshot();
+	MemoryContextSwitchTo(caller);
+	for (uint64 row = 0; row < SPI_processed; row++)
+	{
+		FoundKey *key = palloc0(sizeof(FoundKey));
+
+		for (int i = 1; i <= count; i++)
+			key->texts = lappend(key->texts,
+								 SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, i));
+		key->number = atoi(SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, count + 1));
+		found = lappend(found, key);
+	}
+	return found;
+}
+
+/* The rollback releases the table's lock, and frees the query's result. */
+static bool
+find_keys(Visit *visit, const Description *table, const List *keys, List **found)
+{
+	Subtransaction sub = sql_sub_begin();
+	volatile bool are_valid = true;
+
+	*found = NIL;
+	PG_TRY();
+	{
+		fixed_settings_push_for_rows(true);
+		set_config_option("jit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+						  false);
+		*found = run_lookup(table, keys);
+		sql_sub_end(sub, false);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error = sql_sub_catch(sub);
+
+		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
+			ReThrowError(error);
+		are_valid = false;
+	}
+	PG_END_TRY();
+	return are_valid;
+}
+
+static List *
+list_histories(Visit *visit)
+{
+	List *histories = NIL;
+
+	foreach_ptr(const TimeLineHistoryEntry, timeline, timelines_list())
+		histories =
+			lappend_oid(histories, timelines_history_name(GetSystemIdentifier(), timeline->tli, 0));
+	return histories;
+}
+
 void
 local_visit_run(Visitor visitor, void *argument)
 {
@@ -240,7 +357,10 @@ local_visit_run(Visitor visitor, void *argument)
 										 .find_route = find_route,
 										 .prepare_scan = prepare_scan,
 										 .await_route = await_route,
-										 .scan = scan_rows};
+										 .scan = scan_rows,
+										 .require_comparable = require_comparable,
+										 .find_keys = find_keys,
+										 .list_histories = list_histories};
 	LocalVisit local = {.visit = {.methods = &methods, .relays_views = true}};
 
 	encoding_init();

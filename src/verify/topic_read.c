@@ -1,0 +1,154 @@
+/*
+ * The next records are asked for before the last ones are given out, so that the sender gathers
+ * them meanwhile. It takes one request at a time, so a question about a schema first waits for
+ * those records.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/ipc.h"
+
+#include "relay/deliver/sender_link.h"
+#include "server/packing.h"
+#include "settings/settings.h"
+#include "verify/topic_read.h"
+
+struct TopicRead
+{
+	SenderLink link;
+	const char *topic;
+	StringInfoData given; /* the records that topic_read_next() gave last */
+	StringInfoData ahead;
+	bool awaits_records;
+	bool has_ahead;
+	bool is_at_end; /* after those in `ahead` */
+};
+
+static void
+allow_cancel(void)
+{
+	CHECK_FOR_INTERRUPTS();
+}
+
+static void
+close_link(int code, Datum link)
+{
+	sender_link_close((SenderLink *) DatumGetPointer(link), 0);
+}
+
+void
+topic_read_run(const char *topic, void (*work)(TopicRead *, void *), void *argument)
+{
+	TopicRead *read = palloc0(sizeof(TopicRead));
+	Message hello;
+
+	read->topic = topic;
+	initStringInfo(&read->given);
+	initStringInfo(&read->ahead);
+	sender_link_init(&read->link, settings_for_database(), MODE_FETCH);
+	PG_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(&read->link));
+	sender_link_open(&read->link, -1);
+	sender_link_await(&read->link, MESSAGE_HELLO, &hello, allow_cancel);
+	work(read, argument);
+	PG_END_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(&read->link));
+	sender_link_close(&read->link, 0);
+}
+
+static void
+send_request(TopicRead *read, FetchRequest request)
+{
+	sender_link_send(&read->link, &(Message){MESSAGE_FETCH, .fetch = request});
+	sender_link_flush(&read->link);
+}
+
+/* Returns whether the topic has no more records. */
+static bool
+await_answer(TopicRead *read, StringInfo answer)
+{
+	Message message;
+
+	resetStringInfo(answer);
+	do
+	{
+		sender_link_await(&read->link, MESSAGE_FETCHED, &message, allow_cancel);
+		if (message.fetched.piece.length > 0)
+			pack_raw(answer, message.fetched.piece);
+	} while (message.fetched.has_more);
+	return message.fetched.is_at_end;
+}
+
+static void
+await_records(TopicRead *read)
+{
+	if (!read->awaits_records)
+		return;
+	read->is_at_end = await_answer(read, &read->ahead);
+	read->awaits_records = false;
+	read->has_ahead = true;
+}
+
+static void
+ask_for_records(TopicRead *read)
+{
+	if (read->awaits_records || read->has_ahead || read->is_at_end)
+		return;
+	send_request(read, (FetchRequest){FETCH_RECORDS, .name = bytes_of(read->topic)});
+	read->awaits_records = true;
+}
+
+static Bytes
+ask(TopicRead *read, FetchRequest request)
+{
+	StringInfoData answer;
+
+	await_records(read);
+	initStringInfo(&answer);
+	send_request(read, request);
+	await_answer(read, &answer);
+	return answer.len > 0 ? packed_bytes(&answer) : NULL_BYTES;
+}
+
+void
+topic_read_note_ends(TopicRead *read)
+{
+	ask(read, (FetchRequest){FETCH_ENDS, .name = bytes_of(read->topic)});
+}
+
+bool
+topic_read_next(TopicRead *read, Unpacker *records)
+{
+	StringInfoData spare = read->given;
+
+	ask_for_records(read);
+	await_records(read);
+	if (!read->has_ahead)
+		return false;
+	read->given = read->ahead;
+	read->ahead = spare;
+	read->has_ahead = false;
+	ask_for_records(read);
+	*records = unpacker_of(packed_bytes(&read->given));
+	return true;
+}
+
+static Bytes
+subject_of(const TopicRead *read, bool is_key)
+{
+	return bytes_of(psprintf("%s-%s", read->topic, is_key ? "key" : "value"));
+}
+
+Bytes
+topic_read_schema(TopicRead *read, uint32 id, bool is_key)
+{
+	return ask(read, (FetchRequest){FETCH_SCHEMA, subject_of(read, is_key), .id = id});
+}
+
+bool
+topic_read_key_schema_id(TopicRead *read, const char *schema, uint32 *id)
+{
+	Unpacker in = unpacker_of(ask(
+		read, (FetchRequest){FETCH_SCHEMA_ID, subject_of(read, true), .schema = bytes_of(schema)}));
+
+	*id = unpack_uint32(&in);
+	return !in.failed;
+}
