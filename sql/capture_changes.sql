@@ -43,7 +43,7 @@ SELECT pg_temp.refusal($$ALTER TYPE stage RENAME VALUE 'paid' TO 'settled'$$);
 -- Nor can a column that is left out come back as the key.
 SELECT pg_temp.refusal($$ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (secret)$$);
 
--- Changes of rows that no event shows are warned of. A wider integer is none.
+-- A changed key is warned of. Changed values only leave a stale mark.
 ALTER TABLE orders ALTER amount TYPE bigint;
 ALTER TABLE orders ALTER amount TYPE numeric;
 ALTER TABLE orders ALTER amount TYPE numeric USING amount * 100;

@@ -171,13 +171,13 @@ capture_marks_of_prefix(const Description *table, const char *old_prefix, const 
 }
 
 static void
-mark_column(const Description *table, const char *column, const char *what)
+mark_column(const Description *table, const char *column, StaleCause cause, const char *what)
 {
 	Staleness staleness;
 
 	if (!table || !table->capture)
 		return;
-	staleness = staleness_of_rewrite(table, column, what);
+	staleness = staleness_of_rewrite(table, column, cause, what);
 	leave_marks(table, &staleness);
 }
 
@@ -186,7 +186,7 @@ capture_marks_of_type(const Description *table, const char *type, const char *wh
 {
 	foreach_ptr(const CaptureField, field, table->capture->fields)
 		if (strcmp(field->type, type) == 0)
-			mark_column(table, field->name, what);
+			mark_column(table, field->name, STALE_VALUES_CHANGED, what);
 }
 
 static bool
@@ -242,7 +242,7 @@ mark_rewrites(const List *commands, const List *changed)
 			if (OidIsValid(table) &&
 				(command->subtype != AT_AlterColumnType ||
 				 !is_plain_conversion(command->name, castNode(ColumnDef, command->def))))
-				mark_column(sources_recorded(table), command->name, "was computed anew");
+				mark_column(sources_recorded(table), command->name, STALE_VALUES_CHANGED, "was computed anew");
 }
 
 /*
@@ -269,7 +269,7 @@ mark_users_of(const List *types, const char *what)
 			"ORDER BY 1",
 			array.data))
 		if (captures_has(atooid(row[0])))
-			mark_column(sources_recorded(atooid(row[0])), row[1], what);
+			mark_column(sources_recorded(atooid(row[0])), row[1], STALE_TYPE_CHANGED, what);
 }
 
 static bool

@@ -12,6 +12,7 @@ static const struct
 } causes[STALE_CAUSE_COUNT] = {
 	[STALE_ROWS_UNSENT] = {"rows_unsent", "rows that it already had were not sent"},
 	[STALE_VALUES_CHANGED] = {"values_changed", "its values changed with no record"},
+	[STALE_TYPE_CHANGED] = {"type_changed", "a type of its values changed"},
 	[STALE_TOPIC_DELETED] = {"topic_deleted", "its topic was deleted"},
 	[STALE_TOPIC_REMADE] = {"topic_remade", "its topic was made anew"},
 	[STALE_PLACEHOLDER] = {"placeholder",

@@ -11,6 +11,7 @@ typedef enum StaleCause
 	/* Rows are missing or different. A snapshot mends that, and one starts by itself. */
 	STALE_ROWS_UNSENT,
 	STALE_VALUES_CHANGED,
+	STALE_TYPE_CHANGED, /* likewise, by DDL that did not lock out the table's writers */
 	STALE_TOPIC_DELETED,
 	STALE_TOPIC_REMADE,
 

@@ -173,28 +173,28 @@ staleness_keeps_keys(const Description *old, const Description *current)
 
 static void
 add_rewrite(Staleness *staleness, const Description *table, const CaptureField *field,
-			const char *what)
+			StaleCause cause, const char *what)
 {
 	const char *words = psprintf("column \"%s\" %s", field->name, what);
 
 	if (field->is_sent)
-		add_cause(staleness, STALE_VALUES_CHANGED, words);
+		add_cause(staleness, cause, words);
 	foreach_ptr(const ViewInput, input, table->filter ? table->filter->inputs : NIL)
 		if (strcmp(input->name, field->name) == 0)
 		{
-			add_cause(staleness, STALE_VALUES_CHANGED, words);
+			add_cause(staleness, cause, words);
 			add_cause(staleness, STALE_FILTER_NARROWED, NULL);
 		}
 }
 
 Staleness
-staleness_of_rewrite(const Description *table, const char *column, const char *what)
+staleness_of_rewrite(const Description *table, const char *column, StaleCause cause, const char *what)
 {
 	const CaptureField *field = field_of(table, column);
 	Staleness staleness = {0};
 
 	if (field)
-		add_rewrite(&staleness, table, field, what);
+		add_rewrite(&staleness, table, field, cause, what);
 	if (names_find(table->capture->key, column) >= 0)
 		add_cause(&staleness, STALE_KEY_CHANGED, NULL);
 	return staleness;
@@ -240,9 +240,12 @@ add_columns(Staleness *staleness, const Description *old, const Description *cur
 
 		if (words)
 			add_cause(staleness, STALE_VALUES_CHANGED, words);
-		if (before && after && !keeps_values(old, before, current, after))
-			add_rewrite(staleness, current, after,
-						before->labels && after->labels ? "has other labels" : "has another type");
+		if (!before || !after || keeps_values(old, before, current, after))
+			continue;
+		if (before->labels && after->labels)
+			add_rewrite(staleness, current, after, STALE_TYPE_CHANGED, "has other labels");
+		else
+			add_rewrite(staleness, current, after, STALE_VALUES_CHANGED, "has another type");
 	}
 }
 
@@ -259,6 +262,8 @@ staleness_of_change(const Description *old, const Description *current, IsFilled
 		add_cause(&staleness, STALE_KEY_RENAMED, NULL);
 	if (had->format != has->format || had->is_flat != has->is_flat)
 		add_cause(&staleness, STALE_VALUES_CHANGED, "its format or envelope changed");
+	if (had->sends_placeholders && !has->sends_placeholders)
+		add_cause(&staleness, STALE_VALUES_CHANGED, "long values used to be sent as placeholders");
 	add_columns(&staleness, old, current, is_filled);
 	if ((had->skips_creates && !has->skips_creates) ||
 		(had->skips_updates && !has->skips_updates) || (had->skips_deletes && !has->skips_deletes))

@@ -25,9 +25,12 @@ typedef bool (*IsFilled)(const Description *table, const char *column);
 extern Staleness staleness_of_change(const Description *old, const Description *current,
 									 IsFilled is_filled);
 
-/* Of a change that gives a column other values. `what` follows the column's name. */
+/*
+ * Of a change that gives a column other values. `cause` is for the values themselves, and `what`
+ * follows the column's name.
+ */
 extern Staleness staleness_of_rewrite(const Description *table, const char *column,
-									  const char *what);
+									  StaleCause cause, const char *what);
 
 /*
  * Whether equal rows of the two tables get keys with the same bytes, if the tables have one name.

@@ -3,7 +3,7 @@
 import pytest
 from observe import values_in
 
-from harness import Relay
+from harness import Relay, wait_until
 from harness.process import run
 from harness.standby import wait_slot_synced
 
@@ -108,6 +108,28 @@ def test_promotion_with_the_slot_loses_nothing(delivery, relay, kafka, topic):
     promoted.flush()
     assert_delivered(kafka, topic, sent, delivery)
     assert promoted.slot()["failover"]
+
+
+@pytest.mark.slow
+@pytest.mark.min_pg(17)
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_a_promotion_makes_captures_stale_unless_the_relay_waited_for_it(relay, is_guarded):
+    noted = "SELECT (last_settings::json->>'waits_for_standbys')::bool FROM pglsn_kafka.installation"
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY)")
+    relay.sql("SELECT pglsn_kafka.capture('orders', %s, snapshot => false)", [relay.topic])
+    standby = guarded_standby(relay)
+    if not is_guarded:
+        relay.server.set(synchronized_standby_slots="")
+    wait_until(lambda: bool(relay.value(noted)) == is_guarded, 30, "the setting to be noted")
+    standby.wait_replay(relay.server)
+    relay.server.crash()
+
+    standby.promote()
+    promoted = relay_on(standby, relay)
+    promoted.wait_state("streaming")
+    promoted.flush()
+    reason = promoted.value("SELECT coalesce(reason, '') FROM pglsn_kafka.capture_stats")
+    assert ("was promoted" in reason) != is_guarded
 
 
 @pytest.mark.min_pg(17)

@@ -85,6 +85,8 @@ STATEMENTS = [
     (ALTER + "ALTER n TYPE bigint USING n * 100", '"n" was computed anew', SNAPSHOT),
     ("ALTER TYPE size RENAME VALUE 's' TO 'xs'", '"box" has other labels', SNAPSHOT),
     ("ALTER TYPE pair ADD ATTRIBUTE c int", '"pairs" has a composite type', SNAPSHOT),
+    (options(unavailable_value_mode="placeholder"), None, None),
+    (options(unavailable_value_mode="reread"), "sent as placeholders", SNAPSHOT),
     (options(decimal_handling_mode="string"), 'options write column "total"', SNAPSHOT),
     (change("envelope = 'flat'"), "envelope", SNAPSHOT),
     (change("columns = '{id,name,n}'"), "is no longer sent", SNAPSHOT),
@@ -254,6 +256,19 @@ def test_a_migration_starts_one_snapshot_or_the_reason_says_why_not(relay, kafka
     kafka.alter_topic(plain, COMPACT)
     wait_capture(relay, "streaming", table="plain")
     assert operations(kafka.read_all(plain)) == ["r"]
+
+
+@pytest.mark.slow
+def test_a_renamed_label_is_mended_after_the_writers_that_have_the_old_one(relay, kafka):
+    kafka.create_topic(relay.topic, config=COMPACT)
+    relay.sql("CREATE TYPE size AS ENUM ('s'); CREATE TABLE orders (id int PRIMARY KEY, size size)")
+    capture(relay, snapshot=False)
+    with relay.connect() as session, session.transaction():
+        session.execute("INSERT INTO orders VALUES (1, 's')")
+        relay.sql("ALTER TYPE size RENAME VALUE 's' TO 'small'")
+        wait_capture(relay, "stale", "is still open")
+    wait_capture(relay, "streaming")
+    assert_topic_is_table(relay, kafka)
 
 
 def test_only_a_whole_and_finished_snapshot_mends(relay, kafka):

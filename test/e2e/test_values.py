@@ -91,6 +91,9 @@ def test_the_relay_follows_a_change_of_lc_monetary(locales, relay, kafka, topic)
     relay.sql(f"CREATE TABLE queue.prices (topic text DEFAULT '{topic}', payload money)")
     insert = "INSERT INTO queue.prices (payload) VALUES (1235)"
     relay.sql(insert)
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY, total money)")
+    relay.sql("INSERT INTO orders VALUES (1, 1)")
+    capture(relay, topic=f"{topic}-orders", snapshot=False)
     relay.flush()
 
     pid = relay.stats()["pid"]
@@ -99,6 +102,7 @@ def test_the_relay_follows_a_change_of_lc_monetary(locales, relay, kafka, topic)
     wait_until(lambda: relay.stats()["pid"] not in (pid, None), 30, "the relay to restart")
     relay.sql(insert)
     relay.flush()
+    assert '"total" has other decimals' in findings(relay, "captures", "warning")
 
     relay.sql(f"ALTER DATABASE shop SET lc_monetary = '{EUROS}'")
     assert "restart()" in findings(relay, "settings", "error")

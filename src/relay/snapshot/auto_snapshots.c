@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "utils/hsearch.h"
+#include "utils/snapmgr.h"
 
 #include "relay/deliver/topic_watch.h"
 #include "relay/snapshot/auto_snapshots.h"
@@ -26,6 +28,7 @@ typedef struct Wish
 {
 	int64 mark;
 	Instant due;
+	TransactionId horizon; /* those that were open when the mark was first seen lie before this */
 	bool was_refused;
 	CleanupPolicy policy; /* at that refusal */
 } Wish;
@@ -114,7 +117,18 @@ carry_over(HTAB *next, int64 mark, Instant now)
 	const Wish *known = wishes ? hash_search(wishes, &mark, HASH_FIND, NULL) : NULL;
 	Wish *wish = hash_search(next, &mark, HASH_ENTER, NULL);
 
-	*wish = known ? *known : (Wish){.mark = mark, .due = now + QUIET_US};
+	*wish = known ? *known : (Wish){.mark = mark, .due = now + QUIET_US, .horizon = ReadNextTransactionId()};
+}
+
+/*
+ * Renaming an enum's label does not wait for a table's writers. One that began before the rename
+ * has the old label in the WAL, and if it committed after the snapshot, its record would be last.
+ */
+static bool
+awaits_writers(const CaptureState *state, const Wish *wish)
+{
+	return (state->unmended & STALE_ONLY(STALE_TYPE_CHANGED)) &&
+		   TransactionIdPrecedes(GetLatestSnapshot()->xmin, wish->horizon);
 }
 
 static void
@@ -127,6 +141,12 @@ tend_wish(Upstream *upstream, const CaptureState *state, Wish *wish, Instant now
 		wish->due = now;
 	if (now < wish->due || clock_now() - now > TURN_US)
 		return;
+	if (awaits_writers(state, wish))
+	{
+		note_refusal(state, "a transaction from before the type's change is still open");
+		wish->due = now + 2 * RETRY_US;
+		return;
+	}
 	wish->was_refused = decide(upstream, state, has_policy ? &policy : NULL);
 	wish->policy = policy;
 	wish->due = now + (wish->was_refused ? REFUSED_US : RETRY_US);
