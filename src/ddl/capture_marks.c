@@ -242,7 +242,8 @@ mark_rewrites(const List *commands, const List *changed)
 			if (OidIsValid(table) &&
 				(command->subtype != AT_AlterColumnType ||
 				 !is_plain_conversion(command->name, castNode(ColumnDef, command->def))))
-				mark_column(sources_recorded(table), command->name, STALE_VALUES_CHANGED, "was computed anew");
+				mark_column(sources_recorded(table), command->name, STALE_VALUES_CHANGED,
+							"was computed anew");
 }
 
 /*

@@ -188,7 +188,8 @@ add_rewrite(Staleness *staleness, const Description *table, const CaptureField *
 }
 
 Staleness
-staleness_of_rewrite(const Description *table, const char *column, StaleCause cause, const char *what)
+staleness_of_rewrite(const Description *table, const char *column, StaleCause cause,
+					 const char *what)
 {
 	const CaptureField *field = field_of(table, column);
 	Staleness staleness = {0};

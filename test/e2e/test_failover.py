@@ -114,7 +114,9 @@ def test_promotion_with_the_slot_loses_nothing(delivery, relay, kafka, topic):
 @pytest.mark.min_pg(17)
 @pytest.mark.parametrize("is_guarded", [True, False])
 def test_a_promotion_makes_captures_stale_unless_the_relay_waited_for_it(relay, is_guarded):
-    noted = "SELECT (last_settings::json->>'waits_for_standbys')::bool FROM pglsn_kafka.installation"
+    noted = (
+        "SELECT (last_settings::json->>'waits_for_standbys')::bool FROM pglsn_kafka.installation"
+    )
     relay.sql("CREATE TABLE orders (id int PRIMARY KEY)")
     relay.sql("SELECT pglsn_kafka.capture('orders', %s, snapshot => false)", [relay.topic])
     standby = guarded_standby(relay)

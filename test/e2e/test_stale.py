@@ -310,7 +310,9 @@ def test_only_a_whole_and_finished_snapshot_mends(relay, kafka):
 
 def test_a_dead_letter_is_mended_by_its_retry_and_not_by_deleting_it(relay):
     def retry(which):
-        relay.sql(f"SELECT pglsn_kafka.retry_dead_letters(ARRAY(SELECT {which}(event_id) {letters}))")
+        relay.sql(
+            f"SELECT pglsn_kafka.retry_dead_letters(ARRAY(SELECT {which}(event_id) {letters}))"
+        )
         relay.flush()
 
     def spoil_and_mend(first):

@@ -117,7 +117,8 @@ carry_over(HTAB *next, int64 mark, Instant now)
 	const Wish *known = wishes ? hash_search(wishes, &mark, HASH_FIND, NULL) : NULL;
 	Wish *wish = hash_search(next, &mark, HASH_ENTER, NULL);
 
-	*wish = known ? *known : (Wish){.mark = mark, .due = now + QUIET_US, .horizon = ReadNextTransactionId()};
+	*wish = known ? *known
+				  : (Wish){.mark = mark, .due = now + QUIET_US, .horizon = ReadNextTransactionId()};
 }
 
 /*
