@@ -11,7 +11,6 @@
 #include "utils/builtins.h"
 
 #include "server/sql.h"
-#include "store/capture_state.h"
 #include "store/own_scan.h"
 #include "store/stale_marks.h"
 
@@ -34,25 +33,9 @@ stale_marks_parse_kind(const char *name)
 	return kind;
 }
 
-/* Whether the cause recurs all the time, and the table has a mark that stands for this time too. */
-static bool
-is_repeat(Oid table, StaleCause cause)
-{
-	const CaptureState *state;
-
-	if (cause != STALE_SKIPPING && cause != STALE_RECORDS_EXPIRED)
-		return false;
-	if (!(state = capture_state_read(table)))
-		return true;
-	return ((state->accepted | (cause == STALE_SKIPPING ? state->causes : 0)) &
-			STALE_ONLY(cause)) != 0;
-}
-
 void
 stale_marks_add(Oid table, StaleCause cause, const char *text)
 {
-	if (is_repeat(table, cause))
-		return;
 	sql("INSERT INTO pglsn_kafka.stale_marks (source, cause, words, xid, lsn, snapshot, since) "
 		"VALUES ($1::oid, $2, $3, pg_current_xact_id(), pg_current_wal_insert_lsn(), "
 		"pg_current_snapshot(), clock_timestamp())",
@@ -62,8 +45,6 @@ stale_marks_add(Oid table, StaleCause cause, const char *text)
 void
 stale_marks_add_from_stream(const StreamMark *mark)
 {
-	if (is_repeat(mark->table, mark->cause))
-		return;
 	sql("INSERT INTO pglsn_kafka.stale_marks (source, cause, xid, lsn, commit_lsn, since) "
 		"VALUES ($1::oid, $2, $3::xid8, $4::pg_lsn, $5::pg_lsn, "
 		"timestamptz '2000-01-01 UTC' + $6::int8 * interval '1 microsecond')",

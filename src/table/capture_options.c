@@ -9,8 +9,8 @@
  *      the option in hint_for_unknown().
  *   3. Use the member: in format/ if it changes how a value is written, or in route/captured.c if
  *      it changes which records there are.
- *   4. If it can change the bytes of a key, compare it in writes_type_alike() of
- *      ddl/capture_warnings.c. If it can make two keys alike, see catalog/capture_keys.c.
+ *   4. If it changes how a value is written, compare it in options_write_alike() of
+ *      table/staleness.c. If it can make two keys alike, see catalog/capture_keys.c.
  *   5. Describe it in docs/capture.md, and add a case to test/unit/test_capture.c.
  *
  * No SQL script changes: a capture stores its options as the JSON that it was given.

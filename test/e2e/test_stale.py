@@ -164,7 +164,7 @@ def test_partitions_that_leave_and_tables_that_are_swapped(relay):
             "table: its topic has the records of another capture. Run SELECT pglsn_kafka.repair",
         ),
         (
-            f"DROP TABLE orders; CREATE TABLE orders (code text PRIMARY KEY); {capture_call(relay)}",
+            f"DROP TABLE orders; CREATE TABLE orders (k text PRIMARY KEY); {capture_call(relay)}",
             "keys of another form",
         ),
     ]:
@@ -200,6 +200,11 @@ def test_causes_in_the_stream_are_ordered_with_their_acceptance(relay, delivery)
         relay.flush()
         reason = stale_reason(relay)
         assert words in reason and bool(reason) == bool(words), (transactions, reason)
+
+    relay.sql(f"{ACCEPT}; SELECT pglsn_kafka.restart()")
+    relay.sql("UPDATE orders SET n = 2")
+    relay.flush()
+    assert not stale_reason(relay)
 
     # An acceptance does not cover a transaction that was still open, and a snapshot mends nothing.
     with relay.connect() as session, session.transaction():

@@ -436,6 +436,16 @@ mark_of(const Event *event)
 	return mark;
 }
 
+/* Each relay reports skipping anew. One mark stands for all of it, even once it is accepted. */
+static bool
+is_repeat(const StreamMark *mark)
+{
+	const CaptureState *state =
+		mark->cause == STALE_SKIPPING ? capture_state_read(mark->table) : NULL;
+
+	return state && ((state->causes | state->accepted) & STALE_ONLY(STALE_SKIPPING));
+}
+
 /* A run of marks with one table and cause is stored as its last. Returns the last one's event. */
 static Event *
 store_mark(Event *event, const Event *end)
@@ -447,7 +457,8 @@ store_mark(Event *event, const Event *end)
 		event = event->next;
 	mark = mark_of(event);
 	mark.commit_time = first.commit_time;
-	stale_marks_add_from_stream(&mark);
+	if (!is_repeat(&mark))
+		stale_marks_add_from_stream(&mark);
 	return event;
 }
 

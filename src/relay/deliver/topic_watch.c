@@ -219,7 +219,10 @@ mark_tables(void)
 	{
 		const Entry *entry = find_entry(state->topic, HASH_FIND);
 
-		if (entry && entry->loss && (entry->loss != LOSS_EXPIRED || has_key(state->table)))
+		/* Records expire again and again, so accept_stale() holds for the later times too. */
+		if (entry && entry->loss &&
+			(entry->loss != LOSS_EXPIRED ||
+			 (!(state->accepted & STALE_ONLY(STALE_RECORDS_EXPIRED)) && has_key(state->table))))
 			stale_marks_add(state->table, causes[entry->loss], NULL);
 	}
 }
