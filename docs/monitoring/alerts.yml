@@ -43,6 +43,23 @@ groups:
         annotations:
           summary: "Events of {{ $labels.database }} have waited {{ $value | humanizeDuration }} for Kafka."
 
+      - alert: PglsnKafkaTopicBehind
+        expr: pglsn_kafka_topic_lag_seconds > 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Events of {{ $labels.database }} for topic {{ $labels.topic }} have waited {{ $value | humanizeDuration }}; see problem in pglsn_kafka.topic_stats."
+
+      # A table is stale for a moment before a snapshot starts by itself, and is then in state snapshot.
+      - alert: PglsnKafkaCaptureStale
+        expr: pglsn_kafka_capture_state{state="stale"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Topic {{ $labels.topic }} may differ from table {{ $labels.table }} in {{ $labels.database }}; see reason in pglsn_kafka.capture_stats."
+
       # Set this to about half of max_slot_wal_keep_size.
       - alert: PglsnKafkaRetainedWal
         expr: pglsn_kafka_retained_wal_bytes > 5 * 2^30

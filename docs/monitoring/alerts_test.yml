@@ -161,3 +161,35 @@ tests:
           - exp_labels: {severity: warning, database: shop, table: queue.events, state: running}
             exp_annotations:
               summary: "Retention of queue.events in shop is not running; see pglsn_kafka.retention_stats."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_topic_lag_seconds{database="shop", topic="orders"}'
+        values: 0 300 0x7 120x20
+      - series: 'pglsn_kafka_topic_lag_seconds{database="shop", topic="invoices"}'
+        values: 1x30
+    alert_rule_test:
+      - alertname: PglsnKafkaTopicBehind
+        eval_time: 9m
+      - alertname: PglsnKafkaTopicBehind
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: shop, topic: orders}
+            exp_annotations:
+              summary: "Events of shop for topic orders have waited 2m 0s; see problem in pglsn_kafka.topic_stats."
+
+  - interval: 1m
+    input_series:
+      - series: 'pglsn_kafka_capture_state{database="shop", table="public.orders", topic="orders", state="stale"}'
+        values: 0 1 0x7 1x20
+      - series: 'pglsn_kafka_capture_state{database="shop", table="public.users", topic="users", state="snapshot"}'
+        values: 1x30
+    alert_rule_test:
+      - alertname: PglsnKafkaCaptureStale
+        eval_time: 9m
+      - alertname: PglsnKafkaCaptureStale
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: shop, table: public.orders, topic: orders, state: stale}
+            exp_annotations:
+              summary: "Topic orders may differ from table public.orders in shop; see reason in pglsn_kafka.capture_stats."

@@ -9,7 +9,8 @@ from datetime import timedelta
 
 import psycopg
 import pytest
-from observe import wait_stats
+from capturing import EXACTLY_ONCE, ORDERS, capture
+from observe import NO_AUTO_CREATE, wait_stats
 
 from harness import Relay, free_port, wait_until
 from harness.paths import CHECKOUT
@@ -17,6 +18,7 @@ from harness.process import run, spawn
 
 DOCS = CHECKOUT / "docs"
 VIEWS = ("stats", "topic_stats", "broker_stats")
+TOPICS = "SELECT * FROM pglsn_kafka.topic_stats"
 
 
 def metrics(relay):
@@ -52,6 +54,29 @@ def used_relay(relay):
     relay.flush()
     wait_for_broker(relay)
     return relay
+
+
+@pytest.fixture
+def full_relay(used_relay, new_topic):
+    """Also has a stale table."""
+    used_relay.sql(f"{ORDERS}; INSERT INTO orders VALUES (1)")
+    capture(used_relay, topic=new_topic())
+    used_relay.wait_snapshots()
+    used_relay.sql("TRUNCATE orders")
+    wait_until(lambda: "capture_stale_since" in metrics(used_relay), 30, "a stale table")
+    return used_relay
+
+
+def topic_rows(relay):
+    return {row["topic"]: row for row in relay.dicts(TOPICS)}
+
+
+def wait_problem(relay, topic, words):
+    def matching():
+        row = topic_rows(relay).get(topic)
+        return row if row and words in (row["problem"] or "") else None
+
+    return wait_until(matching, 30, lambda: f"{words!r} in {topic_rows(relay).get(topic)}")
 
 
 def test_views(used_relay, kafka, topic):
@@ -226,6 +251,102 @@ def test_topics_are_bounded(relay, topic):
     assert_promtool_accepts(metrics(relay))
 
 
+@pytest.mark.slow
+@pytest.mark.settings({"pglsn_kafka.max_buffer": "2MB"})
+def test_a_topic_that_is_behind_has_a_row_and_a_problem(relay, kafka, topic, new_topic):
+    """Dead letters for 1,000 topics take the places, so that the broker need not make those."""
+    relay.set(kafka_options="message.max.bytes=1000, allow.auto.create.topics=false")
+    missing, absent = new_topic(), new_topic()
+    kafka.create_topic(topic)
+    relay.emit()
+    relay.flush()
+    relay.sql(
+        """INSERT INTO queue.events (topic, payload)
+           SELECT %s::text || n, to_json(repeat('x', 1000)) FROM generate_series(1, 1000) AS n""",
+        [topic],
+    )
+    relay.flush()
+    relay.emit(3, absent)
+    relay.emit(7, missing)
+    relay.emit()
+
+    row = wait_problem(relay, missing, f'topic "{missing}" does not exist')
+    assert (row["events_waiting"], row["events_delivered"]) == (7, None)
+    assert timedelta(seconds=1) < row["lag"] < topic_rows(relay)[missing]["lag"]
+    assert wait_problem(relay, absent, f"skip_topic('{absent}')")["events_waiting"] == 3
+    rows, series = topic_rows(relay), samples(metrics(relay))
+    healthy = [rows[topic][name] for name in ("events_waiting", "lag", "problem")]
+    assert (len(rows), healthy) == (203, [0, timedelta(0), None])
+    labels = f'{{database="shop",topic="{missing}"}}'
+    figures = [
+        series[f"pglsn_kafka_topic_{name}{labels}"] for name in ("events_waiting", "problem")
+    ]
+    assert figures == [7, 1] and series[f"pglsn_kafka_topic_lag_seconds{labels}"] > 1
+    assert_promtool_accepts(metrics(relay))
+    assert relay.stats()["last_error_code"] == "TOPIC_MISSING"
+
+    relay.emit(3000, missing)
+    stats = relay.wait_state("retrying", f'stopped, because events for topic "{missing}" fill')
+    assert stats["last_error_code"] == "BUFFER_FULL"
+    assert all(words in stats["last_error"] for words in ("not exist", "skip_topic(", "raise"))
+    assert wait_problem(relay, topic, "all topics have stopped")["lag"] is None
+
+    relay.pause()
+    assert wait_problem(relay, topic, "paused")["events_waiting"] == 0
+    assert topic_rows(relay)[missing]["events_waiting"] > 1000
+    kafka.create_topic(missing)
+    kafka.create_topic(absent)
+    relay.resume()
+    relay.flush()
+    assert {(row["events_waiting"], row["problem"]) for row in relay.dicts(TOPICS)} == {(0, None)}
+
+
+@pytest.mark.slow
+@pytest.mark.settings({**EXACTLY_ONCE, **NO_AUTO_CREATE})
+def test_a_topic_that_waits_behind_another_says_so(relay, kafka, topic, new_topic):
+    kafka.create_topic(topic)
+    relay.emit(1, missing := new_topic())
+    relay.emit(2)
+
+    row = wait_problem(relay, topic, "all later commits wait too")
+    assert (row["events_waiting"], row["events_delivered"], row["last_delivery_at"]) == (2, 0, None)
+    assert missing in row["problem"]
+    relay.sql("SELECT pglsn_kafka.drop_slot()")
+    wait_until(lambda: not relay.sql(TOPICS), 30, "the events to go with the slot")
+
+
+@pytest.mark.slow
+def test_a_stale_table_among_many_is_in_the_metrics_after_a_restart(relay, kafka, topic):
+    def states():
+        series = samples(relay.http("/metrics")[1])
+        return [name for name, value in series.items() if "_capture_state{" in name and value]
+
+    count = 2000
+    relay.sql(f'{ORDERS}; INSERT INTO orders VALUES (1); ALTER TABLE orders RENAME TO "o""é"')
+    capture(relay, '"o""é"')
+    relay.wait_snapshots()
+    relay.sql('TRUNCATE "o""é"')
+    wait_until(lambda: 'state="stale"' in "".join(states()), 30, "a stale table")
+    relay.pause()
+    relay.sql(f"""DO $$ BEGIN FOR i IN 2 .. {count} LOOP
+                      EXECUTE format('CREATE TABLE t%s (id int)', i);
+                      EXECUTE format('ALTER TABLE t%s REPLICA IDENTITY FULL', i);
+                      PERFORM pglsn_kafka.capture(('t' || i)::regclass, snapshot => false);
+                      IF i % 200 = 0 THEN COMMIT; END IF;
+                  END LOOP; END $$""")
+
+    relay.server.restart()
+
+    wait_until(lambda: len(states()) == count, 30, "the state of each table")
+    labels = f'database="shop",table="public.\\"o\\"\\"é\\"",topic="{topic}"'
+    stale = [name for name in states() if "stale" in name]
+    assert stale == [f'pglsn_kafka_capture_state{{{labels},state="stale"}}']
+    since = relay.value("SELECT min(stale_since) FROM pglsn_kafka.capture_stats").timestamp()
+    text = relay.http("/metrics")[1]
+    assert samples(text)[f"pglsn_kafka_capture_stale_since_timestamp_seconds{{{labels}}}"] == since
+    assert_promtool_accepts(text)
+
+
 def test_awkward_names_and_encodings(relay):
     server = relay.server
     server.create_database('a"b\\c д')
@@ -265,12 +386,12 @@ def test_who_may_read(relay):
     assert not may("plain", "SHOW pglsn_kafka.kafka_options")
 
 
-def test_reference_is_complete(used_relay):
-    relay = used_relay
+def test_reference_is_complete(full_relay):
+    relay = full_relay
     columns = relay.sql(
         """SELECT column_name FROM information_schema.columns
            WHERE table_schema = 'pglsn_kafka' AND table_name = ANY(%s)""",
-        [list(VIEWS)],
+        [[*VIEWS, "capture_stats"]],
     )
     findings = relay.sql("SELECT name FROM pglsn_kafka.check()")
     settings = relay.sql("SELECT substr(name, 13) FROM pg_settings WHERE name ~ '^pglsn_kafka'")
@@ -292,10 +413,10 @@ def test_alert_rules():
 
 
 @pytest.fixture
-def prometheus(used_relay, tmp_path):
+def prometheus(full_relay, tmp_path):
     """Gives a function that runs a query on a Prometheus that scrapes the relay."""
-    used_relay.http("/metrics")
-    target = f"127.0.0.1:{used_relay.value('SHOW pglsn_kafka.http_port')}"
+    full_relay.http("/metrics")
+    target = f"127.0.0.1:{full_relay.value('SHOW pglsn_kafka.http_port')}"
     job = {"job_name": "pglsn_kafka", "static_configs": [{"targets": [target]}]}
     config = tmp_path / "prometheus.yml"
     config.write_text(json.dumps({"global": {"scrape_interval": "250ms"}, "scrape_configs": [job]}))

@@ -9,8 +9,8 @@
  * that comes or goes meanwhile may be missed, which is no loss, since it is not behind.
  *
  * For example, 70,000 events wait for a missing topic, and others pass. A census takes nine turns.
- * If those slices take 2 ms in all, the next begins 400 ms later. When the topic has been made and the buffer is
- * empty, a census of nothing ends at once, so no count outlasts a flush().
+ * If those slices take 2 ms in all, the next begins 400 ms later. When the topic has been made and
+ * the buffer is empty, a census of nothing ends at once, so no count outlasts a flush().
  */
 #ifndef PGLSN_RELAY_DELIVER_CENSUS_H
 #define PGLSN_RELAY_DELIVER_CENSUS_H
