@@ -1,7 +1,8 @@
 /*
- * Whatever changes a table's state commits a row, and so moves the host's WAL. A review is
- * therefore made once in each second in which that has moved. A commit that waits for a standby
- * becomes visible later with no more WAL, so there is also one every few seconds.
+ * A review of 2,000 tables takes tens of milliseconds, and delivery waits meanwhile. So it is made
+ * when there is a reason, and otherwise only every few seconds. Whatever changes a table's state
+ * commits a row, and so moves the host's WAL. In each second in which that has moved, the relay
+ * looks at capture_state_fingerprint(), and reviews if that has changed.
  */
 #include "postgres.h"
 
@@ -31,7 +32,9 @@ static struct
 	bool is_done;
 	bool was_streaming;
 	bool has_captures;
-	XLogRecPtr wal;
+	uint64 fingerprint;
+	XLogRecPtr wal; /* at the last look at the fingerprint */
+	Instant looked_at;
 	uint64 nudges;
 	uint64 policy_changes;
 	Instant at;
@@ -39,6 +42,22 @@ static struct
 	Instant wishes_due;
 	Instant swept_at;
 } last;
+
+static bool
+has_changed(Instant now)
+{
+	MemoryContext caller;
+	bool differs;
+
+	if (now - last.looked_at < INTERVAL_US || last.wal == GetXLogInsertRecPtr())
+		return false;
+	last.looked_at = now;
+	last.wal = GetXLogInsertRecPtr();
+	caller = sql_enter();
+	differs = stale_marks_try_lock() && capture_state_fingerprint() != last.fingerprint;
+	sql_leave(caller);
+	return differs;
+}
 
 static bool
 is_due(bool is_streaming, bool has_captures, Instant now)
@@ -54,8 +73,7 @@ is_due(bool is_streaming, bool has_captures, Instant now)
 		return false;
 	if (now >= last.wishes_due || last.policy_changes != topic_watch_policy_changes())
 		return true;
-	return now - last.at >= INTERVAL_US &&
-		   (now - last.at >= IDLE_US || last.wal != GetXLogInsertRecPtr());
+	return now - last.at >= IDLE_US || has_changed(now);
 }
 
 static void
@@ -79,7 +97,10 @@ review(Upstream *upstream, Instant now)
 	sql_begin();
 	last.wishes_due = INSTANT_NEVER;
 	if ((last.is_done = stale_marks_try_lock()))
+	{
+		last.fingerprint = capture_state_fingerprint();
 		states = capture_state_read_all();
+	}
 	if (last.is_done && upstream)
 		act_on(states, upstream, now);
 	sql_commit();
@@ -98,7 +119,6 @@ capture_review_tend(Upstream *upstream, bool has_captures, Instant now)
 	if (!is_due(upstream != NULL, has_captures, now))
 		return;
 	last.was_streaming = upstream != NULL;
-	last.wal = GetXLogInsertRecPtr();
 	last.nudges = worker_control()->nudges;
 	last.policy_changes = topic_watch_policy_changes();
 	last.at = now = clock_now();

@@ -351,6 +351,15 @@ capture_state_read_ended(Oid table)
 	return linitial(read_states(OID_TEXT(table), state));
 }
 
+uint64
+capture_state_fingerprint(void)
+{
+	return number_of(sql_value(sql(
+		"SELECT sum(hashint8(id)) FROM (SELECT id FROM pglsn_kafka.stale_marks "
+		"UNION ALL SELECT id FROM pglsn_kafka.mendings UNION ALL "
+		"SELECT CASE WHEN finished_at IS NULL THEN id ELSE -id END FROM pglsn_kafka.snapshot_jobs) ids")));
+}
+
 static void
 append_id(StringInfo ids, int64 id)
 {

@@ -56,6 +56,12 @@ extern CaptureState *capture_state_read(Oid table);
 /* For a table whose capture this transaction may have ended. It has no name or topic. */
 extern CaptureState *capture_state_read_ended(Oid table);
 
+/*
+ * A number that changes when a mark, a mending or a job is added, removed or finished. It takes a
+ * small part of the time that the states do.
+ */
+extern uint64 capture_state_fingerprint(void);
+
 extern const char *capture_state_phase_name(CapturePhase phase);
 
 /* Whether a live row may have records under a former key, even if a person has accepted that. */
