@@ -74,7 +74,7 @@ obstacle_of(const CaptureState *state, const RelayControl *control)
 		if (*job == control->snapshot_wait.job && control->snapshot_wait.words[0])
 			return readable_utf8(control->snapshot_wait.words);
 	return control->snapshot_lacks_worker
-			   ? "no background worker is free; raise max_worker_processes"
+			   ? "it waits for a background worker; raise max_worker_processes, and restart the server"
 			   : NULL;
 }
 

@@ -291,7 +291,7 @@ capture_marks_of_statement(const Node *statement, const StatementEffects *effect
 {
 	List *row_types = NIL;
 
-	if (!captures_list())
+	if (!captures_exist())
 		return;
 	mark_rewrites(rewriting_commands(statement), effects->changed);
 	foreach_oid(table, effects->emptied)

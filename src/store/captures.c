@@ -36,6 +36,17 @@ captures_list(void)
 }
 
 bool
+captures_exist(void)
+{
+	OwnScan scan = own_scan_begin(CAPTURES, 0, NULL);
+
+	if (!own_scan_next(&scan))
+		return false;
+	own_scan_end(&scan);
+	return true;
+}
+
+bool
 captures_has(Oid table)
 {
 	return read_row(table) != NULL;

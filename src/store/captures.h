@@ -10,6 +10,7 @@
 /* The OIDs of the tables that have a capture of their own. */
 extern List *captures_list(void);
 
+extern bool captures_exist(void);
 extern bool captures_has(Oid table);
 
 /* The table if it has a capture, or else the nearest table above it that has; or InvalidOid. */

@@ -34,13 +34,19 @@ own_scan_begin(const char *table, int key_count, const Datum *keys)
 	return scan;
 }
 
+void
+own_scan_end(OwnScan *scan)
+{
+	systable_endscan(scan->scan);
+	table_close(scan->table, NoLock);
+}
+
 bool
 own_scan_next(OwnScan *scan)
 {
 	if ((scan->row = systable_getnext(scan->scan)))
 		return true;
-	systable_endscan(scan->scan);
-	table_close(scan->table, NoLock);
+	own_scan_end(scan);
 	return false;
 }
 

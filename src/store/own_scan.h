@@ -25,6 +25,7 @@ extern OwnScan own_scan_begin(const char *table, int key_count, const Datum *key
 
 /* False after the last row, which also ends the scan. */
 extern bool own_scan_next(OwnScan *scan);
+extern void own_scan_end(OwnScan *scan);
 
 /* Of the present row. Columns count from 1, and a null is 0. */
 extern Datum own_scan_value(const OwnScan *scan, int column);
