@@ -282,8 +282,10 @@ read_topic(Comparison *comparison)
 }
 
 static Bytes
-fetch_schema(void *comparison, uint32 id, bool is_key)
+fetch_schema(void *comparison, uint32 id, bool is_own, bool is_key)
 {
+	if (is_own)
+		return bytes_of(own_schemas_text(id));
 	return topic_read_schema(((Comparison *) comparison)->topic, id, is_key);
 }
 

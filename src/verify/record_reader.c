@@ -9,7 +9,6 @@
 
 #include "format/cursor.h"
 #include "format/jackson.h"
-#include "format/own_schemas.h"
 #include "format/wire_schema.h"
 #include "server/packing.h"
 #include "verify/record_reader.h"
@@ -230,10 +229,9 @@ open_avro(RecordReader *reader, Side *side, Bytes bytes, uint32 own_schema)
 	if (!own_schema && !take_avro_id(&bytes, &id))
 		return NO_PAYLOAD;
 	if (!(known = find_schema(side, id, NULL_BYTES)))
-		known =
-			learn_schema(reader, side, id,
-						 own_schema ? bytes_of(own_schemas_text(own_schema))
-									: reader->fetch(reader->argument, (uint32) id, side->is_key));
+		known = learn_schema(
+			reader, side, id,
+			reader->fetch(reader->argument, (uint32) id, own_schema != 0, side->is_key));
 	resetStringInfo(&side->json);
 	if (!known->schema || !wire_schema_print_avro(known->schema, bytes, &side->json))
 		return NO_PAYLOAD;

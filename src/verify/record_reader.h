@@ -20,8 +20,8 @@
 
 typedef struct RecordReader RecordReader;
 
-/* The text of the registry's schema with that id, which the reader may overwrite; or null. */
-typedef Bytes (*FetchSchema)(void *argument, uint32 id, bool is_key);
+/* The text of the own schema with that number, or of the registry's with that id; or null. */
+typedef Bytes (*FetchSchema)(void *argument, uint32 id, bool is_own, bool is_key);
 
 /* It lives in the current memory context. Its results are in the one of each call. */
 extern RecordReader *record_reader_create(const Capture *capture, FetchSchema fetch,

@@ -13,7 +13,7 @@ PARSERS = common/byte_queue.c common/event_id.c common/json_scan.c common/protoc
 	route/wal_message.c server/base64.c table/stored_json.c table/capture.c table/capture_options.c \
 	$(filter-out format/debezium.c format/own_schemas.c,$(patsubst $(SRC)/%,%,$(wildcard $(SRC)/format/*.c))) \
 	$(shell grep ^sender/ ../unit/sources.txt) sender/kafka/statistics.c sender/login/aws_profile.c \
-	settings/kafka/new_topics.c settings/kafka/jaas.c route/format_headers.c
+	settings/kafka/new_topics.c settings/kafka/jaas.c route/format_headers.c verify/record_reader.c
 SUPPORT = support.c errors.c ../unit/model_kafka.c ../unit/model_admin.c ../unit/model_registry.c
 FLAGS = -O1 -g -Werror -fwrapv -D_GNU_SOURCE -fno-sanitize-recover=all -ffunction-sections \
 	-I$(SRC) -isystem $(shell $(PG_CONFIG) --includedir-server)

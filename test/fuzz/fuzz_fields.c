@@ -1,6 +1,7 @@
 /*
  * The text of each captured type, under each option. The input changes one place in a valid text,
  * or all of it. Whatever is accepted must be written as JSON, and as Avro that fits its schema.
+ * The same changes are made to the JSON of a key of that type, which repair() reads back.
  */
 #include "postgres.h"
 
@@ -8,6 +9,7 @@
 #include "format/connect_avro_schema.h"
 #include "format/connect_json.h"
 #include "format/field.h"
+#include "format/key_form.h"
 #include "sender/registry/avro_check.h"
 #include "server/packing.h"
 #include "support.h"
@@ -62,20 +64,48 @@ enum
 };
 
 static Bytes
-text_of(const uint8 *data, size_t size, bool is_array)
+changed(const char *sample, const uint8 *data, size_t size)
 {
-	const char *sample = samples[data[SAMPLE] % lengthof(samples)].text;
+	size_t length = strlen(sample);
 	StringInfoData text;
-	size_t length;
 
-	if (is_array)
-		sample = psprintf("[0:1][1:2]={{\"%s\",NULL},{%s,\"\"}}", sample, sample);
-	length = strlen(sample);
 	initStringInfo(&text);
 	appendBinaryStringInfo(&text, sample, (int) Min(data[KEPT_BEFORE], length));
 	appendBinaryStringInfo(&text, (const char *) data + CHOICES, (int) (size - CHOICES));
 	appendStringInfoString(&text, sample + length - Min(data[KEPT_AFTER], length));
 	return (Bytes){support_copy(text.data, text.len), (size_t) text.len};
+}
+
+static Bytes
+text_of(const uint8 *data, size_t size, bool is_array)
+{
+	const char *sample = samples[data[SAMPLE] % lengthof(samples)].text;
+
+	return changed(is_array ? psprintf("[0:1][1:2]={{\"%s\",NULL},{%s,\"\"}}", sample, sample)
+							: sample,
+				   data, size);
+}
+
+/* A key that is read back must print as a JSON that is read back as the same key. */
+static void
+expect_key(CaptureField *column, const CaptureOptions *options, const uint8 *data, size_t size)
+{
+	Capture capture = {
+		.options = *options, .key = lappend(NIL, column->name), .fields = lappend(NIL, column)};
+	const KeyForm *form = key_form_create(&capture);
+	const char *sample = samples[data[SAMPLE] % lengthof(samples)].text;
+	Bytes json = key_form_print(
+		form,
+		&(Bytes[]){bytes_of(column->is_array ? psprintf("{\"%s\",NULL}", sample) : sample)}[0]);
+	const Bytes *image =
+		key_form_restore(form, changed(pnstrdup(json.data, json.length), data, size));
+	const Bytes *again;
+
+	if (!image)
+		return;
+	json = key_form_print(form, key_form_image(form, key_form_texts(form, image)));
+	if (!(again = key_form_restore(form, json)) || !bytes_equal(again[0], image[0]))
+		abort();
 }
 
 static void
@@ -151,6 +181,7 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	expect_json(&field, &field.unavailable);
 	if (!field_convert(&field, text, &value))
 		expect_json(&field, &value);
+	expect_key(&column, &options, data, size);
 	support_reset();
 	return 0;
 }

@@ -180,3 +180,32 @@ TEST(chunk_takes_the_fault_of_a_change)
 
 	EXPECT_TEXT(chunk_after(&change)->rows[0].read.fault, "too large");
 }
+
+/* As an integer's text, 07 stands here for any second spelling of a key, such as 7.00 for 7.0. */
+TEST(chunk_deletes_no_row_that_came_in_another_spelling)
+{
+	const Captured *captured = captures_make(AS("json", "debezium"), false, NULL);
+	CapturedChange change = captures_change(captured, NULL, "07,5,a");
+	Chunk *chunk = chunk_create(1, CAPTURED_OID);
+	StringInfoData message;
+
+	initStringInfo(&message);
+	pack_uint64(&message, 1);
+	appendStringInfoChar(&message, false);
+	pack_uint32(&message, 3);
+	pack_uint32(&message, 2);
+	for (int row = 0; row < 2; row++)
+	{
+		appendStringInfoChar(&message, CHUNK_ROW_DELETES);
+		pack_bytes(&message, NULL_BYTES);
+		for (int i = 0; i < 3; i++)
+			pack_bytes(&message, captures_values(row == 0 ? "7,-,-" : "8,-,-")[i]);
+	}
+	chunk_take_rows(chunk, packed_bytes(&message));
+	chunk_note_change(chunk, captured, &change);
+	chunk_bring_up_to_date(chunk, captured);
+
+	EXPECT(chunk->rows[0].read.exists && JSON_IS(chunk->rows[0].read.image[1], "5"));
+	EXPECT(!chunk->rows[1].read.exists && chunk->rows[1].read.is_retry);
+	support_reset();
+}
