@@ -67,7 +67,7 @@ static void
 look_for_equal_rows(Repair *repair)
 {
 	const KeyForm *form = comparison_key_form(repair->comparison);
-	List *found;
+	List *found = NIL;
 
 	if (!UPSTREAM_ASK(repair->request->visit, find_keys, repair->request->table, repair->batch,
 					  &found))

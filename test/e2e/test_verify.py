@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from capturing import EXACTLY_ONCE, ORDERS, assert_topic_is_table, capture
+from capturing import EXACTLY_ONCE, ORDERS, assert_topic_is_table, capture, capture_call
 from confluent_kafka.admin import AclOperation, NewPartitions, ResourceType
 
 from harness import Relay, wait_until
@@ -78,7 +78,7 @@ def error_of(relay, query, **options):
 
 
 def plant(relay, table, chance):
-    """Changes rows 1 to 60, of which those with n < 0 fail the filter. Returns what differs then."""
+    """Changes some of rows 1 to 60, and returns what differs. The filter is n >= 0."""
     changes = {
         "DELETE FROM {t} WHERE id = {id}": "extra",
         "UPDATE {t} SET n = -1 WHERE id = {id}": "extra",
@@ -116,8 +116,8 @@ def test_planted_differences_are_found_and_mended(avro_relay, kafka, new_topic, 
     cases = [(f"t{n}", FORMATS[n % 3], ("debezium", "flat")[n // 3], new_topic()) for n in range(6)]
     for number, (table, format, envelope, topic) in enumerate(cases):
         kafka.create_topic(topic, 3, COMPACTED)
-        relay.sql(f"""CREATE TABLE {table} (id int, "ré f" text DEFAULT 'é"', n int, note text, tags text[],
-                          total numeric(8, 2), secret text, PRIMARY KEY (id, "ré f"))
+        relay.sql(f"""CREATE TABLE {table} (id int, "ré f" text DEFAULT 'é"', n int, note text,
+                          tags text[], total numeric(8, 2), secret text, PRIMARY KEY (id, "ré f"))
                       {"PARTITION BY HASH (id)" * (number % 2)};
                       ALTER TABLE {table} REPLICA IDENTITY FULL""")
         for part in range(2 * (number % 2)):
@@ -184,38 +184,43 @@ KEYS = {
 
 
 @pytest.mark.slow
-def test_an_extra_key_of_each_type_is_deleted(avro_relay, kafka, new_topic):
-    """One key has a column of each type, and each row has other values than the rest."""
+def test_an_extra_key_of_each_type_is_deleted_unless_its_row_is_back(avro_relay, kafka, new_topic):
+    """The key has a column of each type."""
     relay = avro_relay
-    names = [f"c{number}" for number in range(len(KEYS))]
-    columns = ", ".join(f"{name} {type}" for name, type in zip(names, KEYS, strict=True))
-    other = {
-        "decimal.handling.mode": "string",
-        "binary.handling.mode": "base64-url-safe",
-        "time.precision.mode": "microseconds",
-    }
     relay.sql("CREATE TYPE mood AS ENUM ('sad')")
-    for format, options in zip(FORMATS, ({}, other, {"binary.handling.mode": "hex"}), strict=True):
+    cases = [
+        ("json", "precise", "bytes", "adaptive"),
+        ("connect_json", "string", "base64-url-safe", "isostring"),
+        ("avro", "precise", "hex", "microseconds"),
+    ]
+    for format, decimal, binary, time in cases:
         table, topic = f"t_{format}", kafka.create_topic(new_topic(), 2, COMPACTED)
-        relay.sql(f"CREATE TABLE {table} (id int, {columns}, PRIMARY KEY (id, {', '.join(names)}))")
+        types = [type for type in KEYS if (type, time) != ("time(3)", "isostring")]
+        columns = ", ".join(f'"{type}" {type}' for type in types)
+        key = ", ".join(f'"{type}"' for type in types)
+        relay.sql(f"CREATE TABLE {table} (id int, {columns}, PRIMARY KEY (id, {key}))")
+        options = {
+            "decimal.handling.mode": decimal,
+            "binary.handling.mode": binary,
+            "time.precision.mode": time,
+            "interval.handling.mode": "string",
+        }
         capture(
-            relay,
-            table,
-            topic=topic,
-            format=format,
-            snapshot=False,
-            options=json.dumps({"interval.handling.mode": "string", **options}),
+            relay, table, topic=topic, format=format, snapshot=False, options=json.dumps(options)
         )
         for id in range(8):
-            row = [id, *(values[id % len(values)] for values in KEYS.values())]
+            row = [id, *(KEYS[type][id % len(KEYS[type])] for type in types)]
             relay.sql(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
-        unsent(
-            relay, f"DELETE FROM {table} WHERE id < 4; UPDATE {table} SET id = id + 10 WHERE id = 7"
-        )
+        relay.sql(f"CREATE TABLE {table}_kept AS SELECT * FROM {table} WHERE id < 4")
+        unsent(relay, f"DELETE FROM {table}")
 
-        assert repair(relay, table) == (6, []), format
-        ends = {(each.partition, each.key): each.value for each in kafka.read_all(topic)}
-        assert (len(ends), list(ends.values()).count(None)) == (9, 5)
+        with relay.connect() as session, session.transaction():
+            assert session.execute(f"SELECT pglsn_kafka.repair('{table}')").fetchone() == (8,)
+            relay.sql(f"INSERT INTO {table} TABLE {table}_kept")
+        relay.flush()
+        records = kafka.read_all(topic)
+        assert len({(each.partition, each.key) for each in records}) == 8
+        assert [each.value for each in records].count(None) == 4, format
         assert verify(relay, table) == {}
 
 
@@ -400,7 +405,8 @@ def test_writes_beside_it_are_no_difference(make_postgres, kafka, topic, setting
                     chance.choice(
                         [
                             f"DELETE FROM orders WHERE id = ANY (ARRAY(SELECT {ids}))",
-                            f"INSERT INTO orders SELECT {ids} ON CONFLICT (id) DO UPDATE SET n = random() * 1e6",
+                            f"INSERT INTO orders SELECT {ids} ON CONFLICT (id) "
+                            "DO UPDATE SET n = random() * 1e6",
                         ]
                     )
                 )
@@ -475,7 +481,7 @@ def test_waiting_cancelling_and_a_migration(relay, kafka, topic):
 
     def start_and_await_lock(pool, session):
         running = pool.submit(session.execute, call)
-        query = "SELECT FROM pg_locks WHERE pid = %s AND NOT granted"
+        query = "SELECT 1 FROM pg_locks WHERE pid = %s AND NOT granted"
         wait_until(lambda: relay.sql(query, [session.info.backend_pid]), 30)
         assert len(children(session.info.backend_pid)) == 1
         return running
@@ -504,7 +510,8 @@ def test_a_role_learns_nothing_of_what_it_may_not_read(relay, kafka, topic):
     capture(relay)
     relay.wait_snapshots()
     relay.sql("""CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app;
-                 GRANT EXECUTE ON FUNCTION pglsn_kafka.verify, pglsn_kafka.repair, pglsn_kafka.capture TO app""")
+                 GRANT EXECUTE ON FUNCTION pglsn_kafka.verify, pglsn_kafka.repair,
+                     pglsn_kafka.capture TO app""")
 
     def assert_denied(table):
         for function in ("verify", "repair"):
@@ -517,7 +524,7 @@ def test_a_role_learns_nothing_of_what_it_may_not_read(relay, kafka, topic):
     relay.sql("CREATE TABLE own (id int PRIMARY KEY); INSERT INTO own VALUES (1)", user="app")
     for envelope in ("debezium", "flat"):
         relay.sql(
-            f"SELECT pglsn_kafka.capture('own', '{topic}', 'json', '{envelope}', snapshot => false)",
+            capture_call(relay, "own", envelope=envelope, snapshot=False),
             user="app",
         )
         assert_denied("own")

@@ -49,6 +49,7 @@ typedef struct TopicReader
 	int32_t unfinished; /* partitions whose position is before their end */
 	Instant round_began_at;
 	int64_t last_round_us;
+	bool has_moved; /* an unfinished partition has, for the present answer */
 	Instant progress_at;
 } TopicReader;
 
@@ -61,11 +62,12 @@ fail(const TopicReader *reader, rd_kafka_resp_err_t error)
 					   rd_kafka_err2str(error));
 }
 
+/* A restart of the only broker does not end a long reading. */
 static bool
 brokers_are_up(const TopicReader *reader, Client *client)
 {
 	client_poll(client, 0);
-	return !client_is_down(client, clock_now()) ||
+	return !client_is_down(client, clock_now() - BROKER_PATIENCE_US) ||
 		   FAILURE_SET(&reader->fetch->failure, NO_BROKER, client_hint(client),
 					   client_problem(client));
 }
@@ -85,7 +87,7 @@ open_client(TopicReader *reader, const char *isolation, Client **client, rd_kafk
 		"queued.min.messages", "30000",
 		"queued.max.messages.kbytes", "16384",
 		"receive.message.max.bytes", "2147483647",
-		"statistics.interval.ms", "1000",
+		"statistics.interval.ms", "0",
 		NULL};
 	/* clang-format on */
 	Failure *failure = &reader->fetch->failure;
@@ -149,10 +151,13 @@ find_ends(TopicReader *reader, int32_t *count)
 		if (!error && (*count == 0 || !(error = ask_for_ends(reader, reader->asker, *count, ends))))
 			return ends;
 		free(ends);
-		if (error == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED || clock_now() > deadline)
-			fail(reader, error);
-		if (failure_is_set(&reader->fetch->failure) || !brokers_are_up(reader, reader->asker))
-			return NULL;
+		if (error != RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED && clock_now() < deadline)
+			continue;
+		if (client_is_down(reader->asker, clock_now()))
+			FAILURE_SET(&reader->fetch->failure, NO_BROKER, client_hint(reader->asker),
+						client_problem(reader->asker));
+		fail(reader, error);
+		return NULL;
 	}
 }
 
@@ -258,7 +263,7 @@ move_to(TopicReader *reader, int32_t partition, int64_t position)
 	if (reader->positions[partition] < end)
 	{
 		reader->unfinished -= position >= end;
-		reader->progress_at = 0;
+		reader->has_moved = true;
 	}
 	reader->positions[partition] = position;
 }
@@ -335,8 +340,13 @@ read_records(TopicReader *reader)
 		if (clock_now() > deadline)
 			break;
 	}
-	if (!reader->progress_at)
+	if (reader->has_moved)
+	{
+		client_poll(reader->client, 0);
+		client_note_contact(reader->client);
 		reader->progress_at = clock_now();
+	}
+	reader->has_moved = false;
 	if (brokers_are_up(reader, reader->client) &&
 		clock_now() - reader->progress_at > RECORD_PATIENCE_US)
 		FAILURE_SET(&fetch->failure, TOPIC_UNREADABLE, NULL, reader->name,
