@@ -20,6 +20,7 @@ from .report import Report, number, percentile_99, spread
 from .snapshot import ORDERS
 
 _ALONE = "alone"
+_REPAIR = "beside `repair()`"
 
 
 @dataclass
@@ -33,8 +34,8 @@ def beside_snapshot(lab: Lab) -> Report:
     seconds, repeats = lab.scaled(3), lab.options.few_repeats
     rows = 100_000 * (seconds + 1)
     report = Report(
-        f"An outbox of 200-byte events, one a transaction; runs of {seconds} s. "
-        f"The captured table has {rows:,} rows.",
+        f"An outbox of 200-byte events, one a transaction; runs of {seconds} s, and of "
+        f"{2 * seconds} s beside `repair()`. The captured table has {rows:,} rows.",
         ["", "events a second", "median ms", "99th percentile ms", "its rows sent a second"],
     )
     if not lab.chosen(("native",)):
@@ -51,14 +52,15 @@ def beside_snapshot(lab: Lab) -> Report:
         rows_in_partition = lab.end_offsets(ORDERS.topics)[0]
         cases: dict[str, Callable[[], AbstractContextManager[_Work]]] = {
             _ALONE: lambda: nullcontext(_Work()),
-            "beside `repair()`": lambda: _repairs(lab, relay, rows_in_partition),
+            _REPAIR: lambda: _repairs(lab, relay, rows_in_partition),
             "beside a snapshot": lambda: _snapshot(relay),
         }
 
         def measure(case: str, rate: int) -> tuple[float, float, float]:
-            topic = lab.new_topic()
+            # A repair first compares and then sends, and the run must last into the sending.
+            topic, length = lab.new_topic(), 2 * seconds if case == _REPAIR else seconds
             with cases[case]() as work:
-                delays = measure_latencies(lab, relay.server, topic, rate, seconds)[1]
+                delays = measure_latencies(lab, relay.server, topic, rate, length)[1]
             return median(delays), percentile_99(delays), work.rows_a_second
 
         for rate in (100, 5000):
@@ -86,7 +88,7 @@ def _snapshot(relay: Relay) -> Iterator[_Work]:
     relay.sql("SELECT pglsn_kafka.snapshot('orders0')")
     try:
         yield work
-        (state,) = relay.snapshots()
+        (state,) = (each for each in relay.snapshots() if each["scope"] is None)
     finally:
         relay.sql("SELECT pglsn_kafka.cancel_snapshot('orders0')")
     if state["state"] != "running":

@@ -127,11 +127,12 @@ class Orders:
 
         In short transactions, since a decoder would keep the memory that a long one took.
         """
+        rows = TRANSACTION if self.has_large_rows else _FILL_ROWS
         scripts = [
             f"""DO $$ BEGIN
-                FOR start IN {first + writer * _FILL_ROWS} .. {end - 1}
-                BY {_WRITERS * _FILL_ROWS} LOOP
-                    {self._insert(0, "start", f"least(start + {_FILL_ROWS}, {end})")};
+                FOR start IN {first + writer * rows} .. {end - 1}
+                BY {_WRITERS * rows} LOOP
+                    {self._insert(0, "start", f"least(start + {rows}, {end})")};
                     COMMIT;
                 END LOOP;
             END $$"""
