@@ -8,12 +8,13 @@ import sys
 import time
 
 from harness import Installation
-from harness.paths import cache_dir
+from harness.paths import cache_dir, keep_files_in_memory
 
 from .cluster import make_kafka
 from .run import Plan, Result, run
 
 _DELIVERIES = ["at_least_once", "exactly_once"]
+_BYTES_FOR_A_FAULT = 6e6  # of WAL, tables and three brokers' logs
 
 
 def parse_plan() -> Plan:
@@ -73,10 +74,15 @@ def print_figures(result: Result) -> None:
     }
     for name, figure in figures.items():
         print(f"{name:<24}{figure:>9}")
+    if tally.mirrors:
+        print(f"\nmirrored tables, whose checkpoints took {tally.checkpoint_seconds:.0f} s")
+    for name, count in sorted(tally.mirrors.items()):
+        print(f"  {name:<50}{count:>9}")
 
 
 def main() -> int:
     plan = parse_plan()
+    keep_files_in_memory(_BYTES_FOR_A_FAULT * max(plan.faults, 200))
     installation = Installation()
     if plan.failover and installation.major < 17:
         sys.exit("failover slots need PostgreSQL 17 or later: PG_CONFIG=$(make -s pg-config-18)")

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,28 @@ class _Seen:
     version: int | None
     story: str | None
     is_read: bool  # by a snapshot or a retry
+    is_reread: bool
     where: str
+
+
+def digest(story: str | None) -> str | None:
+    return story if story in (None, PLACEHOLDER) else hashlib.md5(str(story).encode()).hexdigest()
+
+
+def is_reread(record: Record) -> bool:
+    return "pglsn-reread" in record.headers
+
+
+def story_fits(story: str | None, is_reread: bool, changes: Sequence[Change]) -> bool:
+    """Whether a record of the first of a key's changes may have this long value.
+
+    One that was read again may be a later change's. A placeholder needs the row to be gone.
+    """
+    if story == PLACEHOLDER:
+        return any(change.op == "d" for change in changes)
+    return any(
+        each.op != "d" and each.story == story for each in changes[: None if is_reread else 1]
+    )
 
 
 def check_accounts(
@@ -66,18 +87,20 @@ def _read(
         value: dict[str, Any] = json.loads(record.value or b"{}")
         after = value.get("after") or {}
         last[key] = after.get("version")
-        content = hash((record.key, record.value))
+        story = digest(after.pop("story", None))
+        # A repeat reads a long value again, and may find another.
+        is_fixed = not is_reread(record) and story != PLACEHOLDER
+        content = hash((record.key, record.value if is_fixed else json.dumps(value)))
         if record.id in ids:
             verdict.duplicates.append(where)
             if ids[record.id] != content:
                 verdict.wrong_ids.append(f"{where} has the id of another event")
         elif value:
-            story = after.get("story")
-            if story not in (None, PLACEHOLDER):
-                story = hashlib.md5(story.encode()).hexdigest()
             is_read = value["source"]["snapshot"] != "false"
             verdict.reads += is_read
-            seen[key].append(_Seen(value["op"], last[key], story, is_read, where))
+            seen[key].append(
+                _Seen(value["op"], last[key], story, is_read, is_reread(record), where)
+            )
         ids[record.id] = content
     return seen, last
 
@@ -109,15 +132,19 @@ def _find(changes: list[Change], at: int, record: _Seen, *, anywhere: bool = Fal
         is_next = number > at and change.via == "stream" and not anywhere
         if record.is_read and is_next:
             break
-        if _shows(record, change):
+        if _shows(record, changes[number:]):
             return number
     return None
 
 
-def _shows(record: _Seen, change: Change) -> bool:
+def _shows(record: _Seen, changes: Sequence[Change]) -> bool:
+    """Whether it is a record of the first of these."""
+    change = changes[0]
     if "d" in (record.op, change.op):
         return record.op == change.op
     if record.is_read:
         return (record.version, record.story) == (change.version, change.story)
     is_same = (record.op, record.version) == (change.op, change.version)
-    return is_same and change.via == "stream" and record.story in (change.story, PLACEHOLDER)
+    return (
+        is_same and change.via == "stream" and story_fits(record.story, record.is_reread, changes)
+    )

@@ -5,22 +5,18 @@ with a change to the rows under suppress(), so the topic ends up wrong unless th
 """
 
 import random
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-
-import psycopg
 
 from harness import Postgres
 
 from .account_checker import Change
 from .cluster import CLIENT_LIMIT
-from .workload import Connection
+from .sessions import Connection, Gate, Sessions, Step
 
+TABLE = "queue.accounts"
 _IDS = 1500
 _WRITERS = 2
-_STORY = "(SELECT string_agg(md5(g || random()::text), '') FROM generate_series(1, 70) g)"
+STORY = "(SELECT string_agg(md5(g || random()::text), '') FROM generate_series(1, 70) g)"
 _SCHEMA = f"""
 CREATE TABLE queue.accounts (
     id int PRIMARY KEY, version bigint, via text DEFAULT 'stream', story text, note text
@@ -54,7 +50,7 @@ CREATE TRIGGER number BEFORE INSERT OR UPDATE ON queue.accounts
 CREATE TRIGGER copy AFTER INSERT OR UPDATE OR DELETE ON queue.accounts
     FOR EACH ROW EXECUTE FUNCTION queue.note_change();
 INSERT INTO queue.accounts (id, via, story)
-    SELECT g, 'quiet', CASE WHEN g % 15 = 1 THEN {_STORY} END
+    SELECT g, 'quiet', CASE WHEN g % 15 = 1 THEN {STORY} END
     FROM generate_series(1, {_IDS}) g WHERE g % 3 > 0;
 ANALYZE queue.accounts;
 """
@@ -73,7 +69,7 @@ WHERE topic = %s HAVING count(*) > 0
 _ONE = "WHERE id = %(id)s"
 _STATEMENTS = {
     f"UPDATE queue.accounts SET via = 'stream' {_ONE}": 50,
-    f"UPDATE queue.accounts SET via = 'stream', story = {_STORY} {_ONE} AND id %% 5 = 0": 5,
+    f"UPDATE queue.accounts SET via = 'stream', story = {STORY} {_ONE} AND id %% 5 = 0": 5,
     f"DELETE FROM queue.accounts {_ONE}": 10,
     "INSERT INTO queue.accounts (id) VALUES (%(id)s) ON CONFLICT DO NOTHING": 20,
     f"""UPDATE queue.accounts SET via = 'stream', id = %(other)s {_ONE}
@@ -82,30 +78,25 @@ _STATEMENTS = {
 
 
 class Accounts:
-    def __init__(self, primary: Callable[[], Postgres], topic: str, seed: int) -> None:
+    def __init__(self, primary: Callable[[], Postgres], topic: str, seed: int, gate: Gate) -> None:
         self._primary = primary
         self._topic = topic
         self._seed = seed
-        self._stopping = threading.Event()
-        self._pool = ThreadPoolExecutor(_WRITERS + 1, "accounts")
-        self._runs: list[Future[None]] = []
+        self._gate = gate
+        self._sessions = Sessions(primary, 0.03)
         self.retried = 0
         self.snapshots = 0
 
     def start(self) -> None:
         self._primary().sql(_SCHEMA)
         self._primary().sql("SELECT pglsn_kafka.capture('queue.accounts', %s)", [self._topic])
-        steps = [self._tend, *(self._writer(number) for number in range(_WRITERS))]
-        self._runs = [self._pool.submit(self._repeat, step) for step in steps]
+        self._sessions.start([self._tend, *(self._writer(number) for number in range(_WRITERS))])
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._pool.shutdown()
+        self._sessions.stop()
 
     def raise_failure(self) -> None:
-        for run in self._runs:
-            if run.done():
-                run.result()
+        self._sessions.raise_failure()
 
     def retry_dead_letters(self) -> None:
         self.retried += sum(count for (count,) in self._primary().sql(_RETRY, [self._topic]))
@@ -116,22 +107,16 @@ class Accounts:
     def versions(self) -> dict[int, int]:
         return dict(self._primary().sql("SELECT id, version FROM queue.accounts"))
 
-    def _repeat(self, step: Callable[[Connection], None]) -> None:
-        while not self._stopping.wait(0.2):
-            server = self._primary()
-            with suppress(psycopg.OperationalError), server.connect() as connection:
-                while server is self._primary() and not self._stopping.wait(0.03):
-                    step(connection)
-
     def _tend(self, connection: Connection) -> None:
-        if connection.execute(_UNFINISHED).fetchall():
-            return
-        self.retry_dead_letters()
-        with connection.transaction():
-            connection.execute(_ROUND)
+        with self._gate.passage():
+            if connection.execute(_UNFINISHED).fetchall():
+                return
+            self.retry_dead_letters()
+            with connection.transaction():
+                connection.execute(_ROUND)
         self.snapshots += 1
 
-    def _writer(self, number: int) -> Callable[[Connection], None]:
+    def _writer(self, number: int) -> Step:
         """Each has keys of its own, so that a key's versions rise in commit order."""
         chance = random.Random(f"{self._seed}-accounts-{number}")
 
@@ -139,7 +124,7 @@ class Accounts:
             return chance.randrange(number, _IDS, _WRITERS)
 
         def transact(connection: Connection) -> None:
-            with connection.transaction(force_rollback=chance.random() < 0.1):
+            with self._gate.passage(), connection.transaction(force_rollback=chance.random() < 0.1):
                 if chance.random() < 0.2:
                     connection.execute("SET LOCAL synchronous_commit = off")
                 count = chance.randint(1, 5)
@@ -148,7 +133,7 @@ class Accounts:
                 if chance.random() < 0.01:
                     _spoil(connection, any_id())
                 if chance.random() < 0.2:
-                    self._stopping.wait(chance.uniform(0, 0.05))
+                    self._sessions.stopping.wait(chance.uniform(0, 0.05))
 
         return transact
 

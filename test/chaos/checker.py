@@ -42,6 +42,10 @@ class Verdict:
     wrong_ids: list[str] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)
     deleted_unsent: list[str] = field(default_factory=list)
+    wrong_deletes: list[str] = field(default_factory=list)
+    unmarked: list[str] = field(default_factory=list)
+    unmended: list[str] = field(default_factory=list)
+    misjudged: list[str] = field(default_factory=list)
 
     def findings(self) -> dict[str, list[str]]:
         return {
@@ -54,6 +58,10 @@ class Verdict:
             "wrong ids": self.wrong_ids,
             "stale keys": self.stale,
             "deleted unsent": self.deleted_unsent,
+            "wrong deletes": self.wrong_deletes,
+            "unmarked tables": self.unmarked,
+            "unmended tables": self.unmended,
+            "misjudged tables": self.misjudged,
         }
 
     def violations(self) -> dict[str, list[str]]:

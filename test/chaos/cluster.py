@@ -31,6 +31,7 @@ _PROPERTIES = {
     "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     "allow.everyone.if.no.acl.found": True,
     "super.users": "User:ANONYMOUS",
+    "log.cleaner.backoff.ms": 1000,
     "sasl.enabled.mechanisms": "PLAIN",
     f"listener.name.{RELAY_LISTENER.lower()}.plain.sasl.jaas.config": (
         "org.apache.kafka.common.security.plain.PlainLoginModule required "
@@ -68,11 +69,13 @@ class Cluster:
         self.captured = f"{prefix}-captured"
         self.retained = f"{prefix}-retained"
         self.leaders_moved = 0
+        self._prefix = prefix
+        self._added: list[str] = []
         self._admin = kafka.admin()
         self._saved: list[Record] = []  # from the fleeting topic's earlier lives
 
     def all_topics(self) -> list[str]:
-        return [*self.topics, self.captured, self.retained]
+        return [*self.topics, self.captured, self.retained, *self._added]
 
     def create_topics(self) -> None:
         topics = self.topics
@@ -86,6 +89,14 @@ class Cluster:
         for topic in self.all_topics():
             _insist(kafka_admin.allow_all, self._admin, _USER, topic)
         self.forbid(topics.opaque, AclOperation.DESCRIBE_CONFIGS)
+
+    def add_topic(self, name: str, partitions: int, config: Mapping[str, object]) -> str:
+        """One more for the faults to meet. Returns its whole name."""
+        topic = f"{self._prefix}-{name}"
+        self.create(topic, partitions, config)
+        _insist(kafka_admin.allow_all, self._admin, _USER, topic)
+        self._added.append(topic)
+        return topic
 
     def create(
         self, topic: str, partitions: int, config: Mapping[str, object] | None = None
@@ -133,9 +144,8 @@ class Cluster:
             wait_until(has_all, patience)
         self._saved += records
 
-    def delete_fleeting(self) -> None:
+    def delete(self, topic: str) -> None:
         """Returns once no broker has a replica that could still take a record."""
-        topic = self.topics.fleeting
         _insist(
             lambda: self._admin.delete_topics([topic], request_timeout=30)[topic].result(),
             done=KafkaError.UNKNOWN_TOPIC_OR_PART,

@@ -15,38 +15,43 @@ from harness import Broker, Relay, wait_until
 from harness.process import children, frozen, is_alive
 
 from .cluster import Cluster
+from .mirrors import Mirrors
 from .servers import SENDER_SIGNALS, Servers
 from .workload import Workload
 
+# These need no events in flight. They come right after another fault, while the relay is behind.
+IN_TABLES = {"alter_table": 40, "truncate_table": 15, "suppress_changes": 10, "start_repair": 25}
+OF_MIRRORS = {**IN_TABLES, "remake_captured_topic": 15, "open_gap": 10}
 # Each name is a method of Faults. Those that stop delivery for seconds are rare, so that most of
 # a run is spent with events in flight.
 WEIGHTS = {
-    "terminate_relay": 110,
-    "terminate_reader": 80,
+    "terminate_relay": 90,
+    "terminate_reader": 65,
     "terminate_snapshot": 45,
     "freeze_snapshot": 15,
     "terminate_retention": 15,
     "freeze_retention": 5,
-    "restart_relay": 70,
-    "reload": 70,
+    "restart_relay": 55,
+    "reload": 55,
     "pause": 35,
-    "freeze_relay": 55,
+    "freeze_relay": 45,
     "freeze_reader": 40,
-    "kill_sender": 110,
+    "kill_sender": 95,
     "freeze_sender": 55,
     "hang_sender": 5,
-    "freeze_broker": 100,
+    "freeze_broker": 85,
     "kill_broker": 10,
     "terminate_in_outage": 5,
-    "move_leaders": 70,
+    "move_leaders": 60,
     "forbid_topic": 25,
     "recreate_topic": 15,
     "skip_topic": 10,
     "crash_server": 40,
     "restart_server": 15,
+    **OF_MIRRORS,
 }
 FAILOVER_WEIGHTS = {
-    **WEIGHTS,
+    **{kind: weight for kind, weight in WEIGHTS.items() if kind != "open_gap"},
     "promote_after_crash": 100,
     "promote_after_shutdown": 50,
     "promote_beside_primary": 100,
@@ -58,7 +63,10 @@ AIMED_AT_SERVER = {
     "promote_after_crash",
     "promote_after_shutdown",
 }
-_DRAIN_LIMIT = 180  # seconds for the fleeting topic's rows to arrive
+_DRAIN_LIMIT = 180  # seconds for the rows that have committed to arrive
+_NEED_ALL_BACK = {
+    *("kill_broker", "terminate_in_outage", "recreate_topic", "skip_topic", "remake_captured_topic")
+}
 
 
 def draw(weights: Mapping[str, int], count: int, chance: random.Random) -> list[str]:
@@ -81,6 +89,7 @@ class Faults:
         servers: Servers,
         cluster: Cluster,
         workload: Workload,
+        mirrors: Mirrors,
         chance: random.Random,
         await_delivery: Callable[[], object],
     ) -> None:
@@ -89,6 +98,7 @@ class Faults:
         self._cluster = cluster
         self._kafka = cluster.kafka
         self._workload = workload
+        self._mirrors = mirrors
         self._random = chance
         self._await_delivery = await_delivery
         self._pool = ThreadPoolExecutor(
@@ -100,15 +110,18 @@ class Faults:
         """Do the waiting that a fault needs, so that inject() strikes at once."""
         if kind.startswith("promote"):
             self._servers.prepare_failover()
-        elif kind in ("kill_broker", "terminate_in_outage", "recreate_topic", "skip_topic"):
+        elif kind in _NEED_ALL_BACK:
             self._await_recoveries()
-        elif kind == "forbid_topic":
-            self._await_recoveries(*self._cluster.all_topics())
+        elif kind in ("forbid_topic", "open_gap"):
+            self.await_topics()
         elif kind == "freeze_broker":
             wait_until(self._healthy_brokers, 240, "a healthy broker")
 
     def inject(self, kind: str) -> None:
         getattr(self, kind)()
+
+    def await_topics(self) -> None:
+        self._await_recoveries(*self._cluster.all_topics())
 
     def heal(self) -> None:
         self._await_recoveries()
@@ -243,7 +256,7 @@ class Faults:
         """No row can vanish with the topic: none commits between its reading and its deletion."""
         with self._workload.fleeting_withheld() as rows:
             self._cluster.save_fleeting(rows - self._workload.skipped, _DRAIN_LIMIT)
-            self._cluster.delete_fleeting()
+            self._cluster.delete(self._cluster.topics.fleeting)
         self._restore_fleeting(self._random.uniform(0, 1.5))
 
     def skip_topic(self) -> None:
@@ -253,7 +266,7 @@ class Faults:
             # Or the relay might still wait for the acknowledgement of an earlier row.
             self._servers.flush(_DRAIN_LIMIT)
             self._cluster.save_fleeting(before - workload.skipped, _DRAIN_LIMIT)
-            self._cluster.delete_fleeting()
+            self._cluster.delete(topic)
         time.sleep(self._random.uniform(0.1, 0.6))
         with workload.fleeting_withheld() as rows:
             waiting = rows - before
@@ -263,6 +276,53 @@ class Faults:
         if count != len(waiting):
             self.problems.append(f"skip_topic() returned {count} when {len(waiting)} rows waited")
         self._restore_fleeting(0)
+
+    # Mirrored tables
+
+    def alter_table(self) -> None:
+        self._mirrors.alter()
+
+    def truncate_table(self) -> None:
+        self._mirrors.truncate()
+
+    def suppress_changes(self) -> None:
+        self._mirrors.suppress_changes()
+
+    def start_repair(self) -> None:
+        self._mirrors.start_repair()
+
+    def remake_captured_topic(self) -> None:
+        topic, create = self._mirrors.delete_topic()
+        self._recover(topic, self._random.uniform(0, 0.5), create)
+
+    def open_gap(self) -> None:
+        """No event of an outbox is in the gap, so the checker still misses every one that is lost.
+
+        The mirrored tables and the table with retention are written to throughout.
+        """
+        server, relay = self._servers.primary, self._servers.relay
+        with self._workload.gate.closed():
+            # A writer commits what it had prepared before a crash as soon as it is back.
+            wait_until(lambda: not server.sql("SELECT FROM pg_prepared_xacts"), 60, "the writers")
+            self._servers.flush(_DRAIN_LIMIT)
+            self._random.choice([self._drop_slot, self._advance_slot])()
+            relay.sql("SELECT pglsn_kafka.reset_slot()", options="-c statement_timeout=120s")
+            if self._random.random() < 0.5:
+                self.terminate_relay()
+            self._servers.flush(_DRAIN_LIMIT)
+
+    def _drop_slot(self) -> None:
+        self._servers.query("SELECT pglsn_kafka.drop_slot()")
+        self._mirrors.change_in_gap()
+
+    def _advance_slot(self) -> None:
+        relay = self._servers.relay
+        relay.pause()
+        self._mirrors.change_in_gap()
+        advance = "SELECT pg_replication_slot_advance(%s, pg_current_wal_flush_lsn())"
+        relay.sql(advance, [relay.stats()["slot"]])
+        relay.resume(wait=False)
+        relay.wait_state("blocked", timeout=120)
 
     def _restore_fleeting(self, delay: float) -> None:
         topic, partitions = self._cluster.topics.fleeting, self._random.randint(1, 4)

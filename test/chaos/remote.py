@@ -11,11 +11,18 @@ from harness.remote import make_remote, plain_stage, remote_conninfo
 
 from .checker import Row
 from .cluster import Cluster
-from .faults import WEIGHTS, Faults
+from .faults import OF_MIRRORS, WEIGHTS, Faults
+from .mirrors import Mirrors
 from .servers import Servers
 from .workload import SCHEMA, Workload
 
-_WITHOUT = ("terminate_snapshot", "freeze_snapshot", "terminate_retention", "freeze_retention")
+_WITHOUT = (
+    "terminate_snapshot",
+    "freeze_snapshot",
+    "terminate_retention",
+    "freeze_retention",
+    *OF_MIRRORS,
+)
 _OF_THE_LINK = {
     "cut_link": 130,
     "cut_relays_end": 70,
@@ -90,10 +97,11 @@ class RemoteFaults(Faults):
         servers: RemoteServers,
         cluster: Cluster,
         workload: Workload,
+        mirrors: Mirrors,
         chance: random.Random,
         await_delivery: Callable[[], object],
     ) -> None:
-        super().__init__(servers, cluster, workload, chance, await_delivery)
+        super().__init__(servers, cluster, workload, mirrors, chance, await_delivery)
         self._remote = servers
         self._link = servers.link
 

@@ -5,19 +5,15 @@ are sent only by the next backfill, so they never reach Kafka if retention delet
 """
 
 import random
-import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from datetime import datetime
 
-import psycopg
 from psycopg.sql import SQL
 
 from harness import Postgres, Record, wait_until
 
 from .checker import Verdict
-from .workload import Connection
+from .sessions import Connection, Gate, Sessions
 
 _SCHEMA = """
 CREATE TABLE queue.retained (payload uuid) PARTITION BY HASH (payload);
@@ -40,14 +36,14 @@ _DELETED = "SELECT count(*) FROM (TABLE queue.retained_copy EXCEPT TABLE queue.r
 
 
 class Retained:
-    def __init__(self, primary: Callable[[], Postgres], topic: str, seed: int) -> None:
+    def __init__(self, primary: Callable[[], Postgres], topic: str, seed: int, gate: Gate) -> None:
         self._primary = primary
         self._add_route = SQL(_ADD_ROUTE).format(topic)
         self._migration = self._add_route + SQL(_RESUME)
         self._random = random.Random(f"{seed}-retained")
-        self._stopping = threading.Event()
-        self._pool = ThreadPoolExecutor(2, "retained")
-        self._runs: list[Future[None]] = []
+        self._gate = gate  # for the backfills alone: rows that commit in a gap must be kept
+        self._sessions = Sessions(primary, 0.04)
+        self._stopping = self._sessions.stopping
         self._unrouted_at: datetime | None = None  # until retention has stopped or passed that
         self.stops = 0
         self.deleted = 0  # while the faults went on
@@ -55,17 +51,15 @@ class Retained:
     def start(self) -> None:
         self._primary().sql(_SCHEMA)
         self._primary().sql(self._migration)
-        self._runs = [self._pool.submit(self._repeat, step) for step in (self._write, self._tend)]
+        self._sessions.start([self._write, self._tend])
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._pool.shutdown()
+        self._sessions.stop()
 
     def finish(self, timeout: float) -> None:
         """Send what is left, and wait until retention has emptied the table."""
         self.stop()
-        for run in self._runs:
-            run.result()
+        self._sessions.raise_failure()
         server = self._primary()
         self.deleted = server.value(_DELETED)
         server.sql(self._migration)
@@ -83,13 +77,6 @@ class Retained:
         verdict.deleted_unsent = sorted(rows - sent)
         verdict.invented += [f"{row} for queue.retained" for row in sorted(sent - rows)]
 
-    def _repeat(self, step: Callable[[Connection], None]) -> None:
-        while not self._stopping.wait(0.2):
-            server = self._primary()
-            with suppress(psycopg.OperationalError), server.connect() as connection:
-                while server is self._primary() and not self._stopping.wait(0.02):
-                    step(connection)
-
     def _write(self, connection: Connection) -> None:
         connection.execute(_INSERT)
 
@@ -101,7 +88,7 @@ class Retained:
                 return
             self.stops += is_stopped
             self._unrouted_at = None
-        with connection.transaction():
+        with self._gate.passage(), connection.transaction():
             connection.execute(self._migration)
             self._stopping.wait(self._random.uniform(0, 0.2))
         self._stopping.wait(self._random.uniform(0, 8))

@@ -15,10 +15,11 @@ from pathlib import Path
 from harness import Kafka, Stage, relay_settings, wait_until
 
 from .account_checker import check_accounts
-from .accounts import Accounts
+from .accounts import TABLE, Accounts
 from .checker import Verdict, check
 from .cluster import RELAY_LISTENER, Cluster
-from .faults import AIMED_AT_SERVER, FAILOVER_WEIGHTS, WEIGHTS, Faults, draw
+from .faults import AIMED_AT_SERVER, FAILOVER_WEIGHTS, IN_TABLES, OF_MIRRORS, WEIGHTS, Faults, draw
+from .mirrors import Mirrors, verified_differences
 from .remote import REMOTE_WEIGHTS, RemoteFaults, RemoteServers
 from .retained import Retained
 from .servers import Servers, Witness
@@ -27,6 +28,8 @@ from .workload import Workload
 _PATIENCE = 8  # seconds without a delivery, after which the next fault comes anyway
 _FAR_BEHIND = timedelta(seconds=3)  # the writers slow down, or a busy machine never catches up
 _STALL_LIMIT = 180  # seconds without a delivery, after which the run fails
+_CHECKPOINT_EVERY = 40  # faults
+_HASTY_EVERY = 5  # every so many faults, one does not wait for the relay to recover from the last
 _RUNNING = "SELECT 1 FROM pglsn_kafka.snapshots WHERE state = 'running'"
 
 
@@ -40,6 +43,15 @@ class Plan:
     weights: Mapping[str, int] | None = None  # instead of the usual mix
     remote: str | None = None  # the decoder with which the relay reads another server
 
+    @property
+    def mix(self) -> Mapping[str, int]:
+        usual = REMOTE_WEIGHTS if self.remote else FAILOVER_WEIGHTS if self.failover else WEIGHTS
+        return self.weights or usual
+
+    @property
+    def has_mirrors(self) -> bool:
+        return not OF_MIRRORS.keys().isdisjoint(self.mix)
+
 
 @dataclass
 class Tally:
@@ -52,6 +64,8 @@ class Tally:
     retried: int = 0  # dead letters of the captured table
     deleted: int = 0  # by retention, while the faults went on
     retention_stops: int = 0
+    checkpoint_seconds: float = 0
+    mirrors: Counter[str] = field(default_factory=Counter)  # how often each thing happened there
 
 
 @dataclass(frozen=True)
@@ -89,8 +103,9 @@ def run(
     workload = Workload(
         lambda: servers.written, cluster.topics, plan.seed, only_rows=bool(plan.remote)
     )
-    accounts = Accounts(lambda: servers.primary, cluster.captured, plan.seed)
-    retained = Retained(lambda: servers.primary, cluster.retained, plan.seed)
+    accounts = Accounts(lambda: servers.primary, cluster.captured, plan.seed, workload.gate)
+    retained = Retained(lambda: servers.primary, cluster.retained, plan.seed, workload.gate)
+    mirrors = Mirrors(lambda: servers.primary, cluster, plan.seed)
     diary: list[str] = []
     with ExitStack() as cleanup:
         cleanup.callback(
@@ -99,24 +114,38 @@ def run(
         cleanup.callback(workload.stop)
         cleanup.callback(accounts.stop)
         cleanup.callback(retained.stop)
+        cleanup.callback(mirrors.stop)
         cleanup.callback(servers.destroy)
         servers.start(with_standby=plan.failover)
         witness = cleanup.enter_context(closing(Witness(servers.primary)))
+        if plan.has_mirrors:
+            mirrors.start()
         workload.start()
         if not plan.remote:
             accounts.start()
             retained.start()
-        tally, problems = _inject_all(plan, servers, cluster, workload, witness, diary, progress)
+        tally, problems = _inject_all(
+            plan, servers, cluster, workload, mirrors, witness, diary, progress
+        )
         workload.stop()
         workload.raise_failure()
         if plan.remote:
             servers.flush(_STALL_LIMIT)
         else:
+            accounts.stop()
+            retained.stop()
+            if plan.has_mirrors and not mirrors.verdict.violations():
+                _checkpoint(mirrors, workload, tally, diary)
             _finish_accounts(accounts, servers, tally)
             _finish_retained(retained, servers, tally)
         witness.check("by the end")
         flaws = workload.flaws()
         verdict = _judge(plan, servers, cluster, workload, accounts, retained)
+        if plan.has_mirrors:
+            mirrors.finish(verdict)
+            tally.mirrors = mirrors.counts
+            if not verdict.stale and (found := verified_differences(servers.primary, TABLE)):
+                verdict.misjudged.append(f"{TABLE}: verify() invents {sorted(found.items())[:3]}")
     return Result(tally, verdict, flaws, [*servers.log_problems, *witness.losses, *problems])
 
 
@@ -144,7 +173,6 @@ def _judge(
 
 
 def _finish_accounts(accounts: Accounts, servers: Servers, tally: Tally) -> None:
-    accounts.stop()
     accounts.raise_failure()
     servers.flush(_STALL_LIMIT)
     servers.relay.wait_snapshots(_STALL_LIMIT)
@@ -159,36 +187,50 @@ def _finish_retained(retained: Retained, servers: Servers, tally: Tally) -> None
     tally.deleted, tally.retention_stops = retained.deleted, retained.stops
 
 
+def _checkpoint(mirrors: Mirrors, workload: Workload, tally: Tally, diary: list[str]) -> bool:
+    """The other writers rest too, or their events and snapshots would slow each of its steps."""
+    started = time.monotonic()
+    _note(diary, "checkpoint")
+    with workload.gate.closed():
+        has_passed = mirrors.checkpoint()
+    tally.checkpoint_seconds += time.monotonic() - started
+    return has_passed
+
+
+def _note(diary: list[str], what: str) -> None:
+    diary.append(f"{datetime.now(timezone.utc):%F %T.%f} UTC {what}")
+
+
 def _inject_all(
     plan: Plan,
     servers: Servers,
     cluster: Cluster,
     workload: Workload,
+    mirrors: Mirrors,
     witness: Witness,
     diary: list[str],
     progress: Callable[[str], None],
 ) -> tuple[Tally, list[str]]:
     chance = random.Random(plan.seed)
-    usual = REMOTE_WEIGHTS if plan.remote else FAILOVER_WEIGHTS if plan.failover else WEIGHTS
-    weights = plan.weights or usual
+    kinds = draw(plan.mix, plan.faults, chance)
     watch = _Watch(servers, workload)
     faults = (
-        RemoteFaults(servers, cluster, workload, chance, watch.await_delivery)
+        RemoteFaults(servers, cluster, workload, mirrors, chance, watch.await_delivery)
         if isinstance(servers, RemoteServers)
-        else Faults(servers, cluster, workload, chance, watch.await_delivery)
+        else Faults(servers, cluster, workload, mirrors, chance, watch.await_delivery)
     )
     tally = Tally()
     started = time.monotonic()
     try:
         watch.await_delivery()
-        for number, kind in enumerate(draw(weights, plan.faults, chance), 1):
+        for number, kind in enumerate(kinds, 1):
             before = time.monotonic()
             if before - started > plan.minutes * 60:
                 break
             faults.prepare(kind)
             tally.in_flight[kind] += watch.catch_in_flight()
             tally.in_snapshot += bool(servers.query(_RUNNING))
-            diary.append(f"{datetime.now(timezone.utc):%F %T.%f} UTC {number} {kind}")
+            _note(diary, f"{number} {kind}")
             witness.check(f"before fault {number}, {kind}")
             faults.inject(kind)
             if kind not in AIMED_AT_SERVER:
@@ -196,9 +238,17 @@ def _inject_all(
             if kind in AIMED_AT_SERVER or kind.startswith("promote"):
                 witness.move_to(servers.primary)
             tally.injected[kind] += 1
-            watch.await_recovery(kind)
+            next_kind = kinds[number] if number < len(kinds) else None
+            if next_kind in IN_TABLES or (number + 1) % _HASTY_EVERY == 0:
+                watch.skip_recovery()
+            else:
+                watch.await_recovery(kind)
             workload.raise_failure()
             tally.seconds[kind] = tally.seconds.get(kind, 0) + time.monotonic() - before
+            if plan.has_mirrors and next_kind and number % _CHECKPOINT_EVERY == 0:
+                faults.await_topics()
+                if not _checkpoint(mirrors, workload, tally, diary):
+                    break
             if number % 50 == 0:
                 progress(f"{number} faults after {time.monotonic() - started:.0f} s")
     finally:
@@ -230,9 +280,12 @@ class _Watch:
             return bool(delivered > seen.setdefault(stats["pid"], delivered))
 
         self._delivering = False
-        wait_until(delivers, timeout, lambda: f"a delivery; stats: {self._servers.stats()}")
+        wait_until(delivers, timeout, lambda: f"a delivery; stats: {self._servers.stats()}", 0.03)
         self._delivering = True
         self._delivered_at = time.monotonic()
+
+    def skip_recovery(self) -> None:
+        self._delivering = False
 
     def await_recovery(self, kind: str) -> None:
         try:

@@ -14,7 +14,8 @@ from harness.standby import wait_slot_synced
 
 from .checker import Event
 from .cluster import RELAY_OPTIONS
-from .workload import ROUTES, SCHEMA, Connection
+from .sessions import Connection
+from .workload import ROUTES, SCHEMA
 
 _STANDBY_SLOT = "standby"
 _OPTIONS_FILE = "kafka.properties"

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import psycopg
 from psycopg.sql import SQL
@@ -17,8 +16,8 @@ from harness import Postgres, wait_until
 
 from .checker import Event, Row
 from .cluster import CLIENT_LIMIT, TOPIC_LIMIT, WIDE_PARTITIONS, Topics
+from .sessions import Connection, Gate
 
-Connection = psycopg.Connection[tuple[Any, ...]]
 Values = tuple[str | None, str | None, str]  # topic, key, payload
 
 # queue.sent is not relayed. It has a row for each call of send(), in the same transaction.
@@ -56,6 +55,7 @@ class Workload:
         self.only_rows = only_rows  # no send(), view or suppress(), which need the extension
         self.topics = topics
         self.stopping = threading.Event()
+        self.gate = Gate()  # closed for a gap or a checkpoint
         self.slow = False  # while the relay is far behind
         self.withholding = False  # rows for the fleeting topic
         self.skipped: set[Event] = set()
@@ -143,7 +143,8 @@ class _Writer:
                     # Set before the look, so that fleeting_withheld() cannot come in between.
                     self.may_write_fleeting = True
                     self.may_write_fleeting = not self._workload.withholding
-                    self._transact(connection)
+                    with self._workload.gate.passage():
+                        self._transact(connection)
                     self.may_write_fleeting = False
                     pause = self._random.expovariate(1 / _MEAN_PAUSE)
                     stopping.wait(pause * 10 if self._workload.slow else pause)
@@ -238,7 +239,8 @@ class _Writer:
     def _any_row(self) -> Values:
         if self._chance(0.002):
             return self._row(self._random.choice([None, "no such topic"]), None, 10, "bad topic")
-        return self._refused_row() if self._chance(0.0006) else self._good_row()
+        # With exactly_once each of these costs the relay seconds, in which no fault is injected.
+        return self._refused_row() if self._chance(0.0002) else self._good_row()
 
     def _refused_row(self) -> Values:
         """But for the first kind, only a broker can tell, and it refuses the whole batch."""

@@ -1,16 +1,19 @@
 """Short chaos runs, and evidence that their checker notices what it should."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from decimal import Decimal
 
 import pytest
 
-from chaos.account_checker import Change, check_accounts
+from chaos.account_checker import PLACEHOLDER, Change, check_accounts
 from chaos.checker import Row, Verdict, check
 from chaos.cluster import make_kafka
 from chaos.faults import FAILOVER_WEIGHTS, WEIGHTS
+from chaos.mirror_checker import Cause, check_sightings, differences, judge, sight
 from chaos.remote import REMOTE_WEIGHTS
 from chaos.run import Plan, run
 from chaos.servers import Witness, sender_bugs
@@ -44,12 +47,15 @@ def once_each(weights: Mapping[str, int], *but: str) -> dict[str, int]:
 
 
 # The slow faults are shared out. test_sender.py has a sender that hangs, in both modes.
-AT_LEAST_ONCE = once_each(WEIGHTS, "hang_sender", "kill_broker")
-EXACTLY_ONCE = once_each(WEIGHTS, "hang_sender", "terminate_in_outage", "skip_topic")
+# A gap makes every table stale, so the run that shows tables mending by themselves has none.
+AT_LEAST_ONCE = once_each(WEIGHTS, "hang_sender", "kill_broker", "recreate_topic", "open_gap")
+EXACTLY_ONCE = once_each(
+    WEIGHTS, "hang_sender", "terminate_in_outage", "skip_topic", "remake_captured_topic"
+)
 FAILOVER = once_each(
     FAILOVER_WEIGHTS,
     *("hang_sender", "kill_broker", "terminate_in_outage", "restart_server"),
-    *("forbid_topic", "recreate_topic", "skip_topic"),
+    *("forbid_topic", "recreate_topic", "skip_topic", "remake_captured_topic"),
 )
 
 
@@ -79,6 +85,12 @@ def test_promises_hold_under_faults(plan, run_chaos):
     assert result.verdict.changes > 0
     assert result.verdict.retained > 0
     assert result.tally.in_snapshot > 0
+    mirrors = result.tally.mirrors
+    assert mirrors["records compacted away"] > 0
+    assert mirrors["records followed: with a value read again"] > 0
+    assert mirrors["table: stale, and differed"] + mirrors["repair() amid faults: keys sent"] > 0
+    if plan.weights == AT_LEAST_ONCE:
+        assert mirrors["table: mended by itself"] > 0
 
 
 REMOTE = once_each(
@@ -261,3 +273,93 @@ def test_checker_judges_a_captured_table():
     deleted = [*HISTORY, Change(1, 5, "d", "stream")]
     assert captured("u2 u4 d", deleted, {}) == {}
     assert captured("u2 u4 d r4", deleted, {}) == {"out of order": 1, "stale keys": 1}
+
+
+# The mirrored tables' checker. Row 1 is truncated, inserted again, updated and deleted.
+
+
+def md5(text):
+    return hashlib.md5(text.encode()).hexdigest()
+
+
+LIVES = [
+    Change(1, 2, "u", "stream", md5("two")),
+    Change(1, 3, "d", "stream"),
+    Change(1, 4, "u", "stream", md5("four")),
+    Change(1, 5, "u", "stream", md5("five")),
+    Change(1, 6, "d", "stream"),
+]
+STORIES = {2: "two", 4: "four", 5: "five"}
+
+
+def flat_record(key, row, id=0, reread=False):
+    headers = [("pglsn-id", b"0-%04d" % id), *[("pglsn-reread", b"story")] * reread]
+    value = row and json.dumps({"id": key, **row}).encode()
+    return Record("t", 0, 0, b'{"id":%d}' % key, value, headers, 0)
+
+
+def followed(records, history=LIVES):
+    verdict = Verdict(exactly_once=False)
+    check_sightings("t", history, map(sight, records), verdict)
+    return {name: len(offenders) for name, offenders in verdict.violations().items()}
+
+
+def versions(text, ids=range(99)):
+    rows = [None if word == "d" else int(word) for word in text.split()]
+    return [
+        flat_record(1, row and {"version": row, "story": STORIES[row]}, id)
+        for row, id in zip(rows, ids, strict=False)
+    ]
+
+
+def test_checker_finds_a_delete_of_a_live_row():
+    for right in ("2 d d 4 5 d", "2 4 5 d", "d 4", "2 d 5", "2 d"):
+        assert followed(versions(right)) == {}
+    assert followed(versions("2 4 d 5 d")) == {"wrong deletes": 1}
+    assert followed(versions("2 d 2")) == {"wrong deletes": 1}
+    assert followed(versions("2 d 4 5 d"), LIVES[:-1]) == {"wrong deletes": 1}
+    assert followed(versions("d"), LIVES[:1]) == {"wrong deletes": 1}
+    replayed = versions("2 d 4 d 4 5", ids=[1, 2, 3, 2, 3, 4])
+    assert followed(replayed) == {}
+
+
+def test_checker_finds_a_long_value_that_the_row_did_not_have():
+    def found(version, story, reread, history=LIVES):
+        return followed([flat_record(1, {"version": version, "story": story}, 0, reread)], history)
+
+    assert found(4, "five", reread=True) == found(4, PLACEHOLDER, reread=False) == {}
+    assert found(4, "five", reread=False) == {"invented": 1}
+    assert found(4, "two", reread=True) == {"invented": 1}
+    assert found(7, "five", reread=False) == {"invented": 1}
+    assert found(4, PLACEHOLDER, reread=False, history=LIVES[:-1]) == {"invented": 1}
+
+
+def test_checker_compares_a_table_with_its_topic():
+    rows = [{"id": id, "amount": Decimal("1.5000")} for id in (1, 2, 3, 4, 5)]
+    right, old_scale = {"amount": "Opg="}, {"amount": "AJY="}
+    records = [
+        *(flat_record(1, old_scale), flat_record(1, right)),
+        *(flat_record(2, right), flat_record(2, old_scale)),
+        *(flat_record(3, right), flat_record(3, None)),
+        flat_record(5, {**right, "dropped": 1}),
+        flat_record(6, right),
+        *(flat_record(7, right), flat_record(7, None)),
+    ]
+    expected = {2: "different", 3: "missing", 4: "missing", 5: "different", 6: "extra"}
+    assert differences(rows, records) == expected
+
+
+def test_checker_judges_a_tables_state():
+    def broken(causes, state, found, verified=None):
+        verdict = judge(set(causes), state, found, found if verified is None else verified)
+        return [name.split()[0] for name in verdict.violations()]
+
+    extra, missing = {1: "extra"}, {1: "missing"}
+    assert broken([Cause.DDL, Cause.NEW_TOPIC], "streaming", {}) == []
+    assert broken([Cause.GAP], "stale", extra) == []
+    assert broken([Cause.SUPPRESSION], "stale", missing) == []
+    assert broken([Cause.TRUNCATION], "streaming", extra) == ["unmarked"]
+    assert broken([Cause.DDL], "stale", {}) == broken([], "stale", {}) == ["unmended"]
+    assert broken([Cause.GAP], "stale", missing) == ["unmended"]
+    assert broken([Cause.GAP], "stale", extra, verified={}) == ["misjudged"]
+    assert broken([], "streaming", {}, verified=missing) == ["misjudged"]
