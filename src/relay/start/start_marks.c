@@ -14,6 +14,7 @@
 #include "server/fixed_settings.h"
 #include "server/sql.h"
 #include "settings/settings.h"
+#include "store/capture_state.h"
 #include "store/captures.h"
 #include "store/installation.h"
 #include "store/sources.h"
@@ -60,6 +61,17 @@ start_marks_add(StaleCause cause, const char *words)
 	MemoryContext caller = sql_enter();
 
 	mark_all(cause, words);
+	sql_leave(caller);
+}
+
+void
+start_marks_note_open_gap(void)
+{
+	MemoryContext caller = sql_enter();
+
+	foreach_ptr(const CaptureState, state, stale_marks_try_lock() ? capture_state_read_all() : NIL)
+		if (!(state->causes & STALE_ONLY(STALE_GAP)))
+			stale_marks_add(state->table, STALE_GAP, NULL);
 	sql_leave(caller);
 }
 

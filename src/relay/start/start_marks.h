@@ -13,7 +13,15 @@
  */
 extern void start_marks_add(StaleCause cause, const char *words);
 
-/* Likewise after a promotion, unless the former primary sent only what its standbys had. */
+/*
+ * For a relay that has lost its slot, and waits for reset_slot(): the changes are lost already, so
+ * the tables must not read `streaming` meanwhile. A blocked relay calls this at each try, so it
+ * passes over the tables that have the mark.
+ */
+extern void start_marks_note_open_gap(void);
+
+/* As start_marks_add() after a promotion, unless the former primary sent only what its standbys
+ * had. */
 extern void start_marks_note_promotion(void);
 
 /*

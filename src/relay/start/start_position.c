@@ -335,6 +335,7 @@ follow_decisions(Survey *survey)
 		switch (decision.action)
 		{
 			case START_STAY_DROPPED:
+				start_marks_note_open_gap();
 				pause_for_good(
 					survey->upstream,
 					copy_decision_holds(facts->copy)
@@ -347,6 +348,7 @@ follow_decisions(Survey *survey)
 			case START_GAP:
 				if (decision.gap == START_GAP_ORIGIN)
 					problem_raise(problem_of_origin(survey));
+				start_marks_note_open_gap();
 				raise_slot_gap(decision.gap, facts->slot_name, &survey->slot, decision.reached);
 			case START_INSPECT_SLOT:
 				if (!survey->is_connected)
