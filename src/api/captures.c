@@ -6,6 +6,7 @@
 
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -253,6 +254,7 @@ SQL_FUNCTION(pglsn_kafka_drop_capture)
 static void
 start_snapshot(Oid table, const char *condition)
 {
+	PreventCommandIfReadOnly("a snapshot");
 	publishing_check(table, "snapshot");
 
 	/* The condition runs with the caller's rights, on one partition at a time. */
@@ -287,6 +289,7 @@ SQL_FUNCTION(pglsn_kafka_cancel_snapshot)
 	Oid table = source_argument(fcinfo);
 	int unfinished;
 
+	PreventCommandIfReadOnly("cancel_snapshot()");
 	publishing_check(table, "snapshot");
 	unfinished = snapshot_jobs_remove(captured_table_require(table, false), false);
 
@@ -304,6 +307,7 @@ accept_marks(Visit *visit, const Description *table, void *argument)
 
 SQL_FUNCTION(pglsn_kafka_accept_stale)
 {
+	PreventCommandIfReadOnly("accept_stale()");
 	captured_table_visit(fcinfo, "accept_stale()", "accept the state of", accept_marks, NULL);
 	PG_RETURN_VOID();
 }

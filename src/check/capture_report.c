@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "lib/stringinfo.h"
 #include "utils/builtins.h"
 
@@ -92,7 +93,10 @@ reason_of(const CaptureReport *report, const Figures *figures)
 	else if (report->state->jobs && !report->difference)
 		appendStringInfoString(&text, " Its rows are being sent, one table at a time; see "
 									  "pglsn_kafka.snapshots.");
-	if (report->waiting.problem)
+	if (RecoveryInProgress())
+		appendStringInfoString(&text, " This is a standby; the primary shows whether the records "
+									  "are being delivered.");
+	else if (report->waiting.problem)
 		appendStringInfo(&text, " Its records wait: %s", readable_utf8(report->waiting.problem));
 	else if (!figures)
 		appendStringInfoString(&text, " This database has no relay; see pglsn_kafka.check().");

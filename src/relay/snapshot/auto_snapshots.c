@@ -45,9 +45,9 @@ refusal_of_topic(const Description *table, CleanupPolicy policy)
 		case POLICY_NO_TOPIC:
 			return settings_relay.new_topics[0] && capture_can_be_compacted(table->capture)
 					   ? NULL
-					   : "the topic does not exist";
+					   : "the topic does not exist; create it with cleanup.policy=compact";
 		case POLICY_DELETE:
-			return "the topic is not compacted";
+			return "the topic is not compacted; set its cleanup.policy to compact";
 		default:
 			return NULL;
 	}
