@@ -205,13 +205,23 @@ find_open_commit(const Loop *loop, Progress *progress, Instant now)
 	return held->entry.id.commit_lsn;
 }
 
+/* For skip_topic(): no event before this is still to be read or to leave the one lane. */
+static XLogRecPtr
+find_ready_end(const Loop *loop)
+{
+	const Event *held = rereads_first_held(&loop->rereads);
+
+	if (queue_reader_may_have_more(&loop->queue))
+		return InvalidXLogRecPtr;
+	return held ? Min(held->entry.id.commit_lsn, loop->reader.received) : loop->reader.received;
+}
+
 /* The part of a turn that deals with the sender and the dead letters. */
 static void
 deliver(Loop *loop, Instant now, bool forwarding, Progress progress)
 {
 	Delivery *delivery = &loop->delivery;
-	bool is_queued = queue_reader_may_have_more(&loop->queue);
-	XLogRecPtr received = is_queued ? InvalidXLogRecPtr : loop->reader.received;
+	XLogRecPtr received = find_ready_end(loop);
 	XLogRecPtr open_commit;
 
 	delivery_listen(delivery, now);

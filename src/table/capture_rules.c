@@ -80,3 +80,21 @@ capture_rules_needs(const Description *captured, const CaptureField *field)
 			return true;
 	return field->is_sent || names_find(captured->capture->key, field->name) >= 0;
 }
+
+bool
+capture_rules_still_send(const Description *old, const Description *current,
+						 const CaptureField *field)
+{
+	const char *filter = current->capture->filter;
+	int number = columns_find(old->columns, old->column_count, field->name);
+	int at;
+
+	if (filter && !bytes_equal(bytes_of(filter), bytes_of(old->capture->filter)))
+		return false;
+
+	/* A column keeps its number through renames. */
+	if (number < 0 || number >= current->column_count || !current->columns[number].name)
+		return false;
+	at = capture_find_field(current->capture, current->columns[number].name);
+	return at >= 0 && ((const CaptureField *) list_nth(current->capture->fields, at))->is_sent;
+}

@@ -17,4 +17,11 @@ extern bool capture_rules_differ(const Description *old, const Description *curr
 /* Whether the records, their key or the filter have any use for the field. */
 extern bool capture_rules_needs(const Description *captured, const CaptureField *field);
 
+/*
+ * For two descriptions of one captured table: whether the later capture sends this field of every
+ * row that the earlier one did. Any other filter counts as a narrower one.
+ */
+extern bool capture_rules_still_send(const Description *old, const Description *current,
+									 const CaptureField *field);
+
 #endif

@@ -18,6 +18,7 @@ typedef struct LookupColumn
 	int32 typmod;
 	bool is_identity;
 	bool is_wanted;
+	bool wants_no_later; /* a value is read only if it is known to be older than the row's update */
 } LookupColumn;
 
 typedef struct LookupRow
@@ -27,7 +28,8 @@ typedef struct LookupRow
 	/*
 	 * One for each column, spelled as in route/captured.h. The upstream replaces those that are
 	 * absent and wanted. It leaves one absent if the row is gone, or if a migration has dropped the
-	 * column, given it another type, or taken away the identity's index.
+	 * column, given it another type, or taken away the identity's index; or if searching that index
+	 * would run a user's code.
 	 */
 	Bytes *values;
 	bool is_gone;

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 from capturing import (
@@ -15,6 +16,7 @@ from capturing import (
 )
 
 from harness import Relay, wait_until
+from harness.process import frozen
 
 BOTH_MODES = pytest.mark.parametrize(
     "settings", [{}, EXACTLY_ONCE], ids=["at_least_once", "exactly_once"]
@@ -66,6 +68,28 @@ def test_each_kind_of_long_value_is_in_an_updates_record(relay, kafka):
     assert "__debezium.oldkey" in moved.headers
 
 
+def test_a_row_is_found_by_each_kind_of_key(relay, kafka):
+    """Each table has a second row that an inexact search could take for the first."""
+    keys = {
+        "(k varchar(9), j int[], PRIMARY KEY (j, k)": ["'a', '{1}'", "'a', '{1,2}'"],
+        "(k mood, j pair, PRIMARY KEY (k, j)": ["'low', '(1,a)'", "'low', '(1,b)'"],
+        "(k timestamptz, j int4range, PRIMARY KEY (k, j)": ["'epoch', '[1,2)'", "'epoch', '[1,3)'"],
+    }
+    if relay.server.major >= 18:
+        temporal = "(k int4range, j int4multirange, PRIMARY KEY (k, j WITHOUT OVERLAPS)"
+        keys[temporal] = ["'[1,2)', '{[1,2),[8,9)}'", "'[1,2)', '{[3,4)}'"]
+    relay.sql("CREATE TYPE mood AS ENUM ('low'); CREATE TYPE pair AS (a int, b text)")
+    for number, (columns, rows) in enumerate(keys.items()):
+        relay.sql(f"CREATE TABLE t{number} {columns}, status text, n int)")
+        capture(relay, f"t{number}", topic=f"{relay.topic}{number}", snapshot=False)
+        for n, key in enumerate(rows):
+            relay.sql(f"INSERT INTO t{number} VALUES ({key}, {LONG_TEXT} || '{n}', {n})")
+        relay.sql(f"UPDATE t{number} SET n = n")
+    for number in range(len(keys)):
+        rows = [after(record) for record in records_of(relay, kafka, f"{relay.topic}{number}")]
+        assert sorted(rows[2:], key=lambda row: row["n"]) == sorted(rows[:2], key=lambda r: r["n"])
+
+
 def test_a_backlog_meets_the_table_as_it_is_later(relay, kafka):
     long_rows(relay, 3)
     relay.pause()
@@ -98,6 +122,57 @@ def test_a_value_of_another_type_is_not_sent_as_the_old_one(relay, kafka):
     relay.sql("ALTER TABLE orders ALTER status DROP DEFAULT, ALTER status TYPE bytea USING 'a'")
     relay.resume()
     assert after(records_of(relay, kafka)[1])["status"] == TOAST
+    assert state(relay) == "stale"
+
+
+def test_a_later_value_stays_out_once_the_capture_leaves_it_out(relay, kafka, new_topic):
+    """Row 1 is changed by the transaction of its update, and row 2 by a later one."""
+    change = "UPDATE pglsn_kafka.captures SET {} WHERE source = '{{0}}'::regclass".format
+    migrations = {
+        "by_columns": change("columns = '{{id,n}}'"),
+        "by_filter": change("filter = 'id > 9'"),
+        "by_topic": change(f"topic = '{kafka.create_topic(new_topic())}'"),
+        "by_ending": "SELECT pglsn_kafka.drop_capture('{0}')",
+        "by_detaching": "ALTER TABLE {0} DETACH PARTITION {0}_part",
+        "unaffected": "ALTER TABLE {0} RENAME status TO body",
+    }
+    topics = {table: kafka.create_topic(new_topic()) for table in migrations}
+    for table, topic in topics.items():
+        relay.sql(f"""{ORDERS.replace("orders", table)} PARTITION BY RANGE (id);
+                      CREATE TABLE {table}_part PARTITION OF {table} DEFAULT""")
+        capture(relay, table, topic=topic, snapshot=False)
+        relay.sql(f"INSERT INTO {table} SELECT g, {LONG_TEXT}, 0 FROM generate_series(1, 3) g")
+    relay.flush()
+    relay.pause()
+    for table, migration in migrations.items():
+        column = "body" if table == "unaffected" else "status"
+        rewrite = f"UPDATE {table}_part SET {column} = 'secret' || {column} WHERE id ="
+        relay.sql(f"UPDATE {table} SET n = 1; {migration.format(table)}; {rewrite} 1")
+        relay.sql(f"{rewrite} 2; UPDATE {table}_part SET n = 2 WHERE id = 3")
+    relay.sql("VACUUM FREEZE " + ", ".join(topics))
+    relay.resume()
+
+    long = relay.value(f"SELECT {LONG_TEXT}")
+    for table, topic in topics.items():
+        later = "secret" + long if table == "unaffected" else TOAST
+        values = [after(record)["status"] for record in records_of(relay, kafka, topic)[3:6]]
+        assert values == [later, later, long], table
+
+
+def test_no_check_of_a_domain_runs_in_the_relay(relay, kafka):
+    """The relay is a superuser, and the table's owner may have written the check."""
+    relay.sql("""CREATE FUNCTION noisy() RETURNS bool LANGUAGE plpgsql AS $$ BEGIN
+                     RAISE WARNING 'checked by %', (SELECT backend_type FROM pg_stat_activity
+                                                    WHERE pid = pg_backend_pid());
+                     RETURN true; END $$;
+                 CREATE DOMAIN checked AS int CHECK (noisy());
+                 CREATE TYPE pair AS (a int, b checked[]);
+                 CREATE TABLE orders (id pair PRIMARY KEY, status text, n int)""")
+    capture(relay, snapshot=False)
+    relay.sql(f"INSERT INTO orders VALUES ('(1,{{2}})', {LONG_TEXT}, 0); UPDATE orders SET n = 1")
+    updated = records_of(relay, kafka)[1]
+    assert set(re.findall(r"WARNING: +checked by (\w+)", relay.server.log())) == {"client"}
+    assert after(updated)["status"] == TOAST
     assert state(relay) == "stale"
 
 
@@ -135,6 +210,25 @@ def test_a_lock_holds_up_only_its_topic(make_postgres, kafka, topic, new_topic, 
     assert relay.stats()["restarts"] == stats["restarts"]
 
 
+@pytest.mark.slow
+@pytest.mark.settings({**EXACTLY_ONCE, "pglsn_kafka.max_buffer": "1MB"})
+def test_a_full_buffer_goes_on_after_a_lock_in_the_middle_of_a_commit(relay, kafka, new_topic):
+    """The sender keeps back the commit's first record until the relay has read the second."""
+    other = kafka.create_topic(new_topic())
+    long_rows(relay, 1)
+    relay.sql("CREATE TABLE free (LIKE orders INCLUDING ALL); INSERT INTO free TABLE orders")
+    capture(relay, "free", topic=other, snapshot=False)
+    relay.flush()
+    with relay.connect() as migration, migration.transaction(), frozen(relay.sender_pid()):
+        with frozen(relay.stats()["pid"]):
+            relay.sql("UPDATE free SET n = 1; UPDATE orders SET n = 1")
+            relay.emit(2000, other)
+            migration.execute("LOCK orders")
+        problems = "SELECT count(*) FROM pglsn_kafka.topic_stats WHERE problem ~ 'a lock on table'"
+        wait_until(lambda: relay.value(problems), 10, "the lock to be named")
+    assert len(assert_topic_is_table(relay, kafka)) == 2
+
+
 def test_skip_topic_does_not_wait_for_a_lock(relay, kafka):
     long_rows(relay, 1)
     relay.pause()
@@ -144,6 +238,24 @@ def test_skip_topic_does_not_wait_for_a_lock(relay, kafka):
         relay.resume()
         assert relay.value("SELECT pglsn_kafka.skip_topic(%s)", [relay.topic]) == 1
     relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
+    assert len(assert_topic_is_table(relay, kafka)) == 2
+
+
+@pytest.mark.settings(EXACTLY_ONCE)
+def test_skip_topic_takes_events_behind_another_topics_long_value(relay, kafka, new_topic):
+    other = new_topic()
+    long_rows(relay, 1)
+    relay.pause()
+    relay.sql("UPDATE orders SET n = 1")
+    relay.emit(2, other)
+    with relay.connect() as migration:
+        migration.execute("BEGIN; LOCK orders")
+        relay.resume(wait=False)
+        wait_until(lambda: relay.stats()["events_in_flight"] == 3, 10, "the events to be read")
+        migration.pgconn.send_query(b"SELECT pg_sleep(0.3); COMMIT")
+        assert relay.value("SELECT pglsn_kafka.skip_topic(%s)", [other]) == 2
+        while migration.pgconn.get_result():
+            pass
     assert len(assert_topic_is_table(relay, kafka)) == 2
 
 

@@ -21,6 +21,9 @@
 #define BATCH_BYTES (256 * 1024)
 #define BATCH_MEMORY (1024 * 1024)
 
+/* The part of max_buffer by which the lanes' batches together may go beyond it. */
+#define OVERDRAFT_SHARE 16
+
 /* A batch is of one partition, so it may have to look past the events of others. */
 #define BATCH_REACH (4 * BATCH_ROWS)
 
@@ -41,7 +44,8 @@ typedef struct Lane
 	int unsettled;	  /* events that were read and made ready; they point here */
 	XLogRecPtr as_of; /* nothing leaves until the standbys that may take over have this */
 	LookupWait wait;
-	Instant waiting_since; /* for either, or 0 */
+	const char *locked_table; /* one of the extension's own, if it waits for that instead */
+	Instant waiting_since;	  /* for either, or 0 */
 	Instant retry_at;
 } Lane;
 
@@ -167,9 +171,10 @@ finish(Rereads *rereads, Lane *lane, Event *event, const UnreadEvent *unread, co
 }
 
 static void
-gather(Batch *batch, Event *first, int most_rows)
+gather(Batch *batch, Event *first, size_t most_bytes)
 {
 	const UnreadTable *table = table_of(first);
+	int most_rows = Max((int) (BATCH_ROWS * most_bytes / BATCH_BYTES), 1);
 	int count = 0, reach = BATCH_REACH;
 
 	for (Event *event = first; event && count < most_rows && reach-- > 0; event = event->next)
@@ -186,7 +191,7 @@ gather(Batch *batch, Event *first, int most_rows)
 								.columns = table->columns,
 								.row_count = count,
 								.rows = batch->rows,
-								.most_bytes = BATCH_BYTES};
+								.most_bytes = most_bytes};
 }
 
 /* The last event that was read and has a placeholder which no later record need replace, or NULL.
@@ -209,24 +214,40 @@ find_lasting_placeholder(const Batch *batch)
 }
 
 /*
- * The mark commits before the record leaves, and reaches the standbys before it too. It dates from
+ * Whether the answer may be used. The capture is looked at after the rows, so that it is at least
+ * as new as they are. If it has changed, they are read again.
+ *
+ * A mark commits before the record leaves, and reaches the standbys before it too. It dates from
  * the update, so the snapshot that follows a dropped column clears it, however late it is made.
  */
-static void
-mark_stale(Rereads *rereads, const UnreadEvent *unread, RowLookup *lookup)
+static bool
+accept_answer(Rereads *rereads, Lane *lane, Batch *batch)
 {
-	const Provenance *update = &unread->provenance;
+	UnreadTable *table = batch->unread[0].table;
 	MemoryContext caller = sql_enter();
+	const UnreadEvent *lasting = NULL;
+	bool is_accepted = false;
 
-	if (stale_marks_try_lock())
+	if (!sql_try_lock_own_table("sources"))
+		lane->locked_table = "sources";
+	else if (!unread_table_follow_capture(rereads->router, table))
+	{
+		lasting = find_lasting_placeholder(batch);
+		if (!(is_accepted = !lasting || stale_marks_try_lock()))
+			lane->locked_table = "stale_marks";
+	}
+	if (is_accepted && lasting)
+	{
+		const Provenance *update = &lasting->provenance;
+
 		stale_marks_add_from_stream(&(StreamMark){
-			unread->table->captured->table->table.oid, STALE_PLACEHOLDER,
-			seal_full_xid(update->xid), update->lsn, update->commit_lsn, update->commit_time});
-	else
-		*lookup = (RowLookup){.wait = LOOKUP_WAITS_FOR_LOCK};
+			table->captured->table->table.oid, STALE_PLACEHOLDER, seal_full_xid(update->xid),
+			update->lsn, update->commit_lsn, update->commit_time});
+	}
 	sql_leave(caller);
-	if (lookup->done > 0)
-		lookup->as_of = UPSTREAM_ASK(rereads->upstream, wal_end);
+	if (lasting)
+		batch->lookup.as_of = UPSTREAM_ASK(rereads->upstream, wal_end);
+	return is_accepted;
 }
 
 static void
@@ -237,23 +258,36 @@ note_wait(Lane *lane, Instant now)
 	lane->retry_at = now + Min(Max((now - lane->waiting_since) / 2, LEAST_RETRY_US), MOST_RETRY_US);
 }
 
+/*
+ * The stream takes any room in the buffer first. If a full buffer allowed only one row at a time,
+ * each would take a round trip to Kafka, and the buffer would stay full.
+ */
+static size_t
+batch_bytes(const Rereads *rereads)
+{
+	if (buffer_has_room(rereads->buffer))
+		return BATCH_BYTES;
+	return Min(rereads->buffer->limit / OVERDRAFT_SHARE / hash_get_num_entries(rereads->lanes),
+			   BATCH_BYTES);
+}
+
 /* Returns how many events it has read. */
 static int
 read_batch(Rereads *rereads, Lane *lane, Instant deadline)
 {
 	Batch *batch = palloc(sizeof(Batch));
 	RowLookup *lookup = &batch->lookup;
-	const UnreadEvent *lasting;
 
-	gather(batch, lane->events.head, buffer_has_room(rereads->buffer) ? BATCH_ROWS : 1);
+	gather(batch, lane->events.head, batch_bytes(rereads));
 	lookup->deadline = deadline;
 	UPSTREAM_DO(rereads->upstream, look_up_rows, lookup);
-	if ((lasting = find_lasting_placeholder(batch)))
-		mark_stale(rereads, lasting, lookup);
+	lane->wait = lookup->wait;
+	lane->locked_table = NULL;
+	if (lookup->done == 0 || !accept_answer(rereads, lane, batch))
+		return 0;
 	for (int i = 0; i < lookup->done; i++)
 		finish(rereads, lane, batch->events[i], &batch->unread[i], batch->rows[i].fault);
 	lane->as_of = lookup->as_of;
-	lane->wait = lookup->wait;
 	return lookup->done;
 }
 
@@ -286,6 +320,10 @@ release(Rereads *rereads, Lane *lane)
 			UnreadEvent unread = unread_event_unpack(event_record(event).value);
 
 			finish(rereads, lane, event, &unread, NULL);
+
+			/* The caller may still cancel, and the placeholder must not go to Kafka then. */
+			buffer_set_reason(event, &(Verdict){.cause = CAUSE_TOPIC_SKIPPED});
+			event->skipped = true;
 			MemoryContextReset(rereads->batch_context);
 		}
 		lane->unsettled += event->unsettled == &lane->unsettled;
@@ -300,7 +338,8 @@ release(Rereads *rereads, Lane *lane)
 static bool
 may_read(const Rereads *rereads, const Lane *lane)
 {
-	return lane->events.head && (buffer_has_room(rereads->buffer) || lane->unsettled == 0);
+	return lane->events.head &&
+		   (buffer_has_room(rereads->buffer) || lane->unsettled == 0 || lane->waiting_since);
 }
 
 /* Returns how many events it has read. */
@@ -416,6 +455,8 @@ rereads_obstacle(const Rereads *rereads, const char *topic, Instant now)
 		return NULL;
 	if (lane->as_of)
 		return UPSTREAM_ASK(rereads->upstream, standby_wait, lane->as_of);
+	if (lane->locked_table)
+		return PROBLEM(TABLE_LOCKED, lane->locked_table, "another transaction");
 	table = description_name(table_of(lane->events.head)->captured->table);
 	return lane->wait == LOOKUP_WAITS_FOR_LOCK ? PROBLEM(LONG_VALUE_LOCKED, table)
 											   : PROBLEM(LONG_VALUE_UNSEEN, table);

@@ -21,8 +21,13 @@
  * delete would follow. A TRUNCATE or a gap marks the table by itself. Only where nothing need
  * follow a placeholder, as when the options skip deletes, is the table marked here.
  *
- * Values are read only while the buffer has room for them. But unread events may be what fills it,
- * so a lane that has nothing on its way to Kafka may always read one row.
+ * The capture may be ahead of the stream too. Once it has ended, moved to another topic, or left
+ * out the column or the row, B must not be sent. The record then gets the table's value only if
+ * that is still A, and otherwise a placeholder, which marks the table.
+ *
+ * Values are read only while the buffer has room for them. But held events may be what fills it, so
+ * a lane that has nothing on its way to Kafka may always read a small batch. So may a lane that was
+ * waiting: with exactly_once the sender keeps back the start of a commit until that wait is over.
  */
 #ifndef PGLSN_RELAY_READ_REREADS_H
 #define PGLSN_RELAY_READ_REREADS_H

@@ -11,6 +11,8 @@
 #include "route/headers.h"
 #include "server/encoding.h"
 #include "server/packing.h"
+#include "store/sources.h"
+#include "table/capture_rules.h"
 
 typedef struct Head
 {
@@ -70,11 +72,50 @@ create_table(const Router *router, Captured *captured)
 						   .captured = captured_create(copy, NULL, NULL, NULL, NULL),
 						   .member = captured->member->table.oid,
 						   .topic = router_captured_topic(router, copy),
-						   .columns = describe_columns(copy->capture, captured->member)};
+						   .columns = describe_columns(copy->capture, captured->member),
+						   .table_version = -1};
 	MemoryContextSwitchTo(caller);
 	*callback = (MemoryContextCallback){.func = release_with_captured, .arg = table};
 	MemoryContextRegisterResetCallback(captured->context, callback);
 	return table;
+}
+
+/* The present description of the table whose capture takes the member's rows, or NULL. */
+static const Description *
+find_present_capture(Oid member)
+{
+	const Description *link = sources_recorded(member);
+
+	while (link && !link->capture)
+		link = sources_recorded(link->parent);
+	return link;
+}
+
+bool
+unread_table_follow_capture(const Router *router, UnreadTable *table)
+{
+	const Description *old = table->captured->table, *current;
+	int64 version = sources_version(old->table.oid);
+	int64 member_version = table->member == old->table.oid ? 0 : sources_version(table->member);
+	bool goes_on, has_changed = false;
+
+	if (version == table->table_version && member_version == table->member_version)
+		return false;
+	table->table_version = version;
+	table->member_version = member_version;
+	current = find_present_capture(table->member);
+	goes_on = current && current->table.oid == old->table.oid &&
+			  strcmp(router_captured_topic(router, current), table->topic) == 0;
+	foreach_ptr(const CaptureField, field, old->capture->fields)
+	{
+		LookupColumn *column = &table->columns[foreach_current_index(field)];
+		bool is_left_out =
+			field->is_sent && !(goes_on && capture_rules_still_send(old, current, field));
+
+		has_changed |= column->wants_no_later != is_left_out;
+		column->wants_no_later = is_left_out;
+	}
+	return has_changed;
 }
 
 static void

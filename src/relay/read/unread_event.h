@@ -24,6 +24,10 @@ typedef struct UnreadTable
 	Oid member;
 	const char *topic;
 	LookupColumn *columns;
+
+	/* In pglsn_kafka.sources, as of the last unread_table_follow_capture() */
+	int64 table_version;
+	int64 member_version;
 } UnreadTable;
 
 typedef struct UnreadEvent
@@ -46,6 +50,13 @@ extern UnreadTable *unread_event_table(Bytes packed);
 extern UnreadEvent unread_event_unpack(Bytes packed);
 
 extern void unread_table_release(UnreadTable *table);
+
+/*
+ * Sets wants_no_later for the columns that the table's present capture would not send to the
+ * events' topic. Returns whether that changed any. Needs a transaction, and reads
+ * pglsn_kafka.sources.
+ */
+extern bool unread_table_follow_capture(const Router *router, UnreadTable *table);
 
 /* The event's real record, in the current memory context. `fault` may be NULL. */
 extern Record unread_event_finish(const Router *router, const UnreadEvent *unread,

@@ -5,14 +5,20 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/relscan.h"
 #include "access/table.h"
+#include "access/toast_internals.h"
 #include "access/transam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "executor/tuptable.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -80,6 +86,40 @@ try_lock_toast(Finder *finder)
 	return true;
 }
 
+/*
+ * Tries to lock the composite types inside a type, which its input and output would otherwise wait
+ * for. Returns whether it has a domain inside, whose checks its input would run.
+ */
+static bool
+inspect_type(Finder *finder, Oid type)
+{
+	bool has_domain = false;
+	TupleDesc fields;
+
+	check_stack_depth();
+	if (type < FirstGenbkiObjectId)
+		return false;
+	switch (get_typtype(type))
+	{
+		case TYPTYPE_DOMAIN:
+			inspect_type(finder, getBaseType(type));
+			return true;
+		case TYPTYPE_RANGE:
+			return inspect_type(finder, get_range_subtype(type));
+		case TYPTYPE_MULTIRANGE:
+			return inspect_type(finder, get_multirange_range(type));
+		case TYPTYPE_COMPOSITE:
+			if (!try_lock(finder, get_typ_typrelid(type)))
+				return false;
+			fields = lookup_rowtype_tupdesc_copy(type, -1);
+			for (int i = 0; i < fields->natts; i++)
+				has_domain |= inspect_type(finder, TupleDescAttr(fields, i)->atttypid);
+			return has_domain;
+		default:
+			return inspect_type(finder, get_element_type(type));
+	}
+}
+
 static int
 place_in_identity(const RowLookup *lookup, AttrNumber number)
 {
@@ -109,7 +149,7 @@ find_index(const RowLookup *lookup)
 	return InvalidOid;
 }
 
-/* False if the index cannot be searched for equality. */
+/* False if the index cannot be searched for equality, or not without running a user's code. */
 static bool
 describe_key(Finder *finder)
 {
@@ -119,9 +159,13 @@ describe_key(Finder *finder)
 	{
 		AttrNumber number = form->indkey.values[i];
 		Oid type = getBaseType(TupleDescAttr(finder->table->rd_att, number - 1)->atttypid);
-		Oid equality = lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
-		int strategy = get_op_opfamily_strategy(equality, finder->index->rd_opfamily[i]);
+		Oid equality;
+		int strategy;
 
+		if (inspect_type(finder, type) || finder->lookup->wait)
+			return false;
+		equality = lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
+		strategy = get_op_opfamily_strategy(equality, finder->index->rd_opfamily[i]);
 		if (strategy == InvalidStrategy)
 			return false;
 		finder->parts[i] = (KeyPart){place_in_identity(finder->lookup, number), type,
@@ -138,8 +182,9 @@ is_text(Oid type)
 
 /* NULL if the column is gone, or if its values might not fit the record's field any more. */
 static Printer *
-printer_for(Relation table, const LookupColumn *column)
+printer_for(Finder *finder, const LookupColumn *column)
 {
+	Relation table = finder->table;
 	Form_pg_attribute now;
 	Printer *printer;
 	int32 typmod;
@@ -153,6 +198,7 @@ printer_for(Relation table, const LookupColumn *column)
 	if (!(is_text(type) && is_text(column->type)) &&
 		(type != column->type || typmod != column->typmod))
 		return NULL;
+	inspect_type(finder, type);
 	printer_init(printer = palloc(sizeof(Printer)), type);
 	return printer;
 }
@@ -185,6 +231,46 @@ make_keys(const Finder *finder, const LookupRow *row, ScanKey keys)
 	return true;
 }
 
+/* The transaction that stored a value out of line, even if that is frozen; or an invalid one. */
+static TransactionId
+find_writer(Datum value)
+{
+	TransactionId writer = InvalidTransactionId;
+	struct varatt_external pointer;
+	Relation toast;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple chunk;
+
+	if (!VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(value)))
+		return writer;
+	VARATT_EXTERNAL_GET_POINTER(pointer, DatumGetPointer(value));
+	toast = table_open(pointer.va_toastrelid, NoLock);
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(pointer.va_valueid));
+	scan = systable_beginscan(toast, toast_get_valid_index(pointer.va_toastrelid, AccessShareLock),
+							  true, GetActiveSnapshot(), 1, &key);
+	if ((chunk = systable_getnext(scan)))
+		writer = HeapTupleHeaderGetRawXmin(chunk->t_data);
+	systable_endscan(scan);
+	table_close(toast, NoLock);
+	return writer;
+}
+
+/*
+ * Whether the row's value was written by a transaction that began before the update's. One that
+ * also wrote this version of the row does not count, since it must have outlasted the update. An id
+ * that seems to lie in the future is from before a wraparound.
+ */
+static bool
+is_older(Datum value, HeapTuple tuple, TransactionId update)
+{
+	TransactionId writer = find_writer(value);
+
+	return TransactionIdIsValid(writer) && writer != HeapTupleHeaderGetRawXmin(tuple->t_data) &&
+		   (TransactionIdPrecedes(writer, update) ||
+			!TransactionIdPrecedes(writer, ReadNextTransactionId()));
+}
+
 static void
 take_values(Finder *finder, HeapTuple found, LookupRow *row)
 {
@@ -201,10 +287,13 @@ take_values(Finder *finder, HeapTuple found, LookupRow *row)
 	for (int i = 0; i < finder->lookup->column_count && !room.is_exceeded; i++)
 		if (finder->printers[i] && value_is_absent(row->values[i]))
 		{
+			const LookupColumn *column = &finder->lookup->columns[i];
 			bool is_null;
-			Datum value = heap_getattr(tuple, finder->lookup->columns[i].number,
-									   finder->table->rd_att, &is_null);
+			Datum value = heap_getattr(tuple, column->number, finder->table->rd_att, &is_null);
 
+			if (column->wants_no_later &&
+				(is_null || !finder->printers[i]->varlena || !is_older(value, tuple, row->xid)))
+				continue;
 			row->values[i] =
 				is_null ? NULL_BYTES : printer_print_within(finder->printers[i], value, &room);
 		}
@@ -213,19 +302,37 @@ take_values(Finder *finder, HeapTuple found, LookupRow *row)
 		row->fault = CAPTURE_ROW_TOO_LARGE;
 }
 
+/* A temporal key has a GiST index, which can give other rows too. */
+static bool
+has_key(const Finder *finder, TupleTableSlot *found, ScanKey keys)
+{
+	for (int i = 0; i < finder->part_count; i++)
+	{
+		bool is_null;
+		Datum value = slot_getattr(found, finder->index->rd_index->indkey.values[i], &is_null);
+
+		if (is_null || !DatumGetBool(FunctionCall2Coll(&keys[i].sk_func, keys[i].sk_collation,
+													   value, keys[i].sk_argument)))
+			return false;
+	}
+	return true;
+}
+
 static void
 read_row(Finder *finder, LookupRow *row)
 {
 	ScanKeyData keys[INDEX_MAX_KEYS];
 	SysScanDesc scan;
-	HeapTuple tuple;
+	bool is_found = false;
 
 	if (!make_keys(finder, row, keys))
 		return;
 	scan = systable_beginscan_ordered(finder->table, finder->index, GetActiveSnapshot(),
 									  finder->part_count, keys);
-	if ((tuple = systable_getnext_ordered(scan, ForwardScanDirection)))
-		take_values(finder, tuple, row);
+	while (!is_found && index_getnext_slot(scan->iscan, ForwardScanDirection, scan->slot))
+		is_found = !scan->iscan->xs_recheck || has_key(finder, scan->slot, keys);
+	if (is_found)
+		take_values(finder, ExecFetchSlotHeapTuple(scan->slot, false, NULL), row);
 	else
 		finder->saw_gone = row->is_gone = true;
 	systable_endscan_ordered(scan);
@@ -238,7 +345,9 @@ read_rows(Finder *finder)
 
 	finder->printers = palloc(sizeof(Printer *) * lookup->column_count);
 	for (int i = 0; i < lookup->column_count; i++)
-		finder->printers[i] = printer_for(finder->table, &lookup->columns[i]);
+		finder->printers[i] = printer_for(finder, &lookup->columns[i]);
+	if (lookup->wait)
+		return;
 
 	/* Only now that the table is locked: a snapshot from before a rewrite would see it empty. */
 	PushActiveSnapshot(GetLatestSnapshot());
