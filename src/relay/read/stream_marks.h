@@ -38,8 +38,9 @@ extern void stream_marks_commit(StreamMarks *marks, StreamEvents *events, XLogRe
 extern void stream_marks_begin(StreamMarks *marks);
 
 /*
- * For a change that was left out, before any event of its row is added. One mark stands for all
- * such changes, until stream_marks_forget() is called for a change to the table's capture.
+ * For a change that was left out. The mark takes the id that was last given, which must be one that
+ * the row has left unused: once the mark is settled, the next relay passes over that id. One mark
+ * stands for all such changes, until stream_marks_forget() is called for a change to the capture.
  */
 extern void stream_marks_note_skipping(StreamMarks *marks, StreamEvents *events, Oid table);
 extern void stream_marks_forget(StreamMarks *marks, Oid table);

@@ -279,9 +279,6 @@ route_row(StreamReader *reader, Outlet *outlet, Row *row, Routed *routed)
 	Provenance provenance = provenance_of(&reader->events);
 
 	router_route(reader->router, outlet, row, &provenance, reader->events.suppressed, routed);
-	if (routed->has_skipped)
-		stream_marks_note_skipping(&reader->marks, &reader->events,
-								   routed->captured->table->table.oid);
 	if (routed->captured)
 		snapshots_note_change(reader->snapshots, routed->captured, &routed->change,
 							  reader->events.commit_lsn);
@@ -326,6 +323,9 @@ take_outlet(StreamReader *reader, Outlet *outlet, Change *change)
 		is_routed = true;
 		if (i < routed.count)
 			add_routed(reader, &routed, i);
+		else if (i == routed.count && routed.has_skipped)
+			stream_marks_note_skipping(&reader->marks, &reader->events,
+									   routed.captured->table->table.oid);
 	}
 	return is_routed;
 }
