@@ -129,6 +129,17 @@ without_casts(Node *node)
 			return node;
 }
 
+bool
+capture_fields_has_default(const FormData_pg_attribute *column)
+{
+	Node *expression = column->atthasdef ? default_of(column) : NULL;
+
+	if (!expression)
+		return false;
+	expression = without_casts(expression);
+	return !IsA(expression, Const) || !((Const *) expression)->constisnull;
+}
+
 /*
  * Debezium knows two kinds of default: a constant, and an expression that begins with a function
  * call. It ignores any other, and so does this.

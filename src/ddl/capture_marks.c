@@ -8,6 +8,7 @@
 #include "parser/parse_type.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/capture_fields.h"
 #include "catalog/capture_filter.h"
 #include "catalog/lookup.h"
 #include "ddl/capture_marks.h"
@@ -105,8 +106,8 @@ is_filled(const Description *table, const char *name)
 {
 	Form_pg_attribute column = lookup_column_named(table->table.oid, name);
 
-	return column && (column->attnotnull || column->atthasdef || column->atthasmissing ||
-					  get_typdefault(column->atttypid));
+	return column && (column->attnotnull || column->atthasmissing ||
+					  capture_fields_has_default(column) || get_typdefault(column->atttypid));
 }
 
 static void

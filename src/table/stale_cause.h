@@ -31,7 +31,7 @@ typedef enum StaleCause
 	STALE_TOPIC_REUSED,
 	STALE_LETTER_DELETED,
 	STALE_SKIPPED,	  /* by skipped.operations, as they were */
-	STALE_KEYS_EXTRA, /* verify() found keys that the table lacks */
+	STALE_KEYS_EXTRA, /* the topic has keys that the table lacks, or may have */
 
 	/* By skipped.operations, as they are. Only accept_stale() clears it, for later times too. */
 	STALE_SKIPPING,

@@ -250,6 +250,21 @@ add_columns(Staleness *staleness, const Description *old, const Description *cur
 	}
 }
 
+/*
+ * For keys that keep their form. A row still gets another key if the column was dropped and added
+ * again, or if a shorter varchar has cut its value. Its former key then needs a delete.
+ */
+static void
+add_replaced_keys(Staleness *staleness, const Description *old, const Description *current)
+{
+	foreach_ptr(const char, name, current->capture->key)
+		if (columns_find(old->columns, old->column_count, name) !=
+				columns_find(current->columns, current->column_count, name) ||
+			!keeps_values(old, field_of(old, name), current, field_of(current, name)))
+			add_cause(staleness, STALE_KEYS_EXTRA,
+					  psprintf("key column \"%s\" may have other values", name));
+}
+
 Staleness
 staleness_of_change(const Description *old, const Description *current, IsFilled is_filled)
 {
@@ -261,6 +276,8 @@ staleness_of_change(const Description *old, const Description *current, IsFilled
 	else if (current->capture->key && has->format != FORMAT_JSON &&
 			 strcmp(description_name(old), description_name(current)) != 0)
 		add_cause(&staleness, STALE_KEY_RENAMED, NULL);
+	else
+		add_replaced_keys(&staleness, old, current);
 	if (had->format != has->format || had->is_flat != has->is_flat)
 		add_cause(&staleness, STALE_VALUES_CHANGED, "its format or envelope changed");
 	if (had->sends_placeholders && !has->sends_placeholders)

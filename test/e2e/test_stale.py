@@ -11,6 +11,7 @@ from capturing import (
     assert_topic_is_table,
     capture,
     capture_call,
+    changes,
     operations,
     records_of,
 )
@@ -69,6 +70,7 @@ STATEMENTS = [
     (ALTER + "ALTER id TYPE bigint, ALTER n TYPE bigint USING n", None, None),
     (ALTER + "ALTER total TYPE numeric(10, 2), ALTER at TYPE timestamp(3)", None, None),
     (ALTER + "ADD note text, ALTER n SET NOT NULL, ALTER name SET DEFAULT 'x'", None, None),
+    (ALTER + "ADD code_ varchar(9) DEFAULT NULL, ADD sum numeric(4, 1) DEFAULT NULL", None, None),
     ("CREATE INDEX ON orders (n); CLUSTER orders USING orders_pkey", None, None),
     ("ALTER TYPE size ADD VALUE 'l'; ALTER TYPE pair RENAME ATTRIBUTE a TO b", None, None),
     (ALTER + "RENAME TO other; ALTER TABLE other RENAME TO orders", None, None),
@@ -127,6 +129,22 @@ def test_each_statement_leaves_the_mark_that_it_calls_for(relay):
     assert not stale_reason(relay)
     relay.sql(ALTER + "DROP name")
     assert "public.orders is stale: column" in findings(relay, "captures", "warning")
+
+
+def test_keys_that_keep_their_form_but_not_their_values_need_a_repair(relay, kafka):
+    relay.sql("CREATE TABLE orders (id text PRIMARY KEY); INSERT INTO orders VALUES ('abcdef')")
+    capture(relay)
+    for action in (
+        "ALTER id TYPE varchar(3) USING id::varchar(3)",
+        "DROP id, ADD id varchar(3) PRIMARY KEY DEFAULT 'x'",
+    ):
+        relay.sql(ALTER + action)
+        relay.sql("SELECT pglsn_kafka.snapshot_table('orders')")
+        relay.wait_snapshots()
+        assert 'key column "id"' in stale_reason(relay)
+        relay.sql("SELECT pglsn_kafka.repair('orders')")
+        wait_capture(relay, "streaming")
+        assert_topic_is_table(relay, kafka)
 
 
 @pytest.mark.min_pg(17)
@@ -224,6 +242,18 @@ def test_causes_in_the_stream_are_ordered_with_their_acceptance(relay, delivery)
     relay.server.start()
     relay.wait_state("streaming")
     assert stats_of(relay)["stale_since"] == since
+
+
+def test_the_mark_for_a_skipped_delete_does_not_settle_the_rows_other_event(relay, kafka):
+    relay.sql(f"{ORDERS}; INSERT INTO orders VALUES (1)")
+    capture(relay, snapshot=False, options='{"skipped.operations": "d"}')
+    relay.flush()
+    relay.set(brokers="")
+    relay.wait_state("waiting")
+    relay.sql("UPDATE orders SET id = 2")
+    wait_capture(relay, "stale", "skipped.operations")
+    relay.set(brokers=kafka.bootstrap)
+    assert changes(relay, kafka) == [("c", (2,), (2, "new", None))]
 
 
 @pytest.mark.slow
