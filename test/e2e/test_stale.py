@@ -390,6 +390,7 @@ def test_a_gap_gets_a_snapshot_and_stays_stale(relay, kafka, make_postgres):
 
     relay.sql("SELECT pglsn_kafka.drop_slot()")
     relay.sql("UPDATE orders SET n = 0")
+    wait_capture(relay, "stale")
     relay.sql("SELECT pglsn_kafka.reset_slot()")
     wait_until(lambda: len(operations(kafka.read_all(relay.topic))) == 10, 30, "the snapshot")
     assert_topic_is_table(relay, kafka)
@@ -403,6 +404,14 @@ def test_a_gap_gets_a_snapshot_and_stays_stale(relay, kafka, make_postgres):
     assert "in a gap" in stale_reason(relay)
 
     relay.sql(ACCEPT)
+    relay.pause()
+    relay.sql("SELECT pg_drop_replication_slot(slot) FROM pglsn_kafka.stats")
+    relay.resume(wait=False)
+    relay.wait_state("blocked")
+    assert "in a gap" in stale_reason(relay)
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+
+    relay.sql(ACCEPT)
     restored = Relay(make_postgres(), topic=relay.topic)
     restored.server.psql(relay.server.pg_dump())
     assert "restored from a dump" in stale_reason(restored)
@@ -411,6 +420,8 @@ def test_a_gap_gets_a_snapshot_and_stays_stale(relay, kafka, make_postgres):
     relay.flush()
     standby = relay.server.make_standby()
     assert "TRUNCATE" in stale_reason(Relay(standby))
+    assert "This is a standby" in stale_reason(Relay(standby))
+    assert "execute accept_stale() in a read-only" in refusal(Relay(standby), ACCEPT).text
 
 
 def test_a_new_prefix_moves_the_default_topics(relay, kafka, new_topic):
