@@ -34,8 +34,8 @@
 #define TROUBLE_US SECONDS(6)
 #define STANDSTILL_US SECONDS(300)
 
-/* The relay starts an automatic snapshot, or says why it will not, a moment after the mark. */
-#define DUE_SNAPSHOT_US SECONDS(3)
+/* The relay starts an automatic snapshot, or says why it will not, some seconds after the mark. */
+#define DUE_SNAPSHOT_US SECONDS(10)
 
 #define FIRST_FLUSH_MS 1000
 #define LONGEST_FLUSH_MS (3600 * 1000)
@@ -89,7 +89,7 @@ keep_waiting(Wait *wait, const CaptureState *state, const char *what)
 	if (now - wait->confirmed_at > STANDSTILL_US)
 		give_up(wait, "the relay has confirmed nothing for five minutes",
 				"It must first deliver all that has committed, to any topic.");
-	if (!what || now - wait->told_at < NOTICE_US)
+	if (now - wait->told_at < NOTICE_US)
 		return;
 	wait->told_at = now;
 	ereport(NOTICE,
@@ -102,6 +102,7 @@ static bool
 has_jobs(const Wait *wait, const CaptureState *state)
 {
 	return state && (state->jobs || (state->wants_snapshot && !state->refusal &&
+									 settings_for_database()->auto_snapshot_limit_kb != 0 &&
 									 clock_now() - wait->began_at < DUE_SNAPSHOT_US));
 }
 
@@ -128,7 +129,7 @@ await_delivery(const ComparisonRequest *request)
 
 		if (has_jobs(&wait, state))
 		{
-			keep_waiting(&wait, state, state->jobs ? "the table's snapshot or repair" : NULL);
+			keep_waiting(&wait, state, "the table's snapshot or repair");
 			is_flushed = false;
 			workers_nap(LOOK_MS);
 		}

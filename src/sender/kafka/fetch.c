@@ -84,6 +84,7 @@ open_client(TopicReader *reader, const char *isolation, Client **client, rd_kafk
 		"allow.auto.create.topics", "false",
 		"fetch.wait.max.ms", "5",
 		"fetch.error.backoff.ms", "50",
+		"max.partition.fetch.bytes", "262144",
 		"queued.min.messages", "30000",
 		"queued.max.messages.kbytes", "16384",
 		"receive.message.max.bytes", "2147483647",
