@@ -212,9 +212,14 @@ class Mirrors:
 
     # Faults
 
+    def _choose_for_self_mending(self) -> Mirror:
+        """The first such cause after a checkpoint goes to the table where no repair() hides it."""
+        waiting = [each for each in self._mirrors if each.is_spared and not each.causes]
+        return self._random.choice(waiting or self._mirrors)
+
     def alter(self) -> None:
         """Changes the values of all rows, or their spelling."""
-        (mirror,) = self._random.choices(self._mirrors, weights=[2, 1, 1])
+        mirror = self._choose_for_self_mending()
         scales = dict(self._primary().sql(_COLUMNS, [mirror.table]))
         scale = scales["amount"]
         other_scale = self._random.choice([each for each in (1, 2, 4) if each != scale])
@@ -258,7 +263,7 @@ class Mirrors:
 
     def delete_topic(self) -> tuple[str, Callable[[], None]]:
         """With whatever is in flight. Gives the topic, and a function that makes it anew."""
-        (mirror,) = self._random.choices(self._mirrors, weights=[2, 1, 1])
+        mirror = self._choose_for_self_mending()
         assert mirror.follower
         mirror.causes.add(Cause.NEW_TOPIC)
         self._count("cause: a deleted topic")
