@@ -315,6 +315,7 @@ typedef enum TopicLoss
 {
 	LOSS_NONE,
 	LOSS_EXPIRED, /* retention or DeleteRecords has removed records */
+	LOSS_SPREAD,  /* it has gained partitions, so keys have left their earlier records behind */
 	LOSS_DELETED,
 	LOSS_REMADE /* its offsets have gone back */
 } TopicLoss;

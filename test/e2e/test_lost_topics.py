@@ -90,7 +90,7 @@ def remake_under_writes(tables, table, remake):
 @pytest.mark.settings(NO_AUTO_CREATE)
 def test_a_loss_is_noticed_while_the_relay_runs(relay, kafka):
     tables, admin = Tables(relay, kafka), kafka.admin()
-    for table in ("idle", "busy", "shrunk", "deleted", "untouched"):
+    for table in ("idle", "busy", "shrunk", "deleted", "grown", "untouched"):
         tables.add(table)
     tables.add("expired", {"cleanup.policy": "delete"})
     relay.wait_snapshots()
@@ -102,24 +102,27 @@ def test_a_loss_is_noticed_while_the_relay_runs(relay, kafka):
         wait_at_gate(relay)
         kafka.consume(tables.topic("halfway"), 100)
         tables.remake("halfway")
-    tables.remake("idle")
+    tables.remake("idle", partitions=5)
+    grown = tables.topic("grown")
+    admin.create_partitions([NewPartitions(grown, 5)])[grown].result()
     tables.remake("shrunk", partitions=1)
     kafka.delete_topic(tables.topic("deleted"))
     for deletion in admin.delete_records([TopicPartition(tables.topic("expired"), 1, 5)]).values():
         deletion.result()
-    remake_under_writes(tables, "busy", lambda: tables.remake("busy"))
+    remake_under_writes(tables, "busy", lambda: tables.remake("busy", partitions=4))
 
     tables.wait_stale("deleted", "its topic was deleted")
     assert tables.topic("deleted") not in kafka.topics()
     kafka.create_topic(tables.topic("deleted"), 2, COMPACT)
     tables.wait_stale("expired", "removed old records")
+    tables.wait_stale("grown", "gained partitions")
     tables.wait_mended("halfway", "idle", "shrunk", "busy", "deleted")
-    assert list(tables.reasons()) == ["expired"]
+    assert set(tables.reasons()) == {"expired", "grown"}
     assert tables.count_snapshots() == 5
 
     relay.sql("SELECT pglsn_kafka.drop_capture('idle')")
     query = "SELECT count(*) FROM pglsn_kafka.topic_extents"
-    wait_until(lambda: relay.value(query) == 6, 10, "the topic to be forgotten")
+    wait_until(lambda: relay.value(query) == 7, 10, "the topic to be forgotten")
 
 
 @pytest.mark.slow
@@ -169,7 +172,7 @@ def compacting_kafka():
 def test_nothing_else_is_taken_for_a_loss(make_postgres, compacting_kafka, topic):
     kafka = compacting_kafka
     relay = Relay(make_postgres({"pglsn_kafka.brokers": kafka.bootstrap}), topic=topic).create()
-    tables, admin = Tables(relay, kafka), kafka.admin()
+    tables = Tables(relay, kafka)
     name = tables.topic("orders")
     tables.add("orders", {**COMPACT, "segment.ms": 1, "min.cleanable.dirty.ratio": 0})
     relay.wait_snapshots()
@@ -177,7 +180,6 @@ def test_nothing_else_is_taken_for_a_loss(make_postgres, compacting_kafka, topic
         relay.sql("UPDATE orders SET n = n + 1")
         relay.flush()
     wait_until(lambda: len(kafka.read_all(name)) < 900, 30, "compaction")
-    admin.create_partitions([NewPartitions(name, 5)])[name].result()
 
     # Another producer aborts a transaction, and leaves one open in front of the relay's records.
     other = kafka.producer({"transactional.id": name})

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 from capturing import EXACTLY_ONCE, ORDERS, assert_topic_is_table, capture, capture_call
-from confluent_kafka.admin import AclOperation, NewPartitions, ResourceType
+from confluent_kafka.admin import AclOperation, ResourceType
 
 from harness import Relay, wait_until
 from harness.process import children
@@ -294,10 +294,11 @@ def test_deletes_are_withheld(avro_relay, kafka, new_topic):
     relay.sql("CREATE EXTENSION citext")
     other_server = {"pglsn-id": "0" * 47}
 
-    def grow(table, topic):
-        admin = kafka.admin()
-        admin.create_partitions([NewPartitions(topic, 16)])[topic].result()
-        wait_until(lambda: len(admin.list_topics(topic).topics[topic].partitions) == 16, 30)
+    def misplace(table, topic):
+        (one,) = [each for each in kafka.read_all(topic) if each.key == b'{"id":1}']
+        producer = kafka.producer()
+        producer.produce(topic, one.value, one.key, 1 - one.partition, headers=one.headers)
+        producer.flush()
 
     def share(table, topic):
         relay.sql(f"CREATE TABLE {table}_b (id int PRIMARY KEY); INSERT INTO {table}_b VALUES (5)")
@@ -325,7 +326,7 @@ def test_deletes_are_withheld(avro_relay, kafka, new_topic):
             lambda table, topic: copy(table, topic, headers=other_server),
         ),
         ("skipped.operations", "int", {"options": '{"skipped.operations": "d"}'}, run("SELECT")),
-        ("another partition", "int", {}, grow),
+        ("another partition", "int", {}, misplace),
         ("key has changed", "int", {}, run("ALTER TABLE {} RENAME id TO di")),
         ("key has changed", "numeric(8,2)", {}, run("ALTER TABLE {} ALTER id TYPE numeric(9,4)")),
         ("key has changed", "int", {"format": "avro"}, run("ALTER TABLE {} ALTER id TYPE bigint")),
@@ -337,7 +338,7 @@ def test_deletes_are_withheld(avro_relay, kafka, new_topic):
         ),
     ]
     for number, (reason, type, arguments, cause) in enumerate(cases):
-        table, topic = f"t{number}", kafka.create_topic(new_topic())
+        table, topic = f"t{number}", kafka.create_topic(new_topic(), 2 if cause is misplace else 1)
         relay.sql(f"CREATE TABLE {table} (id {type} PRIMARY KEY)")
         capture(relay, table, topic=topic, snapshot=False, **arguments)
         relay.sql(f"INSERT INTO {table} VALUES (1), (2)")

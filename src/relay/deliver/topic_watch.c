@@ -19,6 +19,8 @@
 #define LOCK_RETRY_US MILLISECONDS(250)
 #define AT_ONCE ((Instant) 1)
 
+#define SPREAD_WORDS "its topic has gained partitions, so new records may not replace earlier ones"
+
 typedef struct Entry
 {
 	char topic[TOPIC_MAX_LENGTH + 1];
@@ -211,6 +213,7 @@ static void
 mark_tables(void)
 {
 	static const StaleCause causes[] = {[LOSS_EXPIRED] = STALE_RECORDS_EXPIRED,
+										[LOSS_SPREAD] = STALE_KEY_CHANGED,
 										[LOSS_DELETED] = STALE_TOPIC_DELETED,
 										[LOSS_REMADE] = STALE_TOPIC_REMADE};
 	List *states = capture_state_read_all();
@@ -218,12 +221,14 @@ mark_tables(void)
 	foreach_ptr(const CaptureState, state, states)
 	{
 		const Entry *entry = find_entry(state->topic, HASH_FIND);
+		TopicLoss loss = entry ? entry->loss : LOSS_NONE;
+
+		if (!loss || (loss < LOSS_DELETED && !has_key(state->table)))
+			continue;
 
 		/* Records expire again and again, so accept_stale() holds for the later times too. */
-		if (entry && entry->loss &&
-			(entry->loss != LOSS_EXPIRED ||
-			 (!(state->accepted & STALE_ONLY(STALE_RECORDS_EXPIRED)) && has_key(state->table))))
-			stale_marks_add(state->table, causes[entry->loss], NULL);
+		if (loss != LOSS_EXPIRED || !(state->accepted & STALE_ONLY(STALE_RECORDS_EXPIRED)))
+			stale_marks_add(state->table, causes[loss], loss == LOSS_SPREAD ? SPREAD_WORDS : NULL);
 	}
 }
 

@@ -43,6 +43,13 @@ raise_end(Watch *watch, WatchedTopic *topic, int32_t partition, int64_t offset)
 	topic->ends[partition].offset = offset;
 }
 
+/* Whether a look has given the number of partitions. From then on, only a look raises it. */
+static bool
+is_counted(const WatchedTopic *topic)
+{
+	return topic->removed != REMOVED_UNKNOWN;
+}
+
 static void
 forget_ends(Watch *watch, WatchedTopic *topic)
 {
@@ -201,6 +208,8 @@ watch_note_delivery(Dispatch *dispatch, const PoolMember *member, const HeldReco
 	if (offset == OFFSET_UNKNOWN || member->epoch != member->generation ||
 		record->sequence < topic->from_sequence || partition >= PROTOCOL_MOST_WATCHED_PARTITIONS)
 		return;
+	if (partition >= topic->partition_count && is_counted(topic))
+		return;
 	if (partition < topic->partition_count && offset < topic->ends[partition].offset)
 	{
 		if (record->sequence < topic->ends[partition].from_sequence)
@@ -266,11 +275,10 @@ static void
 take_ends(Dispatch *dispatch, WatchedTopic *topic, const LookupTopic *found)
 {
 	const Topic *sending = topics_find(&dispatch->topics, bytes_of(topic->name));
+	bool is_busy = sending && sending->in_flight > 0;
 
-	if (sending && sending->in_flight > 0)
-		return;
 	for (int32_t i = MIN(found->partition_count, PROTOCOL_MOST_WATCHED_PARTITIONS) - 1; i >= 0; i--)
-		raise_end(&dispatch->watch, topic, i, found->offsets[i].end);
+		raise_end(&dispatch->watch, topic, i, is_busy ? 0 : found->offsets[i].end);
 }
 
 /*
@@ -314,9 +322,15 @@ take_answer(Dispatch *dispatch, WatchedTopic *topic, const LookupTopic *found)
 	has_news = take_policy(dispatch, topic, found);
 	if (found->finding == FOUND_TOPIC)
 	{
+		int32_t counted = is_counted(topic) ? topic->partition_count : INT32_MAX;
+		bool had_records = topic->told_sum > 0 || topic->growth > 0;
+
 		take_ends(dispatch, topic, found);
 		if (take_starts(topic, found))
 			loss = LOSS_EXPIRED;
+		has_news |= topic->partition_count > counted;
+		if (topic->partition_count > counted && had_records)
+			loss = LOSS_SPREAD;
 	}
 	if (loss || has_news || topic->removed != removed || has_grown_enough(topic))
 		tell(dispatch, topic, loss);

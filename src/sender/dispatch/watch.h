@@ -19,7 +19,8 @@
  * look only raises a *doubt*, and it takes a second one, through a new connection, to report a
  * loss.
  *
- * A look also shows when retention has removed records: the partitions' first offsets move up.
+ * A look also shows when retention has removed records: the partitions' first offsets move up. And
+ * it shows added partitions, after which a key's new records no longer replace its earlier ones.
  */
 #ifndef PGLSN_SENDER_DISPATCH_WATCH_H
 #define PGLSN_SENDER_DISPATCH_WATCH_H
