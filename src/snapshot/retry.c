@@ -10,6 +10,9 @@
  *   1.0     1.00   the row       the row                the row
  *   'Bob'   'bob'  a delete      nothing, and stale     nothing
  *   'Bob'   none   a delete      a delete               nothing
+ *
+ * repair() has judged its deletes for the key and the topic as they were at the call. A migration
+ * can come before they are sent, so each chunk asks whether that judgement still holds.
  */
 #include "postgres.h"
 
@@ -19,9 +22,11 @@
 #include "catalog/key_lookup.h"
 #include "common/clock.h"
 #include "relay/snapshot/snapshot_exchange.h"
+#include "settings/settings.h"
 #include "snapshot/query.h"
 #include "snapshot/retry.h"
-#include "store/stale_marks.h"
+#include "store/capture_state.h"
+#include "store/captures.h"
 
 /*
  * Each key takes a scan of the table if no index serves. So a chunk begins with few keys to a
@@ -37,7 +42,8 @@ typedef struct Reading
 	const SnapshotJob *job;
 	SnapshotRows *rows;
 	int *done;
-	int batch; /* the number of keys in the present query */
+	int batch;	  /* the number of keys in the present query */
+	List *owners; /* for each spelling in that query, the position (int) of its key among those */
 	bool has_withheld;
 } Reading;
 
@@ -75,7 +81,9 @@ take_rows(const SPITupleTable *found, void *argument)
 		uint64 first = next;
 		HeapTuple row = NULL;
 
-		for (; next < found->numvals && position_of(found, next) == i; next++)
+		for (;
+			 next < found->numvals && list_nth_int(reading->owners, position_of(found, next)) == i;
+			 next++)
 			if (!row && snapshot_rows_has_key(rows, found->vals[next], found->tupdesc, key->key))
 				row = found->vals[next];
 		if (row)
@@ -87,6 +95,23 @@ take_rows(const SPITupleTable *found, void *argument)
 	}
 }
 
+/*
+ * The texts that a key's record key stands for now, or NIL if those are the key's own or unknown.
+ * After a change to timestamp(3), a dead letter's key 00:00:00.0004 has the record key of the row
+ * 00:00:00, which its own text would not find, and its delete would remove.
+ */
+static List *
+respell(const KeyForm *form, const List *texts)
+{
+	const Bytes *image = key_form_restore(form, key_form_print(form, key_form_image(form, texts)));
+	List *others = image ? key_form_texts(form, image) : NIL;
+
+	for (int i = 0; i < Min(list_length(texts), list_length(others)); i++)
+		if (!bytes_equal(bytes_of(list_nth(texts, i)), bytes_of(list_nth(others, i))))
+			return others;
+	return NIL;
+}
+
 /* Reads up to `most` keys. False if a key's type has changed so that one of them cannot be one. */
 static bool
 read_batch(Reading *reading, int most)
@@ -95,15 +120,20 @@ read_batch(Reading *reading, int most)
 	SnapshotQuery query = snapshot_query_begin(job, job->source);
 	List *keys = NIL, *arrays;
 
-	for (int i = *reading->done; i < list_length(job->keys) && list_length(keys) < most; i++)
+	reading->owners = NIL;
+	for (reading->batch = 0; reading->batch < most; reading->batch++)
 	{
-		const RetryKey *key = list_nth(job->keys, i);
+		const RetryKey *key = list_nth(job->keys, *reading->done + reading->batch);
+		List *other;
 
 		if (!names_equal(key->columns, reading->rows->table->capture->key))
 			break;
 		keys = lappend(keys, key->key);
+		if (key->id && (other = respell(reading->rows->key_form, key->key)))
+			keys = lappend(keys, other);
+		while (list_length(reading->owners) < list_length(keys))
+			reading->owners = lappend_int(reading->owners, reading->batch);
 	}
-	reading->batch = list_length(keys);
 	appendStringInfoString(
 		&query.text,
 		key_lookup_query(reading->rows->table, reading->rows->select_list, keys, &arrays));
@@ -124,6 +154,38 @@ pass_over(Reading *reading, const RetryKey *key, const List *texts)
 	(*reading->done)++;
 }
 
+static void
+mark_withheld(const SnapshotJob *job, const char *reason)
+{
+	stale_marks_add(job->source, STALE_KEYS_EXTRA,
+					psprintf("repair() withheld deletes, because by then %s", reason));
+}
+
+/*
+ * Whether a repair's deletes may still be sent. Marks the table if that leaves extra keys in its
+ * topic. The relay gives the chunk up if one of these changes commits between now and its mark.
+ */
+static bool
+deletes_still_hold(const SnapshotJob *job, const Description *table)
+{
+	const char *prefix = captures_topic_prefix(settings_for_database()->topic_prefix);
+	const CaptureState *state = capture_state_read(job->source);
+	Unseen unseen;
+
+	if (!state || (unseen = capture_state_unseen_by(state, job->mending)).has_other_topic)
+		return false;
+	if (unseen.causes & STALE_FORBIDS_DELETES)
+		mark_withheld(job, "the key had changed");
+	else if ((unseen.causes & STALE_ONLY(STALE_TOPIC_REUSED)) ||
+			 OidIsValid(captures_find_sharer(job->source, state->topic, prefix)))
+		mark_withheld(job, "another table was captured to the topic");
+	else if (table->capture->options.skips_deletes)
+		mark_withheld(job, "skipped.operations had d");
+	else
+		return true;
+	return false;
+}
+
 bool
 snapshot_retry_read(const SnapshotJob *job, int *done, int most_rows, SnapshotRows *rows)
 {
@@ -131,6 +193,12 @@ snapshot_retry_read(const SnapshotJob *job, int *done, int most_rows, SnapshotRo
 	Instant deadline = clock_now() + CHUNK_US, now = 0;
 	int end = Min(*done + most_rows, list_length(job->keys)), batch = FIRST_BATCH;
 
+	/* Either all keys of a job are extra, or none is. */
+	if (((const RetryKey *) linitial(job->keys))->is_extra && !deletes_still_hold(job, rows->table))
+	{
+		*done = list_length(job->keys);
+		return true;
+	}
 	while (*done < end && !snapshot_rows_are_enough(rows) && now < deadline)
 	{
 		const RetryKey *key = list_nth(job->keys, *done);
@@ -147,8 +215,6 @@ snapshot_retry_read(const SnapshotJob *job, int *done, int most_rows, SnapshotRo
 		now = clock_now();
 	}
 	if (reading.has_withheld)
-		stale_marks_add(
-			job->source, STALE_KEYS_EXTRA,
-			"repair() withheld a delete, because a sink could by then take its key for a live row's");
+		mark_withheld(job, "a sink could take an extra key for a live row's");
 	return *done >= list_length(job->keys);
 }

@@ -360,6 +360,25 @@ capture_state_fingerprint(void)
 		"SELECT CASE WHEN finished_at IS NULL THEN id ELSE -id END FROM pglsn_kafka.snapshot_jobs) ids")));
 }
 
+Unseen
+capture_state_unseen_by(const CaptureState *state, int64 mending)
+{
+	const Moment *repair = NULL;
+	Unseen unseen = {0};
+
+	foreach_ptr(const StoredMending, stored, state->mendings)
+		if (stored->id == mending)
+			repair = &stored->moment;
+	foreach_ptr(const StoredMending, stored, state->mendings)
+		unseen.has_other_topic |=
+			stored->kind == MENDING_BEGUN &&
+			(repair ? !is_before(&stored->moment, repair) : stored->id > mending);
+	foreach_ptr(const StoredMark, mark, state->marks)
+		if (!repair || !is_before(&mark->moment, repair))
+			unseen.causes |= STALE_ONLY(mark->cause);
+	return unseen;
+}
+
 static void
 append_id(StringInfo ids, int64 id)
 {

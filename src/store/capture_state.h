@@ -71,6 +71,16 @@ capture_state_forbids_deletes(const CaptureState *state)
 	return ((state->causes | state->accepted) & STALE_FORBIDS_DELETES) != 0;
 }
 
+/* What a repair has not seen, because it happened after the repair began. */
+typedef struct Unseen
+{
+	StaleCauses causes;
+	bool has_other_topic; /* the capture has begun anew */
+} Unseen;
+
+/* A repair whose mending is gone counts as having seen no mark. */
+extern Unseen capture_state_unseen_by(const CaptureState *state, int64 mending);
+
 /*
  * For the relay, with the result of capture_state_read_all(): removes the rows that cannot change a
  * table's state any more. That leaves about one mark for each cause, and one mending of each kind.

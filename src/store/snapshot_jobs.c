@@ -304,7 +304,8 @@ note_start(int64 id)
 		"rows_sent = coalesce((SELECT rows_sent FROM noted), 0) + "
 		"(SELECT coalesce(sum(rows), 0) FROM own WHERE xid > coalesce((SELECT xid FROM noted), 0)) "
 		"WHERE id = $1::int8 "
-		"RETURNING source, part, condition, coalesce(role, 0), settings, keys, (SELECT position FROM last), finished_at",
+		"RETURNING source, part, condition, coalesce(role, 0), settings, keys, (SELECT position FROM last), finished_at, "
+		"coalesce(mending, 0)",
 		INT64_TEXT(id));
 
 	return rows ? linitial(rows) : NULL;
@@ -329,6 +330,7 @@ snapshot_jobs_start(int64 id)
 						 .condition = row[2],
 						 .role = atooid(row[3]),
 						 .settings = row[4],
+						 .mending = strtoll(row[8], NULL, 10),
 						 .position = row[6]};
 	if (row[5] && !(job->keys = stored_json_parse_list(&snapshot_jobs_stored_key, row[5])))
 		PROBLEM_RAISE(RETRY_KEYS_MALFORMED);

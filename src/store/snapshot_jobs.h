@@ -36,6 +36,7 @@ typedef struct SnapshotJob
 	char *settings; /* a JSON object of those under which it was written */
 
 	List *keys;		/* of RetryKey; NIL unless it is a retry or a repair */
+	int64 mending;	/* the id of its Mending, or 0 */
 	char *position; /* see snapshot/scan.h; NULL at first */
 } SnapshotJob;
 

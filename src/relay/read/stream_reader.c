@@ -203,6 +203,27 @@ widen(StreamReader *reader, const TableFilter *filter)
 	open_stream(reader, open_commit ? open_commit : reader->received, NULL);
 }
 
+/* NULL unless the table has a capture of its own at the stream's place. */
+static const char *
+captured_topic(const StreamReader *reader, Oid table)
+{
+	const List *lineage = table_history_lineage(reader->history, table);
+	const Description *own = lineage ? linitial(lineage) : NULL;
+
+	return own && own->capture ? router_captured_topic(reader->router, own) : NULL;
+}
+
+/* A table that comes to a topic can have live rows under keys that a chunk is about to delete. */
+static void
+invalidate_chunk_of_sharer(const StreamReader *reader, Oid table)
+{
+	Snapshots *snapshots = reader->snapshots;
+	const char *topic = snapshots->awaited ? captured_topic(reader, table) : NULL;
+
+	if (topic && bytes_equal(bytes_of(topic), bytes_of(captured_topic(reader, snapshots->table))))
+		snapshots_invalidate(snapshots, snapshots->table);
+}
+
 static void
 take_source_change(StreamReader *reader, const SourceChange *change)
 {
@@ -228,6 +249,7 @@ take_source_change(StreamReader *reader, const SourceChange *change)
 	 * delete. */
 	foreach_ptr(const Description, above, table_history_lineage(reader->history, change->table))
 		snapshots_invalidate(reader->snapshots, above->table.oid);
+	invalidate_chunk_of_sharer(reader, change->table);
 
 	if (router_add_capture_to_filter(reader->router, change->table, &filter))
 		reader->has_captures = true;
