@@ -238,6 +238,7 @@ judge(KeyState *key)
 			   (key->elsewhere & (key->first.is_record ? ENDS_DIFFERENT : ~ENDS_EQUAL));
 	}
 	key->difference.kind = ends & ENDS_DIFFERENT ? DIFFERENCE_DIFFERENT : DIFFERENCE_MISSING;
+	key->difference.leaves_record = (key->elsewhere & ~ENDS_EQUAL) != 0;
 	return !key->is_recent;
 }
 

@@ -33,6 +33,10 @@ typedef struct Difference
 	Bytes note;	   /* of its row; null if the table has none */
 	Author author; /* the most foreign among those of the rows in the topic that differ */
 
+	/* Of a missing or different row: sending it would leave a record that differs, away from home.
+	 */
+	bool leaves_record;
+
 	/* Of an extra key: whether it is a single record that lies where its bytes belong, and those.
 	 */
 	bool is_at_home;

@@ -95,10 +95,13 @@ judge_difference(const Difference *difference, void *argument)
 	const List *key;
 
 	repair->author = Max(repair->author, difference->author);
-	*(difference->kind == DIFFERENCE_EXTRA ? &repair->extra_count : &repair->row_count) += 1;
-	if (difference->kind != DIFFERENCE_EXTRA || repair->hazard)
+	repair->row_count += difference->kind != DIFFERENCE_EXTRA;
+	if (difference->kind != DIFFERENCE_EXTRA && !difference->leaves_record)
 		return;
-	if (!difference->is_at_home)
+	repair->extra_count++;
+	if (repair->hazard)
+		return;
+	if (difference->leaves_record || !difference->is_at_home)
 		repair->hazard =
 			"a key has a record in another partition, or other bytes, than the relay gives it now";
 	else if (!(key = extra_key(repair, difference)))
@@ -110,10 +113,14 @@ judge_difference(const Difference *difference, void *argument)
 
 /* What is known against deletes before any difference is looked at, or NULL. */
 static const char *
-find_known_hazard(const Description *table, const char *sharer)
+find_known_hazard(const ComparisonRequest *request, const char *sharer)
 {
+	const Description *table = request->table;
 	const CaptureState *state = capture_state_read(table->table.oid);
 
+	/* topic_prefix can move a capture, and leaves its description alone. */
+	if (!state || strcmp(state->topic, request->topic) != 0)
+		PROBLEM_RAISE(COMPARISON_OVERTAKEN, description_name(table));
 	if (table->capture->options.skips_deletes)
 		return "skipped.operations has d";
 	if (sharer)
@@ -130,7 +137,7 @@ judge_deletes(Repair *repair, const char *sharer)
 		[AUTHOR_OTHER_TABLE] = "the topic has records of another table, or in another format",
 		[AUTHOR_OTHER_SERVER] = "the topic has records of another server",
 		[AUTHOR_OTHER_PRODUCER] = "the topic has records of another producer"};
-	const char *known = repair->hazard = find_known_hazard(repair->request->table, sharer);
+	const char *known = repair->hazard = find_known_hazard(repair->request, sharer);
 
 	repair->author = comparison_keyless_author(repair->comparison);
 	comparison_list(repair->comparison, judge_difference, repair);
