@@ -310,16 +310,27 @@ run_lookup(const Description *table, const List *keys)
 	return found;
 }
 
-/* The rollback releases the table's lock, and frees the query's result. */
+/*
+ * Reading a key from text can run a cast or a domain's check that the table's owner wrote, so it
+ * runs as that owner, as in the snapshot worker. The rollback restores the role, releases the
+ * table's lock, and frees the query's result.
+ */
 static bool
 find_keys(Visit *visit, const Description *table, const List *keys, List **found)
 {
-	Subtransaction sub = sql_sub_begin();
+	Form_pg_class form = lookup_class(table->table.oid);
 	volatile bool are_valid = true;
+	Subtransaction sub;
 
+	if (!form)
+		PROBLEM_RAISE(COMPARISON_OVERTAKEN, description_name(table));
 	*found = NIL;
+	sub = sql_sub_begin();
 	PG_TRY();
 	{
+		SetUserIdAndSecContext(form->relowner, SECURITY_LOCAL_USERID_CHANGE |
+												   SECURITY_RESTRICTED_OPERATION |
+												   SECURITY_NOFORCE_RLS);
 		fixed_settings_push_for_rows(true);
 		set_config_option("jit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 						  false);

@@ -1,0 +1,103 @@
+"""A delete by a repair or a retry removes no live row, whatever has changed since the call."""
+
+import json
+
+import pytest
+from capturing import capture
+from confluent_kafka.admin import NewPartitions
+
+from harness import wait_until
+
+
+def state(relay, table):
+    query = "SELECT state FROM pglsn_kafka.capture_stats WHERE source = %s"
+    return relay.sql(query, [f"public.{table}"])[0][0]
+
+
+@pytest.mark.slow
+def test_a_migration_after_the_call_withholds_the_deletes(relay, kafka, new_topic):
+    """The first key is extra. After the migration, its delete would have a live row's key."""
+    times = ("2024-01-01 00:00:00.0004", "2024-01-01 00:00:00")
+    cases = [
+        ("timestamp", times, "ALTER TABLE {t} ALTER id TYPE timestamp(3)", "stale"),
+        ("int", (1, 2), "SELECT pglsn_kafka.capture('{t}_b', '{topic}')", "stale"),
+        ("int", (1, 2), "SELECT pglsn_kafka.capture('{t}', '{other}')", "streaming"),
+        (
+            "int",
+            (1, 2),
+            """SELECT pglsn_kafka.capture('{t}', '{topic}', snapshot => false,
+                                          options => '{{"skipped.operations": "d"}}')""",
+            "stale",
+        ),
+    ]
+    for number, (type, (extra, live), migration, outcome) in enumerate(cases):
+        table, topic, other = f"t{number}", *(kafka.create_topic(new_topic()) for _ in range(2))
+        relay.sql(f"""CREATE TABLE {table} (id {type} PRIMARY KEY);
+                      CREATE TABLE {table}_b (LIKE {table} INCLUDING ALL);
+                      INSERT INTO {table}_b VALUES ('{extra}')""")
+        capture(relay, table, topic=topic, snapshot=False)
+        relay.sql(f"INSERT INTO {table} VALUES ('{extra}'), ('{live}')")
+        relay.sql(f"SELECT pglsn_kafka.suppress(); DELETE FROM {table} WHERE id = '{extra}'")
+        with relay.connect() as session, session.transaction():
+            assert session.execute(f"SELECT pglsn_kafka.repair('{table}')").fetchone() == (1,)
+            relay.sql(migration.format(t=table, topic=topic, other=other))
+        relay.wait_snapshots()
+        relay.flush()
+
+        assert all(each.value for each in kafka.read_all(topic) + kafka.read_all(other)), migration
+        assert state(relay, table) == outcome, migration
+
+
+def test_a_retried_delete_spares_the_row_that_has_its_key_now(relay, kafka, topic):
+    kafka.create_topic(topic, config={"max.message.bytes": 10_000})
+    relay.sql("CREATE TABLE orders (id timestamp PRIMARY KEY, note text)")
+    capture(relay, snapshot=False)
+    relay.sql("""INSERT INTO orders VALUES ('2024-01-01 00:00:00.0004',
+                     (SELECT string_agg(md5(g::text), '') FROM generate_series(1, 2000) g))""")
+    relay.flush()
+    assert len(relay.dead_letters()) == 1
+    relay.sql("UPDATE orders SET note = 'short'")
+    relay.sql("ALTER TABLE orders ALTER id TYPE timestamp(3)")
+    relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
+    relay.flush()
+
+    last = kafka.read_all(topic)[-1]
+    assert json.loads(last.key) == {"id": 1704067200000}
+    assert last.value and json.loads(last.value)["after"]["note"] == "short"
+
+
+def test_a_row_that_stays_in_a_former_partition_keeps_the_table_stale(relay, kafka, topic):
+    kafka.create_topic(topic)
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY, n int)")
+    capture(relay, snapshot=False)
+    relay.sql("INSERT INTO orders SELECT generate_series(1, 8), 0")
+    relay.sql("SELECT pglsn_kafka.suppress(); UPDATE orders SET n = 1")
+    relay.flush()
+    admin = kafka.admin()
+    admin.create_partitions([NewPartitions(topic, 16)])[topic].result()
+    wait_until(lambda: len(admin.list_topics(topic).topics[topic].partitions) == 16, 30)
+
+    assert relay.sql("SELECT pglsn_kafka.repair('orders')") == [(8,)]
+    relay.flush()
+    assert state(relay, "orders") == "stale"
+
+
+def test_an_owners_code_does_not_run_with_the_callers_rights(relay, kafka, topic):
+    kafka.create_topic(topic)
+    relay.sql("CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app")
+    relay.sql(
+        """CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TABLE orders (id mood PRIMARY KEY);
+           CREATE FUNCTION to_mood(text) RETURNS mood LANGUAGE plpgsql AS $$ BEGIN
+               ASSERT current_user = 'app';
+               RETURN (SELECT m FROM unnest(enum_range(NULL::public.mood)) m WHERE m::text = $1);
+           END $$;
+           CREATE CAST (text AS mood) WITH FUNCTION to_mood""",
+        user="app",
+    )
+    capture(relay, snapshot=False)
+    relay.sql("INSERT INTO orders VALUES ('sad'), ('glad')")
+    relay.sql("SELECT pglsn_kafka.suppress(); DELETE FROM orders WHERE id = 'sad'")
+
+    assert relay.sql("SELECT pglsn_kafka.repair('orders')") == [(1,)]
+    relay.flush()
+    assert [each.key for each in kafka.read_all(topic) if not each.value] == [b'{"id":"sad"}']
