@@ -175,8 +175,9 @@ allow_authors(ComparisonRequest *request, bool has_topic_to_itself)
 		pg_class_aclcheck(sql_own_table("dead_letters"), GetUserId(), ACL_SELECT) == ACLCHECK_OK;
 
 	for (size_t author = 0; author < lengthof(request->may_see); author++)
-		request->may_see[author] = may_see_all || author == AUTHOR_TABLE ||
-								   (author == AUTHOR_UNNAMED && has_topic_to_itself);
+		request->may_see[author] =
+			may_see_all || author == AUTHOR_TABLE ||
+			((author == AUTHOR_UNNAMED || author == AUTHOR_MISSHAPEN) && has_topic_to_itself);
 }
 
 typedef struct Call

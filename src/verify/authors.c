@@ -101,7 +101,7 @@ authors_judge(Authors *authors, const ReadValue *value, Bytes id)
 	if (names_table)
 		return AUTHOR_TABLE;
 	if (value->kind == VALUE_ROW && !has_source && !authors->own.schema_name.data)
-		return AUTHOR_UNNAMED;
+		return value->has_other_member ? AUTHOR_MISSHAPEN : AUTHOR_UNNAMED;
 	return is_of_database && !names_existing_table(authors, value) ? AUTHOR_FORMER_NAME
 																   : AUTHOR_OTHER_TABLE;
 }

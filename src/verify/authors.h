@@ -16,6 +16,7 @@ typedef enum Author
 	AUTHOR_TABLE,		/* it names this table, and is from this server's relay or from Debezium */
 	AUTHOR_UNNAMED,		/* it is from this server, and names no table */
 	AUTHOR_FORMER_NAME, /* it is from this database, and no table has that name now */
+	AUTHOR_MISSHAPEN,	/* as AUTHOR_UNNAMED, but it has a member that is no column of the table */
 	AUTHOR_OTHER_TABLE,
 	AUTHOR_OTHER_SERVER, /* or from this one before a pg_upgrade or a restore from a dump */
 	AUTHOR_OTHER_PRODUCER

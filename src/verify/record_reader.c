@@ -10,6 +10,7 @@
 #include "format/cursor.h"
 #include "format/jackson.h"
 #include "format/wire_schema.h"
+#include "server/encoding.h"
 #include "server/packing.h"
 #include "verify/record_reader.h"
 
@@ -66,6 +67,8 @@ struct RecordReader
 	void *argument;
 	uint64 key_id;
 	bool ignores_metadata; /* the records are flat, and no column's name could pass for that */
+	int column_count;
+	Bytes *columns; /* their names in UTF-8, only for flat JSON */
 	MemoryContext context;
 	Side keys;
 	Side values;
@@ -101,6 +104,14 @@ record_reader_create(const Capture *capture, FetchSchema fetch, void *argument)
 				? !isalpha(field->name[0] & 0x7F) || IS_HIGHBIT_SET(field->name[0])
 				: looks_like_metadata(bytes_of(field->name)))
 			reader->ignores_metadata = false;
+	if (!capture->options.is_flat || capture->options.format != FORMAT_JSON)
+		return reader;
+	reader->columns = palloc(sizeof(Bytes) * list_length(capture->fields));
+	foreach_ptr(const CaptureField, field, capture->fields)
+	{
+		reader->columns[reader->column_count] = bytes_of(field->name);
+		encoding_to_utf8(&reader->columns[reader->column_count++]);
+	}
 	return reader;
 }
 
@@ -399,6 +410,16 @@ is_metadata(const RecordReader *reader, Bytes name)
 	return reader->ignores_metadata && looks_like_metadata(name);
 }
 
+/* `guess` is the column's likely position. */
+static bool
+is_column(const RecordReader *reader, Bytes name, int guess)
+{
+	for (int i = 0; i < reader->column_count; i++)
+		if (bytes_equal(name, reader->columns[(guess + i) % reader->column_count]))
+			return true;
+	return false;
+}
+
 static void
 read_row(const RecordReader *reader, JsonScan *scan, const WireSchema *schema, ReadValue *result)
 {
@@ -413,6 +434,8 @@ read_row(const RecordReader *reader, JsonScan *scan, const WireSchema *schema, R
 
 		if (!is_metadata(reader, name))
 		{
+			if (reader->columns && !result->has_other_member)
+				result->has_other_member = !is_column(reader, name, i);
 			result->digest +=
 				digest_value(scan, 0, hash_of(name, member ? member->schema->meaning : 0));
 			continue;

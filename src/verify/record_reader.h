@@ -59,6 +59,7 @@ typedef struct ReadValue
 	uint64 digest;					   /* of a row */
 	Bytes source[SOURCE_MEMBER_COUNT]; /* null where it has none */
 	Bytes schema_name;				   /* null in the format json */
+	bool has_other_member; /* it is flat JSON, with a member that is no column of the table */
 } ReadValue;
 
 /*

@@ -134,6 +134,8 @@ static void
 judge_deletes(Repair *repair, const char *sharer)
 {
 	static const char *const others[AUTHOR_OTHER_PRODUCER + 1] = {
+		[AUTHOR_MISSHAPEN] =
+			"the topic has records that name no table, with columns that this one lacks",
 		[AUTHOR_OTHER_TABLE] = "the topic has records of another table, or in another format",
 		[AUTHOR_OTHER_SERVER] = "the topic has records of another server",
 		[AUTHOR_OTHER_PRODUCER] = "the topic has records of another producer"};

@@ -101,3 +101,15 @@ def test_an_owners_code_does_not_run_with_the_callers_rights(relay, kafka, topic
     assert relay.sql("SELECT pglsn_kafka.repair('orders')") == [(1,)]
     relay.flush()
     assert [each.key for each in kafka.read_all(topic) if not each.value] == [b'{"id":"sad"}']
+
+
+def test_an_outboxs_record_is_not_taken_for_a_flat_row(relay, kafka, topic):
+    kafka.create_topic(topic)
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY, n int)")
+    capture(relay, envelope="flat", snapshot=False)
+    relay.sql("CREATE TABLE outbox (topic text, key text, payload text)")
+    relay.sql("SELECT pglsn_kafka.add_route('outbox', key_column => 'key')")
+    relay.sql("INSERT INTO outbox VALUES (%s, %s, %s)", [topic, '{"id":5}', '{"id":5,"paid":true}'])
+
+    assert relay.sql("SELECT pglsn_kafka.repair('orders')") == [(0,)]
+    assert state(relay, "orders") == "stale"
