@@ -16,7 +16,7 @@ from harness.process import children, is_alive, run
 
 BOTH_MODES = pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
 PR_SET_CHILD_SUBREAPER = 36
-PROTOCOL = 6
+PROTOCOL = 7
 
 # With that flag, which outlives an exec, the postmaster inherits orphans as process 1 does.
 ADOPT_ORPHANS = f"""
