@@ -354,10 +354,11 @@ typedef struct SerialAnswer
 
 typedef enum FetchKind
 {
-	FETCH_ENDS,		/* notes where the topic's partitions end; once, and before any FETCH_RECORDS */
-	FETCH_RECORDS,	/* gets the next FetchedRecords, perhaps none, within about a second */
-	FETCH_SCHEMA,	/* gets the text of the registry's schema with this id, or nothing */
-	FETCH_SCHEMA_ID /* gets the id 32 that this schema has in the subject, or nothing */
+	FETCH_ENDS,		   /* notes where the topic's partitions end; once, and before the others */
+	FETCH_RECORDS,	   /* gets the next FetchedRecords, perhaps none, within about a second */
+	FETCH_OLD_RECORDS, /* likewise, but says that it is at the end once it has passed those ends */
+	FETCH_SCHEMA,	   /* gets the text of the registry's schema with this id, or nothing */
+	FETCH_SCHEMA_ID	   /* gets the id 32 that this schema has in the subject, or nothing */
 } FetchKind;
 
 typedef struct FetchRequest

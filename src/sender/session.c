@@ -101,7 +101,7 @@ start_fetch(Session *session, const FetchRequest *request)
 {
 	Fetch *fetch = &session->fetch;
 
-	if (fetch->name || request->kind == (session->has_fetched_ends ? FETCH_ENDS : FETCH_RECORDS))
+	if (fetch->name || (request->kind == FETCH_ENDS) == session->has_fetched_ends)
 		return false;
 	session->has_fetched_ends |= request->kind == FETCH_ENDS;
 	fetch->kind = request->kind;

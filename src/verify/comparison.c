@@ -25,7 +25,7 @@
 /* A step tells of its progress once it has come this far, and every few seconds. */
 #define FIRST_NOTICE_AT 100000
 #define NOTICE_US SECONDS(5)
-#define ROWS_PER_LOOK_AT_CLOCK 64
+#define ROWS_PER_PAUSE 64
 
 struct Comparison
 {
@@ -33,9 +33,11 @@ struct Comparison
 	const ComparisonRequest *request;
 	List *wanted; /* the positions of the fields that are read, the key's first */
 	Captured *captured;
-	DebeziumFormat *format;
+	DebeziumFormat *format; /* flat, since an envelope would only be passed over */
+	RecordReader *own_reader;
 	KeyForm *key_form;
-	RecordReader *reader;
+	RecordReader *reader; /* of the topic */
+	MemoryContext record_context;
 	Authors *authors;
 	Author keyless_author;
 	Differences *differences;
@@ -90,11 +92,11 @@ run_filter(Evaluation *evaluation, const Row *row, Record *record)
 }
 
 static Record
-make_record(const Comparison *comparison, CapturedEvent event)
+make_record(DebeziumFormat *format, CapturedEvent event)
 {
 	Record record;
 
-	debezium_format(comparison->format, &event, &(Provenance){.is_snapshot = true}, &record);
+	debezium_format(format, &event, &(Provenance){.is_snapshot = true}, &record);
 	return record;
 }
 
@@ -102,11 +104,12 @@ make_record(const Comparison *comparison, CapturedEvent event)
 static bool
 read_own_key(Comparison *comparison, const Bytes *image, ReadKey *key)
 {
-	Record record = make_record(comparison, (CapturedEvent){CAPTURED_TOMBSTONE, .keyed = image});
+	Record record =
+		make_record(comparison->format, (CapturedEvent){CAPTURED_TOMBSTONE, .keyed = image});
 
 	if (record.fault.data)
 		return false;
-	record_reader_key(comparison->reader, record.key, record.key_schema, key);
+	record_reader_key(comparison->own_reader, record.key, record.key_schema, key);
 	return true;
 }
 
@@ -137,6 +140,56 @@ comparison_row_key(const Difference *difference)
 	return texts;
 }
 
+static void
+take_record(Comparison *comparison, const FetchedRecord *record)
+{
+	Author author = AUTHOR_TABLE;
+	ReadValue value;
+	ReadKey key;
+
+	record_reader_value(comparison->reader, record->value, 0, &value);
+	if (value.kind != VALUE_DELETE)
+		author = authors_judge(comparison->authors, &value, record->id);
+	if (!record->key.data)
+	{
+		comparison->keyless_author = Max(comparison->keyless_author, author);
+		return;
+	}
+	record_reader_key(comparison->reader, record->key, 0, &key);
+	differences_add_record(comparison->differences, &key, &value, record, author);
+}
+
+static void
+take_records(Comparison *comparison, Unpacker records)
+{
+	MemoryContext caller = MemoryContextSwitchTo(comparison->record_context);
+	FetchedRecord record;
+
+	for (; records.left > 0; comparison->records++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!protocol_read_fetched(&records, &record))
+			PROBLEM_RAISE(SENDER_LOST, "sent records that make no sense");
+		take_record(comparison, &record);
+		MemoryContextReset(comparison->record_context);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * Kafka and the sender would be idle while the table is read. So records that have come are taken
+ * meanwhile, but no more of them than rows, since the table is locked.
+ */
+static void
+pause_between_rows(Comparison *comparison)
+{
+	Unpacker records;
+
+	tell_progress(comparison, comparison->rows - ROWS_PER_PAUSE, comparison->rows, "rows read");
+	if (comparison->records < comparison->rows && topic_read_poll(comparison->topic, &records))
+		take_records(comparison, records);
+}
+
 static const List *
 turn_to(RowScan *scan, Oid table)
 {
@@ -152,20 +205,19 @@ take_row(RowScan *scan, Bytes *image, bool lacks_values)
 	Record record;
 	ReadKey key;
 
-	if (++comparison->rows % ROWS_PER_LOOK_AT_CLOCK == 0)
-		tell_progress(comparison, comparison->rows - ROWS_PER_LOOK_AT_CLOCK, comparison->rows,
-					  "rows read");
+	if (++comparison->rows % ROWS_PER_PAUSE == 0)
+		pause_between_rows(comparison);
 	captured_events_of_read(
 		comparison->captured,
 		&(ReadRow){image, .exists = true, .fault = lacks_values ? CAPTURE_ROW_TOO_LARGE : NULL},
 		&events);
 	if (events.count == 0)
 		return;
-	record = make_record(comparison, events.events[0]);
+	record = make_record(comparison->format, events.events[0]);
 	if (!record.fault.data)
 	{
-		record_reader_key(comparison->reader, record.key, record.key_schema, &key);
-		record_reader_value(comparison->reader, record.value, record.value_schema, &value);
+		record_reader_key(comparison->own_reader, record.key, record.key_schema, &key);
+		record_reader_value(comparison->own_reader, record.value, record.value_schema, &value);
 	}
 	else if (!read_own_key(comparison, image, &key))
 		key = (ReadKey){.text = key_form_print(comparison->key_form, image)};
@@ -234,51 +286,18 @@ read_table(Comparison *comparison)
 	sql_sub_end(sub, false);
 }
 
-static void
-take_record(Comparison *comparison, const FetchedRecord *record)
-{
-	Author author = AUTHOR_TABLE;
-	ReadValue value;
-	ReadKey key;
-
-	record_reader_value(comparison->reader, record->value, 0, &value);
-	if (value.kind != VALUE_DELETE)
-		author = authors_judge(comparison->authors, &value, record->id);
-	if (!record->key.data)
-	{
-		comparison->keyless_author = Max(comparison->keyless_author, author);
-		return;
-	}
-	record_reader_key(comparison->reader, record->key, 0, &key);
-	differences_add_record(comparison->differences, &key, &value, record, author);
-}
-
 /* Step 5 */
 static void
 read_topic(Comparison *comparison)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "record", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	FetchedRecord record;
-	Unpacker records;
+	int64 before = 0;
 
-	while (topic_read_next(comparison->topic, &records))
+	for (Unpacker records; topic_read_next(comparison->topic, &records);
+		 before = comparison->records)
 	{
-		int64 before = comparison->records;
-
-		for (; records.left > 0; comparison->records++)
-		{
-			CHECK_FOR_INTERRUPTS();
-			if (!protocol_read_fetched(&records, &record))
-				PROBLEM_RAISE(SENDER_LOST, "sent records that make no sense");
-			take_record(comparison, &record);
-			MemoryContextReset(context);
-		}
+		take_records(comparison, records);
 		tell_progress(comparison, before, comparison->records, "records read from the topic");
 	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(context);
 }
 
 static Bytes
@@ -289,13 +308,21 @@ fetch_schema(void *comparison, uint32 id, bool is_own, bool is_key)
 	return topic_read_schema(((Comparison *) comparison)->topic, id, is_key);
 }
 
+static DebeziumFormat *
+create_format(const Description *table)
+{
+	return debezium_create(captured_create(table, NULL, NULL, evaluation_create, run_filter),
+						   captures_topic_prefix(settings_for_database()->topic_prefix),
+						   captures_topic_prefix(""));
+}
+
 /* A record of nulls has the table's names and schemas, even if the table has no row. */
 static void
 learn_own_record(Comparison *comparison)
 {
 	Bytes *nulls = palloc0(sizeof(Bytes) * list_length(comparison->captured->capture->fields));
-	Record record =
-		make_record(comparison, (CapturedEvent){CAPTURED_READ, .after = nulls, .keyed = nulls});
+	Record record = make_record(create_format(comparison->request->table),
+								(CapturedEvent){CAPTURED_READ, .after = nulls, .keyed = nulls});
 	ReadValue value;
 	uint32 id;
 
@@ -303,7 +330,7 @@ learn_own_record(Comparison *comparison)
 	comparison->authors = authors_create(comparison->request->visit, &value);
 	if (record.key_schema &&
 		topic_read_key_schema_id(comparison->topic, own_schemas_text(record.key_schema), &id))
-		record_reader_set_key_id(comparison->reader, id);
+		record_reader_set_key_id(comparison->own_reader, id);
 }
 
 /* Steps 2 to 5 */
@@ -326,6 +353,7 @@ comparison_run(const ComparisonRequest *request)
 {
 	Comparison *comparison = palloc(sizeof(Comparison));
 	const Description *table = request->table;
+	Description *flat = palloc(sizeof(Description));
 
 	*comparison =
 		(Comparison){.scan = {.turn_to = turn_to, .take_row = take_row},
@@ -334,9 +362,13 @@ comparison_run(const ComparisonRequest *request)
 					 .key_form = key_form_create(table->capture),
 					 .reader = record_reader_create(table->capture, fetch_schema, comparison),
 					 .differences = differences_create(request->is_for_repair)};
-	comparison->format = debezium_create(
-		comparison->captured, captures_topic_prefix(settings_for_database()->topic_prefix),
-		captures_topic_prefix(""));
+	*flat = *table;
+	flat->capture = memcpy(palloc(sizeof(Capture)), table->capture, sizeof(Capture));
+	flat->capture->options.is_flat = true;
+	comparison->format = create_format(flat);
+	comparison->own_reader = record_reader_create(flat->capture, fetch_schema, comparison);
+	comparison->record_context =
+		AllocSetContextCreate(CurrentMemoryContext, "record", ALLOCSET_DEFAULT_SIZES);
 	request->await_delivery(request);
 	topic_read_run(request->topic, read_both, comparison);
 	comparison->topic = NULL;

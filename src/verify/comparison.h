@@ -5,7 +5,7 @@
  *   2. Note where the topic's partitions end. A record from there on is *recent*.
  *   3. Wait until every commit that is in the WAL is visible, and read the table as of one moment.
  *   4. Wait as in step 1 again.
- *   5. Read the topic's committed records, up to its present end.
+ *   5. Read the topic's committed records, up to its present end. Step 3 has begun with that.
  *
  * INVARIANT. If a key has no recent record, then the topic's last record for it should show the
  * row that step 3 read. A record that is not recent was made before step 3, from a commit that was

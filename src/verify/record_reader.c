@@ -60,6 +60,15 @@ typedef struct Side
 	StringInfoData json; /* of the last Avro value */
 } Side;
 
+/* The member that the last row had in some place. Most rows have the same ones. */
+typedef struct KnownMember
+{
+	char name[NAMEDATALEN];
+	size_t length;
+	uint64 meaning;
+	uint64 seed;
+} KnownMember;
+
 struct RecordReader
 {
 	const CaptureOptions *options;
@@ -70,6 +79,8 @@ struct RecordReader
 	int column_count;
 	Bytes *columns; /* their names in UTF-8, only for flat JSON */
 	MemoryContext context;
+	int member_count;
+	KnownMember *members;
 	Side keys;
 	Side values;
 	StringInfoData key_text;
@@ -91,6 +102,8 @@ record_reader_create(const Capture *capture, FetchSchema fetch, void *argument)
 	reader->argument = argument;
 	reader->key_id = OWN_SCHEMA;
 	reader->context = CurrentMemoryContext;
+	reader->member_count = list_length(capture->fields);
+	reader->members = palloc0(sizeof(KnownMember) * reader->member_count);
 	reader->keys.is_key = true;
 	initStringInfo(&reader->keys.json);
 	initStringInfo(&reader->values.json);
@@ -420,6 +433,23 @@ is_column(const RecordReader *reader, Bytes name, int guess)
 	return false;
 }
 
+static inline uint64
+seed_of_member(const RecordReader *reader, int place, Bytes name, uint64 meaning)
+{
+	KnownMember *known;
+
+	if (place >= reader->member_count || name.length == 0 || name.length > NAMEDATALEN)
+		return hash_of(name, meaning);
+	known = &reader->members[place];
+	if (known->meaning != meaning || !bytes_equal(name, (Bytes){known->name, known->length}))
+	{
+		*known = (KnownMember){
+			.length = name.length, .meaning = meaning, .seed = hash_of(name, meaning)};
+		memcpy(known->name, name.data, name.length);
+	}
+	return known->seed;
+}
+
 static void
 read_row(const RecordReader *reader, JsonScan *scan, const WireSchema *schema, ReadValue *result)
 {
@@ -429,15 +459,15 @@ read_row(const RecordReader *reader, JsonScan *scan, const WireSchema *schema, R
 	json_open(scan, '{');
 	for (int i = 0; json_next_member(scan, &name); i++)
 	{
-		const WireMember *member = wire_schema_member(schema, name, i);
+		const WireMember *member = schema ? wire_schema_member(schema, name, i) : NULL;
 		Bytes value;
 
 		if (!is_metadata(reader, name))
 		{
 			if (reader->columns && !result->has_other_member)
 				result->has_other_member = !is_column(reader, name, i);
-			result->digest +=
-				digest_value(scan, 0, hash_of(name, member ? member->schema->meaning : 0));
+			result->digest += digest_value(
+				scan, 0, seed_of_member(reader, i, name, member ? member->schema->meaning : 0));
 			continue;
 		}
 		value = json_value(scan);

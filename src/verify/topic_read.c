@@ -19,9 +19,10 @@ struct TopicRead
 	const char *topic;
 	StringInfoData given; /* the records that topic_read_next() gave last */
 	StringInfoData ahead;
+	FetchKind kind; /* of the last request for records */
 	bool awaits_records;
 	bool has_ahead;
-	bool is_at_end; /* after those in `ahead` */
+	bool is_at_end; /* for that kind, after those in `ahead` */
 };
 
 static void
@@ -61,38 +62,39 @@ send_request(TopicRead *read, FetchRequest request)
 	sender_link_flush(&read->link);
 }
 
-/* Returns whether the topic has no more records. */
+/* Returns whether the answer is complete. */
 static bool
-await_answer(TopicRead *read, StringInfo answer)
+take_piece(StringInfo answer, const Fetched *fetched)
 {
-	Message message;
-
-	resetStringInfo(answer);
-	do
-	{
-		sender_link_await(&read->link, MESSAGE_FETCHED, &message, allow_cancel);
-		if (message.fetched.piece.length > 0)
-			pack_raw(answer, message.fetched.piece);
-	} while (message.fetched.has_more);
-	return message.fetched.is_at_end;
+	if (fetched->piece.length > 0)
+		pack_raw(answer, fetched->piece);
+	return !fetched->has_more;
 }
 
 static void
-await_records(TopicRead *read)
+take_records(TopicRead *read, const Fetched *fetched)
 {
-	if (!read->awaits_records)
+	if (!take_piece(&read->ahead, fetched))
 		return;
-	read->is_at_end = await_answer(read, &read->ahead);
+	read->is_at_end = fetched->is_at_end;
 	read->awaits_records = false;
 	read->has_ahead = true;
 }
 
 static void
-ask_for_records(TopicRead *read)
+await_records(TopicRead *read)
 {
-	if (read->awaits_records || read->has_ahead || read->is_at_end)
+	for (Message message; read->awaits_records; take_records(read, &message.fetched))
+		sender_link_await(&read->link, MESSAGE_FETCHED, &message, allow_cancel);
+}
+
+static void
+ask_for_records(TopicRead *read, FetchKind kind)
+{
+	if (read->awaits_records || read->has_ahead || (read->is_at_end && read->kind == kind))
 		return;
-	send_request(read, (FetchRequest){FETCH_RECORDS, .name = bytes_of(read->topic)});
+	send_request(read, (FetchRequest){read->kind = kind, .name = bytes_of(read->topic)});
+	resetStringInfo(&read->ahead);
 	read->awaits_records = true;
 }
 
@@ -100,11 +102,14 @@ static Bytes
 ask(TopicRead *read, FetchRequest request)
 {
 	StringInfoData answer;
+	Message message;
 
 	await_records(read);
 	initStringInfo(&answer);
 	send_request(read, request);
-	await_answer(read, &answer);
+	do
+		sender_link_await(&read->link, MESSAGE_FETCHED, &message, allow_cancel);
+	while (!take_piece(&answer, &message.fetched));
 	return answer.len > 0 ? packed_bytes(&answer) : NULL_BYTES;
 }
 
@@ -114,21 +119,44 @@ topic_read_note_ends(TopicRead *read)
 	ask(read, (FetchRequest){FETCH_ENDS, .name = bytes_of(read->topic)});
 }
 
-bool
-topic_read_next(TopicRead *read, Unpacker *records)
+static bool
+give_records(TopicRead *read, FetchKind next_kind, Unpacker *records)
 {
 	StringInfoData spare = read->given;
 
-	ask_for_records(read);
-	await_records(read);
 	if (!read->has_ahead)
 		return false;
 	read->given = read->ahead;
 	read->ahead = spare;
 	read->has_ahead = false;
-	ask_for_records(read);
+	ask_for_records(read, next_kind);
 	*records = unpacker_of(packed_bytes(&read->given));
 	return true;
+}
+
+bool
+topic_read_next(TopicRead *read, Unpacker *records)
+{
+	ask_for_records(read, FETCH_RECORDS);
+	await_records(read);
+	return give_records(read, FETCH_RECORDS, records);
+}
+
+/* A sender that is lost is noticed by the next wait. */
+bool
+topic_read_poll(TopicRead *read, Unpacker *records)
+{
+	Message message;
+
+	ask_for_records(read, FETCH_OLD_RECORDS);
+	if (read->awaits_records)
+		sender_link_listen(&read->link, clock_now());
+	while (read->awaits_records && sender_link_next(&read->link, &message))
+		if (message.type == MESSAGE_FETCHED)
+			take_records(read, &message.fetched);
+		else if (message.type == MESSAGE_FAILED)
+			sender_link_raise(&read->link, &message.failed);
+	return give_records(read, FETCH_OLD_RECORDS, records);
 }
 
 static Bytes

@@ -21,6 +21,12 @@ extern void topic_read_note_ends(TopicRead *read);
  */
 extern bool topic_read_next(TopicRead *read, Unpacker *records);
 
+/*
+ * Likewise, but only while records from before the noted ends remain, and false if none has come
+ * yet. It does not wait. Call it only before the first topic_read_next().
+ */
+extern bool topic_read_poll(TopicRead *read, Unpacker *records);
+
 /* The text of a schema in the registry, in the current memory context; null if it has none. */
 extern Bytes topic_read_schema(TopicRead *read, uint32 id, bool is_key);
 

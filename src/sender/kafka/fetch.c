@@ -84,7 +84,7 @@ open_client(TopicReader *reader, const char *isolation, Client **client, rd_kafk
 		"allow.auto.create.topics", "false",
 		"fetch.wait.max.ms", "5",
 		"fetch.error.backoff.ms", "50",
-		"max.partition.fetch.bytes", "262144",
+		"max.partition.fetch.bytes", "524288",
 		"queued.min.messages", "30000",
 		"queued.max.messages.kbytes", "16384",
 		"receive.message.max.bytes", "2147483647",
@@ -254,6 +254,19 @@ begin_round(TopicReader *reader)
 	return reader->unfinished > 0;
 }
 
+/* The first round may go to the ends that were noted, while the caller still reads its table. */
+static bool
+begin_old_round(TopicReader *reader)
+{
+	if (reader->ends || reader->first_count == 0)
+		return false;
+	reader->ends = memory_zeroed((size_t) reader->first_count, sizeof(int64_t));
+	for (int32_t i = 0; i < reader->first_count; i++)
+		reader->unfinished += (reader->ends[i] = reader->first_ends[i]) > 0;
+	reader->progress_at = clock_now();
+	return add_partitions(reader, reader->first_count) && reader->unfinished > 0;
+}
+
 static void
 move_to(TopicReader *reader, int32_t partition, int64_t position)
 {
@@ -325,7 +338,9 @@ read_records(TopicReader *reader)
 	{
 		rd_kafka_message_t *message;
 
-		if ((fetch->is_at_end = reader->unfinished == 0 && !begin_round(reader)))
+		if ((fetch->is_at_end =
+				 reader->unfinished == 0 &&
+				 !(fetch->kind == FETCH_OLD_RECORDS ? begin_old_round : begin_round)(reader)))
 			return;
 		if ((message = rd_kafka_consume_queue(reader->queue, POLL_MS)))
 		{

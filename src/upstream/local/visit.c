@@ -46,6 +46,8 @@ typedef struct LocalVisit
 	/* From prepare_scan() */
 	SPIPlanPtr plan;
 	Printer *printers;
+	Datum *datums; /* room for one row */
+	bool *nulls;
 } LocalVisit;
 
 static List *
@@ -159,6 +161,8 @@ prepare_scan(Visit *visit, RowScan *scan)
 	MemoryContextSwitchTo(caller);
 	shape->column_count = cursor->tupDesc->natts - 1;
 	shape->columns = palloc(sizeof(RowColumn) * shape->column_count);
+	local->datums = palloc(sizeof(Datum) * cursor->tupDesc->natts);
+	local->nulls = palloc(sizeof(bool) * cursor->tupDesc->natts);
 	local->printers = palloc(sizeof(Printer) * shape->column_count);
 	for (int i = 0; i < shape->column_count; i++)
 	{
@@ -179,20 +183,21 @@ await_route(Visit *visit, const Description *source)
 static void
 give_row(const LocalVisit *local, RowScan *scan, HeapTuple tuple, TupleDesc descriptor)
 {
-	bool is_null;
-	Oid table = DatumGetObjectId(heap_getattr(tuple, 1, descriptor, &is_null));
-	const List *wanted = scan->turn_to(scan, table);
+	Datum *datums = local->datums;
+	const List *wanted;
 	Bytes *values = palloc0(sizeof(Bytes) * scan->shape.column_count);
 	TextRoom room = {WAL_MESSAGE_MAX_BYTES, false};
 	ListCell *cell;
 
+	heap_deform_tuple(tuple, descriptor, datums, local->nulls);
+	wanted = scan->turn_to(scan, DatumGetObjectId(datums[0]));
 	foreach(cell, wanted)
 	{
 		int column = lfirst_int(cell);
-		Datum datum = heap_getattr(tuple, column + 2, descriptor, &is_null);
 
-		if (!is_null)
-			values[column] = printer_print_within(&local->printers[column], datum, &room);
+		if (!local->nulls[column + 1])
+			values[column] =
+				printer_print_within(&local->printers[column], datums[column + 1], &room);
 	}
 	scan->take_row(scan, values, room.is_exceeded);
 }
