@@ -22,6 +22,8 @@
 /* A topic that has more schemas than this has them parsed again. */
 #define MOST_SCHEMAS 200
 
+#define MOST_TAIL_BYTES 1024
+
 #define SCHEMA_OPENING "{\"schema\":"
 #define PAYLOAD_OPENING ",\"payload\":"
 
@@ -69,6 +71,18 @@ typedef struct KnownMember
 	uint64 seed;
 } KnownMember;
 
+/*
+ * What followed the row in the last envelope that had one. It is most of a narrow row's record, and
+ * is the same for all the rows of a snapshot's chunk.
+ */
+typedef struct KnownTail
+{
+	size_t length; /* 0 if there is none */
+	char text[MOST_TAIL_BYTES];
+	char decoded[MOST_TAIL_BYTES]; /* `source` points into this */
+	Bytes source[SOURCE_MEMBER_COUNT];
+} KnownTail;
+
 struct RecordReader
 {
 	const CaptureOptions *options;
@@ -81,6 +95,7 @@ struct RecordReader
 	MemoryContext context;
 	int member_count;
 	KnownMember *members;
+	KnownTail tail;
 	Side keys;
 	Side values;
 	StringInfoData key_text;
@@ -347,16 +362,33 @@ respell(JsonScan *scan, int depth, StringInfo out)
 	appendStringInfoCharMacro(out, opening == '{' ? '}' : ']');
 }
 
+/* Whether respell() would leave it as it is, if it is JSON at all. */
+static bool
+is_plain(Bytes json)
+{
+	bool is_plain = true;
+
+	for (size_t i = 0; i < json.length; i++)
+		is_plain &= json.data[i] > ' ' && json.data[i] <= '~' && json.data[i] != '\\';
+	return is_plain;
+}
+
 void
 record_reader_key(RecordReader *reader, Bytes key, uint32 own_schema, ReadKey *result)
 {
 	Payload payload = NO_PAYLOAD;
-	uint64 id = own_schema ? reader->key_id : OWN_SCHEMA + 1;
+	uint64 id = own_schema ? reader->key_id : 0;
 	Bytes body = key;
 
 	if (reader->options->format == FORMAT_AVRO && !own_schema)
 		take_avro_id(&body, &id);
 	result->spelling = hash_of(body, id);
+	if (reader->options->format == FORMAT_JSON && key.length <= MOST_KEY_BYTES && is_plain(key))
+	{
+		result->text = key;
+		result->hash = result->spelling;
+		return;
+	}
 	if (key.length <= MOST_KEY_BYTES)
 		payload = open_payload(reader, &reader->keys, copy_of(key), own_schema);
 	resetStringInfo(&reader->key_text);
@@ -492,31 +524,82 @@ read_source(JsonScan *scan, ReadValue *result)
 	}
 }
 
-static void
-read_envelope(const RecordReader *reader, Payload *payload, ReadValue *result)
+/* Reads members up to the end, or to the first `after` that is a row. Returns whether it met that.
+ */
+static bool
+read_metadata(JsonScan *scan, ReadValue *result, Bytes *operation)
 {
-	JsonScan *scan = &payload->scan;
-	Bytes name, operation = NULL_BYTES;
+	Bytes name;
 
-	for (json_open(scan, '{'); json_next_member(scan, &name);)
+	while (json_next_member(scan, &name))
 		if (JSON_IS(name, "after") && json_peek(scan) == '{')
-		{
-			const WireMember *after = wire_schema_member(payload->schema, name, 1);
-
-			read_row(reader, scan, after ? after->schema : NULL, result);
-		}
+			return true;
 		else if (JSON_IS(name, "source") && json_peek(scan) == '{')
 			read_source(scan, result);
 		else if (JSON_IS(name, "op"))
-			operation = json_value(scan);
+			*operation = json_value(scan);
 		else
 			json_value(scan);
+	return false;
+}
+
+static ValueKind
+kind_of(Bytes operation, bool has_row)
+{
 	if (JSON_IS(operation, "d"))
-		result->kind = VALUE_DELETE;
-	else if (JSON_IS(operation, "t"))
-		result->kind = VALUE_TRUNCATE;
-	else if (!JSON_IS(operation, "c") && !JSON_IS(operation, "u") && !JSON_IS(operation, "r"))
-		result->kind = VALUE_UNREADABLE;
+		return VALUE_DELETE;
+	if (JSON_IS(operation, "t"))
+		return VALUE_TRUNCATE;
+	return has_row &&
+				   (JSON_IS(operation, "c") || JSON_IS(operation, "u") || JSON_IS(operation, "r"))
+			   ? VALUE_ROW
+			   : VALUE_UNREADABLE;
+}
+
+/* For the rest of an envelope that has had nothing of note before its row. */
+static void
+read_tail(KnownTail *known, JsonScan *scan, ReadValue *result)
+{
+	Bytes tail = {scan->at, (size_t) (scan->end - scan->at)}, operation = NULL_BYTES;
+
+	if (known->length > 0 && bytes_equal(tail, (Bytes){known->text, known->length}))
+	{
+		memcpy(result->source, known->source, sizeof(known->source));
+		scan->at = scan->end;
+		return;
+	}
+	memcpy(known->text, tail.data, tail.length);
+	*scan = json_scan(memcpy(known->decoded, tail.data, tail.length), tail.length);
+	if (read_metadata(scan, result, &operation))
+		scan->failed = true;
+	result->kind = kind_of(operation, true);
+	memcpy(known->source, result->source, sizeof(known->source));
+	known->length = result->kind == VALUE_ROW && json_finished(scan) ? tail.length : 0;
+}
+
+static void
+read_envelope(RecordReader *reader, Payload *payload, ReadValue *result)
+{
+	const WireMember *after = wire_schema_member(payload->schema, bytes_of("after"), 1);
+	JsonScan *scan = &payload->scan;
+	Bytes operation = NULL_BYTES;
+	bool has_row, has_metadata;
+
+	json_open(scan, '{');
+	has_row = read_metadata(scan, result, &operation);
+	has_metadata = operation.data != NULL;
+	for (int i = 0; i < SOURCE_MEMBER_COUNT; i++)
+		has_metadata |= result->source[i].data != NULL;
+	if (has_row)
+		read_row(reader, scan, after ? after->schema : NULL, result);
+	if (has_row && !has_metadata && !scan->failed && scan->end - scan->at <= MOST_TAIL_BYTES)
+	{
+		read_tail(&reader->tail, scan, result);
+		return;
+	}
+	if (has_row && read_metadata(scan, result, &operation))
+		scan->failed = true;
+	result->kind = kind_of(operation, has_row);
 }
 
 void
