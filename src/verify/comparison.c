@@ -406,6 +406,12 @@ comparison_keyless_author(const Comparison *comparison)
 	return comparison->keyless_author;
 }
 
+bool
+comparison_has_strays(const Comparison *comparison)
+{
+	return differences_have_strays(comparison->differences);
+}
+
 const KeyForm *
 comparison_key_form(const Comparison *comparison)
 {

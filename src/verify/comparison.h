@@ -57,6 +57,9 @@ extern void comparison_list(Comparison *comparison, void (*take)(const Differenc
 /* The most foreign among those of the topic's records that have no key. */
 extern Author comparison_keyless_author(const Comparison *comparison);
 
+/* After comparison_list(); see differences_have_strays(). */
+extern bool comparison_has_strays(const Comparison *comparison);
+
 extern const KeyForm *comparison_key_form(const Comparison *comparison);
 
 /* For a repair: the key of a row that is missing or different, as texts. */

@@ -48,6 +48,7 @@ struct Differences
 	TupleTableSlot *sorted;
 	StringInfoData bytes;
 	bool is_sorted;
+	bool has_strays;
 };
 
 Differences *
@@ -212,6 +213,14 @@ end_partition(KeyState *key)
 	key->difference.spelling = last->spelling;
 }
 
+/* A key that has no row has no bytes to compare with, so only its partition counts. */
+static bool
+is_stray(const KeyState *key, const Entry *entry)
+{
+	return entry->is_record && (!(entry->flags & IS_AT_HOME) ||
+								(!key->first.is_record && entry->spelling != key->first.spelling));
+}
+
 static void
 take_entry(KeyState *key, const Entry *entry)
 {
@@ -269,6 +278,7 @@ differences_list(Differences *differences, void (*take)(const Difference *, void
 		{
 			CHECK_FOR_INTERRUPTS();
 			take_entry(&key, &entry);
+			differences->has_strays |= is_stray(&key, &entry);
 		} while ((has_entry = read_next(differences, &entry)) && entry.hash == key.first.hash &&
 				 bytes_equal(entry.key, key.difference.key));
 		if (judge(&key))
@@ -276,4 +286,10 @@ differences_list(Differences *differences, void (*take)(const Difference *, void
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
+}
+
+bool
+differences_have_strays(const Differences *differences)
+{
+	return differences->has_strays;
 }

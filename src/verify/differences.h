@@ -65,4 +65,10 @@ extern void differences_add_record(Differences *differences, const ReadKey *key,
 extern void differences_list(Differences *differences, void (*take)(const Difference *, void *),
 							 void *argument);
 
+/*
+ * After differences_list(): whether a record has another partition, or other key bytes, than the
+ * relay would give it now. Even if it equals its row, the row's next change will not replace it.
+ */
+extern bool differences_have_strays(const Differences *differences);
+
 #endif

@@ -205,13 +205,26 @@ withhold_deletes(const Repair *repair)
 					psprintf("repair() sent no deletes, because %s", repair->hazard));
 }
 
+/*
+ * Whether the mark for changed keys or added partitions still holds, though no key may differ yet.
+ * Nothing would mark the table again when a row changes and leaves its earlier record behind.
+ */
+static bool
+keeps_former_keys(const Repair *repair)
+{
+	const CaptureState *state = capture_state_read(repair->request->table->table.oid);
+
+	return state && (state->causes & STALE_FORBIDS_DELETES) &&
+		   comparison_has_strays(repair->comparison);
+}
+
 int64
 repair_run(const ComparisonRequest *request, const char *sharer)
 {
 	Repair repair = {
 		.request = request,
 		.context = AllocSetContextCreate(CurrentMemoryContext, "keys", ALLOCSET_DEFAULT_SIZES)};
-	bool withholds;
+	bool withholds, mends_all;
 
 	/* The repair clears the marks from before it begins, so it does not begin while it waits. */
 	request->await_delivery(request);
@@ -219,6 +232,7 @@ repair_run(const ComparisonRequest *request, const char *sharer)
 	repair.comparison = comparison_run(request);
 	judge_deletes(&repair, sharer);
 	withholds = repair.extra_count > 0 && repair.hazard;
+	mends_all = !withholds && !keeps_former_keys(&repair);
 	if (repair.extra_count > 0 && !withholds)
 		comparison_list(repair.comparison, take_delete, &repair);
 	spend_batch(&repair, queue_deletes);
@@ -226,7 +240,7 @@ repair_run(const ComparisonRequest *request, const char *sharer)
 		comparison_list(repair.comparison, take_row, &repair);
 	spend_batch(&repair, queue_rows);
 	comparison_end(repair.comparison);
-	stale_marks_add_mending(request->table->table.oid, withholds ? MENDING_ROWS : MENDING_REPAIRED,
+	stale_marks_add_mending(request->table->table.oid, mends_all ? MENDING_REPAIRED : MENDING_ROWS,
 							&repair.mending);
 	if (withholds)
 		withhold_deletes(&repair);

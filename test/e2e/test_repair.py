@@ -82,6 +82,26 @@ def test_a_row_that_stays_in_a_former_partition_keeps_the_table_stale(relay, kaf
     assert state(relay, "orders") == "stale"
 
 
+@pytest.mark.slow
+def test_equal_records_in_a_former_partition_keep_the_mark(relay, kafka, topic):
+    kafka.create_topic(topic)
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY)")
+    capture(relay, snapshot=False)
+    relay.sql("INSERT INTO orders SELECT generate_series(1, 8)")
+    relay.flush()
+    counted = "SELECT count(*) FROM pglsn_kafka.topic_extents"
+    wait_until(lambda: relay.value(counted), 30, "the topic's partitions to be counted")
+    admin = kafka.admin()
+    admin.create_partitions([NewPartitions(topic, 16)])[topic].result()
+    wait_until(lambda: state(relay, "orders") == "stale", 30, "the mark")
+
+    assert relay.sql("SELECT pglsn_kafka.repair('orders')") == [(0,)]
+    assert "gained partitions" in relay.value("SELECT reason FROM pglsn_kafka.capture_stats")
+    relay.sql("SELECT pglsn_kafka.accept_stale('orders')")
+    relay.sql("SELECT pglsn_kafka.repair('orders')")
+    assert state(relay, "orders") == "streaming"
+
+
 def test_an_owners_code_does_not_run_with_the_callers_rights(relay, kafka, topic):
     kafka.create_topic(topic)
     relay.sql("CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app")
