@@ -217,6 +217,25 @@ is_plain_conversion(const char *column, const ColumnDef *definition)
 										   list_make1(makeString(unconstify(char *, column)))));
 }
 
+/*
+ * ADD c DEFAULT random(), ALTER c SET DEFAULT NULL fills the old rows, and leaves nothing in the
+ * catalog for is_filled() to see.
+ */
+static bool
+adds_passing_default(const AlterTableCmd *command, const AlterTableStmt *statement)
+{
+	const ColumnDef *column =
+		command->subtype == AT_AddColumn ? castNode(ColumnDef, command->def) : NULL;
+	bool has_default = false, is_replaced = false;
+
+	foreach_ptr(const Constraint, constraint, column ? column->constraints : NIL)
+		has_default |= constraint->contype == CONSTR_DEFAULT;
+	foreach_ptr(const AlterTableCmd, other, has_default ? statement->cmds : NIL)
+		is_replaced |=
+			other->subtype == AT_ColumnDefault && strcmp(other->name, column->colname) == 0;
+	return is_replaced;
+}
+
 /* The commands (AlterTableCmd) that compute a column's values with an expression. */
 static List *
 rewriting_commands(const Node *statement)
@@ -225,10 +244,27 @@ rewriting_commands(const Node *statement)
 
 	foreach_ptr(AlterTableCmd, command,
 				IsA(statement, AlterTableStmt) ? ((const AlterTableStmt *) statement)->cmds : NIL)
-		if (compat_sets_expression(command) || (command->subtype == AT_AlterColumnType &&
-												castNode(ColumnDef, command->def)->raw_default))
+		if (compat_sets_expression(command) ||
+			adds_passing_default(command, (const AlterTableStmt *) statement) ||
+			(command->subtype == AT_AlterColumnType &&
+			 castNode(ColumnDef, command->def)->raw_default))
 			commands = lappend(commands, command);
 	return commands;
+}
+
+static void
+mark_rewrite(const Description *table, const AlterTableCmd *command)
+{
+	if (command->subtype == AT_AddColumn)
+	{
+		const char *name = castNode(ColumnDef, command->def)->colname;
+
+		if (table && !is_filled(table, name))
+			mark_column(table, name, STALE_VALUES_CHANGED, "is new, with a value in the old rows");
+	}
+	else if (command->subtype != AT_AlterColumnType ||
+			 !is_plain_conversion(command->name, castNode(ColumnDef, command->def)))
+		mark_column(table, command->name, STALE_VALUES_CHANGED, "was computed anew");
 }
 
 static void
@@ -240,11 +276,8 @@ mark_rewrites(const List *commands, const List *changed)
 		tables = list_append_unique_oid(tables, captures_find_above(table));
 	foreach_oid(table, tables)
 		foreach_ptr(const AlterTableCmd, command, commands)
-			if (OidIsValid(table) &&
-				(command->subtype != AT_AlterColumnType ||
-				 !is_plain_conversion(command->name, castNode(ColumnDef, command->def))))
-				mark_column(sources_recorded(table), command->name, STALE_VALUES_CHANGED,
-							"was computed anew");
+			if (OidIsValid(table))
+				mark_rewrite(sources_recorded(table), command);
 }
 
 /*

@@ -78,6 +78,8 @@ STATEMENTS = [
     (options(binary_handling_mode="hex"), "used to leave out changes", PERSON),
     (ALTER + "ADD flag bool DEFAULT true", 'new column "flag"', SNAPSHOT),
     (ALTER + "ADD twice int8 GENERATED ALWAYS AS (id * 2) STORED", '"twice"', SNAPSHOT),
+    (ALTER + "ADD luck float8 DEFAULT random(), ALTER luck SET DEFAULT NULL", '"luck"', SNAPSHOT),
+    (ALTER + "ADD empty int, ALTER empty SET DEFAULT NULL", None, None),
     (ALTER + "ADD number serial", '"number"', SNAPSHOT),
     ("CREATE DOMAIN one AS int DEFAULT 1; " + ALTER + "ADD one one", '"one"', SNAPSHOT),
     (ALTER + "RENAME note TO remark", 'renamed to "remark"', SNAPSHOT),
