@@ -9,7 +9,9 @@
 #include "utils/builtins.h"
 
 #include "check/capture_report.h"
+#include "server/problem.h"
 #include "server/readable.h"
+#include "store/installation.h"
 
 static const char *
 difference_of(const CaptureState *state)
@@ -66,6 +68,20 @@ fix_of(const CaptureState *state)
 	return "The relay will start a snapshot in a few seconds, or say here why it may not.";
 }
 
+/* Whether the relay has lost its slot. No snapshot or repair can run until it has another. */
+static bool
+awaits_reset(const Figures *figures)
+{
+	static const ProblemCode gaps[] = {PROBLEM_SLOT_MISSING, PROBLEM_SLOT_INVALIDATED,
+									   PROBLEM_SLOT_AHEAD};
+	Installation installation;
+
+	for (size_t i = 0; figures && i < lengthof(gaps); i++)
+		if (strcmp(figures->status->problem, problem_name(gaps[i])) == 0)
+			return true;
+	return installation_read(&installation) && installation.status == INSTALLATION_DROPPED;
+}
+
 static const char *
 obstacle_of(const CaptureState *state, const RelayControl *control)
 {
@@ -101,7 +117,7 @@ reason_of(const CaptureReport *report, const Figures *figures)
 	else if (!figures)
 		appendStringInfoString(&text, " This database has no relay; see pglsn_kafka.check().");
 	else if (figures->status->state != RELAY_STREAMING)
-		appendStringInfo(&text, " The relay is %s; see pglsn_kafka.stats.",
+		appendStringInfo(&text, " The relay is %s; see pglsn_kafka.check().",
 						 shared_state_name(figures->status->state));
 	return text.len ? text.data + 1 : NULL;
 }
@@ -111,6 +127,7 @@ capture_report_collect(void)
 {
 	const Figures *figures = shared ? figures_own() : NULL;
 	RelayControl control = shared_own_control();
+	bool needs_reset = awaits_reset(figures);
 	List *reports = NIL;
 
 	foreach_ptr(const CaptureState, state, capture_state_read_all())
@@ -122,6 +139,12 @@ capture_report_collect(void)
 								  .difference = difference_of(state),
 								  .fix = fix_of(state),
 								  .obstacle = obstacle_of(state, &control)};
+
+		/* This is no statement to paste, since on a copy of the server it could be a mistake. */
+		if (report->fix && needs_reset)
+			report->fix = psprintf("First the relay needs pglsn_kafka.reset_slot(); see "
+								   "pglsn_kafka.check(). %s",
+								   report->fix);
 		report->reason = reason_of(report, figures);
 		reports = lappend(reports, report);
 	}

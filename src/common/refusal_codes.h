@@ -287,7 +287,8 @@
 	  "Call the function again.") \
 	X(COMPARISON_STALLED, REFUSAL, OBJECT_NOT_IN_PREREQUISITE_STATE, \
 	  "%s cannot compare table %s with its topic while %s", NULL, \
-	  "pglsn_kafka.stats and pglsn_kafka.snapshots say why. Remove the cause, and call it again.") \
+	  "pglsn_kafka.check() and pglsn_kafka.capture_stats say why. Remove the cause, and call it " \
+	  "again.") \
 	X(COMPARISON_DENIED, REFUSAL, INSUFFICIENT_PRIVILEGE, \
 	  "permission denied to compare records of topic \"%s\" that may not be from table %s", NULL, \
 	  "That takes SELECT on pglsn_kafka.dead_letters, which also shows other tables' events.") \

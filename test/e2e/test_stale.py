@@ -392,7 +392,8 @@ def test_a_gap_gets_a_snapshot_and_stays_stale(relay, kafka, make_postgres):
 
     relay.sql("SELECT pglsn_kafka.drop_slot()")
     relay.sql("UPDATE orders SET n = 0")
-    wait_capture(relay, "stale")
+    reason = wait_capture(relay, "stale")["reason"]
+    assert reason.index("reset_slot()") < reason.index("repair(")
     relay.sql("SELECT pglsn_kafka.reset_slot()")
     wait_until(lambda: len(operations(kafka.read_all(relay.topic))) == 10, 30, "the snapshot")
     assert_topic_is_table(relay, kafka)
@@ -410,7 +411,7 @@ def test_a_gap_gets_a_snapshot_and_stays_stale(relay, kafka, make_postgres):
     relay.sql("SELECT pg_drop_replication_slot(slot) FROM pglsn_kafka.stats")
     relay.resume(wait=False)
     relay.wait_state("blocked")
-    assert "in a gap" in stale_reason(relay)
+    assert "in a gap. First the relay needs pglsn_kafka.reset_slot()" in stale_reason(relay)
     relay.sql("SELECT pglsn_kafka.reset_slot()")
 
     relay.sql(ACCEPT)
