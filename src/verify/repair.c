@@ -207,14 +207,15 @@ withhold_deletes(const Repair *repair)
 
 /*
  * Whether the mark for changed keys or added partitions still holds, though no key may differ yet.
- * Nothing would mark the table again when a row changes and leaves its earlier record behind.
+ * Nothing would mark the table again when a row changes and leaves its earlier record behind. A
+ * mark that was accepted must last too, since it still forbids deletes.
  */
 static bool
 keeps_former_keys(const Repair *repair)
 {
 	const CaptureState *state = capture_state_read(repair->request->table->table.oid);
 
-	return state && (state->causes & STALE_FORBIDS_DELETES) &&
+	return state && capture_state_forbids_deletes(state) &&
 		   comparison_has_strays(repair->comparison);
 }
 

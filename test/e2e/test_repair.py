@@ -100,6 +100,9 @@ def test_equal_records_in_a_former_partition_keep_the_mark(relay, kafka, topic):
     relay.sql("SELECT pglsn_kafka.accept_stale('orders')")
     relay.sql("SELECT pglsn_kafka.repair('orders')")
     assert state(relay, "orders") == "streaming"
+    relay.sql("TRUNCATE orders")
+    relay.flush()
+    assert "to a new topic" in relay.value("SELECT reason FROM pglsn_kafka.capture_stats")
 
 
 def test_an_owners_code_does_not_run_with_the_callers_rights(relay, kafka, topic):
