@@ -5,6 +5,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "utils/builtins.h"
 
 #include "format/connect_json.h"
@@ -199,6 +200,7 @@ guess_decimal(const char *base64, int64 scale)
 	{
 		unsigned rest = 0;
 
+		CHECK_FOR_INTERRUPTS();
 		has_more = false;
 		for (size_t i = 0; i < number.length; i++, rest %= 10)
 			has_more |= (bytes[i] = (uint8) ((rest = rest << 8 | bytes[i]) / 10)) != 0;
