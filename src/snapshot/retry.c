@@ -17,7 +17,6 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "catalog/pg_type.h"
 
 #include "catalog/key_lookup.h"
 #include "common/clock.h"
@@ -118,7 +117,7 @@ read_batch(Reading *reading, int most)
 {
 	const SnapshotJob *job = reading->job;
 	SnapshotQuery query = snapshot_query_begin(job, job->source);
-	List *keys = NIL, *arrays;
+	List *keys = NIL, *types, *arrays;
 
 	reading->owners = NIL;
 	for (reading->batch = 0; reading->batch < most; reading->batch++)
@@ -136,9 +135,9 @@ read_batch(Reading *reading, int most)
 	}
 	appendStringInfoString(
 		&query.text,
-		key_lookup_query(reading->rows->table, reading->rows->select_list, keys, &arrays));
-	foreach_ptr(const char, array, arrays)
-		snapshot_query_parameter(&query, TEXTARRAYOID, array);
+		key_lookup_query(reading->rows->table, reading->rows->select_list, keys, &types, &arrays));
+	for (int i = 0; i < list_length(arrays); i++)
+		snapshot_query_parameter(&query, list_nth_oid(types, i), list_nth(arrays, i));
 	query.has_doubtful_values = true;
 	return snapshot_query_run(&query, take_rows, reading);
 }

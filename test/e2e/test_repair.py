@@ -109,21 +109,45 @@ def test_an_owners_code_does_not_run_with_the_callers_rights(relay, kafka, topic
     kafka.create_topic(topic)
     relay.sql("CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app")
     relay.sql(
-        """CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TABLE orders (id mood PRIMARY KEY);
-           CREATE FUNCTION to_mood(text) RETURNS mood LANGUAGE plpgsql AS $$ BEGIN
+        """CREATE FUNCTION is_app() RETURNS bool LANGUAGE plpgsql AS $$ BEGIN
                ASSERT current_user = 'app';
-               RETURN (SELECT m FROM unnest(enum_range(NULL::public.mood)) m WHERE m::text = $1);
+               RETURN true;
            END $$;
-           CREATE CAST (text AS mood) WITH FUNCTION to_mood""",
+           CREATE DOMAIN mood AS text CHECK (is_app());
+           CREATE TABLE orders (id mood[] PRIMARY KEY)""",
         user="app",
     )
     capture(relay, snapshot=False)
-    relay.sql("INSERT INTO orders VALUES ('sad'), ('glad')")
-    relay.sql("SELECT pglsn_kafka.suppress(); DELETE FROM orders WHERE id = 'sad'")
+    relay.sql("INSERT INTO orders VALUES ('{sad}'), ('{glad}')", user="app")
+    relay.sql("SELECT pglsn_kafka.suppress(); DELETE FROM orders WHERE id[1] = 'sad'")
 
     assert relay.sql("SELECT pglsn_kafka.repair('orders')") == [(1,)]
     relay.flush()
-    assert [each.key for each in kafka.read_all(topic) if not each.value] == [b'{"id":"sad"}']
+    (deleted,) = [each.key for each in kafka.read_all(topic) if not each.value]
+    assert b"sad" in deleted
+
+
+@pytest.mark.slow
+def test_a_cast_from_text_hides_no_live_row(relay, kafka, new_topic):
+    relay.sql("CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TYPE pair AS (a int, b text)")
+    cases = [("mood", "sad", "glad"), ("mood[]", "{sad}", "{glad}"), ("pair", '(1,"x y")', "(2,)")]
+    for number, (type, live, other) in enumerate(cases):
+        table = f"t{number}"
+        topic = kafka.create_topic(new_topic(), config={"max.message.bytes": 10_000})
+        relay.sql(f"""CREATE TABLE {table} (id {type} PRIMARY KEY, note text);
+                      CREATE FUNCTION to_{table}(text) RETURNS {type} RETURN '{other}'::{type};
+                      CREATE CAST (text AS {type}) WITH FUNCTION to_{table}""")
+        capture(relay, table, topic=topic, snapshot=False)
+        relay.sql(f"""INSERT INTO {table} SELECT '{live}', string_agg(md5(g::text), '')
+                      FROM generate_series(1, 2000) g""")
+        relay.sql(f"UPDATE {table} SET note = 'short'")
+        relay.flush()
+        assert len(relay.dead_letters()) == 1
+        relay.sql("SELECT pglsn_kafka.retry_dead_letters()")
+        relay.flush()
+
+        last = kafka.read_all(topic)[-1]
+        assert last.value and json.loads(last.value)["op"] == "r", type
 
 
 def test_an_outboxs_record_is_not_taken_for_a_flat_row(relay, kafka, topic):

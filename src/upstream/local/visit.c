@@ -10,7 +10,6 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -285,18 +284,20 @@ run_lookup(const Description *table, const List *keys)
 	int count = list_length(table->capture->key);
 	Datum *values = palloc(sizeof(Datum) * count);
 	Oid *types = palloc(sizeof(Oid) * count);
-	List *arrays, *found = NIL;
+	List *array_types, *arrays, *found = NIL;
 	StringInfoData columns;
 	const char *text;
 
 	initStringInfo(&columns);
 	foreach_ptr(const char, name, table->capture->key)
 		appendStringInfo(&columns, "%s%s", columns.len ? ", " : "", quote_identifier(name));
-	text = key_lookup_query(table, columns.data, keys, &arrays);
+	text = key_lookup_query(table, columns.data, keys, &array_types, &arrays);
 	for (int i = 0; i < count; i++)
 	{
-		types[i] = TEXTARRAYOID;
-		values[i] = OidInputFunctionCall(F_ARRAY_IN, list_nth(arrays, i), TEXTOID, -1);
+		Oid input, parameter;
+
+		getTypeInputInfo(types[i] = list_nth_oid(array_types, i), &input, &parameter);
+		values[i] = OidInputFunctionCall(input, list_nth(arrays, i), parameter, -1);
 	}
 	PushActiveSnapshot(GetLatestSnapshot());
 	SPI_execute_with_args(text, count, types, values, NULL, true, 0);
@@ -316,7 +317,7 @@ run_lookup(const Description *table, const List *keys)
 }
 
 /*
- * Reading a key from text can run a cast or a domain's check that the table's owner wrote, so it
+ * Reading a key from text can run a domain's check that the table's owner wrote, so it
  * runs as that owner, as in the snapshot worker. The rollback restores the role, releases the
  * table's lock, and frees the query's result.
  */
