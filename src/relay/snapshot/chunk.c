@@ -91,6 +91,7 @@ chunk_free_rows(Chunk *chunk)
 		MemoryContextDelete(chunk->row_context);
 	chunk->row_context = NULL;
 	chunk->rows = NULL;
+	chunk->extra_keys = chunk->written_keys = NIL;
 }
 
 static Bytes
@@ -253,6 +254,28 @@ spare_other_spellings(Chunk *chunk, const Captured *captured)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+list_keys(Chunk *chunk, const Captured *captured)
+{
+	MemoryContext caller = MemoryContextSwitchTo(chunk->row_context);
+	const KeyForm *form = NULL;
+	HASH_SEQ_STATUS scan;
+	const Changed *changed;
+
+	for (const ChunkRow *row = chunk->rows; row < chunk->rows + chunk->row_count; row++)
+		if (!row->read.exists && row->read.is_retry && !row->original_id.data)
+		{
+			form = form ? form : key_form_create(captured->capture);
+			chunk->extra_keys = lappend(chunk->extra_keys, key_form_texts(form, row->read.image));
+		}
+	if (form)
+		for (hash_seq_init(&scan, chunk->changes); (changed = hash_seq_search(&scan));)
+			if (changed->image)
+				chunk->written_keys =
+					lappend(chunk->written_keys, key_form_texts(form, changed->image));
+	MemoryContextSwitchTo(caller);
+}
+
 void
 chunk_bring_up_to_date(Chunk *chunk, const Captured *captured)
 {
@@ -272,7 +295,10 @@ chunk_bring_up_to_date(Chunk *chunk, const Captured *captured)
 			pfree(unconstify(char *, key.data));
 	}
 	if (hash_get_num_entries(chunk->changes) > 0)
+	{
 		spare_other_spellings(chunk, captured);
+		list_keys(chunk, captured);
+	}
 	MemoryContextDelete(chunk->change_context);
 	chunk->changes = NULL;
 }

@@ -42,6 +42,13 @@ typedef struct Chunk
 	ChunkRow *rows;
 	MemoryContext row_context; /* NULL after chunk_free_rows() */
 
+	/*
+	 * At its mark, as lists of texts: the keys that a repair is about to delete for lack of a row,
+	 * and, if there are any, the keys of the rows that were written since the request.
+	 */
+	List *extra_keys;
+	List *written_keys;
+
 	/* From its mark on */
 	XLogRecPtr commit_lsn;
 	Instant sent_at;

@@ -5,13 +5,16 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/memutils.h"
 
+#include "catalog/key_equality.h"
 #include "relay/snapshot/chunk_mark.h"
 #include "relay/deliver/catalog_writer.h"
 #include "route/headers.h"
 #include "route/seal.h"
 #include "server/packing.h"
+#include "server/sql.h"
 
 static void
 send_row(StreamEvents *stream, const Router *router, Captured *captured, Chunk *chunk,
@@ -60,6 +63,38 @@ give_up_chunk(StreamEvents *events, uint64 xid, XLogRecPtr lsn)
 	catalog_writer_add(event);
 }
 
+/*
+ * In citext, 'bob' may have been inserted after the look-up of the extra key 'Bob' found nothing. A
+ * sink that compares as the table does would lose that row by the delete. Such a chunk is read
+ * again, and the look-up then finds the row. So is one whose keys a later migration has made
+ * misfits.
+ */
+static bool
+deletes_written_row(const Chunk *chunk, const Captured *captured)
+{
+	bool is_outside = !IsTransactionState();
+	volatile bool does = true;
+	Subtransaction sub;
+
+	if (is_outside)
+		sql_begin();
+	sub = sql_sub_begin();
+	PG_TRY();
+	{
+		MemoryContextSwitchTo(CurTransactionContext);
+		does = key_equality_finds_pair(captured->table, chunk->extra_keys, chunk->written_keys);
+		sql_sub_end(sub, false);
+	}
+	PG_CATCH();
+	{
+		FreeErrorData(sql_sub_catch(sub));
+	}
+	PG_END_TRY();
+	if (is_outside)
+		sql_commit();
+	return does;
+}
+
 void
 chunk_mark_take(Snapshots *snapshots, StreamEvents *events, const Router *router,
 				MemoryContext row_context, XLogRecPtr lsn)
@@ -70,7 +105,11 @@ chunk_mark_take(Snapshots *snapshots, StreamEvents *events, const Router *router
 	MemoryContext caller = CurrentMemoryContext;
 
 	if (captured && !chunk->commit_lsn)
+	{
 		chunk_bring_up_to_date(chunk, captured);
+		if (!chunk->is_spoilt && chunk->written_keys)
+			chunk->is_spoilt = deletes_written_row(chunk, captured);
+	}
 	if (!captured || chunk->is_spoilt)
 	{
 		give_up_chunk(events, xid, lsn);
