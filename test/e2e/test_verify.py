@@ -355,6 +355,19 @@ def test_deletes_are_withheld(avro_relay, kafka, new_topic):
         assert set(verify(relay, table).values()) == {"extra"}, reason
 
 
+def test_equal_records_with_former_key_bytes_keep_the_mark(avro_relay, kafka, topic):
+    relay = avro_relay
+    kafka.create_topic(topic)
+    relay.sql("CREATE TABLE orders (id int PRIMARY KEY)")
+    capture(relay, format="avro", snapshot=False)
+    relay.sql("INSERT INTO orders VALUES (1)")
+    relay.flush()
+    relay.sql("ALTER TABLE orders ALTER id TYPE bigint")
+
+    assert repair(relay, "orders") == (0, [])
+    assert state(relay, "orders")["state"] == "stale"
+
+
 def test_a_repair_undoes_no_later_change(relay, kafka, topic):
     kafka.create_topic(topic)
     relay.sql("CREATE TABLE was (id numeric PRIMARY KEY, n int)")
