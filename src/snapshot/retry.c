@@ -6,10 +6,12 @@
  * The table's equality is not Kafka's. So the rows that equal a key are only candidates, and the
  * key's row is the one that has the same record key:
  *
- *   key     row    retry         repair: extra key      repair: missing or different
- *   1.0     1.00   the row       the row                the row
- *   'Bob'   'bob'  a delete      nothing, and stale     nothing
- *   'Bob'   none   a delete      a delete               nothing
+ *   key     row    retry                repair: extra key    repair: missing or different
+ *   1.0     1.00   the row              the row              the row
+ *   'Bob'   'bob'  the row, and stale   nothing, and stale   nothing
+ *   'Bob'   none   a delete             a delete             nothing
+ *
+ * 'Bob' gets no delete while 'bob' lives, since a sink may compare as the table does.
  *
  * repair() has judged its deletes for the key and the topic as they were at the call. A migration
  * can come before they are sent, so each chunk asks whether that judgement still holds.
@@ -85,11 +87,14 @@ take_rows(const SPITupleTable *found, void *argument)
 			 next++)
 			if (!row && snapshot_rows_has_key(rows, found->vals[next], found->tupdesc, key->key))
 				row = found->vals[next];
+		if (!row && next > first && may_delete(key))
+		{
+			reading->has_withheld = true;
+			row = key->id ? found->vals[first] : NULL;
+		}
 		if (row)
 			snapshot_rows_add(rows, row, found->tupdesc, flags_of(key), key->id);
-		else if (key->is_extra && next > first)
-			reading->has_withheld = true;
-		else if (may_delete(key))
+		else if (next == first && may_delete(key))
 			snapshot_rows_add_key(rows, key->key, CHUNK_ROW_DELETES, key->id);
 	}
 }
@@ -157,7 +162,9 @@ static void
 mark_withheld(const SnapshotJob *job, const char *reason)
 {
 	stale_marks_add(job->source, STALE_KEYS_EXTRA,
-					psprintf("repair() withheld deletes, because by then %s", reason));
+					psprintf("%s withheld deletes, because by then %s",
+							 ((const RetryKey *) linitial(job->keys))->id ? "a retry" : "repair()",
+							 reason));
 }
 
 /*

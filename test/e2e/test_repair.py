@@ -105,6 +105,25 @@ def test_equal_records_in_a_former_partition_keep_the_mark(relay, kafka, topic):
     assert "to a new topic" in relay.value("SELECT reason FROM pglsn_kafka.capture_stats")
 
 
+def test_a_retry_deletes_no_key_that_a_live_row_has_in_another_spelling(relay, kafka, topic):
+    kafka.create_topic(topic, config={"max.message.bytes": 10_000})
+    relay.sql("CREATE EXTENSION citext; CREATE TABLE orders (id citext PRIMARY KEY, note text)")
+    capture(relay, snapshot=False)
+    relay.sql("""INSERT INTO orders SELECT 'Bob', string_agg(md5(g::text), '')
+                 FROM generate_series(1, 2000) g""")
+    relay.sql("UPDATE orders SET id = 'bob', note = 'short'")
+    relay.flush()
+    before = len(kafka.read_all(topic))
+    assert relay.value("SELECT pglsn_kafka.retry_dead_letters()") == 1
+    relay.flush()
+
+    sent = [(each.key, bool(each.value)) for each in kafka.read_all(topic)[before:]]
+    assert sent == [(b'{"id":"bob"}', True)]
+    assert state(relay, "orders") == "stale"
+    assert relay.sql("SELECT pglsn_kafka.repair('orders')") == [(0,)]
+    assert state(relay, "orders") == "streaming"
+
+
 def test_an_owners_code_does_not_run_with_the_callers_rights(relay, kafka, topic):
     kafka.create_topic(topic)
     relay.sql("CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app")
@@ -160,9 +179,7 @@ def test_a_row_that_comes_after_the_look_up_withholds_an_equal_keys_delete(relay
         CREATE TRIGGER hold BEFORE INSERT ON pglsn_kafka.snapshot_chunks
             FOR EACH ROW EXECUTE FUNCTION hold();
         ALTER TABLE pglsn_kafka.snapshot_chunks ENABLE ALWAYS TRIGGER hold""")
-    waits = (
-        "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
-    )
+    waits = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
     cases = [("citext", True), ("text COLLATE folded", True), ("text", False)]
     for number, (type, is_equal) in enumerate(cases):
         table, topic = f"t{number}", kafka.create_topic(new_topic())

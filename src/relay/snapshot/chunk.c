@@ -263,7 +263,7 @@ list_keys(Chunk *chunk, const Captured *captured)
 	const Changed *changed;
 
 	for (const ChunkRow *row = chunk->rows; row < chunk->rows + chunk->row_count; row++)
-		if (!row->read.exists && row->read.is_retry && !row->original_id.data)
+		if (!row->read.exists && row->read.is_retry)
 		{
 			form = form ? form : key_form_create(captured->capture);
 			chunk->extra_keys = lappend(chunk->extra_keys, key_form_texts(form, row->read.image));

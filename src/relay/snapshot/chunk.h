@@ -43,7 +43,7 @@ typedef struct Chunk
 	MemoryContext row_context; /* NULL after chunk_free_rows() */
 
 	/*
-	 * At its mark, as lists of texts: the keys that a repair is about to delete for lack of a row,
+	 * At its mark, as lists of texts: the keys that are about to get a delete for lack of a row,
 	 * and, if there are any, the keys of the rows that were written since the request.
 	 */
 	List *extra_keys;
