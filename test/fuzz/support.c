@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "lib/ilist.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "support.h"
@@ -162,4 +163,13 @@ support_decode(const PluginReader *reader, void *state, char *message, size_t si
 			}
 		}
 	return result == PARSED_ALL;
+}
+
+/* Reading a long decimal key looks for interrupts, and none comes here. */
+volatile sig_atomic_t InterruptPending;
+
+void
+ProcessInterrupts(void)
+{
+	abort();
 }
