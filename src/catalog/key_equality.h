@@ -7,7 +7,7 @@
 #include "table/description.h"
 
 /*
- * Whether one of `some` may equal one of `others`. Each key is a list of texts, with NULL for a
+ * Whether one of `some` equals one of `others`. Each key is a list of texts, with NULL for a
  * null. It runs no code but a superuser's, and takes no lock on the table. It needs a transaction,
  * and fails if a text is not of its column's type.
  */

@@ -4,8 +4,9 @@
  *
  *   SELECT found.*, (wanted.n - 1)::int4
  *   FROM ROWS FROM (unnest($1), unnest($2)) WITH ORDINALITY wanted (k1, k2, n),
- *        LATERAL (SELECT ... FROM t own WHERE own.a = wanted.k1 AND own.b = wanted.k2 LIMIT 100)
- * found ORDER BY wanted.n
+ *        LATERAL (SELECT ... FROM t own
+ *                 WHERE own.a = wanted.k1 AND own.b = wanted.k2 LIMIT 100) found
+ *   ORDER BY wanted.n
  *
  * Only a type's input and output functions stand between a text and a value. A user's cast from or
  * to text may disagree with them. The query would then miss a live row, and its key get a delete.

@@ -171,32 +171,41 @@ def test_a_cast_from_text_hides_no_live_row(relay, kafka, new_topic):
 
 @pytest.mark.slow
 def test_a_row_that_comes_after_the_look_up_withholds_an_equal_keys_delete(relay, kafka, new_topic):
-    """The trigger holds the worker between a chunk's look-up and its mark."""
-    relay.sql("""CREATE EXTENSION citext;
+    """The trigger counts the chunks, and holds the worker between a look-up and its mark."""
+    relay.sql("""CREATE EXTENSION citext; CREATE SEQUENCE chunks;
         CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
         CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
-            AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
+            AS $$ BEGIN
+                PERFORM nextval('public.chunks'), pg_advisory_xact_lock(1);
+                RETURN NEW;
+            END $$;
         CREATE TRIGGER hold BEFORE INSERT ON pglsn_kafka.snapshot_chunks
             FOR EACH ROW EXECUTE FUNCTION hold();
         ALTER TABLE pglsn_kafka.snapshot_chunks ENABLE ALWAYS TRIGGER hold""")
     waits = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
-    cases = [("citext", True), ("text COLLATE folded", True), ("text", False)]
-    for number, (type, is_equal) in enumerate(cases):
+    cases = [
+        ("citext", "Bob", "bob", True),
+        ("text COLLATE folded", "Bob", "bob", True),
+        ("text", "Bob", "bob", False),
+        ("bigint", 1, 2**32, False),  # these two have one hash
+    ]
+    for number, (type, extra, written, is_equal) in enumerate(cases):
         table, topic = f"t{number}", kafka.create_topic(new_topic())
         relay.sql(f"CREATE TABLE {table} (id {type} PRIMARY KEY)")
         capture(relay, table, topic=topic, snapshot=False)
-        relay.sql(f"INSERT INTO {table} VALUES ('Bob')")
+        relay.sql(f"INSERT INTO {table} VALUES ('{extra}'); SELECT setval('chunks', 1, false)")
         relay.sql(f"SELECT pglsn_kafka.suppress(); DELETE FROM {table}")
         with relay.connect() as gate, gate.transaction():
             gate.execute("SELECT pg_advisory_xact_lock(1)")
             assert relay.sql(f"SELECT pglsn_kafka.repair('{table}')") == [(1,)]
             wait_until(lambda: relay.value(waits), 20, "the worker at its mark")
-            relay.sql(f"INSERT INTO {table} VALUES ('bob')")
+            relay.sql(f"INSERT INTO {table} VALUES ('{written}')")
         relay.wait_snapshots()
         relay.flush()
 
-        deleted = [each.key for each in kafka.read_all(topic) if not each.value]
-        assert deleted == ([] if is_equal else [b'{"id":"Bob"}']), type
+        deleted = [json.loads(each.key) for each in kafka.read_all(topic) if not each.value]
+        assert deleted == ([] if is_equal else [{"id": extra}]), type
+        assert is_equal or relay.value("SELECT last_value FROM chunks") == 1, type
         assert state(relay, table) == ("stale" if is_equal else "streaming"), type
 
 
