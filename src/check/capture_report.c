@@ -11,7 +11,6 @@
 #include "check/capture_report.h"
 #include "server/problem.h"
 #include "server/readable.h"
-#include "store/installation.h"
 
 static const char *
 difference_of(const CaptureState *state)
@@ -68,18 +67,17 @@ fix_of(const CaptureState *state)
 	return "The relay will start a snapshot in a few seconds, or say here why it may not.";
 }
 
-/* Whether the relay has lost its slot. No snapshot or repair can run until it has another. */
+/* Whether the relay has stopped at a gap. No snapshot or repair can run until it goes on. */
 static bool
-awaits_reset(const Figures *figures)
+awaits_reset(const CaptureState *state, const Figures *figures)
 {
 	static const ProblemCode gaps[] = {PROBLEM_SLOT_MISSING, PROBLEM_SLOT_INVALIDATED,
 									   PROBLEM_SLOT_AHEAD};
-	Installation installation;
 
 	for (size_t i = 0; figures && i < lengthof(gaps); i++)
 		if (strcmp(figures->status->problem, problem_name(gaps[i])) == 0)
 			return true;
-	return installation_read(&installation) && installation.status == INSTALLATION_DROPPED;
+	return state->has_lost_slot;
 }
 
 static const char *
@@ -127,7 +125,6 @@ capture_report_collect(void)
 {
 	const Figures *figures = shared ? figures_own() : NULL;
 	RelayControl control = shared_own_control();
-	bool needs_reset = awaits_reset(figures);
 	List *reports = NIL;
 
 	foreach_ptr(const CaptureState, state, capture_state_read_all())
@@ -141,7 +138,7 @@ capture_report_collect(void)
 								  .obstacle = obstacle_of(state, &control)};
 
 		/* This is no statement to paste, since on a copy of the server it could be a mistake. */
-		if (report->fix && needs_reset)
+		if (report->fix && awaits_reset(state, figures))
 			report->fix = psprintf("First the relay needs pglsn_kafka.reset_slot(); see "
 								   "pglsn_kafka.check(). %s",
 								   report->fix);

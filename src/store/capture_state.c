@@ -5,6 +5,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "access/xlog.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/xid8.h"
@@ -13,6 +15,7 @@
 #include "settings/settings.h"
 #include "store/capture_state.h"
 #include "store/captures.h"
+#include "store/installation.h"
 #include "store/snapshot_jobs.h"
 
 /* The columns of that statement. A table's rows come in the order of RowKind. */
@@ -80,6 +83,7 @@ typedef struct StoredMending
 	MendingKind kind;
 	const char *note;
 	Moment moment;
+	TimestampTz made_at;
 	bool is_pending; /* it has an unfinished job */
 } StoredMending;
 
@@ -179,15 +183,15 @@ take_mending(Reading *reading, char *const *row)
 	*mending = (StoredMending){.id = (int64) number_of(row[COLUMN_ID]),
 							   .kind = stale_marks_parse_kind(row[COLUMN_WORD]),
 							   .note = row[COLUMN_TEXT],
-							   .moment = moment_of(row)};
+							   .moment = moment_of(row),
+							   .made_at = (TimestampTz) number_of(row[COLUMN_TIME])};
 	if (mending->kind == MENDING_KIND_COUNT)
 		return;
 	mending->is_pending = mending->kind == MENDING_RETRIED
 							  ? reading->has_retry
 							  : names_find(reading->pending, row[COLUMN_ID]) >= 0;
 	if (mending->kind == MENDING_VERIFIED || mending->kind == MENDING_BEGUN)
-		state->verified_at =
-			mending->kind == MENDING_VERIFIED ? (TimestampTz) number_of(row[COLUMN_TIME]) : 0;
+		state->verified_at = mending->kind == MENDING_VERIFIED ? mending->made_at : 0;
 	state->mendings = lappend(state->mendings, mending);
 }
 
@@ -281,17 +285,57 @@ find_newest(const CaptureState *state, StaleCause cause, bool is_live)
 	return newest;
 }
 
+/*
+ * Whether no slot keeps the changes that commit now, and none will until reset_slot(). A new
+ * installation's relay makes its slot unasked. A standby cannot see its primary's slot, nor a host
+ * that of a remote server.
+ */
+static bool
+has_lost_slot(void)
+{
+	Installation installation;
+
+	if (!installation_read(&installation))
+		return false;
+	if (installation.status != INSTALLATION_ACTIVE)
+		return installation.status == INSTALLATION_DROPPED ||
+			   installation.status == INSTALLATION_RESTORED;
+	return !RecoveryInProgress() && !settings_for_database()->remote[0] &&
+		   !installation_has_slot(&installation);
+}
+
+/*
+ * While the slot is lost the gap goes on, so no mending clears it, and it needs no mark. Without a
+ * mark to give its beginning, the gap counts from the last mending that could have cleared one.
+ */
+static void
+take_open_gap(CaptureState *state)
+{
+	TimestampTz since = 0;
+
+	state->has_lost_slot = true;
+	state->phase = CAPTURE_STALE;
+	state->unmended |= STALE_ONLY(STALE_GAP);
+	if (!(state->lacks_gap_mark = !(state->causes & STALE_ONLY(STALE_GAP))))
+		return;
+	state->causes |= STALE_ONLY(STALE_GAP);
+	foreach_ptr(const StoredMending, mending, state->mendings)
+		if (cleared_by[mending->kind] & STALE_ONLY(STALE_GAP))
+			since = Max(since, mending->made_at);
+	since = since ? since : GetCurrentStatementStartTimestamp();
+	state->stale_since = state->stale_since ? Min(state->stale_since, since) : since;
+}
+
 static void
 finish_state(CaptureState *state)
 {
 	for (StaleCause cause = 0; state->causes && cause < STALE_CAUSE_COUNT; cause++)
 	{
 		const StoredMark *mark = find_newest(state, cause, true);
+		const char *text = mark && mark->text ? mark->text : stale_cause_text(cause);
 
-		if (mark)
-			state->texts =
-				lappend(state->texts,
-						unconstify(char *, mark->text ? mark->text : stale_cause_text(cause)));
+		if (state->causes & STALE_ONLY(cause))
+			state->texts = lappend(state->texts, unconstify(char *, text));
 	}
 
 	/* A snapshot would give each row a second key in the topic. */
@@ -306,6 +350,7 @@ read_states(const char *table, CaptureState *ended)
 	const char *prefix = captures_topic_prefix(settings_for_database()->topic_prefix);
 	Reading reading = {.state = ended};
 	List *states = ended ? list_make1(ended) : NIL;
+	bool is_in_gap;
 
 	foreach_row(row, sql(read_rows, table))
 	{
@@ -323,8 +368,13 @@ read_states(const char *table, CaptureState *ended)
 		else if (kind == ROW_OF_MARK)
 			take_mark(&reading, row);
 	}
+	is_in_gap = states && !ended && has_lost_slot();
 	foreach_ptr(CaptureState, state, states)
+	{
+		if (is_in_gap)
+			take_open_gap(state);
 		finish_state(state);
+	}
 	return states;
 }
 

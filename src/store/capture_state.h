@@ -31,6 +31,10 @@ typedef struct CaptureState
 	StaleCauses unmended; /* of those that no unfinished job will clear */
 	List *texts;		  /* what happened, a clause for each of `causes` */
 
+	/* Until reset_slot(), a lost slot puts STALE_GAP among `causes` and `unmended`, mark or not. */
+	bool has_lost_slot;
+	bool lacks_gap_mark; /* only the lost slot has put it there */
+
 	/*
 	 * The id of the newest mark that calls for an automatic snapshot, or 0. It has one if no
 	 * snapshot has begun since, and no person has declined one.

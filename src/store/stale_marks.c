@@ -81,10 +81,10 @@ stale_marks_find_locked(void)
 	{
 		const char *name;
 		LOCKMODE mode;
-	} tables[] = {{"stale_marks", RowExclusiveLock},   {"mendings", RowExclusiveLock},
-				  {"left_topics", RowExclusiveLock},   {"captures", AccessShareLock},
-				  {"sources", AccessShareLock},		   {"snapshot_jobs", AccessShareLock},
-				  {"snapshot_chunks", AccessShareLock}};
+	} tables[] = {{"stale_marks", RowExclusiveLock},	{"mendings", RowExclusiveLock},
+				  {"left_topics", RowExclusiveLock},	{"captures", AccessShareLock},
+				  {"sources", AccessShareLock},			{"snapshot_jobs", AccessShareLock},
+				  {"snapshot_chunks", AccessShareLock}, {"installation", AccessShareLock}};
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{

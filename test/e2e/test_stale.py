@@ -382,6 +382,38 @@ def test_a_dead_letter_is_mended_by_its_retry_and_not_by_deleting_it(relay):
 
 
 @pytest.mark.slow
+def test_no_table_reads_streaming_while_the_slot_is_lost(relay, kafka):
+    gap = "in a gap. First the relay needs pglsn_kafka.reset_slot()"
+    kafka.create_topic(relay.topic, config=COMPACT)
+    relay.sql(f"{ORDERS}; CREATE TABLE later (id int PRIMARY KEY)")
+    capture(relay, snapshot=False)
+    wait_capture(relay, "streaming")
+    with relay.connect() as holder, holder.transaction():
+        holder.execute("LOCK pglsn_kafka.stale_marks IN SHARE MODE")
+        relay.sql("SELECT pglsn_kafka.drop_slot()")
+        relay.wait_state("paused")
+    assert gap in stale_reason(relay)
+
+    before = relay.value("SELECT now()")
+    relay.sql(ACCEPT)
+    capture(relay, "later", topic=f"{relay.topic}.later", snapshot=False)
+    for table in ("orders", "later"):
+        assert gap in stale_reason(relay, table)
+        assert stats_of(relay, table)["stale_since"] > before
+
+    relay.sql("SELECT pglsn_kafka.reset_slot()")
+    assert "in a gap" in stale_reason(relay) and gap not in stale_reason(relay)
+    relay.sql(ACCEPT)
+    wait_capture(relay, "streaming")
+
+    # A paused relay does not look at its slot.
+    relay.pause()
+    assert not stale_reason(relay)
+    relay.sql("SELECT pg_drop_replication_slot(slot) FROM pglsn_kafka.stats")
+    assert gap in stale_reason(relay)
+
+
+@pytest.mark.slow
 def test_a_gap_gets_a_snapshot_and_stays_stale(relay, kafka, make_postgres):
     kafka.create_topic(relay.topic, config=COMPACT)
     relay.sql(f"{ORDERS}; {ROWS}")

@@ -70,7 +70,7 @@ start_marks_note_open_gap(void)
 	MemoryContext caller = sql_enter();
 
 	foreach_ptr(const CaptureState, state, stale_marks_try_lock() ? capture_state_read_all() : NIL)
-		if (!(state->causes & STALE_ONLY(STALE_GAP)))
+		if (state->lacks_gap_mark || !(state->causes & STALE_ONLY(STALE_GAP)))
 			stale_marks_add(state->table, STALE_GAP, NULL);
 	sql_leave(caller);
 }
@@ -110,7 +110,7 @@ note_settings(NotedSettings *present)
 	const NotedSettings *noted;
 	const char *json;
 
-	if (!stale_marks_try_lock() || !sql_try_lock_own_table("installation"))
+	if (!stale_marks_try_lock())
 		return false;
 	present->topic_prefix = captures_topic_prefix(settings_relay.topic_prefix);
 	json = stored_json_print_object(&stored_settings, present);

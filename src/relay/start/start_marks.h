@@ -14,9 +14,9 @@
 extern void start_marks_add(StaleCause cause, const char *words);
 
 /*
- * For a relay that has lost its slot, and waits for reset_slot(): the changes are lost already, so
- * the tables must not read `streaming` meanwhile. A blocked relay calls this at each try, so it
- * passes over the tables that have the mark.
+ * For a relay that waits for reset_slot() at a gap. The mark says since when changes are lost. If
+ * the slot is gone, the tables read `stale` without it too (store/capture_state.h). A blocked relay
+ * calls this at each try, so it passes over the tables that have the mark.
  */
 extern void start_marks_note_open_gap(void);
 
