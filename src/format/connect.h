@@ -110,8 +110,8 @@ connect_has_default(const ConnectSchema *schema)
 #define connect_integer(number) ((ConnectValue){CONNECT_INT64, .integer = (number)})
 #define connect_double(number) ((ConnectValue){CONNECT_DOUBLE, .real = (number)})
 #define connect_bytes(...) ((ConnectValue){CONNECT_BYTES, .bytes = (__VA_ARGS__)})
-#define connect_string(...) ((ConnectValue){CONNECT_STRING, .bytes = (__VA_ARGS__)}) /* in UTF-8   \
-																					  */
+/* In UTF-8 */
+#define connect_string(...) ((ConnectValue){CONNECT_STRING, .bytes = (__VA_ARGS__)})
 #define connect_text(utf8) connect_string(bytes_of(utf8))
 
 #endif

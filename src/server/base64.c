@@ -56,7 +56,7 @@ base64_encode(Bytes bytes, char *text)
 		memcpy(text + 6, pairs[word >> 16 & 4095], 2);
 	}
 	rest = pg_b64_encode((const void *) bytes.data, (int) bytes.length, text,
-				  (int) base64_length(bytes.length));
+						 (int) base64_length(bytes.length));
 	Assert(rest == (int) base64_length(bytes.length));
 }
 

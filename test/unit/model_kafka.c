@@ -142,6 +142,12 @@ persist(Producer *producer, Queued *queued)
 	if (queued->persisted)
 		return;
 	queued->persisted = true;
+	if (model.swallows > 0 && queued->topic != POSITION_TOPIC)
+	{
+		model.swallows--;
+		queued->offset = OFFSET_UNKNOWN;
+		return;
+	}
 	if (queued->topic != POSITION_TOPIC)
 		queued->offset = model.topics[queued->topic].ends[message->partition]++;
 	assert(model.log_length + inside.staged_length < MODEL_LOG_SIZE);
@@ -479,7 +485,8 @@ producer_hurry(Producer *producer)
 void
 producer_withdraw(Producer *producer, bool unanswered)
 {
-	purge(producer);
+	if (!model.clings)
+		purge(producer);
 }
 
 bool

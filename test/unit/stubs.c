@@ -132,14 +132,7 @@ MemoryContextMemAllocated(MemoryContext context, bool recurse)
 
 /* Making a captured row's record looks for interrupts, and none comes here. */
 MemoryContext TopMemoryContext;
-volatile sig_atomic_t InterruptPending;
 volatile sig_atomic_t ShutdownRequestPending;
-
-void
-ProcessInterrupts(void)
-{
-	abort();
-}
 
 void
 proc_exit(int code)

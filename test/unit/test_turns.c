@@ -1,4 +1,4 @@
-/* Which partitions get a turn with librdkafka when more than a few hold records. */
+/* Which partitions get a turn with librdkafka, and what happens when it misreports a batch. */
 #include "model_kafka.h"
 #include "sender/memory.h"
 #include "unit.h"
@@ -146,5 +146,45 @@ TEST(the_producer_that_has_the_figures_gets_the_topics_that_are_busy)
 	}
 	EXPECT(further->handles[ROLE_MAIN].generation ==
 		   session->dispatch.pool.roles[ROLE_MAIN].member->generation);
+	model_kill(session);
+}
+
+TEST(a_record_that_is_acknowledged_without_an_offset_is_sent_again_with_those_after_it)
+{
+	Session *session = warm_session(1);
+
+	model.swallows = 1;
+	emit(session, "0", 1, 2);
+	work(session);
+	for (int steps = 0; steps < MOST_STEPS && model.log_length == 0; steps++)
+		model_step();
+	for (int steps = 0; steps < MOST_STEPS && session->dispatch.topics.admitted > 0; steps++)
+	{
+		model_step();
+		session->dispatch.now += MILLISECONDS(1);
+		work(session);
+	}
+	EXPECT(model.log_length == 1 + 2);
+	model_kill(session);
+}
+
+TEST(a_producer_that_does_not_give_its_records_back_ends_the_sender)
+{
+	Session *session = warm_session(1);
+	Dispatch *dispatch = &session->dispatch;
+	const Topic *topic = topics_find(&dispatch->topics, bytes_of("0"));
+
+	model.clings = true;
+	emit(session, "0", 1, 1);
+	work(session);
+	pool_give_up(&dispatch->pool, topic->partitions[0]->via, true, dispatch->now);
+	for (int second = 0; second < 20; second++)
+	{
+		EXPECT(second > 10 || !failure_is_set(&session->failure));
+		dispatch->now += SECONDS(1);
+		work(session);
+	}
+	EXPECT(session->failure.code == PROBLEM_PRODUCER_FAILED);
+	model.clings = false;
 	model_kill(session);
 }

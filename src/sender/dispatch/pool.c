@@ -248,6 +248,9 @@ tend_retired(Pool *pool, PoolMember *member, Instant now)
 {
 	if (member->in_flight == 0)
 		close_member(pool, member);
+	else if (member->withdrawing_since &&
+			 now - member->withdrawing_since > DRAIN_US + POOL_RETURN_US)
+		FAILURE_SET(pool->failure, PRODUCER_FAILED, NULL, POOL_NOT_RETURNED);
 	else if (member->withdrawing_since && now - member->withdrawn_at >= WITHDRAW_US)
 	{
 		producer_withdraw(member->producer, now - member->withdrawing_since > DRAIN_US);

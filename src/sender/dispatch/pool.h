@@ -43,6 +43,13 @@ typedef enum Role
 
 #define ROLE_COUNT 4
 
+/*
+ * When a topic is deleted, librdkafka can lose track of its records, so that not even a purge
+ * returns them. Only a new sender can send those again, so this one fails after so long.
+ */
+#define POOL_RETURN_US SECONDS(5)
+#define POOL_NOT_RETURNED "it does not give back the records that were withdrawn from it"
+
 typedef struct PoolMember
 {
 	ChainLink link;

@@ -173,6 +173,7 @@ recover(Dispatch *dispatch, Partition *partition)
 			recover_from_refusal(dispatch, partition);
 	}
 	partition->setback = (Setback){0};
+	partition->is_doubted = false;
 	partition->unsent = RECORD_OF(partition->records.first);
 }
 
@@ -229,13 +230,34 @@ note_delivery(Dispatch *dispatch, PoolMember *member, Partition *partition)
 	pool_note_delivery(&dispatch->pool, member);
 }
 
+/*
+ * librdkafka takes a batch's success for proof that the batches before it were written too, and
+ * reports those as delivered, without offsets. That is wrong if the topic was deleted and made
+ * again unnoticed, since the broker then accepts any sequence number. So such a record is sent
+ * again. So are those after it, or it would land behind them. A trial after an abort commits
+ * nothing anyway.
+ */
+static void
+doubt_delivery(const PoolMember *member, HeldRecord *record)
+{
+	Partition *partition = record->partition;
+
+	partition->is_doubted |= record->message.offset == OFFSET_UNKNOWN && !partition->alone &&
+							 member->epoch == member->generation;
+	if (partition->is_doubted)
+		record->message.outcome = OUTCOME_NO_TOPIC;
+}
+
 void
 recovery_take_report(Dispatch *dispatch, PoolMember *member, HeldRecord *record)
 {
 	Partition *partition = record->partition;
-	bool delivered = record->message.outcome == OUTCOME_OK;
+	bool delivered;
 
 	assert(record->in_flight && partition->via == member);
+	if (record->message.outcome == OUTCOME_OK)
+		doubt_delivery(member, record);
+	delivered = record->message.outcome == OUTCOME_OK;
 	if (record->link.next)
 		record_prefetch(RECORD_OF(record->link.next->next));
 	if (!delivered)

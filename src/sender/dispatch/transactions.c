@@ -431,7 +431,9 @@ abort_has_ended(Transactions *kafka_txn)
 	PoolMember *member = member_of(kafka_txn);
 	Instant now = kafka_txn->dispatch->now;
 
-	if (member->in_flight > 0 && now - kafka_txn->withdrawn_at >= WITHDRAW_US)
+	if (member->in_flight > 0 && now - kafka_txn->moved_at > POOL_RETURN_US)
+		FAILURE_SET(kafka_txn->dispatch->failure, PRODUCER_FAILED, NULL, POOL_NOT_RETURNED);
+	else if (member->in_flight > 0 && now - kafka_txn->withdrawn_at >= WITHDRAW_US)
 	{
 		producer_withdraw(member->producer, false);
 		kafka_txn->withdrawn_at = now;
