@@ -191,8 +191,11 @@ start_sender(Run *run)
 	tell(run, (Message){MESSAGE_CONFIGURE, .configure = run->configuration});
 	for (int i = 0; i < MODEL_TOPICS; i++)
 		if (run->heard[i].reports > 0)
-			tell(run, (Message){MESSAGE_WATCH,
-								.watched = {{&(char){(char) ('0' + i)}, 1}, run->heard[i].extent}});
+		{
+			const char name = (char) ('0' + i);
+
+			tell(run, (Message){MESSAGE_WATCH, .watched = {{&name, 1}, run->heard[i].extent}});
+		}
 }
 
 static void
