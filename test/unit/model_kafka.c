@@ -118,7 +118,8 @@ report(Producer *producer, int at, Outcome outcome)
 {
 	ProduceMessage *message = producer->queue[at].message;
 
-	message->outcome = outcome;
+	message->outcome = model.withdraws > 0 ? OUTCOME_WITHDRAWN : outcome;
+	model.withdraws -= model.withdraws > 0;
 	message->reason = "the model says so";
 	message->offset = model_goes_wrong() ? OFFSET_UNKNOWN : producer->queue[at].offset;
 

@@ -60,8 +60,9 @@ typedef struct ModelKafka
 	ModelController controller;
 	ModelTopic topics[MODEL_TOPICS];
 	bool down;
-	int swallows; /* so many records are acknowledged, without an offset, and never written */
-	bool clings;  /* librdkafka has lost track of its records, so a purge returns none */
+	int swallows;  /* so many records are acknowledged, without an offset, and never written */
+	int withdraws; /* so many records are written, and yet reported as withdrawn */
+	bool clings;   /* librdkafka has lost track of its records, so a purge returns none */
 	bool registry_is_slow;
 	int fault_odds; /* one request in so many goes wrong; 0 for none */
 	int64_t wall_ms;

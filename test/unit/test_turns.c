@@ -149,14 +149,13 @@ TEST(the_producer_that_has_the_figures_gets_the_topics_that_are_busy)
 	model_kill(session);
 }
 
-TEST(a_record_that_is_acknowledged_without_an_offset_is_sent_again_with_those_after_it)
+/* Has Kafka answer for two records, so that it has `written`, before the sender hears of either. */
+static int
+count_after_two_records(Session *session, int written)
 {
-	Session *session = warm_session(1);
-
-	model.swallows = 1;
 	emit(session, "0", 1, 2);
 	work(session);
-	for (int steps = 0; steps < MOST_STEPS && model.log_length == 0; steps++)
+	for (int steps = 0; steps < MOST_STEPS && model.log_length < written; steps++)
 		model_step();
 	for (int steps = 0; steps < MOST_STEPS && session->dispatch.topics.admitted > 0; steps++)
 	{
@@ -164,8 +163,24 @@ TEST(a_record_that_is_acknowledged_without_an_offset_is_sent_again_with_those_af
 		session->dispatch.now += MILLISECONDS(1);
 		work(session);
 	}
-	EXPECT(model.log_length == 1 + 2);
 	model_kill(session);
+	return model.log_length;
+}
+
+TEST(a_record_that_is_acknowledged_without_an_offset_is_sent_again_with_those_after_it)
+{
+	Session *session = warm_session(1);
+
+	model.swallows = 1;
+	EXPECT(count_after_two_records(session, 1) == 1 + 2);
+}
+
+TEST(a_record_that_succeeds_behind_a_withdrawn_one_is_sent_again_with_it)
+{
+	Session *session = warm_session(1);
+
+	model.withdraws = 1;
+	EXPECT(count_after_two_records(session, 2) == 2 + 2);
 }
 
 TEST(a_producer_that_does_not_give_its_records_back_ends_the_sender)

@@ -48,7 +48,7 @@ typedef enum Role
  * returns them. Only a new sender can send those again, so this one fails after so long.
  */
 #define POOL_RETURN_US SECONDS(5)
-#define POOL_NOT_RETURNED "it does not give back the records that were withdrawn from it"
+#define POOL_NOT_RETURNED "records that were withdrawn from it have not come back"
 
 typedef struct PoolMember
 {

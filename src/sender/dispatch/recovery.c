@@ -173,7 +173,6 @@ recover(Dispatch *dispatch, Partition *partition)
 			recover_from_refusal(dispatch, partition);
 	}
 	partition->setback = (Setback){0};
-	partition->is_doubted = false;
 	partition->unsent = RECORD_OF(partition->records.first);
 }
 
@@ -234,18 +233,21 @@ note_delivery(Dispatch *dispatch, PoolMember *member, Partition *partition)
  * librdkafka takes a batch's success for proof that the batches before it were written too, and
  * reports those as delivered, without offsets. That is wrong if the topic was deleted and made
  * again unnoticed, since the broker then accepts any sequence number. So such a record is sent
- * again. So are those after it, or it would land behind them. A trial after an abort commits
- * nothing anyway.
+ * again. A trial after an abort commits nothing anyway.
+ *
+ * A record behind one that will be sent again is sent again too, or the older would end up last.
+ * That also happens when a batch is withdrawn while it awaits a retry, and the next one succeeds.
  */
 static void
 doubt_delivery(const PoolMember *member, HeldRecord *record)
 {
 	Partition *partition = record->partition;
 
-	partition->is_doubted |= record->message.offset == OFFSET_UNKNOWN && !partition->alone &&
-							 member->epoch == member->generation;
-	if (partition->is_doubted)
+	if (record->message.offset == OFFSET_UNKNOWN && !partition->alone &&
+		member->epoch == member->generation)
 		record->message.outcome = OUTCOME_NO_TOPIC;
+	else if (partition->setback.outcome && record != RECORD_OF(partition->records.first))
+		record->message.outcome = OUTCOME_WITHDRAWN;
 }
 
 void

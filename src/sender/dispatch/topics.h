@@ -130,7 +130,6 @@ struct Partition
 	bool is_behind; /* its last batch was full, so it may go before the other runnable ones */
 	Instant moved_at;
 	Setback setback;
-	bool is_doubted; /* no delivery counts until all that is in flight is back; see recovery.c */
 
 	uint64_t known_to; /* the epoch of the producer that last delivered here, and when */
 	Instant delivered_at;
