@@ -79,12 +79,16 @@ def check(
     dead_letters: Iterable[Event],
     *,
     exactly_once: bool,
+    remade_topic: str | None = None,
 ) -> Verdict:
-    """records are those of a read_committed consumer, in offset order within each partition."""
+    """records are those of a read_committed consumer, in offset order within each partition.
+
+    In a topic that is made anew, a record may come late if those that passed it come again.
+    """
     committed = {row.event: row for row in rows}
     verdict = Verdict(exactly_once, rows=len(committed))
     verdict.transactions = len({row.commit for row in committed.values()})
-    delivered = _check_records(committed, records, verdict)
+    delivered = _check_records(committed, records, verdict, remade_topic)
     dead = _check_dead_letters(committed, dead_letters, verdict)
 
     absent = [row for row in committed.values() if row not in delivered and row not in dead]
@@ -111,12 +115,16 @@ class _Delivery:
 
 
 def _check_records(
-    committed: Mapping[Event, Row], records: Iterable[Record], verdict: Verdict
+    committed: Mapping[Event, Row],
+    records: Iterable[Record],
+    verdict: Verdict,
+    remade_topic: str | None,
 ) -> dict[Row, _Delivery]:
     """Return the first delivery of each row."""
     first: dict[Row, _Delivery] = {}
     ids: set[str] = set()
     latest: dict[tuple[str, int], tuple[int, int]] = {}
+    owed: dict[Row, str] = {}  # the rows that must come again, and the record that each passed
     for record in records:
         verdict.records += 1
         row = committed.get((record.topic, record.key, record.value))
@@ -129,6 +137,7 @@ def _check_records(
         delivery = _Delivery((record.topic, record.partition), record.offset, record.id)
         if row in first:
             verdict.duplicates.append(_locate(record))
+            owed.pop(row, None)
             if first[row].id != delivery.id:
                 verdict.wrong_ids.append(f"{_locate(record)} first came as {first[row].id}")
             continue
@@ -137,10 +146,15 @@ def _check_records(
             verdict.wrong_ids.append(f"{_locate(record)} has the id of another event")
         ids.add(delivery.id)
         place = (row.commit, row.index)
-        if place < latest.get(delivery.partition, place):
+        if place >= latest.get(delivery.partition, place):
+            latest[delivery.partition] = place
+        elif record.topic != remade_topic:
             verdict.out_of_order.append(_locate(record))
         else:
-            latest[delivery.partition] = place
+            for other, came in first.items():
+                if came.partition == delivery.partition and (other.commit, other.index) > place:
+                    owed[other] = _locate(record)
+    verdict.out_of_order += sorted(set(owed.values()))
     return first
 
 

@@ -1,5 +1,6 @@
 """One run: load, faults, a last flush and the verdict."""
 
+import functools
 import math
 import random
 import time
@@ -161,12 +162,13 @@ def _judge(
     rows, records = workload.committed_rows(), cluster.records()
     others = cluster.kafka.scan(cluster.captured)
     exactly_once = plan.delivery == "exactly_once"
+    judge = functools.partial(
+        check, exactly_once=exactly_once, remade_topic=cluster.topics.fleeting
+    )
     if isinstance(servers, RemoteServers):
         all_rows = chain(rows, servers.backfilled_rows())
-        return check(
-            all_rows, chain(records, others), servers.dead_letters(), exactly_once=exactly_once
-        )
-    verdict = check(rows, records, servers.dead_letters(), exactly_once=exactly_once)
+        return judge(all_rows, chain(records, others), servers.dead_letters())
+    verdict = judge(rows, records, servers.dead_letters())
     check_accounts(accounts.history(), accounts.versions(), others, verdict)
     retained.check(cluster.kafka.scan(cluster.retained), verdict)
     return verdict

@@ -156,8 +156,8 @@ def partition(*rows, number=0):
     ]
 
 
-def violations(records, dead=(BAD,), exactly_once=False, rows=ROWS):
-    verdict = check(rows, records, [row.event for row in dead], exactly_once=exactly_once)
+def violations(records, dead=(BAD,), exactly_once=False, rows=ROWS, **more):
+    verdict = check(rows, records, [row.event for row in dead], exactly_once=exactly_once, **more)
     return {name: len(offenders) for name, offenders in verdict.violations().items()}
 
 
@@ -192,6 +192,11 @@ def test_checker_finds_what_was_never_committed():
 def test_checker_finds_a_changed_record(change):
     *rest, last = partition(A1, A2, B1, B2)
     assert {"missing", "invented"} <= violations([*rest, replace(last, **change)]).keys()
+
+
+def test_checker_lets_a_record_of_a_remade_topic_be_late_if_the_later_ones_follow():
+    assert violations(partition(A2, A1, A2, B1, B2), remade_topic="t") == {}
+    assert violations(partition(A2, B1, A1, A2, B2), remade_topic="t") == {"out of order": 1}
 
 
 def test_checker_finds_first_deliveries_out_of_order():
