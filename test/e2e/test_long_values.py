@@ -222,10 +222,11 @@ def test_a_full_buffer_goes_on_after_a_lock_in_the_middle_of_a_commit(relay, kaf
     with relay.connect() as migration, migration.transaction(), frozen(relay.sender_pid()):
         with frozen(relay.stats()["pid"]):
             relay.sql("UPDATE free SET n = 1; UPDATE orders SET n = 1")
-            relay.emit(2000, other)
             migration.execute("LOCK orders")
         problems = "SELECT count(*) FROM pglsn_kafka.topic_stats WHERE problem ~ 'a lock on table'"
         wait_until(lambda: relay.value(problems), 10, "the lock to be named")
+        relay.emit(2000, other)
+        wait_until(lambda: relay.stats()["buffer_bytes"] >= 1 << 20, 10, "a full buffer")
     assert len(assert_topic_is_table(relay, kafka)) == 2
 
 
