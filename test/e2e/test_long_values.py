@@ -211,7 +211,9 @@ def test_a_lock_holds_up_only_its_topic(make_postgres, kafka, topic, new_topic, 
 
 
 @pytest.mark.slow
-@pytest.mark.settings({**EXACTLY_ONCE, "pglsn_kafka.max_buffer": "1MB"})
+@pytest.mark.settings(
+    {**EXACTLY_ONCE, "pglsn_kafka.max_buffer": "1MB", "pglsn_kafka.position_topic": "full-buffer"}
+)
 def test_a_full_buffer_goes_on_after_a_lock_in_the_middle_of_a_commit(relay, kafka, new_topic):
     """The sender keeps back the commit's first record until the relay has read the second."""
     other = kafka.create_topic(new_topic())
