@@ -90,24 +90,12 @@ CREATE TABLE pglsn_kafka.capture_limits (
     capture     jsonb NOT NULL,
     PRIMARY KEY (relid, schema_name, table_name)
 );
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.capture_limits
-FOR EACH ROW EXECUTE FUNCTION pglsn_kafka.guard();
-CREATE TRIGGER guard_truncate BEFORE TRUNCATE ON pglsn_kafka.capture_limits
-EXECUTE FUNCTION pglsn_kafka.guard();
-ALTER TABLE pglsn_kafka.capture_limits
-    ENABLE ALWAYS TRIGGER guard, ENABLE ALWAYS TRIGGER guard_truncate;
 
 -- What each captured table's topic is known to have held; see src/store/topic_extents.h.
 CREATE TABLE pglsn_kafka.topic_extents (
     topic  text COLLATE "C" PRIMARY KEY,
     extent bytea NOT NULL
 );
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.topic_extents
-FOR EACH ROW EXECUTE FUNCTION pglsn_kafka.guard();
-CREATE TRIGGER guard_truncate BEFORE TRUNCATE ON pglsn_kafka.topic_extents
-EXECUTE FUNCTION pglsn_kafka.guard();
-ALTER TABLE pglsn_kafka.topic_extents
-    ENABLE ALWAYS TRIGGER guard, ENABLE ALWAYS TRIGGER guard_truncate;
 
 -- A capture by its topic, or by its default topic less the prefix; see captures_find_sharer().
 CREATE INDEX ON pglsn_kafka.sources ((coalesce(
@@ -158,11 +146,12 @@ CREATE TABLE pglsn_kafka.left_topics (
     PRIMARY KEY (topic_hash, id)
 );
 
+-- Who may change the new tables; see src/api/guard.c.
 DO $$
 DECLARE
     own text;
 BEGIN
-    FOREACH own IN ARRAY '{stale_marks, mendings, left_topics}'::text[]
+    FOREACH own IN ARRAY '{capture_limits, topic_extents, stale_marks, mendings, left_topics}'::text[]
     LOOP
         EXECUTE format(
             'CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON pglsn_kafka.%1$I '

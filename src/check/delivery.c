@@ -27,18 +27,6 @@
 /* Counting stops here, so that check() stays quick. */
 #define MANY_DEAD_LETTERS 10000
 
-static void
-allow_cancel(void)
-{
-	CHECK_FOR_INTERRUPTS();
-}
-
-static void
-close_link(int code, Datum link)
-{
-	sender_link_close((SenderLink *) DatumGetPointer(link), 0);
-}
-
 /*
  * Starts a sender of this session's own. `judge` gets its answer to a probe of `probed`, or its
  * greeting if `probed` is null.
@@ -54,11 +42,11 @@ ask_sender(Check *check, const RelaySettings *settings, SenderMode mode, Bytes p
 	encoding_init();
 	sender_link_init(link, settings, mode);
 	link->configuration.probed_topics = probed;
-	PG_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(link));
+	PG_ENSURE_ERROR_CLEANUP(sender_link_close_callback, PointerGetDatum(link));
 	sender_link_open(link, -1);
-	sender_link_await(link, type, &reply, allow_cancel);
+	sender_link_await(link, type, &reply, sender_link_allow_cancel);
 	judge(check, link, &reply);
-	PG_END_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(link));
+	PG_END_ENSURE_ERROR_CLEANUP(sender_link_close_callback, PointerGetDatum(link));
 	sender_link_close(link, 0);
 }
 

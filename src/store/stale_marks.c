@@ -96,18 +96,6 @@ stale_marks_find_locked(void)
 	return NULL;
 }
 
-bool
-stale_marks_try_add(Oid table, StaleCause cause)
-{
-	MemoryContext caller = sql_enter();
-	bool is_free = stale_marks_try_lock();
-
-	if (is_free)
-		stale_marks_add(table, cause, NULL);
-	sql_leave(caller);
-	return is_free;
-}
-
 Mending
 stale_marks_begin_mending(void)
 {

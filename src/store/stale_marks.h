@@ -23,7 +23,7 @@
  *   relay    crashes, and its successor reads t's inserts again
  *   relay    finds the job's chunk lost, which reopens the job     stale, until it is sent again
  *
- * These need a transaction, unless they say otherwise.
+ * These need a transaction.
  */
 #ifndef PGLSN_STORE_STALE_MARKS_H
 #define PGLSN_STORE_STALE_MARKS_H
@@ -56,12 +56,6 @@ stale_marks_try_lock(void)
 {
 	return !stale_marks_find_locked();
 }
-
-/*
- * For the relay, outside a transaction: runs one that adds the mark. False if a lock is in the way,
- * and the caller must try again. The commit does not wait for a standby.
- */
-extern bool stale_marks_try_add(Oid table, StaleCause cause);
 
 /* A cause that the relay has read in the stream, perhaps long after it happened. */
 typedef struct StreamMark

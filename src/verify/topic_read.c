@@ -25,18 +25,6 @@ struct TopicRead
 	bool is_at_end; /* for that kind, after those in `ahead` */
 };
 
-static void
-allow_cancel(void)
-{
-	CHECK_FOR_INTERRUPTS();
-}
-
-static void
-close_link(int code, Datum link)
-{
-	sender_link_close((SenderLink *) DatumGetPointer(link), 0);
-}
-
 void
 topic_read_run(const char *topic, void (*work)(TopicRead *, void *), void *argument)
 {
@@ -47,11 +35,11 @@ topic_read_run(const char *topic, void (*work)(TopicRead *, void *), void *argum
 	initStringInfo(&read->given);
 	initStringInfo(&read->ahead);
 	sender_link_init(&read->link, settings_for_database(), MODE_FETCH);
-	PG_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(&read->link));
+	PG_ENSURE_ERROR_CLEANUP(sender_link_close_callback, PointerGetDatum(&read->link));
 	sender_link_open(&read->link, -1);
-	sender_link_await(&read->link, MESSAGE_HELLO, &hello, allow_cancel);
+	sender_link_await(&read->link, MESSAGE_HELLO, &hello, sender_link_allow_cancel);
 	work(read, argument);
-	PG_END_ENSURE_ERROR_CLEANUP(close_link, PointerGetDatum(&read->link));
+	PG_END_ENSURE_ERROR_CLEANUP(sender_link_close_callback, PointerGetDatum(&read->link));
 	sender_link_close(&read->link, 0);
 }
 
@@ -85,7 +73,7 @@ static void
 await_records(TopicRead *read)
 {
 	for (Message message; read->awaits_records; take_records(read, &message.fetched))
-		sender_link_await(&read->link, MESSAGE_FETCHED, &message, allow_cancel);
+		sender_link_await(&read->link, MESSAGE_FETCHED, &message, sender_link_allow_cancel);
 }
 
 static void
@@ -108,7 +96,7 @@ ask(TopicRead *read, FetchRequest request)
 	initStringInfo(&answer);
 	send_request(read, request);
 	do
-		sender_link_await(&read->link, MESSAGE_FETCHED, &message, allow_cancel);
+		sender_link_await(&read->link, MESSAGE_FETCHED, &message, sender_link_allow_cancel);
 	while (!take_piece(&answer, &message.fetched));
 	return answer.len > 0 ? packed_bytes(&answer) : NULL_BYTES;
 }

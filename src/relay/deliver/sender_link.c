@@ -455,3 +455,15 @@ sender_link_await(SenderLink *link, MessageType type, Message *message, void (*i
 		idle();
 	}
 }
+
+void
+sender_link_allow_cancel(void)
+{
+	CHECK_FOR_INTERRUPTS();
+}
+
+void
+sender_link_close_callback(int code, Datum link)
+{
+	sender_link_close((SenderLink *) DatumGetPointer(link), 0);
+}

@@ -89,4 +89,11 @@ extern NORETURN void sender_link_raise(const SenderLink *link, const Failed *fai
 extern void sender_link_await(SenderLink *link, MessageType type, Message *message,
 							  void (*idle)(void));
 
+/*
+ * For a session that has a sender of its own: its `idle`, and the callback that closes the link
+ * after an error or at exit.
+ */
+extern void sender_link_allow_cancel(void);
+extern void sender_link_close_callback(int code, Datum link);
+
 #endif
